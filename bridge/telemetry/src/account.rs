@@ -1,0 +1,86 @@
+//! The account of records: what became of each one, by the type of span that it stands for.
+
+use std::ops::{AddAssign, Index, IndexMut};
+
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
+
+            /// The public name.
+            pub const fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// The values of `rocm.span.type`.
+    SpanType {
+        /// A call into a runtime.
+        Api = "api",
+        /// A kernel's execution.
+        Kernel = "kernel",
+        /// A copy's execution.
+        Copy = "copy",
+        /// A fill's execution.
+        Fill = "fill",
+        /// The root for work that has no context.
+        Activity = "activity",
+        /// A span that stands for several records.
+        Summary = "summary",
+    }
+}
+
+named_enum! {
+    /// The values of `rocm.otel.outcome`.
+    Outcome {
+        /// Delivered as a span.
+        Exported = "exported",
+        /// Part of a summary span.
+        Folded = "folded",
+        /// Left out by sampling or by the detail level.
+        Skipped = "skipped",
+        /// Wanted, and not delivered.
+        Lost = "lost",
+    }
+}
+
+/// Counts of records, indexed by `(SpanType, Outcome)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account([[u64; Outcome::ALL.len()]; SpanType::ALL.len()]);
+
+impl Account {
+    /// The count for one outcome, over all types.
+    pub fn total(&self, outcome: Outcome) -> u64 {
+        SpanType::ALL.iter().map(|&span_type| self[(span_type, outcome)]).sum()
+    }
+}
+
+impl Index<(SpanType, Outcome)> for Account {
+    type Output = u64;
+
+    fn index(&self, (span_type, outcome): (SpanType, Outcome)) -> &u64 {
+        &self.0[span_type as usize][outcome as usize]
+    }
+}
+
+impl IndexMut<(SpanType, Outcome)> for Account {
+    fn index_mut(&mut self, (span_type, outcome): (SpanType, Outcome)) -> &mut u64 {
+        &mut self.0[span_type as usize][outcome as usize]
+    }
+}
+
+impl AddAssign<&Account> for Account {
+    fn add_assign(&mut self, other: &Account) {
+        for (own, added) in self.0.iter_mut().flatten().zip(other.0.iter().flatten()) {
+            *own += added;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Metrics at one instant. They are always cumulative here; the exporter derives deltas.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::{Account, Attributes, Resource, SpanId, TraceId};
+
+/// Every metric of a process at one instant.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// The process.
+    pub resource: Resource,
+    /// When the counting began.
+    pub start_unix_ns: u64,
+    /// When the snapshot was taken.
+    pub time_unix_ns: u64,
+    /// The metrics, each name once.
+    pub metrics: Vec<Metric>,
+    /// The records that never reached the exporter. It adds its own, and sends `rocm.otel.records`.
+    pub account: Account,
+}
+
+/// One metric with all its series.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Metric {
+    pub name: Cow<'static, str>,
+    pub description: Cow<'static, str>,
+    pub unit: Cow<'static, str>,
+    pub data: Data,
+}
+
+/// A metric's series, by the kind of instrument.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    /// A total that only grows.
+    Counter(Vec<Point<Number>>),
+    /// A total that rises and falls.
+    UpDownCounter(Vec<Point<Number>>),
+    /// A reading.
+    Gauge(Vec<Point<Number>>),
+    /// A distribution. All of a metric's points have the same kind of buckets.
+    Histogram(Vec<Point<Histogram>>),
+}
+
+/// The value of one series.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Point<T> {
+    /// What tells the series from the metric's others.
+    pub attributes: Arc<Attributes>,
+    /// The value.
+    pub value: T,
+}
+
+/// A count or a measurement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Number {
+    Int(i64),
+    Float(f64),
+}
+
+/// A distribution of values that are not negative.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Histogram {
+    /// The sum of the buckets' counts.
+    pub count: u64,
+    pub sum: f64,
+    pub min: f64,
+    pub max: f64,
+    pub buckets: Buckets,
+    /// Measurements since the last snapshot whose spans were given to the exporter before this one.
+    pub exemplars: Vec<Exemplar>,
+}
+
+/// A histogram's counts.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Buckets {
+    /// `counts` has one more entry than `bounds`, which are inclusive upper bounds.
+    Explicit { bounds: &'static [f64], counts: Vec<u64> },
+    /// OTLP's base-2 buckets. The scale of a series never rises.
+    Exponential { scale: i32, zero_count: u64, offset: i32, counts: Vec<u64> },
+}
+
+/// A measurement that leads to its span.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Exemplar {
+    pub value: f64,
+    pub time_unix_ns: u64,
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+}

@@ -1,0 +1,56 @@
+//! Public names. Users' queries depend on them, so none may change; `docs/` says what each means.
+
+#![allow(missing_docs)]
+
+/// Attributes of spans, data points and resources.
+pub mod attr {
+    pub const SPAN_TYPE: &str = "rocm.span.type";
+    pub const CORRELATION_ID: &str = "rocm.correlation_id";
+    pub const THREAD_ID: &str = "thread.id";
+    pub const ERROR_TYPE: &str = "error.type";
+    pub const API_NAME: &str = "rocm.api.name";
+    pub const DEVICE_ORDINAL: &str = "rocm.device.ordinal";
+    pub const STREAM_ID: &str = "rocm.stream.id";
+    pub const QUEUE_ID: &str = "rocm.queue.id";
+    pub const QUEUE_DELAY: &str = "rocm.queue.delay";
+    pub const KERNEL_NAME: &str = "rocm.kernel.name";
+    pub const KERNEL_SHORT_NAME: &str = "rocm.kernel.short_name";
+    pub const KERNEL_ID: &str = "rocm.kernel.id";
+    pub const KERNEL_CATEGORY: &str = "rocm.kernel.category";
+    pub const KERNEL_GRID_SIZE: &str = "rocm.kernel.grid_size";
+    pub const KERNEL_WORKGROUP_SIZE: &str = "rocm.kernel.workgroup_size";
+    pub const COPY_BYTES: &str = "rocm.copy.bytes";
+    pub const COPY_DIRECTION: &str = "rocm.copy.direction";
+    pub const FILL_BYTES: &str = "rocm.fill.bytes";
+    pub const SAMPLING_WEIGHT: &str = "rocm.sampling.weight";
+    pub const OUTCOME: &str = "rocm.otel.outcome";
+    pub const METRIC_OVERFLOW: &str = "otel.metric.overflow";
+    pub const SERVICE_NAME: &str = "service.name";
+    pub const SERVICE_INSTANCE_ID: &str = "service.instance.id";
+    pub const HOST_NAME: &str = "host.name";
+    pub const PROCESS_PID: &str = "process.pid";
+    pub const HW_ID: &str = "hw.id";
+    pub const HW_PARENT: &str = "hw.parent";
+    pub const HW_TYPE: &str = "hw.type";
+    pub const HW_VENDOR: &str = "hw.vendor";
+    pub const HW_MODEL: &str = "hw.model";
+    pub const GPU_ARCH: &str = "rocm.gpu.arch";
+    pub const GPU_PCI_ADDRESS: &str = "rocm.gpu.pci_address";
+    pub const GPU_INDEX: &str = "rocm.gpu.index";
+}
+
+/// Metrics.
+pub mod metric {
+    pub const API_CALLS: &str = "rocm.api.calls";
+    pub const API_ERRORS: &str = "rocm.api.errors";
+    pub const KERNEL_LAUNCHES: &str = "rocm.kernel.launches";
+    pub const KERNEL_TIME: &str = "rocm.kernel.time";
+    pub const KERNEL_DURATION: &str = "rocm.kernel.duration";
+    pub const GRAPH_LAUNCHES: &str = "rocm.graph.launches";
+    pub const QUEUE_DELAY: &str = "rocm.queue.delay";
+    pub const COPY_IO: &str = "rocm.copy.io";
+    pub const COPY_DURATION: &str = "rocm.copy.duration";
+    pub const SYNC_DURATION: &str = "rocm.sync.duration";
+    pub const MEMORY_USAGE: &str = "rocm.memory.usage";
+    pub const RECORDS: &str = "rocm.otel.records";
+}
