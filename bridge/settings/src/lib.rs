@@ -1,0 +1,28 @@
+//! Reads and checks rocm-otel's environment variables, for the injected library and the command
+//! alike. It does no I/O: the caller supplies the variables and decides what a problem means.
+
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod choice;
+mod endpoint;
+mod export;
+mod lists;
+mod problem;
+mod quantity;
+mod reader;
+mod settings;
+mod traceparent;
+pub mod tracestate;
+pub mod var;
+
+pub use choice::{
+    Compression, Detail, DeviceMetrics, ExemplarFilter, GpuService, HistogramAggregation, LogLevel, Protocol,
+    Source, Temporality,
+};
+pub use endpoint::{Endpoint, Headers};
+pub use export::{ExportSettings, Limits};
+pub use problem::{Invalid, Printable, Problem};
+pub use quantity::{MAX_DURATION, parse_duration};
+pub use settings::{Sampler, Settings};
+pub use traceparent::{TraceParent, TraceParentError};

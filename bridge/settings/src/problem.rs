@@ -1,0 +1,90 @@
+//! What is wrong with a setting, in words that are safe to print.
+
+use std::fmt::{self, Display, Write};
+
+/// Displays text so that a terminal or a log shows it and does not act on it: control characters,
+/// line separators and marks that reorder text are escaped.
+#[derive(Clone, Copy, Debug)]
+pub struct Printable<'a>(pub &'a str);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || reorders { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
+        })
+    }
+}
+
+/// Why a value can't be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    cause: String,
+    /// The specification allows the value, so it may be meant for the host's own SDK.
+    unsupported: bool,
+}
+
+impl Invalid {
+    /// A cause that does not repeat the value.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), unsupported: false }
+    }
+
+    /// A cause that begins by quoting the value, which must not be a secret.
+    pub fn value(value: &str, complaint: impl Display) -> Self {
+        const LONGEST: usize = 80;
+        let shown: String = value.chars().take(LONGEST).collect();
+        let rest = if shown.len() < value.len() { "…" } else { "" };
+        Self::new(format!("\"{shown}{rest}\" {complaint}"))
+    }
+
+    pub(crate) fn unsupported(value: &str) -> Self {
+        Self { unsupported: true, ..Self::value(value, "is not supported by rocm-otel, which ignores it") }
+    }
+}
+
+impl Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(&self.cause).fmt(f)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// A variable or file whose content was ignored. It displays as one line, `subject: cause`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    subject: String,
+    cause: Invalid,
+}
+
+impl Problem {
+    /// A problem with `subject`, the name of a variable or a file.
+    pub fn new(subject: impl Into<String>, cause: Invalid) -> Self {
+        Self { subject: subject.into(), cause }
+    }
+
+    /// The name of the variable or file.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// What is wrong with it.
+    pub fn cause(&self) -> &Invalid {
+        &self.cause
+    }
+
+    /// Whether the value is valid OpenTelemetry that rocm-otel does not support. That is worth a
+    /// mention, and is no reason to refuse to start.
+    pub fn is_notice(&self) -> bool {
+        self.cause.unsupported
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", Printable(&self.subject), self.cause)
+    }
+}
+
+impl std::error::Error for Problem {}

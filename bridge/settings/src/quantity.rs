@@ -1,0 +1,94 @@
+//! Numbers, durations and sizes, each with a bound that keeps later arithmetic from overflowing.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::Invalid;
+
+/// No duration in the settings is longer.
+pub const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+
+const MAX_SIZE: u64 = 1 << 50;
+
+const NANOSECONDS: [(&str, u64); 7] = [
+    ("ns", 1),
+    ("us", 1_000),
+    ("µs", 1_000),
+    ("ms", 1_000_000),
+    ("s", 1_000_000_000),
+    ("m", 60_000_000_000),
+    ("h", 3_600_000_000_000),
+];
+
+const BYTES: [(&str, u64); 10] = [
+    ("", 1),
+    ("b", 1),
+    ("kb", 1_000),
+    ("mb", 1_000_000),
+    ("gb", 1_000_000_000),
+    ("tb", 1_000_000_000_000),
+    ("kib", 1 << 10),
+    ("mib", 1 << 20),
+    ("gib", 1 << 30),
+    ("tib", 1 << 40),
+];
+
+/// Reads a number and its unit, such as `500ms`, `1.5s` or `2m`, up to [`MAX_DURATION`].
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let nanoseconds = scaled(text, &NANOSECONDS)
+        .ok_or_else(|| Invalid::value(text, "is not a duration with a unit, such as 500ms, 5s or 2m"))?;
+    Some(Duration::from_nanos(nanoseconds))
+        .filter(|duration| *duration <= MAX_DURATION)
+        .ok_or_else(|| Invalid::value(text, "is longer than 24h"))
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, Invalid> {
+    match scaled(&text.to_ascii_lowercase(), &BYTES) {
+        Some(bytes @ 1..=MAX_SIZE) => Ok(bytes),
+        Some(_) => Err(Invalid::value(text, "is not between 1 byte and 1024TiB")),
+        None => Err(Invalid::value(text, "is not a size, such as 500MB or 2GiB")),
+    }
+}
+
+/// A decimal number times its unit. The result saturates.
+fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number: f64 = text.strip_suffix(unit)?.parse().ok()?;
+    let (_, scale) = units.iter().find(|(name, _)| *name == unit.trim_start())?;
+    Some((number * *scale as f64).round() as u64)
+}
+
+/// Digits alone. The result saturates.
+fn whole(text: &str) -> Option<u64> {
+    (!text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())).then(|| text.parse().unwrap_or(u64::MAX))
+}
+
+pub(crate) fn count(text: &str, range: RangeInclusive<u32>) -> Result<u32, Invalid> {
+    whole(text).and_then(|n| u32::try_from(n).ok()).filter(|n| range.contains(n)).ok_or_else(|| {
+        Invalid::value(text, format_args!("is not a whole number from {} to {}", range.start(), range.end()))
+    })
+}
+
+/// A standard limit. The specification sets no upper bound, so a huge one is cut and not refused.
+pub(crate) fn limit(text: &str, least: u64) -> Result<usize, Invalid> {
+    whole(text)
+        .filter(|n| *n >= least)
+        .map(|n| n.min(i32::MAX as u64) as usize)
+        .ok_or_else(|| Invalid::value(text, format_args!("is not a whole number of at least {least}")))
+}
+
+/// A standard duration, cut to [`MAX_DURATION`].
+pub(crate) fn milliseconds(text: &str) -> Result<Duration, Invalid> {
+    whole(text)
+        .map(|n| Duration::from_millis(n).min(MAX_DURATION))
+        .ok_or_else(|| Invalid::value(text, "is not a whole number of milliseconds"))
+}
+
+pub(crate) fn ratio(text: &str) -> Result<f64, Invalid> {
+    let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+    ratio.ok_or_else(|| Invalid::value(text, "is not a number from 0 to 1"))
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, Invalid> {
+    text.to_ascii_lowercase().parse().map_err(|_| Invalid::value(text, "is neither true nor false"))
+}

@@ -1,0 +1,64 @@
+//! Looks variables up in order of precedence, and collects their problems.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::{Invalid, Problem};
+
+pub(crate) struct Reader<'a> {
+    lookup: &'a dyn Fn(&str) -> Option<OsString>,
+    pub(crate) problems: Vec<Problem>,
+}
+
+/// Standard variables in order of precedence: the `ROCM_` twins of all, then the variables themselves.
+pub(crate) fn standard(names: &[&str]) -> Vec<String> {
+    let twins = names.iter().map(|name| format!("ROCM_{name}"));
+    twins.chain(names.iter().map(|name| (*name).to_owned())).collect()
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(lookup: &'a dyn Fn(&str) -> Option<OsString>) -> Self {
+        Self { lookup, problems: Vec::new() }
+    }
+
+    /// A variable that serves both signals is read twice, and still gets one problem.
+    pub(crate) fn complain(&mut self, name: &str, cause: Invalid) {
+        if self.problems.iter().all(|problem| problem.subject() != name) {
+            self.problems.push(Problem::new(name, cause));
+        }
+    }
+
+    /// The value of one variable. An empty or bad one counts as unset.
+    pub(crate) fn one<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, Invalid>) -> Option<T> {
+        let value = (self.lookup)(name)?;
+        let parsed = match value.to_str().map(str::trim) {
+            Some("") => return None,
+            Some(text) => parse(text),
+            None => Err(Invalid::new("the value is not UTF-8")),
+        };
+        parsed.map_err(|cause| self.complain(name, cause)).ok()
+    }
+
+    /// The first good value. Variables after it are not looked at, so a twin silences a problem.
+    pub(crate) fn first<T>(
+        &mut self,
+        names: &[String],
+        parse: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        names.iter().find_map(|name| self.one(name, &parse))
+    }
+
+    /// The value of a standard variable or its twin.
+    pub(crate) fn standard<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        self.first(&standard(&[name]), parse)
+    }
+
+    /// A path need not be UTF-8, and its spaces count.
+    pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
+        (self.lookup)(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
+}

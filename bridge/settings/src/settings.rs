@@ -1,0 +1,181 @@
+//! All the settings, with their variables and defaults.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::reader::Reader;
+use crate::{
+    Detail, DeviceMetrics, ExemplarFilter, ExportSettings, GpuService, HistogramAggregation, Invalid,
+    LogLevel, Problem, Source, TraceParent, lists, parse_duration, quantity, tracestate, var,
+};
+
+/// Everything that the environment says. No duration exceeds [`MAX_DURATION`](crate::MAX_DURATION).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// Where telemetry goes.
+    pub export: ExportSettings,
+    /// The library is to do nothing at all.
+    pub disabled: bool,
+    /// How much the library says on stderr.
+    pub log_level: LogLevel,
+    /// From `OTEL_SERVICE_NAME`, or else from the resource attributes.
+    pub service_name: Option<String>,
+    /// The user's resource attributes, with distinct keys and without `service.name`.
+    pub resource_attributes: Vec<(String, String)>,
+    /// The time between exports of spans; at least 1 ms.
+    pub schedule_delay: Duration,
+    /// The time between exports of metrics; at least 1 ms.
+    pub metric_interval: Duration,
+    /// The kind of histogram.
+    pub histogram_aggregation: HistogramAggregation,
+    /// Which measurements may become exemplars.
+    pub exemplar_filter: ExemplarFilter,
+    /// Which traces are wanted.
+    pub sampler: Sampler,
+    /// How much is recorded.
+    pub detail: Detail,
+    /// Where records come from.
+    pub source: Source,
+    /// Spans a second under [`Detail::Auto`]; may be 0.
+    pub span_budget: u32,
+    /// Spans allowed before the budget applies; may be 0.
+    pub span_burst: u32,
+    /// Series for each metric; at least 1.
+    pub series_limit: usize,
+    /// How long the process's exit may be delayed.
+    pub exit_timeout: Duration,
+    /// The least that counts as a slow call.
+    pub slow_threshold: Duration,
+    /// How long everything is captured after a slow call; never zero.
+    pub capture_on_slow: Option<Duration>,
+    /// The file that is watched for commands.
+    pub control_file: Option<PathBuf>,
+    /// How a GPU's `service.name` extends its process's.
+    pub gpu_service: GpuService,
+    /// The user's rules, in order: a category, and a substring of the names that belong to it.
+    pub kernel_categories: Vec<(String, String)>,
+    /// Whether this process reports its devices' own metrics.
+    pub device_metrics: DeviceMetrics,
+    /// The span under which the process was started.
+    pub parent: Option<TraceParent>,
+}
+
+/// `OTEL_TRACES_SAMPLER` with its argument.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampler {
+    /// Where there is a parent, its decision stands.
+    pub parent_based: bool,
+    /// The share of other traces that is wanted, from 0 to 1.
+    pub ratio: f64,
+}
+
+impl Default for Sampler {
+    fn default() -> Self {
+        Self { parent_based: true, ratio: 1.0 }
+    }
+}
+
+impl Default for Settings {
+    /// The settings of an empty environment.
+    fn default() -> Self {
+        Self::read(|_| None).0
+    }
+}
+
+impl Settings {
+    /// Reads the variables that `lookup` gives. A bad one yields one problem, and counts as unset.
+    pub fn read(lookup: impl Fn(&str) -> Option<OsString>) -> (Self, Vec<Problem>) {
+        let mut reader = Reader::new(&lookup);
+        (Self::from_reader(&mut reader), reader.problems)
+    }
+
+    fn from_reader(reader: &mut Reader) -> Self {
+        const MOST_SPANS: u32 = 1_000_000_000;
+        const MOST_SERIES: u32 = 1_000_000;
+        let spans = |text: &str| quantity::count(text, 0..=MOST_SPANS);
+        let period = |text: &str| Ok(quantity::milliseconds(text)?.max(Duration::from_millis(1)));
+
+        reader.one("OTEL_CONFIG_FILE", |path| Err::<(), _>(Invalid::unsupported(path)));
+        let attributes = reader.standard("OTEL_RESOURCE_ATTRIBUTES", lists::attributes).unwrap_or_default();
+        let (mut service, resource_attributes): (Vec<_>, _) =
+            attributes.into_iter().partition(|(key, _)| key == "service.name");
+        Self {
+            export: ExportSettings::read(reader),
+            disabled: reader.standard("OTEL_SDK_DISABLED", quantity::boolean).unwrap_or(false),
+            log_level: reader.standard("OTEL_LOG_LEVEL", str::parse).unwrap_or_default(),
+            service_name: reader
+                .standard("OTEL_SERVICE_NAME", |name| Ok(name.to_owned()))
+                .or_else(|| service.pop().map(|(_, name)| name).filter(|name| !name.is_empty())),
+            resource_attributes,
+            schedule_delay: reader
+                .standard("OTEL_BSP_SCHEDULE_DELAY", period)
+                .unwrap_or(Duration::from_millis(500)),
+            metric_interval: reader
+                .standard("OTEL_METRIC_EXPORT_INTERVAL", period)
+                .unwrap_or(Duration::from_secs(10)),
+            histogram_aggregation: reader
+                .standard("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", str::parse)
+                .unwrap_or_default(),
+            exemplar_filter: reader.standard("OTEL_METRICS_EXEMPLAR_FILTER", str::parse).unwrap_or_default(),
+            sampler: sampler(reader).unwrap_or_default(),
+            detail: reader.one(var::DETAIL, str::parse).unwrap_or_default(),
+            source: reader.one(var::SOURCE, str::parse).unwrap_or_default(),
+            span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
+            span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),
+            series_limit: reader
+                .one(var::SERIES_LIMIT, |text| quantity::count(text, 1..=MOST_SERIES))
+                .unwrap_or(2_000) as usize,
+            exit_timeout: reader.one(var::EXIT_TIMEOUT, parse_duration).unwrap_or(Duration::from_secs(2)),
+            slow_threshold: reader
+                .one(var::SLOW_THRESHOLD, parse_duration)
+                .unwrap_or(Duration::from_millis(10)),
+            capture_on_slow: reader
+                .one(var::CAPTURE_ON_SLOW, capture_length)
+                .filter(|length| !length.is_zero()),
+            control_file: reader.path(var::CONTROL_FILE),
+            gpu_service: reader.one(var::GPU_SERVICE, str::parse).unwrap_or_default(),
+            kernel_categories: reader
+                .one(var::KERNEL_CATEGORIES, lists::kernel_categories)
+                .unwrap_or_default(),
+            device_metrics: reader.one(var::DEVICE_METRICS, str::parse).unwrap_or_default(),
+            parent: parent(reader),
+        }
+    }
+}
+
+fn capture_length(text: &str) -> Result<Duration, Invalid> {
+    match quantity::boolean(text) {
+        Ok(true) => Ok(Duration::from_secs(1)),
+        Ok(false) => Ok(Duration::ZERO),
+        Err(_) => parse_duration(text),
+    }
+}
+
+fn sampler(reader: &mut Reader) -> Option<Sampler> {
+    let (parent_based, fixed_ratio) = reader.standard("OTEL_TRACES_SAMPLER", |text| {
+        let lower = text.to_ascii_lowercase();
+        let root = lower.strip_prefix("parentbased_");
+        let fixed_ratio = match root.unwrap_or(&lower) {
+            "always_on" => Some(1.0),
+            "always_off" => Some(0.0),
+            "traceidratio" => None,
+            "jaeger_remote" | "xray" => return Err(Invalid::unsupported(text)),
+            _ => {
+                let known = "always_on, always_off, traceidratio, each with or without parentbased_";
+                return Err(Invalid::value(text, format_args!("is not one of {known}")));
+            }
+        };
+        Ok((root.is_some(), fixed_ratio))
+    })?;
+    let ratio = fixed_ratio.or_else(|| reader.standard("OTEL_TRACES_SAMPLER_ARG", quantity::ratio));
+    Some(Sampler { parent_based, ratio: ratio.unwrap_or(1.0) })
+}
+
+fn parent(reader: &mut Reader) -> Option<TraceParent> {
+    let parent = reader.one("TRACEPARENT", |text| {
+        TraceParent::parse(text)
+            .map_err(|why| Invalid::value(text, format_args!("is not a W3C traceparent: {why}")))
+    })?;
+    Some(TraceParent { state: reader.one("TRACESTATE", tracestate::parse).unwrap_or_default(), ..parent })
+}

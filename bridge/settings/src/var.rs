@@ -1,0 +1,20 @@
+//! The names of rocm-otel's own variables.
+
+#![allow(missing_docs)]
+
+pub const ENDPOINT: &str = "ROCM_OTEL_ENDPOINT";
+pub const PROTOCOL: &str = "ROCM_OTEL_PROTOCOL";
+pub const OUTPUT: &str = "ROCM_OTEL_OUTPUT";
+pub const OUTPUT_LIMIT: &str = "ROCM_OTEL_OUTPUT_LIMIT";
+pub const DETAIL: &str = "ROCM_OTEL_DETAIL";
+pub const SOURCE: &str = "ROCM_OTEL_SOURCE";
+pub const SPAN_BUDGET: &str = "ROCM_OTEL_SPAN_BUDGET";
+pub const SPAN_BURST: &str = "ROCM_OTEL_SPAN_BURST";
+pub const SERIES_LIMIT: &str = "ROCM_OTEL_SERIES_LIMIT";
+pub const EXIT_TIMEOUT: &str = "ROCM_OTEL_EXIT_TIMEOUT";
+pub const SLOW_THRESHOLD: &str = "ROCM_OTEL_SLOW_THRESHOLD";
+pub const CAPTURE_ON_SLOW: &str = "ROCM_OTEL_CAPTURE_ON_SLOW";
+pub const CONTROL_FILE: &str = "ROCM_OTEL_CONTROL_FILE";
+pub const GPU_SERVICE: &str = "ROCM_OTEL_GPU_SERVICE";
+pub const KERNEL_CATEGORIES: &str = "ROCM_OTEL_KERNEL_CATEGORIES";
+pub const DEVICE_METRICS: &str = "ROCM_OTEL_DEVICE_METRICS";
