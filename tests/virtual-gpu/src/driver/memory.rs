@@ -1,0 +1,155 @@
+//! Device memory. One sparse file backs every buffer: the runtime maps parts of it through what
+//! it takes for the driver's descriptors, and the device maps all of it.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use super::abi::{self, AllocMemory};
+use super::extents::Extents;
+use crate::{Errno, mapping};
+
+const FILE_BYTES: u64 = 1 << 40;
+/// The runtime takes an offset of 0 for none.
+const FIRST_OFFSET: u64 = 1 << 20;
+
+/// A range of GPU addresses, and where the device finds it.
+#[derive(Clone, Copy, Default)]
+struct Window {
+    address: u64,
+    size: u64,
+    host: u64,
+}
+
+impl Window {
+    fn holds(self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
+    }
+}
+
+struct Buffer {
+    address: u64,
+    /// Its part of the file. A user pointer has none.
+    extent: Option<Range<u64>>,
+}
+
+pub struct Memory {
+    file: File,
+    base: u64,
+    extents: Extents,
+    buffers: BTreeMap<u32, Buffer>,
+    /// By address, each with the number of its buffer.
+    windows: BTreeMap<u64, (u32, Window)>,
+    last_hit: Cell<Window>,
+    last_number: u32,
+}
+
+impl Memory {
+    pub fn new() -> io::Result<Self> {
+        let file = mapping::anonymous_file(c"vgpu")?;
+        file.set_len(FILE_BYTES)?;
+        Ok(Self {
+            base: mapping::map_for_good(&file, FILE_BYTES as usize)? as u64,
+            file,
+            extents: Extents::new(FIRST_OFFSET..FILE_BYTES),
+            buffers: BTreeMap::new(),
+            windows: BTreeMap::new(),
+            last_hit: Cell::default(),
+            last_number: 0,
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Where the device finds a GPU address. One outside every buffer is the host's own.
+    pub fn translate<T>(&self, address: u64) -> *mut T {
+        let mut window = self.last_hit.get();
+        if !window.holds(address) {
+            match self.windows.range(..=address).next_back() {
+                Some((_, &(_, found))) if found.holds(address) => window = found,
+                _ => return address as *mut T,
+            }
+            self.last_hit.set(window);
+        }
+        (window.host + (address - window.address)) as *mut T
+    }
+
+    /// The offset of a part of the file that is never given back.
+    pub fn reserve(&mut self, bytes: u64) -> Result<u64, Errno> {
+        self.extents.take(bytes).map(|extent| extent.start).ok_or(libc::ENOMEM)
+    }
+
+    pub fn allocate(&mut self, args: &mut AllocMemory) -> Result<(), Errno> {
+        let number = self.last_number.checked_add(1).ok_or(libc::ENOMEM)?;
+        let (extent, host) = if args.flags & abi::ALLOC_USERPTR != 0 {
+            (None, args.mmap_offset)
+        } else {
+            let extent = self.extents.take(args.size).ok_or(libc::ENOMEM)?;
+            args.mmap_offset = extent.start;
+            (Some(extent), self.base + args.mmap_offset)
+        };
+        let address = args.va_addr;
+        self.buffers.insert(number, Buffer { address, extent });
+        self.windows.insert(address, (number, Window { address, size: args.size, host }));
+        self.last_hit.take();
+        self.last_number = number;
+        args.handle = u64::from(args.gpu_id) << 32 | u64::from(number);
+        Ok(())
+    }
+
+    pub fn free(&mut self, handle: u64) -> Result<(), Errno> {
+        let number = handle as u32;
+        let buffer = self.buffers.remove(&number).ok_or(libc::EINVAL)?;
+        if self.windows.get(&buffer.address).is_some_and(|&(owner, _)| owner == number) {
+            self.windows.remove(&buffer.address);
+        }
+        self.last_hit.take();
+        if let Some(extent) = buffer.extent {
+            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            let (start, length) = (extent.start as i64, (extent.end - extent.start) as i64);
+            // SAFETY: takes no pointer, and zeroes a range that no buffer uses any more.
+            unsafe { libc::fallocate(self.file.as_raw_fd(), mode, start, length) };
+            self.extents.give_back(extent);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(va_addr: u64, mmap_offset: u64, flags: u32) -> AllocMemory {
+        AllocMemory { va_addr, size: 4096, handle: 0, mmap_offset, gpu_id: 41_000, flags }
+    }
+
+    #[test]
+    fn an_address_leads_into_its_buffer_until_that_is_freed() {
+        let mut memory = Memory::new().unwrap();
+        let mut pinned = request(0x10_000, 0x77_000, abi::ALLOC_USERPTR);
+        memory.allocate(&mut pinned).unwrap();
+        let found = [0xffff, 0x10_fff, 0x11_000].map(|address| memory.translate::<u8>(address) as u64);
+        assert_eq!(found, [0xffff, 0x77_fff, 0x11_000]);
+        memory.free(pinned.handle).unwrap();
+        assert_eq!(memory.translate::<u8>(0x10_fff) as u64, 0x10_fff);
+        assert_eq!(memory.free(pinned.handle), Err(libc::EINVAL));
+    }
+
+    #[test]
+    fn reused_memory_starts_as_zeros() {
+        let mut memory = Memory::new().unwrap();
+        for _ in 0..2 {
+            let mut buffer = request(0x10_000, 0, 0);
+            memory.allocate(&mut buffer).unwrap();
+            assert_eq!(buffer.mmap_offset, FIRST_OFFSET);
+            // SAFETY: the address is in the buffer just allocated.
+            assert_eq!(unsafe { memory.translate::<u8>(0x10_000).replace(7) }, 0);
+            memory.free(buffer.handle).unwrap();
+        }
+    }
+}

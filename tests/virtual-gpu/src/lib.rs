@@ -1,0 +1,36 @@
+//! A virtual AMD GPU at the kernel driver's boundary, loaded with `LD_PRELOAD`.
+//!
+//! The real ROCr, HIP and RCCL run on it unmodified. It runs no shader code: a kernel only takes
+//! time. `docs/virtual-gpu.md` has the settings and the limits.
+//!
+//! Calls arrive in [`entry`]. Paths go to [`sysfs`] and ioctls to [`driver`], whose queues the
+//! thread of [`processor`] drains.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod clock;
+mod driver;
+mod entry;
+mod ledger;
+mod machine;
+mod mapping;
+mod processor;
+mod settings;
+mod state_dir;
+mod sysfs;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A value of `errno`.
+type Errno = libc::c_int;
+
+/// Says on standard error, in one write, what went wrong.
+fn complain(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("virtual GPU: {message}\n").as_bytes());
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,103 @@
+//! AQL packets: kernel dispatches and barriers, and the signals that they wait on and complete.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
+
+use super::{Processor, Queue};
+use crate::clock::{self, NS_PER_TICK};
+use crate::driver::memory::Memory;
+
+const PACKET_BYTES: u64 = 64;
+const VENDOR: u8 = 0;
+const INVALID: u8 = 1;
+const DISPATCH: u8 = 2;
+const BARRIER_AND: u8 = 3;
+/// In the third byte of a vendor packet.
+const VENDOR_BARRIER_VALUE: u8 = 2;
+/// A kernel up to this long is spun through, since a sleep would take longer.
+const SHORT_KERNEL_NS: u64 = 10_000;
+
+/// The start of ROCr's `amd_signal_t`.
+#[repr(C)]
+struct Signal {
+    kind: i64,
+    value: AtomicI64,
+    mailbox: AtomicU64,
+    event: AtomicU32,
+    start_ticks: AtomicU64,
+    end_ticks: AtomicU64,
+}
+
+/// Retires the queue's next packet. False if there is none, or it has to wait.
+pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory) -> bool {
+    let index = queue.read.load(Relaxed);
+    if index >= queue.write.load(Acquire) {
+        return false;
+    }
+    let slot: *mut [u64; 8] = queue.packet_at(index * PACKET_BYTES);
+    // SAFETY: the slot is in the ring, and the runtime publishes a packet by storing its header.
+    let header = unsafe { AtomicU16::from_ptr(slot.cast()) };
+    let kind = header.load(Acquire) as u8;
+    if kind == INVALID {
+        return false;
+    }
+    // SAFETY: a published packet is left alone until the read index has passed it.
+    let packet = unsafe { slot.read() };
+    // SAFETY: a packet's signals are null, or live until it retires, as `Queue::new` demands.
+    let signal = |handle: u64| unsafe { memory.translate::<Signal>(handle).as_ref() };
+    let value = |handle: u64| signal(handle).map(|signal| signal.value.load(Acquire));
+
+    let times = match kind {
+        DISPATCH => run_kernel(processor, queue, (packet[1] >> 32) as u32),
+        _ => may_pass(kind, &packet, value).then(clock::now_ns).map(|now| (now, now)),
+    };
+    let Some((begin_ns, end_ns)) = times else { return false };
+    header.store(INVALID.into(), Release);
+    queue.read.store(index + 1, Release);
+    if packet[7] != 0
+        && let Some(completion) = signal(packet[7])
+    {
+        complete(processor, completion, begin_ns, end_ns);
+    }
+    true
+}
+
+/// Starts or continues the kernel at the head of the queue. Once it is over, its begin and end.
+fn run_kernel(processor: &mut Processor, queue: &mut Queue, grid_x: u32) -> Option<(u64, u64)> {
+    let mut now = clock::now_ns();
+    let begin_ns = *queue.running_since.get_or_insert(now);
+    let end_ns = begin_ns + processor.timing.duration_ns(grid_x);
+    while now < end_ns {
+        if end_ns - begin_ns > SHORT_KERNEL_NS {
+            return None;
+        }
+        now = clock::now_ns();
+    }
+    queue.running_since = None;
+    processor.ledger.record(queue.entry("kernel", begin_ns, end_ns, grid_x.into()));
+    Some((begin_ns, end_ns))
+}
+
+/// Whether a packet other than a dispatch has nothing left to wait for.
+fn may_pass(kind: u8, packet: &[u64; 8], value: impl Fn(u64) -> Option<i64>) -> bool {
+    match kind {
+        BARRIER_AND => packet[1..6].iter().all(|&handle| handle == 0 || value(handle) == Some(0)),
+        VENDOR if (packet[0] >> 16) as u8 == VENDOR_BARRIER_VALUE => value(packet[1]).is_none_or(|value| {
+            let (value, wanted) = (value & packet[3] as i64, packet[2] as i64);
+            [value == wanted, value != wanted, value < wanted, value >= wanted][packet[4] as usize & 3]
+        }),
+        _ => true,
+    }
+}
+
+fn complete(processor: &mut Processor, signal: &Signal, begin_ns: u64, end_ns: u64) {
+    processor.ledger.flush();
+    // Read first: once its value drops, the runtime may destroy the signal.
+    let event = if signal.mailbox.load(Relaxed) == 0 { 0 } else { signal.event.load(Relaxed) };
+    signal.start_ticks.store(begin_ns / NS_PER_TICK, Relaxed);
+    signal.end_ticks.store(end_ns / NS_PER_TICK, Relaxed);
+    signal.value.fetch_sub(1, AcqRel);
+    if event != 0 {
+        processor.events.raise(event);
+    }
+}

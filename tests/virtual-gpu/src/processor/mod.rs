@@ -1,0 +1,125 @@
+//! The command processor: one thread that polls every queue's ring and retires its packets.
+
+mod aql;
+mod sdma;
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use crate::driver::events::Events;
+use crate::driver::memory::Memory;
+use crate::driver::{Driver, Resources, abi};
+use crate::ledger::{Entry, Ledger};
+use crate::machine::Node;
+use crate::settings::Timing;
+use crate::{clock, lock};
+
+/// How many packets a queue retires before the next has its turn.
+const TURN: usize = 256;
+// The thread sleeps between polls, since spinning would take a core from the program.
+const BUSY_SLEEP: Duration = Duration::from_micros(10);
+const IDLE_SLEEP: Duration = Duration::from_micros(500);
+const IDLE_AFTER_NS: u64 = 20_000_000;
+
+/// A ring that the runtime writes packets to.
+pub struct Queue {
+    id: u32,
+    node: Node,
+    is_aql: bool,
+    ring: *mut u8,
+    ring_bytes: u64,
+    /// In packets for AQL and in bytes for SDMA, as is `write`. Neither wraps.
+    read: &'static AtomicU64,
+    write: &'static AtomicU64,
+    /// When the kernel in flight began.
+    running_since: Option<u64>,
+}
+
+// SAFETY: the ring is shared memory, tied to no thread.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    /// # Safety
+    /// The ring and its pointers outlive the queue, and the ring is given only valid packets, whose
+    /// addresses stay mapped until they retire.
+    pub unsafe fn new(args: &abi::CreateQueue, node: Node, memory: &Memory) -> Self {
+        // SAFETY: the caller's promise.
+        let counter = |address| unsafe { AtomicU64::from_ptr(memory.translate(address)) };
+        Self {
+            id: args.queue_id,
+            node,
+            is_aql: args.queue_type == abi::QUEUE_TYPE_COMPUTE_AQL,
+            ring: memory.translate(args.ring_base_address),
+            ring_bytes: args.ring_size.into(),
+            read: counter(args.read_pointer_address),
+            write: counter(args.write_pointer_address),
+            running_since: None,
+        }
+    }
+
+    fn packet_at<T>(&self, byte: u64) -> *mut T {
+        self.ring.wrapping_add((byte % self.ring_bytes) as usize).cast()
+    }
+
+    fn entry(&self, kind: &'static str, begin_ns: u64, end_ns: u64, size: u64) -> Entry {
+        Entry { kind, gpu: self.node.index, queue: self.id, begin_ns, end_ns, size }
+    }
+}
+
+/// What packets act on.
+struct Processor<'a> {
+    events: &'a Events,
+    timing: Timing,
+    ledger: Ledger,
+}
+
+impl Processor<'_> {
+    /// Gives every queue a turn. False if none could retire a packet.
+    fn poll(&mut self, Resources { memory, queues }: &mut Resources) -> bool {
+        let mut retired = false;
+        for queue in queues.iter_mut().flatten() {
+            let step = if queue.is_aql { aql::step } else { sdma::step };
+            for _ in 0..TURN {
+                if !step(self, queue, memory) {
+                    break;
+                }
+                retired = true;
+            }
+        }
+        self.ledger.flush();
+        retired
+    }
+}
+
+pub fn spawn(driver: &'static Driver, timing: Timing, ledger: Ledger) -> io::Result<()> {
+    let run = move || {
+        // SAFETY: takes no pointer, and makes only this thread's sleeps exact.
+        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
+        let mut processor = Processor { events: &driver.events, timing, ledger };
+        let mut last_work = 0;
+        loop {
+            let retired = processor.poll(&mut lock(&driver.resources));
+            let now = clock::now_ns();
+            if retired {
+                last_work = now;
+            } else {
+                std::thread::sleep(if now - last_work < IDLE_AFTER_NS { BUSY_SLEEP } else { IDLE_SLEEP });
+            }
+        }
+    };
+    with_signals_blocked(|| std::thread::Builder::new().name("vgpu".into()).spawn(run).map(drop))
+}
+
+/// A thread started in here never receives the program's signals.
+fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeros is a valid signal set, and the calls get pointers to these two.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = action();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}

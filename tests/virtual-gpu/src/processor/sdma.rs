@@ -1,0 +1,98 @@
+//! SDMA packets: the copy engine's copies and fills, and the polls and fences around them.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{Processor, Queue};
+use crate::clock::{self, NS_PER_TICK};
+use crate::driver::memory::Memory;
+
+const NOP: u8 = 0;
+const COPY: u8 = 1;
+const FENCE: u8 = 5;
+const TRAP: u8 = 6;
+const POLL: u8 = 8;
+const ATOMIC: u8 = 10;
+const FILL: u8 = 11;
+const TIMESTAMP: u8 = 13;
+const CACHE_CONTROL: u8 = 17;
+
+const COUNT_MASK: u32 = 0x3fff_ffff;
+
+fn is_linear(header: u32) -> bool {
+    header & 0xff00 == 0
+}
+
+/// The length in words of the packet that starts with `header`.
+fn length(header: u32) -> Option<usize> {
+    Some(match header as u8 {
+        NOP => 1 + (header >> 16 & 0x3fff) as usize,
+        COPY if is_linear(header) => 7,
+        COPY => 13,
+        FENCE => 4,
+        TRAP => 2,
+        POLL => 6,
+        ATOMIC => 8,
+        FILL | CACHE_CONTROL => 5,
+        TIMESTAMP => 3,
+        _ => return None,
+    })
+}
+
+/// Retires the queue's next packet. False if there is none, or it has to wait.
+pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory) -> bool {
+    let position = queue.read.load(Relaxed);
+    if position >= queue.write.load(Acquire) {
+        return false;
+    }
+    let start: *mut u32 = queue.packet_at(position);
+    // SAFETY: what lies before the write pointer is in the ring, and published.
+    let header = unsafe { start.read() };
+    let Some(words) = length(header) else {
+        // Where the next packet starts is unknown, and a silent hang would be harder to explain.
+        crate::complain(format_args!("unknown SDMA packet {header:#x}"));
+        std::process::abort();
+    };
+    // SAFETY: the runtime pads the ring's end so that no packet wraps, and its packets are valid.
+    let retired = unsafe { execute(processor, queue, memory, std::slice::from_raw_parts(start, words)) };
+    if retired {
+        queue.read.store(position + words as u64 * 4, Release);
+    }
+    retired
+}
+
+/// # Safety
+/// The addresses in `packet` are mapped, and aligned for what it does with them.
+unsafe fn execute(processor: &mut Processor, queue: &Queue, memory: &Memory, packet: &[u32]) -> bool {
+    let wide = |at: usize| u64::from(packet[at]) | u64::from(packet[at + 1]) << 32;
+    let place = |at: usize| memory.translate::<u8>(wide(at));
+    let header = packet[0];
+    if matches!(header as u8, FENCE | TRAP | ATOMIC) {
+        processor.ledger.flush();
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match header as u8 {
+            COPY if is_linear(header) => {
+                let (begin_ns, bytes) = (clock::now_ns(), (packet[1] & COUNT_MASK) + 1);
+                std::ptr::copy(place(3), place(5), bytes as usize);
+                let end_ns = clock::now_ns();
+                processor.ledger.record(queue.entry("copy", begin_ns, end_ns, bytes.into()));
+            }
+            FENCE => AtomicU32::from_ptr(place(1).cast()).store(packet[3], Release),
+            TRAP => processor.events.raise(packet[1]),
+            // Without the top bit it polls a register, and there are none.
+            POLL if header >> 31 != 0 => {
+                return AtomicU32::from_ptr(place(1).cast()).load(Acquire) & packet[4] == packet[3];
+            }
+            ATOMIC => _ = AtomicU64::from_ptr(place(1).cast()).fetch_add(wide(3), AcqRel),
+            FILL => {
+                let words = (packet[4] & COUNT_MASK) as usize / 4 + 1;
+                std::slice::from_raw_parts_mut(place(1).cast::<u32>(), words).fill(packet[3]);
+            }
+            TIMESTAMP => place(1).cast::<u64>().write(clock::now_ns() / NS_PER_TICK),
+            _ => {}
+        }
+    }
+    true
+}
