@@ -1,0 +1,78 @@
+//! What a call's arguments say, in the same terms for every variant of it.
+
+use std::ffi::c_void;
+
+/// How a launch names its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    /// The host stub's address, for `hipKernelNameRefByPtr`.
+    Stub(*const c_void),
+    /// A `hipFunction_t`, for `hipKernelNameRef` if the launch succeeded.
+    Function(*mut c_void),
+    /// It is null, or in a structure that may not be read.
+    Unknown,
+}
+
+/// Which way a copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Direction {
+    HostToHost,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+}
+
+/// Where an allocation lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Memory {
+    Device,
+    Host,
+    Managed,
+}
+
+/// The arguments that matter. A handle that a failed call was to create is null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Arguments {
+    /// `grid` and `workgroup` are in work-items, and zero if the call does not tell. A launch on several
+    /// devices is described by its first.
+    Launch {
+        kernel: Kernel,
+        grid: [u32; 3],
+        workgroup: [u32; 3],
+        shared_bytes: u32,
+    },
+    /// `kind` is what the caller declared or the function implies; `hipMemcpyDefault` gives none. A batch
+    /// gives its total.
+    Copy {
+        bytes: Option<u64>,
+        kind: Option<Direction>,
+    },
+    Fill {
+        bytes: u64,
+    },
+    /// `address` is what the matching [`Free`](Self::Free) will give: for arrays and `hipMemCreate`, the
+    /// handle. `bytes` is what was asked for, with the pitch's padding if the call succeeded.
+    Allocate {
+        address: *mut c_void,
+        bytes: u64,
+        memory: Memory,
+        asynchronous: bool,
+    },
+    Free {
+        address: *mut c_void,
+    },
+    /// The executable graph that was made, launched, changed or destroyed.
+    Graph {
+        exec: *mut c_void,
+    },
+    Event {
+        event: *mut c_void,
+    },
+    Device {
+        ordinal: i32,
+    },
+    None,
+}

@@ -1,0 +1,72 @@
+//! Typed reads from the arguments of a running call.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+
+/// A pointer that is never followed.
+pub type Handle = *mut c_void;
+
+/// A pointer that the application passed.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Pointer<T>(*const T);
+
+/// Where an argument lies in `hip_api_data_t`.
+#[derive(Clone, Copy, Debug)]
+pub struct Field<T> {
+    offset: u16,
+    kind: PhantomData<fn() -> T>,
+}
+
+pub const fn at<T>(offset: u16) -> Field<T> {
+    Field { offset, kind: PhantomData }
+}
+
+/// A call whose arguments HIP has filled in.
+#[derive(Clone, Copy)]
+pub struct Call {
+    data: *const c_void,
+    succeeded: bool,
+}
+
+impl Call {
+    /// # Safety
+    /// `data` must hold the arguments of a running call, and only that function's fields may be read from
+    /// the result. `succeeded` may be true only once the call has succeeded.
+    #[inline]
+    pub unsafe fn new(data: *const c_void, succeeded: bool) -> Self {
+        Self { data, succeeded }
+    }
+
+    #[inline]
+    pub fn get<T: Copy>(self, field: Field<T>) -> T {
+        // SAFETY: by the promise made to `new`, HIP has stored a `T` there.
+        unsafe { self.data.byte_add(field.offset.into()).cast::<T>().read() }
+    }
+
+    /// What `pointer` points to. Only success shows that it is valid and, for a result, written.
+    #[inline]
+    pub fn follow<T: Copy>(self, pointer: Pointer<T>) -> Option<T> {
+        self.items(pointer, 1)?.next()
+    }
+
+    /// The first item of an array, unless it is empty.
+    #[inline]
+    pub fn first<T: Copy>(self, pointer: Pointer<T>, count: impl Into<i64>) -> Option<T> {
+        if count.into() > 0 { self.follow(pointer) } else { None }
+    }
+
+    /// The array at `pointer`, whose length must be the one that the call was given.
+    #[inline]
+    pub fn items<T: Copy>(self, pointer: Pointer<T>, count: usize) -> Option<impl Iterator<Item = T>> {
+        // SAFETY: HIP has just used these items, and the application is still inside the call.
+        let item = move |index| unsafe { pointer.0.add(index).read_unaligned() };
+        (self.succeeded && !pointer.0.is_null()).then(|| (0..count).map(item))
+    }
+
+    /// The handle that the call made, or null.
+    #[inline]
+    pub fn result(self, pointer: Pointer<Handle>) -> Handle {
+        self.follow(pointer).unwrap_or_default()
+    }
+}

@@ -1,0 +1,138 @@
+//! Sorts HIP's functions by what they mean to a tracer. It goes by name, so that a later release's new
+//! variants fall into place.
+
+/// What a function does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// Trivial and frequent: reads or sets a little state on the host.
+    Query,
+    /// `hipStreamQuery` and `hipEventQuery`, whose "not ready" is no failure.
+    Poll,
+    /// Queues a kernel.
+    Launch,
+    /// `hipGraphLaunch`.
+    GraphLaunch,
+    /// Copies memory.
+    Copy,
+    /// Fills memory.
+    Fill,
+    /// Allocates memory.
+    Allocate,
+    /// Frees memory.
+    Free,
+    /// Waits for a stream, an event or a device.
+    Synchronize,
+    /// Makes a stream.
+    StreamCreate,
+    /// `hipStreamDestroy`.
+    StreamDestroy,
+    /// Starts capturing a stream into a graph.
+    BeginCapture,
+    /// `hipStreamEndCapture`.
+    EndCapture,
+    /// `hipDeviceReset`, which destroys the current device's streams.
+    DeviceReset,
+    /// Changes the thread's current device; as trivial as a [`Query`](Self::Query). The context functions
+    /// do so without naming an ordinal.
+    SetDevice,
+    /// Makes an executable graph.
+    GraphInstantiate,
+    /// Changes or destroys an executable graph. If the arguments name none, it can be any.
+    GraphExecChange,
+    /// Loads code.
+    ModuleLoad,
+    /// Unloads code, after which its `hipFunction_t`s can be reused.
+    ModuleUnload,
+    /// Anything else.
+    Other,
+}
+
+const QUERY_PREFIXES: &[&str] = &[
+    "hipGetDevice",
+    "hipDeviceGet",
+    "hipCtxGet",
+    "hipStreamGet",
+    "hipFuncGet",
+    "hipPointerGet",
+    "hipDrvPointerGet",
+    "hipHostGet",
+    "hipMemRangeGet",
+    "hipMemPoolGet",
+    "hipKernelGet",
+    "hipChooseDevice",
+    "hipOccupancy",
+    "hipModuleOccupancy",
+    "hipGetError",
+];
+
+impl Class {
+    pub(crate) fn of(name: &str) -> Self {
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        match name {
+            _ if reports_last_error(name) => Self::Query,
+            "__hipPushCallConfiguration"
+            | "__hipPopCallConfiguration"
+            | "hipConfigureCall"
+            | "hipSetupArgument"
+            | "hipStreamIsCapturing"
+            | "hipThreadExchangeStreamCaptureMode"
+            | "hipExtStreamGetCUMask"
+            | "hipRuntimeGetVersion"
+            | "hipDriverGetVersion"
+            | "hipGetProcAddress"
+            | "hipGetDriverEntryPoint"
+            | "hipDeviceCanAccessPeer"
+            | "hipDeviceComputeCapability"
+            | "hipDeviceTotalMem"
+            | "hipDevicePrimaryCtxGetState"
+            | "hipExtGetLinkTypeAndHopCount"
+            | "hipEventElapsedTime"
+            | "hipFuncSetAttribute"
+            | "hipMemGetAddressRange"
+            | "hipMemGetAllocationGranularity"
+            | "hipMemPtrGetInfo"
+            | "hipCreateChannelDesc"
+            | "hipGetChannelDesc"
+            | "hipGraphExecGetFlags" => Self::Query,
+            "hipStreamQuery" | "hipEventQuery" => Self::Poll,
+            "hipGraphLaunch" => Self::GraphLaunch,
+            "hipDeviceSynchronize" | "hipStreamSynchronize" | "hipEventSynchronize" | "hipCtxSynchronize" => {
+                Self::Synchronize
+            }
+            "hipHostMalloc"
+            | "hipHostAlloc"
+            | "hipExtHostAlloc"
+            | "hipExtMallocWithFlags"
+            | "hipMemCreate"
+            | "hipArrayCreate"
+            | "hipArray3DCreate"
+            | "hipMipmappedArrayCreate" => Self::Allocate,
+            "hipHostFree" | "hipMemRelease" | "hipArrayDestroy" | "hipMipmappedArrayDestroy" => Self::Free,
+            "hipStreamDestroy" => Self::StreamDestroy,
+            "hipStreamEndCapture" => Self::EndCapture,
+            "hipDeviceReset" => Self::DeviceReset,
+            "hipSetDevice" | "hipCtxSetCurrent" | "hipCtxPushCurrent" | "hipCtxPopCurrent" => Self::SetDevice,
+            // ROCm 6.4 traces hipGraphExecNodeSetParams as hipGraphNodeSetParams.
+            "hipGraphNodeSetEnabled" | "hipGraphNodeSetParams" => Self::GraphExecChange,
+            "hipModuleUnload" | "hipLibraryUnload" => Self::ModuleUnload,
+            "hipLaunchByPtr" | "hipExtLaunchMultiKernelMultiDevice" => Self::Launch,
+            _ if name.contains("LaunchKernel") || name.contains("LaunchCooperativeKernel") => Self::Launch,
+            _ if starts(QUERY_PREFIXES) => Self::Query,
+            _ if starts(&["hipMemcpy", "hipDrvMemcpy"]) => Self::Copy,
+            _ if starts(&["hipMemset"]) => Self::Fill,
+            _ if starts(&["hipMalloc", "hipMemAlloc"]) => Self::Allocate,
+            _ if starts(&["hipFree"]) => Self::Free,
+            _ if starts(&["hipStreamCreate", "hipExtStreamCreate"]) => Self::StreamCreate,
+            _ if starts(&["hipStreamBeginCapture"]) => Self::BeginCapture,
+            _ if starts(&["hipGraphInstantiate"]) => Self::GraphInstantiate,
+            _ if starts(&["hipGraphExec", "hipDrvGraphExec"]) => Self::GraphExecChange,
+            _ if starts(&["hipModuleLoad", "hipLibraryLoad"]) => Self::ModuleLoad,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Whether the function returns an earlier call's status in place of its own.
+pub(crate) fn reports_last_error(name: &str) -> bool {
+    matches!(name, "hipGetLastError" | "hipPeekAtLastError" | "hipExtGetLastError")
+}

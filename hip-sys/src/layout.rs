@@ -1,0 +1,124 @@
+//! The releases whose ABI is known, and the tracer's part of an API callback's data.
+
+use std::ffi::c_void;
+
+use crate::generated::calls::{API_DATA_BYTES, CORRELATION_ID};
+use crate::{Phase, Version};
+
+/// What follows `hip_api_data_t` in CLR's `hip_api_trace_data_t`, which is in no installed header.
+#[repr(C)]
+struct Tail {
+    user: [u64; 2],
+    enter: Option<Phase>,
+    exit: Option<Phase>,
+}
+
+const _: () = assert!(size_of::<Tail>() == 32 && API_DATA_BYTES.is_multiple_of(align_of::<Tail>()));
+
+/// How to learn the status of the call that is returning. [`Runtime::status`](crate::Runtime::status)
+/// does it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatusQuery {
+    /// Every call overwrites the last error, and `hipExtGetLastError` would clear it.
+    PeekAtLastError,
+    /// The last error outlives later calls, so `hipPeekAtLastError` would repeat an earlier one.
+    ExtGetLastError,
+}
+
+/// The ABI of one release.
+///
+/// # Safety
+/// The `data` of each accessor must be what that release passed for a call in
+/// [`DOMAIN_API`](crate::DOMAIN_API) that is still running on this thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    api_data_bytes: usize,
+    status_query: StatusQuery,
+}
+
+impl Layout {
+    /// The layout of a release that `docs/rocm-releases.md` has evidence for. There is no fallback: a
+    /// wrong size would corrupt the application's stack.
+    pub fn of(version: Version) -> Option<Self> {
+        let status_query = match (version.major, version.minor) {
+            (6, 3) => StatusQuery::PeekAtLastError,
+            (6, 4) => StatusQuery::PeekAtLastError,
+            (7, 2) => StatusQuery::ExtGetLastError,
+            _ => return None,
+        };
+        Some(Self { api_data_bytes: API_DATA_BYTES, status_query })
+    }
+
+    /// The size of `hip_api_data_t`.
+    #[inline]
+    pub fn api_data_bytes(self) -> usize {
+        self.api_data_bytes
+    }
+
+    /// How this release tells a call's status.
+    #[inline]
+    pub fn status_query(self) -> StatusQuery {
+        self.status_query
+    }
+
+    #[inline]
+    fn tail(self, data: *mut c_void) -> *mut Tail {
+        data.wrapping_byte_add(self.api_data_bytes).cast()
+    }
+
+    /// Sets the id that the records of this call's GPU work will carry. HIP reads it when the
+    /// [`Callback`](crate::Callback) returns, before the enter function.
+    ///
+    /// # Safety
+    /// See [`Layout`].
+    #[inline]
+    pub unsafe fn set_correlation_id(self, data: *mut c_void, id: u64) {
+        // SAFETY: the field is inside the caller's `data`.
+        unsafe { data.byte_add(CORRELATION_ID).cast::<u64>().write(id) }
+    }
+
+    /// The id that was set.
+    ///
+    /// # Safety
+    /// See [`Layout`]. It must have been set.
+    #[inline]
+    pub unsafe fn correlation_id(self, data: *mut c_void) -> u64 {
+        // SAFETY: the field is inside the caller's `data`, and initialised.
+        unsafe { data.byte_add(CORRELATION_ID).cast::<u64>().read() }
+    }
+
+    /// Sets the enter and exit functions, which start out uninitialised. HIP fills in the arguments only
+    /// if there is an enter function.
+    ///
+    /// # Safety
+    /// See [`Layout`].
+    #[inline]
+    pub unsafe fn set_phases(self, data: *mut c_void, enter: Option<Phase>, exit: Option<Phase>) {
+        let tail = self.tail(data);
+        // SAFETY: the tail is inside the caller's `data`, and these writes read nothing.
+        unsafe {
+            (&raw mut (*tail).enter).write(enter);
+            (&raw mut (*tail).exit).write(exit);
+        }
+    }
+
+    /// Stores two words that HIP leaves alone until the call ends.
+    ///
+    /// # Safety
+    /// See [`Layout`].
+    #[inline]
+    pub unsafe fn set_user_words(self, data: *mut c_void, words: [u64; 2]) {
+        // SAFETY: the tail is inside the caller's `data`.
+        unsafe { (&raw mut (*self.tail(data)).user).write(words) }
+    }
+
+    /// The words that were stored.
+    ///
+    /// # Safety
+    /// See [`Layout`]. They must have been stored.
+    #[inline]
+    pub unsafe fn user_words(self, data: *mut c_void) -> [u64; 2] {
+        // SAFETY: the tail is inside the caller's `data`, and the words are initialised.
+        unsafe { (&raw const (*self.tail(data)).user).read() }
+    }
+}

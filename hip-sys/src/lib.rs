@@ -1,0 +1,39 @@
+//! The ABI of HIP's tracer callback, for the releases that `docs/rocm-releases.md` lists. Nothing here
+//! links against ROCm or loads it.
+//!
+//! [`Runtime`] finds HIP, [`Layout`] reaches into the data of an API callback, [`Function`] says what a
+//! call is and reads its arguments, and [`ActivityRecord`] is a finished GPU operation. What is used for
+//! each call or record does not allocate, lock or panic.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("HIP's layouts are known only for 64-bit Linux");
+
+mod activity;
+mod arguments;
+mod call;
+mod class;
+mod function;
+mod layout;
+mod protocol;
+mod readers;
+mod runtime;
+mod shapes;
+mod version;
+
+#[allow(dead_code, missing_docs, nonstandard_style, clippy::all, clippy::indexing_slicing)]
+mod generated {
+    #[rustfmt::skip]
+    pub mod calls;
+    pub mod types;
+}
+
+pub use activity::{ActivityRecord, Command};
+pub use arguments::{Arguments, Direction, Kernel, Memory};
+pub use class::Class;
+pub use function::Function;
+pub use layout::{Layout, StatusQuery};
+pub use protocol::*;
+pub use runtime::{Error, Runtime};
+pub use version::Version;

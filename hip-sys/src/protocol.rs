@@ -1,0 +1,55 @@
+//! The types and constants of HIP's C interface and of its tracer callback.
+
+use std::ffi::{c_int, c_void};
+
+use crate::generated::types;
+
+/// `hipError_t`.
+pub type Status = u32;
+/// `hipSuccess`.
+pub const SUCCESS: Status = types::hipSuccess;
+/// `hipErrorNotReady`: a poll's "not yet", which is no failure.
+pub const ERROR_NOT_READY: Status = types::hipErrorNotReady;
+
+/// `hipStream_t`. Null is the current device's default stream.
+pub type Stream = *mut c_void;
+/// `hipStreamLegacy`: the default stream, whatever the program was compiled to mean by null.
+pub const STREAM_LEGACY: Stream = std::ptr::without_provenance_mut(1);
+/// `hipStreamPerThread`: a different stream for each thread that names it.
+pub const STREAM_PER_THREAD: Stream = std::ptr::without_provenance_mut(2);
+
+/// `hipStreamCaptureStatusNone`.
+pub const CAPTURE_STATUS_NONE: u32 = types::hipStreamCaptureStatusNone;
+/// `hipStreamCaptureModeRelaxed`.
+pub const CAPTURE_MODE_RELAXED: u32 = types::hipStreamCaptureModeRelaxed;
+
+/// `hipHostFn_t`.
+pub type HostFunction = unsafe extern "C" fn(user: *mut c_void);
+/// `hipStreamCallback_t`.
+pub type StreamCallback = unsafe extern "C" fn(stream: Stream, status: Status, user: *mut c_void);
+
+/// The tracer. It returns [`ENABLED`] or [`DISABLED`].
+pub type Callback = unsafe extern "C" fn(domain: u32, operation: u32, data: *mut c_void) -> c_int;
+/// A call's enter or exit function. `data` is what the [`Callback`] was given.
+pub type Phase = unsafe extern "C" fn(operation: u32, data: *mut c_void);
+
+/// "Trace this." In [`DOMAIN_API`], only after [`Layout::set_phases`](crate::Layout::set_phases).
+pub const ENABLED: c_int = 0;
+/// "Do not trace this."
+pub const DISABLED: c_int = -1;
+
+/// GPU operations. `data` is null to ask whether one should be timed, [`RECORD_FOLLOWS`], or an
+/// [`ActivityRecord`](crate::ActivityRecord) that is valid during the callback.
+pub const DOMAIN_OPS: u32 = 2;
+/// API calls. The operation is the function's id, and `data` is for [`Layout`](crate::Layout).
+pub const DOMAIN_API: u32 = 3;
+
+/// A kernel, in [`DOMAIN_OPS`].
+pub const OP_DISPATCH: u32 = 0;
+/// A copy or fill, in [`DOMAIN_OPS`].
+pub const OP_COPY: u32 = 1;
+/// A marker, in [`DOMAIN_OPS`].
+pub const OP_BARRIER: u32 = 2;
+
+/// The `data` by which newer releases announce a record. It is not a pointer.
+pub const RECORD_FOLLOWS: *mut c_void = std::ptr::without_provenance_mut(1);

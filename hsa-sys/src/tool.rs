@@ -1,0 +1,31 @@
+//! What ROCr expects of a tool library. No header declares it: it is in ROCr's `Runtime::LoadTools`.
+
+use std::ffi::{CStr, c_char};
+
+pub use crate::generated::{ApiTableVersion, HSA_API_TABLE_MAJOR_VERSION as API_TABLE_MAJOR_VERSION};
+
+/// The start of the root table, `HsaApiTable`. Its `minor_id` is the whole table's size in bytes.
+#[repr(C)]
+pub struct ApiTable {
+    /// Says what follows.
+    pub version: ApiTableVersion,
+}
+
+const _: () = assert!(size_of::<ApiTable>() == 16);
+
+/// The tool's `OnLoad`, called inside `hsa_init`. Returning false makes ROCr close the library.
+pub type OnLoad = unsafe extern "C" fn(
+    table: *mut ApiTable,
+    runtime_version: u64,
+    failed_tool_count: u64,
+    failed_tool_names: *const *const c_char,
+) -> bool;
+
+/// The tool's `OnUnload`, called by the last `hsa_shut_down`, which a program may never make.
+pub type OnUnload = unsafe extern "C" fn();
+
+/// The variable whose export makes an already loaded library a tool.
+pub const TOOL_PRIORITY_SYMBOL: &CStr = c"HSA_AMD_TOOL_PRIORITY";
+
+/// The type of that variable. Tools with lower values are loaded first.
+pub type ToolPriority = u32;

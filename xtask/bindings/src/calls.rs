@@ -1,0 +1,177 @@
+//! Turns the union in `hip_api_data_t` into typed offsets for the arguments that hip-sys reads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use syn::{Item, Type};
+
+use crate::facts::{self, pattern};
+use crate::headers::{HIP_STRUCTS, Headers};
+
+/// Tables of every function that takes a handle of some type, by the first such argument.
+const TABLES: [(&str, &str); 2] = [("STREAMS", "hipStream_t"), ("GRAPH_EXECS", "hipGraphExec_t")];
+
+/// Argument names by function.
+pub type Wanted = BTreeMap<String, BTreeSet<String>>;
+
+/// The arguments that hip-sys's table of readers names, in rows like `hipFree(ptr) => …`.
+pub fn wanted(readers: &str) -> Wanted {
+    let (row, word) = (pattern(r"(?m)^\s*(hip\w+)\(([\w,\s]*)\)\s*=>"), pattern(r"\w+"));
+    let mut wanted = Wanted::new();
+    for row in row.captures_iter(readers) {
+        let names = word.find_iter(&row[2]).map(|name| name.as_str().to_owned());
+        wanted.entry(row[1].to_owned()).or_default().extend(names);
+    }
+    wanted
+}
+
+struct Argument {
+    name: String,
+    declared: Option<String>,
+    rust: String,
+    offset: usize,
+}
+
+pub struct Calls {
+    pub size: usize,
+    correlation_id: usize,
+    /// Only the arguments that HIP fills in.
+    functions: BTreeMap<String, Vec<Argument>>,
+}
+
+impl Calls {
+    pub fn of(headers: &Headers) -> Result<Self> {
+        let code = headers.hip_api_data()?;
+        let facts = facts::of(&code);
+        let number = |fact: String| -> Result<usize> { Ok(facts.get(&fact).context(fact)?.parse()?) };
+        let offset = |of: &str, field: &str| number(format!("Offset of field: {of}::{field}"));
+        let types = Types::new(syn::parse_file(&code)?);
+
+        let text = headers.hip_text()?;
+        let assignment = pattern(r"cb_data\.args\.(\w+\.\w+) =");
+        let filled: HashSet<_> = assignment.captures_iter(&text).map(|found| found[1].to_owned()).collect();
+
+        let root = "hip_api_data_s";
+        let union = types.fields(root)?.iter().find(|(name, _)| name == "args");
+        let union = union.and_then(|(_, ty)| name_of(ty)).context("hip_api_data_t has no args")?;
+        let start = offset(root, "args")?;
+        let mut functions = BTreeMap::new();
+        for (function, ty) in types.fields(&union)? {
+            let structure = name_of(ty).with_context(|| format!("{function} is not a structure"))?;
+            let mut arguments = Vec::new();
+            for (name, ty) in types.fields(&structure)? {
+                if filled.contains(&format!("{function}.{name}")) {
+                    let offset = start + offset(&structure, name)?;
+                    arguments.push(Argument {
+                        name: name.clone(),
+                        declared: name_of(ty),
+                        rust: types.plain(ty),
+                        offset,
+                    });
+                }
+            }
+            functions.insert(function.clone(), arguments);
+        }
+        Ok(Self {
+            size: number(format!("Size of {root}"))?,
+            correlation_id: offset(root, "correlation_id")?,
+            functions,
+        })
+    }
+
+    pub fn traces(&self, function: &str) -> bool {
+        self.functions.contains_key(function)
+    }
+
+    /// The code for the wanted arguments, and the names of those that cannot be read.
+    pub fn render(&self, wanted: &Wanted) -> (String, Vec<String>) {
+        let mut code = format!(
+            "use super::types::*;\nuse crate::call::{{Field, Handle, Pointer, at}};\n\n\
+             pub const API_DATA_BYTES: usize = {};\npub const CORRELATION_ID: usize = {};\n\n",
+            self.size, self.correlation_id
+        );
+        let mut unreadable = Vec::new();
+        for (function, names) in wanted {
+            let Some(arguments) = self.functions.get(function) else { continue };
+            code += &format!("pub mod {function} {{ use super::*;");
+            for name in names {
+                match arguments.iter().find(|argument| argument.name == *name) {
+                    Some(Argument { rust, offset, .. }) => {
+                        code += &format!(" pub const {name}: Field<{rust}> = at({offset});")
+                    }
+                    None => unreadable.push(format!("{function}.{name}")),
+                }
+            }
+            code += " }\n";
+        }
+        for (table, handle) in TABLES {
+            code += &format!("\npub static {table}: &[(&str, Field<Handle>)] = &[\n");
+            for (function, arguments) in &self.functions {
+                if let Some(argument) = arguments.iter().find(|it| it.declared.as_deref() == Some(handle)) {
+                    code += &format!("    (\"{function}\", at({})),\n", argument.offset);
+                }
+            }
+            code += "];\n";
+        }
+        (code, unreadable)
+    }
+}
+
+fn name_of(ty: &Type) -> Option<String> {
+    match ty {
+        Type::Path(path) => path.path.segments.last().map(|segment| segment.ident.to_string()),
+        _ => None,
+    }
+}
+
+/// The declarations in bindgen's output.
+#[derive(Default)]
+struct Types {
+    aliases: HashMap<String, Type>,
+    records: HashMap<String, Vec<(String, Type)>>,
+}
+
+impl Types {
+    fn new(file: syn::File) -> Self {
+        let named = |field: syn::Field| Some((field.ident?.to_string(), field.ty));
+        let mut types = Self::default();
+        for item in file.items {
+            match item {
+                Item::Type(alias) => drop(types.aliases.insert(alias.ident.to_string(), *alias.ty)),
+                Item::Struct(it) => {
+                    types
+                        .records
+                        .insert(it.ident.to_string(), it.fields.into_iter().filter_map(named).collect());
+                }
+                Item::Union(it) => {
+                    types.records.insert(
+                        it.ident.to_string(),
+                        it.fields.named.into_iter().filter_map(named).collect(),
+                    );
+                }
+                _ => {}
+            }
+        }
+        types
+    }
+
+    fn fields(&self, record: &str) -> Result<&[(String, Type)]> {
+        Ok(self.records.get(record).with_context(|| format!("the headers do not define {record}"))?)
+    }
+
+    /// The type without aliases or constness, which change between releases while the ABI does not.
+    fn plain(&self, ty: &Type) -> String {
+        if let Type::Ptr(pointer) = ty {
+            let target = self.plain(&pointer.elem);
+            let followed = ["Handle", "usize"].iter().chain(HIP_STRUCTS).any(|name| *name == target);
+            return if followed { format!("Pointer<{target}>") } else { "Handle".to_owned() };
+        }
+        let name = name_of(ty).unwrap_or_default();
+        match (self.aliases.get(&name), name.as_str()) {
+            (Some(aliased), _) => self.plain(aliased),
+            (None, "c_int") => "i32".to_owned(),
+            (None, "c_uint") => "u32".to_owned(),
+            (None, _) => name,
+        }
+    }
+}

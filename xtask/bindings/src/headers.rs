@@ -1,0 +1,102 @@
+//! Runs bindgen on one release's headers.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use bindgen::{Builder, CodegenConfig, Formatter, RustEdition, RustTarget};
+
+const HIP: &str = "hip/amd_detail/hip_prof_str.h";
+const HSA: &str = "hsa/hsa_api_trace.h";
+
+/// The structures that arguments are, or point to. Any other pointer is an opaque handle.
+pub const HIP_STRUCTS: &[&str] = &[
+    "dim3",
+    "hipExtent",
+    "hipPitchedPtr",
+    "hipChannelFormatDesc",
+    "hipLaunchConfig_st",
+    "HIP_LAUNCH_CONFIG_st",
+    "hipLaunchParams_t",
+    "hipFunctionLaunchParams_t",
+    "hipMemcpy3DParms",
+    "hipMemcpy3DPeerParms",
+    "hipMemcpy3DBatchOp",
+    "hip_Memcpy2D",
+    "HIP_MEMCPY3D",
+    "HIP_ARRAY_DESCRIPTOR",
+    "HIP_ARRAY3D_DESCRIPTOR",
+    "hipMemAllocationProp",
+];
+const HIP_ENUMS: &str = "hipError_t|hipStreamCaptureStatus|hipStreamCaptureMode";
+/// Reached only through pointers that are never followed.
+const HIP_UNREAD: &str = "hipLaunchAttribute.*|hipArray|ihip.*";
+
+pub struct Headers {
+    folders: Vec<PathBuf>,
+}
+
+impl Headers {
+    pub fn new(folders: Vec<PathBuf>) -> Result<Self> {
+        if let Some(folder) = folders.iter().find(|folder| !folder.is_dir()) {
+            bail!("{} is not a folder", folder.display());
+        }
+        Ok(Self { folders })
+    }
+
+    fn find(&self, header: &str) -> Result<PathBuf> {
+        let mut paths = self.folders.iter().map(|folder| folder.join(header));
+        paths.find(|path| path.is_file()).with_context(|| format!("no include folder holds {header}"))
+    }
+
+    pub fn has_hsa(&self) -> bool {
+        self.find(HSA).is_ok()
+    }
+
+    fn builder(&self, source: &str) -> Builder {
+        let rust = RustTarget::stable(85, 0).unwrap_or_default();
+        Builder::default()
+            .header_contents("bindings.hpp", source)
+            .clang_args(["-std=c++17", "-D__HIP_PLATFORM_AMD__", "-DAMD_INTERNAL_BUILD", "-w"])
+            .clang_args(self.folders.iter().map(|folder| format!("-I{}", folder.display())))
+            .rust_target(rust)
+            .rust_edition(RustEdition::Edition2024)
+            .rustfmt_configuration_file(Some(crate::in_repository("rustfmt.toml")))
+            .with_codegen_config(CodegenConfig::TYPES | CodegenConfig::VARS)
+            .use_core()
+            .generate_comments(false)
+            .disable_header_comment()
+            .prepend_enum_name(false)
+            .derive_debug(false)
+    }
+
+    fn hip(&self) -> Result<Builder> {
+        self.find(HIP)?;
+        // Older releases' hip_prof_str.h relies on its includer for these.
+        Ok(self.builder(&format!(
+            "#include <cstring>\n#include <hip/hip_runtime_api.h>\n#include <hip/hip_deprecated.h>\n\
+             #include <hip/amd_detail/amd_hip_gl_interop.h>\n#include <{HIP}>\n"
+        )))
+    }
+
+    /// The text of `hip_prof_str.h`, whose macros say which arguments HIP fills in.
+    pub fn hip_text(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.find(HIP)?)?)
+    }
+
+    /// All of `hip_api_data_t`: too large to commit, and the source of the offsets.
+    pub fn hip_api_data(&self) -> Result<String> {
+        Ok(self.hip()?.allowlist_type("hip_api_data_t").formatter(Formatter::None).generate()?.to_string())
+    }
+
+    pub fn hip_types(&self) -> Result<String> {
+        let builder = self.hip()?.allowlist_type(HIP_STRUCTS.join("|")).allowlist_type(HIP_ENUMS);
+        Ok(builder.opaque_type(HIP_UNREAD).generate()?.to_string())
+    }
+
+    pub fn hsa_types(&self) -> Result<String> {
+        let builder = self.builder(&format!("#include \"{}\"\n", self.find(HSA)?.canonicalize()?.display()));
+        let builder = builder.allowlist_type("hsa_status_t|ApiTableVersion");
+        Ok(builder.allowlist_var("HSA_API_TABLE_MAJOR_VERSION").generate()?.to_string())
+    }
+}
