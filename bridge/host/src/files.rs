@@ -1,0 +1,42 @@
+//! Bounded reads of the kernel's small files. They go through `open` with a whole path, which is what
+//! a virtual GPU redirects.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Far more than a sysfs attribute holds, and enough for a container's mount table.
+const FILE_BYTES: u64 = 256 * 1024;
+const FOLDER_ENTRIES: usize = 4096;
+
+pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // A table read in pieces could come from two instants, so the first read has room for all of it.
+    let mut bytes = Vec::with_capacity(8192);
+    File::open(path)?.take(FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The file's text without the space around it, unless that is nothing.
+pub fn text(path: &Path) -> Option<String> {
+    let bytes = bytes(path).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The names in a folder, sorted.
+pub fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().take(FOLDER_ENTRIES).flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The number after `key` in lines such as `simd_count 416` or `ue: 0`.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':'])?.trim().parse().ok())
+}
+
+/// `text` as an attribute's value: short, and without control characters.
+pub fn label(text: &str) -> String {
+    text.chars().take(256).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}

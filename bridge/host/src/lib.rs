@@ -1,0 +1,16 @@
+//! What the machine says about a process and its GPUs, read from the kernel's files with no ROCm
+//! library. `docs/resources.md` and `docs/device-metrics.md` are the reference.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod environment;
+mod files;
+mod gpu;
+mod model;
+mod process;
+mod resource;
+mod topology;
+
+pub use gpu::Gpu;
+pub use resource::{gpu_resource, process_resource, process_resource_under};
+pub use topology::Topology;

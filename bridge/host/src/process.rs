@@ -1,0 +1,119 @@
+//! The identity of this process, its host and its container.
+
+use std::ffi::{CStr, OsStr};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::files;
+
+/// A random UUID, new at each call, that owes nothing to the application's random state.
+pub fn instance_id() -> String {
+    let mut bytes = [0_u8; 16];
+    // SAFETY: the pointer and the length are those of `bytes`.
+    let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
+    let random = if usize::try_from(filled) == Ok(bytes.len()) {
+        u128::from_ne_bytes(bytes)
+    } else {
+        // A sandbox can refuse the call. Process and time tell apart children that share their keys.
+        let half = || u128::from(RandomState::new().hash_one((std::process::id(), SystemTime::now())));
+        half() << 64 | half()
+    };
+    let (version, variant) = (4 << 76, 2 << 62);
+    let uuid = random & !(15 << 76 | 3 << 62) | version | variant;
+    let mut text = format!("{uuid:032x}");
+    for position in [20, 16, 12, 8] {
+        text.insert(position, '-');
+    }
+    text
+}
+
+/// The file name of the program.
+pub fn executable_name(root: &Path) -> Option<String> {
+    let file_name = |path: &Path| Some(files::label(&path.file_name()?.to_string_lossy()));
+    let name = file_name(&std::fs::read_link(root.join("proc/self/exe")).ok()?)?;
+    let name = name.trim_end_matches(" (deleted)");
+    let is_loader =
+        name == "ld.so" || (name.starts_with("ld-") && name.contains(".so")) || name.starts_with("ld64.so");
+    if !is_loader {
+        return Some(name.to_owned());
+    }
+    // `ld.so [OPTION]... PROGRAM`: the kernel knows only of the loader.
+    let command = files::bytes(&root.join("proc/self/cmdline")).ok()?;
+    let mut words = command.split(|byte| *byte == 0).skip(1);
+    loop {
+        match words.next()? {
+            b"--library-path"
+            | b"--preload"
+            | b"--audit"
+            | b"--argv0"
+            | b"--inhibit-rpath"
+            | b"--glibc-hwcaps-prepend"
+            | b"--glibc-hwcaps-mask" => drop(words.next()),
+            option if option.starts_with(b"--") => {}
+            program => return file_name(Path::new(OsStr::from_bytes(program))),
+        }
+    }
+}
+
+pub fn host_name() -> Option<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the pointer and the length are those of `name`.
+    let status = unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
+    let name = CStr::from_bytes_until_nul(&name).ok().filter(|name| status == 0 && !name.is_empty())?;
+    Some(files::label(&name.to_string_lossy()))
+}
+
+pub fn host_id(root: &Path) -> Option<String> {
+    let mut ids =
+        ["etc/machine-id", "var/lib/dbus/machine-id"].iter().filter_map(|file| files::text(&root.join(file)));
+    ids.find(|id| is_hex(id, 32))
+}
+
+/// The processor, as the semantic conventions spell it.
+pub fn host_arch() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64",
+        other => other,
+    }
+}
+
+pub fn container_id(root: &Path, in_pod: bool) -> Option<String> {
+    let id_in =
+        |path: &str| path.rsplit(['/', '-', '.', ':']).find(|part| is_hex(part, 64)).map(str::to_owned);
+    let from_cgroup = || files::text(&root.join("proc/self/cgroup"))?.lines().find_map(id_in);
+    // A cgroup namespace hides the id, but Docker and Podman mount this file from a folder named after
+    // it. Under Kubernetes that folder is the pod's sandbox, which is another container.
+    let from_mounts = || {
+        files::text(&root.join("proc/self/mountinfo"))?.lines().find_map(|line| {
+            let mut fields = line.split(' ').skip(3);
+            let (source, target) = (fields.next()?, fields.next()?);
+            id_in(source).filter(|_| target == "/etc/hostname" && source.contains("containers/"))
+        })
+    };
+    from_cgroup().or_else(|| if in_pod { None } else { from_mounts() })
+}
+
+/// The pod's uid, from a cgroup such as `kubepods-burstable-pod<uid>.slice` or the kubelet's mounts.
+pub fn pod_uid(root: &Path) -> Option<String> {
+    let uid_after = |file: &str, mark: &str| {
+        let text = files::text(&root.join(file))?;
+        text.split(mark).skip(1).find_map(|rest| {
+            let uid = rest.get(..36)?.replace('_', "-");
+            is_hex(&uid.replace('-', ""), 32).then_some(uid)
+        })
+    };
+    uid_after("proc/self/cgroup", "pod").or_else(|| uid_after("proc/self/mountinfo", "/pods/"))
+}
+
+pub fn pod_namespace(root: &Path) -> Option<String> {
+    files::text(&root.join("var/run/secrets/kubernetes.io/serviceaccount/namespace"))
+        .map(|name| files::label(&name))
+}
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -1,0 +1,229 @@
+//! The host's GPUs, from the topology of KFD, the kernel's compute driver.
+
+use std::fmt;
+use std::fs::OpenOptions;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::{Gpu, files, model};
+
+const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
+
+/// The GPUs that this process may read about, and the numbers by which its runtime knows them.
+#[derive(Clone, Debug, Default)]
+pub struct Topology {
+    gpus: Vec<Gpu>,
+    /// For each of `gpus`, the address that the runtime gives for it.
+    runtime_addresses: Vec<PciAddress>,
+    /// For each of the runtime's nodes, KFD's number.
+    runtime_nodes: Vec<u32>,
+}
+
+impl Topology {
+    /// Reads the machine's topology, which is empty without the amdgpu driver. Call it once the runtime
+    /// has started, for it may open the render nodes that the runtime then already holds.
+    pub fn read() -> Self {
+        Self::read_under(Path::new("/"))
+    }
+
+    /// The same, with `sys` and `dev` in `root`.
+    pub fn read_under(root: &Path) -> Self {
+        let folder = root.join(NODES);
+        let mut numbers: Vec<u32> =
+            files::names(&folder).iter().filter_map(|name| name.parse().ok()).collect();
+        numbers.sort_unstable();
+
+        let mut topology = Self::default();
+        let mut nodes = Vec::new();
+        let mut index = 0;
+        for number in numbers {
+            // In a container KFD refuses to describe the GPUs that were not passed in, and only GPUs.
+            let Some(properties) = files::text(&folder.join(format!("{number}/properties"))) else {
+                index += 1;
+                continue;
+            };
+            let node = Node::parse(number, index, &properties);
+            // ROCr's thunk numbers the nodes that it can use from 0, and HIP's records carry that number.
+            if node.as_ref().is_none_or(|node| node.is_usable(root)) {
+                topology.runtime_nodes.push(number);
+            }
+            index += u32::from(node.is_some());
+            nodes.extend(node);
+        }
+        topology.gpus = nodes.iter().map(|node| node.identify(root, &nodes)).collect();
+        topology.runtime_addresses = nodes.iter().map(|node| node.address).collect();
+        topology
+    }
+
+    /// The GPUs, in the order of their nodes.
+    pub fn gpus(&self) -> &[Gpu] {
+        &self.gpus
+    }
+
+    /// The GPU for the device number in HIP's activity records, `HSA_AMD_AGENT_INFO_DRIVER_NODE_ID`.
+    /// That differs from [`Gpu::node`] once an earlier node is closed to this process. Visibility
+    /// variables don't change it.
+    pub fn by_runtime_node(&self, node: u32) -> Option<&Gpu> {
+        let number = *self.runtime_nodes.get(usize::try_from(node).ok()?)?;
+        self.gpus.iter().find(|gpu| gpu.node == number)
+    }
+
+    /// The GPU for an address from `hipDeviceGetPCIBusId`, in which a partition's number takes the
+    /// place of the function. There is none if the driver gives usable partitions one address.
+    pub fn by_pci_address(&self, address: &str) -> Option<&Gpu> {
+        let address = PciAddress::parse(address)?;
+        let matches = self.gpus.iter().zip(&self.runtime_addresses).filter(|(_, known)| **known == address);
+        let mut matches: Vec<_> = matches.map(|(gpu, _)| gpu).collect();
+        if matches.len() > 1 {
+            matches.retain(|gpu| self.runtime_nodes.contains(&gpu.node));
+        }
+        matches.pop().filter(|_| matches.is_empty())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct PciAddress {
+    domain: u64,
+    /// Bus, device and function in 8, 5 and 3 bits.
+    location: u64,
+}
+
+impl PciAddress {
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts =
+            text.trim().split([':', '.']).map(|part| u32::from_str_radix(part, 16).ok().map(u64::from));
+        let [domain, bus, device, function] =
+            [parts.next()??, parts.next()??, parts.next()??, parts.next()??];
+        let fits = parts.next().is_none() && bus < 256 && device < 32 && function < 8;
+        fits.then_some(Self { domain, location: bus << 8 | device << 3 | function })
+    }
+
+    fn function(self) -> u64 {
+        self.location & 7
+    }
+
+    fn first_function(self) -> Self {
+        Self { location: self.location & !7, ..self }
+    }
+
+    fn folder(self, root: &Path) -> PathBuf {
+        root.join(format!("sys/bus/pci/devices/{self}"))
+    }
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (bus, device) = (self.location >> 8, self.location >> 3 & 31);
+        write!(f, "{:04x}:{bus:02x}:{device:02x}.{}", self.domain, self.function())
+    }
+}
+
+/// What KFD says of a GPU.
+struct Node {
+    number: u32,
+    index: u32,
+    /// KFD puts a partition's number in the function's bits.
+    address: PciAddress,
+    /// Some drivers put it in the top four bits of `location_id`.
+    high_partition: u64,
+    unique_id: u64,
+    device_id: u64,
+    version: u64,
+    render_minor: Option<u32>,
+}
+
+impl Node {
+    /// `None` for a CPU.
+    fn parse(number: u32, index: u32, properties: &str) -> Option<Self> {
+        let get = |key| files::field(properties, key).unwrap_or(0);
+        (get("simd_count") != 0).then(|| Self {
+            number,
+            index,
+            address: PciAddress { domain: get("domain"), location: get("location_id") & 0xffff },
+            high_partition: get("location_id") >> 28 & 15,
+            unique_id: get("unique_id"),
+            device_id: get("device_id"),
+            version: get("gfx_target_version"),
+            render_minor: u32::try_from(get("drm_render_minor")).ok().filter(|minor| *minor != 0),
+        })
+    }
+
+    /// The thunk's own test: it passes over a GPU whose render node is absent or forbidden.
+    fn is_usable(&self, root: &Path) -> bool {
+        let Some(minor) = self.render_minor else { return false };
+        let opened =
+            OpenOptions::new().read(true).write(true).open(root.join(format!("dev/dri/renderD{minor}")));
+        !opened.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied))
+    }
+
+    /// The address of the device and the number of the partition, if this is one. The answer must not
+    /// depend on seeing the other partitions, since a container may have been given just one.
+    fn partition(&self, root: &Path, nodes: &[Self]) -> Option<(PciAddress, u64)> {
+        if self.high_partition != 0 {
+            return Some((self.address, self.high_partition));
+        }
+        // Only gfx94x and later Instinct chips can be partitioned.
+        if !matches!(self.version / 100, 904..=909 | 1205) {
+            return None;
+        }
+        let device = self.address.first_function();
+        let own_folder = self.address.folder(root);
+        let is_partition = match files::text(&own_folder.join("current_compute_partition")) {
+            Some(mode) if mode == "SPX" => false,
+            Some(mode) if mode.ends_with("PX") => return Some((self.address, 0)),
+            // A virtual function is a device of its own, with a folder of its own.
+            _ if self.address != device => files::text(&own_folder.join("mem_info_vram_total")).is_none(),
+            _ => nodes.iter().any(|other| {
+                other.address.first_function() == device
+                    && (other.address != device || other.high_partition != 0)
+                    && other.partition(root, &[]).is_some_and(|(parent, _)| parent == device)
+            }),
+        };
+        is_partition.then_some((device, self.address.function()))
+    }
+
+    fn identify(&self, root: &Path, nodes: &[Self]) -> Gpu {
+        let partition = self.partition(root, nodes);
+        let device = partition.map_or(self.address, |(device, _)| device);
+        let folder = device.folder(root);
+        let device_id = match self.serial(&folder, partition.is_some(), nodes) {
+            // Virtual functions can share their device's serial number.
+            Some(serial) if device.function() == 0 => format!("GPU-{serial:016x}"),
+            Some(serial) => format!("GPU-{serial:016x}-f{}", device.function()),
+            None => format!("PCI-{device}"),
+        };
+        let arch = model::arch(self.version);
+        let model = match files::text(&folder.join("product_name")) {
+            Some(name) => files::label(&name),
+            None => model::product(self.device_id, arch.as_deref()),
+        };
+        let (hw_id, hw_parent) = match partition {
+            Some((_, number)) => (format!("{device_id}-p{number}"), Some(device_id)),
+            None => (device_id, None),
+        };
+        let (node, index, render_minor) = (self.number, Some(self.index), self.render_minor);
+        Gpu {
+            node,
+            index,
+            hw_id,
+            hw_parent,
+            pci_address: Some(device.to_string()),
+            arch,
+            model,
+            render_minor,
+        }
+    }
+
+    /// The serial number of the device. Newer kernels give each partition a `unique_id` of its own, but
+    /// the device's folder still has the device's.
+    fn serial(&self, folder: &Path, is_partition: bool, nodes: &[Self]) -> Option<u64> {
+        let of_device = || u64::from_str_radix(&files::text(&folder.join("unique_id"))?, 16).ok();
+        let of_first_partition = || {
+            let first =
+                nodes.iter().find(|node| node.address.first_function() == self.address.first_function());
+            first.map(|node| node.unique_id)
+        };
+        let serial = if is_partition { of_device().or_else(of_first_partition)? } else { self.unique_id };
+        (serial != 0 && serial != u64::MAX).then_some(serial)
+    }
+}

@@ -1,0 +1,5 @@
+//! The crate on small machines made of files.
+
+mod machine;
+mod resources;
+mod topology;
