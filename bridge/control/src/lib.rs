@@ -1,0 +1,17 @@
+//! Control of a running process: the socket that `rocm-otel ctl` talks to, and the watched file.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod client;
+mod file;
+mod listener;
+mod procfs;
+mod request;
+mod status;
+mod wire;
+
+pub use client::{ClientError, send, send_to_all};
+pub use file::ControlFile;
+pub use listener::Listener;
+pub use request::Request;
+pub use status::{Destination, Gpu, Records, Runtime, State, Status};
