@@ -4,7 +4,7 @@
 //! time. `docs/virtual-gpu.md` has the settings and the limits.
 //!
 //! Calls arrive in [`entry`]. Paths go to [`sysfs`] and ioctls to [`driver`], whose queues the
-//! thread of [`processor`] drains.
+//! thread of [`processor`] drains. What they do shows in [`shared`], for every process to read.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -16,8 +16,10 @@ mod machine;
 mod mapping;
 mod processor;
 mod settings;
-mod state_dir;
+mod shared;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::io::Write;

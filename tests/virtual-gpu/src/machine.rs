@@ -21,6 +21,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn devices(self) -> impl Iterator<Item = Device> {
+        (0..self.devices).map(Device)
+    }
+
     pub fn node_count(self) -> u32 {
         self.devices * self.partitions
     }

@@ -23,6 +23,8 @@ pub const SET_XNACK_MODE: u8 = 0x21;
 pub const AVAILABLE_MEMORY: u8 = 0x23;
 
 pub const QUEUE_TYPE_COMPUTE_AQL: u32 = 2;
+pub const ALLOC_VRAM: u32 = 1 << 0;
+pub const ALLOC_GTT: u32 = 1 << 1;
 pub const ALLOC_USERPTR: u32 = 1 << 2;
 pub const WAIT_COMPLETE: u32 = 0;
 pub const WAIT_TIMEOUT: u32 = 1;

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::abi::{self, AllocMemory};
 use super::extents::Extents;
@@ -32,6 +33,9 @@ impl Window {
 
 struct Buffer {
     address: u64,
+    size: u64,
+    /// The count of bytes held that it is part of.
+    account: Option<&'static AtomicU64>,
     /// Its part of the file. A user pointer has none.
     extent: Option<Range<u64>>,
 }
@@ -84,7 +88,11 @@ impl Memory {
         self.extents.take(bytes).map(|extent| extent.start).ok_or(libc::ENOMEM)
     }
 
-    pub fn allocate(&mut self, args: &mut AllocMemory) -> Result<(), Errno> {
+    pub fn allocate(
+        &mut self,
+        args: &mut AllocMemory,
+        account: Option<&'static AtomicU64>,
+    ) -> Result<(), Errno> {
         let number = self.last_number.checked_add(1).ok_or(libc::ENOMEM)?;
         let (extent, host) = if args.flags & abi::ALLOC_USERPTR != 0 {
             (None, args.mmap_offset)
@@ -94,7 +102,10 @@ impl Memory {
             (Some(extent), self.base + args.mmap_offset)
         };
         let address = args.va_addr;
-        self.buffers.insert(number, Buffer { address, extent });
+        if let Some(account) = account {
+            account.fetch_add(args.size, Relaxed);
+        }
+        self.buffers.insert(number, Buffer { address, size: args.size, account, extent });
         self.windows.insert(address, (number, Window { address, size: args.size, host }));
         self.last_hit.take();
         self.last_number = number;
@@ -109,6 +120,9 @@ impl Memory {
             self.windows.remove(&buffer.address);
         }
         self.last_hit.take();
+        if let Some(account) = buffer.account {
+            account.fetch_sub(buffer.size, Relaxed);
+        }
         if let Some(extent) = buffer.extent {
             let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
             let (start, length) = (extent.start as i64, (extent.end - extent.start) as i64);
@@ -132,7 +146,7 @@ mod tests {
     fn an_address_leads_into_its_buffer_until_that_is_freed() {
         let mut memory = Memory::new().unwrap();
         let mut pinned = request(0x10_000, 0x77_000, abi::ALLOC_USERPTR);
-        memory.allocate(&mut pinned).unwrap();
+        memory.allocate(&mut pinned, None).unwrap();
         let found = [0xffff, 0x10_fff, 0x11_000].map(|address| memory.translate::<u8>(address) as u64);
         assert_eq!(found, [0xffff, 0x77_fff, 0x11_000]);
         memory.free(pinned.handle).unwrap();
@@ -145,7 +159,7 @@ mod tests {
         let mut memory = Memory::new().unwrap();
         for _ in 0..2 {
             let mut buffer = request(0x10_000, 0, 0);
-            memory.allocate(&mut buffer).unwrap();
+            memory.allocate(&mut buffer, None).unwrap();
             assert_eq!(buffer.mmap_offset, FIRST_OFFSET);
             // SAFETY: the address is in the buffer just allocated.
             assert_eq!(unsafe { memory.translate::<u8>(0x10_000).replace(7) }, 0);

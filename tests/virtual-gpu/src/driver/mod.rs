@@ -14,6 +14,7 @@ use crate::clock::{self, NS_PER_TICK};
 use crate::ledger::Ledger;
 use crate::machine::{Machine, Node, VRAM_BYTES};
 use crate::processor::{self, Queue};
+use crate::shared::{Holdings, Pool, Shared};
 use crate::{Errno, lock, settings};
 use events::{Events, MAX_EVENTS};
 use memory::Memory;
@@ -30,7 +31,11 @@ pub struct Resources {
 }
 
 pub struct Driver {
+    /// The process that started it. A forked child has neither its thread nor a right to its memory.
+    pid: u32,
     machine: Machine,
+    shared: &'static Shared,
+    holdings: &'static Holdings,
     pub resources: Mutex<Resources>,
     pub events: Events,
     /// The offset of the events' mailboxes. Without one a signal raises no event.
@@ -43,11 +48,11 @@ impl Driver {
     /// The process's driver, which the first call starts. If it can't start, says why once.
     pub fn get() -> Result<&'static Self, Errno> {
         static DRIVER: OnceLock<Option<&Driver>> = OnceLock::new();
-        let start = || Self::start(settings::get()?).map_err(crate::complain).ok();
-        DRIVER.get_or_init(start).ok_or(libc::ENODEV)
+        let start = || Self::start(settings::get()?, Shared::get()?).map_err(crate::complain).ok();
+        DRIVER.get_or_init(start).filter(|driver| driver.pid == std::process::id()).ok_or(libc::ENODEV)
     }
 
-    fn start(settings: &settings::Settings) -> Result<&'static Self, String> {
+    fn start(settings: &settings::Settings, shared: &'static Shared) -> Result<&'static Self, String> {
         let ledger = match &settings.ledger {
             Some(path) => {
                 Ledger::open(path).map_err(|e| format!("VGPU_LEDGER {path:?} can't be opened: {e}"))?
@@ -58,7 +63,12 @@ impl Driver {
         let mut memory = Memory::new().map_err(|e| format!("device memory can't be mapped: {e}"))?;
         let mut reserve = |bytes| memory.reserve(bytes).map_err(|_| "device memory is too small");
         let driver = Box::leak(Box::new(Self {
+            pid: std::process::id(),
             machine,
+            shared,
+            holdings: shared
+                .enrol()
+                .ok_or("too many processes use it, or VGPU_STATE_DIR has no file locks")?,
             mailbox_page: reserve(MAX_EVENTS as u64 * 8)?,
             doorbell_pages: reserve(u64::from(machine.node_count()) * DOORBELL_PAGE_BYTES)?,
             resources: Mutex::new(Resources { memory, queues: Vec::new() }),
@@ -140,7 +150,13 @@ impl Driver {
         if args.size > VRAM_BYTES {
             return Err(libc::ENOMEM);
         }
-        lock(&self.resources).memory.allocate(args)
+        let account = |pool| self.node(args.gpu_id).map(|node| self.holdings.of(node.device, pool));
+        let account = match args.flags & (abi::ALLOC_VRAM | abi::ALLOC_GTT) {
+            abi::ALLOC_VRAM => Some(account(Pool::Vram)?),
+            abi::ALLOC_GTT => Some(account(Pool::Gtt)?),
+            _ => None,
+        };
+        lock(&self.resources).memory.allocate(args, account)
     }
 
     /// # Safety
@@ -160,7 +176,7 @@ impl Driver {
         args.doorbell_offset =
             self.doorbell_pages + u64::from(node.index) * DOORBELL_PAGE_BYTES + id as u64 * DOORBELL_BYTES;
         // SAFETY: the caller's promise.
-        queues[id] = Some(unsafe { Queue::new(args, node, memory) });
+        queues[id] = Some(unsafe { Queue::new(args, node, self.shared.activity(node.device), memory) });
         Ok(())
     }
 

@@ -1,12 +1,16 @@
 //! libc's calls that take a path. One that isn't the device's costs a comparison of its start.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::descriptors::open_device;
 use super::{Outcome, fail};
-use crate::{Errno, sysfs};
+use crate::sysfs::{self, Source};
+use crate::{Errno, mapping};
 
 type Text = *const c_char;
 type Opaque = *mut c_void;
@@ -25,23 +29,14 @@ unsafe fn as_path<'a>(path: Text) -> &'a Path {
     Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
 }
 
-/// `path`, if it is in the device's part of `/sys`.
+/// `path`, if it is in the device's part of `/sys` or `/dev`.
 ///
 /// # Safety
 /// As for [`starts_with`] and [`as_path`].
 unsafe fn served<'a>(path: Text) -> Option<&'a Path> {
     // SAFETY: the caller's promise; a path that starts so is not null.
-    unsafe { starts_with(path, c"/sys/").then(|| as_path(path)).filter(|path| sysfs::serves(path)) }
-}
-
-/// # Safety
-/// As for [`starts_with`].
-unsafe fn is_device(path: Text) -> bool {
-    // SAFETY: the caller's promise; a path that starts so is not null.
-    unsafe {
-        starts_with(path, c"/dev/")
-            && (as_path(path).as_os_str() == "/dev/kfd" || starts_with(path, c"/dev/dri/renderD"))
-    }
+    unsafe { (starts_with(path, c"/sys/") || starts_with(path, c"/dev/")).then(|| as_path(path)) }
+        .filter(|path| sysfs::serves(path))
 }
 
 fn c_string(path: PathBuf) -> Result<CString, Errno> {
@@ -79,25 +74,31 @@ macro_rules! redirected {
 }
 
 redirected! {
-    access(; path; mode: c_int) -> c_int;
-    eaccess(; path; mode: c_int) -> c_int;
-    euidaccess(; path; mode: c_int) -> c_int;
-    faccessat(dir; path; mode: c_int, flags: c_int) -> c_int;
-    stat(; path; out: Opaque) -> c_int;
-    stat64(; path; out: Opaque) -> c_int;
-    lstat(; path; out: Opaque) -> c_int;
-    lstat64(; path; out: Opaque) -> c_int;
-    fstatat(dir; path; out: Opaque, flags: c_int) -> c_int;
-    fstatat64(dir; path; out: Opaque, flags: c_int) -> c_int;
-    statx(dir; path; flags: c_int, mask: c_uint, out: Opaque) -> c_int;
-    readlink(; path; out: Opaque, size: usize) -> isize;
-    readlinkat(dir; path; out: Opaque, size: usize) -> isize;
-    __readlink_chk(; path; out: Opaque, size: usize, room: usize) -> isize;
-    getxattr(; path; name: Text, out: Opaque, size: usize) -> isize;
-    lgetxattr(; path; name: Text, out: Opaque, size: usize) -> isize;
-    opendir(; path;) -> Opaque;
-    fopen(; path; mode: Text) -> Opaque;
-    fopen64(; path; mode: Text) -> Opaque;
+access(; path; mode: c_int) -> c_int;
+eaccess(; path; mode: c_int) -> c_int;
+euidaccess(; path; mode: c_int) -> c_int;
+faccessat(dir; path; mode: c_int, flags: c_int) -> c_int;
+stat(; path; out: Opaque) -> c_int;
+stat64(; path; out: Opaque) -> c_int;
+lstat(; path; out: Opaque) -> c_int;
+lstat64(; path; out: Opaque) -> c_int;
+fstatat(dir; path; out: Opaque, flags: c_int) -> c_int;
+fstatat64(dir; path; out: Opaque, flags: c_int) -> c_int;
+statx(dir; path; flags: c_int, mask: c_uint, out: Opaque) -> c_int;
+readlink(; path; out: Opaque, size: usize) -> isize;
+readlinkat(dir; path; out: Opaque, size: usize) -> isize;
+__readlink_chk(; path; out: Opaque, size: usize, room: usize) -> isize;
+getxattr(; path; name: Text, out: Opaque, size: usize) -> isize;
+lgetxattr(; path; name: Text, out: Opaque, size: usize) -> isize;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn opendir(path: Text) -> Opaque {
+    // SAFETY: the caller's own argument goes to the function that it meant.
+    unsafe {
+        let real = next!(opendir: unsafe extern "C" fn(Text) -> Opaque);
+        redirect(path, sysfs::listing, |path| real(path))
+    }
 }
 
 /// Defines the forms of `stat` that programs built for glibc before 2.33 call, as conda's are.
@@ -118,11 +119,65 @@ versioned_stat! {
     __lxstat64 => lstat64;
 }
 
+/// Opens a served file: `real` opens one that is on disk, and `adopt` takes one made just now.
+fn open_served<T: Outcome>(
+    path: &Path,
+    writes: bool,
+    real: impl FnOnce(Text) -> T,
+    adopt: impl FnOnce(File) -> T,
+) -> T {
+    let open = || match sysfs::source(path)? {
+        _ if writes => Err(libc::EACCES),
+        Source::File(place) => Ok(real(c_string(place)?.as_ptr())),
+        Source::Rendered(content) => mapping::anonymous_file(c"vgpu-sysfs")
+            .and_then(|file| file.write_all_at(&content, 0).map(|()| adopt(file)))
+            .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)),
+    };
+    open().unwrap_or_else(fail)
+}
+
 /// # Safety
 /// As for [`starts_with`].
-unsafe fn open_path(path: Text, real: impl FnOnce(Text) -> c_int) -> c_int {
+unsafe fn open_path(path: Text, flags: c_int, real: impl FnOnce(Text) -> c_int) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { if is_device(path) { open_device() } else { redirect(path, sysfs::locate, real) } }
+    let Some(served) = (unsafe { served(path) }) else { return real(path) };
+    if served.starts_with("/dev") && served != Path::new("/dev/dri") {
+        return match sysfs::canonical(served) {
+            Ok(_) => open_device(),
+            Err(errno) => fail(errno),
+        };
+    }
+    open_served(served, flags & libc::O_ACCMODE != libc::O_RDONLY, real, File::into_raw_fd)
+}
+
+/// # Safety
+/// The contract of `fopen`.
+unsafe fn open_stream(path: Text, mode: Text, real: unsafe extern "C" fn(Text, Text) -> Opaque) -> Opaque {
+    // SAFETY: the caller's promise, and a stream that opens takes over the descriptor.
+    unsafe {
+        let Some(served) = served(path) else { return real(path, mode) };
+        let writes = CStr::from_ptr(mode).to_bytes().iter().any(|letter| b"wa+".contains(letter));
+        let adopt = |file: File| {
+            let stream = libc::fdopen(file.as_raw_fd(), mode);
+            if !stream.is_null() {
+                std::mem::forget(file);
+            }
+            stream.cast()
+        };
+        open_served(served, writes, |place| real(place, mode), adopt)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fopen(path: Text, mode: Text) -> Opaque {
+    // SAFETY: the caller keeps the contract of `fopen`.
+    unsafe { open_stream(path, mode, next!(fopen: unsafe extern "C" fn(Text, Text) -> Opaque)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fopen64(path: Text, mode: Text) -> Opaque {
+    // SAFETY: the caller keeps the contract of `fopen`.
+    unsafe { open_stream(path, mode, next!(fopen64: unsafe extern "C" fn(Text, Text) -> Opaque)) }
 }
 
 /// Defines the forms of `open`. Those that end in `_2` are what `_FORTIFY_SOURCE` calls.
@@ -133,7 +188,7 @@ macro_rules! opening {
             // SAFETY: the caller's own arguments go to the function that it meant.
             unsafe {
                 let real = next!($name: unsafe extern "C" fn($($dir: c_int,)? Text, c_int, ...) -> c_int);
-                open_path(path, |path| real($($dir,)? path, flags, $($mode)?))
+                open_path(path, flags, |path| real($($dir,)? path, flags, $($mode)?))
             }
         }
     )*};
@@ -152,22 +207,20 @@ opening! {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realpath(path: Text, out: *mut c_char) -> *mut c_char {
-    // SAFETY: the caller's own arguments go to the function that it meant. The result is a C
-    // string that the caller may write, and its disguise is no longer than it is.
+    // SAFETY: the caller's own arguments go to the function that it meant, and `out` is null or
+    // has room for `PATH_MAX` bytes.
     unsafe {
-        // Some versions of `dlsym` find the oldest `realpath`, which refuses to allocate.
-        let allocating = next!(canonicalize_file_name: unsafe extern "C" fn(Text) -> *mut c_char);
-        let filling = next!(realpath: unsafe extern "C" fn(Text, *mut c_char) -> *mut c_char);
-        let real = |path| if out.is_null() { allocating(path) } else { filling(path, out) };
-        let is_served = served(path).is_some();
-        let result = redirect(path, sysfs::locate, real);
-        if is_served
-            && !result.is_null()
-            && let Ok(disguise) = c_string(sysfs::disguise(as_path(result)))
-        {
-            libc::strcpy(result, disguise.as_ptr());
+        match served(path).map(|path| sysfs::canonical(path).and_then(c_string)) {
+            // Some versions of `dlsym` find the oldest `realpath`, which refuses to allocate.
+            None if out.is_null() => {
+                next!(canonicalize_file_name: unsafe extern "C" fn(Text) -> *mut c_char)(path)
+            }
+            None => next!(realpath: unsafe extern "C" fn(Text, *mut c_char) -> *mut c_char)(path, out),
+            Some(Err(errno)) => fail(errno),
+            Some(Ok(found)) if out.is_null() => libc::strdup(found.as_ptr()),
+            Some(Ok(found)) if found.count_bytes() >= libc::PATH_MAX as usize => fail(libc::ENAMETOOLONG),
+            Some(Ok(found)) => libc::strcpy(out, found.as_ptr()),
         }
-        result
     }
 }
 

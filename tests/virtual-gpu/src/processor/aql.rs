@@ -67,6 +67,7 @@ fn run_kernel(processor: &mut Processor, queue: &mut Queue, grid_x: u32) -> Opti
     let mut now = clock::now_ns();
     let begin_ns = *queue.running_since.get_or_insert(now);
     let end_ns = begin_ns + processor.timing.duration_ns(grid_x);
+    queue.activity.kernels.book(begin_ns, end_ns, now);
     while now < end_ns {
         if end_ns - begin_ns > SHORT_KERNEL_NS {
             return None;

@@ -13,6 +13,7 @@ use crate::driver::{Driver, Resources, abi};
 use crate::ledger::{Entry, Ledger};
 use crate::machine::Node;
 use crate::settings::Timing;
+use crate::shared::Activity;
 use crate::{clock, lock};
 
 /// How many packets a queue retires before the next has its turn.
@@ -26,6 +27,7 @@ const IDLE_AFTER_NS: u64 = 20_000_000;
 pub struct Queue {
     id: u32,
     node: Node,
+    activity: &'static Activity,
     is_aql: bool,
     ring: *mut u8,
     ring_bytes: u64,
@@ -43,12 +45,18 @@ impl Queue {
     /// # Safety
     /// The ring and its pointers outlive the queue, and the ring is given only valid packets, whose
     /// addresses stay mapped until they retire.
-    pub unsafe fn new(args: &abi::CreateQueue, node: Node, memory: &Memory) -> Self {
+    pub unsafe fn new(
+        args: &abi::CreateQueue,
+        node: Node,
+        activity: &'static Activity,
+        memory: &Memory,
+    ) -> Self {
         // SAFETY: the caller's promise.
         let counter = |address| unsafe { AtomicU64::from_ptr(memory.translate(address)) };
         Self {
             id: args.queue_id,
             node,
+            activity,
             is_aql: args.queue_type == abi::QUEUE_TYPE_COMPUTE_AQL,
             ring: memory.translate(args.ring_base_address),
             ring_bytes: args.ring_size.into(),

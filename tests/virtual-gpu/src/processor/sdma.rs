@@ -77,6 +77,7 @@ unsafe fn execute(processor: &mut Processor, queue: &Queue, memory: &Memory, pac
                 let (begin_ns, bytes) = (clock::now_ns(), (packet[1] & COUNT_MASK) + 1);
                 std::ptr::copy(place(3), place(5), bytes as usize);
                 let end_ns = clock::now_ns();
+                queue.activity.copies.book(begin_ns, end_ns, end_ns);
                 processor.ledger.record(queue.entry("copy", begin_ns, end_ns, bytes.into()));
             }
             FENCE => AtomicU32::from_ptr(place(1).cast()).store(packet[3], Release),

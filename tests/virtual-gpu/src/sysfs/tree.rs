@@ -8,7 +8,8 @@ use std::{fs, io};
 #[derive(Hash)]
 enum Leaf {
     File(String),
-    Link(String),
+    Link(PathBuf),
+    Folder,
 }
 
 #[derive(Default, Hash)]
@@ -19,8 +20,12 @@ impl Tree {
         self.0.insert(path.into(), Leaf::File(content.into()));
     }
 
-    pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<String>) {
+    pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
         self.0.insert(path.into(), Leaf::Link(target.into()));
+    }
+
+    pub fn folder(&mut self, path: impl Into<PathBuf>) {
+        self.0.insert(path.into(), Leaf::Folder);
     }
 
     /// The tree's folder under `parent`, written unless it is there. It is named after its
@@ -49,6 +54,7 @@ impl Tree {
             fs::create_dir_all(path.parent().unwrap_or(root))?;
             match leaf {
                 Leaf::File(content) => fs::write(path, content)?,
+                Leaf::Folder => fs::create_dir(path)?,
                 Leaf::Link(target) => std::os::unix::fs::symlink(target, path)?,
             }
         }
