@@ -70,6 +70,14 @@ pub struct Sampler {
     pub ratio: f64,
 }
 
+impl Sampler {
+    /// The least 56-bit randomness that `ratio` keeps; 2^56 if it keeps nothing.
+    pub fn threshold(self) -> u64 {
+        const RANGE: u64 = 1 << 56;
+        RANGE - (self.ratio.clamp(0.0, 1.0) * RANGE as f64).round() as u64
+    }
+}
+
 impl Default for Sampler {
     fn default() -> Self {
         Self { parent_based: true, ratio: 1.0 }

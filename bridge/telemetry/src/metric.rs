@@ -43,6 +43,16 @@ pub enum Data {
     Histogram(Vec<Point<Histogram>>),
 }
 
+impl Data {
+    /// Whether there is no series.
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Counter(points) | Self::UpDownCounter(points) | Self::Gauge(points) => points.is_empty(),
+            Self::Histogram(points) => points.is_empty(),
+        }
+    }
+}
+
 /// The value of one series.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Point<T> {

@@ -22,6 +22,18 @@ pub mod attr {
     pub const COPY_BYTES: &str = "rocm.copy.bytes";
     pub const COPY_DIRECTION: &str = "rocm.copy.direction";
     pub const FILL_BYTES: &str = "rocm.fill.bytes";
+    pub const KERNEL_GRID_SHAPE: &str = "rocm.kernel.grid_shape";
+    pub const KERNEL_WORKGROUP_SHAPE: &str = "rocm.kernel.workgroup_shape";
+    pub const KERNEL_SHARED_MEMORY: &str = "rocm.kernel.shared_memory";
+    pub const GRAPH_ID: &str = "rocm.graph.id";
+    pub const EVENT_ID: &str = "rocm.event.id";
+    pub const MEMORY_BYTES: &str = "rocm.memory.bytes";
+    pub const MEMORY_TYPE: &str = "rocm.memory.type";
+    pub const SUMMARY_COUNT: &str = "rocm.summary.count";
+    pub const SUMMARY_TIME: &str = "rocm.summary.time";
+    pub const SUMMARY_TOP_KERNELS: &str = "rocm.summary.top_kernels";
+    pub const SAMPLING_REASON: &str = "rocm.sampling.reason";
+    pub const REPAIR: &str = "rocm.otel.repair";
     pub const SAMPLING_WEIGHT: &str = "rocm.sampling.weight";
     pub const OUTCOME: &str = "rocm.otel.outcome";
     pub const METRIC_OVERFLOW: &str = "otel.metric.overflow";
@@ -74,6 +86,7 @@ pub mod metric {
     pub const COPY_IO: &str = "rocm.copy.io";
     pub const COPY_DURATION: &str = "rocm.copy.duration";
     pub const SYNC_DURATION: &str = "rocm.sync.duration";
+    pub const REPAIRS: &str = "rocm.otel.repairs";
     pub const MEMORY_USAGE: &str = "rocm.memory.usage";
     pub const RECORDS: &str = "rocm.otel.records";
 }

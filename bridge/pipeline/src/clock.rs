@@ -1,0 +1,106 @@
+//! Converts the sources' steady time to wall time, which may drift from it and step.
+
+use std::collections::VecDeque;
+
+/// A change smaller than this is the noise of reading two clocks.
+const TOLERANCE_NS: u64 = 1_000;
+/// Calls are converted within moments of their end, so a short history serves.
+const HISTORY: usize = 256;
+
+/// Both clocks, read at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    /// The clock that records use.
+    pub steady: u64,
+    /// Nanoseconds since the Unix epoch.
+    pub unix: u64,
+}
+
+/// Wall time less steady time. A call, the calls within it and their GPU work all use one offset, so a
+/// step changes no duration and puts no kernel before its launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offset(i64);
+
+impl Offset {
+    fn of(reading: Reading) -> Self {
+        Self(reading.unix.wrapping_sub(reading.steady) as i64)
+    }
+
+    pub(crate) fn unix(self, steady: u64) -> u64 {
+        steady.saturating_add_signed(self.0)
+    }
+
+    pub(crate) fn distance(self, other: Self) -> u64 {
+        self.0.abs_diff(other.0)
+    }
+}
+
+pub(crate) struct Clock {
+    now: u64,
+    current: Offset,
+    /// Earlier offsets, oldest first, each with the last steady time at which it was seen to hold.
+    past: VecDeque<(u64, Offset)>,
+}
+
+impl Clock {
+    pub(crate) fn new(reading: Reading) -> Self {
+        Self { now: reading.steady, current: Offset::of(reading), past: VecDeque::new() }
+    }
+
+    pub(crate) fn advance(&mut self, reading: Reading) {
+        let offset = Offset::of(reading);
+        if offset.distance(self.current) > TOLERANCE_NS {
+            if self.past.len() == HISTORY {
+                self.past.pop_front();
+            }
+            self.past.push_back((self.now, self.current));
+            self.current = offset;
+        }
+        self.now = self.now.max(reading.steady);
+    }
+
+    /// The steady time of the last reading.
+    pub(crate) fn now(&self) -> u64 {
+        self.now
+    }
+
+    pub(crate) fn now_unix(&self) -> u64 {
+        self.current.unix(self.now)
+    }
+
+    /// The offset that held at a steady time.
+    pub(crate) fn offset_at(&self, steady: u64) -> Offset {
+        let held = self.past.iter().rev().take_while(|(until, _)| steady <= *until).last();
+        held.map_or(self.current, |(_, offset)| *offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EPOCH: u64 = 1_700_000_000_000_000_000;
+
+    #[test]
+    fn a_time_before_a_step_keeps_the_old_offset() {
+        let mut clock = Clock::new(Reading { steady: 100, unix: EPOCH + 100 });
+        clock.advance(Reading { steady: 200, unix: EPOCH + 200 });
+        clock.advance(Reading { steady: 300, unix: EPOCH - 5_000_000 + 300 });
+        assert_eq!(clock.offset_at(150).unix(150), EPOCH + 150);
+        assert_eq!(clock.offset_at(290).unix(290), EPOCH - 5_000_000 + 290);
+    }
+
+    #[test]
+    fn drift_is_followed_and_noise_is_not() {
+        let mut clock = Clock::new(Reading { steady: 0, unix: EPOCH });
+        clock.advance(Reading { steady: 1_000, unix: EPOCH + 1_300 });
+        assert_eq!(clock.now_unix(), EPOCH + 1_000);
+        for second in 1..=100_000 {
+            let steady = second * 1_000_000_000;
+            let unix = EPOCH + steady + second * 700;
+            clock.advance(Reading { steady, unix });
+            assert!(clock.now_unix().abs_diff(unix) <= TOLERANCE_NS);
+        }
+        assert!(clock.past.len() <= HISTORY);
+    }
+}

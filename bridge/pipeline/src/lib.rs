@@ -1,0 +1,232 @@
+//! Turns records into spans and metrics. It knows no runtime's ABI and no wire format, starts no thread
+//! and reads no clock, so live tracing and import can share all of it.
+
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod clock;
+mod correlate;
+mod gpus;
+mod graphs;
+mod ids;
+mod metrics;
+mod record;
+mod spans;
+mod streams;
+mod symbol;
+mod waiting;
+
+use rocm_otel_kernel_name::Namer;
+use rocm_otel_settings::{ExemplarFilter, Settings};
+use rocm_otel_telemetry::names::attr;
+use rocm_otel_telemetry::{Account, Outcome, Resource, Snapshot, SpanBatch, Value};
+
+use crate::clock::Clock;
+pub use crate::clock::Reading;
+use crate::gpus::Gpus;
+pub use crate::gpus::Identify;
+use crate::graphs::Graphs;
+use crate::ids::Ids;
+use crate::metrics::Metrics;
+pub use crate::record::*;
+pub use crate::spans::Span;
+use crate::spans::{Outbox, Traces};
+pub use crate::streams::Debt;
+use crate::streams::Streams;
+pub use crate::symbol::Symbol;
+use crate::waiting::WaitingRoom;
+
+/// A second on the records' clock.
+pub const SECOND: u64 = 1_000_000_000;
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / SECOND as f64
+}
+
+/// What a pipeline needs to know of its process, beyond the settings.
+pub struct Config {
+    /// The process's resource.
+    pub process: Resource,
+    /// Gives a GPU's resource.
+    pub identify: Identify,
+    /// Random, and drawn for this process alone.
+    pub seed: [u64; 3],
+    /// The time at which it starts.
+    pub now: Reading,
+}
+
+/// Takes records, and holds spans and metrics until they are taken.
+pub struct Pipeline {
+    process: Resource,
+    start_unix_ns: u64,
+    exemplars: bool,
+    namer: Namer,
+    clock: Clock,
+    ids: Ids,
+    /// Calls that wait for the one that encloses them, which decides their trace.
+    nested: Vec<Call>,
+    room: WaitingRoom,
+    /// How many of the calls in `room` are expected to get more records.
+    awaited: usize,
+    /// The calls in `room` that have a summary under way.
+    folding: Vec<CorrelationId>,
+    next_sweep: u64,
+    streams: Streams,
+    graphs: Graphs,
+    traces: Traces,
+    outbox: Outbox,
+    metrics: Metrics,
+    account: Account,
+}
+
+impl Pipeline {
+    /// An empty pipeline.
+    pub fn new(settings: &Settings, Config { process, identify, seed, now }: Config) -> Self {
+        let ranks = match process.get(attr::WORLD_SIZE) {
+            Some(Value::Int(ranks)) => u32::try_from(ranks).unwrap_or(1),
+            _ => 1,
+        };
+        Self {
+            process,
+            start_unix_ns: now.unix,
+            exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
+            namer: Namer::new(&settings.kernel_categories),
+            clock: Clock::new(now),
+            ids: Ids::new(seed),
+            nested: Vec::new(),
+            room: WaitingRoom::default(),
+            awaited: 0,
+            folding: Vec::new(),
+            next_sweep: 0,
+            streams: Streams::default(),
+            graphs: Graphs::default(),
+            traces: Traces::new(settings, ranks),
+            outbox: Outbox::default(),
+            metrics: Metrics::new(settings, Gpus::new(identify)),
+            account: Account::default(),
+        }
+    }
+
+    /// Tells the time. Call it before each run of records.
+    pub fn set_time(&mut self, now: Reading) {
+        self.clock.advance(now);
+    }
+
+    /// Takes one record.
+    pub fn accept(&mut self, record: Record) {
+        match record {
+            Record::Call(call) => self.call(call),
+            Record::Operation(operation) => self.operation(operation),
+            Record::Replay { graph, device, exported } => {
+                let gpu = self.metrics.gpus.find(device);
+                self.metrics.replayed(gpu);
+                self.graphs.replayed(graph, exported, self.clock.now());
+                if self.graphs.is_crowded() {
+                    self.credit_graphs();
+                }
+            }
+            Record::Allocated(allocation) => self.metrics.allocated(allocation),
+            Record::Freed(address) => self.metrics.freed(address),
+            Record::DeviceReset(device) => {
+                let gpu = self.metrics.gpus.find(device);
+                self.metrics.reset(gpu);
+            }
+            Record::Drained(stream, before) => self.drained(stream, before),
+            Record::Count(counted, amount) => self.count(counted, amount),
+        }
+    }
+
+    fn count(&mut self, counted: Counted, amount: u64) {
+        let (work, device, times) = match counted {
+            Counted::Calls(function) => return self.metrics.called(function, amount),
+            Counted::Errors(function, status) => return self.metrics.failed(function, status, amount),
+            Counted::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
+            Counted::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
+            Counted::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
+            Counted::CopiedBytes(direction, device) => {
+                (Work::Copy { bytes: Some(amount), direction }, device, 1)
+            }
+        };
+        let gpu = self.metrics.gpus.find(device);
+        self.metrics.queued(work, gpu, times);
+    }
+
+    /// Ends what has waited long enough. Call it after each run of records.
+    pub fn expire(&mut self) {
+        let now = self.clock.now();
+        self.close_folds(false);
+        if now >= self.next_sweep {
+            self.next_sweep = now + SECOND;
+            for waiting in self.room.expired(now) {
+                self.give_up(waiting);
+            }
+        }
+        self.traces.close(now, false, &mut self.outbox);
+    }
+
+    /// Ends every root and summary, so that each span so far has its parent.
+    pub fn close_traces(&mut self) {
+        self.close_folds(true);
+        self.traces.close(self.clock.now(), true, &mut self.outbox);
+    }
+
+    /// Ends everything, counts the work that has not come as lost, and gives the last metrics.
+    pub fn finish(&mut self) -> Snapshot {
+        self.release_nested();
+        for (_, waiting) in std::mem::take(&mut self.room.calls) {
+            self.give_up(waiting);
+        }
+        self.close_traces();
+        self.collect(true)
+    }
+
+    /// Whether any call still waits for its GPU work.
+    pub fn is_awaiting(&self) -> bool {
+        self.awaited > 0
+    }
+
+    /// The streams that such calls were made on.
+    pub fn debts(&mut self) -> Vec<Debt> {
+        self.streams.debts()
+    }
+
+    /// How many spans are ready.
+    pub fn ready(&self) -> usize {
+        self.outbox.len()
+    }
+
+    /// Takes the spans that are ready.
+    pub fn take_spans(&mut self) -> SpanBatch<Span> {
+        self.outbox.take(&self.process, &self.metrics.gpus)
+    }
+
+    /// The metrics. Their exemplars lead to spans that are ready or taken, so export those first.
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.collect(false)
+    }
+
+    /// The records that will not become spans.
+    pub fn account(&mut self) -> Account {
+        self.credit_graphs();
+        self.account
+    }
+
+    /// The resources of the GPUs that records have named.
+    pub fn gpus(&self) -> &[Resource] {
+        self.metrics.gpus.resources()
+    }
+
+    fn credit_graphs(&mut self) {
+        self.graphs.credit(&mut self.metrics, &mut self.account, self.clock.now());
+    }
+
+    fn collect(&mut self, last: bool) -> Snapshot {
+        Snapshot {
+            resource: Resource::clone(&self.process),
+            start_unix_ns: self.start_unix_ns,
+            time_unix_ns: self.clock.now_unix().max(self.start_unix_ns),
+            account: self.account(),
+            metrics: self.metrics.collect(&self.namer, last),
+        }
+    }
+}

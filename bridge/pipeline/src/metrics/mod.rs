@@ -1,0 +1,198 @@
+//! The metrics that records feed, cumulative since the process began.
+
+mod histogram;
+mod kernels;
+mod memory;
+mod series;
+
+use std::sync::Arc;
+
+use rocm_otel_kernel_name::Namer;
+use rocm_otel_settings::{HistogramAggregation, Settings};
+use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Point};
+
+use self::histogram::Durations;
+pub(crate) use self::histogram::Sample;
+use self::kernels::Kernels;
+use self::memory::Allocations;
+use self::series::Series;
+use crate::gpus::{Gpu, Gpus};
+use crate::{Allocation, Direction, Memory, Symbol, Work};
+
+/// Something that a source gave and that could not be used as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Repair {
+    /// An operation seemed to start before its launch, and was moved.
+    BeforeLaunch,
+    /// An operation's times were missing, reversed or in the future.
+    ImpossibleTime,
+    /// An allocation was one too many to follow.
+    UntrackedAllocation,
+}
+
+impl Repair {
+    fn name(self) -> &'static str {
+        match self {
+            Self::BeforeLaunch => "before_launch",
+            Self::ImpossibleTime => "impossible_time",
+            Self::UntrackedAllocation => "untracked_allocation",
+        }
+    }
+}
+
+pub(crate) struct Metrics {
+    pub(crate) gpus: Gpus,
+    aggregation: HistogramAggregation,
+    calls: Series<Symbol, u64>,
+    errors: Series<(Symbol, Symbol), u64>,
+    graph_launches: Series<(), u64>,
+    copied: Series<Option<Direction>, u64>,
+    repairs: Series<Repair, u64>,
+    queue_delay: Series<(), Durations>,
+    copy_duration: Series<Option<Direction>, Durations>,
+    sync_duration: Series<Symbol, Durations>,
+    kernels: Kernels,
+    allocations: Allocations,
+}
+
+impl Metrics {
+    pub(crate) fn new(settings: &Settings, gpus: Gpus) -> Self {
+        let (limit, aggregation) = (settings.series_limit, settings.histogram_aggregation);
+        let function = |point: &mut Attributes, name: Symbol| point.set(attr::API_NAME, name.as_str());
+        let direction = |point: &mut Attributes, direction| {
+            point.set(attr::COPY_DIRECTION, Direction::name(direction));
+        };
+        Self {
+            gpus,
+            aggregation,
+            calls: Series::new(limit, function),
+            errors: Series::new(limit, |point, (function, status)| {
+                point.set(attr::API_NAME, function.as_str());
+                point.set(attr::ERROR_TYPE, status.as_str());
+            }),
+            graph_launches: Series::new(usize::MAX, |_, ()| {}),
+            copied: Series::new(limit, direction),
+            repairs: Series::new(limit, |point, repair| point.set(attr::REPAIR, repair.name())),
+            queue_delay: Series::new(usize::MAX, |_, ()| {}),
+            copy_duration: Series::new(limit, direction),
+            sync_duration: Series::new(limit, function),
+            kernels: Kernels::new(limit, aggregation),
+            allocations: Allocations::default(),
+        }
+    }
+
+    pub(crate) fn called(&mut self, function: Symbol, calls: u64) {
+        *self.calls.entry(&self.gpus, None, function, u64::default) += calls;
+    }
+
+    pub(crate) fn failed(&mut self, function: Symbol, status: Symbol, calls: u64) {
+        *self.errors.entry(&self.gpus, None, (function, status), u64::default) += calls;
+    }
+
+    pub(crate) fn replayed(&mut self, gpu: Gpu) {
+        *self.graph_launches.entry(&self.gpus, Some(gpu), (), u64::default) += 1;
+    }
+
+    pub(crate) fn repaired(&mut self, repair: Repair) {
+        *self.repairs.entry(&self.gpus, None, repair, u64::default) += 1;
+    }
+
+    /// Counts `work` as queued so many `times`.
+    pub(crate) fn queued(&mut self, work: Work, gpu: Gpu, times: u64) {
+        match work {
+            Work::Kernel(kernel) => self.kernels.launched(kernel, gpu, times),
+            Work::Copy { bytes: Some(bytes), direction } => {
+                let copied = self.copied.entry(&self.gpus, Some(gpu), direction, u64::default);
+                *copied = copied.saturating_add(bytes.saturating_mul(times));
+            }
+            Work::Copy { bytes: None, .. } | Work::Fill { .. } => {}
+        }
+    }
+
+    pub(crate) fn ran(&mut self, work: Work, gpu: Gpu, sample: Sample) {
+        let new = || Durations::new(self.aggregation);
+        match work {
+            Work::Kernel(kernel) => self.kernels.ran(kernel, gpu, sample),
+            Work::Copy { direction, .. } => {
+                self.copy_duration.entry(&self.gpus, Some(gpu), direction, new).record(sample)
+            }
+            Work::Fill { .. } => {}
+        }
+    }
+
+    pub(crate) fn delayed(&mut self, gpu: Gpu, sample: Sample) {
+        self.queue_delay.entry(&self.gpus, Some(gpu), (), || Durations::new(self.aggregation)).record(sample);
+    }
+
+    pub(crate) fn waited(&mut self, function: Symbol, sample: Sample) {
+        self.sync_duration
+            .entry(&self.gpus, None, function, || Durations::new(self.aggregation))
+            .record(sample);
+    }
+
+    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device }: Allocation) {
+        let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
+        if !self.allocations.allocated(address, bytes, (gpu, memory)) {
+            self.repaired(Repair::UntrackedAllocation);
+        }
+    }
+
+    pub(crate) fn freed(&mut self, address: u64) {
+        self.allocations.freed(address);
+    }
+
+    pub(crate) fn reset(&mut self, gpu: Gpu) {
+        self.allocations.reset(gpu);
+    }
+
+    /// Every metric that has a series.
+    pub(crate) fn collect(&mut self, namer: &Namer, last: bool) -> Vec<Metric> {
+        let gpus = &self.gpus;
+        let total = |count: &mut u64| Some(Number::Int(i64::try_from(*count).unwrap_or(i64::MAX)));
+        let kernels = self.kernels.points(gpus, namer, last);
+        let held = self.allocations.held().map(|((gpu, memory), bytes)| {
+            let point =
+                gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default().with(attr::MEMORY_TYPE, memory.name());
+            Point { attributes: Arc::new(point), value: Number::Int(bytes as i64) }
+        });
+        use Data::{Counter, Histogram, UpDownCounter};
+        #[rustfmt::skip]
+        let metrics = [
+            (metric::API_CALLS, "{call}", "Calls into the runtime; exact",
+             Counter(self.calls.points(gpus, total))),
+            (metric::API_ERRORS, "{call}", "Calls that failed; exact",
+             Counter(self.errors.points(gpus, total))),
+            (metric::KERNEL_LAUNCHES, "{launch}", "Kernels launched, in graphs too; exact",
+             Counter(kernels.launches)),
+            (metric::KERNEL_TIME, "s", "Time that kernels ran; estimated from weighted samples",
+             Counter(kernels.time)),
+            (metric::KERNEL_DURATION, "s", "How long a kernel ran; weighted samples",
+             Histogram(kernels.duration)),
+            (metric::GRAPH_LAUNCHES, "{launch}", "Graphs replayed; exact",
+             Counter(self.graph_launches.points(gpus, total))),
+            (metric::QUEUE_DELAY, "s", "Time from a kernel's launch to its start; weighted samples",
+             Histogram(self.queue_delay.points(gpus, Durations::snapshot))),
+            (metric::COPY_IO, "By", "Bytes copied; exact",
+             Counter(self.copied.points(gpus, total))),
+            (metric::COPY_DURATION, "s", "How long a copy ran; weighted samples",
+             Histogram(self.copy_duration.points(gpus, Durations::snapshot))),
+            (metric::SYNC_DURATION, "s", "How long a call waited for the GPU; weighted samples",
+             Histogram(self.sync_duration.points(gpus, Durations::snapshot))),
+            (metric::MEMORY_USAGE, "By", "Memory that this process has allocated and not freed",
+             UpDownCounter(held.collect())),
+            (metric::REPAIRS, "{record}", "Records that could not be used as they came",
+             Counter(self.repairs.points(gpus, total))),
+        ];
+        metrics
+            .into_iter()
+            .filter(|(.., data)| !data.is_empty())
+            .map(|(name, unit, description, data)| Metric {
+                name: name.into(),
+                description: description.into(),
+                unit: unit.into(),
+                data,
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,277 @@
+//! The vocabulary that every source speaks. Times are nanoseconds on the source's own steady clock.
+//!
+//! A source reports exact totals as [`Record::Count`], whatever it samples, and also counts there the
+//! records that it skips or loses. From the moment that it hands over a [`Call`] for export, the
+//! pipeline accounts for that call and for the work that the call queued.
+
+use std::num::NonZeroU64;
+
+use rocm_otel_telemetry::SpanType;
+
+use crate::Symbol;
+
+/// One fact from a source. The records of one thread arrive in order; others in any order.
+#[derive(Clone, Copy, Debug)]
+pub enum Record {
+    /// A call has returned.
+    Call(Call),
+    /// A GPU has finished some work.
+    Operation(Operation),
+    /// A graph was launched, whether or not this replay is timed.
+    Replay {
+        /// The graph.
+        graph: GraphId,
+        /// Where it runs.
+        device: Device,
+        /// Whether its launch is exported.
+        exported: bool,
+    },
+    /// The process has obtained memory.
+    Allocated(Allocation),
+    /// The process has given up the memory at an address.
+    Freed(u64),
+    /// The process has lost all its memory on a device.
+    DeviceReset(Device),
+    /// A stream was idle and has given up all that it will of the calls that returned before a time.
+    Drained(Stream, u64),
+    /// A total has grown.
+    Count(Counted, u64),
+}
+
+/// Ties operations to the call that queued them. It is unique within a process, and below 2^63.
+pub type CorrelationId = NonZeroU64;
+
+/// A call into a runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// Its own id.
+    pub id: CorrelationId,
+    /// The exported call that it was made from, whose record follows.
+    pub enclosing: Option<CorrelationId>,
+    /// The function.
+    pub function: Symbol,
+    /// The operating system's id of the thread.
+    pub thread: u32,
+    /// When it was entered.
+    pub start: u64,
+    /// When it returned.
+    pub end: u64,
+    /// The stream that it was given.
+    pub stream: Option<Stream>,
+    /// The name of its status, if it failed.
+    pub error: Option<Symbol>,
+    /// What it was asked to do.
+    pub arguments: Arguments,
+    /// How many timed operations it queued. For a graph this is an estimate.
+    pub queued: u32,
+    /// How many like it the measurements stand for; 0 keeps them out of the metrics.
+    pub weight: u32,
+    /// Whether it becomes a span, and why.
+    pub export: Export,
+    /// Whether it is the first of its unit of work.
+    pub opens_unit: bool,
+}
+
+/// The decision to export.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Export {
+    /// It only feeds metrics.
+    No,
+    /// Everything is exported.
+    Forced,
+    /// Its unit was chosen.
+    Sampled {
+        /// The inverse of the probability of that choice.
+        weight: f32,
+        /// Whether the span budget had a say.
+        limited: bool,
+    },
+    /// Its unit was not chosen, but it took unusually long.
+    Slow,
+    /// Its unit was not chosen, but it failed.
+    Failed,
+}
+
+/// The arguments that matter, by the kind of call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Arguments {
+    None,
+    /// Without a `kernel`, the source has not counted the launch, and the pipeline does.
+    Launch {
+        kernel: Option<Symbol>,
+        geometry: Option<Geometry>,
+    },
+    GraphLaunch(GraphId),
+    /// A call that makes, changes or destroys the graph with this handle.
+    Graph(u64),
+    Copy {
+        bytes: Option<u64>,
+        direction: Option<Direction>,
+    },
+    Fill {
+        bytes: Option<u64>,
+    },
+    Allocate {
+        bytes: u64,
+        memory: Memory,
+    },
+    /// A wait for the GPU, perhaps on the event with this handle.
+    Synchronize {
+        event: Option<u64>,
+    },
+    /// Another use of the event with this handle.
+    Event(u64),
+    /// A call about the device with this ordinal.
+    Device(i32),
+}
+
+/// The size of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// Work-items in all.
+    pub grid: [u32; 3],
+    /// Work-items in a workgroup.
+    pub workgroup: [u16; 3],
+    /// Dynamic shared memory for each workgroup.
+    pub shared_bytes: u32,
+}
+
+/// Work that a GPU has done.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    /// The call that queued it.
+    pub call: Option<CorrelationId>,
+    /// What it was.
+    pub work: Work,
+    /// Where it ran.
+    pub device: Device,
+    /// The runtime's number for the queue.
+    pub queue: u32,
+    /// When it began; 0 if the runtime could not tell.
+    pub start: u64,
+    /// When it ended.
+    pub end: u64,
+}
+
+/// The kinds of GPU work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Work {
+    Kernel(Symbol),
+    Copy { bytes: Option<u64>, direction: Option<Direction> },
+    Fill { bytes: Option<u64> },
+}
+
+impl Work {
+    /// The type of its span.
+    pub fn span_type(self) -> SpanType {
+        match self {
+            Self::Kernel(_) => SpanType::Kernel,
+            Self::Copy { .. } => SpanType::Copy,
+            Self::Fill { .. } => SpanType::Fill,
+        }
+    }
+}
+
+/// Where a copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Direction {
+    HostToHost,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+}
+
+impl Direction {
+    /// The name of a copy's span.
+    pub(crate) fn span_name(direction: Option<Self>) -> &'static str {
+        match direction {
+            Some(Self::HostToHost) => "copy host_to_host",
+            Some(Self::HostToDevice) => "copy host_to_device",
+            Some(Self::DeviceToHost) => "copy device_to_host",
+            Some(Self::DeviceToDevice) => "copy device_to_device",
+            None => "copy",
+        }
+    }
+
+    /// The value of `rocm.copy.direction`.
+    pub(crate) fn name(direction: Option<Self>) -> &'static str {
+        Self::span_name(direction).strip_prefix("copy ").unwrap_or("unknown")
+    }
+}
+
+/// A GPU, by one of the numbers that runtimes use. [`Config::identify`](crate::Config) resolves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Device {
+    /// The number that the application uses.
+    Ordinal(u16),
+    /// The driver's node.
+    Node(u16),
+}
+
+/// A stream of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    /// The ordinal of its device.
+    pub device: u16,
+    /// 0 for the device's default stream; others are numbered as they appear.
+    pub id: u32,
+}
+
+/// An executable graph between two changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GraphId {
+    /// The application's handle.
+    pub handle: u64,
+    /// Differs after each change.
+    pub version: u32,
+}
+
+/// Memory that a process holds.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Allocation {
+    pub address: u64,
+    pub bytes: u64,
+    pub memory: Memory,
+    pub device: Device,
+}
+
+/// The kinds of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Memory {
+    Device,
+    Host,
+    Managed,
+}
+
+impl Memory {
+    /// The value of `rocm.memory.type`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Host => "host",
+            Self::Managed => "managed",
+        }
+    }
+}
+
+/// What a total counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Counted {
+    /// Calls of a function.
+    Calls(Symbol),
+    /// Calls of a function that failed with a status.
+    Errors(Symbol, Symbol),
+    /// Launches of a kernel, outside graphs.
+    Launches(Symbol, Device),
+    /// Bytes copied, outside graphs.
+    CopiedBytes(Option<Direction>, Device),
+    /// Records that the source did not want exported.
+    Skipped(SpanType),
+    /// Records that the source wanted exported, and had no room for.
+    Lost(SpanType),
+}

@@ -1,0 +1,217 @@
+//! A finished span in compact form, and how it is spelled out when it is sent.
+
+use std::sync::Arc;
+
+use rocm_otel_kernel_name::KernelName;
+use rocm_otel_telemetry::names::attr;
+use rocm_otel_telemetry::{Attributes, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
+
+use crate::{Arguments, CorrelationId, Direction, Export, Geometry, Stream, Symbol, Work};
+
+/// No span takes more than this on the wire besides its names and its trace state.
+const FIXED_BYTES: u32 = 520;
+
+/// A span that waits to be exported.
+#[derive(Debug)]
+pub struct Span {
+    pub(crate) trace_id: TraceId,
+    pub(crate) span_id: SpanId,
+    pub(crate) parent: Option<SpanId>,
+    pub(crate) state: Option<Arc<String>>,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) links: Vec<Link>,
+    pub(crate) body: Body,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Call(CallBody),
+    Operation(OperationBody),
+    /// One of the rarer types, whose attributes are stored as they are sent.
+    Described(Box<(SpanType, String, Attributes)>),
+}
+
+#[derive(Debug)]
+pub(crate) struct CallBody {
+    pub(crate) id: CorrelationId,
+    pub(crate) function: Symbol,
+    pub(crate) thread: u32,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) error: Option<Symbol>,
+    pub(crate) arguments: Arguments,
+    pub(crate) kernel: Option<&'static KernelName>,
+    pub(crate) export: Export,
+}
+
+#[derive(Debug)]
+pub(crate) struct OperationBody {
+    pub(crate) work: Work,
+    pub(crate) kernel: Option<&'static KernelName>,
+    pub(crate) call: Option<CorrelationId>,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) queue: u32,
+    pub(crate) delay: Option<f64>,
+    pub(crate) geometry: Option<Geometry>,
+    pub(crate) export: Export,
+}
+
+/// At most how many bytes a span takes on the wire, if it is that of `kernel` or of something else.
+pub(crate) fn wire_bytes(kernel: Option<&KernelName>) -> u32 {
+    FIXED_BYTES + kernel.map_or(0, |name| (name.full.len() + name.short.len()) as u32)
+}
+
+impl SpanData for Span {
+    fn span_type(&self) -> SpanType {
+        match &self.body {
+            Body::Call(_) => SpanType::Api,
+            Body::Operation(operation) => operation.work.span_type(),
+            Body::Described(described) => described.0,
+        }
+    }
+
+    fn head(&self) -> SpanHead<'_> {
+        let (name, error) = match &self.body {
+            Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
+            Body::Operation(operation) => (operation.name(), None),
+            Body::Described(described) => (described.1.as_str(), None),
+        };
+        SpanHead {
+            trace_id: self.trace_id,
+            span_id: self.span_id,
+            parent: self.parent,
+            trace_state: self.state.as_deref().map_or("", String::as_str),
+            name,
+            start_unix_ns: self.start,
+            end_unix_ns: self.end,
+            error,
+            links: &self.links,
+            events: &[],
+        }
+    }
+
+    fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
+        visit(attr::SPAN_TYPE, Value::Str(self.span_type().as_str()));
+        match &self.body {
+            Body::Call(call) => call.attributes(visit),
+            Body::Operation(operation) => operation.attributes(visit),
+            Body::Described(described) => described.2.iter().for_each(|(key, value)| visit(key, value)),
+        }
+    }
+}
+
+impl CallBody {
+    fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
+        if let Some(error) = self.error {
+            visit(attr::ERROR_TYPE, Value::Str(error.as_str()));
+        }
+        visit(attr::CORRELATION_ID, int(self.id.get()));
+        visit(attr::THREAD_ID, int(self.thread));
+        if let Some(stream) = self.stream {
+            visit(attr::STREAM_ID, int(stream.id));
+            visit(attr::DEVICE_ORDINAL, int(stream.device));
+        }
+        if let Some(kernel) = self.kernel {
+            visit(attr::KERNEL_SHORT_NAME, Value::Str(&kernel.short));
+        }
+        match self.arguments {
+            Arguments::None | Arguments::Synchronize { event: None } => {}
+            Arguments::Launch { geometry, .. } => geometry_attributes(geometry, visit),
+            Arguments::GraphLaunch(graph) => visit(attr::GRAPH_ID, handle(graph.handle)),
+            Arguments::Graph(graph) => visit(attr::GRAPH_ID, handle(graph)),
+            Arguments::Copy { bytes, direction } => {
+                transfer_attributes(Work::Copy { bytes, direction }, visit)
+            }
+            Arguments::Fill { bytes } => transfer_attributes(Work::Fill { bytes }, visit),
+            Arguments::Allocate { bytes, memory } => {
+                visit(attr::MEMORY_BYTES, int(bytes));
+                visit(attr::MEMORY_TYPE, Value::Str(memory.name()));
+            }
+            Arguments::Synchronize { event: Some(event) } | Arguments::Event(event) => {
+                visit(attr::EVENT_ID, handle(event));
+            }
+            Arguments::Device(_) if self.stream.is_some() => {}
+            Arguments::Device(ordinal) => visit(attr::DEVICE_ORDINAL, Value::Int(ordinal.into())),
+        }
+        sampling_attributes(self.export, visit);
+    }
+}
+
+impl OperationBody {
+    fn name(&self) -> &str {
+        match (self.kernel, self.work) {
+            (Some(kernel), _) => &kernel.short,
+            (None, Work::Copy { direction, .. }) => Direction::span_name(direction),
+            (None, work) => work.span_type().as_str(),
+        }
+    }
+
+    fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
+        if let Some(kernel) = self.kernel {
+            visit(attr::KERNEL_NAME, Value::Str(&kernel.full));
+            visit(attr::KERNEL_ID, Value::Str(&kernel.id));
+            visit(attr::KERNEL_CATEGORY, Value::Str(&kernel.category));
+            geometry_attributes(self.geometry, visit);
+        }
+        transfer_attributes(self.work, visit);
+        if let Some(call) = self.call {
+            visit(attr::CORRELATION_ID, int(call.get()));
+        }
+        if let Some(stream) = self.stream {
+            visit(attr::STREAM_ID, int(stream.id));
+        }
+        visit(attr::QUEUE_ID, int(self.queue));
+        if let Some(delay) = self.delay {
+            visit(attr::QUEUE_DELAY, Value::Float(delay));
+        }
+        sampling_attributes(self.export, visit);
+    }
+}
+
+fn int(number: impl Into<u64>) -> Value<'static> {
+    Value::Int(i64::try_from(number.into()).unwrap_or(i64::MAX))
+}
+
+/// Tells handles apart without publishing an address of the process.
+fn handle(address: u64) -> Value<'static> {
+    int(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40)
+}
+
+fn geometry_attributes(geometry: Option<Geometry>, visit: &mut impl FnMut(&str, Value<'_>)) {
+    let Some(Geometry { grid, workgroup, shared_bytes }) = geometry else { return };
+    let mut extent = |size, shape, [x, y, z]: [u32; 3]| {
+        visit(size, int((u64::from(x) * u64::from(y)).saturating_mul(z.into())));
+        if (y, z) != (1, 1) {
+            visit(shape, Value::Str(&format!("{x}x{y}x{z}")));
+        }
+    };
+    extent(attr::KERNEL_GRID_SIZE, attr::KERNEL_GRID_SHAPE, grid);
+    extent(attr::KERNEL_WORKGROUP_SIZE, attr::KERNEL_WORKGROUP_SHAPE, workgroup.map(u32::from));
+    if shared_bytes > 0 {
+        visit(attr::KERNEL_SHARED_MEMORY, int(shared_bytes));
+    }
+}
+
+fn transfer_attributes(work: Work, visit: &mut impl FnMut(&str, Value<'_>)) {
+    match work {
+        Work::Copy { bytes, direction } => {
+            if direction.is_some() {
+                visit(attr::COPY_DIRECTION, Value::Str(Direction::name(direction)));
+            }
+            if let Some(bytes) = bytes {
+                visit(attr::COPY_BYTES, int(bytes));
+            }
+        }
+        Work::Fill { bytes: Some(bytes) } => visit(attr::FILL_BYTES, int(bytes)),
+        Work::Fill { bytes: None } | Work::Kernel(_) => {}
+    }
+}
+
+fn sampling_attributes(export: Export, visit: &mut impl FnMut(&str, Value<'_>)) {
+    match export {
+        Export::Sampled { weight, .. } => visit(attr::SAMPLING_WEIGHT, Value::Float(weight.into())),
+        Export::Slow => visit(attr::SAMPLING_REASON, Value::Str("slow")),
+        Export::Failed => visit(attr::SAMPLING_REASON, Value::Str("failed")),
+        Export::No | Export::Forced => {}
+    }
+}

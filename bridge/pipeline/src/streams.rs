@@ -1,0 +1,38 @@
+//! Which streams owe records, so that a source whose runtime holds records back can ask for them.
+
+use rustc_hash::FxHashMap;
+
+use crate::Stream;
+
+/// A stream that owes records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Debt {
+    /// The stream.
+    pub stream: Stream,
+    /// When it last gave a record, or else began to owe one.
+    pub since: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Streams(FxHashMap<Stream, (u32, u64)>);
+
+impl Streams {
+    pub(crate) fn owe(&mut self, stream: Stream, now: u64) {
+        let (calls, since) = self.0.entry(stream).or_default();
+        if *calls == 0 {
+            *since = now;
+        }
+        *calls += 1;
+    }
+
+    pub(crate) fn settle(&mut self, stream: Stream, now: u64) {
+        if let Some((calls, since)) = self.0.get_mut(&stream) {
+            (*calls, *since) = (calls.saturating_sub(1), now);
+        }
+    }
+
+    pub(crate) fn debts(&mut self) -> Vec<Debt> {
+        self.0.retain(|_, (calls, _)| *calls > 0);
+        self.0.iter().map(|(&stream, &(_, since))| Debt { stream, since }).collect()
+    }
+}

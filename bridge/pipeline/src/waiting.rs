@@ -1,0 +1,109 @@
+//! Calls that wait for their GPU work, and GPU work that came before its call, in bounded memory.
+
+use rocm_otel_telemetry::SpanType;
+use rustc_hash::FxHashMap;
+
+use crate::graphs::Progress;
+use crate::spans::{Arrival, Fold, Place, Size};
+use crate::{Arguments, CorrelationId, GraphId, Operation, SECOND, Stream};
+
+/// Well past what a flat-out launch loop keeps in flight.
+const MOST_CALLS: usize = 200_000;
+const MOST_EARLY: usize = 200_000;
+/// A call that has not returned this long after its work ended was lost, and is counted as such.
+const EARLY_FOR: u64 = 60 * SECOND;
+
+/// A call that has queued work.
+pub(crate) struct Waiting {
+    pub(crate) call: Arrival,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) arguments: Arguments,
+    pub(crate) weight: u32,
+    /// Under the call's own span, if that is exported.
+    pub(crate) place: Option<Place>,
+    pub(crate) granted: Size,
+    /// Operations still to come, as far as is known.
+    pub(crate) due: u32,
+    /// Whether its stream and its trace are waiting too.
+    pub(crate) awaited: bool,
+    /// When to stop waiting.
+    pub(crate) until: u64,
+    /// For a call that may have queued any number of operations.
+    pub(crate) open: Option<Box<OpenEnded>>,
+}
+
+#[derive(Default)]
+pub(crate) struct OpenEnded {
+    pub(crate) progress: Progress,
+    /// Whether another replay had shown what the graph holds.
+    pub(crate) known: bool,
+    pub(crate) seen: u32,
+    pub(crate) last_seen: u64,
+    pub(crate) fold: Option<Fold>,
+}
+
+impl Waiting {
+    pub(crate) fn graph(&self) -> Option<GraphId> {
+        match self.arguments {
+            Arguments::GraphLaunch(graph) => Some(graph),
+            _ => None,
+        }
+    }
+
+    /// What its work would have been, as far as the call tells.
+    pub(crate) fn span_type(&self) -> SpanType {
+        match self.arguments {
+            Arguments::Launch { .. } | Arguments::GraphLaunch(_) => SpanType::Kernel,
+            Arguments::Fill { .. } => SpanType::Fill,
+            _ => SpanType::Copy,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct WaitingRoom {
+    pub(crate) calls: FxHashMap<CorrelationId, Waiting>,
+    early: FxHashMap<CorrelationId, Vec<Operation>>,
+    early_len: usize,
+}
+
+impl WaitingRoom {
+    /// Keeps `operation` for its call. One that is dropped here is counted when its call stops waiting.
+    pub(crate) fn hold(&mut self, call: CorrelationId, operation: Operation) {
+        if self.early_len < MOST_EARLY {
+            self.early_len += 1;
+            self.early.entry(call).or_insert_with(|| Vec::with_capacity(1)).push(operation);
+        }
+    }
+
+    pub(crate) fn early(&mut self, call: CorrelationId) -> Vec<Operation> {
+        let operations =
+            if self.early_len == 0 { None } else { self.early.remove(&call) }.unwrap_or_default();
+        self.early_len -= operations.len();
+        operations
+    }
+
+    /// Removes the calls whose time is up.
+    pub(crate) fn expired(&mut self, now: u64) -> Vec<Waiting> {
+        let keep = if self.early_len < MOST_EARLY { EARLY_FOR } else { SECOND };
+        self.early.retain(|_, held| held.last().is_some_and(|last| now.abs_diff(last.end) < keep));
+        self.early_len = self.early.values().map(Vec::len).sum();
+        let expired =
+            self.calls.extract_if(|_, waiting| waiting.until <= now).map(|(_, waiting)| waiting).collect();
+        // Sweeps cost by capacity, and a burst should not be paid for ever after.
+        self.calls.shrink_to(self.calls.len() * 4);
+        self.early.shrink_to(self.early.len() * 4);
+        expired
+    }
+
+    /// Removes a share of the calls if there are too many: those that owe nothing first, then the oldest.
+    pub(crate) fn evicted(&mut self) -> Vec<Waiting> {
+        if self.calls.len() < MOST_CALLS {
+            return Vec::new();
+        }
+        let mut ranked: Vec<_> =
+            self.calls.iter().map(|(id, waiting)| (waiting.awaited, waiting.call.start, *id)).collect();
+        let (first, ..) = ranked.select_nth_unstable(MOST_CALLS / 8);
+        first.iter().filter_map(|(.., id)| self.calls.remove(id)).collect()
+    }
+}
