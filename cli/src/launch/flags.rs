@@ -1,0 +1,64 @@
+//! The flags of `run` and `env`. Each only sets a variable; the settings judge its value.
+
+use std::ffi::OsString;
+
+use rocm_otel_settings::var;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Send to this OTLP receiver, such as http://localhost:4318 [ROCM_OTEL_ENDPOINT]
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<OsString>,
+    /// grpc, http/protobuf or http/json; port 4317 implies grpc [ROCM_OTEL_PROTOCOL]
+    #[arg(long)]
+    protocol: Option<OsString>,
+    /// Write OTLP JSON lines into this folder [ROCM_OTEL_OUTPUT]
+    #[arg(long, value_name = "DIR")]
+    output: Option<OsString>,
+    /// auto (the default), all, metrics or off [ROCM_OTEL_DETAIL]
+    #[arg(long, value_name = "LEVEL")]
+    detail: Option<OsString>,
+    /// auto (the default) or hip [ROCM_OTEL_SOURCE]
+    #[arg(long)]
+    source: Option<OsString>,
+    /// Spans a second for each process under auto; 200 by default [ROCM_OTEL_SPAN_BUDGET]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    span_budget: Option<OsString>,
+    /// Series for each metric; 2000 by default [ROCM_OTEL_SERIES_LIMIT]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    series_limit: Option<OsString>,
+    /// After a slow call, export everything for 1s or DURATION [ROCM_OTEL_CAPTURE_ON_SLOW]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1s")]
+    capture_on_slow: Option<OsString>,
+    /// Watch this file for detail and capture lines [ROCM_OTEL_CONTROL_FILE]
+    #[arg(long, value_name = "FILE")]
+    control_file: Option<OsString>,
+}
+
+impl Flags {
+    /// The variable and value of each flag that was given.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
+        let all = [
+            (var::ENDPOINT, &self.endpoint),
+            (var::PROTOCOL, &self.protocol),
+            (var::OUTPUT, &self.output),
+            (var::DETAIL, &self.detail),
+            (var::SOURCE, &self.source),
+            (var::SPAN_BUDGET, &self.span_budget),
+            (var::SERIES_LIMIT, &self.series_limit),
+            (var::CAPTURE_ON_SLOW, &self.capture_on_slow),
+            (var::CONTROL_FILE, &self.control_file),
+        ];
+        all.into_iter().filter_map(|(variable, value)| Some((variable, value.as_ref()?)))
+    }
+
+    /// What the user wrote to set `variable`: its flag, or its name.
+    pub fn spelling(&self, variable: &str) -> String {
+        match variable.strip_prefix("ROCM_OTEL_") {
+            Some(rest) if self.given().any(|(given, _)| given == variable) => {
+                format!("--{}", rest.to_ascii_lowercase().replace('_', "-"))
+            }
+            _ => variable.to_owned(),
+        }
+    }
+}

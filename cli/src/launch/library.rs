@@ -1,0 +1,89 @@
+//! Finds `librocm_otel.so`, at a path that `LD_PRELOAD` can hold.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+use tempfile::NamedTempFile;
+
+const NAME: &str = "librocm_otel.so";
+
+/// Empty in a build that carries no library.
+static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel.so"));
+
+/// The library beside the executable, or else the one inside it.
+pub fn locate() -> anyhow::Result<PathBuf> {
+    let beside = env::current_exe().ok().map(|exe| exe.with_file_name(NAME)).filter(|path| path.is_file());
+    match beside {
+        Some(path) if can_preload(&path) => Ok(path),
+        Some(path) => cache(&fs::read(&path).with_context(|| format!("can't read {}", path.display()))?),
+        None if CARRIED.is_empty() => {
+            bail!("{NAME} is not beside this command, and this build carries no copy; `cargo build` makes it")
+        }
+        None => cache(CARRIED),
+    }
+}
+
+/// The user's list without any copy of ours, then ours: sanitizers insist on coming first.
+pub fn preload(existing: &OsStr, ours: &Path) -> OsString {
+    let is_theirs =
+        |entry: &&[u8]| Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != NAME);
+    let theirs = existing.as_bytes().split(|byte| b" :".contains(byte)).filter(is_theirs);
+    OsString::from_vec(theirs.chain([ours.as_os_str().as_bytes()]).collect::<Vec<_>>().join(&b':'))
+}
+
+/// The loader splits at spaces and colons and expands `$LIB` and the like, with no way to escape.
+fn can_preload(path: &Path) -> bool {
+    !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+}
+
+/// Puts `content` in the first of the user's folders that will do.
+fn cache(content: &[u8]) -> anyhow::Result<PathBuf> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let own = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    let shared = absolute("TMPDIR").into_iter().chain([PathBuf::from("/tmp")]);
+    let shared = shared.map(|folder| folder.join(format!("rocm-otel-{}", geteuid())));
+    let mut failures = Vec::new();
+    for folder in own.map(|folder| folder.join("rocm-otel")).into_iter().chain(shared) {
+        match unpack(content, &folder) {
+            Ok(path) => return Ok(path),
+            Err(why) => failures.push(format!("{}: {why:#}", folder.display())),
+        }
+    }
+    bail!("found no folder for {NAME}, so set XDG_CACHE_HOME to one ({})", failures.join("; "))
+}
+
+fn unpack(content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
+    ensure!(can_preload(cache), "LD_PRELOAD can't hold a space, a colon or a dollar sign");
+    make_private(cache)?;
+    ensure!(!statvfs(cache)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
+    // The hash only keeps versions apart. What vouches for a file is the comparison below.
+    let mut hasher = DefaultHasher::new();
+    hasher.write(content);
+    let folder = cache.join(format!("{:016x}", hasher.finish()));
+    make_private(&folder)?;
+    let path = folder.join(NAME);
+    if !fs::read(&path).is_ok_and(|found| found == content) {
+        let mut file = NamedTempFile::new_in(&folder)?;
+        file.write_all(content)?;
+        file.persist(&path)?;
+    }
+    Ok(path)
+}
+
+/// Whoever can write to the folder can run code in the user's programs.
+fn make_private(folder: &Path) -> anyhow::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = folder.symlink_metadata()?;
+    let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
+    ensure!(private, "it is not a folder that only this user can write to");
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! `rocm-otel run` and `rocm-otel env`.
+
+mod flags;
+mod library;
+mod output;
+mod plan;
+mod signals;
+mod supervise;
+
+use std::ffi::{OsStr, OsString, c_int};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Context;
+use rocm_otel_settings::var;
+
+pub use flags::Flags;
+pub use output::DEFAULT_OUTPUT;
+pub use signals::InheritedSignals;
+
+use crate::{report, text};
+use output::RunFolder;
+use plan::Plan;
+use supervise::Supervisor;
+
+/// Runs `words` traced. An error means that it was not started.
+pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyhow::Result<c_int> {
+    let (program, arguments) = words.split_first().context("no command was given")?;
+    let plan = Plan::new(flags)?;
+    let mut command = Command::new(program);
+    command.args(arguments).envs(&plan.variables);
+    signals.hand_on(&mut command);
+    let Some(output) = &plan.default_output else {
+        return Ok(not_started(program, &command.exec()));
+    };
+
+    let folder = RunFolder::within(output);
+    command.env(var::OUTPUT, folder.path());
+    let supervisor = match Supervisor::spawn(&mut command) {
+        Ok(supervisor) => supervisor,
+        Err(why) => return Ok(not_started(program, &why)),
+    };
+    let status = supervisor.wait().context("lost track of the command")?;
+    let files = folder.collect();
+    // From here a further Ctrl-C cuts a long report short.
+    signals.stop_holding_back();
+    match files {
+        Ok(files) if files.is_empty() => text::say("nothing was recorded: no process used HIP under tracing"),
+        Ok(files) => report::print_after_run(&files, DEFAULT_OUTPUT),
+        Err(why) => text::say(format_args!("{why:#}")),
+    }
+    Ok(signals::end_like(status))
+}
+
+/// Says why, and returns the status that a shell would.
+fn not_started(program: &OsStr, why: &io::Error) -> c_int {
+    if why.kind() == io::ErrorKind::NotFound {
+        text::say(format_args!("{}: command not found", program.display()));
+        127
+    } else {
+        text::say(format_args!("{}: {why}", program.display()));
+        126
+    }
+}
+
+/// Prints an `export` line for each variable that [`run`] would set.
+pub fn print_variables(flags: &Flags) -> anyhow::Result<c_int> {
+    let mut script = Vec::new();
+    for (name, value) in Plan::new(flags)?.variables {
+        let parts: Vec<_> = value.as_bytes().split(|&byte| byte == b'\'').collect();
+        script.extend([b"export ", name.as_bytes(), b"='", &parts.join(&br"'\''"[..]), b"'\n"].concat());
+    }
+    text::print(script)?;
+    Ok(0)
+}

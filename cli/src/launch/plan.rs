@@ -1,0 +1,98 @@
+//! Checks the settings, and works out the variables that a traced command needs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, bail};
+use nix::unistd::{AccessFlags, access};
+use rocm_otel_settings::{Endpoint, Settings, var};
+
+use super::{DEFAULT_OUTPUT, Flags, library, output};
+
+/// How to start a traced command.
+pub struct Plan {
+    /// What to add to the environment. Paths are absolute, since the command may change folder.
+    pub variables: BTreeMap<String, OsString>,
+    /// The output folder, if it was chosen for want of any destination.
+    pub default_output: Option<PathBuf>,
+}
+
+impl Plan {
+    /// Refuses whatever the library could only warn about. Notices are left for the library to give.
+    pub fn new(flags: &Flags) -> anyhow::Result<Self> {
+        if let Some((variable, _)) =
+            flags.given().find(|(_, value)| value.as_encoded_bytes().trim_ascii().is_empty())
+        {
+            bail!("{}: the value is empty", flags.spelling(variable));
+        }
+        let variables = flags.given().map(|(variable, value)| (variable.to_owned(), value.clone())).collect();
+        let mut plan = Self { variables, default_output: None };
+        let (settings, problems) =
+            Settings::read(|name| plan.variables.get(name).cloned().or_else(|| env::var_os(name)));
+        let faults: Vec<_> = problems
+            .iter()
+            .filter(|problem| !problem.is_notice())
+            .map(|problem| format!("{}: {}", flags.spelling(problem.subject()), problem.cause()))
+            .collect();
+        if !faults.is_empty() {
+            bail!("{}", faults.join("; "));
+        }
+
+        let export = &settings.export;
+        if let Some(folder) = &export.output {
+            plan.set_output(folder).with_context(|| flags.spelling(var::OUTPUT))?;
+        } else if !export.destination_named
+            && !settings.disabled
+            && (export.traces_enabled || export.metrics_enabled)
+        {
+            let advice = "give --output or --endpoint, since the default output won't do";
+            plan.default_output = Some(plan.set_output(Path::new(DEFAULT_OUTPUT)).context(advice)?);
+        }
+        if let Some(file) = &settings.control_file {
+            plan.set_path(var::CONTROL_FILE, file)?;
+        }
+        for (signal, endpoint) in [("TRACES", &export.traces), ("METRICS", &export.metrics)] {
+            if let Some(endpoint) = endpoint.as_ref().filter(|endpoint| endpoint.url.starts_with("https:")) {
+                plan.set_tls_files(signal, endpoint)?;
+            }
+        }
+        let preload = library::preload(&env::var_os("LD_PRELOAD").unwrap_or_default(), &library::locate()?);
+        plan.variables.insert("LD_PRELOAD".to_owned(), preload);
+        Ok(plan)
+    }
+
+    fn set_path(&mut self, variable: &str, path: &Path) -> anyhow::Result<PathBuf> {
+        let path = path::absolute(path).with_context(|| format!("can't tell where {} is", path.display()))?;
+        self.variables.insert(variable.to_owned(), path.clone().into());
+        Ok(path)
+    }
+
+    fn set_output(&mut self, folder: &Path) -> anyhow::Result<PathBuf> {
+        let folder = self.set_path(var::OUTPUT, folder)?;
+        output::check(&folder).with_context(|| format!("can't write to {}", folder.display()))?;
+        Ok(folder)
+    }
+
+    /// Sets twins, which leaves the variables of the command's own SDK as they are.
+    fn set_tls_files(&mut self, signal: &str, endpoint: &Endpoint) -> anyhow::Result<()> {
+        let files = [
+            ("CERTIFICATE", &endpoint.certificate),
+            ("CLIENT_CERTIFICATE", &endpoint.client_certificate),
+            ("CLIENT_KEY", &endpoint.client_key),
+        ];
+        for (suffix, file) in files {
+            let Some(file) = file else { continue };
+            let unreadable = || format!("OTEL_EXPORTER_OTLP_{suffix}: can't read {}", file.display());
+            if fs::metadata(file).with_context(unreadable)?.is_dir() {
+                bail!("{}: it is a folder", unreadable());
+            }
+            access(file, AccessFlags::R_OK).with_context(unreadable)?;
+            if file.is_relative() {
+                self.set_path(&format!("ROCM_OTEL_EXPORTER_OTLP_{signal}_{suffix}"), file)?;
+            }
+        }
+        Ok(())
+    }
+}

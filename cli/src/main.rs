@@ -1,0 +1,67 @@
+//! The `rocm-otel` command: its arguments, and its exit status.
+
+// Rust's own start-up would forget whether SIGPIPE was ignored, and would open closed standard
+// streams. `run` must hand both on as they were.
+#![cfg_attr(not(test), no_main)]
+
+mod ctl;
+mod launch;
+mod report;
+mod text;
+
+use std::ffi::{OsString, c_int};
+use std::path::PathBuf;
+
+use clap::Parser;
+
+const FAILED: c_int = 1;
+/// The status that clap gives to bad usage.
+const REFUSED: c_int = 2;
+
+/// Shows a program's AMD GPU work as OpenTelemetry traces and metrics
+#[derive(Parser)]
+#[command(name = "rocm-otel", version)]
+enum Arguments {
+    /// Run a command and its descendants traced
+    ///
+    /// With no endpoint and no output, writes to ./rocm-otel-out/ and ends with a report.
+    Run {
+        #[command(flatten)]
+        flags: launch::Flags,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the variables that `run` would set, for a shell to evaluate
+    Env {
+        #[command(flatten)]
+        flags: launch::Flags,
+    },
+    /// Summarise the files in an output folder
+    Report {
+        /// A folder that --output named
+        #[arg(value_name = "DIR", default_value = launch::DEFAULT_OUTPUT)]
+        folder: PathBuf,
+    },
+    /// Show or change what a running process records
+    Ctl(ctl::Arguments),
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> c_int {
+    let signals = launch::InheritedSignals::take_over();
+    let (outcome, on_error) = match Arguments::parse() {
+        Arguments::Run { flags, command } => (launch::run(&flags, &command, signals), REFUSED),
+        Arguments::Env { flags } => (launch::print_variables(&flags), REFUSED),
+        Arguments::Report { folder } => (report::print(&folder), FAILED),
+        Arguments::Ctl(arguments) => match arguments.resolve() {
+            Ok((pid, request)) => (ctl::send(pid, request), FAILED),
+            Err(why) => (Err(why), REFUSED),
+        },
+    };
+    outcome.unwrap_or_else(|why| {
+        text::say(format_args!("{why:#}"));
+        on_error
+    })
+}

@@ -1,0 +1,103 @@
+//! Finds output files and reads them a line at a time, past any damage.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::otlp::Line;
+
+const LONGEST_LINE: usize = 256 << 20;
+const MOST_FAULTS_NAMED: usize = 10;
+
+/// What could not be read.
+#[derive(Default)]
+pub struct Damage {
+    /// Files whose last line is incomplete, as when their process was killed or still runs.
+    pub torn: Vec<PathBuf>,
+    named: Vec<String>,
+    unnamed: usize,
+}
+
+impl Damage {
+    /// A message for each of the first faults, and one for the rest.
+    pub fn faults(&self) -> impl Iterator<Item = String> {
+        let rest =
+            (self.unnamed > 0).then(|| format!("{} more lines or files could not be read", self.unnamed));
+        self.named.iter().cloned().chain(rest)
+    }
+
+    fn add(&mut self, fault: String) {
+        if self.named.len() < MOST_FAULTS_NAMED {
+            self.named.push(fault);
+        } else {
+            self.unnamed += 1;
+        }
+    }
+}
+
+/// The output files in `folder` and in the folders directly inside it.
+pub fn find(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let list = |folder: &Path| -> io::Result<Vec<_>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    };
+    let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
+    // Among them may be other people's, such as lost+found.
+    let inner: Vec<_> =
+        paths.iter().filter(|path| !path.is_symlink()).flat_map(|path| list(path)).flatten().collect();
+    paths.extend(inner);
+    paths.retain(|path| is_output(path));
+    paths.sort();
+    Ok(paths)
+}
+
+fn is_output(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    (name.starts_with("traces-") || name.starts_with("metrics-"))
+        && name.ends_with(".jsonl")
+        && path.is_file()
+}
+
+/// Calls `visit` for each good line of each output file among `paths`.
+pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Line)) -> Damage {
+    let mut damage = Damage::default();
+    for path in paths.iter().filter(|path| is_output(path)) {
+        if let Err(why) = read_file(path, &mut visit, &mut damage) {
+            damage.add(format!("{}: {why}", path.display()));
+        }
+    }
+    damage
+}
+
+fn read_file(path: &Path, visit: &mut impl FnMut(&Line), damage: &mut Damage) -> io::Result<()> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    let mut bytes = Vec::new();
+    for number in 1u64.. {
+        bytes.clear();
+        let length = file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut bytes)?;
+        let ended = bytes.ends_with(b"\n");
+        if length == LONGEST_LINE && !ended {
+            return Err(io::Error::other(format!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)));
+        }
+        let json = bytes.trim_ascii_end();
+        match serde_json::from_slice(json) {
+            Ok(line) => visit(&line),
+            Err(_) if json.is_empty() => {}
+            Err(_) if !ended && json.starts_with(b"{") => damage.torn.push(path.to_owned()),
+            Err(why) => damage.add(format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why))),
+        }
+        // What a live process appends from here on would begin in mid-line.
+        if !ended {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The parser's message without its position, which counts within the line, or a long quotation.
+fn cause(why: &serde_json::Error) -> String {
+    let message = why.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    format!("not OTLP JSON: {message:.200}")
+}
