@@ -1,0 +1,3 @@
+//! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
+
+mod virtual_gpu;

@@ -1,0 +1,85 @@
+//! The real HIP runs on the virtual GPU, and the ledger says what the program did. No tracer is loaded.
+
+use rocm_otel_tests::{Hip, Ledger, Operation, Run, on_each_hip};
+
+/// `BLOCK_SIZE` in `hip_kernels.h`.
+const BLOCK_SIZE: u64 = 64;
+
+fn tour(hip: &Hip, name: &str) -> Run {
+    hip.program("device_tour").run().arg(name)
+}
+
+/// The kernels that the program launched; HIP's own are smaller.
+fn own_kernels(ledger: &Ledger) -> impl Iterator<Item = &Operation> {
+    ledger.kernels.iter().filter(|kernel| kernel.size > 1000 * BLOCK_SIZE)
+}
+
+fn blocks(ledger: &Ledger) -> Vec<u64> {
+    own_kernels(ledger).map(|kernel| kernel.size / BLOCK_SIZE).collect()
+}
+
+on_each_hip! {
+    fn a_program_runs_on_its_release_as_itself_and_can_start_the_machines_programs(hip: &Hip) {
+        let release = hip.release.version().rsplit_once('.').unwrap().0;
+        let path = hip.program("device_tour").path;
+        assert_eq!(tour(hip, "identity").succeed().stdout, format!("{release}\n{}\nchild\n", path.display()));
+    }
+
+    fn every_kind_of_launch_runs_once_and_in_order(hip: &Hip) {
+        let run = tour(hip, "every_launch").succeed();
+        let ledger = run.ledger();
+        assert_eq!(blocks(&ledger), [1001, 1002, 1003, 1004, 1005, 2001, 2002, 2003, 2004, 2005, 3001, 3002]);
+        assert!(ledger.kernels.iter().all(|kernel| kernel.pid == run.pid));
+    }
+
+    fn a_kernel_runs_on_the_current_device(hip: &Hip) {
+        let ledger = tour(hip, "every_gpu").gpus(3).succeed().ledger();
+        let ran: Vec<_> = own_kernels(&ledger).map(|kernel| (kernel.gpu, kernel.size / BLOCK_SIZE)).collect();
+        assert_eq!(ran, [(0, 1001), (1, 1002), (2, 1003)]);
+    }
+
+    fn the_ledger_names_the_physical_gpu_when_others_are_hidden(hip: &Hip) {
+        for variable in ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
+            let ledger = tour(hip, "every_gpu").gpus(3).env(variable, "2").succeed().ledger();
+            assert_eq!(own_kernels(&ledger).map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2], "{variable}");
+        }
+    }
+
+    fn a_graph_runs_its_kernels_at_each_replay_and_not_at_capture(hip: &Hip) {
+        assert_eq!(blocks(&tour(hip, "graph").succeed().ledger()), [1001, 1002].repeat(3));
+    }
+
+    fn a_kernel_takes_its_set_time_by_the_ledger_and_by_hips_events(hip: &Hip) {
+        let run = tour(hip, "timed").kernel_time(2_000_000, 50_000).succeed();
+        let wanted = 2_000_000 + 1001 * BLOCK_SIZE * 50;
+        assert_eq!(own_kernels(&run.ledger()).map(Operation::duration).collect::<Vec<_>>(), [wanted]);
+        let measured = run.stdout.trim().parse::<f64>().unwrap() * 1e6;
+        // There is no upper bound: HIP 7.2 stamps the first event with a marker ahead of the launch.
+        assert!(measured > wanted as f64 * 0.999, "HIP measured {measured} ns, not {wanted}");
+    }
+
+    fn large_copies_move_their_data(hip: &Hip) {
+        let ledger = tour(hip, "round_trip").succeed().ledger();
+        let large = ledger.copies.iter().filter(|copy| copy.size >= 1 << 20);
+        assert_eq!(large.map(|copy| copy.size).sum::<u64>(), 2 * (4 << 20));
+    }
+
+    fn pools_pitches_and_symbols_work_and_memory_is_finite(hip: &Hip) {
+        // The program checks each call's status.
+        tour(hip, "other_memory").succeed();
+    }
+
+    fn the_ledger_is_current_while_the_program_runs(hip: &Hip) {
+        let mut program = tour(hip, "on_request").spawn();
+        program.expect_line("ready");
+        assert_eq!(blocks(&program.ledger()), [0; 0]);
+        program.send_line("1234");
+        program.expect_line("ready");
+        assert_eq!(blocks(&program.ledger()), [1234]);
+        program.succeed();
+    }
+
+    fn hip_can_be_opened_late(hip: &Hip) {
+        assert_eq!(blocks(&hip.unlinked_program("opened_late").run().succeed().ledger()), [1001]);
+    }
+}

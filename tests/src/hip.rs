@@ -1,0 +1,168 @@
+//! A release of HIP as a test sees it, and the C programs of `tests/programs` built for it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::{self, OpenOptions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{env, thread};
+
+use rocm_otel_runtimes::{Release, Runtime, tool, workspace};
+
+use crate::Run;
+
+/// Returns what the running test needs, or records that the test is skipped and why. Under `CI=true` it
+/// fails the test instead.
+pub fn available<T>(needed: Result<T, impl Display>) -> Option<T> {
+    let reason = match needed {
+        Ok(value) => return Some(value),
+        Err(error) => format!("{error:#}"),
+    };
+    assert!(!workspace::skips_fail(), "CI=true allows no skip: {reason}");
+    let test = thread::current().name().unwrap_or("a test").to_owned();
+    let reason = reason.replace('\n', " ");
+    let written = match env::var_os(workspace::SKIPS_VARIABLE) {
+        Some(path) => OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(|mut file| file.write_all(format!("{test}\t{reason}\n").as_bytes())),
+        // `eprintln!` would be captured, and hidden because the test passes.
+        None => writeln!(std::io::stderr(), "skipped {test}: {reason}"),
+    };
+    written.expect("can't record a skip");
+    None
+}
+
+/// A real HIP runtime.
+#[derive(Debug)]
+pub struct Hip {
+    /// Which release it is.
+    pub release: Release,
+    /// Where its files are.
+    pub runtime: Runtime,
+}
+
+impl Hip {
+    /// Runs `body` on `release`, or skips the test if that can't be had.
+    pub fn test(release: Release, body: impl FnOnce(&Hip)) {
+        static PROVIDED: [OnceLock<Result<Hip, String>>; Release::ALL.len()] =
+            [const { OnceLock::new() }; Release::ALL.len()];
+        let provided = PROVIDED[release as usize].get_or_init(|| {
+            let runtime = tool::require("cc", "gcc").and_then(|_| release.provide());
+            runtime
+                .map(|runtime| Hip { release, runtime })
+                .map_err(|error| format!("HIP {}: {error:#}", release.version()))
+        });
+        if let Some(hip) = available(provided.as_ref()) {
+            body(hip);
+        }
+    }
+
+    /// The file of `libamdhip64`.
+    pub fn library(&self) -> PathBuf {
+        self.runtime.library("amdhip64").expect("the runtime has no libamdhip64")
+    }
+
+    /// Builds `tests/programs/NAME.c`, linked to HIP.
+    pub fn program(&self, name: &str) -> Program {
+        Program { path: self.build(name, "linked", &[self.library().display().to_string()]) }
+    }
+
+    /// Builds `tests/programs/NAME.c` without HIP, for a program that opens `HIP_LIBRARY` or never uses it.
+    pub fn unlinked_program(&self, name: &str) -> Program {
+        Program { path: self.build(name, "unlinked", &[]) }
+    }
+
+    /// Builds `tests/programs/NAME.c` as a shared library that is linked to HIP, for a program to open.
+    pub fn plugin(&self, name: &str) -> PathBuf {
+        self.build(name, "plugin", &["-shared".into(), "-fPIC".into(), self.library().display().to_string()])
+    }
+
+    /// The code object of `tests/programs/kernels.hip`, compiled by this release's hipRTC.
+    pub fn kernels(&self) -> PathBuf {
+        let source = programs().join("kernels.hip");
+        let hiprtc = self.runtime.library("hiprtc").expect("the runtime has no libhiprtc");
+        let compiler = self.compile("compile_kernels", "tool", &[hiprtc.display().to_string()]);
+        let path = self.folder("kernels", (read(&source), &compiler)).join("kernels.hsaco");
+        make_once(path, |output| {
+            let mut command = Command::new(&compiler);
+            command.arg(&source).arg(output).env_clear().env("AMD_COMGR_CACHE", "0");
+            command
+        })
+    }
+
+    fn build(&self, name: &str, kind: &str, arguments: &[String]) -> PathBuf {
+        let defines = [
+            format!("-DKERNELS_FILE={:?}", self.kernels()),
+            format!("-DHIP_LIBRARY={:?}", self.library()),
+            format!("-DHIP_MAJOR={}", self.release.version().split('.').next().unwrap_or_default()),
+        ];
+        self.compile(name, kind, &[&defines, arguments].concat())
+    }
+
+    fn compile(&self, name: &str, kind: &str, arguments: &[String]) -> PathBuf {
+        let source = programs().join(format!("{name}.c"));
+        let flags = ["-O1", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread", "-Wl,--no-as-needed"];
+        let arguments = [&flags.map(String::from)[..], arguments, &self.runtime.link_arguments()].concat();
+        let mut headers: Vec<_> =
+            fs::read_dir(programs()).unwrap().map(|file| file.unwrap().path()).collect();
+        headers.retain(|path| kind != "tool" && path.extension().is_some_and(|extension| extension == "h"));
+        headers.sort();
+        let inputs: Vec<_> = headers.iter().chain([&source]).map(|path| read(path)).collect();
+        make_once(self.folder(kind, (inputs, &arguments)).join(name), |output| {
+            let mut command = Command::new("cc");
+            command.arg(&source).args(&arguments).args(["-ldl", "-o"]).arg(output);
+            command
+        })
+    }
+
+    /// A folder that is named after all that goes into its file, so that the file is never stale.
+    fn folder(&self, kind: &str, inputs: impl Hash) -> PathBuf {
+        let mut hasher = DefaultHasher::new();
+        inputs.hash(&mut hasher);
+        let name = format!("{}-{kind}-{:016x}", self.release.version(), hasher.finish());
+        workspace::target_dir().join("test-programs").join(name)
+    }
+}
+
+/// An executable that runs on its release of HIP by itself, with no wrapper or variable.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Its file, which has the name of its source.
+    pub path: PathBuf,
+}
+
+impl Program {
+    /// Begins to describe a run of it.
+    pub fn run(&self) -> Run {
+        Run::new(&self.path)
+    }
+}
+
+fn programs() -> PathBuf {
+    workspace::root().join("tests/programs")
+}
+
+fn read(path: &Path) -> Vec<u8> {
+    fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// Has a command write `path` unless it exists. Threads wait for each other; processes may both make it,
+/// and a rename keeps that harmless.
+fn make_once(path: PathBuf, command: impl FnOnce(&Path) -> Command) -> PathBuf {
+    static MADE: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let made = Arc::clone(MADE.lock().unwrap().entry(path.clone()).or_default());
+    made.get_or_init(|| {
+        if !path.exists() {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            let partial = path.with_extension(std::process::id().to_string());
+            tool::capture(&mut command(&partial)).unwrap_or_else(|error| panic!("{error:#}"));
+            fs::rename(partial, &path).unwrap();
+        }
+    });
+    path
+}

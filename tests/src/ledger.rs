@@ -1,0 +1,74 @@
+//! The virtual GPU's own account of what it executed: an oracle that shares nothing with any tracer.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+/// A kernel or a copy that the device executed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operation {
+    /// The process that queued it.
+    pub pid: u32,
+    /// The GPU, counted from 0 whatever visibility variables hide.
+    pub gpu: u32,
+    /// The device's number for the queue.
+    pub queue: u32,
+    /// When it began, in nanoseconds of `CLOCK_BOOTTIME`.
+    pub begin: u64,
+    /// When it ended.
+    pub end: u64,
+    /// A kernel's work-items along x, or a copy's bytes.
+    pub size: u64,
+}
+
+impl Operation {
+    /// How long it took, in nanoseconds.
+    pub fn duration(&self) -> u64 {
+        self.end - self.begin
+    }
+}
+
+/// Operations in the order in which they began.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    /// Kernels, with those that HIP launches for itself at start-up and for fills and small copies.
+    pub kernels: Vec<Operation>,
+    /// Copies by the DMA engines. One copy of the program's can be several, or a kernel.
+    pub copies: Vec<Operation>,
+}
+
+impl Ledger {
+    /// Reads a `VGPU_LEDGER` file. A program that never used the device leaves none.
+    pub fn read(path: &Path) -> Self {
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            text => text.unwrap(),
+        };
+        let mut ledger = Self::default();
+        for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            ledger.add(line).unwrap_or_else(|| panic!("bad line in the ledger: {line}"));
+        }
+        ledger.kernels.sort_by_key(|operation| operation.begin);
+        ledger.copies.sort_by_key(|operation| operation.begin);
+        ledger
+    }
+
+    fn add(&mut self, line: &str) -> Option<()> {
+        let [pid, kind, gpu, queue, begin, end, size] = *line.split_whitespace().collect::<Vec<_>>() else {
+            return None;
+        };
+        let list = match kind {
+            "kernel" => &mut self.kernels,
+            "copy" => &mut self.copies,
+            _ => return None,
+        };
+        list.push(Operation {
+            pid: pid.parse().ok()?,
+            gpu: gpu.parse().ok()?,
+            queue: queue.parse().ok()?,
+            begin: begin.parse().ok()?,
+            end: end.parse().ok()?,
+            size: size.parse().ok()?,
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,54 @@
+//! The harness of the end-to-end tests: real programs on the real HIP over the virtual GPU, and readers of
+//! what they export. `docs/testing.md` shows a test.
+//!
+//! It shares no code with the bridge, and it panics on failure, as the tests that call it would.
+
+pub mod artifacts;
+mod attributes;
+mod hip;
+mod ledger;
+mod metrics;
+mod process;
+mod receiver;
+mod run;
+mod span;
+mod telemetry;
+mod tree;
+
+pub use attributes::{Attributes, Value};
+pub use hip::{Hip, Program, available};
+pub use ledger::{Ledger, Operation};
+pub use metrics::{Account, Exemplar, Histogram, Point, PointValue};
+pub use process::{Finished, Running};
+pub use receiver::{Mode, Receiver, Request, Signal, Transport};
+pub use rocm_otel_runtimes::{Release, Runtime};
+pub use run::Run;
+pub use span::Span;
+pub use telemetry::Telemetry;
+pub use tree::Tree;
+
+/// Makes the tests `NAME::hip_6_3` and `NAME::hip_7_2` from each `fn NAME(hip: &Hip)`.
+///
+/// It takes the functions themselves, or the names of functions outside it, which rustfmt can then format.
+#[macro_export]
+macro_rules! on_each_hip {
+    ($($(#[$attribute:meta])* fn $name:ident($hip:ident: $type:ty) $body:block)*) => {$(
+        fn $name($hip: $type) $body
+        $crate::on_each_hip!($(#[$attribute])* $name);
+    )*};
+    ($($(#[$attribute:meta])* $name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            $(#[$attribute])*
+            fn hip_6_3() {
+                $crate::Hip::test($crate::Release::Hip6_3, super::$name);
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn hip_7_2() {
+                $crate::Hip::test($crate::Release::Hip7_2, super::$name);
+            }
+        }
+    )+};
+}

@@ -1,0 +1,169 @@
+//! The receiver's server: hyper for connections, and tonic for gRPC's framing, compression and size limit.
+
+use std::convert::Infallible;
+use std::io::Read;
+use std::sync::mpsc;
+
+use bytes::{Buf, Bytes};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::{Method, Response, StatusCode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::TcpSocket;
+use tokio::sync::watch;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use super::{Mode, Request, Requests, Signal, Transport};
+
+const HTTP_BODY_LIMIT: usize = 20 << 20;
+
+#[derive(Clone)]
+pub struct Server {
+    pub mode: watch::Receiver<Mode>,
+    pub requests: Requests,
+}
+
+impl Server {
+    /// Serves until the mode's sender is dropped.
+    pub async fn run(self, socket: TcpSocket, listening: mpsc::Sender<()>) {
+        let mut mode = self.mode.clone();
+        if mode.wait_for(|&mode| mode != Mode::Refuse).await.is_err() {
+            return;
+        }
+        let listener = socket.listen(1024).unwrap();
+        let _ = listening.send(());
+        tokio::spawn(async move {
+            loop {
+                let (stream, _) = listener.accept().await.unwrap();
+                let _ = stream.set_nodelay(true);
+                let server = self.clone();
+                let service = hyper::service::service_fn(move |request| server.clone().answer(request));
+                tokio::spawn(async move {
+                    // A sender may hang up at any point.
+                    let builder = auto::Builder::new(TokioExecutor::new());
+                    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+                });
+            }
+        });
+        while mode.changed().await.is_ok() {}
+    }
+
+    async fn answer(self, request: hyper::Request<Incoming>) -> Result<Response<Body>, Infallible> {
+        let content_type = request.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
+        let answer = match content_type.unwrap_or_default() {
+            _ if request.method() != Method::POST => Err(StatusCode::METHOD_NOT_ALLOWED),
+            b"application/grpc" | b"application/grpc+proto" => Ok(self.grpc(request).await),
+            b"application/x-protobuf" => self.http(request, Transport::HttpProtobuf).await,
+            b"application/json" => self.http(request, Transport::HttpJson).await,
+            _ => Err(StatusCode::UNSUPPORTED_MEDIA_TYPE),
+        };
+        Ok(answer.unwrap_or_else(|status| Response::builder().status(status).body(Body::empty()).unwrap()))
+    }
+
+    async fn grpc(self, request: hyper::Request<Incoming>) -> Response<Body> {
+        let (path, headers) = (request.uri().path().to_owned(), request.headers().clone());
+        let signal = match path.as_str() {
+            "/opentelemetry.proto.collector.trace.v1.TraceService/Export" => Signal::Traces,
+            "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => Signal::Metrics,
+            _ => return Status::unimplemented(path).into_http(),
+        };
+        let export = tower::service_fn(|message: tonic::Request<Bytes>| {
+            let (path, headers, body) = (path.clone(), headers.clone(), message.into_inner());
+            let request =
+                Request { transport: Transport::Grpc, signal, path, headers, body, accepted: false };
+            let taken = self.take(request);
+            async {
+                taken.await.then(|| tonic::Response::new(())).ok_or_else(|| Status::unavailable("as told"))
+            }
+        });
+        let mut grpc = tonic::server::Grpc::new(RawCodec).accept_compressed(CompressionEncoding::Gzip);
+        grpc.unary(export, request).await
+    }
+
+    async fn http(
+        self,
+        request: hyper::Request<Incoming>,
+        transport: Transport,
+    ) -> Result<Response<Body>, StatusCode> {
+        let (head, body) = request.into_parts();
+        let (path, headers) = (head.uri.path().to_owned(), head.headers);
+        let signal = match path.rsplit_once("/v1/") {
+            Some((_, "traces")) => Signal::Traces,
+            Some((_, "metrics")) => Signal::Metrics,
+            _ => return Err(StatusCode::NOT_FOUND),
+        };
+        let body = Limited::new(body, HTTP_BODY_LIMIT).collect().await;
+        let body = body.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.to_bytes();
+        let body = match headers.get(CONTENT_ENCODING) {
+            None => body,
+            Some(encoding) if encoding == "gzip" => gunzip(&body)?,
+            Some(_) => return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE),
+        };
+        let response = Response::builder().header(CONTENT_TYPE, &headers[CONTENT_TYPE]);
+        if !self.take(Request { transport, signal, path, headers, body, accepted: false }).await {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
+        let empty_message = if transport == Transport::HttpJson { "{}" } else { "" };
+        Ok(response.body(Body::new(Full::new(Bytes::from(empty_message)))).unwrap())
+    }
+
+    /// Stores a request, and says whether it is accepted.
+    async fn take(&self, request: Request) -> bool {
+        let mode = *self.mode.borrow();
+        let accepted = mode == Mode::Accept;
+        self.requests.lock().unwrap().push(Request { accepted, ..request });
+        if mode == Mode::Silent {
+            std::future::pending::<()>().await;
+        }
+        accepted
+    }
+}
+
+fn gunzip(compressed: &[u8]) -> Result<Bytes, StatusCode> {
+    let mut body = Vec::new();
+    match flate2::read::GzDecoder::new(compressed).read_to_end(&mut body) {
+        Ok(length) if length > HTTP_BODY_LIMIT => Err(StatusCode::PAYLOAD_TOO_LARGE),
+        Ok(_) => Ok(body.into()),
+        Err(_) => Err(StatusCode::BAD_REQUEST),
+    }
+}
+
+/// Leaves requests as bytes, and answers with an empty message, which means full success.
+struct RawCodec;
+
+impl Codec for RawCodec {
+    type Encode = ();
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for RawCodec {
+    type Item = ();
+    type Error = Status;
+
+    fn encode(&mut self, (): (), _: &mut EncodeBuf) -> Result<(), Status> {
+        Ok(())
+    }
+}
+
+impl Decoder for RawCodec {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
+    }
+}

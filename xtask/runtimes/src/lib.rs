@@ -1,0 +1,11 @@
+//! Fetches and builds what the tests and the demo run on: real HIP runtimes, and this workspace's release
+//! binaries. Shared by `cargo xtask` and the test harness.
+
+mod cache;
+mod conda;
+mod debian;
+mod runtime;
+pub mod tool;
+pub mod workspace;
+
+pub use runtime::{Release, Runtime};
