@@ -62,7 +62,8 @@ const FILL_IMAGE: u32 = 0x1208;
 /// What a record is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
-    /// A kernel, launched by itself or by a graph.
+    /// A kernel, launched by itself or by a graph. From 6.4, a graph's copies and fills can arrive as
+    /// HIP's own kernels, whose names start with `__amd_rocclr_`.
     Kernel,
     /// A copy. The kind gives no direction between two of HIP's own buffers: although HIP names that
     /// "device to device", either can be pinned host memory.
@@ -108,11 +109,12 @@ impl ActivityRecord {
         named.then(|| unsafe { CStr::from_ptr(self.name_or_bytes as *const c_char) })
     }
 
-    /// The size of a copy or fill. HIP gives none for arrays.
+    /// The size of a copy or fill. HIP gives none for arrays, nor for most copies to or from pinned host
+    /// memory: it changes their kind to say the direction, and then reports 0. The call's arguments have it.
     #[inline]
     pub fn bytes(&self) -> Option<u64> {
-        matches!(self.kind, READ_BUFFER..=COPY_BUFFER | READ_BUFFER_RECT..=COPY_BUFFER_RECT | FILL_BUFFER)
-            .then_some(self.name_or_bytes as u64)
+        let sized = matches!(self.kind, READ_BUFFER..=COPY_BUFFER | READ_BUFFER_RECT..=COPY_BUFFER_RECT | FILL_BUFFER);
+        (sized && self.name_or_bytes != 0).then_some(self.name_or_bytes as u64)
     }
 }
 
@@ -154,5 +156,6 @@ mod tests {
         // SAFETY: there is no name to outlive.
         assert!(unsafe { record(TASK, 0).kernel_name().is_none() });
         assert_eq!(record(READ_IMAGE, 0).bytes(), None);
+        assert_eq!(record(WRITE_BUFFER, 0).bytes(), None);
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 /// How a launch names its kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
-    /// The host stub's address, for `hipKernelNameRefByPtr`.
+    /// What was passed as the host stub's address, for `hipKernelNameRefByPtr`, which may not know it.
     Stub(*const c_void),
     /// A `hipFunction_t`, for `hipKernelNameRef` if the launch succeeded.
     Function(*mut c_void),

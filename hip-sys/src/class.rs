@@ -101,7 +101,6 @@ impl Class {
             }
             "hipHostMalloc"
             | "hipHostAlloc"
-            | "hipExtHostAlloc"
             | "hipExtMallocWithFlags"
             | "hipMemCreate"
             | "hipArrayCreate"

@@ -102,3 +102,108 @@ impl Function {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::{null_mut, without_provenance_mut};
+
+    use super::*;
+    use crate::{Direction, Kernel, Memory};
+
+    /// A call's data, with `words` where the arguments start.
+    fn read(name: &str, words: &[usize], succeeded: bool) -> (Option<Stream>, Arguments) {
+        let mut data = [0; 190];
+        data[2..][..words.len()].copy_from_slice(words);
+        let (function, data) = (Function::named(name), data.as_ptr().cast());
+        // SAFETY: each test lays the words out as HIP does, with valid pointers where the call succeeded.
+        unsafe { (function.stream(data, succeeded), function.arguments(data, succeeded)) }
+    }
+
+    /// Every function with an argument that is read.
+    fn names() -> impl Iterator<Item = &'static str> {
+        let modules = include_str!("generated/calls.rs").split("pub mod ").skip(1);
+        let tables = STREAMS.iter().chain(GRAPH_EXECS).map(|(name, _)| *name);
+        modules.filter_map(|module| module.split(' ').next()).chain(tables)
+    }
+
+    #[test]
+    fn a_failed_calls_pointers_are_not_followed_and_its_sizes_do_not_overflow() {
+        assert!(names().count() > 150);
+        for name in names() {
+            if let (_, Arguments::Allocate { address, .. }) = read(name, &[usize::MAX; 188], false) {
+                assert!(address.is_null(), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn arguments_are_of_the_functions_class_even_when_its_pointers_are_null() {
+        for name in names() {
+            let class = Function::named(name).class();
+            let agrees = match read(name, &[], true).1 {
+                Arguments::Launch { .. } => class == Class::Launch,
+                Arguments::Copy { .. } => class == Class::Copy,
+                Arguments::Fill { .. } => class == Class::Fill,
+                Arguments::Allocate { .. } => class == Class::Allocate,
+                Arguments::Free { .. } => class == Class::Free,
+                _ => !matches!(class, Class::Launch | Class::Copy | Class::Fill | Class::Free),
+            };
+            assert!(agrees, "{name} is {class:?}");
+        }
+    }
+
+    #[test]
+    fn a_grid_is_in_work_items_and_saturates() {
+        let pair = |low: usize, high: usize| low | high << 32;
+        let words = [0xF0, pair(4, 1 << 31), pair(1, 64), pair(2, 1), 16, 0x50];
+        let launch = |grid| Arguments::Launch {
+            kernel: Kernel::Function(without_provenance_mut(0xF0)),
+            grid,
+            workgroup: [64, 2, 1],
+            shared_bytes: 16,
+        };
+        let stream = Some(without_provenance_mut(0x50));
+        assert_eq!(read("hipModuleLaunchKernel", &words, true), (stream, launch([256, u32::MAX, 1])));
+        assert_eq!(read("hipExtModuleLaunchKernel", &words, true), (stream, launch([4, 1 << 31, 1])));
+    }
+
+    #[test]
+    fn an_allocation_has_its_address_and_padding_only_if_it_succeeded() {
+        let (address, pitch) = (0xA000_usize, 256_usize);
+        let words = [&raw const address as usize, 0, &raw const pitch as usize, 0, 100, 10];
+        let allocation = |address, bytes| Arguments::Allocate {
+            address,
+            bytes,
+            memory: Memory::Device,
+            asynchronous: false,
+        };
+        assert_eq!(read("hipMallocPitch", &words, true).1, allocation(without_provenance_mut(address), 2560));
+        assert_eq!(read("hipMallocPitch", &words, false).1, allocation(null_mut(), 1000));
+    }
+
+    #[test]
+    fn a_copy_has_a_direction_only_if_the_call_states_one() {
+        let copy = |kind| Arguments::Copy { bytes: Some(64), kind };
+        assert_eq!(read("hipMemcpy", &[1, 2, 64, 2], true).1, copy(Some(Direction::DeviceToHost)));
+        assert_eq!(read("hipMemcpy", &[1, 2, 64, 4], true).1, copy(None));
+        assert_eq!(read("hipMemcpyHtoD", &[1, 2, 64], true).1, copy(Some(Direction::HostToDevice)));
+    }
+
+    #[test]
+    fn nothing_is_read_of_an_unknown_function_or_of_arguments_that_hip_leaves_unfilled() {
+        for name in
+            ["", "hipNextYear", "hipMemcpyNextYear", "hipStreamGetAttribute", "hipGraphExecNodeSetParams"]
+        {
+            assert_eq!(read(name, &[usize::MAX; 188], true), (None, Arguments::None), "{name}");
+        }
+    }
+
+    #[test]
+    fn only_waits_and_synchronous_copies_block() {
+        let blocks = |name| Function::named(name).blocks();
+        assert!(["hipEventSynchronize", "hipMemcpy", "hipMemcpyWithStream"].into_iter().all(blocks));
+        assert!(
+            !["hipMemcpyAsync", "hipStreamWaitEvent", "hipEventQuery", "hipMemset"].into_iter().any(blocks)
+        );
+    }
+}

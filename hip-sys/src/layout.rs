@@ -41,9 +41,9 @@ impl Layout {
     /// wrong size would corrupt the application's stack.
     pub fn of(version: Version) -> Option<Self> {
         let status_query = match (version.major, version.minor) {
-            (6, 3) => StatusQuery::PeekAtLastError,
-            (6, 4) => StatusQuery::PeekAtLastError,
-            (7, 2) => StatusQuery::ExtGetLastError,
+            (6, 4) if previews_hip_7() => StatusQuery::ExtGetLastError,
+            (6, 0..=4) => StatusQuery::PeekAtLastError,
+            (7, 0..=2) => StatusQuery::ExtGetLastError,
             _ => return None,
         };
         Some(Self { api_data_bytes: API_DATA_BYTES, status_query })
@@ -120,5 +120,44 @@ impl Layout {
     pub unsafe fn user_words(self, data: *mut c_void) -> [u64; 2] {
         // SAFETY: the tail is inside the caller's `data`, and the words are initialised.
         unsafe { (&raw const (*self.tail(data)).user).read() }
+    }
+}
+
+/// Whether HIP 6.4 may have been told to keep errors as HIP 7 does. Which bits are set need not be known:
+/// on that release `hipExtGetLastError` gives the right status either way.
+fn previews_hip_7() -> bool {
+    std::env::var_os("DEBUG_HIP_7_PREVIEW").is_some_and(|bits| !bits.is_empty() && bits != "0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn release(major: u32, minor: u32) -> Option<Layout> {
+        Layout::of(Version { major, minor, patch: 0 })
+    }
+
+    #[test]
+    fn a_release_without_evidence_has_no_layout() {
+        for (major, minor) in [(0, 0), (5, 7), (6, 5), (7, 3), (7, 12), (8, 0)] {
+            assert_eq!(release(major, minor), None, "{major}.{minor}");
+        }
+    }
+
+    #[test]
+    fn only_the_tracers_own_words_are_written() {
+        unsafe extern "C" fn exit(_: u32, _: *mut c_void) {}
+        let (layout, exit) = (release(7, 2).unwrap(), exit as Phase);
+        let mut frame = [u64::MAX; 200];
+        let data = frame.as_mut_ptr().cast();
+        // SAFETY: the frame is larger than HIP's, and the reads follow the writes.
+        unsafe {
+            layout.set_correlation_id(data, 7);
+            layout.set_user_words(data, [8, 9]);
+            layout.set_phases(data, None, Some(exit));
+            assert_eq!((layout.correlation_id(data), layout.user_words(data)), (7, [8, 9]));
+        }
+        let written: Vec<_> = (0..).step_by(8).zip(frame).filter(|(_, word)| *word != u64::MAX).collect();
+        assert_eq!(written, [(0, 7), (1520, 8), (1528, 9), (1536, 0), (1544, exit as usize as u64)]);
     }
 }

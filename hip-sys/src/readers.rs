@@ -120,12 +120,13 @@ pub fn arguments(name: &str) -> Option<Reader<Arguments>> {
         hipMemsetD32Async(count) => fill([count, 4]),
         hipMemset2D(width, height) => fill([width, height]),
         hipMemset2DAsync(width, height) => fill([width, height]),
+        // HIP takes these widths as bytes, whatever the size of the element.
         hipMemsetD2D8(width, height) => fill([width, height]),
         hipMemsetD2D8Async(width, height) => fill([width, height]),
-        hipMemsetD2D16(width, height) => fill([width, height, 2]),
-        hipMemsetD2D16Async(width, height) => fill([width, height, 2]),
-        hipMemsetD2D32(width, height) => fill([width, height, 4]),
-        hipMemsetD2D32Async(width, height) => fill([width, height, 4]),
+        hipMemsetD2D16(width, height) => fill([width, height]),
+        hipMemsetD2D16Async(width, height) => fill([width, height]),
+        hipMemsetD2D32(width, height) => fill([width, height]),
+        hipMemsetD2D32Async(width, height) => fill([width, height]),
         hipMemset3D(extent) => fill(whd(extent)),
         hipMemset3DAsync(extent) => fill(whd(extent)),
 

@@ -13,9 +13,7 @@ pub use generated::{
     HSA_STATUS_ERROR, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES, HSA_STATUS_SUCCESS,
 };
 pub use init::{Init, real_hsa_init};
-pub use tool::{
-    API_TABLE_MAJOR_VERSION, ApiTable, ApiTableVersion, OnLoad, OnUnload, TOOL_PRIORITY_SYMBOL, ToolPriority,
-};
+pub use tool::{ApiTable, ApiTableVersion, OnLoad, OnUnload, TOOL_PRIORITY_SYMBOL, ToolPriority};
 
 /// `hsa_status_t`.
 pub type Status = generated::hsa_status_t;

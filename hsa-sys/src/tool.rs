@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_char};
 
-pub use crate::generated::{ApiTableVersion, HSA_API_TABLE_MAJOR_VERSION as API_TABLE_MAJOR_VERSION};
+pub use crate::generated::ApiTableVersion;
 
 /// The start of the root table, `HsaApiTable`. Its `minor_id` is the whole table's size in bytes.
 #[repr(C)]
 pub struct ApiTable {
-    /// Says what follows.
+    /// Says what follows. The major version is 2 in ROCm 6.0, and 3 from 6.1.
     pub version: ApiTableVersion,
 }
 

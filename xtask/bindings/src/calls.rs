@@ -11,6 +11,14 @@ use crate::headers::{HIP_STRUCTS, Headers};
 /// Tables of every function that takes a handle of some type, by the first such argument.
 const TABLES: [(&str, &str); 2] = [("STREAMS", "hipStream_t"), ("GRAPH_EXECS", "hipGraphExec_t")];
 
+/// Left out of the tables, because some supported release does not fill in their arguments.
+const NOT_ALWAYS_FILLED: &[&str] = &[
+    "hipGraphExecExternalSemaphoresSignalNodeSetParams",
+    "hipGraphExecExternalSemaphoresWaitNodeSetParams",
+    "hipGraphExecGetFlags",
+    "hipGraphExecNodeSetParams",
+];
+
 /// Argument names by function.
 pub type Wanted = BTreeMap<String, BTreeSet<String>>;
 
@@ -107,6 +115,9 @@ impl Calls {
         for (table, handle) in TABLES {
             code += &format!("\npub static {table}: &[(&str, Field<Handle>)] = &[\n");
             for (function, arguments) in &self.functions {
+                if NOT_ALWAYS_FILLED.contains(&function.as_str()) {
+                    continue;
+                }
                 if let Some(argument) = arguments.iter().find(|it| it.declared.as_deref() == Some(handle)) {
                     code += &format!("    (\"{function}\", at({})),\n", argument.offset);
                 }

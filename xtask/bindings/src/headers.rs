@@ -96,7 +96,6 @@ impl Headers {
 
     pub fn hsa_types(&self) -> Result<String> {
         let builder = self.builder(&format!("#include \"{}\"\n", self.find(HSA)?.canonicalize()?.display()));
-        let builder = builder.allowlist_type("hsa_status_t|ApiTableVersion");
-        Ok(builder.allowlist_var("HSA_API_TABLE_MAJOR_VERSION").generate()?.to_string())
+        Ok(builder.allowlist_type("hsa_status_t|ApiTableVersion").generate()?.to_string())
     }
 }
