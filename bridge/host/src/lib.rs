@@ -3,6 +3,7 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod device;
 mod environment;
 mod files;
 mod gpu;
@@ -11,6 +12,7 @@ mod process;
 mod resource;
 mod topology;
 
+pub use device::{DeviceMode, DeviceMonitor, leave_elections_after_fork};
 pub use gpu::Gpu;
 pub use resource::{gpu_resource, process_resource, process_resource_under};
 pub use topology::Topology;

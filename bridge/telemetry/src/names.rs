@@ -69,6 +69,13 @@ pub mod attr {
     pub const HW_TYPE: &str = "hw.type";
     pub const HW_VENDOR: &str = "hw.vendor";
     pub const HW_MODEL: &str = "hw.model";
+    pub const HW_GPU_TASK: &str = "hw.gpu.task";
+    pub const HW_SENSOR_LOCATION: &str = "hw.sensor_location";
+    pub const NETWORK_IO_DIRECTION: &str = "network.io.direction";
+    pub const GPU_BLOCK: &str = "rocm.gpu.block";
+    pub const GPU_CLOCK: &str = "rocm.gpu.clock.name";
+    pub const GPU_INTERCONNECT: &str = "rocm.gpu.interconnect";
+    pub const GPU_THROTTLE_REASON: &str = "rocm.gpu.throttle.reason";
     pub const GPU_ARCH: &str = "rocm.gpu.arch";
     pub const GPU_PCI_ADDRESS: &str = "rocm.gpu.pci_address";
     pub const GPU_INDEX: &str = "rocm.gpu.index";
@@ -88,5 +95,20 @@ pub mod metric {
     pub const SYNC_DURATION: &str = "rocm.sync.duration";
     pub const REPAIRS: &str = "rocm.otel.repairs";
     pub const MEMORY_USAGE: &str = "rocm.memory.usage";
+    pub const HW_GPU_UTILIZATION: &str = "hw.gpu.utilization";
+    pub const HW_GPU_MEMORY_USAGE: &str = "hw.gpu.memory.usage";
+    pub const HW_GPU_MEMORY_LIMIT: &str = "hw.gpu.memory.limit";
+    pub const HW_GPU_MEMORY_UTILIZATION: &str = "hw.gpu.memory.utilization";
+    pub const HW_GPU_IO: &str = "hw.gpu.io";
+    pub const HW_POWER: &str = "hw.power";
+    pub const HW_ENERGY: &str = "hw.energy";
+    pub const HW_TEMPERATURE: &str = "hw.temperature";
+    pub const HW_ERRORS: &str = "hw.errors";
+    pub const GPU_MEMORY_ACTIVITY: &str = "rocm.gpu.memory.activity";
+    pub const GPU_GTT_USAGE: &str = "rocm.gpu.gtt.usage";
+    pub const GPU_GTT_LIMIT: &str = "rocm.gpu.gtt.limit";
+    pub const GPU_POWER_LIMIT: &str = "rocm.gpu.power.limit";
+    pub const GPU_CLOCK_FREQUENCY: &str = "rocm.gpu.clock.frequency";
+    pub const GPU_THROTTLED: &str = "rocm.gpu.throttled";
     pub const RECORDS: &str = "rocm.otel.records";
 }

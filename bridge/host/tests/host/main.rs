@@ -1,5 +1,7 @@
 //! The crate on small machines made of files.
 
+mod election;
 mod machine;
+mod readings;
 mod resources;
 mod topology;
