@@ -1,8 +1,8 @@
 //! The host's GPUs, from the topology of KFD, the kernel's compute driver.
 
+use std::ffi::CString;
 use std::fmt;
-use std::fs::OpenOptions;
-use std::io::ErrorKind;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use crate::{Gpu, files, model};
@@ -20,8 +20,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// Reads the machine's topology, which is empty without the amdgpu driver. Call it once the runtime
-    /// has started, for it may open the render nodes that the runtime then already holds.
+    /// Reads the machine's topology, which is empty without the amdgpu driver.
     pub fn read() -> Self {
         Self::read_under(Path::new("/"))
     }
@@ -148,12 +147,13 @@ impl Node {
         })
     }
 
-    /// The thunk's own test: it passes over a GPU whose render node is absent or forbidden.
+    /// The thunk passes over a GPU whose render node is absent or forbidden. Opening the node would wake
+    /// the GPU, and `access` consults a container's device rules all the same.
     fn is_usable(&self, root: &Path) -> bool {
         let Some(minor) = self.render_minor else { return false };
-        let opened =
-            OpenOptions::new().read(true).write(true).open(root.join(format!("dev/dri/renderD{minor}")));
-        !opened.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied))
+        let path = CString::new(root.join(format!("dev/dri/renderD{minor}")).into_os_string().into_vec());
+        // SAFETY: the path is a C string that outlives the call.
+        path.is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0)
     }
 
     /// The address of the device and the number of the partition, if this is one. The answer must not
@@ -162,17 +162,15 @@ impl Node {
         if self.high_partition != 0 {
             return Some((self.address, self.high_partition));
         }
-        // Only gfx94x and later Instinct chips can be partitioned.
-        if !matches!(self.version / 100, 904..=909 | 1205) {
-            return None;
-        }
         let device = self.address.first_function();
-        let own_folder = self.address.folder(root);
-        let is_partition = match files::text(&own_folder.join("current_compute_partition")) {
+        let is_gpu = |address: PciAddress| address.folder(root).join("mem_info_vram_total").exists();
+        let is_partition = match files::text(&self.address.folder(root).join("current_compute_partition")) {
             Some(mode) if mode == "SPX" => false,
             Some(mode) if mode.ends_with("PX") => return Some((self.address, 0)),
             // A virtual function is a device of its own, with a folder of its own.
-            _ if self.address != device => files::text(&own_folder.join("mem_info_vram_total")).is_none(),
+            _ if self.address != device && is_gpu(self.address) => false,
+            // Where PCI devices are hidden, go by the chip: partitions came with gfx94x.
+            _ if self.address != device => is_gpu(device) || matches!(self.version / 100, 904..=909),
             _ => nodes.iter().any(|other| {
                 other.address.first_function() == device
                     && (other.address != device || other.high_partition != 0)

@@ -110,6 +110,19 @@ fn partitions_numbered_in_the_top_bits_are_told_apart_but_not_by_address() {
 }
 
 #[test]
+fn a_function_that_the_pci_bus_lacks_is_a_partition_on_any_chip() {
+    let machine = Machine::new();
+    machine.gpu(1, MI210, 0x500, 7);
+    machine.gpu(2, MI210, 0x501, 7);
+    machine.write("sys/bus/pci/devices/0000:05:00.0/mem_info_vram_total", "1\n");
+    let parent = Some("GPU-0000000000000007");
+    assert_eq!(
+        ids(&machine.topology()),
+        [("GPU-0000000000000007-p0", parent), ("GPU-0000000000000007-p1", parent)]
+    );
+}
+
+#[test]
 fn real_pci_functions_are_not_partitions() {
     for version in [MI210, MI300] {
         let machine = Machine::new();
