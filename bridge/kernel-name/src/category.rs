@@ -16,14 +16,15 @@ const RULES: &[(&str, &[&str])] = &[
     ("collective", &[
         "nccl", "rccl", "msccl", "all_reduce", "allreduce", "all_gather", "allgather", "reduce_scatter",
         "reducescatter", "all_to_all", "alltoall", "all2all", "cross_device", "quick_reduce", "quickreduce",
-        "one_rank_reduce", "rocshmem", "deep_ep", "_ep_dispatch", "_ep_combine",
+        "one_rank_reduce", "rocshmem", "deep_ep", "_ep_dispatch", "_ep_combine", "_aiter_ar_",
+        "_ggml_cuda_ar_",
     ]),
     ("moe", &["_moe", "fmoe", "expert", "topk_gating", "topk_softmax", "grouped_topk", "_mm_ids_"]),
     ("embedding", &["_rope_", "_mrope_", "rotary", "embedding"]),
-    ("memory", &["reshape_and_cache", "concat_and_cache", "copy_blocks"]),
+    ("memory", &["reshape_and_cache", "concat_and_cache", "store_kvcache", "copy_blocks"]),
     ("attention", &[
         "attention", "attn", "fmha", "_mha_", "_mla_", "_pa_", "_attend_", "_flash_", "delta_net", "delta_rule",
-        "_bwd_kernel_fuse_", "_bwd_kernel_dk_dv_", "_bwd_kernel_dq_",
+        "_bwd_kernel_fuse_", "_bwd_kernel_dk_dv_", "_bwd_kernel_dq_", "_wkv", "lightning_indexer",
     ]),
     ("convolution", &[
         "_conv_", "conv1d", "conv2d", "conv3d", "convolution", "_igemm_", "winograd", "im2col", "im2d2", "col2im",

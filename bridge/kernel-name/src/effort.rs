@@ -91,7 +91,9 @@ impl<'a> Walk<'a> {
             }
             return Some(());
         }
-        let repeats = if self.eat("St") { 2 } else { 1 };
+        // A back-reference with arguments is tried as a class, then as a template parameter.
+        let repeats = if self.rest.starts_with(b"S") { 2 } else { 1 };
+        self.eat("St");
         self.component()?;
         self.nested(repeats, Self::optional_arguments)
     }

@@ -17,7 +17,11 @@ pub fn harmless(bytes: &[u8]) -> String {
 /// or `.static.HASH` for a kernel that is private to its source file.
 pub fn without_suffixes(name: &str) -> &str {
     let name = name.trim();
-    let name = name.strip_suffix(".kd").unwrap_or(name);
+    let name = match name.split_once('.') {
+        // No dot belongs to a mangled name.
+        Some((mangled, _)) if name.starts_with("_Z") => mangled,
+        _ => name.strip_suffix(".kd").unwrap_or(name),
+    };
     [" [clone .", " (.", ".intern.", ".static."]
         .iter()
         .fold(name, |name, mark| name.split_once(mark).map_or(name, |(before, _)| before))

@@ -53,9 +53,14 @@ fn deep_or_explosive_symbols_still_show_their_function() {
         symbols.extend([12, 30, 5000].map(|count| format!("_Z4deepI{}", unit.repeat(count))));
     }
     // Well formed but for a back-reference to nothing, which makes the demangler try everything again.
-    for (open, close) in
-        [("1aIL", "0EE"), ("XadL_Z1aI", "EEE"), ("Z1aEUl", "E_"), ("St1aI", "E"), ("DTsr1aI", "EE1bE")]
-    {
+    for (open, close) in [
+        ("1aIL", "0EE"),
+        ("XadL_Z1aI", "EEE"),
+        ("Z1aEUl", "E_"),
+        ("St1aI", "E"),
+        ("SaI", "E"),
+        ("DTsr1aI", "EE1bE"),
+    ] {
         symbols.extend(
             [4, 12, 20].map(|count| format!("_Z4deepI{}SZZ_{}Ev", open.repeat(count), close.repeat(count))),
         );
