@@ -1,41 +1,15 @@
 //! A release of HIP as a test sees it, and the C programs of `tests/programs` built for it.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{env, thread};
 
-use rocm_otel_runtimes::{Release, Runtime, tool, workspace};
+use rocm_otel_runtimes::{Release, Runtime, available, tool, workspace};
 
 use crate::Run;
-
-/// Returns what the running test needs, or records that the test is skipped and why. Under `CI=true` it
-/// fails the test instead.
-pub fn available<T>(needed: Result<T, impl Display>) -> Option<T> {
-    let reason = match needed {
-        Ok(value) => return Some(value),
-        Err(error) => format!("{error:#}"),
-    };
-    assert!(!workspace::skips_fail(), "CI=true allows no skip: {reason}");
-    let test = thread::current().name().unwrap_or("a test").to_owned();
-    let reason = reason.replace('\n', " ");
-    let written = match env::var_os(workspace::SKIPS_VARIABLE) {
-        Some(path) => OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(format!("{test}\t{reason}\n").as_bytes())),
-        // `eprintln!` would be captured, and hidden because the test passes.
-        None => writeln!(std::io::stderr(), "skipped {test}: {reason}"),
-    };
-    written.expect("can't record a skip");
-    None
-}
 
 /// A real HIP runtime.
 #[derive(Debug)]

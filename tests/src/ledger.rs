@@ -52,6 +52,22 @@ impl Ledger {
         ledger
     }
 
+    /// When `CLOCK_BOOTTIME` was zero, in nanoseconds since the Unix epoch. Add it to compare with a span.
+    pub fn boot_time() -> u64 {
+        let now = |clock| {
+            let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            // SAFETY: `time` is writable.
+            assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
+            time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+        };
+        // Being preempted between the two readings only makes the difference larger.
+        let difference = |_| {
+            let since_boot = now(libc::CLOCK_BOOTTIME);
+            now(libc::CLOCK_REALTIME) - since_boot
+        };
+        (0..5).map(difference).min().unwrap()
+    }
+
     fn add(&mut self, line: &str) -> Option<()> {
         let [pid, kind, gpu, queue, begin, end, size] = *line.split_whitespace().collect::<Vec<_>>() else {
             return None;

@@ -16,12 +16,12 @@ mod telemetry;
 mod tree;
 
 pub use attributes::{Attributes, Value};
-pub use hip::{Hip, Program, available};
+pub use hip::{Hip, Program};
 pub use ledger::{Ledger, Operation};
 pub use metrics::{Account, Exemplar, Histogram, Point, PointValue};
 pub use process::{Finished, Running};
 pub use receiver::{Mode, Receiver, Request, Signal, Transport};
-pub use rocm_otel_runtimes::{Release, Runtime};
+pub use rocm_otel_runtimes::{Release, Runtime, available};
 pub use run::Run;
 pub use span::Span;
 pub use telemetry::Telemetry;

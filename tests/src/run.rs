@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
@@ -26,6 +27,7 @@ pub struct Run {
     command_line: Vec<OsString>,
     variables: BTreeMap<OsString, OsString>,
     preloads: Vec<OsString>,
+    current_dir: Option<PathBuf>,
     tracing: Tracing,
     virtual_gpu: bool,
     own_output: bool,
@@ -44,6 +46,7 @@ impl Run {
             command_line: Vec::new(),
             variables: BTreeMap::new(),
             preloads: Vec::new(),
+            current_dir: None,
             tracing: Tracing::None,
             virtual_gpu: true,
             own_output: true,
@@ -72,6 +75,11 @@ impl Run {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.insert(name.into(), value.as_ref().to_owned());
         self
+    }
+
+    /// Starts it in this folder, and not in an empty one.
+    pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { current_dir: Some(folder.into()), ..self }
     }
 
     /// Sets the number of virtual GPUs.
@@ -159,7 +167,10 @@ impl Run {
         }
 
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(folder.work()).env_clear();
+        command
+            .args(&words[1..])
+            .current_dir(self.current_dir.clone().unwrap_or_else(|| folder.work()))
+            .env_clear();
         command.env("PATH", env::var_os("PATH").unwrap_or_default());
         for (variable, name) in [("HOME", "home"), ("TMPDIR", "tmp")] {
             fs::create_dir(folder.join(name)).unwrap();

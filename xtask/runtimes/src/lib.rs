@@ -5,7 +5,9 @@ mod cache;
 mod conda;
 mod debian;
 mod runtime;
+mod skip;
 pub mod tool;
 pub mod workspace;
 
 pub use runtime::{Release, Runtime};
+pub use skip::available;

@@ -1,0 +1,101 @@
+//! llama.cpp as Debian ships it: it opens HIP late and replays a graph for each token.
+//!
+//! It takes 6 GB of disk, so only `cargo xtask llama` runs these tests.
+
+mod model;
+
+use std::collections::{BTreeSet, HashSet};
+
+use rocm_otel_tests::{Finished, Ledger, Run, Runtime, Span, Telemetry, available};
+
+const TOKENS: usize = 64;
+/// Long enough that a kernel's middle tells it from its neighbours, whatever the error between two clocks.
+const KERNEL_NS: u64 = 200_000;
+
+fn llama_bench(trace: impl FnOnce(Run) -> Run) -> Option<Finished> {
+    let llama = available(Runtime::llama_cpp())?;
+    let model = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
+    model::write(model.path());
+    let command_line =
+        llama.command_line(&llama.root.join("usr/bin/llama-bench"), &[llama.libraries.join("llama")]);
+    let run = Run::command_line(command_line)
+        .args(["-p", "0", "-n", &TOKENS.to_string(), "-r", "1", "-t", "1", "-m"])
+        .arg(model.path())
+        // It looks for its back ends there, after the folder that they would be installed in.
+        .current_dir(llama.libraries.join("ggml/backends0"))
+        .kernel_time(KERNEL_NS, 100);
+    Some(trace(run).succeed())
+}
+
+#[test]
+#[ignore = "takes 6 GB of disk: cargo xtask llama"]
+fn it_runs_on_the_virtual_gpu_untraced() {
+    let Some(run) = llama_bench(|run| run) else { return };
+    assert!(run.stdout.contains("ROCm"), "it used no GPU:\n{}", run.stdout);
+    let kernels = run.ledger().kernels.len();
+    assert!(kernels > TOKENS * model::LAYERS as usize, "only {kernels} kernels ran");
+}
+
+#[test]
+#[ignore = "takes 6 GB of disk: cargo xtask llama"]
+fn every_kernel_of_every_replay_is_a_readable_span_under_its_own_launch() {
+    let Some(run) = llama_bench(|run| run.launched(&["--detail", "all"])) else { return };
+    let (telemetry, ledger) = (run.telemetry(), run.ledger());
+    let account = telemetry.account();
+    assert_eq!(["lost", "skipped", "folded"].map(|outcome| account.total(outcome)), [0; 3], "{account:?}");
+    assert_eq!(account.get("kernel", "exported"), telemetry.of_type("kernel").len() as u64);
+
+    let launches = telemetry.named("hipGraphLaunch");
+    assert!(launches.len() > TOKENS / 2, "only {} replays for {TOKENS} tokens", launches.len());
+    let mut replayed = 0;
+    for kernel in spans_of_the_ledger(&telemetry, &ledger, launches[0].start) {
+        let parent = telemetry.parent(kernel).unwrap_or_else(|| panic!("no parent: {kernel:?}"));
+        if parent.name == "hipGraphLaunch" {
+            // llama.cpp waits for each token, so a kernel belongs to the last replay that began before it.
+            let own = launches[launches.partition_point(|launch| launch.start <= kernel.start) - 1];
+            assert_eq!(parent.id, own.id, "under another replay: {kernel:?}");
+            replayed += 1;
+        } else {
+            assert!(parent.name.contains("Launch") && telemetry.children(parent).len() == 1, "{parent:?}");
+        }
+    }
+    for launch in &launches {
+        assert!(
+            telemetry.children(launch).len() > model::LAYERS as usize,
+            "too few kernels under {launch:?}"
+        );
+    }
+
+    let names: BTreeSet<_> = telemetry.of_type("kernel").into_iter().map(|kernel| &kernel.name).collect();
+    for name in &names {
+        assert!(!name.is_empty() && !name.starts_with("_Z") && name.chars().count() <= 64, "{name}");
+    }
+    assert!(names.iter().any(|name| name.starts_with("rms_norm")), "{names:?}");
+    println!("{replayed} kernels in {} replays, named {names:?}", launches.len());
+}
+
+/// Checks that the ledger's kernels from `since` on and the kernel spans are the same, one for one, except
+/// for HIP's own kernels, which lie within a copy or fill. Returns those kernel spans.
+fn spans_of_the_ledger<'a>(telemetry: &'a Telemetry, ledger: &Ledger, since: u64) -> Vec<&'a Span> {
+    let mut kernels = telemetry.of_type("kernel");
+    kernels.retain(|kernel| kernel.start >= since);
+    let transfers = [telemetry.of_type("copy"), telemetry.of_type("fill")].concat();
+    let boot = Ledger::boot_time();
+    let mut matched = HashSet::new();
+    for executed in ledger.kernels.iter().filter(|executed| boot + executed.begin >= since) {
+        let middle = boot + executed.begin.midpoint(executed.end);
+        let covers = |span: &&&Span| (span.start..span.end).contains(&middle);
+        match kernels[..kernels.partition_point(|kernel| kernel.start <= middle)].last().filter(covers) {
+            Some(kernel) => {
+                assert!(matched.insert(kernel.id), "two kernels share {kernel:?}");
+                assert!(
+                    kernel.duration().abs_diff(executed.duration()) < 1000,
+                    "{kernel:?} is not {executed:?}"
+                );
+            }
+            None => assert!(transfers.iter().any(|span| covers(&span)), "no span for {executed:?}"),
+        }
+    }
+    assert_eq!(matched.len(), kernels.len(), "some kernel spans are not in the ledger");
+    kernels
+}

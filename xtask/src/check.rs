@@ -1,0 +1,82 @@
+//! `cargo xtask test`, `lint` and `llama`.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::process::{self, Command};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
+use rocm_otel_runtimes::{Release, Runtime, tool};
+
+/// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
+pub fn test(filters: &[&str]) -> Result<()> {
+    for release in Release::ALL {
+        // The tests that need it say so themselves, and the others can still run.
+        if let Err(error) = release.provide() {
+            eprintln!("warning: HIP {} can't be had: {error:#}", release.version());
+        }
+    }
+    run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
+}
+
+/// Runs the tests on llama.cpp, which are ignored otherwise.
+pub fn llama() -> Result<()> {
+    Runtime::llama_cpp()?;
+    run_tests(cargo().args([
+        "test",
+        "--package",
+        "rocm-otel-tests",
+        "--",
+        "--ignored",
+        "--show-output",
+        "llama::",
+    ]))
+}
+
+pub fn lint() -> Result<()> {
+    for (command, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        tool::capture(cargo().args([command, "--version"]))
+            .with_context(|| format!("{component} is missing: run `rustup component add {component}`"))?;
+    }
+    let formatted = tool::run(cargo().args(["fmt", "--all", "--check"]));
+    let linted = tool::run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]));
+    formatted.and(linted)
+}
+
+fn run_tests(cargo_test: &mut Command) -> Result<()> {
+    if env::var_os(ARTIFACTS_VARIABLE).is_none() {
+        for binaries in [Binaries::Product, Binaries::VirtualGpu, Binaries::Examples] {
+            cargo_test.env(ARTIFACTS_VARIABLE, binaries.build()?);
+        }
+    }
+    let skips_file = workspace::target_dir().join(format!("skips-{}", process::id()));
+    let passed = tool::run(cargo_test.env(SKIPS_VARIABLE, &skips_file));
+    let skips = match fs::read_to_string(&skips_file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            eprintln!("No test was skipped.");
+            return passed;
+        }
+        skips => skips?,
+    };
+    fs::remove_file(skips_file)?;
+    list(&skips);
+    passed?;
+    ensure!(!workspace::skips_fail(), "CI=true allows no skip");
+    Ok(())
+}
+
+fn list(skips: &str) {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for line in skips.lines() {
+        let (test, reason) = line.split_once('\t').unwrap_or((line, "no reason was given"));
+        by_reason.entry(reason).or_default().push(test);
+    }
+    for (reason, mut tests) in by_reason {
+        tests.sort_unstable();
+        eprintln!("\nSkipped {}, though shown as ok above: {reason}", tests.len());
+        for test in tests {
+            eprintln!("    {test}");
+        }
+    }
+}

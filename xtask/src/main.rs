@@ -1,0 +1,40 @@
+//! The project's commands, run as `cargo xtask COMMAND`.
+
+mod check;
+mod demo;
+
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo           Trace a small inference server and print its report
+  test [FILTER]  Set up and run every test, or those whose names contain FILTER
+  lint           Check formatting, and run clippy with warnings as errors
+  llama          Trace llama.cpp and check every graph replay (takes 6 GB of disk)";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo::run(),
+        ["test", ref filters @ ..] => check::test(filters),
+        ["lint"] => check::lint(),
+        ["llama"] => check::llama(),
+        ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
