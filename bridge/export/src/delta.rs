@@ -1,0 +1,163 @@
+//! Delta temporality: each series less what was last delivered of it.
+
+use std::collections::HashMap;
+
+use rocm_otel_telemetry::{Buckets, Data, Histogram, Metric, Number, Point};
+
+use crate::encode::TimedMetric;
+
+#[derive(Clone)]
+enum Total {
+    Number(Number),
+    Histogram(Box<Histogram>),
+}
+
+/// What a series becomes known as once its point is delivered.
+pub(crate) struct Reading {
+    series: String,
+    total: Total,
+    time_unix_ns: u64,
+}
+
+/// The receiver's knowledge, kept for each series because a snapshot may arrive only in part.
+#[derive(Default)]
+pub(crate) struct Baseline {
+    delivered: HashMap<String, (Total, u64)>,
+    /// The last snapshot that arrived whole. A series that it lacked began after it.
+    complete_unix_ns: u64,
+}
+
+impl Baseline {
+    /// Turns counters and histograms into deltas. Also returns an entry for each point, in order,
+    /// to pass to [`Baseline::advance`] when that point is delivered.
+    pub fn deltas(
+        &mut self,
+        metrics: Vec<Metric>,
+        start_unix_ns: u64,
+        time_unix_ns: u64,
+    ) -> (Vec<TimedMetric>, Vec<Option<Reading>>) {
+        let mut pass = Pass {
+            // Series that are gone are left behind here, which bounds the baseline.
+            old: std::mem::take(&mut self.delivered),
+            kept: &mut self.delivered,
+            readings: Vec::new(),
+            first_start: start_unix_ns.max(self.complete_unix_ns),
+            time_unix_ns,
+        };
+        let timed = metrics.into_iter().map(|mut metric| {
+            let delta_starts = match &mut metric.data {
+                Data::Counter(points) => Some(pass.subtract(&metric.name, points)),
+                Data::Histogram(points) => Some(pass.subtract(&metric.name, points)),
+                Data::UpDownCounter(points) | Data::Gauge(points) => {
+                    pass.readings.extend(points.iter().map(|_| None));
+                    None
+                }
+            };
+            TimedMetric { metric, delta_starts }
+        });
+        (timed.collect(), pass.readings)
+    }
+
+    pub fn advance(&mut self, reading: Reading) {
+        self.delivered.insert(reading.series, (reading.total, reading.time_unix_ns));
+    }
+
+    pub fn complete(&mut self, time_unix_ns: u64) {
+        self.complete_unix_ns = time_unix_ns;
+    }
+}
+
+struct Pass<'a> {
+    old: HashMap<String, (Total, u64)>,
+    kept: &'a mut HashMap<String, (Total, u64)>,
+    readings: Vec<Option<Reading>>,
+    first_start: u64,
+    time_unix_ns: u64,
+}
+
+impl Pass<'_> {
+    /// Returns when each point's period began.
+    fn subtract<T: Cumulative>(&mut self, name: &str, points: &mut [Point<T>]) -> Vec<u64> {
+        let one = |point: &mut Point<T>| {
+            let series = format!("{name}{:?}", point.attributes);
+            let total = point.value.total();
+            let mut start = self.first_start;
+            if let Some((earlier, time)) = self.old.remove(&series) {
+                // A total that fell was reset, and all of it is new.
+                if let Some(delta) = point.value.since(&earlier) {
+                    point.value = delta;
+                }
+                start = time;
+                self.kept.insert(series.clone(), (earlier, time));
+            }
+            self.readings.push(Some(Reading { series, total, time_unix_ns: self.time_unix_ns }));
+            start.min(self.time_unix_ns)
+        };
+        points.iter_mut().map(one).collect()
+    }
+}
+
+trait Cumulative: Sized {
+    fn total(&self) -> Total;
+    /// The growth since `earlier`, or `None` if this cannot have grown from it.
+    fn since(&self, earlier: &Total) -> Option<Self>;
+}
+
+impl Cumulative for Number {
+    fn total(&self) -> Total {
+        Total::Number(*self)
+    }
+
+    fn since(&self, earlier: &Total) -> Option<Self> {
+        match (*self, earlier) {
+            (Self::Int(now), &Total::Number(Self::Int(then))) if now >= then => {
+                now.checked_sub(then).map(Self::Int)
+            }
+            (Self::Float(now), &Total::Number(Self::Float(then))) if now >= then => {
+                Some(Self::Float(now - then))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Cumulative for Histogram {
+    fn total(&self) -> Total {
+        Total::Histogram(Box::new(self.clone()))
+    }
+
+    fn since(&self, earlier: &Total) -> Option<Self> {
+        let Total::Histogram(earlier) = earlier else { return None };
+        let mut delta = self.clone();
+        delta.count = self.count.checked_sub(earlier.count)?;
+        delta.sum = if delta.count == 0 { 0.0 } else { (self.sum - earlier.sum).max(0.0) };
+        subtract_buckets(&mut delta.buckets, &earlier.buckets)?;
+        Some(delta)
+    }
+}
+
+fn subtract_buckets(now: &mut Buckets, earlier: &Buckets) -> Option<()> {
+    match (now, earlier) {
+        (Buckets::Explicit { bounds, counts }, Buckets::Explicit { bounds: old_bounds, counts: old })
+            if bounds == old_bounds =>
+        {
+            for (count, old) in counts.iter_mut().zip(old) {
+                *count = count.checked_sub(*old)?;
+            }
+        }
+        (
+            Buckets::Exponential { scale, zero_count, offset, counts },
+            Buckets::Exponential { scale: old_scale, zero_count: old_zero, offset: old_offset, counts: old },
+        ) => {
+            *zero_count = zero_count.checked_sub(*old_zero)?;
+            // Each step down in scale merges buckets in pairs.
+            let steps = u32::try_from(old_scale.checked_sub(*scale)?).ok()?.min(63);
+            for (index, &old) in (i64::from(*old_offset)..).zip(old).filter(|(_, old)| **old > 0) {
+                let count = counts.get_mut(usize::try_from((index >> steps) - i64::from(*offset)).ok()?)?;
+                *count = count.checked_sub(old)?;
+            }
+        }
+        _ => return None,
+    }
+    Some(())
+}

@@ -1,0 +1,149 @@
+//! The thread that sends snapshots, each after the spans that came before it.
+
+use std::io;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
+
+use rocm_otel_telemetry::{Data, Metric, Snapshot, SpanData};
+
+use super::plan::Route;
+use super::{Destination, self_metrics, thread};
+use crate::delta::Baseline;
+use crate::encode::{MetricRequests, TimedMetric};
+use crate::transport::{Transport, Verdict};
+
+/// How long a snapshot waits for earlier spans that are slow, though not failing.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a receiver that takes no metrics is left alone.
+const UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
+
+pub(super) fn start<S: SpanData>(
+    destination: &Arc<Destination<S>>,
+    transport: Box<dyn Transport>,
+    is_delta: bool,
+) -> io::Result<()> {
+    let destination = Arc::clone(destination);
+    thread::spawn("rocm-otel-stats", move || {
+        let Some(route) = &destination.metrics else { return };
+        let baseline = is_delta.then(Baseline::default);
+        let mut sender =
+            Sender { destination: &destination, route, transport, baseline, unsupported_until: None };
+        while let Some(due) = next(&destination) {
+            let number = due.number;
+            let is_delivered =
+                sender.unsupported_until.is_some_and(|end| Instant::now() < end) || sender.send(due);
+            let mut state = destination.lock();
+            state.snapshot_settled = number;
+            if is_delivered {
+                state.snapshot_delivered = number;
+            }
+            destination.progress.notify_all();
+        }
+    })
+}
+
+/// A snapshot whose turn has come.
+struct Due {
+    number: u64,
+    snapshot: Arc<Snapshot>,
+    /// Whether every span that its exemplars lead to has been delivered.
+    has_spans: bool,
+    own_metrics: Vec<Metric>,
+}
+
+fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
+    let waited =
+        destination.posted.wait_while(destination.lock(), |state| state.posted.is_none() && !state.is_closed);
+    let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+    let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.after_spans, posted.since))?;
+    state = destination.wait_until(state, since + PATIENCE, |state| {
+        let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.after_spans);
+        state.queue.has_settled(after_spans) || state.traces.is_failing || state.closing.is_some()
+    });
+    if let Some(closing) = state.closing {
+        state =
+            destination.wait_until(state, closing.spans, |state| state.queue.has_settled(state.queue.pushed));
+        state.abandon_spans("timeout");
+    }
+    let posted = state.posted.take().filter(|_| !state.is_closed)?;
+    Some(Due {
+        number: posted.number,
+        has_spans: destination.traces.is_some()
+            && state.queue.has_settled(posted.after_spans)
+            && state.lost() == posted.lost_before,
+        own_metrics: self_metrics::collect(destination, &state, &posted.snapshot.account),
+        snapshot: posted.snapshot,
+    })
+}
+
+struct Sender<'a, S> {
+    destination: &'a Destination<S>,
+    route: &'a Route,
+    transport: Box<dyn Transport>,
+    baseline: Option<Baseline>,
+    unsupported_until: Option<Instant>,
+}
+
+impl<S: SpanData> Sender<'_, S> {
+    /// Whether the receiver got all that it has a use for.
+    fn send(&mut self, due: Due) -> bool {
+        let Snapshot { resource, start_unix_ns, time_unix_ns, metrics, .. } = &*due.snapshot;
+        let mut metrics: Vec<Metric> = metrics.iter().cloned().chain(due.own_metrics).collect();
+        if !due.has_spans {
+            metrics.iter_mut().for_each(drop_exemplars);
+        }
+        let (metrics, readings) = match &mut self.baseline {
+            Some(baseline) => baseline.deltas(metrics, *start_unix_ns, *time_unix_ns),
+            None => (
+                metrics.into_iter().map(|metric| TimedMetric { metric, delta_starts: None }).collect(),
+                Vec::new(),
+            ),
+        };
+        let Route { format, limits, .. } = *self.route;
+        let mut requests =
+            MetricRequests::new(resource, *start_unix_ns..*time_unix_ns, &metrics, format, limits);
+        let mut readings = readings.into_iter();
+        let (mut request, mut is_whole, mut has_rejections) = (Vec::new(), true, false);
+        while let Some(points) = requests.next_into(&mut request) {
+            let readings: Vec<_> = readings.by_ref().take(points).flatten().collect();
+            let result = self.destination.deliver(self.route, &mut *self.transport, &request);
+            let points = points as u64;
+            match result {
+                Ok(receipt) => {
+                    let rejected = receipt.rejected.min(points);
+                    self.count(Some("rejected"), rejected);
+                    self.count(None, points - rejected);
+                    has_rejections |= rejected > 0;
+                    if let Some(baseline) = &mut self.baseline {
+                        readings.into_iter().for_each(|reading| baseline.advance(reading));
+                    }
+                }
+                Err(failure) => {
+                    self.count(Some(&failure.cause), points);
+                    match failure.verdict {
+                        Verdict::Rejected => is_whole = false,
+                        Verdict::Unreachable | Verdict::Retry(_) => return false,
+                        Verdict::Unsupported => {
+                            self.unsupported_until = Some(Instant::now() + UNSUPPORTED_PAUSE);
+                            return true;
+                        }
+                    }
+                }
+            }
+        }
+        if let Some(baseline) = self.baseline.as_mut().filter(|_| is_whole) {
+            baseline.complete(*time_unix_ns);
+        }
+        is_whole && !has_rejections
+    }
+
+    fn count(&self, cause: Option<&str>, points: u64) {
+        self.destination.lock().metrics.traffic.items.add(cause, points);
+    }
+}
+
+fn drop_exemplars(metric: &mut Metric) {
+    if let Data::Histogram(points) = &mut metric.data {
+        points.iter_mut().for_each(|point| point.value.exemplars.clear());
+    }
+}

@@ -1,0 +1,139 @@
+//! OTLP/JSON on one line: ids in hex, enumerations as numbers, 64-bit integers as strings.
+
+use super::writer::{Field, Writer};
+
+pub(super) struct Json;
+
+#[inline]
+fn separate(out: &mut Vec<u8>) {
+    if !matches!(out.last(), Some(b'{' | b'[')) {
+        out.push(b',');
+    }
+}
+
+#[inline]
+fn key(out: &mut Vec<u8>, field: Field) -> &mut Vec<u8> {
+    separate(out);
+    quoted(out, field.1);
+    out.push(b':');
+    out
+}
+
+/// For text that needs no escapes.
+#[inline]
+fn quoted(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
+fn integer32(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn integer64(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    quoted(out, itoa::Buffer::new().format(number));
+}
+
+fn float(out: &mut Vec<u8>, number: f64) {
+    match number {
+        f64::INFINITY => quoted(out, "Infinity"),
+        f64::NEG_INFINITY => quoted(out, "-Infinity"),
+        _ if number.is_nan() => quoted(out, "NaN"),
+        // Writing to a vector cannot fail.
+        _ => drop(serde_json::to_writer(out, &number)),
+    }
+}
+
+fn array<T: Copy>(out: &mut Vec<u8>, field: Field, items: &[T], write: impl Fn(&mut Vec<u8>, T)) {
+    Json::list(out, field, |out| {
+        for &item in items {
+            separate(out);
+            write(out, item);
+        }
+    });
+}
+
+impl Writer for Json {
+    #[inline]
+    fn root(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+        out.push(b'{');
+        body(out);
+        out.push(b'}');
+    }
+
+    #[inline]
+    fn message(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
+        Self::root(key(out, field), body);
+    }
+
+    #[inline]
+    fn list(out: &mut Vec<u8>, field: Field, items: impl FnOnce(&mut Vec<u8>)) {
+        key(out, field).push(b'[');
+        items(out);
+        out.push(b']');
+    }
+
+    #[inline]
+    fn item<const WIDTH: usize>(out: &mut Vec<u8>, _: Field, body: impl FnOnce(&mut Vec<u8>)) {
+        separate(out);
+        Self::root(out, body);
+    }
+
+    #[inline]
+    fn string(out: &mut Vec<u8>, field: Field, text: &str) {
+        // Writing to a vector cannot fail.
+        drop(serde_json::to_writer(key(out, field), text));
+    }
+
+    fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]) {
+        let digit = |nibble: u8| if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
+        key(out, field).push(b'"');
+        out.extend_from_slice(id.map(|byte| [digit(byte >> 4), digit(byte & 15)]).as_flattened());
+        out.push(b'"');
+    }
+
+    fn bool(out: &mut Vec<u8>, field: Field, flag: bool) {
+        key(out, field).extend_from_slice(if flag { b"true" } else { b"false" });
+    }
+
+    fn uint32(out: &mut Vec<u8>, field: Field, number: u32) {
+        integer32(key(out, field), number);
+    }
+
+    fn sint32(out: &mut Vec<u8>, field: Field, number: i32) {
+        integer32(key(out, field), number);
+    }
+
+    fn fixed32(out: &mut Vec<u8>, field: Field, number: u32) {
+        integer32(key(out, field), number);
+    }
+
+    fn int64(out: &mut Vec<u8>, field: Field, number: i64) {
+        integer64(key(out, field), number);
+    }
+
+    fn fixed64(out: &mut Vec<u8>, field: Field, number: u64) {
+        integer64(key(out, field), number);
+    }
+
+    fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64) {
+        integer64(key(out, field), number);
+    }
+
+    fn double(out: &mut Vec<u8>, field: Field, number: f64) {
+        float(key(out, field), number);
+    }
+
+    fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
+        array(out, field, numbers, integer64);
+    }
+
+    fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
+        array(out, field, numbers, integer64);
+    }
+
+    fn doubles(out: &mut Vec<u8>, field: Field, numbers: &[f64]) {
+        array(out, field, numbers, float);
+    }
+}

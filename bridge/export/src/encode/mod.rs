@@ -1,0 +1,52 @@
+//! OTLP requests, encoded by hand from the telemetry model and split by size.
+
+mod common;
+mod json;
+mod metrics;
+mod protobuf;
+mod spans;
+mod writer;
+
+pub use metrics::{MetricRequests, TimedMetric};
+pub use spans::SpanRequests;
+
+/// The wire form of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Binary protobuf.
+    Protobuf,
+    /// OTLP/JSON, without line breaks.
+    Json,
+}
+
+/// Bounds on requests and on what a span carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The size of a request before compression, give or take the bytes that close its messages.
+    /// A span or data point that is larger still goes in a request of its own.
+    pub request_bytes: usize,
+    /// The spans in a request.
+    pub request_spans: usize,
+    /// The attributes of a span, an event or a link.
+    pub attribute_count: usize,
+    /// The characters in the value of such an attribute.
+    pub value_length: usize,
+    /// The events of a span.
+    pub event_count: usize,
+    /// The links of a span.
+    pub link_count: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // Under the 1 MiB that nginx allows by default, and so under the 4 MiB of gRPC servers.
+            request_bytes: 1_000_000,
+            request_spans: usize::MAX,
+            attribute_count: 128,
+            value_length: usize::MAX,
+            event_count: 128,
+            link_count: 128,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What the two wire forms of OTLP have in common, so that each message is described once.
+
+/// A field's protobuf number and its JSON key.
+#[derive(Clone, Copy)]
+pub(super) struct Field(pub u8, pub &'static str);
+
+/// Appends the fields of a message to a buffer. It keeps no state of its own, so cutting the
+/// buffer back to an earlier length undoes whatever was written since.
+pub(super) trait Writer {
+    /// Writes the outermost message.
+    fn root(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>));
+    /// Writes a field that is a message.
+    fn message(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>));
+    /// Writes a repeated field of messages, each of which `items` adds with [`Writer::item`].
+    fn list(out: &mut Vec<u8>, field: Field, items: impl FnOnce(&mut Vec<u8>));
+    /// Writes one message of a list. `WIDTH` is how many bytes its length most likely takes.
+    fn item<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>));
+
+    fn string(out: &mut Vec<u8>, field: Field, text: &str);
+    /// A trace id or a span id.
+    fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]);
+    fn bool(out: &mut Vec<u8>, field: Field, flag: bool);
+    /// Also an enumeration.
+    fn uint32(out: &mut Vec<u8>, field: Field, number: u32);
+    fn sint32(out: &mut Vec<u8>, field: Field, number: i32);
+    fn fixed32(out: &mut Vec<u8>, field: Field, number: u32);
+    fn int64(out: &mut Vec<u8>, field: Field, number: i64);
+    fn fixed64(out: &mut Vec<u8>, field: Field, number: u64);
+    fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64);
+    fn double(out: &mut Vec<u8>, field: Field, number: f64);
+    fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]);
+    fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]);
+    fn doubles(out: &mut Vec<u8>, field: Field, numbers: &[f64]);
+}

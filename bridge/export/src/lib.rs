@@ -1,0 +1,18 @@
+//! Delivers spans and metrics as OTLP, to an endpoint, to files, or to both.
+//!
+//! An [`Exporter`] feeds up to two destinations that share nothing but the batches. Each has a
+//! bounded queue, and threads that encode what waits there and hand it to a transport.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod counts;
+mod delta;
+mod destination;
+pub mod encode;
+mod exporter;
+mod status;
+mod transport;
+
+pub use counts::SpanCounts;
+pub use exporter::{Error, Exporter, Handle, Options};
+pub use status::{DestinationStatus, Status};

@@ -1,0 +1,77 @@
+//! Ways to hand over one encoded request, and the answers that they share.
+
+mod client;
+mod driver;
+mod files;
+mod grpc;
+mod http;
+mod response;
+mod socket;
+mod tls;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use self::client::Target;
+pub(crate) use self::files::{FileSet, Folder};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Signal {
+    Traces,
+    Metrics,
+}
+
+/// Delivers requests one at a time, blocking its thread.
+pub(crate) trait Transport: Send {
+    fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure>;
+}
+
+/// The answer to a request that was taken, perhaps only in part.
+#[derive(Debug, Default)]
+pub(crate) struct Receipt {
+    /// The size of the body as it was sent.
+    pub bytes: usize,
+    /// The spans or data points that the receiver turned down.
+    pub rejected: u64,
+    /// What the user should know all the same.
+    pub notice: Option<String>,
+}
+
+/// What a failure means for the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// No connection could be made.
+    Unreachable,
+    /// It may be sent again, after the delay that the receiver asked for, if any.
+    Retry(Option<Duration>),
+    /// It must not be sent again.
+    Rejected,
+    /// The receiver does not take this signal.
+    Unsupported,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub verdict: Verdict,
+    /// One of a few short names: the value of `error.type`, and what warnings are told apart by.
+    pub cause: String,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(verdict: Verdict, cause: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { verdict, cause: cause.into(), message: message.to_string() }
+    }
+
+    fn timeout() -> Self {
+        Self::new(Verdict::Retry(None), "timeout", "no answer within the timeout")
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,61 @@
+//! TLS settings. They are read for each new connection, so renewed certificates take effect.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use rocm_otel_settings::Endpoint;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+
+use super::{Failure, Verdict};
+
+pub(super) fn failure(why: impl Display) -> Failure {
+    Failure::new(Verdict::Unreachable, "tls", format_args!("TLS: {why}"))
+}
+
+pub(super) fn connector(endpoint: &Endpoint, protocol: &[u8]) -> Result<TlsConnector, Failure> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &endpoint.certificate {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err(failure("no certificate to trust; name one in OTEL_EXPORTER_OTLP_CERTIFICATE"));
+    }
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is small and builds without CMake"
+    )]
+    let provider = crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .map_err(failure)?
+        .with_root_certificates(roots);
+    let mut config = match (&endpoint.client_certificate, &endpoint.client_key) {
+        (Some(chain), Some(key)) => {
+            let key = PrivateKeyDer::from_pem_file(key).map_err(|why| unreadable(key, why))?;
+            builder.with_client_auth_cert(certificates(chain)?, key).map_err(failure)?
+        }
+        _ => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![protocol.to_vec()];
+    Ok(TlsConnector::from(Arc::new(config)))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) })
+        .map_err(|why| unreadable(path, why))
+}
+
+fn unreadable(path: &Path, why: pem::Error) -> Failure {
+    match why {
+        pem::Error::Io(error) => failure(format_args!("cannot read {}: {error}", path.display())),
+        // The parser's own messages quote the file, which may be a key.
+        _ => failure(format_args!("{} does not hold the PEM data expected", path.display())),
+    }
+}
