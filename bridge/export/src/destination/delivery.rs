@@ -102,6 +102,7 @@ impl<S: SpanData> Destination<S> {
         state.bytes_sent += receipt.bytes as u64;
         let link = state.link(route.signal);
         link.traffic.observe(None, began.elapsed());
+        link.is_retrying = false;
         let has_recovered = std::mem::take(&mut link.is_failing);
         let warning = match &complaint {
             Some(complaint) => state.is_news(items).then(|| format!("{address} {complaint}")),
@@ -126,6 +127,7 @@ impl<S: SpanData> Destination<S> {
         let takes_no_metrics = failure.verdict == Verdict::Unsupported && route.signal == Signal::Metrics;
         let mut state = self.lock();
         state.link(route.signal).is_failing = !takes_no_metrics;
+        state.link(route.signal).is_retrying = failure.verdict.is_retryable();
         if let Verdict::Retry(Some(pause)) = failure.verdict {
             let until = &mut state.link(route.signal).paused_until;
             *until = (*until).max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));

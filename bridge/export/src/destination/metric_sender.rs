@@ -12,7 +12,7 @@ use crate::delta::Baseline;
 use crate::encode::{MetricRequests, TimedMetric};
 use crate::transport::{Transport, Verdict};
 
-/// How long a snapshot waits for earlier spans that are slow, though not failing.
+/// How long a snapshot waits for earlier spans that are slow, though not being retried.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a receiver that takes no metrics is left alone.
 const UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
@@ -55,10 +55,10 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
     let waited =
         destination.posted.wait_while(destination.lock(), |state| state.posted.is_none() && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-    let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.after_spans, posted.since))?;
+    let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.spans.end, posted.since))?;
     state = destination.wait_until(state, since + PATIENCE, |state| {
-        let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.after_spans);
-        state.queue.has_settled(after_spans) || state.traces.is_failing || state.closing.is_some()
+        let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.spans.end);
+        state.queue.has_settled(after_spans) || state.traces.is_retrying || state.closing.is_some()
     });
     if let Some(closing) = state.closing {
         state =
@@ -69,8 +69,8 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
     Some(Due {
         number: posted.number,
         has_spans: destination.traces.is_some()
-            && state.queue.has_settled(posted.after_spans)
-            && state.lost() == posted.lost_before,
+            && !posted.has_overflowed
+            && state.queue.has_delivered(&posted.spans),
         own_metrics: self_metrics::collect(destination, &state, &posted.snapshot.account),
         snapshot: posted.snapshot,
     })

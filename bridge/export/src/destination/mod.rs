@@ -94,6 +94,7 @@ impl<S: SpanData> Destination<S> {
         } else {
             counts.book(&mut state.account, Outcome::Lost);
             state.dropped.add(Some("queue_full"), counts.total());
+            state.has_overflowed_since_snapshot = true;
             let is_news = state.is_news("queue_full");
             drop(state);
             if is_news {
@@ -116,11 +117,11 @@ impl<S: SpanData> Destination<S> {
             state.posted = Some(Posted {
                 snapshot: Arc::clone(snapshot),
                 number: state.snapshots_posted,
-                after_spans: state.queue.pushed,
-                lost_before: state.lost_at_last_snapshot,
+                spans: state.pushed_at_last_snapshot..state.queue.pushed,
+                has_overflowed: std::mem::take(&mut state.has_overflowed_since_snapshot),
                 since: replaced.as_ref().map_or(now, |replaced| replaced.since),
             });
-            state.lost_at_last_snapshot = state.lost();
+            state.pushed_at_last_snapshot = state.queue.pushed;
         }
         if let Some(deadline) = deadline {
             let kept = (deadline.saturating_duration_since(now) / 4).min(LAST_SNAPSHOT_TIME);

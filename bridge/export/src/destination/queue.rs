@@ -16,8 +16,8 @@ struct Part<S> {
 
 /// Spans that one thread is sending.
 pub(super) struct Job<S> {
-    /// The position of its first span among all that were ever queued.
-    first: u64,
+    /// The positions of its spans among all that were ever queued.
+    positions: Range<u64>,
     parts: Vec<Part<S>>,
 }
 
@@ -43,6 +43,8 @@ pub(super) struct Queue<S> {
     pub taken: u64,
     /// Where each unfinished job begins.
     jobs: Vec<u64>,
+    /// No span at this position or a later one was lost.
+    intact_from: u64,
     /// The spans that are neither delivered nor lost.
     pub unsettled: SpanCounts,
 }
@@ -54,6 +56,7 @@ impl<S> Queue<S> {
             pushed: 0,
             taken: 0,
             jobs: Vec::new(),
+            intact_from: 0,
             unsettled: SpanCounts::default(),
         }
     }
@@ -76,7 +79,7 @@ impl<S> Queue<S> {
 
     /// Takes the oldest spans, `most` at most, across batches.
     pub fn take(&mut self, mut most: usize) -> Job<S> {
-        let mut job = Job { first: self.taken, parts: Vec::new() };
+        let mut job = Job { positions: self.taken..self.taken, parts: Vec::new() };
         while let Some(Part { batch, range }) = self.waiting.front_mut().filter(|_| most > 0) {
             let count = most.min(range.len());
             job.parts.push(Part { batch: Arc::clone(batch), range: range.start..range.start + count });
@@ -87,12 +90,23 @@ impl<S> Queue<S> {
             most -= count;
             self.taken += count as u64;
         }
-        self.jobs.push(job.first);
+        job.positions.end = self.taken;
+        self.jobs.push(job.positions.start);
         job
     }
 
     pub fn finish(&mut self, job: &Job<S>) {
-        self.jobs.retain(|&first| first != job.first);
+        self.jobs.retain(|&first| first != job.positions.start);
+    }
+
+    /// Notes that some of the job's spans were lost.
+    pub fn spoil(&mut self, job: &Job<S>) {
+        self.intact_from = self.intact_from.max(job.positions.end);
+    }
+
+    /// Whether the spans at these positions are known to have been delivered.
+    pub fn has_delivered(&self, positions: &Range<u64>) -> bool {
+        self.has_settled(positions.end) && self.intact_from <= positions.start
     }
 
     /// Whether the first `count` spans ever queued are all delivered or lost.
@@ -102,6 +116,9 @@ impl<S> Queue<S> {
 
     /// Gives up on every span, and returns them. The batches stay, since freeing them takes time.
     pub fn abandon(&mut self) -> SpanCounts {
+        if self.unsettled.total() > 0 {
+            self.intact_from = self.pushed;
+        }
         self.taken = self.pushed;
         self.jobs.clear();
         std::mem::take(&mut self.unsettled)

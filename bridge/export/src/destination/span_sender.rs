@@ -9,7 +9,7 @@ use super::plan::Route;
 use super::queue::Job;
 use super::{Destination, thread};
 use crate::encode::SpanRequests;
-use crate::transport::{Transport, Verdict};
+use crate::transport::Transport;
 
 /// How many spans a thread takes at once: about one request's worth.
 const JOB_SPANS: usize = 2048;
@@ -44,7 +44,7 @@ fn next_job<S: SpanData>(destination: &Arc<Destination<S>>, route: &Route) -> Op
     if state.queue.waiting() > 0 {
         destination.work.notify_one();
         let spare =
-            if state.idle_senders == 0 && !state.traces.is_failing { state.spare.pop() } else { None };
+            if state.idle_senders == 0 && !state.traces.is_retrying { state.spare.pop() } else { None };
         drop(state);
         if let Some(Err(error)) = spare.map(|transport| start(destination, transport)) {
             tracing::debug!("cannot start another thread for spans: {error}");
@@ -64,6 +64,9 @@ fn send<S: SpanData>(
     while let Some(mut counts) = requests.next_into(request) {
         let result = destination.deliver(route, transport, request);
         let mut state = destination.lock();
+        if !result.as_ref().is_ok_and(|receipt| receipt.rejected == 0) {
+            state.queue.spoil(job);
+        }
         match result {
             Ok(receipt) => {
                 state.settle(counts.split_off(receipt.rejected), Some("rejected"));
@@ -72,7 +75,7 @@ fn send<S: SpanData>(
             Err(failure) => {
                 state.settle(counts, Some(&failure.cause));
                 // Only a shutdown gives up on such a request, and the rest would fare no better.
-                if matches!(failure.verdict, Verdict::Unreachable | Verdict::Retry(_)) {
+                if failure.verdict.is_retryable() {
                     state.abandon_spans(&failure.cause);
                 }
             }

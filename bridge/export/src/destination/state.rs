@@ -1,5 +1,6 @@
 //! All that a destination's threads and its callers share, behind one lock.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,10 +16,10 @@ pub(super) struct Posted {
     pub snapshot: Arc<Snapshot>,
     /// Its place among all snapshots, from 1.
     pub number: u64,
-    /// How many spans were queued before it.
-    pub after_spans: u64,
-    /// How many spans were lost before the first that its exemplars may lead to was given.
-    pub lost_before: u64,
+    /// The positions of the spans queued since the previous snapshot, which its exemplars lead to.
+    pub spans: Range<u64>,
+    /// Whether others found the queue full.
+    pub has_overflowed: bool,
     /// When it, or the earliest that it replaced, was posted.
     pub since: Instant,
 }
@@ -33,7 +34,10 @@ pub(super) struct Closing {
 /// How sending one signal is going.
 #[derive(Default)]
 pub(super) struct Link {
+    /// Whether the latest attempt failed.
     pub is_failing: bool,
+    /// Whether it failed in a way that calls for another.
+    pub is_retrying: bool,
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
     pub traffic: Traffic,
@@ -47,7 +51,8 @@ pub(super) struct State<S> {
     pub upstream: Account,
     /// Spans that never reached a thread, by the reason.
     pub dropped: Tally,
-    pub lost_at_last_snapshot: u64,
+    pub pushed_at_last_snapshot: u64,
+    pub has_overflowed_since_snapshot: bool,
     pub lost_at_last_flush: u64,
     /// Transports for spans that have no thread yet.
     pub spare: Vec<Box<dyn Transport>>,
@@ -81,7 +86,8 @@ impl<S> State<S> {
             account: Account::default(),
             upstream: Account::default(),
             dropped: Tally::default(),
-            lost_at_last_snapshot: 0,
+            pushed_at_last_snapshot: 0,
+            has_overflowed_since_snapshot: false,
             lost_at_last_flush: 0,
             spare,
             idle_senders: 0,

@@ -4,6 +4,7 @@ use std::future::{Ready, ready};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use bytes::{Buf, BufMut, Bytes};
 use http::StatusCode;
 use http::uri::PathAndQuery;
@@ -89,7 +90,7 @@ impl Call<'_> {
         self.bytes = body.len();
         let answer = self.client.post(&head.uri, &head.headers, &body)?;
         if answer.status() == StatusCode::OK || answer.headers().contains_key(Status::GRPC_STATUS) {
-            Ok(answer)
+            Ok(without_broken_details(answer))
         } else {
             Err(super::http::failure(&self.client.target, answer))
         }
@@ -108,6 +109,22 @@ impl tower_service::Service<http::Request<tonic::body::Body>> for Call<'_> {
     fn call(&mut self, request: http::Request<tonic::body::Body>) -> Self::Future {
         ready(self.exchange(request).inspect_err(|failure| self.failure = Some(failure.clone())))
     }
+}
+
+/// tonic panics on a status whose details are not base64, so such a status reaches it without them.
+fn without_broken_details(answer: Answer) -> Answer {
+    let is_broken = |headers: &&http::HeaderMap| {
+        headers.get(Status::GRPC_STATUS_DETAILS).is_some_and(|details| {
+            BASE64_STANDARD.decode(details).is_err() && BASE64_STANDARD_NO_PAD.decode(details).is_err()
+        })
+    };
+    let Some(headers) = answer.body().trailers().into_iter().chain([answer.headers()]).find(is_broken) else {
+        return answer;
+    };
+    let mut bare = Answer::default();
+    bare.headers_mut().clone_from(headers);
+    bare.headers_mut().remove(Status::GRPC_STATUS_DETAILS);
+    bare
 }
 
 /// The codec for messages that are already encoded.

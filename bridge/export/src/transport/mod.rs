@@ -50,6 +50,12 @@ pub(crate) enum Verdict {
     Unsupported,
 }
 
+impl Verdict {
+    pub fn is_retryable(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Retry(_))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub verdict: Verdict,
