@@ -65,6 +65,8 @@ pub struct Runtime {
     pub get_stream_device_id: unsafe extern "C" fn(stream: Stream) -> c_int,
     pub stream_query: unsafe extern "C" fn(stream: Stream) -> Status,
     pub stream_synchronize: unsafe extern "C" fn(stream: Stream) -> Status,
+    pub device_synchronize: unsafe extern "C" fn() -> Status,
+    pub stream_get_flags: unsafe extern "C" fn(stream: Stream, flags: *mut c_uint) -> Status,
     pub stream_is_capturing: unsafe extern "C" fn(stream: Stream, capture_status: *mut u32) -> Status,
     pub launch_host_func:
         unsafe extern "C" fn(stream: Stream, function: HostFunction, user: *mut c_void) -> Status,
@@ -114,6 +116,8 @@ impl Runtime {
                 get_stream_device_id: hip.get(c"hipGetStreamDeviceId")?,
                 stream_query: hip.get(c"hipStreamQuery")?,
                 stream_synchronize: hip.get(c"hipStreamSynchronize")?,
+                device_synchronize: hip.get(c"hipDeviceSynchronize")?,
+                stream_get_flags: hip.get(c"hipStreamGetFlags")?,
                 stream_is_capturing: hip.get(c"hipStreamIsCapturing")?,
                 launch_host_func: hip.get(c"hipLaunchHostFunc")?,
                 stream_add_callback: hip.get(c"hipStreamAddCallback")?,

@@ -55,7 +55,7 @@ impl Pipeline {
 
     fn kernel_of(&self, call: &Call) -> Option<&'static KernelName> {
         match call.arguments {
-            Arguments::Launch { kernel, .. } => kernel.map(|kernel| kernel.kernel(&self.namer)),
+            Arguments::Launch { kernel, .. } => kernel.map(|kernel| kernel.kernel(&self.metrics.namer)),
             _ => None,
         }
     }
@@ -65,7 +65,12 @@ impl Pipeline {
         let work = match call.arguments {
             Arguments::GraphLaunch(_) if call.queued == 0 => Size::default(),
             Arguments::GraphLaunch(graph) => {
-                self.graphs.size(graph).unwrap_or_else(|| Size::one(UNKNOWN_SPAN_BYTES).times(call.queued))
+                let known = self.graphs.size(graph).unwrap_or_default();
+                if known.spans + 1 >= call.queued {
+                    known
+                } else {
+                    Size::one(UNKNOWN_SPAN_BYTES).times(call.queued)
+                }
             }
             _ => Size::one(wire_bytes(self.kernel_of(call))).times(call.queued),
         };
@@ -106,14 +111,17 @@ impl Pipeline {
             Arguments::GraphLaunch(graph) => {
                 let size = self.graphs.size(graph);
                 (
-                    size.map_or(1, |size| size.spans),
-                    Some(OpenEnded { known: size.is_some(), ..OpenEnded::default() }),
+                    size.map_or(0, |size| size.spans).max(call.queued / 2).max(1),
+                    Some(OpenEnded {
+                        known: size.is_some_and(|size| size.spans >= call.queued / 2),
+                        ..OpenEnded::default()
+                    }),
                 )
             }
             Arguments::Launch { kernel: None, .. } => (1, Some(OpenEnded::default())),
             _ => (call.queued, None),
         };
-        let Call { end, stream, arguments, weight, .. } = *call;
+        let Call { end, stream, arguments, weight, queued, .. } = *call;
         let open = open.map(Box::new);
         let mut waiting = Waiting {
             call: Arrival::of(call, offset),
@@ -122,6 +130,7 @@ impl Pipeline {
             weight,
             place,
             granted,
+            queued,
             due,
             open,
             awaited: true,
@@ -163,9 +172,10 @@ impl Pipeline {
     fn join(&mut self, waiting: &mut Waiting, operation: &Operation) {
         let gpu = self.metrics.gpus.find(operation.device);
         let work = match (operation.work, waiting.arguments) {
-            // To the runtime, pinned host memory is device memory; the caller knows better.
+            // Runtimes misreport copies of pinned host memory; the caller knows better.
             (Work::Copy { bytes, direction }, Arguments::Copy { bytes: asked, direction: declared }) => {
-                Work::Copy { bytes: bytes.or(asked), direction: declared.or(direction) }
+                let whole = asked.filter(|_| waiting.queued == 1);
+                Work::Copy { bytes: whole.or(bytes), direction: declared.or(direction) }
             }
             (work, _) => work,
         };
@@ -175,6 +185,9 @@ impl Pipeline {
                 self.graphs.observe(graph, &mut open.progress, work, gpu, bytes);
             }
             (None, Some(_)) => self.metrics.queued(work, gpu, 1),
+            _ if matches!(waiting.arguments, Arguments::Copy { direction: None, .. }) => {
+                self.metrics.queued(work, gpu, 1)
+            }
             _ => {}
         }
         self.measure(waiting, &Operation { work, ..*operation }, gpu);
@@ -209,6 +222,7 @@ impl Pipeline {
             weight: 1,
             place: Some(place),
             granted,
+            queued: 1,
             due: 1,
             awaited: false,
             until: 0,
@@ -219,7 +233,7 @@ impl Pipeline {
 
     fn name_of(&self, work: Work) -> Option<&'static KernelName> {
         match work {
-            Work::Kernel(kernel) => Some(kernel.kernel(&self.namer)),
+            Work::Kernel(kernel) => Some(kernel.kernel(&self.metrics.namer)),
             _ => None,
         }
     }
@@ -231,10 +245,10 @@ impl Pipeline {
     fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
         let plausible = self.is_plausible(operation);
         let (start, end) = if !plausible {
-            self.metrics.repaired(Repair::ImpossibleTime);
+            self.metrics.repaired(Repair::ImpossibleTime, 1);
             (waiting.call.end, waiting.call.end)
         } else if operation.start < waiting.call.start {
-            self.metrics.repaired(Repair::BeforeLaunch);
+            self.metrics.repaired(Repair::BeforeLaunch, 1);
             (waiting.call.start, waiting.call.start + (operation.end - operation.start))
         } else {
             (operation.start, operation.end)

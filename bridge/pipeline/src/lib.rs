@@ -16,7 +16,6 @@ mod streams;
 mod symbol;
 mod waiting;
 
-use rocm_otel_kernel_name::Namer;
 use rocm_otel_settings::{ExemplarFilter, Settings};
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Account, Outcome, Resource, Snapshot, SpanBatch, Value};
@@ -27,7 +26,7 @@ use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
 use crate::ids::Ids;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Repair};
 pub use crate::record::*;
 pub use crate::spans::Span;
 use crate::spans::{Outbox, Traces};
@@ -60,7 +59,6 @@ pub struct Pipeline {
     process: Resource,
     start_unix_ns: u64,
     exemplars: bool,
-    namer: Namer,
     clock: Clock,
     ids: Ids,
     /// Calls that wait for the one that encloses them, which decides their trace.
@@ -90,7 +88,6 @@ impl Pipeline {
             process,
             start_unix_ns: now.unix,
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
-            namer: Namer::new(&settings.kernel_categories),
             clock: Clock::new(now),
             ids: Ids::new(seed),
             nested: Vec::new(),
@@ -142,6 +139,7 @@ impl Pipeline {
             Counted::Errors(function, status) => return self.metrics.failed(function, status, amount),
             Counted::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
             Counted::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
+            Counted::Dropped => return self.metrics.repaired(Repair::DroppedRecord, amount),
             Counted::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
             Counted::CopiedBytes(direction, device) => {
                 (Work::Copy { bytes: Some(amount), direction }, device, 1)
@@ -185,6 +183,12 @@ impl Pipeline {
         self.awaited > 0
     }
 
+    /// Whether a call that returned before `time` does.
+    pub fn is_awaiting_before(&self, time: u64) -> bool {
+        self.is_awaiting()
+            && self.room.calls.values().any(|waiting| waiting.awaited && waiting.call.end <= time)
+    }
+
     /// The streams that such calls were made on.
     pub fn debts(&mut self) -> Vec<Debt> {
         self.streams.debts()
@@ -211,11 +215,6 @@ impl Pipeline {
         self.account
     }
 
-    /// The resources of the GPUs that records have named.
-    pub fn gpus(&self) -> &[Resource] {
-        self.metrics.gpus.resources()
-    }
-
     fn credit_graphs(&mut self) {
         self.graphs.credit(&mut self.metrics, &mut self.account, self.clock.now());
     }
@@ -226,7 +225,7 @@ impl Pipeline {
             start_unix_ns: self.start_unix_ns,
             time_unix_ns: self.clock.now_unix().max(self.start_unix_ns),
             account: self.account(),
-            metrics: self.metrics.collect(&self.namer, last),
+            metrics: self.metrics.collect(last),
         }
     }
 }

@@ -62,7 +62,7 @@ pub struct Call {
     pub error: Option<Symbol>,
     /// What it was asked to do.
     pub arguments: Arguments,
-    /// How many timed operations it queued. For a graph this is an estimate.
+    /// How many timed operations it queued. For a graph: at least that many, and at most twice as many.
     pub queued: u32,
     /// How many like it the measurements stand for; 0 keeps them out of the metrics.
     pub weight: u32,
@@ -105,6 +105,7 @@ pub enum Arguments {
     GraphLaunch(GraphId),
     /// A call that makes, changes or destroys the graph with this handle.
     Graph(u64),
+    /// Without a `direction`, the source has not counted the bytes, and the pipeline does.
     Copy {
         bytes: Option<u64>,
         direction: Option<Direction>,
@@ -274,4 +275,6 @@ pub enum Counted {
     Skipped(SpanType),
     /// Records that the source wanted exported, and had no room for.
     Lost(SpanType),
+    /// Records of any kind that the source had no room for, so that metrics may fall short.
+    Dropped,
 }

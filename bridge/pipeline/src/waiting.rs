@@ -11,7 +11,7 @@ use crate::{Arguments, CorrelationId, GraphId, Operation, SECOND, Stream};
 const MOST_CALLS: usize = 200_000;
 const MOST_EARLY: usize = 200_000;
 /// A call that has not returned this long after its work ended was lost, and is counted as such.
-const EARLY_FOR: u64 = 60 * SECOND;
+const EARLY_FOR: u64 = 10 * SECOND;
 
 /// A call that has queued work.
 pub(crate) struct Waiting {
@@ -22,6 +22,7 @@ pub(crate) struct Waiting {
     /// Under the call's own span, if that is exported.
     pub(crate) place: Option<Place>,
     pub(crate) granted: Size,
+    pub(crate) queued: u32,
     /// Operations still to come, as far as is known.
     pub(crate) due: u32,
     /// Whether its stream and its trace are waiting too.

@@ -34,6 +34,8 @@ impl Binaries {
             Self::Examples => &["rocm-otel-examples"],
         };
         let mut build = cargo();
+        // The library ends up beside the command, which then needs no copy inside it.
+        build.env("ROCM_OTEL_EMBED", "");
         build.args(["build", "--release", "--target-dir"]).arg(target_dir());
         tool::run(build.args(packages.iter().flat_map(|package| ["--package", package])))?;
         Ok(target_dir().join("release"))

@@ -5,12 +5,20 @@
 pub struct Counter {
     last: Option<u64>,
     total: u64,
+    paused: bool,
 }
 
 impl Counter {
+    /// Leaves out what the device counts up to the next reading.
+    pub fn pause(&mut self) {
+        self.paused = self.last.is_some();
+    }
+
     /// Takes a reading, if there is one, and gives the total, once there has been one.
     pub fn advance(&mut self, reading: Option<u64>) -> Option<u64> {
-        if let (Some(last), Some(now)) = (self.last, reading) {
+        if let (Some(last), Some(now)) = (self.last, reading)
+            && !std::mem::take(&mut self.paused)
+        {
             // A fall to near zero is a reset or a wrap, at a width that the firmware doesn't state. To take
             // a slight step back for one would count the device's whole past again.
             let gained = now.checked_sub(last).unwrap_or(if now <= last / 2 { now } else { 0 });

@@ -71,6 +71,15 @@ impl DeviceMonitor {
         self.devices.push(device);
     }
 
+    /// Lets other processes report, until the next [`collect`](Self::collect).
+    pub fn resign(&mut self) {
+        for device in &mut self.devices {
+            if device.lease.take().is_some() {
+                device.reader.pause();
+            }
+        }
+    }
+
     /// Reads the devices on which this process reports, after taking over those on which none does.
     pub fn collect(&mut self) -> Vec<Metric> {
         let mut collection = Collection::default();

@@ -92,6 +92,12 @@ impl Reader {
         }
     }
 
+    /// Leaves out what the device counts up to the next reading, which another process may report.
+    pub fn pause(&mut self) {
+        let others = self.xgmi.iter_mut().flatten().chain(self.errors.values_mut().flatten());
+        others.chain([&mut self.energy]).for_each(Counter::pause);
+    }
+
     pub fn read(&mut self, collection: &mut Collection) {
         let device = self.attributes.clone();
         let points = &mut Points { device: &device, collection };

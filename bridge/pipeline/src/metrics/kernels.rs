@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rocm_otel_kernel_name::Namer;
+use rocm_otel_kernel_name::KernelName;
 use rocm_otel_settings::HistogramAggregation;
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Attributes, Histogram, Number, Point};
@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 
 use super::histogram::{Durations, Sample};
 use super::series::{overflow, room};
-use crate::Symbol;
 use crate::gpus::{Gpu, Gpus};
 
 /// One in this many names is kept for kernels that turn up later and matter.
@@ -43,10 +42,11 @@ pub(super) struct Points {
 pub(super) struct Kernels {
     limit: usize,
     aggregation: HistogramAggregation,
-    /// No symbol stands for a GPU's overflow series.
-    named: FxHashMap<(Option<Symbol>, Gpu), Named>,
+    /// By the kernel's id, since a runtime may spell one kernel's name in two ways. No id stands for a
+    /// GPU's overflow series.
+    named: FxHashMap<(Option<&'static str>, Gpu), Named>,
     /// What the others did since the last snapshot.
-    candidates: FxHashMap<(Symbol, Gpu), Totals>,
+    candidates: FxHashMap<(&'static str, Gpu), (&'static KernelName, Totals)>,
     interval_seconds: f64,
 }
 
@@ -61,18 +61,18 @@ impl Kernels {
         }
     }
 
-    pub(super) fn launched(&mut self, kernel: Symbol, gpu: Gpu, launches: u64) {
+    pub(super) fn launched(&mut self, kernel: &'static KernelName, gpu: Gpu, launches: u64) {
         self.totals(kernel, gpu).launches += launches;
     }
 
-    pub(super) fn ran(&mut self, kernel: Symbol, gpu: Gpu, sample: Sample) {
+    pub(super) fn ran(&mut self, kernel: &'static KernelName, gpu: Gpu, sample: Sample) {
         self.interval_seconds += sample.seconds * f64::from(sample.weight);
         self.totals(kernel, gpu).durations.record(sample);
     }
 
     /// Nothing is kept in reserve at the `last` snapshot.
-    pub(super) fn points(&mut self, gpus: &Gpus, namer: &Namer, last: bool) -> Points {
-        self.admit(gpus, namer, last);
+    pub(super) fn points(&mut self, gpus: &Gpus, last: bool) -> Points {
+        self.admit(gpus, last);
         let mut points = Points::default();
         for Named { totals, attributes, brief } in self.named.values_mut() {
             let point = |value| Point { attributes: Arc::clone(attributes), value };
@@ -85,36 +85,35 @@ impl Kernels {
         points
     }
 
-    fn totals(&mut self, kernel: Symbol, gpu: Gpu) -> &mut Totals {
-        match self.named.get_mut(&(Some(kernel), gpu)) {
+    fn totals(&mut self, kernel: &'static KernelName, gpu: Gpu) -> &mut Totals {
+        match self.named.get_mut(&(Some(&kernel.id), gpu)) {
             Some(named) => &mut named.totals,
-            None => self
-                .candidates
-                .entry((kernel, gpu))
-                .or_insert_with(|| Totals { launches: 0, durations: Durations::new(self.aggregation) }),
+            None => {
+                let new = || (kernel, Totals { launches: 0, durations: Durations::new(self.aggregation) });
+                &mut self.candidates.entry((&kernel.id, gpu)).or_insert_with(new).1
+            }
         }
     }
 
-    fn admit(&mut self, gpus: &Gpus, namer: &Namer, last: bool) {
+    fn admit(&mut self, gpus: &Gpus, last: bool) {
         let costly = std::mem::take(&mut self.interval_seconds) * COSTLY_SHARE;
         let mut candidates: Vec<_> = self.candidates.drain().collect();
-        candidates.sort_by(|(_, a), (_, b)| {
+        candidates.sort_by(|(_, (_, a)), (_, (_, b))| {
             b.durations.sum().total_cmp(&a.durations.sum()).then(b.launches.cmp(&a.launches))
         });
         let most = room(self.limit, gpus);
         let free = if last { most } else { most - most / RESERVED_PART };
         let mut names = self.named.keys().filter(|(kernel, _)| kernel.is_some()).count();
-        for ((kernel, gpu), totals) in candidates {
+        for ((id, gpu), (name, totals)) in candidates {
             if names < if totals.durations.sum() > costly { most } else { free } {
                 names += 1;
-                let name = kernel.kernel(namer);
                 let brief = gpus
                     .point(gpu)
                     .with(attr::KERNEL_SHORT_NAME, Arc::clone(&name.short))
                     .with(attr::KERNEL_ID, Arc::clone(&name.id))
                     .with(attr::KERNEL_CATEGORY, Arc::clone(&name.category));
                 let attributes = Arc::new(brief.clone().with(attr::KERNEL_NAME, Arc::clone(&name.full)));
-                self.named.insert((Some(kernel), gpu), Named { totals, attributes, brief: Arc::new(brief) });
+                self.named.insert((Some(id), gpu), Named { totals, attributes, brief: Arc::new(brief) });
             } else if let Some(rest) = self.named.get_mut(&(None, gpu)) {
                 rest.totals.launches += totals.launches;
                 rest.totals.durations.merge(&totals.durations);

@@ -29,6 +29,8 @@ pub(crate) enum Repair {
     ImpossibleTime,
     /// An allocation was one too many to follow.
     UntrackedAllocation,
+    /// A source had no room for a record.
+    DroppedRecord,
 }
 
 impl Repair {
@@ -37,12 +39,14 @@ impl Repair {
             Self::BeforeLaunch => "before_launch",
             Self::ImpossibleTime => "impossible_time",
             Self::UntrackedAllocation => "untracked_allocation",
+            Self::DroppedRecord => "dropped_record",
         }
     }
 }
 
 pub(crate) struct Metrics {
     pub(crate) gpus: Gpus,
+    pub(crate) namer: Namer,
     aggregation: HistogramAggregation,
     calls: Series<Symbol, u64>,
     errors: Series<(Symbol, Symbol), u64>,
@@ -65,6 +69,7 @@ impl Metrics {
         };
         Self {
             gpus,
+            namer: Namer::new(&settings.kernel_categories),
             aggregation,
             calls: Series::new(limit, function),
             errors: Series::new(limit, |point, (function, status)| {
@@ -94,14 +99,14 @@ impl Metrics {
         *self.graph_launches.entry(&self.gpus, Some(gpu), (), u64::default) += 1;
     }
 
-    pub(crate) fn repaired(&mut self, repair: Repair) {
-        *self.repairs.entry(&self.gpus, None, repair, u64::default) += 1;
+    pub(crate) fn repaired(&mut self, repair: Repair, records: u64) {
+        *self.repairs.entry(&self.gpus, None, repair, u64::default) += records;
     }
 
     /// Counts `work` as queued so many `times`.
     pub(crate) fn queued(&mut self, work: Work, gpu: Gpu, times: u64) {
         match work {
-            Work::Kernel(kernel) => self.kernels.launched(kernel, gpu, times),
+            Work::Kernel(kernel) => self.kernels.launched(kernel.kernel(&self.namer), gpu, times),
             Work::Copy { bytes: Some(bytes), direction } => {
                 let copied = self.copied.entry(&self.gpus, Some(gpu), direction, u64::default);
                 *copied = copied.saturating_add(bytes.saturating_mul(times));
@@ -113,7 +118,7 @@ impl Metrics {
     pub(crate) fn ran(&mut self, work: Work, gpu: Gpu, sample: Sample) {
         let new = || Durations::new(self.aggregation);
         match work {
-            Work::Kernel(kernel) => self.kernels.ran(kernel, gpu, sample),
+            Work::Kernel(kernel) => self.kernels.ran(kernel.kernel(&self.namer), gpu, sample),
             Work::Copy { direction, .. } => {
                 self.copy_duration.entry(&self.gpus, Some(gpu), direction, new).record(sample)
             }
@@ -134,7 +139,7 @@ impl Metrics {
     pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device }: Allocation) {
         let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
         if !self.allocations.allocated(address, bytes, (gpu, memory)) {
-            self.repaired(Repair::UntrackedAllocation);
+            self.repaired(Repair::UntrackedAllocation, 1);
         }
     }
 
@@ -147,10 +152,10 @@ impl Metrics {
     }
 
     /// Every metric that has a series.
-    pub(crate) fn collect(&mut self, namer: &Namer, last: bool) -> Vec<Metric> {
+    pub(crate) fn collect(&mut self, last: bool) -> Vec<Metric> {
         let gpus = &self.gpus;
         let total = |count: &mut u64| Some(Number::Int(i64::try_from(*count).unwrap_or(i64::MAX)));
-        let kernels = self.kernels.points(gpus, namer, last);
+        let kernels = self.kernels.points(gpus, last);
         let held = self.allocations.held().map(|((gpu, memory), bytes)| {
             let point =
                 gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default().with(attr::MEMORY_TYPE, memory.name());

@@ -1,0 +1,16 @@
+//! Links the library so that it needs only libc, and stays loaded.
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?);
+    // Rust's std asks for the shared libgcc_s. Preloaded, that would load the system's copy ahead of the
+    // newer one that an application brings. This linker script answers with the static unwinder.
+    fs::write(out.join("libgcc_s.so"), "INPUT(-lgcc_eh -lgcc)\n")?;
+    println!("cargo::rustc-link-search=native={}", out.display());
+    // Its threads and exit handler outlive any dlclose.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    println!("cargo::rerun-if-changed=build.rs");
+    Ok(())
+}

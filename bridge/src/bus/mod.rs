@@ -1,0 +1,245 @@
+//! Carries records and counts from any thread to the worker. A thread writes to a ring and a sheet of its
+//! own, with no lock. A ring that fills is replaced by a larger one while the process's allowance lasts;
+//! after that records are refused, and never waited for.
+
+mod tally;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use crossbeam_channel::{Receiver, Sender};
+use rocm_otel_pipeline::{Counted, Record};
+use rtrb::{Consumer, Producer, RingBuffer};
+
+pub use self::tally::Counter;
+use self::tally::{Legend, Sheet, SheetReader};
+
+/// The records that all rings together may hold.
+pub const ALLOWANCE: usize = (96 << 20) / size_of::<Record>();
+const SMALLEST_RING: usize = 256;
+const LARGEST_RING: usize = 1 << 17;
+/// Waking the worker is a system call, so it is only done for a backlog that sampling never builds up.
+const WAKE_AT: usize = 4_096;
+
+enum Arrival {
+    Ring(Consumer<Record>),
+    Sheet(Arc<Sheet>),
+}
+
+/// The side that threads share.
+pub struct Bus {
+    arrivals: Sender<Arrival>,
+    allowance: AtomicUsize,
+    legend: Legend,
+    worker: OnceLock<Thread>,
+}
+
+/// Makes a bus whose rings hold `allowance` records in all.
+pub fn new(allowance: usize) -> (Arc<Bus>, Collector) {
+    // It holds a message or two for each thread, and each ring is paid for out of the allowance.
+    let (arrivals, arrived) = crossbeam_channel::unbounded();
+    let bus = Arc::new(Bus {
+        arrivals,
+        allowance: AtomicUsize::new(allowance),
+        legend: Legend::new(),
+        worker: OnceLock::new(),
+    });
+    let collector = Collector {
+        bus: Arc::clone(&bus),
+        arrived,
+        rings: Vec::new(),
+        sheets: Vec::new(),
+        meanings: Vec::new(),
+        offered: 0,
+    };
+    (bus, collector)
+}
+
+impl Bus {
+    /// The counter for `counted`. This takes a lock, so callers keep what they get.
+    pub fn counter(&self, counted: Counted) -> Counter {
+        self.legend.counter(counted)
+    }
+
+    pub fn set_worker(&self, worker: Thread) {
+        self.worker.get_or_init(|| worker);
+    }
+
+    pub fn wake(&self) {
+        if let Some(worker) = self.worker.get() {
+            worker.unpark();
+        }
+    }
+}
+
+/// One thread's way onto the bus.
+pub struct Outlet {
+    bus: Arc<Bus>,
+    ring: Option<Producer<Record>>,
+    sheet: Arc<Sheet>,
+    /// Records that can be written before the ring's room has to be looked at again.
+    unchecked: usize,
+}
+
+impl Outlet {
+    pub fn new(bus: &Arc<Bus>) -> Self {
+        let sheet = Arc::new(Sheet::new());
+        // Without a worker there is nobody to tell.
+        let _ = bus.arrivals.send(Arrival::Sheet(Arc::clone(&sheet)));
+        Self { bus: Arc::clone(bus), ring: None, sheet, unchecked: 0 }
+    }
+
+    #[inline]
+    pub fn count(&self, counter: Counter, amount: u64) {
+        self.sheet.add(counter, amount);
+    }
+
+    /// Notes spans that would be exported if there were no budget.
+    #[inline]
+    pub fn offer(&self, spans: u32) {
+        self.sheet.offer(spans);
+    }
+
+    /// Returns whether there was room.
+    #[inline]
+    pub fn send(&mut self, record: Record) -> bool {
+        if self.unchecked == 0 {
+            self.make_room();
+        }
+        // Exact metrics depend on the other kinds, so the last of a ring is kept for them.
+        let allowed = self.unchecked > 0 || !matches!(record, Record::Call(_) | Record::Operation(_));
+        self.unchecked = self.unchecked.saturating_sub(1);
+        let sent = allowed && self.ring.as_mut().is_some_and(|ring| ring.push(record).is_ok());
+        if !sent {
+            self.count(Counter::DROPPED, 1);
+        }
+        sent
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let (capacity, free) =
+            self.ring.as_ref().map_or((0, 0), |ring| (ring.buffer().capacity(), ring.slots()));
+        if capacity - free >= WAKE_AT {
+            self.bus.wake();
+        }
+        self.unchecked = free.saturating_sub(capacity / 8).min(WAKE_AT / 2);
+        if self.unchecked > 0 {
+            return;
+        }
+        let larger = (capacity * 4).clamp(SMALLEST_RING, LARGEST_RING);
+        if self.bus.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(larger)).is_ok() {
+            let (producer, consumer) = RingBuffer::new(larger);
+            self.ring = Some(producer);
+            self.unchecked = SMALLEST_RING / 2;
+            let _ = self.bus.arrivals.send(Arrival::Ring(consumer));
+        }
+    }
+}
+
+/// The worker's side.
+pub struct Collector {
+    bus: Arc<Bus>,
+    arrived: Receiver<Arrival>,
+    /// Oldest first, which keeps each thread's records in order.
+    rings: Vec<Consumer<Record>>,
+    sheets: Vec<SheetReader>,
+    meanings: Vec<Counted>,
+    offered: u64,
+}
+
+impl Collector {
+    /// Gives the records that are there now, and the counts of threads that have ended. Returns how many
+    /// records there were.
+    pub fn drain(&mut self, take: &mut impl FnMut(Record)) -> usize {
+        for arrival in self.arrived.try_iter() {
+            match arrival {
+                Arrival::Ring(ring) => self.rings.push(ring),
+                Arrival::Sheet(sheet) => self.sheets.push(SheetReader::new(sheet)),
+            }
+        }
+        let mut records = 0;
+        self.rings.retain_mut(|ring| {
+            let abandoned = ring.is_abandoned();
+            std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+            for _ in 0..ring.slots() {
+                records += ring.pop().map(&mut *take).map_or(0, |()| 1);
+            }
+            if abandoned {
+                self.bus.allowance.fetch_add(ring.buffer().capacity(), Relaxed);
+            }
+            !abandoned
+        });
+        self.sheets.retain_mut(|sheet| {
+            let abandoned = sheet.is_abandoned();
+            self.offered += sheet.offered();
+            if abandoned {
+                self.bus.legend.update(&mut self.meanings);
+                sheet.read(&self.meanings, &mut |counted, amount| take(Record::Count(counted, amount)));
+            }
+            !abandoned
+        });
+        records
+    }
+
+    /// Gives what has been counted since the last time, by the threads that a drain has met.
+    pub fn read_counts(&mut self, take: &mut impl FnMut(Record)) {
+        self.bus.legend.update(&mut self.meanings);
+        for sheet in &mut self.sheets {
+            sheet.read(&self.meanings, &mut |counted, amount| take(Record::Count(counted, amount)));
+        }
+    }
+
+    /// The spans offered from the last time to the last drain.
+    pub fn take_offered(&mut self) -> u64 {
+        std::mem::take(&mut self.offered)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_pipeline::Symbol;
+
+    use super::*;
+
+    #[test]
+    fn every_record_arrives_in_order_or_is_counted_while_rings_grow_and_run_out() {
+        const THREADS: u64 = 4;
+        const EACH: u64 = 50_000;
+        const SMALL: usize = 4_000;
+        let (bus, mut collector) = new(SMALL);
+        let calls = Counted::Calls(Symbol::new("call"));
+        let threads: Vec<_> = (0..THREADS)
+            .map(|thread| {
+                let bus = Arc::clone(&bus);
+                std::thread::spawn(move || {
+                    let (mut outlet, counter) = (Outlet::new(&bus), bus.counter(calls));
+                    for number in 1..=EACH {
+                        outlet.count(counter, 1);
+                        outlet.send(Record::Freed(thread << 32 | number));
+                    }
+                })
+            })
+            .collect();
+        let (mut last, mut arrived, mut dropped, mut counted) = ([0; THREADS as usize], 0, 0, 0);
+        let mut take = |record| match record {
+            Record::Freed(mark) => {
+                assert!(std::mem::replace(&mut last[(mark >> 32) as usize], mark) < mark);
+                arrived += 1;
+            }
+            Record::Count(Counted::Dropped, amount) => dropped += amount,
+            Record::Count(what, amount) if what == calls => counted += amount,
+            other => panic!("{other:?}"),
+        };
+        while !threads.iter().all(|thread| thread.is_finished()) {
+            collector.drain(&mut take);
+            collector.read_counts(&mut take);
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        collector.drain(&mut take);
+        assert_eq!((arrived + dropped, counted), (THREADS * EACH, THREADS * EACH));
+        assert_eq!(bus.allowance.load(Relaxed), SMALL, "ended threads give their rings back");
+    }
+}

@@ -1,0 +1,141 @@
+//! Exact counts at the price of one uncontended add. Each thread has a sheet of counters that only it
+//! writes, and the worker reads what has grown.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rocm_otel_pipeline::{Counted, Symbol};
+use rocm_otel_telemetry::SpanType;
+use rustc_hash::FxHashMap;
+
+use crate::guard::lock;
+
+const PAGE: usize = 256;
+const PAGES: usize = 1_024;
+/// Past this, new kernels share their device's counter for unknown ones. The rest is for other counts.
+const MOST_FOR_KERNELS: usize = PAGE * PAGES * 7 / 8;
+const TYPES: u32 = SpanType::ALL.len() as u32;
+
+/// A place on every sheet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter(u32);
+
+impl Counter {
+    pub const DROPPED: Self = Self(2 * TYPES);
+
+    pub const fn skipped(span_type: SpanType) -> Self {
+        Self(span_type as u32)
+    }
+
+    pub const fn lost(span_type: SpanType) -> Self {
+        Self(TYPES + span_type as u32)
+    }
+}
+
+/// What each counter counts.
+pub struct Legend(Mutex<(Vec<Counted>, FxHashMap<Counted, Counter>)>);
+
+impl Legend {
+    pub fn new() -> Self {
+        let fixed = [SpanType::ALL.map(Counted::Skipped), SpanType::ALL.map(Counted::Lost)].concat();
+        Self(Mutex::new(([fixed, vec![Counted::Dropped]].concat(), FxHashMap::default())))
+    }
+
+    /// This takes a lock, so callers keep what they get.
+    pub fn counter(&self, counted: Counted) -> Counter {
+        let (meanings, counters) = &mut *lock(&self.0);
+        let counted = match counted {
+            Counted::Launches(_, device)
+                if meanings.len() >= MOST_FOR_KERNELS && !counters.contains_key(&counted) =>
+            {
+                Counted::Launches(Symbol::unknown(), device)
+            }
+            _ => counted,
+        };
+        if meanings.len() == PAGE * PAGES {
+            return counters.get(&counted).copied().unwrap_or(Counter::DROPPED);
+        }
+        *counters.entry(counted).or_insert_with(|| {
+            meanings.push(counted);
+            Counter(meanings.len() as u32 - 1)
+        })
+    }
+
+    /// Appends the meanings that `known` lacks.
+    pub fn update(&self, known: &mut Vec<Counted>) {
+        known.extend(lock(&self.0).0.iter().skip(known.len()));
+    }
+}
+
+/// One thread's counters.
+pub struct Sheet {
+    pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES],
+    /// The spans that the thread would have exported without a budget.
+    offered: AtomicU64,
+}
+
+/// With one writer, an add needs no locked instruction.
+#[inline]
+fn add(count: &AtomicU64, amount: u64) {
+    count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+impl Sheet {
+    pub fn new() -> Self {
+        Self { pages: [const { OnceLock::new() }; PAGES], offered: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub fn add(&self, Counter(place): Counter, amount: u64) {
+        let page = self
+            .pages
+            .get(place as usize / PAGE)
+            .map(|page| page.get_or_init(|| Box::new([const { AtomicU64::new(0) }; PAGE])));
+        if let Some(count) = page.and_then(|page| page.get(place as usize % PAGE)) {
+            add(count, amount);
+        }
+    }
+
+    #[inline]
+    pub fn offer(&self, spans: u32) {
+        add(&self.offered, spans.into());
+    }
+}
+
+/// The worker's view of a sheet.
+pub struct SheetReader {
+    sheet: Arc<Sheet>,
+    seen: FxHashMap<usize, Box<[u64; PAGE]>>,
+    offered: u64,
+}
+
+impl SheetReader {
+    pub fn new(sheet: Arc<Sheet>) -> Self {
+        Self { sheet, seen: FxHashMap::default(), offered: 0 }
+    }
+
+    /// Whether the thread has ended, in which case the next reading has all that it counted.
+    pub fn is_abandoned(&mut self) -> bool {
+        Arc::get_mut(&mut self.sheet).is_some()
+    }
+
+    /// The spans offered since the last time.
+    pub fn offered(&mut self) -> u64 {
+        let offered = self.sheet.offered.load(Relaxed);
+        offered.wrapping_sub(std::mem::replace(&mut self.offered, offered))
+    }
+
+    /// Gives what each counter has gained since the last time.
+    pub fn read(&mut self, meanings: &[Counted], take: &mut impl FnMut(Counted, u64)) {
+        for (index, (page, meanings)) in self.sheet.pages.iter().zip(meanings.chunks(PAGE)).enumerate() {
+            let Some(page) = page.get() else { continue };
+            let seen = self.seen.entry(index).or_insert_with(|| Box::new([0; PAGE]));
+            for ((count, seen), counted) in page.iter().zip(seen.iter_mut()).zip(meanings) {
+                let count = count.load(Relaxed);
+                if count != *seen {
+                    take(*counted, count.wrapping_sub(std::mem::replace(seen, count)));
+                }
+            }
+        }
+    }
+}

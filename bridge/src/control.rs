@@ -1,0 +1,107 @@
+//! Serves `rocm-otel ctl` and watches the control file, each on a thread that may block.
+
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rocm_otel_control::{ControlFile, Listener, Request, Runtime, State, Status};
+use rocm_otel_pipeline::SECOND;
+use rocm_otel_settings::Detail;
+
+use crate::bridge::Bridge;
+use crate::os;
+use crate::sources::hip::{Hip, Slot};
+use crate::worker::Job;
+
+const FILE_INTERVAL: Duration = Duration::from_millis(500);
+/// Bounds what a flood of connections can cost.
+const REST: Duration = Duration::from_millis(5);
+
+pub fn start(bridge: &'static Bridge) {
+    let mut started = os::spawn("rocm-otel-ctl", move || listen(bridge));
+    if let Some(path) = bridge.settings.control_file.clone() {
+        started = started.and(os::spawn("rocm-otel-watch", move || watch(bridge, path)));
+    }
+    if let Err(error) = started {
+        tracing::warn!("can't start a thread, so this process can't be controlled: {error}");
+    }
+}
+
+fn listen(bridge: &Bridge) {
+    let mut listener = match Listener::bind() {
+        Ok(listener) => listener,
+        Err(error) => return tracing::warn!("`rocm-otel ctl` can't reach this process: {error}"),
+    };
+    loop {
+        let mut readable = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one valid entry.
+        unsafe { libc::poll(&mut readable, 1, -1) };
+        if readable.revents & libc::POLLNVAL != 0 {
+            // The application has closed the descriptors, whose numbers are no longer ours to close.
+            return std::mem::forget(listener);
+        }
+        listener.serve(|request| obey(bridge, request).map(|()| status(bridge)));
+        sleep(REST);
+    }
+}
+
+fn watch(bridge: &Bridge, path: PathBuf) {
+    let mut file = ControlFile::new(path);
+    // Until the file has named a detail, it leaves alone what `ctl` or the application chose.
+    let mut named = None;
+    while bridge.is_running() {
+        match file.poll() {
+            Some(Ok(requests)) => {
+                let wanted = requests.iter().find_map(|request| match request {
+                    Request::Detail(detail) => Some(*detail),
+                    _ => None,
+                });
+                if std::mem::replace(&mut named, wanted) != wanted {
+                    Bridge::choose_detail(wanted.unwrap_or(bridge.settings.detail));
+                }
+                for request in requests {
+                    if let Request::Capture(length) = request {
+                        bridge.capture(length);
+                    }
+                }
+            }
+            Some(Err(problem)) => tracing::warn!("{problem}"),
+            None => {}
+        }
+        sleep(FILE_INTERVAL);
+    }
+}
+
+fn obey(bridge: &Bridge, request: Request) -> Result<(), String> {
+    match (request, bridge.fault()) {
+        (Request::Status, _) => {}
+        (_, Some(fault)) => return Err(format!("it can't be traced: {fault}")),
+        (Request::Detail(detail), None) => Bridge::choose_detail(detail),
+        (Request::Capture(length), None) => bridge.capture(length),
+    }
+    Ok(())
+}
+
+fn status(bridge: &Bridge) -> Status {
+    let ((detail, capture_end), hip) = (bridge.sampler.level.choice(), Hip::found());
+    let state = match (bridge.fault(), hip.map(Hip::slot)) {
+        (Some(fault), _) => State::SteppedAside { reason: fault.to_owned() },
+        (_, Some(Slot::Taken)) => {
+            State::SteppedAside { reason: "another profiler has taken HIP's tracer slot".to_owned() }
+        }
+        _ if bridge.sampler.level.current() == Detail::Off => State::Off,
+        _ => State::Active,
+    };
+    Status {
+        pid: std::process::id(),
+        state,
+        detail,
+        capture_left: capture_end.map(|end| Duration::from_nanos(end.saturating_sub(os::now()))),
+        runtime: hip.map(|hip| Runtime {
+            version: hip.version().map(|version| version.to_string()).unwrap_or_default(),
+            path: hip.path().display().to_string(),
+        }),
+        ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
+    }
+}

@@ -1,0 +1,25 @@
+//! `librocm_otel.so`: the library that is preloaded into a program that uses AMD GPUs.
+//!
+//! It does nothing until HIP starts. From then on, `sources` turn the runtime's callbacks into records,
+//! `sampling` decides on them where the call is made, the `bus` carries them off the application's
+//! threads, and the `worker` feeds them through the pipeline to the exporter.
+
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::print_stdout
+)]
+
+mod api;
+mod bridge;
+mod bus;
+mod control;
+mod guard;
+mod log;
+mod os;
+mod sampling;
+mod sources;
+mod startup;
+mod worker;

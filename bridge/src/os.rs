@@ -1,0 +1,67 @@
+//! The few things that the bridge asks of the operating system.
+
+use std::mem::MaybeUninit;
+use std::time::Duration;
+use std::{io, ptr, thread};
+
+use rocm_otel_pipeline::{Reading, SECOND};
+
+#[inline]
+fn clock(id: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid. On failure the time stays zero.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64)
+}
+
+/// The clock that ROCm stamps GPU work with. Reading it is no system call.
+#[inline]
+pub fn now() -> u64 {
+    clock(libc::CLOCK_BOOTTIME)
+}
+
+/// Both clocks at one instant: the best of a few tries, since a thread can be preempted in between.
+pub fn reading() -> Reading {
+    let attempt = |_| {
+        let (before, unix, after) = (now(), clock(libc::CLOCK_REALTIME), now());
+        (after.saturating_sub(before), Reading { steady: before.midpoint(after), unix })
+    };
+    let [first, second, third] = std::array::from_fn(attempt);
+    [second, third].into_iter().fold(first, |best, next| if next.0 < best.0 { next } else { best }).1
+}
+
+/// A duration on the clock of [`now`].
+pub fn nanoseconds(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: it has no preconditions. glibc's own wrapper is too new for some hosts.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Random numbers from the kernel, so that they owe nothing to the application's generators.
+pub fn random<const N: usize>() -> [u64; N] {
+    let mut words = [0u64; N];
+    // SAFETY: the buffer is as large as stated.
+    unsafe { libc::getrandom(words.as_mut_ptr().cast(), size_of_val(&words), libc::GRND_NONBLOCK) };
+    // Where a sandbox refuses the call, these still tell processes apart.
+    let salt = clock(libc::CLOCK_REALTIME) ^ u64::from(thread_id()) << 40 ^ words.as_ptr() as u64;
+    let mut fallback = fastrand::Rng::with_seed(salt);
+    words.map(|word| word ^ fallback.u64(..))
+}
+
+/// Starts a thread that takes none of the application's signals, and whose panic switches the bridge off.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read. A new thread inherits the mask, which leaves no
+    // moment at which it could take a signal.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = thread::Builder::new().name(name.to_owned()).spawn(|| crate::guard::contain((), body));
+    // SAFETY: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    Ok(spawned?.thread().clone())
+}

@@ -1,0 +1,81 @@
+//! The span budget. Threads spend it; the worker refills it, and sets the share of units that fits.
+//!
+//! Until the balance first runs out, every unit is taken. From then on units are chosen at random, at a
+//! share that spends the budget evenly. Taking the first unit after each refill would favour whichever
+//! follows a loop's longest pause.
+
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
+
+use rocm_otel_pipeline::SECOND;
+
+/// Demand is averaged, and savings are spent, over about this many seconds.
+const HORIZON: f64 = 5.0;
+/// Aiming a little low keeps the balance above zero, where it would cut units off in step with refills.
+const AIM: f64 = 0.8;
+
+pub struct Budget {
+    balance: AtomicI64,
+    /// The bits of an `f32`.
+    share: AtomicU32,
+}
+
+impl Budget {
+    pub fn new(rate: u32, burst: u32) -> Self {
+        Self { balance: AtomicI64::new(burst.max(rate.min(1)).into()), share: AtomicU32::new(1f32.to_bits()) }
+    }
+
+    /// The probability with which to take the next unit. In debt, nothing is taken.
+    pub fn share(&self) -> f32 {
+        if self.balance.load(Relaxed) > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
+    }
+
+    pub fn spend(&self, spans: u32) {
+        self.balance.fetch_sub(spans.into(), Relaxed);
+    }
+}
+
+/// The worker's part.
+pub struct Refill {
+    rate: f64,
+    most: i64,
+    /// Spans a second that would be exported without a budget.
+    demand: f64,
+    scarce: bool,
+    fraction: f64,
+}
+
+impl Refill {
+    pub fn new(rate: u32, burst: u32) -> Self {
+        let rate = f64::from(rate);
+        Self {
+            rate,
+            most: i64::from(burst).max((rate * HORIZON) as i64),
+            demand: 0.0,
+            scarce: false,
+            fraction: 0.0,
+        }
+    }
+
+    /// Accounts for `elapsed` nanoseconds in which `offered` spans came up.
+    pub fn advance(&mut self, budget: &Budget, elapsed: u64, offered: u64) {
+        let seconds = elapsed.max(1) as f64 / SECOND as f64;
+        let ran_out = budget.balance.load(Relaxed) <= 0;
+        let latest = offered as f64 / seconds;
+        self.demand += (latest - self.demand) * (1.0 - (-seconds / HORIZON).exp());
+        if ran_out && !self.scarce {
+            // The average lags behind the burst that has just used up the balance.
+            self.demand = self.demand.max(latest);
+        }
+        let earned = self.rate * seconds + self.fraction;
+        self.fraction = earned.fract();
+        let refill = |balance: i64| balance.saturating_add(earned as i64).min(self.most);
+        let balance = refill(
+            budget.balance.fetch_update(Relaxed, Relaxed, |balance| Some(refill(balance))).unwrap_or(0),
+        );
+        let affordable = AIM * self.rate + balance.max(0) as f64 / HORIZON;
+        self.scarce = ran_out || (self.scarce && affordable < self.demand);
+        let share =
+            if self.scarce { (affordable / self.demand.max(f64::MIN_POSITIVE)).min(1.0) } else { 1.0 };
+        budget.share.store((share as f32).to_bits(), Relaxed);
+    }
+}

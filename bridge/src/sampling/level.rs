@@ -1,0 +1,55 @@
+//! The detail that is in force: the one chosen, unless a capture overrides it.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use rocm_otel_settings::Detail;
+
+use crate::guard::lock;
+
+const DETAILS: [Detail; 4] = [Detail::Auto, Detail::All, Detail::Metrics, Detail::Off];
+
+pub struct Level {
+    /// A place in `DETAILS`, so that a call pays one load to know it.
+    current: AtomicU8,
+    /// The chosen detail, and when the capture ends.
+    choice: Mutex<(Detail, Option<u64>)>,
+}
+
+impl Level {
+    pub fn new(detail: Detail) -> Self {
+        let level = Self { current: AtomicU8::new(0), choice: Mutex::new((detail, None)) };
+        level.choose(detail);
+        level
+    }
+
+    #[inline]
+    pub fn current(&self) -> Detail {
+        DETAILS.get(usize::from(self.current.load(Relaxed))).copied().unwrap_or(Detail::Off)
+    }
+
+    /// The detail outside a capture, and when a running capture ends.
+    pub fn choice(&self) -> (Detail, Option<u64>) {
+        *lock(&self.choice)
+    }
+
+    /// Sets the detail, and ends any capture.
+    pub fn choose(&self, detail: Detail) {
+        self.change(|choice| *choice = (detail, None));
+    }
+
+    pub fn capture(&self, until: u64) {
+        self.change(|(_, end)| *end = (*end).max(Some(until)));
+    }
+
+    pub fn expire(&self, now: u64) {
+        self.change(|(_, end)| *end = end.filter(|end| now < *end));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut (Detail, Option<u64>))) {
+        let mut choice = lock(&self.choice);
+        change(&mut choice);
+        let detail = if choice.1.is_some() { Detail::All } else { choice.0 };
+        self.current.store(DETAILS.iter().position(|known| *known == detail).unwrap_or(0) as u8, Relaxed);
+    }
+}

@@ -1,0 +1,88 @@
+//! Which launches to time, outside the units that are exported.
+//!
+//! The launches of one kernel on one thread are cut into blocks, and one of each block, at a random
+//! place, is timed and stands for the block. That is unbiased, can't fall in step with a loop, and errs
+//! in the count by less than a block. Blocks grow with the kernel's recent launches, which favours rare ones.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use fastrand::Rng;
+use rocm_otel_pipeline::SECOND;
+
+/// Timing one launch in this many costs next to nothing.
+const LONGEST_BLOCK: u32 = 128;
+/// A block grows by one for this many recent launches, unless the process times too much.
+const MOST_FAVOUR: u32 = 256;
+/// A graph's blocks grow faster, since timing one costs more, but no faster than this.
+const LEAST_GRAPH_FAVOUR: u32 = 16;
+/// What is recent halves every 2^32 ns, or 4.3 s.
+const EPOCH_BITS: u32 = 32;
+/// The operations a second that may be timed in blocks shorter than the longest, and how many at first.
+const RATE: u64 = 3_000;
+const BURST: u64 = 50_000;
+
+/// How much rare work is favoured, process-wide.
+pub struct Favour {
+    favour: AtomicU32,
+    timed: AtomicU64,
+    /// Only the worker uses it.
+    savings: AtomicU64,
+}
+
+impl Favour {
+    pub fn new() -> Self {
+        Self { favour: AtomicU32::new(MOST_FAVOUR), timed: AtomicU64::new(0), savings: AtomicU64::new(BURST) }
+    }
+
+    /// Favours less when thousands of different kernels each ask for their share.
+    pub fn advance(&self, elapsed: u64) {
+        let (timed, favour) = (self.timed.swap(0, Relaxed), self.favour.load(Relaxed));
+        let allowed = self.savings.load(Relaxed) + RATE.saturating_mul(elapsed) / SECOND;
+        self.savings.store(allowed.saturating_sub(timed).min(BURST), Relaxed);
+        let favour = match allowed.checked_sub(timed) {
+            None => (u64::from(favour) * allowed / timed) as u32,
+            Some(left) if left > RATE => favour + favour / 8 + 1,
+            Some(_) => favour,
+        };
+        self.favour.store(favour.clamp(1, MOST_FAVOUR), Relaxed);
+    }
+}
+
+/// One thread's state for one kernel, graph or kind of call.
+#[derive(Clone, Copy, Default)]
+pub struct Stride {
+    recent: u32,
+    epoch: u32,
+    block: u8,
+    left: u8,
+    chosen: u8,
+}
+
+impl Stride {
+    /// The weight of the next launch, which has `size` operations, or 0 if it is not to be timed.
+    #[inline]
+    pub fn next(&mut self, now: u64, size: u32, favour: &Favour, random: &mut Rng) -> u32 {
+        let epoch = (now >> EPOCH_BITS) as u32;
+        if epoch != self.epoch {
+            let recent = self.recent.checked_shr(epoch.wrapping_sub(self.epoch)).unwrap_or(0);
+            *self = Self { recent, epoch, ..Self::default() };
+        }
+        if self.left == 0 {
+            self.begin_block(size, favour, random);
+        }
+        self.recent = self.recent.saturating_add(1);
+        self.left -= 1;
+        if self.left == self.chosen { self.block.into() } else { 0 }
+    }
+
+    #[cold]
+    fn begin_block(&mut self, size: u32, shared: &Favour, random: &mut Rng) {
+        let favour = shared.favour.load(Relaxed);
+        let favour = (favour / size.max(1)).max(favour.min(LEAST_GRAPH_FAVOUR));
+        let block = (1 + self.recent / favour).min(LONGEST_BLOCK);
+        if block < LONGEST_BLOCK {
+            shared.timed.fetch_add(size.into(), Relaxed);
+        }
+        (self.block, self.left, self.chosen) = (block as u8, block as u8, random.u8(..block as u8));
+    }
+}

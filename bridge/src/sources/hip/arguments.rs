@@ -1,0 +1,48 @@
+//! HIP's terms in those of the records.
+
+use hip_sys::Class;
+use rocm_otel_pipeline::{Arguments, Direction, Geometry, Memory};
+
+pub fn direction(direction: hip_sys::Direction) -> Direction {
+    match direction {
+        hip_sys::Direction::HostToHost => Direction::HostToHost,
+        hip_sys::Direction::HostToDevice => Direction::HostToDevice,
+        hip_sys::Direction::DeviceToHost => Direction::DeviceToHost,
+        hip_sys::Direction::DeviceToDevice => Direction::DeviceToDevice,
+    }
+}
+
+pub fn memory(memory: hip_sys::Memory) -> Memory {
+    match memory {
+        hip_sys::Memory::Device => Memory::Device,
+        hip_sys::Memory::Host => Memory::Host,
+        hip_sys::Memory::Managed => Memory::Managed,
+    }
+}
+
+/// All but the name of a kernel and the version of a graph, which the arguments don't tell.
+#[inline]
+pub fn translate(class: Class, arguments: hip_sys::Arguments) -> Arguments {
+    use hip_sys::Arguments as Hip;
+    match (class, arguments) {
+        (_, Hip::Launch { grid, workgroup, shared_bytes, .. }) => {
+            let workgroup = workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX));
+            Arguments::Launch {
+                kernel: None,
+                geometry: (grid != [0; 3]).then_some(Geometry { grid, workgroup, shared_bytes }),
+            }
+        }
+        (Class::Launch, _) => Arguments::Launch { kernel: None, geometry: None },
+        (_, Hip::Copy { bytes, kind }) => Arguments::Copy { bytes, direction: kind.map(direction) },
+        (Class::Copy, _) => Arguments::Copy { bytes: None, direction: None },
+        (_, Hip::Fill { bytes }) => Arguments::Fill { bytes: Some(bytes) },
+        (Class::Fill, _) => Arguments::Fill { bytes: None },
+        (_, Hip::Allocate { bytes, memory: kind, .. }) => Arguments::Allocate { bytes, memory: memory(kind) },
+        (Class::Synchronize, Hip::Event { event }) => Arguments::Synchronize { event: Some(event as u64) },
+        (Class::Synchronize, _) => Arguments::Synchronize { event: None },
+        (_, Hip::Event { event }) if !event.is_null() => Arguments::Event(event as u64),
+        (_, Hip::Graph { exec }) if !exec.is_null() => Arguments::Graph(exec as u64),
+        (_, Hip::Device { ordinal }) => Arguments::Device(ordinal),
+        _ => Arguments::None,
+    }
+}

@@ -1,0 +1,123 @@
+//! The three functions that HIP calls: the tracer, and the enter and exit functions of a call.
+
+use std::ffi::{c_int, c_void};
+use std::num::NonZeroU64;
+
+use hip_sys::{DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, RECORD_FOLLOWS, SUCCESS};
+
+use rocm_otel_settings::Detail;
+
+use super::Hip;
+use super::calls::{Return, hazard};
+use super::functions::Known;
+use super::local::{Local, Thread, with_thread};
+use super::operations::{self, Questions};
+use super::streams::Handle;
+use crate::guard::contain;
+use crate::os;
+
+pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
+    let enabled = with_thread(|thread| {
+        if domain == DOMAIN_API && thread.is_echo() {
+            return false;
+        }
+        let Some(hip) = Hip::get() else { return false };
+        match domain {
+            // SAFETY: HIP passes the data of the call that is beginning.
+            DOMAIN_API => contain(false, || unsafe { offer(hip, thread, operation, data) }.is_some()),
+            DOMAIN_OPS if data.is_null() => operations::answer(hip, thread, operation),
+            DOMAIN_OPS if data == RECORD_FOLLOWS => true,
+            DOMAIN_OPS => contain(true, || {
+                // SAFETY: any other value is a record, which is valid during this call.
+                thread.with_local(hip, |local| unsafe { operations::report(hip, local, &*data.cast()) });
+                true
+            }),
+            _ => false,
+        }
+    });
+    if enabled { ENABLED } else { DISABLED }
+}
+
+/// # Safety
+/// `data` must be that of a call that is beginning on this thread.
+#[inline]
+unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<()> {
+    let layout = hip.layout(thread)?;
+    let function = hip.function(operation)?;
+    let outer = thread.questions.get().answer;
+    let id =
+        thread.with_local(hip, |Local { outlet, calls, .. }| calls.offer(hip, outlet, function, outer))??;
+    // SAFETY: the caller's promise, and the layout is that of the release that is calling.
+    unsafe {
+        layout.set_correlation_id(data, id.get());
+        layout.set_phases(data, Some(enter), Some(exit));
+    }
+    Some(())
+}
+
+/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since.
+#[inline(always)]
+fn phase(operation: u32, body: impl FnOnce(&Hip, &Thread, hip_sys::Layout, &Known) -> Option<()>) {
+    contain(None, || {
+        let hip = Hip::get()?;
+        with_thread(|thread| body(hip, thread, hip.layout(thread)?, hip.function(operation)?))
+    });
+}
+
+unsafe extern "C" fn enter(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
+    phase(operation, |hip, thread, layout, function| unsafe {
+        if let Some(hazard) = hazard(function, data) {
+            hip.gate.enter(hazard);
+        }
+        if function.records_event {
+            prompt_before_event(hip, thread, function.abi.stream(data, false));
+        }
+        let id = NonZeroU64::new(layout.correlation_id(data))?;
+        let outer = thread.questions.get();
+        let answer = thread.with_local(hip, |local| local.calls.enter(hip, function, data, id, outer))?;
+        thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
+        Some(())
+    });
+}
+
+unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
+    phase(operation, |hip, thread, layout, function| unsafe {
+        let (end, questions) = (os::now(), thread.questions.get());
+        if questions.call == layout.correlation_id(data) {
+            let wanted = !function.trivial || hip.bridge.sampler.level.current() == Detail::All;
+            let status = if wanted && function.abi.has_status() {
+                thread.muted(|| hip.runtime.status(layout.status_query()))
+            } else {
+                SUCCESS
+            };
+            let returned = Return { end, status, questions };
+            let outer = thread.with_local(hip, |Local { outlet, calls, .. }| {
+                calls.exit(hip, outlet, function, data, returned)
+            });
+            thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
+        }
+        hazard(function, data).map(|_| hip.gate.leave())
+    });
+}
+
+/// An event hides the commands before it from a query, so a stream that owes records is queried first.
+/// The event then follows the query's marker, and overwrites the status that the query left.
+fn prompt_before_event(hip: &Hip, thread: &Thread, handle: Option<hip_sys::Stream>) -> Option<()> {
+    let handle = handle?;
+    let stream = thread.with_local(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
+    if hip.streams.take_nudge(stream) && !hip.streams.any_capturing() {
+        let mut capture = hip_sys::CAPTURE_STATUS_NONE;
+        let handle = if handle == hip_sys::STREAM_LEGACY { std::ptr::null_mut() } else { handle };
+        // SAFETY: the application is about to use this stream on this thread, and the pointer is valid.
+        thread.muted(|| unsafe {
+            if (hip.runtime.stream_is_capturing)(handle, &mut capture) == SUCCESS
+                && capture == hip_sys::CAPTURE_STATUS_NONE
+            {
+                (hip.runtime.stream_query)(handle);
+            }
+        });
+    }
+    Some(())
+}

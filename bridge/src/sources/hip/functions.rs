@@ -1,0 +1,59 @@
+//! What is known of each of HIP's functions, by the id that the loaded release gives it.
+
+use std::sync::OnceLock;
+
+use hip_sys::{Class, Function, Runtime};
+use rocm_otel_pipeline::{Counted, Symbol};
+
+use crate::bus::{Bus, Counter};
+
+/// Twice what HIP 7.2 has. The last entry stands for any id beyond.
+pub const IDS: usize = 1_024;
+
+pub struct Known {
+    pub id: usize,
+    pub name: Symbol,
+    pub abi: Function,
+    pub calls: Counter,
+    /// Counted, but given a span and a status only when everything is exported.
+    pub trivial: bool,
+    /// `hipStreamQuery`, which could see a prompt's marker.
+    pub polls_stream: bool,
+    pub records_event: bool,
+    /// It launches a kernel on each of several devices, and its arguments tell only the first.
+    pub launches_many: bool,
+}
+
+pub struct Functions(Box<[OnceLock<Known>]>);
+
+impl Functions {
+    pub fn new() -> Self {
+        Self((0..IDS).map(|_| OnceLock::new()).collect())
+    }
+
+    #[inline]
+    pub fn get(&self, id: u32, runtime: &Runtime, bus: &Bus) -> Option<&Known> {
+        let id = (id as usize).min(IDS - 1);
+        Some(self.0.get(id)?.get_or_init(|| Known::new(id, runtime, bus)))
+    }
+}
+
+impl Known {
+    #[cold]
+    fn new(id: usize, runtime: &Runtime, bus: &Bus) -> Self {
+        let text = runtime.function_name(id as u32).filter(|_| id < IDS - 1).unwrap_or_default();
+        // HIP's headers rename a few functions to a revision, which the application's source doesn't show.
+        let name = Symbol::new(text.strip_suffix("R0600").or(text.strip_suffix("R0000")).unwrap_or(text));
+        let abi = Function::named(text);
+        Self {
+            id,
+            name,
+            abi,
+            calls: bus.counter(Counted::Calls(name)),
+            trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
+            polls_stream: text.starts_with("hipStreamQuery"),
+            records_event: text.starts_with("hipEventRecord"),
+            launches_many: text.ends_with("MultiDevice"),
+        }
+    }
+}

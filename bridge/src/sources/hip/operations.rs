@@ -1,0 +1,136 @@
+//! HIP's GPU operations: the question whether to time one, and the record of one that has finished.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
+use rocm_otel_pipeline::{Device, Direction, Operation, Record, Symbol, Work};
+use rocm_otel_settings::Detail;
+use rustc_hash::FxHashMap;
+
+use super::Hip;
+use super::arguments::direction;
+use super::local::{Local, Thread};
+use crate::bus::Counter;
+
+const STRAY_SLOTS: usize = 4_096;
+
+/// How to answer while a call is in progress.
+///
+/// HIP asks about copies only when it queues one. It asks about kernels when it queues one, but also when
+/// it submits or completes any timed work, and a "no" then would lose an earlier launch's record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    /// The call queues nothing of its own.
+    Bystander,
+    Time,
+    /// Its first question about kernels is its own.
+    DeclineLaunch,
+    /// A graph asks for each of its branches, and completes nothing on the calling thread.
+    DeclineGraph,
+}
+
+/// The questions of the call in progress.
+#[derive(Clone, Copy)]
+pub struct Questions {
+    pub call: u64,
+    pub answer: Answer,
+    pub kernels: u32,
+    pub copies: u32,
+}
+
+impl Questions {
+    pub const OUTSIDE: Self = Self { call: 0, answer: Answer::Bystander, kernels: 0, copies: 0 };
+}
+
+/// Launches that HIP times although it was told not to, as it does those that are given events.
+pub struct Strays(Box<[AtomicU64]>);
+
+impl Strays {
+    pub fn new() -> Self {
+        Self((0..STRAY_SLOTS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    fn slot(&self, call: u64) -> Option<&AtomicU64> {
+        self.0.get(call as usize % STRAY_SLOTS)
+    }
+}
+
+/// Whether HIP should time the `operation` that it asks about.
+#[inline]
+pub fn answer(hip: &Hip, thread: &Thread, operation: u32) -> bool {
+    let mut questions = thread.questions.get();
+    let yes = match (operation, questions.answer) {
+        (OP_DISPATCH, Answer::Bystander | Answer::Time) => true,
+        (OP_DISPATCH, Answer::DeclineLaunch) if questions.kernels > 0 => {
+            if let Some(slot) = hip.strays.slot(questions.call) {
+                slot.store(questions.call, Relaxed);
+            }
+            true
+        }
+        (OP_COPY, answer) => answer == Answer::Time,
+        _ => false,
+    };
+    questions.kernels = questions.kernels.wrapping_add((operation == OP_DISPATCH).into());
+    questions.copies = questions.copies.wrapping_add((operation == OP_COPY).into());
+    thread.questions.set(questions);
+    yes
+}
+
+/// One thread's cache of kernel names. HIP reuses their addresses, so it goes by their text.
+#[derive(Default)]
+pub struct Names(FxHashMap<&'static [u8], Symbol>);
+
+impl Names {
+    pub fn get(&mut self, text: &[u8]) -> Symbol {
+        self.0.get(text).copied().unwrap_or_else(|| {
+            let symbol = Symbol::new(&String::from_utf8_lossy(text));
+            self.0.insert(symbol.as_str().as_bytes(), symbol);
+            symbol
+        })
+    }
+}
+
+/// # Safety
+/// The callback that was given `record` must still be running.
+pub unsafe fn report(hip: &Hip, local: &mut Local, record: &ActivityRecord) {
+    let call = NonZeroU64::new(record.correlation_id);
+    if call
+        .is_some_and(|call| hip.strays.slot(call.get()).is_some_and(|slot| slot.load(Relaxed) == call.get()))
+    {
+        return;
+    }
+    let bytes = record.bytes().filter(|bytes| *bytes > 0);
+    let work = match record.command() {
+        // SAFETY: the caller's promise.
+        Command::Kernel => match unsafe { record.kernel_name() }.map_or(&[][..], |name| name.to_bytes()) {
+            // A graph may show its copies and fills only as the kernels that HIP does them with.
+            name if name.starts_with(b"__amd_rocclr_copy") => Work::Copy { bytes: None, direction: None },
+            name if name.starts_with(b"__amd_rocclr_fill") => Work::Fill { bytes: None },
+            name => Work::Kernel(local.names.get(name)),
+        },
+        Command::Copy(told) => {
+            let implied = hip.tells_pinned_copies().then_some(Direction::DeviceToDevice);
+            Work::Copy { bytes, direction: told.map(direction).or(implied) }
+        }
+        Command::Fill => Work::Fill { bytes },
+        Command::Other => return,
+    };
+    // Work that no call claims belongs to no unit, so no budget could hold it.
+    if call.is_none() && hip.bridge.sampler.level.current() != Detail::All {
+        return local.outlet.count(Counter::skipped(work.span_type()), 1);
+    }
+    let device = Device::Node(u16::try_from(record.device).unwrap_or(u16::MAX));
+    let operation = Operation {
+        call,
+        work,
+        device,
+        queue: record.queue as u32,
+        start: record.begin_ns,
+        end: record.end_ns,
+    };
+    // The work of a call is counted as lost when the call stops waiting for it.
+    if !local.outlet.send(Record::Operation(operation)) && call.is_none() {
+        local.outlet.count(Counter::lost(work.span_type()), 1);
+    }
+}

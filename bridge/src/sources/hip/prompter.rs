@@ -1,0 +1,185 @@
+//! Gets HIP to give up the records that it holds back.
+//!
+//! HIP reports finished work only when a stream's batch of commands is retired, which a program that
+//! waits on events, or goes idle, never brings about. So a thread of the bridge prompts a stream that
+//! owes records, by the mildest means that works:
+//!
+//! 1. `hipStreamQuery`. It is enough when a kernel or a copy is the stream's last command.
+//! 2. On a busy stream, the same from the application's thread, just before its next event.
+//! 3. On an idle stream, an empty host function.
+//! 4. On an idle device, `hipDeviceSynchronize`. Only that reaches a thread's own stream, and the
+//!    streams on which HIP runs the branches of a graph.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, ERROR_NOT_READY, SUCCESS};
+use rocm_otel_pipeline::{Debt, Record, SECOND, Stream};
+use rustc_hash::FxHashMap;
+
+use super::streams::Handle;
+use super::{Hip, local};
+use crate::bus::Outlet;
+use crate::os::now;
+
+/// `hipStreamNonBlocking`.
+const NON_BLOCKING: u32 = 1;
+/// How long a marker on an idle stream is given to complete, with polls kept out.
+const SETTLE: u64 = SECOND / 100;
+/// How long records may trail a marker, and a device's synchronisation.
+const TRAIL: u64 = SECOND / 20;
+const LAST_TRAIL: u64 = SECOND / 5;
+
+/// What the worker asks for.
+pub struct Round {
+    /// The streams whose records are overdue.
+    pub debts: Vec<Debt>,
+    /// Whether the application has made no recorded call lately.
+    pub quiet: bool,
+    /// Whether tracing is off and nothing more is awaited.
+    pub leave: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Fresh,
+    Queried,
+    Marked(u64),
+    Synchronized(u64),
+}
+
+struct Prompter {
+    hip: &'static Hip,
+    outlet: Outlet,
+    stages: FxHashMap<Stream, (u64, Stage)>,
+}
+
+pub fn run(hip: &'static Hip, rounds: &Receiver<Round>) {
+    local::muted(|| {
+        let mut prompter =
+            Prompter { hip, outlet: Outlet::new(&hip.bridge.bus), stages: FxHashMap::default() };
+        for round in rounds {
+            if round.leave {
+                hip.leave_slot();
+            } else if hip.still_has_slot() {
+                // With another profiler in the slot, streams would be destroyed unseen.
+                prompter.serve(&round);
+            }
+        }
+    });
+}
+
+impl Prompter {
+    fn serve(&mut self, round: &Round) {
+        self.stages
+            .retain(|stream, (since, _)| round.debts.contains(&Debt { stream: *stream, since: *since }));
+        for &Debt { stream, since } in &round.debts {
+            let stage = self.stages.get(&stream).map_or(Stage::Fresh, |(_, stage)| *stage);
+            let next = self.advance(stream, stage, round.quiet).unwrap_or(stage);
+            self.stages.insert(stream, (since, next));
+        }
+    }
+
+    fn advance(&mut self, stream: Stream, stage: Stage, quiet: bool) -> Option<Stage> {
+        let (streams, started) = (&self.hip.streams, now());
+        let reachable = streams.handle(stream).is_some();
+        match stage {
+            Stage::Fresh | Stage::Queried if !reachable => {
+                streams.nudge(stream);
+                Some(Stage::Marked(started))
+            }
+            Stage::Fresh => self.is_idle(stream).map(|_| Stage::Queried),
+            Stage::Queried => {
+                if self.is_idle(stream) == Some(true) {
+                    return self.mark(stream).map(|()| Stage::Marked(started));
+                }
+                streams.nudge(stream);
+                None
+            }
+            Stage::Marked(at) if started - at >= TRAIL => {
+                // Synchronising spins for as long as the device is busy.
+                let others = streams.on_device(stream.device).into_iter().chain(reachable.then_some(stream));
+                let idle = (reachable || quiet)
+                    && others.fold(true, |idle, other| idle & (self.is_idle(other) == Some(true)));
+                if !idle {
+                    streams.nudge(stream);
+                    return None;
+                }
+                self.synchronize(stream.device).map(|()| Stage::Synchronized(started))
+            }
+            Stage::Synchronized(at) if started - at >= LAST_TRAIL => {
+                self.outlet.send(Record::Drained(stream, at));
+                Some(Stage::Fresh)
+            }
+            Stage::Marked(_) | Stage::Synchronized(_) => None,
+        }
+    }
+
+    /// Runs `prompt` on the stream, provided that it exists and that nothing is being captured.
+    fn on<T>(
+        &self,
+        stream: Stream,
+        marks: bool,
+        prompt: impl FnOnce(hip_sys::Stream) -> Option<T>,
+    ) -> Option<T> {
+        let Hip { runtime, streams, gate, .. } = self.hip;
+        let handle: Handle = streams.handle(stream)?;
+        gate.prompt(handle, marks, || {
+            if streams.any_capturing() || streams.handle(stream) != Some(handle) {
+                return None;
+            }
+            let (raw, mut mode, mut capture) =
+                (handle as hip_sys::Stream, CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE);
+            // SAFETY: the gate keeps the stream alive, and the pointers are valid. HIP is asked too,
+            // since a capture may have begun while tracing was off.
+            let safe = unsafe {
+                (runtime.thread_exchange_stream_capture_mode)(&mut mode) == SUCCESS
+                    && (runtime.set_device)(stream.device.into()) == SUCCESS
+                    && (runtime.stream_is_capturing)(raw, &mut capture) == SUCCESS
+            };
+            (safe && capture == CAPTURE_STATUS_NONE).then(|| prompt(raw)).flatten()
+        })
+    }
+
+    /// Queries the stream, which prompts it too.
+    fn is_idle(&self, stream: Stream) -> Option<bool> {
+        let runtime = &self.hip.runtime;
+        // A query of the default stream makes it wait for the blocking streams, and their later work for
+        // it. While one of them is busy, that would add an order that the application did not ask for.
+        if stream.id == 0 {
+            for other in self.hip.streams.on_device(stream.device) {
+                let mut flags = 0;
+                // SAFETY: `on` keeps the stream alive, and the pointer is valid.
+                self.on(other, false, |raw| Some(unsafe { (runtime.stream_get_flags)(raw, &mut flags) }))?;
+                if flags & NON_BLOCKING == 0 && !self.is_idle(other)? {
+                    return None;
+                }
+            }
+        }
+        // SAFETY: `on` keeps the stream alive.
+        self.on(stream, false, |raw| Some(unsafe { (runtime.stream_query)(raw) } == SUCCESS))
+    }
+
+    fn mark(&self, stream: Stream) -> Option<()> {
+        extern "C" fn nothing(_: *mut c_void) {}
+        let runtime = &self.hip.runtime;
+        // SAFETY: `on` keeps the stream alive, and the library that holds `nothing` is never unloaded.
+        self.on(stream, true, |raw| unsafe {
+            ((runtime.launch_host_func)(raw, nothing, std::ptr::null_mut()) == SUCCESS).then_some(())?;
+            let began = now();
+            while (runtime.stream_query)(raw) == ERROR_NOT_READY && now() - began < SETTLE {
+                std::thread::sleep(Duration::from_micros(20));
+            }
+            Some(())
+        })
+    }
+
+    fn synchronize(&self, device: u16) -> Option<()> {
+        self.on(Stream { device, id: 0 }, true, |_| {
+            // SAFETY: it takes no arguments, and HIP holds on to the streams that it waits for.
+            unsafe { (self.hip.runtime.device_synchronize)() };
+            Some(())
+        })
+    }
+}

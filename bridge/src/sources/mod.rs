@@ -1,0 +1,3 @@
+//! Where records come from. A source knows its runtime and the bus, and nothing of OTLP.
+
+pub mod hip;

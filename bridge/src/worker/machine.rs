@@ -1,0 +1,98 @@
+//! The process and its GPUs, as the machine describes them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rocm_otel_host::{DeviceMode, DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
+use rocm_otel_pipeline::{Device, Identify};
+use rocm_otel_settings::{DeviceMetrics, GpuService, Settings};
+use rocm_otel_telemetry::{Metric, Resource};
+
+use crate::guard::lock;
+use crate::sources::hip::Hip;
+
+/// The environment as HIP started. The worker can't read it safely, since the application may change it.
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn read() -> Self {
+        Self(
+            std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+                .collect(),
+        )
+    }
+}
+
+pub struct Machine {
+    pub process: Resource,
+    gpu_service: GpuService,
+    /// Read when first needed, by which time the runtime has opened the devices that it can.
+    topology: OnceLock<Topology>,
+    monitor: Mutex<DeviceMonitor>,
+}
+
+impl Machine {
+    pub fn new(settings: &Settings, environment: Environment) -> Arc<Self> {
+        let process =
+            process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
+                environment.0.get(name).cloned()
+            });
+        let mode = match settings.device_metrics {
+            DeviceMetrics::Auto if settings.export.metrics_enabled => DeviceMode::Auto,
+            DeviceMetrics::Always if settings.export.metrics_enabled => DeviceMode::Always,
+            _ => DeviceMode::Off,
+        };
+        Arc::new(Self {
+            process: Arc::new(process),
+            gpu_service: settings.gpu_service,
+            topology: OnceLock::new(),
+            monitor: Mutex::new(DeviceMonitor::new(mode)),
+        })
+    }
+
+    fn gpu(&self, device: Device) -> Gpu {
+        let topology = self.topology.get_or_init(Topology::read);
+        let (gpu, node) = match device {
+            Device::Node(node) => (topology.by_runtime_node(node.into()), node.into()),
+            Device::Ordinal(ordinal) => {
+                let address =
+                    Hip::found().and_then(|hip| hip.pci_addresses().get(usize::from(ordinal))?.as_deref());
+                // On a host with one CPU node and no hidden GPU, the node follows from the ordinal.
+                (address.and_then(|address| topology.by_pci_address(address)), u32::from(ordinal) + 1)
+            }
+        };
+        gpu.cloned().unwrap_or_else(|| Gpu::unknown(node))
+    }
+
+    /// The GPUs that the application sees.
+    pub fn visible_gpus(&self) -> impl Iterator<Item = Gpu> {
+        let count = Hip::found().map_or(0, |hip| hip.pci_addresses().len());
+        (0..count as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
+    }
+
+    /// Describes each GPU that records name, and from then on watches it.
+    pub fn identify(self: &Arc<Self>) -> Identify {
+        let machine = Arc::clone(self);
+        Box::new(move |device| {
+            let gpu = machine.gpu(device);
+            lock(&machine.monitor).watch(&gpu);
+            let suffix = match (machine.gpu_service, gpu.index) {
+                (GpuService::None, _) => String::new(),
+                (GpuService::Each, Some(index)) => format!("-gpu{index}"),
+                _ => "-gpu".to_owned(),
+            };
+            gpu_resource(&machine.process, &gpu, &suffix)
+        })
+    }
+
+    /// The metrics of the devices on which this process reports.
+    pub fn device_metrics(&self) -> Vec<Metric> {
+        lock(&self.monitor).collect()
+    }
+
+    /// Lets another process report on the devices, until [`Machine::device_metrics`] is next called.
+    pub fn resign(&self) {
+        lock(&self.monitor).resign();
+    }
+}
