@@ -194,6 +194,11 @@ impl Pipeline {
         self.streams.debts()
     }
 
+    /// How many records have been folded into summaries.
+    pub fn folded(&self) -> u64 {
+        self.account.total(Outcome::Folded)
+    }
+
     /// How many spans are ready.
     pub fn ready(&self) -> usize {
         self.outbox.len()

@@ -4,7 +4,7 @@
 //! share that spends the budget evenly. Taking the first unit after each refill would favour whichever
 //! follows a loop's longest pause.
 
-use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering::Relaxed};
 
 use rocm_otel_pipeline::SECOND;
 
@@ -13,7 +13,14 @@ const HORIZON: f64 = 5.0;
 /// Aiming a little low keeps the balance above zero, where it would cut units off in step with refills.
 const AIM: f64 = 0.8;
 
+/// A folded record is timed and not sent, so this many of them cost one span.
+const FOLDED_PER_SPAN: u64 = 20;
+/// How much units that are under way may borrow: this many seconds of the budget, or this many spans.
+const LONGEST_DEBT: f64 = 600.0;
+const LEAST_CREDIT: f64 = 100_000.0;
+
 pub struct Budget {
+    overdrawn: AtomicBool,
     balance: AtomicI64,
     /// The bits of an `f32`.
     share: AtomicU32,
@@ -21,12 +28,27 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(rate: u32, burst: u32) -> Self {
-        Self { balance: AtomicI64::new(burst.max(rate.min(1)).into()), share: AtomicU32::new(1f32.to_bits()) }
+        Self {
+            overdrawn: AtomicBool::new(false),
+            balance: AtomicI64::new(burst.max(rate.min(1)).into()),
+            share: AtomicU32::new(1f32.to_bits()),
+        }
     }
 
     /// The probability with which to take the next unit. In debt, nothing is taken.
     pub fn share(&self) -> f32 {
         if self.balance.load(Relaxed) > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
+    }
+
+    /// Whether so much has been borrowed that even units under way must stop.
+    #[inline]
+    pub fn is_overdrawn(&self) -> bool {
+        self.overdrawn.load(Relaxed)
+    }
+
+    /// Gives back most of what was spent on records that were then folded.
+    pub fn refund(&self, folded: u64) {
+        self.balance.fetch_add((folded - folded / FOLDED_PER_SPAN) as i64, Relaxed);
     }
 
     pub fn spend(&self, spans: u32) {
@@ -72,6 +94,11 @@ impl Refill {
         let balance = refill(
             budget.balance.fetch_update(Relaxed, Relaxed, |balance| Some(refill(balance))).unwrap_or(0),
         );
+        let credit = (self.rate * LONGEST_DEBT).max(LEAST_CREDIT);
+        // Once cut off, units stay so until new ones could be chosen.
+        budget
+            .overdrawn
+            .store((balance as f64) < -credit || (budget.is_overdrawn() && balance <= 0), Relaxed);
         let affordable = AIM * self.rate + balance.max(0) as f64 / HORIZON;
         self.scarce = ran_out || (self.scarce && affordable < self.demand);
         let share =

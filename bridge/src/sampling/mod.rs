@@ -74,6 +74,11 @@ impl Sampler {
         refill.advance(&self.budget, elapsed, (offered as f64 * f64::from(self.wanted)) as u64);
     }
 
+    /// Notes records that were charged as spans, and then folded into summaries.
+    pub fn folded(&self, records: u64) {
+        self.budget.refund(records);
+    }
+
     #[cold]
     fn choose_unit(&self, random: &mut Rng) -> Export {
         let share = self.budget.share();
@@ -134,6 +139,7 @@ impl Chooser {
         unit.calls += 1;
         unit.has_graph |= launches_graph;
         let export = match detail {
+            Detail::Auto if unit.export != Export::No && sampler.budget.is_overdrawn() => Export::No,
             Detail::Auto => unit.export,
             Detail::All if sampler.exports => Export::Forced,
             Detail::All | Detail::Metrics | Detail::Off => Export::No,

@@ -154,6 +154,7 @@ impl Worker {
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
         self.pipeline.set_time(reading);
+        let folded = self.pipeline.folded();
         let records = self.collector.drain(&mut |record| {
             self.pipeline.accept(record);
             self.has_news = true;
@@ -161,6 +162,7 @@ impl Worker {
                 self.exporter.spans(self.pipeline.take_spans());
             }
         });
+        self.bridge.sampler.folded(self.pipeline.folded() - folded);
         self.pipeline.expire();
         if records > 0 {
             self.last_record = now;
