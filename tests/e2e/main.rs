@@ -3,4 +3,5 @@
 mod example;
 mod harness;
 mod llama;
+mod steady_state;
 mod virtual_gpu;

@@ -5,9 +5,12 @@ mod demo;
 
 use std::process::ExitCode;
 
+use rocm_otel_runtimes::{tool, workspace};
+
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
+  bench [WORDS]  Measure the library against its targets; `bench --help` lists the words
   demo           Trace a small inference server and print its report
   test [FILTER]  Set up and run every test, or those whose names contain FILTER
   lint           Check formatting, and run clippy with warnings as errors
@@ -17,6 +20,9 @@ fn main() -> ExitCode {
     let arguments: Vec<_> =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["bench", ref words @ ..] => {
+            tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-bench", "--"]).args(words))
+        }
         ["demo"] => demo::run(),
         ["test", ref filters @ ..] => check::test(filters),
         ["lint"] => check::lint(),

@@ -51,6 +51,8 @@ pub enum Signal {
 pub enum Mode {
     /// Takes every valid request.
     Accept,
+    /// Takes every valid request, and keeps only the metrics.
+    DiscardSpans,
     /// Holds its port without listening, so that connections are refused. Only a first mode can be this.
     Refuse,
     /// Reads requests and never answers them.

@@ -114,7 +114,10 @@ impl Server {
     /// Stores a request, and says whether it is accepted.
     async fn take(&self, request: Request) -> bool {
         let mode = *self.mode.borrow();
-        let accepted = mode == Mode::Accept;
+        if mode == Mode::DiscardSpans && request.signal == Signal::Traces {
+            return true;
+        }
+        let accepted = matches!(mode, Mode::Accept | Mode::DiscardSpans);
         self.requests.lock().unwrap().push(Request { accepted, ..request });
         if mode == Mode::Silent {
             std::future::pending::<()>().await;

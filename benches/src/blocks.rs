@@ -1,0 +1,217 @@
+//! The launching thread's CPU time under each tracer, from blocks that alternate inside one process.
+//!
+//! Each detail has a process of its own, with the yardsticks that it is compared with. Changing the detail would
+//! make the bridge relearn its kernels, and the export of one would run during the blocks of another.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rocm_otel_runtimes::{tool, workspace};
+
+use crate::bench::{Bench, Counts, Sink};
+use crate::chosen;
+use crate::row::{NANOSECONDS, PERCENT, RATIO, Row};
+use crate::statistics::Median;
+
+pub struct Workload {
+    name: &'static str,
+    title: &'static str,
+    function: &'static str,
+    has_targets: bool,
+    seconds: f64,
+}
+
+pub const LAUNCH: Workload = Workload {
+    name: "launch",
+    title: "Launch",
+    function: "hipLaunchKernel",
+    has_targets: true,
+    seconds: 3.5,
+};
+pub const MODULE: Workload = Workload {
+    name: "module",
+    title: "Module launch",
+    function: "hipModuleLaunchKernel",
+    seconds: 1.5,
+    ..LAUNCH
+};
+pub const GRAPH: Workload = Workload {
+    name: "graph",
+    title: "Graph replay",
+    function: "hipGraphLaunch",
+    has_targets: false,
+    seconds: 1.5,
+};
+pub const TRIVIAL: Workload = Workload {
+    name: "trivial",
+    title: "Trivial call",
+    function: "hipGetDevice",
+    has_targets: false,
+    seconds: 0.3,
+};
+
+/// One process.
+struct Contest {
+    name: &'static str,
+    /// `ROCM_OTEL_DETAIL` at the start, if the bridge is loaded.
+    detail: Option<&'static str>,
+    /// A tracer, the one that it is divided by, and the target. They have the names of `blocks.c`.
+    ratios: &'static [(&'static str, &'static str, Option<f64>)],
+}
+
+const CONTESTS: [Contest; 5] = [
+    Contest {
+        name: "auto",
+        detail: Some("auto"),
+        ratios: &[("none", "untraced", None), ("some", "untraced", None), ("bridge", "untraced", Some(1.2))],
+    },
+    Contest { name: "metrics", detail: Some("metrics"), ratios: &[("bridge", "untraced", None)] },
+    Contest { name: "off", detail: Some("auto"), ratios: &[("off", "untraced", Some(1.02))] },
+    Contest {
+        name: "all",
+        detail: Some("all"),
+        ratios: &[("every", "untraced", None), ("bridge", "untraced", None), ("bridge", "every", Some(1.25))],
+    },
+    Contest {
+        name: "obvious",
+        detail: None,
+        ratios: &[("obvious", "untraced", None), ("obvious", "every", None)],
+    },
+];
+
+pub fn is_tracer(name: &str) -> bool {
+    CONTESTS.iter().any(|contest| contest.name == name)
+}
+
+impl Contest {
+    fn chosen<'a>(bench: &'a Bench) -> impl Iterator<Item = &'static Self> + 'a {
+        CONTESTS.iter().filter(|contest| chosen(&bench.options.tracers, contest.name))
+    }
+
+    fn tracers(&self) -> Vec<&'static str> {
+        let mut tracers: Vec<_> = self.ratios.iter().flat_map(|&(over, under, _)| [over, under]).collect();
+        tracers.sort_unstable();
+        tracers.dedup();
+        tracers
+    }
+
+    fn title(&self, tracer: &str) -> String {
+        match tracer {
+            "bridge" | "off" => format!("`{}`", self.name),
+            "none" => "do-nothing timing none".into(),
+            "some" => "do-nothing timing 1 in 128".into(),
+            "every" => "do-nothing timing all".into(),
+            "obvious" => "stock SDK".into(),
+            _ => tracer.into(),
+        }
+    }
+}
+
+struct Outcome {
+    tracers: Vec<&'static str>,
+    rounds: Vec<Vec<f64>>,
+    /// The percentage of the wanted spans that did not arrive.
+    lost: f64,
+    counts: Counts,
+}
+
+impl Outcome {
+    fn times(&self, tracer: &str) -> impl Iterator<Item = f64> {
+        let column = self.tracers.iter().position(|own| *own == tracer).expect("the tracer did not run");
+        self.rounds.iter().map(move |round| round[column])
+    }
+
+    fn note(&self, contest: &Contest, over: &str, under: &str) -> String {
+        // A median leaves out the rare block that is exported, and a ratio of sums does not.
+        let mut note = format!("sums {:.2}", self.times(over).sum::<f64>() / self.times(under).sum::<f64>());
+        if over == "obvious" || over == "bridge" && (contest.name == "all" || self.lost > 0.0) {
+            note += &format!(", {:.1}% of spans lost", self.lost);
+        }
+        if over == "off" && self.counts.get("slot_emptied_ms").is_err() {
+            note += ", the slot was not emptied";
+        }
+        note
+    }
+}
+
+pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
+    let (program, mut rows) = (bench.program("blocks")?, Vec::new());
+    for contest in Contest::chosen(bench) {
+        let seconds = bench.size(workload.seconds, workload.seconds / 4.0);
+        let outcome = run(&program, workload, contest, contest.tracers(), seconds)?;
+        if rows.is_empty() {
+            let (measure, time) =
+                (format!("{}: untraced", workload.title), Median::of(outcome.times("untraced")));
+            rows.push(
+                Row::median(measure, time, NANOSECONDS).note(format!("{} rounds", outcome.rounds.len())),
+            );
+        }
+        for &(over, under, limit) in contest.ratios {
+            let measure =
+                format!("{}: {} over {}", workload.title, contest.title(over), contest.title(under));
+            let ratio =
+                Median::of(outcome.times(over).zip(outcome.times(under)).map(|(over, under)| over / under));
+            let row = Row::median(measure, ratio, RATIO).at_most(limit.filter(|_| workload.has_targets));
+            rows.push(row.note(outcome.note(contest, over, under)));
+        }
+    }
+    Ok(rows)
+}
+
+/// What the tracers that want every span lose, with no other tracer's blocks in which to catch up.
+pub fn loss(bench: &Bench) -> Result<Vec<Row>> {
+    let (program, mut rows) = (bench.program("blocks")?, Vec::new());
+    for contest in Contest::chosen(bench) {
+        let tracer = match contest.name {
+            "all" => "bridge",
+            "obvious" => "obvious",
+            _ => continue,
+        };
+        let outcome = run(&program, &LAUNCH, contest, vec![tracer], bench.size(2.0, 0.5))?;
+        let measure = format!("Spans lost flat out: {}", contest.title(tracer));
+        rows.push(Row::new(measure, outcome.lost, PERCENT).note(format!("{} blocks", outcome.rounds.len())));
+    }
+    Ok(rows)
+}
+
+fn run(
+    program: &Path,
+    workload: &Workload,
+    contest: &Contest,
+    tracers: Vec<&'static str>,
+    seconds: f64,
+) -> Result<Outcome> {
+    let sink = Sink::start();
+    let run = sink.run(program).args([workload.name, &seconds.to_string()]).args(&tracers);
+    let output = match contest.detail {
+        Some(detail) => run.traced().detail(detail).succeed().stdout,
+        None => run.env("OBVIOUS_TRACER", build_obvious()?).succeed().stdout,
+    };
+    let counts = Counts::read(&output);
+    let rounds = output.lines().filter_map(|line| line.strip_prefix("round "));
+    let rounds = rounds.map(|line| line.split(' ').map(str::parse).collect()).collect::<Result<_, _>>()?;
+
+    let (arrived, lost) = if tracers.contains(&"bridge") {
+        let telemetry = sink.0.telemetry();
+        // A bridge that stood aside for the other tracers would look cheap.
+        let seen = telemetry.total("rocm.api.calls", &[("rocm.api.name", workload.function)]);
+        let made = counts.get("bridge_calls")?;
+        ensure!(seen >= made, "under {}, the bridge counted {seen} of its {made} calls", contest.name);
+        let account = telemetry.account();
+        ((account.total("exported") + account.total("folded")) as f64, account.total("lost") as f64)
+    } else if tracers.contains(&"obvious") {
+        let delivered = counts.get("obvious_delivered")?;
+        ensure!(delivered > 0.0, "the stock SDK delivered no span");
+        (delivered, counts.get("obvious_made")? - delivered)
+    } else {
+        (0.0, 0.0)
+    };
+    Ok(Outcome { tracers, rounds, lost: 100.0 * lost / (arrived + lost).max(1.0), counts })
+}
+
+fn build_obvious() -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["build", "--quiet", "--release", "--package", "rocm-otel-bench-obvious", "--target-dir"]);
+    tool::run(cargo.arg(workspace::target_dir()))?;
+    Ok(workspace::target_dir().join("release/libobvious_tracer.so"))
+}

@@ -1,0 +1,27 @@
+//! Rows that another program measures, in any language. It prints a sample on each line, or `skip: REASON`.
+
+use anyhow::{Context, Result, ensure};
+use rocm_otel_tests::Run;
+
+use crate::bench::{Bench, Sink, skip_reason};
+use crate::row::{NANOSECONDS, Row, Unit};
+use crate::statistics::Median;
+
+/// The cost of telling the bridge the application's context, in each language.
+pub fn context(bench: &Bench) -> Result<Vec<Row>> {
+    let sink = Sink::start();
+    let from_c = sink.run(&bench.program("context")?);
+    Ok(vec![sampled("Push and pop of a context: C", from_c, NANOSECONDS)?.at_most(30.0)])
+}
+
+/// The median of what `run` prints with the bridge preloaded.
+fn sampled(measure: &str, run: Run, unit: Unit) -> Result<Row> {
+    let output = run.traced().succeed().stdout;
+    if let Some(reason) = skip_reason(&output) {
+        return Ok(Row::skipped(measure, reason, unit));
+    }
+    let samples = output.lines().map(|line| line.parse().with_context(|| format!("{line:?} is no sample")));
+    let samples: Vec<f64> = samples.collect::<Result<_>>()?;
+    ensure!(!samples.is_empty(), "the program for {measure:?} printed no sample");
+    Ok(Row::median(measure, Median::of(samples), unit))
+}

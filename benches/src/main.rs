@@ -1,0 +1,115 @@
+//! `cargo xtask bench`: measures the release library against its targets. `docs/performance.md` has the method.
+
+mod accuracy;
+mod bench;
+mod blocks;
+mod external;
+mod load;
+mod row;
+mod statistics;
+mod steady;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use rocm_otel_runtimes::Release;
+
+use self::bench::Bench;
+use self::row::Row;
+
+const USAGE: &str = "\
+Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER...]
+
+  --quick     Short runs, whose figures are only a hint
+  --markdown  Print the table as Markdown
+  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context
+  RELEASE     6.3, 7.2
+  TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
+
+type Part = fn(&Bench) -> Result<Vec<Row>>;
+
+const PARTS: [(&str, Part); 10] = [
+    ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
+    ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
+    ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
+    ("trivial", |bench| blocks::compare(bench, &blocks::TRIVIAL)),
+    ("loss", blocks::loss),
+    ("threads", load::threads),
+    ("memory", load::memory),
+    ("accuracy", accuracy::measure),
+    ("steady", steady::measure),
+    ("context", external::context),
+];
+
+/// What the command line asks for. An empty list means all.
+#[derive(Default)]
+struct Options {
+    quick: bool,
+    markdown: bool,
+    parts: Vec<String>,
+    releases: Vec<Release>,
+    tracers: Vec<String>,
+}
+
+impl Options {
+    /// Fails with the word that it does not know.
+    fn parse(words: impl Iterator<Item = String>) -> Result<Self, String> {
+        let mut options = Self::default();
+        for word in words {
+            let names =
+                |release: &Release| format!("{}.", release.version()).starts_with(&format!("{word}."));
+            match word.as_str() {
+                "--quick" => options.quick = true,
+                "--markdown" => options.markdown = true,
+                name if PARTS.iter().any(|(part, _)| *part == name) => options.parts.push(word),
+                name if blocks::is_tracer(name) => options.tracers.push(word),
+                _ => options.releases.push(Release::ALL.into_iter().find(names).ok_or_else(|| word.clone())?),
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn chosen<T: PartialEq<U>, U>(list: &[T], item: U) -> bool {
+    list.is_empty() || list.iter().any(|own| *own == item)
+}
+
+fn run(options: &Options) -> Result<()> {
+    let mut columns = Vec::new();
+    for release in Release::ALL.into_iter().filter(|release| chosen(&options.releases, *release)) {
+        let (bench, mut rows) = (Bench::new(release, options)?, Vec::new());
+        for (name, part) in PARTS.iter().filter(|(name, _)| chosen(&options.parts, *name)) {
+            eprintln!("HIP {}: {name}", release.version());
+            rows.extend(part(&bench).with_context(|| format!("{name} on HIP {}", release.version()))?);
+        }
+        if !options.markdown {
+            println!("\nHIP {}\n{}", release.version(), row::plain(&rows));
+        }
+        columns.push((format!("HIP {}", release.version()), rows));
+    }
+    if options.markdown {
+        print!("{}", row::markdown(&columns));
+    }
+    if options.quick {
+        println!("\nThese runs were shortened by --quick.");
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match Options::parse(std::env::args().skip(1)).map(|options| run(&options)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        Err(word) if word == "--help" || word == "-h" => {
+            println!("{USAGE}");
+            ExitCode::SUCCESS
+        }
+        Err(word) => {
+            eprintln!("error: {word:?} is no option, part, release or tracer\n\n{USAGE}");
+            ExitCode::from(2)
+        }
+    }
+}
