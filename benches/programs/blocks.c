@@ -92,7 +92,7 @@ typedef struct { tracer_t callback; long period, calls; } contender_t;
 
 #define LAST_KERNEL UINT64_MAX
 static tracer_t volatile outgoing;
-static volatile int last_kernel_seen;
+static volatile int last_kernel_seen, host_function_ran;
 
 static int draining(uint32_t domain, uint32_t operation, void *data) {
     if (domain == DOMAIN_API) return operation == launch_operation ? accept_call(data, LAST_KERNEL) : DECLINE;
@@ -104,12 +104,16 @@ static int draining(uint32_t domain, uint32_t operation, void *data) {
     return TRACE;
 }
 
-// Records trail a synchronisation. This passes them to their tracer until that of one more kernel has come.
+static void host_function(void *unused) { host_function_ran = 1; }
+
+// Records trail a synchronisation. This passes them to their tracer until that of one more kernel has come,
+// and HIP's completion thread, which may still be reporting an earlier batch, has run a host function.
 static void drain(tracer_t owner) {
-    outgoing = owner, last_kernel_seen = 0;
+    outgoing = owner, last_kernel_seen = host_function_ran = 0;
     hipRegisterTracerCallback(draining);
     launches(1);
-    for (double begin = wall_seconds(); !last_kernel_seen; usleep(100)) {
+    CHECK(hipLaunchHostFunc(stream, host_function, NULL));
+    for (double begin = wall_seconds(); !last_kernel_seen || !host_function_ran; usleep(100)) {
         CHECK(hipStreamSynchronize(stream));
         EXPECT(wall_seconds() - begin < 30, 1);
     }
