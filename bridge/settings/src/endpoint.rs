@@ -13,6 +13,10 @@ use crate::{Compression, Invalid, MAX_DURATION, Protocol, lists, quantity, var};
 
 const GRPC_PORT: u16 = 4317;
 const HTTP_PORT: u16 = 4318;
+const TLS_PORT: u16 = 443;
+/// Where vLLM writes its `--otlp-traces-endpoint`. Unless told a protocol, it speaks gRPC there, and without
+/// TLS unless the scheme is `https`.
+const VLLM_VARIABLE: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
 
 /// Request headers, valid for HTTP, with distinct lower-case names. `Debug` leaves the values out.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -94,11 +98,14 @@ impl Signal {
         signal.protocol = reader
             .one(var::PROTOCOL, str::parse)
             .or_else(|| reader.first(&signal.names("PROTOCOL"), str::parse));
-        let insecure = reader.first(&signal.names("INSECURE"), quantity::boolean).unwrap_or(false);
+        let insecure = reader.first(&signal.names("INSECURE"), quantity::boolean);
+        let guarded = ["HEADERS", "CERTIFICATE", "CLIENT_CERTIFICATE"]
+            .iter()
+            .flat_map(|suffix| signal.names(suffix))
+            .any(|name| reader.path(&name).is_some());
         let mut variables = [var::ENDPOINT.to_owned()].into_iter().chain(signal.names("ENDPOINT"));
         signal.target = variables.find_map(|variable| {
-            let general = variable == var::ENDPOINT || variable.ends_with("OTLP_ENDPOINT");
-            reader.one(&variable, |text| signal.locate(text, general, insecure))
+            reader.one(&variable, |text| signal.locate(&variable, text, insecure, guarded))
         });
         signal
     }
@@ -161,8 +168,15 @@ impl Signal {
         Target { url, protocol, authorization: None }
     }
 
-    /// No error quotes the URL: where it is malformed, its password can't be told from the rest.
-    fn locate(&self, text: &str, general: bool, insecure: bool) -> Result<Target, Invalid> {
+    /// `guarded` says that headers or certificates are set. No error quotes the URL: where it is malformed,
+    /// its password can't be told from the rest.
+    fn locate(
+        &self,
+        variable: &str,
+        text: &str,
+        insecure: Option<bool>,
+        guarded: bool,
+    ) -> Result<Target, Invalid> {
         let uri: Uri = text.parse().map_err(|why| Invalid::new(format!("the value is not a URL ({why})")))?;
         let no_host = || Invalid::new("the URL has no host");
         let authority = uri.authority().ok_or_else(no_host)?;
@@ -177,16 +191,26 @@ impl Signal {
         if address != authority.host() && matches!(port, None | Some(0)) {
             return Err(Invalid::new("the URL's port is not a number from 1 to 65535"));
         }
-        // vLLM, for one, names a gRPC port and leaves the protocol unset.
-        let implied = if port == Some(GRPC_PORT) { Protocol::Grpc } else { Protocol::default() };
-        let protocol = self.protocol.unwrap_or(implied);
+        // Over HTTP this variable needs a whole URL, so one that stops at its port is meant for gRPC.
+        let from_vllm = variable == VLLM_VARIABLE
+            && self.protocol.is_none()
+            && port.is_some_and(|port| port != HTTP_PORT)
+            && text.ends_with(authority.as_str())
+            && uri.path().len() <= 1
+            && uri.query().is_none();
+        let is_grpc = from_vllm || port == Some(GRPC_PORT) || uri.scheme_str() == Some("grpc");
+        let protocol = self.protocol.unwrap_or(if is_grpc { Protocol::Grpc } else { Protocol::default() });
+        // A guess must never send a secret in the clear.
+        let wants_tls = guarded || credentials.is_some() || port == Some(TLS_PORT);
+        let insecure = insecure.unwrap_or(!wants_tls && (from_vllm || uri.scheme_str() == Some("grpc")));
         let scheme = match (uri.scheme_str(), protocol) {
             (Some(scheme @ ("http" | "https")), _) => scheme,
-            (None, Protocol::Grpc) if insecure => "http",
-            (None, Protocol::Grpc) => "https",
+            (None | Some("grpc"), Protocol::Grpc) if insecure => "http",
+            (None | Some("grpc"), Protocol::Grpc) => "https",
             _ => return Err(Invalid::new("the URL must begin with http:// or https://")),
         };
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let general = variable == var::ENDPOINT || variable.ends_with("OTLP_ENDPOINT");
         let path = match protocol {
             Protocol::Grpc => String::new(),
             _ if general => format!("{}/v1/{}{query}", uri.path().trim_end_matches('/'), self.name),

@@ -56,8 +56,58 @@ fn our_variables_beat_even_the_more_specific_standard_ones() {
 fn port_4317_means_grpc_unless_a_protocol_is_set() {
     let protocol = |variables: &[_]| good(variables).export.traces.unwrap().protocol;
     assert_eq!(protocol(&[(TRACES, "http://a:4317")]), Protocol::Grpc);
-    assert_eq!(protocol(&[(TRACES, "http://a:14317")]), Protocol::HttpProtobuf);
+    assert_eq!(protocol(&[(GENERAL, "http://a:4317")]), Protocol::Grpc);
+    assert_eq!(protocol(&[(GENERAL, "http://a:14317")]), Protocol::HttpProtobuf);
     assert_eq!(protocol(&[(TRACES, "http://a:4317"), (PROTOCOL, "http/protobuf")]), Protocol::HttpProtobuf);
+}
+
+#[track_caller]
+fn traces(variables: &[(&str, &str)]) -> (Protocol, String) {
+    let endpoint = good(variables).export.traces.unwrap();
+    (endpoint.protocol, endpoint.url)
+}
+
+#[test]
+fn what_vllm_writes_is_reached_as_vllm_reaches_it() {
+    for (written, url) in [
+        ("grpc://a:9000", "http://a:9000"),
+        ("a:9000", "http://a:9000"),
+        ("a:4317", "http://a:4317"),
+        ("[::1]:9000", "http://[::1]:9000"),
+        ("http://a:9000", "http://a:9000"),
+        ("https://a:9000", "https://a:9000"),
+    ] {
+        assert_eq!(traces(&[(TRACES, written)]), (Protocol::Grpc, url.into()), "{written}");
+    }
+}
+
+#[test]
+fn a_path_port_4318_or_a_protocol_keeps_a_traces_endpoint_on_http() {
+    for url in ["http://a:9000/v1/traces", "http://a:9000/", "http://a:4318", "https://a", "http://a:1?b=a:1"]
+    {
+        assert_eq!(traces(&[(TRACES, url)]).0, Protocol::HttpProtobuf, "{url}");
+    }
+    let own_protocol = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf");
+    assert_eq!(traces(&[(TRACES, "http://a:9000"), own_protocol]).0, Protocol::HttpProtobuf);
+    let metrics = good(&[("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://a:9000")]).export.metrics;
+    assert_eq!(metrics.unwrap().protocol, Protocol::HttpProtobuf);
+}
+
+#[test]
+fn tls_is_not_guessed_away_where_anything_asks_for_it() {
+    for scheme in ["", "grpc://"] {
+        let endpoint = format!("{scheme}a:9000");
+        for other in [
+            ("OTEL_EXPORTER_OTLP_INSECURE", "false"),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "key=secret"),
+            ("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", "ca.pem"),
+        ] {
+            assert_eq!(traces(&[(TRACES, &endpoint), other]).1, "https://a:9000", "{endpoint} {other:?}");
+        }
+        assert_eq!(traces(&[(TRACES, &format!("{scheme}u:secret@a:9000"))]).1, "https://a:9000");
+        assert_eq!(traces(&[(TRACES, &format!("{scheme}a:443"))]).1, "https://a:443");
+    }
+    assert_eq!(traces(&[(TRACES, "a:9000"), (PROTOCOL, "grpc")]).1, "https://a:9000");
 }
 
 #[test]
