@@ -8,6 +8,7 @@ use crossbeam_channel::{Sender, TryRecvError};
 use rocm_otel_settings::{Detail, Settings};
 
 use crate::bus::{self, Bus};
+use crate::context::steps;
 use crate::guard::{self, contain, lock};
 use crate::sampling::Sampler;
 use crate::sources::hip::Hip;
@@ -97,6 +98,23 @@ impl Bridge {
         BRIDGE.get()?.as_ref().filter(|bridge| !FORKED.load(Relaxed) && bridge.pid == std::process::id())
     }
 
+    /// The bridge, if sources are to go on. Unlike [`Bridge::get`], this makes no system call.
+    #[inline]
+    pub fn running() -> Option<&'static Self> {
+        BRIDGE.get()?.as_ref().filter(|bridge| bridge.is_running())
+    }
+
+    /// The same, unless tracing is switched off.
+    #[inline]
+    pub fn recording() -> Option<&'static Self> {
+        Self::running().filter(|bridge| bridge.sampler.level.current() != Detail::Off)
+    }
+
+    /// Whether this is a child that was forked after the bridge had started.
+    pub fn is_forked() -> bool {
+        FORKED.load(Relaxed)
+    }
+
     /// Whether sources are to go on recording.
     #[inline]
     pub fn is_running(&self) -> bool {
@@ -179,6 +197,7 @@ extern "C" fn after_fork() {
 extern "C" fn before_teardown() {
     contain((), || {
         let Some(bridge) = Bridge::get().filter(|bridge| !bridge.drained.swap(true, Relaxed)) else { return };
+        steps::end();
         bridge.use_exit_time(8, |deadline| {
             bridge.ask(deadline, |done| Job::Flush { deadline, exiting: true, done });
             if let Some(hip) = Hip::found() {
@@ -193,6 +212,7 @@ extern "C" fn at_unload() {
     before_teardown();
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
+        steps::end();
         bridge.use_exit_time(10, |deadline| _ = bridge.ask(deadline, |done| Job::Finish { deadline, done }));
         bridge.running.store(false, Relaxed);
     });

@@ -1,8 +1,8 @@
 //! `librocm_otel.so`: the library that is preloaded into a program that uses AMD GPUs.
 //!
 //! It does nothing until HIP starts. From then on, `sources` turn the runtime's callbacks into records,
-//! `sampling` decides on them where the call is made, the `bus` carries them off the application's
-//! threads, and the `worker` feeds them through the pipeline to the exporter.
+//! the thread's `recorder` applies its `context` and `sampling` where the call is made, the `bus` carries
+//! them off the application's threads, and the `worker` feeds them through the pipeline to the exporter.
 
 #![deny(
     clippy::unwrap_used,
@@ -15,10 +15,14 @@
 mod api;
 mod bridge;
 mod bus;
+mod context;
 mod control;
 mod guard;
+mod loader;
 mod log;
 mod os;
+mod per_thread;
+mod recorder;
 mod sampling;
 mod sources;
 mod startup;

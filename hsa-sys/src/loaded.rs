@@ -11,6 +11,9 @@ use libloading::os::unix::Library;
 /// A loaded executable or shared library.
 #[derive(Clone, Debug)]
 pub struct Object {
+    /// The loader's number for its thread-local block, or 0.
+    tls_module: usize,
+    tls_bytes: usize,
     path: PathBuf,
     segments: Vec<Range<usize>>,
 }
@@ -21,11 +24,15 @@ impl Object {
         select(|image| image.segments().any(|segment| segment.contains(&address.addr()))).pop()
     }
 
+    /// The objects that may define `symbol`. It opens none: that would wait for another thread's `dlopen`,
+    /// and run an object's constructors if the loader has not reached them yet.
+    pub fn perhaps_defining(symbol: &CStr) -> Vec<Self> {
+        select(|image| image.may_define(symbol))
+    }
+
     /// The objects that themselves define `symbol`, in the order loaded.
     pub fn defining(symbol: &CStr) -> Vec<Self> {
-        // Opening an object runs its constructors if the loader has not reached them yet, so only those
-        // that mention the symbol are opened.
-        let mut objects = select(|image| image.mentions(symbol));
+        let mut objects = Self::perhaps_defining(symbol);
         objects.retain(|object| object.open().is_some_and(|open| open.definition(symbol).is_some()));
         objects
     }
@@ -33,6 +40,15 @@ impl Object {
     /// The path that it was loaded by; empty for the executable.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Finds a thread-local variable that it defines, and pins it so that the variable stays.
+    pub fn thread_local(&self, symbol: &CStr) -> Option<ThreadLocal> {
+        let block = ThreadLocal { module: Some(self.tls_module).filter(|module| *module != 0)?, offset: 0 };
+        let address = self.pin()?.lookup(symbol)?;
+        let offset =
+            address.addr().checked_sub(block.address().addr()).filter(|offset| *offset < self.tls_bytes)?;
+        Some(ThreadLocal { offset, ..block })
     }
 
     /// Whether `address` lies in it.
@@ -55,6 +71,26 @@ impl Object {
         // SAFETY: RTLD_NOLOAD brings no new code into the process.
         let library = unsafe { Library::open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD | flags) }.ok()?;
         Some(Open { object: self, library })
+    }
+}
+
+/// A thread-local variable of a pinned object, laid out as the ELF ABI's `tls_index`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct ThreadLocal {
+    module: usize,
+    offset: usize,
+}
+
+impl ThreadLocal {
+    /// The address of the calling thread's copy.
+    #[inline]
+    pub fn address(&self) -> *mut c_void {
+        unsafe extern "C" {
+            fn __tls_get_addr(index: *const ThreadLocal) -> *mut c_void;
+        }
+        // SAFETY: the module is loaded, and stays so.
+        unsafe { __tls_get_addr(self) }
     }
 }
 
@@ -104,23 +140,56 @@ impl Image<'_> {
         entries.iter().take_while(|[it, _]| *it != 0).find(|[it, _]| *it == tag).map(|[_, value]| *value)
     }
 
-    /// Whether the object's dynamic strings include `symbol`, as they do if it defines or imports it.
-    fn mentions(&self, symbol: &CStr) -> bool {
-        const DT_STRTAB: usize = 5;
-        const DT_STRSZ: usize = 10;
-        let (Some(table), Some(bytes)) = (self.dynamic_entry(DT_STRTAB), self.dynamic_entry(DT_STRSZ)) else {
-            return false;
+    /// False if the object's hash table rules `symbol` out, which takes a few loads. Objects that have
+    /// only the old kind of table are all let through.
+    fn may_define(&self, symbol: &CStr) -> bool {
+        const DT_GNU_HASH: usize = 0x6fff_fef5;
+        let Some(table) = self.dynamic_entry(DT_GNU_HASH) else {
+            return self.ranges(libc::PT_DYNAMIC).next().is_some();
         };
         // The loader relocates the entry, except in a read-only section such as the vDSO's.
-        let start = if table < self.base { table.wrapping_add(self.base) } else { table };
-        let name = symbol.to_bytes_with_nul();
-        // A table that patchelf has moved can span segments, so each end is checked by itself.
-        let mapped = |address: usize| self.segments().any(|segment| segment.contains(&address));
-        mapped(start)
-            && mapped(start.wrapping_add(bytes).wrapping_sub(1))
-            // SAFETY: the table is mapped: the loader reads it for every lookup.
-            && !unsafe { libc::memmem(start as *const c_void, bytes, name.as_ptr().cast(), name.len()) }.is_null()
+        let table = if table < self.base { table.wrapping_add(self.base) } else { table };
+        let word = |index: usize| {
+            let address = table
+                .checked_add(index * 4)
+                .filter(|address| self.segments().any(|segment| segment.contains(address)))?;
+            // SAFETY: the address is in a mapped segment, and the table is aligned.
+            Some(unsafe { *(address as *const u32) } as usize)
+        };
+        let hash = symbol
+            .to_bytes()
+            .iter()
+            .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add((*byte).into()))
+            as usize;
+        let search = || {
+            let (buckets, first_hashed, filter_words) = (word(0)?, word(1)?, word(2)?);
+            let bucket_table = 4 + 2 * filter_words;
+            let first = word(bucket_table + hash.checked_rem(buckets)?)?;
+            // An empty bucket holds 0, which is below the first hashed symbol.
+            for link in bucket_table + buckets + first.checked_sub(first_hashed.max(1))?.. {
+                let entry = word(link)?;
+                if entry | 1 == hash | 1 || entry & 1 == 1 {
+                    return Some(entry | 1 == hash | 1);
+                }
+            }
+            None
+        };
+        search().unwrap_or(false)
     }
+}
+
+/// Grows whenever an object is loaded. Reading it takes a lock that the loader holds only briefly.
+pub fn loads() -> u64 {
+    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _size: usize, loads: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer that `loads` gave it.
+        unsafe { *loads.cast::<u64>() = (*info).dlpi_adds };
+        1
+    }
+
+    let mut loads = 0u64;
+    // SAFETY: `first` takes the pointer for the type that it has, and only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
+    loads
 }
 
 /// The objects that `wanted` accepts. It runs under the loader's lock, so it must not call the loader.
@@ -145,6 +214,8 @@ fn select<F: Fn(&Image) -> bool>(wanted: F) -> Vec<Object> {
         let image = Image { base: info.dlpi_addr as usize, headers };
         if wanted(&image) {
             objects.push(Object {
+                tls_bytes: image.ranges(libc::PT_TLS).map(|block| block.len()).sum(),
+                tls_module: info.dlpi_tls_modid,
                 path: OsStr::from_bytes(name.to_bytes()).into(),
                 segments: image.segments().collect(),
             });
@@ -164,12 +235,12 @@ mod tests {
 
     #[test]
     fn a_symbol_belongs_to_its_definer_and_not_to_its_importers() {
-        let objects = Object::defining(c"memmem");
+        let objects = Object::defining(c"dl_iterate_phdr");
         let [libc] = objects.as_slice() else { panic!("defined by {objects:?}") };
         assert!(libc.path().ends_with("libc.so.6"));
-        assert!(select(|image| image.mentions(c"memmem")).len() > 1, "this test imports it");
+        assert_eq!(select(|image| image.may_define(c"dl_iterate_phdr")).len(), 1);
 
-        let address = libc.open().unwrap().definition(c"memmem").unwrap();
+        let address = libc.open().unwrap().definition(c"dl_iterate_phdr").unwrap();
         assert_eq!(Object::containing(address).unwrap().path(), libc.path());
     }
 
@@ -181,7 +252,8 @@ mod tests {
 
     #[test]
     fn a_library_that_is_not_loaded_stays_so() {
-        let object = Object { path: "libresolv.so.2".into(), segments: Vec::new() };
+        let object =
+            Object { tls_module: 0, tls_bytes: 0, path: "libresolv.so.2".into(), segments: Vec::new() };
         assert!(object.pin().is_none());
         assert!(select(|_| true).iter().all(|it| !it.path().ends_with("libresolv.so.2")));
     }

@@ -71,6 +71,11 @@ impl Graphs {
         self.0.get(&id).map(|graph| graph.size).filter(|size| size.spans > 0)
     }
 
+    pub(crate) fn kernels(&self, id: GraphId) -> u64 {
+        let parts = self.0.get(&id).into_iter().flat_map(|graph| &graph.parts);
+        parts.filter(|part| matches!(part.work, Work::Kernel(_))).map(|part| u64::from(part.per_replay)).sum()
+    }
+
     /// What a replay has not shown of all that its graph is known to hold.
     pub(crate) fn missing(&self, id: GraphId, progress: &Progress) -> impl Iterator<Item = (SpanType, u32)> {
         let parts = self.0.get(&id).into_iter().flat_map(|graph| &graph.parts);

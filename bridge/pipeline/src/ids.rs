@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use rocm_otel_telemetry::{SpanId, TraceId};
 
-use crate::CorrelationId;
+use crate::{CorrelationId, SpanRef};
 
 const RANDOMNESS: u64 = 1 << 56;
 
@@ -27,7 +27,18 @@ impl Ids {
 
     /// A call's span id follows from its correlation id, so a child can name it before it has ended.
     pub(crate) fn of_call(&self, call: CorrelationId) -> SpanId {
-        self.span_id(call.get() << 1)
+        self.span_id(call.get() << 2)
+    }
+
+    /// So does that of the last operation that it queued.
+    pub(crate) fn of_work(&self, call: CorrelationId) -> SpanId {
+        self.span_id(call.get() << 2 | 2)
+    }
+
+    /// A step's ids follow from its serial number, since its work may be read before it is.
+    pub(crate) fn of_step(&self, serial: u32) -> SpanRef {
+        let number = 1 << 63 | u64::from(serial) << 2;
+        SpanRef { trace_id: self.trace_id(number, 0), span_id: self.span_id(number) }
     }
 
     pub(crate) fn span(&mut self) -> SpanId {
@@ -38,7 +49,11 @@ impl Ids {
     /// An id whose randomness is spread evenly over the values that a sampling `threshold` keeps.
     pub(crate) fn trace(&mut self, threshold: u64) -> TraceId {
         self.issued += 1;
-        let [_, high, low] = self.seed.map(|seed| mix(seed.wrapping_add(self.issued)));
+        self.trace_id(self.issued, threshold)
+    }
+
+    fn trace_id(&self, number: u64, threshold: u64) -> TraceId {
+        let [_, high, low] = self.seed.map(|seed| mix(seed.wrapping_add(number)));
         let threshold = threshold.min(RANDOMNESS - 1);
         let low = low & !(RANDOMNESS - 1) | (threshold + low % (RANDOMNESS - threshold));
         TraceId((u128::from(high.max(1)) << 64 | u128::from(low)).to_be_bytes())

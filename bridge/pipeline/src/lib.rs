@@ -10,30 +10,41 @@ mod gpus;
 mod graphs;
 mod ids;
 mod metrics;
+mod ranges;
 mod record;
+mod scope;
 mod spans;
 mod streams;
+mod summaries;
 mod symbol;
-mod waiting;
+mod threads;
+mod waits;
 
 use rocm_otel_settings::{ExemplarFilter, Settings};
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Account, Outcome, Resource, Snapshot, SpanBatch, Value};
+use rustc_hash::FxHashMap;
 
 use crate::clock::Clock;
 pub use crate::clock::Reading;
+use crate::correlate::WaitingRoom;
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
 use crate::ids::Ids;
-use crate::metrics::{Metrics, Repair};
+use crate::metrics::Metrics;
+pub use crate::metrics::Repair;
+use crate::ranges::Started;
 pub use crate::record::*;
+pub use crate::scope::*;
 pub use crate::spans::Span;
-use crate::spans::{Outbox, Traces};
+use crate::spans::{Folds, Outbox, Traces};
 pub use crate::streams::Debt;
 use crate::streams::Streams;
+use crate::summaries::Summaries;
 pub use crate::symbol::Symbol;
-use crate::waiting::WaitingRoom;
+use crate::threads::Thread;
+use crate::waits::Waits;
 
 /// A second on the records' clock.
 pub const SECOND: u64 = 1_000_000_000;
@@ -59,15 +70,21 @@ pub struct Pipeline {
     process: Resource,
     start_unix_ns: u64,
     exemplars: bool,
+    most_links: usize,
     clock: Clock,
     ids: Ids,
     /// Calls that wait for the one that encloses them, which decides their trace.
     nested: Vec<Call>,
     room: WaitingRoom,
     /// How many of the calls in `room` are expected to get more records.
-    awaited: usize,
-    /// The calls in `room` that have a summary under way.
-    folding: Vec<CorrelationId>,
+    awaited: u32,
+    /// Counts the runs of records.
+    turn: u64,
+    threads: FxHashMap<u32, Thread>,
+    started: Started,
+    waits: Waits,
+    summaries: Summaries,
+    folds: Folds,
     next_sweep: u64,
     streams: Streams,
     graphs: Graphs,
@@ -88,12 +105,18 @@ impl Pipeline {
             process,
             start_unix_ns: now.unix,
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
+            most_links: settings.export.limits.link_count,
             clock: Clock::new(now),
             ids: Ids::new(seed),
             nested: Vec::new(),
             room: WaitingRoom::default(),
             awaited: 0,
-            folding: Vec::new(),
+            turn: 0,
+            threads: FxHashMap::default(),
+            started: Started::default(),
+            waits: Waits::default(),
+            summaries: Summaries::new(settings, now.steady),
+            folds: Folds::default(),
             next_sweep: 0,
             streams: Streams::default(),
             graphs: Graphs::default(),
@@ -114,7 +137,10 @@ impl Pipeline {
         match record {
             Record::Call(call) => self.call(call),
             Record::Operation(operation) => self.operation(operation),
-            Record::Replay { graph, device, exported } => {
+            Record::Replay { graph, thread, device, exported } => {
+                if let Some(open) = self.open(self.scope_of(thread)) {
+                    open.work.replayed(graph);
+                }
                 let gpu = self.metrics.gpus.find(device);
                 self.metrics.replayed(gpu);
                 self.graphs.replayed(graph, exported, self.clock.now());
@@ -130,6 +156,20 @@ impl Pipeline {
             }
             Record::Drained(stream, before) => self.drained(stream, before),
             Record::Count(counted, amount) => self.count(counted, amount),
+            Record::Switch { thread, scope, time, usage } => self.switch(thread, scope, time, usage),
+            Record::Progress { thread, usage, in_call } => self.progress(thread, usage, in_call),
+            Record::ThreadEnded(thread, time) => self.thread_ended(thread, time),
+            Record::Links(span, links) => {
+                let count = links.len() as u64;
+                if !self.summaries.link(span, links, self.clock.now()) {
+                    self.metrics.repaired(Repair::LinkOverflow, count);
+                }
+            }
+            Record::SpanEnded(span) => self.summaries.span_ended(span),
+            Record::Step(step) => self.step_ended(step),
+            Record::Annotation(annotation) => self.annotate(annotation),
+            Record::Popped { thread, id, time } => self.pop_range(thread, id, time),
+            Record::Stopped { key, time } => self.stop_range(key, time),
         }
     }
 
@@ -140,6 +180,7 @@ impl Pipeline {
             Counted::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
             Counted::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
             Counted::Dropped => return self.metrics.repaired(Repair::DroppedRecord, amount),
+            Counted::Repaired(repair) => return self.metrics.repaired(repair, amount),
             Counted::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
             Counted::CopiedBytes(direction, device) => {
                 (Work::Copy { bytes: Some(amount), direction }, device, 1)
@@ -152,29 +193,35 @@ impl Pipeline {
     /// Ends what has waited long enough. Call it after each run of records.
     pub fn expire(&mut self) {
         let now = self.clock.now();
-        self.close_folds(false);
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
-            for waiting in self.room.expired(now) {
-                self.give_up(waiting);
-            }
+            self.expire_calls(now);
+            self.waits.sweep(now);
+            self.traces.sweep(now);
         }
-        self.traces.close(now, false, &mut self.outbox);
+        self.retry_stops();
+        self.close(false, false);
+        self.turn += 1;
     }
 
-    /// Ends every root and summary, so that each span so far has its parent.
-    pub fn close_traces(&mut self) {
-        self.close_folds(true);
-        self.traces.close(self.clock.now(), true, &mut self.outbox);
+    /// Ends every root, and what is known to be over, without waiting for another run of records. If the
+    /// process is `ending`, so are the application's spans.
+    pub fn flush(&mut self, ending: bool) {
+        self.close(true, ending);
+    }
+
+    fn close(&mut self, hurried: bool, all: bool) {
+        self.close_summaries(hurried, all);
+        self.folds.close(self.clock.now(), hurried, &mut self.ids, &mut self.outbox);
+        self.traces.close(self.clock.now(), hurried, &mut self.outbox);
     }
 
     /// Ends everything, counts the work that has not come as lost, and gives the last metrics.
     pub fn finish(&mut self) -> Snapshot {
         self.release_nested();
-        for (_, waiting) in std::mem::take(&mut self.room.calls) {
-            self.give_up(waiting);
-        }
-        self.close_traces();
+        self.expire_calls(u64::MAX);
+        self.close_ranges();
+        self.flush(true);
         self.collect(true)
     }
 

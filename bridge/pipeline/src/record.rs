@@ -8,10 +8,10 @@ use std::num::NonZeroU64;
 
 use rocm_otel_telemetry::SpanType;
 
-use crate::Symbol;
+use crate::{Annotation, Repair, Scope, SpanRef, Step, Symbol, Usage};
 
 /// One fact from a source. The records of one thread arrive in order; others in any order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Record {
     /// A call has returned.
     Call(Call),
@@ -21,6 +21,8 @@ pub enum Record {
     Replay {
         /// The graph.
         graph: GraphId,
+        /// The thread that launched it.
+        thread: u32,
         /// Where it runs.
         device: Device,
         /// Whether its launch is exported.
@@ -36,9 +38,31 @@ pub enum Record {
     Drained(Stream, u64),
     /// A total has grown.
     Count(Counted, u64),
+    /// From a time on, a thread works for another scope.
+    #[allow(missing_docs)]
+    Switch { thread: u32, scope: Scope, time: u64, usage: Usage },
+    /// A thread's totals, as they were before the records since the last turn were read.
+    #[allow(missing_docs)]
+    Progress { thread: u32, usage: Usage, in_call: bool },
+    /// A thread has ended, at a time.
+    ThreadEnded(u32, u64),
+    /// The application has linked one of its spans to others.
+    Links(SpanRef, Vec<SpanRef>),
+    /// One of the application's spans has ended.
+    SpanEnded(SpanRef),
+    /// A step has ended.
+    Step(Box<Step>),
+    /// A range has begun, or a mark has been made.
+    Annotation(Annotation),
+    /// A pushed range has ended.
+    #[allow(missing_docs)]
+    Popped { thread: u32, id: CorrelationId, time: u64 },
+    /// A started range has ended, whether or not it is exported.
+    #[allow(missing_docs)]
+    Stopped { key: u64, time: u64 },
 }
 
-/// Ties operations to the call that queued them. It is unique within a process, and below 2^63.
+/// Ties operations to the call that queued them. It is unique within a process, and below 2^61.
 pub type CorrelationId = NonZeroU64;
 
 /// A call into a runtime.
@@ -117,14 +141,24 @@ pub enum Arguments {
         bytes: u64,
         memory: Memory,
     },
-    /// A wait for the GPU, perhaps on the event with this handle.
-    Synchronize {
-        event: Option<u64>,
-    },
+    Synchronize(Awaited),
+    /// The recording of the event with this handle.
+    RecordEvent(u64),
     /// Another use of the event with this handle.
     Event(u64),
     /// A call about the device with this ordinal.
     Device(i32),
+}
+
+/// What a synchronisation waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// The call's stream.
+    Stream,
+    /// The event with this handle.
+    Event(u64),
+    /// The device with this ordinal.
+    Device(u16),
 }
 
 /// The size of a launch.
@@ -277,4 +311,6 @@ pub enum Counted {
     Lost(SpanType),
     /// Records of any kind that the source had no room for, so that metrics may fall short.
     Dropped,
+    /// What the application gave and could not be used.
+    Repaired(Repair),
 }

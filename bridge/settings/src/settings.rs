@@ -41,6 +41,8 @@ pub struct Settings {
     pub span_budget: u32,
     /// Spans allowed before the budget applies; may be 0.
     pub span_burst: u32,
+    /// The share of steps, past the first few, whose calls and kernels are exported.
+    pub step_ratio: f64,
     /// Series for each metric; at least 1.
     pub series_limit: usize,
     /// How long the process's exit may be delayed.
@@ -71,6 +73,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// The threshold of the spans that are kept under a parent whose own is `parent`.
+    pub fn threshold_under(self, parent: Option<u64>) -> Option<u64> {
+        parent.map(|its| if self.parent_based { its } else { its.max(self.threshold()) })
+    }
+
     /// The least 56-bit randomness that `ratio` keeps; 2^56 if it keeps nothing.
     pub fn threshold(self) -> u64 {
         const RANGE: u64 = 1 << 56;
@@ -131,6 +138,7 @@ impl Settings {
             source: reader.one(var::SOURCE, str::parse).unwrap_or_default(),
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),
+            step_ratio: reader.one(var::STEP_RATIO, quantity::ratio).unwrap_or(0.01),
             series_limit: reader
                 .one(var::SERIES_LIMIT, |text| quantity::count(text, 1..=MOST_SERIES))
                 .unwrap_or(2_000) as usize,

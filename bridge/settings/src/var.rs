@@ -10,6 +10,7 @@ pub const DETAIL: &str = "ROCM_OTEL_DETAIL";
 pub const SOURCE: &str = "ROCM_OTEL_SOURCE";
 pub const SPAN_BUDGET: &str = "ROCM_OTEL_SPAN_BUDGET";
 pub const SPAN_BURST: &str = "ROCM_OTEL_SPAN_BURST";
+pub const STEP_RATIO: &str = "ROCM_OTEL_STEP_RATIO";
 pub const SERIES_LIMIT: &str = "ROCM_OTEL_SERIES_LIMIT";
 pub const EXIT_TIMEOUT: &str = "ROCM_OTEL_EXIT_TIMEOUT";
 pub const SLOW_THRESHOLD: &str = "ROCM_OTEL_SLOW_THRESHOLD";

@@ -3,6 +3,7 @@
 //! after that records are refused, and never waited for.
 
 mod tally;
+mod usage;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -14,6 +15,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 
 pub use self::tally::Counter;
 use self::tally::{Legend, Sheet, SheetReader};
+use self::usage::Meter;
 
 /// The records that all rings together may hold.
 pub const ALLOWANCE: usize = (96 << 20) / size_of::<Record>();
@@ -95,6 +97,21 @@ impl Outlet {
         self.sheet.add(counter, amount);
     }
 
+    /// The operating system's id of its thread.
+    #[inline]
+    pub fn thread(&self) -> u32 {
+        self.sheet.thread
+    }
+
+    #[inline]
+    pub fn usage(&self) -> &Meter {
+        &self.sheet.usage
+    }
+
+    pub fn has_sent(&self) -> bool {
+        self.ring.is_some()
+    }
+
     /// Notes spans that would be exported if there were no budget.
     #[inline]
     pub fn offer(&self, spans: u32) {
@@ -153,6 +170,8 @@ impl Collector {
     /// Gives the records that are there now, and the counts of threads that have ended. Returns how many
     /// records there were.
     pub fn drain(&mut self, take: &mut impl FnMut(Record)) -> usize {
+        // Totals that are read first can't include work for a scope whose switch is not drained below.
+        let progress: Vec<_> = self.sheets.iter_mut().filter_map(SheetReader::progress).collect();
         for arrival in self.arrived.try_iter() {
             match arrival {
                 Arrival::Ring(ring) => self.rings.push(ring),
@@ -171,6 +190,7 @@ impl Collector {
             }
             !abandoned
         });
+        progress.into_iter().for_each(&mut *take);
         self.sheets.retain_mut(|sheet| {
             let abandoned = sheet.is_abandoned();
             self.offered += sheet.offered();

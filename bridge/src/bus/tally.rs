@@ -4,11 +4,13 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_pipeline::{Counted, Symbol};
+use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
+use super::usage::Meter;
 use crate::guard::lock;
+use crate::os;
 
 const PAGE: usize = 256;
 const PAGES: usize = 1_024;
@@ -69,6 +71,8 @@ impl Legend {
 
 /// One thread's counters.
 pub struct Sheet {
+    pub thread: u32,
+    pub usage: Meter,
     pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES],
     /// The spans that the thread would have exported without a budget.
     offered: AtomicU64,
@@ -82,7 +86,12 @@ fn add(count: &AtomicU64, amount: u64) {
 
 impl Sheet {
     pub fn new() -> Self {
-        Self { pages: [const { OnceLock::new() }; PAGES], offered: AtomicU64::new(0) }
+        Self {
+            thread: os::thread_id(),
+            usage: Meter::default(),
+            pages: [const { OnceLock::new() }; PAGES],
+            offered: AtomicU64::new(0),
+        }
     }
 
     #[inline]
@@ -107,16 +116,24 @@ pub struct SheetReader {
     sheet: Arc<Sheet>,
     seen: FxHashMap<usize, Box<[u64; PAGE]>>,
     offered: u64,
+    usage: Usage,
 }
 
 impl SheetReader {
     pub fn new(sheet: Arc<Sheet>) -> Self {
-        Self { sheet, seen: FxHashMap::default(), offered: 0 }
+        Self { sheet, seen: FxHashMap::default(), offered: 0, usage: Usage::default() }
     }
 
     /// Whether the thread has ended, in which case the next reading has all that it counted.
     pub fn is_abandoned(&mut self) -> bool {
         Arc::get_mut(&mut self.sheet).is_some()
+    }
+
+    /// The thread's totals, if they are news.
+    pub fn progress(&mut self) -> Option<Record> {
+        let (usage, in_call) = (self.sheet.usage.read(), self.sheet.usage.is_in_call());
+        let changed = std::mem::replace(&mut self.usage, usage) != usage;
+        (changed || in_call).then_some(Record::Progress { thread: self.sheet.thread, usage, in_call })
     }
 
     /// The spans offered since the last time.

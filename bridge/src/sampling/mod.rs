@@ -2,28 +2,30 @@
 //! launch. `docs/sampling.md` has the rules.
 
 mod budget;
+mod chooser;
 mod exception;
 mod level;
+mod requests;
 mod stride;
 #[cfg(test)]
 mod tests;
 
 use fastrand::Rng;
-use rocm_otel_pipeline::{Export, SECOND};
+use rocm_otel_pipeline::{Context, Export, SECOND};
 use rocm_otel_settings::{Detail, Settings, tracestate};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
+pub use self::chooser::{Chooser, Decision, Occasion};
 pub use self::exception::Habit;
 use self::exception::{Limit, Rate};
 use self::level::Level;
+use self::requests::Requests;
 use self::stride::Favour;
 pub use self::stride::Stride;
+use crate::context::steps::Ticket;
 use crate::os::nanoseconds;
 
-/// A thread that never synchronises still has units. With their GPU work, this many calls fit one trace.
-const MOST_CALLS_IN_UNIT: u32 = 2_000;
-const LONGEST_UNIT: u64 = 10 * SECOND;
 /// Captures that slow calls set off are at least this far apart, and take at most this part of the time.
 const CAPTURE_GAP: u64 = 60 * SECOND;
 const CAPTURE_PART: u64 = 20;
@@ -33,6 +35,9 @@ pub struct Sampler {
     pub level: Level,
     budget: Budget,
     favour: Favour,
+    requests: Requests,
+    rule: rocm_otel_settings::Sampler,
+    step_ratio: f64,
     exceptions: Limit,
     captures: Limit,
     /// Whether spans go anywhere.
@@ -48,16 +53,17 @@ impl Sampler {
         let wanted = match &settings.parent {
             None => settings.sampler.ratio as f32,
             Some(parent) => {
-                let of_id = u128::from_be_bytes(parent.trace_id) as u64 & ((1 << 56) - 1);
-                let randomness = tracestate::sampling(&parent.state).randomness.unwrap_or(of_id);
-                let kept = settings.sampler.parent_based || randomness >= settings.sampler.threshold();
-                f32::from(u8::from(parent.sampled && kept))
+                let randomness = tracestate::sampling(&parent.state).randomness;
+                f32::from(u8::from(parent.sampled && keeps(settings.sampler, parent.trace_id, randomness)))
             }
         };
         Self {
             level: Level::new(settings.detail),
             budget: Budget::new(settings.span_budget, settings.span_burst),
             favour: Favour::new(),
+            requests: Requests::new(),
+            rule: settings.sampler,
+            step_ratio: settings.step_ratio,
             exceptions: Limit::default(),
             captures: Limit::default(),
             exports: settings.export.traces_enabled,
@@ -71,7 +77,7 @@ impl Sampler {
     pub fn advance(&self, refill: &mut Refill, now: u64, elapsed: u64, offered: u64) {
         self.level.expire(now);
         self.favour.advance(elapsed);
-        refill.advance(&self.budget, elapsed, (offered as f64 * f64::from(self.wanted)) as u64);
+        refill.advance(&self.budget, elapsed, offered);
     }
 
     /// Notes records that were charged as spans, and then folded into summaries.
@@ -79,99 +85,84 @@ impl Sampler {
         self.budget.refund(records);
     }
 
+    /// Decides on a unit, of which the share `wanted` would be exported without a budget.
     #[cold]
-    fn choose_unit(&self, random: &mut Rng) -> Export {
+    fn choose_unit(&self, wanted: f32, random: &mut Rng) -> Export {
         let share = self.budget.share();
-        let probability = self.wanted * share;
+        let probability = wanted * share;
         if random.f64() < f64::from(probability) {
             Export::Sampled { weight: probability.recip(), limited: share < 1.0 }
         } else {
             Export::No
         }
     }
-}
 
-/// What is decided as a call begins.
-#[derive(Clone, Copy, Debug)]
-pub struct Decision {
-    pub detail: Detail,
-    pub export: Export,
-    pub opens_unit: bool,
-}
-
-struct Unit {
-    export: Export,
-    opened: u64,
-    calls: u32,
-    has_graph: bool,
-}
-
-/// One thread's part in sampling.
-pub struct Chooser {
-    random: Rng,
-    unit: Option<Unit>,
-}
-
-impl Chooser {
-    pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), unit: None }
+    fn wants(&self, context: &Context) -> bool {
+        self.exports && context.sampled && keeps(self.rule, context.span.trace_id.0, None)
     }
 
-    /// Decides on an outermost call. A unit is the calls up to a synchronisation, with one graph at most.
+    /// Whether an application's span gets a summary even if its work is not exported.
     #[inline]
-    pub fn begin(&mut self, sampler: &Sampler, now: u64, launches_graph: bool) -> Decision {
-        let detail = sampler.level.current();
-        let goes_on = |unit: &Unit| {
-            unit.calls < MOST_CALLS_IN_UNIT
-                && now.wrapping_sub(unit.opened) < LONGEST_UNIT
-                && !(launches_graph && unit.has_graph)
-        };
-        let opens_unit = !self.unit.as_ref().is_some_and(goes_on);
-        let unit = match &mut self.unit {
-            Some(unit) if !opens_unit => unit,
-            unit => unit.insert(Unit {
-                export: sampler.choose_unit(&mut self.random),
-                opened: now,
-                calls: 0,
-                has_graph: false,
-            }),
-        };
-        unit.calls += 1;
-        unit.has_graph |= launches_graph;
-        let export = match detail {
-            Detail::Auto if unit.export != Export::No && sampler.budget.is_overdrawn() => Export::No,
-            Detail::Auto => unit.export,
-            Detail::All if sampler.exports => Export::Forced,
-            Detail::All | Detail::Metrics | Detail::Off => Export::No,
-        };
-        Decision { detail, export, opens_unit }
+    pub fn summarises(&self, context: &Context) -> bool {
+        self.level.current() == Detail::Auto && self.wants(context)
     }
 
-    /// The thread has waited for the GPU, which ends its unit.
+    /// `context`, with the threshold of the spans that are kept under it.
     #[inline]
-    pub fn end_unit(&mut self) {
-        self.unit = None;
+    pub fn with_threshold(&self, context: Context) -> Context {
+        Context { threshold: self.rule.threshold_under(context.threshold), ..context }
     }
 
-    /// The weight of a launch of `size` operations, or 0 if it is not to be timed. All that is exported
-    /// is timed, and stands only for itself: the rest is estimated from the rest.
-    #[inline]
-    pub fn weight(
-        &mut self,
-        sampler: &Sampler,
-        decision: Decision,
-        stride: &mut Stride,
-        now: u64,
-        size: u32,
-    ) -> u32 {
-        match decision {
-            Decision { detail: Detail::Off, .. } => 0,
-            Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
-                stride.next(now, size, &sampler.favour, &mut self.random)
-            }
-            _ => 1,
+    /// Returns the decision, and until when it holds.
+    fn choose_request(&self, context: &Context, now: u64, random: &mut Rng) -> (Export, u64) {
+        if !self.wants(context) {
+            return (Export::No, u64::MAX);
+        }
+        self.requests.decide(context.span.trace_id, now, || self.choose_unit(1.0, random))
+    }
+
+    /// It depends on nothing that differs between ranks.
+    fn choose_step(&self, ticket: Ticket) -> Export {
+        let share = if ticket.is_among_first() { 1.0 } else { self.step_ratio };
+        let probability = share * f64::from(self.wanted);
+        if ticket.draw() < probability {
+            Export::Sampled { weight: probability.recip() as f32, limited: true }
+        } else {
+            Export::No
         }
     }
+
+    /// What the detail makes of a unit's decision.
+    #[inline]
+    fn under(&self, detail: Detail, export: Export) -> Export {
+        match detail {
+            Detail::Auto if export != Export::No && !self.budget.is_overdrawn() => export,
+            Detail::All if self.exports => Export::Forced,
+            _ => Export::No,
+        }
+    }
+
+    /// Decides on the span of a step that has ended.
+    pub fn end_step(&self, ticket: Ticket, habit: &mut Habit, start: u64, end: u64) -> Export {
+        let detail = self.level.current();
+        let export = self.under(detail, self.choose_step(ticket));
+        let decision = Decision { detail, export, opens_unit: true, wanted: self.wanted > 0.0 };
+        self.end(decision, habit, Ending { start, end, failed: false, spans: 1 }).export
+    }
+
+    #[inline]
+    pub fn spend(&self, export: Export, spans: u32) {
+        if let Export::Sampled { .. } = export {
+            self.budget.spend(spans);
+        }
+    }
+}
+
+/// Whether `OTEL_TRACES_SAMPLER` keeps the children of a sampled parent.
+#[inline]
+fn keeps(rule: rocm_otel_settings::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
+    rule.parent_based
+        || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
 }
 
 /// How a call went.
@@ -195,10 +186,8 @@ impl Sampler {
     pub fn end(&self, decision: Decision, habit: &mut Habit, ending: Ending) -> Verdict {
         let slow = habit.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
         let mut export = decision.export;
-        if let Export::Sampled { .. } = export {
-            self.budget.spend(ending.spans);
-        }
-        if (slow || ending.failed) && decision.detail == Detail::Auto && self.wanted > 0.0 {
+        self.spend(export, ending.spans);
+        if (slow || ending.failed) && decision.detail == Detail::Auto && decision.wanted {
             if slow && (export == Export::No || self.budget.share() < 1.0) {
                 self.capture_after(ending.end);
             }

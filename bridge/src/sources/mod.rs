@@ -1,3 +1,4 @@
 //! Where records come from. A source knows its runtime and the bus, and nothing of OTLP.
 
 pub mod hip;
+pub mod roctx;

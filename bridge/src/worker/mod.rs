@@ -20,6 +20,7 @@ use self::machine::Machine;
 use self::status::Traffic;
 use crate::bridge::Bridge;
 use crate::bus::Collector;
+use crate::context::misuse;
 use crate::os::{self, nanoseconds};
 use crate::sampling::Refill;
 use crate::sources::hip::{Hip, Round, Slot};
@@ -207,10 +208,12 @@ impl Worker {
     }
 
     fn read_counts(&mut self) {
-        self.collector.read_counts(&mut |record| {
+        let mut take = |record| {
             self.pipeline.accept(record);
             self.has_news = true;
-        });
+        };
+        self.collector.read_counts(&mut take);
+        misuse::take().for_each(take);
         self.has_records |= self.has_news;
     }
 
@@ -260,7 +263,7 @@ impl Worker {
         // Delivery needs its part of the time, whatever the GPU is still doing.
         let complete = self.await_work(deadline - deadline.saturating_sub(os::now()) * 2 / 5);
         self.gave_up_waiting = exiting && !complete;
-        self.pipeline.close_traces();
+        self.pipeline.flush(exiting);
         self.export_spans();
         self.export_metrics();
         // The worker must not wait for the network, or the rings would fill meanwhile.

@@ -31,6 +31,10 @@ named_enum! {
         Copy = "copy",
         /// A fill's execution.
         Fill = "fill",
+        /// A range that the application named.
+        Range = "range",
+        /// A training step or a serving batch.
+        Step = "step",
         /// The root for work that has no context.
         Activity = "activity",
         /// A span that stands for several records.

@@ -3,6 +3,7 @@
 mod histogram;
 mod kernels;
 mod memory;
+mod repair;
 mod series;
 
 use std::sync::Arc;
@@ -16,33 +17,10 @@ use self::histogram::Durations;
 pub(crate) use self::histogram::Sample;
 use self::kernels::Kernels;
 use self::memory::Allocations;
+pub use self::repair::Repair;
 use self::series::Series;
 use crate::gpus::{Gpu, Gpus};
 use crate::{Allocation, Direction, Memory, Symbol, Work};
-
-/// Something that a source gave and that could not be used as it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Repair {
-    /// An operation seemed to start before its launch, and was moved.
-    BeforeLaunch,
-    /// An operation's times were missing, reversed or in the future.
-    ImpossibleTime,
-    /// An allocation was one too many to follow.
-    UntrackedAllocation,
-    /// A source had no room for a record.
-    DroppedRecord,
-}
-
-impl Repair {
-    fn name(self) -> &'static str {
-        match self {
-            Self::BeforeLaunch => "before_launch",
-            Self::ImpossibleTime => "impossible_time",
-            Self::UntrackedAllocation => "untracked_allocation",
-            Self::DroppedRecord => "dropped_record",
-        }
-    }
-}
 
 pub(crate) struct Metrics {
     pub(crate) gpus: Gpus,
@@ -56,6 +34,7 @@ pub(crate) struct Metrics {
     queue_delay: Series<(), Durations>,
     copy_duration: Series<Option<Direction>, Durations>,
     sync_duration: Series<Symbol, Durations>,
+    step_duration: Series<Symbol, Durations>,
     kernels: Kernels,
     allocations: Allocations,
 }
@@ -82,6 +61,7 @@ impl Metrics {
             queue_delay: Series::new(usize::MAX, |_, ()| {}),
             copy_duration: Series::new(limit, direction),
             sync_duration: Series::new(limit, function),
+            step_duration: Series::new(limit, |point, name| point.set(attr::STEP_NAME, name.as_str())),
             kernels: Kernels::new(limit, aggregation),
             allocations: Allocations::default(),
         }
@@ -136,6 +116,10 @@ impl Metrics {
             .record(sample);
     }
 
+    pub(crate) fn stepped(&mut self, name: Symbol, sample: Sample) {
+        self.step_duration.entry(&self.gpus, None, name, || Durations::new(self.aggregation)).record(sample);
+    }
+
     pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device }: Allocation) {
         let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
         if !self.allocations.allocated(address, bytes, (gpu, memory)) {
@@ -184,6 +168,8 @@ impl Metrics {
              Histogram(self.copy_duration.points(gpus, Durations::snapshot))),
             (metric::SYNC_DURATION, "s", "How long a call waited for the GPU; weighted samples",
              Histogram(self.sync_duration.points(gpus, Durations::snapshot))),
+            (metric::STEP_DURATION, "s", "How long a step took; exact",
+             Histogram(self.step_duration.points(gpus, Durations::snapshot))),
             (metric::MEMORY_USAGE, "By", "Memory that this process has allocated and not freed",
              UpDownCounter(held.collect())),
             (metric::REPAIRS, "{record}", "Records that could not be used as they came",

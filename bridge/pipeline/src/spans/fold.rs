@@ -1,49 +1,76 @@
-//! One summary span in place of GPU work that its trace has no room for.
-
-use std::sync::Arc;
+//! Summary spans in place of the records that their trace has no room for.
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Attributes, OwnedValue, SpanType};
+use rocm_otel_telemetry::{Attributes, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::Body;
+use super::{Body, Outbox, Place, Ranking};
 use crate::gpus::Gpu;
-use crate::seconds;
+use crate::ids::Ids;
+use crate::{SECOND, seconds};
 
-const TOP_KERNELS: usize = 5;
+/// A summary is exported once nothing has joined it for this long.
+const QUIET: u64 = SECOND;
 
-pub(crate) struct Fold {
-    pub(crate) gpu: Gpu,
-    pub(crate) start: u64,
-    pub(crate) end: u64,
+struct Fold {
+    /// That of its first record.
+    place: Place,
+    extent: (u64, u64),
     count: i64,
     busy: u64,
-    kernels: FxHashMap<&'static str, u64>,
+    kernels: Ranking,
+    touched: u64,
 }
 
-impl Fold {
-    pub(crate) fn new(gpu: Gpu) -> Self {
-        Self { gpu, start: u64::MAX, end: 0, count: 0, busy: 0, kernels: FxHashMap::default() }
-    }
+/// One summary for each trace and resource.
+#[derive(Default)]
+pub(crate) struct Folds(FxHashMap<(TraceId, Option<Gpu>), Fold>);
 
-    pub(crate) fn add(&mut self, kernel: Option<&'static KernelName>, start: u64, end: u64) {
-        (self.start, self.end) = (self.start.min(start), self.end.max(end));
-        self.count += 1;
-        self.busy += end - start;
+impl Folds {
+    pub(crate) fn add(
+        &mut self,
+        place: &Place,
+        gpu: Option<Gpu>,
+        kernel: Option<&'static KernelName>,
+        (start, end): (u64, u64),
+        now: u64,
+    ) {
+        let new = || Fold {
+            place: place.clone(),
+            extent: (start, end),
+            count: 0,
+            busy: 0,
+            kernels: Ranking::default(),
+            touched: now,
+        };
+        let fold = self.0.entry((place.trace_id, gpu)).or_insert_with(new);
+        fold.extent = (fold.extent.0.min(start), fold.extent.1.max(end));
+        fold.count += 1;
+        fold.busy += end - start;
+        fold.touched = now;
         if let Some(kernel) = kernel {
-            *self.kernels.entry(&kernel.short).or_default() += end - start;
+            fold.kernels.add(&kernel.short, end - start);
         }
     }
 
-    pub(crate) fn body(self) -> Body {
-        let mut kernels: Vec<_> = self.kernels.into_iter().collect();
-        kernels.sort_unstable_by_key(|&(name, time)| (std::cmp::Reverse(time), name));
-        let top = kernels.iter().take(TOP_KERNELS).map(|(name, _)| Arc::from(*name)).collect();
-        let attributes = Attributes::default()
-            .with(attr::SUMMARY_COUNT, self.count)
-            .with(attr::SUMMARY_TIME, seconds(self.busy))
-            .with(attr::SUMMARY_TOP_KERNELS, OwnedValue::Strs(top));
-        Body::Described(Box::new((SpanType::Summary, "folded gpu work".to_owned(), attributes)))
+    /// Exports the summaries that records have stopped joining, or `all` of them.
+    pub(crate) fn close(&mut self, now: u64, all: bool, ids: &mut Ids, outbox: &mut Outbox) {
+        for ((_, gpu), fold) in self.0.extract_if(|_, fold| all || now.saturating_sub(fold.touched) >= QUIET)
+        {
+            let mut attributes = Attributes::default()
+                .with(attr::SUMMARY_COUNT, fold.count)
+                .with(attr::SUMMARY_TIME, seconds(fold.busy));
+            fold.kernels.describe(&mut attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
+            let name = if gpu.is_some() { "folded gpu work" } else { "folded calls" };
+            outbox.push(
+                gpu,
+                fold.place.span(
+                    ids.span(),
+                    fold.extent,
+                    Body::described(SpanType::Summary, name, attributes),
+                ),
+            );
+        }
     }
 }

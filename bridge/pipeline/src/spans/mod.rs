@@ -2,11 +2,17 @@
 
 mod fold;
 mod outbox;
+mod place;
+mod ranking;
+mod size;
 mod span;
 mod traces;
 
-pub(crate) use fold::Fold;
+pub(crate) use fold::Folds;
 pub(crate) use outbox::Outbox;
+pub(crate) use place::{Arrival, Home, Place, Placement};
+pub(crate) use ranking::Ranking;
+pub(crate) use size::Size;
 pub use span::Span;
-pub(crate) use span::{Body, CallBody, OperationBody, wire_bytes};
-pub(crate) use traces::{Arrival, Place, Size, Traces};
+pub(crate) use span::{Body, CallBody, LINK_BYTES, OperationBody, wire_bytes};
+pub(crate) use traces::Traces;

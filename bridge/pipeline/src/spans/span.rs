@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Attributes, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
+use rocm_otel_telemetry::{Attributes, Event, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
 
-use crate::{Arguments, CorrelationId, Direction, Export, Geometry, Stream, Symbol, Work};
+use crate::{Arguments, Awaited, CorrelationId, Direction, Export, Geometry, SpanRef, Stream, Symbol, Work};
 
 /// No span takes more than this on the wire besides its names and its trace state.
 const FIXED_BYTES: u32 = 520;
+pub(crate) const LINK_BYTES: u32 = 40;
 
 /// A span that waits to be exported.
 #[derive(Debug)]
@@ -28,8 +29,52 @@ pub struct Span {
 pub(crate) enum Body {
     Call(CallBody),
     Operation(OperationBody),
-    /// One of the rarer types, whose attributes are stored as they are sent.
-    Described(Box<(SpanType, String, Attributes)>),
+    Described(Box<Described>),
+}
+
+/// One of the rarer types, whose parts are stored as they are sent.
+#[derive(Debug)]
+pub(crate) struct Described {
+    span_type: SpanType,
+    name: String,
+    attributes: Attributes,
+    events: Vec<Event>,
+}
+
+impl Body {
+    pub(crate) fn described(span_type: SpanType, name: impl Into<String>, attributes: Attributes) -> Self {
+        Self::Described(Box::new(Described { span_type, name: name.into(), attributes, events: Vec::new() }))
+    }
+
+    pub(crate) fn with_events(mut self, events: Vec<Event>) -> Self {
+        if let Self::Described(described) = &mut self {
+            described.events = events;
+        }
+        self
+    }
+
+    pub(crate) fn note_sampling(&mut self, export: Export) {
+        match (self, sampling_attribute(export)) {
+            (Self::Described(described), Some((key, Value::Float(weight)))) => {
+                described.attributes.set(key, weight)
+            }
+            (Self::Described(described), Some((key, Value::Str(reason)))) => {
+                described.attributes.set(key, reason)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Span {
+    pub(crate) fn root(
+        SpanRef { trace_id, span_id }: SpanRef,
+        (start, end): (u64, u64),
+        links: Vec<Link>,
+        body: Body,
+    ) -> Self {
+        Self { trace_id, span_id, parent: None, state: None, start, end, links, body }
+    }
 }
 
 #[derive(Debug)]
@@ -66,7 +111,7 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(_) => SpanType::Api,
             Body::Operation(operation) => operation.work.span_type(),
-            Body::Described(described) => described.0,
+            Body::Described(described) => described.span_type,
         }
     }
 
@@ -74,7 +119,7 @@ impl SpanData for Span {
         let (name, error) = match &self.body {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
             Body::Operation(operation) => (operation.name(), None),
-            Body::Described(described) => (described.1.as_str(), None),
+            Body::Described(described) => (described.name.as_str(), None),
         };
         SpanHead {
             trace_id: self.trace_id,
@@ -86,7 +131,10 @@ impl SpanData for Span {
             end_unix_ns: self.end,
             error,
             links: &self.links,
-            events: &[],
+            events: match &self.body {
+                Body::Described(described) => &described.events,
+                _ => &[],
+            },
         }
     }
 
@@ -95,7 +143,9 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(call) => call.attributes(visit),
             Body::Operation(operation) => operation.attributes(visit),
-            Body::Described(described) => described.2.iter().for_each(|(key, value)| visit(key, value)),
+            Body::Described(described) => {
+                described.attributes.iter().for_each(|(key, value)| visit(key, value))
+            }
         }
     }
 }
@@ -115,7 +165,8 @@ impl CallBody {
             visit(attr::KERNEL_SHORT_NAME, Value::Str(&kernel.short));
         }
         match self.arguments {
-            Arguments::None | Arguments::Synchronize { event: None } => {}
+            Arguments::None | Arguments::Synchronize(Awaited::Stream) => {}
+            Arguments::Synchronize(Awaited::Device(ordinal)) => visit(attr::DEVICE_ORDINAL, int(ordinal)),
             Arguments::Launch { geometry, .. } => geometry_attributes(geometry, visit),
             Arguments::GraphLaunch(graph) => visit(attr::GRAPH_ID, handle(graph.handle)),
             Arguments::Graph(graph) => visit(attr::GRAPH_ID, handle(graph)),
@@ -127,13 +178,17 @@ impl CallBody {
                 visit(attr::MEMORY_BYTES, int(bytes));
                 visit(attr::MEMORY_TYPE, Value::Str(memory.name()));
             }
-            Arguments::Synchronize { event: Some(event) } | Arguments::Event(event) => {
+            Arguments::Synchronize(Awaited::Event(event))
+            | Arguments::RecordEvent(event)
+            | Arguments::Event(event) => {
                 visit(attr::EVENT_ID, handle(event));
             }
             Arguments::Device(_) if self.stream.is_some() => {}
             Arguments::Device(ordinal) => visit(attr::DEVICE_ORDINAL, Value::Int(ordinal.into())),
         }
-        sampling_attributes(self.export, visit);
+        if let Some((key, value)) = sampling_attribute(self.export) {
+            visit(key, value);
+        }
     }
 }
 
@@ -164,7 +219,9 @@ impl OperationBody {
         if let Some(delay) = self.delay {
             visit(attr::QUEUE_DELAY, Value::Float(delay));
         }
-        sampling_attributes(self.export, visit);
+        if let Some((key, value)) = sampling_attribute(self.export) {
+            visit(key, value);
+        }
     }
 }
 
@@ -207,11 +264,11 @@ fn transfer_attributes(work: Work, visit: &mut impl FnMut(&str, Value<'_>)) {
     }
 }
 
-fn sampling_attributes(export: Export, visit: &mut impl FnMut(&str, Value<'_>)) {
+fn sampling_attribute(export: Export) -> Option<(&'static str, Value<'static>)> {
     match export {
-        Export::Sampled { weight, .. } => visit(attr::SAMPLING_WEIGHT, Value::Float(weight.into())),
-        Export::Slow => visit(attr::SAMPLING_REASON, Value::Str("slow")),
-        Export::Failed => visit(attr::SAMPLING_REASON, Value::Str("failed")),
-        Export::No | Export::Forced => {}
+        Export::Sampled { weight, .. } => Some((attr::SAMPLING_WEIGHT, Value::Float(weight.into()))),
+        Export::Slow => Some((attr::SAMPLING_REASON, Value::Str("slow"))),
+        Export::Failed => Some((attr::SAMPLING_REASON, Value::Str("failed"))),
+        Export::No | Export::Forced => None,
     }
 }

@@ -1,21 +1,18 @@
 //! Chooses the trace for each piece of work, and keeps every trace within what back ends take.
 //!
-//! Work goes under the inherited parent while that trace has room. Otherwise each thread has an
-//! `activity` root, which gives way to a new one, linked to it, when it is full, old or idle.
-
-use std::num::NonZeroU64;
-use std::ops::Add;
-use std::sync::Arc;
+//! Work goes to its home while that trace has room: a range, an application's span, a step, or the
+//! process's inherited parent. Otherwise each thread has an `activity` root, which gives way to a new one,
+//! linked to it, when it is full, old or idle.
 
 use rocm_otel_settings::{Settings, tracestate};
 use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Attributes, Link, SpanId, SpanType, TraceId};
+use rocm_otel_telemetry::{Attributes, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Body, Outbox, Span};
+use super::{Arrival, Body, Home, Outbox, Place, Placement, Size, Span};
 use crate::clock::Offset;
 use crate::ids::Ids;
-use crate::{Call, Export, SECOND};
+use crate::{Export, SECOND, SpanRef};
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
 const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
@@ -29,307 +26,51 @@ const MAX_IDLE: u64 = SECOND;
 const GRACE: u64 = 5 * SECOND;
 /// A larger change of the wall clock would distort the root.
 const MAX_STEP: u64 = SECOND / 100;
-/// How long an idle thread's last root is remembered, to link the next one to it.
+/// How long the size of a trace, and an idle thread's last root, are remembered.
 const REMEMBER: u64 = 600 * SECOND;
+const MOST_TRACES: usize = 30_000;
 const MOST_THREADS: usize = 4_096;
 
-/// An amount of a trace.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Size {
-    pub(crate) spans: u32,
-    pub(crate) bytes: u32,
-}
-
-impl Size {
-    pub(crate) fn one(bytes: u32) -> Self {
-        Self { spans: 1, bytes }
-    }
-
-    pub(crate) fn times(self, count: u32) -> Self {
-        Self { spans: self.spans.saturating_mul(count), bytes: self.bytes.saturating_mul(count) }
-    }
-
-    /// Splits off `wanted`, or as much of it as there is.
-    pub(crate) fn take(&mut self, wanted: Self) -> Self {
-        let taken = self.min(wanted);
-        *self = self.less(taken);
-        taken
-    }
-
-    fn part(self, parts: u32) -> Self {
-        Self { spans: self.spans / parts, bytes: self.bytes / parts }
-    }
-
-    fn fits(self, room: Self) -> bool {
-        self.spans <= room.spans && self.bytes <= room.bytes
-    }
-
-    fn less(self, other: Self) -> Self {
-        Self { spans: self.spans.saturating_sub(other.spans), bytes: self.bytes.saturating_sub(other.bytes) }
-    }
-
-    fn min(self, other: Self) -> Self {
-        Self { spans: self.spans.min(other.spans), bytes: self.bytes.min(other.bytes) }
-    }
-}
-
-impl Add for Size {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { spans: self.spans.saturating_add(other.spans), bytes: self.bytes.saturating_add(other.bytes) }
-    }
-}
-
-/// Where a span goes.
-#[derive(Clone, Debug)]
-pub(crate) struct Place {
-    pub(crate) trace_id: TraceId,
-    pub(crate) parent: SpanId,
-    pub(crate) state: Option<Arc<String>>,
-}
-
-impl Place {
-    pub(crate) fn span(&self, span_id: SpanId, (start, end): (u64, u64), body: Body) -> Span {
-        let (trace_id, parent, state) = (self.trace_id, Some(self.parent), self.state.clone());
-        Span { trace_id, span_id, parent, state, start, end, links: Vec::new(), body }
-    }
-
-    pub(crate) fn link(&self) -> Link {
-        Link { trace_id: self.trace_id, span_id: self.parent, attributes: Attributes::default() }
-    }
-
-    /// At most how many bytes the trace state adds to a span.
-    fn state_bytes(&self) -> u32 {
-        self.state.as_ref().map_or(0, |state| state.len() as u32)
-    }
-}
-
-/// What the choice of a trace depends on.
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    pub(crate) thread: u32,
-    pub(crate) start: u64,
-    pub(crate) end: u64,
-    pub(crate) offset: Offset,
-    pub(crate) export: Export,
-    pub(crate) opens_unit: bool,
-}
-
-impl Arrival {
-    pub(crate) fn of(call: &Call, offset: Offset) -> Self {
-        let Call { thread, start, end, export, opens_unit, .. } = *call;
-        Self { thread, start, end, offset, export, opens_unit }
-    }
-}
-
-struct Trace {
-    top: Place,
-    /// The trace state for spans whose probability the threshold no longer describes.
-    plain_state: Option<Arc<String>>,
+/// How full a trace is.
+struct Fill {
     limit: Size,
     used: Size,
-    activity: Option<Activity>,
+    touched: u64,
+}
+
+impl Fill {
+    fn new(limit: Size) -> Self {
+        Self { limit, used: Size::default(), touched: 0 }
+    }
+
+    /// The room that is left, less one part in `spared` of the limit.
+    fn room(&self, spared: u32) -> Size {
+        self.limit.less(self.limit.part(spared)).less(self.used)
+    }
 }
 
 struct Activity {
+    home: Home,
     thread: u32,
-    previous: Option<Link>,
+    previous: Vec<SpanRef>,
     offset: Offset,
     opened: u64,
     last_call: u64,
     /// In wall time.
     extent: (u64, u64),
-    /// Calls whose GPU work is still to come.
+    /// Open ranges, and calls whose GPU work is still to come.
     waiting: u32,
     sealed: Option<u64>,
 }
 
-impl Trace {
-    fn room_for_calls(&self) -> Size {
-        self.limit.less(self.limit.part(HEADROOM_PART)).less(self.used)
-    }
-
-    fn on_wire(&self, size: Size) -> Size {
-        size + Size { spans: 0, bytes: self.top.state_bytes() }.times(size.spans)
-    }
-
-    fn takes(&self, call: &Arrival, wanted: Size) -> bool {
-        self.on_wire(wanted).fits(self.room_for_calls())
-            && self.activity.as_ref().is_none_or(|activity| {
-                // Ending at half the limit, between two units, leaves room for the next unit to stay whole.
-                let between_units = call.opens_unit && !self.used.fits(self.limit.part(2));
-                activity.sealed.is_none()
-                    && !between_units
-                    && call.start.saturating_sub(activity.opened) < MAX_AGE
-                    && call.offset.distance(activity.offset) < MAX_STEP
-            })
-    }
-}
-
-pub(crate) struct Traces {
-    open: FxHashMap<TraceId, Trace>,
-    /// The inherited parent's trace, until it is full.
-    inherited: Option<TraceId>,
-    /// The inherited parent, to which a thread's first root links.
-    origin: Option<Link>,
-    /// Each thread's latest root, and when it was opened.
-    latest: FxHashMap<u32, (Link, u64)>,
-    threshold: u64,
-    root_state: Option<Arc<String>>,
-}
-
-impl Traces {
-    /// `sharers` is the number of processes that inherit the same parent.
-    pub(crate) fn new(settings: &Settings, sharers: u32) -> Self {
-        let threshold = settings.sampler.threshold();
-        let stored = |state: String| (!state.is_empty()).then(|| Arc::new(state));
-        let mut traces = Self {
-            open: FxHashMap::default(),
-            inherited: None,
-            origin: None,
-            latest: FxHashMap::default(),
-            threshold,
-            root_state: settings
-                .parent
-                .is_none()
-                .then(|| Arc::new(tracestate::with_threshold("", Some(threshold)))),
-        };
-        let Some(parent) = &settings.parent else { return traces };
-        let Some(span_id) = NonZeroU64::new(u64::from_be_bytes(parent.span_id)) else { return traces };
-        let state = match tracestate::sampling(&parent.state).threshold {
-            Some(its) if !settings.sampler.parent_based => {
-                tracestate::with_threshold(&parent.state, Some(its.max(threshold)))
-            }
-            _ => parent.state.clone(),
-        };
-        let top = Place { trace_id: TraceId(parent.trace_id), parent: SpanId(span_id), state: stored(state) };
-        traces.origin = Some(top.link());
-        // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
-        if parent.sampled {
-            traces.inherited = Some(top.trace_id);
-            let plain_state = stored(tracestate::with_threshold(&parent.state, None));
-            let limit = LIMIT.part(sharers.clamp(1, MOST_SHARES));
-            traces.open.insert(
-                top.trace_id,
-                Trace { top, plain_state, limit, used: Size::default(), activity: None },
-            );
-        }
-        traces
-    }
-
-    /// Finds room for `call` and all that hangs under it. Returns how much of `wanted` there is room for.
-    pub(crate) fn place(&mut self, call: &Arrival, wanted: Size, ids: &mut Ids) -> (Place, Size) {
-        let takes = |id: &TraceId| self.open.get(id).is_some_and(|trace| trace.takes(call, wanted));
-        self.inherited = self.inherited.filter(takes);
-        let current =
-            self.inherited.or_else(|| Some(self.latest.get(&call.thread)?.0.trace_id).filter(takes));
-        match current.and_then(|id| self.open.get_mut(&id)) {
-            Some(trace) => Self::admit(trace, call, wanted),
-            None => Self::admit(self.begin(call, ids), call, wanted),
-        }
-    }
-
-    fn admit(trace: &mut Trace, call: &Arrival, wanted: Size) -> (Place, Size) {
-        let granted = trace.on_wire(wanted).min(trace.room_for_calls());
-        trace.used = trace.used + granted;
-        if let Some(activity) = &mut trace.activity {
-            activity.last_call = activity.last_call.max(call.end);
-            activity.cover((call.offset.unix(call.start), call.offset.unix(call.end)));
-        }
-        let by_threshold = match call.export {
-            Export::Sampled { limited, .. } => !limited,
-            Export::Forced => trace.activity.is_none(),
-            Export::No | Export::Slow | Export::Failed => false,
-        };
-        let state = if by_threshold { &trace.top.state } else { &trace.plain_state };
-        (Place { trace_id: trace.top.trace_id, parent: trace.top.parent, state: state.clone() }, granted)
-    }
-
-    fn begin(&mut self, call: &Arrival, ids: &mut Ids) -> &mut Trace {
-        let top =
-            Place { trace_id: ids.trace(self.threshold), parent: ids.span(), state: self.root_state.clone() };
-        let previous = self.latest.insert(call.thread, (top.link(), call.start)).map(|(link, _)| link);
-        if let Some(activity) = previous.as_ref().and_then(|link| self.activity(link.trace_id)) {
-            activity.sealed.get_or_insert(call.start);
-        }
-        let activity = Activity {
-            thread: call.thread,
-            previous: previous.or_else(|| self.origin.clone()),
-            offset: call.offset,
-            opened: call.start,
-            last_call: call.end,
-            extent: (u64::MAX, 0),
-            waiting: 0,
-            sealed: None,
-        };
-        let trace =
-            Trace { top, plain_state: None, limit: LIMIT, used: Size::default(), activity: Some(activity) };
-        self.open.entry(trace.top.trace_id).or_insert(trace)
-    }
-
-    /// Takes room for one span out of what was `granted`, or else out of the trace, which keeps a little
-    /// for its root and its summaries. Returns whether there was room.
-    pub(crate) fn spend(&mut self, place: &Place, granted: &mut Size, bytes: u32) -> bool {
-        let size = Size::one(bytes + place.state_bytes());
-        let short = size.less(*granted);
-        if !short.fits(Size::default()) {
-            let Some(trace) = self.open.get_mut(&place.trace_id) else { return false };
-            if !short.fits(trace.limit.less(trace.limit.part(2 * HEADROOM_PART)).less(trace.used)) {
-                return false;
-            }
-            trace.used = trace.used + short;
-        }
-        *granted = granted.less(size);
-        true
-    }
-
-    /// Stretches the trace's root over a span.
-    pub(crate) fn cover(&mut self, trace_id: TraceId, times: (u64, u64)) {
-        if let Some(activity) = self.activity(trace_id) {
-            activity.cover(times);
-        }
-    }
-
-    /// Holds the trace's root back for a call's GPU work, or lets go.
-    pub(crate) fn wait(&mut self, trace_id: TraceId, change: i32) {
-        if let Some(activity) = self.activity(trace_id) {
-            activity.waiting = activity.waiting.saturating_add_signed(change);
-        }
-    }
-
-    fn activity(&mut self, trace_id: TraceId) -> Option<&mut Activity> {
-        self.open.get_mut(&trace_id)?.activity.as_mut()
-    }
-
-    /// Exports the roots that are due, or `all` of them.
-    pub(crate) fn close(&mut self, now: u64, all: bool, outbox: &mut Outbox) {
-        let due = self.open.extract_if(|_, trace| {
-            trace.activity.as_mut().is_some_and(|activity| all || activity.is_due(now))
-        });
-        for (trace_id, Trace { top, activity, .. }) in due {
-            let Some(Activity { thread, previous, extent: (start, end), .. }) = activity else { continue };
-            let mut attributes = Attributes::default();
-            if thread != 0 {
-                attributes.set(attr::THREAD_ID, thread);
-            }
-            let body = Body::Described(Box::new((SpanType::Activity, "gpu activity".to_owned(), attributes)));
-            let links = previous.into_iter().collect();
-            outbox.push(
-                None,
-                Span { trace_id, span_id: top.parent, parent: None, state: None, start, end, links, body },
-            );
-        }
-        let remember = if self.latest.len() > MOST_THREADS { 0 } else { REMEMBER };
-        self.latest.retain(|_, (link, opened)| {
-            now.saturating_sub(*opened) < remember || self.open.contains_key(&link.trace_id)
-        });
-    }
-}
-
 impl Activity {
-    fn cover(&mut self, (start, end): (u64, u64)) {
-        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
+    fn takes(&self, call: &Arrival, fill: &Fill) -> bool {
+        // Ending at half the limit, between two units, leaves room for the next unit to stay whole.
+        let between_units = call.opens_unit && !fill.used.fits(fill.limit.part(2));
+        self.sealed.is_none()
+            && !between_units
+            && call.start.saturating_sub(self.opened) < MAX_AGE
+            && call.offset.distance(self.offset) < MAX_STEP
     }
 
     fn is_due(&mut self, now: u64) -> bool {
@@ -338,5 +79,197 @@ impl Activity {
             self.sealed.get_or_insert(now);
         }
         self.sealed.is_some_and(|sealed| self.waiting == 0 || now.saturating_sub(sealed) >= GRACE)
+    }
+}
+
+pub(crate) struct Traces {
+    fills: FxHashMap<TraceId, Fill>,
+    activities: FxHashMap<TraceId, Activity>,
+    /// The inherited parent, and whether work still goes under it.
+    inherited: Option<(Home, bool)>,
+    /// Each thread's latest root, and when it was opened.
+    latest: FxHashMap<u32, (SpanRef, u64)>,
+    threshold: u64,
+}
+
+impl Traces {
+    /// `sharers` is the number of processes that inherit the same parent.
+    pub(crate) fn new(settings: &Settings, sharers: u32) -> Self {
+        let mut fills = FxHashMap::default();
+        let inherited = settings.parent.as_ref().and_then(|parent| {
+            let span = SpanRef::new(parent.trace_id, parent.span_id)?;
+            let threshold = settings.sampler.threshold_under(tracestate::sampling(&parent.state).threshold);
+            fills.insert(span.trace_id, Fill::new(LIMIT.part(sharers.clamp(1, MOST_SHARES))));
+            // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
+            Some((Home::new(span, &parent.state, threshold, 0), parent.sampled))
+        });
+        Self {
+            fills,
+            activities: FxHashMap::default(),
+            inherited,
+            latest: FxHashMap::default(),
+            threshold: settings.sampler.threshold(),
+        }
+    }
+
+    /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `home` if it has one.
+    pub(crate) fn place(
+        &mut self,
+        call: &Arrival,
+        home: Option<&Home>,
+        wanted: Size,
+        ids: &mut Ids,
+    ) -> Placement {
+        if let Some(home) = home {
+            let place = home.place(call.export);
+            let folds = matches!(call.export, Export::Sampled { .. }) && call.start < home.folds_until;
+            // A graph too large for any trace stays at home too, and has its later kernels folded.
+            let least =
+                if folds { wanted.min(Size::one(LIMIT.bytes / LIMIT.spans).times(2)) } else { wanted };
+            if self.has_room(&place, least) {
+                return self.admit(place, call, wanted);
+            } else if folds {
+                return Placement { place, granted: Size::default(), folded: true };
+            }
+            return self.adrift(call, Some(home.span), wanted, ids);
+        }
+        let Some((inherited, open)) = &self.inherited else { return self.adrift(call, None, wanted, ids) };
+        let (place, open) = (inherited.place(call.export), *open);
+        if open && self.has_room(&place, wanted) {
+            return self.admit(place, call, wanted);
+        }
+        self.inherited.iter_mut().for_each(|(_, open)| *open = false);
+        self.adrift(call, Some(place.above()), wanted, ids)
+    }
+
+    /// Places work under its thread's root. A new root links to `origin`, where the work belongs.
+    pub(crate) fn adrift(
+        &mut self,
+        call: &Arrival,
+        origin: Option<SpanRef>,
+        wanted: Size,
+        ids: &mut Ids,
+    ) -> Placement {
+        // The root's threshold tells only of work that the sampler chose by it.
+        let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
+        let current = self.latest.get(&call.thread).and_then(|(root, _)| {
+            let (activity, fill) = (self.activities.get(&root.trace_id)?, self.fills.get(&root.trace_id)?);
+            activity.takes(call, fill).then(|| activity.home.place(export))
+        });
+        let place = match current {
+            Some(place) if self.has_room(&place, wanted) => place,
+            _ => self.begin(call, origin, ids).place(export),
+        };
+        self.admit(place, call, wanted)
+    }
+
+    fn has_room(&self, place: &Place, wanted: Size) -> bool {
+        place
+            .on_wire(wanted)
+            .fits(self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).room(HEADROOM_PART))
+    }
+
+    fn admit(&mut self, place: Place, call: &Arrival, wanted: Size) -> Placement {
+        let fill = self.fills.entry(place.trace_id).or_insert_with(|| Fill::new(LIMIT));
+        let granted = place.on_wire(wanted).min(fill.room(HEADROOM_PART));
+        (fill.used, fill.touched) = (fill.used + granted, call.end);
+        if let Some(activity) = self.activities.get_mut(&place.trace_id) {
+            activity.last_call = activity.last_call.max(call.end);
+        }
+        self.cover(place.trace_id, call.times());
+        Placement { place, granted, folded: false }
+    }
+
+    fn begin(&mut self, call: &Arrival, origin: Option<SpanRef>, ids: &mut Ids) -> &Home {
+        let root = SpanRef { trace_id: ids.trace(self.threshold), span_id: ids.span() };
+        let previous = self.latest.insert(call.thread, (root, call.start)).map(|(root, _)| root);
+        if let Some(activity) = previous.and_then(|root| self.activities.get_mut(&root.trace_id)) {
+            activity.sealed.get_or_insert(call.start);
+        }
+        let activity = Activity {
+            home: Home::new(root, "", Some(self.threshold), 0),
+            thread: call.thread,
+            previous: previous
+                .into_iter()
+                .chain(origin.filter(|origin| previous.is_none_or(|root| root.trace_id != origin.trace_id)))
+                .collect(),
+            offset: call.offset,
+            opened: call.start,
+            last_call: call.end,
+            extent: call.times(),
+            waiting: 0,
+            sealed: None,
+        };
+        &self.activities.entry(root.trace_id).or_insert(activity).home
+    }
+
+    /// Takes room for one span out of what was `granted`, or else out of the trace, which keeps a little
+    /// for its root and its summaries. Returns whether there was room.
+    pub(crate) fn spend(&mut self, place: &Place, granted: &mut Size, bytes: u32) -> bool {
+        let size = place.on_wire(Size::one(bytes));
+        let short = size.less(*granted);
+        let fits = short.fits(Size::default()) || self.take(place.trace_id, short, 2 * HEADROOM_PART);
+        if fits {
+            *granted = granted.less(size);
+        }
+        fits
+    }
+
+    /// Takes room for a summary. Returns whether there was any.
+    pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32) -> bool {
+        !self.fills.contains_key(&trace_id) || self.take(trace_id, Size::one(bytes), 4 * HEADROOM_PART)
+    }
+
+    /// Notes bytes that a span has gained since it was placed. Returns whether there was room.
+    pub(crate) fn grow(&mut self, trace_id: TraceId, bytes: u32) -> bool {
+        self.take(trace_id, Size { spans: 0, bytes }, HEADROOM_PART)
+    }
+
+    fn take(&mut self, trace_id: TraceId, size: Size, spared: u32) -> bool {
+        let fill = self.fills.get_mut(&trace_id).filter(|fill| size.fits(fill.room(spared)));
+        fill.map(|fill| fill.used = fill.used + size).is_some()
+    }
+
+    /// Stretches the trace's root over a span.
+    pub(crate) fn cover(&mut self, trace_id: TraceId, (start, end): (u64, u64)) {
+        if let Some(Activity { extent, .. }) = self.activities.get_mut(&trace_id) {
+            *extent = (extent.0.min(start), extent.1.max(end));
+        }
+    }
+
+    /// Holds the trace's root back for a range or for a call's GPU work, or lets go.
+    pub(crate) fn wait(&mut self, trace_id: TraceId, change: i32) {
+        if let Some(activity) = self.activities.get_mut(&trace_id) {
+            activity.waiting = activity.waiting.saturating_add_signed(change);
+        }
+    }
+
+    /// Exports the roots that are due, or `all` of them.
+    pub(crate) fn close(&mut self, now: u64, all: bool, outbox: &mut Outbox) {
+        for (_, activity) in self.activities.extract_if(|_, activity| all || activity.is_due(now)) {
+            let mut attributes = Attributes::default();
+            if activity.thread != 0 {
+                attributes.set(attr::THREAD_ID, activity.thread);
+            }
+            let body = Body::described(SpanType::Activity, "gpu activity", attributes);
+            let links = activity.previous.into_iter().map(SpanRef::link).collect();
+            outbox.push(None, Span::root(activity.home.span, activity.extent, links, body));
+        }
+    }
+
+    /// Forgets what is old, and sooner if there is much.
+    pub(crate) fn sweep(&mut self, now: u64) {
+        let remember = |many: bool| if many { GRACE } else { REMEMBER };
+        let (traces, threads) =
+            (remember(self.fills.len() > MOST_TRACES), remember(self.latest.len() > MOST_THREADS));
+        let inherited = self.inherited.as_ref().map(|(home, _)| home.span.trace_id);
+        self.fills.retain(|id, fill| {
+            now.saturating_sub(fill.touched) < traces
+                || inherited == Some(*id)
+                || self.activities.contains_key(id)
+        });
+        self.latest.retain(|_, (root, opened)| {
+            now.saturating_sub(*opened) < threads || self.activities.contains_key(&root.trace_id)
+        });
     }
 }

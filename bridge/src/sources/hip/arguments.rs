@@ -1,7 +1,9 @@
 //! HIP's terms in those of the records.
 
 use hip_sys::Class;
-use rocm_otel_pipeline::{Arguments, Direction, Geometry, Memory};
+use rocm_otel_pipeline::{Arguments, Awaited, Direction, Geometry, Memory};
+
+use super::functions::Known;
 
 pub fn direction(direction: hip_sys::Direction) -> Direction {
     match direction {
@@ -20,11 +22,11 @@ pub fn memory(memory: hip_sys::Memory) -> Memory {
     }
 }
 
-/// All but the name of a kernel and the version of a graph, which the arguments don't tell.
+/// All but the name of a kernel, the version of a graph and the current device, which the arguments don't tell.
 #[inline]
-pub fn translate(class: Class, arguments: hip_sys::Arguments) -> Arguments {
+pub fn translate(function: &Known, arguments: hip_sys::Arguments) -> Arguments {
     use hip_sys::Arguments as Hip;
-    match (class, arguments) {
+    match (function.abi.class(), arguments) {
         (_, Hip::Launch { grid, workgroup, shared_bytes, .. }) => {
             let workgroup = workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX));
             Arguments::Launch {
@@ -38,8 +40,9 @@ pub fn translate(class: Class, arguments: hip_sys::Arguments) -> Arguments {
         (_, Hip::Fill { bytes }) => Arguments::Fill { bytes: Some(bytes) },
         (Class::Fill, _) => Arguments::Fill { bytes: None },
         (_, Hip::Allocate { bytes, memory: kind, .. }) => Arguments::Allocate { bytes, memory: memory(kind) },
-        (Class::Synchronize, Hip::Event { event }) => Arguments::Synchronize { event: Some(event as u64) },
-        (Class::Synchronize, _) => Arguments::Synchronize { event: None },
+        (Class::Synchronize, Hip::Event { event }) => Arguments::Synchronize(Awaited::Event(event as u64)),
+        (Class::Synchronize, _) => Arguments::Synchronize(Awaited::Stream),
+        (_, Hip::Event { event }) if function.records_event => Arguments::RecordEvent(event as u64),
         (_, Hip::Event { event }) if !event.is_null() => Arguments::Event(event as u64),
         (_, Hip::Graph { exec }) if !exec.is_null() => Arguments::Graph(exec as u64),
         (_, Hip::Device { ordinal }) => Arguments::Device(ordinal),

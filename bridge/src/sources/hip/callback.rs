@@ -10,7 +10,7 @@ use rocm_otel_settings::Detail;
 use super::Hip;
 use super::calls::{Return, hazard};
 use super::functions::Known;
-use super::local::{Local, Thread, with_thread};
+use super::local::{Thread, with_thread};
 use super::operations::{self, Questions};
 use super::streams::Handle;
 use crate::guard::contain;
@@ -45,8 +45,7 @@ unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -
     let layout = hip.layout(thread)?;
     let function = hip.function(operation)?;
     let outer = thread.questions.get().answer;
-    let id =
-        thread.with_local(hip, |Local { outlet, calls, .. }| calls.offer(hip, outlet, function, outer))??;
+    let id = thread.with_local(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
     // SAFETY: the caller's promise, and the layout is that of the release that is calling.
     unsafe {
         layout.set_correlation_id(data, id.get());
@@ -75,7 +74,9 @@ unsafe extern "C" fn enter(operation: u32, data: *mut c_void) {
         }
         let id = NonZeroU64::new(layout.correlation_id(data))?;
         let outer = thread.questions.get();
-        let answer = thread.with_local(hip, |local| local.calls.enter(hip, function, data, id, outer))?;
+        let answer = thread.with_local(hip, |local| {
+            local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
+        })?;
         thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
         Some(())
     });
@@ -93,8 +94,8 @@ unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
                 SUCCESS
             };
             let returned = Return { end, status, questions };
-            let outer = thread.with_local(hip, |Local { outlet, calls, .. }| {
-                calls.exit(hip, outlet, function, data, returned)
+            let outer = thread.with_local(hip, |local| {
+                local.calls.exit(hip, (local.recorder, local.thread), function, data, returned)
             });
             thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
         }

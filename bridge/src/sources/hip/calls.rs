@@ -1,12 +1,11 @@
 //! One thread's HIP calls, from the decisions at their start to the records and counts at their end.
 
 use std::ffi::c_void;
-use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
 use rocm_otel_pipeline::{
-    Allocation, Arguments, Call, CorrelationId, Counted, Device, Export, GraphId, Record, Stream, Symbol,
+    Allocation, Arguments, Awaited, Call, CorrelationId, Counted, Device, Export, GraphId, Record, Stream,
+    Symbol, Usage,
 };
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
@@ -21,11 +20,10 @@ use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache, current_device};
 use crate::bus::{Counter, Outlet};
 use crate::os;
+use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Chooser, Decision, Ending, Habit};
 
 const DEEPEST: usize = 8;
-/// Threads take correlation ids in blocks, so that they seldom touch what they share.
-const ID_BLOCK: u64 = 4_096;
 
 /// A call in progress.
 struct Frame {
@@ -56,40 +54,36 @@ struct Queued {
 }
 
 pub struct Calls {
-    thread: u32,
-    next_id: u64,
     frames: Vec<Frame>,
-    chooser: Chooser,
     habits: Vec<Habit>,
     sites: Sites,
     streams: StreamCache,
     statuses: FxHashMap<Status, Symbol>,
 }
 
-impl Calls {
-    pub fn new() -> Self {
-        let [seed] = os::random();
+impl Default for Calls {
+    fn default() -> Self {
         Self {
-            thread: os::thread_id(),
-            next_id: 0,
             frames: Vec::with_capacity(DEEPEST),
-            chooser: Chooser::new(seed),
             habits: vec![Habit::default(); IDS],
             sites: Sites::default(),
             streams: StreamCache::default(),
             statuses: FxHashMap::default(),
         }
     }
+}
 
+impl Calls {
     /// Counts a call that HIP offers, and gives it an id if it is to be followed.
     #[inline]
     pub fn offer(
         &mut self,
         hip: &Hip,
-        outlet: &Outlet,
+        recorder: &mut Recorder,
         function: &Known,
         outer: Answer,
     ) -> Option<CorrelationId> {
+        let outlet = &recorder.outlet;
         outlet.count(function.calls, 1);
         let wanted =
             !function.trivial || function.polls_stream || hip.bridge.sampler.level.current() == Detail::All;
@@ -99,12 +93,7 @@ impl Calls {
             outlet.count(Counter::skipped(SpanType::Api), 1);
             return None;
         }
-        if self.next_id.is_multiple_of(ID_BLOCK) {
-            static BLOCKS: AtomicU64 = AtomicU64::new(0);
-            self.next_id = BLOCKS.fetch_add(ID_BLOCK, Relaxed);
-        }
-        self.next_id += 1;
-        NonZeroU64::new(self.next_id)
+        Some(recorder.new_id())
     }
 
     /// Decides on a call, and returns how to answer its questions.
@@ -115,6 +104,7 @@ impl Calls {
     pub unsafe fn enter(
         &mut self,
         hip: &Hip,
+        (recorder, thread): (&mut Recorder, &Thread),
         function: &Known,
         data: *const c_void,
         id: CorrelationId,
@@ -124,21 +114,30 @@ impl Calls {
         let detail = sampler.level.current();
         let decision = match self.frames.last() {
             _ if function.trivial && detail != Detail::All => {
-                Decision { detail, export: Export::No, opens_unit: false }
+                Decision { detail, export: Export::No, opens_unit: false, wanted: false }
             }
             Some(outer) => Decision { opens_unit: false, ..outer.decision },
             None => {
                 self.sites.trim();
-                self.chooser.begin(sampler, start, class == Class::GraphLaunch)
+                recorder.begin(thread, start, class == Class::GraphLaunch)
             }
         };
         let mut frame =
             Frame { id, start, decision, weight: 0, site: None, graph: None, doomed: None, outer_questions };
+        if !function.trivial && recorder.has_owner() {
+            recorder.outlet.usage().enter();
+        }
         let mut answer = Answer::Bystander;
         match class {
             Class::Launch | Class::GraphLaunch | Class::Copy | Class::Fill | Class::Synchronize => {
                 // SAFETY: the caller's promise.
-                self.choose_timing(hip, function, unsafe { function.abi.arguments(data, false) }, &mut frame);
+                self.choose_timing(
+                    hip,
+                    &mut recorder.chooser,
+                    function,
+                    unsafe { function.abi.arguments(data, false) },
+                    &mut frame,
+                );
                 answer = match (class, frame.weight) {
                     (Class::Synchronize, _) | (Class::Copy | Class::Fill, 0) => Answer::Bystander,
                     (Class::Launch, 0) => Answer::DeclineLaunch,
@@ -164,6 +163,7 @@ impl Calls {
     fn choose_timing(
         &mut self,
         hip: &Hip,
+        chooser: &mut Chooser,
         function: &Known,
         arguments: hip_sys::Arguments,
         frame: &mut Frame,
@@ -187,7 +187,7 @@ impl Calls {
         frame.site = site;
         frame.weight = match site.and_then(|site| self.sites.get(site)) {
             // A graph is timed until a replay has shown what it holds.
-            Some(site) if countable && (frame.graph.is_none() || site.size > 0) => self.chooser.weight(
+            Some(site) if countable && (frame.graph.is_none() || site.size > 0) => chooser.weight(
                 &hip.bridge.sampler,
                 frame.decision,
                 &mut site.stride,
@@ -212,12 +212,13 @@ impl Calls {
     pub unsafe fn exit(
         &mut self,
         hip: &Hip,
-        outlet: &mut Outlet,
+        (recorder, thread): (&mut Recorder, &Thread),
         function: &Known,
         data: *const c_void,
         Return { end, status, questions }: Return,
     ) -> Option<Questions> {
         let frame = self.frames.pop_if(|frame| frame.id.get() == questions.call)?;
+        let outlet = &mut recorder.outlet;
         let (class, succeeded) = (function.abi.class(), status == SUCCESS);
         // SAFETY: the caller's promise.
         let (told, handle) =
@@ -233,13 +234,15 @@ impl Calls {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
 
-        let mut arguments = translate(class, told);
+        let mut arguments = translate(function, told);
         if let (Arguments::Launch { kernel: name, .. }, hip_sys::Arguments::Launch { kernel, .. }) =
             (&mut arguments, told)
         {
             *name = self.kernel_name(hip, &frame, kernel, succeeded);
         } else if let Some(graph) = frame.graph {
             arguments = Arguments::GraphLaunch(graph);
+        } else if arguments == Arguments::Synchronize(Awaited::Stream) && handle.is_none() {
+            arguments = Arguments::Synchronize(Awaited::Device(current_device(&hip.runtime).unwrap_or(0)));
         }
         let queued =
             if succeeded { self.count_work(hip, outlet, &frame, arguments, stream, questions) } else { None };
@@ -256,7 +259,7 @@ impl Calls {
                 .find(|outer| outer.decision.export != Export::No)
                 .map(|outer| outer.id),
             function: function.name,
-            thread: self.thread,
+            thread: outlet.thread(),
             start: frame.start,
             end,
             stream,
@@ -268,9 +271,15 @@ impl Calls {
             opens_unit: frame.decision.opens_unit,
         };
         if !function.trivial {
-            self.judge(hip, outlet, function, &frame, queued, &mut call);
+            self.judge(hip, recorder, function, &frame, queued, &mut call);
+            if recorder.has_owner() {
+                recorder.outlet.usage().add(usage(function, &call, queued));
+            }
+            if function.abi.blocks() && self.frames.is_empty() {
+                recorder.waited(thread);
+            }
         }
-        send(outlet, call, queued);
+        send(&mut recorder.outlet, call, queued);
         Some(frame.outer_questions)
     }
 
@@ -351,9 +360,9 @@ impl Calls {
             || stream.map(|stream| stream.device).or_else(|| current_device(&hip.runtime)).unwrap_or(0);
         match (class, told) {
             (Class::BeginCapture, _) if succeeded => {
-                hip.streams.set_capturing(handle.unwrap_or(0), self.thread, true)
+                hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), true)
             }
-            (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), self.thread, false),
+            (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), false),
             (Class::GraphInstantiate | Class::GraphExecChange, Hip::Graph { exec }) => {
                 hip.versions.graph_changed(Some(exec as u64))
             }
@@ -384,14 +393,14 @@ impl Calls {
     fn judge(
         &mut self,
         hip: &Hip,
-        outlet: &Outlet,
+        recorder: &Recorder,
         function: &Known,
         frame: &Frame,
         queued: Option<Queued>,
         call: &mut Call,
     ) {
         let spans = 1 + queued.map_or(0, |queued| queued.count);
-        outlet.offer(spans);
+        recorder.offer(spans);
         let Some(habit) = self.habits.get_mut(function.id) else { return };
         let ending = Ending { start: call.start, end: call.end, failed: call.error.is_some(), spans };
         let verdict = hip.bridge.sampler.end(frame.decision, habit, ending);
@@ -400,9 +409,20 @@ impl Calls {
         if verdict.slow && function.abi.class() == Class::Synchronize {
             call.weight = 1;
         }
-        if function.abi.blocks() && self.frames.is_empty() {
-            self.chooser.end_unit();
+    }
+}
+
+/// What a call adds to the summary of its owner.
+#[inline]
+fn usage(function: &Known, call: &Call, queued: Option<Queued>) -> Usage {
+    let waiting = if function.abi.blocks() { call.end.saturating_sub(call.start) } else { 0 };
+    let usage = Usage { calls: 1, waiting, last_end: call.end, ..Usage::default() };
+    match (call.arguments, queued.map_or(0, |queued| queued.count.into())) {
+        (Arguments::Launch { .. }, kernels) => Usage { kernels, ..usage },
+        (Arguments::Copy { bytes, .. }, copies @ 1..) => {
+            Usage { copies, copy_bytes: bytes.unwrap_or(0), ..usage }
         }
+        _ => usage,
     }
 }
 
@@ -416,6 +436,7 @@ fn send(outlet: &mut Outlet, call: Call, queued: Option<Queued>) {
         (Arguments::GraphLaunch(graph), Some(_), Some(stream)) => {
             outlet.send(Record::Replay {
                 graph,
+                thread: call.thread,
                 device: Device::Ordinal(stream.device),
                 exported: work_exported,
             });

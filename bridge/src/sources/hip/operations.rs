@@ -93,7 +93,7 @@ impl Names {
 
 /// # Safety
 /// The callback that was given `record` must still be running.
-pub unsafe fn report(hip: &Hip, local: &mut Local, record: &ActivityRecord) {
+pub unsafe fn report(hip: &Hip, local: Local, record: &ActivityRecord) {
     let call = NonZeroU64::new(record.correlation_id);
     if call
         .is_some_and(|call| hip.strays.slot(call.get()).is_some_and(|slot| slot.load(Relaxed) == call.get()))
@@ -118,7 +118,7 @@ pub unsafe fn report(hip: &Hip, local: &mut Local, record: &ActivityRecord) {
     };
     // Work that no call claims belongs to no unit, so no budget could hold it.
     if call.is_none() && hip.bridge.sampler.level.current() != Detail::All {
-        return local.outlet.count(Counter::skipped(work.span_type()), 1);
+        return local.recorder.outlet.count(Counter::skipped(work.span_type()), 1);
     }
     let device = Device::Node(u16::try_from(record.device).unwrap_or(u16::MAX));
     let operation = Operation {
@@ -130,7 +130,7 @@ pub unsafe fn report(hip: &Hip, local: &mut Local, record: &ActivityRecord) {
         end: record.end_ns,
     };
     // The work of a call is counted as lost when the call stops waiting for it.
-    if !local.outlet.send(Record::Operation(operation)) && call.is_none() {
-        local.outlet.count(Counter::lost(work.span_type()), 1);
+    if !local.recorder.outlet.send(Record::Operation(operation)) && call.is_none() {
+        local.recorder.outlet.count(Counter::lost(work.span_type()), 1);
     }
 }

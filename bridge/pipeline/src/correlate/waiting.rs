@@ -4,7 +4,8 @@ use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
 use crate::graphs::Progress;
-use crate::spans::{Arrival, Fold, Place, Size};
+use crate::spans::{Arrival, Placement};
+use crate::summaries::Owner;
 use crate::{Arguments, CorrelationId, GraphId, Operation, SECOND, Stream};
 
 /// Well past what a flat-out launch loop keeps in flight.
@@ -20,12 +21,12 @@ pub(crate) struct Waiting {
     pub(crate) arguments: Arguments,
     pub(crate) weight: u32,
     /// Under the call's own span, if that is exported.
-    pub(crate) place: Option<Place>,
-    pub(crate) granted: Size,
+    pub(crate) placement: Option<Placement>,
+    pub(crate) owner: Option<Owner>,
     pub(crate) queued: u32,
     /// Operations still to come, as far as is known.
     pub(crate) due: u32,
-    /// Whether its stream and its trace are waiting too.
+    /// Whether its stream, its trace and its owner are waiting too.
     pub(crate) awaited: bool,
     /// When to stop waiting.
     pub(crate) until: u64,
@@ -39,8 +40,6 @@ pub(crate) struct OpenEnded {
     /// Whether another replay had shown what the graph holds.
     pub(crate) known: bool,
     pub(crate) seen: u32,
-    pub(crate) last_seen: u64,
-    pub(crate) fold: Option<Fold>,
 }
 
 impl Waiting {

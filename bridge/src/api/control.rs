@@ -1,6 +1,6 @@
-//! The C API, which applications find at run time. Each function returns 0 or an `errno` value.
+//! The functions that control tracing.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 
 use crate::bridge::Bridge;
 use crate::guard::contain;
@@ -15,8 +15,8 @@ use crate::worker::Job;
 unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
     contain(libc::EIO, || {
         // SAFETY: the caller's promise.
-        let text = (!detail.is_null()).then(|| unsafe { CStr::from_ptr(detail) });
-        let Some(detail) = text.and_then(|text| text.to_str().ok()?.parse().ok()) else {
+        let text = unsafe { super::bytes(detail) };
+        let Some(detail) = text.and_then(|text| str::from_utf8(text).ok()?.parse().ok()) else {
             return libc::EINVAL;
         };
         Bridge::choose_detail(detail);

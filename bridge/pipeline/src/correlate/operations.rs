@@ -1,0 +1,187 @@
+//! GPU work that has finished: its times made sound, its span, and its measurements.
+
+use rocm_otel_kernel_name::KernelName;
+use rocm_otel_telemetry::Outcome;
+
+use super::waiting::Waiting;
+use crate::gpus::Gpu;
+use crate::metrics::Repair;
+use crate::spans::{Arrival, Body, OperationBody, Placement, Size, wire_bytes};
+use crate::{Arguments, Export, Operation, Pipeline, SECOND, SpanRef, Work, seconds};
+
+/// How long a replay listens for more after a record, when its graph is known and when it is not.
+const LINGER_KNOWN: u64 = 2 * SECOND;
+const LINGER_UNKNOWN: u64 = 60 * SECOND;
+/// An operation can't end this much later than the clock's last reading.
+const FUTURE: u64 = 60 * SECOND;
+
+impl Pipeline {
+    pub(crate) fn operation(&mut self, operation: Operation) {
+        let Some(id) = operation.call else { return self.unclaimed(&operation) };
+        match self.room.calls.remove(&id) {
+            Some(mut waiting) => {
+                self.join(&mut waiting, &operation);
+                self.keep(id, waiting);
+            }
+            None => self.room.hold(id, operation),
+        }
+    }
+
+    pub(super) fn join(&mut self, waiting: &mut Waiting, operation: &Operation) {
+        let gpu = self.metrics.gpus.find(operation.device);
+        let work = match (operation.work, waiting.arguments) {
+            // Runtimes misreport copies of pinned host memory; the caller knows better.
+            (Work::Copy { bytes, direction }, Arguments::Copy { bytes: asked, direction: declared }) => {
+                let whole = asked.filter(|_| waiting.queued == 1);
+                Work::Copy { bytes: whole.or(bytes), direction: declared.or(direction) }
+            }
+            (work, _) => work,
+        };
+        match (waiting.arguments, &mut waiting.open) {
+            (Arguments::GraphLaunch(graph), Some(open)) => {
+                let bytes = wire_bytes(self.name_of(work));
+                self.graphs.observe(graph, &mut open.progress, work, gpu, bytes);
+            }
+            (Arguments::Launch { kernel: None, .. } | Arguments::Copy { direction: None, .. }, _) => {
+                self.metrics.queued(work, gpu, 1)
+            }
+            _ => {}
+        }
+        self.measure(waiting, &Operation { work, ..*operation }, gpu);
+
+        waiting.due = waiting.due.saturating_sub(1);
+        if let Some(open) = &mut waiting.open {
+            open.seen += 1;
+            if waiting.due == 0 {
+                waiting.until = self.clock.now() + if open.known { LINGER_KNOWN } else { LINGER_UNKNOWN };
+            }
+        }
+        if waiting.due == 0 {
+            self.set_awaited(waiting, false);
+        }
+    }
+
+    /// Work that no call is known for goes under a root of its own.
+    fn unclaimed(&mut self, operation: &Operation) {
+        let gpu = self.metrics.gpus.find(operation.device);
+        self.metrics.queued(operation.work, gpu, 1);
+        let start = if self.is_plausible(operation) { operation.start } else { self.clock.now() };
+        let call = Arrival {
+            thread: 0,
+            start,
+            end: start,
+            offset: self.clock.offset_at(start),
+            export: Export::Forced,
+            opens_unit: false,
+        };
+        let placement = Some(self.place(&call, Size::one(wire_bytes(self.name_of(operation.work)))));
+        let mut waiting = Waiting {
+            call,
+            stream: None,
+            arguments: Arguments::None,
+            weight: 1,
+            owner: None,
+            placement,
+            queued: 1,
+            due: 1,
+            open: None,
+            awaited: false,
+            until: 0,
+        };
+        self.measure(&mut waiting, operation, gpu);
+    }
+
+    fn name_of(&self, work: Work) -> Option<&'static KernelName> {
+        match work {
+            Work::Kernel(kernel) => Some(kernel.kernel(&self.metrics.namer)),
+            _ => None,
+        }
+    }
+
+    fn is_plausible(&self, operation: &Operation) -> bool {
+        operation.start > 0 && operation.start <= operation.end && operation.end <= self.clock.now() + FUTURE
+    }
+
+    fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
+        let (call, plausible) = (waiting.call, self.is_plausible(operation));
+        let (start, end) = if !plausible {
+            self.metrics.repaired(Repair::ImpossibleTime, 1);
+            (call.end, call.end)
+        } else if operation.start < call.start {
+            self.metrics.repaired(Repair::BeforeLaunch, 1);
+            (call.start, call.start + (operation.end - operation.start))
+        } else {
+            (operation.start, operation.end)
+        };
+        let times = (call.offset.unix(start), call.offset.unix(end));
+        let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
+        let span = self.export_operation(waiting, operation, gpu, times, delay);
+        if !plausible {
+            return;
+        }
+        let sample = self.sample(times, waiting.weight, span);
+        self.metrics.ran(operation.work, gpu, sample);
+        // A graph's later kernels wait for its earlier ones, which says nothing about the queue.
+        let first = waiting.open.as_ref().is_none_or(|open| open.seen == 0);
+        if delay.is_some() && first && matches!(operation.work, Work::Kernel(_)) {
+            let sample = self.sample((call.times().0, times.0), waiting.weight, span);
+            self.metrics.delayed(gpu, sample);
+        }
+        let kernel = self.name_of(operation.work);
+        if let Some(open) = waiting.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
+            open.work.touched = self.clock.now();
+            open.work.weighted_time += (end - start) * u64::from(waiting.weight);
+            if waiting.placement.is_some() {
+                open.work.cover((start, end));
+                open.work.breakdown.add(kernel, if first { call.end } else { start }, (start, end));
+            }
+        }
+    }
+
+    /// Makes the operation's span, if it is wanted and is not folded.
+    fn export_operation(
+        &mut self,
+        waiting: &mut Waiting,
+        operation: &Operation,
+        gpu: Gpu,
+        times: (u64, u64),
+        delay: Option<f64>,
+    ) -> Option<SpanRef> {
+        let Placement { place: launch, granted, folded } = waiting.placement.as_mut()?;
+        let kernel = self.name_of(operation.work);
+        let bytes = wire_bytes(kernel);
+        let fits = !*folded && self.traces.spend(launch, granted, bytes);
+        self.traces.cover(launch.trace_id, times);
+        if !fits && matches!(waiting.call.export, Export::Sampled { .. }) {
+            self.account[(operation.work.span_type(), Outcome::Folded)] += 1;
+            self.folds.add(launch, Some(gpu), kernel, times, self.clock.now());
+            return None;
+        }
+        let geometry = match waiting.arguments {
+            Arguments::Launch { geometry, .. } => geometry,
+            _ => None,
+        };
+        let Operation { work, call, queue, .. } = *operation;
+        let (stream, export) = (waiting.stream, waiting.call.export);
+        let body =
+            Body::Operation(OperationBody { work, kernel, call, stream, queue, delay, geometry, export });
+        // A synchronisation may have linked to a call's last operation before its record came.
+        let is_last = waiting.open.is_none() && waiting.due == 1;
+        let span_id =
+            call.filter(|_| is_last).map(|call| self.ids.of_work(call)).unwrap_or_else(|| self.ids.span());
+        let span = if fits {
+            launch.span(span_id, times, body)
+        } else {
+            let next = Arrival { opens_unit: false, ..waiting.call };
+            let place =
+                self.traces.adrift(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
+            self.traces.cover(place.trace_id, times);
+            let mut span = place.span(span_id, times, body);
+            span.links.push(launch.link());
+            span
+        };
+        let made = SpanRef { trace_id: span.trace_id, span_id };
+        self.outbox.push(Some(gpu), span);
+        Some(made)
+    }
+}

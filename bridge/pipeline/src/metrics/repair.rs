@@ -1,0 +1,43 @@
+//! The ways in which what a source gives can't be used as it is.
+
+/// The values of `rocm.otel.repair`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Repair {
+    /// An operation seemed to start before its launch, and was moved.
+    BeforeLaunch,
+    /// An operation's times were missing, reversed or in the future.
+    ImpossibleTime,
+    /// An allocation was one too many to follow.
+    UntrackedAllocation,
+    /// A source had no room for a record.
+    DroppedRecord,
+    /// A context was nested too deeply.
+    ContextOverflow,
+    /// A range was nested too deeply.
+    RangeOverflow,
+    /// A link was one too many.
+    LinkOverflow,
+    /// A request was one too many for its step, or to follow.
+    RequestOverflow,
+    /// A mark was one too many for its range.
+    MarkOverflow,
+    /// A context, a range or a step was ended with none open.
+    Unbalanced,
+}
+
+impl Repair {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::BeforeLaunch => "before_launch",
+            Self::ImpossibleTime => "impossible_time",
+            Self::UntrackedAllocation => "untracked_allocation",
+            Self::DroppedRecord => "dropped_record",
+            Self::ContextOverflow => "context_overflow",
+            Self::RangeOverflow => "range_overflow",
+            Self::LinkOverflow => "link_overflow",
+            Self::RequestOverflow => "request_overflow",
+            Self::MarkOverflow => "mark_overflow",
+            Self::Unbalanced => "unbalanced",
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! An amount of a trace, in spans and in bytes on the wire.
+
+use std::ops::Add;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub(crate) spans: u32,
+    pub(crate) bytes: u32,
+}
+
+impl Size {
+    pub(crate) fn one(bytes: u32) -> Self {
+        Self { spans: 1, bytes }
+    }
+
+    pub(crate) fn times(self, count: u32) -> Self {
+        Self { spans: self.spans.saturating_mul(count), bytes: self.bytes.saturating_mul(count) }
+    }
+
+    /// Splits off `wanted`, or as much of it as there is.
+    pub(crate) fn take(&mut self, wanted: Self) -> Self {
+        let taken = self.min(wanted);
+        *self = self.less(taken);
+        taken
+    }
+
+    pub(super) fn part(self, parts: u32) -> Self {
+        Self { spans: self.spans / parts, bytes: self.bytes / parts }
+    }
+
+    pub(super) fn fits(self, room: Self) -> bool {
+        self.spans <= room.spans && self.bytes <= room.bytes
+    }
+
+    pub(super) fn less(self, other: Self) -> Self {
+        Self { spans: self.spans.saturating_sub(other.spans), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+
+    pub(super) fn min(self, other: Self) -> Self {
+        Self { spans: self.spans.min(other.spans), bytes: self.bytes.min(other.bytes) }
+    }
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { spans: self.spans.saturating_add(other.spans), bytes: self.bytes.saturating_add(other.bytes) }
+    }
+}

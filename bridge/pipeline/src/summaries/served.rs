@@ -1,0 +1,166 @@
+//! Requests that steps serve. Each gets one summary for each phase, however many steps that took.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rocm_otel_telemetry::names::attr;
+use rocm_otel_telemetry::{Attributes, SpanType};
+use rustc_hash::FxHashMap;
+
+use super::rationing::{Candidate, HeldStep};
+use super::{IDLE, LONGEST_WAIT};
+use crate::ids::Ids;
+use crate::spans::{Body, Home};
+use crate::{Context, Export, SpanRef, Step, seconds};
+
+const MOST_REQUESTS: usize = 32_768;
+const MOST_PHASES: usize = 8;
+const SLOWEST: usize = 3;
+
+/// A step whose GPU work has come.
+pub(crate) struct Settled {
+    pub(crate) span: SpanRef,
+    pub(crate) held: Rc<HeldStep>,
+    /// In wall time.
+    pub(crate) times: (u64, u64),
+    pub(crate) gpu_time: f64,
+    pub(crate) estimated: bool,
+}
+
+#[derive(Default)]
+struct Phase {
+    name: Option<String>,
+    extent: (u64, u64),
+    steps: i64,
+    step_time: u64,
+    gpu_time: f64,
+    estimated: bool,
+    slowest: Vec<(u64, SpanRef, Rc<HeldStep>)>,
+}
+
+struct Request {
+    context: Context,
+    phases: Vec<Phase>,
+    /// Steps that have ended and not yet settled.
+    unsettled: u32,
+    /// Whether everything is being exported.
+    forced: bool,
+    ended: bool,
+    touched: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Served(FxHashMap<SpanRef, Request>);
+
+impl Served {
+    /// Notes a step that has just ended.
+    pub(crate) fn expect(&mut self, step: &Step, now: u64) {
+        for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
+            if self.0.len() < MOST_REQUESTS || self.0.contains_key(&context.span) {
+                let new = || Request {
+                    context,
+                    phases: Vec::new(),
+                    unsettled: 0,
+                    forced: false,
+                    ended: false,
+                    touched: now,
+                };
+                let request = self.0.entry(context.span).or_insert_with(new);
+                (request.unsettled, request.touched) = (request.unsettled + 1, now);
+                request.forced = step.export == Export::Forced;
+            }
+        }
+    }
+
+    /// Shares a step out. Returns how many of its sampled requests there was no room for.
+    pub(crate) fn settle(&mut self, step: &Step, settled: &Settled) -> u64 {
+        let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
+        let mut unknown = 0;
+        for part in step.requests.iter().filter(|part| part.context.sampled) {
+            let Some(request) = self.0.get_mut(&part.context.span) else {
+                unknown += 1;
+                continue;
+            };
+            request.unsettled = request.unsettled.saturating_sub(1);
+            let name = part.phase.and_then(|phase| step.phases.get(usize::from(phase)));
+            if let Some(phase) = request.phase(name, settled.times) {
+                phase.add(settled, part.weight / whole);
+            }
+        }
+        unknown
+    }
+
+    pub(crate) fn end(&mut self, span: SpanRef) {
+        self.0.entry(span).and_modify(|request| request.ended = true);
+    }
+
+    /// Gives the summaries of the requests that are over, or of `all`, and whether each is forced out.
+    pub(crate) fn close(
+        &mut self,
+        now: u64,
+        all: bool,
+        ids: &mut Ids,
+        mut take: impl FnMut(Candidate, bool),
+    ) {
+        let over = |request: &mut Request| {
+            let idle = now.saturating_sub(request.touched);
+            all || idle >= LONGEST_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
+        };
+        for (span, request) in self.0.extract_if(|_, request| over(request)) {
+            let home = Home::new(span, "", request.context.threshold, 0);
+            let place = home.place(if request.forced { Export::Forced } else { Export::No });
+            for phase in request.phases {
+                let mut summary = place.span(ids.span(), phase.extent, phase.body());
+                summary.links = phase.slowest.iter().map(|(_, step, _)| step.link()).collect();
+                take(
+                    Candidate { summary, steps: phase.slowest.into_iter().map(|(.., held)| held).collect() },
+                    request.forced,
+                );
+            }
+        }
+    }
+}
+
+impl Request {
+    /// Past the limit, further phases count as the last.
+    fn phase(&mut self, name: Option<&String>, extent: (u64, u64)) -> Option<&mut Phase> {
+        let known = self.phases.iter().position(|phase| phase.name.as_ref() == name);
+        if known.is_none() && self.phases.len() < MOST_PHASES {
+            self.phases.push(Phase { name: name.cloned(), extent, ..Phase::default() });
+        }
+        let last = self.phases.len() - 1;
+        self.phases.get_mut(known.unwrap_or(last))
+    }
+}
+
+impl Phase {
+    fn add(&mut self, step: &Settled, share: f64) {
+        let (start, end) = step.times;
+        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
+        self.steps += 1;
+        self.step_time += end - start;
+        self.gpu_time += step.gpu_time * share;
+        self.estimated |= step.estimated;
+        if self.slowest.get(SLOWEST - 1).is_none_or(|(least, ..)| *least < end - start) {
+            self.slowest.push((end - start, step.span, Rc::clone(&step.held)));
+            self.slowest.sort_by_key(|(duration, ..)| Reverse(*duration));
+            self.slowest.truncate(SLOWEST);
+        }
+    }
+
+    fn body(&self) -> Body {
+        let mut attributes = Attributes::default()
+            .with(attr::SUMMARY_STEPS, self.steps)
+            .with(attr::SUMMARY_STEP_TIME, seconds(self.step_time))
+            .with(attr::SUMMARY_GPU_TIME, self.gpu_time)
+            .with(attr::SUMMARY_ESTIMATED, self.estimated);
+        if let Some(name) = &self.name {
+            attributes.set(attr::STEP_PHASE, name.as_str());
+        }
+        Body::described(
+            SpanType::Summary,
+            format!("gpu {}", self.name.as_deref().unwrap_or("steps")),
+            attributes,
+        )
+    }
+}

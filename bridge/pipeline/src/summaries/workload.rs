@@ -1,0 +1,85 @@
+//! All that was done for one application span or one step.
+
+use rocm_otel_telemetry::Attributes;
+use rocm_otel_telemetry::names::attr;
+
+use super::Breakdown;
+use crate::graphs::Graphs;
+use crate::{GraphId, Usage, seconds};
+
+/// Graphs that one workload tells apart. The replays of further ones count as the latest's.
+const MOST_GRAPHS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Workload {
+    usage: Usage,
+    replays: Vec<(GraphId, u64)>,
+    /// From the start of its first call to the end of its last call or operation.
+    pub(crate) extent: Option<(u64, u64)>,
+    /// Its calls that became spans or were folded.
+    pub(crate) exported_calls: u64,
+    /// Its calls whose GPU work is still to come.
+    pub(crate) awaited: u32,
+    /// The time of its timed operations, weighted.
+    pub(crate) weighted_time: u64,
+    pub(crate) breakdown: Breakdown,
+    pub(crate) touched: u64,
+}
+
+impl Workload {
+    pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
+        self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
+    }
+
+    /// Adds what a thread's totals have gained, from `credited` to `latest`, and moves `credited` on.
+    pub(crate) fn credit(&mut self, credited: &mut Usage, latest: Usage) {
+        let own = &mut self.usage;
+        for (own, credited, latest) in [
+            (&mut own.calls, &mut credited.calls, latest.calls),
+            (&mut own.kernels, &mut credited.kernels, latest.kernels),
+            (&mut own.copies, &mut credited.copies, latest.copies),
+            (&mut own.copy_bytes, &mut credited.copy_bytes, latest.copy_bytes),
+            (&mut own.waiting, &mut credited.waiting, latest.waiting),
+        ] {
+            *own = own.saturating_add(latest.saturating_sub(*credited));
+            *credited = latest.max(*credited);
+        }
+        if latest.last_end > credited.last_end {
+            credited.last_end = latest.last_end;
+            self.cover((latest.last_end, latest.last_end));
+        }
+    }
+
+    pub(crate) fn replayed(&mut self, graph: GraphId) {
+        let full = self.replays.len() == MOST_GRAPHS;
+        match self.replays.iter_mut().rev().find(|(known, _)| full || *known == graph) {
+            Some((_, replays)) => *replays += 1,
+            None => self.replays.push((graph, 1)),
+        }
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.usage.calls > 0
+    }
+
+    /// Whether all of it was exported, and so timed.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.exported_calls >= self.usage.calls
+    }
+
+    /// Sets the attributes of its span, which lasts `duration`. Returns the GPU's busy time, if known.
+    pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs) -> Option<u64> {
+        let in_graphs: u64 =
+            self.replays.iter().map(|(graph, replays)| graphs.kernels(*graph) * replays).sum();
+        for (key, count) in [
+            (attr::SUMMARY_CALLS, self.usage.calls),
+            (attr::SUMMARY_KERNELS, self.usage.kernels + in_graphs),
+            (attr::SUMMARY_COPIES, self.usage.copies),
+            (attr::SUMMARY_COPY_BYTES, self.usage.copy_bytes),
+        ] {
+            attributes.set(key, i64::try_from(count).unwrap_or(i64::MAX));
+        }
+        attributes.set(attr::SUMMARY_WAIT_TIME, seconds(self.usage.waiting));
+        self.is_whole().then(|| self.breakdown.describe(attributes, duration))
+    }
+}

@@ -1,0 +1,74 @@
+//! Whose work each thread is doing, which decides the parent of its calls.
+
+use crate::ranges::Range;
+use crate::spans::{Arrival, Placement, Size};
+use crate::summaries::Owner;
+use crate::{Export, Pipeline, Scope, Usage};
+
+/// A thread that has had a scope or a range.
+pub(crate) struct Thread {
+    pub(crate) scope: Scope,
+    /// How much of its totals has been credited to an owner.
+    credited: Usage,
+    /// Its open ranges that are exported, each with the scope that it began in.
+    pub(crate) ranges: Vec<(Scope, Range)>,
+}
+
+impl Default for Thread {
+    fn default() -> Self {
+        Self { scope: Scope::Process, credited: Usage::default(), ranges: Vec::new() }
+    }
+}
+
+impl Pipeline {
+    pub(crate) fn scope_of(&self, thread: u32) -> Scope {
+        self.threads.get(&thread).map_or(Scope::Process, |thread| thread.scope)
+    }
+
+    pub(crate) fn switch(&mut self, thread: u32, scope: Scope, time: u64, usage: Usage) {
+        self.progress(thread, usage, false);
+        let state = self.threads.entry(thread).or_default();
+        (state.scope, state.credited) = (scope, usage);
+        if let Some(open) = self.open(scope) {
+            open.work.cover((time, time));
+        }
+    }
+
+    /// Credits the thread's owner with what its totals have gained.
+    pub(crate) fn progress(&mut self, thread: u32, usage: Usage, in_call: bool) {
+        let Some(&Thread { scope, mut credited, .. }) = self.threads.get(&thread) else { return };
+        if (in_call || (usage != credited && usage.last_end >= credited.last_end))
+            && let Some(open) = self.open(scope)
+        {
+            open.work.credit(&mut credited, usage);
+            self.threads.entry(thread).and_modify(|thread| thread.credited = credited);
+        }
+    }
+
+    pub(crate) fn thread_ended(&mut self, thread: u32, time: u64) {
+        for (_, range) in self.threads.remove(&thread).map(|thread| thread.ranges).unwrap_or_default() {
+            self.close_range(range, time, false);
+        }
+    }
+
+    /// Places a call or a range under the thread's innermost range in its scope, or else the scope's own span.
+    pub(crate) fn place(&mut self, call: &Arrival, wanted: Size) -> Placement {
+        let scope = self.scope_of(call.thread);
+        if let Some(open) = self.open(scope) {
+            open.has_children = true;
+            if matches!(call.export, Export::Forced | Export::Sampled { .. }) {
+                open.export = call.export;
+            }
+        }
+        let ranges = self.threads.get(&call.thread).map_or(&[][..], |thread| &thread.ranges);
+        let range = ranges.iter().rev().find_map(|(its, range)| (*its == scope).then_some(&range.home));
+        let home = range.or_else(|| Some(&self.summaries.open.get(&Owner::of(scope)?)?.home));
+        match (home, scope) {
+            // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
+            (None, Scope::Span(context)) => {
+                self.traces.adrift(call, Some(context.span), wanted, &mut self.ids)
+            }
+            _ => self.traces.place(call, home, wanted, &mut self.ids),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The structures of `rocm_otel.h`. One that begins with its size may gain fields at its end.
+
+use std::ffi::{c_char, c_int};
+use std::mem::offset_of;
+use std::ptr;
+
+use rocm_otel_pipeline::Context;
+
+use crate::context;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RawLink {
+    pub trace_id: [u8; 16],
+    pub span_id: [u8; 8],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RawContext {
+    size: usize,
+    trace_id: [u8; 16],
+    span_id: [u8; 8],
+    flags: u8,
+    has_threshold: u8,
+    threshold: u64,
+    pub links: *const RawLink,
+    pub link_count: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RawRequest {
+    pub trace_id: [u8; 16],
+    pub span_id: [u8; 8],
+    pub flags: u8,
+    pub phase: *const c_char,
+    pub weight: f64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RawStep {
+    size: usize,
+    pub name: *const c_char,
+    pub number: u64,
+    pub requests: *const RawRequest,
+    pub request_count: usize,
+    pub request_size: usize,
+}
+
+const _: () = {
+    assert!(size_of::<RawLink>() == 24 && size_of::<RawStep>() == 48);
+    assert!(size_of::<RawContext>() == 64 && offset_of!(RawContext, threshold) == 40);
+    assert!(size_of::<RawRequest>() == 48 && offset_of!(RawRequest, phase) == 32);
+};
+
+impl RawContext {
+    pub const EMPTY: Self = Self {
+        size: size_of::<Self>(),
+        trace_id: [0; 16],
+        span_id: [0; 8],
+        flags: 0,
+        has_threshold: 0,
+        threshold: 0,
+        links: ptr::null(),
+        link_count: 0,
+    };
+
+    #[inline]
+    pub fn context(&self) -> Option<Context> {
+        context::context(
+            self.trace_id,
+            self.span_id,
+            self.flags,
+            (self.has_threshold != 0).then_some(self.threshold),
+        )
+    }
+}
+
+/// Reads a structure that begins with its size.
+///
+/// # Safety
+/// `sized` must be null, or point at as many bytes as its first field says.
+#[inline]
+pub unsafe fn read_sized<T: Copy>(sized: *const T) -> Result<T, c_int> {
+    // SAFETY: the caller's promise; the whole is read only if it is said to be there.
+    unsafe { (!sized.is_null() && sized.cast::<usize>().read() >= size_of::<T>()).then(|| sized.read()) }
+        .ok_or(libc::EINVAL)
+}

@@ -1,0 +1,54 @@
+//! A thread's running totals for summaries. The thread writes them, and the worker reads them as they
+//! stand, so the work of a request that is not exported costs no record.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use rocm_otel_pipeline::Usage;
+
+#[derive(Default)]
+pub struct Meter {
+    calls: AtomicU64,
+    kernels: AtomicU64,
+    copies: AtomicU64,
+    copy_bytes: AtomicU64,
+    waiting: AtomicU64,
+    last_end: AtomicU64,
+    in_call: AtomicBool,
+}
+
+impl Meter {
+    /// Tells the worker that the thread's owner is not over, however long the call takes.
+    #[inline]
+    pub fn enter(&self) {
+        self.in_call.store(true, Relaxed);
+    }
+
+    /// Adds one call's. Whoever sees these stores also sees the switch of scope that came before them.
+    #[inline]
+    pub fn add(&self, call: Usage) {
+        let Self { calls, kernels, copies, copy_bytes, waiting, .. } = self;
+        for (total, amount) in [
+            (calls, call.calls),
+            (kernels, call.kernels),
+            (copies, call.copies),
+            (copy_bytes, call.copy_bytes),
+            (waiting, call.waiting),
+        ] {
+            total.store(total.load(Relaxed).saturating_add(amount), Release);
+        }
+        self.last_end.store(call.last_end, Release);
+        self.in_call.store(false, Relaxed);
+    }
+
+    pub fn is_in_call(&self) -> bool {
+        self.in_call.load(Relaxed)
+    }
+
+    pub fn read(&self) -> Usage {
+        let [last_end, calls, kernels, copies, copy_bytes, waiting] =
+            [&self.last_end, &self.calls, &self.kernels, &self.copies, &self.copy_bytes, &self.waiting]
+                .map(|total| total.load(Acquire));
+        Usage { calls, kernels, copies, copy_bytes, waiting, last_end }
+    }
+}

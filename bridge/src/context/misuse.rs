@@ -1,0 +1,30 @@
+//! Counts what the application gave and could not be used, also before the bridge has started.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rocm_otel_pipeline::{Counted, Record, Repair};
+
+const KINDS: [Repair; 5] = [
+    Repair::ContextOverflow,
+    Repair::RangeOverflow,
+    Repair::LinkOverflow,
+    Repair::RequestOverflow,
+    Repair::Unbalanced,
+];
+
+static COUNTS: [AtomicU64; KINDS.len()] = [const { AtomicU64::new(0) }; KINDS.len()];
+
+#[cold]
+pub fn count(repair: Repair, amount: usize) {
+    if let Some((_, count)) = KINDS.iter().zip(&COUNTS).find(|(kind, _)| **kind == repair) {
+        count.fetch_add(amount as u64, Relaxed);
+    }
+}
+
+/// What has been counted since the last time.
+pub fn take() -> impl Iterator<Item = Record> {
+    let counts = KINDS.into_iter().zip(&COUNTS).map(|(kind, count)| (kind, count.swap(0, Relaxed)));
+    counts
+        .filter(|(_, amount)| *amount > 0)
+        .map(|(kind, amount)| Record::Count(Counted::Repaired(kind), amount))
+}

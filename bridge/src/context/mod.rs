@@ -1,0 +1,109 @@
+//! Whose work a thread is doing. None of this needs the bridge to have started, since an application's
+//! span is usually open before its first HIP call.
+
+pub mod misuse;
+pub mod providers;
+pub mod published;
+pub mod steps;
+
+use std::cell::Cell;
+
+use rocm_otel_pipeline::{Context, Repair, Scope, SpanRef};
+
+use self::steps::Ticket;
+
+/// Contexts that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
+const DEEPEST: usize = 32;
+const THRESHOLD_BITS: u32 = 56;
+
+/// A context as applications give it, which may be invalid.
+#[inline]
+pub fn context(trace_id: [u8; 16], span_id: [u8; 8], flags: u8, threshold: Option<u64>) -> Option<Context> {
+    let threshold = threshold.filter(|threshold| threshold >> THRESHOLD_BITS == 0);
+    Some(Context { span: SpanRef::new(trace_id, span_id)?, sampled: flags & 1 != 0, threshold })
+}
+
+/// What `rocm_otel_thread_record` points at. Its first 26 bytes are those of `otel_thread_ctx_v1`'s record.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ThreadRecord {
+    head: published::Head,
+    has_threshold: u8,
+    threshold: u64,
+}
+
+const _: () =
+    assert!(size_of::<ThreadRecord>() == 40 && std::mem::offset_of!(ThreadRecord, has_threshold) == 26);
+
+/// One thread's contexts.
+pub struct Contexts {
+    depth: Cell<usize>,
+    /// The thread writes it from outside, between its calls.
+    pub record: Cell<ThreadRecord>,
+    stack: [Cell<Option<Context>>; DEEPEST],
+}
+
+/// A scope, with what sampling needs to know of a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Whose {
+    Process,
+    Span(Context),
+    Step(Ticket),
+}
+
+impl Whose {
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Process => Scope::Process,
+            Self::Span(context) => Scope::Span(context),
+            Self::Step(ticket) => Scope::Step(ticket.serial()),
+        }
+    }
+}
+
+impl Contexts {
+    pub const fn new() -> Self {
+        let record = ThreadRecord { head: published::Head::EMPTY, has_threshold: 0, threshold: 0 };
+        Self { depth: Cell::new(0), record: Cell::new(record), stack: [const { Cell::new(None) }; DEEPEST] }
+    }
+
+    #[inline]
+    pub fn push(&self, context: Context) {
+        let depth = self.depth.get();
+        self.depth.set(depth.saturating_add(1));
+        match self.stack.get(depth) {
+            Some(place) => place.set(Some(context)),
+            None => misuse::count(Repair::ContextOverflow, 1),
+        }
+    }
+
+    /// Returns whether there was one.
+    #[inline]
+    pub fn pop(&self) -> bool {
+        let depth = self.depth.get();
+        self.depth.set(depth.saturating_sub(1));
+        depth > 0
+    }
+
+    /// The application's span that is current on this thread.
+    #[inline]
+    pub fn span(&self) -> Option<Context> {
+        if let Some(top) = self.depth.get().min(DEEPEST).checked_sub(1) {
+            return self.stack.get(top)?.get();
+        }
+        let record = self.record.get();
+        let own = record.head.context((record.has_threshold != 0).then_some(record.threshold));
+        own.or_else(providers::ask).or_else(published::read)
+    }
+
+    /// The thread's own span comes before the process's step, unless the step began inside that span.
+    #[inline]
+    pub fn whose(&self) -> Whose {
+        match (self.span(), steps::current()) {
+            (Some(context), Some(ticket)) if steps::began_in(context.span) => Whose::Step(ticket),
+            (Some(context), _) => Whose::Span(context),
+            (None, Some(ticket)) => Whose::Step(ticket),
+            (None, None) => Whose::Process,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The process's current step, which covers every thread that has no context of its own.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+
+use rocm_otel_pipeline::{Export, Record, SpanRef, Step};
+
+use crate::bridge::Bridge;
+use crate::guard::lock;
+use crate::sampling::Habit;
+use crate::{os, recorder};
+
+/// This many of a process's steps are kept, whatever their numbers: a job may resume at any.
+const FIRST_STEPS: u32 = 16;
+const SERIALS: u32 = (1 << 31) - 1;
+
+/// The current step's [`Ticket`], or 0.
+static CURRENT: AtomicU64 = AtomicU64::new(0);
+/// The id of the span in which it began, or 0.
+static ENCLOSING: AtomicU64 = AtomicU64::new(0);
+static HAS_REQUESTS: AtomicBool = AtomicBool::new(false);
+static BEGUN: AtomicU32 = AtomicU32::new(0);
+static OPEN: Mutex<Option<Open>> = Mutex::new(None);
+static HABIT: Mutex<Option<Habit>> = Mutex::new(None);
+
+struct Open {
+    ticket: Ticket,
+    step: Box<Step>,
+    /// Its requests that have ended meanwhile, whose ends must follow it.
+    ended: Vec<SpanRef>,
+}
+
+/// A step's serial number in this process, and all that its sampling depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+impl Ticket {
+    pub fn new(begun_before: u32, number: u64) -> Self {
+        // SplitMix64. Every rank, of whatever release, has to draw the same from a number.
+        let mut draw = number.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        draw = (draw ^ (draw >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        draw = (draw ^ (draw >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        let serial = begun_before % SERIALS + 1;
+        Self(u64::from(serial) << 33 | u64::from(begun_before < FIRST_STEPS) << 32 | draw >> 32)
+    }
+
+    pub fn serial(self) -> u32 {
+        (self.0 >> 33) as u32
+    }
+
+    pub fn is_among_first(self) -> bool {
+        self.0 >> 32 & 1 == 1
+    }
+
+    /// Evenly spread from 0 to 1 over step numbers.
+    pub fn draw(self) -> f64 {
+        f64::from(self.0 as u32) / (1u64 << 32) as f64
+    }
+}
+
+#[inline]
+pub fn current() -> Option<Ticket> {
+    Some(CURRENT.load(Ordering::Acquire)).filter(|ticket| *ticket != 0).map(Ticket)
+}
+
+/// Whether the current step began inside `span`.
+#[inline]
+pub fn began_in(span: SpanRef) -> bool {
+    ENCLOSING.load(Ordering::Relaxed) == span.span_id.0.get()
+}
+
+/// Begins `step`, whose serial number and times are set here, and ends the one before.
+pub fn begin(mut step: Box<Step>) {
+    let ticket = Ticket::new(BEGUN.fetch_add(1, Ordering::Relaxed), step.number);
+    (step.serial, step.start) = (ticket.serial(), os::now());
+    replace(Some(Open { ticket, step, ended: Vec::new() }));
+}
+
+/// Ends the current step. Returns whether there was one.
+pub fn end() -> bool {
+    replace(None)
+}
+
+/// Holds back the end of a request that the current step serves. Returns whether it does.
+pub fn defer_end(span: SpanRef) -> bool {
+    if !HAS_REQUESTS.load(Ordering::Relaxed) {
+        return false;
+    }
+    let mut open = lock(&OPEN);
+    let serves = |open: &&mut Open| open.step.requests.iter().any(|request| request.context.span == span);
+    open.as_mut()
+        .filter(serves)
+        .filter(|open| !open.ended.contains(&span))
+        .map(|open| open.ended.push(span))
+        .is_some()
+}
+
+fn replace(next: Option<Open>) -> bool {
+    let end = next.as_ref().map_or_else(os::now, |next| next.step.start);
+    let previous = {
+        let mut open = lock(&OPEN);
+        let enclosing = next.as_ref().and_then(|next| next.step.enclosing);
+        ENCLOSING.store(enclosing.map_or(0, |span| span.span_id.0.get()), Ordering::Relaxed);
+        HAS_REQUESTS
+            .store(next.as_ref().is_some_and(|next| !next.step.requests.is_empty()), Ordering::Relaxed);
+        CURRENT.store(next.as_ref().map_or(0, |next| next.ticket.0), Ordering::Release);
+        std::mem::replace(&mut *open, next)
+    };
+    previous.map(|previous| report(previous, end)).is_some()
+}
+
+fn report(Open { ticket, mut step, ended }: Open, end: u64) {
+    let Some(Bridge { sampler, .. }) = Bridge::recording() else { return };
+    step.end = end;
+    step.export = sampler.end_step(ticket, lock(&HABIT).get_or_insert_default(), step.start, end);
+    for request in &mut step.requests {
+        request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
+    }
+    recorder::with(|recorder, _| {
+        for record in [Record::Step(step)].into_iter().chain(ended.into_iter().map(Record::SpanEnded)) {
+            recorder.outlet.send(record);
+        }
+    });
+}

@@ -1,0 +1,203 @@
+//! What every source needs on the calling thread: a way onto the bus, the thread's scope and unit of work,
+//! and ids.
+
+pub mod ranges;
+
+use std::cell::Cell;
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rocm_otel_pipeline::{CorrelationId, Export, Record, SECOND, Scope, SpanRef};
+use rocm_otel_settings::Detail;
+
+use self::ranges::Ranges;
+use crate::bridge::Bridge;
+use crate::bus::Outlet;
+use crate::context::{Contexts, Whose};
+use crate::per_thread::{Key, Slot};
+use crate::sampling::{Chooser, Decision, Occasion};
+use crate::{loader, os};
+
+/// Threads take correlation ids in blocks, so that they seldom touch what they share.
+const ID_BLOCK: u64 = 4_096;
+/// A thread can't have loaded a library in less time than this since its last call began.
+const LOAD_TIME: u64 = SECOND / 10_000;
+const MOST_EARLY_LINKS: usize = 32;
+
+/// What a thread has, whether or not the bridge has started.
+pub struct Thread {
+    pub contexts: Contexts,
+    /// How many ranges are open, and whether any of them is not exported yet.
+    range_depth: Cell<u32>,
+    has_unannounced: Cell<bool>,
+    notes: Slot<Notes>,
+    recorder: Slot<Recorder>,
+}
+
+#[derive(Default)]
+struct Notes {
+    ranges: Ranges,
+    /// Links that were given before the bridge started.
+    links: Vec<Record>,
+}
+
+thread_local! {
+    static THREAD: Thread = const {
+        Thread { contexts: Contexts::new(), range_depth: Cell::new(0), has_unannounced: Cell::new(false), notes: Slot::new(), recorder: Slot::new() }
+    };
+}
+
+#[inline]
+pub fn with_thread<T>(body: impl FnOnce(&Thread) -> T) -> T {
+    THREAD.with(body)
+}
+
+/// Gives nothing unless the bridge is running, or if this thread's recorder is in use.
+#[inline]
+pub fn with<T>(body: impl FnOnce(&mut Recorder, &Thread) -> T) -> Option<T> {
+    let bridge = Bridge::running()?;
+    with_thread(|thread| thread.with_recorder(bridge, |recorder| body(recorder, thread)))
+}
+
+/// Links one of the application's spans to others.
+pub fn link(span: SpanRef, links: Vec<SpanRef>) {
+    let record = Record::Links(span, links);
+    if Bridge::running().is_some() {
+        with(|recorder, _| recorder.outlet.send(record));
+    } else {
+        with_thread(|thread| {
+            thread.with_notes(|Notes { links, .. }| {
+                links.push(record);
+                links.drain(..links.len().saturating_sub(MOST_EARLY_LINKS));
+            })
+        });
+    }
+}
+
+impl Thread {
+    #[inline]
+    pub fn with_recorder<T>(
+        &self,
+        bridge: &'static Bridge,
+        body: impl FnOnce(&mut Recorder) -> T,
+    ) -> Option<T> {
+        static KEY: Key<Recorder> = Key::new();
+        self.recorder.with(&KEY, || Recorder::new(bridge, self), body)
+    }
+
+    fn with_notes<T>(&self, body: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+        static KEY: Key<Notes> = Key::new();
+        self.notes.with(&KEY, Notes::default, body)
+    }
+}
+
+pub struct Recorder {
+    bridge: &'static Bridge,
+    pub outlet: Outlet,
+    pub chooser: Chooser,
+    /// The scope that the pipeline has been told of.
+    told: Scope,
+    next_id: u64,
+    last_start: u64,
+}
+
+impl Recorder {
+    #[cold]
+    fn new(bridge: &'static Bridge, thread: &Thread) -> Self {
+        let (mut outlet, [seed]) = (Outlet::new(&bridge.bus), os::random());
+        for links in thread.notes.with_existing(|notes| std::mem::take(&mut notes.links)).unwrap_or_default()
+        {
+            outlet.send(links);
+        }
+        Self { bridge, outlet, chooser: Chooser::new(seed), told: Scope::Process, next_id: 0, last_start: 0 }
+    }
+
+    #[inline]
+    pub fn new_id(&mut self) -> CorrelationId {
+        if self.next_id.is_multiple_of(ID_BLOCK) {
+            static BLOCKS: AtomicU64 = AtomicU64::new(0);
+            self.next_id = BLOCKS.fetch_add(ID_BLOCK, Relaxed);
+        }
+        self.next_id += 1;
+        NonZeroU64::new(self.next_id).unwrap_or(NonZeroU64::MIN)
+    }
+
+    /// Decides on an outermost call, or a range, that begins `now`, and tells the pipeline what it needs to
+    /// place it.
+    #[inline]
+    pub fn begin(&mut self, thread: &Thread, now: u64, launches_graph: bool) -> Decision {
+        if now.wrapping_sub(std::mem::replace(&mut self.last_start, now)) > LOAD_TIME {
+            loader::refresh();
+        }
+        let (sampler, whose) = (&self.bridge.sampler, thread.contexts.whose());
+        let mut decision = self.chooser.begin(
+            sampler,
+            whose,
+            Occasion { now, in_range: thread.range_depth.get() > 0, launches_graph },
+        );
+        // The pipeline need not hear of a span that it will neither export under nor sum up.
+        let scope = match whose {
+            _ if decision.detail == Detail::Off => Scope::Process,
+            Whose::Span(context) if decision.export == Export::No && !sampler.summarises(&context) => {
+                Scope::Process
+            }
+            Whose::Span(context) => Scope::Span(sampler.with_threshold(context)),
+            whose => whose.scope(),
+        };
+        if scope != self.told && !self.switch(scope, now) {
+            // Its records would go under the wrong parent.
+            (decision.export, decision.wanted) = (Export::No, false);
+        }
+        if decision.export != Export::No && thread.has_unannounced.get() {
+            self.announce(thread, whose, &mut decision);
+        }
+        decision
+    }
+
+    fn switch(&mut self, scope: Scope, time: u64) -> bool {
+        let sent = self.outlet.send(Record::Switch {
+            thread: self.outlet.thread(),
+            scope,
+            time,
+            usage: self.outlet.usage().read(),
+        });
+        if sent {
+            self.told = scope;
+        }
+        sent
+    }
+
+    /// Notes spans of the current unit, exported or not, for the budget to go by.
+    #[inline]
+    pub fn offer(&self, spans: u32) {
+        if self.chooser.demands() {
+            self.outlet.offer(spans);
+        }
+    }
+
+    /// Whether the thread's work has an owner, whose summary needs [`Outlet::usage`] kept up.
+    #[inline]
+    pub fn has_owner(&self) -> bool {
+        self.told != Scope::Process
+    }
+
+    /// The thread has waited for the GPU.
+    #[inline]
+    pub fn waited(&mut self, thread: &Thread) {
+        if thread.range_depth.get() == 0 {
+            self.chooser.end_unit();
+        }
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let now = os::now();
+        if self.has_owner() {
+            self.switch(Scope::Process, now);
+        }
+        if self.outlet.has_sent() {
+            self.outlet.send(Record::ThreadEnded(self.outlet.thread(), now));
+        }
+    }
+}

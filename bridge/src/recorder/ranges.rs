@@ -1,0 +1,198 @@
+//! The application's named ranges and marks.
+//!
+//! A pushed range is only noted. The pipeline hears of it once something in it is exported, which may be
+//! at once, or never, or after HIP has started in the middle of it.
+
+use rocm_otel_pipeline::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair};
+use rocm_otel_telemetry::SpanType;
+
+use super::{Recorder, Thread, with_thread};
+use crate::bridge::Bridge;
+use crate::bus::Counter;
+use crate::context::{Whose, misuse};
+use crate::sampling::Decision;
+use crate::{loader, os};
+
+/// Ranges that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
+const DEEPEST: usize = 64;
+/// Bytes of an application's text that are kept.
+const LONGEST_TEXT: usize = 256;
+
+struct Open {
+    name: Vec<u8>,
+    start: u64,
+    whose: Whose,
+    /// Set once it is exported.
+    id: Option<CorrelationId>,
+}
+
+/// The entries past the thread's depth are kept for their buffers.
+#[derive(Default)]
+pub struct Ranges(Vec<Open>);
+
+/// The bytes that are kept of an application's text: a character that the limit would split is left out.
+fn cut(bytes: &[u8]) -> &[u8] {
+    let starts_character = |place: &usize| bytes.get(*place).is_none_or(|byte| byte & 0xc0 != 0x80);
+    let end = (LONGEST_TEXT - 3..=LONGEST_TEXT).rfind(starts_character).unwrap_or(LONGEST_TEXT);
+    bytes.get(..end).unwrap_or(bytes)
+}
+
+/// An application's text as valid UTF-8 of a bounded length, or `otherwise` if it is empty.
+pub fn text(bytes: &[u8], otherwise: &str) -> String {
+    let repaired = String::from_utf8_lossy(cut(bytes));
+    let text = String::from_utf8_lossy(cut(repaired.as_bytes()));
+    if text.is_empty() { otherwise.to_owned() } else { text.into_owned() }
+}
+
+/// Opens a range on this thread, and returns how many were open before.
+pub fn push(name: &[u8]) -> u32 {
+    with_thread(|thread| {
+        let (depth, start, bridge) = (thread.range_depth.get(), os::now(), Bridge::recording());
+        thread.range_depth.set(depth.saturating_add(1));
+        if depth as usize >= DEEPEST {
+            misuse::count(Repair::RangeOverflow, 1);
+            return depth;
+        }
+        if bridge.is_none() && depth == 0 && !Bridge::is_forked() {
+            loader::refresh();
+        }
+        let whose = thread.contexts.whose();
+        thread.with_notes(|notes| {
+            let Ranges(ranges) = &mut notes.ranges;
+            ranges.resize_with(ranges.len().max(depth as usize + 1), || Open {
+                name: Vec::new(),
+                start,
+                whose,
+                id: None,
+            });
+            if let Some(open) = ranges.get_mut(depth as usize) {
+                cut(name).clone_into(&mut open.name);
+                (open.start, open.whose, open.id) = (start, whose, None);
+            }
+        });
+        thread.has_unannounced.set(true);
+        if let Some(bridge) = bridge {
+            thread.with_recorder(bridge, |recorder| {
+                if depth == 0 {
+                    recorder.chooser.end_unit();
+                }
+                recorder.begin(thread, start, false);
+                recorder.offer(1);
+            });
+        }
+        depth
+    })
+}
+
+/// Closes this thread's innermost range, and returns how many remain, if there was one.
+pub fn pop() -> Option<u32> {
+    with_thread(|thread| {
+        let Some(depth) = thread.range_depth.get().checked_sub(1) else {
+            misuse::count(Repair::Unbalanced, 1);
+            return None;
+        };
+        thread.range_depth.set(depth);
+        let id =
+            thread.notes.with_existing(|notes| notes.ranges.0.get_mut(depth as usize)?.id.take()).flatten();
+        if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
+            thread.with_recorder(bridge, |Recorder { outlet, chooser, .. }| {
+                match id {
+                    Some(id) => {
+                        _ = outlet.send(Record::Popped { thread: outlet.thread(), id, time: os::now() })
+                    }
+                    None => outlet.count(Counter::skipped(SpanType::Range), 1),
+                }
+                if depth == 0 {
+                    chooser.end_unit();
+                }
+            });
+        }
+        Some(depth)
+    })
+}
+
+/// Starts a range that any thread may stop by `key`. It is the parent of nothing.
+pub fn start(key: u64, name: &[u8]) {
+    annotate(AnnotationKind::Start(key), name);
+}
+
+pub fn stop(key: u64) {
+    super::with(|recorder, _| recorder.outlet.send(Record::Stopped { key, time: os::now() }));
+}
+
+pub fn mark(text: &[u8]) {
+    annotate(AnnotationKind::Mark, text);
+}
+
+fn annotate(kind: AnnotationKind, name: &[u8]) {
+    let Some(bridge) = Bridge::recording() else { return };
+    with_thread(|thread| {
+        thread.with_recorder(bridge, |recorder| {
+            let now = os::now();
+            let mut decision = recorder.begin(thread, now, false);
+            recorder.offer(1);
+            // A mark inside a range is an event of that, and no record of its own.
+            let is_span = kind != AnnotationKind::Mark || thread.range_depth.get() == 0;
+            if decision.export == Export::No {
+                recorder.outlet.count(Counter::skipped(SpanType::Range), is_span.into());
+            } else if recorder.annotation(kind, name, now, &mut decision).is_none() {
+                recorder.outlet.count(Counter::lost(SpanType::Range), is_span.into());
+            }
+        })
+    });
+}
+
+impl Recorder {
+    fn annotation(
+        &mut self,
+        kind: AnnotationKind,
+        name: &[u8],
+        time: u64,
+        decision: &mut Decision,
+    ) -> Option<CorrelationId> {
+        let (id, thread, export) = (self.new_id(), self.outlet.thread(), decision.export);
+        let text = text(name, if kind == AnnotationKind::Mark { "mark" } else { "range" });
+        let opens_unit = std::mem::take(&mut decision.opens_unit);
+        self.bridge.sampler.spend(export, 1);
+        self.outlet
+            .send(Record::Annotation(Annotation { id, kind, text, thread, time, export, opens_unit }))
+            .then_some(id)
+    }
+
+    /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
+    pub(super) fn announce(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
+        thread.notes.with_existing(|notes| {
+            let mut remaining = false;
+            for open in notes
+                .ranges
+                .0
+                .iter_mut()
+                .take(thread.range_depth.get() as usize)
+                .filter(|open| open.id.is_none())
+            {
+                if open.whose == whose {
+                    open.id = self.annotation(AnnotationKind::Push, &open.name, open.start, decision);
+                }
+                remaining |= open.id.is_none();
+            }
+            thread.has_unannounced.set(remaining);
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_become_bounded_text_and_valid_text_is_only_cut() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..2_000 {
+            let noise: Vec<u8> = (0..random.usize(..600)).map(|_| random.u8(..)).collect();
+            assert!((1..=LONGEST_TEXT).contains(&text(&noise, "range").len()));
+            let valid: String = (0..random.usize(1..200)).map(|_| random.char(' '..)).collect();
+            let kept = text(valid.as_bytes(), "range");
+            assert!(valid.starts_with(&kept) && kept.len() >= valid.len().min(LONGEST_TEXT - 3));
+        }
+    }
+}

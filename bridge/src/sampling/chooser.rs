@@ -1,0 +1,130 @@
+//! One thread's part in sampling: which unit of work its calls belong to, and what was decided on that.
+
+use fastrand::Rng;
+use rocm_otel_pipeline::{Export, SECOND};
+use rocm_otel_settings::Detail;
+
+use super::{Sampler, Stride};
+use crate::context::Whose;
+
+/// A thread that never synchronises still has units. With their GPU work, this many calls fit one trace.
+const MOST_CALLS_IN_UNIT: u32 = 2_000;
+const LONGEST_UNIT: u64 = 10 * SECOND;
+
+/// What is decided as a call begins.
+#[derive(Clone, Copy, Debug)]
+pub struct Decision {
+    pub detail: Detail,
+    pub export: Export,
+    pub opens_unit: bool,
+    /// Whether its parent and the sampler allow spans at all.
+    pub wanted: bool,
+}
+
+/// The circumstances of a call or a range.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub now: u64,
+    pub in_range: bool,
+    pub launches_graph: bool,
+}
+
+struct Unit {
+    export: Export,
+    until: u64,
+    calls: u32,
+    has_graph: bool,
+    wanted: bool,
+}
+
+pub struct Chooser {
+    random: Rng,
+    whose: Whose,
+    unit: Option<Unit>,
+    demands: bool,
+}
+
+impl Chooser {
+    pub fn new(seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed), whose: Whose::Process, unit: None, demands: false }
+    }
+
+    /// Decides on an outermost call or a range. A unit is a request, a step, an outermost range, or else
+    /// the calls up to a synchronisation, with one graph at most.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        sampler: &Sampler,
+        whose: Whose,
+        Occasion { now, in_range, launches_graph }: Occasion,
+    ) -> Decision {
+        let detail = sampler.level.current();
+        let unbounded = in_range || whose != Whose::Process;
+        let goes_on = |unit: &Unit| {
+            now < unit.until
+                && (unbounded || (unit.calls < MOST_CALLS_IN_UNIT && !(launches_graph && unit.has_graph)))
+        };
+        let opens_unit = whose != self.whose || !self.unit.as_ref().is_some_and(goes_on);
+        let unit = match &mut self.unit {
+            Some(unit) if !opens_unit => unit,
+            unit => {
+                self.whose = whose;
+                let (export, until) = match whose {
+                    Whose::Process => {
+                        (sampler.choose_unit(sampler.wanted, &mut self.random), now + LONGEST_UNIT)
+                    }
+                    Whose::Span(context) => sampler.choose_request(&context, now, &mut self.random),
+                    Whose::Step(ticket) => (sampler.choose_step(ticket), u64::MAX),
+                };
+                let wanted = match whose {
+                    Whose::Span(context) => sampler.wants(&context),
+                    _ => sampler.wanted > 0.0,
+                };
+                // Units that the sampler's ratio leaves out are no demand on the budget.
+                self.demands = match whose {
+                    Whose::Process => self.random.f32() < sampler.wanted,
+                    Whose::Span(_) => wanted,
+                    Whose::Step(_) => export != Export::No,
+                };
+                unit.insert(Unit { wanted, export, until, calls: 0, has_graph: false })
+            }
+        };
+        unit.calls = unit.calls.saturating_add(1);
+        unit.has_graph |= launches_graph;
+        Decision { detail, export: sampler.under(detail, unit.export), opens_unit, wanted: unit.wanted }
+    }
+
+    /// Whether the current unit would be exported if there were no budget.
+    #[inline]
+    pub fn demands(&self) -> bool {
+        self.demands
+    }
+
+    /// The thread has waited for the GPU outside any range, or is at the edge of an outermost range.
+    #[inline]
+    pub fn end_unit(&mut self) {
+        if self.whose == Whose::Process {
+            self.unit = None;
+        }
+    }
+
+    /// The weight of a launch of `size` operations, or 0 if it is not to be timed. All that is exported
+    /// is timed, and stands only for itself: the rest is estimated from the rest.
+    #[inline]
+    pub fn weight(
+        &mut self,
+        sampler: &Sampler,
+        decision: Decision,
+        stride: &mut Stride,
+        now: u64,
+        size: u32,
+    ) -> u32 {
+        match decision {
+            Decision { detail: Detail::Off, .. } => 0,
+            Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
+                stride.next(now, size, &sampler.favour, &mut self.random)
+            }
+            _ => 1,
+        }
+    }
+}

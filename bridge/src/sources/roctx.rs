@@ -1,0 +1,181 @@
+//! The ROCTx source. ROCm has two libraries with the same five functions, and interposing those covers
+//! the callers that are linked to either. `libroctx64`'s own callback covers those that use `dlsym`.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use hsa_sys::loaded::Object;
+
+use crate::api::bytes;
+use crate::guard::contain;
+use crate::recorder::ranges;
+
+const REGISTER: &CStr = c"roctxRegisterTracerCallback";
+const DOMAIN: u32 = 6;
+const MARK: u32 = 0;
+const PUSH: u32 = 1;
+const POP: u32 = 2;
+const START: u32 = 3;
+const STOP: u32 = 4;
+
+thread_local! {
+    /// Set while an interposed call is passed on, so that the callback does not report it again.
+    static FORWARDING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The function that an interposed one stands in front of.
+struct Real {
+    name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Real {
+    const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    /// The first in the order loaded, whatever its scope. Its library is pinned, to keep the address valid.
+    #[cold]
+    fn find(&self) -> Option<usize> {
+        let others = Object::perhaps_defining(self.name)
+            .into_iter()
+            .filter(|object| !object.holds(listen as *const c_void));
+        // The executable comes before the bridge, and would have been called in its place.
+        let mut libraries = others.filter(|object| !object.path().as_os_str().is_empty());
+        let address = libraries
+            .find_map(|object| object.open()?.definition(self.name).filter(|_| object.pin().is_some()))?
+            as usize;
+        self.address.store(address, Relaxed);
+        Some(address)
+    }
+
+    /// Passes the call on, if there is a library to take it.
+    ///
+    /// # Safety
+    /// `F` must be the function's type, and the call that `call` makes be valid.
+    unsafe fn forward<F: Copy, T>(&self, call: impl FnOnce(F) -> T) -> Option<T> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        let address = Some(self.address.load(Relaxed))
+            .filter(|address| *address != 0)
+            .or_else(|| contain(None, || self.find()))?;
+        let before = FORWARDING.replace(true);
+        // SAFETY: the caller's promise.
+        let result = call(unsafe { std::mem::transmute_copy(&address) });
+        FORWARDING.set(before);
+        Some(result)
+    }
+}
+
+/// # Safety
+/// `message` must be null or a C string.
+unsafe fn report(operation: u32, message: *const c_char, id: u64) -> Option<u32> {
+    contain(None, || {
+        // SAFETY: the caller's promise.
+        let text = || unsafe { bytes(message) }.unwrap_or_default();
+        match operation {
+            MARK => ranges::mark(text()),
+            PUSH => return Some(ranges::push(text())),
+            POP => return ranges::pop(),
+            START => ranges::start(id, text()),
+            STOP => ranges::stop(id),
+            _ => {}
+        }
+        None
+    })
+}
+
+/// A range's depth as ROCTx returns it, for a program that has found no ROCTx but the bridge.
+fn level(depth: Option<u32>) -> c_int {
+    depth.and_then(|depth| depth.try_into().ok()).unwrap_or(-1)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn roctxMarkA(message: *const c_char) {
+    static REAL: Real = Real::new(c"roctxMarkA");
+    // SAFETY: this is the call that the application made, with ROCTx's types.
+    unsafe {
+        report(MARK, message, 0);
+        REAL.forward(|real: unsafe extern "C" fn(*const c_char)| real(message));
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn roctxRangePushA(message: *const c_char) -> c_int {
+    static REAL: Real = Real::new(c"roctxRangePushA");
+    // SAFETY: this is the call that the application made, with ROCTx's types.
+    unsafe {
+        let depth = report(PUSH, message, 0);
+        REAL.forward(|real: unsafe extern "C" fn(*const c_char) -> c_int| real(message))
+            .unwrap_or(level(depth))
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn roctxRangePop() -> c_int {
+    static REAL: Real = Real::new(c"roctxRangePop");
+    // SAFETY: this is the call that the application made, with ROCTx's types.
+    unsafe {
+        let depth = report(POP, std::ptr::null(), 0);
+        REAL.forward(|real: unsafe extern "C" fn() -> c_int| real()).unwrap_or(level(depth))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn roctxRangeStartA(message: *const c_char) -> u64 {
+    static REAL: Real = Real::new(c"roctxRangeStartA");
+    static OWN_IDS: AtomicU64 = AtomicU64::new(1);
+    // SAFETY: this is the call that the application made, with ROCTx's types.
+    unsafe {
+        let id = REAL.forward(|real: unsafe extern "C" fn(*const c_char) -> u64| real(message));
+        let id = id.unwrap_or_else(|| OWN_IDS.fetch_add(1, Relaxed));
+        report(START, message, id);
+        id
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn roctxRangeStop(id: u64) {
+    static REAL: Real = Real::new(c"roctxRangeStop");
+    // SAFETY: this is the call that the application made, with ROCTx's types.
+    unsafe {
+        report(STOP, std::ptr::null(), id);
+        REAL.forward(|real: unsafe extern "C" fn(u64)| real(id));
+    }
+}
+
+/// `roctx_api_data_t`. Only the fields that an operation has are initialised.
+#[repr(C)]
+struct Data {
+    message: *const c_char,
+    id: u64,
+}
+
+unsafe extern "C" fn callback(domain: u32, operation: u32, data: *const Data) -> c_int {
+    if domain == DOMAIN && !FORWARDING.get() {
+        // SAFETY: ROCTx passes the call's data, and each field is read only for the operations that have it.
+        unsafe {
+            let message =
+                if matches!(operation, MARK | PUSH | START) { (*data).message } else { std::ptr::null() };
+            report(operation, message, if matches!(operation, START | STOP) { (*data).id } else { 0 });
+        }
+    }
+    0
+}
+
+/// Takes the callback of each `libroctx64` that is loaded, once: a profiler that takes it later keeps it.
+pub fn listen() {
+    static KNOWN: Mutex<Vec<std::path::PathBuf>> = Mutex::new(Vec::new());
+    for object in Object::perhaps_defining(REGISTER) {
+        if crate::guard::lock(&KNOWN).iter().any(|path| path == object.path()) {
+            continue;
+        }
+        if let Some(register) = object.pin().and_then(|library| library.definition(REGISTER)) {
+            type Register = unsafe extern "C" fn(unsafe extern "C" fn(u32, u32, *const Data) -> c_int);
+            // SAFETY: that is the function's type, and the library that holds the callback is never unloaded.
+            unsafe { std::mem::transmute::<*mut c_void, Register>(register)(callback) };
+        }
+        crate::guard::lock(&KNOWN).push(object.path().to_owned());
+    }
+}
