@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 
 use crate::clock::Clock;
 pub use crate::clock::Reading;
-use crate::correlate::WaitingRoom;
+use crate::correlate::{Waiting, WaitingRoom};
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
@@ -149,10 +149,10 @@ impl Pipeline {
                 }
             }
             Record::Allocated(allocation) => self.metrics.allocated(allocation),
-            Record::Freed(address) => self.metrics.freed(address),
-            Record::DeviceReset(device) => {
+            Record::Freed(address, time) => self.metrics.freed(address, time),
+            Record::DeviceReset(device, time) => {
                 let gpu = self.metrics.gpus.find(device);
-                self.metrics.reset(gpu);
+                self.metrics.reset(gpu, time);
             }
             Record::Drained(stream, before) => self.drained(stream, before),
             Record::Count(counted, amount) => self.count(counted, amount),
@@ -199,6 +199,7 @@ impl Pipeline {
             self.waits.sweep(now);
             self.traces.sweep(now);
         }
+        self.metrics.end_turn();
         self.retry_stops();
         self.close(false, false);
         self.turn += 1;
@@ -234,6 +235,14 @@ impl Pipeline {
     pub fn is_awaiting_before(&self, time: u64) -> bool {
         self.is_awaiting()
             && self.room.calls.values().any(|waiting| waiting.awaited && waiting.call.end <= time)
+    }
+
+    /// Whether a replay of the graph with this handle does.
+    pub fn is_awaiting_graph(&self, handle: u64) -> bool {
+        let replays = |waiting: &Waiting| {
+            waiting.awaited && waiting.graph().is_some_and(|graph| graph.handle == handle)
+        };
+        self.is_awaiting() && self.room.calls.values().any(replays)
     }
 
     /// The streams that such calls were made on.

@@ -30,10 +30,10 @@ pub enum Record {
     },
     /// The process has obtained memory.
     Allocated(Allocation),
-    /// The process has given up the memory at an address.
-    Freed(u64),
-    /// The process has lost all its memory on a device.
-    DeviceReset(Device),
+    /// The process has given up the memory at an address, by a call that began at a time.
+    Freed(u64, u64),
+    /// The process has lost all its memory on a device, by a time.
+    DeviceReset(Device, u64),
     /// A stream was idle and has given up all that it will of the calls that returned before a time.
     Drained(Stream, u64),
     /// A total has grown.
@@ -86,8 +86,10 @@ pub struct Call {
     pub error: Option<Symbol>,
     /// What it was asked to do.
     pub arguments: Arguments,
-    /// How many timed operations it queued. For a graph: at least that many, and at most twice as many.
+    /// How many timed operations it queued. For a graph this is at most how many.
     pub queued: u32,
+    /// At least how many, for a graph.
+    pub queued_at_least: u32,
     /// How many like it the measurements stand for; 0 keeps them out of the metrics.
     pub weight: u32,
     /// Whether it becomes a span, and why.
@@ -272,6 +274,8 @@ pub struct Allocation {
     pub bytes: u64,
     pub memory: Memory,
     pub device: Device,
+    /// When the call returned.
+    pub time: u64,
 }
 
 /// The kinds of memory.

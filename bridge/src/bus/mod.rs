@@ -237,14 +237,14 @@ mod tests {
                     let (mut outlet, counter) = (Outlet::new(&bus), bus.counter(calls));
                     for number in 1..=EACH {
                         outlet.count(counter, 1);
-                        outlet.send(Record::Freed(thread << 32 | number));
+                        outlet.send(Record::Freed(thread << 32 | number, 0));
                     }
                 })
             })
             .collect();
         let (mut last, mut arrived, mut dropped, mut counted) = ([0; THREADS as usize], 0, 0, 0);
         let mut take = |record| match record {
-            Record::Freed(mark) => {
+            Record::Freed(mark, _) => {
                 assert!(std::mem::replace(&mut last[(mark >> 32) as usize], mark) < mark);
                 arrived += 1;
             }

@@ -49,6 +49,12 @@ pub enum Job {
         exiting: bool,
         done: Sender<bool>,
     },
+    /// Say whether the timed replays of a graph have all their records by a deadline.
+    AwaitGraph {
+        handle: u64,
+        deadline: u64,
+        done: Sender<bool>,
+    },
     /// Export the rest, count what can't be, and end.
     Finish {
         deadline: u64,
@@ -92,6 +98,9 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
             match job {
                 Job::Status(reply) => _ = reply.try_send(worker.status()),
                 Job::Flush { deadline, exiting, done } => worker.flush(deadline, exiting, done),
+                Job::AwaitGraph { handle, deadline, done } => {
+                    _ = done.try_send(worker.hurry(deadline, |pipeline| pipeline.is_awaiting_graph(handle)));
+                }
                 Job::Finish { deadline, done } => {
                     worker.finish(deadline);
                     _ = done.try_send(());
@@ -247,11 +256,17 @@ impl Worker {
     /// Hurries until the calls made so far have all their GPU work, or until `deadline`. Says which.
     fn await_work(&mut self, deadline: u64) -> bool {
         let start = os::now();
+        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start))
+    }
+
+    /// Takes quick turns while the pipeline `awaits` something, until `deadline`. Says whether it came.
+    fn hurry(&mut self, deadline: u64, awaits: impl Fn(&Pipeline) -> bool) -> bool {
+        let start = os::now();
         loop {
             let records = self.turn(HURRIED_OVERDUE);
             // A replay may have more records than could be foreseen, so it takes a lull to be sure.
-            let lull = records == 0 || os::now() - start >= TICK;
-            let done = lull && !self.pipeline.is_awaiting_before(start);
+            let lull = records == 0 || os::now() - start >= 2 * HURRIED_TICK;
+            let done = lull && !awaits(&self.pipeline);
             if done || os::now() >= deadline {
                 return done;
             }

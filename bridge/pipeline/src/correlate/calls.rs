@@ -56,7 +56,7 @@ impl Pipeline {
     fn size(&self, call: &Call) -> Size {
         let work = match call.arguments {
             Arguments::GraphLaunch(graph) if call.queued > 0 => {
-                let known = self.graphs.size(graph).filter(|known| known.spans + 1 >= call.queued);
+                let known = self.graphs.size(graph).filter(|known| known.spans >= call.queued_at_least);
                 known.unwrap_or_else(|| Size::one(UNKNOWN_SPAN_BYTES).times(call.queued))
             }
             _ => Size::one(wire_bytes(self.kernel_of(call))).times(call.queued),
@@ -111,7 +111,7 @@ impl Pipeline {
         let (due, open) = match call.arguments {
             Arguments::GraphLaunch(graph) => {
                 let (known, least) =
-                    (self.graphs.size(graph).map_or(0, |size| size.spans), (call.queued / 2).max(1));
+                    (self.graphs.size(graph).map_or(0, |size| size.spans), call.queued_at_least.max(1));
                 (known.max(least), Some(OpenEnded { known: known >= least, ..OpenEnded::default() }))
             }
             Arguments::Launch { kernel: None, .. } => (1, Some(OpenEnded::default())),

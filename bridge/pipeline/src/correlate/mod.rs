@@ -6,8 +6,7 @@ mod waiting;
 
 use rocm_otel_telemetry::{Exemplar, Outcome};
 
-use self::waiting::Waiting;
-pub(crate) use self::waiting::WaitingRoom;
+pub(crate) use self::waiting::{Waiting, WaitingRoom};
 use crate::metrics::Sample;
 use crate::{CorrelationId, Pipeline, SECOND, SpanRef, Stream, seconds};
 

@@ -103,7 +103,9 @@ impl Pipeline {
     }
 
     fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
-        let (call, plausible) = (waiting.call, self.is_plausible(operation));
+        // Under load, HIP 6.3 now and then gives a graph's kernel the stamp of a marker.
+        let misstamped = waiting.graph().is_some() && operation.start == operation.end;
+        let (call, plausible) = (waiting.call, self.is_plausible(operation) && !misstamped);
         let (start, end) = if !plausible {
             self.metrics.repaired(Repair::ImpossibleTime, 1);
             (call.end, call.end)

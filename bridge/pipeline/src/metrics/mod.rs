@@ -120,19 +120,23 @@ impl Metrics {
         self.step_duration.entry(&self.gpus, None, name, || Durations::new(self.aggregation)).record(sample);
     }
 
-    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device }: Allocation) {
+    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device, time }: Allocation) {
         let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
-        if !self.allocations.allocated(address, bytes, (gpu, memory)) {
+        if !self.allocations.allocated(address, bytes, (gpu, memory), time) {
             self.repaired(Repair::UntrackedAllocation, 1);
         }
     }
 
-    pub(crate) fn freed(&mut self, address: u64) {
-        self.allocations.freed(address);
+    pub(crate) fn freed(&mut self, address: u64, time: u64) {
+        self.allocations.freed(address, time);
     }
 
-    pub(crate) fn reset(&mut self, gpu: Gpu) {
-        self.allocations.reset(gpu);
+    pub(crate) fn end_turn(&mut self) {
+        self.allocations.end_turn();
+    }
+
+    pub(crate) fn reset(&mut self, gpu: Gpu, time: u64) {
+        self.allocations.reset(gpu, time);
     }
 
     /// Every metric that has a series.

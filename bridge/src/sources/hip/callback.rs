@@ -5,16 +5,19 @@ use std::num::NonZeroU64;
 
 use hip_sys::{DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, RECORD_FOLLOWS, SUCCESS};
 
+use rocm_otel_pipeline::SECOND;
 use rocm_otel_settings::Detail;
 
 use super::Hip;
-use super::calls::{Return, hazard};
+use super::calls::Return;
+use super::effects::hazard;
 use super::functions::Known;
 use super::local::{Thread, with_thread};
 use super::operations::{self, Questions};
 use super::streams::Handle;
 use crate::guard::contain;
 use crate::os;
+use crate::worker::Job;
 
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     let enabled = with_thread(|thread| {
@@ -26,7 +29,10 @@ pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) 
             // SAFETY: HIP passes the data of the call that is beginning.
             DOMAIN_API => contain(false, || unsafe { offer(hip, thread, operation, data) }.is_some()),
             DOMAIN_OPS if data.is_null() => operations::answer(hip, thread, operation),
-            DOMAIN_OPS if data == RECORD_FOLLOWS => true,
+            DOMAIN_OPS if data == RECORD_FOLLOWS => {
+                operations::announce(thread, operation);
+                true
+            }
             DOMAIN_OPS => contain(true, || {
                 // SAFETY: any other value is a record, which is valid during this call.
                 thread.with_local(hip, |local| unsafe { operations::report(hip, local, &*data.cast()) });
@@ -69,6 +75,9 @@ unsafe extern "C" fn enter(operation: u32, data: *mut c_void) {
         if let Some(hazard) = hazard(function, data) {
             hip.gate.enter(hazard);
         }
+        if function.destroys_graph {
+            await_replays(hip, function.abi.arguments(data, false));
+        }
         if function.records_event {
             prompt_before_event(hip, thread, function.abi.stream(data, false));
         }
@@ -101,6 +110,27 @@ unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
         }
         hazard(function, data).map(|_| hip.gate.leave())
     });
+}
+
+/// From HIP 7 on, a timed replay's records borrow their kernel names from the graph, and HIP reads those
+/// even if the graph has been freed. So a graph's destruction waits for them, which takes a moment unless
+/// the graph is still running. With tracing given up, HIP reports nothing and is safe too.
+#[cold]
+fn await_replays(hip: &Hip, arguments: hip_sys::Arguments) {
+    const PATIENCE: u64 = 10 * SECOND;
+    let (hip_sys::Arguments::Graph { exec }, Some(7..)) =
+        (arguments, hip.version().map(|version| version.major))
+    else {
+        return;
+    };
+    let deadline = os::now() + PATIENCE;
+    if hip.bridge.ask(deadline, |done| Job::AwaitGraph { handle: exec as u64, deadline, done }) != Some(true)
+    {
+        hip.bridge.give_up(
+            "a graph was destroyed long before its replay ended, and this HIP would crash in reporting that"
+                .to_owned(),
+        );
+    }
 }
 
 /// An event hides the commands before it from a query, so a stream that owes records is queried first.

@@ -4,17 +4,16 @@ use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
 use rocm_otel_pipeline::{
-    Allocation, Arguments, Awaited, Call, CorrelationId, Counted, Device, Export, GraphId, Record, Stream,
-    Symbol, Usage,
+    Arguments, Awaited, Call, CorrelationId, Counted, Device, Export, GraphId, Record, Stream, Symbol, Usage,
 };
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
 use super::Hip;
-use super::arguments::{memory, translate};
+use super::arguments::translate;
+use super::effects::Effect;
 use super::functions::{IDS, Known};
-use super::gate::Hazard;
 use super::operations::{Answer, Questions};
 use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache, current_device};
@@ -248,7 +247,7 @@ impl Calls {
             if succeeded { self.count_work(hip, outlet, &frame, arguments, stream, questions) } else { None };
         let error = (!succeeded && status != ERROR_NOT_READY)
             .then(|| self.count_error(hip, outlet, function, status));
-        self.follow_state(hip, outlet, class, told, (handle, stream), succeeded);
+        Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
 
         let mut call = Call {
             id: frame.id,
@@ -266,6 +265,7 @@ impl Calls {
             error,
             arguments,
             queued: queued.filter(|_| frame.weight > 0).map_or(0, |queued| queued.count),
+            queued_at_least: questions.least_in_graph(),
             weight: frame.weight,
             export: frame.decision.export,
             opens_unit: frame.decision.opens_unit,
@@ -344,50 +344,6 @@ impl Calls {
         name
     }
 
-    /// Keeps up with what the call has made, changed or destroyed.
-    #[inline]
-    fn follow_state(
-        &mut self,
-        hip: &Hip,
-        outlet: &mut Outlet,
-        class: Class,
-        told: hip_sys::Arguments,
-        (handle, stream): (Option<Handle>, Option<Stream>),
-        succeeded: bool,
-    ) {
-        use hip_sys::Arguments as Hip;
-        let device =
-            || stream.map(|stream| stream.device).or_else(|| current_device(&hip.runtime)).unwrap_or(0);
-        match (class, told) {
-            (Class::BeginCapture, _) if succeeded => {
-                hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), true)
-            }
-            (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), false),
-            (Class::GraphInstantiate | Class::GraphExecChange, Hip::Graph { exec }) => {
-                hip.versions.graph_changed(Some(exec as u64))
-            }
-            (Class::GraphExecChange, _) => hip.versions.graph_changed(None),
-            (Class::ModuleUnload, _) => hip.versions.code_unloaded(),
-            (Class::DeviceReset, _) => {
-                let device = device();
-                hip.streams.forget(|_, stream| stream.device == device);
-                outlet.send(Record::DeviceReset(Device::Ordinal(device)));
-            }
-            (_, Hip::Allocate { address, bytes, memory: kind, .. }) if succeeded && !address.is_null() => {
-                outlet.send(Record::Allocated(Allocation {
-                    address: address as u64,
-                    bytes,
-                    memory: memory(kind),
-                    device: Device::Ordinal(device()),
-                }));
-            }
-            (_, Hip::Free { address }) if succeeded && !address.is_null() => {
-                _ = outlet.send(Record::Freed(address as u64))
-            }
-            _ => {}
-        }
-    }
-
     /// Settles with the sampler, which may yet want a call that failed or was slow.
     #[inline]
     fn judge(
@@ -455,24 +411,5 @@ fn send(outlet: &mut Outlet, call: Call, queued: Option<Queued>) {
         if let Some(queued) = queued.filter(|_| work_exported) {
             outlet.count(Counter::lost(queued.span_type), queued.count.into());
         }
-    }
-}
-
-/// Why a call of `function` must not overlap a prompt, if it must not.
-///
-/// # Safety
-/// `data` must be what HIP passed to the enter or exit function of a call of `function`.
-#[inline]
-pub unsafe fn hazard(function: &Known, data: *const c_void) -> Option<Hazard> {
-    match function.abi.class() {
-        Class::StreamDestroy => {
-            // SAFETY: the caller's promise.
-            let handle = unsafe { function.abi.stream(data, false) };
-            Some(Hazard::Destroy(handle.map(|handle| handle as Handle)))
-        }
-        Class::DeviceReset => Some(Hazard::Destroy(None)),
-        Class::BeginCapture => Some(Hazard::Capture),
-        Class::Poll if function.polls_stream => Some(Hazard::Poll),
-        _ => None,
     }
 }

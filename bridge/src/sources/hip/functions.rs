@@ -20,6 +20,7 @@ pub struct Known {
     /// `hipStreamQuery`, which could see a prompt's marker.
     pub polls_stream: bool,
     pub records_event: bool,
+    pub destroys_graph: bool,
     /// It launches a kernel on each of several devices, and its arguments tell only the first.
     pub launches_many: bool,
 }
@@ -53,6 +54,7 @@ impl Known {
             trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
             polls_stream: text.starts_with("hipStreamQuery"),
             records_event: text.starts_with("hipEventRecord"),
+            destroys_graph: text == "hipGraphExecDestroy",
             launches_many: text.ends_with("MultiDevice"),
         }
     }

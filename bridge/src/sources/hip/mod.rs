@@ -3,6 +3,7 @@
 mod arguments;
 mod callback;
 mod calls;
+mod effects;
 mod functions;
 mod gate;
 mod local;

@@ -37,10 +37,22 @@ pub struct Questions {
     pub answer: Answer,
     pub kernels: u32,
     pub copies: u32,
+    /// The commands with kernels that HIP has announced, on releases that do.
+    pub announced: u32,
 }
 
 impl Questions {
-    pub const OUTSIDE: Self = Self { call: 0, answer: Answer::Bystander, kernels: 0, copies: 0 };
+    pub const OUTSIDE: Self =
+        Self { call: 0, answer: Answer::Bystander, kernels: 0, copies: 0, announced: 0 };
+
+    /// At least how many operations a timed replay has. HIP asks once for each command, and once more for
+    /// each kernel in it.
+    pub fn least_in_graph(self) -> u32 {
+        match self {
+            Self { announced: 1.., copies: 0, .. } => self.kernels.saturating_sub(self.announced),
+            _ => (self.kernels + self.copies) / 2,
+        }
+    }
 }
 
 /// Launches that HIP times although it was told not to, as it does those that are given events.
@@ -75,6 +87,16 @@ pub fn answer(hip: &Hip, thread: &Thread, operation: u32) -> bool {
     questions.copies = questions.copies.wrapping_add((operation == OP_COPY).into());
     thread.questions.set(questions);
     yes
+}
+
+/// Notes HIP's word that a record of `operation` will follow.
+#[inline]
+pub fn announce(thread: &Thread, operation: u32) {
+    let questions = thread.questions.get();
+    thread.questions.set(Questions {
+        announced: questions.announced.wrapping_add((operation == OP_DISPATCH).into()),
+        ..questions
+    });
 }
 
 /// One thread's cache of kernel names. HIP reuses their addresses, so it goes by their text.
