@@ -116,7 +116,26 @@ pub fn spawn(driver: &'static Driver, timing: Timing, ledger: Ledger) -> io::Res
             }
         }
     };
-    with_signals_blocked(|| std::thread::Builder::new().name("vgpu".into()).spawn(run).map(drop))
+    with_signals_blocked(|| start_thread(run))
+}
+
+/// A thread of Rust's own takes the loader's lock as it starts, and so would hang a program that uses the
+/// device from the constructor of a library that it opens.
+fn start_thread<F: FnOnce() + Send + 'static>(run: F) -> std::io::Result<()> {
+    extern "C" fn start<F: FnOnce()>(run: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: the name is a short C string, and `run` is the box that `start_thread` made.
+        unsafe {
+            libc::prctl(libc::PR_SET_NAME, c"vgpu".as_ptr());
+            Box::from_raw(run.cast::<F>())();
+        }
+        std::ptr::null_mut()
+    }
+    let (mut thread, run) = (0, Box::into_raw(Box::new(run)));
+    // SAFETY: the pointers are valid, and `start` takes the box for the type that it has.
+    match unsafe { libc::pthread_create(&mut thread, std::ptr::null(), start::<F>, run.cast()) } {
+        0 => Ok(()),
+        error => Err(std::io::Error::from_raw_os_error(error)),
+    }
 }
 
 /// A thread started in here never receives the program's signals.
