@@ -20,29 +20,38 @@ const EPOCH_BITS: u32 = 32;
 /// The operations a second that may be timed in blocks shorter than the longest, and how many at first.
 const RATE: u64 = 3_000;
 const BURST: u64 = 50_000;
+/// Blocks that have begun can't be lengthened, so the rate overshoots. This much of that is paid back.
+const CREDIT: u64 = 5 * RATE;
 
 /// How much rare work is favoured, process-wide.
 pub struct Favour {
     favour: AtomicU32,
     timed: AtomicU64,
-    /// Only the worker uses it.
+    /// Below `CREDIT`, it is a debt. Only the worker uses it.
     savings: AtomicU64,
 }
 
 impl Favour {
     pub fn new() -> Self {
-        Self { favour: AtomicU32::new(MOST_FAVOUR), timed: AtomicU64::new(0), savings: AtomicU64::new(BURST) }
+        Self {
+            favour: AtomicU32::new(MOST_FAVOUR),
+            timed: AtomicU64::new(0),
+            savings: AtomicU64::new(CREDIT + BURST),
+        }
     }
 
     /// Favours less when thousands of different kernels each ask for their share.
     pub fn advance(&self, elapsed: u64) {
         let (timed, favour) = (self.timed.swap(0, Relaxed), self.favour.load(Relaxed));
-        let allowed = self.savings.load(Relaxed) + RATE.saturating_mul(elapsed) / SECOND;
-        self.savings.store(allowed.saturating_sub(timed).min(BURST), Relaxed);
-        let favour = match allowed.checked_sub(timed) {
-            None => (u64::from(favour) * allowed / timed) as u32,
-            Some(left) if left > RATE => favour + favour / 8 + 1,
-            Some(_) => favour,
+        let earned = RATE.saturating_mul(elapsed) / SECOND;
+        let savings = (self.savings.load(Relaxed) + earned).saturating_sub(timed);
+        self.savings.store(savings.min(CREDIT + BURST), Relaxed);
+        let favour = if savings < CREDIT && timed > earned {
+            (u64::from(favour) * earned / timed) as u32
+        } else if savings > CREDIT + RATE {
+            favour + favour / 8 + 1
+        } else {
+            favour
         };
         self.favour.store(favour.clamp(1, MOST_FAVOUR), Relaxed);
     }
