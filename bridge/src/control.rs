@@ -99,7 +99,8 @@ fn status(bridge: &Bridge) -> Status {
         detail,
         capture_left: capture_end.map(|end| Duration::from_nanos(end.saturating_sub(os::now()))),
         runtime: hip.map(|hip| Runtime {
-            version: hip.version().map(|version| version.to_string()).unwrap_or_default(),
+            // HIP is asked only from a traced call, which a process that began at `off` has not made.
+            version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
             path: hip.path().display().to_string(),
         }),
         ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
