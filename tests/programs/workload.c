@@ -185,7 +185,7 @@ static long obey(const char *line) {
             TIMES(b) CALL(hipGraphLaunch(exec, stream));
         }
     } else if (IS("copy %d %ld %ld", 3, &device, &a, &b)) {  // a hipMemcpyKind, a bytes, b times
-        TIMES(b) { copy(device, a); if (i % 64 == 63) synchronize(); }
+        TIMES(b) { copy(device, a); if (i % 20 == 19) synchronize(); }
         synchronize();
     } else if (IS("fill %ld", 1, &a)) {
         TIMES(a) CALL(hipMemsetAsync(device_buffer, 0, 4096, stream));
