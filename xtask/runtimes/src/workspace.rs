@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::tool;
 
@@ -46,6 +46,13 @@ impl Binaries {
 pub fn root() -> &'static Path {
     let manifest_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
     manifest_dir.ancestors().nth(2).unwrap_or(manifest_dir)
+}
+
+/// A file or folder of `../shared/captures`: recordings from real GPUs, which are kept beside the checkout.
+pub fn capture(name: &str) -> Result<PathBuf> {
+    let path = root().join("../shared/captures").join(name);
+    ensure!(path.exists(), "../shared/captures/{name} is absent");
+    Ok(path)
 }
 
 /// Cargo's target folder: the one that the running program was built into.

@@ -1,10 +1,10 @@
 //! Which GPU is which.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::Command;
 
 use rocm_otel_host::{Gpu, Topology};
+use rocm_otel_runtimes::{available, workspace};
 
 use crate::machine::{MI210, MI300, Machine, NODES};
 
@@ -14,12 +14,7 @@ fn ids(topology: &Topology) -> Vec<(&str, Option<&str>)> {
 
 /// A real machine's topology, from `../shared/captures` beside the repository.
 fn captured(name: &str) -> Option<Topology> {
-    let archive = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(format!("../../../shared/captures/{name}/topology.tar.gz"));
-    if !archive.exists() {
-        eprintln!("skipped: ../shared/captures is absent");
-        return None;
-    }
+    let archive = available(workspace::capture(&format!("{name}/topology.tar.gz")))?;
     let machine = Machine::new();
     let folder = machine.root().join("sys/class/kfd/kfd");
     assert!(

@@ -3,21 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use rocm_otel_runtimes::{available, workspace};
 
 use crate::describe;
 
-fn captures() -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/captures");
-    if !folder.is_dir() {
-        eprintln!("skipped: ../shared/captures is absent");
-    }
-    folder.is_dir().then_some(folder)
-}
-
 /// Every kernel that a PyTorch program loaded: its symbol, and rocprofv3's demangling of it.
-fn pytorch_symbols(captures: &Path) -> BTreeSet<(String, String)> {
-    let file = File::open(captures.join("json-tracelens-mi350x/908_results.json.gz")).unwrap();
+fn pytorch_symbols(profile: &Path) -> BTreeSet<(String, String)> {
+    let file = File::open(profile).unwrap();
     let mut json = String::new();
     flate2::read::GzDecoder::new(file).read_to_string(&mut json).unwrap();
     let (_, from_symbols) = json.split_once("\"kernel_symbols\":").unwrap();
@@ -32,11 +26,12 @@ fn pytorch_symbols(captures: &Path) -> BTreeSet<(String, String)> {
 
 #[test]
 fn a_symbol_and_the_profilers_text_for_it_are_described_alike() {
-    let Some(captures) = captures() else { return };
+    let Some(profile) = available(workspace::capture("json-tracelens-mi350x/908_results.json.gz")) else {
+        return;
+    };
     let (mut mangled, mut same_id) = (0, 0);
     let mut symbol_of_id = HashMap::new();
-    for (symbol, text) in
-        pytorch_symbols(&captures).into_iter().filter(|(symbol, _)| symbol.starts_with("_Z"))
+    for (symbol, text) in pytorch_symbols(&profile).into_iter().filter(|(symbol, _)| symbol.starts_with("_Z"))
     {
         let (ours, theirs) = (describe(&symbol), describe(&text));
         assert!(!ours.full.starts_with("_Z"), "{symbol}");
@@ -52,8 +47,10 @@ fn a_symbol_and_the_profilers_text_for_it_are_described_alike() {
 
 #[test]
 fn every_kernel_of_llama_cpp_has_a_category_and_a_bare_name() {
-    let Some(captures) = captures() else { return };
-    let trace = fs::read(captures.join("csv-llamacpp-hip-graph/prefill_kernel_trace.csv")).unwrap();
+    let Some(trace) = available(workspace::capture("csv-llamacpp-hip-graph/prefill_kernel_trace.csv")) else {
+        return;
+    };
+    let trace = fs::read(trace).unwrap();
     let rows = csv::Reader::from_reader(&*trace).into_deserialize::<HashMap<String, String>>();
     let kernels: BTreeSet<_> = rows.map(|row| row.unwrap().remove("Kernel_Name").unwrap()).collect();
     assert!(kernels.len() > 20);
