@@ -9,5 +9,6 @@ mod llama;
 mod metrics;
 mod sampling;
 mod steady_state;
+mod trace;
 mod virtual_gpu;
 mod workload;

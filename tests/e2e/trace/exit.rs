@@ -1,0 +1,43 @@
+//! What is pending at exit is exported or counted as lost, and never holds the process for ever.
+
+use rocm_otel_tests::{Hip, Mode, Receiver, Release, Transport, on_each_hip};
+
+use super::oracle::assert_launches_match;
+use super::{fully_traced, scene};
+
+on_each_hip!(
+    work_in_exit_handlers_is_exported,
+    a_receiver_that_comes_back_gets_everything,
+    kernels_that_are_unfinished_at_exit_are_counted_as_lost,
+);
+
+fn work_in_exit_handlers_is_exported(hip: &Hip) {
+    let run = scene(hip, "lifetime_scenes", "exit_handlers").succeed();
+    let telemetry = run.telemetry();
+    assert_eq!(telemetry.named("hipLaunchKernel").len(), 3);
+    assert_launches_match(&telemetry, &run.ledger());
+    assert!(telemetry.orphans().is_empty());
+}
+
+fn a_receiver_that_comes_back_gets_everything(hip: &Hip) {
+    let receiver = Receiver::start_in(Mode::Unavailable);
+    let mut running = scene(hip, "call_scenes", "on_request").export_to(&receiver, Transport::Grpc).spawn();
+    running.send_line("launch");
+    receiver.wait_for_requests(1);
+    receiver.set_mode(Mode::Accept);
+    let run = running.succeed();
+    assert_launches_match(&receiver.telemetry(), &run.ledger());
+}
+
+fn kernels_that_are_unfinished_at_exit_are_counted_as_lost(hip: &Hip) {
+    // HIP 7.2 exits over them, so there each takes a quarter of an hour. HIP 6.3's destructors wait for
+    // them, traced or not, so there each takes two seconds, and may yet be exported.
+    let waits = hip.release == Release::Hip6_3;
+    let run = fully_traced(hip.program("unfinished_work").run());
+    let run = run.kernel_time(1_000, if waits { 2_000 } else { 1_000_000 });
+    let telemetry = run.env("ROCM_OTEL_EXIT_TIMEOUT", "6s").succeed().telemetry();
+    let [exported, lost] = ["exported", "lost"].map(|outcome| telemetry.account().get("kernel", outcome));
+    assert_eq!(telemetry.named("hipModuleLaunchKernel").len(), 4);
+    assert_eq!((exported, exported + lost), (telemetry.of_type("kernel").len() as u64, 4));
+    assert!(waits || lost == 3, "{lost} were lost");
+}

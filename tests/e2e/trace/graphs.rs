@@ -1,0 +1,113 @@
+//! Each replay of a graph has its own work under it.
+
+use rocm_otel_tests::{Finished, Hip, Run, Span, Telemetry, on_each_hip};
+
+use super::oracle::{assert_accounted_for, assert_sequence_matches, largest_trace, own_kernels, parent};
+use super::scene;
+
+on_each_hip!(
+    each_kernel_is_under_its_own_replay,
+    captured_work_is_not_counted_as_done,
+    every_branch_is_under_its_replay_without_a_wait_on_any_stream,
+    copies_and_fills_in_a_graph_are_not_taken_for_kernels,
+    a_changed_graph_shows_its_new_kernels,
+    a_graph_larger_than_a_trace_continues_in_linked_traces,
+    a_graph_larger_than_a_trace_is_folded_under_auto,
+);
+
+/// When HIP 6.3 runs out of signals, it can give a graph's kernel the times of another packet.
+fn graph(hip: &Hip, name: &str) -> Run {
+    scene(hip, "graph_scenes", name).env("ROC_SIGNAL_POOL_SIZE", "256")
+}
+
+fn checked(run: &Finished) -> Telemetry {
+    let (telemetry, ledger) = (run.telemetry(), run.ledger());
+    assert_sequence_matches(&telemetry, &ledger);
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&ledger).len() as f64);
+    telemetry
+}
+
+/// For each replay, something of each span under it.
+fn replays<'a>(telemetry: &'a Telemetry, shown: fn(&'a Span) -> &'a str) -> Vec<Vec<&'a str>> {
+    let launches = telemetry.named("hipGraphLaunch").into_iter();
+    launches.map(|launch| telemetry.children(launch).into_iter().map(shown).collect()).collect()
+}
+
+fn each_kernel_is_under_its_own_replay(hip: &Hip) {
+    let telemetry = checked(&graph(hip, "alternating").succeed());
+    // One stream runs its replays in order, so the kernels in order of time must have their parents so too.
+    let parents: Vec<_> =
+        telemetry.of_type("kernel").iter().map(|kernel| parent(&telemetry, kernel).id).collect();
+    let launches = telemetry.named("hipGraphLaunch").into_iter().zip([3, 2].into_iter().cycle());
+    assert_eq!(parents, launches.flat_map(|(launch, size)| vec![launch.id; size]).collect::<Vec<_>>());
+    assert_eq!(telemetry.total("rocm.graph.launches", &[]), 20.0);
+    let names = replays(&telemetry, |span| &span.name);
+    assert!(names.chunks(2).all(|pair| pair == &names[..2]), "{names:?}");
+    insta::assert_debug_snapshot!("alternating", &names[..2]);
+}
+
+fn captured_work_is_not_counted_as_done(hip: &Hip) {
+    let telemetry = checked(&graph(hip, "never_launched").succeed());
+    for call in ["hipLaunchKernel", "hipMemsetAsync", "hipMemcpyAsync"] {
+        assert!(telemetry.children(telemetry.only(call)).is_empty(), "{}", telemetry.tree());
+    }
+    assert!(telemetry.spans.iter().all(|span| span.gpu().is_none()), "{}", telemetry.tree());
+    assert_eq!(telemetry.total("rocm.copy.io", &[]), 0.0);
+}
+
+fn every_branch_is_under_its_replay_without_a_wait_on_any_stream(hip: &Hip) {
+    let mut running = graph(hip, "branching").spawn();
+    running.expect_line("resting");
+    running.wait_until(|telemetry| telemetry.of_type("kernel").len() >= 20);
+    let telemetry = checked(&running.succeed());
+    let mut replays = replays(&telemetry, |span| &span.name);
+    assert_eq!(replays.len(), 4);
+    for kernels in &mut replays {
+        assert_eq!(kernels.len(), 5, "{}", telemetry.tree());
+        kernels[1..4].sort_unstable();
+        assert_eq!(kernels[..4], ["scale", "flash_attention_fwd", "gemm", "softmax"]);
+    }
+}
+
+fn copies_and_fills_in_a_graph_are_not_taken_for_kernels(hip: &Hip) {
+    let telemetry = checked(&graph(hip, "with_transfers").succeed());
+    assert_eq!(replays(&telemetry, Span::span_type), [["copy", "fill", "kernel", "copy", "copy"]; 3]);
+}
+
+fn a_changed_graph_shows_its_new_kernels(hip: &Hip) {
+    let mut running = graph(hip, "updated").spawn();
+    // HIP 7.2 looks a kernel's name up when it delivers the record, which a change may overtake.
+    for kernels in [2, 5] {
+        running.wait_until(|telemetry| telemetry.of_type("kernel").len() == kernels);
+        running.send_line("change it");
+    }
+    let telemetry = checked(&running.succeed());
+    let expected = [[["scale"]].repeat(2), [["softmax"]].repeat(3), [["gemm"]].repeat(4)].concat();
+    assert_eq!(replays(&telemetry, |span| &span.name), expected);
+}
+
+/// No pool of signals holds so large a graph, so this counts kernels and does not compare their times.
+fn a_graph_larger_than_a_trace_continues_in_linked_traces(hip: &Hip) {
+    let run = graph(hip, "larger_than_a_trace").kernel_time(1_000, 0).succeed();
+    let telemetry = run.telemetry();
+    assert_accounted_for(&telemetry);
+    assert!(largest_trace(&telemetry) <= 5_000 && telemetry.orphans().is_empty());
+    let (kernels, launches) = (telemetry.of_type("kernel"), telemetry.named("hipGraphLaunch"));
+    assert_eq!((kernels.len(), own_kernels(&run.ledger()).len(), launches.len()), (12_000, 12_000, 2));
+    for launch in launches {
+        let linked = kernels.iter().filter(|kernel| kernel.links == [(launch.trace_id, launch.id)]);
+        assert_eq!(telemetry.children(launch).len() + linked.count(), 6_000);
+    }
+}
+
+fn a_graph_larger_than_a_trace_is_folded_under_auto(hip: &Hip) {
+    let run = graph(hip, "larger_than_a_trace").kernel_time(1_000, 0).detail("auto");
+    let telemetry = run.env("ROCM_OTEL_SPAN_BURST", "100000").succeed().telemetry();
+    assert_accounted_for(&telemetry);
+    let (account, summaries) = (telemetry.account(), telemetry.of_type("summary"));
+    let folded: i64 = summaries.iter().map(|summary| summary.int("rocm.summary.count")).sum();
+    assert!(folded > 0 && largest_trace(&telemetry) <= 5_000, "{account:?}");
+    assert_eq!(account.get("kernel", "folded"), folded as u64);
+    assert_eq!(account.get("kernel", "exported") + folded as u64, 12_000, "{account:?}");
+    assert!(summaries.iter().all(|summary| parent(&telemetry, summary).name == "hipGraphLaunch"));
+}

@@ -1,0 +1,34 @@
+//! What the built library brings into a process: its own few symbols, and no other library.
+
+use std::process::Command;
+
+use rocm_otel_tests::artifacts;
+
+/// The lines that a tool of binutils, which the C compiler needs too, prints about the library.
+fn inspect(tool: &str, flags: &[&str]) -> Vec<String> {
+    let output = Command::new(tool).args(flags).arg(artifacts::bridge()).env("LC_ALL", "C").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn it_exports_only_its_api_and_the_hooks_that_rocm_calls() {
+    let lines = inspect("nm", &["--dynamic", "--defined-only"]);
+    let symbols = lines.iter().filter_map(|line| line.split_whitespace().last());
+    let (api, hooks): (Vec<_>, Vec<_>) =
+        symbols.partition(|name| name.starts_with("rocm_otel_") || name.starts_with("roctx"));
+    assert_eq!(hooks, ["HSA_AMD_TOOL_PRIORITY", "OnLoad", "hsa_init"]);
+    assert!(api.contains(&"rocm_otel_flush"), "{api:?}");
+}
+
+#[test]
+fn it_needs_only_the_c_library_and_is_never_unloaded() {
+    let lines = inspect("readelf", &["--dynamic"]);
+    let needed = lines.iter().filter(|line| line.contains("(NEEDED)"));
+    let needed: Vec<_> = needed.filter_map(|line| line.split(['[', ']']).nth(1)).collect();
+    let glibc = ["libc.so", "libm.so", "libdl.so", "libpthread.so", "librt.so", "libutil.so", "ld-linux"];
+    assert!(needed.contains(&"libc.so.6"));
+    assert!(needed.iter().all(|name| glibc.iter().any(|part| name.starts_with(part))), "{needed:?}");
+    assert!(lines.iter().any(|line| line.contains("NODELETE")));
+    assert!(!lines.iter().any(|line| line.contains("PATH)") || line.contains("STATIC_TLS")), "{lines:#?}");
+}

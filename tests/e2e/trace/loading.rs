@@ -1,0 +1,95 @@
+//! However HIP is loaded, its first call and first kernel are recorded; an unknown one is left alone.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rocm_otel_tests::{Finished, Hip, Release, Run, on_each_hip};
+use tempfile::TempDir;
+
+use super::oracle::{assert_launches_match, own_kernels};
+use super::{fully_traced, scene};
+
+on_each_hip!(
+    a_hip_that_is_opened_late_is_traced_in_any_scope,
+    a_private_copy_is_traced_and_no_second_runtime_is_loaded,
+    an_unknown_release_is_named_once_and_left_alone,
+    a_process_that_makes_no_call_gets_no_thread_file_or_output,
+    a_machine_without_a_gpu_fails_the_program_as_it_would_untraced,
+);
+
+fn host(hip: &Hip, scope: &str, library: &Path) -> Run {
+    fully_traced(hip.unlinked_program("plugin_host").run().arg(scope).arg(library))
+}
+
+#[track_caller]
+fn assert_traced_from_the_start(run: &Finished) {
+    let telemetry = run.telemetry();
+    assert_launches_match(&telemetry, &run.ledger());
+    assert_eq!(telemetry.of_type("api")[0].name, "hipModuleLoadData");
+    assert_eq!(run.stdout.lines().count(), 1, "the runtimes that are loaded: {}", run.stdout);
+    assert_eq!(run.messages(), [""; 0]);
+}
+
+/// A copy of HIP in which each `from` is replaced by `to`.
+fn patched(hip: &Hip, folder: &TempDir, from: &[u8], to: &[u8]) -> PathBuf {
+    let mut bytes = fs::read(hip.library()).unwrap();
+    let places: Vec<_> = memchr::memmem::find_iter(&bytes, from).collect();
+    assert!(!places.is_empty());
+    for place in places {
+        bytes[place..place + from.len()].copy_from_slice(to);
+    }
+    let path = folder.path().join("libamdhip-a.so");
+    fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn a_hip_that_is_opened_late_is_traced_in_any_scope(hip: &Hip) {
+    for scope in ["local", "global", "deep"] {
+        println!("with {scope} scope");
+        assert_traced_from_the_start(&host(hip, scope, &hip.library()).succeed());
+    }
+}
+
+fn a_private_copy_is_traced_and_no_second_runtime_is_loaded(hip: &Hip) {
+    let folder = TempDir::new().unwrap();
+    // As in a wheel, its soname is its own too, and the system's copy is still on the search path.
+    let copy = patched(hip, &folder, b"libamdhip64.so", b"libamdhip-a.so");
+    for scope in ["local", "deep"] {
+        let run = host(hip, scope, &copy).succeed();
+        assert_traced_from_the_start(&run);
+        assert_eq!(Path::new(run.stdout.trim()), copy);
+    }
+}
+
+fn an_unknown_release_is_named_once_and_left_alone(hip: &Hip) {
+    let version: u32 = match hip.release {
+        Release::Hip6_3 => 60_342_134,
+        Release::Hip7_2 => 70_253_211,
+    };
+    let folder = TempDir::new().unwrap();
+    let future = patched(hip, &folder, &version.to_le_bytes(), &420_100_007u32.to_le_bytes());
+    let run = host(hip, "local", &future).succeed();
+    assert!(matches!(run.messages()[..], [message] if message.contains("HIP 42.1.7")), "{}", run.stderr);
+    assert_eq!(own_kernels(&run.ledger()).len(), 1);
+    assert_eq!(fs::read_dir(run.output_dir()).into_iter().flatten().count(), 0);
+}
+
+fn a_process_that_makes_no_call_gets_no_thread_file_or_output(hip: &Hip) {
+    let untraced = hip.program("lifetime_scenes").run().arg("no_call").succeed();
+    // Even a bad setting is no business of such a process.
+    let linked = scene(hip, "lifetime_scenes", "no_call").env("ROCM_OTEL_SPAN_BUDGET", "many").succeed();
+    assert_eq!(linked.stdout, untraced.stdout);
+    let shell = Run::new("sh").args(["-c", "ls /proc/$$/task | wc -l"]).without_gpu().traced().succeed();
+    assert_eq!(shell.stdout, "1\n");
+    for run in [linked, shell] {
+        assert_eq!(run.stderr, "");
+        assert!(!run.output_dir().exists() && fs::read_dir(run.work_dir()).unwrap().next().is_none());
+    }
+}
+
+fn a_machine_without_a_gpu_fails_the_program_as_it_would_untraced(hip: &Hip) {
+    let run = || hip.program("call_scenes").run().arg("tour").gpus(0);
+    let (untraced, traced) = (run().finish(), run().traced().finish());
+    assert_eq!(untraced.status.code(), Some(1));
+    assert_eq!((traced.status, &traced.stderr), (untraced.status, &untraced.stderr));
+}

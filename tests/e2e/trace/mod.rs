@@ -1,0 +1,29 @@
+//! The main job: a program's HIP calls and GPU work arrive as spans that agree with the device's ledger.
+
+mod calls;
+mod context;
+mod exit;
+mod gpus;
+mod graphs;
+mod held_back;
+mod library;
+mod loading;
+mod oracle;
+mod settings;
+mod time;
+mod volume;
+
+use rocm_otel_tests::{Hip, Run};
+
+/// Under load, the default deadline would make these tests measure the machine.
+const PATIENT_EXIT: &str = "60s";
+
+/// Traces everything, with kernels whose lengths tell their grids apart.
+fn fully_traced(run: Run) -> Run {
+    run.traced().detail("all").env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).kernel_time(1_000, 1_000)
+}
+
+/// A scene of a program that is built on `scenes.h`, fully traced.
+fn scene(hip: &Hip, program: &str, name: &str) -> Run {
+    fully_traced(hip.program(program).run().arg(name))
+}

@@ -1,0 +1,120 @@
+// Graphs: captured and built, straight and branching, changed, and very large.
+#include "scenes.h"
+
+REGISTER_KERNELS_AT_START
+
+static hipGraphExec_t instantiate(hipGraph_t graph) {
+    hipGraphExec_t exec;
+    CHECK(hipGraphInstantiate(&exec, graph, NULL, NULL, 0));
+    return exec;
+}
+
+static hipGraph_t end_capture(hipStream_t stream) {
+    hipGraph_t graph;
+    CHECK(hipStreamEndCapture(stream, &graph));
+    return graph;
+}
+
+// A chain of `count` kernels, from the kernel `first` on.
+static hipGraph_t capture_chain(hipStream_t stream, kernel_t first, int count) {
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    for (int i = 0; i < count; i++) {
+        kernel_t kernel = (first + i) % KERNEL_COUNT;
+        CHECK(launch(kernel, 1001 + 1000 * kernel, stream));
+    }
+    return end_capture(stream);
+}
+
+static hipKernelNodeParams node_of(kernel_t kernel) {
+    return (hipKernelNodeParams){.func = kernel_stub(kernel), .gridDim = {1001 + 1000 * kernel, 1, 1},
+                                 .blockDim = {BLOCK_SIZE, 1, 1}, .kernelParams = kernel_arguments()};
+}
+
+static void replay(hipGraphExec_t exec, hipStream_t stream, int times) {
+    for (int i = 0; i < times; i++) CHECK(hipGraphLaunch(exec, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+// Two graphs in turn, with no wait between replays.
+static void alternating(void) {
+    hipStream_t stream = new_stream(hipStreamDefault);
+    hipGraphExec_t first = instantiate(capture_chain(stream, SCALE, 3));
+    hipGraphExec_t second = instantiate(capture_chain(stream, ATTENTION, 2));
+    for (int i = 0; i < 20; i++) CHECK(hipGraphLaunch(i % 2 ? second : first, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static void never_launched(void) {
+    hipStream_t stream = new_stream(hipStreamDefault);
+    void *a, *b;
+    CHECK(hipMalloc(&a, 4096));
+    CHECK(hipMalloc(&b, 4096));
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(launch(GEMM, 1001, stream));
+    CHECK(hipMemsetAsync(a, 0, 4096, stream));
+    CHECK(hipMemcpyAsync(b, a, 4096, hipMemcpyDeviceToDevice, stream));
+    instantiate(end_capture(stream));
+    CHECK(hipDeviceSynchronize());
+}
+
+// One kernel, then three side by side, then one. It waits only on an event.
+static void branching(void) {
+    hipGraph_t graph;
+    hipGraphNode_t nodes[KERNEL_COUNT];
+    hipEvent_t event;
+    CHECK(hipGraphCreate(&graph, 0));
+    for (kernel_t i = 0; i < KERNEL_COUNT; i++) {
+        hipKernelNodeParams kernel = node_of(i);
+        int last = i == KERNEL_COUNT - 1;
+        CHECK(hipGraphAddKernelNode(&nodes[i], graph, i ? &nodes[last] : NULL, last ? 3 : i > 0, &kernel));
+    }
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    hipGraphExec_t exec = instantiate(graph);
+    CHECK(hipEventCreate(&event));
+    for (int i = 0; i < 4; i++) CHECK(hipGraphLaunch(exec, stream));
+    CHECK(hipEventRecord(event, stream));
+    CHECK(hipEventSynchronize(event));
+    tell_and_wait("resting");
+}
+
+static void with_transfers(void) {
+    enum { BYTES = 1 << 20 };
+    hipStream_t stream = new_stream(hipStreamDefault);
+    void *pinned, *a, *b;
+    CHECK(hipHostMalloc(&pinned, BYTES, 0));
+    CHECK(hipMalloc(&a, BYTES));
+    CHECK(hipMalloc(&b, BYTES));
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(hipMemcpyAsync(a, pinned, BYTES, hipMemcpyHostToDevice, stream));
+    CHECK(hipMemsetAsync(b, 0, 4096, stream));
+    CHECK(launch(GEMM, 3001, stream));
+    CHECK(hipMemcpyAsync(b, a, 4096, hipMemcpyDeviceToDevice, stream));
+    CHECK(hipMemcpyAsync(pinned, b, BYTES, hipMemcpyDeviceToHost, stream));
+    replay(instantiate(end_capture(stream)), stream, 3);
+}
+
+// Replays a graph of one kernel, which is replaced first by an update and then through its node.
+static void updated(void) {
+    hipStream_t stream = new_stream(hipStreamDefault);
+    hipGraph_t graph = capture_chain(stream, SCALE, 1);
+    hipGraphExec_t exec = instantiate(graph);
+    hipGraphNode_t node;
+    int result;
+    replay(exec, stream, 2);
+    tell_and_wait("replayed");
+    CHECK(hipGraphExecUpdate(exec, capture_chain(stream, SOFTMAX, 1), &node, &result));
+    replay(exec, stream, 3);
+    tell_and_wait("replayed");
+    hipKernelNodeParams gemm = node_of(GEMM);
+    CHECK(hipGraphGetNodes(graph, &node, &(size_t){1}));
+    CHECK(hipGraphExecKernelNodeSetParams(exec, node, &gemm));
+    replay(exec, stream, 4);
+}
+
+static void larger_than_a_trace(void) {
+    hipStream_t stream = new_stream(hipStreamDefault);
+    replay(instantiate(capture_chain(stream, SCALE, 6000)), stream, 2);
+}
+
+PLAY_ONE_OF(SCENE(alternating), SCENE(never_launched), SCENE(branching), SCENE(with_transfers), SCENE(updated),
+            SCENE(larger_than_a_trace))
