@@ -213,7 +213,11 @@ extern "C" fn at_unload() {
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
         steps::end();
-        bridge.use_exit_time(10, |deadline| _ = bridge.ask(deadline, |done| Job::Finish { deadline, done }));
+        bridge.use_exit_time(10, |deadline| {
+            if bridge.ask(deadline, |done| Job::Finish { deadline, done }).is_none() && bridge.is_running() {
+                tracing::warn!("the exit's deadline has passed, so whatever was not yet exported is lost");
+            }
+        });
         bridge.running.store(false, Relaxed);
     });
 }

@@ -3,7 +3,7 @@
 //! HIP is called from other libraries' thread-local destructors too. So the state lives in a thread-local
 //! without a destructor, and is freed by a POSIX key's, which runs after those.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
@@ -30,27 +30,22 @@ impl<T> Slot<T> {
     }
 
     /// Gives nothing if the state is in use, as when a signal handler calls HIP.
-    #[inline]
-    pub fn with<R>(
-        &self,
-        key: &Key<T>,
-        create: impl FnOnce() -> T,
-        body: impl FnOnce(&mut T) -> R,
-    ) -> Option<R> {
+    #[inline(always)]
+    pub fn get(&self, key: &Key<T>, create: impl FnOnce() -> T) -> Option<RefMut<'_, T>> {
         if self.0.get().is_null() {
             self.fill(key, create);
         }
-        self.with_existing(body)
+        self.existing()
     }
 
-    #[inline]
-    pub fn with_existing<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
+    #[inline(always)]
+    pub fn existing(&self) -> Option<RefMut<'_, T>> {
         // SAFETY: the pointer is this thread's own box, which is freed only as the thread ends.
-        let state = unsafe { self.0.get().as_ref() }?;
-        Some(body(&mut *state.try_borrow_mut().ok()?))
+        unsafe { self.0.get().as_ref() }?.try_borrow_mut().ok()
     }
 
     #[cold]
+    #[inline(never)]
     fn fill(&self, key: &Key<T>, create: impl FnOnce() -> T) {
         self.0.set(Box::into_raw(Box::new(RefCell::new(create()))));
         let key = key.0.get_or_init(|| {

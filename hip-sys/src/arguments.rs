@@ -23,6 +23,9 @@ pub enum Direction {
     DeviceToDevice,
 }
 
+/// The addresses that a copy goes to and comes from. A symbol has none.
+pub type Ends = [Option<*const c_void>; 2];
+
 /// Where an allocation lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use crate::call::{Call, Field, Handle};
 use crate::generated::calls::{GRAPH_EXECS, STREAMS};
 use crate::readers::{self, Reader};
-use crate::{Arguments, Class, Stream, class};
+use crate::{Arguments, Class, Ends, Stream, class};
 
 /// Where a value comes from: straight from an argument, or by a reader.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +36,7 @@ pub struct Function {
     has_status: bool,
     stream: Source<Option<Stream>>,
     arguments: Source<Arguments>,
+    ends: Option<Reader<Ends>>,
 }
 
 impl Function {
@@ -48,6 +49,7 @@ impl Function {
             has_status: !class::reports_last_error(name),
             stream: Source::of(name, readers::stream(name), STREAMS),
             arguments: Source::of(name, readers::arguments(name), GRAPH_EXECS),
+            ends: readers::ends(name),
         }
     }
 
@@ -77,7 +79,7 @@ impl Function {
     /// # Safety
     /// See [`Function`].
     #[inline]
-    pub unsafe fn stream(self, data: *const c_void, succeeded: bool) -> Option<Stream> {
+    pub unsafe fn stream(&self, data: *const c_void, succeeded: bool) -> Option<Stream> {
         // SAFETY: the caller's promise; the source was chosen by this function's name.
         let call = unsafe { Call::new(data, succeeded) };
         match self.stream {
@@ -87,12 +89,22 @@ impl Function {
         }
     }
 
+    /// The two ends of a plain copy.
+    ///
+    /// # Safety
+    /// See [`Function`].
+    #[inline]
+    pub unsafe fn ends(&self, data: *const c_void) -> Option<Ends> {
+        // SAFETY: the caller's promise; the reader was chosen by this function's name.
+        self.ends.map(|read| read(unsafe { Call::new(data, false) }))
+    }
+
     /// The arguments that matter.
     ///
     /// # Safety
     /// See [`Function`].
     #[inline]
-    pub unsafe fn arguments(self, data: *const c_void, succeeded: bool) -> Arguments {
+    pub unsafe fn arguments(&self, data: *const c_void, succeeded: bool) -> Arguments {
         // SAFETY: the caller's promise; the source was chosen by this function's name.
         let call = unsafe { Call::new(data, succeeded) };
         match self.arguments {

@@ -8,7 +8,7 @@ use crate::Memory::{Device, Host, Managed};
 use crate::call::Call;
 use crate::generated::calls;
 use crate::shapes::*;
-use crate::{Arguments, Stream};
+use crate::{Arguments, Ends, Stream};
 
 pub type Reader<T> = fn(Call) -> T;
 
@@ -197,5 +197,20 @@ pub fn stream(name: &str) -> Option<Reader<Option<Stream>>> {
             call.first(launchParamsList, numDevices).map(|it| it.stream.cast()),
         hipModuleLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices) =>
             call.first(launchParamsList, numDevices).map(|it| it.hStream.cast()),
+    }
+}
+
+/// The copies that can leave their direction to the addresses.
+pub fn ends(name: &str) -> Option<Reader<Ends>> {
+    readers! { name, call:
+        hipMemcpy(dst, src) => [Some(dst.cast_const()), Some(src.cast_const())],
+        hipMemcpyAsync(dst, src) => [Some(dst.cast_const()), Some(src.cast_const())],
+        hipMemcpyWithStream(dst, src) => [Some(dst.cast_const()), Some(src.cast_const())],
+        hipMemcpy2D(dst, src) => [Some(dst.cast_const()), Some(src.cast_const())],
+        hipMemcpy2DAsync(dst, src) => [Some(dst.cast_const()), Some(src.cast_const())],
+        hipMemcpyToSymbol(src) => [None, Some(src.cast_const())],
+        hipMemcpyToSymbolAsync(src) => [None, Some(src.cast_const())],
+        hipMemcpyFromSymbol(dst) => [Some(dst.cast_const()), None],
+        hipMemcpyFromSymbolAsync(dst) => [Some(dst.cast_const()), None],
     }
 }

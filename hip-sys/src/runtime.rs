@@ -67,6 +67,10 @@ pub struct Runtime {
     pub stream_synchronize: unsafe extern "C" fn(stream: Stream) -> Status,
     pub device_synchronize: unsafe extern "C" fn() -> Status,
     pub stream_get_flags: unsafe extern "C" fn(stream: Stream, flags: *mut c_uint) -> Status,
+    pub event_create_with_flags: unsafe extern "C" fn(event: *mut *mut c_void, flags: c_uint) -> Status,
+    pub event_record: unsafe extern "C" fn(event: *mut c_void, stream: Stream) -> Status,
+    pub pointer_get_attributes:
+        unsafe extern "C" fn(attributes: *mut c_void, address: *const c_void) -> Status,
     pub stream_is_capturing: unsafe extern "C" fn(stream: Stream, capture_status: *mut u32) -> Status,
     pub launch_host_func:
         unsafe extern "C" fn(stream: Stream, function: HostFunction, user: *mut c_void) -> Status,
@@ -118,6 +122,9 @@ impl Runtime {
                 stream_synchronize: hip.get(c"hipStreamSynchronize")?,
                 device_synchronize: hip.get(c"hipDeviceSynchronize")?,
                 stream_get_flags: hip.get(c"hipStreamGetFlags")?,
+                event_create_with_flags: hip.get(c"hipEventCreateWithFlags")?,
+                event_record: hip.get(c"hipEventRecord")?,
+                pointer_get_attributes: hip.get(c"hipPointerGetAttributes")?,
                 stream_is_capturing: hip.get(c"hipStreamIsCapturing")?,
                 launch_host_func: hip.get(c"hipLaunchHostFunc")?,
                 stream_add_callback: hip.get(c"hipStreamAddCallback")?,

@@ -3,7 +3,7 @@
 
 pub mod ranges;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefMut};
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -81,13 +81,18 @@ impl Thread {
         bridge: &'static Bridge,
         body: impl FnOnce(&mut Recorder) -> T,
     ) -> Option<T> {
+        self.recorder(bridge).map(|mut recorder| body(&mut recorder))
+    }
+
+    #[inline(always)]
+    pub fn recorder(&self, bridge: &'static Bridge) -> Option<RefMut<'_, Recorder>> {
         static KEY: Key<Recorder> = Key::new();
-        self.recorder.with(&KEY, || Recorder::new(bridge, self), body)
+        self.recorder.get(&KEY, || Recorder::new(bridge, self))
     }
 
     fn with_notes<T>(&self, body: impl FnOnce(&mut Notes) -> T) -> Option<T> {
         static KEY: Key<Notes> = Key::new();
-        self.notes.with(&KEY, Notes::default, body)
+        self.notes.get(&KEY, Notes::default).map(|mut notes| body(&mut notes))
     }
 }
 
@@ -105,7 +110,8 @@ impl Recorder {
     #[cold]
     fn new(bridge: &'static Bridge, thread: &Thread) -> Self {
         let (mut outlet, [seed]) = (Outlet::new(&bridge.bus), os::random());
-        for links in thread.notes.with_existing(|notes| std::mem::take(&mut notes.links)).unwrap_or_default()
+        for links in
+            thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.links)).unwrap_or_default()
         {
             outlet.send(links);
         }

@@ -93,7 +93,7 @@ pub fn pop() -> Option<u32> {
         };
         thread.range_depth.set(depth);
         let id =
-            thread.notes.with_existing(|notes| notes.ranges.0.get_mut(depth as usize)?.id.take()).flatten();
+            thread.notes.existing().and_then(|mut notes| notes.ranges.0.get_mut(depth as usize)?.id.take());
         if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
             thread.with_recorder(bridge, |Recorder { outlet, chooser, .. }| {
                 match id {
@@ -161,7 +161,7 @@ impl Recorder {
 
     /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
     pub(super) fn announce(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
-        thread.notes.with_existing(|notes| {
+        if let Some(mut notes) = thread.notes.existing() {
             let mut remaining = false;
             for open in notes
                 .ranges
@@ -176,7 +176,7 @@ impl Recorder {
                 remaining |= open.id.is_none();
             }
             thread.has_unannounced.set(remaining);
-        });
+        }
     }
 }
 

@@ -198,6 +198,12 @@ impl Sampler {
         Verdict { export, slow }
     }
 
+    /// The same for a call that succeeded and is not exported. Gives nothing if it may have been slow.
+    #[inline]
+    pub fn end_plainly(&self, habit: &mut Habit, duration: u64) -> Option<()> {
+        (duration < self.slow_threshold).then(|| _ = habit.is_slow(duration, self.slow_threshold))
+    }
+
     #[cold]
     fn capture_after(&self, now: u64) {
         let Some(length) = self.capture_on_slow else { return };

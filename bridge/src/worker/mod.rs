@@ -21,6 +21,7 @@ use self::status::Traffic;
 use crate::bridge::Bridge;
 use crate::bus::Collector;
 use crate::context::misuse;
+use crate::loader;
 use crate::os::{self, nanoseconds};
 use crate::sampling::Refill;
 use crate::sources::hip::{Hip, Round, Slot};
@@ -180,6 +181,7 @@ impl Worker {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_turn, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.collector.take_offered());
         self.prompt(now, overdue);
+        loader::refresh();
         if now >= self.next_spans {
             self.next_spans = now + nanoseconds(settings.schedule_delay).saturating_sub(TICK / 2);
             self.export_spans();
@@ -201,7 +203,7 @@ impl Worker {
         // Calls that began before the switch need a moment to end.
         let settled =
             |since: u64| now - since >= if self.pipeline.is_awaiting() { OFF_PATIENCE } else { TICK };
-        let leave = self.off_since.is_some_and(settled);
+        let leave = self.off_since.is_some_and(settled) && hip.may_leave_slot();
         // Without debts, an occasional round lets the prompter see that the slot is still the bridge's.
         let interval = if leave || !debts.is_empty() { overdue / 2 } else { 2 * SECOND };
         if now - self.last_round >= interval {

@@ -54,10 +54,10 @@ pub mod hipMemAllocHost { use super::*; pub const ptr: Field<Pointer<Handle>> = 
 pub mod hipMemAllocPitch { use super::*; pub const dptr: Field<Pointer<Handle>> = at(16); pub const height: Field<usize> = at(56); pub const pitch: Field<Pointer<usize>> = at(32); pub const widthInBytes: Field<usize> = at(48); }
 pub mod hipMemCreate { use super::*; pub const handle: Field<Pointer<Handle>> = at(16); pub const prop: Field<Pointer<hipMemAllocationProp>> = at(40); pub const size: Field<usize> = at(32); }
 pub mod hipMemRelease { use super::*; pub const handle: Field<Handle> = at(16); }
-pub mod hipMemcpy { use super::*; pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpy2D { use super::*; pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const width: Field<usize> = at(48); }
+pub mod hipMemcpy { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
+pub mod hipMemcpy2D { use super::*; pub const dst: Field<Handle> = at(16); pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const src: Field<Handle> = at(32); pub const width: Field<usize> = at(48); }
 pub mod hipMemcpy2DArrayToArray { use super::*; pub const height: Field<usize> = at(72); pub const kind: Field<u32> = at(80); pub const width: Field<usize> = at(64); }
-pub mod hipMemcpy2DAsync { use super::*; pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const width: Field<usize> = at(48); }
+pub mod hipMemcpy2DAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const src: Field<Handle> = at(32); pub const width: Field<usize> = at(48); }
 pub mod hipMemcpy2DFromArray { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
 pub mod hipMemcpy2DFromArrayAsync { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
 pub mod hipMemcpy2DToArray { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
@@ -67,7 +67,7 @@ pub mod hipMemcpy3DAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DP
 pub mod hipMemcpy3DBatchAsync { use super::*; pub const numOps: Field<usize> = at(16); pub const opList: Field<Pointer<hipMemcpy3DBatchOp>> = at(24); }
 pub mod hipMemcpy3DPeer { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16); }
 pub mod hipMemcpy3DPeerAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16); }
-pub mod hipMemcpyAsync { use super::*; pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); }
+pub mod hipMemcpyAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
 pub mod hipMemcpyAtoA { use super::*; pub const ByteCount: Field<usize> = at(48); }
 pub mod hipMemcpyAtoD { use super::*; pub const ByteCount: Field<usize> = at(40); }
 pub mod hipMemcpyAtoH { use super::*; pub const count: Field<usize> = at(40); }
@@ -79,8 +79,8 @@ pub mod hipMemcpyDtoDAsync { use super::*; pub const sizeBytes: Field<usize> = a
 pub mod hipMemcpyDtoH { use super::*; pub const sizeBytes: Field<usize> = at(32); }
 pub mod hipMemcpyDtoHAsync { use super::*; pub const sizeBytes: Field<usize> = at(32); }
 pub mod hipMemcpyFromArray { use super::*; pub const count: Field<usize> = at(48); pub const kind: Field<u32> = at(56); }
-pub mod hipMemcpyFromSymbol { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyFromSymbolAsync { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
+pub mod hipMemcpyFromSymbol { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
+pub mod hipMemcpyFromSymbolAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
 pub mod hipMemcpyHtoA { use super::*; pub const count: Field<usize> = at(40); }
 pub mod hipMemcpyHtoAAsync { use super::*; pub const ByteCount: Field<usize> = at(40); }
 pub mod hipMemcpyHtoD { use super::*; pub const sizeBytes: Field<usize> = at(32); }
@@ -90,9 +90,9 @@ pub mod hipMemcpyParam2DAsync { use super::*; pub const pCopy: Field<Pointer<hip
 pub mod hipMemcpyPeer { use super::*; pub const sizeBytes: Field<usize> = at(48); }
 pub mod hipMemcpyPeerAsync { use super::*; pub const sizeBytes: Field<usize> = at(48); }
 pub mod hipMemcpyToArray { use super::*; pub const count: Field<usize> = at(48); pub const kind: Field<u32> = at(56); }
-pub mod hipMemcpyToSymbol { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyToSymbolAsync { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyWithStream { use super::*; pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); }
+pub mod hipMemcpyToSymbol { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
+pub mod hipMemcpyToSymbolAsync { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
+pub mod hipMemcpyWithStream { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
 pub mod hipMemset { use super::*; pub const sizeBytes: Field<usize> = at(32); }
 pub mod hipMemset2D { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
 pub mod hipMemset2DAsync { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }

@@ -3,9 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::num::NonZeroU64;
 
-use hip_sys::{DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, RECORD_FOLLOWS, SUCCESS};
+use hip_sys::{
+    ActivityRecord, Arguments, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
+    SUCCESS,
+};
 
-use rocm_otel_pipeline::SECOND;
 use rocm_otel_settings::Detail;
 
 use super::Hip;
@@ -13,18 +15,20 @@ use super::calls::Return;
 use super::effects::hazard;
 use super::functions::Known;
 use super::local::{Thread, with_thread};
-use super::operations::{self, Questions};
+use super::operations::{self, Answer, Questions};
 use super::streams::Handle;
 use crate::guard::contain;
 use crate::os;
-use crate::worker::Job;
 
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     let enabled = with_thread(|thread| {
         if domain == DOMAIN_API && thread.is_echo() {
             return false;
         }
-        let Some(hip) = Hip::get() else { return false };
+        let Some(hip) = Hip::get() else {
+            return (domain, operation) == (DOMAIN_OPS, OP_DISPATCH)
+                && Hip::found().is_some_and(|hip| hip.replays.must_time());
+        };
         match domain {
             // SAFETY: HIP passes the data of the call that is beginning.
             DOMAIN_API => contain(false, || unsafe { offer(hip, thread, operation, data) }.is_some()),
@@ -33,15 +37,25 @@ pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) 
                 operations::announce(thread, operation);
                 true
             }
-            DOMAIN_OPS => contain(true, || {
+            DOMAIN_OPS => {
                 // SAFETY: any other value is a record, which is valid during this call.
-                thread.with_local(hip, |local| unsafe { operations::report(hip, local, &*data.cast()) });
+                unsafe { take_record(hip, thread, &*data.cast()) };
                 true
-            }),
+            }
             _ => false,
         }
     });
     if enabled { ENABLED } else { DISABLED }
+}
+
+/// # Safety
+/// The callback that was given `record` must still be running.
+#[inline(never)]
+unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
+    if !hip.strays.has(record.correlation_id) {
+        // SAFETY: the caller's promise.
+        contain(None, || thread.with_local(hip, |local| unsafe { operations::report(hip, local, record) }));
+    }
 }
 
 /// # Safety
@@ -75,8 +89,10 @@ unsafe extern "C" fn enter(operation: u32, data: *mut c_void) {
         if let Some(hazard) = hazard(function, data) {
             hip.gate.enter(hazard);
         }
-        if function.destroys_graph {
-            await_replays(hip, function.abi.arguments(data, false));
+        if function.destroys_graph
+            && let Arguments::Graph { exec } = function.abi.arguments(data, false)
+        {
+            hip.before_destroying(exec as u64);
         }
         if function.records_event {
             prompt_before_event(hip, thread, function.abi.stream(data, false));
@@ -95,6 +111,15 @@ unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
     phase(operation, |hip, thread, layout, function| unsafe {
         let (end, questions) = (os::now(), thread.questions.get());
+        if questions.answer == Answer::DeclineLaunch
+            && questions.kernels > 0
+            && let Some(Some(outer)) = thread.with_local(hip, |local| {
+                local.calls.exit_quickly(hip, local.recorder, layout.correlation_id(data), end)
+            })
+        {
+            thread.questions.set(outer);
+            return None;
+        }
         if questions.call == layout.correlation_id(data) {
             let wanted = !function.trivial || hip.bridge.sampler.level.current() == Detail::All;
             let status = if wanted && function.abi.has_status() {
@@ -110,27 +135,6 @@ unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
         }
         hazard(function, data).map(|_| hip.gate.leave())
     });
-}
-
-/// From HIP 7 on, a timed replay's records borrow their kernel names from the graph, and HIP reads those
-/// even if the graph has been freed. So a graph's destruction waits for them, which takes a moment unless
-/// the graph is still running. With tracing given up, HIP reports nothing and is safe too.
-#[cold]
-fn await_replays(hip: &Hip, arguments: hip_sys::Arguments) {
-    const PATIENCE: u64 = 10 * SECOND;
-    let (hip_sys::Arguments::Graph { exec }, Some(7..)) =
-        (arguments, hip.version().map(|version| version.major))
-    else {
-        return;
-    };
-    let deadline = os::now() + PATIENCE;
-    if hip.bridge.ask(deadline, |done| Job::AwaitGraph { handle: exec as u64, deadline, done }) != Some(true)
-    {
-        hip.bridge.give_up(
-            "a graph was destroyed long before its replay ended, and this HIP would crash in reporting that"
-                .to_owned(),
-        );
-    }
 }
 
 /// An event hides the commands before it from a query, so a stream that owes records is queried first.

@@ -41,6 +41,7 @@ impl Effect {
             (Class::ModuleUnload, _) => hip.versions.code_unloaded(),
             (Class::DeviceReset, _) => {
                 let device = device();
+                hip.forget_event(device);
                 hip.streams.forget(|_, stream| stream.device == device);
                 outlet.send(Record::DeviceReset(Device::Ordinal(device), end));
             }

@@ -18,6 +18,8 @@ pub struct Local<'a> {
 
 pub struct Thread {
     state: Slot<(Calls, Names)>,
+    /// The same thread's other thread-local, kept because each look-up is a call into the loader.
+    shared: Cell<*const recorder::Thread>,
     /// Set while the bridge itself calls HIP.
     muted: Cell<bool>,
     /// Set when such a call reaches the callback.
@@ -27,13 +29,14 @@ pub struct Thread {
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { state: Slot::new(), muted: Cell::new(false), echoed: Cell::new(false), questions: Cell::new(Questions::OUTSIDE) }
+        Thread { state: Slot::new(), shared: Cell::new(std::ptr::null()), muted: Cell::new(false), echoed: Cell::new(false), questions: Cell::new(Questions::OUTSIDE) }
     };
 }
 
-#[inline]
+#[inline(always)]
 pub fn with_thread<T>(body: impl FnOnce(&Thread) -> T) -> T {
-    THREAD.with(body)
+    // SAFETY: a thread-local without a destructor lasts as long as its thread. Outside `with`, `body` is inlined.
+    body(unsafe { &*THREAD.with(std::ptr::from_ref) })
 }
 
 /// Runs `body`, whose HIP calls are the bridge's own and are not traced.
@@ -68,13 +71,17 @@ impl Thread {
     }
 
     /// Gives nothing if the state is in use, as when a signal handler calls HIP.
-    #[inline]
+    #[inline(always)]
     pub fn with_local<T>(&self, hip: &Hip, body: impl FnOnce(Local) -> T) -> Option<T> {
         static KEY: Key<(Calls, Names)> = Key::new();
-        self.state.with(&KEY, Default::default, |(calls, names)| {
-            recorder::with_thread(|thread| {
-                thread.with_recorder(hip.bridge, |recorder| body(Local { calls, names, recorder, thread }))
-            })
-        })?
+        if self.shared.get().is_null() {
+            self.shared.set(recorder::with_thread(std::ptr::from_ref));
+        }
+        // SAFETY: it is this thread's own, and has no destructor.
+        let thread = unsafe { &*self.shared.get() };
+        let (mut state, mut recorder) =
+            (self.state.get(&KEY, Default::default)?, thread.recorder(hip.bridge)?);
+        let (calls, names) = &mut *state;
+        Some(body(Local { calls, names, recorder: &mut recorder, thread }))
     }
 }

@@ -8,7 +8,9 @@ mod functions;
 mod gate;
 mod local;
 mod operations;
+mod pointers;
 mod prompter;
+mod replays;
 mod sites;
 mod slot;
 mod streams;
@@ -25,6 +27,7 @@ use self::gate::Gate;
 use self::local::Thread;
 use self::operations::Strays;
 pub use self::prompter::Round;
+use self::replays::Replays;
 use self::sites::Versions;
 pub use self::slot::Slot;
 use self::streams::Streams;
@@ -43,6 +46,7 @@ pub struct Hip {
     streams: Streams,
     versions: Versions,
     strays: Strays,
+    replays: Replays,
     gate: Gate,
     prompter: OnceLock<Option<Sender<Round>>>,
 }
@@ -70,6 +74,7 @@ impl Hip {
                 streams: Streams::new(),
                 versions: Versions::new(),
                 strays: Strays::new(),
+                replays: Replays::new(),
                 gate: Gate::new(),
                 prompter: OnceLock::new(),
             }
@@ -97,6 +102,7 @@ impl Hip {
     }
 
     /// Known from the first traced call on.
+    #[inline]
     pub fn version(&self) -> Option<Version> {
         self.release.get()?.version
     }
@@ -132,9 +138,9 @@ impl Hip {
         self.functions.get(operation, &self.runtime, &self.bridge.bus)
     }
 
-    /// Before 6.3, HIP reported a copy from or to pinned host memory as one within the device.
-    fn tells_pinned_copies(&self) -> bool {
-        self.version().is_some_and(|version| (version.major, version.minor) >= (6, 3))
+    /// Whether HIP can do without the bridge in its slot.
+    pub fn may_leave_slot(&self) -> bool {
+        !self.replays.must_time()
     }
 
     /// Call it only from a callback, when HIP has finished starting.

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
-use rocm_otel_pipeline::{Device, Direction, Operation, Record, Symbol, Work};
+use rocm_otel_pipeline::{Device, Operation, Record, Symbol, Work};
 use rocm_otel_settings::Detail;
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use super::arguments::direction;
 use super::local::{Local, Thread};
 use crate::bus::Counter;
 
-const STRAY_SLOTS: usize = 4_096;
+const STRAY_SLOTS: usize = 16_384;
 
 /// How to answer while a call is in progress.
 ///
@@ -28,6 +28,8 @@ pub enum Answer {
     DeclineLaunch,
     /// A graph asks for each of its branches, and completes nothing on the calling thread.
     DeclineGraph,
+    /// The graph has to be timed, and its records are not wanted.
+    DiscardGraph,
 }
 
 /// The questions of the call in progress.
@@ -55,12 +57,24 @@ impl Questions {
     }
 }
 
-/// Launches that HIP times although it was told not to, as it does those that are given events.
+/// Launches that HIP times although their records are not wanted, such as those that are given events.
 pub struct Strays(Box<[AtomicU64]>);
 
 impl Strays {
     pub fn new() -> Self {
         Self((0..STRAY_SLOTS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    #[inline]
+    pub fn add(&self, call: u64) {
+        if let Some(slot) = self.slot(call) {
+            slot.store(call, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, call: u64) -> bool {
+        call != 0 && self.slot(call).is_some_and(|slot| slot.load(Relaxed) == call)
     }
 
     fn slot(&self, call: u64) -> Option<&AtomicU64> {
@@ -73,11 +87,9 @@ impl Strays {
 pub fn answer(hip: &Hip, thread: &Thread, operation: u32) -> bool {
     let mut questions = thread.questions.get();
     let yes = match (operation, questions.answer) {
-        (OP_DISPATCH, Answer::Bystander | Answer::Time) => true,
+        (OP_DISPATCH, Answer::Bystander | Answer::Time | Answer::DiscardGraph) => true,
         (OP_DISPATCH, Answer::DeclineLaunch) if questions.kernels > 0 => {
-            if let Some(slot) = hip.strays.slot(questions.call) {
-                slot.store(questions.call, Relaxed);
-            }
+            hip.strays.add(questions.call);
             true
         }
         (OP_COPY, answer) => answer == Answer::Time,
@@ -117,11 +129,7 @@ impl Names {
 /// The callback that was given `record` must still be running.
 pub unsafe fn report(hip: &Hip, local: Local, record: &ActivityRecord) {
     let call = NonZeroU64::new(record.correlation_id);
-    if call
-        .is_some_and(|call| hip.strays.slot(call.get()).is_some_and(|slot| slot.load(Relaxed) == call.get()))
-    {
-        return;
-    }
+    hip.replays.owe(record.correlation_id, -1);
     let bytes = record.bytes().filter(|bytes| *bytes > 0);
     let work = match record.command() {
         // SAFETY: the caller's promise.
@@ -131,10 +139,7 @@ pub unsafe fn report(hip: &Hip, local: Local, record: &ActivityRecord) {
             name if name.starts_with(b"__amd_rocclr_fill") => Work::Fill { bytes: None },
             name => Work::Kernel(local.names.get(name)),
         },
-        Command::Copy(told) => {
-            let implied = hip.tells_pinned_copies().then_some(Direction::DeviceToDevice);
-            Work::Copy { bytes, direction: told.map(direction).or(implied) }
-        }
+        Command::Copy(told) => Work::Copy { bytes, direction: told.map(direction) },
         Command::Fill => Work::Fill { bytes },
         Command::Other => return,
     };

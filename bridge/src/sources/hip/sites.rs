@@ -54,13 +54,11 @@ impl Versions {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
-    Kernel(usize),
-    Graph(u64),
-    /// A function, and the order of magnitude of the bytes that it moves.
-    Function(u16, u8),
-}
+/// The address of a kernel or a graph, or else a function and the order of magnitude of the bytes that it
+/// moves. The top bits, which no address has, tell which.
+type Key = u64;
+const GRAPH: Key = 1 << 63;
+const FUNCTION: Key = 1 << 62;
 
 #[derive(Default)]
 pub struct Site {
@@ -71,6 +69,8 @@ pub struct Site {
     name: Option<Symbol>,
     /// The counter of the kernel's launches on the device where it last ran.
     launches: Option<(u16, Counter)>,
+    /// The most shared memory that the kernel has been launched with.
+    pub shared_bytes: u32,
 }
 
 /// A place in [`Sites`], which holds until the thread next looks one up outside a call.
@@ -95,14 +95,17 @@ impl Sites {
 
     #[inline]
     fn find(&mut self, key: Key, version: u32) -> SiteId {
-        let id = *self.places.entry(key).or_insert_with(|| {
-            self.sites.push(Site { version, ..Site::default() });
-            SiteId(self.sites.len() as u32 - 1)
-        });
+        let id = self.places.get(&key).copied().unwrap_or_else(|| self.add(key, version));
         if let Some(site) = self.get(id).filter(|site| site.version != version) {
             *site = Site { version, ..Site::default() };
         }
         id
+    }
+
+    #[cold]
+    fn add(&mut self, key: Key, version: u32) -> SiteId {
+        self.sites.push(Site { version, ..Site::default() });
+        *self.places.entry(key).or_insert(SiteId(self.sites.len() as u32 - 1))
     }
 
     #[inline]
@@ -112,17 +115,17 @@ impl Sites {
             Kernel::Function(function) => function as usize,
             Kernel::Unknown => return None,
         };
-        Some(self.find(Key::Kernel(address), versions.code.load(Relaxed)))
+        Some(self.find(address as Key, versions.code.load(Relaxed)))
     }
 
     #[inline]
     pub fn graph(&mut self, graph: GraphId) -> SiteId {
-        self.find(Key::Graph(graph.handle), graph.version)
+        self.find(GRAPH | graph.handle, graph.version)
     }
 
     #[inline]
     pub fn function(&mut self, id: usize, bytes: u64) -> SiteId {
-        self.find(Key::Function(id as u16, bytes.leading_zeros() as u8 / 2), 0)
+        self.find(FUNCTION | (id as Key) << 8 | Key::from(bytes.leading_zeros() / 2), 0)
     }
 
     #[inline]
@@ -157,6 +160,14 @@ impl Site {
             self.name = ask_name(runtime, kernel);
         }
         self.name
+    }
+
+    /// The counter for a launch that is no more demanding than one that has succeeded on `device`.
+    #[inline]
+    pub fn proven(&self, device: u16, shared_bytes: u32) -> Option<Counter> {
+        self.launches
+            .filter(|(last, _)| *last == device && shared_bytes <= self.shared_bytes)
+            .map(|(_, counter)| counter)
     }
 
     /// Whether launches can be counted by name without their records.

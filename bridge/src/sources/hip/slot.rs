@@ -59,7 +59,8 @@ impl Hip {
     pub(super) fn leave_slot(&self) {
         if self.still_has_slot() {
             let mut slot = lock(&self.slot);
-            if self.bridge.sampler.level.current() == rocm_otel_settings::Detail::Off {
+            if self.bridge.sampler.level.current() == rocm_otel_settings::Detail::Off && self.may_leave_slot()
+            {
                 self.clear_slot();
                 *slot = Slot::Left;
             }

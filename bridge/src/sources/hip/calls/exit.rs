@@ -1,42 +1,22 @@
-//! One thread's HIP calls, from the decisions at their start to the records and counts at their end.
+//! The end of a call: its counts, and its records if any are wanted.
 
 use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
-use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, CorrelationId, Counted, Device, Export, GraphId, Record, Stream, Symbol, Usage,
-};
+use rocm_otel_pipeline::{Arguments, Awaited, Call, Counted, Device, Export, Record, Stream, Symbol, Usage};
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
-use rustc_hash::FxHashMap;
 
-use super::Hip;
-use super::arguments::translate;
-use super::effects::Effect;
-use super::functions::{IDS, Known};
-use super::operations::{Answer, Questions};
-use super::sites::{SiteId, Sites};
-use super::streams::{Handle, StreamCache, current_device};
+use super::{Calls, Frame};
 use crate::bus::{Counter, Outlet};
-use crate::os;
 use crate::recorder::{Recorder, Thread};
-use crate::sampling::{Chooser, Decision, Ending, Habit};
-
-const DEEPEST: usize = 8;
-
-/// A call in progress.
-struct Frame {
-    id: CorrelationId,
-    start: u64,
-    decision: Decision,
-    weight: u32,
-    site: Option<SiteId>,
-    graph: Option<GraphId>,
-    /// The stream that it destroys, which can't be looked up afterwards.
-    doomed: Option<Stream>,
-    /// Those of the call that encloses it.
-    outer_questions: Questions,
-}
+use crate::sampling::Ending;
+use crate::sources::hip::Hip;
+use crate::sources::hip::arguments::{direction, translate};
+use crate::sources::hip::effects::Effect;
+use crate::sources::hip::functions::Known;
+use crate::sources::hip::operations::Questions;
+use crate::sources::hip::streams::{Handle, current_device};
 
 /// What HIP tells of a call as it returns.
 pub struct Return {
@@ -52,162 +32,32 @@ struct Queued {
     count: u32,
 }
 
-pub struct Calls {
-    frames: Vec<Frame>,
-    habits: Vec<Habit>,
-    sites: Sites,
-    streams: StreamCache,
-    statuses: FxHashMap<Status, Symbol>,
-}
-
-impl Default for Calls {
-    fn default() -> Self {
-        Self {
-            frames: Vec::with_capacity(DEEPEST),
-            habits: vec![Habit::default(); IDS],
-            sites: Sites::default(),
-            streams: StreamCache::default(),
-            statuses: FxHashMap::default(),
-        }
-    }
-}
-
 impl Calls {
-    /// Counts a call that HIP offers, and gives it an id if it is to be followed.
+    /// The end of nearly every launch in a busy program: HIP has queued a kernel that it has launched
+    /// before, in good time, and nobody wants more than the count. Gives nothing if that is not so.
     #[inline]
-    pub fn offer(
-        &mut self,
-        hip: &Hip,
-        recorder: &mut Recorder,
-        function: &Known,
-        outer: Answer,
-    ) -> Option<CorrelationId> {
-        let outlet = &recorder.outlet;
-        outlet.count(function.calls, 1);
-        let wanted =
-            !function.trivial || function.polls_stream || hip.bridge.sampler.level.current() == Detail::All;
-        // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
-        // timed, that would cut it off from the rest of its work.
-        if !wanted || outer == Answer::Time || self.frames.len() == DEEPEST {
-            outlet.count(Counter::skipped(SpanType::Api), 1);
-            return None;
+    pub fn exit_quickly(&mut self, hip: &Hip, recorder: &Recorder, call: u64, end: u64) -> Option<Questions> {
+        let frame = self.frames.last().filter(|frame| frame.id.get() == call)?;
+        let (counter, outer) = (frame.counter?, frame.outer_questions);
+        hip.bridge
+            .sampler
+            .end_plainly(self.habits.get_mut(frame.function)?, end.saturating_sub(frame.start))?;
+        self.frames.pop();
+        for counter in [counter, Counter::skipped(SpanType::Api), Counter::skipped(SpanType::Kernel)] {
+            recorder.outlet.count(counter, 1);
         }
-        Some(recorder.new_id())
-    }
-
-    /// Decides on a call, and returns how to answer its questions.
-    ///
-    /// # Safety
-    /// `data` must be what HIP passed to the enter function of a call of `function`.
-    #[inline]
-    pub unsafe fn enter(
-        &mut self,
-        hip: &Hip,
-        (recorder, thread): (&mut Recorder, &Thread),
-        function: &Known,
-        data: *const c_void,
-        id: CorrelationId,
-        outer_questions: Questions,
-    ) -> Answer {
-        let (sampler, class, start) = (&hip.bridge.sampler, function.abi.class(), os::now());
-        let detail = sampler.level.current();
-        let decision = match self.frames.last() {
-            _ if function.trivial && detail != Detail::All => {
-                Decision { detail, export: Export::No, opens_unit: false, wanted: false }
-            }
-            Some(outer) => Decision { opens_unit: false, ..outer.decision },
-            None => {
-                self.sites.trim();
-                recorder.begin(thread, start, class == Class::GraphLaunch)
-            }
-        };
-        let mut frame =
-            Frame { id, start, decision, weight: 0, site: None, graph: None, doomed: None, outer_questions };
-        if !function.trivial && recorder.has_owner() {
-            recorder.outlet.usage().enter();
+        recorder.offer(2);
+        if recorder.has_owner() {
+            recorder.outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: end, ..Usage::default() });
         }
-        let mut answer = Answer::Bystander;
-        match class {
-            Class::Launch | Class::GraphLaunch | Class::Copy | Class::Fill | Class::Synchronize => {
-                // SAFETY: the caller's promise.
-                self.choose_timing(
-                    hip,
-                    &mut recorder.chooser,
-                    function,
-                    unsafe { function.abi.arguments(data, false) },
-                    &mut frame,
-                );
-                answer = match (class, frame.weight) {
-                    (Class::Synchronize, _) | (Class::Copy | Class::Fill, 0) => Answer::Bystander,
-                    (Class::Launch, 0) => Answer::DeclineLaunch,
-                    (_, 0) => Answer::DeclineGraph,
-                    _ => Answer::Time,
-                };
-            }
-            Class::StreamDestroy => {
-                // SAFETY: the caller's promise.
-                let handle = unsafe { function.abi.stream(data, false) }.unwrap_or_default() as Handle;
-                frame.doomed = self.stream(hip, handle, false);
-                // Once HIP has freed the stream, another thread may be given the same handle.
-                hip.streams.forget(|known, _| known == handle);
-                hip.streams.set_capturing(handle, 0, false);
-            }
-            _ => {}
-        }
-        self.frames.push(frame);
-        answer
-    }
-
-    #[inline]
-    fn choose_timing(
-        &mut self,
-        hip: &Hip,
-        chooser: &mut Chooser,
-        function: &Known,
-        arguments: hip_sys::Arguments,
-        frame: &mut Frame,
-    ) {
-        use hip_sys::Arguments as Hip;
-        let (site, countable) = match (function.abi.class(), arguments) {
-            (_, Hip::Launch { kernel, .. }) if !function.launches_many => {
-                let site = self.sites.kernel(&hip.versions, kernel);
-                (site, site.and_then(|site| self.sites.get(site)).is_some_and(|site| site.is_named()))
-            }
-            (_, Hip::Graph { exec }) => {
-                (Some(self.sites.graph(*frame.graph.insert(hip.versions.graph(exec as u64)))), true)
-            }
-            (_, Hip::Copy { bytes, kind: Some(_) }) => {
-                (Some(self.sites.function(function.id, bytes.unwrap_or(0))), true)
-            }
-            (_, Hip::Fill { bytes }) => (Some(self.sites.function(function.id, bytes)), true),
-            (Class::Synchronize, _) => (Some(self.sites.function(function.id, 0)), true),
-            _ => (None, false),
-        };
-        frame.site = site;
-        frame.weight = match site.and_then(|site| self.sites.get(site)) {
-            // A graph is timed until a replay has shown what it holds.
-            Some(site) if countable && (frame.graph.is_none() || site.size > 0) => chooser.weight(
-                &hip.bridge.sampler,
-                frame.decision,
-                &mut site.stride,
-                frame.start,
-                site.size.max(1),
-            ),
-            // Only its record can tell what it was, so it is always timed.
-            _ => (frame.decision.detail != Detail::Off).into(),
-        };
-    }
-
-    #[inline]
-    pub fn stream(&mut self, hip: &Hip, handle: Handle, valid: bool) -> Option<Stream> {
-        self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)
+        Some(outer)
     }
 
     /// Records a call that is returning, and gives back the questions of the one that encloses it.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function`, and `status` be its own.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn exit(
         &mut self,
         hip: &Hip,
@@ -233,6 +83,14 @@ impl Calls {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
 
+        Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
+        if let (true, hip_sys::Arguments::Graph { exec }) = (function.destroys_graph && succeeded, told) {
+            hip.replays.destroyed(exec as u64);
+        }
+        if frame.decision.detail == Detail::Off {
+            return Some(frame.outer_questions);
+        }
+
         let mut arguments = translate(function, told);
         if let (Arguments::Launch { kernel: name, .. }, hip_sys::Arguments::Launch { kernel, .. }) =
             (&mut arguments, told)
@@ -240,6 +98,8 @@ impl Calls {
             *name = self.kernel_name(hip, &frame, kernel, succeeded);
         } else if let Some(graph) = frame.graph {
             arguments = Arguments::GraphLaunch(graph);
+        } else if let Arguments::Copy { direction: declared @ None, .. } = &mut arguments {
+            *declared = frame.direction.map(direction);
         } else if arguments == Arguments::Synchronize(Awaited::Stream) && handle.is_none() {
             arguments = Arguments::Synchronize(Awaited::Device(current_device(&hip.runtime).unwrap_or(0)));
         }
@@ -247,7 +107,6 @@ impl Calls {
             if succeeded { self.count_work(hip, outlet, &frame, arguments, stream, questions) } else { None };
         let error = (!succeeded && status != ERROR_NOT_READY)
             .then(|| self.count_error(hip, outlet, function, status));
-        Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
 
         let mut call = Call {
             id: frame.id,
@@ -277,6 +136,7 @@ impl Calls {
             }
             if function.abi.blocks() && self.frames.is_empty() {
                 recorder.waited(thread);
+                self.last_replay = self.last_replay.map(|(call, _)| (call, true));
             }
         }
         send(&mut recorder.outlet, call, queued);
@@ -300,7 +160,12 @@ impl Calls {
         asked: Questions,
     ) -> Option<Queued> {
         let (span_type, count) = match arguments {
-            Arguments::Launch { .. } if asked.kernels > 0 => {
+            Arguments::Launch { geometry, .. } if asked.kernels > 0 => {
+                if let (Some(site), Some(geometry)) =
+                    (frame.site.and_then(|site| self.sites.get(site)), geometry)
+                {
+                    site.shared_bytes = site.shared_bytes.max(geometry.shared_bytes);
+                }
                 if let Some(counter) = frame
                     .site
                     .zip(stream)
@@ -314,6 +179,8 @@ impl Calls {
                 let site = self.sites.get(frame.site?)?;
                 if frame.weight > 0 {
                     site.size = asked.kernels + asked.copies;
+                    hip.replays.owe(asked.call, asked.least_in_graph() as i32);
+                    self.last_replay = Some((frame.id, false));
                 }
                 // One question alone is the graph's own, and no work.
                 (SpanType::Kernel, if site.size > 1 { site.size } else { 0 })

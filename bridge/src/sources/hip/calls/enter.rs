@@ -1,0 +1,217 @@
+//! The start of a call: whether it is followed, exported and timed.
+
+use std::ffi::c_void;
+
+use hip_sys::{Arguments, Class};
+use rocm_otel_pipeline::{CorrelationId, Export};
+use rocm_otel_settings::Detail;
+use rocm_otel_telemetry::SpanType;
+
+use super::{Calls, DEEPEST, Frame};
+use crate::bus::Counter;
+use crate::os;
+use crate::recorder::{Recorder, Thread};
+use crate::sampling::{Chooser, Decision};
+use crate::sources::hip::functions::Known;
+use crate::sources::hip::local::muted;
+use crate::sources::hip::operations::{Answer, Questions};
+use crate::sources::hip::sites::SiteId;
+use crate::sources::hip::streams::Handle;
+use crate::sources::hip::{Hip, pointers};
+
+/// A call that is beginning.
+#[derive(Clone, Copy)]
+struct Entering<'a> {
+    hip: &'a Hip,
+    function: &'a Known,
+    /// What HIP passed to the enter function of this call of `function`.
+    data: *const c_void,
+}
+
+impl Entering<'_> {
+    #[inline(always)]
+    fn arguments(self) -> Arguments {
+        // SAFETY: `data` is as the field says.
+        unsafe { self.function.abi.arguments(self.data, false) }
+    }
+
+    #[inline(always)]
+    fn handle(self) -> Option<Handle> {
+        // SAFETY: `data` is as the field says.
+        unsafe { self.function.abi.stream(self.data, false) }.map(|handle| handle as Handle)
+    }
+}
+
+impl Calls {
+    /// Counts a call that HIP offers, and gives it an id if it is to be followed.
+    #[inline(always)]
+    pub fn offer(
+        &mut self,
+        hip: &Hip,
+        recorder: &mut Recorder,
+        function: &Known,
+        outer: Answer,
+    ) -> Option<CorrelationId> {
+        let (outlet, detail) = (&recorder.outlet, hip.bridge.sampler.level.current());
+        let counted = u64::from(detail != Detail::Off);
+        outlet.count(function.calls, counted);
+        let wanted = !function.trivial || function.polls_stream || detail == Detail::All;
+        // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
+        // timed, that would cut it off from the rest of its work.
+        if !wanted || outer == Answer::Time || self.frames.len() == DEEPEST {
+            outlet.count(Counter::skipped(SpanType::Api), counted);
+            return None;
+        }
+        Some(recorder.new_id())
+    }
+
+    /// Decides on a call, and returns how to answer its questions.
+    ///
+    /// # Safety
+    /// `data` must be what HIP passed to the enter function of a call of `function`.
+    #[inline(always)]
+    pub unsafe fn enter(
+        &mut self,
+        hip: &Hip,
+        (recorder, thread): (&mut Recorder, &Thread),
+        function: &Known,
+        data: *const c_void,
+        id: CorrelationId,
+        outer_questions: Questions,
+    ) -> Answer {
+        let (call, class, start) = (Entering { hip, function, data }, function.abi.class(), os::now());
+        let detail = hip.bridge.sampler.level.current();
+        let decision = match self.frames.last() {
+            _ if function.trivial && detail != Detail::All => {
+                Decision { detail, export: Export::No, opens_unit: false, wanted: false }
+            }
+            Some(outer) => Decision { opens_unit: false, ..outer.decision },
+            None => {
+                self.sites.trim();
+                recorder.begin(thread, start, class == Class::GraphLaunch)
+            }
+        };
+        let mut frame = Frame {
+            id,
+            start,
+            decision,
+            weight: 0,
+            site: None,
+            function: function.id,
+            graph: None,
+            direction: None,
+            counter: None,
+            doomed: None,
+            outer_questions,
+        };
+        if !function.trivial && recorder.has_owner() {
+            recorder.outlet.usage().enter();
+        }
+        let answer = match class {
+            Class::Launch => self.enter_launch(call, &mut recorder.chooser, &mut frame),
+            _ => self.enter_other(call, &mut recorder.chooser, &mut frame),
+        };
+        self.frames.push(frame);
+        answer
+    }
+
+    /// Sets the call's weight. Without a `site`, only its record can tell what it was, so it is always timed.
+    #[inline(always)]
+    fn weigh(&mut self, hip: &Hip, chooser: &mut Chooser, site: Option<SiteId>, frame: &mut Frame) {
+        frame.weight = match site.and_then(|site| self.sites.get(site)) {
+            Some(site) => chooser.weight(
+                &hip.bridge.sampler,
+                frame.decision,
+                &mut site.stride,
+                frame.start,
+                site.size.max(1),
+            ),
+            None => (frame.decision.detail != Detail::Off).into(),
+        };
+    }
+
+    #[inline(always)]
+    fn enter_launch(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
+        let mut shared = 0;
+        if let (Arguments::Launch { kernel, shared_bytes, .. }, false) =
+            (call.arguments(), call.function.launches_many)
+        {
+            (frame.site, shared) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes);
+        }
+        let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
+        self.weigh(call.hip, chooser, named, frame);
+        if frame.weight > 0 {
+            return Answer::Time;
+        }
+        if frame.decision.detail != Detail::Off {
+            let stream = call.handle().and_then(|handle| self.stream(call.hip, handle, false));
+            frame.counter = named
+                .zip(stream)
+                .and_then(|(site, stream)| self.sites.get(site)?.proven(stream.device, shared));
+        }
+        Answer::DeclineLaunch
+    }
+
+    #[inline(never)]
+    fn enter_other(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
+        let Entering { hip, function, data } = call;
+        let class = function.abi.class();
+        let bytes = match class {
+            Class::GraphLaunch => return self.enter_replay(call, chooser, frame),
+            Class::Synchronize => Some(0),
+            Class::Copy | Class::Fill => match call.arguments() {
+                Arguments::Fill { bytes } => Some(bytes),
+                Arguments::Copy { bytes, kind } => {
+                    // SAFETY: `data` is that of this copy, which is about to begin.
+                    let find = || unsafe { pointers::direction(&hip.runtime, function.abi.ends(data)?) };
+                    frame.direction = kind.or_else(|| muted(find));
+                    frame.direction.map(|_| bytes.unwrap_or(0))
+                }
+                _ => None,
+            },
+            Class::StreamDestroy => {
+                let handle = call.handle().unwrap_or_default();
+                frame.doomed = self.stream(hip, handle, false);
+                // Once HIP has freed the stream, another thread may be given the same handle.
+                hip.streams.forget(|known, _| known == handle);
+                hip.streams.set_capturing(handle, 0, false);
+                return Answer::Bystander;
+            }
+            Class::GraphExecChange => {
+                if let Some((replay, _)) = self.last_replay.take_if(|(_, waited)| *waited) {
+                    hip.await_trailing_records(replay.get());
+                }
+                return Answer::Bystander;
+            }
+            _ => return Answer::Bystander,
+        };
+        frame.site = bytes.map(|bytes| self.sites.function(function.id, bytes));
+        self.weigh(hip, chooser, frame.site, frame);
+        if frame.weight > 0 && class != Class::Synchronize { Answer::Time } else { Answer::Bystander }
+    }
+
+    fn enter_replay(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
+        let (hip, Arguments::Graph { exec }) = (call.hip, call.arguments()) else { return Answer::Time };
+        let site = self.sites.graph(*frame.graph.insert(hip.versions.graph(exec as u64)));
+        // A graph is timed until a replay has shown what it holds.
+        let known = self.sites.get(site).is_some_and(|site| site.size > 0);
+        frame.site = Some(site);
+        self.weigh(hip, chooser, frame.site.filter(|_| known), frame);
+        if frame.weight == 0 && !hip.replays.must_time() {
+            return Answer::DeclineGraph;
+        }
+        if !known {
+            hip.will_time(exec as u64);
+        }
+        if frame.weight == 0 {
+            hip.strays.add(frame.id.get());
+            return Answer::DiscardGraph;
+        }
+        let handle = call.handle().unwrap_or_default();
+        // HIP checks a handle before it tells its device.
+        if let Some(stream) = self.stream(hip, handle, true) {
+            muted(|| hip.before_wanted_replay(frame.id.get(), handle, stream.device));
+        }
+        Answer::Time
+    }
+}

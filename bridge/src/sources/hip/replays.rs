@@ -1,0 +1,148 @@
+//! Keeps clear of the faults that HIP has in timing graph replays. `docs/rocm-releases.md` lists them.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use hip_sys::SUCCESS;
+use rocm_otel_pipeline::SECOND;
+use rustc_hash::FxHashSet;
+
+use super::Hip;
+use super::streams::{Handle, current_device};
+use crate::guard::lock;
+use crate::os;
+use crate::worker::Job;
+
+const OWED_SLOTS: usize = 4_096;
+const MOST_DEVICES: usize = 64;
+/// `hipEventDisableTiming | hipEventDisableSystemFence`.
+const LIGHT_EVENT: u32 = 0x2 | 0x2000_0000;
+/// How long records may trail the synchronisation that ended their replay.
+const TRAIL: u64 = SECOND / 10;
+const DESTROY_PATIENCE: u64 = 10 * SECOND;
+
+pub struct Replays {
+    /// The graphs that HIP 6 has timed, and that still exist.
+    timed: Mutex<FxHashSet<u64>>,
+    any_timed: AtomicBool,
+    /// By correlation id, the records that a replay still owes.
+    owed: Box<[AtomicI32]>,
+    /// An event of the bridge's own for each device.
+    events: [AtomicUsize; MOST_DEVICES],
+}
+
+impl Replays {
+    pub fn new() -> Self {
+        Self {
+            timed: Mutex::default(),
+            any_timed: AtomicBool::new(false),
+            owed: (0..OWED_SLOTS).map(|_| AtomicI32::new(0)).collect(),
+            events: [const { AtomicUsize::new(0) }; MOST_DEVICES],
+        }
+    }
+
+    /// HIP 6 writes a timed replay's signals into the graph's stored packets, and leaves them there. An
+    /// untimed replay would then complete signals that have come to mean other work, and hang the stream.
+    /// So while such a graph exists, HIP has to time every replay, whatever becomes of the records.
+    #[inline]
+    pub fn must_time(&self) -> bool {
+        self.any_timed.load(Relaxed)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut FxHashSet<u64>) -> bool) {
+        let mut timed = lock(&self.timed);
+        change(&mut timed);
+        self.any_timed.store(!timed.is_empty(), Relaxed);
+    }
+
+    pub fn destroyed(&self, graph: u64) {
+        self.change(|timed| timed.remove(&graph));
+    }
+
+    fn owed(&self, call: u64) -> Option<&AtomicI32> {
+        self.owed.get(call as usize % OWED_SLOTS)
+    }
+
+    /// Adds to what a replay owes, or takes a record off it.
+    #[inline]
+    pub fn owe(&self, call: u64, records: i32) {
+        if let Some(owed) = self.owed(call) {
+            owed.fetch_add(records, Relaxed);
+        }
+    }
+}
+
+impl Hip {
+    #[inline]
+    fn is_hip_6(&self) -> bool {
+        self.version().is_some_and(|version| version.major < 7)
+    }
+
+    /// Notes a graph that is about to be timed, perhaps for the first time.
+    #[cold]
+    pub(super) fn will_time(&self, graph: u64) {
+        if self.is_hip_6() {
+            self.replays.change(|timed| timed.insert(graph));
+        }
+    }
+
+    /// Prepares a replay whose records are wanted. The thread's calls must be muted.
+    ///
+    /// If a replay is the first command of its batch, HIP 6 may take the stamp of its closing barrier for
+    /// that of its first kernel, and gives every kernel the times of the one before. An event goes first.
+    pub(super) fn before_wanted_replay(&self, call: u64, handle: Handle, device: u16) -> Option<()> {
+        self.replays.owed(call)?.store(0, Relaxed);
+        if !self.is_hip_6() || self.streams.any_capturing() {
+            return None;
+        }
+        let slot = self.replays.events.get(usize::from(device))?;
+        // SAFETY: the application is about to use the stream on this thread, whose last error the launch
+        // then overwrites. The event is never destroyed.
+        unsafe {
+            if slot.load(Relaxed) == 0 && current_device(&self.runtime) == Some(device) {
+                let mut event = std::ptr::null_mut();
+                if (self.runtime.event_create_with_flags)(&mut event, LIGHT_EVENT) == SUCCESS {
+                    slot.store(event as usize, Relaxed);
+                }
+            }
+            let event = Some(slot.load(Relaxed)).filter(|event| *event != 0)?;
+            let stream = if handle == hip_sys::STREAM_LEGACY as Handle { 0 } else { handle };
+            (self.runtime.event_record)(event as *mut c_void, stream as hip_sys::Stream);
+        }
+        Some(())
+    }
+
+    /// The device's streams are gone, and its event may still refer to one.
+    pub(super) fn forget_event(&self, device: u16) {
+        if let Some(slot) = self.replays.events.get(usize::from(device)) {
+            slot.store(0, Relaxed);
+        }
+    }
+
+    /// HIP 7 reads a replay's kernel names from its graph only as it reports them, which trails a
+    /// synchronisation by a moment. A change of the graph waits that out, or earlier kernels get new names.
+    #[cold]
+    pub(super) fn await_trailing_records(&self, call: u64) {
+        let deadline = os::now() + TRAIL;
+        while !self.is_hip_6()
+            && self.replays.owed(call).is_some_and(|owed| owed.load(Relaxed) > 0)
+            && os::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(10));
+        }
+    }
+
+    /// It reads them even if the graph has been freed, which aborts the process. So a destruction waits for
+    /// the records, also of a replay that is still running. With tracing given up, HIP reports nothing.
+    #[cold]
+    pub(super) fn before_destroying(&self, handle: u64) {
+        let deadline = os::now() + DESTROY_PATIENCE;
+        if !self.is_hip_6()
+            && self.bridge.ask(deadline, |done| Job::AwaitGraph { handle, deadline, done }) != Some(true)
+        {
+            self.bridge.give_up("a graph was destroyed long before its replay ended, and this HIP would crash in reporting that".to_owned());
+        }
+    }
+}
