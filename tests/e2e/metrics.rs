@@ -25,13 +25,16 @@ on_each_hip!(
     every_metric_arrives_by_each_transport_in_each_form,
     counts_are_exact_under_heavy_sampling,
     the_kernels_of_graphs_are_counted_exactly_without_being_timed,
+    the_time_of_graphs_is_estimated_from_few_replays,
     a_copy_in_a_graph_is_no_kernel,
+    destroying_a_graph_right_after_a_timed_replay_is_safe,
     kernel_time_is_exact_under_all,
     kernel_time_is_close_under_auto_and_exact_for_rare_kernels,
     timing_falls_in_no_step_with_a_loop,
     exemplars_lead_to_exported_spans,
     the_costliest_kernels_keep_their_names_and_totals_stay_right,
     memory_follows_allocations_and_frees_of_every_kind,
+    memory_that_another_thread_frees_is_no_longer_held,
 );
 
 /// A run in which nothing is exported, and so few launches are timed.
@@ -151,6 +154,14 @@ fn the_kernels_of_graphs_are_counted_exactly_without_being_timed(hip: &Hip) {
     }
 }
 
+fn the_time_of_graphs_is_estimated_from_few_replays(hip: &Hip) {
+    for graph in ["graph 0 0", "graph 1 20"] {
+        let finished = sampled(hip, &[graph, "replay 600"]).succeed();
+        let time = seconds(&all_executed(&finished.ledger()));
+        assert_close(finished.telemetry().total("rocm.kernel.time", &[]), time, 0.15);
+    }
+}
+
 fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {
     let finished = sampled(hip, &["record 6 4096", "replay 500"]).succeed();
     let telemetry = assert_launches_match_the_ledger(&finished, "a graph with a copy");
@@ -158,6 +169,12 @@ fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {
     // Later releases tell only of the kernel that they copy with.
     let bytes = if hip.release == rocm_otel_tests::Release::Hip6_3 { 500.0 * 4096.0 } else { 0.0 };
     assert_eq!(telemetry.total("rocm.copy.io", &[]), bytes);
+}
+
+fn destroying_a_graph_right_after_a_timed_replay_is_safe(hip: &Hip) {
+    // HIP 7.2 reports a replay with names that belong to its graph. The variable spoils freed memory.
+    let run = workload(hip, &["graph 2 3", "replay 5", "destroy"].repeat(5)).env("MALLOC_PERTURB_", "165");
+    assert_launches_match_the_ledger(&run.succeed(), "destroyed graphs");
 }
 
 fn kernel_time_is_exact_under_all(hip: &Hip) {
@@ -269,4 +286,8 @@ fn memory_follows_allocations_and_frees_of_every_kind(hip: &Hip) {
     assert_eq!(held(&program.after(&["free 3", "allocate managed 50000"])), [0, 0, 50_000]);
     assert_eq!(held(&program.after(&["free 1", "sync"])), [0, 0, 0]);
     program.succeed();
+}
+
+fn memory_that_another_thread_frees_is_no_longer_held(hip: &Hip) {
+    assert_eq!(held(&sampled(hip, &["handoff 20 4096"]).succeed().telemetry()), [0, 0, 0]);
 }
