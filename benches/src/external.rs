@@ -1,6 +1,7 @@
 //! Rows that another program measures, in any language. It prints a sample on each line, or `skip: REASON`.
 
 use anyhow::{Context, Result, ensure};
+use rocm_otel_runtimes::{tool, workspace};
 use rocm_otel_tests::Run;
 
 use crate::bench::{Bench, Sink, skip_reason};
@@ -11,7 +12,18 @@ use crate::statistics::Median;
 pub fn context(bench: &Bench) -> Result<Vec<Row>> {
     let sink = Sink::start();
     let from_c = sink.run(&bench.program("context")?);
-    Ok(vec![sampled("Push and pop of a context: C", from_c, NANOSECONDS)?.at_most(30.0)])
+    Ok(vec![
+        sampled("Push and pop of a context: C", from_c, NANOSECONDS)?.at_most(30.0),
+        sampled("Push and pop of a context: Rust", rust(bench, &sink)?, NANOSECONDS)?.at_most(30.0),
+    ])
+}
+
+fn rust(bench: &Bench, sink: &Sink) -> Result<Run> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["build", "--quiet", "--release", "--package", "rocm-otel-bench-rust", "--target-dir"]);
+    tool::run(cargo.arg(workspace::target_dir()))?;
+    let words = bench.hip.runtime.command_line(&workspace::target_dir().join("release/rust-context"), &[]);
+    Ok(sink.run(words[0].as_ref()).args(&words[1..]))
 }
 
 /// The median of what `run` prints with the bridge preloaded.

@@ -46,6 +46,14 @@ impl Hip {
         Program { path: self.build(name, "linked", &[self.library().display().to_string()]) }
     }
 
+    /// As [`Self::program`], with more arguments for the compiler. A `name` that ends in `.cpp` is C++, and
+    /// may lead out of the folder.
+    pub fn program_with(&self, name: &str, arguments: &[String]) -> Program {
+        Program {
+            path: self.build(name, "linked", &[&[self.library().display().to_string()], arguments].concat()),
+        }
+    }
+
     /// Builds `tests/programs/NAME.c` without HIP, for a program that opens `HIP_LIBRARY` or never uses it.
     pub fn unlinked_program(&self, name: &str) -> Program {
         Program { path: self.build(name, "unlinked", &[]) }
@@ -79,17 +87,25 @@ impl Hip {
     }
 
     fn compile(&self, name: &str, kind: &str, arguments: &[String]) -> PathBuf {
-        let source = programs().join(format!("{name}.c"));
+        let (compiler, source) = match name.ends_with(".cpp") {
+            true => ("c++", programs().join(name)),
+            false => ("cc", programs().join(format!("{name}.c"))),
+        };
+        let api = workspace::root().join("api/c");
         let flags = ["-O1", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread", "-Wl,--no-as-needed"];
-        let arguments = [&flags.map(String::from)[..], arguments, &self.runtime.link_arguments()].concat();
-        let mut headers: Vec<_> =
-            fs::read_dir(programs()).unwrap().map(|file| file.unwrap().path()).collect();
-        headers.retain(|path| kind != "tool" && path.extension().is_some_and(|extension| extension == "h"));
+        let arguments = [&flags.map(String::from)[..], &self.runtime.link_arguments(), arguments].concat();
+        let mut headers: Vec<_> = [&programs(), &api]
+            .iter()
+            .flat_map(|folder| fs::read_dir(folder).unwrap())
+            .map(|file| file.unwrap().path())
+            .collect();
+        headers
+            .retain(|path| kind != "tool" && path.extension().is_some_and(|end| end == "h" || end == "hpp"));
         headers.sort();
         let inputs: Vec<_> = headers.iter().chain([&source]).map(|path| read(path)).collect();
-        make_once(self.folder(kind, (inputs, &arguments)).join(name), |output| {
-            let mut command = Command::new("cc");
-            command.arg(&source).args(&arguments).args(["-ldl", "-o"]).arg(output);
+        make_once(self.folder(kind, (inputs, &arguments)).join(source.file_stem().unwrap()), |output| {
+            let mut command = Command::new(compiler);
+            command.arg(&source).arg("-I").arg(&api).args(&arguments).args(["-ldl", "-o"]).arg(output);
             command
         })
     }

@@ -31,6 +31,8 @@ pub struct Span {
     pub error: Option<String>,
     /// The trace and span ids of its links.
     pub links: Vec<(u128, u64)>,
+    /// The names and times of its events.
+    pub events: Vec<(String, u64)>,
     /// Its attributes.
     pub attributes: Attributes,
     /// Its resource's attributes.
@@ -52,6 +54,7 @@ impl Span {
             trace_state: span.trace_state,
             error: span.status.filter(failed).map(|status| status.message),
             links: span.links.iter().map(|link| (trace_id(&link.trace_id), span_id(&link.span_id))).collect(),
+            events: span.events.into_iter().map(|event| (event.name, event.time_unix_nano)).collect(),
             attributes: Attributes::decode(span.attributes),
             resource: Arc::clone(resource),
         }

@@ -27,6 +27,9 @@ pub struct Buffer<T> {
     element: PhantomData<T>,
 }
 
+// SAFETY: a GPU's memory belongs to the process, and any thread may use or free it.
+unsafe impl<T: Plain> Send for Buffer<T> {}
+
 impl<T: Plain> Buffer<T> {
     /// Allocates `length` elements, with whatever values the memory held.
     pub fn new(gpu: Gpu, length: usize) -> Result<Self> {

@@ -76,6 +76,11 @@ pub struct Module<'code> {
     functions: HashMap<&'code str, Handle>,
 }
 
+// SAFETY: HIP lets any thread unload a module.
+unsafe impl Send for Module<'_> {}
+// SAFETY: HIP lets threads launch a module's kernels at the same time.
+unsafe impl Sync for Module<'_> {}
+
 /// A kernel of a [`Module`].
 #[derive(Clone, Copy)]
 pub struct Kernel<'module> {

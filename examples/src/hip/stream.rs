@@ -29,6 +29,9 @@ pub struct Stream {
     handle: Handle,
 }
 
+// SAFETY: HIP lets any thread use a stream.
+unsafe impl Send for Stream {}
+
 impl Stream {
     /// Creates one that does not wait for the default stream.
     pub fn new(gpu: Gpu) -> Result<Self> {

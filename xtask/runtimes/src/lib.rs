@@ -4,10 +4,12 @@
 mod cache;
 mod conda;
 mod debian;
+mod native;
 mod runtime;
 mod skip;
 pub mod tool;
 pub mod workspace;
 
+pub use native::NativeLibrary;
 pub use runtime::{Release, Runtime};
 pub use skip::available;

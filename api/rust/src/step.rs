@@ -1,0 +1,85 @@
+//! Numbered steps of the whole process: a training step, or a server's batch.
+
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::Context;
+use crate::abi::{self, BRIDGE, Name};
+
+/// Counts the steps begun, so that a guard which outlives its step does not end the next one.
+static LATEST: AtomicU64 = AtomicU64::new(0);
+
+/// A request that a step serves.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    context: Context,
+    phase: Option<&'a str>,
+    weight: f64,
+}
+
+impl<'a> Request<'a> {
+    /// The request whose span is `context`. Call [`Context::end`] after its last step.
+    pub const fn new(context: Context) -> Self {
+        Self { context, phase: None, weight: 1.0 }
+    }
+
+    /// Names what this step does for it, such as `prefill` or `decode`. It gets a summary for each phase.
+    pub const fn with_phase(self, phase: &'a str) -> Self {
+        Self { phase: Some(phase), ..self }
+    }
+
+    /// Sets its part of the step, such as its tokens. The default is 1.
+    pub const fn with_weight(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+}
+
+/// Begins a step, which has a trace of its own and covers every thread that has no context of its own.
+/// It ends when the guard is dropped, or the next step begins.
+pub fn step(name: &str, number: u64) -> StepGuard {
+    step_serving(name, number, &[])
+}
+
+/// As [`step`], for a step whose GPU time is shared out among requests.
+pub fn step_serving(name: &str, number: u64, requests: &[Request]) -> StepGuard {
+    let Some(begin) = BRIDGE.begin_step else { return StepGuard { turn: None } };
+    let name = Name::new(name);
+    let phases: Vec<_> = requests.iter().map(|request| request.phase.map(Name::new)).collect();
+    let describe = |(request, phase): (&Request, &Option<Name>)| abi::Request {
+        trace_id: request.context.trace_id,
+        span_id: request.context.span_id,
+        flags: request.context.flags,
+        phase: phase.as_ref().map_or(ptr::null(), Name::as_ptr),
+        weight: request.weight,
+    };
+    let requests: Vec<_> = requests.iter().zip(&phases).map(describe).collect();
+    let step = abi::Step {
+        size: size_of::<abi::Step>(),
+        name: name.as_ptr(),
+        number,
+        requests: requests.as_ptr(),
+        request_count: requests.len(),
+        request_size: size_of::<abi::Request>(),
+    };
+    // SAFETY: the struct and all that it points to last for the call, which copies them.
+    let begun = unsafe { begin(&step) } == 0;
+    StepGuard { turn: begun.then(|| LATEST.fetch_add(1, Ordering::Relaxed) + 1) }
+}
+
+/// Ends its step when dropped. A step is the process's, so the guard may cross threads and `await`s.
+#[derive(Debug)]
+#[must_use = "the step lasts only until the guard is dropped"]
+pub struct StepGuard {
+    turn: Option<u64>,
+}
+
+impl Drop for StepGuard {
+    fn drop(&mut self) {
+        if self.turn == Some(LATEST.load(Ordering::Relaxed))
+            && let Some(end) = BRIDGE.end_step
+        {
+            // SAFETY: it takes no argument.
+            unsafe { end() };
+        }
+    }
+}
