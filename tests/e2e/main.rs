@@ -1,6 +1,7 @@
 //! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
 
 mod account;
+mod context;
 mod control;
 mod device_metrics;
 mod example;

@@ -1,0 +1,46 @@
+//! Requests under the span budget, and under the limit on a trace's size.
+
+use rocm_otel_tests::{Hip, on_each_hip, requests};
+
+on_each_hip!(a_request_is_whole_or_only_summarised_under_a_tight_budget, a_huge_request_is_folded);
+
+fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
+    let run = hip.program("context").run().arg("many_in_halves").kernel_time(200_000, 0);
+    let run = run.env("ROCM_OTEL_SPAN_BURST", "100").env("ROCM_OTEL_SPAN_BUDGET", "1");
+    // A slow call would be exported by itself.
+    let telemetry = run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").traced().succeed().telemetry();
+
+    let mut whole = 0;
+    for request in 1..=40 {
+        let summary = requests::child(&telemetry, request, "gpu summary");
+        assert_eq!((summary.int("rocm.summary.calls"), summary.int("rocm.summary.kernels")), (11, 10));
+        let waited = summary.float("rocm.summary.wait_time");
+        assert!(waited > 0.0 && waited <= summary.duration() as f64 / 1e9, "{summary:?}");
+
+        let trace = requests::trace(&telemetry, request);
+        let count = |span_type| trace.iter().filter(|span| span.span_type() == span_type).count();
+        let exported = trace.len() > 1;
+        assert!(!exported || (count("api"), count("kernel")) == (11, 10), "request {request}: {trace:?}");
+        assert_eq!(summary.get("rocm.summary.kernel_time").is_some(), exported, "{summary:?}");
+        whole += u64::from(exported);
+    }
+    assert!((1..40).contains(&whole), "{whole} requests were exported");
+    let account = telemetry.account();
+    assert_eq!(
+        (account.get("kernel", "exported"), account.get("kernel", "skipped")),
+        (whole * 10, 400 - whole * 10)
+    );
+}
+
+fn a_huge_request_is_folded(hip: &Hip) {
+    let telemetry = hip.program("context").run().arg("huge").traced().succeed().telemetry();
+    let trace = requests::trace(&telemetry, 1);
+    assert!((4000..=5000).contains(&trace.len()), "{} spans", trace.len());
+    assert!(trace.iter().all(|span| requests::top(&telemetry, span).parent_id == Some(requests::span_id(1))));
+
+    let kernels = trace.iter().filter(|span| span.span_type() == "kernel").count() as i64;
+    let folds = trace.iter().filter(|span| span.name == "folded gpu work");
+    assert_eq!(kernels + folds.map(|span| span.int("rocm.summary.count")).sum::<i64>(), 6000);
+    assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 6000);
+    assert_eq!(telemetry.account().get("kernel", "folded") as i64, 6000 - kernels);
+}
