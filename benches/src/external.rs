@@ -1,7 +1,7 @@
 //! Rows that another program measures, in any language. It prints a sample on each line, or `skip: REASON`.
 
 use anyhow::{Context, Result, ensure};
-use rocm_otel_runtimes::{tool, workspace};
+use rocm_otel_runtimes::{Python, tool, workspace};
 use rocm_otel_tests::Run;
 
 use crate::bench::{Bench, Sink, skip_reason};
@@ -15,7 +15,19 @@ pub fn context(bench: &Bench) -> Result<Vec<Row>> {
     Ok(vec![
         sampled("Push and pop of a context: C", from_c, NANOSECONDS)?.at_most(30.0),
         sampled("Push and pop of a context: Rust", rust(bench, &sink)?, NANOSECONDS)?.at_most(30.0),
+        python(bench, &sink, "Added to a Python span", "span")?.at_most(2000.0),
+        python(bench, &sink, "Added to a switch of asyncio tasks", "switch")?,
     ])
+}
+
+fn python(bench: &Bench, sink: &Sink, measure: &str, what: &str) -> Result<Row> {
+    let python = match Python::provide() {
+        Ok(python) => python,
+        Err(error) => return Ok(Row::skipped(measure, &error.to_string(), NANOSECONDS)),
+    };
+    let run = sink.run(&python.tool("python")).arg(workspace::root().join("python/benches/span_cost.py"));
+    let run = run.args([what, "--rounds", bench.size("15", "5")]).env("PYTHONPATH", &python.path);
+    sampled(measure, run, NANOSECONDS)
 }
 
 fn rust(bench: &Bench, sink: &Sink) -> Result<Run> {

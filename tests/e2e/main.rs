@@ -8,6 +8,7 @@ mod example;
 mod harness;
 mod llama;
 mod metrics;
+mod python;
 mod sampling;
 mod steady_state;
 mod trace;

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
-use rocm_otel_runtimes::{Release, Runtime, tool};
+use rocm_otel_runtimes::{Python, Release, Runtime, tool};
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {
@@ -16,6 +16,9 @@ pub fn test(filters: &[&str]) -> Result<()> {
         if let Err(error) = release.provide() {
             eprintln!("warning: HIP {} can't be had: {error:#}", release.version());
         }
+    }
+    if let Err(error) = Python::provide() {
+        eprintln!("warning: Python can't be had: {error:#}");
     }
     run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }
@@ -41,7 +44,17 @@ pub fn lint() -> Result<()> {
     }
     let formatted = tool::run(cargo().args(["fmt", "--all", "--check"]));
     let linted = tool::run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]));
-    formatted.and(linted)
+    formatted.and(linted).and(lint_python())
+}
+
+fn lint_python() -> Result<()> {
+    let python = Python::provide()?;
+    let run = |tool, arguments: &[&str]| {
+        tool::run(Command::new(python.tool(tool)).args(arguments).current_dir(workspace::root()))
+    };
+    let formatted = run("ruff", &["format", "--check", "--quiet"]);
+    let linted = run("ruff", &["check", "--quiet"]);
+    formatted.and(linted).and(run("mypy", &[]))
 }
 
 fn run_tests(cargo_test: &mut Command) -> Result<()> {

@@ -13,7 +13,7 @@ Usage: cargo xtask COMMAND
   bench [WORDS]  Measure the library against its targets; `bench --help` lists the words
   demo           Trace a small inference server and print its report
   test [FILTER]  Set up and run every test, or those whose names contain FILTER
-  lint           Check formatting, and run clippy with warnings as errors
+  lint           Check formatting, and run clippy, ruff and mypy with warnings as errors
   llama          Trace llama.cpp and check every graph replay (takes 6 GB of disk)";
 
 fn main() -> ExitCode {

@@ -24,7 +24,8 @@ fn root() -> Result<PathBuf> {
     Ok(path::absolute(root)?)
 }
 
-fn entry_in(
+/// The same in another `root`.
+pub fn entry_in(
     root: &Path,
     name: &str,
     recipe: &str,

@@ -5,11 +5,13 @@ mod cache;
 mod conda;
 mod debian;
 mod native;
+mod python;
 mod runtime;
 mod skip;
 pub mod tool;
 pub mod workspace;
 
 pub use native::NativeLibrary;
+pub use python::Python;
 pub use runtime::{Release, Runtime};
 pub use skip::available;

@@ -1,0 +1,92 @@
+"""The bridge's C functions, found among the process's symbols."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+from typing import Any
+
+_TEXT_LIMIT = 256
+
+
+class CRequest(ctypes.Structure):
+    """``rocm_otel_request``, with the trace and span ids as one field."""
+
+    _fields_ = (
+        ("ids", ctypes.c_uint8 * 24),
+        ("flags", ctypes.c_uint8),
+        ("phase", ctypes.c_char_p),
+        ("weight", ctypes.c_double),
+    )
+
+
+class CStep(ctypes.Structure):
+    """``rocm_otel_step``."""
+
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("name", ctypes.c_char_p),
+        ("number", ctypes.c_uint64),
+        ("requests", ctypes.POINTER(CRequest)),
+        ("request_count", ctypes.c_size_t),
+        ("request_size", ctypes.c_size_t),
+    )
+
+
+class Bridge:
+    """Raises AttributeError if a function is missing.
+
+    Calls that never wait keep the GIL: winning it back can take a whole switch interval. They have no
+    ``argtypes``, which would double their cost, and take only bytes and pointers.
+    """
+
+    def __init__(self) -> None:
+        quick: Any = ctypes.PyDLL(None)  # type: ignore[arg-type,unused-ignore]
+        self.thread_record = quick.rocm_otel_thread_record
+        self.thread_record.restype = ctypes.c_void_p
+        self.end_context = quick.rocm_otel_end_context
+        self.begin_step = quick.rocm_otel_begin_step
+        self.end_step = quick.rocm_otel_end_step
+        self.push_range = quick.rocm_otel_push_range
+        self.pop_range = quick.rocm_otel_pop_range
+        self.mark = quick.rocm_otel_mark
+        waiting = ctypes.CDLL(None)
+        self.set_detail = waiting.rocm_otel_set_detail
+        self.flush = waiting.rocm_otel_flush
+        self.flush.argtypes = (ctypes.c_uint32,)
+
+
+def _find() -> Bridge | None:
+    try:
+        return Bridge()
+    except (AttributeError, OSError, TypeError):  # The last two on systems without dlopen(NULL).
+        return None
+
+
+bridge = _find()
+
+
+def c_text(text: str) -> bytes:
+    """UTF-8 for any string, with no NUL to cut it short. The bridge keeps only its start."""
+    return text[:_TEXT_LIMIT].replace("\0", "\ufffd").encode(errors="replace")
+
+
+def available() -> bool:
+    """Whether the bridge is in this process."""
+    return bridge is not None
+
+
+def set_detail(detail: str) -> None:
+    """Sets how much is traced, as ``rocm-otel ctl PID detail`` does.
+
+    Raises ValueError if the bridge does not know ``detail``.
+    """
+    if bridge is not None and bridge.set_detail(c_text(detail)) == errno.EINVAL:
+        raise ValueError(f"{detail!r} is not a detail of rocm-otel, such as auto, all, metrics or off")
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Exports what is pending. Returns False if some is still undelivered after ``timeout`` seconds."""
+    if not timeout >= 0:
+        raise ValueError(f"the timeout must be zero or more seconds, not {timeout!r}")
+    return bridge is None or bool(bridge.flush(int(min(timeout * 1000, 0xFFFF_FFFF))) == 0)

@@ -1,0 +1,133 @@
+/* The part of _current.py that runs for every span, in C, which costs a fraction as much. It is optional.
+ * Spans of the usual shape are read here, and all others are handed to _current.py's `record_of`. */
+#define Py_LIMITED_API 0x03090000
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { RECORD_SIZE = 40, SPAN_ID_AT = 16, VALID_AT = 24, FLAGS_AT = 25 };
+enum { TRACE_ID, SPAN_ID, IS_REMOTE, FLAGS, STATE, IS_VALID, CONTEXT_FIELDS };
+enum { ENTER, LEAVE, GET_CURRENT, KEY, RECORD_OF, PLAIN_CLASSES, NO_STATE, SETTINGS };
+
+static PyObject *settings[SETTINGS], *context_name, *sixty_four;
+static void *(*thread_record)(void);
+static int (*end_context)(const uint8_t *, const uint8_t *);
+
+static void put_big_endian(uint8_t *to, PyObject *number) {
+    unsigned long long bits = PyLong_AsUnsignedLongLongMask(number);
+    for (int i = 0; i < 8; i++) to[i] = (uint8_t)(bits >> (56 - 8 * i));
+}
+
+/* Fills a zeroed record from a valid SpanContext that has no trace state. May leave an exception set. */
+static int read_plain(PyObject *context, uint8_t *record) {
+    if (!PyTuple_Check(context) || PyTuple_Size(context) != CONTEXT_FIELDS) return 0;
+    PyObject *trace_id = PyTuple_GetItem(context, TRACE_ID), *span_id = PyTuple_GetItem(context, SPAN_ID);
+    if (PyTuple_GetItem(context, STATE) != settings[NO_STATE] || PyTuple_GetItem(context, IS_VALID) != Py_True ||
+        !PyLong_CheckExact(trace_id) || !PyLong_CheckExact(span_id))
+        return 0;
+    long flags = PyLong_AsLong(PyTuple_GetItem(context, FLAGS));
+    PyObject *high = flags >= 0 && flags <= UINT8_MAX ? PyNumber_Rshift(trace_id, sixty_four) : NULL;
+    if (!high) return 0;
+    put_big_endian(record, high);
+    Py_DECREF(high);
+    put_big_endian(record + 8, trace_id);
+    put_big_endian(record + SPAN_ID_AT, span_id);
+    record[VALID_AT] = 1;
+    record[FLAGS_AT] = (uint8_t)flags;
+    return 1;
+}
+
+/* Fills a zeroed record. Returns -1 for an exception that the caller must raise, such as KeyboardInterrupt. */
+static int read_span(PyObject *span, uint8_t *record) {
+    if (PySet_Contains(settings[PLAIN_CLASSES], (PyObject *)Py_TYPE(span)) == 1) {
+        PyObject *context = PyObject_GetAttr(span, context_name);
+        int done = context && read_plain(context, record);
+        Py_XDECREF(context);
+        if (done) return 0;
+    }
+    PyErr_Clear();
+    PyObject *bytes = PyObject_CallFunctionObjArgs(settings[RECORD_OF], span, NULL);
+    if (!bytes) return -1;
+    if (PyBytes_Check(bytes) && PyBytes_Size(bytes) == RECORD_SIZE)
+        memcpy(record, PyBytes_AsString(bytes), RECORD_SIZE);
+    Py_DECREF(bytes);
+    return 0;
+}
+
+static int publish(PyObject *context) {
+    uint8_t record[RECORD_SIZE] = {0};
+    PyObject *span = PyDict_Check(context) ? PyDict_GetItem(context, settings[KEY]) : NULL;
+    Py_XINCREF(span);
+    int status = span ? read_span(span, record) : 0;
+    Py_XDECREF(span);
+    void *own = thread_record();
+    if (own) memcpy(own, record, RECORD_SIZE);
+    return status;
+}
+
+static int is_configured(void) {
+    if (!thread_record) PyErr_SetString(PyExc_RuntimeError, "rocm_otel.instrument() has not been called");
+    return thread_record != NULL;
+}
+
+static PyObject *refresh(PyObject *module, PyObject *unused) {
+    PyObject *context = is_configured() ? PyObject_CallObject(settings[GET_CURRENT], NULL) : NULL;
+    if (!context) return NULL;
+    int status = publish(context);
+    Py_DECREF(context);
+    if (status < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *attach(PyObject *module, PyObject *context) {
+    PyObject *token = is_configured() ? PyObject_CallFunctionObjArgs(settings[ENTER], context, NULL) : NULL;
+    if (token && publish(context) < 0) Py_CLEAR(token);
+    return token;
+}
+
+static PyObject *detach(PyObject *module, PyObject *token) {
+    PyObject *result = is_configured() ? PyObject_CallFunctionObjArgs(settings[LEAVE], token, NULL) : NULL;
+    if (!result) return NULL;
+    Py_DECREF(result);
+    return refresh(module, NULL);
+}
+
+static PyObject *report_end(PyObject *module, PyObject *span) {
+    uint8_t record[RECORD_SIZE] = {0};
+    if (!is_configured() || read_span(span, record) < 0) return NULL;
+    end_context(record, record + SPAN_ID_AT);
+    Py_RETURN_NONE;
+}
+
+static PyObject *configure(PyObject *module, PyObject *arguments) {
+    PyObject *given[SETTINGS];
+    unsigned long long record_address, end_address;
+    if (!PyArg_ParseTuple(arguments, "OOOOOOOKK", &given[ENTER], &given[LEAVE], &given[GET_CURRENT], &given[KEY],
+                          &given[RECORD_OF], &given[PLAIN_CLASSES], &given[NO_STATE], &record_address, &end_address))
+        return NULL;
+    /* An old value is never released, since another thread may be in the middle of calling it. */
+    for (int i = 0; i < SETTINGS; i++) {
+        Py_INCREF(given[i]);
+        settings[i] = given[i];
+    }
+    end_context = (int (*)(const uint8_t *, const uint8_t *))(uintptr_t)end_address;
+    thread_record = (void *(*)(void))(uintptr_t)record_address;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"attach", attach, METH_O, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {"detach", detach, METH_O, NULL},
+    {"refresh", refresh, METH_NOARGS, NULL},
+    {"report_end", report_end, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    context_name = PyUnicode_InternFromString("_context");
+    sixty_four = PyLong_FromLong(64);
+    return context_name && sixty_four ? PyModule_Create(&definition) : NULL;
+}

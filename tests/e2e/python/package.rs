@@ -1,0 +1,104 @@
+//! The package by itself: its pytest suite, and the programs of `python/tests/programs`.
+
+use std::env;
+use std::ffi::OsString;
+
+use rocm_otel_runtimes::{Python, workspace};
+use rocm_otel_tests::{Hip, Receiver, Release, Run, Span, Telemetry, Transport, available, on_each_hip};
+
+use super::{ancestry, blocks, on_hip, python, run};
+
+on_each_hip!(
+    ranges_steps_and_thresholds_arrive_and_bad_input_misparents_nothing,
+    a_worker_with_vllms_environment_exports_over_grpc_and_ignores_its_traceparent,
+);
+
+#[test]
+fn pytest_passes() {
+    let Some(python) = python() else { return };
+    let words = [python.tool("pytest"), workspace::root().join("python")];
+    run(python, words.map(OsString::from)).without_gpu().traced().succeed();
+}
+
+/// A traced program that can import the examples' `hip.py`.
+fn program(python: &Python, hip: &Hip, name: &str) -> Run {
+    let path = env::join_paths([&python.path, &workspace::root().join("examples/python")]).unwrap();
+    let words = on_hip(python, hip, &format!("python/tests/programs/{name}.py"));
+    run(python, words).env("PYTHONPATH", path).traced()
+}
+
+fn kernels(telemetry: &Telemetry, size: u64) -> Vec<&Span> {
+    telemetry.of_type("kernel").into_iter().filter(|kernel| blocks(kernel) == size).collect()
+}
+
+fn ranges_steps_and_thresholds_arrive_and_bad_input_misparents_nothing(hip: &Hip) {
+    let Some(python) = python() else { return };
+    let finished = program(python, hip, "tour").succeed();
+    let telemetry = finished.telemetry();
+    let above = |size| {
+        let [kernel] = kernels(&telemetry, size)[..] else { panic!("no single kernel of size {size}") };
+        ancestry(&telemetry, kernel)[2..].to_vec()
+    };
+    let kernel = |size| kernels(&telemetry, size)[0];
+
+    // The program's own spans are not exported, so they show as ids: trace N, span N.
+    assert_eq!(above(1), ["inner \u{fffd}?é", "outer"]);
+    assert_eq!((kernel(1).trace_id, telemetry.only("outer").parent_id), (1, Some(1)));
+    assert!(kernel(1).trace_state.contains("ot=th:8"), "{:?}", kernel(1));
+    assert_eq!(telemetry.only("alone").duration(), 0);
+
+    assert_eq!(above(2), ["bad requests"]);
+    let step = telemetry.only("bad requests");
+    assert_eq!((step.int("rocm.step.number"), &step.links[..]), (7, &[(2, 2)][..]));
+    assert_eq!(telemetry.only("gpu decode").parent_id, Some(2));
+    assert!(finished.stderr.contains("malformed traceparent"), "{}", finished.stderr);
+
+    assert_eq!(above(3), ["second"]);
+    assert_eq!(above(4), ["gpu activity"]);
+    assert_eq!(above(5), ["suspended"]);
+    assert_eq!((above(6).len(), kernel(6).trace_id), (0, 6));
+    assert_eq!(kernel(7).trace_id, 7);
+    assert_eq!(above(8), ["gpu activity"]);
+    assert!(kernels(&telemetry, 9).is_empty());
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 9.0);
+    assert!(telemetry.total("rocm.otel.repairs", &[]) > 0.0);
+}
+
+fn a_worker_with_vllms_environment_exports_over_grpc_and_ignores_its_traceparent(hip: &Hip) {
+    let Some(python) = python() else { return };
+    let receiver = Receiver::start();
+    program(python, hip, "one_kernel")
+        .env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", receiver.endpoint().replace("http://", ""))
+        .env("traceparent", format!("00-{0:032x}-{0:016x}-01", 9))
+        .succeed();
+    let telemetry = receiver.telemetry();
+    assert!(receiver.requests().iter().all(|request| request.transport == Transport::Grpc));
+    let kernel = telemetry.only("touch");
+    assert_eq!(ancestry(&telemetry, kernel), ["touch", "hipModuleLaunchKernel", "gpu activity"]);
+    assert_ne!(kernel.trace_id, 9);
+}
+
+#[test]
+#[ignore = "fetches PyTorch, which takes 1 GB"]
+fn pytorchs_forward_backward_and_update_fall_inside_their_step() {
+    let Some(python) = available(Python::with_pytorch()) else { return };
+    Hip::test(Release::Hip6_3, |hip| {
+        for (mode, evaluation) in [("optimizer", "train"), ("model", "gpu activity")] {
+            let telemetry = program(&python, hip, "training").arg(mode).succeed().telemetry();
+            for number in 0..3 {
+                let iteration = kernels(&telemetry, 10 + number);
+                assert_eq!(iteration.len(), 3, "{mode}");
+                for kernel in iteration {
+                    let step = telemetry.parent(telemetry.parent(kernel).unwrap()).unwrap();
+                    assert_eq!(
+                        (&*step.name, step.int("rocm.step.number") as u64),
+                        ("train", number),
+                        "{mode}"
+                    );
+                }
+            }
+            assert_eq!(ancestry(&telemetry, kernels(&telemetry, 20)[0])[2], evaluation);
+            assert_eq!(ancestry(&telemetry, kernels(&telemetry, 21)[0])[2], "gpu activity");
+        }
+    });
+}

@@ -1,0 +1,89 @@
+//! Python for the tests and linters: a cached virtual environment, and this checkout's package.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{cache, conda, tool, workspace};
+
+const REQUIREMENTS: &str = "python/requirements-dev.txt";
+
+/// An interpreter, and where it finds `rocm_otel`.
+#[derive(Clone, Debug)]
+pub struct Python {
+    prefix: PathBuf,
+    /// The value for `PYTHONPATH`. Checkouts share the environment, so the package is not inside it.
+    pub path: PathBuf,
+}
+
+impl Python {
+    /// The machine's `python3` with the pinned packages, and `python/` as pip installs it.
+    pub fn provide() -> Result<Self> {
+        let prefix = environment()?;
+        Ok(Self { path: install_package(&prefix)?, prefix })
+    }
+
+    /// conda-forge's CPU build of PyTorch, which takes about 1 GB. It has no OpenTelemetry.
+    pub fn with_pytorch() -> Result<Self> {
+        let prefix = conda::install("pytorch", &["pytorch=2.13.0=cpu_generic*", "python=3.12"], |_| Ok(()))?;
+        Ok(Self { prefix, path: workspace::root().join("python/src") })
+    }
+
+    /// The file of `python`, or of a program that a package brought.
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.prefix.join("bin").join(name)
+    }
+}
+
+fn environment() -> Result<PathBuf> {
+    let python = || tool::require("python3", "python3-venv");
+    let describe = "import sys; print(sys.version_info >= (3, 11), sys.base_prefix, sys.version)";
+    let interpreter = tool::capture(python()?.args(["-c", describe]))?;
+    ensure!(interpreter.starts_with("True"), "the packages in {REQUIREMENTS} need Python 3.11 or later");
+    let requirements = workspace::root().join(REQUIREMENTS);
+    let recipe = interpreter + &fs::read_to_string(&requirements)?;
+    // Named after its recipe, so that a checkout with other pins doesn't clear it while it is in use.
+    let mut hasher = DefaultHasher::new();
+    recipe.hash(&mut hasher);
+    cache::entry(&format!("python-{:016x}", hasher.finish()), &recipe, |folder| {
+        eprintln!("Fetching Python packages into {}", folder.display());
+        tool::capture(python()?.args(["-m", "venv"]).arg(folder))?;
+        tool::capture(pip_install(folder).arg("--requirement").arg(&requirements)).map(drop)
+    })
+}
+
+fn install_package(prefix: &Path) -> Result<PathBuf> {
+    let project = workspace::root().join("python");
+    let mut files = vec![project.join("pyproject.toml")];
+    for file in fs::read_dir(project.join("src/rocm_otel"))? {
+        files.push(file?.path());
+    }
+    files.retain(|file| file.is_file());
+    files.sort();
+    let mut hasher = DefaultHasher::new();
+    for file in &files {
+        let content = fs::read(file).with_context(|| format!("can't read {}", file.display()))?;
+        (file.file_name(), content).hash(&mut hasher);
+    }
+    let recipe = format!("{} {:016x}", prefix.display(), hasher.finish());
+    let entry = cache::entry_in(&workspace::target_dir(), "python-package", &recipe, |folder| {
+        // setuptools builds where the sources are.
+        let copy = folder.join("source");
+        fs::create_dir_all(copy.join("src/rocm_otel"))?;
+        for file in &files {
+            fs::copy(file, copy.join(file.strip_prefix(&project)?))?;
+        }
+        let flags = ["--no-index", "--no-build-isolation", "--target"];
+        tool::capture(pip_install(prefix).args(flags).arg(folder.join("site")).arg(copy)).map(drop)
+    })?;
+    Ok(entry.join("site"))
+}
+
+fn pip_install(prefix: &Path) -> Command {
+    let mut pip = Command::new(prefix.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--disable-pip-version-check"]);
+    pip
+}
