@@ -11,6 +11,7 @@ const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 on_each_hip!(
     each_transport_carries_the_same_tree,
     each_copy_and_fill_is_under_its_call_with_its_bytes_and_direction,
+    a_copy_of_pinned_memory_has_its_direction_when_the_call_names_none,
     a_call_that_hip_makes_is_under_the_one_that_made_it,
     a_failed_call_has_its_error_and_the_program_sees_the_same,
 );
@@ -47,6 +48,10 @@ fn each_transport_carries_the_same_tree(hip: &Hip) {
 
 fn each_copy_and_fill_is_under_its_call_with_its_bytes_and_direction(hip: &Hip) {
     assert_transfers_are_as_printed(hip, "transfers");
+}
+
+fn a_copy_of_pinned_memory_has_its_direction_when_the_call_names_none(hip: &Hip) {
+    assert_transfers_are_as_printed(hip, "pinned_by_default");
 }
 
 /// Their lengths are not compared: one copy may be several operations of the device, or a kernel.

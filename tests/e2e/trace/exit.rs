@@ -7,6 +7,7 @@ use super::{fully_traced, scene};
 
 on_each_hip!(
     work_in_exit_handlers_is_exported,
+    a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told,
     a_receiver_that_comes_back_gets_everything,
     kernels_that_are_unfinished_at_exit_are_counted_as_lost,
 );
@@ -17,6 +18,21 @@ fn work_in_exit_handlers_is_exported(hip: &Hip) {
     assert_eq!(telemetry.named("hipLaunchKernel").len(), 3);
     assert_launches_match(&telemetry, &run.ledger());
     assert!(telemetry.orphans().is_empty());
+}
+
+fn a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told(hip: &Hip) {
+    for (mode, transport) in [
+        (Mode::Refuse, Transport::Grpc),
+        (Mode::Silent, Transport::Grpc),
+        (Mode::Silent, Transport::HttpProtobuf),
+        (Mode::Unavailable, Transport::HttpProtobuf),
+    ] {
+        let receiver = Receiver::start_in(mode);
+        // Requests have no time limit, so only the exit's own deadline can end this run.
+        let run = scene(hip, "call_scenes", "tour").export_to(&receiver, transport);
+        let run = run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").env("ROCM_OTEL_EXIT_TIMEOUT", "").succeed();
+        assert!(run.messages().iter().any(|line| line.contains("lost")), "{mode:?}: {}", run.stderr);
+    }
 }
 
 fn a_receiver_that_comes_back_gets_everything(hip: &Hip) {

@@ -11,6 +11,7 @@ on_each_hip!(
     a_program_that_waits_only_on_events_gets_its_kernels_while_it_runs_and_at_exit,
     a_program_that_never_waits_gets_its_kernels_while_it_runs_and_at_exit,
     a_stream_that_is_always_busy_and_ends_in_an_event_gives_up_its_kernels,
+    a_finished_stream_never_looks_busy,
     an_unread_error_is_still_there_after_prompting,
     prompting_neither_spoils_nor_joins_a_capture,
     streams_can_be_destroyed_while_they_are_prompted,
@@ -59,6 +60,14 @@ fn a_stream_that_is_always_busy_and_ends_in_an_event_gives_up_its_kernels(hip: &
         // At this pace, HIP would take minutes to fill a batch and retire it unasked.
         let running = on(hip, "always_busy", stream).kernel_time(200_000_000, 0).spawn();
         wait_for_kernels(&running, 2);
+        finish(running);
+    }
+}
+
+fn a_finished_stream_never_looks_busy(hip: &Hip) {
+    for stream in STREAMS {
+        let running = on(hip, "polling", stream).detail("auto").spawn();
+        wait_for_kernels(&running, 40);
         finish(running);
     }
 }

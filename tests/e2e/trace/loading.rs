@@ -12,6 +12,7 @@ use super::{fully_traced, scene};
 on_each_hip!(
     a_hip_that_is_opened_late_is_traced_in_any_scope,
     a_private_copy_is_traced_and_no_second_runtime_is_loaded,
+    a_constructor_can_be_the_first_to_use_hip,
     an_unknown_release_is_named_once_and_left_alone,
     a_process_that_makes_no_call_gets_no_thread_file_or_output,
     a_machine_without_a_gpu_fails_the_program_as_it_would_untraced,
@@ -59,6 +60,17 @@ fn a_private_copy_is_traced_and_no_second_runtime_is_loaded(hip: &Hip) {
         assert_traced_from_the_start(&run);
         assert_eq!(Path::new(run.stdout.trim()), copy);
     }
+}
+
+fn a_constructor_can_be_the_first_to_use_hip(hip: &Hip) {
+    let plugin = hip.plugin("eager_plugin");
+    for scope in ["local", "deep"] {
+        assert_traced_from_the_start(&host(hip, scope, &plugin).succeed());
+    }
+    // Preloaded ahead of the bridge, it also runs before `main`.
+    let before_main =
+        fully_traced(hip.program("lifetime_scenes").run().arg("no_call").preload(plugin)).succeed();
+    assert_launches_match(&before_main.telemetry(), &before_main.ledger());
 }
 
 fn an_unknown_release_is_named_once_and_left_alone(hip: &Hip) {
