@@ -142,7 +142,7 @@ fn a_process_that_starts_off_can_be_switched_on(hip: &Hip) {
     let mut program = start(workload(hip, &["graph 1 4", "mixed 100", "replay 5"]).detail("off"));
     assert_eq!(state(&program), "off");
     let status = ctl(&program, "status");
-    assert!(status.contains("libamdhip64"), "{status}");
+    assert!(status.contains("libamdhip64") && !status.contains("HIP ,"), "{status}");
     let telemetry = program.after(&[]);
     assert!(telemetry.spans.is_empty() && telemetry.points.is_empty(), "{telemetry:?}");
     ctl(&program, "detail auto");

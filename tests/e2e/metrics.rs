@@ -26,8 +26,12 @@ on_each_hip!(
     counts_are_exact_under_heavy_sampling,
     the_kernels_of_graphs_are_counted_exactly_without_being_timed,
     the_time_of_graphs_is_estimated_from_few_replays,
+    an_updated_graph_is_counted_as_it_is_now,
     a_copy_in_a_graph_is_no_kernel,
+    a_copy_of_the_default_kind_is_counted_in_its_real_direction,
     destroying_a_graph_right_after_a_timed_replay_is_safe,
+    a_graphs_kernels_keep_their_own_times_among_other_launches,
+    declining_replays_loses_no_other_timed_record,
     kernel_time_is_exact_under_all,
     kernel_time_is_close_under_auto_and_exact_for_rare_kernels,
     timing_falls_in_no_step_with_a_loop,
@@ -162,6 +166,25 @@ fn the_time_of_graphs_is_estimated_from_few_replays(hip: &Hip) {
     }
 }
 
+fn an_updated_graph_is_counted_as_it_is_now(hip: &Hip) {
+    let commands = [
+        &[
+            "graph 1 9",
+            "replay 400",
+            "update 3",
+            "replay 300",
+            "update 4",
+            "replay 1",
+            "update 3",
+            "replay 50",
+            "destroy",
+        ][..],
+        // A new graph may be given the handle of the one that it replaces.
+        &["record 5 0", "replay 100", "graph 2 2", "replay 300", "update 4", "replay 200"],
+    ];
+    assert_launches_match_the_ledger(&sampled(hip, &commands.concat()).succeed(), "updated graphs");
+}
+
 fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {
     let finished = sampled(hip, &["record 6 4096", "replay 500"]).succeed();
     let telemetry = assert_launches_match_the_ledger(&finished, "a graph with a copy");
@@ -171,10 +194,35 @@ fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {
     assert_eq!(telemetry.total("rocm.copy.io", &[]), bytes);
 }
 
+fn a_copy_of_the_default_kind_is_counted_in_its_real_direction(hip: &Hip) {
+    let telemetry = sampled(hip, &["copy 4 4000 600"]).succeed().telemetry();
+    assert_eq!(telemetry.total("rocm.copy.io", &[]), 2.4e6);
+    assert_eq!(telemetry.total("rocm.copy.io", &[("rocm.copy.direction", "host_to_device")]), 2.4e6);
+}
+
 fn destroying_a_graph_right_after_a_timed_replay_is_safe(hip: &Hip) {
     // HIP 7.2 reports a replay with names that belong to its graph. The variable spoils freed memory.
     let run = workload(hip, &["graph 2 3", "replay 5", "destroy"].repeat(5)).env("MALLOC_PERTURB_", "165");
     assert_launches_match_the_ledger(&run.succeed(), "destroyed graphs");
+}
+
+fn a_graphs_kernels_keep_their_own_times_among_other_launches(hip: &Hip) {
+    let commands = [&["graph 1 3"][..], &["mixed 40", "replay 1", "replay 1", "replay 1"].repeat(4)].concat();
+    let telemetry = workload(hip, &commands).kernel_time(0, 100).succeed().telemetry();
+    for kernel in telemetry.of_type("kernel") {
+        let number = KERNELS.iter().position(|name| kernel.name.starts_with(name)).unwrap();
+        assert_close(kernel.duration() as f64, (1001 + 1000 * number) as f64 * 6.4, 0.1);
+    }
+}
+
+fn declining_replays_loses_no_other_timed_record(hip: &Hip) {
+    for graph in ["graph 1 7", "graph 3 3"] {
+        // The graph is common by then, and the launches and copies between its replays are all timed.
+        let finished = sampled(hip, &[graph, "replay 500", "interleave 200 3", "sync"]).succeed();
+        let telemetry = assert_launches_match_the_ledger(&finished, graph);
+        assert_eq!(series(&telemetry, "rocm.kernel.duration", 3).unwrap().histogram().count, 200, "{graph}");
+        assert_eq!(measurements(&telemetry, "rocm.copy.duration"), 200, "{graph}");
+    }
 }
 
 fn kernel_time_is_exact_under_all(hip: &Hip) {
