@@ -72,6 +72,10 @@ pub struct Runtime {
     pub pointer_get_attributes:
         unsafe extern "C" fn(attributes: *mut c_void, address: *const c_void) -> Status,
     pub stream_is_capturing: unsafe extern "C" fn(stream: Stream, capture_status: *mut u32) -> Status,
+    pub event_create_with_flags: unsafe extern "C" fn(event: *mut *mut c_void, flags: c_uint) -> Status,
+    pub event_record: unsafe extern "C" fn(event: *mut c_void, stream: Stream) -> Status,
+    pub event_query: unsafe extern "C" fn(event: *mut c_void) -> Status,
+    pub event_destroy: unsafe extern "C" fn(event: *mut c_void) -> Status,
     pub launch_host_func:
         unsafe extern "C" fn(stream: Stream, function: HostFunction, user: *mut c_void) -> Status,
     pub stream_add_callback: unsafe extern "C" fn(
@@ -126,6 +130,10 @@ impl Runtime {
                 event_record: hip.get(c"hipEventRecord")?,
                 pointer_get_attributes: hip.get(c"hipPointerGetAttributes")?,
                 stream_is_capturing: hip.get(c"hipStreamIsCapturing")?,
+                event_create_with_flags: hip.get(c"hipEventCreateWithFlags")?,
+                event_record: hip.get(c"hipEventRecord")?,
+                event_query: hip.get(c"hipEventQuery")?,
+                event_destroy: hip.get(c"hipEventDestroy")?,
                 launch_host_func: hip.get(c"hipLaunchHostFunc")?,
                 stream_add_callback: hip.get(c"hipStreamAddCallback")?,
                 thread_exchange_stream_capture_mode: hip.get(c"hipThreadExchangeStreamCaptureMode")?,

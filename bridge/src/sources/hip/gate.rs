@@ -15,6 +15,9 @@ use crate::os::now;
 
 /// A prompt that takes longer is stuck behind the GPU, and past the checks that a call could upset.
 const PATIENCE: u64 = SECOND / 50;
+/// A marker takes microseconds, but on a crowded host the threads that complete it wait for a core. A poll
+/// that gave up before then would find a finished stream busy.
+pub const POLL_PATIENCE: u64 = SECOND / 2;
 /// How long the prompter waits for calls to leave.
 const COURTESY: u64 = SECOND / 1_000;
 const PAUSE: Duration = Duration::from_micros(20);
@@ -71,9 +74,10 @@ impl Gate {
 
     #[cold]
     fn must_wait(&self, hazard: Hazard, since: u64) -> bool {
-        let fresh = now().saturating_sub(since) < PATIENCE;
+        let age = now().saturating_sub(since);
+        let fresh = age < PATIENCE;
         match hazard {
-            Hazard::Poll => fresh && self.marks.load(SeqCst),
+            Hazard::Poll => age < POLL_PATIENCE && self.marks.load(SeqCst),
             Hazard::Capture => fresh,
             // Freeing what the prompter uses would be fatal, and the call waits for the same GPU work anyway.
             Hazard::Destroy(handle) => {

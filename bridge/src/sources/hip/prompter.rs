@@ -18,6 +18,7 @@ use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, ERROR_NOT_READY, SUCCES
 use rocm_otel_pipeline::{Debt, Record, SECOND, Stream};
 use rustc_hash::FxHashMap;
 
+use super::gate::POLL_PATIENCE;
 use super::streams::Handle;
 use super::{Hip, local};
 use crate::bus::Outlet;
@@ -25,8 +26,8 @@ use crate::os::now;
 
 /// `hipStreamNonBlocking`.
 const NON_BLOCKING: u32 = 1;
-/// How long a marker on an idle stream is given to complete, with polls kept out.
-const SETTLE: u64 = SECOND / 100;
+/// `hipEventDisableTiming`.
+const DISABLE_TIMING: u32 = 2;
 /// How long records may trail a marker, and a device's synchronisation.
 const TRAIL: u64 = SECOND / 20;
 const LAST_TRAIL: u64 = SECOND / 5;
@@ -161,17 +162,26 @@ impl Prompter {
         self.on(stream, false, |raw| Some(unsafe { (runtime.stream_query)(raw) } == SUCCESS))
     }
 
+    /// Queues a host function, and keeps polls out until it is done. An event tells when that is: the
+    /// stream itself may by then be busy with new work of the application's.
     fn mark(&self, stream: Stream) -> Option<()> {
         extern "C" fn nothing(_: *mut c_void) {}
         let runtime = &self.hip.runtime;
-        // SAFETY: `on` keeps the stream alive, and the library that holds `nothing` is never unloaded.
+        // SAFETY: `on` keeps the stream alive, the event lives from its creation to its destruction, and
+        // the library that holds `nothing` is never unloaded.
         self.on(stream, true, |raw| unsafe {
-            ((runtime.launch_host_func)(raw, nothing, std::ptr::null_mut()) == SUCCESS).then_some(())?;
-            let began = now();
-            while (runtime.stream_query)(raw) == ERROR_NOT_READY && now() - began < SETTLE {
-                std::thread::sleep(Duration::from_micros(20));
+            let (mut event, began) = (std::ptr::null_mut(), now());
+            ((runtime.event_create_with_flags)(&mut event, DISABLE_TIMING) == SUCCESS).then_some(())?;
+            // Behind new work, the marker would keep polls waiting for as long as that work takes.
+            let marked = (runtime.stream_query)(raw) == SUCCESS
+                && (runtime.launch_host_func)(raw, nothing, std::ptr::null_mut()) == SUCCESS;
+            if marked && (runtime.event_record)(event, raw) == SUCCESS {
+                while (runtime.event_query)(event) == ERROR_NOT_READY && now() - began < POLL_PATIENCE {
+                    std::thread::sleep(Duration::from_micros(20));
+                }
             }
-            Some(())
+            (runtime.event_destroy)(event);
+            marked.then_some(())
         })
     }
 
