@@ -30,6 +30,8 @@ pub struct Thread {
     /// How many ranges are open, and whether any of them is not exported yet.
     range_depth: Cell<u32>,
     has_unannounced: Cell<bool>,
+    /// Whether it has marks or started ranges from before the bridge started.
+    has_early: Cell<bool>,
     notes: Slot<Notes>,
     recorder: Slot<Recorder>,
 }
@@ -43,7 +45,7 @@ struct Notes {
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { contexts: Contexts::new(), range_depth: Cell::new(0), has_unannounced: Cell::new(false), notes: Slot::new(), recorder: Slot::new() }
+        Thread { contexts: Contexts::new(), range_depth: Cell::new(0), has_unannounced: Cell::new(false), has_early: Cell::new(false), notes: Slot::new(), recorder: Slot::new() }
     };
 }
 
@@ -156,6 +158,9 @@ impl Recorder {
         }
         if decision.export != Export::No && thread.has_unannounced.get() {
             self.announce(thread, whose, &mut decision);
+        }
+        if thread.has_early.take() {
+            self.catch_up(thread, whose, &mut decision);
         }
         decision
     }

@@ -3,6 +3,8 @@
 //! A pushed range is only noted. The pipeline hears of it once something in it is exported, which may be
 //! at once, or never, or after HIP has started in the middle of it.
 
+use std::collections::VecDeque;
+
 use rocm_otel_pipeline::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair};
 use rocm_otel_telemetry::SpanType;
 
@@ -15,6 +17,7 @@ use crate::{loader, os};
 
 /// Ranges that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
 const DEEPEST: usize = 64;
+const MOST_EARLY: usize = 64;
 /// Bytes of an application's text that are kept.
 const LONGEST_TEXT: usize = 256;
 
@@ -26,9 +29,21 @@ struct Open {
     id: Option<CorrelationId>,
 }
 
-/// The entries past the thread's depth are kept for their buffers.
+/// A mark or a started range from before the bridge started.
+struct Early {
+    kind: AnnotationKind,
+    text: Vec<u8>,
+    time: u64,
+    stopped: Option<u64>,
+    whose: Whose,
+}
+
 #[derive(Default)]
-pub struct Ranges(Vec<Open>);
+pub struct Ranges {
+    /// The entries past the thread's depth are kept for their buffers.
+    open: Vec<Open>,
+    early: VecDeque<Early>,
+}
 
 /// The bytes that are kept of an application's text: a character that the limit would split is left out.
 fn cut(bytes: &[u8]) -> &[u8] {
@@ -58,7 +73,7 @@ pub fn push(name: &[u8]) -> u32 {
         }
         let whose = thread.contexts.whose();
         thread.with_notes(|notes| {
-            let Ranges(ranges) = &mut notes.ranges;
+            let ranges = &mut notes.ranges.open;
             ranges.resize_with(ranges.len().max(depth as usize + 1), || Open {
                 name: Vec::new(),
                 start,
@@ -92,8 +107,10 @@ pub fn pop() -> Option<u32> {
             return None;
         };
         thread.range_depth.set(depth);
-        let id =
-            thread.notes.existing().and_then(|mut notes| notes.ranges.0.get_mut(depth as usize)?.id.take());
+        let id = thread
+            .notes
+            .existing()
+            .and_then(|mut notes| notes.ranges.open.get_mut(depth as usize)?.id.take());
         if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
             thread.with_recorder(bridge, |Recorder { outlet, chooser, .. }| {
                 match id {
@@ -117,7 +134,16 @@ pub fn start(key: u64, name: &[u8]) {
 }
 
 pub fn stop(key: u64) {
-    super::with(|recorder, _| recorder.outlet.send(Record::Stopped { key, time: os::now() }));
+    let time = os::now();
+    let is_early = with_thread(|thread| {
+        let mut notes = thread.notes.existing()?;
+        notes.ranges.early.iter_mut().find(|early| early.kind == AnnotationKind::Start(key))?.stopped =
+            Some(time);
+        Some(())
+    });
+    if is_early.is_none() {
+        super::with(|recorder, _| recorder.outlet.send(Record::Stopped { key, time }));
+    }
 }
 
 pub fn mark(text: &[u8]) {
@@ -125,6 +151,25 @@ pub fn mark(text: &[u8]) {
 }
 
 fn annotate(kind: AnnotationKind, name: &[u8]) {
+    if Bridge::running().is_none() {
+        return with_thread(|thread| {
+            let early = Early {
+                kind,
+                text: cut(name).into(),
+                time: os::now(),
+                stopped: None,
+                whose: thread.contexts.whose(),
+            };
+            thread.has_early.set(true);
+            thread.with_notes(|notes| {
+                notes.ranges.early.push_back(early);
+                if notes.ranges.early.len() > MOST_EARLY {
+                    notes.ranges.early.pop_front();
+                    misuse::count(Repair::RangeOverflow, 1);
+                }
+            });
+        });
+    }
     let Some(bridge) = Bridge::recording() else { return };
     with_thread(|thread| {
         thread.with_recorder(bridge, |recorder| {
@@ -159,13 +204,28 @@ impl Recorder {
             .then_some(id)
     }
 
+    /// Exports what the thread noted before the bridge started, if it goes with its first decision.
+    #[cold]
+    pub(super) fn catch_up(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
+        let early = thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.ranges.early));
+        for Early { kind, text, time, stopped, whose: its } in early.unwrap_or_default() {
+            if decision.export == Export::No || its != whose {
+                self.outlet.count(Counter::skipped(SpanType::Range), 1);
+            } else if let (Some(_), AnnotationKind::Start(key), Some(time)) =
+                (self.annotation(kind, &text, time, decision), kind, stopped)
+            {
+                self.outlet.send(Record::Stopped { key, time });
+            }
+        }
+    }
+
     /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
     pub(super) fn announce(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
         if let Some(mut notes) = thread.notes.existing() {
             let mut remaining = false;
             for open in notes
                 .ranges
-                .0
+                .open
                 .iter_mut()
                 .take(thread.range_depth.get() as usize)
                 .filter(|open| open.id.is_none())

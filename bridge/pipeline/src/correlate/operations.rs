@@ -132,7 +132,9 @@ impl Pipeline {
         let kernel = self.name_of(operation.work);
         if let Some(open) = waiting.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
             open.work.touched = self.clock.now();
-            open.work.weighted_time += (end - start) * u64::from(waiting.weight);
+            if !matches!(operation.work, Work::Fill { .. }) {
+                open.work.timed(end - start, waiting.weight);
+            }
             if waiting.placement.is_some() {
                 open.work.cover((start, end));
                 open.work.breakdown.add(kernel, if first { call.end } else { start }, (start, end));

@@ -1,43 +1,64 @@
 //! Steps: their spans, their metric, and their GPU time.
 
+use std::hash::BuildHasher;
+
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Attributes, SpanType};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::served::Settled;
-use super::{LONGEST_WAIT, Owner};
+use super::{LONGEST_WAIT, Owner, Workload};
 use crate::metrics::Repair;
 use crate::spans::{Body, Span};
 use crate::{Export, Pipeline, SpanRef, Step, Symbol, seconds};
 
-/// Names that get a series and an estimate of their own.
+/// Names that get a series of their own, and kinds of step that get an estimate of their own.
 const MOST_NAMES: usize = 64;
-/// The GPU's load is averaged over about this many seconds of steps.
-const HORIZON: f64 = 5.0;
+const MOST_KINDS: usize = 256;
+/// Estimates go by about this many of the latest timed operations.
+const MEMORY: f64 = 2_000.0;
 const MOST_UNSETTLED: usize = 4_096;
 
-/// The recent GPU time and duration of the steps of one name. A step that was not sampled has too few
-/// timed kernels of its own, so it is taken to have kept the GPU as busy as the recent ones did.
+/// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
+/// so each of its operations is taken to last as long as those did on average.
 #[derive(Default)]
-struct Load {
-    gpu_time: f64,
-    duration: f64,
+struct Average {
+    time: f64,
+    operations: f64,
 }
 
 #[derive(Default)]
 pub(crate) struct Steps {
     /// Those that have ended, each with the turn in which that was learned.
     unsettled: Vec<(Box<Step>, u64)>,
-    loads: FxHashMap<&'static str, (Symbol, Load)>,
+    names: FxHashMap<&'static str, Symbol>,
+    /// By a hash of the name and the phases, since a prefill's kernels are not a decode's.
+    averages: FxHashMap<u64, Average>,
 }
 
 impl Steps {
-    fn load(&mut self, name: &str) -> &mut (Symbol, Load) {
-        let name = match self.loads.get(name) {
-            Some((symbol, _)) => *symbol,
-            None => Symbol::new(if self.loads.len() < MOST_NAMES { name } else { "other" }),
-        };
-        self.loads.entry(name.as_str()).or_insert_with(|| (name, Load::default()))
+    fn name(&mut self, name: &str) -> Symbol {
+        self.names.get(name).copied().unwrap_or_else(|| {
+            let symbol = Symbol::new(if self.names.len() < MOST_NAMES { name } else { "other" });
+            *self.names.entry(symbol.as_str()).or_insert(symbol)
+        })
+    }
+
+    /// The seconds for which a step's `operations` ran, and whether that is an estimate.
+    fn gpu_time(&mut self, step: &Step, work: &Workload, operations: u64) -> (f64, bool) {
+        let parts =
+            [self.name(&step.name).as_str()].into_iter().chain(step.phases.iter().map(String::as_str));
+        let kind = parts.fold(0, |kind, part| kind ^ FxBuildHasher.hash_one(part));
+        let known = self.averages.len() < MOST_KINDS || self.averages.contains_key(&kind);
+        let average = self.averages.entry(if known { kind } else { 0 }).or_default();
+        let timed = work.timed_alone.max(work.weights.min(operations)) as f64;
+        let fade = (-timed / MEMORY).exp();
+        average.time = average.time * fade + seconds(work.weighted_time);
+        average.operations = average.operations * fade + work.weights as f64;
+        if work.timed_alone >= operations {
+            return (seconds(work.weighted_time), false);
+        }
+        (operations as f64 * average.time / average.operations.max(f64::MIN_POSITIVE), true)
     }
 }
 
@@ -70,15 +91,8 @@ impl Pipeline {
         let (offset, root) = (self.clock.offset_at(step.start), self.ids.of_step(step.serial));
         work.cover((step.start, step.end));
         let (start, end) = work.extent.unwrap_or_default();
-        let duration = seconds(step.end.saturating_sub(step.start));
-
-        let (name, load) = self.summaries.steps.load(&step.name);
-        let fade = (-duration / HORIZON).exp();
-        *load = Load {
-            gpu_time: load.gpu_time * fade + seconds(work.weighted_time),
-            duration: load.duration * fade + duration,
-        };
-        let (name, estimate) = (*name, duration * load.gpu_time / load.duration.max(f64::MIN_POSITIVE));
+        let name = self.summaries.steps.name(&step.name);
+        let (gpu_time, estimated) = self.summaries.steps.gpu_time(step, &work, work.operations(&self.graphs));
 
         let mut attributes =
             Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
@@ -116,8 +130,8 @@ impl Pipeline {
             span: root,
             held: self.summaries.rationing.hold(span),
             times,
-            gpu_time: busy.map_or(estimate, seconds),
-            estimated: busy.is_none(),
+            gpu_time: busy.map_or(gpu_time, seconds),
+            estimated: estimated && busy.is_none(),
         };
         let unknown = self.summaries.served.settle(step, &settled);
         if unknown > 0 {

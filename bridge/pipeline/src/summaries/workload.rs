@@ -22,6 +22,9 @@ pub(crate) struct Workload {
     pub(crate) awaited: u32,
     /// The time of its timed operations, weighted.
     pub(crate) weighted_time: u64,
+    /// How many of its operations were timed and stand only for themselves, and how many all stand for.
+    pub(crate) timed_alone: u64,
+    pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
     pub(crate) touched: u64,
 }
@@ -67,13 +70,28 @@ impl Workload {
         self.exported_calls >= self.usage.calls
     }
 
+    /// Notes a kernel or a copy that was timed.
+    pub(crate) fn timed(&mut self, time: u64, weight: u32) {
+        self.weighted_time += time * u64::from(weight);
+        self.weights += u64::from(weight);
+        self.timed_alone += u64::from(weight == 1);
+    }
+
+    /// How many kernels and copies it has, timed or not.
+    pub(crate) fn operations(&self, graphs: &Graphs) -> u64 {
+        self.kernels(graphs) + self.usage.copies
+    }
+
+    fn kernels(&self, graphs: &Graphs) -> u64 {
+        self.usage.kernels
+            + self.replays.iter().map(|(graph, replays)| graphs.kernels(*graph) * replays).sum::<u64>()
+    }
+
     /// Sets the attributes of its span, which lasts `duration`. Returns the GPU's busy time, if known.
     pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs) -> Option<u64> {
-        let in_graphs: u64 =
-            self.replays.iter().map(|(graph, replays)| graphs.kernels(*graph) * replays).sum();
         for (key, count) in [
             (attr::SUMMARY_CALLS, self.usage.calls),
-            (attr::SUMMARY_KERNELS, self.usage.kernels + in_graphs),
+            (attr::SUMMARY_KERNELS, self.kernels(graphs)),
             (attr::SUMMARY_COPIES, self.usage.copies),
             (attr::SUMMARY_COPY_BYTES, self.usage.copy_bytes),
         ] {
