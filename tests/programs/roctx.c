@@ -85,6 +85,17 @@ static void unbalanced(void) {
     pop();
 }
 
+static void before_hip(void) {
+    push(1);
+    uint64_t id = start_range("load model");
+    push_range("start-up");
+    mark("configured");
+    work(1);
+    pop_range();
+    stop_range(id);
+    pop();
+}
+
 static void texts(void) {
     CHECK(hipDeviceSynchronize());
     char text[1001] = "x";
@@ -117,6 +128,7 @@ int main(int argc, char **argv) {
     SCENARIO(nested)
     SCENARIO(across_threads)
     SCENARIO(unbalanced)
+    SCENARIO(before_hip)
     SCENARIO(texts)
     return 2;
 }

@@ -10,6 +10,7 @@ on_each_hip!(
     pushed_ranges_nest_and_hold_their_kernels_and_marks,
     a_started_range_may_stop_on_another_thread,
     unbalanced_ranges_are_counted_and_misparent_nothing,
+    marks_and_started_ranges_from_before_hips_start_are_kept,
     any_text_comes_out_as_valid_text,
     the_example_shows_each_kernel_in_its_phase,
 );
@@ -67,6 +68,15 @@ fn unbalanced_ranges_are_counted_and_misparent_nothing(hip: &Hip) {
         assert_eq!(paths(telemetry, NONE), ["gpu activity > thread ends > hipLaunchKernel"]);
         telemetry.only("stopped twice");
         assert!(repairs(telemetry) >= 2.0, "two pops had no range");
+    });
+}
+
+fn marks_and_started_ranges_from_before_hips_start_are_kept(hip: &Hip) {
+    check(hip, "before_hip", |telemetry| {
+        let (load, launch) = (requests::child(telemetry, 1, "load model"), telemetry.only("hipLaunchKernel"));
+        assert!(load.start <= launch.start && launch.end <= load.end, "{load:?} {launch:?}");
+        let marks: Vec<_> = requests::trace(telemetry, 1).into_iter().flat_map(event_names).collect();
+        assert_eq!(marks, ["configured"]);
     });
 }
 

@@ -11,6 +11,7 @@ on_each_hip!(
     a_step_covers_every_thread_without_a_context_of_its_own,
     processes_choose_the_same_steps_and_all_steps_are_measured,
     a_request_that_2000_steps_served_has_a_span_for_each_phase,
+    a_served_requests_gpu_time_is_its_share_of_the_ledgers,
     requests_past_a_steps_limit_are_counted,
 );
 
@@ -88,6 +89,19 @@ fn a_request_that_2000_steps_served_has_a_span_for_each_phase(hip: &Hip) {
     }
     assert!(telemetry.of_type("step").len() < 200);
     assert_eq!(measured_steps(&telemetry, "batch"), 2000);
+}
+
+fn a_served_requests_gpu_time_is_its_share_of_the_ledgers(hip: &Hip) {
+    let finished = scenario(hip, "serving").kernel_time(50_000, 0).succeed();
+    let (telemetry, kernels) = (finished.telemetry(), finished.ledger().kernels);
+    let served = kernels.iter().filter(|kernel| requests::of_grid(kernel.size).is_some());
+    // It weighs 3 of 8.
+    let share = served.map(|kernel| kernel.duration()).sum::<u64>() as f64 / 1e9 * 3.0 / 8.0;
+    let summary = requests::child(&telemetry, 2, "gpu steps");
+    assert!(
+        (0.75..1.25).contains(&(summary.float("rocm.summary.gpu_time") / share)),
+        "{share} s against {summary:?}"
+    );
 }
 
 fn requests_past_a_steps_limit_are_counted(hip: &Hip) {
