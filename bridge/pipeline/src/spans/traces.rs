@@ -186,13 +186,16 @@ impl Traces {
         if let Some(activity) = previous.and_then(|root| self.activities.get_mut(&root.trace_id)) {
             activity.sealed.get_or_insert(call.start);
         }
+        // The inherited parent is reached through the earlier roots.
+        let inherited = self.inherited.as_ref().map(|(home, _)| home.span);
+        let is_news = |origin: &SpanRef| {
+            previous.is_none_or(|root| root.trace_id != origin.trace_id && Some(*origin) != inherited)
+        };
+        let origin = origin.filter(is_news);
         let activity = Activity {
             home: Home::new(root, "", Some(self.threshold), 0),
             thread: call.thread,
-            previous: previous
-                .into_iter()
-                .chain(origin.filter(|origin| previous.is_none_or(|root| root.trace_id != origin.trace_id)))
-                .collect(),
+            previous: previous.into_iter().chain(origin).collect(),
             offset: call.offset,
             opened: call.start,
             last_call: call.end,
