@@ -25,6 +25,13 @@ pub(crate) struct Range {
     events: Vec<Event>,
 }
 
+impl Range {
+    /// What a thread noted before HIP started arrives after ranges that began later.
+    pub(crate) fn has_begun(&self, time: u64) -> bool {
+        self.arrival.start <= time
+    }
+}
+
 /// The ranges that any thread may stop.
 #[derive(Default)]
 pub(crate) struct Started {
@@ -47,7 +54,8 @@ impl Pipeline {
                 attributes: Attributes::default(),
             };
             let ranges = self.threads.get_mut(&thread).into_iter().flat_map(|thread| &mut thread.ranges);
-            if let Some((_, range)) = ranges.rev().find(|(its, _)| *its == scope) {
+            if let Some((_, range)) = ranges.rev().find(|(its, range)| *its == scope && range.has_begun(time))
+            {
                 let bytes = EVENT_BYTES + text.len() as u32;
                 if range.events.len() < MOST_EVENTS
                     && !range.placement.folded

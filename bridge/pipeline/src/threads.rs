@@ -61,7 +61,10 @@ impl Pipeline {
             }
         }
         let ranges = self.threads.get(&call.thread).map_or(&[][..], |thread| &thread.ranges);
-        let range = ranges.iter().rev().find_map(|(its, range)| (*its == scope).then_some(&range.home));
+        let range = ranges
+            .iter()
+            .rev()
+            .find_map(|(its, range)| (*its == scope && range.has_begun(call.start)).then_some(&range.home));
         let home = range.or_else(|| Some(&self.summaries.open.get(&Owner::of(scope)?)?.home));
         match (home, scope) {
             // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
