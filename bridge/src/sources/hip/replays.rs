@@ -16,11 +16,12 @@ use crate::os;
 use crate::worker::Job;
 
 const OWED_SLOTS: usize = 4_096;
+const MOST_UNREPORTED: usize = 1_024;
 const MOST_DEVICES: usize = 64;
 /// `hipEventDisableTiming | hipEventDisableSystemFence`.
 const LIGHT_EVENT: u32 = 0x2 | 0x2000_0000;
 /// How long records may trail the synchronisation that ended their replay.
-const TRAIL: u64 = SECOND / 10;
+const TRAIL: u64 = SECOND / 4;
 const DESTROY_PATIENCE: u64 = 10 * SECOND;
 
 pub struct Replays {
@@ -121,20 +122,7 @@ impl Hip {
         }
     }
 
-    /// HIP 7 reads a replay's kernel names from its graph only as it reports them, which trails a
-    /// synchronisation by a moment. A change of the graph waits that out, or earlier kernels get new names.
-    #[cold]
-    pub(super) fn await_trailing_records(&self, call: u64) {
-        let deadline = os::now() + TRAIL;
-        while !self.is_hip_6()
-            && self.replays.owed(call).is_some_and(|owed| owed.load(Relaxed) > 0)
-            && os::now() < deadline
-        {
-            std::thread::sleep(Duration::from_micros(10));
-        }
-    }
-
-    /// It reads them even if the graph has been freed, which aborts the process. So a destruction waits for
+    /// HIP 7 reads a replay's kernel names even from a freed graph, and aborts. So a destruction waits for
     /// the records, also of a replay that is still running. With tracing given up, HIP reports nothing.
     #[cold]
     pub(super) fn before_destroying(&self, handle: u64) {
@@ -143,6 +131,45 @@ impl Hip {
             && self.bridge.ask(deadline, |done| Job::AwaitGraph { handle, deadline, done }) != Some(true)
         {
             self.bridge.give_up("a graph was destroyed long before its replay ended, and this HIP would crash in reporting that".to_owned());
+        }
+    }
+}
+
+/// One thread's timed replays whose records may still be to come, which is in no fixed order.
+///
+/// HIP 7 reads a replay's kernel names from its graph only as it reports them, which trails a
+/// synchronisation by a moment. A change of a graph waits that out, or earlier kernels get new names.
+#[derive(Default)]
+pub struct Unreported {
+    calls: Vec<u64>,
+    /// How many of them the thread has waited for the GPU since.
+    waited: usize,
+}
+
+impl Unreported {
+    pub fn add(&mut self, hip: &Hip, call: u64, records: u32) {
+        if hip.is_hip_6() {
+            return;
+        }
+        hip.replays.owe(call, records as i32);
+        if self.calls.len() == MOST_UNREPORTED {
+            self.calls.drain(..MOST_UNREPORTED / 2);
+            self.waited = self.waited.saturating_sub(MOST_UNREPORTED / 2);
+        }
+        self.calls.push(call);
+    }
+
+    #[inline]
+    pub fn waited(&mut self) {
+        self.waited = self.calls.len();
+    }
+
+    pub fn await_records(&mut self, hip: &Hip) {
+        let deadline = os::now() + TRAIL;
+        for call in self.calls.drain(..std::mem::take(&mut self.waited)) {
+            while hip.replays.owed(call).is_some_and(|owed| owed.load(Relaxed) > 0) && os::now() < deadline {
+                std::thread::sleep(Duration::from_micros(10));
+            }
         }
     }
 }

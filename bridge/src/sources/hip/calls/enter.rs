@@ -178,9 +178,7 @@ impl Calls {
                 return Answer::Bystander;
             }
             Class::GraphExecChange => {
-                if let Some((replay, _)) = self.last_replay.take_if(|(_, waited)| *waited) {
-                    hip.await_trailing_records(replay.get());
-                }
+                self.unreported.await_records(hip);
                 return Answer::Bystander;
             }
             _ => return Answer::Bystander,

@@ -136,7 +136,7 @@ impl Calls {
             }
             if function.abi.blocks() && self.frames.is_empty() {
                 recorder.waited(thread);
-                self.last_replay = self.last_replay.map(|(call, _)| (call, true));
+                self.unreported.waited();
             }
         }
         send(&mut recorder.outlet, call, queued);
@@ -179,8 +179,7 @@ impl Calls {
                 let site = self.sites.get(frame.site?)?;
                 if frame.weight > 0 {
                     site.size = asked.kernels + asked.copies;
-                    hip.replays.owe(asked.call, asked.least_in_graph() as i32);
-                    self.last_replay = Some((frame.id, false));
+                    self.unreported.add(hip, asked.call, asked.least_in_graph());
                 }
                 // One question alone is the graph's own, and no work.
                 (SpanType::Kernel, if site.size > 1 { site.size } else { 0 })

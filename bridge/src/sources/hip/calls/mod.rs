@@ -11,6 +11,7 @@ pub use self::exit::Return;
 use super::Hip;
 use super::functions::IDS;
 use super::operations::Questions;
+use super::replays::Unreported;
 use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache};
 use crate::bus::Counter;
@@ -43,8 +44,7 @@ pub struct Calls {
     sites: Sites,
     streams: StreamCache,
     statuses: FxHashMap<Status, Symbol>,
-    /// The last timed replay, and whether the thread has waited for the GPU since.
-    last_replay: Option<(CorrelationId, bool)>,
+    unreported: Unreported,
 }
 
 impl Default for Calls {
@@ -55,7 +55,7 @@ impl Default for Calls {
             sites: Sites::default(),
             streams: StreamCache::default(),
             statuses: FxHashMap::default(),
-            last_replay: None,
+            unreported: Unreported::default(),
         }
     }
 }
