@@ -27,6 +27,7 @@ on_each_hip!(
     the_kernels_of_graphs_are_counted_exactly_without_being_timed,
     the_time_of_graphs_is_estimated_from_few_replays,
     an_updated_graph_is_counted_as_it_is_now,
+    replays_are_sampled_safely_when_hip_stores_no_packets,
     a_copy_in_a_graph_is_no_kernel,
     a_copy_of_the_default_kind_is_counted_in_its_real_direction,
     destroying_a_graph_right_after_a_timed_replay_is_safe,
@@ -183,6 +184,12 @@ fn an_updated_graph_is_counted_as_it_is_now(hip: &Hip) {
         &["record 5 0", "replay 100", "graph 2 2", "replay 300", "update 4", "replay 200"],
     ];
     assert_launches_match_the_ledger(&sampled(hip, &commands.concat()).succeed(), "updated graphs");
+}
+
+fn replays_are_sampled_safely_when_hip_stores_no_packets(hip: &Hip) {
+    let run = sampled(hip, &["graph 1 7", "replay 300", "interleave 200 3", "sync"]);
+    let finished = run.env("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "0").succeed();
+    assert_launches_match_the_ledger(&finished, "without stored packets");
 }
 
 fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {

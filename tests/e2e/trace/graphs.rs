@@ -15,9 +15,8 @@ on_each_hip!(
     a_graph_larger_than_a_trace_is_folded_under_auto,
 );
 
-/// When HIP 6.3 runs out of signals, it can give a graph's kernel the times of another packet.
 fn graph(hip: &Hip, name: &str) -> Run {
-    scene(hip, "graph_scenes", name).env("ROC_SIGNAL_POOL_SIZE", "256")
+    scene(hip, "graph_scenes", name)
 }
 
 fn checked(run: &Finished) -> Telemetry {

@@ -25,6 +25,8 @@ const TRAIL: u64 = SECOND / 4;
 const DESTROY_PATIENCE: u64 = 10 * SECOND;
 
 pub struct Replays {
+    /// Whether HIP replays a graph from stored packets, which is where HIP 6 has its faults.
+    stored_packets: bool,
     /// The graphs that HIP 6 has timed, and that still exist.
     timed: Mutex<FxHashSet<u64>>,
     any_timed: AtomicBool,
@@ -36,7 +38,11 @@ pub struct Replays {
 
 impl Replays {
     pub fn new() -> Self {
+        // HIP reads its flags so.
+        let is_on =
+            |flag: String| flag == "true" || flag.trim().parse::<i64>().is_ok_and(|number| number != 0);
         Self {
+            stored_packets: std::env::var("DEBUG_CLR_GRAPH_PACKET_CAPTURE").map_or(true, is_on),
             timed: Mutex::default(),
             any_timed: AtomicBool::new(false),
             owed: (0..OWED_SLOTS).map(|_| AtomicI32::new(0)).collect(),
@@ -84,7 +90,7 @@ impl Hip {
     /// Notes a graph that is about to be timed, perhaps for the first time.
     #[cold]
     pub(super) fn will_time(&self, graph: u64) {
-        if self.is_hip_6() {
+        if self.is_hip_6() && self.replays.stored_packets {
             self.replays.change(|timed| timed.insert(graph));
         }
     }
@@ -95,7 +101,7 @@ impl Hip {
     /// that of its first kernel, and gives every kernel the times of the one before. An event goes first.
     pub(super) fn before_wanted_replay(&self, call: u64, handle: Handle, device: u16) -> Option<()> {
         self.replays.owed(call)?.store(0, Relaxed);
-        if !self.is_hip_6() || self.streams.any_capturing() {
+        if !self.is_hip_6() || !self.replays.stored_packets || self.streams.any_capturing() {
             return None;
         }
         let slot = self.replays.events.get(usize::from(device))?;
