@@ -53,6 +53,7 @@ impl Bridge {
                 return None;
             }
             guard::watch_for_panics();
+            os::align_clocks();
             log::install(settings.log_level);
             for problem in problems {
                 tracing::warn!("{problem}");

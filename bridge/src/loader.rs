@@ -8,17 +8,19 @@ use crate::bridge::Bridge;
 use crate::context::published;
 use crate::sources::roctx;
 
-/// Looks at the loaded objects, if there are new ones. Only a find makes it wait for the loader.
-pub fn refresh() {
+/// Looks at the loaded objects, and says whether there were new ones. Only a find makes it wait for a `dlopen`.
+pub fn refresh() -> bool {
     static SEEN: AtomicU64 = AtomicU64::new(0);
     // What was seen before the bridge started is looked at again once it has.
     let running = Bridge::running().is_some();
     let loads = loaded::loads() << 1 | u64::from(running);
-    if SEEN.load(Relaxed) != loads {
+    let changed = SEEN.load(Relaxed) != loads;
+    if changed {
         published::find();
         if running {
             roctx::listen();
         }
         SEEN.store(loads, Relaxed);
     }
+    changed
 }

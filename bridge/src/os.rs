@@ -1,6 +1,7 @@
 //! The few things that the bridge asks of the operating system.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr, thread};
 
@@ -18,6 +19,22 @@ fn clock(id: libc::clockid_t) -> u64 {
 #[inline]
 pub fn now() -> u64 {
     clock(libc::CLOCK_BOOTTIME)
+}
+
+/// The time spent suspended, by which the coarse clock is behind.
+static SUSPENDED: AtomicU64 = AtomicU64::new(0);
+
+/// [`now`] as of the kernel's last tick, a few milliseconds ago at most, for a fraction of the cost.
+#[inline]
+pub fn coarse_now() -> u64 {
+    clock(libc::CLOCK_MONOTONIC_COARSE) + SUSPENDED.load(Relaxed)
+}
+
+/// Keeps [`coarse_now`] in line with [`now`].
+pub fn align_clocks() {
+    // In this order, a preemption can only make it too small.
+    let boot = now();
+    SUSPENDED.fetch_max(boot.saturating_sub(clock(libc::CLOCK_MONOTONIC)), Relaxed);
 }
 
 /// Both clocks at one instant: the best of a few tries, since a thread can be preempted in between.

@@ -86,7 +86,7 @@ impl Contexts {
     }
 
     /// The application's span that is current on this thread.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self) -> Option<Context> {
         if let Some(top) = self.depth.get().min(DEEPEST).checked_sub(1) {
             return self.stack.get(top)?.get();
@@ -97,7 +97,7 @@ impl Contexts {
     }
 
     /// The thread's own span comes before the process's step, unless the step began inside that span.
-    #[inline]
+    #[inline(always)]
     pub fn whose(&self) -> Whose {
         match (self.span(), steps::current()) {
             (Some(context), Some(ticket)) if steps::began_in(context.span) => Whose::Step(ticket),

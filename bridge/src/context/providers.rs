@@ -1,7 +1,7 @@
 //! Functions of the application's that tell the current span when asked.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rocm_otel_pipeline::Context;
 
@@ -11,6 +11,9 @@ pub type Provider = unsafe extern "C" fn(out: *mut RawContext) -> c_int;
 
 static PROVIDERS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
+/// Whether one has ever been added.
+static ANY: AtomicBool = AtomicBool::new(false);
+
 /// Returns whether there was room.
 pub fn add(provider: Provider) -> bool {
     let address = provider as usize;
@@ -18,6 +21,7 @@ pub fn add(provider: Provider) -> bool {
     if let Some(object) = hsa_sys::loaded::Object::containing(address as *const _) {
         object.pin();
     }
+    ANY.store(true, Ordering::Relaxed);
     let take =
         |slot: &AtomicUsize| match slot.compare_exchange(0, address, Ordering::AcqRel, Ordering::Acquire) {
             Ok(_) => true,
@@ -34,8 +38,13 @@ pub fn remove(provider: Provider) -> bool {
     PROVIDERS.iter().filter(clear).count() > 0
 }
 
-#[inline]
+#[inline(always)]
 pub fn ask() -> Option<Context> {
+    if ANY.load(Ordering::Relaxed) { ask_each() } else { None }
+}
+
+#[inline(never)]
+fn ask_each() -> Option<Context> {
     PROVIDERS.iter().map(|slot| slot.load(Ordering::Acquire)).filter(|address| *address != 0).find_map(
         |address| {
             let mut out = RawContext::EMPTY;

@@ -47,8 +47,13 @@ pub fn find() {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn read() -> Option<Context> {
+    VARIABLES.first()?.get().and_then(|_| read_each())
+}
+
+#[inline(never)]
+fn read_each() -> Option<Context> {
     VARIABLES.iter().map_while(OnceLock::get).find_map(|variable| {
         // SAFETY: the variable is a pointer that is null or leads to a record, and only this thread writes either.
         unsafe { variable.address().cast::<*const Head>().read().as_ref() }?.context(None)

@@ -22,6 +22,7 @@ use crate::{loader, os};
 const ID_BLOCK: u64 = 4_096;
 /// A thread can't have loaded a library in less time than this since its last call began.
 const LOAD_TIME: u64 = SECOND / 10_000;
+const WARY_CALLS: u32 = 1_000;
 const MOST_EARLY_LINKS: usize = 32;
 
 /// What a thread has, whether or not the bridge has started.
@@ -104,8 +105,12 @@ pub struct Recorder {
     pub chooser: Chooser,
     /// The scope that the pipeline has been told of.
     told: Scope,
+    /// The last decision, if it was not to export and left nothing undone.
+    settled: Option<Decision>,
     next_id: u64,
     last_start: u64,
+    /// For how many more calls it looks for new libraries.
+    wary: u32,
 }
 
 impl Recorder {
@@ -117,7 +122,16 @@ impl Recorder {
         {
             outlet.send(links);
         }
-        Self { bridge, outlet, chooser: Chooser::new(seed), told: Scope::Process, next_id: 0, last_start: 0 }
+        Self {
+            bridge,
+            outlet,
+            chooser: Chooser::new(seed),
+            told: Scope::Process,
+            settled: None,
+            next_id: 0,
+            last_start: 0,
+            wary: WARY_CALLS,
+        }
     }
 
     #[inline]
@@ -134,8 +148,8 @@ impl Recorder {
     /// place it.
     #[inline]
     pub fn begin(&mut self, thread: &Thread, now: u64, launches_graph: bool) -> Decision {
-        if now.wrapping_sub(std::mem::replace(&mut self.last_start, now)) > LOAD_TIME {
-            loader::refresh();
+        if self.wary > 0 {
+            self.watch_loader(now);
         }
         let (sampler, whose) = (&self.bridge.sampler, thread.contexts.whose());
         let mut decision = self.chooser.begin(
@@ -162,9 +176,39 @@ impl Recorder {
         if thread.has_early.take() {
             self.catch_up(thread, whose, &mut decision);
         }
+        let sampled_out =
+            decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
+        self.settled = (sampled_out && scope == self.told && self.wary == 0)
+            .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 
+    /// Whether [`Recorder::begin`] would have nothing to do for a launch but [`Recorder::go_on`], and would
+    /// decide not to export it.
+    #[inline(always)]
+    pub fn is_settled(&self, thread: &Thread, now: u64) -> bool {
+        self.settled.is_some_and(|decision| decision.detail == self.bridge.sampler.level.current())
+            && self.chooser.goes_on(thread.contexts.whose(), now, thread.range_depth.get() > 0)
+    }
+
+    pub fn settled_decision(&self) -> Option<Decision> {
+        self.settled
+    }
+
+    #[inline(always)]
+    pub fn go_on(&mut self) {
+        self.chooser.go_on();
+    }
+
+    /// Looking takes a lock of the loader's, so a thread does so only in its first calls, and in those after
+    /// a find. Otherwise the worker notices new libraries.
+    #[cold]
+    fn watch_loader(&mut self, now: u64) {
+        let paused = now.wrapping_sub(std::mem::replace(&mut self.last_start, now)) > LOAD_TIME;
+        self.wary = if paused && loader::refresh() { WARY_CALLS } else { self.wary - 1 };
+    }
+
+    #[inline(never)]
     fn switch(&mut self, scope: Scope, time: u64) -> bool {
         let sent = self.outlet.send(Record::Switch {
             thread: self.outlet.thread(),

@@ -59,12 +59,12 @@ impl Chooser {
         Occasion { now, in_range, launches_graph }: Occasion,
     ) -> Decision {
         let detail = sampler.level.current();
-        let unbounded = in_range || whose != Whose::Process;
-        let goes_on = |unit: &Unit| {
-            now < unit.until
-                && (unbounded || (unit.calls < MOST_CALLS_IN_UNIT && !(launches_graph && unit.has_graph)))
-        };
-        let opens_unit = whose != self.whose || !self.unit.as_ref().is_some_and(goes_on);
+
+        let second_graph = launches_graph
+            && !in_range
+            && whose == Whose::Process
+            && self.unit.as_ref().is_some_and(|unit| unit.has_graph);
+        let opens_unit = second_graph || !self.goes_on(whose, now, in_range);
         let unit = match &mut self.unit {
             Some(unit) if !opens_unit => unit,
             unit => {
@@ -92,6 +92,23 @@ impl Chooser {
         unit.calls = unit.calls.saturating_add(1);
         unit.has_graph |= launches_graph;
         Decision { detail, export: sampler.under(detail, unit.export), opens_unit, wanted: unit.wanted }
+    }
+
+    /// Whether a launch for `whose` would go on with the current unit.
+    #[inline(always)]
+    pub fn goes_on(&self, whose: Whose, now: u64, in_range: bool) -> bool {
+        whose == self.whose
+            && self.unit.as_ref().is_some_and(|unit| {
+                now < unit.until && (unit.calls < MOST_CALLS_IN_UNIT || in_range || whose != Whose::Process)
+            })
+    }
+
+    /// Counts a call in the current unit.
+    #[inline(always)]
+    pub fn go_on(&mut self) {
+        if let Some(unit) = &mut self.unit {
+            unit.calls = unit.calls.saturating_add(1);
+        }
     }
 
     /// Whether the current unit would be exported if there were no budget.

@@ -198,10 +198,10 @@ impl Sampler {
         Verdict { export, slow }
     }
 
-    /// The same for a call that succeeded and is not exported. Gives nothing if it may have been slow.
+    /// Whether a call of this duration can't count as slow.
     #[inline]
-    pub fn end_plainly(&self, habit: &mut Habit, duration: u64) -> Option<()> {
-        (duration < self.slow_threshold).then(|| _ = habit.is_slow(duration, self.slow_threshold))
+    pub fn is_brief(&self, duration: u64) -> bool {
+        duration < self.slow_threshold
     }
 
     #[cold]

@@ -84,6 +84,17 @@ impl Stride {
         if self.left == self.chosen { self.block.into() } else { 0 }
     }
 
+    /// Does what [`Stride::next`] would, provided that this is only to pass over a launch within a block.
+    #[inline(always)]
+    pub fn pass_over(&mut self, now: u64) -> Option<()> {
+        self.left = self
+            .left
+            .checked_sub(1)
+            .filter(|left| *left != self.chosen && (now >> EPOCH_BITS) as u32 == self.epoch)?;
+        self.recent = self.recent.saturating_add(1);
+        Some(())
+    }
+
     #[cold]
     fn begin_block(&mut self, size: u32, shared: &Favour, random: &mut Rng) {
         let favour = shared.favour.load(Relaxed);

@@ -162,6 +162,7 @@ impl Worker {
 
     /// One pass over everything. Returns how many records there were.
     fn turn(&mut self, overdue: u64) -> usize {
+        os::align_clocks();
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
         self.pipeline.set_time(reading);

@@ -2,9 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::num::NonZeroU64;
+use std::ptr;
 
 use hip_sys::{
-    ActivityRecord, Arguments, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
+    ActivityRecord, Arguments, Class, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
     SUCCESS,
 };
 
@@ -64,77 +65,134 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<()> {
     let layout = hip.layout(thread)?;
     let function = hip.function(operation)?;
-    let outer = thread.questions.get().answer;
+    let Questions { call: enclosing, answer: outer, .. } = thread.questions.get();
     let id = thread.with_local(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
     // SAFETY: the caller's promise, and the layout is that of the release that is calling.
     unsafe {
         layout.set_correlation_id(data, id.get());
-        layout.set_phases(data, Some(enter), Some(exit));
+        layout.set_user_words(data, [ptr::from_ref(thread) as u64, ptr::from_ref(function) as u64]);
+        match function.abi.class() {
+            Class::Launch if enclosing == 0 && !function.launches_many => {
+                layout.set_phases(data, Some(enter_launch), Some(exit_launch))
+            }
+            _ => layout.set_phases(data, Some(enter), Some(exit)),
+        }
     }
     Some(())
 }
 
-/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since.
+/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since. Says whether
+/// it gave something.
+///
+/// # Safety
+/// `data` must be that of such a call, in progress on this thread.
 #[inline(always)]
-fn phase(operation: u32, body: impl FnOnce(&Hip, &Thread, hip_sys::Layout, &Known) -> Option<()>) {
+unsafe fn phase(
+    data: *mut c_void,
+    body: impl FnOnce(&Hip, &Thread, hip_sys::Layout, &Known) -> Option<()>,
+) -> bool {
     contain(None, || {
         let hip = Hip::get()?;
-        with_thread(|thread| body(hip, thread, hip.layout(thread)?, hip.function(operation)?))
-    });
+        let layout = hip.release.get()?.layout?;
+        // SAFETY: `offer` stored this thread's own state, and a function that is never dropped.
+        let (thread, function) = unsafe {
+            let [thread, function] = layout.user_words(data);
+            (&*(thread as *const Thread), &*(function as *const Known))
+        };
+        body(hip, thread, layout, function)
+    })
+    .is_some()
 }
 
-unsafe extern "C" fn enter(operation: u32, data: *mut c_void) {
+/// The enter function of an outermost launch of one kernel.
+unsafe extern "C" fn enter_launch(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
-    phase(operation, |hip, thread, layout, function| unsafe {
-        if let Some(hazard) = hazard(function, data) {
-            hip.gate.enter(hazard);
+    unsafe {
+        let in_lane = phase(data, |hip, thread, layout, function| {
+            thread.with_local(hip, |local| {
+                local.calls.enter_lane(hip, (local.recorder, local.thread), function, data)
+            })??;
+            thread.questions.set(Questions {
+                call: layout.correlation_id(data),
+                answer: Answer::DeclineLaunch,
+                ..Questions::OUTSIDE
+            });
+            Some(())
+        });
+        if !in_lane {
+            enter(operation, data);
         }
-        if function.destroys_graph
-            && let Arguments::Graph { exec } = function.abi.arguments(data, false)
-        {
-            hip.before_destroying(exec as u64);
-        }
-        if function.records_event {
-            prompt_before_event(hip, thread, function.abi.stream(data, false));
-        }
-        let id = NonZeroU64::new(layout.correlation_id(data))?;
-        let outer = thread.questions.get();
-        let answer = thread.with_local(hip, |local| {
-            local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
-        })?;
-        thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
-        Some(())
-    });
+    }
 }
 
-unsafe extern "C" fn exit(operation: u32, data: *mut c_void) {
+unsafe extern "C" fn exit_launch(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
-    phase(operation, |hip, thread, layout, function| unsafe {
-        let (end, questions) = (os::now(), thread.questions.get());
-        if questions.answer == Answer::DeclineLaunch
-            && questions.kernels > 0
-            && let Some(Some(outer)) = thread.with_local(hip, |local| {
-                local.calls.exit_quickly(hip, local.recorder, layout.correlation_id(data), end)
-            })
-        {
-            thread.questions.set(outer);
-            return None;
+    unsafe {
+        let counted = phase(data, |hip, thread, _, _| {
+            thread.with_local(hip, |local| {
+                local.calls.exit_lane(hip, local.recorder, thread.questions.get())
+            })??;
+            thread.questions.set(Questions::OUTSIDE);
+            Some(())
+        });
+        if !counted {
+            exit(operation, data);
         }
-        if questions.call == layout.correlation_id(data) {
-            let wanted = !function.trivial || hip.bridge.sampler.level.current() == Detail::All;
-            let status = if wanted && function.abi.has_status() {
-                thread.muted(|| hip.runtime.status(layout.status_query()))
-            } else {
-                SUCCESS
-            };
-            let returned = Return { end, status, questions };
-            let outer = thread.with_local(hip, |local| {
-                local.calls.exit(hip, (local.recorder, local.thread), function, data, returned)
-            });
-            thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
-        }
-        hazard(function, data).map(|_| hip.gate.leave())
-    });
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
+    unsafe {
+        phase(data, |hip, thread, layout, function| {
+            if let Some(hazard) = hazard(function, data) {
+                hip.gate.enter(hazard);
+            }
+            if function.destroys_graph
+                && let Arguments::Graph { exec } = function.abi.arguments(data, false)
+            {
+                hip.before_destroying(exec as u64);
+            }
+            if function.records_event {
+                prompt_before_event(hip, thread, function.abi.stream(data, false));
+            }
+            let id = NonZeroU64::new(layout.correlation_id(data))?;
+            let outer = thread.questions.get();
+            let answer = thread.with_local(hip, |local| {
+                local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
+            })?;
+            thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
+            Some(())
+        });
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
+    unsafe {
+        phase(data, |hip, thread, layout, function| {
+            let questions = thread.questions.get();
+            if questions.call == layout.correlation_id(data) {
+                let end = os::now();
+                let wanted = !function.trivial || hip.bridge.sampler.level.current() == Detail::All;
+                let known =
+                    || thread.with_local(hip, |local| local.calls.has_succeeded(questions)) == Some(true);
+                let status = if wanted && function.abi.has_status() && !known() {
+                    thread.muted(|| hip.runtime.status(layout.status_query()))
+                } else {
+                    SUCCESS
+                };
+                let returned = Return { end, status, questions };
+                let outer = thread.with_local(hip, |local| {
+                    local.calls.exit(hip, (local.recorder, local.thread), function, data, returned)
+                });
+                thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
+            }
+            hazard(function, data).map(|_| hip.gate.leave())
+        });
+    }
 }
 
 /// An event hides the commands before it from a query, so a stream that owes records is queried first.

@@ -110,12 +110,14 @@ impl Sites {
 
     #[inline]
     pub fn kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<SiteId> {
-        let address = match kernel {
-            Kernel::Stub(stub) => stub as usize,
-            Kernel::Function(function) => function as usize,
-            Kernel::Unknown => return None,
-        };
-        Some(self.find(address as Key, versions.code.load(Relaxed)))
+        Some(self.find(address(kernel)?, versions.code.load(Relaxed)))
+    }
+
+    /// The same for a kernel that is known already.
+    #[inline(always)]
+    pub fn known_kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<(SiteId, &mut Site)> {
+        let id = *self.places.get(&address(kernel)?)?;
+        Some((id, self.get(id).filter(|site| site.version == versions.code.load(Relaxed))?))
     }
 
     #[inline]
@@ -174,6 +176,15 @@ impl Site {
     #[inline]
     pub fn is_named(&self) -> bool {
         self.name.is_some()
+    }
+}
+
+#[inline(always)]
+fn address(kernel: Kernel) -> Option<Key> {
+    match kernel {
+        Kernel::Stub(stub) => Some(stub as Key),
+        Kernel::Function(function) => Some(function as Key),
+        Kernel::Unknown => None,
     }
 }
 

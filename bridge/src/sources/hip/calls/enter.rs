@@ -56,9 +56,12 @@ impl Calls {
         let counted = u64::from(detail != Detail::Off);
         outlet.count(function.calls, counted);
         let wanted = !function.trivial || function.polls_stream || detail == Detail::All;
+        if !matches!(function.abi.class(), Class::Launch | Class::Query) {
+            self.default_device = None;
+        }
         // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
         // timed, that would cut it off from the rest of its work.
-        if !wanted || outer == Answer::Time || self.frames.len() == DEEPEST {
+        if !wanted || outer == Answer::Time || self.passing.is_some() || self.frames.len() == DEEPEST {
             outlet.count(Counter::skipped(SpanType::Api), counted);
             return None;
         }
@@ -79,7 +82,8 @@ impl Calls {
         id: CorrelationId,
         outer_questions: Questions,
     ) -> Answer {
-        let (call, class, start) = (Entering { hip, function, data }, function.abi.class(), os::now());
+        let (call, class) = (Entering { hip, function, data }, function.abi.class());
+        let start = os::now();
         let detail = hip.bridge.sampler.level.current();
         let decision = match self.frames.last() {
             _ if function.trivial && detail != Detail::All => {
@@ -87,23 +91,12 @@ impl Calls {
             }
             Some(outer) => Decision { opens_unit: false, ..outer.decision },
             None => {
+                self.default_device = None;
                 self.sites.trim();
                 recorder.begin(thread, start, class == Class::GraphLaunch)
             }
         };
-        let mut frame = Frame {
-            id,
-            start,
-            decision,
-            weight: 0,
-            site: None,
-            function: function.id,
-            graph: None,
-            direction: None,
-            counter: None,
-            doomed: None,
-            outer_questions,
-        };
+        let mut frame = Frame::new(id, start, decision, outer_questions);
         if !function.trivial && recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
@@ -111,6 +104,7 @@ impl Calls {
             Class::Launch => self.enter_launch(call, &mut recorder.chooser, &mut frame),
             _ => self.enter_other(call, &mut recorder.chooser, &mut frame),
         };
+
         self.frames.push(frame);
         answer
     }
@@ -140,16 +134,9 @@ impl Calls {
         }
         let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
         self.weigh(call.hip, chooser, named, frame);
-        if frame.weight > 0 {
-            return Answer::Time;
-        }
-        if frame.decision.detail != Detail::Off {
-            let stream = call.handle().and_then(|handle| self.stream(call.hip, handle, false));
-            frame.counter = named
-                .zip(stream)
-                .and_then(|(site, stream)| self.sites.get(site)?.proven(stream.device, shared));
-        }
-        Answer::DeclineLaunch
+        frame.proven =
+            named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
+        if frame.weight > 0 { Answer::Time } else { Answer::DeclineLaunch }
     }
 
     #[inline(never)]

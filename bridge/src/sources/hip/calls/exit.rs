@@ -33,24 +33,10 @@ struct Queued {
 }
 
 impl Calls {
-    /// The end of nearly every launch in a busy program: HIP has queued a kernel that it has launched
-    /// before, in good time, and nobody wants more than the count. Gives nothing if that is not so.
+    /// Whether the call that is returning is known to have succeeded, which spares asking HIP.
     #[inline]
-    pub fn exit_quickly(&mut self, hip: &Hip, recorder: &Recorder, call: u64, end: u64) -> Option<Questions> {
-        let frame = self.frames.last().filter(|frame| frame.id.get() == call)?;
-        let (counter, outer) = (frame.counter?, frame.outer_questions);
-        hip.bridge
-            .sampler
-            .end_plainly(self.habits.get_mut(frame.function)?, end.saturating_sub(frame.start))?;
-        self.frames.pop();
-        for counter in [counter, Counter::skipped(SpanType::Api), Counter::skipped(SpanType::Kernel)] {
-            recorder.outlet.count(counter, 1);
-        }
-        recorder.offer(2);
-        if recorder.has_owner() {
-            recorder.outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: end, ..Usage::default() });
-        }
-        Some(outer)
+    pub fn has_succeeded(&self, questions: Questions) -> bool {
+        questions.kernels > 0 && self.frames.last().is_some_and(|frame| frame.proven)
     }
 
     /// Records a call that is returning, and gives back the questions of the one that encloses it.
@@ -67,6 +53,7 @@ impl Calls {
         Return { end, status, questions }: Return,
     ) -> Option<Questions> {
         let frame = self.frames.pop_if(|frame| frame.id.get() == questions.call)?;
+
         let outlet = &mut recorder.outlet;
         let (class, succeeded) = (function.abi.class(), status == SUCCESS);
         // SAFETY: the caller's promise.

@@ -2,19 +2,20 @@
 
 mod enter;
 mod exit;
+mod lane;
 
 use hip_sys::{Direction, Status};
 use rocm_otel_pipeline::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
+use self::lane::Passing;
 use super::Hip;
 use super::functions::IDS;
 use super::operations::Questions;
 use super::replays::Unreported;
 use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache};
-use crate::bus::Counter;
 use crate::sampling::{Decision, Habit};
 
 const DEEPEST: usize = 8;
@@ -26,19 +27,39 @@ struct Frame {
     decision: Decision,
     weight: u32,
     site: Option<SiteId>,
-    function: usize,
     graph: Option<GraphId>,
     /// What its addresses tell of a copy that names no direction.
     direction: Option<Direction>,
-    /// For a launch that has only to be counted if HIP queues it.
-    counter: Option<Counter>,
+    /// Whether it is a launch like one that has succeeded, and so succeeds if HIP queues it.
+    proven: bool,
     /// The stream that it destroys, which can't be looked up afterwards.
     doomed: Option<Stream>,
     /// Those of the call that encloses it.
     outer_questions: Questions,
 }
 
+impl Frame {
+    #[inline]
+    fn new(id: CorrelationId, start: u64, decision: Decision, outer_questions: Questions) -> Self {
+        Self {
+            id,
+            start,
+            decision,
+            weight: 0,
+            site: None,
+            graph: None,
+            direction: None,
+            proven: false,
+            doomed: None,
+            outer_questions,
+        }
+    }
+}
+
 pub struct Calls {
+    passing: Option<Passing>,
+    /// The thread's device, until a call that might change it.
+    default_device: Option<u16>,
     frames: Vec<Frame>,
     habits: Vec<Habit>,
     sites: Sites,
@@ -50,6 +71,8 @@ pub struct Calls {
 impl Default for Calls {
     fn default() -> Self {
         Self {
+            passing: None,
+            default_device: None,
             frames: Vec::with_capacity(DEEPEST),
             habits: vec![Habit::default(); IDS],
             sites: Sites::default(),
