@@ -11,10 +11,16 @@ use crate::bridge::Bridge;
 pub fn contain<T>(otherwise: T, body: impl FnOnce() -> T) -> T {
     // SAFETY: glibc gives the address of this thread's `errno`, valid for as long as the thread.
     let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(otherwise);
+    let result = catch(otherwise, body);
     // SAFETY: as above.
     unsafe { *errno = saved };
     result
+}
+
+/// The same for a `body` that leaves `errno` alone.
+#[inline(always)]
+pub fn catch<T>(otherwise: T, body: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(otherwise)
 }
 
 /// Makes a panic, on any thread, switch the bridge off with one message. The library has its own copy of

@@ -92,7 +92,7 @@ impl Outlet {
         Self { bus: Arc::clone(bus), ring: None, sheet, unchecked: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, counter: Counter, amount: u64) {
         self.sheet.add(counter, amount);
     }
@@ -119,7 +119,7 @@ impl Outlet {
     }
 
     /// Returns whether there was room.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, record: Record) -> bool {
         if self.unchecked == 0 {
             self.make_room();

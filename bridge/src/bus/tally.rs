@@ -73,7 +73,9 @@ impl Legend {
 pub struct Sheet {
     pub thread: u32,
     pub usage: Meter,
-    pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES],
+    /// Most programs need no more counters than these.
+    first: [AtomicU64; PAGE],
+    pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES - 1],
     /// The spans that the thread would have exported without a budget.
     offered: AtomicU64,
 }
@@ -89,20 +91,25 @@ impl Sheet {
         Self {
             thread: os::thread_id(),
             usage: Meter::default(),
-            pages: [const { OnceLock::new() }; PAGES],
+            first: [const { AtomicU64::new(0) }; PAGE],
+            pages: [const { OnceLock::new() }; PAGES - 1],
             offered: AtomicU64::new(0),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, Counter(place): Counter, amount: u64) {
-        let page = self
-            .pages
-            .get(place as usize / PAGE)
-            .map(|page| page.get_or_init(|| Box::new([const { AtomicU64::new(0) }; PAGE])));
-        if let Some(count) = page.and_then(|page| page.get(place as usize % PAGE)) {
+        if let Some(count) = self.first.get(place as usize).or_else(|| self.further(place as usize)) {
             add(count, amount);
         }
+    }
+
+    #[inline(never)]
+    fn further(&self, place: usize) -> Option<&AtomicU64> {
+        self.pages
+            .get(place / PAGE - 1)?
+            .get_or_init(|| Box::new([const { AtomicU64::new(0) }; PAGE]))
+            .get(place % PAGE)
     }
 
     #[inline]
@@ -144,8 +151,11 @@ impl SheetReader {
 
     /// Gives what each counter has gained since the last time.
     pub fn read(&mut self, meanings: &[Counted], take: &mut impl FnMut(Counted, u64)) {
-        for (index, (page, meanings)) in self.sheet.pages.iter().zip(meanings.chunks(PAGE)).enumerate() {
-            let Some(page) = page.get() else { continue };
+        let pages = [Some(&self.sheet.first)]
+            .into_iter()
+            .chain(self.sheet.pages.iter().map(|page| page.get().map(Box::as_ref)));
+        for (index, (page, meanings)) in pages.zip(meanings.chunks(PAGE)).enumerate() {
+            let Some(page) = page else { continue };
             let seen = self.seen.entry(index).or_insert_with(|| Box::new([0; PAGE]));
             for ((count, seen), counted) in page.iter().zip(seen.iter_mut()).zip(meanings) {
                 let count = count.load(Relaxed);

@@ -191,6 +191,7 @@ impl Recorder {
             && self.chooser.goes_on(thread.contexts.whose(), now, thread.range_depth.get() > 0)
     }
 
+    #[inline]
     pub fn settled_decision(&self) -> Option<Decision> {
         self.settled
     }

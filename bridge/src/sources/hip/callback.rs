@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::ptr;
 
 use hip_sys::{
-    ActivityRecord, Arguments, Class, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
+    ActivityRecord, Arguments, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
     SUCCESS,
 };
 
@@ -18,35 +18,42 @@ use super::functions::Known;
 use super::local::{Thread, with_thread};
 use super::operations::{self, Answer, Questions};
 use super::streams::Handle;
-use crate::guard::contain;
+use crate::guard::{catch, contain};
 use crate::os;
 
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    let enabled = with_thread(|thread| {
-        if domain == DOMAIN_API && thread.is_echo() {
-            return false;
+    let enabled = match (domain, Hip::get()) {
+        // SAFETY: HIP passes the data of the call that is beginning.
+        (DOMAIN_API, hip) => unsafe { take_call(hip, operation, data) },
+        (DOMAIN_OPS, Some(hip)) if data.is_null() => {
+            with_thread(|thread| operations::answer(hip, thread, operation))
         }
-        let Some(hip) = Hip::get() else {
-            return (domain, operation) == (DOMAIN_OPS, OP_DISPATCH)
-                && Hip::found().is_some_and(|hip| hip.replays.must_time());
-        };
-        match domain {
-            // SAFETY: HIP passes the data of the call that is beginning.
-            DOMAIN_API => contain(false, || unsafe { offer(hip, thread, operation, data) }.is_some()),
-            DOMAIN_OPS if data.is_null() => operations::answer(hip, thread, operation),
-            DOMAIN_OPS if data == RECORD_FOLLOWS => {
-                operations::announce(thread, operation);
-                true
-            }
-            DOMAIN_OPS => {
-                // SAFETY: any other value is a record, which is valid during this call.
-                unsafe { take_record(hip, thread, &*data.cast()) };
-                true
-            }
-            _ => false,
+        (DOMAIN_OPS, Some(_)) if data == RECORD_FOLLOWS => {
+            with_thread(|thread| operations::announce(thread, operation));
+            true
         }
-    });
+        (DOMAIN_OPS, Some(hip)) => {
+            // SAFETY: any other value is a record, which is valid during this call.
+            with_thread(|thread| unsafe { take_record(hip, thread, &*data.cast()) });
+            true
+        }
+        (DOMAIN_OPS, None) => {
+            operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
+        }
+        _ => false,
+    };
     if enabled { ENABLED } else { DISABLED }
+}
+
+/// # Safety
+/// `data` must be that of a call that is beginning on this thread.
+#[inline(never)]
+unsafe fn take_call(hip: Option<&Hip>, operation: u32, data: *mut c_void) -> bool {
+    with_thread(|thread| {
+        // SAFETY: the caller's promise.
+        let accept = || unsafe { offer(hip?, thread, operation, data) };
+        !thread.is_echo() && contain(None, accept).is_some()
+    })
 }
 
 /// # Safety
@@ -61,21 +68,25 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 
 /// # Safety
 /// `data` must be that of a call that is beginning on this thread.
-#[inline]
+#[inline(always)]
 unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<()> {
     let layout = hip.layout(thread)?;
     let function = hip.function(operation)?;
     let Questions { call: enclosing, answer: outer, .. } = thread.questions.get();
-    let id = thread.with_local(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
+    let (id, settled) = thread.with_local(hip, |local| {
+        Some((
+            local.calls.offer(hip, local.recorder, function, outer)?,
+            local.recorder.settled_decision().is_some(),
+        ))
+    })??;
     // SAFETY: the caller's promise, and the layout is that of the release that is calling.
     unsafe {
         layout.set_correlation_id(data, id.get());
         layout.set_user_words(data, [ptr::from_ref(thread) as u64, ptr::from_ref(function) as u64]);
-        match function.abi.class() {
-            Class::Launch if enclosing == 0 && !function.launches_many => {
-                layout.set_phases(data, Some(enter_launch), Some(exit_launch))
-            }
-            _ => layout.set_phases(data, Some(enter), Some(exit)),
+        if settled && enclosing == 0 && function.launches_one {
+            layout.set_phases(data, Some(enter_launch), Some(exit_launch));
+        } else {
+            layout.set_phases(data, Some(enter), Some(exit));
         }
     }
     Some(())
@@ -91,7 +102,7 @@ unsafe fn phase(
     data: *mut c_void,
     body: impl FnOnce(&Hip, &Thread, hip_sys::Layout, &Known) -> Option<()>,
 ) -> bool {
-    contain(None, || {
+    catch(None, || {
         let hip = Hip::get()?;
         let layout = hip.release.get()?.layout?;
         // SAFETY: `offer` stored this thread's own state, and a function that is never dropped.
@@ -104,7 +115,7 @@ unsafe fn phase(
     .is_some()
 }
 
-/// The enter function of an outermost launch of one kernel.
+/// The enter function of an outermost launch of one kernel, in a unit that is not exported.
 unsafe extern "C" fn enter_launch(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
     unsafe {
@@ -144,7 +155,7 @@ unsafe extern "C" fn exit_launch(operation: u32, data: *mut c_void) {
 #[inline(never)]
 unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
-    unsafe {
+    contain(false, || unsafe {
         phase(data, |hip, thread, layout, function| {
             if let Some(hazard) = hazard(function, data) {
                 hip.gate.enter(hazard);
@@ -164,14 +175,14 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
             })?;
             thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
             Some(())
-        });
-    }
+        })
+    });
 }
 
 #[inline(never)]
 unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
-    unsafe {
+    contain(false, || unsafe {
         phase(data, |hip, thread, layout, function| {
             let questions = thread.questions.get();
             if questions.call == layout.correlation_id(data) {
@@ -191,8 +202,8 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
                 thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
             }
             hazard(function, data).map(|_| hip.gate.leave())
-        });
-    }
+        })
+    });
 }
 
 /// An event hides the commands before it from a query, so a stream that owes records is queried first.

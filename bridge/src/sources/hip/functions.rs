@@ -19,10 +19,12 @@ pub struct Known {
     pub trivial: bool,
     /// `hipStreamQuery`, which could see a prompt's marker.
     pub polls_stream: bool,
+    /// It is certain to leave the thread's device as it is.
+    pub keeps_device: bool,
     pub records_event: bool,
     pub destroys_graph: bool,
-    /// It launches a kernel on each of several devices, and its arguments tell only the first.
-    pub launches_many: bool,
+    /// The other launches are on several devices, and their arguments tell only the first.
+    pub launches_one: bool,
 }
 
 pub struct Functions(Box<[OnceLock<Known>]>);
@@ -55,7 +57,8 @@ impl Known {
             polls_stream: text.starts_with("hipStreamQuery"),
             records_event: text.starts_with("hipEventRecord"),
             destroys_graph: text == "hipGraphExecDestroy",
-            launches_many: text.ends_with("MultiDevice"),
+            launches_one: abi.class() == Class::Launch && !text.ends_with("MultiDevice"),
+            keeps_device: matches!(abi.class(), Class::Launch | Class::Query),
         }
     }
 }

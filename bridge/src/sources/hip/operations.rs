@@ -83,22 +83,24 @@ impl Strays {
 }
 
 /// Whether HIP should time the `operation` that it asks about.
-#[inline]
+#[inline(always)]
 pub fn answer(hip: &Hip, thread: &Thread, operation: u32) -> bool {
-    let mut questions = thread.questions.get();
-    let yes = match (operation, questions.answer) {
-        (OP_DISPATCH, Answer::Bystander | Answer::Time | Answer::DiscardGraph) => true,
-        (OP_DISPATCH, Answer::DeclineLaunch) if questions.kernels > 0 => {
-            hip.strays.add(questions.call);
-            true
-        }
-        (OP_COPY, answer) => answer == Answer::Time,
-        _ => false,
-    };
-    questions.kernels = questions.kernels.wrapping_add((operation == OP_DISPATCH).into());
-    questions.copies = questions.copies.wrapping_add((operation == OP_COPY).into());
-    thread.questions.set(questions);
-    yes
+    let questions = thread.questions.get();
+    if operation != OP_DISPATCH {
+        thread.questions.set(Questions {
+            copies: questions.copies.wrapping_add((operation == OP_COPY).into()),
+            ..questions
+        });
+        return operation == OP_COPY && questions.answer == Answer::Time;
+    }
+    thread.questions.set(Questions { kernels: questions.kernels.wrapping_add(1), ..questions });
+    if questions.answer != Answer::DeclineLaunch {
+        return questions.answer != Answer::DeclineGraph;
+    }
+    if questions.kernels > 0 {
+        hip.strays.add(questions.call);
+    }
+    questions.kernels > 0
 }
 
 /// Notes HIP's word that a record of `operation` will follow.

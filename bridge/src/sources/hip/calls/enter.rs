@@ -56,7 +56,7 @@ impl Calls {
         let counted = u64::from(detail != Detail::Off);
         outlet.count(function.calls, counted);
         let wanted = !function.trivial || function.polls_stream || detail == Detail::All;
-        if !matches!(function.abi.class(), Class::Launch | Class::Query) {
+        if !function.keeps_device {
             self.default_device = None;
         }
         // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
@@ -127,8 +127,8 @@ impl Calls {
     #[inline(always)]
     fn enter_launch(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
         let mut shared = 0;
-        if let (Arguments::Launch { kernel, shared_bytes, .. }, false) =
-            (call.arguments(), call.function.launches_many)
+        if let (Arguments::Launch { kernel, shared_bytes, .. }, true) =
+            (call.arguments(), call.function.launches_one)
         {
             (frame.site, shared) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes);
         }

@@ -70,7 +70,9 @@ impl Calls {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
 
-        Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
+        if class != Class::Launch {
+            Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
+        }
         if let (true, hip_sys::Arguments::Graph { exec }) = (function.destroys_graph && succeeded, told) {
             hip.replays.destroyed(exec as u64);
         }
@@ -117,7 +119,9 @@ impl Calls {
             opens_unit: frame.decision.opens_unit,
         };
         if !function.trivial {
-            self.judge(hip, recorder, function, &frame, queued, &mut call);
+            if call.export != Export::Forced {
+                self.judge(hip, recorder, function, &frame, queued, &mut call);
+            }
             if recorder.has_owner() {
                 recorder.outlet.usage().add(usage(function, &call, queued));
             }

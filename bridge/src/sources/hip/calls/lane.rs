@@ -12,6 +12,7 @@ use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
 use crate::bus::Counter;
+use crate::guard::contain;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sources::hip::Hip;
@@ -67,7 +68,8 @@ impl Calls {
 
     #[inline(never)]
     fn device_of(&mut self, hip: &Hip, handle: Handle) -> Option<u16> {
-        let device = self.stream(hip, handle, false)?.device;
+        // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
+        let device = contain(None, || self.stream(hip, handle, false))?.device;
         if handle <= STREAM_PER_THREAD as Handle {
             self.default_device = Some(device);
         }
