@@ -13,7 +13,7 @@ use crate::{cache, tool};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// For machines whose apt knows no mirror of Debian, such as Ubuntu.
-const PUBLIC_MIRROR: &str = "http://mirror.invalid/debian";
+const MIRROR_VARIABLE: &str = "ROCM_OTEL_DEBIAN_MIRROR";
 
 /// What to unpack.
 #[derive(Debug)]
@@ -107,10 +107,14 @@ APT::Sandbox::User "root";
 
 fn mirror() -> Result<String> {
     // Without release information, this works before the first `apt-get update`.
+    if let Some(mirror) = std::env::var(MIRROR_VARIABLE).ok().filter(|mirror| !mirror.is_empty()) {
+        return Ok(mirror);
+    }
     let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
     let sources = tool::capture(apt_get()?.args(["indextargets", "--no-release-info", "--format", format]))?;
     let os_release = fs::read_to_string("/etc/os-release").unwrap_or_default();
-    Ok(debian_mirror(&sources, &os_release).unwrap_or(PUBLIC_MIRROR).to_owned())
+    let mirror = debian_mirror(&sources, &os_release).map(str::to_owned);
+    mirror.with_context(|| format!("apt knows no mirror of Debian: set {MIRROR_VARIABLE} to the URL of one"))
 }
 
 /// Picks the source of the machine's own release, if that is Debian. Other vendors' repositories use the
