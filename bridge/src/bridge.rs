@@ -176,6 +176,11 @@ impl Bridge {
         }
     }
 
+    /// `wanted` nanoseconds, or during the exit no more than half of what is left of its deadline.
+    pub fn patience(&self, wanted: u64) -> u64 {
+        if self.drained.load(Relaxed) { wanted.min(self.exit_time.load(Relaxed) / 2) } else { wanted }
+    }
+
     /// Lends `step` a part of what is left of the exit's deadline.
     fn use_exit_time(&self, tenths: u64, step: impl FnOnce(u64)) {
         let (start, left) = (os::now(), self.exit_time.load(Relaxed));

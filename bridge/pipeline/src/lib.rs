@@ -41,7 +41,7 @@ pub use crate::spans::Span;
 use crate::spans::{Folds, Outbox, Traces};
 pub use crate::streams::Debt;
 use crate::streams::Streams;
-use crate::summaries::Summaries;
+use crate::summaries::{Owner, Summaries};
 pub use crate::symbol::Symbol;
 use crate::threads::Thread;
 use crate::waits::Waits;
@@ -138,8 +138,10 @@ impl Pipeline {
             Record::Call(call) => self.call(call),
             Record::Operation(operation) => self.operation(operation),
             Record::Replay { graph, thread, device, exported } => {
-                if let Some(open) = self.open(self.scope_of(thread)) {
-                    open.work.replayed(graph);
+                let scope = self.scope_of(thread);
+                self.open(scope);
+                if let Some(open) = Owner::of(scope).and_then(|owner| self.summaries.open.get_mut(&owner)) {
+                    open.work.replayed(graph, &self.graphs);
                 }
                 let gpu = self.metrics.gpus.find(device);
                 self.metrics.replayed(gpu);
@@ -213,7 +215,7 @@ impl Pipeline {
 
     fn close(&mut self, hurried: bool, all: bool) {
         self.close_summaries(hurried, all);
-        self.folds.close(self.clock.now(), hurried, &mut self.ids, &mut self.outbox);
+        self.folds.close(self.clock.now(), hurried, &mut self.traces, &mut self.ids, &mut self.outbox);
         self.traces.close(self.clock.now(), hurried, &mut self.outbox);
     }
 

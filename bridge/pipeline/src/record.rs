@@ -96,6 +96,8 @@ pub struct Call {
     pub export: Export,
     /// Whether it is the first of its unit of work.
     pub opens_unit: bool,
+    /// Whether it is one of the queries that [`Usage`] leaves out.
+    pub trivial: bool,
 }
 
 /// The decision to export.

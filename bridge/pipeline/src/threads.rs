@@ -53,7 +53,15 @@ impl Pipeline {
 
     /// Places a call or a range under the thread's innermost range in its scope, or else the scope's own span.
     pub(crate) fn place(&mut self, call: &Arrival, wanted: Size) -> Placement {
-        let scope = self.scope_of(call.thread);
+        let scope = match (self.scope_of(call.thread), call.export) {
+            // A call can outlast its step, whose span has by then been skipped.
+            (Scope::Step(serial), Export::Slow | Export::Failed)
+                if self.summaries.steps.has_settled(serial) =>
+            {
+                Scope::Process
+            }
+            (scope, _) => scope,
+        };
         if let Some(open) = self.open(scope) {
             open.has_children = true;
             if matches!(call.export, Export::Forced | Export::Sampled { .. }) {

@@ -4,8 +4,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use rocm_otel_pipeline::{Export, Record, SpanRef, Step};
+use rocm_otel_telemetry::SpanType;
 
 use crate::bridge::Bridge;
+use crate::bus::Counter;
 use crate::guard::lock;
 use crate::sampling::Habit;
 use crate::{os, recorder};
@@ -26,6 +28,8 @@ static HABIT: Mutex<Option<Habit>> = Mutex::new(None);
 struct Open {
     ticket: Ticket,
     step: Box<Step>,
+    /// Whether tracing was off as it began.
+    began_off: bool,
     /// Its requests that have ended meanwhile, whose ends must follow it.
     ended: Vec<SpanRef>,
 }
@@ -73,7 +77,8 @@ pub fn began_in(span: SpanRef) -> bool {
 pub fn begin(mut step: Box<Step>) {
     let ticket = Ticket::new(BEGUN.fetch_add(1, Ordering::Relaxed), step.number);
     (step.serial, step.start) = (ticket.serial(), os::now());
-    replace(Some(Open { ticket, step, ended: Vec::new() }));
+    let began_off = Bridge::running().is_some() && Bridge::recording().is_none();
+    replace(Some(Open { ticket, step, began_off, ended: Vec::new() }));
 }
 
 /// Ends the current step. Returns whether there was one.
@@ -109,16 +114,23 @@ fn replace(next: Option<Open>) -> bool {
     previous.map(|previous| report(previous, end)).is_some()
 }
 
-fn report(Open { ticket, mut step, ended }: Open, end: u64) {
-    let Some(Bridge { sampler, .. }) = Bridge::recording() else { return };
+fn report(Open { ticket, mut step, began_off, ended }: Open, end: u64) {
+    // A step that tracing was switched off in may have children already.
+    let Some(Bridge { sampler, .. }) = (if began_off { Bridge::recording() } else { Bridge::running() })
+    else {
+        return;
+    };
     step.end = end;
     step.export = sampler.end_step(ticket, lock(&HABIT).get_or_insert_default(), step.start, end);
     for request in &mut step.requests {
         request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
     }
     recorder::with(|recorder, _| {
-        for record in [Record::Step(step)].into_iter().chain(ended.into_iter().map(Record::SpanEnded)) {
-            recorder.outlet.send(record);
+        if !recorder.outlet.send(Record::Step(step)) {
+            recorder.outlet.count(Counter::lost(SpanType::Step), 1);
+        }
+        for span in ended {
+            recorder.outlet.send(Record::SpanEnded(span));
         }
     });
 }

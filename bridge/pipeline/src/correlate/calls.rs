@@ -75,7 +75,7 @@ impl Pipeline {
         if let Some(open) = self.open(scope) {
             open.work.cover((arrival.start, arrival.end));
             open.work.exported_calls +=
-                u64::from(matches!(call.export, Export::Forced | Export::Sampled { .. }));
+                u64::from(!call.trivial && matches!(call.export, Export::Forced | Export::Sampled { .. }));
         }
         if call.queued > 0 {
             self.wait_for_work(call, arrival, Owner::of(scope), placement);

@@ -7,6 +7,7 @@ use super::waiting::Waiting;
 use crate::gpus::Gpu;
 use crate::metrics::Repair;
 use crate::spans::{Arrival, Body, OperationBody, Placement, Size, wire_bytes};
+use crate::summaries::Owner;
 use crate::{Arguments, Export, Operation, Pipeline, SECOND, SpanRef, Work, seconds};
 
 /// How long a replay listens for more after a record, when its graph is known and when it is not.
@@ -137,6 +138,11 @@ impl Pipeline {
             }
             if waiting.placement.is_some() {
                 open.work.cover((start, end));
+            }
+            // A step's GPU time is shared out whether or not it is exported.
+            if waiting.placement.is_some()
+                || (waiting.weight == 1 && matches!(waiting.owner, Some(Owner::Step(_))))
+            {
                 open.work.breakdown.add(kernel, if first { call.end } else { start }, (start, end));
             }
         }

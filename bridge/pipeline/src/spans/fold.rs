@@ -5,13 +5,15 @@ use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Attributes, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Body, Outbox, Place, Ranking};
+use super::{Body, Outbox, Place, Ranking, Traces, wire_bytes};
 use crate::gpus::Gpu;
 use crate::ids::Ids;
 use crate::{SECOND, seconds};
 
 /// A summary is exported once nothing has joined it for this long.
 const QUIET: u64 = SECOND;
+/// In a trace that has no room even for summaries, one gathers records until the trace seems over.
+const LONGEST_QUIET: u64 = 60 * SECOND;
 
 struct Fold {
     /// That of its first record.
@@ -55,9 +57,20 @@ impl Folds {
     }
 
     /// Exports the summaries that records have stopped joining, or `all` of them.
-    pub(crate) fn close(&mut self, now: u64, all: bool, ids: &mut Ids, outbox: &mut Outbox) {
-        for ((_, gpu), fold) in self.0.extract_if(|_, fold| all || now.saturating_sub(fold.touched) >= QUIET)
-        {
+    pub(crate) fn close(
+        &mut self,
+        now: u64,
+        all: bool,
+        traces: &mut Traces,
+        ids: &mut Ids,
+        outbox: &mut Outbox,
+    ) {
+        let due = |(trace_id, _): &(TraceId, _), fold: &mut Fold| {
+            let quiet = now.saturating_sub(fold.touched);
+            all || quiet >= LONGEST_QUIET
+                || (quiet >= QUIET && traces.spend_on_summary(*trace_id, 2 * wire_bytes(None), now))
+        };
+        for ((_, gpu), fold) in self.0.extract_if(due) {
             let mut attributes = Attributes::default()
                 .with(attr::SUMMARY_COUNT, fold.count)
                 .with(attr::SUMMARY_TIME, seconds(fold.busy));

@@ -219,8 +219,9 @@ impl Traces {
     }
 
     /// Takes room for a summary. Returns whether there was any.
-    pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32) -> bool {
-        !self.fills.contains_key(&trace_id) || self.take(trace_id, Size::one(bytes), 4 * HEADROOM_PART)
+    pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32, now: u64) -> bool {
+        self.fills.entry(trace_id).or_insert_with(|| Fill::new(LIMIT)).touched = now;
+        self.take(trace_id, Size::one(bytes), 4 * HEADROOM_PART)
     }
 
     /// Notes bytes that a span has gained since it was placed. Returns whether there was room.

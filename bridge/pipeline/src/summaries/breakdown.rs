@@ -91,9 +91,14 @@ impl Breakdown {
         self.intervals.shrink_to(self.intervals.len() * 2);
     }
 
-    /// Sets the attributes of a span that lasts `duration` and covers all the work. Returns the time for
-    /// which the GPU was busy.
-    pub(crate) fn describe(mut self, attributes: &mut Attributes, duration: u64) -> u64 {
+    /// The time for which the GPU was busy. Nothing can be added after this.
+    pub(crate) fn busy(&mut self) -> u64 {
+        self.settle(u64::MAX);
+        self.totals.iter().take(Doing::Queued as usize).sum()
+    }
+
+    /// Sets the attributes of a span that lasts `duration` and covers all the work.
+    pub(crate) fn describe(mut self, attributes: &mut Attributes, duration: u64) {
         self.settle(u64::MAX);
         for (key, total) in KEYS.into_iter().zip(self.totals) {
             attributes.set(key, seconds(total));
@@ -101,6 +106,5 @@ impl Breakdown {
         attributes.set(attr::SUMMARY_IDLE_TIME, seconds(duration.saturating_sub(self.totals.iter().sum())));
         self.kernels.describe(attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
         self.categories.describe(attributes, attr::SUMMARY_TOP_CATEGORY, attr::SUMMARY_TOP_CATEGORIES);
-        self.totals.iter().take(Doing::Queued as usize).sum()
     }
 }

@@ -62,7 +62,7 @@ pub(crate) struct Summaries {
     /// The spans whose end was learned in this turn, and in the one before. Other threads' records of them
     /// may come a turn later.
     ends: [Vec<SpanRef>; 2],
-    steps: Steps,
+    pub(crate) steps: Steps,
     served: Served,
     rationing: Rationing,
 }
@@ -151,8 +151,10 @@ impl Pipeline {
                 Owner::Span(_) => {
                     all || idle >= LONGEST_WAIT || (work.awaited == 0 && (*ended || idle >= IDLE))
                 }
-                // Only what came after its step had settled is left this long.
-                Owner::Step(_) => all || idle >= 60 * LONGEST_WAIT,
+                // What came after its step had settled has nothing to join.
+                Owner::Step(serial) => {
+                    all || idle >= 60 * LONGEST_WAIT || (idle >= IDLE && summaries.steps.has_settled(*serial))
+                }
             }
         });
         for (owner, open) in over.collect::<Vec<_>>() {
@@ -161,9 +163,14 @@ impl Pipeline {
             }
         }
         let Summaries { served, rationing, links, open, .. } = &mut self.summaries;
-        served.close(now, all, &mut self.ids, |candidate, forced| match forced {
-            true => _ = candidate.export(&mut self.outbox),
-            false => rationing.offer(candidate),
+        served.close(now, all, &mut self.ids, |candidate, forced| {
+            if !self.traces.spend_on_summary(candidate.summary.trace_id, 2 * wire_bytes(None), now) {
+                rationing.skip();
+            } else if forced {
+                candidate.export(&mut self.outbox);
+            } else {
+                rationing.offer(candidate);
+            }
         });
         rationing.choose(now, hurried, &mut self.outbox, &mut self.account);
         links.retain(|span, (_, given)| {
@@ -174,14 +181,16 @@ impl Pipeline {
     fn summarise(&mut self, Open { work, home, export, .. }: Open) {
         let links = self.summaries.links.remove(&home.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
-        if !self
-            .traces
-            .spend_on_summary(home.span.trace_id, 2 * wire_bytes(None) + links.len() as u32 * LINK_BYTES)
-        {
+        if !self.traces.spend_on_summary(
+            home.span.trace_id,
+            2 * wire_bytes(None) + links.len() as u32 * LINK_BYTES,
+            self.clock.now(),
+        ) {
             return self.summaries.rationing.skip();
         }
         let (mut attributes, offset) = (Attributes::default(), self.clock.offset_at(start));
-        let whole = work.describe(&mut attributes, end - start, &self.graphs).is_some();
+        let whole = work.is_whole();
+        work.describe(&mut attributes, end - start, &self.graphs);
         let body = Body::described(SpanType::Summary, "gpu summary", attributes);
         let mut summary =
             home.place(export).span(self.ids.span(), (offset.unix(start), offset.unix(end)), body);

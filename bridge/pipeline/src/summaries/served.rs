@@ -103,7 +103,14 @@ impl Served {
         mut take: impl FnMut(Candidate, bool),
     ) {
         let over = |request: &mut Request| {
-            let idle = now.saturating_sub(request.touched);
+            // Nothing is heard of a request while a step is serving it.
+            let slowest = request
+                .phases
+                .iter()
+                .filter_map(|phase| phase.slowest.first())
+                .map(|(duration, ..)| *duration)
+                .max();
+            let idle = now.saturating_sub(request.touched + 2 * slowest.unwrap_or(0));
             all || idle >= LONGEST_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
         };
         for (span, request) in self.0.extract_if(|_, request| over(request)) {

@@ -31,12 +31,18 @@ struct Average {
 pub(crate) struct Steps {
     /// Those that have ended, each with the turn in which that was learned.
     unsettled: Vec<(Box<Step>, u64)>,
+    /// The greatest serial number that has settled.
+    last_settled: u32,
     names: FxHashMap<&'static str, Symbol>,
     /// By a hash of the name and the phases, since a prefill's kernels are not a decode's.
     averages: FxHashMap<u64, Average>,
 }
 
 impl Steps {
+    pub(crate) fn has_settled(&self, serial: u32) -> bool {
+        serial <= self.last_settled && self.unsettled.iter().all(|(step, _)| step.serial != serial)
+    }
+
     fn name(&mut self, name: &str) -> Symbol {
         self.names.get(name).copied().unwrap_or_else(|| {
             let symbol = Symbol::new(if self.names.len() < MOST_NAMES { name } else { "other" });
@@ -45,7 +51,7 @@ impl Steps {
     }
 
     /// The seconds for which a step's `operations` ran, and whether that is an estimate.
-    fn gpu_time(&mut self, step: &Step, work: &Workload, operations: u64) -> (f64, bool) {
+    fn gpu_time(&mut self, step: &Step, work: &mut Workload, operations: u64) -> (f64, bool) {
         let parts =
             [self.name(&step.name).as_str()].into_iter().chain(step.phases.iter().map(String::as_str));
         let kind = parts.fold(0, |kind, part| kind ^ FxBuildHasher.hash_one(part));
@@ -55,8 +61,8 @@ impl Steps {
         let fade = (-timed / MEMORY).exp();
         average.time = average.time * fade + seconds(work.weighted_time);
         average.operations = average.operations * fade + work.weights as f64;
-        if work.timed_alone >= operations {
-            return (seconds(work.weighted_time), false);
+        if work.is_whole() || work.timed_alone >= operations {
+            return (seconds(work.breakdown.busy()), false);
         }
         (operations as f64 * average.time / average.operations.max(f64::MIN_POSITIVE), true)
     }
@@ -86,18 +92,20 @@ impl Pipeline {
     }
 
     fn settle_step(&mut self, step: &Step) {
+        self.summaries.steps.last_settled = self.summaries.steps.last_settled.max(step.serial);
         let open = self.summaries.open.remove(&Owner::Step(step.serial));
         let (has_children, mut work) = open.map(|open| (open.has_children, open.work)).unwrap_or_default();
         let (offset, root) = (self.clock.offset_at(step.start), self.ids.of_step(step.serial));
         work.cover((step.start, step.end));
         let (start, end) = work.extent.unwrap_or_default();
         let name = self.summaries.steps.name(&step.name);
-        let (gpu_time, estimated) = self.summaries.steps.gpu_time(step, &work, work.operations(&self.graphs));
+        let operations = work.operations(&self.graphs);
+        let (gpu_time, estimated) = self.summaries.steps.gpu_time(step, &mut work, operations);
 
         let mut attributes =
             Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
         attributes.set(attr::STEP_REQUESTS, step.requests.len() as i64);
-        let busy = work.describe(&mut attributes, end - start, &self.graphs);
+        work.describe(&mut attributes, end - start, &self.graphs);
         let times = (offset.unix(start), offset.unix(end));
         let exported = has_children || step.export != Export::No;
         let sample = self.sample(
@@ -126,13 +134,8 @@ impl Pipeline {
         if let Some(span) = span.take_if(|_| exported) {
             self.outbox.push(None, span);
         }
-        let settled = Settled {
-            span: root,
-            held: self.summaries.rationing.hold(span),
-            times,
-            gpu_time: busy.map_or(gpu_time, seconds),
-            estimated: estimated && busy.is_none(),
-        };
+        let settled =
+            Settled { span: root, held: self.summaries.rationing.hold(span), times, gpu_time, estimated };
         let unknown = self.summaries.served.settle(step, &settled);
         if unknown > 0 {
             self.metrics.repaired(Repair::RequestOverflow, unknown);

@@ -7,7 +7,7 @@ use super::Breakdown;
 use crate::graphs::Graphs;
 use crate::{GraphId, Usage, seconds};
 
-/// Graphs that one workload tells apart. The replays of further ones count as the latest's.
+/// A graph's kernels are counted late, once it has been learned. Past this many, the oldest are counted now.
 const MOST_GRAPHS: usize = 256;
 
 #[derive(Default)]
@@ -53,11 +53,14 @@ impl Workload {
         }
     }
 
-    pub(crate) fn replayed(&mut self, graph: GraphId) {
-        let full = self.replays.len() == MOST_GRAPHS;
-        match self.replays.iter_mut().rev().find(|(known, _)| full || *known == graph) {
+    pub(crate) fn replayed(&mut self, graph: GraphId, graphs: &Graphs) {
+        match self.replays.iter_mut().rev().find(|(known, _)| *known == graph) {
             Some((_, replays)) => *replays += 1,
             None => self.replays.push((graph, 1)),
+        }
+        if self.replays.len() > MOST_GRAPHS {
+            let oldest = self.replays.drain(..MOST_GRAPHS / 2);
+            self.usage.kernels += oldest.map(|(graph, replays)| graphs.kernels(graph) * replays).sum::<u64>();
         }
     }
 
@@ -87,8 +90,8 @@ impl Workload {
             + self.replays.iter().map(|(graph, replays)| graphs.kernels(*graph) * replays).sum::<u64>()
     }
 
-    /// Sets the attributes of its span, which lasts `duration`. Returns the GPU's busy time, if known.
-    pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs) -> Option<u64> {
+    /// Sets the attributes of its span, which lasts `duration`.
+    pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs) {
         for (key, count) in [
             (attr::SUMMARY_CALLS, self.usage.calls),
             (attr::SUMMARY_KERNELS, self.kernels(graphs)),
@@ -98,6 +101,8 @@ impl Workload {
             attributes.set(key, i64::try_from(count).unwrap_or(i64::MAX));
         }
         attributes.set(attr::SUMMARY_WAIT_TIME, seconds(self.usage.waiting));
-        self.is_whole().then(|| self.breakdown.describe(attributes, duration))
+        if self.is_whole() {
+            self.breakdown.describe(attributes, duration);
+        }
     }
 }

@@ -2,4 +2,5 @@
 
 mod account;
 mod rig;
+mod steps;
 mod times;

@@ -58,6 +58,7 @@ impl Rig {
             weight: 1,
             export,
             opens_unit: false,
+            trivial: false,
         }
     }
 

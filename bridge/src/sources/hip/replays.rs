@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use hip_sys::SUCCESS;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_pipeline::{Arguments, Awaited, Call, SECOND, Stream};
 use rustc_hash::FxHashSet;
 
 use super::Hip;
+use super::operations::Questions;
 use super::streams::{Handle, current_device};
 use crate::guard::lock;
 use crate::os;
@@ -22,6 +23,8 @@ const MOST_DEVICES: usize = 64;
 const LIGHT_EVENT: u32 = 0x2 | 0x2000_0000;
 /// How long records may trail the synchronisation that ended their replay.
 const TRAIL: u64 = SECOND / 4;
+/// An event may have been recorded before the replay, which is then still running.
+const TRAIL_OF_EVENT: u64 = SECOND / 1_000;
 const DESTROY_PATIENCE: u64 = 10 * SECOND;
 
 pub struct Replays {
@@ -70,6 +73,10 @@ impl Replays {
 
     fn owed(&self, call: u64) -> Option<&AtomicI32> {
         self.owed.get(call as usize % OWED_SLOTS)
+    }
+
+    fn owes(&self, call: u64) -> bool {
+        self.owed(call).is_some_and(|owed| owed.load(Relaxed) > 0)
     }
 
     /// Adds to what a replay owes, or takes a record off it.
@@ -132,7 +139,7 @@ impl Hip {
     /// the records, also of a replay that is still running. With tracing given up, HIP reports nothing.
     #[cold]
     pub(super) fn before_destroying(&self, handle: u64) {
-        let deadline = os::now() + DESTROY_PATIENCE;
+        let deadline = os::now() + self.bridge.patience(DESTROY_PATIENCE);
         if !self.is_hip_6()
             && self.bridge.ask(deadline, |done| Job::AwaitGraph { handle, deadline, done }) != Some(true)
         {
@@ -146,34 +153,55 @@ impl Hip {
 /// HIP 7 reads a replay's kernel names from its graph only as it reports them, which trails a
 /// synchronisation by a moment. A change of a graph waits that out, or earlier kernels get new names.
 #[derive(Default)]
-pub struct Unreported {
-    calls: Vec<u64>,
-    /// How many of them the thread has waited for the GPU since.
-    waited: usize,
+pub struct Unreported(Vec<Replay>);
+
+struct Replay {
+    call: u64,
+    graph: u64,
+    stream: Option<Stream>,
+    /// How long its records are worth waiting for: not at all while it may be running.
+    patience: u64,
 }
 
 impl Unreported {
-    pub fn add(&mut self, hip: &Hip, call: u64, records: u32) {
+    pub fn add(&mut self, hip: &Hip, asked: Questions, graph: u64, stream: Option<Stream>) {
         if hip.is_hip_6() {
             return;
         }
-        hip.replays.owe(call, records as i32);
-        if self.calls.len() == MOST_UNREPORTED {
-            self.calls.drain(..MOST_UNREPORTED / 2);
-            self.waited = self.waited.saturating_sub(MOST_UNREPORTED / 2);
+        hip.replays.owe(asked.call, asked.least_in_graph() as i32);
+        if self.0.len() == MOST_UNREPORTED {
+            self.0.drain(..MOST_UNREPORTED / 2);
         }
-        self.calls.push(call);
+        self.0.push(Replay { call: asked.call, graph, stream, patience: 0 });
     }
 
+    /// Notes a call that has waited for the GPU.
     #[inline]
-    pub fn waited(&mut self) {
-        self.waited = self.calls.len();
+    pub fn waited(&mut self, hip: &Hip, call: &Call) {
+        self.0.retain_mut(|replay| {
+            let patience = match call.arguments {
+                Arguments::Synchronize(Awaited::Event(_)) => TRAIL_OF_EVENT,
+                Arguments::Synchronize(Awaited::Device(device))
+                    if replay.stream.is_some_and(|it| it.device == device) =>
+                {
+                    TRAIL
+                }
+                _ if call.stream == replay.stream => TRAIL,
+                _ => 0,
+            };
+            replay.patience = replay.patience.max(patience);
+            hip.replays.owes(replay.call)
+        });
     }
 
-    pub fn await_records(&mut self, hip: &Hip) {
-        let deadline = os::now() + TRAIL;
-        for call in self.calls.drain(..std::mem::take(&mut self.waited)) {
-            while hip.replays.owed(call).is_some_and(|owed| owed.load(Relaxed) > 0) && os::now() < deadline {
+    /// Without a `graph`, any may be about to change.
+    pub fn await_records(&mut self, hip: &Hip, graph: Option<u64>) {
+        let start = os::now();
+        for replay in self
+            .0
+            .extract_if(.., |replay| replay.patience > 0 && graph.is_none_or(|graph| graph == replay.graph))
+        {
+            while hip.replays.owes(replay.call) && os::now() < start + replay.patience {
                 std::thread::sleep(Duration::from_micros(10));
             }
         }

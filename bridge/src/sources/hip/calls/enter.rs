@@ -165,7 +165,11 @@ impl Calls {
                 return Answer::Bystander;
             }
             Class::GraphExecChange => {
-                self.unreported.await_records(hip);
+                let graph = match call.arguments() {
+                    Arguments::Graph { exec } => Some(exec as u64),
+                    _ => None,
+                };
+                self.unreported.await_records(hip, graph);
                 return Answer::Bystander;
             }
             _ => return Answer::Bystander,

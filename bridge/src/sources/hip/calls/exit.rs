@@ -117,6 +117,7 @@ impl Calls {
             weight: frame.weight,
             export: frame.decision.export,
             opens_unit: frame.decision.opens_unit,
+            trivial: function.trivial,
         };
         if !function.trivial {
             if call.export != Export::Forced {
@@ -127,7 +128,7 @@ impl Calls {
             }
             if function.abi.blocks() && self.frames.is_empty() {
                 recorder.waited(thread);
-                self.unreported.waited();
+                self.unreported.waited(hip, &call);
             }
         }
         send(&mut recorder.outlet, call, queued);
@@ -166,11 +167,13 @@ impl Calls {
                 }
                 (SpanType::Kernel, 1)
             }
-            Arguments::GraphLaunch(_) if asked.kernels + asked.copies > 0 || !hip.streams.any_capturing() => {
+            Arguments::GraphLaunch(graph)
+                if asked.kernels + asked.copies > 0 || !hip.streams.any_capturing() =>
+            {
                 let site = self.sites.get(frame.site?)?;
                 if frame.weight > 0 {
                     site.size = asked.kernels + asked.copies;
-                    self.unreported.add(hip, asked.call, asked.least_in_graph());
+                    self.unreported.add(hip, asked, graph.handle, stream);
                 }
                 // One question alone is the graph's own, and no work.
                 (SpanType::Kernel, if site.size > 1 { site.size } else { 0 })
