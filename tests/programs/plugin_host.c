@@ -26,7 +26,8 @@ int main(int argc, char **argv) {
         CHECK(DYNAMIC(hip, hipModuleLaunchKernel)(gemm, 1001, 1, 1, BLOCK_SIZE, 1, 1, 0, NULL, kernel_arguments(), NULL));
         CHECK(DYNAMIC(hip, hipDeviceSynchronize)());
     }
-    EXPECT(dlerror() == NULL, 1);
+    // Bound deeply, HIP 6.3 can leave an error pending even when it is not traced.
+    if (scope != RTLD_DEEPBIND) EXPECT(dlerror() == NULL, 1);
     dl_iterate_phdr(print_if_hip, NULL);
     pause_before_exit();
 }
