@@ -40,9 +40,8 @@ static void trivial_calls(int count) {
     for (int i = 0, device; i < count; i++) CHECK(hipGetDevice(&device));
 }
 
-static hipGraph_t captured;
-
 static void capture_graph(void) {
+    hipGraph_t captured;
     CHECK(hipStreamCreate(&stream));
     CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
     for (int i = 0; i < GRAPH_KERNELS; i++) CHECK(launch(i % KERNEL_COUNT, 4, stream));
@@ -89,8 +88,7 @@ static int do_nothing(uint32_t domain, uint32_t operation, void *data) {
 
 // Changing tracers
 
-// HIP 6 hangs if a graph that was once timed is replayed untimed, so each tracer has a graph of its own.
-typedef struct { tracer_t callback; long period, calls; hipGraphExec_t graph; } contender_t;
+typedef struct { tracer_t callback; long period, calls; } contender_t;
 
 #define LAST_KERNEL UINT64_MAX
 static tracer_t volatile outgoing;
@@ -124,7 +122,7 @@ static void drain(tracer_t owner) {
 static double run_block(contender_t *contender) {
     // The first calls after a pause wake the device and fill the caches.
     int lead_in = workload->block / 16;
-    period = contender->period, graph = contender->graph;
+    period = contender->period;
     hipRegisterTracerCallback(contender->callback);
     workload->run(lead_in);
     double begin = thread_ns();
@@ -146,7 +144,6 @@ static uint32_t operation_named(const char *name) {
 
 static tracer_t switch_off(tracer_t volatile *slot) {
     tracer_t on = *slot;
-    if (graph) CHECK(hipGraphExecDestroy(graph));
     CHECK(BRIDGE("set_detail", const char *)("off"));
     double begin = wall_seconds();
     while (*slot == on && wall_seconds() - begin < 15) sleep_ms(1);
@@ -170,7 +167,7 @@ static void finish_obvious(void) {
 static contender_t contender_named(const char *name, tracer_t volatile *slot) {
     if (!strcmp(name, "untraced")) return (contender_t){NULL};
     if (!strcmp(name, "none")) return (contender_t){do_nothing, 0};
-    if (!strcmp(name, "some")) return (contender_t){do_nothing, graph && HIP_MAJOR < 7 ? 1 : TIMED_SHARE};
+    if (!strcmp(name, "some")) return (contender_t){do_nothing, TIMED_SHARE};
     if (!strcmp(name, "every")) return (contender_t){do_nothing, 1};
     if (!strcmp(name, "obvious")) return (contender_t){start_obvious()};
     EXPECT(*slot != NULL, 1);
@@ -181,6 +178,8 @@ static contender_t contender_named(const char *name, tracer_t volatile *slot) {
 
 int main(int argc, char **argv) {
     int count = argc - 3;
+    // With stored packets, HIP 6 hangs or crashes under any tracer that times these replays.
+    if (HIP_MAJOR < 7) setenv("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "0", 1);
     EXPECT(count > 0 && count <= MOST_TRACERS, 1);
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
         if (!strcmp(argv[1], workloads[i].name)) workload = &workloads[i];
@@ -201,10 +200,6 @@ int main(int argc, char **argv) {
     for (int i = 0; i < count; i++) contenders[i] = contender_named(argv[3 + i], slot), order[i] = i;
     tracer_t resident = *slot;
     drain(resident);
-    for (int i = 0; graph && i < count; i++) {
-        contenders[i].graph = graph;
-        if (strcmp(argv[3 + i], "bridge")) CHECK(hipGraphInstantiate(&contenders[i].graph, captured, NULL, NULL, 0));
-    }
 
     double end = wall_seconds() + atof(argv[2]);
     for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {

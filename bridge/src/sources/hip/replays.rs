@@ -18,6 +18,7 @@ use crate::worker::Job;
 
 const OWED_SLOTS: usize = 4_096;
 const MOST_UNREPORTED: usize = 1_024;
+const MANY_AHEAD: u32 = 1_000;
 const MOST_DEVICES: usize = 64;
 /// `hipEventDisableTiming | hipEventDisableSystemFence`.
 const LIGHT_EVENT: u32 = 0x2 | 0x2000_0000;
@@ -145,6 +146,33 @@ impl Hip {
         {
             self.bridge.give_up("a graph was destroyed long before its replay ended, and this HIP would crash in reporting that".to_owned());
         }
+    }
+}
+
+/// Counts the replays that one thread queues before it has waited for its last. Timing those can make
+/// HIP 6.3 corrupt its heap, which the bridge can't prevent, so a program that makes many is told.
+#[derive(Default)]
+pub struct RunAhead {
+    pending: bool,
+    replays: u32,
+}
+
+impl RunAhead {
+    pub fn replayed(&mut self, hip: &Hip) {
+        static TOLD: AtomicBool = AtomicBool::new(false);
+        self.replays = self.replays.saturating_add(std::mem::replace(&mut self.pending, true).into());
+        let exposed = || hip.replays.must_time() && hip.version().is_some_and(|version| version.minor < 4);
+        if self.replays == MANY_AHEAD && exposed() && !TOLD.swap(true, Relaxed) {
+            tracing::warn!(
+                "this program queues graph replays ahead, and on HIP 6.3 and earlier any tracer can then, \
+                 rarely, make HIP crash; set DEBUG_CLR_GRAPH_PACKET_CAPTURE=0 to avoid that"
+            );
+        }
+    }
+
+    #[inline]
+    pub fn waited(&mut self) {
+        self.pending = false;
     }
 }
 

@@ -182,6 +182,7 @@ impl Calls {
     fn enter_replay(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
         let (hip, Arguments::Graph { exec }) = (call.hip, call.arguments()) else { return Answer::Time };
         let site = self.sites.graph(*frame.graph.insert(hip.versions.graph(exec as u64)));
+        self.run_ahead.replayed(hip);
         // A graph is timed until a replay has shown what it holds.
         let known = self.sites.get(site).is_some_and(|site| site.size > 0);
         frame.site = Some(site);

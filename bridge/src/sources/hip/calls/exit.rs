@@ -129,6 +129,7 @@ impl Calls {
             if function.abi.blocks() && self.frames.is_empty() {
                 recorder.waited(thread);
                 self.unreported.waited(hip, &call);
+                self.run_ahead.waited();
             }
         }
         send(&mut recorder.outlet, call, queued);

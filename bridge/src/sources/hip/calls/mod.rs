@@ -13,7 +13,7 @@ use self::lane::Passing;
 use super::Hip;
 use super::functions::IDS;
 use super::operations::Questions;
-use super::replays::Unreported;
+use super::replays::{RunAhead, Unreported};
 use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache};
 use crate::sampling::{Decision, Habit};
@@ -66,6 +66,7 @@ pub struct Calls {
     streams: StreamCache,
     statuses: FxHashMap<Status, Symbol>,
     unreported: Unreported,
+    run_ahead: RunAhead,
 }
 
 impl Default for Calls {
@@ -79,6 +80,7 @@ impl Default for Calls {
             streams: StreamCache::default(),
             statuses: FxHashMap::default(),
             unreported: Unreported::default(),
+            run_ahead: RunAhead::default(),
         }
     }
 }
