@@ -48,3 +48,13 @@ static inline const char *tell_and_wait(const char *line) {
 }
 
 #include "hip_kernels.h"
+
+// Launches a GEMM of 1001 blocks through a HIP that was opened with dlopen, and waits for it.
+static inline void run_gemm_through(void *hip) {
+    hipModule_t module;
+    hipFunction_t gemm;
+    CHECK(DYNAMIC(hip, hipModuleLoadData)(&module, kernel_code));
+    CHECK(DYNAMIC(hip, hipModuleGetFunction)(&gemm, module, kernel_symbols[GEMM]));
+    CHECK(DYNAMIC(hip, hipModuleLaunchKernel)(gemm, 1001, 1, 1, BLOCK_SIZE, 1, 1, 0, NULL, kernel_arguments(), NULL));
+    CHECK(DYNAMIC(hip, hipDeviceSynchronize)());
+}

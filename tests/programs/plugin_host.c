@@ -18,14 +18,7 @@ int main(int argc, char **argv) {
     if (scope == RTLD_DEEPBIND && !dlopen("libhsa-runtime64.so.1", RTLD_NOW | RTLD_LOCAL)) errx(1, "%s", dlerror());
     void *hip = dlopen(argv[2], RTLD_NOW | scope);
     if (!hip) errx(1, "%s", dlerror());
-    if (strstr(argv[2], "libamdhip")) {
-        hipModule_t module;
-        hipFunction_t gemm;
-        CHECK(DYNAMIC(hip, hipModuleLoadData)(&module, kernel_code));
-        CHECK(DYNAMIC(hip, hipModuleGetFunction)(&gemm, module, kernel_symbols[GEMM]));
-        CHECK(DYNAMIC(hip, hipModuleLaunchKernel)(gemm, 1001, 1, 1, BLOCK_SIZE, 1, 1, 0, NULL, kernel_arguments(), NULL));
-        CHECK(DYNAMIC(hip, hipDeviceSynchronize)());
-    }
+    if (strstr(argv[2], "libamdhip")) run_gemm_through(hip);
     // Bound deeply, HIP 6.3 can leave an error pending even when it is not traced.
     if (scope != RTLD_DEEPBIND) EXPECT(dlerror() == NULL, 1);
     dl_iterate_phdr(print_if_hip, NULL);
