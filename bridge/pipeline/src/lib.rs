@@ -6,6 +6,7 @@
 
 mod clock;
 mod correlate;
+mod counters;
 mod gpus;
 mod graphs;
 mod ids;
@@ -13,6 +14,7 @@ mod metrics;
 mod ranges;
 mod record;
 mod scope;
+mod scratch;
 mod spans;
 mod streams;
 mod summaries;
@@ -28,6 +30,8 @@ use rustc_hash::FxHashMap;
 use crate::clock::Clock;
 pub use crate::clock::Reading;
 use crate::correlate::{Waiting, WaitingRoom};
+use crate::counters::Counting;
+pub use crate::counters::{CounterRecord, Dispatch};
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
@@ -37,6 +41,8 @@ pub use crate::metrics::Repair;
 use crate::ranges::Started;
 pub use crate::record::*;
 pub use crate::scope::*;
+use crate::scratch::Scratches;
+pub use crate::scratch::{Scratch, ScratchEvent};
 pub use crate::spans::Span;
 use crate::spans::{Folds, Outbox, Traces};
 pub use crate::streams::Debt;
@@ -72,6 +78,8 @@ pub struct Pipeline {
     exemplars: bool,
     most_links: usize,
     clock: Clock,
+    /// When the recording ends, if the records are played back from one.
+    recorded_until: Option<u64>,
     ids: Ids,
     /// Calls that wait for the one that encloses them, which decides their trace.
     nested: Vec<Call>,
@@ -88,6 +96,8 @@ pub struct Pipeline {
     next_sweep: u64,
     streams: Streams,
     graphs: Graphs,
+    counting: Counting,
+    scratches: Scratches,
     traces: Traces,
     outbox: Outbox,
     metrics: Metrics,
@@ -107,6 +117,7 @@ impl Pipeline {
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
             most_links: settings.export.limits.link_count,
             clock: Clock::new(now),
+            recorded_until: None,
             ids: Ids::new(seed),
             nested: Vec::new(),
             room: WaitingRoom::default(),
@@ -120,11 +131,19 @@ impl Pipeline {
             next_sweep: 0,
             streams: Streams::default(),
             graphs: Graphs::default(),
+            counting: Counting::default(),
+            scratches: Scratches::default(),
             traces: Traces::new(settings, ranks),
             outbox: Outbox::default(),
             metrics: Metrics::new(settings, Gpus::new(identify)),
             account: Account::default(),
         }
+    }
+
+    /// Says that the records come from a recording that ends at `end`. GPU work may then be given with its
+    /// call, however much later it ran, and a mark that its range has no room for becomes a span.
+    pub fn play_back(&mut self, end: u64) {
+        self.recorded_until = Some(end);
     }
 
     /// Tells the time. Call it before each run of records.
@@ -150,6 +169,8 @@ impl Pipeline {
                     self.credit_graphs();
                 }
             }
+            Record::Scratch(scratch) => self.scratch(scratch),
+            Record::Counter(record) => self.counter(record),
             Record::Allocated(allocation) => self.metrics.allocated(allocation),
             Record::Freed(address, time) => self.metrics.freed(address, time),
             Record::DeviceReset(device, time) => {
@@ -198,6 +219,8 @@ impl Pipeline {
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
             self.expire_calls(now);
+            self.expire_counters(now);
+            self.expire_scratch(now);
             self.waits.sweep(now);
             self.traces.sweep(now);
         }
@@ -223,6 +246,8 @@ impl Pipeline {
     pub fn finish(&mut self) -> Snapshot {
         self.release_nested();
         self.expire_calls(u64::MAX);
+        self.expire_counters(u64::MAX);
+        self.expire_scratch(u64::MAX);
         self.close_ranges();
         self.flush(true);
         self.collect(true)
@@ -288,7 +313,12 @@ impl Pipeline {
             start_unix_ns: self.start_unix_ns,
             time_unix_ns: self.clock.now_unix().max(self.start_unix_ns),
             account: self.account(),
-            metrics: self.metrics.collect(last),
+            metrics: self
+                .metrics
+                .collect(last)
+                .into_iter()
+                .chain(self.scratches.usage(&self.metrics.gpus))
+                .collect(),
         }
     }
 }

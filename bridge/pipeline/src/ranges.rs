@@ -61,11 +61,10 @@ impl Pipeline {
                     && !range.placement.folded
                     && self.traces.grow(range.home.span.trace_id, bytes)
                 {
-                    range.events.push(event);
-                } else {
-                    self.metrics.repaired(Repair::MarkOverflow, 1);
+                    return range.events.push(event);
+                } else if self.recorded_until.is_none() {
+                    return self.metrics.repaired(Repair::MarkOverflow, 1);
                 }
-                return;
             }
             events.push(event);
         }

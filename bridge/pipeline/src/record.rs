@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 
 use rocm_otel_telemetry::SpanType;
 
-use crate::{Annotation, Repair, Scope, SpanRef, Step, Symbol, Usage};
+use crate::{Annotation, CounterRecord, Repair, Scope, Scratch, SpanRef, Step, Symbol, Usage};
 
 /// One fact from a source. The records of one thread arrive in order; others in any order.
 #[derive(Clone, Debug)]
@@ -28,6 +28,10 @@ pub enum Record {
         /// Whether its launch is exported.
         exported: bool,
     },
+    /// A queue's scratch memory has changed.
+    Scratch(Scratch),
+    /// Hardware counters have been defined, set up or read.
+    Counter(CounterRecord),
     /// The process has obtained memory.
     Allocated(Allocation),
     /// The process has given up the memory at an address, by a call that began at a time.
@@ -74,6 +78,8 @@ pub struct Call {
     pub enclosing: Option<CorrelationId>,
     /// The function.
     pub function: Symbol,
+    /// The library that the function belongs to.
+    pub domain: Domain,
     /// The operating system's id of the thread.
     pub thread: u32,
     /// When it was entered.
@@ -98,6 +104,33 @@ pub struct Call {
     pub opens_unit: bool,
     /// Whether it is one of the queries that [`Usage`] leaves out.
     pub trivial: bool,
+}
+
+/// The libraries whose calls are traced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Domain {
+    Hip,
+    Hsa,
+    /// Those of its calls that are not spans of the type `collective`.
+    Rccl,
+    RocDecode,
+    RocJpeg,
+    Other,
+}
+
+impl Domain {
+    /// The value of `rocm.api.domain`. HIP's calls, which are nearly all, are spared the attribute.
+    pub(crate) fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Hip => None,
+            Self::Hsa => Some("hsa"),
+            Self::Rccl => Some("rccl"),
+            Self::RocDecode => Some("rocdecode"),
+            Self::RocJpeg => Some("rocjpeg"),
+            Self::Other => Some("other"),
+        }
+    }
 }
 
 /// The decision to export.
@@ -179,18 +212,38 @@ pub struct Geometry {
 /// Work that a GPU has done.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
-    /// The call that queued it.
+    /// The call that queued it: the HIP call, even where that did so through an HSA call.
     pub call: Option<CorrelationId>,
     /// What it was.
     pub work: Work,
     /// Where it ran.
     pub device: Device,
-    /// The runtime's number for the queue.
+    /// The runtime's number for the queue, or [`Operation::NO_QUEUE`].
     pub queue: u32,
     /// When it began; 0 if the runtime could not tell.
     pub start: u64,
     /// When it ended.
     pub end: u64,
+    /// What only some sources know.
+    pub particulars: Particulars,
+}
+
+impl Operation {
+    /// The queue is not known.
+    pub const NO_QUEUE: u32 = u32::MAX;
+}
+
+/// What an operation's own record may tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Particulars {
+    /// A kernel's size, for when its call does not tell it.
+    pub geometry: Option<Geometry>,
+    /// The number of its stream.
+    pub stream: Option<u32>,
+    /// Without a call, it goes where this thread's work goes now. 0 is no thread.
+    pub thread: u32,
+    /// The number of its dispatch, if counter values come for it, for which its span then waits.
+    pub counted: Option<NonZeroU64>,
 }
 
 /// The kinds of GPU work.
@@ -253,10 +306,15 @@ pub enum Device {
 /// A stream of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stream {
-    /// The ordinal of its device.
+    /// The ordinal of its device, or [`Stream::NO_DEVICE`].
     pub device: u16,
     /// 0 for the device's default stream; others are numbered as they appear.
     pub id: u32,
+}
+
+impl Stream {
+    /// The ordinal is not known.
+    pub const NO_DEVICE: u16 = u16::MAX;
 }
 
 /// An executable graph between two changes.

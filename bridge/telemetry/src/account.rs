@@ -31,6 +31,8 @@ named_enum! {
         Copy = "copy",
         /// A fill's execution.
         Fill = "fill",
+        /// A change to a queue's scratch memory.
+        Scratch = "scratch",
         /// A range that the application named.
         Range = "range",
         /// A training step or a serving batch.

@@ -9,6 +9,7 @@ pub mod attr {
     pub const THREAD_ID: &str = "thread.id";
     pub const ERROR_TYPE: &str = "error.type";
     pub const API_NAME: &str = "rocm.api.name";
+    pub const API_DOMAIN: &str = "rocm.api.domain";
     pub const DEVICE_ORDINAL: &str = "rocm.device.ordinal";
     pub const STREAM_ID: &str = "rocm.stream.id";
     pub const QUEUE_ID: &str = "rocm.queue.id";
@@ -29,6 +30,9 @@ pub mod attr {
     pub const EVENT_ID: &str = "rocm.event.id";
     pub const MEMORY_BYTES: &str = "rocm.memory.bytes";
     pub const MEMORY_TYPE: &str = "rocm.memory.type";
+    pub const SCRATCH_BYTES: &str = "rocm.scratch.bytes";
+    pub const SCRATCH_USE_ONCE: &str = "rocm.scratch.use_once";
+    pub const SCRATCH_ALTERNATE: &str = "rocm.scratch.alternate";
     pub const STEP_NAME: &str = "rocm.step.name";
     pub const STEP_NUMBER: &str = "rocm.step.number";
     pub const STEP_REQUESTS: &str = "rocm.step.requests";
@@ -118,6 +122,9 @@ pub mod metric {
     pub const SYNC_DURATION: &str = "rocm.sync.duration";
     pub const REPAIRS: &str = "rocm.otel.repairs";
     pub const MEMORY_USAGE: &str = "rocm.memory.usage";
+    pub const SCRATCH_USAGE: &str = "rocm.scratch.usage";
+    /// Followed by a hardware counter's name. Attributes of kernels have the same names.
+    pub const COUNTER_PREFIX: &str = "rocm.counter.";
     pub const HW_GPU_UTILIZATION: &str = "hw.gpu.utilization";
     pub const HW_GPU_MEMORY_USAGE: &str = "hw.gpu.memory.usage";
     pub const HW_GPU_MEMORY_LIMIT: &str = "hw.gpu.memory.limit";

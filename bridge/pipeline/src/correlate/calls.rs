@@ -59,7 +59,7 @@ impl Pipeline {
                 let known = self.graphs.size(graph).filter(|known| known.spans >= call.queued_at_least);
                 known.unwrap_or_else(|| Size::one(UNKNOWN_SPAN_BYTES).times(call.queued))
             }
-            _ => Size::one(wire_bytes(self.kernel_of(call))).times(call.queued),
+            _ => Size::one(self.work_bytes(self.kernel_of(call))).times(call.queued),
         };
         Size::one(wire_bytes(None)) + work
     }
@@ -67,6 +67,7 @@ impl Pipeline {
     fn returned(&mut self, call: &Call, offset: Offset, mut placement: Option<Placement>) {
         let arrival = Arrival::of(call, offset);
         let span = placement.as_mut().and_then(|placement| self.export_call(call, &arrival, placement));
+        self.claim_scratch(call.id, placement.as_ref());
         if call.weight > 0 && matches!(call.arguments, Arguments::Synchronize(_)) {
             let sample = self.sample(arrival.times(), call.weight, span);
             self.metrics.waited(call.function, sample);
@@ -90,9 +91,18 @@ impl Pipeline {
             self.folds.add(place, None, None, arrival.times(), self.clock.now());
             return None;
         }
-        let Call { id, function, thread, stream, error, arguments, export, .. } = *call;
-        let body =
-            CallBody { id, function, thread, stream, error, arguments, export, kernel: self.kernel_of(call) };
+        let Call { id, function, domain, thread, stream, error, arguments, export, .. } = *call;
+        let body = CallBody {
+            id,
+            function,
+            domain,
+            thread,
+            stream,
+            error,
+            arguments,
+            export,
+            kernel: self.kernel_of(call),
+        };
         let mut span = place.span(self.ids.of_call(id), arrival.times(), Body::Call(body));
         span.links = self.waits.links(call);
         place.parent = span.span_id;

@@ -6,7 +6,7 @@ use rocm_otel_telemetry::Outcome;
 use super::waiting::Waiting;
 use crate::gpus::Gpu;
 use crate::metrics::Repair;
-use crate::spans::{Arrival, Body, OperationBody, Placement, Size, wire_bytes};
+use crate::spans::{Arrival, Body, OperationBody, Placement, Size, Span, wire_bytes};
 use crate::summaries::Owner;
 use crate::{Arguments, Export, Operation, Pipeline, SECOND, SpanRef, Work, seconds};
 
@@ -40,7 +40,7 @@ impl Pipeline {
         };
         match (waiting.arguments, &mut waiting.open) {
             (Arguments::GraphLaunch(graph), Some(open)) => {
-                let bytes = wire_bytes(self.name_of(work));
+                let bytes = self.work_bytes(self.name_of(work));
                 self.graphs.observe(graph, &mut open.progress, work, gpu, bytes);
             }
             (Arguments::Launch { kernel: None, .. } | Arguments::Copy { direction: None, .. }, _) => {
@@ -68,14 +68,14 @@ impl Pipeline {
         self.metrics.queued(operation.work, gpu, 1);
         let start = if self.is_plausible(operation) { operation.start } else { self.clock.now() };
         let call = Arrival {
-            thread: 0,
+            thread: operation.particulars.thread,
             start,
             end: start,
             offset: self.clock.offset_at(start),
             export: Export::Forced,
             opens_unit: false,
         };
-        let placement = Some(self.place(&call, Size::one(wire_bytes(self.name_of(operation.work)))));
+        let placement = Some(self.place(&call, Size::one(self.work_bytes(self.name_of(operation.work)))));
         let mut waiting = Waiting {
             call,
             stream: None,
@@ -99,8 +99,14 @@ impl Pipeline {
         }
     }
 
+    /// At most how many bytes the span of some work takes, with any counters.
+    pub(super) fn work_bytes(&self, kernel: Option<&KernelName>) -> u32 {
+        wire_bytes(kernel) + kernel.map_or(0, |_| self.metrics.counters.span_bytes())
+    }
+
     fn is_plausible(&self, operation: &Operation) -> bool {
-        operation.start > 0 && operation.start <= operation.end && operation.end <= self.clock.now() + FUTURE
+        let latest = self.recorded_until.unwrap_or(self.clock.now() + FUTURE);
+        operation.start > 0 && operation.start <= operation.end && operation.end <= latest
     }
 
     fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
@@ -118,7 +124,12 @@ impl Pipeline {
         };
         let times = (call.offset.unix(start), call.offset.unix(end));
         let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
-        let span = self.export_operation(waiting, operation, gpu, times, delay);
+        let kernel = self.name_of(operation.work);
+        let span = self.operation_span(waiting, operation, gpu, times, delay);
+        let made = span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
+        // A span that waits for its counters can't be an exemplar yet.
+        let exported = self.export_or_hold(operation, kernel, gpu, span);
+        let span = made.filter(|_| exported);
         if !plausible {
             return;
         }
@@ -130,7 +141,6 @@ impl Pipeline {
             let sample = self.sample((call.times().0, times.0), waiting.weight, span);
             self.metrics.delayed(gpu, sample);
         }
-        let kernel = self.name_of(operation.work);
         if let Some(open) = waiting.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
             open.work.touched = self.clock.now();
             if !matches!(operation.work, Work::Fill { .. }) {
@@ -149,17 +159,17 @@ impl Pipeline {
     }
 
     /// Makes the operation's span, if it is wanted and is not folded.
-    fn export_operation(
+    fn operation_span(
         &mut self,
         waiting: &mut Waiting,
         operation: &Operation,
         gpu: Gpu,
         times: (u64, u64),
         delay: Option<f64>,
-    ) -> Option<SpanRef> {
+    ) -> Option<Span> {
         let Placement { place: launch, granted, folded } = waiting.placement.as_mut()?;
         let kernel = self.name_of(operation.work);
-        let bytes = wire_bytes(kernel);
+        let bytes = self.work_bytes(kernel);
         let fits = !*folded && self.traces.spend(launch, granted, bytes);
         self.traces.cover(launch.trace_id, times);
         if !fits && matches!(waiting.call.export, Export::Sampled { .. }) {
@@ -171,27 +181,25 @@ impl Pipeline {
             Arguments::Launch { geometry, .. } => geometry,
             _ => None,
         };
-        let Operation { work, call, queue, .. } = *operation;
-        let (stream, export) = (waiting.stream, waiting.call.export);
+        let Operation { work, call, queue, particulars, .. } = *operation;
+        let geometry = geometry.or(particulars.geometry);
+        // A graph's branches run on streams of their own.
+        let stream = particulars.stream.or(waiting.stream.map(|stream| stream.id));
+        let export = waiting.call.export;
         let body =
             Body::Operation(OperationBody { work, kernel, call, stream, queue, delay, geometry, export });
         // A synchronisation may have linked to a call's last operation before its record came.
         let is_last = waiting.open.is_none() && waiting.due == 1;
         let span_id =
             call.filter(|_| is_last).map(|call| self.ids.of_work(call)).unwrap_or_else(|| self.ids.span());
-        let span = if fits {
-            launch.span(span_id, times, body)
-        } else {
-            let next = Arrival { opens_unit: false, ..waiting.call };
-            let place =
-                self.traces.adrift(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
-            self.traces.cover(place.trace_id, times);
-            let mut span = place.span(span_id, times, body);
-            span.links.push(launch.link());
-            span
-        };
-        let made = SpanRef { trace_id: span.trace_id, span_id };
-        self.outbox.push(Some(gpu), span);
-        Some(made)
+        if fits {
+            return Some(launch.span(span_id, times, body));
+        }
+        let next = Arrival { opens_unit: false, ..waiting.call };
+        let place = self.traces.adrift(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
+        self.traces.cover(place.trace_id, times);
+        let mut span = place.span(span_id, times, body);
+        span.links.push(launch.link());
+        Some(span)
     }
 }

@@ -1,5 +1,6 @@
 //! The metrics that records feed, cumulative since the process began.
 
+mod counters;
 mod histogram;
 mod kernels;
 mod memory;
@@ -8,11 +9,12 @@ mod series;
 
 use std::sync::Arc;
 
-use rocm_otel_kernel_name::Namer;
+use rocm_otel_kernel_name::{KernelName, Namer};
 use rocm_otel_settings::{HistogramAggregation, Settings};
 use rocm_otel_telemetry::names::{attr, metric};
 use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Point};
 
+use self::counters::Counters;
 use self::histogram::Durations;
 pub(crate) use self::histogram::Sample;
 use self::kernels::Kernels;
@@ -20,11 +22,13 @@ use self::memory::Allocations;
 pub use self::repair::Repair;
 use self::series::Series;
 use crate::gpus::{Gpu, Gpus};
+use crate::spans::CounterValues;
 use crate::{Allocation, Direction, Memory, Symbol, Work};
 
 pub(crate) struct Metrics {
     pub(crate) gpus: Gpus,
     pub(crate) namer: Namer,
+    pub(crate) counters: Counters,
     aggregation: HistogramAggregation,
     calls: Series<Symbol, u64>,
     errors: Series<(Symbol, Symbol), u64>,
@@ -49,6 +53,7 @@ impl Metrics {
         Self {
             gpus,
             namer: Namer::new(&settings.kernel_categories),
+            counters: Counters::new(limit),
             aggregation,
             calls: Series::new(limit, function),
             errors: Series::new(limit, |point, (function, status)| {
@@ -104,6 +109,20 @@ impl Metrics {
             }
             Work::Fill { .. } => {}
         }
+    }
+
+    /// Records what hardware counters measured of a kernel, or else of the whole GPU.
+    pub(crate) fn counted(
+        &mut self,
+        kernel: Option<&'static KernelName>,
+        gpu: Gpu,
+        values: Vec<(Symbol, f64)>,
+    ) -> CounterValues {
+        let (values, unused) = self.counters.record(&self.gpus, kernel, gpu, values);
+        if unused > 0 {
+            self.repaired(Repair::UnusableCounter, unused);
+        }
+        values
     }
 
     pub(crate) fn delayed(&mut self, gpu: Gpu, sample: Sample) {
@@ -188,6 +207,7 @@ impl Metrics {
                 unit: unit.into(),
                 data,
             })
+            .chain(self.counters.collect(gpus).filter(|metric| !metric.data.is_empty()))
             .collect()
     }
 }

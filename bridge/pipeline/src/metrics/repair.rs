@@ -23,6 +23,10 @@ pub enum Repair {
     MarkOverflow,
     /// A context, a range or a step was ended with none open.
     Unbalanced,
+    /// A kernel's span went without its counter values.
+    UnmatchedCounters,
+    /// A counter's value was no number, or the counter was one too many.
+    UnusableCounter,
 }
 
 impl Repair {
@@ -38,6 +42,8 @@ impl Repair {
             Self::RequestOverflow => "request_overflow",
             Self::MarkOverflow => "mark_overflow",
             Self::Unbalanced => "unbalanced",
+            Self::UnmatchedCounters => "unmatched_counters",
+            Self::UnusableCounter => "unusable_counter",
         }
     }
 }

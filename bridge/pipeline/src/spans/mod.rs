@@ -14,5 +14,5 @@ pub(crate) use place::{Arrival, Home, Place, Placement};
 pub(crate) use ranking::Ranking;
 pub(crate) use size::Size;
 pub use span::Span;
-pub(crate) use span::{Body, CallBody, LINK_BYTES, OperationBody, wire_bytes};
+pub(crate) use span::{Body, CallBody, CounterValues, LINK_BYTES, OperationBody, wire_bytes};
 pub(crate) use traces::Traces;

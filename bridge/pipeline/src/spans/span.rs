@@ -6,7 +6,10 @@ use rocm_otel_kernel_name::KernelName;
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Attributes, Event, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
 
-use crate::{Arguments, Awaited, CorrelationId, Direction, Export, Geometry, SpanRef, Stream, Symbol, Work};
+use crate::{
+    Arguments, Awaited, CorrelationId, Direction, Domain, Export, Geometry, Operation, SpanRef, Stream,
+    Symbol, Work,
+};
 
 /// No span takes more than this on the wire besides its names and its trace state.
 const FIXED_BYTES: u32 = 520;
@@ -29,8 +32,12 @@ pub struct Span {
 pub(crate) enum Body {
     Call(CallBody),
     Operation(OperationBody),
+    Counted(Box<(OperationBody, CounterValues)>),
     Described(Box<Described>),
 }
+
+/// A kernel's hardware counters, by the names of their attributes.
+pub(crate) type CounterValues = Box<[(&'static str, f64)]>;
 
 /// One of the rarer types, whose parts are stored as they are sent.
 #[derive(Debug)]
@@ -75,12 +82,20 @@ impl Span {
     ) -> Self {
         Self { trace_id, span_id, parent: None, state: None, start, end, links, body }
     }
+
+    pub(crate) fn with_counters(self, values: CounterValues) -> Self {
+        match self.body {
+            Body::Operation(kernel) => Self { body: Body::Counted(Box::new((kernel, values))), ..self },
+            _ => self,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct CallBody {
     pub(crate) id: CorrelationId,
     pub(crate) function: Symbol,
+    pub(crate) domain: Domain,
     pub(crate) thread: u32,
     pub(crate) stream: Option<Stream>,
     pub(crate) error: Option<Symbol>,
@@ -94,7 +109,7 @@ pub(crate) struct OperationBody {
     pub(crate) work: Work,
     pub(crate) kernel: Option<&'static KernelName>,
     pub(crate) call: Option<CorrelationId>,
-    pub(crate) stream: Option<Stream>,
+    pub(crate) stream: Option<u32>,
     pub(crate) queue: u32,
     pub(crate) delay: Option<f64>,
     pub(crate) geometry: Option<Geometry>,
@@ -111,6 +126,7 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(_) => SpanType::Api,
             Body::Operation(operation) => operation.work.span_type(),
+            Body::Counted(_) => SpanType::Kernel,
             Body::Described(described) => described.span_type,
         }
     }
@@ -119,6 +135,7 @@ impl SpanData for Span {
         let (name, error) = match &self.body {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
             Body::Operation(operation) => (operation.name(), None),
+            Body::Counted(counted) => (counted.0.name(), None),
             Body::Described(described) => (described.name.as_str(), None),
         };
         SpanHead {
@@ -143,6 +160,10 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(call) => call.attributes(visit),
             Body::Operation(operation) => operation.attributes(visit),
+            Body::Counted(counted) => {
+                counted.0.attributes(visit);
+                counted.1.iter().for_each(|&(key, value)| visit(key, Value::Float(value)));
+            }
             Body::Described(described) => {
                 described.attributes.iter().for_each(|(key, value)| visit(key, value))
             }
@@ -155,17 +176,24 @@ impl CallBody {
         if let Some(error) = self.error {
             visit(attr::ERROR_TYPE, Value::Str(error.as_str()));
         }
+        if let Some(domain) = self.domain.name() {
+            visit(attr::API_DOMAIN, Value::Str(domain));
+        }
         visit(attr::CORRELATION_ID, int(self.id.get()));
         visit(attr::THREAD_ID, int(self.thread));
         if let Some(stream) = self.stream {
             visit(attr::STREAM_ID, int(stream.id));
-            visit(attr::DEVICE_ORDINAL, int(stream.device));
+        }
+        let ordinal = self.stream.map(|stream| stream.device).filter(|device| *device != Stream::NO_DEVICE);
+        if let Some(ordinal) = ordinal {
+            visit(attr::DEVICE_ORDINAL, int(ordinal));
         }
         if let Some(kernel) = self.kernel {
             visit(attr::KERNEL_SHORT_NAME, Value::Str(&kernel.short));
         }
         match self.arguments {
-            Arguments::None | Arguments::Synchronize(Awaited::Stream) => {}
+            Arguments::None
+            | Arguments::Synchronize(Awaited::Stream | Awaited::Device(Stream::NO_DEVICE)) => {}
             Arguments::Synchronize(Awaited::Device(ordinal)) => visit(attr::DEVICE_ORDINAL, int(ordinal)),
             Arguments::Launch { geometry, .. } => geometry_attributes(geometry, visit),
             Arguments::GraphLaunch(graph) => visit(attr::GRAPH_ID, handle(graph.handle)),
@@ -183,7 +211,7 @@ impl CallBody {
             | Arguments::Event(event) => {
                 visit(attr::EVENT_ID, handle(event));
             }
-            Arguments::Device(_) if self.stream.is_some() => {}
+            Arguments::Device(_) if ordinal.is_some() => {}
             Arguments::Device(ordinal) => visit(attr::DEVICE_ORDINAL, Value::Int(ordinal.into())),
         }
         if let Some((key, value)) = sampling_attribute(self.export) {
@@ -213,9 +241,11 @@ impl OperationBody {
             visit(attr::CORRELATION_ID, int(call.get()));
         }
         if let Some(stream) = self.stream {
-            visit(attr::STREAM_ID, int(stream.id));
+            visit(attr::STREAM_ID, int(stream));
         }
-        visit(attr::QUEUE_ID, int(self.queue));
+        if self.queue != Operation::NO_QUEUE {
+            visit(attr::QUEUE_ID, int(self.queue));
+        }
         if let Some(delay) = self.delay {
             visit(attr::QUEUE_DELAY, Value::Float(delay));
         }

@@ -107,3 +107,8 @@ fn work_that_outlasts_the_room_for_waiting_calls_is_lost_once() {
     let exported = check(rig, LAUNCHES, LAUNCHES, &[]).of_type(SpanType::Kernel).len();
     assert!((150_000..=200_000).contains(&exported), "{exported}");
 }
+
+#[test]
+fn records_and_spans_stay_small() {
+    assert!(size_of::<Record>() <= 128 && size_of::<Span>() <= 192);
+}

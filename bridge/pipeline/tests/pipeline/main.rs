@@ -1,6 +1,8 @@
 //! The pipeline alone, on records and a clock that the tests make up.
 
 mod account;
+mod counters;
 mod rig;
+mod scratch;
 mod steps;
 mod times;

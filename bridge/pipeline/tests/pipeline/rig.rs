@@ -47,6 +47,7 @@ impl Rig {
             id: self.last_id.try_into().unwrap(),
             enclosing: None,
             function: Symbol::new("call"),
+            domain: Domain::Hip,
             thread,
             start: self.now - 1_000,
             end: self.now,
@@ -102,6 +103,7 @@ pub fn kernel(call: &Call, name: Symbol, start: u64, end: u64) -> Record {
         queue: 0,
         start,
         end,
+        particulars: Particulars::default(),
     })
 }
 

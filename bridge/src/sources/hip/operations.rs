@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
-use rocm_otel_pipeline::{Device, Operation, Record, Symbol, Work};
+use rocm_otel_pipeline::{Device, Operation, Particulars, Record, Symbol, Work};
 use rocm_otel_settings::Detail;
 use rustc_hash::FxHashMap;
 
@@ -157,6 +157,7 @@ pub unsafe fn report(hip: &Hip, local: Local, record: &ActivityRecord) {
         queue: record.queue as u32,
         start: record.begin_ns,
         end: record.end_ns,
+        particulars: Particulars::default(),
     };
     // The work of a call is counted as lost when the call stops waiting for it.
     if !local.recorder.outlet.send(Record::Operation(operation)) && call.is_none() {

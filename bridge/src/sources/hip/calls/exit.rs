@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
-use rocm_otel_pipeline::{Arguments, Awaited, Call, Counted, Device, Export, Record, Stream, Symbol, Usage};
+use rocm_otel_pipeline::{
+    Arguments, Awaited, Call, Counted, Device, Domain, Export, Record, Stream, Symbol, Usage,
+};
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
@@ -98,6 +100,7 @@ impl Calls {
             .then(|| self.count_error(hip, outlet, function, status));
 
         let mut call = Call {
+            domain: Domain::Hip,
             id: frame.id,
             enclosing: self
                 .frames

@@ -1,0 +1,185 @@
+//! Scratch memory, which a queue's kernels spill into: its events as spans, and how much is held.
+
+use std::sync::Arc;
+
+use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Outcome, Point, SpanType};
+use rustc_hash::FxHashMap;
+
+use crate::gpus::{Gpu, Gpus};
+use crate::spans::{Arrival, Body, Placement, Size, wire_bytes};
+use crate::{CorrelationId, Device, Export, Pipeline, SECOND};
+
+/// How long an event waits for the record of its launch.
+const PATIENCE: u64 = 2 * SECOND;
+const MOST_EARLY: usize = 4_096;
+const MOST_BLOCKS: usize = 16_384;
+
+/// A change to a queue's scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Scratch {
+    /// What happened.
+    pub event: ScratchEvent,
+    /// The launch that needed it. That call's record may come before or after.
+    pub call: Option<CorrelationId>,
+    /// The thread that it happened on, or 0.
+    pub thread: u32,
+    /// The GPU.
+    pub device: Device,
+    /// The runtime's number for the queue.
+    pub queue: u64,
+    /// Whether it concerns the queue's second block, for small dispatches.
+    pub alternate: bool,
+    /// Whether the block is given up after one dispatch.
+    pub use_once: bool,
+    /// The size, if the source knows it. For a free, the pipeline does.
+    pub bytes: Option<u64>,
+    /// When it began.
+    pub start: u64,
+    /// When it ended.
+    pub end: u64,
+    /// Whether it becomes a span when no exported launch claims it. The pipeline counts it as skipped if not.
+    pub export: Export,
+}
+
+/// The kinds of [`Scratch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScratchEvent {
+    /// A block was allocated, in place of any that the queue had.
+    Allocate,
+    /// A block was freed.
+    Free,
+    /// The runtime took a block back.
+    Reclaim,
+    /// The queue is gone, with both its blocks. This has no span.
+    QueueDestroyed,
+}
+
+#[derive(Default)]
+pub(crate) struct Scratches {
+    /// With the time at which each came.
+    early: Vec<(u64, Scratch)>,
+    /// The size of each queue's two blocks.
+    blocks: FxHashMap<(Gpu, u64, bool), u64>,
+    held: FxHashMap<Gpu, u64>,
+}
+
+impl Scratches {
+    /// Sets the size of a block, and gives what it was.
+    fn resize(&mut self, block: (Gpu, u64, bool), bytes: Option<u64>) -> Option<u64> {
+        let before = self.blocks.remove(&block);
+        let after = bytes.filter(|_| self.blocks.len() < MOST_BLOCKS);
+        self.blocks.extend(after.map(|bytes| (block, bytes)));
+        if before.or(after).is_some() {
+            let held = self.held.entry(block.0).or_default();
+            *held = held.saturating_sub(before.unwrap_or(0)).saturating_add(after.unwrap_or(0));
+        }
+        before
+    }
+
+    pub(crate) fn usage(&self, gpus: &Gpus) -> Option<Metric> {
+        let point = |(gpu, bytes): (&Gpu, &u64)| Point {
+            attributes: Arc::new(gpus.point(*gpu)),
+            value: Number::Int(i64::try_from(*bytes).unwrap_or(i64::MAX)),
+        };
+        (!self.held.is_empty()).then(|| Metric {
+            name: metric::SCRATCH_USAGE.into(),
+            description: "Scratch memory that this process's queues hold".into(),
+            unit: "By".into(),
+            data: Data::UpDownCounter(self.held.iter().map(point).collect()),
+        })
+    }
+}
+
+impl Pipeline {
+    pub(crate) fn scratch(&mut self, mut scratch: Scratch) {
+        let gpu = self.metrics.gpus.find(scratch.device);
+        let block = |alternate| (gpu, scratch.queue, alternate);
+        match scratch.event {
+            ScratchEvent::Allocate => drop(self.scratches.resize(block(scratch.alternate), scratch.bytes)),
+            ScratchEvent::Free | ScratchEvent::Reclaim => {
+                scratch.bytes = self.scratches.resize(block(scratch.alternate), None).or(scratch.bytes);
+            }
+            ScratchEvent::QueueDestroyed => {
+                self.scratches.resize(block(false), None);
+                self.scratches.resize(block(true), None);
+                return;
+            }
+        }
+        let Some(call) = scratch.call else { return self.export_scratch(&scratch, None) };
+        match self.room.calls.get(&call).map(|waiting| waiting.placement.clone()) {
+            Some(placement) => self.export_scratch(&scratch, placement.as_ref()),
+            None if self.scratches.early.len() < MOST_EARLY => {
+                self.scratches.early.push((self.clock.now(), scratch));
+            }
+            None => self.export_scratch(&scratch, None),
+        }
+    }
+
+    /// Exports the events that came before their `call`.
+    #[inline]
+    pub(crate) fn claim_scratch(&mut self, call: CorrelationId, placement: Option<&Placement>) {
+        if !self.scratches.early.is_empty() {
+            self.release_scratch(|(_, scratch)| scratch.call == Some(call), placement);
+        }
+    }
+
+    /// Exports the events whose call has not come by `now`.
+    pub(crate) fn expire_scratch(&mut self, now: u64) {
+        self.release_scratch(|(came, _)| now.saturating_sub(*came) >= PATIENCE, None);
+    }
+
+    fn release_scratch(&mut self, which: impl FnMut(&mut (u64, Scratch)) -> bool, under: Option<&Placement>) {
+        for (_, scratch) in self.scratches.early.extract_if(.., which).collect::<Vec<_>>() {
+            self.export_scratch(&scratch, under);
+        }
+    }
+
+    fn export_scratch(&mut self, scratch: &Scratch, launch: Option<&Placement>) {
+        let Scratch { thread, start, end, export, .. } = *scratch;
+        let offset = self.clock.offset_at(start);
+        let arrival = Arrival { thread, start, end: end.max(start), offset, export, opens_unit: false };
+        let bytes = wire_bytes(None);
+        let launch = launch.filter(|launch| !launch.folded);
+        let placement = match launch {
+            Some(launch) if self.traces.spend(&launch.place, &mut Size::default(), bytes) => launch.clone(),
+            _ if export == Export::No => return self.account[(SpanType::Scratch, Outcome::Skipped)] += 1,
+            _ => self.place(&arrival, Size::one(bytes)),
+        };
+        let gpu = Some(self.metrics.gpus.find(scratch.device));
+        if placement.folded {
+            self.account[(SpanType::Scratch, Outcome::Folded)] += 1;
+            return self.folds.add(&placement.place, gpu, None, arrival.times(), self.clock.now());
+        }
+        self.traces.cover(placement.place.trace_id, arrival.times());
+        self.outbox.push(gpu, placement.place.span(self.ids.span(), arrival.times(), scratch.body()));
+    }
+}
+
+impl Scratch {
+    fn body(&self) -> Body {
+        let int = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
+        let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(self.queue));
+        let numbers = [
+            (attr::SCRATCH_BYTES, self.bytes),
+            (attr::CORRELATION_ID, self.call.map(CorrelationId::get)),
+            (attr::THREAD_ID, Some(self.thread.into()).filter(|thread| *thread != 0)),
+        ];
+        for (key, number) in numbers {
+            number.into_iter().for_each(|number| attributes.set(key, int(number)));
+        }
+        for (key, is_set) in
+            [(attr::SCRATCH_USE_ONCE, self.use_once), (attr::SCRATCH_ALTERNATE, self.alternate)]
+        {
+            if is_set {
+                attributes.set(key, true);
+            }
+        }
+        let name = match self.event {
+            ScratchEvent::Allocate => "scratch allocate",
+            ScratchEvent::Free | ScratchEvent::QueueDestroyed => "scratch free",
+            ScratchEvent::Reclaim => "scratch reclaim",
+        };
+        Body::described(SpanType::Scratch, name, attributes)
+    }
+}
