@@ -11,21 +11,31 @@ pub type Handle = *mut c_void;
 #[repr(transparent)]
 pub struct Pointer<T>(*const T);
 
-/// Where an argument lies in `hip_api_data_t`.
+/// How the arguments of a call are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// As `hip_api_data_t`, which HIP's tracer callback is given.
+    Tracer,
+    /// As a structure of the function's parameters, which rocprofiler-sdk gives.
+    Parameters,
+}
+
+/// Where an argument lies, for each [`Packing`].
 #[derive(Clone, Copy, Debug)]
 pub struct Field<T> {
-    offset: u16,
+    offsets: [u16; 2],
     kind: PhantomData<fn() -> T>,
 }
 
-pub const fn at<T>(offset: u16) -> Field<T> {
-    Field { offset, kind: PhantomData }
+pub const fn at<T>(tracer: u16, parameters: u16) -> Field<T> {
+    Field { offsets: [tracer, parameters], kind: PhantomData }
 }
 
 /// A call whose arguments HIP has filled in.
 #[derive(Clone, Copy)]
 pub struct Call {
     data: *const c_void,
+    packing: Packing,
     succeeded: bool,
 }
 
@@ -34,14 +44,15 @@ impl Call {
     /// `data` must hold the arguments of a running call, and only that function's fields may be read from
     /// the result. `succeeded` may be true only once the call has succeeded.
     #[inline]
-    pub unsafe fn new(data: *const c_void, succeeded: bool) -> Self {
-        Self { data, succeeded }
+    pub unsafe fn new(data: *const c_void, packing: Packing, succeeded: bool) -> Self {
+        Self { data, packing, succeeded }
     }
 
     #[inline]
     pub fn get<T: Copy>(self, field: Field<T>) -> T {
+        let offset = if self.packing == Packing::Tracer { field.offsets[0] } else { field.offsets[1] };
         // SAFETY: by the promise made to `new`, HIP has stored a `T` there.
-        unsafe { self.data.byte_add(field.offset.into()).cast::<T>().read() }
+        unsafe { self.data.byte_add(offset.into()).cast::<T>().read() }
     }
 
     /// What `pointer` points to. Only success shows that it is valid and, for a result, written.

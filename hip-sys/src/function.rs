@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::call::{Call, Field, Handle};
+use crate::call::{Call, Field, Handle, Packing};
 use crate::generated::calls::{GRAPH_EXECS, STREAMS};
 use crate::readers::{self, Reader};
 use crate::{Arguments, Class, Ends, Stream, class};
@@ -32,6 +32,7 @@ impl<T> Source<T> {
 #[derive(Clone, Copy, Debug)]
 pub struct Function {
     class: Class,
+    packing: Packing,
     blocks: bool,
     has_status: bool,
     stream: Source<Option<Stream>>,
@@ -45,12 +46,18 @@ impl Function {
         let class = Class::of(name);
         Self {
             class,
+            packing: Packing::Tracer,
             blocks: class == Class::Synchronize || (class == Class::Copy && !name.contains("Async")),
             has_status: !class::reports_last_error(name),
             stream: Source::of(name, readers::stream(name), STREAMS),
             arguments: Source::of(name, readers::arguments(name), GRAPH_EXECS),
             ends: readers::ends(name),
         }
+    }
+
+    /// The same function, for `data` that is a structure of its parameters, on any release.
+    pub fn by_parameters(self) -> Self {
+        Self { packing: Packing::Parameters, ..self }
     }
 
     /// What it does.
@@ -81,7 +88,7 @@ impl Function {
     #[inline]
     pub unsafe fn stream(&self, data: *const c_void, succeeded: bool) -> Option<Stream> {
         // SAFETY: the caller's promise; the source was chosen by this function's name.
-        let call = unsafe { Call::new(data, succeeded) };
+        let call = unsafe { Call::new(data, self.packing, succeeded) };
         match self.stream {
             Source::Argument(field) => Some(call.get(field)),
             Source::Reader(read) => read(call),
@@ -96,7 +103,7 @@ impl Function {
     #[inline]
     pub unsafe fn ends(&self, data: *const c_void) -> Option<Ends> {
         // SAFETY: the caller's promise; the reader was chosen by this function's name.
-        self.ends.map(|read| read(unsafe { Call::new(data, false) }))
+        self.ends.map(|read| read(unsafe { Call::new(data, self.packing, false) }))
     }
 
     /// The arguments that matter.
@@ -106,7 +113,7 @@ impl Function {
     #[inline]
     pub unsafe fn arguments(&self, data: *const c_void, succeeded: bool) -> Arguments {
         // SAFETY: the caller's promise; the source was chosen by this function's name.
-        let call = unsafe { Call::new(data, succeeded) };
+        let call = unsafe { Call::new(data, self.packing, succeeded) };
         match self.arguments {
             Source::Argument(field) => Arguments::Graph { exec: call.get(field) },
             Source::Reader(read) => read(call),
@@ -191,6 +198,19 @@ mod tests {
         };
         assert_eq!(read("hipMallocPitch", &words, true).1, allocation(without_provenance_mut(address), 2560));
         assert_eq!(read("hipMallocPitch", &words, false).1, allocation(null_mut(), 1000));
+    }
+
+    #[test]
+    fn parameters_are_read_without_the_gaps_that_the_tracers_data_has() {
+        let address = 0xA000_usize;
+        let words = [&raw const address as usize, 4_096, 0x50];
+        let (function, data) = (Function::named("hipMallocAsync").by_parameters(), words.as_ptr().cast());
+        // SAFETY: the words are that function's parameters, and the pointer is valid.
+        let (stream, arguments) = unsafe { (function.stream(data, true), function.arguments(data, true)) };
+        assert_eq!(stream, Some(without_provenance_mut(0x50)));
+        assert!(
+            matches!(arguments, Arguments::Allocate { address, bytes: 4_096, .. } if address.addr() == 0xA000)
+        );
     }
 
     #[test]

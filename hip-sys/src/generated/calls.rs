@@ -6,217 +6,217 @@ use crate::call::{Field, Handle, Pointer, at};
 pub const API_DATA_BYTES: usize = 1520;
 pub const CORRELATION_ID: usize = 0;
 
-pub mod hipArray3DCreate { use super::*; pub const array: Field<Pointer<Handle>> = at(16); pub const pAllocateArray: Field<Pointer<HIP_ARRAY3D_DESCRIPTOR>> = at(32); }
-pub mod hipArrayCreate { use super::*; pub const pAllocateArray: Field<Pointer<HIP_ARRAY_DESCRIPTOR>> = at(32); pub const pHandle: Field<Pointer<Handle>> = at(16); }
-pub mod hipArrayDestroy { use super::*; pub const array: Field<Handle> = at(16); }
-pub mod hipDrvLaunchKernelEx { use super::*; pub const config: Field<Pointer<HIP_LAUNCH_CONFIG_st>> = at(16); pub const f: Field<Handle> = at(80); }
-pub mod hipDrvMemcpy2DUnaligned { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16); }
-pub mod hipDrvMemcpy3D { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16); }
-pub mod hipDrvMemcpy3DAsync { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16); }
-pub mod hipEventCreate { use super::*; pub const event: Field<Pointer<Handle>> = at(16); }
-pub mod hipEventCreateWithFlags { use super::*; pub const event: Field<Pointer<Handle>> = at(16); }
-pub mod hipEventDestroy { use super::*; pub const event: Field<Handle> = at(16); }
-pub mod hipEventQuery { use super::*; pub const event: Field<Handle> = at(16); }
-pub mod hipEventRecord { use super::*; pub const event: Field<Handle> = at(16); }
-pub mod hipEventRecordWithFlags { use super::*; pub const event: Field<Handle> = at(16); }
-pub mod hipEventSynchronize { use super::*; pub const event: Field<Handle> = at(16); }
-pub mod hipExtLaunchKernel { use super::*; pub const dimBlocks: Field<dim3> = at(36); pub const function_address: Field<Handle> = at(16); pub const numBlocks: Field<dim3> = at(24); pub const sharedMemBytes: Field<usize> = at(64); }
-pub mod hipExtLaunchMultiKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipLaunchParams_t>> = at(16); pub const numDevices: Field<i32> = at(80); }
-pub mod hipExtMallocWithFlags { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipExtModuleLaunchKernel { use super::*; pub const f: Field<Handle> = at(16); pub const globalWorkSizeX: Field<u32> = at(24); pub const globalWorkSizeY: Field<u32> = at(28); pub const globalWorkSizeZ: Field<u32> = at(32); pub const localWorkSizeX: Field<u32> = at(36); pub const localWorkSizeY: Field<u32> = at(40); pub const localWorkSizeZ: Field<u32> = at(44); pub const sharedMemBytes: Field<usize> = at(48); }
-pub mod hipExtStreamCreateWithCUMask { use super::*; pub const stream: Field<Pointer<Handle>> = at(16); }
-pub mod hipFree { use super::*; pub const ptr: Field<Handle> = at(16); }
-pub mod hipFreeArray { use super::*; pub const array: Field<Handle> = at(16); }
-pub mod hipFreeAsync { use super::*; pub const dev_ptr: Field<Handle> = at(16); }
-pub mod hipFreeHost { use super::*; pub const ptr: Field<Handle> = at(16); }
-pub mod hipGraphInstantiate { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16); }
-pub mod hipGraphInstantiateWithFlags { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16); }
-pub mod hipGraphInstantiateWithParams { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16); }
-pub mod hipHccModuleLaunchKernel { use super::*; pub const blockDimX: Field<u32> = at(36); pub const blockDimY: Field<u32> = at(40); pub const blockDimZ: Field<u32> = at(44); pub const f: Field<Handle> = at(16); pub const globalWorkSizeX: Field<u32> = at(24); pub const globalWorkSizeY: Field<u32> = at(28); pub const globalWorkSizeZ: Field<u32> = at(32); pub const sharedMemBytes: Field<usize> = at(48); }
-pub mod hipHostAlloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipHostFree { use super::*; pub const ptr: Field<Handle> = at(16); }
-pub mod hipHostMalloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipLaunchByPtr { use super::*; pub const hostFunction: Field<Handle> = at(16); }
-pub mod hipLaunchCooperativeKernel { use super::*; pub const blockDimX: Field<dim3> = at(36); pub const f: Field<Handle> = at(16); pub const gridDim: Field<dim3> = at(24); pub const sharedMemBytes: Field<u32> = at(64); }
-pub mod hipLaunchCooperativeKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipLaunchParams_t>> = at(16); pub const numDevices: Field<i32> = at(80); }
-pub mod hipLaunchKernel { use super::*; pub const dimBlocks: Field<dim3> = at(36); pub const function_address: Field<Handle> = at(16); pub const numBlocks: Field<dim3> = at(24); pub const sharedMemBytes: Field<usize> = at(64); }
-pub mod hipLaunchKernelExC { use super::*; pub const config: Field<Pointer<hipLaunchConfig_st>> = at(16); pub const fPtr: Field<Handle> = at(80); }
-pub mod hipMalloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMalloc3D { use super::*; pub const extent: Field<hipExtent> = at(56); pub const pitchedDevPtr: Field<Pointer<hipPitchedPtr>> = at(16); }
-pub mod hipMalloc3DArray { use super::*; pub const array: Field<Pointer<Handle>> = at(16); pub const desc: Field<Pointer<hipChannelFormatDesc>> = at(32); pub const extent: Field<hipExtent> = at(64); }
-pub mod hipMallocArray { use super::*; pub const array: Field<Pointer<Handle>> = at(16); pub const desc: Field<Pointer<hipChannelFormatDesc>> = at(32); pub const height: Field<usize> = at(72); pub const width: Field<usize> = at(64); }
-pub mod hipMallocAsync { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMallocFromPoolAsync { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMallocHost { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMallocManaged { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMallocPitch { use super::*; pub const height: Field<usize> = at(56); pub const pitch: Field<Pointer<usize>> = at(32); pub const ptr: Field<Pointer<Handle>> = at(16); pub const width: Field<usize> = at(48); }
-pub mod hipMemAllocHost { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16); pub const size: Field<usize> = at(32); }
-pub mod hipMemAllocPitch { use super::*; pub const dptr: Field<Pointer<Handle>> = at(16); pub const height: Field<usize> = at(56); pub const pitch: Field<Pointer<usize>> = at(32); pub const widthInBytes: Field<usize> = at(48); }
-pub mod hipMemCreate { use super::*; pub const handle: Field<Pointer<Handle>> = at(16); pub const prop: Field<Pointer<hipMemAllocationProp>> = at(40); pub const size: Field<usize> = at(32); }
-pub mod hipMemRelease { use super::*; pub const handle: Field<Handle> = at(16); }
-pub mod hipMemcpy { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
-pub mod hipMemcpy2D { use super::*; pub const dst: Field<Handle> = at(16); pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const src: Field<Handle> = at(32); pub const width: Field<usize> = at(48); }
-pub mod hipMemcpy2DArrayToArray { use super::*; pub const height: Field<usize> = at(72); pub const kind: Field<u32> = at(80); pub const width: Field<usize> = at(64); }
-pub mod hipMemcpy2DAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const height: Field<usize> = at(56); pub const kind: Field<u32> = at(64); pub const src: Field<Handle> = at(32); pub const width: Field<usize> = at(48); }
-pub mod hipMemcpy2DFromArray { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
-pub mod hipMemcpy2DFromArrayAsync { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
-pub mod hipMemcpy2DToArray { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
-pub mod hipMemcpy2DToArrayAsync { use super::*; pub const height: Field<usize> = at(64); pub const kind: Field<u32> = at(72); pub const width: Field<usize> = at(56); }
-pub mod hipMemcpy3D { use super::*; pub const p: Field<Pointer<hipMemcpy3DParms>> = at(16); }
-pub mod hipMemcpy3DAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DParms>> = at(16); }
-pub mod hipMemcpy3DBatchAsync { use super::*; pub const numOps: Field<usize> = at(16); pub const opList: Field<Pointer<hipMemcpy3DBatchOp>> = at(24); }
-pub mod hipMemcpy3DPeer { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16); }
-pub mod hipMemcpy3DPeerAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16); }
-pub mod hipMemcpyAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
-pub mod hipMemcpyAtoA { use super::*; pub const ByteCount: Field<usize> = at(48); }
-pub mod hipMemcpyAtoD { use super::*; pub const ByteCount: Field<usize> = at(40); }
-pub mod hipMemcpyAtoH { use super::*; pub const count: Field<usize> = at(40); }
-pub mod hipMemcpyAtoHAsync { use super::*; pub const ByteCount: Field<usize> = at(40); }
-pub mod hipMemcpyBatchAsync { use super::*; pub const count: Field<usize> = at(64); pub const sizes: Field<Pointer<usize>> = at(48); }
-pub mod hipMemcpyDtoA { use super::*; pub const ByteCount: Field<usize> = at(40); }
-pub mod hipMemcpyDtoD { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyDtoDAsync { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyDtoH { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyDtoHAsync { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyFromArray { use super::*; pub const count: Field<usize> = at(48); pub const kind: Field<u32> = at(56); }
-pub mod hipMemcpyFromSymbol { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyFromSymbolAsync { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyHtoA { use super::*; pub const count: Field<usize> = at(40); }
-pub mod hipMemcpyHtoAAsync { use super::*; pub const ByteCount: Field<usize> = at(40); }
-pub mod hipMemcpyHtoD { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyHtoDAsync { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemcpyParam2D { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16); }
-pub mod hipMemcpyParam2DAsync { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16); }
-pub mod hipMemcpyPeer { use super::*; pub const sizeBytes: Field<usize> = at(48); }
-pub mod hipMemcpyPeerAsync { use super::*; pub const sizeBytes: Field<usize> = at(48); }
-pub mod hipMemcpyToArray { use super::*; pub const count: Field<usize> = at(48); pub const kind: Field<u32> = at(56); }
-pub mod hipMemcpyToSymbol { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
-pub mod hipMemcpyToSymbolAsync { use super::*; pub const kind: Field<u32> = at(48); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
-pub mod hipMemcpyWithStream { use super::*; pub const dst: Field<Handle> = at(16); pub const kind: Field<u32> = at(40); pub const sizeBytes: Field<usize> = at(32); pub const src: Field<Handle> = at(24); }
-pub mod hipMemset { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemset2D { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemset2DAsync { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemset3D { use super::*; pub const extent: Field<hipExtent> = at(56); }
-pub mod hipMemset3DAsync { use super::*; pub const extent: Field<hipExtent> = at(56); }
-pub mod hipMemsetAsync { use super::*; pub const sizeBytes: Field<usize> = at(32); }
-pub mod hipMemsetD16 { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipMemsetD16Async { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipMemsetD2D16 { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD2D16Async { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD2D32 { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD2D32Async { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD2D8 { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD2D8Async { use super::*; pub const height: Field<usize> = at(48); pub const width: Field<usize> = at(40); }
-pub mod hipMemsetD32 { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipMemsetD32Async { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipMemsetD8 { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipMemsetD8Async { use super::*; pub const count: Field<usize> = at(32); }
-pub mod hipModuleLaunchCooperativeKernel { use super::*; pub const blockDimX: Field<u32> = at(36); pub const blockDimY: Field<u32> = at(40); pub const blockDimZ: Field<u32> = at(44); pub const f: Field<Handle> = at(16); pub const gridDimX: Field<u32> = at(24); pub const gridDimY: Field<u32> = at(28); pub const gridDimZ: Field<u32> = at(32); pub const sharedMemBytes: Field<u32> = at(48); }
-pub mod hipModuleLaunchCooperativeKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipFunctionLaunchParams_t>> = at(16); pub const numDevices: Field<u32> = at(80); }
-pub mod hipModuleLaunchKernel { use super::*; pub const blockDimX: Field<u32> = at(36); pub const blockDimY: Field<u32> = at(40); pub const blockDimZ: Field<u32> = at(44); pub const f: Field<Handle> = at(16); pub const gridDimX: Field<u32> = at(24); pub const gridDimY: Field<u32> = at(28); pub const gridDimZ: Field<u32> = at(32); pub const sharedMemBytes: Field<u32> = at(48); }
-pub mod hipSetDevice { use super::*; pub const deviceId: Field<i32> = at(16); }
-pub mod hipStreamCreate { use super::*; pub const stream: Field<Pointer<Handle>> = at(16); }
-pub mod hipStreamCreateWithFlags { use super::*; pub const stream: Field<Pointer<Handle>> = at(16); }
-pub mod hipStreamCreateWithPriority { use super::*; pub const stream: Field<Pointer<Handle>> = at(16); }
-pub mod hipStreamWaitEvent { use super::*; pub const event: Field<Handle> = at(24); }
+pub mod hipArray3DCreate { use super::*; pub const array: Field<Pointer<Handle>> = at(16, 0); pub const pAllocateArray: Field<Pointer<HIP_ARRAY3D_DESCRIPTOR>> = at(32, 8); }
+pub mod hipArrayCreate { use super::*; pub const pAllocateArray: Field<Pointer<HIP_ARRAY_DESCRIPTOR>> = at(32, 8); pub const pHandle: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipArrayDestroy { use super::*; pub const array: Field<Handle> = at(16, 0); }
+pub mod hipDrvLaunchKernelEx { use super::*; pub const config: Field<Pointer<HIP_LAUNCH_CONFIG_st>> = at(16, 0); pub const f: Field<Handle> = at(80, 8); }
+pub mod hipDrvMemcpy2DUnaligned { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16, 0); }
+pub mod hipDrvMemcpy3D { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16, 0); }
+pub mod hipDrvMemcpy3DAsync { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16, 0); }
+pub mod hipEventCreate { use super::*; pub const event: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipEventCreateWithFlags { use super::*; pub const event: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipEventDestroy { use super::*; pub const event: Field<Handle> = at(16, 0); }
+pub mod hipEventQuery { use super::*; pub const event: Field<Handle> = at(16, 0); }
+pub mod hipEventRecord { use super::*; pub const event: Field<Handle> = at(16, 0); }
+pub mod hipEventRecordWithFlags { use super::*; pub const event: Field<Handle> = at(16, 0); }
+pub mod hipEventSynchronize { use super::*; pub const event: Field<Handle> = at(16, 0); }
+pub mod hipExtLaunchKernel { use super::*; pub const dimBlocks: Field<dim3> = at(36, 20); pub const function_address: Field<Handle> = at(16, 0); pub const numBlocks: Field<dim3> = at(24, 8); pub const sharedMemBytes: Field<usize> = at(64, 40); }
+pub mod hipExtLaunchMultiKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipLaunchParams_t>> = at(16, 0); pub const numDevices: Field<i32> = at(80, 8); }
+pub mod hipExtMallocWithFlags { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const sizeBytes: Field<usize> = at(32, 8); }
+pub mod hipExtModuleLaunchKernel { use super::*; pub const f: Field<Handle> = at(16, 0); pub const globalWorkSizeX: Field<u32> = at(24, 8); pub const globalWorkSizeY: Field<u32> = at(28, 12); pub const globalWorkSizeZ: Field<u32> = at(32, 16); pub const localWorkSizeX: Field<u32> = at(36, 20); pub const localWorkSizeY: Field<u32> = at(40, 24); pub const localWorkSizeZ: Field<u32> = at(44, 28); pub const sharedMemBytes: Field<usize> = at(48, 32); }
+pub mod hipExtStreamCreateWithCUMask { use super::*; pub const stream: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipFree { use super::*; pub const ptr: Field<Handle> = at(16, 0); }
+pub mod hipFreeArray { use super::*; pub const array: Field<Handle> = at(16, 0); }
+pub mod hipFreeAsync { use super::*; pub const dev_ptr: Field<Handle> = at(16, 0); }
+pub mod hipFreeHost { use super::*; pub const ptr: Field<Handle> = at(16, 0); }
+pub mod hipGraphInstantiate { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphInstantiateWithFlags { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphInstantiateWithParams { use super::*; pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipHccModuleLaunchKernel { use super::*; pub const blockDimX: Field<u32> = at(36, 20); pub const blockDimY: Field<u32> = at(40, 24); pub const blockDimZ: Field<u32> = at(44, 28); pub const f: Field<Handle> = at(16, 0); pub const globalWorkSizeX: Field<u32> = at(24, 8); pub const globalWorkSizeY: Field<u32> = at(28, 12); pub const globalWorkSizeZ: Field<u32> = at(32, 16); pub const sharedMemBytes: Field<usize> = at(48, 32); }
+pub mod hipHostAlloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipHostFree { use super::*; pub const ptr: Field<Handle> = at(16, 0); }
+pub mod hipHostMalloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipLaunchByPtr { use super::*; pub const hostFunction: Field<Handle> = at(16, 0); }
+pub mod hipLaunchCooperativeKernel { use super::*; pub const blockDimX: Field<dim3> = at(36, 20); pub const f: Field<Handle> = at(16, 0); pub const gridDim: Field<dim3> = at(24, 8); pub const sharedMemBytes: Field<u32> = at(64, 40); }
+pub mod hipLaunchCooperativeKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipLaunchParams_t>> = at(16, 0); pub const numDevices: Field<i32> = at(80, 8); }
+pub mod hipLaunchKernel { use super::*; pub const dimBlocks: Field<dim3> = at(36, 20); pub const function_address: Field<Handle> = at(16, 0); pub const numBlocks: Field<dim3> = at(24, 8); pub const sharedMemBytes: Field<usize> = at(64, 40); }
+pub mod hipLaunchKernelExC { use super::*; pub const config: Field<Pointer<hipLaunchConfig_st>> = at(16, 0); pub const fPtr: Field<Handle> = at(80, 8); }
+pub mod hipMalloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMalloc3D { use super::*; pub const extent: Field<hipExtent> = at(56, 8); pub const pitchedDevPtr: Field<Pointer<hipPitchedPtr>> = at(16, 0); }
+pub mod hipMalloc3DArray { use super::*; pub const array: Field<Pointer<Handle>> = at(16, 0); pub const desc: Field<Pointer<hipChannelFormatDesc>> = at(32, 8); pub const extent: Field<hipExtent> = at(64, 16); }
+pub mod hipMallocArray { use super::*; pub const array: Field<Pointer<Handle>> = at(16, 0); pub const desc: Field<Pointer<hipChannelFormatDesc>> = at(32, 8); pub const height: Field<usize> = at(72, 24); pub const width: Field<usize> = at(64, 16); }
+pub mod hipMallocAsync { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMallocFromPoolAsync { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMallocHost { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMallocManaged { use super::*; pub const dev_ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMallocPitch { use super::*; pub const height: Field<usize> = at(56, 24); pub const pitch: Field<Pointer<usize>> = at(32, 8); pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const width: Field<usize> = at(48, 16); }
+pub mod hipMemAllocHost { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMemAllocPitch { use super::*; pub const dptr: Field<Pointer<Handle>> = at(16, 0); pub const height: Field<usize> = at(56, 24); pub const pitch: Field<Pointer<usize>> = at(32, 8); pub const widthInBytes: Field<usize> = at(48, 16); }
+pub mod hipMemCreate { use super::*; pub const handle: Field<Pointer<Handle>> = at(16, 0); pub const prop: Field<Pointer<hipMemAllocationProp>> = at(40, 16); pub const size: Field<usize> = at(32, 8); }
+pub mod hipMemRelease { use super::*; pub const handle: Field<Handle> = at(16, 0); }
+pub mod hipMemcpy { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(40, 24); pub const sizeBytes: Field<usize> = at(32, 16); pub const src: Field<Handle> = at(24, 8); }
+pub mod hipMemcpy2D { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const height: Field<usize> = at(56, 40); pub const kind: Field<u32> = at(64, 48); pub const src: Field<Handle> = at(32, 16); pub const width: Field<usize> = at(48, 32); }
+pub mod hipMemcpy2DArrayToArray { use super::*; pub const height: Field<usize> = at(72, 56); pub const kind: Field<u32> = at(80, 64); pub const width: Field<usize> = at(64, 48); }
+pub mod hipMemcpy2DAsync { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const height: Field<usize> = at(56, 40); pub const kind: Field<u32> = at(64, 48); pub const src: Field<Handle> = at(32, 16); pub const width: Field<usize> = at(48, 32); }
+pub mod hipMemcpy2DFromArray { use super::*; pub const height: Field<usize> = at(64, 48); pub const kind: Field<u32> = at(72, 56); pub const width: Field<usize> = at(56, 40); }
+pub mod hipMemcpy2DFromArrayAsync { use super::*; pub const height: Field<usize> = at(64, 48); pub const kind: Field<u32> = at(72, 56); pub const width: Field<usize> = at(56, 40); }
+pub mod hipMemcpy2DToArray { use super::*; pub const height: Field<usize> = at(64, 48); pub const kind: Field<u32> = at(72, 56); pub const width: Field<usize> = at(56, 40); }
+pub mod hipMemcpy2DToArrayAsync { use super::*; pub const height: Field<usize> = at(64, 48); pub const kind: Field<u32> = at(72, 56); pub const width: Field<usize> = at(56, 40); }
+pub mod hipMemcpy3D { use super::*; pub const p: Field<Pointer<hipMemcpy3DParms>> = at(16, 0); }
+pub mod hipMemcpy3DAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DParms>> = at(16, 0); }
+pub mod hipMemcpy3DBatchAsync { use super::*; pub const numOps: Field<usize> = at(16, 0); pub const opList: Field<Pointer<hipMemcpy3DBatchOp>> = at(24, 8); }
+pub mod hipMemcpy3DPeer { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16, 0); }
+pub mod hipMemcpy3DPeerAsync { use super::*; pub const p: Field<Pointer<hipMemcpy3DPeerParms>> = at(16, 0); }
+pub mod hipMemcpyAsync { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(40, 24); pub const sizeBytes: Field<usize> = at(32, 16); pub const src: Field<Handle> = at(24, 8); }
+pub mod hipMemcpyAtoA { use super::*; pub const ByteCount: Field<usize> = at(48, 32); }
+pub mod hipMemcpyAtoD { use super::*; pub const ByteCount: Field<usize> = at(40, 24); }
+pub mod hipMemcpyAtoH { use super::*; pub const count: Field<usize> = at(40, 24); }
+pub mod hipMemcpyAtoHAsync { use super::*; pub const ByteCount: Field<usize> = at(40, 24); }
+pub mod hipMemcpyBatchAsync { use super::*; pub const count: Field<usize> = at(64, 24); pub const sizes: Field<Pointer<usize>> = at(48, 16); }
+pub mod hipMemcpyDtoA { use super::*; pub const ByteCount: Field<usize> = at(40, 24); }
+pub mod hipMemcpyDtoD { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyDtoDAsync { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyDtoH { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyDtoHAsync { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyFromArray { use super::*; pub const count: Field<usize> = at(48, 32); pub const kind: Field<u32> = at(56, 40); }
+pub mod hipMemcpyFromSymbol { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(48, 32); pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyFromSymbolAsync { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(48, 32); pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyHtoA { use super::*; pub const count: Field<usize> = at(40, 24); }
+pub mod hipMemcpyHtoAAsync { use super::*; pub const ByteCount: Field<usize> = at(40, 24); }
+pub mod hipMemcpyHtoD { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyHtoDAsync { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemcpyParam2D { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16, 0); }
+pub mod hipMemcpyParam2DAsync { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16, 0); }
+pub mod hipMemcpyPeer { use super::*; pub const sizeBytes: Field<usize> = at(48, 32); }
+pub mod hipMemcpyPeerAsync { use super::*; pub const sizeBytes: Field<usize> = at(48, 32); }
+pub mod hipMemcpyToArray { use super::*; pub const count: Field<usize> = at(48, 32); pub const kind: Field<u32> = at(56, 40); }
+pub mod hipMemcpyToSymbol { use super::*; pub const kind: Field<u32> = at(48, 32); pub const sizeBytes: Field<usize> = at(32, 16); pub const src: Field<Handle> = at(24, 8); }
+pub mod hipMemcpyToSymbolAsync { use super::*; pub const kind: Field<u32> = at(48, 32); pub const sizeBytes: Field<usize> = at(32, 16); pub const src: Field<Handle> = at(24, 8); }
+pub mod hipMemcpyWithStream { use super::*; pub const dst: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(40, 24); pub const sizeBytes: Field<usize> = at(32, 16); pub const src: Field<Handle> = at(24, 8); }
+pub mod hipMemset { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemset2D { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemset2DAsync { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemset3D { use super::*; pub const extent: Field<hipExtent> = at(56, 40); }
+pub mod hipMemset3DAsync { use super::*; pub const extent: Field<hipExtent> = at(56, 40); }
+pub mod hipMemsetAsync { use super::*; pub const sizeBytes: Field<usize> = at(32, 16); }
+pub mod hipMemsetD16 { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipMemsetD16Async { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipMemsetD2D16 { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD2D16Async { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD2D32 { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD2D32Async { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD2D8 { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD2D8Async { use super::*; pub const height: Field<usize> = at(48, 32); pub const width: Field<usize> = at(40, 24); }
+pub mod hipMemsetD32 { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipMemsetD32Async { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipMemsetD8 { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipMemsetD8Async { use super::*; pub const count: Field<usize> = at(32, 16); }
+pub mod hipModuleLaunchCooperativeKernel { use super::*; pub const blockDimX: Field<u32> = at(36, 20); pub const blockDimY: Field<u32> = at(40, 24); pub const blockDimZ: Field<u32> = at(44, 28); pub const f: Field<Handle> = at(16, 0); pub const gridDimX: Field<u32> = at(24, 8); pub const gridDimY: Field<u32> = at(28, 12); pub const gridDimZ: Field<u32> = at(32, 16); pub const sharedMemBytes: Field<u32> = at(48, 32); }
+pub mod hipModuleLaunchCooperativeKernelMultiDevice { use super::*; pub const launchParamsList: Field<Pointer<hipFunctionLaunchParams_t>> = at(16, 0); pub const numDevices: Field<u32> = at(80, 8); }
+pub mod hipModuleLaunchKernel { use super::*; pub const blockDimX: Field<u32> = at(36, 20); pub const blockDimY: Field<u32> = at(40, 24); pub const blockDimZ: Field<u32> = at(44, 28); pub const f: Field<Handle> = at(16, 0); pub const gridDimX: Field<u32> = at(24, 8); pub const gridDimY: Field<u32> = at(28, 12); pub const gridDimZ: Field<u32> = at(32, 16); pub const sharedMemBytes: Field<u32> = at(48, 32); }
+pub mod hipSetDevice { use super::*; pub const deviceId: Field<i32> = at(16, 0); }
+pub mod hipStreamCreate { use super::*; pub const stream: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipStreamCreateWithFlags { use super::*; pub const stream: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipStreamCreateWithPriority { use super::*; pub const stream: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipStreamWaitEvent { use super::*; pub const event: Field<Handle> = at(24, 8); }
 
 pub static STREAMS: &[(&str, Field<Handle>)] = &[
-    ("__hipPushCallConfiguration", at(48)),
-    ("hipConfigureCall", at(48)),
-    ("hipDrvMemcpy3DAsync", at(208)),
-    ("hipEventRecord", at(24)),
-    ("hipEventRecordWithFlags", at(24)),
-    ("hipExtLaunchKernel", at(72)),
-    ("hipExtModuleLaunchKernel", at(56)),
-    ("hipExtStreamGetCUMask", at(16)),
-    ("hipFreeAsync", at(24)),
-    ("hipGraphLaunch", at(24)),
-    ("hipGraphUpload", at(24)),
-    ("hipGraphicsMapResources", at(40)),
-    ("hipGraphicsUnmapResources", at(40)),
-    ("hipHccModuleLaunchKernel", at(56)),
-    ("hipLaunchCooperativeKernel", at(72)),
-    ("hipLaunchHostFunc", at(16)),
-    ("hipLaunchKernel", at(72)),
-    ("hipMallocAsync", at(40)),
-    ("hipMallocFromPoolAsync", at(48)),
-    ("hipMemMapArrayAsync", at(184)),
-    ("hipMemPrefetchAsync", at(40)),
-    ("hipMemPrefetchAsync_v2", at(48)),
-    ("hipMemcpy2DAsync", at(72)),
-    ("hipMemcpy2DFromArrayAsync", at(80)),
-    ("hipMemcpy2DToArrayAsync", at(80)),
-    ("hipMemcpy3DAsync", at(184)),
-    ("hipMemcpy3DBatchAsync", at(168)),
-    ("hipMemcpy3DPeerAsync", at(192)),
-    ("hipMemcpyAsync", at(48)),
-    ("hipMemcpyAtoHAsync", at(48)),
-    ("hipMemcpyBatchAsync", at(144)),
-    ("hipMemcpyDtoDAsync", at(40)),
-    ("hipMemcpyDtoHAsync", at(40)),
-    ("hipMemcpyFromSymbolAsync", at(56)),
-    ("hipMemcpyHtoAAsync", at(48)),
-    ("hipMemcpyHtoDAsync", at(40)),
-    ("hipMemcpyParam2DAsync", at(152)),
-    ("hipMemcpyPeerAsync", at(56)),
-    ("hipMemcpyToSymbolAsync", at(56)),
-    ("hipMemcpyWithStream", at(48)),
-    ("hipMemset2DAsync", at(56)),
-    ("hipMemset3DAsync", at(80)),
-    ("hipMemsetAsync", at(40)),
-    ("hipMemsetD16Async", at(40)),
-    ("hipMemsetD2D16Async", at(56)),
-    ("hipMemsetD2D32Async", at(56)),
-    ("hipMemsetD2D8Async", at(56)),
-    ("hipMemsetD32Async", at(40)),
-    ("hipMemsetD8Async", at(40)),
-    ("hipModuleLaunchCooperativeKernel", at(56)),
-    ("hipModuleLaunchKernel", at(56)),
-    ("hipSignalExternalSemaphoresAsync", at(192)),
-    ("hipStreamAddCallback", at(16)),
-    ("hipStreamAttachMemAsync", at(16)),
-    ("hipStreamBatchMemOp", at(16)),
-    ("hipStreamBeginCapture", at(16)),
-    ("hipStreamBeginCaptureToGraph", at(16)),
-    ("hipStreamCopyAttributes", at(16)),
-    ("hipStreamDestroy", at(16)),
-    ("hipStreamEndCapture", at(16)),
-    ("hipStreamGetCaptureInfo", at(16)),
-    ("hipStreamGetCaptureInfo_v2", at(16)),
-    ("hipStreamGetDevice", at(16)),
-    ("hipStreamGetFlags", at(16)),
-    ("hipStreamGetId", at(16)),
-    ("hipStreamGetPriority", at(16)),
-    ("hipStreamIsCapturing", at(16)),
-    ("hipStreamQuery", at(16)),
-    ("hipStreamSynchronize", at(16)),
-    ("hipStreamUpdateCaptureDependencies", at(16)),
-    ("hipStreamWaitEvent", at(16)),
-    ("hipStreamWaitValue32", at(16)),
-    ("hipStreamWaitValue64", at(16)),
-    ("hipStreamWriteValue32", at(16)),
-    ("hipStreamWriteValue64", at(16)),
-    ("hipWaitExternalSemaphoresAsync", at(192)),
+    ("__hipPushCallConfiguration", at(48, 32)),
+    ("hipConfigureCall", at(48, 32)),
+    ("hipDrvMemcpy3DAsync", at(208, 8)),
+    ("hipEventRecord", at(24, 8)),
+    ("hipEventRecordWithFlags", at(24, 8)),
+    ("hipExtLaunchKernel", at(72, 48)),
+    ("hipExtModuleLaunchKernel", at(56, 40)),
+    ("hipExtStreamGetCUMask", at(16, 0)),
+    ("hipFreeAsync", at(24, 8)),
+    ("hipGraphLaunch", at(24, 8)),
+    ("hipGraphUpload", at(24, 8)),
+    ("hipGraphicsMapResources", at(40, 16)),
+    ("hipGraphicsUnmapResources", at(40, 16)),
+    ("hipHccModuleLaunchKernel", at(56, 40)),
+    ("hipLaunchCooperativeKernel", at(72, 48)),
+    ("hipLaunchHostFunc", at(16, 0)),
+    ("hipLaunchKernel", at(72, 48)),
+    ("hipMallocAsync", at(40, 16)),
+    ("hipMallocFromPoolAsync", at(48, 24)),
+    ("hipMemMapArrayAsync", at(184, 16)),
+    ("hipMemPrefetchAsync", at(40, 24)),
+    ("hipMemPrefetchAsync_v2", at(48, 32)),
+    ("hipMemcpy2DAsync", at(72, 56)),
+    ("hipMemcpy2DFromArrayAsync", at(80, 64)),
+    ("hipMemcpy2DToArrayAsync", at(80, 64)),
+    ("hipMemcpy3DAsync", at(184, 8)),
+    ("hipMemcpy3DBatchAsync", at(168, 32)),
+    ("hipMemcpy3DPeerAsync", at(192, 8)),
+    ("hipMemcpyAsync", at(48, 32)),
+    ("hipMemcpyAtoHAsync", at(48, 32)),
+    ("hipMemcpyBatchAsync", at(144, 64)),
+    ("hipMemcpyDtoDAsync", at(40, 24)),
+    ("hipMemcpyDtoHAsync", at(40, 24)),
+    ("hipMemcpyFromSymbolAsync", at(56, 40)),
+    ("hipMemcpyHtoAAsync", at(48, 32)),
+    ("hipMemcpyHtoDAsync", at(40, 24)),
+    ("hipMemcpyParam2DAsync", at(152, 8)),
+    ("hipMemcpyPeerAsync", at(56, 40)),
+    ("hipMemcpyToSymbolAsync", at(56, 40)),
+    ("hipMemcpyWithStream", at(48, 32)),
+    ("hipMemset2DAsync", at(56, 40)),
+    ("hipMemset3DAsync", at(80, 64)),
+    ("hipMemsetAsync", at(40, 24)),
+    ("hipMemsetD16Async", at(40, 24)),
+    ("hipMemsetD2D16Async", at(56, 40)),
+    ("hipMemsetD2D32Async", at(56, 40)),
+    ("hipMemsetD2D8Async", at(56, 40)),
+    ("hipMemsetD32Async", at(40, 24)),
+    ("hipMemsetD8Async", at(40, 24)),
+    ("hipModuleLaunchCooperativeKernel", at(56, 40)),
+    ("hipModuleLaunchKernel", at(56, 40)),
+    ("hipSignalExternalSemaphoresAsync", at(192, 24)),
+    ("hipStreamAddCallback", at(16, 0)),
+    ("hipStreamAttachMemAsync", at(16, 0)),
+    ("hipStreamBatchMemOp", at(16, 0)),
+    ("hipStreamBeginCapture", at(16, 0)),
+    ("hipStreamBeginCaptureToGraph", at(16, 0)),
+    ("hipStreamCopyAttributes", at(16, 0)),
+    ("hipStreamDestroy", at(16, 0)),
+    ("hipStreamEndCapture", at(16, 0)),
+    ("hipStreamGetCaptureInfo", at(16, 0)),
+    ("hipStreamGetCaptureInfo_v2", at(16, 0)),
+    ("hipStreamGetDevice", at(16, 0)),
+    ("hipStreamGetFlags", at(16, 0)),
+    ("hipStreamGetId", at(16, 0)),
+    ("hipStreamGetPriority", at(16, 0)),
+    ("hipStreamIsCapturing", at(16, 0)),
+    ("hipStreamQuery", at(16, 0)),
+    ("hipStreamSynchronize", at(16, 0)),
+    ("hipStreamUpdateCaptureDependencies", at(16, 0)),
+    ("hipStreamWaitEvent", at(16, 0)),
+    ("hipStreamWaitValue32", at(16, 0)),
+    ("hipStreamWaitValue64", at(16, 0)),
+    ("hipStreamWriteValue32", at(16, 0)),
+    ("hipStreamWriteValue64", at(16, 0)),
+    ("hipWaitExternalSemaphoresAsync", at(192, 24)),
 ];
 
 pub static GRAPH_EXECS: &[(&str, Field<Handle>)] = &[
-    ("hipDrvGraphExecMemcpyNodeSetParams", at(16)),
-    ("hipDrvGraphExecMemsetNodeSetParams", at(16)),
-    ("hipGraphExecBatchMemOpNodeSetParams", at(16)),
-    ("hipGraphExecChildGraphNodeSetParams", at(16)),
-    ("hipGraphExecDestroy", at(16)),
-    ("hipGraphExecEventRecordNodeSetEvent", at(16)),
-    ("hipGraphExecEventWaitNodeSetEvent", at(16)),
-    ("hipGraphExecHostNodeSetParams", at(16)),
-    ("hipGraphExecKernelNodeSetParams", at(16)),
-    ("hipGraphExecMemcpyNodeSetParams", at(16)),
-    ("hipGraphExecMemcpyNodeSetParams1D", at(16)),
-    ("hipGraphExecMemcpyNodeSetParamsFromSymbol", at(16)),
-    ("hipGraphExecMemcpyNodeSetParamsToSymbol", at(16)),
-    ("hipGraphExecMemsetNodeSetParams", at(16)),
-    ("hipGraphExecUpdate", at(16)),
-    ("hipGraphLaunch", at(16)),
-    ("hipGraphNodeGetEnabled", at(16)),
-    ("hipGraphNodeSetEnabled", at(16)),
-    ("hipGraphUpload", at(16)),
+    ("hipDrvGraphExecMemcpyNodeSetParams", at(16, 0)),
+    ("hipDrvGraphExecMemsetNodeSetParams", at(16, 0)),
+    ("hipGraphExecBatchMemOpNodeSetParams", at(16, 0)),
+    ("hipGraphExecChildGraphNodeSetParams", at(16, 0)),
+    ("hipGraphExecDestroy", at(16, 0)),
+    ("hipGraphExecEventRecordNodeSetEvent", at(16, 0)),
+    ("hipGraphExecEventWaitNodeSetEvent", at(16, 0)),
+    ("hipGraphExecHostNodeSetParams", at(16, 0)),
+    ("hipGraphExecKernelNodeSetParams", at(16, 0)),
+    ("hipGraphExecMemcpyNodeSetParams", at(16, 0)),
+    ("hipGraphExecMemcpyNodeSetParams1D", at(16, 0)),
+    ("hipGraphExecMemcpyNodeSetParamsFromSymbol", at(16, 0)),
+    ("hipGraphExecMemcpyNodeSetParamsToSymbol", at(16, 0)),
+    ("hipGraphExecMemsetNodeSetParams", at(16, 0)),
+    ("hipGraphExecUpdate", at(16, 0)),
+    ("hipGraphLaunch", at(16, 0)),
+    ("hipGraphNodeGetEnabled", at(16, 0)),
+    ("hipGraphNodeSetEnabled", at(16, 0)),
+    ("hipGraphUpload", at(16, 0)),
 ];

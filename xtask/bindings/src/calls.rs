@@ -37,7 +37,8 @@ struct Argument {
     name: String,
     declared: Option<String>,
     rust: String,
-    offset: usize,
+    /// In `hip_api_data_t`, and in a structure of the function's parameters alone.
+    offsets: [usize; 2],
 }
 
 pub struct Calls {
@@ -66,15 +67,19 @@ impl Calls {
         let mut functions = BTreeMap::new();
         for (function, ty) in types.fields(&union)? {
             let structure = name_of(ty).with_context(|| format!("{function} is not a structure"))?;
-            let mut arguments = Vec::new();
-            for (name, ty) in types.fields(&structure)? {
+            let (mut arguments, mut end) = (Vec::new(), 0usize);
+            // HIP adds a field for what each pointer points to.
+            for (name, ty) in types.fields(&structure)?.iter().filter(|(name, _)| !name.ends_with("__val")) {
+                let (size, alignment) = types.extent(ty, &number)?;
+                let packed = end.next_multiple_of(alignment);
+                end = packed + size;
                 if filled.contains(&format!("{function}.{name}")) {
-                    let offset = start + offset(&structure, name)?;
+                    let offsets = [start + offset(&structure, name)?, packed];
                     arguments.push(Argument {
                         name: name.clone(),
                         declared: name_of(ty),
                         rust: types.plain(ty),
-                        offset,
+                        offsets,
                     });
                 }
             }
@@ -104,8 +109,8 @@ impl Calls {
             code += &format!("pub mod {function} {{ use super::*;");
             for name in names {
                 match arguments.iter().find(|argument| argument.name == *name) {
-                    Some(Argument { rust, offset, .. }) => {
-                        code += &format!(" pub const {name}: Field<{rust}> = at({offset});")
+                    Some(Argument { rust, offsets: [offset, packed], .. }) => {
+                        code += &format!(" pub const {name}: Field<{rust}> = at({offset}, {packed});")
                     }
                     None => unreadable.push(format!("{function}.{name}")),
                 }
@@ -119,7 +124,8 @@ impl Calls {
                     continue;
                 }
                 if let Some(argument) = arguments.iter().find(|it| it.declared.as_deref() == Some(handle)) {
-                    code += &format!("    (\"{function}\", at({})),\n", argument.offset);
+                    let [offset, packed] = argument.offsets;
+                    code += &format!("    (\"{function}\", at({offset}, {packed})),\n");
                 }
             }
             code += "];\n";
@@ -168,6 +174,20 @@ impl Types {
 
     fn fields(&self, record: &str) -> Result<&[(String, Type)]> {
         Ok(self.records.get(record).with_context(|| format!("the headers do not define {record}"))?)
+    }
+
+    /// The size and alignment of a parameter. `number` gives one of bindgen's facts.
+    fn extent(&self, ty: &Type, number: &impl Fn(String) -> Result<usize>) -> Result<(usize, usize)> {
+        let name = name_of(ty).unwrap_or_default();
+        let size = match (self.aliases.get(&name), name.as_str()) {
+            (Some(aliased), _) => return self.extent(aliased, number),
+            (None, "" | "Option" | "usize" | "u64" | "f64" | "c_long" | "c_ulong" | "c_ulonglong") => 8,
+            (None, "u32" | "i32" | "f32" | "c_int" | "c_uint") => 4,
+            (None, "u16" | "c_ushort") => 2,
+            (None, "u8" | "bool" | "c_uchar") => 1,
+            _ => return Ok((number(format!("Size of {name}"))?, number(format!("Alignment of {name}"))?)),
+        };
+        Ok((size, size))
     }
 
     /// The type without aliases or constness, which change between releases while the ABI does not.

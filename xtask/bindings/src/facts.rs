@@ -17,13 +17,13 @@ pub fn of(code: &str) -> BTreeMap<String, String> {
     for found in assertion.captures_iter(code).chain(constant.captures_iter(code)) {
         facts.insert(found[1].to_owned(), found[2].to_owned());
     }
-    let field = pattern(r"(\w+): Field<(.*?)> = at\((\d+)\)");
+    let field = pattern(r"(\w+): Field<(.*?)> = at\(([\d, ]+)\)");
     for module in pattern(r"(?m)^pub mod (\w+) (.*)").captures_iter(code) {
         for found in field.captures_iter(&module[2]) {
             facts.insert(format!("{}.{}", &module[1], &found[1]), format!("{} at {}", &found[2], &found[3]));
         }
     }
-    let row = pattern(r#"\("(\w+)", at\((\d+)\)\)"#);
+    let row = pattern(r#"\("(\w+)", at\(([\d, ]+)\)\)"#);
     for table in pattern(r"pub static (\w+):[^=]*=([^;]*);").captures_iter(code) {
         for found in row.captures_iter(&table[2]) {
             facts.insert(format!("{}.{}", &found[1], &table[1]), found[2].to_owned());
