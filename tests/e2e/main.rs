@@ -13,4 +13,5 @@ mod sampling;
 mod steady_state;
 mod trace;
 mod virtual_gpu;
+mod virtual_gpu_waits;
 mod workload;

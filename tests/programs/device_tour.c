@@ -98,6 +98,22 @@ static void on_request(void) {
     }
 }
 
+// Queues 3,001 blocks behind 2,001, which the test stalls, and runs 1,001 on another stream of two GPUs.
+static void stall(void) {
+    hipStream_t stalled, other;
+    CHECK(hipStreamCreate(&stalled));
+    CHECK(launch(SCALE, 2001, stalled));
+    CHECK(launch(SCALE, 3001, stalled));
+    for (int gpu = 0; gpu < 2; gpu++) {
+        CHECK(hipSetDevice(gpu));
+        CHECK(hipStreamCreate(&other));
+        CHECK(launch(GEMM, 1001, other));
+        CHECK(hipStreamSynchronize(other));
+    }
+    tell_and_wait("stalled");
+    CHECK(hipStreamSynchronize(stalled));
+}
+
 // Prints HIP's version and the program's own file, then has the machine's shell print a line.
 static void identity(void) {
     char path[4096] = "";
@@ -118,6 +134,7 @@ int main(int argc, char **argv) {
     TOUR(round_trip);
     TOUR(other_memory);
     TOUR(on_request);
+    TOUR(stall);
     TOUR(identity);
     return 2;
 }

@@ -47,6 +47,15 @@ static inline const char *tell_and_wait(const char *line) {
     return fgets(answer, sizeof answer, stdin);
 }
 
+// The file that lets kernels with the grid VGPU_STALL_GRID end.
+static inline const char *release_file(void) {
+    static char path[4096];
+    snprintf(path, sizeof path, "%s/release", getenv("VGPU_STATE_DIR"));
+    return path;
+}
+static inline void release_stall(void) { CHECK(fclose(fopen(release_file(), "w"))); }
+static inline void renew_stall(void) { CHECK(remove(release_file())); }
+
 #include "hip_kernels.h"
 
 // Launches a GEMM of 1001 blocks through a HIP that was opened with dlopen, and waits for it.

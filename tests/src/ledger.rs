@@ -32,6 +32,8 @@ impl Operation {
 pub struct Ledger {
     /// Kernels, with those that HIP launches for itself at start-up and for fills and small copies.
     pub kernels: Vec<Operation>,
+    /// Those of the kernels that are RCCL's, in a run where they wait for their peers.
+    pub collectives: Vec<Operation>,
     /// Copies by the DMA engines. One copy of the program's can be several, or a kernel.
     pub copies: Vec<Operation>,
 }
@@ -47,6 +49,8 @@ impl Ledger {
         for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             ledger.add(line).unwrap_or_else(|| panic!("bad line in the ledger: {line}"));
         }
+        ledger.kernels.extend(&ledger.collectives);
+        ledger.collectives.sort_by_key(|operation| operation.begin);
         ledger.kernels.sort_by_key(|operation| operation.begin);
         ledger.copies.sort_by_key(|operation| operation.begin);
         ledger
@@ -74,6 +78,7 @@ impl Ledger {
         };
         let list = match kind {
             "kernel" => &mut self.kernels,
+            "collective" => &mut self.collectives,
             "copy" => &mut self.copies,
             _ => return None,
         };

@@ -123,6 +123,11 @@ impl Running {
         assert_eq!(unsafe { libc::kill(self.pid() as i32, signal) }, 0);
     }
 
+    /// Lets the kernels that [`crate::Run::stall`] holds end, and those to come.
+    pub fn release(&self) {
+        fs::write(self.folder.join("device/release"), "").unwrap();
+    }
+
     /// What the virtual GPU has executed so far.
     pub fn ledger(&self) -> Ledger {
         Ledger::read(&self.folder.ledger())

@@ -92,6 +92,12 @@ impl Run {
         self.env("VGPU_KERNEL_NS", base_ns.to_string()).env("VGPU_ITEM_PS", item_ps.to_string())
     }
 
+    /// Makes kernels of this many blocks, as `hip_kernels.h` launches them, run until [`Running::release`] or
+    /// the program's `release_stall()`.
+    pub fn stall(self, blocks: u32) -> Self {
+        self.env("VGPU_STALL_GRID", (blocks * 64).to_string())
+    }
+
     /// Leaves the virtual GPU out.
     pub fn without_gpu(self) -> Self {
         Self { virtual_gpu: false, ..self }

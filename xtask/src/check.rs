@@ -17,6 +17,9 @@ pub fn test(filters: &[&str]) -> Result<()> {
             eprintln!("warning: HIP {} can't be had: {error:#}", release.version());
         }
     }
+    if let Err(error) = Runtime::rccl() {
+        eprintln!("warning: RCCL can't be had: {error:#}");
+    }
     if let Err(error) = Python::provide() {
         eprintln!("warning: Python can't be had: {error:#}");
     }

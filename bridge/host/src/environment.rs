@@ -5,27 +5,33 @@ use rocm_otel_telemetry::names::attr;
 
 use crate::files;
 
-/// A launcher's variables.
-struct Launcher {
-    rank: &'static str,
-    local_rank: &'static str,
-    world_size: &'static str,
-}
+/// A launcher's variables for the rank, the local rank and the number of ranks, if it tells that.
+type Launcher = (&'static str, &'static str, Option<&'static str>);
 
-/// Innermost first: torchrun's workers inherit the variables of the `srun` or `mpirun` that started it.
-const LAUNCHERS: [Launcher; 5] = [
-    Launcher { rank: "RANK", local_rank: "LOCAL_RANK", world_size: "WORLD_SIZE" },
-    Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
-        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
-        world_size: "OMPI_COMM_WORLD_SIZE",
-    },
+const TORCH: Launcher = ("RANK", "LOCAL_RANK", Some("WORLD_SIZE"));
+
+/// Innermost first: torchrun's workers inherit the variables of the `srun` or `mpirun` that started it, and
+/// MPI's those of the `srun` that started its daemon.
+const LAUNCHERS: [Launcher; 6] = [
+    TORCH,
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", Some("OMPI_COMM_WORLD_SIZE")),
     // MPICH and Intel MPI. Slurm's PMI sets the rank and the size too, but not the local rank.
-    Launcher { rank: "PMI_RANK", local_rank: "MPI_LOCALRANKID", world_size: "PMI_SIZE" },
-    Launcher { rank: "FLUX_TASK_RANK", local_rank: "FLUX_TASK_LOCAL_ID", world_size: "FLUX_JOB_SIZE" },
+    ("PMI_RANK", "MPI_LOCALRANKID", Some("PMI_SIZE")),
+    // MPICH's `mpiexec -pmi-port`.
+    ("PMI_ID", "MPI_LOCALRANKID", None),
+    ("FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", Some("FLUX_JOB_SIZE")),
     // A batch script has `SLURM_PROCID` and `SLURM_NTASKS` too, though it is no task of a step.
-    Launcher { rank: "SLURM_PROCID", local_rank: "SLURM_LOCALID", world_size: "SLURM_STEP_NUM_TASKS" },
+    ("SLURM_PROCID", "SLURM_LOCALID", Some("SLURM_STEP_NUM_TASKS")),
 ];
+
+/// Where one launcher says that the process stands.
+#[derive(Clone, Copy)]
+struct Place {
+    launcher: Launcher,
+    rank: u32,
+    local_rank: Option<u32>,
+    world_size: Option<u32>,
+}
 
 /// Each attribute takes the first of its variables that is set.
 const TEXTS: [(&str, &[&str]); 8] = [
@@ -56,15 +62,34 @@ pub fn add(attributes: &mut Attributes, env: &impl Fn(&str) -> Option<String>) {
         }
     }
 
-    let number = |variable| env(variable)?.trim().parse::<u32>().ok();
-    let place = |launcher: &Launcher| {
-        Some((number(launcher.rank)?, number(launcher.world_size)?)).filter(|(rank, size)| rank < size)
-    };
-    let Some((rank, world_size)) = LAUNCHERS.iter().find_map(place) else { return };
-    attributes.set(attr::RANK, rank);
-    attributes.set(attr::WORLD_SIZE, world_size);
-    let mut agreeing = LAUNCHERS.iter().filter(|launcher| place(launcher) == Some((rank, world_size)));
-    if let Some(local_rank) = agreeing.find_map(|launcher| number(launcher.local_rank)) {
-        attributes.set(attr::LOCAL_RANK, local_rank);
+    let Some(place) = place(env) else { return };
+    attributes.set(attr::RANK, place.rank);
+    for (key, number) in [(attr::WORLD_SIZE, place.world_size), (attr::LOCAL_RANK, place.local_rank)] {
+        if let Some(number) = number {
+            attributes.set(key, number);
+        }
     }
+}
+
+fn place(env: &impl Fn(&str) -> Option<String>) -> Option<Place> {
+    let number = |variable| env(variable)?.trim().parse::<u32>().ok();
+    let read = |launcher @ (rank, local_rank, world_size): Launcher| {
+        let rank = number(rank)?;
+        let world_size = match world_size {
+            Some(variable) => Some(number(variable).filter(|&size| rank < size)?),
+            None => None,
+        };
+        Some(Place { launcher, rank, local_rank: number(local_rank), world_size })
+    };
+    let places: Vec<_> = LAUNCHERS.into_iter().filter_map(read).collect();
+    // Schedulers give each node `RANK` and `WORLD_SIZE`, for a launcher inside to multiply. torchrun adds more.
+    let numbers_a_node = |place: &Place| {
+        place.launcher == TORCH
+            && place.local_rank.is_none()
+            && places.iter().any(|other| other.world_size > place.world_size)
+    };
+    let chosen = *places.iter().find(|place| !numbers_a_node(place))?;
+    let mut agreeing =
+        places.iter().filter(|place| (place.rank, place.world_size) == (chosen.rank, chosen.world_size));
+    Some(Place { local_rank: agreeing.find_map(|place| place.local_rank), ..chosen })
 }

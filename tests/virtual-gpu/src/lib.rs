@@ -4,13 +4,15 @@
 //! time. `docs/virtual-gpu.md` has the settings and the limits.
 //!
 //! Calls arrive in [`entry`]. Paths go to [`sysfs`] and ioctls to [`driver`], whose queues the
-//! thread of [`processor`] drains. What they do shows in [`shared`], for every process to read.
+//! thread of [`processor`] drains, unless [`holds`] keeps a kernel running. What they do shows in [`shared`],
+//! for every process to read.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod clock;
 mod driver;
 mod entry;
+mod holds;
 mod ledger;
 mod machine;
 mod mapping;

@@ -18,6 +18,8 @@ pub struct Settings {
     pub timing: Timing,
     pub ledger: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
+    pub stall_grid: Option<u32>,
+    pub peers: Option<PathBuf>,
 }
 
 /// How long kernels take.
@@ -59,6 +61,8 @@ fn parse(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, String
         },
         ledger: text("VGPU_LEDGER").map(PathBuf::from),
         state_dir: text("VGPU_STATE_DIR").map(PathBuf::from),
+        stall_grid: Some(number("VGPU_STALL_GRID", 0, 0..=u32::MAX.into())? as u32).filter(|&grid| grid != 0),
+        peers: text("VGPU_PEERS").map(PathBuf::from),
     })
 }
 
@@ -77,6 +81,8 @@ mod tests {
             timing: Timing { kernel_ns: 1000, item_ps: 0 },
             ledger: None,
             state_dir: None,
+            stall_grid: None,
+            peers: None,
         };
         assert_eq!(with("VGPU_GPUS", ""), Ok(defaults));
     }

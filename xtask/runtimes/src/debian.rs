@@ -30,6 +30,11 @@ pub struct Selection<'a> {
 
 /// Returns a folder that holds the selection's files as `/` would.
 pub fn unpack(name: &str, selection: &Selection) -> Result<PathBuf> {
+    unpack_and(name, selection, |_| Ok(()))
+}
+
+/// The same, where `finish` has the last word on the folder before it counts as complete.
+pub fn unpack_and(name: &str, selection: &Selection, finish: fn(&Path) -> Result<()>) -> Result<PathBuf> {
     cache::entry(name, &format!("{selection:?}"), |root| {
         let state = root.join("apt");
         let config = configure_apt(&state)?;
@@ -58,7 +63,8 @@ pub fn unpack(name: &str, selection: &Selection) -> Result<PathBuf> {
         }
         // LLVM has the RUNPATH `$ORIGIN/../lib`, which stops a program's RPATH from serving its needs.
         symlink("x86_64-linux-gnu", root.join("usr/lib/lib"))?;
-        fs::remove_dir_all(&state).context("can't remove the downloaded packages")
+        fs::remove_dir_all(&state).context("can't remove the downloaded packages")?;
+        finish(root)
     })
 }
 

@@ -4,6 +4,7 @@
 mod cache;
 mod conda;
 mod debian;
+mod fat_binary;
 mod native;
 mod python;
 mod runtime;

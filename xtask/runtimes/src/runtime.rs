@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::debian::Selection;
-use crate::{conda, debian};
+use crate::{conda, debian, fat_binary};
 
 const DEBIAN_LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
@@ -86,6 +86,20 @@ impl Runtime {
         })
     }
 
+    /// RCCL 2.27.7 and its header, with a HIP 7.2.4 of its own, from Debian experimental.
+    pub fn rccl() -> Result<Self> {
+        let selection = Selection {
+            suite: "experimental",
+            packages: &["librccl1", "libamdhip64-7", "libhiprtc7", "libhiprtc-builtins7"],
+            bare_packages: &["librccl-dev", "libamdhip64-dev"],
+            required_version: Some(("librccl1", Release::Hip7_2.version())),
+        };
+        let root = debian::unpack_and("rccl-2.27.7-gfx90a", &selection, |root| {
+            fat_binary::keep_only_gfx90a(&root.join(DEBIAN_LIBRARIES).join("librccl.so.1"))
+        })?;
+        Ok(Self::unpacked_in(root, "RCCL 2.27.7 from Debian experimental".into()))
+    }
+
     /// llama.cpp with the HIP that it was built for, from Debian sid. It unpacks to 6 GB.
     pub fn llama_cpp() -> Result<Self> {
         let selection = Selection {
@@ -98,14 +112,17 @@ impl Runtime {
     }
 
     fn from_debian(name: &str, description: String, selection: &Selection) -> Result<Self> {
-        let root = debian::unpack(name, selection)?;
+        Ok(Self::unpacked_in(debian::unpack(name, selection)?, description))
+    }
+
+    fn unpacked_in(root: PathBuf, description: String) -> Self {
         let libraries = root.join(DEBIAN_LIBRARIES);
-        Ok(Self { description, loader: Some(libraries.join("ld-linux-x86-64.so.2")), root, libraries })
+        Self { description, loader: Some(libraries.join("ld-linux-x86-64.so.2")), root, libraries }
     }
 
     /// The file of one of ROCm's libraries, such as `amdhip64` or `hiprtc`.
     pub fn library(&self, name: &str) -> Option<PathBuf> {
-        let files = [".7", ".6", ""].map(|major| self.libraries.join(format!("lib{name}.so{major}")));
+        let files = [".7", ".6", ".1", ""].map(|major| self.libraries.join(format!("lib{name}.so{major}")));
         files.into_iter().find(|file| file.exists())
     }
 

@@ -52,6 +52,7 @@ fn a_program_started_through_the_loader_has_its_own_name_and_no_arguments() {
 #[test]
 fn the_innermost_launcher_gives_the_rank() {
     let srun = "SLURM_JOB_ID=77 SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2";
+    let mpirun = "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_SIZE=8";
     for (variables, expected) in [
         (srun.to_owned(), [Some(1), Some(0), Some(2)]),
         (
@@ -60,12 +61,34 @@ fn the_innermost_launcher_gives_the_rank() {
         ),
         (format!("{srun} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8"), [Some(5), None, Some(8)]),
         (format!("{srun} PMI_RANK=1 PMI_SIZE=2"), [Some(1), Some(0), Some(2)]),
+        (format!("{srun} PMI_RANK=6 PMI_SIZE=8 MPI_LOCALRANKID=2"), [Some(6), Some(2), Some(8)]),
+        (format!("{srun} PMI_ID=6 PMI_PORT=n1:4000 MPI_LOCALRANKID=2"), [Some(6), Some(2), None]),
+        (format!("{srun} {mpirun} RANK=21 LOCAL_RANK=1 WORLD_SIZE=32"), [Some(21), Some(1), Some(32)]),
+        // Each task of the step is a job of its own.
+        (format!("{srun} RANK=0 LOCAL_RANK=0 WORLD_SIZE=1"), [Some(0), Some(0), Some(1)]),
+        // The program numbers the workers that it spawns.
+        (format!("{srun} RANK=9 WORLD_SIZE=16"), [Some(9), None, Some(16)]),
+        // The scheduler numbers the nodes.
+        (format!("SLURM_JOB_ID=77 RANK=1 WORLD_SIZE=2 {mpirun}"), [Some(5), Some(1), Some(8)]),
+        (format!("{srun} RANK=2 LOCAL_RANK=0 WORLD_SIZE=2"), [Some(1), Some(0), Some(2)]),
         ("SLURM_JOB_ID=77 SLURM_PROCID=0 SLURM_NTASKS=4 RANK=captain WORLD_SIZE=2".into(), [None; 3]),
     ] {
         let resource = resource(&Machine::new(), &variables);
         let found = ["rocm.rank", "rocm.local_rank", "rocm.world_size"].map(|key| resource.get(key));
         assert_eq!(found, expected.map(|number| number.map(Int)), "{variables}");
         assert_eq!(resource.get("rocm.job.id"), Some(Str("77")));
+    }
+}
+
+#[test]
+fn the_outermost_scheduler_names_the_job() {
+    for (variables, expected) in [
+        ("SLURM_JOB_ID=77 TORCHELASTIC_RUN_ID=exp PMIX_NAMESPACE=slurm.pmix.77.0", Some("77")),
+        ("TORCHELASTIC_RUN_ID=exp", Some("exp")),
+        ("TORCHELASTIC_RUN_ID=none PMIX_NAMESPACE=prterun-n1-42@1", Some("prterun-n1-42@1")),
+        ("TORCHELASTIC_RUN_ID=none", None),
+    ] {
+        assert_eq!(resource(&Machine::new(), variables).get("rocm.job.id"), expected.map(Str), "{variables}");
     }
 }
 

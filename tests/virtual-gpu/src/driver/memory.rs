@@ -83,6 +83,13 @@ impl Memory {
         (window.host + (address - window.address)) as *mut T
     }
 
+    /// The same for a whole, aligned `T` that is inside one buffer, and so may be read.
+    pub fn find<T>(&self, address: u64) -> Option<*mut T> {
+        let (_, &(_, window)) = self.windows.range(..=address).next_back()?;
+        let inside = window.holds(address) && window.holds(address + size_of::<T>() as u64 - 1);
+        Some(self.translate::<T>(address)).filter(|found| inside && found.is_aligned())
+    }
+
     /// The offset of a part of the file that is never given back.
     pub fn reserve(&mut self, bytes: u64) -> Result<u64, Errno> {
         self.extents.take(bytes).map(|extent| extent.start).ok_or(libc::ENOMEM)

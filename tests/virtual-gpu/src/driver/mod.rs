@@ -11,6 +11,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use crate::clock::{self, NS_PER_TICK};
+use crate::holds::Holds;
 use crate::ledger::Ledger;
 use crate::machine::{Machine, Node, VRAM_BYTES};
 use crate::processor::{self, Queue};
@@ -59,6 +60,7 @@ impl Driver {
             }
             None => Ledger::default(),
         };
+        let holds = Holds::new(settings)?;
         let machine = settings.machine;
         let mut memory = Memory::new().map_err(|e| format!("device memory can't be mapped: {e}"))?;
         let mut reserve = |bytes| memory.reserve(bytes).map_err(|_| "device memory is too small");
@@ -74,7 +76,7 @@ impl Driver {
             resources: Mutex::new(Resources { memory, queues: Vec::new() }),
             events: Events::new(),
         }));
-        processor::spawn(driver, settings.timing, ledger)
+        processor::spawn(driver, settings.timing, holds, ledger)
             .map_err(|e| format!("its thread can't start: {e}"))?;
         Ok(driver)
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 use super::{Processor, Queue};
 use crate::clock::{self, NS_PER_TICK};
 use crate::driver::memory::Memory;
+use crate::holds::Hold;
 
 const PACKET_BYTES: u64 = 64;
 const VENDOR: u8 = 0;
@@ -28,6 +29,16 @@ struct Signal {
     end_ticks: AtomicU64,
 }
 
+/// The kernel in flight on a queue.
+pub(super) struct Kernel {
+    /// Its word in the ledger.
+    kind: &'static str,
+    begin_ns: u64,
+    /// When its set time began to run, which a hold puts off.
+    working_since_ns: u64,
+    hold: Option<Hold>,
+}
+
 /// Retires the queue's next packet. False if there is none, or it has to wait.
 pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory) -> bool {
     let index = queue.read.load(Relaxed);
@@ -48,7 +59,7 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     let value = |handle: u64| signal(handle).map(|signal| signal.value.load(Acquire));
 
     let times = match kind {
-        DISPATCH => run_kernel(processor, queue, (packet[1] >> 32) as u32),
+        DISPATCH => run_kernel(processor, queue, &packet, memory),
         _ => may_pass(kind, &packet, value).then(clock::now_ns).map(|now| (now, now)),
     };
     let Some((begin_ns, end_ns)) = times else { return false };
@@ -63,19 +74,38 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
 }
 
 /// Starts or continues the kernel at the head of the queue. Once it is over, its begin and end.
-fn run_kernel(processor: &mut Processor, queue: &mut Queue, grid_x: u32) -> Option<(u64, u64)> {
-    let mut now = clock::now_ns();
-    let begin_ns = *queue.running_since.get_or_insert(now);
-    let end_ns = begin_ns + processor.timing.duration_ns(grid_x);
+fn run_kernel(
+    processor: &mut Processor,
+    queue: &mut Queue,
+    packet: &[u64; 8],
+    memory: &Memory,
+) -> Option<(u64, u64)> {
+    let (mut now, grid_x) = (clock::now_ns(), (packet[1] >> 32) as u32);
+    let kernel = queue.running.get_or_insert_with(|| {
+        // SAFETY: the packet is valid until it retires, as `Queue::new` demands, and the hold ends before.
+        let hold = unsafe { processor.holds.of(packet, grid_x, memory, now) };
+        let kind = if matches!(hold, Some(Hold::Peers(_))) { "collective" } else { "kernel" };
+        Kernel { kind, begin_ns: now, working_since_ns: now, hold }
+    });
+    let Kernel { kind, begin_ns, .. } = *kernel;
+    if let Some(hold) = &mut kernel.hold {
+        let Some(released_ns) = processor.holds.released(hold, now) else {
+            queue.activity.kernels.book(begin_ns, u64::MAX, now);
+            return None;
+        };
+        (kernel.hold, kernel.working_since_ns) = (None, released_ns);
+    }
+    let duration_ns = processor.timing.duration_ns(grid_x);
+    let end_ns = kernel.working_since_ns + duration_ns;
     queue.activity.kernels.book(begin_ns, end_ns, now);
     while now < end_ns {
-        if end_ns - begin_ns > SHORT_KERNEL_NS {
+        if duration_ns > SHORT_KERNEL_NS {
             return None;
         }
         now = clock::now_ns();
     }
-    queue.running_since = None;
-    processor.ledger.record(queue.entry("kernel", begin_ns, end_ns, grid_x.into()));
+    queue.running = None;
+    processor.ledger.record(queue.entry(kind, begin_ns, end_ns, grid_x.into()));
     Some((begin_ns, end_ns))
 }
 

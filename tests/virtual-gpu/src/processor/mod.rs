@@ -10,6 +10,7 @@ use std::time::Duration;
 use crate::driver::events::Events;
 use crate::driver::memory::Memory;
 use crate::driver::{Driver, Resources, abi};
+use crate::holds::Holds;
 use crate::ledger::{Entry, Ledger};
 use crate::machine::Node;
 use crate::settings::Timing;
@@ -34,8 +35,7 @@ pub struct Queue {
     /// In packets for AQL and in bytes for SDMA, as is `write`. Neither wraps.
     read: &'static AtomicU64,
     write: &'static AtomicU64,
-    /// When the kernel in flight began.
-    running_since: Option<u64>,
+    running: Option<aql::Kernel>,
 }
 
 // SAFETY: the ring is shared memory, tied to no thread.
@@ -62,7 +62,7 @@ impl Queue {
             ring_bytes: args.ring_size.into(),
             read: counter(args.read_pointer_address),
             write: counter(args.write_pointer_address),
-            running_since: None,
+            running: None,
         }
     }
 
@@ -79,6 +79,7 @@ impl Queue {
 struct Processor<'a> {
     events: &'a Events,
     timing: Timing,
+    holds: Holds,
     ledger: Ledger,
 }
 
@@ -100,11 +101,11 @@ impl Processor<'_> {
     }
 }
 
-pub fn spawn(driver: &'static Driver, timing: Timing, ledger: Ledger) -> io::Result<()> {
+pub fn spawn(driver: &'static Driver, timing: Timing, holds: Holds, ledger: Ledger) -> io::Result<()> {
     let run = move || {
         // SAFETY: takes no pointer, and makes only this thread's sleeps exact.
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
-        let mut processor = Processor { events: &driver.events, timing, ledger };
+        let mut processor = Processor { events: &driver.events, timing, holds, ledger };
         let mut last_work = 0;
         loop {
             let retired = processor.poll(&mut lock(&driver.resources));

@@ -1,0 +1,76 @@
+//! The real RCCL as a test sees it, and the programs of `tests/programs` that use it.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use rocm_otel_runtimes::{Python, Release, Runtime, available, tool, workspace};
+
+use crate::{Hip, Run};
+
+/// HIP copies RCCL's 120 MB of code a dozen times as it loads it. With these, the copies reuse their pages,
+/// where faulting in new ones would take most of a run's time.
+const KEEP_FREED_MEMORY: &str = "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:\
+    glibc.malloc.trim_threshold=0x100000000";
+
+/// RCCL 2.27.7 on HIP 7.2.4.
+///
+/// Its runs have two GPUs, on which a collective's kernels wait for each other. `rccl.h` gives a program
+/// ranks in processes of their own or in one.
+#[derive(Debug)]
+pub struct Rccl {
+    /// The HIP that it runs on.
+    pub hip: Hip,
+}
+
+impl Rccl {
+    /// Runs `body`, or skips the test if RCCL can't be had.
+    pub fn test(body: impl FnOnce(&Rccl)) {
+        static PROVIDED: OnceLock<Result<Rccl, String>> = OnceLock::new();
+        let provided = PROVIDED.get_or_init(|| {
+            let runtime = tool::require("cc", "gcc").and_then(|_| Runtime::rccl());
+            runtime
+                .map(|runtime| Rccl { hip: Hip { release: Release::Hip7_2, runtime } })
+                .map_err(|error| format!("RCCL: {error:#}"))
+        });
+        if let Some(rccl) = available(provided.as_ref()) {
+            body(rccl);
+        }
+    }
+
+    /// The file of `librccl`, which a run finds in `RCCL_LIBRARY`.
+    pub fn library(&self) -> PathBuf {
+        self.hip.runtime.library("rccl").expect("the runtime has no librccl")
+    }
+
+    /// A run of `tests/programs/NAME.c`, linked to RCCL.
+    pub fn linked(&self, name: &str) -> Run {
+        self.prepare(self.hip.program_with(name, &[self.library().display().to_string()]).run())
+    }
+
+    /// A run of `tests/programs/NAME.c`, in which `NCCL(function)` opens RCCL and looks the function up.
+    pub fn opened(&self, name: &str) -> Run {
+        self.prepare(self.hip.program_with(name, &["-DOPEN_RCCL".into()]).run())
+    }
+
+    /// A run of `tests/programs/NAME.py`, or `None` if the test is skipped for want of Python.
+    pub fn script(&self, name: &str) -> Option<Run> {
+        let python = available(Python::provide())?;
+        let run = Run::command_line(self.hip.runtime.command_line(&python.tool("python"), &[]))
+            .arg(workspace::root().join(format!("tests/programs/{name}.py")))
+            .env("PYTHONPATH", &python.path)
+            .env("PYTHONDONTWRITEBYTECODE", "1");
+        Some(self.prepare(run))
+    }
+
+    /// Gives any run what RCCL needs on the virtual GPU.
+    pub fn prepare(&self, run: Run) -> Run {
+        run.gpus(2)
+            .env("RCCL_LIBRARY", self.library())
+            // In the run's working directory, so that it is new.
+            .env("VGPU_PEERS", "vgpu-peers")
+            .env("NCCL_P2P_DISABLE", "1")
+            .env("NCCL_IB_DISABLE", "1")
+            .env("NCCL_RAS_ENABLE", "0")
+            .env("GLIBC_TUNABLES", KEEP_FREED_MEMORY)
+    }
+}
