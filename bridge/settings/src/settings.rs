@@ -37,6 +37,8 @@ pub struct Settings {
     pub detail: Detail,
     /// Where records come from.
     pub source: Source,
+    /// Whether calls of the HSA runtime are traced.
+    pub hsa_calls: bool,
     /// Spans a second under [`Detail::Auto`]; may be 0.
     pub span_budget: u32,
     /// Spans allowed before the budget applies; may be 0.
@@ -136,6 +138,7 @@ impl Settings {
             sampler: sampler(reader).unwrap_or_default(),
             detail: reader.one(var::DETAIL, str::parse).unwrap_or_default(),
             source: reader.one(var::SOURCE, str::parse).unwrap_or_default(),
+            hsa_calls: reader.one(var::HSA_CALLS, quantity::boolean).unwrap_or(false),
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),
             step_ratio: reader.one(var::STEP_RATIO, quantity::ratio).unwrap_or(0.01),

@@ -8,6 +8,7 @@ pub const OUTPUT: &str = "ROCM_OTEL_OUTPUT";
 pub const OUTPUT_LIMIT: &str = "ROCM_OTEL_OUTPUT_LIMIT";
 pub const DETAIL: &str = "ROCM_OTEL_DETAIL";
 pub const SOURCE: &str = "ROCM_OTEL_SOURCE";
+pub const HSA_CALLS: &str = "ROCM_OTEL_HSA_CALLS";
 pub const SPAN_BUDGET: &str = "ROCM_OTEL_SPAN_BUDGET";
 pub const SPAN_BURST: &str = "ROCM_OTEL_SPAN_BURST";
 pub const STEP_RATIO: &str = "ROCM_OTEL_STEP_RATIO";

@@ -21,6 +21,9 @@ pub struct Flags {
     /// auto (the default) or hip [ROCM_OTEL_SOURCE]
     #[arg(long)]
     source: Option<OsString>,
+    /// Also trace calls of the HSA runtime, under the HIP calls that make them [ROCM_OTEL_HSA_CALLS]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hsa_calls: Option<OsString>,
     /// Spans a second for each process under auto; 200 by default [ROCM_OTEL_SPAN_BUDGET]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     span_budget: Option<OsString>,
@@ -44,6 +47,7 @@ impl Flags {
             (var::OUTPUT, &self.output),
             (var::DETAIL, &self.detail),
             (var::SOURCE, &self.source),
+            (var::HSA_CALLS, &self.hsa_calls),
             (var::SPAN_BUDGET, &self.span_budget),
             (var::SERIES_LIMIT, &self.series_limit),
             (var::CAPTURE_ON_SLOW, &self.capture_on_slow),
