@@ -5,6 +5,8 @@ mod bench;
 mod blocks;
 mod external;
 mod load;
+mod ranks;
+mod report;
 mod row;
 mod statistics;
 mod steady;
@@ -22,13 +24,13 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
   --quick     Short runs, whose figures are only a hint
   --markdown  Print the table as Markdown
-  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context
+  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, report
   RELEASE     6.3, 7.2
   TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
@@ -39,6 +41,7 @@ const PARTS: [(&str, Part); 10] = [
     ("accuracy", accuracy::measure),
     ("steady", steady::measure),
     ("context", external::context),
+    ("report", report::measure),
 ];
 
 /// What the command line asks for. An empty list means all.

@@ -10,7 +10,6 @@ mod report;
 mod text;
 
 use std::ffi::{OsString, c_int};
-use std::path::PathBuf;
 
 use clap::Parser;
 
@@ -37,12 +36,8 @@ enum Arguments {
         #[command(flatten)]
         flags: launch::Flags,
     },
-    /// Summarise the files in an output folder
-    Report {
-        /// A folder that --output named
-        #[arg(value_name = "DIR", default_value = launch::DEFAULT_OUTPUT)]
-        folder: PathBuf,
-    },
+    /// Summarise the files in output folders
+    Report(report::Arguments),
     /// Show or change what a running process records
     Ctl(ctl::Arguments),
 }
@@ -54,7 +49,7 @@ extern "C" fn main() -> c_int {
     let (outcome, on_error) = match Arguments::parse() {
         Arguments::Run { flags, command } => (launch::run(&flags, &command, signals), REFUSED),
         Arguments::Env { flags } => (launch::print_variables(&flags), REFUSED),
-        Arguments::Report { folder } => (report::print(&folder), FAILED),
+        Arguments::Report(arguments) => (report::print(&arguments), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),
             Err(why) => (Err(why), REFUSED),

@@ -1,10 +1,11 @@
 //! Finds output files and reads them a line at a time, past any damage.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::otlp::Line;
 
@@ -16,6 +17,8 @@ const MOST_FAULTS_NAMED: usize = 10;
 pub struct Damage {
     /// Files whose last line is incomplete, as when their process was killed or still runs.
     pub torn: Vec<PathBuf>,
+    /// Files with any other fault.
+    pub faulty: Vec<PathBuf>,
     named: Vec<String>,
     unnamed: usize,
 }
@@ -28,7 +31,10 @@ impl Damage {
         self.named.iter().cloned().chain(rest)
     }
 
-    fn add(&mut self, fault: String) {
+    fn add(&mut self, path: &Path, fault: String) {
+        if self.faulty.last().is_none_or(|last| last != path) {
+            self.faulty.push(path.to_owned());
+        }
         if self.named.len() < MOST_FAULTS_NAMED {
             self.named.push(fault);
         } else {
@@ -37,19 +43,37 @@ impl Damage {
     }
 }
 
-/// The output files in `folder` and in the folders directly inside it.
-pub fn find(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+/// The output files in `folders`, at any depth. One that several of them hold is listed once.
+pub fn find(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let list = |folder: &Path| -> io::Result<Vec<_>> {
         fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
     };
-    let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
-    // Among them may be other people's, such as lost+found.
-    let inner: Vec<_> =
-        paths.iter().filter(|path| !path.is_symlink()).flat_map(|path| list(path)).flatten().collect();
-    paths.extend(inner);
-    paths.retain(|path| is_output(path));
-    paths.sort();
-    Ok(paths)
+    let mut found = Vec::new();
+    for folder in folders {
+        let before = found.len();
+        let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
+        while let Some(path) = paths.pop() {
+            if is_output(&path) {
+                found.push(path);
+            } else if !path.is_symlink() {
+                // Among them may be other people's folders, such as lost+found.
+                paths.extend(list(&path).unwrap_or_default());
+            }
+        }
+        ensure!(found.len() > before, "{} holds no traces-*.jsonl or metrics-*.jsonl", folder.display());
+    }
+    found.sort();
+    let mut seen = HashSet::new();
+    found.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    Ok(found)
+}
+
+/// What the names of all of one process's files have in common.
+pub fn writer(path: &Path) -> PathBuf {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let name = name.split_once('-').map_or(&*name, |(_signal, rest)| rest);
+    let unrotated = name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
+    path.with_file_name(unrotated.map_or(name, |(name, _)| name))
 }
 
 fn is_output(path: &Path) -> bool {
@@ -60,17 +84,17 @@ fn is_output(path: &Path) -> bool {
 }
 
 /// Calls `visit` for each good line of each output file among `paths`.
-pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Line)) -> Damage {
+pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Path, &Line)) -> Damage {
     let mut damage = Damage::default();
     for path in paths.iter().filter(|path| is_output(path)) {
         if let Err(why) = read_file(path, &mut visit, &mut damage) {
-            damage.add(format!("{}: {why}", path.display()));
+            damage.add(path, format!("{}: {why}", path.display()));
         }
     }
     damage
 }
 
-fn read_file(path: &Path, visit: &mut impl FnMut(&Line), damage: &mut Damage) -> io::Result<()> {
+fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Damage) -> io::Result<()> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
     let mut bytes = Vec::new();
     for number in 1u64.. {
@@ -81,11 +105,14 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Line), damage: &mut Damage) ->
             return Err(io::Error::other(format!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)));
         }
         let json = bytes.trim_ascii_end();
-        match serde_json::from_slice(json) {
-            Ok(line) => visit(&line),
+        // Checking the encoding once is quicker than the parser's checking each string.
+        match str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str) {
+            Ok(line) => visit(path, &line),
             Err(_) if json.is_empty() => {}
             Err(_) if !ended && json.starts_with(b"{") => damage.torn.push(path.to_owned()),
-            Err(why) => damage.add(format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why))),
+            Err(why) => {
+                damage.add(path, format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why)))
+            }
         }
         // What a live process appends from here on would begin in mid-line.
         if !ended {

@@ -1,5 +1,19 @@
 //! The time that a set of intervals covers, however they overlap.
 
+/// The earliest and latest of some times.
+#[derive(Clone, Copy, Default)]
+pub struct Extent(pub Option<(u64, u64)>);
+
+impl Extent {
+    /// A start of 0 is an absent one.
+    pub fn include(&mut self, start: u64, end: u64) {
+        let (first, last) = self.0.unwrap_or((u64::MAX, 0));
+        if start > 0 {
+            self.0 = Some((first.min(start), last.max(end).max(start)));
+        }
+    }
+}
+
 /// Intervals of nanoseconds, in any order. Memory grows with the gaps between them.
 #[derive(Default)]
 pub struct Intervals {
@@ -23,9 +37,14 @@ impl Intervals {
     }
 
     /// The length of their union.
-    pub fn seconds(mut self) -> f64 {
+    pub fn seconds(&mut self) -> f64 {
+        self.union().iter().map(|(start, end)| end - start).sum::<u64>() as f64 / 1e9
+    }
+
+    /// Their union, in order.
+    pub fn union(&mut self) -> &[(u64, u64)] {
         self.merge();
-        self.intervals.iter().map(|(start, end)| end - start).sum::<u64>() as f64 / 1e9
+        &self.intervals
     }
 
     fn merge(&mut self) {

@@ -33,11 +33,23 @@ messages! {
         spans: Vec<Span<'a>>,
     }
     Span {
+        trace_id: Text<'a>,
+        span_id: Text<'a>,
+        parent_span_id: Text<'a>,
         #[serde(borrow)]
         name: Cow<'a, str>,
         start_time_unix_nano: Integer,
         end_time_unix_nano: Integer,
         attributes: Attributes<'a>,
+        links: Vec<Link<'a>>,
+        status: Status<'a>,
+    }
+    Link {
+        span_id: Text<'a>,
+    }
+    Status {
+        code: u8,
+        message: Text<'a>,
     }
     ResourceMetrics {
         resource: Resource<'a>,
@@ -49,6 +61,7 @@ messages! {
     Metric {
         #[serde(borrow)]
         name: Cow<'a, str>,
+        gauge: Option<Points<'a>>,
         sum: Option<Points<'a>>,
         histogram: Option<Points<'a>>,
         exponential_histogram: Option<Points<'a>>,
@@ -57,7 +70,7 @@ messages! {
         data_points: Vec<Point<'a>>,
         aggregation_temporality: u8,
     }
-    /// A point of a sum or of either kind of histogram.
+    /// A point of a gauge, of a sum or of either kind of histogram.
     Point {
         attributes: Attributes<'a>,
         start_time_unix_nano: Integer,
@@ -66,6 +79,8 @@ messages! {
         as_double: Option<Double>,
         count: Integer,
         sum: Option<Double>,
+        min: Option<Double>,
+        max: Option<Double>,
     }
     KeyValue {
         #[serde(borrow)]
@@ -75,32 +90,61 @@ messages! {
     AnyValue {
         string_value: Option<Text<'a>>,
         int_value: Option<Integer>,
+        double_value: Option<Double>,
         bool_value: Option<bool>,
+        array_value: Option<Box<ArrayValue<'a>>>,
+    }
+    ArrayValue {
+        values: Vec<AnyValue<'a>>,
     }
 }
 
-impl Points<'_> {
-    pub fn are_deltas(&self) -> bool {
-        self.aggregation_temporality == 1
+impl ResourceSpans<'_> {
+    pub fn spans(&self) -> impl Iterator<Item = &Span<'_>> {
+        self.scope_spans.iter().flat_map(|scope| &scope.spans)
+    }
+}
+
+impl ResourceMetrics<'_> {
+    pub fn metrics(&self) -> impl Iterator<Item = &Metric<'_>> {
+        self.scope_metrics.iter().flat_map(|scope| &scope.metrics)
+    }
+}
+
+impl Span<'_> {
+    /// Its start and its end, which is not before the start.
+    pub fn times(&self) -> (u64, u64) {
+        let start = self.start_time_unix_nano.0;
+        (start, self.end_time_unix_nano.0.max(start))
+    }
+}
+
+impl Metric<'_> {
+    /// Each point, and whether it is a delta.
+    pub fn points(&self) -> impl Iterator<Item = (&Point<'_>, bool)> {
+        let kinds = [&self.gauge, &self.sum, &self.histogram, &self.exponential_histogram];
+        kinds.into_iter().flatten().flat_map(|points| {
+            points.data_points.iter().map(|point| (point, points.aggregation_temporality == 1))
+        })
     }
 }
 
 impl Point<'_> {
     /// A sum's value, or a histogram's sum.
     pub fn value(&self) -> f64 {
-        let double = self.as_double.as_ref().or(self.sum.as_ref()).map(|double| double.0);
+        let double = self.as_double.or(self.sum).map(|double| double.0);
         double.or(self.as_int.map(|integer| integer.0 as f64)).unwrap_or(0.0).max(0.0)
     }
 }
 
-#[derive(Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+#[derive(Default, Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[derive(Default, Deserialize)]
 pub struct Attributes<'a>(#[serde(borrow)] Vec<KeyValue<'a>>);
 
 impl Attributes<'_> {
-    /// A string, integer or boolean as text; empty if there is none.
+    /// Any value as text; empty if there is none.
     pub fn text(&self, key: &str) -> Cow<'_, str> {
         self.get(key).map(AnyValue::text).unwrap_or_default()
     }
@@ -109,8 +153,18 @@ impl Attributes<'_> {
         self.get(key)?.int_value.map(|integer| integer.0)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
-        self.0.iter().map(|pair| (&*pair.key, pair.value.text()))
+    pub fn number(&self, key: &str) -> Option<f64> {
+        self.get(key)?.number()
+    }
+
+    /// The members of an array.
+    pub fn texts(&self, key: &str) -> Vec<String> {
+        let array = self.get(key).and_then(|value| value.array_value.as_ref());
+        array.iter().flat_map(|array| &array.values).map(|value| value.text().into_owned()).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &AnyValue<'_>)> {
+        self.0.iter().map(|pair| (&*pair.key, &pair.value))
     }
 
     fn get(&self, key: &str) -> Option<&AnyValue<'_>> {
@@ -119,11 +173,19 @@ impl Attributes<'_> {
 }
 
 impl AnyValue<'_> {
-    fn text(&self) -> Cow<'_, str> {
+    pub fn number(&self) -> Option<f64> {
+        self.double_value.map(|double| double.0).or(self.int_value.map(|integer| integer.0 as f64))
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self { string_value: Some(text), .. } => Cow::Borrowed(&text.0),
             Self { int_value: Some(integer), .. } => integer.0.to_string().into(),
             Self { bool_value: Some(boolean), .. } => boolean.to_string().into(),
+            Self { double_value: Some(double), .. } => double.0.to_string().into(),
+            Self { array_value: Some(array), .. } => {
+                array.values.iter().map(Self::text).collect::<Vec<_>>().join(", ").into()
+            }
             _ => Cow::default(),
         }
     }
@@ -160,8 +222,9 @@ impl Visitor<'_> for Integer {
     }
 }
 
-/// A number, quoted or not. `"NaN"` and the infinities read as 0.
-pub struct Double(f64);
+/// A number, quoted or not. `"NaN"`, the infinities and what could add up to them read as 0.
+#[derive(Clone, Copy)]
+pub struct Double(pub f64);
 
 impl<'de> Deserialize<'de> for Double {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -175,6 +238,6 @@ impl<'de> Deserialize<'de> for Double {
             Form::Bare(value) => value,
             Form::Quoted(text) => text.parse().map_err(de::Error::custom)?,
         };
-        Ok(Self(if value.is_finite() { value } else { 0.0 }))
+        Ok(Self(if value.abs() < 1e100 { value } else { 0.0 }))
     }
 }

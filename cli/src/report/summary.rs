@@ -1,205 +1,125 @@
-//! The report's figures, in no particular format. For each process and kind of work they come from
-//! the spans where those are complete, and from the metrics where they are only a sample.
+//! The report's figures. Serialised, they are the output of `--json`, so their names are public:
+//! `docs/report.md` lists them.
 
 use std::collections::BTreeMap;
 
 use rocm_otel_control::Records;
+use rocm_otel_telemetry::SpanType;
 use rocm_otel_telemetry::names::{attr, metric};
-use rocm_otel_telemetry::{Outcome, SpanType};
+use serde::Serialize;
 
-use super::intervals::Intervals;
-use super::tally::{GpuFacts, GpuId, KernelId, Labels, Process, ProcessId, Tally, Work};
+use super::domains::{DomainStatistics, Totals};
+use super::files::Damage;
+use super::ranks::Ranks;
+use super::tally::{Process, ProcessId, Tally};
+use super::usage::{Gpu, Usage};
 
-#[derive(Default)]
+#[derive(Serialize)]
 pub struct Summary {
+    /// Rises if a field goes or changes its meaning.
+    version: u32,
     pub processes: Vec<ProcessSummary>,
-    pub gpus: Vec<GpuSummary>,
-    /// Those past the series limit share one entry, whose name and id are empty.
-    pub kernels: BTreeMap<KernelId, Work>,
-    /// By direction.
-    pub copies: BTreeMap<String, Work>,
-    /// By function and error.
-    pub failures: BTreeMap<(String, String), Work>,
+    pub gpus: Vec<Gpu>,
+    pub domains: Vec<DomainStatistics>,
+    /// The commonest first.
+    pub failed_calls: Vec<Failure>,
+    #[serde(flatten)]
+    pub ranks: Ranks,
     pub records: Records,
+    pub torn_files: Vec<String>,
+    pub errors: Vec<String>,
 }
 
+#[derive(Serialize)]
 pub struct ProcessSummary {
-    pub id: ProcessId,
     pub service: String,
+    #[serde(flatten)]
+    pub id: ProcessId,
     /// From its first record to its last.
-    pub seconds: f64,
+    pub traced_seconds: f64,
     pub spans: u64,
     /// It left no metrics that could vouch for its spans or stand in for them.
-    pub spans_only: bool,
+    pub lacks_metrics: bool,
+    pub cut_off: bool,
 }
 
-pub struct GpuSummary {
-    pub id: GpuId,
-    pub facts: GpuFacts,
-    /// Never more than `traced_seconds`.
-    pub busy_seconds: f64,
-    /// How long any process that used it was traced.
-    pub traced_seconds: f64,
-    pub estimated: bool,
-}
-
-#[derive(Default)]
-struct Usage {
-    traced: Intervals,
-    /// From spans.
-    busy: Intervals,
-    /// From metrics, which can't tell what overlapped.
-    estimated_seconds: f64,
-    estimated: bool,
+#[derive(Serialize)]
+pub struct Failure {
+    pub function: String,
+    pub error: String,
+    pub calls: u64,
 }
 
 impl Summary {
-    pub fn of(mut tally: Tally) -> Self {
-        let mut summary = Self::default();
-        let mut usage = BTreeMap::new();
-        for (id, process) in tally.processes {
-            summary.add(id, process, &mut usage);
-        }
-        for (id, usage) in usage {
-            let traced_seconds = usage.traced.seconds();
-            summary.gpus.push(GpuSummary {
-                facts: tally.gpus.remove(&id).unwrap_or_default(),
+    pub fn of(mut tally: Tally, damage: &Damage) -> Self {
+        damage.torn.iter().chain(&damage.faulty).for_each(|path| tally.mark_damaged(path));
+        let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
+        let (mut totals, mut usage, mut records) = (Totals::default(), Usage::default(), Records::default());
+        let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
+        for (id, mut process) in tally.processes {
+            let (start, end) = traced(&process);
+            totals.add(&process);
+            usage.add(&id.host, &mut process, (start, end));
+            for series in process.metrics.series(metric::RECORDS) {
+                let counts = records.0.entry(series.label(attr::SPAN_TYPE).into()).or_default();
+                let count = counts.entry(series.label(attr::OUTCOME).into()).or_default();
+                *count = count.saturating_add(series.value as u64);
+            }
+            for (failure, calls) in failed_calls(&process) {
+                *failures.entry(failure).or_default() += calls;
+            }
+            processes.push(ProcessSummary {
                 id,
-                busy_seconds: (usage.busy.seconds() + usage.estimated_seconds).min(traced_seconds),
-                traced_seconds,
-                estimated: usage.estimated,
+                traced_seconds: (end - start) as f64 / 1e9,
+                spans: process.spans.values().sum(),
+                lacks_metrics: lacks_metrics(&process),
+                cut_off: process.is_cut_off(),
+                service: process.service,
             });
         }
-        summary.gpus.sort_by_key(|gpu| (gpu.id.host.clone(), gpu.facts.index.unwrap_or(u64::MAX)));
-        summary
-    }
-
-    fn add(&mut self, id: ProcessId, mut process: Process, usage: &mut BTreeMap<GpuId, Usage>) {
-        let has = |metric| process.series(metric).next().is_some();
-        let (sampled, unbacked): (Vec<_>, Vec<_>) = SpanType::ALL
-            .into_iter()
-            .filter(|&span_type| is_sampled(&process, span_type))
-            .partition(|span_type| match span_type {
-                SpanType::Kernel => has(metric::KERNEL_LAUNCHES),
-                SpanType::Copy => has(metric::COPY_IO),
-                _ => true,
-            });
-        let spans_only = !has(metric::RECORDS) || !unbacked.is_empty();
-        let estimated_seconds = replace_samples(&mut process, &sampled);
-
-        let mut extent = process.span_extent;
-        if let Some((start, end)) =
-            process.metric_extent.0.filter(|_| !sampled.is_empty() || extent.0.is_none())
-        {
-            extent.include(start, end);
+        let failure = |((function, error), calls)| Failure { function, error, calls: calls as u64 };
+        let mut failed_calls: Vec<_> = failures.into_iter().map(failure).filter(|it| it.calls > 0).collect();
+        failed_calls.sort_by_key(|failure| std::cmp::Reverse(failure.calls));
+        Self {
+            version: 1,
+            processes,
+            gpus: usage.into_gpus(tally.gpus),
+            domains: totals.into_statistics(&tally.kernel_names),
+            failed_calls,
+            ranks,
+            records,
+            torn_files: damage.torn.iter().map(|path| path.display().to_string()).collect(),
+            errors: damage.faults().collect(),
         }
-        let (start, end) = extent.0.unwrap_or_default();
-
-        for (labels, series) in process.series(metric::RECORDS) {
-            let counts = self.records.0.entry(labels.get(attr::SPAN_TYPE)).or_default();
-            let count = counts.entry(labels.get(attr::OUTCOME)).or_default();
-            *count = count.saturating_add(series.value as u64);
-        }
-
-        for (gpu, by_type) in process.busy.into_iter().filter(|(gpu, _)| !gpu.is_empty()) {
-            let seconds = estimated_seconds.get(&gpu);
-            let usage = usage.entry(GpuId { host: id.host.clone(), id: gpu }).or_default();
-            usage.traced.add(start, end);
-            usage.estimated_seconds += seconds.unwrap_or(&0.0);
-            usage.estimated |=
-                seconds.is_some() || by_type.keys().any(|span_type| sampled.contains(span_type));
-            by_type.into_values().for_each(|intervals| usage.busy.absorb(intervals));
-        }
-        merge(&mut self.kernels, process.kernels);
-        merge(&mut self.copies, process.copies);
-        merge(&mut self.failures, process.failures);
-        self.processes.push(ProcessSummary {
-            id,
-            service: process.service,
-            seconds: (end - start) as f64 / 1e9,
-            spans: process.spans.values().sum(),
-            spans_only,
-        });
     }
 }
 
-/// Whether the account knows of records of this type that are not spans in the files.
-fn is_sampled(process: &Process, span_type: SpanType) -> bool {
-    let in_files = process.spans.get(span_type.as_str()).map_or(0.0, |&count| count as f64);
-    let mut lines = process
-        .series(metric::RECORDS)
-        .filter(|(labels, _)| labels.get(attr::SPAN_TYPE) == span_type.as_str());
-    lines.any(|(labels, series)| {
-        series.value > if labels.get(attr::OUTCOME) == Outcome::Exported.as_str() { in_files } else { 0.0 }
-    })
+/// The times of its first and last record. Where spans are a sample, only the metrics tell.
+fn traced(process: &Process) -> (u64, u64) {
+    let mut extent = process.span_extent;
+    let sampled = SpanType::ALL.iter().any(|span_type| process.is_sampled(span_type.as_str()));
+    if let Some((start, end)) = process.metrics.extent.0.filter(|_| sampled || extent.0.is_none()) {
+        extent.include(start, end);
+    }
+    extent.0.unwrap_or_default()
 }
 
-/// Replaces the totals of the `sampled` types by those of the metrics. Returns the time that these
-/// add to each GPU, in place of the spans' intervals.
-fn replace_samples(process: &mut Process, sampled: &[SpanType]) -> BTreeMap<String, f64> {
-    let estimate = Work { estimated: true, ..Work::default() };
-    let mut seconds = BTreeMap::new();
-    let mut replace_intervals = |process: &mut Process, span_type, metric| {
-        for by_type in process.busy.values_mut() {
-            by_type.remove(&span_type);
-        }
-        for (labels, series) in process.series(metric) {
-            *seconds.entry(labels.get(attr::HW_ID)).or_default() += series.value;
-        }
-    };
+fn lacks_metrics(process: &Process) -> bool {
+    let unbacked =
+        |span_type: SpanType, name| process.is_sampled(span_type.as_str()) && !process.metrics.has(name);
+    !process.metrics.has(metric::RECORDS)
+        || unbacked(SpanType::Kernel, metric::KERNEL_LAUNCHES)
+        || unbacked(SpanType::Copy, metric::COPY_IO)
+}
 
-    if sampled.contains(&SpanType::Kernel) {
-        let kernel = |labels: &Labels| KernelId {
-            name: labels.get(attr::KERNEL_SHORT_NAME),
-            id: labels.get(attr::KERNEL_ID),
-        };
-        let launches = process
-            .series(metric::KERNEL_LAUNCHES)
-            .map(|(labels, series)| (kernel(labels), Work { count: series.value, ..estimate }));
-        let times = process
-            .series(metric::KERNEL_TIME)
-            .map(|(labels, series)| (kernel(labels), Work { seconds: series.value, ..estimate }));
-        process.kernels = totals(launches.chain(times));
-        replace_intervals(process, SpanType::Kernel, metric::KERNEL_TIME);
-    }
-    if sampled.contains(&SpanType::Copy) {
-        let direction = |labels: &Labels| labels.get(attr::COPY_DIRECTION);
-        let bytes = process
-            .series(metric::COPY_IO)
-            .map(|(labels, series)| (direction(labels), Work { bytes: series.value, ..estimate }));
-        let times = process.series(metric::COPY_DURATION).map(|(labels, series)| {
-            (direction(labels), Work { count: series.count, seconds: series.value, ..estimate })
-        });
-        process.copies = totals(bytes.chain(times));
-        replace_intervals(process, SpanType::Copy, metric::COPY_DURATION);
-    }
-    if sampled.contains(&SpanType::Api) {
-        let counted = totals(process.series(metric::API_ERRORS).map(|(labels, series)| {
-            (
-                (labels.get(attr::API_NAME), labels.get(attr::ERROR_TYPE)),
-                Work { count: series.value, ..Work::default() },
-            )
-        }));
+/// By function and error.
+fn failed_calls(process: &Process) -> BTreeMap<(String, String), f64> {
+    let mut failures = process.failures.clone();
+    for series in process.metrics.series(metric::API_ERRORS) {
+        let failure = (series.label(attr::API_NAME).into(), series.label(attr::ERROR_TYPE).into());
         // A process that died has spans of failures that came after its last metrics.
-        for (failure, work) in counted {
-            let known = process.failures.entry(failure).or_default();
-            known.count = known.count.max(work.count);
-        }
+        let known = failures.entry(failure).or_default();
+        *known = known.max(series.value);
     }
-    for gpu in seconds.keys() {
-        process.busy.entry(gpu.clone()).or_default();
-    }
-    seconds
-}
-
-fn totals<K: Ord>(parts: impl IntoIterator<Item = (K, Work)>) -> BTreeMap<K, Work> {
-    let mut totals = BTreeMap::new();
-    merge(&mut totals, parts);
-    totals
-}
-
-fn merge<K: Ord>(totals: &mut BTreeMap<K, Work>, parts: impl IntoIterator<Item = (K, Work)>) {
-    for (key, work) in parts {
-        *totals.entry(key).or_default() += work;
-    }
+    failures
 }

@@ -11,8 +11,11 @@ use anyhow::Context;
 use rocm_otel_control::Records;
 use rocm_otel_settings::Printable;
 use rocm_otel_telemetry::Outcome;
+use serde::Serialize;
 
 pub use table::{Align, Table};
+
+const PARAGRAPH_WIDTH: usize = 108;
 
 /// Writes one line to stderr. There is nowhere to report a failure to.
 pub fn say(message: impl Display) {
@@ -26,6 +29,19 @@ pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
         Err(why) if why.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to stdout"),
     }
+}
+
+/// `value` as indented JSON. Whatever a terminal would act on is escaped, which JSON asks only of some.
+pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c >= '\x7f' && Printable(c.encode_utf8(&mut [0; 4])).to_string().starts_with('\\') {
+            json += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            json.push(c);
+        }
+    }
+    Ok(json + "\n")
 }
 
 /// Text under construction: headings, tables and lines.
@@ -63,6 +79,18 @@ impl Page {
     /// Adds an indented line.
     pub fn line(&mut self, line: &str) {
         self.push("  ", "", line);
+    }
+
+    /// Adds an indented paragraph, broken into lines.
+    pub fn paragraph(&mut self, paragraph: &str) {
+        let mut line = String::from("-");
+        for word in paragraph.split(' ') {
+            if line.len() > 1 && line.chars().count() + word.chars().count() >= PARAGRAPH_WIDTH {
+                self.line(&std::mem::replace(&mut line, " ".to_owned()));
+            }
+            line.extend([" ", word]);
+        }
+        self.line(&line);
     }
 
     /// Adds a faint line.

@@ -13,6 +13,23 @@ pub fn count(count: f64) -> String {
     grouped
 }
 
+/// `0-3, 7, 9 and 120 more`: a few runs of numbers that come in any order.
+pub fn numbers(numbers: &[u32]) -> String {
+    const MOST_RUNS: usize = 6;
+    let mut numbers = numbers.to_vec();
+    numbers.sort_unstable();
+    let runs: Vec<_> = numbers.chunk_by(|a, b| b - a == 1).take(MOST_RUNS).collect();
+    let spell = |run: &&[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let list = runs.iter().map(spell).collect::<Vec<_>>().join(", ");
+    match numbers.len() - runs.iter().map(|run| run.len()).sum::<usize>() {
+        0 => list,
+        rest => format!("{list} and {} more", count(rest as f64)),
+    }
+}
+
 /// `12.3 ms`.
 pub fn seconds(seconds: f64) -> String {
     scaled(seconds * 1e9, "ns", &[(1e3, "µs"), (1e3, "ms"), (1e3, "s"), (60.0, "min"), (60.0, "h")])

@@ -1,79 +1,18 @@
 //! `report`, on small files whose totals can be worked out by hand.
 
+mod hangs;
+mod job;
+mod lines;
+mod statistics;
+mod stragglers;
+
 use std::{fs, io};
 
 use serde_json::{Value, json};
 
 use crate::{Ended, Sandbox, finish};
-
-const EPOCH_MS: u64 = 1_800_000_000_000;
-const DELTA: u8 = 1;
-const CUMULATIVE: u8 = 2;
-
-fn time(ms: u64) -> String {
-    ((EPOCH_MS + ms) * 1_000_000).to_string()
-}
-
-fn attributes(pairs: &Value) -> Value {
-    let typed = |value: &Value| match value {
-        Value::Number(number) => json!({"intValue": number.to_string()}),
-        Value::Bool(_) => json!({"boolValue": value}),
-        _ => json!({"stringValue": value}),
-    };
-    pairs.as_object().unwrap().iter().map(|(key, value)| json!({"key": key, "value": typed(value)})).collect()
-}
-
-fn resource(pid: u32, gpu: Option<u32>) -> Value {
-    let mut pairs = json!({"service.name": "chat", "host.name": "node1", "process.pid": pid});
-    if let Some(index) = gpu {
-        pairs["service.name"] = "chat-gpu".into();
-        pairs["hw.id"] = format!("gpu{index}").into();
-        pairs["hw.model"] = "MI300X".into();
-        pairs["rocm.gpu.arch"] = "gfx942".into();
-        pairs["rocm.gpu.index"] = index.into();
-    }
-    json!({"attributes": attributes(&pairs)})
-}
-
-fn span(span_type: &str, name: &str, start_ms: u64, end_ms: u64, mut pairs: Value) -> Value {
-    pairs["rocm.span.type"] = span_type.into();
-    json!({"name": name, "startTimeUnixNano": time(start_ms), "endTimeUnixNano": time(end_ms), "attributes": attributes(&pairs)})
-}
-
-pub fn kernel(name: &str, start_ms: u64, end_ms: u64) -> Value {
-    span("kernel", name, start_ms, end_ms, json!({"rocm.kernel.id": name}))
-}
-
-pub fn spans(pid: u32, gpu: Option<u32>, spans: Vec<Value>) -> String {
-    format!(
-        "{}\n",
-        json!({"resourceSpans": [{"resource": resource(pid, gpu), "scopeSpans": [{"spans": spans}]}]})
-    )
-}
-
-/// A line with one point, which is a histogram's if `fields` has a count.
-fn point(pid: u32, temporality: u8, at_ms: u64, name: &str, pairs: Value, mut fields: Value) -> String {
-    let kind = if fields.get("count").is_some() { "exponentialHistogram" } else { "sum" };
-    fields["attributes"] = attributes(&pairs);
-    fields["startTimeUnixNano"] = time(0).into();
-    fields["timeUnixNano"] = time(at_ms).into();
-    let metric = json!({"name": name, kind: {"aggregationTemporality": temporality, "dataPoints": [fields]}});
-    format!(
-        "{}\n",
-        json!({"resourceMetrics": [{"resource": resource(pid, None), "scopeMetrics": [{"metrics": [metric]}]}]})
-    )
-}
-
-fn records(pid: u32, span_type: &str, outcome: &str, count: u64) -> String {
-    let pairs = json!({"rocm.span.type": span_type, "rocm.otel.outcome": outcome});
-    point(pid, CUMULATIVE, 1_000, "rocm.otel.records", pairs, json!({"asInt": count.to_string()}))
-}
-
-fn gemm_metrics(pid: u32, temporality: u8, at_ms: u64, launches: u64, seconds: f64) -> String {
-    let pairs = || json!({"hw.id": "gpu0", "rocm.kernel.id": "gemm", "rocm.kernel.short_name": "gemm"});
-    point(pid, temporality, at_ms, "rocm.kernel.launches", pairs(), json!({"asInt": launches}))
-        + &point(pid, temporality, at_ms, "rocm.kernel.time", pairs(), json!({"asDouble": seconds}))
-}
+use lines::{CUMULATIVE, DELTA, gemm_metrics, point, records, span};
+pub use lines::{kernel, spans};
 
 fn folder(traces: &[String], metrics: &[String]) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -86,11 +25,28 @@ fn report(traces: &[String], metrics: &[String]) -> Ended {
     folder(traces, metrics).shell("rocm-otel report .")
 }
 
+fn summary(sandbox: &Sandbox) -> Value {
+    serde_json::from_str(&sandbox.shell("rocm-otel report --json .").success()).unwrap()
+}
+
 #[track_caller]
 fn assert_row(report: &str, row: &str) {
     let found =
         report.lines().any(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(row));
     assert!(found, "no row \"{row}\" in\n{report}");
+}
+
+/// The report as one line, in which a sentence can be found wherever it was broken.
+fn prose(sandbox: &Sandbox) -> String {
+    sandbox.shell("rocm-otel report .").success().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn assert_says(sandbox: &Sandbox, sentences: &[&str]) {
+    let report = prose(sandbox);
+    sentences
+        .iter()
+        .for_each(|sentence| assert!(report.contains(sentence), "no \"{sentence}\" in\n{report}"));
 }
 
 #[test]
@@ -137,7 +93,7 @@ fn a_sample_gives_way_to_the_latest_cumulative_points_or_the_sum_of_deltas() {
         records(3, "kernel", "exported", 1),
     ];
     let report = report(&traces, &metrics).success();
-    assert_row(&report, "gemm 1,031 ~500 ms ~485 µs ~100.0%");
+    assert_row(&report, "gemm 1,031 ~500 ms ~485 µs ~100 ms ~100 ms ~100.0%");
     assert_row(&report, "0 MI300X gfx942 gpu0 ~500 ms ~50.0%");
     assert_row(&report, "kernel 1 0 999 30");
     assert_row(&report, "~ marks an estimate");
@@ -160,7 +116,7 @@ fn metrics_alone_give_copies_failures_overflow_and_no_more_than_full_use() {
     let report = report(&[], &metrics).success();
     assert_row(&report, "gpu0 ~1.00 s ~100.0%");
     assert_row(&report, "(past the series limit) 50 ~3.00 s");
-    assert_row(&report, "device_to_host ~48 1.00 GiB ~500 ms ~2.00 GiB/s");
+    assert_row(&report, "device_to_host ~48 ~500 ms ~10.4 ms - - 1.00 GiB ~2.00 GiB/s");
     assert_row(&report, "hipFree hipErrorInvalidValue 4");
 }
 
@@ -188,7 +144,7 @@ fn kernels_below_the_top_are_summed_and_namesakes_told_apart() {
         (1..=20).map(|ms| span("kernel", "gemm", 0, ms, json!({"rocm.kernel.id": format!("id{ms}")})));
     let report = report(&[spans(1, Some(0), kernels.collect())], &[]).success();
     assert_row(&report, "gemm [id20] 1 20.0 ms");
-    assert_row(&report, "(5 more) 5 15.0 ms 3.00 ms 7.1%");
+    assert_row(&report, "(5 more) 5 15.0 ms 3.00 ms 1.00 ms 5.00 ms 7.1%");
 }
 
 #[test]
@@ -218,8 +174,18 @@ fn other_damage_is_named_by_file_and_line_and_the_rest_is_reported() {
 
 #[test]
 fn names_cannot_command_the_terminal() {
-    let line = spans(1, Some(0), vec![kernel("a\x1b[2J\u{9b}\r\n\u{202e}b", 0, 10)]);
-    assert_row(&report(&[line], &[]).success(), r"a\u{1b}[2J\u{9b}\r\n\u{202e}b 1");
+    let name = "a\x1b[2J\u{9b}\r\n\u{202e}b";
+    let traces = [
+        spans(1, Some(0), vec![kernel(name, 0, 10)]),
+        spans(1, None, vec![span("range", name, 0, 20, json!({}))]),
+    ];
+    let sandbox = folder(&traces, &[]);
+    let report = sandbox.shell("rocm-otel report .").success();
+    assert_row(&report, r"a\u{1b}[2J\u{9b}\r\n\u{202e}b 1 10.0 ms");
+    assert_row(&report, r"a\u{1b}[2J\u{9b}\r\n\u{202e}b 1 20.0 ms");
+    let json = sandbox.shell("rocm-otel report --json .").success();
+    assert!(json.chars().all(|c| c == '\n' || c.is_ascii() && !c.is_control()), "{json}");
+    assert_eq!(summary(&sandbox)["domains"][1]["entries"][0]["name"], name);
 }
 
 #[test]
@@ -234,4 +200,15 @@ fn a_folder_with_nothing_to_report_is_an_error() {
     let sandbox = Sandbox::new();
     sandbox.shell("rocm-otel report missing").failure(1, "can't read missing: No such file");
     sandbox.shell("rocm-otel report bin").failure(1, "bin holds no traces-*.jsonl");
+}
+
+#[test]
+fn several_and_nested_folders_are_read_with_each_file_once() {
+    let sandbox = Sandbox::new();
+    for (pid, folder) in [(1, "a"), (2, "a/host/run/out"), (3, "b")] {
+        fs::create_dir_all(sandbox.path(folder)).unwrap();
+        let line = spans(pid, Some(0), vec![kernel("gemm", 0, 10)]);
+        fs::write(sandbox.path(folder).join("traces-1.jsonl"), line).unwrap();
+    }
+    assert_row(&sandbox.shell("ln -s .. a/loop; rocm-otel report a b ./a/host").success(), "gemm 3 30.0 ms");
 }

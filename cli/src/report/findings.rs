@@ -1,0 +1,201 @@
+//! What the figures mean, in sentences that the terminal and the page share.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::ranks::{Communicator, Gaps, Stall};
+use super::summary::{ProcessSummary, Summary};
+use crate::text::units;
+
+/// How many findings of one kind are spelled out.
+const MOST: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Hang,
+    Straggler,
+    Gap,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub text: String,
+}
+
+/// The gravest first.
+pub fn findings(summary: &Summary) -> Vec<Finding> {
+    let ranks = &summary.ranks;
+    let stalls = ranks.stalls.iter().map(|it| stall(summary, it));
+    let unexplained = ranks.hangs.iter().filter(|hang| !hang.ended && ranks.stalls.is_empty()).map(|hang| {
+        let (process, time) = (process(&summary.processes[hang.process]), units::seconds(hang.seconds));
+        format!("The process {process} was still {} after {time}, when its files ended.", hang.name)
+    });
+    let stragglers = ranks.communicators.iter().filter_map(|it| stragglers(summary, it));
+    // Where a job's gaps are named, those of each of its communicators would only repeat them.
+    let mut gaps: Vec<_> =
+        ranks.jobs.iter().flat_map(|job| gaps(&job.gaps, format!("the job {}", job.id).trim_end())).collect();
+    let in_jobs = !gaps.is_empty();
+    let largest = ranks.communicators.iter().map(|it| it.size).max();
+    for it in ranks.communicators.iter().filter(|it| !in_jobs || Some(it.size) == largest) {
+        if !ranks.jobs.iter().any(|job| job.gaps == it.gaps) {
+            gaps.extend(self::gaps(&it.gaps, &format!("communicator {}", it.id)));
+        }
+    }
+
+    let mut findings = Vec::new();
+    for (kind, mut texts) in [
+        (Kind::Hang, stalls.chain(unexplained).collect::<Vec<_>>()),
+        (Kind::Straggler, stragglers.collect()),
+        (Kind::Gap, gaps),
+    ] {
+        if texts.len() > MOST + 1 {
+            let rest = texts.split_off(MOST).len();
+            texts.push(format!(
+                "There are {} more like these, which --json lists.",
+                units::count(rest as f64)
+            ));
+        }
+        findings.extend(texts.into_iter().map(|text| Finding { kind, text }));
+    }
+    findings
+}
+
+fn stall(summary: &Summary, stall: &Stall) -> String {
+    let communicator = summary.ranks.communicators.iter().find(|it| it.id == stall.communicator);
+    let who = |ranks| communicator.map(|it| who(summary, it, ranks)).unwrap_or_default();
+    let collective = format!("{} {} of communicator {}", stall.operation, stall.sequence, stall.communicator);
+    let (arrived, time) = (ranks(&stall.arrived_ranks), units::seconds(stall.seconds));
+    let waited = format!("R{} waited for {time} or more.", &arrived[1..]);
+    let mut sentences = match (&stall.absent_ranks[..], &stall.unknown_ranks[..]) {
+        ([], []) => vec![format!(
+            "Every rank enqueued {collective}, and it had not finished after {time}. \
+             Look at the network, or for a GPU that is stuck in earlier work."
+        )],
+        ([], unknown) => vec![
+            format!(
+                "{} may never have arrived at {collective}: the files are missing or end too soon to tell.",
+                who(unknown)
+            ),
+            waited,
+        ],
+        (absent, _) => vec![format!("{} never arrived at {collective}.", who(absent)), waited],
+    };
+    if !stall.blocked_ranks.is_empty() {
+        sentences.push(format!("Another collective holds up {}.", ranks(&stall.blocked_ranks)));
+    }
+    if !stall.absent_ranks.is_empty() && !stall.unknown_ranks.is_empty() {
+        sentences.push(format!(
+            "The files of {} are missing or end too soon to tell.",
+            ranks(&stall.unknown_ranks)
+        ));
+    }
+    sentences.join(" ")
+}
+
+fn stragglers(summary: &Summary, communicator: &Communicator) -> Option<String> {
+    let arrivals = &communicator.arrivals;
+    let stragglers = || arrivals.stragglers.iter().filter_map(|&rank| communicator.rank(rank));
+    let verb = match arrivals.stragglers.len() {
+        0 => return None,
+        1 => "is a straggler",
+        _ => "are stragglers",
+    };
+    Some(format!(
+        "{} {verb} in communicator {}: last in {} of {} collectives compared, which cost each other rank {}.",
+        who(summary, communicator, &arrivals.stragglers),
+        communicator.id,
+        units::count(stragglers().map(|rank| rank.last as f64).sum()),
+        units::count(arrivals.compared as f64),
+        units::seconds(stragglers().map(|rank| rank.delay_seconds).sum()),
+    ))
+}
+
+/// Why a communicator has no straggler.
+pub fn acquittal(communicator: &Communicator) -> Option<&'static str> {
+    let arrivals = &communicator.arrivals;
+    Some(match arrivals {
+        _ if !arrivals.stragglers.is_empty() => return None,
+        _ if arrivals.compared == 0 => {
+            "The files hold no collective whose times can be compared across ranks."
+        }
+        _ if arrivals.late == 0 => "No straggler: the ranks arrived together.",
+        _ => "No straggler: no rank is last more often than chance would have it.",
+    })
+}
+
+fn gaps(gaps: &Gaps, whole: &str) -> Vec<String> {
+    let sentence = |list: &[u32], state| {
+        (!list.is_empty()).then(|| format!("The files of {} of {whole} are {state}.", ranks(list)))
+    };
+    [sentence(&gaps.missing_ranks, "missing"), sentence(&gaps.cut_off_ranks, "cut off")]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// `Rank 3 (pid 7 on node1)`, or `Ranks 8-15 (on node2)`.
+fn who(summary: &Summary, communicator: &Communicator, list: &[u32]) -> String {
+    let known: Vec<_> = list
+        .iter()
+        .filter_map(|&rank| communicator.rank(rank))
+        .map(|it| &summary.processes[it.process])
+        .collect();
+    let hosts: BTreeSet<_> = known.iter().map(|process| &process.id.host).collect();
+    let place = match (&known[..], hosts.first()) {
+        _ if known.len() < list.len() => String::new(),
+        ([one], _) => match one.id.rank.filter(|&rank| rank != u64::from(list[0])) {
+            Some(rank) => format!(" (rank {rank} of the job, {})", process(one)),
+            None => format!(" ({})", process(one)),
+        },
+        (_, Some(host)) if hosts.len() == 1 && !host.is_empty() => format!(" (on {host})"),
+        _ => String::new(),
+    };
+    format!("R{}{place}", &ranks(list)[1..])
+}
+
+/// `pid 7 on node1`.
+pub fn process(process: &ProcessSummary) -> String {
+    let name = process.id.pid.map_or_else(|| process.service.clone(), |pid| format!("pid {pid}"));
+    if process.id.host.is_empty() { name } else { format!("{name} on {}", process.id.host) }
+}
+
+fn ranks(list: &[u32]) -> String {
+    format!("rank{} {}", if list.len() == 1 { "" } else { "s" }, units::numbers(list))
+}
+
+/// What a reader should know about the figures.
+pub fn caveats(summary: &Summary) -> Vec<String> {
+    let mut notes = Vec::new();
+    if summary.processes.is_empty() {
+        notes.push("The files hold no spans or metrics.".to_owned());
+    } else if summary.gpus.is_empty() && !summary.domains.iter().any(|it| it.domain.is_on_gpu()) {
+        notes.push("No GPU work was recorded.".to_owned());
+    }
+    if summary.domains.iter().any(|it| it.statistics.estimated)
+        || summary.gpus.iter().any(|gpu| gpu.estimated)
+    {
+        notes.push(
+            "~ marks an estimate: the spans are only a sample, so totals come from the metrics.".to_owned(),
+        );
+    }
+    let lacking = summary.processes.iter().filter(|process| process.lacks_metrics).count();
+    if lacking > 0 {
+        let all = summary.processes.len();
+        notes.push(format!(
+            "{lacking} of {all} processes lack metrics, so only their exported spans are counted."
+        ));
+    }
+    let torn = &summary.torn_files;
+    notes.extend(
+        torn.iter()
+            .take(MOST)
+            .map(|path| format!("The last line of {path} is incomplete, and was left out.")),
+    );
+    if torn.len() > MOST {
+        notes.push(format!("So were those of {} more.", units::count((torn.len() - MOST) as f64)));
+    }
+    notes
+}

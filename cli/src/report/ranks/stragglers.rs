@@ -1,0 +1,188 @@
+//! Who arrives last, and what that costs the others.
+//!
+//! The kernels of a mutual collective end together. So the rank whose kernel was shortest came last, and
+//! each other rank lost its excess. That needs only durations, and no two clocks to agree.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::Serialize;
+
+use super::participation::Timing;
+use super::team::{MUTUAL, Seat, Team};
+
+/// Kernels don't end at quite the same time. A wait counts once it is this long, and this much of the kernel.
+const NOISE_SECONDS: f64 = 50e-6;
+const NOISE_SHARE: f64 = 0.05;
+/// A straggler is last this many times as often as is its due, at least,
+const EXCESS: f64 = 1.5;
+/// and so often that ranks which take turns at random would do the same with no more than this probability.
+const CHANCE: f64 = 0.01;
+/// A straggler costs at least this much of what the worst does.
+const SHARE_OF_WORST: f64 = 0.1;
+
+#[derive(Serialize)]
+pub struct Arrivals {
+    /// How many kernels were compared across the ranks.
+    pub compared: u64,
+    /// In how many of them a rank was last by more than noise.
+    pub late: u64,
+    /// The costliest first.
+    pub stragglers: Vec<u32>,
+    pub ranks: Vec<Rank>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Rank {
+    pub rank: u32,
+    pub process: usize,
+    /// In how many of the late collectives it was the last.
+    pub last: u64,
+    /// What the others lost in those, all together.
+    pub cost_seconds: f64,
+    /// The same for one of the others, on average.
+    pub delay_seconds: f64,
+    /// What it lost itself, waiting for others.
+    pub waited_seconds: f64,
+}
+
+/// A collective that waited for one rank.
+struct Late {
+    /// The rank's place among the known ones.
+    last: usize,
+    delay: f64,
+}
+
+/// The timings of one collective, each with the place of its rank.
+type Row = Vec<(usize, Timing)>;
+
+pub fn analyse(team: &Team) -> Arrivals {
+    let rank = |(&rank, seat): (&u32, &Seat)| Rank { rank, process: seat.index, ..Rank::default() };
+    let mut ranks: Vec<_> = team.seats.iter().map(rank).collect();
+    let (mut compared, mut lates, mut groups) = (0, Vec::new(), HashMap::new());
+    for mut row in MUTUAL.iter().flat_map(|operation| comparable(team, operation)) {
+        if !is_new_kernel(&row, &mut groups) {
+            continue;
+        }
+        compared += 1;
+        row.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
+        let (last, shortest) = (row[0].0, row[0].1.seconds);
+        // The median and not the runner-up, which may be as late for the same reason.
+        if row[row.len().div_ceil(2)].1.seconds - shortest < NOISE_SECONDS.max(NOISE_SHARE * shortest) {
+            continue;
+        }
+        let mut cost = 0.0;
+        for (place, timing) in &row {
+            ranks[*place].waited_seconds += timing.seconds - shortest;
+            cost += timing.seconds - shortest;
+        }
+        let delay = cost / (row.len() - 1) as f64;
+        ranks[last].last += 1;
+        ranks[last].cost_seconds += cost;
+        ranks[last].delay_seconds += delay;
+        lates.push(Late { last, delay });
+    }
+    Arrivals { compared, late: lates.len() as u64, stragglers: accuse(&ranks, lates), ranks }
+}
+
+/// The collectives that every rank has, other than ranks whose files begin later or end sooner.
+fn comparable(team: &Team, operation: &str) -> Vec<Row> {
+    let mut rows = BTreeMap::<u64, Row>::new();
+    let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
+    for (place, seat) in team.seats.values().enumerate() {
+        let timings = seat.member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
+        for timing in timings {
+            let row = rows.entry(timing.sequence).or_default();
+            // The same file may have been gathered twice.
+            if row.last().is_none_or(|(other, _)| *other != place) {
+                row.push((place, *timing));
+            }
+        }
+        let sequences = || timings.iter().map(|timing| timing.sequence);
+        if let Some((first, last)) = sequences().min().zip(sequences().max()) {
+            let whole = !seat.process.is_cut_off();
+            firsts.push(if whole { 0 } else { first });
+            lasts.push(if whole { seat.member.reached(operation).1 } else { last });
+        }
+    }
+    firsts.sort_unstable();
+    lasts.sort_unstable();
+    let expected = |sequence| {
+        firsts.partition_point(|&first| first <= sequence) - lasts.partition_point(|&last| last < sequence)
+    };
+    let complete = |(sequence, row): &(u64, Row)| row.len() >= expected(*sequence).max(2);
+    rows.into_iter().filter(complete).map(|(_, row)| row).collect()
+}
+
+/// The members of a group share a kernel, so they have the same time on every rank. Only the first is new.
+fn is_new_kernel(row: &Row, groups: &mut HashMap<u64, u64>) -> bool {
+    let size = row.iter().map(|(_, timing)| timing.group_size).min().unwrap_or(1);
+    let mut hasher = DefaultHasher::new();
+    row.iter().for_each(|(place, timing)| (place, timing.seconds.to_bits()).hash(&mut hasher));
+    let members = groups.entry(hasher.finish()).or_default();
+    *members += 1;
+    (*members - 1).is_multiple_of(size)
+}
+
+/// The ranks that are last too often for chance: among all late collectives, or among the 8, 16, 32…
+/// with the longest waits, which shows a rank that is seldom late but then by far.
+fn accuse(ranks: &[Rank], mut lates: Vec<Late>) -> Vec<u32> {
+    lates.sort_by(|a, b| b.delay.total_cmp(&a.delay));
+    let due = 1.0 / ranks.len() as f64;
+    let (mut counts, mut accused) = (vec![0; ranks.len()], vec![false; ranks.len()]);
+    for (late, trials) in lates.iter().zip(1usize..) {
+        counts[late.last] += 1;
+        let chance = match trials {
+            _ if trials == lates.len() => CHANCE / 2.0,
+            8.. if trials.is_power_of_two() => CHANCE / 2.0 / f64::from(lates.len().ilog2()),
+            _ => continue,
+        };
+        for (&count, accused) in counts.iter().zip(&mut accused) {
+            *accused |=
+                count as f64 >= EXCESS * due * trials as f64 && at_least(count, trials, due) < chance * due;
+        }
+    }
+    let mut stragglers: Vec<_> =
+        ranks.iter().zip(accused).filter(|(_, it)| *it).map(|(rank, _)| rank).collect();
+    stragglers.sort_by(|a, b| b.cost_seconds.total_cmp(&a.cost_seconds));
+    let least = stragglers.first().map_or(0.0, |worst| worst.cost_seconds * SHARE_OF_WORST);
+    stragglers.iter().filter(|rank| rank.cost_seconds >= least).map(|rank| rank.rank).collect()
+}
+
+/// An upper bound on the probability of `count` or more successes in `trials`, for a count above the mean.
+/// The terms of the binomial's tail fall at least as fast as a geometric series.
+fn at_least(count: usize, trials: usize, probability: f64) -> f64 {
+    let (successes, failures) = (count as f64, (trials - count) as f64);
+    let ways: f64 = (1..=count).map(|i| ((failures + i as f64) / i as f64).ln()).sum();
+    let first = (ways + successes * probability.ln() + failures * (1.0 - probability).ln()).exp();
+    first / (1.0 - failures / (successes + 1.0) * probability / (1.0 - probability))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_that_take_turns_at_random_are_seldom_accused() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for (size, collectives) in [(2, 20), (2, 500), (8, 100), (256, 300)] {
+            let ranks: Vec<_> = (0..size).map(|rank| Rank { rank, ..Rank::default() }).collect();
+            let mut job = || {
+                let late = |_| Late { last: random.usize(..size as usize), delay: random.f64() };
+                accuse(&ranks, (0..collectives).map(late).collect())
+            };
+            let accusations = (0..500).filter(|_| !job().is_empty()).count();
+            assert!(accusations <= 5, "{accusations} of 500 jobs of {size} ranks");
+        }
+    }
+
+    #[test]
+    fn the_bound_on_the_tail_is_close_above_the_exact_sum() {
+        // 9 or 10 heads in 10 tosses, and 2 or more sixes in 3 throws.
+        for (bound, exact) in
+            [(at_least(9, 10, 0.5), 11.0 / 1024.0), (at_least(2, 3, 1.0 / 6.0), 16.0 / 216.0)]
+        {
+            assert!((exact..exact * 1.02).contains(&bound), "{bound} for {exact}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! One process's metrics: for each series that the report reads, its total or its latest reading.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rocm_otel_telemetry::names::{attr, metric};
+
+use super::intervals::Extent;
+use super::otlp::{Metric, Point};
+
+const METRICS_READ: [&str; 14] = [
+    metric::KERNEL_LAUNCHES,
+    metric::KERNEL_TIME,
+    metric::KERNEL_DURATION,
+    metric::COPY_IO,
+    metric::COPY_DURATION,
+    metric::API_CALLS,
+    metric::API_ERRORS,
+    metric::SYNC_DURATION,
+    metric::STEP_DURATION,
+    metric::COLLECTIVE_CALLS,
+    metric::COLLECTIVE_IO,
+    metric::COLLECTIVE_DURATION,
+    metric::HANG_DURATION,
+    metric::RECORDS,
+];
+
+const LABELS_READ: [&str; 12] = [
+    attr::HW_ID,
+    attr::KERNEL_SHORT_NAME,
+    attr::KERNEL_ID,
+    attr::KERNEL_CATEGORY,
+    attr::COPY_DIRECTION,
+    attr::API_NAME,
+    attr::ERROR_TYPE,
+    attr::STEP_NAME,
+    attr::COMMUNICATOR_ID,
+    attr::COLLECTIVE_OPERATION,
+    attr::SPAN_TYPE,
+    attr::OUTCOME,
+];
+
+#[derive(Default)]
+pub struct Metrics {
+    /// By metric, and by a hash of all the attributes, of which few are kept.
+    series: BTreeMap<&'static str, BTreeMap<u64, Series>>,
+    pub extent: Extent,
+    /// When the last export was made, by the process's clock.
+    pub last_export: u64,
+}
+
+#[derive(Default)]
+pub struct Series {
+    labels: Vec<(&'static str, String)>,
+    pub time: u64,
+    /// A gauge's or a sum's value, or a histogram's sum.
+    pub value: f64,
+    /// A histogram's count.
+    pub count: f64,
+    /// A histogram's minimum and maximum.
+    pub range: Option<(f64, f64)>,
+}
+
+impl Metrics {
+    pub fn add(&mut self, metric: &Metric) {
+        let name = METRICS_READ.into_iter().find(|name| *name == metric.name);
+        for (point, is_delta) in metric.points() {
+            let time = point.time_unix_nano.0;
+            self.last_export = self.last_export.max(time);
+            let Some(name) = name else { continue };
+            self.extent.include(point.start_time_unix_nano.0, time);
+            let series = self.series.entry(name).or_default();
+            series.entry(identity(point)).or_insert_with(|| Series::of(point)).add(point, is_delta);
+        }
+    }
+
+    /// The series of one metric.
+    pub fn series(&self, metric: &str) -> impl Iterator<Item = &Series> {
+        self.series.get(metric).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn has(&self, metric: &str) -> bool {
+        self.series.contains_key(metric)
+    }
+}
+
+impl Series {
+    fn of(point: &Point) -> Self {
+        let label =
+            |key| Some((key, point.attributes.text(key).into_owned())).filter(|(_, text)| !text.is_empty());
+        Self { labels: LABELS_READ.into_iter().filter_map(label).collect(), ..Self::default() }
+    }
+
+    /// Empty if there is none, as in the series that takes the overflow.
+    pub fn label(&self, key: &str) -> &str {
+        self.labels.iter().find(|(own, _)| *own == key).map_or("", |(_, text)| text)
+    }
+
+    fn add(&mut self, point: &Point, is_delta: bool) {
+        let (time, value, count) = (point.time_unix_nano.0, point.value(), point.count.0 as f64);
+        if is_delta {
+            self.value += value;
+            self.count += count;
+        } else if time >= self.time {
+            (self.value, self.count) = (value, count);
+            self.range = point.min.zip(point.max).map(|(min, max)| (min.0, max.0));
+        }
+        self.time = self.time.max(time);
+    }
+}
+
+/// The same for the same attributes in any order.
+fn identity(point: &Point) -> u64 {
+    let hash = |pair| {
+        let mut hasher = DefaultHasher::new();
+        Hash::hash(&pair, &mut hasher);
+        hasher.finish()
+    };
+    point.attributes.iter().map(|(key, value)| hash((key, value.text()))).fold(0, u64::wrapping_add)
+}
