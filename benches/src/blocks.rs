@@ -53,8 +53,8 @@ pub const TRIVIAL: Workload = Workload {
 /// One process.
 struct Contest {
     name: &'static str,
-    /// `ROCM_OTEL_DETAIL` at the start, if the bridge is loaded.
-    detail: Option<&'static str>,
+    /// `ROCM_OTEL_DETAIL` at the start. Even when off, the bridge keeps HIP from deadlocking under other tracers.
+    detail: &'static str,
     /// A tracer, the one that it is divided by, and the target. They have the names of `blocks.c`.
     ratios: &'static [(&'static str, &'static str, Option<f64>)],
 }
@@ -62,19 +62,19 @@ struct Contest {
 const CONTESTS: [Contest; 5] = [
     Contest {
         name: "auto",
-        detail: Some("auto"),
+        detail: "auto",
         ratios: &[("none", "untraced", None), ("some", "untraced", None), ("bridge", "untraced", Some(1.2))],
     },
-    Contest { name: "metrics", detail: Some("metrics"), ratios: &[("bridge", "untraced", None)] },
-    Contest { name: "off", detail: Some("auto"), ratios: &[("off", "untraced", Some(1.02))] },
+    Contest { name: "metrics", detail: "metrics", ratios: &[("bridge", "untraced", None)] },
+    Contest { name: "off", detail: "auto", ratios: &[("off", "untraced", Some(1.02))] },
     Contest {
         name: "all",
-        detail: Some("all"),
+        detail: "all",
         ratios: &[("every", "untraced", None), ("bridge", "untraced", None), ("bridge", "every", Some(1.25))],
     },
     Contest {
         name: "obvious",
-        detail: None,
+        detail: "off",
         ratios: &[("obvious", "untraced", None), ("obvious", "every", None)],
     },
 ];
@@ -182,11 +182,11 @@ fn run(
     seconds: f64,
 ) -> Result<Outcome> {
     let sink = Sink::start();
-    let run = sink.run(program).args([workload.name, &seconds.to_string()]).args(&tracers);
-    let output = match contest.detail {
-        Some(detail) => run.traced().detail(detail).succeed().stdout,
-        None => run.env("OBVIOUS_TRACER", build_obvious()?).succeed().stdout,
-    };
+    let mut run = sink.run(program).args([workload.name, &seconds.to_string()]).args(&tracers);
+    if tracers.contains(&"obvious") {
+        run = run.env("OBVIOUS_TRACER", build_obvious()?);
+    }
+    let output = run.traced().detail(contest.detail).succeed().stdout;
     let counts = Counts::read(&output);
     let rounds = output.lines().filter_map(|line| line.strip_prefix("round "));
     let rounds = rounds.map(|line| line.split(' ').map(str::parse).collect()).collect::<Result<_, _>>()?;

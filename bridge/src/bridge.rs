@@ -76,11 +76,9 @@ impl Bridge {
         });
         let bridge = bridge.as_ref()?;
         if let Some((collector, queue)) = parts {
-            // SAFETY: the handlers live in a library that is never unloaded.
-            unsafe {
-                libc::pthread_atfork(None, None, Some(after_fork));
-                libc::atexit(before_teardown);
-            }
+            // SAFETY: the handler lives in a library that is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+            bridge.precede_teardown();
             let environment = worker::Environment::read();
             match os::spawn("rocm-otel", move || worker::run(bridge, environment, collector, &queue)) {
                 Ok(worker) => {
@@ -91,6 +89,13 @@ impl Bridge {
             }
         }
         Some(bridge)
+    }
+
+    /// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after
+    /// ROCr has started the bridge, so each runtime asks for this.
+    pub fn precede_teardown(&self) {
+        // SAFETY: the handler lives in a library that is never unloaded, and only its first run counts.
+        unsafe { libc::atexit(before_teardown) };
     }
 
     /// The bridge, if it has started in this very process.

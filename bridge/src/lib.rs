@@ -1,6 +1,6 @@
 //! `librocm_otel.so`: the library that is preloaded into a program that uses AMD GPUs.
 //!
-//! It does nothing until HIP starts. From then on, `sources` turn the runtime's callbacks into records,
+//! It does nothing until HIP starts, or ROCr is used. From then on, `sources` turn the runtime's callbacks into records,
 //! the thread's `recorder` applies its `context` and `sampling` where the call is made, the `bus` carries
 //! them off the application's threads, and the `worker` feeds them through the pipeline to the exporter.
 

@@ -13,6 +13,7 @@ use hsa_sys::{ApiTable, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS, Status, ToolPriori
 use crate::bridge::Bridge;
 use crate::guard::contain;
 use crate::sources::hip::Hip;
+use crate::sources::hsa;
 
 thread_local! {
     static INTERPOSING: Cell<bool> = const { Cell::new(false) };
@@ -51,7 +52,9 @@ extern "C" fn init_for(caller: *const c_void) -> Status {
 static HSA_AMD_TOOL_PRIORITY: ToolPriority = 100;
 
 #[unsafe(no_mangle)]
-extern "C" fn OnLoad(_: *mut ApiTable, _: u64, _: u64, _: *const *const c_char) -> bool {
+unsafe extern "C" fn OnLoad(tables: *mut ApiTable, _: u64, _: u64, _: *const *const c_char) -> bool {
+    // SAFETY: they are the tables that ROCr is passing.
+    contain((), || unsafe { hsa::attach(tables) });
     if !INTERPOSING.get() {
         contain((), attach_to_loaded);
     }

@@ -1,19 +1,32 @@
-//! The part of ROCr's ABI that tells a tool that the runtime is starting: `hsa_init` and the tools
-//! interface. Nothing here links against ROCm or loads it.
+//! The part of ROCr's ABI that a tool needs: `hsa_init`, the tools interface, and the tables of functions
+//! and of scratch events. Nothing here links against ROCm or loads it.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod calls;
 #[allow(dead_code, missing_docs, non_camel_case_types, clippy::all, clippy::indexing_slicing)]
-mod generated;
+mod generated {
+    #[rustfmt::skip]
+    pub mod tables;
+    pub mod types;
+}
 mod init;
 pub mod loaded;
+mod requeue;
+mod scratch;
+mod table;
 mod tool;
 
-pub use generated::{
-    HSA_STATUS_ERROR, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES, HSA_STATUS_SUCCESS,
+pub use calls::{CallObserver, FUNCTIONS, function_name, status_name};
+pub use generated::types::{
+    ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES,
+    HSA_STATUS_SUCCESS,
 };
 pub use init::{Init, real_hsa_init};
-pub use tool::{ApiTable, ApiTableVersion, OnLoad, OnUnload, TOOL_PRIORITY_SYMBOL, ToolPriority};
+pub use requeue::Guarded;
+pub use scratch::{Action, Event, ScratchObserver};
+pub use table::{ApiTable, Tables};
+pub use tool::{OnLoad, OnUnload, TOOL_PRIORITY_SYMBOL, ToolPriority};
 
 /// `hsa_status_t`.
-pub type Status = generated::hsa_status_t;
+pub type Status = generated::types::hsa_status_t;

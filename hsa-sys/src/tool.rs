@@ -2,16 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-pub use crate::generated::ApiTableVersion;
-
-/// The start of the root table, `HsaApiTable`. Its `minor_id` is the whole table's size in bytes.
-#[repr(C)]
-pub struct ApiTable {
-    /// Says what follows. The major version is 2 in ROCm 6.0, and 3 from 6.1.
-    pub version: ApiTableVersion,
-}
-
-const _: () = assert!(size_of::<ApiTable>() == 16);
+use crate::ApiTable;
 
 /// The tool's `OnLoad`, called inside `hsa_init`. Returning false makes ROCr close the library.
 pub type OnLoad = unsafe extern "C" fn(

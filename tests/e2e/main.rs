@@ -6,6 +6,7 @@ mod control;
 mod device_metrics;
 mod example;
 mod harness;
+mod hsa;
 mod llama;
 mod metrics;
 mod python;

@@ -20,3 +20,15 @@ template <typename T> struct FillFunctor {};
 template <int Width, typename Functor> __global__ void vectorized_elementwise_kernel(float *x) { x[0] = Width; }
 template __global__ void vectorized_elementwise_kernel<4, FillFunctor<float>>(float *);
 }
+
+// These spill Words floats of each work-item into scratch memory. hip_kernels.h does not list them.
+template <int Words> __device__ inline void spill(float *x) {
+    volatile float words[Words];
+    words[(int)x[0]] = x[1];
+    x[2] = words[(int)x[3]];
+}
+extern "C" {
+__global__ void spill_little(float *x) { spill<16>(x); }
+__global__ void spill_more(float *x) { spill<64>(x); }
+__global__ void spill_much(float *x) { spill<1024>(x); }
+}

@@ -59,6 +59,12 @@ impl Hip {
         Program { path: self.build(name, "unlinked", &[]) }
     }
 
+    /// Builds a program as [`Self::program_with`] does, linked to ROCr and not to HIP.
+    pub fn hsa_program(&self, name: &str) -> Program {
+        let rocr = self.runtime.library("hsa-runtime64").expect("the runtime has no ROCr");
+        Program { path: self.build(name, "hsa", &[rocr.display().to_string()]) }
+    }
+
     /// Builds `tests/programs/NAME.c` as a shared library that is linked to HIP, for a program to open.
     pub fn plugin(&self, name: &str) -> PathBuf {
         self.build(name, "plugin", &["-shared".into(), "-fPIC".into(), self.library().display().to_string()])

@@ -34,6 +34,8 @@ pub struct Ledger {
     pub kernels: Vec<Operation>,
     /// Those of the kernels that are RCCL's, in a run where they wait for their peers.
     pub collectives: Vec<Operation>,
+    /// The times for which a queue waited for scratch memory, with the bytes for each work-item.
+    pub scratch: Vec<Operation>,
     /// Copies by the DMA engines. One copy of the program's can be several, or a kernel.
     pub copies: Vec<Operation>,
 }
@@ -79,6 +81,7 @@ impl Ledger {
         let list = match kind {
             "kernel" => &mut self.kernels,
             "collective" => &mut self.collectives,
+            "scratch" => &mut self.scratch,
             "copy" => &mut self.copies,
             _ => return None,
         };

@@ -1,5 +1,6 @@
 //! Scratch memory, which a queue's kernels spill into: its events as spans, and how much is held.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rocm_otel_telemetry::names::{attr, metric};
@@ -13,6 +14,7 @@ use crate::{CorrelationId, Device, Export, Pipeline, SECOND};
 /// How long an event waits for the record of its launch.
 const PATIENCE: u64 = 2 * SECOND;
 const MOST_EARLY: usize = 4_096;
+const MOST_FINISHED: usize = 4_096;
 const MOST_BLOCKS: usize = 16_384;
 
 /// A change to a queue's scratch memory.
@@ -59,17 +61,37 @@ pub enum ScratchEvent {
 pub(crate) struct Scratches {
     /// With the time at which each came.
     early: Vec<(u64, Scratch)>,
-    /// The size of each queue's two blocks.
-    blocks: FxHashMap<(Gpu, u64, bool), u64>,
+    /// The last launches whose work has come. Another thread tells of their scratch memory, maybe later.
+    finished: VecDeque<(CorrelationId, Placement)>,
+    /// When each of a queue's two blocks last changed, and its size unless it is gone.
+    blocks: FxHashMap<(Gpu, u64, bool), (u64, Option<u64>)>,
     held: FxHashMap<Gpu, u64>,
 }
 
 impl Scratches {
-    /// Sets the size of a block, and gives what it was.
-    fn resize(&mut self, block: (Gpu, u64, bool), bytes: Option<u64>) -> Option<u64> {
-        let before = self.blocks.remove(&block);
+    #[inline]
+    pub(crate) fn finished(&mut self, call: CorrelationId, placement: Placement) {
+        if self.finished.len() == MOST_FINISHED {
+            self.finished.pop_front();
+        }
+        self.finished.push_back((call, placement));
+    }
+
+    /// Sets the size that a block has from `time` on, and gives what it was. One thread allocates a block and
+    /// another may free it, so a change can arrive after a later one, and is then too late to count.
+    fn resize(&mut self, block: (Gpu, u64, bool), time: u64, bytes: Option<u64>) -> Option<u64> {
+        let (changed, before) = self.blocks.get(&block).copied().unwrap_or_default();
+        if time < changed {
+            self.held.entry(block.0).or_default();
+            return None;
+        }
+        if self.blocks.len() >= MOST_BLOCKS {
+            self.blocks.retain(|known, (_, bytes)| bytes.is_some() && *known != block);
+        }
         let after = bytes.filter(|_| self.blocks.len() < MOST_BLOCKS);
-        self.blocks.extend(after.map(|bytes| (block, bytes)));
+        if self.blocks.len() < MOST_BLOCKS {
+            self.blocks.insert(block, (time, after));
+        }
         if before.or(after).is_some() {
             let held = self.held.entry(block.0).or_default();
             *held = held.saturating_sub(before.unwrap_or(0)).saturating_add(after.unwrap_or(0));
@@ -96,18 +118,23 @@ impl Pipeline {
         let gpu = self.metrics.gpus.find(scratch.device);
         let block = |alternate| (gpu, scratch.queue, alternate);
         match scratch.event {
-            ScratchEvent::Allocate => drop(self.scratches.resize(block(scratch.alternate), scratch.bytes)),
+            ScratchEvent::Allocate => {
+                self.scratches.resize(block(scratch.alternate), scratch.end, scratch.bytes);
+            }
             ScratchEvent::Free | ScratchEvent::Reclaim => {
-                scratch.bytes = self.scratches.resize(block(scratch.alternate), None).or(scratch.bytes);
+                scratch.bytes =
+                    self.scratches.resize(block(scratch.alternate), scratch.end, None).or(scratch.bytes);
             }
             ScratchEvent::QueueDestroyed => {
-                self.scratches.resize(block(false), None);
-                self.scratches.resize(block(true), None);
+                self.scratches.resize(block(false), scratch.end, None);
+                self.scratches.resize(block(true), scratch.end, None);
                 return;
             }
         }
         let Some(call) = scratch.call else { return self.export_scratch(&scratch, None) };
-        match self.room.calls.get(&call).map(|waiting| waiting.placement.clone()) {
+        let finished =
+            || self.scratches.finished.iter().rfind(|(id, _)| *id == call).map(|(_, its)| Some(its.clone()));
+        match self.room.calls.get(&call).map(|waiting| waiting.placement.clone()).or_else(finished) {
             Some(placement) => self.export_scratch(&scratch, placement.as_ref()),
             None if self.scratches.early.len() < MOST_EARLY => {
                 self.scratches.early.push((self.clock.now(), scratch));

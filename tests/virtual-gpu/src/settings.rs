@@ -18,6 +18,7 @@ pub struct Settings {
     pub timing: Timing,
     pub ledger: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
+    pub scratch: bool,
     pub stall_grid: Option<u32>,
     pub peers: Option<PathBuf>,
 }
@@ -61,6 +62,7 @@ fn parse(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, String
         },
         ledger: text("VGPU_LEDGER").map(PathBuf::from),
         state_dir: text("VGPU_STATE_DIR").map(PathBuf::from),
+        scratch: number("VGPU_SCRATCH", 0, 0..=1)? == 1,
         stall_grid: Some(number("VGPU_STALL_GRID", 0, 0..=u32::MAX.into())? as u32).filter(|&grid| grid != 0),
         peers: text("VGPU_PEERS").map(PathBuf::from),
     })
@@ -81,6 +83,7 @@ mod tests {
             timing: Timing { kernel_ns: 1000, item_ps: 0 },
             ledger: None,
             state_dir: None,
+            scratch: false,
             stall_grid: None,
             peers: None,
         };

@@ -32,6 +32,8 @@ const HIP_ENUMS: &str = "hipError_t|hipStreamCaptureStatus|hipStreamCaptureMode"
 /// Reached only through pointers that are never followed.
 const HIP_UNREAD: &str = "hipLaunchAttribute.*|hipArray|ihip.*";
 
+const HSA_TYPES: &str = "hsa_status_t|ApiTableVersion|hsa_amd_event_scratch_(alloc_start|alloc_end|free_end)_t|hsa_kernel_dispatch_packet_t|hsa_queue_type_t";
+
 pub struct Headers {
     folders: Vec<PathBuf>,
 }
@@ -94,8 +96,17 @@ impl Headers {
         Ok(builder.opaque_type(HIP_UNREAD).generate()?.to_string())
     }
 
+    fn hsa(&self) -> Result<Builder> {
+        Ok(self.builder(&format!("#include \"{}\"\n", self.find(HSA)?.canonicalize()?.display())))
+    }
+
+    /// The tables with every function's type: too large to commit, and the source of the lists of names.
+    pub fn hsa_tables(&self) -> Result<String> {
+        let builder = self.hsa()?.allowlist_type("CoreApiTable|AmdExtTable").allowlist_var("HSA_STATUS_.*");
+        Ok(builder.formatter(Formatter::None).generate()?.to_string())
+    }
+
     pub fn hsa_types(&self) -> Result<String> {
-        let builder = self.builder(&format!("#include \"{}\"\n", self.find(HSA)?.canonicalize()?.display()));
-        Ok(builder.allowlist_type("hsa_status_t|ApiTableVersion").generate()?.to_string())
+        Ok(self.hsa()?.allowlist_type(HSA_TYPES).generate()?.to_string())
     }
 }

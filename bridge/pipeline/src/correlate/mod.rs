@@ -25,6 +25,8 @@ impl Pipeline {
     fn keep(&mut self, id: CorrelationId, waiting: Waiting) {
         if waiting.due > 0 || waiting.open.is_some() {
             self.room.calls.insert(id, waiting);
+        } else if let Some(placement) = waiting.placement {
+            self.scratches.finished(id, placement);
         }
     }
 

@@ -3,7 +3,7 @@
 use rocm_otel_pipeline::*;
 use rocm_otel_telemetry::{Data, Number, SpanData, SpanType};
 
-use crate::rig::{Rig, number};
+use crate::rig::{Rig, kernel, number};
 
 fn event(event: ScratchEvent, call: Option<&Call>, queue: u64, bytes: Option<u64>) -> Record {
     Record::Scratch(Scratch {
@@ -32,6 +32,29 @@ fn an_event_hangs_under_its_launch_whichever_comes_first() {
             (rig.of_type(SpanType::Scratch)[0].head(), rig.of_type(SpanType::Api)[0].head());
         assert_eq!((scratch.name, scratch.parent), ("scratch allocate", Some(launch.span_id)));
     }
+}
+
+#[test]
+fn an_event_finds_a_launch_whose_kernel_has_already_come() {
+    let (mut rig, name) = (Rig::new(&[]), Symbol::new("spills"));
+    let call = rig.launch(name);
+    rig.turn(10_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 10)]);
+    rig.turn(10_000, [event(ScratchEvent::Free, Some(&call), 1, None)]);
+    let (scratch, launch) = (rig.of_type(SpanType::Scratch)[0].head(), rig.of_type(SpanType::Api)[0].head());
+    assert_eq!(scratch.parent, Some(launch.span_id));
+}
+
+#[test]
+fn a_block_is_not_held_if_its_allocation_arrives_after_its_queues_end() {
+    let mut rig = Rig::new(&[]);
+    let Record::Scratch(allocation) = event(ScratchEvent::Allocate, None, 1, Some(64)) else {
+        unreachable!()
+    };
+    let end = Scratch { event: ScratchEvent::QueueDestroyed, end: allocation.end + 1, ..allocation };
+    rig.turn(10_000, [end, allocation].map(Record::Scratch));
+    let snapshot = rig.finish();
+    let usage = snapshot.metrics.iter().find(|metric| metric.name == "rocm.scratch.usage").unwrap();
+    assert!(matches!(&usage.data, Data::UpDownCounter(points) if points[0].value == Number::Int(0)));
 }
 
 #[test]

@@ -2,11 +2,14 @@
 
 use std::cell::Cell;
 
+use rocm_otel_pipeline::CorrelationId;
+
 use super::Hip;
 use super::calls::Calls;
 use super::operations::{Names, Questions};
 use crate::per_thread::{Key, Slot};
 use crate::recorder::{self, Recorder};
+use crate::sampling::Decision;
 
 /// All that a callback works with.
 pub struct Local<'a> {
@@ -42,6 +45,25 @@ pub fn with_thread<T>(body: impl FnOnce(&Thread) -> T) -> T {
 /// Runs `body`, whose HIP calls are the bridge's own and are not traced.
 pub fn muted<T>(body: impl FnOnce() -> T) -> T {
     with_thread(|thread| thread.muted(body))
+}
+
+/// What a thread is in the middle of, for the runtime beneath HIP to know.
+#[derive(Clone, Copy)]
+pub enum Within {
+    Nothing,
+    /// A call of the bridge's own.
+    Bridge,
+    /// A launch that is only counted.
+    Unexported,
+    Call(CorrelationId, Decision),
+}
+
+/// The HIP call that this thread is in.
+pub fn within() -> Within {
+    with_thread(|thread| match thread.muted.get() {
+        true => Within::Bridge,
+        false => thread.state.existing().map_or(Within::Nothing, |state| state.0.within()),
+    })
 }
 
 impl Thread {

@@ -15,16 +15,18 @@ mod sites;
 mod slot;
 mod streams;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::sync::{Mutex, OnceLock};
 
 use crossbeam_channel::Sender;
 use hip_sys::{Layout, Runtime, SUCCESS, Version};
+use hsa_sys::loaded::Object;
 use rocm_otel_settings::Detail;
 
 use self::functions::{Functions, Known};
 use self::gate::Gate;
 use self::local::Thread;
+pub use self::local::{Within, within};
 use self::operations::Strays;
 pub use self::prompter::Round;
 use self::replays::Replays;
@@ -40,6 +42,7 @@ static HIP: OnceLock<Hip> = OnceLock::new();
 pub struct Hip {
     bridge: &'static Bridge,
     runtime: Runtime,
+    object: Option<Object>,
     release: OnceLock<Release>,
     slot: Mutex<Slot>,
     functions: Functions,
@@ -67,6 +70,7 @@ impl Hip {
             first = true;
             Self {
                 bridge,
+                object: Object::containing(runtime.register_tracer_callback as *const c_void),
                 runtime,
                 release: OnceLock::new(),
                 slot: Mutex::new(Slot::Left),
@@ -79,6 +83,9 @@ impl Hip {
                 prompter: OnceLock::new(),
             }
         });
+        if first {
+            bridge.precede_teardown();
+        }
         if first && bridge.sampler.level.current() != Detail::Off {
             hip.take_slot();
         } else if hip.path() != path {
@@ -99,6 +106,11 @@ impl Hip {
 
     pub fn path(&self) -> &std::path::Path {
         self.runtime.path()
+    }
+
+    /// Whether the code at `address` is this runtime's.
+    pub fn holds(&self, address: *const c_void) -> bool {
+        self.object.as_ref().is_some_and(|object| object.holds(address))
     }
 
     /// Known from the first traced call on.

@@ -76,7 +76,7 @@ impl Driver {
             resources: Mutex::new(Resources { memory, queues: Vec::new() }),
             events: Events::new(),
         }));
-        processor::spawn(driver, settings.timing, holds, ledger)
+        processor::spawn(driver, settings, holds, ledger)
             .map_err(|e| format!("its thread can't start: {e}"))?;
         Ok(driver)
     }

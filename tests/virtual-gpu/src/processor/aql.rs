@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 
-use super::{Processor, Queue};
+use super::{Processor, Queue, scratch};
 use crate::clock::{self, NS_PER_TICK};
 use crate::driver::memory::Memory;
 use crate::holds::Hold;
@@ -20,11 +20,11 @@ const SHORT_KERNEL_NS: u64 = 10_000;
 
 /// The start of ROCr's `amd_signal_t`.
 #[repr(C)]
-struct Signal {
+pub(super) struct Signal {
     kind: i64,
-    value: AtomicI64,
+    pub value: AtomicI64,
     mailbox: AtomicU64,
-    event: AtomicU32,
+    pub event: AtomicU32,
     start_ticks: AtomicU64,
     end_ticks: AtomicU64,
 }
@@ -58,11 +58,18 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     let signal = |handle: u64| unsafe { memory.translate::<Signal>(handle).as_ref() };
     let value = |handle: u64| signal(handle).map(|signal| signal.value.load(Acquire));
 
+    let spills = processor.scratch && kind == DISPATCH;
+    if spills && queue.running.is_none() && !scratch::is_ready(processor, queue, memory, packet[3] as u32) {
+        return false;
+    }
     let times = match kind {
         DISPATCH => run_kernel(processor, queue, &packet, memory),
         _ => may_pass(kind, &packet, value).then(clock::now_ns).map(|now| (now, now)),
     };
     let Some((begin_ns, end_ns)) = times else { return false };
+    if spills {
+        scratch::after_dispatch(processor, queue, memory);
+    }
     header.store(INVALID.into(), Release);
     queue.read.store(index + 1, Release);
     if packet[7] != 0

@@ -1,6 +1,7 @@
 //! The command processor: one thread that polls every queue's ring and retires its packets.
 
 mod aql;
+mod scratch;
 mod sdma;
 
 use std::io;
@@ -13,7 +14,7 @@ use crate::driver::{Driver, Resources, abi};
 use crate::holds::Holds;
 use crate::ledger::{Entry, Ledger};
 use crate::machine::Node;
-use crate::settings::Timing;
+use crate::settings::{Settings, Timing};
 use crate::shared::Activity;
 use crate::{clock, lock};
 
@@ -36,6 +37,7 @@ pub struct Queue {
     read: &'static AtomicU64,
     write: &'static AtomicU64,
     running: Option<aql::Kernel>,
+    stop: Option<scratch::Stop>,
 }
 
 // SAFETY: the ring is shared memory, tied to no thread.
@@ -63,6 +65,7 @@ impl Queue {
             read: counter(args.read_pointer_address),
             write: counter(args.write_pointer_address),
             running: None,
+            stop: None,
         }
     }
 
@@ -79,6 +82,8 @@ impl Queue {
 struct Processor<'a> {
     events: &'a Events,
     timing: Timing,
+    /// Whether kernels that spill get scratch memory.
+    scratch: bool,
     holds: Holds,
     ledger: Ledger,
 }
@@ -101,11 +106,12 @@ impl Processor<'_> {
     }
 }
 
-pub fn spawn(driver: &'static Driver, timing: Timing, holds: Holds, ledger: Ledger) -> io::Result<()> {
+pub fn spawn(driver: &'static Driver, settings: &Settings, holds: Holds, ledger: Ledger) -> io::Result<()> {
+    let Settings { timing, scratch, .. } = *settings;
     let run = move || {
         // SAFETY: takes no pointer, and makes only this thread's sleeps exact.
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
-        let mut processor = Processor { events: &driver.events, timing, holds, ledger };
+        let mut processor = Processor { events: &driver.events, timing, scratch, holds, ledger };
         let mut last_work = 0;
         loop {
             let retired = processor.poll(&mut lock(&driver.resources));

@@ -12,6 +12,7 @@ pub use self::exit::Return;
 use self::lane::Passing;
 use super::Hip;
 use super::functions::IDS;
+use super::local::Within;
 use super::operations::Questions;
 use super::replays::{RunAhead, Unreported};
 use super::sites::{SiteId, Sites};
@@ -86,6 +87,14 @@ impl Default for Calls {
 }
 
 impl Calls {
+    pub fn within(&self) -> Within {
+        match (self.frames.last(), self.passing) {
+            (Some(frame), _) => Within::Call(frame.id, frame.decision),
+            (None, Some(_)) => Within::Unexported,
+            (None, None) => Within::Nothing,
+        }
+    }
+
     #[inline]
     pub fn stream(&mut self, hip: &Hip, handle: Handle, valid: bool) -> Option<Stream> {
         self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)

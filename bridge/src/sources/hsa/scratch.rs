@@ -1,0 +1,57 @@
+//! Decides on a change to scratch memory, and records it.
+
+use std::cell::Cell;
+
+use rocm_otel_pipeline::{Export, Record, Scratch, ScratchEvent};
+use rocm_otel_telemetry::SpanType;
+
+use super::calls;
+use crate::bridge::Bridge;
+use crate::bus::Counter;
+use crate::recorder;
+use crate::sampling::{Ending, Habit};
+use crate::sources::hip::Within;
+
+thread_local! {
+    static HABIT: Cell<Option<Habit>> = const { Cell::new(None) };
+}
+
+/// Records an event that has just ended on this thread, and fills in its `thread` and `export`. Without a
+/// `call`, it goes under the one that the thread is in.
+///
+/// Every event is sent, since the usage needs them all.
+pub fn record(event: Scratch) {
+    let (Some(bridge), within) = (Bridge::recording(), calls::current()) else { return };
+    recorder::with(|recorder, thread| {
+        let has_span = event.event != ScratchEvent::QueueDestroyed;
+        let (call, export) = match within {
+            _ if !has_span => (None, Export::No),
+            Within::Call(call, decision) if decision.export != Export::No => {
+                bridge.sampler.spend(decision.export, 1);
+                (Some(call), decision.export)
+            }
+            Within::Call(..) | Within::Unexported | Within::Bridge => (None, Export::No),
+            Within::Nothing => {
+                let decision = recorder.begin(thread, event.start, false);
+                let ending = Ending { start: event.start, end: event.end, failed: false, spans: 1 };
+                let mut habit = HABIT.get().unwrap_or_default();
+                let export = bridge.sampler.end(decision, &mut habit, ending).export;
+                HABIT.set(Some(habit));
+                recorder.offer(1);
+                // ROCr's thread never synchronises, and one event has nothing to do with the next.
+                recorder.waited(thread);
+                (None, export)
+            }
+        };
+        let thread = recorder.outlet.thread();
+        let sent = recorder.outlet.send(Record::Scratch(Scratch {
+            call: event.call.or(call),
+            thread,
+            export,
+            ..event
+        }));
+        if !sent && has_span {
+            recorder.outlet.count(Counter::lost(SpanType::Scratch), 1);
+        }
+    });
+}

@@ -1,0 +1,16 @@
+// A preload that holds up HIP's completion thread just before its first readings of finished signals, as a
+// crowded host may, until the launching thread has given the signal to other work.
+#include <dlfcn.h>
+#include <stdint.h>
+#include <unistd.h>
+
+enum { HELD_READINGS = 8, MOST_MILLISECONDS = 100 };
+
+int64_t hsa_signal_load_relaxed(uint64_t signal) {
+    static __thread __typeof__(&hsa_signal_load_relaxed) real;
+    static __thread int readings;
+    if (!real) real = dlsym(RTLD_NEXT, "hsa_signal_load_relaxed");
+    if (gettid() != getpid() && readings++ < HELD_READINGS)
+        for (int i = 0; i < MOST_MILLISECONDS && !real(signal); i++) usleep(1000);
+    return real(signal);
+}
