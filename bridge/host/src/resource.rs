@@ -29,15 +29,7 @@ pub fn process_resource_under(
     let default_name = executable
         .as_ref()
         .map_or_else(|| "unknown_service".into(), |name| format!("unknown_service:{name}"));
-    let mut attributes = Attributes::default()
-        .with(attr::SERVICE_NAME, default_name)
-        .with(attr::HOST_ARCH, process::host_arch())
-        .with(attr::OS_TYPE, "linux")
-        .with(attr::SDK_NAME, "rocm-otel")
-        .with(attr::SDK_LANGUAGE, "rust")
-        .with(attr::SDK_VERSION, env!("CARGO_PKG_VERSION"))
-        .with(attr::DISTRO_NAME, "rocm-otel")
-        .with(attr::DISTRO_VERSION, env!("CARGO_PKG_VERSION"));
+    let mut attributes = bare_resource(&default_name).with(attr::HOST_ARCH, process::host_arch());
 
     let in_pod = environment::in_pod(&env);
     let host_name = process::host_name();
@@ -56,7 +48,27 @@ pub fn process_resource_under(
         }
     }
     environment::add(&mut attributes, &env);
+    finish_resource(attributes, service_name, user_attributes).with(attr::PROCESS_PID, std::process::id())
+}
 
+/// What is true of any process, on this machine or in a recording from another.
+pub fn bare_resource(default_name: &str) -> Attributes {
+    Attributes::default()
+        .with(attr::SERVICE_NAME, default_name)
+        .with(attr::OS_TYPE, "linux")
+        .with(attr::SDK_NAME, "rocm-otel")
+        .with(attr::SDK_LANGUAGE, "rust")
+        .with(attr::SDK_VERSION, env!("CARGO_PKG_VERSION"))
+        .with(attr::DISTRO_NAME, "rocm-otel")
+        .with(attr::DISTRO_VERSION, env!("CARGO_PKG_VERSION"))
+}
+
+/// Lays the user's choices over what was detected, and draws a `service.instance.id`.
+pub fn finish_resource(
+    mut attributes: Attributes,
+    service_name: Option<&str>,
+    user_attributes: &[(String, String)],
+) -> Attributes {
     for (key, value) in user_attributes {
         let is_numeric = [attr::RANK, attr::LOCAL_RANK, attr::WORLD_SIZE].contains(&key.as_str());
         match (key.as_str(), value.parse::<u32>()) {
@@ -69,9 +81,7 @@ pub fn process_resource_under(
     if let Some(name) = service_name.filter(|name| !name.is_empty()) {
         attributes.set(attr::SERVICE_NAME, name);
     }
-    attributes
-        .with(attr::SERVICE_INSTANCE_ID, process::instance_id())
-        .with(attr::PROCESS_PID, std::process::id())
+    attributes.with(attr::SERVICE_INSTANCE_ID, process::instance_id())
 }
 
 /// Describes `gpu` as `process` uses it. `suffix` extends the service's name.

@@ -19,7 +19,27 @@ pub struct Topology {
     runtime_nodes: Vec<u32>,
 }
 
+/// The properties of a node that tell which GPU it is, under KFD's names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Properties {
+    pub domain: u64,
+    pub location_id: u64,
+    pub unique_id: u64,
+    pub device_id: u64,
+    pub gfx_target_version: u64,
+}
+
 impl Topology {
+    /// The GPUs of another machine, from each one's node, index and properties.
+    pub fn recorded(gpus: &[(u32, u32, Properties)]) -> Self {
+        let nodes: Vec<_> =
+            gpus.iter().map(|&(number, index, its)| Node::new(number, index, its, None)).collect();
+        // Nothing lies under this root, so this machine's devices have no say.
+        let gpus = nodes.iter().map(|node| node.identify(Path::new("/dev/null"), &nodes)).collect();
+        Self { gpus, ..Self::default() }
+    }
+
     /// Reads the machine's topology, which is empty without the amdgpu driver.
     pub fn read() -> Self {
         Self::read_under(Path::new("/"))
@@ -135,16 +155,23 @@ impl Node {
     /// `None` for a CPU.
     fn parse(number: u32, index: u32, properties: &str) -> Option<Self> {
         let get = |key| files::field(properties, key).unwrap_or(0);
-        (get("simd_count") != 0).then(|| Self {
-            number,
-            index,
-            address: PciAddress { domain: get("domain"), location: get("location_id") & 0xffff },
-            high_partition: get("location_id") >> 28 & 15,
+        let properties = Properties {
+            domain: get("domain"),
+            location_id: get("location_id"),
             unique_id: get("unique_id"),
             device_id: get("device_id"),
-            version: get("gfx_target_version"),
-            render_minor: u32::try_from(get("drm_render_minor")).ok().filter(|minor| *minor != 0),
-        })
+            gfx_target_version: get("gfx_target_version"),
+        };
+        let render_minor = u32::try_from(get("drm_render_minor")).ok().filter(|minor| *minor != 0);
+        (get("simd_count") != 0).then(|| Self::new(number, index, properties, render_minor))
+    }
+
+    fn new(number: u32, index: u32, properties: Properties, render_minor: Option<u32>) -> Self {
+        let Properties { domain, location_id, unique_id, device_id, gfx_target_version: version } =
+            properties;
+        let address = PciAddress { domain, location: location_id & 0xffff };
+        let high_partition = location_id >> 28 & 15;
+        Self { number, index, address, high_partition, unique_id, device_id, version, render_minor }
     }
 
     /// The thunk passes over a GPU whose render node is absent or forbidden. Opening the node would wake

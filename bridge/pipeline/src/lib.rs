@@ -140,9 +140,11 @@ impl Pipeline {
         }
     }
 
-    /// Says that the records come from a recording that ends at `end`. GPU work may then be given with its
-    /// call, however much later it ran, and a mark that its range has no room for becomes a span.
-    pub fn play_back(&mut self, end: u64) {
+    /// Says that the records come from a recording, of so many `processes`, that ends at `end`. GPU work may
+    /// then be given just before its call, however much later it ran, which sets aside the room that it needs
+    /// in the call's trace. A mark that its range has no room for becomes a span.
+    pub fn play_back(&mut self, end: u64, processes: u32) {
+        self.traces.share_inherited(processes);
         self.recorded_until = Some(end);
     }
 

@@ -141,7 +141,10 @@ impl Pipeline {
             self.account[(SpanType::Range, Outcome::Folded)] += 1;
             return self.folds.add(&place, None, None, (times.0, times.0), self.clock.now());
         }
-        let mut attributes = Attributes::default().with(attr::THREAD_ID, arrival.thread);
+        let mut attributes = Attributes::default();
+        if arrival.thread != 0 {
+            attributes.set(attr::THREAD_ID, arrival.thread);
+        }
         if !finished {
             attributes.set(attr::RANGE_UNFINISHED, true);
         }

@@ -320,7 +320,7 @@ impl Stream {
 /// An executable graph between two changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GraphId {
-    /// The application's handle.
+    /// The application's handle, or 0 if it is not known.
     pub handle: u64,
     /// Differs after each change.
     pub version: u32,

@@ -82,6 +82,17 @@ choice! {
     }
 }
 
+impl GpuService {
+    /// What is added for the GPU with this index.
+    pub fn suffix(self, index: Option<u32>) -> String {
+        match (self, index) {
+            (Self::None, _) => String::new(),
+            (Self::Each, Some(index)) => format!("-gpu{index}"),
+            _ => "-gpu".to_owned(),
+        }
+    }
+}
+
 choice! {
     /// Which processes report a device's own metrics.
     DeviceMetrics {

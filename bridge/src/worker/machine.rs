@@ -77,12 +77,7 @@ impl Machine {
         Box::new(move |device| {
             let gpu = machine.gpu(device);
             lock(&machine.monitor).watch(&gpu);
-            let suffix = match (machine.gpu_service, gpu.index) {
-                (GpuService::None, _) => String::new(),
-                (GpuService::Each, Some(index)) => format!("-gpu{index}"),
-                _ => "-gpu".to_owned(),
-            };
-            gpu_resource(&machine.process, &gpu, &suffix)
+            gpu_resource(&machine.process, &gpu, &machine.gpu_service.suffix(gpu.index))
         })
     }
 

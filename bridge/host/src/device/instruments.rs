@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rocm_otel_telemetry::names::metric;
 use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Point};
 
+/// A metric's name, kind and unit.
 pub struct Instrument {
     name: &'static str,
     kind: fn(Vec<Point<Number>>) -> Data,
@@ -14,6 +15,7 @@ pub struct Instrument {
 
 macro_rules! instruments {
     ($($name:ident: $kind:ident, $unit:literal, $description:literal;)*) => {$(
+        #[doc = $description]
         pub const $name: &Instrument =
             &Instrument { name: metric::$name, kind: Data::$kind, unit: $unit, description: $description };
     )*};
@@ -42,6 +44,7 @@ instruments! {
 pub struct Collection(Vec<(&'static Instrument, Vec<Point<Number>>)>);
 
 impl Collection {
+    /// Adds a point.
     pub fn add(&mut self, instrument: &'static Instrument, attributes: Attributes, value: Number) {
         let point = Point { attributes: Arc::new(attributes), value };
         match self.0.iter_mut().find(|(known, _)| known.name == instrument.name) {
@@ -50,6 +53,7 @@ impl Collection {
         }
     }
 
+    /// The metrics that have points.
     pub fn into_metrics(self) -> Vec<Metric> {
         let metrics = self.0.into_iter().map(|(instrument, points)| Metric {
             name: instrument.name.into(),

@@ -2,7 +2,7 @@
 
 mod counter;
 mod election;
-mod instruments;
+pub mod instruments;
 mod reader;
 mod table;
 

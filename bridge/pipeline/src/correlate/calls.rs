@@ -7,7 +7,7 @@ use super::waiting::{OpenEnded, Waiting};
 use crate::clock::Offset;
 use crate::spans::{Arrival, Body, CallBody, Place, Placement, Size, wire_bytes};
 use crate::summaries::Owner;
-use crate::{Arguments, Call, CorrelationId, Export, Pipeline, SpanRef};
+use crate::{Arguments, Call, CorrelationId, Export, Operation, Pipeline, SpanRef};
 
 /// Calls held for the one that encloses them, over all threads.
 const MOST_NESTED: usize = 4_096;
@@ -26,15 +26,21 @@ impl Pipeline {
         let inner: Vec<Call> = self.nested.extract_if(.., |inner| inner.thread == call.thread).collect();
         let wanted = inner.iter().fold(self.size(&call), |sum, inner| sum + self.size(inner));
         let mut placement = self.place(&Arrival::of(&call, offset), wanted);
+        // The calls become spans whatever happens, so their work gets only what they leave.
+        let one = Size::one(wire_bytes(None));
+        let mut for_calls = placement.granted.take(one.times(inner.len() as u32 + 1));
         for member in &inner {
             // If the enclosing call never came, as when the thread exited in it, there is no such span.
             let known = |id: &CorrelationId| *id == call.id || inner.iter().any(|other| other.id == *id);
             let enclosing = member.enclosing.filter(|id| known(id) && !placement.folded);
             let parent = enclosing.map_or(placement.place.parent, |id| self.ids.of_call(id));
-            let (place, granted) =
-                (Place { parent, ..placement.place.clone() }, placement.granted.take(self.size(member)));
+            let (place, granted) = (
+                Place { parent, ..placement.place.clone() },
+                for_calls.take(one) + placement.granted.take(self.size(member).less(one)),
+            );
             self.returned(member, offset, Some(Placement { place, granted, folded: placement.folded }));
         }
+        placement.granted = placement.granted + for_calls;
         self.returned(&call, offset, Some(placement));
     }
 
@@ -55,6 +61,10 @@ impl Pipeline {
     /// What a call and its work will take of their trace.
     fn size(&self, call: &Call) -> Size {
         let work = match call.arguments {
+            _ if self.recorded_until.is_some() => {
+                let size = |operation: &Operation| Size::one(self.work_bytes(self.name_of(operation.work)));
+                self.room.held(call.id).iter().map(size).fold(Size::default(), |sum, size| sum + size)
+            }
             Arguments::GraphLaunch(graph) if call.queued > 0 => {
                 let known = self.graphs.size(graph).filter(|known| known.spans >= call.queued_at_least);
                 known.unwrap_or_else(|| Size::one(UNKNOWN_SPAN_BYTES).times(call.queued))

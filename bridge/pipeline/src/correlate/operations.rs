@@ -92,7 +92,7 @@ impl Pipeline {
         self.measure(&mut waiting, operation, gpu);
     }
 
-    fn name_of(&self, work: Work) -> Option<&'static KernelName> {
+    pub(super) fn name_of(&self, work: Work) -> Option<&'static KernelName> {
         match work {
             Work::Kernel(kernel) => Some(kernel.kernel(&self.metrics.namer)),
             _ => None,

@@ -76,6 +76,10 @@ impl WaitingRoom {
         }
     }
 
+    pub(crate) fn held(&self, call: CorrelationId) -> &[Operation] {
+        self.early.get(&call).map_or(&[], Vec::as_slice)
+    }
+
     pub(crate) fn early(&mut self, call: CorrelationId) -> Vec<Operation> {
         let operations =
             if self.early_len == 0 { None } else { self.early.remove(&call) }.unwrap_or_default();

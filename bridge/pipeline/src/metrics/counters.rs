@@ -16,8 +16,6 @@ use crate::spans::CounterValues;
 const MOST_COUNTERS: usize = 2_048;
 /// What an attribute takes on the wire besides its key.
 const ATTRIBUTE_BYTES: u32 = 18;
-/// No more attributes than this are assumed on one span: it is the default limit.
-const MOST_ON_SPAN: usize = 128;
 
 #[derive(Clone, Copy)]
 struct Kernel(&'static KernelName);
@@ -104,9 +102,7 @@ impl Counters {
             if self.counters.values().any(|known| known.key == key) {
                 return self.counters.values_mut().find(|known| known.key == key);
             }
-            if self.counters.len() < MOST_ON_SPAN {
-                self.span_bytes += key.len() as u32 + ATTRIBUTE_BYTES;
-            }
+            self.span_bytes += key.len() as u32 + ATTRIBUTE_BYTES;
             let series = Series::new(self.limit, describe);
             self.counters.insert(name, Counter { key, adds_up: adds_up(name.as_str()), series });
         }

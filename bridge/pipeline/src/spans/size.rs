@@ -32,7 +32,7 @@ impl Size {
         self.spans <= room.spans && self.bytes <= room.bytes
     }
 
-    pub(super) fn less(self, other: Self) -> Self {
+    pub(crate) fn less(self, other: Self) -> Self {
         Self { spans: self.spans.saturating_sub(other.spans), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 

@@ -7,8 +7,8 @@ use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Attributes, Event, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
 
 use crate::{
-    Arguments, Awaited, CorrelationId, Direction, Domain, Export, Geometry, Operation, SpanRef, Stream,
-    Symbol, Work,
+    Arguments, Awaited, CorrelationId, Direction, Domain, Export, Geometry, GraphId, Operation, SpanRef,
+    Stream, Symbol, Work,
 };
 
 /// No span takes more than this on the wire besides its names and its trace state.
@@ -196,6 +196,7 @@ impl CallBody {
             | Arguments::Synchronize(Awaited::Stream | Awaited::Device(Stream::NO_DEVICE)) => {}
             Arguments::Synchronize(Awaited::Device(ordinal)) => visit(attr::DEVICE_ORDINAL, int(ordinal)),
             Arguments::Launch { geometry, .. } => geometry_attributes(geometry, visit),
+            Arguments::GraphLaunch(GraphId { handle: 0, .. }) => {}
             Arguments::GraphLaunch(graph) => visit(attr::GRAPH_ID, handle(graph.handle)),
             Arguments::Graph(graph) => visit(attr::GRAPH_ID, handle(graph)),
             Arguments::Copy { bytes, direction } => {

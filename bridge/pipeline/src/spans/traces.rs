@@ -112,6 +112,13 @@ impl Traces {
         }
     }
 
+    /// Leaves this process only its part of the inherited parent's trace.
+    pub(crate) fn share_inherited(&mut self, sharers: u32) {
+        if let Some((home, _)) = &self.inherited {
+            self.fills.insert(home.span.trace_id, Fill::new(LIMIT.part(sharers.max(1))));
+        }
+    }
+
     /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `home` if it has one.
     pub(crate) fn place(
         &mut self,
@@ -128,7 +135,10 @@ impl Traces {
                 if folds { wanted.min(Size::one(LIMIT.bytes / LIMIT.spans).times(2)) } else { wanted };
             if self.has_room(&place, least) {
                 return self.admit(place, call, wanted);
-            } else if folds {
+            }
+            // A full trace that was forgotten would be filled again.
+            self.fills.entry(place.trace_id).and_modify(|fill| fill.touched = call.end);
+            if folds {
                 return Placement { place, granted: Size::default(), folded: true };
             }
             return self.adrift(call, Some(home.span), wanted, ids);

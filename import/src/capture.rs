@@ -1,0 +1,344 @@
+//! What a capture says of one process, whatever its format. There is no place here for the environment, the
+//! command line or a path, so none can be exported.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::AddAssign;
+
+use rocm_otel_host::Properties;
+use rocm_otel_pipeline::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
+use rustc_hash::FxHashMap;
+
+use crate::arguments::Told;
+use crate::error::{Fault, Result};
+use crate::limits;
+use crate::terms::{self, Category};
+
+/// The records of one process.
+#[derive(Debug, Default)]
+pub struct Process {
+    pub(crate) pid: Option<u32>,
+    pub(crate) rank: Option<u32>,
+    pub(crate) host: Host,
+    pub(crate) agents: Vec<Agent>,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) markers: Vec<Marker>,
+    pub(crate) operations: Vec<Operation>,
+    /// Kernels as counter collection saw them, until [`Process::complete`] joins them to `operations`.
+    pub(crate) counted: Vec<Operation>,
+    pub(crate) descriptions: FxHashMap<Symbol, String>,
+    pub(crate) allocations: Vec<Allocation>,
+    pub(crate) scratch: Vec<Scratch>,
+    pub(crate) samples: Vec<Sample>,
+    /// How many records of each kind have no counterpart in spans or metrics.
+    pub(crate) left_out: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Host {
+    pub name: String,
+    pub machine_id: String,
+}
+
+/// A CPU or a GPU.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Agent {
+    /// What records call it.
+    pub key: u64,
+    pub is_gpu: bool,
+    pub node: u32,
+    /// Its place among the agents of its type.
+    pub index: Option<u32>,
+    pub arch: String,
+    pub product: String,
+    pub properties: Properties,
+}
+
+/// How a record names an agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum AgentRef {
+    #[default]
+    None,
+    Key(u64),
+    /// By its place among the GPUs.
+    Gpu(u32),
+    Cpu,
+}
+
+/// What all timed records have. 0 stands for what is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub correlation: u64,
+    pub thread: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub head: Head,
+    pub function: Symbol,
+    pub domain: Domain,
+    pub told: Option<Box<Told>>,
+}
+
+/// A range, or a mark if it has no length.
+#[derive(Debug)]
+pub(crate) struct Marker {
+    pub head: Head,
+    pub text: String,
+    /// Whether it may be on its thread's stack, rather than started and stopped from anywhere.
+    pub may_nest: bool,
+}
+
+/// A kernel or a copy.
+#[derive(Debug)]
+pub(crate) struct Operation {
+    pub head: Head,
+    pub work: Work,
+    /// Where a kernel ran, or where a copy went from and to.
+    pub agents: [AgentRef; 2],
+    pub queue: Option<u32>,
+    pub stream: Option<u32>,
+    pub dispatch: u64,
+    pub geometry: Option<Geometry>,
+    pub counters: Vec<(Symbol, f64)>,
+}
+
+impl Operation {
+    pub(crate) fn kernel(head: Head, name: Symbol, agent: AgentRef) -> Self {
+        Self::new(head, Work::Kernel(name), [agent; 2])
+    }
+
+    pub(crate) fn copy(head: Head, direction: Option<Direction>, bytes: Option<u64>, ends: [AgentRef; 2]) -> Self {
+        Self::new(head, Work::Copy { bytes, direction }, ends)
+    }
+
+    fn new(head: Head, work: Work, agents: [AgentRef; 2]) -> Self {
+        Self { head, work, agents, queue: None, stream: None, dispatch: 0, geometry: None, counters: Vec::new() }
+    }
+
+    pub(crate) fn is_kernel(&self) -> bool {
+        matches!(self.work, Work::Kernel(_))
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        (self.head.start, self.head.end) != (0, 0)
+    }
+
+    pub(crate) fn count(&mut self, counter: Symbol, value: f64) -> Result<()> {
+        // The instances of a counter come one after another.
+        match self.counters.last_mut() {
+            Some((last, sum)) if *last == counter => *sum += value,
+            _ => self.counters.push((counter, value)),
+        }
+        if self.counters.len() > limits::COLUMNS {
+            return Err(Fault::new(format_args!("a dispatch has over {} counter values", limits::COLUMNS)));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub head: Head,
+    pub agent: AgentRef,
+    pub address: u64,
+    /// None for a free.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    pub head: Head,
+    pub event: ScratchEvent,
+    pub agent: AgentRef,
+    pub queue: u64,
+    /// `hsa_amd_event_scratch_alloc_flag_t`.
+    pub flags: u64,
+    /// 0 where it is not told.
+    pub bytes: u64,
+}
+
+/// A periodic reading of a device.
+#[derive(Debug)]
+pub(crate) struct Sample {
+    pub time: u64,
+    pub agent: AgentRef,
+    pub name: Symbol,
+    pub value: f64,
+}
+
+/// How many records there are of each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Contents {
+    pub calls: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub markers: u64,
+    pub allocations: u64,
+    pub scratch: u64,
+    /// One for each dispatch and counter.
+    pub counter_values: u64,
+    pub samples: u64,
+}
+
+impl Contents {
+    /// The counts, each with its name.
+    pub fn named(&self) -> [(&'static str, u64); 8] {
+        [
+            ("calls", self.calls),
+            ("kernels", self.kernels),
+            ("copies", self.copies),
+            ("markers", self.markers),
+            ("allocations and frees", self.allocations),
+            ("scratch events", self.scratch),
+            ("counter values", self.counter_values),
+            ("device samples", self.samples),
+        ]
+    }
+
+    /// The records that [`Sink::advance`](crate::Sink::advance) counts.
+    pub fn records(&self) -> u64 {
+        self.calls + self.kernels + self.copies + self.markers + self.allocations + self.scratch + self.samples
+    }
+}
+
+impl AddAssign for Contents {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.kernels += other.kernels;
+        self.copies += other.copies;
+        self.markers += other.markers;
+        self.allocations += other.allocations;
+        self.scratch += other.scratch;
+        self.counter_values += other.counter_values;
+        self.samples += other.samples;
+    }
+}
+
+impl Process {
+    /// Its id, if the capture tells.
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// How many records it has.
+    pub fn contents(&self) -> Contents {
+        let kernels = self.operations.iter().filter(|operation| operation.is_kernel()).count();
+        Contents {
+            calls: self.calls.len() as u64,
+            kernels: kernels as u64,
+            copies: (self.operations.len() - kernels) as u64,
+            markers: self.markers.len() as u64,
+            allocations: self.allocations.len() as u64,
+            scratch: self.scratch.len() as u64,
+            counter_values: self.operations.iter().map(|operation| operation.counters.len() as u64).sum(),
+            samples: self.samples.len() as u64,
+        }
+    }
+
+    /// Adds a call or a marker, as its category says. `text` is a marker's, if it has any.
+    pub(crate) fn add_region(&mut self, category: Category, name: &str, text: Option<&str>, head: Head, told: Told) {
+        match category {
+            Category::Call(domain) => {
+                let told = (domain == Domain::Hip && told != Told::default()).then(|| Box::new(told));
+                self.calls.push(Call { head, function: Symbol::new(name), domain, told });
+            }
+            Category::Marker => {
+                let text = terms::marker_text(text.unwrap_or(name));
+                let may_nest = head.thread != 0 && !(text != name && terms::is_started_range(name));
+                self.markers.push(Marker { head, text, may_nest });
+            }
+            Category::Echo => {}
+        }
+    }
+
+    pub(crate) fn add_agent(&mut self, agent: Agent) -> Result<()> {
+        if self.agents.len() >= limits::AGENTS {
+            return Err(Fault::new(format_args!("there are over {} agents", limits::AGENTS)));
+        }
+        if self.agents.iter().all(|known| (known.key, known.node) != (agent.key, agent.node)) {
+            self.agents.push(agent);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn leave_out(&mut self, what: &'static str, count: u64) {
+        if count > 0 {
+            *self.left_out.entry(what).or_default() += count;
+        }
+    }
+
+    /// Takes the records of another part of the same process.
+    pub(crate) fn absorb(&mut self, mut part: Self) {
+        self.calls.append(&mut part.calls);
+        self.markers.append(&mut part.markers);
+        self.operations.append(&mut part.operations);
+        self.counted.append(&mut part.counted);
+        self.allocations.append(&mut part.allocations);
+        self.scratch.append(&mut part.scratch);
+    }
+
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &Head> {
+        (self.calls.iter().map(|call| &call.head))
+            .chain(self.markers.iter().map(|marker| &marker.head))
+            .chain(self.operations.iter().chain(&self.counted).map(|operation| &operation.head))
+            .chain(self.allocations.iter().map(|allocation| &allocation.head))
+            .chain(self.scratch.iter().map(|scratch| &scratch.head))
+    }
+
+    /// From its first record's start to its last one's end, if any has times.
+    pub(crate) fn extent(&self) -> Option<(u64, u64)> {
+        let timed = self.heads().filter(|head| head.start != 0).map(|head| (head.start, head.end.max(head.start)));
+        let samples = self.samples.iter().filter(|sample| sample.time != 0).map(|sample| (sample.time, sample.time));
+        timed.chain(samples).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
+    }
+
+    /// Gives each kernel its counters, and puts the records in order of time, outer ones first.
+    pub(crate) fn complete(&mut self) {
+        self.join_counters();
+        let order = |head: &Head| (head.start, !head.end, head.correlation);
+        self.calls.sort_unstable_by_key(|call| order(&call.head));
+        self.markers.sort_unstable_by_key(|marker| order(&marker.head));
+        self.operations.sort_unstable_by_key(|operation| (order(&operation.head), operation.dispatch));
+        self.allocations.sort_by_key(|allocation| allocation.time());
+        self.scratch.sort_by_key(|scratch| scratch.head.start);
+        self.samples.sort_by_key(|sample| sample.time);
+        for operation in self.operations.iter_mut().filter(|operation| operation.counters.len() > 1) {
+            operation.counters.sort_by_key(|(name, _)| name.as_str());
+            operation.counters.dedup_by(|(name, value), (kept, sum)| {
+                *sum += if name == kept { *value } else { 0.0 };
+                name == kept
+            });
+        }
+    }
+
+    fn join_counters(&mut self) {
+        if self.counted.is_empty() {
+            return;
+        }
+        // ROCm 6.2's kernel trace has no dispatch id.
+        let by_dispatch = self.operations.iter().any(|operation| operation.dispatch != 0);
+        let key = |it: &Operation| (if by_dispatch { it.dispatch } else { it.head.correlation }, it.work);
+        self.operations.sort_by_key(|operation| operation.head.start);
+        self.counted.sort_by_key(|counted| counted.dispatch);
+        let mut traced = FxHashMap::<_, VecDeque<usize>>::default();
+        for (place, operation) in self.operations.iter().enumerate() {
+            traced.entry(key(operation)).or_default().push_back(place);
+        }
+        for counted in std::mem::take(&mut self.counted) {
+            match traced.get_mut(&key(&counted)).and_then(VecDeque::pop_front) {
+                Some(place) => self.operations[place].counters = counted.counters,
+                None => self.operations.push(counted),
+            }
+        }
+    }
+}
+
+impl Allocation {
+    /// When it took effect. An address can be reused before its free has returned.
+    pub(crate) fn time(&self) -> u64 {
+        if self.bytes.is_some() { self.head.end } else { self.head.start }
+    }
+}

@@ -1,0 +1,101 @@
+//! Brings together the CSV files of each process in a folder. Most of them don't say whose they are.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::Table;
+use super::records::Owner;
+use crate::capture::{AgentRef, Process};
+use crate::files::Source;
+
+/// What the profiler puts after a process's prefix.
+const KINDS: [&str; 15] = [
+    "agent_info", "counter_collection", "kernel_trace", "hip_api", "hsa_api", "marker_api", "rccl_api", "rocdecode_api",
+    "rocjpeg_api", "memory_copy", "memory_allocation", "scratch_memory", "regions_trace", "hip_trace", "rccl_trace",
+];
+
+type Parts<'a> = Vec<(&'a Source, Owner, Process)>;
+
+/// The processes in the tables of one folder, each with one of its files.
+pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
+    let mut runs = BTreeMap::<_, Parts>::new();
+    for (source, table) in tables {
+        let name = source.name();
+        let prefix = KINDS.iter().filter_map(|kind| name.rfind(kind)).max().map(|end| name[..end].to_owned());
+        let parts = table.parts.into_iter().map(|(owner, part)| (source, owner, part));
+        runs.entry(prefix).or_default().extend(parts);
+    }
+    // Renamed files belong to the only run that there is.
+    if runs.len() == 2
+        && let Some(mut renamed) = runs.remove(&None)
+    {
+        runs.values_mut().for_each(|parts| parts.append(&mut renamed));
+    }
+    let mut processes = Vec::new();
+    for (prefix, mut parts) in runs {
+        // `x.csv` and `x.csv.gz` are one file.
+        let is_twin = |one: &Source, other: &Source| one.path.as_os_str().len() < other.path.as_os_str().len() && one.name() == other.name();
+        let mut sources: Vec<_> = parts.iter().map(|(source, ..)| *source).collect();
+        sources.dedup_by_key(|source| std::ptr::from_ref(*source));
+        sources.retain(|source| source.path.extension().is_none_or(|extension| extension != "gz"));
+        parts.retain(|(source, ..)| {
+            source.path.extension().is_none_or(|extension| extension != "gz") || !sources.iter().any(|plain| is_twin(plain, source))
+        });
+        // The default prefix is the pid.
+        let pid = prefix.and_then(|prefix| prefix.strip_suffix('_')?.parse().ok());
+        processes.extend(assemble_run(parts, pid));
+    }
+    processes
+}
+
+fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&Source, Process)> {
+    let descriptions: Vec<_> = parts.extract_if(.., |(.., part)| !part.agents.is_empty()).collect();
+    parts.sort_by_key(|(_, owner, _)| (owner.pid.is_none(), owner.guid.is_empty()));
+    let mut processes: Parts = Vec::new();
+    let (mut by_pid, mut by_guid, mut by_thread) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+    for (source, owner, mut part) in parts {
+        let has_guid = !owner.guid.is_empty();
+        let known = match owner.pid {
+            _ if has_guid => by_guid.get(&owner.guid).copied().filter(|place: &usize| owner.pid.is_none_or(|pid| processes[*place].1.pid == Some(pid))),
+            Some(pid) => by_pid.get(&pid).copied(),
+            None if processes.len() == 1 => Some(0),
+            None => by_thread.get(&owner.thread).or(by_pid.get(&owner.thread)).copied(),
+        };
+        // What fits none of several processes goes into one of its own.
+        let rest = || processes.len().checked_sub(1).filter(|last| owner.pid.is_none() && !has_guid && processes[*last].1.pid.is_none());
+        let place = known.or_else(rest).unwrap_or(processes.len());
+        by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, place)));
+        if place < processes.len() {
+            processes[place].2.absorb(part);
+            continue;
+        }
+        by_pid.extend(owner.pid.map(|pid| (pid, place)));
+        by_guid.insert(owner.guid.clone(), place);
+        part.pid = owner.pid.or(named_pid.filter(|_| place == 0));
+        processes.push((source, owner, part));
+    }
+    let describe = |(source, owner, mut process): (_, Owner, Process)| {
+        let fits = |(_, its, _): &&(_, Owner, _)| its.guid == owner.guid;
+        if let Some((.., described)) = descriptions.iter().find(fits).or(descriptions.first()) {
+            process.agents.clone_from(&described.agents);
+            settle_numbering(&mut process);
+        }
+        (source, process)
+    };
+    processes.into_iter().map(describe).collect()
+}
+
+/// Records name agents by their logical node, unless `--agent-index absolute` was given. No file says so,
+/// but then kernels may seem to run on what is no GPU.
+fn settle_numbering(process: &mut Process) {
+    let Process { agents, operations, counted, .. } = process;
+    let kernels = || operations.iter().chain(&*counted).filter(|operation| operation.is_kernel());
+    let fits = |number: fn(&crate::capture::Agent) -> u64| {
+        let gpus: Vec<_> = agents.iter().filter(|agent| agent.is_gpu).map(|gpu| AgentRef::Key(number(gpu))).collect();
+        kernels().all(|kernel| gpus.contains(&kernel.agents[0]))
+    };
+    if !fits(|agent| agent.key) && fits(|agent| agent.node.into()) {
+        agents.iter_mut().for_each(|agent| agent.key = agent.node.into());
+    }
+}

@@ -1,0 +1,234 @@
+//! Turns the rows of a CSV file into records.
+
+use std::borrow::Cow;
+
+use rocm_otel_host::Properties;
+use rocm_otel_pipeline::{ScratchEvent, Symbol};
+use rustc_hash::FxHashMap;
+
+use super::header::{Column, Header, Layout};
+use super::numbers::{self, Rounding};
+use super::rows::Cell;
+use crate::capture::{Agent, AgentRef, Allocation, Head, Operation, Process, Scratch};
+use crate::error::{Fault, Result, quoted};
+use crate::terms::{self, Category};
+
+/// What a row tells of its process. Many files tell only the thread, and some nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Owner {
+    /// Where `rocpd convert` wrote the file.
+    pub guid: String,
+    pub pid: Option<u32>,
+    /// Only if there is no pid.
+    pub thread: u32,
+}
+
+pub(super) struct Row<'a> {
+    pub header: &'a Header,
+    pub line: &'a [u8],
+    pub cells: &'a [Cell],
+}
+
+impl Row<'_> {
+    /// Whether it is empty, or the header again, as `cat` leaves it.
+    pub(super) fn is_filler(&self) -> bool {
+        let is_title = |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
+        self.cells.iter().all(Cell::is_empty) || self.cells.iter().zip(&self.header.titles).skip(1).all(is_title)
+    }
+
+    fn cell(&self, place: usize) -> Cow<'_, str> {
+        self.cells.get(place).map(|cell| cell.text(self.line)).unwrap_or_default()
+    }
+
+    /// Empty if there is no such column.
+    fn text(&self, column: Column) -> Cow<'_, str> {
+        self.header.place(column).map(|place| self.cell(place)).unwrap_or_default()
+    }
+
+    fn parse<T>(&self, place: Option<usize>, parse: impl FnOnce(&str, u8) -> Result<T>) -> Result<Option<T>> {
+        let Some(place) = place else { return Ok(None) };
+        let parsed = match self.cell(place).trim() {
+            "" | "N/A" => return Ok(None),
+            text => parse(text, self.header.delimiter),
+        };
+        parsed.map(Some).map_err(|fault| fault.at(format_args!("column {}", self.header.titles[place])))
+    }
+
+    fn optional(&self, column: Column) -> Result<Option<u64>> {
+        self.parse(self.header.place(column), numbers::whole)
+    }
+
+    fn number(&self, column: Column) -> Result<u64> {
+        Ok(self.optional(column)?.unwrap_or(0))
+    }
+
+    fn small(&self, column: Column) -> Result<Option<u32>> {
+        Ok(self.optional(column)?.map(terms::small))
+    }
+
+    /// 0 if the file has no times.
+    fn time(&self, column: Column) -> Result<u64> {
+        let place = self.header.place(column);
+        let time = self.parse(place, |text, delimiter| terms::timestamp(numbers::whole(text, delimiter)?))?;
+        let may_lack = place.is_none() || matches!(self.header.layout, Layout::Counters | Layout::Legacy);
+        time.or(may_lack.then_some(0)).ok_or_else(|| empty(column))
+    }
+
+    fn name(&self, column: Column) -> Result<Cow<'_, str>> {
+        Some(self.text(column)).filter(|name| !name.is_empty()).ok_or_else(|| empty(column))
+    }
+
+    /// `4`, `Agent 4`, `GPU 0` or `CPU 0`.
+    fn agent(&self, column: Column) -> Result<AgentRef> {
+        let agent = self.parse(self.header.place(column), |text, delimiter| {
+            let (word, number) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
+            let number = || numbers::whole(number, delimiter);
+            match terms::plain(word).as_str() {
+                "" if word == text => Ok(AgentRef::None),
+                "" | "agent" => Ok(AgentRef::Key(number()?)),
+                "gpu" => Ok(AgentRef::Gpu(terms::small(number()?))),
+                "cpu" => Ok(AgentRef::Cpu),
+                _ => Err(Fault::new(format_args!("{} names no agent", quoted(text)))),
+            }
+        })?;
+        Ok(agent.unwrap_or_default())
+    }
+
+    fn kernel(&self, head: Head) -> Result<Operation> {
+        let sizes = |[x, y, z]: [Column; 3]| Result::<_>::Ok([self.number(x)?, self.number(y)?, self.number(z)?]);
+        let grid = sizes([Column::GridX, Column::GridY, Column::GridZ])?;
+        let workgroup = sizes([Column::WorkgroupX, Column::WorkgroupY, Column::WorkgroupZ])?;
+        let agent = self.agent(if self.header.layout == Layout::Legacy { Column::GpuId } else { Column::AgentId })?;
+        Ok(Operation {
+            queue: self.small(Column::Queue)?,
+            stream: self.small(Column::Stream)?,
+            dispatch: self.number(Column::Dispatch)?,
+            geometry: terms::geometry(grid, workgroup, self.number(Column::Shared)?),
+            ..Operation::kernel(head, Symbol::new(&self.text(Column::KernelName)), agent)
+        })
+    }
+
+    fn described_agent(&self) -> Result<Agent> {
+        let node = self.small(Column::Node)?.ok_or_else(|| empty(Column::Node))?;
+        Ok(Agent {
+            key: self.optional(Column::LogicalNode)?.unwrap_or(node.into()),
+            is_gpu: self.text(Column::AgentType).eq_ignore_ascii_case("gpu"),
+            node,
+            index: None,
+            arch: self.text(Column::Name).into(),
+            product: self.text(Column::Product).into(),
+            properties: Properties {
+                domain: self.number(Column::Domain)?,
+                location_id: self.number(Column::Location)?,
+                device_id: self.number(Column::Device)?,
+                gfx_target_version: self.number(Column::Version)?,
+                unique_id: 0,
+            },
+        })
+    }
+}
+
+fn empty(column: Column) -> Fault {
+    Fault::new("the cell is empty").at(format_args!("column {}", column.name()))
+}
+
+pub(super) struct Reader {
+    pub parts: Vec<(Owner, Process)>,
+    pub rounding: Rounding,
+    places: FxHashMap<Owner, usize>,
+    /// The legacy layout's counters, with their columns.
+    counters: Vec<(usize, Symbol)>,
+    /// By the part, the dispatch and its start: the place in `Process::counted`.
+    dispatches: FxHashMap<(usize, u64, u64, u64), usize>,
+    categories: FxHashMap<String, Category>,
+}
+
+impl Reader {
+    pub(super) fn new(header: &Header) -> Self {
+        Self {
+            parts: Vec::new(),
+            rounding: Rounding::default(),
+            places: FxHashMap::default(),
+            counters: header.counters().map(|place| (place, Symbol::new(&header.titles[place]))).collect(),
+            dispatches: FxHashMap::default(),
+            categories: FxHashMap::default(),
+        }
+    }
+
+    /// Takes a row, which `is_whole` if a line break follows it.
+    pub(super) fn take(&mut self, row: &Row, is_whole: bool) -> Result<()> {
+        let layout = row.header.layout;
+        let is_cut = |cell: &Cell| cell.is_empty() && !row.line.ends_with(b"\"") && layout != Layout::Agents;
+        if !is_whole && row.cells.get(row.header.titles.len() - 1).is_some_and(is_cut) && row.header.place(Column::AgentId) != Some(row.header.titles.len() - 1) {
+            return Err(super::truncated());
+        }
+        let head = Head {
+            correlation: row.number(Column::Correlation)?,
+            thread: row.small(Column::Thread)?.unwrap_or(0),
+            start: row.time(Column::Start)?,
+            end: row.time(Column::End)?,
+        };
+        if !is_whole && head.end < head.start {
+            return Err(super::truncated());
+        }
+        let place = self.part(row, head.thread)?;
+        let (process, mut may_be_instant) = (&mut self.parts[place].1, false);
+        match layout {
+            Layout::Agents => process.add_agent(row.described_agent()?)?,
+            Layout::Calls => {
+                let domain = row.name(Column::Domain)?;
+                let category = self.categories.get(&*domain).copied();
+                let category = category.unwrap_or_else(|| *self.categories.entry(domain.to_string()).or_insert(terms::category(&domain)));
+                may_be_instant = category == Category::Marker;
+                let name = if may_be_instant { row.text(Column::Function) } else { row.name(Column::Function)? };
+                process.add_region(category, &name, None, head, Default::default());
+            }
+            Layout::Kernels => process.operations.push(row.kernel(head)?),
+            Layout::Counters => {
+                let key = (place, row.number(Column::Dispatch)?, head.correlation, head.start);
+                let kernel = *self.dispatches.entry(key).or_insert(process.counted.len());
+                if kernel == process.counted.len() {
+                    process.counted.push(row.kernel(head)?);
+                }
+                let value = row.parse(row.header.place(Column::CounterValue), numbers::real)?;
+                process.counted[kernel].count(Symbol::new(&row.name(Column::CounterName)?), value.unwrap_or(f64::NAN))?;
+            }
+            Layout::Legacy => {
+                let mut kernel = row.kernel(head)?;
+                for &(place, name) in &self.counters {
+                    kernel.counters.extend(row.parse(Some(place), numbers::real)?.map(|value| (name, value)));
+                }
+                process.operations.push(kernel);
+            }
+            Layout::Copies => {
+                let ends = [row.agent(Column::Source)?, row.agent(Column::Destination)?];
+                let direction = terms::direction(&row.text(Column::Direction));
+                let copy = Operation::copy(head, direction, row.optional(Column::Bytes)?, ends);
+                process.operations.push(Operation { stream: row.small(Column::Stream)?, ..copy });
+            }
+            Layout::Allocations | Layout::Scratch => {
+                let event = terms::memory_event(&row.text(Column::Operation))?;
+                let (agent, bytes) = (row.agent(Column::AgentId)?, row.number(Column::Bytes)?);
+                if layout == Layout::Scratch {
+                    let (queue, flags) = (row.number(Column::Queue)?, row.number(Column::Flags)?);
+                    process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
+                } else {
+                    let bytes = (event == ScratchEvent::Allocate).then_some(bytes);
+                    process.allocations.push(Allocation { head, agent, address: row.number(Column::Address)?, bytes });
+                }
+            }
+        }
+        self.rounding.see(head.start, head.end, may_be_instant);
+        Ok(())
+    }
+
+    fn part(&mut self, row: &Row, thread: u32) -> Result<usize> {
+        let pid = row.small(Column::Process)?;
+        let owner = Owner { guid: row.text(Column::Guid).into(), pid, thread: if pid.is_some() { 0 } else { thread } };
+        Ok(self.places.get(&owner).copied().unwrap_or_else(|| {
+            self.places.insert(owner.clone(), self.parts.len());
+            self.parts.push((owner, Process { pid, ..Process::default() }));
+            self.parts.len() - 1
+        }))
+    }
+}

@@ -1,0 +1,102 @@
+//! rocprofv3's JSON. Records name things by numbers whose tables may come before or after them, so they are
+//! kept as they are written until their process's object ends.
+
+mod records;
+mod resolve;
+mod scanner;
+mod tables;
+
+use std::io::Read;
+
+pub(crate) use self::scanner::Scanner;
+pub(crate) use self::tables::agent;
+use self::records::Records;
+use self::tables::Tables;
+use crate::capture::Process;
+use crate::error::{Fault, Kind, Result};
+use crate::terms;
+
+const ROOT: &str = "rocprofiler-sdk-tool";
+
+pub(crate) fn read(stream: impl Read) -> Result<Vec<Process>> {
+    let json = &mut Scanner::new(stream);
+    let (mut processes, mut is_capture) = (Vec::new(), false);
+    // `cat` makes one file of several.
+    let mut read_all = || {
+        while !json.is_done()? {
+            json.member(ROOT, |json| {
+                is_capture = true;
+                json.each(|json| process(json).map(|process| processes.push(process)))
+            })?;
+            if !is_capture {
+                break;
+            }
+        }
+        Ok::<_, Fault>(())
+    };
+    match (read_all(), is_capture) {
+        (Ok(()), true) => Ok(processes),
+        (Ok(()), false) => {
+            let cause = format!("unknown format: this JSON has no \"{ROOT}\", so it is not rocprofv3's");
+            Err(Fault::new(cause).at("at the top level").of_kind(Kind::Foreign))
+        }
+        (Err(fault), true) => Err(fault),
+        (Err(fault), false) => Err(fault.of_kind(Kind::Unknown)),
+    }
+}
+
+fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
+    let (mut process, mut tables, mut records) = (Process::default(), Tables::default(), Records::default());
+    json.object()?;
+    while let Some(key) = json.key()? {
+        let section = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
+        match section.as_str() {
+            "metadata" => metadata(json, &mut process),
+            "agents" => json.each(|json| process.add_agent(agent(json)?).map_err(|fault| json.locate(fault))),
+            "counters" => json.each(|json| tables.counter(json)),
+            "strings" => tables.strings(json),
+            "kernel_symbols" => json.each(|json| tables.kernel_symbol(json)),
+            "buffer_records" | "callback_records" => records.arrays(json, &section, &mut process),
+            _ => json.skip(),
+        }
+        .map_err(|fault| fault.at(format_args!("in {section}")))?;
+    }
+    resolve::resolve(records, &tables, &mut process)?;
+    Ok(process)
+}
+
+/// The command line and the configuration are skipped unread.
+fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()> {
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match key {
+            b"pid" => process.pid = Some(terms::small(json.whole()?)),
+            b"node" => {
+                json.object()?;
+                while let Some(key) = json.key()? {
+                    match key {
+                        b"hostname" => process.host.name = json.text()?.into_owned(),
+                        b"machine_id" => process.host.machine_id = json.text()?.into_owned(),
+                        _ => json.skip()?,
+                    }
+                }
+            }
+            _ => json.skip()?,
+        }
+    }
+    Ok(())
+}
+
+/// `{"handle": 7}`, or the number alone, or an address as text.
+#[inline]
+fn handle<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
+    if json.is_at_text()? {
+        let number = terms::number(&json.text()?);
+        return number.ok_or_else(|| json.locate(Fault::new("expected a number in this string")));
+    } else if !json.is_at_object()? {
+        return json.whole();
+    }
+    let mut handle = 0;
+    json.member("handle", |json| json.whole().map(|number| handle = number))?;
+    Ok(handle)
+}

@@ -1,0 +1,209 @@
+//! The records of a process in JSON, as they are written.
+
+use std::io::Read;
+
+use rocm_otel_pipeline::Symbol;
+
+use super::{Scanner, handle};
+use crate::arguments::Told;
+use crate::capture::{AgentRef, Head, Operation, Process};
+use crate::error::{Fault, Result};
+use crate::terms;
+
+/// Places in `strings.buffer_records`, and in that entry's operations.
+pub(super) type Name = (usize, usize);
+
+/// The records whose names are still numbers. Kernels go straight into their process, unnamed.
+#[derive(Default)]
+pub(super) struct Records {
+    /// For each kernel in `Process::operations`.
+    pub kernel_ids: Vec<u64>,
+    /// For each in `Process::counted`, with its values by the counter's id.
+    pub counted: Vec<(u64, Vec<(u64, f64)>)>,
+    pub regions: Vec<(Name, Head, Option<Box<Told>>)>,
+    pub copies: Vec<Fields>,
+    pub allocations: Vec<Fields>,
+    pub scratch: Vec<Fields>,
+}
+
+/// The members that any kind of record may have.
+#[derive(Default)]
+pub(super) struct Fields {
+    pub name: Name,
+    pub head: Head,
+    has_times: [bool; 2],
+    pub agent: AgentRef,
+    pub destination: AgentRef,
+    pub queue: Option<u64>,
+    pub stream: Option<u32>,
+    pub bytes: Option<u64>,
+    pub address: u64,
+    pub flags: u64,
+}
+
+/// Those of kernels and of HIP calls.
+#[derive(Default)]
+struct Extras {
+    kernel: Option<u64>,
+    dispatch: u64,
+    grid: [u64; 3],
+    workgroup: [u64; 3],
+    shared_bytes: u64,
+    values: Vec<(u64, f64)>,
+    told: Option<Box<Told>>,
+}
+
+impl Records {
+    /// Reads `buffer_records` or `callback_records`.
+    pub(super) fn arrays<R: Read>(&mut self, json: &mut Scanner<R>, section: &str, process: &mut Process) -> Result<()> {
+        json.object()?;
+        while let Some(key) = json.key()? {
+            let array = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
+            let mut count = 0;
+            let timed = |json: &mut Scanner<R>| record(json, true).map(|(fields, _)| fields);
+            let read = |json: &mut Scanner<R>| {
+                count += 1;
+                match array.as_str() {
+                    "counter_collection" => {
+                        let (kernel, id, values) = dispatch(json, false)?;
+                        process.counted.push(kernel);
+                        self.counted.push((id, values));
+                    }
+                    _ if section != "buffer_records" => json.skip().map(|()| process.leave_out(OTHERS, 1))?,
+                    "kernel_dispatch" => {
+                        let (kernel, id, _) = dispatch(json, true)?;
+                        process.operations.push(kernel);
+                        self.kernel_ids.push(id);
+                    }
+                    "memory_copy" => self.copies.push(timed(json)?),
+                    "memory_allocation" => self.allocations.push(timed(json)?),
+                    "scratch_memory" => self.scratch.push(timed(json)?),
+                    name if name.ends_with("_api") => {
+                        let (fields, Extras { mut told, .. }) = record(json, true)?;
+                        if fields.stream.is_some() {
+                            told.get_or_insert_default().stream_id = fields.stream;
+                        }
+                        self.regions.push((fields.name, fields.head, told));
+                    }
+                    name if name.starts_with("pc_sampl") => json.skip().map(|()| process.leave_out("PC samples", 1))?,
+                    _ => json.skip().map(|()| process.leave_out(OTHERS, 1))?,
+                }
+                Ok(())
+            };
+            let outcome = if json.is_at_object()? { json.skip() } else { json.each(read) };
+            outcome.map_err(|fault| fault.at(format_args!("{array} record {count}")))?;
+        }
+        Ok(())
+    }
+}
+
+const OTHERS: &str = "records of kinds that rocm-otel does not know";
+
+/// A kernel without its name, its kernel id, and its counter values.
+type Dispatch = (Operation, u64, Vec<(u64, f64)>);
+
+fn dispatch<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<Dispatch> {
+    let (fields, extras) = record(json, is_timed)?;
+    let id = extras.kernel.ok_or_else(|| json.locate(Fault::new("the record has no kernel_id")))?;
+    let kernel = Operation {
+        queue: fields.queue.map(terms::small),
+        stream: fields.stream,
+        dispatch: extras.dispatch,
+        geometry: terms::geometry(extras.grid, extras.workgroup, extras.shared_bytes),
+        ..Operation::kernel(fields.head, Symbol::unknown(), fields.agent)
+    };
+    Ok((kernel, id, extras.values))
+}
+
+fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Extras)> {
+    let (mut fields, mut extras) = (Fields::default(), Extras::default());
+    members(json, &mut fields, &mut extras)?;
+    if is_timed && fields.has_times != [true; 2] {
+        return Err(json.locate(Fault::new("the record lacks its start_timestamp or end_timestamp")));
+    }
+    Ok((fields, extras))
+}
+
+/// No name means two things, so the objects within a record are read as part of it.
+fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
+    let timestamp = |json: &mut Scanner<R>| terms::timestamp(json.whole()?).map_err(|fault| json.locate(fault));
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match key {
+            b"dispatch_data" | b"dispatch_info" | b"retval" => members(json, fields, extras)?,
+            b"correlation_id" => {
+                json.member("internal", |json| json.whole().map(|id| fields.head.correlation = id))?;
+            }
+            b"kind" => fields.name.0 = json.whole()? as usize,
+            b"operation" => fields.name.1 = json.whole()? as usize,
+            b"thread_id" => fields.head.thread = terms::small(json.whole()?),
+            b"start_timestamp" => (fields.head.start, fields.has_times[0]) = (timestamp(json)?, true),
+            b"end_timestamp" => (fields.head.end, fields.has_times[1]) = (timestamp(json)?, true),
+            b"agent_id" | b"src_agent_id" => fields.agent = AgentRef::Key(handle(json)?),
+            b"dst_agent_id" => fields.destination = AgentRef::Key(handle(json)?),
+            b"queue_id" => fields.queue = Some(handle(json)?),
+            b"stream_id" => fields.stream = Some(terms::small(handle(json)?)),
+            b"bytes" | b"allocation_size" => fields.bytes = Some(json.whole()?),
+            b"address" | b"starting_address" => fields.address = handle(json)?,
+            b"flags" => fields.flags = json.whole()?,
+            b"kernel_id" => extras.kernel = Some(json.whole()?),
+            b"dispatch_id" => extras.dispatch = json.whole()?,
+            b"grid_size" => extras.grid = dimensions(json)?,
+            b"workgroup_size" => extras.workgroup = dimensions(json)?,
+            b"group_segment_size" => extras.shared_bytes = json.whole()?,
+            b"records" => json.each(|json| counter_value(json, &mut extras.values))?,
+            b"args" => json.each(|json| argument(json, extras.told.get_or_insert_default()))?,
+            // The status is the lower half of a union.
+            b"uint64_t_retval" => extras.told.get_or_insert_default().status = json.whole()? as u32,
+            _ => json.skip()?,
+        }
+    }
+    Ok(())
+}
+
+fn dimensions<R: Read>(json: &mut Scanner<R>) -> Result<[u64; 3]> {
+    let mut sizes = [0; 3];
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match *key {
+            [axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.whole()?,
+            _ => json.skip()?,
+        }
+    }
+    Ok(sizes)
+}
+
+fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -> Result<()> {
+    let (mut id, mut value) = (0, f64::NAN);
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match key {
+            b"counter_id" => id = handle(json)?,
+            b"value" => value = json.real()?,
+            _ => json.skip()?,
+        }
+    }
+    match values.last_mut() {
+        Some((last, sum)) if *last == id => *sum += value,
+        _ => values.push((id, value)),
+    }
+    Ok(())
+}
+
+fn argument<R: Read>(json: &mut Scanner<R>, told: &mut Told) -> Result<()> {
+    let (mut name, mut value) = (String::new(), String::new());
+    json.object()?;
+    while let Some(key) = json.key()? {
+        let target = match key {
+            b"name" => Some(&mut name),
+            b"value" => Some(&mut value),
+            _ => None,
+        };
+        match target {
+            Some(target) if json.is_at_text()? => *target += &json.text()?,
+            _ => json.skip()?,
+        }
+    }
+    told.take(&name, &value);
+    Ok(())
+}

@@ -1,0 +1,330 @@
+//! Pulls JSON from a stream, a token at a time, through a small window.
+//!
+//! `serde_json` will not do: rocprofv3 writes `NaN` and `Infinity` for counters and copies the application's
+//! bytes into strings whether or not they are UTF-8, and a capture can be larger than memory.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{ErrorKind, Read};
+
+use crate::error::{Fault, Result, quoted};
+use crate::limits;
+
+const WINDOW_BYTES: usize = 128 << 10;
+
+pub(crate) struct Scanner<R> {
+    stream: R,
+    window: Vec<u8>,
+    /// What is unread of `window`.
+    at: usize,
+    end: usize,
+    /// How many bytes of the stream lie before `window`.
+    passed: u64,
+    depth: usize,
+    /// Whether an object or an array has just been opened, so that no comma is due.
+    is_fresh: bool,
+}
+
+impl<R: Read> Scanner<R> {
+    pub(crate) fn new(stream: R) -> Self {
+        Self::with_window(stream, WINDOW_BYTES)
+    }
+
+    pub(crate) fn with_window(stream: R, bytes: usize) -> Self {
+        Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_fresh: false }
+    }
+
+    /// Says that `fault` was met here.
+    #[cold]
+    pub(crate) fn locate(&self, fault: Fault) -> Fault {
+        fault.at(format_args!("byte {}", self.passed + self.at as u64))
+    }
+
+    #[cold]
+    fn fault(&self, cause: impl Display) -> Fault {
+        self.locate(Fault::new(cause))
+    }
+
+    #[cold]
+    fn unexpected(&self, wanted: &str) -> Fault {
+        let found = self.window[self.at..self.end].first().map(|byte| byte.escape_ascii().to_string());
+        self.fault(format_args!("invalid JSON: expected {wanted}, found `{}`", found.unwrap_or_default()))
+    }
+
+    #[cold]
+    fn truncated(&mut self) -> Fault {
+        self.at = self.end;
+        self.fault("the file is truncated: it ends inside the JSON")
+    }
+
+    /// Reads more, keeping what is unread. Says whether there was any.
+    #[cold]
+    fn refill(&mut self) -> Result<bool> {
+        if self.at > 0 {
+            self.window.copy_within(self.at..self.end, 0);
+            (self.passed, self.end, self.at) = (self.passed + self.at as u64, self.end - self.at, 0);
+        }
+        if self.end > limits::FIELD_BYTES {
+            return Err(self.fault(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20)));
+        } else if self.end == self.window.len() {
+            self.window.resize((2 * self.end).min(limits::FIELD_BYTES + 1), 0);
+        }
+        loop {
+            match self.stream.read(&mut self.window[self.end..]) {
+                Ok(count) => {
+                    self.end += count;
+                    return Ok(count > 0);
+                }
+                Err(why) if why.kind() == ErrorKind::Interrupted => {}
+                Err(why) => return Err(self.fault(why)),
+            }
+        }
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    fn peek(&mut self) -> Result<u8> {
+        match self.window[..self.end].get(self.at) {
+            Some(&byte) if byte > b' ' => Ok(byte),
+            _ => self.pass_space()?.ok_or_else(|| self.truncated()),
+        }
+    }
+
+    fn pass_space(&mut self) -> Result<Option<u8>> {
+        loop {
+            let unread = self.window[self.at..self.end].trim_ascii_start();
+            self.at = self.end - unread.len();
+            if let Some(&byte) = unread.first() {
+                return Ok(Some(byte));
+            } else if !self.refill()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    #[inline]
+    fn expect(&mut self, mark: u8, wanted: &str) -> Result<()> {
+        if self.peek()? != mark {
+            return Err(self.unexpected(wanted));
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// Whether nothing but white space is left.
+    pub(crate) fn is_done(&mut self) -> Result<bool> {
+        Ok(self.pass_space()?.is_none())
+    }
+
+    pub(crate) fn is_at_object(&mut self) -> Result<bool> {
+        Ok(self.peek()? == b'{')
+    }
+
+    pub(crate) fn is_at_text(&mut self) -> Result<bool> {
+        Ok(self.peek()? == b'"')
+    }
+
+    #[inline]
+    fn open(&mut self, mark: u8, wanted: &str) -> Result<()> {
+        self.expect(mark, wanted)?;
+        (self.depth, self.is_fresh) = (self.depth + 1, true);
+        if self.depth > limits::NESTING {
+            return Err(self.fault(format_args!("the nesting is deeper than the limit of {}", limits::NESTING)));
+        }
+        Ok(())
+    }
+
+    /// Passes a comma or the `closing` mark. Says whether a member follows.
+    #[inline]
+    fn advance(&mut self, closing: u8) -> Result<bool> {
+        let (next, is_fresh) = (self.peek()?, std::mem::take(&mut self.is_fresh));
+        if next == closing {
+            (self.at, self.depth) = (self.at + 1, self.depth - 1);
+        } else if !is_fresh {
+            self.expect(b',', "a comma or a closing bracket")?;
+        }
+        Ok(next != closing)
+    }
+
+    /// Enters an object, whose members [`Scanner::key`] then gives.
+    #[inline]
+    pub(crate) fn object(&mut self) -> Result<()> {
+        self.open(b'{', "an object")
+    }
+
+    /// The next key, whose value must then be read or skipped. Escapes in it stay as they are.
+    #[inline]
+    pub(crate) fn key(&mut self) -> Result<Option<&[u8]>> {
+        if !self.advance(b'}')? {
+            return Ok(None);
+        }
+        let length = self.measure_string()?;
+        // The key has to stay in the window while its colon is looked for.
+        let mut colon = length;
+        loop {
+            match self.window[..self.end].get(self.at + colon) {
+                Some(b':') => break,
+                Some(byte) if byte.is_ascii_whitespace() => colon += 1,
+                Some(_) => {
+                    self.at += colon;
+                    return Err(self.unexpected("a colon"));
+                }
+                None => self.require_more()?,
+            }
+        }
+        let start = self.at;
+        self.at += colon + 1;
+        Ok(Some(&self.window[start + 1..start + length - 1]))
+    }
+
+    /// Calls `read` for each item of an array.
+    #[inline]
+    pub(crate) fn each(&mut self, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.open(b'[', "an array")?;
+        while self.advance(b']')? {
+            read(self)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `read` for one member of an object, and skips the others.
+    #[inline]
+    pub(crate) fn member(&mut self, name: &str, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.object()?;
+        while let Some(key) = self.key()? {
+            if key == name.as_bytes() { read(self)? } else { self.skip()? }
+        }
+        Ok(())
+    }
+
+    fn require_more(&mut self) -> Result<()> {
+        if self.refill()? { Ok(()) } else { Err(self.truncated()) }
+    }
+
+    /// Brings the next string into the window, and gives its length with its quotes.
+    #[inline]
+    fn measure_string(&mut self) -> Result<usize> {
+        if self.peek()? != b'"' {
+            return Err(self.unexpected("a string"));
+        }
+        let mut length = 1;
+        loop {
+            let rest = self.window[..self.end].get(self.at + length..).unwrap_or_default();
+            match memchr::memchr2(b'"', b'\\', rest) {
+                Some(found) if rest[found] == b'"' => return Ok(length + found + 1),
+                Some(found) => length += found + 2,
+                None => {
+                    length += rest.len();
+                    self.require_more()?;
+                }
+            }
+        }
+    }
+
+    /// A string. What is not UTF-8 in it is replaced.
+    pub(crate) fn text(&mut self) -> Result<Cow<'_, str>> {
+        let length = self.measure_string()?;
+        let (start, end) = (self.at + 1, self.at + length - 1);
+        if memchr::memchr(b'\\', &self.window[start..end]).is_some() {
+            let text = unescape(&self.window[start..end]).ok_or_else(|| self.fault("invalid JSON: a bad escape"))?;
+            self.at += length;
+            return Ok(text.into());
+        }
+        self.at += length;
+        let bytes = &self.window[start..end];
+        Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+    }
+
+    /// Brings the next number or literal into the window, and gives its length.
+    #[inline]
+    fn measure_word(&mut self) -> Result<usize> {
+        self.peek()?;
+        let mut length = 0;
+        loop {
+            let is_inside = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
+            length += self.window[self.at + length..self.end].iter().take_while(is_inside).count();
+            if self.at + length < self.end {
+                return Ok(length);
+            }
+            self.require_more()?;
+        }
+    }
+
+    fn word<T>(&mut self, wanted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+        let length = self.measure_word()?;
+        let word = str::from_utf8(&self.window[self.at..self.at + length]).unwrap_or_default();
+        let value = parse(word).ok_or_else(|| match word {
+            "" => self.unexpected(wanted),
+            _ => self.fault(format_args!("invalid JSON: expected {wanted}, found {}", quoted(word))),
+        })?;
+        self.at += length;
+        Ok(value)
+    }
+
+    /// A whole number that is not negative.
+    #[inline]
+    pub(crate) fn whole(&mut self) -> Result<u64> {
+        // Nineteen digits can't overflow.
+        let mut number = 0;
+        for (length, &byte) in self.window[self.at..self.end].iter().take(20).enumerate() {
+            match byte {
+                b'0'..=b'9' if length < 19 => number = number * 10 + u64::from(byte - b'0'),
+                b',' | b'}' if length > 0 => {
+                    self.at += length;
+                    return Ok(number);
+                }
+                _ => break,
+            }
+        }
+        self.word("a whole number", |word| word.parse().ok())
+    }
+
+    /// Any number. Tools that rewrite JSON turn `NaN` into `null`.
+    pub(crate) fn real(&mut self) -> Result<f64> {
+        self.word("a number", |word| if word == "null" { Some(f64::NAN) } else { word.parse().ok() })
+    }
+
+    /// Passes over any value.
+    pub(crate) fn skip(&mut self) -> Result<()> {
+        match self.peek()? {
+            b'"' => self.at += self.measure_string()?,
+            b'[' => self.each(Self::skip)?,
+            b'{' => {
+                self.object()?;
+                while self.key()?.is_some() {
+                    self.skip()?;
+                }
+            }
+            _ => {
+                let length = self.measure_word()?;
+                if length > 0 && self.window[self.at..self.at + length].iter().all(u8::is_ascii_digit) {
+                    self.at += length;
+                } else {
+                    let is_value = |word: &str| matches!(word, "true" | "false" | "null") || word.parse::<f64>().is_ok();
+                    self.word("a value", |word| is_value(word).then_some(()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unescape(mut rest: &[u8]) -> Option<String> {
+    let mut text = String::new();
+    while let Some(found) = memchr::memchr(b'\\', rest) {
+        text += &String::from_utf8_lossy(&rest[..found]);
+        rest = &rest[found..];
+        let mut units = Vec::new();
+        while let Some(digits) = rest.strip_prefix(b"\\u") {
+            units.push(u16::from_str_radix(str::from_utf8(digits.get(..4)?).ok()?, 16).ok()?);
+            rest = &digits[4..];
+        }
+        if units.is_empty() {
+            let place = b"\"\\/bfnrt".iter().position(|escape| Some(escape) == rest.get(1))?;
+            text.push(b"\"\\/\x08\x0c\n\r\t"[place].into());
+            rest = &rest[2..];
+        }
+        text += &String::from_utf16_lossy(&units);
+    }
+    Some(text + &String::from_utf8_lossy(rest))
+}

@@ -1,0 +1,164 @@
+//! The tables of a process in JSON: agents, and the names that records refer to by number.
+
+use std::io::Read;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::{Scanner, handle};
+use crate::capture::Agent;
+use crate::error::Result;
+use crate::terms;
+
+#[derive(Default)]
+pub(super) struct Tables {
+    /// For each kind of buffer record, its name and those of its operations.
+    pub kinds: Vec<(String, Vec<String>)>,
+    /// By correlation id.
+    pub marker_texts: FxHashMap<u64, String>,
+    /// Names and descriptions.
+    pub counters: FxHashMap<u64, (String, String)>,
+    /// Places in `kernel_names`. Most kernels that a framework loads are never launched.
+    kernels: FxHashMap<u64, Range<usize>>,
+    kernel_names: String,
+}
+
+impl Tables {
+    pub(super) fn kernel_name(&self, id: u64) -> Option<&str> {
+        self.kernel_names.get(self.kernels.get(&id)?.clone())
+    }
+
+    pub(super) fn kernel_symbol<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+        let (mut id, start, mut is_formatted) = (0, self.kernel_names.len(), false);
+        json.object()?;
+        while let Some(key) = json.key()? {
+            match key {
+                b"kernel_id" => id = json.whole()?,
+                b"kernel_name" if !is_formatted => self.kernel_names += &json.text()?,
+                b"formatted_kernel_name" => {
+                    let name = json.text()?;
+                    is_formatted = !name.is_empty();
+                    if is_formatted {
+                        self.kernel_names.replace_range(start.., &name);
+                    }
+                }
+                _ => json.skip()?,
+            }
+        }
+        // The entries that fill gaps in the ids have the id 0 and no name.
+        if id != 0 || self.kernel_names.len() > start || self.kernels.is_empty() {
+            self.kernels.insert(id, start..self.kernel_names.len());
+        }
+        Ok(())
+    }
+
+    pub(super) fn counter<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+        let (mut id, mut name, mut description) = Default::default();
+        json.object()?;
+        while let Some(key) = json.key()? {
+            match key {
+                b"id" => id = handle(json)?,
+                b"name" => name = json.text()?.into_owned(),
+                b"description" => description = json.text()?.into_owned(),
+                _ => json.skip()?,
+            }
+        }
+        self.counters.insert(id, (name, description));
+        Ok(())
+    }
+
+    pub(super) fn strings<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+        json.object()?;
+        while let Some(key) = json.key()? {
+            match key {
+                b"buffer_records" => json.each(|json| self.kind(json))?,
+                b"marker_api" => json.each(|json| self.marker_text(json))?,
+                _ => json.skip()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn kind<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+        let (mut name, mut operations) = (String::new(), Vec::new());
+        json.object()?;
+        while let Some(key) = json.key()? {
+            match key {
+                b"kind" => name = json.text()?.into_owned(),
+                b"operations" => json.each(|json| json.text().map(|name| operations.push(name.into_owned())))?,
+                _ => json.skip()?,
+            }
+        }
+        self.kinds.push((name, operations));
+        Ok(())
+    }
+
+    fn marker_text<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+        let (mut id, mut text) = Default::default();
+        json.object()?;
+        while let Some(key) = json.key()? {
+            match key {
+                b"key" => id = handle(json)?,
+                b"value" => text = terms::marker_text(&json.text()?),
+                _ => json.skip()?,
+            }
+        }
+        self.marker_texts.insert(id, text);
+        Ok(())
+    }
+}
+
+/// An agent, as in JSON's `agents` and in rocpd's `extdata`.
+pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
+    const GPU: u64 = 2;
+    let mut agent = Agent::default();
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match key {
+            b"id" => agent.key = handle(json)?,
+            b"type" => agent.is_gpu = json.whole()? == GPU,
+            b"node_id" => agent.node = terms::small(json.whole()?),
+            // It is -1 for an agent of no known type.
+            b"logical_node_type_id" => agent.index = Some(json.real()?).filter(|it| *it >= 0.0).map(|it| it as u32),
+            b"name" => agent.arch = json.text()?.into_owned(),
+            b"product_name" => agent.product = json.text()?.into_owned(),
+            b"domain" => agent.properties.domain = json.whole()?,
+            b"location_id" => agent.properties.location_id = json.whole()?,
+            b"device_id" => agent.properties.device_id = json.whole()?,
+            b"gfx_target_version" => agent.properties.gfx_target_version = json.whole()?,
+            b"uuid" => agent.properties.unique_id = unique_id(json)?,
+            _ => json.skip()?,
+        }
+    }
+    Ok(agent)
+}
+
+/// KFD's serial number is the UUID's `value`, or in later releases its first eight bytes.
+fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
+    if !json.is_at_object()? {
+        return json.skip().map(|()| 0);
+    }
+    let mut bytes = [0; 8];
+    json.object()?;
+    while let Some(key) = json.key()? {
+        match key {
+            b"value" => bytes = json.whole()?.to_le_bytes(),
+            b"bytes" => {
+                if !json.is_at_object()? {
+                    let mut places = bytes.iter_mut();
+                    json.each(|json| json.whole().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8)))?;
+                    continue;
+                }
+                json.object()?;
+                while let Some(key) = json.key()? {
+                    match *key {
+                        [.., b'e', digit @ b'0'..=b'7'] => bytes[usize::from(digit - b'0')] = json.whole()? as u8,
+                        _ => json.skip()?,
+                    }
+                }
+            }
+            _ => json.skip()?,
+        }
+    }
+    Ok(u64::from_le_bytes(bytes))
+}

@@ -1,0 +1,171 @@
+//! Reads files into processes: each by its format, those of one process together, and no run twice.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rocm_otel_pipeline::{Symbol, Work};
+
+use crate::capture::{Contents, Process};
+use crate::error::{Error, Kind, Result};
+use crate::files::Source;
+use crate::input::{self, Content, Meter};
+use crate::{csv, json, rocpd};
+
+/// All that some files hold.
+#[derive(Debug, Default)]
+pub struct Capture {
+    /// The processes that have any record.
+    pub processes: Vec<Process>,
+    /// How many files they come from.
+    pub files: usize,
+    /// The files in the folders that are no captures.
+    pub passed_over: Vec<PathBuf>,
+    /// What the user should know, a sentence each.
+    pub notes: Vec<String>,
+    /// The files that could not be read. Nothing of them is in `processes`.
+    pub errors: Vec<Error>,
+}
+
+/// In order of how much they hold.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Format {
+    Json,
+    Rocpd,
+    Csv,
+}
+
+enum Read {
+    Processes(Format, Vec<Process>),
+    Table(csv::Table),
+}
+
+/// Reads `sources`, and tells `progress` of each further stretch of their bytes.
+pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
+    let mut capture = Capture::default();
+    let mut folders = BTreeMap::<_, Vec<&Source>>::new();
+    sources.iter().for_each(|source| folders.entry(source.folder()).or_default().push(source));
+    let mut foreign = Vec::new();
+    for sources in folders.into_values() {
+        let (mut found, mut tables) = (Vec::new(), Vec::new());
+        for &source in &sources {
+            let meter = Meter { taken: Cell::new(0), report: progress };
+            let outcome = read_file(source, &meter);
+            progress(source.bytes.saturating_sub(meter.taken.get()));
+            capture.files += usize::from(outcome.is_ok());
+            match outcome {
+                Ok(Read::Processes(format, all)) => found.extend(all.into_iter().map(|one| (format, source, one))),
+                Ok(Read::Table(table)) => {
+                    capture.notes.extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
+                    tables.push((source, table));
+                }
+                Err(fault) => match fault.kind() {
+                    // `import out/*` names the summaries too.
+                    Kind::Foreign if source.is_named => foreign.push((source, fault)),
+                    Kind::Foreign => capture.passed_over.push(source.path.clone()),
+                    Kind::Unknown if !source.is_named && !source.is_named_like_a_capture() => {
+                        capture.passed_over.push(source.path.clone());
+                    }
+                    Kind::Unknown | Kind::Damaged => capture.errors.push(fault.in_file(&source.path)),
+                },
+            }
+        }
+        found.extend(csv::assemble(tables).into_iter().map(|(source, process)| (Format::Csv, source, process)));
+        capture.admit(found);
+    }
+    for (source, fault) in foreign {
+        if capture.processes.is_empty() || !source.name().ends_with("stats.csv") {
+            capture.errors.push(fault.in_file(&source.path));
+        } else {
+            capture.passed_over.push(source.path.clone());
+        }
+    }
+    capture.note_gaps();
+    capture
+}
+
+fn read_file(source: &Source, meter: &Meter) -> Result<Read> {
+    Ok(match input::open(&source.path, meter)? {
+        Content::Json(text) => Read::Processes(Format::Json, json::read(text)?),
+        Content::Sqlite(bytes) => Read::Processes(Format::Rocpd, rocpd::read(&source.path, bytes)?),
+        Content::Text(text) => Read::Table(csv::read(text)?),
+    })
+}
+
+impl Capture {
+    /// How many records there are in all.
+    pub fn contents(&self) -> Contents {
+        let mut all = Contents::default();
+        self.processes.iter().for_each(|process| all += process.contents());
+        all
+    }
+
+    /// Takes the processes of one folder. rocprofv3 can write a run in several formats at once.
+    fn admit(&mut self, mut found: Vec<(Format, &Source, Process)>) {
+        found.iter_mut().for_each(|(.., process)| process.complete());
+        found.sort_by_key(|(format, ..)| *format);
+        let mut kept: Vec<(Format, &Source, Process)> = Vec::new();
+        for (format, source, process) in found {
+            let is_original = |(its_format, its_source, its): &&(Format, &Source, Process)| {
+                let is_unpacked = its_source.path != source.path && its_source.name() == source.name();
+                (*its_format != format || is_unpacked) && is_same_run(its, &process)
+            };
+            match kept.iter().find(is_original) {
+                Some((_, original, _)) => self.notes.push(format!(
+                    "{} repeats the run in {}, which is imported once",
+                    source.path.display(),
+                    original.path.display()
+                )),
+                None => kept.push((format, source, process)),
+            }
+        }
+        let mut left_out = BTreeMap::<_, u64>::new();
+        for (_, source, process) in kept {
+            for (what, count) in &process.left_out {
+                *left_out.entry(*what).or_default() += count;
+            }
+            if process.contents().records() > 0 {
+                self.processes.push(Process { rank: source.rank(), ..process });
+            }
+        }
+        self.notes.extend(left_out.iter().map(|(what, count)| format!("Left out: {count} {what}")));
+    }
+
+    fn note_gaps(&mut self) {
+        let operations = || self.processes.iter().flat_map(|process| &process.operations);
+        let unsound = |head: &crate::capture::Head| head.end < head.start;
+        let counts = [
+            (
+                operations().filter(|operation| !operation.is_timed()).count(),
+                "Kernels and copies without timestamps, which are in the metrics and have no spans",
+            ),
+            (
+                self.processes.iter().flat_map(Process::heads).filter(|head| unsound(head)).count(),
+                "Records that end before they start, and are given no length",
+            ),
+            (
+                operations().filter(|operation| operation.work == Work::Kernel(Symbol::unknown())).count(),
+                "Kernels named `unknown`, for want of a name or of room for so many",
+            ),
+        ];
+        let notes = counts.into_iter().filter(|(count, _)| *count > 0);
+        self.notes.extend(notes.map(|(count, what)| format!("{what}: {count}")));
+    }
+}
+
+/// Whether the first record of some kind is in both, to the nanosecond.
+fn is_same_run(one: &Process, other: &Process) -> bool {
+    let firsts = |process: &Process| {
+        let kernel = process.operations.iter().find(|operation| operation.is_kernel() && operation.is_timed());
+        let heads = [
+            process.calls.first().map(|call| call.head),
+            process.markers.first().map(|marker| marker.head),
+            kernel.or(process.operations.last()).map(|operation| operation.head),
+            process.allocations.first().map(|allocation| allocation.head),
+            process.scratch.first().map(|scratch| scratch.head),
+        ];
+        heads.map(|head| head.map(|head| (head.start, head.end)).filter(|times| *times != (0, 0)))
+    };
+    let is_other_pid = one.pid.zip(other.pid).is_some_and(|(one, other)| one != other);
+    !is_other_pid && firsts(one).into_iter().zip(firsts(other)).any(|(one, other)| one.is_some() && one == other)
+}

@@ -1,0 +1,184 @@
+//! Opens an SQLite file without touching it, and scans its tables by named columns.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::limits::Limit;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use tempfile::TempDir;
+
+use crate::error::{Fault, Result};
+use crate::input::Stream;
+use crate::{limits, terms};
+
+/// What a writer leaves beside a database that it has not closed.
+const SIDE_FILES: [&str; 2] = ["-wal", "-journal"];
+const HEADER_BYTES: usize = 100;
+
+pub(super) struct Database {
+    connection: Connection,
+    /// The names of its real tables. Views are never run.
+    pub tables: Vec<String>,
+    _copy: Option<TempDir>,
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::TooBig) => {
+                Self::new(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
+            }
+            _ => Self::new(format_args!("the database is corrupt ({error})")),
+        }
+    }
+}
+
+impl Database {
+    /// Opens the file at `path`, or a copy of it if it is packed, as `bytes` then are, or has a side file.
+    pub(super) fn open(path: &Path, bytes: Option<Stream>) -> Result<Self> {
+        let has = |suffix: &&str| fs::metadata(beside(path, suffix)).is_ok_and(|facts| facts.len() > 0);
+        let sides: Vec<_> = SIDE_FILES.into_iter().filter(has).collect();
+        let (connection, copy) = if bytes.is_none() && sides.is_empty() {
+            check_length(path)?;
+            // Unless it is `immutable`, SQLite locks the file and may create others beside it.
+            let absolute = std::path::absolute(path)?;
+            let escaped: String = absolute.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+            (Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?, None)
+        } else {
+            let folder = TempDir::new().map_err(|why| Fault::new(format_args!("no temporary folder: {why}")))?;
+            let copy = folder.path().join("capture.db");
+            let mut bytes = bytes.map_or_else(|| File::open(path).map(|file| Box::new(file) as Stream), Ok)?;
+            io::copy(&mut bytes, &mut File::create(&copy)?)?;
+            for suffix in &sides {
+                io::copy(&mut File::open(beside(path, suffix))?, &mut File::create(beside(&copy, suffix))?)?;
+            }
+            if sides.is_empty() {
+                check_length(&copy)?;
+            }
+            (Connection::open_with_flags(copy, OpenFlags::SQLITE_OPEN_READ_WRITE)?, Some(folder))
+        };
+        let tables = check(&connection)?;
+        Ok(Self { connection, tables, _copy: copy })
+    }
+
+    /// Calls `visit` for each row of `table`, if there is such a table. Columns whose names begin with `?`
+    /// may be missing. Nothing else is read, the stored environment least of all.
+    pub(super) fn scan(&self, table: &str, columns: &[&str], mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        if !self.tables.iter().any(|name| name == table) {
+            return Ok(());
+        }
+        let mut scan = || {
+            let mut listing = self.connection.prepare("SELECT name FROM pragma_table_info(?1)")?;
+            let present: Vec<String> = listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            let select = |column: &&str| match column.trim_start_matches('?') {
+                name if present.iter().any(|known| known == name) => Ok(format!("`{name}`")),
+                name if name == *column => Err(Fault::new(format_args!("the column {name} is missing"))),
+                _ => Ok("NULL".to_owned()),
+            };
+            let selected = columns.iter().map(select).collect::<Result<Vec<_>>>()?.join(", ");
+            let query = format!("SELECT {selected} FROM `{}`", table.replace('`', "``"));
+            let mut statement = self.connection.prepare(&query)?;
+            let mut rows = statement.query([])?;
+            for number in 1_u64.. {
+                let place = |fault: Fault| fault.at(format_args!("row {number}"));
+                let Some(row) = rows.next().map_err(|why| place(why.into()))? else { break };
+                visit(&Row { row, columns }).map_err(place)?;
+            }
+            Ok(())
+        };
+        scan().map_err(|fault: Fault| fault.at(format_args!("table {table}")))
+    }
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// SQLite would only call a short file malformed.
+fn check_length(path: &Path) -> Result<()> {
+    let (mut file, mut header) = (File::open(path)?, [0; HEADER_BYTES]);
+    let length = file.metadata()?.len();
+    let due = file.read_exact(&mut header).map_or(HEADER_BYTES as u64, |()| {
+        let page = match u16::from_be_bytes([header[16], header[17]]) {
+            1 => 1 << 16,
+            bytes => u64::from(bytes),
+        };
+        page * u64::from(u32::from_be_bytes([header[28], header[29], header[30], header[31]]))
+    });
+    if length < due {
+        return Err(Fault::new(format_args!("the file is truncated: it should have {due} bytes")).at(format_args!("byte {length}")));
+    }
+    Ok(())
+}
+
+/// Checks the structure of the whole file, and lists its tables.
+fn check(connection: &Connection) -> Result<Vec<String>> {
+    let list = || {
+        connection.execute_batch("PRAGMA trusted_schema = OFF; PRAGMA ignore_check_constraints = ON")?;
+        let mut listing = connection.prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?;
+        listing.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()
+    };
+    let tables = list().map_err(|why| Fault::from(why).at("in the header or the schema"))?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, limits::FIELD_BYTES as i32)?;
+    let verdict: Result<String, _> = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0));
+    match verdict.map_err(|why| Fault::from(why).at("in the check of its pages"))?.lines().last() {
+        Some("ok") => Ok(tables),
+        finding => Err(Fault::new("the database is corrupt").at(finding.unwrap_or_default())),
+    }
+}
+
+pub(super) struct Row<'a> {
+    row: &'a rusqlite::Row<'a>,
+    columns: &'a [&'a str],
+}
+
+impl Row<'_> {
+    fn value(&self, name: &str) -> ValueRef<'_> {
+        let place = self.columns.iter().position(|column| column.strip_prefix('?').unwrap_or(column) == name);
+        place.and_then(|place| self.row.get_ref(place).ok()).unwrap_or(ValueRef::Null)
+    }
+
+    /// A whole number, unless the value is null. Ids and addresses use the sign bit, or overflow into reals.
+    pub(super) fn optional(&self, name: &str) -> Result<Option<u64>> {
+        match self.value(name) {
+            ValueRef::Null => Ok(None),
+            ValueRef::Integer(number) => Ok(Some(number as u64)),
+            ValueRef::Real(number) => Ok(Some(number as u64)),
+            ValueRef::Text(_) | ValueRef::Blob(_) => Err(Fault::new(format_args!("its {name} is not a number"))),
+        }
+    }
+
+    /// A whole number, or 0.
+    pub(super) fn number(&self, name: &str) -> Result<u64> {
+        Ok(self.optional(name)?.unwrap_or(0))
+    }
+
+    pub(super) fn time(&self, name: &str) -> Result<u64> {
+        terms::timestamp(self.number(name)?)
+    }
+
+    pub(super) fn real(&self, name: &str) -> f64 {
+        match self.value(name) {
+            ValueRef::Integer(number) => number as f64,
+            ValueRef::Real(number) => number,
+            _ => f64::NAN,
+        }
+    }
+
+    /// Empty if the value is null.
+    pub(super) fn text(&self, name: &str) -> Cow<'_, str> {
+        match self.value(name) {
+            ValueRef::Null => "".into(),
+            ValueRef::Integer(number) => number.to_string().into(),
+            ValueRef::Real(number) => number.to_string().into(),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes),
+        }
+    }
+}

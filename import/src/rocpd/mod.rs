@@ -1,0 +1,83 @@
+//! rocpd, the SQLite format of rocprofv3 and rocprofiler-systems, in schema 3.
+//!
+//! Each writer's tables share a suffix, and ids mean something only among them. Only base tables are read,
+//! since the views vary by writer, and they are joined here, so that time grows with the rows alone.
+
+mod database;
+mod lookups;
+mod records;
+
+use std::path::Path;
+
+use self::database::Database;
+use self::lookups::Lookups;
+use crate::capture::Process;
+use crate::error::{Fault, Kind, Result, quoted};
+use crate::input::Stream;
+
+const SCHEMA: u32 = 3;
+
+/// The tables of one suffix.
+#[derive(Clone, Copy)]
+struct Tables<'a> {
+    database: &'a Database,
+    suffix: &'a str,
+}
+
+impl Tables<'_> {
+    fn name(self, table: &str) -> String {
+        format!("rocpd_{table}{}", self.suffix)
+    }
+
+    fn has(self, table: &str) -> bool {
+        self.database.tables.contains(&self.name(table))
+    }
+
+    fn scan(self, table: &str, columns: &[&str], visit: impl FnMut(&database::Row) -> Result<()>) -> Result<()> {
+        self.database.scan(&self.name(table), columns, visit)
+    }
+
+    fn check_schema(self) -> Result<()> {
+        let mut version = String::new();
+        self.scan("metadata", &["tag", "value"], |row| {
+            if row.text("tag") == "schema_version" {
+                version = row.text("value").into_owned();
+            }
+            Ok(())
+        })?;
+        let cause = match version.trim().split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+            Some(SCHEMA) => match ["string", "event"].into_iter().find(|table| !self.has(table)) {
+                Some(table) => format!("the table {} is missing", self.name(table)),
+                None => return Ok(()),
+            },
+            Some(major) if major > SCHEMA => format!(
+                "the rocpd schema version {} is newer than this rocm-otel reads, which is {SCHEMA}; upgrade it, or \
+                 have `rocpd convert` write CSV",
+                quoted(&version)
+            ),
+            _ => format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version)),
+        };
+        Err(Fault::new(cause).at(format_args!("table {}", self.name("metadata"))))
+    }
+}
+
+pub(crate) fn read(path: &Path, bytes: Option<Stream>) -> Result<Vec<Process>> {
+    let database = &Database::open(path, bytes)?;
+    let suffixes = database.tables.iter().filter_map(|table| table.strip_prefix("rocpd_metadata"));
+    let mut all: Vec<_> = suffixes.map(|suffix| Tables { database, suffix }).collect();
+    if all.is_empty() || all.iter().any(|tables| tables.has("op")) {
+        let what = if all.is_empty() { "has no rocpd tables" } else { "is rocmProfileData's, not rocprofv3's" };
+        let fault = Fault::new(format_args!("unknown format: this SQLite database {what}"));
+        return Err(fault.at("in the schema").of_kind(Kind::Foreign));
+    }
+    // A merged database may have a table of metadata of its own.
+    if all.iter().any(|tables| tables.has("string")) {
+        all.retain(|tables| !tables.suffix.is_empty() || tables.has("string"));
+    }
+    let mut processes = Vec::new();
+    for tables in all {
+        tables.check_schema()?;
+        processes.extend(records::read(tables, &Lookups::read(tables)?)?);
+    }
+    Ok(processes)
+}

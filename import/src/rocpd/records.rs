@@ -1,0 +1,174 @@
+//! The records of rocpd, gathered by process.
+
+use std::collections::BTreeMap;
+
+use rocm_otel_pipeline::ScratchEvent;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Tables;
+use super::database::Row;
+use super::lookups::{self, Lookups, Text};
+use crate::capture::{AgentRef, Allocation, Head, Operation, Process, Sample, Scratch};
+use crate::error::Result;
+use crate::terms::{self, Category};
+
+const TIMED: [&str; 5] = ["pid", "?tid", "start", "end", "?event_id"];
+
+struct Reader<'a> {
+    tables: Tables<'a>,
+    lookups: &'a Lookups,
+    /// By the value of `pid` columns.
+    processes: BTreeMap<u64, Process>,
+    /// For each kernel's event, its process and its place there.
+    dispatches: FxHashMap<u64, (u64, usize)>,
+}
+
+pub(super) fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
+    let mut reader = Reader { tables, lookups, processes: BTreeMap::new(), dispatches: FxHashMap::default() };
+    reader.regions()?;
+    reader.kernels()?;
+    reader.copies()?;
+    reader.memory()?;
+    let measured = reader.counters()?;
+    reader.instants(&measured)?;
+    Ok(reader.processes.into_values().collect())
+}
+
+fn agent(row: &Row, column: &str) -> Result<AgentRef> {
+    Ok(row.optional(column)?.map_or(AgentRef::None, AgentRef::Key))
+}
+
+impl Reader<'_> {
+    fn process(&mut self, key: u64) -> &mut Process {
+        // Counters and tracks may name no process.
+        let key = if key == 0 { self.processes.keys().next().copied().unwrap_or(0) } else { key };
+        self.processes.entry(key).or_insert_with(|| self.lookups.process(key))
+    }
+
+    fn scan_timed(
+        &mut self,
+        table: &str,
+        columns: &[&str],
+        mut visit: impl FnMut(&mut Process, &Row, Head) -> Result<()>,
+    ) -> Result<()> {
+        let (tables, lookups) = (self.tables, self.lookups);
+        tables.scan(table, &[&TIMED, columns].concat(), |row| visit(self.process(row.number("pid")?), row, lookups.head(row)?))
+    }
+
+    fn regions(&mut self) -> Result<()> {
+        let lookups = self.lookups;
+        self.scan_timed("region", &["name_id"], |process, row, head| {
+            let (event, name) = (lookups.event(row)?, &lookups.name(row)?.text);
+            let category = lookups.category(event).map_or(Category::Marker, Text::category);
+            let told = event.told.as_deref().cloned().unwrap_or_default();
+            process.add_region(category, name, event.message.as_deref(), head, told);
+            Ok(())
+        })
+    }
+
+    fn kernels(&mut self) -> Result<()> {
+        const GRID: [&str; 3] = ["grid_size_x", "grid_size_y", "grid_size_z"];
+        const WORKGROUP: [&str; 3] = ["workgroup_size_x", "workgroup_size_y", "workgroup_size_z"];
+        let others = ["agent_id", "kernel_id", "?dispatch_id", "?queue_id", "?stream_id", "?group_segment_size"];
+        let (lookups, mut dispatches) = (self.lookups, FxHashMap::default());
+        self.scan_timed("kernel_dispatch", &[&others[..], &GRID, &WORKGROUP].concat(), |process, row, head| {
+            let sizes = |[x, y, z]: [&str; 3]| Result::<_>::Ok([row.number(x)?, row.number(y)?, row.number(z)?]);
+            if let Some(event) = row.optional("event_id")? {
+                dispatches.insert(event, (row.number("pid")?, process.operations.len()));
+            }
+            process.operations.push(Operation {
+                queue: row.optional("queue_id")?.map(terms::small),
+                stream: row.optional("stream_id")?.map(terms::small),
+                dispatch: row.number("dispatch_id")?,
+                geometry: terms::geometry(sizes(GRID)?, sizes(WORKGROUP)?, row.number("group_segment_size")?),
+                ..Operation::kernel(head, lookups.kernel(row)?, agent(row, "agent_id")?)
+            });
+            Ok(())
+        })?;
+        self.dispatches = dispatches;
+        Ok(())
+    }
+
+    fn copies(&mut self) -> Result<()> {
+        let (lookups, columns) = (self.lookups, ["name_id", "size", "?src_agent_id", "?dst_agent_id", "?stream_id"]);
+        self.scan_timed("memory_copy", &columns, |process, row, head| {
+            let direction = terms::direction(&lookups.name(row)?.text);
+            let ends = [agent(row, "src_agent_id")?, agent(row, "dst_agent_id")?];
+            let copy = Operation::copy(head, direction, row.optional("size")?, ends);
+            process.operations.push(Operation { stream: row.optional("stream_id")?.map(terms::small), ..copy });
+            Ok(())
+        })
+    }
+
+    fn memory(&mut self) -> Result<()> {
+        let columns = ["type", "level", "size", "?agent_id", "?address", "?queue_id", "?extdata"];
+        self.scan_timed("memory_allocate", &columns, |process, row, head| {
+            let (event, agent) = (terms::memory_event(&row.text("type"))?, agent(row, "agent_id")?);
+            let bytes = row.number("size")?;
+            if row.text("level") == "SCRATCH" {
+                let flags = lookups::member(&row.text("extdata"), "flags").and_then(|flags| flags.parse().ok());
+                let (queue, flags) = (row.number("queue_id")?, flags.unwrap_or(0));
+                process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
+            } else {
+                let bytes = (event == ScratchEvent::Allocate).then_some(bytes);
+                process.allocations.push(Allocation { head, agent, address: row.number("address")?, bytes });
+            }
+            Ok(())
+        })
+    }
+
+    /// Reads the counters of dispatches and the periodic samples. Gives the events of the latter.
+    fn counters(&mut self) -> Result<FxHashSet<u64>> {
+        let (tables, lookups) = (self.tables, self.lookups);
+        // Several samples share an event and a time, so a join would multiply the readings.
+        let mut times_of_events = FxHashMap::default();
+        let times = lookups::by_id(tables, "sample", &["id", "timestamp", "?event_id"], |row| {
+            times_of_events.insert(row.optional("event_id")?, row.time("timestamp")?);
+            row.time("timestamp")
+        })?;
+        let mut measured = FxHashSet::default();
+        tables.scan("pmc_event", &["event_id", "pmc_id", "value", "?sample_id"], |row| {
+            let (counter, event, value) = (lookups.counter(row)?, row.optional("event_id")?, row.real("value"));
+            let (name, dispatch) = (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
+            let process = self.process(dispatch.map_or(counter.process, |(process, _)| process));
+            process.descriptions.entry(name).or_insert_with(|| counter.description.clone());
+            if let Some(kernel) = dispatch.and_then(|(_, place)| process.operations.get_mut(place)) {
+                return kernel.count(name, value);
+            }
+            measured.extend(event);
+            let time = row.optional("sample_id")?.and_then(|sample| times.get(&sample));
+            match (counter.gpu, time.or_else(|| times_of_events.get(&Some(event?)))) {
+                (Some(_), Some(_)) if terms::is_placeholder(name.as_str(), value) => {
+                    process.leave_out("readings of a sensor that the GPU lacks", 1);
+                }
+                (Some(agent), Some(&time)) => process.samples.push(Sample { time, agent, name, value }),
+                _ => process.leave_out("readings that are of no GPU or have no time", 1),
+            }
+            Ok(())
+        })?;
+        Ok(measured)
+    }
+
+    /// Calls and markers of no length. Only their category is stored, not their function.
+    fn instants(&mut self, measured: &FxHashSet<u64>) -> Result<()> {
+        let (tables, lookups) = (self.tables, self.lookups);
+        let tracks = lookups::by_id(tables, "track", &["id", "?pid", "?tid"], |row| Ok((row.number("pid")?, lookups.thread(row)?)))?;
+        tables.scan("sample", &["timestamp", "?track_id", "?event_id"], |row| {
+            if measured.contains(&row.number("event_id")?) {
+                return Ok(());
+            }
+            let (event, time) = (lookups.event(row)?, row.time("timestamp")?);
+            let (process, thread) = tracks.get(&row.number("track_id")?).copied().unwrap_or_default();
+            let head = Head { correlation: event.correlation, thread, start: time, end: time };
+            let is_kept = |kind: &&Text| {
+                kind.category() != Category::Marker || event.message.is_some() || terms::is_roctx(&kind.text)
+            };
+            let process = self.process(process);
+            match lookups.category(event).filter(is_kept) {
+                Some(kind) => process.add_region(kind.category(), &kind.text, event.message.as_deref(), head, Default::default()),
+                None => process.leave_out("samples of the host", 1),
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! The profilers' words and numbers in those of the records. Releases and writers spell each in several ways.
+
+use rocm_otel_pipeline::{Direction, Domain, Geometry, ScratchEvent};
+
+use crate::error::{Fault, Result, quoted};
+use crate::limits;
+
+/// The most bytes of a marker's text, which becomes a span's name.
+const MARKER_BYTES: usize = 1_024;
+
+/// What a timed region of a thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Category {
+    Call(Domain),
+    /// ROCTx, and whatever else a profiler has timed on the host.
+    Marker,
+    /// GPU work that has a record of its own.
+    Echo,
+}
+
+/// `text` in lower case, without spaces and marks.
+pub(crate) fn plain(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// From `HIP_RUNTIME_API_EXT`, `rocm_hip_api` and the like.
+pub(crate) fn category(name: &str) -> Category {
+    let name = plain(name);
+    let name = name.strip_prefix("rocm").unwrap_or(&name);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match () {
+        () if starts(&["hipapi", "hipruntime", "hipcompiler"]) || name == "hip" => Category::Call(Domain::Hip),
+        () if starts(&["hsa"]) => Category::Call(Domain::Hsa),
+        () if starts(&["rccl"]) => Category::Call(Domain::Rccl),
+        () if starts(&["rocdecode"]) => Category::Call(Domain::RocDecode),
+        () if starts(&["rocjpeg"]) => Category::Call(Domain::RocJpeg),
+        () if starts(&["kerneldispatch", "memorycopy", "memoryallocat", "scratchmemory"]) => Category::Echo,
+        () if name.contains("api") && !is_roctx(name) => Category::Call(Domain::Other),
+        () => Category::Marker,
+    }
+}
+
+/// Whether a category is that of the application's own markers.
+pub(crate) fn is_roctx(category: &str) -> bool {
+    let category = plain(category);
+    category.contains("marker") || category.contains("roctx")
+}
+
+/// Whether a ROCTx operation is that of `roctxRangeStart`.
+pub(crate) fn is_started_range(operation: &str) -> bool {
+    operation.starts_with("roctxProcessRange") || operation.starts_with("roctxRangeStart")
+}
+
+pub(crate) fn marker_text(text: &str) -> String {
+    let kept = (0..=text.len().min(MARKER_BYTES)).rev().find_map(|end| text.get(..end));
+    kept.filter(|kept| !kept.is_empty()).unwrap_or("unnamed").to_owned()
+}
+
+/// From `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.
+pub(crate) fn direction(name: &str) -> Option<Direction> {
+    let name = plain(name);
+    let directions = [
+        ("hosttohost", Direction::HostToHost),
+        ("hosttodevice", Direction::HostToDevice),
+        ("devicetohost", Direction::DeviceToHost),
+        ("devicetodevice", Direction::DeviceToDevice),
+    ];
+    directions.into_iter().find_map(|(word, direction)| name.contains(word).then_some(direction))
+}
+
+/// From `SCRATCH_MEMORY_ALLOC`, `MEMORY_ALLOCATION_VMEM_FREE`, `RECLAIM` and the like.
+pub(crate) fn memory_event(operation: &str) -> Result<ScratchEvent> {
+    let name = plain(operation);
+    match name.strip_prefix("memoryallocation").unwrap_or(&name) {
+        name if name.ends_with("free") => Ok(ScratchEvent::Free),
+        name if name.ends_with("reclaim") => Ok(ScratchEvent::Reclaim),
+        name if name.contains("alloc") => Ok(ScratchEvent::Allocate),
+        _ => Err(Fault::new(format_args!("{} is no operation on memory", quoted(operation)))),
+    }
+}
+
+pub(crate) fn timestamp(nanoseconds: u64) -> Result<u64> {
+    if nanoseconds > limits::TIMESTAMP {
+        return Err(Fault::new(format_args!("the timestamp {nanoseconds} is over a century after the boot")));
+    }
+    Ok(nanoseconds)
+}
+
+/// For ids of threads, queues and the like, which are small in every real capture.
+pub(crate) fn small(number: u64) -> u32 {
+    u32::try_from(number).unwrap_or((number % u64::from(u32::MAX)) as u32)
+}
+
+/// From sizes in work-items. A product of the three dimensions is given as the first.
+pub(crate) fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -> Option<Geometry> {
+    fn narrow<T: TryFrom<u64>>([x, y, z]: [u64; 3]) -> Option<[T; 3]> {
+        Some([x.try_into().ok()?, y.max(1).try_into().ok()?, z.max(1).try_into().ok()?])
+    }
+    let (grid, workgroup) = (narrow(grid)?, narrow(workgroup)?);
+    (grid[0] != 0).then_some(Geometry { grid, workgroup, shared_bytes: small(shared_bytes) })
+}
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub(crate) fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// AMD SMI fills what a GPU can't measure with ones, and rocprofiler-systems stores that as a reading.
+pub(crate) fn is_placeholder(name: &str, value: f64) -> bool {
+    let is_all_ones = [f64::from(u16::MAX), f64::from(u32::MAX)].contains(&value);
+    !value.is_finite() || is_all_ones && name.starts_with("device_") && name != "device_memory_usage"
+}
