@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod ctl;
+mod import;
 mod launch;
 mod report;
 mod text;
@@ -36,6 +37,10 @@ enum Arguments {
         #[command(flatten)]
         flags: launch::Flags,
     },
+    /// Send a rocprofv3 capture as traces and metrics
+    ///
+    /// With no endpoint and no output, writes to ./rocm-otel-out/.
+    Import(import::Flags),
     /// Summarise the files in output folders
     Report(report::Arguments),
     /// Show or change what a running process records
@@ -49,6 +54,10 @@ extern "C" fn main() -> c_int {
     let (outcome, on_error) = match Arguments::parse() {
         Arguments::Run { flags, command } => (launch::run(&flags, &command, signals), REFUSED),
         Arguments::Env { flags } => (launch::print_variables(&flags), REFUSED),
+        Arguments::Import(flags) => match flags.settings() {
+            Ok(settings) => (import::run(&flags, &settings), FAILED),
+            Err(why) => (Err(why), REFUSED),
+        },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),

@@ -28,7 +28,8 @@ pub(crate) struct Told {
 impl Told {
     /// Takes an argument as the profiler prints it.
     pub(crate) fn take(&mut self, name: &str, value: &str) {
-        let number = || if value.contains("null") || value == "(nil)" { Some(0) } else { terms::number(value) };
+        let number =
+            || if value.contains("null") || value == "(nil)" { Some(0) } else { terms::number(value) };
         let small = || number().and_then(|number| u32::try_from(number).ok());
         match name {
             "size" | "sizeBytes" | "ByteCount" => self.bytes = number(),
@@ -40,9 +41,10 @@ impl Told {
             "numBlocks" | "gridDim" => self.grid = dimensions(value),
             "dimBlocks" | "blockDim" => self.block = dimensions(value),
             _ => {
-                let Some((axis, stem)) = (0..).zip(['X', 'Y', 'Z']).find_map(|(axis, letter)| {
-                    name.strip_suffix(letter).map(|stem| (axis, stem))
-                }) else {
+                let Some((axis, stem)) = (0..)
+                    .zip(['X', 'Y', 'Z'])
+                    .find_map(|(axis, letter)| name.strip_suffix(letter).map(|stem| (axis, stem)))
+                else {
                     return;
                 };
                 self.is_global |= stem == "globalWorkSize";

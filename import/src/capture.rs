@@ -109,12 +109,26 @@ impl Operation {
         Self::new(head, Work::Kernel(name), [agent; 2])
     }
 
-    pub(crate) fn copy(head: Head, direction: Option<Direction>, bytes: Option<u64>, ends: [AgentRef; 2]) -> Self {
+    pub(crate) fn copy(
+        head: Head,
+        direction: Option<Direction>,
+        bytes: Option<u64>,
+        ends: [AgentRef; 2],
+    ) -> Self {
         Self::new(head, Work::Copy { bytes, direction }, ends)
     }
 
     fn new(head: Head, work: Work, agents: [AgentRef; 2]) -> Self {
-        Self { head, work, agents, queue: None, stream: None, dispatch: 0, geometry: None, counters: Vec::new() }
+        Self {
+            head,
+            work,
+            agents,
+            queue: None,
+            stream: None,
+            dispatch: 0,
+            geometry: None,
+            counters: Vec::new(),
+        }
     }
 
     pub(crate) fn is_kernel(&self) -> bool {
@@ -200,7 +214,13 @@ impl Contents {
 
     /// The records that [`Sink::advance`](crate::Sink::advance) counts.
     pub fn records(&self) -> u64 {
-        self.calls + self.kernels + self.copies + self.markers + self.allocations + self.scratch + self.samples
+        self.calls
+            + self.kernels
+            + self.copies
+            + self.markers
+            + self.allocations
+            + self.scratch
+            + self.samples
     }
 }
 
@@ -239,7 +259,14 @@ impl Process {
     }
 
     /// Adds a call or a marker, as its category says. `text` is a marker's, if it has any.
-    pub(crate) fn add_region(&mut self, category: Category, name: &str, text: Option<&str>, head: Head, told: Told) {
+    pub(crate) fn add_region(
+        &mut self,
+        category: Category,
+        name: &str,
+        text: Option<&str>,
+        head: Head,
+        told: Told,
+    ) {
         match category {
             Category::Call(domain) => {
                 let told = (domain == Domain::Hip && told != Told::default()).then(|| Box::new(told));
@@ -290,8 +317,10 @@ impl Process {
 
     /// From its first record's start to its last one's end, if any has times.
     pub(crate) fn extent(&self) -> Option<(u64, u64)> {
-        let timed = self.heads().filter(|head| head.start != 0).map(|head| (head.start, head.end.max(head.start)));
-        let samples = self.samples.iter().filter(|sample| sample.time != 0).map(|sample| (sample.time, sample.time));
+        let timed =
+            self.heads().filter(|head| head.start != 0).map(|head| (head.start, head.end.max(head.start)));
+        let samples =
+            self.samples.iter().filter(|sample| sample.time != 0).map(|sample| (sample.time, sample.time));
         timed.chain(samples).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
     }
 
@@ -320,7 +349,8 @@ impl Process {
         }
         // ROCm 6.2's kernel trace has no dispatch id.
         let by_dispatch = self.operations.iter().any(|operation| operation.dispatch != 0);
-        let key = |it: &Operation| (if by_dispatch { it.dispatch } else { it.head.correlation }, it.work);
+        let key =
+            |it: &Operation| (if by_dispatch { it.dispatch } else { it.head.correlation }, it.is_kernel());
         self.operations.sort_by_key(|operation| operation.head.start);
         self.counted.sort_by_key(|counted| counted.dispatch);
         let mut traced = FxHashMap::<_, VecDeque<usize>>::default();

@@ -55,7 +55,12 @@ impl Schedule {
         Some(schedule)
     }
 
-    fn pin(&mut self, members: &[((u64, u64), usize)], (first, last): (u64, u64), anchor: Anchor) -> Option<()> {
+    fn pin(
+        &mut self,
+        members: &[((u64, u64), usize)],
+        (first, last): (u64, u64),
+        anchor: Anchor,
+    ) -> Option<()> {
         let begins = match anchor {
             Anchor::Start(time) => time,
             Anchor::End(time) => time.checked_sub(last - first)?,

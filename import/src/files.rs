@@ -37,8 +37,10 @@ impl Source {
     /// Whether a profiler would have named it so, in which case unknown content is damage.
     pub(crate) fn is_named_like_a_capture(&self) -> bool {
         let name = self.name();
-        let endings = ["results.json", "results.db", "_trace.csv", "counter_collection.csv", "agent_info.csv"];
-        endings.iter().any(|ending| name.ends_with(ending)) || name.starts_with("rocpd") && name.ends_with(".db")
+        let endings =
+            ["results.json", "results.db", "_trace.csv", "counter_collection.csv", "agent_info.csv"];
+        endings.iter().any(|ending| name.ends_with(ending))
+            || name.starts_with("rocpd") && name.ends_with(".db")
     }
 
     /// The number in the last `rank3`, `rank_3` or `rank-3` of its path. No format records the rank.
@@ -77,7 +79,8 @@ pub fn find(paths: &[PathBuf]) -> (Vec<Source>, Vec<Error>) {
                 }
                 Ok(_) => {}
                 Err(why) => {
-                    let source = Source { path: why.path().unwrap_or(path).to_owned(), bytes: 0, is_named: false };
+                    let source =
+                        Source { path: why.path().unwrap_or(path).to_owned(), bytes: 0, is_named: false };
                     // A link that leads nowhere, or in a circle, hides no capture unless its name says so.
                     let matters = !source.path.is_symlink() || source.is_named_like_a_capture();
                     if let Some(why) = why.into_io_error().filter(|_| matters) {

@@ -51,7 +51,9 @@ pub(crate) fn open<'a>(path: &Path, meter: &'a Meter) -> Result<Content<'a>> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
     let (start, text) = peek(Box::new(text))?;
     match start.trim_ascii_start() {
-        [] if (start.len() as u64) < PEEKED_BYTES => Err(Fault::new("the file is empty").of_kind(Kind::Unknown)),
+        [] if (start.len() as u64) < PEEKED_BYTES => {
+            Err(Fault::new("the file is empty").of_kind(Kind::Unknown))
+        }
         [b'{', ..] => Ok(Content::Json(text)),
         _ if start.contains(&0) => Err(unknown().at("byte 0")),
         _ => Ok(Content::Text(text)),
@@ -59,7 +61,8 @@ pub(crate) fn open<'a>(path: &Path, meter: &'a Meter) -> Result<Content<'a>> {
 }
 
 pub(crate) fn unknown() -> Fault {
-    Fault::new("unknown format: this is not rocprofv3's JSON, rocpd or CSV, nor rocprof's CSV").of_kind(Kind::Unknown)
+    Fault::new("unknown format: this is not rocprofv3's JSON, rocpd or CSV, nor rocprof's CSV")
+        .of_kind(Kind::Unknown)
 }
 
 fn other_packing(start: &[u8]) -> Option<&'static str> {
@@ -104,7 +107,10 @@ impl Read for Unpacking<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.decoder.read(buffer).map_err(|why| {
             let state = if why.kind() == ErrorKind::UnexpectedEof { "truncated" } else { "corrupt" };
-            io::Error::other(format!("the gzip data is {state} near its byte {} ({why})", self.meter.taken.get()))
+            io::Error::other(format!(
+                "the gzip data is {state} near its byte {} ({why})",
+                self.meter.taken.get()
+            ))
         })?;
         self.unpacked += count as u64;
         let by_ratio = self.meter.taken.get().saturating_mul(limits::UNPACKED_RATIO);

@@ -54,9 +54,13 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
             progress(source.bytes.saturating_sub(meter.taken.get()));
             capture.files += usize::from(outcome.is_ok());
             match outcome {
-                Ok(Read::Processes(format, all)) => found.extend(all.into_iter().map(|one| (format, source, one))),
+                Ok(Read::Processes(format, all)) => {
+                    found.extend(all.into_iter().map(|one| (format, source, one)))
+                }
                 Ok(Read::Table(table)) => {
-                    capture.notes.extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
+                    capture
+                        .notes
+                        .extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
                     tables.push((source, table));
                 }
                 Err(fault) => match fault.kind() {
@@ -70,7 +74,9 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
                 },
             }
         }
-        found.extend(csv::assemble(tables).into_iter().map(|(source, process)| (Format::Csv, source, process)));
+        found.extend(
+            csv::assemble(tables).into_iter().map(|(source, process)| (Format::Csv, source, process)),
+        );
         capture.admit(found);
     }
     for (source, fault) in foreign {
@@ -156,7 +162,8 @@ impl Capture {
 /// Whether the first record of some kind is in both, to the nanosecond.
 fn is_same_run(one: &Process, other: &Process) -> bool {
     let firsts = |process: &Process| {
-        let kernel = process.operations.iter().find(|operation| operation.is_kernel() && operation.is_timed());
+        let kernel =
+            process.operations.iter().find(|operation| operation.is_kernel() && operation.is_timed());
         let heads = [
             process.calls.first().map(|call| call.head),
             process.markers.first().map(|marker| marker.head),
@@ -167,5 +174,6 @@ fn is_same_run(one: &Process, other: &Process) -> bool {
         heads.map(|head| head.map(|head| (head.start, head.end)).filter(|times| *times != (0, 0)))
     };
     let is_other_pid = one.pid.zip(other.pid).is_some_and(|(one, other)| one != other);
-    !is_other_pid && firsts(one).into_iter().zip(firsts(other)).any(|(one, other)| one.is_some() && one == other)
+    !is_other_pid
+        && firsts(one).into_iter().zip(firsts(other)).any(|(one, other)| one.is_some() && one == other)
 }

@@ -29,7 +29,9 @@ pub(crate) fn category(name: &str) -> Category {
     let name = name.strip_prefix("rocm").unwrap_or(&name);
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match () {
-        () if starts(&["hipapi", "hipruntime", "hipcompiler"]) || name == "hip" => Category::Call(Domain::Hip),
+        () if starts(&["hipapi", "hipruntime", "hipcompiler"]) || name == "hip" => {
+            Category::Call(Domain::Hip)
+        }
         () if starts(&["hsa"]) => Category::Call(Domain::Hsa),
         () if starts(&["rccl"]) => Category::Call(Domain::Rccl),
         () if starts(&["rocdecode"]) => Category::Call(Domain::RocDecode),

@@ -17,7 +17,7 @@ use anyhow::Context;
 use rocm_otel_settings::var;
 
 pub use flags::Flags;
-pub use output::DEFAULT_OUTPUT;
+pub use output::{DEFAULT_OUTPUT, check as check_output};
 pub use signals::InheritedSignals;
 
 use crate::{report, text};

@@ -11,8 +11,21 @@ use crate::files::Source;
 
 /// What the profiler puts after a process's prefix.
 const KINDS: [&str; 15] = [
-    "agent_info", "counter_collection", "kernel_trace", "hip_api", "hsa_api", "marker_api", "rccl_api", "rocdecode_api",
-    "rocjpeg_api", "memory_copy", "memory_allocation", "scratch_memory", "regions_trace", "hip_trace", "rccl_trace",
+    "agent_info",
+    "counter_collection",
+    "kernel_trace",
+    "hip_api",
+    "hsa_api",
+    "marker_api",
+    "rccl_api",
+    "rocdecode_api",
+    "rocjpeg_api",
+    "memory_copy",
+    "memory_allocation",
+    "scratch_memory",
+    "regions_trace",
+    "hip_trace",
+    "rccl_trace",
 ];
 
 type Parts<'a> = Vec<(&'a Source, Owner, Process)>;
@@ -35,12 +48,15 @@ pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)>
     let mut processes = Vec::new();
     for (prefix, mut parts) in runs {
         // `x.csv` and `x.csv.gz` are one file.
-        let is_twin = |one: &Source, other: &Source| one.path.as_os_str().len() < other.path.as_os_str().len() && one.name() == other.name();
+        let is_twin = |one: &Source, other: &Source| {
+            one.path.as_os_str().len() < other.path.as_os_str().len() && one.name() == other.name()
+        };
         let mut sources: Vec<_> = parts.iter().map(|(source, ..)| *source).collect();
         sources.dedup_by_key(|source| std::ptr::from_ref(*source));
         sources.retain(|source| source.path.extension().is_none_or(|extension| extension != "gz"));
         parts.retain(|(source, ..)| {
-            source.path.extension().is_none_or(|extension| extension != "gz") || !sources.iter().any(|plain| is_twin(plain, source))
+            source.path.extension().is_none_or(|extension| extension != "gz")
+                || !sources.iter().any(|plain| is_twin(plain, source))
         });
         // The default prefix is the pid.
         let pid = prefix.and_then(|prefix| prefix.strip_suffix('_')?.parse().ok());
@@ -53,17 +69,26 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&Source, P
     let descriptions: Vec<_> = parts.extract_if(.., |(.., part)| !part.agents.is_empty()).collect();
     parts.sort_by_key(|(_, owner, _)| (owner.pid.is_none(), owner.guid.is_empty()));
     let mut processes: Parts = Vec::new();
-    let (mut by_pid, mut by_guid, mut by_thread) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+    let (mut by_pid, mut by_guid, mut by_thread) =
+        (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
     for (source, owner, mut part) in parts {
         let has_guid = !owner.guid.is_empty();
         let known = match owner.pid {
-            _ if has_guid => by_guid.get(&owner.guid).copied().filter(|place: &usize| owner.pid.is_none_or(|pid| processes[*place].1.pid == Some(pid))),
+            _ if has_guid => by_guid
+                .get(&owner.guid)
+                .copied()
+                .filter(|place: &usize| owner.pid.is_none_or(|pid| processes[*place].1.pid == Some(pid))),
             Some(pid) => by_pid.get(&pid).copied(),
             None if processes.len() == 1 => Some(0),
             None => by_thread.get(&owner.thread).or(by_pid.get(&owner.thread)).copied(),
         };
         // What fits none of several processes goes into one of its own.
-        let rest = || processes.len().checked_sub(1).filter(|last| owner.pid.is_none() && !has_guid && processes[*last].1.pid.is_none());
+        let rest = || {
+            processes
+                .len()
+                .checked_sub(1)
+                .filter(|last| owner.pid.is_none() && !has_guid && processes[*last].1.pid.is_none())
+        };
         let place = known.or_else(rest).unwrap_or(processes.len());
         by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, place)));
         if place < processes.len() {
@@ -92,7 +117,8 @@ fn settle_numbering(process: &mut Process) {
     let Process { agents, operations, counted, .. } = process;
     let kernels = || operations.iter().chain(&*counted).filter(|operation| operation.is_kernel());
     let fits = |number: fn(&crate::capture::Agent) -> u64| {
-        let gpus: Vec<_> = agents.iter().filter(|agent| agent.is_gpu).map(|gpu| AgentRef::Key(number(gpu))).collect();
+        let gpus: Vec<_> =
+            agents.iter().filter(|agent| agent.is_gpu).map(|gpu| AgentRef::Key(number(gpu))).collect();
         kernels().all(|kernel| gpus.contains(&kernel.agents[0]))
     };
     if !fits(|agent| agent.key) && fits(|agent| agent.node.into()) {

@@ -60,8 +60,25 @@ columns! {
 
 /// The legacy columns that are neither read nor counters.
 const LAUNCH_DETAILS: [&str; 19] = [
-    "", "queueindex", "scr", "scratchperworkitem", "vgpr", "archvgpr", "accumvgpr", "sgpr", "fbar", "wavesize", "sig",
-    "obj", "dispatchns", "completens", "durationns", "kernelid", "kind", "unnamed0", "counters",
+    "",
+    "queueindex",
+    "scr",
+    "scratchperworkitem",
+    "vgpr",
+    "archvgpr",
+    "accumvgpr",
+    "sgpr",
+    "fbar",
+    "wavesize",
+    "sig",
+    "obj",
+    "dispatchns",
+    "completens",
+    "durationns",
+    "kernelid",
+    "kind",
+    "unnamed0",
+    "counters",
 ];
 
 impl Column {
@@ -105,26 +122,36 @@ impl Header {
         let mut titles: Vec<_> = cells.iter().map(|cell| cell.text(line).trim().to_owned()).collect();
         titles.truncate(titles.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1));
         let plain: Vec<_> = titles.iter().map(|title| terms::plain(title)).collect();
-        let place = |name: &&str| Some(terms::plain(name)).and_then(|name| plain.iter().position(|title| *title == name));
+        let place = |name: &&str| {
+            Some(terms::plain(name)).and_then(|name| plain.iter().position(|title| *title == name))
+        };
         let places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
         let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
         let foreign = |what| Err(Fault::new(what).of_kind(Kind::Foreign));
         let (layout, needed): (_, &[_]) = match () {
             () if has(&[Name, Total]) => return foreign("this is a summary of a capture, not its records"),
-            () if has(&[PcSample]) => return foreign("these are PC samples, which rocm-otel does not import"),
+            () if has(&[PcSample]) => {
+                return foreign("these are PC samples, which rocm-otel does not import");
+            }
             () if has(&[Node, AgentType]) => (Layout::Agents, &[]),
             () if has(&[CounterName, KernelName]) || has(&[CounterValue, KernelName]) => {
                 (Layout::Counters, &[CounterName, CounterValue])
             }
-            () if has(&[KernelName, GpuId]) || has(&[KernelName]) && plain.iter().any(|title| title == "beginns") => {
+            () if has(&[KernelName, GpuId])
+                || has(&[KernelName]) && plain.iter().any(|title| title == "beginns") =>
+            {
                 (Layout::Legacy, &[])
             }
-            () if has(&[KernelName]) && (has(&[AgentId]) || has(&[Start])) => (Layout::Kernels, &[Start, End]),
+            () if has(&[KernelName]) && (has(&[AgentId]) || has(&[Start])) => {
+                (Layout::Kernels, &[Start, End])
+            }
             () if has(&[AgentId, Queue, Dispatch]) => (Layout::Kernels, &[KernelName]),
             () if has(&[Direction, Source]) || has(&[Direction, Start]) => (Layout::Copies, &[Start, End]),
             () if has(&[Operation, Address]) => (Layout::Allocations, &[Bytes, Start, End]),
             () if has(&[Operation, Flags]) || has(&[Operation, Queue]) => (Layout::Scratch, &[Start, End]),
-            () if has(&[Domain, Function]) || has(&[Function, Start]) => (Layout::Calls, &[Domain, Start, End]),
+            () if has(&[Domain, Function]) || has(&[Function, Start]) => {
+                (Layout::Calls, &[Domain, Start, End])
+            }
             () => return Ok(None),
         };
         let times = if has(&[Start]) || has(&[End]) { &[Start, End][..] } else { &[] };

@@ -38,7 +38,11 @@ pub(crate) fn read(text: impl Read) -> Result<Table> {
         let number = lines.number + 1;
         let outcome = next_row(&mut lines, &header, &mut line, &mut cells).and_then(|is_there| {
             let row = Row { header: &header, line: &line, cells: &cells };
-            if is_there && !row.is_filler() { reader.take(&row, lines.is_whole).map(|()| true) } else { Ok(is_there) }
+            if is_there && !row.is_filler() {
+                reader.take(&row, lines.is_whole).map(|()| true)
+            } else {
+                Ok(is_there)
+            }
         });
         match outcome {
             Ok(true) => {}
@@ -46,7 +50,8 @@ pub(crate) fn read(text: impl Read) -> Result<Table> {
             Err(fault) => return Err(fault.at(format_args!("line {number}"))),
         }
     }
-    let place = format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
+    let place =
+        format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
     let note = reader.rounding.verdict().map_err(|fault| fault.at(place))?;
     Ok(Table { parts: reader.parts, note })
 }
@@ -69,7 +74,12 @@ fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
 }
 
 /// Reads a row into `line` and `cells`. Says whether there was one.
-fn next_row(lines: &mut Lines<impl BufRead>, header: &Header, line: &mut Vec<u8>, cells: &mut Vec<Cell>) -> Result<bool> {
+fn next_row(
+    lines: &mut Lines<impl BufRead>,
+    header: &Header,
+    line: &mut Vec<u8>,
+    cells: &mut Vec<Cell>,
+) -> Result<bool> {
     line.clear();
     if !lines.append(line)? {
         return Ok(false);
@@ -83,8 +93,13 @@ fn next_row(lines: &mut Lines<impl BufRead>, header: &Header, line: &mut Vec<u8>
         }
         let count = cells.len();
         // A row with a cell too many or too few is only damaged, unless it has a quote where none belongs.
-        let is_odd = shape != Shape::Sound || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
-        if is_odd && header.free_text().is_some_and(|free| rows::split_around(line, delimiter, (free, width), cells)) {
+        let is_odd =
+            shape != Shape::Sound || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
+        if is_odd
+            && header
+                .free_text()
+                .is_some_and(|free| rows::split_around(line, delimiter, (free, width), cells))
+        {
             return Ok(true);
         }
         if shape == Shape::Sound && (lines.is_whole || count > width) {

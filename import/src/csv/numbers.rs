@@ -21,13 +21,20 @@ fn normal(text: &str, delimiter: u8, is_whole: bool) -> Cow<'_, str> {
     let groups = |mark: char| {
         let whole = text.split(if mark == '.' { ',' } else { '.' }).next().unwrap_or_default();
         let mut parts = whole.trim_start_matches('-').split(mark);
-        let leads = parts.next().is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'));
-        leads && whole.contains(mark) && parts.all(|part| part.len() == 3 && part.bytes().all(|byte| byte.is_ascii_digit()))
+        let leads =
+            parts.next().is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'));
+        leads
+            && whole.contains(mark)
+            && parts.all(|part| part.len() == 3 && part.bytes().all(|byte| byte.is_ascii_digit()))
     };
     let is_plain = |mark, other| text.matches(mark).count() > 1 || text.contains(other);
     let thousands = match () {
         () if groups(',') && (is_plain(',', '.') || delimiter == b',' || is_whole) => ',',
-        () if groups('.') && (is_plain('.', ',') || is_whole && (delimiter != b',' || !text.ends_with(".000"))) => '.',
+        () if groups('.')
+            && (is_plain('.', ',') || is_whole && (delimiter != b',' || !text.ends_with(".000"))) =>
+        {
+            '.'
+        }
         () => ' ',
     };
     text.replace([thousands, ' ', '\'', '’', '\u{a0}', '\u{202f}'], "").replace(',', ".").into()
@@ -40,11 +47,14 @@ pub(super) fn whole(text: &str, delimiter: u8) -> Result<u64> {
     let normal = normal(text, delimiter, true);
     let (mantissa, exponent) = normal.split_once(['e', 'E']).unwrap_or((&normal, "0"));
     let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let is_digits = !integer.is_empty() && integer.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    let is_digits =
+        !integer.is_empty() && integer.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
     let no_number = || Fault::new(format_args!("{} is not a whole number", quoted(text)));
     let exponent: usize = exponent.parse().ok().filter(|_| is_digits).ok_or_else(no_number)?;
     match fraction.split_at_checked(exponent) {
-        Some((rest, zeros)) if zeros.bytes().all(|byte| byte == b'0') => format!("{integer}{rest}").parse().map_err(|_| no_number()),
+        Some((rest, zeros)) if zeros.bytes().all(|byte| byte == b'0') => {
+            format!("{integer}{rest}").parse().map_err(|_| no_number())
+        }
         Some(_) => Err(no_number()),
         None => Err(Fault::new(format_args!(
             "{} was rounded to scientific notation, as a spreadsheet does when it saves, and its digits are lost; {ADVICE}",
@@ -92,7 +102,8 @@ impl Rounding {
             )));
         }
         // Chance alone ends two timestamps in 0 once in a hundred, and some clocks tick by tens.
-        let is_suspect = kept == KEPT_DIGITS && lost > 0 && self.records >= 2 || lost >= 3 && digits >= 12 && kept >= 5 && self.records >= 2;
+        let is_suspect = kept == KEPT_DIGITS && lost > 0 && self.records >= 2
+            || lost >= 3 && digits >= 12 && kept >= 5 && self.records >= 2;
         Ok(is_suspect.then(|| {
             format!(
                 "every timestamp has only zeros after {kept} digits. If a spreadsheet rounded them, times are off by up to {} ns",

@@ -32,8 +32,10 @@ pub(super) struct Row<'a> {
 impl Row<'_> {
     /// Whether it is empty, or the header again, as `cat` leaves it.
     pub(super) fn is_filler(&self) -> bool {
-        let is_title = |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
-        self.cells.iter().all(Cell::is_empty) || self.cells.iter().zip(&self.header.titles).skip(1).all(is_title)
+        let is_title =
+            |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
+        self.cells.iter().all(Cell::is_empty)
+            || self.cells.iter().zip(&self.header.titles).skip(1).all(is_title)
     }
 
     fn cell(&self, place: usize) -> Cow<'_, str> {
@@ -95,10 +97,12 @@ impl Row<'_> {
     }
 
     fn kernel(&self, head: Head) -> Result<Operation> {
-        let sizes = |[x, y, z]: [Column; 3]| Result::<_>::Ok([self.number(x)?, self.number(y)?, self.number(z)?]);
+        let sizes =
+            |[x, y, z]: [Column; 3]| Result::<_>::Ok([self.number(x)?, self.number(y)?, self.number(z)?]);
         let grid = sizes([Column::GridX, Column::GridY, Column::GridZ])?;
         let workgroup = sizes([Column::WorkgroupX, Column::WorkgroupY, Column::WorkgroupZ])?;
-        let agent = self.agent(if self.header.layout == Layout::Legacy { Column::GpuId } else { Column::AgentId })?;
+        let agent =
+            self.agent(if self.header.layout == Layout::Legacy { Column::GpuId } else { Column::AgentId })?;
         Ok(Operation {
             queue: self.small(Column::Queue)?,
             stream: self.small(Column::Stream)?,
@@ -159,7 +163,10 @@ impl Reader {
     pub(super) fn take(&mut self, row: &Row, is_whole: bool) -> Result<()> {
         let layout = row.header.layout;
         let is_cut = |cell: &Cell| cell.is_empty() && !row.line.ends_with(b"\"") && layout != Layout::Agents;
-        if !is_whole && row.cells.get(row.header.titles.len() - 1).is_some_and(is_cut) && row.header.place(Column::AgentId) != Some(row.header.titles.len() - 1) {
+        if !is_whole
+            && row.cells.get(row.header.titles.len() - 1).is_some_and(is_cut)
+            && row.header.place(Column::AgentId) != Some(row.header.titles.len() - 1)
+        {
             return Err(super::truncated());
         }
         let head = Head {
@@ -178,9 +185,12 @@ impl Reader {
             Layout::Calls => {
                 let domain = row.name(Column::Domain)?;
                 let category = self.categories.get(&*domain).copied();
-                let category = category.unwrap_or_else(|| *self.categories.entry(domain.to_string()).or_insert(terms::category(&domain)));
+                let category = category.unwrap_or_else(|| {
+                    *self.categories.entry(domain.to_string()).or_insert(terms::category(&domain))
+                });
                 may_be_instant = category == Category::Marker;
-                let name = if may_be_instant { row.text(Column::Function) } else { row.name(Column::Function)? };
+                let name =
+                    if may_be_instant { row.text(Column::Function) } else { row.name(Column::Function)? };
                 process.add_region(category, &name, None, head, Default::default());
             }
             Layout::Kernels => process.operations.push(row.kernel(head)?),
@@ -191,7 +201,8 @@ impl Reader {
                     process.counted.push(row.kernel(head)?);
                 }
                 let value = row.parse(row.header.place(Column::CounterValue), numbers::real)?;
-                process.counted[kernel].count(Symbol::new(&row.name(Column::CounterName)?), value.unwrap_or(f64::NAN))?;
+                process.counted[kernel]
+                    .count(Symbol::new(&row.name(Column::CounterName)?), value.unwrap_or(f64::NAN))?;
             }
             Layout::Legacy => {
                 let mut kernel = row.kernel(head)?;
@@ -214,7 +225,12 @@ impl Reader {
                     process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
                 } else {
                     let bytes = (event == ScratchEvent::Allocate).then_some(bytes);
-                    process.allocations.push(Allocation { head, agent, address: row.number(Column::Address)?, bytes });
+                    process.allocations.push(Allocation {
+                        head,
+                        agent,
+                        address: row.number(Column::Address)?,
+                        bytes,
+                    });
                 }
             }
         }
@@ -224,7 +240,11 @@ impl Reader {
 
     fn part(&mut self, row: &Row, thread: u32) -> Result<usize> {
         let pid = row.small(Column::Process)?;
-        let owner = Owner { guid: row.text(Column::Guid).into(), pid, thread: if pid.is_some() { 0 } else { thread } };
+        let owner = Owner {
+            guid: row.text(Column::Guid).into(),
+            pid,
+            thread: if pid.is_some() { 0 } else { thread },
+        };
         Ok(self.places.get(&owner).copied().unwrap_or_else(|| {
             self.places.insert(owner.clone(), self.parts.len());
             self.parts.push((owner, Process { pid, ..Process::default() }));

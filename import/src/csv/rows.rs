@@ -43,7 +43,10 @@ impl<R: BufRead> Lines<R> {
             self.is_after_return = bytes.get(length) == Some(&b'\r');
             self.stream.consume(length + usize::from(end.is_some()));
             if line.len() > limits::FIELD_BYTES {
-                return Err(Fault::new(format_args!("the row is over the limit of {} MiB", limits::FIELD_BYTES >> 20)));
+                return Err(Fault::new(format_args!(
+                    "the row is over the limit of {} MiB",
+                    limits::FIELD_BYTES >> 20
+                )));
             } else if is_over && line.len() == before {
                 return Ok(false);
             } else if is_over || end.is_some() {
@@ -93,7 +96,10 @@ pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape 
         at = pass_spaces(at);
         if line.get(at) != Some(&b'"') {
             let length = line[at..].iter().position(|byte| *byte == delimiter).unwrap_or(line.len() - at);
-            cells.push(Cell { range: at..at + line[at..at + length].trim_ascii_end().len(), is_escaped: false });
+            cells.push(Cell {
+                range: at..at + line[at..at + length].trim_ascii_end().len(),
+                is_escaped: false,
+            });
             at += length + 1;
             continue;
         }
@@ -119,7 +125,12 @@ pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape 
 
 /// Splits a row of `width` cells in which the one at `free` is quoted and may hold anything, and no other
 /// holds a delimiter. Says whether the line is such a row.
-pub(super) fn split_around(line: &[u8], delimiter: u8, (free, width): (usize, usize), cells: &mut Vec<Cell>) -> bool {
+pub(super) fn split_around(
+    line: &[u8],
+    delimiter: u8,
+    (free, width): (usize, usize),
+    cells: &mut Vec<Cell>,
+) -> bool {
     let marks = || memchr::memchr_iter(delimiter, line);
     let mut bounds: Vec<_> = marks().rev().take(width - 1 - free).collect();
     bounds.extend(marks().take(free).collect::<Vec<_>>().into_iter().rev());
@@ -134,9 +145,11 @@ pub(super) fn split_around(line: &[u8], delimiter: u8, (free, width): (usize, us
             _ if place == free => return None,
             _ => start..end,
         };
-        let is_sound = place == free || line[range.clone()] == *b"\"\"" || !line[range.clone()].contains(&b'"');
+        let is_sound =
+            place == free || line[range.clone()] == *b"\"\"" || !line[range.clone()].contains(&b'"');
         is_sound.then_some(Cell { range, is_escaped: false })
     };
-    let found: Option<Vec<_>> = starts.zip(bounds.iter().copied().chain([line.len()])).enumerate().map(cell).collect();
+    let found: Option<Vec<_>> =
+        starts.zip(bounds.iter().copied().chain([line.len()])).enumerate().map(cell).collect();
     found.map(|found| *cells = found).is_some()
 }

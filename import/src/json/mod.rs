@@ -8,10 +8,10 @@ mod tables;
 
 use std::io::Read;
 
-pub(crate) use self::scanner::Scanner;
-pub(crate) use self::tables::agent;
 use self::records::Records;
+pub(crate) use self::scanner::Scanner;
 use self::tables::Tables;
+pub(crate) use self::tables::agent;
 use crate::capture::Process;
 use crate::error::{Fault, Kind, Result};
 use crate::terms;

@@ -55,7 +55,12 @@ struct Extras {
 
 impl Records {
     /// Reads `buffer_records` or `callback_records`.
-    pub(super) fn arrays<R: Read>(&mut self, json: &mut Scanner<R>, section: &str, process: &mut Process) -> Result<()> {
+    pub(super) fn arrays<R: Read>(
+        &mut self,
+        json: &mut Scanner<R>,
+        section: &str,
+        process: &mut Process,
+    ) -> Result<()> {
         json.object()?;
         while let Some(key) = json.key()? {
             let array = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
@@ -85,7 +90,9 @@ impl Records {
                         }
                         self.regions.push((fields.name, fields.head, told));
                     }
-                    name if name.starts_with("pc_sampl") => json.skip().map(|()| process.leave_out("PC samples", 1))?,
+                    name if name.starts_with("pc_sampl") => {
+                        json.skip().map(|()| process.leave_out("PC samples", 1))?
+                    }
                     _ => json.skip().map(|()| process.leave_out(OTHERS, 1))?,
                 }
                 Ok(())
@@ -126,7 +133,8 @@ fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Ext
 
 /// No name means two things, so the objects within a record are read as part of it.
 fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
-    let timestamp = |json: &mut Scanner<R>| terms::timestamp(json.whole()?).map_err(|fault| json.locate(fault));
+    let timestamp =
+        |json: &mut Scanner<R>| terms::timestamp(json.whole()?).map_err(|fault| json.locate(fault));
     json.object()?;
     while let Some(key) = json.key()? {
         match key {

@@ -39,9 +39,13 @@ pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) 
     }
     for Fields { name, head, agent, destination, bytes, stream, .. } in records.copies {
         let direction = terms::direction(operation(tables, name, &head)?);
-        process.operations.push(Operation { stream, ..Operation::copy(head, direction, bytes, [agent, destination]) });
+        process
+            .operations
+            .push(Operation { stream, ..Operation::copy(head, direction, bytes, [agent, destination]) });
     }
-    let event = |name, head: &Head| terms::memory_event(operation(tables, name, head)?).map_err(|fault| at(fault, head));
+    let event = |name, head: &Head| {
+        terms::memory_event(operation(tables, name, head)?).map_err(|fault| at(fault, head))
+    };
     for Fields { name, head, agent, address, bytes, .. } in records.allocations {
         let bytes = (event(name, &head)? == ScratchEvent::Allocate).then_some(bytes.unwrap_or(0));
         process.allocations.push(Allocation { head, agent, address, bytes });
@@ -55,7 +59,8 @@ pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) 
 
 fn operation<'a>(tables: &'a Tables, (kind, operation): Name, head: &Head) -> Result<&'a str> {
     let name = tables.kinds.get(kind).and_then(|(_, operations)| operations.get(operation));
-    let missing = || dangling(head, format!("kind {kind} with operation {operation}"), "strings.buffer_records");
+    let missing =
+        || dangling(head, format!("kind {kind} with operation {operation}"), "strings.buffer_records");
     name.map(String::as_str).ok_or_else(missing)
 }
 

@@ -65,7 +65,9 @@ impl<R: Read> Scanner<R> {
             (self.passed, self.end, self.at) = (self.passed + self.at as u64, self.end - self.at, 0);
         }
         if self.end > limits::FIELD_BYTES {
-            return Err(self.fault(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20)));
+            return Err(
+                self.fault(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
+            );
         } else if self.end == self.window.len() {
             self.window.resize((2 * self.end).min(limits::FIELD_BYTES + 1), 0);
         }
@@ -129,7 +131,9 @@ impl<R: Read> Scanner<R> {
         self.expect(mark, wanted)?;
         (self.depth, self.is_fresh) = (self.depth + 1, true);
         if self.depth > limits::NESTING {
-            return Err(self.fault(format_args!("the nesting is deeper than the limit of {}", limits::NESTING)));
+            return Err(
+                self.fault(format_args!("the nesting is deeper than the limit of {}", limits::NESTING))
+            );
         }
         Ok(())
     }
@@ -226,7 +230,8 @@ impl<R: Read> Scanner<R> {
         let length = self.measure_string()?;
         let (start, end) = (self.at + 1, self.at + length - 1);
         if memchr::memchr(b'\\', &self.window[start..end]).is_some() {
-            let text = unescape(&self.window[start..end]).ok_or_else(|| self.fault("invalid JSON: a bad escape"))?;
+            let text =
+                unescape(&self.window[start..end]).ok_or_else(|| self.fault("invalid JSON: a bad escape"))?;
             self.at += length;
             return Ok(text.into());
         }
@@ -300,7 +305,8 @@ impl<R: Read> Scanner<R> {
                 if length > 0 && self.window[self.at..self.at + length].iter().all(u8::is_ascii_digit) {
                     self.at += length;
                 } else {
-                    let is_value = |word: &str| matches!(word, "true" | "false" | "null") || word.parse::<f64>().is_ok();
+                    let is_value =
+                        |word: &str| matches!(word, "true" | "false" | "null") || word.parse::<f64>().is_ok();
                     self.word("a value", |word| is_value(word).then_some(()))?;
                 }
             }

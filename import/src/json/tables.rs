@@ -85,7 +85,9 @@ impl Tables {
         while let Some(key) = json.key()? {
             match key {
                 b"kind" => name = json.text()?.into_owned(),
-                b"operations" => json.each(|json| json.text().map(|name| operations.push(name.into_owned())))?,
+                b"operations" => {
+                    json.each(|json| json.text().map(|name| operations.push(name.into_owned())))?
+                }
                 _ => json.skip()?,
             }
         }
@@ -119,7 +121,9 @@ pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
             b"type" => agent.is_gpu = json.whole()? == GPU,
             b"node_id" => agent.node = terms::small(json.whole()?),
             // It is -1 for an agent of no known type.
-            b"logical_node_type_id" => agent.index = Some(json.real()?).filter(|it| *it >= 0.0).map(|it| it as u32),
+            b"logical_node_type_id" => {
+                agent.index = Some(json.real()?).filter(|it| *it >= 0.0).map(|it| it as u32)
+            }
             b"name" => agent.arch = json.text()?.into_owned(),
             b"product_name" => agent.product = json.text()?.into_owned(),
             b"domain" => agent.properties.domain = json.whole()?,
@@ -146,13 +150,17 @@ fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
             b"bytes" => {
                 if !json.is_at_object()? {
                     let mut places = bytes.iter_mut();
-                    json.each(|json| json.whole().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8)))?;
+                    json.each(|json| {
+                        json.whole().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8))
+                    })?;
                     continue;
                 }
                 json.object()?;
                 while let Some(key) = json.key()? {
                     match *key {
-                        [.., b'e', digit @ b'0'..=b'7'] => bytes[usize::from(digit - b'0')] = json.whole()? as u8,
+                        [.., b'e', digit @ b'0'..=b'7'] => {
+                            bytes[usize::from(digit - b'0')] = json.whole()? as u8
+                        }
                         _ => json.skip()?,
                     }
                 }

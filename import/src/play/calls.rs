@@ -4,7 +4,8 @@ use std::iter::successors;
 
 use hip_sys::{Class, Function};
 use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, Counted, Domain, Export, Geometry, GraphId, Memory, Record, Stream, Symbol, Work,
+    Arguments, Awaited, Call, Counted, Domain, Export, Geometry, GraphId, Memory, Record, Stream, Symbol,
+    Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -38,7 +39,8 @@ struct Deeds<'a> {
 impl<'a, S: Sink> Player<'a, S> {
     pub(super) fn tree(&mut self, root: usize) -> Result<(), S::Error> {
         let (process, plan) = (self.process, self.plan);
-        let members: Vec<_> = successors(Some(root), |place| plan.kin[*place].next.map(|next| next as usize)).collect();
+        let members: Vec<_> =
+            successors(Some(root), |place| plan.kin[*place].next.map(|next| next as usize)).collect();
         let mut deeds = vec![Deeds::default(); members.len()];
         for (member, &place) in members.iter().enumerate().rev() {
             let call = &process.calls[place];
@@ -50,8 +52,11 @@ impl<'a, S: Sink> Player<'a, S> {
                 allocation: self.learned.allocations.remove(&call.head.correlation).or(inner.allocation),
             };
             deeds[member] = done;
-            let parent = plan.kin[place].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
-            if let Some(outer) = parent.filter(|_| call.domain == Domain::Hsa).map(|parent| &mut deeds[parent]) {
+            let parent =
+                plan.kin[place].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
+            if let Some(outer) =
+                parent.filter(|_| call.domain == Domain::Hsa).map(|parent| &mut deeds[parent])
+            {
                 *outer = Deeds {
                     first: done.first.or(outer.first),
                     kernel: done.kernel.or(outer.kernel),
@@ -98,14 +103,23 @@ impl<'a, S: Sink> Player<'a, S> {
         let operation = self.operation(place, Some(call.id), 0);
         let counted = match (operation.work, call.arguments) {
             // The pipeline counts these.
-            (_, Arguments::GraphLaunch(_) | Arguments::Launch { kernel: None, .. } | Arguments::Copy { direction: None, .. }) => None,
+            (
+                _,
+                Arguments::GraphLaunch(_)
+                | Arguments::Launch { kernel: None, .. }
+                | Arguments::Copy { direction: None, .. },
+            ) => None,
             (Work::Copy { bytes, .. }, Arguments::Copy { bytes: asked, direction }) => {
                 let is_alone = self.plan.work.of(&self.process.operations[place].head).len() == 1;
-                bytes.or(asked.filter(|_| is_alone)).map(|bytes| (Counted::CopiedBytes(direction, operation.device), bytes))
+                bytes
+                    .or(asked.filter(|_| is_alone))
+                    .map(|bytes| (Counted::CopiedBytes(direction, operation.device), bytes))
             }
             (work, _) => super::counted(work, operation.device),
         };
-        counted.into_iter().for_each(|(counted, amount)| self.pipeline.accept(Record::Count(counted, amount)));
+        counted
+            .into_iter()
+            .for_each(|(counted, amount)| self.pipeline.accept(Record::Count(counted, amount)));
         self.pipeline.accept(Record::Operation(operation));
     }
 
@@ -114,7 +128,11 @@ impl<'a, S: Sink> Player<'a, S> {
         let nothing = Told::default();
         let (told, queued) = (told.as_deref().unwrap_or(&nothing), self.plan.work.of(head).len() as u32);
         let class = match domain {
-            Domain::Hip => *self.learned.classes.entry(*function).or_insert_with(|| Function::named(function.as_str()).class()),
+            Domain::Hip => *self
+                .learned
+                .classes
+                .entry(*function)
+                .or_insert_with(|| Function::named(function.as_str()).class()),
             _ => Class::Other,
         };
         let error = told.error(function.as_str());
@@ -124,18 +142,24 @@ impl<'a, S: Sink> Player<'a, S> {
         }
         let arguments = match (domain, deeds.allocation) {
             (Domain::Hip, _) => self.arguments(function.as_str(), class, told, deeds, queued),
-            (Domain::Hsa, Some((bytes, is_host))) => Arguments::Allocate { bytes, memory: memory("", is_host) },
+            (Domain::Hsa, Some((bytes, is_host))) => {
+                Arguments::Allocate { bytes, memory: memory("", is_host) }
+            }
             _ => Arguments::None,
         };
         Call {
             id: id(head),
-            enclosing: self.plan.kin[place].parent.map(|parent| id(&self.process.calls[parent as usize].head)),
+            enclosing: self.plan.kin[place]
+                .parent
+                .map(|parent| id(&self.process.calls[parent as usize].head)),
             function: *function,
             domain: *domain,
             thread: head.thread,
             start: head.start,
             end: head.end,
-            stream: self.stream(function.as_str(), class, told, deeds).map(|id| Stream { device: Stream::NO_DEVICE, id }),
+            stream: self
+                .stream(function.as_str(), class, told, deeds)
+                .map(|id| Stream { device: Stream::NO_DEVICE, id }),
             error,
             arguments,
             queued,
@@ -149,24 +173,36 @@ impl<'a, S: Sink> Player<'a, S> {
 
     fn stream(&mut self, function: &str, class: Class, told: &Told, deeds: Deeds) -> Option<u32> {
         // A graph's work may run on other streams, and a new stream's argument is where to put it.
-        let worked_on = deeds.first.and_then(|operation| operation.stream).filter(|_| class != Class::GraphLaunch);
+        let worked_on =
+            deeds.first.and_then(|operation| operation.stream).filter(|_| class != Class::GraphLaunch);
         let handle = told.stream.filter(|_| class != Class::StreamCreate && !function.starts_with("__"));
         let queues = matches!(class, Class::Launch | Class::GraphLaunch | Class::Copy | Class::Fill);
         let known = worked_on.or(told.stream_id.filter(|_| queues || handle.is_some()));
         match (known, handle) {
             (Some(id), Some(handle)) => drop(self.learned.streams.insert(handle, id)),
             (None, Some(0)) => return Some(0),
-            (None, Some(handle)) if class == Class::StreamDestroy => return self.learned.streams.remove(&handle),
+            (None, Some(handle)) if class == Class::StreamDestroy => {
+                return self.learned.streams.remove(&handle);
+            }
             (None, Some(handle)) => return self.learned.streams.get(&handle).copied(),
             (_, None) => {}
         }
         known
     }
 
-    fn arguments(&mut self, function: &str, class: Class, told: &Told, deeds: Deeds, queued: u32) -> Arguments {
+    fn arguments(
+        &mut self,
+        function: &str,
+        class: Class,
+        told: &Told,
+        deeds: Deeds,
+        queued: u32,
+    ) -> Arguments {
         match class {
             Class::Launch => {
-                let kernel = deeds.kernel.and_then(|it| if let Work::Kernel(name) = it.work { Some(name) } else { None });
+                let kernel = deeds
+                    .kernel
+                    .and_then(|it| if let Work::Kernel(name) = it.work { Some(name) } else { None });
                 let ran = deeds.kernel.and_then(|kernel| kernel.geometry);
                 // A kernel's record adds static shared memory to the dynamic, which only the call tells.
                 let geometry = match (told.geometry(), ran) {
@@ -201,9 +237,13 @@ impl<'a, S: Sink> Player<'a, S> {
                 _ => Awaited::Device(Stream::NO_DEVICE),
             }),
             Class::SetDevice => told.device.map_or(Arguments::None, Arguments::Device),
-            _ if told.handle == 0 || function.contains("Create") || class == Class::GraphInstantiate => Arguments::None,
+            _ if told.handle == 0 || function.contains("Create") || class == Class::GraphInstantiate => {
+                Arguments::None
+            }
             _ if function.starts_with("hipEventRecord") => Arguments::RecordEvent(told.handle),
-            _ if function.contains("GraphExec") || function == "hipGraphUpload" => Arguments::Graph(told.handle),
+            _ if function.contains("GraphExec") || function == "hipGraphUpload" => {
+                Arguments::Graph(told.handle)
+            }
             _ if function.contains("Event") => Arguments::Event(told.handle),
             _ => Arguments::None,
         }

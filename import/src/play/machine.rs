@@ -27,7 +27,8 @@ impl Process {
             }
         }
         self.rank.into_iter().for_each(|rank| attributes.set(attr::RANK, rank));
-        let mut attributes = finish_resource(attributes, settings.service_name.as_deref(), &settings.resource_attributes);
+        let mut attributes =
+            finish_resource(attributes, settings.service_name.as_deref(), &settings.resource_attributes);
         self.pid.into_iter().for_each(|pid| attributes.set(attr::PROCESS_PID, pid));
         Arc::new(attributes)
     }
@@ -50,11 +51,16 @@ impl Machine {
     pub(super) fn new(process: &Process) -> Self {
         let mut described: Vec<_> = process.agents.iter().filter(|agent| agent.is_gpu).collect();
         described.sort_by_key(|agent| agent.node);
-        let nodes: Vec<_> = (0..).zip(&described).map(|(index, it)| (it.node, it.index.unwrap_or(index), it.properties)).collect();
+        let nodes: Vec<_> = (0..)
+            .zip(&described)
+            .map(|(index, it)| (it.node, it.index.unwrap_or(index), it.properties))
+            .collect();
         let topology = Topology::recorded(&nodes);
-        let mut gpus: Vec<_> = topology.gpus().iter().zip(&described).map(|(gpu, agent)| describe(gpu, agent)).collect();
+        let mut gpus: Vec<_> =
+            topology.gpus().iter().zip(&described).map(|(gpu, agent)| describe(gpu, agent)).collect();
 
-        let mut places: FxHashMap<_, _> = process.agents.iter().map(|agent| (AgentRef::Key(agent.key), None)).collect();
+        let mut places: FxHashMap<_, _> =
+            process.agents.iter().map(|agent| (AgentRef::Key(agent.key), None)).collect();
         for (place, (agent, gpu)) in (0..).zip(described.iter().zip(&gpus)) {
             places.insert(AgentRef::Key(agent.key), Some(place));
             places.extend(gpu.index.map(|index| (AgentRef::Gpu(index), Some(place))));
@@ -66,14 +72,18 @@ impl Machine {
             let gpu = match agent {
                 _ if places.contains_key(&agent) || gpus.len() >= 2 * limits::AGENTS => None,
                 AgentRef::Key(key) => Some(Gpu::unknown(crate::terms::small(key))),
-                AgentRef::Gpu(index) => Some(Gpu { index: Some(index), hw_id: format!("gpu-{index}"), ..Gpu::unknown(0) }),
+                AgentRef::Gpu(index) => {
+                    Some(Gpu { index: Some(index), hw_id: format!("gpu-{index}"), ..Gpu::unknown(0) })
+                }
                 AgentRef::None | AgentRef::Cpu => None,
             };
             if let Some(gpu) = gpu {
                 places.insert(agent, Some(gpus.len() as u16));
                 gpus.push(gpu);
             }
-            if let Some(&Some(place)) = places.get(&agent).filter(|place| place.is_some_and(|place| !used.contains(&place))) {
+            if let Some(&Some(place)) =
+                places.get(&agent).filter(|place| place.is_some_and(|place| !used.contains(&place)))
+            {
                 used.push(place);
             }
         }
@@ -130,7 +140,11 @@ fn sure_agent(operation: &Operation) -> Option<AgentRef> {
 /// Adds what the profiler knows to what the node's properties tell, which some writers leave out.
 fn describe(gpu: &Gpu, agent: &Agent) -> Gpu {
     let is_located = agent.properties.location_id != 0 || agent.properties.unique_id != 0;
-    let mut gpu = if is_located { gpu.clone() } else { Gpu { index: gpu.index, model: gpu.model.clone(), ..Gpu::unknown(gpu.node) } };
+    let mut gpu = if is_located {
+        gpu.clone()
+    } else {
+        Gpu { index: gpu.index, model: gpu.model.clone(), ..Gpu::unknown(gpu.node) }
+    };
     if agent.arch.starts_with("gfx") {
         gpu.arch = Some(label(&agent.arch));
     }

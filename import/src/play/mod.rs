@@ -8,8 +8,9 @@ mod samples;
 use std::num::NonZeroU64;
 
 use rocm_otel_pipeline::{
-    Allocation, Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Dispatch, Export,
-    Memory, Operation, Particulars, Pipeline, Reading, Record, SECOND, Scratch, ScratchEvent, Span, Work,
+    Allocation, Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Dispatch,
+    Export, Memory, Operation, Particulars, Pipeline, Reading, Record, SECOND, Scratch, ScratchEvent, Span,
+    Work,
 };
 use rocm_otel_settings::{Settings, Temporality};
 use rocm_otel_telemetry::{Resource, Snapshot, SpanBatch};
@@ -27,6 +28,8 @@ const BATCH_SPANS: usize = 2_048;
 const MOST_SNAPSHOTS: u64 = 1_000;
 /// Back ends that keep milliseconds take one value for each.
 const LAST_SNAPSHOT_DELAY: u64 = SECOND / 1_000;
+/// Corrupt sizes must not overflow their sum.
+const LARGEST_ALLOCATION: u64 = 1 << 44;
 const SCRATCH_USE_ONCE: u64 = 1;
 const SCRATCH_ALTERNATE: u64 = 2;
 
@@ -73,27 +76,47 @@ struct Player<'a, S> {
 }
 
 /// Gives all the spans of `process` and its metrics over time to `sink`, and returns the last metrics.
-pub fn play<S: Sink>(mut process: Process, settings: &Settings, staging: Staging, sink: &mut S) -> Result<Snapshot, S::Error> {
+pub fn play<S: Sink>(
+    mut process: Process,
+    settings: &Settings,
+    staging: Staging,
+    sink: &mut S,
+) -> Result<Snapshot, S::Error> {
     let Staging { resource, start, processes } = staging;
     let plan = &Plan::new(&mut process);
     let (process, machine) = (&process, Machine::new(&process));
     let end = process.extent().map_or(start.steady, |(_, end)| end);
     let [mut pipeline, readings] = [(); 2].map(|()| {
-        let (seed, identify) = ([(); 3].map(|()| fastrand::u64(..)), machine.identify(&resource, settings.gpu_service));
-        let mut pipeline = Pipeline::new(settings, Config { process: resource.clone(), identify, seed, now: start });
+        let (seed, identify) =
+            ([(); 3].map(|()| fastrand::u64(..)), machine.identify(&resource, settings.gpu_service));
+        let mut pipeline =
+            Pipeline::new(settings, Config { process: resource.clone(), identify, seed, now: start });
         for (&name, description) in &process.descriptions {
-            pipeline.accept(Record::Counter(CounterRecord::Defined { name, description: description.clone() }));
+            pipeline
+                .accept(Record::Counter(CounterRecord::Defined { name, description: description.clone() }));
         }
         pipeline
     });
     pipeline.play_back(end, u32::try_from(processes).unwrap_or(u32::MAX));
     let (learned, scratch_queues) = Default::default();
-    let mut player =
-        Player { process, plan, machine, pipeline, readings, sink, start, learned, scratch_played: 0, scratch_queues, played: 0 };
+    let mut player = Player {
+        process,
+        plan,
+        machine,
+        pipeline,
+        readings,
+        sink,
+        start,
+        learned,
+        scratch_played: 0,
+        scratch_queues,
+        played: 0,
+    };
 
     // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
     let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
-    let interval = (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MOST_SNAPSHOTS).max(1);
+    let interval =
+        (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MOST_SNAPSHOTS).max(1);
     let peak = player.survey_allocations();
     let (mut next_turn, mut next_snapshot) = (0, start.steady + interval);
     for &(time, event) in &plan.timeline {
@@ -123,7 +146,9 @@ pub fn play<S: Sink>(mut process: Process, settings: &Settings, staging: Staging
 fn counted(work: Work, device: Device) -> Option<(Counted, u64)> {
     match work {
         Work::Kernel(kernel) => Some((Counted::Launches(kernel, device), 1)),
-        Work::Copy { bytes, direction } => bytes.map(|bytes| (Counted::CopiedBytes(direction, device), bytes)),
+        Work::Copy { bytes, direction } => {
+            bytes.map(|bytes| (Counted::CopiedBytes(direction, device), bytes))
+        }
         Work::Fill { .. } => None,
     }
 }
@@ -135,7 +160,11 @@ impl<S: Sink> Player<'_, S> {
     }
 
     fn send_if_due(&mut self) -> Result<(), S::Error> {
-        if self.pipeline.ready() >= BATCH_SPANS || self.played >= BATCH_SPANS as u64 { self.send() } else { Ok(()) }
+        if self.pipeline.ready() >= BATCH_SPANS || self.played >= BATCH_SPANS as u64 {
+            self.send()
+        } else {
+            Ok(())
+        }
     }
 
     fn send(&mut self) -> Result<(), S::Error> {
@@ -167,7 +196,11 @@ impl<S: Sink> Player<'_, S> {
             }
             Event::Operation(place) => {
                 // When it was launched is not known, so no range that is open now can claim it.
-                let thread = if self.process.markers.is_empty() { self.process.operations[place].head.thread } else { 0 };
+                let thread = if self.process.markers.is_empty() {
+                    self.process.operations[place].head.thread
+                } else {
+                    0
+                };
                 self.uncalled(place, thread);
             }
             Event::Scratch(place) => self.scratch_through(place),
@@ -181,7 +214,15 @@ impl<S: Sink> Player<'_, S> {
         let Marker { head, text, .. } = &self.process.markers[place];
         let (id, text, thread, time) = (id(head), text.clone(), head.thread, head.start);
         let (export, opens_unit) = (Export::Forced, kind == AnnotationKind::Push);
-        self.pipeline.accept(Record::Annotation(Annotation { id, kind, text, thread, time, export, opens_unit }));
+        self.pipeline.accept(Record::Annotation(Annotation {
+            id,
+            kind,
+            text,
+            thread,
+            time,
+            export,
+            opens_unit,
+        }));
         self.played += 1;
     }
 
@@ -215,7 +256,13 @@ impl<S: Sink> Player<'_, S> {
     fn operation(&mut self, place: usize, call: Option<CorrelationId>, thread: u32) -> Operation {
         let recorded = &self.process.operations[place];
         let capture::Operation { head, work, queue, stream, geometry, .. } = *recorded;
-        let sibling = || self.plan.work.of(&head).take(8).find_map(|place| self.machine.of(&self.process.operations[place]));
+        let sibling = || {
+            self.plan
+                .work
+                .of(&head)
+                .take(8)
+                .find_map(|place| self.machine.of(&self.process.operations[place]))
+        };
         let device = self.machine.of(recorded).or_else(sibling).unwrap_or(self.machine.fallback);
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
@@ -224,7 +271,8 @@ impl<S: Sink> Player<'_, S> {
             self.pipeline.accept(Record::Counter(CounterRecord::Kernel { dispatch, kernel, device, values }));
         }
         self.played += 1;
-        let (queue, particulars) = (queue.unwrap_or(Operation::NO_QUEUE), Particulars { geometry, stream, thread, counted });
+        let (queue, particulars) =
+            (queue.unwrap_or(Operation::NO_QUEUE), Particulars { geometry, stream, thread, counted });
         Operation { call, work, device, queue, start: head.start, end: head.end, particulars }
     }
 
@@ -261,7 +309,9 @@ impl<S: Sink> Player<'_, S> {
         for (place, allocation) in self.process.allocations.iter().enumerate() {
             held -= live.remove(&allocation.address).unwrap_or(0);
             let Some(bytes) = allocation.bytes else { continue };
-            self.learned.allocations.insert(allocation.head.correlation, (bytes, self.machine.is_host(allocation.agent)));
+            self.learned
+                .allocations
+                .insert(allocation.head.correlation, (bytes, self.machine.is_host(allocation.agent)));
             live.insert(allocation.address, u128::from(bytes));
             held += u128::from(bytes);
             peak = if held > peak.0 { (held, Some(Event::Allocation(place))) } else { peak };
@@ -276,6 +326,7 @@ impl<S: Sink> Player<'_, S> {
             Some(bytes) => {
                 let memory = if self.machine.is_host(recorded.agent) { Memory::Host } else { Memory::Device };
                 let device = self.machine.find(recorded.agent).unwrap_or(self.machine.fallback);
+                let bytes = bytes.min(LARGEST_ALLOCATION);
                 Record::Allocated(Allocation { address, bytes, memory, device, time })
             }
             None => Record::Freed(address, time),

@@ -79,7 +79,8 @@ fn contains(outer: &Head, inner: &Head) -> bool {
 impl Plan {
     /// Gives a new id to each call and marker of `process` that has none of its own.
     pub(super) fn new(process: &mut Process) -> Self {
-        let mut last = process.heads().map(|head| head.correlation).filter(|id| *id < MOST_ID).max().unwrap_or(0);
+        let mut last =
+            process.heads().map(|head| head.correlation).filter(|id| *id < MOST_ID).max().unwrap_or(0);
         let mut ids = FxHashSet::default();
         let calls = process.calls.iter_mut().map(|call| &mut call.head);
         for head in calls.chain(process.markers.iter_mut().map(|marker| &mut marker.head)) {
@@ -100,14 +101,19 @@ impl Plan {
         }
         let scratch = Claims::new(process.scratch.iter().map(|scratch| &scratch.head).enumerate(), &ids);
 
-        let mut plan = Self { timeline: Vec::new(), kin: vec![Kin::default(); process.calls.len()], work, scratch };
+        let mut plan =
+            Self { timeline: Vec::new(), kin: vec![Kin::default(); process.calls.len()], work, scratch };
         plan.nest_calls(process);
         plan.nest_ranges(process);
         let operations = process.operations.iter().enumerate();
-        let unclaimed = operations.filter(|(_, operation)| !operation.is_timed() || !plan.work.has(&operation.head));
-        plan.timeline.extend(unclaimed.map(|(place, operation)| (operation.head.start, Event::Operation(place))));
-        plan.timeline.extend((0..).zip(&process.scratch).map(|(place, it)| (it.head.start, Event::Scratch(place))));
-        plan.timeline.extend((0..).zip(&process.allocations).map(|(place, it)| (it.time(), Event::Allocation(place))));
+        let unclaimed =
+            operations.filter(|(_, operation)| !operation.is_timed() || !plan.work.has(&operation.head));
+        plan.timeline
+            .extend(unclaimed.map(|(place, operation)| (operation.head.start, Event::Operation(place))));
+        plan.timeline
+            .extend((0..).zip(&process.scratch).map(|(place, it)| (it.head.start, Event::Scratch(place))));
+        plan.timeline
+            .extend((0..).zip(&process.allocations).map(|(place, it)| (it.time(), Event::Allocation(place))));
         plan.timeline.extend((0..).zip(&process.samples).map(|(place, it)| (it.time, Event::Sample(place))));
         plan.timeline.sort();
         plan
@@ -118,9 +124,16 @@ impl Plan {
         let mut threads = FxHashMap::<u32, (Vec<u32>, usize, usize)>::default();
         for (place, call) in process.calls.iter().enumerate() {
             let (open, last, size) = threads.entry(call.head.thread).or_default();
-            while open.pop_if(|outer| *size >= MOST_IN_TREE || !contains(&process.calls[*outer as usize].head, &call.head)).is_some() {}
+            while open
+                .pop_if(|outer| {
+                    *size >= MOST_IN_TREE || !contains(&process.calls[*outer as usize].head, &call.head)
+                })
+                .is_some()
+            {}
             match open.last() {
-                Some(&parent) => (self.kin[place].parent, self.kin[*last].next) = (Some(parent), Some(place as u32)),
+                Some(&parent) => {
+                    (self.kin[place].parent, self.kin[*last].next) = (Some(parent), Some(place as u32))
+                }
                 None => {
                     *size = 0;
                     self.timeline.push((call.head.start, Event::Tree(place)));
@@ -136,7 +149,10 @@ impl Plan {
         for (place, marker) in process.markers.iter().enumerate() {
             let (head, open) = (&marker.head, threads.entry(marker.head.thread).or_default());
             while open.pop_if(|outer| outer.end <= head.start).is_some() {}
-            if marker.may_nest && head.start < head.end && open.last().is_none_or(|outer| contains(outer, head)) {
+            if marker.may_nest
+                && head.start < head.end
+                && open.last().is_none_or(|outer| contains(outer, head))
+            {
                 open.push(head);
                 self.timeline.extend([(head.start, Event::Push(place)), (head.end, Event::Pop(place))]);
             } else {

@@ -17,20 +17,33 @@ impl<S: Sink> Player<'_, S> {
             return Ok(());
         }
         let mut collection = Collection::default();
-        for &Sample { agent, name, value, .. } in samples[..=place].iter().rev().take_while(|it| it.time == time) {
+        for &Sample { agent, name, value, .. } in
+            samples[..=place].iter().rev().take_while(|it| it.time == time)
+        {
             let device = self.machine.find(agent).unwrap_or(self.machine.fallback);
-            let point = Attributes::default().with(attr::HW_ID, self.machine.gpu(device).device_id()).with(attr::HW_TYPE, "gpu");
+            let point = Attributes::default()
+                .with(attr::HW_ID, self.machine.gpu(device).device_id())
+                .with(attr::HW_TYPE, "gpu");
             let share = Number::Float(value / 100.0);
             // The units that the files state are not to be trusted; these are the ones that the writer uses.
             let (instrument, point, value) = match name.as_str() {
-                "device_busy" | "device_busy_gfx" => (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "general"), share),
-                "device_busy_mm" => (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "multimedia"), share),
+                "device_busy" | "device_busy_gfx" => {
+                    (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "general"), share)
+                }
+                "device_busy_mm" => {
+                    (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "multimedia"), share)
+                }
                 "device_busy_umc" => (instruments::GPU_MEMORY_ACTIVITY, point, share),
                 "device_temp" => (instruments::HW_TEMPERATURE, point, Number::Float(value)),
                 "device_power" => (instruments::HW_POWER, point, Number::Float(value)),
-                "device_memory_usage" => (instruments::HW_GPU_MEMORY_USAGE, point, Number::Int((value * 1e6).round() as i64)),
+                "device_memory_usage" => {
+                    (instruments::HW_GPU_MEMORY_USAGE, point, Number::Int((value * 1e6).round() as i64))
+                }
                 _ => {
-                    self.readings.accept(Record::Counter(CounterRecord::Device { device, values: vec![(name, value)] }));
+                    self.readings.accept(Record::Counter(CounterRecord::Device {
+                        device,
+                        values: vec![(name, value)],
+                    }));
                     continue;
                 }
             };

@@ -46,13 +46,16 @@ impl Database {
             check_length(path)?;
             // Unless it is `immutable`, SQLite locks the file and may create others beside it.
             let absolute = std::path::absolute(path)?;
-            let escaped: String = absolute.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+            let escaped: String =
+                absolute.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
             let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
             (Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?, None)
         } else {
-            let folder = TempDir::new().map_err(|why| Fault::new(format_args!("no temporary folder: {why}")))?;
+            let folder =
+                TempDir::new().map_err(|why| Fault::new(format_args!("no temporary folder: {why}")))?;
             let copy = folder.path().join("capture.db");
-            let mut bytes = bytes.map_or_else(|| File::open(path).map(|file| Box::new(file) as Stream), Ok)?;
+            let mut bytes =
+                bytes.map_or_else(|| File::open(path).map(|file| Box::new(file) as Stream), Ok)?;
             io::copy(&mut bytes, &mut File::create(&copy)?)?;
             for suffix in &sides {
                 io::copy(&mut File::open(beside(path, suffix))?, &mut File::create(beside(&copy, suffix))?)?;
@@ -68,13 +71,19 @@ impl Database {
 
     /// Calls `visit` for each row of `table`, if there is such a table. Columns whose names begin with `?`
     /// may be missing. Nothing else is read, the stored environment least of all.
-    pub(super) fn scan(&self, table: &str, columns: &[&str], mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    pub(super) fn scan(
+        &self,
+        table: &str,
+        columns: &[&str],
+        mut visit: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
         if !self.tables.iter().any(|name| name == table) {
             return Ok(());
         }
         let mut scan = || {
             let mut listing = self.connection.prepare("SELECT name FROM pragma_table_info(?1)")?;
-            let present: Vec<String> = listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            let present: Vec<String> =
+                listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
             let select = |column: &&str| match column.trim_start_matches('?') {
                 name if present.iter().any(|known| known == name) => Ok(format!("`{name}`")),
                 name if name == *column => Err(Fault::new(format_args!("the column {name} is missing"))),
@@ -113,7 +122,8 @@ fn check_length(path: &Path) -> Result<()> {
         page * u64::from(u32::from_be_bytes([header[28], header[29], header[30], header[31]]))
     });
     if length < due {
-        return Err(Fault::new(format_args!("the file is truncated: it should have {due} bytes")).at(format_args!("byte {length}")));
+        return Err(Fault::new(format_args!("the file is truncated: it should have {due} bytes"))
+            .at(format_args!("byte {length}")));
     }
     Ok(())
 }
@@ -122,7 +132,8 @@ fn check_length(path: &Path) -> Result<()> {
 fn check(connection: &Connection) -> Result<Vec<String>> {
     let list = || {
         connection.execute_batch("PRAGMA trusted_schema = OFF; PRAGMA ignore_check_constraints = ON")?;
-        let mut listing = connection.prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?;
+        let mut listing =
+            connection.prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?;
         listing.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()
     };
     let tables = list().map_err(|why| Fault::from(why).at("in the header or the schema"))?;
@@ -151,7 +162,9 @@ impl Row<'_> {
             ValueRef::Null => Ok(None),
             ValueRef::Integer(number) => Ok(Some(number as u64)),
             ValueRef::Real(number) => Ok(Some(number as u64)),
-            ValueRef::Text(_) | ValueRef::Blob(_) => Err(Fault::new(format_args!("its {name} is not a number"))),
+            ValueRef::Text(_) | ValueRef::Blob(_) => {
+                Err(Fault::new(format_args!("its {name} is not a number")))
+            }
         }
     }
 

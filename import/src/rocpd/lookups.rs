@@ -69,30 +69,35 @@ pub(super) struct Lookups {
 
 impl Lookups {
     pub(super) fn read(tables: Tables) -> Result<Self> {
-        let mut all = Self::default();
-        all.strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
-        all.threads = by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(terms::small))?;
+        let strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
+        let mut all = Self { strings, ..Self::default() };
+        all.threads =
+            by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(terms::small))?;
         let hosts = by_id(tables, "info_node", &["id", "?hostname", "?machine_id"], |row| {
             Ok(Host { name: row.text("hostname").into(), machine_id: row.text("machine_id").into() })
         })?;
         all.processes = by_id(tables, "info_process", &["id", "pid", "?nid"], |row| {
-            Ok((terms::small(row.number("pid")?), hosts.get(&row.number("nid")?).cloned().unwrap_or_default()))
+            Ok((
+                terms::small(row.number("pid")?),
+                hosts.get(&row.number("nid")?).cloned().unwrap_or_default(),
+            ))
         })?;
         all.kernels = by_id(tables, "info_kernel_symbol", &["id", "?display_name", "?kernel_name"], |row| {
             let shown = row.text("display_name");
             Ok(Text::new(if shown.is_empty() { row.text("kernel_name") } else { shown }))
         })?;
         all.read_agents(tables)?;
-        all.counters = by_id(tables, "info_pmc", &["id", "name", "?description", "?agent_id", "?pid"], |row| {
-            let key = row.optional("agent_id")?;
-            let agent = all.machine.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
-            Ok(Counter {
-                name: Text::new(row.text("name")),
-                description: row.text("description").into(),
-                gpu: agent.map(|agent| AgentRef::Key(agent.key)),
-                process: row.number("pid")?,
-            })
-        })?;
+        all.counters =
+            by_id(tables, "info_pmc", &["id", "name", "?description", "?agent_id", "?pid"], |row| {
+                let key = row.optional("agent_id")?;
+                let agent = all.machine.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
+                Ok(Counter {
+                    name: Text::new(row.text("name")),
+                    description: row.text("description").into(),
+                    gpu: agent.map(|agent| AgentRef::Key(agent.key)),
+                    process: row.number("pid")?,
+                })
+            })?;
         all.events = by_id(tables, "event", &["id", "category_id", "stack_id", "?extdata"], |row| {
             let (category, correlation) = (row.number("category_id")?, row.number("stack_id")?);
             Ok(Event { category, correlation, message: member(&row.text("extdata"), "message"), told: None })
@@ -107,7 +112,8 @@ impl Lookups {
     }
 
     fn read_agents(&mut self, tables: Tables) -> Result<()> {
-        let columns = ["id", "type", "?absolute_index", "?type_index", "?uuid", "?name", "?product_name", "?extdata"];
+        let columns =
+            ["id", "type", "?absolute_index", "?type_index", "?uuid", "?name", "?product_name", "?extdata"];
         tables.scan("info_agent", &columns, |row| {
             // Only rocprofv3 stores all that it knows of the agent there.
             let stored = json::agent(&mut Scanner::with_window(row.text("extdata").as_bytes(), 4_096));
@@ -129,8 +135,14 @@ impl Lookups {
 
     /// An empty process for the value of a `pid` column.
     pub(super) fn process(&self, key: u64) -> Process {
-        let (pid, host) = self.processes.get(&key).cloned().unwrap_or_else(|| (terms::small(key), Host::default()));
-        Process { pid: Some(pid).filter(|pid| *pid != 0), host, agents: self.machine.agents.clone(), ..Process::default() }
+        let (pid, host) =
+            self.processes.get(&key).cloned().unwrap_or_else(|| (terms::small(key), Host::default()));
+        Process {
+            pid: Some(pid).filter(|pid| *pid != 0),
+            host,
+            agents: self.machine.agents.clone(),
+            ..Process::default()
+        }
     }
 
     pub(super) fn thread(&self, row: &Row) -> Result<u32> {

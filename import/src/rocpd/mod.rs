@@ -33,7 +33,12 @@ impl Tables<'_> {
         self.database.tables.contains(&self.name(table))
     }
 
-    fn scan(self, table: &str, columns: &[&str], visit: impl FnMut(&database::Row) -> Result<()>) -> Result<()> {
+    fn scan(
+        self,
+        table: &str,
+        columns: &[&str],
+        visit: impl FnMut(&database::Row) -> Result<()>,
+    ) -> Result<()> {
         self.database.scan(&self.name(table), columns, visit)
     }
 
@@ -55,7 +60,9 @@ impl Tables<'_> {
                  have `rocpd convert` write CSV",
                 quoted(&version)
             ),
-            _ => format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version)),
+            _ => {
+                format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version))
+            }
         };
         Err(Fault::new(cause).at(format_args!("table {}", self.name("metadata"))))
     }
@@ -66,7 +73,8 @@ pub(crate) fn read(path: &Path, bytes: Option<Stream>) -> Result<Vec<Process>> {
     let suffixes = database.tables.iter().filter_map(|table| table.strip_prefix("rocpd_metadata"));
     let mut all: Vec<_> = suffixes.map(|suffix| Tables { database, suffix }).collect();
     if all.is_empty() || all.iter().any(|tables| tables.has("op")) {
-        let what = if all.is_empty() { "has no rocpd tables" } else { "is rocmProfileData's, not rocprofv3's" };
+        let what =
+            if all.is_empty() { "has no rocpd tables" } else { "is rocmProfileData's, not rocprofv3's" };
         let fault = Fault::new(format_args!("unknown format: this SQLite database {what}"));
         return Err(fault.at("in the schema").of_kind(Kind::Foreign));
     }

@@ -52,7 +52,9 @@ impl Reader<'_> {
         mut visit: impl FnMut(&mut Process, &Row, Head) -> Result<()>,
     ) -> Result<()> {
         let (tables, lookups) = (self.tables, self.lookups);
-        tables.scan(table, &[&TIMED, columns].concat(), |row| visit(self.process(row.number("pid")?), row, lookups.head(row)?))
+        tables.scan(table, &[&TIMED, columns].concat(), |row| {
+            visit(self.process(row.number("pid")?), row, lookups.head(row)?)
+        })
     }
 
     fn regions(&mut self) -> Result<()> {
@@ -69,33 +71,46 @@ impl Reader<'_> {
     fn kernels(&mut self) -> Result<()> {
         const GRID: [&str; 3] = ["grid_size_x", "grid_size_y", "grid_size_z"];
         const WORKGROUP: [&str; 3] = ["workgroup_size_x", "workgroup_size_y", "workgroup_size_z"];
-        let others = ["agent_id", "kernel_id", "?dispatch_id", "?queue_id", "?stream_id", "?group_segment_size"];
+        let others =
+            ["agent_id", "kernel_id", "?dispatch_id", "?queue_id", "?stream_id", "?group_segment_size"];
         let (lookups, mut dispatches) = (self.lookups, FxHashMap::default());
-        self.scan_timed("kernel_dispatch", &[&others[..], &GRID, &WORKGROUP].concat(), |process, row, head| {
-            let sizes = |[x, y, z]: [&str; 3]| Result::<_>::Ok([row.number(x)?, row.number(y)?, row.number(z)?]);
-            if let Some(event) = row.optional("event_id")? {
-                dispatches.insert(event, (row.number("pid")?, process.operations.len()));
-            }
-            process.operations.push(Operation {
-                queue: row.optional("queue_id")?.map(terms::small),
-                stream: row.optional("stream_id")?.map(terms::small),
-                dispatch: row.number("dispatch_id")?,
-                geometry: terms::geometry(sizes(GRID)?, sizes(WORKGROUP)?, row.number("group_segment_size")?),
-                ..Operation::kernel(head, lookups.kernel(row)?, agent(row, "agent_id")?)
-            });
-            Ok(())
-        })?;
+        self.scan_timed(
+            "kernel_dispatch",
+            &[&others[..], &GRID, &WORKGROUP].concat(),
+            |process, row, head| {
+                let sizes =
+                    |[x, y, z]: [&str; 3]| Result::<_>::Ok([row.number(x)?, row.number(y)?, row.number(z)?]);
+                if let Some(event) = row.optional("event_id")? {
+                    dispatches.insert(event, (row.number("pid")?, process.operations.len()));
+                }
+                process.operations.push(Operation {
+                    queue: row.optional("queue_id")?.map(terms::small),
+                    stream: row.optional("stream_id")?.map(terms::small),
+                    dispatch: row.number("dispatch_id")?,
+                    geometry: terms::geometry(
+                        sizes(GRID)?,
+                        sizes(WORKGROUP)?,
+                        row.number("group_segment_size")?,
+                    ),
+                    ..Operation::kernel(head, lookups.kernel(row)?, agent(row, "agent_id")?)
+                });
+                Ok(())
+            },
+        )?;
         self.dispatches = dispatches;
         Ok(())
     }
 
     fn copies(&mut self) -> Result<()> {
-        let (lookups, columns) = (self.lookups, ["name_id", "size", "?src_agent_id", "?dst_agent_id", "?stream_id"]);
+        let (lookups, columns) =
+            (self.lookups, ["name_id", "size", "?src_agent_id", "?dst_agent_id", "?stream_id"]);
         self.scan_timed("memory_copy", &columns, |process, row, head| {
             let direction = terms::direction(&lookups.name(row)?.text);
             let ends = [agent(row, "src_agent_id")?, agent(row, "dst_agent_id")?];
             let copy = Operation::copy(head, direction, row.optional("size")?, ends);
-            process.operations.push(Operation { stream: row.optional("stream_id")?.map(terms::small), ..copy });
+            process
+                .operations
+                .push(Operation { stream: row.optional("stream_id")?.map(terms::small), ..copy });
             Ok(())
         })
     }
@@ -106,7 +121,8 @@ impl Reader<'_> {
             let (event, agent) = (terms::memory_event(&row.text("type"))?, agent(row, "agent_id")?);
             let bytes = row.number("size")?;
             if row.text("level") == "SCRATCH" {
-                let flags = lookups::member(&row.text("extdata"), "flags").and_then(|flags| flags.parse().ok());
+                let flags =
+                    lookups::member(&row.text("extdata"), "flags").and_then(|flags| flags.parse().ok());
                 let (queue, flags) = (row.number("queue_id")?, flags.unwrap_or(0));
                 process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
             } else {
@@ -128,8 +144,10 @@ impl Reader<'_> {
         })?;
         let mut measured = FxHashSet::default();
         tables.scan("pmc_event", &["event_id", "pmc_id", "value", "?sample_id"], |row| {
-            let (counter, event, value) = (lookups.counter(row)?, row.optional("event_id")?, row.real("value"));
-            let (name, dispatch) = (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
+            let (counter, event, value) =
+                (lookups.counter(row)?, row.optional("event_id")?, row.real("value"));
+            let (name, dispatch) =
+                (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
             let process = self.process(dispatch.map_or(counter.process, |(process, _)| process));
             process.descriptions.entry(name).or_insert_with(|| counter.description.clone());
             if let Some(kernel) = dispatch.and_then(|(_, place)| process.operations.get_mut(place)) {
@@ -152,7 +170,9 @@ impl Reader<'_> {
     /// Calls and markers of no length. Only their category is stored, not their function.
     fn instants(&mut self, measured: &FxHashSet<u64>) -> Result<()> {
         let (tables, lookups) = (self.tables, self.lookups);
-        let tracks = lookups::by_id(tables, "track", &["id", "?pid", "?tid"], |row| Ok((row.number("pid")?, lookups.thread(row)?)))?;
+        let tracks = lookups::by_id(tables, "track", &["id", "?pid", "?tid"], |row| {
+            Ok((row.number("pid")?, lookups.thread(row)?))
+        })?;
         tables.scan("sample", &["timestamp", "?track_id", "?event_id"], |row| {
             if measured.contains(&row.number("event_id")?) {
                 return Ok(());
@@ -165,7 +185,13 @@ impl Reader<'_> {
             };
             let process = self.process(process);
             match lookups.category(event).filter(is_kept) {
-                Some(kind) => process.add_region(kind.category(), &kind.text, event.message.as_deref(), head, Default::default()),
+                Some(kind) => process.add_region(
+                    kind.category(),
+                    &kind.text,
+                    event.message.as_deref(),
+                    head,
+                    Default::default(),
+                ),
                 None => process.leave_out("samples of the host", 1),
             }
             Ok(())

@@ -1,0 +1,82 @@
+//! What `import` prints when it is done: what it found, where it put that in time, and what arrived.
+
+use rocm_otel_import::{Anchor, Capture, Schedule};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::delivery::Total;
+use crate::text::{Align, Page, Table, units};
+
+/// How many notes, and files that were passed over, are listed.
+const MOST_LISTED: usize = 8;
+
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", units::count(count as f64), if count == 1 { one } else { many })
+}
+
+pub fn found(page: &mut Page, capture: &Capture) {
+    let processes = counted(capture.processes.len() as u64, "process", "processes");
+    let mut table = Table::new([("records", Align::Left), ("count", Align::Right)]);
+    for (name, count) in capture.contents().named().into_iter().filter(|(_, count)| *count > 0) {
+        table.row([name.to_owned(), units::count(count as f64)]);
+    }
+    page.section(
+        &format!("Read {processes} from {}", counted(capture.files as u64, "file", "files")),
+        &table,
+    );
+    page.gap();
+    for note in capture.notes.iter().take(MOST_LISTED) {
+        page.plain(&format!("{note}."));
+    }
+    if let Some(more @ 1..) = capture.notes.len().checked_sub(MOST_LISTED) {
+        page.plain(&format!("There are {more} more notes like these."));
+    }
+    if !capture.passed_over.is_empty() {
+        page.plain(&format!("{}.", passed_over(capture)));
+    }
+}
+
+pub fn passed_over(capture: &Capture) -> String {
+    let names = capture
+        .passed_over
+        .iter()
+        .take(MOST_LISTED)
+        .map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+    let more = if capture.passed_over.len() > MOST_LISTED { ", ..." } else { "" };
+    let files =
+        counted(capture.passed_over.len() as u64, "file that is no capture", "files that are no captures");
+    format!("Passed over {files}: {}{more}", names.collect::<Vec<_>>().join(", "))
+}
+
+pub fn placed(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
+    let [start, end] = [schedule.extent.0, schedule.extent.1].map(|nanoseconds| {
+        let time =
+            OffsetDateTime::from_unix_timestamp_nanos(i128::from(nanoseconds - nanoseconds % 1_000_000));
+        time.ok().and_then(|time| time.format(&Rfc3339).ok()).unwrap_or_default()
+    });
+    let (side, how) = match anchor {
+        Anchor::Start(_) => ("start", "The capture starts at --start-time"),
+        Anchor::End(_) => (
+            "end",
+            "The files have no wall clock, so the capture ends at the time of import, unless --start-time places it",
+        ),
+    };
+    page.plain(&format!("{how}:"));
+    page.line(&format!(
+        "{start} to {end} ({})",
+        units::seconds((schedule.extent.1 - schedule.extent.0) as f64 / 1e9)
+    ));
+    if schedule.clocks > 1 {
+        page.plain(&format!(
+            "Its processes have {} unrelated clocks, which are made to {side} together.",
+            schedule.clocks
+        ));
+    }
+}
+
+pub fn sent(page: &mut Page, totals: &[Total], has_metrics: bool) {
+    for Total { address, exported, .. } in totals {
+        let metrics = if has_metrics { " and the metrics" } else { "" };
+        page.plain(&format!("Delivered {}{metrics} to {address}", counted(*exported, "span", "spans")));
+    }
+}

@@ -1,0 +1,148 @@
+//! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is
+//! sent; then each process is played into an exporter of its own.
+
+mod account;
+mod delivery;
+mod flags;
+mod progress;
+
+use std::ffi::c_int;
+use std::io;
+use std::time::SystemTime;
+
+use anyhow::{Context, bail};
+use indicatif::ProgressBar;
+use rocm_otel_import::{Anchor, Capture, Process, Schedule, Source, Staging};
+use rocm_otel_settings::Settings;
+use rocm_otel_telemetry::Value;
+use rocm_otel_telemetry::names::attr;
+
+use self::delivery::{Delivery, Total};
+pub use self::flags::Flags;
+use crate::FAILED;
+use crate::text::{self, Page};
+
+/// How many damaged files are named.
+const MOST_ERRORS: usize = 20;
+
+/// Imports what `flags` name. It succeeds only if every file was read and everything was delivered.
+pub fn run(flags: &Flags, settings: &Settings) -> anyhow::Result<c_int> {
+    let bar = progress::start();
+    let outcome = import(flags, settings, &bar);
+    bar.finish_and_clear();
+    outcome
+}
+
+fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Result<c_int> {
+    let Some(capture) = read(flags, bar)? else { return Ok(FAILED) };
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).context("the clock is before 1970")?;
+    let anchor = flags.start_time.map_or(Anchor::End(now.as_nanos() as u64), Anchor::Start);
+    let schedule = Schedule::new(&capture.processes, anchor).context(
+        "the capture's timestamps span more time than there has been since 1970, so some are corrupt",
+    )?;
+    let mut page = Page::for_stream(&io::stdout());
+    account::found(&mut page, &capture);
+    account::placed(&mut page, &schedule, anchor);
+
+    progress::phase(bar, "Sending", capture.contents().records(), "{human_pos} of {human_len} records");
+    let (totals, shortfalls) = send(capture.processes, &schedule, flags, settings, bar)?;
+    bar.finish_and_clear();
+    account::sent(&mut page, &totals, settings.export.metrics_enabled && shortfalls.is_empty());
+    if let Some(folder) = settings.export.output.as_ref().filter(|_| shortfalls.is_empty()) {
+        page.note(&format!("`rocm-otel report {}` shows them.", folder.display()));
+    }
+    text::print(page.into_text())?;
+    shortfalls.iter().for_each(text::say);
+    Ok(if shortfalls.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
+}
+
+/// Names the damaged files, and gives nothing if they are to stop the import.
+fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
+    let (sources, mut errors) = rocm_otel_import::find(&flags.paths);
+    progress::phase(bar, "Reading", sources.iter().map(Source::bytes).sum(), "{bytes} of {total_bytes}");
+    let mut capture = rocm_otel_import::read(&sources, &|bytes| bar.inc(bytes));
+    errors.append(&mut capture.errors);
+    let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
+    bar.suspend(|| {
+        errors.iter().take(MOST_ERRORS).for_each(text::say);
+        if errors.len() > MOST_ERRORS {
+            text::say(format_args!("{} files can't be read in all", errors.len()));
+        }
+        if is_over && !capture.processes.is_empty() {
+            text::say("nothing was imported; --keep-going imports the sound files");
+        }
+    });
+    if !is_over && capture.processes.is_empty() {
+        let paths: Vec<_> = flags.paths.iter().take(MOST_ERRORS).map(|path| path.to_string_lossy()).collect();
+        let cause =
+            if capture.files > 0 { "the capture has no records to import" } else { "no capture was found" };
+        let others = capture
+            .notes
+            .iter()
+            .cloned()
+            .chain((!capture.passed_over.is_empty()).then(|| account::passed_over(&capture)));
+        bail!(
+            "{}: {}",
+            paths.join(", "),
+            [cause.to_owned()].into_iter().chain(others).collect::<Vec<_>>().join(". ")
+        );
+    }
+    Ok((!is_over).then_some(Capture { errors, ..capture }))
+}
+
+/// Gives what each destination got, and a line for each way in which that falls short.
+fn send(
+    processes: Vec<Process>,
+    schedule: &Schedule,
+    flags: &Flags,
+    settings: &Settings,
+    bar: &ProgressBar,
+) -> anyhow::Result<(Vec<Total>, Vec<String>)> {
+    let (count, mut totals, mut has_stalled, mut has_lost_metrics) =
+        (processes.len(), Vec::new(), false, false);
+    for (process, &start) in processes.into_iter().zip(&schedule.starts) {
+        let resource = process.resource(settings);
+        let Some(Value::Str(instance)) = resource.get(attr::SERVICE_INSTANCE_ID) else {
+            bail!("no instance id")
+        };
+        let stem = format!("import-{}-{instance:.8}", process.pid().unwrap_or(0));
+        let mut delivery = Delivery::start(&settings.export, stem, flags.patience, bar)?;
+        let last = rocm_otel_import::play(
+            process,
+            settings,
+            Staging { resource, start, processes: count },
+            &mut delivery,
+        );
+        let delivered = delivery.finish(last);
+        delivered.add_to(&mut totals);
+        has_lost_metrics |= delivered.has_lost_metrics;
+        has_stalled = delivered.has_stalled;
+        if has_stalled {
+            break;
+        }
+    }
+    let cause =
+        |total: &Total| total.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+    let lost = |total: &Total| {
+        format!(
+            "{} not delivered to {}{}",
+            account::counted(total.lost, "span was", "spans were"),
+            total.address,
+            cause(total)
+        )
+    };
+    let mut shortfalls: Vec<_> = totals.iter().filter(|total| total.lost > 0).map(lost).collect();
+    if has_lost_metrics || has_stalled && shortfalls.is_empty() {
+        shortfalls
+            .push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
+    }
+    if has_stalled {
+        shortfalls.push(format!(
+            "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
+            text::units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
+            text::units::count(bar.length().unwrap_or(0) as f64),
+            flags.patience
+        ));
+    }
+    Ok((totals, shortfalls))
+}

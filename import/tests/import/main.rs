@@ -1,0 +1,12 @@
+//! The readers and the player together, on made-up captures and on those from real GPUs.
+
+mod bounds;
+mod captures;
+mod damage;
+mod folders;
+mod made_up;
+mod properties;
+mod records;
+mod spreadsheets;
+mod support;
+mod writers;
