@@ -4,14 +4,14 @@ use super::writer::{Field, Writer};
 
 pub(super) struct Json;
 
-#[inline]
+#[inline(always)]
 fn separate(out: &mut Vec<u8>) {
     if !matches!(out.last(), Some(b'{' | b'[')) {
         out.push(b',');
     }
 }
 
-#[inline]
+#[inline(always)]
 fn key(out: &mut Vec<u8>, field: Field) -> &mut Vec<u8> {
     separate(out);
     quoted(out, field.1);
@@ -20,7 +20,7 @@ fn key(out: &mut Vec<u8>, field: Field) -> &mut Vec<u8> {
 }
 
 /// For text that needs no escapes.
-#[inline]
+#[inline(always)]
 fn quoted(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
@@ -80,10 +80,15 @@ impl Writer for Json {
         Self::root(out, body);
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(out: &mut Vec<u8>, field: Field, text: &str) {
-        // Writing to a vector cannot fail.
-        drop(serde_json::to_writer(key(out, field), text));
+        // Without an early exit the search is vectorised, and nearly no text needs an escape.
+        if text.bytes().fold(false, |needs, byte| needs | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+            // Writing to a vector cannot fail.
+            drop(serde_json::to_writer(key(out, field), text));
+        } else {
+            quoted(key(out, field), text);
+        }
     }
 
     fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]) {
