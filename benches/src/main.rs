@@ -4,6 +4,7 @@ mod accuracy;
 mod bench;
 mod blocks;
 mod external;
+mod import;
 mod load;
 mod ranks;
 mod report;
@@ -24,7 +25,7 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
   --quick     Short runs, whose figures are only a hint
   --markdown  Print the table as Markdown
-  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, report
+  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, report, import
   RELEASE     6.3, 7.2
   TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
@@ -43,6 +44,9 @@ const PARTS: [(&str, Part); 11] = [
     ("context", external::context),
     ("report", report::measure),
 ];
+
+/// The part that needs no HIP, and so runs once.
+const IMPORT: &str = "import";
 
 /// What the command line asks for. An empty list means all.
 #[derive(Default)]
@@ -64,7 +68,9 @@ impl Options {
             match word.as_str() {
                 "--quick" => options.quick = true,
                 "--markdown" => options.markdown = true,
-                name if PARTS.iter().any(|(part, _)| *part == name) => options.parts.push(word),
+                name if name == IMPORT || PARTS.iter().any(|(part, _)| *part == name) => {
+                    options.parts.push(word)
+                }
                 name if blocks::is_tracer(name) => options.tracers.push(word),
                 _ => options.releases.push(Release::ALL.into_iter().find(names).ok_or_else(|| word.clone())?),
             }
@@ -79,7 +85,9 @@ fn chosen<T: PartialEq<U>, U>(list: &[T], item: U) -> bool {
 
 fn run(options: &Options) -> Result<()> {
     let mut columns = Vec::new();
-    for release in Release::ALL.into_iter().filter(|release| chosen(&options.releases, *release)) {
+    let needs_hip = options.parts != [IMPORT];
+    for release in Release::ALL.into_iter().filter(|release| needs_hip && chosen(&options.releases, *release))
+    {
         let (bench, mut rows) = (Bench::new(release, options)?, Vec::new());
         for (name, part) in PARTS.iter().filter(|(name, _)| chosen(&options.parts, *name)) {
             eprintln!("HIP {}: {name}", release.version());
@@ -92,6 +100,12 @@ fn run(options: &Options) -> Result<()> {
     }
     if options.markdown {
         print!("{}", row::markdown(&columns));
+    }
+    if chosen(&options.parts, IMPORT) {
+        let rows = import::measure(options).context(IMPORT)?;
+        let table =
+            if options.markdown { row::markdown(&[("Figure".into(), rows)]) } else { row::plain(&rows) };
+        print!("\n{table}");
     }
     if options.quick {
         println!("\nThese runs were shortened by --quick.");

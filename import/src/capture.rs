@@ -305,6 +305,7 @@ impl Process {
         self.counted.append(&mut part.counted);
         self.allocations.append(&mut part.allocations);
         self.scratch.append(&mut part.scratch);
+        part.left_out.into_iter().for_each(|(what, count)| self.leave_out(what, count));
     }
 
     pub(crate) fn heads(&self) -> impl Iterator<Item = &Head> {

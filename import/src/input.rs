@@ -55,7 +55,7 @@ pub(crate) fn open<'a>(path: &Path, meter: &'a Meter) -> Result<Content<'a>> {
             Err(Fault::new("the file is empty").of_kind(Kind::Unknown))
         }
         [b'{', ..] => Ok(Content::Json(text)),
-        _ if start.contains(&0) => Err(unknown().at("byte 0")),
+        _ if start.iter().take(32).any(|byte| *byte == 0) => Err(unknown().at("byte 0")),
         _ => Ok(Content::Text(text)),
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rocm_otel_pipeline::{Symbol, Work};
 
-use crate::capture::{Contents, Process};
+use crate::capture::{Contents, Head, Process};
 use crate::error::{Error, Kind, Result};
 use crate::files::Source;
 use crate::input::{self, Content, Meter};
@@ -27,7 +27,7 @@ pub struct Capture {
     pub errors: Vec<Error>,
 }
 
-/// In order of how much they hold.
+/// Of a run in several, the first is kept: only JSON has statuses, and CSV lacks arguments and sizes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Format {
     Json,
@@ -139,7 +139,7 @@ impl Capture {
 
     fn note_gaps(&mut self) {
         let operations = || self.processes.iter().flat_map(|process| &process.operations);
-        let unsound = |head: &crate::capture::Head| head.end < head.start;
+        let unsound = |head: &Head| head.end < head.start;
         let counts = [
             (
                 operations().filter(|operation| !operation.is_timed()).count(),
@@ -148,6 +148,13 @@ impl Capture {
             (
                 self.processes.iter().flat_map(Process::heads).filter(|head| unsound(head)).count(),
                 "Records that end before they start, and are given no length",
+            ),
+            (
+                operations()
+                    .flat_map(|operation| &operation.counters)
+                    .filter(|(_, value)| !value.is_finite())
+                    .count(),
+                "Counter values that are no numbers, and are left out",
             ),
             (
                 operations().filter(|operation| operation.work == Work::Kernel(Symbol::unknown())).count(),

@@ -7,6 +7,7 @@ mod device_metrics;
 mod example;
 mod harness;
 mod hsa;
+mod import;
 mod llama;
 mod metrics;
 mod python;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Table;
 use super::records::Owner;
-use crate::capture::{AgentRef, Process};
+use crate::capture::{Agent, AgentRef, Process};
 use crate::files::Source;
 
 /// What the profiler puts after a process's prefix.
@@ -116,7 +116,7 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&Source, P
 fn settle_numbering(process: &mut Process) {
     let Process { agents, operations, counted, .. } = process;
     let kernels = || operations.iter().chain(&*counted).filter(|operation| operation.is_kernel());
-    let fits = |number: fn(&crate::capture::Agent) -> u64| {
+    let fits = |number: fn(&Agent) -> u64| {
         let gpus: Vec<_> =
             agents.iter().filter(|agent| agent.is_gpu).map(|gpu| AgentRef::Key(number(gpu))).collect();
         kernels().all(|kernel| gpus.contains(&kernel.agents[0]))

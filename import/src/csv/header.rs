@@ -1,5 +1,6 @@
 //! Tells a CSV file's kind by its header, and where its columns are.
 
+use super::legacy;
 use super::rows::{self, Shape};
 use crate::error::{Fault, Kind, Result};
 use crate::terms;
@@ -152,6 +153,9 @@ impl Header {
             () if has(&[Domain, Function]) || has(&[Function, Start]) => {
                 (Layout::Calls, &[Domain, Start, End])
             }
+            () if has(&[Domain, Correlation, Start]) => (Layout::Calls, &[Function]),
+            () if has(&[GpuId, Dispatch, Process]) => (Layout::Legacy, &[KernelName]),
+            () if has(&[Operation, Bytes, Correlation]) => (Layout::Allocations, &[Address]),
             () => return Ok(None),
         };
         let times = if has(&[Start]) || has(&[End]) { &[Start, End][..] } else { &[] };
@@ -171,12 +175,14 @@ impl Header {
         self.place(Column::Function).or(self.place(Column::KernelName))
     }
 
-    /// The places of the counters in the legacy layout.
-    pub(super) fn counters(&self) -> impl Iterator<Item = usize> {
-        (0..self.titles.len()).filter(|place| {
+    /// The places and names of the counters in the legacy layout.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (usize, String)> {
+        let name = if legacy::is_untouched(&self.titles) { str::to_owned } else { legacy::counter_name };
+        let places = (0..self.titles.len()).filter(|place| {
             self.layout == Layout::Legacy
                 && !self.places.contains(&Some(*place))
                 && !LAUNCH_DETAILS.contains(&terms::plain(&self.titles[*place]).as_str())
-        })
+        });
+        places.map(move |place| (place, name(&self.titles[place])))
     }
 }

@@ -3,6 +3,7 @@
 
 mod assemble;
 mod header;
+mod legacy;
 mod numbers;
 mod records;
 mod rows;
@@ -86,6 +87,9 @@ fn next_row(
     }
     let (width, delimiter) = (header.titles.len(), header.delimiter);
     for _ in 0..limits::ROW_LINES {
+        if let Some(at) = memchr::memchr(0, line) {
+            return Err(Fault::new(format_args!("the file is corrupt: byte {} of the row is zero", at + 1)));
+        }
         let shape = rows::split(line, delimiter, cells);
         let fits = cells.len() >= width && cells[width..].iter().all(Cell::is_empty);
         if shape == Shape::Sound && (fits || cells.iter().all(Cell::is_empty)) {

@@ -13,6 +13,8 @@ use crate::capture::{Agent, AgentRef, Allocation, Head, Operation, Process, Scra
 use crate::error::{Fault, Result, quoted};
 use crate::terms::{self, Category};
 
+const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
+
 /// What a row tells of its process. Many files tell only the thread, and some nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Owner {
@@ -30,11 +32,17 @@ pub(super) struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// Whether it is empty, or the header again, as `cat` leaves it.
+    /// Whether it is empty, a spreadsheet's sums, or the header again, as `cat` leaves it.
     pub(super) fn is_filler(&self) -> bool {
         let is_title =
             |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
-        self.cells.iter().all(Cell::is_empty)
+        let Some(first) = self.cells.iter().position(|cell| !cell.is_empty()) else { return true };
+        // A marker or a kernel may have any name, but then it has a domain or an agent too.
+        let is_label = self.header.free_text() != Some(first)
+            || [Column::Domain, Column::AgentId, Column::GpuId]
+                .iter()
+                .all(|column| self.text(*column).is_empty());
+        is_label && SUMS.iter().any(|word| self.cell(first).trim_end_matches(':').eq_ignore_ascii_case(word))
             || self.cells.iter().zip(&self.header.titles).skip(1).all(is_title)
     }
 
@@ -153,7 +161,7 @@ impl Reader {
             parts: Vec::new(),
             rounding: Rounding::default(),
             places: FxHashMap::default(),
-            counters: header.counters().map(|place| (place, Symbol::new(&header.titles[place]))).collect(),
+            counters: header.counters().map(|(place, name)| (place, Symbol::new(&name))).collect(),
             dispatches: FxHashMap::default(),
             categories: FxHashMap::default(),
         }
@@ -162,11 +170,10 @@ impl Reader {
     /// Takes a row, which `is_whole` if a line break follows it.
     pub(super) fn take(&mut self, row: &Row, is_whole: bool) -> Result<()> {
         let layout = row.header.layout;
-        let is_cut = |cell: &Cell| cell.is_empty() && !row.line.ends_with(b"\"") && layout != Layout::Agents;
-        if !is_whole
-            && row.cells.get(row.header.titles.len() - 1).is_some_and(is_cut)
-            && row.header.place(Column::AgentId) != Some(row.header.titles.len() - 1)
-        {
+        let is_cut = |column: &Column| {
+            row.header.place(*column) == Some(row.cells.len() - 1) && row.text(*column).is_empty()
+        };
+        if !is_whole && [Column::End, Column::GridZ, Column::CounterValue, Column::Bytes].iter().any(is_cut) {
             return Err(super::truncated());
         }
         let head = Head {
@@ -207,7 +214,12 @@ impl Reader {
             Layout::Legacy => {
                 let mut kernel = row.kernel(head)?;
                 for &(place, name) in &self.counters {
-                    kernel.counters.extend(row.parse(Some(place), numbers::real)?.map(|value| (name, value)));
+                    match row.parse(Some(place), numbers::real) {
+                        Err(_) if row.cell(place).starts_with(char::is_alphabetic) => {
+                            process.leave_out("cells of words among the counters", 1);
+                        }
+                        value => kernel.counters.extend(value?.map(|value| (name, value))),
+                    }
                 }
                 process.operations.push(kernel);
             }
@@ -224,7 +236,11 @@ impl Reader {
                     let (queue, flags) = (row.number(Column::Queue)?, row.number(Column::Flags)?);
                     process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
                 } else {
-                    let bytes = (event == ScratchEvent::Allocate).then_some(bytes);
+                    let is_allocation = event == ScratchEvent::Allocate;
+                    if is_allocation && row.optional(Column::Bytes)?.is_none() {
+                        return Err(empty(Column::Bytes));
+                    }
+                    let bytes = is_allocation.then_some(bytes);
                     process.allocations.push(Allocation {
                         head,
                         agent,

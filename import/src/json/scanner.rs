@@ -11,6 +11,7 @@ use crate::error::{Fault, Result, quoted};
 use crate::limits;
 
 const WINDOW_BYTES: usize = 128 << 10;
+const SHORT_KEY: usize = 24;
 
 pub(crate) struct Scanner<R> {
     stream: R,
@@ -84,7 +85,7 @@ impl<R: Read> Scanner<R> {
     }
 
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Result<u8> {
         match self.window[..self.end].get(self.at) {
             Some(&byte) if byte > b' ' => Ok(byte),
@@ -104,7 +105,7 @@ impl<R: Read> Scanner<R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, mark: u8, wanted: &str) -> Result<()> {
         if self.peek()? != mark {
             return Err(self.unexpected(wanted));
@@ -139,7 +140,7 @@ impl<R: Read> Scanner<R> {
     }
 
     /// Passes a comma or the `closing` mark. Says whether a member follows.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, closing: u8) -> Result<bool> {
         let (next, is_fresh) = (self.peek()?, std::mem::take(&mut self.is_fresh));
         if next == closing {
@@ -161,6 +162,15 @@ impl<R: Read> Scanner<R> {
     pub(crate) fn key(&mut self) -> Result<Option<&[u8]>> {
         if !self.advance(b'}')? {
             return Ok(None);
+        }
+        // Nearly every key is short, and is followed by its colon at once.
+        if let Some(&[b'"', ref rest @ ..]) = self.window[..self.end].get(self.at..self.at + SHORT_KEY + 3)
+            && let Some(length) = short_length(rest)
+            && rest[length..].starts_with(b"\":")
+        {
+            let start = self.at + 1;
+            self.at = start + length + 2;
+            return Ok(Some(&self.window[start..start + length]));
         }
         let length = self.measure_string()?;
         // The key has to stay in the window while its colon is looked for.
@@ -313,6 +323,19 @@ impl<R: Read> Scanner<R> {
         }
         Ok(())
     }
+}
+
+/// The place of the first quote or backslash among the first [`SHORT_KEY`] bytes, found eight at a time.
+#[inline(always)]
+fn short_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    // The lowest bit that is set is in the first byte that is zero.
+    let zeros = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7;
+    bytes[..SHORT_KEY].as_chunks().0.iter().enumerate().find_map(|(place, chunk)| {
+        let word = u64::from_le_bytes(*chunk);
+        let found = zeros(word ^ (ONES * u64::from(b'"'))) | zeros(word ^ (ONES * u64::from(b'\\')));
+        (found != 0).then(|| 8 * place + found.trailing_zeros() as usize / 8)
+    })
 }
 
 fn unescape(mut rest: &[u8]) -> Option<String> {

@@ -67,6 +67,7 @@ fn damaged_csv_is_located() {
         (ROW.replace("1502", "-5"), &["column End_Timestamp", "\"-5\""]),
         (ROW.replace(",7,7", ",7"), &["6 cells", "has 7"]),
         (ROW.replace(",7,7", ",7,7,7"), &["8 cells", "has 7"]),
+        (ROW.replace("Init", "\0\0\0\0"), &["corrupt", "byte 23"]),
         (ROW[..24].into(), &["truncated"]),
         (ROW[..31].into(), &["truncated"]),
         (ROW[..ROW.len() - 2].into(), &["truncated"]),

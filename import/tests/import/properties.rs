@@ -47,8 +47,10 @@ fn json_reads_alike_wherever_its_window_ends_and_however_it_is_spaced() {
     let run = Run::random(&mut Rng::with_seed(3), 40);
     let due = Folder::with("a", run.json()).import().outline(&[]);
     let value: serde_json::Value = serde_json::from_str(&run.json()).unwrap();
-    let pretty =
-        format!("{value:#}").replace("\": {", "\" : {").replace('😀', "\\ud83d\\ude00").replace('ö', "\\u00f6");
+    let pretty = format!("{value:#}")
+        .replace("\": {", "\" : {")
+        .replace('😀', "\\ud83d\\ude00")
+        .replace('ö', "\\u00f6");
     for seed in 0..60 {
         let text = if seed % 2 == 0 { run.json() } else { pretty.clone() };
         // The first read of the file gives 4,096 bytes.

@@ -66,6 +66,24 @@ fn a_saved_file_gives_what_the_clean_one_does() {
     }
 }
 
+#[test]
+fn a_row_of_sums_is_no_record_and_a_marker_may_have_its_name() {
+    let text = "Function,Domain,Thread_Id,Start_Timestamp,End_Timestamp\ntotal,MARKER_CORE_API,7,101,202\nTotal,,7,101,202\n";
+    assert_eq!(Folder::with("a.csv", text).import().markers(), 1);
+}
+
+#[test]
+fn legacy_counters_keep_their_names_in_any_case_and_beside_remarks() {
+    let header =
+        "Index,KernelName,gpu-id,BeginNs,EndNs,TCC_HIT_sum,GPUBusy,FETCH_SIZE,FetchSize,SQ_WAVES,Remarks";
+    let outline = |header: &str| {
+        Folder::with("a.csv", format!("{header}\n0,k,1,101,202,1,2,3,4,5,checked\n")).import().outline(&[])
+    };
+    let due = outline(header);
+    assert_eq!(due.iter().filter(|line| line.starts_with("rocm.counter.")).count(), 5);
+    assert_eq!([outline(&header.to_lowercase()), outline(&header.to_uppercase())], [due.clone(), due]);
+}
+
 /// A kernel trace whose timestamps `spell` has rewritten.
 fn respelled(spell: impl Fn(u64) -> String) -> String {
     let mut run = Run::new(40);
