@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-fn main() -> io::Result<()> {
+/// Also run for `librocm_otel_sdk.so`.
+pub fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?);
     // Rust's std asks for the shared libgcc_s. Preloaded, that would load the system's copy ahead of the
     // newer one that an application brings. This linker script answers with the static unwinder.

@@ -1,8 +1,8 @@
-//! Gets the copy of `librocm_otel.so` that the command carries, since `cargo install` installs
+//! Gets the copies of its libraries that the command carries, since `cargo install` installs
 //! nothing but executables.
 //!
-//! `ROCM_OTEL_EMBED` names the file, or is empty for none. Without it, a release build makes the
-//! library with a cargo of its own: stable cargo has no way to hand one package another's `cdylib`.
+//! `ROCM_OTEL_EMBED` names `librocm_otel.so`, or is empty for none. Without it, a release build makes the
+//! libraries with a cargo of its own: stable cargo has no way to hand one package another's `cdylib`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,8 @@ use std::process::Command;
 use std::{env, fs};
 
 const LIBRARY: &str = "librocm_otel.so";
+/// It is taken from beside the other, if it is there.
+const SDK_TOOL: &str = "librocm_otel_sdk.so";
 
 fn main() {
     println!("cargo::rerun-if-env-changed=ROCM_OTEL_EMBED");
@@ -25,9 +27,13 @@ fn main() {
         }
         None => None,
     };
-    let content =
-        library.map(|path| fs::read(&path).unwrap_or_else(|why| panic!("{}: {why}", path.display())));
-    fs::write(out.join(LIBRARY), content.unwrap_or_default()).expect("OUT_DIR is writable");
+    let tool = library.as_ref().map(|path| path.with_file_name(SDK_TOOL)).filter(|path| path.exists());
+    tool.iter().filter(|path| !path.starts_with(&out)).for_each(|path| watch(path));
+    for (name, file) in [(LIBRARY, library), (SDK_TOOL, tool)] {
+        let content =
+            file.map(|path| fs::read(&path).unwrap_or_else(|why| panic!("{}: {why}", path.display())));
+        fs::write(out.join(name), content.unwrap_or_default()).expect("OUT_DIR is writable");
+    }
 }
 
 fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
@@ -40,6 +46,8 @@ fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
             "--lib",
             "--package",
             "rocm-otel-bridge",
+            "--package",
+            "rocm-otel-sdk-tool",
             "--target",
             &target,
         ])
@@ -52,7 +60,9 @@ fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
         .expect("cargo starts");
     assert!(status.success(), "{LIBRARY} did not build");
     let library = folder.join(target).join("release").join(LIBRARY);
-    inputs(&library, workspace, folder).iter().for_each(|path| watch(path));
+    for built in [&library, &library.with_file_name(SDK_TOOL)] {
+        inputs(built, workspace, folder).iter().for_each(|path| watch(path));
+    }
     library
 }
 

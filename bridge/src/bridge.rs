@@ -12,6 +12,7 @@ use crate::context::steps;
 use crate::guard::{self, contain, lock};
 use crate::sampling::Sampler;
 use crate::sources::hip::Hip;
+use crate::sources::sdk;
 use crate::worker::{self, Job};
 use crate::{control, log, os};
 
@@ -58,7 +59,7 @@ impl Bridge {
             for problem in problems {
                 tracing::warn!("{problem}");
             }
-            settings.detail = lock(&EARLY_DETAIL).unwrap_or(settings.detail);
+            settings.detail = Self::first_detail(&settings);
             let (bus, collector) = bus::new(bus::ALLOWANCE);
             let (jobs, queue) = crossbeam_channel::bounded(MOST_JOBS);
             parts = Some((collector, queue));
@@ -96,6 +97,11 @@ impl Bridge {
     pub fn precede_teardown(&self) {
         // SAFETY: the handler lives in a library that is never unloaded, and only its first run counts.
         unsafe { libc::atexit(before_teardown) };
+    }
+
+    /// The detail that the bridge would start with now.
+    pub fn first_detail(settings: &Settings) -> Detail {
+        lock(&EARLY_DETAIL).unwrap_or(settings.detail)
     }
 
     /// The bridge, if it has started in this very process.
@@ -160,6 +166,7 @@ impl Bridge {
     /// Switching on takes effect at once. Switching off is left to the worker, which waits for the records
     /// in flight.
     fn follow_level(&self) {
+        sdk::follow_level();
         if let Some(hip) = Hip::get().filter(|_| self.sampler.level.current() != Detail::Off) {
             hip.take_slot();
         }

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rocm_otel_control::{ControlFile, Listener, Request, Runtime, State, Status};
+use rocm_otel_control::{ControlFile, Listener, Request, Runtime, Source, State, Status};
 use rocm_otel_pipeline::SECOND;
 use rocm_otel_settings::Detail;
 
 use crate::bridge::Bridge;
 use crate::os;
 use crate::sources::hip::{Hip, Slot};
+use crate::sources::sdk;
 use crate::worker::Job;
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
@@ -103,6 +104,8 @@ fn status(bridge: &Bridge) -> Status {
             version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
             path: hip.path().display().to_string(),
         }),
+        source: sdk::choice().map(|it| Source { name: it.source.to_string(), reason: it.reason.clone() }),
+        sdk: sdk::status(),
         ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
     }
 }

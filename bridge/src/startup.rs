@@ -14,6 +14,7 @@ use crate::bridge::Bridge;
 use crate::guard::contain;
 use crate::sources::hip::Hip;
 use crate::sources::hsa;
+use crate::sources::sdk;
 
 thread_local! {
     static INTERPOSING: Cell<bool> = const { Cell::new(false) };
@@ -67,10 +68,13 @@ const _: hsa_sys::OnLoad = OnLoad;
 fn attach_to_loaded() {
     if let (None, Ok([runtime])) = (Hip::found(), <[Runtime; 1]>::try_from(Runtime::loaded())) {
         attach(Ok(runtime));
+    } else if Runtime::paths().is_empty() {
+        sdk::runtime_started(None);
     }
 }
 
-fn attach(runtime: Result<Runtime, Error>) {
+pub fn attach(runtime: Result<Runtime, Error>) {
+    sdk::runtime_started(runtime.as_ref().ok());
     let Some(bridge) = Bridge::start().filter(|bridge| bridge.is_running()) else { return };
     match runtime {
         Ok(runtime) => Hip::attach(bridge, runtime),

@@ -82,6 +82,23 @@ fn describe(page: &mut Page, status: &Status) {
     let field = |page: &mut Page, name: &str, value: &str| page.line(&format!("{name:<12} {value}"));
     let runtime = status.runtime.as_ref().map(|runtime| format!("HIP {}, {}", runtime.version, runtime.path));
     field(page, "runtime", runtime.as_deref().unwrap_or("none found"));
+    if let Some(source) = &status.source {
+        field(page, "source", &format!("{}, because {}", source.name, source.reason));
+    }
+    if let Some(sdk) = &status.sdk {
+        field(page, "SDK", &format!("rocprofiler-sdk {}, {}", sdk.version, sdk.path));
+        field(page, "SDK's leak", &units::bytes(sdk.leaked_bytes as f64));
+        for context in &sdk.contexts {
+            let state = match (context.valid, context.active) {
+                (true, true) => "valid, active".to_owned(),
+                (true, false) => "valid, stopped".to_owned(),
+                (false, _) => {
+                    format!("not valid: {}", context.problem.as_deref().unwrap_or("no reason given"))
+                }
+            };
+            field(page, "context", &format!("{}: {state}", context.name));
+        }
+    }
     for gpu in &status.gpus {
         field(page, &format!("GPU {}", gpu.index), &format!("{} ({}), {}", gpu.model, gpu.arch, gpu.id));
     }

@@ -4,10 +4,12 @@
 // streams. `run` must hand both on as they were.
 #![cfg_attr(not(test), no_main)]
 
+mod counters;
 mod ctl;
 mod import;
 mod launch;
 mod report;
+mod sdk;
 mod text;
 
 use std::ffi::{OsString, c_int};
@@ -45,6 +47,13 @@ enum Arguments {
     Report(report::Arguments),
     /// Show or change what a running process records
     Ctl(ctl::Arguments),
+    /// List the hardware counters that the GPUs offer
+    Counters {
+        /// Show only those with this in their name or description, and show them in full
+        text: Option<String>,
+    },
+    #[command(name = sdk::PROBE, hide = true)]
+    ProbeSdk { library: std::path::PathBuf },
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -59,6 +68,8 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
+        Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),
+        Arguments::ProbeSdk { library } => (sdk::answer_probe(&library), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),
             Err(why) => (Err(why), REFUSED),

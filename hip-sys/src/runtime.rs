@@ -96,6 +96,11 @@ impl Runtime {
         Object::defining(REGISTER).iter().filter_map(|object| Self::of(object).ok()).collect()
     }
 
+    /// The files of the loaded runtimes. This opens none, so it is safe while one is still being loaded.
+    pub fn paths() -> Vec<PathBuf> {
+        Object::perhaps_defining(REGISTER).iter().map(|object| object.path().to_owned()).collect()
+    }
+
     fn of(object: &Object) -> Result<Self, Error> {
         let path = object.path().to_owned();
         if object.open().ok_or(Error::NotLoaded)?.definition(REGISTER).is_none() {

@@ -33,6 +33,11 @@ pub fn function_name(function: usize) -> Option<&'static str> {
     table::functions().nth(function).map(|(name, _)| *name)
 }
 
+/// Whether the function with this number returns a status.
+pub fn returns_status(function: usize) -> bool {
+    table::functions().nth(function).is_some_and(|(_, slot)| slot.returns_status)
+}
+
 /// The name of a status. Those of failures begin with `HSA_STATUS_ERROR`.
 pub fn status_name(status: Status) -> Option<&'static str> {
     STATUSES.iter().find(|(value, _)| *value == status).map(|(_, name)| *name)

@@ -17,7 +17,7 @@ mod scratch;
 mod table;
 mod tool;
 
-pub use calls::{CallObserver, FUNCTIONS, function_name, status_name};
+pub use calls::{CallObserver, FUNCTIONS, function_name, returns_status, status_name};
 pub use generated::types::{
     ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES,
     HSA_STATUS_SUCCESS,

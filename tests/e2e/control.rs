@@ -30,7 +30,7 @@ on_each_hip!(
 );
 
 /// Starts a run, and waits until it can be controlled.
-fn start(run: Run) -> Running {
+pub fn start(run: Run) -> Running {
     let mut program = run.spawn();
     program.ask("calls");
     eventually("it answers", || try_ctl(program.pid(), "status").status.success());
@@ -43,7 +43,7 @@ fn try_ctl(pid: u32, request: &str) -> Finished {
 
 /// The command's output, with single spaces between its words.
 #[track_caller]
-fn ctl(program: &Running, request: &str) -> String {
+pub fn ctl(program: &Running, request: &str) -> String {
     let finished = try_ctl(program.pid(), request);
     assert!(finished.status.success(), "{request}: {}", finished.stderr);
     let lines =
@@ -58,7 +58,7 @@ fn state(program: &Running) -> String {
 
 /// How many kernel spans three more launches give.
 #[track_caller]
-fn spans_of_three(program: &mut Running) -> usize {
+pub fn spans_of_three(program: &mut Running) -> usize {
     let before = program.after(&[]).of_type("kernel").len();
     program.after(&["units 1 3"]).of_type("kernel").len() - before
 }
@@ -319,7 +319,7 @@ fn switching_off_waits_for_the_records_in_flight_and_then_leaves_the_slot(hip: &
 }
 
 #[track_caller]
-fn assert_rival_hears(program: &mut Running) {
+pub fn assert_rival_hears(program: &mut Running) {
     let before = program.ask("heard");
     program.obey(&["query 5"]);
     assert!(program.ask("heard") >= before + 5, "the other profiler has lost the slot");

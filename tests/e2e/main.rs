@@ -12,6 +12,7 @@ mod llama;
 mod metrics;
 mod python;
 mod sampling;
+mod sdk;
 mod steady_state;
 mod trace;
 mod virtual_gpu;

@@ -139,17 +139,17 @@ impl Program {
     }
 }
 
-fn programs() -> PathBuf {
+pub(crate) fn programs() -> PathBuf {
     workspace::root().join("tests/programs")
 }
 
-fn read(path: &Path) -> Vec<u8> {
+pub(crate) fn read(path: &Path) -> Vec<u8> {
     fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 /// Has a command write `path` unless it exists. Threads wait for each other; processes may both make it,
 /// and a rename keeps that harmless.
-fn make_once(path: PathBuf, command: impl FnOnce(&Path) -> Command) -> PathBuf {
+pub(crate) fn make_once(path: PathBuf, command: impl FnOnce(&Path) -> Command) -> PathBuf {
     static MADE: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
     let made = Arc::clone(MADE.lock().unwrap().entry(path.clone()).or_default());
     made.get_or_init(|| {

@@ -27,6 +27,10 @@ pub struct Status {
     pub capture_left: Option<Duration>,
     /// The runtime that was found.
     pub runtime: Option<Runtime>,
+    /// Where its records come from.
+    pub source: Option<Source>,
+    /// The rocprofiler-sdk that it uses, as its source or for counters.
+    pub sdk: Option<Sdk>,
     /// The GPUs that the process sees.
     pub gpus: Vec<Gpu>,
     /// Where telemetry goes.
@@ -60,6 +64,44 @@ pub struct Runtime {
     pub version: String,
     /// The library's file.
     pub path: String,
+}
+
+/// The source that was picked as the process started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// `hip` or `sdk`.
+    pub name: String,
+    /// A clause that can follow "because".
+    pub reason: String,
+}
+
+/// A rocprofiler-sdk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sdk {
+    /// Such as `1.0.0`.
+    pub version: String,
+    /// The library's file.
+    pub path: String,
+    /// About how much it has kept of the calls that it has traced.
+    pub leaked_bytes: u64,
+    /// What was set up in it.
+    pub contexts: Vec<SdkContext>,
+}
+
+/// Some of its services, which start and stop together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SdkContext {
+    /// What it gives.
+    pub name: String,
+    /// Whether it can be started.
+    pub valid: bool,
+    /// Whether it is running.
+    pub active: bool,
+    /// Why it is not valid.
+    pub problem: Option<String>,
 }
 
 /// A GPU, by the attributes of its resource.

@@ -18,6 +18,7 @@ pub(crate) const LONGEST_REPLY: usize = 128 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(crate) enum Reply {
     Status(Status),
     Error(String),

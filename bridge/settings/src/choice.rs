@@ -66,6 +66,8 @@ choice! {
         Auto = "auto",
         /// HIP's tracer callback.
         Hip = "hip",
+        /// rocprofiler-sdk.
+        Sdk = "sdk",
     }
 }
 

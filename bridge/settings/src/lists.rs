@@ -62,3 +62,25 @@ pub(crate) fn kernel_categories(text: &str) -> Result<Pairs, Invalid> {
         _ => Ok((category.to_owned(), substring.to_owned())),
     })
 }
+
+/// A plain list, such as `A,B`, without its repeats.
+pub(crate) fn words(text: &str) -> Result<Vec<String>, Invalid> {
+    const MOST: usize = 256;
+    let mut words: Vec<String> = Vec::new();
+    for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
+        if words.len() == MOST {
+            return Err(Invalid::new(format!("the list has more than {MOST} entries")));
+        } else if words.iter().all(|known| known != word) {
+            words.push(word.to_owned());
+        }
+    }
+    if words.is_empty() { Err(Invalid::new("the list is empty")) } else { Ok(words) }
+}
+
+pub(crate) fn counters(text: &str) -> Result<Vec<String>, Invalid> {
+    let names = words(text)?;
+    match names.iter().find(|name| name.contains(char::is_whitespace)) {
+        Some(name) => Err(Invalid::value(name, "is not one name; put commas between counters")),
+        None => Ok(names),
+    }
+}

@@ -39,6 +39,12 @@ pub struct Settings {
     pub source: Source,
     /// Whether calls of the HSA runtime are traced.
     pub hsa_calls: bool,
+    /// The hardware counters that are read for whole devices; none if there are `kernel_counters`.
+    pub counters: Vec<String>,
+    /// Those that are read for single kernels.
+    pub kernel_counters: Vec<String>,
+    /// Parts of symbols. Unless it is empty, only the kernels that have one are counted.
+    pub kernel_filter: Vec<String>,
     /// Spans a second under [`Detail::Auto`]; may be 0.
     pub span_budget: u32,
     /// Spans allowed before the budget applies; may be 0.
@@ -107,6 +113,11 @@ impl Settings {
         (Self::from_reader(&mut reader), reader.problems)
     }
 
+    /// Whether hardware counters are asked for, in either way.
+    pub fn wants_counters(&self) -> bool {
+        !self.counters.is_empty() || !self.kernel_counters.is_empty()
+    }
+
     fn from_reader(reader: &mut Reader) -> Self {
         const MOST_SPANS: u32 = 1_000_000_000;
         const MOST_SERIES: u32 = 1_000_000;
@@ -117,7 +128,24 @@ impl Settings {
         let attributes = reader.standard("OTEL_RESOURCE_ATTRIBUTES", lists::attributes).unwrap_or_default();
         let (mut service, resource_attributes): (Vec<_>, _) =
             attributes.into_iter().partition(|(key, _)| key == "service.name");
+        let kernel_counters = reader.one(var::KERNEL_COUNTERS, lists::counters).unwrap_or_default();
+        let per_kernel = !kernel_counters.is_empty();
+        let counters = reader.one(var::COUNTERS, |text| match per_kernel {
+            true => {
+                Err(Invalid::new("the hardware counts for whole devices or for single kernels, not both"))
+            }
+            false => lists::counters(text),
+        });
+        let kernel_filter = reader.one(var::KERNEL_FILTER, |text| match per_kernel {
+            true => lists::words(text),
+            false => {
+                Err(Invalid::new("it only chooses among kernels for --kernel-counters, which is not given"))
+            }
+        });
         Self {
+            counters: counters.unwrap_or_default(),
+            kernel_counters,
+            kernel_filter: kernel_filter.unwrap_or_default(),
             export: ExportSettings::read(reader),
             disabled: reader.standard("OTEL_SDK_DISABLED", quantity::boolean).unwrap_or(false),
             log_level: reader.standard("OTEL_LOG_LEVEL", str::parse).unwrap_or_default(),

@@ -3,3 +3,4 @@
 pub mod hip;
 pub mod hsa;
 pub mod roctx;
+pub mod sdk;

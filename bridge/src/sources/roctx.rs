@@ -14,11 +14,11 @@ use crate::recorder::ranges;
 
 const REGISTER: &CStr = c"roctxRegisterTracerCallback";
 const DOMAIN: u32 = 6;
-const MARK: u32 = 0;
-const PUSH: u32 = 1;
-const POP: u32 = 2;
-const START: u32 = 3;
-const STOP: u32 = 4;
+pub const MARK: u32 = 0;
+pub const PUSH: u32 = 1;
+pub const POP: u32 = 2;
+pub const START: u32 = 3;
+pub const STOP: u32 = 4;
 
 thread_local! {
     /// Set while an interposed call is passed on, so that the callback does not report it again.
@@ -152,13 +152,24 @@ struct Data {
     id: u64,
 }
 
+/// Reports a call that a library tells of, unless it is an interposed one that is being passed on.
+///
+/// # Safety
+/// `message` must be null or a C string.
+pub unsafe fn overheard(operation: u32, message: *const c_char, id: u64) {
+    if !FORWARDING.get() {
+        // SAFETY: the caller's promise.
+        unsafe { report(operation, message, id) };
+    }
+}
+
 unsafe extern "C" fn callback(domain: u32, operation: u32, data: *const Data) -> c_int {
-    if domain == DOMAIN && !FORWARDING.get() {
+    if domain == DOMAIN {
         // SAFETY: ROCTx passes the call's data, and each field is read only for the operations that have it.
         unsafe {
             let message =
                 if matches!(operation, MARK | PUSH | START) { (*data).message } else { std::ptr::null() };
-            report(operation, message, if matches!(operation, START | STOP) { (*data).id } else { 0 });
+            overheard(operation, message, if matches!(operation, START | STOP) { (*data).id } else { 0 });
         }
     }
     0

@@ -25,6 +25,7 @@ use crate::loader;
 use crate::os::{self, nanoseconds};
 use crate::sampling::Refill;
 use crate::sources::hip::{Hip, Round, Slot};
+use crate::sources::sdk;
 
 const TICK: u64 = SECOND / 10;
 /// The tick while somebody waits for a flush.
@@ -162,6 +163,7 @@ impl Worker {
 
     /// One pass over everything. Returns how many records there were.
     fn turn(&mut self, overdue: u64) -> usize {
+        sdk::turn();
         os::align_clocks();
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
@@ -278,6 +280,7 @@ impl Worker {
     }
 
     fn flush(&mut self, deadline: u64, exiting: bool, done: Sender<bool>) {
+        sdk::before_export(deadline - deadline.saturating_sub(os::now()) * 3 / 4, exiting);
         // Delivery needs its part of the time, whatever the GPU is still doing.
         let complete = self.await_work(deadline - deadline.saturating_sub(os::now()) * 2 / 5);
         self.gave_up_waiting = exiting && !complete;

@@ -18,12 +18,21 @@ pub struct Flags {
     /// auto (the default), all, metrics or off [ROCM_OTEL_DETAIL]
     #[arg(long, value_name = "LEVEL")]
     detail: Option<OsString>,
-    /// auto (the default) or hip [ROCM_OTEL_SOURCE]
+    /// auto (the default), hip, or sdk for rocprofiler-sdk [ROCM_OTEL_SOURCE]
     #[arg(long)]
     source: Option<OsString>,
     /// Also trace calls of the HSA runtime, under the HIP calls that make them [ROCM_OTEL_HSA_CALLS]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     hsa_calls: Option<OsString>,
+    /// Read these hardware counters for each GPU, as A,B [ROCM_OTEL_COUNTERS]
+    #[arg(long, value_name = "NAMES")]
+    counters: Option<OsString>,
+    /// Read these for each kernel, which serialises all kernels [ROCM_OTEL_KERNEL_COUNTERS]
+    #[arg(long, value_name = "NAMES")]
+    kernel_counters: Option<OsString>,
+    /// Count only kernels whose symbol has one of these texts, as A,B [ROCM_OTEL_KERNEL_FILTER]
+    #[arg(long, value_name = "TEXTS")]
+    kernel_filter: Option<OsString>,
     /// Spans a second for each process under auto; 200 by default [ROCM_OTEL_SPAN_BUDGET]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     span_budget: Option<OsString>,
@@ -48,6 +57,9 @@ impl Flags {
             (var::DETAIL, &self.detail),
             (var::SOURCE, &self.source),
             (var::HSA_CALLS, &self.hsa_calls),
+            (var::COUNTERS, &self.counters),
+            (var::KERNEL_COUNTERS, &self.kernel_counters),
+            (var::KERNEL_FILTER, &self.kernel_filter),
             (var::SPAN_BUDGET, &self.span_budget),
             (var::SERIES_LIMIT, &self.series_limit),
             (var::CAPTURE_ON_SLOW, &self.capture_on_slow),

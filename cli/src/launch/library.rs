@@ -1,4 +1,4 @@
-//! Finds `librocm_otel.so`, at a path that `LD_PRELOAD` can hold.
+//! Finds the command's libraries, at paths that `LD_PRELOAD` can hold.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -14,28 +14,43 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
-const NAME: &str = "librocm_otel.so";
+/// A library, and the copy of it that the command carries. That is empty in a build that carries none.
+#[derive(Clone, Copy)]
+pub struct Library {
+    pub name: &'static str,
+    carried: &'static [u8],
+}
 
-/// Empty in a build that carries no library.
-static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel.so"));
+pub const BRIDGE: Library = Library {
+    name: "librocm_otel.so",
+    carried: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel.so")),
+};
+/// What rocprofiler-sdk loads.
+pub const SDK_TOOL: Library = Library {
+    name: "librocm_otel_sdk.so",
+    carried: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel_sdk.so")),
+};
 
 /// The library beside the executable, or else the one inside it.
-pub fn locate() -> anyhow::Result<PathBuf> {
-    let beside = env::current_exe().ok().map(|exe| exe.with_file_name(NAME)).filter(|path| path.is_file());
+pub fn locate(Library { name, carried }: Library) -> anyhow::Result<PathBuf> {
+    let beside = env::current_exe().ok().map(|exe| exe.with_file_name(name)).filter(|path| path.is_file());
     match beside {
         Some(path) if can_preload(&path) => Ok(path),
-        Some(path) => cache(&fs::read(&path).with_context(|| format!("can't read {}", path.display()))?),
-        None if CARRIED.is_empty() => {
-            bail!("{NAME} is not beside this command, and this build carries no copy; `cargo build` makes it")
+        Some(path) => {
+            cache(name, &fs::read(&path).with_context(|| format!("can't read {}", path.display()))?)
         }
-        None => cache(CARRIED),
+        None if carried.is_empty() => {
+            bail!("{name} is not beside this command, and this build carries no copy; `cargo build` makes it")
+        }
+        None => cache(name, carried),
     }
 }
 
 /// The user's list without any copy of ours, then ours: sanitizers insist on coming first.
 pub fn preload(existing: &OsStr, ours: &Path) -> OsString {
-    let is_theirs =
-        |entry: &&[u8]| Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != NAME);
+    let is_theirs = |entry: &&[u8]| {
+        Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != BRIDGE.name)
+    };
     let theirs = existing.as_bytes().split(|byte| b" :".contains(byte)).filter(is_theirs);
     OsString::from_vec(theirs.chain([ours.as_os_str().as_bytes()]).collect::<Vec<_>>().join(&b':'))
 }
@@ -46,22 +61,22 @@ fn can_preload(path: &Path) -> bool {
 }
 
 /// Puts `content` in the first of the user's folders that will do.
-fn cache(content: &[u8]) -> anyhow::Result<PathBuf> {
+fn cache(name: &str, content: &[u8]) -> anyhow::Result<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
     let shared = absolute("TMPDIR").into_iter().chain([PathBuf::from("/tmp")]);
     let shared = shared.map(|folder| folder.join(format!("rocm-otel-{}", geteuid())));
     let mut failures = Vec::new();
     for folder in own.map(|folder| folder.join("rocm-otel")).into_iter().chain(shared) {
-        match unpack(content, &folder) {
+        match unpack(name, content, &folder) {
             Ok(path) => return Ok(path),
             Err(why) => failures.push(format!("{}: {why:#}", folder.display())),
         }
     }
-    bail!("found no folder for {NAME}, so set XDG_CACHE_HOME to one ({})", failures.join("; "))
+    bail!("found no folder for {name}, so set XDG_CACHE_HOME to one ({})", failures.join("; "))
 }
 
-fn unpack(content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
+fn unpack(name: &str, content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
     ensure!(can_preload(cache), "LD_PRELOAD can't hold a space, a colon or a dollar sign");
     make_private(cache)?;
     ensure!(!statvfs(cache)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
@@ -70,7 +85,7 @@ fn unpack(content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
     hasher.write(content);
     let folder = cache.join(format!("{:016x}", hasher.finish()));
     make_private(&folder)?;
-    let path = folder.join(NAME);
+    let path = folder.join(name);
     if !fs::read(&path).is_ok_and(|found| found == content) {
         let mut file = NamedTempFile::new_in(&folder)?;
         file.write_all(content)?;

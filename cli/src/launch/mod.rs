@@ -4,6 +4,7 @@ mod flags;
 mod library;
 mod output;
 mod plan;
+mod sdk;
 mod signals;
 mod supervise;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use nix::unistd::{AccessFlags, access};
 use rocm_otel_settings::{Endpoint, Settings, var};
 
-use super::{DEFAULT_OUTPUT, Flags, library, output};
+use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
 
 /// How to start a traced command.
 pub struct Plan {
@@ -58,7 +58,9 @@ impl Plan {
                 plan.set_tls_files(signal, endpoint)?;
             }
         }
-        let preload = library::preload(&env::var_os("LD_PRELOAD").unwrap_or_default(), &library::locate()?);
+        plan.variables.extend(sdk::variables(flags, &settings)?);
+        let bridge = library::locate(library::BRIDGE)?;
+        let preload = library::preload(&env::var_os("LD_PRELOAD").unwrap_or_default(), &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);
         Ok(plan)
     }

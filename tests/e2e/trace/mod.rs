@@ -8,7 +8,7 @@ mod graphs;
 mod held_back;
 mod library;
 mod loading;
-mod oracle;
+pub mod oracle;
 mod settings;
 mod time;
 mod volume;

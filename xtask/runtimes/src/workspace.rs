@@ -17,7 +17,7 @@ pub const SKIPS_VARIABLE: &str = "ROCM_OTEL_TEST_SKIPS";
 /// would otherwise compile shared dependencies again.
 #[derive(Clone, Copy, Debug)]
 pub enum Binaries {
-    /// `rocm-otel` and `librocm_otel.so`.
+    /// `rocm-otel` and its libraries.
     Product,
     /// `libvirtual_gpu.so`.
     VirtualGpu,
@@ -29,7 +29,7 @@ impl Binaries {
     /// Builds them in the release profile, and returns their folder.
     pub fn build(self) -> Result<PathBuf> {
         let packages: &[&str] = match self {
-            Self::Product => &["rocm-otel", "rocm-otel-bridge"],
+            Self::Product => &["rocm-otel", "rocm-otel-bridge", "rocm-otel-sdk-tool"],
             Self::VirtualGpu => &["rocm-otel-virtual-gpu"],
             Self::Examples => &["rocm-otel-examples"],
         };

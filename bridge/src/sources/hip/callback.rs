@@ -25,6 +25,7 @@ pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) 
     let enabled = match (domain, Hip::get()) {
         // SAFETY: HIP passes the data of the call that is beginning.
         (DOMAIN_API, hip) => unsafe { take_call(hip, operation, data) },
+        (DOMAIN_OPS, Some(hip)) if !hip.reports_work() => false,
         (DOMAIN_OPS, Some(hip)) if data.is_null() => {
             with_thread(|thread| operations::answer(hip, thread, operation))
         }
@@ -157,17 +158,7 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
     contain(false, || unsafe {
         phase(data, |hip, thread, layout, function| {
-            if let Some(hazard) = hazard(function, data) {
-                hip.gate.enter(hazard);
-            }
-            if function.destroys_graph
-                && let Arguments::Graph { exec } = function.abi.arguments(data, false)
-            {
-                hip.before_destroying(exec as u64);
-            }
-            if function.records_event {
-                prompt_before_event(hip, thread, function.abi.stream(data, false));
-            }
+            prepare(hip, thread, function, data);
             let id = NonZeroU64::new(layout.correlation_id(data))?;
             let outer = thread.questions.get();
             let answer = thread.with_local(hip, |local| {
@@ -177,6 +168,30 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
             Some(())
         })
     });
+}
+
+/// What has to be done before a call begins, and may itself call HIP.
+///
+/// # Safety
+/// `data` must hold the arguments of a call of `function` that is beginning on this thread.
+#[inline(always)]
+pub unsafe fn prepare(hip: &Hip, thread: &Thread, function: &Known, data: *const c_void) {
+    thread.class.set(function.abi.class());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(hazard) = hazard(function, data) {
+            hip.gate.enter(hazard);
+        }
+        if function.destroys_graph
+            && hip.reports_work()
+            && let Arguments::Graph { exec } = function.abi.arguments(data, false)
+        {
+            hip.before_destroying(exec as u64);
+        }
+        if function.records_event {
+            prompt_before_event(hip, thread, function.abi.stream(data, false));
+        }
+    }
 }
 
 #[inline(never)]

@@ -37,17 +37,25 @@ impl Functions {
     #[inline]
     pub fn get(&self, id: u32, runtime: &Runtime, bus: &Bus) -> Option<&Known> {
         let id = (id as usize).min(IDS - 1);
-        Some(self.0.get(id)?.get_or_init(|| Known::new(id, runtime, bus)))
+        Some(self.0.get(id)?.get_or_init(|| {
+            let text = runtime.function_name(id as u32).filter(|_| id < IDS - 1).unwrap_or_default();
+            Known::new(id, text, Function::named(text), bus)
+        }))
+    }
+
+    /// The same by rocprofiler-sdk's id and name. A process uses one kind of id.
+    #[inline]
+    pub fn relayed(&self, id: u32, text: &str, bus: &Bus) -> Option<&Known> {
+        let id = id as usize;
+        Some(self.0.get(id)?.get_or_init(|| Known::new(id, text, Function::named(text).by_parameters(), bus)))
     }
 }
 
 impl Known {
     #[cold]
-    fn new(id: usize, runtime: &Runtime, bus: &Bus) -> Self {
-        let text = runtime.function_name(id as u32).filter(|_| id < IDS - 1).unwrap_or_default();
+    fn new(id: usize, text: &str, abi: Function, bus: &Bus) -> Self {
         // HIP's headers rename a few functions to a revision, which the application's source doesn't show.
         let name = Symbol::new(text.strip_suffix("R0600").or(text.strip_suffix("R0000")).unwrap_or(text));
-        let abi = Function::named(text);
         Self {
             id,
             name,

@@ -10,6 +10,7 @@ use super::operations::{Names, Questions};
 use crate::per_thread::{Key, Slot};
 use crate::recorder::{self, Recorder};
 use crate::sampling::Decision;
+use crate::sources::sdk::Likeness;
 
 /// All that a callback works with.
 pub struct Local<'a> {
@@ -28,11 +29,15 @@ pub struct Thread {
     /// Set when such a call reaches the callback.
     echoed: Cell<bool>,
     pub questions: Cell<Questions>,
+    /// That of the last call to begin outside the lane.
+    pub class: Cell<hip_sys::Class>,
+    /// What the kernel of a timed launch is like, where GPU work is relayed. None for a launch of several.
+    pub expected: Cell<Option<Likeness>>,
 }
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { state: Slot::new(), shared: Cell::new(std::ptr::null()), muted: Cell::new(false), echoed: Cell::new(false), questions: Cell::new(Questions::OUTSIDE) }
+        Thread { state: Slot::new(), shared: Cell::new(std::ptr::null()), muted: Cell::new(false), echoed: Cell::new(false), questions: Cell::new(Questions::OUTSIDE), class: Cell::new(hip_sys::Class::Other), expected: Cell::new(None) }
     };
 }
 

@@ -10,6 +10,7 @@ mod local;
 mod operations;
 mod pointers;
 mod prompter;
+mod relayed;
 mod replays;
 mod sites;
 mod slot;
@@ -23,18 +24,22 @@ use hip_sys::{Layout, Runtime, SUCCESS, Version};
 use hsa_sys::loaded::Object;
 use rocm_otel_settings::Detail;
 
+pub use self::functions::IDS as FUNCTION_IDS;
 use self::functions::{Functions, Known};
 use self::gate::Gate;
 use self::local::Thread;
+pub use self::local::muted;
 pub use self::local::{Within, within};
 use self::operations::Strays;
 pub use self::prompter::Round;
+pub use self::relayed::{Entered, Relayed, claim_packet, is_timing};
 use self::replays::Replays;
 use self::sites::Versions;
 pub use self::slot::Slot;
 use self::streams::Streams;
 use crate::bridge::Bridge;
 use crate::os;
+use crate::sources::sdk;
 
 static HIP: OnceLock<Hip> = OnceLock::new();
 
@@ -43,6 +48,7 @@ pub struct Hip {
     bridge: &'static Bridge,
     runtime: Runtime,
     object: Option<Object>,
+    relayed: Relayed,
     release: OnceLock<Release>,
     slot: Mutex<Slot>,
     functions: Functions,
@@ -72,13 +78,14 @@ impl Hip {
                 bridge,
                 object: Object::containing(runtime.register_tracer_callback as *const c_void),
                 runtime,
+                relayed: sdk::relayed(),
                 release: OnceLock::new(),
                 slot: Mutex::new(Slot::Left),
                 functions: Functions::new(),
                 streams: Streams::new(),
                 versions: Versions::new(),
                 strays: Strays::new(),
-                replays: Replays::new(),
+                replays: Replays::new(sdk::relayed() == Relayed::Nothing),
                 gate: Gate::new(),
                 prompter: OnceLock::new(),
             }
@@ -152,7 +159,19 @@ impl Hip {
 
     /// Whether HIP can do without the bridge in its slot.
     pub fn may_leave_slot(&self) -> bool {
-        !self.replays.must_time()
+        !self.replays.must_time() && !self.calls_are_relayed()
+    }
+
+    /// Whether calls come through rocprofiler-sdk, which leaves HIP's slot to others.
+    #[inline]
+    pub fn calls_are_relayed(&self) -> bool {
+        self.relayed == Relayed::Everything
+    }
+
+    /// Whether the records of GPU work come from HIP, with all that it takes to get them.
+    #[inline]
+    fn reports_work(&self) -> bool {
+        self.relayed == Relayed::Nothing
     }
 
     /// Call it only from a callback, when HIP has finished starting.
@@ -170,7 +189,7 @@ impl Hip {
             let version = runtime.version();
             let layout = version.and_then(Layout::of);
             let mut devices = 0;
-            if layout.is_some() {
+            if layout.is_some() || self.calls_are_relayed() {
                 (runtime.get_device_count)(&mut devices);
             }
             let address = |ordinal| {
@@ -186,12 +205,13 @@ impl Hip {
             first = true;
             release
         });
-        if first && release.layout.is_none() {
+        if first && release.layout.is_none() && !self.calls_are_relayed() {
             self.clear_slot();
             let version =
                 release.version.map_or("of unknown version".to_owned(), |version| version.to_string());
             self.bridge.give_up(format!(
-                "HIP {version} ({:?}) is a release whose tracer layout this version of rocm-otel does not know",
+                "HIP {version} ({:?}) is a release whose tracer layout this version of rocm-otel does not know; \
+                 `--source sdk` does without it",
                 self.path()
             ));
         }

@@ -86,6 +86,10 @@ impl Prompter {
         let (streams, started) = (&self.hip.streams, now());
         let reachable = streams.handle(stream).is_some();
         match stage {
+            // rocprofiler-sdk holds nothing back, but gives no record of a kernel whose times it can't read.
+            Stage::Fresh if !self.hip.reports_work() => {
+                self.is_idle(stream)?.then_some(Stage::Synchronized(started))
+            }
             Stage::Fresh | Stage::Queried if !reachable => {
                 streams.nudge(stream);
                 Some(Stage::Marked(started))

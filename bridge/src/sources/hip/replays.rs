@@ -41,12 +41,13 @@ pub struct Replays {
 }
 
 impl Replays {
-    pub fn new() -> Self {
+    /// None of the faults matters unless HIP `times` the replays.
+    pub fn new(times: bool) -> Self {
         // HIP reads its flags so.
         let is_on =
             |flag: String| flag == "true" || flag.trim().parse::<i64>().is_ok_and(|number| number != 0);
         Self {
-            stored_packets: std::env::var("DEBUG_CLR_GRAPH_PACKET_CAPTURE").map_or(true, is_on),
+            stored_packets: times && std::env::var("DEBUG_CLR_GRAPH_PACKET_CAPTURE").map_or(true, is_on),
             timed: Mutex::default(),
             any_timed: AtomicBool::new(false),
             owed: (0..OWED_SLOTS).map(|_| AtomicI32::new(0)).collect(),
@@ -193,7 +194,7 @@ struct Replay {
 
 impl Unreported {
     pub fn add(&mut self, hip: &Hip, asked: Questions, graph: u64, stream: Option<Stream>) {
-        if hip.is_hip_6() {
+        if hip.is_hip_6() || !hip.reports_work() {
             return;
         }
         hip.replays.owe(asked.call, asked.least_in_graph() as i32);

@@ -172,6 +172,11 @@ impl Site {
             .map(|(_, counter)| counter)
     }
 
+    #[inline]
+    pub fn known_name(&self) -> Option<Symbol> {
+        self.name
+    }
+
     /// Whether launches can be counted by name without their records.
     #[inline]
     pub fn is_named(&self) -> bool {

@@ -20,15 +20,21 @@ impl Hip {
     pub fn take_slot(&self) {
         let mut slot = lock(&self.slot);
         if *slot != Slot::Held {
-            // Whatever was destroyed or changed in the meantime went unseen.
-            self.streams.forget(|_, _| true);
-            self.streams.forget_captures();
-            self.versions.code_unloaded();
-            self.versions.graph_changed(None);
-            // SAFETY: the library that holds the callback is never unloaded.
-            unsafe { (self.runtime.register_tracer_callback)(Some(callback::tracer)) };
+            self.forget_unseen();
+            if !self.calls_are_relayed() {
+                // SAFETY: the library that holds the callback is never unloaded.
+                unsafe { (self.runtime.register_tracer_callback)(Some(callback::tracer)) };
+            }
             *slot = Slot::Held;
         }
+    }
+
+    /// Whatever was destroyed or changed while calls were not traced went unseen.
+    pub fn forget_unseen(&self) {
+        self.streams.forget(|_, _| true);
+        self.streams.forget_captures();
+        self.versions.code_unloaded();
+        self.versions.graph_changed(None);
     }
 
     /// Whether a call of the bridge's own comes back to it. Nothing is known while prompts are kept out.
@@ -42,13 +48,16 @@ impl Hip {
     pub(super) fn still_has_slot(&self) -> bool {
         if self.slot() != Slot::Held {
             return false;
+        } else if self.calls_are_relayed() {
+            // Streams are destroyed unseen while the SDK's context is stopped.
+            return self.bridge.sampler.level.current() != rocm_otel_settings::Detail::Off;
         }
         let held = self.probe();
         if held == Some(false) {
             *lock(&self.slot) = Slot::Taken;
             tracing::warn!(
                 "another profiler has taken HIP's one tracer slot, so tracing has stopped; \
-                 `rocm-otel ctl {} detail auto` takes it back",
+                 `rocm-otel ctl {} detail auto` takes it back, and `--source sdk` needs no slot",
                 std::process::id()
             );
         }

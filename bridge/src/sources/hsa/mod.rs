@@ -6,4 +6,4 @@ pub mod calls;
 pub mod scratch;
 mod tool;
 
-pub use self::tool::attach;
+pub use self::tool::{Tool, attach};

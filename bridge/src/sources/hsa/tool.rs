@@ -15,6 +15,7 @@ use crate::bridge::Bridge;
 use crate::guard::{contain, lock};
 use crate::os;
 use crate::sources::hip::Hip;
+use crate::sources::sdk;
 
 /// Several times what the driver allows a process.
 const MOST_QUEUES: usize = 4_096;
@@ -56,16 +57,19 @@ pub unsafe fn attach(root: *mut ApiTable) {
         }
         return;
     };
+    tables.guard_handlers::<Tool>();
+    if sdk::serves_hsa() {
+        return;
+    }
     if tables.observe_scratch::<Tool>().is_none() {
         tracing::debug!("this ROCr tells nothing of scratch memory");
     }
-    tables.guard_handlers::<Tool>();
     if wants_calls {
         tables.observe_calls::<Tool>();
     }
 }
 
-struct Tool;
+pub struct Tool;
 
 impl Guarded for Tool {
     fn is_guarded(handler: *const c_void) -> bool {
@@ -141,10 +145,15 @@ impl ScratchObserver for Tool {
         let unknown = Queue { device: Device::Node(u16::MAX), launch: None, has_had_scratch: true };
         let known = with_queues(|queues| queues.get(&queue).copied()).unwrap_or(unknown);
         // A block is freed to make way for the launch's own, or as soon as the launch has used it.
-        let call = known.launch.filter(|_| action == Action::Allocate || use_once || is_in(Action::Allocate));
+        let for_launch = action == Action::Allocate || use_once || is_in(Action::Allocate);
+        let call = known.launch.filter(|_| for_launch);
         let now = known.event(queue, kind);
         let event = Scratch { call, alternate, use_once, bytes, start: start.unwrap_or(now.start), ..now };
-        contain((), || scratch::record(event));
+        contain((), || {
+            if !(for_launch && sdk::hold_scratch(event)) {
+                scratch::record(event)
+            }
+        });
     }
 }
 

@@ -17,7 +17,8 @@ use crate::sources::hip::local::muted;
 use crate::sources::hip::operations::{Answer, Questions};
 use crate::sources::hip::sites::SiteId;
 use crate::sources::hip::streams::Handle;
-use crate::sources::hip::{Hip, pointers};
+use crate::sources::hip::{Hip, pointers, relayed};
+use crate::sources::sdk::{Likeness, note_launch};
 
 /// A call that is beginning.
 #[derive(Clone, Copy)]
@@ -126,16 +127,21 @@ impl Calls {
 
     #[inline(always)]
     fn enter_launch(&mut self, call: Entering, chooser: &mut Chooser, frame: &mut Frame) -> Answer {
-        let mut shared = 0;
-        if let (Arguments::Launch { kernel, shared_bytes, .. }, true) =
+        let (mut shared, mut size) = (0, [0; 3]);
+        if let (Arguments::Launch { kernel, shared_bytes, grid, .. }, true) =
             (call.arguments(), call.function.launches_one)
         {
-            (frame.site, shared) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes);
+            (frame.site, shared, size) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes, grid);
         }
         let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
         self.weigh(call.hip, chooser, named, frame);
         frame.proven =
             named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
+        if frame.weight > 0 && !call.hip.reports_work() {
+            let name = named.and_then(|site| self.sites.get(site)?.known_name());
+            note_launch(frame.id, frame.start);
+            relayed::expect(call.function.launches_one.then(|| Likeness::of(size, name)));
+        }
         if frame.weight > 0 { Answer::Time } else { Answer::DeclineLaunch }
     }
 

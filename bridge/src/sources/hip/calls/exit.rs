@@ -18,6 +18,7 @@ use crate::sources::hip::arguments::{direction, translate};
 use crate::sources::hip::effects::Effect;
 use crate::sources::hip::functions::Known;
 use crate::sources::hip::operations::Questions;
+use crate::sources::hip::relayed::Outcome;
 use crate::sources::hip::streams::{Handle, current_device};
 
 /// What HIP tells of a call as it returns.
@@ -72,6 +73,12 @@ impl Calls {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
 
+        let questions = if hip.reports_work() {
+            questions
+        } else {
+            let (direction, times) = (frame.direction, (frame.start, end));
+            hip.settle(outlet, questions, Outcome { class, told, direction, stream, succeeded, times })
+        };
         if class != Class::Launch {
             Effect { class, told, handle, stream, succeeded, start: frame.start, end }.follow(hip, outlet);
         }

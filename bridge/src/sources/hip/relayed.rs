@@ -1,0 +1,218 @@
+//! The way in for calls and GPU work that rocprofiler-sdk relays. It stands in for HIP's tracer callback, so
+//! that both sources make the same decisions and the same records.
+
+use std::ffi::c_void;
+
+use hip_sys::{Arguments, Class, SUCCESS, Status};
+use rocm_otel_pipeline::{CorrelationId, Device, Stream, Work};
+
+use super::Hip;
+use super::arguments::direction;
+use super::callback::prepare;
+use super::calls::Return;
+use super::effects::hazard;
+use super::local::with_thread;
+use super::operations::{Answer, Questions};
+use crate::bus::Outlet;
+use crate::os;
+use crate::sources::sdk::{self, Likeness, Tag, Transfer};
+
+/// What of HIP's doings comes through the SDK.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Relayed {
+    Nothing,
+    /// While the SDK counts a kernel, HIP's own record has the times of the barrier that follows it.
+    Work,
+    Everything,
+}
+
+/// A call that is being followed.
+#[derive(Clone, Copy)]
+pub struct Entered {
+    pub id: CorrelationId,
+    /// Whether what it queues has to be seen: to be timed, or to tell it from what is captured into a graph.
+    pub watched: bool,
+}
+
+/// What is known of a call as it returns.
+pub struct Outcome {
+    pub class: Class,
+    pub told: Arguments,
+    /// What the addresses tell of a copy that names no direction.
+    pub direction: Option<hip_sys::Direction>,
+    pub stream: Option<Stream>,
+    pub succeeded: bool,
+    pub times: (u64, u64),
+}
+
+impl Hip {
+    /// A call begins. `operation` and `name` are the SDK's for its function.
+    ///
+    /// # Safety
+    /// `parameters` must be those of such a call on this thread.
+    #[inline]
+    pub unsafe fn enter_relayed(
+        &self,
+        operation: u32,
+        name: &str,
+        parameters: *const c_void,
+    ) -> Option<Entered> {
+        with_thread(|thread| {
+            if thread.is_echo() {
+                return None;
+            }
+            self.layout(thread);
+            let function = self.functions.relayed(operation, name, &self.bridge.bus)?;
+            let (outer, capturing) = (thread.questions.get(), self.streams.any_capturing());
+            let (id, in_lane) = thread.with_local(self, |local| {
+                let id = local.calls.offer(self, local.recorder, function, outer.answer)?;
+                let may_pass = outer.call == 0 && function.launches_one && !capturing;
+                let place = (local.recorder, local.thread);
+                // SAFETY: the caller's promise.
+                Some((
+                    id,
+                    may_pass
+                        && unsafe { local.calls.enter_lane(self, place, function, parameters) }.is_some(),
+                ))
+            })??;
+            let answer = if in_lane {
+                Answer::DeclineLaunch
+            } else {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    prepare(self, thread, function, parameters);
+                    thread.with_local(self, |local| {
+                        local.calls.enter(
+                            self,
+                            (local.recorder, local.thread),
+                            function,
+                            parameters,
+                            id,
+                            outer,
+                        )
+                    })?
+                }
+            };
+            thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
+            Some(Entered { id, watched: answer == Answer::Time || capturing })
+        })
+    }
+
+    /// A call that [`Hip::enter_relayed`] took returns, with `status` if its function has one.
+    ///
+    /// # Safety
+    /// As for that function.
+    #[inline]
+    pub unsafe fn exit_relayed(
+        &self,
+        (operation, name): (u32, &str),
+        parameters: *const c_void,
+        id: CorrelationId,
+        status: Status,
+    ) -> Option<()> {
+        let function = self.functions.relayed(operation, name, &self.bridge.bus)?;
+        let status = if function.abi.has_status() { status } else { SUCCESS };
+        with_thread(|thread| {
+            let questions = thread.questions.get();
+            if questions.call == id.get() {
+                let outer = thread.with_local(self, |local| {
+                    let queued = Questions { kernels: (status == SUCCESS).into(), ..questions };
+                    if local.calls.exit_lane(self, local.recorder, queued).is_some() {
+                        return None;
+                    }
+                    let returned = Return { end: os::now(), status, questions };
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        local.calls.exit(self, (local.recorder, local.thread), function, parameters, returned)
+                    }
+                });
+                thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
+            }
+        });
+        // SAFETY: the caller's promise.
+        unsafe { hazard(function, parameters) }.map(|_| self.gate.leave())
+    }
+
+    /// Keeps ROCr from shutting down as HIP ends. ROCm 7.2's then frees a cooperative queue twice, if the SDK has
+    /// intercepted it, and HIP makes one for a copy between GPUs. Not from inside ROCr's start.
+    pub fn keep_rocr_running(&self) {
+        // SAFETY: the function of that name in ROCr has that type, and only counts one more user.
+        unsafe { hsa_sys::real_hsa_init(self.runtime.api_name as *const c_void).map(|init| init()) };
+    }
+
+    /// Turns the packets that a call was `seen` to submit into the questions that HIP would have asked. HIP
+    /// makes a copy of any number of kernels and transfers, or of none.
+    #[inline(never)]
+    pub(super) fn settle(&self, outlet: &mut Outlet, seen: Questions, outcome: Outcome) -> Questions {
+        let (packets, none) = (seen.kernels, Questions { kernels: 0, copies: 0, announced: 0, ..seen });
+        let queued = outcome.succeeded && (packets > 0 || !self.streams.any_capturing());
+        let timed = CorrelationId::new(seen.call).filter(|_| seen.answer == Answer::Time);
+        let (work, is_empty) = match (outcome.class, outcome.told) {
+            (Class::Launch, _) => {
+                if let (true, 0, Some(call)) = (queued, packets, timed) {
+                    let kernel = with_thread(|thread| thread.expected.get()).unwrap_or_default();
+                    sdk::seek_kernel(outlet, call, kernel, outcome.times.0);
+                }
+                return Questions { kernels: queued.into(), ..none };
+            }
+            // One command, with one more question than it has kernels.
+            (Class::GraphLaunch, _) if packets > 0 => {
+                return Questions { kernels: packets + 1, announced: 1, ..none };
+            }
+            (_, Arguments::Fill { bytes }) => (Work::Fill { bytes: Some(bytes) }, bytes == 0),
+            (Class::Fill, _) => (Work::Fill { bytes: None }, false),
+            (_, Arguments::Copy { bytes, kind }) => {
+                let kind = kind.or(outcome.direction);
+                let is_empty = bytes == Some(0) || kind == Some(hip_sys::Direction::HostToHost);
+                (Work::Copy { bytes, direction: kind.map(direction) }, is_empty)
+            }
+            (Class::Copy, _) => (Work::Copy { bytes: None, direction: None }, false),
+            _ => return none,
+        };
+        let queued = queued && (packets > 0 || !is_empty);
+        if let Some(call) = timed {
+            let device = Device::Ordinal(outcome.stream.map_or(0, |stream| stream.device));
+            let transfer = queued.then_some(Transfer { work, device, times: outcome.times });
+            sdk::transfer_returned(outlet, call, packets, transfer);
+        }
+        Questions { copies: queued.into(), ..none }
+    }
+}
+
+/// Notes what the kernel is like that this thread's timed launch is about to submit.
+#[inline]
+pub fn expect(kernel: Option<Likeness>) {
+    with_thread(|thread| thread.expected.set(kernel));
+}
+
+/// Whether this thread is in a call whose work is timed, if it is in any.
+pub fn is_timing() -> Option<bool> {
+    let Questions { call, answer, .. } = with_thread(|thread| thread.questions.get());
+    (call != 0).then_some(answer == Answer::Time)
+}
+
+/// Notes a kernel or a copy that this thread is submitting, and says whose it is.
+#[inline]
+pub fn claim_packet(is_kernel: bool) -> Tag {
+    with_thread(|thread| {
+        let (questions @ Questions { call, answer, kernels: before, .. }, class) =
+            (thread.questions.get(), thread.class.get());
+        let call = match CorrelationId::new(call) {
+            // A first launch may copy its code to the GPU.
+            Some(_) if !is_kernel && class == Class::Launch && answer == Answer::Time => {
+                return Tag::Unwanted;
+            }
+            _ if thread.is_echo() => return Tag::Unwanted,
+            None => return Tag::Unclaimed,
+            Some(call) => call,
+        };
+        thread.questions.set(Questions { kernels: before.saturating_add(1), ..questions });
+        match (class, thread.expected.get()) {
+            _ if answer != Answer::Time => Tag::Unwanted,
+            (Class::Launch, Some(kernel)) if before == 0 => Tag::Launch(call, kernel),
+            (Class::Launch, Some(_)) => Tag::Unwanted,
+            (Class::Launch | Class::GraphLaunch, _) => Tag::Graph(call),
+            _ => Tag::Transfer(call),
+        }
+    })
+}

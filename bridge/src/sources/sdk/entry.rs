@@ -1,0 +1,109 @@
+//! The three functions that the SDK calls in a tool's life: configure, initialise and finalise.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+
+use hip_sys::Runtime;
+use rocm_otel_settings::{Settings, Source as Asked};
+use sdk_sys::{Sdk, Tool};
+
+use super::contexts::Contexts;
+use super::counters::Counters;
+use super::hazards::Hazards;
+use super::kernels::Kernels;
+use super::work::Delivery;
+use super::{HAS_HIP_TABLE, SOURCE, Source, choice_for};
+use crate::bridge::Bridge;
+use crate::guard::{contain, lock};
+
+static TOOL: Tool = Tool::new(initialize, finalize);
+static SDK: OnceLock<Sdk> = OnceLock::new();
+/// Why the bridge has declined a copy of the SDK. It can't be said until the bridge has started.
+static DECLINED: Mutex<Option<String>> = Mutex::new(None);
+
+/// Why there is no SDK to use.
+pub fn absence() -> String {
+    take_declined().unwrap_or_else(|| {
+        if std::env::var_os("ROCP_TOOL_LIBRARIES")
+            .is_some_and(|list| list.to_string_lossy().contains("rocm_otel"))
+        {
+            "ROCm has not started the SDK, which a runtime built without rocprofiler-register never does"
+                .into()
+        } else {
+            "rocprofiler-sdk was not set up for this process, which `rocm-otel run` and `rocm-otel env` do"
+                .into()
+        }
+    })
+}
+
+pub fn take_declined() -> Option<String> {
+    lock(&DECLINED).take()
+}
+
+/// `rocprofiler_configure`, which `librocm_otel_sdk.so` passes on. It may run in a static constructor, and
+/// calls neither HIP nor ROCr.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocm_otel_sdk_configure(
+    _version: u32,
+    version_text: *const c_char,
+    _priority: u32,
+    client: *mut c_void,
+) -> Option<&'static Tool> {
+    contain(None, || {
+        let sdk = Sdk::containing(version_text.cast()).map_err(|why| why.to_string()).and_then(|sdk| {
+            let second =
+                |it: Sdk| format!("a second rocprofiler-sdk, {:?}, has started and is not used", it.path());
+            SDK.set(sdk).map_err(second)
+        });
+        if let Err(why) = sdk {
+            *lock(&DECLINED) = Some(why);
+            return None;
+        }
+        // SAFETY: it is the client that this copy has just passed.
+        unsafe { SDK.get()?.introduce(client, c"rocm-otel") };
+        Some(&TOOL)
+    })
+}
+
+extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
+    contain(None, || {
+        let (sdk, (settings, _)) = (SDK.get()?, Settings::read(|name| std::env::var_os(name)));
+        // Once HIP runs, its queues and its code are out of the SDK's sight.
+        if settings.disabled || Bridge::is_forked() || super::choice().is_some() {
+            return None;
+        }
+        let hip = Runtime::paths().into_iter().next();
+        let is_source = choice_for(&settings, hip.as_deref(), None).source == Asked::Sdk;
+        let agents = sdk
+            .watch_for_hip(&HAS_HIP_TABLE)
+            .and_then(|()| sdk.agents())
+            .inspect_err(|why| *lock(&DECLINED) = Some(format!("rocprofiler-sdk can't be set up: {why}")))
+            .ok()?;
+        let source = SOURCE.get_or_init(|| Source {
+            contexts: Contexts::new(sdk, &settings, is_source, &agents),
+            counters: Counters::new(&settings),
+            kernels: Kernels::new(&settings),
+            delivery: Delivery::default(),
+            hazards: Hazards::new(),
+            alive: RwLock::new(true),
+            followed: Mutex::new(None),
+            sdk,
+            agents,
+        });
+        source.contexts.start_early(sdk, Bridge::first_detail(&settings));
+        Some(())
+    });
+    0
+}
+
+/// Runs among the exit handlers, after the bridge's own. The SDK flushes nothing by itself, and refuses to
+/// once this has returned.
+extern "C" fn finalize(_: usize) {
+    contain((), || {
+        // A forked child has its parent's records, and locks that nobody will release.
+        let Some((source, bridge)) = SOURCE.get().zip(Bridge::get()) else { return };
+        source.flush();
+        source.expire_strays(bridge, u64::MAX);
+        *source.alive.write().unwrap_or_else(PoisonError::into_inner) = false;
+    });
+}

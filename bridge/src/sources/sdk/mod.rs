@@ -1,0 +1,223 @@
+//! rocprofiler-sdk, as the source of everything or only of hardware counters. `docs/sdk.md` tells how it
+//! works, and how each of the SDK's hazards is met.
+//!
+//! The SDK starts before HIP does, and the bridge only with HIP. So what is set up here needs no bridge, and a
+//! process that forks in between has children that are traced.
+
+mod calls;
+mod contexts;
+mod counters;
+mod entry;
+mod hazards;
+mod kernels;
+mod markers;
+mod rocr;
+mod scratch;
+mod strays;
+mod tag;
+mod transfers;
+mod watching;
+mod work;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+
+use hip_sys::Runtime;
+use rocm_otel_pipeline::Device;
+use rocm_otel_settings::{Detail, Settings, Source as Asked};
+use rocm_otel_source::{Choice, choose, hip_version};
+use sdk_sys::{Agent, Sdk};
+
+use self::contexts::Contexts;
+use self::counters::Counters;
+use self::hazards::Hazards;
+use self::kernels::Kernels;
+pub use self::scratch::hold_scratch;
+pub use self::strays::{Likeness, note_launch};
+pub use self::tag::Tag;
+pub use self::transfers::{Transfer, transfer_returned};
+use self::work::Delivery;
+pub use self::work::seek_kernel;
+use crate::bridge::Bridge;
+use crate::guard::lock;
+use crate::os;
+use crate::sources::hip::{Hip, Relayed};
+
+static SOURCE: OnceLock<Source> = OnceLock::new();
+static CHOICE: OnceLock<Choice> = OnceLock::new();
+static HAS_HIP_TABLE: AtomicBool = AtomicBool::new(false);
+
+/// The copy of the SDK that has called, and what was set up in it.
+struct Source {
+    sdk: &'static Sdk,
+    agents: Vec<Agent>,
+    contexts: Contexts,
+    counters: Counters,
+    kernels: Kernels,
+    delivery: Delivery,
+    hazards: Hazards,
+    /// False once the SDK has finalised. Whoever calls it from outside its callbacks holds this meanwhile.
+    alive: RwLock<bool>,
+    /// The detail that the contexts are set for, and whether HIP had come by then.
+    followed: Mutex<Option<(Detail, bool)>>,
+}
+
+/// The source, unless the bridge has ended or this is a forked child.
+#[inline]
+fn running() -> Option<(&'static Source, &'static Bridge)> {
+    SOURCE.get().zip(Bridge::running())
+}
+
+/// Whether calls, scratch and GPU work come from the SDK.
+pub fn is_source() -> bool {
+    CHOICE.get().is_some_and(|choice| choice.source == Asked::Sdk)
+}
+
+/// Whether ROCr's calls and scratch memory come from the SDK too.
+pub fn serves_hsa() -> bool {
+    SOURCE.get().is_some_and(|source| source.contexts.scratch.is_some())
+}
+
+/// What the HIP source has to leave to the SDK.
+pub fn relayed() -> Relayed {
+    match SOURCE.get() {
+        _ if is_source() => Relayed::Everything,
+        Some(source) if source.contexts.serves_kernel_counters() => Relayed::Work,
+        _ => Relayed::Nothing,
+    }
+}
+
+/// The source of this process, from when its runtime has started.
+pub fn choice() -> Option<&'static Choice> {
+    CHOICE.get()
+}
+
+/// The choice for a process that has the HIP at `hip`, and an SDK unless `lack` says why not.
+fn choice_for(settings: &Settings, hip: Option<&Path>, lack: Option<&str>) -> Choice {
+    let sdk = || lack.map_or(Ok(()), |why| Err(why.to_owned()));
+    choose(settings.source, hip.and_then(hip_version), |name| std::env::var_os(name), sdk)
+}
+
+/// ROCr has started, for `hip` if for any. This settles the source, and comes before any is attached.
+pub fn runtime_started(hip: Option<&Runtime>) {
+    let has_own_work = || SOURCE.get().is_some_and(Source::intercepts_queues);
+    if CHOICE.get().is_some() || (hip.is_none() && !has_own_work()) {
+        return;
+    }
+    let Some(bridge) = Bridge::start() else { return };
+    let (settings, source) = (&bridge.settings, SOURCE.get());
+    let absent = source.is_none().then(entry::absence);
+    let lack = absent.clone().or_else(|| source?.unfit(hip.is_some()));
+    let choice = choice_for(settings, hip.map(Runtime::path), lack.as_deref());
+    if CHOICE.set(choice).is_err() {
+        return;
+    }
+    if let (true, Some(why)) = (is_source(), lack) {
+        // HIP's slot is not taken in its place: whoever asks for the SDK may need that for another profiler.
+        bridge.give_up(format!("the source is to be rocprofiler-sdk, but {why}"));
+    } else if let (true, Some(why)) = (settings.wants_counters(), absent) {
+        tracing::warn!("there will be no hardware counters, since {why}");
+    }
+    if let Some(source) = source {
+        source.begin(bridge, hip);
+    }
+}
+
+/// Starts and stops contexts to suit the detail that is in force.
+pub fn follow_level() {
+    if let (Some(source), Some(bridge), Some(_)) = (SOURCE.get(), Bridge::get(), CHOICE.get()) {
+        source.follow(bridge);
+    }
+}
+
+/// The worker's regular turn, before it drains the bus.
+pub fn turn() {
+    follow_level();
+    if let Some((source, bridge)) = running() {
+        source.flush();
+        source.expire_strays(bridge, os::now());
+        source.kernels.forget_unloaded();
+        source.hazards.watch(source);
+    }
+}
+
+/// Gathers what an export should include, the devices' counters among it, and for the last time if the
+/// process is `exiting`.
+pub fn before_export(deadline: u64, exiting: bool) {
+    if let Some((source, _)) = running() {
+        source.counters.sample_now(deadline, exiting);
+    }
+}
+
+/// The SDK's part of `rocm-otel ctl status`.
+pub fn status() -> Option<rocm_otel_control::Sdk> {
+    let source = SOURCE.get()?;
+    Some(rocm_otel_control::Sdk {
+        version: source.sdk.version().to_string(),
+        path: source.sdk.path().display().to_string(),
+        leaked_bytes: source.hazards.leaked(source.sdk),
+        contexts: source
+            .while_alive(|| source.contexts.all().map(|context| context.status(source.sdk)).collect())
+            .unwrap_or_default(),
+    })
+}
+
+impl Source {
+    fn while_alive<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
+        self.alive.read().unwrap_or_else(PoisonError::into_inner).then(body)
+    }
+
+    /// Why it can't be the source, if it can't.
+    fn unfit(&self, for_hip: bool) -> Option<String> {
+        if for_hip && !HAS_HIP_TABLE.load(Relaxed) {
+            return Some(
+                "this HIP is built without rocprofiler-register, and hides its calls from the SDK".into(),
+            );
+        }
+        self.contexts.lack()
+    }
+
+    fn begin(&'static self, bridge: &'static Bridge, hip: Option<&Runtime>) {
+        self.contexts.all().for_each(|context| context.report());
+        if bridge.is_running() {
+            self.hazards.warn_at_start(self, hip);
+            self.counters.begin(self, bridge);
+        }
+        self.follow(bridge);
+    }
+
+    fn follow(&self, bridge: &Bridge) {
+        let mut followed = lock(&self.followed);
+        let detail = if bridge.is_running() { bridge.sampler.level.current() } else { Detail::Off };
+        let now = (detail, HAS_HIP_TABLE.load(Relaxed));
+        let before = followed.replace(now);
+        if before == Some(now) {
+            return;
+        }
+        if let (Some((Detail::Off, _)), true, Some(hip)) = (before, is_source(), Hip::get()) {
+            hip.forget_unseen();
+        }
+        self.while_alive(|| self.contexts.follow(self.sdk, detail, is_source()));
+        self.counters.wake();
+    }
+
+    /// Whether the SDK puts itself between the program and its queues, as it does for any of the contexts.
+    fn intercepts_queues(&self) -> bool {
+        self.contexts.all().next().is_some()
+    }
+
+    fn flush(&self) {
+        self.while_alive(|| self.contexts.flush(self.sdk));
+    }
+
+    fn agent(&self, id: u64) -> Option<&Agent> {
+        self.agents.iter().find(|agent| agent.id == id)
+    }
+
+    /// The GPU that records call `agent`. The worker finds its resource as it does for HIP's records.
+    #[inline]
+    fn device(&self, agent: u64) -> Device {
+        Device::Node(self.agent(agent).map_or(u16::MAX, |agent| agent.node))
+    }
+}

@@ -1,0 +1,261 @@
+//! Kernels, copies and allocations, from the SDK's buffers onto the bus.
+
+use std::num::NonZeroU64;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rocm_otel_pipeline::{
+    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, Particulars, Record, Work,
+};
+use rocm_otel_settings::Detail;
+use sdk_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
+
+use super::kernels::Role;
+use super::scratch::Scratches;
+use super::strays::{Likeness, Stray, Strays, start_of};
+use super::tag::Tag;
+use super::transfers::Transfers;
+use super::{SOURCE, Source, running};
+use crate::bridge::Bridge;
+use crate::bus::{Counter, Outlet};
+use crate::guard::{contain, lock};
+use crate::os;
+use crate::sources::hip::Hip;
+
+pub const ALLOCATIONS: &str = "MEMORY_ALLOCATION";
+/// About 700 kernels, in 4 MiB of the SDK's memory.
+const WORK_BYTES: usize = 128 << 10;
+const ALLOCATION_BYTES: usize = 8 << 10;
+
+pub fn trace_work(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> {
+    let buffer = sdk.create_buffer(context, WORK_BYTES, &Deliveries)?;
+    sdk.trace_into(context, "KERNEL_DISPATCH", buffer)?;
+    sdk.trace_into(context, "MEMORY_COPY", buffer)?;
+    sdk.request_ids::<Tag>(context).map(|()| buffer)
+}
+
+pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> {
+    let buffer = sdk.create_buffer(context, ALLOCATION_BYTES, &Deliveries)?;
+    sdk.trace_into(context, ALLOCATIONS, buffer).map(|()| buffer)
+}
+
+/// What the SDK's delivery threads work with.
+#[derive(Default)]
+pub struct Delivery {
+    outlet: Mutex<Option<Outlet>>,
+    strays: Mutex<Strays>,
+    pub transfers: Transfers,
+    pub scratches: Scratches,
+}
+
+impl Delivery {
+    /// For a thread of ROCm's, which has no recorder.
+    pub fn with_outlet<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Outlet) -> T) -> T {
+        body(lock(&self.outlet).get_or_insert_with(|| Outlet::new(&bridge.bus)))
+    }
+}
+
+impl Source {
+    fn with_strays<T>(&self, body: impl FnOnce(&mut Strays) -> T) -> T {
+        let mut strays = lock(&self.delivery.strays);
+        let result = body(&mut strays);
+        if let Some(work) =
+            self.contexts.work.as_ref().filter(|it| it.owes.load(SeqCst) != strays.has_bereft())
+        {
+            work.owes.store(strays.has_bereft(), SeqCst);
+        }
+        result
+    }
+
+    fn in_batch(&self, bridge: &Bridge, body: impl FnOnce(&mut Batch)) {
+        let (wants_unclaimed, now) = (bridge.sampler.level.current() == Detail::All, os::now());
+        self.delivery.with_outlet(bridge, |outlet| {
+            let mut batch = Batch { source: self, outlet, wants_unclaimed, now, doubtful: Vec::new() };
+            body(&mut batch);
+            // ROCr reports kernels that end together in any order.
+            let mut doubtful = std::mem::take(&mut batch.doubtful);
+            doubtful.sort_by_key(|(_, stray)| stray.operation.start);
+            doubtful.into_iter().for_each(|(tag, stray)| batch.sort_out(tag, stray));
+        });
+    }
+
+    /// Settles the kernels and the scratch memory that no launch has taken by `now`.
+    pub(super) fn expire_strays(&self, bridge: &Bridge, now: u64) {
+        self.delivery.scratches.expire(now);
+        let expired: Vec<_> =
+            self.with_strays(|strays| strays.expire(now).filter(|it| it.unclaimed).collect());
+        if !expired.is_empty() {
+            self.in_batch(bridge, |batch| expired.into_iter().for_each(|it| batch.unclaimed(it.operation)));
+        }
+    }
+}
+
+/// A timed launch that began at `since` has returned without submitting its kernel.
+#[cold]
+pub fn seek_kernel(outlet: &mut Outlet, call: CorrelationId, likeness: Likeness, since: u64) {
+    let seek = |source: &Source| source.with_strays(|strays| strays.seek(call, likeness, since));
+    if let Some(operation) = SOURCE.get().and_then(seek) {
+        outlet.send(Record::Operation(operation));
+    }
+}
+
+struct Deliveries;
+
+impl OnRecords for Deliveries {
+    fn on(&self, records: Records<'_>) {
+        contain((), || {
+            if let Some((source, bridge)) = running() {
+                source.in_batch(bridge, |batch| records.for_each(|record| batch.take(record)));
+            }
+        });
+    }
+}
+
+struct Batch<'a> {
+    source: &'a Source,
+    outlet: &'a mut Outlet,
+    /// Work that no call claims belongs to no unit, so no budget could hold it.
+    wants_unclaimed: bool,
+    now: u64,
+    doubtful: Vec<(Tag, Stray)>,
+}
+
+impl Batch<'_> {
+    #[inline]
+    fn take(&mut self, record: Buffered) {
+        let source = self.source;
+        match record {
+            Buffered::Kernel { tag, thread, start, end, dispatch } => {
+                self.kernel(Tag::unpack(tag), thread, (start, end), dispatch)
+            }
+            Buffered::Copy { tag, thread, start, end, to, from, bytes } => {
+                let is_gpu = |agent| source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let (direction, gpu) = match (is_gpu(from), is_gpu(to)) {
+                    (true, true) => (Direction::DeviceToDevice, from),
+                    (true, false) => (Direction::DeviceToHost, from),
+                    (false, true) => (Direction::HostToDevice, to),
+                    (false, false) => (Direction::HostToHost, self.some_gpu()),
+                };
+                let operation = Operation {
+                    call: None,
+                    work: Work::Copy { bytes: Some(bytes), direction: Some(direction) },
+                    device: source.device(gpu),
+                    queue: Operation::NO_QUEUE,
+                    start,
+                    end,
+                    particulars: Particulars { thread, ..Particulars::default() },
+                };
+                self.pass_on(Tag::unpack(tag), operation);
+            }
+            Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
+                let on_gpu = source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let (memory, gpu) =
+                    if on_gpu { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
+                let device: Device = source.device(gpu);
+                self.outlet.send(Record::Allocated(Allocation { address, bytes, memory, device, time: end }));
+            }
+            Buffered::Freed { address, start } => _ = self.outlet.send(Record::Freed(address, start)),
+            Buffered::Allocated { .. } | Buffered::Reading { .. } => {}
+        }
+    }
+
+    /// For what concerns no GPU, where a record has to name one.
+    fn some_gpu(&self) -> u64 {
+        self.source.agents.iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
+    }
+
+    #[inline]
+    fn kernel(&mut self, tag: Tag, thread: u32, (start, end): (u64, u64), dispatch: &Dispatch) {
+        let (source, role) = (self.source, self.source.kernels.role(dispatch.kernel));
+        let work = match role {
+            Role::Kernel { name, .. } | Role::Chore(name) => Work::Kernel(name),
+            Role::Copy => Work::Copy { bytes: None, direction: None },
+            Role::Fill => Work::Fill { bytes: None },
+        };
+        let geometry = (tag == Tag::Unclaimed).then(|| Geometry {
+            grid: dispatch.grid,
+            workgroup: dispatch.workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX)),
+            shared_bytes: dispatch.shared_bytes,
+        });
+        let counted = NonZeroU64::new(dispatch.id).filter(|id| source.counters.take_awaited(*id));
+        let operation = Operation {
+            call: None,
+            work,
+            device: source.device(dispatch.agent),
+            queue: dispatch.queue as u32,
+            start,
+            end,
+            particulars: Particulars { geometry, counted, thread, stream: None },
+        };
+        let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
+
+        if let (Tag::Launch(call, _) | Tag::Graph(call), 1..) = (tag, dispatch.private_bytes) {
+            source.delivery.scratches.kernel_ran(dispatch.queue, start, call);
+        }
+        let likeness = Likeness::of(dispatch.grid, Some(name));
+        let owes = source.contexts.work.as_ref().is_some_and(|work| work.owes.load(SeqCst));
+        match tag {
+            // While others wait for such a kernel, this one has been pushed into a later launch's turn.
+            Tag::Launch(call, wanted) if wanted.suits(likeness) && !owes => self.send(call, operation),
+            Tag::Graph(call) if !owes => self.send(call, operation),
+            Tag::Unclaimed if Hip::found().is_none() => self.unclaimed(operation),
+            _ => self
+                .doubtful
+                .push((tag, Stray { likeness, operation, unclaimed: tag == Tag::Unclaimed, came: self.now })),
+        }
+    }
+
+    /// For one of the application's kernels, which may not be of the call that was seen to submit it.
+    #[inline(never)]
+    fn sort_out(&mut self, tag: Tag, stray: Stray) {
+        let (source, Stray { likeness, operation, .. }) = (self.source, stray);
+        let adopter = source.with_strays(|strays| strays.adopter(likeness, operation.start));
+        match (tag, adopter) {
+            (Tag::Launch(call, wanted), None) if wanted.suits(likeness) => return self.send(call, operation),
+            (Tag::Graph(call), None) => return self.send(call, operation),
+            (_, Some(call)) => self.send(call, operation),
+            (_, None) => {
+                if let Some(oldest) =
+                    source.with_strays(|strays| strays.keep(stray)).filter(|it| it.unclaimed)
+                {
+                    self.unclaimed(oldest.operation);
+                }
+            }
+        }
+        match tag {
+            Tag::Launch(..) => self.pass_on(tag, operation),
+            Tag::Transfer(call) => source.delivery.transfers.piece(self.outlet, call, None),
+            _ => {}
+        }
+    }
+
+    /// For what no launch asks for: a copy, or one of HIP's own kernels.
+    #[inline]
+    fn pass_on(&mut self, tag: Tag, operation: Operation) {
+        match tag {
+            Tag::Unwanted => {}
+            Tag::Unclaimed => self.unclaimed(operation),
+            Tag::Graph(call) => self.send(call, operation),
+            Tag::Transfer(call) => self.source.delivery.transfers.piece(self.outlet, call, Some(&operation)),
+            Tag::Launch(call, wanted) => {
+                seek_kernel(self.outlet, call, wanted, start_of(call).unwrap_or(operation.start))
+            }
+        }
+    }
+
+    /// If there is no room, it is counted as lost when its call stops waiting for it.
+    #[inline]
+    fn send(&mut self, call: CorrelationId, operation: Operation) {
+        let particulars = Particulars { counted: operation.particulars.counted, ..Particulars::default() };
+        self.outlet.send(Record::Operation(Operation { call: Some(call), particulars, ..operation }));
+    }
+
+    fn unclaimed(&mut self, operation: Operation) {
+        let span_type = operation.work.span_type();
+        if !self.wants_unclaimed {
+            self.outlet.count(Counter::skipped(span_type), 1);
+        } else if !self.outlet.send(Record::Operation(operation)) {
+            self.outlet.count(Counter::lost(span_type), 1);
+        }
+    }
+}
