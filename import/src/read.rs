@@ -79,6 +79,7 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
         );
         capture.admit(found);
     }
+    capture.note_left_out();
     for (source, fault) in foreign {
         if capture.processes.is_empty() || !source.name().ends_with("stats.csv") {
             capture.errors.push(fault.in_file(&source.path));
@@ -125,16 +126,18 @@ impl Capture {
                 None => kept.push((format, source, process)),
             }
         }
+        self.processes
+            .extend(kept.into_iter().map(|(_, source, process)| Process { rank: source.rank(), ..process }));
+    }
+
+    /// Notes the records that have no counterpart, and drops the processes that have no others.
+    fn note_left_out(&mut self) {
         let mut left_out = BTreeMap::<_, u64>::new();
-        for (_, source, process) in kept {
-            for (what, count) in &process.left_out {
-                *left_out.entry(*what).or_default() += count;
-            }
-            if process.contents().records() > 0 {
-                self.processes.push(Process { rank: source.rank(), ..process });
-            }
+        for (what, count) in self.processes.iter().flat_map(|process| &process.left_out) {
+            *left_out.entry(*what).or_default() += count;
         }
         self.notes.extend(left_out.iter().map(|(what, count)| format!("Left out: {count} {what}")));
+        self.processes.retain(|process| process.contents().records() > 0);
     }
 
     fn note_gaps(&mut self) {

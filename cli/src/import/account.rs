@@ -1,5 +1,7 @@
 //! What `import` prints when it is done: what it found, where it put that in time, and what arrived.
 
+use std::collections::BTreeSet;
+
 use rocm_otel_import::{Anchor, Capture, Schedule};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -37,15 +39,11 @@ pub fn found(page: &mut Page, capture: &Capture) {
 }
 
 pub fn passed_over(capture: &Capture) -> String {
-    let names = capture
-        .passed_over
-        .iter()
-        .take(MOST_LISTED)
-        .map(|path| path.file_name().unwrap_or_default().to_string_lossy());
-    let more = if capture.passed_over.len() > MOST_LISTED { ", ..." } else { "" };
-    let files =
-        counted(capture.passed_over.len() as u64, "file that is no capture", "files that are no captures");
-    format!("Passed over {files}: {}{more}", names.collect::<Vec<_>>().join(", "))
+    let names: BTreeSet<_> = capture.passed_over.iter().filter_map(|path| path.file_name()).collect();
+    let more = if names.len() > MOST_LISTED { " and others" } else { "" };
+    let names: Vec<_> = names.iter().take(MOST_LISTED).map(|name| name.to_string_lossy()).collect();
+    let files = counted(capture.passed_over.len() as u64, "other file", "other files");
+    format!("Passed over {files}: {}{more}", names.join(", "))
 }
 
 pub fn placed(page: &mut Page, schedule: &Schedule, anchor: Anchor) {

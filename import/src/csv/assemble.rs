@@ -1,8 +1,9 @@
 //! Brings together the CSV files of each process in a folder. Most of them don't say whose they are.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Table;
 use super::records::Owner;
@@ -32,12 +33,20 @@ type Parts<'a> = Vec<(&'a Source, Owner, Process)>;
 
 /// The processes in the tables of one folder, each with one of its files.
 pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
-    let mut runs = BTreeMap::<_, Parts>::new();
-    for (source, table) in tables {
+    let (mut runs, mut processes) = (BTreeMap::<_, Parts>::new(), Vec::new());
+    // `x.csv` and `x.csv.gz` are one file.
+    let paths: FxHashSet<_> = tables.iter().map(|(source, _)| &*source.path).collect();
+    let is_twin =
+        |path: &Path| path.extension() == Some("gz".as_ref()) && paths.contains(&*path.with_extension(""));
+    for (source, table) in tables.into_iter().filter(|(source, _)| !is_twin(&source.path)) {
         let name = source.name();
         let prefix = KINDS.iter().filter_map(|kind| name.rfind(kind)).max().map(|end| name[..end].to_owned());
         let parts = table.parts.into_iter().map(|(owner, part)| (source, owner, part));
-        runs.entry(prefix).or_default().extend(parts);
+        if table.is_whole_run {
+            processes.extend(assemble_run(parts.collect(), None));
+        } else {
+            runs.entry(prefix).or_default().extend(parts);
+        }
     }
     // Renamed files belong to the only run that there is.
     if runs.len() == 2
@@ -45,19 +54,7 @@ pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)>
     {
         runs.values_mut().for_each(|parts| parts.append(&mut renamed));
     }
-    let mut processes = Vec::new();
-    for (prefix, mut parts) in runs {
-        // `x.csv` and `x.csv.gz` are one file.
-        let is_twin = |one: &Source, other: &Source| {
-            one.path.as_os_str().len() < other.path.as_os_str().len() && one.name() == other.name()
-        };
-        let mut sources: Vec<_> = parts.iter().map(|(source, ..)| *source).collect();
-        sources.dedup_by_key(|source| std::ptr::from_ref(*source));
-        sources.retain(|source| source.path.extension().is_none_or(|extension| extension != "gz"));
-        parts.retain(|(source, ..)| {
-            source.path.extension().is_none_or(|extension| extension != "gz")
-                || !sources.iter().any(|plain| is_twin(plain, source))
-        });
+    for (prefix, parts) in runs {
         // The default prefix is the pid.
         let pid = prefix.and_then(|prefix| prefix.strip_suffix('_')?.parse().ok());
         processes.extend(assemble_run(parts, pid));

@@ -126,7 +126,11 @@ impl Header {
         let place = |name: &&str| {
             Some(terms::plain(name)).and_then(|name| plain.iter().position(|title| *title == name))
         };
-        let places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
+        let mut places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
+        // ROCm 7.0's `rocpd convert` heads its counters' GUIDs with `Pid`.
+        if places[Guid as usize].is_none() && place(&Process.name()).is_some() {
+            places[Guid as usize] = place(&"Pid");
+        }
         let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
         let foreign = |what| Err(Fault::new(what).of_kind(Kind::Foreign));
         let (layout, needed): (_, &[_]) = match () {

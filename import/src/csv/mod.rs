@@ -11,7 +11,7 @@ mod rows;
 use std::io::{BufRead, BufReader, Read};
 
 pub(crate) use self::assemble::assemble;
-use self::header::{Column, Header};
+use self::header::{Column, Header, Layout};
 use self::records::{Owner, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
 use crate::capture::Process;
@@ -27,6 +27,8 @@ const HEADER_BYTES: usize = 1 << 20;
 pub(crate) struct Table {
     /// The records, by what the file tells of their process.
     parts: Vec<(Owner, Process)>,
+    /// Whether it is all that there is of its run, as the legacy layout is.
+    is_whole_run: bool,
     pub note: Option<String>,
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn read(text: impl Read) -> Result<Table> {
     let place =
         format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
     let note = reader.rounding.verdict().map_err(|fault| fault.at(place))?;
-    Ok(Table { parts: reader.parts, note })
+    Ok(Table { parts: reader.parts, is_whole_run: header.layout == Layout::Legacy, note })
 }
 
 fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {

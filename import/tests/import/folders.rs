@@ -31,7 +31,7 @@ fn the_ids_of_one_process_mean_nothing_in_another() {
         // `rocpd convert` puts all processes into each file.
         for (name, mut rows) in run.tables() {
             rows.iter_mut().for_each(|row| row.insert(0, format!("guid-{}", run.pid)));
-            rows[0][0] = "Guid".into();
+            rows[0][0] = if name == "counter_collection" { "Pid" } else { "Guid" }.into();
             *files.entry(name).or_default() += &profilers_csv(&rows);
         }
     }
@@ -43,6 +43,18 @@ fn the_ids_of_one_process_mean_nothing_in_another() {
     for folder in [prefixed, converted, merged, listed] {
         assert_eq!(folder.import().outline(&["rocm.copy.bytes"]), due.outline(&[]));
     }
+}
+
+#[test]
+fn converted_counters_find_their_kernels_without_a_file_of_calls() {
+    let (mut run, folder) = (Run::new(40), Folder::new());
+    run.kernel("k()").counters = vec![("SQ_WAVES", 3.0)];
+    for (name, mut rows) in run.tables() {
+        rows.iter_mut().for_each(|row| row.insert(0, "0000ddb5-8903".into()));
+        rows[0][0] = if name == "counter_collection" { "Pid" } else { "Guid" }.into();
+        folder.write(&format!("out_{name}.csv"), profilers_csv(&rows));
+    }
+    assert_eq!(folder.import().only("k").get("rocm.counter.SQ_WAVES"), "3");
 }
 
 #[test]
