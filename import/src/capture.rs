@@ -1,8 +1,7 @@
 //! What a capture says of one process, whatever its format. There is no place here for the environment, the
 //! command line or a path, so none can be exported.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::AddAssign;
+use std::collections::BTreeMap;
 
 use rocm_otel_host::Properties;
 use rocm_otel_pipeline::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
@@ -182,80 +181,10 @@ pub(crate) struct Sample {
     pub value: f64,
 }
 
-/// How many records there are of each kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Contents {
-    pub calls: u64,
-    pub kernels: u64,
-    pub copies: u64,
-    pub markers: u64,
-    pub allocations: u64,
-    pub scratch: u64,
-    /// One for each dispatch and counter.
-    pub counter_values: u64,
-    pub samples: u64,
-}
-
-impl Contents {
-    /// The counts, each with its name.
-    pub fn named(&self) -> [(&'static str, u64); 8] {
-        [
-            ("calls", self.calls),
-            ("kernels", self.kernels),
-            ("copies", self.copies),
-            ("markers", self.markers),
-            ("allocations and frees", self.allocations),
-            ("scratch events", self.scratch),
-            ("counter values", self.counter_values),
-            ("device samples", self.samples),
-        ]
-    }
-
-    /// The records that [`Sink::advance`](crate::Sink::advance) counts.
-    pub fn records(&self) -> u64 {
-        self.calls
-            + self.kernels
-            + self.copies
-            + self.markers
-            + self.allocations
-            + self.scratch
-            + self.samples
-    }
-}
-
-impl AddAssign for Contents {
-    fn add_assign(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.kernels += other.kernels;
-        self.copies += other.copies;
-        self.markers += other.markers;
-        self.allocations += other.allocations;
-        self.scratch += other.scratch;
-        self.counter_values += other.counter_values;
-        self.samples += other.samples;
-    }
-}
-
 impl Process {
     /// Its id, if the capture tells.
     pub fn pid(&self) -> Option<u32> {
         self.pid
-    }
-
-    /// How many records it has.
-    pub fn contents(&self) -> Contents {
-        let kernels = self.operations.iter().filter(|operation| operation.is_kernel()).count();
-        Contents {
-            calls: self.calls.len() as u64,
-            kernels: kernels as u64,
-            copies: (self.operations.len() - kernels) as u64,
-            markers: self.markers.len() as u64,
-            allocations: self.allocations.len() as u64,
-            scratch: self.scratch.len() as u64,
-            counter_values: self.operations.iter().map(|operation| operation.counters.len() as u64).sum(),
-            samples: self.samples.len() as u64,
-        }
     }
 
     /// Adds a call or a marker, as its category says. `text` is a marker's, if it has any.
@@ -323,47 +252,6 @@ impl Process {
         let samples =
             self.samples.iter().filter(|sample| sample.time != 0).map(|sample| (sample.time, sample.time));
         timed.chain(samples).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
-    }
-
-    /// Gives each kernel its counters, and puts the records in order of time, outer ones first.
-    pub(crate) fn complete(&mut self) {
-        self.join_counters();
-        let order = |head: &Head| (head.start, !head.end, head.correlation);
-        self.calls.sort_unstable_by_key(|call| order(&call.head));
-        self.markers.sort_unstable_by_key(|marker| order(&marker.head));
-        self.operations.sort_unstable_by_key(|operation| (order(&operation.head), operation.dispatch));
-        self.allocations.sort_by_key(|allocation| allocation.time());
-        self.scratch.sort_by_key(|scratch| scratch.head.start);
-        self.samples.sort_by_key(|sample| sample.time);
-        for operation in self.operations.iter_mut().filter(|operation| operation.counters.len() > 1) {
-            operation.counters.sort_by_key(|(name, _)| name.as_str());
-            operation.counters.dedup_by(|(name, value), (kept, sum)| {
-                *sum += if name == kept { *value } else { 0.0 };
-                name == kept
-            });
-        }
-    }
-
-    fn join_counters(&mut self) {
-        if self.counted.is_empty() {
-            return;
-        }
-        // ROCm 6.2's kernel trace has no dispatch id.
-        let by_dispatch = self.operations.iter().any(|operation| operation.dispatch != 0);
-        let key =
-            |it: &Operation| (if by_dispatch { it.dispatch } else { it.head.correlation }, it.is_kernel());
-        self.operations.sort_by_key(|operation| operation.head.start);
-        self.counted.sort_by_key(|counted| counted.dispatch);
-        let mut traced = FxHashMap::<_, VecDeque<usize>>::default();
-        for (place, operation) in self.operations.iter().enumerate() {
-            traced.entry(key(operation)).or_default().push_back(place);
-        }
-        for counted in std::mem::take(&mut self.counted) {
-            match traced.get_mut(&key(&counted)).and_then(VecDeque::pop_front) {
-                Some(place) => self.operations[place].counters = counted.counters,
-                None => self.operations.push(counted),
-            }
-        }
     }
 }
 

@@ -9,6 +9,8 @@
 mod arguments;
 mod capture;
 mod clocks;
+mod complete;
+mod contents;
 mod csv;
 mod error;
 mod files;
@@ -20,8 +22,9 @@ mod read;
 mod rocpd;
 mod terms;
 
-pub use capture::{Contents, Process};
+pub use capture::Process;
 pub use clocks::{Anchor, Schedule};
+pub use contents::Contents;
 pub use error::Error;
 pub use files::{Source, find};
 pub use play::{Sink, Staging, play};

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use rocm_otel_pipeline::{Symbol, Work};
 
-use crate::capture::{Contents, Head, Process};
+use crate::capture::{Head, Process};
+use crate::contents::Contents;
 use crate::error::{Error, Kind, Result};
 use crate::files::Source;
 use crate::input::{self, Content, Meter};

@@ -1,0 +1,73 @@
+//! Plays allocations and scratch events.
+
+use rocm_otel_pipeline::{Allocation, Export, Memory, Record, Scratch, ScratchEvent};
+use rustc_hash::FxHashMap;
+
+use super::plan::{Event, id};
+use super::{Player, Sink};
+use crate::capture;
+
+/// Corrupt sizes must not overflow their sum.
+const LARGEST_ALLOCATION: u64 = 1 << 44;
+const SCRATCH_USE_ONCE: u64 = 1;
+const SCRATCH_ALTERNATE: u64 = 2;
+
+impl<S: Sink> Player<'_, S> {
+    /// Plays the scratch events up to `last`. A launch's have to precede its record, and all have to keep their order.
+    pub(super) fn scratch_through(&mut self, last: usize) {
+        for scratch in self.process.scratch.iter().take(last + 1).skip(self.scratch_played) {
+            let capture::Scratch { head, event, agent, queue, flags, bytes } = *scratch;
+            // rocpd names no agent for a free.
+            let device = self.machine.find(agent).or_else(|| self.scratch_queues.get(&queue).copied());
+            let device = device.unwrap_or(self.machine.fallback);
+            self.scratch_queues.insert(queue, device);
+            self.pipeline.accept(Record::Scratch(Scratch {
+                event,
+                call: self.plan.scratch.has(&head).then(|| id(&head)),
+                thread: head.thread,
+                device,
+                queue,
+                alternate: flags & SCRATCH_ALTERNATE != 0,
+                use_once: flags & SCRATCH_USE_ONCE != 0,
+                bytes: Some(bytes).filter(|bytes| *bytes > 0 && event == ScratchEvent::Allocate),
+                start: head.start,
+                end: head.end,
+                export: Export::Forced,
+            }));
+            self.played += 1;
+        }
+        self.scratch_played = self.scratch_played.max(last + 1);
+    }
+
+    /// Notes what each call allocated. Gives the allocation at which the process holds the most, which a
+    /// short capture's metrics would otherwise miss.
+    pub(super) fn survey_allocations(&mut self) -> Option<Event> {
+        let (mut live, mut held, mut peak) = (FxHashMap::default(), 0_u128, (0, None));
+        for (place, allocation) in self.process.allocations.iter().enumerate() {
+            held -= live.remove(&allocation.address).unwrap_or(0);
+            let Some(bytes) = allocation.bytes else { continue };
+            self.learned
+                .allocations
+                .insert(allocation.head.correlation, (bytes, self.machine.is_host(allocation.agent)));
+            live.insert(allocation.address, u128::from(bytes));
+            held += u128::from(bytes);
+            peak = if held > peak.0 { (held, Some(Event::Allocation(place))) } else { peak };
+        }
+        peak.1.filter(|_| peak.0 > held)
+    }
+
+    pub(super) fn allocation(&mut self, place: usize) {
+        let recorded = &self.process.allocations[place];
+        let (address, time) = (recorded.address, recorded.time());
+        self.pipeline.accept(match recorded.bytes {
+            Some(bytes) => {
+                let memory = if self.machine.is_host(recorded.agent) { Memory::Host } else { Memory::Device };
+                let device = self.machine.find(recorded.agent).unwrap_or(self.machine.fallback);
+                let bytes = bytes.min(LARGEST_ALLOCATION);
+                Record::Allocated(Allocation { address, bytes, memory, device, time })
+            }
+            None => Record::Freed(address, time),
+        });
+        self.played += 1;
+    }
+}
