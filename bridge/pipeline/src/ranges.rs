@@ -12,6 +12,8 @@ use crate::{Annotation, AnnotationKind, CorrelationId, Pipeline, SECOND};
 const FOLDS_FOR: u64 = 10 * SECOND;
 const MOST_EVENTS: usize = 128;
 const EVENT_BYTES: u32 = 16;
+/// A recorded range goes where there is this much room, so that it does not begin as a trace ends.
+const SPARE: Size = Size { spans: 200, bytes: 200_000 };
 const MOST_STARTED: usize = 16_384;
 
 /// A range that has begun.
@@ -69,7 +71,17 @@ impl Pipeline {
             events.push(event);
         }
         let arrival = Arrival { thread, start: time, end: time, offset, export, opens_unit };
-        let placement = self.place(&arrival, Size::one(wire_bytes(None) + text.len() as u32));
+        let spare = if self.recorded_until.is_some() && kind == AnnotationKind::Push {
+            SPARE
+        } else {
+            Size::default()
+        };
+        let own = Size::one(wire_bytes(None) + text.len() as u32);
+        let mut placement = self.place(&arrival, own + spare);
+        if spare.spans > 0 {
+            let own = placement.granted.take(own);
+            self.traces.refund(placement.place.trace_id, std::mem::replace(&mut placement.granted, own));
+        }
         let place = &placement.place;
         self.traces.wait(place.trace_id, 1);
         let parent = if placement.folded { place.parent } else { self.ids.of_call(id) };

@@ -53,6 +53,17 @@ fn a_range_too_large_for_a_trace_continues_in_linked_ones() {
 }
 
 #[test]
+fn a_small_range_keeps_its_kernels_where_a_trace_ends() {
+    let mut run = Run::new(40);
+    run.region(MARKER, "main", |run| {
+        (0..300)
+            .for_each(|_| _ = run.region(MARKER, "step", |run| (0..30).for_each(|_| _ = run.kernel("k()"))));
+    });
+    let output = check(&[run], &[]);
+    assert!(output.of_type("kernel").iter().all(|kernel| output.parent(kernel).name == "step"));
+}
+
+#[test]
 fn a_graph_with_long_names_and_counters_stays_under_its_launch() {
     let (mut run, name) = (Run::new(40), format!("void k<{}>()", "long, ".repeat(250)));
     for _ in 0..8 {

@@ -228,6 +228,11 @@ impl Traces {
         fits
     }
 
+    /// Gives back room that was granted and is not needed yet.
+    pub(crate) fn refund(&mut self, trace_id: TraceId, size: Size) {
+        self.fills.entry(trace_id).and_modify(|fill| fill.used = fill.used.less(size));
+    }
+
     /// Takes room for a summary. Returns whether there was any.
     pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32, now: u64) -> bool {
         self.fills.entry(trace_id).or_insert_with(|| Fill::new(LIMIT)).touched = now;
