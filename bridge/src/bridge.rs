@@ -12,7 +12,7 @@ use crate::context::steps;
 use crate::guard::{self, contain, lock};
 use crate::sampling::Sampler;
 use crate::sources::hip::Hip;
-use crate::sources::sdk;
+use crate::sources::{rccl, sdk};
 use crate::worker::{self, Job};
 use crate::{control, log, os};
 
@@ -80,6 +80,7 @@ impl Bridge {
             // SAFETY: the handler lives in a library that is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
             bridge.precede_teardown();
+            rccl::plugin::offer();
             let environment = worker::Environment::read();
             match os::spawn("rocm-otel", move || worker::run(bridge, environment, collector, &queue)) {
                 Ok(worker) => {
@@ -137,6 +138,7 @@ impl Bridge {
     pub fn give_up(&self, reason: String) {
         self.running.store(false, Relaxed);
         if self.fault.set(reason.clone()).is_ok() {
+            rccl::plugin::withdraw();
             tracing::warn!("not tracing this process: {reason}");
         }
     }

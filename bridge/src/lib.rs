@@ -17,6 +17,7 @@ mod bridge;
 mod bus;
 mod context;
 mod control;
+mod environ;
 mod guard;
 mod loader;
 mod log;

@@ -102,6 +102,24 @@ fn describe(page: &mut Page, status: &Status) {
     for gpu in &status.gpus {
         field(page, &format!("GPU {}", gpu.index), &format!("{} ({}), {}", gpu.model, gpu.arch, gpu.id));
     }
+    for hang in &status.hangs {
+        let number = hang.sequence.map(|sequence| format!(" {sequence}")).unwrap_or_default();
+        let place =
+            hang.stream.zip(hang.device).map(|(id, device)| format!(" on stream {id} of device {device}"));
+        let time = units::seconds(hang.seconds);
+        page.gap();
+        field(
+            page,
+            "HANG",
+            &format!("waiting for {}{number}{} for {time}", hang.awaited, place.unwrap_or_default()),
+        );
+        if !hang.last_kernels.is_empty() {
+            field(page, "last kernels", &hang.last_kernels.join(", "));
+        }
+        for communicator in &hang.communicators {
+            field(page, "communicator", communicator);
+        }
+    }
     for destination in &status.destinations {
         page.gap();
         field(page, "destination", &destination.address);

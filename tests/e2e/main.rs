@@ -1,10 +1,12 @@
 //! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
 
 mod account;
+mod collectives;
 mod context;
 mod control;
 mod device_metrics;
 mod example;
+mod hangs;
 mod harness;
 mod hsa;
 mod import;

@@ -18,6 +18,12 @@ typedef enum {
     ncclFloat16, ncclFloat32, ncclFloat64, ncclBfloat16,
 } ncclDataType_t;
 
+// As the first release that had one declares it. Later ones take its version into account.
+typedef struct { size_t size; unsigned magic, version; int blocking; } ncclConfig_t;
+#define NON_BLOCKING {sizeof(ncclConfig_t), 0xcafebeef, 21400, 0}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config);
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *status);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank);
 ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices);
@@ -39,6 +45,8 @@ ncclResult_t ncclGather(BUFFERS, int root, ON_STREAM);
 ncclResult_t ncclScatter(BUFFERS, int root, ON_STREAM);
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, ON_STREAM);
 ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, ON_STREAM);
+ncclResult_t ncclAllToAllv(const void *from, const size_t *counts, const size_t *offsets, void *to,
+                           const size_t *their_counts, const size_t *their_offsets, ncclDataType_t type, ON_STREAM);
 #undef ON_STREAM
 #undef BUFFERS
 

@@ -14,4 +14,4 @@ pub use client::{ClientError, send, send_to_all};
 pub use file::ControlFile;
 pub use listener::Listener;
 pub use request::Request;
-pub use status::{Destination, Gpu, Records, Runtime, Sdk, SdkContext, Source, State, Status};
+pub use status::{Destination, Gpu, Hang, Records, Runtime, Sdk, SdkContext, Source, State, Status};

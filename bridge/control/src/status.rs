@@ -35,6 +35,30 @@ pub struct Status {
     pub gpus: Vec<Gpu>,
     /// Where telemetry goes.
     pub destinations: Vec<Destination>,
+    /// The waits that have outlasted the hang timeout, and go on.
+    pub hangs: Vec<Hang>,
+}
+
+/// A hang, by the attributes of its span.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hang {
+    /// A function, or `gpu`.
+    pub awaited: String,
+    /// `rocm.hang.cause`.
+    pub cause: String,
+    /// How long it has lasted.
+    pub seconds: f64,
+    /// `rocm.device.ordinal`.
+    pub device: Option<u32>,
+    /// `rocm.stream.id`.
+    pub stream: Option<u32>,
+    /// `rocm.collective.sequence`.
+    pub sequence: Option<u64>,
+    /// `rocm.hang.last_kernels`.
+    pub last_kernels: Vec<String>,
+    /// `rocm.hang.communicators`.
+    pub communicators: Vec<String>,
 }
 
 /// Whether a process is being traced.

@@ -9,7 +9,7 @@ use crate::{CorrelationId, SpanRef};
 const RANDOMNESS: u64 = 1 << 56;
 
 /// SplitMix64's finaliser. It is a permutation, so distinct inputs give distinct ids.
-fn mix(mut x: u64) -> u64 {
+pub(crate) fn mix(mut x: u64) -> u64 {
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     x ^ (x >> 31)

@@ -5,10 +5,12 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod clock;
+mod collectives;
 mod correlate;
 mod counters;
 mod gpus;
 mod graphs;
+mod hangs;
 mod ids;
 mod metrics;
 mod ranges;
@@ -29,12 +31,18 @@ use rustc_hash::FxHashMap;
 
 use crate::clock::Clock;
 pub use crate::clock::Reading;
+use crate::collectives::Collectives;
+pub use crate::collectives::{
+    Carrier, Collective, CollectiveRecord, Communicator, Exchange, Method, Pattern, Payload, Position,
+};
 use crate::correlate::{Waiting, WaitingRoom};
 use crate::counters::Counting;
 pub use crate::counters::{CounterRecord, Dispatch};
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
+use crate::hangs::Hangs;
+pub use crate::hangs::{Blocked, Cause, Hang, Vital, Watch};
 use crate::ids::Ids;
 use crate::metrics::Metrics;
 pub use crate::metrics::Repair;
@@ -77,6 +85,8 @@ pub struct Pipeline {
     start_unix_ns: u64,
     exemplars: bool,
     most_links: usize,
+    /// How long a series that has ended stays, since a later snapshot may be sent in place of an earlier.
+    linger: u64,
     clock: Clock,
     /// When the recording ends, if the records are played back from one.
     recorded_until: Option<u64>,
@@ -98,6 +108,8 @@ pub struct Pipeline {
     graphs: Graphs,
     counting: Counting,
     scratches: Scratches,
+    collectives: Collectives,
+    hangs: Hangs,
     traces: Traces,
     outbox: Outbox,
     metrics: Metrics,
@@ -116,6 +128,7 @@ impl Pipeline {
             start_unix_ns: now.unix,
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
             most_links: settings.export.limits.link_count,
+            linger: (6 * settings.metric_interval.as_nanos() as u64).max(5 * SECOND),
             clock: Clock::new(now),
             recorded_until: None,
             ids: Ids::new(seed),
@@ -133,6 +146,8 @@ impl Pipeline {
             graphs: Graphs::default(),
             counting: Counting::default(),
             scratches: Scratches::default(),
+            collectives: Collectives::default(),
+            hangs: Hangs::default(),
             traces: Traces::new(settings, ranks),
             outbox: Outbox::default(),
             metrics: Metrics::new(settings, Gpus::new(identify)),
@@ -171,6 +186,8 @@ impl Pipeline {
                     self.credit_graphs();
                 }
             }
+            Record::Collective(record) => self.collective(record),
+            Record::Vital(vital) => self.vital(vital),
             Record::Scratch(scratch) => self.scratch(scratch),
             Record::Counter(record) => self.counter(record),
             Record::Allocated(allocation) => self.metrics.allocated(allocation),
@@ -221,11 +238,13 @@ impl Pipeline {
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
             self.expire_calls(now);
+            self.expire_flights(false);
             self.expire_counters(now);
             self.expire_scratch(now);
             self.waits.sweep(now);
             self.traces.sweep(now);
         }
+        self.expire_claims(now);
         self.metrics.end_turn();
         self.retry_stops();
         self.close(false, false);
@@ -247,7 +266,9 @@ impl Pipeline {
     /// Ends everything, counts the work that has not come as lost, and gives the last metrics.
     pub fn finish(&mut self) -> Snapshot {
         self.release_nested();
+        self.expire_claims(u64::MAX);
         self.expire_calls(u64::MAX);
+        self.expire_flights(true);
         self.expire_counters(u64::MAX);
         self.expire_scratch(u64::MAX);
         self.close_ranges();
@@ -262,8 +283,9 @@ impl Pipeline {
 
     /// Whether a call that returned before `time` does.
     pub fn is_awaiting_before(&self, time: u64) -> bool {
-        self.is_awaiting()
-            && self.room.calls.values().any(|waiting| waiting.awaited && waiting.call.end <= time)
+        let is_earlier = |waiting: &Waiting| waiting.awaited && waiting.call.end <= time;
+        self.collectives.holds_launch_before(time)
+            || (self.is_awaiting() && self.room.calls.values().any(is_earlier))
     }
 
     /// Whether a replay of the graph with this handle does.
@@ -320,6 +342,8 @@ impl Pipeline {
                 .collect(last)
                 .into_iter()
                 .chain(self.scratches.usage(&self.metrics.gpus))
+                .chain(self.collective_metrics())
+                .chain(self.hang_gauge())
                 .collect(),
         }
     }

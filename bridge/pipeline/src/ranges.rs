@@ -21,7 +21,7 @@ pub(crate) struct Range {
     id: CorrelationId,
     name: String,
     arrival: Arrival,
-    placement: Placement,
+    pub(crate) placement: Placement,
     /// Where its children go.
     pub(crate) home: Home,
     events: Vec<Event>,
@@ -111,10 +111,17 @@ impl Pipeline {
     }
 
     pub(crate) fn pop_range(&mut self, thread: u32, id: CorrelationId, time: u64) {
-        let Some(ranges) = self.threads.get_mut(&thread).map(|thread| &mut thread.ranges) else { return };
-        let Some(place) = ranges.iter().rposition(|(_, range)| range.id == id) else { return };
-        let (_, range) = ranges.remove(place);
-        self.close_range(range, time, true);
+        self.release_launches_of(thread);
+        if let Some(range) = self.take_range(thread, id) {
+            self.close_range(range, time, true);
+        }
+    }
+
+    /// Takes a pushed range off its thread. Its trace's root still waits for it.
+    pub(crate) fn take_range(&mut self, thread: u32, id: CorrelationId) -> Option<Range> {
+        let ranges = &mut self.threads.get_mut(&thread)?.ranges;
+        let place = ranges.iter().rposition(|(_, range)| range.id == id)?;
+        Some(ranges.remove(place).1)
     }
 
     pub(crate) fn stop_range(&mut self, key: u64, time: u64) {

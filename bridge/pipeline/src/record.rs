@@ -8,7 +8,9 @@ use std::num::NonZeroU64;
 
 use rocm_otel_telemetry::SpanType;
 
-use crate::{Annotation, CounterRecord, Repair, Scope, Scratch, SpanRef, Step, Symbol, Usage};
+use crate::{
+    Annotation, CollectiveRecord, CounterRecord, Repair, Scope, Scratch, SpanRef, Step, Symbol, Usage, Vital,
+};
 
 /// One fact from a source. The records of one thread arrive in order; others in any order.
 #[derive(Clone, Debug)]
@@ -28,6 +30,10 @@ pub enum Record {
         /// Whether its launch is exported.
         exported: bool,
     },
+    /// A communication library has been called, or has launched a kernel.
+    Collective(CollectiveRecord),
+    /// How a thread or a stream stands.
+    Vital(Vital),
     /// A queue's scratch memory has changed.
     Scratch(Scratch),
     /// Hardware counters have been defined, set up or read.

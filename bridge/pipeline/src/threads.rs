@@ -26,6 +26,7 @@ impl Pipeline {
     }
 
     pub(crate) fn switch(&mut self, thread: u32, scope: Scope, time: u64, usage: Usage) {
+        self.release_launches_of(thread);
         self.progress(thread, usage, false);
         let state = self.threads.entry(thread).or_default();
         (state.scope, state.credited) = (scope, usage);
@@ -46,6 +47,7 @@ impl Pipeline {
     }
 
     pub(crate) fn thread_ended(&mut self, thread: u32, time: u64) {
+        self.release_launches_of(thread);
         for (_, range) in self.threads.remove(&thread).map(|thread| thread.ranges).unwrap_or_default() {
             self.close_range(range, time, false);
         }
@@ -53,7 +55,12 @@ impl Pipeline {
 
     /// Places a call or a range under the thread's innermost range in its scope, or else the scope's own span.
     pub(crate) fn place(&mut self, call: &Arrival, wanted: Size) -> Placement {
-        let scope = match (self.scope_of(call.thread), call.export) {
+        self.place_in(self.scope_of(call.thread), call, wanted)
+    }
+
+    /// The same in a scope that the thread may have left.
+    pub(crate) fn place_in(&mut self, scope: Scope, call: &Arrival, wanted: Size) -> Placement {
+        let scope = match (scope, call.export) {
             // A call can outlast its step, whose span has by then been skipped.
             (Scope::Step(serial), Export::Slow | Export::Failed)
                 if self.summaries.steps.has_settled(serial) =>

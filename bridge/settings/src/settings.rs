@@ -51,6 +51,12 @@ pub struct Settings {
     pub span_burst: u32,
     /// The share of steps, past the first few, whose calls and kernels are exported.
     pub step_ratio: f64,
+    /// The share of collectives, past the first of each kind, that all their ranks export.
+    pub collective_ratio: f64,
+    /// Whether RCCL is made to load the library as its profiler plugin.
+    pub rccl_plugin: bool,
+    /// How long a wait lasts before it is reported as a hang; never zero.
+    pub hang_timeout: Option<Duration>,
     /// Series for each metric; at least 1.
     pub series_limit: usize,
     /// How long the process's exit may be delayed.
@@ -170,6 +176,11 @@ impl Settings {
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),
             step_ratio: reader.one(var::STEP_RATIO, quantity::ratio).unwrap_or(0.01),
+            collective_ratio: reader.one(var::COLLECTIVE_RATIO, quantity::ratio).unwrap_or(0.01),
+            rccl_plugin: reader.one(var::RCCL_PLUGIN, quantity::boolean).unwrap_or(true),
+            hang_timeout: reader
+                .one(var::HANG_TIMEOUT, hang_timeout)
+                .unwrap_or(Some(Duration::from_secs(60))),
             series_limit: reader
                 .one(var::SERIES_LIMIT, |text| quantity::count(text, 1..=MOST_SERIES))
                 .unwrap_or(2_000) as usize,
@@ -189,6 +200,13 @@ impl Settings {
             parent: parent(reader),
         }
     }
+}
+
+fn hang_timeout(text: &str) -> Result<Option<Duration>, Invalid> {
+    if text == "0" || text.eq_ignore_ascii_case("off") {
+        return Ok(None);
+    }
+    Ok(Some(parse_duration(text)?).filter(|timeout| !timeout.is_zero()))
 }
 
 fn capture_length(text: &str) -> Result<Duration, Invalid> {

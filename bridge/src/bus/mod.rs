@@ -2,6 +2,7 @@
 //! own, with no lock. A ring that fills is replaced by a larger one while the process's allowance lasts;
 //! after that records are refused, and never waited for.
 
+mod pulse;
 mod tally;
 mod usage;
 
@@ -13,6 +14,8 @@ use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_pipeline::{Counted, Record};
 use rtrb::{Consumer, Producer, RingBuffer};
 
+use self::pulse::Pulse;
+pub use self::pulse::Sign;
 pub use self::tally::Counter;
 use self::tally::{Legend, Sheet, SheetReader};
 use self::usage::Meter;
@@ -108,6 +111,11 @@ impl Outlet {
         &self.sheet.usage
     }
 
+    #[inline(always)]
+    pub fn pulse(&self) -> &Pulse {
+        &self.sheet.pulse
+    }
+
     pub fn has_sent(&self) -> bool {
         self.ring.is_some()
     }
@@ -194,6 +202,7 @@ impl Collector {
         self.sheets.retain_mut(|sheet| {
             let abandoned = sheet.is_abandoned();
             self.offered += sheet.offered();
+            sheet.read_pulse(&self.bus.legend, &mut self.meanings, take);
             if abandoned {
                 self.bus.legend.update(&mut self.meanings);
                 sheet.read(&self.meanings, &mut |counted, amount| take(Record::Count(counted, amount)));

@@ -8,6 +8,7 @@ use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
+use super::pulse::{Pulse, PulseReader};
 use super::usage::Meter;
 use crate::guard::lock;
 use crate::os;
@@ -24,6 +25,10 @@ pub struct Counter(u32);
 
 impl Counter {
     pub const DROPPED: Self = Self(2 * TYPES);
+
+    pub(super) const fn place(self) -> u32 {
+        self.0
+    }
 
     pub const fn skipped(span_type: SpanType) -> Self {
         Self(span_type as u32)
@@ -73,6 +78,7 @@ impl Legend {
 pub struct Sheet {
     pub thread: u32,
     pub usage: Meter,
+    pub pulse: Pulse,
     /// Most programs need no more counters than these.
     first: [AtomicU64; PAGE],
     pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES - 1],
@@ -91,6 +97,7 @@ impl Sheet {
         Self {
             thread: os::thread_id(),
             usage: Meter::default(),
+            pulse: Pulse::default(),
             first: [const { AtomicU64::new(0) }; PAGE],
             pages: [const { OnceLock::new() }; PAGES - 1],
             offered: AtomicU64::new(0),
@@ -124,11 +131,18 @@ pub struct SheetReader {
     seen: FxHashMap<usize, Box<[u64; PAGE]>>,
     offered: u64,
     usage: Usage,
+    pulse: PulseReader,
 }
 
 impl SheetReader {
     pub fn new(sheet: Arc<Sheet>) -> Self {
-        Self { sheet, seen: FxHashMap::default(), offered: 0, usage: Usage::default() }
+        Self {
+            sheet,
+            seen: FxHashMap::default(),
+            offered: 0,
+            usage: Usage::default(),
+            pulse: PulseReader::default(),
+        }
     }
 
     /// Whether the thread has ended, in which case the next reading has all that it counted.
@@ -141,6 +155,19 @@ impl SheetReader {
         let (usage, in_call) = (self.sheet.usage.read(), self.sheet.usage.is_in_call());
         let changed = std::mem::replace(&mut self.usage, usage) != usage;
         (changed || in_call).then_some(Record::Progress { thread: self.sheet.thread, usage, in_call })
+    }
+
+    pub fn read_pulse(
+        &mut self,
+        legend: &Legend,
+        meanings: &mut Vec<Counted>,
+        take: &mut impl FnMut(Record),
+    ) {
+        let meanings = move || {
+            legend.update(meanings);
+            { meanings }.as_slice()
+        };
+        self.pulse.read((&self.sheet.pulse, self.sheet.thread), meanings, take);
     }
 
     /// The spans offered since the last time.

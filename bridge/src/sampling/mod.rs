@@ -3,6 +3,7 @@
 
 mod budget;
 mod chooser;
+mod collectives;
 mod exception;
 mod level;
 mod requests;
@@ -11,12 +12,13 @@ mod stride;
 mod tests;
 
 use fastrand::Rng;
-use rocm_otel_pipeline::{Context, Export, SECOND};
+use rocm_otel_pipeline::{Context, Export, Position, SECOND};
 use rocm_otel_settings::{Detail, Settings, tracestate};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
 pub use self::chooser::{Chooser, Decision, Occasion};
+use self::collectives::Collectives;
 pub use self::exception::Habit;
 use self::exception::{Limit, Rate};
 use self::level::Level;
@@ -38,6 +40,7 @@ pub struct Sampler {
     requests: Requests,
     rule: rocm_otel_settings::Sampler,
     step_ratio: f64,
+    collectives: Collectives,
     exceptions: Limit,
     captures: Limit,
     /// Whether spans go anywhere.
@@ -64,6 +67,7 @@ impl Sampler {
             requests: Requests::new(),
             rule: settings.sampler,
             step_ratio: settings.step_ratio,
+            collectives: Collectives::new(settings.collective_ratio),
             exceptions: Limit::default(),
             captures: Limit::default(),
             exports: settings.export.traces_enabled,
@@ -130,6 +134,11 @@ impl Sampler {
         } else {
             Export::No
         }
+    }
+
+    /// It depends on nothing that differs between ranks either.
+    pub fn choose_collective(&self, position: &Position) -> Export {
+        self.collectives.choose(position, self.wanted)
     }
 
     /// What the detail makes of a unit's decision.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
-use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span};
+use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Stream, Watch};
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Account, Value};
@@ -77,6 +77,8 @@ struct Worker {
     last_turn: u64,
     last_record: u64,
     last_round: u64,
+    /// The streams to ask about in the next round.
+    suspects: Vec<Stream>,
     next_spans: u64,
     next_metrics: u64,
     /// Whether anything has been recorded at all, and since the last snapshot.
@@ -152,6 +154,7 @@ impl Worker {
             last_turn: now.steady,
             last_record: now.steady,
             last_round: 0,
+            suspects: Vec::new(),
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             next_metrics: now.steady + nanoseconds(settings.metric_interval),
             has_records: false,
@@ -183,6 +186,7 @@ impl Worker {
         }
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_turn, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.collector.take_offered());
+        self.watch();
         self.prompt(now, overdue);
         loader::refresh();
         if now >= self.next_spans {
@@ -197,6 +201,19 @@ impl Worker {
         records
     }
 
+    /// Looks for hangs, and has what it finds exported in this very turn.
+    fn watch(&mut self) {
+        let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
+        let Watch { suspects, news } =
+            self.pipeline.watch(self.bridge.settings.hang_timeout.filter(|_| is_on).map(nanoseconds));
+        self.suspects.retain(|stream| !suspects.contains(stream));
+        self.suspects.extend(suspects);
+        if news {
+            self.has_news = true;
+            self.export_metrics();
+        }
+    }
+
     fn prompt(&mut self, now: u64, overdue: u64) {
         let is_off = self.bridge.sampler.level.current() == Detail::Off;
         self.off_since = is_off.then(|| self.off_since.unwrap_or(now));
@@ -208,10 +225,12 @@ impl Worker {
             |since: u64| now - since >= if self.pipeline.is_awaiting() { OFF_PATIENCE } else { TICK };
         let leave = self.off_since.is_some_and(settled) && hip.may_leave_slot();
         // Without debts, an occasional round lets the prompter see that the slot is still the bridge's.
-        let interval = if leave || !debts.is_empty() { overdue / 2 } else { 2 * SECOND };
+        let interval =
+            if leave || !debts.is_empty() || !self.suspects.is_empty() { overdue / 2 } else { 2 * SECOND };
         if now - self.last_round >= interval {
             self.last_round = now;
-            hip.prompt(Round { debts, quiet: now - self.last_record >= overdue, leave });
+            let suspects = std::mem::take(&mut self.suspects);
+            hip.prompt(Round { debts, suspects, quiet: now - self.last_record >= overdue, leave });
         }
     }
 
@@ -249,13 +268,9 @@ impl Worker {
     fn status(&mut self) -> Status {
         self.read_counts();
         let accounts = (self.pipeline.account(), self.account);
-        status::describe(
-            &self.machine,
-            self.exporter.status().destinations,
-            accounts,
-            &self.traffic,
-            os::now(),
-        )
+        let destinations = self.exporter.status().destinations;
+        let status = status::describe(&self.machine, destinations, accounts, &self.traffic, os::now());
+        Status { hangs: self.pipeline.hangs().into_iter().map(status::hang).collect(), ..status }
     }
 
     /// Hurries until the calls made so far have all their GPU work, or until `deadline`. Says which.

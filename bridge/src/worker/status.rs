@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rocm_otel_control::{Destination, Gpu, Status};
+use rocm_otel_control::{Destination, Gpu, Hang, Status};
 use rocm_otel_export::DestinationStatus;
 use rocm_otel_pipeline::SECOND;
 use rocm_otel_telemetry::names::attr;
@@ -73,5 +73,18 @@ pub fn describe(
         gpus: machine.visible_gpus().map(gpu).collect(),
         destinations: destinations.into_iter().enumerate().map(destination).collect(),
         ..Status::default()
+    }
+}
+
+pub fn hang(hang: rocm_otel_pipeline::Hang) -> Hang {
+    Hang {
+        awaited: hang.awaited.to_owned(),
+        cause: hang.cause.as_str().to_owned(),
+        seconds: hang.seconds,
+        device: hang.stream.map(|stream| stream.device.into()),
+        stream: hang.stream.map(|stream| stream.id),
+        sequence: hang.sequence,
+        last_kernels: hang.last_kernels,
+        communicators: hang.communicators,
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::{AddAssign, Index, IndexMut};
 
+/// Defines an enum whose values have public names.
+#[macro_export]
 macro_rules! named_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
@@ -33,6 +35,8 @@ named_enum! {
         Fill = "fill",
         /// A change to a queue's scratch memory.
         Scratch = "scratch",
+        /// A call into a communication library, of which its other ranks have spans too.
+        Collective = "collective",
         /// A range that the application named.
         Range = "range",
         /// A training step or a serving batch.
@@ -41,6 +45,8 @@ named_enum! {
         Activity = "activity",
         /// A span that stands for several records.
         Summary = "summary",
+        /// A wait that has outlasted the hang timeout, so far.
+        Hang = "hang",
     }
 }
 

@@ -42,6 +42,9 @@ pub struct Flags {
     /// After a slow call, export everything for 1s or DURATION [ROCM_OTEL_CAPTURE_ON_SLOW]
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1s")]
     capture_on_slow: Option<OsString>,
+    /// Report a wait that lasts this long as a hang; 60s by default, or off [ROCM_OTEL_HANG_TIMEOUT]
+    #[arg(long, value_name = "DURATION")]
+    hang_timeout: Option<OsString>,
     /// Watch this file for detail and capture lines [ROCM_OTEL_CONTROL_FILE]
     #[arg(long, value_name = "FILE")]
     control_file: Option<OsString>,
@@ -63,6 +66,7 @@ impl Flags {
             (var::SPAN_BUDGET, &self.span_budget),
             (var::SERIES_LIMIT, &self.series_limit),
             (var::CAPTURE_ON_SLOW, &self.capture_on_slow),
+            (var::HANG_TIMEOUT, &self.hang_timeout),
             (var::CONTROL_FILE, &self.control_file),
         ];
         all.into_iter().filter_map(|(variable, value)| Some((variable, value.as_ref()?)))

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use bindgen::{Builder, CodegenConfig, Formatter, RustEdition, RustTarget};
 
 const HIP: &str = "hip/amd_detail/hip_prof_str.h";
+const RCCL: &str = "rccl/rccl.h";
 const HSA: &str = "hsa/hsa_api_trace.h";
 
 /// The structures that arguments are, or point to. Any other pointer is an opaque handle.
@@ -104,6 +105,20 @@ impl Headers {
     pub fn hsa_tables(&self) -> Result<String> {
         let builder = self.hsa()?.allowlist_type("CoreApiTable|AmdExtTable").allowlist_var("HSA_STATUS_.*");
         Ok(builder.formatter(Formatter::None).generate()?.to_string())
+    }
+
+    pub fn has_rccl(&self) -> bool {
+        self.find(RCCL).is_ok()
+    }
+
+    pub fn rccl_types(&self) -> Result<String> {
+        self.find(RCCL)?;
+        // It includes two headers that it does not need, and that take a HIP compiler.
+        let builder = self.builder(&format!(
+            "#define HIP_INCLUDE_HIP_HIP_FP16_H\n#define HIP_INCLUDE_HIP_HIP_RUNTIME_H\n\
+             #include <hip/hip_runtime_api.h>\n#include <{RCCL}>\n"
+        ));
+        Ok(builder.allowlist_type("ncclUniqueId|ncclResult_t|ncclDataType_t|ncclRedOp_t").generate()?.to_string())
     }
 
     pub fn hsa_types(&self) -> Result<String> {

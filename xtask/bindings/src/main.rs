@@ -1,4 +1,4 @@
-//! Generates the bindings of hip-sys and hsa-sys from ROCm's headers, or checks a release's headers
+//! Generates the bindings of hip-sys, hsa-sys and rccl-sys from ROCm's headers, or checks a release's headers
 //! against the committed ones. `docs/rocm-releases.md` has the commands.
 
 mod calls;
@@ -22,6 +22,7 @@ const HIP_CALLS: &str = "hip-sys/src/generated/calls.rs";
 const HIP_TYPES: &str = "hip-sys/src/generated/types.rs";
 const HSA_TABLES: &str = "hsa-sys/src/generated/tables.rs";
 const HSA_TYPES: &str = "hsa-sys/src/generated/types.rs";
+const RCCL_TYPES: &str = "rccl-sys/src/generated.rs";
 
 fn main() -> Result<ExitCode> {
     let mut arguments = env::args_os().skip(1);
@@ -52,12 +53,16 @@ fn generate(headers: &Headers) -> Result<()> {
     if !unreadable.is_empty() {
         bail!("{READERS} reads what HIP does not fill in: {}", unreadable.join(", "));
     }
-    for (path, text) in [
+    let mut files = vec![
         (HIP_CALLS, offsets),
         (HIP_TYPES, headers.hip_types()?),
         (HSA_TABLES, hsa::tables(headers)?),
         (HSA_TYPES, headers.hsa_types()?),
-    ] {
+    ];
+    if headers.has_rccl() {
+        files.push((RCCL_TYPES, headers.rccl_types()?));
+    }
+    for (path, text) in files {
         fs::write(in_repository(path), BANNER.to_owned() + &text)
             .with_context(|| format!("cannot write {path}"))?;
     }
@@ -75,6 +80,10 @@ fn check(headers: &Headers) -> Result<bool> {
         committed.extend(facts::of(&(read(HSA_TABLES)? + &read(HSA_TYPES)?)));
     } else {
         println!("no HSA headers: hsa-sys is not checked");
+    }
+    if headers.has_rccl() {
+        found.extend(facts::of(&headers.rccl_types()?));
+        committed.extend(facts::of(&read(RCCL_TYPES)?));
     }
 
     // Anonymous types are numbered differently in each release, and nothing is read from inside one.

@@ -5,7 +5,7 @@ use rocm_otel_telemetry::{Outcome, SpanType};
 
 use super::waiting::{OpenEnded, Waiting};
 use crate::clock::Offset;
-use crate::spans::{Arrival, Body, CallBody, Place, Placement, Size, wire_bytes};
+use crate::spans::{Arrival, Body, CallBody, Home, Place, Placement, Size, wire_bytes};
 use crate::summaries::Owner;
 use crate::{Arguments, Call, CorrelationId, Export, Operation, Pipeline, SpanRef};
 
@@ -42,6 +42,14 @@ impl Pipeline {
         }
         placement.granted = placement.granted + for_calls;
         self.returned(&call, offset, Some(placement));
+    }
+
+    /// Exports a call under `home`, whatever its thread is working for.
+    pub(crate) fn call_under(&mut self, call: &Call, home: &Home) {
+        let offset = self.clock.offset_at(call.start);
+        let (arrival, wanted) = (Arrival { opens_unit: false, ..Arrival::of(call, offset) }, self.size(call));
+        let placement = self.traces.place(&arrival, Some(home), wanted, &mut self.ids);
+        self.returned(call, offset, Some(placement));
     }
 
     /// Exports the calls whose enclosing call has not come.

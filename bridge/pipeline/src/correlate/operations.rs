@@ -125,7 +125,13 @@ impl Pipeline {
         let times = (call.offset.unix(start), call.offset.unix(end));
         let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
         let kernel = self.name_of(operation.work);
-        let span = self.operation_span(waiting, operation, gpu, times, delay);
+        let mut span = self.operation_span(waiting, operation, gpu, times, delay);
+        if let Some(launch) = operation.call {
+            self.kernel_ended(launch, span.as_mut(), plausible.then_some((gpu, times)));
+        }
+        if let Some(stream) = waiting.stream {
+            self.hangs.progressed(stream, end);
+        }
         let made = span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
         // A span that waits for its counters can't be an exemplar yet.
         let exported = self.export_or_hold(operation, kernel, gpu, span);

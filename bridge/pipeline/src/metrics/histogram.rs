@@ -30,10 +30,13 @@ pub(crate) struct Durations {
 
 impl Durations {
     pub(crate) fn new(aggregation: HistogramAggregation) -> Self {
+        Self::with_bounds(aggregation, BOUNDS)
+    }
+
+    /// For a quantity other than seconds.
+    pub(crate) fn with_bounds(aggregation: HistogramAggregation, bounds: &'static [f64]) -> Self {
         let buckets = match aggregation {
-            HistogramAggregation::Explicit => {
-                Buckets::Explicit { bounds: BOUNDS, counts: vec![0; BOUNDS.len() + 1] }
-            }
+            HistogramAggregation::Explicit => Buckets::Explicit { bounds, counts: vec![0; bounds.len() + 1] },
             HistogramAggregation::Exponential => {
                 Buckets::Exponential { scale: FINEST_SCALE, zero_count: 0, offset: 0, counts: Vec::new() }
             }

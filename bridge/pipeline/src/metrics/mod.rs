@@ -1,5 +1,6 @@
 //! The metrics that records feed, cumulative since the process began.
 
+mod collectives;
 mod counters;
 mod histogram;
 mod kernels;
@@ -14,6 +15,7 @@ use rocm_otel_settings::{HistogramAggregation, Settings};
 use rocm_otel_telemetry::names::{attr, metric};
 use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Point};
 
+use self::collectives::CollectiveMetrics;
 use self::counters::Counters;
 use self::histogram::Durations;
 pub(crate) use self::histogram::Sample;
@@ -25,10 +27,18 @@ use crate::gpus::{Gpu, Gpus};
 use crate::spans::CounterValues;
 use crate::{Allocation, Direction, Memory, Symbol, Work};
 
+/// A metric, from its name, unit, description and series.
+pub(crate) fn named(
+    (name, unit, description, data): (&'static str, &'static str, &'static str, Data),
+) -> Metric {
+    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
+}
+
 pub(crate) struct Metrics {
     pub(crate) gpus: Gpus,
     pub(crate) namer: Namer,
     pub(crate) counters: Counters,
+    pub(crate) collectives: CollectiveMetrics,
     aggregation: HistogramAggregation,
     calls: Series<Symbol, u64>,
     errors: Series<(Symbol, Symbol), u64>,
@@ -54,6 +64,7 @@ impl Metrics {
             gpus,
             namer: Namer::new(&settings.kernel_categories),
             counters: Counters::new(limit),
+            collectives: CollectiveMetrics::new(limit, aggregation),
             aggregation,
             calls: Series::new(limit, function),
             errors: Series::new(limit, |point, (function, status)| {
@@ -201,12 +212,7 @@ impl Metrics {
         metrics
             .into_iter()
             .filter(|(.., data)| !data.is_empty())
-            .map(|(name, unit, description, data)| Metric {
-                name: name.into(),
-                description: description.into(),
-                unit: unit.into(),
-                data,
-            })
+            .map(named)
             .chain(self.counters.collect(gpus).filter(|metric| !metric.data.is_empty()))
             .collect()
     }

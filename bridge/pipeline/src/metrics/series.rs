@@ -37,6 +37,10 @@ impl<K: Copy + Eq + Hash, V> Series<K, V> {
         self.values.entry((gpu, named.then_some(key))).or_insert_with(new)
     }
 
+    pub(super) fn retain(&mut self, keep: impl Fn(&K) -> bool) {
+        self.values.retain(|(_, key), _| key.as_ref().is_none_or(&keep));
+    }
+
     pub(super) fn points<T>(&mut self, gpus: &Gpus, read: impl Fn(&mut V) -> Option<T>) -> Vec<Point<T>> {
         let point = |(&(gpu, key), value): (&(Option<Gpu>, Option<K>), &mut V)| {
             let attributes = key.map_or_else(

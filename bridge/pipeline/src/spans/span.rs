@@ -46,11 +46,18 @@ pub(crate) struct Described {
     name: String,
     attributes: Attributes,
     events: Vec<Event>,
+    error: Option<&'static str>,
 }
 
 impl Body {
     pub(crate) fn described(span_type: SpanType, name: impl Into<String>, attributes: Attributes) -> Self {
-        Self::Described(Box::new(Described { span_type, name: name.into(), attributes, events: Vec::new() }))
+        Self::Described(Box::new(Described {
+            span_type,
+            name: name.into(),
+            attributes,
+            events: Vec::new(),
+            error: None,
+        }))
     }
 
     pub(crate) fn with_events(mut self, events: Vec<Event>) -> Self {
@@ -58,6 +65,21 @@ impl Body {
             described.events = events;
         }
         self
+    }
+
+    pub(crate) fn with_error(mut self, error: Option<&'static str>) -> Self {
+        if let (Self::Described(described), Some(name)) = (&mut self, error) {
+            described.attributes.set(attr::ERROR_TYPE, name);
+            described.error = error;
+        }
+        self
+    }
+
+    pub(crate) fn attributes_mut(&mut self) -> Option<&mut Attributes> {
+        match self {
+            Self::Described(described) => Some(&mut described.attributes),
+            _ => None,
+        }
     }
 
     pub(crate) fn note_sampling(&mut self, export: Export) {
@@ -136,7 +158,7 @@ impl SpanData for Span {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
             Body::Operation(operation) => (operation.name(), None),
             Body::Counted(counted) => (counted.0.name(), None),
-            Body::Described(described) => (described.name.as_str(), None),
+            Body::Described(described) => (described.name.as_str(), described.error),
         };
         SpanHead {
             trace_id: self.trace_id,

@@ -17,6 +17,10 @@ pub struct Known {
     pub calls: Counter,
     /// Counted, but given a span and a status only when everything is exported.
     pub trivial: bool,
+    /// It waits for the GPU, or may have to when a queue is full.
+    pub may_hang: bool,
+    /// It asks whether work has finished.
+    pub polls: bool,
     /// `hipStreamQuery`, which could see a prompt's marker.
     pub polls_stream: bool,
     /// It is certain to leave the thread's device as it is.
@@ -51,6 +55,11 @@ impl Functions {
     }
 }
 
+fn may_hang(class: Class) -> bool {
+    use Class::*;
+    matches!(class, Launch | GraphLaunch | Copy | Fill | Free | StreamDestroy | DeviceReset)
+}
+
 impl Known {
     #[cold]
     fn new(id: usize, text: &str, abi: Function, bus: &Bus) -> Self {
@@ -62,6 +71,8 @@ impl Known {
             abi,
             calls: bus.counter(Counted::Calls(name)),
             trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
+            may_hang: abi.blocks() || may_hang(abi.class()),
+            polls: abi.class() == Class::Poll,
             polls_stream: text.starts_with("hipStreamQuery"),
             records_event: text.starts_with("hipEventRecord"),
             destroys_graph: text == "hipGraphExecDestroy",

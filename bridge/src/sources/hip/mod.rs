@@ -39,7 +39,7 @@ pub use self::slot::Slot;
 use self::streams::Streams;
 use crate::bridge::Bridge;
 use crate::os;
-use crate::sources::sdk;
+use crate::sources::{rccl, sdk};
 
 static HIP: OnceLock<Hip> = OnceLock::new();
 
@@ -126,6 +126,12 @@ impl Hip {
         self.release.get()?.version
     }
 
+    /// The same, or else asks HIP, which must have started. That overwrites the thread's last error.
+    pub fn ask_version(&self) -> Option<Version> {
+        // SAFETY: HIP has started.
+        self.version().or_else(|| local::muted(|| unsafe { self.runtime.version() }))
+    }
+
     /// The PCI address of each device, by ordinal.
     pub fn pci_addresses(&self) -> &[Option<String>] {
         self.release.get().map_or(&[], |release| &release.pci_addresses)
@@ -205,6 +211,9 @@ impl Hip {
             first = true;
             release
         });
+        if first && release.version.is_some_and(|version| !rccl::plugin::is_safe_on(version)) {
+            rccl::plugin::withdraw();
+        }
         if first && release.layout.is_none() && !self.calls_are_relayed() {
             self.clear_slot();
             let version =

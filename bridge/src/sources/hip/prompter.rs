@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, ERROR_NOT_READY, SUCCESS};
-use rocm_otel_pipeline::{Debt, Record, SECOND, Stream};
+use rocm_otel_pipeline::{Debt, Record, SECOND, Stream, Vital};
 use rustc_hash::FxHashMap;
 
 use super::gate::POLL_PATIENCE;
@@ -36,6 +36,8 @@ const LAST_TRAIL: u64 = SECOND / 5;
 pub struct Round {
     /// The streams whose records are overdue.
     pub debts: Vec<Debt>,
+    /// The streams that may be stuck.
+    pub suspects: Vec<Stream>,
     /// Whether the application has made no recorded call lately.
     pub quiet: bool,
     /// Whether tracing is off and nothing more is awaited.
@@ -73,6 +75,12 @@ pub fn run(hip: &'static Hip, rounds: &Receiver<Round>) {
 
 impl Prompter {
     fn serve(&mut self, round: &Round) {
+        for &stream in &round.suspects {
+            let time = now();
+            if let Some(idle) = self.is_idle(stream) {
+                self.outlet.send(Record::Vital(Vital::Probed { stream, busy: !idle, time }));
+            }
+        }
         self.stages
             .retain(|stream, (since, _)| round.debts.contains(&Debt { stream: *stream, since: *since }));
         for &Debt { stream, since } in &round.debts {

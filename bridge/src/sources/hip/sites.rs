@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Hip;
 use crate::bus::Counter;
 use crate::sampling::Stride;
+use crate::sources::rccl;
 
 /// A thread that has more starts afresh, which costs it a few timed launches.
 const MOST_SITES: usize = 1 << 16;
@@ -71,6 +72,8 @@ pub struct Site {
     launches: Option<(u16, Counter)>,
     /// The most shared memory that the kernel has been launched with.
     pub shared_bytes: u32,
+    /// Whether the kernel serves RCCL's collectives, and so is always timed.
+    pub is_collective: bool,
 }
 
 /// A place in [`Sites`], which holds until the thread next looks one up outside a call.
@@ -160,6 +163,7 @@ impl Site {
     pub fn name(&mut self, runtime: &Runtime, kernel: Kernel, succeeded: bool) -> Option<Symbol> {
         if self.name.is_none() && succeeded {
             self.name = ask_name(runtime, kernel);
+            self.is_collective = self.name.is_some_and(rccl::serves_collectives);
         }
         self.name
     }
@@ -168,7 +172,7 @@ impl Site {
     #[inline]
     pub fn proven(&self, device: u16, shared_bytes: u32) -> Option<Counter> {
         self.launches
-            .filter(|(last, _)| *last == device && shared_bytes <= self.shared_bytes)
+            .filter(|(last, _)| *last == device && shared_bytes <= self.shared_bytes && !self.is_collective)
             .map(|(_, counter)| counter)
     }
 

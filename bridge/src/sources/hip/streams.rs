@@ -138,6 +138,12 @@ impl StreamCache {
         self.known.get(&handle).copied().or_else(|| self.learn(streams, runtime, handle, valid))
     }
 
+    /// The number of a default stream, or of the thread's own if it has used that.
+    #[inline(always)]
+    pub fn special_id(&self, handle: Handle) -> u32 {
+        if handle > STREAM_LEGACY as Handle { self.own_id.unwrap_or(0) } else { 0 }
+    }
+
     #[cold]
     fn learn(&mut self, streams: &Streams, runtime: &Runtime, handle: Handle, valid: bool) -> Option<Stream> {
         let known = lock(&streams.made).get(&handle).copied();

@@ -8,7 +8,7 @@ use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, DEEPEST, Frame};
-use crate::bus::Counter;
+use crate::bus::{Counter, Sign};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Chooser, Decision};
@@ -57,6 +57,9 @@ impl Calls {
         let counted = u64::from(detail != Detail::Off);
         outlet.count(function.calls, counted);
         let wanted = !function.trivial || function.polls_stream || detail == Detail::All;
+        if function.polls && detail != Detail::Off {
+            outlet.pulse().poll();
+        }
         if !function.keeps_device {
             self.default_device = None;
         }
@@ -101,6 +104,10 @@ impl Calls {
         if !function.trivial && recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
+        if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
+            let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
+            recorder.outlet.pulse().enter(Sign::new(function.calls, stream), start);
+        }
         let answer = match class {
             Class::Launch => self.enter_launch(call, &mut recorder.chooser, &mut frame),
             _ => self.enter_other(call, &mut recorder.chooser, &mut frame),
@@ -134,7 +141,8 @@ impl Calls {
             (frame.site, shared, size) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes, grid);
         }
         let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
-        self.weigh(call.hip, chooser, named, frame);
+        let sampled = named.filter(|site| self.sites.get(*site).is_some_and(|site| !site.is_collective));
+        self.weigh(call.hip, chooser, sampled, frame);
         frame.proven =
             named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
         if frame.weight > 0 && !call.hip.reports_work() {

@@ -4,13 +4,14 @@ use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
 use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, Counted, Device, Domain, Export, Record, Stream, Symbol, Usage,
+    Arguments, Awaited, Call, CollectiveRecord, Counted, Device, Domain, Export, Record, Stream, Symbol,
+    Usage,
 };
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
-use crate::bus::{Counter, Outlet};
+use crate::bus::{Counter, Outlet, Sign};
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::Ending;
 use crate::sources::hip::Hip;
@@ -20,6 +21,7 @@ use crate::sources::hip::functions::Known;
 use crate::sources::hip::operations::Questions;
 use crate::sources::hip::relayed::Outcome;
 use crate::sources::hip::streams::{Handle, current_device};
+use crate::sources::rccl;
 
 /// What HIP tells of a call as it returns.
 pub struct Return {
@@ -58,6 +60,9 @@ impl Calls {
         let frame = self.frames.pop_if(|frame| frame.id.get() == questions.call)?;
 
         let outlet = &mut recorder.outlet;
+        if self.frames.is_empty() {
+            outlet.pulse().leave();
+        }
         let (class, succeeded) = (function.abi.class(), status == SUCCESS);
         // SAFETY: the caller's promise.
         let (told, handle) =
@@ -103,6 +108,20 @@ impl Calls {
         }
         let queued =
             if succeeded { self.count_work(hip, outlet, &frame, arguments, stream, questions) } else { None };
+        if let Some(Queued { span_type, .. }) =
+            queued.filter(|queued| queued.count > 0 || frame.graph.is_some())
+        {
+            let kernel = frame
+                .site
+                .zip(stream)
+                .and_then(|(site, stream)| self.sites.launches(hip, site, stream.device));
+            let name = if span_type == SpanType::Kernel {
+                kernel.unwrap_or(function.calls)
+            } else {
+                Counter::DROPPED
+            };
+            outlet.pulse().queue(Sign::new(name, stream));
+        }
         let error = (!succeeded && status != ERROR_NOT_READY)
             .then(|| self.count_error(hip, outlet, function, status));
 
@@ -142,7 +161,13 @@ impl Calls {
                 self.run_ahead.waited();
             }
         }
-        send(&mut recorder.outlet, call, queued);
+        let is_collective = succeeded
+            && frame.site.and_then(|site| self.sites.get(site)).is_some_and(|site| site.is_collective);
+        if is_collective && rccl::launched(&call, handle.unwrap_or(0), frame.decision) {
+            send_for_collective(&mut recorder.outlet, call);
+        } else {
+            send(&mut recorder.outlet, call, queued);
+        }
         Some(frame.outer_questions)
     }
 
@@ -250,6 +275,15 @@ fn usage(function: &Known, call: &Call, queued: Option<Queued>) -> Usage {
             Usage { copies, copy_bytes: bytes.unwrap_or(0), ..usage }
         }
         _ => usage,
+    }
+}
+
+/// Hands over a launch whose export depends on the collective that it serves.
+fn send_for_collective(outlet: &mut Outlet, call: Call) {
+    if !outlet.send(Record::Collective(CollectiveRecord::Launch(call))) {
+        let outcome = if call.export == Export::No { Counter::skipped } else { Counter::lost };
+        outlet.count(outcome(SpanType::Api), 1);
+        outlet.count(outcome(SpanType::Kernel), 1);
     }
 }
 

@@ -7,11 +7,11 @@
 use std::ffi::c_void;
 
 use hip_sys::{Arguments, STREAM_PER_THREAD};
-use rocm_otel_pipeline::{CorrelationId, Usage};
+use rocm_otel_pipeline::{CorrelationId, Stream, Usage};
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
-use crate::bus::Counter;
+use crate::bus::{Counter, Sign};
 use crate::guard::contain;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -27,6 +27,7 @@ pub(super) struct Passing {
     start: u64,
     site: SiteId,
     counter: Counter,
+    stream: Stream,
 }
 
 impl Calls {
@@ -51,29 +52,32 @@ impl Calls {
         else {
             return None;
         };
-        let device = match self.default_device {
-            Some(device) if handle <= STREAM_PER_THREAD => device,
-            _ => self.device_of(hip, handle as Handle)?,
+        let stream = match self.default_device {
+            Some(device) if handle <= STREAM_PER_THREAD => {
+                Stream { device, id: self.streams.special_id(handle as Handle) }
+            }
+            _ => self.stream_of(hip, handle as Handle)?,
         };
         let (id, site) = self.sites.known_kernel(&hip.versions, kernel)?;
-        let counter = site.proven(device, shared_bytes)?;
+        let counter = site.proven(stream.device, shared_bytes)?;
         site.stride.pass_over(start)?;
         recorder.go_on();
         if recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
-        self.passing = Some(Passing { start, site: id, counter });
+        recorder.outlet.pulse().enter(Sign::new(function.calls, Some(stream)), start);
+        self.passing = Some(Passing { start, site: id, counter, stream });
         Some(())
     }
 
     #[inline(never)]
-    fn device_of(&mut self, hip: &Hip, handle: Handle) -> Option<u16> {
+    fn stream_of(&mut self, hip: &Hip, handle: Handle) -> Option<Stream> {
         // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
-        let device = contain(None, || self.stream(hip, handle, false))?.device;
+        let stream = contain(None, || self.stream(hip, handle, false))?;
         if handle <= STREAM_PER_THREAD as Handle {
-            self.default_device = Some(device);
+            self.default_device = Some(stream.device);
         }
-        Some(device)
+        Some(stream)
     }
 
     /// Counts the launch that is in the lane, if HIP has `queued` it in good time. If not, it is moved to the
@@ -86,6 +90,7 @@ impl Calls {
         Questions { call, kernels, .. }: Questions,
     ) -> Option<()> {
         let passing = self.passing.take()?;
+        recorder.outlet.pulse().leave();
         let end = if recorder.has_owner() { os::now() } else { os::coarse_now() };
         if kernels == 0 || !hip.bridge.sampler.is_brief(end.saturating_sub(passing.start)) {
             return self.leave_lane(recorder, call, passing).and(None);
@@ -94,6 +99,7 @@ impl Calls {
         {
             recorder.outlet.count(counter, 1);
         }
+        recorder.outlet.pulse().queue(Sign::new(passing.counter, Some(passing.stream)));
         recorder.offer(2);
         if recorder.has_owner() {
             recorder.outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: end, ..Usage::default() });

@@ -1,0 +1,119 @@
+//! How far each communicator has come.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_telemetry::{Attributes, Data, Metric, Number, Point};
+use rustc_hash::FxHashMap;
+
+use super::{Communicator, Pattern, Position};
+use crate::metrics::named;
+
+/// Far more than the GPUs' memory has room for.
+const MOST_COMMUNICATORS: usize = 4_096;
+
+/// The last sequence numbers of one pattern.
+#[derive(Clone, Copy, Default)]
+struct Reached {
+    enqueued: u64,
+    completed: u64,
+}
+
+struct Standing {
+    patterns: BTreeMap<Pattern, Reached>,
+    /// When it was destroyed.
+    closed: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Communicators(FxHashMap<Communicator, Standing>);
+
+impl Communicators {
+    fn standing(&mut self, communicator: Communicator) -> Option<&mut Standing> {
+        // A rank that never arrives at its first collective needs a series too.
+        let new = || Standing { patterns: [(Pattern::AllReduce, Reached::default())].into(), closed: None };
+        (self.0.len() < MOST_COMMUNICATORS || self.0.contains_key(&communicator))
+            .then(|| self.0.entry(communicator).or_insert_with(new))
+    }
+
+    pub(super) fn open(&mut self, communicator: Communicator) {
+        self.standing(communicator);
+    }
+
+    pub(super) fn close(&mut self, communicator: Communicator, now: u64) {
+        // Its opening may have been on another thread, and come later.
+        if let Some(standing) = self.standing(communicator) {
+            standing.closed = Some(now);
+        }
+    }
+
+    pub(crate) fn is_open(&self, communicator: Communicator) -> bool {
+        self.0.get(&communicator).is_some_and(|standing| standing.closed.is_none())
+    }
+
+    pub(crate) fn enqueued(&mut self, position: &Position) -> Option<()> {
+        let standing = self.standing(position.communicator?)?;
+        // Ranks send and receive unequal numbers of times, so those counts can't be compared.
+        let sequence = position.sequence.filter(|_| !position.pattern.is_pairwise())?;
+        let reached = standing.patterns.entry(position.pattern).or_default();
+        reached.enqueued = reached.enqueued.max(sequence.get());
+        Some(())
+    }
+
+    pub(super) fn completed(&mut self, position: &Position) -> Option<()> {
+        let reached = self.0.get_mut(&position.communicator?)?.patterns.get_mut(&position.pattern)?;
+        reached.completed = reached.completed.max(position.sequence?.get());
+        Some(())
+    }
+
+    /// A line for each open communicator, those with unfinished collectives first.
+    pub(crate) fn lines(&self, most: usize) -> Vec<String> {
+        let mut open: Vec<_> = self.0.iter().filter(|(_, standing)| standing.closed.is_none()).collect();
+        open.sort_by_key(|(communicator, standing)| {
+            let done = standing.patterns.values().all(|reached| reached.completed == reached.enqueued);
+            (done, communicator.id, communicator.rank)
+        });
+        let line = |(Communicator { id, rank, size }, standing): (&Communicator, &Standing)| {
+            let patterns = standing.patterns.iter().map(|(pattern, Reached { enqueued, completed })| {
+                format!("{} {enqueued} enqueued, {completed} completed", pattern.as_str())
+            });
+            let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
+            format!("{id:016x} rank {rank}{size}: {}", patterns.collect::<Vec<_>>().join("; "))
+        };
+        open.into_iter().take(most).map(line).collect()
+    }
+
+    pub(super) fn gauges(&self) -> [Metric; 2] {
+        let (mut enqueued, mut completed) = (Vec::new(), Vec::new());
+        for (communicator, standing) in &self.0 {
+            for (pattern, reached) in &standing.patterns {
+                let mut attributes = Attributes::default().with(attr::COLLECTIVE_OPERATION, pattern.as_str());
+                communicator.describe(&mut attributes);
+                let attributes = Arc::new(attributes);
+                let point = |last: u64| Point {
+                    attributes: Arc::clone(&attributes),
+                    value: Number::Int(last as i64),
+                };
+                enqueued.push(point(reached.enqueued));
+                completed.push(point(reached.completed));
+            }
+        }
+        let gauge =
+            |name, description, points| named((name, "{collective}", description, Data::Gauge(points)));
+        [
+            gauge(metric::COLLECTIVE_ENQUEUED, "The sequence number of the last collective called", enqueued),
+            gauge(
+                metric::COLLECTIVE_COMPLETED,
+                "The sequence number of the last collective finished",
+                completed,
+            ),
+        ]
+    }
+
+    /// Forgets those that were closed before `time`, and returns them.
+    pub(super) fn retire(&mut self, time: u64) -> Vec<Communicator> {
+        let retired = self.0.extract_if(|_, standing| standing.closed.is_some_and(|closed| closed < time));
+        retired.map(|(communicator, _)| communicator).collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! What is known of each stream's progress, whether or not its work is timed.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::{SECOND, Stream, Symbol};
+
+const LAST_KERNELS: usize = 8;
+const MOST_STREAMS: usize = 4_096;
+/// A stream is asked after this long without news, and again at this interval, unless the timeout is short.
+const PROBE_INTERVAL: u64 = SECOND;
+
+#[derive(Default)]
+pub(super) struct Lane {
+    /// What was launched last, oldest first.
+    pub(super) kernels: VecDeque<Symbol>,
+    /// The thread that last queued work, and when.
+    pub(super) thread: u32,
+    pub(super) queued: u64,
+    /// When its last timed work ended, or it was last found idle.
+    pub(super) progress: u64,
+    idle: u64,
+    probed: u64,
+    /// If it was found busy, and has shown no progress since: from when it must have been so.
+    pub(super) stalled: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Lanes(pub(super) FxHashMap<Stream, Lane>);
+
+impl Lanes {
+    pub(super) fn queued(&mut self, stream: Stream, thread: u32, kernel: Option<Symbol>, now: u64) {
+        if self.0.len() >= MOST_STREAMS && !self.0.contains_key(&stream) {
+            let mut times: Vec<_> = self.0.values().map(|lane| lane.queued).collect();
+            let median = *times.select_nth_unstable(MOST_STREAMS / 2).1;
+            self.0.retain(|_, lane| lane.queued > median);
+        }
+        let lane = self.0.entry(stream).or_default();
+        (lane.thread, lane.queued) = (thread, now);
+        lane.kernels.extend(kernel);
+        if lane.kernels.len() > LAST_KERNELS {
+            lane.kernels.pop_front();
+        }
+    }
+
+    #[inline]
+    pub(super) fn progressed(&mut self, stream: Stream, time: u64) {
+        if let Some(lane) = self.0.get_mut(&stream) {
+            (lane.progress, lane.stalled) = (lane.progress.max(time), None);
+        }
+    }
+
+    pub(super) fn probed(&mut self, stream: Stream, busy: bool, time: u64) {
+        let Some(lane) = self.0.get_mut(&stream) else { return };
+        if busy {
+            lane.stalled.get_or_insert(lane.queued.min(time).max(lane.progress));
+        } else {
+            (lane.idle, lane.progress, lane.stalled) = (time, lane.progress.max(time), None);
+        }
+    }
+
+    /// The streams to ask now: they may have work, have shown no progress lately, and are `awaited`.
+    pub(super) fn suspects(
+        &mut self,
+        now: u64,
+        timeout: u64,
+        awaited: impl Fn(Stream) -> bool,
+    ) -> Vec<Stream> {
+        let interval = PROBE_INTERVAL.min(timeout / 4);
+        let due = self.0.iter_mut().filter(|(stream, lane)| {
+            lane.queued >= lane.idle
+                && now.saturating_sub(lane.progress.max(lane.probed)) >= interval
+                && awaited(**stream)
+        });
+        due.map(|(stream, lane)| {
+            lane.probed = now;
+            *stream
+        })
+        .collect()
+    }
+}

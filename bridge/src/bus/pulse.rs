@@ -1,0 +1,145 @@
+//! Signs of a thread's life that the worker reads as they stand, whatever is sampled: the call that it is
+//! in, the work that it queued last, and whether it polls. They are what a hang is told by.
+
+use std::num::NonZeroU64;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use rocm_otel_pipeline::{Blocked, Counted, Position, Record, Stream, Symbol, Vital};
+
+use super::Counter;
+
+const LAST_WORK: usize = 32;
+const NO_DEVICE: u64 = 0xfff;
+
+/// A counter, which has the name of a function or a kernel, and a stream, in one word.
+#[derive(Clone, Copy)]
+pub struct Sign(u64);
+
+impl Sign {
+    #[inline(always)]
+    pub fn new(counter: Counter, stream: Option<Stream>) -> Self {
+        let (device, id) =
+            stream.map_or((NO_DEVICE, 0), |stream| (u64::from(stream.device).min(NO_DEVICE), stream.id));
+        Self((counter.place() as u64) << 44 | device << 32 | u64::from(id))
+    }
+
+    fn stream(self) -> Option<Stream> {
+        let device = Some(self.0 >> 32 & NO_DEVICE).filter(|device| *device != NO_DEVICE)?;
+        Some(Stream { device: device as u16, id: self.0 as u32 })
+    }
+
+    fn name(self, meanings: &[Counted]) -> Option<Symbol> {
+        match meanings.get((self.0 >> 44) as usize)? {
+            Counted::Calls(name) | Counted::Launches(name, _) => Some(*name),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Pulse {
+    /// When the call that it is in began, or 0, and that call's sign.
+    since: AtomicU64,
+    call: AtomicU64,
+    queued: AtomicUsize,
+    polled: AtomicBool,
+    work: [AtomicU64; LAST_WORK],
+    /// The same for a collective's call, which may enclose the other. Nobody waits for the lock.
+    collective_since: AtomicU64,
+    collective: Mutex<Option<(Symbol, Position)>>,
+}
+
+impl Pulse {
+    #[inline(always)]
+    pub fn enter(&self, call: Sign, now: u64) {
+        self.call.store(call.0, Relaxed);
+        self.since.store(now, Release);
+    }
+
+    #[inline(always)]
+    pub fn leave(&self) {
+        self.since.store(0, Relaxed);
+    }
+
+    pub fn enter_collective(&self, function: Symbol, position: Position, now: u64) {
+        if let Ok(mut collective) = self.collective.try_lock() {
+            *collective = Some((function, position));
+            self.collective_since.store(now, Release);
+        }
+    }
+
+    pub fn leave_collective(&self) {
+        self.collective_since.store(0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn queue(&self, work: Sign) {
+        let queued = self.queued.load(Relaxed);
+        if let Some(place) = self.work.get(queued % LAST_WORK) {
+            place.store(work.0, Relaxed);
+        }
+        self.queued.store(queued.wrapping_add(1), Release);
+    }
+
+    #[inline]
+    pub fn poll(&self) {
+        self.polled.store(true, Relaxed);
+    }
+}
+
+/// What the worker saw the last time.
+#[derive(Default)]
+pub struct PulseReader {
+    since: Option<NonZeroU64>,
+    queued: usize,
+}
+
+impl PulseReader {
+    /// `meanings` has to be brought up to date between the reading of a sign and that of its name.
+    pub fn read<'a>(
+        &mut self,
+        (pulse, thread): (&Pulse, u32),
+        meanings: impl FnOnce() -> &'a [Counted],
+        take: &mut impl FnMut(Record),
+    ) {
+        if pulse.polled.load(Relaxed) {
+            pulse.polled.store(false, Relaxed);
+            take(Record::Vital(Vital::Polled));
+        }
+        let (queued, outer) =
+            (pulse.queued.load(Acquire), NonZeroU64::new(pulse.collective_since.load(Acquire)));
+        let fresh = queued.wrapping_sub(std::mem::replace(&mut self.queued, queued)).min(LAST_WORK);
+        let since = outer.or(NonZeroU64::new(pulse.since.load(Acquire)));
+        let blocked = since.filter(|_| self.since == since).map(NonZeroU64::get);
+        self.since = since;
+        if fresh == 0 && blocked.is_none() {
+            return;
+        }
+        let (call, meanings) = (Sign(pulse.call.load(Relaxed)), meanings());
+        for place in
+            (1..=fresh).rev().filter_map(|back| pulse.work.get(queued.wrapping_sub(back) % LAST_WORK))
+        {
+            let work = Sign(place.load(Relaxed));
+            let queued =
+                work.stream().map(|stream| Vital::Queued { thread, stream, kernel: work.name(meanings) });
+            queued.into_iter().map(Record::Vital).for_each(&mut *take);
+        }
+        let blocked = blocked.and_then(|since| match outer {
+            Some(_) => {
+                let (function, position) = (*pulse.collective.try_lock().ok()?)?;
+                Some(Blocked { thread, function, since, stream: None, collective: Some(position) })
+            }
+            None => Some(Blocked {
+                thread,
+                function: call.name(meanings)?,
+                since,
+                stream: call.stream(),
+                collective: None,
+            }),
+        });
+        blocked.into_iter().for_each(|blocked| take(Record::Vital(Vital::Blocked(Box::new(blocked)))));
+    }
+}

@@ -1,0 +1,197 @@
+//! The process's communicators: who they are, how many collectives they have had, and which of the
+//! application's handles goes with which of the plugin's contexts.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
+
+use rocm_otel_pipeline::{CollectiveRecord, Communicator, Pattern, Record};
+use rustc_hash::FxHashMap;
+
+use crate::bridge::Bridge;
+use crate::guard::lock;
+use crate::recorder;
+
+/// Handles of communicators that were destroyed unseen are never removed, so their number is bounded.
+const MOST_HANDLES: usize = 4_096;
+/// RCCL's structure for a communicator is smaller than this.
+const LARGEST_STRUCTURE: usize = 64 << 20;
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
+static ATTACHED: AtomicBool = AtomicBool::new(false);
+/// The communicators that interposed calls are making, of which the plugin need not report.
+pub static EXPECTED: AtomicU32 = AtomicU32::new(0);
+/// The same for non-blocking calls that have returned.
+pub static COMING: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Default)]
+struct Registry {
+    by_handle: FxHashMap<usize, Arc<Comm>>,
+    by_context: FxHashMap<usize, Arc<Comm>>,
+    /// Who non-blocking communicators will be, if no plugin tells.
+    promised: FxHashMap<usize, Communicator>,
+}
+
+#[derive(Default)]
+pub struct Comm {
+    identity: OnceLock<Communicator>,
+    /// Whether RCCL tells the plugin of its plans.
+    pub has_plugin: bool,
+    /// The context of the user's own plugin.
+    pub chained: Option<usize>,
+    /// Whether the application's handle for it is known.
+    is_bound: AtomicBool,
+    ledger: Mutex<Ledger>,
+}
+
+/// A communicator is used by one thread at a time, so nobody waits for this.
+#[derive(Default)]
+pub struct Ledger {
+    /// By pattern, and for sends and receives by peer.
+    sequences: FxHashMap<(Pattern, Option<u32>), Sequence>,
+    /// How many communicators have been made from it.
+    pub children: u64,
+    /// The thread of an interposed call that has not had its launch yet.
+    pub claimant: Option<u32>,
+    /// The plans of interposed calls of which the plugin has yet to hear.
+    pub owed: i32,
+    /// Whether an interposed call is destroying it.
+    pub ending: bool,
+    /// Whether the pipeline has heard of it.
+    pub announced: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sequence {
+    last: u64,
+    /// How many RCCL has not numbered, since they took another path than its plans.
+    bypassed: u64,
+}
+
+/// What RCCL says of a collective's number.
+#[derive(Clone, Copy)]
+pub enum Told {
+    /// It counts from 0.
+    Number(u64),
+    /// It has one, and has not said so in time.
+    Later,
+    Never,
+}
+
+impl Ledger {
+    fn sequence(&mut self, pattern: Pattern, counterpart: Option<u32>) -> &mut Sequence {
+        self.sequences.entry((pattern, counterpart.filter(|_| pattern.is_pairwise()))).or_default()
+    }
+
+    /// The number that the next such call will most likely get.
+    pub fn peek(&mut self, pattern: Pattern, counterpart: Option<u32>) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.sequence(pattern, counterpart).last + 1)
+    }
+
+    /// Numbers a call. RCCL's own count comes first, since only that is right whatever the bridge has missed.
+    pub fn number(&mut self, pattern: Pattern, counterpart: Option<u32>, told: Told) -> Option<NonZeroU64> {
+        let sequence = self.sequence(pattern, counterpart);
+        let number = match told {
+            Told::Number(number) => number.saturating_add(sequence.bypassed + 1),
+            Told::Later | Told::Never => sequence.last + 1,
+        };
+        sequence.bypassed += u64::from(matches!(told, Told::Never));
+        sequence.last = sequence.last.max(number);
+        NonZeroU64::new(number)
+    }
+}
+
+impl Comm {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
+    }
+
+    pub fn identity(&self) -> Option<Communicator> {
+        self.identity.get().copied()
+    }
+
+    /// Says who it is, unless that is known.
+    pub fn identify(&self, identity: impl FnOnce() -> Option<Communicator>) {
+        if let Some(identity) = self.identity.get().is_none().then(identity).flatten() {
+            self.identity.get_or_init(|| identity);
+        }
+    }
+
+    /// Tells the pipeline that it is ready, or that it is gone.
+    pub fn announce(&self, open: bool) -> Option<()> {
+        let (identity, recording) = (self.identity()?, Bridge::recording().is_some());
+        let known = std::mem::replace(&mut self.ledger().announced, open && recording);
+        (recording || (known && !open)).then_some(())?;
+        let record =
+            if open { CollectiveRecord::Opened(identity) } else { CollectiveRecord::Closed(identity) };
+        recorder::with(|recorder, _| _ = recorder.outlet.send(Record::Collective(record)))
+    }
+}
+
+/// Whether RCCL has ever given the plugin a communicator.
+pub fn plugin_is_attached() -> bool {
+    ATTACHED.load(Relaxed)
+}
+
+/// Registers a communicator of the plugin's. Its `context` is the address at which RCCL keeps that, which
+/// is inside the structure that the application's handle points to.
+pub fn attach(context: usize, has_plugin: bool, chained: Option<usize>) -> Arc<Comm> {
+    ATTACHED.fetch_or(has_plugin, Relaxed);
+    let comm = Arc::new(Comm { has_plugin, chained, ..Comm::default() });
+    lock(&REGISTRY).by_context.insert(context, Arc::clone(&comm));
+    comm
+}
+
+/// RCCL may pass the context of another process, which is then not found.
+pub fn by_context(context: usize) -> Option<Arc<Comm>> {
+    lock(&REGISTRY).by_context.get(&context).cloned()
+}
+
+pub fn detach(context: usize) -> Option<Arc<Comm>> {
+    let mut registry = lock(&REGISTRY);
+    let comm = registry.by_context.remove(&context)?;
+    registry.by_handle.retain(|_, other| !Arc::ptr_eq(other, &comm));
+    Some(comm)
+}
+
+/// The communicator with this handle, which may be invalid.
+pub fn by_handle(handle: usize) -> Option<Arc<Comm>> {
+    let mut registry = lock(&REGISTRY);
+    registry.by_handle.get(&handle).cloned().or_else(|| {
+        let identity = registry.promised.remove(&handle)?;
+        let comm = registry.bind(handle);
+        comm.identify(|| Some(identity));
+        Some(comm)
+    })
+}
+
+/// Registers the handle of a communicator that is ready, in place of any that had the same.
+pub fn bind(handle: usize) -> Arc<Comm> {
+    lock(&REGISTRY).bind(handle)
+}
+
+/// Notes the handle of one that is not ready yet.
+pub fn promise(handle: usize, identity: Communicator) {
+    let mut registry = lock(&REGISTRY);
+    registry.by_handle.remove(&handle);
+    if registry.promised.len() < MOST_HANDLES {
+        registry.promised.insert(handle, identity);
+    }
+}
+
+pub fn forget(handle: usize) {
+    lock(&REGISTRY).by_handle.remove(&handle);
+}
+
+impl Registry {
+    fn bind(&mut self, handle: usize) -> Arc<Comm> {
+        let within =
+            self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < LARGEST_STRUCTURE);
+        let own = within.min_by_key(|(context, _)| **context).map(|(_, comm)| comm);
+        let comm = own.filter(|comm| !comm.is_bound.swap(true, Relaxed)).cloned().unwrap_or_default();
+        if self.by_handle.len() < MOST_HANDLES {
+            self.by_handle.insert(handle, Arc::clone(&comm));
+        }
+        comm
+    }
+}

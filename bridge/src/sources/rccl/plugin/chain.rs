@@ -1,0 +1,216 @@
+//! The user's own profiler plugin, which gets the events that it would have got from RCCL.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use hsa_sys::loaded::Object;
+use rccl_sys::profiler::{
+    COLLECTIVE, CONTROL_STATES, Context, Descriptor, DetailsV3, DetailsV4, Event, GROUP, InitV4, Named,
+    POINT_TO_POINT, PROXY_CONTROL, ProfilerV3, ProfilerV4, STEP_STATES, StateV3,
+};
+use rccl_sys::{SUCCESS, Status};
+
+use super::offer::{STATIC_PLUGIN, displaced};
+use super::own_event;
+
+static CHAIN: OnceLock<Option<Chain>> = OnceLock::new();
+
+pub struct Chain {
+    table: Table,
+    /// The events that it asks for.
+    mask: AtomicI32,
+}
+
+enum Table {
+    V3(&'static ProfilerV3),
+    V4(&'static ProfilerV4),
+}
+
+/// The library that RCCL would have opened for `name`, which is never closed.
+fn open(name: &[u8]) -> Option<*mut c_void> {
+    let names = match name {
+        [] => vec![b"librccl-profiler.so".to_vec()],
+        _ => vec![name.to_vec(), [b"librccl-profiler-", name, b".so"].concat()],
+    };
+    // SAFETY: it is the plugin that the user has asked RCCL to load. A failure's message is taken, so that
+    // the host never sees it.
+    let open = |name: CString| unsafe {
+        let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        (!library.is_null() || libc::dlerror().is_null()).then_some(library)
+    };
+    names.into_iter().find_map(|name| open(CString::new(name).ok()?)).filter(|library| !library.is_null())
+}
+
+impl Chain {
+    pub fn get() -> Option<&'static Self> {
+        CHAIN.get()?.as_ref()
+    }
+
+    /// Loads it for an RCCL that speaks `version`.
+    pub fn load(version: u8) -> Option<&'static Self> {
+        CHAIN.get_or_init(|| Self::find(version)).as_ref()
+    }
+
+    fn find(version: u8) -> Option<Self> {
+        let name = displaced().unwrap_or_default();
+        let library = if name.eq_ignore_ascii_case(STATIC_PLUGIN) {
+            None
+        } else {
+            Some(open(&name.clone().into_vec())?)
+        };
+        let is_own = |address: &*mut c_void| {
+            [(&raw const super::ncclProfiler_v3).addr(), (&raw const super::ncclProfiler_v4).addr()]
+                .contains(&address.addr())
+        };
+        let symbol = |symbol: &CStr| {
+            let found = match library {
+                // SAFETY: the handle is open, and a failure's message is taken.
+                Some(library) => unsafe { vec![(libc::dlsym(library, symbol.as_ptr()), libc::dlerror()).0] },
+                None => Object::defining(symbol)
+                    .iter()
+                    .filter_map(|object| object.pin()?.definition(symbol))
+                    .collect(),
+            };
+            found.into_iter().find(|address| !address.is_null() && !is_own(address))
+        };
+        // SAFETY: the variables of those names have those types, and their libraries stay loaded.
+        let table = unsafe {
+            let newer =
+                symbol(c"ncclProfiler_v4").filter(|_| version >= 4).map(|table| Table::V4(&*table.cast()));
+            newer.or_else(|| symbol(c"ncclProfiler_v3").map(|table| Table::V3(&*table.cast())))
+        };
+        if table.is_none() && library.is_some() {
+            tracing::warn!(
+                "the RCCL profiler plugin {name:?} has no interface of version 3 or 4 that this RCCL can use, so it \
+                 gets no events; set ROCM_OTEL_RCCL_PLUGIN=false to leave RCCL's one place for a plugin to it"
+            );
+        }
+        Some(Self { table: table?, mask: AtomicI32::new(0) })
+    }
+
+    pub fn mask(&self) -> c_int {
+        self.mask.load(Relaxed)
+    }
+
+    /// RCCL also tells of the events that those which were asked for hang under.
+    pub fn wants(&self, kind: u8) -> bool {
+        let others = match kind {
+            GROUP => PROXY_CONTROL,
+            COLLECTIVE => PROXY_CONTROL | GROUP | POINT_TO_POINT,
+            POINT_TO_POINT => PROXY_CONTROL | GROUP | COLLECTIVE,
+            _ => return true,
+        };
+        self.mask() & !c_int::from(others) != 0
+    }
+
+    /// Gives it a communicator, and returns its context for that unless it has refused.
+    ///
+    /// # Safety
+    /// `call_v4` must call the function that it is given with RCCL's other arguments.
+    pub unsafe fn init(
+        &self,
+        call_v4: impl FnOnce(InitV4, *mut Context, *mut c_int) -> Status,
+    ) -> Option<usize> {
+        let mut context = std::ptr::null_mut();
+        let status = match self.table {
+            // SAFETY: the pointers are valid, and that of the mask stays so.
+            Table::V3(table) => unsafe { (table.init)(&mut context, self.mask.as_ptr()) },
+            Table::V4(table) => call_v4(table.init, &mut context, self.mask.as_ptr()),
+        };
+        (status == SUCCESS).then_some(context.addr())
+    }
+
+    /// # Safety
+    /// The arguments must be RCCL's, but for the context, which is the plugin's own.
+    pub unsafe fn start_v4(
+        &self,
+        context: Context,
+        event: *mut Event,
+        told: Descriptor<DetailsV4>,
+    ) -> Status {
+        let Descriptor { kind, parent, rank, details } = told;
+        // SAFETY: the caller's promise. The kind says which of the details there are.
+        unsafe {
+            if let Table::V4(table) = self.table {
+                return (table.start_event)(
+                    context,
+                    event,
+                    &mut Descriptor { parent: theirs(parent), ..told },
+                );
+            }
+            // As RCCL does for such a plugin, this leaves out the communicator's name and hash.
+            let (name, hash) = (std::ptr::null(), 0);
+            let details = match kind {
+                COLLECTIVE => DetailsV3 { collective: Named { name, hash, task: details.collective } },
+                POINT_TO_POINT => {
+                    DetailsV3 { point_to_point: Named { name, hash, task: details.point_to_point } }
+                }
+                _ => DetailsV3 { other: details },
+            };
+            self.start_v3(context, event, Descriptor { kind, parent, rank, details })
+        }
+    }
+
+    /// # Safety
+    /// As for [`Chain::start_v4`].
+    pub unsafe fn start_v3(
+        &self,
+        context: Context,
+        event: *mut Event,
+        told: Descriptor<DetailsV3>,
+    ) -> Status {
+        let Table::V3(table) = self.table else { return SUCCESS };
+        // SAFETY: the caller's promise.
+        unsafe {
+            (table.start_event)(context, event, &mut Descriptor { parent: theirs(told.parent), ..told })
+        }
+    }
+
+    /// # Safety
+    /// `event` must be the plugin's own.
+    pub unsafe fn stop(&self, event: Event) -> Status {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.table {
+                Table::V3(table) => (table.stop_event)(event),
+                Table::V4(table) => (table.stop_event)(event),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `event` must be the plugin's own, and the rest be what an RCCL that speaks `version` passed.
+    pub unsafe fn state(&self, version: u8, event: Event, state: c_int, details: *mut c_void) -> Status {
+        // SAFETY: the caller's promise. The details of the proxy's control begin with an `int`.
+        unsafe {
+            match self.table {
+                Table::V4(table) => (table.record_event_state)(event, state, details),
+                Table::V3(table) if version == 3 => (table.record_event_state)(event, state, details),
+                Table::V3(table) if STEP_STATES.contains(&state) || CONTROL_STATES.contains(&state) => {
+                    let number = details.cast::<u32>().as_ref().filter(|_| CONTROL_STATES.contains(&state));
+                    let mut details = StateV3 { number: number.copied().unwrap_or(0).into(), steps: 0 };
+                    (table.record_event_state)(event, state, (&raw mut details).cast())
+                }
+                Table::V3(_) => SUCCESS,
+            }
+        }
+    }
+
+    /// # Safety
+    /// `context` must be the plugin's own.
+    pub unsafe fn finalize(&self, context: Context) -> Status {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.table {
+                Table::V3(table) => (table.finalize)(context),
+                Table::V4(table) => (table.finalize)(context),
+            }
+        }
+    }
+}
+
+fn theirs(event: Event) -> Event {
+    if event == own_event() { std::ptr::null_mut() } else { event }
+}

@@ -1,0 +1,76 @@
+//! Gets RCCL to load the library as its profiler plugin, which only a variable can do. It is set as HIP
+//! starts, which is before RCCL reads it, and leaves alone the processes that use no GPU.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{env, fs};
+
+use hip_sys::Version;
+use hsa_sys::loaded::Object;
+
+use crate::bridge::Bridge;
+use crate::environ;
+
+const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
+/// Keeps what the user had there, for this process and for those that inherit its variables.
+const DISPLACED: &str = "_ROCM_OTEL_NCCL_PROFILER_PLUGIN";
+/// The name by which RCCL looks for the plugin in the process's global scope.
+pub const STATIC_PLUGIN: &str = "STATIC_PLUGIN";
+/// RCCL cuts a longer name short.
+const LONGEST_NAME: usize = 254;
+
+static WITHDRAWN: AtomicBool = AtomicBool::new(false);
+
+/// With any plugin, the RCCL of ROCm 7.1.0 crashes in an all-to-all.
+pub fn is_safe_on(hip: Version) -> bool {
+    (hip.major, hip.minor) != (7, 1) || hip.patch > 25_424
+}
+
+fn own_name() -> Option<OsString> {
+    let path = std::path::absolute(Object::containing(own_name as *const _)?.path()).ok()?.into_os_string();
+    Some(if path.len() > LONGEST_NAME { STATIC_PLUGIN.into() } else { path })
+}
+
+/// Whether the variable is one that the library has set, here or in an ancestor.
+fn is_offered() -> bool {
+    let is_own = |name: OsString| {
+        name == STATIC_PLUGIN
+            || Some(&name) == own_name().as_ref()
+            || Path::new(&name).ends_with("librocm_otel.so")
+    };
+    env::var_os(DISPLACED).is_some() && env::var_os(PLUGIN).is_some_and(is_own)
+}
+
+pub fn offer() -> Option<()> {
+    Bridge::running()
+        .filter(|bridge| bridge.settings.rccl_plugin && !WITHDRAWN.load(Relaxed) && !is_offered())?;
+    let theirs =
+        Some(env::var_os(PLUGIN).unwrap_or_default()).filter(|name| !name.eq_ignore_ascii_case("none"))?;
+    environ::set(&[(DISPLACED, Some(&theirs)), (PLUGIN, Some(&own_name()?))]);
+    Some(())
+}
+
+/// Puts the user's variable back for good.
+pub fn withdraw() {
+    if !WITHDRAWN.swap(true, Relaxed) && is_offered() {
+        let theirs = env::var_os(DISPLACED).filter(|name| !name.is_empty());
+        environ::set(&[(DISPLACED, None), (PLUGIN, theirs.as_deref())]);
+    }
+}
+
+/// The plugin that the user has named, in the variable or in one of RCCL's files of settings.
+pub fn displaced() -> Option<OsString> {
+    let named = |file: PathBuf| {
+        let text = fs::read(file).ok()?;
+        let value = text
+            .split(|byte| *byte == b'\n')
+            .find_map(|line| line.strip_prefix(PLUGIN.as_bytes())?.strip_prefix(b"="))?;
+        Some(OsStr::from_bytes(value).to_owned())
+    };
+    let given = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
+    let own_file =
+        given("NCCL_CONF_FILE").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".rccl.conf")));
+    given(DISPLACED).or_else(|| own_file.into_iter().chain(["/etc/rccl.conf".into()]).find_map(named))
+}

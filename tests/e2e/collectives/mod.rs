@@ -1,0 +1,45 @@
+//! Calls of the real RCCL, on ranks whose kernels wait for each other.
+
+mod plugin;
+mod ranks;
+mod spans;
+
+use std::collections::BTreeSet;
+
+use rocm_otel_tests::{Finished, Span, Telemetry, Value};
+
+/// The kernels beneath a span.
+fn kernels<'a>(telemetry: &'a Telemetry, span: &'a Span) -> Vec<&'a Span> {
+    let below = telemetry.children(span).into_iter().flat_map(|child| kernels(telemetry, child));
+    below.chain((span.span_type() == "kernel").then_some(span)).collect()
+}
+
+fn rank(span: &Span) -> i64 {
+    span.int("rocm.communicator.rank")
+}
+
+/// The ids of the collectives that one rank has exported, but for what it sends to itself.
+fn ids(telemetry: &Telemetry, of: i64) -> BTreeSet<&str> {
+    let spans =
+        telemetry.of_type("collective").into_iter().filter(|span| span.get("rocm.collective.id").is_some());
+    spans
+        .filter(|span| rank(span) == of && span.get("rocm.collective.peer") != Some(&Value::Int(of)))
+        .map(|span| span.text("rocm.collective.id"))
+        .collect()
+}
+
+/// What a run has exported, in which nothing is lost and each of RCCL's kernels is measured once.
+#[track_caller]
+fn accounted(finished: &Finished) -> Telemetry {
+    let (telemetry, ledger) = (finished.telemetry(), finished.ledger());
+    assert_eq!(finished.messages(), [""; 0]);
+    let account = telemetry.account();
+    assert_eq!(account.total("lost"), 0, "{account:?}");
+    assert_eq!(account.get("collective", "exported"), telemetry.of_type("collective").len() as u64);
+    let outcomes = ["exported", "folded", "skipped"];
+    let calls: u64 = outcomes.iter().map(|it| account.get("api", it) + account.get("collective", it)).sum();
+    assert_eq!(calls as f64, telemetry.total("rocm.api.calls", &[]), "{account:?}");
+    let launches = telemetry.total("rocm.kernel.launches", &[("rocm.kernel.category", "collective")]);
+    assert_eq!(launches, ledger.collectives.len() as f64);
+    telemetry
+}

@@ -1,0 +1,58 @@
+// A user's own RCCL profiler plugin, of version 3 or 4, which prints what it is told. With RELAY it is the
+// bridge's version 3 alone, which RCCL 2.27 otherwise passes over.
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    uint8_t type;
+    void *parent;
+    int rank;
+#if VERSION == 3
+    const char *name;
+    uint64_t hash;
+#endif
+    uint64_t sequence;
+    const char *function;
+    const void *from, *to;
+    size_t count;
+} event_t;
+
+enum { GROUP = 1, COLLECTIVE = 2 };
+static int own_context, own_group;
+
+static int init(void **context, int *mask) {
+    *context = &own_context, *mask = COLLECTIVE;
+    return puts("init") < 0;
+}
+
+static int start(void *context, void **handle, event_t *event) {
+    if (context != &own_context) abort();
+    if (event->type == GROUP) return *handle = &own_group, 0;
+    if (event->type != COLLECTIVE || event->parent != &own_group) abort();
+    *handle = strdup(event->function);
+    return printf("rank %d %s %lu of %zu\n", event->rank, event->function, event->sequence, event->count) < 0;
+}
+
+static int stop(void *handle) {
+    if (handle != &own_group) printf("stop %s\n", (char *)handle), free(handle);
+    return 0;
+}
+
+static int state(void) { return 0; }
+
+static int finalize(void *context) { return context != &own_context || puts("finalize") < 0; }
+
+#define JOIN(name, version) name##version
+#define TABLE(version) JOIN(ncclProfiler_v, version)
+const void *TABLE(VERSION)[] = {"test", init, start, stop, state, finalize};
+
+#ifdef RELAY
+__attribute__((constructor)) static void relay(void) {
+    // The bridge is in the global scope, and so it is also what the variable's own name would bind to.
+    memcpy(dlsym(dlopen(getenv("NCCL_PROFILER_PLUGIN"), RTLD_NOW | RTLD_NOLOAD), "ncclProfiler_v3"),
+           dlsym(RTLD_DEFAULT, "ncclProfiler_v3"), 6 * sizeof(void *));
+}
+#endif
