@@ -18,3 +18,11 @@ static inline double wall_seconds(void) { return clock_ns(CLOCK_MONOTONIC) / 1e9
 static inline void flush_bridge(void) {
     if (BRIDGE("flush", uint32_t)) BRIDGE("flush", uint32_t)(10000);
 }
+
+// A fixed rotation would give each contender the same predecessor, and what that leaves running.
+static inline void shuffle(int *order, int count) {
+    for (int i = count - 1; i > 0; i--) {
+        int other = lrand48() % (i + 1), kept = order[i];
+        order[i] = order[other], order[other] = kept;
+    }
+}

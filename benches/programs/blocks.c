@@ -203,11 +203,7 @@ int main(int argc, char **argv) {
 
     double end = wall_seconds() + atof(argv[2]);
     for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {
-        // A fixed rotation would give each tracer the same predecessor, and what that leaves running.
-        for (int i = count - 1; i > 0; i--) {
-            int other = lrand48() % (i + 1), kept = order[i];
-            order[i] = order[other], order[other] = kept;
-        }
+        shuffle(order, count);
         double spent[MOST_TRACERS];
         for (int i = 0; i < count; i++) spent[order[i]] = run_block(&contenders[order[i]]);
         printf("round");

@@ -96,6 +96,12 @@ impl Counts {
     }
 }
 
+/// The numbers on each `round` line of a program's output.
+pub fn rounds(output: &str) -> Result<Vec<Vec<f64>>> {
+    let rounds = output.lines().filter_map(|line| line.strip_prefix("round "));
+    Ok(rounds.map(|line| line.split(' ').map(str::parse).collect()).collect::<Result<_, _>>()?)
+}
+
 /// Why a program could not measure, if its output says so.
 pub fn skip_reason(output: &str) -> Option<&str> {
     output.strip_prefix("skip: ").map(str::trim)

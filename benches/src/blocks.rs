@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rocm_otel_runtimes::{tool, workspace};
 
-use crate::bench::{Bench, Counts, Sink};
+use crate::bench::{Bench, Counts, Sink, rounds};
 use crate::chosen;
 use crate::row::{NANOSECONDS, PERCENT, RATIO, Row};
 use crate::statistics::Median;
@@ -188,8 +188,7 @@ fn run(
     }
     let output = run.traced().detail(contest.detail).succeed().stdout;
     let counts = Counts::read(&output);
-    let rounds = output.lines().filter_map(|line| line.strip_prefix("round "));
-    let rounds = rounds.map(|line| line.split(' ').map(str::parse).collect()).collect::<Result<_, _>>()?;
+    let rounds = rounds(&output)?;
 
     let (arrived, lost) = if tracers.contains(&"bridge") {
         let telemetry = sink.0.telemetry();

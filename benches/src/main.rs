@@ -3,6 +3,7 @@
 mod accuracy;
 mod bench;
 mod blocks;
+mod collective;
 mod external;
 mod import;
 mod load;
@@ -25,13 +26,14 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
   --quick     Short runs, whose figures are only a hint
   --markdown  Print the table as Markdown
-  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, report, import
+  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, collective, report,
+              import
   RELEASE     6.3, 7.2
   TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
@@ -42,6 +44,7 @@ const PARTS: [(&str, Part); 11] = [
     ("accuracy", accuracy::measure),
     ("steady", steady::measure),
     ("context", external::context),
+    ("collective", collective::measure),
     ("report", report::measure),
 ];
 

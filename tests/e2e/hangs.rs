@@ -13,7 +13,7 @@ on_each_hip!(
 
 /// Nothing is exported of the work that hangs, and metrics are due only once an hour.
 fn scene(hip: &Hip, name: &str) -> Run {
-    let run = hip.program("hangs").run().arg(name).stall(2001).launched(&["--hang-timeout", "2s"]);
+    let run = hip.program("hangs").run().arg(name).stall(2001);
     run.env("ROCM_OTEL_SPAN_BURST", "0")
         .env("ROCM_OTEL_SPAN_BUDGET", "0")
         .env("OTEL_METRIC_EXPORT_INTERVAL", "3600000")
@@ -39,7 +39,11 @@ fn assert_tells_of_the_stalled_stream(hang: &Span, name: &str, cause: &str) {
 
 fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
     let receiver = Receiver::start();
-    let program = scene(hip, "stream_synchronize").export_to(&receiver, Transport::Grpc).spawn();
+    let program = scene(hip, "stream_synchronize")
+        .traced()
+        .env("ROCM_OTEL_HANG_TIMEOUT", "2s")
+        .export_to(&receiver, Transport::Grpc)
+        .spawn();
     let telemetry =
         receiver.wait_until(|telemetry| is_hung(telemetry) && telemetry.of_type("hang").len() > 1);
     let hangs = telemetry.of_type("hang");
@@ -49,8 +53,7 @@ fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
         assert_eq!(hang.int("rocm.hang.id"), 1);
     }
     assert!(hangs[1].duration() >= 2 * hangs[0].duration() - 1_000_000, "it is repeated as its age doubles");
-    let pid = hangs[0].resource.int("process.pid") as u32;
-    let status = ctl(pid, "status");
+    let status = ctl(&program, "status");
     assert!(status.contains("HANG waiting for hipStreamSynchronize on stream 1 of device 0"), "{status}");
     assert!(status.contains("gemm, gemm, softmax\n"), "{status}");
 
@@ -64,7 +67,7 @@ fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
 
 /// The first hang span of a scene.
 fn first_hang(run: Run) -> Span {
-    let program = run.spawn();
+    let program = run.launched(&["--hang-timeout", "2s"]).spawn();
     program.wait_until(is_hung);
     program.release();
     let telemetry = program.succeed().telemetry();
@@ -89,7 +92,11 @@ fn work_that_is_polled_and_makes_no_progress_is_reported(hip: &Hip) {
 
 fn work_that_moves_or_that_nobody_waits_for_is_no_hang(hip: &Hip) {
     // Each kernel of the busy stream takes 32 ms.
-    let telemetry = scene(hip, "healthy").kernel_time(1000, 500).succeed().telemetry();
+    let telemetry = scene(hip, "healthy")
+        .kernel_time(1000, 500)
+        .launched(&["--hang-timeout", "2s"])
+        .succeed()
+        .telemetry();
     assert!(telemetry.total("rocm.kernel.launches", &[]) > 10.0);
     assert!(telemetry.of_type("hang").is_empty(), "{:?}", telemetry.of_type("hang"));
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{accounted, ids, kernels, rank};
 use crate::control::ctl;
 use crate::hangs::{is_hung, texts};
+use crate::workload::eventually;
 
 #[test]
 fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own_request() {
@@ -19,7 +20,8 @@ fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own
                 .env("ROCM_OTEL_SPAN_BUDGET", "10")
                 .env("ROCM_OTEL_COLLECTIVE_RATIO", "0.1");
             let telemetry = accounted(&run.traced().succeed());
-            assert!(telemetry.account().get("kernel", "skipped") > 5000, "rank 0 was to be over its budget");
+            let account = telemetry.account();
+            assert!(account.get("kernel", "skipped") > 5000, "rank 0 was to be over its budget: {account:?}");
             assert_eq!(ids(&telemetry, 0), ids(&telemetry, 1));
             let calls = telemetry.named("ncclAllReduce");
             let chosen: Vec<_> =
@@ -68,8 +70,7 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
         let ahead = rccl.opened("collectives").args(["late", "ahead"]);
         for (run, finished) in [(rccl.linked("collectives").arg("late"), 40..=40), (ahead, 37..=40)] {
             let folder = tempfile::tempdir().unwrap();
-            let run =
-                run.env("ROCM_OTEL_OUTPUT", folder.path()).env("ROCM_OTEL_HANG_TIMEOUT", "4s");
+            let run = run.env("ROCM_OTEL_OUTPUT", folder.path()).env("ROCM_OTEL_HANG_TIMEOUT", "4s");
             let mut program = run.env("OTEL_METRIC_EXPORT_INTERVAL", "200").traced().spawn();
             program.expect_line("stopped");
             let read = || Telemetry::read_folder_so_far(folder.path());
@@ -84,7 +85,8 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
             assert!(finished.contains(&(oldest - 1)), "{hang:?}");
             let line = format!(
                 "{} rank 0 of 2: all_reduce 43 enqueued, {} completed",
-                hang.text("rocm.communicator.id"), oldest - 1
+                hang.text("rocm.communicator.id"),
+                oldest - 1
             );
             assert_eq!(texts(hang, "rocm.hang.communicators"), [line.as_str()]);
             let call = telemetry.span(hang.links[0].1).expect("the collective's span is not held back");
@@ -93,12 +95,16 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
                 ["enqueued", "completed"].map(|it| reached(&telemetry, it)),
                 [[43.0, 40.0], [(oldest - 1) as f64, 40.0]]
             );
-            let status = ctl(program.pid(), "status");
+            let status = ctl(&program, "status");
             assert!(
-                status.contains(&format!("HANG waiting for ncclAllReduce {oldest} on stream")) && status.contains(&line),
+                status.contains(&format!("HANG waiting for ncclAllReduce {oldest} on stream"))
+                    && status.contains(&line),
                 "{status}"
             );
 
+            eventually("the report tells of a stall", || {
+                report(folder.path())["stalls"][0]["absent_ranks"][0] == 1
+            });
             let report = report(folder.path());
             assert_eq!(report["communicators"][0]["stragglers"], json!([1]), "{}", report["communicators"]);
             let stall = &report["stalls"][0];

@@ -120,8 +120,7 @@ fn without_the_plugin_a_linked_program_lacks_only_algorithm_and_protocol() {
     Rccl::test(|rccl| {
         let telemetry = tour(rccl.linked("collectives").env("ROCM_OTEL_RCCL_PLUGIN", "false"));
         assert!(telemetry.spans.iter().all(|span| span.get("rocm.collective.algorithm").is_none()));
-        // RCCL numbers a group's calls from the largest down, and the bridge as they come.
-        insta::assert_snapshot!("interposed", outline(&telemetry));
+        insta::assert_snapshot!("linked", outline(&telemetry));
     });
 }
 

@@ -17,6 +17,9 @@ fn it_exports_only_its_api_and_the_hooks_that_rocm_calls() {
     let symbols = lines.iter().filter_map(|line| line.split_whitespace().last());
     let (api, hooks): (Vec<_>, Vec<_>) =
         symbols.partition(|name| name.starts_with("rocm_otel_") || name.starts_with("roctx"));
+    let (rccl, hooks): (Vec<_>, Vec<_>) = hooks.into_iter().partition(|name| name.starts_with("nccl"));
+    let (calls, plugins) = (rccl.len() - 2, rccl.iter().filter(|name| name.starts_with("ncclProfiler")));
+    assert_eq!((calls, plugins.copied().collect()), (24, vec!["ncclProfiler_v3", "ncclProfiler_v4"]));
     assert_eq!(hooks, ["HSA_AMD_TOOL_PRIORITY", "OnLoad", "hsa_init"]);
     assert!(api.contains(&"rocm_otel_flush"), "{api:?}");
 }

@@ -48,8 +48,9 @@ impl Communicators {
         }
     }
 
-    pub(crate) fn is_open(&self, communicator: Communicator) -> bool {
-        self.0.get(&communicator).is_some_and(|standing| standing.closed.is_none())
+    /// Whether it had not been destroyed by `time`.
+    pub(crate) fn was_open(&self, communicator: Communicator, time: u64) -> bool {
+        self.0.get(&communicator).is_some_and(|standing| standing.closed.is_none_or(|closed| closed > time))
     }
 
     pub(crate) fn enqueued(&mut self, position: &Position) -> Option<()> {

@@ -58,7 +58,6 @@ impl Pipeline {
             CollectiveRecord::Opened(communicator) => self.collectives.communicators.open(communicator),
             CollectiveRecord::Closed(communicator) => {
                 self.collectives.communicators.close(communicator, self.clock.now());
-                self.abandon(|flight| flight.communicator() == Some(communicator));
             }
             CollectiveRecord::Launch(call) => {
                 if self.collectives.held.len() >= MOST_HELD {
@@ -254,26 +253,24 @@ impl Pipeline {
         }
     }
 
-    /// Stops waiting for a launch for the calls that `hopeless` picks.
-    fn abandon(&mut self, hopeless: impl Fn(&Flight) -> bool) {
-        for flight in
-            self.collectives.unlaunched.extract_if(.., |flight| hopeless(flight)).collect::<Vec<_>>()
-        {
-            self.forgo(flight);
-        }
-    }
-
     /// Stops waiting for the claims and launches whose time is up by `now`.
     pub(crate) fn expire_claims(&mut self, now: u64) {
         let (turn, ending) = (self.turn, now == u64::MAX);
         self.release_launches(|held| {
             ending || (held.turn < turn && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
         });
-        let crowded = self.collectives.unlaunched.len() > MOST_UNLAUNCHED;
-        self.abandon(|flight| {
+        let Collectives { unlaunched, communicators, .. } = &mut self.collectives;
+        let crowded = unlaunched.len() > MOST_UNLAUNCHED;
+        let hopeless = |flight: &mut Flight| {
             let possible = flight.members.iter().all(|member| member.call.carrier == Carrier::Possible);
-            ending || crowded || (possible && now.saturating_sub(flight.since) >= POSSIBLE_FOR)
-        });
+            // The launch may be read after the end of its communicator, which another thread tells.
+            let gone = |it| !communicators.was_open(it, now.saturating_sub(CLAIM_WITHIN));
+            let overdue = possible && now.saturating_sub(flight.since) >= POSSIBLE_FOR;
+            ending || crowded || overdue || flight.communicator().is_none_or(gone)
+        };
+        for flight in unlaunched.extract_if(.., hopeless).collect::<Vec<_>>() {
+            self.forgo(flight);
+        }
     }
 
     /// Ends the collectives whose kernel's record is no longer awaited. If the process is `ending`, they

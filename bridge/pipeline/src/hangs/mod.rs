@@ -156,8 +156,9 @@ impl Pipeline {
         let (lanes, collectives) = (&self.hangs.lanes.0, &self.collectives);
         let promised =
             |flight: &&Flight| flight.members.iter().any(|it| it.call.carrier == Carrier::Promised);
-        let open =
-            |flight: &&Flight| flight.communicator().is_none_or(|it| collectives.communicators.is_open(it));
+        let open = |flight: &&Flight| {
+            flight.communicator().is_none_or(|it| collectives.communicators.was_open(it, self.clock.now()))
+        };
         let mut oldest: FxHashMap<Option<Stream>, &Flight> = FxHashMap::default();
         for flight in collectives.flights.values().chain(collectives.unlaunched.iter().filter(promised)) {
             if flight.since <= limit && open(&flight) {

@@ -1,6 +1,7 @@
 //! The pipeline alone, on records and a clock that the tests make up.
 
 mod account;
+mod collectives;
 mod counters;
 mod rig;
 mod scratch;

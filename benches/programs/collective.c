@@ -1,0 +1,72 @@
+// usage: collective SECONDS
+//
+// One rank's all-reduces on the real RCCL, in blocks that take turns: untraced, linked, and through dlsym. Each
+// `round` line has the nanoseconds for one call in each, in that order.
+//
+// An untraced block empties HIP's slot, calls RCCL's own function, and clears RCCL's mask of the events for its
+// plugin. To get at that, the program is the plugin, and hands everything to the bridge's.
+#include <string.h>
+
+#include "bench.h"
+#include "hip_slot.h"
+#include "rccl.h"
+
+enum { UNTRACED, LINKED, OPENED, WAYS, BLOCK = 256, LEAD_IN = 16, LEAST_ROUNDS = 11 };
+
+typedef int init_t(void **context, int *mask, const char *name, uint64_t hash, int nodes, int size, int rank, void *log);
+struct { const char *name; init_t *init; void *others[4]; } ncclProfiler_v4, bridge;
+static int *event_mask;
+
+static int init(void **context, int *mask, const char *name, uint64_t hash, int nodes, int size, int rank, void *log) {
+    return bridge.init(context, event_mask = mask, name, hash, nodes, size, rank, log);
+}
+
+static double run_block(__typeof__(&ncclAllReduce) reduce, rank_t rank) {
+    double begin = 0;
+    for (int i = 0; i < LEAD_IN + BLOCK; i++) {
+        if (i == LEAD_IN) begin = thread_ns();
+        CHECK(reduce(rank.buffer, rank.buffer, 1024, ncclFloat32, ncclSum, rank.comm, rank.stream));
+    }
+    double spent = thread_ns() - begin;
+    CHECK(hipStreamSynchronize(rank.stream));
+    // Records trail a synchronisation.
+    sleep_ms(5);
+    return spent / BLOCK;
+}
+
+int main(int argc, char **argv) {
+    EXPECT(argc, 2);
+    memcpy(&bridge, dlsym(RTLD_NEXT, "ncclProfiler_v4"), sizeof bridge);
+    ncclProfiler_v4 = bridge, ncclProfiler_v4.init = init;
+    tracer_t volatile *slot = find_slot();
+    rank_t ranks[2];
+    local_ranks(ranks, 2);
+    CHECK(ncclGroupStart());
+    for (int i = 0; i < 2; i++) CHECK(all_reduce(ranks[i], 1024));
+    CHECK(ncclGroupEnd());
+    CHECK(hipSetDevice(0));
+
+    __typeof__(&ncclAllReduce) own = dlsym(dlopen(getenv("RCCL_LIBRARY"), RTLD_NOW), "ncclAllReduce");
+    tracer_t tracer = *slot;
+    int mask = *event_mask, order[] = {UNTRACED, LINKED, OPENED};
+    // The first collectives are all exported.
+    run_block(ncclAllReduce, ranks[0]);
+    long traced = 2 + LEAD_IN + BLOCK;
+    double end = wall_seconds() + atof(argv[1]);
+    for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {
+        shuffle(order, WAYS);
+        double spent[WAYS];
+        for (int i = 0; i < WAYS; i++) {
+            int way = order[i];
+            hipRegisterTracerCallback(way == UNTRACED ? NULL : tracer);
+            *event_mask = way == UNTRACED ? 0 : mask;
+            spent[way] = run_block(way == LINKED ? ncclAllReduce : own, ranks[0]);
+        }
+        traced += 2 * (LEAD_IN + BLOCK);
+        printf("round %.2f %.2f %.2f\n", spent[UNTRACED], spent[LINKED], spent[OPENED]);
+    }
+    hipRegisterTracerCallback(tracer);
+    printf("traced %ld\n", traced);
+    flush_bridge();
+    pause_before_exit();
+}
