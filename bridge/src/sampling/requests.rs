@@ -58,7 +58,7 @@ impl Requests {
     pub fn decide(&self, trace: TraceId, now: u64, mut choose: impl FnMut() -> Export) -> (Export, u64) {
         let id = u128::from_be_bytes(trace.0);
         let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let hash = mix(mix(mix((id >> 64) as u64) ^ id as u64));
+        let hash = mix(mix(mix((id >> 64) as u64).rotate_left(29) ^ id as u64));
         let (mark, tick) = ((hash >> 34).max(1), (now >> TICK_BITS) as u16);
         let Some(set) = self.0.get((hash >> 20) as usize % SETS) else { return (Export::No, now) };
         loop {
