@@ -63,7 +63,7 @@ impl Pipeline {
                 if self.collectives.held.len() >= MOST_HELD {
                     self.release_launches(|_| true);
                 }
-                self.collectives.held.push(Held { call, turn: self.turn, serves: None });
+                self.collectives.held.push(Held { call: *call, turn: self.turn, serves: None });
             }
             CollectiveRecord::Exchange(exchange) => self.exchange(&exchange),
             CollectiveRecord::Served { communicator, launch, method } => {

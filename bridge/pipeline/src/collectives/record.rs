@@ -14,7 +14,7 @@ pub enum CollectiveRecord {
     Closed(Communicator),
     /// The timed launch of a kernel that serves collectives. Whether it is exported depends on them, and
     /// they follow, so the pipeline accounts for it whatever its unit's decision.
-    Launch(Call),
+    Launch(Box<Call>),
     /// A call or a group has returned. It claims the launches that its thread made meanwhile.
     Exchange(Box<Exchange>),
     /// A launch serves a communicator's calls that returned without one.

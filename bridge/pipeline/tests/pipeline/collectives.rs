@@ -26,7 +26,7 @@ fn exchange(head: Collective) -> Record {
 }
 
 fn launched(launch: Call) -> Record {
-    Record::Collective(CollectiveRecord::Launch(launch))
+    Record::Collective(CollectiveRecord::Launch(Box::new(launch)))
 }
 
 fn ran(launch: &Call, nanoseconds: u64) -> Record {

@@ -119,8 +119,11 @@ pub fn stalls(teams: &BTreeMap<&str, Team>, hangs: &[Hang]) -> Vec<Stall> {
         };
         if seat.member.reached(operation).1 < sequence {
             waits.insert(seat.index);
-            let waiting = pending.entry((id, operation, sequence)).or_insert_with(Waiting::new);
-            waiting.add(seat, hang.start, hang.seconds, hang.first_age);
+            if let Some((operation, sequence)) = first_unfinished(&teams[&**id], seat, (operation, sequence))
+            {
+                let waiting = pending.entry((id, operation, sequence)).or_insert_with(Waiting::new);
+                waiting.add(seat, hang.start, hang.seconds, hang.first_age);
+            }
         }
     }
     for (id, team) in teams {
@@ -129,22 +132,36 @@ pub fn stalls(teams: &BTreeMap<&str, Team>, hangs: &[Hang]) -> Vec<Stall> {
                 oldest_pending(seat).filter(|_| !waits.contains(&seat.index))
             {
                 let age = seat.process.metrics.last_export.saturating_sub(since);
-                if age >= STALLED_NS {
+                let stalled =
+                    first_unfinished(team, seat, (operation, sequence)).filter(|_| age >= STALLED_NS);
+                if let Some((operation, sequence)) = stalled {
                     let waiting = pending.entry((id, operation, sequence)).or_insert_with(Waiting::new);
                     waiting.add(seat, since, age as f64 / 1e9, STALLED_NS);
                 }
             }
         }
     }
-    let mut stalls: Vec<_> = pending
-        .iter()
-        .filter(|((id, operation, sequence), _)| {
-            !UNSHARED.contains(operation) && !teams[id].has_passed(operation, *sequence)
-        })
-        .map(|(&key, waiting)| stall(key, &teams[key.0], waiting, &waits))
-        .collect();
+    let mut stalls: Vec<_> =
+        pending.iter().map(|(&key, waiting)| stall(key, &teams[key.0], waiting, &waits)).collect();
     stalls.sort_by(|a, b| a.vagueness().cmp(&b.vagueness()).then(b.seconds.total_cmp(&a.seconds)));
     stalls
+}
+
+/// The first collective that a rank has enqueued and no rank has finished, from the `oldest` that it has not
+/// seen finish. HIP reports whole batches, so it may have finished more than it knows.
+fn first_unfinished<'a>(team: &Team, seat: &Seat<'a>, oldest: (&'a str, u64)) -> Option<(&'a str, u64)> {
+    let next =
+        |operation: &str| 1 + team.seats.values().map(|it| it.member.reached(operation).1).max().unwrap_or(0);
+    if UNSHARED.contains(&oldest.0) {
+        return None;
+    } else if !team.has_passed(oldest.0, oldest.1) {
+        return Some(oldest);
+    }
+    let others = seat.member.operations.keys().map(String::as_str).filter(|it| !UNSHARED.contains(it));
+    let mut candidates = [oldest.0].into_iter().chain(others).map(|operation| (operation, next(operation)));
+    candidates.find(|&(operation, sequence)| {
+        seat.member.reached(operation).0 >= sequence && !team.has_passed(operation, sequence)
+    })
 }
 
 /// The operation, the sequence number and since when, as far as the marks tell.

@@ -280,7 +280,7 @@ fn usage(function: &Known, call: &Call, queued: Option<Queued>) -> Usage {
 
 /// Hands over a launch whose export depends on the collective that it serves.
 fn send_for_collective(outlet: &mut Outlet, call: Call) {
-    if !outlet.send(Record::Collective(CollectiveRecord::Launch(call))) {
+    if !outlet.send(Record::Collective(CollectiveRecord::Launch(Box::new(call)))) {
         let outcome = if call.export == Export::No { Counter::skipped } else { Counter::lost };
         outlet.count(outcome(SpanType::Api), 1);
         outlet.count(outcome(SpanType::Kernel), 1);
