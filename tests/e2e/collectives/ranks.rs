@@ -1,6 +1,7 @@
 //! What takes several ranks to see: one sample, the straggler, and the rank that never arrives.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rocm_otel_tests::{Rccl, Run, Span, Telemetry, requests};
 use serde_json::{Value, json};
@@ -71,13 +72,22 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
         for (run, finished) in [(rccl.linked("collectives").arg("late"), 40..=40), (ahead, 37..=40)] {
             let folder = tempfile::tempdir().unwrap();
             let run = run.env("ROCM_OTEL_OUTPUT", folder.path()).env("ROCM_OTEL_HANG_TIMEOUT", "4s");
-            let mut program = run.env("OTEL_METRIC_EXPORT_INTERVAL", "200").traced().spawn();
+            let mut program = run
+                .env("OTEL_METRIC_EXPORT_INTERVAL", "1000")
+                .timeout(Duration::from_secs(300))
+                .traced()
+                .spawn();
             program.expect_line("stopped");
             let read = || Telemetry::read_folder_so_far(folder.path());
             let missed =
                 |span: &&Span| span.get("rocm.collective.sequence").is_some_and(|it| it.to_string() != "1");
-            program.wait_until(|_| is_hung(&read()) && read().of_type("hang").iter().any(missed));
-            let telemetry = read();
+            let mut telemetry = read();
+            eventually("rank 0 hangs, and rank 1 has told how far it has come", || {
+                telemetry = read();
+                let has_told =
+                    reached(&telemetry, "enqueued")[0] == 43.0 && reached(&telemetry, "completed")[1] == 40.0;
+                has_told && is_hung(&telemetry) && telemetry.of_type("hang").iter().any(missed)
+            });
             let hang = telemetry.of_type("hang").into_iter().find(missed).unwrap();
             assert_eq!((hang.name.as_str(), rank(hang)), ("waiting for ncclAllReduce", 0));
             assert_eq!(texts(hang, "rocm.hang.last_kernels")[4], "gemm");
