@@ -6,6 +6,7 @@
 
 mod counters;
 mod ctl;
+mod doctor;
 mod import;
 mod launch;
 mod report;
@@ -47,6 +48,10 @@ enum Arguments {
     Report(report::Arguments),
     /// Show or change what a running process records
     Ctl(ctl::Arguments),
+    /// Check the driver, the GPUs, ROCm's libraries and the endpoint
+    Doctor(doctor::Arguments),
+    #[command(name = doctor::PROBE, hide = true)]
+    ProbeLibrary(doctor::Probe),
     /// List the hardware counters that the GPUs offer
     Counters {
         /// Show only those with this in their name or description, and show them in full
@@ -68,6 +73,8 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
+        Arguments::Doctor(arguments) => (doctor::examine(&arguments), FAILED),
+        Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),
         Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),
         Arguments::ProbeSdk { library } => (sdk::answer_probe(&library), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {

@@ -5,6 +5,7 @@ mod collectives;
 mod context;
 mod control;
 mod device_metrics;
+mod doctor;
 mod example;
 mod hangs;
 mod harness;

@@ -10,9 +10,12 @@ mod delta;
 mod destination;
 pub mod encode;
 mod exporter;
+mod probe;
 mod status;
 mod transport;
 
 pub use counts::SpanCounts;
 pub use exporter::{Error, Exporter, Handle, Options};
+pub use probe::{Refusal, probe};
 pub use status::{DestinationStatus, Status};
+pub use transport::Signal;

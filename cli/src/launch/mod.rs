@@ -19,11 +19,11 @@ use rocm_otel_settings::var;
 
 pub use flags::Flags;
 pub use output::{DEFAULT_OUTPUT, check as check_output};
+pub use plan::Plan;
 pub use signals::InheritedSignals;
 
 use crate::{report, text};
 use output::RunFolder;
-use plan::Plan;
 use supervise::Supervisor;
 
 /// Runs `words` traced. An error means that it was not started.

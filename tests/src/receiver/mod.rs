@@ -59,6 +59,14 @@ pub enum Mode {
     Silent,
     /// Answers 503, or gRPC's UNAVAILABLE.
     Unavailable,
+    /// Answers 401, and repeats the request's headers and URL, as careless servers do.
+    Unauthorized,
+    /// Takes only spans, as Jaeger does.
+    NoMetrics,
+    /// Speaks only HTTP/2, as a gRPC port does.
+    OnlyGrpc,
+    /// Speaks only HTTP/1.1.
+    OnlyHttp,
 }
 
 /// A request that reached the receiver.

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::net::TcpSocket;
@@ -40,11 +40,16 @@ impl Server {
             loop {
                 let (stream, _) = listener.accept().await.unwrap();
                 let _ = stream.set_nodelay(true);
-                let server = self.clone();
+                let (server, mode) = (self.clone(), *self.mode.borrow());
                 let service = hyper::service::service_fn(move |request| server.clone().answer(request));
                 tokio::spawn(async move {
                     // A sender may hang up at any point.
                     let builder = auto::Builder::new(TokioExecutor::new());
+                    let builder = match mode {
+                        Mode::OnlyGrpc => builder.http2_only(),
+                        Mode::OnlyHttp => builder.http1_only(),
+                        _ => builder,
+                    };
                     let _ = builder.serve_connection(TokioIo::new(stream), service).await;
                 });
             }
@@ -54,8 +59,19 @@ impl Server {
 
     async fn answer(self, request: hyper::Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let content_type = request.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
+        let mode = *self.mode.borrow();
+        if mode == Mode::Unauthorized {
+            let echo = Full::new(Bytes::from(format!("{} {:?}", request.uri(), request.headers())));
+            return Ok(Response::builder().status(StatusCode::UNAUTHORIZED).body(Body::new(echo)).unwrap());
+        }
         let answer = match content_type.unwrap_or_default() {
             _ if request.method() != Method::POST => Err(StatusCode::METHOD_NOT_ALLOWED),
+            _ if mode == Mode::NoMetrics && request.uri().path().contains("metrics") => {
+                match request.version() {
+                    Version::HTTP_2 => Ok(Status::unimplemented("no metrics").into_http()),
+                    _ => Err(StatusCode::NOT_FOUND),
+                }
+            }
             b"application/grpc" | b"application/grpc+proto" => Ok(self.grpc(request).await),
             b"application/x-protobuf" => self.http(request, Transport::HttpProtobuf).await,
             b"application/json" => self.http(request, Transport::HttpJson).await,
@@ -117,7 +133,7 @@ impl Server {
         if mode == Mode::DiscardSpans && request.signal == Signal::Traces {
             return true;
         }
-        let accepted = matches!(mode, Mode::Accept | Mode::DiscardSpans);
+        let accepted = !matches!(mode, Mode::Silent | Mode::Unavailable);
         self.requests.lock().unwrap().push(Request { accepted, ..request });
         if mode == Mode::Silent {
             std::future::pending::<()>().await;

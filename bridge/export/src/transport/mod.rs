@@ -15,8 +15,10 @@ use std::time::Duration;
 pub(crate) use self::client::Target;
 pub(crate) use self::files::{FileSet, Folder};
 
+/// What a request carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Signal {
+#[allow(missing_docs)]
+pub enum Signal {
     Traces,
     Metrics,
 }

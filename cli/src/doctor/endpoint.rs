@@ -1,0 +1,83 @@
+//! Where telemetry would go. An endpoint is contacted only if one is configured, with an empty request.
+
+use std::time::Duration;
+
+use rocm_otel_export::{Refusal, Signal, probe};
+use rocm_otel_settings::{Endpoint, ExportSettings, Protocol};
+
+use super::Finding;
+use crate::launch::DEFAULT_OUTPUT;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn check(export: &ExportSettings) -> Vec<Finding> {
+    if !export.traces_enabled && !export.metrics_enabled {
+        return vec![Finding::warning(
+            "Nothing is exported",
+            "Unset OTEL_TRACES_EXPORTER or OTEL_METRICS_EXPORTER.",
+        )];
+    }
+    if !export.destination_named {
+        return vec![Finding::note(format!("None is configured, so `run` writes to ./{DEFAULT_OUTPUT}/"))];
+    }
+    let files = export.output.iter().map(|folder| Finding::note(format!("Files go to {}", folder.display())));
+    let endpoints = [(Signal::Traces, &export.traces), (Signal::Metrics, &export.metrics)];
+    let endpoints =
+        endpoints.into_iter().filter_map(|(signal, endpoint)| Some(check_one(signal, endpoint.as_ref()?)));
+    files.chain(endpoints).collect()
+}
+
+/// Only [`Endpoint::address`] and the probe's own words are shown, and neither holds a secret.
+fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
+    let endpoint = Endpoint { timeout: endpoint.timeout.min(PATIENCE), ..endpoint.clone() };
+    let what = if signal == Signal::Traces { "spans" } else { "metrics" };
+    let (address, protocol) = (endpoint.address(), endpoint.protocol);
+    let Err((refusal, why)) = probe(&endpoint, signal) else {
+        return Finding::fine(format!("{address} takes {what} over {protocol}"));
+    };
+    let failed = format!("{address} does not take {what} over {protocol}: {why}");
+    let speaks_other = matches!(refusal, Refusal::Broken | Refusal::Unsupported | Refusal::Other)
+        && matches!(
+            probe(&other_protocol(&endpoint, signal), signal),
+            Ok(()) | Err((Refusal::Unauthorized, _))
+        );
+    let advice = match refusal {
+        Refusal::Unsupported if signal == Signal::Metrics && !speaks_other => {
+            let advice =
+                "Jaeger and Tempo take none. Set ROCM_OTEL_METRICS_EXPORTER=none, or send to a Collector.";
+            return Finding::warning(failed, advice);
+        }
+        _ if speaks_other && protocol == Protocol::Grpc => {
+            "That port speaks OTLP over HTTP. Give --protocol http/protobuf, or the gRPC port, which is usually 4317."
+        }
+        _ if speaks_other => {
+            "That port speaks gRPC. Give --protocol grpc, or the HTTP port, which is usually 4318."
+        }
+        Refusal::Unreachable => {
+            "Check the host, the port and any proxy, and that the receiver listens there."
+        }
+        Refusal::Tls => {
+            "If the port has no TLS, use http://. For a private authority, set OTEL_EXPORTER_OTLP_CERTIFICATE."
+        }
+        Refusal::Unauthorized => "Give the receiver's credentials in OTEL_EXPORTER_OTLP_HEADERS.",
+        Refusal::Unsupported => {
+            "Check the URL's path. A signal's own variable needs all of it, such as /v1/traces."
+        }
+        Refusal::Busy => {
+            return Finding::warning(failed, "rocm-otel retries that. If it lasts, see the receiver's log.");
+        }
+        Refusal::Broken | Refusal::Other => "Check that this is an OTLP port, and whether it needs https://.",
+    };
+    Finding::problem(failed, advice)
+}
+
+/// The same host, port and scheme, over the other transport.
+fn other_protocol(endpoint: &Endpoint, signal: Signal) -> Endpoint {
+    let path = if signal == Signal::Traces { "traces" } else { "metrics" };
+    let origin = endpoint.address().splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+    let (protocol, url) = match endpoint.protocol {
+        Protocol::Grpc => (Protocol::HttpProtobuf, format!("{origin}/v1/{path}")),
+        _ => (Protocol::Grpc, origin),
+    };
+    Endpoint { protocol, url, ..endpoint.clone() }
+}

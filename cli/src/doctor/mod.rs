@@ -1,0 +1,88 @@
+//! `rocm-otel doctor`: checks what tracing a command depends on, and says what to do about each fault.
+
+mod child;
+mod driver;
+mod endpoint;
+mod findings;
+mod libraries;
+mod probe;
+mod profilers;
+mod program;
+mod runtimes;
+mod self_test;
+mod workload;
+
+use std::ffi::{OsString, c_int};
+use std::{env, io};
+
+use rocm_otel_settings::{Detail, Settings};
+
+use self::findings::{Finding, Findings};
+use self::libraries::Libraries;
+pub use self::probe::{PROBE, Probe};
+use self::program::Program;
+use crate::launch::{Flags, Plan};
+use crate::text::{self, Page};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Also run a few kernels and a copy on each GPU, and check their spans
+    #[arg(long)]
+    self_test: bool,
+    #[command(flatten)]
+    flags: Flags,
+    /// The command whose libraries to check. It is not run
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Prints the findings, a section at a time since some take seconds. Any problem fails the command.
+pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
+    let given =
+        |name: &str| flags.given().find(|(variable, _)| *variable == name).map(|(_, value)| value.clone());
+    let (settings, problems) = Settings::read(|name| given(name).or_else(|| env::var_os(name)));
+    let plan = Plan::new(flags);
+    let mut findings = Findings::default();
+    text::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
+
+    let notices =
+        problems.iter().filter(|problem| problem.is_notice()).map(|notice| Finding::note(notice.to_string()));
+    findings.show("Settings", check_settings(&settings, &plan).into_iter().chain(notices))?;
+    findings.show("Driver", driver::check())?;
+
+    let program = command.first().map(|name| Program::find(name)).transpose();
+    findings.show("Command", program::check(&program))?;
+    let libraries = Libraries::of(program.ok().flatten());
+    let hip = runtimes::ask_hip(&libraries);
+    findings.show("Runtimes", runtimes::check(&libraries, hip.as_ref(), &settings))?;
+    findings.show("Other profilers", profilers::check(&libraries, |name| env::var(name).ok()))?;
+    findings.show("Destination", endpoint::check(&settings.export))?;
+    if *self_test {
+        let gpus = hip.and_then(Result::ok).map_or(0, |hip| hip.gpus);
+        findings.show("Self-test", self_test::run(&libraries, plan.as_ref().ok(), gpus))?;
+    }
+
+    let mut page = Page::for_stream(&io::stdout());
+    page.plain(&findings.verdict());
+    text::print(format!("\n{}", page.into_text()))?;
+    Ok(if findings.has_problems() { crate::FAILED } else { 0 })
+}
+
+fn check_settings(settings: &Settings, plan: &anyhow::Result<Plan>) -> Vec<Finding> {
+    let mut found = vec![match plan {
+        Ok(_) => Finding::fine("`rocm-otel run` accepts them, and has its library"),
+        Err(why) => {
+            Finding::problem(format!("{why:#}"), "Correct that: `rocm-otel run` refuses to start with it.")
+        }
+    }];
+    if settings.disabled {
+        let advice = "Set ROCM_OTEL_SDK_DISABLED=false, which leaves the program's own SDK disabled.";
+        found.push(Finding::warning("OTEL_SDK_DISABLED switches rocm-otel off", advice));
+    } else if settings.detail == Detail::Off {
+        found.push(Finding::warning(
+            "The detail is off",
+            "Switch it on later with `rocm-otel ctl PID detail auto`.",
+        ));
+    }
+    found
+}

@@ -1,0 +1,110 @@
+//! Asks a library about itself, in a child, since loading one can crash. Both sides are here.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use libloading::Library;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Libraries, child, workload};
+use crate::text;
+
+/// The hidden subcommand.
+pub const PROBE: &str = "probe-library";
+/// Sets the answer apart from whatever the library prints.
+const ANSWER: &str = "rocm-otel answer: ";
+
+#[derive(clap::Args)]
+pub struct Probe {
+    #[arg(value_parser = ["hip", "rccl", "workload"])]
+    question: String,
+    library: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HipAnswer {
+    /// As `hipRuntimeGetVersion` gives it, or 0.
+    pub version: c_int,
+    pub gpus: c_int,
+    /// Why there are none.
+    pub error: Option<String>,
+}
+
+/// The parent's side: the child to start for a `question`.
+pub fn command(
+    libraries: &Libraries,
+    question: &str,
+    library: &Path,
+) -> Result<std::process::Command, String> {
+    let mut command = libraries.child_for(library)?;
+    command.args([PROBE, question, "--"]).arg(library);
+    Ok(command)
+}
+
+/// Asks untraced, even in a shell that has evaluated `rocm-otel env`.
+pub fn ask<T: DeserializeOwned>(libraries: &Libraries, question: &str, library: &Path) -> Result<T, String> {
+    read(&child::run(command(libraries, question, library)?.env("ROCM_OTEL_SDK_DISABLED", "true"))?)
+}
+
+/// The child's answer, or why there is none.
+pub fn read<T: DeserializeOwned>(output: &child::Output) -> Result<T, String> {
+    let answer = output.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER));
+    match answer.map(serde_json::from_str::<Result<T, String>>) {
+        Some(Ok(answer)) => answer,
+        _ => Err(format!("the process that loaded it ended with {}", output.failure())),
+    }
+}
+
+impl Probe {
+    /// The child's side.
+    pub fn answer(&self) -> anyhow::Result<c_int> {
+        let answer = self.find_answer().map_err(|why| format!("{why:#}"));
+        text::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?))?;
+        Ok(0)
+    }
+
+    fn find_answer(&self) -> anyhow::Result<serde_json::Value> {
+        let library = open(&self.library)?;
+        // SAFETY: each function is given the type that its library declares, and valid pointers.
+        unsafe {
+            let number = |name: &str| -> anyhow::Result<(c_int, c_int)> {
+                let (ask, mut number) =
+                    (library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name.as_bytes())?, 0);
+                Ok((ask(&mut number), number))
+            };
+            Ok(match &*self.question {
+                "rccl" => number("ncclGetVersion")?.1.into(),
+                "hip" => {
+                    let ((_, version), (status, gpus)) =
+                        (number("hipRuntimeGetVersion")?, number("hipGetDeviceCount")?);
+                    let error = (status != 0).then(|| error_name(library, status));
+                    serde_json::to_value(HipAnswer {
+                        version,
+                        gpus: if status == 0 { gpus } else { 0 },
+                        error,
+                    })?
+                }
+                _ => workload::run(library, &self.library)?.into(),
+            })
+        }
+    }
+}
+
+/// Opens a library for good: ROCm's do not survive being closed.
+pub fn open(path: &Path) -> anyhow::Result<&'static Library> {
+    // SAFETY: this process is there to run the library's constructors, and to crash if they do.
+    Ok(Box::leak(Box::new(unsafe { Library::new(path) }.context("it can't be loaded")?)))
+}
+
+/// HIP's name for a status.
+pub fn error_name(hip: &Library, status: c_int) -> String {
+    // SAFETY: that is the function's type, and it gives a literal for any number.
+    unsafe {
+        match hip.get::<unsafe extern "C" fn(c_int) -> *const c_char>(b"hipGetErrorName") {
+            Ok(name) => CStr::from_ptr(name(status)).to_string_lossy().into_owned(),
+            Err(_) => format!("status {status}"),
+        }
+    }
+}

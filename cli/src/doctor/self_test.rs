@@ -1,0 +1,228 @@
+//! Traces the workload into a temporary folder, and checks its spans against what it did.
+
+use std::ffi::c_int;
+use std::path::Path;
+use std::{env, fs};
+
+use rocm_otel_settings::var;
+use rocm_otel_telemetry::names::attr;
+use serde_json::Value;
+
+use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
+use super::{Finding, Libraries, child, probe};
+use crate::launch::Plan;
+
+const REPORT: &str = "Please report it, with all of this output.";
+/// What the GPU's clock may be off by, after the runtime has translated it.
+const SLACK_NS: u64 = 1_000_000;
+
+pub fn run(libraries: &Libraries, plan: Option<&Plan>, gpus: c_int) -> Vec<Finding> {
+    let (Some(plan), Some(hip), 1..) = (plan, libraries.find("amdhip64"), gpus) else {
+        return vec![Finding::problem(
+            "It needs good settings, and a HIP that sees a GPU",
+            "See to the problems above.",
+        )];
+    };
+    let mut found = Vec::new();
+    match trace(libraries, &hip.path, plan, &mut found) {
+        Ok((gpus, spans)) => found.extend(judge(gpus, &spans)),
+        Err(finding) => found.push(finding),
+    }
+    found
+}
+
+fn trace(
+    libraries: &Libraries,
+    hip: &Path,
+    plan: &Plan,
+    found: &mut Vec<Finding>,
+) -> Result<(usize, Vec<Span>), Finding> {
+    let unready = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
+    let folder = tempfile::tempdir().map_err(|why| unready(why.to_string()))?;
+    let mut command = probe::command(libraries, "workload", hip).map_err(unready)?;
+    command.envs(&plan.variables);
+    // Of the user's settings only the source counts. Above all, nothing goes to their endpoint.
+    let names =
+        env::vars_os().filter_map(|(name, _)| name.into_string().ok()).chain(plan.variables.keys().cloned());
+    for name in
+        names.filter(|name| ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)))
+    {
+        if name != var::SOURCE {
+            command.env_remove(name);
+        }
+    }
+    command.env(var::OUTPUT, folder.path()).env(var::DETAIL, "all").env(var::EXIT_TIMEOUT, "30s");
+
+    let failed = |why: String| {
+        let advice = "If programs that use hipRTC run here without rocm-otel, please report it, with all of this output.";
+        Finding::problem(format!("The workload failed: {why}"), advice)
+    };
+    let output = child::run(&mut command).map_err(failed)?;
+    let messages = output.stderr.lines().filter(|line| line.starts_with("rocm-otel"));
+    found.extend(messages.map(Finding::note));
+    let gpus = probe::read(&output).map_err(failed)?;
+    if !output.status.success() {
+        found
+            .push(Finding::problem(format!("The workload ran, but ended with {}", output.failure()), REPORT));
+    }
+    Ok((gpus, read_spans(folder.path())))
+}
+
+/// One span of an OTLP JSON line.
+struct Span {
+    span: Value,
+    resource: Value,
+}
+
+fn read_spans(folder: &Path) -> Vec<Span> {
+    let files = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+    let lines: Vec<Value> =
+        files.flat_map(|text| text.lines().flat_map(serde_json::from_str).collect::<Vec<_>>()).collect();
+    let mut spans = Vec::new();
+    for group in lines.iter().flat_map(|line| items(&line["resourceSpans"])) {
+        let own = items(&group["scopeSpans"]).flat_map(|scope| items(&scope["spans"]));
+        spans.extend(own.map(|span| Span { span: span.clone(), resource: group["resource"].clone() }));
+    }
+    spans
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// A text or an integer, which OTLP's JSON writes as text too.
+fn attribute<'a>(owner: &'a Value, key: &str) -> Option<&'a str> {
+    let value = &items(&owner["attributes"]).find(|attribute| attribute["key"] == key)?["value"];
+    value["stringValue"].as_str().or(value["intValue"].as_str())
+}
+
+impl Span {
+    fn name(&self) -> &str {
+        self.span["name"].as_str().unwrap_or_default()
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
+        attribute(&self.span, key)?.parse().ok()
+    }
+
+    fn times(&self) -> [u64; 2] {
+        ["startTimeUnixNano", "endTimeUnixNano"]
+            .map(|key| self.span[key].as_str().and_then(|it| it.parse().ok()).unwrap_or(0))
+    }
+
+    fn is_under(&self, parent: &Self) -> bool {
+        self.span["parentSpanId"] == parent.span["spanId"] && self.span["traceId"] == parent.span["traceId"]
+    }
+}
+
+/// The workload takes the GPUs in turn, so each has the calls of its place in time.
+fn judge(gpus: usize, spans: &[Span]) -> Vec<Finding> {
+    let calls = |name: &str| {
+        let mut calls: Vec<_> = spans.iter().filter(|span| span.name() == name).collect();
+        calls.sort_by_key(|call| call.times());
+        calls
+    };
+    let [copies, launches, waits] = ["hipMemcpy", "hipModuleLaunchKernel", "hipDeviceSynchronize"].map(calls);
+    let (seen, made) = (copies.len() + launches.len() + waits.len(), gpus * (LAUNCHES.len() + 2));
+    if (copies.len(), waits.len(), seen) != (gpus, gpus, made) {
+        return vec![Finding::problem(format!("{seen} spans came of the workload's {made} calls"), REPORT)];
+    }
+    let judge_gpu =
+        |(gpu, launches): (usize, &[&Span])| match check_gpu(spans, copies[gpu], launches, waits[gpu]) {
+            Ok(summary) => Finding::fine(format!("Device {gpu}, {summary}")),
+            Err(why) => Finding::problem(format!("Device {gpu}: {why}"), REPORT),
+        };
+    launches.chunks(LAUNCHES.len()).enumerate().map(judge_gpu).collect()
+}
+
+fn check_gpu(spans: &[Span], copy: &Span, launches: &[&Span], wait: &Span) -> Result<String, String> {
+    let work = |call: &Span, name: &str| -> Result<Vec<&Span>, String> {
+        let work: Vec<_> = spans.iter().filter(|span| span.is_under(call) && span.name() == name).collect();
+        let (earliest, latest) = (call.times()[0].saturating_sub(SLACK_NS), wait.times()[1] + SLACK_NS);
+        match work
+            .iter()
+            .map(|span| span.times())
+            .find(|&[start, end]| start < earliest || end <= start || end > latest)
+        {
+            Some(_) => Err(format!("the times of `{name}` are not between its call and the synchronisation")),
+            None if work.is_empty() => Err(format!("{} has no `{name}` under it", call.name())),
+            None => Ok(work),
+        }
+    };
+    let (mut durations, mut gpu) = (Vec::new(), &Value::Null);
+    for (launch, groups) in launches.iter().zip(LAUNCHES) {
+        let [kernel] = work(launch, &KERNEL.to_string_lossy())?[..] else {
+            return Err("a launch has several kernels".into());
+        };
+        if kernel.number(attr::KERNEL_GRID_SIZE) != Some((groups * WORKGROUP).into()) {
+            return Err("a kernel has another's size".into());
+        }
+        durations.push(format!("{:.1}", (kernel.times()[1] - kernel.times()[0]) as f64 / 1e3));
+        gpu = &kernel.resource;
+    }
+    work(copy, "copy host_to_device")?;
+    if copy.number(attr::COPY_BYTES) != Some(COPY_BYTES as u64) {
+        return Err("the copy has the wrong size".into());
+    }
+    let address = attribute(gpu, attr::GPU_PCI_ADDRESS)
+        .ok_or("its kernels are on a GPU that the driver does not describe")?;
+    let model = attribute(gpu, attr::HW_MODEL).unwrap_or_default();
+    Ok(format!(
+        "{model} at {address}: a copy and kernels of {} µs are under their calls",
+        durations.join(", ")
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The spans of a good run on one GPU. Times are in milliseconds.
+    fn good() -> Vec<Span> {
+        let span = |id: u64, parent: u64, name: &str, [start, end]: [u64; 2], (key, number): (&str, u64)| {
+            Span {
+                span: json!({
+                    "spanId": id, "parentSpanId": parent, "name": name,
+                    "startTimeUnixNano": (start * 1_000_000).to_string(), "endTimeUnixNano": (end * 1_000_000).to_string(),
+                    "attributes": [{"key": key, "value": {"intValue": number.to_string()}}],
+                }),
+                resource: json!({"attributes": [{"key": attr::GPU_PCI_ADDRESS, "value": {"stringValue": "0000:41:00.0"}}]}),
+            }
+        };
+        let mut spans = vec![
+            span(1, 0, "hipMemcpy", [10, 12], (attr::COPY_BYTES, COPY_BYTES as u64)),
+            span(2, 1, "copy host_to_device", [11, 12], ("", 0)),
+            span(3, 0, "hipDeviceSynchronize", [150, 160], ("", 0)),
+        ];
+        for groups in LAUNCHES.map(u64::from) {
+            let size = (attr::KERNEL_GRID_SIZE, groups * 64);
+            spans.push(span(groups, 0, "hipModuleLaunchKernel", [groups, groups + 1], size));
+            spans.push(span(groups + 10, groups, "rocm_otel_self_test", [groups + 1, groups + 2], size));
+        }
+        spans
+    }
+
+    #[test]
+    fn each_way_for_spans_to_be_wrong_fails_it() {
+        let verdict = |spoil: fn(&mut Vec<Span>)| {
+            let mut spans = good();
+            spoil(&mut spans);
+            let finding = judge(1, &spans).remove(0);
+            finding.advice.map_or("fine".to_owned(), |_| finding.text)
+        };
+        assert_eq!(verdict(|_| {}), "fine");
+        assert!(verdict(Vec::clear).starts_with("0 spans"));
+        assert!(verdict(|spans| drop(spans.remove(1))).contains("no `copy"));
+        assert!(
+            verdict(|spans| spans[8].span["parentSpanId"] = 0.into()).contains("no `rocm_otel_self_test`")
+        );
+        assert!(verdict(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
+        assert!(verdict(|spans| spans[8].span["attributes"] = Value::Null).contains("size"));
+        assert!(verdict(|spans| spans[8].resource = Value::Null).contains("does not describe"));
+    }
+}
