@@ -1,6 +1,6 @@
 //! The profilers' words and numbers in those of the records. Releases and writers spell each in several ways.
 
-use rocm_otel_pipeline::{Direction, Domain, Geometry, ScratchEvent};
+use rocm_otel_pipeline::{Direction, Domain, Geometry, Pattern, ScratchEvent};
 
 use crate::error::{Fault, Result, quoted};
 use crate::limits;
@@ -56,6 +56,23 @@ pub(crate) fn is_started_range(operation: &str) -> bool {
 pub(crate) fn marker_text(text: &str) -> String {
     let kept = (0..=text.len().min(MARKER_BYTES)).rev().find_map(|end| text.get(..end));
     kept.filter(|kept| !kept.is_empty()).unwrap_or("unnamed").to_owned()
+}
+
+/// What an RCCL function does, unless it is a mere query.
+pub(crate) fn pattern(function: &str) -> Option<Pattern> {
+    match function.strip_prefix("nccl")? {
+        "AllReduceWithBias" => Some(Pattern::AllReduce),
+        "Bcast" => Some(Pattern::Broadcast),
+        "GroupEnd" => Some(Pattern::Group),
+        "CommSplit" | "CommShrink" => Some(Pattern::Split),
+        "CommDestroy" => Some(Pattern::Destroy),
+        "CommAbort" => Some(Pattern::Abort),
+        name if name.starts_with("CommInit") => Some(Pattern::Create),
+        name => {
+            let name = plain(name);
+            Pattern::ALL.into_iter().find(|pattern| pattern.is_transfer() && plain(pattern.as_str()) == name)
+        }
+    }
 }
 
 /// From `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.

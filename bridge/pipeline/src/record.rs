@@ -9,7 +9,8 @@ use std::num::NonZeroU64;
 use rocm_otel_telemetry::SpanType;
 
 use crate::{
-    Annotation, CollectiveRecord, CounterRecord, Repair, Scope, Scratch, SpanRef, Step, Symbol, Usage, Vital,
+    Annotation, CollectiveRecord, CounterRecord, Pattern, Repair, Scope, Scratch, SpanRef, Step, Symbol,
+    Usage, Vital,
 };
 
 /// One fact from a source. The records of one thread arrive in order; others in any order.
@@ -191,6 +192,9 @@ pub enum Arguments {
     Event(u64),
     /// A call about the device with this ordinal.
     Device(i32),
+    /// A collective from a recording, which has no communicator, and how long its kernel ran. Unlike a
+    /// [`CollectiveRecord`], it nests as any call does.
+    Collective(Pattern, Option<u64>),
 }
 
 /// What a synchronisation waits for.

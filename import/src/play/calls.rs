@@ -4,8 +4,8 @@ use std::iter::successors;
 
 use hip_sys::{Class, Function};
 use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, Counted, Domain, Export, Geometry, GraphId, Memory, Record, Stream, Symbol,
-    Work,
+    Arguments, Awaited, Call, Counted, Domain, Export, Geometry, GraphId, Memory, Pattern, Record, Stream,
+    Symbol, Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -13,14 +13,16 @@ use super::plan::id;
 use super::{Player, Sink};
 use crate::arguments::Told;
 use crate::capture::{self, Operation};
+use crate::terms;
 
 /// Work is given before its call, so that the call's trace has room for it. No trace has room for more.
 const MOST_AHEAD: usize = 5_000;
 
-/// What is learned of HIP's functions and objects on the way.
+/// What is learned of functions and of HIP's objects on the way.
 #[derive(Default)]
 pub(super) struct Learned {
     classes: FxHashMap<Symbol, Class>,
+    patterns: FxHashMap<Symbol, Option<Pattern>>,
     /// The profiler's number for each of the application's streams.
     streams: FxHashMap<u64, u32>,
     replays: u32,
@@ -34,6 +36,8 @@ struct Deeds<'a> {
     first: Option<&'a Operation>,
     kernel: Option<&'a Operation>,
     allocation: Option<(u64, bool)>,
+    /// How long its longest kernel ran, through calls of any domain.
+    longest: Option<u64>,
 }
 
 impl<'a, S: Sink> Player<'a, S> {
@@ -46,7 +50,12 @@ impl<'a, S: Sink> Player<'a, S> {
             let call = &process.calls[place];
             let mut work = plan.work.of(&call.head).map(|place| &process.operations[place]);
             let inner = deeds[member];
+            let times = work
+                .clone()
+                .filter(|it| it.is_kernel())
+                .filter_map(|it| it.head.end.checked_sub(it.head.start));
             let done = Deeds {
+                longest: times.max().max(inner.longest),
                 first: work.clone().next().or(inner.first),
                 kernel: work.find(|operation| operation.is_kernel()).or(inner.kernel),
                 allocation: self.learned.allocations.remove(&call.head.correlation).or(inner.allocation),
@@ -54,10 +63,14 @@ impl<'a, S: Sink> Player<'a, S> {
             deeds[member] = done;
             let parent =
                 plan.kin[place].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
+            if let Some(parent) = parent {
+                deeds[parent].longest = deeds[parent].longest.max(done.longest);
+            }
             if let Some(outer) =
                 parent.filter(|_| call.domain == Domain::Hsa).map(|parent| &mut deeds[parent])
             {
                 *outer = Deeds {
+                    longest: outer.longest,
                     first: done.first.or(outer.first),
                     kernel: done.kernel.or(outer.kernel),
                     allocation: outer.allocation.or(done.allocation),
@@ -142,6 +155,17 @@ impl<'a, S: Sink> Player<'a, S> {
         }
         let arguments = match (domain, deeds.allocation) {
             (Domain::Hip, _) => self.arguments(function.as_str(), class, told, deeds, queued),
+            (Domain::Rccl, _) => {
+                let pattern = *self
+                    .learned
+                    .patterns
+                    .entry(*function)
+                    .or_insert_with(|| terms::pattern(function.as_str()));
+                let ran = |pattern: Pattern| {
+                    deeds.longest.filter(|_| pattern.is_transfer() || pattern == Pattern::Group)
+                };
+                pattern.map_or(Arguments::None, |pattern| Arguments::Collective(pattern, ran(pattern)))
+            }
             (Domain::Hsa, Some((bytes, is_host))) => {
                 Arguments::Allocate { bytes, memory: memory("", is_host) }
             }

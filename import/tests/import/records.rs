@@ -68,6 +68,29 @@ fn a_kernel_that_runs_long_after_its_launch_keeps_its_times_and_its_parent() {
 }
 
 #[test]
+fn rccls_calls_are_collectives_unless_they_only_ask() {
+    let mut run = Run::new(40);
+    run.region("RCCL_API", "ncclCommInitAll", |run| _ = run.region("RCCL_API", "ncclGroupEnd", |_| {}));
+    run.region("RCCL_API", "ncclAllReduce", |run| {
+        run.region("RCCL_API", "ncclCommGetAsyncError", |_| {});
+        run.launch("ncclDevKernel()");
+    });
+    for output in imports(&run) {
+        let keys =
+            ["rocm.span.type", "rocm.collective.operation", "rocm.collective.gpu_time", "rocm.api.domain"];
+        let told = |name| keys.map(|key| output.only(name).get(key));
+        assert_eq!(told("ncclAllReduce"), ["collective", "all_reduce", "0.000000507", ""]);
+        assert_eq!(told("ncclCommInitAll"), ["collective", "create", "", ""]);
+        assert_eq!(told("ncclCommGetAsyncError"), ["api", "", "", "rccl"]);
+        assert_eq!(output.path(output.only("ncclGroupEnd")), "gpu activity > ncclCommInitAll > ncclGroupEnd");
+        assert_eq!(
+            output.path(output.only("ncclDevKernel")),
+            "gpu activity > ncclAllReduce > hipLaunchKernel > ncclDevKernel"
+        );
+    }
+}
+
+#[test]
 fn ranges_that_overlap_are_not_each_others_parents() {
     let mut run = Run::new(40);
     run.region(MARKER, "first", |_| {}).when.end += 3_000;

@@ -146,6 +146,7 @@ pub(crate) fn wire_bytes(kernel: Option<&KernelName>) -> u32 {
 impl SpanData for Span {
     fn span_type(&self) -> SpanType {
         match &self.body {
+            Body::Call(CallBody { arguments: Arguments::Collective(..), .. }) => SpanType::Collective,
             Body::Call(_) => SpanType::Api,
             Body::Operation(operation) => operation.work.span_type(),
             Body::Counted(_) => SpanType::Kernel,
@@ -198,7 +199,9 @@ impl CallBody {
         if let Some(error) = self.error {
             visit(attr::ERROR_TYPE, Value::Str(error.as_str()));
         }
-        if let Some(domain) = self.domain.name() {
+        if let Some(domain) =
+            self.domain.name().filter(|_| !matches!(self.arguments, Arguments::Collective(..)))
+        {
             visit(attr::API_DOMAIN, Value::Str(domain));
         }
         visit(attr::CORRELATION_ID, int(self.id.get()));
@@ -233,6 +236,12 @@ impl CallBody {
             | Arguments::RecordEvent(event)
             | Arguments::Event(event) => {
                 visit(attr::EVENT_ID, handle(event));
+            }
+            Arguments::Collective(pattern, ran) => {
+                visit(attr::COLLECTIVE_OPERATION, Value::Str(pattern.as_str()));
+                if let Some(nanoseconds) = ran {
+                    visit(attr::COLLECTIVE_GPU_TIME, Value::Float(crate::seconds(nanoseconds)));
+                }
             }
             Arguments::Device(_) if ordinal.is_some() => {}
             Arguments::Device(ordinal) => visit(attr::DEVICE_ORDINAL, Value::Int(ordinal.into())),

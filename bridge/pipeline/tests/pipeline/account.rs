@@ -110,5 +110,6 @@ fn work_that_outlasts_the_room_for_waiting_calls_is_lost_once() {
 
 #[test]
 fn records_and_spans_stay_small() {
-    assert!(size_of::<Record>() <= 128 && size_of::<Span>() <= 192);
+    let (record, call, span) = (size_of::<Record>(), size_of::<Call>(), size_of::<Span>());
+    assert!(record <= 128 && span <= 192, "a record has {record} bytes, a call {call} and a span {span}");
 }
