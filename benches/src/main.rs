@@ -27,7 +27,7 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
   --quick     Short runs, whose figures are only a hint
   --markdown  Print the table as Markdown
   PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, collective, report,
-              import
+              timeline, import, sdk
   RELEASE     6.3, 7.2
   TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
@@ -46,6 +46,7 @@ const PARTS: [(&str, Part); 12] = [
     ("context", external::context),
     ("collective", collective::measure),
     ("report", report::measure),
+    ("timeline", report::timeline),
 ];
 
 /// The part that needs no HIP, and so runs once.

@@ -1,4 +1,4 @@
-//! The time and memory of `rocm-otel report`, on the generated files of a large job.
+//! The time and memory of `rocm-otel report` on the generated files of a large job, and the pace of its page.
 
 use std::fs::{self, File};
 use std::mem::MaybeUninit;
@@ -7,7 +7,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rocm_otel_runtimes::workspace;
+use rocm_otel_browser::Browser;
+use rocm_otel_runtimes::{tool, workspace};
 use rocm_otel_tests::artifacts;
 
 use crate::bench::Bench;
@@ -37,6 +38,48 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
             .note(format!("{cpu:.1} s of CPU; {note}")),
         Row::new(measure("peak memory"), usage.ru_maxrss as f64 / 1024.0, MEBIBYTES).at_most(1024.0),
     ])
+}
+
+/// Zooms from the whole run to a ten-thousandth of it and back, a step for each frame. Reading a pixel makes the
+/// browser finish the drawing. Gives the milliseconds of each frame.
+const ZOOMING: &str = "await (async () => {
+    const times = [];
+    for (let frame = 0; frame < 200; frame++) {
+        const stretch = view.duration / 10 ** (4 - Math.abs(frame - 100) / 25);
+        await new Promise(requestAnimationFrame);
+        const began = performance.now();
+        [view.from, view.to] = [(view.duration - stretch) / 2, (view.duration + stretch) / 2];
+        for (const part of [timeline, (await app).overview]) {
+            part.draw();
+            part.pen.context.getImageData(0, 0, 1, 1);
+        }
+        times.push(performance.now() - began);
+    }
+    return times.sort((a, b) => a - b);
+})()";
+
+/// The page of four ranks, all of whose spans are in sight at once.
+pub fn timeline(_: &Bench) -> Result<Vec<Row>> {
+    let folder = tempfile::tempdir_in(workspace::target_dir())?;
+    Job { ranks: 4, collectives: 16_667, straggler: 1 }.write(folder.path())?;
+    tool::capture(Command::new(artifacts::command()).arg("report").arg(folder.path()))?;
+    let (page, mut browser) = (folder.path().join("report.html"), Browser::start()?);
+    let started = Instant::now();
+    browser.open(&page);
+    let opened = started.elapsed().as_secs_f64();
+    ensure!(browser.evaluate("view.spans.count") == 200_004, "the page lacks spans");
+
+    let measure = |what: &str| format!("Timeline of 200,000 spans: {what}");
+    let size = format!("{:.1} MB", size(&page)? as f64 / 1e6);
+    let mut rows = vec![Row::new(measure("opening"), opened, Unit(" s", 1)).note(size)];
+    for (what, keys) in [("a frame", ""), ("a frame, with a search", "/launch")] {
+        browser.type_text(keys);
+        let times = browser.evaluate(ZOOMING);
+        let [median, high] = [100, 190].map(|place| times[place].as_f64().unwrap_or(f64::NAN));
+        let note = format!("95% within {high:.1} ms");
+        rows.push(Row::new(measure(what), median, Unit(" ms", 1)).at_most(16.7).note(note));
+    }
+    Ok(rows)
 }
 
 /// Runs a command to success, and returns what it used.

@@ -44,7 +44,7 @@ enum Arguments {
     ///
     /// With no endpoint and no output, writes to ./rocm-otel-out/.
     Import(import::Flags),
-    /// Summarise the files in output folders
+    /// Summarise the files in output folders, and write their timeline as one HTML file
     Report(report::Arguments),
     /// Show or change what a running process records
     Ctl(ctl::Arguments),

@@ -47,7 +47,14 @@ pub fn lint() -> Result<()> {
     }
     let formatted = tool::run(cargo().args(["fmt", "--all", "--check"]));
     let linted = tool::run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]));
-    formatted.and(linted).and(lint_python())
+    formatted.and(linted).and(lint_python()).and(lint_script())
+}
+
+/// Checks the types that the script of the report's page gives in its comments.
+fn lint_script() -> Result<()> {
+    let mut npx = tool::require("npx", "npm")?;
+    npx.args(["--yes", "--package", "typescript@5.9.3", "tsc", "--project", "cli/src/report/html/page"]);
+    tool::run(npx.current_dir(workspace::root()))
 }
 
 fn lint_python() -> Result<()> {

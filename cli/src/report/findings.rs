@@ -17,6 +17,8 @@ pub enum Kind {
     Hang,
     Straggler,
     Gap,
+    /// The page has no room for all spans.
+    Cap,
 }
 
 #[derive(Serialize)]

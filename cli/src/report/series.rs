@@ -7,6 +7,8 @@ use rocm_otel_telemetry::names::{attr, metric};
 
 use super::intervals::Extent;
 use super::otlp::{Metric, Point};
+use super::tally::slot;
+use super::work::ratio;
 
 const METRICS_READ: [&str; 14] = [
     metric::KERNEL_LAUNCHES,
@@ -44,9 +46,18 @@ const LABELS_READ: [&str; 12] = [
 pub struct Metrics {
     /// By metric, and by a hash of all the attributes, of which few are kept.
     series: BTreeMap<&'static str, BTreeMap<u64, Series>>,
+    /// For the metrics of GPU time: their sum over each GPU's series at each export, by `hw.id` and time.
+    history: BTreeMap<&'static str, BTreeMap<String, BTreeMap<u64, Reading>>>,
     pub extent: Extent,
     /// When the last export was made, by the process's clock.
     pub last_export: u64,
+}
+
+#[derive(Default)]
+struct Reading {
+    start: u64,
+    seconds: f64,
+    is_delta: bool,
 }
 
 #[derive(Default)]
@@ -61,6 +72,20 @@ pub struct Series {
     pub range: Option<(f64, f64)>,
 }
 
+/// So much GPU time was spent between two exports.
+pub struct Period {
+    pub start: u64,
+    pub end: u64,
+    pub seconds: f64,
+}
+
+impl Period {
+    /// More than 1 where work overlapped.
+    pub fn share(&self) -> f64 {
+        ratio(self.seconds * 1e9, (self.end - self.start) as f64)
+    }
+}
+
 impl Metrics {
     pub fn add(&mut self, metric: &Metric) {
         let name = METRICS_READ.into_iter().find(|name| *name == metric.name);
@@ -69,6 +94,14 @@ impl Metrics {
             self.last_export = self.last_export.max(time);
             let Some(name) = name else { continue };
             self.extent.include(point.start_time_unix_nano.0, time);
+            if [metric::KERNEL_TIME, metric::COPY_DURATION].contains(&name) {
+                let readings =
+                    slot(self.history.entry(name).or_default(), &point.attributes.text(attr::HW_ID));
+                let reading = readings.entry(time).or_default();
+                let start = point.start_time_unix_nano.0;
+                let start = if reading.start == 0 { start } else { start.min(reading.start) };
+                *reading = Reading { start, seconds: reading.seconds + point.value(), is_delta };
+            }
             let series = self.series.entry(name).or_default();
             series.entry(identity(point)).or_insert_with(|| Series::of(point)).add(point, is_delta);
         }
@@ -77,6 +110,18 @@ impl Metrics {
     /// The series of one metric.
     pub fn series(&self, metric: &str) -> impl Iterator<Item = &Series> {
         self.series.get(metric).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// What a metric of GPU time gained on one GPU between exports, in order.
+    pub fn periods(&self, metric: &str, gpu: &str) -> impl Iterator<Item = Period> {
+        let readings = self.history.get(metric).and_then(|by_gpu| by_gpu.get(gpu));
+        readings.into_iter().flatten().scan((0, 0.0), |(before, total), (&end, reading)| {
+            let start = if *before == 0 { reading.start.min(end) } else { *before };
+            let seconds =
+                if reading.is_delta { reading.seconds } else { (reading.seconds - *total).max(0.0) };
+            (*before, *total) = (end, reading.seconds);
+            Some(Period { start, end, seconds })
+        })
     }
 
     pub fn has(&self, metric: &str) -> bool {

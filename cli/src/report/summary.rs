@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::domains::{DomainStatistics, Totals};
 use super::files::Damage;
+use super::intervals::Extent;
 use super::ranks::Ranks;
 use super::tally::{Process, ProcessId, Tally};
 use super::usage::{Gpu, Usage};
@@ -28,6 +29,9 @@ pub struct Summary {
     pub records: Records,
     pub torn_files: Vec<String>,
     pub errors: Vec<String>,
+    /// The times of the first and the last record.
+    #[serde(skip)]
+    pub extent: (u64, u64),
 }
 
 #[derive(Serialize)]
@@ -56,10 +60,12 @@ impl Summary {
         let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
         let (mut totals, mut usage, mut records) = (Totals::default(), Usage::default(), Records::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
+        let mut extent = Extent::default();
         for (id, mut process) in tally.processes {
             let (start, end) = traced(&process);
             totals.add(&process);
-            usage.add(&id.host, &mut process, (start, end));
+            extent.include(start, end);
+            usage.add(processes.len(), &id.host, &mut process, (start, end));
             for series in process.metrics.series(metric::RECORDS) {
                 let counts = records.0.entry(series.label(attr::SPAN_TYPE).into()).or_default();
                 let count = counts.entry(series.label(attr::OUTCOME).into()).or_default();
@@ -90,6 +96,7 @@ impl Summary {
             records,
             torn_files: damage.torn.iter().map(|path| path.display().to_string()).collect(),
             errors: damage.faults().collect(),
+            extent: extent.0.unwrap_or_default(),
         }
     }
 }

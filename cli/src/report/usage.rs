@@ -7,7 +7,8 @@ use rocm_otel_telemetry::names::{attr, metric};
 use serde::Serialize;
 
 use super::intervals::Intervals;
-use super::tally::{GpuFacts, GpuId, Process};
+use super::series::Period;
+use super::tally::{GpuFacts, GpuId, Process, slot};
 
 /// For each type of GPU work that metrics can stand in for: the metric that counts it, and the one that times it.
 const STAND_INS: [(SpanType, &str, &str); 2] = [
@@ -27,6 +28,12 @@ pub struct Gpu {
     /// How long any process that used it was traced.
     pub traced_seconds: f64,
     pub estimated: bool,
+    /// When spans show it busy.
+    #[serde(skip)]
+    pub busy: Vec<(u64, u64)>,
+    /// What the metrics add to that, for each process whose spans are a sample.
+    #[serde(skip)]
+    pub estimates: Vec<(usize, Vec<Period>)>,
 }
 
 #[derive(Default)]
@@ -36,6 +43,7 @@ struct Use {
     busy: Intervals,
     /// From metrics, which can't tell what overlapped.
     estimated_seconds: f64,
+    estimates: Vec<(usize, Vec<Period>)>,
     estimated: bool,
 }
 
@@ -43,26 +51,29 @@ struct Use {
 pub struct Usage(BTreeMap<GpuId, Use>);
 
 impl Usage {
-    /// Takes the intervals of a process on `host`, which was `traced` from one time to another.
-    pub fn add(&mut self, host: &str, process: &mut Process, traced: (u64, u64)) {
+    /// Takes the intervals of process number `index`, which was `traced` on `host` from one time to another.
+    pub fn add(&mut self, index: usize, host: &str, process: &mut Process, traced: (u64, u64)) {
         let mut busy = std::mem::take(&mut process.busy);
-        let mut estimates = BTreeMap::<_, f64>::new();
+        let mut timers = Vec::new();
         for (span_type, counter, timer) in STAND_INS {
             if process.is_sampled(span_type.as_str()) && process.metrics.has(counter) {
+                timers.push(timer);
                 busy.values_mut().for_each(|by_type| drop(by_type.remove(&span_type)));
                 for series in process.metrics.series(timer) {
-                    *estimates.entry(series.label(attr::HW_ID)).or_default() += series.value;
-                    busy.entry(series.label(attr::HW_ID).to_owned()).or_default();
+                    slot(&mut busy, series.label(attr::HW_ID));
                 }
             }
         }
         for (gpu, by_type) in busy.into_iter().filter(|(gpu, _)| !gpu.is_empty()) {
-            let estimate = estimates.get(&*gpu);
+            let series = timers.iter().flat_map(|timer| process.metrics.series(timer));
+            let periods = merge(timers.iter().flat_map(|timer| process.metrics.periods(timer, &gpu)));
             let usage = self.0.entry(GpuId { host: host.to_owned(), id: gpu.clone() }).or_default();
             usage.traced.add(traced.0, traced.1);
-            usage.estimated_seconds += estimate.unwrap_or(&0.0);
-            usage.estimated |= estimate.is_some()
+            usage.estimated_seconds +=
+                series.filter(|it| it.label(attr::HW_ID) == gpu).map(|it| it.value).sum::<f64>();
+            usage.estimated |= !periods.is_empty()
                 || by_type.contains_key(&SpanType::Fill) && process.is_sampled(SpanType::Fill.as_str());
+            usage.estimates.extend((!periods.is_empty()).then_some((index, periods)));
             by_type.into_values().for_each(|intervals| usage.busy.absorb(intervals));
         }
     }
@@ -71,12 +82,36 @@ impl Usage {
         let gpu = |(id, mut usage): (GpuId, Use)| {
             let GpuFacts { index, model, arch } = facts.remove(&id).unwrap_or_default();
             let traced_seconds = usage.traced.seconds();
-            let busy_seconds = (usage.busy.seconds() + usage.estimated_seconds).min(traced_seconds);
-            let estimated = usage.estimated;
-            Gpu { host: id.host, id: id.id, index, model, arch, busy_seconds, traced_seconds, estimated }
+            Gpu {
+                host: id.host,
+                id: id.id,
+                index,
+                model,
+                arch,
+                busy_seconds: (usage.busy.seconds() + usage.estimated_seconds).min(traced_seconds),
+                traced_seconds,
+                estimated: usage.estimated,
+                busy: usage.busy.union().to_vec(),
+                estimates: usage.estimates,
+            }
         };
         let mut gpus: Vec<_> = self.0.into_iter().map(gpu).collect();
         gpus.sort_by_key(|gpu| (gpu.host.clone(), gpu.index.unwrap_or(u64::MAX)));
         gpus
     }
+}
+
+/// Adds up the periods that end together, as those of one export do.
+fn merge(periods: impl Iterator<Item = Period>) -> Vec<Period> {
+    let mut periods: Vec<_> = periods.collect();
+    periods.sort_by_key(|period| period.end);
+    periods.dedup_by(|next, kept| {
+        if next.end == kept.end {
+            kept.seconds += next.seconds;
+        } else {
+            next.start = kept.end;
+        }
+        next.end == kept.end
+    });
+    periods
 }

@@ -117,7 +117,10 @@ fn the_closing_report_covers_neither_earlier_runs_nor_those_beside_it() {
     );
     assert_eq!(ended.stdout, "");
     assert!(ended.stderr.contains("own_kernel") && ended.stderr.matches("_kernel").count() == 1, "{ended:?}");
-    let left = sandbox.shell("ls rocm-otel-out").success();
+    let page = ended.stderr.rsplit_once("The timeline is in ").unwrap().1.trim_end_matches(['.', '\n']);
+    assert!(sandbox.path(page).exists(), "{ended:?}");
+    assert_eq!(sandbox.shell("ls rocm-otel-out | grep -c '^report-[0-9]*.html$'").success(), "3\n");
+    let left = sandbox.shell("ls rocm-otel-out | grep -v ^report-").success();
     assert_eq!(left, "traces-beside.jsonl\ntraces-earlier.jsonl\ntraces-own.jsonl\n");
 }
 

@@ -6,7 +6,7 @@ use super::job::{Job, WORLD};
 use super::{assert_says, summary};
 
 /// Four ranks finish 16 all_reduces. Those that are `waiting` then hang in the 17th.
-fn hung(waiting: &[usize]) -> Job {
+pub fn hung(waiting: &[usize]) -> Job {
     let mut job = Job::of(4);
     (1..=16).for_each(|sequence| job.collective("all_reduce", sequence, |_| 0));
     for &rank in waiting {

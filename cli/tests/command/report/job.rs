@@ -79,6 +79,8 @@ impl Rank {
     /// Collective number n is called after n tenths of a second.
     pub fn collective(&mut self, operation: &str, sequence: u64, mut pairs: Value) {
         pairs["rocm.collective.sequence"] = sequence.into();
+        pairs["rocm.collective.id"] = format!("{operation}-{sequence}").into();
+        pairs["thread.id"] = 1.into();
         let start = self.clock(sequence * 100);
         self.spans.push(span("collective", "ncclAllReduce", start, start + 1, self.about(operation, pairs)));
     }

@@ -3,6 +3,7 @@
 mod hangs;
 mod job;
 mod lines;
+mod page;
 mod statistics;
 mod stragglers;
 

@@ -1,0 +1,121 @@
+// What `payload.rs` puts into the page. Times are nanoseconds since the run's first record.
+
+interface Header {
+  summary: Summary;
+  findings: { kind: "hang" | "straggler" | "gap" | "cap"; text: string }[];
+  caveats: string[];
+  /** For each communicator, why it has no straggler. */
+  acquittals: (string | null)[];
+  /** For each domain, the headings of its table and of its first column. */
+  titles: [string, string][];
+  origin_unix_ms: number;
+  duration: number;
+  /** The stretch whose spans are in the page. */
+  covered: [number, number];
+  /** How busy the GPUs were on average, from 0 to 1, in equal parts of the run. */
+  utilisation: number[];
+  /** Where spans are only a sample: busy nanoseconds so far, at each time. */
+  estimates: { process: number; gpu: string; times: number[]; totals: number[] }[];
+  lanes: LaneFacts[];
+  strings: string[];
+  /** The name and length of each column, in the order in which they follow the header. */
+  floats: [string, number][];
+  integers: [string, number][];
+}
+
+interface LaneFacts {
+  process: number;
+  /** `hw.id`, or empty on the host. */
+  gpu: string;
+  title: string;
+}
+
+/** Spans are numbered by their start, the longer first. */
+interface Columns {
+  start: Float64Array;
+  end: Float64Array;
+  lane: Int32Array;
+  /** These two index `strings`. */
+  name: Int32Array;
+  type: Int32Array;
+  failed: Int32Array;
+  /** -1 for none. */
+  parent: Int32Array;
+  /** A span's attributes reach from its entry here to the next span's. */
+  attributes: Int32Array;
+  /** Twice an index into `strings`, plus one if the value is such an index too. */
+  keys: Int32Array;
+  values: Float64Array;
+  /** Pairs of spans: from, to. */
+  links: Int32Array;
+}
+
+/** The parts of `--json` that the page shows. */
+interface Summary {
+  processes: ProcessFacts[];
+  gpus: GpuFacts[];
+  domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
+  failed_calls: { function: string; error: string; calls: number }[];
+  communicators: Communicator[];
+  hangs: Hang[];
+  stalls: { communicator: string; absent_ranks: number[] }[];
+  records: Record<string, Record<string, number>>;
+}
+
+interface ProcessFacts {
+  service: string;
+  rank: number | null;
+  host: string;
+  pid: number | null;
+  spans: number;
+  cut_off: boolean;
+}
+
+interface GpuFacts {
+  host: string;
+  id: string;
+  index: number | null;
+  model: string;
+  arch: string;
+  busy_seconds: number;
+  traced_seconds: number;
+  estimated: boolean;
+}
+
+interface Statistics {
+  calls: number;
+  total_seconds: number | null;
+  mean_seconds: number | null;
+  min_seconds: number | null;
+  max_seconds: number | null;
+  share: number;
+  bytes?: number;
+  estimated: boolean;
+}
+
+interface Entry extends Statistics {
+  name: string;
+  id?: string;
+  full_name?: string;
+  category?: string;
+}
+
+interface Communicator {
+  id: string;
+  size: number;
+  compared: number;
+  stragglers: number[];
+  ranks: { rank: number; process: number; last: number; cost_seconds: number; delay_seconds: number; waited_seconds: number }[];
+  operations: { operation: string; calls: number; bytes: number; gpu_seconds: number }[];
+}
+
+interface Hang {
+  process: number;
+  name: string;
+  seconds: number;
+  ended: boolean;
+  last_kernels: string[];
+  rank: number | null;
+  operation: string | null;
+  sequence: number | null;
+}

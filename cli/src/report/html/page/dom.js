@@ -1,0 +1,61 @@
+// Building elements. Strings only ever become text nodes, so no name is taken for markup.
+
+/** @typedef {Node | string} Content */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {string} className @param {Content[]} children
+ */
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.map((child) => (typeof child === "string" ? printable(child) : child)));
+  return made;
+}
+
+/** @param {string} id */
+function byId(id) {
+  const found = document.getElementById(id);
+  if (!found) throw new Error(`the page has no #${id}`);
+  return found;
+}
+
+/** @param {string} className @param {string} text @param {() => void} action */
+function button(className, text, action) {
+  const made = element("button", className, text);
+  made.onclick = action;
+  return made;
+}
+
+/** @param {number} colour An index into `SPAN_COLOURS`. */
+function swatch(colour) {
+  const made = element("i", "swatch");
+  made.style.background = `var(--span-${SPAN_COLOURS[colour]})`;
+  return made;
+}
+
+/** @param {number} value @param {number} low @param {number} high */
+const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+
+/**
+ * Calls `move` with each event of the drag that `down` begins, and then `finish`.
+ * @param {PointerEvent} down
+ * @param {(event: PointerEvent) => void} move Not called for the tremor of a click.
+ * @param {(moved: boolean) => void} [finish]
+ */
+function drag(down, move, finish) {
+  const target = /** @type {HTMLElement} */ (down.currentTarget);
+  const listening = new AbortController();
+  let moved = false;
+  target.setPointerCapture(down.pointerId);
+  target.addEventListener("pointermove", (event) => {
+    moved ||= Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > 3;
+    if (moved) move(event);
+  }, listening);
+  for (const ending of ["pointerup", "pointercancel"]) {
+    target.addEventListener(ending, () => {
+      listening.abort();
+      finish?.(moved || ending === "pointercancel");
+    }, listening);
+  }
+}

@@ -1,0 +1,134 @@
+// Unpacks the page's data, and answers questions about spans, which are known by their numbers.
+
+/** @param {string} base64 */
+async function unpack(base64) {
+  const text = atob(base64);
+  const packed = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const buffer = await new Response(stream).arrayBuffer();
+
+  const length = new DataView(buffer).getFloat64(0, true);
+  /** @type {Header} */
+  const header = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, length)));
+  /** @type {Record<string, unknown>} */
+  const columns = {};
+  let offset = 8 + length;
+  for (const [list, Column] of /** @type {const} */ ([[header.floats, Float64Array], [header.integers, Int32Array]])) {
+    for (const [name, count] of list) {
+      columns[name] = new Column(buffer, offset, count);
+      offset += count * Column.BYTES_PER_ELEMENT;
+    }
+  }
+  return new Spans(header, /** @type {Columns} */ (/** @type {unknown} */ (columns)));
+}
+
+/** The types of span that a GPU executes. */
+const GPU_WORK = ["kernel", "copy", "fill"];
+
+class Spans {
+  /** @type {Map<string, number>} */
+  #kernelColours = new Map();
+
+  /** @param {Header} header @param {Columns} columns */
+  constructor(header, columns) {
+    this.header = header;
+    this.columns = columns;
+    this.count = columns.start.length;
+    // By rank, so that the costliest kernels differ.
+    for (const { name } of header.summary.domains.find(({ domain }) => domain === "kernel")?.entries ?? []) {
+      if (!this.#kernelColours.has(name)) this.#kernelColours.set(name, this.#kernelColours.size % KERNEL_COLOURS);
+    }
+    this.colours = new Uint8Array(this.count).map((_, span) =>
+      columns.failed[span] ? SPAN_COLOURS.indexOf("failed") : this.colourOf(this.type(span), this.name(span)));
+  }
+
+  /** An index into `SPAN_COLOURS`. @param {string} type @param {string} name */
+  colourOf(type, name) {
+    switch (type) {
+      case "kernel": return this.#kernelColours.get(name) ?? 0;
+      case "copy": case "fill": case "scratch": return SPAN_COLOURS.indexOf("copy");
+      case "range": case "step": case "collective": return SPAN_COLOURS.indexOf(type);
+      case "activity": case "summary": return SPAN_COLOURS.indexOf("root");
+      default: return SPAN_COLOURS.indexOf(/Synchronize|_wait/.test(name) ? "wait" : "call");
+    }
+  }
+
+  /** @param {number} span */
+  name(span) {
+    return this.header.strings[this.columns.name[span]];
+  }
+
+  /** @param {number} span */
+  type(span) {
+    return this.header.strings[this.columns.type[span]];
+  }
+
+  /** @param {number} span */
+  duration(span) {
+    return this.columns.end[span] - this.columns.start[span];
+  }
+
+  /** @param {number} span */
+  isGpuWork(span) {
+    return GPU_WORK.includes(this.type(span));
+  }
+
+  /** @param {number} span */
+  attributes(span) {
+    const { attributes, keys, values } = this.columns;
+    const { strings } = this.header;
+    /** @type {Map<string, string | number>} */
+    const found = new Map();
+    for (let i = attributes[span]; i < attributes[span + 1]; i++) {
+      found.set(strings[keys[i] >> 1], keys[i] & 1 ? strings[values[i]] : values[i]);
+    }
+    return found;
+  }
+
+  /** @param {(span: number) => unknown} test */
+  filter(test) {
+    const found = [];
+    for (let span = 0; span < this.count; span++) if (test(span)) found.push(span);
+    return found;
+  }
+
+  /**
+   * A test for spans that have a text attribute, under `key` if one is given, whose value is `wanted`.
+   * @param {(text: string) => boolean} wanted @param {string} [key]
+   */
+  hasText(wanted, key) {
+    const { attributes, keys, values } = this.columns;
+    const hits = this.header.strings.map(wanted);
+    const only = key === undefined ? undefined : 2 * this.header.strings.indexOf(key) + 1;
+    return (/** @type {number} */ span) => {
+      for (let i = attributes[span]; i < attributes[span + 1]; i++) {
+        if (keys[i] & 1 && hits[values[i]] && (only ?? keys[i]) === keys[i]) return true;
+      }
+      return false;
+    };
+  }
+
+  /** The spans that a span links to, and those that link to it. @param {number} span */
+  linked(span) {
+    const { links } = this.columns;
+    const found = [];
+    for (let i = 0; i < links.length; i++) if (links[i] === span) found.push(links[i ^ 1]);
+    return found;
+  }
+
+  /** The GPU work that a call launched. A collective launches through a call, or its group does. @param {number} span */
+  launched(span) {
+    const { parent } = this.columns;
+    if (this.type(span) !== "collective") return this.filter((other) => parent[other] === span && this.isGpuWork(other));
+    const below = this.filter((other) => (parent[other] === span || parent[parent[other]] === span) && this.isGpuWork(other));
+    return [...new Set([...below, ...this.linked(span).filter((other) => this.isGpuWork(other))])];
+  }
+
+  /** The launch of GPU work, or the work of a launch. @param {number} span */
+  counterparts(span) {
+    const parent = this.columns.parent[span];
+    if (this.isGpuWork(span)) return parent < 0 || this.type(parent) === "activity" ? [] : [parent];
+    return this.type(span) === "activity" ? [] : this.launched(span);
+  }
+}

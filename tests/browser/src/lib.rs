@@ -1,0 +1,163 @@
+//! The report's page in headless Chromium, used through real mouse and key events. Faults panic.
+
+mod devtools;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rocm_otel_runtimes::tool;
+use serde_json::{Value, json};
+
+use devtools::DevTools;
+
+/// A place in the window, in CSS pixels.
+pub type Point = (f64, f64);
+
+/// One tab, of 1,400 by 860 pixels.
+pub struct Browser(DevTools);
+
+impl Browser {
+    /// Starts the browser that `ROCM_OTEL_TEST_BROWSER` names, or one on `PATH`.
+    pub fn start() -> anyhow::Result<Self> {
+        let on_path = || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(tool::find);
+        let chromium = env::var_os("ROCM_OTEL_TEST_BROWSER").map(PathBuf::from).or_else(on_path);
+        let mut tools = DevTools::start(&chromium.context("`chromium` is not on PATH: install chromium")?);
+        for domain in ["Page", "Runtime", "Log", "Network"] {
+            tools.call(&format!("{domain}.enable"), json!({}));
+        }
+        let window = json!({"width": 1_400, "height": 860, "deviceScaleFactor": 1, "mobile": false});
+        tools.call("Emulation.setDeviceMetricsOverride", window);
+        tools.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        Ok(Self(tools))
+    }
+
+    /// Opens a page, and waits until it has drawn itself.
+    pub fn open(&mut self, page: &Path) {
+        let bytes = page.canonicalize().unwrap().into_os_string().into_encoded_bytes();
+        let escape = |&byte: &u8| if byte == b'/' { "/".to_owned() } else { format!("%{byte:02x}") };
+        self.0.events.clear();
+        self.0.call(
+            "Page.navigate",
+            json!({"url": format!("file://{}", bytes.iter().map(escape).collect::<String>())}),
+        );
+        self.0.wait_for("Page.loadEventFired");
+        self.evaluate("0");
+    }
+
+    /// The value of an expression, in which `view` and `timeline` are the page's, after the next frame.
+    pub fn evaluate(&mut self, expression: &str) -> Value {
+        let expression = format!(
+            "app.then(async ({{ view, timeline }}) => {{ await new Promise(requestAnimationFrame); return ({expression}); }})"
+        );
+        let request = json!({"expression": expression, "awaitPromise": true, "returnByValue": true});
+        let mut answer = self.0.call("Runtime.evaluate", request);
+        assert!(answer["exceptionDetails"].is_null(), "{expression} threw {answer}");
+        answer["result"]["value"].take()
+    }
+
+    /// What an element shows, with each run of white space as one space.
+    pub fn text(&mut self, selector: &str) -> String {
+        let text = self.evaluate(&format!("document.querySelector({selector:?}).innerText"));
+        text.as_str().unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The middle of the first element that matches `selector` and whose text begins with `text`.
+    pub fn find(&mut self, selector: &str, text: &str) -> Point {
+        let all = format!("[...document.querySelectorAll({selector:?})]");
+        let found = format!("{all}.find((it) => it.textContent.startsWith({}))", json!(text));
+        let middle = "[box.x + box.width / 2, box.y + box.height / 2]";
+        let scrolled = "(it.scrollIntoView({ block: 'nearest' }), it.getBoundingClientRect())";
+        serde_json::from_value(
+            self.evaluate(&format!("[{found}].map((it) => {scrolled}).map((box) => {middle})[0]")),
+        )
+        .unwrap()
+    }
+
+    /// Moves the mouse there.
+    pub fn hover(&mut self, point: Point) {
+        self.mouse("mouseMoved", point, json!({}));
+    }
+
+    /// Clicks so many times.
+    pub fn click(&mut self, point: Point, times: u32) {
+        self.hover(point);
+        for count in 1..=times {
+            for event in ["mousePressed", "mouseReleased"] {
+                self.mouse(event, point, json!({"button": "left", "clickCount": count}));
+            }
+        }
+    }
+
+    /// Clicks the element that [`Self::find`] finds.
+    pub fn click_on(&mut self, selector: &str, text: &str) {
+        let point = self.find(selector, text);
+        self.click(point, 1);
+    }
+
+    /// Drags with the left button.
+    pub fn drag(&mut self, from: Point, to: Point) {
+        self.hover(from);
+        for (event, point) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+            self.mouse(
+                event,
+                point,
+                json!({"button": "left", "buttons": u8::from(event != "mouseReleased"), "clickCount": 1}),
+            );
+        }
+    }
+
+    /// Turns the wheel by so many pixels, which are positive for down.
+    pub fn wheel(&mut self, point: Point, pixels: f64) {
+        self.hover(point);
+        self.mouse("mouseWheel", point, json!({"deltaX": 0, "deltaY": pixels}));
+    }
+
+    /// Presses a key, which is a character or a name such as `Enter`.
+    pub fn press(&mut self, key: &str) {
+        let text = if key.chars().count() == 1 { key } else { "" };
+        self.0.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text}));
+        self.0.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
+    }
+
+    /// Presses the key of each character.
+    pub fn type_text(&mut self, text: &str) {
+        text.chars().for_each(|key| self.press(&key.to_string()));
+    }
+
+    /// Sets the system's preference: `light` or `dark`.
+    pub fn prefer(&mut self, scheme: &str) {
+        self.0.call(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
+    }
+
+    /// Writes what the window shows to a PNG file.
+    pub fn screenshot(&mut self, path: &Path) {
+        self.evaluate("0");
+        let answer = self.0.call("Page.captureScreenshot", json!({}));
+        fs::write(path, STANDARD.decode(answer["data"].as_str().unwrap()).unwrap()).unwrap();
+    }
+
+    /// Since the page was opened: its exceptions, the browser's complaints, and its requests for anything else.
+    pub fn incidents(&mut self) -> Vec<String> {
+        self.evaluate("0");
+        let is_incident = |event: &&Value| match event["method"].as_str() {
+            Some("Runtime.exceptionThrown" | "Page.javascriptDialogOpening") => true,
+            Some("Log.entryAdded") => event["params"]["entry"]["level"] == "error",
+            Some("Network.requestWillBeSent") => {
+                event["params"]["type"] != "Document" && event["params"]["request"]["url"] != "data:,"
+            }
+            _ => false,
+        };
+        self.0.events.iter().filter(is_incident).map(Value::to_string).collect()
+    }
+
+    fn mouse(&mut self, event: &str, (x, y): Point, mut fields: Value) {
+        (fields["type"], fields["x"], fields["y"]) = (event.into(), x.into(), y.into());
+        self.0.call("Input.dispatchMouseEvent", fields);
+    }
+}
