@@ -10,6 +10,7 @@ mod load;
 mod ranks;
 mod report;
 mod row;
+mod sdk;
 mod statistics;
 mod steady;
 
@@ -33,7 +34,7 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
@@ -45,6 +46,7 @@ const PARTS: [(&str, Part); 12] = [
     ("steady", steady::measure),
     ("context", external::context),
     ("collective", collective::measure),
+    ("sdk", sdk::measure),
     ("report", report::measure),
     ("timeline", report::timeline),
 ];

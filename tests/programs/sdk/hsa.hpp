@@ -100,13 +100,14 @@ struct Dispatch {
 };
 
 using Packet = Bytes<64>;
+static thread_local DispatchInfo last_dispatch_info;
 
 static DispatchInfo describe(const Packet &packet, const Queue &queue) {
     static std::atomic<u64> last_dispatch;
     DispatchInfo info;
     info.put<u64>(0, 72).put(8, queue.agent).put(16, queue.id).put(24, kernel_id(packet.get<u64>(32))).put(32, ++last_dispatch);
     for (int i = 0; i < 3; i++) info.put<u32>(48 + 4 * i, packet.get<uint16_t>(4 + 2 * i)).put(60 + 4 * i, packet.get<u32>(12 + 4 * i));
-    return info.put(40, packet.get<u32>(24)).put(44, packet.get<u32>(28));
+    return last_dispatch_info = info.put(40, packet.get<u32>(24)).put(44, packet.get<u32>(28));
 }
 
 // A watched kernel gets a signal of its own, and the one that it had goes to a barrier after it.

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include "hsa.hpp"
+#include "replay.hpp"
 
 struct Tool { size_t size; int (*initialize)(void *, void *); void (*finalize)(void *); void *data; };
 static Tool tools[8];

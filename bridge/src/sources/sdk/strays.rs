@@ -89,7 +89,9 @@ impl Strays {
             return Some(Operation { call: Some(call), ..stray.operation });
         }
         if self.bereft_count < MOST_BEREFT {
-            self.bereft.entry(likeness).or_default().push_back((call, since));
+            // One that was given another's kernel learns of that only after later ones have returned.
+            let launches = self.bereft.entry(likeness).or_default();
+            launches.insert(launches.partition_point(|(_, began)| *began <= since), (call, since));
             self.bereft_count += 1;
         }
         None
@@ -158,7 +160,7 @@ mod tests {
     #[test]
     fn kernels_that_come_later_go_to_their_launches_in_order_until_those_give_up() {
         let mut strays = Strays::default();
-        for (id, likeness) in [(1, [1, 0]), (2, [4, 4]), (3, [1, 2]), (4, [9, 9])] {
+        for (id, likeness) in [(90, [1, 2]), (1, [1, 0]), (2, [4, 4]), (3, [1, 2]), (4, [9, 9])] {
             assert!(strays.seek(call(id), Likeness(likeness), 10 + id).is_none());
         }
         let kernels = [([1, 2], 5), ([1, 2], 20), ([1, 2], 21), ([1, 2], 22), ([4, 4], 23)];
