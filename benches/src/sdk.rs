@@ -26,10 +26,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for detail in ["auto", "all"] {
         let output = output(detail, "time", bench.size(41, 11), "otlp")?;
-        for (column, whose) in ["in the SDK's callbacks", "on all threads, with export"].into_iter().enumerate() {
+        for (column, whose) in
+            ["in the SDK's callbacks", "on all threads, with export"].into_iter().enumerate()
+        {
             let samples: Result<Vec<f64>, _> =
                 output.lines().map(|line| line.split(' ').nth(column).unwrap_or_default().parse()).collect();
-            let row = Row::median(format!("An SDK record under `{detail}`, {whose}"), Median::of(samples?), NANOSECONDS);
+            let row = Row::median(
+                format!("An SDK record under `{detail}`, {whose}"),
+                Median::of(samples?),
+                NANOSECONDS,
+            );
             rows.push(row.at_most(300.0));
         }
     }
@@ -38,6 +44,10 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let sizes = Counts::read(&output("all", "memory", records, "none")?);
     let (early, late) = (sizes.get("early")? / 1024.0, sizes.get("late")? / 1024.0);
     let note = format!("from {} to {records} records, of {early:.0} MiB", records / 10);
-    rows.push(Row::new("Growth of resident memory with SDK records", late - early, MEBIBYTES).at_most(2.0).note(note));
+    rows.push(
+        Row::new("Growth of resident memory with SDK records", late - early, MEBIBYTES)
+            .at_most(2.0)
+            .note(note),
+    );
     Ok(rows)
 }

@@ -60,6 +60,12 @@ static AGENT_INFO: Displaced = Displaced::new();
 static QUEUE_CREATE: Displaced = Displaced::new();
 static QUEUE_DESTROY: Displaced = Displaced::new();
 
+thread_local! {
+    /// The queue that this thread is destroying. If rocprofiler-sdk intercepts it, its handle is freed before
+    /// its last events, which still point to that.
+    static DYING: std::cell::Cell<Option<u64>> = const { std::cell::Cell::new(None) };
+}
+
 impl Tables {
     /// Has `O` told of scratch memory, unless this release has no such events. Another tool's callbacks go on
     /// being called. Call it before [`Tables::observe_calls`], for one ROCr and one observer.
@@ -81,23 +87,26 @@ impl Tables {
 
 /// The table has a start and an end for each action in turn.
 unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(told: AnyEvent) -> Status {
-    // SAFETY: ROCr passes the event of this slot, whose queue lives during the call.
+    // SAFETY: ROCr passes the event of this slot, whose queue lives during the call unless it is dying.
+    // That one allocates nothing.
     unsafe {
-        if let Some((any, queue)) = told.as_ref().and_then(|any| Some((any, any.queue.as_ref()?))) {
+        if let Some((any, queue)) =
+            told.as_ref().and_then(|any| Some((any, DYING.get().or_else(|| Some(any.queue.as_ref()?.id))?)))
+        {
             let event = Event {
                 action: match SLOT / 2 {
                     0 => Action::Allocate,
                     1 => Action::Free,
                     _ => Action::Reclaim,
                 },
-                queue: queue.id,
+                queue,
                 use_once: any.flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_USE_ONCE != 0,
                 alternate: any.flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_ALT != 0,
             };
             match SLOT {
                 0 => O::began(
                     event,
-                    tag(queue, (*told.cast::<hsa_amd_event_scratch_alloc_start_t>()).dispatch_id),
+                    tag(&*any.queue, (*told.cast::<hsa_amd_event_scratch_alloc_start_t>()).dispatch_id),
                 ),
                 1 => O::ended(event, Some((*told.cast::<hsa_amd_event_scratch_alloc_end_t>()).size as u64)),
                 2 | 4 => O::began(event, 0),
@@ -151,7 +160,9 @@ unsafe extern "C" fn destroy_queue<O: ScratchObserver>(queue: *mut hsa_queue_t) 
         // All who ask for a GPU's cooperative queue share one, which outlives them.
         let id =
             queue.as_ref().filter(|queue| queue.type_ != HSA_QUEUE_TYPE_COOPERATIVE).map(|queue| queue.id);
+        DYING.set(id);
         let status = QUEUE_DESTROY.get::<QueueDestroy>().map_or(HSA_STATUS_ERROR, |destroy| destroy(queue));
+        DYING.set(None);
         if let (HSA_STATUS_SUCCESS, Some(id)) = (status, id) {
             O::queue_destroyed(id);
         }

@@ -159,7 +159,9 @@ template <int WHICH, class... Rest>
 static int copy(void *to, u64 to_agent, void *from, u64 from_agent, size_t bytes, u32 waits, void *signals, u64 signal, Rest... rest) {
     Claim claim(COPIES);
     if (claim.buffer) signal = await(new Copy{claim, agent_of(to_agent), agent_of(from_agent), bytes, signal, 0});
-    return call(amd[WHICH], to, to_agent, from, from_agent, bytes, waits, signals, signal, rest...);
+    int status = call(amd[WHICH], to, to_agent, from, from_agent, bytes, waits, signals, signal, rest...);
+    if (status && claim.buffer) in_flight--;
+    return status;
 }
 
 static void report_allocation(u32 operation, u64 agent, void *address, size_t bytes, u64 start) {
@@ -187,14 +189,16 @@ static int release(void *address) {
 
 // ROCr's six events are the starts and ends of an allocation, a free and a reclaim.
 static int scratch_event(const Bytes<48> *event) {
-    static thread_local Traced traced(SCRATCH, 0);
+    static thread_local Traced open[] = {{SCRATCH, 0}, {SCRATCH, 0}, {SCRATCH, 0}};
     u32 kind = event->get<u32>(0);
+    Traced &traced = open[(kind - 1) / 2];
+    if (kind % 2) traced = Traced(SCRATCH, (kind + 1) / 2);
+    if (!traced.count) return 0;
     u64 id = event->get<Bytes<40> *>(8)->get<u64>(32);
     Bytes<56> payload;
     payload.put(0, sizeof payload).put(16, id).put(24, event->get<u32>(16)).put(28, kind);
     for (size_t i = 0; i < queue_count; i++) if (queues[i].id == id) payload.put(8, queues[i].agent);
     if (kind == 2) payload.put(40, event->get<u64>(32));
-    if (kind % 2) traced = Traced(SCRATCH, (kind + 1) / 2);
     traced.tell(kind % 2 ? ENTER : EXIT, &payload);
     return 0;
 }

@@ -103,7 +103,7 @@ extern "C" fn finalize(_: usize) {
         // A forked child has its parent's records, and locks that nobody will release.
         let Some((source, bridge)) = SOURCE.get().zip(Bridge::get()) else { return };
         source.flush();
-        source.expire_strays(bridge, u64::MAX);
+        source.expire(bridge, u64::MAX);
         *source.alive.write().unwrap_or_else(PoisonError::into_inner) = false;
     });
 }

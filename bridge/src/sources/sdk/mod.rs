@@ -136,7 +136,7 @@ pub fn turn() {
     follow_level();
     if let Some((source, bridge)) = running() {
         source.flush();
-        source.expire_strays(bridge, os::now());
+        source.expire(bridge, os::now());
         source.kernels.forget_unloaded();
         source.hazards.watch(source);
     }
@@ -147,6 +147,10 @@ pub fn turn() {
 pub fn before_export(deadline: u64, exiting: bool) {
     if let Some((source, _)) = running() {
         source.counters.sample_now(deadline, exiting);
+        if let Some(scratch) = source.contexts.scratch.as_ref().filter(|_| exiting) {
+            // As HIP destroys its queues, ROCr tells of their memory by a handle that it has freed.
+            source.while_alive(|| scratch.set(source.sdk, false));
+        }
     }
 }
 

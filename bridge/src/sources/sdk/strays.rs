@@ -69,11 +69,20 @@ pub struct Stray {
     pub came: u64,
 }
 
+/// A timed launch.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub call: CorrelationId,
+    pub thread: u32,
+    /// Its kernel can't have begun before this.
+    pub since: u64,
+}
+
 #[derive(Default)]
 pub struct Strays {
     kernels: VecDeque<Stray>,
-    /// Launches without their kernels, oldest first, with the time before which those can't have begun.
-    bereft: FxHashMap<Likeness, VecDeque<(CorrelationId, u64)>>,
+    /// Launches without their kernels, oldest first.
+    bereft: FxHashMap<Likeness, VecDeque<Launch>>,
     bereft_count: usize,
 }
 
@@ -82,32 +91,47 @@ impl Strays {
         self.bereft_count > 0
     }
 
+    pub fn is_empty(&self) -> bool {
+        !self.has_bereft() && self.kernels.is_empty()
+    }
+
     /// Gives a launch its kernel if that has come, and otherwise has it wait.
-    pub fn seek(&mut self, call: CorrelationId, likeness: Likeness, since: u64) -> Option<Operation> {
-        let fits = |stray: &Stray| stray.likeness.suits(likeness) && stray.operation.start >= since;
+    pub fn seek(&mut self, launch: Launch, likeness: Likeness, queue: Option<u32>) -> Option<Operation> {
+        let Launch { call, since, .. } = launch;
+        let fits = |stray: &Stray| {
+            stray.likeness.suits(likeness)
+                && stray.operation.start >= since
+                && queue.is_none_or(|queue| queue == stray.operation.queue)
+        };
         if let Some(stray) = self.kernels.iter().position(fits).and_then(|index| self.kernels.remove(index)) {
             return Some(Operation { call: Some(call), ..stray.operation });
         }
         if self.bereft_count < MOST_BEREFT {
             // One that was given another's kernel learns of that only after later ones have returned.
             let launches = self.bereft.entry(likeness).or_default();
-            launches.insert(launches.partition_point(|(_, began)| *began <= since), (call, since));
+            launches.insert(launches.partition_point(|it| it.since <= since), launch);
             self.bereft_count += 1;
         }
         None
     }
 
-    /// The oldest launch that waits for such a kernel.
-    pub fn adopter(&mut self, Likeness([grid, name]): Likeness, start: u64) -> Option<CorrelationId> {
+    /// The oldest launch that waits for such a kernel, provided that it is of `thread` if one is given.
+    pub fn adopter(
+        &mut self,
+        Likeness([grid, name]): Likeness,
+        start: u64,
+        thread: Option<u32>,
+    ) -> Option<CorrelationId> {
         if self.bereft_count == 0 {
             return None;
         }
         let keys = [[grid, name], [grid, 0], [0, name], [0, 0]].map(Likeness);
-        let oldest =
-            |key| Some((self.bereft.get(&key)?.front().filter(|(_, since)| *since <= start)?.1, key));
+        let fits =
+            |launch: &&Launch| launch.since <= start && thread.is_none_or(|thread| thread == launch.thread);
+        let oldest = |key| Some((self.bereft.get(&key)?.front().filter(fits)?.since, key));
         let (_, key) = keys.into_iter().filter_map(oldest).min_by_key(|(since, _)| *since)?;
         self.bereft_count -= 1;
-        self.bereft.get_mut(&key)?.pop_front().map(|(call, _)| call)
+        self.bereft.get_mut(&key)?.pop_front().map(|launch| launch.call)
     }
 
     /// Keeps a kernel, and gives up the oldest if there are too many.
@@ -120,7 +144,7 @@ impl Strays {
     /// Gives up the kernels whose time is up. Launches whose time is up are left to be counted as lost.
     pub fn expire(&mut self, now: u64) -> impl Iterator<Item = Stray> {
         self.bereft.retain(|_, launches| {
-            launches.retain(|(_, since)| now.saturating_sub(*since) < BEREFT_FOR);
+            launches.retain(|launch| now.saturating_sub(launch.since) < BEREFT_FOR);
             !launches.is_empty()
         });
         self.bereft_count = self.bereft.values().map(VecDeque::len).sum();
@@ -142,8 +166,8 @@ mod tests {
         Stray { likeness: Likeness(likeness), operation, unclaimed: false, came: start }
     }
 
-    fn call(id: u64) -> CorrelationId {
-        CorrelationId::new(id).unwrap()
+    fn launch(id: u64, since: u64) -> Launch {
+        Launch { call: CorrelationId::new(id).unwrap(), thread: 1, since }
     }
 
     #[test]
@@ -152,8 +176,8 @@ mod tests {
         for (likeness, start) in [([1, 2], 5), ([1, 3], 11), ([1, 2], 12), ([1, 2], 13)] {
             assert!(strays.keep(stray(likeness, start)).is_none());
         }
-        let found = strays.seek(call(7), Likeness([1, 2]), 10).unwrap();
-        assert_eq!((found.call, found.start, strays.has_bereft()), (Some(call(7)), 12, false));
+        let found = strays.seek(launch(7, 10), Likeness([1, 2]), Some(0)).unwrap();
+        assert_eq!((found.call, found.start, strays.has_bereft()), (CorrelationId::new(7), 12, false));
         assert_eq!(strays.expire(SECOND).map(|it| it.operation.start).collect::<Vec<_>>(), [5, 11, 13]);
     }
 
@@ -161,11 +185,15 @@ mod tests {
     fn kernels_that_come_later_go_to_their_launches_in_order_until_those_give_up() {
         let mut strays = Strays::default();
         for (id, likeness) in [(90, [1, 2]), (1, [1, 0]), (2, [4, 4]), (3, [1, 2]), (4, [9, 9])] {
-            assert!(strays.seek(call(id), Likeness(likeness), 10 + id).is_none());
+            assert!(strays.seek(launch(id, 10 + id), Likeness(likeness), None).is_none());
         }
+        assert!(
+            strays.adopter(Likeness([4, 4]), 20, Some(2)).is_none(),
+            "it took another thread's own kernel"
+        );
         let kernels = [([1, 2], 5), ([1, 2], 20), ([1, 2], 21), ([1, 2], 22), ([4, 4], 23)];
         let adopters =
-            kernels.map(|(likeness, start)| strays.adopter(Likeness(likeness), start).map(u64::from));
+            kernels.map(|(likeness, start)| strays.adopter(Likeness(likeness), start, None).map(u64::from));
         assert_eq!(adopters, [None, Some(1), Some(3), None, Some(2)]);
         assert!(strays.has_bereft() && strays.expire(2 * BEREFT_FOR).count() == 0 && !strays.has_bereft());
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use rocm_otel_pipeline::{CorrelationId, Device, Operation, Particulars, Record, Work};
+use rocm_otel_pipeline::{CorrelationId, Device, Operation, Particulars, Record, SECOND, Work};
 use rustc_hash::FxHashMap;
 
 use super::SOURCE;
@@ -12,6 +12,8 @@ use crate::guard::lock;
 
 /// Far more than a GPU's queues hold. Only pieces that never come could add up to it.
 const MOST_OPEN: usize = 65_536;
+/// A call's pieces follow each other closely. One that ROCr has refused, and HIP made in another way, never comes.
+const LONGEST_PAUSE: u64 = SECOND / 4;
 
 /// What a call has copied or filled.
 #[derive(Clone, Copy)]
@@ -73,18 +75,24 @@ impl Transfers {
         }
         let open = all.entry(call).or_default();
         change(open);
-        let (_, transfer) = open.whole.filter(|(pieces, _)| open.pieces >= *pieces)?;
-        let (open, Transfer { work, device, times }) = all.remove(&call).zip(transfer)?;
-        let ((start, end), queue) = (open.times.unwrap_or(times), open.queue.unwrap_or(Operation::NO_QUEUE));
-        Some(Operation {
-            call: Some(call),
-            work,
-            device,
-            queue,
-            start,
-            end,
-            particulars: Particulars::default(),
-        })
+        open.whole.filter(|(pieces, _)| open.pieces >= *pieces)?;
+        all.remove(&call)?.operation(call)
+    }
+
+    /// The operations that have some pieces, and by `now` have waited long enough for the rest.
+    pub fn overdue(&self, now: u64) -> Vec<Operation> {
+        let is_overdue = |_: &CorrelationId, open: &mut Open| {
+            open.whole.and(open.times).is_some_and(|(_, end)| now.saturating_sub(end) >= LONGEST_PAUSE)
+        };
+        lock(&self.0).extract_if(is_overdue).filter_map(|(call, open)| open.operation(call)).collect()
+    }
+}
+
+impl Open {
+    fn operation(self, call: CorrelationId) -> Option<Operation> {
+        let Transfer { work, device, times } = self.whole?.1?;
+        let ((start, end), queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
+        Some(Operation { call: Some(call), work, device, queue, start, end, particulars: Particulars::default() })
     }
 }
 
@@ -113,6 +121,14 @@ mod tests {
             assert_eq!(made, [(FILL.work, 10, 60)], "{before} came first");
             assert!(lock(&transfers.0).is_empty());
         }
+    }
+
+    #[test]
+    fn a_piece_that_never_comes_holds_the_rest_back_only_for_a_while() {
+        let transfers = Transfers::default();
+        assert!(transfers.returned(CALL, 2, Some(FILL)).is_none() && transfers.overdue(SECOND).is_empty());
+        assert!(transfers.add(CALL, Some(&piece(10, 20))).is_none() && transfers.overdue(30).is_empty());
+        assert!(matches!(transfers.overdue(SECOND)[..], [Operation { start: 10, end: 20, .. }]));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use sdk_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sd
 
 use super::kernels::Role;
 use super::scratch::Scratches;
-use super::strays::{Likeness, Stray, Strays, start_of};
+use super::strays::{Launch, Likeness, Stray, Strays, start_of};
 use super::tag::Tag;
 use super::transfers::Transfers;
 use super::{SOURCE, Source, running};
@@ -69,8 +69,10 @@ impl Source {
 
     fn in_batch(&self, bridge: &Bridge, body: impl FnOnce(&mut Batch)) {
         let (wants_unclaimed, now) = (bridge.sampler.level.current() == Detail::All, os::now());
+        let is_orderly = lock(&self.delivery.strays).is_empty();
         self.delivery.with_outlet(bridge, |outlet| {
-            let mut batch = Batch { source: self, outlet, wants_unclaimed, now, doubtful: Vec::new() };
+            let mut batch =
+                Batch { source: self, outlet, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
             body(&mut batch);
             // ROCr reports kernels that end together in any order.
             let mut doubtful = std::mem::take(&mut batch.doubtful);
@@ -79,9 +81,12 @@ impl Source {
         });
     }
 
-    /// Settles the kernels and the scratch memory that no launch has taken by `now`.
-    pub(super) fn expire_strays(&self, bridge: &Bridge, now: u64) {
+    /// Settles what has waited long enough by `now` for its launch or its other pieces.
+    pub(super) fn expire(&self, bridge: &Bridge, now: u64) {
         self.delivery.scratches.expire(now);
+        for operation in self.delivery.transfers.overdue(now) {
+            self.delivery.with_outlet(bridge, |outlet| outlet.send(Record::Operation(operation)));
+        }
         let expired: Vec<_> =
             self.with_strays(|strays| strays.expire(now).filter(|it| it.unclaimed).collect());
         if !expired.is_empty() {
@@ -93,7 +98,8 @@ impl Source {
 /// A timed launch that began at `since` has returned without submitting its kernel.
 #[cold]
 pub fn seek_kernel(outlet: &mut Outlet, call: CorrelationId, likeness: Likeness, since: u64) {
-    let seek = |source: &Source| source.with_strays(|strays| strays.seek(call, likeness, since));
+    let launch = Launch { call, thread: outlet.thread(), since };
+    let seek = |source: &Source| source.with_strays(|strays| strays.seek(launch, likeness, None));
     if let Some(operation) = SOURCE.get().and_then(seek) {
         outlet.send(Record::Operation(operation));
     }
@@ -117,6 +123,8 @@ struct Batch<'a> {
     /// Work that no call claims belongs to no unit, so no budget could hold it.
     wants_unclaimed: bool,
     now: u64,
+    /// Whether no launch or kernel was left over as the batch began.
+    is_orderly: bool,
     doubtful: Vec<(Tag, Stray)>,
 }
 
@@ -195,8 +203,12 @@ impl Batch<'_> {
         let likeness = Likeness::of(dispatch.grid, Some(name));
         let owes = source.contexts.work.as_ref().is_some_and(|work| work.owes.load(SeqCst));
         match tag {
-            // While others wait for such a kernel, this one has been pushed into a later launch's turn.
-            Tag::Launch(call, wanted) if wanted.suits(likeness) && !owes => self.send(call, operation),
+            // While launches or kernels are left over, this one may be another's that is like it.
+            Tag::Launch(call, wanted)
+                if wanted.suits(likeness) && self.is_orderly && self.doubtful.is_empty() =>
+            {
+                self.send(call, operation)
+            }
             Tag::Graph(call) if !owes => self.send(call, operation),
             Tag::Unclaimed if Hip::found().is_none() => self.unclaimed(operation),
             _ => self
@@ -209,9 +221,11 @@ impl Batch<'_> {
     #[inline(never)]
     fn sort_out(&mut self, tag: Tag, stray: Stray) {
         let (source, Stray { likeness, operation, .. }) = (self.source, stray);
-        let adopter = source.with_strays(|strays| strays.adopter(likeness, operation.start));
+        // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
+        let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(likeness));
+        let thread = suits.then_some(operation.particulars.thread);
+        let adopter = source.with_strays(|strays| strays.adopter(likeness, operation.start, thread));
         match (tag, adopter) {
-            (Tag::Launch(call, wanted), None) if wanted.suits(likeness) => return self.send(call, operation),
             (Tag::Graph(call), None) => return self.send(call, operation),
             (_, Some(call)) => self.send(call, operation),
             (_, None) => {
@@ -238,7 +252,13 @@ impl Batch<'_> {
             Tag::Graph(call) => self.send(call, operation),
             Tag::Transfer(call) => self.source.delivery.transfers.piece(self.outlet, call, Some(&operation)),
             Tag::Launch(call, wanted) => {
-                seek_kernel(self.outlet, call, wanted, start_of(call).unwrap_or(operation.start))
+                let (since, thread) =
+                    (start_of(call).unwrap_or(operation.start), operation.particulars.thread);
+                // Its own kernel is on the queue of the one that it was given.
+                let own = self.source.with_strays(|strays| {
+                    strays.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
+                });
+                own.into_iter().for_each(|own| self.send(call, own));
             }
         }
     }
