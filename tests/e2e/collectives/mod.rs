@@ -2,7 +2,7 @@
 
 mod plugin;
 mod ranks;
-mod spans;
+pub mod spans;
 
 use std::collections::BTreeSet;
 

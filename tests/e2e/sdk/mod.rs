@@ -1,6 +1,7 @@
 //! rocprofiler-sdk as a source and for counters. `docs/testing.md` tells how to run these on a real one.
 
 mod choice;
+mod collectives;
 mod contexts;
 mod counters;
 mod lifetime;

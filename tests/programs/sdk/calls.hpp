@@ -67,7 +67,16 @@ struct Wrapper<KIND, OPERATION, Result(Parameters...)> {
     X(roctxMarkA, 0, int(const char *)) X(roctxRangePushA, 1, int(const char *)) X(roctxRangePop, 2, int()) \
     X(roctxRangeStartA, 3, u64(const char *)) X(roctxRangeStop, 4, int(u64))
 
+struct UniqueId { char bytes[128]; };
+#define RCCL_FUNCTIONS(X)                                                                                \
+    X(ncclAllReduce, 1, int(void *, void *, size_t, int, int, void *, void *)) X(ncclGroupStart, 13, int()) \
+    X(ncclGroupEnd, 14, int()) X(ncclCommInitRank, 17, int(void **, int, UniqueId, int))                 \
+    X(ncclCommInitAll, 18, int(void **, int, int *)) X(ncclCommDestroy, 21, int(void *))
+
 static void name_calls() {
+#define NAME(name, operation, type) operation_names[RCCL][operation] = #name;
+    RCCL_FUNCTIONS(NAME)
+#undef NAME
 #define NAME(name, operation) operation_names[HIP][operation] = #name;
     HIP_FUNCTIONS(NAME)
 #undef NAME
@@ -87,5 +96,11 @@ static void wrap_hip(void **table) {
 static void wrap_markers(void **table) {
 #define WRAP(name, operation, type) Wrapper<MARKER, operation, type>::install(table + 1);
     MARKER_FUNCTIONS(WRAP)
+#undef WRAP
+}
+
+static void wrap_rccl(void **table) {
+#define WRAP(name, operation, type) Wrapper<RCCL, operation, type>::install(table + 1);
+    RCCL_FUNCTIONS(WRAP)
 #undef WRAP
 }

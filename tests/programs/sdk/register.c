@@ -39,6 +39,13 @@ static int claimed_version(int *version) {
     return 0;
 }
 
+// RCCL keeps the table in a static variable, so the call that returns it follows a guard.
+static void hand_over_rccl(const char *file) {
+    const uint8_t *function = dlsym(dlopen(file, RTLD_LAZY), "ncclGroupStart");
+    void **table = table_behind((const uint8_t *)memmem(function, 64, "\x85\xc0\x74", 3) + 4);
+    hand_over("rccl", (void **)&table, 1);
+}
+
 // A preloaded library's constructor runs after HIP's and before the program's.
 __attribute__((constructor)) static void hand_over_hip(void) {
     const uint8_t *function = dlsym(RTLD_DEFAULT, "hipFree");
@@ -46,6 +53,7 @@ __attribute__((constructor)) static void hand_over_hip(void) {
     void **table = table_behind(function);
     if (getenv("REGISTER_HIP_VERSION")) table[1 + 326] = claimed_version;
     hand_over("hip", (void **)&table, 1);
+    if (getenv("RCCL_LIBRARY")) hand_over_rccl(getenv("RCCL_LIBRARY"));
 }
 
 // ROCr calls its tools in this order, and register before any.

@@ -98,6 +98,7 @@ API int rocprofiler_set_api_table(const char *name, u64 version, u64 instance, v
     if (!strcmp(name, "hsa")) table = 1, watch_hsa((void ***)*tables);
     if (!strcmp(name, "hip")) table = 2, wrap_hip((void **)*tables);
     if (!strcmp(name, "roctx")) table = 8, wrap_markers((void **)*tables);
+    if (!strcmp(name, "rccl")) table = 64, wrap_rccl((void **)*tables);
     for (size_t i = 0; i < watcher_count; i++)
         if (table_watchers[i].wanted & table) table_watchers[i].call(table, version, instance, tables, count, table_watchers[i].data);
     return 0;

@@ -44,7 +44,29 @@ extern "C" fn dispatch(caller: Address, function: usize, traced: Address) -> Add
 /// Exports each function. Its entry passes the return address to [`dispatch`], which Rust has no other
 /// stable way to read, and jumps on with the arguments as they were. All of them are integers or in memory.
 macro_rules! interpose {
-    ($($name:ident($($argument:ident: $type:ty),*) => $request:expr;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) => $request:expr;)*) => {
+        /// The functions whose calls are traced.
+        pub const TRACED: &[Function] = &[$(Function::$name),*];
+
+        /// What a call asks for, from a structure of its parameters, as rocprofiler-sdk has them.
+        ///
+        /// # Safety
+        /// `parameters` must be those of a call of `function` that is beginning.
+        #[allow(unused_variables)]
+        pub unsafe fn request_in(function: Function, parameters: Address) -> Option<Request> {
+            match function {
+                $(Function::$name => {
+                    #[repr(C)]
+                    struct Parameters { $($argument: $type),* }
+                    // SAFETY: the caller's promise.
+                    let Parameters { $($argument),* } = unsafe { parameters.cast::<Parameters>().read() };
+                    Some($request)
+                })*
+                _ => None,
+            }
+        }
+
+        $(
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         extern "C" fn $name() {

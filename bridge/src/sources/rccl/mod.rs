@@ -12,6 +12,7 @@ mod report;
 use rccl_sys::Kernel;
 use rocm_otel_pipeline::{Call, Symbol};
 
+pub use self::interposed::{TRACED, request_in};
 use self::local::Launch;
 use crate::sampling::Decision;
 

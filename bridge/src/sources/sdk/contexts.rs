@@ -10,7 +10,7 @@ use sdk_sys::{Agent, Buffer, Context, Error, Sdk};
 use super::counters::{self, DeviceContext};
 use super::watching::Watching;
 use super::work;
-use super::{HAS_HIP_TABLE, calls, kernels, markers, rocr};
+use super::{HAS_HIP_TABLE, calls, collectives, kernels, markers, rocr};
 use crate::guard::lock;
 
 /// One context, and whether it has been started.
@@ -113,6 +113,7 @@ pub struct Contexts {
     queries: Option<Switch>,
     pub work: Option<Watching>,
     markers: Option<Switch>,
+    collectives: Option<Switch>,
     hsa_calls: Option<Switch>,
     pub scratch: Option<Switch>,
     /// For programs without HIP, whose calls otherwise tell what is held.
@@ -141,6 +142,9 @@ impl Contexts {
             all.calls = Some(Switch::new(sdk, "HIP calls", |context| calls::trace(sdk, context, false)));
             all.queries = Some(Switch::new(sdk, "HIP queries", |context| calls::trace(sdk, context, true)));
             all.markers = Some(Switch::new(sdk, "markers", |context| markers::trace(sdk, context)));
+            all.collectives = sdk
+                .kind(collectives::KIND)
+                .map(|_| Switch::new(sdk, "RCCL calls", |context| collectives::trace(sdk, context)));
             all.allocations = sdk.has_records(work::ALLOCATIONS).then(|| {
                 Switch::new(sdk, "HSA allocations", |context| {
                     work::trace_allocations(sdk, context).map(|buffer| all.buffers.push(buffer))
@@ -167,8 +171,14 @@ impl Contexts {
 
     pub fn all(&self) -> impl Iterator<Item = &Switch> {
         let work = self.work.as_ref().map(|work| &work.switch);
-        let others =
-            [&self.markers, &self.hsa_calls, &self.scratch, &self.allocations, &self.kernel_counters];
+        let others = [
+            &self.markers,
+            &self.collectives,
+            &self.hsa_calls,
+            &self.scratch,
+            &self.allocations,
+            &self.kernel_counters,
+        ];
         [self.code.as_ref(), self.calls.as_ref(), self.queries.as_ref(), work]
             .into_iter()
             .chain(others.map(Option::as_ref))
@@ -199,11 +209,12 @@ impl Contexts {
 
     fn follow_calls(&self, sdk: &Sdk, detail: Detail) {
         let on = detail != Detail::Off;
-        // A range that began before tracing went off still has to be seen to end.
+        // Ranges, communicators and sequence numbers have to be kept up with while tracing is off.
         for (switch, on) in [
             (&self.calls, on),
             (&self.queries, detail == Detail::All),
             (&self.markers, true),
+            (&self.collectives, true),
             (&self.hsa_calls, on),
             (&self.scratch, on),
         ] {

@@ -5,6 +5,7 @@
 //! process that forks in between has children that are traced.
 
 mod calls;
+mod collectives;
 mod contexts;
 mod counters;
 mod entry;

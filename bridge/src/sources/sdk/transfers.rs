@@ -92,7 +92,15 @@ impl Open {
     fn operation(self, call: CorrelationId) -> Option<Operation> {
         let Transfer { work, device, times } = self.whole?.1?;
         let ((start, end), queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
-        Some(Operation { call: Some(call), work, device, queue, start, end, particulars: Particulars::default() })
+        Some(Operation {
+            call: Some(call),
+            work,
+            device,
+            queue,
+            start,
+            end,
+            particulars: Particulars::default(),
+        })
     }
 }
 
