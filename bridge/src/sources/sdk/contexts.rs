@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
 use rocm_otel_settings::{Detail, Settings};
-use sdk_sys::{Agent, Buffer, Context, Error, Sdk};
+use sdk_sys::{Buffer, Context, Error, Generation, Sdk};
 
 use super::counters::{self, DeviceContext};
 use super::watching::Watching;
@@ -114,6 +114,8 @@ pub struct Contexts {
     pub work: Option<Watching>,
     markers: Option<Switch>,
     collectives: Option<Switch>,
+    /// Whether ROCr ignores its own tools, so that the next two are all that there is.
+    pub serves_hsa: bool,
     hsa_calls: Option<Switch>,
     pub scratch: Option<Switch>,
     /// For programs without HIP, whose calls otherwise tell what is held.
@@ -126,7 +128,7 @@ pub struct Contexts {
 }
 
 impl Contexts {
-    pub fn new(sdk: &'static Sdk, settings: &Settings, is_source: bool, agents: &[Agent]) -> Self {
+    pub fn new(sdk: &'static Sdk, settings: &Settings, is_source: bool) -> Self {
         let mut all = Self::default();
         let counts_kernels = !settings.kernel_counters.is_empty();
         if is_source || settings.wants_counters() {
@@ -152,8 +154,10 @@ impl Contexts {
             });
         }
         if is_source && rocr::ignores_its_tools() {
-            all.scratch =
-                Some(Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
+            all.serves_hsa = true;
+            // SDK 0.4 aborts at the second event of a kind that ROCr 6.3 sends.
+            all.scratch = (sdk.generation() == Generation::V1)
+                .then(|| Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
             all.hsa_calls = settings
                 .hsa_calls
                 .then(|| Switch::new(sdk, "HSA calls", |context| rocr::trace_calls(sdk, context)));
@@ -163,6 +167,7 @@ impl Contexts {
                 Some(Switch::new(sdk, "kernel counters", |context| counters::trace_kernels(sdk, context)));
         } else if !settings.counters.is_empty() {
             // From 0.6 this takes the driver's lock on the GPU's counters, so hidden GPUs are left alone.
+            let agents = sdk.agents().unwrap_or_default();
             let gpus = agents.iter().filter(|agent| agent.is_gpu && agent.visible);
             all.devices = gpus.map(|gpu| DeviceContext::new(sdk, gpu)).collect();
         }

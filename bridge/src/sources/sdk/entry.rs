@@ -74,13 +74,11 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
         }
         let hip = Runtime::paths().into_iter().next();
         let is_source = choice_for(&settings, hip.as_deref(), None).source == Asked::Sdk;
-        let agents = sdk
-            .watch_for_hip(&HAS_HIP_TABLE)
-            .and_then(|()| sdk.agents())
+        sdk.watch_for_hip(&HAS_HIP_TABLE)
             .inspect_err(|why| *lock(&DECLINED) = Some(format!("rocprofiler-sdk can't be set up: {why}")))
             .ok()?;
         let source = SOURCE.get_or_init(|| Source {
-            contexts: Contexts::new(sdk, &settings, is_source, &agents),
+            contexts: Contexts::new(sdk, &settings, is_source),
             counters: Counters::new(&settings),
             kernels: Kernels::new(&settings),
             delivery: Delivery::default(),
@@ -88,7 +86,7 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
             alive: RwLock::new(true),
             followed: Mutex::new(None),
             sdk,
-            agents,
+            agents: OnceLock::new(),
         });
         source.contexts.start_early(sdk, Bridge::first_detail(&settings));
         Some(())

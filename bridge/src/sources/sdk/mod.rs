@@ -52,7 +52,7 @@ static HAS_HIP_TABLE: AtomicBool = AtomicBool::new(false);
 /// The copy of the SDK that has called, and what was set up in it.
 struct Source {
     sdk: &'static Sdk,
-    agents: Vec<Agent>,
+    agents: OnceLock<Vec<Agent>>,
     contexts: Contexts,
     counters: Counters,
     kernels: Kernels,
@@ -77,7 +77,7 @@ pub fn is_source() -> bool {
 
 /// Whether ROCr's calls and scratch memory come from the SDK too.
 pub fn serves_hsa() -> bool {
-    SOURCE.get().is_some_and(|source| source.contexts.scratch.is_some())
+    SOURCE.get().is_some_and(|source| source.contexts.serves_hsa)
 }
 
 /// What the HIP source has to leave to the SDK.
@@ -184,11 +184,14 @@ impl Source {
     }
 
     fn begin(&'static self, bridge: &'static Bridge, hip: Option<&Runtime>) {
+        self.agents();
         self.contexts.all().for_each(|context| context.report());
         if bridge.is_running() {
             self.hazards.warn_at_start(self, hip);
             self.counters.begin(self, bridge);
         }
+        // The worker may have followed the detail meanwhile, before the counters were ready.
+        *lock(&self.followed) = None;
         self.follow(bridge);
     }
 
@@ -216,8 +219,19 @@ impl Source {
         self.while_alive(|| self.contexts.flush(self.sdk));
     }
 
+    /// Not asked for before ROCr has started: the SDK opens the GPUs, which spoils them for forked children.
+    #[inline]
+    fn agents(&self) -> &[Agent] {
+        self.agents.get_or_init(|| {
+            self.sdk
+                .agents()
+                .inspect_err(|why| tracing::warn!("rocprofiler-sdk can't list the GPUs: {why}"))
+                .unwrap_or_default()
+        })
+    }
+
     fn agent(&self, id: u64) -> Option<&Agent> {
-        self.agents.iter().find(|agent| agent.id == id)
+        self.agents().iter().find(|agent| agent.id == id)
     }
 
     /// The GPU that records call `agent`. The worker finds its resource as it does for HIP's records.

@@ -169,7 +169,7 @@ impl Batch<'_> {
 
     /// For what concerns no GPU, where a record has to name one.
     fn some_gpu(&self) -> u64 {
-        self.source.agents.iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
+        self.source.agents().iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
     }
 
     #[inline]

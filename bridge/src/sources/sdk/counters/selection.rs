@@ -33,7 +33,7 @@ impl Selection {
 /// The selection of each visible GPU that can have one. What stands in the way is said once for each model.
 pub fn select(source: &Source, bridge: &Bridge, names: &[String]) -> Vec<(u64, Selection)> {
     let (mut selections, mut complaints) = (Vec::new(), BTreeSet::new());
-    for gpu in source.agents.iter().filter(|agent| agent.is_gpu && agent.visible) {
+    for gpu in source.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
         match select_on(source, bridge, gpu, names, &mut complaints) {
             Ok(Some(selection)) => selections.push((gpu.id, selection)),
             Ok(None) => {}
