@@ -177,14 +177,36 @@ impl Sdk {
         operations: &[u32],
         data: usize,
     ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
         if operations.is_empty() {
-            return Ok(());
+            Ok(())
+        } else {
+            unsafe { self.trace_list::<H>(context, kind, operations, data) }
         }
+    }
+
+    /// Gives `H` every callback of a kind.
+    ///
+    /// # Safety
+    /// `H` must be one for `kind`.
+    pub unsafe fn trace_all<H: OnCallback>(&self, context: Context, kind: Kind) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.trace_list::<H>(context, kind, &[], 0) }
+    }
+
+    unsafe fn trace_list<H: OnCallback>(
+        &self,
+        context: Context,
+        kind: Kind,
+        operations: &[u32],
+        data: usize,
+    ) -> Result<(), Error> {
+        let first = operations.first().map_or(std::ptr::null(), std::ptr::from_ref);
         let relay =
             if self.generation() == Generation::V1 { relay::<3, H> as Any } else { relay::<2, H> as Any };
         // SAFETY: the callback takes this generation's record, and the SDK copies the list.
         self.check(unsafe {
-            (self.call.trace_callbacks)(context.0, kind.0, operations.as_ptr(), operations.len(), relay, data)
+            (self.call.trace_callbacks)(context.0, kind.0, first, operations.len(), relay, data)
         })
     }
 

@@ -34,7 +34,7 @@ fn describe(telemetry: &Telemetry) -> String {
     // hipcc's start-up and exit code is traced on some releases only.
     let is_the_programs = |span: &Span| !span.name.starts_with("__hip");
     let details = |span: &Span| {
-        let present = span.iter().map(|(key, _)| key).filter(|key| varies(key));
+        let present = span.iter().map(|(key, _)| key).filter(|key| varies(key) && *key != "rocm.queue.delay");
         let gpu =
             ["hw.id", "hw.model", "rocm.gpu.pci_address", "service.name"].map(|key| span.resource.get(key));
         format!("{} {:?} {} links {gpu:?}\n", span.name, present.collect::<Vec<_>>(), span.links.len())

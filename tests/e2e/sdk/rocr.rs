@@ -27,8 +27,7 @@ fn scratch_is_under_the_same_launches(sdk: &Sdk) {
     let expected = describe(&["--source", "hip"][..], "1");
     assert!(expected.len() >= 7, "{expected:#?}");
     assert_eq!(describe(FROM_SDK, "1"), expected);
-    // An older SDK is not asked, since it aborts.
-    assert_eq!(describe(FROM_SDK, "0"), if sdk.generation == "1" { expected } else { Vec::new() });
+    assert_eq!(describe(FROM_SDK, "0"), expected);
 }
 
 fn hsa_calls_are_under_their_hip_calls(sdk: &Sdk) {

@@ -150,6 +150,7 @@ API Status rocprofiler_configure_callback_tracing_service(u64 id, u32 kind, cons
     if (kind >= KINDS || !CALLBACK_KINDS[kind]) return KIND_NOT_FOUND;
     auto &service = context->callbacks[kind];
     if (service.call) return SERVICE_ALREADY_CONFIGURED;
+    require(kind != SCRATCH || !count, "a list of scratch operations makes the SDK abort");
     service.call = call, service.data = data;
     memset(service.operations, count == 0, sizeof service.operations);
     for (size_t i = 0; i < count; i++) service.operations[operations[i]] = true;

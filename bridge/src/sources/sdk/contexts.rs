@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
 use rocm_otel_settings::{Detail, Settings};
-use sdk_sys::{Buffer, Context, Error, Generation, Sdk};
+use sdk_sys::{Buffer, Context, Error, Sdk};
 
 use super::counters::{self, DeviceContext};
 use super::watching::Watching;
@@ -114,8 +114,6 @@ pub struct Contexts {
     pub work: Option<Watching>,
     markers: Option<Switch>,
     collectives: Option<Switch>,
-    /// Whether ROCr ignores its own tools, so that the next two are all that there is.
-    pub serves_hsa: bool,
     hsa_calls: Option<Switch>,
     pub scratch: Option<Switch>,
     /// For programs without HIP, whose calls otherwise tell what is held.
@@ -154,10 +152,8 @@ impl Contexts {
             });
         }
         if is_source && rocr::ignores_its_tools() {
-            all.serves_hsa = true;
-            // SDK 0.4 aborts at the second event of a kind that ROCr 6.3 sends.
-            all.scratch = (sdk.generation() == Generation::V1)
-                .then(|| Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
+            all.scratch =
+                Some(Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
             all.hsa_calls = settings
                 .hsa_calls
                 .then(|| Switch::new(sdk, "HSA calls", |context| rocr::trace_calls(sdk, context)));

@@ -77,7 +77,7 @@ pub fn is_source() -> bool {
 
 /// Whether ROCr's calls and scratch memory come from the SDK too.
 pub fn serves_hsa() -> bool {
-    SOURCE.get().is_some_and(|source| source.contexts.serves_hsa)
+    SOURCE.get().is_some_and(|source| source.contexts.scratch.is_some())
 }
 
 /// What the HIP source has to leave to the SDK.

@@ -87,10 +87,10 @@ pub fn trace_scratch(sdk: &Sdk, context: Context) -> Result<(), Error> {
     let known = |(operation, name): (u32, String)| {
         Some((operation, ACTIONS.iter().find(|(end, _)| name.ends_with(end))?.1))
     };
-    let actions = SCRATCH.get_or_init(|| sdk.operations(kind).into_iter().filter_map(known).collect());
-    let operations: Vec<_> = actions.iter().map(|(operation, _)| *operation).collect();
+    SCRATCH.get_or_init(|| sdk.operations(kind).into_iter().filter_map(known).collect());
+    // Given a list, the SDK takes its numbers for those of ROCr's events, misses their ends, and aborts.
     // SAFETY: it is the handler for that kind.
-    unsafe { sdk.trace::<Scratch>(context, kind, &operations, 0) }
+    unsafe { sdk.trace_all::<Scratch>(context, kind) }
 }
 
 struct Scratch;
