@@ -206,7 +206,7 @@ impl Process {
                 let may_nest = head.thread != 0 && !(text != name && terms::is_started_range(name));
                 self.markers.push(Marker { head, text, may_nest });
             }
-            Category::Echo => {}
+            Category::Echo => self.leave_out("regions that repeat GPU work, which has records of its own", 1),
         }
     }
 

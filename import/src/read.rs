@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rocm_otel_pipeline::{Symbol, Work};
 
-use crate::capture::{Head, Process};
+use crate::capture::{Head, Operation, Process};
 use crate::contents::Contents;
 use crate::error::{Error, Kind, Result};
 use crate::files::Source;
@@ -170,7 +170,8 @@ impl Capture {
     }
 }
 
-/// Whether the first record of some kind is in both, to the nanosecond.
+/// Whether the first record of some kind is in both, to the nanosecond. Early counter collection has no
+/// times, and is known by its pid and its kernels.
 fn is_same_run(one: &Process, other: &Process) -> bool {
     let firsts = |process: &Process| {
         let kernel =
@@ -184,6 +185,12 @@ fn is_same_run(one: &Process, other: &Process) -> bool {
         ];
         heads.map(|head| head.map(|head| (head.start, head.end)).filter(|times| *times != (0, 0)))
     };
+    if one.extent().is_none() && other.extent().is_none() {
+        let identity = |it: &Operation| (it.dispatch, it.head.correlation, it.work);
+        return one.pid.is_some()
+            && one.pid == other.pid
+            && one.operations.iter().map(identity).eq(other.operations.iter().map(identity));
+    }
     let is_other_pid = one.pid.zip(other.pid).is_some_and(|(one, other)| one != other);
     !is_other_pid
         && firsts(one).into_iter().zip(firsts(other)).any(|(one, other)| one.is_some() && one == other)

@@ -56,7 +56,10 @@ columns! {
     Device = "Device_Id",
     Version = "Gfx_Target_Version",
     Total = "TotalDurationNs" | "Duration (Nsec)",
-    PcSample = "Sample_Timestamp",
+    PcSample = "Sample_Timestamp" | "PC_Sample",
+    Xcc = "XCC_Index",
+    Stop = "Stop_Timestamp",
+    RoctxId = "ROCTX_ID",
 }
 
 /// The legacy columns that are neither read nor counters.
@@ -137,6 +140,11 @@ impl Header {
             () if has(&[Name, Total]) => return foreign("this is a summary of a capture, not its records"),
             () if has(&[PcSample]) => {
                 return foreign("these are PC samples, which rocm-otel does not import");
+            }
+            () if has(&[Domain, Stop]) || has(&[Domain, RoctxId]) => {
+                return foreign(
+                    "this is rocprofv2's trace of GPU work or markers, which rocm-otel does not import",
+                );
             }
             () if has(&[Node, AgentType]) => (Layout::Agents, &[]),
             () if has(&[CounterName, KernelName]) || has(&[CounterValue, KernelName]) => {

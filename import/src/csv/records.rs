@@ -221,7 +221,16 @@ impl Reader {
                         value => kernel.counters.extend(value?.map(|value| (name, value))),
                     }
                 }
-                process.operations.push(kernel);
+                // rocprofv2 can write a dispatch once for each of the GPU's dies.
+                let is_part = |last: &&mut Operation| {
+                    row.header.place(Column::Xcc).is_some() && last.dispatch == kernel.dispatch
+                };
+                match process.operations.last_mut().filter(is_part) {
+                    Some(whole) => {
+                        kernel.counters.into_iter().try_for_each(|(name, value)| whole.count(name, value))?
+                    }
+                    None => process.operations.push(kernel),
+                }
             }
             Layout::Copies => {
                 let ends = [row.agent(Column::Source)?, row.agent(Column::Destination)?];

@@ -1,6 +1,6 @@
 //! The captures from real GPUs in `../shared/captures`, against the figures that come with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 
 use rocm_otel_runtimes::{available, workspace};
@@ -13,6 +13,12 @@ fn tally<'a>(names: impl Iterator<Item = (&'a str, u64)>) -> BTreeMap<&'a str, u
     let mut sums = BTreeMap::new();
     names.for_each(|(name, amount)| *sums.entry(name).or_default() += amount);
     sums
+}
+
+/// How many of `what` the notes say were left out.
+fn left_out(output: &Output, what: &str) -> usize {
+    let notes = output.notes.iter().filter_map(|note| note.strip_prefix("Left out: ")?.split_once(' '));
+    notes.filter(|(_, its)| its.starts_with(what)).map(|(count, _)| count.parse::<usize>().unwrap()).sum()
 }
 
 /// The figures of `expected.json`, from the spans and metrics wherever those have them.
@@ -38,10 +44,12 @@ fn figures(output: &Output, is_legacy: bool) -> Value {
     let series = ["hw.gpu.utilization", "hw.temperature", "hw.power", "hw.gpu.memory.usage"];
     let readings: usize =
         output.series.iter().flat_map(|snapshot| series.map(|name| points(snapshot, name).len())).sum();
-    let placeholders = output
-        .notes
-        .iter()
-        .find_map(|note| note.strip_prefix("Left out: ")?.split(' ').next()?.parse::<usize>().ok());
+    // Kernels share a correlation id when they share a call or a range. Those with neither are each alone.
+    let mut families = HashMap::<_, u64>::new();
+    for kernel in &kernels {
+        let parent = output.parent(kernel);
+        *families.entry(if parent.is("activity") { kernel.id } else { parent.id }).or_default() += 1;
+    }
     assert_eq!(output.total("rocm.kernel.launches"), (kernels.len() as u64 + untimed) as f64);
     json!({
         "api_calls": output.of_type("api").len() + output.of_type("collective").len(),
@@ -59,7 +67,9 @@ fn figures(output: &Output, is_legacy: bool) -> Value {
         "top_kernel_total_ns": top.map(|(_, time)| time),
         "allocations": output.contents.allocations,
         "scratch_records": output.of_type("scratch").len(),
-        "sampled_metric_rows": readings + placeholders.unwrap_or(0),
+        "sampled_metric_rows": readings + left_out(output, "readings of a sensor"),
+        "non_api_regions": output.markers() + left_out(output, "regions that repeat GPU work"),
+        "max_kernels_per_correlation_id": families.into_values().max().unwrap_or(untimed.min(1)),
         "copy_bytes": output.total("rocm.copy.io") as u64,
     })
 }
@@ -72,12 +82,16 @@ fn every_capture_gives_its_expected_figures() {
     assert!(profiles.len() >= 15);
     for (name, expected) in profiles {
         let output = import(&path.with_file_name(name), &[]);
-        for (figure, found) in figures(&output, expected["format"] == "csv-legacy").as_object().unwrap() {
+        let found = figures(&output, expected["format"] == "csv-legacy");
+        for (figure, due) in expected.as_object().unwrap() {
             // The tool chain's ending is no part of a kernel's name.
-            let due = expected
-                .get(figure)
-                .map(|due| due.as_str().map_or(due.clone(), |name| name.replace(" [clone .kd]", "").into()));
-            assert!(due.as_ref().is_none_or(|due| due == found), "{name}: {figure} is {found}, not {due:?}");
+            let due = due.as_str().map_or(due.clone(), |name| name.replace(" [clone .kd]", "").into());
+            match figure.as_str() {
+                // Two labels, and what is compared below.
+                "format" | "kernels_source" | "api_calls_by_domain" => {}
+                "files" => assert_eq!(output.files, due.as_array().unwrap().len(), "{name}: files"),
+                _ => assert_eq!(found.get(figure), Some(&due), "{name}: {figure}"),
+            }
         }
         let mut domains = BTreeMap::<_, u64>::new();
         for (domain, count) in expected["api_calls_by_domain"].as_object().unwrap() {

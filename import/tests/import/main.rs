@@ -7,6 +7,7 @@ mod folders;
 mod made_up;
 mod properties;
 mod records;
+mod releases;
 mod spreadsheets;
 mod support;
 mod writers;

@@ -84,7 +84,8 @@ pub fn import(path: &Path, variables: &[(&str, &str)]) -> Output {
 pub fn play(capture: Capture, variables: &[(&str, &str)]) -> Output {
     let settings = Settings::read(|name| variables.iter().find(|it| it.0 == name).map(|it| it.1.into())).0;
     let schedule = Schedule::new(&capture.processes, Anchor::Start(EPOCH)).unwrap();
-    let mut output = Output { contents: capture.contents(), notes: capture.notes, ..Output::default() };
+    let (contents, files) = (capture.contents(), capture.files);
+    let mut output = Output { contents, files, notes: capture.notes, ..Output::default() };
     let processes = capture.processes.len();
     for (process, &start) in capture.processes.into_iter().zip(&schedule.starts) {
         let staging = Staging { resource: process.resource(&settings), start, processes };
@@ -133,6 +134,7 @@ fn text(value: Value) -> String {
 #[derive(Default)]
 pub struct Output {
     pub contents: Contents,
+    pub files: usize,
     pub notes: Vec<String>,
     pub spans: Vec<Seen>,
     /// The snapshots on the way, and each process's last.
