@@ -34,7 +34,7 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),

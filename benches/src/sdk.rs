@@ -13,7 +13,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let sdk = Sdk { hip: &bench.hip, generation, library: sdk::stand_in(generation), is_real: false };
     let program = bench.program("sdk")?;
     // A run in which records were lost has been spared work.
-    let output = |detail, mode, count: u32, exporter| {
+    let output = |detail, mode: &str, count: u32, exporter| {
         let sink = Sink::start();
         let run = sink.run(&program).args([mode, &count.to_string()]).env("OTEL_TRACES_EXPORTER", exporter);
         let output = sdk.launch(run, &["--source", "sdk", "--detail", detail]).succeed().stdout;
