@@ -9,6 +9,7 @@ on_each_hip!(
     a_wait_that_names_no_stream_is_reported_with_the_stream_that_is_stuck,
     work_that_is_polled_and_makes_no_progress_is_reported,
     work_that_moves_or_that_nobody_waits_for_is_no_hang,
+    a_stream_that_was_destroyed_while_busy_is_no_hang,
 );
 
 /// Nothing is exported of the work that hangs, and metrics are due only once an hour.
@@ -99,4 +100,11 @@ fn work_that_moves_or_that_nobody_waits_for_is_no_hang(hip: &Hip) {
         .telemetry();
     assert!(telemetry.total("rocm.kernel.launches", &[]) > 10.0);
     assert!(telemetry.of_type("hang").is_empty(), "{:?}", telemetry.of_type("hang"));
+}
+
+fn a_stream_that_was_destroyed_while_busy_is_no_hang(hip: &Hip) {
+    let telemetry = scene(hip, "destroyed").launched(&["--hang-timeout", "3s"]).succeed().telemetry();
+    assert!(telemetry.total("rocm.kernel.launches", &[]) > 10.0);
+    // On a slow machine, the wait before the stream's end can itself be one.
+    assert!(telemetry.latest("rocm.hang.duration").iter().all(|gauge| gauge.number() == 0.0));
 }

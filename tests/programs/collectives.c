@@ -102,7 +102,7 @@ static void loaded(void) {
 static void late(void) {
     rank_t rank = fork_ranks(2);
     for (int round = 0; round < 40; round++) {
-        sleep_ms(20 * rank.rank);
+        sleep_ms(75 * rank.rank);
         CHECK(all_reduce(rank, 1024));
         if (round < 37 || !scene_arguments[0]) wait_for(rank);
     }
@@ -127,11 +127,7 @@ static void settle(ncclComm_t comm, ncclResult_t status) {
     CHECK(status);
 }
 
-// Two non-blocking ranks send to each other, each in a request. A first send has to connect, so RCCL launches
-// its kernel on a thread of its own. Then an all-reduce that only rank 0 calls is aborted.
-static void non_blocking(void) {
-    rank_t ranks[2];
-    ncclComm_t comms[2];
+static void non_blocking_ranks(rank_t *ranks, ncclComm_t *comms) {
     ncclUniqueId id;
     ncclConfig_t config = NON_BLOCKING;
     CHECK(NCCL(ncclGetUniqueId)(&id));
@@ -142,6 +138,38 @@ static void non_blocking(void) {
     }
     CHECK(NCCL(ncclGroupEnd)() % ncclInProgress);
     for (int i = 0; i < 2; i++) settle(comms[i], ncclInProgress), ranks[i] = equip_rank(i, comms[i]);
+}
+
+// Two non-blocking ranks are split, and the parts run three all-reduces.
+static void non_blocking_split(void) {
+    rank_t ranks[2];
+    ncclComm_t comms[2], parts[2];
+    non_blocking_ranks(ranks, comms);
+    CHECK(NCCL(ncclGroupStart)());
+    for (int i = 0; i < 2; i++) CHECK(NCCL(ncclCommSplit)(comms[i], 0, i, &parts[i], NULL) % ncclInProgress);
+    CHECK(NCCL(ncclGroupEnd)() % ncclInProgress);
+    for (int i = 0; i < 2; i++) {
+        settle(comms[i], ncclInProgress);
+        while (!(ranks[i].comm = __atomic_load_n(&parts[i], __ATOMIC_ACQUIRE))) sleep_ms(1);
+        settle(ranks[i].comm, ncclInProgress);
+    }
+    for (int round = 0; round < 3; round++) {
+        CHECK(NCCL(ncclGroupStart)());
+        for (int i = 0; i < 2; i++) CHECK(all_reduce(ranks[i], 1024) % ncclInProgress);
+        CHECK(NCCL(ncclGroupEnd)() % ncclInProgress);
+        for (int i = 0; i < 2; i++) settle(ranks[i].comm, ncclInProgress);
+        for (int i = 0; i < 2; i++) wait_for(ranks[i]);
+    }
+    for (int i = 0; i < 2; i++) CHECK(NCCL(ncclCommAbort)(parts[i]));
+    for (int i = 0; i < 2; i++) CHECK(NCCL(ncclCommAbort)(comms[i]));
+}
+
+// Two non-blocking ranks send to each other, each in a request. A first send has to connect, so RCCL launches
+// its kernel on a thread of its own. Then an all-reduce that only rank 0 calls is aborted.
+static void non_blocking(void) {
+    rank_t ranks[2];
+    ncclComm_t comms[2];
+    non_blocking_ranks(ranks, comms);
     for (int from = 0; from < 2; from++) {
         push(1 + from);
         CHECK(NCCL(ncclGroupStart)());
@@ -159,4 +187,5 @@ static void non_blocking(void) {
     tell_and_wait("aborted");
 }
 
-PLAY_ONE_OF(SCENE(tour), SCENE(devices), SCENE(loaded), SCENE(late), SCENE(absent), SCENE(non_blocking))
+PLAY_ONE_OF(SCENE(tour), SCENE(devices), SCENE(loaded), SCENE(late), SCENE(absent), SCENE(non_blocking),
+            SCENE(non_blocking_split))

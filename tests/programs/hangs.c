@@ -61,4 +61,14 @@ static void healthy(void) {
     CHECK(hipDeviceSynchronize());
 }
 
-PLAY_ONE_OF(SCENE(stream_synchronize), SCENE(device_synchronize), SCENE(event_query), SCENE(stream_query), SCENE(healthy))
+// Destroys a stream that was last seen busy, and goes on polling another for several timeouts.
+static void destroyed(void) {
+    hipStream_t stream = stall();
+    for (int i = 0; i < 200; i++, sleep_ms(5)) EXPECT(hipStreamQuery(stream), hipErrorNotReady);
+    release_stall();
+    CHECK(hipStreamDestroy(stream));
+    for (int i = 0; i < 100; i++) hipStreamQuery(NULL), sleep_ms(80);
+}
+
+PLAY_ONE_OF(SCENE(stream_synchronize), SCENE(device_synchronize), SCENE(event_query), SCENE(stream_query), SCENE(healthy),
+            SCENE(destroyed))

@@ -196,3 +196,12 @@ fn a_non_blocking_call_gets_the_kernel_that_another_thread_launches_and_an_abort
         }
     });
 }
+
+#[test]
+fn the_parts_of_a_non_blocking_split_have_each_collective_once() {
+    Rccl::test(|rccl| {
+        let run = rccl.linked("collectives").arg("non_blocking_split");
+        let telemetry = assert_rounds(&run.traced().succeed(), 3);
+        assert!(telemetry.named("ncclCommInit").is_empty() && telemetry.named("ncclCommDestroy").is_empty());
+    });
+}

@@ -18,12 +18,22 @@ const MOST_COMMUNICATORS: usize = 4_096;
 struct Reached {
     enqueued: u64,
     completed: u64,
+    /// The number that a call which has not returned is likely to get.
+    entered: u64,
+}
+
+impl Reached {
+    fn called(self) -> u64 {
+        self.enqueued.max(self.entered)
+    }
 }
 
 struct Standing {
     patterns: BTreeMap<Pattern, Reached>,
     /// When it was destroyed.
     closed: Option<u64>,
+    /// When calls were last carried out unseen, and whether by a capture.
+    unseen: Option<(u64, bool)>,
 }
 
 #[derive(Default)]
@@ -32,7 +42,11 @@ pub(crate) struct Communicators(FxHashMap<Communicator, Standing>);
 impl Communicators {
     fn standing(&mut self, communicator: Communicator) -> Option<&mut Standing> {
         // A rank that never arrives at its first collective needs a series too.
-        let new = || Standing { patterns: [(Pattern::AllReduce, Reached::default())].into(), closed: None };
+        let new = || Standing {
+            patterns: [(Pattern::AllReduce, Reached::default())].into(),
+            closed: None,
+            unseen: None,
+        };
         (self.0.len() < MOST_COMMUNICATORS || self.0.contains_key(&communicator))
             .then(|| self.0.entry(communicator).or_insert_with(new))
     }
@@ -53,13 +67,40 @@ impl Communicators {
         self.0.get(&communicator).is_some_and(|standing| standing.closed.is_none_or(|closed| closed > time))
     }
 
-    pub(crate) fn enqueued(&mut self, position: &Position) -> Option<()> {
+    pub(super) fn note_unseen(&mut self, communicator: Communicator, time: u64, captured: bool) {
+        if let Some(standing) = self.standing(communicator) {
+            standing.unseen = standing.unseen.max(Some((time, captured)));
+        }
+    }
+
+    /// When calls were last carried out unseen, and whether by a capture.
+    pub(super) fn unseen(&self, communicator: Communicator) -> Option<(u64, bool)> {
+        self.0.get(&communicator)?.unseen
+    }
+
+    /// The numbers of a call's pattern, and its own.
+    fn reached(&mut self, position: &Position) -> Option<(&mut Reached, u64)> {
         let standing = self.standing(position.communicator?)?;
         // Ranks send and receive unequal numbers of times, so those counts can't be compared.
         let sequence = position.sequence.filter(|_| !position.pattern.is_pairwise())?;
-        let reached = standing.patterns.entry(position.pattern).or_default();
-        reached.enqueued = reached.enqueued.max(sequence.get());
-        Some(())
+        Some((standing.patterns.entry(position.pattern).or_default(), sequence.get()))
+    }
+
+    pub(super) fn enqueued(&mut self, position: &Position) {
+        if let Some((reached, sequence)) = self.reached(position) {
+            reached.enqueued = reached.enqueued.max(sequence);
+        }
+    }
+
+    /// Says which calls have not returned. They count only meanwhile, since they may fail or be captured.
+    pub(crate) fn set_entered(&mut self, positions: impl Iterator<Item = Position>) {
+        let all = self.0.values_mut().flat_map(|standing| standing.patterns.values_mut());
+        all.for_each(|reached| reached.entered = 0);
+        for position in positions {
+            if let Some((reached, sequence)) = self.reached(&position) {
+                reached.entered = sequence;
+            }
+        }
     }
 
     pub(super) fn completed(&mut self, position: &Position) -> Option<()> {
@@ -72,12 +113,12 @@ impl Communicators {
     pub(crate) fn lines(&self, most: usize) -> Vec<String> {
         let mut open: Vec<_> = self.0.iter().filter(|(_, standing)| standing.closed.is_none()).collect();
         open.sort_by_key(|(communicator, standing)| {
-            let done = standing.patterns.values().all(|reached| reached.completed == reached.enqueued);
+            let done = standing.patterns.values().all(|reached| reached.completed == reached.called());
             (done, communicator.id, communicator.rank)
         });
         let line = |(Communicator { id, rank, size }, standing): (&Communicator, &Standing)| {
-            let patterns = standing.patterns.iter().map(|(pattern, Reached { enqueued, completed })| {
-                format!("{} {enqueued} enqueued, {completed} completed", pattern.as_str())
+            let patterns = standing.patterns.iter().map(|(pattern, reached)| {
+                format!("{} {} enqueued, {} completed", pattern.as_str(), reached.called(), reached.completed)
             });
             let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
             format!("{id:016x} rank {rank}{size}: {}", patterns.collect::<Vec<_>>().join("; "))
@@ -96,7 +137,7 @@ impl Communicators {
                     attributes: Arc::clone(&attributes),
                     value: Number::Int(last as i64),
                 };
-                enqueued.push(point(reached.enqueued));
+                enqueued.push(point(reached.called()));
                 completed.push(point(reached.completed));
             }
         }

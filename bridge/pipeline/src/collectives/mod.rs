@@ -16,6 +16,7 @@ use self::describe::SPAN_BYTES;
 pub(crate) use self::flights::Flight;
 use self::flights::Member;
 pub use self::record::*;
+use crate::ranges::Range;
 use crate::spans::{Arrival, Home, Placement, Size, Span};
 use crate::{Annotation, AnnotationKind, Call, CorrelationId, Device, Export, Pipeline, SECOND, SpanRef};
 
@@ -29,7 +30,7 @@ const MOST_UNLAUNCHED: usize = 1_024;
 /// A launch that no call has claimed yet.
 struct Held {
     call: Call,
-    /// The turn in which it came.
+    /// The last turn in which it can't be given up.
     turn: u64,
     /// The communicator that it serves, if that has been told.
     serves: Option<(Communicator, Option<Method>)>,
@@ -72,6 +73,9 @@ impl Pipeline {
                 }
                 self.serve();
             }
+            CollectiveRecord::Unseen { communicator, time, captured } => {
+                self.collectives.communicators.note_unseen(communicator, time, captured);
+            }
         }
     }
 
@@ -85,7 +89,7 @@ impl Pipeline {
             self.annotate(Annotation { id, kind, text, thread, time, export, opens_unit });
             self.take_range(thread, id)
         });
-        let (placement, home) = range.map(|range| (range.placement, range.home)).unzip();
+        let (placement, home) = range.map(|range| self.settle(range, head, thread)).unzip();
         let mut flights: Vec<(Carrier, Flight)> = Vec::new();
         for (call, placement) in members.iter().map(|call| (call, None)).chain([(head, placement)]) {
             let span = self.collective_span(call, thread, placement, home.as_ref());
@@ -125,6 +129,32 @@ impl Pipeline {
         self.serve();
     }
 
+    /// Where a call goes that `range` stood in for, and where its children go.
+    fn settle(&mut self, range: Range, call: &Collective, thread: u32) -> (Placement, Home) {
+        if !(range.placement.folded && call.common) {
+            return (range.placement, range.home);
+        }
+        self.traces.wait(range.placement.place.trace_id, -1);
+        let placement = self.unfold(range.placement, call, thread);
+        self.traces.wait(placement.place.trace_id, 1);
+        let home = Home::within(&placement.place, self.ids.of_call(call.id), 0);
+        (placement, home)
+    }
+
+    /// The other ranks have the span of a common call, so if its trace is full it goes to a linked one.
+    fn unfold(&mut self, placement: Placement, call: &Collective, thread: u32) -> Placement {
+        if !(placement.folded && call.common) {
+            return placement;
+        }
+        let (arrival, origin) = (self.arrival_of(call, thread), placement.place.above());
+        self.traces.adrift(&arrival, Some(origin), Size::one(SPAN_BYTES), &mut self.ids)
+    }
+
+    fn arrival_of(&self, &Collective { start, end, export, .. }: &Collective, thread: u32) -> Arrival {
+        let offset = self.clock.offset_at(start);
+        Arrival { thread, start, end: end.max(start), offset, export, opens_unit: false }
+    }
+
     /// Counts a call, and makes its span if that is exported and not folded.
     fn collective_span(
         &mut self,
@@ -138,9 +168,7 @@ impl Pipeline {
             self.metrics.failed(call.function, error, 1);
         }
         self.collectives.communicators.enqueued(&call.position);
-        let Collective { start, end, export, .. } = *call;
-        let offset = self.clock.offset_at(start);
-        let arrival = Arrival { thread, start, end: end.max(start), offset, export, opens_unit: false };
+        let arrival = self.arrival_of(call, thread);
         let placement = match placement {
             Some(mut placement) => {
                 self.traces.wait(placement.place.trace_id, -1);
@@ -148,11 +176,14 @@ impl Pipeline {
                 self.traces.spend(&placement.place, &mut placement.granted, SPAN_BYTES);
                 placement
             }
-            None if export == Export::No => {
+            None if call.export == Export::No => {
                 self.account[(SpanType::Collective, Outcome::Skipped)] += 1;
                 return None;
             }
-            None => self.traces.place(&arrival, group, Size::one(SPAN_BYTES), &mut self.ids),
+            None => {
+                let placement = self.traces.place(&arrival, group, Size::one(SPAN_BYTES), &mut self.ids);
+                self.unfold(placement, call, thread)
+            }
         };
         if placement.folded {
             self.account[(call.span_type(), Outcome::Folded)] += 1;
@@ -256,6 +287,12 @@ impl Pipeline {
     /// Stops waiting for the claims and launches whose time is up by `now`.
     pub(crate) fn expire_claims(&mut self, now: u64) {
         let (turn, ending) = (self.turn, now == u64::MAX);
+        for held in &mut self.collectives.held {
+            // The claim comes when the call returns, and may be read a turn after that shows.
+            if self.hangs.is_in_collective(held.call.thread, held.call.start) {
+                held.turn = turn + 1;
+            }
+        }
         self.release_launches(|held| {
             ending || (held.turn < turn && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
         });
@@ -266,7 +303,13 @@ impl Pipeline {
             // The launch may be read after the end of its communicator, which another thread tells.
             let gone = |it| !communicators.was_open(it, now.saturating_sub(CLAIM_WITHIN));
             let overdue = possible && now.saturating_sub(flight.since) >= POSSIBLE_FOR;
-            ending || crowded || overdue || flight.communicator().is_none_or(gone)
+            let unseen = flight.communicator().and_then(|it| communicators.unseen(it));
+            let unseen =
+                unseen.filter(|(time, _)| flight.since <= *time && now - now.min(*time) >= CLAIM_WITHIN);
+            if let Some((_, true)) = unseen {
+                flight.members.iter_mut().for_each(|member| member.call.carrier = Carrier::Graph);
+            }
+            ending || crowded || overdue || unseen.is_some() || flight.communicator().is_none_or(gone)
         };
         for flight in unlaunched.extract_if(.., hopeless).collect::<Vec<_>>() {
             self.forgo(flight);

@@ -20,6 +20,9 @@ pub enum CollectiveRecord {
     /// A launch serves a communicator's calls that returned without one.
     #[allow(missing_docs)]
     Served { communicator: Communicator, launch: CorrelationId, method: Option<Method> },
+    /// Such calls that were made by `time` were carried out with no launch to be seen, or `captured`.
+    #[allow(missing_docs)]
+    Unseen { communicator: Communicator, time: u64, captured: bool },
 }
 
 /// One call, or a group of them.

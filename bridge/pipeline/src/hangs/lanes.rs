@@ -60,6 +60,10 @@ impl Lanes {
         }
     }
 
+    pub(super) fn unreachable(&mut self, stream: Stream) {
+        self.0.entry(stream).and_modify(|lane| lane.stalled = None);
+    }
+
     /// The streams to ask now: they may have work, have shown no progress lately, and are `awaited`.
     pub(super) fn suspects(
         &mut self,

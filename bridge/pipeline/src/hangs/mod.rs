@@ -28,6 +28,8 @@ pub enum Vital {
     /// At a time, a stream had unfinished work or had none.
     #[allow(missing_docs)]
     Probed { stream: Stream, busy: bool, time: u64 },
+    /// A stream can't be asked, as when it has been destroyed.
+    Unreachable(Stream),
 }
 
 /// A call that has not returned.
@@ -112,6 +114,11 @@ impl Hangs {
     pub(crate) fn progressed(&mut self, stream: Stream, time: u64) {
         self.lanes.progressed(stream, time);
     }
+
+    /// Whether, as of this turn, `thread` is still in a collective's call that it had entered by `time`.
+    pub(crate) fn is_in_collective(&self, thread: u32, time: u64) -> bool {
+        self.blocked.iter().any(|it| it.thread == thread && it.collective.is_some() && it.since <= time)
+    }
 }
 
 /// What a look for hangs has found.
@@ -129,17 +136,16 @@ impl Pipeline {
         match vital {
             Vital::Queued { thread, stream, kernel } => hangs.lanes.queued(stream, thread, kernel, now),
             Vital::Polled => hangs.polled = Some(now),
-            Vital::Blocked(blocked) => {
-                blocked.collective.and_then(|position| self.collectives.communicators.enqueued(&position));
-                hangs.blocked.push(*blocked);
-            }
+            Vital::Blocked(blocked) => hangs.blocked.push(*blocked),
             Vital::Probed { stream, busy, time } => hangs.lanes.probed(stream, busy, time),
+            Vital::Unreachable(stream) => hangs.lanes.unreachable(stream),
         }
     }
 
     /// Looks for waits that have lasted `timeout`, or for none. Call it after each run of records.
     pub fn watch(&mut self, timeout: Option<u64>) -> Watch {
         let (now, blocked) = (self.clock.now(), std::mem::take(&mut self.hangs.blocked));
+        self.collectives.communicators.set_entered(blocked.iter().filter_map(|it| it.collective));
         let polling = |timeout| self.hangs.polled.is_some_and(|polled| now.saturating_sub(polled) < timeout);
         let Some((timeout, polling)) = timeout.map(|timeout| (timeout, polling(timeout))) else {
             return Watch { suspects: Vec::new(), news: self.report(BTreeMap::new()) };

@@ -125,3 +125,76 @@ fn a_collective_hangs_in_the_first_turn_after_its_stream_has_stood_still_for_the
     };
     assert_eq!([1, 60, 1].map(&mut has_series), [[true; 2], [true; 2], [false; 2]]);
 }
+
+fn blocked_in(call: &Collective) -> Record {
+    let (function, since, collective) = (call.function, call.start, Some(call.position));
+    Record::Vital(Vital::Blocked(Box::new(Blocked { thread: 1, function, since, stream: None, collective })))
+}
+
+/// The sequence numbers enqueued and completed.
+fn reached(rig: &mut Rig) -> [f64; 2] {
+    rig.pipeline.watch(Some(TIMEOUT));
+    let snapshot = rig.pipeline.snapshot();
+    ["enqueued", "completed"].map(|it| total(&snapshot, &format!("rocm.collective.sequence.{it}")))
+}
+
+#[test]
+fn a_launch_waits_for_its_claim_as_long_as_its_call_has_not_returned() {
+    let mut rig = Rig::new(&[]);
+    let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
+    rig.turn(0, [launched(launch)]);
+    for _ in 0..3 {
+        rig.turn(SECOND, [blocked_in(&call)]);
+        assert_eq!(reached(&mut rig), [1.0, 0.0]);
+    }
+    rig.turn(SECOND, []);
+    rig.turn(SECOND, [exchange(call)]);
+    assert_eq!(reached(&mut rig), [1.0, 0.0]);
+    rig.turn(SECOND, [ran(&launch, 1_000)]);
+    assert_eq!(reached(&mut rig), [1.0, 1.0]);
+    assert_eq!(number(rig.of_type(SpanType::Collective)[0], "rocm.collective.gpu_time"), Some(1e-6));
+}
+
+#[test]
+fn a_call_that_blocked_and_then_got_no_number_does_not_count_as_enqueued() {
+    let mut rig = Rig::new(&[]);
+    let (mut call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
+    rig.turn(SECOND, [blocked_in(&call)]);
+    assert_eq!(reached(&mut rig), [1.0, 0.0]);
+    (call.position.sequence, call.carrier) = (None, Carrier::Graph);
+    rig.turn(SECOND, [exchange(call)]);
+    assert_eq!(reached(&mut rig), [0.0, 0.0]);
+}
+
+#[test]
+fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
+    for (told, captured) in [(false, false), (true, false), (true, true)] {
+        let mut rig = Rig::new(&[]);
+        let (call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
+        let unseen = CollectiveRecord::Unseen { communicator: COMMUNICATOR, time: rig.now, captured };
+        rig.turn(0, told.then_some(Record::Collective(unseen)));
+        rig.turn(0, [exchange(Collective { carrier: Carrier::Promised, ..call })]);
+        rig.turn(TIMEOUT, []);
+        assert_eq!(rig.pipeline.watch(Some(TIMEOUT)).news, !told);
+        assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
+    }
+}
+
+#[test]
+fn a_common_collective_keeps_its_span_when_its_range_is_full() {
+    let mut rig = Rig::new(&[]);
+    let id = rig.call(1, Arguments::None, 0, CHOSEN).id;
+    let (kind, text, time) = (AnnotationKind::Push, "epoch".to_owned(), rig.now);
+    let range = Annotation { id, kind, text, thread: 1, time, export: CHOSEN, opens_unit: true };
+    let calls: Vec<_> = (0..6_000).map(|_| Record::Call(rig.call(1, Arguments::None, 0, CHOSEN))).collect();
+    rig.turn(0, [Record::Annotation(range)].into_iter().chain(calls));
+    let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
+    rig.turn(0, [launched(launch), exchange(call), ran(&launch, 1_000)]);
+    assert!(rig.finish().account[(SpanType::Api, Outcome::Folded)] > 1_000);
+
+    let [collective, kernel, range] =
+        [SpanType::Collective, SpanType::Kernel, SpanType::Range].map(|it| rig.of_type(it)[0].head());
+    assert_eq!(kernel.trace_id, collective.trace_id);
+    let root = rig.by_id()[&(collective.trace_id, collective.parent.unwrap())];
+    assert!(root.head().links.iter().any(|link| link.trace_id == range.trace_id));
+}

@@ -117,9 +117,9 @@ pub fn number(span: &Span, key: &str) -> Option<f64> {
     found
 }
 
-/// The sum of a counter's series.
+/// The sum of a counter's or a gauge's series.
 pub fn total(snapshot: &Snapshot, name: &str) -> f64 {
-    let Some(Data::Counter(points)) =
+    let Some(Data::Counter(points) | Data::Gauge(points)) =
         snapshot.metrics.iter().find(|metric| metric.name == name).map(|metric| &metric.data)
     else {
         return 0.0;

@@ -79,6 +79,8 @@ impl Prompter {
             let time = now();
             if let Some(idle) = self.is_idle(stream) {
                 self.outlet.send(Record::Vital(Vital::Probed { stream, busy: !idle, time }));
+            } else if self.hip.streams.handle(stream).is_none() {
+                self.outlet.send(Record::Vital(Vital::Unreachable(stream)));
             }
         }
         self.stages

@@ -19,6 +19,9 @@ use crate::os;
 use crate::recorder;
 use crate::sampling::Decision;
 
+/// `NCCL_SPLIT_NOCOLOR`: the rank is in none of the parts.
+const NO_PART: c_int = -1;
+
 /// What a call asks for.
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -127,8 +130,7 @@ pub fn enter(function: Function, request: Request) {
 /// The call that [`enter`] was last told of returns.
 ///
 /// # Safety
-/// The pointers in its request must be as valid as RCCL needs them to be. Those for the handles of new
-/// communicators must stay so until the end of the group.
+/// The pointers in its request must be as valid as RCCL needs them to be: a split's until the end of its group.
 pub unsafe fn exit(status: Status) {
     local::with(|state| {
         if let Some(nested) = state.nested.checked_sub(1) {
@@ -182,7 +184,7 @@ impl State {
                 _ => ledger.claimant = recorder::with(|recorder, _| recorder.outlet.thread()),
             }
         }
-        self.members.push(Member { entered, end: entered.start, status: SUCCESS, comm });
+        self.members.push(Member { entered, end: entered.start, status: SUCCESS, comm, made: Vec::new() });
         if self.groups.0 == 0 {
             self.show_wait(entered);
         }
@@ -206,15 +208,24 @@ impl State {
         let (route, is_ready) = (self.route, status == SUCCESS);
         let Some(member) = self.members.last_mut() else { return };
         (member.end, member.status) = (end, status);
+        let accepted = is_ready || status == IN_PROGRESS;
+        if let Request::Create { handles, origin: origin @ (Origin::Shared { .. } | Origin::Local(_)) } =
+            entered.request
+            && accepted
+            && !handles.is_null()
+        {
+            // SAFETY: RCCL has just written as many. By the end of a group, their place may be gone.
+            member.made = unsafe { std::slice::from_raw_parts(handles, origin.count() as usize) }.to_vec();
+        }
         if let Request::Transfer(transfer) = &mut member.entered.request {
-            if is_ready && member.comm.is_none() {
-                // It was made through `dlsym`. If no plugin saw that, its other ranks can't be found.
-                let comm = member.comm.insert(communicators::bind(transfer.comm.addr()));
+            if is_ready {
+                // Of one that was made through `dlsym`, and that no plugin saw, the other ranks can't be found.
+                let comm = member.comm.get_or_insert_with(|| communicators::bind(transfer.comm.addr()));
+                let id = || communicators::take_part().unwrap_or_else(|| os::random::<1>()[0]);
                 // SAFETY: RCCL has just accepted the handle.
-                comm.identify(|| unsafe { ask(route, transfer.comm, os::random::<1>()[0]) });
+                comm.identify(|| unsafe { ask(route, transfer.comm, id()) });
             }
             let size = member.comm.as_ref().and_then(|comm| comm.identity()?.size);
-            let accepted = is_ready || status == IN_PROGRESS;
             if let (Count::ForEachRank(counts), Some(size), true) = (transfer.count, size, accepted) {
                 // SAFETY: RCCL has just read as many.
                 let counts = unsafe { std::slice::from_raw_parts(counts, size as usize) };
@@ -249,9 +260,14 @@ impl State {
                 Origin::Local(_) => os::random::<1>()[0],
                 Origin::Part(parent, part) => part_id(parent, part).unwrap_or_else(|| os::random::<1>()[0]),
             };
-            for place in 0..origin.count() {
-                // SAFETY: RCCL has written as many. A non-blocking split writes its own later, atomically.
-                let handle = unsafe { handles.add(place as usize).read_volatile() };
+            match origin {
+                Origin::Part(_, NO_PART) => {}
+                Origin::Part(..) if is_coming => communicators::promise_part(id),
+                // SAFETY: RCCL has just written it.
+                Origin::Part(..) => member.made.push(unsafe { handles.read() }),
+                Origin::Shared { .. } | Origin::Local(_) => {}
+            }
+            for (place, handle) in (0..).zip(std::mem::take(&mut member.made)) {
                 let known = match origin {
                     Origin::Shared { size, rank, .. } => Some((rank as u32, size as u32)),
                     Origin::Local(size) => Some((place, size as u32)),
@@ -261,7 +277,6 @@ impl State {
                 match known {
                     _ if handle.is_null() => {}
                     Some(identity) if is_coming => communicators::promise(handle.addr(), identity),
-                    None if is_coming => {}
                     _ => {
                         let comm = communicators::bind(handle.addr());
                         // SAFETY: the communicator is ready.

@@ -30,6 +30,8 @@ struct Registry {
     by_context: FxHashMap<usize, Arc<Comm>>,
     /// Who non-blocking communicators will be, if no plugin tells.
     promised: FxHashMap<usize, Communicator>,
+    /// How many non-blocking splits have yet to show their handle, and the id if it can only be one's.
+    parts: (u32, Option<u64>),
 }
 
 #[derive(Default)]
@@ -154,13 +156,15 @@ pub fn detach(context: usize) -> Option<Arc<Comm>> {
     Some(comm)
 }
 
-/// The communicator with this handle, which may be invalid.
+/// The communicator with this handle, which may be invalid. One that was made unseen, or by a non-blocking
+/// split, is found by its plugin's context.
 pub fn by_handle(handle: usize) -> Option<Arc<Comm>> {
     let mut registry = lock(&REGISTRY);
     registry.by_handle.get(&handle).cloned().or_else(|| {
-        let identity = registry.promised.remove(&handle)?;
-        let comm = registry.bind(handle);
-        comm.identify(|| Some(identity));
+        let identity = registry.promised.remove(&handle);
+        let attached = registry.attached(handle).is_some_and(|comm| !comm.is_bound.load(Relaxed));
+        let comm = (identity.is_some() || attached).then(|| registry.bind(handle))?;
+        comm.identify(|| identity);
         Some(comm)
     })
 }
@@ -179,15 +183,33 @@ pub fn promise(handle: usize, identity: Communicator) {
     }
 }
 
+/// Notes a non-blocking split, whose handle RCCL writes when it is ready.
+pub fn promise_part(id: u64) {
+    let parts = &mut lock(&REGISTRY).parts;
+    *parts = (parts.0.saturating_add(1), (parts.0 == 0).then_some(id));
+}
+
+/// The id of the split that an unknown handle has most likely come from.
+pub fn take_part() -> Option<u64> {
+    let parts = &mut lock(&REGISTRY).parts;
+    parts.0 = parts.0.saturating_sub(1);
+    parts.1.take()
+}
+
 pub fn forget(handle: usize) {
     lock(&REGISTRY).by_handle.remove(&handle);
 }
 
 impl Registry {
-    fn bind(&mut self, handle: usize) -> Arc<Comm> {
+    /// The plugin's communicator whose context follows `handle` most closely.
+    fn attached(&self, handle: usize) -> Option<&Arc<Comm>> {
         let within =
             self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < LARGEST_STRUCTURE);
-        let own = within.min_by_key(|(context, _)| **context).map(|(_, comm)| comm);
+        within.min_by_key(|(context, _)| **context).map(|(_, comm)| comm)
+    }
+
+    fn bind(&mut self, handle: usize) -> Arc<Comm> {
+        let own = self.attached(handle);
         let comm = own.filter(|comm| !comm.is_bound.swap(true, Relaxed)).cloned().unwrap_or_default();
         if self.by_handle.len() < MOST_HANDLES {
             self.by_handle.insert(handle, Arc::clone(&comm));

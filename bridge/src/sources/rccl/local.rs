@@ -55,6 +55,8 @@ pub struct Member {
     pub end: u64,
     pub status: rccl_sys::Status,
     pub comm: Option<Arc<Comm>>,
+    /// The handles of the communicators that it has made.
+    pub made: Vec<rccl_sys::Comm>,
 }
 
 /// The outermost call or group that is under way.

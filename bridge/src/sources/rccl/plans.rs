@@ -116,9 +116,7 @@ pub fn end(event: usize) -> Option<()> {
         }
         let (mut ledger, communicator) = (comm.ledger(), comm.identity()?);
         match (launch.map(|launch| launch.carrier), ledger.claimant) {
-            (None, claimant) if claimant.is_some() || ledger.owed > 0 => {
-                ledger.owed = ledger.owed.saturating_sub(1)
-            }
+            (None, _) if ledger.owed > 0 => ledger.owed -= 1,
             (Some(Carrier::Launch(launch)), Some(claimant)) => {
                 let method = state.tasks.first().and_then(|task| task.method);
                 let served = CollectiveRecord::Served { communicator, launch, method };
@@ -127,7 +125,12 @@ pub fn end(event: usize) -> Option<()> {
                     recorder.outlet.send(Record::Collective(served));
                 });
             }
-            (Some(_), Some(_)) => {}
+            (carrier, Some(_)) if Bridge::recording().is_some() => {
+                let (time, captured) = (os::now(), carrier == Some(Carrier::Graph));
+                let unseen = CollectiveRecord::Unseen { communicator, time, captured };
+                recorder::with(|recorder, _| recorder.outlet.send(Record::Collective(unseen)));
+            }
+            (_, Some(_)) => {}
             _ => {
                 ledger.announced |= Bridge::recording().is_some();
                 drop(ledger);
@@ -147,8 +150,9 @@ fn report_plan(state: &mut State, comm: &Comm, launch: Option<Launch>) -> Option
         let mut call = Collective::new(NO_ID, state.symbol(function.name().as_bytes()), pattern, times);
         (call.payload, call.method, call.carrier) = (payload, method, carrier);
         (call.position.communicator, call.position.counterpart) = (comm.identity(), counterpart);
-        // RCCL numbers neither a capture nor a replay.
-        if let Carrier::Launch(_) = carrier {
+        // RCCL numbers neither a capture nor a replay. While tracing is off no launch is seen, but sends
+        // and receives have to be counted still, or their ids would never again be those of their peers.
+        if matches!(carrier, Carrier::Launch(_)) || (pattern.is_pairwise() && Bridge::recording().is_none()) {
             let told = sequence.map_or(Told::Never, Told::Number);
             call.position.sequence = comm.ledger().number(pattern, counterpart, told);
         }
