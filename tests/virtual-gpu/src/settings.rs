@@ -20,6 +20,7 @@ pub struct Settings {
     pub state_dir: Option<PathBuf>,
     pub scratch: bool,
     pub stall_grid: Option<u32>,
+    pub fault_grid: Option<u32>,
     pub peers: Option<PathBuf>,
 }
 
@@ -51,6 +52,7 @@ fn parse(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, String
             format!("{name} must be a whole number from {} to {}, not {text:?}", range.start(), range.end())
         })
     };
+    let grid = |name| number(name, 0, 0..=u32::MAX.into()).map(|grid| (grid != 0).then_some(grid as u32));
     Ok(Settings {
         machine: Machine {
             devices: number("VGPU_GPUS", 1, 0..=MAX_DEVICES.into())? as u32,
@@ -63,7 +65,8 @@ fn parse(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, String
         ledger: text("VGPU_LEDGER").map(PathBuf::from),
         state_dir: text("VGPU_STATE_DIR").map(PathBuf::from),
         scratch: number("VGPU_SCRATCH", 0, 0..=1)? == 1,
-        stall_grid: Some(number("VGPU_STALL_GRID", 0, 0..=u32::MAX.into())? as u32).filter(|&grid| grid != 0),
+        stall_grid: grid("VGPU_STALL_GRID")?,
+        fault_grid: grid("VGPU_FAULT_GRID")?,
         peers: text("VGPU_PEERS").map(PathBuf::from),
     })
 }
@@ -85,6 +88,7 @@ mod tests {
             state_dir: None,
             scratch: false,
             stall_grid: None,
+            fault_grid: None,
             peers: None,
         };
         assert_eq!(with("VGPU_GPUS", ""), Ok(defaults));

@@ -22,6 +22,7 @@ pub const SVM: u8 = 0x20;
 pub const SET_XNACK_MODE: u8 = 0x21;
 pub const AVAILABLE_MEMORY: u8 = 0x23;
 
+pub const EVENT_TYPE_MEMORY: u32 = 8;
 pub const QUEUE_TYPE_COMPUTE_AQL: u32 = 2;
 pub const ALLOC_VRAM: u32 = 1 << 0;
 pub const ALLOC_GTT: u32 = 1 << 1;

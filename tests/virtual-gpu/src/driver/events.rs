@@ -14,6 +14,8 @@ struct Event {
     auto_reset: bool,
     signalled: bool,
     age: u64,
+    /// The GPU whose memory fault it tells of, or 0.
+    faulted: u32,
 }
 
 impl Event {
@@ -25,6 +27,8 @@ impl Event {
 struct Table {
     events: Vec<Event>,
     sleepers: usize,
+    /// The events that tell of memory faults.
+    for_faults: Vec<u32>,
 }
 
 impl Table {
@@ -40,7 +44,7 @@ pub struct Events {
 
 impl Events {
     pub fn new() -> Self {
-        let table = Table { events: vec![Event::default(); MAX_EVENTS], sleepers: 0 };
+        let table = Table { events: vec![Event::default(); MAX_EVENTS], sleepers: 0, for_faults: Vec::new() };
         Self { table: Mutex::new(table), raised: Condvar::new() }
     }
 
@@ -48,12 +52,28 @@ impl Events {
     pub fn create(&self, auto_reset: bool) -> Result<u32, Errno> {
         let mut table = lock(&self.table);
         let id = (1..MAX_EVENTS as u32).find(|&id| !table.event(id).used).ok_or(libc::ENOSPC)?;
-        *table.event(id) = Event { used: true, auto_reset, signalled: false, age: 1 };
+        *table.event(id) = Event { used: true, auto_reset, signalled: false, age: 1, faulted: 0 };
         Ok(id)
     }
 
     pub fn destroy(&self, id: u32) {
-        lock(&self.table).event(id).used = false;
+        let mut table = lock(&self.table);
+        table.event(id).used = false;
+        table.for_faults.retain(|other| *other != id);
+    }
+
+    /// Makes it one that [`Events::fault`] raises.
+    pub fn watch_for_faults(&self, id: u32) {
+        lock(&self.table).for_faults.push(id);
+    }
+
+    /// Tells the runtime that a kernel on this GPU has touched a page that is not present.
+    pub fn fault(&self, gpu_id: u32) {
+        let ids = lock(&self.table).for_faults.clone();
+        for id in ids {
+            lock(&self.table).event(id).faulted = gpu_id;
+            self.raise(id);
+        }
     }
 
     pub fn reset(&self, id: u32) {
@@ -88,6 +108,10 @@ impl Events {
             let event = table.event(wait.event_id);
             if wait.last_event_age != 0 {
                 wait.last_event_age = event.age;
+            }
+            if event.faulted != 0 {
+                // In the union's other member, the cause is in the first word and the GPU in the fourth.
+                (wait.last_event_age, wait.other_data[2]) = (1, event.faulted.into());
             }
             event.signalled &= !event.auto_reset;
         }

@@ -188,6 +188,9 @@ impl Driver {
 
     fn create_event(&self, args: &mut abi::CreateEvent) -> Result<(), Errno> {
         let id = self.events.create(args.auto_reset != 0)?;
+        if args.event_type == abi::EVENT_TYPE_MEMORY {
+            self.events.watch_for_faults(id);
+        }
         args.event_page_offset = self.mailbox_page;
         (args.event_id, args.event_slot_index, args.event_trigger_data) = (id, id, id);
         Ok(())

@@ -1,4 +1,4 @@
-//! What can keep a kernel running beyond its set time: a stall, or peers that it waits for.
+//! What can keep a kernel running beyond its set time: a stall, a fault, or peers that it waits for.
 //!
 //! A held kernel is asked about at each poll and never waited on, so other queues go on.
 
@@ -19,12 +19,17 @@ const LOOK_NS: u64 = 1_000_000;
 pub struct Holds {
     /// The grid of the kernels that stall, and the file that releases them.
     stall: Option<(u32, PathBuf)>,
+    fault_grid: Option<u32>,
     peers: Option<Peers>,
 }
 
 /// What one kernel waits for.
 pub enum Hold {
-    Stall { next_look_ns: u64 },
+    Stall {
+        next_look_ns: u64,
+    },
+    /// It has touched memory that is not mapped, and never ends.
+    Fault,
     Peers(Meeting),
 }
 
@@ -33,6 +38,7 @@ impl Holds {
         let open = |path| Peers::open(path).map_err(|e| format!("VGPU_PEERS {path:?} can't be opened: {e}"));
         Ok(Self {
             stall: settings.stall_grid.and_then(|grid| Some((grid, dir::get()?.join("release")))),
+            fault_grid: settings.fault_grid,
             peers: settings.peers.as_deref().map(open).transpose()?,
         })
     }
@@ -44,6 +50,9 @@ impl Holds {
     pub unsafe fn of(&self, packet: &[u64; 8], grid_x: u32, memory: &Memory, now_ns: u64) -> Option<Hold> {
         if self.stall.as_ref().is_some_and(|(grid, _)| *grid == grid_x) {
             return Some(Hold::Stall { next_look_ns: 0 });
+        }
+        if self.fault_grid == Some(grid_x) {
+            return Some(Hold::Fault);
         }
         let peers = self.peers.as_ref()?;
         // SAFETY: the caller's promise.
@@ -58,6 +67,7 @@ impl Holds {
                 *next_look_ns = now_ns + LOOK_NS;
                 self.stall.as_ref().is_none_or(|(_, release)| release.exists()).then(crate::clock::now_ns)
             }
+            Hold::Fault => None,
             Hold::Peers(meeting) => meeting.over(now_ns),
         }
     }

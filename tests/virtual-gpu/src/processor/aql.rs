@@ -88,9 +88,13 @@ fn run_kernel(
     memory: &Memory,
 ) -> Option<(u64, u64)> {
     let (mut now, grid_x) = (clock::now_ns(), (packet[1] >> 32) as u32);
+    let gpu_id = queue.node.gpu_id();
     let kernel = queue.running.get_or_insert_with(|| {
         // SAFETY: the packet is valid until it retires, as `Queue::new` demands, and the hold ends before.
         let hold = unsafe { processor.holds.of(packet, grid_x, memory, now) };
+        if matches!(hold, Some(Hold::Fault)) {
+            processor.events.fault(gpu_id);
+        }
         let kind = if matches!(hold, Some(Hold::Peers(_))) { "collective" } else { "kernel" };
         Kernel { kind, begin_ns: now, working_since_ns: now, hold }
     });
