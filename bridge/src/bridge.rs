@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, TryRecvError};
+use hsa_sys::loaded;
 use rocm_otel_settings::{Detail, Settings};
 
 use crate::bus::{self, Bus};
@@ -44,7 +45,7 @@ impl Bridge {
     /// Starts the bridge, unless it is disabled. This may run inside another library's constructor, with
     /// the loader's lock held, so it waits for no thread.
     pub fn start() -> Option<&'static Self> {
-        if FORKED.load(Relaxed) {
+        if FORKED.load(Relaxed) || (BRIDGE.get().is_none() && Self::is_second_copy()) {
             return None;
         }
         let mut parts = None;
@@ -58,6 +59,10 @@ impl Bridge {
             log::install(settings.log_level);
             for problem in problems {
                 tracing::warn!("{problem}");
+            }
+            // The application may change its directory.
+            for path in [&mut settings.export.output, &mut settings.control_file].into_iter().flatten() {
+                *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
             }
             settings.detail = Self::first_detail(&settings);
             let (bus, collector) = bus::new(bus::ALLOWANCE);
@@ -77,8 +82,8 @@ impl Bridge {
         });
         let bridge = bridge.as_ref()?;
         if let Some((collector, queue)) = parts {
-            // SAFETY: the handler lives in a library that is never unloaded.
-            unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+            // SAFETY: the handlers live in a library that is never unloaded.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
             bridge.precede_teardown();
             rccl::plugin::offer();
             let environment = worker::Environment::read();
@@ -91,6 +96,11 @@ impl Bridge {
             }
         }
         Some(bridge)
+    }
+
+    /// Whether another copy of the library was preloaded first, which then does the tracing.
+    pub fn is_second_copy() -> bool {
+        loaded::is_shadowed(c"rocm_otel_sdk_configure")
     }
 
     /// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after
@@ -183,7 +193,7 @@ impl Bridge {
         loop {
             match answer.try_recv() {
                 Err(TryRecvError::Empty) if os::now() < deadline + SLACK => {
-                    std::thread::sleep(Duration::from_micros(250))
+                    os::sleep(Duration::from_micros(250))
                 }
                 outcome => return outcome.ok(),
             }
@@ -203,13 +213,22 @@ impl Bridge {
     }
 }
 
+extern "C" fn before_fork() {
+    contain((), loaded::before_fork);
+}
+
+extern "C" fn in_parent() {
+    loaded::after_fork(false);
+}
+
 /// HIP does not work in a forked child, so the bridge has nothing to do there.
-extern "C" fn after_fork() {
+extern "C" fn in_child() {
     FORKED.store(true, Relaxed);
+    loaded::after_fork(true);
     if let Some(Some(bridge)) = BRIDGE.get() {
         bridge.running.store(false, Relaxed);
     }
-    rocm_otel_host::leave_elections_after_fork();
+    contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
 }
 
 /// The first step of the exit. It was registered after HIP's destructors, so it runs while HIP can still
@@ -217,7 +236,7 @@ extern "C" fn after_fork() {
 extern "C" fn before_teardown() {
     contain((), || {
         let Some(bridge) = Bridge::get().filter(|bridge| !bridge.drained.swap(true, Relaxed)) else { return };
-        steps::end();
+        steps::end_at_exit();
         bridge.use_exit_time(8, |deadline| {
             bridge.ask(deadline, |done| Job::Flush { deadline, exiting: true, done });
             if let Some(hip) = Hip::found() {
@@ -232,7 +251,7 @@ extern "C" fn at_unload() {
     before_teardown();
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
-        steps::end();
+        steps::end_at_exit();
         bridge.use_exit_time(10, |deadline| {
             if bridge.ask(deadline, |done| Job::Finish { deadline, done }).is_none() && bridge.is_running() {
                 tracing::warn!("the exit's deadline has passed, so whatever was not yet exported is lost");

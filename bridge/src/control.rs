@@ -1,6 +1,5 @@
 //! Serves `rocm-otel ctl` and watches the control file, each on a thread that may block.
 
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
@@ -16,6 +15,8 @@ use crate::sources::sdk;
 use crate::worker::Job;
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the socket is looked at, which the application may have closed.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds what a flood of connections can cost.
 const REST: Duration = Duration::from_millis(5);
 
@@ -35,15 +36,15 @@ fn listen(bridge: &Bridge) {
         Err(error) => return tracing::warn!("`rocm-otel ctl` can't reach this process: {error}"),
     };
     loop {
-        let mut readable = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: the pointer is to one valid entry.
-        unsafe { libc::poll(&mut readable, 1, -1) };
-        if readable.revents & libc::POLLNVAL != 0 {
-            // The application has closed the descriptors, whose numbers are no longer ours to close.
-            return std::mem::forget(listener);
+        if listener.wait(CHECK_INTERVAL) {
+            listener.serve(|request| obey(bridge, request).map(|()| status(bridge)));
+            sleep(REST);
         }
-        listener.serve(|request| obey(bridge, request).map(|()| status(bridge)));
-        sleep(REST);
+        if listener.is_lost() {
+            // An application that is closing descriptors may count on the numbers that it gets next.
+            sleep(CHECK_INTERVAL);
+            listener = Listener::bind().unwrap_or(listener);
+        }
     }
 }
 

@@ -15,6 +15,8 @@
 mod api;
 mod bridge;
 mod bus;
+#[cfg(test)]
+mod bus_tests;
 mod context;
 mod control;
 mod environ;
@@ -27,4 +29,5 @@ mod recorder;
 mod sampling;
 mod sources;
 mod startup;
+mod sync;
 mod worker;

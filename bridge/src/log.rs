@@ -1,14 +1,22 @@
 //! Writes the bridge's messages to stderr, a line at a time.
 
+use std::ffi::c_int;
 use std::fmt::{self, Write as _};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rocm_otel_settings::LogLevel;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
+
+use crate::guard::contain;
+use crate::os;
+
+/// A pipe that has any room takes a line of up to 4,096 bytes without waiting.
+const LONGEST_TEXT: usize = 4_000;
 
 /// Routes the `tracing` events of this library's own copy of that crate; a Rust host's are not affected.
 pub fn install(level: LogLevel) {
@@ -42,8 +50,12 @@ impl Subscriber for Stderr {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        let text = text.replace(char::is_control, " ");
-        write_to_stderr(format!("rocm-otel[{}]: {text}\n", std::process::id()).as_bytes());
+        let mut text = text.replace(char::is_control, " ");
+        while text.len() > LONGEST_TEXT {
+            text.pop();
+        }
+        let line = format!("rocm-otel[{}]: {text}\n", std::process::id());
+        os::uncancellable(|| write_to_stderr(line.as_bytes()));
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {
@@ -56,23 +68,57 @@ impl Subscriber for Stderr {
     fn exit(&self, _: &Id) {}
 }
 
-/// Writes unless that would block, and without the `SIGPIPE` that a closed pipe would send the host.
+/// Whether the process began without a standard error, so that its number goes to the first file opened.
+static BEGAN_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// The flags of descriptor 2, or -1.
+fn stderr_flags() -> c_int {
+    // SAFETY: it takes any number, and no pointer.
+    unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) }
+}
+
+/// All that the library does when it is loaded.
+extern "C" fn at_load() {
+    contain((), || BEGAN_CLOSED.store(stderr_flags() < 0, Relaxed));
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = at_load;
+
+/// Writes unless that would block or go into a file of the host's, and without the signal that a closed pipe,
+/// a file's size limit or a terminal would send the host.
 fn write_to_stderr(line: &[u8]) {
+    // A standard stream is never closed on `exec`.
+    if BEGAN_CLOSED.load(Relaxed) || stderr_flags() != 0 {
+        return;
+    }
     let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
-    let (mut pipe, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: every pointer is valid, and each set is written before it is read.
+    let mut before = MaybeUninit::uninit();
+    // SAFETY: every pointer is valid, and `before` is written before it is read.
     unsafe {
         if libc::poll(&mut stderr, 1, 0) != 1 || stderr.revents != libc::POLLOUT {
             return;
         }
-        libc::sigemptyset(pipe.as_mut_ptr());
-        libc::sigaddset(pipe.as_mut_ptr(), libc::SIGPIPE);
-        libc::pthread_sigmask(libc::SIG_BLOCK, pipe.as_ptr(), before.as_mut_ptr());
-        if libc::write(stderr.fd, line.as_ptr().cast(), line.len()) < 0
-            && *libc::__errno_location() == libc::EPIPE
-        {
-            libc::sigtimedwait(pipe.as_ptr(), ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        }
+        let held = set_of(&[libc::SIGPIPE, libc::SIGXFSZ, libc::SIGTTOU]);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &held, before.as_mut_ptr());
+        let failed = libc::write(stderr.fd, line.as_ptr().cast(), line.len()) < 0;
+        let raised: &[c_int] = match *libc::__errno_location() {
+            libc::EPIPE if failed => &[libc::SIGPIPE],
+            libc::EFBIG if failed => &[libc::SIGXFSZ],
+            _ => &[],
+        };
+        libc::sigtimedwait(&set_of(raised), ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+    }
+}
+
+fn set_of(signals: &[c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` fills the set in.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        signals.iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), *signal));
+        set.assume_init()
     }
 }

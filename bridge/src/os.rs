@@ -1,10 +1,10 @@
 //! The few things that the bridge asks of the operating system.
 
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{io, ptr, thread};
+use std::{io, thread};
 
+pub use rocm_otel_guest::{sleep, uncancellable};
 use rocm_otel_pipeline::{Reading, SECOND};
 
 #[inline]
@@ -60,8 +60,10 @@ pub fn thread_id() -> u32 {
 /// Random numbers from the kernel, so that they owe nothing to the application's generators.
 pub fn random<const N: usize>() -> [u64; N] {
     let mut words = [0u64; N];
-    // SAFETY: the buffer is as large as stated.
-    unsafe { libc::getrandom(words.as_mut_ptr().cast(), size_of_val(&words), libc::GRND_NONBLOCK) };
+    // SAFETY: the buffer is as large as stated. In glibc's own wrapper, a thread could be cancelled.
+    unsafe {
+        libc::syscall(libc::SYS_getrandom, words.as_mut_ptr(), size_of_val(&words), libc::GRND_NONBLOCK)
+    };
     // Where a sandbox refuses the call, these still tell processes apart.
     let salt = clock(libc::CLOCK_REALTIME) ^ u64::from(thread_id()) << 40 ^ words.as_ptr() as u64;
     let mut fallback = fastrand::Rng::with_seed(salt);
@@ -70,15 +72,5 @@ pub fn random<const N: usize>() -> [u64; N] {
 
 /// Starts a thread that takes none of the application's signals, and whose panic switches the bridge off.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read. A new thread inherits the mask, which leaves no
-    // moment at which it could take a signal.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = thread::Builder::new().name(name.to_owned()).spawn(|| crate::guard::contain((), body));
-    // SAFETY: `before` was filled in above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    Ok(spawned?.thread().clone())
+    rocm_otel_guest::spawn(name, || crate::guard::contain((), body))
 }

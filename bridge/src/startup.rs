@@ -12,6 +12,7 @@ use hsa_sys::{ApiTable, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS, Status, ToolPriori
 
 use crate::bridge::Bridge;
 use crate::guard::contain;
+use crate::os::uncancellable;
 use crate::sources::hip::Hip;
 use crate::sources::hsa;
 use crate::sources::sdk;
@@ -69,12 +70,12 @@ fn attach_to_loaded() {
     if let (None, Ok([runtime])) = (Hip::found(), <[Runtime; 1]>::try_from(Runtime::loaded())) {
         attach(Ok(runtime));
     } else if Runtime::paths().is_empty() {
-        sdk::runtime_started(None);
+        uncancellable(|| sdk::runtime_started(None));
     }
 }
 
 pub fn attach(runtime: Result<Runtime, Error>) {
-    sdk::runtime_started(runtime.as_ref().ok());
+    uncancellable(|| sdk::runtime_started(runtime.as_ref().ok()));
     let Some(bridge) = Bridge::start().filter(|bridge| bridge.is_running()) else { return };
     match runtime {
         Ok(runtime) => Hip::attach(bridge, runtime),

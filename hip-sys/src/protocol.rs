@@ -11,6 +11,12 @@ pub const SUCCESS: Status = types::hipSuccess;
 /// `hipErrorNotReady`: a poll's "not yet", which is no failure.
 pub const ERROR_NOT_READY: Status = types::hipErrorNotReady;
 
+/// Whether `status` says that a kernel has faulted, after which the process can't use the GPU.
+#[inline]
+pub fn is_gpu_fault(status: Status) -> bool {
+    matches!(status, types::hipErrorIllegalAddress | types::hipErrorAssert | types::hipErrorLaunchFailure)
+}
+
 /// `hipStream_t`. Null is the current device's default stream.
 pub type Stream = *mut c_void;
 /// `hipStreamLegacy`: the default stream, whatever the program was compiled to mean by null.

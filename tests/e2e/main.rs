@@ -9,6 +9,7 @@ mod doctor;
 mod example;
 mod hangs;
 mod harness;
+mod host;
 mod hsa;
 mod import;
 mod llama;

@@ -116,5 +116,11 @@ static void larger_than_a_trace(void) {
     replay(instantiate(capture_chain(stream, SCALE, 6000)), stream, 2);
 }
 
+// Its arguments are the number of kernels and of replays.
+static void chain(void) {
+    hipStream_t stream = new_stream(hipStreamDefault);
+    replay(instantiate(capture_chain(stream, SCALE, atoi(scene_arguments[0]))), stream, atoi(scene_arguments[1]));
+}
+
 PLAY_ONE_OF(SCENE(alternating), SCENE(never_launched), SCENE(branching), SCENE(with_transfers), SCENE(updated),
-            SCENE(larger_than_a_trace))
+            SCENE(larger_than_a_trace), SCENE(chain))

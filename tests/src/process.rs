@@ -123,6 +123,17 @@ impl Running {
         assert_eq!(unsafe { libc::kill(self.pid() as i32, signal) }, 0);
     }
 
+    /// Sends a signal to it and to its descendants, as a terminal does.
+    pub fn signal_group(&self, signal: i32) {
+        // SAFETY: kill touches no memory. The child leads this group, and keeps its id until reaped.
+        assert_eq!(unsafe { libc::kill(-(self.pid() as i32), signal) }, 0);
+    }
+
+    /// Its own output folder.
+    pub fn output_dir(&self) -> PathBuf {
+        self.folder.output()
+    }
+
     /// Lets the kernels that [`crate::Run::stall`] holds end, and those to come.
     pub fn release(&self) {
         fs::write(self.folder.join("device/release"), "").unwrap();

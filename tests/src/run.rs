@@ -77,6 +77,12 @@ impl Run {
         self
     }
 
+    /// Sets a variable, unless [`Run::env`] has.
+    pub fn env_or_keep(mut self, name: &str, value: &str) -> Self {
+        self.variables.entry(name.into()).or_insert_with(|| value.into());
+        self
+    }
+
     /// Starts it in this folder, and not in an empty one.
     pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { current_dir: Some(folder.into()), ..self }

@@ -6,19 +6,21 @@ mod pulse;
 mod tally;
 mod usage;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use crossbeam_channel::{Receiver, Sender};
+use rocm_otel_last_launches::{Lane, LastLaunches};
 use rocm_otel_pipeline::{Counted, Record};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use self::pulse::Pulse;
-pub use self::pulse::Sign;
+pub use self::pulse::sign;
 pub use self::tally::Counter;
 use self::tally::{Legend, Sheet, SheetReader};
 use self::usage::Meter;
+use crate::sync::AtomicUsize;
 
 /// The records that all rings together may hold.
 pub const ALLOWANCE: usize = (96 << 20) / size_of::<Record>();
@@ -67,6 +69,20 @@ impl Bus {
         self.legend.counter(counted)
     }
 
+    /// From now on, threads note their launches in `file`.
+    pub fn keep_last_launches(&self, file: LastLaunches) -> &LastLaunches {
+        self.legend.keep_last_launches(file)
+    }
+
+    pub fn last_launches(&self) -> Option<&LastLaunches> {
+        self.legend.last_launches()
+    }
+
+    #[cfg(test)]
+    pub fn allowance(&self) -> usize {
+        self.allowance.load(Relaxed)
+    }
+
     pub fn set_worker(&self, worker: Thread) {
         self.worker.get_or_init(|| worker);
     }
@@ -85,6 +101,9 @@ pub struct Outlet {
     sheet: Arc<Sheet>,
     /// Records that can be written before the ring's room has to be looked at again.
     unchecked: usize,
+    /// Its part of the file of last launches, once it has asked for one.
+    lane: Option<Lane>,
+    has_asked_for_lane: bool,
 }
 
 impl Outlet {
@@ -92,7 +111,7 @@ impl Outlet {
         let sheet = Arc::new(Sheet::new());
         // Without a worker there is nobody to tell.
         let _ = bus.arrivals.send(Arrival::Sheet(Arc::clone(&sheet)));
-        Self { bus: Arc::clone(bus), ring: None, sheet, unchecked: 0 }
+        Self { bus: Arc::clone(bus), ring: None, sheet, unchecked: 0, lane: None, has_asked_for_lane: false }
     }
 
     #[inline(always)]
@@ -114,6 +133,22 @@ impl Outlet {
     #[inline(always)]
     pub fn pulse(&self) -> &Pulse {
         &self.sheet.pulse
+    }
+
+    /// The thread's part of the file of last launches, if it has one.
+    #[inline(always)]
+    pub fn last_launches(&self) -> Option<&Lane> {
+        self.lane.as_ref()
+    }
+
+    /// The same, which it takes if the file has been made since.
+    #[inline]
+    pub fn claim_last_launches(&mut self) -> Option<&Lane> {
+        if !self.has_asked_for_lane {
+            self.lane = self.bus.last_launches()?.claim(self.sheet.thread);
+            self.has_asked_for_lane = true;
+        }
+        self.last_launches()
     }
 
     pub fn has_sent(&self) -> bool {
@@ -223,52 +258,5 @@ impl Collector {
     /// The spans offered from the last time to the last drain.
     pub fn take_offered(&mut self) -> u64 {
         std::mem::take(&mut self.offered)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rocm_otel_pipeline::Symbol;
-
-    use super::*;
-
-    #[test]
-    fn every_record_arrives_in_order_or_is_counted_while_rings_grow_and_run_out() {
-        const THREADS: u64 = 4;
-        const EACH: u64 = 50_000;
-        const SMALL: usize = 4_000;
-        let (bus, mut collector) = new(SMALL);
-        let calls = Counted::Calls(Symbol::new("call"));
-        let threads: Vec<_> = (0..THREADS)
-            .map(|thread| {
-                let bus = Arc::clone(&bus);
-                std::thread::spawn(move || {
-                    let (mut outlet, counter) = (Outlet::new(&bus), bus.counter(calls));
-                    for number in 1..=EACH {
-                        outlet.count(counter, 1);
-                        outlet.send(Record::Freed(thread << 32 | number, 0));
-                    }
-                })
-            })
-            .collect();
-        let (mut last, mut arrived, mut dropped, mut counted) = ([0; THREADS as usize], 0, 0, 0);
-        let mut take = |record| match record {
-            Record::Freed(mark, _) => {
-                assert!(std::mem::replace(&mut last[(mark >> 32) as usize], mark) < mark);
-                arrived += 1;
-            }
-            Record::Count(Counted::Dropped, amount) => dropped += amount,
-            Record::Count(what, amount) if what == calls => counted += amount,
-            other => panic!("{other:?}"),
-        };
-        while !threads.iter().all(|thread| thread.is_finished()) {
-            collector.drain(&mut take);
-            collector.read_counts(&mut take);
-            std::thread::sleep(std::time::Duration::from_micros(200));
-        }
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
-        collector.drain(&mut take);
-        assert_eq!((arrived + dropped, counted), (THREADS * EACH, THREADS * EACH));
-        assert_eq!(bus.allowance.load(Relaxed), SMALL, "ended threads give their rings back");
     }
 }

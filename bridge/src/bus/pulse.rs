@@ -4,37 +4,29 @@
 use std::num::NonZeroU64;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use rocm_otel_last_launches::Sign;
 use rocm_otel_pipeline::{Blocked, Counted, Position, Record, Stream, Symbol, Vital};
 
 use super::Counter;
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 const LAST_WORK: usize = 32;
-const NO_DEVICE: u64 = 0xfff;
 
 /// A counter, which has the name of a function or a kernel, and a stream, in one word.
-#[derive(Clone, Copy)]
-pub struct Sign(u64);
+#[inline(always)]
+pub fn sign(counter: Counter, stream: Option<Stream>) -> Sign {
+    Sign::new(counter.place(), stream.map(|stream| (stream.device, stream.id)))
+}
 
-impl Sign {
-    #[inline(always)]
-    pub fn new(counter: Counter, stream: Option<Stream>) -> Self {
-        let (device, id) =
-            stream.map_or((NO_DEVICE, 0), |stream| (u64::from(stream.device).min(NO_DEVICE), stream.id));
-        Self((counter.place() as u64) << 44 | device << 32 | u64::from(id))
-    }
+fn stream_of(sign: Sign) -> Option<Stream> {
+    sign.stream().map(|(device, id)| Stream { device, id })
+}
 
-    fn stream(self) -> Option<Stream> {
-        let device = Some(self.0 >> 32 & NO_DEVICE).filter(|device| *device != NO_DEVICE)?;
-        Some(Stream { device: device as u16, id: self.0 as u32 })
-    }
-
-    fn name(self, meanings: &[Counted]) -> Option<Symbol> {
-        match meanings.get((self.0 >> 44) as usize)? {
-            Counted::Calls(name) | Counted::Launches(name, _) => Some(*name),
-            _ => None,
-        }
+fn name_of(sign: Sign, meanings: &[Counted]) -> Option<Symbol> {
+    match meanings.get(sign.name() as usize)? {
+        Counted::Calls(name) | Counted::Launches(name, _) => Some(*name),
+        _ => None,
     }
 }
 
@@ -123,8 +115,11 @@ impl PulseReader {
             (1..=fresh).rev().filter_map(|back| pulse.work.get(queued.wrapping_sub(back) % LAST_WORK))
         {
             let work = Sign(place.load(Relaxed));
-            let queued =
-                work.stream().map(|stream| Vital::Queued { thread, stream, kernel: work.name(meanings) });
+            let queued = stream_of(work).map(|stream| Vital::Queued {
+                thread,
+                stream,
+                kernel: name_of(work, meanings),
+            });
             queued.into_iter().map(Record::Vital).for_each(&mut *take);
         }
         let blocked = blocked.and_then(|since| match outer {
@@ -134,9 +129,9 @@ impl PulseReader {
             }
             None => Some(Blocked {
                 thread,
-                function: call.name(meanings)?,
+                function: name_of(call, meanings)?,
                 since,
-                stream: call.stream(),
+                stream: stream_of(call),
                 collective: None,
             }),
         });

@@ -1,9 +1,10 @@
 //! Exact counts at the price of one uncontended add. Each thread has a sheet of counters that only it
 //! writes, and the worker reads what has grown.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rocm_otel_last_launches::{Kind, LastLaunches};
 use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
@@ -12,6 +13,7 @@ use super::pulse::{Pulse, PulseReader};
 use super::usage::Meter;
 use crate::guard::lock;
 use crate::os;
+use crate::sync::AtomicU64;
 
 const PAGE: usize = 256;
 const PAGES: usize = 1_024;
@@ -40,17 +42,41 @@ impl Counter {
 }
 
 /// What each counter counts.
-pub struct Legend(Mutex<(Vec<Counted>, FxHashMap<Counted, Counter>)>);
+pub struct Legend {
+    table: Mutex<(Vec<Counted>, FxHashMap<Counted, Counter>)>,
+    /// It has the name of every counter that has one.
+    last_launches: OnceLock<LastLaunches>,
+}
+
+fn name_in(file: &LastLaunches, place: usize, counted: Counted) {
+    match counted {
+        Counted::Calls(name) => file.name(place as u32, Kind::Function, name.as_str()),
+        Counted::Launches(name, _) => file.name(place as u32, Kind::Kernel, name.as_str()),
+        _ => {}
+    }
+}
 
 impl Legend {
     pub fn new() -> Self {
         let fixed = [SpanType::ALL.map(Counted::Skipped), SpanType::ALL.map(Counted::Lost)].concat();
-        Self(Mutex::new(([fixed, vec![Counted::Dropped]].concat(), FxHashMap::default())))
+        let table = Mutex::new(([fixed, vec![Counted::Dropped]].concat(), FxHashMap::default()));
+        Self { table, last_launches: OnceLock::new() }
+    }
+
+    pub fn keep_last_launches(&self, file: LastLaunches) -> &LastLaunches {
+        let (meanings, _) = &*lock(&self.table);
+        meanings.iter().enumerate().for_each(|(place, counted)| name_in(&file, place, *counted));
+        self.last_launches.get_or_init(|| file)
+    }
+
+    #[inline]
+    pub fn last_launches(&self) -> Option<&LastLaunches> {
+        self.last_launches.get()
     }
 
     /// This takes a lock, so callers keep what they get.
     pub fn counter(&self, counted: Counted) -> Counter {
-        let (meanings, counters) = &mut *lock(&self.0);
+        let (meanings, counters) = &mut *lock(&self.table);
         let counted = match counted {
             Counted::Launches(_, device)
                 if meanings.len() >= MOST_FOR_KERNELS && !counters.contains_key(&counted) =>
@@ -63,6 +89,7 @@ impl Legend {
             return counters.get(&counted).copied().unwrap_or(Counter::DROPPED);
         }
         *counters.entry(counted).or_insert_with(|| {
+            self.last_launches().inspect(|file| name_in(file, meanings.len(), counted));
             meanings.push(counted);
             Counter(meanings.len() as u32 - 1)
         })
@@ -70,7 +97,7 @@ impl Legend {
 
     /// Appends the meanings that `known` lacks.
     pub fn update(&self, known: &mut Vec<Counted>) {
-        known.extend(lock(&self.0).0.iter().skip(known.len()));
+        known.extend(lock(&self.table).0.iter().skip(known.len()));
     }
 }
 
@@ -92,13 +119,17 @@ fn add(count: &AtomicU64, amount: u64) {
     count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
+fn blank_page() -> [AtomicU64; PAGE] {
+    std::array::from_fn(|_| AtomicU64::new(0))
+}
+
 impl Sheet {
     pub fn new() -> Self {
         Self {
             thread: os::thread_id(),
             usage: Meter::default(),
             pulse: Pulse::default(),
-            first: [const { AtomicU64::new(0) }; PAGE],
+            first: blank_page(),
             pages: [const { OnceLock::new() }; PAGES - 1],
             offered: AtomicU64::new(0),
         }
@@ -113,10 +144,7 @@ impl Sheet {
 
     #[inline(never)]
     fn further(&self, place: usize) -> Option<&AtomicU64> {
-        self.pages
-            .get(place / PAGE - 1)?
-            .get_or_init(|| Box::new([const { AtomicU64::new(0) }; PAGE]))
-            .get(place % PAGE)
+        self.pages.get(place / PAGE - 1)?.get_or_init(|| Box::new(blank_page())).get(place % PAGE)
     }
 
     #[inline]

@@ -2,9 +2,10 @@
 //! stand, so the work of a request that is not exported costs no record.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rocm_otel_pipeline::Usage;
+
+use crate::sync::{AtomicBool, AtomicU64};
 
 #[derive(Default)]
 pub struct Meter {

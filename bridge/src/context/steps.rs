@@ -86,9 +86,16 @@ pub fn end() -> bool {
     replace(None)
 }
 
+/// The same, unless the exit comes from a signal handler that has interrupted a change of step.
+pub fn end_at_exit() {
+    if OPEN.try_lock().is_ok() && HABIT.try_lock().is_ok() {
+        end();
+    }
+}
+
 /// Holds back the end of a request that the current step serves. Returns whether it does.
 pub fn defer_end(span: SpanRef) -> bool {
-    if !HAS_REQUESTS.load(Ordering::Relaxed) {
+    if !HAS_REQUESTS.load(Ordering::Relaxed) || Bridge::is_forked() {
         return false;
     }
     let mut open = lock(&OPEN);
@@ -101,6 +108,10 @@ pub fn defer_end(span: SpanRef) -> bool {
 }
 
 fn replace(next: Option<Open>) -> bool {
+    // A forked child may have inherited the lock, and reports no step.
+    if Bridge::is_forked() {
+        return CURRENT.swap(next.map_or(0, |next| next.ticket.0), Ordering::Release) != 0;
+    }
     let end = next.as_ref().map_or_else(os::now, |next| next.step.start);
     let previous = {
         let mut open = lock(&OPEN);

@@ -1,5 +1,6 @@
 //! The thread that takes records off the bus, feeds the pipeline, and hands its output to the exporter.
 
+mod last_launches;
 mod machine;
 mod status;
 
@@ -15,6 +16,7 @@ use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Account, Value};
 
+use self::last_launches::Keeper;
 pub use self::machine::Environment;
 use self::machine::Machine;
 use self::status::Traffic;
@@ -70,6 +72,7 @@ struct Worker {
     collector: Collector,
     pipeline: Pipeline,
     exporter: Exporter<Span>,
+    last_launches: Option<Keeper>,
     refill: Refill,
     traffic: Traffic,
     /// The pipeline's account at the last snapshot.
@@ -142,6 +145,7 @@ impl Worker {
         Ok(Self {
             bridge,
             collector,
+            last_launches: Keeper::start(bridge, &file_stem, &machine.process),
             pipeline: Pipeline::new(settings, config),
             exporter: Exporter::start(
                 &settings.export,
@@ -204,6 +208,7 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
+        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on));
         let Watch { suspects, news } =
             self.pipeline.watch(self.bridge.settings.hang_timeout.filter(|_| is_on).map(nanoseconds));
         self.suspects.retain(|stream| !suspects.contains(stream));
@@ -276,7 +281,9 @@ impl Worker {
     /// Hurries until the calls made so far have all their GPU work, or until `deadline`. Says which.
     fn await_work(&mut self, deadline: u64) -> bool {
         let start = os::now();
-        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start))
+        // Records that are still owed go to whoever has taken the slot.
+        let can_come = || Hip::found().is_none_or(|hip| hip.slot() != Slot::Taken);
+        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start) && can_come())
     }
 
     /// Takes quick turns while the pipeline `awaits` something, until `deadline`. Says whether it came.
@@ -308,6 +315,7 @@ impl Worker {
     }
 
     fn finish(mut self, deadline: u64) {
+        self.last_launches.iter_mut().for_each(Keeper::begin_removal);
         let patience =
             if self.gave_up_waiting { 0 } else { LAST_PATIENCE.min(deadline.saturating_sub(os::now()) / 4) };
         self.await_work(os::now() + patience);
@@ -318,5 +326,6 @@ impl Worker {
             self.export_spans();
             self.exporter.shutdown(snapshot, instant(deadline));
         }
+        self.last_launches.into_iter().for_each(|keeper| keeper.await_removal(instant(deadline)));
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::last_launches;
 use super::otlp::Line;
 
 const LONGEST_LINE: usize = 256 << 20;
@@ -35,6 +36,11 @@ impl Damage {
         if self.faulty.last().is_none_or(|last| last != path) {
             self.faulty.push(path.to_owned());
         }
+        self.mention(fault);
+    }
+
+    /// Notes a fault that costs no spans or metrics.
+    pub fn mention(&mut self, fault: String) {
         if self.named.len() < MOST_FAULTS_NAMED {
             self.named.push(fault);
         } else {
@@ -53,7 +59,7 @@ pub fn find(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
         let before = found.len();
         let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
         while let Some(path) = paths.pop() {
-            if is_output(&path) {
+            if is_output(&path) || last_launches::is_such_a_file(&path) {
                 found.push(path);
             } else if !path.is_symlink() {
                 // Among them may be other people's folders, such as lost+found.

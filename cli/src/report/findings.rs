@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::last_launches::Death;
 use super::ranks::{Communicator, Gaps, Stall};
 use super::summary::{ProcessSummary, Summary};
+use super::tally::ProcessId;
 use crate::text::units;
 
 /// How many findings of one kind are spelled out.
@@ -14,6 +16,7 @@ const MOST: usize = 4;
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    Death,
     Hang,
     Straggler,
     Gap,
@@ -49,6 +52,7 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for (kind, mut texts) in [
+        (Kind::Death, summary.deaths.iter().filter_map(death).collect()),
         (Kind::Hang, stalls.chain(unexplained).collect::<Vec<_>>()),
         (Kind::Straggler, stragglers.collect()),
         (Kind::Gap, gaps),
@@ -63,6 +67,29 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
         findings.extend(texts.into_iter().map(|text| Finding { kind, text }));
     }
     findings
+}
+
+fn death(death: &Death) -> Option<String> {
+    let thread = death.threads.iter().find(|thread| thread.was_busy())?;
+    let (who, id) = (named(&death.service, &death.id), thread.thread);
+    let mut text = match death.certain {
+        _ if death.gpu_fault => format!("A kernel of the process {who} faulted."),
+        true => format!("The process {who} ended abruptly."),
+        false => {
+            format!("The process {who} ended abruptly or still runs, and its last 0.1 s may be missing.")
+        }
+    };
+    if let Some(call) = &thread.call {
+        text += &format!(" Thread {id} was in {call}.");
+    }
+    let mut names: Vec<_> = thread.unfinished().rev().map(|launch| launch.name.as_str()).collect();
+    let more = if names.len() > MOST { "…, " } else { "" };
+    names.truncate(MOST);
+    names.reverse();
+    if !names.is_empty() {
+        text += &format!(" Thread {id} had not yet waited for: {more}{}.", names.join(", "));
+    }
+    Some(text)
 }
 
 fn stall(summary: &Summary, stall: &Stall) -> String {
@@ -160,8 +187,12 @@ fn who(summary: &Summary, communicator: &Communicator, list: &[u32]) -> String {
 
 /// `pid 7 on node1`.
 pub fn process(process: &ProcessSummary) -> String {
-    let name = process.id.pid.map_or_else(|| process.service.clone(), |pid| format!("pid {pid}"));
-    if process.id.host.is_empty() { name } else { format!("{name} on {}", process.id.host) }
+    named(&process.service, &process.id)
+}
+
+pub fn named(service: &str, id: &ProcessId) -> String {
+    let name = id.pid.map_or_else(|| service.to_owned(), |pid| format!("pid {pid}"));
+    if id.host.is_empty() { name } else { format!("{name} on {}", id.host) }
 }
 
 fn ranks(list: &[u32]) -> String {

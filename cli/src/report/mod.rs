@@ -6,6 +6,7 @@ mod files;
 mod findings;
 mod html;
 mod intervals;
+mod last_launches;
 mod otlp;
 mod ranks;
 mod series;
@@ -121,11 +122,12 @@ pub fn print_after_run(files: &[PathBuf], folder: &str) {
 
 fn summarise(files: &[PathBuf], mut excerpt: Option<&mut Excerpt>) -> Summary {
     let mut tally = Tally::default();
-    let damage = files::read(files, |path, line| {
+    let mut damage = files::read(files, |path, line| {
         tally.add(path, line);
         excerpt.iter_mut().for_each(|excerpt| excerpt.add(line));
     });
-    Summary::of(tally, &damage)
+    let deaths = last_launches::read(files, &mut damage);
+    Summary::of(tally, deaths, &damage)
 }
 
 /// Writes the page whole or not at all, as private as the files that it is made of. A link that

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::domains::{DomainStatistics, Totals};
 use super::files::Damage;
 use super::intervals::Extent;
+use super::last_launches::Death;
 use super::ranks::Ranks;
 use super::tally::{Process, ProcessId, Tally};
 use super::usage::{Gpu, Usage};
@@ -26,6 +27,7 @@ pub struct Summary {
     pub failed_calls: Vec<Failure>,
     #[serde(flatten)]
     pub ranks: Ranks,
+    pub deaths: Vec<Death>,
     pub records: Records,
     pub torn_files: Vec<String>,
     pub errors: Vec<String>,
@@ -55,7 +57,7 @@ pub struct Failure {
 }
 
 impl Summary {
-    pub fn of(mut tally: Tally, damage: &Damage) -> Self {
+    pub fn of(mut tally: Tally, deaths: Vec<Death>, damage: &Damage) -> Self {
         damage.torn.iter().chain(&damage.faulty).for_each(|path| tally.mark_damaged(path));
         let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
         let (mut totals, mut usage, mut records) = (Totals::default(), Usage::default(), Records::default());
@@ -93,6 +95,7 @@ impl Summary {
             domains: totals.into_statistics(&tally.kernel_names),
             failed_calls,
             ranks,
+            deaths,
             records,
             torn_files: damage.torn.iter().map(|path| path.display().to_string()).collect(),
             errors: damage.faults().collect(),

@@ -32,7 +32,7 @@ pub struct ProcessId {
     pub rank: Option<u64>,
     pub host: String,
     pub pid: Option<u64>,
-    instance_id: String,
+    pub instance_id: String,
 }
 
 impl ProcessId {

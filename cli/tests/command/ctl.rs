@@ -2,11 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::fd::AsFd;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, process, thread};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use rocm_otel_control::{Destination, Gpu, Listener, Request, Runtime, Status};
 use rocm_otel_telemetry::{Account, Outcome, SpanType};
 
@@ -31,7 +30,7 @@ fn serve(mut listener: Listener, service_name: String) {
         }],
         ..Status::default()
     };
-    while poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], 60_000u16) != Ok(0) {
+    while listener.wait(Duration::from_secs(60)) {
         listener.serve(|request| {
             match request {
                 Request::Status => {}

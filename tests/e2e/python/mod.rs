@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use rocm_otel_runtimes::{Python, workspace};
 use rocm_otel_tests::{Finished, Hip, Receiver, Run, Running, Span, Telemetry, Transport, available};
 
-fn python() -> Option<&'static Python> {
+pub fn python() -> Option<&'static Python> {
     static PROVIDED: OnceLock<Result<Python, String>> = OnceLock::new();
     available(
         PROVIDED.get_or_init(|| Python::provide().map_err(|error| format!("Python: {error:#}"))).as_ref(),

@@ -1,11 +1,10 @@
 //! The control socket, with both ends in this process.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, process, thread};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
 use rocm_otel_control::{ClientError, Destination, Listener, Request, State, Status, send};
 use rocm_otel_settings::Detail;
@@ -19,7 +18,7 @@ fn with_listener(test: impl FnOnce(&mut Listener)) {
 }
 
 fn is_readable(listener: &Listener, wait_ms: u16) -> bool {
-    poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], wait_ms).unwrap() > 0
+    listener.wait(Duration::from_millis(wait_ms.into()))
 }
 
 /// Serves, only when the descriptor says so, until there is nothing to do.

@@ -6,10 +6,12 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+
+use rocm_otel_guest::{Descriptor, Identity};
 
 /// Every PCI device has this file, and opening it doesn't involve the driver.
 const LOCK_FILE: &str = "vendor";
@@ -17,14 +19,27 @@ const FREE: u64 = 0;
 
 /// The open lock files, where a forked child can find them without a lock or an allocation. An entry is
 /// the opener's pid above the descriptor. Whoever takes an entry out closes its descriptor.
-static OPEN: [AtomicU64; 256] = [const { AtomicU64::new(FREE) }; 256];
+static OPEN: [Slot; 256] = [const { Slot { entry: AtomicU64::new(FREE), identity: AtomicU64::new(0) } }; 256];
+
+#[derive(Debug)]
+struct Slot {
+    entry: AtomicU64,
+    identity: AtomicU64,
+}
+
+impl Slot {
+    /// Whether the application has left the descriptor of `entry` alone.
+    fn is_intact(&self, entry: u64) -> bool {
+        Identity(self.identity.load(SeqCst)).is_at(descriptor(entry))
+    }
+}
 
 /// Closes a forked child's copies of its parent's locks, which would otherwise outlive a parent that is
 /// killed. The parent keeps them. Async-signal-safe: call it from a `pthread_atfork` child handler.
 pub fn leave_elections_after_fork() {
     for slot in &OPEN {
-        let entry = slot.swap(FREE, SeqCst);
-        if entry != FREE {
+        let entry = slot.entry.swap(FREE, SeqCst);
+        if entry != FREE && slot.is_intact(entry) {
             // SAFETY: the descriptor is open, and taking its entry made it ours to close.
             unsafe { libc::close(descriptor(entry)) };
         }
@@ -38,35 +53,45 @@ fn descriptor(entry: u64) -> RawFd {
 /// The right to report on a device.
 #[derive(Debug)]
 pub struct Lease {
-    slot: &'static AtomicU64,
+    slot: &'static Slot,
     entry: u64,
 }
 
 impl Lease {
     /// Never waits. `None` if another process holds the lease.
     pub fn take(device_folder: &Path) -> io::Result<Option<Self>> {
-        let file = File::open(device_folder.join(LOCK_FILE))?;
-        let entry = u64::from(std::process::id()) << 32 | u64::from(file.as_raw_fd().unsigned_abs());
-        let slot = OPEN.iter().find(|slot| slot.compare_exchange(FREE, entry, SeqCst, SeqCst).is_ok());
+        let file = Descriptor::new(File::open(device_folder.join(LOCK_FILE))?.into())?;
+        let (number, identity) = file.parts();
+        let entry = u64::from(std::process::id()) << 32 | u64::from(number.unsigned_abs());
+        let slot = OPEN.iter().find(|slot| slot.entry.compare_exchange(FREE, entry, SeqCst, SeqCst).is_ok());
         let lease = Self { slot: slot.ok_or_else(|| io::Error::other("too many devices"))?, entry };
+        lease.slot.identity.store(identity.0, SeqCst);
+        std::mem::forget(file);
         // SAFETY: the descriptor is open, and `lease` owns it from here on.
-        if unsafe { libc::flock(file.into_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0 {
+        if unsafe { libc::flock(number, libc::LOCK_EX | libc::LOCK_NB) } == 0 {
             return Ok(Some(lease));
         }
         let error = io::Error::last_os_error();
         if error.kind() == ErrorKind::WouldBlock { Ok(None) } else { Err(error) }
     }
 
-    /// False in a forked child.
+    /// Whether the application has closed the descriptor, in the process that took the lease.
+    pub fn is_lost(&self) -> bool {
+        self.entry >> 32 == u64::from(std::process::id()) && !self.is_ours()
+    }
+
+    /// False in a forked child, and once the application has closed the descriptor.
     pub fn is_ours(&self) -> bool {
-        self.entry >> 32 == u64::from(std::process::id()) && self.slot.load(SeqCst) == self.entry
+        self.entry >> 32 == u64::from(std::process::id())
+            && self.slot.entry.load(SeqCst) == self.entry
+            && self.slot.is_intact(self.entry)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let is_ours = self.is_ours();
-        if self.slot.compare_exchange(self.entry, FREE, SeqCst, SeqCst).is_err() {
+        let (is_ours, is_intact) = (self.is_ours(), self.slot.is_intact(self.entry));
+        if self.slot.entry.compare_exchange(self.entry, FREE, SeqCst, SeqCst).is_err() || !is_intact {
             return;
         }
         // SAFETY: the descriptor is open, and taking its entry made it ours to close.

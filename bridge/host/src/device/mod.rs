@@ -107,7 +107,8 @@ impl Device {
     }
 
     fn is_elected(&mut self) -> bool {
-        if self.lease.is_none() {
+        if self.lease.as_ref().is_none_or(Lease::is_lost) {
+            self.lease = None;
             match Lease::take(&self.folder) {
                 Ok(lease) => self.lease = lease,
                 Err(error) if !std::mem::replace(&mut self.warned, true) => tracing::warn!(

@@ -22,27 +22,31 @@ use crate::guard::{catch, contain};
 use crate::os;
 
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    let enabled = match (domain, Hip::get()) {
-        // SAFETY: HIP passes the data of the call that is beginning.
-        (DOMAIN_API, hip) => unsafe { take_call(hip, operation, data) },
-        (DOMAIN_OPS, Some(hip)) if !hip.reports_work() => false,
-        (DOMAIN_OPS, Some(hip)) if data.is_null() => {
-            with_thread(|thread| operations::answer(hip, thread, operation))
-        }
-        (DOMAIN_OPS, Some(_)) if data == RECORD_FOLLOWS => {
-            with_thread(|thread| operations::announce(thread, operation));
-            true
-        }
-        (DOMAIN_OPS, Some(hip)) => {
-            // SAFETY: any other value is a record, which is valid during this call.
-            with_thread(|thread| unsafe { take_record(hip, thread, &*data.cast()) });
-            true
-        }
-        (DOMAIN_OPS, None) => {
-            operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
-        }
-        _ => false,
-    };
+    let enabled = catch(
+        false,
+        #[inline(always)]
+        || match (domain, Hip::get()) {
+            // SAFETY: HIP passes the data of the call that is beginning.
+            (DOMAIN_API, hip) => unsafe { take_call(hip, operation, data) },
+            (DOMAIN_OPS, Some(hip)) if !hip.reports_work() => false,
+            (DOMAIN_OPS, Some(hip)) if data.is_null() => {
+                with_thread(|thread| operations::answer(hip, thread, operation))
+            }
+            (DOMAIN_OPS, Some(_)) if data == RECORD_FOLLOWS => {
+                with_thread(|thread| operations::announce(thread, operation));
+                true
+            }
+            (DOMAIN_OPS, Some(hip)) => {
+                // SAFETY: any other value is a record, which is valid during this call.
+                with_thread(|thread| unsafe { take_record(hip, thread, &*data.cast()) });
+                true
+            }
+            (DOMAIN_OPS, None) => {
+                operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
+            }
+            _ => false,
+        },
+    );
     if enabled { ENABLED } else { DISABLED }
 }
 
@@ -203,8 +207,9 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
             if questions.call == layout.correlation_id(data) {
                 let end = os::now();
                 let wanted = !function.trivial || hip.bridge.sampler.level.current() == Detail::All;
-                let known =
-                    || thread.with_local(hip, |local| local.calls.has_succeeded(questions)) == Some(true);
+                let known = || {
+                    thread.with_local(hip, |local| local.calls.has_succeeded(questions, end)) == Some(true)
+                };
                 let status = if wanted && function.abi.has_status() && !known() {
                     thread.muted(|| hip.runtime.status(layout.status_query()))
                 } else {

@@ -4,14 +4,14 @@
 //! Each side raises its flag and then looks at the other's, so at least one sees the other. The prompter
 //! gives way. A call waits only for a prompt that is already under way, which takes microseconds.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::thread::sleep;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rocm_otel_pipeline::SECOND;
 
 use super::streams::Handle;
-use crate::os::now;
+use crate::os::{now, sleep};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A prompt that takes longer is stuck behind the GPU, and past the checks that a call could upset.
 const PATIENCE: u64 = SECOND / 50;

@@ -231,7 +231,7 @@ impl Unreported {
             .extract_if(.., |replay| replay.patience > 0 && graph.is_none_or(|graph| graph == replay.graph))
         {
             while hip.replays.owes(replay.call) && os::now() < start + replay.patience {
-                std::thread::sleep(Duration::from_micros(10));
+                crate::os::sleep(Duration::from_micros(10));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Lays a summary out for the terminal.
 
+mod deaths;
 mod domains;
 mod ranks;
 
@@ -21,6 +22,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
     domains::show(&summary.domains, page);
     failures(summary, page);
     ranks::show(summary, page);
+    deaths::show(&summary.deaths, page);
     page.section("Records", &text::account(&summary.records));
     // Last, where they stay on the screen.
     let findings = findings::findings(summary);

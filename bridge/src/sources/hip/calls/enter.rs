@@ -8,7 +8,7 @@ use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, DEEPEST, Frame};
-use crate::bus::{Counter, Sign};
+use crate::bus::{Counter, sign};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Chooser, Decision};
@@ -104,15 +104,21 @@ impl Calls {
         if !function.trivial && recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
+        let mut shown = None;
         if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
             let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
-            recorder.outlet.pulse().enter(Sign::new(function.calls, stream), start);
+            recorder.outlet.pulse().enter(sign(function.calls, stream), start);
+            shown = Some(stream);
         }
         let answer = match class {
             Class::Launch => self.enter_launch(call, &mut recorder.chooser, &mut frame),
             _ => self.enter_other(call, &mut recorder.chooser, &mut frame),
         };
-
+        if let Some((stream, last)) = shown.zip(recorder.outlet.claim_last_launches()) {
+            let kernel =
+                frame.site.zip(stream).and_then(|(site, it)| self.sites.launches(hip, site, it.device));
+            last.enter(sign(function.calls, stream), kernel.map(|kernel| sign(kernel, stream)));
+        }
         self.frames.push(frame);
         answer
     }

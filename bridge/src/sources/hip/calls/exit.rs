@@ -4,14 +4,14 @@ use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
 use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, CollectiveRecord, Counted, Device, Domain, Export, Record, Stream, Symbol,
-    Usage,
+    Arguments, Awaited, Call, CollectiveRecord, Counted, Device, Direction, Domain, Export, Record, SECOND,
+    Stream, Symbol, Usage,
 };
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
-use crate::bus::{Counter, Outlet, Sign};
+use crate::bus::{Counter, Outlet, sign};
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::Ending;
 use crate::sources::hip::Hip;
@@ -22,6 +22,9 @@ use crate::sources::hip::operations::Questions;
 use crate::sources::hip::relayed::Outcome;
 use crate::sources::hip::streams::{Handle, current_device};
 use crate::sources::rccl;
+
+/// A launch that takes this long may have waited for its kernel, and so have seen it fail.
+const WAITED: u64 = SECOND / 10_000;
 
 /// What HIP tells of a call as it returns.
 pub struct Return {
@@ -40,8 +43,9 @@ struct Queued {
 impl Calls {
     /// Whether the call that is returning is known to have succeeded, which spares asking HIP.
     #[inline]
-    pub fn has_succeeded(&self, questions: Questions) -> bool {
-        questions.kernels > 0 && self.frames.last().is_some_and(|frame| frame.proven)
+    pub fn has_succeeded(&self, questions: Questions, end: u64) -> bool {
+        let is_plain = |frame: &Frame| frame.proven && end.saturating_sub(frame.start) < WAITED;
+        questions.kernels > 0 && self.frames.last().is_some_and(is_plain)
     }
 
     /// Records a call that is returning, and gives back the questions of the one that encloses it.
@@ -62,6 +66,7 @@ impl Calls {
         let outlet = &mut recorder.outlet;
         if self.frames.is_empty() {
             outlet.pulse().leave();
+            outlet.last_launches().inspect(|last| last.leave());
         }
         let (class, succeeded) = (function.abi.class(), status == SUCCESS);
         // SAFETY: the caller's promise.
@@ -120,7 +125,26 @@ impl Calls {
             } else {
                 Counter::DROPPED
             };
-            outlet.pulse().queue(Sign::new(name, stream));
+            outlet.pulse().queue(sign(name, stream));
+            outlet
+                .claim_last_launches()
+                .inspect(|last| last.queue(sign(kernel.unwrap_or(function.calls), stream)));
+        }
+        match (arguments, stream, outlet.last_launches().filter(|_| succeeded)) {
+            (Arguments::Synchronize(Awaited::Device(device)), _, Some(last)) => last.waited(device, None),
+            (Arguments::Synchronize(Awaited::Stream), Some(it), Some(last)) => {
+                last.waited(it.device, Some(it.id))
+            }
+            // A copy to the host that is not asynchronous has waited for its stream.
+            (Arguments::Copy { direction: Some(Direction::DeviceToHost), .. }, Some(it), Some(last))
+                if function.abi.blocks() =>
+            {
+                last.waited(it.device, Some(it.id))
+            }
+            _ => {}
+        }
+        if hip_sys::is_gpu_fault(status) {
+            self.note_fault(hip, outlet, &frame, stream.filter(|_| questions.kernels > 0));
         }
         let error = (!succeeded && status != ERROR_NOT_READY)
             .then(|| self.count_error(hip, outlet, function, status));
@@ -230,6 +254,20 @@ impl Calls {
             _ => return None,
         };
         Some(Queued { span_type, count })
+    }
+
+    /// If the call that first tells of the fault has launched a kernel on `stream`, that may be the culprit.
+    #[cold]
+    fn note_fault(
+        &mut self,
+        hip: &Hip,
+        outlet: &Outlet,
+        frame: &Frame,
+        stream: Option<Stream>,
+    ) -> Option<()> {
+        hip.bridge.bus.last_launches()?.note_fault().then_some(())?;
+        let kernel = self.sites.launches(hip, frame.site?, stream?.device)?;
+        outlet.last_launches().map(|last| last.queue(sign(kernel, stream)))
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use rocm_otel_pipeline::{CorrelationId, Stream, Usage};
 use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
-use crate::bus::{Counter, Sign};
+use crate::bus::{Counter, sign};
 use crate::guard::contain;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -65,7 +65,11 @@ impl Calls {
         if recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
-        recorder.outlet.pulse().enter(Sign::new(function.calls, Some(stream)), start);
+        let call = sign(function.calls, Some(stream));
+        recorder.outlet.pulse().enter(call, start);
+        if let Some(last) = recorder.outlet.last_launches() {
+            last.enter(call, Some(sign(counter, Some(stream))));
+        }
         self.passing = Some(Passing { start, site: id, counter, stream });
         Some(())
     }
@@ -99,7 +103,12 @@ impl Calls {
         {
             recorder.outlet.count(counter, 1);
         }
-        recorder.outlet.pulse().queue(Sign::new(passing.counter, Some(passing.stream)));
+        let work = sign(passing.counter, Some(passing.stream));
+        recorder.outlet.pulse().queue(work);
+        if let Some(last) = recorder.outlet.last_launches() {
+            last.queue(work);
+            last.leave();
+        }
         recorder.offer(2);
         if recorder.has_owner() {
             recorder.outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: end, ..Usage::default() });

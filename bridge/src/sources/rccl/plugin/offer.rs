@@ -63,7 +63,7 @@ pub fn withdraw() {
 /// The plugin that the user has named, in the variable or in one of RCCL's files of settings.
 pub fn displaced() -> Option<OsString> {
     let named = |file: PathBuf| {
-        let text = fs::read(file).ok()?;
+        let text = crate::os::uncancellable(|| fs::read(file)).ok()?;
         let value = text
             .split(|byte| *byte == b'\n')
             .find_map(|line| line.strip_prefix(PLUGIN.as_bytes())?.strip_prefix(b"="))?;

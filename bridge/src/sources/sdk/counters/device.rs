@@ -41,7 +41,10 @@ impl OnRecords for Shared {
             Buffered::Reading { counter, value } => Some((counter, value)),
             _ => None,
         };
-        contain((), || lock(&self.readings).extend(records.filter_map(reading)));
+        // A forked child may have inherited the lock.
+        if !Bridge::is_forked() {
+            contain((), || lock(&self.readings).extend(records.filter_map(reading)));
+        }
     }
 }
 

@@ -1,12 +1,19 @@
 //! Looks into the objects that the process has already loaded, whatever their scope or file name. Nothing
 //! here loads a library or leaves an error for `dlerror`.
 
+mod fork_gate;
+
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 
 use libloading::os::unix::Library;
+
+use self::fork_gate::ForkGate;
+
+static FORK_GATE: ForkGate = ForkGate(AtomicU64::new(0));
 
 /// A loaded executable or shared library.
 #[derive(Clone, Debug)]
@@ -178,6 +185,37 @@ impl Image<'_> {
     }
 }
 
+/// Pauses for a second in all. The system call is made directly, so that no thread is cancelled in it.
+fn patience() -> impl FnMut() -> bool {
+    let mut pauses = 0..5_000;
+    move || {
+        let pause = libc::timespec { tv_sec: 0, tv_nsec: 150_000 };
+        // SAFETY: the first pointer is valid, and the second may be null.
+        unsafe { libc::syscall(libc::SYS_nanosleep, &pause, std::ptr::null_mut::<libc::timespec>()) };
+        pauses.next().is_some()
+    }
+}
+
+/// Call it as a thread begins to fork, if others may be using this module.
+pub fn before_fork() {
+    FORK_GATE.before_fork(patience());
+}
+
+/// Call it after that, in the parent and in the child.
+pub fn after_fork(in_child: bool) {
+    FORK_GATE.after_fork(in_child);
+}
+
+/// Whether the first definition of `symbol` in the global scope is in another object than this crate.
+pub fn is_shadowed(symbol: &CStr) -> bool {
+    let global = Library::this();
+    // SAFETY: the symbol is taken only as an address.
+    let address = unsafe { global.get::<*mut c_void>(symbol.to_bytes_with_nul()) };
+    address.is_ok_and(|it| {
+        Object::containing(is_shadowed as *const _).is_some_and(|own| !own.holds(it.into_raw()))
+    })
+}
+
 /// Grows whenever an object is loaded. Reading it takes a lock that the loader holds only briefly.
 pub fn loads() -> u64 {
     unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _size: usize, loads: *mut c_void) -> c_int {
@@ -188,7 +226,7 @@ pub fn loads() -> u64 {
 
     let mut loads = 0u64;
     // SAFETY: `first` takes the pointer for the type that it has, and only during this call.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
+    FORK_GATE.walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) });
     loads
 }
 
@@ -225,7 +263,8 @@ fn select<F: Fn(&Image) -> bool>(wanted: F) -> Vec<Object> {
 
     let mut state = (wanted, Vec::new());
     // SAFETY: `visit` takes the state for the type that it has, and only during this call.
-    unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) };
+    FORK_GATE
+        .walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) });
     state.1
 }
 

@@ -1,0 +1,10 @@
+//! Descriptors and threads for a library in somebody else's process, which may close any descriptor, reuse
+//! its number, expect its signals on its own threads, and cancel those.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod descriptor;
+mod thread;
+
+pub use descriptor::{Descriptor, Identity};
+pub use thread::{sleep, spawn, uncancellable};

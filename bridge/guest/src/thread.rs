@@ -1,0 +1,51 @@
+//! The library's own threads, and its waits on the host's.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+use std::{io, ptr, thread};
+
+/// Stated, or `RUST_MIN_STACK` in the host's environment would choose it.
+const STACK_BYTES: usize = 2 << 20;
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+}
+
+/// Starts a thread that nobody joins, and that takes none of the host's signals. That also turns the
+/// `SIGPIPE` and `SIGXFSZ` of its own writes into errors. Linux shows 15 bytes of `name`.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read. A new thread inherits the mask, which leaves no
+    // moment at which it could take a signal.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(body);
+    // SAFETY: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    Ok(spawned?.thread().clone())
+}
+
+/// Runs `body`, which may sleep or use files, on a thread of the host's. A `pthread_cancel` that is pending
+/// stays so: acting on it here would unwind through Rust, which aborts the process.
+pub fn uncancellable<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(c_int);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: it is the state that the same function gave, and the pointer is valid.
+            unsafe { pthread_setcancelstate(self.0, &mut 0) };
+        }
+    }
+    let mut before = Restore(0);
+    // SAFETY: the pointer is valid.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut before.0) };
+    body()
+}
+
+/// Sleeps on a thread that may be the host's.
+pub fn sleep(length: Duration) {
+    uncancellable(|| thread::sleep(length));
+}

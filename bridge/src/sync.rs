@@ -1,0 +1,3 @@
+//! The atomics of the lock-free parts. `tests/models` compiles those parts with loom's in their place.
+
+pub use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};

@@ -1,0 +1,37 @@
+//! The last launches of processes that died with work under way.
+
+use super::{mention_rest, optional};
+use crate::report::findings;
+use crate::report::last_launches::Death;
+use crate::text::Align::{Left, Right};
+use crate::text::{Page, Table};
+
+const MOST_PROCESSES: usize = 4;
+const MOST_THREADS: usize = 4;
+const MOST_LAUNCHES: usize = 8;
+
+pub fn show(deaths: &[Death], page: &mut Page) {
+    for death in deaths.iter().filter(|death| death.was_busy()).take(MOST_PROCESSES) {
+        let mut table =
+            Table::new([("thread", Right), ("device", Right), ("stream", Right), ("work", Left), ("", Left)]);
+        let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
+        for thread in busy.iter().take(MOST_THREADS) {
+            let id = thread.thread.to_string();
+            for launch in thread.launches.iter().rev().take(MOST_LAUNCHES).rev() {
+                let state = if launch.finished { "finished" } else { "not waited for" };
+                table.row([
+                    id.clone(),
+                    optional(launch.device),
+                    optional(launch.stream),
+                    launch.name.clone(),
+                    state.into(),
+                ]);
+            }
+            if let Some(call) = &thread.call {
+                table.row([id, String::new(), String::new(), call.clone(), "did not return".into()]);
+            }
+        }
+        page.section(&format!("Last launches of {}", findings::named(&death.service, &death.id)), &table);
+        mention_rest(page, busy.len(), MOST_THREADS);
+    }
+}

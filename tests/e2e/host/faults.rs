@@ -1,0 +1,26 @@
+//! An internal fault switches the library off, says so once, and leaves the program alone.
+
+use rocm_otel_tests::{Hip, on_each_hip};
+
+use super::{beside_control_with, scene};
+use crate::trace::oracle::own_kernels;
+
+on_each_hip!(a_panic_on_a_thread_of_the_programs_or_of_the_librarys_is_contained);
+
+fn a_panic_on_a_thread_of_the_programs_or_of_the_librarys_is_contained(hip: &Hip) {
+    for function in ["sleep", "clock"] {
+        let run =
+            scene(hip, "host_state", "carry_on").preload(hip.plugin("sabotage")).env("SABOTAGE", function);
+        let run = beside_control_with(run.env("RUST_BACKTRACE", "1"), |running, is_traced| {
+            running.expect_line("running");
+            if is_traced {
+                running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
+            }
+        });
+        assert!(run.status.success());
+        assert!(matches!(run.messages()[..], [it] if it.contains("an internal fault")), "{}", run.stderr);
+        assert_eq!(run.stderr.matches("panicked").count(), 1, "{}", run.stderr);
+        assert_eq!(own_kernels(&run.ledger()).len(), 51);
+        assert!(run.telemetry().of_type("kernel").len() < 51, "it has stopped tracing");
+    }
+}

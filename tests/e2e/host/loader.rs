@@ -1,0 +1,83 @@
+//! The dynamic loader, and others that share the process.
+
+use std::fs;
+
+use rocm_otel_tests::{Hip, Receiver, Run, Transport, artifacts, on_each_hip};
+
+use super::{assert_complete, beside_control, beside_control_with};
+use crate::control::ctl;
+use crate::python::python;
+use crate::workload::eventually;
+
+on_each_hip!(
+    kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking,
+    hip_may_be_closed,
+    of_two_copies_of_the_library_one_traces,
+    a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once,
+);
+
+fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hip: &Hip) {
+    let [library, bridge] =
+        [hip.plugin("registering_library"), artifacts::bridge()].map(|it| it.display().to_string());
+    let run = beside_control(
+        hip.program_with("host_loader", std::slice::from_ref(&library)).run().arg("first_kernel"),
+    );
+    assert_complete(&run, &run.telemetry());
+    // These are linked to HIP first, so the library's `hsa_init` comes before ROCr's only by its depth.
+    for order in [[library.clone(), bridge.clone()], [bridge, library]] {
+        let receiver = Receiver::start();
+        let run = hip.program_with("host_loader", &order).run().arg("first_kernel");
+        let run = run.export_to(&receiver, Transport::Grpc).env("ROCM_OTEL_EXIT_TIMEOUT", "60s").finish();
+        assert_complete(&run, &receiver.telemetry());
+    }
+}
+
+fn hip_may_be_closed(hip: &Hip) {
+    let run = beside_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
+    assert_complete(&run, &run.telemetry());
+}
+
+fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("librocm_otel.so");
+    fs::copy(artifacts::bridge(), &copy).unwrap();
+    let run = super::traced(super::scene(hip, "host_signals", "rest").preload(copy));
+    let mut running = run.spawn();
+    running.expect_line("resting");
+    running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
+    let workers =
+        super::threads::threads(&running).into_iter().filter(|it| it.starts_with("Name:\trocm-otel\n"));
+    assert_eq!(workers.count(), 1);
+    let run = running.finish();
+    assert_complete(&run, &run.telemetry());
+}
+
+fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {
+    let run = super::scene(hip, "second_profiler", "come_and_go");
+    let run = beside_control_with(run, |running, is_traced| {
+        running.expect_line("profiled");
+        if is_traced {
+            eventually("it steps aside", || ctl(running, "status").contains("another profiler"));
+        }
+    });
+    assert!(run.status.success());
+    assert_eq!(
+        run.messages().iter().filter(|it| it.contains("another profiler")).count(),
+        1,
+        "{}",
+        run.stderr
+    );
+}
+
+#[test]
+fn a_shell_and_python_without_a_gpu_do_not_notice_it() {
+    let Some(python) = python() else { return };
+    let script =
+        "import os, sys; print(os.listdir('/proc/self/fd'), len(os.listdir('/proc/self/task'))); sys.exit(7)";
+    let shell = Run::new("sh").args(["-c", "ls /proc/self/fd; exit 7"]);
+    for run in [shell, Run::new(python.tool("python")).args(["-c", script])] {
+        let run = beside_control(run.without_gpu());
+        assert_eq!((run.status.code(), &*run.stderr), (Some(7), ""));
+        assert!(!run.output_dir().exists());
+    }
+}

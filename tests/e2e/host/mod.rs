@@ -1,0 +1,59 @@
+//! The application comes first: whatever it does, it behaves as in a control without the library.
+//! `docs/reliability.md` lists the promises.
+
+mod deaths;
+mod descriptors;
+mod faults;
+mod graphs;
+mod loader;
+mod processes;
+mod signals;
+mod threads;
+
+use rocm_otel_tests::{Finished, Hip, Run, Running, Telemetry};
+
+use crate::trace::oracle::own_kernels;
+
+fn scene(hip: &Hip, program: &str, name: &str) -> Run {
+    hip.program(program).run().arg(name)
+}
+
+/// Under load, the default deadline would make these tests measure the machine.
+fn traced(run: Run) -> Run {
+    run.traced().env_or_keep("ROCM_OTEL_EXIT_TIMEOUT", "60s")
+}
+
+/// Runs a program untraced and traced. Both must end alike and print the same. Gives the traced run.
+#[track_caller]
+fn beside_control(run: Run) -> Finished {
+    beside_control_with(run, |_, _| {})
+}
+
+/// The same for a program that the test talks to. `drive` is told whether the run is traced.
+#[track_caller]
+fn beside_control_with(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
+    let [control, traced] = [(run.clone(), false), (traced(run), true)].map(|(run, is_traced)| {
+        let mut running = run.spawn();
+        drive(&mut running, is_traced);
+        running.finish()
+    });
+    assert_eq!((traced.status, &traced.stdout), (control.status, &control.stdout), "{}", traced.stderr);
+    traced
+}
+
+/// The run has succeeded without a message, and each of its kernels is in `telemetry` once.
+#[track_caller]
+fn assert_complete(run: &Finished, telemetry: &Telemetry) {
+    assert!(run.status.success(), "{}: {}", run.status, run.stderr);
+    assert_eq!(run.messages(), [""; 0]);
+    let ledger = run.ledger();
+    let mut executed: Vec<_> =
+        own_kernels(&ledger).iter().map(|it| (i64::from(it.pid), it.size as i64)).collect();
+    let kernels = telemetry.of_type("kernel").into_iter();
+    let mut exported: Vec<_> =
+        kernels.map(|it| (it.resource.int("process.pid"), it.int("rocm.kernel.grid_size"))).collect();
+    executed.sort_unstable();
+    exported.sort_unstable();
+    assert!(!executed.is_empty());
+    assert_eq!(exported, executed);
+}

@@ -1,0 +1,63 @@
+//! The host's threads, with their stacks, their cancellation and their `errno`; and the library's, at rest.
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use rocm_otel_tests::{Hip, Running, on_each_hip};
+
+use super::{assert_complete, beside_control, beside_control_with, scene};
+
+on_each_hip!(
+    short_lived_threads_with_small_stacks_are_traced,
+    a_thread_is_never_cancelled_inside_the_library,
+    errno_stays_as_it_was,
+    no_thread_spins_in_an_idle_process,
+);
+
+/// The `status` file of each thread.
+pub fn threads(running: &Running) -> Vec<String> {
+    let tasks = fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap();
+    tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok()).collect()
+}
+
+pub fn field<'a>(status: &'a str, key: &str) -> &'a str {
+    status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap().trim()
+}
+
+fn short_lived_threads_with_small_stacks_are_traced(hip: &Hip) {
+    // That variable is for the host's own Rust.
+    let run = beside_control(scene(hip, "host_state", "small_threads").env("RUST_MIN_STACK", "1"));
+    assert_complete(&run, &run.telemetry());
+}
+
+fn a_thread_is_never_cancelled_inside_the_library(hip: &Hip) {
+    let run = beside_control(scene(hip, "host_state", "cancelled"));
+    assert_eq!(run.stdout, "reached\n");
+    assert_complete(&run, &run.telemetry());
+}
+
+fn errno_stays_as_it_was(hip: &Hip) {
+    for detail in ["auto", "all"] {
+        let run = scene(hip, "host_state", "keeps_errno").detail(detail).env("ROCM_OTEL_SPAN_BURST", "100");
+        assert_eq!(beside_control(run).stdout, "errno changed 0 times\n");
+    }
+}
+
+/// What idling costs is in the benchmark. This looks at every thread but the device's, also the runtime's own:
+/// one that spins is ready to run whenever it is looked at, however loaded the machine is.
+fn no_thread_spins_in_an_idle_process(hip: &Hip) {
+    beside_control_with(scene(hip, "host_signals", "rest"), |running, is_traced| {
+        running.expect_line("resting");
+        if is_traced {
+            running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
+        }
+        let all_sleep = |_: &u32| {
+            thread::sleep(Duration::from_millis(23));
+            threads(running)
+                .iter()
+                .all(|it| field(it, "Name") == "vgpu" || !field(it, "State").starts_with('R'))
+        };
+        let restful = (0..100).filter(all_sleep).count();
+        assert!(restful >= 25, "all threads slept at {restful} of 100 looks");
+    });
+}

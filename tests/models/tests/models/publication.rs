@@ -1,0 +1,106 @@
+//! What a thread writes without a lock reaches the worker whole, once, and in order.
+
+use std::sync::Arc;
+
+use rocm_otel_pipeline::{Counted, Device, Record, Stream, Symbol, Usage, Vital};
+
+use crate::bus::{self, Bus, Collector, Outlet, sign};
+use crate::{model, spawn};
+
+const STREAM: Stream = Stream { device: 1, id: 2 };
+
+/// Has a thread do `work` while the worker takes `turns`, and then one more. Gives the records of each turn.
+fn beside_the_worker(
+    (bus, mut collector): (Arc<Bus>, Collector),
+    turns: usize,
+    work: impl FnOnce(&mut Outlet) + Send + 'static,
+) -> Vec<Vec<Record>> {
+    let mut outlet = Outlet::new(&bus);
+    let mut turn = || {
+        let mut records = Vec::new();
+        collector.drain(&mut |record| records.push(record));
+        records
+    };
+    // This one meets the thread.
+    turn();
+    let thread = spawn(move || {
+        work(&mut outlet);
+        outlet
+    });
+    let mut seen: Vec<_> = (0..turns).map(|_| turn()).collect();
+    drop(thread.join().unwrap());
+    seen.push(turn());
+    seen
+}
+
+#[test]
+fn each_record_and_count_arrives_once_and_an_ended_thread_gives_its_ring_back() {
+    model(2, || {
+        let (bus, collector) = bus::new(1_000);
+        let calls = Counted::Calls(Symbol::new("call"));
+        let counter = bus.counter(calls);
+        let turns = beside_the_worker((Arc::clone(&bus), collector), 1, move |outlet| {
+            for address in 1..=2 {
+                outlet.count(counter, 1);
+                assert!(outlet.send(Record::Freed(address, 0)));
+            }
+        });
+        let (mut freed, mut counted) = (Vec::new(), 0);
+        for record in turns.into_iter().flatten() {
+            match record {
+                Record::Freed(address, _) => freed.push(address),
+                Record::Count(what, amount) if what == calls => counted += amount,
+                other => panic!("{other:?}"),
+            }
+        }
+        assert_eq!((freed, counted, bus.allowance()), (vec![1, 2], 2, 1_000));
+    });
+}
+
+#[test]
+fn totals_come_after_the_records_before_them_and_cover_every_call_up_to_their_time() {
+    model(2, || {
+        let turns = beside_the_worker(bus::new(1_000), 1, |outlet| {
+            outlet.send(Record::Freed(1, 0));
+            outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: 9, ..Usage::default() });
+        });
+        let records: Vec<_> = turns.into_iter().flatten().collect();
+        assert!(matches!(records[..], [Record::Freed(..), .., Record::Progress { .. }]), "{records:?}");
+        for record in records {
+            if let Record::Progress { usage: usage @ Usage { last_end: 9, .. }, .. } = record {
+                assert_eq!((usage.calls, usage.kernels), (1, 1));
+            }
+        }
+    });
+}
+
+#[test]
+fn each_launch_is_seen_once_with_its_own_name() {
+    model(2, || {
+        let (bus, collector) = bus::new(1_000);
+        let names = ["first", "second"].map(Symbol::new);
+        let counters = names.map(|name| bus.counter(Counted::Launches(name, Device::Ordinal(1))));
+        let turns = beside_the_worker((bus, collector), 1, move |outlet| {
+            counters.into_iter().for_each(|counter| outlet.pulse().queue(sign(counter, Some(STREAM))));
+        });
+        let launch = |record| match record {
+            Record::Vital(Vital::Queued { stream: STREAM, kernel, .. }) => kernel,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(turns.into_iter().flatten().map(launch).collect::<Vec<_>>(), names.map(Some));
+    });
+}
+
+#[test]
+fn a_call_that_blocks_is_seen_with_its_name_and_stream() {
+    model(2, || {
+        let (bus, collector) = bus::new(1_000);
+        let function = Symbol::new("wait");
+        let call = sign(bus.counter(Counted::Calls(function)), Some(STREAM));
+        let turns = beside_the_worker((bus, collector), 2, move |outlet| outlet.pulse().enter(call, 5));
+        for record in turns.into_iter().flatten() {
+            let Record::Vital(Vital::Blocked(blocked)) = record else { panic!("{record:?}") };
+            assert_eq!((blocked.function, blocked.stream, blocked.since), (function, Some(STREAM), 5));
+        }
+    });
+}

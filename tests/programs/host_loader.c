@@ -1,0 +1,17 @@
+// A host that is not linked to HIP itself, and uses the dynamic loader.
+#include "scenes.h"
+
+// The library of registering_library.c is linked or preloaded.
+static void first_kernel(void) { ((void (*)(void))dlsym(RTLD_DEFAULT, "run_first_kernel"))(); }
+
+// Opens HIP, uses it and closes it, while the library may still want to ask it for records.
+static void close_hip(void) {
+    void *hip = dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    run_gemm_through(hip);
+    sleep_ms(200);
+    CHECK(dlclose(hip));
+    sleep_ms(2500);
+    puts(dlerror() ? "an error is pending" : "no error is pending");
+}
+
+PLAY_ONE_OF(SCENE(first_kernel), SCENE(close_hip))

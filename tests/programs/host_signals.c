@@ -1,0 +1,82 @@
+// A host with signal handlers of its own.
+#include "host.h"
+
+REGISTER_KERNELS_AT_START
+
+static struct sigaction previous;
+
+static void restore_and_raise(int signal) {
+    EXPECT(write(1, "handled\n", 8), 8);
+    sigaction(signal, &previous, NULL);
+    raise(signal);
+}
+
+// Handles a signal as Python and LLVM do, and waits for it or aborts.
+static void reraise(void) {
+    int signal = atoi(scene_arguments[0]);
+    run_kernel(1001);
+    sigaction(signal, &(struct sigaction){.sa_handler = restore_and_raise}, &previous);
+    puts(previous.sa_handler == SIG_DFL ? "ready" : "another handler"), fflush(stdout);
+    if (signal == SIGABRT) abort();
+    for (;;) pause();
+}
+
+static volatile sig_atomic_t told;
+static void note(int signal) { told = 1; }
+
+// A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the
+// GPU. Both end in good order when they are told to.
+static void stubborn_child(void) {
+    signal(SIGINT, note), signal(SIGTERM, note);
+    pid_t worker = fork();
+    if (worker) {
+        printf("the worker ended with %d\n", status_of(worker));
+        return;
+    }
+    run_kernel(1001);
+    if (!fork()) {
+        signal(SIGINT, SIG_IGN), signal(SIGTERM, SIG_IGN);
+        EXPECT(write(1, "ready\n", 6), 6);
+        for (char byte; read(0, &byte, 1) > 0;) {}
+        _exit(0);
+    }
+    while (!told) sleep_ms(5);
+}
+
+// Blocks nothing and handles nothing, and rests until it is told to go on.
+static void rest(void) {
+    run_kernel(1001);
+    tell_and_wait("resting");
+}
+
+// Works under a hail of signals whose handler does not restart system calls.
+static void interrupted(void) {
+    run_kernel(1001);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = note}, NULL);
+    ualarm(500, 500);
+    for (unsigned i = 0; i < 300; i++) run_kernel(1002 + i);
+    CHECK(rocm_otel_flush(60000));
+}
+
+// A kernel faults, after so many that none is timed. Another thread has finished its work.
+static void *finish_work(void *unused) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    CHECK(launch(SCALE, 1001, stream));
+    CHECK(hipStreamSynchronize(stream));
+    return NULL;
+}
+
+static void memory_fault(void) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    CHECK(launch(ATTENTION, 1001, stream));
+    tell_and_wait("started");
+    pthread_join(start_thread(finish_work), NULL);
+    for (int i = 0; i < 5000; i++) CHECK(launch(i % 2 ? GEMM : SOFTMAX, 1, stream));
+    CHECK(hipStreamSynchronize(stream));
+    CHECK(launch(SOFTMAX, 2001, stream));
+    CHECK(launch(ATTENTION, 3001, stream));
+    puts("launched"), fflush(stdout);
+    CHECK(hipStreamSynchronize(stream));
+}
+
+PLAY_ONE_OF(SCENE(reraise), SCENE(stubborn_child), SCENE(rest), SCENE(interrupted), SCENE(memory_fault))
