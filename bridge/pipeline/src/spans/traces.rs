@@ -21,6 +21,8 @@ const HEADROOM_PART: u32 = 25;
 /// However many ranks share a parent, each may put this part of the limit under it.
 const MOST_SHARES: u32 = 100;
 const MAX_AGE: u64 = 30 * SECOND;
+/// How long work goes on joining the inherited parent's trace.
+const MAX_INHERITED_AGE: u64 = 600 * SECOND;
 const MAX_IDLE: u64 = SECOND;
 /// How long a root that takes no more calls waits for their GPU work, in order to cover it.
 const GRACE: u64 = 5 * SECOND;
@@ -87,6 +89,8 @@ pub(crate) struct Traces {
     activities: FxHashMap<TraceId, Activity>,
     /// The inherited parent, and whether work still goes under it.
     inherited: Option<(Home, bool)>,
+    /// When work first went there.
+    inherited_since: Option<u64>,
     /// Each thread's latest root, and when it was opened.
     latest: FxHashMap<u32, (SpanRef, u64)>,
     threshold: u64,
@@ -107,6 +111,7 @@ impl Traces {
             fills,
             activities: FxHashMap::default(),
             inherited,
+            inherited_since: None,
             latest: FxHashMap::default(),
             threshold: settings.sampler.threshold(),
         }
@@ -145,7 +150,8 @@ impl Traces {
         }
         let Some((inherited, open)) = &self.inherited else { return self.adrift(call, None, wanted, ids) };
         let (place, open) = (inherited.place(call.export), *open);
-        if open && self.has_room(&place, wanted) {
+        let age = call.start.saturating_sub(*self.inherited_since.get_or_insert(call.start));
+        if open && age < MAX_INHERITED_AGE && self.has_room(&place, wanted) {
             return self.admit(place, call, wanted);
         }
         self.inherited.iter_mut().for_each(|(_, open)| *open = false);

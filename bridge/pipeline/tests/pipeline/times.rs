@@ -62,3 +62,20 @@ fn a_step_back_of_the_clock_puts_no_kernel_before_its_launch() {
             && roots.iter().all(|root| root.head().end_unix_ns - root.head().start_unix_ns < SECOND)
     );
 }
+
+#[test]
+fn an_inherited_trace_takes_work_for_ten_minutes_and_the_next_links_to_it() {
+    let mut rig = Rig::new(&[("TRACEPARENT", &format!("00-{}-00f067aa0ba902b7-01", "07".repeat(16)))]);
+    let name = Symbol::new("gemm");
+    for _ in 0..12 {
+        let call = rig.launch(name);
+        rig.turn(1_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 40)]);
+        rig.turn(60 * SECOND, []);
+    }
+    rig.finish();
+
+    let kernels = rig.of_type(SpanType::Kernel);
+    let inherited = kernels.iter().filter(|span| span.head().trace_id.0 == [7; 16]);
+    assert_eq!((kernels.len(), inherited.count()), (12, 10));
+    assert_eq!(rig.of_type(SpanType::Activity)[0].head().links[0].trace_id.0, [7; 16]);
+}
