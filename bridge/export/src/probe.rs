@@ -2,6 +2,7 @@
 
 use rocm_otel_settings::{Endpoint, Protocol};
 
+use crate::encode::Format;
 use crate::transport::{Failure, Signal, Target, Verdict};
 
 /// Why an endpoint did not take a request.
@@ -26,8 +27,10 @@ pub enum Refusal {
 /// Sends one request that holds nothing. The words that come with a refusal hold no credentials.
 pub fn probe(endpoint: &Endpoint, signal: Signal) -> Result<(), (Refusal, String)> {
     let target = Target::new(endpoint, signal).map_err(|why| (Refusal::Other, why.to_string()))?;
-    let empty: &[u8] = if endpoint.protocol == Protocol::HttpJson { b"{}" } else { b"" };
-    let Err(Failure { verdict, cause, message }) = target.transport().send(empty) else { return Ok(()) };
+    let format = if endpoint.protocol == Protocol::HttpJson { Format::Json } else { Format::Protobuf };
+    let Err(Failure { verdict, cause, message }) = target.transport().send(format.empty_request()) else {
+        return Ok(());
+    };
     let refusal = match (&*cause, verdict) {
         ("tls", _) => Refusal::Tls,
         ("connection_lost" | "timeout", _) => Refusal::Broken,

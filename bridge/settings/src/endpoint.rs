@@ -9,7 +9,7 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 
 use crate::reader::{Reader, standard};
-use crate::{Compression, Invalid, MAX_DURATION, Protocol, lists, quantity, var};
+use crate::{Compression, Invalid, MAX_DURATION, Network, Protocol, lists, quantity, var};
 
 const GRPC_PORT: u16 = 4317;
 const HTTP_PORT: u16 = 4318;
@@ -55,6 +55,8 @@ pub struct Endpoint {
     pub client_certificate: Option<PathBuf>,
     /// A PEM file with the client's private key.
     pub client_key: Option<PathBuf>,
+    /// The machine's proxies and roots.
+    pub network: Network,
 }
 
 impl Endpoint {
@@ -75,6 +77,7 @@ impl fmt::Debug for Endpoint {
             .field("certificate", &self.certificate)
             .field("client_certificate", &self.client_certificate)
             .field("client_key", &self.client_key)
+            .field("network", &self.network)
             .finish()
     }
 }
@@ -135,6 +138,7 @@ impl Signal {
             certificate: self.file(reader, "CERTIFICATE").map(|(_, path)| path),
             client_certificate,
             client_key,
+            network: reader.network(),
         })
     }
 
@@ -184,6 +188,14 @@ impl Signal {
             Some((credentials, address)) => (Some(credentials), address),
             None => (None, authority.as_str()),
         };
+        // Such a character ends the host early, and the rest of the password would be shown as a path.
+        let in_query = uri.query().filter(|_| text.contains("/?") || uri.path() != "/").unwrap_or_default();
+        if text.matches('@').count() > authority.as_str().matches('@').count() + in_query.matches('@').count()
+        {
+            return Err(Invalid::new(
+                "the URL has an @ after its host; percent-encode any /, ? or # in a password",
+            ));
+        }
         if matches!(authority.host(), "" | "[]") {
             return Err(no_host());
         }

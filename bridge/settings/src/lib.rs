@@ -8,6 +8,7 @@ mod choice;
 mod endpoint;
 mod export;
 mod lists;
+mod network;
 mod problem;
 mod quantity;
 mod reader;
@@ -22,6 +23,7 @@ pub use choice::{
 };
 pub use endpoint::{Endpoint, Headers};
 pub use export::{ExportSettings, Limits};
+pub use network::Network;
 pub use problem::{Invalid, Printable, Problem};
 pub use quantity::{MAX_DURATION, parse_duration};
 pub use settings::{Sampler, Settings};

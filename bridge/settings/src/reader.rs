@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::{Invalid, Problem};
+use crate::{Invalid, Network, Problem};
 
 pub(crate) struct Reader<'a> {
     lookup: &'a dyn Fn(&str) -> Option<OsString>,
@@ -55,6 +55,10 @@ impl<'a> Reader<'a> {
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> Option<T> {
         self.first(&standard(&[name]), parse)
+    }
+
+    pub(crate) fn network(&self) -> Network {
+        Network::read(self.lookup)
     }
 
     /// A path need not be UTF-8, and its spaces count.

@@ -27,6 +27,9 @@ pub struct Settings {
     pub schedule_delay: Duration,
     /// The time between exports of metrics; at least 1 ms.
     pub metric_interval: Duration,
+    /// The same while there is new work. Unless the user has set an interval it is short, since metrics are
+    /// the only record of what is not sampled, and a signal may end the process at any time.
+    pub busy_metric_interval: Duration,
     /// The kind of histogram.
     pub histogram_aggregation: HistogramAggregation,
     /// Which measurements may become exemplars.
@@ -148,6 +151,7 @@ impl Settings {
                 Err(Invalid::new("it only chooses among kernels for --kernel-counters, which is not given"))
             }
         });
+        let metric_interval = reader.standard("OTEL_METRIC_EXPORT_INTERVAL", period);
         Self {
             counters: counters.unwrap_or_default(),
             kernel_counters,
@@ -162,9 +166,8 @@ impl Settings {
             schedule_delay: reader
                 .standard("OTEL_BSP_SCHEDULE_DELAY", period)
                 .unwrap_or(Duration::from_millis(500)),
-            metric_interval: reader
-                .standard("OTEL_METRIC_EXPORT_INTERVAL", period)
-                .unwrap_or(Duration::from_secs(10)),
+            metric_interval: metric_interval.unwrap_or(Duration::from_secs(10)),
+            busy_metric_interval: metric_interval.unwrap_or(Duration::from_millis(1_250)),
             histogram_aggregation: reader
                 .standard("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", str::parse)
                 .unwrap_or_default(),

@@ -84,6 +84,8 @@ struct Worker {
     suspects: Vec<Stream>,
     next_spans: u64,
     next_metrics: u64,
+    /// When metrics go out ahead of their interval, if there is new work.
+    next_news: u64,
     /// Whether anything has been recorded at all, and since the last snapshot.
     has_records: bool,
     has_news: bool,
@@ -161,6 +163,7 @@ impl Worker {
             suspects: Vec::new(),
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             next_metrics: now.steady + nanoseconds(settings.metric_interval),
+            next_news: now.steady + nanoseconds(settings.busy_metric_interval),
             has_records: false,
             has_news: false,
             off_since: None,
@@ -200,6 +203,12 @@ impl Worker {
         if now >= self.next_metrics {
             self.next_metrics = (self.next_metrics + nanoseconds(settings.metric_interval)).max(now);
             self.export_metrics();
+        } else if now >= self.next_news && settings.busy_metric_interval < settings.metric_interval {
+            self.next_news = now + nanoseconds(settings.busy_metric_interval);
+            self.read_counts();
+            if self.has_news {
+                self.export_metrics();
+            }
         }
         self.traffic.sample(now, || self.exporter.status().destinations);
         records
@@ -256,6 +265,7 @@ impl Worker {
     }
 
     fn export_metrics(&mut self) {
+        self.next_news = os::now() + nanoseconds(self.bridge.settings.busy_metric_interval);
         self.read_counts();
         let resting = !self.bridge.is_running() || self.bridge.sampler.level.current() == Detail::Off;
         if std::mem::take(&mut self.has_news) || (self.has_records && !resting) {

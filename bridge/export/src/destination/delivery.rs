@@ -1,4 +1,4 @@
-//! Sends one request until it is taken or given up: retries, back-off, and warnings.
+//! Sends one request until it is taken or given up: the waits between attempts, and warnings.
 
 use std::time::{Duration, Instant};
 
@@ -6,25 +6,12 @@ use rocm_otel_telemetry::SpanData;
 
 use super::Destination;
 use super::plan::Route;
+use super::retry::Attempts;
 use super::state::State;
 use crate::transport::{Failure, Receipt, Signal, Transport, Verdict};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// The cap on a pause that a receiver asks for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// A shutdown is short, so it backs off less and tries only a few times.
-const CLOSING_BACKOFF: Duration = Duration::from_millis(50);
-const CLOSING_ATTEMPTS: u32 = 4;
-
-/// Between half and all of a time that doubles with each failure.
-fn backoff(first: Duration, failures: u32) -> Duration {
-    use std::hash::{BuildHasher, RandomState};
-    // Forked workers inherit the hasher's keys, so their ids set them apart.
-    let random = RandomState::new().hash_one(std::process::id()) as u16;
-    let ceiling = (first * (1 << failures.saturating_sub(1).min(16))).min(LONGEST_BACKOFF);
-    ceiling.mul_f64(0.5 + f64::from(random) / f64::from(u16::MAX) / 2.0)
-}
 
 impl<S: SpanData> Destination<S> {
     /// Returns the failure once it is final, or once the request is no longer wanted.
@@ -34,42 +21,38 @@ impl<S: SpanData> Destination<S> {
         transport: &mut dyn Transport,
         request: &[u8],
     ) -> Result<Receipt, Failure> {
-        let is_unwanted = |state: &State<S>| match route.signal {
+        let is_over = |state: &State<S>| match route.signal {
             Signal::Traces => state.has_abandoned_spans,
-            Signal::Metrics => state.is_closed || state.posted.is_some(),
+            Signal::Metrics => state.is_closed,
         };
         let began = Instant::now();
-        let (mut failures, mut closing_failures) = (0_u32, 0);
+        let mut attempts = Attempts::default();
         loop {
             self.sit_out_pause(route.signal)?;
             let (hurries, closing) = {
                 let state = self.lock();
                 (state.hurries, state.closing)
             };
+            let was_control_answered = closing.is_none()
+                && attempts.wants_control()
+                && !transport.send(route.format.empty_request()).is_err_and(|why| why.verdict.is_retryable());
             let failure = match transport.send(request) {
                 Ok(receipt) => {
                     self.note_receipt(route, &receipt, began);
                     return Ok(receipt);
                 }
-                Err(failure) => failure,
+                Err(failure) => attempts.judge(failure, was_control_answered, Instant::now()),
             };
-            failures = failures.saturating_add(1);
-            closing_failures += u32::from(closing.is_some());
-            self.note_failure(route, &failure, failures);
-            let delay = match failure.verdict {
-                Verdict::Rejected | Verdict::Unsupported => None,
-                _ if closing.is_none() => Some(backoff(FIRST_BACKOFF, failures)),
-                Verdict::Retry(_) if closing_failures < CLOSING_ATTEMPTS => {
-                    Some(backoff(CLOSING_BACKOFF, closing_failures))
-                }
-                // An exit is not held for a receiver that is not there.
-                Verdict::Retry(_) | Verdict::Unreachable => None,
-            };
+            let in_a_row = self.note_failure(route, &failure);
+            let delay = attempts.delay(failure.verdict, in_a_row, closing.is_some());
+            // A newer snapshot takes this one's place, but not before the back-off has passed.
             let mut state =
                 self.wait_until(self.lock(), Instant::now() + delay.unwrap_or_default(), |state| {
-                    state.hurries != hurries || is_unwanted(state)
+                    state.hurries != hurries || is_over(state)
                 });
-            if delay.is_none() || is_unwanted(&state) {
+            let is_replaced =
+                route.signal == Signal::Metrics && state.posted.is_some() && !attempts.is_suspect();
+            if delay.is_none() || is_over(&state) || is_replaced {
                 state.link(route.signal).traffic.observe(Some(&failure.cause), began.elapsed());
                 return Err(failure);
             }
@@ -102,7 +85,7 @@ impl<S: SpanData> Destination<S> {
         state.bytes_sent += receipt.bytes as u64;
         let link = state.link(route.signal);
         link.traffic.observe(None, began.elapsed());
-        link.is_retrying = false;
+        (link.is_retrying, link.failures) = (false, 0);
         let has_recovered = std::mem::take(&mut link.is_failing);
         let warning = match &complaint {
             Some(complaint) => state.is_news(items).then(|| format!("{address} {complaint}")),
@@ -122,16 +105,19 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
-    fn note_failure(&self, route: &Route, failure: &Failure, failures: u32) {
+    /// Returns how many attempts in a row have called for another.
+    fn note_failure(&self, route: &Route, failure: &Failure) -> u32 {
         let (address, items, cause) = (&route.address, items(route), &failure.cause);
         let takes_no_metrics = failure.verdict == Verdict::Unsupported && route.signal == Signal::Metrics;
         let mut state = self.lock();
-        state.link(route.signal).is_failing = !takes_no_metrics;
-        state.link(route.signal).is_retrying = failure.verdict.is_retryable();
+        let link = state.link(route.signal);
+        link.is_failing = !takes_no_metrics;
+        link.is_retrying = failure.verdict.is_retryable();
+        link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
         if let Verdict::Retry(Some(pause)) = failure.verdict {
-            let until = &mut state.link(route.signal).paused_until;
-            *until = (*until).max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
+            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
         }
+        let failures = link.failures;
         if !takes_no_metrics {
             state.last_error = Some(failure.message.clone());
         }
@@ -148,7 +134,7 @@ impl<S: SpanData> Destination<S> {
             // The warning that ends the shutdown will give the cause.
             _ if state.closing.is_some() => None,
             Verdict::Rejected | Verdict::Unsupported => state
-                .is_news(cause)
+                .is_news(&format!("final {cause}"))
                 .then(|| format!("{address} rejected {items}, which are not sent again: {failure}")),
             // One failure that a retry mends is not worth the user's attention.
             Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.is_news(cause))
@@ -160,6 +146,7 @@ impl<S: SpanData> Destination<S> {
             Some(warning) => tracing::warn!("{warning}"),
             None => tracing::debug!("sending {items} to {address} failed: {failure}"),
         }
+        failures
     }
 }
 

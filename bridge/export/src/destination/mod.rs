@@ -5,6 +5,7 @@ mod delivery;
 mod metric_sender;
 mod plan;
 mod queue;
+mod retry;
 mod self_metrics;
 mod span_sender;
 mod state;

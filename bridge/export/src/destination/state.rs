@@ -38,6 +38,8 @@ pub(super) struct Link {
     pub is_failing: bool,
     /// Whether it failed in a way that calls for another.
     pub is_retrying: bool,
+    /// How many attempts in a row did.
+    pub failures: u32,
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
     pub traffic: Traffic,

@@ -19,6 +19,13 @@ pub enum Format {
     Json,
 }
 
+impl Format {
+    /// A request that holds nothing, of either signal.
+    pub(crate) fn empty_request(self) -> &'static [u8] {
+        if self == Self::Json { b"{}" } else { b"" }
+    }
+}
+
 /// Bounds on requests and on what a span carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

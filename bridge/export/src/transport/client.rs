@@ -14,18 +14,18 @@ use hyper::client::conn::{http1, http2};
 use hyper::rt::Executor;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use rocm_otel_settings::{Endpoint, Printable, Protocol};
+use rocm_otel_settings::{Endpoint, Network, Protocol};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::descriptor::Plugs;
 use super::driver::Driver;
+use super::secrets::Secrets;
 use super::socket::{Socket, Stream};
-use super::{Failure, Signal, Transport, Verdict, grpc, tls};
+use super::{CONNECTION_LOST, Failure, Signal, Transport, Verdict, grpc, tls};
 
 /// The specification's cap on a response.
 const RESPONSE_BYTES: usize = 4 << 20;
-/// How much of a receiver's own words goes into a message.
-const QUOTED_CHARACTERS: usize = 300;
 
 type Body = Full<Bytes>;
 pub(super) type Answer = Response<Collected<Bytes>>;
@@ -37,6 +37,7 @@ pub(crate) struct Target {
     pub(super) uri: Uri,
     headers: HeaderMap,
     proxy: Option<Intercept>,
+    secrets: Secrets,
 }
 
 fn host(uri: &Uri) -> &str {
@@ -49,6 +50,11 @@ fn is_https(uri: &Uri) -> bool {
 
 fn port(uri: &Uri) -> u16 {
     uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 })
+}
+
+fn proxy(network: &Network, uri: &Uri) -> Option<Intercept> {
+    let Network { http_proxy, https_proxy, all_proxy, no_proxy, .. } = network;
+    Matcher::builder().all(all_proxy).http(http_proxy).https(https_proxy).no(no_proxy).build().intercept(uri)
 }
 
 impl Target {
@@ -67,8 +73,13 @@ impl Target {
         }
         // To a proxy, these names would mean the proxy's own machine.
         let is_local = matches!(host(&uri), "localhost" | "127.0.0.1" | "::1");
-        let proxy = if is_local { None } else { Matcher::from_env().intercept(&uri) };
-        Ok(Arc::new(Self { endpoint: endpoint.clone(), signal, uri, headers, proxy }))
+        let proxy = if is_local { None } else { proxy(&endpoint.network, &uri) };
+        let for_proxy = proxy.as_ref().and_then(|proxy| proxy.basic_auth()?.to_str().ok());
+        let values = endpoint.headers.iter().map(|(_, value)| value).chain(for_proxy);
+        let secrets = Secrets::new(values, uri.query().unwrap_or_default());
+        let mut endpoint = endpoint.clone();
+        tls::anchor_paths(&mut endpoint);
+        Ok(Arc::new(Self { endpoint, signal, uri, headers, proxy, secrets }))
     }
 
     /// A transport with a connection of its own, made when it is first needed.
@@ -82,16 +93,9 @@ impl Target {
         (host(&self.uri), port(&self.uri))
     }
 
-    /// Makes a receiver's words fit for a log. Some repeat the credentials that they refuse.
+    /// Makes a receiver's words fit for a log.
     pub(super) fn quote(&self, words: &str) -> String {
-        let in_headers = self.endpoint.headers.iter().map(|(_, value)| value);
-        let in_headers = in_headers.chain(self.proxy_authorization().and_then(|value| value.to_str().ok()));
-        let in_query = self.uri.query().into_iter().flat_map(|query| query.split('&'));
-        let in_query = in_query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-        let secrets =
-            in_headers.flat_map(str::split_whitespace).chain(in_query).filter(|word| word.len() > 3);
-        let redacted = secrets.fold(words.trim().to_owned(), |words, secret| words.replace(secret, "***"));
-        Printable(&redacted.chars().take(QUOTED_CHARACTERS).collect::<String>()).to_string()
+        self.secrets.quote(words)
     }
 
     fn is_grpc(&self) -> bool {
@@ -176,8 +180,6 @@ impl Sender {
         let (head, body) = response.map_err(broken)?.into_parts();
         let body = match Limited::new(body, RESPONSE_BYTES).collect().await {
             Ok(body) => body,
-            // Over plain HTTP the status has already said what became of the request.
-            Err(_) if matches!(self, Self::Http1(_)) => Collected::default(),
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err(Failure::new(
                     Verdict::Rejected,
@@ -185,6 +187,8 @@ impl Sender {
                     "the answer is over 4 MiB",
                 ));
             }
+            // Over plain HTTP the status has already said what became of the request.
+            Err(_) if matches!(self, Self::Http1(_)) => Collected::default(),
             Err(error) => return Err(broken(&*error)),
         };
         Ok(Response::from_parts(head, body))
@@ -194,7 +198,7 @@ impl Sender {
 fn broken(error: impl Error) -> Failure {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     let why = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-    Failure::new(Verdict::Retry(None), "connection_lost", format_args!("the connection failed: {why}"))
+    Failure::new(Verdict::Retry(None), CONNECTION_LOST, format_args!("the connection failed: {why}"))
 }
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -246,7 +250,11 @@ impl Connection {
 
 /// Tries each address of the host, with a fair share of the time that is left.
 fn dial(uri: &Uri, deadline: Instant) -> Result<Arc<Socket>, Failure> {
-    let addresses = (host(uri), port(uri)).to_socket_addrs();
+    let addresses = {
+        // The resolver opens files and sockets of its own.
+        let _plugs = Plugs::insert();
+        (host(uri), port(uri)).to_socket_addrs()
+    };
     let addresses: Vec<_> =
         addresses.map_err(|why| Failure::new(Verdict::Unreachable, "dns", why))?.collect();
     let mut error = io::Error::from(io::ErrorKind::AddrNotAvailable);

@@ -9,12 +9,16 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::descriptor::{self, Descriptor};
 use super::{Failure, Receipt, Signal, Transport, Verdict};
 
 /// How many files share a signal's part of the cap.
 const FILES: u64 = 8;
 /// Enough for the brackets and the line break that follow a request's last span.
 const CLOSING_BYTES: usize = 64;
+
+/// How often a line is tried while the host closes its file.
+const ATTEMPTS: usize = 3;
 
 /// Where one process writes.
 pub(crate) struct Folder {
@@ -74,17 +78,19 @@ impl FileSet {
         self.folder.join(format!("{}.jsonl", self.name))
     }
 
-    fn open(&self) -> io::Result<(File, u64)> {
+    fn open(&self) -> io::Result<(Descriptor<File>, u64)> {
         let mut options = File::options();
         options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let file = options.open(self.current()).or_else(|error| {
+        let path = self.current();
+        let open = || Descriptor::open(|| options.open(&path));
+        let file = open().or_else(|error| {
             if error.kind() != ErrorKind::NotFound {
                 return Err(error);
             }
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            options.open(self.current())
+            open()
         })?;
-        let size = file.metadata()?.len();
+        let size = file.own()?.metadata()?.len();
         Ok((file, size))
     }
 
@@ -123,7 +129,18 @@ impl FileSet {
             (file, size) = self.open()?;
         }
         let deleted = self.make_room(size + length)?;
-        file.write_all(line).inspect_err(|_| self.is_torn = file.set_len(size).is_err())?;
+        let mut rest = line;
+        while !rest.is_empty() {
+            match file.own().and_then(|mut file| file.write(rest)) {
+                Ok(written @ 1..) => rest = &rest[written..],
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                failed => {
+                    let is_begun = rest.len() < line.len();
+                    self.is_torn = is_begun && file.own().and_then(|file| file.set_len(size)).is_err();
+                    return Err(failed.err().unwrap_or_else(|| ErrorKind::WriteZero.into()));
+                }
+            }
+        }
         Ok(deleted)
     }
 }
@@ -131,7 +148,13 @@ impl FileSet {
 impl Transport for FileSet {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure> {
         let line = [request, b"\n"].concat();
-        let deleted = self.append(&line).map_err(|error| {
+        let mut result = self.append(&line);
+        for _ in 1..ATTEMPTS {
+            if result.as_ref().is_err_and(descriptor::is_taken) {
+                result = self.append(&line);
+            }
+        }
+        let deleted = result.map_err(|error| {
             let name = error.kind().to_string().replace(' ', "_");
             Failure::new(Verdict::Rejected, name, error)
         })?;

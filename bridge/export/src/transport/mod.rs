@@ -1,11 +1,13 @@
 //! Ways to hand over one encoded request, and the answers that they share.
 
 mod client;
+mod descriptor;
 mod driver;
 mod files;
 mod grpc;
 mod http;
 mod response;
+mod secrets;
 mod socket;
 mod tls;
 
@@ -14,6 +16,8 @@ use std::time::Duration;
 
 pub(crate) use self::client::Target;
 pub(crate) use self::files::{FileSet, Folder};
+
+const CONNECTION_LOST: &str = "connection_lost";
 
 /// What a request carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +73,11 @@ pub(crate) struct Failure {
 impl Failure {
     pub fn new(verdict: Verdict, cause: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { verdict, cause: cause.into(), message: message.to_string() }
+    }
+
+    /// Whether a connection was made and then broke.
+    pub fn is_break(&self) -> bool {
+        self.cause == CONNECTION_LOST
     }
 
     fn timeout() -> Self {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use prost::Message;
+use rocm_otel_export::Exporter;
 use rocm_otel_settings::{Compression, ExportSettings, Headers, Protocol};
 use rocm_otel_telemetry::{Outcome, SpanType};
 use tonic::Code;
@@ -73,6 +74,46 @@ fn exactly_the_retryable_grpc_codes_are_resent() {
     );
     assert!(is_resent(Protocol::Grpc, Reply::Grpc(ResourceExhausted, Some(0))));
     assert!(is_resent(Protocol::Grpc, Reply::Garbled));
+}
+
+#[test]
+fn an_answer_over_four_mebibytes_is_a_final_failure() {
+    assert!(PROTOCOLS.iter().all(|&protocol| !is_resent(protocol, Reply::Endless)));
+}
+
+/// Waits until every span is delivered or lost. Each flush cuts a back-off short.
+fn hurry(exporter: &Exporter<TestSpan>) {
+    eventually(|| {
+        exporter.flush(Instant::now());
+        exporter.status().destinations[0].queued_spans == 0
+    });
+}
+
+#[test]
+fn a_request_that_always_breaks_its_connection_is_given_up_and_the_rest_pass() {
+    for protocol in PROTOCOLS {
+        let receiver = Receiver::up();
+        receiver.log().largest_body = Some(20_000);
+        let exporter = start(&to_endpoint(&receiver.origin, protocol));
+        exporter.spans(named_batch(1..4, &"k".repeat(10_000)));
+        eventually(|| exporter.status().destinations[0].is_failing);
+        exporter.spans(batch(4..11));
+        hurry(&exporter);
+        assert_eq!((receiver.span_ids(), outcome(&exporter.status())), (ids(4..11), (7, 3)));
+        assert!(warnings(&receiver.origin).last().unwrap().contains("hangs up on this one"));
+    }
+}
+
+#[test]
+fn a_receiver_that_breaks_every_connection_for_a_while_loses_nothing() {
+    for protocol in PROTOCOLS {
+        let receiver = Receiver::up();
+        receiver.log().traces.script.extend(vec![Reply::Disconnect; 40]);
+        let exporter = start(&to_endpoint(&receiver.origin, protocol));
+        exporter.spans(batch(1..4));
+        hurry(&exporter);
+        assert_eq!(receiver.span_ids(), ids(1..4));
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn the_file_size_limit_neither_kills_nor_tears_a_line() {
 
 fn descriptors() -> Vec<i32> {
     // SAFETY: asking for the flags of any number is harmless.
-    (3..256).filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0).collect()
+    (3..1024).filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0).collect()
 }
 
 #[test]

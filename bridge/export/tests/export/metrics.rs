@@ -144,6 +144,19 @@ fn only_the_latest_snapshot_waits_out_an_outage() {
 }
 
 #[test]
+fn newer_snapshots_do_not_cut_the_back_off_short() {
+    let receiver = Receiver::up();
+    receiver.log().metrics.then = Reply::Http(503, None);
+    let exporter = start(&to_endpoint(&receiver.origin, Protocol::HttpProtobuf));
+    eventually(|| {
+        exporter.metrics(snapshot(5, vec![]));
+        receiver.log().metrics.arrivals.len() >= 5
+    });
+    let arrivals = &receiver.log().metrics.arrivals;
+    assert!(arrivals[4] - arrivals[3] >= Duration::from_millis(800));
+}
+
+#[test]
 fn a_receiver_without_metrics_gets_one_request_and_one_warning() {
     let unimplemented = Reply::Grpc(tonic::Code::Unimplemented, None);
     for (protocol, reply) in

@@ -37,6 +37,8 @@ pub enum Reply {
     Grpc(Code, Option<u8>),
     /// `UNAVAILABLE`, with details that are not base64.
     Garbled,
+    /// Success, in more bytes than a client may read.
+    Endless,
     Disconnect,
     Silence,
 }
@@ -57,6 +59,8 @@ pub struct Log {
     pub metrics: Side<ExportMetricsServiceRequest>,
     pub headers: Vec<HeaderMap>,
     pub connections: usize,
+    /// It hangs up on any larger body, as some firewalls do.
+    pub largest_body: Option<usize>,
 }
 
 pub struct Receiver {
@@ -164,6 +168,9 @@ async fn export<T: Message + Default + serde::de::DeserializeOwned + 'static>(
     let mut body = body.collect().await.map_err(|_| "cut short")?.to_bytes();
     let reply = {
         let mut log = log.lock().unwrap();
+        if log.largest_body.is_some_and(|largest| body.len() > largest) {
+            return Err("too large");
+        }
         let side = side(&mut log);
         side.arrivals.push(Instant::now());
         side.script.pop_front().unwrap_or_else(|| side.then.clone())
@@ -182,6 +189,10 @@ async fn export<T: Message + Default + serde::de::DeserializeOwned + 'static>(
             let builder =
                 retry_after.iter().fold(Response::builder(), |head, after| head.header("retry-after", after));
             return Ok(builder.status(status).body(Body::new(Full::from(complaint))).unwrap());
+        }
+        Reply::Endless => {
+            let error_message = "x".repeat(5 << 20);
+            response.partial_success = Some(ExportTracePartialSuccess { rejected_spans: 0, error_message });
         }
         Reply::Garbled => {
             let head = Response::builder().header("grpc-status", "14").header("grpc-status-details-bin", "?");

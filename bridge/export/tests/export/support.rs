@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use rocm_otel_export::{Exporter, Options};
-use rocm_otel_settings::{Compression, Endpoint, ExportSettings, Headers, Protocol, Temporality};
+use rocm_otel_settings::{Compression, Endpoint, ExportSettings, Headers, Network, Protocol, Temporality};
 use rocm_otel_telemetry::*;
 use tracing::span;
 
@@ -118,6 +118,7 @@ pub fn to_endpoint_with(origin: &str, protocol: Protocol, adjust: impl Fn(&mut E
             certificate: None,
             client_certificate: None,
             client_key: None,
+            network: Network::read(|name| std::env::var_os(name)),
         };
         adjust(&mut endpoint);
         Some(endpoint)

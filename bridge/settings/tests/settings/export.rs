@@ -157,6 +157,9 @@ fn secrets_appear_in_no_problem_and_no_debug_output() {
         (GENERAL, "ftp://u:hunter2@a"),
         (GENERAL, "http://u:hunter2@a:99999"),
         (GENERAL, "http://u:hunter2/x@a"),
+        (GENERAL, "http://u:1/hunter2@a"),
+        (GENERAL, "http://hunter2?x@a"),
+        (GENERAL, "http://hunter2#x@a"),
         (GENERAL, "http://u:hunter2@"),
         (GENERAL, "http://u:hunter2 @a"),
         (GENERAL, "u:hunter2@a:4318"),
@@ -166,6 +169,9 @@ fn secrets_appear_in_no_problem_and_no_debug_output() {
     ] {
         assert!(!format!("{:?}", ignored(name, value)).contains("hunter2"), "{value}");
     }
-    let settings = good(&[(GENERAL, "http://u:hunter2@a?token=hunter2"), (headers, "key=hunter2")]);
+    let proxy = ("http_proxy", "http://u:hunter2@b");
+    let settings = good(&[(GENERAL, "http://u:hunter2@a?token=hunter2"), (headers, "key=hunter2"), proxy]);
+    assert_eq!(settings.export.traces.as_ref().unwrap().network.http_proxy, proxy.1);
+    good(&[(GENERAL, "http://a/?user=ann@b")]);
     assert!(!format!("{settings:?}").contains("hunter2"));
 }

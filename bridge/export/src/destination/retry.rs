@@ -1,0 +1,115 @@
+//! When a request that has failed is sent again, and when it is given up so that the rest can pass.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use crate::transport::{Failure, Verdict};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A shutdown is short, so it backs off less and tries only a few times.
+const CLOSING_BACKOFF: Duration = Duration::from_millis(50);
+const CLOSING_ATTEMPTS: u32 = 4;
+/// How often in a row a request may break a connection that has just carried an empty one.
+const STRIKES: u32 = 3;
+/// How long a request may fail at a receiver that can be reached and asks for no pause.
+const LONGEST_FAILURE: Duration = Duration::from_secs(300);
+
+/// Between half and all of a time that doubles with each failure.
+fn backoff(first: Duration, failures: u32) -> Duration {
+    // Forked workers inherit the hasher's keys, so their ids set them apart.
+    let random = RandomState::new().hash_one(std::process::id()) as u16;
+    let ceiling = (first * (1 << failures.saturating_sub(1).min(16))).min(LONGEST_BACKOFF);
+    ceiling.mul_f64(0.5 + f64::from(random) / f64::from(u16::MAX) / 2.0)
+}
+
+/// The failures of one request.
+#[derive(Default)]
+pub(super) struct Attempts {
+    failures: u32,
+    closing_failures: u32,
+    /// Broken connections in a row.
+    breaks: u32,
+    strikes: u32,
+    failing_since: Option<Instant>,
+}
+
+impl Attempts {
+    /// Whether an empty request should go before the next attempt. A port forwarder with nothing behind it
+    /// breaks every connection too, and that is an outage, which must lose nothing.
+    pub fn wants_control(&self) -> bool {
+        self.breaks >= 2
+    }
+
+    /// Whether the request has begun to look like the cause of its failures.
+    pub fn is_suspect(&self) -> bool {
+        self.strikes > 0
+    }
+
+    /// Notes a failure, and makes it final if the request itself seems to be at fault.
+    pub fn judge(&mut self, failure: Failure, was_control_answered: bool, now: Instant) -> Failure {
+        let is_break = failure.is_break();
+        self.failures = self.failures.saturating_add(1);
+        self.breaks = if is_break { self.breaks.saturating_add(1) } else { 0 };
+        self.strikes = if is_break && was_control_answered { self.strikes + 1 } else { 0 };
+        self.failing_since =
+            (failure.verdict == Verdict::Retry(None)).then(|| self.failing_since.unwrap_or(now));
+        let why = if self.strikes >= STRIKES {
+            "the receiver takes an empty request and hangs up on this one, perhaps for its size"
+        } else if self.failing_since.is_some_and(|since| now - since >= LONGEST_FAILURE) {
+            "one request has failed for five minutes"
+        } else {
+            return failure;
+        };
+        Failure::new(Verdict::Rejected, &failure.cause, format_args!("{why} ({failure})"))
+    }
+
+    /// How long to wait before the next attempt, if there is to be one. `in_a_row` counts the failures of
+    /// the request's signal, so that a new request does not begin the back-off anew.
+    pub fn delay(&mut self, verdict: Verdict, in_a_row: u32, is_closing: bool) -> Option<Duration> {
+        self.closing_failures += u32::from(is_closing);
+        match verdict {
+            Verdict::Rejected | Verdict::Unsupported => None,
+            _ if !is_closing => Some(backoff(FIRST_BACKOFF, self.failures.max(in_a_row))),
+            Verdict::Retry(_) if self.closing_failures < CLOSING_ATTEMPTS => {
+                Some(backoff(CLOSING_BACKOFF, self.closing_failures))
+            }
+            // An exit is not held for a receiver that is not there.
+            Verdict::Retry(_) | Verdict::Unreachable => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_five_seconds_with_jitter() {
+        for (in_a_row, most) in [(1, 200), (2, 400), (3, 800), (5, 3_200), (6, 5_000), (u32::MAX, 5_000)] {
+            let delay = |_| Attempts::default().delay(Verdict::Unreachable, in_a_row, false).unwrap();
+            let delays: HashSet<_> = (0..100).map(delay).collect();
+            assert!(delays.len() > 50);
+            assert!(delays.iter().all(|delay| (most / 2..=most).contains(&delay.as_millis())), "{delays:?}");
+        }
+    }
+
+    /// The minute in which a request that fails once a minute is given up.
+    fn minutes_until_given_up(verdicts: &[Verdict]) -> Option<usize> {
+        let (mut attempts, start) = (Attempts::default(), Instant::now());
+        (0..60).zip(verdicts.iter().cycle()).position(|(minute, &verdict)| {
+            let now = start + Duration::from_secs(60 * minute);
+            !attempts.judge(Failure::new(verdict, "cause", ""), false, now).verdict.is_retryable()
+        })
+    }
+
+    #[test]
+    fn only_an_absent_or_throttling_receiver_is_waited_for_without_end() {
+        assert_eq!(minutes_until_given_up(&[Verdict::Retry(None)]), Some(5));
+        assert_eq!(minutes_until_given_up(&[Verdict::Unreachable]), None);
+        assert_eq!(minutes_until_given_up(&[Verdict::Retry(Some(Duration::from_secs(60)))]), None);
+        assert_eq!(minutes_until_given_up(&[Verdict::Retry(None), Verdict::Unreachable]), None);
+    }
+}

@@ -1,0 +1,113 @@
+//! Descriptors in a table that belongs to the host, which may close any number and use it again.
+
+use std::fs::File;
+use std::io;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Mutex, PoisonError};
+
+/// Where descriptors are kept. A host gets the lowest free number for whatever it opens, so one that closes
+/// ours between a check and the next call does not get that number straight back.
+const HIGH_NUMBER: RawFd = 512;
+const FIRST_ORDINARY_NUMBER: RawFd = 3;
+
+type Identity = (libc::dev_t, libc::ino_t);
+
+/// A file or socket that is used, and closed, only while its number still means it.
+pub(super) struct Descriptor<T: AsRawFd> {
+    inner: ManuallyDrop<T>,
+    identity: Identity,
+}
+
+fn identity(number: RawFd) -> io::Result<Identity> {
+    let mut stat = MaybeUninit::uninit();
+    // SAFETY: `fstat` takes any number, and the pointer is to room for a whole `stat`.
+    if unsafe { libc::fstat(number, stat.as_mut_ptr()) } != 0 {
+        return Err(taken());
+    }
+    // SAFETY: `fstat` succeeded, so it filled the struct.
+    let stat = unsafe { stat.assume_init() };
+    Ok((stat.st_dev, stat.st_ino))
+}
+
+fn taken() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, "the application closed the descriptor")
+}
+
+/// Whether an error comes from the host's closing a descriptor.
+pub(super) fn is_taken(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotConnected || error.raw_os_error() == Some(libc::EBADF)
+}
+
+impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
+    /// Keeps what `create` opens, which must be close-on-exec, out of the host's way.
+    pub fn open(create: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
+        let _plugs = Plugs::insert();
+        let first = Self::adopt(create()?)?;
+        let number = first.inner.as_raw_fd();
+        // Under a low `ulimit -n` there is no high number.
+        for least in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&least| number < least) {
+            // SAFETY: `fcntl` takes any number, and this command touches no memory.
+            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, least) };
+            if copy >= 0 {
+                // SAFETY: the copy is new, so nothing else owns it.
+                let copy = Self::adopt(T::from(unsafe { OwnedFd::from_raw_fd(copy) }))?;
+                return if copy.identity == first.identity { Ok(copy) } else { Err(taken()) };
+            }
+        }
+        if number < FIRST_ORDINARY_NUMBER { Err(io::Error::last_os_error()) } else { Ok(first) }
+    }
+}
+
+impl<T: AsRawFd> Descriptor<T> {
+    fn adopt(inner: T) -> io::Result<Self> {
+        let inner = ManuallyDrop::new(inner);
+        Ok(Self { identity: identity(inner.as_raw_fd())?, inner })
+    }
+
+    /// The file or socket, unless its number has been closed or given to something else.
+    pub fn own(&self) -> io::Result<&T> {
+        if identity(self.inner.as_raw_fd())? == self.identity { Ok(&self.inner) } else { Err(taken()) }
+    }
+}
+
+impl<T: AsRawFd> Drop for Descriptor<T> {
+    fn drop(&mut self) {
+        if self.own().is_ok() {
+            // SAFETY: the number is ours to close, and `inner` is never dropped or used again. Its own
+            // `drop` would abort a debug build if the host closed the number first.
+            unsafe { libc::close(self.inner.as_raw_fd()) };
+        }
+    }
+}
+
+/// Fills those of the numbers 0 to 2 that the host has closed, for as long as something is being opened.
+/// Otherwise a stray `printf` could land in a file of spans, or get SIGPIPE from a socket. Reading or
+/// writing a plug fails just as it does on a closed number.
+pub(super) struct Plugs(());
+
+/// How many threads rely on the plugs, and the plugs.
+static PLUGS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
+
+impl Plugs {
+    pub fn insert() -> Self {
+        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        *users += 1;
+        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| identity(number).is_err()) {
+            let plug = File::options().read(true).custom_flags(libc::O_PATH).open("/");
+            plugs.extend(plug.and_then(Descriptor::adopt));
+        }
+        Self(())
+    }
+}
+
+impl Drop for Plugs {
+    fn drop(&mut self) {
+        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        *users -= 1;
+        if *users == 0 {
+            plugs.clear();
+        }
+    }
+}
