@@ -14,7 +14,7 @@ use rocm_otel_export::{Exporter, Options};
 use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Stream, Watch};
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Account, Value};
+use rocm_otel_telemetry::{Account, Snapshot, Value};
 
 use self::last_launches::Keeper;
 pub use self::machine::Environment;
@@ -77,6 +77,8 @@ struct Worker {
     traffic: Traffic,
     /// The pipeline's account at the last snapshot.
     account: Account,
+    /// That snapshot's wall time.
+    last_snapshot: u64,
     last_turn: u64,
     last_record: u64,
     last_round: u64,
@@ -157,6 +159,7 @@ impl Worker {
             refill: Refill::new(settings.span_budget, settings.span_burst),
             traffic: Traffic::new(now.steady),
             account: Account::default(),
+            last_snapshot: 0,
             last_turn: now.steady,
             last_record: now.steady,
             last_round: 0,
@@ -271,13 +274,25 @@ impl Worker {
         if std::mem::take(&mut self.has_news) || (self.has_records && !resting) {
             self.export_spans();
             let mut snapshot = self.pipeline.snapshot();
-            snapshot.metrics.extend(self.machine.device_metrics());
+            self.complete(&mut snapshot);
             self.account = snapshot.account;
             self.exporter.metrics(snapshot);
         }
         if resting {
             self.machine.resign();
         }
+    }
+
+    /// Adds the devices' readings, and gives it a millisecond of its own: Prometheus knows no finer times,
+    /// and refuses a whole request that has a second value for one.
+    fn complete(&mut self, snapshot: &mut Snapshot) {
+        snapshot.metrics.extend(self.machine.device_metrics());
+        let earliest = self.last_snapshot + SECOND / 1000;
+        // A wall clock that was set far back is followed.
+        if (earliest.saturating_sub(SECOND)..earliest).contains(&snapshot.time_unix_ns) {
+            snapshot.time_unix_ns = earliest;
+        }
+        self.last_snapshot = snapshot.time_unix_ns;
     }
 
     fn status(&mut self) -> Status {
@@ -332,7 +347,7 @@ impl Worker {
         self.read_counts();
         if self.has_records {
             let mut snapshot = self.pipeline.finish();
-            snapshot.metrics.extend(self.machine.device_metrics());
+            self.complete(&mut snapshot);
             self.export_spans();
             self.exporter.shutdown(snapshot, instant(deadline));
         }
