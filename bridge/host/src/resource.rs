@@ -56,6 +56,8 @@ pub fn bare_resource(default_name: &str) -> Attributes {
     Attributes::default()
         .with(attr::SERVICE_NAME, default_name)
         .with(attr::OS_TYPE, "linux")
+        // Jaeger 2.12's pages know a host by this alone. Without it, a queued kernel looks like clock skew.
+        .with(attr::JAEGER_HOST, "127.0.0.1")
         .with(attr::SDK_NAME, "rocm-otel")
         .with(attr::SDK_LANGUAGE, "rust")
         .with(attr::SDK_VERSION, env!("CARGO_PKG_VERSION"))

@@ -93,6 +93,7 @@ pub mod attr {
     pub const INHERITED_INSTANCE_ID: &str = "rocm.inherited_instance.id";
     pub const HOST_ID: &str = "host.id";
     pub const HOST_ARCH: &str = "host.arch";
+    pub const JAEGER_HOST: &str = "ip";
     pub const OS_TYPE: &str = "os.type";
     pub const PROCESS_EXECUTABLE_NAME: &str = "process.executable.name";
     pub const SDK_NAME: &str = "telemetry.sdk.name";

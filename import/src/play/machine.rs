@@ -26,6 +26,10 @@ impl Process {
                 attributes.set(key, label(text));
             }
         }
+        if attributes.get(attr::HOST_NAME).or(attributes.get(attr::HOST_ID)).is_none() {
+            // Jaeger takes spans without a host to have different clocks.
+            attributes.set(attr::HOST_ID, "unknown");
+        }
         self.rank.into_iter().for_each(|rank| attributes.set(attr::RANK, rank));
         let mut attributes =
             finish_resource(attributes, settings.service_name.as_deref(), &settings.resource_attributes);
