@@ -4,6 +4,7 @@ mod account;
 mod collectives;
 mod context;
 mod control;
+mod delivery;
 mod device_metrics;
 mod doctor;
 mod example;

@@ -72,7 +72,12 @@ impl Hip {
 
     /// The code object of `tests/programs/kernels.hip`, compiled by this release's hipRTC.
     pub fn kernels(&self) -> PathBuf {
-        let source = programs().join("kernels.hip");
+        self.kernels_of("kernels")
+    }
+
+    /// The same for `tests/programs/NAME.hip`.
+    pub fn kernels_of(&self, name: &str) -> PathBuf {
+        let source = programs().join(format!("{name}.hip"));
         let hiprtc = self.runtime.library("hiprtc").expect("the runtime has no libhiprtc");
         let compiler = self.compile("compile_kernels", "tool", &[hiprtc.display().to_string()]);
         let path = self.folder("kernels", (read(&source), &compiler)).join("kernels.hsaco");

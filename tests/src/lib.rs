@@ -5,6 +5,7 @@
 
 pub mod artifacts;
 mod attributes;
+mod footprint;
 mod hip;
 mod ledger;
 mod metrics;
@@ -19,6 +20,7 @@ mod telemetry;
 mod tree;
 
 pub use attributes::{Attributes, Value};
+pub use footprint::Footprint;
 pub use hip::{Hip, Program};
 pub use ledger::{Ledger, Operation};
 pub use metrics::{Account, Exemplar, Histogram, Point, PointValue};

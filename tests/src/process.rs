@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::telemetry::poll;
-use crate::{Ledger, Telemetry};
+use crate::{Footprint, Ledger, Telemetry};
 
 /// A run's temporary folder. A failing test keeps it, and says where.
 #[derive(Debug)]
@@ -137,6 +137,11 @@ impl Running {
     /// Lets the kernels that [`crate::Run::stall`] holds end, and those to come.
     pub fn release(&self) {
         fs::write(self.folder.join("device/release"), "").unwrap();
+    }
+
+    /// What it holds now.
+    pub fn footprint(&self) -> Footprint {
+        Footprint::of(self.pid())
     }
 
     /// What the virtual GPU has executed so far.

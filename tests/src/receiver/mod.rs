@@ -4,12 +4,11 @@
 mod server;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::{fmt, thread};
 
 use bytes::Bytes;
 use hyper::HeaderMap;
-use tokio::net::TcpSocket;
 use tokio::sync::watch;
 
 use crate::Telemetry;
@@ -53,12 +52,16 @@ pub enum Mode {
     Accept,
     /// Takes every valid request, and keeps only the metrics.
     DiscardSpans,
-    /// Holds its port without listening, so that connections are refused. Only a first mode can be this.
+    /// Drops its connections and refuses new ones, as a stopped process does. It keeps its port.
     Refuse,
     /// Reads requests and never answers them.
     Silent,
     /// Answers 503, or gRPC's UNAVAILABLE.
     Unavailable,
+    /// Takes connections, and closes each on its first request, as a port forwarder with nothing behind it does.
+    HangUp,
+    /// Takes metrics, and answers spans with 400, or gRPC's INVALID_ARGUMENT.
+    RejectSpans,
     /// Answers 401, and repeats the request's headers and URL, as careless servers do.
     Unauthorized,
     /// Takes only spans, as Jaeger does.
@@ -86,6 +89,15 @@ pub struct Request {
     pub accepted: bool,
 }
 
+impl Request {
+    /// Decodes it.
+    pub fn telemetry(&self) -> Telemetry {
+        let mut telemetry = Telemetry::default();
+        telemetry.add(self.signal, &self.body, self.transport == Transport::HttpJson);
+        telemetry.indexed()
+    }
+}
+
 impl fmt::Debug for Request {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { transport, path, body, accepted, .. } = self;
@@ -101,6 +113,8 @@ type Requests = Arc<Mutex<Vec<Request>>>;
 pub struct Receiver {
     address: SocketAddr,
     mode: watch::Sender<Mode>,
+    /// Hears from the server once a mode is in force.
+    switched: Mutex<mpsc::Receiver<()>>,
     requests: Requests,
 }
 
@@ -112,19 +126,25 @@ impl Receiver {
 
     /// Starts one in any mode.
     pub fn start_in(mode: Mode) -> Self {
+        Self::start_at(Ipv4Addr::LOCALHOST, mode)
+    }
+
+    /// The same at an address of loopback for which a proxy is not skipped.
+    pub fn start_afar(mode: Mode) -> Self {
+        Self::start_at(Ipv4Addr::new(127, 0, 0, 2), mode)
+    }
+
+    fn start_at(host: Ipv4Addr, mode: Mode) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let address = socket.local_addr().unwrap();
+        let port = server::Port::reserve(host);
+        let address = port.address();
         let (mode, watched_mode) = watch::channel(mode);
         let requests = Requests::default();
-        let (listening, started) = std::sync::mpsc::channel();
+        let (switch, switched) = mpsc::channel();
         let server = server::Server { mode: watched_mode, requests: Arc::clone(&requests) };
-        thread::spawn(move || runtime.block_on(server.run(socket, listening)));
-        if *mode.borrow() != Mode::Refuse {
-            started.recv().unwrap();
-        }
-        Self { address, mode, requests }
+        thread::spawn(move || runtime.block_on(server.run(port, switch)));
+        switched.recv().unwrap();
+        Self { address, mode, switched: Mutex::new(switched), requests }
     }
 
     /// Its URL, without a path.
@@ -134,13 +154,19 @@ impl Receiver {
 
     /// Changes how it treats the requests to come.
     pub fn set_mode(&self, mode: Mode) {
-        assert_ne!(mode, Mode::Refuse, "a socket that has stopped listening can't keep its port");
+        let switched = self.switched.lock().unwrap();
         self.mode.send_replace(mode);
+        switched.recv().unwrap();
     }
 
     /// The well-formed requests so far, accepted or not.
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
+    }
+
+    /// The same, which it then forgets, for a run that is too long to keep.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.requests.lock().unwrap())
     }
 
     /// Decodes what it has accepted so far.

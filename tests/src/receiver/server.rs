@@ -1,18 +1,19 @@
 //! The receiver's server: hyper for connections, and tonic for gRPC's framing, compression and size limit.
 
-use std::convert::Infallible;
 use std::io::Read;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::mpsc;
 
 use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use hyper::{Method, Response, StatusCode, Version};
+use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -21,6 +22,30 @@ use super::{Mode, Request, Requests, Signal, Transport};
 
 const HTTP_BODY_LIMIT: usize = 20 << 20;
 
+/// A port that stays the receiver's while nothing listens there.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn reserve(host: Ipv4Addr) -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((host, 0).into()).unwrap();
+        // Set before the bind, this could get a port that another receiver has.
+        socket.set_reuseport(true).unwrap();
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
+    fn listen(&self) -> TcpListener {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseport(true).unwrap();
+        socket.bind(self.address()).unwrap();
+        socket.listen(1024).unwrap()
+    }
+}
+
 #[derive(Clone)]
 pub struct Server {
     pub mode: watch::Receiver<Mode>,
@@ -28,50 +53,56 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves until the mode's sender is dropped.
-    pub async fn run(self, socket: TcpSocket, listening: mpsc::Sender<()>) {
-        let mut mode = self.mode.clone();
-        if mode.wait_for(|&mode| mode != Mode::Refuse).await.is_err() {
-            return;
-        }
-        let listener = socket.listen(1024).unwrap();
-        let _ = listening.send(());
-        tokio::spawn(async move {
-            loop {
-                let (stream, _) = listener.accept().await.unwrap();
-                let _ = stream.set_nodelay(true);
-                let (server, mode) = (self.clone(), *self.mode.borrow());
-                let service = hyper::service::service_fn(move |request| server.clone().answer(request));
-                tokio::spawn(async move {
-                    // A sender may hang up at any point.
-                    let builder = auto::Builder::new(TokioExecutor::new());
-                    let builder = match mode {
-                        Mode::OnlyGrpc => builder.http2_only(),
-                        Mode::OnlyHttp => builder.http1_only(),
-                        _ => builder,
-                    };
-                    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
-                });
+    /// Serves until the mode's sender is dropped, and tells `switched` as each mode comes into force.
+    pub async fn run(self, port: Port, switched: mpsc::Sender<()>) {
+        let (mut mode, mut listening) = (self.mode.clone(), JoinSet::new());
+        loop {
+            if *mode.borrow_and_update() == Mode::Refuse {
+                listening.shutdown().await;
+            } else if listening.is_empty() {
+                listening.spawn(self.clone().accept(port.listen()));
             }
-        });
-        while mode.changed().await.is_ok() {}
+            let _ = switched.send(());
+            if mode.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
-    async fn answer(self, request: hyper::Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    /// The connections end with this future.
+    async fn accept(self, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            let (stream, _) = listener.accept().await.unwrap();
+            let _ = stream.set_nodelay(true);
+            let (server, mode) = (self.clone(), *self.mode.borrow());
+            let service = hyper::service::service_fn(move |request| server.clone().answer(request));
+            while connections.try_join_next().is_some() {}
+            connections.spawn(async move {
+                // A sender may hang up at any point.
+                let builder = auto::Builder::new(TokioExecutor::new());
+                let builder = match mode {
+                    Mode::OnlyGrpc => builder.http2_only(),
+                    Mode::OnlyHttp => builder.http1_only(),
+                    _ => builder,
+                };
+                let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+            });
+        }
+    }
+
+    async fn answer(self, request: hyper::Request<Incoming>) -> Result<Response<Body>, &'static str> {
         let content_type = request.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
         let mode = *self.mode.borrow();
+        if mode == Mode::HangUp {
+            return Err("as told");
+        }
         if mode == Mode::Unauthorized {
             let echo = Full::new(Bytes::from(format!("{} {:?}", request.uri(), request.headers())));
             return Ok(Response::builder().status(StatusCode::UNAUTHORIZED).body(Body::new(echo)).unwrap());
         }
         let answer = match content_type.unwrap_or_default() {
             _ if request.method() != Method::POST => Err(StatusCode::METHOD_NOT_ALLOWED),
-            _ if mode == Mode::NoMetrics && request.uri().path().contains("metrics") => {
-                match request.version() {
-                    Version::HTTP_2 => Ok(Status::unimplemented("no metrics").into_http()),
-                    _ => Err(StatusCode::NOT_FOUND),
-                }
-            }
             b"application/grpc" | b"application/grpc+proto" => Ok(self.grpc(request).await),
             b"application/x-protobuf" => self.http(request, Transport::HttpProtobuf).await,
             b"application/json" => self.http(request, Transport::HttpJson).await,
@@ -93,7 +124,11 @@ impl Server {
                 Request { transport: Transport::Grpc, signal, path, headers, body, accepted: false };
             let taken = self.take(request);
             async {
-                taken.await.then(|| tonic::Response::new(())).ok_or_else(|| Status::unavailable("as told"))
+                taken.await.map(tonic::Response::new).map_err(|status| match status {
+                    StatusCode::BAD_REQUEST => Status::invalid_argument("as told"),
+                    StatusCode::NOT_FOUND => Status::unimplemented("no metrics"),
+                    _ => Status::unavailable("as told"),
+                })
             }
         });
         let mut grpc = tonic::server::Grpc::new(RawCodec).accept_compressed(CompressionEncoding::Gzip);
@@ -120,25 +155,26 @@ impl Server {
             Some(_) => return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE),
         };
         let response = Response::builder().header(CONTENT_TYPE, &headers[CONTENT_TYPE]);
-        if !self.take(Request { transport, signal, path, headers, body, accepted: false }).await {
-            return Err(StatusCode::SERVICE_UNAVAILABLE);
-        }
+        self.take(Request { transport, signal, path, headers, body, accepted: false }).await?;
         let empty_message = if transport == Transport::HttpJson { "{}" } else { "" };
         Ok(response.body(Body::new(Full::new(Bytes::from(empty_message)))).unwrap())
     }
 
     /// Stores a request, and says whether it is accepted.
-    async fn take(&self, request: Request) -> bool {
+    async fn take(&self, request: Request) -> Result<(), StatusCode> {
         let mode = *self.mode.borrow();
-        if mode == Mode::DiscardSpans && request.signal == Signal::Traces {
-            return true;
-        }
-        let accepted = !matches!(mode, Mode::Silent | Mode::Unavailable);
-        self.requests.lock().unwrap().push(Request { accepted, ..request });
+        let answer = match (mode, request.signal) {
+            (Mode::DiscardSpans, Signal::Traces) => return Ok(()),
+            (Mode::RejectSpans, Signal::Traces) => Err(StatusCode::BAD_REQUEST),
+            (Mode::Silent | Mode::Unavailable | Mode::Refuse, _) => Err(StatusCode::SERVICE_UNAVAILABLE),
+            (Mode::NoMetrics, Signal::Metrics) => Err(StatusCode::NOT_FOUND),
+            _ => Ok(()),
+        };
+        self.requests.lock().unwrap().push(Request { accepted: answer.is_ok(), ..request });
         if mode == Mode::Silent {
             std::future::pending::<()>().await;
         }
-        accepted
+        answer
     }
 }
 

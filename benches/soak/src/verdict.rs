@@ -1,0 +1,50 @@
+//! What must hold of a soak.
+
+use rocm_otel_tests::Footprint;
+
+use crate::soak::{Outcome, Round};
+
+const LEAST_KERNELS: u64 = 30_000_000;
+/// Over half the run, this is less than a byte for each kernel.
+const LEVEL_MEBIBYTES: f64 = 12.0;
+const MOST_MESSAGES: usize = 8;
+
+/// Whether each check holds, and its figures.
+pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome) -> Vec<(bool, String)> {
+    let (first, second) = rounds.split_at(rounds.len() / 2);
+    let level = |what: &str, slack: f64, read: fn(&Footprint) -> f64| {
+        let most = |rounds: &[Round]| {
+            rounds.iter().flat_map(|round| [read(&round.flooded), read(&round.recovered)]).fold(0.0, f64::max)
+        };
+        let (before, after) = (most(first), most(second));
+        (
+            after <= before + slack,
+            format!("{what}: at most {before:.0} in the first half, {after:.0} in the second"),
+        )
+    };
+    let account = arrivals.account();
+    let balance = |span_type: &str, issued: u64| {
+        let outcomes =
+            ["exported", "folded", "skipped", "lost"].map(|outcome| account.get(span_type, outcome));
+        let what =
+            format!("{issued} {span_type} records are exported, folded, skipped or lost: {outcomes:?}");
+        (outcomes.iter().sum::<u64>() == issued, what)
+    };
+    let equal = |what: &str, own: u64, truth: u64| (own == truth, format!("{what}: {own} against {truth}"));
+    let launches = arrivals.metrics.total("rocm.kernel.launches", &[]) as u64;
+    let spans = format!("exported spans against those received, besides {} repeats", arrivals.repeats);
+    vec![
+        (*executed >= LEAST_KERNELS, format!("the ledger has {executed} kernels")),
+        level("MiB resident", LEVEL_MEBIBYTES, |it| it.mebibytes),
+        level("threads", 0.0, |it| it.threads as f64),
+        level("descriptors", 0.0, |it| it.descriptors as f64),
+        balance("kernel", *executed),
+        balance("api", *calls),
+        equal("rocm.kernel.launches against the ledger", launches, *executed),
+        equal("exported kernels against those received", account.get("kernel", "exported"), arrivals.kernels),
+        equal(&spans, account.total("exported"), arrivals.spans()),
+        (rounds.iter().all(|round| round.lost_by_default == 0), "the default settings lost nothing".into()),
+        (rounds.iter().all(|round| round.lost_in_flood > 0), "each flood overflowed the queue".into()),
+        (messages.len() <= MOST_MESSAGES, format!("{} messages:\n{}", messages.len(), messages.join("\n"))),
+    ]
+}

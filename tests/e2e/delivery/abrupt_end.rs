@@ -1,0 +1,104 @@
+//! A signal ends the process with no handler of the library's, so only what has gone out by then survives.
+
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
+
+use rocm_otel_tests::{Hip, Ledger, Receiver, Run, Running, Signal, Telemetry, Transport, on_each_hip};
+
+use crate::workload::{Obedient, all_executed};
+
+on_each_hip!(
+    sigterm_loses_at_most_two_seconds_of_spans_and_metrics,
+    after_sigkill_the_report_reads_all_but_a_torn_line,
+    an_idle_process_sends_no_extra_metrics,
+);
+
+fn with_defaults(hip: &Hip) -> Run {
+    hip.program("workload").run().arg("start")
+}
+
+fn caught_signals(program: &Running) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", program.pid())).unwrap();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    // From 32 on they are glibc's, for its threads.
+    u64::from_str_radix(mask.trim(), 16).unwrap() & 0x7fff_ffff
+}
+
+/// Whether all the work that was two seconds old at the signal is in the spans and in the metrics. The program
+/// never waits for its kernels, so HIP holds their records back as well.
+fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: u64) -> bool {
+    let (receiver, run) = (Receiver::start(), with_defaults(hip).traced());
+    let mut program = transport.into_iter().fold(run, |run, it| run.export_to(&receiver, it)).spawn();
+    for _ in 0..45 {
+        program.obey(&["launch 0 2"]);
+        thread::sleep(Duration::from_millis(100));
+    }
+    assert_eq!(caught_signals(&program), handlers);
+    let signalled = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64 - Ledger::boot_time();
+    program.signal(libc::SIGTERM);
+    let finished = program.finish();
+    assert_eq!(finished.status.signal(), Some(libc::SIGTERM));
+
+    let ledger = finished.ledger();
+    let due = all_executed(&ledger).iter().filter(|kernel| kernel.end + 2_000_000_000 <= signalled).count();
+    let telemetry = match transport {
+        Some(_) => receiver.telemetry(),
+        None => Telemetry::read_folder_so_far(&finished.output_dir()),
+    };
+    let timed = telemetry.latest("rocm.kernel.duration").iter().map(|it| it.histogram().count).sum::<u64>();
+    let kept = [
+        telemetry.of_type("kernel").len(),
+        telemetry.total("rocm.kernel.launches", &[]) as usize,
+        timed as usize,
+    ];
+    eprintln!("{transport:?}: of {due} kernels that were due, spans, counts and times hold {kept:?}");
+    due > 0 && kept.iter().all(|&count| count >= due)
+}
+
+fn sigterm_loses_at_most_two_seconds_of_spans_and_metrics(hip: &Hip) {
+    let mut control = with_defaults(hip).spawn();
+    control.obey(&["launch 0 2"]);
+    let handlers = caught_signals(&control);
+    control.signal(libc::SIGTERM);
+    assert_eq!(control.finish().status.signal(), Some(libc::SIGTERM));
+    thread::scope(|scope| {
+        for transport in [None, Some(Transport::Grpc), Some(Transport::HttpProtobuf)] {
+            // A starved machine can make one run late. An interval that is too long makes them all late.
+            scope.spawn(move || assert!((0..3).any(|_| keeps_all_but_two_seconds(hip, transport, handlers))));
+        }
+    });
+}
+
+fn after_sigkill_the_report_reads_all_but_a_torn_line(hip: &Hip) {
+    let mut program = with_defaults(hip).traced().arg("launch 2 37").spawn();
+    program.wait_until(|seen| {
+        seen.of_type("kernel").len() == 37 && seen.total("rocm.kernel.launches", &[]) == 37.0
+    });
+    program.obey(&["launch 0 1"]);
+    program.signal(libc::SIGKILL);
+    let finished = program.finish();
+    // A kill rarely meets a write, so each file gets the torn line that it would leave.
+    for file in fs::read_dir(finished.output_dir()).unwrap().map(|file| file.unwrap().path()) {
+        let lines = fs::read(&file).unwrap();
+        if file.extension().is_some_and(|end| end == "jsonl") && lines.ends_with(b"\n") {
+            fs::write(file, [&lines, &lines[..200]].concat()).unwrap();
+        }
+    }
+    let report = Run::rocm_otel().without_gpu().arg("report").arg(finished.output_dir()).succeed().stdout;
+    let has_row =
+        report.lines().any(|line| line.contains("gemm") && line.split_whitespace().any(|it| it == "37"));
+    assert!(has_row && report.contains("incomplete"), "{report}");
+}
+
+fn an_idle_process_sends_no_extra_metrics(hip: &Hip) {
+    let receiver = Receiver::start();
+    let mut program = with_defaults(hip).traced().export_to(&receiver, Transport::Grpc).spawn();
+    program.obey(&["mixed 10", "flush 60000"]);
+    receiver.take_requests();
+    let began = std::time::Instant::now();
+    thread::sleep(Duration::from_secs(5));
+    let sent = receiver.requests().iter().filter(|request| request.signal == Signal::Metrics).count() as u64;
+    // One may follow the last work, and one is due every ten seconds.
+    assert!(sent <= 2 + began.elapsed().as_secs() / 10, "{sent} requests");
+}

@@ -1,0 +1,27 @@
+//! Telemetry gets through failing networks and disks, or is counted as lost, and the host never pays for it.
+
+mod abrupt_end;
+mod descriptors;
+mod files;
+mod limits;
+mod outages;
+mod secrets;
+
+use rocm_otel_tests::{Finished, Telemetry};
+
+use crate::workload::all_executed;
+
+/// The messages that have this word.
+fn messages_with<'a>(finished: &'a Finished, word: &str) -> Vec<&'a str> {
+    finished.messages().into_iter().filter(|message| message.contains(word)).collect()
+}
+
+/// Each kernel that `workload.c` ran is counted, and has one outcome. Those that count as exported are here.
+#[track_caller]
+fn assert_kernels_balance(telemetry: &Telemetry, finished: &Finished) {
+    let (account, kernels) = (telemetry.account(), all_executed(&finished.ledger()).len() as u64);
+    let outcomes = ["exported", "folded", "skipped", "lost"].map(|outcome| account.get("kernel", outcome));
+    assert_eq!(outcomes.iter().sum::<u64>(), kernels, "{outcomes:?}");
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), kernels as f64);
+    assert_eq!(account.total("exported"), telemetry.spans.len() as u64);
+}
