@@ -7,7 +7,7 @@
 
 REGISTER_KERNELS_AT_START
 
-enum { DESCRIPTORS = 256 };
+enum { DESCRIPTORS = 1024 };
 
 // Whether a descriptor is one that the library may keep: a socket, or a device's lock.
 static int is_kept_kind(int number) {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 use std::{io, process};
 
@@ -18,12 +18,14 @@ use crate::{Request, Status, procfs};
 /// The most connections that are held open, and that one call accepts.
 const MOST_CLIENTS: usize = 8;
 
+type Socket = Descriptor<OwnedFd>;
+
 /// A control socket. A request takes two calls of [`serve`](Self::serve), one to accept it and one to answer.
 #[derive(Debug)]
 pub struct Listener {
-    socket: Descriptor,
+    socket: Socket,
     /// Connections whose request has not come yet, oldest first.
-    clients: VecDeque<Descriptor>,
+    clients: VecDeque<Socket>,
     /// Whether a connection could not be accepted, as when the process is out of descriptors.
     is_stuck: bool,
 }
@@ -33,22 +35,24 @@ impl Listener {
     pub fn bind() -> io::Result<Self> {
         let pid = process::id();
         let name = format!("{NAME_PREFIX}{pid}/{:016x}", RandomState::new().hash_one(pid));
-        let socket = wire::socket(SockFlag::SOCK_NONBLOCK)?;
-        socket::bind(socket.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
-        socket::listen(&socket, Backlog::new(32)?)?;
-        Ok(Self { socket: Descriptor::new(socket)?, clients: VecDeque::new(), is_stuck: false })
+        let socket = Socket::open(|| Ok(wire::socket(SockFlag::SOCK_NONBLOCK)?))?;
+        socket::bind(socket.own()?.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+        socket::listen(socket.own()?, Backlog::new(32)?)?;
+        Ok(Self { socket, clients: VecDeque::new(), is_stuck: false })
     }
 
     /// Whether the application has closed the socket, so that another has to be bound.
     pub fn is_lost(&self) -> bool {
-        self.socket.get().is_none()
+        self.socket.own().is_err()
     }
 
     /// Waits up to `limit` for [`serve`](Self::serve) to have work, and says whether it may have.
     pub fn wait(&self, limit: Duration) -> bool {
         let watched = self.clients.iter().chain((!self.is_stuck).then_some(&self.socket));
-        let mut watched: Vec<_> =
-            watched.filter_map(Descriptor::get).map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
+        let mut watched: Vec<_> = watched
+            .filter_map(|it| it.own().ok())
+            .map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN))
+            .collect();
         let ready = poll(&mut watched, PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX));
         self.is_stuck || ready.is_ok_and(|ready| ready > 0)
     }
@@ -65,15 +69,17 @@ impl Listener {
         }
     }
 
-    fn accept(&self) -> io::Result<Descriptor> {
-        let socket = self.socket.get().ok_or(Errno::EBADF)?;
-        let client = socket::accept4(socket.as_raw_fd(), SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC)?;
-        // SAFETY: `accept4` has just opened this descriptor, and nothing else owns it.
-        Descriptor::new(unsafe { OwnedFd::from_raw_fd(client) })
+    fn accept(&self) -> io::Result<Socket> {
+        Socket::open(|| {
+            let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+            let client = socket::accept4(self.socket.own()?.as_raw_fd(), flags)?;
+            // SAFETY: `accept4` has just opened this descriptor, and nothing else owns it.
+            Ok(unsafe { OwnedFd::from_raw_fd(client) })
+        })
     }
 
-    fn admit(&mut self, client: Descriptor) {
-        let peer = client.get().and_then(|it| socket::getsockopt(&it, sockopt::PeerCredentials).ok());
+    fn admit(&mut self, client: Socket) {
+        let peer = client.own().ok().and_then(|it| socket::getsockopt(it, sockopt::PeerCredentials).ok());
         if !peer.is_some_and(|peer| may_control(peer.uid())) {
             return reply(&client, &Reply::Error("only its own user or root may control it".to_owned()));
         }
@@ -85,13 +91,16 @@ impl Listener {
 }
 
 /// Says whether the client has been dealt with, unless its descriptor is lost.
-fn answer(client: &Descriptor, handler: impl FnOnce(Request) -> Result<Status, String>) -> Option<bool> {
-    let mut watched = [PollFd::new(client.get()?, PollFlags::POLLIN)];
+fn answer(client: &Socket, handler: impl FnOnce(Request) -> Result<Status, String>) -> Option<bool> {
+    let mut watched = [PollFd::new(client.own().ok()?.as_fd(), PollFlags::POLLIN)];
     poll(&mut watched, PollTimeout::ZERO).ok()?;
     let events = watched[0].revents()?;
     // A client that gave up has told its user that nothing changed.
     if events == PollFlags::POLLIN {
-        reply(client, &receive(client.get()?).and_then(handler).map_or_else(Reply::Error, Reply::Status));
+        reply(
+            client,
+            &receive(client.own().ok()?).and_then(handler).map_or_else(Reply::Error, Reply::Status),
+        );
     }
     Some(!events.is_empty())
 }
@@ -100,16 +109,16 @@ fn may_control(uid: u32) -> bool {
     uid == 0 || (uid == geteuid().as_raw() && !procfs::stands_for_strangers(uid))
 }
 
-fn receive(client: BorrowedFd) -> Result<Request, String> {
+fn receive(client: &OwnedFd) -> Result<Request, String> {
     let mut packet = [0; LONGEST_REQUEST];
     let length = socket::recv(client.as_raw_fd(), &mut packet, MsgFlags::MSG_TRUNC).map_err(Errno::desc)?;
     let packet = packet.get(..length).ok_or("the request is too long")?;
     String::from_utf8_lossy(packet).parse::<Request>().map_err(|why| why.to_string())
 }
 
-fn reply(client: &Descriptor, reply: &Reply) {
+fn reply(client: &Socket, reply: &Reply) {
     let packet = serde_json::to_vec(reply).ok().filter(|packet| packet.len() <= LONGEST_REPLY);
     let packet = packet.as_deref().unwrap_or(br#"{"error":"its status is too large to send"}"#);
     // Only the client suffers from a failure, and it can tell.
-    let _ = client.get().map(|client| socket::send(client.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL));
+    let _ = client.own().map(|client| socket::send(client.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL));
 }

@@ -1,65 +1,126 @@
-//! A descriptor that is kept open, and checked before each use.
+//! Descriptors in a table that belongs to the host, which may close any number and use it again.
 
+use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Mutex, PoisonError};
+
+/// Where descriptors are kept. A host gets the lowest free number for whatever it opens, so one that closes
+/// ours between a check and the next call does not get that number straight back.
+const HIGH_NUMBER: RawFd = 512;
+const FIRST_ORDINARY_NUMBER: RawFd = 3;
 
 /// Tells an open file or socket from any other that may get its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity(pub u64);
 
 impl Identity {
-    /// That of whatever has this number now. Async-signal-safe.
-    pub fn of(number: RawFd) -> io::Result<Self> {
+    fn of(number: RawFd) -> Option<Self> {
         let mut stat = MaybeUninit::uninit();
-        // SAFETY: `fstat` takes any number, and the pointer is to room for a whole `stat`.
-        if unsafe { libc::fstat(number, stat.as_mut_ptr()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: `fstat` succeeded, so it filled the struct.
-        let stat = unsafe { stat.assume_init() };
-        Ok(Self(stat.st_dev.rotate_left(40) ^ stat.st_ino))
+        // SAFETY: `fstat` takes any number, and the pointer is to room for a whole `stat`, which is read only
+        // once it is filled.
+        let stat = unsafe { (libc::fstat(number, stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) }?;
+        Some(Self(stat.st_dev.rotate_left(40) ^ stat.st_ino))
     }
 
     /// Whether `number` still stands for it. Async-signal-safe.
     pub fn is_at(self, number: RawFd) -> bool {
-        Self::of(number).is_ok_and(|now| now == self)
+        Self::of(number) == Some(self)
     }
 }
 
-/// Once the host has closed it, its number is neither used nor closed again.
+/// A file or socket that is used, and closed, only while its number still means it.
 #[derive(Debug)]
-pub struct Descriptor {
-    number: RawFd,
+pub struct Descriptor<T: AsRawFd> {
+    inner: ManuallyDrop<T>,
     identity: Identity,
 }
 
-impl Descriptor {
-    /// Takes `opened`, and moves it off the numbers of the standard streams, to which a host that has closed
-    /// those may still write.
-    pub fn new(opened: OwnedFd) -> io::Result<Self> {
-        // A clone has the lowest free number from 3 on, and is closed on `exec`.
-        let opened = if opened.as_raw_fd() <= libc::STDERR_FILENO { opened.try_clone()? } else { opened };
-        Ok(Self { identity: Identity::of(opened.as_raw_fd())?, number: opened.into_raw_fd() })
-    }
+fn taken() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, "the application closed the descriptor")
+}
 
-    /// The descriptor, unless its number has been closed or given to something else.
-    pub fn get(&self) -> Option<BorrowedFd<'_>> {
-        // SAFETY: it is open, and only dropping `self` closes it by right.
-        self.identity.is_at(self.number).then(|| unsafe { BorrowedFd::borrow_raw(self.number) })
+/// Whether an error comes from the host's closing a descriptor.
+pub fn is_taken(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotConnected || error.raw_os_error() == Some(libc::EBADF)
+}
+
+impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
+    /// Keeps what `create` opens, which must be close-on-exec, out of the host's way.
+    pub fn open(create: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
+        let _plugs = Plugs::insert();
+        let first = Self::adopt(create()?)?;
+        let number = first.inner.as_raw_fd();
+        // Under a low `ulimit -n` there is no high number.
+        for least in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&least| number < least) {
+            // SAFETY: `fcntl` takes any number, and this command touches no memory.
+            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, least) };
+            if copy >= 0 {
+                // SAFETY: the copy is new, so nothing else owns it.
+                let copy = Self::adopt(T::from(unsafe { OwnedFd::from_raw_fd(copy) }))?;
+                return if copy.identity == first.identity { Ok(copy) } else { Err(taken()) };
+            }
+        }
+        if number < FIRST_ORDINARY_NUMBER { Err(io::Error::last_os_error()) } else { Ok(first) }
+    }
+}
+
+impl<T: AsRawFd> Descriptor<T> {
+    fn adopt(inner: T) -> io::Result<Self> {
+        let inner = ManuallyDrop::new(inner);
+        Ok(Self { identity: Identity::of(inner.as_raw_fd()).ok_or_else(taken)?, inner })
     }
 
     /// Its number, and what that has to stand for.
     pub fn parts(&self) -> (RawFd, Identity) {
-        (self.number, self.identity)
+        (self.inner.as_raw_fd(), self.identity)
+    }
+
+    /// The file or socket, unless its number has been closed or given to something else.
+    pub fn own(&self) -> io::Result<&T> {
+        if self.identity.is_at(self.inner.as_raw_fd()) { Ok(&self.inner) } else { Err(taken()) }
     }
 }
 
-impl Drop for Descriptor {
+impl<T: AsRawFd> Drop for Descriptor<T> {
     fn drop(&mut self) {
-        if self.identity.is_at(self.number) {
-            // SAFETY: it is still the descriptor that `new` took.
-            unsafe { libc::close(self.number) };
+        if self.own().is_ok() {
+            // SAFETY: the number is ours to close, and `inner` is never dropped or used again. Its own
+            // `drop` would abort a debug build if the host closed the number first.
+            unsafe { libc::close(self.inner.as_raw_fd()) };
+        }
+    }
+}
+
+/// Fills those of the numbers 0 to 2 that the host has closed, for as long as something is being opened.
+/// Otherwise a stray `printf` could land in a file of spans, or get SIGPIPE from a socket. Reading or
+/// writing a plug fails just as it does on a closed number.
+pub struct Plugs(());
+
+/// How many threads rely on the plugs, and the plugs.
+static PLUGS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
+
+impl Plugs {
+    /// They stay until the last of these is dropped.
+    pub fn insert() -> Self {
+        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        *users += 1;
+        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| Identity::of(number).is_none()) {
+            let plug = File::options().read(true).custom_flags(libc::O_PATH).open("/");
+            plugs.extend(plug.and_then(Descriptor::adopt));
+        }
+        Self(())
+    }
+}
+
+impl Drop for Plugs {
+    fn drop(&mut self) {
+        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        *users -= 1;
+        if *users == 0 {
+            plugs.clear();
         }
     }
 }

@@ -6,5 +6,5 @@
 mod descriptor;
 mod thread;
 
-pub use descriptor::{Descriptor, Identity};
+pub use descriptor::{Descriptor, Identity, Plugs, is_taken};
 pub use thread::{sleep, spawn, uncancellable};

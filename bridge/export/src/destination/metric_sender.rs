@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rocm_otel_telemetry::{Data, Metric, Snapshot, SpanData};
 
 use super::plan::Route;
-use super::{Destination, self_metrics, thread};
+use super::{Destination, self_metrics};
 use crate::delta::Baseline;
 use crate::encode::{MetricRequests, TimedMetric};
 use crate::transport::{Transport, Verdict};
@@ -23,7 +23,7 @@ pub(super) fn start<S: SpanData>(
     is_delta: bool,
 ) -> io::Result<()> {
     let destination = Arc::clone(destination);
-    thread::spawn("rocm-otel-stats", move || {
+    rocm_otel_guest::spawn("rocm-otel-stats", move || {
         let Some(route) = &destination.metrics else { return };
         let baseline = is_delta.then(Baseline::default);
         let mut sender =
@@ -40,6 +40,7 @@ pub(super) fn start<S: SpanData>(
             destination.progress.notify_all();
         }
     })
+    .map(drop)
 }
 
 /// A snapshot whose turn has come.

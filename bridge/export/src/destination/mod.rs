@@ -9,7 +9,6 @@ mod retry;
 mod self_metrics;
 mod span_sender;
 mod state;
-mod thread;
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};

@@ -5,9 +5,9 @@ use std::sync::{Arc, PoisonError};
 
 use rocm_otel_telemetry::SpanData;
 
+use super::Destination;
 use super::plan::Route;
 use super::queue::Job;
-use super::{Destination, thread};
 use crate::encode::SpanRequests;
 use crate::transport::Transport;
 
@@ -19,7 +19,7 @@ pub(super) fn start<S: SpanData>(
     mut transport: Box<dyn Transport>,
 ) -> io::Result<()> {
     let destination = Arc::clone(destination);
-    thread::spawn("rocm-otel-spans", move || {
+    rocm_otel_guest::spawn("rocm-otel-spans", move || {
         let Some(route) = &destination.traces else { return };
         let mut request = Vec::new();
         while let Some(job) = next_job(&destination, route) {
@@ -28,6 +28,7 @@ pub(super) fn start<S: SpanData>(
             destination.progress.notify_all();
         }
     })
+    .map(drop)
 }
 
 /// Waits for spans. If it leaves some behind, it gets another thread to take them.

@@ -14,11 +14,11 @@ use hyper::client::conn::{http1, http2};
 use hyper::rt::Executor;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use rocm_otel_guest::Plugs;
 use rocm_otel_settings::{Endpoint, Network, Protocol};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::descriptor::Plugs;
 use super::driver::Driver;
 use super::secrets::Secrets;
 use super::socket::{Socket, Stream};

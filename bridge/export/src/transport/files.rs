@@ -9,7 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::descriptor::{self, Descriptor};
+use rocm_otel_guest::{Descriptor, is_taken};
+
 use super::{Failure, Receipt, Signal, Transport, Verdict};
 
 /// How many files share a signal's part of the cap.
@@ -150,7 +151,7 @@ impl Transport for FileSet {
         let line = [request, b"\n"].concat();
         let mut result = self.append(&line);
         for _ in 1..ATTEMPTS {
-            if result.as_ref().is_err_and(descriptor::is_taken) {
+            if result.as_ref().is_err_and(is_taken) {
                 result = self.append(&line);
             }
         }

@@ -1,7 +1,6 @@
 //! Ways to hand over one encoded request, and the answers that they share.
 
 mod client;
-mod descriptor;
 mod driver;
 mod files;
 mod grpc;

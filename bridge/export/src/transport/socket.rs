@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicI16, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use rocm_otel_guest::Descriptor;
 use socket2::{Domain, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::descriptor::Descriptor;
 
 /// How long a wait goes without checking that the descriptor is still the socket.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);

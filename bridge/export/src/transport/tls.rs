@@ -4,13 +4,13 @@ use std::fmt::Display;
 use std::path::{self, Path};
 use std::sync::Arc;
 
+use rocm_otel_guest::Plugs;
 use rocm_otel_settings::{Endpoint, Network};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-use super::descriptor::Plugs;
 use super::{Failure, Verdict};
 
 pub(super) fn failure(why: impl Display) -> Failure {

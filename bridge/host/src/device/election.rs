@@ -60,7 +60,7 @@ pub struct Lease {
 impl Lease {
     /// Never waits. `None` if another process holds the lease.
     pub fn take(device_folder: &Path) -> io::Result<Option<Self>> {
-        let file = Descriptor::new(File::open(device_folder.join(LOCK_FILE))?.into())?;
+        let file = Descriptor::open(|| File::open(device_folder.join(LOCK_FILE)))?;
         let (number, identity) = file.parts();
         let entry = u64::from(std::process::id()) << 32 | u64::from(number.unsigned_abs());
         let slot = OPEN.iter().find(|slot| slot.entry.compare_exchange(FREE, entry, SeqCst, SeqCst).is_ok());
