@@ -177,10 +177,10 @@ impl Sdk {
         operations: &[u32],
         data: usize,
     ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
         if operations.is_empty() {
             Ok(())
         } else {
+            // SAFETY: the caller's promise.
             unsafe { self.trace_list::<H>(context, kind, operations, data) }
         }
     }

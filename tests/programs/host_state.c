@@ -83,11 +83,11 @@ static void out_of_descriptors(void) {
     run_kernel(1003);
 }
 
-// Lists the descriptors that a program which it starts inherits.
+// Counts the descriptors that a program which it starts inherits.
 static void inherited(void) {
     run_kernel(1001);
     CHECK(rocm_otel_flush(60000));
-    CHECK(system("ls /proc/self/fd"));
+    CHECK(system("ls /proc/self/fd | wc -l"));
 }
 
 // Changes its directory and its environment as soon as HIP has started, and keeps at it.

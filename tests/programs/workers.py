@@ -1,7 +1,7 @@
 """A parent that never uses the GPU, and eight workers that do: workers.py LIBRARY fork|spawn|forkserver.
 
-LIBRARY is that of registering_library.c. Once the test answers, a third of the workers end by SIGKILL, a third by
-`_exit`, and the rest by returning.
+LIBRARY is that of registering_library.c. Once the test answers, a third of the workers end by SIGKILL,
+a third by `_exit`, and the rest by returning.
 """
 
 import ctypes

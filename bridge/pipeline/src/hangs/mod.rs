@@ -83,6 +83,11 @@ struct Wait {
 }
 
 impl Wait {
+    /// What its gauge's attributes depend on.
+    fn series(&self) -> impl PartialEq + use<> {
+        (self.cause, self.stream, self.collective.map(|(_, it, _)| (it.pattern, it.communicator)))
+    }
+
     fn of(flight: &Flight, since: u64) -> Self {
         let first = flight.members.first().map(|it| (it.call.function, it.call.position, it.exported));
         let Flight { thread, scope, stream, .. } = *flight;
@@ -227,7 +232,12 @@ impl Pipeline {
         let (now, mut before) = (self.clock.now(), std::mem::take(&mut self.hangs.current));
         let mut news = false;
         for (subject, wait) in waits.into_iter().take(MOST_HANGS) {
-            let (id, mut next) = before.remove(&subject).map(|old| (old.id, old.next)).unwrap_or_else(|| {
+            let old = before.remove(&subject);
+            // A hang that now shows in another way has another series, and the old one has to end.
+            if let Some(old) = old.as_ref().filter(|old| old.wait.series() != wait.series()) {
+                self.hangs.ended.push((old.wait, now));
+            }
+            let (id, mut next) = old.map(|old| (old.id, old.next)).unwrap_or_else(|| {
                 self.hangs.last_id = self.hangs.last_id.wrapping_add(1);
                 (self.hangs.last_id, 0)
             });

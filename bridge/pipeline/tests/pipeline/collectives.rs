@@ -1,7 +1,7 @@
 //! Collectives and their launches, whose records come in any order or not at all.
 
 use rocm_otel_pipeline::*;
-use rocm_otel_telemetry::{Outcome, SpanData, SpanType};
+use rocm_otel_telemetry::{Data, Number, Outcome, SpanData, SpanType};
 
 use crate::rig::{Rig, STREAM, kernel, number, total};
 
@@ -197,4 +197,32 @@ fn a_common_collective_keeps_its_span_when_its_range_is_full() {
     assert_eq!(kernel.trace_id, collective.trace_id);
     let root = rig.by_id()[&(collective.trace_id, collective.parent.unwrap())];
     assert!(root.head().links.iter().any(|link| link.trace_id == range.trace_id));
+}
+
+#[test]
+fn a_hang_whose_cause_changes_ends_its_first_series() {
+    let mut rig = Rig::new(&[]);
+    let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
+    let (function, since, stream) = (Symbol::new("wait"), rig.now, Some(STREAM));
+    let waits = || {
+        Record::Vital(Vital::Blocked(Box::new(Blocked {
+            thread: 1,
+            function,
+            since,
+            stream,
+            collective: None,
+        })))
+    };
+    rig.turn(0, [launched(launch), exchange(call)]);
+    let mut series = |records: Vec<Record>| {
+        rig.turn(TIMEOUT, records);
+        rig.pipeline.watch(Some(TIMEOUT));
+        let metrics = rig.pipeline.snapshot().metrics;
+        metrics.iter().find(|metric| metric.name == "rocm.hang.duration").map(|metric| match &metric.data {
+            Data::Gauge(points) => points.iter().map(|it| it.value != Number::Float(0.0)).collect(),
+            _ => Vec::new(),
+        })
+    };
+    assert_eq!(series(vec![waits()]), Some(vec![true]));
+    assert_eq!(series(vec![waits(), ran(&launch, 1_000)]), Some(vec![true, false]));
 }
