@@ -9,27 +9,26 @@ use crate::{model, spawn};
 
 const STREAM: Stream = Stream { device: 1, id: 2 };
 
-/// Has a thread do `work` while the worker takes `turns`, and then one more. Gives the records of each turn.
+/// Does `work` while the worker takes `turns`, and then one more. Gives the records of each turn. The work is
+/// on the thread that loom runs first, so that each read has every earlier write to choose from.
 fn beside_the_worker(
     (bus, mut collector): (Arc<Bus>, Collector),
     turns: usize,
-    work: impl FnOnce(&mut Outlet) + Send + 'static,
+    work: impl FnOnce(&mut Outlet),
 ) -> Vec<Vec<Record>> {
     let mut outlet = Outlet::new(&bus);
-    let mut turn = || {
+    let turn = |collector: &mut Collector| {
         let mut records = Vec::new();
         collector.drain(&mut |record| records.push(record));
         records
     };
     // This one meets the thread.
-    turn();
-    let thread = spawn(move || {
-        work(&mut outlet);
-        outlet
-    });
-    let mut seen: Vec<_> = (0..turns).map(|_| turn()).collect();
-    drop(thread.join().unwrap());
-    seen.push(turn());
+    turn(&mut collector);
+    let worker = spawn(move || ((0..turns).map(|_| turn(&mut collector)).collect::<Vec<_>>(), collector));
+    work(&mut outlet);
+    let (mut seen, mut collector) = worker.join().unwrap();
+    drop(outlet);
+    seen.push(turn(&mut collector));
     seen
 }
 
@@ -97,7 +96,11 @@ fn a_call_that_blocks_is_seen_with_its_name_and_stream() {
         let (bus, collector) = bus::new(1_000);
         let function = Symbol::new("wait");
         let call = sign(bus.counter(Counted::Calls(function)), Some(STREAM));
-        let turns = beside_the_worker((bus, collector), 2, move |outlet| outlet.pulse().enter(call, 5));
+        let earlier = sign(bus.counter(Counted::Calls(Symbol::new("earlier"))), None);
+        let turns = beside_the_worker((bus, collector), 2, |outlet| {
+            outlet.pulse().enter(earlier, 0);
+            outlet.pulse().enter(call, 5);
+        });
         for record in turns.into_iter().flatten() {
             let Record::Vital(Vital::Blocked(blocked)) = record else { panic!("{record:?}") };
             assert_eq!((blocked.function, blocked.stream, blocked.since), (function, Some(STREAM), 5));

@@ -1,12 +1,11 @@
-//! Loom's atomics. It takes a `SeqCst` access for an `AcqRel` one, so each gets the fence that makes up for that.
+//! Loom's atomics. It takes a `SeqCst` access for an `AcqRel` one, so each such write gets a fence, as on x86-64.
 
 use std::sync::atomic::Ordering::{self, SeqCst};
 
-fn fenced<T>(order: Ordering, access: impl FnOnce() -> T) -> T {
+fn fence_after(order: Ordering) {
     if order == SeqCst {
         loom::sync::atomic::fence(SeqCst);
     }
-    access()
 }
 
 macro_rules! atomic {
@@ -21,12 +20,12 @@ macro_rules! atomic {
             }
 
             pub fn load(&self, order: Ordering) -> $type {
-                fenced(order, || self.0.load(order))
+                self.0.load(order)
             }
 
             pub fn store(&self, value: $type, order: Ordering) {
                 self.0.store(value, order);
-                fenced(order, || ());
+                fence_after(order);
             }
 
             pub fn fetch_update(
@@ -40,7 +39,8 @@ macro_rules! atomic {
 
             $(pub fn $change(&self, value: $type, order: Ordering) -> $type {
                 let before = self.0.$change(value, order);
-                fenced(order, || before)
+                fence_after(order);
+                before
             })*
         }
     };
