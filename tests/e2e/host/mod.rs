@@ -8,7 +8,9 @@ mod graphs;
 mod loader;
 mod processes;
 mod signals;
+mod sources;
 mod threads;
+mod times;
 
 use rocm_otel_tests::{Finished, Hip, Run, Running, Telemetry};
 
