@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
-use rocm_otel_runtimes::{Python, Release, Runtime, tool};
+use rocm_otel_runtimes::{Backend, Python, Release, Runtime, tool};
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {
@@ -22,6 +22,11 @@ pub fn test(filters: &[&str]) -> Result<()> {
     }
     if let Err(error) = Python::provide() {
         eprintln!("warning: Python can't be had: {error:#}");
+    }
+    for backend in Backend::ALL {
+        if let Err(error) = backend.provide() {
+            eprintln!("warning: {} can't be had: {error:#}", backend.name());
+        }
     }
     run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }

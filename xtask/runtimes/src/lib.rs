@@ -1,18 +1,22 @@
-//! Fetches and builds what the tests and the demo run on: real HIP runtimes, and this workspace's release
-//! binaries. Shared by `cargo xtask` and the test harness.
+//! Fetches and builds what the tests and the demo run on: real HIP runtimes and back ends, and this
+//! workspace's release binaries. Shared by `cargo xtask` and the test harness.
 
 mod cache;
 mod conda;
 mod debian;
 mod fat_binary;
+mod go;
 mod native;
 mod python;
 mod runtime;
 mod skip;
 pub mod tool;
+mod utility;
 pub mod workspace;
 
+pub use go::Backend;
 pub use native::NativeLibrary;
 pub use python::Python;
 pub use runtime::{Release, Runtime};
 pub use skip::available;
+pub use utility::Utility;
