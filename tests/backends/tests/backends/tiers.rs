@@ -1,0 +1,143 @@
+//! Agents and gateways, on the configurations in `deploy/`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rocm_otel_backends::{Collector, Prometheus, Tiers};
+use rocm_otel_runtimes::Backend;
+use rocm_otel_tests::{Hip, Receiver, Running, Telemetry, requests};
+use serde_json::{Value, json};
+
+use crate::support::{have, order, outline, traced, with_hip};
+
+/// Gateways decide this long after a trace's first span, or else when they are stopped.
+fn deciding_after(wait: &str) -> Value {
+    json!({"processors": {"tail_sampling": {"decision_wait": wait}}})
+}
+
+fn shard(hip: &Hip, agent: &Collector) -> Running {
+    let run = traced(hip.program("shard").run(), &agent.http.url()).stall(2).env("ROCM_OTEL_OUTPUT", "out");
+    run.env("ROCM_OTEL_HANG_TIMEOUT", "1s").spawn()
+}
+
+/// Ends a shard, and returns all that it exported.
+fn written(shard: Running) -> Telemetry {
+    Telemetry::read_folder(&shard.succeed().work_dir().join("out"))
+}
+
+/// The ids of the spans of each request's trace. Hangs, which take their own way, are left out.
+fn by_request<'a>(parts: impl IntoIterator<Item = &'a Telemetry>) -> BTreeMap<u64, BTreeSet<u64>> {
+    let mut traces = BTreeMap::<_, BTreeSet<_>>::new();
+    for span in parts.into_iter().flat_map(|part| &part.spans).filter(|span| span.span_type() != "hang") {
+        let request = (span.trace_id >> 64) as u64;
+        if span.trace_id == requests::trace_id(request) {
+            traces.entry(request).or_default().insert(span.id);
+        }
+    }
+    traces
+}
+
+#[test]
+fn eight_processes_on_two_nodes_have_each_trace_kept_whole_or_dropped() {
+    const REQUESTS: u64 = 200;
+    with_hip(&[Backend::Collector, Backend::Prometheus], |hip| {
+        let (backends, prometheus) = ([Receiver::start(), Receiver::start()], Prometheus::start(&[])?);
+        let urls = backends.each_ref().map(Receiver::endpoint);
+        let tiers = Tiers::start(2, &urls, &prometheus.endpoint(), &deciding_after("1h"))?;
+        let mut shards: Vec<_> = (0..8).map(|number| shard(hip, &tiers.agents[number / 4])).collect();
+        // Each of the first 40 requests fails in one process, which the others know nothing of.
+        for (number, shard) in shards.iter_mut().enumerate() {
+            shard.expect_line("ready");
+            order(shard, &format!("serve 1 {REQUESTS}"));
+            (1..=40).skip(number).step_by(8).for_each(|request| order(shard, &format!("fail {request}")));
+        }
+        let sent = by_request(&shards.into_iter().map(written).collect::<Vec<_>>());
+        tiers.stop()?;
+
+        let [first, second] = backends.map(|backend| by_request([&backend.telemetry()]));
+        assert!(!first.is_empty() && !second.is_empty(), "a gateway had nothing to do");
+        for (request, spans) in first.iter().chain(&second) {
+            assert!(spans.len() >= 8 * 3 && *spans == sent[request], "request {request} is not whole");
+        }
+        let kept: BTreeSet<_> = first.keys().chain(second.keys()).copied().collect();
+        assert!((1..=40).all(|failed| kept.contains(&failed)), "{kept:?}");
+        // A tenth of the other 160, give or take 4, by a hash of their fixed ids.
+        assert!((4..=28).contains(&(kept.len() - 40)), "{kept:?}");
+
+        let launches = prometheus.query("sum by (instance) (rocm_kernel_launches_total)")?;
+        assert_eq!(launches.iter().map(|series| series.value).collect::<Vec<_>>(), [REQUESTS as f64; 8]);
+        prometheus.server.stop()
+    });
+}
+
+#[test]
+fn late_spans_follow_the_decision_and_a_hang_arrives_whatever_that_was() {
+    with_hip(&[Backend::Collector], |hip| {
+        let (backend, metrics) = (Receiver::start(), Receiver::start());
+        let tiers = Tiers::start(1, &[backend.endpoint()], &metrics.endpoint(), &deciding_after("1s"))?;
+        let mut shard = shard(hip, &tiers.agents[0]);
+        shard.expect_line("ready");
+        // Decisions come in order, so once a later trace has been kept, the first 40 have theirs.
+        order(&mut shard, "serve 1 40");
+        (41..=60).for_each(|request| order(&mut shard, &format!("fail {request}")));
+        let early = by_request([&backend.wait_until(|it| by_request([it]).contains_key(&60))]);
+        let dropped = (1..=40).find(|request| !early.contains_key(request)).unwrap();
+
+        order(&mut shard, "serve 1 60");
+        shard.send_line(&format!("stall {dropped}"));
+        let is_hung = |it: &Telemetry| {
+            it.of_type("hang").iter().any(|hang| hang.trace_id == requests::trace_id(dropped))
+        };
+        backend.wait_until(is_hung);
+        shard.release();
+        let sent = by_request([&written(shard)]);
+        tiers.stop()?;
+
+        let kept = by_request([&backend.telemetry()]);
+        assert!((41..=60).all(|failed| kept.contains_key(&failed)) && !kept.contains_key(&dropped));
+        for (request, spans) in &kept {
+            assert_eq!(*spans, sent[request], "request {request} is not whole");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn each_policy_keeps_its_own_kind_of_trace() {
+    if !have(&[Backend::Collector]) {
+        return;
+    }
+    let (internal, server) = (1, 2);
+    let cases = [
+        ("dropped: quick request", server, 9, "rocm.span.type", ""),
+        ("dropped: long activity", internal, 30, "rocm.span.type", "activity"),
+        ("kept: slow request", server, 11, "rocm.span.type", ""),
+        ("kept: slow call", internal, 1, "rocm.sampling.reason", "slow"),
+        ("kept: step", internal, 1, "rocm.span.type", "step"),
+        ("kept: collective", internal, 1, "rocm.span.type", "collective"),
+    ];
+    let spans = cases.iter().zip(1..).map(|((name, kind, seconds, key, value), id)| {
+        json!({
+            "traceId": format!("{id:032x}"), "spanId": format!("{id:016x}"), "name": name, "kind": kind,
+            "startTimeUnixNano": "1000000000", "endTimeUnixNano": format!("{}000000000", 1 + seconds),
+            "attributes": [{"key": key, "value": {"stringValue": value}}],
+        })
+    });
+    let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans.collect::<Vec<_>>()}]}]});
+    let kept = send_through_a_gateway(&request).unwrap();
+    let names: Vec<_> = outline(&kept).into_iter().map(|span| span.3).collect();
+    assert_eq!(names, cases[2..].iter().map(|case| case.0).collect::<Vec<_>>());
+}
+
+fn send_through_a_gateway(request: &Value) -> Result<Telemetry> {
+    let backend = Receiver::start();
+    let variables = [("TRACES_ENDPOINT", &*backend.endpoint()), ("KEPT_PERCENT", "0")];
+    let gateway = Collector::start("deploy/gateway.yaml", &variables, json!({}))?;
+    let client = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    client
+        .post(gateway.http.url() + "/v1/traces")
+        .content_type("application/json")
+        .send(request.to_string())?;
+    gateway.server.stop()?;
+    Ok(backend.telemetry())
+}
