@@ -41,7 +41,8 @@ class Model:
 
         # A launch returns at once, so the event loop can make it.
         self.stream.launch(self.embed, size, self.vector)
-        await asyncio.sleep(0.01)  # Stands for a query, during which other requests run on this thread.
+        with tracer.start_as_current_span("query"):
+            await asyncio.sleep(0.01)  # Other requests run on this thread meanwhile.
 
         # run_in_executor leaves the context behind unless it is sent along.
         context = contextvars.copy_context()

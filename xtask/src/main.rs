@@ -12,6 +12,7 @@ Usage: cargo xtask COMMAND
 
   bench [WORDS]  Measure the library against its targets; `bench --help` lists the words
   demo           Trace a small inference server and print its report
+  demo --jaeger  Trace a Python service into a local Jaeger, and print a trace's address
   soak [RELEASE] Run 30 million kernels while the receiver stops, stalls and restarts
   test [FILTER]  Set up and run every test, or those whose names contain FILTER
   lint           Check formatting, and run clippy, ruff and mypy with warnings as errors
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
             tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-bench", "--"]).args(words))
         }
         ["demo"] => demo::run(),
+        ["demo", "--jaeger"] => demo::jaeger::run(),
         ["soak", ref words @ ..] => {
             tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-soak", "--"]).args(words))
         }

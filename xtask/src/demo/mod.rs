@@ -1,5 +1,7 @@
 //! `cargo xtask demo`: traces the `inference` example on whatever this machine has, and prints the report.
 
+pub mod jaeger;
+
 use std::env;
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
@@ -21,17 +23,23 @@ pub fn run() -> Result<()> {
     traced.arg("run").arg("--output").arg(&output).arg("--").args(hip.command_line(&inference, &[]));
     // The executable, which would name the service, may be the runtime's loader.
     traced.env("OTEL_SERVICE_NAME", "inference");
+    choose_gpus(&mut traced, &hip, &folder)?;
+    tool::run(&mut traced)?;
+    println!();
+    tool::run(Command::new(&rocm_otel).arg("report").arg(&output))
+}
+
+/// Gives a command virtual GPUs unless there is a real one, and says what it runs on.
+fn choose_gpus(traced: &mut Command, hip: &Runtime, folder: &Path) -> Result<()> {
     let gpu = match real_gpu() {
         Ok(()) => "this machine's own".to_owned(),
         Err(reason) => {
-            use_virtual_gpu(&mut traced, &folder)?;
+            use_virtual_gpu(traced, folder)?;
             format!("two virtual ones, since {reason}; they time kernels by grid size and compute nothing")
         }
     };
     println!("\nGPUs: {gpu}\nHIP:  {}\n", hip.description);
-    tool::run(&mut traced)?;
-    println!();
-    tool::run(Command::new(&rocm_otel).arg("report").arg(&output))
+    Ok(())
 }
 
 fn find_hip() -> Result<Runtime> {
