@@ -15,7 +15,7 @@ mod text;
 
 use std::ffi::{OsString, c_int};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 const FAILED: c_int = 1;
 /// The status that clap gives to bad usage.
@@ -57,8 +57,19 @@ enum Arguments {
         /// Show only those with this in their name or description, and show them in full
         text: Option<String>,
     },
+    /// Print a script that completes this command's words in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = sdk::PROBE, hide = true)]
     ProbeSdk { library: std::path::PathBuf },
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
+    let (all, mut script) = (Arguments::command(), Vec::new());
+    // The generator would offer hidden commands too.
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let mut command = clap::Command::new("rocm-otel").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "rocm-otel", &mut script);
+    text::print(script).map(|()| 0)
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -76,6 +87,7 @@ extern "C" fn main() -> c_int {
         Arguments::Doctor(arguments) => (doctor::examine(&arguments), FAILED),
         Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),
         Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),
+        Arguments::Completions { shell } => (print_completions(shell), FAILED),
         Arguments::ProbeSdk { library } => (sdk::answer_probe(&library), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),

@@ -5,7 +5,7 @@ mod demo;
 
 use std::process::ExitCode;
 
-use rocm_otel_runtimes::{tool, workspace};
+use rocm_otel_runtimes::{Packages, tool, workspace};
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
@@ -13,6 +13,7 @@ Usage: cargo xtask COMMAND
   bench [WORDS]  Measure the library against its targets; `bench --help` lists the words
   demo           Trace a small inference server and print its report
   demo --jaeger  Trace a Python service into a local Jaeger, and print a trace's address
+  dist           Build a tarball, a .deb and a wheel for glibc 2.28 and later
   soak [RELEASE] Run 30 million kernels while the receiver stops, stalls and restarts
   test [FILTER]  Set up and run every test, or those whose names contain FILTER
   lint           Check formatting, and run clippy, ruff and mypy with warnings as errors
@@ -27,6 +28,9 @@ fn main() -> ExitCode {
         }
         ["demo"] => demo::run(),
         ["demo", "--jaeger"] => demo::jaeger::run(),
+        ["dist"] => Packages::build().map(|Packages { tarball, deb, wheel, .. }| {
+            [tarball, deb, wheel].iter().for_each(|file| println!("{}", file.display()));
+        }),
         ["soak", ref words @ ..] => {
             tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-soak", "--"]).args(words))
         }

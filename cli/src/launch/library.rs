@@ -31,10 +31,17 @@ pub const SDK_TOOL: Library = Library {
     carried: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel_sdk.so")),
 };
 
-/// The library beside the executable, or else the one inside it.
+/// The library beside the executable, or where packages put it, or else the one inside it.
 pub fn locate(Library { name, carried }: Library) -> anyhow::Result<PathBuf> {
-    let beside = env::current_exe().ok().map(|exe| exe.with_file_name(name)).filter(|path| path.is_file());
-    match beside {
+    let exe = env::current_exe().unwrap_or_default();
+    let packaged = exe.ancestors().nth(2).map(|prefix| prefix.join("lib/rocm-otel").join(name));
+    // A command that carries its library may share a prefix with a package of another release.
+    let places = exe
+        .parent()
+        .map(|folder| folder.join(name))
+        .into_iter()
+        .chain(packaged.filter(|_| carried.is_empty()));
+    match places.into_iter().find(|path| path.is_file()) {
         Some(path) if can_preload(&path) => Ok(path),
         Some(path) => {
             cache(name, &fs::read(&path).with_context(|| format!("can't read {}", path.display()))?)

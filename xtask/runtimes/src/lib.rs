@@ -4,6 +4,7 @@
 mod cache;
 mod conda;
 mod debian;
+mod dist;
 mod fat_binary;
 mod go;
 mod native;
@@ -14,6 +15,7 @@ pub mod tool;
 mod utility;
 pub mod workspace;
 
+pub use dist::Packages;
 pub use go::Backend;
 pub use native::NativeLibrary;
 pub use python::Python;

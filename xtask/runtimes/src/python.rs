@@ -10,6 +10,9 @@ use anyhow::{Context, Result, ensure};
 use crate::{cache, conda, tool, workspace};
 
 const REQUIREMENTS: &str = "python/requirements-dev.txt";
+const PACKAGE: &str = "python/src/rocm_otel";
+/// Tells `setup.py` where the command and its libraries are.
+const BINARIES_VARIABLE: &str = "ROCM_OTEL_BINARIES";
 
 /// An interpreter, and where it finds `rocm_otel`.
 #[derive(Clone, Debug)]
@@ -55,31 +58,52 @@ fn environment() -> Result<PathBuf> {
     })
 }
 
-fn install_package(prefix: &Path) -> Result<PathBuf> {
-    let project = workspace::root().join("python");
-    let mut files = vec![project.join("pyproject.toml")];
-    for file in fs::read_dir(project.join("src/rocm_otel"))? {
-        files.push(file?.path());
+/// What setuptools needs of the checkout, relative to its top.
+fn sources() -> Result<Vec<PathBuf>> {
+    let mut files =
+        Vec::from(["pyproject.toml", "setup.py", "LICENSE-APACHE", "LICENSE-MIT"].map(PathBuf::from));
+    for file in fs::read_dir(workspace::root().join(PACKAGE))? {
+        files.push(Path::new(PACKAGE).join(file?.file_name()));
     }
-    files.retain(|file| file.is_file());
+    files.retain(|file| workspace::root().join(file).is_file());
     files.sort();
+    Ok(files)
+}
+
+/// setuptools builds where the sources are, so it is given a copy.
+fn copy_sources(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join(PACKAGE))?;
+    for file in sources()? {
+        fs::copy(workspace::root().join(&file), folder.join(file))?;
+    }
+    Ok(())
+}
+
+fn install_package(prefix: &Path) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
-    for file in &files {
-        let content = fs::read(file).with_context(|| format!("can't read {}", file.display()))?;
-        (file.file_name(), content).hash(&mut hasher);
+    for file in sources()? {
+        let content = fs::read(workspace::root().join(&file));
+        (&file, content.with_context(|| format!("can't read {}", file.display()))?).hash(&mut hasher);
     }
     let recipe = format!("{} {:016x}", prefix.display(), hasher.finish());
     let entry = cache::entry_in(&workspace::target_dir(), "python-package", &recipe, |folder| {
-        // setuptools builds where the sources are.
-        let copy = folder.join("source");
-        fs::create_dir_all(copy.join("src/rocm_otel"))?;
-        for file in &files {
-            fs::copy(file, copy.join(file.strip_prefix(&project)?))?;
-        }
-        let flags = ["--no-index", "--no-build-isolation", "--target"];
-        tool::capture(pip_install(prefix).args(flags).arg(folder.join("site")).arg(copy)).map(drop)
+        let (copy, mut pip) = (folder.join("source"), pip_install(prefix));
+        copy_sources(&copy)?;
+        pip.args(["--no-index", "--no-build-isolation", "--target"]).arg(folder.join("site")).arg(copy);
+        tool::capture(pip.env(BINARIES_VARIABLE, "")).map(drop)
     })?;
     Ok(entry.join("site"))
+}
+
+/// Makes a wheel with `binaries` in `output`, by way of the folder `scratch`.
+pub(crate) fn build_wheel(binaries: &Path, platform: &str, scratch: &Path, output: &Path) -> Result<()> {
+    copy_sources(scratch)?;
+    let mut pip = Command::new(environment()?.join("bin/python"));
+    pip.args(["-m", "pip", "wheel", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]);
+    pip.arg(format!("--config-settings=--build-option=--plat-name={platform}"));
+    // The interpreter's own flags may name folders of this machine.
+    pip.env(BINARIES_VARIABLE, binaries).env("LDSHARED", "cc -shared");
+    tool::capture(pip.arg("--wheel-dir").arg(output).arg(scratch)).map(drop)
 }
 
 fn pip_install(prefix: &Path) -> Command {

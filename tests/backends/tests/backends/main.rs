@@ -4,6 +4,7 @@ mod collector;
 mod compose;
 mod jaeger;
 mod kubernetes;
+mod packages;
 mod prometheus;
 mod queries;
 mod slurm;
