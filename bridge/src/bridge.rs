@@ -22,7 +22,9 @@ const MOST_JOBS: usize = 64;
 const SLACK: u64 = 20_000_000;
 
 static BRIDGE: OnceLock<Option<Bridge>> = OnceLock::new();
-/// Set in the child of a `fork`, which has the bridge's memory and none of its threads.
+/// Set as the bridge begins to start. A child that is forked before then can start one of its own.
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+/// Set in the child of a later `fork`, which has the bridge's memory and none of its threads.
 static FORKED: AtomicBool = AtomicBool::new(false);
 /// What the application asked for before HIP started.
 static EARLY_DETAIL: Mutex<Option<Detail>> = Mutex::new(None);
@@ -45,9 +47,10 @@ impl Bridge {
     /// Starts the bridge, unless it is disabled. This may run inside another library's constructor, with
     /// the loader's lock held, so it waits for no thread.
     pub fn start() -> Option<&'static Self> {
-        if FORKED.load(Relaxed) || (BRIDGE.get().is_none() && Self::is_second_copy()) {
+        if FORKED.load(Relaxed) || (BRIDGE.get().is_none() && loaded::is_second_copy()) {
             return None;
         }
+        HAS_BEGUN.store(true, Relaxed);
         let mut parts = None;
         let bridge = BRIDGE.get_or_init(|| {
             let (mut settings, problems) = Settings::read(|name| std::env::var_os(name));
@@ -82,8 +85,6 @@ impl Bridge {
         });
         let bridge = bridge.as_ref()?;
         if let Some((collector, queue)) = parts {
-            // SAFETY: the handlers live in a library that is never unloaded.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
             bridge.precede_teardown();
             rccl::plugin::offer();
             let environment = worker::Environment::read();
@@ -96,11 +97,6 @@ impl Bridge {
             }
         }
         Some(bridge)
-    }
-
-    /// Whether another copy of the library was preloaded first, which then does the tracing.
-    pub fn is_second_copy() -> bool {
-        loaded::is_shadowed(c"rocm_otel_sdk_configure")
     }
 
     /// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after
@@ -142,6 +138,11 @@ impl Bridge {
     #[inline]
     pub fn is_running(&self) -> bool {
         self.running.load(Relaxed)
+    }
+
+    /// Stops recording for good, in good order.
+    pub fn end(&self) {
+        self.running.store(false, Relaxed);
     }
 
     /// Stops recording for good, and says why once.
@@ -213,6 +214,17 @@ impl Bridge {
     }
 }
 
+/// All that the library does when it is loaded. Its API may be used, and a thread fork, before HIP starts.
+extern "C" fn at_load() {
+    contain((), log::note_stderr);
+    // SAFETY: the handlers live in a library that is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = at_load;
+
 extern "C" fn before_fork() {
     contain((), loaded::before_fork);
 }
@@ -223,10 +235,11 @@ extern "C" fn in_parent() {
 
 /// HIP does not work in a forked child, so the bridge has nothing to do there.
 extern "C" fn in_child() {
-    FORKED.store(true, Relaxed);
+    FORKED.store(HAS_BEGUN.load(Relaxed), Relaxed);
     loaded::after_fork(true);
+    steps::after_fork();
     if let Some(Some(bridge)) = BRIDGE.get() {
-        bridge.running.store(false, Relaxed);
+        bridge.end();
     }
     contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
 }
@@ -253,11 +266,12 @@ extern "C" fn at_unload() {
         let Some(bridge) = Bridge::get() else { return };
         steps::end_at_exit();
         bridge.use_exit_time(10, |deadline| {
-            if bridge.ask(deadline, |done| Job::Finish { deadline, done }).is_none() && bridge.is_running() {
+            let answer = bridge.ask(deadline, |done| Job::Finish { deadline, done });
+            if answer.is_none() && bridge.is_running() {
                 tracing::warn!("the exit's deadline has passed, so whatever was not yet exported is lost");
             }
         });
-        bridge.running.store(false, Relaxed);
+        bridge.end();
     });
 }
 

@@ -12,7 +12,6 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use crate::guard::contain;
 use crate::os;
 
 /// A pipe that has any room takes a line of up to 4,096 bytes without waiting.
@@ -77,14 +76,10 @@ fn stderr_flags() -> c_int {
     unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) }
 }
 
-/// All that the library does when it is loaded.
-extern "C" fn at_load() {
-    contain((), || BEGAN_CLOSED.store(stderr_flags() < 0, Relaxed));
+/// Call it before the application can have opened a file.
+pub fn note_stderr() {
+    BEGAN_CLOSED.store(stderr_flags() < 0, Relaxed);
 }
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
 
 /// Writes unless that would block or go into a file of the host's, and without the signal that a closed pipe,
 /// a file's size limit or a terminal would send the host.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 
 use crate::Status;
-use crate::loaded::Object;
+use crate::loaded::{Object, is_in_a_copy};
 
 /// `hsa_init`.
 pub type Init = unsafe extern "C" fn() -> Status;
@@ -19,8 +19,7 @@ const ONLY_IN_ROCR: &CStr = c"hsa_system_get_info";
 /// # Safety
 /// Whatever is loaded under the name `hsa_init` must have the type [`Init`].
 pub unsafe fn real_hsa_init(caller: *const c_void) -> Option<Init> {
-    let own = Object::containing(real_hsa_init as *const c_void)?;
-    let foreign = |address: &*mut c_void| !own.holds(*address);
+    let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
     let address = next_in_global_scope()
         .filter(foreign)
         .or_else(|| Object::containing(caller)?.open()?.lookup(INIT).filter(foreign))

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use hsa_sys::loaded::Object;
+use hsa_sys::loaded::{Object, is_in_a_copy};
 
 use crate::{Comm, SUCCESS, Status};
 
@@ -52,10 +52,6 @@ pub struct Route {
 
 static ROUTES: [OnceLock<Route>; MOST_CALLERS] = [const { OnceLock::new() }; MOST_CALLERS];
 static ANY: Route = Route::new(None, false);
-
-fn is_own(address: *const c_void) -> bool {
-    Object::containing(address).is_some_and(|object| object.holds((&raw const ANY).cast()))
-}
 
 impl Route {
     const fn new(caller: Option<Object>, is_rccl: bool) -> Self {
@@ -114,13 +110,14 @@ impl Route {
             let address = libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr());
             (!address.is_null() || libc::dlerror().is_null()).then_some(address).filter(|it| !it.is_null())
         };
-        let local = || self.caller.as_ref()?.open()?.lookup(symbol).filter(|address| !is_own(*address));
+        let local = || self.caller.as_ref()?.open()?.lookup(symbol).filter(|address| !is_in_a_copy(*address));
         let first = || {
             // The executable comes before any preloaded library, and would have been called in its place.
             let mut libraries =
                 Object::perhaps_defining(symbol).into_iter().filter(|it| !it.path().as_os_str().is_empty());
-            libraries
-                .find_map(|library| library.open()?.definition(symbol).filter(|address| !is_own(*address)))
+            libraries.find_map(|library| {
+                library.open()?.definition(symbol).filter(|address| !is_in_a_copy(*address))
+            })
         };
         let address = global.or_else(local).or_else(first)?;
         Object::containing(address)?.pin().map(|_| address)

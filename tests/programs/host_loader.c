@@ -14,4 +14,12 @@ static void close_hip(void) {
     puts(dlerror() ? "an error is pending" : "no error is pending");
 }
 
-PLAY_ONE_OF(SCENE(first_kernel), SCENE(close_hip))
+// Opens HIP as Python does, and marks a range if anything offers that.
+static void open_hip(void) {
+    int (*push)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangePushA");
+    if (push) push("range");
+    run_gemm_through(dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL));
+    tell_and_wait("resting");
+}
+
+PLAY_ONE_OF(SCENE(first_kernel), SCENE(close_hip), SCENE(open_hip))

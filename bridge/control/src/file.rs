@@ -60,9 +60,10 @@ fn read(path: &Path) -> io::Result<String> {
         Err(why) => return Err(why),
     }
     // The flags cover a file that has been replaced by a pipe or a terminal since the check.
-    let file = File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path)?;
+    let open = || File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
+    let file = rocm_otel_guest::Descriptor::open(open)?;
     let mut bytes = Vec::new();
-    if file.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
+    if file.own()?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
         return Err(io::Error::other(format!("it is larger than {} KiB", LARGEST >> 10)));
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())

@@ -88,7 +88,7 @@ fn thread(lane: &[u64; LANE_WORDS], names: &HashMap<u32, Name>) -> Option<Thread
     })
 }
 
-/// Reads the file at `path`. One that its process did not live to begin has no contents.
+/// Reads the file at `path`. One that its process did not live to begin, or has closed, has no contents.
 pub fn read(path: &Path) -> io::Result<Contents> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
     (&file).take(WORDS as u64 * 8).read_to_end(&mut bytes)?;

@@ -8,6 +8,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
+use rocm_otel_guest::Descriptor;
+
 use crate::format::WORDS;
 
 const PREFIX: &str = "last-launches-";
@@ -84,10 +86,12 @@ impl Storage {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         // That of an earlier process with the same id may still be mapped, so it is not written over.
         let _ = fs::remove_file(&path);
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        let is_mapped = keeping == Keeping::MappedIfSafe && is_safe_to_map(&file);
+        let file = Descriptor::open(|| {
+            File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)
+        })?;
+        let is_mapped = keeping == Keeping::MappedIfSafe && is_safe_to_map(file.own()?);
         let words = match is_mapped {
-            true => map(&file).inspect_err(|_| _ = fs::remove_file(&path))?,
+            true => map(file.own()?).inspect_err(|_| _ = fs::remove_file(&path))?,
             false => Vec::leak((0..WORDS).map(|_| AtomicU64::new(0)).collect()),
         };
         Ok(Self { path, words, is_mapped })
@@ -98,8 +102,10 @@ impl Storage {
         let bytes: Vec<_> =
             self.words.iter().take(count).flat_map(|it| it.load(Acquire).to_le_bytes()).collect();
         if bytes != *written {
-            let file = File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(&self.path)?;
-            file.write_all_at(&bytes, 0)?;
+            let file = Descriptor::open(|| {
+                File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(&self.path)
+            })?;
+            file.own()?.write_all_at(&bytes, 0)?;
             *written = bytes;
         }
         Ok(())

@@ -98,7 +98,11 @@ impl LastLaunches {
         match self.0.words.get(HAS_FAULTED).is_some_and(|word| word.load(Acquire) != 0) {
             true if self.is_mapped() => Ok(()),
             true => self.copy_out(&mut Vec::new()),
-            false => fs::remove_file(&self.0.path),
+            false => {
+                // The file may have been moved.
+                self.set(MAGIC, 0);
+                fs::remove_file(&self.0.path)
+            }
         }
     }
 }

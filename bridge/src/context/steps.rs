@@ -24,6 +24,8 @@ static HAS_REQUESTS: AtomicBool = AtomicBool::new(false);
 static BEGUN: AtomicU32 = AtomicU32::new(0);
 static OPEN: Mutex<Option<Open>> = Mutex::new(None);
 static HABIT: Mutex<Option<Habit>> = Mutex::new(None);
+/// Set in a forked child that reports no step: it has no bridge, or has inherited a lock.
+static IS_SPOILED: AtomicBool = AtomicBool::new(false);
 
 struct Open {
     ticket: Ticket,
@@ -86,7 +88,12 @@ pub fn end() -> bool {
     replace(None)
 }
 
-/// The same, unless the exit comes from a signal handler that has interrupted a change of step.
+/// Call it in a forked child.
+pub fn after_fork() {
+    IS_SPOILED.fetch_or(Bridge::is_forked() || OPEN.try_lock().is_err(), Ordering::Relaxed);
+}
+
+/// Ends the current step, unless the exit comes from a signal handler that has interrupted a change of step.
 pub fn end_at_exit() {
     if OPEN.try_lock().is_ok() && HABIT.try_lock().is_ok() {
         end();
@@ -95,7 +102,7 @@ pub fn end_at_exit() {
 
 /// Holds back the end of a request that the current step serves. Returns whether it does.
 pub fn defer_end(span: SpanRef) -> bool {
-    if !HAS_REQUESTS.load(Ordering::Relaxed) || Bridge::is_forked() {
+    if !HAS_REQUESTS.load(Ordering::Relaxed) || IS_SPOILED.load(Ordering::Relaxed) {
         return false;
     }
     let mut open = lock(&OPEN);
@@ -108,8 +115,7 @@ pub fn defer_end(span: SpanRef) -> bool {
 }
 
 fn replace(next: Option<Open>) -> bool {
-    // A forked child may have inherited the lock, and reports no step.
-    if Bridge::is_forked() {
+    if IS_SPOILED.load(Ordering::Relaxed) {
         return CURRENT.swap(next.map_or(0, |next| next.ticket.0), Ordering::Release) != 0;
     }
     let end = next.as_ref().map_or_else(os::now, |next| next.step.start);

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use hsa_sys::loaded::Object;
+use hsa_sys::loaded::{Object, is_in_a_copy};
 
 use crate::api::bytes;
 use crate::guard::contain;
@@ -36,17 +36,15 @@ impl Real {
         Self { name, address: AtomicUsize::new(0) }
     }
 
-    /// The first in the order loaded, whatever its scope. Its library is pinned, to keep the address valid.
+    /// The next in the order loaded, whatever its scope: an earlier one may be what has passed the call to the
+    /// bridge. Its library is pinned, to keep the address valid.
     #[cold]
     fn find(&self) -> Option<usize> {
-        let others = Object::perhaps_defining(self.name)
-            .into_iter()
-            .filter(|object| !object.holds(listen as *const c_void));
-        // The executable comes before the bridge, and would have been called in its place.
-        let mut libraries = others.filter(|object| !object.path().as_os_str().is_empty());
-        let address = libraries
-            .find_map(|object| object.open()?.definition(self.name).filter(|_| object.pin().is_some()))?
-            as usize;
+        let definers = Object::perhaps_defining(self.name).into_iter();
+        let address =
+            definers.skip_while(|object| !object.holds(listen as *const c_void)).find_map(|object| {
+                object.open()?.definition(self.name).filter(|it| !is_in_a_copy(*it) && object.pin().is_some())
+            })? as usize;
         self.address.store(address, Relaxed);
         Some(address)
     }

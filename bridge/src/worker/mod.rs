@@ -124,6 +124,11 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
     }
 }
 
+/// Whether calls and records now go to another profiler.
+fn has_lost_slot() -> bool {
+    Hip::found().is_some_and(|hip| hip.slot() == Slot::Taken)
+}
+
 fn instant(deadline: u64) -> Instant {
     Instant::now() + Duration::from_nanos(deadline.saturating_sub(os::now()))
 }
@@ -220,7 +225,7 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
-        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on));
+        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on || has_lost_slot()));
         let Watch { suspects, news } =
             self.pipeline.watch(self.bridge.settings.hang_timeout.filter(|_| is_on).map(nanoseconds));
         self.suspects.retain(|stream| !suspects.contains(stream));
@@ -306,9 +311,7 @@ impl Worker {
     /// Hurries until the calls made so far have all their GPU work, or until `deadline`. Says which.
     fn await_work(&mut self, deadline: u64) -> bool {
         let start = os::now();
-        // Records that are still owed go to whoever has taken the slot.
-        let can_come = || Hip::found().is_none_or(|hip| hip.slot() != Slot::Taken);
-        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start) && can_come())
+        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start) && !has_lost_slot())
     }
 
     /// Takes quick turns while the pipeline `awaits` something, until `deadline`. Says whether it came.
@@ -351,6 +354,8 @@ impl Worker {
             self.export_spans();
             self.exporter.shutdown(snapshot, instant(deadline));
         }
+        // All has been said, so the exit need not warn if the rest is late.
+        self.bridge.end();
         self.last_launches.into_iter().for_each(|keeper| keeper.await_removal(instant(deadline)));
     }
 }

@@ -35,11 +35,20 @@ fn in_code() -> BTreeSet<String> {
     sources.flat_map(names).collect()
 }
 
-/// Each name in backticks. One that is given as `.last` after another stands for any one of several.
+/// Each name in backticks. One that is given as `.last` after another stands for any one of several. A table
+/// may have the start of its names in its first heading.
 fn in_manual() -> Vec<Vec<String>> {
-    let mut names = Vec::new();
+    let (mut names, mut prefix) = (Vec::new(), None);
     for line in texts(&root().join("docs"), "md").iter().flat_map(|page| page.lines()) {
         let mut previous = "";
+        let first_cell = line.strip_prefix('|').and_then(|row| row.split('|').next());
+        prefix = prefix.filter(|_| first_cell.is_some());
+        for quoted in first_cell.unwrap_or_default().split('`').skip(1).step_by(2) {
+            match prefix {
+                Some(prefix) => names.push(vec![format!("{prefix}{quoted}")]),
+                None => prefix = (quoted.starts_with("rocm.") && quoted.ends_with('.')).then_some(quoted),
+            }
+        }
         for quoted in line.split('`').skip(1).step_by(2).filter_map(|it| it.split('=').next()) {
             if is_name(quoted) {
                 names.push(vec![quoted.to_owned()]);

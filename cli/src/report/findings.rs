@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::last_launches::Death;
+use super::last_launches::{Death, Thread};
 use super::ranks::{Communicator, Gaps, Stall};
 use super::summary::{ProcessSummary, Summary};
 use super::tally::ProcessId;
@@ -70,8 +70,7 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
 }
 
 fn death(death: &Death) -> Option<String> {
-    let thread = death.threads.iter().find(|thread| thread.was_busy())?;
-    let (who, id) = (named(&death.service, &death.id), thread.thread);
+    let (who, thread) = (named(&death.service, &death.id), death.threads.iter().find(|it| it.was_busy()));
     let mut text = match death.certain {
         _ if death.gpu_fault => format!("A kernel of the process {who} faulted."),
         true => format!("The process {who} ended abruptly."),
@@ -79,6 +78,7 @@ fn death(death: &Death) -> Option<String> {
             format!("The process {who} ended abruptly or still runs, and its last 0.1 s may be missing.")
         }
     };
+    let Some(thread @ &Thread { thread: id, .. }) = thread else { return death.gpu_fault.then_some(text) };
     if let Some(call) = &thread.call {
         text += &format!(" Thread {id} was in {call}.");
     }

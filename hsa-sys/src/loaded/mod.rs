@@ -13,6 +13,8 @@ use libloading::os::unix::Library;
 
 use self::fork_gate::ForkGate;
 
+const ONLY_IN_A_COPY: &CStr = c"rocm_otel_sdk_configure";
+
 static FORK_GATE: ForkGate = ForkGate(AtomicU64::new(0));
 
 /// A loaded executable or shared library.
@@ -206,14 +208,20 @@ pub fn after_fork(in_child: bool) {
     FORK_GATE.after_fork(in_child);
 }
 
-/// Whether the first definition of `symbol` in the global scope is in another object than this crate.
-pub fn is_shadowed(symbol: &CStr) -> bool {
+/// Whether another copy of the library that this crate is part of comes first in the global scope.
+pub fn is_second_copy() -> bool {
     let global = Library::this();
     // SAFETY: the symbol is taken only as an address.
-    let address = unsafe { global.get::<*mut c_void>(symbol.to_bytes_with_nul()) };
-    address.is_ok_and(|it| {
-        Object::containing(is_shadowed as *const _).is_some_and(|own| !own.holds(it.into_raw()))
-    })
+    let first = unsafe { global.get::<*mut c_void>(ONLY_IN_A_COPY.to_bytes_with_nul()) };
+    let own = Object::containing(is_second_copy as *const _);
+    first.ok().zip(own).is_some_and(|(first, own)| !own.holds(first.into_raw()))
+}
+
+/// Whether `address` is in any copy of that library. Two that passed a call to each other would never end.
+pub fn is_in_a_copy(address: *const c_void) -> bool {
+    let defines = |object: &Object| object.open().is_some_and(|it| it.definition(ONLY_IN_A_COPY).is_some());
+    let is_own = |object: &Object| object.holds(is_in_a_copy as *const _);
+    Object::containing(address).is_some_and(|object| is_own(&object) || defines(&object))
 }
 
 /// Grows whenever an object is loaded. Reading it takes a lock that the loader holds only briefly.

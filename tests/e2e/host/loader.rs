@@ -41,15 +41,18 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("librocm_otel.so");
     fs::copy(artifacts::bridge(), &copy).unwrap();
-    let run = super::traced(super::scene(hip, "host_signals", "rest").preload(copy));
-    let mut running = run.spawn();
-    running.expect_line("resting");
-    running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
-    let workers =
-        super::threads::threads(&running).into_iter().filter(|it| it.starts_with("Name:\trocm-otel\n"));
-    assert_eq!(workers.count(), 1);
-    let run = running.finish();
-    assert_complete(&run, &run.telemetry());
+    for run in
+        [super::scene(hip, "host_signals", "rest"), hip.unlinked_program("host_loader").run().arg("open_hip")]
+    {
+        let mut running = super::traced(run.preload(&copy)).spawn();
+        running.expect_line("resting");
+        running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
+        let workers =
+            super::threads::threads(&running).into_iter().filter(|it| it.starts_with("Name:\trocm-otel\n"));
+        assert_eq!(workers.count(), 1);
+        let run = running.finish();
+        assert_complete(&run, &run.telemetry());
+    }
 }
 
 fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {

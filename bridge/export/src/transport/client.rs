@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io;
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -250,7 +250,11 @@ impl Connection {
 
 /// Tries each address of the host, with a fair share of the time that is left.
 fn dial(uri: &Uri, deadline: Instant) -> Result<Arc<Socket>, Failure> {
-    let addresses = {
+    // The resolver reads the environment, which the host may be changing.
+    let addresses = if host(uri).eq_ignore_ascii_case("localhost") {
+        let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        Ok(Vec::from(loopback.map(|address| (address, port(uri)).into())).into_iter())
+    } else {
         // The resolver opens files and sockets of its own.
         let _plugs = Plugs::insert();
         (host(uri), port(uri)).to_socket_addrs()

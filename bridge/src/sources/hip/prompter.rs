@@ -173,7 +173,12 @@ impl Prompter {
             }
         }
         // SAFETY: `on` keeps the stream alive.
-        self.on(stream, false, |raw| Some(unsafe { (runtime.stream_query)(raw) } == SUCCESS))
+        let status = self.on(stream, false, |raw| Some(unsafe { (runtime.stream_query)(raw) }))?;
+        // The statuses of the application's own polls are not read.
+        if hip_sys::is_gpu_fault(status) {
+            self.hip.bridge.bus.last_launches().map(|file| file.note_fault());
+        }
+        Some(status == SUCCESS)
     }
 
     /// Queues a host function, and keeps polls out until it is done. An event tells when that is: the

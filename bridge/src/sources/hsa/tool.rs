@@ -43,7 +43,7 @@ struct Queue {
 pub unsafe fn attach(root: *mut ApiTable) {
     static FIRST: OnceLock<usize> = OnceLock::new();
     let (settings, _) = Settings::read(|name| std::env::var_os(name));
-    if settings.disabled || Bridge::is_second_copy() {
+    if settings.disabled || hsa_sys::loaded::is_second_copy() {
         return;
     }
     let wants_calls = settings.hsa_calls && Bridge::start().is_some();

@@ -1,9 +1,12 @@
 //! The three functions that the SDK calls in a tool's life: configure, initialise and finalise.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock, RwLock};
+use std::time::Duration;
 
 use hip_sys::Runtime;
+use rocm_otel_pipeline::SECOND;
 use rocm_otel_settings::{Settings, Source as Asked};
 use sdk_sys::{Sdk, Tool};
 
@@ -15,6 +18,7 @@ use super::work::Delivery;
 use super::{HAS_HIP_TABLE, SOURCE, Source, choice_for};
 use crate::bridge::Bridge;
 use crate::guard::{contain, lock};
+use crate::os;
 
 static TOOL: Tool = Tool::new(initialize, finalize);
 static SDK: OnceLock<Sdk> = OnceLock::new();
@@ -83,7 +87,8 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
             kernels: Kernels::new(&settings),
             delivery: Delivery::default(),
             hazards: Hazards::new(),
-            alive: RwLock::new(true),
+            is_finalised: AtomicBool::new(false),
+            in_use: RwLock::new(()),
             followed: Mutex::new(None),
             sdk,
             agents: OnceLock::new(),
@@ -102,6 +107,11 @@ extern "C" fn finalize(_: usize) {
         let Some((source, bridge)) = SOURCE.get().zip(Bridge::get()) else { return };
         source.flush();
         source.expire(bridge, u64::MAX);
-        *source.alive.write().unwrap_or_else(PoisonError::into_inner) = false;
+        source.is_finalised.store(true, SeqCst);
+        // A thread that is in the SDK may be waiting for a GPU that hangs.
+        let deadline = os::now() + bridge.patience(SECOND);
+        while source.in_use.try_write().is_err() && os::now() < deadline {
+            os::sleep(Duration::from_micros(250));
+        }
     });
 }

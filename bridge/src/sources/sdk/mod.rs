@@ -21,7 +21,7 @@ mod watching;
 mod work;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use hip_sys::Runtime;
@@ -58,8 +58,9 @@ struct Source {
     kernels: Kernels,
     delivery: Delivery,
     hazards: Hazards,
-    /// False once the SDK has finalised. Whoever calls it from outside its callbacks holds this meanwhile.
-    alive: RwLock<bool>,
+    is_finalised: AtomicBool,
+    /// Whoever calls the SDK from outside its callbacks holds this meanwhile.
+    in_use: RwLock<()>,
     /// The detail that the contexts are set for, and whether HIP had come by then.
     followed: Mutex<Option<(Detail, bool)>>,
 }
@@ -170,7 +171,8 @@ pub fn status() -> Option<rocm_otel_control::Sdk> {
 
 impl Source {
     fn while_alive<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
-        self.alive.read().unwrap_or_else(PoisonError::into_inner).then(body)
+        let _in_use = self.in_use.read().unwrap_or_else(PoisonError::into_inner);
+        (!self.is_finalised.load(Ordering::SeqCst)).then(body)
     }
 
     /// Why it can't be the source, if it can't.

@@ -17,6 +17,15 @@ pub fn show(deaths: &[Death], page: &mut Page) {
         let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
         for thread in busy.iter().take(MOST_THREADS) {
             let id = thread.thread.to_string();
+            if thread.launches.iter().rev().skip(MOST_LAUNCHES).any(|launch| !launch.finished) {
+                table.row([
+                    id.clone(),
+                    String::new(),
+                    String::new(),
+                    "(earlier work)".into(),
+                    "not waited for".into(),
+                ]);
+            }
             for launch in thread.launches.iter().rev().take(MOST_LAUNCHES).rev() {
                 let state = if launch.finished { "finished" } else { "not waited for" };
                 table.row([
