@@ -7,6 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
+use rocm_otel_runtimes::workspace;
+
 use crate::process::Folder;
 use crate::{Finished, Receiver, Running, Transport, artifacts};
 
@@ -189,6 +191,8 @@ impl Run {
             command.env(variable, folder.join(name));
         }
         command.env("NCCL_SOCKET_IFNAME", "lo");
+        // HIP 7.2 otherwise compiles its own kernels in each run, which is most of a short one.
+        command.env("AMD_COMGR_CACHE_DIR", workspace::target_dir().join("comgr-cache"));
         if self.virtual_gpu {
             preloads.push(artifacts::virtual_gpu().into());
             fs::create_dir(folder.join("device")).unwrap();

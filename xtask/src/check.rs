@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
-use rocm_otel_runtimes::{Backend, Python, Release, Runtime, tool};
+use rocm_otel_runtimes::{Backend, Packages, Python, Release, Runtime, tool};
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {
@@ -27,6 +27,12 @@ pub fn test(filters: &[&str]) -> Result<()> {
         if let Err(error) = backend.provide() {
             eprintln!("warning: {} can't be had: {error:#}", backend.name());
         }
+    }
+    // The tests would otherwise compile them, and starve those that run meanwhile.
+    if filters.is_empty()
+        && let Err(error) = Packages::build()
+    {
+        eprintln!("warning: the packages can't be had: {error:#}");
     }
     run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }

@@ -1,5 +1,6 @@
 //! The life of the file of last launches, on a thread of its own, since any step can wait for a disk.
 
+use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,7 +35,9 @@ impl Keeper {
             match LastLaunches::create(folder, &id, &owner(&process), Keeping::MappedIfSafe) {
                 Ok(file) => keep(bridge.bus.keep_last_launches(file), &unwanted),
                 // What is wrong with the folder gets its warning with the first spans.
-                Err(why) => tracing::info!("the last launches can't be kept in {folder:?}: {why}"),
+                Err(why)
+                    if !folder.is_dir() || matches!(why.kind(), PermissionDenied | ReadOnlyFilesystem) => {}
+                Err(why) => tracing::warn!("the last launches can't be kept in {folder:?}: {why}"),
             }
         };
         os::spawn("rocm-otel-last", keep).ok().map(|_| Self { wanted: Some(wanted), removed })
