@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::process::{self, Command};
 use std::{env, fs};
 
@@ -27,12 +28,6 @@ pub fn test(filters: &[&str]) -> Result<()> {
         if let Err(error) = backend.provide() {
             eprintln!("warning: {} can't be had: {error:#}", backend.name());
         }
-    }
-    // The tests would otherwise compile them, and starve those that run meanwhile.
-    if filters.is_empty()
-        && let Err(error) = Packages::build()
-    {
-        eprintln!("warning: the packages can't be had: {error:#}");
     }
     run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }
@@ -78,11 +73,30 @@ fn lint_python() -> Result<()> {
     formatted.and(linted).and(run("mypy", &[]))
 }
 
+/// A folder with all that the tests run. The product in it is that of the packages, where those can be built.
+fn artifacts() -> Result<PathBuf> {
+    let release = Binaries::VirtualGpu.build().and_then(|_| Binaries::Examples.build())?;
+    let product = match Packages::binaries() {
+        Ok(files) => files,
+        Err(error) => {
+            eprintln!("warning: the packages can't be had: {error:#}");
+            return Binaries::Product.build();
+        }
+    };
+    let folder = workspace::target_dir().join("tested");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir(&folder)?;
+    for file in product.into_iter().chain(["libvirtual_gpu.so", "inference"].map(|name| release.join(name))) {
+        fs::copy(&file, folder.join(file.file_name().unwrap_or_default()))?;
+    }
+    Ok(folder)
+}
+
 fn run_tests(cargo_test: &mut Command) -> Result<()> {
     if env::var_os(ARTIFACTS_VARIABLE).is_none() {
-        for binaries in [Binaries::Product, Binaries::VirtualGpu, Binaries::Examples] {
-            cargo_test.env(ARTIFACTS_VARIABLE, binaries.build()?);
-        }
+        cargo_test.env(ARTIFACTS_VARIABLE, artifacts()?);
     }
     let skips_file = workspace::target_dir().join(format!("skips-{}", process::id()));
     let passed = tool::run(cargo_test.env(SKIPS_VARIABLE, &skips_file));

@@ -34,6 +34,12 @@ pub struct Packages {
 }
 
 impl Packages {
+    /// Builds the command and the libraries that go into them, and returns those files.
+    pub fn binaries() -> Result<Vec<PathBuf>> {
+        let folder = compile(&toolchain()?)?;
+        Ok(LIBRARIES.iter().chain(&["rocm-otel"]).map(|name| folder.join(name)).collect())
+    }
+
     /// Builds them into `target/dist`.
     pub fn build() -> Result<Self> {
         let toolchain = toolchain()?;
