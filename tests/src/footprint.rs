@@ -7,7 +7,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub struct Footprint {
-    /// Resident memory.
+    /// Anonymous memory, resident or swapped. The system may drop pages of files at any time, which would hide a leak.
     pub mebibytes: f64,
     pub threads: usize,
     pub descriptors: usize,
@@ -20,8 +20,11 @@ impl Footprint {
             std::thread::sleep(Duration::from_millis(20));
             let entries = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
             let memory = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-            let resident = memory.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
-            let kibibytes: f64 = resident.trim_end_matches("kB").trim().parse().unwrap();
+            let field = |name| -> f64 {
+                let value = memory.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+                value.trim_end_matches("kB").trim().parse().unwrap()
+            };
+            let kibibytes = field("Anonymous:") + field("Swap:");
             Self { mebibytes: kibibytes / 1024.0, threads: entries("task"), descriptors: entries("fd") }
         };
         let least = |a: Self, b: Self| Self {

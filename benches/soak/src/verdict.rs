@@ -35,7 +35,7 @@ pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome)
     let spans = format!("exported spans against those received, besides {} repeats", arrivals.repeats);
     vec![
         (*executed >= LEAST_KERNELS, format!("the ledger has {executed} kernels")),
-        level("MiB resident", LEVEL_MEBIBYTES, |it| it.mebibytes),
+        level("MiB of anonymous memory", LEVEL_MEBIBYTES, |it| it.mebibytes),
         level("threads", 0.0, |it| it.threads as f64),
         level("descriptors", 0.0, |it| it.descriptors as f64),
         balance("kernel", *executed),
