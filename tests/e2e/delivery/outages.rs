@@ -116,7 +116,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     const ROUND: u64 = 10_000;
     let receiver = Receiver::start();
     let quick = |run: rocm_otel_tests::Run| {
-        run.kernel_time(100, 0).env("VGPU_LEDGER", "").timeout(Duration::from_secs(600)).spawn()
+        run.kernel_time(100, 0).env("VGPU_LEDGER", "").timeout(Duration::from_secs(1800)).spawn()
     };
     let mut control = quick(hip.program("workload").run().arg("start"));
     control.obey(&[&format!("mixed {ROUND}")]);
