@@ -9,27 +9,32 @@ use crate::{Arguments, Awaited, Call, SECOND, SpanRef, Stream};
 const STALE: u64 = 60 * SECOND;
 const MOST_EVENTS: usize = 16_384;
 const MOST_LINKS: usize = 16;
+const MOST_THREADS: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Waits {
-    /// With the time of its launch.
-    streams: FxHashMap<Stream, (SpanRef, u64)>,
+    /// Each thread's last, with the time of its launch. Another thread's later launch may be read first.
+    streams: FxHashMap<Stream, Vec<(u32, (SpanRef, u64))>>,
     events: FxHashMap<u64, (SpanRef, u64)>,
 }
 
 impl Waits {
-    pub(crate) fn queued(&mut self, stream: Stream, work: SpanRef, time: u64) {
-        self.streams.insert(stream, (work, time));
+    pub(crate) fn queued(&mut self, stream: Stream, thread: u32, work: SpanRef, time: u64) {
+        let threads = self.streams.entry(stream).or_default();
+        threads.retain(|(other, _)| *other != thread);
+        threads.drain(..threads.len().saturating_sub(MOST_THREADS - 1));
+        threads.push((thread, (work, time)));
     }
 
     /// Follows an exported call, and gives the links of its span.
     pub(crate) fn links(&mut self, call: &Call) -> Vec<Link> {
-        // Another thread's later launch may have been read first.
         let earlier = |(_, launched): &(SpanRef, u64)| *launched <= call.start;
         match call.arguments {
             Arguments::RecordEvent(event) => {
                 self.events.remove(&event);
-                let last = call.stream.and_then(|stream| self.streams.get(&stream).copied()).filter(earlier);
+                let threads = call.stream.and_then(|stream| self.streams.get(&stream)).into_iter().flatten();
+                let last =
+                    threads.map(|(_, last)| *last).filter(earlier).max_by_key(|(_, launched)| *launched);
                 if let Some(last) = last.filter(|_| self.events.len() < MOST_EVENTS) {
                     self.events.insert(event, last);
                 }
@@ -50,8 +55,12 @@ impl Waits {
                 };
                 let mut done: Vec<_> = self
                     .streams
-                    .extract_if(|stream, last| covers(stream) && earlier(last))
-                    .map(|(_, last)| last)
+                    .iter_mut()
+                    .filter(|(stream, _)| covers(stream))
+                    .filter_map(|(_, threads)| {
+                        let done = threads.extract_if(.., |(_, last)| earlier(last)).map(|(_, last)| last);
+                        done.max_by_key(|(_, launched)| *launched)
+                    })
                     .collect();
                 done.sort_unstable_by_key(|(_, launched)| std::cmp::Reverse(*launched));
                 done.into_iter().take(MOST_LINKS).map(|(work, _)| work.link()).collect()
@@ -61,7 +70,10 @@ impl Waits {
     }
 
     pub(crate) fn sweep(&mut self, now: u64) {
-        self.streams.retain(|_, (_, launched)| now.saturating_sub(*launched) < STALE);
+        self.streams.retain(|_, threads| {
+            threads.retain(|(_, (_, launched))| now.saturating_sub(*launched) < STALE);
+            !threads.is_empty()
+        });
         self.events.retain(|_, (_, launched)| now.saturating_sub(*launched) < STALE);
     }
 }

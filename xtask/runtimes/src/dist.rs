@@ -31,6 +31,8 @@ pub struct Packages {
     pub wheel: PathBuf,
     /// The folder of the oldest glibc that they run on, with its loader.
     pub oldest_glibc: PathBuf,
+    /// The folder of a `libgcc_s` that runs on it. The command needs one, and the libraries don't.
+    pub libgcc: PathBuf,
 }
 
 impl Packages {
@@ -63,7 +65,13 @@ impl Packages {
         fs::remove_dir_all(staging)?;
 
         let wheel = folder.join(format!("rocm_otel-{VERSION}-cp39-abi3-{platform}.whl"));
-        Ok(Self { tarball, deb, wheel, oldest_glibc: toolchain.join("x86_64-conda-linux-gnu/sysroot/lib64") })
+        Ok(Self {
+            tarball,
+            deb,
+            wheel,
+            libgcc: toolchain.join("lib"),
+            oldest_glibc: toolchain.join("x86_64-conda-linux-gnu/sysroot/lib64"),
+        })
     }
 }
 

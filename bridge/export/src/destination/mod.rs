@@ -169,11 +169,13 @@ impl<S: SpanData> Destination<S> {
             (true, true) => format!("{spans} and the last metrics"),
             (false, true) => "the last metrics".to_owned(),
         };
+        let address =
+            self.metrics.as_ref().filter(|_| state.lost() == 0).map_or(self.address(), |it| &it.address);
         Some(match &state.last_error {
             // A warning has already named the folder and the cause.
             Some(_) if self.is_folder => format!("lost {what} on the way to the output folder"),
-            Some(error) => format!("lost {what} on the way to {} ({error})", self.address()),
-            None => format!("lost {what} on the way to {}, which did not keep up", self.address()),
+            Some(error) => format!("lost {what} on the way to {address} ({error})"),
+            None => format!("lost {what} on the way to {address}, which did not keep up"),
         })
     }
 

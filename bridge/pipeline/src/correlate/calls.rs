@@ -148,7 +148,7 @@ impl Pipeline {
         if let (Some(stream), Some(Placement { place, folded: false, .. })) = (call.stream, &placement) {
             // Which of a graph's kernels is its last is not known in time, so its launch stands for it.
             let span_id = if open.is_some() { place.parent } else { self.ids.of_work(call.id) };
-            self.waits.queued(stream, SpanRef { trace_id: place.trace_id, span_id }, call.start);
+            self.waits.queued(stream, call.thread, SpanRef { trace_id: place.trace_id, span_id }, call.start);
         }
         let Call { stream, arguments, weight, queued, .. } = *call;
         let open = open.map(Box::new);

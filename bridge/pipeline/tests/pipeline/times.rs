@@ -79,3 +79,16 @@ fn an_inherited_trace_takes_work_for_ten_minutes_and_the_next_links_to_it() {
     assert_eq!((kernels.len(), inherited.count()), (12, 10));
     assert_eq!(rig.of_type(SpanType::Activity)[0].head().links[0].trace_id.0, [7; 16]);
 }
+
+#[test]
+fn a_wait_links_to_the_work_before_it_though_another_threads_later_launch_is_read_first() {
+    let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
+    let first = rig.launch(name);
+    let wait = rig.call(1, Arguments::Synchronize(Awaited::Stream), 0, Export::Forced);
+    let later = Call { thread: 2, ..rig.launch(name) };
+    let ran = kernel(&first, name, first.end, first.end + 100);
+    rig.turn(1_000, [first, later, wait].map(Record::Call).into_iter().chain([ran]));
+    let links: Vec<_> =
+        rig.of_type(SpanType::Api).iter().flat_map(|span| span.head().links).map(|it| it.span_id).collect();
+    assert_eq!(links, [rig.of_type(SpanType::Kernel)[0].head().span_id]);
+}

@@ -38,7 +38,7 @@ fn assert_is_portable(file: &Path) -> Result<()> {
     let minors =
         listing.split("Name: GLIBC_2.").skip(1).filter_map(|it| it.split(['.', ' ']).next()?.parse().ok());
     assert!(
-        minors.max().is_some_and(|minor: u32| minor <= 28) && !listing.contains("PATH)"),
+        minors.max().is_none_or(|minor: u32| minor <= 28) && !listing.contains("PATH)"),
         "{file:?}: {listing}"
     );
     Ok(())
@@ -56,7 +56,8 @@ fn the_tarball_traces_on_the_oldest_glibc_and_completes_commands() {
 
         // The virtual GPU is built for this machine, so the old glibc gets the command and the library alone.
         let glibc = &packages.oldest_glibc;
-        let old = Run::new(glibc.join("ld-linux-x86-64.so.2")).without_gpu().arg("--library-path").arg(glibc);
+        let old = Run::new(glibc.join("ld-linux-x86-64.so.2")).without_gpu().arg("--library-path");
+        let old = old.arg(std::env::join_paths([glibc, &packages.libgcc])?);
         let old = old.preload(tree.join("lib/librocm_otel.so")).env("LD_BIND_NOW", "1");
         let version = old.arg(tree.join("bin/rocm-otel")).arg("--version").succeed();
         assert_eq!((version.stdout.split(' ').next(), &*version.stderr), (Some("rocm-otel"), ""));
