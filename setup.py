@@ -1,7 +1,7 @@
 """Puts the command and its libraries into the wheel. All else is in pyproject.toml.
 
-They are built by cargo, or taken from the folder that ROCM_OTEL_BINARIES names. If that is empty, the wheel has
-only the Python package.
+They are built by cargo, or taken from the folder that ROCM_OTEL_BINARIES names. If that is empty,
+the wheel has only the Python package.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Install(install):
         super().run()
         if (source := binaries()) is None:
             return
-        # The command is installed as it is: a script in front of it would change the signals that it hands on.
+        # A script in front of the command would change the signals that it hands on.
         scripts, libraries = Path(str(self.install_scripts)), Path(str(self.install_data), "lib", "rocm-otel")
         files = {"rocm-otel": scripts, "librocm_otel.so": libraries, "librocm_otel_sdk.so": libraries}
         for name, folder in files.items():

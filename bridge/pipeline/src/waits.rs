@@ -11,11 +11,14 @@ const MOST_EVENTS: usize = 16_384;
 const MOST_LINKS: usize = 16;
 const MOST_THREADS: usize = 16;
 
+/// Work, and the time of its launch.
+type Launched = (SpanRef, u64);
+
 #[derive(Default)]
 pub(crate) struct Waits {
-    /// Each thread's last, with the time of its launch. Another thread's later launch may be read first.
-    streams: FxHashMap<Stream, Vec<(u32, (SpanRef, u64))>>,
-    events: FxHashMap<u64, (SpanRef, u64)>,
+    /// Each thread's last. Another thread's later launch may be read first.
+    streams: FxHashMap<Stream, Vec<(u32, Launched)>>,
+    events: FxHashMap<u64, Launched>,
 }
 
 impl Waits {
@@ -28,7 +31,7 @@ impl Waits {
 
     /// Follows an exported call, and gives the links of its span.
     pub(crate) fn links(&mut self, call: &Call) -> Vec<Link> {
-        let earlier = |(_, launched): &(SpanRef, u64)| *launched <= call.start;
+        let earlier = |(_, launched): &Launched| *launched <= call.start;
         match call.arguments {
             Arguments::RecordEvent(event) => {
                 self.events.remove(&event);

@@ -1,6 +1,6 @@
-//! Times that are impossible, and clocks that step.
+//! Times that are impossible or out of order, and clocks that step.
 
-use rocm_otel_pipeline::{Record, SECOND, Symbol};
+use rocm_otel_pipeline::*;
 use rocm_otel_telemetry::{SpanData, SpanType};
 
 use crate::rig::{EPOCH, Rig, kernel, total};
