@@ -69,6 +69,8 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
     let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
     let mut command = clap::Command::new("rocm-otel").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     clap_complete::generate(shell, &mut command, "rocm-otel", &mut script);
+    // For bash, it spells the hyphen in two ways, and so would complete no flag.
+    let script = String::from_utf8(script)?.replace("rocm__subcmd__otel", "rocm__otel");
     text::print(script).map(|()| 0)
 }
 
