@@ -32,12 +32,17 @@ impl Keeper {
             (crossbeam_channel::bounded(0), crossbeam_channel::bounded(0));
         let keep = move || {
             let _there: Sender<()> = there;
+            let is_new = !folder.exists();
             match LastLaunches::create(folder, &id, &owner(&process), Keeping::MappedIfSafe) {
                 Ok(file) => keep(bridge.bus.keep_last_launches(file), &unwanted),
                 // What is wrong with the folder gets its warning with the first spans.
                 Err(why)
                     if !folder.is_dir() || matches!(why.kind(), PermissionDenied | ReadOnlyFilesystem) => {}
                 Err(why) => tracing::warn!("the last launches can't be kept in {folder:?}: {why}"),
+            }
+            // A process that could not be traced leaves nothing. This fails on a folder that holds anything.
+            if is_new && bridge.fault().is_some() {
+                let _ = std::fs::remove_dir(folder);
             }
         };
         os::spawn("rocm-otel-last", keep).ok().map(|_| Self { wanted: Some(wanted), removed })
