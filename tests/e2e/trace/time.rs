@@ -16,6 +16,8 @@ fn a_step_of_the_wall_clock_moves_later_spans_and_distorts_none(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let (link, next) = (folder.path().join("step"), folder.path().join("next"));
     let run = scene(hip, "call_scenes", "on_request").preload(hip.plugin("stepped_clock"));
+    // Points carry the wall time too, so one from before a step back would pass for the latest.
+    let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000");
     let mut running = run.env("CLOCK_STEP_LINK", &link).kernel_time(300_000_000, 0).spawn();
     // Each step comes while a kernel runs, or just after it, and the next kernel is launched after the step.
     let offsets = [0, -3_600, 86_400, 0];
