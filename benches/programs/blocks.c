@@ -9,14 +9,11 @@
 //   obvious              the library at $OBVIOUS_TRACER
 //
 // Each `round` line has the nanoseconds for one call under each tracer, in the order of the arguments.
-#include <unistd.h>
-
-#include "bench.h"
-#include "hip_slot.h"
+#include "tracers.h"
 
 REGISTER_KERNELS_AT_START
 
-enum { MOST_TRACERS = 8, LEAST_ROUNDS = 11, TIMED_SHARE = 128, GRAPH_KERNELS = 10 };
+enum { MOST_TRACERS = 8, GRAPH_KERNELS = 10 };
 
 // Workloads
 
@@ -60,87 +57,24 @@ static const workload_t workloads[] = {
 };
 static const workload_t *workload;
 
-// The do-nothing tracer
-
-static uint32_t launch_operation, workload_operation;
-static long period, offered;
-static __thread enum { AGREE, DECLINE_ONCE, DECLINE_ALL } mood;
-
-static int accept_call(call_t *call, uint64_t correlation) {
-    call->correlation = correlation, call->enter = call->exit = NULL;
-    return TRACE;
-}
-
-static int do_nothing(uint32_t domain, uint32_t operation, void *data) {
-    if (domain == DOMAIN_API) {
-        mood = AGREE;
-        if (operation != workload_operation || workload->run == trivial_calls) return DECLINE;
-        if (period && ++offered % period == 0) return accept_call(data, offered);
-        mood = graph ? DECLINE_ALL : DECLINE_ONCE;
-        return DECLINE;
-    }
-    if (domain != DOMAIN_OPS) return DECLINE;
-    // Only a launch's first question is its own: later ones are about work that is already timed.
-    if (data || mood == AGREE) return TRACE;
-    if (mood == DECLINE_ONCE) mood = AGREE;
-    return DECLINE;
-}
-
-// Changing tracers
-
 typedef struct { tracer_t callback; long period, calls; } contender_t;
-
-#define LAST_KERNEL UINT64_MAX
-static tracer_t volatile outgoing;
-static volatile int last_kernel_seen, host_function_ran;
-
-static int draining(uint32_t domain, uint32_t operation, void *data) {
-    if (domain == DOMAIN_API) return operation == launch_operation ? accept_call(data, LAST_KERNEL) : DECLINE;
-    if (domain != DOMAIN_OPS) return DECLINE;
-    if (!data || data == RECORD_FOLLOWS) return TRACE;
-    tracer_t owner = outgoing;
-    if (((record_t *)data)->correlation != LAST_KERNEL) return owner ? owner(domain, operation, data) : TRACE;
-    last_kernel_seen = 1;
-    return TRACE;
-}
-
-static void host_function(void *unused) { host_function_ran = 1; }
-
-// Records trail a synchronisation. This passes them to their tracer until that of one more kernel has come,
-// and HIP's completion thread, which may still be reporting an earlier batch, has run a host function.
-static void drain(tracer_t owner) {
-    outgoing = owner, last_kernel_seen = host_function_ran = 0;
-    hipRegisterTracerCallback(draining);
-    launches(1);
-    CHECK(hipLaunchHostFunc(stream, host_function, NULL));
-    for (double begin = wall_seconds(); !last_kernel_seen || !host_function_ran; usleep(100)) {
-        CHECK(hipStreamSynchronize(stream));
-        EXPECT(wall_seconds() - begin < 30, 1);
-    }
-}
 
 static double run_block(contender_t *contender) {
     // The first calls after a pause wake the device and fill the caches.
     int lead_in = workload->block / 16;
-    period = contender->period;
+    do_nothing_times.period = contender->period;
     hipRegisterTracerCallback(contender->callback);
     workload->run(lead_in);
     double begin = thread_ns();
     workload->run(workload->block);
     double spent = thread_ns() - begin;
     CHECK(hipDeviceSynchronize());
-    drain(contender->callback);
+    drain(contender->callback, stream);
     contender->calls += lead_in + workload->block;
     return spent / workload->block;
 }
 
 // Setting up
-
-static uint32_t operation_named(const char *name) {
-    uint32_t operation = 0;
-    while (strcmp(hipApiName(operation), name)) EXPECT(++operation < 4096, 1);
-    return operation;
-}
 
 static tracer_t switch_off(tracer_t volatile *slot) {
     tracer_t on = *slot;
@@ -184,8 +118,8 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
         if (!strcmp(argv[1], workloads[i].name)) workload = &workloads[i];
     EXPECT(workload != NULL, 1);
-    launch_operation = operation_named("hipLaunchKernel");
-    workload_operation = operation_named(workload->function);
+    if (workload->run != trivial_calls) do_nothing_times.operation = operation_named(workload->function);
+    do_nothing_times.graphs = workload->run == replays;
 
     tracer_t volatile *slot = find_slot();
     module = load_kernels();
@@ -199,7 +133,7 @@ int main(int argc, char **argv) {
     int order[MOST_TRACERS];
     for (int i = 0; i < count; i++) contenders[i] = contender_named(argv[3 + i], slot), order[i] = i;
     tracer_t resident = *slot;
-    drain(resident);
+    drain(resident, stream);
 
     double end = wall_seconds() + atof(argv[2]);
     for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {

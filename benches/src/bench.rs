@@ -28,7 +28,7 @@ impl<'a> Bench<'a> {
 
     /// The first value, or under `--quick` the second.
     pub fn size<T>(&self, full: T, quick: T) -> T {
-        if self.options.quick { quick } else { full }
+        self.options.size(full, quick)
     }
 
     /// Builds `benches/programs/NAME.c`, linked to HIP.
@@ -40,12 +40,16 @@ impl<'a> Bench<'a> {
         self.compile(&format!("benches/programs/{name}.c"), &defines, &self.hip.library())
     }
 
-    /// Builds the code object of `benches/programs/NAME.hip`.
+    /// Builds the code object of `benches/programs/NAME.hip`, unless it is up to date.
     pub fn kernels(&self, name: &str) -> Result<PathBuf> {
-        let hiprtc = self.hip.runtime.library("hiprtc").context("the runtime has no libhiprtc")?;
-        let compiler = self.compile("tests/programs/compile_kernels.c", &[], &hiprtc)?;
         let source = workspace::root().join(format!("benches/programs/{name}.hip"));
         let output = self.folder.join(format!("{name}.hsaco"));
+        let changed = |file: &Path| fs::metadata(file).and_then(|it| it.modified()).ok();
+        if changed(&output) > changed(&source) {
+            return Ok(output);
+        }
+        let hiprtc = self.hip.runtime.library("hiprtc").context("the runtime has no libhiprtc")?;
+        let compiler = self.compile("tests/programs/compile_kernels.c", &[], &hiprtc)?;
         tool::capture(
             Command::new(compiler).arg(source).arg(&output).env_clear().env("AMD_COMGR_CACHE", "0"),
         )?;
@@ -57,9 +61,37 @@ impl<'a> Bench<'a> {
         let mut cc = tool::require("cc", "gcc")?;
         cc.current_dir(workspace::root()).args(defines);
         cc.args(["-O2", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE", "-Itests/programs", source]).arg(library);
-        tool::capture(cc.args(self.hip.runtime.link_arguments()).args(["-ldl", "-lm", "-o"]).arg(&output))?;
+        tool::capture(cc.args(self.hip.runtime.link_arguments()).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&output))?;
         Ok(output)
     }
+}
+
+/// Builds a package in the release profile, and gives its `file`.
+pub fn build(package: &str, file: &str) -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["build", "--quiet", "--release", "--package", package, "--target-dir"]);
+    tool::run(cargo.arg(workspace::target_dir()))?;
+    Ok(workspace::target_dir().join("release").join(file))
+}
+
+/// The CPU time so far of those threads of a process whose ids and names are `wanted`.
+pub fn cpu_seconds(pid: u32, wanted: impl Fn(u32, &str) -> bool) -> Result<f64> {
+    let mut nanoseconds = 0;
+    for task in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let (task, id) = task.map(|task| (task.path(), task.file_name()))?;
+        // A thread may end meanwhile.
+        let read = |file| fs::read_to_string(task.join(file));
+        let (Ok(name), Ok(statistics)) = (read("comm"), read("schedstat")) else { continue };
+        if wanted(id.to_string_lossy().parse()?, &name) {
+            nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+    }
+    Ok(nanoseconds as f64 / 1e9)
+}
+
+/// Whether a thread with this name is one of the bridge's.
+pub fn is_bridges(name: &str) -> bool {
+    name.starts_with("rocm-otel")
 }
 
 /// A receiver that discards spans. Its metrics tell what the bridge did.

@@ -3,12 +3,11 @@
 //! Each detail has a process of its own, with the yardsticks that it is compared with. Changing the detail would
 //! make the bridge relearn its kernels, and the export of one would run during the blocks of another.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rocm_otel_runtimes::{tool, workspace};
 
-use crate::bench::{Bench, Counts, Sink, rounds};
+use crate::bench::{Bench, Counts, Sink, build, rounds};
 use crate::chosen;
 use crate::row::{NANOSECONDS, PERCENT, RATIO, Row};
 use crate::statistics::Median;
@@ -18,6 +17,8 @@ pub struct Workload {
     title: &'static str,
     function: &'static str,
     has_targets: bool,
+    /// The most nanoseconds that `auto` may add to a call, over a tracer that declines it.
+    most_added: Option<f64>,
     seconds: f64,
 }
 
@@ -26,6 +27,7 @@ pub const LAUNCH: Workload = Workload {
     title: "Launch",
     function: "hipLaunchKernel",
     has_targets: true,
+    most_added: None,
     seconds: 3.5,
 };
 pub const MODULE: Workload = Workload {
@@ -40,6 +42,7 @@ pub const GRAPH: Workload = Workload {
     title: "Graph replay",
     function: "hipGraphLaunch",
     has_targets: false,
+    most_added: None,
     seconds: 1.5,
 };
 pub const TRIVIAL: Workload = Workload {
@@ -47,6 +50,7 @@ pub const TRIVIAL: Workload = Workload {
     title: "Trivial call",
     function: "hipGetDevice",
     has_targets: false,
+    most_added: Some(15.0),
     seconds: 0.3,
 };
 
@@ -63,14 +67,14 @@ const CONTESTS: [Contest; 5] = [
     Contest {
         name: "auto",
         detail: "auto",
-        ratios: &[("none", "untraced", None), ("some", "untraced", None), ("bridge", "untraced", Some(1.2))],
+        ratios: &[("none", "untraced", None), ("some", "untraced", None), ("bridge", "untraced", Some(1.2)), ("bridge", "some", Some(1.06))],
     },
     Contest { name: "metrics", detail: "metrics", ratios: &[("bridge", "untraced", None)] },
     Contest { name: "off", detail: "auto", ratios: &[("off", "untraced", Some(1.02))] },
     Contest {
         name: "all",
         detail: "all",
-        ratios: &[("every", "untraced", None), ("bridge", "untraced", None), ("bridge", "every", Some(1.25))],
+        ratios: &[("every", "untraced", None), ("bridge", "untraced", None), ("bridge", "every", Some(1.1))],
     },
     Contest {
         name: "obvious",
@@ -154,6 +158,11 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
             let row = Row::median(measure, ratio, RATIO).at_most(limit.filter(|_| workload.has_targets));
             rows.push(row.note(outcome.note(contest, over, under)));
         }
+        if contest.name == "auto" && workload.most_added.is_some() {
+            let added = outcome.times("bridge").zip(outcome.times("none")).map(|(with, without)| with - without);
+            let measure = format!("{}: added by `auto`, over a tracer that declines it", workload.title);
+            rows.push(Row::median(measure, Median::of(added), NANOSECONDS).at_most(workload.most_added));
+        }
     }
     Ok(rows)
 }
@@ -169,7 +178,8 @@ pub fn loss(bench: &Bench) -> Result<Vec<Row>> {
         };
         let outcome = run(&program, &LAUNCH, contest, vec![tracer], bench.size(2.0, 0.5))?;
         let measure = format!("Spans lost flat out: {}", contest.title(tracer));
-        rows.push(Row::new(measure, outcome.lost, PERCENT).note(format!("{} blocks", outcome.rounds.len())));
+        let row = Row::new(measure, outcome.lost, PERCENT).at_most((tracer == "bridge").then_some(0.0));
+        rows.push(row.note(format!("{} blocks", outcome.rounds.len())));
     }
     Ok(rows)
 }
@@ -184,7 +194,7 @@ fn run(
     let sink = Sink::start();
     let mut run = sink.run(program).args([workload.name, &seconds.to_string()]).args(&tracers);
     if tracers.contains(&"obvious") {
-        run = run.env("OBVIOUS_TRACER", build_obvious()?);
+        run = run.env("OBVIOUS_TRACER", build("rocm-otel-bench-obvious", "libobvious_tracer.so")?);
     }
     let output = run.traced().detail(contest.detail).succeed().stdout;
     let counts = Counts::read(&output);
@@ -206,11 +216,4 @@ fn run(
         (0.0, 0.0)
     };
     Ok(Outcome { tracers, rounds, lost: 100.0 * lost / (arrived + lost).max(1.0), counts })
-}
-
-fn build_obvious() -> Result<PathBuf> {
-    let mut cargo = workspace::cargo();
-    cargo.args(["build", "--quiet", "--release", "--package", "rocm-otel-bench-obvious", "--target-dir"]);
-    tool::run(cargo.arg(workspace::target_dir()))?;
-    Ok(workspace::target_dir().join("release/libobvious_tracer.so"))
 }

@@ -1,10 +1,10 @@
 //! Rows that another program measures, in any language. It prints a sample on each line, or `skip: REASON`.
 
 use anyhow::{Context, Result, ensure};
-use rocm_otel_runtimes::{Python, tool, workspace};
+use rocm_otel_runtimes::{Python, workspace};
 use rocm_otel_tests::Run;
 
-use crate::bench::{Bench, Sink, skip_reason};
+use crate::bench::{Bench, Sink, build, skip_reason};
 use crate::row::{NANOSECONDS, Row, Unit};
 use crate::statistics::Median;
 
@@ -31,10 +31,7 @@ fn python(bench: &Bench, sink: &Sink, measure: &str, what: &str) -> Result<Row> 
 }
 
 fn rust(bench: &Bench, sink: &Sink) -> Result<Run> {
-    let mut cargo = workspace::cargo();
-    cargo.args(["build", "--quiet", "--release", "--package", "rocm-otel-bench-rust", "--target-dir"]);
-    tool::run(cargo.arg(workspace::target_dir()))?;
-    let words = bench.hip.runtime.command_line(&workspace::target_dir().join("release/rust-context"), &[]);
+    let words = bench.hip.runtime.command_line(&build("rocm-otel-bench-rust", "rust-context")?, &[]);
     Ok(sink.run(words[0].as_ref()).args(&words[1..]))
 }
 

@@ -86,7 +86,7 @@ pub fn measure(options: &Options) -> Result<Vec<Row>> {
         Ok(cost)
     };
     let mut rounds = Vec::new();
-    for _ in 0..if options.quick { 3 } else { 11 } {
+    for _ in 0..options.size(11, 3) {
         let load = "import json, os, sys; json.load(open(sys.argv[1])); os._exit(0)";
         rounds.push([
             cost(Command::new(python()?).args(["-c", load]).arg(&plain))?.0,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use rocm_otel_tests::{Run, Running};
 
-use crate::bench::{Bench, Sink};
+use crate::bench::{Bench, Sink, cpu_seconds, is_bridges};
 use crate::row::{MEBIBYTES, Row, Unit};
 
 /// More launches a second than a thread can make.
@@ -32,16 +32,9 @@ impl Load {
 
     /// The CPU time of the bridge's threads so far.
     fn bridge_seconds(&self) -> Result<f64> {
-        let mut nanoseconds = 0;
-        for task in fs::read_dir(format!("/proc/{}/task", self.0.pid()))? {
-            let task = task?.path();
-            if fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with("rocm-otel")) {
-                let statistics = fs::read_to_string(task.join("schedstat"))?;
-                nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
-            }
-        }
-        ensure!(nanoseconds > 0, "no thread named rocm-otel has run");
-        Ok(nanoseconds as f64 / 1e9)
+        let seconds = cpu_seconds(self.0.pid(), |_, name| is_bridges(name))?;
+        ensure!(seconds > 0.0, "no thread named rocm-otel has run");
+        Ok(seconds)
     }
 
     fn resident_mebibytes(&self) -> Result<f64> {

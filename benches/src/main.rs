@@ -4,15 +4,20 @@ mod accuracy;
 mod bench;
 mod blocks;
 mod collective;
+mod encode;
 mod external;
 mod import;
+mod llama;
 mod load;
 mod ranks;
 mod report;
 mod row;
+mod scale;
 mod sdk;
+mod start;
 mod statistics;
 mod steady;
+mod wire;
 
 use std::process::ExitCode;
 
@@ -27,19 +32,21 @@ Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER..
 
   --quick     Short runs, whose figures are only a hint
   --markdown  Print the table as Markdown
-  PART        launch, module, graph, trivial, loss, threads, memory, accuracy, steady, context, collective, report,
-              timeline, import, sdk
+  PART        launch, module, graph, trivial, loss, scale, wire, threads, memory, accuracy, steady, context,
+              collective, sdk, report, timeline, encode, start, import; llama, which runs only if it is named
   RELEASE     6.3, 7.2
   TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 16] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
     ("trivial", |bench| blocks::compare(bench, &blocks::TRIVIAL)),
     ("loss", blocks::loss),
+    ("scale", scale::measure),
+    ("wire", wire::measure),
     ("threads", load::threads),
     ("memory", load::memory),
     ("accuracy", accuracy::measure),
@@ -51,8 +58,14 @@ const PARTS: [(&str, Part); 14] = [
     ("timeline", report::timeline),
 ];
 
-/// The part that needs no HIP, and so runs once.
-const IMPORT: &str = "import";
+type SinglePart = fn(&Options) -> Result<Vec<Row>>;
+
+/// The parts that need neither release of HIP, and so run once.
+const SINGLE_PARTS: [(&str, SinglePart); 4] =
+    [("encode", encode::measure), ("start", start::measure), ("import", import::measure), (LLAMA, llama::measure)];
+
+/// It takes 6 GB of disk.
+const LLAMA: &str = "llama";
 
 /// What the command line asks for. An empty list means all.
 #[derive(Default)]
@@ -74,7 +87,7 @@ impl Options {
             match word.as_str() {
                 "--quick" => options.quick = true,
                 "--markdown" => options.markdown = true,
-                name if name == IMPORT || PARTS.iter().any(|(part, _)| *part == name) => {
+                name if PARTS.iter().any(|part| part.0 == name) || SINGLE_PARTS.iter().any(|part| part.0 == name) => {
                     options.parts.push(word)
                 }
                 name if blocks::is_tracer(name) => options.tracers.push(word),
@@ -82,6 +95,15 @@ impl Options {
             }
         }
         Ok(options)
+    }
+
+    fn has_part(&self, name: &str) -> bool {
+        if self.parts.is_empty() { name != LLAMA } else { chosen(&self.parts, name) }
+    }
+
+    /// The first value, or under `--quick` the second.
+    fn size<T>(&self, full: T, quick: T) -> T {
+        if self.quick { quick } else { full }
     }
 }
 
@@ -91,11 +113,11 @@ fn chosen<T: PartialEq<U>, U>(list: &[T], item: U) -> bool {
 
 fn run(options: &Options) -> Result<()> {
     let mut columns = Vec::new();
-    let needs_hip = options.parts != [IMPORT];
+    let needs_hip = PARTS.iter().any(|(name, _)| options.has_part(name));
     for release in Release::ALL.into_iter().filter(|release| needs_hip && chosen(&options.releases, *release))
     {
         let (bench, mut rows) = (Bench::new(release, options)?, Vec::new());
-        for (name, part) in PARTS.iter().filter(|(name, _)| chosen(&options.parts, *name)) {
+        for (name, part) in PARTS.iter().filter(|(name, _)| options.has_part(name)) {
             eprintln!("HIP {}: {name}", release.version());
             rows.extend(part(&bench).with_context(|| format!("{name} on HIP {}", release.version()))?);
         }
@@ -107,8 +129,8 @@ fn run(options: &Options) -> Result<()> {
     if options.markdown {
         print!("{}", row::markdown(&columns));
     }
-    if chosen(&options.parts, IMPORT) {
-        let rows = import::measure(options).context(IMPORT)?;
+    for (name, part) in SINGLE_PARTS.iter().filter(|(name, _)| options.has_part(name)) {
+        let rows = part(options).context(*name)?;
         let table =
             if options.markdown { row::markdown(&[("Figure".into(), rows)]) } else { row::plain(&rows) };
         print!("\n{table}");

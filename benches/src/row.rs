@@ -10,6 +10,7 @@ pub const RATIO: Unit = Unit("", 3);
 pub const COUNT: Unit = Unit("", 0);
 pub const PERCENT: Unit = Unit("%", 2);
 pub const NANOSECONDS: Unit = Unit(" ns", 1);
+pub const MICROSECONDS: Unit = Unit(" µs", 1);
 pub const MEBIBYTES: Unit = Unit(" MiB", 1);
 
 pub struct Row {
@@ -20,13 +21,15 @@ pub struct Row {
     value: Option<f64>,
     interval: Option<(f64, f64)>,
     limit: Option<f64>,
+    /// Whether the limit is the least, and not the most.
+    is_floor: bool,
     note: String,
 }
 
 impl Row {
     pub fn new(measure: impl Into<String>, value: f64, unit: Unit) -> Self {
         let measure = measure.into();
-        Self { measure, unit, value: Some(value), interval: None, limit: None, note: String::new() }
+        Self { measure, unit, value: Some(value), interval: None, limit: None, is_floor: false, note: String::new() }
     }
 
     pub fn median(measure: impl Into<String>, median: Median, unit: Unit) -> Self {
@@ -41,6 +44,10 @@ impl Row {
         Self { limit: limit.into(), ..self }
     }
 
+    pub fn at_least(self, limit: f64) -> Self {
+        Self { limit: Some(limit), is_floor: true, ..self }
+    }
+
     pub fn note(self, note: impl Into<String>) -> Self {
         Self { note: note.into(), ..self }
     }
@@ -53,13 +60,14 @@ impl Row {
     }
 
     fn target(&self) -> String {
-        self.limit.map(|limit| format!("at most {limit}{}", self.unit.0)).unwrap_or_default()
+        let side = if self.is_floor { "least" } else { "most" };
+        self.limit.map(|limit| format!("at {side} {limit}{}", self.unit.0)).unwrap_or_default()
     }
 
     fn verdict(&self) -> &'static str {
         let Some((value, limit)) = self.value.zip(self.limit) else { return "" };
         let close = self.interval.is_some_and(|(low, high)| low <= limit && limit < high);
-        match (value <= limit, close) {
+        match (if self.is_floor { value >= limit } else { value <= limit }, close) {
             (true, false) => "holds",
             (true, true) => "holds, within the noise",
             (false, true) => "MISSED, within the noise",
@@ -111,5 +119,6 @@ mod tests {
         assert_eq!(verdict(1.3, (1.25, 1.4)), "MISSED");
         assert_eq!(verdict(f64::NAN, (f64::NAN, f64::NAN)), "MISSED");
         assert_eq!(Row::skipped("", "", RATIO).at_most(1.2).verdict(), "");
+        assert_eq!([1.1, 1.3].map(|value| Row::new("", value, RATIO).at_least(1.2).verdict()), ["MISSED", "holds"]);
     }
 }

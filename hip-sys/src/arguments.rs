@@ -13,6 +13,37 @@ pub enum Kernel {
     Unknown,
 }
 
+impl Kernel {
+    /// What tells it from other kernels, or 0 if it is unknown.
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        match self {
+            Self::Stub(stub) => stub.addr(),
+            Self::Function(function) => function.addr(),
+            Self::Unknown => 0,
+        }
+    }
+}
+
+/// The little of a launch that tells whether it is like an earlier one. It fits two registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launched {
+    /// The address in its [`Kernel`], or 0.
+    pub kernel: usize,
+    /// Dynamic shared memory for each workgroup.
+    pub shared_bytes: u32,
+}
+
+impl From<Arguments> for Launched {
+    #[inline(always)]
+    fn from(arguments: Arguments) -> Self {
+        match arguments {
+            Arguments::Launch { kernel, shared_bytes, .. } => Self { kernel: kernel.address(), shared_bytes },
+            _ => Self { kernel: 0, shared_bytes: 0 },
+        }
+    }
+}
+
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use crate::call::{Call, Field, Handle, Packing};
 use crate::generated::calls::{GRAPH_EXECS, STREAMS};
 use crate::readers::{self, Reader};
-use crate::{Arguments, Class, Ends, Stream, class};
+use crate::{Arguments, Class, Ends, Launched, Stream, class};
 
 /// Where a value comes from: straight from an argument, or by a reader.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,7 @@ pub struct Function {
     has_status: bool,
     stream: Source<Option<Stream>>,
     arguments: Source<Arguments>,
+    launched: Option<Reader<Launched>>,
     ends: Option<Reader<Ends>>,
 }
 
@@ -50,7 +51,8 @@ impl Function {
             blocks: class == Class::Synchronize || (class == Class::Copy && !name.contains("Async")),
             has_status: !class::reports_last_error(name),
             stream: Source::of(name, readers::stream(name), STREAMS),
-            arguments: Source::of(name, readers::arguments(name), GRAPH_EXECS),
+            arguments: Source::of(name, readers::launches(name).or_else(|| readers::others(name)), GRAPH_EXECS),
+            launched: readers::launches(name),
             ends: readers::ends(name),
         }
     }
@@ -94,6 +96,16 @@ impl Function {
             Source::Reader(read) => read(call),
             Source::Nowhere => None,
         }
+    }
+
+    /// What a launch that is beginning launches, for less than its [`arguments`](Self::arguments) cost.
+    ///
+    /// # Safety
+    /// See [`Function`].
+    #[inline]
+    pub unsafe fn launched(&self, data: *const c_void) -> Option<Launched> {
+        // SAFETY: the caller's promise; the reader was chosen by this function's name.
+        self.launched.map(|read| read(unsafe { Call::new(data, self.packing, false) }))
     }
 
     /// The two ends of a plain copy.

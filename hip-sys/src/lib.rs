@@ -30,7 +30,7 @@ mod generated {
 }
 
 pub use activity::{ActivityRecord, Command};
-pub use arguments::{Arguments, Direction, Ends, Kernel, Memory};
+pub use arguments::{Arguments, Direction, Ends, Kernel, Launched, Memory};
 pub use class::Class;
 pub use function::Function;
 pub use layout::{Layout, StatusQuery};

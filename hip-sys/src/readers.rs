@@ -18,15 +18,15 @@ macro_rules! readers {
         match $name {
             $(stringify!($function) => Some(|$call| {
                 $(let $argument = $call.get(calls::$function::$argument);)*
-                $value
+                From::from($value)
             }),)*
             _ => None,
         }
     };
 }
 
-/// Functions that take an executable graph need no row: the generator lists them.
-pub fn arguments(name: &str) -> Option<Reader<Arguments>> {
+/// A reader for a `T` that keeps less of the arguments does less work.
+pub fn launches<T: From<Arguments>>(name: &str) -> Option<Reader<T>> {
     readers! { name, call:
         hipLaunchKernel(function_address, numBlocks, dimBlocks, sharedMemBytes) =>
             launch(stub(function_address), xyz(numBlocks), xyz(dimBlocks), sharedMemBytes),
@@ -65,7 +65,12 @@ pub fn arguments(name: &str) -> Option<Reader<Arguments>> {
             call.first(launchParamsList, numDevices).map_or(UNKNOWN_LAUNCH, launch_params),
         hipModuleLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices) =>
             call.first(launchParamsList, numDevices).map_or(UNKNOWN_LAUNCH, launch_function_params),
+    }
+}
 
+/// Functions that take an executable graph need no row: the generator lists them.
+pub fn others(name: &str) -> Option<Reader<Arguments>> {
+    readers! { name, call:
         hipMemcpy(sizeBytes, kind) => copy([sizeBytes], kind),
         hipMemcpyAsync(sizeBytes, kind) => copy([sizeBytes], kind),
         hipMemcpyWithStream(sizeBytes, kind) => copy([sizeBytes], kind),

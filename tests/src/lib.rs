@@ -8,6 +8,7 @@ mod attributes;
 mod footprint;
 mod hip;
 mod ledger;
+pub mod llama;
 mod metrics;
 mod process;
 mod rccl;

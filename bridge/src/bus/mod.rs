@@ -20,6 +20,7 @@ pub use self::pulse::sign;
 pub use self::tally::Counter;
 use self::tally::{Legend, Sheet, SheetReader};
 use self::usage::Meter;
+use crate::guard::keep_errno;
 use crate::sync::AtomicUsize;
 
 /// The records that all rings together may hold.
@@ -165,7 +166,7 @@ impl Outlet {
     #[inline(always)]
     pub fn send(&mut self, record: Record) -> bool {
         if self.unchecked == 0 {
-            self.make_room();
+            keep_errno(|| self.make_room());
         }
         // Exact metrics depend on the other kinds, so the last of a ring is kept for them.
         let allowed = self.unchecked > 0 || !matches!(record, Record::Call(_) | Record::Operation(_));

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::pulse::{Pulse, PulseReader};
 use super::usage::Meter;
-use crate::guard::lock;
+use crate::guard::{keep_errno, lock};
 use crate::os;
 use crate::sync::AtomicU64;
 
@@ -144,7 +144,7 @@ impl Sheet {
 
     #[inline(never)]
     fn further(&self, place: usize) -> Option<&AtomicU64> {
-        self.pages.get(place / PAGE - 1)?.get_or_init(|| Box::new(blank_page())).get(place % PAGE)
+        self.pages.get(place / PAGE - 1)?.get_or_init(|| keep_errno(|| Box::new(blank_page()))).get(place % PAGE)
     }
 
     #[inline]

@@ -93,6 +93,11 @@ impl Thread {
         self.recorder.get(&KEY, || Recorder::new(bridge, self))
     }
 
+    #[inline(always)]
+    pub fn existing_recorder(&self) -> Option<RefMut<'_, Recorder>> {
+        self.recorder.existing()
+    }
+
     fn with_notes<T>(&self, body: impl FnOnce(&mut Notes) -> T) -> Option<T> {
         static KEY: Key<Notes> = Key::new();
         self.notes.get(&KEY, Notes::default).map(|mut notes| body(&mut notes))
@@ -105,7 +110,7 @@ pub struct Recorder {
     pub chooser: Chooser,
     /// The scope that the pipeline has been told of.
     told: Scope,
-    /// The last decision, if it was not to export and left nothing undone.
+    /// The last decision, if it owes nothing to the budget and left nothing undone.
     settled: Option<Decision>,
     next_id: u64,
     last_start: u64,
@@ -178,16 +183,19 @@ impl Recorder {
         }
         let sampled_out =
             decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
-        self.settled = (sampled_out && scope == self.told && self.wary == 0)
+        self.settled = ((sampled_out || decision.export == Export::Forced) && scope == self.told && self.wary == 0)
             .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 
     /// Whether [`Recorder::begin`] would have nothing to do for a launch but [`Recorder::go_on`], and would
-    /// decide not to export it.
+    /// decide as before, which was to export it if `EXPORTED`.
     #[inline(always)]
-    pub fn is_settled(&self, thread: &Thread, now: u64) -> bool {
-        self.settled.is_some_and(|decision| decision.detail == self.bridge.sampler.level.current())
+    pub fn is_settled<const EXPORTED: bool>(&self, thread: &Thread, now: u64) -> bool {
+        let detail = self.bridge.sampler.level.current();
+        self.settled.as_ref().is_some_and(|decision| decision.detail == detail)
+            && (detail == Detail::All) == EXPORTED
+            && !(EXPORTED && thread.has_unannounced.get())
             && self.chooser.goes_on(thread.contexts.whose(), now, thread.range_depth.get() > 0)
     }
 

@@ -1,8 +1,10 @@
 //! The messages that spans and metrics share: attributes, the resource and the scope.
 
+use std::sync::Arc;
+
 use rocm_otel_telemetry::{Attributes, Value};
 
-use super::writer::{Field, Writer};
+use super::writer::{Field, Scalar, Writer, pair};
 
 /// The first `limit` characters of `text`.
 #[inline(always)]
@@ -16,29 +18,26 @@ fn cut(text: &str, limit: usize) -> &str {
 
 /// Adds one attribute to the list `field`, with its texts cut to `length` characters.
 #[inline(always)]
-pub(super) fn attribute<W: Writer>(
-    out: &mut Vec<u8>,
-    field: Field,
-    key: &str,
-    value: Value<'_>,
-    length: usize,
-) {
-    const STRING: Field = Field(1, "stringValue");
+pub(super) fn attribute<W: Writer>(out: &mut Vec<u8>, field: Field, key: &str, value: Value<'_>, length: usize) {
+    match value {
+        Value::Str(text) => W::attribute(out, field, key, Scalar::Str(cut(text, length))),
+        Value::Bool(flag) => W::attribute(out, field, key, Scalar::Bool(flag)),
+        Value::Int(number) => W::attribute(out, field, key, Scalar::Int(number)),
+        Value::Float(number) => W::attribute(out, field, key, Scalar::Float(number)),
+        Value::Strs(texts) => array_attribute::<W>(out, field, key, texts, length),
+    }
+}
+
+#[cold]
+fn array_attribute<W: Writer>(out: &mut Vec<u8>, field: Field, key: &str, texts: &[Arc<str>], length: usize) {
     const VALUES: Field = Field(1, "values");
-    W::item::<1>(out, field, |out| {
-        W::string(out, Field(1, "key"), key);
-        W::message(out, Field(2, "value"), |out| match value {
-            Value::Str(text) => W::string(out, STRING, cut(text, length)),
-            Value::Bool(flag) => W::bool(out, Field(2, "boolValue"), flag),
-            Value::Int(number) => W::int64(out, Field(3, "intValue"), number),
-            Value::Float(number) => W::double(out, Field(4, "doubleValue"), number),
-            Value::Strs(texts) => W::message(out, Field(5, "arrayValue"), |out| {
-                W::list(out, VALUES, |out| {
-                    for text in texts {
-                        W::item::<1>(out, VALUES, |out| W::string(out, STRING, cut(text, length)));
-                    }
-                });
-            }),
+    pair::<W>(out, field, key, |out| {
+        W::message(out, Field(5, "arrayValue"), |out| {
+            W::list(out, VALUES, |out| {
+                for text in texts {
+                    W::item::<1>(out, VALUES, |out| Scalar::Str(cut(text, length)).write::<W>(out));
+                }
+            });
         });
     });
 }

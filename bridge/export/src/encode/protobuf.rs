@@ -1,6 +1,6 @@
 //! The binary form of OTLP, written in one pass: a message's length is filled in after its body.
 
-use super::writer::{Field, Writer};
+use super::writer::{Field, KEY, Scalar, VALUE, Writer};
 
 const VARINT: u8 = 0;
 const FIXED64: u8 = 1;
@@ -16,6 +16,17 @@ fn varint(out: &mut Vec<u8>, mut number: u64) {
         number >>= 7;
     }
     out.push(number as u8);
+}
+
+#[inline(always)]
+fn varint_width(number: u64) -> usize {
+    (number | 1).ilog2() as usize / 7 + 1
+}
+
+/// The bytes of a delimited field with a number below 16 and `length` bytes of content.
+#[inline(always)]
+fn delimited_width(length: usize) -> usize {
+    length + if length < 0x80 { 2 } else { 1 + varint_width(length as u64) }
 }
 
 #[inline(always)]
@@ -42,7 +53,7 @@ fn delimited<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnO
 fn fit_length(out: &mut Vec<u8>, at: usize, reserved: usize) {
     let body = at + reserved..out.len();
     let length = body.len();
-    let width = (length | 1).ilog2() as usize / 7 + 1;
+    let width = varint_width(length as u64);
     out.resize(body.end.max(at + width + length), 0);
     out.copy_within(body, at + width);
     out.truncate(at + width + length);
@@ -52,10 +63,28 @@ fn fit_length(out: &mut Vec<u8>, at: usize, reserved: usize) {
 }
 
 #[inline(always)]
+fn header(out: &mut Vec<u8>, field: Field, length: usize) {
+    if field.0 < 16 && length < 0x80 {
+        out.extend_from_slice(&[field.0 << 3 | DELIMITED, length as u8]);
+    } else {
+        tag(out, field, DELIMITED);
+        varint(out, length as u64);
+    }
+}
+
+#[inline(always)]
 fn bytes(out: &mut Vec<u8>, field: Field, bytes: &[u8]) {
-    tag(out, field, DELIMITED);
-    varint(out, bytes.len() as u64);
+    header(out, field, bytes.len());
     out.extend_from_slice(bytes);
+}
+
+/// An attribute whose lengths may take several bytes each.
+#[inline(never)]
+fn long_attribute(out: &mut Vec<u8>, number: u8, key: &str, value: Scalar<'_>, value_bytes: usize) {
+    header(out, Field(number, ""), delimited_width(key.len()) + delimited_width(value_bytes));
+    Protobuf::string(out, KEY, key);
+    header(out, VALUE, value_bytes);
+    value.write::<Protobuf>(out);
 }
 
 impl Writer for Protobuf {
@@ -76,6 +105,25 @@ impl Writer for Protobuf {
     #[inline(always)]
     fn item<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
         delimited::<WIDTH>(out, field, body);
+    }
+
+    /// Its lengths are worked out beforehand, which for a constant key the compiler mostly does.
+    #[inline(always)]
+    fn attribute(out: &mut Vec<u8>, field: Field, key: &str, value: Scalar<'_>) {
+        let value_bytes = match value {
+            Scalar::Str(text) => delimited_width(text.len()),
+            Scalar::Bool(_) => 2,
+            Scalar::Int(number) => 1 + varint_width(number as u64),
+            Scalar::Float(_) => 9,
+        };
+        if field.0 >= 16 || key.len() + value_bytes >= 0x80 - 4 {
+            return long_attribute(out, field.0, key, value, value_bytes);
+        }
+        let [item, key_tag, value_tag] = [field, KEY, VALUE].map(|field| field.0 << 3 | DELIMITED);
+        out.extend_from_slice(&[item, (4 + key.len() + value_bytes) as u8, key_tag, key.len() as u8]);
+        out.extend_from_slice(key.as_bytes());
+        out.extend_from_slice(&[value_tag, value_bytes as u8]);
+        value.write::<Self>(out);
     }
 
     #[inline(always)]

@@ -118,12 +118,16 @@ fn span<W: Writer, S: SpanData>(out: &mut Vec<u8>, span: &S, limits: &Limits) {
 
     let mut seen = 0;
     W::list(out, Field(9, "attributes"), |out| {
-        span.attributes(&mut |key: &str, value: Value<'_>| {
-            seen += 1;
-            if seen <= limits.attribute_count {
-                attribute::<W>(out, Field(9, "attributes"), key, value, limits.value_length);
-            }
-        });
+        // Inlined, it meets each key and each type of value as a constant.
+        span.attributes(&mut std::convert::identity(
+            #[inline(always)]
+            |key: &str, value: Value<'_>| {
+                seen += 1;
+                if seen <= limits.attribute_count {
+                    attribute::<W>(out, Field(9, "attributes"), key, value, limits.value_length);
+                }
+            },
+        ));
     });
     dropped::<W>(out, Field(10, "droppedAttributesCount"), seen, limits.attribute_count);
 

@@ -4,6 +4,39 @@
 #[derive(Clone, Copy)]
 pub(super) struct Field(pub u8, pub &'static str);
 
+pub(super) const KEY: Field = Field(1, "key");
+pub(super) const VALUE: Field = Field(2, "value");
+
+/// An `AnyValue` that is not an array.
+#[derive(Clone, Copy)]
+pub(super) enum Scalar<'a> {
+    Str(&'a str),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+}
+
+impl Scalar<'_> {
+    #[inline(always)]
+    pub fn write<W: Writer + ?Sized>(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Str(text) => W::string(out, Field(1, "stringValue"), text),
+            Self::Bool(flag) => W::bool(out, Field(2, "boolValue"), flag),
+            Self::Int(number) => W::int64(out, Field(3, "intValue"), number),
+            Self::Float(number) => W::double(out, Field(4, "doubleValue"), number),
+        }
+    }
+}
+
+/// Adds a `KeyValue` to the list `field`.
+#[inline(always)]
+pub(super) fn pair<W: Writer + ?Sized>(out: &mut Vec<u8>, field: Field, key: &str, value: impl FnOnce(&mut Vec<u8>)) {
+    W::item::<1>(out, field, |out| {
+        W::string(out, KEY, key);
+        W::message(out, VALUE, value);
+    });
+}
+
 /// Appends the fields of a message to a buffer. It keeps no state of its own, so cutting the
 /// buffer back to an earlier length undoes whatever was written since.
 pub(super) trait Writer {
@@ -15,6 +48,11 @@ pub(super) trait Writer {
     fn list(out: &mut Vec<u8>, field: Field, items: impl FnOnce(&mut Vec<u8>));
     /// Writes one message of a list. `WIDTH` is how many bytes its length most likely takes.
     fn item<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>));
+    /// Adds an attribute to the list `field`. Most of a span's bytes are these.
+    #[inline(never)]
+    fn attribute(out: &mut Vec<u8>, field: Field, key: &str, value: Scalar<'_>) {
+        pair::<Self>(out, field, key, |out| value.write::<Self>(out));
+    }
 
     fn string(out: &mut Vec<u8>, field: Field, text: &str);
     /// A trace id or a span id.

@@ -144,6 +144,7 @@ pub(crate) fn wire_bytes(kernel: Option<&KernelName>) -> u32 {
 }
 
 impl SpanData for Span {
+    #[inline]
     fn span_type(&self) -> SpanType {
         match &self.body {
             Body::Call(CallBody { arguments: Arguments::Collective(..), .. }) => SpanType::Collective,
@@ -154,6 +155,7 @@ impl SpanData for Span {
         }
     }
 
+    #[inline]
     fn head(&self) -> SpanHead<'_> {
         let (name, error) = match &self.body {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
@@ -298,16 +300,21 @@ fn handle(address: u64) -> Value<'static> {
 
 fn geometry_attributes(geometry: Option<Geometry>, visit: &mut impl FnMut(&str, Value<'_>)) {
     let Some(Geometry { grid, workgroup, shared_bytes }) = geometry else { return };
-    let mut extent = |size, shape, [x, y, z]: [u32; 3]| {
-        visit(size, int((u64::from(x) * u64::from(y)).saturating_mul(z.into())));
-        if (y, z) != (1, 1) {
-            visit(shape, Value::Str(&format!("{x}x{y}x{z}")));
-        }
-    };
-    extent(attr::KERNEL_GRID_SIZE, attr::KERNEL_GRID_SHAPE, grid);
-    extent(attr::KERNEL_WORKGROUP_SIZE, attr::KERNEL_WORKGROUP_SHAPE, workgroup.map(u32::from));
+    let workgroup = workgroup.map(u32::from);
+    let items = |[x, y, z]: [u32; 3]| int((u64::from(x) * u64::from(y)).saturating_mul(z.into()));
+    visit(attr::KERNEL_GRID_SIZE, items(grid));
+    shape_attribute(attr::KERNEL_GRID_SHAPE, grid, visit);
+    visit(attr::KERNEL_WORKGROUP_SIZE, items(workgroup));
+    shape_attribute(attr::KERNEL_WORKGROUP_SHAPE, workgroup, visit);
     if shared_bytes > 0 {
         visit(attr::KERNEL_SHARED_MEMORY, int(shared_bytes));
+    }
+}
+
+#[inline(always)]
+fn shape_attribute(key: &str, [x, y, z]: [u32; 3], visit: &mut impl FnMut(&str, Value<'_>)) {
+    if (y, z) != (1, 1) {
+        visit(key, Value::Str(&format!("{x}x{y}x{z}")));
     }
 }
 

@@ -5,96 +5,145 @@ use std::num::NonZeroU64;
 use std::ptr;
 
 use hip_sys::{
-    ActivityRecord, Arguments, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
+    ActivityRecord, Arguments, Class, Layout, Phase, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
     SUCCESS,
 };
 
 use rocm_otel_settings::Detail;
+use rocm_otel_telemetry::SpanType;
 
 use super::Hip;
 use super::calls::Return;
 use super::effects::hazard;
 use super::functions::Known;
-use super::local::{Thread, with_thread};
-use super::operations::{self, Answer, Questions};
+use super::local::{Local, Thread, with_thread};
+use super::operations::{self, Questions};
 use super::streams::Handle;
+use crate::bus::Counter;
 use crate::guard::{catch, contain};
 use crate::os;
 
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    let enabled = catch(
-        false,
+    let brief = catch(
+        Some(false),
         #[inline(always)]
-        || match (domain, Hip::get()) {
+        || {
+            let hip = Hip::get()?;
+            with_thread(|thread| match domain {
+                // SAFETY: HIP passes the data of the call that is beginning.
+                DOMAIN_API => unsafe { offer_briefly(hip, thread, operation, data) },
+                DOMAIN_OPS if !hip.reports_work() => Some(false),
+                DOMAIN_OPS if data.is_null() => Some(operations::answer(hip, thread, operation)),
+                DOMAIN_OPS if data == RECORD_FOLLOWS => {
+                    operations::announce(thread, operation);
+                    Some(true)
+                }
+                _ => None,
+            })
+        },
+    );
+    // SAFETY: they are what HIP passed.
+    if brief.unwrap_or_else(|| unsafe { take(domain, operation, data) }) { ENABLED } else { DISABLED }
+}
+
+/// Whatever the tracer can't settle at once.
+///
+/// # Safety
+/// The arguments must be those of the tracer, which is still running.
+#[inline(never)]
+unsafe fn take(domain: u32, operation: u32, data: *mut c_void) -> bool {
+    contain(false, || {
+        with_thread(|thread| match (domain, Hip::get()) {
             // SAFETY: HIP passes the data of the call that is beginning.
-            (DOMAIN_API, hip) => unsafe { take_call(hip, operation, data) },
-            (DOMAIN_OPS, Some(hip)) if !hip.reports_work() => false,
-            (DOMAIN_OPS, Some(hip)) if data.is_null() => {
-                with_thread(|thread| operations::answer(hip, thread, operation))
-            }
-            (DOMAIN_OPS, Some(_)) if data == RECORD_FOLLOWS => {
-                with_thread(|thread| operations::announce(thread, operation));
-                true
-            }
-            (DOMAIN_OPS, Some(hip)) => {
-                // SAFETY: any other value is a record, which is valid during this call.
-                with_thread(|thread| unsafe { take_record(hip, thread, &*data.cast()) });
+            (DOMAIN_API, hip) => !thread.is_echo() && hip.and_then(|hip| unsafe { offer(hip, thread, operation, data) }).is_some(),
+            (DOMAIN_OPS, Some(hip)) if data > RECORD_FOLLOWS => {
+                // SAFETY: it is a record, which is valid during this call.
+                unsafe { take_record(hip, thread, &*data.cast()) };
                 true
             }
             (DOMAIN_OPS, None) => {
                 operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
             }
             _ => false,
-        },
-    );
-    if enabled { ENABLED } else { DISABLED }
-}
-
-/// # Safety
-/// `data` must be that of a call that is beginning on this thread.
-#[inline(never)]
-unsafe fn take_call(hip: Option<&Hip>, operation: u32, data: *mut c_void) -> bool {
-    with_thread(|thread| {
-        // SAFETY: the caller's promise.
-        let accept = || unsafe { offer(hip?, thread, operation, data) };
-        !thread.is_echo() && contain(None, accept).is_some()
+        })
     })
 }
 
 /// # Safety
 /// The callback that was given `record` must still be running.
-#[inline(never)]
+#[inline(always)]
 unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
     if !hip.strays.has(record.correlation_id) {
         // SAFETY: the caller's promise.
-        contain(None, || thread.with_local(hip, |local| unsafe { operations::report(hip, local, record) }));
+        thread.with_local(hip, |local| unsafe { operations::report(hip, local, record) });
     }
+}
+
+/// Settles the two commonest calls as [`offer`] would: a query is counted and declined, and a launch is sent
+/// towards the lane. It says whether the call is followed, or else gives nothing and has changed nothing.
+///
+/// # Safety
+/// `data` must be that of a call that is beginning on this thread.
+#[inline(always)]
+unsafe fn offer_briefly(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<bool> {
+    let (function, mut recorder) = (hip.functions.known(operation)?, thread.idle_recorder()?);
+    let phases: (Phase, Phase) = match hip.bridge.sampler.level.current() {
+        Detail::Auto | Detail::Metrics if function.abi.class() == Class::Query => {
+            recorder.outlet.count(function.calls, 1);
+            recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
+            return Some(false);
+        }
+        _ if !function.launches_one || thread.questions.get().call != 0 => return None,
+        Detail::Auto | Detail::Metrics => (enter_launch::<false>, exit_launch::<false>),
+        Detail::All if hip.reports_work() => (enter_launch::<true>, exit_launch::<true>),
+        Detail::All | Detail::Off => return None,
+    };
+    let layout = hip.release.get()?.layout?;
+    recorder.outlet.count(function.calls, 1);
+    // SAFETY: the caller's promise.
+    unsafe { accept(layout, data, recorder.new_id(), (thread, function), phases) };
+    Some(true)
 }
 
 /// # Safety
 /// `data` must be that of a call that is beginning on this thread.
 #[inline(always)]
 unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<()> {
-    let layout = hip.layout(thread)?;
-    let function = hip.function(operation)?;
-    let Questions { call: enclosing, answer: outer, .. } = thread.questions.get();
-    let (id, settled) = thread.with_local(hip, |local| {
-        Some((
-            local.calls.offer(hip, local.recorder, function, outer)?,
-            local.recorder.settled_decision().is_some(),
-        ))
-    })??;
-    // SAFETY: the caller's promise, and the layout is that of the release that is calling.
+    let (layout, function) = (hip.layout(thread)?, hip.function(operation)?);
+    let outer = thread.questions.get().answer;
+    let id = thread.with_local(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
+    // SAFETY: the caller's promise.
+    unsafe { accept(layout, data, id, (thread, function), (enter, exit)) };
+    Some(())
+}
+
+/// # Safety
+/// `data` must be that of a call of `function` that is beginning on `thread`, in a release with this `layout`.
+#[inline(always)]
+unsafe fn accept(
+    layout: Layout,
+    data: *mut c_void,
+    id: NonZeroU64,
+    (thread, function): (&Thread, &Known),
+    (enter, exit): (Phase, Phase),
+) {
+    // SAFETY: the caller's promise.
     unsafe {
         layout.set_correlation_id(data, id.get());
         layout.set_user_words(data, [ptr::from_ref(thread) as u64, ptr::from_ref(function) as u64]);
-        if settled && enclosing == 0 && function.launches_one {
-            layout.set_phases(data, Some(enter_launch), Some(exit_launch));
-        } else {
-            layout.set_phases(data, Some(enter), Some(exit));
-        }
+        layout.set_phases(data, Some(enter), Some(exit));
     }
-    Some(())
+}
+
+/// # Safety
+/// `data` must be that of a call that was accepted, and is in progress on this thread.
+#[inline(always)]
+unsafe fn accepted<'a>(layout: Layout, data: *mut c_void) -> (&'a Thread, &'a Known) {
+    // SAFETY: `accept` stored this thread's own state, and a function that is never dropped.
+    unsafe {
+        let [thread, function] = layout.user_words(data);
+        (&*(thread as *const Thread), &*(function as *const Known))
+    }
 }
 
 /// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since. Says whether
@@ -105,35 +154,44 @@ unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -
 #[inline(always)]
 unsafe fn phase(
     data: *mut c_void,
-    body: impl FnOnce(&Hip, &Thread, hip_sys::Layout, &Known) -> Option<()>,
+    body: impl FnOnce(&Hip, &Thread, Layout, &Known) -> Option<()>,
 ) -> bool {
     catch(None, || {
         let hip = Hip::get()?;
         let layout = hip.release.get()?.layout?;
-        // SAFETY: `offer` stored this thread's own state, and a function that is never dropped.
-        let (thread, function) = unsafe {
-            let [thread, function] = layout.user_words(data);
-            (&*(thread as *const Thread), &*(function as *const Known))
-        };
+        // SAFETY: the caller's promise.
+        let (thread, function) = unsafe { accepted(layout, data) };
         body(hip, thread, layout, function)
     })
     .is_some()
 }
 
-/// The enter function of an outermost launch of one kernel, in a unit that is not exported.
-unsafe extern "C" fn enter_launch(operation: u32, data: *mut c_void) {
-    // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
+/// The same for a call that [`offer_briefly`] accepted. The lane can go on after the bridge has ended.
+///
+/// # Safety
+/// As for [`phase`].
+#[inline(always)]
+unsafe fn lane_phase(
+    data: *mut c_void,
+    body: impl FnOnce(&Hip, &Thread, Local, (Layout, &Known)) -> Option<Questions>,
+) -> bool {
+    catch(None, || {
+        let hip = Hip::found()?;
+        let layout = hip.release.get()?.layout?;
+        // SAFETY: the caller's promise.
+        let (thread, function) = unsafe { accepted(layout, data) };
+        thread.with_existing(|local| body(hip, thread, local, (layout, function))).map(|next| thread.questions.set(next))
+    })
+    .is_some()
+}
+
+unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer_briefly` prepared, with the arguments filled in.
     unsafe {
-        let in_lane = phase(data, |hip, thread, layout, function| {
-            thread.with_local(hip, |local| {
-                local.calls.enter_lane(hip, (local.recorder, local.thread), function, data)
-            })??;
-            thread.questions.set(Questions {
-                call: layout.correlation_id(data),
-                answer: Answer::DeclineLaunch,
-                ..Questions::OUTSIDE
-            });
-            Some(())
+        let in_lane = lane_phase(data, |hip, _, local, (layout, function)| {
+            let call = layout.correlation_id(data);
+            let answer = local.calls.enter_lane::<EXPORTED>(hip, (local.recorder, local.thread), function, data, call)?;
+            Some(Questions { call, answer, ..Questions::OUTSIDE })
         });
         if !in_lane {
             enter(operation, data);
@@ -141,15 +199,12 @@ unsafe extern "C" fn enter_launch(operation: u32, data: *mut c_void) {
     }
 }
 
-unsafe extern "C" fn exit_launch(operation: u32, data: *mut c_void) {
-    // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
+unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer_briefly` prepared, as the call returns.
     unsafe {
-        let counted = phase(data, |hip, thread, _, _| {
-            thread.with_local(hip, |local| {
-                local.calls.exit_lane(hip, local.recorder, thread.questions.get())
-            })??;
-            thread.questions.set(Questions::OUTSIDE);
-            Some(())
+        let counted = lane_phase(data, |hip, thread, local, (_, function)| {
+            local.calls.exit_lane::<EXPORTED>(hip, local.recorder, function, thread.questions.get())?;
+            Some(Questions::OUTSIDE)
         });
         if !counted {
             exit(operation, data);

@@ -47,6 +47,12 @@ impl Functions {
         }))
     }
 
+    /// The same for a function that has been called before.
+    #[inline(always)]
+    pub fn known(&self, id: u32) -> Option<&Known> {
+        self.0.get(id as usize)?.get()
+    }
+
     /// The same by rocprofiler-sdk's id and name. A process uses one kind of id.
     #[inline]
     pub fn relayed(&self, id: u32, text: &str, bus: &Bus) -> Option<&Known> {

@@ -1,6 +1,6 @@
 //! What the HIP source keeps for each thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefMut};
 
 use rocm_otel_pipeline::CorrelationId;
 
@@ -95,6 +95,23 @@ impl Thread {
         self.echoed.set(false);
         self.muted(body);
         self.echoed.get()
+    }
+
+    /// The recorder, if the thread has made a call before, and is not in one of the bridge's own.
+    #[inline(always)]
+    pub fn idle_recorder(&self) -> Option<RefMut<'_, Recorder>> {
+        // SAFETY: it is null or this thread's own, which has no destructor.
+        unsafe { self.shared.get().as_ref() }.filter(|_| !self.muted.get())?.existing_recorder()
+    }
+
+    /// As [`Thread::with_local`], for a thread that has all its state already.
+    #[inline(always)]
+    pub fn with_existing<T>(&self, body: impl FnOnce(Local) -> Option<T>) -> Option<T> {
+        // SAFETY: it is null or this thread's own, which has no destructor.
+        let thread = unsafe { self.shared.get().as_ref() }?;
+        let (mut state, mut recorder) = (self.state.existing()?, thread.existing_recorder()?);
+        let (calls, names) = &mut *state;
+        body(Local { calls, names, recorder: &mut recorder, thread })
     }
 
     /// Gives nothing if the state is in use, as when a signal handler calls HIP.

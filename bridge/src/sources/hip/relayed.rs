@@ -72,7 +72,7 @@ impl Hip {
                 Some((
                     id,
                     may_pass
-                        && unsafe { local.calls.enter_lane(self, place, function, parameters) }.is_some(),
+                        && unsafe { local.calls.enter_lane::<false>(self, place, function, parameters, id.get()) }.is_some(),
                 ))
             })??;
             let answer = if in_lane {
@@ -117,7 +117,7 @@ impl Hip {
             if questions.call == id.get() {
                 let outer = thread.with_local(self, |local| {
                     let queued = Questions { kernels: (status == SUCCESS).into(), ..questions };
-                    if local.calls.exit_lane(self, local.recorder, queued).is_some() {
+                    if local.calls.exit_lane::<false>(self, local.recorder, function, queued).is_some() {
                         return None;
                     }
                     let returned = Return { end: os::now(), status, questions };

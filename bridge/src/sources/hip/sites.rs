@@ -113,13 +113,13 @@ impl Sites {
 
     #[inline]
     pub fn kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<SiteId> {
-        Some(self.find(address(kernel)?, versions.code.load(Relaxed)))
+        (kernel != Kernel::Unknown).then(|| self.find(kernel.address() as Key, versions.code.load(Relaxed)))
     }
 
-    /// The same for a kernel that is known already.
+    /// The same by its address, for a kernel that is known already.
     #[inline(always)]
-    pub fn known_kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<(SiteId, &mut Site)> {
-        let id = *self.places.get(&address(kernel)?)?;
+    pub fn known_kernel(&mut self, versions: &Versions, address: usize) -> Option<(SiteId, &mut Site)> {
+        let id = *self.places.get(&(address as Key))?;
         Some((id, self.get(id).filter(|site| site.version == versions.code.load(Relaxed))?))
     }
 
@@ -185,15 +185,6 @@ impl Site {
     #[inline]
     pub fn is_named(&self) -> bool {
         self.name.is_some()
-    }
-}
-
-#[inline(always)]
-fn address(kernel: Kernel) -> Option<Key> {
-    match kernel {
-        Kernel::Stub(stub) => Some(stub as Key),
-        Kernel::Function(function) => Some(function as Key),
-        Kernel::Unknown => None,
     }
 }
 

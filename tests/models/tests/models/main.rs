@@ -21,6 +21,10 @@ mod streams {
 }
 
 mod guard {
+    pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
+        body()
+    }
+
     /// Nothing in the library waits for this lock while it holds an atomic's turn.
     pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
         mutex.try_lock().unwrap()

@@ -24,7 +24,7 @@ use crate::sources::hip::streams::{Handle, current_device};
 use crate::sources::rccl;
 
 /// A launch that takes this long may have waited for its kernel, and so have seen it fail.
-const WAITED: u64 = SECOND / 10_000;
+pub(super) const WAITED: u64 = SECOND / 10_000;
 
 /// What HIP tells of a call as it returns.
 pub struct Return {
@@ -35,9 +35,9 @@ pub struct Return {
 
 /// The GPU work that a call has queued.
 #[derive(Clone, Copy)]
-struct Queued {
-    span_type: SpanType,
-    count: u32,
+pub(super) struct Queued {
+    pub span_type: SpanType,
+    pub count: u32,
 }
 
 impl Calls {
@@ -326,8 +326,8 @@ fn send_for_collective(outlet: &mut Outlet, call: Call) {
 }
 
 /// Hands over what is wanted of a call, and accounts for the rest.
-#[inline]
-fn send(outlet: &mut Outlet, call: Call, queued: Option<Queued>) {
+#[inline(always)]
+pub(super) fn send(outlet: &mut Outlet, call: Call, queued: Option<Queued>) {
     let exported = call.export != Export::No;
     let work_exported = exported && call.queued > 0;
     match (call.arguments, queued, call.stream) {

@@ -1,23 +1,27 @@
 //! The path of nearly every launch in a busy program: nothing has changed since the thread's last call,
-//! HIP has launched this kernel before, and nobody wants more than the count.
+//! HIP has launched this kernel before, and either nobody wants more than the count, or all is `EXPORTED`.
 //!
 //! HIP's own work between two launches empties the caches, so what this costs is the code and the data that
 //! it touches. Whatever is out of the ordinary is left to the general path, which decides the same.
 
 use std::ffi::c_void;
 
-use hip_sys::{Arguments, STREAM_PER_THREAD};
-use rocm_otel_pipeline::{CorrelationId, Stream, Usage};
+use hip_sys::{Launched, STREAM_PER_THREAD};
+use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Usage};
 use rocm_otel_telemetry::SpanType;
 
+use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};
 use crate::bus::{Counter, sign};
-use crate::guard::contain;
+use crate::guard::keep_errno;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
+use crate::sampling::Decision;
 use crate::sources::hip::Hip;
+use crate::sources::hip::arguments::translate;
 use crate::sources::hip::functions::Known;
-use crate::sources::hip::operations::Questions;
+use crate::sources::hip::local::Within;
+use crate::sources::hip::operations::{Answer, Questions};
 use crate::sources::hip::sites::SiteId;
 use crate::sources::hip::streams::Handle;
 
@@ -30,37 +34,65 @@ pub(super) struct Passing {
     stream: Stream,
 }
 
+/// What more is kept of one that is exported.
+#[derive(Clone, Copy)]
+pub(super) struct Exported {
+    id: CorrelationId,
+    decision: Decision,
+    arguments: Arguments,
+}
+
+impl Exported {
+    pub fn within(self) -> Within {
+        Within::Call(self.id, self.decision)
+    }
+}
+
+/// A span needs the exact time, and so does a summary, for the end of its last call.
+#[inline(always)]
+fn time<const EXPORTED: bool>(recorder: &Recorder) -> u64 {
+    if EXPORTED || recorder.has_owner() { os::now() } else { os::coarse_now() }
+}
+
 impl Calls {
-    /// Takes an outermost launch into the lane, if it belongs there. If not, nothing has changed.
+    /// Takes the outermost launch `id` into the lane if it belongs there, and returns how to answer its
+    /// questions. If not, nothing has changed.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the enter function of a call of `function`.
     #[inline(always)]
-    pub unsafe fn enter_lane(
+    pub unsafe fn enter_lane<const EXPORTED: bool>(
         &mut self,
         hip: &Hip,
         (recorder, thread): (&mut Recorder, &Thread),
         function: &Known,
         data: *const c_void,
-    ) -> Option<()> {
-        // A summary needs the time at which its last call ended.
-        let start = if recorder.has_owner() { os::now() } else { os::coarse_now() };
-        recorder.is_settled(thread, start).then_some(())?;
+        id: u64,
+    ) -> Option<Answer> {
+        let start = time::<EXPORTED>(recorder);
+        recorder.is_settled::<EXPORTED>(thread, start).then_some(())?;
         // SAFETY: the caller's promise.
-        let (Arguments::Launch { kernel, shared_bytes, .. }, Some(handle)) =
-            (unsafe { (function.abi.arguments(data, false), function.abi.stream(data, false)) })
-        else {
-            return None;
-        };
+        let (Launched { kernel, shared_bytes }, handle) =
+            unsafe { (function.abi.launched(data)?, function.abi.stream(data, false)?) };
         let stream = match self.default_device {
             Some(device) if handle <= STREAM_PER_THREAD => {
                 Stream { device, id: self.streams.special_id(handle as Handle) }
             }
             _ => self.stream_of(hip, handle as Handle)?,
         };
-        let (id, site) = self.sites.known_kernel(&hip.versions, kernel)?;
+        let (place, site) = self.sites.known_kernel(&hip.versions, kernel)?;
         let counter = site.proven(stream.device, shared_bytes)?;
-        site.stride.pass_over(start)?;
+        if EXPORTED {
+            // SAFETY: the caller's promise.
+            let mut arguments = translate(function, unsafe { function.abi.arguments(data, false) });
+            if let Arguments::Launch { kernel, .. } = &mut arguments {
+                *kernel = site.known_name();
+            }
+            self.exported =
+                Some(Exported { id: CorrelationId::new(id)?, decision: recorder.settled_decision()?, arguments });
+        } else {
+            site.stride.pass_over(start)?;
+        }
         recorder.go_on();
         if recorder.has_owner() {
             recorder.outlet.usage().enter();
@@ -70,64 +102,87 @@ impl Calls {
         if let Some(last) = recorder.outlet.last_launches() {
             last.enter(call, Some(sign(counter, Some(stream))));
         }
-        self.passing = Some(Passing { start, site: id, counter, stream });
-        Some(())
+        self.passing = Some(Passing { start, site: place, counter, stream });
+        Some(if EXPORTED { Answer::Time } else { Answer::DeclineLaunch })
     }
 
     #[inline(never)]
     fn stream_of(&mut self, hip: &Hip, handle: Handle) -> Option<Stream> {
         // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
-        let stream = contain(None, || self.stream(hip, handle, false))?;
+        let stream = keep_errno(|| self.stream(hip, handle, false))?;
         if handle <= STREAM_PER_THREAD as Handle {
             self.default_device = Some(stream.device);
         }
         Some(stream)
     }
 
-    /// Counts the launch that is in the lane, if HIP has `queued` it in good time. If not, it is moved to the
+    /// Records the launch that is in the lane, if HIP has queued it in good time. If not, it is moved to the
     /// general path, and this gives nothing.
     #[inline(always)]
-    pub fn exit_lane(
+    pub fn exit_lane<const EXPORTED: bool>(
         &mut self,
         hip: &Hip,
-        recorder: &Recorder,
-        Questions { call, kernels, .. }: Questions,
+        recorder: &mut Recorder,
+        function: &Known,
+        questions: Questions,
     ) -> Option<()> {
-        let passing = self.passing.take()?;
+        let passing @ Passing { start, counter, stream, .. } = self.passing.take()?;
         recorder.outlet.pulse().leave();
-        let end = if recorder.has_owner() { os::now() } else { os::coarse_now() };
-        if kernels == 0 || !hip.bridge.sampler.is_brief(end.saturating_sub(passing.start)) {
-            return self.leave_lane(recorder, call, passing).and(None);
+        let end = time::<EXPORTED>(recorder);
+        let duration = end.saturating_sub(start);
+        let is_brief = if EXPORTED { duration < WAITED } else { hip.bridge.sampler.is_brief(duration) };
+        if questions.kernels == 0 || !is_brief {
+            return self.leave_lane(recorder, questions.call, passing).and(None);
         }
-        for counter in [passing.counter, Counter::skipped(SpanType::Api), Counter::skipped(SpanType::Kernel)]
-        {
-            recorder.outlet.count(counter, 1);
-        }
-        let work = sign(passing.counter, Some(passing.stream));
+        let work = sign(counter, Some(stream));
+        recorder.outlet.count(counter, 1);
         recorder.outlet.pulse().queue(work);
         if let Some(last) = recorder.outlet.last_launches() {
             last.queue(work);
             last.leave();
         }
-        recorder.offer(2);
         if recorder.has_owner() {
             recorder.outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: end, ..Usage::default() });
         }
+        if !EXPORTED {
+            recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
+            recorder.outlet.count(Counter::skipped(SpanType::Kernel), 1);
+            recorder.offer(2);
+            return Some(());
+        }
+        let Exported { id, arguments, .. } = self.exported.take()?;
+        let call = Call {
+            domain: Domain::Hip,
+            id,
+            enclosing: None,
+            function: function.name,
+            thread: recorder.outlet.thread(),
+            start,
+            end,
+            stream: Some(stream),
+            error: None,
+            arguments,
+            queued: 1,
+            queued_at_least: questions.least_in_graph(),
+            weight: 1,
+            export: Export::Forced,
+            opens_unit: false,
+            trivial: false,
+        };
+        send(&mut recorder.outlet, call, Some(Queued { span_type: SpanType::Kernel, count: 1 }));
         Some(())
     }
 
     #[cold]
-    fn leave_lane(
-        &mut self,
-        recorder: &Recorder,
-        call: u64,
-        Passing { start, site, .. }: Passing,
-    ) -> Option<()> {
-        // The coarse clock can't tell how much of its tick has passed.
-        let start = if os::coarse_now() == start { os::now() } else { start };
-        let frame =
-            Frame::new(CorrelationId::new(call)?, start, recorder.settled_decision()?, Questions::OUTSIDE);
-        self.frames.push(Frame { site: Some(site), ..frame });
+    #[inline(never)]
+    fn leave_lane(&mut self, recorder: &Recorder, call: u64, Passing { start, site, .. }: Passing) -> Option<()> {
+        let (start, decision, weight) = match self.exported.take() {
+            Some(exported) => (start, exported.decision, 1),
+            // The coarse clock can't tell how much of its tick has passed.
+            None => (if os::coarse_now() == start { os::now() } else { start }, recorder.settled_decision()?, 0),
+        };
+        let frame = Frame::new(CorrelationId::new(call)?, start, decision, Questions::OUTSIDE);
+        self.frames.push(Frame { site: Some(site), weight, ..frame });
         Some(())
     }
 }

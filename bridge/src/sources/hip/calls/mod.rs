@@ -9,7 +9,7 @@ use rocm_otel_pipeline::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
-use self::lane::Passing;
+use self::lane::{Exported, Passing};
 use super::Hip;
 use super::functions::IDS;
 use super::local::Within;
@@ -59,6 +59,7 @@ impl Frame {
 
 pub struct Calls {
     passing: Option<Passing>,
+    exported: Option<Exported>,
     /// The thread's device, until a call that might change it.
     default_device: Option<u16>,
     frames: Vec<Frame>,
@@ -74,6 +75,7 @@ impl Default for Calls {
     fn default() -> Self {
         Self {
             passing: None,
+            exported: None,
             default_device: None,
             frames: Vec::with_capacity(DEEPEST),
             habits: vec![Habit::default(); IDS],
@@ -90,7 +92,7 @@ impl Calls {
     pub fn within(&self) -> Within {
         match (self.frames.last(), self.passing) {
             (Some(frame), _) => Within::Call(frame.id, frame.decision),
-            (None, Some(_)) => Within::Unexported,
+            (None, Some(_)) => self.exported.map_or(Within::Unexported, Exported::within),
             (None, None) => Within::Nothing,
         }
     }

@@ -2,28 +2,17 @@
 //!
 //! It takes 6 GB of disk, so only `cargo xtask llama` runs these tests.
 
-mod model;
-
 use std::collections::{BTreeSet, HashSet};
 
-use rocm_otel_tests::{Finished, Ledger, Run, Runtime, Span, Telemetry, available};
+use rocm_otel_tests::{Finished, Ledger, Run, Runtime, Span, Telemetry, available, llama};
 
 const TOKENS: usize = 64;
 /// Long enough that a kernel's middle tells it from its neighbours, whatever the error between two clocks.
 const KERNEL_NS: u64 = 200_000;
 
 fn llama_bench(trace: impl FnOnce(Run) -> Run) -> Option<Finished> {
-    let llama = available(Runtime::llama_cpp())?;
-    let model = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
-    model::write(model.path());
-    let command_line =
-        llama.command_line(&llama.root.join("usr/bin/llama-bench"), &[llama.libraries.join("llama")]);
-    let run = Run::command_line(command_line)
-        .args(["-p", "0", "-n", &TOKENS.to_string(), "-r", "1", "-t", "1", "-m"])
-        .arg(model.path())
-        // It looks for its back ends there, after the folder that they would be installed in.
-        .current_dir(llama.libraries.join("ggml/backends0"))
-        .kernel_time(KERNEL_NS, 100);
+    let (runtime, model) = (available(Runtime::llama_cpp())?, llama::model());
+    let run = llama::bench(&[], &runtime, model.path(), TOKENS as u32, 1).kernel_time(KERNEL_NS, 100);
     Some(trace(run).succeed())
 }
 
@@ -33,7 +22,7 @@ fn it_runs_on_the_virtual_gpu_untraced() {
     let Some(run) = llama_bench(|run| run) else { return };
     assert!(run.stdout.contains("ROCm"), "it used no GPU:\n{}", run.stdout);
     let kernels = run.ledger().kernels.len();
-    assert!(kernels > TOKENS * model::LAYERS as usize, "only {kernels} kernels ran");
+    assert!(kernels > TOKENS * llama::LAYERS as usize, "only {kernels} kernels ran");
 }
 
 #[test]
@@ -61,7 +50,7 @@ fn every_kernel_of_every_replay_is_a_readable_span_under_its_own_launch() {
     }
     for launch in &launches {
         assert!(
-            telemetry.children(launch).len() > model::LAYERS as usize,
+            telemetry.children(launch).len() > llama::LAYERS as usize,
             "too few kernels under {launch:?}"
         );
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+/// How many layers the model has.
 pub const LAYERS: u32 = 8;
 const WIDTH: u32 = 256;
 const HIDDEN: u32 = 512;

@@ -1,0 +1,102 @@
+// The launching threads' CPU time with many threads or many kernels, under the bridge and under a do-nothing tracer.
+//
+// usage: scale CODE_OBJECT THREADS KERNELS SECONDS
+//
+// Each `round` line has the nanoseconds for a launch: with one thread and one kernel, under the bridge and then
+// under the other; and the same with THREADS threads, each on a stream of its own, that take KERNELS in turn.
+#include <pthread.h>
+
+#include "tracers.h"
+
+REGISTER_KERNELS_AT_START
+
+enum { MOST_THREADS = 16, MOST_KERNELS = 10000, BLOCK = 1024, WARM_UP_SECONDS = 3 };
+
+static hipFunction_t functions[MOST_KERNELS];
+
+typedef struct crew crew_t;
+typedef struct { crew_t *crew; hipStream_t stream; int next[2]; double spent; } member_t;
+struct crew {
+    int threads, kernels, is_bridges_turn;
+    pthread_barrier_t start, end;
+    member_t members[MOST_THREADS];
+};
+
+static void launches(member_t *member, int count) {
+    int *next = &member->next[member->crew->is_bridges_turn], kernels = member->crew->kernels;
+    for (int i = 0; i < count; i++) {
+        CHECK(hipModuleLaunchKernel(functions[*next], 4, 1, 1, BLOCK_SIZE, 1, 1, 0, member->stream, kernel_arguments(), NULL));
+        if (++*next == kernels) *next = 0;
+    }
+}
+
+static void *serve(void *argument) {
+    for (member_t *member = argument;;) {
+        pthread_barrier_wait(&member->crew->start);
+        launches(member, BLOCK / 16);
+        double begin = thread_ns();
+        launches(member, BLOCK);
+        member->spent = thread_ns() - begin;
+        CHECK(hipStreamSynchronize(member->stream));
+        pthread_barrier_wait(&member->crew->end);
+    }
+    return NULL;
+}
+
+static void start(crew_t *crew) {
+    CHECK(pthread_barrier_init(&crew->start, NULL, crew->threads + 1));
+    CHECK(pthread_barrier_init(&crew->end, NULL, crew->threads + 1));
+    for (member_t *member = crew->members; member < crew->members + crew->threads; member++) {
+        pthread_t thread;
+        member->crew = crew;
+        CHECK(hipStreamCreate(&member->stream));
+        CHECK(pthread_create(&thread, NULL, serve, member));
+    }
+}
+
+static long bridge_calls;
+
+static double run_block(crew_t *crew, tracer_t tracer) {
+    crew->is_bridges_turn = tracer != do_nothing;
+    hipRegisterTracerCallback(tracer);
+    pthread_barrier_wait(&crew->start);
+    pthread_barrier_wait(&crew->end);
+    double spent = 0;
+    for (int i = 0; i < crew->threads; i++) spent += crew->members[i].spent, drain(tracer, crew->members[i].stream);
+    bridge_calls += crew->is_bridges_turn * crew->threads * (BLOCK + BLOCK / 16);
+    return spent / (crew->threads * BLOCK);
+}
+
+int main(int argc, char **argv) {
+    EXPECT(argc, 5);
+    static crew_t crews[2] = {{.threads = 1, .kernels = 1}};
+    crews[1].threads = atoi(argv[2]), crews[1].kernels = atoi(argv[3]);
+    EXPECT(crews[1].threads <= MOST_THREADS && crews[1].kernels <= MOST_KERNELS, 1);
+    do_nothing_times.operation = operation_named("hipModuleLaunchKernel"), do_nothing_times.period = TIMED_SHARE;
+
+    tracer_t volatile *slot = find_slot();
+    hipModule_t module;
+    CHECK(hipModuleLoad(&module, argv[1]));
+    for (int n = 0; n < crews[1].kernels; n++) {
+        char name[16];
+        snprintf(name, sizeof name, "k%04d", n);
+        CHECK(hipModuleGetFunction(&functions[n], module, name));
+    }
+    start(&crews[0]), start(&crews[1]);
+
+    tracer_t tracers[] = {*slot, do_nothing};
+    EXPECT(tracers[0] != NULL, 1);
+    int order[] = {0, 1, 2, 3};
+    double warm = wall_seconds() + WARM_UP_SECONDS, end = warm + atof(argv[4]);
+    for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end;) {
+        shuffle(order, 4);
+        double spent[4];
+        for (int i = 0; i < 4; i++) spent[order[i]] = run_block(&crews[order[i] / 2], tracers[order[i] % 2]);
+        if (wall_seconds() > warm) round++, printf("round %.2f %.2f %.2f %.2f\n", spent[0], spent[1], spent[2], spent[3]);
+    }
+
+    hipRegisterTracerCallback(tracers[0]);
+    printf("bridge_calls %ld\n", bridge_calls);
+    flush_bridge();
+    pause_before_exit();
+}
