@@ -61,7 +61,9 @@ impl<'a> Bench<'a> {
         let mut cc = tool::require("cc", "gcc")?;
         cc.current_dir(workspace::root()).args(defines);
         cc.args(["-O2", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE", "-Itests/programs", source]).arg(library);
-        tool::capture(cc.args(self.hip.runtime.link_arguments()).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&output))?;
+        tool::capture(
+            cc.args(self.hip.runtime.link_arguments()).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&output),
+        )?;
         Ok(output)
     }
 }

@@ -67,7 +67,12 @@ const CONTESTS: [Contest; 5] = [
     Contest {
         name: "auto",
         detail: "auto",
-        ratios: &[("none", "untraced", None), ("some", "untraced", None), ("bridge", "untraced", Some(1.2)), ("bridge", "some", Some(1.06))],
+        ratios: &[
+            ("none", "untraced", None),
+            ("some", "untraced", None),
+            ("bridge", "untraced", Some(1.2)),
+            ("bridge", "some", Some(1.06)),
+        ],
     },
     Contest { name: "metrics", detail: "metrics", ratios: &[("bridge", "untraced", None)] },
     Contest { name: "off", detail: "auto", ratios: &[("off", "untraced", Some(1.02))] },
@@ -159,7 +164,8 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
             rows.push(row.note(outcome.note(contest, over, under)));
         }
         if contest.name == "auto" && workload.most_added.is_some() {
-            let added = outcome.times("bridge").zip(outcome.times("none")).map(|(with, without)| with - without);
+            let added =
+                outcome.times("bridge").zip(outcome.times("none")).map(|(with, without)| with - without);
             let measure = format!("{}: added by `auto`, over a tracer that declines it", workload.title);
             rows.push(Row::median(measure, Median::of(added), NANOSECONDS).at_most(workload.most_added));
         }

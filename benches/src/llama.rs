@@ -29,7 +29,8 @@ pub fn measure(options: &Options) -> Result<Vec<Row>> {
     }
     let mut rows = Vec::new();
     for (which, detail) in DETAILS.into_iter().enumerate() {
-        let title = format!("llama.cpp's token, {}", detail.map_or("untraced".into(), |it| format!("`{it}`")));
+        let title =
+            format!("llama.cpp's token, {}", detail.map_or("untraced".into(), |it| format!("`{it}`")));
         let time = |thread: usize| Median::of(rounds.iter().map(|round| round[which][thread]));
         rows.push(Row::median(format!("{title}: its main thread"), time(0), MICROSECONDS));
         if detail.is_some() {
@@ -60,6 +61,9 @@ fn for_a_token(runtime: &Runtime, model: &Path, detail: Option<&str>) -> Result<
     let (first, last) = (after(WARM_UP)?, after(WARM_UP + MEASURED)?);
     running.succeed();
     let replays = sink.0.telemetry().total("rocm.graph.launches", &[]);
-    ensure!(detail.is_none() || replays > f64::from(TOKENS * MEASURED), "the bridge saw only {replays} replays");
+    ensure!(
+        detail.is_none() || replays > f64::from(TOKENS * MEASURED),
+        "the bridge saw only {replays} replays"
+    );
     Ok([0, 1].map(|thread| (last[thread] - first[thread]) * 1e6 / f64::from(TOKENS * MEASURED)))
 }

@@ -61,8 +61,12 @@ const PARTS: [(&str, Part); 16] = [
 type SinglePart = fn(&Options) -> Result<Vec<Row>>;
 
 /// The parts that need neither release of HIP, and so run once.
-const SINGLE_PARTS: [(&str, SinglePart); 4] =
-    [("encode", encode::measure), ("start", start::measure), ("import", import::measure), (LLAMA, llama::measure)];
+const SINGLE_PARTS: [(&str, SinglePart); 4] = [
+    ("encode", encode::measure),
+    ("start", start::measure),
+    ("import", import::measure),
+    (LLAMA, llama::measure),
+];
 
 /// It takes 6 GB of disk.
 const LLAMA: &str = "llama";
@@ -87,7 +91,9 @@ impl Options {
             match word.as_str() {
                 "--quick" => options.quick = true,
                 "--markdown" => options.markdown = true,
-                name if PARTS.iter().any(|part| part.0 == name) || SINGLE_PARTS.iter().any(|part| part.0 == name) => {
+                name if PARTS.iter().any(|part| part.0 == name)
+                    || SINGLE_PARTS.iter().any(|part| part.0 == name) =>
+                {
                     options.parts.push(word)
                 }
                 name if blocks::is_tracer(name) => options.tracers.push(word),

@@ -29,7 +29,15 @@ pub struct Row {
 impl Row {
     pub fn new(measure: impl Into<String>, value: f64, unit: Unit) -> Self {
         let measure = measure.into();
-        Self { measure, unit, value: Some(value), interval: None, limit: None, is_floor: false, note: String::new() }
+        Self {
+            measure,
+            unit,
+            value: Some(value),
+            interval: None,
+            limit: None,
+            is_floor: false,
+            note: String::new(),
+        }
     }
 
     pub fn median(measure: impl Into<String>, median: Median, unit: Unit) -> Self {
@@ -119,6 +127,9 @@ mod tests {
         assert_eq!(verdict(1.3, (1.25, 1.4)), "MISSED");
         assert_eq!(verdict(f64::NAN, (f64::NAN, f64::NAN)), "MISSED");
         assert_eq!(Row::skipped("", "", RATIO).at_most(1.2).verdict(), "");
-        assert_eq!([1.1, 1.3].map(|value| Row::new("", value, RATIO).at_least(1.2).verdict()), ["MISSED", "holds"]);
+        assert_eq!(
+            [1.1, 1.3].map(|value| Row::new("", value, RATIO).at_least(1.2).verdict()),
+            ["MISSED", "holds"]
+        );
     }
 }

@@ -21,8 +21,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
         let (one, many) = (median(|round| round[0] - round[1]), median(|round| round[2] - round[3]));
         let note = |launch: Median| format!("to {:.0} ns", launch.value);
         rows.extend([
-            Row::median(format!("Added to a launch: one thread and kernel, beside {title}"), one, NANOSECONDS)
-                .note(note(median(|round| round[1]))),
+            Row::median(
+                format!("Added to a launch: one thread and kernel, beside {title}"),
+                one,
+                NANOSECONDS,
+            )
+            .note(note(median(|round| round[1]))),
             Row::median(format!("Added to a launch: {title}"), many, NANOSECONDS)
                 .note(note(median(|round| round[3]))),
             Row::median(format!("Added to a launch: {title} over one"), many.over(one), Unit("", 2))

@@ -35,5 +35,7 @@ pub fn measure(options: &Options) -> Result<Vec<Row>> {
     }
     let added = Median::of(rounds.iter().map(|[without, with]| with - without));
     let note = format!("to {:.0} µs", Median::of(rounds.iter().map(|times| times[0])).value);
-    Ok(vec![Row::median("Added to a process that never uses HIP", added, MICROSECONDS).at_most(1000.0).note(note)])
+    Ok(vec![
+        Row::median("Added to a process that never uses HIP", added, MICROSECONDS).at_most(1000.0).note(note),
+    ])
 }

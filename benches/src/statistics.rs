@@ -25,7 +25,8 @@ impl Median {
     /// The ratio to `other`, with the widest interval that the two allow. It has no end if that may be zero.
     pub fn over(self, other: Self) -> Self {
         let positive = |number: f64| number.max(0.0);
-        let interval = (self.interval.0 / positive(other.interval.1), self.interval.1 / positive(other.interval.0));
+        let interval =
+            (self.interval.0 / positive(other.interval.1), self.interval.1 / positive(other.interval.0));
         Self { value: self.value / positive(other.value), interval }
     }
 }

@@ -22,7 +22,8 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
             let telemetry = request.telemetry();
             let kernels = telemetry.of_type("kernel");
             if kernels.len() == telemetry.spans.len() {
-                let names = kernels.iter().map(|it| it.name.len() + it.attributes.text("rocm.kernel.name").len());
+                let names =
+                    kernels.iter().map(|it| it.name.len() + it.attributes.text("rocm.kernel.name").len());
                 spans += kernels.len();
                 unnamed += request.body.len() - names.sum::<usize>();
                 let length = request.headers.get("content-length").context("a request has no length")?;

@@ -1,6 +1,6 @@
-//! What the whole process shares, and its life from HIP's start to the process's exit.
+//! What the whole process shares, from the moment that a runtime starts.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -9,17 +9,15 @@ use hsa_sys::loaded;
 use rocm_otel_settings::{Detail, Settings};
 
 use crate::bus::{self, Bus};
-use crate::context::steps;
-use crate::guard::{self, contain, lock};
+use crate::guard::{self, lock};
+use crate::life::{self, Exit};
 use crate::sampling::Sampler;
-use crate::sources::hip::Hip;
-use crate::sources::{rccl, sdk};
 use crate::worker::{self, Job};
-use crate::{control, log, os};
+use crate::{control, log, os, sources};
 
 const MOST_JOBS: usize = 64;
 /// How long past its deadline the worker's answer is awaited.
-const SLACK: u64 = 20_000_000;
+pub const SLACK: u64 = 20_000_000;
 
 static BRIDGE: OnceLock<Option<Bridge>> = OnceLock::new();
 /// Set as the bridge begins to start. A child that is forked before then can start one of its own.
@@ -38,9 +36,7 @@ pub struct Bridge {
     /// Why the bridge can't work.
     fault: OnceLock<String>,
     jobs: Sender<Job>,
-    /// What the exit has not yet used of its deadline.
-    exit_time: AtomicU64,
-    drained: AtomicBool,
+    pub exit: Exit,
 }
 
 impl Bridge {
@@ -73,20 +69,19 @@ impl Bridge {
             parts = Some((collector, queue));
             Some(Self {
                 sampler: Sampler::new(&settings),
-                exit_time: AtomicU64::new(os::nanoseconds(settings.exit_timeout)),
+                exit: Exit::new(settings.exit_timeout),
                 settings,
                 bus,
                 pid: std::process::id(),
                 running: AtomicBool::new(true),
                 fault: OnceLock::new(),
                 jobs,
-                drained: AtomicBool::new(false),
             })
         });
         let bridge = bridge.as_ref()?;
         if let Some((collector, queue)) = parts {
-            bridge.precede_teardown();
-            rccl::plugin::offer();
+            life::precede_teardown();
+            sources::start();
             let environment = worker::Environment::read();
             match os::spawn("rocm-otel", move || worker::run(bridge, environment, collector, &queue)) {
                 Ok(worker) => {
@@ -97,13 +92,6 @@ impl Bridge {
             }
         }
         Some(bridge)
-    }
-
-    /// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after
-    /// ROCr has started the bridge, so each runtime asks for this.
-    pub fn precede_teardown(&self) {
-        // SAFETY: the handler lives in a library that is never unloaded, and only its first run counts.
-        unsafe { libc::atexit(before_teardown) };
     }
 
     /// The detail that the bridge would start with now.
@@ -134,6 +122,14 @@ impl Bridge {
         FORKED.load(Relaxed)
     }
 
+    /// Call it in the child of a `fork`. HIP does not work there, so a bridge that had started has nothing to do.
+    pub fn note_fork() {
+        FORKED.store(HAS_BEGUN.load(Relaxed), Relaxed);
+        if let Some(Some(bridge)) = BRIDGE.get() {
+            bridge.end();
+        }
+    }
+
     /// Whether sources are to go on recording.
     #[inline]
     pub fn is_running(&self) -> bool {
@@ -149,7 +145,7 @@ impl Bridge {
     pub fn give_up(&self, reason: String) {
         self.running.store(false, Relaxed);
         if self.fault.set(reason.clone()).is_ok() {
-            rccl::plugin::withdraw();
+            sources::withdraw();
             tracing::warn!("not tracing this process: {reason}");
         }
     }
@@ -163,7 +159,7 @@ impl Bridge {
         match Self::get() {
             Some(bridge) => {
                 bridge.sampler.level.choose(detail);
-                bridge.follow_level();
+                sources::follow_level(bridge.sampler.level.current());
             }
             None if FORKED.load(Relaxed) => {}
             None => *lock(&EARLY_DETAIL) = Some(detail),
@@ -173,16 +169,7 @@ impl Bridge {
     /// Exports everything for `length`.
     pub fn capture(&self, length: Duration) {
         self.sampler.level.capture(os::now() + os::nanoseconds(length));
-        self.follow_level();
-    }
-
-    /// Switching on takes effect at once. Switching off is left to the worker, which waits for the records
-    /// in flight.
-    fn follow_level(&self) {
-        sdk::follow_level();
-        if let Some(hip) = Hip::get().filter(|_| self.sampler.level.current() != Detail::Off) {
-            hip.take_slot();
-        }
+        sources::follow_level(self.sampler.level.current());
     }
 
     /// Gives the worker a job, and waits until `deadline` for its answer.
@@ -200,81 +187,4 @@ impl Bridge {
             }
         }
     }
-
-    /// `wanted` nanoseconds, or during the exit no more than half of what is left of its deadline.
-    pub fn patience(&self, wanted: u64) -> u64 {
-        if self.drained.load(Relaxed) { wanted.min(self.exit_time.load(Relaxed) / 2) } else { wanted }
-    }
-
-    /// Lends `step` a part of what is left of the exit's deadline.
-    fn use_exit_time(&self, tenths: u64, step: impl FnOnce(u64)) {
-        let (start, left) = (os::now(), self.exit_time.load(Relaxed));
-        step(start + (left / 10 * tenths).saturating_sub(SLACK));
-        self.exit_time.store(left.saturating_sub(os::now() - start), Relaxed);
-    }
 }
-
-/// All that the library does when it is loaded. Its API may be used, and a thread fork, before HIP starts.
-extern "C" fn at_load() {
-    contain((), log::note_stderr);
-    // SAFETY: the handlers live in a library that is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
-
-extern "C" fn before_fork() {
-    contain((), loaded::before_fork);
-}
-
-extern "C" fn in_parent() {
-    loaded::after_fork(false);
-}
-
-/// HIP does not work in a forked child, so the bridge has nothing to do there.
-extern "C" fn in_child() {
-    FORKED.store(HAS_BEGUN.load(Relaxed), Relaxed);
-    loaded::after_fork(true);
-    steps::after_fork();
-    if let Some(Some(bridge)) = BRIDGE.get() {
-        bridge.end();
-    }
-    contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
-}
-
-/// The first step of the exit. It was registered after HIP's destructors, so it runs while HIP can still
-/// be prompted. It exports everything, in case a later handler ends the process.
-extern "C" fn before_teardown() {
-    contain((), || {
-        let Some(bridge) = Bridge::get().filter(|bridge| !bridge.drained.swap(true, Relaxed)) else { return };
-        steps::end_at_exit();
-        bridge.use_exit_time(8, |deadline| {
-            bridge.ask(deadline, |done| Job::Flush { deadline, exiting: true, done });
-            if let Some(hip) = Hip::found() {
-                hip.stop_prompting(deadline);
-            }
-        });
-    });
-}
-
-/// The last step, after the application's own exit handlers and static destructors, which may use HIP.
-extern "C" fn at_unload() {
-    before_teardown();
-    contain((), || {
-        let Some(bridge) = Bridge::get() else { return };
-        steps::end_at_exit();
-        bridge.use_exit_time(10, |deadline| {
-            let answer = bridge.ask(deadline, |done| Job::Finish { deadline, done });
-            if answer.is_none() && bridge.is_running() {
-                tracing::warn!("the exit's deadline has passed, so whatever was not yet exported is lost");
-            }
-        });
-        bridge.end();
-    });
-}
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_UNLOAD: extern "C" fn() = at_unload;

@@ -4,15 +4,13 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rocm_otel_control::{ControlFile, Listener, Request, Runtime, Source, State, Status};
+use rocm_otel_control::{ControlFile, Listener, Request, State, Status};
 use rocm_otel_pipeline::SECOND;
 use rocm_otel_settings::Detail;
 
 use crate::bridge::Bridge;
-use crate::os;
-use crate::sources::hip::{Hip, Slot};
-use crate::sources::sdk;
 use crate::worker::Job;
+use crate::{os, sources};
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the socket is looked at, which the application may have closed.
@@ -86,27 +84,17 @@ fn obey(bridge: &Bridge, request: Request) -> Result<(), String> {
 }
 
 fn status(bridge: &Bridge) -> Status {
-    let ((detail, capture_end), hip) = (bridge.sampler.level.choice(), Hip::found());
-    let state = match (bridge.fault(), hip.map(Hip::slot)) {
-        (Some(fault), _) => State::SteppedAside { reason: fault.to_owned() },
-        (_, Some(Slot::Taken)) => {
-            State::SteppedAside { reason: "another profiler has taken HIP's tracer slot".to_owned() }
-        }
+    let (detail, capture_end) = bridge.sampler.level.choice();
+    let state = match bridge.fault().or(sources::displaced()) {
+        Some(reason) => State::SteppedAside { reason: reason.to_owned() },
         _ if bridge.sampler.level.current() == Detail::Off => State::Off,
         _ => State::Active,
     };
-    Status {
+    sources::describe(Status {
         pid: std::process::id(),
         state,
         detail,
         capture_left: capture_end.map(|end| Duration::from_nanos(end.saturating_sub(os::now()))),
-        runtime: hip.map(|hip| Runtime {
-            // HIP is asked only from a traced call, which a process that began at `off` has not made.
-            version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
-            path: hip.path().display().to_string(),
-        }),
-        source: sdk::choice().map(|it| Source { name: it.source.to_string(), reason: it.reason.clone() }),
-        sdk: sdk::status(),
         ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
-    }
+    })
 }

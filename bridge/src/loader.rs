@@ -6,7 +6,7 @@ use hsa_sys::loaded;
 
 use crate::bridge::Bridge;
 use crate::context::published;
-use crate::sources::roctx;
+use crate::sources;
 
 /// Looks at the loaded objects, and says whether there were new ones. Only a find makes it wait for a `dlopen`.
 pub fn refresh() -> bool {
@@ -18,7 +18,7 @@ pub fn refresh() -> bool {
     if changed {
         published::find();
         if running {
-            roctx::listen();
+            sources::meet_libraries();
         }
         SEEN.store(loads, Relaxed);
     }

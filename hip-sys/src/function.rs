@@ -51,7 +51,11 @@ impl Function {
             blocks: class == Class::Synchronize || (class == Class::Copy && !name.contains("Async")),
             has_status: !class::reports_last_error(name),
             stream: Source::of(name, readers::stream(name), STREAMS),
-            arguments: Source::of(name, readers::launches(name).or_else(|| readers::others(name)), GRAPH_EXECS),
+            arguments: Source::of(
+                name,
+                readers::launches(name).or_else(|| readers::others(name)),
+                GRAPH_EXECS,
+            ),
             launched: readers::launches(name),
             ends: readers::ends(name),
         }

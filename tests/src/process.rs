@@ -72,11 +72,17 @@ impl Running {
         let stderr = File::create(folder.join("stderr")).unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).process_group(0);
         // Ctrl-C does not reach another process group, so the program is tied to the test's thread.
-        // SAFETY: prctl is async-signal-safe, and the closure touches no memory.
+        // SAFETY: both functions are async-signal-safe, and the closure touches no memory.
         unsafe {
-            command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
-                0 => Ok(()),
-                _ => Err(io::Error::last_os_error()),
+            command.pre_exec(|| {
+                // A suite that runs in the background or under `nohup` inherits these as ignored.
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
+                    0 => Ok(()),
+                    _ => Err(io::Error::last_os_error()),
+                }
             });
         }
         let started = Instant::now();

@@ -32,7 +32,9 @@ pub struct Launches {
 impl Launches {
     pub fn new() -> Self {
         let symbol = |n| {
-            format!("_ZN2at6native29vectorized_elementwise_kernelILi{n}ENS0_11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_")
+            format!(
+                "_ZN2at6native29vectorized_elementwise_kernelILi{n}ENS0_11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_"
+            )
         };
         let kernels = (0..KERNELS).map(|n| Symbol::new(&symbol(n))).collect();
         Self { function: Symbol::new("hipLaunchKernel"), kernels, last: CorrelationId::MIN }

@@ -66,7 +66,13 @@ impl Stock {
         }
     }
 
-    fn span(&self, name: &'static str, times: [u64; 2], attributes: Vec<KeyValue>, parent: &Context) -> SpanContext {
+    fn span(
+        &self,
+        name: &'static str,
+        times: [u64; 2],
+        attributes: Vec<KeyValue>,
+        parent: &Context,
+    ) -> SpanContext {
         let [start, end] = times.map(|time| UNIX_EPOCH + Duration::from_nanos(EPOCH + time));
         let builder = self.tracer.span_builder(name).with_start_time(start).with_attributes(attributes);
         let mut span = builder.start_with_context(&self.tracer, parent);

@@ -144,7 +144,10 @@ impl Sheet {
 
     #[inline(never)]
     fn further(&self, place: usize) -> Option<&AtomicU64> {
-        self.pages.get(place / PAGE - 1)?.get_or_init(|| keep_errno(|| Box::new(blank_page()))).get(place % PAGE)
+        self.pages
+            .get(place / PAGE - 1)?
+            .get_or_init(|| keep_errno(|| Box::new(blank_page())))
+            .get(place % PAGE)
     }
 
     #[inline]

@@ -20,8 +20,8 @@ use crate::{loader, os};
 
 /// Threads take correlation ids in blocks, so that they seldom touch what they share.
 const ID_BLOCK: u64 = 4_096;
-/// A thread can't have loaded a library in less time than this since its last call began.
-const LOAD_TIME: u64 = SECOND / 10_000;
+/// A thread can't have loaded a library in less time than this since its last call began. A small one takes 60 µs.
+const LOAD_TIME: u64 = SECOND / 100_000;
 const WARY_CALLS: u32 = 1_000;
 const MOST_EARLY_LINKS: usize = 32;
 
@@ -183,8 +183,9 @@ impl Recorder {
         }
         let sampled_out =
             decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
-        self.settled = ((sampled_out || decision.export == Export::Forced) && scope == self.told && self.wary == 0)
-            .then_some(Decision { opens_unit: false, ..decision });
+        self.settled =
+            ((sampled_out || decision.export == Export::Forced) && scope == self.told && self.wary == 0)
+                .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 

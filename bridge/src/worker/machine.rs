@@ -9,7 +9,7 @@ use rocm_otel_settings::{DeviceMetrics, GpuService, Settings};
 use rocm_otel_telemetry::{Metric, Resource};
 
 use crate::guard::lock;
-use crate::sources::hip::Hip;
+use crate::sources;
 
 /// The environment as HIP started. The worker can't read it safely, since the application may change it.
 pub struct Environment(BTreeMap<String, String>);
@@ -56,8 +56,7 @@ impl Machine {
         let (gpu, node) = match device {
             Device::Node(node) => (topology.by_runtime_node(node.into()), node.into()),
             Device::Ordinal(ordinal) => {
-                let address =
-                    Hip::found().and_then(|hip| hip.pci_addresses().get(usize::from(ordinal))?.as_deref());
+                let address = sources::pci_addresses().get(usize::from(ordinal)).and_then(Option::as_deref);
                 // On a host with one CPU node and no hidden GPU, the node follows from the ordinal.
                 (address.and_then(|address| topology.by_pci_address(address)), u32::from(ordinal) + 1)
             }
@@ -67,8 +66,7 @@ impl Machine {
 
     /// The GPUs that the application sees.
     pub fn visible_gpus(&self) -> impl Iterator<Item = Gpu> {
-        let count = Hip::found().map_or(0, |hip| hip.pci_addresses().len());
-        (0..count as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
+        (0..sources::pci_addresses().len() as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 
     /// Describes each GPU that records name, and from then on watches it.

@@ -1,17 +1,19 @@
 //! The thread that takes records off the bus, feeds the pipeline, and hands its output to the exporter.
 
+mod flushing;
 mod last_launches;
 mod machine;
+mod prompting;
 mod status;
 
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
-use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Stream, Watch};
+use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Watch};
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::names::attr;
 use rocm_otel_telemetry::{Account, Snapshot, Value};
@@ -19,6 +21,7 @@ use rocm_otel_telemetry::{Account, Snapshot, Value};
 use self::last_launches::Keeper;
 pub use self::machine::Environment;
 use self::machine::Machine;
+use self::prompting::Prompting;
 use self::status::Traffic;
 use crate::bridge::Bridge;
 use crate::bus::Collector;
@@ -26,23 +29,15 @@ use crate::context::misuse;
 use crate::loader;
 use crate::os::{self, nanoseconds};
 use crate::sampling::Refill;
-use crate::sources::hip::{Hip, Round, Slot};
-use crate::sources::sdk;
+use crate::sources;
 
 const TICK: u64 = SECOND / 10;
-/// The tick while somebody waits for a flush.
-const HURRIED_TICK: u64 = SECOND / 500;
 /// A batch of this many spans goes at once, however short the wait has been.
 const FULL_BATCH: usize = 8_192;
 /// Twenty minutes of the default budget, in about 40 MiB.
 const QUEUE_CAPACITY: usize = 1 << 18;
 /// A stream is prompted when it has owed records for this long.
 const OVERDUE: u64 = SECOND * 3 / 20;
-const HURRIED_OVERDUE: u64 = SECOND / 200;
-/// How long switching off waits for the records in flight.
-const OFF_PATIENCE: u64 = 10 * SECOND;
-/// How long the exit's last step waits for them, now that HIP can't be prompted.
-const LAST_PATIENCE: u64 = SECOND / 10;
 
 /// What other threads ask of the worker.
 pub enum Job {
@@ -80,10 +75,7 @@ struct Worker {
     /// That snapshot's wall time.
     last_snapshot: u64,
     last_turn: u64,
-    last_record: u64,
-    last_round: u64,
-    /// The streams to ask about in the next round.
-    suspects: Vec<Stream>,
+    prompting: Prompting,
     next_spans: u64,
     next_metrics: u64,
     /// When metrics go out ahead of their interval, if there is new work.
@@ -91,7 +83,6 @@ struct Worker {
     /// Whether anything has been recorded at all, and since the last snapshot.
     has_records: bool,
     has_news: bool,
-    off_since: Option<u64>,
     /// Whether the exit has already waited for GPU work in vain.
     gave_up_waiting: bool,
 }
@@ -122,15 +113,6 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
         thread::park_timeout(tick);
         worker.turn(OVERDUE);
     }
-}
-
-/// Whether calls and records now go to another profiler.
-fn has_lost_slot() -> bool {
-    Hip::found().is_some_and(|hip| hip.slot() == Slot::Taken)
-}
-
-fn instant(deadline: u64) -> Instant {
-    Instant::now() + Duration::from_nanos(deadline.saturating_sub(os::now()))
 }
 
 impl Worker {
@@ -166,22 +148,19 @@ impl Worker {
             account: Account::default(),
             last_snapshot: 0,
             last_turn: now.steady,
-            last_record: now.steady,
-            last_round: 0,
-            suspects: Vec::new(),
+            prompting: Prompting::new(now.steady),
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             next_metrics: now.steady + nanoseconds(settings.metric_interval),
             next_news: now.steady + nanoseconds(settings.busy_metric_interval),
             has_records: false,
             has_news: false,
-            off_since: None,
             gave_up_waiting: false,
         })
     }
 
     /// One pass over everything. Returns how many records there were.
     fn turn(&mut self, overdue: u64) -> usize {
-        sdk::turn();
+        sources::turn();
         os::align_clocks();
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
@@ -197,12 +176,12 @@ impl Worker {
         self.bridge.sampler.folded(self.pipeline.folded() - folded);
         self.pipeline.expire();
         if records > 0 {
-            self.last_record = now;
+            self.prompting.heard(now);
         }
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_turn, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.collector.take_offered());
         self.watch();
-        self.prompt(now, overdue);
+        self.prompting.turn(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();
         if now >= self.next_spans {
             self.next_spans = now + nanoseconds(settings.schedule_delay).saturating_sub(TICK / 2);
@@ -225,34 +204,16 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
-        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on || has_lost_slot()));
+        self.bridge
+            .bus
+            .last_launches()
+            .inspect(|file| file.set_paused(!is_on || sources::displaced().is_some()));
         let Watch { suspects, news } =
             self.pipeline.watch(self.bridge.settings.hang_timeout.filter(|_| is_on).map(nanoseconds));
-        self.suspects.retain(|stream| !suspects.contains(stream));
-        self.suspects.extend(suspects);
+        self.prompting.suspect(suspects);
         if news {
             self.has_news = true;
             self.export_metrics();
-        }
-    }
-
-    fn prompt(&mut self, now: u64, overdue: u64) {
-        let is_off = self.bridge.sampler.level.current() == Detail::Off;
-        self.off_since = is_off.then(|| self.off_since.unwrap_or(now));
-        let Some(hip) = Hip::get().filter(|hip| hip.slot() == Slot::Held) else { return };
-        let mut debts = self.pipeline.debts();
-        debts.retain(|debt| now.saturating_sub(debt.since) >= overdue);
-        // Calls that began before the switch need a moment to end.
-        let settled =
-            |since: u64| now - since >= if self.pipeline.is_awaiting() { OFF_PATIENCE } else { TICK };
-        let leave = self.off_since.is_some_and(settled) && hip.may_leave_slot();
-        // Without debts, an occasional round lets the prompter see that the slot is still the bridge's.
-        let interval =
-            if leave || !debts.is_empty() || !self.suspects.is_empty() { overdue / 2 } else { 2 * SECOND };
-        if now - self.last_round >= interval {
-            self.last_round = now;
-            let suspects = std::mem::take(&mut self.suspects);
-            hip.prompt(Round { debts, suspects, quiet: now - self.last_record >= overdue, leave });
         }
     }
 
@@ -306,56 +267,5 @@ impl Worker {
         let destinations = self.exporter.status().destinations;
         let status = status::describe(&self.machine, destinations, accounts, &self.traffic, os::now());
         Status { hangs: self.pipeline.hangs().into_iter().map(status::hang).collect(), ..status }
-    }
-
-    /// Hurries until the calls made so far have all their GPU work, or until `deadline`. Says which.
-    fn await_work(&mut self, deadline: u64) -> bool {
-        let start = os::now();
-        self.hurry(deadline, |pipeline| pipeline.is_awaiting_before(start) && !has_lost_slot())
-    }
-
-    /// Takes quick turns while the pipeline `awaits` something, until `deadline`. Says whether it came.
-    fn hurry(&mut self, deadline: u64, awaits: impl Fn(&Pipeline) -> bool) -> bool {
-        let start = os::now();
-        loop {
-            let records = self.turn(HURRIED_OVERDUE);
-            // A replay may have more records than could be foreseen, so it takes a lull to be sure.
-            let lull = records == 0 || os::now() - start >= 2 * HURRIED_TICK;
-            let done = lull && !awaits(&self.pipeline);
-            if done || os::now() >= deadline {
-                return done;
-            }
-            thread::sleep(Duration::from_nanos(HURRIED_TICK));
-        }
-    }
-
-    fn flush(&mut self, deadline: u64, exiting: bool, done: Sender<bool>) {
-        sdk::before_export(deadline - deadline.saturating_sub(os::now()) * 3 / 4, exiting);
-        // Delivery needs its part of the time, whatever the GPU is still doing.
-        let complete = self.await_work(deadline - deadline.saturating_sub(os::now()) * 2 / 5);
-        self.gave_up_waiting = exiting && !complete;
-        self.pipeline.flush(exiting);
-        self.export_spans();
-        self.export_metrics();
-        // The worker must not wait for the network, or the rings would fill meanwhile.
-        let (exporter, deadline) = (self.exporter.handle(), instant(deadline));
-        let _ = os::spawn("rocm-otel-flush", move || _ = done.try_send(exporter.flush(deadline) && complete));
-    }
-
-    fn finish(mut self, deadline: u64) {
-        self.last_launches.iter_mut().for_each(Keeper::begin_removal);
-        let patience =
-            if self.gave_up_waiting { 0 } else { LAST_PATIENCE.min(deadline.saturating_sub(os::now()) / 4) };
-        self.await_work(os::now() + patience);
-        self.read_counts();
-        if self.has_records {
-            let mut snapshot = self.pipeline.finish();
-            self.complete(&mut snapshot);
-            self.export_spans();
-            self.exporter.shutdown(snapshot, instant(deadline));
-        }
-        // All has been said, so the exit need not warn if the rest is late.
-        self.bridge.end();
-        self.last_launches.into_iter().for_each(|keeper| keeper.await_removal(instant(deadline)));
     }
 }

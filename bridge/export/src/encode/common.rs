@@ -18,7 +18,13 @@ fn cut(text: &str, limit: usize) -> &str {
 
 /// Adds one attribute to the list `field`, with its texts cut to `length` characters.
 #[inline(always)]
-pub(super) fn attribute<W: Writer>(out: &mut Vec<u8>, field: Field, key: &str, value: Value<'_>, length: usize) {
+pub(super) fn attribute<W: Writer>(
+    out: &mut Vec<u8>,
+    field: Field,
+    key: &str,
+    value: Value<'_>,
+    length: usize,
+) {
     match value {
         Value::Str(text) => W::attribute(out, field, key, Scalar::Str(cut(text, length))),
         Value::Bool(flag) => W::attribute(out, field, key, Scalar::Bool(flag)),

@@ -30,7 +30,12 @@ impl Scalar<'_> {
 
 /// Adds a `KeyValue` to the list `field`.
 #[inline(always)]
-pub(super) fn pair<W: Writer + ?Sized>(out: &mut Vec<u8>, field: Field, key: &str, value: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn pair<W: Writer + ?Sized>(
+    out: &mut Vec<u8>,
+    field: Field,
+    key: &str,
+    value: impl FnOnce(&mut Vec<u8>),
+) {
     W::item::<1>(out, field, |out| {
         W::string(out, KEY, key);
         W::message(out, VALUE, value);

@@ -5,8 +5,8 @@ use std::num::NonZeroU64;
 use std::ptr;
 
 use hip_sys::{
-    ActivityRecord, Arguments, Class, Layout, Phase, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, OP_DISPATCH, RECORD_FOLLOWS,
-    SUCCESS,
+    ActivityRecord, Arguments, Class, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, Layout, OP_DISPATCH, Phase,
+    RECORD_FOLLOWS, SUCCESS,
 };
 
 use rocm_otel_settings::Detail;
@@ -55,7 +55,10 @@ unsafe fn take(domain: u32, operation: u32, data: *mut c_void) -> bool {
     contain(false, || {
         with_thread(|thread| match (domain, Hip::get()) {
             // SAFETY: HIP passes the data of the call that is beginning.
-            (DOMAIN_API, hip) => !thread.is_echo() && hip.and_then(|hip| unsafe { offer(hip, thread, operation, data) }).is_some(),
+            (DOMAIN_API, hip) => {
+                !thread.is_echo()
+                    && hip.and_then(|hip| unsafe { offer(hip, thread, operation, data) }).is_some()
+            }
             (DOMAIN_OPS, Some(hip)) if data > RECORD_FOLLOWS => {
                 // SAFETY: it is a record, which is valid during this call.
                 unsafe { take_record(hip, thread, &*data.cast()) };
@@ -152,10 +155,7 @@ unsafe fn accepted<'a>(layout: Layout, data: *mut c_void) -> (&'a Thread, &'a Kn
 /// # Safety
 /// `data` must be that of such a call, in progress on this thread.
 #[inline(always)]
-unsafe fn phase(
-    data: *mut c_void,
-    body: impl FnOnce(&Hip, &Thread, Layout, &Known) -> Option<()>,
-) -> bool {
+unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Known) -> Option<()>) -> bool {
     catch(None, || {
         let hip = Hip::get()?;
         let layout = hip.release.get()?.layout?;
@@ -180,7 +180,9 @@ unsafe fn lane_phase(
         let layout = hip.release.get()?.layout?;
         // SAFETY: the caller's promise.
         let (thread, function) = unsafe { accepted(layout, data) };
-        thread.with_existing(|local| body(hip, thread, local, (layout, function))).map(|next| thread.questions.set(next))
+        thread
+            .with_existing(|local| body(hip, thread, local, (layout, function)))
+            .map(|next| thread.questions.set(next))
     })
     .is_some()
 }
@@ -190,7 +192,13 @@ unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *m
     unsafe {
         let in_lane = lane_phase(data, |hip, _, local, (layout, function)| {
             let call = layout.correlation_id(data);
-            let answer = local.calls.enter_lane::<EXPORTED>(hip, (local.recorder, local.thread), function, data, call)?;
+            let answer = local.calls.enter_lane::<EXPORTED>(
+                hip,
+                (local.recorder, local.thread),
+                function,
+                data,
+                call,
+            )?;
             Some(Questions { call, answer, ..Questions::OUTSIDE })
         });
         if !in_lane {

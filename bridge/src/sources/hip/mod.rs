@@ -38,8 +38,8 @@ use self::sites::Versions;
 pub use self::slot::Slot;
 use self::streams::Streams;
 use crate::bridge::Bridge;
-use crate::os;
 use crate::sources::{rccl, sdk};
+use crate::{life, os};
 
 static HIP: OnceLock<Hip> = OnceLock::new();
 
@@ -91,7 +91,7 @@ impl Hip {
             }
         });
         if first {
-            bridge.precede_teardown();
+            life::precede_teardown();
         }
         if first && bridge.sampler.level.current() != Detail::Off {
             hip.take_slot();

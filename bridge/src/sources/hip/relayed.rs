@@ -72,7 +72,10 @@ impl Hip {
                 Some((
                     id,
                     may_pass
-                        && unsafe { local.calls.enter_lane::<false>(self, place, function, parameters, id.get()) }.is_some(),
+                        && unsafe {
+                            local.calls.enter_lane::<false>(self, place, function, parameters, id.get())
+                        }
+                        .is_some(),
                 ))
             })??;
             let answer = if in_lane {

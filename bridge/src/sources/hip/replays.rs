@@ -141,7 +141,7 @@ impl Hip {
     /// the records, also of a replay that is still running. With tracing given up, HIP reports nothing.
     #[cold]
     pub(super) fn before_destroying(&self, handle: u64) {
-        let deadline = os::now() + self.bridge.patience(DESTROY_PATIENCE);
+        let deadline = os::now() + self.bridge.exit.patience(DESTROY_PATIENCE);
         if !self.is_hip_6()
             && self.bridge.ask(deadline, |done| Job::AwaitGraph { handle, deadline, done }) != Some(true)
         {

@@ -10,7 +10,7 @@ use super::SOURCE;
 use crate::bridge::Bridge;
 use crate::guard::contain;
 use crate::sources::hip::{self, Entered, Hip};
-use crate::startup;
+use crate::sources::startup;
 
 /// In a call's word, beside its id.
 const WATCHED: u64 = 1 << 63;

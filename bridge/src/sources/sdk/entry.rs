@@ -109,7 +109,7 @@ extern "C" fn finalize(_: usize) {
         source.expire(bridge, u64::MAX);
         source.is_finalised.store(true, SeqCst);
         // A thread that is in the SDK may be waiting for a GPU that hangs.
-        let deadline = os::now() + bridge.patience(SECOND);
+        let deadline = os::now() + bridge.exit.patience(SECOND);
         while source.in_use.try_write().is_err() && os::now() < deadline {
             os::sleep(Duration::from_micros(250));
         }

@@ -88,8 +88,11 @@ impl Calls {
             if let Arguments::Launch { kernel, .. } = &mut arguments {
                 *kernel = site.known_name();
             }
-            self.exported =
-                Some(Exported { id: CorrelationId::new(id)?, decision: recorder.settled_decision()?, arguments });
+            self.exported = Some(Exported {
+                id: CorrelationId::new(id)?,
+                decision: recorder.settled_decision()?,
+                arguments,
+            });
         } else {
             site.stride.pass_over(start)?;
         }
@@ -175,11 +178,18 @@ impl Calls {
 
     #[cold]
     #[inline(never)]
-    fn leave_lane(&mut self, recorder: &Recorder, call: u64, Passing { start, site, .. }: Passing) -> Option<()> {
+    fn leave_lane(
+        &mut self,
+        recorder: &Recorder,
+        call: u64,
+        Passing { start, site, .. }: Passing,
+    ) -> Option<()> {
         let (start, decision, weight) = match self.exported.take() {
             Some(exported) => (start, exported.decision, 1),
             // The coarse clock can't tell how much of its tick has passed.
-            None => (if os::coarse_now() == start { os::now() } else { start }, recorder.settled_decision()?, 0),
+            None => {
+                (if os::coarse_now() == start { os::now() } else { start }, recorder.settled_decision()?, 0)
+            }
         };
         let frame = Frame::new(CorrelationId::new(call)?, start, decision, Questions::OUTSIDE);
         self.frames.push(Frame { site: Some(site), weight, ..frame });

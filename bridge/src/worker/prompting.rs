@@ -1,0 +1,55 @@
+//! When to ask the sources for the records that their runtime holds back, and when to let them leave it.
+
+use rocm_otel_pipeline::{Pipeline, SECOND, Stream};
+use rocm_otel_settings::Detail;
+
+use super::TICK;
+use crate::sources::{self, Round};
+
+/// How long switching off waits for the records in flight.
+const OFF_PATIENCE: u64 = 10 * SECOND;
+/// Without debts, an occasional round lets a source see that another profiler has displaced it.
+const QUIET_INTERVAL: u64 = 2 * SECOND;
+
+pub struct Prompting {
+    last_record: u64,
+    last_round: u64,
+    /// The streams to ask about in the next round.
+    suspects: Vec<Stream>,
+    off_since: Option<u64>,
+}
+
+impl Prompting {
+    pub fn new(now: u64) -> Self {
+        Self { last_record: now, last_round: 0, suspects: Vec::new(), off_since: None }
+    }
+
+    /// Records have come.
+    pub fn heard(&mut self, now: u64) {
+        self.last_record = now;
+    }
+
+    /// Notes streams that may be stuck.
+    pub fn suspect(&mut self, streams: Vec<Stream>) {
+        self.suspects.retain(|stream| !streams.contains(stream));
+        self.suspects.extend(streams);
+    }
+
+    /// Begins a round if one is due, for the streams that have owed records for `overdue`.
+    pub fn turn(&mut self, pipeline: &mut Pipeline, detail: Detail, now: u64, overdue: u64) {
+        self.off_since = (detail == Detail::Off).then(|| self.off_since.unwrap_or(now));
+        sources::prompt(|may_leave| {
+            let mut debts = pipeline.debts();
+            debts.retain(|debt| now.saturating_sub(debt.since) >= overdue);
+            // Calls that began before the switch need a moment to end.
+            let patience = if pipeline.is_awaiting() { OFF_PATIENCE } else { TICK };
+            let leave = may_leave && self.off_since.is_some_and(|since| now - since >= patience);
+            let is_urgent = leave || !debts.is_empty() || !self.suspects.is_empty();
+            (now - self.last_round >= if is_urgent { overdue / 2 } else { QUIET_INTERVAL }).then(|| {
+                self.last_round = now;
+                let suspects = std::mem::take(&mut self.suspects);
+                Round { debts, suspects, quiet: now - self.last_record >= overdue, leave }
+            })
+        });
+    }
+}
