@@ -7,6 +7,7 @@
 mod counters;
 mod ctl;
 mod doctor;
+mod given;
 mod import;
 mod launch;
 mod report;

@@ -38,9 +38,8 @@ pub struct Arguments {
 
 /// Prints the findings, a section at a time since some take seconds. Any problem fails the command.
 pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
-    let given =
-        |name: &str| flags.given().find(|(variable, _)| *variable == name).map(|(_, value)| value.clone());
-    let (settings, problems) = Settings::read(|name| given(name).or_else(|| env::var_os(name)));
+    let given = flags.given();
+    let (settings, problems) = Settings::read(|name| given.lookup(name));
     let plan = Plan::new(flags);
     let mut findings = Findings::default();
     text::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;

@@ -1,15 +1,15 @@
 //! The arguments of `import`, and the settings that they and the environment give.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use rocm_otel_settings::{Limits, Sampler, Settings, parse_duration, var};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
+use crate::given::Given;
 use crate::launch;
 
 #[derive(clap::Args)]
@@ -49,40 +49,18 @@ pub struct Flags {
 impl Flags {
     /// Refuses bad values, and a folder that can't be written. What would drop records is set aside.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let flags = [
-            ("--endpoint", var::ENDPOINT, &self.endpoint),
-            ("--protocol", var::PROTOCOL, &self.protocol),
-            ("--output", var::OUTPUT, &self.output),
-            ("--traceparent", "TRACEPARENT", &self.traceparent),
-            ("--service-name", "ROCM_OTEL_SERVICE_NAME", &self.service_name),
-            ("--series-limit", var::SERIES_LIMIT, &self.series_limit),
-        ];
-        let given = |name: &str| {
-            flags
-                .iter()
-                .find_map(|(flag, its, value)| Some((*flag, value.as_ref().filter(|_| *its == name)?)))
-        };
-        for (flag, _, value) in flags {
-            ensure!(
-                value.as_ref().is_none_or(|value| !value.as_encoded_bytes().trim_ascii().is_empty()),
-                "{flag}: the value is empty"
-            );
-        }
-        let lookup = |name: &str| match given(name) {
-            Some((_, value)) => Some(value.clone()),
-            // An inherited state is that of the inherited parent.
-            None if name == "TRACESTATE" && self.traceparent.is_some() => None,
-            None => env::var_os(name),
-        };
-        let spelling = |name: &str| given(name).map_or(name, |(flag, _)| flag).to_owned();
-        let (mut settings, problems) = Settings::read(lookup);
-        let faults = problems.iter().filter(|problem| !problem.is_notice());
-        let faults: Vec<_> =
-            faults.map(|fault| format!("{}: {}", spelling(fault.subject()), fault.cause())).collect();
-        ensure!(faults.is_empty(), "{}", faults.join("; "));
+        let given = Given::new([
+            (var::ENDPOINT, &self.endpoint),
+            (var::PROTOCOL, &self.protocol),
+            (var::OUTPUT, &self.output),
+            ("TRACEPARENT", &self.traceparent),
+            ("ROCM_OTEL_SERVICE_NAME", &self.service_name),
+            (var::SERIES_LIMIT, &self.series_limit),
+        ]);
+        let mut settings = given.settings()?;
         if !settings.export.destination_named {
             let default = |name: &str| (name == var::OUTPUT).then(|| launch::DEFAULT_OUTPUT.into());
-            settings = Settings::read(|name| default(name).or_else(|| lookup(name))).0;
+            settings = Settings::read(|name| default(name).or_else(|| given.lookup(name))).0;
         }
         let export = &mut settings.export;
         if !export.traces_enabled && !export.metrics_enabled {
@@ -91,9 +69,9 @@ impl Flags {
             );
         }
         if let Some(folder) = &export.output {
-            path::absolute(folder)
-                .and_then(|folder| launch::check_output(&folder))
-                .with_context(|| format!("{}: can't write to {}", spelling(var::OUTPUT), folder.display()))?;
+            path::absolute(folder).and_then(|folder| launch::check_output(&folder)).with_context(|| {
+                format!("{}: can't write to {}", given.spelling(var::OUTPUT), folder.display())
+            })?;
         }
         export.output_limit = u64::MAX;
         // A kernel has an attribute for each counter.

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 use rocm_otel_settings::var;
 
+use crate::given::Given;
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// Send to this OTLP receiver, such as http://localhost:4318 [ROCM_OTEL_ENDPOINT]
@@ -51,9 +53,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// The variable and value of each flag that was given.
-    pub fn given(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
-        let all = [
+    pub fn given(&self) -> Given {
+        Given::new([
             (var::ENDPOINT, &self.endpoint),
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),
@@ -68,17 +69,6 @@ impl Flags {
             (var::CAPTURE_ON_SLOW, &self.capture_on_slow),
             (var::HANG_TIMEOUT, &self.hang_timeout),
             (var::CONTROL_FILE, &self.control_file),
-        ];
-        all.into_iter().filter_map(|(variable, value)| Some((variable, value.as_ref()?)))
-    }
-
-    /// What the user wrote to set `variable`: its flag, or its name.
-    pub fn spelling(&self, variable: &str) -> String {
-        match variable.strip_prefix("ROCM_OTEL_") {
-            Some(rest) if self.given().any(|(given, _)| given == variable) => {
-                format!("--{}", rest.to_ascii_lowercase().replace('_', "-"))
-            }
-            _ => variable.to_owned(),
-        }
+        ])
     }
 }

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, bail};
 use nix::unistd::{AccessFlags, access};
-use rocm_otel_settings::{Endpoint, Settings, var};
+use rocm_otel_settings::{Endpoint, var};
 
 use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
 
@@ -20,29 +20,16 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Refuses whatever the library could only warn about. Notices are left for the library to give.
+    /// Refuses bad settings, and files that can't be used.
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
-        if let Some((variable, _)) =
-            flags.given().find(|(_, value)| value.as_encoded_bytes().trim_ascii().is_empty())
-        {
-            bail!("{}: the value is empty", flags.spelling(variable));
-        }
-        let variables = flags.given().map(|(variable, value)| (variable.to_owned(), value.clone())).collect();
+        let given = flags.given();
+        let settings = given.settings()?;
+        let variables = given.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         let mut plan = Self { variables, default_output: None };
-        let (settings, problems) =
-            Settings::read(|name| plan.variables.get(name).cloned().or_else(|| env::var_os(name)));
-        let faults: Vec<_> = problems
-            .iter()
-            .filter(|problem| !problem.is_notice())
-            .map(|problem| format!("{}: {}", flags.spelling(problem.subject()), problem.cause()))
-            .collect();
-        if !faults.is_empty() {
-            bail!("{}", faults.join("; "));
-        }
 
         let export = &settings.export;
         if let Some(folder) = &export.output {
-            plan.set_output(folder).with_context(|| flags.spelling(var::OUTPUT))?;
+            plan.set_output(folder).with_context(|| given.spelling(var::OUTPUT))?;
         } else if !export.destination_named
             && !settings.disabled
             && (export.traces_enabled || export.metrics_enabled)
@@ -58,7 +45,7 @@ impl Plan {
                 plan.set_tls_files(signal, endpoint)?;
             }
         }
-        plan.variables.extend(sdk::variables(flags, &settings)?);
+        plan.variables.extend(sdk::variables(&given, &settings)?);
         let bridge = library::locate(library::BRIDGE)?;
         let preload = library::preload(&env::var_os("LD_PRELOAD").unwrap_or_default(), &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);

@@ -12,7 +12,8 @@ use rocm_otel_settings::{Settings, Source, var};
 use rocm_otel_source::GRAPH_BATCHES;
 use sdk_sys::Version;
 
-use super::{Flags, library};
+use super::library;
+use crate::given::Given;
 use crate::sdk;
 
 const TOOLS: &str = "ROCP_TOOL_LIBRARIES";
@@ -23,7 +24,7 @@ const MAY_OVERFLOW: Range<Version> =
     Version { major: 1, minor: 0, patch: 0 }..Version { major: 1, minor: 3, patch: 2 };
 
 /// None unless the SDK is needed: merely starting it has its hazards.
-pub fn variables(flags: &Flags, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
+pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
     let found = LazyCell::new(sdk::find);
     let needed_by = match settings {
         Settings { disabled: true, .. } => return Ok(Vec::new()),
@@ -32,7 +33,7 @@ pub fn variables(flags: &Flags, settings: &Settings) -> anyhow::Result<Vec<(Stri
         _ if !settings.kernel_counters.is_empty() => var::KERNEL_COUNTERS,
         _ => return Ok(Vec::new()),
     };
-    let refusal = |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", flags.spelling(needed_by));
+    let refusal = |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", given.spelling(needed_by));
     let installed = found.clone().map_err(|why| refusal(&why))?;
     let is_off = env::var_os("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == "0");
     ensure!(!is_off, refusal("ROCPROFILER_REGISTER_ENABLED=0 keeps ROCm from starting it"));

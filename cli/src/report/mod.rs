@@ -48,7 +48,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Begin the timeline this long after the first record, such as 90s
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| parse_duration(text).map_err(|why| why.to_string()))]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     from: Option<Duration>,
     /// End the timeline after this many spans
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SPANS, value_parser = clap::value_parser!(u32).range(1..=MOST_SPANS))]
