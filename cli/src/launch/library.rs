@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 /// A library, and the copy of it that the command carries. That is empty in a build that carries none.
 #[derive(Clone, Copy)]
 pub struct Library {
-    pub name: &'static str,
+    name: &'static str,
     carried: &'static [u8],
 }
 
@@ -53,12 +53,12 @@ pub fn locate(Library { name, carried }: Library) -> anyhow::Result<PathBuf> {
     }
 }
 
-/// The user's list without any copy of ours, then ours: sanitizers insist on coming first.
-pub fn preload(existing: &OsStr, ours: &Path) -> OsString {
+/// The user's list of libraries without any copy of ours, then ours: sanitizers insist on coming first.
+pub fn append(list: &OsStr, separators: &[u8], ours: &Path) -> OsString {
     let is_theirs = |entry: &&[u8]| {
-        Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != BRIDGE.name)
+        Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| Some(name) != ours.file_name())
     };
-    let theirs = existing.as_bytes().split(|byte| b" :".contains(byte)).filter(is_theirs);
+    let theirs = list.as_bytes().split(|byte| separators.contains(byte)).filter(is_theirs);
     OsString::from_vec(theirs.chain([ours.as_os_str().as_bytes()]).collect::<Vec<_>>().join(&b':'))
 }
 

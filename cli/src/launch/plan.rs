@@ -47,7 +47,7 @@ impl Plan {
         }
         plan.variables.extend(sdk::variables(&given, &settings)?);
         let bridge = library::locate(library::BRIDGE)?;
-        let preload = library::preload(&env::var_os("LD_PRELOAD").unwrap_or_default(), &bridge);
+        let preload = library::append(&env::var_os("LD_PRELOAD").unwrap_or_default(), b" :", &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);
         Ok(plan)
     }

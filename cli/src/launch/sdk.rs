@@ -2,10 +2,8 @@
 
 use std::cell::LazyCell;
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 
 use anyhow::{anyhow, ensure};
 use rocm_otel_settings::{Settings, Source, var};
@@ -38,7 +36,10 @@ pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(Stri
     let is_off = env::var_os("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == "0");
     ensure!(!is_off, refusal("ROCPROFILER_REGISTER_ENABLED=0 keeps ROCm from starting it"));
 
-    let tools = tools(&env::var_os(TOOLS).unwrap_or_default(), &library::locate(library::SDK_TOOL)?);
+    let tool = library::locate(library::SDK_TOOL)?;
+    let mut tools = library::append(&env::var_os(TOOLS).unwrap_or_default(), b":", &tool);
+    // The SDK drops what follows the last colon.
+    tools.push(":");
     // A ROCm that can't find the SDK aborts, and one that a Python package has brought may have none.
     let mut variables =
         vec![(TOOLS.to_owned(), tools), (sdk::LIBRARY_VARIABLE.to_owned(), installed.path.into())];
@@ -49,13 +50,4 @@ pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(Stri
         }
     }
     Ok(variables)
-}
-
-/// The user's list without any copy of ours, then ours. The SDK drops what follows the last colon.
-fn tools(existing: &OsStr, ours: &Path) -> OsString {
-    let is_theirs = |entry: &&[u8]| {
-        Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != library::SDK_TOOL.name)
-    };
-    let theirs = existing.as_bytes().split(|byte| *byte == b':').filter(is_theirs);
-    OsString::from_vec(theirs.chain([ours.as_os_str().as_bytes(), b""]).collect::<Vec<_>>().join(&b':'))
 }
