@@ -10,6 +10,7 @@ mod doctor;
 mod given;
 mod import;
 mod launch;
+mod otlp;
 mod report;
 mod sdk;
 mod text;

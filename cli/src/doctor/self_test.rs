@@ -6,11 +6,11 @@ use std::{env, fs};
 
 use rocm_otel_settings::var;
 use rocm_otel_telemetry::names::attr;
-use serde_json::Value;
 
 use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
 use super::{Finding, Libraries, child, probe};
 use crate::launch::Plan;
+use crate::otlp::{Attributes, Line, Span};
 
 const REPORT: &str = "Please report it, with all of this output.";
 /// What the GPU's clock may be off by, after the runtime has translated it.
@@ -25,18 +25,19 @@ pub fn run(libraries: &Libraries, plan: Option<&Plan>, gpus: c_int) -> Vec<Findi
     };
     let mut found = Vec::new();
     match trace(libraries, &hip.path, plan, &mut found) {
-        Ok((gpus, spans)) => found.extend(judge(gpus, &spans)),
+        Ok((gpus, files)) => found.extend(judge(gpus, &files)),
         Err(finding) => found.push(finding),
     }
     found
 }
 
+/// Gives the number of GPUs that the workload ran on, and the text of the files that it left.
 fn trace(
     libraries: &Libraries,
     hip: &Path,
     plan: &Plan,
     found: &mut Vec<Finding>,
-) -> Result<(usize, Vec<Span>), Finding> {
+) -> Result<(usize, Vec<String>), Finding> {
     let unready = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
     let folder = tempfile::tempdir().map_err(|why| unready(why.to_string()))?;
     let mut command = probe::command(libraries, "workload", hip).map_err(unready)?;
@@ -65,63 +66,23 @@ fn trace(
         found
             .push(Finding::problem(format!("The workload ran, but ended with {}", output.failure()), REPORT));
     }
-    Ok((gpus, read_spans(folder.path())))
+    let files = fs::read_dir(folder.path()).into_iter().flatten();
+    Ok((gpus, files.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect()))
 }
 
-/// One span of an OTLP JSON line.
-struct Span {
-    span: Value,
-    resource: Value,
-}
-
-fn read_spans(folder: &Path) -> Vec<Span> {
-    let files = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
-    let lines: Vec<Value> =
-        files.flat_map(|text| text.lines().flat_map(serde_json::from_str).collect::<Vec<_>>()).collect();
-    let mut spans = Vec::new();
-    for group in lines.iter().flat_map(|line| items(&line["resourceSpans"])) {
-        let own = items(&group["scopeSpans"]).flat_map(|scope| items(&scope["spans"]));
-        spans.extend(own.map(|span| Span { span: span.clone(), resource: group["resource"].clone() }));
-    }
-    spans
-}
-
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
-/// A text or an integer, which OTLP's JSON writes as text too.
-fn attribute<'a>(owner: &'a Value, key: &str) -> Option<&'a str> {
-    let value = &items(&owner["attributes"]).find(|attribute| attribute["key"] == key)?["value"];
-    value["stringValue"].as_str().or(value["intValue"].as_str())
-}
-
-impl Span {
-    fn name(&self) -> &str {
-        self.span["name"].as_str().unwrap_or_default()
-    }
-
-    fn number(&self, key: &str) -> Option<u64> {
-        attribute(&self.span, key)?.parse().ok()
-    }
-
-    fn times(&self) -> [u64; 2] {
-        ["startTimeUnixNano", "endTimeUnixNano"]
-            .map(|key| self.span[key].as_str().and_then(|it| it.parse().ok()).unwrap_or(0))
-    }
-
-    fn is_under(&self, parent: &Self) -> bool {
-        self.span["parentSpanId"] == parent.span["spanId"] && self.span["traceId"] == parent.span["traceId"]
-    }
-}
+/// A span, and the attributes of its resource.
+type Placed<'a> = (&'a Span<'a>, &'a Attributes<'a>);
 
 /// The workload takes the GPUs in turn, so each has the calls of its place in time.
-fn judge(gpus: usize, spans: &[Span]) -> Vec<Finding> {
+fn judge(gpus: usize, files: &[String]) -> Vec<Finding> {
+    let lines: Vec<Line> =
+        files.iter().flat_map(|text| text.lines()).flat_map(serde_json::from_str).collect();
+    let groups = lines.iter().flat_map(|line| &line.resource_spans);
+    let spans: &Vec<Placed> =
+        &groups.flat_map(|group| group.spans().map(|span| (span, &group.resource.attributes))).collect();
     let calls = |name: &str| {
-        let mut calls: Vec<_> = spans.iter().filter(|span| span.name() == name).collect();
+        let mut calls: Vec<_> =
+            spans.iter().map(|(span, _)| *span).filter(|span| span.name == name).collect();
         calls.sort_by_key(|call| call.times());
         calls
     };
@@ -138,38 +99,39 @@ fn judge(gpus: usize, spans: &[Span]) -> Vec<Finding> {
     launches.chunks(LAUNCHES.len()).enumerate().map(judge_gpu).collect()
 }
 
-fn check_gpu(spans: &[Span], copy: &Span, launches: &[&Span], wait: &Span) -> Result<String, String> {
-    let work = |call: &Span, name: &str| -> Result<Vec<&Span>, String> {
-        let work: Vec<_> = spans.iter().filter(|span| span.is_under(call) && span.name() == name).collect();
-        let (earliest, latest) = (call.times()[0].saturating_sub(SLACK_NS), wait.times()[1] + SLACK_NS);
-        match work
-            .iter()
-            .map(|span| span.times())
-            .find(|&[start, end]| start < earliest || end <= start || end > latest)
-        {
+fn check_gpu(spans: &[Placed], copy: &Span, launches: &[&Span], wait: &Span) -> Result<String, String> {
+    let work = |call: &Span, name: &str| -> Result<Vec<&Placed>, String> {
+        let is_under =
+            |span: &Span| span.parent_span_id.0 == call.span_id.0 && span.trace_id.0 == call.trace_id.0;
+        let work: Vec<_> = spans.iter().filter(|(span, _)| is_under(span) && span.name == name).collect();
+        let (earliest, latest) = (call.times().0.saturating_sub(SLACK_NS), wait.times().1 + SLACK_NS);
+        let mut times = work.iter().map(|(span, _)| span.times());
+        match times.find(|&(start, end)| start < earliest || end <= start || end > latest) {
             Some(_) => Err(format!("the times of `{name}` are not between its call and the synchronisation")),
-            None if work.is_empty() => Err(format!("{} has no `{name}` under it", call.name())),
+            None if work.is_empty() => Err(format!("{} has no `{name}` under it", call.name)),
             None => Ok(work),
         }
     };
-    let (mut durations, mut gpu) = (Vec::new(), &Value::Null);
+    let (mut durations, mut gpu) = (Vec::new(), &Attributes::default());
     for (launch, groups) in launches.iter().zip(LAUNCHES) {
-        let [kernel] = work(launch, &KERNEL.to_string_lossy())?[..] else {
+        let [&(kernel, resource)] = work(launch, &KERNEL.to_string_lossy())?[..] else {
             return Err("a launch has several kernels".into());
         };
-        if kernel.number(attr::KERNEL_GRID_SIZE) != Some((groups * WORKGROUP).into()) {
+        if kernel.attributes.integer(attr::KERNEL_GRID_SIZE) != Some((groups * WORKGROUP).into()) {
             return Err("a kernel has another's size".into());
         }
-        durations.push(format!("{:.1}", (kernel.times()[1] - kernel.times()[0]) as f64 / 1e3));
-        gpu = &kernel.resource;
+        let (start, end) = kernel.times();
+        durations.push(format!("{:.1}", (end - start) as f64 / 1e3));
+        gpu = resource;
     }
     work(copy, "copy host_to_device")?;
-    if copy.number(attr::COPY_BYTES) != Some(COPY_BYTES as u64) {
+    if copy.attributes.integer(attr::COPY_BYTES) != Some(COPY_BYTES as u64) {
         return Err("the copy has the wrong size".into());
     }
-    let address = attribute(gpu, attr::GPU_PCI_ADDRESS)
-        .ok_or("its kernels are on a GPU that the driver does not describe")?;
-    let model = attribute(gpu, attr::HW_MODEL).unwrap_or_default();
+    let (model, address) = (gpu.text(attr::HW_MODEL), gpu.text(attr::GPU_PCI_ADDRESS));
+    if address.is_empty() {
+        return Err("its kernels are on a GPU that the driver does not describe".into());
+    }
     Ok(format!(
         "{model} at {address}: a copy and kernels of {} µs are under their calls",
         durations.join(", ")
@@ -178,16 +140,22 @@ fn check_gpu(spans: &[Span], copy: &Span, launches: &[&Span], wait: &Span) -> Re
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
+    /// One span of a line, and its resource.
+    struct Written {
+        span: Value,
+        resource: Value,
+    }
+
     /// The spans of a good run on one GPU. Times are in milliseconds.
-    fn good() -> Vec<Span> {
+    fn good() -> Vec<Written> {
         let span = |id: u64, parent: u64, name: &str, [start, end]: [u64; 2], (key, number): (&str, u64)| {
-            Span {
+            Written {
                 span: json!({
-                    "spanId": id, "parentSpanId": parent, "name": name,
+                    "spanId": id.to_string(), "parentSpanId": parent.to_string(), "name": name,
                     "startTimeUnixNano": (start * 1_000_000).to_string(), "endTimeUnixNano": (end * 1_000_000).to_string(),
                     "attributes": [{"key": key, "value": {"intValue": number.to_string()}}],
                 }),
@@ -209,20 +177,24 @@ mod tests {
 
     #[test]
     fn each_way_for_spans_to_be_wrong_fails_it() {
-        let verdict = |spoil: fn(&mut Vec<Span>)| {
+        let verdict = |spoil: fn(&mut Vec<Written>)| {
             let mut spans = good();
             spoil(&mut spans);
-            let finding = judge(1, &spans).remove(0);
+            let line = |Written { span, resource }| {
+                json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]})
+                    .to_string()
+            };
+            let finding = judge(1, &spans.into_iter().map(line).collect::<Vec<_>>()).remove(0);
             finding.advice.map_or("fine".to_owned(), |_| finding.text)
         };
         assert_eq!(verdict(|_| {}), "fine");
         assert!(verdict(Vec::clear).starts_with("0 spans"));
         assert!(verdict(|spans| drop(spans.remove(1))).contains("no `copy"));
         assert!(
-            verdict(|spans| spans[8].span["parentSpanId"] = 0.into()).contains("no `rocm_otel_self_test`")
+            verdict(|spans| spans[8].span["parentSpanId"] = "0".into()).contains("no `rocm_otel_self_test`")
         );
         assert!(verdict(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
-        assert!(verdict(|spans| spans[8].span["attributes"] = Value::Null).contains("size"));
-        assert!(verdict(|spans| spans[8].resource = Value::Null).contains("does not describe"));
+        assert!(verdict(|spans| spans[8].span["attributes"] = json!([])).contains("size"));
+        assert!(verdict(|spans| spans[8].resource = json!({})).contains("does not describe"));
     }
 }

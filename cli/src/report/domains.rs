@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use rocm_otel_telemetry::names::{attr, metric};
 use serde::Serialize;
 
-use super::otlp::Span;
 use super::series::Series;
 use super::tally::Process;
 use super::work::{WeightedMean, Work, ratio};
+use crate::otlp::Span;
 
 /// A kind of work whose times can be added up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

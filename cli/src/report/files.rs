@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use super::last_launches;
-use super::otlp::Line;
+use crate::otlp::Line;
 
 const LONGEST_LINE: usize = 256 << 20;
 const MOST_FAULTS_NAMED: usize = 10;

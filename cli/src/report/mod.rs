@@ -7,7 +7,7 @@ mod findings;
 mod html;
 mod intervals;
 mod last_launches;
-mod otlp;
+
 mod ranks;
 mod series;
 mod summary;

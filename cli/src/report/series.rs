@@ -6,9 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rocm_otel_telemetry::names::{attr, metric};
 
 use super::intervals::Extent;
-use super::otlp::{Metric, Point};
 use super::tally::slot;
 use super::work::ratio;
+use crate::otlp::{Metric, Point};
 
 const METRICS_READ: [&str; 14] = [
     metric::KERNEL_LAUNCHES,

@@ -11,9 +11,9 @@ use serde::Serialize;
 use super::domains::{Seen, Subject};
 use super::files;
 use super::intervals::{Extent, Intervals};
-use super::otlp::{Attributes, Line, Span};
 use super::ranks::Participation;
 use super::series::Metrics;
+use crate::otlp::{Attributes, Line, Span};
 
 /// All that has been read.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use rocm_otel_telemetry::names::attr;
 
-use crate::report::otlp::{self, Line};
+use crate::otlp::{self, Line};
 use crate::report::tally::ProcessId;
 
 /// Above this, a JavaScript number would round an integer.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rocm_otel_telemetry::names::{attr, metric};
 
-use crate::report::otlp::{Attributes, Metric, Span};
+use crate::otlp::{Attributes, Metric, Span};
 use crate::report::tally::slot;
 
 /// Ranks and sizes past this are taken for damage, and ignored.

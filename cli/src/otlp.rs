@@ -1,4 +1,4 @@
-//! The parts of OTLP's JSON that the report reads. Text borrows from the line where it can.
+//! The parts of OTLP's JSON that the report and the self-test read. Text borrows from the line where it can.
 
 use std::borrow::Cow;
 use std::fmt;
