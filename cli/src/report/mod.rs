@@ -10,9 +10,11 @@ mod last_launches;
 
 mod ranks;
 mod series;
+mod statistics;
 mod summary;
 mod tally;
 mod terminal;
+mod totals;
 mod usage;
 mod work;
 

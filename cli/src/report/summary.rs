@@ -8,12 +8,13 @@ use rocm_otel_telemetry::SpanType;
 use rocm_otel_telemetry::names::{attr, metric};
 use serde::Serialize;
 
-use super::domains::{DomainStatistics, Totals};
 use super::files::Damage;
 use super::intervals::Extent;
 use super::last_launches::Death;
 use super::ranks::Ranks;
+use super::statistics::DomainStatistics;
 use super::tally::{Process, ProcessId, Tally};
+use super::totals::Totals;
 use super::usage::{Gpu, Usage};
 
 #[derive(Serialize)]

@@ -8,11 +8,12 @@ use rocm_otel_telemetry::names::{attr, metric};
 use rocm_otel_telemetry::{Outcome, SpanType};
 use serde::Serialize;
 
-use super::domains::{Seen, Subject};
+use super::domains::Subject;
 use super::files;
 use super::intervals::{Extent, Intervals};
 use super::ranks::Participation;
 use super::series::Metrics;
+use super::totals::Seen;
 use crate::otlp::{Attributes, Line, Span};
 
 /// All that has been read.

@@ -1,7 +1,8 @@
 //! The tables of statistics: one of the domains, and one for each.
 
 use super::{mark, named};
-use crate::report::domains::{Domain, DomainStatistics, Statistics};
+use crate::report::domains::Domain;
+use crate::report::statistics::{DomainStatistics, Statistics};
 use crate::report::work::{Work, ratio};
 use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
