@@ -62,6 +62,13 @@ fn rival(lookup: impl Fn(&str) -> Option<OsString>) -> Option<String> {
     Some(format!("{rival}, which {variable} asks for, needs HIP's one tracer slot"))
 }
 
+/// Whether the RCCL that comes with `hip` can be given a profiler plugin. With any, that of ROCm 7.1.0 crashes
+/// in an all-to-all.
+pub fn takes_rccl_plugin(hip: Version) -> bool {
+    const LAST_BUILD_OF_7_1_0: u32 = 25_424;
+    (hip.major, hip.minor) != (7, 1) || hip.patch > LAST_BUILD_OF_7_1_0
+}
+
 /// The version in the name of HIP's file, which is all that can be known before HIP starts.
 pub fn hip_version(library: &Path) -> Option<Version> {
     version_in(library.canonicalize().ok()?.file_name()?.to_str()?)

@@ -14,8 +14,6 @@ use crate::sdk;
 
 /// As `ncclGetVersion` numbers it: the first RCCL with a profiler plugin.
 const RCCL_WITH_PLUGIN: c_int = 22_600;
-/// HIP's builds for ROCm 7.1.1 begin here.
-const BUILD_OF_7_1_1: u32 = 52_802;
 
 /// `None` if there is no HIP to ask.
 pub fn ask_hip(libraries: &Libraries) -> Option<Result<HipAnswer, String>> {
@@ -117,7 +115,7 @@ fn known_rccl_fault(number: c_int, hip: Option<Version>) -> Option<Finding> {
             "For those, use ROCm 7.0 or later.",
         ));
     }
-    hip.filter(|hip| (hip.major, hip.minor) == (7, 1) && hip.patch < BUILD_OF_7_1_1).map(|_| {
+    hip.filter(|hip| !rocm_otel_source::takes_rccl_plugin(*hip)).map(|_| {
         Finding::warning(
             "The RCCL of ROCm 7.1.0 can crash under any profiler plugin, so calls through dlsym or ctypes are not seen as collectives",
             "Use ROCm 7.1.1 or later.",
@@ -144,9 +142,8 @@ fn check_source(hip: Option<Version>, settings: &Settings) -> Vec<Finding> {
         || installed.clone().map(drop),
     );
     // `run` goes by the machine's HIP when it decides whether to give a program the SDK.
-    let is_given = sdk::choice(settings.source, || installed.clone()).source == Source::Sdk
-        || !settings.counters.is_empty()
-        || !settings.kernel_counters.is_empty();
+    let is_given =
+        sdk::choice(settings.source, || installed.clone()).source == Source::Sdk || settings.wants_counters();
     let said = format!("The source is {}, because {}", choice.source, choice.reason);
     found.push(match choice.source {
         Source::Sdk if !is_given => Finding::problem(
@@ -183,10 +180,16 @@ mod tests {
             graphs.map(|(hip, stored)| warned(known_fault(hip.into(), stored))),
             [true, false, true, false, false]
         );
-        let rccl = [(22_203, 60_443_484), (22_606, 70_051_831), (22_707, 70_125_424), (22_707, 70_152_802)];
+        let rccl = [
+            (22_203, 60_443_484),
+            (22_606, 70_051_831),
+            (22_707, 70_125_424),
+            (22_707, 70_125_425),
+            (22_707, 70_152_802),
+        ];
         assert_eq!(
             rccl.map(|(rccl, hip)| warned(known_rccl_fault(rccl, Some(hip.into())))),
-            [true, false, true, false]
+            [true, false, true, false, false]
         );
     }
 }

@@ -12,9 +12,10 @@ use rccl_sys::profiler::{
 };
 use rccl_sys::{DataType, SUCCESS, Status};
 use rocm_otel_pipeline::{Communicator, Payload};
+pub use rocm_otel_source::takes_rccl_plugin as is_safe_on;
 
 use self::chain::Chain;
-pub use self::offer::{is_safe_on, offer, withdraw};
+pub use self::offer::{offer, withdraw};
 use super::communicators::{self, Comm};
 use super::plans::{self, Heard};
 use crate::api::bytes;

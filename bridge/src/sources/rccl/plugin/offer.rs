@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fs};
 
-use hip_sys::Version;
 use hsa_sys::loaded::Object;
 
 use crate::bridge::Bridge;
@@ -22,11 +21,6 @@ pub const STATIC_PLUGIN: &str = "STATIC_PLUGIN";
 const LONGEST_NAME: usize = 254;
 
 static WITHDRAWN: AtomicBool = AtomicBool::new(false);
-
-/// With any plugin, the RCCL of ROCm 7.1.0 crashes in an all-to-all.
-pub fn is_safe_on(hip: Version) -> bool {
-    (hip.major, hip.minor) != (7, 1) || hip.patch > 25_424
-}
 
 fn own_name() -> Option<OsString> {
     let path = std::path::absolute(Object::containing(own_name as *const _)?.path()).ok()?.into_os_string();
