@@ -3,7 +3,9 @@
 // Rust's own start-up would forget whether SIGPIPE was ignored, and would open closed standard
 // streams. `run` must hand both on as they were.
 #![cfg_attr(not(test), no_main)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
 mod counters;
 mod ctl;
 mod doctor;
@@ -12,6 +14,7 @@ mod import;
 mod launch;
 mod otlp;
 mod report;
+#[allow(unsafe_code)]
 mod sdk;
 mod text;
 
@@ -76,6 +79,7 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
     text::print(script).map(|()| 0)
 }
 
+#[allow(unsafe_code)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> c_int {

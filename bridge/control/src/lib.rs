@@ -1,5 +1,6 @@
 //! Control of a running process: the socket that `rocm-otel ctl` talks to, and the watched file.
 
+#![deny(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod client;

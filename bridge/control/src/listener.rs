@@ -69,6 +69,7 @@ impl Listener {
         }
     }
 
+    #[allow(unsafe_code)]
     fn accept(&self) -> io::Result<Socket> {
         Socket::open(|| {
             let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;

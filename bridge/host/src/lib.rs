@@ -1,6 +1,7 @@
 //! What the machine says about a process and its GPUs, read from the kernel's files with no ROCm
 //! library. `docs/resources.md` and `docs/device-metrics.md` are the reference.
 
+#![deny(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod device;

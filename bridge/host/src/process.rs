@@ -1,6 +1,6 @@
 //! The identity of this process, its host and its container.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use crate::files;
 
 /// A random UUID, new at each call, that owes nothing to the application's random state.
+#[allow(unsafe_code)]
 pub fn instance_id() -> String {
     let mut bytes = [0_u8; 16];
     // SAFETY: the pointer and the length are those of `bytes`.
@@ -58,10 +59,7 @@ pub fn executable_name(root: &Path) -> Option<String> {
 }
 
 pub fn host_name() -> Option<String> {
-    let mut name = [0_u8; 256];
-    // SAFETY: the pointer and the length are those of `name`.
-    let status = unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    let name = CStr::from_bytes_until_nul(&name).ok().filter(|name| status == 0 && !name.is_empty())?;
+    let name = nix::unistd::gethostname().ok().filter(|name| !name.is_empty())?;
     Some(files::label(&name.to_string_lossy()))
 }
 

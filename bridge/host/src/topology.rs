@@ -1,9 +1,10 @@
 //! The host's GPUs, from the topology of KFD, the kernel's compute driver.
 
-use std::ffi::CString;
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
+
 use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
 
 use crate::{Gpu, files, model};
 
@@ -178,9 +179,7 @@ impl Node {
     /// the GPU, and `access` consults a container's device rules all the same.
     fn is_usable(&self, root: &Path) -> bool {
         let Some(minor) = self.render_minor else { return false };
-        let path = CString::new(root.join(format!("dev/dri/renderD{minor}")).into_os_string().into_vec());
-        // SAFETY: the path is a C string that outlives the call.
-        path.is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0)
+        access(&root.join(format!("dev/dri/renderD{minor}")), AccessFlags::R_OK | AccessFlags::W_OK).is_ok()
     }
 
     /// The address of the device and the number of the partition, if this is one. The answer must not

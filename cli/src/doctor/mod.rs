@@ -5,11 +5,13 @@ mod driver;
 mod endpoint;
 mod findings;
 mod libraries;
+#[allow(unsafe_code)]
 mod probe;
 mod profilers;
 mod program;
 mod runtimes;
 mod self_test;
+#[allow(unsafe_code)]
 mod workload;
 
 use std::ffi::{OsString, c_int};

@@ -5,7 +5,9 @@ mod library;
 mod output;
 mod plan;
 mod sdk;
+#[allow(unsafe_code)]
 mod signals;
+#[allow(unsafe_code)]
 mod supervise;
 
 use std::ffi::{OsStr, OsString, c_int};

@@ -1,6 +1,7 @@
 //! Device metrics: what amdgpu's files say about the physical GPUs that a process uses.
 
 mod counter;
+#[allow(unsafe_code)]
 mod election;
 pub mod instruments;
 mod reader;
