@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 
 use crate::Status;
-use crate::loaded::{Object, is_in_a_copy};
+use crate::loaded::{Object, is_in_a_copy, next_definition};
 
 /// `hsa_init`.
 pub type Init = unsafe extern "C" fn() -> Status;
@@ -20,7 +20,7 @@ const ONLY_IN_ROCR: &CStr = c"hsa_system_get_info";
 /// Whatever is loaded under the name `hsa_init` must have the type [`Init`].
 pub unsafe fn real_hsa_init(caller: *const c_void) -> Option<Init> {
     let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
-    let address = next_in_global_scope()
+    let address = next_definition(INIT)
         .filter(foreign)
         .or_else(|| Object::containing(caller)?.open()?.lookup(INIT).filter(foreign))
         .or_else(|| {
@@ -30,25 +30,13 @@ pub unsafe fn real_hsa_init(caller: *const c_void) -> Option<Init> {
     Some(unsafe { std::mem::transmute::<*mut c_void, Init>(address) })
 }
 
-fn next_in_global_scope() -> Option<*mut c_void> {
-    // SAFETY: the name is a C string.
-    let address = unsafe { libc::dlsym(libc::RTLD_NEXT, INIT.as_ptr()) };
-    if address.is_null() {
-        // SAFETY: it has no preconditions. It discards our error, which the application must not find.
-        unsafe { libc::dlerror() };
-        return None;
-    }
-    Some(address)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn without_rocr_there_is_no_init_and_no_pending_error() {
-        for caller in [std::ptr::null(), libc::getpid as *const c_void, next_in_global_scope as *const c_void]
-        {
+        for caller in [std::ptr::null(), libc::getpid as *const c_void, next_definition as *const c_void] {
             // SAFETY: nothing in this process is named hsa_init.
             assert!(unsafe { real_hsa_init(caller) }.is_none());
             // SAFETY: it has no preconditions.

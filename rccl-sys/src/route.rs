@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use hsa_sys::loaded::{Object, is_in_a_copy};
+use hsa_sys::loaded::{Object, is_in_a_copy, next_definition};
 
 use crate::{Comm, SUCCESS, Status};
 
@@ -105,11 +105,6 @@ impl Route {
     /// Looks where the loader does: in the global scope, then in the caller's own. What is found is pinned.
     #[cold]
     fn find(&self, symbol: &CStr) -> Option<*mut c_void> {
-        // SAFETY: the name is a C string, and a failure's message is taken so that the host never sees it.
-        let global = unsafe {
-            let address = libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr());
-            (!address.is_null() || libc::dlerror().is_null()).then_some(address).filter(|it| !it.is_null())
-        };
         let local = || self.caller.as_ref()?.open()?.lookup(symbol).filter(|address| !is_in_a_copy(*address));
         let first = || {
             // The executable comes before any preloaded library, and would have been called in its place.
@@ -119,7 +114,7 @@ impl Route {
                 library.open()?.definition(symbol).filter(|address| !is_in_a_copy(*address))
             })
         };
-        let address = global.or_else(local).or_else(first)?;
+        let address = next_definition(symbol).or_else(local).or_else(first)?;
         Object::containing(address)?.pin().map(|_| address)
     }
 

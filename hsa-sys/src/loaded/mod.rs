@@ -2,20 +2,21 @@
 //! here loads a library or leaves an error for `dlerror`.
 
 mod fork_gate;
+mod image;
+mod walk;
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
 use libloading::os::unix::Library;
 
-use self::fork_gate::ForkGate;
+use self::walk::select;
+pub use self::walk::{after_fork, before_fork, loads};
 
 const ONLY_IN_A_COPY: &CStr = c"rocm_otel_sdk_configure";
-
-static FORK_GATE: ForkGate = ForkGate(AtomicU64::new(0));
 
 /// A loaded executable or shared library.
 #[derive(Clone, Debug)]
@@ -123,89 +124,16 @@ impl Open<'_> {
     }
 }
 
-/// An object as `dl_iterate_phdr` shows it, which keeps it mapped meanwhile.
-struct Image<'a> {
-    base: usize,
-    headers: &'a [libc::Elf64_Phdr],
-}
-
-impl Image<'_> {
-    fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
-        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
-            let start = self.base.wrapping_add(header.p_vaddr as usize);
-            start..start.saturating_add(header.p_memsz as usize)
-        })
+/// The definition of `symbol` that follows, in the global scope, the library that this crate is part of.
+pub fn next_definition(symbol: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the name is a C string.
+    let address = unsafe { libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr()) };
+    if address.is_null() {
+        // SAFETY: it has no preconditions. It discards our error, which the application must not find.
+        unsafe { libc::dlerror() };
+        return None;
     }
-
-    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
-        self.ranges(libc::PT_LOAD)
-    }
-
-    fn dynamic_entry(&self, tag: usize) -> Option<usize> {
-        let section = self.ranges(libc::PT_DYNAMIC).next()?;
-        let count = section.len() / size_of::<[usize; 2]>();
-        // SAFETY: the loader has mapped the dynamic section, an array of tags and values.
-        let entries = unsafe { std::slice::from_raw_parts(section.start as *const [usize; 2], count) };
-        entries.iter().take_while(|[it, _]| *it != 0).find(|[it, _]| *it == tag).map(|[_, value]| *value)
-    }
-
-    /// False if the object's hash table rules `symbol` out, which takes a few loads. Objects that have
-    /// only the old kind of table are all let through.
-    fn may_define(&self, symbol: &CStr) -> bool {
-        const DT_GNU_HASH: usize = 0x6fff_fef5;
-        let Some(table) = self.dynamic_entry(DT_GNU_HASH) else {
-            return self.ranges(libc::PT_DYNAMIC).next().is_some();
-        };
-        // The loader relocates the entry, except in a read-only section such as the vDSO's.
-        let table = if table < self.base { table.wrapping_add(self.base) } else { table };
-        let word = |index: usize| {
-            let address = table
-                .checked_add(index * 4)
-                .filter(|address| self.segments().any(|segment| segment.contains(address)))?;
-            // SAFETY: the address is in a mapped segment, and the table is aligned.
-            Some(unsafe { *(address as *const u32) } as usize)
-        };
-        let hash = symbol
-            .to_bytes()
-            .iter()
-            .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add((*byte).into()))
-            as usize;
-        let search = || {
-            let (buckets, first_hashed, filter_words) = (word(0)?, word(1)?, word(2)?);
-            let bucket_table = 4 + 2 * filter_words;
-            let first = word(bucket_table + hash.checked_rem(buckets)?)?;
-            // An empty bucket holds 0, which is below the first hashed symbol.
-            for link in bucket_table + buckets + first.checked_sub(first_hashed.max(1))?.. {
-                let entry = word(link)?;
-                if entry | 1 == hash | 1 || entry & 1 == 1 {
-                    return Some(entry | 1 == hash | 1);
-                }
-            }
-            None
-        };
-        search().unwrap_or(false)
-    }
-}
-
-/// Pauses for a second in all. The system call is made directly, so that no thread is cancelled in it.
-fn patience() -> impl FnMut() -> bool {
-    let mut pauses = 0..5_000;
-    move || {
-        let pause = libc::timespec { tv_sec: 0, tv_nsec: 150_000 };
-        // SAFETY: the first pointer is valid, and the second may be null.
-        unsafe { libc::syscall(libc::SYS_nanosleep, &pause, std::ptr::null_mut::<libc::timespec>()) };
-        pauses.next().is_some()
-    }
-}
-
-/// Call it as a thread begins to fork, if others may be using this module.
-pub fn before_fork() {
-    FORK_GATE.before_fork(patience());
-}
-
-/// Call it after that, in the parent and in the child.
-pub fn after_fork(in_child: bool) {
-    FORK_GATE.after_fork(in_child);
+    Some(address)
 }
 
 /// Whether another copy of the library that this crate is part of comes first in the global scope.
@@ -222,58 +150,6 @@ pub fn is_in_a_copy(address: *const c_void) -> bool {
     let defines = |object: &Object| object.open().is_some_and(|it| it.definition(ONLY_IN_A_COPY).is_some());
     let is_own = |object: &Object| object.holds(is_in_a_copy as *const _);
     Object::containing(address).is_some_and(|object| is_own(&object) || defines(&object))
-}
-
-/// Grows whenever an object is loaded. Reading it takes a lock that the loader holds only briefly.
-pub fn loads() -> u64 {
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _size: usize, loads: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and the pointer that `loads` gave it.
-        unsafe { *loads.cast::<u64>() = (*info).dlpi_adds };
-        1
-    }
-
-    let mut loads = 0u64;
-    // SAFETY: `first` takes the pointer for the type that it has, and only during this call.
-    FORK_GATE.walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) });
-    loads
-}
-
-/// The objects that `wanted` accepts. It runs under the loader's lock, so it must not call the loader.
-fn select<F: Fn(&Image) -> bool>(wanted: F) -> Vec<Object> {
-    unsafe extern "C" fn visit<F: Fn(&Image) -> bool>(
-        info: *mut libc::dl_phdr_info,
-        _size: usize,
-        state: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description, and the state that `select` gave it.
-        let (info, (wanted, objects)) = unsafe { (&*info, &mut *state.cast::<(F, Vec<Object>)>()) };
-        if info.dlpi_phdr.is_null() || info.dlpi_name.is_null() {
-            return 0;
-        }
-        // SAFETY: the description's array and string are valid during this call.
-        let (headers, name) = unsafe {
-            (
-                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-                CStr::from_ptr(info.dlpi_name),
-            )
-        };
-        let image = Image { base: info.dlpi_addr as usize, headers };
-        if wanted(&image) {
-            objects.push(Object {
-                tls_bytes: image.ranges(libc::PT_TLS).map(|block| block.len()).sum(),
-                tls_module: info.dlpi_tls_modid,
-                path: OsStr::from_bytes(name.to_bytes()).into(),
-                segments: image.segments().collect(),
-            });
-        }
-        0
-    }
-
-    let mut state = (wanted, Vec::new());
-    // SAFETY: `visit` takes the state for the type that it has, and only during this call.
-    FORK_GATE
-        .walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) });
-    state.1
 }
 
 #[cfg(test)]
