@@ -86,8 +86,7 @@ unsafe fn forward<O: CallObserver>(function: usize, arguments: &[Word; 12]) -> W
     // SAFETY: the caller's promise.
     let result = unsafe { real(a, b, c, d, e, f, g, h, i, j, k, l) };
     if followed {
-        let returns_status = table::functions().nth(function).is_some_and(|(_, slot)| slot.returns_status);
-        O::exit(function, stack, returns_status.then_some(result as Status));
+        O::exit(function, stack, returns_status(function).then_some(result as Status));
     }
     result
 }

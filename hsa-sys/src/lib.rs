@@ -18,15 +18,12 @@ mod table;
 mod tool;
 
 pub use calls::{CallObserver, FUNCTIONS, function_name, returns_status, status_name};
-pub use generated::types::{
-    ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES,
-    HSA_STATUS_SUCCESS,
-};
+pub use generated::types::{ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS};
 pub use init::{Init, real_hsa_init};
 pub use requeue::Guarded;
 pub use scratch::{Action, Event, ScratchObserver};
 pub use table::{ApiTable, Tables};
-pub use tool::{OnLoad, OnUnload, TOOL_PRIORITY_SYMBOL, ToolPriority};
+pub use tool::{OnLoad, ToolPriority};
 
 /// `hsa_status_t`.
 pub type Status = generated::types::hsa_status_t;

@@ -1,6 +1,6 @@
 //! What ROCr expects of a tool library. No header declares it: it is in ROCr's `Runtime::LoadTools`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 
 use crate::ApiTable;
 
@@ -12,11 +12,6 @@ pub type OnLoad = unsafe extern "C" fn(
     failed_tool_names: *const *const c_char,
 ) -> bool;
 
-/// The tool's `OnUnload`, called by the last `hsa_shut_down`, which a program may never make.
-pub type OnUnload = unsafe extern "C" fn();
-
-/// The variable whose export makes an already loaded library a tool.
-pub const TOOL_PRIORITY_SYMBOL: &CStr = c"HSA_AMD_TOOL_PRIORITY";
-
-/// The type of that variable. Tools with lower values are loaded first.
+/// The type of `HSA_AMD_TOOL_PRIORITY`, whose export makes an already loaded library a tool. Tools with lower
+/// values are loaded first.
 pub type ToolPriority = u32;

@@ -29,7 +29,7 @@ pub fn without_suffixes(name: &str) -> &str {
 }
 
 /// Whether `c` can be part of an identifier or a number.
-pub fn is_word(c: char) -> bool {
+fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii()
 }
 
