@@ -141,9 +141,9 @@ unsafe extern "C" fn relay<const IDS: usize, H: OnCallback>(
 }
 
 impl Sdk {
-    /// The kind of callback with a name such as `HIP_RUNTIME_API`, if this SDK has it.
-    pub fn kind(&self, name: &str) -> Option<Kind> {
-        Self::kind_named(self.call.callback_kind, name).map(Kind)
+    /// The kind of callback with a name such as `HIP_RUNTIME_API`.
+    pub fn kind(&self, name: &str) -> Result<Kind, Error> {
+        Self::kind_named(self.call.callback_kind, name).map(Kind).ok_or_else(|| Error::lacks(name))
     }
 
     /// The numbers and names of a kind's operations.

@@ -39,7 +39,7 @@ fn is_traced(name: &str) -> bool {
 
 /// Gives `context` either the trivial calls or the others.
 pub fn trace(sdk: &Sdk, context: Context, trivial: bool) -> Result<(), Error> {
-    let kind = sdk.kind("HIP_RUNTIME_API").ok_or_else(|| Error::lacks("HIP_RUNTIME_API"))?;
+    let kind = sdk.kind("HIP_RUNTIME_API")?;
     let names = NAMES.get_or_init(|| {
         let mut names = vec![String::new(); hip::FUNCTION_IDS - 1];
         for (operation, name) in sdk.operations(kind) {

@@ -144,6 +144,7 @@ impl Contexts {
             all.markers = Some(Switch::new(sdk, "markers", |context| markers::trace(sdk, context)));
             all.collectives = sdk
                 .kind(collectives::KIND)
+                .ok()
                 .map(|_| Switch::new(sdk, "RCCL calls", |context| collectives::trace(sdk, context)));
             all.allocations = sdk.has_records(work::ALLOCATIONS).then(|| {
                 Switch::new(sdk, "HSA allocations", |context| {

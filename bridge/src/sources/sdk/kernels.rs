@@ -52,7 +52,7 @@ pub struct Kernels {
 }
 
 pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
-    let kind = sdk.kind("CODE_OBJECT").ok_or_else(|| Error::lacks("CODE_OBJECT"))?;
+    let kind = sdk.kind("CODE_OBJECT")?;
     let operations = sdk.operations(kind);
     // Later versions put the kind's name in front.
     let find = |name: &str| {

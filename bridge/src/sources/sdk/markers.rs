@@ -1,10 +1,9 @@
 //! ROCTx's calls, as `librocprofiler-sdk-roctx` reports them. This adds the callers that interposition misses.
 
-use std::sync::OnceLock;
-
 use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
+use super::operations::Operations;
 use crate::sources::roctx::{self, MARK, POP, PUSH, START, STOP};
 
 const FUNCTIONS: [(&str, u32); 5] = [
@@ -15,15 +14,12 @@ const FUNCTIONS: [(&str, u32); 5] = [
     ("roctxRangeStop", STOP),
 ];
 
-/// The SDK's number for each function, and the ROCTx source's.
-static OPERATIONS: OnceLock<Vec<(u32, u32)>> = OnceLock::new();
+static OPERATIONS: Operations<u32> = Operations::new();
 
 pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
-    let kind = sdk.kind("MARKER_CORE_API").ok_or_else(|| Error::lacks("MARKER_CORE_API"))?;
-    let known =
-        |(theirs, name): (u32, String)| Some((theirs, FUNCTIONS.iter().find(|(it, _)| *it == name)?.1));
-    let pairs = OPERATIONS.get_or_init(|| sdk.operations(kind).into_iter().filter_map(known).collect());
-    let operations: Vec<_> = pairs.iter().map(|(theirs, _)| *theirs).collect();
+    let kind = sdk.kind("MARKER_CORE_API")?;
+    let operations =
+        OPERATIONS.learn(sdk, kind, |name| Some(FUNCTIONS.iter().find(|(its, _)| *its == name)?.1));
     // SAFETY: it is the handler for that kind and those operations.
     unsafe { sdk.trace::<Markers>(context, kind, &operations, 0) }
 }
@@ -32,10 +28,7 @@ struct Markers;
 
 impl OnCallback for Markers {
     unsafe fn on(callback: Callback, _: &mut u64, _: usize) {
-        let mut operations = OPERATIONS.get().into_iter().flatten();
-        let Some(&(_, operation)) = operations.find(|(theirs, _)| *theirs == callback.operation) else {
-            return;
-        };
+        let Some(operation) = OPERATIONS.of(callback) else { return };
         // A started range has its id only as the call returns.
         if (callback.phase == Phase::Exit) != (operation == START) {
             return;

@@ -12,6 +12,7 @@ mod entry;
 mod hazards;
 mod kernels;
 mod markers;
+mod operations;
 mod rocr;
 mod scratch;
 mod strays;

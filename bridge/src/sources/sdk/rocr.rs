@@ -7,6 +7,7 @@ use hsa_sys::{Action, Event, FUNCTIONS, ScratchObserver};
 use rocm_otel_pipeline::Device;
 use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
+use super::operations::Operations;
 use super::{SOURCE, running};
 use crate::bridge::Bridge;
 use crate::guard::contain;
@@ -25,7 +26,7 @@ struct Known {
 
 /// For each kind, by the SDK's number.
 static CALLS: [OnceLock<Vec<Option<Known>>>; 2] = [const { OnceLock::new() }; 2];
-static SCRATCH: OnceLock<Vec<(u32, Action)>> = OnceLock::new();
+static SCRATCH: Operations<Action> = Operations::new();
 
 /// Whether ROCr will load no tool of its own, once the SDK has started.
 pub fn ignores_its_tools() -> bool {
@@ -34,7 +35,7 @@ pub fn ignores_its_tools() -> bool {
 
 pub fn trace_calls(sdk: &Sdk, context: Context) -> Result<(), Error> {
     for (index, (name, table)) in KINDS.into_iter().zip(&CALLS).enumerate() {
-        let kind = sdk.kind(name).ok_or_else(|| Error::lacks(name))?;
+        let kind = sdk.kind(name)?;
         let (mut operations, mut known) = (Vec::new(), Vec::new());
         for (operation, name) in sdk.operations(kind) {
             // Only what the HSA source traces, so that both give the same.
@@ -83,11 +84,8 @@ impl OnCallback for Calls {
 }
 
 pub fn trace_scratch(sdk: &Sdk, context: Context) -> Result<(), Error> {
-    let kind = sdk.kind("SCRATCH_MEMORY").ok_or_else(|| Error::lacks("SCRATCH_MEMORY"))?;
-    let known = |(operation, name): (u32, String)| {
-        Some((operation, ACTIONS.iter().find(|(end, _)| name.ends_with(end))?.1))
-    };
-    SCRATCH.get_or_init(|| sdk.operations(kind).into_iter().filter_map(known).collect());
+    let kind = sdk.kind("SCRATCH_MEMORY")?;
+    SCRATCH.learn(sdk, kind, |name| Some(ACTIONS.iter().find(|(end, _)| name.ends_with(end))?.1));
     // Given a list, the SDK takes its numbers for those of ROCr's events, misses their ends, and aborts.
     // SAFETY: it is the handler for that kind.
     unsafe { sdk.trace_all::<Scratch>(context, kind) }
@@ -98,8 +96,7 @@ struct Scratch;
 impl OnCallback for Scratch {
     unsafe fn on(callback: Callback, _: &mut u64, _: usize) {
         contain(None, || {
-            let (_, action) =
-                *SCRATCH.get()?.iter().find(|(operation, _)| *operation == callback.operation)?;
+            let action = SCRATCH.of(callback)?;
             // SAFETY: the SDK is calling for scratch memory.
             let sdk_sys::Scratch { agent, queue, flags, bytes, .. } = *unsafe { callback.scratch() };
             let event = Event { action, queue, use_once: flags & 1 != 0, alternate: flags & 2 != 0 };
