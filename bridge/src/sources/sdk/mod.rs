@@ -16,6 +16,7 @@ mod operations;
 mod rocr;
 mod scratch;
 mod strays;
+mod switch;
 mod tag;
 mod transfers;
 mod watching;

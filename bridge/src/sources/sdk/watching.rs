@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use sdk_sys::Sdk;
 
-use super::contexts::Switch;
+use super::switch::Switch;
 
 pub struct Watching {
     pub switch: Switch,

@@ -16,7 +16,7 @@ use super::explain;
 use crate::bridge::Bridge;
 use crate::guard::{contain, lock};
 use crate::sources::sdk::Source;
-use crate::sources::sdk::contexts::Switch;
+use crate::sources::sdk::switch::Switch;
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(1);
 const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
