@@ -34,6 +34,14 @@ pub struct Event {
     pub alternate: bool,
 }
 
+impl Event {
+    /// From ROCr's `flags`.
+    pub fn new(action: Action, queue: u64, flags: u32) -> Self {
+        let use_once = flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_USE_ONCE != 0;
+        Self { action, queue, use_once, alternate: flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_ALT != 0 }
+    }
+}
+
 /// Is told of scratch memory, mostly on a thread of ROCr's. No function may unwind.
 pub trait ScratchObserver {
     /// A queue has been made on the GPU that is the driver's `node`.
@@ -93,16 +101,12 @@ unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(told: AnyEven
         if let Some((any, queue)) =
             told.as_ref().and_then(|any| Some((any, DYING.get().or_else(|| Some(any.queue.as_ref()?.id))?)))
         {
-            let event = Event {
-                action: match SLOT / 2 {
-                    0 => Action::Allocate,
-                    1 => Action::Free,
-                    _ => Action::Reclaim,
-                },
-                queue,
-                use_once: any.flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_USE_ONCE != 0,
-                alternate: any.flags & HSA_AMD_EVENT_SCRATCH_ALLOC_FLAG_ALT != 0,
+            let action = match SLOT / 2 {
+                0 => Action::Allocate,
+                1 => Action::Free,
+                _ => Action::Reclaim,
             };
+            let event = Event::new(action, queue, any.flags);
             match SLOT {
                 0 => O::began(
                     event,

@@ -1,9 +1,11 @@
 //! The HSA source, on ROCr's tools interface: scratch memory, and on request ROCr's calls. See `docs/hsa.md`.
 //!
-//! `calls` and `scratch` record what any source tells them, and `tool` is what tells them here.
+//! `calls`, `queues` and `scratch` record what any source tells them, and `tool` is what tells them here.
 
 pub mod calls;
+mod queues;
 pub mod scratch;
 mod tool;
 
-pub use self::tool::{Tool, attach};
+pub use self::queues::Queues;
+pub use self::tool::attach;

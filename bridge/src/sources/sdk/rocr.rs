@@ -11,7 +11,7 @@ use super::operations::Operations;
 use super::{SOURCE, running};
 use crate::bridge::Bridge;
 use crate::guard::contain;
-use crate::sources::hsa::Tool;
+use crate::sources::hsa::Queues;
 use crate::sources::hsa::calls::{self, Function};
 
 const KINDS: [&str; 2] = ["HSA_CORE_API", "HSA_AMD_EXT_API"];
@@ -99,13 +99,13 @@ impl OnCallback for Scratch {
             let action = SCRATCH.of(callback)?;
             // SAFETY: the SDK is calling for scratch memory.
             let sdk_sys::Scratch { agent, queue, flags, bytes, .. } = *unsafe { callback.scratch() };
-            let event = Event { action, queue, use_once: flags & 1 != 0, alternate: flags & 2 != 0 };
+            let event = Event::new(action, queue, flags);
             match (callback.phase, running()?.0.device(agent)) {
                 (Phase::Enter, Device::Node(node) | Device::Ordinal(node)) => {
-                    Tool::queue_created(queue, node.into());
-                    Tool::began(event, 0);
+                    Queues::queue_created(queue, node.into());
+                    Queues::began(event, 0);
                 }
-                (Phase::Exit, _) => Tool::ended(event, (action == Action::Allocate).then_some(bytes)),
+                (Phase::Exit, _) => Queues::ended(event, (action == Action::Allocate).then_some(bytes)),
             }
             Some(())
         });
