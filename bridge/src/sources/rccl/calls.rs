@@ -1,18 +1,17 @@
 //! RCCL's calls from their start to their return, however they were intercepted.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rccl_sys::{Comm as Handle, DataType, Function, IN_PROGRESS, SUCCESS, Status, UniqueId};
-use rocm_otel_pipeline::{
-    Annotation, AnnotationKind, Communicator, CorrelationId, Export, Pattern, Payload, Position, Record,
-};
+use rccl_sys::{Comm as Handle, Function, IN_PROGRESS, SUCCESS, Status};
+use rocm_otel_pipeline::{Annotation, AnnotationKind, Communicator, CorrelationId, Export, Position, Record};
 use rocm_otel_telemetry::SpanType;
 
 use super::communicators::{self, COMING, Comm, EXPECTED};
 use super::local::{self, MOST_MEMBERS, Member, Opening, State};
 use super::report;
+use super::request::{Count, Origin, Request, Transfer, fold};
 use crate::bridge::Bridge;
 use crate::bus::Counter;
 use crate::os;
@@ -22,92 +21,12 @@ use crate::sampling::Decision;
 /// `NCCL_SPLIT_NOCOLOR`: the rank is in none of the parts.
 const NO_PART: c_int = -1;
 
-/// What a call asks for.
-#[derive(Clone, Copy)]
-pub enum Request {
-    Transfer(Transfer),
-    /// Communicators are made, and their handles written to `handles`.
-    Create {
-        handles: *const Handle,
-        origin: Origin,
-    },
-    /// A communicator is destroyed or aborted.
-    End(Pattern, Handle),
-    GroupStart,
-    GroupEnd,
-    /// A group is ended, and its calls are not carried out.
-    GroupDiscard,
-}
-
-#[derive(Clone, Copy)]
-pub struct Transfer {
-    pub pattern: Pattern,
-    pub comm: Handle,
-    pub stream: usize,
-    pub data_type: c_uint,
-    pub count: Count,
-    pub reduction: Option<c_uint>,
-    /// The root or the peer.
-    pub counterpart: Option<c_int>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Count {
-    Elements(u64),
-    /// An array of what is sent to each rank, which is valid during the call.
-    ForEachRank(*const usize),
-}
-
-/// What a new communicator is made from.
-#[derive(Clone, Copy)]
-pub enum Origin {
-    /// An id that all ranks have been given, by its [`hash`].
-    Shared { id: u64, size: c_int, rank: c_int },
-    /// This many GPUs of the process, each with a rank.
-    Local(c_int),
-    /// A communicator, and which part of it.
-    Part(Handle, c_int),
-}
-
 /// A call that has begun.
 #[derive(Clone, Copy)]
 pub struct Entered {
     pub function: Function,
     pub request: Request,
     pub start: u64,
-}
-
-/// FNV-1a. Ranks of different releases have to agree on it.
-fn fold(seed: u64, bytes: impl IntoIterator<Item = u8>) -> u64 {
-    bytes.into_iter().fold(seed, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-}
-
-pub fn hash(id: &UniqueId) -> u64 {
-    fold(0xcbf2_9ce4_8422_2325, id.internal.map(|byte| byte as u8))
-}
-
-impl Transfer {
-    pub fn payload(&self) -> Option<Payload> {
-        let (DataType { name, bytes }, Count::Elements(elements)) =
-            (DataType::of(self.data_type)?, self.count)
-        else {
-            return None;
-        };
-        Some(Payload { data_type: name, element_bytes: bytes, elements })
-    }
-
-    pub fn counterpart(&self) -> Option<u32> {
-        self.counterpart?.try_into().ok()
-    }
-}
-
-impl Origin {
-    fn count(self) -> u32 {
-        match self {
-            Self::Local(count) => count.try_into().unwrap_or(0),
-            _ => 1,
-        }
-    }
 }
 
 /// A call begins. One that is made inside another is part of that.

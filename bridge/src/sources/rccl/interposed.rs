@@ -6,8 +6,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use rccl_sys::{Comm, Function, INVALID_USAGE, Route, Status, UniqueId};
 use rocm_otel_pipeline::Pattern;
 
-use super::calls::{self, Count, Origin, Request, Transfer};
-use super::local;
+use super::request::{self, Count, Origin, Request, Transfer};
+use super::{calls, local};
 use crate::bridge::Bridge;
 use crate::guard::contain;
 
@@ -117,7 +117,7 @@ fn transfer(
 }
 
 fn shared(handles: *const Comm, id: &UniqueId, size: c_int, rank: c_int) -> Request {
-    Request::Create { handles, origin: Origin::Shared { id: calls::hash(id), size, rank } }
+    Request::Create { handles, origin: Origin::Shared { id: request::hash(id), size, rank } }
 }
 
 interpose! {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rccl_sys::{Function, Kernel, Route};
 use rocm_otel_pipeline::{Arguments, Call, Carrier, CorrelationId, Symbol};
 
-use super::calls::{Entered, Request};
+use super::calls::Entered;
 use super::communicators::Comm;
 use super::plans::{Plan, Task};
+use super::request::Request;
 use crate::per_thread::{Key, Slot};
 use crate::sampling::{Decision, Habit};
 

@@ -8,6 +8,7 @@ mod local;
 mod plans;
 pub mod plugin;
 mod report;
+mod request;
 
 use rccl_sys::Kernel;
 use rocm_otel_pipeline::{Call, Symbol};

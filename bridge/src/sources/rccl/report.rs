@@ -9,10 +9,11 @@ use rocm_otel_pipeline::{
 use rocm_otel_settings::Detail;
 use rocm_otel_telemetry::SpanType;
 
-use super::calls::{Entered, Origin, Request, Transfer};
+use super::calls::Entered;
 use super::communicators::{self, Comm, Told};
 use super::local::{Launch, Member, State};
 use super::plans::Task;
+use super::request::{Origin, Request, Transfer};
 use crate::bridge::Bridge;
 use crate::bus::Counter;
 use crate::context::Whose;
