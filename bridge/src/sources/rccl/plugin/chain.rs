@@ -1,11 +1,12 @@
 //! The user's own profiler plugin, which gets the events that it would have got from RCCL.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, OsString, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use hsa_sys::loaded::Object;
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW, Symbol};
 use rccl_sys::profiler::{
     COLLECTIVE, CONTROL_STATES, Context, Descriptor, DetailsV3, DetailsV4, Event, GROUP, InitV4, Named,
     POINT_TO_POINT, PROXY_CONTROL, ProfilerV3, ProfilerV4, STEP_STATES, StateV3,
@@ -29,18 +30,14 @@ enum Table {
 }
 
 /// The library that RCCL would have opened for `name`, which is never closed.
-fn open(name: &[u8]) -> Option<*mut c_void> {
+fn open(name: &[u8]) -> Option<&'static Library> {
     let names = match name {
         [] => vec![b"librccl-profiler.so".to_vec()],
         _ => vec![name.to_vec(), [b"librccl-profiler-", name, b".so"].concat()],
     };
-    // SAFETY: it is the plugin that the user has asked RCCL to load. A failure's message is taken, so that
-    // the host never sees it.
-    let open = |name: CString| unsafe {
-        let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-        (!library.is_null() || libc::dlerror().is_null()).then_some(library)
-    };
-    names.into_iter().find_map(|name| open(CString::new(name).ok()?)).filter(|library| !library.is_null())
+    // SAFETY: it is the plugin that the user has asked RCCL to load.
+    let open = |name| unsafe { Library::open(Some(OsString::from_vec(name)), RTLD_NOW | RTLD_LOCAL) }.ok();
+    Some(Box::leak(Box::new(names.into_iter().find_map(open)?)))
 }
 
 impl Chain {
@@ -58,7 +55,7 @@ impl Chain {
         let library = if name.eq_ignore_ascii_case(STATIC_PLUGIN) {
             None
         } else {
-            Some(open(&name.clone().into_vec())?)
+            Some(open(name.as_encoded_bytes())?)
         };
         let is_own = |address: &*mut c_void| {
             [(&raw const super::ncclProfiler_v3).addr(), (&raw const super::ncclProfiler_v4).addr()]
@@ -66,8 +63,10 @@ impl Chain {
         };
         let symbol = |symbol: &CStr| {
             let found = match library {
-                // SAFETY: the handle is open, and a failure's message is taken.
-                Some(library) => unsafe { vec![(libc::dlsym(library, symbol.as_ptr()), libc::dlerror()).0] },
+                // SAFETY: the symbol is taken only as an address.
+                Some(library) => Vec::from_iter(
+                    unsafe { library.get(symbol.to_bytes()) }.ok().map(Symbol::<*mut c_void>::into_raw),
+                ),
                 None => Object::defining(symbol)
                     .iter()
                     .filter_map(|object| object.pin()?.definition(symbol))
