@@ -52,9 +52,9 @@ impl Steps {
 
     /// The seconds for which a step's `operations` ran, and whether that is an estimate.
     fn gpu_time(&mut self, step: &Step, work: &mut Workload, operations: u64) -> (f64, bool) {
-        let parts =
-            [self.name(&step.name).as_str()].into_iter().chain(step.phases.iter().map(String::as_str));
-        let kind = parts.fold(0, |kind, part| kind ^ FxBuildHasher.hash_one(part));
+        // The phases come in the order of the requests, which says nothing of the step.
+        let phases = step.phases.iter().fold(0, |all, phase| all ^ FxBuildHasher.hash_one(phase));
+        let kind = FxBuildHasher.hash_one((self.name(&step.name).as_str(), phases));
         let known = self.averages.len() < MOST_KINDS || self.averages.contains_key(&kind);
         let average = self.averages.entry(if known { kind } else { 0 }).or_default();
         let timed = work.timed_alone.max(work.weights.min(operations)) as f64;
@@ -140,5 +140,35 @@ impl Pipeline {
         if unknown > 0 {
             self.metrics.repaired(Repair::RequestOverflow, unknown);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{SECOND, Usage};
+
+    #[test]
+    fn steps_that_are_named_after_their_phase_have_estimates_of_their_own() {
+        let step = |name: &str| Step {
+            serial: 1,
+            name: name.to_owned(),
+            number: 0,
+            start: 0,
+            end: 0,
+            export: Export::No,
+            enclosing: None,
+            requests: Vec::new(),
+            phases: vec![name.to_owned()],
+        };
+        let mut steps = Steps::default();
+        let mut estimate = |name, kernel_time| {
+            let mut work = Workload::default();
+            work.credit(&mut Usage::default(), Usage { calls: 2, ..Usage::default() });
+            work.timed(kernel_time, 2);
+            steps.gpu_time(&step(name), &mut work, 2)
+        };
+        assert_eq!(estimate("prefill", 100 * SECOND), (200.0, true));
+        assert_eq!(estimate("decode", SECOND), (2.0, true));
     }
 }
