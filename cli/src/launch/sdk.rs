@@ -2,17 +2,16 @@
 
 use std::cell::LazyCell;
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 
 use anyhow::{anyhow, ensure};
 use rocm_otel_settings::{Settings, Source, var};
 use rocm_otel_source::GRAPH_BATCHES;
 use sdk_sys::Version;
 
-use super::{Flags, library};
+use super::library;
+use crate::given::Given;
 use crate::sdk;
 
 const TOOLS: &str = "ROCP_TOOL_LIBRARIES";
@@ -23,7 +22,7 @@ const MAY_OVERFLOW: Range<Version> =
     Version { major: 1, minor: 0, patch: 0 }..Version { major: 1, minor: 3, patch: 2 };
 
 /// None unless the SDK is needed: merely starting it has its hazards.
-pub fn variables(flags: &Flags, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
+pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
     let found = LazyCell::new(sdk::find);
     let needed_by = match settings {
         Settings { disabled: true, .. } => return Ok(Vec::new()),
@@ -32,12 +31,15 @@ pub fn variables(flags: &Flags, settings: &Settings) -> anyhow::Result<Vec<(Stri
         _ if !settings.kernel_counters.is_empty() => var::KERNEL_COUNTERS,
         _ => return Ok(Vec::new()),
     };
-    let refusal = |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", flags.spelling(needed_by));
+    let refusal = |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", given.spelling(needed_by));
     let installed = found.clone().map_err(|why| refusal(&why))?;
     let is_off = env::var_os("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == "0");
     ensure!(!is_off, refusal("ROCPROFILER_REGISTER_ENABLED=0 keeps ROCm from starting it"));
 
-    let tools = tools(&env::var_os(TOOLS).unwrap_or_default(), &library::locate(library::SDK_TOOL)?);
+    let tool = library::locate(library::SDK_TOOL)?;
+    let mut tools = library::append(&env::var_os(TOOLS).unwrap_or_default(), b":", &tool);
+    // The SDK drops what follows the last colon.
+    tools.push(":");
     // A ROCm that can't find the SDK aborts, and one that a Python package has brought may have none.
     let mut variables =
         vec![(TOOLS.to_owned(), tools), (sdk::LIBRARY_VARIABLE.to_owned(), installed.path.into())];
@@ -48,13 +50,4 @@ pub fn variables(flags: &Flags, settings: &Settings) -> anyhow::Result<Vec<(Stri
         }
     }
     Ok(variables)
-}
-
-/// The user's list without any copy of ours, then ours. The SDK drops what follows the last colon.
-fn tools(existing: &OsStr, ours: &Path) -> OsString {
-    let is_theirs = |entry: &&[u8]| {
-        Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| name != library::SDK_TOOL.name)
-    };
-    let theirs = existing.as_bytes().split(|byte| *byte == b':').filter(is_theirs);
-    OsString::from_vec(theirs.chain([ours.as_os_str().as_bytes(), b""]).collect::<Vec<_>>().join(&b':'))
 }
