@@ -66,9 +66,21 @@ impl Sign {
     /// `name` has 19 bits at most. A stream is a device's ordinal and its own id.
     #[inline(always)]
     pub fn new(name: u32, stream: Option<(u16, u32)>) -> Self {
+        Self::on(stream).named(name)
+    }
+
+    /// A stream alone, for [`Sign::named`].
+    #[inline(always)]
+    pub fn on(stream: Option<(u16, u32)>) -> Self {
         let (device, id) =
             stream.map_or((NO_DEVICE, 0), |(device, id)| (u64::from(device).min(NO_DEVICE), id));
-        Self(u64::from(name) << 44 | device << 32 | u64::from(id))
+        Self(device << 32 | u64::from(id))
+    }
+
+    /// Gives a name to a sign that has none.
+    #[inline(always)]
+    pub fn named(self, name: u32) -> Self {
+        Self(u64::from(name) << 44 | self.0)
     }
 
     /// The number of its name.

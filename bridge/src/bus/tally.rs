@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_last_launches::{Kind, LastLaunches};
+use rocm_otel_last_launches::{Kind, LastLaunches, Sign};
 use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
@@ -28,8 +28,10 @@ pub struct Counter(u32);
 impl Counter {
     pub const DROPPED: Self = Self(2 * TYPES);
 
-    pub(super) const fn place(self) -> u32 {
-        self.0
+    /// The sign of the function or kernel that it counts, on the stream that has the sign `stream`.
+    #[inline(always)]
+    pub fn sign(self, stream: Sign) -> Sign {
+        stream.named(self.0)
     }
 
     pub const fn skipped(span_type: SpanType) -> Self {

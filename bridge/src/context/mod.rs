@@ -96,6 +96,15 @@ impl Contexts {
         own.or_else(providers::ask).or_else(published::read)
     }
 
+    /// Whether [`Contexts::whose`] gives `whose`.
+    #[inline(always)]
+    pub fn is_for(&self, whose: &Whose) -> bool {
+        match whose {
+            Whose::Process => steps::current().is_none() && self.span().is_none(),
+            _ => self.whose() == *whose,
+        }
+    }
+
     /// The thread's own span comes before the process's step, unless the step began inside that span.
     #[inline(always)]
     pub fn whose(&self) -> Whose {

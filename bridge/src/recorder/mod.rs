@@ -197,7 +197,8 @@ impl Recorder {
         self.settled.as_ref().is_some_and(|decision| decision.detail == detail)
             && (detail == Detail::All) == EXPORTED
             && !(EXPORTED && thread.has_unannounced.get())
-            && self.chooser.goes_on(thread.contexts.whose(), now, thread.range_depth.get() > 0)
+            && self.chooser.lasts(now, thread.range_depth.get() > 0)
+            && thread.contexts.is_for(self.chooser.whose())
     }
 
     #[inline]

@@ -96,11 +96,22 @@ impl Chooser {
 
     /// Whether a launch for `whose` would go on with the current unit.
     #[inline(always)]
-    pub fn goes_on(&self, whose: Whose, now: u64, in_range: bool) -> bool {
-        whose == self.whose
-            && self.unit.as_ref().is_some_and(|unit| {
-                now < unit.until && (unit.calls < MOST_CALLS_IN_UNIT || in_range || whose != Whose::Process)
-            })
+    fn goes_on(&self, whose: Whose, now: u64, in_range: bool) -> bool {
+        whose == self.whose && self.lasts(now, in_range)
+    }
+
+    /// Whose the current unit is.
+    #[inline(always)]
+    pub fn whose(&self) -> &Whose {
+        &self.whose
+    }
+
+    /// Whether that unit takes another call of theirs.
+    #[inline(always)]
+    pub fn lasts(&self, now: u64, in_range: bool) -> bool {
+        self.unit.as_ref().is_some_and(|unit| {
+            now < unit.until && (unit.calls < MOST_CALLS_IN_UNIT || in_range || self.whose != Whose::Process)
+        })
     }
 
     /// Counts a call in the current unit.

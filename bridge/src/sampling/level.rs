@@ -7,10 +7,8 @@ use rocm_otel_settings::Detail;
 
 use crate::guard::lock;
 
-const DETAILS: [Detail; 4] = [Detail::Auto, Detail::All, Detail::Metrics, Detail::Off];
-
 pub struct Level {
-    /// A place in `DETAILS`, so that a call pays one load to know it.
+    /// A `Detail` as a number, so that a call pays one load to know it.
     current: AtomicU8,
     /// The chosen detail, and when the capture ends.
     choice: Mutex<(Detail, Option<u64>)>,
@@ -25,7 +23,16 @@ impl Level {
 
     #[inline]
     pub fn current(&self) -> Detail {
-        DETAILS.get(usize::from(self.current.load(Relaxed))).copied().unwrap_or(Detail::Off)
+        const AUTO: u8 = Detail::Auto as u8;
+        const ALL: u8 = Detail::All as u8;
+        const METRICS: u8 = Detail::Metrics as u8;
+        // With the mask, the compiler sees that the number is the value.
+        match self.current.load(Relaxed) & 3 {
+            AUTO => Detail::Auto,
+            ALL => Detail::All,
+            METRICS => Detail::Metrics,
+            _ => Detail::Off,
+        }
     }
 
     /// The detail outside a capture, and when a running capture ends.
@@ -50,6 +57,6 @@ impl Level {
         let mut choice = lock(&self.choice);
         change(&mut choice);
         let detail = if choice.1.is_some() { Detail::All } else { choice.0 };
-        self.current.store(DETAILS.iter().position(|known| *known == detail).unwrap_or(0) as u8, Relaxed);
+        self.current.store(detail as u8, Relaxed);
     }
 }

@@ -23,53 +23,69 @@ use crate::bus::Counter;
 use crate::guard::{catch, contain};
 use crate::os;
 
+/// It only hands on, so that each of HIP's two commonest requests runs through as little code as it can.
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    let brief = catch(
-        Some(false),
-        #[inline(always)]
-        || {
-            let hip = Hip::get()?;
-            with_thread(|thread| match domain {
-                // SAFETY: HIP passes the data of the call that is beginning.
-                DOMAIN_API => unsafe { offer_briefly(hip, thread, operation, data) },
-                DOMAIN_OPS if !hip.reports_work() => Some(false),
-                DOMAIN_OPS if data.is_null() => Some(operations::answer(hip, thread, operation)),
-                DOMAIN_OPS if data == RECORD_FOLLOWS => {
-                    operations::announce(thread, operation);
-                    Some(true)
-                }
-                _ => None,
-            })
-        },
-    );
     // SAFETY: they are what HIP passed.
-    if brief.unwrap_or_else(|| unsafe { take(domain, operation, data) }) { ENABLED } else { DISABLED }
+    unsafe {
+        match domain {
+            DOMAIN_API => call_begins(domain, operation, data),
+            DOMAIN_OPS if data <= RECORD_FOLLOWS => work_is_queued(domain, operation, data),
+            _ => take(domain, operation, data),
+        }
+    }
 }
 
-/// Whatever the tracer can't settle at once.
-///
-/// # Safety
-/// The arguments must be those of the tracer, which is still running.
+#[inline(always)]
+fn reply(enabled: bool) -> c_int {
+    if enabled { ENABLED } else { DISABLED }
+}
+
 #[inline(never)]
-unsafe fn take(domain: u32, operation: u32, data: *mut c_void) -> bool {
-    contain(false, || {
+unsafe extern "C" fn call_begins(domain: u32, operation: u32, data: *mut c_void) -> c_int {
+    // SAFETY: HIP passes the data of the call that is beginning.
+    unsafe {
+        catch(Some(false), || with_thread(|thread| offer_briefly(Hip::get()?, thread, operation, data)))
+            .map_or_else(|| take(domain, operation, data), reply)
+    }
+}
+
+/// HIP asks whether to time an operation, or says that its record will follow.
+#[inline(never)]
+unsafe extern "C" fn work_is_queued(_: u32, operation: u32, data: *mut c_void) -> c_int {
+    reply(catch(false, || match Hip::get() {
+        Some(hip) if !hip.reports_work() => false,
+        Some(hip) if data.is_null() => with_thread(|thread| operations::answer(hip, thread, operation)),
+        Some(_) => {
+            with_thread(|thread| operations::announce(thread, operation));
+            true
+        }
+        None => times_after_the_end(operation),
+    }))
+}
+
+/// HIP 6 has to go on timing the graphs that it has timed once.
+#[cold]
+fn times_after_the_end(operation: u32) -> bool {
+    operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
+}
+
+/// A record, or a call that takes more than a brief look.
+#[inline(never)]
+unsafe extern "C" fn take(domain: u32, operation: u32, data: *mut c_void) -> c_int {
+    reply(contain(false, || {
         with_thread(|thread| match (domain, Hip::get()) {
+            (DOMAIN_API, _) if thread.is_echo() => false,
             // SAFETY: HIP passes the data of the call that is beginning.
-            (DOMAIN_API, hip) => {
-                !thread.is_echo()
-                    && hip.and_then(|hip| unsafe { offer(hip, thread, operation, data) }).is_some()
-            }
-            (DOMAIN_OPS, Some(hip)) if data > RECORD_FOLLOWS => {
-                // SAFETY: it is a record, which is valid during this call.
+            (DOMAIN_API, Some(hip)) => unsafe { offer(hip, thread, operation, data) }.is_some(),
+            (DOMAIN_OPS, Some(hip)) if hip.reports_work() => {
+                // SAFETY: the tracer has ruled out all but a record, which is valid during this call.
                 unsafe { take_record(hip, thread, &*data.cast()) };
                 true
             }
-            (DOMAIN_OPS, None) => {
-                operation == OP_DISPATCH && Hip::found().is_some_and(|hip| hip.replays.must_time())
-            }
+            (DOMAIN_OPS, None) => times_after_the_end(operation),
             _ => false,
         })
-    })
+    }))
 }
 
 /// # Safety
@@ -90,16 +106,20 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 #[inline(always)]
 unsafe fn offer_briefly(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<bool> {
     let (function, mut recorder) = (hip.functions.known(operation)?, thread.idle_recorder()?);
-    let phases: (Phase, Phase) = match hip.bridge.sampler.level.current() {
-        Detail::Auto | Detail::Metrics if function.abi.class() == Class::Query => {
-            recorder.outlet.count(function.calls, 1);
-            recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
-            return Some(false);
-        }
-        _ if !function.launches_one || thread.questions.get().call != 0 => return None,
-        Detail::Auto | Detail::Metrics => (enter_launch::<false>, exit_launch::<false>),
-        Detail::All if hip.reports_work() => (enter_launch::<true>, exit_launch::<true>),
-        Detail::All | Detail::Off => return None,
+    let detail = hip.bridge.sampler.level.current();
+    let is_sampled = matches!(detail, Detail::Auto | Detail::Metrics);
+    if is_sampled && function.abi.class() == Class::Query {
+        recorder.outlet.count(function.calls, 1);
+        recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
+        return Some(false);
+    }
+    if !function.launches_one || thread.questions.get().call != 0 {
+        return None;
+    }
+    let phases: (Phase, Phase) = match is_sampled {
+        true => (enter_launch::<false>, exit_launch::<false>),
+        false if detail == Detail::All && hip.reports_work() => (enter_launch::<true>, exit_launch::<true>),
+        false => return None,
     };
     let layout = hip.release.get()?.layout?;
     recorder.outlet.count(function.calls, 1);

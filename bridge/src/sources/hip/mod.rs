@@ -211,7 +211,7 @@ impl Hip {
             first = true;
             release
         });
-        if first && release.version.is_some_and(|version| !rccl::plugin::is_safe_on(version)) {
+        if first && release.version.is_some_and(|version| !rocm_otel_source::takes_rccl_plugin(version)) {
             rccl::plugin::withdraw();
         }
         if first && release.layout.is_none() && !self.calls_are_relayed() {

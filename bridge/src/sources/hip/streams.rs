@@ -42,6 +42,11 @@ impl Streams {
         }
     }
 
+    #[inline(always)]
+    pub fn epoch(&self) -> u32 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
     fn new_id(&self) -> u32 {
         self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
     }
@@ -131,17 +136,11 @@ impl StreamCache {
             let id = if own { *self.own_id.get_or_insert_with(|| streams.new_id()) } else { 0 };
             return Some(Stream { device, id });
         }
-        let epoch = streams.epoch.load(Ordering::Acquire);
+        let epoch = streams.epoch();
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.known.clear();
         }
         self.known.get(&handle).copied().or_else(|| self.learn(streams, runtime, handle, valid))
-    }
-
-    /// The number of a default stream, or of the thread's own if it has used that.
-    #[inline(always)]
-    pub fn special_id(&self, handle: Handle) -> u32 {
-        if handle > STREAM_LEGACY as Handle { self.own_id.unwrap_or(0) } else { 0 }
     }
 
     #[cold]

@@ -61,7 +61,7 @@ impl Calls {
             outlet.pulse().poll();
         }
         if !function.keeps_device {
-            self.default_device = None;
+            self.route = None;
         }
         // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
         // timed, that would cut it off from the rest of its work.
@@ -95,7 +95,7 @@ impl Calls {
             }
             Some(outer) => Decision { opens_unit: false, ..outer.decision },
             None => {
-                self.default_device = None;
+                self.route = None;
                 self.sites.trim();
                 recorder.begin(thread, start, class == Class::GraphLaunch)
             }

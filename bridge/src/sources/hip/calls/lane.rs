@@ -6,13 +6,14 @@
 
 use std::ffi::c_void;
 
-use hip_sys::{Launched, STREAM_PER_THREAD};
+use hip_sys::Launched;
+use rocm_otel_last_launches::Sign;
 use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Usage};
 use rocm_otel_telemetry::SpanType;
 
 use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};
-use crate::bus::{Counter, sign};
+use crate::bus::Counter;
 use crate::guard::keep_errno;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -31,7 +32,16 @@ pub(super) struct Passing {
     start: u64,
     site: SiteId,
     counter: Counter,
+    work: Sign,
+}
+
+/// Where the last launch went.
+pub(super) struct Route {
+    handle: Handle,
+    /// That of the process's streams, in which the handle meant this one.
+    epoch: u32,
     stream: Stream,
+    sign: Sign,
 }
 
 /// What more is kept of one that is exported.
@@ -39,6 +49,7 @@ pub(super) struct Passing {
 pub(super) struct Exported {
     id: CorrelationId,
     decision: Decision,
+    stream: Stream,
     arguments: Arguments,
 }
 
@@ -74,11 +85,10 @@ impl Calls {
         // SAFETY: the caller's promise.
         let (Launched { kernel, shared_bytes }, handle) =
             unsafe { (function.abi.launched(data)?, function.abi.stream(data, false)?) };
-        let stream = match self.default_device {
-            Some(device) if handle <= STREAM_PER_THREAD => {
-                Stream { device, id: self.streams.special_id(handle as Handle) }
-            }
-            _ => self.stream_of(hip, handle as Handle)?,
+        let (handle, epoch) = (handle as Handle, hip.streams.epoch());
+        let (stream, on_stream) = match &self.route {
+            Some(route) if (route.handle, route.epoch) == (handle, epoch) => (route.stream, route.sign),
+            _ => self.reroute(hip, handle, epoch).map(|route| (route.stream, route.sign))?,
         };
         let (place, site) = self.sites.known_kernel(&hip.versions, kernel)?;
         let counter = site.proven(stream.device, shared_bytes)?;
@@ -91,6 +101,7 @@ impl Calls {
             self.exported = Some(Exported {
                 id: CorrelationId::new(id)?,
                 decision: recorder.settled_decision()?,
+                stream,
                 arguments,
             });
         } else {
@@ -100,23 +111,25 @@ impl Calls {
         if recorder.has_owner() {
             recorder.outlet.usage().enter();
         }
-        let call = sign(function.calls, Some(stream));
+        let (call, work) = (function.calls.sign(on_stream), counter.sign(on_stream));
         recorder.outlet.pulse().enter(call, start);
         if let Some(last) = recorder.outlet.last_launches() {
-            last.enter(call, Some(sign(counter, Some(stream))));
+            last.enter(call, Some(work));
         }
-        self.passing = Some(Passing { start, site: place, counter, stream });
+        self.passing = Some(Passing { start, site: place, counter, work });
         Some(if EXPORTED { Answer::Time } else { Answer::DeclineLaunch })
     }
 
     #[inline(never)]
-    fn stream_of(&mut self, hip: &Hip, handle: Handle) -> Option<Stream> {
+    fn reroute(&mut self, hip: &Hip, handle: Handle, epoch: u32) -> Option<&Route> {
         // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
         let stream = keep_errno(|| self.stream(hip, handle, false))?;
-        if handle <= STREAM_PER_THREAD as Handle {
-            self.default_device = Some(stream.device);
-        }
-        Some(stream)
+        Some(self.route.insert(Route {
+            handle,
+            epoch,
+            stream,
+            sign: Sign::on(Some((stream.device, stream.id))),
+        }))
     }
 
     /// Records the launch that is in the lane, if HIP has queued it in good time. If not, it is moved to the
@@ -129,7 +142,7 @@ impl Calls {
         function: &Known,
         questions: Questions,
     ) -> Option<()> {
-        let passing @ Passing { start, counter, stream, .. } = self.passing.take()?;
+        let passing @ Passing { start, counter, work, .. } = self.passing.take()?;
         recorder.outlet.pulse().leave();
         let end = time::<EXPORTED>(recorder);
         let duration = end.saturating_sub(start);
@@ -137,7 +150,6 @@ impl Calls {
         if questions.kernels == 0 || !is_brief {
             return self.leave_lane(recorder, questions.call, passing).and(None);
         }
-        let work = sign(counter, Some(stream));
         recorder.outlet.count(counter, 1);
         recorder.outlet.pulse().queue(work);
         if let Some(last) = recorder.outlet.last_launches() {
@@ -153,7 +165,7 @@ impl Calls {
             recorder.offer(2);
             return Some(());
         }
-        let Exported { id, arguments, .. } = self.exported.take()?;
+        let Exported { id, stream, arguments, .. } = self.exported.take()?;
         let call = Call {
             domain: Domain::Hip,
             id,

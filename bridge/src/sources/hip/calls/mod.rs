@@ -9,7 +9,7 @@ use rocm_otel_pipeline::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
-use self::lane::{Exported, Passing};
+use self::lane::{Exported, Passing, Route};
 use super::Hip;
 use super::functions::IDS;
 use super::local::Within;
@@ -60,8 +60,8 @@ impl Frame {
 pub struct Calls {
     passing: Option<Passing>,
     exported: Option<Exported>,
-    /// The thread's device, until a call that might change it.
-    default_device: Option<u16>,
+    /// It holds until a call that might change the thread's device.
+    route: Option<Route>,
     frames: Vec<Frame>,
     habits: Vec<Habit>,
     sites: Sites,
@@ -76,7 +76,7 @@ impl Default for Calls {
         Self {
             passing: None,
             exported: None,
-            default_device: None,
+            route: None,
             frames: Vec::with_capacity(DEEPEST),
             habits: vec![Habit::default(); IDS],
             sites: Sites::default(),

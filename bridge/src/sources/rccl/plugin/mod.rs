@@ -12,7 +12,7 @@ use rccl_sys::profiler::{
 };
 use rccl_sys::{DataType, SUCCESS, Status};
 use rocm_otel_pipeline::{Communicator, Payload};
-pub use rocm_otel_source::takes_rccl_plugin as is_safe_on;
+use rocm_otel_source::takes_rccl_plugin;
 
 use self::chain::Chain;
 pub use self::offer::{offer, withdraw};
@@ -99,8 +99,8 @@ unsafe fn init(
     // SAFETY: the caller's promise.
     unsafe { *context = context.cast() };
     contain((), || {
-        let listens =
-            Bridge::running().is_some() && Hip::found().and_then(Hip::ask_version).is_none_or(is_safe_on);
+        let listens = Bridge::running().is_some()
+            && Hip::found().and_then(Hip::ask_version).is_none_or(takes_rccl_plugin);
         OWN_MASK.store(if listens { (GROUP | COLLECTIVE | POINT_TO_POINT).into() } else { 0 }, Relaxed);
         MASK.store(mask, Relaxed);
         update_mask();
