@@ -1,5 +1,6 @@
 //! The few things that the bridge asks of the operating system.
 
+use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, thread};
@@ -73,4 +74,13 @@ pub fn random<const N: usize>() -> [u64; N] {
 /// Starts a thread that takes none of the application's signals, and whose panic switches the bridge off.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
     rocm_otel_guest::spawn(name, || crate::guard::contain((), body))
+}
+
+/// The bytes of a text that the application has passed.
+///
+/// # Safety
+/// `text` must be null, or a C string that outlives the result.
+pub unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
 }

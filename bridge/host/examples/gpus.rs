@@ -1,10 +1,11 @@
 //! Prints this machine's GPUs, and their device metrics over a second.
 
-use rocm_otel_host::{DeviceMode, DeviceMonitor, Topology};
+use rocm_otel_host::{DeviceMonitor, Topology};
+use rocm_otel_settings::DeviceMetrics;
 use rocm_otel_telemetry::Data;
 
 fn main() {
-    let mut monitor = DeviceMonitor::new(DeviceMode::Auto);
+    let mut monitor = DeviceMonitor::new(DeviceMetrics::Auto);
     for gpu in Topology::read().gpus() {
         println!("{gpu:?}");
         monitor.watch(gpu);

@@ -13,7 +13,7 @@ mod process;
 mod resource;
 mod topology;
 
-pub use device::{DeviceMode, DeviceMonitor, instruments, leave_elections_after_fork};
+pub use device::{DeviceMonitor, instruments, leave_elections_after_fork};
 pub use gpu::Gpu;
 pub use resource::{bare_resource, finish_resource, gpu_resource, process_resource, process_resource_under};
 pub use topology::{Properties, Topology};

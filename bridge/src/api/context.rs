@@ -10,10 +10,11 @@ use rocm_otel_pipeline::{Context, Record, Repair, SpanRef};
 use rocm_otel_settings::{TraceParent, tracestate};
 
 use super::abi::{RawContext, read_sized};
-use super::{Outcome, bytes, status};
+use super::{Outcome, status};
 use crate::bridge::Bridge;
 use crate::context::providers::{self, Provider};
 use crate::context::{context, misuse, steps};
+use crate::os::bytes;
 use crate::recorder::{self, ranges, with_thread};
 
 const MOST_LINKS: usize = 128;

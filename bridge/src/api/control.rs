@@ -15,7 +15,7 @@ use crate::worker::Job;
 unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
     contain(libc::EIO, || {
         // SAFETY: the caller's promise.
-        let text = unsafe { super::bytes(detail) };
+        let text = unsafe { crate::os::bytes(detail) };
         let Some(detail) = text.and_then(|text| str::from_utf8(text).ok()?.parse().ok()) else {
             return libc::EINVAL;
         };

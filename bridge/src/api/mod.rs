@@ -6,7 +6,7 @@ mod context;
 mod control;
 mod steps;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 
 use crate::guard::contain;
 
@@ -15,11 +15,4 @@ type Outcome = Result<(), c_int>;
 #[inline(always)]
 fn status(body: impl FnOnce() -> Outcome) -> c_int {
     contain(Err(libc::EIO), body).err().unwrap_or(0)
-}
-
-/// # Safety
-/// `text` must be null, or a C string that outlives the result.
-pub unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
-    // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
 }

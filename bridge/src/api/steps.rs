@@ -6,9 +6,10 @@ use libc::{EINVAL, ENOENT};
 use rocm_otel_pipeline::{Export, Repair, Request, Step};
 
 use super::abi::{RawRequest, RawStep, read_sized};
-use super::{bytes, status};
+use super::status;
 use crate::bridge::Bridge;
 use crate::context::{context, misuse, steps};
+use crate::os::bytes;
 use crate::recorder::{ranges, with_thread};
 
 const MOST_REQUESTS: usize = 1_024;

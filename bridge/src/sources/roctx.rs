@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use hsa_sys::loaded::{Object, is_in_a_copy};
 
-use crate::api::bytes;
 use crate::guard::contain;
+use crate::os::bytes;
 use crate::recorder::ranges;
 
 const REGISTER: &CStr = c"roctxRegisterTracerCallback";

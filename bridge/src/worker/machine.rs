@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_host::{DeviceMode, DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
+use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
 use rocm_otel_pipeline::{Device, Identify};
 use rocm_otel_settings::{DeviceMetrics, GpuService, Settings};
 use rocm_otel_telemetry::{Metric, Resource};
@@ -38,11 +38,7 @@ impl Machine {
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
                 environment.0.get(name).cloned()
             });
-        let mode = match settings.device_metrics {
-            DeviceMetrics::Auto if settings.export.metrics_enabled => DeviceMode::Auto,
-            DeviceMetrics::Always if settings.export.metrics_enabled => DeviceMode::Always,
-            _ => DeviceMode::Off,
-        };
+        let mode = if settings.export.metrics_enabled { settings.device_metrics } else { DeviceMetrics::Off };
         Arc::new(Self {
             process: Arc::new(process),
             gpu_service: settings.gpu_service,

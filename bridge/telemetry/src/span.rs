@@ -1,12 +1,21 @@
 //! Finished spans, as the exporter sees them.
 
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
 
 use crate::{Attributes, Resource, SpanType, Value};
 
 /// A trace id. Its big-endian bytes are the wire form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TraceId(pub [u8; 16]);
+
+impl Hash for TraceId {
+    /// As a number, which is much quicker than as bytes.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from_ne_bytes(self.0));
+    }
+}
 
 /// A span id. Its big-endian bytes are the wire form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

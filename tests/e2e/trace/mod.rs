@@ -1,6 +1,7 @@
 //! The main job: a program's HIP calls and GPU work arrive as spans that agree with the device's ledger.
 
 mod calls;
+mod changes;
 mod context;
 mod exit;
 mod gpus;

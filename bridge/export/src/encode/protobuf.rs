@@ -1,21 +1,68 @@
 //! The binary form of OTLP, written in one pass: a message's length is filled in after its body.
 
-use super::writer::{Field, KEY, Scalar, VALUE, Writer};
+use super::writer::{BOOL, DOUBLE, Field, INT, KEY, STRING, Scalar, VALUE, Writer};
 
 const VARINT: u8 = 0;
 const FIXED64: u8 = 1;
 const DELIMITED: u8 = 2;
 const FIXED32: u8 = 5;
 
+/// With its tags, its lengths and a number, such a key fits a window of 48 bytes.
+const SHORT_KEY: usize = 31;
+
 pub(super) struct Protobuf;
 
+/// Room for a few small fields, so that the buffer's capacity and length are touched once for all of them.
+struct Window<'a, const N: usize> {
+    bytes: &'a mut [u8; N],
+    used: usize,
+}
+
+/// Appends what `write` puts, which must be `N` bytes at most.
 #[inline(always)]
-fn varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
+fn window<const N: usize>(out: &mut Vec<u8>, write: impl FnOnce(&mut Window<N>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; N]);
+    let Some(bytes) = out.last_chunk_mut() else { return };
+    let mut window = Window { bytes, used: 0 };
+    write(&mut window);
+    let used = window.used;
+    debug_assert!(used <= N);
+    out.truncate(start + used);
+}
+
+impl<const N: usize> Window<'_, N> {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        if let Some(place) = self.bytes.get_mut(self.used..self.used + bytes.len()) {
+            place.copy_from_slice(bytes);
+        }
+        self.used += bytes.len();
     }
-    out.push(number as u8);
+
+    /// Up to 10 bytes.
+    #[inline(always)]
+    fn varint(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.put(&[number as u8 | 0x80]);
+            number >>= 7;
+        }
+        self.put(&[number as u8]);
+    }
+
+    /// Up to 2 bytes.
+    #[inline(always)]
+    fn tag(&mut self, field: Field, wire_type: u8) {
+        self.varint(u64::from(field.0) << 3 | u64::from(wire_type));
+    }
+
+    /// Sets a byte that has been put.
+    #[inline(always)]
+    fn set(&mut self, at: usize, byte: usize) {
+        if let Some(place) = self.bytes.get_mut(at) {
+            *place = byte as u8;
+        }
+    }
 }
 
 #[inline(always)]
@@ -26,19 +73,16 @@ fn varint_width(number: u64) -> usize {
 /// The bytes of a delimited field with a number below 16 and `length` bytes of content.
 #[inline(always)]
 fn delimited_width(length: usize) -> usize {
-    length + if length < 0x80 { 2 } else { 1 + varint_width(length as u64) }
-}
-
-#[inline(always)]
-fn tag(out: &mut Vec<u8>, field: Field, wire_type: u8) {
-    varint(out, u64::from(field.0) << 3 | u64::from(wire_type));
+    1 + varint_width(length as u64) + length
 }
 
 #[inline(always)]
 fn delimited<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
-    tag(out, field, DELIMITED);
-    let at = out.len();
-    out.extend_from_slice(&[0; WIDTH]);
+    window::<8>(out, |window| {
+        window.tag(field, DELIMITED);
+        window.put(&[0; WIDTH]);
+    });
+    let at = out.len() - WIDTH;
     body(out);
     let length = out.len() - at - WIDTH;
     match (out.get_mut(at..at + WIDTH), length) {
@@ -64,23 +108,29 @@ fn fit_length(out: &mut Vec<u8>, at: usize, reserved: usize) {
 
 #[inline(always)]
 fn header(out: &mut Vec<u8>, field: Field, length: usize) {
-    if field.0 < 16 && length < 0x80 {
-        out.extend_from_slice(&[field.0 << 3 | DELIMITED, length as u8]);
-    } else {
-        tag(out, field, DELIMITED);
-        varint(out, length as u64);
-    }
+    window::<16>(out, |window| {
+        window.tag(field, DELIMITED);
+        window.varint(length as u64);
+    });
 }
 
 #[inline(always)]
-fn bytes(out: &mut Vec<u8>, field: Field, bytes: &[u8]) {
-    header(out, field, bytes.len());
-    out.extend_from_slice(bytes);
+fn fixed<const N: usize>(out: &mut Vec<u8>, field: Field, wire_type: u8, bytes: [u8; N]) {
+    window::<16>(out, |window| {
+        window.tag(field, wire_type);
+        window.put(&bytes);
+    });
 }
 
 /// An attribute whose lengths may take several bytes each.
 #[inline(never)]
-fn long_attribute(out: &mut Vec<u8>, number: u8, key: &str, value: Scalar<'_>, value_bytes: usize) {
+fn long_attribute(out: &mut Vec<u8>, number: u8, key: &str, value: Scalar<'_>) {
+    let value_bytes = match value {
+        Scalar::Str(text) => delimited_width(text.len()),
+        Scalar::Bool(_) => 2,
+        Scalar::Int(number) => 1 + varint_width(number as u64),
+        Scalar::Float(_) => 9,
+    };
     header(out, Field(number, ""), delimited_width(key.len()) + delimited_width(value_bytes));
     Protobuf::string(out, KEY, key);
     header(out, VALUE, value_bytes);
@@ -107,33 +157,58 @@ impl Writer for Protobuf {
         delimited::<WIDTH>(out, field, body);
     }
 
-    /// Its lengths are worked out beforehand, which for a constant key the compiler mostly does.
+    /// For a constant key, this comes down to a few stores.
     #[inline(always)]
     fn attribute(out: &mut Vec<u8>, field: Field, key: &str, value: Scalar<'_>) {
-        let value_bytes = match value {
-            Scalar::Str(text) => delimited_width(text.len()),
-            Scalar::Bool(_) => 2,
-            Scalar::Int(number) => 1 + varint_width(number as u64),
-            Scalar::Float(_) => 9,
-        };
-        if field.0 >= 16 || key.len() + value_bytes >= 0x80 - 4 {
-            return long_attribute(out, field.0, key, value, value_bytes);
+        let text = if let Scalar::Str(text) = value { text } else { "" };
+        if field.0 >= 16 || key.len() > SHORT_KEY || key.len() + text.len() >= 0x80 - 6 {
+            return long_attribute(out, field.0, key, value);
         }
-        let [item, key_tag, value_tag] = [field, KEY, VALUE].map(|field| field.0 << 3 | DELIMITED);
-        out.extend_from_slice(&[item, (4 + key.len() + value_bytes) as u8, key_tag, key.len() as u8]);
-        out.extend_from_slice(key.as_bytes());
-        out.extend_from_slice(&[value_tag, value_bytes as u8]);
-        value.write::<Self>(out);
+        window::<48>(
+            out,
+            #[inline(always)]
+            |window| {
+                let [item, key_tag, value_tag] = [field, KEY, VALUE].map(|field| field.0 << 3 | DELIMITED);
+                window.put(&[item, 0, key_tag, key.len() as u8]);
+                window.put(key.as_bytes());
+                window.put(&[value_tag, 0]);
+                let value_start = window.used;
+                match value {
+                    Scalar::Str(_) => window.put(&[STRING.0 << 3 | DELIMITED, text.len() as u8]),
+                    Scalar::Bool(flag) => window.put(&[BOOL.0 << 3 | VARINT, flag.into()]),
+                    Scalar::Int(number) => {
+                        window.tag(INT, VARINT);
+                        window.varint(number as u64);
+                    }
+                    Scalar::Float(number) => {
+                        window.tag(DOUBLE, FIXED64);
+                        window.put(&number.to_le_bytes());
+                    }
+                }
+                let end = window.used + text.len();
+                window.set(1, end - 2);
+                window.set(value_start - 1, end - value_start);
+            },
+        );
+        if !text.is_empty() {
+            out.extend_from_slice(text.as_bytes());
+        }
     }
 
     #[inline(always)]
     fn string(out: &mut Vec<u8>, field: Field, text: &str) {
-        bytes(out, field, text.as_bytes());
+        header(out, field, text.len());
+        out.extend_from_slice(text.as_bytes());
     }
 
     #[inline(always)]
     fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]) {
-        bytes(out, field, &id);
+        const { assert!(N <= 16) };
+        window::<20>(out, |window| {
+            window.tag(field, DELIMITED);
+            window.put(&[N as u8]);
+            window.put(&id);
+        });
     }
 
     #[inline(always)]
@@ -152,20 +227,20 @@ impl Writer for Protobuf {
 
     #[inline(always)]
     fn fixed32(out: &mut Vec<u8>, field: Field, number: u32) {
-        tag(out, field, FIXED32);
-        out.extend_from_slice(&number.to_le_bytes());
+        fixed(out, field, FIXED32, number.to_le_bytes());
     }
 
     #[inline(always)]
     fn int64(out: &mut Vec<u8>, field: Field, number: i64) {
-        tag(out, field, VARINT);
-        varint(out, number as u64);
+        window::<16>(out, |window| {
+            window.tag(field, VARINT);
+            window.varint(number as u64);
+        });
     }
 
     #[inline(always)]
     fn fixed64(out: &mut Vec<u8>, field: Field, number: u64) {
-        tag(out, field, FIXED64);
-        out.extend_from_slice(&number.to_le_bytes());
+        fixed(out, field, FIXED64, number.to_le_bytes());
     }
 
     fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64) {
@@ -178,7 +253,9 @@ impl Writer for Protobuf {
     }
 
     fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
-        delimited::<1>(out, field, |out| numbers.iter().for_each(|&number| varint(out, number)));
+        delimited::<1>(out, field, |out| {
+            numbers.iter().for_each(|&number| window::<16>(out, |window| window.varint(number)))
+        });
     }
 
     fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {

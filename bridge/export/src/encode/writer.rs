@@ -6,6 +6,10 @@ pub(super) struct Field(pub u8, pub &'static str);
 
 pub(super) const KEY: Field = Field(1, "key");
 pub(super) const VALUE: Field = Field(2, "value");
+pub(super) const STRING: Field = Field(1, "stringValue");
+pub(super) const BOOL: Field = Field(2, "boolValue");
+pub(super) const INT: Field = Field(3, "intValue");
+pub(super) const DOUBLE: Field = Field(4, "doubleValue");
 
 /// An `AnyValue` that is not an array.
 #[derive(Clone, Copy)]
@@ -20,10 +24,10 @@ impl Scalar<'_> {
     #[inline(always)]
     pub fn write<W: Writer + ?Sized>(self, out: &mut Vec<u8>) {
         match self {
-            Self::Str(text) => W::string(out, Field(1, "stringValue"), text),
-            Self::Bool(flag) => W::bool(out, Field(2, "boolValue"), flag),
-            Self::Int(number) => W::int64(out, Field(3, "intValue"), number),
-            Self::Float(number) => W::double(out, Field(4, "doubleValue"), number),
+            Self::Str(text) => W::string(out, STRING, text),
+            Self::Bool(flag) => W::bool(out, BOOL, flag),
+            Self::Int(number) => W::int64(out, INT, number),
+            Self::Float(number) => W::double(out, DOUBLE, number),
         }
     }
 }

@@ -213,6 +213,29 @@ fn spans_decode_to_what_was_given_within_the_limits() {
     }
 }
 
+#[test]
+fn attributes_decode_at_every_length_around_that_of_one_length_byte() {
+    let (random, resource) = (&mut Rng::with_seed(0), Arc::default());
+    for key in (0..40).chain(110..130).map(|length| "k".repeat(length)) {
+        let texts = (0..140).map(|length| OwnedValue::from("v".repeat(length)));
+        let others = [0_i64.into(), i64::MAX.into(), i64::MIN.into(), f64::MAX.into(), true.into()];
+        for value in texts.chain::<[OwnedValue; 5]>(others) {
+            let span = [TestSpan {
+                attributes: Attributes::default().with(key.clone(), value),
+                ..random_span(random)
+            }];
+            let mut bytes = Vec::new();
+            SpanRequests::new([(&resource, &span[..])], Format::Protobuf, Limits::default())
+                .next_into(&mut bytes);
+            let decoded = TracesData::decode(&bytes[..]).unwrap();
+            assert_eq!(
+                decoded.resource_spans[0].scope_spans[0].spans,
+                [expected_span(&span[0], &Limits::default())]
+            );
+        }
+    }
+}
+
 fn random_metric(random: &mut Rng) -> Metric {
     let kind = random.u8(..5);
     let numbers = |random: &mut Rng| {

@@ -9,6 +9,7 @@ mod table;
 
 use std::path::{Path, PathBuf};
 
+use rocm_otel_settings::DeviceMetrics;
 use rocm_otel_telemetry::Metric;
 
 use crate::Gpu;
@@ -17,42 +18,30 @@ pub use election::leave_elections_after_fork;
 use instruments::Collection;
 use reader::Reader;
 
-/// Whether a process reports device metrics.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeviceMode {
-    /// Only while no other process reports on the device.
-    #[default]
-    Auto,
-    /// Whatever other processes do.
-    Always,
-    /// Never.
-    Off,
-}
-
 /// Reads the devices that it is told to watch. Its calls read files, and the driver may take
 /// milliseconds to answer, so they don't belong on an application's thread.
 #[derive(Debug)]
 pub struct DeviceMonitor {
     root: PathBuf,
-    mode: DeviceMode,
+    mode: DeviceMetrics,
     devices: Vec<Device>,
 }
 
 impl DeviceMonitor {
     /// A monitor that watches nothing yet.
-    pub fn new(mode: DeviceMode) -> Self {
+    pub fn new(mode: DeviceMetrics) -> Self {
         Self::under(Path::new("/"), mode)
     }
 
     /// The same, with `sys` in `root`.
-    pub fn under(root: &Path, mode: DeviceMode) -> Self {
+    pub fn under(root: &Path, mode: DeviceMetrics) -> Self {
         Self { root: root.into(), mode, devices: Vec::new() }
     }
 
     /// Watches the physical device of `gpu`, unless it is watched already. Counters start now, if this
     /// process is the one to report.
     pub fn watch(&mut self, gpu: &Gpu) {
-        if self.mode == DeviceMode::Off || self.devices.iter().any(|device| device.id == gpu.device_id()) {
+        if self.mode == DeviceMetrics::Off || self.devices.iter().any(|device| device.id == gpu.device_id()) {
             return;
         }
         let Some(address) = &gpu.pci_address else { return };
@@ -101,8 +90,8 @@ struct Device {
 }
 
 impl Device {
-    fn collect(&mut self, mode: DeviceMode, collection: &mut Collection) {
-        if mode == DeviceMode::Always || self.is_elected() {
+    fn collect(&mut self, mode: DeviceMetrics, collection: &mut Collection) {
+        if mode == DeviceMetrics::Always || self.is_elected() {
             self.reader.read(collection);
         }
     }

@@ -3,8 +3,8 @@
 use std::io::{Read, pipe};
 use std::os::fd::AsRawFd;
 
-use rocm_otel_host::DeviceMode::{Always, Auto, Off};
 use rocm_otel_host::leave_elections_after_fork;
+use rocm_otel_settings::DeviceMetrics::{Always, Auto, Off};
 
 use crate::machine::{MI210, Machine, collect};
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rocm_otel_host::{DeviceMode, DeviceMonitor, Topology};
+use rocm_otel_host::{DeviceMonitor, Topology};
+use rocm_otel_settings::DeviceMetrics;
 use rocm_otel_telemetry::{Data, Number, Value};
 
 pub const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
@@ -80,7 +81,7 @@ impl Machine {
     }
 
     /// A monitor that watches every GPU.
-    pub fn monitor(&self, mode: DeviceMode) -> DeviceMonitor {
+    pub fn monitor(&self, mode: DeviceMetrics) -> DeviceMonitor {
         let mut monitor = DeviceMonitor::under(self.root(), mode);
         self.topology().gpus().iter().for_each(|gpu| monitor.watch(gpu));
         monitor

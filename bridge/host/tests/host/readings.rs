@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rocm_otel_host::DeviceMode::Always;
+use rocm_otel_settings::DeviceMetrics::Always;
 use tracing::{Event, Metadata, Subscriber, span};
 
 use crate::machine::{DEVICE, MI210, MI300, Machine, collect, table};

@@ -2,6 +2,7 @@
 
 use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use crate::graphs::Progress;
 use crate::spans::{Arrival, Placement};
@@ -60,9 +61,54 @@ impl Waiting {
     }
 }
 
+/// Calls by their ids. They lie in about the order in which they come and go, where a map of thousands would
+/// miss the cache for each.
+#[derive(Default)]
+pub(crate) struct Calls {
+    places: FxHashMap<CorrelationId, usize>,
+    waiting: Slab<(CorrelationId, Waiting)>,
+}
+
+impl Calls {
+    #[inline(always)]
+    pub(super) fn insert(&mut self, id: CorrelationId, waiting: Waiting) {
+        if let Some(replaced) = self.places.insert(id, self.waiting.insert((id, waiting))) {
+            self.waiting.try_remove(replaced);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn remove(&mut self, id: &CorrelationId) -> Option<Waiting> {
+        self.waiting.try_remove(self.places.remove(id)?).map(|(_, waiting)| waiting)
+    }
+
+    pub(crate) fn get(&self, id: &CorrelationId) -> Option<&Waiting> {
+        self.waiting.get(*self.places.get(id)?).map(|(_, waiting)| waiting)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &(CorrelationId, Waiting)> {
+        self.waiting.iter().map(|(_, entry)| entry)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Waiting> {
+        self.iter().map(|(_, waiting)| waiting)
+    }
+
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Waiting> {
+        self.waiting.iter_mut().map(|(_, (_, waiting))| waiting)
+    }
+
+    fn shrink(&mut self) {
+        if self.waiting.capacity() > 4 * self.waiting.len() {
+            self.waiting.compact(|(id, _), _, place| self.places.insert(*id, place).is_some());
+            self.places.shrink_to(4 * self.places.len());
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct WaitingRoom {
-    pub(crate) calls: FxHashMap<CorrelationId, Waiting>,
+    pub(crate) calls: Calls,
     early: FxHashMap<CorrelationId, Vec<Operation>>,
     early_len: usize,
 }
@@ -92,17 +138,18 @@ impl WaitingRoom {
         let keep = if self.early_len < MOST_EARLY { EARLY_FOR } else { SECOND };
         self.early.retain(|_, held| held.last().is_some_and(|last| now.abs_diff(last.end) < keep));
         self.early_len = self.early.values().map(Vec::len).sum();
-        let expired =
-            self.calls.extract_if(|_, waiting| waiting.until <= now).map(|(_, waiting)| waiting).collect();
+        let due: Vec<_> =
+            self.calls.iter().filter(|(_, waiting)| waiting.until <= now).map(|(id, _)| *id).collect();
+        let expired = due.iter().filter_map(|id| self.calls.remove(id)).collect();
         // Sweeps cost by capacity, and a burst should not be paid for ever after.
-        self.calls.shrink_to(self.calls.len() * 4);
+        self.calls.shrink();
         self.early.shrink_to(self.early.len() * 4);
         expired
     }
 
     /// Removes a share of the calls if there are too many: those that owe nothing first, then the oldest.
     pub(crate) fn evicted(&mut self) -> Vec<Waiting> {
-        if self.calls.len() < MOST_CALLS {
+        if self.calls.places.len() < MOST_CALLS {
             return Vec::new();
         }
         let mut ranked: Vec<_> =

@@ -10,19 +10,34 @@ pub(crate) struct Outbox {
     process: Vec<Span>,
     gpus: Vec<Vec<Span>>,
     len: usize,
+    /// The longest group of the last batch. Growing to that step by step would copy each span once more.
+    longest: usize,
 }
 
 impl Outbox {
     /// Adds a span of `gpu`, or else of the process.
+    #[inline(always)]
     pub(crate) fn push(&mut self, gpu: Option<Gpu>, span: Span) {
-        self.len += 1;
-        let Some(Gpu(index)) = gpu else { return self.process.push(span) };
-        if self.gpus.len() <= index {
-            self.gpus.resize_with(index + 1, Vec::new);
-        }
-        if let Some(spans) = self.gpus.get_mut(index) {
+        if let Some(spans) = self.group(gpu) {
             spans.push(span);
         }
+        self.len += 1;
+    }
+
+    fn group(&mut self, gpu: Option<Gpu>) -> Option<&mut Vec<Span>> {
+        let spans = match gpu {
+            None => &mut self.process,
+            Some(Gpu(index)) => {
+                if self.gpus.len() <= index {
+                    self.gpus.resize_with(index + 1, Vec::new);
+                }
+                self.gpus.get_mut(index)?
+            }
+        };
+        if spans.is_empty() {
+            spans.reserve(self.longest);
+        }
+        Some(spans)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -31,6 +46,7 @@ impl Outbox {
 
     pub(crate) fn take(&mut self, process: &Resource, gpus: &Gpus) -> SpanBatch<Span> {
         let Self { process: calls, gpus: work, .. } = std::mem::take(self);
+        self.longest = work.iter().map(Vec::len).fold(calls.len(), usize::max);
         let groups = [(process, calls)].into_iter().chain(gpus.resources().iter().zip(work));
         let groups = groups.filter(|(_, spans)| !spans.is_empty()).map(|(resource, mut spans)| {
             // The batch may wait out an outage, and the queue's bound counts spans.

@@ -21,6 +21,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    #[inline(always)]
     pub(crate) fn span(&self, span_id: SpanId, (start, end): (u64, u64), body: Body) -> Span {
         let (trace_id, parent, state) = (self.trace_id, Some(self.parent), self.state.clone());
         Span { trace_id, span_id, parent, state, start, end, links: Vec::new(), body }

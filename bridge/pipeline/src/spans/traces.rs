@@ -49,6 +49,10 @@ impl Fill {
     fn room(&self, spared: u32) -> Size {
         self.limit.less(self.limit.part(spared)).less(self.used)
     }
+
+    fn has_room(&self, place: &Place, wanted: Size) -> bool {
+        place.on_wire(wanted).fits(self.room(HEADROOM_PART))
+    }
 }
 
 struct Activity {
@@ -73,6 +77,10 @@ impl Activity {
             && !between_units
             && call.start.saturating_sub(self.opened) < MAX_AGE
             && call.offset.distance(self.offset) < MAX_STEP
+    }
+
+    fn cover(&mut self, (start, end): (u64, u64)) {
+        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
     }
 
     fn is_due(&mut self, now: u64) -> bool {
@@ -170,19 +178,15 @@ impl Traces {
         let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
         let current = self.latest.get(&call.thread).and_then(|(root, _)| {
             let (activity, fill) = (self.activities.get(&root.trace_id)?, self.fills.get(&root.trace_id)?);
-            activity.takes(call, fill).then(|| activity.home.place(export))
+            let place = activity.takes(call, fill).then(|| activity.home.place(export))?;
+            fill.has_room(&place, wanted).then_some(place)
         });
-        let place = match current {
-            Some(place) if self.has_room(&place, wanted) => place,
-            _ => self.begin(call, origin, ids).place(export),
-        };
+        let place = current.unwrap_or_else(|| self.begin(call, origin, ids).place(export));
         self.admit(place, call, wanted)
     }
 
     fn has_room(&self, place: &Place, wanted: Size) -> bool {
-        place
-            .on_wire(wanted)
-            .fits(self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).room(HEADROOM_PART))
+        self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).has_room(place, wanted)
     }
 
     fn admit(&mut self, place: Place, call: &Arrival, wanted: Size) -> Placement {
@@ -191,8 +195,8 @@ impl Traces {
         (fill.used, fill.touched) = (fill.used + granted, call.end);
         if let Some(activity) = self.activities.get_mut(&place.trace_id) {
             activity.last_call = activity.last_call.max(call.end);
+            activity.cover(call.times());
         }
-        self.cover(place.trace_id, call.times());
         Placement { place, granted, folded: false }
     }
 
@@ -256,9 +260,9 @@ impl Traces {
     }
 
     /// Stretches the trace's root over a span.
-    pub(crate) fn cover(&mut self, trace_id: TraceId, (start, end): (u64, u64)) {
-        if let Some(Activity { extent, .. }) = self.activities.get_mut(&trace_id) {
-            *extent = (extent.0.min(start), extent.1.max(end));
+    pub(crate) fn cover(&mut self, trace_id: TraceId, times: (u64, u64)) {
+        if let Some(activity) = self.activities.get_mut(&trace_id) {
+            activity.cover(times);
         }
     }
 

@@ -18,9 +18,9 @@ use self::chain::Chain;
 pub use self::offer::{offer, withdraw};
 use super::communicators::{self, Comm};
 use super::plans::{self, Heard};
-use crate::api::bytes;
 use crate::bridge::Bridge;
 use crate::guard::contain;
+use crate::os::bytes;
 use crate::sources::hip::Hip;
 
 /// RCCL tells of a plan's tasks only if its event has a handle. This stands in where the user's plugin
