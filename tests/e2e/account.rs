@@ -32,8 +32,7 @@ fn assert_balance(metrics: &Telemetry, delivered: &Telemetry, finished: &Finishe
     for (span_type, issued) in
         [("api", calls_made(finished)), ("kernel", kernels), ("copy", 200), ("fill", 100)]
     {
-        let outcomes =
-            ["exported", "folded", "skipped", "lost"].map(|outcome| account.get(span_type, outcome));
+        let outcomes = account.outcomes(span_type);
         assert_eq!(outcomes.iter().sum::<u64>(), issued, "{span_type}: {outcomes:?}");
         assert_eq!(outcomes[0], delivered.of_type(span_type).len() as u64, "{span_type}");
     }

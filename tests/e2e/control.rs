@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use rocm_otel_tests::{
-    Finished, Hip, Mode, Receiver, Run, Running, Transport, artifacts, available, on_each_hip,
-};
+use rocm_otel_tests::{Hip, Mode, Receiver, Run, Running, Transport, artifacts, available, on_each_hip};
 
-use crate::workload::{Budgeted, Obedient, assert_no_orphans, eventually, patient, workload};
+use crate::command::{ctl, start, try_ctl};
+use crate::workload::{
+    Budgeted, Obedient, assert_no_orphans, assert_rival_hears, eventually, patient, spans_of_three, workload,
+};
 
 on_each_hip!(
     status_shows_the_state_the_runtime_the_destination_and_the_account,
@@ -29,38 +30,9 @@ on_each_hip!(
     starting_off_leaves_another_profiler_alone,
 );
 
-/// Starts a run, and waits until it can be controlled.
-pub fn start(run: Run) -> Running {
-    let mut program = run.spawn();
-    program.ask("calls");
-    eventually("it answers", || try_ctl(program.pid(), "status").status.success());
-    program
-}
-
-fn try_ctl(pid: u32, request: &str) -> Finished {
-    Run::rocm_otel().without_gpu().args(["ctl", &pid.to_string()]).args(request.split(' ')).finish()
-}
-
-/// The command's output, with single spaces between its words.
-#[track_caller]
-pub fn ctl(program: &Running, request: &str) -> String {
-    let finished = try_ctl(program.pid(), request);
-    assert!(finished.status.success(), "{request}: {}", finished.stderr);
-    let lines =
-        finished.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n");
-    lines.collect()
-}
-
 /// What the first line of the status says after the process's name.
 fn state(program: &Running) -> String {
     ctl(program, "status").lines().next().unwrap().split_once("): ").unwrap().1.to_owned()
-}
-
-/// How many kernel spans three more launches give.
-#[track_caller]
-pub fn spans_of_three(program: &mut Running) -> usize {
-    let before = program.after(&[]).of_type("kernel").len();
-    program.after(&["units 1 3"]).of_type("kernel").len() - before
 }
 
 /// Whether HIP still calls the bridge, which then counts the call whatever the detail.
@@ -316,13 +288,6 @@ fn switching_off_waits_for_the_records_in_flight_and_then_leaves_the_slot(hip: &
     let telemetry = program.succeed().telemetry();
     assert_eq!(telemetry.account().total("lost"), 0);
     assert_no_orphans(&telemetry);
-}
-
-#[track_caller]
-pub fn assert_rival_hears(program: &mut Running) {
-    let before = program.ask("heard");
-    program.obey(&["query 5"]);
-    assert!(program.ask("heard") >= before + 5, "the other profiler has lost the slot");
 }
 
 fn switching_off_never_clears_another_profilers_slot(hip: &Hip) {

@@ -1,8 +1,9 @@
 //! Waits that outlast the hang timeout are reported while they last, whether or not their work is sampled.
 
-use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport, Value, on_each_hip, requests};
+use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport, on_each_hip, requests};
 
-use crate::control::ctl;
+use crate::command::ctl;
+use crate::workload::Budgeted;
 
 on_each_hip!(
     a_synchronisation_is_reported_under_its_request_until_it_ends,
@@ -15,9 +16,7 @@ on_each_hip!(
 /// Nothing is exported of the work that hangs, and metrics are due only once an hour.
 fn scene(hip: &Hip, name: &str) -> Run {
     let run = hip.program("hangs").run().arg(name).stall(2001);
-    run.env("ROCM_OTEL_SPAN_BURST", "0")
-        .env("ROCM_OTEL_SPAN_BUDGET", "0")
-        .env("OTEL_METRIC_EXPORT_INTERVAL", "3600000")
+    run.budget(0, 0).env("OTEL_METRIC_EXPORT_INTERVAL", "3600000")
 }
 
 pub fn is_hung(telemetry: &Telemetry) -> bool {
@@ -25,17 +24,12 @@ pub fn is_hung(telemetry: &Telemetry) -> bool {
         && telemetry.latest("rocm.hang.duration").iter().any(|it| it.number() > 0.0)
 }
 
-pub fn texts(span: &Span, key: &str) -> Vec<String> {
-    let Some(Value::Array(items)) = span.get(key) else { panic!("no array {key} in {span:?}") };
-    items.iter().map(Value::to_string).collect()
-}
-
 #[track_caller]
 fn assert_tells_of_the_stalled_stream(hang: &Span, name: &str, cause: &str) {
     assert_eq!((hang.name.as_str(), hang.text("rocm.hang.cause")), (name, cause));
     assert!(hang.error.is_some() && hang.duration() >= 2_000_000_000, "{hang:?}");
     assert_eq!(hang.int("rocm.stream.id"), 1);
-    assert_eq!(texts(hang, "rocm.hang.last_kernels")[4..], ["softmax", "gemm", "gemm", "softmax"]);
+    assert_eq!(hang.texts("rocm.hang.last_kernels")[4..], ["softmax", "gemm", "gemm", "softmax"]);
 }
 
 fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {

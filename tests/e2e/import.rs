@@ -34,7 +34,7 @@ fn import(path: impl AsRef<Path>) -> Run {
 
 /// What a run with no destination has written.
 fn written(run: Run) -> Telemetry {
-    Telemetry::read_folder(&run.succeed().work_dir().join("rocm-otel-out"))
+    run.succeed().telemetry_in("rocm-otel-out")
 }
 
 fn now() -> u64 {

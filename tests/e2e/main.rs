@@ -2,6 +2,7 @@
 
 mod account;
 mod collectives;
+mod command;
 mod context;
 mod control;
 mod delivery;
@@ -20,6 +21,7 @@ mod sampling;
 mod sdk;
 mod steady_state;
 mod trace;
+mod traceparent;
 mod virtual_gpu;
 mod virtual_gpu_waits;
 mod workload;

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_tests::{Hip, Run, Span, Telemetry, on_each_hip};
+use rocm_otel_tests::{Hip, Span, Telemetry, on_each_hip};
 
+use crate::traceparent::{PARENT, TRACE, under_parent};
 use crate::workload::{Budgeted, KERNELS, Obedient, assert_close, assert_no_orphans, eventually, workload};
-
-const TRACE: u128 = 0x4bf92f3577b34da6a3ce929d0e0e4736;
-const PARENT: u64 = 0x00f067aa0ba902b7;
 
 on_each_hip!(
     everything_is_exported_while_it_fits_the_budget,
@@ -25,10 +23,6 @@ on_each_hip!(
     failed_calls_are_exported_from_unsampled_units_within_a_limit,
     a_slow_call_sets_off_one_capture_and_the_next_does_not,
 );
-
-fn under_parent(run: Run, sampled: bool) -> Run {
-    run.env("TRACEPARENT", format!("00-{TRACE:032x}-{PARENT:016x}-{:02x}", u8::from(sampled)))
-}
 
 /// How many spans of a type each exported unit of the `units` command has.
 fn by_unit(telemetry: &Telemetry, span_type: &str) -> BTreeMap<i64, usize> {
@@ -114,10 +108,7 @@ fn a_replay_past_the_trace_limit_is_folded_and_borrows_from_the_future(hip: &Hip
     assert_eq!(kernels.len() as i64 + folded, 6_000);
     assert!(telemetry.spans.iter().filter(|span| span.trace_id == kernels[0].trace_id).count() <= 5_000);
     let account = telemetry.account();
-    assert_eq!(
-        ["exported", "folded", "skipped", "lost"].map(|outcome| account.get("kernel", outcome)),
-        [kernels.len() as u64, folded as u64, 12_000, 0]
-    );
+    assert_eq!(account.outcomes("kernel"), [kernels.len() as u64, folded as u64, 12_000, 0]);
     assert_no_orphans(&telemetry);
 }
 

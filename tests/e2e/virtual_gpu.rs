@@ -2,20 +2,14 @@
 
 use rocm_otel_tests::{Hip, Ledger, Operation, Run, on_each_hip};
 
-/// `BLOCK_SIZE` in `hip_kernels.h`.
-const BLOCK_SIZE: u64 = 64;
+use crate::trace::oracle::{BLOCK_SIZE, own_kernels};
 
 fn tour(hip: &Hip, name: &str) -> Run {
     hip.program("device_tour").run().arg(name)
 }
 
-/// The kernels that the program launched; HIP's own are smaller.
-fn own_kernels(ledger: &Ledger) -> impl Iterator<Item = &Operation> {
-    ledger.kernels.iter().filter(|kernel| kernel.size > 1000 * BLOCK_SIZE)
-}
-
 fn blocks(ledger: &Ledger) -> Vec<u64> {
-    own_kernels(ledger).map(|kernel| kernel.size / BLOCK_SIZE).collect()
+    own_kernels(ledger).into_iter().map(|kernel| kernel.size / BLOCK_SIZE).collect()
 }
 
 on_each_hip! {
@@ -34,14 +28,14 @@ on_each_hip! {
 
     fn a_kernel_runs_on_the_current_device(hip: &Hip) {
         let ledger = tour(hip, "every_gpu").gpus(3).succeed().ledger();
-        let ran: Vec<_> = own_kernels(&ledger).map(|kernel| (kernel.gpu, kernel.size / BLOCK_SIZE)).collect();
+        let ran: Vec<_> = own_kernels(&ledger).into_iter().map(|kernel| (kernel.gpu, kernel.size / BLOCK_SIZE)).collect();
         assert_eq!(ran, [(0, 1001), (1, 1002), (2, 1003)]);
     }
 
     fn the_ledger_names_the_physical_gpu_when_others_are_hidden(hip: &Hip) {
         for variable in ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
             let ledger = tour(hip, "every_gpu").gpus(3).env(variable, "2").succeed().ledger();
-            assert_eq!(own_kernels(&ledger).map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2], "{variable}");
+            assert_eq!(own_kernels(&ledger).into_iter().map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2], "{variable}");
         }
     }
 
@@ -52,7 +46,7 @@ on_each_hip! {
     fn a_kernel_takes_its_set_time_by_the_ledger_and_by_hips_events(hip: &Hip) {
         let run = tour(hip, "timed").kernel_time(2_000_000, 50_000).succeed();
         let wanted = 2_000_000 + 1001 * BLOCK_SIZE * 50;
-        assert_eq!(own_kernels(&run.ledger()).map(Operation::duration).collect::<Vec<_>>(), [wanted]);
+        assert_eq!(own_kernels(&run.ledger()).into_iter().map(Operation::duration).collect::<Vec<_>>(), [wanted]);
         let measured = run.stdout.trim().parse::<f64>().unwrap() * 1e6;
         // There is no upper bound: HIP 7.2 stamps the first event with a marker ahead of the launch.
         assert!(measured > wanted as f64 * 0.999, "HIP measured {measured} ns, not {wanted}");
@@ -73,8 +67,7 @@ on_each_hip! {
         let mut program = tour(hip, "on_request").spawn();
         program.expect_line("ready");
         assert_eq!(blocks(&program.ledger()), [0; 0]);
-        program.send_line("1234");
-        program.expect_line("ready");
+        program.order(&["1234"]);
         assert_eq!(blocks(&program.ledger()), [1234]);
         program.succeed();
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rocm_otel_tests::{Hip, Ledger, Operation, Rccl, on_each_hip};
 
-const BLOCK_SIZE: u64 = 64;
+use crate::trace::oracle::BLOCK_SIZE;
+
 const STALLED_BLOCKS: u32 = 2001;
 const KERNEL_NS: u64 = 1000;
 

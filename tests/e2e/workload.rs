@@ -106,3 +106,17 @@ pub fn assert_no_orphans(telemetry: &Telemetry) {
     let orphans = telemetry.orphans();
     assert!(orphans.is_empty(), "{} spans lack their parent, such as {:?}", orphans.len(), orphans[0]);
 }
+
+/// How many kernel spans three more launches give.
+#[track_caller]
+pub fn spans_of_three(program: &mut Running) -> usize {
+    let before = program.after(&[]).of_type("kernel").len();
+    program.after(&["units 1 3"]).of_type("kernel").len() - before
+}
+
+#[track_caller]
+pub fn assert_rival_hears(program: &mut Running) {
+    let before = program.ask("heard");
+    program.obey(&["query 5"]);
+    assert!(program.ask("heard") >= before + 5, "the other profiler has lost the slot");
+}

@@ -92,13 +92,10 @@ impl Attributes {
         number
     }
 
-    /// An array of integers.
+    /// An array, with each item as text.
     #[track_caller]
-    pub fn ints(&self, key: &str) -> Vec<i64> {
+    pub fn texts(&self, key: &str) -> Vec<String> {
         let Some(Value::Array(items)) = self.get(key) else { panic!("no array {key} in {self:?}") };
-        let int = |item: &Value| {
-            if let Value::Int(number) = *item { number } else { panic!("{key} holds {item:?}") }
-        };
-        items.iter().map(int).collect()
+        items.iter().map(Value::to_string).collect()
     }
 }

@@ -170,6 +170,11 @@ impl Account {
         self.0.get(&(span_type.to_owned(), known(outcome).to_owned())).copied().unwrap_or(0)
     }
 
+    /// How many of one span type were exported, folded, skipped and lost.
+    pub fn outcomes(&self, span_type: &str) -> [u64; 4] {
+        OUTCOMES.map(|outcome| self.get(span_type, outcome))
+    }
+
     /// The count for one outcome, over all span types.
     pub fn total(&self, outcome: &str) -> u64 {
         let outcome = known(outcome);
@@ -177,8 +182,10 @@ impl Account {
     }
 }
 
+const OUTCOMES: [&str; 4] = ["exported", "folded", "skipped", "lost"];
+
 /// A misspelt outcome would count as zero, and pass.
 fn known(outcome: &str) -> &str {
-    assert!(["exported", "folded", "skipped", "lost"].contains(&outcome), "{outcome} is no outcome");
+    assert!(OUTCOMES.contains(&outcome), "{outcome} is no outcome");
     outcome
 }

@@ -117,6 +117,15 @@ impl Running {
         stdin.write_all(format!("{line}\n").as_bytes()).expect("the program closed its input");
     }
 
+    /// Gives lines to a program that has said `ready`, and waits after each until it says so again.
+    #[track_caller]
+    pub fn order(&mut self, lines: &[&str]) {
+        for line in lines {
+            self.send_line(line);
+            self.expect_line("ready");
+        }
+    }
+
     /// Sends it a signal.
     pub fn signal(&self, signal: i32) {
         // SAFETY: kill touches no memory, and the id is the child's until `finish` reaps it.
@@ -233,6 +242,11 @@ impl Finished {
     /// What it wrote to [`Self::output_dir`].
     pub fn telemetry(&self) -> Telemetry {
         Telemetry::read_folder(&self.output_dir())
+    }
+
+    /// What it wrote to a folder in its working directory.
+    pub fn telemetry_in(&self, folder: &str) -> Telemetry {
+        Telemetry::read_folder(&self.work_dir().join(folder))
     }
 
     /// The output folder of a traced run that named no destination. The harness does not create it.

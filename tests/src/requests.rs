@@ -33,11 +33,6 @@ pub fn of_kernel(kernel: &Span) -> u64 {
     of_grid(kernel.int("rocm.kernel.grid_size") as u64).expect("the kernel is no request's")
 }
 
-/// The furthest ancestor of `span` that was exported, or else itself.
-pub fn top<'a>(telemetry: &'a Telemetry, span: &'a Span) -> &'a Span {
-    telemetry.parent(span).map_or(span, |parent| top(telemetry, parent))
-}
-
 /// The spans of a request's trace.
 pub fn trace(telemetry: &Telemetry, request: u64) -> Vec<&Span> {
     telemetry.spans.iter().filter(|span| span.trace_id == trace_id(request)).collect()
@@ -58,7 +53,7 @@ pub fn child<'a>(telemetry: &'a Telemetry, request: u64, name: &str) -> &'a Span
 pub fn assert_kernels_are_where_meant(telemetry: &Telemetry, ledger: &Ledger) -> Vec<u64> {
     let mut exported = Vec::new();
     for kernel in telemetry.of_type("kernel") {
-        let (request, top) = (of_kernel(kernel), top(telemetry, kernel));
+        let (request, top) = (of_kernel(kernel), telemetry.top(kernel));
         if request == NONE {
             assert_eq!(top.span_type(), "activity", "a kernel of no request is under {top:?}");
         } else {

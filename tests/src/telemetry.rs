@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, fs, iter, thread};
 
 use opentelemetry_proto::tonic::metrics::v1::MetricsData;
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -98,6 +98,16 @@ impl Telemetry {
     /// A span's parent, if that was exported, and in the same trace.
     pub fn parent(&self, span: &Span) -> Option<&Span> {
         self.span(span.parent_id?).filter(|parent| parent.trace_id == span.trace_id)
+    }
+
+    /// A span's parent, that one's parent and so on, as far as they were exported.
+    pub fn ancestors<'a>(&'a self, span: &Span) -> impl Iterator<Item = &'a Span> + use<'a> {
+        iter::successors(self.parent(span), |span| self.parent(span))
+    }
+
+    /// The furthest ancestor of `span` that was exported, or else itself.
+    pub fn top<'a>(&'a self, span: &'a Span) -> &'a Span {
+        self.ancestors(span).last().unwrap_or(span)
     }
 
     /// A span's children, by start time.

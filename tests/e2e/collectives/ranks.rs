@@ -1,25 +1,20 @@
 //! What takes several ranks to see: one sample, the straggler, and the rank that never arrives.
 
-use std::path::Path;
 use std::time::Duration;
 
-use rocm_otel_tests::{Rccl, Run, Span, Telemetry, requests};
-use serde_json::{Value, json};
+use rocm_otel_tests::{Rccl, Span, Telemetry, requests};
+use serde_json::json;
 
 use super::{accounted, ids, kernels, rank};
-use crate::control::ctl;
-use crate::hangs::{is_hung, texts};
-use crate::workload::eventually;
+use crate::command::{ctl, report};
+use crate::hangs::is_hung;
+use crate::workload::{Budgeted, eventually};
 
 #[test]
 fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own_request() {
     Rccl::test(|rccl| {
         for run in [rccl.linked("collectives"), rccl.opened("collectives")] {
-            let run = run
-                .arg("loaded")
-                .env("ROCM_OTEL_SPAN_BURST", "3000")
-                .env("ROCM_OTEL_SPAN_BUDGET", "10")
-                .env("ROCM_OTEL_COLLECTIVE_RATIO", "0.1");
+            let run = run.arg("loaded").budget(10, 3000).env("ROCM_OTEL_COLLECTIVE_RATIO", "0.1");
             let telemetry = accounted(&run.traced().succeed());
             let account = telemetry.account();
             assert!(account.get("kernel", "skipped") > 5000, "rank 0 was to be over its budget: {account:?}");
@@ -48,11 +43,6 @@ fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own
             assert_eq!(durations.iter().map(|point| point.histogram().count).collect::<Vec<_>>(), [1200; 2]);
         }
     });
-}
-
-fn report(folder: &Path) -> Value {
-    let finished = Run::rocm_otel().without_gpu().args(["report", "--json"]).arg(folder).succeed();
-    serde_json::from_str(&finished.stdout).unwrap()
 }
 
 /// The latest value of a gauge of sequence numbers on each rank.
@@ -90,7 +80,7 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
             });
             let hang = telemetry.of_type("hang").into_iter().find(missed).unwrap();
             assert_eq!((hang.name.as_str(), rank(hang)), ("waiting for ncclAllReduce", 0));
-            assert_eq!(texts(hang, "rocm.hang.last_kernels")[4], "gemm");
+            assert_eq!(hang.texts("rocm.hang.last_kernels")[4], "gemm");
             let oldest = hang.int("rocm.collective.sequence");
             assert!(finished.contains(&(oldest - 1)), "{hang:?}");
             let line = format!(
@@ -98,7 +88,7 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
                 hang.text("rocm.communicator.id"),
                 oldest - 1
             );
-            assert_eq!(texts(hang, "rocm.hang.communicators"), [line.as_str()]);
+            assert_eq!(hang.texts("rocm.hang.communicators"), [line.as_str()]);
             let call = telemetry.span(hang.links[0].1).expect("the collective's span is not held back");
             assert_eq!(call.text("rocm.collective.id"), hang.text("rocm.collective.id"));
             assert_eq!(

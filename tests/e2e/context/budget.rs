@@ -2,11 +2,13 @@
 
 use rocm_otel_tests::{Hip, on_each_hip, requests};
 
+use crate::workload::Budgeted;
+
 on_each_hip!(a_request_is_whole_or_only_summarised_under_a_tight_budget, a_huge_request_is_folded);
 
 fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
     let run = hip.program("context").run().arg("many_in_halves").kernel_time(200_000, 0);
-    let run = run.env("ROCM_OTEL_SPAN_BURST", "100").env("ROCM_OTEL_SPAN_BUDGET", "1");
+    let run = run.budget(1, 100);
     // A slow call would be exported by itself.
     let telemetry = run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").traced().succeed().telemetry();
 
@@ -36,7 +38,7 @@ fn a_huge_request_is_folded(hip: &Hip) {
     let telemetry = hip.program("context").run().arg("huge").traced().succeed().telemetry();
     let trace = requests::trace(&telemetry, 1);
     assert!((4000..=5000).contains(&trace.len()), "{} spans", trace.len());
-    assert!(trace.iter().all(|span| requests::top(&telemetry, span).parent_id == Some(requests::span_id(1))));
+    assert!(trace.iter().all(|span| telemetry.top(span).parent_id == Some(requests::span_id(1))));
 
     let kernels = trace.iter().filter(|span| span.span_type() == "kernel").count() as i64;
     let folds = trace.iter().filter(|span| span.name == "folded gpu work");

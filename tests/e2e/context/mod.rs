@@ -26,8 +26,7 @@ fn paths(telemetry: &Telemetry, request: u64) -> Vec<String> {
     let kernels =
         telemetry.of_type("kernel").into_iter().filter(|kernel| requests::of_kernel(kernel) == request);
     let path = |kernel| {
-        let ancestors = std::iter::successors(telemetry.parent(kernel), |span| telemetry.parent(span));
-        let mut names: Vec<_> = ancestors.map(|span| span.name.as_str()).collect();
+        let mut names: Vec<_> = telemetry.ancestors(kernel).map(|span| span.name.as_str()).collect();
         names.reverse();
         names.join(" > ")
     };

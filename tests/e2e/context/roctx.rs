@@ -113,8 +113,8 @@ fn the_example_shows_each_kernel_in_its_phase(hip: &Hip) {
     let program = hip.program_with("../../examples/roctx/training.cpp", &arguments);
     let telemetry = program.run().traced().succeed().telemetry();
     for (phase, kernel) in [("forward", "residual"), ("backward", "gradient"), ("optimizer", "descend")] {
-        let above = |kernel| std::iter::successors(telemetry.parent(kernel), |span| telemetry.parent(span));
-        let names = |kernel| above(kernel).take(3).map(|span| span.name.as_str()).collect::<Vec<_>>();
+        let names =
+            |kernel| telemetry.ancestors(kernel).take(3).map(|span| span.name.as_str()).collect::<Vec<_>>();
         let found: Vec<_> = telemetry.named(kernel).into_iter().map(names).collect();
         assert_eq!(found, [["hipModuleLaunchKernel", phase, "epoch"]; 3]);
     }

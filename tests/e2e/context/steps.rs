@@ -23,7 +23,7 @@ fn scenario(hip: &Hip, name: &str) -> Run {
 pub fn places(telemetry: &Telemetry) -> Vec<u64> {
     let mut places = Vec::new();
     for kernel in telemetry.of_type("kernel") {
-        let (meant, top) = (requests::of_kernel(kernel), requests::top(telemetry, kernel));
+        let (meant, top) = (requests::of_kernel(kernel), telemetry.top(kernel));
         let found = match (top.span_type(), top.parent_id) {
             ("step", None) => 1000 + top.int("rocm.step.number") as u64,
             ("activity", None) => NONE,

@@ -1,6 +1,6 @@
 //! The exporter's sockets and files, in a host that closes descriptors or dies of SIGPIPE and SIGXFSZ.
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Run, Running, Signal, Telemetry, Transport, on_each_hip};
+use rocm_otel_tests::{Hip, Mode, Receiver, Run, Signal, Telemetry, Transport, on_each_hip};
 
 use crate::trace::oracle::assert_launches_match;
 use crate::workload::{eventually, patient};
@@ -15,18 +15,10 @@ fn scene(hip: &Hip, name: &str) -> Run {
     patient(hip.program("descriptor_scenes").run().arg(name)).detail("all").kernel_time(1_000, 1_000)
 }
 
-/// Gives orders to a scene that has said that it is ready, and waits until it is ready again.
-fn order(program: &mut Running, lines: &[&str]) {
-    for line in lines {
-        program.send_line(line);
-        program.expect_line("ready");
-    }
-}
-
 fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
     let mut control = scene(hip, "takes_over").spawn();
     control.expect_line("ready");
-    order(&mut control, &["launch", "take"]);
+    control.order(&["launch", "take"]);
     assert_eq!(control.succeed().stdout, "0\n");
 
     for transport in [Transport::Grpc, Transport::HttpProtobuf] {
@@ -35,15 +27,15 @@ fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
         let run = scene(hip, "takes_over").traced().export_to(&receiver, transport);
         let mut program = run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").spawn();
         program.expect_line("ready");
-        order(&mut program, &["launch", "flush", "take", "launch", "flush"]);
+        program.order(&["launch", "flush", "take", "launch", "flush"]);
         receiver.set_mode(Mode::Silent);
-        order(&mut program, &["launch"]);
+        program.order(&["launch"]);
         eventually("both signals wait for an answer", || {
             let waits = |signal| receiver.requests().iter().any(|it| it.signal == signal && !it.accepted);
             waits(Signal::Traces) && waits(Signal::Metrics)
         });
         receiver.set_mode(Mode::Accept);
-        order(&mut program, &["take"]);
+        program.order(&["take"]);
         let finished = program.succeed();
         assert!(finished.stdout.trim().parse::<u32>().unwrap() >= 4, "{}", finished.stdout);
         assert_launches_match(&receiver.telemetry(), &finished.ledger());
@@ -68,7 +60,7 @@ fn broken_connections_and_files_over_the_limit_raise_no_signal(hip: &Hip) {
     program.expect_line("ready");
     for mode in [Mode::Refuse, Mode::Accept, Mode::HangUp, Mode::Refuse, Mode::Accept] {
         receiver.set_mode(mode);
-        order(&mut program, &["launch"]);
+        program.order(&["launch"]);
     }
     let finished = program.succeed();
     assert_eq!(super::messages_with(&finished, "File too large").len(), 1, "{}", finished.stderr);

@@ -8,6 +8,7 @@ use rocm_otel_tests::{Hip, Mode, Receiver, Run, Signal, Transport, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
 use crate::trace::oracle::{largest_trace, own_kernels};
+use crate::traceparent::{TRACE, under_parent};
 use crate::workload::{patient, workload};
 
 on_each_hip!(
@@ -15,8 +16,6 @@ on_each_hip!(
     ten_thousand_long_names_fit_the_requests_and_the_series,
     a_rejected_request_is_counted_and_not_resent,
 );
-
-const TRACE: u128 = 0x4bf9_2f35_77b3_4da6_a3ce_929d_0e0e_4736;
 
 /// Launches a hundred kernels with long names for each of `copies`, on two GPUs.
 fn many_names(hip: &Hip, copies: u32) -> Run {
@@ -28,7 +27,7 @@ fn a_loop_under_one_parent_becomes_linked_traces_of_bounded_size(hip: &Hip) {
     // The first fills traces with its number of spans, and the second with their bytes.
     for run in [workload(hip, &["units 300 20"]), many_names(hip, 40)] {
         let receiver = Receiver::start();
-        let run = run.env("TRACEPARENT", format!("00-{TRACE:032x}-00f067aa0ba902b7-01"));
+        let run = under_parent(run, true);
         run.export_to(&receiver, Transport::HttpProtobuf).succeed();
 
         let mut bytes = HashMap::<_, usize>::new();

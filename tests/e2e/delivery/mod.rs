@@ -20,7 +20,7 @@ fn messages_with<'a>(finished: &'a Finished, word: &str) -> Vec<&'a str> {
 #[track_caller]
 fn assert_kernels_balance(telemetry: &Telemetry, finished: &Finished) {
     let (account, kernels) = (telemetry.account(), all_executed(&finished.ledger()).len() as u64);
-    let outcomes = ["exported", "folded", "skipped", "lost"].map(|outcome| account.get("kernel", outcome));
+    let outcomes = account.outcomes("kernel");
     assert_eq!(outcomes.iter().sum::<u64>(), kernels, "{outcomes:?}");
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), kernels as f64);
     assert_eq!(account.total("exported"), telemetry.spans.len() as u64);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rocm_otel_tests::{Hip, Mode, Receiver, Running, Signal, Transport, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
-use crate::control::{ctl, start};
+use crate::command::{ctl, start};
 use crate::workload::{Obedient, all_executed, assert_no_orphans, eventually, workload};
 
 on_each_hip!(
@@ -148,7 +148,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     receiver.set_mode(Mode::DiscardSpans);
     program.succeed();
     let telemetry = receiver.telemetry();
-    let outcomes = ["exported", "folded", "skipped", "lost"].map(|it| telemetry.account().get("kernel", it));
+    let outcomes = telemetry.account().outcomes("kernel");
     assert_eq!(outcomes.iter().sum::<u64>(), launched, "{outcomes:?}");
     assert!(outcomes[3] > 500_000, "{outcomes:?}");
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), launched as f64);

@@ -2,7 +2,7 @@
 
 use rocm_otel_tests::{Hip, Mode, Receiver, Run, Transport, on_each_hip};
 
-use crate::control::{ctl, start};
+use crate::command::{ctl, start};
 use crate::workload::{Obedient, workload};
 
 on_each_hip!(no_secret_is_shown_whatever_the_receiver_or_the_proxy_does);

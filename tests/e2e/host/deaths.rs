@@ -9,6 +9,7 @@ use rocm_otel_tests::{Finished, Hip, Release, Run, Running, on_each_hip};
 use serde_json::{Value, json};
 
 use super::{beside_control_with, scene, traced};
+use crate::command::report;
 use crate::workload::eventually;
 
 on_each_hip!(
@@ -23,8 +24,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn deaths(folder: &Path) -> Value {
-    let report = Run::rocm_otel().args(["report", "--json"]).arg(folder).succeed().stdout;
-    serde_json::from_str::<Value>(&report).unwrap()["deaths"].take()
+    report(folder)["deaths"].take()
 }
 
 fn await_file(running: &Running) {

@@ -91,5 +91,5 @@ fn a_new_directory_and_environment_change_nothing(hip: &Hip) {
     let receiver = Receiver::start();
     let run = beside_control(exporting(hip, "restless", &receiver).env("ROCM_OTEL_OUTPUT", "relative"));
     assert_complete(&run, &receiver.telemetry());
-    assert_complete(&run, &Telemetry::read_folder(&run.work_dir().join("relative")));
+    assert_complete(&run, &run.telemetry_in("relative"));
 }

@@ -20,8 +20,7 @@ fn graphs_larger_than_the_queue_neither_crash_nor_stall(hip: &Hip) {
             beside_control(scene(hip, "graph_scenes", "chain").args([nodes, 4].map(|it| it.to_string())));
         assert!(run.status.success(), "{}", run.stderr);
         let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len());
-        let outcomes =
-            ["exported", "folded", "skipped", "lost"].map(|it| telemetry.account().get("kernel", it));
+        let outcomes = telemetry.account().outcomes("kernel");
         assert_eq!((executed, outcomes.iter().sum::<u64>()), (4 * nodes, 4 * nodes as u64), "{outcomes:?}");
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64);
     }

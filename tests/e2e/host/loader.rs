@@ -5,13 +5,13 @@ use std::fs;
 use rocm_otel_tests::{Hip, Receiver, Run, Transport, artifacts, on_each_hip};
 
 use super::{assert_complete, beside_control, beside_control_with};
-use crate::control::ctl;
+use crate::command::ctl;
 use crate::python::python;
 use crate::workload::eventually;
 
 on_each_hip!(
     kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking,
-    hip_may_be_closed,
+    closing_hip_changes_nothing_for_the_host_and_loses_no_kernel,
     of_two_copies_of_the_library_one_traces,
     a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once,
 );
@@ -32,7 +32,7 @@ fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hi
     }
 }
 
-fn hip_may_be_closed(hip: &Hip) {
+fn closing_hip_changes_nothing_for_the_host_and_loses_no_kernel(hip: &Hip) {
     let run = beside_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
     assert_complete(&run, &run.telemetry());
 }

@@ -70,7 +70,7 @@ impl Server {
 
 /// The names from a span up to its root.
 fn ancestry<'a>(telemetry: &'a Telemetry, span: &'a Span) -> Vec<&'a str> {
-    std::iter::successors(Some(span), |span| telemetry.parent(span)).map(|span| &*span.name).collect()
+    [span].into_iter().chain(telemetry.ancestors(span)).map(|span| &*span.name).collect()
 }
 
 /// A kernel's workgroups, of which the examples' have 64 work-items.

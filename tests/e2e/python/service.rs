@@ -12,7 +12,7 @@ const KERNELS_PER_REQUEST: usize = 5;
 
 on_each_hip!(
     concurrent_requests_each_get_their_own_kernels,
-    so_they_do_under_uvloop_and_opentelemetry_instrument,
+    requests_get_their_own_kernels_under_uvloop_and_opentelemetry_instrument,
     an_unsampled_request_makes_no_spans_and_is_in_the_metrics,
 );
 
@@ -21,7 +21,7 @@ fn concurrent_requests_each_get_their_own_kernels(hip: &Hip) {
     check_64_requests(Server::start(python, run(python, on_hip(python, hip, SERVICE))));
 }
 
-fn so_they_do_under_uvloop_and_opentelemetry_instrument(hip: &Hip) {
+fn requests_get_their_own_kernels_under_uvloop_and_opentelemetry_instrument(hip: &Hip) {
     let Some(python) = python() else { return };
     let words =
         [python.tool("opentelemetry-instrument").into()].into_iter().chain(on_hip(python, hip, SERVICE));

@@ -5,7 +5,8 @@ use std::fs;
 use rocm_otel_tests::{Finished, Run, Sdk, artifacts, on_each_sdk};
 
 use super::{FROM_SDK, launched};
-use crate::control::{ctl, spans_of_three, start};
+use crate::command::{ctl, start};
+use crate::workload::{spans_of_three, workload};
 
 on_each_sdk!(oldest and newest:
     auto_takes_hips_callback_and_leaves_the_sdk_unloaded,
@@ -128,8 +129,7 @@ fn the_launcher_refuses_an_sdk_that_is_absent_broken_or_unknown() {
 #[test]
 fn without_the_launcher_a_missing_or_unknown_sdk_never_aborts_the_program() {
     Sdk::test_stand_in("1", |sdk| {
-        let run =
-            sdk.install(crate::workload::workload(sdk.hip, &["units 1 3"])).env("ROCM_OTEL_SOURCE", "sdk");
+        let run = sdk.install(workload(sdk.hip, &["units 1 3"])).env("ROCM_OTEL_SOURCE", "sdk");
         let absent = run.clone().env("ROCPROFILER_REGISTER_LIBRARY", "/nowhere").succeed();
         assert_only_message(&absent, "was not set up for this process");
         let tool = artifacts::bridge().with_file_name("librocm_otel_sdk.so");

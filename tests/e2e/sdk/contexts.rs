@@ -3,9 +3,9 @@
 use rocm_otel_tests::{Sdk, on_each_sdk};
 
 use super::{FROM_SDK, await_status, launched, scene};
-use crate::control::{assert_rival_hears, ctl, spans_of_three, start};
+use crate::command::{ctl, start};
 use crate::trace::oracle::assert_whole;
-use crate::workload::{Budgeted, Obedient};
+use crate::workload::{Budgeted, Obedient, assert_rival_hears, spans_of_three};
 
 on_each_sdk!(ctl_starts_and_stops_the_contexts, markers_that_interposition_misses_become_ranges);
 on_each_sdk!(oldest and newest:

@@ -4,7 +4,7 @@
 use rocm_otel_tests::{Finished, Run, Sdk, Span, Value, on_each_sdk};
 
 use super::{await_status, launched, scene};
-use crate::control::{ctl, start};
+use crate::command::{ctl, start};
 use crate::trace::oracle::{BLOCK_SIZE, assert_launches_match, assert_sequence_matches};
 use crate::workload::{Budgeted, Obedient, executed, series};
 

@@ -10,7 +10,7 @@ mod rocr;
 
 use rocm_otel_tests::{Run, Running, Sdk};
 
-use crate::control::ctl;
+use crate::command::ctl;
 use crate::workload::{eventually, workload};
 
 const FROM_SDK: &[&str] = &["--source", "sdk"];

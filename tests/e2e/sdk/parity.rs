@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use rocm_otel_tests::{Finished, Sdk, Span, Telemetry, on_each_sdk};
 
 use super::{FROM_SDK, launched, scene};
-use crate::trace::oracle::{assert_accounted_for, assert_launches_match, assert_sequence_matches, parent};
+use crate::trace::oracle::{
+    assert_accounted_for, assert_launches_match, assert_sequence_matches, is_the_programs, parent,
+};
+use crate::traceparent::under_parent;
 use crate::workload::{Budgeted, KERNELS, all_executed, assert_close, executed, seconds, series};
 
-/// With a parent, a slow machine can't split a tree over several `activity` roots.
-const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 /// These differ from run to run, and so are only compared for being there.
 const VARYING: [&str; 5] =
     ["thread.id", "rocm.correlation_id", "rocm.queue.delay", "rocm.event.id", "rocm.graph.id"];
@@ -31,8 +32,6 @@ fn describe(telemetry: &Telemetry) -> String {
     let keys: BTreeSet<_> = telemetry.spans.iter().flat_map(|span| span.iter().map(|(key, _)| key)).collect();
     // HIP numbers its own queues, and the SDK ROCr's.
     let shown: Vec<_> = keys.iter().copied().filter(|key| !varies(key) && *key != "rocm.queue.id").collect();
-    // hipcc's start-up and exit code is traced on some releases only.
-    let is_the_programs = |span: &Span| !span.name.starts_with("__hip");
     let details = |span: &Span| {
         let present = span.iter().map(|(key, _)| key).filter(|key| varies(key) && *key != "rocm.queue.delay");
         let gpu =
@@ -49,7 +48,7 @@ fn describe(telemetry: &Telemetry) -> String {
 fn compare(sdk: &Sdk, program: &str, name: &str, gpus: u32) -> (Finished, Telemetry) {
     let [(by_hip, expected), (by_sdk, found)] = ["hip", "sdk"].map(|source| {
         let run = scene(sdk, program, name, &["--source", source, "--detail", "all"]);
-        let run = run.gpus(gpus).env("TRACEPARENT", PARENT).succeed();
+        let run = under_parent(run.gpus(gpus), true).succeed();
         let telemetry = run.telemetry();
         (run, telemetry)
     });

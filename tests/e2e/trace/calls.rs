@@ -2,11 +2,9 @@
 
 use rocm_otel_tests::{Hip, Receiver, Release, Span, Transport, on_each_hip};
 
-use super::oracle::{assert_accounted_for, assert_launches_match, parent};
+use super::oracle::{assert_accounted_for, assert_launches_match, is_the_programs, parent};
 use super::scene;
-
-/// With a parent, a slow machine can't split a tree over several `activity` roots.
-const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+use crate::traceparent::under_parent;
 
 on_each_hip!(
     each_transport_carries_the_same_tree,
@@ -15,11 +13,6 @@ on_each_hip!(
     a_call_that_hip_makes_is_under_the_one_that_made_it,
     a_failed_call_has_its_error_and_the_program_sees_the_same,
 );
-
-/// hipcc's start-up and exit code is traced on some releases only.
-fn is_the_programs(span: &Span) -> bool {
-    !span.name.starts_with("__hip")
-}
 
 fn each_transport_carries_the_same_tree(hip: &Hip) {
     let shown = [
@@ -34,7 +27,7 @@ fn each_transport_carries_the_same_tree(hip: &Hip) {
     ];
     for transport in Transport::ALL.map(Some).into_iter().chain([None]) {
         let receiver = Receiver::start();
-        let run = scene(hip, "call_scenes", "tour").env("TRACEPARENT", PARENT);
+        let run = under_parent(scene(hip, "call_scenes", "tour"), true);
         let run = transport.into_iter().fold(run, |run, it| run.export_to(&receiver, it)).succeed();
         let telemetry = if transport.is_some() { receiver.telemetry() } else { run.telemetry() };
         assert_launches_match(&telemetry, &run.ledger());

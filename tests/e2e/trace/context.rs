@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Hip, Run, Span, Telemetry, on_each_hip};
+use rocm_otel_tests::{Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, largest_trace};
 use super::{fully_traced, scene};
-
-const TRACE: u128 = 0x4bf9_2f35_77b3_4da6_a3ce_929d_0e0e_4736;
-const SPAN: u64 = 0x00f0_67aa_0ba9_02b7;
+use crate::traceparent::{PARENT, TRACE, under_parent};
 
 on_each_hip!(
     traceparent_and_tracestate_give_the_parent,
@@ -19,22 +17,14 @@ on_each_hip!(
     a_child_forked_after_hip_started_repeats_nothing,
 );
 
-fn under_parent(run: Run, flags: &str) -> Run {
-    run.env("TRACEPARENT", format!("00-{TRACE:032x}-{SPAN:016x}-{flags}"))
-}
-
-fn root<'a>(telemetry: &'a Telemetry, span: &'a Span) -> &'a Span {
-    telemetry.parent(span).map_or(span, |parent| root(telemetry, parent))
-}
-
 fn traceparent_and_tracestate_give_the_parent(hip: &Hip) {
     for detail in ["all", "auto"] {
-        let run = under_parent(scene(hip, "call_scenes", "tour"), "01").env("TRACESTATE", "acme=1,other=b");
+        let run = under_parent(scene(hip, "call_scenes", "tour"), true).env("TRACESTATE", "acme=1,other=b");
         let run = run.detail(detail).succeed();
         let telemetry = run.telemetry();
         assert_launches_match(&telemetry, &run.ledger());
         for span in &telemetry.spans {
-            assert_eq!((span.trace_id, root(&telemetry, span).parent_id), (TRACE, Some(SPAN)), "{span:?}");
+            assert_eq!((span.trace_id, telemetry.top(span).parent_id), (TRACE, Some(PARENT)), "{span:?}");
             assert_eq!((&*span.trace_state, span.flags & 1), ("acme=1,other=b", 1), "{span:?}");
         }
     }
@@ -42,7 +32,7 @@ fn traceparent_and_tracestate_give_the_parent(hip: &Hip) {
 
 fn an_unsampled_parent_exports_no_span_and_still_counts(hip: &Hip) {
     let telemetry =
-        under_parent(scene(hip, "call_scenes", "tour"), "00").detail("auto").succeed().telemetry();
+        under_parent(scene(hip, "call_scenes", "tour"), false).detail("auto").succeed().telemetry();
     assert!(telemetry.spans.is_empty(), "{}", telemetry.tree());
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 5.0);
     assert_eq!(telemetry.account().get("kernel", "skipped"), 5);
@@ -56,7 +46,7 @@ fn without_a_parent_activity_roots_cover_the_work(hip: &Hip) {
     running.send_line("launch");
     let telemetry = running.succeed().telemetry();
     for span in &telemetry.spans {
-        let root = root(&telemetry, span);
+        let root = telemetry.top(span);
         assert_eq!((&*root.name, root.span_type(), root.parent_id), ("gpu activity", "activity", None));
         assert!(root.start <= span.start && span.end <= root.end, "{root:?} does not cover {span:?}");
     }
@@ -67,7 +57,7 @@ fn without_a_parent_activity_roots_cover_the_work(hip: &Hip) {
 
 fn a_full_trace_continues_in_one_that_links_to_it(hip: &Hip) {
     let run = fully_traced(hip.program("launch_burst").run().args(["1", "6000"])).kernel_time(1_000, 10);
-    let run = under_parent(run, "01").succeed();
+    let run = under_parent(run, true).succeed();
     let telemetry = run.telemetry();
     assert_launches_match(&telemetry, &run.ledger());
     assert!((2_500..=5_000).contains(&largest_trace(&telemetry)));
@@ -75,7 +65,7 @@ fn a_full_trace_continues_in_one_that_links_to_it(hip: &Hip) {
     let mut roots = telemetry.of_type("activity");
     roots.retain(|root| root.int("thread.id") == thread);
     assert!(roots.len() >= 2);
-    let mut previous = (TRACE, SPAN);
+    let mut previous = (TRACE, PARENT);
     for root in roots {
         assert_eq!(root.links, [previous]);
         previous = (root.trace_id, root.id);

@@ -102,3 +102,8 @@ pub fn largest_trace(telemetry: &Telemetry) -> usize {
     }
     sizes.into_values().max().unwrap_or(0)
 }
+
+/// hipcc's start-up and exit code is traced on some releases only.
+pub fn is_the_programs(span: &Span) -> bool {
+    !span.name.starts_with("__hip")
+}

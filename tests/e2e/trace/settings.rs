@@ -1,6 +1,6 @@
 //! Bad input gets one message that names it, and `run` with no flags ends in a report.
 
-use rocm_otel_tests::{Finished, Hip, Telemetry, on_each_hip};
+use rocm_otel_tests::{Finished, Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, own_kernels};
 use super::{PATIENT_EXIT, scene};
@@ -66,7 +66,7 @@ fn a_disabled_sdk_leaves_the_program_alone(hip: &Hip) {
 fn run_without_flags_writes_the_default_folder_and_reports(hip: &Hip) {
     let run = hip.program("call_scenes").run().arg("tour").launched(&[]).without_destination();
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).succeed();
-    assert_launches_match(&Telemetry::read_folder(&run.work_dir().join("rocm-otel-out")), &run.ledger());
+    assert_launches_match(&run.telemetry_in("rocm-otel-out"), &run.ledger());
     assert_eq!(run.stdout, "");
     for word in ["call_scenes", "Virtual MI210", "gemm", "flash_attention_fwd", "1.00 MiB", "exported"] {
         assert!(run.stderr.to_lowercase().contains(&word.to_lowercase()), "no {word} in:\n{}", run.stderr);

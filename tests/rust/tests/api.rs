@@ -45,7 +45,7 @@ fn guards_undo_only_what_they_did(hip: &Hip) {
 
 fn steps_cover_threads_and_serve_requests(hip: &Hip) {
     let telemetry = scenario(hip, "steps").traced().succeed().telemetry();
-    let step_of = |kernel| requests::top(&telemetry, kernel).get("rocm.step.number").map(ToString::to_string);
+    let step_of = |kernel| telemetry.top(kernel).get("rocm.step.number").map(ToString::to_string);
     let steps: Vec<_> = telemetry.of_type("kernel").into_iter().map(step_of).collect();
     assert_eq!(steps, [None, Some("0"), Some("1"), Some("2"), None].map(|step| step.map(String::from)));
     let [light, heavy] = [(1, "gpu decode"), (2, "gpu steps")]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rocm_otel_backends::Collector;
 use rocm_otel_runtimes::Backend;
-use rocm_otel_tests::{Finished, Hip, Receiver, Run, Span, Telemetry, Transport};
+use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport};
 use serde_json::{Value, json};
 
 use crate::support::{traced, with_hip};
@@ -70,13 +70,9 @@ fn check_each_transport(hip: &Hip, scheme: &str, changes: Value, prepare: impl F
     }
     collector.server.stop()?;
     let relayed = receiver.telemetry();
-    runs.iter().for_each(|finished| assert_same(&relayed, &written(finished)));
+    runs.iter().for_each(|finished| assert_same(&relayed, &finished.telemetry_in("out")));
     assert_eq!(second.telemetry().spans.len(), relayed.spans.len());
     Ok(())
-}
-
-fn written(finished: &Finished) -> Telemetry {
-    Telemetry::read_folder(&finished.work_dir().join("out"))
 }
 
 #[test]
@@ -101,7 +97,7 @@ fn write_certificates(folder: &Path) -> Result<()> {
 }
 
 #[test]
-fn so_it_does_over_mutual_tls() {
+fn it_takes_every_transport_over_mutual_tls() {
     with_hip(&[Backend::Collector], |hip| {
         let folder = tempfile::tempdir()?;
         write_certificates(folder.path())?;

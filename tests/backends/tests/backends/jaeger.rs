@@ -67,7 +67,7 @@ fn queued_kernels(hip: &Hip, jaeger: &Jaeger, variable: (&str, &str)) -> Telemet
         .arg("sync")
         .kernel_time(0, 1_000);
     let run = traced(run, &jaeger.http.url()).env("ROCM_OTEL_OUTPUT", "out").env(variable.0, variable.1);
-    Telemetry::read_folder(&run.succeed().work_dir().join("out"))
+    run.succeed().telemetry_in("out")
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use rocm_otel_backends::Jaeger;
 use rocm_otel_runtimes::{Backend, Packages, Python, tool, workspace};
-use rocm_otel_tests::{Hip, Run, Telemetry, available};
+use rocm_otel_tests::{Hip, Run, available};
 use tempfile::TempDir;
 
 use crate::support::{assert_jaeger_has, with_hip};
@@ -27,7 +27,7 @@ fn assert_traces(hip: &Hip, command: &Path) -> Result<()> {
     let run = Run::new(command).args(["run", "--endpoint", &jaeger.http.url(), "--output", "out", "--"]);
     let run = run.arg(hip.program("host_processes").path).args(["one_kernel", "1001"]);
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "2m").succeed();
-    let stored = assert_jaeger_has(&jaeger, &Telemetry::read_folder(&run.work_dir().join("out")));
+    let stored = assert_jaeger_has(&jaeger, &run.telemetry_in("out"));
     assert_eq!(stored.iter().filter(|span| span.name == "gemm").count(), 1);
     jaeger.server.stop()
 }

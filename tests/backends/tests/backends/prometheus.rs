@@ -1,34 +1,18 @@
 //! What Prometheus makes of our metrics.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
 use rocm_otel_backends::{Jaeger, Prometheus};
 use rocm_otel_runtimes::Backend;
-use rocm_otel_tests::{Run, Telemetry, artifacts};
+use rocm_otel_tests::{Run, artifacts};
 
-use crate::support::{traced, with_hip};
+use crate::support::{check_exemplars, traced, with_hip};
 
 /// Sends each signal straight to its back end, with no Collector between.
 fn direct(run: Run, jaeger: &Jaeger, prometheus: &Prometheus) -> Run {
     traced(run, &jaeger.http.url())
         .env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", prometheus.endpoint() + "/v1/metrics")
         .env("ROCM_OTEL_OUTPUT", "out")
-}
-
-/// Checks that there are exemplars, and that Jaeger has the span of each.
-pub fn check_exemplars(prometheus: &Prometheus, jaeger: &Jaeger, query: &str) -> Result<()> {
-    let mut traces = BTreeMap::<_, Vec<_>>::new();
-    for (trace, span) in prometheus.exemplars(query)? {
-        traces.entry(trace).or_default().push(span);
-    }
-    ensure!(!traces.is_empty(), "{query} has no exemplar");
-    for (trace, spans) in traces {
-        let stored = jaeger.trace(trace)?;
-        let is_stored = |id: &u64| stored.iter().any(|span| span.id == *id);
-        ensure!(spans.iter().all(is_stored), "an exemplar of {query} leads to no span in trace {trace:032x}");
-    }
-    Ok(())
 }
 
 #[test]
@@ -49,7 +33,7 @@ fn two_processes_on_two_gpus_share_no_series_and_their_exemplars_lead_to_jaeger(
         let runs = [run.clone().spawn(), run.spawn()].map(|running| running.succeed());
 
         for finished in &runs {
-            let written = Telemetry::read_folder(&finished.work_dir().join("out"));
+            let written = finished.telemetry_in("out");
             let instance = written.spans[0].resource.text("service.instance.id");
             let mut sent: Vec<_> = (written.latest("rocm.kernel.launches").iter())
                 .map(|it| {

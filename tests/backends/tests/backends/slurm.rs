@@ -8,7 +8,7 @@ use rocm_otel_runtimes::{Backend, workspace};
 use rocm_otel_tests::{Receiver, Run, artifacts};
 use serde_json::json;
 
-use crate::support::{order, patient, with_hip};
+use crate::support::{patient, with_hip};
 
 /// Runs one task on this machine.
 const SRUN: &str = r#"#!/bin/sh
@@ -41,7 +41,7 @@ fn a_job_goes_through_its_own_agent_which_delivers_all_and_ends_with_it() {
             .env("SLURM_SUBMIT_DIR", ".");
         let mut job = patient(job, &port.url()).spawn();
         job.expect_line("ready");
-        order(&mut job, "serve 1 5");
+        job.order(&["serve 1 5"]);
         // This also waits for the agent, which shares the job's output.
         let finished = job.finish();
         assert_eq!(finished.status.code(), Some(7));

@@ -11,9 +11,8 @@ use rocm_otel_runtimes::Backend;
 use rocm_otel_tests::{Rccl, Receiver, Run, Telemetry};
 use serde_json::json;
 
-use crate::prometheus::check_exemplars;
 use crate::queries::{self, Query, between, items, text};
-use crate::support::{have, order, traced, yaml};
+use crate::support::{check_exemplars, have, traced, yaml};
 
 const HOST: &str = "node7";
 const SECOND_GPU: &str = "GPU-5eed000000000002";
@@ -51,11 +50,11 @@ fn play(rccl: &Rccl) -> Result<()> {
     // A loaded machine can hold a rank up, so the job goes on until that has evened out.
     job.expect_line("ready");
     eventually(|| {
-        order(&mut job, "even 2");
+        job.order(&["even 2"]);
         alerts.only(&[])
     })?;
     eventually(|| {
-        order(&mut job, "late 1");
+        job.order(&["late 1"]);
         alerts.only(&["GpuStraggler"])
     })?;
     alerts.expect("GpuStraggler", "rocm_communicator_rank", "1")?;
@@ -70,7 +69,7 @@ fn play(rccl: &Rccl) -> Result<()> {
     lossy.env("OTEL_BSP_MAX_QUEUE_SIZE", "4").succeed();
     alerts.expect("GpuRecordsLost", "job", "lossy")?;
 
-    order(&mut job, "miss");
+    job.order(&["miss"]);
     alerts.expect("GpuHang", "rocm_communicator_rank", "0")?;
     alerts.expect("GpuRankMissing", "rocm_communicator_rank", "1")?;
     alerts.assert_all_were_seen()?;
@@ -87,7 +86,7 @@ fn play(rccl: &Rccl) -> Result<()> {
         check_query(&prometheus, Duration::from_secs(60), &Query { text, ..Query::default() })?;
     }
 
-    order(&mut job, "join");
+    job.order(&["join"]);
     eventually(|| {
         alerts.only(&["GpuCorrectedErrors", "GpuRecordsLost", "GpuStraggler", "GpuUncorrectedErrors"])
     })?;

@@ -1,13 +1,13 @@
-//! What the tests share.
+//! What these tests share: patient runs, checks of what Jaeger holds, and readers of the shipped files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Duration;
 
-use anyhow::Result;
-use rocm_otel_backends::{Jaeger, StoredSpan};
+use anyhow::{Result, ensure};
+use rocm_otel_backends::{Jaeger, Prometheus, StoredSpan};
 use rocm_otel_runtimes::{Backend, workspace};
-use rocm_otel_tests::{Hip, Release, Run, Running, Telemetry, available};
+use rocm_otel_tests::{Hip, Release, Run, Telemetry, available};
 
 /// Whether these can be had. If not, the test is recorded as skipped.
 pub fn have(backends: &[Backend]) -> bool {
@@ -33,12 +33,6 @@ pub fn patient(run: Run, endpoint: &str) -> Run {
         .env("OTEL_EXPORTER_OTLP_TIMEOUT", "120000")
         .env("ROCM_OTEL_EXIT_TIMEOUT", "2m")
         .timeout(Duration::from_secs(600))
-}
-
-/// Gives a line to `job.c` or `shard.c`, and waits until that is done.
-pub fn order(program: &mut Running, line: &str) {
-    program.send_line(line);
-    program.expect_line("ready");
 }
 
 /// Each span with its place and its name.
@@ -83,4 +77,19 @@ pub fn pinned_version(backend: Backend, module: &str) -> String {
 pub fn collector_image() -> String {
     let version = pinned_version(Backend::Collector, "go.opentelemetry.io/collector/otelcol");
     format!("otel/opentelemetry-collector-contrib:{version}")
+}
+
+/// Checks that there are exemplars, and that Jaeger has the span of each.
+pub fn check_exemplars(prometheus: &Prometheus, jaeger: &Jaeger, query: &str) -> Result<()> {
+    let mut traces = BTreeMap::<_, Vec<_>>::new();
+    for (trace, span) in prometheus.exemplars(query)? {
+        traces.entry(trace).or_default().push(span);
+    }
+    ensure!(!traces.is_empty(), "{query} has no exemplar");
+    for (trace, spans) in traces {
+        let stored = jaeger.trace(trace)?;
+        let is_stored = |id: &u64| stored.iter().any(|span| span.id == *id);
+        ensure!(spans.iter().all(is_stored), "an exemplar of {query} leads to no span in trace {trace:032x}");
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use rocm_otel_runtimes::Backend;
 use rocm_otel_tests::{Hip, Receiver, Running, Telemetry, requests};
 use serde_json::{Value, json};
 
-use crate::support::{have, order, outline, traced, with_hip};
+use crate::support::{have, outline, traced, with_hip};
 
 /// Gateways decide this long after a trace's first span, or else when they are stopped.
 fn deciding_after(wait: &str) -> Value {
@@ -22,7 +22,7 @@ fn shard(hip: &Hip, agent: &Collector) -> Running {
 
 /// Ends a shard, and returns all that it exported.
 fn written(shard: Running) -> Telemetry {
-    Telemetry::read_folder(&shard.succeed().work_dir().join("out"))
+    shard.succeed().telemetry_in("out")
 }
 
 /// The ids of the spans of each request's trace. Hangs, which take their own way, are left out.
@@ -48,8 +48,8 @@ fn eight_processes_on_two_nodes_have_each_trace_kept_whole_or_dropped() {
         // Each of the first 40 requests fails in one process, which the others know nothing of.
         for (number, shard) in shards.iter_mut().enumerate() {
             shard.expect_line("ready");
-            order(shard, &format!("serve 1 {REQUESTS}"));
-            (1..=40).skip(number).step_by(8).for_each(|request| order(shard, &format!("fail {request}")));
+            shard.order(&[&format!("serve 1 {REQUESTS}")]);
+            (1..=40).skip(number).step_by(8).for_each(|request| shard.order(&[&format!("fail {request}")]));
         }
         let sent = by_request(&shards.into_iter().map(written).collect::<Vec<_>>());
         tiers.stop()?;
@@ -78,12 +78,12 @@ fn late_spans_follow_the_decision_and_a_hang_arrives_whatever_that_was() {
         let mut shard = shard(hip, &tiers.agents[0]);
         shard.expect_line("ready");
         // Decisions come in order, so once a later trace has been kept, the first 40 have theirs.
-        order(&mut shard, "serve 1 40");
-        (41..=60).for_each(|request| order(&mut shard, &format!("fail {request}")));
+        shard.order(&["serve 1 40"]);
+        (41..=60).for_each(|request| shard.order(&[&format!("fail {request}")]));
         let early = by_request([&backend.wait_until(|it| by_request([it]).contains_key(&60))]);
         let dropped = (1..=40).find(|request| !early.contains_key(request)).unwrap();
 
-        order(&mut shard, "serve 1 60");
+        shard.order(&["serve 1 60"]);
         shard.send_line(&format!("stall {dropped}"));
         let is_hung = |it: &Telemetry| {
             it.of_type("hang").iter().any(|hang| hang.trace_id == requests::trace_id(dropped))
