@@ -14,9 +14,9 @@ Usage: cargo xtask COMMAND
   demo           Trace a small inference server and print its report
   demo --jaeger  Trace a Python service into a local Jaeger, and print a trace's address
   dist           Build a tarball, a .deb and a wheel for glibc 2.28 and later
-  soak [RELEASE] Run 30 million kernels while the receiver stops, stalls and restarts
+  soak [RELEASE] Run millions of kernels while the receiver stops, stalls and restarts
   test [FILTER]  Set up and run every test, or those whose names contain FILTER
-  lint           Check formatting, and run clippy, ruff and mypy with warnings as errors
+  lint           Check formatting, and run clippy, ruff, mypy and tsc with warnings as errors
   llama          Trace llama.cpp and check every graph replay (takes 6 GB of disk)";
 
 fn main() -> ExitCode {
