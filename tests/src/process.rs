@@ -72,11 +72,17 @@ impl Running {
         let stderr = File::create(folder.join("stderr")).unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).process_group(0);
         // Ctrl-C does not reach another process group, so the program is tied to the test's thread.
-        // SAFETY: prctl is async-signal-safe, and the closure touches no memory.
+        // SAFETY: signal and prctl are async-signal-safe, and the closure touches no memory.
         unsafe {
-            command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
-                0 => Ok(()),
-                _ => Err(io::Error::last_os_error()),
+            command.pre_exec(|| {
+                // Tests that a shell starts in the background, or under nohup, would hand these on as ignored.
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
+                    0 => Ok(()),
+                    _ => Err(io::Error::last_os_error()),
+                }
             });
         }
         let started = Instant::now();
