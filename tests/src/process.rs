@@ -72,11 +72,11 @@ impl Running {
         let stderr = File::create(folder.join("stderr")).unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).process_group(0);
         // Ctrl-C does not reach another process group, so the program is tied to the test's thread.
-        // SAFETY: both functions are async-signal-safe, and the closure touches no memory.
+        // SAFETY: signal and prctl are async-signal-safe, and the closure touches no memory.
         unsafe {
             command.pre_exec(|| {
-                // A suite that runs in the background or under `nohup` inherits these as ignored.
-                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                // Tests that a shell starts in the background, or under nohup, would hand these on as ignored.
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
                     libc::signal(signal, libc::SIG_DFL);
                 }
                 match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
@@ -121,6 +121,15 @@ impl Running {
     pub fn send_line(&mut self, line: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
         stdin.write_all(format!("{line}\n").as_bytes()).expect("the program closed its input");
+    }
+
+    /// Gives lines to a program that has said `ready`, and waits after each until it says so again.
+    #[track_caller]
+    pub fn order(&mut self, lines: &[&str]) {
+        for line in lines {
+            self.send_line(line);
+            self.expect_line("ready");
+        }
     }
 
     /// Sends it a signal.
@@ -239,6 +248,11 @@ impl Finished {
     /// What it wrote to [`Self::output_dir`].
     pub fn telemetry(&self) -> Telemetry {
         Telemetry::read_folder(&self.output_dir())
+    }
+
+    /// What it wrote to a folder in its working directory.
+    pub fn telemetry_in(&self, folder: &str) -> Telemetry {
+        Telemetry::read_folder(&self.work_dir().join(folder))
     }
 
     /// The output folder of a traced run that named no destination. The harness does not create it.
