@@ -4,6 +4,7 @@
 //
 //   untraced             an empty slot
 //   none, some, every    a tracer that does nothing, and has HIP time no launch, one in 128, or all
+//   follows              as `some`, but it follows each launch and reads a clock at its ends
 //   bridge               the preloaded bridge
 //   off                  what the bridge leaves in the slot when it is switched off
 //   obvious              the library at $OBVIOUS_TRACER
@@ -102,6 +103,7 @@ static contender_t contender_named(const char *name, tracer_t volatile *slot) {
     if (!strcmp(name, "untraced")) return (contender_t){NULL};
     if (!strcmp(name, "none")) return (contender_t){do_nothing, 0};
     if (!strcmp(name, "some")) return (contender_t){do_nothing, TIMED_SHARE};
+    if (!strcmp(name, "follows")) return (contender_t){only_follow, TIMED_SHARE};
     if (!strcmp(name, "every")) return (contender_t){do_nothing, 1};
     if (!strcmp(name, "obvious")) return (contender_t){start_obvious()};
     EXPECT(*slot != NULL, 1);

@@ -39,6 +39,21 @@ static int do_nothing(uint32_t domain, uint32_t operation, void *data) {
     return DECLINE;
 }
 
+// The same, but it follows each launch, which is the only way to learn its kernel, and reads the cheapest clock
+// at both ends, which is the least that tells a slow one.
+static void read_clock(uint32_t operation, void *data) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+}
+
+static inline int only_follow(uint32_t domain, uint32_t operation, void *data) {
+    int answer = do_nothing(domain, operation, data);
+    if (domain != DOMAIN_API || operation != do_nothing_times.operation) return answer;
+    call_t *call = data;
+    call->correlation = offered, call->enter = call->exit = read_clock;
+    return TRACE;
+}
+
 #define LAST_KERNEL UINT64_MAX
 static uint32_t launch_operation;
 static tracer_t volatile outgoing;
