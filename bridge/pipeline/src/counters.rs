@@ -130,7 +130,7 @@ impl Pipeline {
     }
 
     /// Exports an operation's span, if it has one, or holds it for its values. Says whether it went.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn export_or_hold(
         &mut self,
         operation: &Operation,

@@ -12,7 +12,7 @@ use std::thread::Thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_last_launches::{Lane, LastLaunches};
-use rocm_otel_pipeline::{Counted, Record};
+use rocm_otel_pipeline::{Call, Counted, Record};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use self::pulse::Pulse;
@@ -165,17 +165,36 @@ impl Outlet {
     /// Returns whether there was room.
     #[inline(always)]
     pub fn send(&mut self, record: Record) -> bool {
+        self.put(matches!(record, Record::Call(_) | Record::Operation(_)), || record)
+    }
+
+    /// The same for a call, which is then written straight into the ring.
+    #[inline(always)]
+    pub fn send_call(&mut self, call: Call) -> bool {
+        self.put(true, || Record::Call(call))
+    }
+
+    #[inline(always)]
+    fn put(&mut self, is_bulk: bool, record: impl FnOnce() -> Record) -> bool {
         if self.unchecked == 0 {
             keep_errno(|| self.make_room());
         }
         // Exact metrics depend on the other kinds, so the last of a ring is kept for them.
-        let allowed = self.unchecked > 0 || !matches!(record, Record::Call(_) | Record::Operation(_));
+        let allowed = self.unchecked > 0 || !is_bulk;
         self.unchecked = self.unchecked.saturating_sub(1);
-        let sent = allowed && self.ring.as_mut().is_some_and(|ring| ring.push(record).is_ok());
-        if !sent {
-            self.count(Counter::DROPPED, 1);
+        match self.ring.as_mut().filter(|_| allowed).and_then(|ring| ring.write_chunk_uninit(1).ok()) {
+            Some(mut chunk) => {
+                let Some(slot) = chunk.as_mut_slices().0.first_mut() else { return false };
+                slot.write(record());
+                // SAFETY: its one slot has just been written.
+                unsafe { chunk.commit_all() };
+                true
+            }
+            None => {
+                self.sheet.add(Counter::DROPPED, 1);
+                false
+            }
         }
-        sent
     }
 
     #[cold]

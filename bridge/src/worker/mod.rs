@@ -32,6 +32,9 @@ use crate::sampling::Refill;
 use crate::sources;
 
 const TICK: u64 = SECOND / 10;
+/// Waking up is all that an idle process costs, so it does that less often after a while without a sign of life.
+const IDLE_TICK: u64 = 2 * TICK;
+const IDLE_AFTER: u64 = SECOND;
 /// A batch of this many spans goes at once, however short the wait has been.
 const FULL_BATCH: usize = 8_192;
 /// Twenty minutes of the default budget, in about 40 MiB.
@@ -75,6 +78,8 @@ struct Worker {
     /// That snapshot's wall time.
     last_snapshot: u64,
     last_turn: u64,
+    /// The last turn in which the bus had anything.
+    last_sign: u64,
     prompting: Prompting,
     next_spans: u64,
     next_metrics: u64,
@@ -92,8 +97,7 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
         Ok(worker) => worker,
         Err(error) => return bridge.give_up(error.to_string()),
     };
-    let tick =
-        Duration::from_nanos(TICK).min(bridge.settings.schedule_delay).min(bridge.settings.metric_interval);
+    let longest_tick = bridge.settings.schedule_delay.min(bridge.settings.metric_interval);
     loop {
         for job in jobs.try_iter() {
             // Nobody may be waiting any more.
@@ -110,7 +114,8 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
                 }
             }
         }
-        thread::park_timeout(tick);
+        let is_idle = worker.last_turn - worker.last_sign >= IDLE_AFTER && !worker.pipeline.is_awaiting();
+        thread::park_timeout(Duration::from_nanos(if is_idle { IDLE_TICK } else { TICK }).min(longest_tick));
         worker.turn(OVERDUE);
     }
 }
@@ -148,6 +153,7 @@ impl Worker {
             account: Account::default(),
             last_snapshot: 0,
             last_turn: now.steady,
+            last_sign: now.steady,
             prompting: Prompting::new(now.steady),
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             next_metrics: now.steady + nanoseconds(settings.metric_interval),
@@ -168,7 +174,7 @@ impl Worker {
         let folded = self.pipeline.folded();
         let records = self.collector.drain(&mut |record| {
             self.pipeline.accept(record);
-            self.has_news = true;
+            (self.has_news, self.last_sign) = (true, now);
             if self.pipeline.ready() >= FULL_BATCH {
                 self.exporter.spans(self.pipeline.take_spans());
             }

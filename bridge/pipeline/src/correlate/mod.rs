@@ -22,6 +22,7 @@ impl Pipeline {
         Sample { seconds: value, weight, exemplar: span.filter(|_| self.exemplars).map(exemplar) }
     }
 
+    #[inline(always)]
     fn keep(&mut self, id: CorrelationId, waiting: Waiting) {
         if waiting.due > 0 || waiting.open.is_some() {
             self.room.calls.insert(id, waiting);

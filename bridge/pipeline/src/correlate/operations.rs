@@ -125,7 +125,7 @@ impl Pipeline {
         let times = (call.offset.unix(start), call.offset.unix(end));
         let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
         let kernel = self.name_of(operation.work);
-        let mut span = self.operation_span(waiting, operation, gpu, times, delay);
+        let mut span = self.operation_span(waiting, operation, (gpu, kernel), times, delay);
         if let Some(launch) = operation.call {
             self.kernel_ended(launch, span.as_mut(), plausible.then_some((gpu, times)));
         }
@@ -169,12 +169,11 @@ impl Pipeline {
         &mut self,
         waiting: &mut Waiting,
         operation: &Operation,
-        gpu: Gpu,
+        (gpu, kernel): (Gpu, Option<&'static KernelName>),
         times: (u64, u64),
         delay: Option<f64>,
     ) -> Option<Span> {
         let Placement { place: launch, granted, folded } = waiting.placement.as_mut()?;
-        let kernel = self.name_of(operation.work);
         let bytes = self.work_bytes(kernel);
         let fits = !*folded && self.traces.spend(launch, granted, bytes);
         self.traces.cover(launch.trace_id, times);

@@ -57,7 +57,7 @@ impl Durations {
         self.offer(exemplar);
         match &mut self.buckets {
             Buckets::Explicit { bounds, counts } => {
-                if let Some(count) = counts.get_mut(bounds.partition_point(|bound| *bound < seconds)) {
+                if let Some(count) = counts.get_mut(bounds.iter().filter(|bound| **bound < seconds).count()) {
                     *count += weight;
                 }
             }

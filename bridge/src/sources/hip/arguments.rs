@@ -22,19 +22,22 @@ pub fn memory(memory: hip_sys::Memory) -> Memory {
     }
 }
 
+/// The size of a launch that tells it.
+#[inline(always)]
+pub fn geometry(arguments: hip_sys::Arguments) -> Option<Geometry> {
+    let hip_sys::Arguments::Launch { grid, workgroup, shared_bytes, .. } = arguments else { return None };
+    let workgroup = workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX));
+    (grid != [0; 3]).then_some(Geometry { grid, workgroup, shared_bytes })
+}
+
 /// All but the name of a kernel, the version of a graph and the current device, which the arguments don't tell.
 #[inline]
 pub fn translate(function: &Known, arguments: hip_sys::Arguments) -> Arguments {
     use hip_sys::Arguments as Hip;
     match (function.abi.class(), arguments) {
-        (_, Hip::Launch { grid, workgroup, shared_bytes, .. }) => {
-            let workgroup = workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX));
-            Arguments::Launch {
-                kernel: None,
-                geometry: (grid != [0; 3]).then_some(Geometry { grid, workgroup, shared_bytes }),
-            }
+        (Class::Launch, _) | (_, Hip::Launch { .. }) => {
+            Arguments::Launch { kernel: None, geometry: geometry(arguments) }
         }
-        (Class::Launch, _) => Arguments::Launch { kernel: None, geometry: None },
         (_, Hip::Copy { bytes, kind }) => Arguments::Copy { bytes, direction: kind.map(direction) },
         (Class::Copy, _) => Arguments::Copy { bytes: None, direction: None },
         (_, Hip::Fill { bytes }) => Arguments::Fill { bytes: Some(bytes) },

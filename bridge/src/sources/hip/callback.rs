@@ -107,20 +107,21 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 unsafe fn offer_briefly(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<bool> {
     let (function, mut recorder) = (hip.functions.known(operation)?, thread.idle_recorder()?);
     let detail = hip.bridge.sampler.level.current();
-    let is_sampled = matches!(detail, Detail::Auto | Detail::Metrics);
-    if is_sampled && function.abi.class() == Class::Query {
+    if !function.launches_one {
+        (function.abi.class() == Class::Query && matches!(detail, Detail::Auto | Detail::Metrics))
+            .then_some(())?;
         recorder.outlet.count(function.calls, 1);
         recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
         return Some(false);
     }
-    if !function.launches_one || thread.questions.get().call != 0 {
+    // Without short cuts, these are no branches on the detail, of which the compiler would make a jump table.
+    let exported = detail == Detail::All;
+    if (detail == Detail::Off) | (thread.questions.get().call != 0) | (exported & !hip.reports_work()) {
         return None;
     }
-    let phases: (Phase, Phase) = match is_sampled {
-        true => (enter_launch::<false>, exit_launch::<false>),
-        false if detail == Detail::All && hip.reports_work() => (enter_launch::<true>, exit_launch::<true>),
-        false => return None,
-    };
+    const LANES: [(Phase, Phase); 2] =
+        [(enter_launch::<false>, exit_launch::<false>), (enter_launch::<true>, exit_launch::<true>)];
+    let phases = *LANES.get(usize::from(exported))?;
     let layout = hip.release.get()?.layout?;
     recorder.outlet.count(function.calls, 1);
     // SAFETY: the caller's promise.
@@ -231,7 +232,7 @@ unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mu
     // SAFETY: HIP passes the data that `offer_briefly` prepared, as the call returns.
     unsafe {
         let counted = lane_phase(data, |hip, thread, local, (_, function)| {
-            local.calls.exit_lane::<EXPORTED>(hip, local.recorder, function, thread.questions.get())?;
+            local.calls.exit_lane::<EXPORTED>(hip, local.recorder, function, data, thread.questions.get())?;
             Some(Questions::OUTSIDE)
         });
         if !counted {

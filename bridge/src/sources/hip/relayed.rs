@@ -120,7 +120,12 @@ impl Hip {
             if questions.call == id.get() {
                 let outer = thread.with_local(self, |local| {
                     let queued = Questions { kernels: (status == SUCCESS).into(), ..questions };
-                    if local.calls.exit_lane::<false>(self, local.recorder, function, queued).is_some() {
+                    // SAFETY: the caller's promise.
+                    if unsafe {
+                        local.calls.exit_lane::<false>(self, local.recorder, function, parameters, queued)
+                    }
+                    .is_some()
+                    {
                         return None;
                     }
                     let returned = Return { end: os::now(), status, questions };

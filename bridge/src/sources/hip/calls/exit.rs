@@ -348,7 +348,7 @@ pub(super) fn send(outlet: &mut Outlet, call: Call, queued: Option<Queued>) {
     if !exported {
         outlet.count(Counter::skipped(SpanType::Api), 1);
     }
-    let sent = (exported || call.weight > 0) && outlet.send(Record::Call(call));
+    let sent = (exported || call.weight > 0) && outlet.send_call(call);
     if exported && !sent {
         outlet.count(Counter::lost(SpanType::Api), 1);
         if let Some(queued) = queued.filter(|_| work_exported) {

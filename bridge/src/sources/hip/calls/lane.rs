@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use hip_sys::Launched;
 use rocm_otel_last_launches::Sign;
-use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Usage};
+use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Symbol, Usage};
 use rocm_otel_telemetry::SpanType;
 
 use super::exit::{Queued, WAITED, send};
@@ -19,7 +19,7 @@ use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::Decision;
 use crate::sources::hip::Hip;
-use crate::sources::hip::arguments::translate;
+use crate::sources::hip::arguments::geometry;
 use crate::sources::hip::functions::Known;
 use crate::sources::hip::local::Within;
 use crate::sources::hip::operations::{Answer, Questions};
@@ -50,7 +50,7 @@ pub(super) struct Exported {
     id: CorrelationId,
     decision: Decision,
     stream: Stream,
-    arguments: Arguments,
+    kernel: Option<Symbol>,
 }
 
 impl Exported {
@@ -93,16 +93,11 @@ impl Calls {
         let (place, site) = self.sites.known_kernel(&hip.versions, kernel)?;
         let counter = site.proven(stream.device, shared_bytes)?;
         if EXPORTED {
-            // SAFETY: the caller's promise.
-            let mut arguments = translate(function, unsafe { function.abi.arguments(data, false) });
-            if let Arguments::Launch { kernel, .. } = &mut arguments {
-                *kernel = site.known_name();
-            }
             self.exported = Some(Exported {
                 id: CorrelationId::new(id)?,
                 decision: recorder.settled_decision()?,
                 stream,
-                arguments,
+                kernel: site.known_name(),
             });
         } else {
             site.stride.pass_over(start)?;
@@ -134,16 +129,22 @@ impl Calls {
 
     /// Records the launch that is in the lane, if HIP has queued it in good time. If not, it is moved to the
     /// general path, and this gives nothing.
+    ///
+    /// # Safety
+    /// `data` must be what HIP passed to the exit function of a call of `function`.
     #[inline(always)]
-    pub fn exit_lane<const EXPORTED: bool>(
+    pub unsafe fn exit_lane<const EXPORTED: bool>(
         &mut self,
         hip: &Hip,
         recorder: &mut Recorder,
         function: &Known,
+        data: *const c_void,
         questions: Questions,
     ) -> Option<()> {
         let passing @ Passing { start, counter, work, .. } = self.passing.take()?;
         recorder.outlet.pulse().leave();
+        // SAFETY: the caller's promise.
+        let told = EXPORTED.then(|| unsafe { function.abi.arguments(data, false) });
         let end = time::<EXPORTED>(recorder);
         let duration = end.saturating_sub(start);
         let is_brief = if EXPORTED { duration < WAITED } else { hip.bridge.sampler.is_brief(duration) };
@@ -165,7 +166,8 @@ impl Calls {
             recorder.offer(2);
             return Some(());
         }
-        let Exported { id, stream, arguments, .. } = self.exported.take()?;
+        let Exported { id, stream, kernel, .. } = self.exported.take()?;
+        let arguments = Arguments::Launch { kernel, geometry: told.and_then(geometry) };
         let call = Call {
             domain: Domain::Hip,
             id,
