@@ -110,7 +110,8 @@ fn run_tests(cargo_test: &mut Command) -> Result<()> {
     fs::remove_file(skips_file)?;
     list(&skips);
     passed?;
-    ensure!(!workspace::skips_fail(), "CI=true allows no skip");
+    let mut reasons = skips.lines().map(|line| line.split_once('\t').map_or("", |(_, reason)| reason));
+    ensure!(!reasons.any(workspace::skip_fails), "CI=true allows no skip");
     Ok(())
 }
 

@@ -59,6 +59,7 @@ impl Pipeline {
     }
 
     /// The same in a scope that the thread may have left.
+    #[inline(always)]
     pub(crate) fn place_in(&mut self, scope: Scope, call: &Arrival, wanted: Size) -> Placement {
         let scope = match (scope, call.export) {
             // A call can outlast its step, whose span has by then been skipped.

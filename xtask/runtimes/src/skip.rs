@@ -14,7 +14,7 @@ pub fn available<T>(needed: Result<T, impl Display>) -> Option<T> {
         Ok(value) => return Some(value),
         Err(error) => format!("{error:#}"),
     };
-    assert!(!workspace::skips_fail(), "CI=true allows no skip: {reason}");
+    assert!(!workspace::skip_fails(&reason), "CI=true allows no skip: {reason}");
     let test = thread::current().name().unwrap_or("a test").to_owned();
     let reason = reason.replace('\n', " ");
     let written = match env::var_os(workspace::SKIPS_VARIABLE) {

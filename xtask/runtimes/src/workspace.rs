@@ -12,6 +12,8 @@ use crate::tool;
 pub const ARTIFACTS_VARIABLE: &str = "ROCM_OTEL_TEST_ARTIFACTS";
 /// Names a file that gains a line, `test<TAB>reason`, for each skipped test.
 pub const SKIPS_VARIABLE: &str = "ROCM_OTEL_TEST_SKIPS";
+/// The captures are not the project's to hand out, so a clone can't be asked to have them.
+const NO_CAPTURES: &str = "there is no ../shared/captures beside the checkout";
 
 /// Packages that are built together. Always the same groups, since cargo unifies features over a build and
 /// would otherwise compile shared dependencies again.
@@ -50,7 +52,9 @@ pub fn root() -> &'static Path {
 
 /// A file or folder of `../shared/captures`: recordings from real GPUs, which are kept beside the checkout.
 pub fn capture(name: &str) -> Result<PathBuf> {
-    let path = root().join("../shared/captures").join(name);
+    let folder = root().join("../shared/captures");
+    ensure!(folder.exists(), NO_CAPTURES);
+    let path = folder.join(name);
     ensure!(path.exists(), "../shared/captures/{name} is absent");
     Ok(path)
 }
@@ -76,7 +80,7 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Whether a skipped test counts as a failure.
-pub fn skips_fail() -> bool {
-    env::var_os("CI").is_some_and(|value| value == "true")
+/// Whether a test that is skipped for `reason` counts as a failure.
+pub fn skip_fails(reason: &str) -> bool {
+    env::var_os("CI").is_some_and(|value| value == "true") && reason != NO_CAPTURES
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rocm_otel_telemetry::{Attributes, Value};
 
+use super::buffer::Buffer;
 use super::writer::{Field, Scalar, Writer, pair};
 
 /// The first `limit` characters of `text`.
@@ -19,7 +20,7 @@ fn cut(text: &str, limit: usize) -> &str {
 /// Adds one attribute to the list `field`, with its texts cut to `length` characters.
 #[inline(always)]
 pub(super) fn attribute<W: Writer>(
-    out: &mut Vec<u8>,
+    out: &mut Buffer,
     field: Field,
     key: &str,
     value: Value<'_>,
@@ -35,7 +36,7 @@ pub(super) fn attribute<W: Writer>(
 }
 
 #[cold]
-fn array_attribute<W: Writer>(out: &mut Vec<u8>, field: Field, key: &str, texts: &[Arc<str>], length: usize) {
+fn array_attribute<W: Writer>(out: &mut Buffer, field: Field, key: &str, texts: &[Arc<str>], length: usize) {
     const VALUES: Field = Field(1, "values");
     pair::<W>(out, field, key, |out| {
         W::message(out, Field(5, "arrayValue"), |out| {
@@ -49,7 +50,7 @@ fn array_attribute<W: Writer>(out: &mut Vec<u8>, field: Field, key: &str, texts:
 }
 
 /// Writes the attributes of a resource or a data point, which the specification exempts from limits.
-pub(super) fn all_attributes<W: Writer>(out: &mut Vec<u8>, number: u8, attributes: &Attributes) {
+pub(super) fn all_attributes<W: Writer>(out: &mut Buffer, number: u8, attributes: &Attributes) {
     let field = Field(number, "attributes");
     W::list(out, field, |out| {
         attributes.iter().for_each(|(key, value)| attribute::<W>(out, field, key, value, usize::MAX));
@@ -67,9 +68,9 @@ impl Envelope {
     /// Adds one resource, whose spans or metrics `items` writes, to the list of resources.
     pub fn resource<W: Writer>(
         &self,
-        out: &mut Vec<u8>,
+        out: &mut Buffer,
         resource: &Attributes,
-        items: impl FnOnce(&mut Vec<u8>),
+        items: impl FnOnce(&mut Buffer),
     ) {
         W::item::<3>(out, self.resources, |out| {
             W::message(out, Field(1, "resource"), |out| all_attributes::<W>(out, 1, resource));

@@ -1,18 +1,19 @@
 //! OTLP/JSON on one line: ids in hex, enumerations as numbers, 64-bit integers as strings.
 
+use super::buffer::Buffer;
 use super::writer::{Field, Writer};
 
 pub(super) struct Json;
 
 #[inline(always)]
-fn separate(out: &mut Vec<u8>) {
-    if !matches!(out.last(), Some(b'{' | b'[')) {
+fn separate(out: &mut Buffer) {
+    if !matches!(out.written().last(), Some(b'{' | b'[')) {
         out.push(b',');
     }
 }
 
 #[inline(always)]
-fn key(out: &mut Vec<u8>, field: Field) -> &mut Vec<u8> {
+fn key(out: &mut Buffer, field: Field) -> &mut Buffer {
     separate(out);
     quoted(out, field.1);
     out.push(b':');
@@ -21,21 +22,21 @@ fn key(out: &mut Vec<u8>, field: Field) -> &mut Vec<u8> {
 
 /// For text that needs no escapes.
 #[inline(always)]
-fn quoted(out: &mut Vec<u8>, text: &str) {
+fn quoted(out: &mut Buffer, text: &str) {
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');
 }
 
-fn integer32(out: &mut Vec<u8>, number: impl itoa::Integer) {
+fn integer32(out: &mut Buffer, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-fn integer64(out: &mut Vec<u8>, number: impl itoa::Integer) {
+fn integer64(out: &mut Buffer, number: impl itoa::Integer) {
     quoted(out, itoa::Buffer::new().format(number));
 }
 
-fn float(out: &mut Vec<u8>, number: f64) {
+fn float(out: &mut Buffer, number: f64) {
     match number {
         f64::INFINITY => quoted(out, "Infinity"),
         f64::NEG_INFINITY => quoted(out, "-Infinity"),
@@ -45,7 +46,7 @@ fn float(out: &mut Vec<u8>, number: f64) {
     }
 }
 
-fn array<T: Copy>(out: &mut Vec<u8>, field: Field, items: &[T], write: impl Fn(&mut Vec<u8>, T)) {
+fn array<T: Copy>(out: &mut Buffer, field: Field, items: &[T], write: impl Fn(&mut Buffer, T)) {
     Json::list(out, field, |out| {
         for &item in items {
             separate(out);
@@ -56,32 +57,32 @@ fn array<T: Copy>(out: &mut Vec<u8>, field: Field, items: &[T], write: impl Fn(&
 
 impl Writer for Json {
     #[inline]
-    fn root(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+    fn root(out: &mut Buffer, body: impl FnOnce(&mut Buffer)) {
         out.push(b'{');
         body(out);
         out.push(b'}');
     }
 
     #[inline]
-    fn message(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
+    fn message(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer)) {
         Self::root(key(out, field), body);
     }
 
-    #[inline]
-    fn list(out: &mut Vec<u8>, field: Field, items: impl FnOnce(&mut Vec<u8>)) {
+    #[inline(always)]
+    fn list(out: &mut Buffer, field: Field, items: impl FnOnce(&mut Buffer)) {
         key(out, field).push(b'[');
         items(out);
         out.push(b']');
     }
 
     #[inline]
-    fn item<const WIDTH: usize>(out: &mut Vec<u8>, _: Field, body: impl FnOnce(&mut Vec<u8>)) {
+    fn item<const WIDTH: usize>(out: &mut Buffer, _: Field, body: impl FnOnce(&mut Buffer)) {
         separate(out);
         Self::root(out, body);
     }
 
     #[inline(always)]
-    fn string(out: &mut Vec<u8>, field: Field, text: &str) {
+    fn string(out: &mut Buffer, field: Field, text: &str) {
         // Without an early exit the search is vectorised, and nearly no text needs an escape.
         if text.bytes().fold(false, |needs, byte| needs | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
             // Writing to a vector cannot fail.
@@ -91,54 +92,54 @@ impl Writer for Json {
         }
     }
 
-    fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]) {
+    fn id<const N: usize>(out: &mut Buffer, field: Field, id: [u8; N]) {
         let digit = |nibble: u8| if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
         key(out, field).push(b'"');
         out.extend_from_slice(id.map(|byte| [digit(byte >> 4), digit(byte & 15)]).as_flattened());
         out.push(b'"');
     }
 
-    fn bool(out: &mut Vec<u8>, field: Field, flag: bool) {
+    fn bool(out: &mut Buffer, field: Field, flag: bool) {
         key(out, field).extend_from_slice(if flag { b"true" } else { b"false" });
     }
 
-    fn uint32(out: &mut Vec<u8>, field: Field, number: u32) {
+    fn uint32(out: &mut Buffer, field: Field, number: u32) {
         integer32(key(out, field), number);
     }
 
-    fn sint32(out: &mut Vec<u8>, field: Field, number: i32) {
+    fn sint32(out: &mut Buffer, field: Field, number: i32) {
         integer32(key(out, field), number);
     }
 
-    fn fixed32(out: &mut Vec<u8>, field: Field, number: u32) {
+    fn fixed32(out: &mut Buffer, field: Field, number: u32) {
         integer32(key(out, field), number);
     }
 
-    fn int64(out: &mut Vec<u8>, field: Field, number: i64) {
+    fn int64(out: &mut Buffer, field: Field, number: i64) {
         integer64(key(out, field), number);
     }
 
-    fn fixed64(out: &mut Vec<u8>, field: Field, number: u64) {
+    fn fixed64(out: &mut Buffer, field: Field, number: u64) {
         integer64(key(out, field), number);
     }
 
-    fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64) {
+    fn sfixed64(out: &mut Buffer, field: Field, number: i64) {
         integer64(key(out, field), number);
     }
 
-    fn double(out: &mut Vec<u8>, field: Field, number: f64) {
+    fn double(out: &mut Buffer, field: Field, number: f64) {
         float(key(out, field), number);
     }
 
-    fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
+    fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]) {
         array(out, field, numbers, integer64);
     }
 
-    fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
+    fn fixed64s(out: &mut Buffer, field: Field, numbers: &[u64]) {
         array(out, field, numbers, integer64);
     }
 
-    fn doubles(out: &mut Vec<u8>, field: Field, numbers: &[f64]) {
+    fn doubles(out: &mut Buffer, field: Field, numbers: &[f64]) {
         array(out, field, numbers, float);
     }
 }

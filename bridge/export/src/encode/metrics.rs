@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rocm_otel_telemetry::{Attributes, Buckets, Data, Exemplar, Histogram, Metric, Number, Point};
 
+use super::buffer::Buffer;
 use super::common::{Envelope, all_attributes};
 use super::json::Json;
 use super::protobuf::Protobuf;
@@ -54,15 +55,14 @@ impl<'a> MetricRequests<'a> {
     /// Replaces the contents of `out` by the next request, and says how many points it holds.
     /// Points keep their order.
     pub fn next_into(&mut self, out: &mut Vec<u8>) -> Option<usize> {
-        out.clear();
         let held = match self.format {
-            Format::Protobuf => self.request::<Protobuf>(out),
-            Format::Json => self.request::<Json>(out),
+            Format::Protobuf => Buffer::fill(out, |out| self.request::<Protobuf>(out)),
+            Format::Json => Buffer::fill(out, |out| self.request::<Json>(out)),
         };
         (held > 0).then_some(held)
     }
 
-    fn request<W: Writer>(&mut self, out: &mut Vec<u8>) -> usize {
+    fn request<W: Writer>(&mut self, out: &mut Buffer) -> usize {
         let mut held = 0;
         W::root(out, |out| {
             W::list(out, METRICS.resources, |out| {
@@ -88,7 +88,7 @@ impl<'a> MetricRequests<'a> {
     }
 
     /// Whether all of the metric's remaining points fitted.
-    fn metric<W: Writer>(&mut self, out: &mut Vec<u8>, timed: &TimedMetric, held: &mut usize) -> bool {
+    fn metric<W: Writer>(&mut self, out: &mut Buffer, timed: &TimedMetric, held: &mut usize) -> bool {
         let Metric { name, description, unit, data } = &timed.metric;
         W::string(out, Field(1, "name"), name);
         W::string(out, Field(2, "description"), description);
@@ -126,11 +126,11 @@ impl<'a> MetricRequests<'a> {
 
     fn points<W: Writer, T>(
         &mut self,
-        out: &mut Vec<u8>,
+        out: &mut Buffer,
         timed: &TimedMetric,
         points: &[Point<T>],
         held: &mut usize,
-        write: impl Fn(&mut Vec<u8>, &Point<T>),
+        write: impl Fn(&mut Buffer, &Point<T>),
     ) -> bool {
         while let Some(point) = points.get(self.written) {
             let mark = out.len();
@@ -151,7 +151,7 @@ impl<'a> MetricRequests<'a> {
     }
 }
 
-fn number<W: Writer>(out: &mut Vec<u8>, point: &Point<Number>) {
+fn number<W: Writer>(out: &mut Buffer, point: &Point<Number>) {
     match point.value {
         Number::Float(value) => W::double(out, Field(4, "asDouble"), value),
         Number::Int(value) => W::sfixed64(out, Field(6, "asInt"), value),
@@ -159,7 +159,7 @@ fn number<W: Writer>(out: &mut Vec<u8>, point: &Point<Number>) {
     all_attributes::<W>(out, 7, &point.attributes);
 }
 
-fn histogram<W: Writer>(out: &mut Vec<u8>, point: &Point<Histogram>, is_delta: bool) {
+fn histogram<W: Writer>(out: &mut Buffer, point: &Point<Histogram>, is_delta: bool) {
     let value = &point.value;
     W::fixed64(out, Field(4, "count"), value.count);
     W::double(out, Field(5, "sum"), value.sum);
@@ -189,7 +189,7 @@ fn histogram<W: Writer>(out: &mut Vec<u8>, point: &Point<Histogram>, is_delta: b
     }
 }
 
-fn exemplars<W: Writer>(out: &mut Vec<u8>, field: Field, exemplars: &[Exemplar]) {
+fn exemplars<W: Writer>(out: &mut Buffer, field: Field, exemplars: &[Exemplar]) {
     W::list(out, field, |out| {
         for exemplar in exemplars {
             W::item::<1>(out, field, |out| {

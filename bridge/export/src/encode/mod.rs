@@ -1,5 +1,6 @@
 //! OTLP requests, encoded by hand from the telemetry model and split by size.
 
+mod buffer;
 mod common;
 mod json;
 mod metrics;

@@ -1,5 +1,6 @@
 //! The binary form of OTLP, written in one pass: a message's length is filled in after its body.
 
+use super::buffer::{Buffer, Window};
 use super::writer::{BOOL, DOUBLE, Field, INT, KEY, STRING, Scalar, VALUE, Writer};
 
 const VARINT: u8 = 0;
@@ -12,34 +13,7 @@ const SHORT_KEY: usize = 31;
 
 pub(super) struct Protobuf;
 
-/// Room for a few small fields, so that the buffer's capacity and length are touched once for all of them.
-struct Window<'a, const N: usize> {
-    bytes: &'a mut [u8; N],
-    used: usize,
-}
-
-/// Appends what `write` puts, which must be `N` bytes at most.
-#[inline(always)]
-fn window<const N: usize>(out: &mut Vec<u8>, write: impl FnOnce(&mut Window<N>)) {
-    let start = out.len();
-    out.extend_from_slice(&[0; N]);
-    let Some(bytes) = out.last_chunk_mut() else { return };
-    let mut window = Window { bytes, used: 0 };
-    write(&mut window);
-    let used = window.used;
-    debug_assert!(used <= N);
-    out.truncate(start + used);
-}
-
 impl<const N: usize> Window<'_, N> {
-    #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) {
-        if let Some(place) = self.bytes.get_mut(self.used..self.used + bytes.len()) {
-            place.copy_from_slice(bytes);
-        }
-        self.used += bytes.len();
-    }
-
     /// Up to 10 bytes.
     #[inline(always)]
     fn varint(&mut self, mut number: u64) {
@@ -55,14 +29,6 @@ impl<const N: usize> Window<'_, N> {
     fn tag(&mut self, field: Field, wire_type: u8) {
         self.varint(u64::from(field.0) << 3 | u64::from(wire_type));
     }
-
-    /// Sets a byte that has been put.
-    #[inline(always)]
-    fn set(&mut self, at: usize, byte: usize) {
-        if let Some(place) = self.bytes.get_mut(at) {
-            *place = byte as u8;
-        }
-    }
 }
 
 #[inline(always)]
@@ -77,15 +43,15 @@ fn delimited_width(length: usize) -> usize {
 }
 
 #[inline(always)]
-fn delimited<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
-    window::<8>(out, |window| {
+fn delimited<const WIDTH: usize>(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer)) {
+    out.window::<8>(|window| {
         window.tag(field, DELIMITED);
         window.put(&[0; WIDTH]);
     });
     let at = out.len() - WIDTH;
     body(out);
     let length = out.len() - at - WIDTH;
-    match (out.get_mut(at..at + WIDTH), length) {
+    match (out.written().get_mut(at..at + WIDTH), length) {
         (Some([only]), ..0x80) => *only = length as u8,
         (Some([low, high]), 0x80..0x4000) => (*low, *high) = (length as u8 | 0x80, (length >> 7) as u8),
         _ => fit_length(out, at, WIDTH),
@@ -94,29 +60,29 @@ fn delimited<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnO
 
 /// Moves the body that follows the `reserved` bytes at `at`, so that its length fits exactly.
 #[inline(never)]
-fn fit_length(out: &mut Vec<u8>, at: usize, reserved: usize) {
+fn fit_length(out: &mut Buffer, at: usize, reserved: usize) {
     let body = at + reserved..out.len();
     let length = body.len();
     let width = varint_width(length as u64);
-    out.resize(body.end.max(at + width + length), 0);
-    out.copy_within(body, at + width);
+    (reserved..width).for_each(|_| out.push(0));
+    out.written().copy_within(body, at + width);
     out.truncate(at + width + length);
-    for (index, byte) in out.iter_mut().skip(at).take(width).enumerate() {
+    for (index, byte) in out.written().iter_mut().skip(at).take(width).enumerate() {
         *byte = (length >> (7 * index)) as u8 & 0x7f | if index + 1 < width { 0x80 } else { 0 };
     }
 }
 
 #[inline(always)]
-fn header(out: &mut Vec<u8>, field: Field, length: usize) {
-    window::<16>(out, |window| {
+fn header(out: &mut Buffer, field: Field, length: usize) {
+    out.window::<16>(|window| {
         window.tag(field, DELIMITED);
         window.varint(length as u64);
     });
 }
 
 #[inline(always)]
-fn fixed<const N: usize>(out: &mut Vec<u8>, field: Field, wire_type: u8, bytes: [u8; N]) {
-    window::<16>(out, |window| {
+fn fixed<const N: usize>(out: &mut Buffer, field: Field, wire_type: u8, bytes: [u8; N]) {
+    out.window::<16>(|window| {
         window.tag(field, wire_type);
         window.put(&bytes);
     });
@@ -124,7 +90,7 @@ fn fixed<const N: usize>(out: &mut Vec<u8>, field: Field, wire_type: u8, bytes: 
 
 /// An attribute whose lengths may take several bytes each.
 #[inline(never)]
-fn long_attribute(out: &mut Vec<u8>, number: u8, key: &str, value: Scalar<'_>) {
+fn long_attribute(out: &mut Buffer, number: u8, key: &str, value: Scalar<'_>) {
     let value_bytes = match value {
         Scalar::Str(text) => delimited_width(text.len()),
         Scalar::Bool(_) => 2,
@@ -138,41 +104,40 @@ fn long_attribute(out: &mut Vec<u8>, number: u8, key: &str, value: Scalar<'_>) {
 }
 
 impl Writer for Protobuf {
-    fn root(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+    fn root(out: &mut Buffer, body: impl FnOnce(&mut Buffer)) {
         body(out);
     }
 
     #[inline(always)]
-    fn message(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
+    fn message(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer)) {
         delimited::<1>(out, field, body);
     }
 
     #[inline(always)]
-    fn list(out: &mut Vec<u8>, _: Field, items: impl FnOnce(&mut Vec<u8>)) {
+    fn list(out: &mut Buffer, _: Field, items: impl FnOnce(&mut Buffer)) {
         items(out);
     }
 
     #[inline(always)]
-    fn item<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>)) {
+    fn item<const WIDTH: usize>(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer)) {
         delimited::<WIDTH>(out, field, body);
     }
 
     /// For a constant key, this comes down to a few stores.
     #[inline(always)]
-    fn attribute(out: &mut Vec<u8>, field: Field, key: &str, value: Scalar<'_>) {
+    fn attribute(out: &mut Buffer, field: Field, key: &str, value: Scalar<'_>) {
         let text = if let Scalar::Str(text) = value { text } else { "" };
         if field.0 >= 16 || key.len() > SHORT_KEY || key.len() + text.len() >= 0x80 - 6 {
             return long_attribute(out, field.0, key, value);
         }
-        window::<48>(
-            out,
+        out.window::<48>(
             #[inline(always)]
             |window| {
                 let [item, key_tag, value_tag] = [field, KEY, VALUE].map(|field| field.0 << 3 | DELIMITED);
                 window.put(&[item, 0, key_tag, key.len() as u8]);
                 window.put(key.as_bytes());
                 window.put(&[value_tag, 0]);
-                let value_start = window.used;
+                let value_start = window.used();
                 match value {
                     Scalar::Str(_) => window.put(&[STRING.0 << 3 | DELIMITED, text.len() as u8]),
                     Scalar::Bool(flag) => window.put(&[BOOL.0 << 3 | VARINT, flag.into()]),
@@ -185,9 +150,9 @@ impl Writer for Protobuf {
                         window.put(&number.to_le_bytes());
                     }
                 }
-                let end = window.used + text.len();
-                window.set(1, end - 2);
-                window.set(value_start - 1, end - value_start);
+                let end = window.used() + text.len();
+                window.set(1, (end - 2) as u8);
+                window.set(value_start - 1, (end - value_start) as u8);
             },
         );
         if !text.is_empty() {
@@ -196,15 +161,15 @@ impl Writer for Protobuf {
     }
 
     #[inline(always)]
-    fn string(out: &mut Vec<u8>, field: Field, text: &str) {
+    fn string(out: &mut Buffer, field: Field, text: &str) {
         header(out, field, text.len());
         out.extend_from_slice(text.as_bytes());
     }
 
     #[inline(always)]
-    fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]) {
+    fn id<const N: usize>(out: &mut Buffer, field: Field, id: [u8; N]) {
         const { assert!(N <= 16) };
-        window::<20>(out, |window| {
+        out.window::<20>(|window| {
             window.tag(field, DELIMITED);
             window.put(&[N as u8]);
             window.put(&id);
@@ -212,57 +177,61 @@ impl Writer for Protobuf {
     }
 
     #[inline(always)]
-    fn bool(out: &mut Vec<u8>, field: Field, flag: bool) {
+    fn bool(out: &mut Buffer, field: Field, flag: bool) {
         Self::int64(out, field, flag.into());
     }
 
     #[inline(always)]
-    fn uint32(out: &mut Vec<u8>, field: Field, number: u32) {
+    fn uint32(out: &mut Buffer, field: Field, number: u32) {
         Self::int64(out, field, number.into());
     }
 
-    fn sint32(out: &mut Vec<u8>, field: Field, number: i32) {
+    fn sint32(out: &mut Buffer, field: Field, number: i32) {
         Self::uint32(out, field, (number << 1 ^ number >> 31) as u32);
     }
 
     #[inline(always)]
-    fn fixed32(out: &mut Vec<u8>, field: Field, number: u32) {
+    fn fixed32(out: &mut Buffer, field: Field, number: u32) {
         fixed(out, field, FIXED32, number.to_le_bytes());
     }
 
     #[inline(always)]
-    fn int64(out: &mut Vec<u8>, field: Field, number: i64) {
-        window::<16>(out, |window| {
+    fn int64(out: &mut Buffer, field: Field, number: i64) {
+        out.window::<16>(|window| {
             window.tag(field, VARINT);
             window.varint(number as u64);
         });
     }
 
     #[inline(always)]
-    fn fixed64(out: &mut Vec<u8>, field: Field, number: u64) {
+    fn fixed64(out: &mut Buffer, field: Field, number: u64) {
         fixed(out, field, FIXED64, number.to_le_bytes());
     }
 
-    fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64) {
+    fn sfixed64(out: &mut Buffer, field: Field, number: i64) {
         Self::fixed64(out, field, number as u64);
     }
 
     #[inline(always)]
-    fn double(out: &mut Vec<u8>, field: Field, number: f64) {
+    fn double(out: &mut Buffer, field: Field, number: f64) {
         Self::fixed64(out, field, number.to_bits());
     }
 
-    fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
+    fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]) {
         delimited::<1>(out, field, |out| {
-            numbers.iter().for_each(|&number| window::<16>(out, |window| window.varint(number)))
+            numbers.iter().for_each(|&number| out.window::<16>(|window| window.varint(number)))
         });
     }
 
-    fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]) {
-        delimited::<2>(out, field, |out| out.extend(numbers.iter().flat_map(|number| number.to_le_bytes())));
+    fn fixed64s(out: &mut Buffer, field: Field, numbers: &[u64]) {
+        delimited::<2>(out, field, |out| {
+            numbers.iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()))
+        });
     }
 
-    fn doubles(out: &mut Vec<u8>, field: Field, numbers: &[f64]) {
-        delimited::<2>(out, field, |out| out.extend(numbers.iter().flat_map(|number| number.to_le_bytes())));
+    fn doubles(out: &mut Buffer, field: Field, numbers: &[f64]) {
+        delimited::<2>(out, field, |out| {
+            numbers.iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()))
+        });
     }
 }

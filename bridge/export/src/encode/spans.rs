@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rocm_otel_telemetry::{Attributes, Event, Link, Resource, SpanData, Value};
 
+use super::buffer::Buffer;
 use super::common::{Envelope, attribute};
 use super::json::Json;
 use super::protobuf::Protobuf;
@@ -48,14 +49,13 @@ impl<'a, S: SpanData> SpanRequests<'a, S> {
 
     /// Replaces the contents of `out` by the next request, and says which spans it holds.
     pub fn next_into(&mut self, out: &mut Vec<u8>) -> Option<SpanCounts> {
-        out.clear();
         (!self.resources.is_empty()).then(|| match self.format {
-            Format::Protobuf => self.request::<Protobuf>(out),
-            Format::Json => self.request::<Json>(out),
+            Format::Protobuf => Buffer::fill(out, |out| self.request::<Protobuf>(out)),
+            Format::Json => Buffer::fill(out, |out| self.request::<Json>(out)),
         })
     }
 
-    fn request<W: Writer>(&mut self, out: &mut Vec<u8>) -> SpanCounts {
+    fn request<W: Writer>(&mut self, out: &mut Buffer) -> SpanCounts {
         let mut counts = SpanCounts::default();
         W::root(out, |out| {
             W::list(out, TRACES.resources, |out| {
@@ -80,7 +80,7 @@ impl<'a, S: SpanData> SpanRequests<'a, S> {
 
 /// Moves spans from `runs` into the request until it is full.
 fn fill<W: Writer, S: SpanData>(
-    out: &mut Vec<u8>,
+    out: &mut Buffer,
     runs: &mut VecDeque<&[S]>,
     limits: &Limits,
     counts: &mut SpanCounts,
@@ -101,7 +101,8 @@ fn fill<W: Writer, S: SpanData>(
     }
 }
 
-fn span<W: Writer, S: SpanData>(out: &mut Vec<u8>, span: &S, limits: &Limits) {
+#[inline(never)]
+fn span<W: Writer, S: SpanData>(out: &mut Buffer, span: &S, limits: &Limits) {
     let head = span.head();
     W::id(out, Field(1, "traceId"), head.trace_id.0);
     W::id(out, Field(2, "spanId"), head.span_id.0.get().to_be_bytes());
@@ -116,19 +117,24 @@ fn span<W: Writer, S: SpanData>(out: &mut Vec<u8>, span: &S, limits: &Limits) {
     W::fixed64(out, Field(7, "startTimeUnixNano"), head.start_unix_ns);
     W::fixed64(out, Field(8, "endTimeUnixNano"), head.end_unix_ns);
 
-    let mut seen = 0;
-    W::list(out, Field(9, "attributes"), |out| {
-        // Inlined, it meets each key and each type of value as a constant.
-        span.attributes(&mut std::convert::identity(
-            #[inline(always)]
-            |key: &str, value: Value<'_>| {
-                seen += 1;
-                if seen <= limits.attribute_count {
-                    attribute::<W>(out, Field(9, "attributes"), key, value, limits.value_length);
-                }
-            },
-        ));
-    });
+    let (mut seen, Limits { attribute_count, value_length, .. }) = (0, *limits);
+    W::list(
+        out,
+        Field(9, "attributes"),
+        #[inline(always)]
+        |out| {
+            // Inlined, it meets each key and each type of value as a constant.
+            span.attributes(&mut std::convert::identity(
+                #[inline(always)]
+                |key: &str, value: Value<'_>| {
+                    seen += 1;
+                    if seen <= attribute_count {
+                        attribute::<W>(out, Field(9, "attributes"), key, value, value_length);
+                    }
+                },
+            ));
+        },
+    );
     dropped::<W>(out, Field(10, "droppedAttributesCount"), seen, limits.attribute_count);
 
     if !head.events.is_empty() {
@@ -146,7 +152,7 @@ fn span<W: Writer, S: SpanData>(out: &mut Vec<u8>, span: &S, limits: &Limits) {
     W::fixed32(out, Field(16, "flags"), FLAG_SAMPLED);
 }
 
-fn events<W: Writer>(out: &mut Vec<u8>, events: &[Event], limits: &Limits) {
+fn events<W: Writer>(out: &mut Buffer, events: &[Event], limits: &Limits) {
     const EVENTS: Field = Field(11, "events");
     W::list(out, EVENTS, |out| {
         for event in events.iter().take(limits.event_count) {
@@ -160,7 +166,7 @@ fn events<W: Writer>(out: &mut Vec<u8>, events: &[Event], limits: &Limits) {
     dropped::<W>(out, Field(12, "droppedEventsCount"), events.len(), limits.event_count);
 }
 
-fn links<W: Writer>(out: &mut Vec<u8>, links: &[Link], limits: &Limits) {
+fn links<W: Writer>(out: &mut Buffer, links: &[Link], limits: &Limits) {
     const LINKS: Field = Field(13, "links");
     W::list(out, LINKS, |out| {
         for link in links.iter().take(limits.link_count) {
@@ -175,7 +181,7 @@ fn links<W: Writer>(out: &mut Vec<u8>, links: &[Link], limits: &Limits) {
 }
 
 /// Writes attributes as field `number`, and how many were dropped as the next field.
-fn limited_attributes<W: Writer>(out: &mut Vec<u8>, number: u8, attributes: &Attributes, limits: &Limits) {
+fn limited_attributes<W: Writer>(out: &mut Buffer, number: u8, attributes: &Attributes, limits: &Limits) {
     let field = Field(number, "attributes");
     W::list(out, field, |out| {
         for (key, value) in attributes.iter().take(limits.attribute_count) {
@@ -187,7 +193,7 @@ fn limited_attributes<W: Writer>(out: &mut Vec<u8>, number: u8, attributes: &Att
 }
 
 #[inline(always)]
-fn dropped<W: Writer>(out: &mut Vec<u8>, field: Field, count: usize, limit: usize) {
+fn dropped<W: Writer>(out: &mut Buffer, field: Field, count: usize, limit: usize) {
     if count > limit {
         W::uint32(out, field, u32::try_from(count - limit).unwrap_or(u32::MAX));
     }

@@ -1,5 +1,7 @@
 //! What the two wire forms of OTLP have in common, so that each message is described once.
 
+use super::buffer::Buffer;
+
 /// A field's protobuf number and its JSON key.
 #[derive(Clone, Copy)]
 pub(super) struct Field(pub u8, pub &'static str);
@@ -22,7 +24,7 @@ pub(super) enum Scalar<'a> {
 
 impl Scalar<'_> {
     #[inline(always)]
-    pub fn write<W: Writer + ?Sized>(self, out: &mut Vec<u8>) {
+    pub fn write<W: Writer + ?Sized>(self, out: &mut Buffer) {
         match self {
             Self::Str(text) => W::string(out, STRING, text),
             Self::Bool(flag) => W::bool(out, BOOL, flag),
@@ -35,10 +37,10 @@ impl Scalar<'_> {
 /// Adds a `KeyValue` to the list `field`.
 #[inline(always)]
 pub(super) fn pair<W: Writer + ?Sized>(
-    out: &mut Vec<u8>,
+    out: &mut Buffer,
     field: Field,
     key: &str,
-    value: impl FnOnce(&mut Vec<u8>),
+    value: impl FnOnce(&mut Buffer),
 ) {
     W::item::<1>(out, field, |out| {
         W::string(out, KEY, key);
@@ -50,32 +52,32 @@ pub(super) fn pair<W: Writer + ?Sized>(
 /// buffer back to an earlier length undoes whatever was written since.
 pub(super) trait Writer {
     /// Writes the outermost message.
-    fn root(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>));
+    fn root(out: &mut Buffer, body: impl FnOnce(&mut Buffer));
     /// Writes a field that is a message.
-    fn message(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>));
+    fn message(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer));
     /// Writes a repeated field of messages, each of which `items` adds with [`Writer::item`].
-    fn list(out: &mut Vec<u8>, field: Field, items: impl FnOnce(&mut Vec<u8>));
+    fn list(out: &mut Buffer, field: Field, items: impl FnOnce(&mut Buffer));
     /// Writes one message of a list. `WIDTH` is how many bytes its length most likely takes.
-    fn item<const WIDTH: usize>(out: &mut Vec<u8>, field: Field, body: impl FnOnce(&mut Vec<u8>));
+    fn item<const WIDTH: usize>(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer));
     /// Adds an attribute to the list `field`. Most of a span's bytes are these.
     #[inline(never)]
-    fn attribute(out: &mut Vec<u8>, field: Field, key: &str, value: Scalar<'_>) {
+    fn attribute(out: &mut Buffer, field: Field, key: &str, value: Scalar<'_>) {
         pair::<Self>(out, field, key, |out| value.write::<Self>(out));
     }
 
-    fn string(out: &mut Vec<u8>, field: Field, text: &str);
+    fn string(out: &mut Buffer, field: Field, text: &str);
     /// A trace id or a span id.
-    fn id<const N: usize>(out: &mut Vec<u8>, field: Field, id: [u8; N]);
-    fn bool(out: &mut Vec<u8>, field: Field, flag: bool);
+    fn id<const N: usize>(out: &mut Buffer, field: Field, id: [u8; N]);
+    fn bool(out: &mut Buffer, field: Field, flag: bool);
     /// Also an enumeration.
-    fn uint32(out: &mut Vec<u8>, field: Field, number: u32);
-    fn sint32(out: &mut Vec<u8>, field: Field, number: i32);
-    fn fixed32(out: &mut Vec<u8>, field: Field, number: u32);
-    fn int64(out: &mut Vec<u8>, field: Field, number: i64);
-    fn fixed64(out: &mut Vec<u8>, field: Field, number: u64);
-    fn sfixed64(out: &mut Vec<u8>, field: Field, number: i64);
-    fn double(out: &mut Vec<u8>, field: Field, number: f64);
-    fn uint64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]);
-    fn fixed64s(out: &mut Vec<u8>, field: Field, numbers: &[u64]);
-    fn doubles(out: &mut Vec<u8>, field: Field, numbers: &[f64]);
+    fn uint32(out: &mut Buffer, field: Field, number: u32);
+    fn sint32(out: &mut Buffer, field: Field, number: i32);
+    fn fixed32(out: &mut Buffer, field: Field, number: u32);
+    fn int64(out: &mut Buffer, field: Field, number: i64);
+    fn fixed64(out: &mut Buffer, field: Field, number: u64);
+    fn sfixed64(out: &mut Buffer, field: Field, number: i64);
+    fn double(out: &mut Buffer, field: Field, number: f64);
+    fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]);
+    fn fixed64s(out: &mut Buffer, field: Field, numbers: &[u64]);
+    fn doubles(out: &mut Buffer, field: Field, numbers: &[f64]);
 }

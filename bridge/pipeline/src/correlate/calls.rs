@@ -23,6 +23,15 @@ impl Pipeline {
         if call.export == Export::No {
             return self.returned(&call, offset, None);
         }
+        if self.nested.is_empty() {
+            let placement = self.place(&Arrival::of(&call, offset), self.size(&call));
+            return self.returned(&call, offset, Some(placement));
+        }
+        self.call_with_nested(call, offset);
+    }
+
+    #[inline(never)]
+    fn call_with_nested(&mut self, call: Call, offset: Offset) {
         let inner: Vec<Call> = self.nested.extract_if(.., |inner| inner.thread == call.thread).collect();
         let wanted = inner.iter().fold(self.size(&call), |sum, inner| sum + self.size(inner));
         let mut placement = self.place(&Arrival::of(&call, offset), wanted);
@@ -129,6 +138,7 @@ impl Pipeline {
         Some(place.above())
     }
 
+    #[inline(always)]
     fn wait_for_work(
         &mut self,
         call: &Call,

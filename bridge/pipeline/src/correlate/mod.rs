@@ -32,6 +32,7 @@ impl Pipeline {
     }
 
     /// Tells the call's stream, trace and owner that it has begun to wait for GPU work, or has stopped.
+    #[inline(always)]
     fn set_awaited(&mut self, waiting: &mut Waiting, awaited: bool) {
         if std::mem::replace(&mut waiting.awaited, awaited) == awaited {
             return;

@@ -57,7 +57,9 @@ impl Durations {
         self.offer(exemplar);
         match &mut self.buckets {
             Buckets::Explicit { bounds, counts } => {
-                if let Some(count) = counts.get_mut(bounds.iter().filter(|bound| **bound < seconds).count()) {
+                // Most kernels are in the first few.
+                let bucket = bounds.iter().position(|bound| seconds <= *bound).unwrap_or(bounds.len());
+                if let Some(count) = counts.get_mut(bucket) {
                     *count += weight;
                 }
             }

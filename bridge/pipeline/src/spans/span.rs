@@ -180,6 +180,8 @@ impl SpanData for Span {
         }
     }
 
+    /// All of this is inlined, so that the encoder's state stays in registers.
+    #[inline(always)]
     fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
         visit(attr::SPAN_TYPE, Value::Str(self.span_type().as_str()));
         match &self.body {
@@ -197,6 +199,7 @@ impl SpanData for Span {
 }
 
 impl CallBody {
+    #[inline(always)]
     fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
         if let Some(error) = self.error {
             visit(attr::ERROR_TYPE, Value::Str(error.as_str()));
@@ -263,6 +266,7 @@ impl OperationBody {
         }
     }
 
+    #[inline(always)]
     fn attributes(&self, visit: &mut impl FnMut(&str, Value<'_>)) {
         if let Some(kernel) = self.kernel {
             visit(attr::KERNEL_NAME, Value::Str(&kernel.full));
@@ -298,6 +302,7 @@ fn handle(address: u64) -> Value<'static> {
     int(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40)
 }
 
+#[inline(always)]
 fn geometry_attributes(geometry: Option<Geometry>, visit: &mut impl FnMut(&str, Value<'_>)) {
     let Some(Geometry { grid, workgroup, shared_bytes }) = geometry else { return };
     let workgroup = workgroup.map(u32::from);
@@ -318,6 +323,7 @@ fn shape_attribute(key: &str, [x, y, z]: [u32; 3], visit: &mut impl FnMut(&str, 
     }
 }
 
+#[inline(always)]
 fn transfer_attributes(work: Work, visit: &mut impl FnMut(&str, Value<'_>)) {
     match work {
         Work::Copy { bytes, direction } => {

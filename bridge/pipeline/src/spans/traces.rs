@@ -189,6 +189,7 @@ impl Traces {
         self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).has_room(place, wanted)
     }
 
+    #[inline(always)]
     fn admit(&mut self, place: Place, call: &Arrival, wanted: Size) -> Placement {
         let fill = self.fills.entry(place.trace_id).or_insert_with(|| Fill::new(LIMIT));
         let granted = place.on_wire(wanted).min(fill.room(HEADROOM_PART));
@@ -200,6 +201,7 @@ impl Traces {
         Placement { place, granted, folded: false }
     }
 
+    #[cold]
     fn begin(&mut self, call: &Arrival, origin: Option<SpanRef>, ids: &mut Ids) -> &Home {
         let root = SpanRef { trace_id: ids.trace(self.threshold), span_id: ids.span() };
         let previous = self.latest.insert(call.thread, (root, call.start)).map(|(root, _)| root);
@@ -228,6 +230,7 @@ impl Traces {
 
     /// Takes room for one span out of what was `granted`, or else out of the trace, which keeps a little
     /// for its root and its summaries. Returns whether there was room.
+    #[inline]
     pub(crate) fn spend(&mut self, place: &Place, granted: &mut Size, bytes: u32) -> bool {
         let size = place.on_wire(Size::one(bytes));
         let short = size.less(*granted);

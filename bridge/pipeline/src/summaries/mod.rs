@@ -95,8 +95,13 @@ impl Summaries {
 
 impl Pipeline {
     /// The summary that is under way for `scope`, begun if need be.
+    #[inline(always)]
     pub(crate) fn open(&mut self, scope: Scope) -> Option<&mut Open> {
-        let (owner, now) = (Owner::of(scope)?, self.clock.now());
+        Owner::of(scope).map(|owner| self.open_for(owner, scope))
+    }
+
+    fn open_for(&mut self, owner: Owner, scope: Scope) -> &mut Open {
+        let now = self.clock.now();
         if self.summaries.open.len() >= MOST_OPEN && !self.summaries.open.contains_key(&owner) {
             self.make_room();
         }
@@ -110,7 +115,7 @@ impl Pipeline {
             Open { work: Workload::default(), home, has_children: false, export: Export::No, ended: false }
         });
         open.work.touched = now;
-        Some(open)
+        open
     }
 
     /// Ends the half of the application's spans that have gone longest without work.
