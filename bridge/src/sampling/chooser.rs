@@ -136,6 +136,12 @@ impl Chooser {
         }
     }
 
+    /// Passes over a kernel that is not exported, unless it is the one to be timed.
+    #[inline(always)]
+    pub fn pass_over(&mut self, sampler: &Sampler, stride: &mut Stride, now: u64) -> Option<()> {
+        stride.pass_over(now, &sampler.favour, &mut self.random)
+    }
+
     /// The weight of a launch of `size` operations, or 0 if it is not to be timed. All that is exported
     /// is timed, and stands only for itself: the rest is estimated from the rest.
     #[inline]

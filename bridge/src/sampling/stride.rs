@@ -84,13 +84,15 @@ impl Stride {
         if self.left == self.chosen { self.block.into() } else { 0 }
     }
 
-    /// Does what [`Stride::next`] would, provided that this is only to pass over a launch within a block.
+    /// Does what [`Stride::next`] would for one kernel, provided that this is to pass over it. If not, it is left
+    /// for `next` to come to the same.
     #[inline(always)]
-    pub fn pass_over(&mut self, now: u64) -> Option<()> {
-        self.left = self
-            .left
-            .checked_sub(1)
-            .filter(|left| *left != self.chosen && (now >> EPOCH_BITS) as u32 == self.epoch)?;
+    pub fn pass_over(&mut self, now: u64, favour: &Favour, random: &mut Rng) -> Option<()> {
+        ((now >> EPOCH_BITS) as u32 == self.epoch).then_some(())?;
+        if self.left == 0 {
+            self.begin_block(1, favour, random);
+        }
+        self.left = self.left.checked_sub(1).filter(|left| *left != self.chosen)?;
         self.recent = self.recent.saturating_add(1);
         Some(())
     }
@@ -104,5 +106,27 @@ impl Stride {
             shared.timed.fetch_add(size.into(), Relaxed);
         }
         (self.block, self.left, self.chosen) = (block as u8, block as u8, random.u8(..block as u8));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passing_over_changes_no_weight() {
+        let favour = Favour::new();
+        let [mut plain, mut passing] = [1, 1].map(|seed| (Stride::default(), Rng::with_seed(seed)));
+        let mut passed = 0;
+        for now in (0..100_000).map(|launch| launch * SECOND / 10_000) {
+            let (stride, random) = &mut passing;
+            let weight = match stride.pass_over(now, &favour, random) {
+                Some(()) => None,
+                None => Some(stride.next(now, 1, &favour, random)),
+            };
+            passed += u32::from(weight.is_none());
+            assert_eq!(weight.unwrap_or(0), plain.0.next(now, 1, &favour, &mut plain.1), "at {now}");
+        }
+        assert!(passed > 95_000, "{passed}");
     }
 }

@@ -100,7 +100,7 @@ impl Calls {
                 kernel: site.known_name(),
             });
         } else {
-            site.stride.pass_over(start)?;
+            recorder.chooser.pass_over(&hip.bridge.sampler, &mut site.stride, start)?;
         }
         recorder.go_on();
         if recorder.has_owner() {
