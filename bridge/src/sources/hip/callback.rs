@@ -23,13 +23,13 @@ use crate::bus::Counter;
 use crate::guard::{catch, contain};
 use crate::os;
 
-/// It only hands on, so that each of HIP's two commonest requests runs through as little code as it can.
+/// It only hands on, so that each of HIP's commonest requests runs through as little code as it can.
 pub unsafe extern "C" fn tracer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     // SAFETY: they are what HIP passed.
     unsafe {
         match domain {
-            DOMAIN_API => call_begins(domain, operation, data),
-            DOMAIN_OPS if data <= RECORD_FOLLOWS => work_is_queued(domain, operation, data),
+            DOMAIN_API => call_begins(operation, data),
+            DOMAIN_OPS if data <= RECORD_FOLLOWS => work_is_queued(operation, data),
             _ => take(domain, operation, data),
         }
     }
@@ -40,18 +40,66 @@ fn reply(enabled: bool) -> c_int {
     if enabled { ENABLED } else { DISABLED }
 }
 
-#[inline(never)]
-unsafe extern "C" fn call_begins(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    // SAFETY: HIP passes the data of the call that is beginning.
+/// The two commonest calls are settled as [`offer`] would, by functions of their own. Those leave a call that
+/// is out of the ordinary to [`take`], with nothing changed.
+#[inline(always)]
+unsafe fn call_begins(operation: u32, data: *mut c_void) -> c_int {
+    // SAFETY: the caller's promise that HIP has passed them, as a call begins.
     unsafe {
-        catch(Some(false), || with_thread(|thread| offer_briefly(Hip::get()?, thread, operation, data)))
-            .map_or_else(|| take(domain, operation, data), reply)
+        match Hip::get().and_then(|hip| Some((hip, hip.functions.known(operation)?))) {
+            Some((hip, function)) if function.launches_one => launch_begins(hip, operation, data, function),
+            Some((hip, function)) if function.abi.class() == Class::Query => {
+                query_begins(hip, operation, data, function)
+            }
+            _ => take(DOMAIN_API, operation, data),
+        }
     }
+}
+
+/// Counts a query, and declines it.
+#[inline(never)]
+unsafe extern "C" fn query_begins(hip: &Hip, operation: u32, data: *mut c_void, function: &Known) -> c_int {
+    let counted = catch(Some(()), || {
+        matches!(hip.bridge.sampler.level.current(), Detail::Auto | Detail::Metrics).then_some(())?;
+        with_thread(|thread| {
+            let outlet = &thread.idle_recorder()?.outlet;
+            outlet.count(Counter::skipped(SpanType::Api), 1);
+            outlet.count(function.calls, 1);
+            Some(())
+        })
+    });
+    // SAFETY: they are what HIP passed.
+    if counted.is_some() { DISABLED } else { unsafe { take(DOMAIN_API, operation, data) } }
+}
+
+/// Counts an outermost launch, and sends it towards the lane.
+#[inline(never)]
+unsafe extern "C" fn launch_begins(hip: &Hip, operation: u32, data: *mut c_void, function: &Known) -> c_int {
+    const LANES: [(Phase, Phase); 2] =
+        [(enter_launch::<false>, exit_launch::<false>), (enter_launch::<true>, exit_launch::<true>)];
+    let accepted = catch(Some(false), || {
+        with_thread(|thread| {
+            let (detail, mut recorder) = (hip.bridge.sampler.level.current(), thread.idle_recorder()?);
+            let exported = detail == Detail::All;
+            // Of branches on the detail, the compiler would make a jump table, which is mispredicted.
+            if (detail == Detail::Off) | (thread.questions.get().call != 0) | (exported & !hip.reports_work())
+            {
+                return None;
+            }
+            let (layout, phases) = (hip.release.get()?.layout?, *LANES.get(usize::from(exported))?);
+            recorder.outlet.count(function.calls, 1);
+            // SAFETY: HIP passes the data of the call that is beginning.
+            unsafe { accept(layout, data, recorder.new_id(), (thread, function), phases) };
+            Some(true)
+        })
+    });
+    // SAFETY: they are what HIP passed.
+    accepted.map_or_else(|| unsafe { take(DOMAIN_API, operation, data) }, reply)
 }
 
 /// HIP asks whether to time an operation, or says that its record will follow.
 #[inline(never)]
-unsafe extern "C" fn work_is_queued(_: u32, operation: u32, data: *mut c_void) -> c_int {
+unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int {
     reply(catch(false, || match Hip::get() {
         Some(hip) if !hip.reports_work() => false,
         Some(hip) if data.is_null() => with_thread(|thread| operations::answer(hip, thread, operation)),
@@ -96,37 +144,6 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
         // SAFETY: the caller's promise.
         thread.with_local(hip, |local| unsafe { operations::report(hip, local, record) });
     }
-}
-
-/// Settles the two commonest calls as [`offer`] would: a query is counted and declined, and a launch is sent
-/// towards the lane. It says whether the call is followed, or else gives nothing and has changed nothing.
-///
-/// # Safety
-/// `data` must be that of a call that is beginning on this thread.
-#[inline(always)]
-unsafe fn offer_briefly(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void) -> Option<bool> {
-    let (function, mut recorder) = (hip.functions.known(operation)?, thread.idle_recorder()?);
-    let detail = hip.bridge.sampler.level.current();
-    if !function.launches_one {
-        (function.abi.class() == Class::Query && matches!(detail, Detail::Auto | Detail::Metrics))
-            .then_some(())?;
-        recorder.outlet.count(function.calls, 1);
-        recorder.outlet.count(Counter::skipped(SpanType::Api), 1);
-        return Some(false);
-    }
-    // Without short cuts, these are no branches on the detail, of which the compiler would make a jump table.
-    let exported = detail == Detail::All;
-    if (detail == Detail::Off) | (thread.questions.get().call != 0) | (exported & !hip.reports_work()) {
-        return None;
-    }
-    const LANES: [(Phase, Phase); 2] =
-        [(enter_launch::<false>, exit_launch::<false>), (enter_launch::<true>, exit_launch::<true>)];
-    let phases = *LANES.get(usize::from(exported))?;
-    let layout = hip.release.get()?.layout?;
-    recorder.outlet.count(function.calls, 1);
-    // SAFETY: the caller's promise.
-    unsafe { accept(layout, data, recorder.new_id(), (thread, function), phases) };
-    Some(true)
 }
 
 /// # Safety
@@ -187,7 +204,7 @@ unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Kno
     .is_some()
 }
 
-/// The same for a call that [`offer_briefly`] accepted. The lane can go on after the bridge has ended.
+/// The same for a call that [`launch_begins`] accepted. The lane can go on after the bridge has ended.
 ///
 /// # Safety
 /// As for [`phase`].
@@ -209,7 +226,7 @@ unsafe fn lane_phase(
 }
 
 unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
-    // SAFETY: HIP passes the data that `offer_briefly` prepared, with the arguments filled in.
+    // SAFETY: HIP passes the data that `launch_begins` prepared, with the arguments filled in.
     unsafe {
         let in_lane = lane_phase(data, |hip, _, local, (layout, function)| {
             let call = layout.correlation_id(data);
@@ -229,7 +246,7 @@ unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *m
 }
 
 unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
-    // SAFETY: HIP passes the data that `offer_briefly` prepared, as the call returns.
+    // SAFETY: HIP passes the data that `launch_begins` prepared, as the call returns.
     unsafe {
         let counted = lane_phase(data, |hip, thread, local, (_, function)| {
             local.calls.exit_lane::<EXPORTED>(hip, local.recorder, function, data, thread.questions.get())?;
