@@ -19,7 +19,7 @@ const DETAILS: [Option<&str>; 3] = [None, Some("auto"), Some("all")];
 pub fn measure(options: &Options) -> Result<Vec<Row>> {
     let (runtime, model) = (Runtime::llama_cpp()?, llama::model());
     let (mut random, mut rounds) = (fastrand::Rng::with_seed(1), Vec::new());
-    for _ in 0..options.size(21, 3) {
+    for _ in 0..options.size(11, 3) {
         let (mut order, mut round) = ([0, 1, 2], [[0.0; 2]; 3]);
         random.shuffle(&mut order);
         for which in order {
