@@ -19,6 +19,7 @@ use super::functions::Known;
 use super::local::{Local, Thread, with_thread};
 use super::operations::{self, Questions};
 use super::streams::Handle;
+use super::teardown::Doomed;
 use crate::bus::Counter;
 use crate::guard::{catch, contain};
 use crate::os;
@@ -264,13 +265,14 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     contain(false, || unsafe {
         phase(data, |hip, thread, layout, function| {
             prepare(hip, thread, function, data);
+            let doomed = Doomed::by(hip, thread, function, data);
             let id = NonZeroU64::new(layout.correlation_id(data))?;
             let outer = thread.questions.get();
             let answer = thread.with_local(hip, |local| {
                 local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
             })?;
             thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
-            Some(())
+            doomed.map(|stream| stream.await_work(hip, thread))
         })
     });
 }

@@ -15,6 +15,7 @@ mod replays;
 mod sites;
 mod slot;
 mod streams;
+mod teardown;
 
 use std::ffi::{CStr, c_void};
 use std::sync::{Mutex, OnceLock};

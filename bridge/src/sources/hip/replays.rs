@@ -92,7 +92,7 @@ impl Replays {
 
 impl Hip {
     #[inline]
-    fn is_hip_6(&self) -> bool {
+    pub(super) fn is_hip_6(&self) -> bool {
         self.version().is_some_and(|version| version.major < 7)
     }
 
