@@ -1,7 +1,7 @@
 //! Each way to install, outside the checkout, gets a real HIP program's kernels into Jaeger.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -89,12 +89,12 @@ fn the_deb_installs_and_traces() {
     });
 }
 
-/// Has pip install `source` into a new environment, and traces with that.
+/// Has pip install `source` into a new environment, and traces with that. Gives the package's C extension.
 fn assert_pip_installs(
     hip: &Hip,
     folder: &Path,
     install: impl FnOnce(&mut Command) -> &mut Command,
-) -> Result<()> {
+) -> Result<PathBuf> {
     let (python, pinned) = (folder.join("bin/python"), Python::provide()?.tool("python"));
     tool::capture(Command::new(&pinned).args(["-m", "venv"]).arg(folder))?;
     tool::capture(install(Command::new(&python).args([
@@ -106,13 +106,15 @@ fn assert_pip_installs(
     let script = "import rocm_otel, rocm_otel._native as n; print(rocm_otel.available(), n.__file__)";
     let run = Run::new(folder.join("bin/rocm-otel")).args(["run", "--output", "out", "--"]).arg(python);
     let printed = run.args(["-c", script]).succeed().stdout;
-    assert_is_portable(Path::new(printed.trim().strip_prefix("True ").unwrap()))?;
-    assert_traces(hip, &folder.join("bin/rocm-otel"))
+    assert_traces(hip, &folder.join("bin/rocm-otel"))?;
+    Ok(printed.trim().strip_prefix("True ").unwrap().into())
 }
 
 #[test]
 fn the_wheel_has_the_command_the_library_and_the_python_package() {
-    with_packages(|hip, packages, folder| assert_pip_installs(hip, folder, |pip| pip.arg(&packages.wheel)));
+    with_packages(|hip, packages, folder| {
+        assert_is_portable(&assert_pip_installs(hip, folder, |pip| pip.arg(&packages.wheel))?)
+    });
 }
 
 fn git_url() -> String {
@@ -123,7 +125,9 @@ fn git_url() -> String {
 #[ignore = "compiles the last commit anew"]
 fn pip_installs_from_git() {
     with_hip(&[Backend::Jaeger], |hip| {
+        // What is compiled on the spot is for this machine, and need not be portable.
         assert_pip_installs(hip, TempDir::new()?.path(), |pip| pip.arg(format!("git+{}", git_url())))
+            .map(drop)
     });
 }
 
