@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, TryRecvError};
-use hsa_sys::loaded;
 use rocm_otel_settings::{Detail, Settings};
 
 use crate::bus::{self, Bus};

@@ -3,8 +3,6 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use hsa_sys::loaded;
-
 use crate::bridge::{Bridge, SLACK};
 use crate::context::steps;
 use crate::guard::contain;

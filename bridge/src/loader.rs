@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hsa_sys::loaded;
-
 use crate::bridge::Bridge;
 use crate::context::published;
 use crate::sources;

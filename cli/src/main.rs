@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_main)]
 #![deny(unsafe_code)]
 
+mod child;
 #[allow(unsafe_code)]
 mod counters;
 mod ctl;

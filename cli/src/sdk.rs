@@ -3,24 +3,22 @@
 use std::env;
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rocm_otel_settings::Source;
 use rocm_otel_source::{Choice, choose, hip_version};
 use sdk_sys::{Sdk, Version};
 
-use crate::text;
+use crate::child;
 
 /// The hidden subcommand that tries a library.
 pub const PROBE: &str = "probe-sdk";
 /// ROCm's own variable for the SDK's file.
 pub const LIBRARY_VARIABLE: &str = "ROCPROFILER_REGISTER_LIBRARY";
 const NAMES: [&str; 3] = ["librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0"];
-/// Sets the probe's answer apart from whatever the library prints.
-const ANSWER: &str = "\nrocm-otel probe: ";
 
-/// The library's version and where the loader found it, or why it won't do.
-type Answer = Result<([u32; 3], PathBuf), String>;
+/// The library's version, and where the loader found it.
+type Answer = ([u32; 3], PathBuf);
 
 /// An SDK that loads, and whose version is known.
 #[derive(Clone, Debug)]
@@ -55,13 +53,10 @@ pub fn file() -> Result<PathBuf, String> {
 pub fn find() -> Result<Installed, String> {
     let file = file()?;
     let output = env::current_exe()
-        .and_then(|this| Command::new(this).args([PROBE, "--"]).arg(&file).stdin(Stdio::null()).output())
+        .map_err(|why| why.to_string())
+        .and_then(|this| child::run(Command::new(this).args([PROBE, "--"]).arg(&file)))
         .map_err(|why| format!("can't try {}: {why}", file.display()))?;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    match printed
-        .rsplit_once(ANSWER)
-        .and_then(|(_, rest)| serde_json::from_str::<Answer>(rest.lines().next()?).ok())
-    {
+    match output.answer::<Answer>() {
         Some(Err(why)) => Err(why),
         Some(Ok(([major, minor, patch], path))) if output.status.success() => {
             let path = std::path::absolute(&path).unwrap_or(path);
@@ -74,13 +69,13 @@ pub fn find() -> Result<Installed, String> {
 /// The child's side of [`find`].
 pub fn answer_probe(library: &Path) -> anyhow::Result<c_int> {
     // SAFETY: this process is there to run the library's constructors, and to crash if they do.
-    let answer: Answer = unsafe { Sdk::load(library) }.map_err(|why| why.to_string()).and_then(|sdk| {
-        let Version { major, minor, patch } = sdk.version();
-        let path = sdk.path().to_str().ok_or("its path is not UTF-8")?;
-        Ok(([major, minor, patch], path.into()))
-    });
-    text::print(format!("{ANSWER}{}\n", serde_json::to_string(&answer)?))?;
-    Ok(0)
+    let answer: Result<Answer, _> =
+        unsafe { Sdk::load(library) }.map_err(|why| why.to_string()).and_then(|sdk| {
+            let Version { major, minor, patch } = sdk.version();
+            let path = sdk.path().to_str().ok_or("its path is not UTF-8")?;
+            Ok(([major, minor, patch], path.into()))
+        });
+    child::answer(answer)
 }
 
 /// The source that a program on the machine's own HIP gets. A process with another HIP decides anew, if it

@@ -20,11 +20,14 @@ PRELUDE = f"""
 
 
 def _open(name: str) -> ctypes.CDLL:
+    reasons = []
     for folder in ("", os.environ.get("ROCM_PATH", "/opt/rocm") + "/lib/"):
         for version in (".7", ".6", ""):
-            with contextlib.suppress(OSError):
+            try:
                 return ctypes.CDLL(f"{folder}lib{name}.so{version}")
-    raise OSError(f"can't load lib{name}.so: install ROCm, or name its folder in ROCM_PATH")
+            except OSError as reason:
+                reasons.append(f"\n  {reason}")
+    raise OSError(f"can't load lib{name}.so: install ROCm, or name its folder in ROCM_PATH" + "".join(reasons))
 
 
 _hip, _hiprtc = _open("amdhip64"), _open("hiprtc")

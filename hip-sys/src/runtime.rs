@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use hsa_sys::loaded::{Object, Open};
+use loaded::{Object, Open};
 
 use crate::{
     Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream, StreamCallback, Version,

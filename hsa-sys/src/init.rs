@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_void};
 
+use loaded::{Object, is_in_a_copy, next_definition};
+
 use crate::Status;
-use crate::loaded::{Object, is_in_a_copy, next_definition};
 
 /// `hsa_init`.
 pub type Init = unsafe extern "C" fn() -> Status;

@@ -11,7 +11,6 @@ mod generated {
     pub mod types;
 }
 mod init;
-pub mod loaded;
 mod requeue;
 mod scratch;
 mod table;

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use hsa_sys::loaded::{Object, Open};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use loaded::{Object, Open};
 
 use crate::layout::{CounterInfo, string};
 use crate::{Generation, Version};

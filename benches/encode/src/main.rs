@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::hint::black_box;
 
 use anyhow::{Context, Result, ensure};
+use cpu_time::ThreadTime;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 
@@ -41,9 +42,9 @@ fn main() -> Result<()> {
         let mut times = [0.0; 2];
         for which in [round % 2, 1 - round % 2] {
             for _ in 0..RUNS_A_ROUND {
-                let (run, begin) = (launches.next_run(), thread_ns());
+                let (run, begin) = (launches.next_run(), ThreadTime::now());
                 encoders[which].encode(&run, &mut |request| _ = black_box(request));
-                times[which] += (thread_ns() - begin) / (run.spans() * RUNS_A_ROUND) as f64;
+                times[which] += begin.elapsed().as_nanos() as f64 / (run.spans() * RUNS_A_ROUND) as f64;
             }
         }
         println!("round {:.1} {:.1}", times[0], times[1]);
@@ -63,11 +64,4 @@ fn shapes(encoder: &mut dyn Encoder, run: &Run) -> Result<BTreeMap<Vec<String>, 
         }
     }
     Ok(shapes)
-}
-
-fn thread_ns() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
 }

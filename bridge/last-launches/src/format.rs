@@ -63,13 +63,7 @@ pub enum Kind {
 pub struct Sign(pub u64);
 
 impl Sign {
-    /// `name` has 19 bits at most. A stream is a device's ordinal and its own id.
-    #[inline(always)]
-    pub fn new(name: u32, stream: Option<(u16, u32)>) -> Self {
-        Self::on(stream).named(name)
-    }
-
-    /// A stream alone, for [`Sign::named`].
+    /// A stream alone, for [`Sign::named`]: a device's ordinal, and its own id.
     #[inline(always)]
     pub fn on(stream: Option<(u16, u32)>) -> Self {
         let (device, id) =
@@ -77,7 +71,7 @@ impl Sign {
         Self(device << 32 | u64::from(id))
     }
 
-    /// Gives a name to a sign that has none.
+    /// Gives a name, of 19 bits at most, to a sign that has none.
     #[inline(always)]
     pub fn named(self, name: u32) -> Self {
         Self(u64::from(name) << 44 | self.0)

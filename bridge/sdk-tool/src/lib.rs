@@ -8,7 +8,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use hsa_sys::loaded::Object;
+use loaded::Object;
 
 const IN_BRIDGE: &CStr = c"rocm_otel_sdk_configure";
 

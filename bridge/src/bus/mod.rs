@@ -16,7 +16,7 @@ use rocm_otel_pipeline::{Call, Counted, Record};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use self::pulse::Pulse;
-pub use self::pulse::sign;
+pub use self::pulse::{sign, stream_sign};
 pub use self::tally::Counter;
 use self::tally::{Legend, Sheet, SheetReader};
 use self::usage::Meter;

@@ -16,7 +16,13 @@ const LAST_WORK: usize = 32;
 /// A counter, which has the name of a function or a kernel, and a stream, in one word.
 #[inline(always)]
 pub fn sign(counter: Counter, stream: Option<Stream>) -> Sign {
-    counter.sign(Sign::on(stream.map(|stream| (stream.device, stream.id))))
+    counter.sign(stream_sign(stream))
+}
+
+/// A stream alone, for [`Counter::sign`].
+#[inline(always)]
+pub fn stream_sign(stream: Option<Stream>) -> Sign {
+    Sign::on(stream.map(|stream| (stream.device, stream.id)))
 }
 
 fn stream_of(sign: Sign) -> Option<Stream> {

@@ -4,7 +4,7 @@
 use std::ffi::CStr;
 use std::sync::{Mutex, OnceLock};
 
-use hsa_sys::loaded::{Object, ThreadLocal};
+use loaded::{Object, ThreadLocal};
 use rocm_otel_pipeline::Context;
 
 const SYMBOL: &CStr = c"otel_thread_ctx_v1";

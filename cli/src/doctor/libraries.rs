@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use super::{Program, child};
+use super::Program;
+use crate::child;
 
 /// Where Python packages keep ROCm's libraries. A folder's name may go on, with an architecture.
 const PACKAGES: [&str; 3] = ["torch", "_rocm_sdk_core", "_rocm_sdk_libraries"];

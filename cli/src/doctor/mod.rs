@@ -1,6 +1,5 @@
 //! `rocm-otel doctor`: checks what tracing a command depends on, and says what to do about each fault.
 
-mod child;
 mod driver;
 mod endpoint;
 mod findings;

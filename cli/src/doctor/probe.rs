@@ -8,13 +8,11 @@ use libloading::Library;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Libraries, child, workload};
-use crate::text;
+use super::{Libraries, workload};
+use crate::child;
 
 /// The hidden subcommand.
 pub const PROBE: &str = "probe-library";
-/// Sets the answer apart from whatever the library prints.
-const ANSWER: &str = "rocm-otel answer: ";
 
 #[derive(clap::Args)]
 pub struct Probe {
@@ -50,19 +48,15 @@ pub fn ask<T: DeserializeOwned>(libraries: &Libraries, question: &str, library: 
 
 /// The child's answer, or why there is none.
 pub fn read<T: DeserializeOwned>(output: &child::Output) -> Result<T, String> {
-    let answer = output.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER));
-    match answer.map(serde_json::from_str::<Result<T, String>>) {
-        Some(Ok(answer)) => answer,
-        _ => Err(format!("the process that loaded it ended with {}", output.failure())),
-    }
+    output
+        .answer()
+        .unwrap_or_else(|| Err(format!("the process that loaded it ended with {}", output.failure())))
 }
 
 impl Probe {
     /// The child's side.
     pub fn answer(&self) -> anyhow::Result<c_int> {
-        let answer = self.find_answer().map_err(|why| format!("{why:#}"));
-        text::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?))?;
-        Ok(0)
+        child::answer(self.find_answer().map_err(|why| format!("{why:#}")))
     }
 
     fn find_answer(&self) -> anyhow::Result<serde_json::Value> {

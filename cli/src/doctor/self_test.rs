@@ -8,7 +8,8 @@ use rocm_otel_settings::var;
 use rocm_otel_telemetry::names::attr;
 
 use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
-use super::{Finding, Libraries, child, probe};
+use super::{Finding, Libraries, probe};
+use crate::child;
 use crate::launch::Plan;
 use crate::otlp::{Attributes, Line, Span};
 

@@ -211,7 +211,8 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
         || summary.gpus.iter().any(|gpu| gpu.estimated)
     {
         notes.push(
-            "~ marks an estimate: the spans are only a sample, so totals come from the metrics.".to_owned(),
+            "~ marks an estimate: some of that work has no spans, so its totals come from the metrics."
+                .to_owned(),
         );
     }
     let lacking = summary.processes.iter().filter(|process| process.lacks_metrics).count();

@@ -188,24 +188,23 @@ unsafe fn accepted<'a>(layout: Layout, data: *mut c_void) -> (&'a Thread, &'a Kn
     }
 }
 
-/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since. Says whether
-/// it gave something.
+/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since.
 ///
 /// # Safety
 /// `data` must be that of such a call, in progress on this thread.
 #[inline(always)]
-unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Known) -> Option<()>) -> bool {
-    catch(None, || {
+unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Known) -> Option<()>) {
+    contain(None, || {
         let hip = Hip::get()?;
         let layout = hip.release.get()?.layout?;
         // SAFETY: the caller's promise.
         let (thread, function) = unsafe { accepted(layout, data) };
         body(hip, thread, layout, function)
-    })
-    .is_some()
+    });
 }
 
-/// The same for a call that [`launch_begins`] accepted. The lane can go on after the bridge has ended.
+/// The same for a call that [`launch_begins`] accepted, and says whether the lane has dealt with it. The lane can go
+/// on after the bridge has ended.
 ///
 /// # Safety
 /// As for [`phase`].
@@ -262,7 +261,7 @@ unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mu
 #[inline(never)]
 unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
-    contain(false, || unsafe {
+    unsafe {
         phase(data, |hip, thread, layout, function| {
             prepare(hip, thread, function, data);
             let doomed = Doomed::by(hip, thread, function, data);
@@ -273,8 +272,8 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
             })?;
             thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
             doomed.map(|stream| stream.await_work(hip, thread))
-        })
-    });
+        });
+    }
 }
 
 /// What has to be done before a call begins, and may itself call HIP.
@@ -304,7 +303,7 @@ pub unsafe fn prepare(hip: &Hip, thread: &Thread, function: &Known, data: *const
 #[inline(never)]
 unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
-    contain(false, || unsafe {
+    unsafe {
         phase(data, |hip, thread, layout, function| {
             let questions = thread.questions.get();
             if questions.call == layout.correlation_id(data) {
@@ -325,8 +324,8 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
                 thread.questions.set(outer.flatten().unwrap_or(Questions::OUTSIDE));
             }
             hazard(function, data).map(|_| hip.gate.leave())
-        })
-    });
+        });
+    }
 }
 
 /// An event hides the commands before it from a query, so a stream that owes records is queried first.

@@ -22,7 +22,7 @@ use std::sync::{Mutex, OnceLock};
 
 use crossbeam_channel::Sender;
 use hip_sys::{Layout, Runtime, SUCCESS, Version};
-use hsa_sys::loaded::Object;
+use loaded::Object;
 use rocm_otel_settings::Detail;
 
 pub use self::functions::IDS as FUNCTION_IDS;

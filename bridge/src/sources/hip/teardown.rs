@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use hip_sys::{Class, STREAM_PER_THREAD};
 use hsa_sys::HSA_STATUS_SUCCESS;
-use hsa_sys::loaded::Object;
+use loaded::Object;
 use rocm_otel_pipeline::SECOND;
 
 use super::Hip;

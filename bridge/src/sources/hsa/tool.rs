@@ -22,7 +22,7 @@ static KNOWN: [OnceLock<Function>; FUNCTIONS] = [const { OnceLock::new() }; FUNC
 pub unsafe fn attach(root: *mut ApiTable) {
     static FIRST: OnceLock<usize> = OnceLock::new();
     let (settings, _) = Settings::read(|name| std::env::var_os(name));
-    if settings.disabled || hsa_sys::loaded::is_second_copy() {
+    if settings.disabled || loaded::is_second_copy() {
         return;
     }
     let wants_calls = settings.hsa_calls && Bridge::start().is_some();

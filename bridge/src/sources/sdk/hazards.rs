@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hip_sys::Runtime;
-use hsa_sys::loaded::{self, Object};
+use loaded::Object;
 use rocm_otel_source::{GRAPH_BATCHES, hip_version};
 use sdk_sys::{Sdk, Version};
 

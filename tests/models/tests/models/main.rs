@@ -4,7 +4,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../../../../bridge/src/bus/mod.rs"]
 mod bus;
-#[path = "../../../../hsa-sys/src/loaded/fork_gate.rs"]
+#[path = "../../../../loaded/src/fork_gate.rs"]
 mod fork_gate;
 #[allow(dead_code)]
 #[path = "../../../../bridge/src/sources/hip/gate.rs"]

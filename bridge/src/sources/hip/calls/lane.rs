@@ -13,7 +13,7 @@ use rocm_otel_telemetry::SpanType;
 
 use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};
-use crate::bus::Counter;
+use crate::bus::{Counter, stream_sign};
 use crate::guard::keep_errno;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -119,12 +119,7 @@ impl Calls {
     fn reroute(&mut self, hip: &Hip, handle: Handle, epoch: u32) -> Option<&Route> {
         // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
         let stream = keep_errno(|| self.stream(hip, handle, false))?;
-        Some(self.route.insert(Route {
-            handle,
-            epoch,
-            stream,
-            sign: Sign::on(Some((stream.device, stream.id))),
-        }))
+        Some(self.route.insert(Route { handle, epoch, stream, sign: stream_sign(Some(stream)) }))
     }
 
     /// Records the launch that is in the lane, if HIP has queued it in good time. If not, it is moved to the

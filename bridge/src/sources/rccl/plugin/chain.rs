@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use hsa_sys::loaded::Object;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW, Symbol};
+use loaded::Object;
 use rccl_sys::profiler::{
     COLLECTIVE, CONTROL_STATES, Context, Descriptor, DetailsV3, DetailsV4, Event, GROUP, InitV4, Named,
     POINT_TO_POINT, PROXY_CONTROL, ProfilerV3, ProfilerV4, STEP_STATES, StateV3,

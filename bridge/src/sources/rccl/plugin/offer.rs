@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fs};
 
-use hsa_sys::loaded::Object;
+use loaded::Object;
 
 use crate::bridge::Bridge;
 use crate::environ;

@@ -1,11 +1,22 @@
-//! Runs a child that may crash or hang, as anything that touches a sick GPU may.
+//! Runs a child that may crash or hang, as anything that loads a strange library or touches a sick GPU may, and
+//! carries its answer back.
 
+use std::ffi::c_int;
+use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::text;
+
 /// HIP starts in seconds, but much more slowly on a crowded host with many GPUs.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Sets the answer apart from whatever a library prints.
+const ANSWER: &str = "rocm-otel answer: ";
 
 pub struct Output {
     pub status: ExitStatus,
@@ -14,6 +25,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// What the child gave to [`answer`], if it got that far.
+    pub fn answer<T: DeserializeOwned>(&self) -> Option<Result<T, String>> {
+        serde_json::from_str(self.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER))?).ok()
+    }
+
     /// How it ended, with its last words.
     pub fn failure(&self) -> String {
         let last = self.stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
@@ -21,14 +37,24 @@ impl Output {
     }
 }
 
+/// The child's side: tells the parent what it has found, or why it could not.
+pub fn answer(answer: Result<impl Serialize, String>) -> anyhow::Result<c_int> {
+    text::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?)).map(|()| 0)
+}
+
 /// The error says why it has no end.
 pub fn run(command: &mut Command) -> Result<Output, String> {
     capture(command).map_err(|why| format!("{}: {why}", command.get_program().display()))
 }
 
+/// In memory where that is allowed, since a container may have no folder to write to.
+fn nameless_file() -> io::Result<File> {
+    memfd_create(c"rocm-otel", MFdFlags::MFD_CLOEXEC).map(File::from).or_else(|_| tempfile::tempfile())
+}
+
 fn capture(command: &mut Command) -> io::Result<Output> {
     // Files never fill as pipes do, and a grandchild can't hold them open against us.
-    let files = [tempfile::tempfile()?, tempfile::tempfile()?];
+    let files = [nameless_file()?, nameless_file()?];
     let mut child =
         command.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?).spawn()?;
     let start = Instant::now();

@@ -1,13 +1,14 @@
 //! Looks into the objects that the process has already loaded, whatever their scope or file name. Nothing
 //! here loads a library or leaves an error for `dlerror`.
 
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
 mod fork_gate;
 mod image;
 mod walk;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
-
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
