@@ -43,6 +43,14 @@ impl Source {
             || name.starts_with("rocpd") && name.ends_with(".db")
     }
 
+    /// The host of a CSV file, if its path is like rocprofv3's default, `HOST/PID_KIND.csv`.
+    pub(crate) fn host(&self) -> Option<&str> {
+        let (name, folder) = (self.name(), self.folder().file_name()?.to_str()?);
+        let has_pid = name.split_once('_').is_some_and(|(pid, _)| pid.parse::<u32>().is_ok());
+        let is_part_of_run = ["pmc_", "pass_", "rank"].iter().any(|word| folder.starts_with(word));
+        (has_pid && name.ends_with(".csv") && !is_part_of_run).then_some(folder)
+    }
+
     /// The number in the last `rank3`, `rank_3` or `rank-3` of its path. No format records the rank.
     pub(crate) fn rank(&self) -> Option<u32> {
         let path = self.path.to_string_lossy().to_lowercase();

@@ -1,7 +1,7 @@
 //! Reads files into processes: each by its format, those of one process together, and no run twice.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use rocm_otel_pipeline::{Symbol, Work};
@@ -47,6 +47,8 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
     let mut folders = BTreeMap::<_, Vec<&Source>>::new();
     sources.iter().for_each(|source| folders.entry(source.folder()).or_default().push(source));
     let mut foreign = Vec::new();
+    // CSV names no host, and the GPUs of identical nodes have the same addresses.
+    let has_hosts = sources.iter().filter_map(Source::host).collect::<BTreeSet<_>>().len() > 1;
     for sources in folders.into_values() {
         let (mut found, mut tables) = (Vec::new(), Vec::new());
         for &source in &sources {
@@ -75,9 +77,10 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
                 },
             }
         }
-        found.extend(
-            csv::assemble(tables).into_iter().map(|(source, process)| (Format::Csv, source, process)),
-        );
+        for (source, mut process) in csv::assemble(tables) {
+            process.host.name = source.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
+            found.push((Format::Csv, source, process));
+        }
         capture.admit(found);
     }
     capture.note_left_out();

@@ -154,8 +154,10 @@ fn without_a_destination_it_writes_what_report_reads() {
     let capture = capture(3);
     let run = import(&capture).succeed();
     let folder = run.work_dir().join("rocm-otel-out");
-    let report = Run::rocm_otel().without_gpu().arg("report").arg(folder).succeed();
+    let report = Run::rocm_otel().without_gpu().arg("report").arg(&folder).succeed();
     assert!(report.stdout.contains("scale") && report.stdout.contains("21.0 µs"), "{}", report.stdout);
+    let again = import(&capture).arg("--output").arg(&folder).succeed();
+    assert_eq!([&run, &again].map(|it| it.stdout.contains("held before")), [false, true], "{}", again.stdout);
 }
 
 #[test]

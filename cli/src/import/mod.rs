@@ -7,8 +7,9 @@ mod flags;
 mod progress;
 
 use std::ffi::c_int;
-use std::io;
+use std::path::Path;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
@@ -44,16 +45,23 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
     account::found(&mut page, &capture);
     account::placed(&mut page, &schedule, anchor);
 
+    let has_company = settings.export.output.as_deref().is_some_and(holds_telemetry);
     progress::phase(bar, "Sending", capture.contents().records(), "{human_pos} of {human_len} records");
     let (totals, shortfalls) = send(capture.processes, &schedule, flags, settings, bar)?;
     bar.finish_and_clear();
     account::sent(&mut page, &totals, settings.export.metrics_enabled && shortfalls.is_empty());
     if let Some(folder) = settings.export.output.as_ref().filter(|_| shortfalls.is_empty()) {
-        page.note(&format!("`rocm-otel report {}` shows them.", folder.display()));
+        let company = if has_company { ", added to what the folder held before" } else { "" };
+        page.note(&format!("`rocm-otel report {}` shows them{company}.", folder.display()));
     }
     text::print(page.into_text())?;
     shortfalls.iter().for_each(text::say);
     Ok(if shortfalls.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
+}
+
+fn holds_telemetry(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().extension().is_some_and(|ending| ending == "jsonl"))
 }
 
 /// Names the damaged files, and gives nothing if they are to stop the import.

@@ -33,6 +33,14 @@ type Parts<'a> = Vec<(&'a Source, Owner, Process)>;
 
 /// The processes in the tables of one folder, each with one of its files.
 pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
+    let mut ranks = BTreeMap::<_, Vec<_>>::new();
+    tables
+        .into_iter()
+        .for_each(|(source, table)| ranks.entry(source.rank()).or_default().push((source, table)));
+    ranks.into_values().flat_map(assemble_rank).collect()
+}
+
+fn assemble_rank(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
     let (mut runs, mut processes) = (BTreeMap::<_, Parts>::new(), Vec::new());
     // `x.csv` and `x.csv.gz` are one file.
     let paths: FxHashSet<_> = tables.iter().map(|(source, _)| &*source.path).collect();

@@ -60,6 +60,9 @@ columns! {
     Xcc = "XCC_Index",
     Stop = "Stop_Timestamp",
     RoctxId = "ROCTX_ID",
+    Instant = "Timestamp",
+    GraphKernels = "Kernel_Dispatch_Count",
+    Event = "Event_Handle",
 }
 
 /// The legacy columns that are neither read nor counters.
@@ -145,6 +148,14 @@ impl Header {
                 return foreign(
                     "this is rocprofv2's trace of GPU work or markers, which rocm-otel does not import",
                 );
+            }
+            () if has(&[GraphKernels]) || has(&[Event]) => {
+                return foreign(
+                    "this is a trace of whole graphs or of events, which rocm-otel does not import",
+                );
+            }
+            () if has(&[CounterName, Instant]) && !has(&[Start]) => {
+                return foreign("these are streamed counters, which rocm-otel does not import");
             }
             () if has(&[Node, AgentType]) => (Layout::Agents, &[]),
             () if has(&[CounterName, KernelName]) || has(&[CounterValue, KernelName]) => {

@@ -120,6 +120,11 @@ impl Row<'_> {
         })
     }
 
+    /// `rocpd convert` lists scratch memory among the allocations too, with no address.
+    fn repeats_scratch(&self) -> Result<bool> {
+        Ok(!self.text(Column::Guid).is_empty() && self.number(Column::Address)? == 0)
+    }
+
     fn described_agent(&self) -> Result<Agent> {
         let node = self.small(Column::Node)?.ok_or_else(|| empty(Column::Node))?;
         Ok(Agent {
@@ -237,6 +242,9 @@ impl Reader {
                 let direction = terms::direction(&row.text(Column::Direction));
                 let copy = Operation::copy(head, direction, row.optional(Column::Bytes)?, ends);
                 process.operations.push(Operation { stream: row.small(Column::Stream)?, ..copy });
+            }
+            Layout::Allocations if row.repeats_scratch()? => {
+                process.leave_out("scratch events that the file of allocations repeats", 1);
             }
             Layout::Allocations | Layout::Scratch => {
                 let event = terms::memory_event(&row.text(Column::Operation))?;

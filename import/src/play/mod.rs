@@ -9,8 +9,8 @@ mod samples;
 use std::num::NonZeroU64;
 
 use rocm_otel_pipeline::{
-    Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Dispatch, Export,
-    Operation, Particulars, Pipeline, Reading, Record, SECOND, Span, Work,
+    Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Export, Operation,
+    Particulars, Pipeline, Reading, Record, SECOND, Span, Work,
 };
 use rocm_otel_settings::{Settings, Temporality};
 use rocm_otel_telemetry::{Resource, Snapshot, SpanBatch};
@@ -262,7 +262,7 @@ impl<S: Sink> Player<'_, S> {
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
             counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
-            let (dispatch, values) = (counted.map(Dispatch::Numbered), recorded.counters.clone());
+            let (dispatch, values) = (counted, recorded.counters.clone());
             self.pipeline.accept(Record::Counter(CounterRecord::Kernel { dispatch, kernel, device, values }));
         }
         self.played += 1;

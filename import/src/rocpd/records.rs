@@ -31,6 +31,7 @@ pub(super) fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
     reader.memory()?;
     let measured = reader.counters()?;
     reader.instants(&measured)?;
+    reader.others()?;
     Ok(reader.processes.into_values().collect())
 }
 
@@ -130,6 +131,16 @@ impl Reader<'_> {
                 process.allocations.push(Allocation { head, agent, address: row.number("address")?, bytes });
             }
             Ok(())
+        })
+    }
+
+    fn others(&mut self) -> Result<()> {
+        let tables = self.tables;
+        ["graph_launch", "hip_event"].into_iter().try_for_each(|table| {
+            tables.scan(table, &["?pid"], |row| {
+                self.process(row.number("pid")?).leave_out("records of whole graphs and of events", 1);
+                Ok(())
+            })
         })
     }
 

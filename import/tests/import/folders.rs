@@ -1,5 +1,6 @@
 //! Which files make which processes, and where those lie in time.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use fastrand::Rng;
@@ -24,7 +25,7 @@ fn the_ids_of_one_process_mean_nothing_in_another() {
     assert!(due.spans.iter().all(|span| span.get("rocm.rank") + "00" == span.get("process.pid")));
 
     let [prefixed, converted, merged] = [(); 3].map(|()| Folder::new());
-    let mut files = std::collections::BTreeMap::<_, String>::new();
+    let mut files = BTreeMap::<_, String>::new();
     for run in &runs {
         run.write_csv(&prefixed, &format!("{}_", run.pid));
         run.fill(&Connection::open(merged.path().join("all")).unwrap(), &format!("_{}", run.pid));
@@ -42,6 +43,38 @@ fn the_ids_of_one_process_mean_nothing_in_another() {
     );
     for folder in [prefixed, converted, merged, listed] {
         assert_eq!(folder.import().outline(&["rocm.copy.bytes"]), due.outline(&[]));
+    }
+}
+
+/// The distinct values of `key` among the kernels of a folder.
+fn values(folder: &Folder, key: &str) -> Vec<String> {
+    let values: BTreeSet<_> = folder.import().of_type("kernel").iter().map(|it| it.get(key)).collect();
+    values.into_iter().collect()
+}
+
+#[test]
+fn files_that_end_in_their_rank_are_different_processes() {
+    let folder = Folder::new();
+    for (rank, run) in ranks().iter().enumerate() {
+        let (name, rows) = run.tables().into_iter().find(|(name, _)| *name == "kernel_trace").unwrap();
+        folder.write(&format!("{name}_rank{rank}.csv"), profilers_csv(&rows));
+    }
+    assert_eq!(values(&folder, "rocm.rank"), ["0", "1"]);
+}
+
+#[test]
+fn only_the_folders_of_several_nodes_name_hosts() {
+    for (places, due) in [
+        (["pmc_1/a", "pmc_1/b"], &["a", "b"][..]),
+        (["pmc_1/a", "pmc_2/a"], &[""]),
+        (["pmc_1", "pmc_2"], &[""]),
+    ] {
+        let folder = Folder::new();
+        ranks()
+            .iter()
+            .zip(places)
+            .for_each(|(run, place)| run.write_csv(&folder, &format!("{place}/{}_", run.pid)));
+        assert_eq!(values(&folder, "host.name"), due);
     }
 }
 

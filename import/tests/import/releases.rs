@@ -1,8 +1,10 @@
-//! The layouts of rocprofv2 and of ROCm 6.2's rocprofv3, with the columns and keys that their writers have.
+//! The layouts of rocprofv2, of ROCm 6.2's rocprofv3 and of the latest rocpd, with the columns and keys that their writers have.
 
 use serde_json::{Value, json};
 
+use crate::made_up::Run;
 use crate::support::{Folder, Output, assert_says, error_of, read};
+use crate::writers::SUFFIX;
 
 const V2: &str = "Dispatch_ID,GPU_ID,Queue_ID,PID,TID,Grid_Size,Workgroup_Size,LDS_Per_Workgroup,\
     Scratch_Per_Workitem,Arch_VGPR,Accum_VGPR,SGPR,Wave_Size,Kernel_Name,Start_Timestamp,End_Timestamp,Correlation_ID";
@@ -167,4 +169,57 @@ fn counters_without_times_in_two_formats_are_imported_once() {
     folder.write("50_counter_collection.csv", COUNTERS.replace(",40,", ",50,"));
     let output = folder.import();
     assert_eq!((output.last.len(), output.total("rocm.counter.SQ_WAVES")), (2, 60.0));
+}
+
+#[test]
+fn the_further_files_of_a_recent_rocpd_convert_are_neither_damage_nor_more_work() {
+    let (mut run, folder) = (Run::new(40), Folder::new());
+    run.launch("k()");
+    run.write_csv(&folder, "out_");
+    let others = [
+        (
+            "graph_launch_trace",
+            "Guid,Kind,Agent_Id,Queue_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp,Duration,\
+             Graph_Exec_Id,Kernel_Dispatch_Count\ng,Graph Launch,Agent 1,3,41,5,1001,1502,501,1,2\n",
+        ),
+        (
+            "hip_event_trace",
+            "Guid,Kind,Operation,Agent_Id,Queue_Id,Stream_Id,Thread_Id,Event_Handle,Source_Queue_Id,\
+             Correlation_Id,Start_Timestamp,End_Timestamp\ng,HIP_EVENT,RECORD,Agent 1,3,1,41,9,3,5,1001,1502\n",
+        ),
+        (
+            "spm_counter_collection_trace",
+            "Guid,Correlation_Id,Dispatch_Id,Agent_Id,Queue_Id,Process_Id,Kernel_Name,Counter_Name,\
+             Counter_Value,Timestamp\ng,5,1,Agent 1,3,40,k(),SQ_WAVES[XCC: 0],7,1203\n",
+        ),
+    ];
+    others.iter().for_each(|(kind, text)| _ = folder.write(&format!("out_{kind}.csv"), text));
+    let capture = read(folder.path());
+    assert_eq!((capture.errors.len(), capture.passed_over.len(), capture.contents().kernels), (0, 3, 1));
+}
+
+#[test]
+fn scratch_that_rocpd_convert_lists_among_allocations_is_no_allocation() {
+    let rows = [
+        ("MEMORY_ALLOCATION_ALLOCATE", "7F00"),
+        ("MEMORY_ALLOCATION_ALLOCATE", "0000"),
+        ("SCRATCH_MEMORY_ALLOCATE", "0000"),
+        ("", "0000"),
+    ];
+    let rows = rows.map(|(operation, address)| format!("g,{operation},Agent 1,64,0x{address},5,1001,1502\n"));
+    let header =
+        "Guid,Operation,Agent_Id,Allocation_Size,Address,Correlation_Id,Start_Timestamp,End_Timestamp";
+    let capture = read(Folder::with("a.csv", format!("{header}\n{}", rows.concat())).path());
+    assert_eq!((capture.errors.len(), capture.contents().allocations), (0, 1));
+    assert_says(&capture.notes.concat(), &["3 scratch events"]);
+}
+
+#[test]
+fn rocpds_tables_of_graphs_and_events_are_counted_as_left_out() {
+    let mut run = Run::new(40);
+    run.launch("k()");
+    let table = |name| format!("CREATE TABLE `rocpd_{name}{SUFFIX}` AS SELECT 40 AS pid;");
+    let capture =
+        read(Folder::with("a.db", run.rocpd(&["graph_launch", "hip_event"].map(table).concat())).path());
+    assert_says(&capture.notes.concat(), &["Left out: 2 records of whole graphs"]);
 }
