@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::last_launches::{Death, Thread};
-use super::ranks::{Communicator, Gaps, Stall};
+use super::ranks::{Communicator, Gaps, Hang, Stall};
 use super::summary::{ProcessSummary, Summary};
 use super::tally::ProcessId;
 use crate::text::units;
@@ -34,7 +34,12 @@ pub struct Finding {
 pub fn findings(summary: &Summary) -> Vec<Finding> {
     let ranks = &summary.ranks;
     let stalls = ranks.stalls.iter().map(|it| stall(summary, it));
-    let unexplained = ranks.hangs.iter().filter(|hang| !hang.ended && ranks.stalls.is_empty()).map(|hang| {
+    let lasting = || ranks.hangs.iter().filter(|hang| !hang.ended);
+    let mut pairs: Vec<_> = lasting().filter_map(|hang| pair(summary, hang)).collect();
+    pairs.sort_by_key(|(is_held_up, _)| *is_held_up);
+    let is_explained = !ranks.stalls.is_empty() || !pairs.is_empty();
+    let pairs = pairs.into_iter().map(|(_, text)| text);
+    let unexplained = lasting().filter(|_| !is_explained).map(|hang| {
         let (process, time) = (process(&summary.processes[hang.process]), units::seconds(hang.seconds));
         format!("The process {process} was still {} after {time}, when its files ended.", hang.name)
     });
@@ -53,7 +58,7 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (kind, mut texts) in [
         (Kind::Death, summary.deaths.iter().filter_map(death).collect()),
-        (Kind::Hang, stalls.chain(unexplained).collect::<Vec<_>>()),
+        (Kind::Hang, stalls.chain(pairs).chain(unexplained).collect::<Vec<_>>()),
         (Kind::Straggler, stragglers.collect()),
         (Kind::Gap, gaps),
     ] {
@@ -122,6 +127,24 @@ fn stall(summary: &Summary, stall: &Stall) -> String {
         ));
     }
     sentences.join(" ")
+}
+
+/// A send or a receive that waits for its other end, and whether that rank has a hang of its own.
+fn pair(summary: &Summary, hang: &Hang) -> Option<(bool, String)> {
+    let communicator =
+        summary.ranks.communicators.iter().find(|it| Some(&it.id) == hang.communicator.as_ref())?;
+    let (rank, peer, operation) = (hang.rank?, hang.peer?, hang.operation.as_ref()?);
+    let is_peers = |other: &Hang| communicator.rank(peer).is_some_and(|it| it.process == other.process);
+    let is_held_up =
+        summary.ranks.hangs.iter().any(|it| !it.ended && is_peers(it) && !std::ptr::eq(it, hang));
+    let text = format!(
+        "{} has kept rank {rank} waiting in a {operation} of communicator {} for {} or more{}.",
+        who(summary, communicator, &[peer]),
+        communicator.id,
+        units::seconds(hang.seconds),
+        if is_held_up { ", and is itself waiting" } else { "" },
+    );
+    Some((is_held_up, text))
 }
 
 fn stragglers(summary: &Summary, communicator: &Communicator) -> Option<String> {

@@ -28,6 +28,8 @@ pub struct Hang {
     pub rank: Option<u32>,
     pub operation: Option<String>,
     pub sequence: Option<u64>,
+    /// The other end of a send or a receive.
+    pub peer: Option<u32>,
     #[serde(skip)]
     start: u64,
     #[serde(skip)]
@@ -70,8 +72,9 @@ fn hang(index: usize, process: &Process, wait: &Wait, teams: &BTreeMap<&str, Tea
     let gauge_fell = is_later && age * 1e9 < (time - wait.start).saturating_sub(wait.first_age / 2) as f64;
 
     let seat = teams.get(&*wait.communicator).zip(wait.rank).and_then(|(team, rank)| team.seats.get(&rank));
-    let completed =
-        seat.zip(wait.sequence).is_some_and(|(seat, it)| seat.member.reached(&wait.operation).1 >= it);
+    // Sends and receives are numbered for each peer, so one with a higher number proves nothing.
+    let sequence = wait.sequence.filter(|_| wait.peer.is_none());
+    let completed = seat.zip(sequence).is_some_and(|(seat, it)| seat.member.reached(&wait.operation).1 >= it);
     let ended = gauge_fell || completed && wait.cause == "collective";
     let end = if is_later && !ended { time } else { wait.end };
     let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
@@ -87,6 +90,7 @@ fn hang(index: usize, process: &Process, wait: &Wait, teams: &BTreeMap<&str, Tea
         rank: wait.rank,
         operation: known(&wait.operation),
         sequence: wait.sequence,
+        peer: wait.peer,
         start: wait.start,
         first_age: wait.first_age,
     }
@@ -117,7 +121,9 @@ pub fn stalls(teams: &BTreeMap<&str, Team>, hangs: &[Hang]) -> Vec<Stall> {
         else {
             continue;
         };
-        if seat.member.reached(operation).1 < sequence {
+        if hang.peer.is_some() {
+            waits.extend((!hang.ended).then_some(seat.index));
+        } else if seat.member.reached(operation).1 < sequence {
             waits.insert(seat.index);
             if let Some((operation, sequence)) = first_unfinished(&teams[&**id], seat, (operation, sequence))
             {

@@ -10,11 +10,10 @@ use std::collections::BTreeMap;
 use rocm_otel_telemetry::names::{attr, metric};
 use serde::Serialize;
 
-pub use hangs::Stall;
+pub use hangs::{Hang, Stall};
 pub use participation::Participation;
 
 use super::tally::{Process, ProcessId};
-use hangs::Hang;
 use stragglers::{Arrivals, Rank};
 use team::Team;
 

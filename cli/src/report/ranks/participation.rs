@@ -66,6 +66,8 @@ pub struct Wait {
     pub rank: Option<u32>,
     pub operation: String,
     pub sequence: Option<u64>,
+    /// The other end of a send or a receive.
+    pub peer: Option<u32>,
 }
 
 impl Participation {
@@ -152,6 +154,7 @@ impl Wait {
             rank: bounded(attributes, attr::COMMUNICATOR_RANK),
             operation: attributes.text(attr::COLLECTIVE_OPERATION).into(),
             sequence: attributes.integer(attr::COLLECTIVE_SEQUENCE),
+            peer: bounded(attributes, attr::COLLECTIVE_PEER),
         }
     }
 }

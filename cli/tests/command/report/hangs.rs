@@ -38,7 +38,7 @@ fn a_rank_that_is_stuck_outside_the_gpu_is_named_with_the_collective_that_it_mis
         summary(&sandbox)["hangs"][0],
         json!({"process": 0, "name": "waiting for ncclAllReduce", "cause": "collective", "seconds": 128.3, "ended": false,
                "stream": 2, "last_kernels": ["gemm", "ncclDevKernel"], "communicator": WORLD, "rank": 0,
-               "operation": "all_reduce", "sequence": 17})
+               "operation": "all_reduce", "sequence": 17, "peer": null})
     );
     assert_says(
         &sandbox,
@@ -114,4 +114,26 @@ fn the_stall_that_holds_up_another_comes_first() {
     let stalls: Value = summary["stalls"].as_array().unwrap().iter().map(brief).collect();
     assert!(stalls.as_array().unwrap().contains(&json!([[2, 3], [2]])), "{stalls}");
     assert_eq!(stalls[0], json!([[3], []]));
+}
+
+#[test]
+fn a_receive_that_hangs_names_its_peer_however_far_those_from_another_have_come() {
+    let mut job = Job::of(4);
+    job.collective("all_reduce", 1, |_| 0);
+    for (rank, peer) in [(1, 2), (2, 3)] {
+        let rank = &mut job.ranks[rank];
+        rank.collective("recv", 10, json!({"rocm.collective.peer": 0, "rocm.collective.gpu_time": 0.001}));
+        rank.hang_in("recv", 7, 62, json!({"rocm.collective.peer": peer}));
+    }
+    let sandbox = job.write();
+    let hang = &summary(&sandbox)["hangs"][0];
+    assert_eq!((&hang["ended"], &hang["peer"]), (&json!(false), &json!(2)));
+    assert_says(
+        &sandbox,
+        &[
+            "Rank 3 (pid 103 on node3) has kept rank 2 waiting in a recv of communicator 00000000000000aa for 61.3 s or more. \
+             Rank 2 (pid 102 on node2) has kept rank 1 waiting",
+            "or more, and is itself waiting.",
+        ],
+    );
 }

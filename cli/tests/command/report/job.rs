@@ -87,18 +87,18 @@ impl Rank {
 
     /// Reports at `now_s` that it waits for an all_reduce.
     pub fn hang(&mut self, sequence: u64, now_s: u64) {
-        let pairs = json!({
-            "rocm.hang.id": sequence, "rocm.hang.cause": "collective", "rocm.collective.sequence": sequence,
-            "rocm.stream.id": 2, "rocm.hang.last_kernels": ["gemm", "ncclDevKernel"],
-        });
+        self.hang_in("all_reduce", sequence, now_s, json!({}));
+    }
+
+    pub fn hang_in(&mut self, operation: &str, sequence: u64, now_s: u64, mut pairs: Value) {
+        pairs["rocm.hang.id"] = sequence.into();
+        pairs["rocm.hang.cause"] = "collective".into();
+        pairs["rocm.collective.sequence"] = sequence.into();
+        pairs["rocm.stream.id"] = 2.into();
+        pairs["rocm.hang.last_kernels"] = json!(["gemm", "ncclDevKernel"]);
         let (start, end) = (self.clock(sequence * 100), self.clock(now_s * 1_000));
-        self.spans.push(span(
-            "hang",
-            "waiting for ncclAllReduce",
-            start,
-            end,
-            self.about("all_reduce", pairs),
-        ));
+        let name = if operation == "recv" { "waiting for ncclRecv" } else { "waiting for ncclAllReduce" };
+        self.spans.push(span("hang", name, start, end, self.about(operation, pairs)));
     }
 
     /// An export with the gauges of all_reduce.
