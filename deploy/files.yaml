@@ -6,6 +6,8 @@ receivers:
   file_log:
     include: ["${env:FOLDER}/*.jsonl"]
     start_at: beginning
+    # Files that begin alike for this long are taken for one. Each begins with its resource, of over 1 kB.
+    fingerprint_size: 32KiB
     # A line is about 1 MB, and the default would cut it.
     max_log_size: 16MiB
 
