@@ -36,8 +36,8 @@ pub use crate::collectives::{
     Carrier, Collective, CollectiveRecord, Communicator, Exchange, Method, Pattern, Payload, Position,
 };
 use crate::correlate::{Waiting, WaitingRoom};
+pub use crate::counters::CounterRecord;
 use crate::counters::Counting;
-pub use crate::counters::{CounterRecord, Dispatch};
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;

@@ -134,7 +134,7 @@ impl Pipeline {
         }
         let made = span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
         // A span that waits for its counters can't be an exemplar yet.
-        let exported = self.export_or_hold(operation, kernel, gpu, span);
+        let exported = self.export_or_hold(operation, gpu, span);
         let span = made.filter(|_| exported);
         if !plausible {
             return;

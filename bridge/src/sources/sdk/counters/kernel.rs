@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use rocm_otel_pipeline::{CounterRecord, Dispatch as Execution, Record};
+use rocm_otel_pipeline::{CounterRecord, Record};
 use rocm_otel_settings::Detail;
 use sdk_sys::{Context, CounterSet, Dispatch, Error, OnDispatch, Readings, Sdk};
 
@@ -44,7 +44,7 @@ impl OnDispatch for Kernels {
             let (source, bridge) = running()?;
             let Role::Kernel { name, .. } = source.kernels.role(dispatch.kernel) else { return None };
             let record = CounterRecord::Kernel {
-                dispatch: NonZeroU64::new(awaited_as).map(Execution::Numbered),
+                dispatch: NonZeroU64::new(awaited_as),
                 kernel: name,
                 device: source.device(dispatch.agent),
                 values: source.counters.selection(dispatch.agent)?.values(readings),
