@@ -11,6 +11,7 @@ mod generated {
     pub mod types;
 }
 mod init;
+mod later;
 mod requeue;
 mod scratch;
 mod table;
@@ -19,6 +20,7 @@ mod tool;
 pub use calls::{CallObserver, FUNCTIONS, function_name, returns_status, status_name};
 pub use generated::types::{ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS};
 pub use init::{Init, real_hsa_init};
+pub use later::{RunLater, run_later};
 pub use requeue::Guarded;
 pub use scratch::{Action, Event, ScratchObserver};
 pub use table::{ApiTable, Tables};

@@ -10,12 +10,10 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::table::{Displaced, Tables};
-use crate::{HSA_STATUS_ERROR, Status};
+use crate::{HSA_STATUS_ERROR, RunLater, Status};
 
 type Handler = unsafe extern "C" fn(value: i64, argument: *mut c_void) -> bool;
 type Register = unsafe extern "C" fn(u64, u32, i64, Option<Handler>, *mut c_void) -> Status;
-type Task = unsafe extern "C" fn(*mut c_void);
-type RunLater = unsafe extern "C" fn(Task, *mut c_void) -> Status;
 
 static REGISTER: Displaced = Displaced::new();
 static RUN_LATER: Displaced = Displaced::new();

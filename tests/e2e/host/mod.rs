@@ -9,6 +9,7 @@ mod loader;
 mod processes;
 mod signals;
 mod sources;
+mod streams;
 mod threads;
 mod times;
 

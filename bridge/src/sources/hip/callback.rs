@@ -271,7 +271,7 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
                 local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
             })?;
             thread.questions.set(Questions { call: id.get(), answer, ..Questions::OUTSIDE });
-            doomed.map(|stream| stream.await_work(hip, thread))
+            doomed.map(|doomed| doomed.await_work(hip))
         });
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod callback;
 mod calls;
+mod completions;
 mod effects;
 mod functions;
 mod gate;
@@ -25,6 +26,7 @@ use hip_sys::{Layout, Runtime, SUCCESS, Version};
 use loaded::Object;
 use rocm_otel_settings::Detail;
 
+use self::completions::Completions;
 pub use self::functions::IDS as FUNCTION_IDS;
 use self::functions::{Functions, Known};
 use self::gate::Gate;
@@ -58,6 +60,7 @@ pub struct Hip {
     strays: Strays,
     replays: Replays,
     gate: Gate,
+    completions: Completions,
     prompter: OnceLock<Option<Sender<Round>>>,
 }
 
@@ -73,11 +76,14 @@ impl Hip {
     /// Begins to trace `runtime`, which may be in the middle of starting: this calls nothing that needs it.
     pub fn attach(bridge: &'static Bridge, runtime: Runtime) {
         let (path, mut first) = (runtime.path().to_owned(), false);
+        let object = Object::containing(runtime.register_tracer_callback as *const c_void);
+        let completions = Completions::of(object.as_ref());
         let hip = HIP.get_or_init(|| {
             first = true;
             Self {
                 bridge,
-                object: Object::containing(runtime.register_tracer_callback as *const c_void),
+                object,
+                completions,
                 runtime,
                 relayed: sdk::relayed(),
                 release: OnceLock::new(),

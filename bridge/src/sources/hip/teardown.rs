@@ -1,87 +1,125 @@
 //! Keeps HIP 7 from reporting the work of a stream that is gone.
 //!
-//! `hipStreamDestroy` waits for the stream's last batch of commands. ROCr's completion thread takes finished batches
-//! in any order, so HIP may report an earlier one after that, read the freed stream, and crash. The destruction
-//! therefore waits for the work, and then for that thread to have got through it.
+//! Before it frees a stream, HIP waits for the last batch of its commands. ROCr's completion thread takes finished
+//! batches in any order, so HIP may report an earlier one after that, read the freed stream, and crash. Whatever frees
+//! a stream therefore waits first for the work, and then for that thread to have got through it: `hipStreamDestroy`,
+//! `hipDeviceReset`, and the end of a thread that has a stream of its own.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use hip_sys::{Class, STREAM_PER_THREAD};
-use hsa_sys::HSA_STATUS_SUCCESS;
-use loaded::Object;
+use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, Class, STREAM_PER_THREAD, SUCCESS};
 use rocm_otel_pipeline::SECOND;
 
 use super::Hip;
 use super::functions::Known;
-use super::local::Thread;
-use super::streams::Handle;
-use crate::os;
+use super::local::{Thread, muted};
+use super::streams::{Handle, current_device};
+use crate::bridge::Bridge;
+use crate::guard::contain;
+use crate::os::uncancellable;
 
 /// The completion thread also runs the application's host functions, which may take any time.
 const PATIENCE: u64 = SECOND;
-const PAUSE: Duration = Duration::from_micros(20);
 
-/// `hsa_amd_async_function`.
-type AsyncFunction = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void) -> hsa_sys::Status;
+/// What is about to be destroyed.
+#[derive(Clone, Copy)]
+pub enum Doomed {
+    Stream(hip_sys::Stream),
+    /// Every stream of the thread's device.
+    Device,
+}
 
-/// A stream that is about to be destroyed.
-pub struct Doomed(hip_sys::Stream);
+fn needs_care(hip: &Hip) -> bool {
+    hip.reports_work() && !hip.is_hip_6()
+}
 
 impl Doomed {
-    /// The stream that a call destroys, if that needs care.
+    /// What a call destroys, if that needs care.
     ///
     /// # Safety
     /// `data` must hold the arguments of a call of `function` that is beginning on this thread.
     #[inline]
     pub unsafe fn by(hip: &Hip, thread: &Thread, function: &Known, data: *const c_void) -> Option<Self> {
-        (function.abi.class() == Class::StreamDestroy && hip.reports_work() && !hip.is_hip_6())
-            .then_some(())?;
-        // SAFETY: the caller's promise.
-        let handle =
-            unsafe { function.abi.stream(data, false) }.filter(|handle| *handle > STREAM_PER_THREAD)?;
-        // Waiting for a stream would spoil its capture.
-        (!hip.streams.any_capturing()).then_some(())?;
-        // One that the bridge has not met may be invalid.
-        thread
-            .with_local(hip, |local| local.calls.stream(hip, handle as Handle, false))?
-            .map(|_| Self(handle))
+        match function.abi.class() {
+            Class::DeviceReset if needs_care(hip) => Some(Self::Device),
+            Class::StreamDestroy if needs_care(hip) => {
+                // SAFETY: the caller's promise.
+                let handle =
+                    unsafe { function.abi.stream(data, false) }.filter(|it| *it > STREAM_PER_THREAD)?;
+                // One that the bridge has not met may be invalid.
+                thread.with_local(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
+                Some(Self::Stream(handle))
+            }
+            _ => None,
+        }
     }
 
     /// Call it once the call has been entered, so that a wait without end is seen as its hang.
     #[cold]
-    pub fn await_work(self, hip: &Hip, thread: &Thread) {
-        // SAFETY: the stream still exists. Its destruction overwrites the status of this call.
-        thread.muted(|| unsafe { (hip.runtime.stream_synchronize)(self.0) });
-        await_completion_thread(hip);
+    pub fn await_work(self, hip: &Hip) {
+        uncancellable(|| {
+            muted(|| {
+                self.synchronize(hip);
+                hip.completions.await_pass(hip.bridge.exit.patience(PATIENCE));
+            });
+        });
     }
-}
 
-unsafe extern "C" fn reached(flag: *mut c_void) {
-    // SAFETY: it is the reference that was passed with this function, which runs once.
-    unsafe { Arc::from_raw(flag.cast::<AtomicBool>()) }.store(true, Ordering::Release);
-}
-
-/// That thread runs a function between two passes over its signals. The first pass may have begun too early.
-fn await_completion_thread(hip: &Hip) -> Option<()> {
-    // SAFETY: ROCr's functions of these names have these types.
-    let run = unsafe {
-        let rocr = Object::containing(
-            hsa_sys::real_hsa_init(hip.runtime.api_name as *const c_void)? as *const c_void
-        )?;
-        std::mem::transmute::<*mut c_void, AsyncFunction>(rocr.pin()?.definition(c"hsa_amd_async_function")?)
-    };
-    let deadline = os::now() + hip.bridge.exit.patience(PATIENCE);
-    for _ in 0..2 {
-        let flag = Arc::new(AtomicBool::new(false));
-        // SAFETY: the function lives in a library that is never unloaded.
-        (unsafe { run(reached, Arc::into_raw(Arc::clone(&flag)).cast_mut().cast()) } == HSA_STATUS_SUCCESS)
-            .then_some(())?;
-        while !flag.load(Ordering::Acquire) {
-            (os::now() < deadline).then(|| os::sleep(PAUSE))?;
+    /// A wait would spoil the capture of its own stream, and in all but the relaxed mode that of any other.
+    fn synchronize(self, Hip { runtime, streams, .. }: &Hip) {
+        let (mut mode, mut capture) = (CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE);
+        // SAFETY: the stream still exists, and the pointers are valid. HIP 7 keeps its last error through calls that
+        // succeed.
+        unsafe {
+            (runtime.thread_exchange_stream_capture_mode)(&mut mode);
+            match self {
+                Self::Stream(handle)
+                    if (runtime.stream_is_capturing)(handle, &mut capture) == SUCCESS
+                        && capture == CAPTURE_STATUS_NONE =>
+                {
+                    (runtime.stream_synchronize)(handle);
+                }
+                Self::Device if !streams.any_capturing() => _ = (runtime.device_synchronize)(),
+                _ => {}
+            }
+            (runtime.thread_exchange_stream_capture_mode)(&mut mode);
         }
     }
-    Some(())
+}
+
+/// The devices on which a thread has a stream of its own.
+struct OwnStreams(RefCell<Vec<u16>>);
+
+thread_local! {
+    /// It is first used after HIP's thread-local, which holds those streams, and so is dropped before that.
+    static OWN_STREAMS: OwnStreams = const { OwnStreams(RefCell::new(Vec::new())) };
+}
+
+/// The thread is using its own stream on `device`.
+#[inline(never)]
+pub fn note_own_stream(hip: &Hip, device: u16) {
+    if needs_care(hip) {
+        let _ = OWN_STREAMS.try_with(|OwnStreams(devices)| {
+            if let Some(mut devices) = devices.try_borrow_mut().ok().filter(|it| !it.contains(&device)) {
+                devices.push(device);
+            }
+        });
+    }
+}
+
+impl Drop for OwnStreams {
+    fn drop(&mut self) {
+        contain(None, || {
+            let hip = Hip::get().filter(|_| !Bridge::is_forked())?;
+            // SAFETY: it takes any number.
+            let choose = |device: u16| muted(|| unsafe { (hip.runtime.set_device)(device.into()) });
+            let current = current_device(&hip.runtime)?;
+            for device in self.0.take() {
+                choose(device);
+                Doomed::Stream(STREAM_PER_THREAD).await_work(hip);
+            }
+            Some(choose(current))
+        });
+    }
 }

@@ -4,19 +4,19 @@ mod enter;
 mod exit;
 mod lane;
 
-use hip_sys::{Direction, Status};
+use hip_sys::{Direction, STREAM_PER_THREAD, Status};
 use rocm_otel_pipeline::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
 use self::lane::{Exported, Passing, Route};
-use super::Hip;
 use super::functions::IDS;
 use super::local::Within;
 use super::operations::Questions;
 use super::replays::{RunAhead, Unreported};
 use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache};
+use super::{Hip, teardown};
 use crate::sampling::{Decision, Habit};
 
 const DEEPEST: usize = 8;
@@ -99,6 +99,10 @@ impl Calls {
 
     #[inline]
     pub fn stream(&mut self, hip: &Hip, handle: Handle, valid: bool) -> Option<Stream> {
-        self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)
+        let stream = self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)?;
+        if handle == STREAM_PER_THREAD as Handle {
+            teardown::note_own_stream(hip, stream.device);
+        }
+        Some(stream)
     }
 }

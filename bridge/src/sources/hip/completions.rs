@@ -1,0 +1,53 @@
+//! Waits for ROCr's completion thread, on which HIP reports finished work.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use hsa_sys::{HSA_STATUS_SUCCESS, RunLater};
+use loaded::Object;
+
+use crate::os;
+
+const PAUSE: Duration = Duration::from_micros(20);
+
+/// The tickets that the thread has been given, the highest that it has reached, and the highest that somebody has
+/// given up on.
+static ISSUED: AtomicU64 = AtomicU64::new(0);
+static REACHED: AtomicU64 = AtomicU64::new(0);
+static OVERDUE: AtomicU64 = AtomicU64::new(0);
+
+unsafe extern "C" fn reach(ticket: *mut c_void) {
+    REACHED.fetch_max(ticket.addr() as u64, SeqCst);
+}
+
+pub struct Completions(Option<RunLater>);
+
+impl Completions {
+    /// Those of the ROCr that `hip` uses. This takes the loader's lock, which a traced call must not.
+    pub fn of(hip: Option<&Object>) -> Self {
+        Self(hip.and_then(hsa_sys::run_later))
+    }
+
+    /// Returns once the thread has dealt with all that has finished by now, or after `patience`. If it is still
+    /// stuck where an earlier wait gave up, this one does not begin.
+    pub fn await_pass(&self, patience: u64) -> Option<()> {
+        let (run_later, deadline) = (self.0?, os::now() + patience);
+        (REACHED.load(SeqCst) >= OVERDUE.load(SeqCst)).then_some(())?;
+        // It runs a function between two passes over its signals. The first pass may have begun too early.
+        for _ in 0..2 {
+            let ticket = ISSUED.fetch_add(1, SeqCst) + 1;
+            // SAFETY: the function lives in a library that is never unloaded, and its argument is only a number.
+            let status = unsafe { run_later(reach, std::ptr::without_provenance_mut(ticket as usize)) };
+            (status == HSA_STATUS_SUCCESS).then_some(())?;
+            while REACHED.load(SeqCst) < ticket {
+                if os::now() >= deadline {
+                    OVERDUE.fetch_max(ticket, SeqCst);
+                    return None;
+                }
+                os::sleep(PAUSE);
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,29 @@
+//! Streams end as they do untraced, however much of their work is still to be reported.
+
+use rocm_otel_tests::{Hip, on_each_hip};
+
+use super::{assert_complete, beside_control, scene};
+
+on_each_hip!(
+    a_stream_may_end_in_any_way_before_its_work_is_reported,
+    destroying_a_stream_spoils_no_capture_of_another,
+    a_long_host_function_does_not_hold_up_every_destruction,
+);
+
+fn play(hip: &Hip, name: &str) {
+    // What is freed is overwritten, so that reading it does not pass by luck.
+    let run = beside_control(scene(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
+    assert_complete(&run, &run.telemetry());
+}
+
+fn a_stream_may_end_in_any_way_before_its_work_is_reported(hip: &Hip) {
+    ["destroy", "reset", "end_thread"].into_iter().for_each(|name| play(hip, name));
+}
+
+fn destroying_a_stream_spoils_no_capture_of_another(hip: &Hip) {
+    play(hip, "during_capture");
+}
+
+fn a_long_host_function_does_not_hold_up_every_destruction(hip: &Hip) {
+    play(hip, "while_held");
+}
