@@ -1,7 +1,7 @@
 // Ranks that call RCCL, for the tests of collectives.
+#include "hip_slot.h"
+#include "host.h"
 #include "rccl.h"
-#include "requests.h"
-#include "scenes.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -122,6 +122,40 @@ static void absent(void) {
     leave(rank);
 }
 
+static int decline(uint32_t domain, uint32_t operation, void *data) { return DECLINE; }
+
+// Another profiler takes rank 0's slot while its second all-reduce waits for rank 1. All goes well for a while.
+static void displaced(void) {
+    rank_t rank = fork_ranks(2);
+    CHECK(all_reduce(rank, 1024));
+    wait_for(rank);
+    sleep_ms(500 * rank.rank);
+    CHECK(all_reduce(rank, 1024));
+    if (rank.rank == 0) hipRegisterTracerCallback(decline);
+    wait_for(rank);
+    sleep_ms(6000);
+    leave(rank);
+}
+
+static void *join_half_a_team(void *unused) {
+    ncclUniqueId id;
+    ncclComm_t comm;
+    CHECK(NCCL(ncclGetUniqueId)(&id));
+    tell_and_wait("joining");
+    NCCL(ncclCommInitRank)(&comm, 2, id, 0);
+    return NULL;
+}
+
+// A watchdog cancels a thread that waits for a rank that never comes.
+static void cancelled(void) {
+    void *result;
+    pthread_t thread = start_thread(join_half_a_team);
+    sleep_ms(8000);
+    CHECK(pthread_cancel(thread));
+    CHECK(pthread_join(thread, &result));
+    _exit(result != PTHREAD_CANCELED);
+}
+
 static void settle(ncclComm_t comm, ncclResult_t status) {
     while (status == ncclInProgress) CHECK(NCCL(ncclCommGetAsyncError)(comm, &status));
     CHECK(status);
@@ -188,4 +222,4 @@ static void non_blocking(void) {
 }
 
 PLAY_ONE_OF(SCENE(tour), SCENE(devices), SCENE(loaded), SCENE(late), SCENE(absent), SCENE(non_blocking),
-            SCENE(non_blocking_split))
+            SCENE(non_blocking_split), SCENE(displaced), SCENE(cancelled))

@@ -81,6 +81,8 @@ struct Worker {
     /// The last turn in which the bus had anything.
     last_sign: u64,
     prompting: Prompting,
+    /// The last turn in which records went to another profiler.
+    last_displaced: Option<u64>,
     next_spans: u64,
     next_metrics: u64,
     /// When metrics go out ahead of their interval, if there is new work.
@@ -155,6 +157,7 @@ impl Worker {
             last_turn: now.steady,
             last_sign: now.steady,
             prompting: Prompting::new(now.steady),
+            last_displaced: None,
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             next_metrics: now.steady + nanoseconds(settings.metric_interval),
             next_news: now.steady + nanoseconds(settings.busy_metric_interval),
@@ -210,12 +213,14 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
-        self.bridge
-            .bus
-            .last_launches()
-            .inspect(|file| file.set_paused(!is_on || sources::displaced().is_some()));
-        let Watch { suspects, news } =
-            self.pipeline.watch(self.bridge.settings.hang_timeout.filter(|_| is_on).map(nanoseconds));
+        let (now, is_displaced) = (self.last_turn, sources::displaced().is_some());
+        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
+        self.last_displaced = is_displaced.then_some(now).or(self.last_displaced);
+        // Work whose record another profiler has had would seem never to end.
+        let has_heard_all =
+            |timeout: &u64| is_on && self.last_displaced.is_none_or(|last| now - last > *timeout);
+        let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_heard_all);
+        let Watch { suspects, news } = self.pipeline.watch(timeout);
         self.prompting.suspect(suspects);
         if news {
             self.has_news = true;

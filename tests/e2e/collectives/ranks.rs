@@ -136,3 +136,17 @@ fn a_call_that_waits_for_its_peer_before_any_launch_is_reported() {
         assert_eq!(ids, [hang.text("rocm.collective.id"); 2]);
     });
 }
+
+#[test]
+fn a_collective_whose_record_goes_to_another_profiler_is_no_hang() {
+    Rccl::test(|rccl| {
+        let run = rccl.linked("collectives").arg("displaced").env("ROCM_OTEL_HANG_TIMEOUT", "4s");
+        let finished = run.traced().succeed();
+        assert!(finished.stderr.contains("another profiler"), "{}", finished.stderr);
+        let telemetry = finished.telemetry();
+        // On a slow machine, the ranks may wait long for each other as they start.
+        let is_second =
+            |hang: &&Span| hang.get("rocm.collective.sequence").is_some_and(|it| it.to_string() == "2");
+        assert_eq!(telemetry.of_type("hang").into_iter().filter(is_second).count(), 0);
+    });
+}

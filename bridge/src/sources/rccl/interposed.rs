@@ -70,13 +70,14 @@ macro_rules! interpose {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         extern "C" fn $name() {
-            unsafe extern "C" fn traced($($argument: $type),*) -> Status {
+            // A thread that waits for its peers may be cancelled, which unwinds through here.
+            unsafe extern "C-unwind" fn traced($($argument: $type),*) -> Status {
                 let real = REAL.get();
                 contain((), || calls::enter(Function::$name, $request));
                 // SAFETY: this is the call that the application made, with RCCL's types, and RCCL needs
                 // its pointers to be as valid as `exit` does.
                 unsafe {
-                    let status = std::mem::transmute::<Address, unsafe extern "C" fn($($type),*) -> Status>(real)($($argument),*);
+                    let status = std::mem::transmute::<Address, unsafe extern "C-unwind" fn($($type),*) -> Status>(real)($($argument),*);
                     contain((), || calls::exit(status));
                     status
                 }
