@@ -27,7 +27,9 @@ def _open(name: str) -> ctypes.CDLL:
                 return ctypes.CDLL(f"{folder}lib{name}.so{version}")
             except OSError as reason:
                 reasons.append(f"\n  {reason}")
-    raise OSError(f"can't load lib{name}.so: install ROCm, or name its folder in ROCM_PATH" + "".join(reasons))
+    raise OSError(
+        f"can't load lib{name}.so: install ROCm, or name its folder in ROCM_PATH" + "".join(reasons)
+    )
 
 
 _hip, _hiprtc = _open("amdhip64"), _open("hiprtc")
