@@ -132,7 +132,7 @@ fn a_receive_that_hangs_names_its_peer_however_far_those_from_another_have_come(
         &sandbox,
         &[
             "Rank 3 (pid 103 on node3) has kept rank 2 waiting in a recv of communicator 00000000000000aa for 61.3 s or more. \
-             Rank 2 (pid 102 on node2) has kept rank 1 waiting",
+             - Rank 2 (pid 102 on node2) has kept rank 1 waiting",
             "or more, and is itself waiting.",
         ],
     );
