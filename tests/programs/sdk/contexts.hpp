@@ -19,11 +19,10 @@ static void require(bool kept, const char *rule) {
     abort();
 }
 
-// STAND_IN_FAULT is `permission`, `busy` or `no_times`.
-static bool has_fault(const char *fault) {
-    const char *set = getenv("STAND_IN_FAULT");
-    return set && !strcmp(set, fault);
-}
+// `permission`, `busy` or `no_times`. It is read at the start, since a host may change its environment at any time.
+static const char *const given_fault = strdup(getenv("STAND_IN_FAULT") ?: "");
+
+static bool has_fault(const char *fault) { return !strcmp(given_fault, fault); }
 
 static u64 now() {
     timespec time;
