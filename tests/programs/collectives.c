@@ -141,7 +141,6 @@ static void *join_half_a_team(void *unused) {
     ncclUniqueId id;
     ncclComm_t comm;
     CHECK(NCCL(ncclGetUniqueId)(&id));
-    tell_and_wait("joining");
     NCCL(ncclCommInitRank)(&comm, 2, id, 0);
     return NULL;
 }
@@ -150,7 +149,7 @@ static void *join_half_a_team(void *unused) {
 static void cancelled(void) {
     void *result;
     pthread_t thread = start_thread(join_half_a_team);
-    sleep_ms(8000);
+    tell_and_wait("joining");
     CHECK(pthread_cancel(thread));
     CHECK(pthread_join(thread, &result));
     _exit(result != PTHREAD_CANCELED);

@@ -150,3 +150,15 @@ fn a_collective_whose_record_goes_to_another_profiler_is_no_hang() {
         assert_eq!(telemetry.of_type("hang").into_iter().filter(is_second).count(), 0);
     });
 }
+
+#[test]
+fn a_thread_that_waits_for_its_peers_can_be_cancelled() {
+    Rccl::test(|rccl| {
+        let mut program =
+            rccl.linked("collectives").arg("cancelled").env("ROCM_OTEL_HANG_TIMEOUT", "5s").traced().spawn();
+        program.expect_line("joining");
+        program.wait_until(|telemetry| !telemetry.named("waiting for ncclCommInitRank").is_empty());
+        program.send_line("");
+        program.succeed();
+    });
+}
