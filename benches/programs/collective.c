@@ -1,25 +1,36 @@
 // usage: collective SECONDS
 //
-// One rank's all-reduces on the real RCCL, in blocks that take turns: untraced, linked, and through dlsym. Each
-// `round` line has the nanoseconds for one call in each, in that order.
+// One rank's all-reduces on the real RCCL, in blocks that take turns: untraced, linked, through dlsym, and under a
+// tracer and a plugin that do nothing. Each `round` line has the nanoseconds for one call in each, in that order.
 //
 // An untraced block empties HIP's slot, calls RCCL's own function, and clears RCCL's mask of the events for its
 // plugin. To get at that, the program is the plugin, and hands everything to the bridge's.
 #include <string.h>
 
-#include "bench.h"
-#include "hip_slot.h"
 #include "rccl.h"
+#include "tracers.h"
 
-enum { UNTRACED, LINKED, OPENED, WAYS, BLOCK = 256, LEAD_IN = 16, LEAST_ROUNDS = 11 };
+REGISTER_KERNELS_AT_START
+
+enum { UNTRACED, LINKED, OPENED, FLOOR, WAYS, BLOCK = 256, LEAD_IN = 16 };
 
 typedef int init_t(void **context, int *mask, const char *name, uint64_t hash, int nodes, int size, int rank, void *log);
-struct { const char *name; init_t *init; void *others[4]; } ncclProfiler_v4, bridge;
+struct {
+    const char *name;
+    init_t *init;
+    int (*start)(void *context, void **event, void *descriptor), (*stop)(void *event);
+    void *others[2];
+} ncclProfiler_v4, bridge;
 static int *event_mask;
+static tracer_t volatile *slot;
 
 static int init(void **context, int *mask, const char *name, uint64_t hash, int nodes, int size, int rank, void *log) {
     return bridge.init(context, event_mask = mask, name, hash, nodes, size, rank, log);
 }
+
+// RCCL tells of a plan's tasks only if its event has a handle.
+static int ignore_start(void *context, void **event, void *descriptor) { return *event = context, 0; }
+static int ignore_stop(void *event) { return 0; }
 
 static double run_block(__typeof__(&ncclAllReduce) reduce, rank_t rank) {
     double begin = 0;
@@ -29,8 +40,7 @@ static double run_block(__typeof__(&ncclAllReduce) reduce, rank_t rank) {
     }
     double spent = thread_ns() - begin;
     CHECK(hipStreamSynchronize(rank.stream));
-    // Records trail a synchronisation.
-    sleep_ms(5);
+    drain(*slot, rank.stream);
     return spent / BLOCK;
 }
 
@@ -38,7 +48,7 @@ int main(int argc, char **argv) {
     EXPECT(argc, 2);
     memcpy(&bridge, dlsym(RTLD_NEXT, "ncclProfiler_v4"), sizeof bridge);
     ncclProfiler_v4 = bridge, ncclProfiler_v4.init = init;
-    tracer_t volatile *slot = find_slot();
+    slot = find_slot();
     rank_t ranks[2];
     local_ranks(ranks, 2);
     CHECK(ncclGroupStart());
@@ -48,7 +58,7 @@ int main(int argc, char **argv) {
 
     __typeof__(&ncclAllReduce) own = dlsym(dlopen(getenv("RCCL_LIBRARY"), RTLD_NOW), "ncclAllReduce");
     tracer_t tracer = *slot;
-    int mask = *event_mask, order[] = {UNTRACED, LINKED, OPENED};
+    int mask = *event_mask, order[] = {UNTRACED, LINKED, OPENED, FLOOR};
     // The first collectives are all exported.
     run_block(ncclAllReduce, ranks[0]);
     long traced = 2 + LEAD_IN + BLOCK;
@@ -58,12 +68,14 @@ int main(int argc, char **argv) {
         double spent[WAYS];
         for (int i = 0; i < WAYS; i++) {
             int way = order[i];
-            hipRegisterTracerCallback(way == UNTRACED ? NULL : tracer);
+            hipRegisterTracerCallback(way == UNTRACED ? NULL : way == FLOOR ? do_nothing : tracer);
+            ncclProfiler_v4.start = way == FLOOR ? ignore_start : bridge.start;
+            ncclProfiler_v4.stop = way == FLOOR ? ignore_stop : bridge.stop;
             *event_mask = way == UNTRACED ? 0 : mask;
             spent[way] = run_block(way == LINKED ? ncclAllReduce : own, ranks[0]);
         }
         traced += 2 * (LEAD_IN + BLOCK);
-        printf("round %.2f %.2f %.2f\n", spent[UNTRACED], spent[LINKED], spent[OPENED]);
+        printf("round %.2f %.2f %.2f %.2f\n", spent[UNTRACED], spent[LINKED], spent[OPENED], spent[FLOOR]);
     }
     hipRegisterTracerCallback(tracer);
     printf("traced %ld\n", traced);

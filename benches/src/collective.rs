@@ -52,11 +52,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let added = |measure: &str, column: usize| {
         let ratio = Median::of(rounds.iter().map(|round| round[column] / round[0])).value;
         let added = Median::of(rounds.iter().map(|round| round[column] - round[0]));
-        Row::median(measure, added, NANOSECONDS).at_most(TARGET).note(format!("{ratio:.2} times untraced"))
+        Row::median(measure, added, NANOSECONDS).note(format!("{ratio:.2} times untraced"))
     };
     Ok(vec![
         Row::median("Collective: untraced", untraced, NANOSECONDS).note(format!("{} rounds", rounds.len())),
-        added("Added to a collective: linked", 1),
-        added("Added to a collective: through dlsym", 2),
+        added("Added to a collective: linked", 1).at_most(TARGET),
+        added("Added to a collective: through dlsym", 2).at_most(TARGET),
+        added("Added to a collective: a tracer and a plugin that do nothing", 3),
     ])
 }
