@@ -1,4 +1,4 @@
-//! Keeps HIP 7 from reporting the work of a stream that is gone.
+//! Keeps HIP from reporting the work of a stream that is gone.
 //!
 //! Before it frees a stream, HIP waits for the last batch of its commands. ROCr's completion thread takes finished
 //! batches in any order, so HIP may report an earlier one after that, read the freed stream, and crash. Whatever frees
@@ -30,10 +30,6 @@ pub enum Doomed {
     Device,
 }
 
-fn needs_care(hip: &Hip) -> bool {
-    hip.reports_work() && !hip.is_hip_6()
-}
-
 impl Doomed {
     /// What a call destroys, if that needs care.
     ///
@@ -42,8 +38,8 @@ impl Doomed {
     #[inline]
     pub unsafe fn by(hip: &Hip, thread: &Thread, function: &Known, data: *const c_void) -> Option<Self> {
         match function.abi.class() {
-            Class::DeviceReset if needs_care(hip) => Some(Self::Device),
-            Class::StreamDestroy if needs_care(hip) => {
+            Class::DeviceReset if hip.reports_work() => Some(Self::Device),
+            Class::StreamDestroy if hip.reports_work() => {
                 // SAFETY: the caller's promise.
                 let handle =
                     unsafe { function.abi.stream(data, false) }.filter(|it| *it > STREAM_PER_THREAD)?;
@@ -70,7 +66,7 @@ impl Doomed {
     fn synchronize(self, Hip { runtime, streams, .. }: &Hip) {
         let (mut mode, mut capture) = (CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE);
         // SAFETY: the stream still exists, and the pointers are valid. HIP 7 keeps its last error through calls that
-        // succeed.
+        // succeed, and on HIP 6 the destruction overwrites it anyway.
         unsafe {
             (runtime.thread_exchange_stream_capture_mode)(&mut mode);
             match self {
@@ -99,7 +95,7 @@ thread_local! {
 /// The thread is using its own stream on `device`.
 #[inline(never)]
 pub fn note_own_stream(hip: &Hip, device: u16) {
-    if needs_care(hip) {
+    if hip.reports_work() {
         let _ = OWN_STREAMS.try_with(|OwnStreams(devices)| {
             if let Some(mut devices) = devices.try_borrow_mut().ok().filter(|it| !it.contains(&device)) {
                 devices.push(device);
