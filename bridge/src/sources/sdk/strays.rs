@@ -39,7 +39,7 @@ impl Likeness {
     }
 }
 
-/// When recent timed launches began, by their ids. The top bits of an id tell whose a slot is.
+/// When recent timed launches began, by their ids. The lowest byte tells whose a slot is.
 static STARTS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
 
 #[inline]
@@ -53,10 +53,11 @@ pub fn note_launch(call: CorrelationId, start: u64) {
     start_slot(call).inspect(|(slot, owner)| slot.store(start & !0xff | owner, Relaxed));
 }
 
-/// When a launch began, unless a later one has taken its slot.
+/// When a launch began, unless a later one has taken its slot. It is rounded up by less than a submission takes, so
+/// that no earlier kernel passes for the launch's.
 pub fn start_of(call: CorrelationId) -> Option<u64> {
     let (slot, owner) = start_slot(call)?;
-    Some(slot.load(Relaxed)).filter(|word| word & 0xff == owner).map(|word| word & !0xff)
+    Some(slot.load(Relaxed)).filter(|word| word & 0xff == owner).map(|word| word | 0xff)
 }
 
 /// A kernel that no timed launch has been given.
@@ -168,6 +169,15 @@ mod tests {
 
     fn launch(id: u64, since: u64) -> Launch {
         Launch { call: CorrelationId::new(id).unwrap(), thread: 1, since }
+    }
+
+    #[test]
+    fn a_launch_is_never_remembered_as_earlier_than_it_was() {
+        let call = CorrelationId::new(0x12_3456).unwrap();
+        for start in [0x1000, 0x1001, 0x10ff] {
+            note_launch(call, start);
+            assert!((start..start + 256).contains(&start_of(call).unwrap()), "{start}");
+        }
     }
 
     #[test]
