@@ -94,7 +94,11 @@ impl Subject {
                 let kernel = (text(attr::KERNEL_ID), text(attr::KERNEL_CATEGORY));
                 return Some(Self { kernel, ..Self::named(Domain::Kernel, &span.name) });
             }
-            "copy" => return Some(Self::named(Domain::Copy, &text(attr::COPY_DIRECTION))),
+            "copy" => {
+                // Where a span has no direction, metrics have this word.
+                let direction = Some(text(attr::COPY_DIRECTION)).filter(|it| !it.is_empty());
+                return Some(Self::named(Domain::Copy, direction.as_deref().unwrap_or("unknown")));
+            }
             "fill" => Domain::Fill,
             "api" => Domain::of_call(&span.attributes.text(attr::API_DOMAIN)),
             "collective" => Domain::Rccl,

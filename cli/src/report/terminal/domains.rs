@@ -66,8 +66,8 @@ fn row(
     let time =
         |seconds: Option<f64>| or_dash(seconds.map(|seconds| mark(estimated, units::seconds(seconds))));
     let is_copy = domain == Some(Domain::Copy);
-    let bytes = statistics.work.bytes;
-    let rate = total_seconds.filter(|&seconds| seconds > 0.0).map(|seconds| ratio(bytes, seconds));
+    let bytes = statistics.bytes.map(|bytes| bytes as f64);
+    let rate = bytes.zip(total_seconds.filter(|&it| it > 0.0)).map(|(bytes, seconds)| ratio(bytes, seconds));
     let for_copies = |cell| if is_copy { cell } else { String::new() };
     [
         name,
@@ -77,7 +77,7 @@ fn row(
         time(statistics.mean_seconds),
         time(statistics.min_seconds),
         time(statistics.max_seconds),
-        for_copies(units::bytes(bytes)),
+        for_copies(or_dash(bytes.map(units::bytes))),
         for_copies(or_dash(rate.map(|rate| mark(estimated, format!("{}/s", units::bytes(rate)))))),
         or_dash(total_seconds.map(|_| mark(whole_is_estimated, units::percent(share)))),
         units::bar(share),

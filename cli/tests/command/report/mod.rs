@@ -51,6 +51,12 @@ fn assert_says(sandbox: &Sandbox, sentences: &[&str]) {
 }
 
 #[test]
+fn a_copy_without_direction_or_size_is_shown_as_unknown() {
+    let copies = spans(7, Some(0), vec![span("copy", "copy", 0, 100, json!({}))]);
+    assert_row(&report(&[copies], &[]).success(), "unknown 1 100 ms 100 ms 100 ms 100 ms - - 100.0%");
+}
+
+#[test]
 fn complete_spans_give_exact_totals_and_overlap_counts_once() {
     let copy = json!({"rocm.copy.direction": "host_to_device", "rocm.copy.bytes": 10 << 20});
     let failed = json!({"error.type": "hipErrorOutOfMemory"});
