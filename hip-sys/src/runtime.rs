@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use loaded::{Object, Open};
 
 use crate::{
-    Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream, StreamCallback, Version,
+    CAPTURE_STATUS_NONE, Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream,
+    StreamCallback, Version,
 };
 
 const REGISTER: &CStr = c"hipRegisterTracerCallback";
@@ -161,6 +162,17 @@ impl Runtime {
     pub fn function_name(&self, operation: u32) -> Option<&'static str> {
         // SAFETY: it takes any number, and gives a literal in the pinned library.
         unsafe { literal((self.api_name)(operation)) }.filter(|name| *name != "unknown")
+    }
+
+    /// Whether HIP confirms that `stream` is not being captured. Asking overwrites the last error as any call does.
+    ///
+    /// # Safety
+    /// HIP must have started, and the stream must exist.
+    pub unsafe fn is_outside_capture(&self, stream: Stream) -> bool {
+        let mut capture = CAPTURE_STATUS_NONE;
+        // SAFETY: the caller's promise, and the pointer is valid.
+        let status = unsafe { (self.stream_is_capturing)(stream, &mut capture) };
+        status == SUCCESS && capture == CAPTURE_STATUS_NONE
     }
 
     /// The name of a status. It is safe inside a callback: HIP neither traces it nor touches the last error.

@@ -334,13 +334,10 @@ fn prompt_before_event(hip: &Hip, thread: &Thread, handle: Option<hip_sys::Strea
     let handle = handle?;
     let stream = thread.with_local(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
     if hip.streams.take_nudge(stream) && !hip.streams.any_capturing() {
-        let mut capture = hip_sys::CAPTURE_STATUS_NONE;
         let handle = if handle == hip_sys::STREAM_LEGACY { std::ptr::null_mut() } else { handle };
-        // SAFETY: the application is about to use this stream on this thread, and the pointer is valid.
+        // SAFETY: the application is about to use this stream on this thread.
         thread.muted(|| unsafe {
-            if (hip.runtime.stream_is_capturing)(handle, &mut capture) == SUCCESS
-                && capture == hip_sys::CAPTURE_STATUS_NONE
-            {
+            if hip.runtime.is_outside_capture(handle) {
                 (hip.runtime.stream_query)(handle);
             }
         });

@@ -14,7 +14,7 @@ use std::ffi::c_void;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, ERROR_NOT_READY, SUCCESS};
+use hip_sys::{CAPTURE_MODE_RELAXED, ERROR_NOT_READY, SUCCESS};
 use rocm_otel_pipeline::{Debt, Record, SECOND, Stream, Vital};
 use rustc_hash::FxHashMap;
 
@@ -144,16 +144,15 @@ impl Prompter {
             if streams.any_capturing() || streams.handle(stream) != Some(handle) {
                 return None;
             }
-            let (raw, mut mode, mut capture) =
-                (handle as hip_sys::Stream, CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE);
-            // SAFETY: the gate keeps the stream alive, and the pointers are valid. HIP is asked too,
+            let (raw, mut mode) = (handle as hip_sys::Stream, CAPTURE_MODE_RELAXED);
+            // SAFETY: the gate keeps the stream alive, and the pointer is valid. HIP is asked too,
             // since a capture may have begun while tracing was off.
             let safe = unsafe {
                 (runtime.thread_exchange_stream_capture_mode)(&mut mode) == SUCCESS
                     && (runtime.set_device)(stream.device.into()) == SUCCESS
-                    && (runtime.stream_is_capturing)(raw, &mut capture) == SUCCESS
+                    && runtime.is_outside_capture(raw)
             };
-            (safe && capture == CAPTURE_STATUS_NONE).then(|| prompt(raw)).flatten()
+            safe.then(|| prompt(raw)).flatten()
         })
     }
 

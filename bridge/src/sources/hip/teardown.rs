@@ -8,7 +8,7 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 
-use hip_sys::{CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE, Class, STREAM_PER_THREAD, SUCCESS};
+use hip_sys::{CAPTURE_MODE_RELAXED, Class, STREAM_PER_THREAD};
 use rocm_otel_pipeline::SECOND;
 
 use super::Hip;
@@ -64,16 +64,13 @@ impl Doomed {
 
     /// A wait would spoil the capture of its own stream, and in all but the relaxed mode that of any other.
     fn synchronize(self, Hip { runtime, streams, .. }: &Hip) {
-        let (mut mode, mut capture) = (CAPTURE_MODE_RELAXED, CAPTURE_STATUS_NONE);
-        // SAFETY: the stream still exists, and the pointers are valid. HIP 7 keeps its last error through calls that
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
         // succeed, and on HIP 6 the destruction overwrites it anyway.
         unsafe {
             (runtime.thread_exchange_stream_capture_mode)(&mut mode);
             match self {
-                Self::Stream(handle)
-                    if (runtime.stream_is_capturing)(handle, &mut capture) == SUCCESS
-                        && capture == CAPTURE_STATUS_NONE =>
-                {
+                Self::Stream(handle) if runtime.is_outside_capture(handle) => {
                     (runtime.stream_synchronize)(handle);
                 }
                 Self::Device if !streams.any_capturing() => _ = (runtime.device_synchronize)(),
