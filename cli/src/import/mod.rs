@@ -61,7 +61,7 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
 
 fn holds_telemetry(folder: &Path) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| entry.path().extension().is_some_and(|ending| ending == "jsonl"))
+    entries.any(|entry| crate::report::is_output(&entry.path()))
 }
 
 /// Names the damaged files, and gives nothing if they are to stop the import.

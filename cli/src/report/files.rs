@@ -82,7 +82,8 @@ pub fn writer(path: &Path) -> PathBuf {
     path.with_file_name(unrotated.map_or(name, |(name, _)| name))
 }
 
-fn is_output(path: &Path) -> bool {
+/// Whether it is a file of spans or metrics.
+pub fn is_output(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     (name.starts_with("traces-") || name.starts_with("metrics-"))
         && name.ends_with(".jsonl")

@@ -30,6 +30,7 @@ use rocm_otel_settings::parse_duration;
 
 use crate::text::{self, Page};
 use crate::{FAILED, launch};
+pub use files::is_output;
 use html::Excerpt;
 use summary::Summary;
 use tally::Tally;
