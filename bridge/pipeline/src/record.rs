@@ -299,7 +299,7 @@ impl Direction {
     }
 
     /// The value of `rocm.copy.direction`.
-    pub(crate) fn name(direction: Option<Self>) -> &'static str {
+    pub fn name(direction: Option<Self>) -> &'static str {
         Self::span_name(direction).strip_prefix("copy ").unwrap_or("unknown")
     }
 }

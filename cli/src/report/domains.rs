@@ -1,5 +1,6 @@
 //! What the report's statistics are about: domains of work, and the names in each.
 
+use rocm_otel_pipeline::Direction;
 use rocm_otel_telemetry::names::attr;
 use serde::Serialize;
 
@@ -95,9 +96,12 @@ impl Subject {
                 return Some(Self { kernel, ..Self::named(Domain::Kernel, &span.name) });
             }
             "copy" => {
-                // Where a span has no direction, metrics have this word.
+                // A span leaves out a direction that is not known, where metrics have a word for it.
                 let direction = Some(text(attr::COPY_DIRECTION)).filter(|it| !it.is_empty());
-                return Some(Self::named(Domain::Copy, direction.as_deref().unwrap_or("unknown")));
+                return Some(Self::named(
+                    Domain::Copy,
+                    direction.as_deref().unwrap_or(Direction::name(None)),
+                ));
             }
             "fill" => Domain::Fill,
             "api" => Domain::of_call(&span.attributes.text(attr::API_DOMAIN)),
