@@ -134,9 +134,13 @@ fn pair(summary: &Summary, hang: &Hang) -> Option<(bool, String)> {
     let communicator =
         summary.ranks.communicators.iter().find(|it| Some(&it.id) == hang.communicator.as_ref())?;
     let (rank, peer, operation) = (hang.rank?, hang.peer?, hang.operation.as_ref()?);
-    let is_peers = |other: &Hang| communicator.rank(peer).is_some_and(|it| it.process == other.process);
-    let is_held_up =
-        summary.ranks.hangs.iter().any(|it| !it.ended && is_peers(it) && !std::ptr::eq(it, hang));
+    let is_held_up = communicator.rank(peer).is_some_and(|peer| {
+        summary
+            .ranks
+            .hangs
+            .iter()
+            .any(|it| !it.ended && it.process == peer.process && !std::ptr::eq(it, hang))
+    });
     let text = format!(
         "{} has kept rank {rank} waiting in a {operation} of communicator {} for {} or more{}.",
         who(summary, communicator, &[peer]),

@@ -262,8 +262,13 @@ impl<S: Sink> Player<'_, S> {
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
             counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
-            let (dispatch, values) = (counted, recorded.counters.clone());
-            self.pipeline.accept(Record::Counter(CounterRecord::Kernel { dispatch, kernel, device, values }));
+            let record = CounterRecord::Kernel {
+                dispatch: counted,
+                kernel,
+                device,
+                values: recorded.counters.clone(),
+            };
+            self.pipeline.accept(Record::Counter(record));
         }
         self.played += 1;
         let (queue, particulars) =
