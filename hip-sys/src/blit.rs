@@ -45,7 +45,7 @@ impl CopyKernel {
             }
         };
         let [to, from] = [to, from].map(|address| End::Address(address as *mut _));
-        Some(Memcpy { to, from, size: Size::Bytes(bytes), kind: None })
+        Some(Memcpy { to, from, size: Size::Bytes(bytes), kind: None, is_linear: self == Self::Linear })
     }
 }
 

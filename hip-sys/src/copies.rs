@@ -34,6 +34,8 @@ pub struct Memcpy {
     pub size: Size,
     /// What the caller declared or the function implies. HIP goes by the ends, whatever this says.
     pub kind: Option<Direction>,
+    /// False if it is given as rows or slices.
+    pub is_linear: bool,
 }
 
 /// The copies of one call, in order. There are none if they lie behind a pointer that may not be followed.
@@ -123,7 +125,12 @@ pub fn declared(kind: hipMemcpyKind) -> Option<Direction> {
 
 #[inline]
 pub fn copy<const N: usize>(to: End, from: End, size: [usize; N], kind: Option<Direction>) -> Memcpy {
-    Memcpy { to, from, size: Size::Bytes(product(size) as u64), kind }
+    Memcpy { to, from, size: Size::Bytes(product(size) as u64), kind, is_linear: N == 1 }
+}
+
+/// That of a graph's node.
+pub fn linear(to: End, from: End, bytes: usize, kind: hipMemcpyKind) -> Option<Memcpy> {
+    Some(copy(to, from, [bytes], declared(kind)))
 }
 
 /// An extent counts bytes, unless an array takes part: then that array's elements.
@@ -134,7 +141,7 @@ fn volume(to: End, from: End, extent: hipExtent, kind: Option<Direction>) -> Mem
         (End::Array(array), _) | (_, End::Array(array)) => Size::Elements(count, array),
         _ => Size::Bytes(count),
     };
-    Memcpy { to, from, size, kind }
+    Memcpy { to, from, size, kind, is_linear: false }
 }
 
 #[inline]

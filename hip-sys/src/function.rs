@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use crate::call::{Call, Field, Handle, Packing};
 use crate::generated::calls::{GRAPH_EXECS, STREAMS};
 use crate::readers::{self, Reader};
-use crate::{Arguments, Class, Copies, Launched, STREAM_LEGACY, STREAM_PER_THREAD, Stream, class};
+use crate::{Arguments, Class, Copies, GraphEdit, Launched, STREAM_LEGACY, STREAM_PER_THREAD, Stream, class};
 
 /// Where a value comes from: straight from an argument, or by a reader.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ pub struct Function {
     launched: Option<Reader<Launched>>,
     device_launches: Option<Reader<Vec<(Arguments, Stream)>>>,
     copies: Option<Reader<Copies>>,
-    template: Option<Reader<Handle>>,
+    graph_edit: Option<Reader<GraphEdit>>,
 }
 
 impl Function {
@@ -63,7 +63,7 @@ impl Function {
             launched: readers::launches(name),
             device_launches: readers::device_launches(name),
             copies: readers::copies(name),
-            template: readers::template(name),
+            graph_edit: readers::graph_edits(name),
         }
     }
 
@@ -85,7 +85,7 @@ impl Function {
             launched: None,
             device_launches: None,
             copies: None,
-            template: None,
+            graph_edit: self.graph_edit.map(|_| -> Reader<_> { |_| GraphEdit::Unknown }),
             ..self
         }
     }
@@ -161,13 +161,14 @@ impl Function {
         self.copies.map(|read| read(unsafe { Call::new(data, self.packing, true) }))
     }
 
-    /// The graph that the call makes an executable one of.
+    /// What the call does to a graph.
     ///
     /// # Safety
     /// See [`Function`].
-    pub unsafe fn template(&self, data: *const c_void) -> Option<Handle> {
+    #[inline]
+    pub unsafe fn graph_edit(&self, data: *const c_void, succeeded: bool) -> Option<GraphEdit> {
         // SAFETY: the caller's promise; the reader was chosen by this function's name.
-        self.template.map(|read| read(unsafe { Call::new(data, self.packing, false) }))
+        self.graph_edit.map(|read| read(unsafe { Call::new(data, self.packing, succeeded) }))
     }
 
     /// The arguments that matter.

@@ -1,8 +1,6 @@
 //! What HIP can be asked about memory. Each question is a traced call, which sets the thread's last error as any does.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::ptr::null_mut;
 
 use crate::generated::types::*;
 use crate::shapes::element_bytes;
@@ -16,10 +14,6 @@ pub(crate) struct Lookups {
     pub get_last_error: Option<unsafe extern "C" fn() -> Status>,
     pub get_channel_desc: Option<unsafe extern "C" fn(*mut hipChannelFormatDesc, Handle) -> Status>,
     pub mem_ptr_get_info: Option<unsafe extern "C" fn(Handle, *mut usize) -> Status>,
-    pub graph_get_nodes: Option<unsafe extern "C" fn(Handle, *mut Handle, *mut usize) -> Status>,
-    pub graph_node_get_type: Option<unsafe extern "C" fn(Handle, *mut hipGraphNodeType) -> Status>,
-    pub alloc_node_get_params: Option<unsafe extern "C" fn(Handle, *mut hipMemAllocNodeParams) -> Status>,
-    pub free_node_get_params: Option<unsafe extern "C" fn(Handle, *mut Handle) -> Status>,
 }
 
 /// What lies at an address. The numbers are ordinals: of the device that has the memory, or else that was current when
@@ -32,14 +26,8 @@ pub enum Location {
     Pinned(u16),
     Managed(u16),
     Device(u16),
-}
-
-/// A node of a graph that allocates or frees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum MemoryNode {
-    Allocate { address: u64, bytes: u64, device: u16 },
-    Free { address: u64 },
+    /// A device's virtual memory on HIP 6, which files that under all devices, as it does pinned and managed memory.
+    SharedDevice(u16),
 }
 
 /// The start of `hipPointerAttribute_t`, and more room than HIP writes.
@@ -125,43 +113,5 @@ impl Runtime {
         // SAFETY: HIP only looks the address up, and the pointer is valid.
         let status = unsafe { self.lookups.mem_ptr_get_info?(address as Handle, &mut bytes) };
         Some(if status == SUCCESS { bytes as u64 } else { 0 })
-    }
-
-    /// The nodes of `graph` that allocate or free.
-    ///
-    /// # Safety
-    /// HIP must have just accepted the graph.
-    pub unsafe fn memory_nodes(&self, graph: Handle) -> Option<Vec<MemoryNode>> {
-        let (get_nodes, mut count) = (self.lookups.graph_get_nodes?, 0);
-        // SAFETY: the caller's promise, and the list has room for as many nodes as stated.
-        unsafe {
-            (get_nodes(graph, null_mut(), &mut count) == SUCCESS && count > 0).then_some(())?;
-            let mut nodes = vec![null_mut(); count];
-            (get_nodes(graph, nodes.as_mut_ptr(), &mut count) == SUCCESS).then_some(())?;
-            Some(nodes.into_iter().take(count).filter_map(|node| self.memory_node(node)).collect())
-        }
-    }
-
-    #[allow(non_upper_case_globals)]
-    unsafe fn memory_node(&self, node: Handle) -> Option<MemoryNode> {
-        let Lookups { graph_node_get_type, alloc_node_get_params, free_node_get_params, .. } = self.lookups;
-        let (mut kind, mut address) = (0, null_mut());
-        // A later release may write a longer structure.
-        let mut parameters = [MaybeUninit::<hipMemAllocNodeParams>::zeroed(); 2];
-        // SAFETY: the node is HIP's, each function is called for its kind of node, and all zeros are valid parameters.
-        unsafe {
-            (graph_node_get_type?(node, &mut kind) == SUCCESS).then_some(())?;
-            match kind {
-                hipGraphNodeTypeMemAlloc => {
-                    (alloc_node_get_params?(node, parameters.as_mut_ptr().cast()) == SUCCESS).then_some(())?;
-                    let it = parameters[0].assume_init();
-                    let device = u16::try_from(it.poolProps.location.id).ok()?;
-                    Some(MemoryNode::Allocate { address: it.dptr as u64, bytes: it.bytesize as u64, device })
-                }
-                hipGraphNodeTypeMemFree => (free_node_get_params?(node, &mut address) == SUCCESS)
-                    .then_some(MemoryNode::Free { address: address as u64 }),
-                _ => None,
-            }
-        }
     }
 }

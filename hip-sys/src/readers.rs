@@ -6,11 +6,11 @@
 use crate::Direction::{DeviceToDevice, DeviceToHost, HostToDevice};
 use crate::End::{Address, Array, Symbol};
 use crate::Memory::{Device, Host, Managed};
-use crate::call::{Call, Handle};
+use crate::call::Call;
 use crate::calls;
 use crate::copies::*;
 use crate::shapes::*;
-use crate::{Arguments, Stream};
+use crate::{Arguments, GraphEdit, Stream};
 
 pub type Reader<T> = fn(Call) -> T;
 
@@ -261,11 +261,58 @@ pub fn stream(name: &str) -> Option<Reader<Option<Stream>>> {
     }
 }
 
-/// The graph that a call makes an executable one of.
-pub fn template(name: &str) -> Option<Reader<Handle>> {
+/// The calls that edit a graph or an executable graph in a way that matters.
+pub fn graph_edits(name: &str) -> Option<Reader<GraphEdit>> {
+    use GraphEdit::*;
+    // No release fills in the arguments of the first, and 6.4 traces it as the second.
+    if matches!(name, "hipGraphExecNodeSetParams" | "hipGraphNodeSetParams") {
+        return Some(|_| Unknown);
+    }
     readers! { name, call:
-        hipGraphInstantiate(graph) => graph,
-        hipGraphInstantiateWithFlags(graph) => graph,
-        hipGraphInstantiateWithParams(graph) => graph,
+        hipGraphAddMemcpyNode(pGraphNode, graph, pCopyParams) =>
+            AddCopy { graph, node: call.result(pGraphNode), copy: call.follow(pCopyParams).map(copy_3d) },
+        hipDrvGraphAddMemcpyNode(phGraphNode, hGraph, copyParams) =>
+            AddCopy { graph: hGraph, node: call.result(phGraphNode), copy: call.follow(copyParams).map(copy_driver_3d) },
+        hipGraphAddMemcpyNode1D(pGraphNode, graph, dst, src, count, kind) =>
+            AddCopy { graph, node: call.result(pGraphNode), copy: linear(Address(dst), Address(src), count, kind) },
+        hipGraphAddMemcpyNodeFromSymbol(pGraphNode, graph, dst, count, kind) =>
+            AddCopy { graph, node: call.result(pGraphNode), copy: linear(Address(dst), Symbol, count, kind) },
+        hipGraphAddMemcpyNodeToSymbol(pGraphNode, graph, src, count, kind) =>
+            AddCopy { graph, node: call.result(pGraphNode), copy: linear(Symbol, Address(src), count, kind) },
+        hipGraphAddNode(pGraphNode, graph) => AddCopy { graph, node: call.result(pGraphNode), copy: None },
+        hipGraphMemcpyNodeSetParams(node, pNodeParams) => SetCopy { node, copy: call.follow(pNodeParams).map(copy_3d) },
+        hipDrvGraphMemcpyNodeSetParams(hNode, nodeParams) =>
+            SetCopy { node: hNode, copy: call.follow(nodeParams).map(copy_driver_3d) },
+        hipGraphMemcpyNodeSetParams1D(node, dst, src, count, kind) =>
+            SetCopy { node, copy: linear(Address(dst), Address(src), count, kind) },
+        hipGraphMemcpyNodeSetParamsFromSymbol(node, dst, count, kind) =>
+            SetCopy { node, copy: linear(Address(dst), Symbol, count, kind) },
+        hipGraphMemcpyNodeSetParamsToSymbol(node, src, count, kind) =>
+            SetCopy { node, copy: linear(Symbol, Address(src), count, kind) },
+        hipGraphDestroyNode(node) => SetCopy { node, copy: None },
+        hipGraphAddChildGraphNode(pGraphNode, graph, childGraph) =>
+            AddChild { graph, node: call.result(pGraphNode), child: childGraph },
+        hipGraphClone(pGraphClone, originalGraph) => Clone { clone: call.result(pGraphClone), original: originalGraph },
+        hipGraphDestroy(graph) => Destroy { graph },
+
+        hipGraphInstantiate(pGraphExec, graph) => Instantiate { exec: call.result(pGraphExec), graph },
+        hipGraphInstantiateWithFlags(pGraphExec, graph) => Instantiate { exec: call.result(pGraphExec), graph },
+        hipGraphInstantiateWithParams(pGraphExec, graph) => Instantiate { exec: call.result(pGraphExec), graph },
+        hipGraphExecUpdate(hGraphExec, hGraph) => Update { exec: hGraphExec, child: None, graph: hGraph },
+        hipGraphExecChildGraphNodeSetParams(hGraphExec, node, childGraph) =>
+            Update { exec: hGraphExec, child: Some(node), graph: childGraph },
+        hipGraphExecMemcpyNodeSetParams(hGraphExec, node, pNodeParams) =>
+            SetExecCopy { exec: hGraphExec, node, copy: call.follow(pNodeParams).map(copy_3d) },
+        hipDrvGraphExecMemcpyNodeSetParams(hGraphExec, hNode, copyParams) =>
+            SetExecCopy { exec: hGraphExec, node: hNode, copy: call.follow(copyParams).map(copy_driver_3d) },
+        hipGraphExecMemcpyNodeSetParams1D(hGraphExec, node, dst, src, count, kind) =>
+            SetExecCopy { exec: hGraphExec, node, copy: linear(Address(dst), Address(src), count, kind) },
+        hipGraphExecMemcpyNodeSetParamsFromSymbol(hGraphExec, node, dst, count, kind) =>
+            SetExecCopy { exec: hGraphExec, node, copy: linear(Address(dst), Symbol, count, kind) },
+        hipGraphExecMemcpyNodeSetParamsToSymbol(hGraphExec, node, src, count, kind) =>
+            SetExecCopy { exec: hGraphExec, node, copy: linear(Symbol, Address(src), count, kind) },
+        hipGraphNodeSetEnabled(hGraphExec, hNode, isEnabled) =>
+            SetEnabled { exec: hGraphExec, node: hNode, is_enabled: isEnabled != 0 },
+        hipGraphExecDestroy(graphExec) => DestroyExec { exec: graphExec },
     }
 }

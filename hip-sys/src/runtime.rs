@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use loaded::{Object, Open};
 
+use crate::graphs::GraphQueries;
 use crate::lookup::Lookups;
 use crate::{
     CAPTURE_STATUS_NONE, Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream,
@@ -47,6 +48,7 @@ impl std::error::Error for Error {}
 pub struct Runtime {
     path: PathBuf,
     pub(crate) lookups: Lookups,
+    pub(crate) graph_queries: Option<GraphQueries>,
     pub register_tracer_callback: unsafe extern "C" fn(callback: Option<Callback>),
     /// Gives "unknown" for an id that this release lacks.
     pub api_name: unsafe extern "C" fn(operation: u32) -> *const c_char,
@@ -118,11 +120,8 @@ impl Runtime {
                     get_last_error: hip.get(c"hipGetLastError").ok(),
                     get_channel_desc: hip.get(c"hipGetChannelDesc").ok(),
                     mem_ptr_get_info: hip.get(c"hipMemPtrGetInfo").ok(),
-                    graph_get_nodes: hip.get(c"hipGraphGetNodes").ok(),
-                    graph_node_get_type: hip.get(c"hipGraphNodeGetType").ok(),
-                    alloc_node_get_params: hip.get(c"hipGraphMemAllocNodeGetParams").ok(),
-                    free_node_get_params: hip.get(c"hipGraphMemFreeNodeGetParams").ok(),
                 },
+                graph_queries: hip.graph_queries().ok(),
                 register_tracer_callback: hip.get(REGISTER)?,
                 api_name: hip.get(c"hipApiName")?,
                 get_cmd_name: hip.get(c"hipGetCmdName")?,
@@ -237,6 +236,21 @@ impl Functions<'_> {
             self.library.definition(symbol).ok_or_else(|| Error::Missing(self.path.into(), symbol))?;
         // SAFETY: the address is not null, and the caller vouches for its type.
         Ok(unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    fn graph_queries(&self) -> Result<GraphQueries, Error> {
+        // SAFETY: each field has the type that HIP declares for that name.
+        unsafe {
+            Ok(GraphQueries {
+                get_nodes: self.get(c"hipGraphGetNodes")?,
+                get_edges: self.get(c"hipGraphGetEdges")?,
+                get_type: self.get(c"hipGraphNodeGetType")?,
+                get_child: self.get(c"hipGraphChildGraphNodeGetGraph")?,
+                get_allocation: self.get(c"hipGraphMemAllocNodeGetParams")?,
+                get_free: self.get(c"hipGraphMemFreeNodeGetParams")?,
+                get_capture: self.get(c"hipStreamGetCaptureInfo_v2")?,
+            })
+        }
     }
 }
 

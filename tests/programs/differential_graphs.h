@@ -9,8 +9,9 @@ typedef struct {
     int gpu;
     // The line that made it.
     op_t *definition;
-    // What a replay copies, at least and at most.
-    long bytes[2];
+    // What a replay copies, by hipMemcpyKind, and whether any of that may have been switched off.
+    long bytes[4];
+    bool is_uncertain;
 } graph_t;
 
 static __thread graph_t graphs[GRAPHS];
@@ -102,9 +103,9 @@ static void op_define(op_t *op) {
     hipStream_t stream = stream_of(op);
     graph_t *graph = graph_of(op);
     op_destroy_graph(op);
-    bytes_in_graph = 0;
+    memset(bytes_in_graph, 0, sizeof bytes_in_graph);
     *graph = (graph_t){strcmp(op->name, "build") ? capture(op, stream) : build(op), NULL, gpu, op};
-    graph->bytes[0] = graph->bytes[1] = bytes_in_graph;
+    memcpy(graph->bytes, bytes_in_graph, sizeof bytes_in_graph);
     if (!graph->source) return;
     hipGraph_t clone;
     if (is(op, "source", "cloned") && !note(op, hipGraphClone(&clone, graph->source))) {
@@ -136,7 +137,7 @@ static void launch_graph(op_t *op, graph_t *graph, hipStream_t stream) {
     long failures = op->nonzero;
     call_graph(op, graph, stream);
     if (op->nonzero > failures || is(op, "how", "hipGraphUpload")) return;
-    for (int i = 0; i < 2; i++) replayed_bytes[i] += graph->bytes[i];
+    for (int i = 0; i < 4; i++) (graph->is_uncertain ? uncertain_bytes : copied_bytes)[i] += graph->bytes[i];
 }
 
 // A graph with `apart` is replayed on a stream of high priority, which shares no queue with the graph's own streams.
@@ -173,7 +174,7 @@ static void op_update(op_t *op) {
 static void change_node(op_t *op, graph_t *graph, hipGraphNode_t node, int type) {
     kernel_t kernel;
     hipKernelNodeParams launch = kernel_of(op, &kernel);
-    if (type == hipGraphNodeTypeMemcpy) graph->bytes[0] = 0;
+    if (type == hipGraphNodeTypeMemcpy) graph->is_uncertain = true;
     HOW(hipGraphNodeSetEnabled, graph->exec, node, number(op, "enabled"));
     if (type != hipGraphNodeTypeKernel) return;
     HOW(hipGraphExecKernelNodeSetParams, graph->exec, node, &launch);

@@ -74,15 +74,14 @@ static void op_copy(op_t *op) {
     size_t bytes = bytes_of(op);
     if (strstr(how, "Symbol") && bytes > 1024) bytes = 1024;
     if (strstr(how, "2D") || strstr(how, "3D")) {
-        // HIP 6.3 leaves out a graph's copy of rows for a GPU that is no peer.
-        if (HIP_MAJOR * 10 + HIP_MINOR < 64 && scope.forks && gpus > 1 && (is(op, "from", "peer") || is(op, "to", "peer"))) return;
         hipExtent extent = shape_of(bytes, strstr(how, "3D") ? 2 : 1).extent;
         bytes = extent.width * extent.height * extent.depth;
     }
     // HIP makes these two at once, although the stream is being captured.
     bool is_never_captured = strstr(how, "Peer") || strstr(how, "Batch");
-    if (scope.builder || (scope.forks && !is_never_captured)) bytes_in_graph += bytes;
-    else count_copy(place_of(op, "from").on_device, place_of(op, "to").on_device, bytes);
+    bool from_device = place_of(op, "from").on_device, to_device = place_of(op, "to").on_device;
+    if (scope.builder || (scope.forks && !is_never_captured)) bytes_in_graph[2 * from_device + to_device] += bytes;
+    else count_copy(from_device, to_device, bytes);
 }
 
 static void op_fill(op_t *op) {

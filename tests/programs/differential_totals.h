@@ -7,14 +7,19 @@ enum { HELD_HOST, HELD_MANAGED, HELD_GPU };
 
 // By hipMemcpyKind, and by the constants above with one place for each GPU.
 static atomic_long copied_bytes[4], held_bytes[HELD_GPU + 4];
-// What replays have copied at least and at most. The two differ once a graph's copy may have been switched off.
-static atomic_long replayed_bytes[2];
-// What the graph that this thread is making copies.
-static __thread long bytes_in_graph;
+// Those of the replays of a graph in which a copy may have been switched off.
+static atomic_long uncertain_bytes[4];
+// What the graph that this thread is making copies, by hipMemcpyKind.
+static __thread long bytes_in_graph[4];
+
+static void print_row(const char *label, const atomic_long *numbers, int count) {
+    printf("%s:", label);
+    for (int i = 0; i < count; i++) printf(" %ld", numbers[i]);
+    puts("");
+}
 
 static void print_totals(int gpus) {
-    printf("copied: %ld %ld %ld %ld\n", copied_bytes[0], copied_bytes[1], copied_bytes[2], copied_bytes[3]);
-    printf("replayed: %ld %ld\nheld:", replayed_bytes[0], replayed_bytes[1]);
-    for (int i = 0; i < HELD_GPU + gpus; i++) printf(" %ld", held_bytes[i]);
-    puts("");
+    print_row("copied", copied_bytes, 4);
+    print_row("perhaps copied", uncertain_bytes, 4);
+    print_row("held", held_bytes, HELD_GPU + gpus);
 }

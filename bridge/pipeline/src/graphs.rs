@@ -25,6 +25,8 @@ const MAX_LOAD: usize = 1 << 18;
 /// A source times the first replay after a rest, so a graph that returns is learned anew.
 const FORGET_AFTER: u64 = 120 * SECOND;
 
+const UNSIZED_COPY: Work = Work::Copy { bytes: None, direction: None };
+
 /// Keeps a graph in the table, for whoever has yet to ask what its records have shown.
 #[derive(Clone, Default)]
 pub(crate) struct Pin(Arc<()>);
@@ -35,6 +37,16 @@ struct Part {
     per_replay: u32,
     counted: u64,
     skipped: u64,
+}
+
+/// Where the bytes of a graph's copies are counted from.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum CopyBytes {
+    /// The records, where there are those of every replay.
+    #[default]
+    Records,
+    Source,
+    Unknown,
 }
 
 #[derive(Default)]
@@ -52,6 +64,7 @@ struct Graph {
     /// Whether a source has relied on records to show the rest, and whether any replay is to have some.
     needs_records: bool,
     is_timed: bool,
+    copy_bytes: CopyBytes,
     pin: Pin,
 }
 
@@ -125,6 +138,7 @@ impl Graphs {
         graph.contents.push(Arc::downgrade(contents));
         graph.is_complete |= contents.is_complete;
         graph.needs_records |= !contents.is_complete;
+        graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
         true
     }
 
@@ -141,6 +155,11 @@ impl Graphs {
 
     fn place(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
         let graph = self.by_id.get_mut(&id)?;
+        // The records of two replays may describe one copy differently.
+        let work = match work {
+            Work::Copy { .. } if graph.copy_bytes != CopyBytes::Records => UNSIZED_COPY,
+            work => work,
+        };
         let place = *graph.places.entry((work, gpu)).or_insert_with(|| {
             self.load += 1;
             graph.parts.push(Part { work, gpu, per_replay: 0, counted: 0, skipped: 0 });
@@ -193,7 +212,9 @@ impl Graphs {
         for graph in self.by_id.values_mut() {
             for part in &mut graph.parts {
                 let counted = graph.replays * u64::from(part.per_replay);
-                if counted > part.counted {
+                if counted > part.counted
+                    && (part.work, graph.copy_bytes) != (UNSIZED_COPY, CopyBytes::Source)
+                {
                     metrics.queued(part.work, part.gpu, counted - part.counted);
                 }
                 let skipped = graph.unexported * u64::from(part.per_replay);

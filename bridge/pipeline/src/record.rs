@@ -369,6 +369,8 @@ pub struct GraphContents {
     pub parts: Vec<GraphPart>,
     /// Whether that is all. If not, the records of a timed replay show the rest.
     pub is_complete: bool,
+    /// Whether the source counts the bytes of its copies. If not, they are counted as copies without a size.
+    pub are_copies_counted: bool,
 }
 
 /// Work that each replay of a graph does so many times.
@@ -393,10 +395,8 @@ pub struct BatchItem {
 pub enum BatchKey {
     /// It comes from this device.
     Device(Device),
-    /// It has the item's size, and no direction.
-    Size,
-    /// It has the item's size or its direction, and not the other.
-    SizeOrDirection,
+    /// It has the item's size, this direction, or both.
+    Size(Direction),
 }
 
 /// Memory that a process holds.

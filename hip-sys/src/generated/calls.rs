@@ -9,6 +9,9 @@ pub const CORRELATION_ID: usize = 0;
 pub mod hipArray3DCreate { use super::*; pub const array: Field<Pointer<Handle>> = at(16, 0); pub const pAllocateArray: Field<Pointer<HIP_ARRAY3D_DESCRIPTOR>> = at(32, 8); }
 pub mod hipArrayCreate { use super::*; pub const pAllocateArray: Field<Pointer<HIP_ARRAY_DESCRIPTOR>> = at(32, 8); pub const pHandle: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipArrayDestroy { use super::*; pub const array: Field<Handle> = at(16, 0); }
+pub mod hipDrvGraphAddMemcpyNode { use super::*; pub const copyParams: Field<Pointer<HIP_MEMCPY3D>> = at(64, 32); pub const hGraph: Field<Handle> = at(32, 8); pub const phGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipDrvGraphExecMemcpyNodeSetParams { use super::*; pub const copyParams: Field<Pointer<HIP_MEMCPY3D>> = at(32, 16); pub const hGraphExec: Field<Handle> = at(16, 0); pub const hNode: Field<Handle> = at(24, 8); }
+pub mod hipDrvGraphMemcpyNodeSetParams { use super::*; pub const hNode: Field<Handle> = at(16, 0); pub const nodeParams: Field<Pointer<HIP_MEMCPY3D>> = at(24, 8); }
 pub mod hipDrvLaunchKernelEx { use super::*; pub const config: Field<Pointer<HIP_LAUNCH_CONFIG_st>> = at(16, 0); pub const f: Field<Handle> = at(80, 8); }
 pub mod hipDrvMemcpy2DUnaligned { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16, 0); }
 pub mod hipDrvMemcpy3D { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16, 0); }
@@ -31,9 +34,30 @@ pub mod hipFreeAsync { use super::*; pub const dev_ptr: Field<Handle> = at(16, 0
 pub mod hipFreeHost { use super::*; pub const ptr: Field<Handle> = at(16, 0); }
 pub mod hipFreeMipmappedArray { use super::*; pub const mipmappedArray: Field<Handle> = at(16, 0); }
 pub mod hipGetSymbolAddress { use super::*; pub const devPtr: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphAddChildGraphNode { use super::*; pub const childGraph: Field<Handle> = at(64, 32); pub const graph: Field<Handle> = at(32, 8); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphAddMemcpyNode { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pCopyParams: Field<Pointer<hipMemcpy3DParms>> = at(64, 32); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphAddMemcpyNode1D { use super::*; pub const count: Field<usize> = at(80, 48); pub const dst: Field<Handle> = at(64, 32); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(88, 56); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); pub const src: Field<Handle> = at(72, 40); }
+pub mod hipGraphAddMemcpyNodeFromSymbol { use super::*; pub const count: Field<usize> = at(80, 48); pub const dst: Field<Handle> = at(64, 32); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(96, 64); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphAddMemcpyNodeToSymbol { use super::*; pub const count: Field<usize> = at(80, 48); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(96, 64); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); pub const src: Field<Handle> = at(72, 40); }
+pub mod hipGraphAddNode { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphClone { use super::*; pub const originalGraph: Field<Handle> = at(32, 8); pub const pGraphClone: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphDestroy { use super::*; pub const graph: Field<Handle> = at(16, 0); }
+pub mod hipGraphDestroyNode { use super::*; pub const node: Field<Handle> = at(16, 0); }
+pub mod hipGraphExecChildGraphNodeSetParams { use super::*; pub const childGraph: Field<Handle> = at(32, 16); pub const hGraphExec: Field<Handle> = at(16, 0); pub const node: Field<Handle> = at(24, 8); }
+pub mod hipGraphExecDestroy { use super::*; pub const graphExec: Field<Handle> = at(16, 0); }
+pub mod hipGraphExecMemcpyNodeSetParams { use super::*; pub const hGraphExec: Field<Handle> = at(16, 0); pub const node: Field<Handle> = at(24, 8); pub const pNodeParams: Field<Pointer<hipMemcpy3DParms>> = at(32, 16); }
+pub mod hipGraphExecMemcpyNodeSetParams1D { use super::*; pub const count: Field<usize> = at(48, 32); pub const dst: Field<Handle> = at(32, 16); pub const hGraphExec: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(56, 40); pub const node: Field<Handle> = at(24, 8); pub const src: Field<Handle> = at(40, 24); }
+pub mod hipGraphExecMemcpyNodeSetParamsFromSymbol { use super::*; pub const count: Field<usize> = at(48, 32); pub const dst: Field<Handle> = at(32, 16); pub const hGraphExec: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(64, 48); pub const node: Field<Handle> = at(24, 8); }
+pub mod hipGraphExecMemcpyNodeSetParamsToSymbol { use super::*; pub const count: Field<usize> = at(48, 32); pub const hGraphExec: Field<Handle> = at(16, 0); pub const kind: Field<u32> = at(64, 48); pub const node: Field<Handle> = at(24, 8); pub const src: Field<Handle> = at(40, 24); }
+pub mod hipGraphExecUpdate { use super::*; pub const hGraph: Field<Handle> = at(24, 8); pub const hGraphExec: Field<Handle> = at(16, 0); }
 pub mod hipGraphInstantiate { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipGraphInstantiateWithFlags { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipGraphInstantiateWithParams { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pGraphExec: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphMemcpyNodeSetParams { use super::*; pub const node: Field<Handle> = at(16, 0); pub const pNodeParams: Field<Pointer<hipMemcpy3DParms>> = at(24, 8); }
+pub mod hipGraphMemcpyNodeSetParams1D { use super::*; pub const count: Field<usize> = at(40, 24); pub const dst: Field<Handle> = at(24, 8); pub const kind: Field<u32> = at(48, 32); pub const node: Field<Handle> = at(16, 0); pub const src: Field<Handle> = at(32, 16); }
+pub mod hipGraphMemcpyNodeSetParamsFromSymbol { use super::*; pub const count: Field<usize> = at(40, 24); pub const dst: Field<Handle> = at(24, 8); pub const kind: Field<u32> = at(56, 40); pub const node: Field<Handle> = at(16, 0); }
+pub mod hipGraphMemcpyNodeSetParamsToSymbol { use super::*; pub const count: Field<usize> = at(40, 24); pub const kind: Field<u32> = at(56, 40); pub const node: Field<Handle> = at(16, 0); pub const src: Field<Handle> = at(32, 16); }
+pub mod hipGraphNodeSetEnabled { use super::*; pub const hGraphExec: Field<Handle> = at(16, 0); pub const hNode: Field<Handle> = at(24, 8); pub const isEnabled: Field<u32> = at(32, 16); }
 pub mod hipHccModuleLaunchKernel { use super::*; pub const blockDimX: Field<u32> = at(36, 20); pub const blockDimY: Field<u32> = at(40, 24); pub const blockDimZ: Field<u32> = at(44, 28); pub const f: Field<Handle> = at(16, 0); pub const globalWorkSizeX: Field<u32> = at(24, 8); pub const globalWorkSizeY: Field<u32> = at(28, 12); pub const globalWorkSizeZ: Field<u32> = at(32, 16); pub const sharedMemBytes: Field<usize> = at(48, 32); }
 pub mod hipHostAlloc { use super::*; pub const ptr: Field<Pointer<Handle>> = at(16, 0); pub const size: Field<usize> = at(32, 8); }
 pub mod hipHostFree { use super::*; pub const ptr: Field<Handle> = at(16, 0); }
@@ -237,8 +261,10 @@ pub const READ: &[(&str, &[Passed])] = &[
     ("hipArrayCreate", &[passed(0, 16, 8), passed(1, 32, 8)]),
     ("hipArrayDestroy", &[passed(0, 16, 8)]),
     ("hipConfigureCall", &[passed(5, 48, 8)]),
-    ("hipDrvGraphExecMemcpyNodeSetParams", &[passed(0, 16, 8)]),
+    ("hipDrvGraphAddMemcpyNode", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8)]),
+    ("hipDrvGraphExecMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8)]),
     ("hipDrvGraphExecMemsetNodeSetParams", &[passed(0, 16, 8)]),
+    ("hipDrvGraphMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8)]),
     ("hipDrvLaunchKernelEx", &[passed(0, 16, 8), passed(1, 80, 8)]),
     ("hipDrvMemcpy2DUnaligned", &[passed(0, 16, 8)]),
     ("hipDrvMemcpy3D", &[passed(0, 16, 8)]),
@@ -262,25 +288,38 @@ pub const READ: &[(&str, &[Passed])] = &[
     ("hipFreeHost", &[passed(0, 16, 8)]),
     ("hipFreeMipmappedArray", &[passed(0, 16, 8)]),
     ("hipGetSymbolAddress", &[passed(0, 16, 8)]),
+    ("hipGraphAddChildGraphNode", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8)]),
+    ("hipGraphAddMemcpyNode", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8)]),
+    ("hipGraphAddMemcpyNode1D", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8), passed(5, 72, 8), passed(6, 80, 8), passed(7, 88, 4)]),
+    ("hipGraphAddMemcpyNodeFromSymbol", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8), passed(6, 80, 8), passed(8, 96, 4)]),
+    ("hipGraphAddMemcpyNodeToSymbol", &[passed(0, 16, 8), passed(1, 32, 8), passed(5, 72, 8), passed(6, 80, 8), passed(8, 96, 4)]),
+    ("hipGraphAddNode", &[passed(0, 16, 8), passed(1, 32, 8)]),
+    ("hipGraphClone", &[passed(0, 16, 8), passed(1, 32, 8)]),
+    ("hipGraphDestroy", &[passed(0, 16, 8)]),
+    ("hipGraphDestroyNode", &[passed(0, 16, 8)]),
     ("hipGraphExecBatchMemOpNodeSetParams", &[passed(0, 16, 8)]),
-    ("hipGraphExecChildGraphNodeSetParams", &[passed(0, 16, 8)]),
+    ("hipGraphExecChildGraphNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8)]),
     ("hipGraphExecDestroy", &[passed(0, 16, 8)]),
     ("hipGraphExecEventRecordNodeSetEvent", &[passed(0, 16, 8)]),
     ("hipGraphExecEventWaitNodeSetEvent", &[passed(0, 16, 8)]),
     ("hipGraphExecHostNodeSetParams", &[passed(0, 16, 8)]),
     ("hipGraphExecKernelNodeSetParams", &[passed(0, 16, 8)]),
-    ("hipGraphExecMemcpyNodeSetParams", &[passed(0, 16, 8)]),
-    ("hipGraphExecMemcpyNodeSetParams1D", &[passed(0, 16, 8)]),
-    ("hipGraphExecMemcpyNodeSetParamsFromSymbol", &[passed(0, 16, 8)]),
-    ("hipGraphExecMemcpyNodeSetParamsToSymbol", &[passed(0, 16, 8)]),
+    ("hipGraphExecMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8)]),
+    ("hipGraphExecMemcpyNodeSetParams1D", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8), passed(3, 40, 8), passed(4, 48, 8), passed(5, 56, 4)]),
+    ("hipGraphExecMemcpyNodeSetParamsFromSymbol", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8), passed(4, 48, 8), passed(6, 64, 4)]),
+    ("hipGraphExecMemcpyNodeSetParamsToSymbol", &[passed(0, 16, 8), passed(1, 24, 8), passed(3, 40, 8), passed(4, 48, 8), passed(6, 64, 4)]),
     ("hipGraphExecMemsetNodeSetParams", &[passed(0, 16, 8)]),
-    ("hipGraphExecUpdate", &[passed(0, 16, 8)]),
+    ("hipGraphExecUpdate", &[passed(0, 16, 8), passed(1, 24, 8)]),
     ("hipGraphInstantiate", &[passed(0, 16, 8), passed(1, 32, 8)]),
     ("hipGraphInstantiateWithFlags", &[passed(0, 16, 8), passed(1, 32, 8)]),
     ("hipGraphInstantiateWithParams", &[passed(0, 16, 8), passed(1, 32, 8)]),
     ("hipGraphLaunch", &[passed(0, 16, 8), passed(1, 24, 8)]),
+    ("hipGraphMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8)]),
+    ("hipGraphMemcpyNodeSetParams1D", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8), passed(3, 40, 8), passed(4, 48, 4)]),
+    ("hipGraphMemcpyNodeSetParamsFromSymbol", &[passed(0, 16, 8), passed(1, 24, 8), passed(3, 40, 8), passed(5, 56, 4)]),
+    ("hipGraphMemcpyNodeSetParamsToSymbol", &[passed(0, 16, 8), passed(2, 32, 8), passed(3, 40, 8), passed(5, 56, 4)]),
     ("hipGraphNodeGetEnabled", &[passed(0, 16, 8)]),
-    ("hipGraphNodeSetEnabled", &[passed(0, 16, 8)]),
+    ("hipGraphNodeSetEnabled", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 4)]),
     ("hipGraphUpload", &[passed(0, 16, 8), passed(1, 24, 8)]),
     ("hipGraphicsMapResources", &[passed(2, 40, 8)]),
     ("hipGraphicsUnmapResources", &[passed(2, 40, 8)]),

@@ -66,15 +66,16 @@ fn totals(stdout: &str, label: &str) -> Vec<u64> {
 
 /// Says where `rocm.copy.io` is not what the program's calls and replays have copied.
 pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
-    let (counted, by_calls) = (Copied::of_metrics(telemetry), totals(stdout, "copied:"));
+    let counted = Copied::of_metrics(telemetry);
+    let (least, uncertain) = (totals(stdout, "copied:"), totals(stdout, "perhaps copied:"));
     let got = DIRECTIONS.map(|direction| counted.total(|_, it| it == direction));
-    let (total, of_calls) = (counted.total(|_, _| true), by_calls.iter().sum::<u64>());
-    let [least, most] = totals(stdout, "replayed:")[..] else { panic!("{stdout}") };
-    let is_incomplete = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "unsized_copy")]) > 0.0;
-    let wanted = of_calls + if is_incomplete { 0 } else { least }..=of_calls + most;
-    let is_right = got.iter().zip(&by_calls).all(|(got, least)| got >= least) && wanted.contains(&total);
-    (!is_right)
-        .then(|| format!("{counted:?}, in all {total}, for {by_calls:?} by calls, and in all {wanted:?}"))
+    let unsized_copies = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "unsized_copy")]);
+    let is_right = (0..got.len()).all(|it| (least[it]..=least[it] + uncertain[it]).contains(&got[it]))
+        && counted.total(|_, _| true) == got.iter().sum::<u64>()
+        && unsized_copies == 0.0;
+    (!is_right).then(|| {
+        format!("{got:?} and {unsized_copies} without a size for {least:?} and perhaps {uncertain:?}, in {counted:?}")
+    })
 }
 
 /// For a run with every span: says where `rocm.copy.io` charges another GPU than the spans, or these than the ledger.
@@ -129,7 +130,9 @@ pub fn vary(ops: &mut [Op], rng: &mut Rng) {
         if let Some(key) = key.filter(|_| rng.u32(..3) == 0) {
             *op = op.clone().with(key, 1);
         }
-        if let Some(body) = op.body.as_mut().filter(|_| !["capture", "build"].contains(&op.name.as_str())) {
+        // HIP takes managed memory to be where the caller says.
+        let is_exempt = ["capture", "build"].contains(&op.name.as_str()) || op.text("how") == "hipMallocManaged";
+        if let Some(body) = op.body.as_mut().filter(|_| !is_exempt) {
             vary(body, rng);
         }
     }

@@ -12,6 +12,7 @@ fn is_excluded(op: &Op, blocks: &[Op], hip: &Hip) -> bool {
     let stream = blocks.iter().find(|block| block.name != "repeat").unwrap_or(op).number("stream");
     let mut ends = [op.text("from"), op.text("to")];
     ends.sort();
+    let has_rows = how.contains("2D") || how.contains("3D");
     [
         // HIP 6 does not have these.
         hip.is_before(7, 0)
@@ -20,7 +21,11 @@ fn is_excluded(op: &Op, blocks: &[Op], hip: &Hip) -> bool {
         stream == PER_THREAD_STREAM
             && is_one_of(&["hipLaunchByPtr", "hipHccModuleLaunchKernel", "hipDrvLaunchKernelEx"]),
         // A copy of rows crashes between pageable memory and another GPU than the stream's.
-        (how.contains("2D") || how.contains("3D")) && ends == ["pageable", "peer"],
+        has_rows && ends == ["pageable", "peer"],
+        // HIP makes such a copy as it instantiates the graph, or never, and leaves it out of replays.
+        has_rows
+            && blocks.iter().any(|block| block.name == "capture")
+            && ends.iter().any(|end| ["peer", "managed"].contains(end)),
     ]
     .contains(&true)
 }

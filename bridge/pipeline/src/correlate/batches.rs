@@ -25,14 +25,13 @@ impl Batches {
     #[inline]
     fn take(&mut self, call: CorrelationId, recorded: Work, (gpu, gpus): (Gpu, &mut Gpus)) -> Option<Work> {
         let (_, items) = self.by_call.get_mut(&call)?;
-        let place = items.iter().position(|item| match (item.key, item.work) {
-            (BatchKey::Device(device), _) => gpus.find(device) == gpu,
-            (BatchKey::Size, Work::Copy { bytes, .. }) => recorded == Work::Copy { bytes, direction: None },
-            (BatchKey::SizeOrDirection, Work::Copy { bytes, direction }) => {
-                [Work::Copy { bytes, direction: None }, Work::Copy { bytes: None, direction }]
-                    .contains(&recorded)
+        let Work::Copy { bytes, direction } = recorded else { return None };
+        let has_size = |item: &BatchItem| matches!(item.work, Work::Copy { bytes: its, .. } if its == bytes);
+        let place = items.iter().position(|item| match item.key {
+            BatchKey::Device(device) => gpus.find(device) == gpu,
+            BatchKey::Size(its) => {
+                (bytes.is_none() || has_size(item)) && direction.is_none_or(|it| it == its)
             }
-            _ => false,
         });
         let work = items.remove(place?)?.work;
         self.items -= 1;

@@ -25,8 +25,10 @@ fn replay(handle: u64, contents: &Arc<GraphContents>) -> Record {
 fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
     const GRAPHS: u64 = 100_000;
     let part = GraphPart { work: Work::Kernel(Symbol::new("gemm")), device: Device::Node(1), count: 8 };
-    let (mut rig, contents) =
-        (Rig::new(&[]), Arc::new(GraphContents { parts: vec![part], is_complete: true }));
+    let (mut rig, contents) = (
+        Rig::new(&[]),
+        Arc::new(GraphContents { parts: vec![part], is_complete: true, are_copies_counted: true }),
+    );
     for _ in 0..2 {
         rig.turn(SECOND, (0..GRAPHS).map(|handle| replay(handle, &contents)));
     }

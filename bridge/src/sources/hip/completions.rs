@@ -21,6 +21,19 @@ unsafe extern "C" fn reach(ticket: *mut c_void) {
     REACHED.fetch_max(ticket.addr() as u64, SeqCst);
 }
 
+type Function = unsafe extern "C" fn(*mut c_void);
+
+unsafe extern "C" fn queue_again(call: *mut c_void) {
+    // SAFETY: it is the box that `after_pass` made, whose caller vouches for the function.
+    unsafe {
+        let (run_later, function, argument) =
+            *Box::from_raw(call.cast::<(RunLater, Function, *mut c_void)>());
+        if run_later(function, argument) != HSA_STATUS_SUCCESS {
+            function(argument);
+        }
+    }
+}
+
 pub struct Completions(Option<RunLater>);
 
 impl Completions {
@@ -29,13 +42,31 @@ impl Completions {
         Self(hip.and_then(hsa_sys::run_later))
     }
 
+    /// Has the thread call `function` once it has dealt with all that has finished by now.
+    ///
+    /// # Safety
+    /// The function must be safe to call then with that argument, and live in a library that is never unloaded.
+    pub unsafe fn after_pass(&self, function: Function, argument: *mut c_void) -> Option<()> {
+        let run_later = self.0?;
+        let call = Box::into_raw(Box::new((run_later, function, argument)));
+        // SAFETY: `queue_again` takes the box, unless it will not be called.
+        unsafe {
+            let is_queued = run_later(queue_again, call.cast()) == HSA_STATUS_SUCCESS;
+            if !is_queued {
+                drop(Box::from_raw(call));
+            }
+            is_queued.then_some(())
+        }
+    }
+
     /// Returns once the thread has dealt with all that has finished by now, or after `patience`. If it is still
     /// stuck where an earlier wait gave up, this one does not begin.
     pub fn await_pass(&self, patience: u64) -> Option<()> {
         let (run_later, deadline) = (self.0?, os::now() + patience);
         (REACHED.load(SeqCst) >= OVERDUE.load(SeqCst)).then_some(())?;
-        // It runs a function between two passes over its signals. The first pass may have begun too early.
-        for _ in 0..2 {
+        // It runs a function between two passes over its signals. The first pass may have begun too early, and a handler
+        // may be put off for two more.
+        for _ in 0..4 {
             let ticket = ISSUED.fetch_add(1, SeqCst) + 1;
             // SAFETY: the function lives in a library that is never unloaded, and its argument is only a number.
             let status = unsafe { run_later(reach, std::ptr::without_provenance_mut(ticket as usize)) };

@@ -1,11 +1,9 @@
 //! What a copy has moved, which way and on which GPU. HIP goes by the addresses, whatever kind the caller has declared
 //! and whichever device is current, and its record often tells neither the size nor the direction.
 
-use hip_sys::{Copies, Direction, End, Location, Memcpy, SUCCESS, Size};
-use rocm_otel_pipeline::Work;
+use hip_sys::{Direction, End, Location, Memcpy, Size};
 
 use super::Hip;
-use super::arguments::direction;
 
 /// One copy, or all of a call's.
 #[derive(Clone, Copy)]
@@ -21,21 +19,26 @@ pub struct Copied {
     pub is_pageable: bool,
 }
 
-/// Finds out about the `copies` of a call on a stream of `device`, which `has_queued` some work or none.
-///
-/// # Safety
-/// The call must have succeeded outside a capture and not have returned yet, and the thread's calls must be muted.
-#[inline]
-pub unsafe fn resolve(
-    hip: &Hip,
-    copies: Copies,
-    device: u16,
-    has_queued: bool,
-) -> impl Iterator<Item = Copied> {
-    copies.map(move |Memcpy { to, from, size, kind }| {
+/// A copy whose ends have been looked up. Which GPU makes it also depends on its stream.
+#[derive(Clone, Copy, Default)]
+pub struct LocatedCopy {
+    /// The source and the destination.
+    pub ends: [Option<Location>; 2],
+    /// 0 for an array or a variable.
+    pub addresses: [usize; 2],
+    pub bytes: Option<u64>,
+    pub kind: Option<Direction>,
+    pub is_linear: bool,
+}
+
+impl LocatedCopy {
+    /// Looks up the ends of a copy, which are likely to be on `device`.
+    ///
+    /// # Safety
+    /// The thread's calls must be muted, and it must be in a call that has accepted the copy.
+    #[inline]
+    pub unsafe fn of(hip: &Hip, Memcpy { to, from, size, kind, is_linear }: Memcpy, device: u16) -> Self {
         let bytes = match size {
-            // HIP skips a linear copy onto itself, unless that has a kind.
-            _ if !has_queued && matches!(to, End::Address(_)) && to == from && kind.is_none() => Some(0),
             Size::Bytes(bytes) => Some(bytes),
             Size::Elements(0, _) => Some(0),
             Size::Elements(count, array) => {
@@ -43,54 +46,38 @@ pub unsafe fn resolve(
                 unsafe { hip.runtime.element_bytes(array) }.map(|bytes| bytes.saturating_mul(count))
             }
         };
-        if bytes == Some(0) {
-            return Copied { bytes, direction: kind, gpu: device, is_queued: false, is_pageable: false };
-        }
-        // SAFETY: the caller's promise.
-        let [from, to] = [from, to].map(|end| unsafe { hip.locate(end, device) });
-        Copied::between(from, to, bytes, kind, device)
-    })
-}
+        // SAFETY: the caller's promise. HIP does not check the ends of an empty copy.
+        let ends = [from, to].map(|end| (bytes != Some(0)).then(|| unsafe { hip.locate(end, device) })?);
+        let addresses =
+            [from, to].map(|end| if let End::Address(address) = end { address.addr() } else { 0 });
+        Self { ends, addresses, bytes, kind, is_linear }
+    }
 
-/// A copy that HIP has submitted for a replay, and whether it has an end that is not the application's HIP
-/// memory, such as a staging buffer.
-///
-/// # Safety
-/// The launch must be returning on this thread, whose calls must be muted.
-pub unsafe fn of_replay(hip: &Hip, copy: Memcpy) -> Option<(Work, bool)> {
-    let query = hip.release.get()?.layout?.status_query();
-    // SAFETY: the caller's promise. After a failure nothing is asked, since that would replace the status.
-    let [from, to] = unsafe {
-        (hip.runtime.status(query) == SUCCESS).then_some(())?;
-        [copy.from, copy.to].map(|end| hip.locate(end, 0))
-    };
-    let Size::Bytes(bytes) = copy.size else { return None };
-    let copied = Copied::between(from, to, Some(bytes), None, 0);
-    let is_staged = [from, to].contains(&Some(Location::Pageable));
-    Some((Work::Copy { bytes: copied.bytes, direction: copied.direction.map(direction) }, is_staged))
+    /// HIP skips a copy onto itself, unless that has a kind.
+    pub fn may_be_skipped(&self) -> bool {
+        matches!(self.addresses, [from, to] if from == to && from != 0) && self.kind.is_none()
+    }
+
+    /// What it does on a stream of `device`.
+    #[inline]
+    pub fn on(self, hip: &Hip, device: u16) -> Copied {
+        use Direction::*;
+        let Self { ends: ends @ [from, to], bytes, kind, is_linear, .. } = self;
+        let from_host = is_on_host(from, kind.map(|it| matches!(it, HostToHost | HostToDevice)));
+        let to_host = is_on_host(to, kind.map(|it| matches!(it, HostToHost | DeviceToHost)));
+        // Up to 6.3 HIP moves only linear copies to another GPU.
+        let can_move = is_linear || hip.is_after(6, 3);
+        Copied {
+            bytes,
+            direction: from_host.zip(to_host).map(|(from, to)| Direction::between(from, to)),
+            gpu: from.zip(to).filter(|_| can_move).map_or(device, |(from, to)| gpu(from, to, device)),
+            is_queued: bytes != Some(0) && ends != [Some(Location::Pageable); 2],
+            is_pageable: ends.contains(&Some(Location::Pageable)),
+        }
+    }
 }
 
 impl Copied {
-    #[inline]
-    pub fn between(
-        from: Option<Location>,
-        to: Option<Location>,
-        bytes: Option<u64>,
-        declared: Option<Direction>,
-        device: u16,
-    ) -> Self {
-        use Direction::*;
-        let from_host = is_on_host(from, declared.map(|it| matches!(it, HostToHost | HostToDevice)));
-        let to_host = is_on_host(to, declared.map(|it| matches!(it, HostToHost | DeviceToHost)));
-        Self {
-            bytes,
-            direction: from_host.zip(to_host).map(|(from, to)| Direction::between(from, to)),
-            gpu: from.zip(to).map_or(device, |(from, to)| gpu(from, to, device)),
-            is_queued: [from, to] != [Some(Location::Pageable); 2],
-            is_pageable: [from, to].contains(&Some(Location::Pageable)),
-        }
-    }
-
     /// Both as one, which is on a GPU other than `device` if either is.
     #[inline]
     pub fn and(self, other: Self, device: u16) -> Self {
@@ -109,7 +96,7 @@ impl Copied {
 fn is_on_host(location: Option<Location>, declared: Option<bool>) -> Option<bool> {
     match location {
         Some(Location::Pageable | Location::Pinned(_)) => Some(true),
-        Some(Location::Device(_)) => Some(false),
+        Some(Location::Device(_) | Location::SharedDevice(_)) => Some(false),
         Some(Location::Managed(_)) => declared.or(Some(false)),
         None => declared,
     }
@@ -119,12 +106,14 @@ fn is_on_host(location: Option<Location>, declared: Option<bool>) -> Option<bool
 /// two GPUs stays where it is.
 #[inline]
 fn gpu(from: Location, to: Location, device: u16) -> u16 {
-    use Location::*;
-    match (from, to) {
-        (Device(from), Device(to)) if from != to => device,
-        (Device(gpu), _) | (_, Device(gpu)) => gpu,
-        (Pinned(from) | Managed(from), Pinned(to) | Managed(to)) if from == device => to,
-        (Pinned(gpu) | Managed(gpu), _) | (_, Pinned(gpu) | Managed(gpu)) => gpu,
-        (Pageable, Pageable) => device,
+    let owner = |location| match location {
+        Location::Pageable => None,
+        Location::Device(gpu) => Some((gpu, false)),
+        Location::Pinned(gpu) | Location::Managed(gpu) | Location::SharedDevice(gpu) => Some((gpu, true)),
+    };
+    match (owner(from), owner(to)) {
+        (Some((from, _)), Some((to, is_shared))) if from == to || (is_shared && from != device) => from,
+        (Some((_, true)), Some((gpu, _))) | (Some((gpu, _)), None) | (None, Some((gpu, _))) => gpu,
+        _ => device,
     }
 }

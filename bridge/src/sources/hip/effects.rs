@@ -32,6 +32,12 @@ impl Effect {
         let device =
             || stream.map(|stream| stream.device).or_else(|| current_device(&hip.runtime)).unwrap_or(0);
         let call = || Succeeded { handle, device: device(), start, end };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(edit) = function.abi.graph_edit(data, succeeded) {
+                hip.follow_edit(outlet, edit, succeeded, (start, end));
+            }
+        }
         match (class, told) {
             (Class::BeginCapture, _) if succeeded => {
                 hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), true)
@@ -39,15 +45,6 @@ impl Effect {
             (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), outlet.thread(), false),
             (Class::GraphInstantiate | Class::GraphExecChange, Arguments::Graph { exec }) => {
                 hip.versions.graph_changed(Some(exec as u64));
-                // SAFETY: the caller's promise.
-                match unsafe { function.abi.template(data) } {
-                    // SAFETY: the same.
-                    Some(graph) if succeeded => unsafe {
-                        hip.follow_instantiation(outlet, exec as u64, graph, end)
-                    },
-                    None if succeeded && function.destroys_graph => hip.forget_graph(exec as u64, start),
-                    _ => {}
-                }
             }
             // SAFETY: the caller's promise.
             (Class::GraphLaunch, Arguments::Graph { exec }) if succeeded => unsafe {

@@ -10,6 +10,7 @@ mod copy_times;
 mod effects;
 mod functions;
 mod gate;
+mod graphs;
 mod local;
 mod operations;
 mod prompter;
@@ -37,6 +38,7 @@ use self::completions::Completions;
 pub use self::functions::IDS as FUNCTION_IDS;
 use self::functions::{Functions, Known};
 use self::gate::Gate;
+use self::graphs::Graphs;
 pub use self::local::muted;
 pub use self::local::{Within, within};
 use self::operations::Strays;
@@ -70,6 +72,7 @@ pub struct Hip {
     functions: Functions,
     streams: Streams,
     allocations: Allocations,
+    graphs: Graphs,
     versions: Versions,
     strays: Strays,
     replays: Replays,
@@ -116,6 +119,7 @@ impl Hip {
             functions: Functions::new(),
             streams: Streams::new(),
             allocations: Allocations::default(),
+            graphs: Graphs::default(),
             versions: Versions::new(),
             strays: Strays::new(),
             replays,

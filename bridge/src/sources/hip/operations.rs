@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hip_sys::{ActivityRecord, Command, OP_BARRIER, OP_COPY, OP_DISPATCH};
+use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
 use rocm_otel_pipeline::{Device, Operation, Particulars, Record, Symbol, Work};
 use rocm_otel_settings::Detail;
 use rustc_hash::FxHashMap;
@@ -124,9 +124,6 @@ pub fn answer(hip: &Hip, thread: &Thread, operation: u32) -> bool {
             copies: questions.copies.wrapping_add((operation == OP_COPY).into()),
             ..questions
         });
-        if operation == OP_BARRIER {
-            thread.handling.note_marker();
-        }
         return operation == OP_COPY && questions.answer.is_timed();
     }
     thread.questions.set(Questions { kernels: questions.kernels.wrapping_add(1), ..questions });

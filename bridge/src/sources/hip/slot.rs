@@ -84,6 +84,7 @@ impl Hip {
         }
         self.streams.forget(|_, _| true);
         self.streams.forget_captures();
+        self.graphs.forget();
         self.versions.code_unloaded();
         self.versions.graph_changed(None);
     }

@@ -3,14 +3,15 @@
 //! Before it frees a stream, HIP waits for the last batch of its commands. ROCr's completion thread takes finished
 //! batches in any order, so HIP may report an earlier one after that, read the freed stream, and crash. Whatever frees
 //! a stream therefore waits first for the work, and then for that thread to have got through it: `hipStreamDestroy`,
-//! `hipDeviceReset`, and the end of a thread that has a stream of its own.
+//! `hipDeviceReset`, and the end of a thread that has a stream of its own. A graph with branches has streams too. Its
+//! replays keep it alive, so `hipGraphExecDestroy` waits only for the completion thread.
 
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hip_sys::{CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, STREAM_PER_THREAD};
+use hip_sys::{Arguments, CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, STREAM_PER_THREAD};
 use rocm_otel_pipeline::SECOND;
 
 use super::Hip;
@@ -31,6 +32,8 @@ pub enum Doomed {
     Stream(hip_sys::Stream),
     /// Every stream of the thread's device.
     Device,
+    /// Those that HIP has for the branches of a graph.
+    Graph,
 }
 
 impl Doomed {
@@ -49,6 +52,13 @@ impl Doomed {
                 // One that the bridge has not met may be invalid.
                 thread.with_local(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
                 Some(Self::Stream(handle))
+            }
+            Class::GraphExecChange if function.destroys_graph && hip.reports_work() => {
+                // SAFETY: the caller's promise.
+                let Arguments::Graph { exec } = (unsafe { function.abi.arguments(data, false) }) else {
+                    return None;
+                };
+                (!exec.is_null() && hip.graphs.may_have_branches(exec as u64)).then_some(Self::Graph)
             }
             _ => None,
         }

@@ -3,7 +3,6 @@
 
 mod tables;
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
@@ -126,7 +125,7 @@ impl Hip {
                         // SAFETY: the caller's promise.
                         let find = || muted(|| unsafe { self.runtime.locate(address, device) });
                         match (allocator == Allocator::Pool).then(find).flatten() {
-                            Some(Location::Device(owner)) => gpu = owner,
+                            Some(Location::Device(owner) | Location::SharedDevice(owner)) => gpu = owner,
                             Some(Location::Pinned(_)) => memory = Memory::Host,
                             Some(Location::Managed(_)) => memory = Memory::Managed,
                             Some(Location::Pageable) | None => {}
@@ -141,6 +140,8 @@ impl Hip {
                         gpu = u16::try_from(named).ok().filter(|_| !is_current).unwrap_or(device);
                         let location = if memory == Memory::Host {
                             Location::Pinned(gpu)
+                        } else if self.is_hip_6() {
+                            Location::SharedDevice(gpu)
                         } else {
                             Location::Device(gpu)
                         };
@@ -213,19 +214,8 @@ impl Hip {
         }
     }
 
-    /// Learns what the replays of `exec` allocate and free.
-    ///
-    /// # Safety
-    /// The call that this thread is in must have made `exec` of `graph`.
-    pub(super) unsafe fn follow_instantiation(
-        &self,
-        outlet: &Outlet,
-        exec: u64,
-        graph: *mut c_void,
-        time: u64,
-    ) {
-        // SAFETY: the caller's promise.
-        let nodes = muted(|| unsafe { self.runtime.memory_nodes(graph) }).unwrap_or_default();
+    /// Learns the `nodes` with which the replays of `exec` allocate and free.
+    pub(super) fn follow_instantiation(&self, outlet: &Outlet, exec: u64, nodes: Vec<MemoryNode>, time: u64) {
         self.allocations.has_memory_nodes.fetch_or(!nodes.is_empty(), Relaxed);
         if nodes.is_empty() {
             self.forget_graph(exec, time);

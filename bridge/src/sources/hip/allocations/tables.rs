@@ -170,8 +170,9 @@ impl Tables {
 
     /// Forgets the virtual memory of `gpu`, and gives the handles and sizes of its arrays.
     pub fn reset(&mut self, gpu: u16) -> Vec<(u64, u64)> {
-        self.chunks.retain(|_, it| it.location != Location::Device(gpu));
-        self.regions.retain(|_, it| it.chunk.is_none() || it.location != Location::Device(gpu));
+        let is_its = |location| [Location::Device(gpu), Location::SharedDevice(gpu)].contains(&location);
+        self.chunks.retain(|_, it| !is_its(it.location));
+        self.regions.retain(|_, it| it.chunk.is_none() || !is_its(it.location));
         self.arrays.iter().filter(|(_, it)| it.gpu == gpu).map(|(handle, it)| (*handle, it.bytes)).collect()
     }
 

@@ -24,11 +24,11 @@ impl Calls {
         let is_queued = succeeded && asked.kernels > 0;
         let is_timed_by_hip = match asked.answer {
             Answer::ObserveLaunch => {
-                let observed = muted(|| self.observer.finish(hip, outlet, frame.id, false));
+                let observed = muted(|| self.observer.finish(hip, outlet, frame.id, (None, false)));
                 if is_queued && asked.submitted == Submitted::Nothing {
                     hip.replays.note_missed_launch();
                 }
-                observed.is_some_and(|observed| observed.is_timed_by_hip)
+                observed.is_some_and(|observed| observed.imprecise > 0)
             }
             answer => answer == Answer::Time && hip.reports_work(),
         };

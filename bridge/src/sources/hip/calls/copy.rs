@@ -8,7 +8,7 @@ use super::{Calls, Frame};
 use crate::bus::Outlet;
 use crate::sources::hip::Hip;
 use crate::sources::hip::arguments::direction;
-use crate::sources::hip::copies::{self, Copied};
+use crate::sources::hip::copies::{Copied, LocatedCopy};
 use crate::sources::hip::functions::Known;
 use crate::sources::hip::local::muted;
 use crate::sources::hip::operations::Questions;
@@ -35,21 +35,21 @@ impl Calls {
         let (mut total, mut items) = (None::<Copied>, Vec::new());
         // SAFETY: the caller's promise.
         muted(|| unsafe {
-            // The null stream may stand for the thread's own, which can be captured.
-            let is_captured = || match handle {
-                0 => hip.streams.any_capturing() && !function.abi.blocks(),
-                _ => hip.is_captured(handle),
-            };
             let has_queued = asked.kernels + asked.copies > 0;
-            if !has_queued && is_captured() {
+            // The null stream may stand for the thread's own, which can be captured.
+            if !has_queued && handle == 0 && hip.streams.any_capturing() && !function.abi.blocks() {
                 return;
             }
-            for mut copied in copies::resolve(hip, copies, device, has_queued) {
-                // Up to 6.3 HIP moves only linear copies to another GPU.
-                let has_rows = || ["2D", "3D"].iter().any(|it| function.name.as_str().contains(it));
-                if copied.gpu != device && !hip.is_after(6, 3) && has_rows() {
-                    copied.gpu = device;
+            let is_captured = !has_queued && hip.is_captured(handle);
+            for copy in copies {
+                let mut copy = LocatedCopy::of(hip, copy, device);
+                if is_captured && (copy.bytes == Some(0) || hip.follow_captured_copy(handle, copy)) {
+                    continue;
                 }
+                if !has_queued && copy.may_be_skipped() {
+                    copy = LocatedCopy { bytes: Some(0), ..LocatedCopy::default() };
+                }
+                let copied = copy.on(hip, device);
                 let (direction, gpu) = (copied.direction.map(direction), Device::Ordinal(copied.gpu));
                 if let Some(bytes @ 1..) = copied.bytes {
                     outlet.count(self.sites.counter(hip, Counted::CopiedBytes(direction, gpu)), bytes);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rocm_otel_pipeline::{Device, GraphContents, GraphId, Record, Stream};
+use rocm_otel_pipeline::{Counted, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
 
 use super::{Calls, Frame};
 use crate::bus::Outlet;
@@ -10,11 +10,10 @@ use crate::sampling::Chooser;
 use crate::sources::hip::Hip;
 use crate::sources::hip::local::{muted, with_thread};
 use crate::sources::hip::operations::{Answer, Questions};
-use crate::sources::hip::replays::Observed;
+use crate::sources::hip::replays::{GraphCopies, Observed};
 use crate::sources::hip::streams::Handle;
 
 /// What a thread knows of a graph.
-#[derive(Default)]
 pub struct KnownGraph {
     /// What its packets have shown. The pipeline keeps what records have shown for as long as this is held.
     contents: Arc<GraphContents>,
@@ -22,6 +21,37 @@ pub struct KnownGraph {
     is_learned: bool,
     /// Whether its packets can't be relied on to show its kernels, so that HIP has to time it.
     is_left_to_hip: bool,
+    has_branches: bool,
+    /// None if it was instantiated unseen.
+    copies: Option<GraphCopies>,
+}
+
+impl KnownGraph {
+    #[cold]
+    fn new(hip: &Hip, exec: u64, device: u16, is_left_to_hip: bool) -> Box<Self> {
+        let nodes = hip.graphs.executable(exec);
+        Box::new(Self {
+            contents: Arc::new(GraphContents {
+                are_copies_counted: nodes.is_some(),
+                ..GraphContents::default()
+            }),
+            is_learned: false,
+            is_left_to_hip,
+            has_branches: nodes.as_ref().is_none_or(|nodes| nodes.has_branches),
+            copies: nodes.map(|nodes| GraphCopies::of(hip, &nodes, device)),
+        })
+    }
+
+    fn learn(&mut self, parts: Vec<GraphPart>, is_complete: bool) {
+        self.contents = Arc::new(GraphContents { parts, is_complete, ..*self.contents });
+    }
+
+    /// At least how many records will come of the copies and fills that HIP has `asked` about. It asks about disabled
+    /// nodes too.
+    fn commands(&self, asked: u32) -> u32 {
+        let least = |it: &GraphCopies| asked.saturating_sub(it.disabled).max(asked.min(it.enabled).min(1));
+        self.copies.as_ref().map_or(asked, least)
+    }
 }
 
 impl Calls {
@@ -32,18 +62,17 @@ impl Calls {
         chooser: &mut Chooser,
         frame: &mut Frame,
     ) -> Answer {
-        if !hip.is_hip_6() && hip.reports_work() {
-            with_thread(|thread| thread.handling.begin_launch(frame.id.get(), exec));
-        }
         // HIP checks a handle before it tells its device.
         let device = self.stream(hip, handle, true).map_or(0, |stream| stream.device);
         let is_left_to_hip = hip.replays.is_left_to_hip();
         let site = self.sites.graph(*frame.graph.insert(hip.versions.graph(exec, device, is_left_to_hip)));
         frame.site = Some(site);
         let Some(site) = self.sites.get(site) else { return Answer::DeclineGraph };
-        let KnownGraph { is_learned, is_left_to_hip, .. } = **site
-            .graph
-            .get_or_insert_with(|| Box::new(KnownGraph { is_left_to_hip, ..KnownGraph::default() }));
+        let KnownGraph { is_learned, is_left_to_hip, has_branches, .. } =
+            **site.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, is_left_to_hip));
+        if hip.reports_work() && (!hip.is_hip_6() || (has_branches && hip.is_after(6, 3))) {
+            with_thread(|thread| thread.handling.begin_launch(frame.id.get(), exec, has_branches));
+        }
         frame.proven = is_learned;
         self.weigh(hip, chooser, frame.site.filter(|_| is_learned), frame);
         let timing = (frame.weight > 0).then(|| hip.replay_timing(is_left_to_hip)).flatten();
@@ -64,22 +93,26 @@ impl Calls {
         with_thread(|thread| thread.handling.end_launch());
         (asked.answer == Answer::ObserveGraph).then_some(())?;
         let graph = self.sites.get(frame.site?)?.graph.as_mut()?;
-        let Observed { has_dispatches, operations, parts, is_unfamiliar, .. } =
-            muted(|| self.observer.finish(hip, outlet, frame.id, !graph.is_learned))?;
+        let known = (graph.copies.as_ref(), !graph.is_learned);
+        let Observed { has_packets, operations, imprecise, parts, is_unfamiliar } =
+            muted(|| self.observer.finish(hip, outlet, frame.id, known))?;
         // A launch that is captured into another graph asks nothing, and shows nothing.
-        (asked.kernels + asked.copies + operations > 0).then_some(())?;
+        (has_packets || asked.kernels + asked.copies > 0).then_some(())?;
         // Up to 7.2, a graph whose packets were seen must never be timed by HIP.
         if is_unfamiliar && hip.is_after(7, 2) {
             hip.replays.leave_to_hip();
         }
         // Without direct dispatch, HIP submits a branching graph's kernels from threads of its own.
-        graph.is_left_to_hip = !has_dispatches && asked.kernels > 0;
+        graph.is_left_to_hip = !has_packets && asked.kernels > 0;
         graph.is_learned = !graph.is_left_to_hip;
+        let commands = graph.commands(asked.copies);
         if let Some(parts) = parts {
-            let is_complete = has_dispatches && asked.copies == 0 && !is_unfamiliar;
-            graph.contents = Arc::new(GraphContents { parts, is_complete });
+            graph.learn(parts, has_packets && commands == 0 && !is_unfamiliar);
         }
-        Some(operations + asked.copies)
+        if imprecise > 0 {
+            outlet.count(self.sites.counter(hip, Counted::Repaired(Repair::ImpreciseTime)), imprecise.into());
+        }
+        Some(operations + commands)
     }
 
     /// How many operations a replay has, as far as is known, unless it has been captured into another graph.
@@ -94,7 +127,7 @@ impl Calls {
             None => {
                 graph.is_learned = questions > 0;
                 if questions == 0 && !graph.contents.is_complete {
-                    graph.contents = Arc::new(GraphContents { parts: Vec::new(), is_complete: true });
+                    graph.learn(Vec::new(), true);
                 }
                 // HIP asks once more than there are operations. A release that asks only once for a whole replay
                 // still has records to come.
@@ -104,7 +137,7 @@ impl Calls {
         Some(site.size)
     }
 
-    /// Tells the pipeline of a replay. That knows what the graph holds, and so counts its work and what is skipped of it.
+    /// Tells the pipeline of a replay. That knows what the graph holds, and so counts its kernels and what is skipped of it.
     pub(super) fn send_replay(
         &mut self,
         outlet: &mut Outlet,
@@ -113,6 +146,9 @@ impl Calls {
         exported: bool,
     ) {
         let known = frame.site.and_then(|site| self.sites.get(site)?.graph.as_deref());
+        for (counter, count) in known.iter().flat_map(|known| &known.copies).flat_map(|it| &it.counts) {
+            outlet.count(*counter, *count);
+        }
         let contents = known.map(|known| Arc::clone(&known.contents));
         let (thread, device) = (outlet.thread(), Device::Ordinal(stream.device));
         outlet.send(Record::Replay { graph, contents, thread, device, exported });

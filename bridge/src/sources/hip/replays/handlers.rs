@@ -1,14 +1,14 @@
-//! Keeps HIP 7 from reading a graph that has been freed, or is being changed.
+//! Keeps HIP from reading a graph that has been freed, or is being changed.
 //!
-//! HIP gives ROCr a signal handler for each batch of a replay, and one for a closing marker. Under any tracer, a
-//! batch's handler copies the names of its kernels from the graph, whether or not the replay is timed. The marker's
-//! handler lets go of the graph. ROCr runs handlers that are due in any order, so a graph that is destroyed in flight
-//! can be freed first. Here a marker's handler is put off until the launch's others have run, and those take turns with
-//! changes of their graph. The application waits for neither the GPU nor a host function.
+//! HIP gives ROCr a signal handler for each batch of a replay, and a last one for a closing marker, which lets go of the
+//! graph. Under any tracer, a batch's handler reads the graph: on HIP 7 the names of its kernels, and on any release the
+//! streams that it has for its branches. ROCr runs handlers that are due in any order, so a graph that is destroyed in flight
+//! can be freed first. Here a launch's last handler is put off until the others have run, and they take turns with changes
+//! of their graph. The application waits for neither the GPU nor a host function.
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::Mutex;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::time::Duration;
@@ -17,12 +17,12 @@ use hsa_sys::{HSA_STATUS_SUCCESS, Handler, Register, Status};
 use loaded::Object;
 use rocm_otel_pipeline::SECOND;
 
-use crate::guard::lock;
 use crate::os;
+use crate::sources::hip::Hip;
 use crate::sources::hip::local::with_thread;
 use crate::sources::hip::submission::Redirected;
 
-/// A handler's argument is a pointer, whose top 16 bits are free for a [`Tag`]. So a replay allocates nothing here.
+/// A handler's argument is a pointer, whose top 16 bits are free for its launch's place in `LAUNCH_STATES`. So a replay allocates nothing here.
 const TAG_SHIFT: u32 = 48;
 /// Several times the replays that HIP's queues can hold.
 const LAUNCHES: usize = 1 << 15;
@@ -33,37 +33,36 @@ const LOCK_TIMEOUT: u64 = SECOND / 4;
 static REGISTER: Redirected = Redirected::new();
 /// HIP has one function for all its batches and markers.
 static HANDLER: AtomicUsize = AtomicUsize::new(0);
-static LAUNCH_STATES: [Launch; LAUNCHES] =
-    [const { Launch { batches: AtomicU16::new(0), lock: AtomicU16::new(0) } }; LAUNCHES];
+static LAUNCH_STATES: [Launch; LAUNCHES] = [const { Launch::new() }; LAUNCHES];
 static GRAPH_LOCKS: [AtomicBool; LOCKS] = [const { AtomicBool::new(false) }; LOCKS];
-/// The markers' handlers that are due, with their values and tagged arguments.
-static DEFERRED: Mutex<Vec<(i64, usize)>> = Mutex::new(Vec::new());
 
+/// A launch's handlers are known by their tagged arguments.
 struct Launch {
-    /// Its batches whose handlers are still to run.
-    batches: AtomicU16,
+    /// How many are still to run.
+    pending: AtomicU16,
+    /// The one that was registered last.
+    last: AtomicUsize,
+    /// One that is due and has been put off, or 0. Only the completion thread uses it.
+    deferred: AtomicUsize,
     /// Its graph's place in `GRAPH_LOCKS`.
     lock: AtomicU16,
+    has_branches: AtomicBool,
 }
 
-/// A launch's place in `LAUNCH_STATES`, and in the top bit whether the handler is a marker's.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Tag(u16);
-
-impl Tag {
-    const MARKER: u16 = LAUNCHES as u16;
-
-    fn of(tagged: usize) -> Self {
-        Self((tagged >> TAG_SHIFT) as u16)
+impl Launch {
+    const fn new() -> Self {
+        Self {
+            pending: AtomicU16::new(0),
+            last: AtomicUsize::new(0),
+            deferred: AtomicUsize::new(0),
+            lock: AtomicU16::new(0),
+            has_branches: AtomicBool::new(false),
+        }
     }
 
-    fn is_marker(self) -> bool {
-        self.0 & Self::MARKER != 0
-    }
-
-    fn launch(self) -> &'static Launch {
+    fn of(tagged: usize) -> &'static Self {
         let [first, ..] = &LAUNCH_STATES;
-        LAUNCH_STATES.get(usize::from(self.0 & !Self::MARKER)).unwrap_or(first)
+        LAUNCH_STATES.get(tagged >> TAG_SHIFT).unwrap_or(first)
     }
 }
 
@@ -98,47 +97,37 @@ impl Drop for GraphLock {
 
 /// What one thread has to know to tag the handlers that it registers.
 pub struct Handling {
-    /// The launch that it is in.
-    launch: Cell<Option<Tag>>,
-    /// Whether HIP has made a marker since it last registered a handler.
-    has_marker: Cell<bool>,
+    /// The tag of the launch that it is in.
+    tag: Cell<Option<usize>>,
     /// The tagged argument of the handler that it is running, which may register itself again.
     running: Cell<usize>,
 }
 
 impl Handling {
     pub const fn new() -> Self {
-        Self { launch: Cell::new(None), has_marker: Cell::new(false), running: Cell::new(0) }
+        Self { tag: Cell::new(None), running: Cell::new(0) }
     }
 
     /// The thread begins to launch `graph`, in the call with this id.
     #[inline]
-    pub fn begin_launch(&self, call: u64, graph: u64) {
-        let tag = Tag((call % LAUNCHES as u64) as u16);
-        tag.launch().lock.store(GraphLock::place(graph), Relaxed);
-        self.launch.set(Some(tag));
-        self.has_marker.set(false);
+    pub fn begin_launch(&self, call: u64, graph: u64, has_branches: bool) {
+        let tag = (call as usize % LAUNCHES) << TAG_SHIFT;
+        Launch::of(tag).lock.store(GraphLock::place(graph), Relaxed);
+        Launch::of(tag).has_branches.store(has_branches, Relaxed);
+        self.tag.set(Some(tag));
     }
 
     #[inline]
     pub fn end_launch(&self) {
-        self.launch.set(None);
+        self.tag.set(None);
     }
 
-    /// HIP has asked whether to time a marker, as it does for each that it makes.
-    #[inline]
-    pub fn note_marker(&self) {
-        self.has_marker.set(true);
-    }
-
-    fn tag_for(&self, argument: usize) -> Option<Tag> {
-        let running = self.running.get();
-        if running != 0 && untagged(running) == argument {
-            return Some(Tag::of(running));
+    /// The tagged form of a handler's argument, and whether the handler is new.
+    fn tag(&self, argument: usize) -> Option<(usize, bool)> {
+        match self.running.get() {
+            running @ 1.. if untagged(running) == argument => Some((running, false)),
+            _ => self.tag.get().map(|tag| (tag | argument, true)),
         }
-        self.launch
-            .get()
-            .map(|Tag(launch)| Tag(launch | if self.has_marker.take() { Tag::MARKER } else { 0 }))
     }
 }
 
@@ -172,64 +161,80 @@ unsafe extern "C" fn register(
     let original = unsafe { REGISTER.original::<Register>() };
     // With a greater value, the GPU waits for the handler, which runs a host function of the application's.
     let can_tag =
-        |_: &Tag| value <= 1 && untagged(argument.addr()) == argument.addr() && is_hips_handler(handler);
-    let Some(tag) = with_thread(|thread| thread.handling.tag_for(argument.addr())).filter(can_tag) else {
+        |_: &_| value <= 1 && untagged(argument.addr()) == argument.addr() && is_hips_handler(handler);
+    let tagged = with_thread(|thread| thread.handling.tag(argument.expose_provenance())).filter(can_tag);
+    let Some((tagged, is_new)) = tagged else {
         // SAFETY: they are HIP's arguments.
         return unsafe { original(signal, condition, value, handler, argument) };
     };
-    let batches = u16::from(!tag.is_marker());
-    if batches > 0 {
-        tag.launch().batches.fetch_add(batches, SeqCst);
+    let launch = Launch::of(tagged);
+    if is_new {
+        launch.last.store(tagged, SeqCst);
     }
-    let tagged = argument.map_addr(|address| address | usize::from(tag.0) << TAG_SHIFT);
+    launch.pending.fetch_add(1, SeqCst);
     // SAFETY: they are HIP's arguments, with a handler that calls HIP's.
-    let status = unsafe { original(signal, condition, value, Some(handle), tagged) };
+    let status = unsafe { original(signal, condition, value, Some(handle), argument.with_addr(tagged)) };
     if status != HSA_STATUS_SUCCESS {
-        tag.launch().batches.fetch_sub(batches, SeqCst);
+        launch.pending.fetch_sub(1, SeqCst);
     }
     status
 }
 
-/// HIP's handler never asks to be called again for the same signal.
-unsafe extern "C" fn handle(value: i64, tagged: *mut c_void) -> bool {
-    let (tag, tagged) = (Tag::of(tagged.addr()), tagged.expose_provenance());
-    let launch = tag.launch();
-    if tag.is_marker() {
-        let mut deferred = lock(&DEFERRED);
-        if launch.batches.load(SeqCst) > 0 {
-            deferred.push((value, tagged));
-            return false;
-        }
-        drop(deferred);
-        // SAFETY: it is due.
-        return unsafe { run(value, tagged) };
-    }
-    let graph = GraphLock::acquire_at(launch.lock.load(Relaxed));
+/// HIP's handler never asks to be called again for the same signal, and only logs the signal's value.
+unsafe extern "C" fn handle(_: i64, tagged: *mut c_void) -> bool {
     // SAFETY: it is due.
-    let is_kept = unsafe { run(value, tagged) };
-    drop(graph);
-    if !is_kept && launch.batches.fetch_sub(1, SeqCst) == 1 {
-        let is_its_marker = |(_, deferred): &mut (i64, usize)| Tag::of(*deferred) == Tag(tag.0 | Tag::MARKER);
-        let due: Vec<_> = lock(&DEFERRED).extract_if(.., is_its_marker).collect();
-        // SAFETY: they were due when they were put off.
-        due.into_iter().for_each(|(value, tagged)| _ = unsafe { run(value, tagged) });
+    unsafe { run_in_order(Launch::of(tagged.addr()), tagged.addr()) };
+    false
+}
+
+/// Runs the handler that is `due`, unless that is 0, and the one that has been put off, as far as it is their turn.
+///
+/// # Safety
+/// Only on the completion thread.
+unsafe fn run_in_order(launch: &Launch, due: usize) {
+    // Of the two, at most one is the last.
+    let mut due = [launch.deferred.swap(0, Relaxed), due];
+    due.sort_by_key(|tagged| *tagged == launch.last.load(SeqCst));
+    for tagged in due.into_iter().filter(|tagged| *tagged != 0) {
+        let is_alone = launch.pending.load(SeqCst) == 1;
+        let is_last = launch.last.load(SeqCst) == tagged;
+        if is_last && !is_alone {
+            launch.deferred.store(tagged, Relaxed);
+            continue;
+        }
+        // A wait for the device gives the graph's own streams handlers too, which are due by now.
+        let completions = Hip::found().map(|hip| &hip.completions);
+        let later = completions.filter(|_| is_last && launch.has_branches.load(Relaxed));
+        // SAFETY: it is due.
+        unsafe {
+            if later.and_then(|it| it.after_pass(run_late, ptr::without_provenance_mut(tagged))).is_none() {
+                run(tagged);
+            }
+        }
     }
-    is_kept
+}
+
+unsafe extern "C" fn run_late(tagged: *mut c_void) {
+    // SAFETY: it was due when it was put off, and this is the completion thread.
+    unsafe {
+        run(tagged.addr());
+        run_in_order(Launch::of(tagged.addr()), 0);
+    }
 }
 
 /// # Safety
 /// HIP's handler must be due to be called with that argument.
-unsafe fn run(value: i64, tagged: usize) -> bool {
+unsafe fn run(tagged: usize) {
+    let launch = Launch::of(tagged);
+    let _graph = GraphLock::acquire_at(launch.lock.load(Relaxed));
     with_thread(|thread| {
         thread.handling.running.set(tagged);
         // SAFETY: the address was stored before any handler was tagged, and the caller's promise.
-        let is_kept = unsafe {
+        unsafe {
             let handler = std::mem::transmute::<usize, Option<Handler>>(HANDLER.load(SeqCst));
-            handler.is_some_and(|handler| {
-                handler(value, std::ptr::with_exposed_provenance_mut(untagged(tagged)))
-            })
-        };
+            handler.map(|handler| handler(0, ptr::with_exposed_provenance_mut(untagged(tagged))));
+        }
         thread.handling.running.set(0);
-        is_kept
-    })
+    });
+    launch.pending.fetch_sub(1, SeqCst);
 }

@@ -2,10 +2,10 @@
 //!
 //! No release of HIP up to 7.2 can time a replay safely: `docs/rocm-releases.md` lists the faults. So HIP is not
 //! asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a completion
-//! signal from the `timer`, on which the GPU stamps its start and end. `handlers` keeps HIP 7 from reading a graph that
-//! is gone, which it does under any tracer, even for a replay that is not timed.
+//! signal from the `timer`, on which the GPU stamps its start and end. `copies` tells which node a copy is of.
+//! `handlers` keeps HIP from reading a graph that is gone, which it does under any tracer, even for a replay that is not timed.
 
-mod dma;
+mod copies;
 mod handlers;
 mod observer;
 mod timer;
@@ -16,6 +16,7 @@ use hsa_sys::Rocr;
 use loaded::Object;
 use rocm_otel_pipeline::SECOND;
 
+pub use self::copies::GraphCopies;
 pub use self::handlers::{GraphLock, Handling};
 pub use self::observer::{Observed, Observer};
 use self::timer::Timer;
@@ -46,7 +47,6 @@ impl Replays {
         let timer = object.filter(|_| !HAS_INTERCEPTED.swap(true, Relaxed)).and_then(|hip| {
             // SAFETY: HIP is starting, and this is the first time.
             unsafe {
-                dma::intercept(hip);
                 handlers::intercept(hip);
                 submission::intercept(hip)?;
             }

@@ -1,23 +1,21 @@
 //! One thread's view of the packets that a timed replay or cooperative launch submits.
 
-use hip_sys::{CopyKernel, Memcpy, Size};
+use hip_sys::CopyKernel;
 use hsa_sys::{Agent, KernelDispatch, Packet, PacketType, Signal};
 use rocm_otel_pipeline::{
-    BatchItem, BatchKey, CorrelationId, Device, Geometry, GraphPart, Operation, Particulars, Record, Symbol,
-    Work,
+    CorrelationId, Device, Geometry, GraphPart, Operation, Particulars, Record, Symbol, Work,
 };
 use rustc_hash::FxHashMap;
 
+use super::copies::{GraphCopies, UnmatchedCopies};
 use super::timer::{Timed, Timer};
 use crate::bus::Outlet;
+use crate::sources::hip::Hip;
 use crate::sources::hip::operations::work_of;
 use crate::sources::hip::submission::{Packets, sees_doorbells};
-use crate::sources::hip::{Hip, copies};
 
 /// A thread that has met more kernels in graphs starts afresh.
 const MAX_KERNELS: usize = 1 << 16;
-/// In one replay.
-const MAX_TRANSFERS: usize = 1 << 16;
 
 /// Where a dispatch's times come from.
 #[derive(Clone, Copy)]
@@ -38,6 +36,7 @@ struct Dispatch {
     times: Times,
     /// False if the GPU had consumed the packet, so that it may have been a barrier.
     is_certain: bool,
+    is_cooperative: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +51,12 @@ struct Kernel {
 
 /// What a replay has shown of its graph.
 pub struct Observed {
-    /// Whether any of its packets was a kernel dispatch, or it has handed a copy to a DMA engine.
-    pub has_dispatches: bool,
+    /// Whether HIP has submitted any packet on this thread, if only a barrier.
+    pub has_packets: bool,
     /// How many of them will have a record.
     pub operations: u32,
-    /// Whether HIP times any of those itself.
-    pub is_timed_by_hip: bool,
+    /// How many of those are cooperative kernels that HIP times itself, and so wrongly.
+    pub imprecise: u32,
     /// Those packets by what they do, if that was asked for.
     pub parts: Option<Vec<GraphPart>>,
     /// Whether HIP submitted it in a way that no release up to 7.2 has.
@@ -67,8 +66,7 @@ pub struct Observed {
 #[derive(Default)]
 pub struct Observer {
     dispatches: Vec<Dispatch>,
-    /// The copies that HIP has handed to DMA engines, with their completion signals.
-    transfers: Vec<(Memcpy, u64)>,
+    has_packets: bool,
     is_unfamiliar: bool,
     timed: Vec<Timed>,
     /// By the address of their descriptors, which holds until code is unloaded.
@@ -77,18 +75,6 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// Notes a copy that HIP has handed to a DMA engine. One that there is no room for is left without a size.
-    pub fn note_transfer(&mut self, copy: Memcpy, signal: u64) -> Option<()> {
-        // The rows of one copy share a signal.
-        if let Some((Memcpy { size: Size::Bytes(total), .. }, last)) = self.transfers.last_mut()
-            && let (true, Size::Bytes(bytes)) = (*last == signal, copy.size)
-        {
-            *total = total.saturating_add(bytes);
-            return Some(());
-        }
-        (self.transfers.len() < MAX_TRANSFERS).then(|| self.transfers.push((copy, signal)))
-    }
-
     /// Notes the kernel dispatches among `packets`, and gives them signals.
     ///
     /// # Safety
@@ -107,6 +93,8 @@ impl Observer {
             packet.packet_type() == PacketType::KernelDispatch && !packet.has_completion_signal()
         };
         let timed_by_hip = has_asked && !packets.clone().any(is_bare);
+        self.has_packets = true;
+        let is_cooperative = queue.is_cooperative();
         self.is_unfamiliar |= has_asked && !timed_by_hip;
         for (index, packet) in packets {
             let packet_type = packet.packet_type();
@@ -127,7 +115,8 @@ impl Observer {
                 _ => Times::Unreachable,
             };
             let (queue, is_certain) = (queue.id() as u32, packet_type == PacketType::KernelDispatch);
-            self.dispatches.push(Dispatch { packet: packet.dispatch(), queue, index, times, is_certain });
+            let packet = packet.dispatch();
+            self.dispatches.push(Dispatch { packet, queue, index, times, is_certain, is_cooperative });
         }
         Some(())
     }
@@ -138,7 +127,7 @@ impl Observer {
         hip: &Hip,
         outlet: &mut Outlet,
         call: CorrelationId,
-        wants_parts: bool,
+        (copies, wants_parts): (Option<&GraphCopies>, bool),
     ) -> Option<Observed> {
         let timer = hip.replays.timer.as_ref()?;
         let version = hip.versions.code();
@@ -146,33 +135,24 @@ impl Observer {
             self.kernels.clear();
         }
         let (mut operations, mut is_unfamiliar) = (0, std::mem::take(&mut self.is_unfamiliar));
-        let is_timed_by_hip = self.dispatches.iter().any(|it| matches!(it.times, Times::Hip));
-        let (has_dispatches, mut counts) =
-            (!self.dispatches.is_empty() || !self.transfers.is_empty(), FxHashMap::<_, u32>::default());
-        // SAFETY: they are copies of the call that is returning.
-        let transfers =
-            self.transfers.drain(..).filter_map(|(copy, _)| unsafe { copies::of_replay(hip, copy) });
-        let mut commands: Vec<_> = transfers
-            .filter(|(_, is_staged)| !is_staged)
-            .map(|(work, _)| BatchItem { work, key: BatchKey::SizeOrDirection })
-            .collect();
-        for Dispatch { packet, queue, index, times, is_certain } in self.dispatches.drain(..) {
+        let (mut unmatched, mut counts) = (UnmatchedCopies::of(copies), FxHashMap::<_, u32>::default());
+        let mut imprecise = 0;
+        for Dispatch { packet, queue, index, times, is_certain, is_cooperative } in self.dispatches.drain(..)
+        {
             let known = self.kernels.entry(packet.kernel_object);
             let mut kernel = *known.or_insert_with(|| Kernel::at(timer, packet.kernel_object));
             if let Some(Kernel { work, copies: Some(blit), .. }) = &mut kernel
+                && !matches!(times, Times::Hip)
                 // SAFETY: it is a packet of the call that is returning.
-                && let Some((copy, _)) = unsafe { blit.read(packet.arguments as _).and_then(|it| copies::of_replay(hip, it)) }
+                && let Some(copy) = unsafe { blit.read(packet.arguments as _) }
             {
-                *work = Some(copy);
-                // HIP's record of its own command has no direction.
-                commands.extend(
-                    matches!(times, Times::Hip).then_some(BatchItem { work: copy, key: BatchKey::Size }),
-                );
+                *work = unmatched.take(copy);
             }
             is_unfamiliar |= kernel.is_none() && is_certain;
             let operation = kernel.and_then(|kernel| kernel.operation(call, packet, queue, times));
             if let Some(Operation { work, device, .. }) = operation {
                 operations += 1;
+                imprecise += u32::from(is_cooperative && matches!(times, Times::Hip));
                 if wants_parts {
                     *counts.entry((work, device)).or_default() += 1;
                 }
@@ -194,15 +174,16 @@ impl Observer {
                 _ => {}
             }
         }
+        let commands = unmatched.into_items();
         if !commands.is_empty() {
             outlet.send(Record::Batch(call, commands));
         }
         timer.submit(&hip.bridge.bus, &mut self.timed);
         let part = |((work, device), count)| GraphPart { work, device, count };
         Some(Observed {
-            has_dispatches,
+            has_packets: std::mem::take(&mut self.has_packets),
             operations,
-            is_timed_by_hip,
+            imprecise,
             parts: wants_parts.then(|| counts.into_iter().map(part).collect()),
             is_unfamiliar: is_unfamiliar || !sees_doorbells(hip),
         })
