@@ -47,7 +47,7 @@ fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
             "--package",
             "rocm-otel-bridge",
             "--package",
-            "rocm-otel-sdk-tool",
+            "rocm-otel-rocprofiler-tool",
             "--target",
             &target,
         ])

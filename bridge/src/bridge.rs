@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, TryRecvError};
-use rocm_otel_settings::{Detail, Settings};
+use rocm_otel_config::{Detail, Settings};
 
 use crate::bus::{self, Bus, Pressure};
 use crate::guard::{self, lock};
@@ -49,7 +49,7 @@ impl Bridge {
     /// Starts the bridge, unless it is disabled. This may run inside another library's constructor, with
     /// the loader's lock held, so it waits for no thread.
     pub fn start() -> Option<&'static Self> {
-        if FORKED.load(Relaxed) || (BRIDGE.get().is_none() && loaded::is_second_copy()) {
+        if FORKED.load(Relaxed) || (BRIDGE.get().is_none() && rocm_otel_preload::is_second_copy()) {
             return None;
         }
         HAS_BEGUN.store(true, Relaxed);

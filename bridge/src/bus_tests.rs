@@ -1,4 +1,4 @@
-//! The bus on real threads. It stands apart, since `tests/models` compiles the bus with loom's atomics.
+//! The bus on real threads. It stands apart, since `tests/loom` compiles the bus with loom's atomics.
 
 use std::sync::Arc;
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
+use rocm_otel_config::Detail;
 use rocm_otel_control::{ControlFile, Listener, Request, State, Status};
 use rocm_otel_pipeline::SECOND;
-use rocm_otel_settings::Detail;
 
 use crate::bridge::Bridge;
 use crate::life::Cause;
@@ -30,7 +30,7 @@ fn listen(bridge: &Bridge) {
     let mut listener = loop {
         match Listener::bind() {
             Ok(listener) => break listener,
-            Err(error) if rocm_otel_guest::is_shortage(&error) => sleep(CHECK_INTERVAL),
+            Err(error) if rocm_otel_preload::is_shortage(&error) => sleep(CHECK_INTERVAL),
             Err(error) => return tracing::warn!("`rocm-otel ctl` can't reach this process: {error}"),
         }
     };

@@ -38,7 +38,7 @@ impl Next {
     fn address(&self) -> Option<*mut c_void> {
         let known = Some(self.1.load(Relaxed)).filter(|address| !address.is_null());
         known.or_else(|| {
-            keep_errno(|| loaded::next_definition(self.0)).inspect(|it| self.1.store(*it, Relaxed))
+            keep_errno(|| rocm_otel_preload::next_definition(self.0)).inspect(|it| self.1.store(*it, Relaxed))
         })
     }
 }

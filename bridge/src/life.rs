@@ -126,19 +126,19 @@ extern "C" fn at_load() {
 static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn before_fork() {
-    contain((), loaded::before_fork);
+    contain((), rocm_otel_preload::before_fork);
     memory::before_fork();
 }
 
 extern "C" fn in_parent() {
     memory::after_fork();
-    loaded::after_fork(false);
+    rocm_otel_preload::after_fork(false);
 }
 
 extern "C" fn in_child() {
     memory::after_fork();
     Bridge::note_fork();
-    loaded::after_fork(true);
+    rocm_otel_preload::after_fork(true);
     steps::after_fork();
     contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
 }

@@ -11,7 +11,7 @@ pub fn refresh() -> bool {
     static SEEN: AtomicU64 = AtomicU64::new(0);
     // What was seen before the bridge started is looked at again once it has.
     let running = Bridge::running().is_some();
-    let loads = loaded::loads() << 1 | u64::from(running);
+    let loads = rocm_otel_preload::loads() << 1 | u64::from(running);
     let changed = SEEN.load(Relaxed) != loads;
     if changed {
         published::find();

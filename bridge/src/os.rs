@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, thread};
 
-pub use rocm_otel_guest::{sleep, spawn_postponed, uncancellable};
 use rocm_otel_pipeline::{Reading, SECOND};
+pub use rocm_otel_preload::{sleep, spawn_postponed, uncancellable};
 
 #[inline]
 fn clock(id: libc::clockid_t) -> u64 {
@@ -73,13 +73,13 @@ pub fn random<const N: usize>() -> [u64; N] {
 
 /// Starts a thread that takes none of the application's signals, and whose panic switches the bridge off.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
-    rocm_otel_guest::spawn(name, || crate::guard::contain((), body))
+    rocm_otel_preload::spawn(name, || crate::guard::contain((), body))
 }
 
 /// The same for a thread that is worth having late. If the process is out of threads or memory, a later
 /// [`spawn_postponed`] starts it.
 pub fn spawn_or_postpone(name: &'static str, body: impl FnOnce() + Send + 'static) {
-    if let Err(error) = rocm_otel_guest::spawn_or_postpone(name, || crate::guard::contain((), body)) {
+    if let Err(error) = rocm_otel_preload::spawn_or_postpone(name, || crate::guard::contain((), body)) {
         tracing::warn!("can't start the thread {name} for now: {error}");
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 
 use anyhow::{Context, anyhow, ensure};
-use sdk_sys::{Counter, Sdk};
+use rocprofiler_sys::{Counter, Sdk};
 
 use crate::text::{self, Align, Page, Table};
 use crate::{doctor, sdk};

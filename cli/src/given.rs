@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 
 use anyhow::{bail, ensure};
-use rocm_otel_settings::{LogLevel, Problem, Settings, origin, var};
+use rocm_otel_config::{LogLevel, Problem, Settings, origin, var};
 
 /// The variable and value of each flag that was given.
 pub struct Given(pub Vec<(&'static str, OsString)>);

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rocm_otel_source::REGISTER_LIBRARY;
-use sdk_sys::{FILE_NAMES, Sdk, Version};
+use rocm_otel_compat::REGISTER_LIBRARY;
+use rocprofiler_sys::{FILE_NAMES, Sdk, Version};
 
 use crate::child;
 

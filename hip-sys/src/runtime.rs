@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use loaded::{Object, Open};
+use rocm_otel_preload::{Object, Open};
 
 use crate::graphs::GraphQueries;
 use crate::lookup::Lookups;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 
-use loaded::{Object, is_in_a_copy, next_definition};
+use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
 
 use crate::Status;
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use crate::Status;
 

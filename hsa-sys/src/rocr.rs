@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::ptr;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use loaded::{Object, Open};
+use rocm_otel_preload::{Object, Open};
 
 use crate::{HSA_STATUS_SUCCESS, Status};
 

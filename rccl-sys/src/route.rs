@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use loaded::{Object, is_in_a_copy, next_definition};
+use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
 
 use crate::{Comm, SUCCESS, Status, Table};
 

@@ -1,6 +1,6 @@
 //! `rocm.otel.records` balances against what the program issued, and the `otel.sdk.*` metrics agree.
 
-use rocm_otel_tests::{Finished, Hip, Mode, Receiver, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Mode, Receiver, Telemetry, Transport, on_each_hip};
 
 use crate::workload::{Budgeted, Obedient, all_executed, calls_made, workload};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rocm_otel_tests::{Finished, Run, Running};
+use rocm_otel_harness::{Finished, Run, Running};
 use serde_json::Value;
 
 use crate::workload::{Obedient, eventually};

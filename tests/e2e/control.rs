@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Run, Running, Transport, artifacts, available, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Run, Running, Transport, artifacts, available, on_each_hip};
 
 use crate::command::{ctl, start, try_ctl};
 use crate::workload::{
@@ -176,7 +176,7 @@ fn all_reaches_each_traced_process(hip: &Hip) {
         .detail("off")
         .succeed();
     assert_eq!(finished.stdout.matches("active, detail all").count(), 2, "{}", finished.stdout);
-    let telemetry = rocm_otel_tests::Telemetry::read_folder(folder.path());
+    let telemetry = rocm_otel_harness::Telemetry::read_folder(folder.path());
     let mut services: Vec<_> =
         telemetry.of_type("kernel").iter().map(|span| span.resource.text("service.name")).collect();
     services.sort_unstable();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
-use rocm_otel_tests::{Hip, Run, Running, Telemetry, on_each_hip};
+use rocm_otel_harness::{Hip, Run, Running, Telemetry, on_each_hip};
 
 use crate::workload::{Obedient, eventually, workload};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rocm_otel_tests::differential::{Fault, Script, Summary, Trial, generate, shrink};
-use rocm_otel_tests::{Hip, Release, Run, on_each_hip};
+use rocm_otel_harness::differential::{Fault, Script, Summary, Trial, generate, shrink};
+use rocm_otel_harness::{Hip, Release, Run, on_each_hip};
 
 /// On HIP 6.4, two untraced runs of seed 2 differ in a capture's status, so it has no control there.
 fn seeds(hip: &Hip) -> [u64; 3] {

@@ -4,8 +4,10 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use rocm_otel_harness::{
+    Finished, Hip, Mode, Rccl, Receiver, Release, Run, Transport, available, on_each_hip,
+};
 use rocm_otel_runtimes::Python;
-use rocm_otel_tests::{Finished, Hip, Mode, Rccl, Receiver, Release, Run, Transport, available, on_each_hip};
 
 on_each_hip!(it_names_the_hip_of_a_command_and_the_self_test_traces_every_gpu_through_it);
 
@@ -76,7 +78,7 @@ fn the_self_test_fails_when_the_library_traces_nothing() {
     Hip::test(Release::Conda, |hip| {
         let folder = tempfile::tempdir_in(rocm_otel_runtimes::workspace::target_dir()).unwrap();
         let command = folder.path().join("rocm-otel");
-        let original = rocm_otel_tests::artifacts::command();
+        let original = rocm_otel_harness::artifacts::command();
         fs::hard_link(&original, &command).or_else(|_| fs::copy(&original, &command).map(drop)).unwrap();
         symlink(hip.plugin("other_hsa_tool"), folder.path().join("librocm_otel.so")).unwrap();
         let run =

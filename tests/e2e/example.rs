@@ -1,6 +1,6 @@
 //! The `inference` example, untraced, does on the device what it says. The demo relies on that.
 
-use rocm_otel_tests::{Hip, Run, artifacts, on_each_hip};
+use rocm_otel_harness::{Hip, Run, artifacts, on_each_hip};
 
 /// One pass through the model: the embedding, twelve kernels for each of four layers, and three to sample.
 const KERNELS_PER_TOKEN: usize = 52;

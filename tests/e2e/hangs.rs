@@ -1,6 +1,6 @@
 //! Waits that outlast the hang timeout are reported while they last, whether or not their work is sampled.
 
-use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport, on_each_hip, requests};
+use rocm_otel_harness::{Hip, Receiver, Run, Span, Telemetry, Transport, on_each_hip, requests};
 
 use crate::command::ctl;
 use crate::workload::Budgeted;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use flate2::write::GzEncoder;
 use opentelemetry_proto::tonic::trace::v1::TracesData;
 use prost::Message;
-use rocm_otel_tests::{Mode, Receiver, Run, Telemetry, Transport};
+use rocm_otel_harness::{Mode, Receiver, Run, Telemetry, Transport};
 use serde_json::{Value, json};
 
 fn span(id: u64, parent: Option<u64>, name: &str) -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocm_otel_tests::{Hip, Ledger, Operation, Run, Span, Telemetry, on_each_hip};
+use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, Telemetry, on_each_hip};
 
 /// The virtual GPU's scratch slots: 32 waves of 64 work-items on each of 104 compute units.
 const LANES: u64 = 104 * 32 * 64;

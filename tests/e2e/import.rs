@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rocm_otel_tests::{Finished, Mode, Receiver, Run, Telemetry, Transport, artifacts};
+use rocm_otel_harness::{Finished, Mode, Receiver, Run, Telemetry, Transport, artifacts};
 use tempfile::TempDir;
 
 const SECRET: &str = "hunter2";

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Hip, Release, Span, Telemetry, on_each_hip};
+use rocm_otel_harness::{Hip, Release, Span, Telemetry, on_each_hip};
 use tempfile::TempDir;
 
 use crate::layout::{USUAL, disguised, patched};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rocm_otel_tests::{Finished, Hip, Release, Run, Sdk, on_each_hip, sdk};
+use rocm_otel_harness::{Finished, Hip, Release, Run, Sdk, on_each_hip, sdk};
 use tempfile::TempDir;
 
 use crate::doctor::{doctor, finding};
@@ -80,7 +80,7 @@ fn a_release_in_disguise_gives_the_same_trace(hip: &Hip) {
         let (run, keys) = (run.succeed(), ["rocm.memory.bytes", "rocm.stream.id", "rocm.kernel.grid_size"]);
         assert_eq!(run.messages(), [""; 0]);
         let telemetry = run.telemetry();
-        let describe = |span: &&rocm_otel_tests::Span| {
+        let describe = |span: &&rocm_otel_harness::Span| {
             format!("{} {:?} {:?}", span.name, span.error, keys.map(|key| span.get(key)))
         };
         telemetry.of_type("api").iter().map(describe).collect::<Vec<_>>()

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use rocm_otel_tests::{Finished, Ledger, Run, Runtime, Span, Telemetry, available, llama};
+use rocm_otel_harness::{Finished, Ledger, Run, Runtime, Span, Telemetry, available, llama};
 
 const TOKENS: usize = 64;
 /// Long enough that a kernel's middle tells it from its neighbours, whatever the error between two clocks.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rocm_otel_tests::{Hip, Point, PointValue, Receiver, Release, Run, Signal, Telemetry, Transport};
+use rocm_otel_harness::{Hip, Point, PointValue, Receiver, Release, Run, Signal, Telemetry, Transport};
 
 use crate::trace::oracle::own_kernels;
 use crate::workload::{Obedient, patient, series, workload};

@@ -1,6 +1,6 @@
 //! The metrics that HIP feeds: their forms, what is exact and what is estimated, and the cap on series.
 
-use rocm_otel_tests::{Finished, Hip, PointValue, Receiver, Run, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, PointValue, Receiver, Run, Telemetry, Transport, on_each_hip};
 
 use crate::workload::{
     Budgeted, KERNELS, Obedient, all_executed, assert_close, calls_made, executed, seconds, series, workload,

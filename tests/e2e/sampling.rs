@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_tests::{Hip, Span, Telemetry, on_each_hip};
+use rocm_otel_harness::{Hip, Span, Telemetry, on_each_hip};
 
 use crate::traceparent::{PARENT, TRACE, under_parent};
 use crate::workload::{Budgeted, KERNELS, Obedient, assert_close, assert_no_orphans, eventually, workload};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Transport, available, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Transport, available, on_each_hip};
 
 on_each_hip!(launching_neither_allocates_nor_calls_the_system_in_the_bridge);
 

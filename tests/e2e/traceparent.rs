@@ -1,6 +1,6 @@
 //! The span that tests hand a process through `TRACEPARENT`.
 
-use rocm_otel_tests::Run;
+use rocm_otel_harness::Run;
 
 pub const TRACE: u128 = 0x4bf9_2f35_77b3_4da6_a3ce_929d_0e0e_4736;
 pub const PARENT: u64 = 0x00f0_67aa_0ba9_02b7;

@@ -1,6 +1,6 @@
 //! The real HIP runs on the virtual GPU, and the ledger says what the program did. No tracer is loaded.
 
-use rocm_otel_tests::{Hip, Ledger, Operation, Run, on_each_hip};
+use rocm_otel_harness::{Hip, Ledger, Operation, Run, on_each_hip};
 
 use crate::trace::oracle::{BLOCK_SIZE, own_kernels};
 

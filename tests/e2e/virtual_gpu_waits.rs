@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocm_otel_tests::{Hip, Ledger, Operation, Rccl, on_each_hip};
+use rocm_otel_harness::{Hip, Ledger, Operation, Rccl, on_each_hip};
 
 use crate::trace::oracle::BLOCK_SIZE;
 

@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rocm_otel_harness::{Finished, NativeLibrary, Run, Sdk, Telemetry, artifacts, available, sdk};
 use rocm_otel_runtimes::Python;
-use rocm_otel_tests::{Finished, NativeLibrary, Run, Sdk, Telemetry, artifacts, available, sdk};
 use tempfile::TempDir;
 
 use crate::doctor::{doctor, finding};

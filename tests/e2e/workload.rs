@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rocm_otel_tests::{Finished, Hip, Ledger, Operation, Point, Run, Running, Telemetry};
+use rocm_otel_harness::{Finished, Hip, Ledger, Operation, Point, Run, Running, Telemetry};
 
 /// How the short name of each of the program's kernels begins, by its number.
 pub const KERNELS: [&str; 5] = ["scale", "softmax", "gemm", "flash_attention_fwd", "vectorized_elementwise"];

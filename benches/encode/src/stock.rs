@@ -15,8 +15,8 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData, SpanProcessor};
 use prost::Message;
 use rocm_otel_kernel_name::{KernelName, Namer};
+use rocm_otel_model::names::attr;
 use rocm_otel_pipeline::{Arguments, CorrelationId, Symbol, Work};
-use rocm_otel_telemetry::names::attr;
 
 use crate::Encoder;
 use crate::bridge::EPOCH;

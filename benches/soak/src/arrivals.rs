@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rocm_otel_tests::{Account, Receiver, Signal, Telemetry};
+use rocm_otel_harness::{Account, Receiver, Signal, Telemetry};
 
 #[derive(Default)]
 pub struct Arrivals {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rocm_otel_tests::Hip;
-use rocm_otel_tests::differential::{
+use rocm_otel_harness::Hip;
+use rocm_otel_harness::differential::{
     DETAILS, Fault, Finding, Script, Summary, Trial, generate, keep, shrink,
 };
 

@@ -11,7 +11,7 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rocm_otel_tests::{Hip, Release, Transport};
+use rocm_otel_harness::{Hip, Release, Transport};
 
 const USAGE: &str = "\
 Usage: cargo xtask soak [PART] [RELEASE] [WORDS]

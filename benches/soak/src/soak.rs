@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rocm_otel_tests::{Footprint, Hip, Mode, Receiver, Running, Transport};
+use rocm_otel_harness::{Footprint, Hip, Mode, Receiver, Running, Transport};
 
 use crate::arrivals::Arrivals;
 

@@ -1,6 +1,6 @@
 //! What must hold of a soak.
 
-use rocm_otel_tests::Footprint;
+use rocm_otel_harness::Footprint;
 
 use crate::soak::{Outcome, Round};
 

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 use std::ptr;
 
+use rocm_otel_config::tracestate::Sampling;
 use rocm_otel_pipeline::Context;
-use rocm_otel_settings::tracestate::Sampling;
 
 use crate::context;
 

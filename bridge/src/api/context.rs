@@ -6,9 +6,9 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use libc::{EINVAL, ENOENT, ENOSPC};
+use rocm_otel_config::TraceParent;
+use rocm_otel_config::tracestate::{self, Sampling};
 use rocm_otel_pipeline::{Context, Record, Repair, SpanRef};
-use rocm_otel_settings::TraceParent;
-use rocm_otel_settings::tracestate::{self, Sampling};
 
 use super::abi::RawContext;
 use super::{Outcome, status};

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rocm_otel_last_launches::{Kind, LastLaunches, Sign};
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
-use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
 use super::pulse::{Pulse, PulseReader};

@@ -8,8 +8,8 @@ pub mod steps;
 
 use std::cell::Cell;
 
+use rocm_otel_config::tracestate::Sampling;
 use rocm_otel_pipeline::{Context, Repair, Scope, SpanRef, U56};
-use rocm_otel_settings::tracestate::Sampling;
 
 use self::steps::Ticket;
 

@@ -18,7 +18,7 @@ static ANY: AtomicBool = AtomicBool::new(false);
 pub fn add(provider: Provider) -> bool {
     let address = provider as usize;
     // A provider that was unloaded without being removed would be called at a dead address.
-    if let Some(object) = loaded::Object::containing(address as *const _) {
+    if let Some(object) = rocm_otel_preload::Object::containing(address as *const _) {
         object.pin();
     }
     ANY.store(true, Ordering::Relaxed);

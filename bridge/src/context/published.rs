@@ -4,9 +4,9 @@
 use std::ffi::CStr;
 use std::sync::{Mutex, OnceLock};
 
-use loaded::{Object, ThreadLocal};
+use rocm_otel_config::tracestate::Sampling;
 use rocm_otel_pipeline::Context;
-use rocm_otel_settings::tracestate::Sampling;
+use rocm_otel_preload::{Object, ThreadLocal};
 
 const SYMBOL: &CStr = c"otel_thread_ctx_v1";
 

@@ -49,7 +49,7 @@ pub fn is_available() -> bool {
 #[cold]
 #[inline(never)]
 fn fall_back(size: usize, align: usize, system: &dyn Fn() -> *mut c_void) -> *mut c_void {
-    let limit = match (rocm_otel_guest::is_own_thread(), size < SMALL_BYTES) {
+    let limit = match (rocm_otel_preload::is_own_thread(), size < SMALL_BYTES) {
         (true, false) => OWN_THREADS_LIMIT,
         (true, true) => OWN_THREADS_SMALL_LIMIT,
         (false, _) => 8,

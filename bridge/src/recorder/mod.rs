@@ -7,8 +7,8 @@ use std::cell::{Cell, RefMut};
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
-use rocm_otel_settings::Detail;
 
 use self::ranges::Ranges;
 use crate::bridge::Bridge;

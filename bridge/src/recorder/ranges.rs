@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair};
-use rocm_otel_telemetry::SpanType;
 
 use super::{Recorder, Thread, with_thread};
 use crate::bridge::Bridge;

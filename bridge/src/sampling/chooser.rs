@@ -1,8 +1,8 @@
 //! One thread's part in sampling: which unit of work its calls belong to, and what was decided on that.
 
 use fastrand::Rng;
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{Export, SECOND};
-use rocm_otel_settings::Detail;
 
 use super::{Sampler, Stride};
 use crate::context::Whose;

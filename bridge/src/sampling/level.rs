@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use rocm_otel_settings::Detail;
+use rocm_otel_config::Detail;
 
 use crate::guard::lock;
 

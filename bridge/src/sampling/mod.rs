@@ -12,8 +12,8 @@ mod stride;
 mod tests;
 
 use fastrand::Rng;
+use rocm_otel_config::{Detail, Settings, tracestate};
 use rocm_otel_pipeline::{Context, Export, Position, SECOND, U56};
-use rocm_otel_settings::{Detail, Settings, tracestate};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
@@ -39,7 +39,7 @@ pub struct Sampler {
     favour: Favour,
     requests: Requests,
     /// For the application's spans.
-    rule: rocm_otel_settings::Sampler,
+    rule: rocm_otel_config::Sampler,
     step_ratio: f64,
     collectives: Collectives,
     exceptions: Limit,
@@ -172,7 +172,7 @@ impl Sampler {
 
 /// Whether `OTEL_TRACES_SAMPLER` keeps the children of a sampled parent.
 #[inline]
-fn keeps(rule: rocm_otel_settings::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
+fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
     rule.parent_based
         || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
 }

@@ -3,8 +3,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use rocm_otel_model::TraceId;
 use rocm_otel_pipeline::Export;
-use rocm_otel_telemetry::TraceId;
 
 const WAYS: usize = 8;
 const SETS: usize = 8_192;

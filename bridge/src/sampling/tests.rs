@@ -1,8 +1,8 @@
 //! The sampler's parts, on simulated time and seeded chance.
 
 use fastrand::Rng;
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::SECOND;
-use rocm_otel_settings::Detail;
 
 use super::budget::{Budget, Refill};
 use super::exception::{Habit, Limit, Rate};

@@ -10,8 +10,8 @@ mod roctx;
 mod sdk;
 mod startup;
 
+use rocm_otel_config::Detail;
 use rocm_otel_control::{Runtime, Source, Status};
-use rocm_otel_settings::Detail;
 
 pub use self::hip::Round;
 use self::hip::{Hip, Slot};

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use loaded::{Object, is_in_a_copy};
+use rocm_otel_preload::{Object, is_in_a_copy};
 
 use crate::guard::contain;
 use crate::os::bytes;

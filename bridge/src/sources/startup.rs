@@ -10,7 +10,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use hip_sys::{Error, Runtime};
 use hsa_sys::{ApiTable, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS, Status, ToolPriority};
-use sdk_sys::{NO_TOOLS, Register, TABLE_TAKEN};
+use rocprofiler_sys::{NO_TOOLS, Register, TABLE_TAKEN};
 
 use crate::bridge::Bridge;
 use crate::guard::contain;
@@ -101,7 +101,7 @@ unsafe extern "C-unwind" fn rocprofiler_register_library_api_table(
     status
 }
 
-const _: sdk_sys::RegisterTable = rocprofiler_register_library_api_table;
+const _: rocprofiler_sys::RegisterTable = rocprofiler_register_library_api_table;
 
 /// # Safety
 /// `tables` must be those of a ROCr that this thread is starting.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use rocm_otel_last_launches::{Ending, Keeping, LastLaunches};
-use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Resource, Value};
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Resource, Value};
 
 use crate::bridge::Bridge;
 use crate::os;

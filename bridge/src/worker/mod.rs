@@ -12,13 +12,13 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
+use rocm_otel_config::{DEFAULT_QUEUE_SIZE, Detail};
 use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Account, Snapshot, Value};
 use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Watch};
-use rocm_otel_settings::{DEFAULT_QUEUE_SIZE, Detail};
-use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Account, Snapshot, Value};
 
 use self::last_launches::Keeper;
 pub use self::machine::Environment;

@@ -1,7 +1,7 @@
 //! When to ask the sources for the records that their runtime holds back, and when to let them leave it.
 
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{Pipeline, SECOND, Stream};
-use rocm_otel_settings::Detail;
 
 use super::TICK;
 use crate::sources::{self, Round};

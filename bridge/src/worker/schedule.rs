@@ -1,7 +1,7 @@
 //! When metrics go out. Back ends charge for points, so an endpoint gets them seldom. Files get them often,
 //! since a signal may end the process at any time.
 
-use rocm_otel_settings::Settings;
+use rocm_otel_config::Settings;
 
 use crate::os::nanoseconds;
 

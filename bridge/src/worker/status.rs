@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use rocm_otel_control::{Destination, Gpu, Hang, Status};
 use rocm_otel_export::DestinationStatus;
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Account, Outcome, SpanType, Value};
 use rocm_otel_pipeline::SECOND;
-use rocm_otel_telemetry::names::attr;
-use rocm_otel_telemetry::{Account, Outcome, SpanType, Value};
 
 use super::machine::Machine;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use rocm_otel_config::{Endpoint, ExportSettings, Protocol};
 use rocm_otel_export::{Refusal, Signal, probe};
-use rocm_otel_settings::{Endpoint, ExportSettings, Protocol};
 
 use super::Finding;
 use crate::launch::DEFAULT_OUTPUT;

@@ -16,7 +16,7 @@ mod workload;
 use std::ffi::{OsString, c_int};
 use std::{env, io};
 
-use rocm_otel_settings::{Detail, Settings};
+use rocm_otel_config::{Detail, Settings};
 
 use self::findings::{Finding, Findings};
 use self::libraries::Libraries;

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::path::PathBuf;
 
 use hip_sys::Version;
-use rocm_otel_settings::{Settings, Source};
+use rocm_otel_config::{Settings, Source};
 
 use super::libraries::Library;
 use super::probe::{self, HipAnswer, LayoutAnswer};
@@ -108,7 +108,7 @@ fn known_rccl_fault(number: c_int, hip: Option<Version>) -> Option<Finding> {
             "For those, use ROCm 7.0 or later.",
         ));
     }
-    hip.filter(|hip| !rocm_otel_source::takes_rccl_plugin(*hip)).map(|_| {
+    hip.filter(|hip| !rocm_otel_compat::takes_rccl_plugin(*hip)).map(|_| {
         Finding::warning(
             "The RCCL of ROCm 7.1.0 can crash under any profiler plugin, so it gets none, and less is known of its collectives",
             "Use ROCm 7.1.1 or later.",
@@ -135,7 +135,7 @@ fn check_source(libraries: &Libraries, refusal: Option<&str>, settings: &Setting
         None => Finding::note("No rocprofiler-sdk was found, which only counters and --source sdk need"),
     };
     let sdk = installed.unwrap_or_else(|| Err("there is no rocprofiler-sdk".to_owned())).map(drop);
-    let choice = rocm_otel_source::choose(settings.source, |name| env::var_os(name), || sdk.clone());
+    let choice = rocm_otel_compat::choose(settings.source, |name| env::var_os(name), || sdk.clone());
     let said = format!("The source is {}, because {}", choice.source, choice.reason);
     let unusable = |why| format!("HIP's tracer callback can't be used: {why}");
     let of_source = match (choice.source, refusal, sdk) {

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::path::Path;
 use std::{env, fs};
 
-use rocm_otel_settings::var;
-use rocm_otel_telemetry::names::attr;
+use rocm_otel_config::var;
+use rocm_otel_model::names::attr;
 
 use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
 use super::{Finding, Libraries, probe};

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
+use rocm_otel_config::ExportSettings;
 use rocm_otel_export::{DestinationStatus, Exporter, Options};
 use rocm_otel_import::Sink;
+use rocm_otel_model::{Outcome, Snapshot, SpanBatch};
 use rocm_otel_pipeline::Span;
-use rocm_otel_settings::ExportSettings;
-use rocm_otel_telemetry::{Outcome, Snapshot, SpanBatch};
 
 /// Enough for every connection to have a request in flight and another waiting.
 const QUEUE_SPANS: usize = 16_384;

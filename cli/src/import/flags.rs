@@ -5,7 +5,7 @@ use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rocm_otel_settings::{Limits, Sampler, Settings, parse_duration, var};
+use rocm_otel_config::{Limits, Sampler, Settings, parse_duration, var};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 

@@ -13,10 +13,10 @@ use std::{fs, io};
 
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
+use rocm_otel_config::Settings;
 use rocm_otel_import::{Anchor, Capture, Process, Schedule, Source, Staging};
-use rocm_otel_settings::Settings;
-use rocm_otel_telemetry::Value;
-use rocm_otel_telemetry::names::attr;
+use rocm_otel_model::Value;
+use rocm_otel_model::names::attr;
 
 use self::delivery::{Delivery, Total};
 pub use self::flags::Flags;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use rocm_otel_settings::var;
+use rocm_otel_config::var;
 
 use crate::given::Given;
 

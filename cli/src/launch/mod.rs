@@ -17,7 +17,7 @@ use std::process::Command;
 use std::{env, io};
 
 use anyhow::Context;
-use rocm_otel_settings::{Problem, var};
+use rocm_otel_config::{Problem, var};
 
 pub use flags::Flags;
 pub use output::{DEFAULT_OUTPUT, check as check_output};

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use nix::unistd::{AccessFlags, access};
-use rocm_otel_settings::{Endpoint, Problem, var};
+use rocm_otel_config::{Endpoint, Problem, var};
 
 use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
 use crate::given::{self, Given};

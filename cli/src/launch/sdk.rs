@@ -5,8 +5,8 @@ use std::env;
 use std::ffi::OsString;
 
 use anyhow::{anyhow, ensure};
-use rocm_otel_settings::{Settings, Source, var};
-use rocm_otel_source::{FORCE_LOAD, MACHINES_SDK, needs_sdk};
+use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, needs_sdk};
+use rocm_otel_config::{Settings, Source, var};
 
 use super::library;
 use crate::given::Given;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rocm_otel_kernel_name::Namer;
 use rocm_otel_last_launches::{Contents, Ending, Entry, Kind};
-use rocm_otel_telemetry::names::attr;
+use rocm_otel_model::names::attr;
 use serde::Serialize;
 
 use super::files::Damage;

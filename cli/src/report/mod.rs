@@ -26,7 +26,7 @@ use std::process;
 use std::time::Duration;
 
 use anyhow::Context;
-use rocm_otel_settings::parse_duration;
+use rocm_otel_config::parse_duration;
 
 use crate::text::{self, Page};
 use crate::{FAILED, launch};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::names::{attr, metric};
 
 use super::intervals::Extent;
 use super::tally::slot;

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use rocm_otel_control::Records;
-use rocm_otel_telemetry::SpanType;
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::SpanType;
+use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
 use super::files::Damage;

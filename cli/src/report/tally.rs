@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use rocm_otel_telemetry::names::{attr, metric};
-use rocm_otel_telemetry::{Outcome, SpanType};
+use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{Outcome, SpanType};
 use serde::Serialize;
 
 use super::domains::Subject;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::names::{attr, metric};
 
 use super::domains::{Domain, Subject};
 use super::series::Series;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_telemetry::SpanType;
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::SpanType;
+use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
 use super::intervals::Intervals;

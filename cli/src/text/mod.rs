@@ -8,9 +8,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
+use rocm_otel_config::Printable;
 use rocm_otel_control::Records;
-use rocm_otel_settings::Printable;
-use rocm_otel_telemetry::Outcome;
+use rocm_otel_model::Outcome;
 use serde::Serialize;
 
 pub use table::{Align, Table};

@@ -1,6 +1,6 @@
 //! Columns that line up.
 
-use rocm_otel_settings::Printable;
+use rocm_otel_config::Printable;
 use unicode_width::UnicodeWidthStr;
 
 const LONGEST_CELL: usize = 80;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use rocm_otel_control::{Destination, Gpu, Listener, Request, Runtime, Status};
-use rocm_otel_telemetry::{Account, Outcome, SpanType};
+use rocm_otel_model::{Account, Outcome, SpanType};
 
 use crate::Sandbox;
 

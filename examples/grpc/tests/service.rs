@@ -1,6 +1,6 @@
 //! The example's server and client on the real HIP, exporting with the bridge to one receiver.
 
-use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Receiver, Run, Span, Telemetry, Transport, on_each_hip};
 
 on_each_hip!(each_of_64_concurrent_requests_has_its_own_kernels, an_unsampled_request_is_only_in_the_metrics);
 

@@ -14,7 +14,7 @@ use std::ffi::{CString, c_void};
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use self::child::Child;
 use self::experiments::Subject;

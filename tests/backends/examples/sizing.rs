@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use rocm_otel_backends::{Prometheus, Server, Tiers};
-use rocm_otel_tests::{Hip, Mode, Receiver, Release};
+use rocm_otel_harness::{Hip, Mode, Receiver, Release};
 use serde_json::json;
 
 const PROCESSES: u32 = 8;

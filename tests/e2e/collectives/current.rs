@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rocm_otel_tests::{Finished, Hip, RcclStandIn, Release, Run, Span, Telemetry, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, RcclStandIn, Release, Run, Span, Telemetry, on_each_hip};
 
 use super::plugin::plugin;
 use super::{ids, kernels, rank};

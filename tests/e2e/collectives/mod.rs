@@ -7,7 +7,7 @@ pub mod spans;
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Finished, Span, Telemetry, Value};
+use rocm_otel_harness::{Finished, Span, Telemetry, Value};
 
 /// The kernels beneath a span.
 fn kernels<'a>(telemetry: &'a Telemetry, span: &'a Span) -> Vec<&'a Span> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rocm_otel_tests::{Finished, Hip, Rccl};
+use rocm_otel_harness::{Finished, Hip, Rccl};
 
 use super::spans::assert_rounds;
 

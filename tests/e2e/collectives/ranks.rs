@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocm_otel_tests::{Rccl, Span, Telemetry, requests};
+use rocm_otel_harness::{Rccl, Span, Telemetry, requests};
 use serde_json::json;
 
 use super::{accounted, ids, kernels, rank};

@@ -1,6 +1,6 @@
 //! What a call's span and metrics say, by each way of reaching RCCL.
 
-use rocm_otel_tests::{Finished, Rccl, Run, Span, Telemetry, requests};
+use rocm_otel_harness::{Finished, Rccl, Run, Span, Telemetry, requests};
 
 use super::{accounted, ids, kernels, rank};
 

@@ -1,6 +1,6 @@
 //! Requests under the span budget, and under the limit on a trace's size.
 
-use rocm_otel_tests::{Hip, on_each_hip, requests};
+use rocm_otel_harness::{Hip, on_each_hip, requests};
 
 use crate::workload::Budgeted;
 

@@ -1,7 +1,7 @@
 //! Contexts, ranges, links and providers through `rocm_otel.h`, and what it does with bad input.
 
-use rocm_otel_tests::requests::{self, NONE};
-use rocm_otel_tests::{Hip, Run, on_each_hip};
+use rocm_otel_harness::requests::{self, NONE};
+use rocm_otel_harness::{Hip, Run, on_each_hip};
 
 use super::{event_names, paths, repairs, run_and_check};
 

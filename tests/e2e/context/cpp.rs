@@ -1,8 +1,8 @@
 //! The C++ guards, and the adapter on the real opentelemetry-cpp.
 
+use rocm_otel_harness::requests::{self, NONE};
+use rocm_otel_harness::{Hip, NativeLibrary, Program, available, on_each_hip};
 use rocm_otel_runtimes::tool;
-use rocm_otel_tests::requests::{self, NONE};
-use rocm_otel_tests::{Hip, NativeLibrary, Program, available, on_each_hip};
 
 use super::{paths, run_and_check, steps};
 

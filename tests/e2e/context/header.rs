@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use rocm_otel_harness::{Run, available};
 use rocm_otel_runtimes::{tool, workspace};
-use rocm_otel_tests::{Run, available};
 
 const STRICT: [&str; 8] =
     ["-O2", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Werror"];

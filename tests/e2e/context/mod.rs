@@ -9,7 +9,7 @@ mod steps;
 mod thread_context;
 mod why_slow;
 
-use rocm_otel_tests::{Run, Telemetry, requests};
+use rocm_otel_harness::{Run, Telemetry, requests};
 
 /// Runs a program traced. Returns what it exported and, as `assert_kernels_are_where_meant` does, the
 /// requests of its kernels.
@@ -33,7 +33,7 @@ fn paths(telemetry: &Telemetry, request: u64) -> Vec<String> {
     kernels.map(path).collect()
 }
 
-fn event_names(span: &rocm_otel_tests::Span) -> Vec<&str> {
+fn event_names(span: &rocm_otel_harness::Span) -> Vec<&str> {
     span.events.iter().map(|(name, _)| name.as_str()).collect()
 }
 

@@ -1,8 +1,8 @@
 //! Ranges and marks from the real `libroctx64`, linked and through `dlsym`.
 
+use rocm_otel_harness::requests::{self, NONE};
+use rocm_otel_harness::{Hip, NativeLibrary, Release, Telemetry, available, on_each_hip};
 use rocm_otel_runtimes::tool;
-use rocm_otel_tests::requests::{self, NONE};
-use rocm_otel_tests::{Hip, NativeLibrary, Release, Telemetry, available, on_each_hip};
 
 use super::{event_names, paths, repairs};
 

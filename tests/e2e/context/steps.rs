@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::requests::{self, NONE};
-use rocm_otel_tests::{Hip, Release, Run, Telemetry, Value, on_each_hip};
+use rocm_otel_harness::requests::{self, NONE};
+use rocm_otel_harness::{Hip, Release, Run, Telemetry, Value, on_each_hip};
 
 use super::repairs;
 

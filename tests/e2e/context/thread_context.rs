@@ -1,8 +1,8 @@
 //! `otel_thread_ctx_v1`, wherever an SDK defines it.
 
+use rocm_otel_harness::requests::NONE;
+use rocm_otel_harness::{Hip, Run, on_each_hip};
 use rocm_otel_runtimes::workspace;
-use rocm_otel_tests::requests::NONE;
-use rocm_otel_tests::{Hip, Run, on_each_hip};
 
 use super::run_and_check;
 

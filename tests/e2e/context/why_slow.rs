@@ -1,6 +1,6 @@
 //! A request's summary and its synchronisations' links, against the device's own account.
 
-use rocm_otel_tests::{Hip, Ledger, Span, Telemetry, on_each_hip, requests};
+use rocm_otel_harness::{Hip, Ledger, Span, Telemetry, on_each_hip, requests};
 
 on_each_hip!(
     the_breakdown_matches_the_ledger,

@@ -1,7 +1,7 @@
 //! `rocm.memory.usage` follows each allocation for as long as it lives, on the GPU that has it.
 
-use rocm_otel_tests::differential::memory_usage;
-use rocm_otel_tests::{Hip, Telemetry, on_each_hip};
+use rocm_otel_harness::differential::memory_usage;
+use rocm_otel_harness::{Hip, Telemetry, on_each_hip};
 
 use crate::workload::{Obedient, eventually, patient, workload};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::differential::Copied;
-use rocm_otel_tests::{Hip, Ledger, Operation, Run, Span, on_each_hip};
+use rocm_otel_harness::differential::Copied;
+use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, on_each_hip};
 
 use crate::trace::oracle::{assert_accounted_for, assert_whole};
 use crate::workload::{Budgeted, patient};

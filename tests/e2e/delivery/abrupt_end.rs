@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
-use rocm_otel_tests::{Hip, Ledger, Receiver, Run, Running, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Ledger, Receiver, Run, Running, Telemetry, Transport, on_each_hip};
 
 use crate::workload::{Obedient, all_executed};
 

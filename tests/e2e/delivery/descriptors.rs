@@ -1,6 +1,6 @@
 //! The exporter's sockets and files, in a host that closes descriptors or dies of SIGPIPE and SIGXFSZ.
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Run, Signal, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Run, Signal, Telemetry, Transport, on_each_hip};
 
 use crate::trace::oracle::assert_launches_match;
 use crate::workload::{eventually, patient};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use rocm_otel_tests::{Hip, Run, on_each_hip};
+use rocm_otel_harness::{Hip, Run, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
 use crate::workload::{Obedient, patient, workload};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use opentelemetry_proto::tonic::trace::v1::TracesData;
 use prost::Message;
-use rocm_otel_tests::{Hip, Mode, Receiver, Run, Signal, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Run, Signal, Transport, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
 use crate::trace::oracle::{largest_trace, own_kernels};

@@ -8,7 +8,7 @@ mod outages;
 mod secrets;
 mod sharing;
 
-use rocm_otel_tests::{Finished, Telemetry};
+use rocm_otel_harness::{Finished, Telemetry};
 
 use crate::workload::all_executed;
 

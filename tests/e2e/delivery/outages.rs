@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Running, Signal, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Running, Signal, Transport, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
 use crate::command::{ctl, start};
@@ -114,7 +114,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     const MOST_MEBIBYTES: f64 = 160.0;
     const ROUND: u64 = 10_000;
     let receiver = Receiver::start();
-    let quick = |run: rocm_otel_tests::Run| {
+    let quick = |run: rocm_otel_harness::Run| {
         run.kernel_time(100, 0).env("VGPU_LEDGER", "").timeout(Duration::from_secs(1800)).spawn()
     };
     let mut control = quick(hip.program("workload").run().arg("start"));

@@ -1,6 +1,6 @@
 //! Header values and passwords reach the receiver or the proxy, and no log, status or finding.
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Run, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Run, Transport, on_each_hip};
 
 use crate::command::{ctl, start};
 use crate::workload::{Obedient, workload};

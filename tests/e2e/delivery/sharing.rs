@@ -1,6 +1,6 @@
 //! Beside an application whose own SDK has settings: its key stays its own, and nothing is lost for them.
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Release, Run, Transport};
+use rocm_otel_harness::{Hip, Mode, Receiver, Release, Run, Transport};
 
 use crate::workload::workload;
 

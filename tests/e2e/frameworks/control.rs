@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_tests::{Finished, Ledger, Run, Running};
+use rocm_otel_harness::{Finished, Ledger, Run, Running};
 
 /// `LOG_AQL` for grids, and for names `LOG_KERN` on HIP 6 and `LOG_KERN2` on HIP 7.2.
 const LOG_MASK: u32 = 0x8 | 0x80 | 0x20_0000;

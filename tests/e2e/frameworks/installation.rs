@@ -7,8 +7,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rocm_otel_harness::{Run, Runtime, available};
 use rocm_otel_runtimes::{Framework, tool, workspace};
-use rocm_otel_tests::{Run, Runtime, available};
 use tempfile::TempDir;
 
 pub struct Installation {

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rocm_otel_tests::{Running, Runtime, available, llama};
+use rocm_otel_harness::{Running, Runtime, available, llama};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -9,7 +9,7 @@ mod python;
 
 use std::time::Duration;
 
-use rocm_otel_tests::{Finished, Run, Running, Telemetry};
+use rocm_otel_harness::{Finished, Run, Running, Telemetry};
 
 use control::{Control, kernels_by_grid};
 

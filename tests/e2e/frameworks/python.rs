@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use rocm_otel_harness::{Hip, Release, Running, Runtime, available, on_each_hip};
 use rocm_otel_runtimes::Framework;
-use rocm_otel_tests::{Hip, Release, Running, Runtime, available, on_each_hip};
 
 use super::installation::Installation;
 use super::{Grids, assert_has_kernels, assert_traced_to_its_end, replays};

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
-use rocm_otel_tests::{Finished, Hip, Run, Running, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Run, Running, on_each_hip};
 use serde_json::{Value, json};
 
 use super::{beside_control_with, scene, traced};

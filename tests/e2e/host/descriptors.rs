@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rocm_otel_tests::{Hip, Receiver, Run, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Receiver, Run, Telemetry, Transport, on_each_hip};
 
 use super::{assert_complete, beside_control, beside_control_with, scene};
 use crate::workload::eventually;

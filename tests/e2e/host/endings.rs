@@ -5,10 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
 
-use rocm_otel_runtimes::workspace;
-use rocm_otel_tests::{
+use rocm_otel_harness::{
     Finished, Hip, Mode, Receiver, Release, Run, Running, Telemetry, Transport, on_each_hip, requests,
 };
+use rocm_otel_runtimes::workspace;
 use serde_json::{Value, json};
 
 use super::{assert_complete, beside_control, scene, traced};

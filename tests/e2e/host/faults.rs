@@ -1,6 +1,6 @@
 //! An internal fault switches the library off, says so once, and leaves the program alone.
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::{beside_control_with, scene};
 use crate::trace::oracle::own_kernels;

@@ -1,6 +1,6 @@
 //! Graphs and copies, which set off HIP's faults in timing them, run as they do untraced. Each kernel is counted.
 
-use rocm_otel_tests::{Hip, Run, on_each_hip};
+use rocm_otel_harness::{Hip, Run, on_each_hip};
 
 use super::{beside_control, scene, traced};
 use crate::trace::oracle::own_kernels;

@@ -16,7 +16,7 @@ mod streams;
 mod threads;
 mod times;
 
-use rocm_otel_tests::{Finished, Hip, Run, Running, Telemetry};
+use rocm_otel_harness::{Finished, Hip, Run, Running, Telemetry};
 
 use crate::trace::oracle::own_kernels;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use rocm_otel_harness::{Hip, Receiver, Run, Telemetry, Transport, artifacts, on_each_hip};
 use rocm_otel_runtimes::workspace;
-use rocm_otel_tests::{Hip, Receiver, Run, Telemetry, Transport, artifacts, on_each_hip};
 
 use super::{assert_complete, beside_control, beside_control_with, scene, traced};
 use crate::python::python;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rocm_otel_tests::{Finished, Hip, Release, Run, artifacts, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Release, Run, artifacts, on_each_hip};
 
 use super::assert_complete;
 

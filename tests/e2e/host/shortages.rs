@@ -1,6 +1,6 @@
 //! A process that runs out of memory, threads or descriptors carries on, and so does its tracing.
 
-use rocm_otel_tests::{Finished, Hip, Mode, Receiver, Release, Span, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Mode, Receiver, Release, Span, Telemetry, Transport, on_each_hip};
 
 use super::{assert_complete, beside_control, beside_control_with, scene, traced};
 use crate::trace::oracle::own_kernels;

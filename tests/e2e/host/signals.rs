@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Mutex;
 
-use rocm_otel_tests::{Hip, Receiver, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Receiver, Transport, on_each_hip};
 
 use super::threads::{field, threads};
 use super::{assert_complete, beside_control, beside_control_with, scene};

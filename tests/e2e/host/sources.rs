@@ -1,6 +1,6 @@
 //! The scenes of a difficult host, with rocprofiler-sdk as the source and with HSA's calls traced.
 
-use rocm_otel_tests::{Hip, Run, Sdk, on_each_hip, on_each_sdk};
+use rocm_otel_harness::{Hip, Run, Sdk, on_each_hip, on_each_sdk};
 
 use super::{assert_complete, scene, traced};
 

@@ -1,6 +1,6 @@
 //! Streams end as they do untraced, however much of their work is still to be reported.
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::{assert_complete, beside_control, scene};
 

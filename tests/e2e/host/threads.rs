@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use rocm_otel_tests::{Hip, Running, on_each_hip};
+use rocm_otel_harness::{Hip, Running, on_each_hip};
 
 use super::{assert_complete, beside_control, beside_control_with, scene};
 

@@ -1,6 +1,6 @@
 //! Impossible intervals, and clocks that disagree. A step of the wall clock is in `trace/time.rs`.
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::{assert_complete, beside_control, scene};
 use crate::trace::oracle::{assert_same_length, own_kernels, parent};

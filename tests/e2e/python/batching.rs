@@ -1,6 +1,6 @@
 //! `examples/python/batching.py`: steps in a forked worker serve the requests of another process.
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::{Server, on_hip, python, run};
 

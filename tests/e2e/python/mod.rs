@@ -7,8 +7,8 @@ mod service;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
+use rocm_otel_harness::{Finished, Hip, Receiver, Run, Running, Span, Telemetry, Transport, available};
 use rocm_otel_runtimes::{Python, workspace};
-use rocm_otel_tests::{Finished, Hip, Receiver, Run, Running, Span, Telemetry, Transport, available};
 
 pub fn python() -> Option<&'static Python> {
     static PROVIDED: OnceLock<Result<Python, String>> = OnceLock::new();

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 
-use rocm_otel_runtimes::{Python, workspace};
-use rocm_otel_tests::{
+use rocm_otel_harness::{
     Hip, Mode, Receiver, Release, Run, Span, Telemetry, Transport, available, on_each_hip,
 };
+use rocm_otel_runtimes::{Python, workspace};
 
 use super::{ancestry, blocks, on_hip, python, run};
 

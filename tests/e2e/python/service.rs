@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::{Server, ancestry, blocks, on_hip, python, run};
 

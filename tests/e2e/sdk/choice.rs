@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rocm_otel_tests::{Finished, Run, Sdk, artifacts, on_each_sdk};
+use rocm_otel_harness::{Finished, Run, Sdk, artifacts, on_each_sdk};
 
 use super::{FROM_SDK, launched};
 use crate::command::{ctl, start};

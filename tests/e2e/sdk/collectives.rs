@@ -1,6 +1,6 @@
 //! RCCL's calls through the SDK.
 
-use rocm_otel_tests::{Rccl, Sdk};
+use rocm_otel_harness::{Rccl, Sdk};
 
 use super::FROM_SDK;
 use crate::collectives::spans::assert_rounds;

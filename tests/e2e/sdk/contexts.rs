@@ -1,6 +1,6 @@
 //! The SDK's contexts start and stop with the detail and the sampler, and the status shows them.
 
-use rocm_otel_tests::{Sdk, on_each_sdk};
+use rocm_otel_harness::{Sdk, on_each_sdk};
 
 use super::{FROM_SDK, await_status, launched, scene};
 use crate::command::{ctl, start};

@@ -1,7 +1,7 @@
 //! Hardware counters. Nothing here really counts, so values are checked only against the stand-in's rule:
 //! `SQ_WAVES` is a kernel's work-items by 64.
 
-use rocm_otel_tests::{Finished, Run, Sdk, Span, Value, on_each_sdk};
+use rocm_otel_harness::{Finished, Run, Sdk, Span, Value, on_each_sdk};
 
 use super::{await_status, launched, scene};
 use crate::command::{ctl, start};

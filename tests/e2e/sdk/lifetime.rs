@@ -1,6 +1,6 @@
 //! The SDK starts before HIP and ends among the exit handlers, in forked children too.
 
-use rocm_otel_tests::{Sdk, on_each_sdk};
+use rocm_otel_harness::{Sdk, on_each_sdk};
 
 use super::{FROM_SDK, scene};
 use crate::trace::oracle::assert_launches_match;
@@ -42,7 +42,7 @@ fn a_tool_that_comes_too_late_for_the_sdk_is_named(sdk: &Sdk) {
 #[test]
 fn a_second_copy_of_the_sdk_is_declined_and_the_first_goes_on() {
     Sdk::test_stand_in("0.6", |sdk| {
-        let second = rocm_otel_tests::sdk::stand_in("1");
+        let second = rocm_otel_harness::sdk::stand_in("1");
         let run = scene(sdk, "sdk_scenes", "second_sdk", FROM_SDK).arg(second).succeed();
         assert!(
             matches!(run.messages()[..], [it] if it.contains("a second rocprofiler-sdk")),

@@ -8,7 +8,7 @@ mod lifetime;
 mod parity;
 mod rocr;
 
-use rocm_otel_tests::{Run, Running, Sdk};
+use rocm_otel_harness::{Run, Running, Sdk};
 
 use crate::command::ctl;
 use crate::workload::{eventually, workload};

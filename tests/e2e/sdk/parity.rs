@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Finished, Sdk, Span, Telemetry, on_each_sdk};
+use rocm_otel_harness::{Finished, Sdk, Span, Telemetry, on_each_sdk};
 
 use super::{FROM_SDK, launched, scene};
 use crate::trace::oracle::{

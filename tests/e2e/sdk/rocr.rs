@@ -1,6 +1,6 @@
 //! ROCr's calls, scratch memory and allocations, with the SDK as the source.
 
-use rocm_otel_tests::{Sdk, Span, on_each_sdk};
+use rocm_otel_harness::{Sdk, Span, on_each_sdk};
 
 use super::{FROM_SDK, scene};
 use crate::trace::oracle::parent;

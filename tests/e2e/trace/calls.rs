@@ -1,6 +1,6 @@
 //! Calls by name, with their arguments, their status and the work that they queue.
 
-use rocm_otel_tests::{Hip, Receiver, Span, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Receiver, Span, Transport, on_each_hip};
 
 use super::oracle::{assert_accounted_for, assert_launches_match, is_the_programs, parent};
 use super::scene;

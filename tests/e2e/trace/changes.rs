@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rocm_otel_tests::{Hip, on_each_hip, requests};
+use rocm_otel_harness::{Hip, on_each_hip, requests};
 
 use super::fully_traced;
 

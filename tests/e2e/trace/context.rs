@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Hip, on_each_hip};
+use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, largest_trace};
 use super::{fully_traced, scene};

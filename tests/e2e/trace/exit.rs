@@ -1,6 +1,6 @@
 //! What is pending at exit is exported or counted as lost, and never holds the process for ever.
 
-use rocm_otel_tests::{Hip, Mode, Receiver, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Mode, Receiver, Transport, on_each_hip};
 
 use super::oracle::assert_launches_match;
 use super::{fully_traced, scene};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_tests::{Hip, Run, Telemetry, on_each_hip};
+use rocm_otel_harness::{Hip, Run, Telemetry, on_each_hip};
 
 use super::oracle::{assert_launches_match, parent};
 use super::scene;

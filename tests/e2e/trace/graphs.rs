@@ -1,6 +1,6 @@
 //! Each replay of a graph has its own work under it.
 
-use rocm_otel_tests::{Finished, Hip, Release, Run, Span, Telemetry, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Release, Run, Span, Telemetry, on_each_hip};
 
 use super::launches::counted;
 use super::oracle::{assert_accounted_for, assert_sequence_matches, largest_trace, own_kernels, parent};

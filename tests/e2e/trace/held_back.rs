@@ -1,6 +1,6 @@
 //! The records that HIP keeps until a stream is waited on arrive anyway, and the program can't tell.
 
-use rocm_otel_tests::{Hip, Run, Running, on_each_hip};
+use rocm_otel_harness::{Hip, Run, Running, on_each_hip};
 
 use super::oracle::{assert_launches_match, own_kernels};
 use super::scene;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocm_otel_tests::{Finished, Hip, Ledger, Run, Telemetry, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Ledger, Run, Telemetry, on_each_hip};
 
 use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
 use super::scene;

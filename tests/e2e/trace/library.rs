@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rocm_otel_tests::artifacts;
+use rocm_otel_harness::artifacts;
 
 /// The lines that a tool of binutils, which the C compiler needs too, prints about the library.
 fn inspect(tool: &str, flags: &[&str]) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rocm_otel_tests::{Finished, Hip, Run, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, Run, on_each_hip};
 use tempfile::TempDir;
 
 use super::oracle::assert_launches_match;

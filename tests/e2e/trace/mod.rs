@@ -15,7 +15,7 @@ mod settings;
 mod time;
 mod volume;
 
-use rocm_otel_tests::{Hip, Run};
+use rocm_otel_harness::{Hip, Run};
 
 /// Under load, the default deadline would make these tests measure the machine.
 const PATIENT_EXIT: &str = "60s";

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rocm_otel_tests::{Ledger, Operation, Span, Telemetry};
+use rocm_otel_harness::{Ledger, Operation, Span, Telemetry};
 
 /// `BLOCK_SIZE` in `hip_kernels.h`.
 pub const BLOCK_SIZE: u64 = 64;

@@ -1,6 +1,6 @@
 //! Bad input gets one message that names it, and `run` with no flags ends in a report.
 
-use rocm_otel_tests::{Finished, Hip, on_each_hip};
+use rocm_otel_harness::{Finished, Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, own_kernels};
 use super::{PATIENT_EXIT, scene};

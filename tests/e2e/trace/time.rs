@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use rocm_otel_tests::{Hip, Ledger, on_each_hip};
+use rocm_otel_harness::{Hip, Ledger, on_each_hip};
 
 use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
 use super::scene;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rocm_otel_tests::{Hip, Receiver, Telemetry, Transport, on_each_hip};
+use rocm_otel_harness::{Hip, Receiver, Telemetry, Transport, on_each_hip};
 
 use super::PATIENT_EXIT;
 use super::oracle::{BLOCK_SIZE, assert_launches_match, largest_trace, parent};

@@ -1,5 +1,5 @@
 // What differs between the SDK's generations, by SDK_VERSION: 400, 500, 600 or 10000. Records are written
-// byte by byte at the offsets that the SDK's headers give, and share nothing with sdk-sys.
+// byte by byte at the offsets that the SDK's headers give, and share nothing with rocprofiler-sys.
 #pragma once
 #include <cstdint>
 #include <cstring>

@@ -1,4 +1,4 @@
-//! Uses `rocm-otel-api` on real HIP, with the numbered requests of `tests/src/requests.rs`. The argument
+//! Uses `rocm-otel-api` on real HIP, with the numbered requests of `tests/harness/src/requests.rs`. The argument
 //! names a scenario.
 
 mod gpu;

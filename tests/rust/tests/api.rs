@@ -1,7 +1,7 @@
 //! `rocm-otel-api` on the built bridge and the real HIP.
 
-use rocm_otel_tests::requests::{self, NONE};
-use rocm_otel_tests::{Hip, Run, on_each_hip};
+use rocm_otel_harness::requests::{self, NONE};
+use rocm_otel_harness::{Hip, Run, on_each_hip};
 
 on_each_hip!(
     guards_undo_only_what_they_did,
@@ -17,7 +17,7 @@ fn scenario(hip: &Hip, name: &str) -> Run {
 
 #[test]
 fn without_the_bridge_a_program_runs_as_it_would_without_the_crate() {
-    Hip::test(rocm_otel_tests::Release::Conda, |hip| {
+    Hip::test(rocm_otel_harness::Release::Conda, |hip| {
         for (name, kernels) in [("guards", 5), ("steps", 5), ("opentelemetry", 170), ("tracing", 170)] {
             let finished = scenario(hip, name).succeed();
             let ledger = finished.ledger();

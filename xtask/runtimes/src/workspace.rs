@@ -31,7 +31,7 @@ impl Binaries {
     /// Builds them in the release profile, and returns their folder.
     pub fn build(self) -> Result<PathBuf> {
         let packages: &[&str] = match self {
-            Self::Product => &["rocm-otel", "rocm-otel-bridge", "rocm-otel-sdk-tool"],
+            Self::Product => &["rocm-otel", "rocm-otel-bridge", "rocm-otel-rocprofiler-tool"],
             Self::VirtualGpu => &["rocm-otel-virtual-gpu"],
             Self::Examples => &["rocm-otel-examples"],
         };

@@ -9,8 +9,8 @@ use hip_sys::{
     StatusQuery,
 };
 
-use rocm_otel_settings::Detail;
-use rocm_otel_telemetry::SpanType;
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
 
 use super::Hip;
 use super::calls::Return;

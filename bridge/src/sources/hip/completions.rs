@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use hsa_sys::{HSA_STATUS_SUCCESS, RunLater};
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use crate::os;
 

@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hsa_sys::HSA_STATUS_SUCCESS;
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use super::submission::Redirected;
 

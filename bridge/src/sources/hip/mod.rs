@@ -30,8 +30,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crossbeam_channel::Sender;
 use hip_sys::{Probe, Runtime, Version};
-use loaded::Object;
-use rocm_otel_settings::Detail;
+use rocm_otel_config::Detail;
+use rocm_otel_preload::Object;
 
 use self::allocations::Allocations;
 use self::completions::Completions;

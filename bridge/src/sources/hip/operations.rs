@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{Device, Operation, Particulars, Record, Symbol, Work};
-use rocm_otel_settings::Detail;
 use rustc_hash::FxHashMap;
 
 use super::arguments::direction;

@@ -94,7 +94,7 @@ impl Hip {
             Release { version, layout, pci_addresses, measured, fallback_deadline: deadline.into() }
         });
         let Some(outcome) = first else { return release };
-        if version.is_some_and(|version| !rocm_otel_source::takes_rccl_plugin(version)) {
+        if version.is_some_and(|version| !rocm_otel_compat::takes_rccl_plugin(version)) {
             rccl::plugin::withdraw();
         }
         let name = version.map_or("HIP".to_owned(), |version| format!("HIP {version}"));

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use hip_sys::Callback;
-use rocm_otel_settings::Detail;
+use rocm_otel_config::Detail;
 
 use super::{Hip, callback};
 use crate::guard::lock;

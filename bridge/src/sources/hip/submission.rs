@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use hsa_sys::Queue;
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use super::Hip;
 use super::local::{Thread, with_thread};

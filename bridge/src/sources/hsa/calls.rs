@@ -1,9 +1,9 @@
 //! One thread's HSA calls. Inside a HIP call they share its fate, and elsewhere they are sampled as it would be.
 
 use hsa_sys::{HSA_STATUS_SUCCESS, Status};
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Counted, Domain, Export, Record, Symbol, Usage};
-use rocm_otel_settings::Detail;
-use rocm_otel_telemetry::SpanType;
 use rustc_hash::FxHashMap;
 
 use crate::bridge::Bridge;

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Export, Record, Scratch, ScratchEvent};
-use rocm_otel_telemetry::SpanType;
 
 use super::calls;
 use crate::bridge::Bridge;

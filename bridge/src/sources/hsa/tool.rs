@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use hsa_sys::{ApiTable, CallObserver, FUNCTIONS, Guarded, Status, Tables};
-use rocm_otel_settings::Settings;
+use rocm_otel_config::Settings;
 
 use super::Queues;
 use super::calls::{self, Function};
@@ -28,7 +28,7 @@ pub fn is_attached() -> bool {
 /// `root` must be what ROCr passes to its tools.
 pub unsafe fn attach(root: *mut ApiTable) {
     let (settings, _) = Settings::read(|name| std::env::var_os(name));
-    if settings.disabled || loaded::is_second_copy() {
+    if settings.disabled || rocm_otel_preload::is_second_copy() {
         return;
     }
     let wants_calls = settings.hsa_calls && Bridge::start().is_some();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::{Comm as Handle, Function, IN_PROGRESS, SUCCESS, Status};
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Annotation, AnnotationKind, Communicator, CorrelationId, Export, Position, Record};
-use rocm_otel_telemetry::SpanType;
 
 use super::communicators::{self, COMING, Comm, EXPECTED};
 use super::local::{self, MOST_MEMBERS, Member, Opening, State};

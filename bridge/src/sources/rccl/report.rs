@@ -3,11 +3,11 @@
 use std::num::NonZeroU64;
 
 use rccl_sys::{Function, IN_PROGRESS, Kernel, SUCCESS, Status};
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{
     Carrier, Collective, CollectiveRecord, CorrelationId, Exchange, Export, Method, Pattern, Position, Record,
 };
-use rocm_otel_settings::Detail;
-use rocm_otel_telemetry::SpanType;
 
 use super::calls::Entered;
 use super::communicators::{self, Comm, Told};

@@ -4,8 +4,8 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use loaded::Object;
 use rccl_sys::{Route, Table};
+use rocm_otel_preload::Object;
 
 use super::interposed::{TRACED, hook};
 use crate::bridge::Bridge;

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use hip_sys::{Class, Function, Runtime, SUCCESS};
 use rocm_otel_pipeline::CorrelationId;
-use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
 use crate::bridge::Bridge;

@@ -2,7 +2,7 @@
 //! takes a call inside an interposed one for part of that.
 
 use rccl_sys::Function;
-use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
 use super::operations::Operations;

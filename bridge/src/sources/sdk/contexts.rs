@@ -3,8 +3,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use rocm_otel_settings::{Detail, Settings};
-use sdk_sys::{Buffer, Sdk};
+use rocm_otel_config::{Detail, Settings};
+use rocprofiler_sys::{Buffer, Sdk};
 
 use super::counters::{self, DeviceContext};
 use super::switch::Switch;

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock, RwLock};
 use std::time::Duration;
 
+use rocm_otel_config::{Settings, Source as Asked};
 use rocm_otel_pipeline::SECOND;
-use rocm_otel_settings::{Settings, Source as Asked};
-use sdk_sys::{Sdk, Tool};
+use rocprofiler_sys::{Sdk, Tool};
 
 use super::contexts::Contexts;
 use super::counters::Counters;

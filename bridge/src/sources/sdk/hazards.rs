@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hip_sys::Runtime;
-use loaded::Object;
-use rocm_otel_source::GRAPH_BATCHES;
-use sdk_sys::{Sdk, Version};
+use rocm_otel_compat::GRAPH_BATCHES;
+use rocm_otel_preload::Object;
+use rocprofiler_sys::{Sdk, Version};
 
 use super::{FALLBACK, Source, entry};
 use crate::environ;
@@ -66,7 +66,7 @@ impl Hazards {
             serial: AtomicU64::new(0),
             pinned: AtomicBool::new(false),
             next_leak_warning: AtomicU64::new(FIRST_LEAK_WARNING),
-            tools: Mutex::new((loaded::loads(), tools())),
+            tools: Mutex::new((rocm_otel_preload::loads(), tools())),
         }
     }
 
@@ -111,7 +111,7 @@ impl Hazards {
             );
         }
         let (loads, known) = &mut *lock(&self.tools);
-        if std::mem::replace(loads, loaded::loads()) != *loads {
+        if std::mem::replace(loads, rocm_otel_preload::loads()) != *loads {
             let before = std::mem::replace(known, tools());
             for tool in known.iter().filter(|tool| !before.contains(tool)) {
                 tracing::warn!(

@@ -11,9 +11,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use hip_sys::Runtime;
-use rocm_otel_settings::Settings;
-use rocm_otel_source::{FORCE_LOAD, MACHINES_SDK, REGISTER_LIBRARY, needs_sdk};
-use sdk_sys::{FILE_NAMES, LoadError, Register, Sdk};
+use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, REGISTER_LIBRARY, needs_sdk};
+use rocm_otel_config::Settings;
+use rocprofiler_sys::{FILE_NAMES, LoadError, Register, Sdk};
 
 use super::entry;
 use crate::bridge::Bridge;
@@ -40,7 +40,11 @@ pub fn before_registration(register: &Register, runtime: &[u8]) -> Option<impl D
 fn join_if_needed(register: &Register) {
     let (settings, _) = Settings::read(|name| env::var_os(name));
     let is_needed = needs_sdk(&settings, |name| env::var_os(name)) && !Bridge::is_forked();
-    if is_needed && !entry::is_configured() && !loaded::is_second_copy() && !HAS_TRIED.swap(true, SeqCst) {
+    if is_needed
+        && !entry::is_configured()
+        && !rocm_otel_preload::is_second_copy()
+        && !HAS_TRIED.swap(true, SeqCst)
+    {
         let _ = find(register).and_then(|sdk| join(register, &sdk)).map_err(entry::decline);
     }
 }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use rocm_otel_config::Settings;
 use rocm_otel_pipeline::{SECOND, Symbol};
-use rocm_otel_settings::Settings;
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 use rustc_hash::FxHashMap;
-use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
 use crate::bridge::Bridge;

@@ -1,6 +1,6 @@
 //! ROCTx's calls, as `librocprofiler-sdk-roctx` reports them. This adds the callers that interposition misses.
 
-use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
 use super::operations::Operations;

@@ -27,10 +27,10 @@ use std::sync::atomic::{AtomicBool, Ordering, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use hip_sys::{Runtime, Version};
+use rocm_otel_compat::{Choice, choose};
+use rocm_otel_config::{Detail, Settings, Source as Asked};
 use rocm_otel_pipeline::Device;
-use rocm_otel_settings::{Detail, Settings, Source as Asked};
-use rocm_otel_source::{Choice, choose};
-use sdk_sys::{Agent, Sdk};
+use rocprofiler_sys::{Agent, Sdk};
 
 use self::contexts::Contexts;
 use self::counters::Counters;

@@ -3,7 +3,7 @@
 
 use std::sync::OnceLock;
 
-use sdk_sys::{Callback, Kind, Sdk};
+use rocprofiler_sys::{Callback, Kind, Sdk};
 
 pub struct Operations<T>(OnceLock<Vec<(u32, T)>>);
 

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use hsa_sys::{Action, Event, FUNCTIONS, ScratchObserver};
 use rocm_otel_pipeline::Device;
-use sdk_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::operations::Operations;
 use super::{SOURCE, running};
@@ -98,7 +98,7 @@ impl OnCallback for Scratch {
         contain(None, || {
             let action = SCRATCH.of(callback)?;
             // SAFETY: the SDK is calling for scratch memory.
-            let sdk_sys::Scratch { agent, queue, flags, bytes, .. } = *unsafe { callback.scratch() };
+            let rocprofiler_sys::Scratch { agent, queue, flags, bytes, .. } = *unsafe { callback.scratch() };
             let event = Event::new(action, queue, flags);
             match (callback.phase, running()?.0.device(agent)) {
                 (Phase::Enter, Device::Node(node) | Device::Ordinal(node)) => {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
-use sdk_sys::{Context, Error, Sdk};
+use rocprofiler_sys::{Context, Error, Sdk};
 
 use super::counters;
 use crate::guard::lock;

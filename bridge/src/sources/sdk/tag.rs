@@ -1,7 +1,7 @@
 //! What the SDK carries from the submission of GPU work to its record, as the external correlation id.
 
 use rocm_otel_pipeline::CorrelationId;
-use sdk_sys::{OnRequest, Request};
+use rocprofiler_sys::{OnRequest, Request};
 
 use super::strays::Likeness;
 use crate::guard::catch;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
-use sdk_sys::Sdk;
+use rocprofiler_sys::Sdk;
 
 use super::switch::Switch;
 

@@ -4,11 +4,11 @@ use std::num::NonZeroU64;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{
     Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, Particulars, Record, Work,
 };
-use rocm_otel_settings::Detail;
-use sdk_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
+use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
 
 use super::kernels::Role;
 use super::scratch::Scratches;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use rocm_otel_telemetry::names::attr;
+use rocm_otel_model::names::attr;
 
 use crate::otlp::{self, Line};
 use crate::report::tally::ProcessId;

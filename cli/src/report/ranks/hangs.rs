@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocm_otel_telemetry::names::metric;
+use rocm_otel_model::names::metric;
 use serde::Serialize;
 
 use super::participation::Wait;

@@ -7,7 +7,7 @@ mod team;
 
 use std::collections::BTreeMap;
 
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
 pub use hangs::{Hang, Stall};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_telemetry::names::{attr, metric};
+use rocm_otel_model::names::{attr, metric};
 
 use crate::otlp::{Attributes, Metric, Span};
 use crate::report::tally::slot;

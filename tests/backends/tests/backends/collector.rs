@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rocm_otel_backends::Collector;
+use rocm_otel_harness::{Hip, Receiver, Run, Span, Telemetry, Transport};
 use rocm_otel_runtimes::Backend;
-use rocm_otel_tests::{Hip, Receiver, Run, Span, Telemetry, Transport};
 use serde_json::{Value, json};
 
 use crate::support::{traced, with_hip};

@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use rocm_otel_backends::{Jaeger, StoredSpan, eventually};
+use rocm_otel_harness::{Hip, Run, Telemetry, available, on_each_hip};
 use rocm_otel_runtimes::{Backend, Python, workspace};
-use rocm_otel_tests::{Hip, Run, Telemetry, available, on_each_hip};
 use serde_json::Value;
 
 use crate::support::{assert_jaeger_has, assert_no_warning, have, patient, traced, with_hip};

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use rocm_otel_harness::{Receiver, artifacts};
 use rocm_otel_runtimes::{Backend, Utility, available, tool, workspace};
-use rocm_otel_tests::{Receiver, artifacts};
 use serde_json::Value;
 
 use crate::queries::{items, text};

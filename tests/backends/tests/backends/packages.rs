@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use rocm_otel_backends::Jaeger;
+use rocm_otel_harness::{Hip, Run, available};
 use rocm_otel_runtimes::{Backend, Packages, Python, tool, workspace};
-use rocm_otel_tests::{Hip, Run, available};
 use tempfile::TempDir;
 
 use crate::support::{assert_jaeger_has, with_hip};

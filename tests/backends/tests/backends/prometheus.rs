@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use rocm_otel_backends::{Jaeger, Prometheus};
+use rocm_otel_harness::{Run, artifacts};
 use rocm_otel_runtimes::{Backend, workspace};
-use rocm_otel_tests::{Run, artifacts};
 
 use crate::queries::{self, between, items, text};
 use crate::support::{check_exemplars, traced, with_hip};

@@ -4,8 +4,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::{env, fs};
 
 use rocm_otel_backends::{Collector, Port, Tiers};
+use rocm_otel_harness::{Receiver, Run, artifacts};
 use rocm_otel_runtimes::{Backend, workspace};
-use rocm_otel_tests::{Receiver, Run, artifacts};
 use serde_json::json;
 
 use crate::support::{patient, with_hip};

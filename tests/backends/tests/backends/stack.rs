@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rocm_otel_backends::{Collector, Jaeger, Prometheus, eventually};
+use rocm_otel_harness::{Rccl, Receiver, Run, Telemetry};
 use rocm_otel_runtimes::Backend;
-use rocm_otel_tests::{Rccl, Receiver, Run, Telemetry};
 use serde_json::json;
 
 use crate::queries::{self, Query, between, items, text};
@@ -133,7 +133,7 @@ fn assert_traceql_names_what_spans_have(telemetry: &Telemetry) {
         let names: Vec<_> = words.filter_map(|word| word.split_once('.')).collect();
         assert!(names.iter().any(|(scope, _)| ["span", "resource"].contains(scope)), "{query}");
         for (scope, key) in names {
-            let has = |span: &rocm_otel_tests::Span| match scope {
+            let has = |span: &rocm_otel_harness::Span| match scope {
                 "span" => span.get(key).is_some(),
                 "resource" => span.resource.get(key).is_some(),
                 number => number.parse::<u64>().is_ok(),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rocm_otel_backends::{Jaeger, Prometheus, StoredSpan};
+use rocm_otel_harness::{Hip, Release, Run, Telemetry, available};
 use rocm_otel_runtimes::{Backend, workspace};
-use rocm_otel_tests::{Hip, Release, Run, Telemetry, available};
 
 /// Whether these can be had. If not, the test is recorded as skipped.
 pub fn have(backends: &[Backend]) -> bool {

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, TracesData};
 use prost::Message;
+use rocm_otel_harness::{Receiver, Run, Signal, available};
 use rocm_otel_runtimes::workspace;
-use rocm_otel_tests::{Receiver, Run, Signal, available};
 
 use crate::support::{patient, traced, with_hip};
 

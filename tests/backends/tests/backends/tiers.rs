@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use rocm_otel_backends::{Collector, Prometheus, Tiers};
+use rocm_otel_harness::{Hip, Receiver, Running, Telemetry, requests};
 use rocm_otel_runtimes::Backend;
-use rocm_otel_tests::{Hip, Receiver, Running, Telemetry, requests};
 use serde_json::{Value, json};
 
 use crate::support::{have, traced, with_hip};

@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 
 use hip_sys::{Arguments, Class};
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{CorrelationId, Export};
-use rocm_otel_settings::Detail;
-use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, DEEPEST, Frame};
 use crate::bus::{Counter, sign};

@@ -3,12 +3,12 @@
 use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{
     Arguments, Awaited, Call, CollectiveRecord, Counted, Direction, Domain, Export, Record, SECOND, Stream,
     Symbol, Usage,
 };
-use rocm_otel_settings::Detail;
-use rocm_otel_telemetry::SpanType;
 
 use super::{Calls, Frame};
 use crate::bus::{Counter, Outlet, sign};

@@ -8,8 +8,8 @@ use std::ffi::c_void;
 
 use hip_sys::Launched;
 use rocm_otel_last_launches::Sign;
+use rocm_otel_model::SpanType;
 use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Symbol, Usage};
-use rocm_otel_telemetry::SpanType;
 
 use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::time::Duration;
 
 use hsa_sys::{HSA_STATUS_SUCCESS, Handler, Register, Status};
-use loaded::Object;
 use rocm_otel_pipeline::SECOND;
+use rocm_otel_preload::Object;
 
 use crate::os;
 use crate::sources::hip::Hip;

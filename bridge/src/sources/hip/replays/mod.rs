@@ -13,8 +13,8 @@ mod timer;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hsa_sys::Rocr;
-use loaded::Object;
 use rocm_otel_pipeline::SECOND;
+use rocm_otel_preload::Object;
 
 pub use self::copies::GraphCopies;
 pub use self::handlers::{GraphLock, Handling};

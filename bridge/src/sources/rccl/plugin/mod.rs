@@ -13,8 +13,8 @@ use rccl_sys::profiler::{
     PointToPoint, ProfilerV3, ProfilerV4,
 };
 use rccl_sys::{DataType, SUCCESS, Status};
+use rocm_otel_compat::takes_rccl_plugin;
 use rocm_otel_pipeline::{Communicator, Payload};
-use rocm_otel_source::takes_rccl_plugin;
 
 use self::chain::Chain;
 pub use self::offer::{before_loading, offer, withdraw};

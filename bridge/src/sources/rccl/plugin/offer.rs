@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fs};
 
-use loaded::Object;
 use rccl_sys::Route;
+use rocm_otel_preload::Object;
 
 use super::users::UsersPlugin;
 use crate::bridge::Bridge;

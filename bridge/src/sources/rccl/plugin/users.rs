@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW, Symbol};
-use loaded::Object;
+use rocm_otel_preload::Object;
 
 use super::offer::{STATIC_PLUGIN, users_choice};
 

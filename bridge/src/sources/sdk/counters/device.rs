@@ -8,9 +8,9 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{CounterRecord, Record};
-use rocm_otel_settings::Detail;
-use sdk_sys::{Agent, Buffer, Buffered, CounterSet, OnRecords, Records, Sdk};
+use rocprofiler_sys::{Agent, Buffer, Buffered, CounterSet, OnRecords, Records, Sdk};
 
 use super::explain;
 use crate::bridge::Bridge;

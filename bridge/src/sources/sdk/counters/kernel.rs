@@ -2,9 +2,9 @@
 
 use std::num::NonZeroU64;
 
+use rocm_otel_config::Detail;
 use rocm_otel_pipeline::{CounterRecord, Record};
-use rocm_otel_settings::Detail;
-use sdk_sys::{Context, CounterSet, Dispatch, Error, OnDispatch, Readings, Sdk};
+use rocprofiler_sys::{Context, CounterSet, Dispatch, Error, OnDispatch, Readings, Sdk};
 
 use crate::guard::{contain, lock};
 use crate::sources::hip;

@@ -11,9 +11,9 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use rocm_otel_settings::Settings;
+use rocm_otel_config::Settings;
+use rocprofiler_sys::{Error, Generation};
 use rustc_hash::FxHashSet;
-use sdk_sys::{Error, Generation};
 
 pub use self::device::DeviceContext;
 use self::device::Wish;

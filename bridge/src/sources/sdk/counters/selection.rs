@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rocm_otel_pipeline::{CounterRecord, Record, Symbol};
-use sdk_sys::{Agent, Counter, CounterSet};
+use rocprofiler_sys::{Agent, Counter, CounterSet};
 
 use super::explain;
 use crate::bridge::Bridge;
@@ -57,7 +57,7 @@ fn select_on(
     gpu: &Agent,
     names: &[String],
     complaints: &mut BTreeSet<String>,
-) -> Result<Option<Selection>, sdk_sys::Error> {
+) -> Result<Option<Selection>, rocprofiler_sys::Error> {
     let offered = source.sdk.counters(gpu.id)?;
     let find = |name: &String| {
         offered.iter().find(|counter| counter.name == *name).or_else(|| {

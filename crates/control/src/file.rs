@@ -1,0 +1,89 @@
+//! The watched control file, which commands every process that reads it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
+use rocm_otel_config::{Invalid, Problem};
+
+use crate::Request;
+
+const LARGEST: u64 = 16 << 10;
+
+/// A file of `detail LEVEL` and `capture DURATION` lines, with `#` comments.
+#[derive(Debug)]
+pub struct ControlFile {
+    path: PathBuf,
+    /// What the last poll found. A missing file counts as empty.
+    seen: Result<String, Invalid>,
+    /// The content whose captures have been dealt with; `None` until the file has been read.
+    obeyed: Option<String>,
+}
+
+impl ControlFile {
+    /// Touches nothing until the first poll, which stands for start-up and so should come soon.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), seen: Ok(String::new()), obeyed: None }
+    }
+
+    /// Reads the file, and says what it asks for if its content has changed.
+    ///
+    /// The requests are at most one `Detail`, then at most one `Capture`. **No `Detail` means the
+    /// configured detail**, so a missing or emptied file gives an empty list. A capture comes only
+    /// when its line is new, and never from the first reading. After a problem nothing should change.
+    pub fn poll(&mut self) -> Option<Result<Vec<Request>, Problem>> {
+        // Times and inodes would miss changes: a ConfigMap swaps links, and NFS caches attributes.
+        let content = read(&self.path).map_err(|why| Invalid::new(why.to_string()));
+        if let (None, Ok(text)) = (&self.obeyed, &content) {
+            self.obeyed = Some(text.clone());
+        }
+        if content == self.seen {
+            return None;
+        }
+        self.seen.clone_from(&content);
+        let requests = content.and_then(|text| {
+            let requests = parse(&text, self.obeyed.as_deref().unwrap_or_default())?;
+            self.obeyed = Some(text);
+            Ok(requests)
+        });
+        Some(requests.map_err(|why| Problem::new(self.path.to_string_lossy(), why)))
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    match fs::metadata(path) {
+        Ok(metadata) if metadata.is_file() => {}
+        Ok(_) => return Err(io::Error::other("it is not a regular file")),
+        Err(why) if why.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+        Err(why) => return Err(why),
+    }
+    // The flags cover a file that has been replaced by a pipe or a terminal since the check.
+    let open = || File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
+    let file = rocm_otel_preload::Descriptor::open(open)?;
+    let mut bytes = Vec::new();
+    if file.own()?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
+        return Err(io::Error::other(format!("it is larger than {} KiB", LARGEST >> 10)));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {
+    let (mut detail, mut capture) = (None, None);
+    for (line, number) in text.lines().map(str::trim).zip(1usize..) {
+        let words = line.split_once('#').map_or(line, |(words, _)| words).trim_end();
+        if words.is_empty() {
+            continue;
+        }
+        match words.parse().map_err(|why| Invalid::new(format!("line {number}: {why}")))? {
+            Request::Status | Request::Ending(_) => {
+                return Err(Invalid::new(format!("line {number}: a file can't ask for status")));
+            }
+            request @ Request::Detail(_) => detail = Some(request),
+            Request::Capture(_) if obeyed.lines().any(|old| old.trim() == line) => {}
+            request @ Request::Capture(_) => capture = Some(request),
+        }
+    }
+    Ok(detail.into_iter().chain(capture).collect())
+}

@@ -1,0 +1,159 @@
+//! Sends one request until it is taken or given up: the waits between attempts, and warnings.
+
+use std::time::{Duration, Instant};
+
+use rocm_otel_model::SpanData;
+
+use super::Destination;
+use super::plan::Route;
+use super::retry::Attempts;
+use super::state::State;
+use crate::transport::{Failure, Receipt, Signal, Transport, Verdict};
+
+/// The cap on a pause that a receiver asks for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+impl<S: SpanData> Destination<S> {
+    /// Returns the failure once it is final, or once the request is no longer wanted.
+    pub(super) fn deliver(
+        &self,
+        route: &Route,
+        transport: &mut dyn Transport,
+        request: &[u8],
+    ) -> Result<Receipt, Failure> {
+        let is_over = |state: &State<S>| match route.signal {
+            Signal::Traces => state.has_abandoned_spans,
+            Signal::Metrics => state.is_closed,
+        };
+        let began = Instant::now();
+        let mut attempts = Attempts::default();
+        loop {
+            self.sit_out_pause(route.signal)?;
+            let (hurries, closing) = {
+                let state = self.lock();
+                (state.hurries, state.closing)
+            };
+            let was_control_answered = closing.is_none()
+                && attempts.wants_control()
+                && !transport.send(route.format.empty_request()).is_err_and(|why| why.verdict.is_retryable());
+            let failure = match transport.send(request) {
+                Ok(receipt) => {
+                    self.note_receipt(route, &receipt, began);
+                    return Ok(receipt);
+                }
+                Err(failure) => attempts.judge(failure, was_control_answered, Instant::now()),
+            };
+            let in_a_row = self.note_failure(route, &failure);
+            let delay = attempts.delay(failure.verdict, in_a_row, closing.is_some());
+            // A newer snapshot takes this one's place, but not before the back-off has passed.
+            let mut state =
+                self.wait_until(self.lock(), Instant::now() + delay.unwrap_or_default(), |state| {
+                    state.hurries != hurries || is_over(state)
+                });
+            let is_replaced =
+                route.signal == Signal::Metrics && state.posted.is_some() && !attempts.is_suspect();
+            if delay.is_none() || is_over(&state) || is_replaced {
+                state.link(route.signal).traffic.observe(Some(&failure.cause), began.elapsed());
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Waits for the end of a pause that the receiver asked for, unless a shutdown cannot afford it.
+    fn sit_out_pause(&self, signal: Signal) -> Result<(), Failure> {
+        let mut state = self.lock();
+        while let Some(end) = state.link(signal).paused_until.filter(|&end| end > Instant::now()) {
+            let is_too_late = |state: &State<S>| {
+                let deadline =
+                    state.closing.map(|by| if signal == Signal::Traces { by.spans } else { by.metrics });
+                state.is_closed || deadline.is_some_and(|deadline| deadline <= end)
+            };
+            state = self.wait_until(state, end, is_too_late);
+            if is_too_late(&state) {
+                return Err(Failure::new(Verdict::Retry(None), "timeout", "the receiver asked for a pause"));
+            }
+        }
+        Ok(())
+    }
+
+    fn note_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
+        let (address, items) = (&route.address, items(route));
+        let reason = receipt.notice.as_deref().unwrap_or("no reason given");
+        let complaint =
+            (receipt.rejected > 0).then(|| format!("rejected {} {items}: {reason}", receipt.rejected));
+        let mut state = self.lock();
+        state.bytes_sent += receipt.bytes as u64;
+        let link = state.link(route.signal);
+        link.traffic.observe(None, began.elapsed());
+        (link.is_retrying, link.failures, link.unsupported, link.has_delivered) = (false, 0, 0, true);
+        let has_recovered = std::mem::take(&mut link.is_failing);
+        let warning = match &complaint {
+            Some(complaint) => state.is_news(items).then(|| format!("{address} {complaint}")),
+            None => {
+                (receipt.notice.is_some() && state.is_news("notice")).then(|| format!("{address}: {reason}"))
+            }
+        };
+        if complaint.is_some() {
+            state.last_error = complaint;
+        }
+        drop(state);
+        if let Some(warning) = warning {
+            tracing::warn!("{warning}");
+        }
+        if has_recovered {
+            tracing::debug!("{address} takes {items} again");
+        }
+    }
+
+    /// Returns how many attempts in a row have called for another.
+    fn note_failure(&self, route: &Route, failure: &Failure) -> u32 {
+        let (address, items, cause) = (&route.address, items(route), &failure.cause);
+        let mut state = self.lock();
+        let link = state.link(route.signal);
+        link.unsupported =
+            if failure.verdict == Verdict::Unsupported { link.unsupported.saturating_add(1) } else { 0 };
+        let takes_no_metrics = route.signal == Signal::Metrics && state.lacks_metrics();
+        let is_loss = !takes_no_metrics || !state.takes_only_spans();
+        let link = state.link(route.signal);
+        link.is_failing = is_loss;
+        link.is_retrying = failure.verdict.is_retryable();
+        link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
+        if let Verdict::Retry(Some(pause)) = failure.verdict {
+            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
+        }
+        let failures = link.failures;
+        if is_loss {
+            state.last_error = Some(failure.message.clone());
+        }
+        let warning = match failure.verdict {
+            _ if state.is_closed => None,
+            _ if self.is_folder => {
+                state.is_news(cause).then(|| format!("cannot write to {address}: {failure}"))
+            }
+            _ if takes_no_metrics => state.is_news("no metrics").then(|| {
+                format!(
+                    "{address} takes no metrics ({failure}); ROCM_OTEL_METRICS_EXPORTER=none stops sending them"
+                )
+            }),
+            // The warning that ends the shutdown will give the cause.
+            _ if state.closing.is_some() => None,
+            Verdict::Rejected | Verdict::Unsupported => state
+                .is_news(&format!("final {cause}"))
+                .then(|| format!("{address} rejected {items}, which are not sent again: {failure}")),
+            // One failure that a retry mends is not worth the user's attention.
+            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.is_news(cause))
+                .then(|| format!("cannot send to {address}, still trying: {failure}")),
+        };
+        drop(state);
+        self.progress.notify_all();
+        match warning {
+            Some(warning) => tracing::warn!("{warning}"),
+            None => tracing::debug!("sending {items} to {address} failed: {failure}"),
+        }
+        failures
+    }
+}
+
+fn items(route: &Route) -> &'static str {
+    if route.signal == Signal::Traces { "spans" } else { "data points" }
+}

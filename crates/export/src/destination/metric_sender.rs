@@ -1,0 +1,172 @@
+//! The thread that sends snapshots, each after the spans that came before it.
+
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
+
+use rocm_otel_model::{Data, Metric, Snapshot, SpanData};
+
+use super::plan::Route;
+use super::{Destination, self_metrics};
+use crate::delta::Baseline;
+use crate::encode::{MetricRequests, TimedMetric};
+use crate::labels;
+use crate::starts::Starts;
+use crate::transport::{Transport, Verdict};
+
+/// How long a snapshot waits for earlier spans that are slow, though not being retried.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a receiver that has never taken metrics is left alone after its second refusal, and at most.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+pub(super) const NAME: &str = "rocm-otel-stats";
+
+pub(super) fn body<S: SpanData>(
+    destination: &Arc<Destination<S>>,
+    transport: Box<dyn Transport>,
+    is_delta: bool,
+) -> impl FnOnce() + Send + use<S> {
+    let destination = Arc::clone(destination);
+    move || {
+        let Some(route) = &destination.metrics else { return };
+        let baseline = is_delta.then(Baseline::default);
+        let mut sender = Sender {
+            destination: &destination,
+            route,
+            transport,
+            starts: Starts::default(),
+            baseline,
+            unsupported_until: None,
+        };
+        while let Some(due) = next(&destination) {
+            let number = due.number;
+            let is_paused = sender.unsupported_until.is_some_and(|end| Instant::now() < end)
+                && destination.lock().closing.is_none();
+            let is_delivered = !is_paused && sender.send(due);
+            let mut state = destination.lock();
+            state.snapshot_settled = number;
+            if is_delivered || state.takes_only_spans() {
+                state.snapshot_delivered = number;
+            }
+            destination.progress.notify_all();
+        }
+    }
+}
+
+/// A snapshot whose turn has come.
+struct Due {
+    number: u64,
+    snapshot: Arc<Snapshot>,
+    /// Whether every span that its exemplars lead to has been delivered.
+    has_spans: bool,
+    own_metrics: Vec<Metric>,
+}
+
+fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
+    let waited =
+        destination.posted.wait_while(destination.lock(), |state| state.posted.is_none() && !state.is_closed);
+    let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+    let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.spans.end, posted.since))?;
+    state = destination.wait_until(state, since + PATIENCE, |state| {
+        let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.spans.end);
+        state.queue.has_settled(after_spans) || state.traces.is_retrying || state.closing.is_some()
+    });
+    if let Some(closing) = state.closing {
+        state =
+            destination.wait_until(state, closing.spans, |state| state.queue.has_settled(state.queue.pushed));
+        state.abandon_spans("timeout");
+    }
+    let posted = state.posted.take().filter(|_| !state.is_closed)?;
+    Some(Due {
+        number: posted.number,
+        has_spans: destination.traces.is_some()
+            && !posted.has_overflowed
+            && state.queue.has_delivered(&posted.spans),
+        own_metrics: self_metrics::collect(destination, &state, &posted.snapshot.account),
+        snapshot: posted.snapshot,
+    })
+}
+
+struct Sender<'a, S> {
+    destination: &'a Destination<S>,
+    route: &'a Route,
+    transport: Box<dyn Transport>,
+    starts: Starts,
+    baseline: Option<Baseline>,
+    unsupported_until: Option<Instant>,
+}
+
+impl<S: SpanData> Sender<'_, S> {
+    /// Whether the receiver got it all.
+    fn send(&mut self, due: Due) -> bool {
+        let Snapshot { resource, start_unix_ns, time_unix_ns, metrics, .. } = &*due.snapshot;
+        let mut metrics: Vec<Metric> = metrics.iter().cloned().chain(due.own_metrics).collect();
+        if !due.has_spans {
+            metrics.iter_mut().for_each(drop_exemplars);
+        }
+        if !self.destination.is_folder {
+            metrics.iter_mut().for_each(labels::shorten);
+        }
+        self.starts.fill(&mut metrics, *start_unix_ns..*time_unix_ns);
+        let (metrics, readings) = match &mut self.baseline {
+            Some(baseline) => baseline.deltas(metrics, *start_unix_ns, *time_unix_ns),
+            None => (
+                metrics.into_iter().map(|metric| TimedMetric { metric, delta_starts: None }).collect(),
+                Vec::new(),
+            ),
+        };
+        let Route { format, limits, .. } = *self.route;
+        let mut requests =
+            MetricRequests::new(resource, *start_unix_ns..*time_unix_ns, &metrics, format, limits);
+        let mut readings = readings.into_iter();
+        let (mut request, mut is_whole, mut has_rejections) = (Vec::new(), true, false);
+        while let Some(points) = requests.next_into(&mut request) {
+            let readings: Vec<_> = readings.by_ref().take(points).flatten().collect();
+            let result = self.destination.deliver(self.route, &mut *self.transport, &request);
+            let points = points as u64;
+            match result {
+                Ok(receipt) => {
+                    let rejected = receipt.rejected.min(points);
+                    self.count(Some("rejected"), rejected);
+                    self.count(None, points - rejected);
+                    has_rejections |= rejected > 0;
+                    if let Some(baseline) = &mut self.baseline {
+                        readings.into_iter().for_each(|reading| baseline.advance(reading));
+                    }
+                }
+                Err(failure) => {
+                    self.count(Some(&failure.cause), points);
+                    match failure.verdict {
+                        Verdict::Unsupported if self.pause() => return false,
+                        Verdict::Rejected | Verdict::Unsupported => is_whole = false,
+                        Verdict::Unreachable | Verdict::Retry(_) => return false,
+                    }
+                }
+            }
+        }
+        if let Some(baseline) = self.baseline.as_mut().filter(|_| is_whole) {
+            baseline.complete(*time_unix_ns);
+        }
+        is_whole && !has_rejections
+    }
+
+    /// Backs off from a receiver that keeps saying that it has no service for metrics, and says whether it has.
+    /// One that has taken them before is only in trouble, as a proxy is while its back end is replaced.
+    fn pause(&mut self) -> bool {
+        let state = self.destination.lock();
+        let repeats = state.metrics.unsupported.checked_sub(2).filter(|_| state.lacks_metrics());
+        self.unsupported_until =
+            repeats.map(|repeats| Instant::now() + (FIRST_PAUSE * (1 << repeats.min(16))).min(LONGEST_PAUSE));
+        self.unsupported_until.is_some()
+    }
+
+    fn count(&self, cause: Option<&str>, points: u64) {
+        self.destination.lock().metrics.traffic.items.add(cause, points);
+    }
+}
+
+fn drop_exemplars(metric: &mut Metric) {
+    if let Data::Histogram(points) = &mut metric.data {
+        points.iter_mut().for_each(|point| point.value.exemplars.clear());
+    }
+}

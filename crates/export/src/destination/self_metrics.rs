@@ -1,0 +1,175 @@
+//! What a destination adds to each snapshot: the account of records, and the `otel.sdk.*` metrics
+//! of the semantic conventions.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{
+    Account, Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, SpanType,
+};
+
+use super::Destination;
+use super::plan::Route;
+use super::state::State;
+
+/// In seconds.
+const DURATION_BOUNDS: [f64; 6] = [0.001, 0.01, 0.1, 1.0, 10.0, 60.0];
+
+/// Counts by `error.type`, with `None` for success.
+#[derive(Default)]
+pub(super) struct Tally(BTreeMap<Option<String>, u64>);
+
+impl Tally {
+    pub fn add(&mut self, cause: Option<&str>, count: u64) {
+        if count > 0 {
+            *self.0.entry(cause.map(str::to_owned)).or_default() += count;
+        }
+    }
+
+    fn points(&self, component: &Attributes) -> Vec<Point<Number>> {
+        self.0.iter().map(|(cause, &count)| point(with_cause(component, cause), count)).collect()
+    }
+}
+
+/// What one signal's exporter has done.
+#[derive(Default)]
+pub(super) struct Traffic {
+    /// Spans or data points.
+    pub items: Tally,
+    durations: BTreeMap<Option<String>, Histogram>,
+}
+
+impl Traffic {
+    /// Notes how long a request took, with its retries.
+    pub fn observe(&mut self, cause: Option<&str>, duration: Duration) {
+        let seconds = duration.as_secs_f64();
+        let histogram = self.durations.entry(cause.map(str::to_owned)).or_insert_with(|| Histogram {
+            count: 0,
+            sum: 0.0,
+            min: seconds,
+            max: seconds,
+            buckets: Buckets::Explicit {
+                bounds: &DURATION_BOUNDS,
+                counts: vec![0; DURATION_BOUNDS.len() + 1],
+            },
+            exemplars: Vec::new(),
+        });
+        histogram.count += 1;
+        histogram.sum += seconds;
+        histogram.min = histogram.min.min(seconds);
+        histogram.max = histogram.max.max(seconds);
+        if let Buckets::Explicit { bounds, counts } = &mut histogram.buckets
+            && let Some(count) = counts.get_mut(bounds.partition_point(|&bound| bound < seconds))
+        {
+            *count += 1;
+        }
+    }
+
+    fn duration_points<'a>(
+        &'a self,
+        route: &'a Option<Route>,
+    ) -> impl Iterator<Item = Point<Histogram>> + 'a {
+        route.iter().flat_map(|route| {
+            self.durations
+                .iter()
+                .map(|(cause, histogram)| Point::new(with_cause(&route.component, cause), histogram.clone()))
+        })
+    }
+}
+
+/// The attributes that name the one component of a type.
+pub(super) fn component(kind: &str) -> Attributes {
+    Attributes::default().with("otel.component.type", kind).with("otel.component.name", format!("{kind}/0"))
+}
+
+fn with_cause(component: &Attributes, cause: &Option<String>) -> Attributes {
+    cause
+        .iter()
+        .fold(component.clone(), |attributes, cause| attributes.with(attr::ERROR_TYPE, cause.as_str()))
+}
+
+fn point(attributes: Attributes, count: u64) -> Point<Number> {
+    Point::new(attributes, Number::Int(count.try_into().unwrap_or(i64::MAX)))
+}
+
+fn named(name: &'static str, unit: &'static str, description: &'static str, data: Data) -> Metric {
+    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
+}
+
+pub(super) fn collect<S>(destination: &Destination<S>, state: &State<S>, upstream: &Account) -> Vec<Metric> {
+    let mut account = *upstream;
+    account += &state.account;
+    let mut metrics = vec![records(&account)];
+    if let Some(route) = &destination.traces {
+        metrics.extend(of_spans(route, destination.capacity, state));
+    }
+    if let Some(route) = &destination.metrics {
+        let data = Data::Counter(state.metrics.traffic.items.points(&route.component));
+        let description = "Data points whose export has ended";
+        metrics.push(named(
+            "otel.sdk.exporter.metric_data_point.exported",
+            "{data_point}",
+            description,
+            data,
+        ));
+    }
+    let durations = state.traces.traffic.duration_points(&destination.traces);
+    let data = Data::Histogram(
+        durations.chain(state.metrics.traffic.duration_points(&destination.metrics)).collect(),
+    );
+    metrics.push(named(
+        "otel.sdk.exporter.operation.duration",
+        "s",
+        "Time to export a request, with retries",
+        data,
+    ));
+    metrics
+}
+
+/// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
+fn records(account: &Account) -> Metric {
+    let is_seen =
+        |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| account[(span_type, outcome)] > 0);
+    let points = SpanType::ALL.into_iter().filter(is_seen).flat_map(|span_type| {
+        Outcome::ALL.map(|outcome| {
+            let attributes = Attributes::default()
+                .with(attr::SPAN_TYPE, span_type.as_str())
+                .with(attr::OUTCOME, outcome.as_str());
+            point(attributes, account[(span_type, outcome)])
+        })
+    });
+    named(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
+}
+
+fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>) -> [Metric; 5] {
+    let processor = component("batching_span_processor");
+    let level = |component: &Attributes, count| Data::UpDownCounter(vec![point(component.clone(), count)]);
+    let exported = &state.traces.traffic.items;
+    let mut processed = state.dropped.points(&processor);
+    processed.push(point(processor.clone(), exported.0.values().sum::<u64>() + state.queue.in_flight()));
+    [
+        (
+            "otel.sdk.processor.span.queue.size",
+            "Spans in the queue",
+            level(&processor, state.queue.unsettled.total()),
+        ),
+        (
+            "otel.sdk.processor.span.queue.capacity",
+            "Spans that the queue holds",
+            level(&processor, capacity as u64),
+        ),
+        ("otel.sdk.processor.span.processed", "Spans passed on or dropped", Data::Counter(processed)),
+        (
+            "otel.sdk.exporter.span.inflight",
+            "Spans being exported",
+            level(&route.component, state.queue.in_flight()),
+        ),
+        (
+            "otel.sdk.exporter.span.exported",
+            "Spans whose export has ended",
+            Data::Counter(exported.points(&route.component)),
+        ),
+    ]
+    .map(|(name, description, data)| named(name, "{span}", description, data))
+}

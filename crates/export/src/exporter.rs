@@ -1,0 +1,204 @@
+//! The exporter's interface: it shares batches and snapshots out to the destinations.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rocm_otel_config::ExportSettings;
+use rocm_otel_model::{ForEndpoint, Snapshot, SpanBatch, SpanData};
+
+use crate::destination::{Destination, Plan};
+use crate::{SpanCounts, Status};
+
+/// What the settings do not say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// The part of the files' names that no other process has.
+    pub file_stem: String,
+    /// The most spans that wait for each destination, unless the settings give a queue size.
+    pub queue_capacity: usize,
+}
+
+/// Why an exporter could not start.
+#[derive(Debug)]
+pub enum Error {
+    /// An endpoint's URL is malformed.
+    Url,
+    /// The header of this name cannot be sent.
+    Header(String),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url => f.write_str("the endpoint is not a URL"),
+            Self::Header(name) => write!(f, "the header {name:?} is not valid in HTTP"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Sends spans and metrics from threads of its own.
+///
+/// The child of a `fork` has none of those threads. It may drop its copy, and must not use it.
+pub struct Exporter<S: SpanData> {
+    handle: Handle<S>,
+    process: u32,
+}
+
+/// Lets another thread look at an [`Exporter`] and flush it.
+pub struct Handle<S> {
+    destinations: Vec<Arc<Destination<S>>>,
+}
+
+impl<S> Clone for Handle<S> {
+    fn clone(&self) -> Self {
+        Self { destinations: self.destinations.clone() }
+    }
+}
+
+impl<S: SpanData> Handle<S> {
+    /// The state of each destination.
+    pub fn status(&self) -> Status {
+        Status { destinations: self.destinations.iter().map(|destination| destination.status()).collect() }
+    }
+
+    /// Waits until the spans and the snapshot given so far have gone, or until `deadline`. Says
+    /// whether they all went, with no span lost since the previous flush.
+    pub fn flush(&self, deadline: Instant) -> bool {
+        let marks: Vec<_> = self.destinations.iter().map(|destination| destination.begin_flush()).collect();
+        let mut is_complete = true;
+        for (destination, mark) in self.destinations.iter().zip(marks) {
+            is_complete &= destination.finish_flush(mark, deadline);
+        }
+        is_complete
+    }
+}
+
+impl<S: SpanData> Exporter<S> {
+    /// Starts the threads. Connections and files are opened when there is something to send, and so is a
+    /// thread started that the process could not spare before.
+    pub fn start(settings: &ExportSettings, options: Options) -> Result<Self, Error> {
+        let destinations = Plan::all(settings, &options)?.into_iter().map(Destination::start).collect();
+        Ok(Self { handle: Handle { destinations }, process: std::process::id() })
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle<S> {
+        self.handle.clone()
+    }
+
+    /// See [`Handle::status`].
+    pub fn status(&self) -> Status {
+        self.handle.status()
+    }
+
+    /// See [`Handle::flush`].
+    pub fn flush(&self, deadline: Instant) -> bool {
+        self.handle.flush(deadline)
+    }
+
+    /// How many spans fit in the emptiest queue, so that a caller who holds back does not starve
+    /// one destination for the sake of a stalled one.
+    pub fn room(&self) -> usize {
+        self.destinations().filter_map(|destination| destination.room()).max().unwrap_or(usize::MAX)
+    }
+
+    /// Queues spans without blocking. Each destination counts as lost those that it has no room for.
+    pub fn spans(&self, mut batch: SpanBatch<S>) {
+        // Cutting the batch where each queue is full means that none holds more memory than its share.
+        while !batch.is_empty() {
+            let rooms = self.destinations().filter_map(|destination| destination.room());
+            let rest = split_off(&mut batch, rooms.filter(|&room| room > 0).min().unwrap_or(usize::MAX));
+            let counts = SpanCounts::of(&batch);
+            let shared = Arc::new(batch);
+            self.destinations().for_each(|destination| destination.offer(&shared, counts));
+            batch = rest;
+        }
+    }
+
+    /// Queues spans, waiting for every destination to have room. If one makes none for as long as
+    /// `patience`, the rest are queued as by [`Exporter::spans`], and the result is `false`.
+    pub fn spans_waiting(&self, mut batch: SpanBatch<S>, patience: Duration) -> bool {
+        while !batch.is_empty() {
+            let rooms = self.destinations().filter_map(|destination| destination.wait_for_room(patience));
+            let room = rooms.min().unwrap_or(usize::MAX);
+            if room == 0 {
+                self.spans(batch);
+                return false;
+            }
+            let rest = split_off(&mut batch, room);
+            self.spans(batch);
+            batch = rest;
+        }
+        true
+    }
+
+    /// Queues a snapshot without blocking, in place of any that still waits.
+    pub fn metrics(&self, snapshot: Snapshot) {
+        self.post(snapshot, None);
+    }
+
+    /// Sends the queued spans, counts those left as lost, and sends `last` with the final account.
+    /// Returns by `deadline` whatever the network or the disk does, and warns once of any loss.
+    pub fn shutdown(self, last: Snapshot, deadline: Instant) -> Status {
+        // Waking up takes time too.
+        let deadline = deadline.checked_sub(Duration::from_millis(5)).unwrap_or(deadline);
+        self.post(last, Some(deadline));
+        let losses: Vec<_> =
+            self.destinations().filter_map(|destination| destination.finish(deadline)).collect();
+        if !losses.is_empty() {
+            tracing::warn!("{}", losses.join("; "));
+        }
+        self.status()
+    }
+
+    fn post(&self, mut snapshot: Snapshot, deadline: Option<Instant>) {
+        let for_endpoint = std::mem::replace(&mut snapshot.for_endpoint, ForEndpoint::Same);
+        let for_files = Arc::new(snapshot);
+        let for_endpoint = match for_endpoint {
+            ForEndpoint::Nothing if deadline.is_none() => None,
+            ForEndpoint::Nothing | ForEndpoint::Same => Some(Arc::clone(&for_files)),
+            ForEndpoint::Instead(metrics) => {
+                let resource = Arc::clone(&for_files.resource);
+                Some(Arc::new(Snapshot { resource, metrics, for_endpoint: ForEndpoint::Same, ..*for_files }))
+            }
+        };
+        for destination in self.destinations() {
+            match if destination.is_folder { Some(&for_files) } else { for_endpoint.as_ref() } {
+                Some(snapshot) => destination.post(snapshot, deadline),
+                None => destination.note(for_files.account),
+            }
+        }
+    }
+
+    fn destinations(&self) -> impl Iterator<Item = &Arc<Destination<S>>> {
+        self.handle.destinations.iter()
+    }
+}
+
+impl<S: SpanData> Drop for Exporter<S> {
+    fn drop(&mut self) {
+        // After a fork, a lock may belong to a thread that was not copied.
+        if self.process == std::process::id() {
+            self.destinations().for_each(|destination| destination.close());
+        }
+    }
+}
+
+/// Leaves the first `kept` spans in `batch`, and returns the rest.
+fn split_off<S>(batch: &mut SpanBatch<S>, mut kept: usize) -> SpanBatch<S> {
+    let mut rest = SpanBatch { groups: Vec::new() };
+    for (resource, spans) in &mut batch.groups {
+        if spans.len() > kept {
+            rest.groups.push((resource.clone(), spans.split_off(kept)));
+        }
+        // Spare capacity is memory that the queue's bound does not see.
+        if spans.capacity() > 2 * spans.len() {
+            spans.shrink_to_fit();
+        }
+        kept -= spans.len();
+    }
+    rest
+}

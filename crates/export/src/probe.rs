@@ -1,0 +1,44 @@
+//! Tries an endpoint with an empty request, exactly as the exporter would reach it.
+
+use rocm_otel_config::{Endpoint, Protocol};
+
+use crate::encode::Format;
+use crate::transport::{Failure, Signal, Target, Verdict};
+
+/// Why an endpoint did not take a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No connection could be made.
+    Unreachable,
+    /// The handshake failed.
+    Tls,
+    /// It connected, and got no answer that it understood.
+    Broken,
+    /// The receiver wants credentials, or others.
+    Unauthorized,
+    /// The receiver does not take this signal, or not at this path.
+    Unsupported,
+    /// The receiver asks to be tried later.
+    Busy,
+    /// Any other answer.
+    Other,
+}
+
+/// Sends one request that holds nothing. The words that come with a refusal hold no credentials.
+pub fn probe(endpoint: &Endpoint, signal: Signal) -> Result<(), (Refusal, String)> {
+    let target = Target::new(endpoint, signal).map_err(|why| (Refusal::Other, why.to_string()))?;
+    let format = if endpoint.protocol == Protocol::HttpJson { Format::Json } else { Format::Protobuf };
+    let Err(Failure { verdict, cause, message }) = target.transport().send(format.empty_request()) else {
+        return Ok(());
+    };
+    let refusal = match (&*cause, verdict) {
+        ("tls", _) => Refusal::Tls,
+        ("connection_lost" | "timeout" | "invalid_response", _) => Refusal::Broken,
+        ("401" | "403" | "UNAUTHENTICATED" | "PERMISSION_DENIED", _) => Refusal::Unauthorized,
+        (_, Verdict::Unreachable) => Refusal::Unreachable,
+        (_, Verdict::Unsupported) => Refusal::Unsupported,
+        (_, Verdict::Retry(_)) => Refusal::Busy,
+        (_, Verdict::Rejected) => Refusal::Other,
+    };
+    Err((refusal, message))
+}

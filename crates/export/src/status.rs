@@ -1,0 +1,31 @@
+//! What the exporter reports about itself.
+
+use rocm_otel_model::Account;
+
+/// The exporter's state at one instant.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The endpoint, if there is one, and then the output folder, if there is one.
+    pub destinations: Vec<DestinationStatus>,
+}
+
+/// The state of one destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DestinationStatus {
+    /// The folder, or the URL without credentials and query: that of spans, if they go there.
+    pub address: String,
+    /// The latest snapshot's account, plus what became of the spans given to this destination.
+    pub account: Account,
+    /// Spans that wait or are in flight, and so are not in the account yet.
+    pub queued_spans: u64,
+    /// The size of the delivered requests, after compression.
+    pub bytes_sent: u64,
+    /// The latest failure, even if deliveries have succeeded since.
+    pub last_error: Option<String>,
+    /// Whether the latest attempt to deliver spans or metrics failed.
+    pub is_failing: bool,
+    /// Whether metrics are meant for it, and it has a service for them as far as is known.
+    pub takes_metrics: bool,
+    /// Whether the latest spans and the latest snapshot have been delivered.
+    pub is_up_to_date: bool,
+}

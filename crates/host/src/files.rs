@@ -1,0 +1,68 @@
+//! Bounded reads of the kernel's small files. They go through `open` with a whole path, which is what
+//! a virtual GPU redirects.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// Far more than a sysfs attribute holds, and enough for a container's mount table.
+const FILE_BYTES: u64 = 256 * 1024;
+const FOLDER_ENTRIES: usize = 4096;
+/// How long [`retried`] waits for descriptors or memory, and how often it tries.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // A table read in pieces could come from two instants, so the first read has room for all of it.
+    let mut bytes = Vec::with_capacity(8192);
+    File::open(path)?.take(FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The file's text without the space around it, unless that is nothing.
+pub fn text(path: &Path) -> Option<String> {
+    trimmed(&bytes(path).ok()?)
+}
+
+/// The same for what is read only once, and so must not be missed for want of a descriptor.
+pub fn text_retried(path: &Path) -> Option<String> {
+    trimmed(&retried(|| bytes(path)).ok()?)
+}
+
+fn trimmed(bytes: &[u8]) -> Option<String> {
+    Some(String::from_utf8_lossy(bytes).trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The names in a folder, sorted.
+pub fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = fs::read_dir(folder)?.take(FOLDER_ENTRIES).flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// Repeats `read` while the process is out of descriptors or memory.
+pub fn retried<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let began = Instant::now();
+    loop {
+        let result = read();
+        let code = result.as_ref().err().and_then(io::Error::raw_os_error);
+        if !matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+            || began.elapsed() > RETRY_TIMEOUT
+        {
+            return result;
+        }
+        rocm_otel_preload::sleep(RETRY_INTERVAL);
+    }
+}
+
+/// The number after `key` in lines such as `simd_count 416` or `ue: 0`.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':'])?.trim().parse().ok())
+}
+
+/// `text` as an attribute's value: short, and without control characters.
+pub fn label(text: &str) -> String {
+    text.chars().take(256).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}

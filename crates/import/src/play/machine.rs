@@ -1,0 +1,159 @@
+//! The resources of a recorded process and of its GPUs, and which GPU each record is about.
+
+use std::sync::Arc;
+
+use rocm_otel_config::{GpuService, Printable, Settings};
+use rocm_otel_host::{Gpu, Topology, bare_resource, finish_resource, gpu_resource};
+use rocm_otel_model::Resource;
+use rocm_otel_model::names::attr;
+use rocm_otel_pipeline::{Device, Direction, Identify, Work};
+use rustc_hash::FxHashMap;
+
+use crate::capture::{Agent, AgentRef, Operation, Process};
+use crate::limits;
+
+/// A capture's command line is not read, so the program has no name.
+const DEFAULT_SERVICE: &str = "rocprofv3";
+/// What the driver calls a board that it has no name for.
+const GENERIC_PRODUCTS: [&str; 3] = ["", "AMD Radeon Graphics", "ip discovery"];
+
+impl Process {
+    /// Its resource, with a new `service.instance.id`.
+    pub fn resource(&self, settings: &Settings) -> Resource {
+        let mut attributes = bare_resource(DEFAULT_SERVICE);
+        for (key, text) in [(attr::HOST_NAME, &self.host.name), (attr::HOST_ID, &self.host.machine_id)] {
+            if text.contains(|c| c != '0') {
+                attributes.set(key, label(text));
+            }
+        }
+        if attributes.get(attr::HOST_NAME).or(attributes.get(attr::HOST_ID)).is_none() {
+            // Jaeger takes spans without a host to have different clocks.
+            attributes.set(attr::HOST_ID, "unknown");
+        }
+        self.rank.into_iter().for_each(|rank| attributes.set(attr::RANK, rank));
+        let mut attributes =
+            finish_resource(attributes, settings.service_name.as_deref(), &settings.resource_attributes);
+        self.pid.into_iter().for_each(|pid| attributes.set(attr::PROCESS_PID, pid));
+        Arc::new(attributes)
+    }
+}
+
+fn label(text: &str) -> String {
+    Printable(&text.trim().chars().take(256).collect::<String>()).to_string()
+}
+
+/// The GPUs of a process. A [`Device::Node`] is a place in `gpus`.
+pub(super) struct Machine {
+    gpus: Arc<[Gpu]>,
+    /// None for a CPU.
+    places: FxHashMap<AgentRef, Option<u16>>,
+    /// For records that name no GPU: the only one in use, or else one that is not known.
+    pub fallback: Device,
+}
+
+impl Machine {
+    pub(super) fn new(process: &Process) -> Self {
+        let mut described: Vec<_> = process.agents.iter().filter(|agent| agent.is_gpu).collect();
+        described.sort_by_key(|agent| agent.node);
+        let nodes: Vec<_> = (0..)
+            .zip(&described)
+            .map(|(index, it)| (it.node, it.index.unwrap_or(index), it.properties))
+            .collect();
+        let topology = Topology::recorded(&nodes);
+        let mut gpus: Vec<_> =
+            topology.gpus().iter().zip(&described).map(|(gpu, agent)| describe(gpu, agent)).collect();
+
+        let mut places: FxHashMap<_, _> =
+            process.agents.iter().map(|agent| (AgentRef::Key(agent.key), None)).collect();
+        for (place, (agent, gpu)) in (0..).zip(described.iter().zip(&gpus)) {
+            places.insert(AgentRef::Key(agent.key), Some(place));
+            places.extend(gpu.index.map(|index| (AgentRef::Gpu(index), Some(place))));
+        }
+        // Without a file of agents, a GPU shows by what it does.
+        let mut used = Vec::new();
+        let scratch = process.scratch.iter().map(|scratch| scratch.agent);
+        for agent in process.operations.iter().filter_map(sure_agent).chain(scratch) {
+            let gpu = match agent {
+                _ if places.contains_key(&agent) || gpus.len() >= 2 * limits::AGENTS => None,
+                AgentRef::Key(key) => Some(Gpu::unknown(crate::terms::small(key))),
+                AgentRef::Gpu(index) => {
+                    Some(Gpu { index: Some(index), hw_id: format!("gpu-{index}"), ..Gpu::unknown(0) })
+                }
+                AgentRef::None | AgentRef::Cpu => None,
+            };
+            if let Some(gpu) = gpu {
+                places.insert(agent, Some(gpus.len() as u16));
+                gpus.push(gpu);
+            }
+            if let Some(&Some(place)) =
+                places.get(&agent).filter(|place| place.is_some_and(|place| !used.contains(&place)))
+            {
+                used.push(place);
+            }
+        }
+        let fallback = match (&used[..], gpus.len()) {
+            (&[only], _) => only,
+            ([], 1) => 0,
+            (_, unknown) => unknown as u16,
+        };
+        gpus.push(Gpu { hw_id: "unknown".into(), ..Gpu::unknown(0) });
+        Self { gpus: gpus.into(), places, fallback: Device::Node(fallback) }
+    }
+
+    pub(super) fn find(&self, agent: AgentRef) -> Option<Device> {
+        self.places.get(&agent).copied().flatten().map(Device::Node)
+    }
+
+    /// Whether `agent` is a CPU. Where agents are not described, the first is one.
+    pub(super) fn is_host(&self, agent: AgentRef) -> bool {
+        self.places.get(&agent).map_or(matches!(agent, AgentRef::Cpu | AgentRef::Key(0)), Option::is_none)
+    }
+
+    /// The GPU that did some work, if its record tells. Some writers give a copy one agent for both ends.
+    pub(super) fn of(&self, operation: &Operation) -> Option<Device> {
+        sure_agent(operation).into_iter().chain(operation.agents).find_map(|agent| self.find(agent))
+    }
+
+    pub(super) fn gpu(&self, device: Device) -> &Gpu {
+        gpu(&self.gpus, device)
+    }
+
+    pub(super) fn identify(&self, process: &Resource, service: GpuService) -> Identify {
+        let (gpus, process) = (Arc::clone(&self.gpus), Arc::clone(process));
+        Box::new(move |device| {
+            let gpu = gpu(&gpus, device);
+            gpu_resource(&process, gpu, &service.suffix(gpu.index))
+        })
+    }
+}
+
+fn gpu(gpus: &[Gpu], device: Device) -> &Gpu {
+    let (Device::Node(place) | Device::Ordinal(place)) = device;
+    &gpus[usize::from(place)]
+}
+
+/// The agent of an operation that has to be a GPU.
+fn sure_agent(operation: &Operation) -> Option<AgentRef> {
+    match operation.work {
+        Work::Copy { direction: Some(Direction::HostToDevice), .. } => Some(operation.agents[1]),
+        Work::Copy { direction: None | Some(Direction::HostToHost), .. } => None,
+        _ => Some(operation.agents[0]),
+    }
+}
+
+/// Adds what the profiler knows to what the node's properties tell, which some writers leave out.
+fn describe(gpu: &Gpu, agent: &Agent) -> Gpu {
+    let is_located = agent.properties.location_id != 0 || agent.properties.unique_id != 0;
+    let mut gpu = if is_located {
+        gpu.clone()
+    } else {
+        Gpu { index: gpu.index, model: gpu.model.clone(), ..Gpu::unknown(gpu.node) }
+    };
+    if agent.arch.starts_with("gfx") {
+        gpu.arch = Some(label(&agent.arch));
+    }
+    if !GENERIC_PRODUCTS.contains(&agent.product.trim()) {
+        gpu.model = label(&agent.product);
+    }
+    gpu
+}

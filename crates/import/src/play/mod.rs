@@ -1,0 +1,278 @@
+//! Plays a recorded process through the pipeline, in order of time, as a source that exports everything.
+
+mod calls;
+mod machine;
+mod memory;
+mod plan;
+mod samples;
+
+use std::num::NonZeroU64;
+
+use rocm_otel_config::{Settings, Temporality};
+use rocm_otel_model::{Resource, Snapshot, SpanBatch};
+use rocm_otel_pipeline::{
+    Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Export, Operation,
+    Particulars, Pipeline, Reading, Record, SECOND, Span, Work,
+};
+use rustc_hash::FxHashMap;
+
+use self::calls::Learned;
+use self::machine::Machine;
+use self::plan::{Event, Plan, id};
+use crate::capture::{self, Marker, Process};
+
+/// How much of the capture's time passes between two turns of the pipeline, as in the bridge.
+const TURN: u64 = SECOND / 10;
+const BATCH_SPANS: usize = 2_048;
+/// The interval of metrics is stretched so that a long capture has no more snapshots than this.
+const MOST_SNAPSHOTS: u64 = 1_000;
+/// Back ends that keep milliseconds take one value for each.
+const LAST_SNAPSHOT_DELAY: u64 = SECOND / 1_000;
+/// Takes what a process yields. It may take as long as it likes.
+pub trait Sink {
+    /// Why it takes no more.
+    type Error;
+
+    /// Takes spans.
+    fn spans(&mut self, batch: SpanBatch<Span>) -> Result<(), Self::Error>;
+
+    /// Takes the metrics of one instant, which later ones do not replace.
+    fn metrics(&mut self, snapshot: Snapshot) -> Result<(), Self::Error>;
+
+    /// Hears that so many more records have been played.
+    fn advance(&mut self, records: u64);
+}
+
+/// How a process is to appear.
+pub struct Staging {
+    /// From [`Process::resource`].
+    pub resource: Resource,
+    /// From [`Schedule::starts`](crate::Schedule).
+    pub start: Reading,
+    /// How many processes the capture has. They share the trace of any parent.
+    pub processes: usize,
+}
+
+struct Player<'a, S> {
+    process: &'a Process,
+    plan: &'a Plan,
+    machine: Machine,
+    pipeline: Pipeline,
+    /// For periodic samples alone, whose many snapshots should not repeat every other metric.
+    readings: Pipeline,
+    sink: &'a mut S,
+    start: Reading,
+    learned: Learned,
+    /// How many scratch events have been played, and the GPU of each queue that had any.
+    scratch_played: usize,
+    scratch_queues: FxHashMap<u64, Device>,
+    /// The records that the sink has not heard of.
+    played: u64,
+}
+
+/// Gives all the spans of `process` and its metrics over time to `sink`, and returns the last metrics.
+pub fn play<S: Sink>(
+    mut process: Process,
+    settings: &Settings,
+    staging: Staging,
+    sink: &mut S,
+) -> Result<Snapshot, S::Error> {
+    let Staging { resource, start, processes } = staging;
+    let plan = &Plan::new(&mut process);
+    let (process, machine) = (&process, Machine::new(&process));
+    let end = process.extent().map_or(start.steady, |(_, end)| end);
+    let [mut pipeline, readings] = [(); 2].map(|()| {
+        let (seed, identify) =
+            ([(); 3].map(|()| fastrand::u64(..)), machine.identify(&resource, settings.gpu_service));
+        let mut pipeline =
+            Pipeline::new(settings, Config { process: resource.clone(), identify, seed, now: start });
+        for (&name, description) in &process.descriptions {
+            pipeline
+                .accept(Record::Counter(CounterRecord::Defined { name, description: description.clone() }));
+        }
+        pipeline
+    });
+    pipeline.play_back(end, u32::try_from(processes).unwrap_or(u32::MAX));
+    let (learned, scratch_queues) = Default::default();
+    let mut player = Player {
+        process,
+        plan,
+        machine,
+        pipeline,
+        readings,
+        sink,
+        start,
+        learned,
+        scratch_played: 0,
+        scratch_queues,
+        played: 0,
+    };
+
+    // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
+    let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
+    let interval =
+        (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MOST_SNAPSHOTS).max(1);
+    let peak = player.survey_allocations();
+    let (mut next_turn, mut next_snapshot) = (0, start.steady + interval);
+    for &(time, event) in &plan.timeline {
+        if has_series && time >= next_snapshot {
+            let due = time - (time - next_snapshot) % interval;
+            player.snapshot(due)?;
+            next_snapshot = due + interval;
+        }
+        player.pipeline.set_time(player.reading(time));
+        if time >= next_turn {
+            player.pipeline.expire();
+            next_turn = time + TURN;
+        }
+        player.event(event)?;
+        player.send_if_due()?;
+        if has_series && Some(event) == peak {
+            player.snapshot(time)?;
+        }
+    }
+    player.pipeline.set_time(player.reading(end + LAST_SNAPSHOT_DELAY));
+    let last = player.pipeline.finish();
+    player.send()?;
+    Ok(last)
+}
+
+/// What a source counts of some work.
+fn counted(work: Work, device: Device) -> Option<(Counted, u64)> {
+    match work {
+        Work::Kernel(kernel) => Some((Counted::Launches(kernel, device), 1)),
+        Work::Copy { bytes, direction } => {
+            bytes.map(|bytes| (Counted::CopiedBytes(direction, device), bytes))
+        }
+        Work::Fill { .. } => None,
+    }
+}
+
+impl<S: Sink> Player<'_, S> {
+    fn reading(&self, time: u64) -> Reading {
+        let steady = time.max(self.start.steady);
+        Reading { steady, unix: self.start.unix.saturating_add(steady - self.start.steady) }
+    }
+
+    fn send_if_due(&mut self) -> Result<(), S::Error> {
+        if self.pipeline.ready() >= BATCH_SPANS || self.played >= BATCH_SPANS as u64 {
+            self.send()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send(&mut self) -> Result<(), S::Error> {
+        self.sink.advance(std::mem::take(&mut self.played));
+        self.sink.spans(self.pipeline.take_spans())
+    }
+
+    fn snapshot(&mut self, time: u64) -> Result<(), S::Error> {
+        self.pipeline.set_time(self.reading(time));
+        let snapshot = self.pipeline.snapshot();
+        self.send()?;
+        self.sink.metrics(snapshot)
+    }
+
+    fn event(&mut self, event: Event) -> Result<(), S::Error> {
+        match event {
+            Event::Tree(root) => self.tree(root)?,
+            Event::Push(place) => self.open_range(place)?,
+            Event::Pop(place) => self.close_range(place),
+            Event::Loose(place) => {
+                let head = &self.process.markers[place].head;
+                if head.start < head.end {
+                    // Nothing else may go under it.
+                    self.open_range(place)?;
+                    self.close_range(place);
+                } else {
+                    self.annotate(place, AnnotationKind::Mark);
+                }
+            }
+            Event::Operation(place) => {
+                // When it was launched is not known, so no range that is open now can claim it.
+                let thread = if self.process.markers.is_empty() {
+                    self.process.operations[place].head.thread
+                } else {
+                    0
+                };
+                self.uncalled(place, thread);
+            }
+            Event::Scratch(place) => self.scratch_through(place),
+            Event::Allocation(place) => self.allocation(place),
+            Event::Sample(place) => self.sample(place)?,
+        }
+        Ok(())
+    }
+
+    fn annotate(&mut self, place: usize, kind: AnnotationKind) {
+        let Marker { head, text, .. } = &self.process.markers[place];
+        let (id, text, thread, time) = (id(head), text.clone(), head.thread, head.start);
+        let (export, opens_unit) = (Export::Forced, kind == AnnotationKind::Push);
+        self.pipeline.accept(Record::Annotation(Annotation {
+            id,
+            kind,
+            text,
+            thread,
+            time,
+            export,
+            opens_unit,
+        }));
+        self.played += 1;
+    }
+
+    /// Opens a range, and plays the work that was launched directly within it.
+    fn open_range(&mut self, place: usize) -> Result<(), S::Error> {
+        self.annotate(place, AnnotationKind::Push);
+        let head = &self.process.markers[place].head;
+        self.plan.work.of(head).try_for_each(|operation| {
+            self.uncalled(operation, head.thread);
+            self.send_if_due()
+        })
+    }
+
+    fn close_range(&mut self, place: usize) {
+        let head = &self.process.markers[place].head;
+        self.pipeline.accept(Record::Popped { thread: head.thread, id: id(head), time: head.end });
+    }
+
+    fn uncalled(&mut self, place: usize, thread: u32) {
+        let operation = self.operation(place, None, thread);
+        if self.process.operations[place].is_timed() {
+            return self.pipeline.accept(Record::Operation(operation));
+        }
+        let skipped = (Counted::Skipped(operation.work.span_type()), 1);
+        for (counted, amount) in counted(operation.work, operation.device).into_iter().chain([skipped]) {
+            self.pipeline.accept(Record::Count(counted, amount));
+        }
+    }
+
+    /// Plays the counters of some work, and gives its record.
+    fn operation(&mut self, place: usize, call: Option<CorrelationId>, thread: u32) -> Operation {
+        let recorded = &self.process.operations[place];
+        let capture::Operation { head, work, queue, stream, geometry, .. } = *recorded;
+        let sibling = || {
+            self.plan
+                .work
+                .of(&head)
+                .take(8)
+                .find_map(|place| self.machine.of(&self.process.operations[place]))
+        };
+        let device = self.machine.of(recorded).or_else(sibling).unwrap_or(self.machine.fallback);
+        let mut counted = None;
+        if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
+            counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
+            let record = CounterRecord::Kernel {
+                dispatch: counted,
+                kernel,
+                device,
+                values: recorded.counters.clone(),
+            };
+            self.pipeline.accept(Record::Counter(record));
+        }
+        self.played += 1;
+        let (queue, particulars) =
+            (queue.unwrap_or(Operation::NO_QUEUE), Particulars { geometry, stream, thread, counted });
+        Operation { call, work, device, queue, start: head.start, end: head.end, particulars }
+    }
+}

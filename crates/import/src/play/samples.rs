@@ -1,0 +1,57 @@
+//! Periodic readings of a device, as the metrics that live tracing has for them.
+
+use rocm_otel_host::instruments::{self, Collection};
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, Number, Snapshot};
+use rocm_otel_pipeline::{CounterRecord, Record};
+
+use super::{Player, Sink};
+use crate::capture::Sample;
+
+impl<S: Sink> Player<'_, S> {
+    /// Sends the readings of one instant, if the sample at `place` is the last of them.
+    pub(super) fn sample(&mut self, place: usize) -> Result<(), S::Error> {
+        let (samples, time) = (&self.process.samples, self.process.samples[place].time);
+        self.played += 1;
+        if samples.get(place + 1).is_some_and(|next| next.time == time) {
+            return Ok(());
+        }
+        let mut collection = Collection::default();
+        for &Sample { agent, name, value, .. } in
+            samples[..=place].iter().rev().take_while(|it| it.time == time)
+        {
+            let device = self.machine.find(agent).unwrap_or(self.machine.fallback);
+            let point = Attributes::default()
+                .with(attr::HW_ID, self.machine.gpu(device).device_id())
+                .with(attr::HW_TYPE, "gpu");
+            let share = Number::Float(value / 100.0);
+            // The units that the files state are not to be trusted; these are the ones that the writer uses.
+            let (instrument, point, value) = match name.as_str() {
+                "device_busy" | "device_busy_gfx" => {
+                    (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "general"), share)
+                }
+                "device_busy_mm" => {
+                    (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "multimedia"), share)
+                }
+                "device_busy_umc" => (instruments::GPU_MEMORY_ACTIVITY, point, share),
+                "device_temp" => (instruments::HW_TEMPERATURE, point, Number::Float(value)),
+                "device_power" => (instruments::HW_POWER, point, Number::Float(value)),
+                "device_memory_usage" => {
+                    (instruments::HW_GPU_MEMORY_USAGE, point, Number::Int((value * 1e6).round() as i64))
+                }
+                _ => {
+                    self.readings.accept(Record::Counter(CounterRecord::Device {
+                        device,
+                        values: vec![(name, value)],
+                    }));
+                    continue;
+                }
+            };
+            collection.add(instrument, point, value);
+        }
+        self.readings.set_time(self.reading(time));
+        let mut snapshot = Snapshot { account: self.pipeline.account(), ..self.readings.snapshot() };
+        snapshot.extend(collection.into_metrics());
+        self.sink.metrics(snapshot)
+    }
+}

@@ -1,0 +1,75 @@
+//! Finds each collective's place in a trace, and makes its span there.
+
+use rocm_otel_model::{Outcome, SpanType};
+
+use super::Collective;
+use super::describe::SPAN_BYTES;
+use crate::ranges::Range;
+use crate::spans::{Arrival, Home, Placement, Size, Span};
+use crate::{Export, Pipeline};
+
+impl Pipeline {
+    /// Where a call goes that `range` stood in for, and where its children go.
+    pub(super) fn settle(&mut self, range: Range, call: &Collective, thread: u32) -> (Placement, Home) {
+        if !(range.placement.folded && call.common) {
+            return (range.placement, range.home);
+        }
+        self.traces.wait(range.placement.place.trace_id, -1);
+        let placement = self.unfold(range.placement, call, thread);
+        self.traces.wait(placement.place.trace_id, 1);
+        let home = Home::within(&placement.place, self.ids.of_call(call.id), 0);
+        (placement, home)
+    }
+
+    /// The other ranks have the span of a common call, so if its trace is full it goes to a linked one.
+    fn unfold(&mut self, placement: Placement, call: &Collective, thread: u32) -> Placement {
+        if !(placement.folded && call.common) {
+            return placement;
+        }
+        let (arrival, origin) = (self.arrival_of(call, thread), placement.place.above());
+        self.traces.adrift(&arrival, Some(origin), Size::one(SPAN_BYTES), &mut self.ids)
+    }
+
+    fn arrival_of(&self, &Collective { start, end, export, .. }: &Collective, thread: u32) -> Arrival {
+        let offset = self.clock.offset_at(start);
+        Arrival { thread, start, end: end.max(start), offset, export, opens_unit: false }
+    }
+
+    /// Counts a call, and makes its span if that is exported and not folded.
+    pub(super) fn collective_span(
+        &mut self,
+        call: &Collective,
+        thread: u32,
+        placement: Option<Placement>,
+        group: Option<&Home>,
+    ) -> Option<Span> {
+        self.metrics.called(call.function, 1);
+        if let Some(error) = call.error {
+            self.metrics.failed(call.function, error, 1);
+        }
+        self.collectives.communicators.enqueued(&call.position);
+        let arrival = self.arrival_of(call, thread);
+        let placement = match placement {
+            Some(mut placement) => {
+                self.traces.wait(placement.place.trace_id, -1);
+                self.traces.cover(placement.place.trace_id, arrival.times());
+                self.traces.spend(&placement.place, &mut placement.granted, SPAN_BYTES);
+                placement
+            }
+            None if call.export == Export::No => {
+                self.account[(SpanType::Collective, Outcome::Skipped)] += 1;
+                return None;
+            }
+            None => {
+                let placement = self.traces.place(&arrival, group, Size::one(SPAN_BYTES), &mut self.ids);
+                self.unfold(placement, call, thread)
+            }
+        };
+        if placement.folded {
+            self.account[(call.span_type(), Outcome::Folded)] += 1;
+            self.folds.add(&placement.place, None, None, arrival.times(), self.clock.now());
+            return None;
+        }
+        Some(placement.place.span(self.ids.of_call(call.id), arrival.times(), call.body(thread)))
+    }
+}

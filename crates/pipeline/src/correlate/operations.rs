@@ -1,0 +1,250 @@
+//! GPU work that has finished: its times made sound, its span, and its measurements.
+
+use rocm_otel_kernel_name::KernelName;
+use rocm_otel_model::{Outcome, SpanType};
+
+use super::waiting::Waiting;
+use crate::gpus::Gpu;
+use crate::metrics::Repair;
+use crate::spans::{Arrival, Body, OperationBody, Placement, Size, Span, wire_bytes};
+use crate::summaries::Owner;
+use crate::{
+    Arguments, Device, DeviceLaunch, Export, Operation, Pipeline, SECOND, SpanRef, Stream, Work, seconds,
+};
+
+/// How long a replay listens for more after a record, when its graph is known and when it is not.
+const LINGER_KNOWN: u64 = 2 * SECOND;
+pub(super) const LINGER_UNKNOWN: u64 = 60 * SECOND;
+/// An operation can't end this much later than the clock's last reading.
+const FUTURE: u64 = 60 * SECOND;
+
+impl Pipeline {
+    pub(crate) fn operation(&mut self, operation: Operation) {
+        let Some(id) = operation.call else { return self.unclaimed(&operation) };
+        match self.room.calls.remove(&id) {
+            Some(mut waiting) => {
+                self.join(&mut waiting, &operation);
+                self.keep(id, waiting);
+            }
+            None => self.room.hold(id, operation),
+        }
+    }
+
+    pub(super) fn join(&mut self, waiting: &mut Waiting, operation: &Operation) {
+        let gpu = self.metrics.gpus.find(operation.device);
+        let work = match (operation.work, waiting.arguments) {
+            // Runtimes misreport copies of pinned host memory; the caller knows better.
+            (Work::Copy { bytes, direction }, Arguments::Copy { bytes: asked, direction: declared, .. }) => {
+                let whole = asked.filter(|_| waiting.queued == 1);
+                let own = Work::Copy { bytes: whole.or(bytes), direction: declared.or(direction) };
+                self.batch_item(operation, gpu).unwrap_or(own)
+            }
+            (work @ Work::Copy { .. }, Arguments::GraphLaunch(_)) => {
+                self.batch_item(operation, gpu).unwrap_or(work)
+            }
+            (work, _) => work,
+        };
+        match (waiting.arguments, &mut waiting.open) {
+            (Arguments::GraphLaunch(graph), Some(open)) => {
+                let bytes = self.work_bytes(self.name_of(work));
+                self.graphs.observe(graph, &mut open.progress, work, gpu, bytes);
+            }
+            (
+                Arguments::Launch { kernel: None, .. } | Arguments::Copy { direction: None, gpu: None, .. },
+                _,
+            ) => self.metrics.queued(work, gpu, 1),
+            _ => {}
+        }
+        if let Arguments::Launch { kernel: None, .. } = waiting.arguments {
+            self.meet_launch(waiting, gpu);
+        }
+        self.measure(waiting, &Operation { work, ..*operation }, gpu);
+        self.await_next_device(waiting);
+
+        waiting.due = waiting.due.saturating_sub(1);
+        if let Some(open) = &mut waiting.open {
+            open.seen += 1;
+            if waiting.due == 0 {
+                waiting.until = self.clock.now() + if open.known { LINGER_KNOWN } else { LINGER_UNKNOWN };
+            }
+        }
+        if waiting.due == 0 {
+            self.set_awaited(waiting, false);
+        }
+    }
+
+    /// A kernel has come of a launch that may have several. The call stands for that device's part from now on.
+    #[cold]
+    fn meet_launch(&mut self, waiting: &mut Waiting, gpu: Gpu) -> Option<()> {
+        // The source has counted only those that it knew of.
+        if waiting.due == 0 && waiting.placement.is_none() {
+            self.account[(SpanType::Kernel, Outcome::Skipped)] += 1;
+        }
+        let (launches, gpus) = (&mut waiting.open.as_mut()?.launches, &mut self.metrics.gpus);
+        let place = launches.iter().position(|it| gpus.find(Device::Ordinal(it.stream.device)) == gpu)?;
+        let DeviceLaunch { stream, geometry } = launches.remove(place);
+        waiting.arguments = Arguments::Launch { kernel: None, geometry };
+        self.move_to_stream(waiting, stream);
+        Some(())
+    }
+
+    /// The stream that owes a record has to be the one that is prompted.
+    #[inline(always)]
+    fn await_next_device(&mut self, waiting: &mut Waiting) {
+        if let Some(next) = waiting.open.as_ref().and_then(|open| open.launches.first()) {
+            self.move_to_stream(waiting, next.stream);
+        }
+    }
+
+    fn move_to_stream(&mut self, waiting: &mut Waiting, stream: Stream) {
+        if let Some(before) = waiting.stream.replace(stream).filter(|_| waiting.awaited) {
+            self.streams.owe(stream, waiting.call.end);
+            self.streams.settle(before, self.clock.now());
+        }
+    }
+
+    /// Work that no call is known for goes under a root of its own.
+    fn unclaimed(&mut self, operation: &Operation) {
+        let gpu = self.metrics.gpus.find(operation.device);
+        self.metrics.queued(operation.work, gpu, 1);
+        let start = if self.is_plausible(operation) { operation.start } else { self.clock.now() };
+        let call = Arrival {
+            thread: operation.particulars.thread,
+            start,
+            end: start,
+            offset: self.clock.offset_at(start),
+            export: Export::Forced,
+            opens_unit: false,
+        };
+        let placement = Some(self.place(&call, Size::one(self.work_bytes(self.name_of(operation.work)))));
+        let mut waiting = Waiting {
+            call,
+            stream: None,
+            arguments: Arguments::None,
+            weight: 1,
+            owner: None,
+            placement,
+            queued: 1,
+            due: 1,
+            open: None,
+            awaited: false,
+            until: 0,
+        };
+        self.measure(&mut waiting, operation, gpu);
+    }
+
+    pub(crate) fn name_of(&self, work: Work) -> Option<&'static KernelName> {
+        match work {
+            Work::Kernel(kernel) => Some(kernel.kernel(&self.metrics.namer)),
+            _ => None,
+        }
+    }
+
+    /// At most how many bytes the span of some work takes, with any counters.
+    pub(crate) fn work_bytes(&self, kernel: Option<&KernelName>) -> u32 {
+        wire_bytes(kernel) + kernel.map_or(0, |_| self.metrics.counters.span_bytes())
+    }
+
+    fn is_plausible(&self, operation: &Operation) -> bool {
+        let latest = self.recorded_until.unwrap_or(self.clock.now() + FUTURE);
+        operation.start > 0 && operation.start <= operation.end && operation.end <= latest
+    }
+
+    fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
+        let (call, plausible) = (waiting.call, self.is_plausible(operation));
+        let (start, end) = if !plausible {
+            self.metrics.repaired(Repair::ImpossibleTime, 1);
+            (call.end, call.end)
+        } else if operation.start < call.start {
+            self.metrics.repaired(Repair::BeforeLaunch, 1);
+            (call.start, call.start + (operation.end - operation.start))
+        } else {
+            (operation.start, operation.end)
+        };
+        let times = (call.offset.unix(start), call.offset.unix(end));
+        let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
+        let kernel = self.name_of(operation.work);
+        let mut span = self.operation_span(waiting, operation, (gpu, kernel), times, delay);
+        if let Some(launch) = operation.call {
+            self.kernel_ended(launch, span.as_mut(), plausible.then_some((gpu, times)));
+        }
+        if let Some(stream) = waiting.stream {
+            self.hangs.progressed(stream, end);
+        }
+        let made = span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
+        // A span that waits for its counters can't be an exemplar yet.
+        let exported = self.export_or_hold(operation, gpu, span);
+        let span = made.filter(|_| exported);
+        if !plausible {
+            return;
+        }
+        let sample = self.sample(times, waiting.weight, span);
+        self.metrics.ran(operation.work, gpu, sample);
+        // A graph's later kernels wait for its earlier ones, which says nothing about the queue.
+        let first = waiting.open.as_ref().is_none_or(|open| open.seen == 0);
+        if delay.is_some() && first && matches!(operation.work, Work::Kernel(_)) {
+            let sample = self.sample((call.times().0, times.0), waiting.weight, span);
+            self.metrics.delayed(gpu, sample);
+        }
+        if let Some(open) = waiting.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
+            open.work.touched = self.clock.now();
+            if !matches!(operation.work, Work::Fill { .. }) {
+                open.work.timed(end - start, waiting.weight);
+            }
+            if waiting.placement.is_some() {
+                open.work.cover((start, end));
+            }
+            // A step's GPU time is shared out whether or not it is exported.
+            if waiting.placement.is_some()
+                || (waiting.weight == 1 && matches!(waiting.owner, Some(Owner::Step(_))))
+            {
+                open.work.breakdown.add(kernel, waiting.queued_since(start), (start, end));
+            }
+        }
+    }
+
+    /// Makes the operation's span, if it is wanted and is not folded.
+    fn operation_span(
+        &mut self,
+        waiting: &mut Waiting,
+        operation: &Operation,
+        (gpu, kernel): (Gpu, Option<&'static KernelName>),
+        times: (u64, u64),
+        delay: Option<f64>,
+    ) -> Option<Span> {
+        let stream = waiting.moved_to().or(waiting.stream);
+        let Placement { place: launch, granted, folded } = waiting.placement.as_mut()?;
+        let bytes = self.work_bytes(kernel);
+        let fits = !*folded && self.traces.spend(launch, granted, bytes);
+        self.traces.cover(launch.trace_id, times);
+        if !fits && matches!(waiting.call.export, Export::Sampled { .. }) {
+            self.account[(operation.work.span_type(), Outcome::Folded)] += 1;
+            self.folds.add(launch, Some(gpu), kernel, times, self.clock.now());
+            return None;
+        }
+        let geometry = match waiting.arguments {
+            Arguments::Launch { geometry, .. } => geometry,
+            _ => None,
+        };
+        let Operation { work, call, queue, particulars, .. } = *operation;
+        let geometry = geometry.or(particulars.geometry);
+        // A graph's branches run on streams of their own.
+        let stream = particulars.stream.or(stream.map(|stream| stream.id));
+        let export = waiting.call.export;
+        let body =
+            Body::Operation(OperationBody { work, kernel, call, stream, queue, delay, geometry, export });
+        // A synchronisation may have linked to a call's last operation before its record came.
+        let is_last = waiting.open.is_none() && waiting.due == 1;
+        let span_id =
+            call.filter(|_| is_last).map(|call| self.ids.of_work(call)).unwrap_or_else(|| self.ids.span());
+        if fits {
+            return Some(launch.span(span_id, times, body));
+        }
+        let next = Arrival { opens_unit: false, ..waiting.call };
+        let place = self.traces.adrift(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
+        self.traces.cover(place.trace_id, times);
+        let mut span = place.span(span_id, times, body);
+        span.links.push(launch.link());
+        Some(span)
+    }
+}

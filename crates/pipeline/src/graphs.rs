@@ -1,0 +1,261 @@
+//! What graphs are made of, from which their replays are counted.
+//!
+//! A source tells what it has seen a launch submit. The rest shows in the records of timed replays, and no runtime says
+//! when a replay's last has come. So a graph is taken to hold as much of each work as any replay has shown, which only
+//! grows; totals catch up whenever they are credited.
+//!
+//! A source that knows a graph no longer times each replay, so the graph is kept for as long as the source holds its
+//! [`GraphContents`].
+
+use std::sync::{Arc, Weak};
+
+use rocm_otel_model::{Account, Outcome, SpanType};
+use rustc_hash::FxHashMap;
+
+use crate::gpus::Gpu;
+use crate::metrics::{Metrics, Repair};
+use crate::spans::Size;
+use crate::{GraphContents, GraphId, SECOND, Work};
+
+/// The table's load is its parts, and this much more for each graph.
+const GRAPH_LOAD: usize = 4;
+/// Up to this load, graphs that nothing uses are kept too.
+const LIGHT_LOAD: usize = 1 << 14;
+const MAX_LOAD: usize = 1 << 18;
+/// A source times the first replay after a rest, so a graph that returns is learned anew.
+const FORGET_AFTER: u64 = 120 * SECOND;
+
+const UNSIZED_COPY: Work = Work::Copy { bytes: None, direction: None };
+
+/// Keeps a graph in the table, for whoever has yet to ask what its records have shown.
+#[derive(Clone, Default)]
+pub(crate) struct Pin(Arc<()>);
+
+struct Part {
+    work: Work,
+    gpu: Gpu,
+    per_replay: u32,
+    counted: u64,
+    skipped: u64,
+}
+
+/// Where the bytes of a graph's copies are counted from.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum CopyBytes {
+    /// The records, where there are those of every replay.
+    #[default]
+    Records,
+    Source,
+    Unknown,
+}
+
+#[derive(Default)]
+struct Graph {
+    parts: Vec<Part>,
+    places: FxHashMap<(Work, Gpu), usize>,
+    replays: u64,
+    unexported: u64,
+    last_used: u64,
+    size: Size,
+    /// What each thread of a source knows of it.
+    contents: Vec<Weak<GraphContents>>,
+    /// Whether a source has told all of its parts.
+    is_complete: bool,
+    /// Whether a source has relied on records to show the rest, and whether any replay is to have some.
+    needs_records: bool,
+    is_timed: bool,
+    copy_bytes: CopyBytes,
+    pin: Pin,
+}
+
+impl Graph {
+    fn load(&self) -> usize {
+        GRAPH_LOAD + self.parts.len()
+    }
+
+    fn is_pinned(&self) -> bool {
+        Arc::strong_count(&self.pin.0) > 1
+    }
+
+    fn is_unlearned(&self) -> bool {
+        self.needs_records && !self.is_complete && !self.is_timed
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.is_pinned() || self.is_unlearned() || self.contents.iter().any(|it| it.strong_count() > 0)
+    }
+
+    /// Counts the replays whose work may be missing from the totals, now that it is forgotten.
+    fn forget(&self, metrics: &mut Metrics) {
+        if self.is_unlearned() || self.is_pinned() {
+            metrics.repaired(Repair::UncountedReplay, self.replays);
+        }
+    }
+
+    /// It holds at least `count` of the part at `place`, whose spans take `bytes` each.
+    fn holds(&mut self, place: usize, count: u32, bytes: u32) {
+        if let Some(part) = self.parts.get_mut(place).filter(|part| part.per_replay < count) {
+            self.size = self.size + Size::one(bytes).times(count - part.per_replay);
+            part.per_replay = count;
+        }
+    }
+}
+
+/// How much of each part one replay has shown so far.
+#[derive(Default)]
+pub(crate) struct Progress {
+    seen: Vec<u32>,
+    _pin: Option<Pin>,
+}
+
+#[derive(Default)]
+pub(crate) struct Graphs {
+    by_id: FxHashMap<GraphId, Graph>,
+    load: usize,
+    /// The load when the totals were last credited.
+    credited_load: usize,
+}
+
+impl Graphs {
+    /// Notes a replay. Without `contents`, its records tell all. Says whether they are news.
+    pub(crate) fn replayed(
+        &mut self,
+        id: GraphId,
+        contents: Option<&Arc<GraphContents>>,
+        exported: bool,
+        now: u64,
+    ) -> bool {
+        let graph = self.by_id.entry(id).or_insert_with(|| {
+            self.load += GRAPH_LOAD;
+            Graph::default()
+        });
+        graph.replays += 1;
+        graph.unexported += u64::from(!exported);
+        graph.last_used = now;
+        let is_new = |new: &&Arc<_>| graph.contents.iter().all(|known| known.as_ptr() != Arc::as_ptr(new));
+        let Some(contents) = contents.filter(is_new) else { return false };
+        graph.contents.retain(|known| known.strong_count() > 0);
+        graph.contents.push(Arc::downgrade(contents));
+        graph.is_complete |= contents.is_complete;
+        graph.needs_records |= !contents.is_complete;
+        graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
+        true
+    }
+
+    /// Gives nothing if records can add nothing to what is known of the graph.
+    pub(crate) fn pin(&self, id: GraphId) -> Option<Pin> {
+        self.by_id.get(&id).filter(|graph| !graph.is_complete).map(|graph| graph.pin.clone())
+    }
+
+    /// Notes that a replay is timed.
+    pub(crate) fn await_records(&mut self, id: GraphId) -> Progress {
+        self.by_id.entry(id).and_modify(|graph| graph.is_timed = true);
+        Progress { seen: Vec::new(), _pin: self.pin(id) }
+    }
+
+    fn place(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
+        let graph = self.by_id.get_mut(&id)?;
+        // The records of two replays may describe one copy differently.
+        let work = match work {
+            Work::Copy { .. } if graph.copy_bytes != CopyBytes::Records => UNSIZED_COPY,
+            work => work,
+        };
+        let place = *graph.places.entry((work, gpu)).or_insert_with(|| {
+            self.load += 1;
+            graph.parts.push(Part { work, gpu, per_replay: 0, counted: 0, skipped: 0 });
+            graph.parts.len() - 1
+        });
+        Some((graph, place))
+    }
+
+    /// Notes that a replay did `work`, whose span takes `bytes`.
+    pub(crate) fn observe(&mut self, id: GraphId, progress: &mut Progress, work: Work, gpu: Gpu, bytes: u32) {
+        let Some((graph, place)) = self.place(id, work, gpu) else { return };
+        if progress.seen.len() <= place {
+            progress.seen.resize(graph.parts.len(), 0);
+        }
+        if let Some(seen) = progress.seen.get_mut(place) {
+            *seen += 1;
+            graph.holds(place, *seen, bytes);
+        }
+    }
+
+    /// Notes that each replay does `work` so many times, in spans of `bytes`.
+    pub(crate) fn define(&mut self, id: GraphId, (work, gpu): (Work, Gpu), count: u32, bytes: u32) {
+        if let Some((graph, place)) = self.place(id, work, gpu) {
+            graph.holds(place, count, bytes);
+        }
+    }
+
+    pub(crate) fn size(&self, id: GraphId) -> Option<Size> {
+        self.by_id.get(&id).map(|graph| graph.size).filter(|size| size.spans > 0)
+    }
+
+    pub(crate) fn kernels(&self, id: GraphId) -> u64 {
+        let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
+        parts.filter(|part| matches!(part.work, Work::Kernel(_))).map(|part| u64::from(part.per_replay)).sum()
+    }
+
+    /// What a replay has not shown of all that its graph is known to hold.
+    pub(crate) fn missing(&self, id: GraphId, progress: &Progress) -> impl Iterator<Item = (SpanType, u32)> {
+        let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
+        let seen = progress.seen.iter().chain(std::iter::repeat(&0));
+        parts.zip(seen).map(|(part, seen)| (part.work.span_type(), part.per_replay.saturating_sub(*seen)))
+    }
+
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.load > (2 * self.credited_load).clamp(LIGHT_LOAD, MAX_LOAD)
+    }
+
+    /// Brings the totals up to date, and forgets the graphs that are no longer used.
+    pub(crate) fn credit(&mut self, metrics: &mut Metrics, account: &mut Account, now: u64) {
+        for graph in self.by_id.values_mut() {
+            for part in &mut graph.parts {
+                let counted = graph.replays * u64::from(part.per_replay);
+                if counted > part.counted
+                    && (part.work, graph.copy_bytes) != (UNSIZED_COPY, CopyBytes::Source)
+                {
+                    metrics.queued(part.work, part.gpu, counted - part.counted);
+                }
+                let skipped = graph.unexported * u64::from(part.per_replay);
+                account[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
+                (part.counted, part.skipped) = (counted, skipped);
+            }
+        }
+        let is_crowded = self.is_crowded();
+        self.forget(metrics, |_, graph| {
+            let has_rested = now.saturating_sub(graph.last_used) >= FORGET_AFTER;
+            (has_rested && !graph.is_pinned()) || (is_crowded && !graph.is_in_use())
+        });
+        if is_crowded && self.load > MAX_LOAD * 3 / 4 {
+            self.evict(metrics);
+        }
+        self.credited_load = self.load;
+    }
+
+    /// Keeps three quarters of the most. A complete graph goes first, since its next replay defines it again.
+    fn evict(&mut self, metrics: &mut Metrics) {
+        let rank = |id: &GraphId, graph: &Graph| (!graph.is_complete, graph.last_used, id.handle, id.version);
+        let mut ranked: Vec<_> =
+            self.by_id.iter().map(|(id, graph)| (rank(id, graph), graph.load())).collect();
+        ranked.sort_unstable();
+        let mut left = self.load;
+        let last = ranked.into_iter().find_map(|(rank, load)| {
+            left -= load;
+            (left <= MAX_LOAD * 3 / 4).then_some(rank)
+        });
+        self.forget(metrics, |id, graph| Some(rank(id, graph)) <= last);
+    }
+
+    /// Forgets every graph, once its totals have been credited for the last time.
+    pub(crate) fn finish(&mut self, metrics: &mut Metrics) {
+        self.forget(metrics, |_, _| true);
+    }
+
+    fn forget(&mut self, metrics: &mut Metrics, which: impl Fn(&GraphId, &Graph) -> bool) {
+        for (_, graph) in self.by_id.extract_if(|id, graph| which(id, graph)) {
+            self.load -= graph.load();
+            graph.forget(metrics);
+        }
+    }
+}

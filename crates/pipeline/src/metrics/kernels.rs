@@ -1,0 +1,70 @@
+//! The kernel metrics as each reader gets them: in full for files, and in few series for an endpoint.
+
+use rocm_otel_config::Settings;
+use rocm_otel_model::{Histogram, Number, Point};
+
+use super::kernel_series::{KernelSeries, Key, Limit};
+use super::{PerReader, Reader, Sample};
+use crate::gpus::Gpus;
+
+/// With a quarter in reserve, 500 kernels all get their two counters, and leave half of 2,000 series.
+const ENDPOINT_COUNTERS: Limit = Limit::NamesPerGpu(700);
+/// A histogram is about twenty series where each bucket is one.
+const ENDPOINT_HISTOGRAMS: Limit = Limit::NamesPerGpu(20);
+
+pub(super) struct Points {
+    pub(super) launches: Vec<Point<Number>>,
+    pub(super) time: Vec<Point<Number>>,
+    pub(super) duration: Vec<Point<Histogram>>,
+}
+
+pub(super) struct Kernels {
+    series: PerReader<Option<KernelSeries>>,
+    /// Where the endpoint gets histograms of fewer kernels than counters.
+    endpoint_histograms: Option<KernelSeries>,
+}
+
+impl Kernels {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let new = |limit| KernelSeries::new(limit, settings.histogram_aggregation);
+        let (has_endpoint, given) = (settings.export.metrics.is_some(), Limit::Series(settings.series_limit));
+        let series = PerReader {
+            files: (settings.export.output.is_some() || !has_endpoint).then(|| new(given).with_full_names()),
+            endpoint: has_endpoint
+                .then(|| new(if settings.has_series_limit { given } else { ENDPOINT_COUNTERS })),
+        };
+        let endpoint_histograms = (has_endpoint && !settings.has_series_limit)
+            .then(|| new(ENDPOINT_HISTOGRAMS).ending_idle_series());
+        Self { series, endpoint_histograms }
+    }
+
+    pub(super) fn readers(&self) -> PerReader<bool> {
+        PerReader { files: self.series.files.is_some(), endpoint: self.series.endpoint.is_some() }
+    }
+
+    pub(super) fn launched(&mut self, key: Key, since: u64, launches: u64) {
+        for series in [&mut self.series.files, &mut self.series.endpoint].into_iter().flatten() {
+            series.launched(key, since, launches);
+        }
+    }
+
+    pub(super) fn ran(&mut self, key: Key, since: u64, sample: Sample) {
+        let all = [&mut self.series.files, &mut self.series.endpoint, &mut self.endpoint_histograms];
+        all.into_iter().flatten().for_each(|series| series.ran(key, since, sample));
+    }
+
+    pub(super) fn points(&mut self, (gpus, now): (&Gpus, u64), reader: Reader, last: bool) -> Points {
+        let mut points = Points { launches: Vec::new(), time: Vec::new(), duration: Vec::new() };
+        let Some(series) = self.series.of(reader) else { return points };
+        series.admit(gpus, now, last);
+        (points.launches, points.time) = series.counters();
+        points.duration = match self.endpoint_histograms.as_mut().filter(|_| reader == Reader::Endpoint) {
+            Some(fewer) => {
+                fewer.admit(gpus, now, last);
+                fewer.histograms(reader)
+            }
+            None => series.histograms(reader),
+        };
+        points
+    }
+}

@@ -1,0 +1,280 @@
+//! The metrics that records feed, cumulative since the process began.
+
+mod collectives;
+mod counters;
+mod histogram;
+mod kernel_series;
+mod kernels;
+mod memory;
+mod reader;
+mod repair;
+mod series;
+
+use rocm_otel_config::{HistogramAggregation, Settings};
+use rocm_otel_kernel_name::{KernelName, Namer};
+use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{Attributes, Data, Metric, Number, Point};
+
+use self::collectives::CollectiveMetrics;
+use self::counters::Counters;
+use self::histogram::Durations;
+pub(crate) use self::histogram::Sample;
+use self::kernels::Kernels;
+use self::memory::{Allocations, Pool};
+pub(crate) use self::reader::{PerReader, Reader};
+pub use self::repair::Repair;
+use self::series::Series;
+use crate::gaps::Gaps;
+use crate::gpus::{Gpu, Gpus};
+use crate::spans::CounterValues;
+use crate::{Allocation, Direction, Memory, Symbol, Work, seconds};
+
+/// A metric, from its name, unit, description and series.
+pub(crate) fn named(
+    (name, unit, description, data): (&'static str, &'static str, &'static str, Data),
+) -> Metric {
+    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
+}
+
+pub(crate) struct Metrics {
+    pub(crate) gpus: Gpus,
+    /// The wall time after which the records that now come were made. New series begin then.
+    pub(crate) since: u64,
+    pub(crate) namer: Namer,
+    pub(crate) counters: Counters,
+    pub(crate) collectives: CollectiveMetrics,
+    /// Whether a copy without a size is news. Some formats of recordings have no sizes at all.
+    pub(crate) counts_unsized: bool,
+    aggregation: HistogramAggregation,
+    calls: Series<Symbol, u64>,
+    errors: Series<(Symbol, Symbol), u64>,
+    graph_launches: Series<(), u64>,
+    copied: Series<Option<Direction>, u64>,
+    repairs: Series<Repair, u64>,
+    queue_delay: Series<(), Durations>,
+    copy_duration: Series<Option<Direction>, Durations>,
+    sync_duration: Series<Symbol, Durations>,
+    step_duration: Series<Symbol, Durations>,
+    kernels: Kernels,
+    allocations: Allocations,
+    /// The sum of `rocm.kernel.launches`.
+    pub(crate) launched: u64,
+}
+
+impl Metrics {
+    pub(crate) fn new(settings: &Settings, gpus: Gpus, since: u64) -> Self {
+        let (limit, aggregation) = (settings.series_limit, settings.histogram_aggregation);
+        let function = |point: &mut Attributes, name: Symbol| point.set(attr::API_NAME, name.as_str());
+        let direction = |point: &mut Attributes, direction| {
+            point.set(attr::COPY_DIRECTION, Direction::name(direction));
+        };
+        Self {
+            gpus,
+            since,
+            namer: Namer::new(&settings.kernel_categories),
+            counters: Counters::new(limit),
+            collectives: CollectiveMetrics::new(limit, aggregation),
+            counts_unsized: true,
+            aggregation,
+            calls: Series::new(limit, function),
+            errors: Series::new(limit, |point, (function, status)| {
+                point.set(attr::API_NAME, function.as_str());
+                point.set(attr::ERROR_TYPE, status.as_str());
+            }),
+            graph_launches: Series::new(usize::MAX, |_, ()| {}),
+            copied: Series::new(limit, direction),
+            repairs: Series::new(limit, |point, repair| point.set(attr::REPAIR, repair.name())),
+            queue_delay: Series::new(usize::MAX, |_, ()| {}),
+            copy_duration: Series::new(limit, direction),
+            sync_duration: Series::new(limit, function),
+            step_duration: Series::new(limit, |point, name| point.set(attr::STEP_NAME, name.as_str())),
+            kernels: Kernels::new(settings),
+            allocations: Allocations::default(),
+            launched: 0,
+        }
+    }
+
+    /// Who reads the metrics.
+    pub(crate) fn readers(&self) -> PerReader<bool> {
+        self.kernels.readers()
+    }
+
+    /// A kernel's name, unless there was no room for it.
+    fn name(&self, kernel: Symbol) -> Option<&'static KernelName> {
+        (kernel != Symbol::overflow()).then(|| kernel.kernel(&self.namer))
+    }
+
+    pub(crate) fn called(&mut self, function: Symbol, calls: u64) {
+        if function == Symbol::overflow() {
+            self.repaired(Repair::NameOverflow, calls);
+        }
+        *self.calls.entry((&self.gpus, self.since), None, function, u64::default) += calls;
+    }
+
+    pub(crate) fn failed(&mut self, function: Symbol, status: Symbol, calls: u64) {
+        *self.errors.entry((&self.gpus, self.since), None, (function, status), u64::default) += calls;
+    }
+
+    pub(crate) fn replayed(&mut self, gpu: Gpu) {
+        *self.graph_launches.entry((&self.gpus, self.since), Some(gpu), (), u64::default) += 1;
+    }
+
+    pub(crate) fn repaired(&mut self, repair: Repair, records: u64) {
+        *self.repairs.entry((&self.gpus, self.since), None, repair, u64::default) += records;
+    }
+
+    /// Counts `work` as queued so many `times`.
+    pub(crate) fn queued(&mut self, work: Work, gpu: Gpu, times: u64) {
+        match work {
+            Work::Kernel(kernel) => {
+                self.launched += times;
+                let name = self.name(kernel);
+                if name.is_none() {
+                    self.repaired(Repair::NameOverflow, times);
+                }
+                self.kernels.launched((name, gpu), self.since, times);
+            }
+            Work::Copy { bytes: Some(bytes), direction } => {
+                let copied = self.copied.entry((&self.gpus, self.since), Some(gpu), direction, u64::default);
+                *copied = copied.saturating_add(bytes.saturating_mul(times));
+            }
+            Work::Copy { bytes: None, .. } if self.counts_unsized => {
+                self.repaired(Repair::UnsizedCopy, times)
+            }
+            Work::Copy { bytes: None, .. } | Work::Fill { .. } => {}
+        }
+    }
+
+    pub(crate) fn ran(&mut self, work: Work, gpu: Gpu, sample: Sample) {
+        let new = || Durations::new(self.aggregation);
+        match work {
+            Work::Kernel(kernel) => self.kernels.ran((self.name(kernel), gpu), self.since, sample),
+            Work::Copy { direction, .. } => {
+                self.copy_duration.entry((&self.gpus, self.since), Some(gpu), direction, new).record(sample)
+            }
+            Work::Fill { .. } => {}
+        }
+    }
+
+    /// Records what hardware counters measured of a kernel, or else of the whole GPU.
+    pub(crate) fn counted(
+        &mut self,
+        kernel: Option<&'static KernelName>,
+        gpu: Gpu,
+        values: Vec<(Symbol, f64)>,
+    ) -> CounterValues {
+        let (values, unused) = self.counters.record((&self.gpus, self.since), kernel, gpu, values);
+        if unused > 0 {
+            self.repaired(Repair::UnusableCounter, unused);
+        }
+        values
+    }
+
+    pub(crate) fn delayed(&mut self, gpu: Gpu, sample: Sample) {
+        self.queue_delay
+            .entry((&self.gpus, self.since), Some(gpu), (), || Durations::new(self.aggregation))
+            .record(sample);
+    }
+
+    pub(crate) fn waited(&mut self, function: Symbol, sample: Sample) {
+        self.sync_duration
+            .entry((&self.gpus, self.since), None, function, || Durations::new(self.aggregation))
+            .record(sample);
+    }
+
+    pub(crate) fn stepped(&mut self, name: Symbol, sample: Sample) {
+        self.step_duration
+            .entry((&self.gpus, self.since), None, name, || Durations::new(self.aggregation))
+            .record(sample);
+    }
+
+    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device, time }: Allocation) {
+        let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
+        self.allocations.allocated(address, bytes, (gpu, memory), time);
+    }
+
+    pub(crate) fn freed(&mut self, address: u64, time: u64) {
+        self.allocations.freed(address, time);
+    }
+
+    pub(crate) fn pause(&mut self, now: u64) {
+        self.allocations.pause(now);
+    }
+
+    pub(crate) fn end_turn(&mut self) {
+        self.apply_allocations();
+        self.allocations.end_turn();
+    }
+
+    fn apply_allocations(&mut self) {
+        if let untracked @ 1.. = self.allocations.apply() {
+            self.repaired(Repair::UntrackedAllocation, untracked);
+        }
+    }
+
+    pub(crate) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
+        self.allocations.reset(gpu, frees_shared, time);
+    }
+
+    /// Every metric that has a series.
+    pub(crate) fn collect(&mut self, reader: Reader, last: bool, gaps: &mut Gaps) -> Vec<Metric> {
+        self.apply_allocations();
+        let gpus = &self.gpus;
+        let total = |count: &mut u64| Some(Number::Int(i64::try_from(*count).unwrap_or(i64::MAX)));
+        let spread = |durations: &mut Durations| durations.snapshot(reader);
+        let kernels = self.kernels.points((gpus, self.since), reader, last);
+        let of_pool = |((gpu, memory), bytes): (Pool, u64)| {
+            let point =
+                gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default().with(attr::MEMORY_TYPE, memory.name());
+            Point::new(point, Number::Int(bytes as i64))
+        };
+        use Data::{Counter, Histogram, UpDownCounter};
+        #[rustfmt::skip]
+        let of_calls = [
+            (metric::API_CALLS, "{call}", "Calls into the runtime; exact",
+             Counter(self.calls.points(gpus, total))),
+            (metric::API_ERRORS, "{call}", "Calls that failed; exact",
+             Counter(self.errors.points(gpus, total))),
+            (metric::KERNEL_LAUNCHES, "{launch}", "Kernels launched, in graphs too; exact",
+             Counter(kernels.launches)),
+            (metric::KERNEL_TIME, "s", "Time that kernels ran; estimated from weighted samples",
+             Counter(kernels.time)),
+            (metric::KERNEL_DURATION, "s", "How long a kernel ran; weighted samples",
+             Histogram(kernels.duration)),
+            (metric::GRAPH_LAUNCHES, "{launch}", "Graphs replayed; exact",
+             Counter(self.graph_launches.points(gpus, total))),
+            (metric::QUEUE_DELAY, "s", "Time from a kernel's launch to its start; weighted samples",
+             Histogram(self.queue_delay.points(gpus, spread))),
+            (metric::COPY_IO, "By", "Bytes copied; exact",
+             Counter(self.copied.points(gpus, total))),
+            (metric::COPY_DURATION, "s", "How long a copy ran; weighted samples",
+             Histogram(self.copy_duration.points(gpus, spread))),
+            (metric::SYNC_DURATION, "s", "How long a call waited for the GPU; weighted samples",
+             Histogram(self.sync_duration.points(gpus, spread))),
+            (metric::MEMORY_USAGE, "By", "Memory that this process has allocated and not freed",
+             UpDownCounter(self.allocations.held().map(of_pool).collect())),
+            (metric::UNVERIFIED_MEMORY, "By", "The part of rocm.memory.usage that may have been freed while tracing was paused",
+             UpDownCounter(self.allocations.unverified().map(of_pool).collect())),
+        ];
+        let paused = (gaps.total() > 0)
+            .then(|| Point::new(Attributes::default(), Number::Float(seconds(gaps.total()))));
+        #[rustfmt::skip]
+        let others = [
+            (metric::STEP_DURATION, "s", "How long a step took; exact",
+             Histogram(self.step_duration.points(gpus, spread))),
+            (metric::PAUSED_TIME, "s", "Time for which another profiler had the calls, and nothing was counted",
+             Counter(paused.into_iter().collect())),
+            (metric::REPAIRS, "{record}", "Records that could not be used as they came",
+             Counter(self.repairs.points(gpus, total))),
+        ];
+        let is_withheld = gaps.withhold_totals(reader) && !last;
+        of_calls
+            .into_iter()
+            .filter(|_| !is_withheld)
+            .chain(others)
+            .filter(|(.., data)| !data.is_empty())
+            .map(named)
+            .chain(self.counters.collect(gpus).filter(|metric| !metric.data.is_empty()))
+            .collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! Summary spans in place of the records that their trace has no room for.
+
+use rocm_otel_kernel_name::KernelName;
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, SpanType, TraceId};
+use rustc_hash::FxHashMap;
+
+use super::{Body, Outbox, Place, Ranking, Traces, wire_bytes};
+use crate::gpus::Gpu;
+use crate::ids::Ids;
+use crate::{SECOND, seconds};
+
+/// A summary is exported once nothing has joined it for this long.
+const QUIET: u64 = SECOND;
+/// In a trace that has no room even for summaries, one gathers records until the trace seems over.
+const LONGEST_QUIET: u64 = 60 * SECOND;
+
+struct Fold {
+    /// That of its first record.
+    place: Place,
+    extent: (u64, u64),
+    count: i64,
+    busy: u64,
+    kernels: Ranking,
+    touched: u64,
+}
+
+/// One summary for each trace and resource.
+#[derive(Default)]
+pub(crate) struct Folds(FxHashMap<(TraceId, Option<Gpu>), Fold>);
+
+impl Folds {
+    pub(crate) fn add(
+        &mut self,
+        place: &Place,
+        gpu: Option<Gpu>,
+        kernel: Option<&'static KernelName>,
+        (start, end): (u64, u64),
+        now: u64,
+    ) {
+        let new = || Fold {
+            place: place.clone(),
+            extent: (start, end),
+            count: 0,
+            busy: 0,
+            kernels: Ranking::default(),
+            touched: now,
+        };
+        let fold = self.0.entry((place.trace_id, gpu)).or_insert_with(new);
+        fold.extent = (fold.extent.0.min(start), fold.extent.1.max(end));
+        fold.count += 1;
+        fold.busy += end - start;
+        fold.touched = now;
+        if let Some(kernel) = kernel {
+            fold.kernels.add(&kernel.short, end - start);
+        }
+    }
+
+    /// Exports the summaries that records have stopped joining, or `all` of them.
+    pub(crate) fn close(
+        &mut self,
+        now: u64,
+        all: bool,
+        traces: &mut Traces,
+        ids: &mut Ids,
+        outbox: &mut Outbox,
+    ) {
+        let due = |(trace_id, _): &(TraceId, _), fold: &mut Fold| {
+            let quiet = now.saturating_sub(fold.touched);
+            all || quiet >= LONGEST_QUIET
+                || (quiet >= QUIET && traces.spend_on_summary(*trace_id, 2 * wire_bytes(None), now))
+        };
+        for ((_, gpu), fold) in self.0.extract_if(due) {
+            let mut attributes = Attributes::default()
+                .with(attr::SUMMARY_COUNT, fold.count)
+                .with(attr::SUMMARY_TIME, seconds(fold.busy));
+            fold.kernels.describe(&mut attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
+            let name = if gpu.is_some() { "folded gpu work" } else { "folded calls" };
+            outbox.push(
+                gpu,
+                fold.place.span(
+                    ids.span(),
+                    fold.extent,
+                    Body::described(SpanType::Summary, name, attributes),
+                ),
+            );
+        }
+    }
+}

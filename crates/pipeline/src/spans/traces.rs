@@ -1,0 +1,315 @@
+//! Chooses the trace for each piece of work, and keeps every trace within what back ends take.
+//!
+//! Work goes to its home while that trace has room: a range, an application's span, a step, or the
+//! process's inherited parent. Otherwise each thread has an `activity` root, which gives way to a new one,
+//! linked to it, when it is full, old or idle.
+
+use std::cmp::Reverse;
+
+use rocm_otel_config::{Settings, tracestate};
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, SpanType, TraceId};
+use rustc_hash::FxHashMap;
+
+use super::{Arrival, Body, Home, Outbox, Place, Placement, Size, Span};
+use crate::clock::Offset;
+use crate::ids::Ids;
+use crate::{Export, SECOND, SpanRef};
+
+/// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
+const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
+/// Calls stop short of the limit by one part in this many, for roots, summaries and wrong estimates.
+const HEADROOM_PART: u32 = 25;
+/// However many ranks share a parent, each may put this part of the limit under it.
+const MOST_SHARES: u32 = 100;
+const MAX_AGE: u64 = 30 * SECOND;
+/// How long work goes on joining the inherited parent's trace.
+const MAX_INHERITED_AGE: u64 = 600 * SECOND;
+const MAX_IDLE: u64 = SECOND;
+/// How long a root that takes no more calls waits for their GPU work, in order to cover it.
+const GRACE: u64 = 5 * SECOND;
+/// A larger change of the wall clock would distort the root.
+const MAX_STEP: u64 = SECOND / 100;
+/// How long the size of a trace, and an idle thread's last root, are remembered.
+const REMEMBER: u64 = 600 * SECOND;
+const MOST_TRACES: usize = 30_000;
+const MOST_THREADS: usize = 4_096;
+
+/// How full a trace is.
+struct Fill {
+    limit: Size,
+    used: Size,
+    touched: u64,
+}
+
+impl Fill {
+    fn new(limit: Size) -> Self {
+        Self { limit, used: Size::default(), touched: 0 }
+    }
+
+    /// The room that is left, less one part in `spared` of the limit.
+    fn room(&self, spared: u32) -> Size {
+        self.limit.less(self.limit.part(spared)).less(self.used)
+    }
+
+    fn has_room(&self, place: &Place, wanted: Size) -> bool {
+        place.on_wire(wanted).fits(self.room(HEADROOM_PART))
+    }
+}
+
+struct Activity {
+    home: Home,
+    thread: u32,
+    previous: Vec<SpanRef>,
+    offset: Offset,
+    opened: u64,
+    last_call: u64,
+    /// In wall time.
+    extent: (u64, u64),
+    /// Open ranges, and calls whose GPU work is still to come.
+    waiting: u32,
+    sealed: Option<u64>,
+}
+
+impl Activity {
+    fn takes(&self, call: &Arrival, fill: &Fill) -> bool {
+        // Ending at half the limit, between two units, leaves room for the next unit to stay whole.
+        let between_units = call.opens_unit && !fill.used.fits(fill.limit.part(2));
+        self.sealed.is_none()
+            && !between_units
+            && call.start.saturating_sub(self.opened) < MAX_AGE
+            && call.offset.distance(self.offset) < MAX_STEP
+    }
+
+    fn cover(&mut self, (start, end): (u64, u64)) {
+        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
+    }
+
+    fn is_due(&mut self, now: u64) -> bool {
+        let idle = now.saturating_sub(self.last_call) >= MAX_IDLE && self.waiting == 0;
+        if idle || now.saturating_sub(self.opened) >= MAX_AGE {
+            self.sealed.get_or_insert(now);
+        }
+        self.sealed.is_some_and(|sealed| self.waiting == 0 || now.saturating_sub(sealed) >= GRACE)
+    }
+}
+
+pub(crate) struct Traces {
+    fills: FxHashMap<TraceId, Fill>,
+    activities: FxHashMap<TraceId, Activity>,
+    /// The inherited parent, and whether work still goes under it.
+    inherited: Option<(Home, bool)>,
+    /// When work first went there.
+    inherited_since: Option<u64>,
+    /// Each thread's latest root, and when it was opened.
+    latest: FxHashMap<u32, (SpanRef, u64)>,
+    threshold: u64,
+}
+
+impl Traces {
+    /// `sharers` is the number of processes that inherit the same parent.
+    pub(crate) fn new(settings: &Settings, sharers: u32) -> Self {
+        let mut fills = FxHashMap::default();
+        let inherited = settings.parent.as_ref().and_then(|parent| {
+            let span = SpanRef::new(parent.trace_id, parent.span_id)?;
+            let threshold = settings.sampler.threshold_under(tracestate::sampling(&parent.state).threshold);
+            fills.insert(span.trace_id, Fill::new(LIMIT.part(sharers.clamp(1, MOST_SHARES))));
+            // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
+            Some((Home::new(span, &parent.state, threshold, 0), parent.sampled))
+        });
+        Self {
+            fills,
+            activities: FxHashMap::default(),
+            inherited,
+            inherited_since: None,
+            latest: FxHashMap::default(),
+            threshold: settings.sampler.threshold(),
+        }
+    }
+
+    /// Leaves this process only its part of the inherited parent's trace.
+    pub(crate) fn share_inherited(&mut self, sharers: u32) {
+        if let Some((home, _)) = &self.inherited {
+            self.fills.insert(home.span.trace_id, Fill::new(LIMIT.part(sharers.max(1))));
+        }
+    }
+
+    /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `home` if it has one.
+    pub(crate) fn place(
+        &mut self,
+        call: &Arrival,
+        home: Option<&Home>,
+        wanted: Size,
+        ids: &mut Ids,
+    ) -> Placement {
+        if let Some(home) = home {
+            let place = home.place(call.export);
+            let folds = matches!(call.export, Export::Sampled { .. }) && call.start < home.folds_until;
+            // A graph too large for any trace stays at home too, and has its later kernels folded.
+            let least =
+                if folds { wanted.min(Size::one(LIMIT.bytes / LIMIT.spans).times(2)) } else { wanted };
+            if self.has_room(&place, least) {
+                return self.admit(place, call, wanted);
+            }
+            // A full trace that was forgotten would be filled again.
+            self.fills.entry(place.trace_id).and_modify(|fill| fill.touched = call.end);
+            if folds {
+                return Placement { place, granted: Size::default(), folded: true };
+            }
+            return self.adrift(call, Some(home.span), wanted, ids);
+        }
+        let Some((inherited, open)) = &self.inherited else { return self.adrift(call, None, wanted, ids) };
+        let (place, open) = (inherited.place(call.export), *open);
+        let age = call.start.saturating_sub(*self.inherited_since.get_or_insert(call.start));
+        if open && age < MAX_INHERITED_AGE && self.has_room(&place, wanted) {
+            return self.admit(place, call, wanted);
+        }
+        self.inherited.iter_mut().for_each(|(_, open)| *open = false);
+        self.adrift(call, Some(place.above()), wanted, ids)
+    }
+
+    /// Places work under its thread's root. A new root links to `origin`, where the work belongs.
+    pub(crate) fn adrift(
+        &mut self,
+        call: &Arrival,
+        origin: Option<SpanRef>,
+        wanted: Size,
+        ids: &mut Ids,
+    ) -> Placement {
+        // The root's threshold tells only of work that the sampler chose by it.
+        let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
+        let current = self.latest.get(&call.thread).and_then(|(root, _)| {
+            let (activity, fill) = (self.activities.get(&root.trace_id)?, self.fills.get(&root.trace_id)?);
+            let place = activity.takes(call, fill).then(|| activity.home.place(export))?;
+            fill.has_room(&place, wanted).then_some(place)
+        });
+        let place = current.unwrap_or_else(|| self.begin(call, origin, ids).place(export));
+        self.admit(place, call, wanted)
+    }
+
+    fn has_room(&self, place: &Place, wanted: Size) -> bool {
+        self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).has_room(place, wanted)
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, place: Place, call: &Arrival, wanted: Size) -> Placement {
+        let fill = self.fills.entry(place.trace_id).or_insert_with(|| Fill::new(LIMIT));
+        let granted = place.on_wire(wanted).min(fill.room(HEADROOM_PART));
+        (fill.used, fill.touched) = (fill.used + granted, call.end);
+        if let Some(activity) = self.activities.get_mut(&place.trace_id) {
+            activity.last_call = activity.last_call.max(call.end);
+            activity.cover(call.times());
+        }
+        Placement { place, granted, folded: false }
+    }
+
+    #[cold]
+    fn begin(&mut self, call: &Arrival, origin: Option<SpanRef>, ids: &mut Ids) -> &Home {
+        let root = SpanRef { trace_id: ids.trace(self.threshold), span_id: ids.span() };
+        let previous = self.latest.insert(call.thread, (root, call.start)).map(|(root, _)| root);
+        if let Some(activity) = previous.and_then(|root| self.activities.get_mut(&root.trace_id)) {
+            activity.sealed.get_or_insert(call.start);
+        }
+        // The inherited parent is reached through the earlier roots.
+        let inherited = self.inherited.as_ref().map(|(home, _)| home.span);
+        let is_news = |origin: &SpanRef| {
+            previous.is_none_or(|root| root.trace_id != origin.trace_id && Some(*origin) != inherited)
+        };
+        let origin = origin.filter(is_news);
+        let activity = Activity {
+            home: Home::new(root, "", Some(self.threshold), 0),
+            thread: call.thread,
+            previous: previous.into_iter().chain(origin).collect(),
+            offset: call.offset,
+            opened: call.start,
+            last_call: call.end,
+            extent: call.times(),
+            waiting: 0,
+            sealed: None,
+        };
+        &self.activities.entry(root.trace_id).or_insert(activity).home
+    }
+
+    /// Takes room for one span out of what was `granted`, or else out of the trace, which keeps a little
+    /// for its root and its summaries. Returns whether there was room.
+    #[inline]
+    pub(crate) fn spend(&mut self, place: &Place, granted: &mut Size, bytes: u32) -> bool {
+        let size = place.on_wire(Size::one(bytes));
+        let short = size.less(*granted);
+        let fits = short.fits(Size::default()) || self.take(place.trace_id, short, 2 * HEADROOM_PART);
+        if fits {
+            *granted = granted.less(size);
+        }
+        fits
+    }
+
+    /// Gives back room that was granted and is not needed yet.
+    pub(crate) fn refund(&mut self, trace_id: TraceId, size: Size) {
+        self.fills.entry(trace_id).and_modify(|fill| fill.used = fill.used.less(size));
+    }
+
+    /// Takes room for a summary. Returns whether there was any.
+    pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32, now: u64) -> bool {
+        self.fills.entry(trace_id).or_insert_with(|| Fill::new(LIMIT)).touched = now;
+        self.take(trace_id, Size::one(bytes), 4 * HEADROOM_PART)
+    }
+
+    /// Notes bytes that a span has gained since it was placed. Returns whether there was room.
+    pub(crate) fn grow(&mut self, trace_id: TraceId, bytes: u32) -> bool {
+        self.take(trace_id, Size { spans: 0, bytes }, HEADROOM_PART)
+    }
+
+    fn take(&mut self, trace_id: TraceId, size: Size, spared: u32) -> bool {
+        let fill = self.fills.get_mut(&trace_id).filter(|fill| size.fits(fill.room(spared)));
+        fill.map(|fill| fill.used = fill.used + size).is_some()
+    }
+
+    /// Stretches the trace's root over a span.
+    pub(crate) fn cover(&mut self, trace_id: TraceId, times: (u64, u64)) {
+        if let Some(activity) = self.activities.get_mut(&trace_id) {
+            activity.cover(times);
+        }
+    }
+
+    /// Holds the trace's root back for a range or for a call's GPU work, or lets go.
+    pub(crate) fn wait(&mut self, trace_id: TraceId, change: i32) {
+        if let Some(activity) = self.activities.get_mut(&trace_id) {
+            activity.waiting = activity.waiting.saturating_add_signed(change);
+        }
+    }
+
+    /// Exports the roots that are due, or `all` of them.
+    pub(crate) fn close(&mut self, now: u64, all: bool, outbox: &mut Outbox) {
+        for (_, activity) in self.activities.extract_if(|_, activity| all || activity.is_due(now)) {
+            let mut attributes = Attributes::default();
+            if activity.thread != 0 {
+                attributes.set(attr::THREAD_ID, activity.thread);
+            }
+            let body = Body::described(SpanType::Activity, "gpu activity", attributes);
+            let links = activity.previous.into_iter().map(SpanRef::link).collect();
+            outbox.push(None, Span::root(activity.home.span, activity.extent, links, body));
+        }
+    }
+
+    /// Forgets what is old, and sooner if there is much. The emptiest traces go first: one that is forgotten
+    /// can be filled again, and so outgrow the limit by what it held.
+    pub(crate) fn sweep(&mut self, now: u64) {
+        let inherited = self.inherited.as_ref().map(|(home, _)| home.span.trace_id);
+        let is_kept = |id: &TraceId, fill: &Fill, time: u64| {
+            now.saturating_sub(fill.touched) < time
+                || inherited == Some(*id)
+                || self.activities.contains_key(id)
+        };
+        self.fills.retain(|id, fill| is_kept(id, fill, REMEMBER));
+        if self.fills.len() > MOST_TRACES {
+            let idle = self.fills.iter().filter(|(id, fill)| !is_kept(id, fill, GRACE));
+            let mut ranked: Vec<_> = idle.map(|(id, fill)| (Reverse(fill.used.bytes), *id)).collect();
+            ranked.sort_unstable_by_key(|(bytes, _)| *bytes);
+            ranked.iter().skip(MOST_TRACES / 2).for_each(|(_, id)| _ = self.fills.remove(id));
+        }
+        let threads = if self.latest.len() > MOST_THREADS { GRACE } else { REMEMBER };
+        self.latest.retain(|_, (root, opened)| {
+            now.saturating_sub(*opened) < threads || self.activities.contains_key(&root.trace_id)
+        });
+    }
+}

@@ -1,0 +1,117 @@
+//! Splits a stretch of time by what the GPU was doing for one owner. Each instant counts once, for the
+//! first that applies: a kernel, a collective, a copy or fill, work waiting in a queue, or nothing.
+
+use rocm_otel_kernel_name::KernelName;
+use rocm_otel_model::Attributes;
+use rocm_otel_model::names::attr;
+
+use crate::seconds;
+use crate::spans::Ranking;
+
+/// Past this many intervals the older half is settled, after which nothing can be added to its time.
+const MOST_INTERVALS: usize = 8_192;
+
+/// In order of precedence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doing {
+    Kernel,
+    Collective,
+    Copy,
+    Queued,
+}
+
+const KEYS: [&str; 4] = [
+    attr::SUMMARY_KERNEL_TIME,
+    attr::SUMMARY_COLLECTIVE_TIME,
+    attr::SUMMARY_COPY_TIME,
+    attr::SUMMARY_QUEUE_TIME,
+];
+
+#[derive(Default)]
+pub(crate) struct Breakdown {
+    intervals: Vec<(u64, u64, Doing)>,
+    settled_until: u64,
+    is_clipped: bool,
+    totals: [u64; KEYS.len()],
+    kernels: Ranking,
+    categories: Ranking,
+}
+
+impl Breakdown {
+    /// Adds a `kernel`, or else a copy or fill, which had been waiting since it was `queued`.
+    pub(crate) fn add(&mut self, kernel: Option<&'static KernelName>, queued: u64, (start, end): (u64, u64)) {
+        let doing = match kernel {
+            Some(kernel) if &*kernel.category == "collective" => Doing::Collective,
+            Some(_) => Doing::Kernel,
+            None => Doing::Copy,
+        };
+        if let Some(kernel) = kernel {
+            self.kernels.add(&kernel.short, end - start);
+            self.categories.add(&kernel.category, end - start);
+        }
+        self.is_clipped |= start < end.min(self.settled_until);
+        for (start, end, doing) in [(queued, start, Doing::Queued), (start, end, doing)] {
+            let start = start.max(self.settled_until);
+            if start < end {
+                self.intervals.push((start, end, doing));
+            }
+        }
+        if self.intervals.len() >= MOST_INTERVALS {
+            let (_, middle, _) =
+                self.intervals.select_nth_unstable_by_key(MOST_INTERVALS / 2, |(_, end, _)| *end);
+            let until = middle.1;
+            self.settle(until);
+        }
+    }
+
+    /// Whether work has come that ran in a time which was settled already.
+    pub(crate) fn is_clipped(&self) -> bool {
+        self.is_clipped
+    }
+
+    /// How many intervals it holds.
+    pub(crate) fn len(&self) -> usize {
+        self.intervals.len()
+    }
+
+    /// Moves the time before `until` into the totals.
+    pub(crate) fn settle(&mut self, until: u64) {
+        let begun = self.intervals.iter().filter(|(start, ..)| *start < until);
+        let mut edges: Vec<_> =
+            begun.flat_map(|&(start, end, doing)| [(start, 1, doing), (end.min(until), -1, doing)]).collect();
+        edges.sort_unstable_by_key(|(time, ..)| *time);
+        let (mut open, mut last) = ([0i32; KEYS.len()], 0);
+        for (time, change, doing) in edges {
+            if let Some((total, _)) = self.totals.iter_mut().zip(open).find(|(_, open)| *open > 0) {
+                *total += time - last;
+            }
+            last = time;
+            if let Some(open) = open.get_mut(doing as usize) {
+                *open += change;
+            }
+        }
+        self.settled_until = self.settled_until.max(last);
+        self.intervals.retain_mut(|(start, end, _)| {
+            *start = until.max(*start);
+            start < end
+        });
+        self.intervals.shrink_to(self.intervals.len() * 2);
+    }
+
+    /// The time for which the GPU was busy. Nothing can be added after this.
+    pub(crate) fn busy(&mut self) -> u64 {
+        self.settle(u64::MAX);
+        self.totals.iter().take(Doing::Queued as usize).sum()
+    }
+
+    /// Sets the attributes of a span that lasts `duration` and covers all the work.
+    pub(crate) fn describe(mut self, attributes: &mut Attributes, duration: u64) {
+        self.settle(u64::MAX);
+        for (key, total) in KEYS.into_iter().zip(self.totals) {
+            attributes.set(key, seconds(total));
+        }
+        attributes.set(attr::SUMMARY_IDLE_TIME, seconds(duration.saturating_sub(self.totals.iter().sum())));
+        self.kernels.describe(attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
+        self.categories.describe(attributes, attr::SUMMARY_TOP_CATEGORY, attr::SUMMARY_TOP_CATEGORIES);
+    }
+}

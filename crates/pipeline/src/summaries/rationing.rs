@@ -1,0 +1,109 @@
+//! The budget of the summaries that stand in for work which is not exported. When they don't all fit,
+//! the slowest go first.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rocm_otel_model::{Account, Outcome, SpanType};
+
+use crate::spans::{Outbox, Span};
+use crate::{SECOND, seconds};
+
+/// Summaries a second, however small the span budget is.
+const LEAST_RATE: u32 = 50;
+/// The budget saves up for this many seconds.
+const SAVINGS: f64 = 20.0;
+const MOST_CANDIDATES: usize = 4_096;
+
+/// The span of a step that was not sampled, which is exported if a summary comes to link to it.
+pub(crate) struct HeldStep {
+    span: RefCell<Option<Span>>,
+    skipped: Rc<Cell<u64>>,
+}
+
+impl Drop for HeldStep {
+    fn drop(&mut self) {
+        self.skipped.set(self.skipped.get() + u64::from(self.span.get_mut().is_some()));
+    }
+}
+
+pub(crate) struct Candidate {
+    pub(crate) summary: Span,
+    pub(crate) steps: Vec<Rc<HeldStep>>,
+}
+
+impl Candidate {
+    /// Returns how many spans that made.
+    pub(crate) fn export(self, outbox: &mut Outbox) -> usize {
+        let steps = self.steps.iter().filter_map(|step| step.span.take());
+        steps.chain([self.summary]).map(|span| outbox.push(None, span)).count()
+    }
+}
+
+pub(crate) struct Rationing {
+    rate: f64,
+    balance: f64,
+    refilled: u64,
+    next_choice: u64,
+    candidates: Vec<Candidate>,
+    skipped_summaries: u64,
+    skipped_steps: Rc<Cell<u64>>,
+}
+
+impl Rationing {
+    pub(crate) fn new(span_budget: u32, now: u64) -> Self {
+        let rate = f64::from((span_budget / 2).max(LEAST_RATE));
+        Self {
+            rate,
+            balance: rate * SAVINGS,
+            refilled: now,
+            next_choice: now,
+            candidates: Vec::new(),
+            skipped_summaries: 0,
+            skipped_steps: Rc::default(),
+        }
+    }
+
+    /// Without a span, it stands for a step that has been exported already.
+    pub(crate) fn hold(&self, span: Option<Span>) -> Rc<HeldStep> {
+        Rc::new(HeldStep { span: RefCell::new(span), skipped: Rc::clone(&self.skipped_steps) })
+    }
+
+    pub(crate) fn offer(&mut self, candidate: Candidate) {
+        self.candidates.push(candidate);
+        if self.candidates.len() == MOST_CANDIDATES {
+            self.rank();
+            self.skipped_summaries += self.candidates.drain(MOST_CANDIDATES / 2..).count() as u64;
+        }
+    }
+
+    /// Counts a summary that there is no room to keep or to export.
+    pub(crate) fn skip(&mut self) {
+        self.skipped_summaries += 1;
+    }
+
+    fn rank(&mut self) {
+        self.candidates.sort_by_key(|Candidate { summary, .. }| Reverse(summary.end - summary.start));
+    }
+
+    /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `hurried`.
+    pub(crate) fn choose(&mut self, now: u64, hurried: bool, outbox: &mut Outbox, account: &mut Account) {
+        let most = self.rate * SAVINGS;
+        self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
+        self.refilled = now;
+        if hurried || now >= self.next_choice || self.balance - self.candidates.len() as f64 > most / 2.0 {
+            self.next_choice = now + SECOND;
+            self.rank();
+            for candidate in self.candidates.drain(..) {
+                if self.balance >= 1.0 {
+                    self.balance -= candidate.export(outbox) as f64;
+                } else {
+                    self.skipped_summaries += 1;
+                }
+            }
+        }
+        account[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
+        account[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
+    }
+}

@@ -1,0 +1,203 @@
+//! Requests that steps serve. Each gets one summary for each phase, however many steps that took.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, SpanType};
+use rustc_hash::FxHashMap;
+
+use super::rationing::{Candidate, HeldStep};
+use super::{IDLE, LONGEST_WAIT};
+use crate::ids::Ids;
+use crate::spans::{Body, Home};
+use crate::{Context, Export, SpanRef, Step, U56, seconds};
+
+const MOST_REQUESTS: usize = 32_768;
+const MOST_PHASES: usize = 8;
+/// The phase that takes those past the limit.
+const OTHER_PHASES: &str = "other";
+const SLOWEST: usize = 3;
+
+/// A step whose GPU work has come.
+pub(crate) struct Settled {
+    pub(crate) span: SpanRef,
+    pub(crate) held: Rc<HeldStep>,
+    /// In wall time.
+    pub(crate) times: (u64, u64),
+    /// None if calls of it were missed.
+    pub(crate) gpu_time: Option<f64>,
+    pub(crate) estimated: bool,
+}
+
+#[derive(Default)]
+struct Phase {
+    name: Option<String>,
+    extent: (u64, u64),
+    steps: i64,
+    step_time: u64,
+    gpu_time: f64,
+    estimated: bool,
+    is_incomplete: bool,
+    slowest: Vec<(u64, SpanRef, Rc<HeldStep>)>,
+}
+
+struct Request {
+    context: Context,
+    phases: Vec<Phase>,
+    /// Steps that have ended and not yet settled.
+    unsettled: u32,
+    /// Whether everything is being exported.
+    forced: bool,
+    ended: bool,
+    touched: u64,
+    /// Whether there may have been no room for it at an earlier step.
+    is_partial: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Served {
+    requests: FxHashMap<SpanRef, Request>,
+    /// Until then, a request that seems new may be one that was turned away.
+    crowded_until: u64,
+}
+
+impl Served {
+    /// Notes a step that has just ended.
+    pub(crate) fn expect(&mut self, step: &Step, now: u64) {
+        for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
+            if self.requests.len() < MOST_REQUESTS || self.requests.contains_key(&context.span) {
+                let new = || Request {
+                    context,
+                    phases: Vec::new(),
+                    unsettled: 0,
+                    forced: false,
+                    ended: false,
+                    touched: now,
+                    is_partial: now < self.crowded_until,
+                };
+                let request = self.requests.entry(context.span).or_insert_with(new);
+                (request.unsettled, request.touched) = (request.unsettled + 1, now);
+                request.forced = step.export == Export::Forced;
+            } else {
+                self.crowded_until = now + IDLE;
+            }
+        }
+    }
+
+    /// Shares a step out. Returns how many of its sampled requests there was no room for.
+    pub(crate) fn settle(&mut self, step: &Step, settled: &Settled) -> u64 {
+        let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
+        let mut unknown = 0;
+        for part in step.requests.iter().filter(|part| part.context.sampled) {
+            let Some(request) = self.requests.get_mut(&part.context.span) else {
+                unknown += 1;
+                continue;
+            };
+            request.unsettled = request.unsettled.saturating_sub(1);
+            let name = part.phase.and_then(|phase| step.phases.get(usize::from(phase)));
+            if let Some(phase) = request.phase(name, settled.times) {
+                phase.add(settled, part.weight / whole);
+            }
+        }
+        unknown
+    }
+
+    pub(crate) fn end(&mut self, span: SpanRef) {
+        self.requests.entry(span).and_modify(|request| request.ended = true);
+    }
+
+    pub(crate) fn end_all(&mut self) {
+        self.requests.values_mut().for_each(|request| request.ended = true);
+    }
+
+    /// Gives the summaries of the requests that are over, or of `all`, and whether each is forced out.
+    pub(crate) fn close(
+        &mut self,
+        now: u64,
+        all: bool,
+        ids: &mut Ids,
+        mut take: impl FnMut(Candidate, bool),
+    ) {
+        let over = |request: &mut Request| {
+            // Nothing is heard of a request while a step is serving it.
+            let slowest = request
+                .phases
+                .iter()
+                .filter_map(|phase| phase.slowest.first())
+                .map(|(duration, ..)| *duration)
+                .max();
+            let idle = now.saturating_sub(request.touched + 2 * slowest.unwrap_or(0));
+            all || idle >= LONGEST_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
+        };
+        for (span, request) in self.requests.extract_if(|_, request| over(request)) {
+            let home = Home::new(span, &request.context.state(), request.context.threshold.map(U56::get), 0);
+            let place = home.place(if request.forced { Export::Forced } else { Export::No });
+            for phase in request.phases {
+                let mut summary = place.span(
+                    ids.span(),
+                    phase.extent,
+                    phase.body(request.is_partial || request.unsettled > 0),
+                );
+                summary.links = phase.slowest.iter().map(|(_, step, _)| step.link()).collect();
+                take(
+                    Candidate { summary, steps: phase.slowest.into_iter().map(|(.., held)| held).collect() },
+                    request.forced,
+                );
+            }
+        }
+    }
+}
+
+impl Request {
+    fn phase(&mut self, name: Option<&String>, extent: (u64, u64)) -> Option<&mut Phase> {
+        let known = self.phases.iter().position(|phase| phase.name.as_ref() == name);
+        if known.is_none() && self.phases.len() <= MOST_PHASES {
+            let name =
+                if self.phases.len() < MOST_PHASES { name.cloned() } else { Some(OTHER_PHASES.to_owned()) };
+            self.phases.push(Phase { name, extent, ..Phase::default() });
+        }
+        let last = self.phases.len() - 1;
+        self.phases.get_mut(known.unwrap_or(last))
+    }
+}
+
+impl Phase {
+    fn add(&mut self, step: &Settled, share: f64) {
+        let (start, end) = step.times;
+        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
+        self.steps += 1;
+        self.step_time += end - start;
+        self.gpu_time += step.gpu_time.unwrap_or(0.0) * share;
+        self.is_incomplete |= step.gpu_time.is_none();
+        self.estimated |= step.estimated;
+        if self.slowest.get(SLOWEST - 1).is_none_or(|(least, ..)| *least < end - start) {
+            self.slowest.push((end - start, step.span, Rc::clone(&step.held)));
+            self.slowest.sort_by_key(|(duration, ..)| Reverse(*duration));
+            self.slowest.truncate(SLOWEST);
+        }
+    }
+
+    fn body(&self, is_partial: bool) -> Body {
+        let mut attributes = Attributes::default()
+            .with(attr::SUMMARY_STEPS, self.steps)
+            .with(attr::SUMMARY_STEP_TIME, seconds(self.step_time));
+        if self.is_incomplete {
+            attributes.set(attr::SUMMARY_INCOMPLETE, true);
+        } else {
+            attributes.set(attr::SUMMARY_GPU_TIME, self.gpu_time);
+            attributes.set(attr::SUMMARY_ESTIMATED, self.estimated);
+        }
+        if is_partial {
+            attributes.set(attr::SUMMARY_PARTIAL, true);
+        }
+        if let Some(name) = &self.name {
+            attributes.set(attr::STEP_PHASE, name.as_str());
+        }
+        Body::described(
+            SpanType::Summary,
+            format!("gpu {}", self.name.as_deref().unwrap_or("steps")),
+            attributes,
+        )
+    }
+}

@@ -1,0 +1,134 @@
+//! All that was done for one application span or one step.
+
+use rocm_otel_model::Attributes;
+use rocm_otel_model::names::attr;
+
+use super::Breakdown;
+use crate::graphs::{Graphs, Pin};
+use crate::{GraphId, Usage, seconds};
+
+/// A graph that is learned from its records is counted late. Past this many, the oldest are counted now.
+const MOST_GRAPHS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Workload {
+    usage: Usage,
+    replays: Vec<(GraphId, u64, Pin)>,
+    /// From the start of its first call to the end of its last call or operation.
+    pub(crate) extent: Option<(u64, u64)>,
+    /// Its calls that became spans or were folded.
+    pub(crate) exported_calls: u64,
+    /// Its calls whose GPU work is still to come.
+    pub(crate) awaited: u32,
+    /// The time of its timed operations, weighted.
+    pub(crate) weighted_time: u64,
+    /// How many of its operations were timed and stand only for themselves, and how many all stand for.
+    pub(crate) timed_alone: u64,
+    pub(crate) weights: u64,
+    pub(crate) breakdown: Breakdown,
+    pub(crate) touched: u64,
+    /// Whether it was ended early to make room, or may continue one that was.
+    pub(crate) is_crowded_out: bool,
+}
+
+impl Workload {
+    pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
+        self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
+    }
+
+    /// Adds what a thread's totals have gained, from `credited` to `latest`, and moves `credited` on.
+    pub(crate) fn credit(&mut self, credited: &mut Usage, latest: Usage) {
+        let own = &mut self.usage;
+        for (own, credited, latest) in [
+            (&mut own.calls, &mut credited.calls, latest.calls),
+            (&mut own.kernels, &mut credited.kernels, latest.kernels),
+            (&mut own.copies, &mut credited.copies, latest.copies),
+            (&mut own.copy_bytes, &mut credited.copy_bytes, latest.copy_bytes),
+            (&mut own.waiting, &mut credited.waiting, latest.waiting),
+        ] {
+            *own = own.saturating_add(latest.saturating_sub(*credited));
+            *credited = latest.max(*credited);
+        }
+        if latest.last_end > credited.last_end {
+            credited.last_end = latest.last_end;
+            self.cover((latest.last_end, latest.last_end));
+        }
+    }
+
+    pub(crate) fn replayed(&mut self, graph: GraphId, graphs: &Graphs) {
+        let Some(pin) = graphs.pin(graph) else { return self.usage.kernels += graphs.kernels(graph) };
+        match self.replays.iter_mut().rev().find(|(known, ..)| *known == graph) {
+            Some((_, replays, _)) => *replays += 1,
+            None => self.replays.push((graph, 1, pin)),
+        }
+        if self.replays.len() > MOST_GRAPHS {
+            let oldest = self.replays.drain(..MOST_GRAPHS / 2);
+            self.usage.kernels +=
+                oldest.map(|(graph, replays, _)| graphs.kernels(graph) * replays).sum::<u64>();
+        }
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.usage.calls > 0
+    }
+
+    /// Whether all of it was exported, and so timed.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.exported_calls >= self.usage.calls
+    }
+
+    /// Whether a full table has cost it some of its work, or may have.
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.is_crowded_out || self.breakdown.is_clipped()
+    }
+
+    /// Whether its figures may fall short.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.has_overflowed() || (self.awaited > 0 && self.is_whole())
+    }
+
+    /// Notes a kernel or a copy that was timed.
+    pub(crate) fn timed(&mut self, time: u64, weight: u32) {
+        self.weighted_time += time * u64::from(weight);
+        self.weights += u64::from(weight);
+        self.timed_alone += u64::from(weight == 1);
+    }
+
+    /// How many kernels and copies it has, timed or not.
+    pub(crate) fn operations(&self, graphs: &Graphs) -> u64 {
+        self.kernels(graphs) + self.usage.copies
+    }
+
+    fn kernels(&self, graphs: &Graphs) -> u64 {
+        self.usage.kernels
+            + self.replays.iter().map(|(graph, replays, _)| graphs.kernels(*graph) * replays).sum::<u64>()
+    }
+
+    /// Sets the attributes of its span, which lasts `duration`. It has no figures if calls of it were missed.
+    pub(crate) fn describe(
+        self,
+        attributes: &mut Attributes,
+        duration: u64,
+        graphs: &Graphs,
+        is_incomplete: bool,
+    ) {
+        if is_incomplete {
+            return attributes.set(attr::SUMMARY_INCOMPLETE, true);
+        }
+        if self.is_partial() {
+            attributes.set(attr::SUMMARY_PARTIAL, true);
+        }
+        for (key, count) in [
+            (attr::SUMMARY_CALLS, self.usage.calls),
+            (attr::SUMMARY_KERNELS, self.kernels(graphs)),
+            (attr::SUMMARY_COPIES, self.usage.copies),
+            (attr::SUMMARY_COPY_BYTES, self.usage.copy_bytes),
+        ] {
+            attributes.set(key, i64::try_from(count).unwrap_or(i64::MAX));
+        }
+        attributes.set(attr::SUMMARY_WAIT_TIME, seconds(self.usage.waiting));
+        if self.is_whole() {
+            self.breakdown.describe(attributes, duration);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The tables of graphs, events, streams and communicators stay right when they fill, or count what they could not do.
+
+use std::sync::Arc;
+
+use rocm_otel_model::{Data, Number, Outcome, Snapshot, SpanData, SpanType};
+use rocm_otel_pipeline::*;
+
+use crate::rig::{Rig, STREAM, kernel, total};
+
+/// The repairs in all, which must be of this kind.
+fn repairs(snapshot: &Snapshot, kind: &str) -> f64 {
+    let metric = snapshot.metrics.iter().find(|metric| metric.name == "rocm.otel.repairs");
+    if let Some(Data::Counter(points)) = metric.map(|metric| &metric.data) {
+        assert!(points.iter().all(|point| format!("{:?}", point.attributes).contains(kind)), "{points:?}");
+    }
+    total(snapshot, "rocm.otel.repairs")
+}
+
+fn replay(handle: u64, contents: &Arc<GraphContents>) -> Record {
+    let (graph, contents) = (GraphId { handle, version: 0 }, Some(Arc::clone(contents)));
+    Record::Replay { graph, contents, thread: 1, device: Device::Ordinal(0), exported: false }
+}
+
+#[test]
+fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
+    const GRAPHS: u64 = 100_000;
+    let part = GraphPart { work: Work::Kernel(Symbol::new("gemm")), device: Device::Node(1), count: 8 };
+    let (mut rig, contents) = (
+        Rig::new(&[]),
+        Arc::new(GraphContents { parts: vec![part], is_complete: true, are_copies_counted: true }),
+    );
+    for _ in 0..2 {
+        rig.turn(SECOND, (0..GRAPHS).map(|handle| replay(handle, &contents)));
+    }
+    let snapshot = rig.finish();
+    assert_eq!(total(&snapshot, "rocm.kernel.launches"), (2 * 8 * GRAPHS) as f64);
+    assert_eq!(snapshot.account[(SpanType::Kernel, Outcome::Skipped)], 2 * 8 * GRAPHS);
+    assert_eq!(total(&snapshot, "rocm.otel.repairs"), 0.0);
+}
+
+#[test]
+fn a_replay_of_a_graph_that_only_records_show_is_counted_or_said_to_be_uncounted() {
+    for (graphs, is_exact) in [(20_000, true), (60_000, false)] {
+        let (mut rig, name, contents) = (Rig::new(&[]), Symbol::new("gemm"), Arc::default());
+        for handle in 0..graphs {
+            let call = rig.call(1, Arguments::GraphLaunch(GraphId { handle, version: 0 }), 1, Export::No);
+            let records =
+                [replay(handle, &contents), Record::Call(call), kernel(&call, name, call.end, call.end)];
+            records.into_iter().for_each(|record| rig.pipeline.accept(record));
+        }
+        rig.turn(61 * SECOND, []);
+        rig.turn(SECOND, (0..graphs).map(|handle| replay(handle, &contents)));
+        let snapshot = rig.finish();
+        let missing = 2.0 * graphs as f64 - total(&snapshot, "rocm.kernel.launches");
+        let uncounted = repairs(&snapshot, "uncounted_replay");
+        assert!(0.0 <= missing && missing <= uncounted, "{missing} are missing, and {uncounted} said to be");
+        assert_eq!(uncounted == 0.0, is_exact);
+    }
+}
+
+#[test]
+fn timed_work_that_outlasts_the_room_for_waiting_calls_is_counted_as_missing() {
+    const LAUNCHES: u32 = 230_000;
+    let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
+    let calls: Vec<_> = (0..LAUNCHES).map(|_| Call { export: Export::No, ..rig.launch(name) }).collect();
+    rig.turn(0, calls.iter().copied().map(Record::Call));
+    rig.turn(SECOND, calls.iter().map(|call| kernel(call, name, call.end, call.end + 1_000)));
+    let snapshot = rig.finish();
+    let (timed, missing) = (total(&snapshot, "rocm.kernel.time") * 1e6, repairs(&snapshot, "missing_record"));
+    assert!(missing > 0.0);
+    assert_eq!(timed.round() + missing, f64::from(LAUNCHES));
+}
+
+#[test]
+fn the_latest_events_keep_their_links_and_the_others_are_counted() {
+    const EVENTS: u64 = 40_000;
+    let mut rig = Rig::new(&[]);
+    let mut records = vec![Record::Call(rig.launch(Symbol::new("gemm")))];
+    let recorded = (0..EVENTS).map(Arguments::RecordEvent);
+    let awaited = (0..EVENTS).map(|event| Arguments::Synchronize(Awaited::Event(event)));
+    records.extend(recorded.chain(awaited).map(|it| Record::Call(rig.call(1, it, 0, Export::Forced))));
+    rig.turn(0, records);
+    let unlinked = repairs(&rig.finish(), "link_overflow");
+    let calls = rig.of_type(SpanType::Api);
+    let is_linked = |span: &&&Span| !span.head().links.is_empty();
+    assert!(calls.iter().rev().take(10_000).all(|span| is_linked(&span)));
+    assert_eq!(calls.iter().filter(is_linked).count() as f64 + unlinked, EVENTS as f64);
+}
+
+#[test]
+fn a_stalled_stream_outlasts_any_number_of_others() {
+    let mut rig = Rig::new(&[]);
+    let queued = |stream| Record::Vital(Vital::Queued { thread: 1, stream, kernel: None });
+    rig.turn(0, [queued(STREAM), Record::Vital(Vital::Probed { stream: STREAM, busy: true, time: rig.now })]);
+    rig.turn(SECOND, (2..50_000).map(|id| queued(Stream { device: 0, id })));
+    rig.turn(60 * SECOND, [Record::Vital(Vital::Polled)]);
+    rig.pipeline.watch(Some(60 * SECOND));
+    assert_eq!((rig.pipeline.hangs().len(), total(&rig.finish(), "rocm.otel.repairs")), (1, 0.0));
+}
+
+#[test]
+fn destroyed_communicators_make_room_and_open_ones_that_find_none_are_counted() {
+    let mut rig = Rig::new(&[]);
+    let communicator = |id| Communicator { id, rank: 0, size: Some(2) };
+    let (opened, closed) = (CollectiveRecord::Opened, CollectiveRecord::Closed);
+    let brief = (0..40_000).map(communicator).flat_map(|it| [opened(it), closed(it)]);
+    rig.turn(0, brief.map(Record::Collective));
+    assert_eq!(total(&rig.pipeline.snapshot(), "rocm.otel.repairs"), 0.0);
+
+    rig.turn(0, (40_000..80_000).map(|id| Record::Collective(opened(communicator(id)))));
+    let snapshot = rig.finish();
+    let metric = snapshot.metrics.iter().find(|metric| metric.name == "rocm.collective.sequence.enqueued");
+    let Some(Data::Gauge(points)) = metric.map(|metric| &metric.data) else { panic!("no gauge") };
+    assert!(points.iter().all(|point| point.value == Number::Int(0)));
+    assert_eq!((points.len(), repairs(&snapshot, "communicator_overflow")), (4_096, 40_000.0 - 4_096.0));
+}

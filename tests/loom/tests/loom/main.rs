@@ -1,0 +1,58 @@
+//! The library's own source files, compiled with loom's atomics and run in every order that the memory model
+//! allows, up to a few preemptions. The modules here that are not tests stand in for the library's.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../../bridge/src/bus/mod.rs"]
+mod bus;
+#[path = "../../../../crates/preload/src/objects/fork_gate.rs"]
+mod fork_gate;
+#[allow(dead_code)]
+#[path = "../../../../bridge/src/sources/hip/gate.rs"]
+mod gate;
+mod sync;
+
+mod exclusion;
+mod publication;
+
+use sync::AtomicU64;
+
+mod streams {
+    pub type Handle = usize;
+}
+
+mod guard {
+    pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
+        body()
+    }
+
+    /// Nothing in the library waits for this lock while it holds an atomic's turn.
+    pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+        mutex.try_lock().unwrap()
+    }
+}
+
+/// Time stands still, so nobody loses patience.
+mod os {
+    pub fn now() -> u64 {
+        1
+    }
+
+    pub fn sleep(_: std::time::Duration) {
+        loom::thread::yield_now();
+    }
+
+    pub fn thread_id() -> u32 {
+        7
+    }
+}
+
+/// Runs `body` on a thread of the model, whose default stack is too small for a sheet of counters.
+fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> loom::thread::JoinHandle<T> {
+    loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()
+}
+
+fn model(preemptions: usize, body: fn()) {
+    let mut model = loom::model::Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(preemptions), 100_000);
+    model.check(move || spawn(body).join().unwrap());
+}
