@@ -15,7 +15,7 @@
 
 REGISTER_KERNELS_AT_START
 
-enum { MOST_TRACERS = 8, GRAPH_KERNELS = 10 };
+enum { MAX_TRACERS = 8, GRAPH_KERNELS = 10 };
 
 // Workloads
 
@@ -116,7 +116,7 @@ static contender_t contender_named(const char *name, tracer_t volatile *slot) {
 
 int main(int argc, char **argv) {
     int count = argc - 3;
-    EXPECT(count > 0 && count <= MOST_TRACERS, 1);
+    EXPECT(count > 0 && count <= MAX_TRACERS, 1);
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
         if (!strcmp(argv[1], workloads[i].name)) workload = &workloads[i];
     EXPECT(workload != NULL, 1);
@@ -133,16 +133,16 @@ int main(int argc, char **argv) {
         CHECK(hipDeviceSynchronize());
     }
 
-    contender_t contenders[MOST_TRACERS];
-    int order[MOST_TRACERS];
+    contender_t contenders[MAX_TRACERS];
+    int order[MAX_TRACERS];
     for (int i = 0; i < count; i++) contenders[i] = contender_named(argv[3 + i], slot), order[i] = i;
     tracer_t resident = *slot;
     drain(resident, stream);
 
     double end = wall_seconds() + atof(argv[2]);
-    for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {
+    for (int round = 0; round < MIN_ROUNDS || wall_seconds() < end; round++) {
         shuffle(order, count);
-        double spent[MOST_TRACERS];
+        double spent[MAX_TRACERS];
         for (int i = 0; i < count; i++) spent[order[i]] = run_block(&contenders[order[i]]);
         printf("round");
         for (int i = 0; i < count; i++) printf(" %.2f", spent[i]);

@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
     run_block(ncclAllReduce, ranks[0]);
     long traced = 2 + LEAD_IN + BLOCK;
     double end = wall_seconds() + atof(argv[1]);
-    for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end; round++) {
+    for (int round = 0; round < MIN_ROUNDS || wall_seconds() < end; round++) {
         shuffle(order, WAYS);
         double spent[WAYS];
         for (int i = 0; i < WAYS; i++) {

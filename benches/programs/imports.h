@@ -7,11 +7,11 @@
 
 #include "hip.h"
 
-enum { MOST_REDIRECTED = 8 };
+enum { MAX_REDIRECTED = 8 };
 
 // HIP's global offset table lies in its RELRO segment.
 static struct { void **words, **at_start; size_t count; } relro;
-static struct { void **entry, *original, *replacement; } redirected[MOST_REDIRECTED];
+static struct { void **entry, *original, *replacement; } redirected[MAX_REDIRECTED];
 static int redirected_count;
 
 static int find_relro(struct dl_phdr_info *object, size_t size, void *unused) {
@@ -36,7 +36,7 @@ static void remember_imports(void) {
 static void find_redirected_imports(void) {
     for (size_t i = 0; i < relro.count; i++)
         if (relro.words[i] != relro.at_start[i]) {
-            EXPECT(redirected_count < MOST_REDIRECTED, 1);
+            EXPECT(redirected_count < MAX_REDIRECTED, 1);
             redirected[redirected_count++] = (__typeof__(*redirected)){&relro.words[i], relro.at_start[i], relro.words[i]};
         }
     EXPECT(redirected_count > 0, 1);

@@ -9,7 +9,7 @@
 
 REGISTER_KERNELS_AT_START
 
-enum { LONGEST_STEP = 1000, STEPS_A_SECOND = 100 };
+enum { MAX_STEP = 1000, STEPS_A_SECOND = 100 };
 
 static long step(long launches) {
     for (long i = 0; i < launches; i++) CHECK(launch(i % KERNEL_COUNT, 4, NULL));
@@ -19,7 +19,7 @@ static long step(long launches) {
 
 static long pace(double rate, double seconds) {
     if (rate == 0) return sleep_ms(seconds * 1e3), 0;
-    long made = 0, size = rate / STEPS_A_SECOND < LONGEST_STEP ? rate / STEPS_A_SECOND : LONGEST_STEP;
+    long made = 0, size = rate / STEPS_A_SECOND < MAX_STEP ? rate / STEPS_A_SECOND : MAX_STEP;
     for (double begin = wall_seconds(); wall_seconds() - begin < seconds;) {
         made += step(size);
         double early = begin + made / rate - wall_seconds();
@@ -34,7 +34,7 @@ int main(void) {
         long made = 0, count;
         double rate, seconds;
         if (sscanf(line, "count %ld", &count) == 1) {
-            while (made < count) made += step(LONGEST_STEP);
+            while (made < count) made += step(MAX_STEP);
         } else {
             EXPECT(sscanf(line, "pace %lf %lf", &rate, &seconds), 2);
             made = pace(rate, seconds);

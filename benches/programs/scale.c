@@ -10,16 +10,16 @@
 
 REGISTER_KERNELS_AT_START
 
-enum { MOST_THREADS = 16, MOST_KERNELS = 10000, BLOCK = 1024, WARM_UP_SECONDS = 3 };
+enum { MAX_THREADS = 16, MAX_KERNELS = 10000, BLOCK = 1024, WARM_UP_SECONDS = 3 };
 
-static hipFunction_t functions[MOST_KERNELS];
+static hipFunction_t functions[MAX_KERNELS];
 
 typedef struct crew crew_t;
 typedef struct { crew_t *crew; hipStream_t stream; int next[2]; double spent; } member_t;
 struct crew {
     int threads, kernels, is_bridges_turn;
     pthread_barrier_t start, end;
-    member_t members[MOST_THREADS];
+    member_t members[MAX_THREADS];
 };
 
 static void launches(member_t *member, int count) {
@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
     EXPECT(argc, 5);
     static crew_t crews[2] = {{.threads = 1, .kernels = 1}};
     crews[1].threads = atoi(argv[2]), crews[1].kernels = atoi(argv[3]);
-    EXPECT(crews[1].threads <= MOST_THREADS && crews[1].kernels <= MOST_KERNELS, 1);
+    EXPECT(crews[1].threads <= MAX_THREADS && crews[1].kernels <= MAX_KERNELS, 1);
     do_nothing_times.operation = operation_named("hipModuleLaunchKernel"), do_nothing_times.period = TIMED_SHARE;
 
     tracer_t volatile *slot = find_slot();
@@ -88,7 +88,7 @@ int main(int argc, char **argv) {
     EXPECT(tracers[0] != NULL, 1);
     int order[] = {0, 1, 2, 3};
     double warm = wall_seconds() + WARM_UP_SECONDS, end = warm + atof(argv[4]);
-    for (int round = 0; round < LEAST_ROUNDS || wall_seconds() < end;) {
+    for (int round = 0; round < MIN_ROUNDS || wall_seconds() < end;) {
         shuffle(order, 4);
         double spent[4];
         for (int i = 0; i < 4; i++) spent[order[i]] = run_block(&crews[order[i] / 2], tracers[order[i] % 2]);

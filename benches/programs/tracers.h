@@ -5,7 +5,7 @@
 #include "bench.h"
 #include "hip_slot.h"
 
-enum { LEAST_ROUNDS = 11, TIMED_SHARE = 128 };
+enum { MIN_ROUNDS = 11, TIMED_SHARE = 128 };
 
 static inline uint32_t operation_named(const char *name) {
     uint32_t operation = 0;

@@ -14,7 +14,7 @@ use crate::sampling::Sampler;
 use crate::worker::{self, Job};
 use crate::{control, log, memory, os, sources};
 
-const MOST_JOBS: usize = 64;
+const MAX_JOBS: usize = 64;
 /// How long past its deadline the worker's answer is awaited.
 pub const SLACK: u64 = 20_000_000;
 
@@ -76,7 +76,7 @@ impl Bridge {
             settings.detail = Self::first_detail(&settings);
             let (bus, collector) = bus::new(bus::ALLOWANCE);
             bus.set_resource_check(check_resources);
-            let (jobs, queue) = crossbeam_channel::bounded(MOST_JOBS);
+            let (jobs, queue) = crossbeam_channel::bounded(MAX_JOBS);
             parts = Some((collector, queue));
             Some(Self {
                 sampler: Sampler::new(&settings),
@@ -152,7 +152,7 @@ impl Bridge {
     }
 
     /// Stops recording for good, and says why once.
-    pub fn give_up(&self, reason: String) {
+    pub fn disable(&self, reason: String) {
         self.running.store(false, Relaxed);
         if self.fault.set(reason.clone()).is_ok() {
             sources::withdraw();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rocm_otel_pipeline::{Counted, Record, Symbol};
+use rocm_otel_model::{CounterKey, Record, Symbol};
 
 use crate::bus::{Outlet, new};
 
@@ -12,7 +12,7 @@ fn every_record_arrives_in_order_or_is_counted_while_rings_grow_and_run_out() {
     const EACH: u64 = 50_000;
     const SMALL: usize = 4_000;
     let (bus, mut collector) = new(SMALL);
-    let calls = Counted::Calls(Symbol::new("call"));
+    let calls = CounterKey::Calls(Symbol::new("call"));
     let threads: Vec<_> = (0..THREADS)
         .map(|thread| {
             let bus = Arc::clone(&bus);
@@ -31,7 +31,7 @@ fn every_record_arrives_in_order_or_is_counted_while_rings_grow_and_run_out() {
             assert!(std::mem::replace(&mut last[(mark >> 32) as usize], mark) < mark);
             arrived += 1;
         }
-        Record::Count(Counted::Dropped, amount) => dropped += amount,
+        Record::Count(CounterKey::Dropped, amount) => dropped += amount,
         Record::Count(what, amount) if what == calls => counted += amount,
         other => panic!("{other:?}"),
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rocm_otel_config::Detail;
 use rocm_otel_control::{ControlFile, Listener, Request, State, Status};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use crate::bridge::Bridge;
 use crate::life::Cause;

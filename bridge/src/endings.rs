@@ -14,7 +14,7 @@ use std::{fs, mem, ptr};
 use libc::pid_t;
 use rocm_otel_control::{announce_signal, ends_processes};
 use rocm_otel_last_launches::Ending;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use crate::bridge::Bridge;
 use crate::guard::{contain, keep_errno};
@@ -22,7 +22,7 @@ use crate::life::Cause;
 use crate::os;
 
 /// How long a process waits for all that it sends signals to, until it has sent none for as long again.
-const SIGNAL_PATIENCE: u64 = 2 * SECOND;
+const SIGNAL_TIMEOUT: u64 = 2 * SECOND;
 
 type List = *const *const c_char;
 
@@ -222,10 +222,10 @@ fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
     if pid != own {
         contain((), || {
             let start = os::now();
-            let is_run = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_PATIENCE;
+            let is_run = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_TIMEOUT;
             let waited = if is_run { WAITED.load(Relaxed) } else { 0 };
-            let patience = Duration::from_nanos(SIGNAL_PATIENCE.saturating_sub(waited));
-            if os::uncancellable(|| announce_signal(pid.cast_unsigned(), signal, patience)) {
+            let timeout = Duration::from_nanos(SIGNAL_TIMEOUT.saturating_sub(waited));
+            if os::uncancellable(|| announce_signal(pid.cast_unsigned(), signal, timeout)) {
                 LAST.store(os::now(), Relaxed);
                 WAITED.store(waited + (os::now() - start), Relaxed);
             }

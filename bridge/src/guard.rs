@@ -35,7 +35,7 @@ pub fn watch_for_panics() {
     static PANICKED: AtomicBool = AtomicBool::new(false);
     panic::set_hook(Box::new(|panic| {
         if let (false, Some(bridge)) = (PANICKED.swap(true, Ordering::Relaxed), Bridge::get()) {
-            bridge.give_up(format!("an internal fault, which is worth reporting: {panic}"));
+            bridge.disable(format!("an internal fault, which is worth reporting: {panic}"));
         }
     }));
 }

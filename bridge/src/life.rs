@@ -94,7 +94,7 @@ impl Exit {
     }
 
     /// `wanted` nanoseconds, or during the exit no more than half of what is left.
-    pub fn patience(&self, wanted: u64) -> u64 {
+    pub fn timeout(&self, wanted: u64) -> u64 {
         if self.has_begun.load(Relaxed) { wanted.min(self.left.load(Relaxed) / 2) } else { wanted }
     }
 

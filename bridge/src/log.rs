@@ -15,7 +15,7 @@ use tracing::{Event, Metadata, Subscriber};
 use crate::os;
 
 /// A pipe that has any room takes a line of up to 4,096 bytes without waiting.
-const LONGEST_TEXT: usize = 4_000;
+const MAX_TEXT_LEN: usize = 4_000;
 
 /// Routes the `tracing` events of this library's own copy of that crate; a Rust host's are not affected.
 pub fn install(level: LogLevel) {
@@ -50,7 +50,7 @@ impl Subscriber for Stderr {
             };
         });
         let mut text = text.replace(char::is_control, " ");
-        while text.len() > LONGEST_TEXT {
+        while text.len() > MAX_TEXT_LEN {
             text.pop();
         }
         let line = format!("rocm-otel[{}]: {text}\n", std::process::id());

@@ -1,11 +1,13 @@
 //! The few things that the bridge asks of the operating system.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
 
-use rocm_otel_pipeline::{Reading, SECOND};
+use rocm_otel_model::SECOND;
+use rocm_otel_pipeline::Reading;
 pub use rocm_otel_preload::{sleep, spawn_postponed, uncancellable};
 
 #[inline]

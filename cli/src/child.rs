@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::text;
 
 /// HIP starts in seconds, but much more slowly on a crowded host with many GPUs.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// Sets the answer apart from whatever a library prints.
 const ANSWER: &str = "rocm-otel answer: ";
 
@@ -61,11 +61,11 @@ fn capture(command: &mut Command) -> io::Result<Output> {
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
-            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            None if start.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
             None => {
                 // Stuck in the driver, it may never die, so it is not waited for.
                 child.kill()?;
-                return Err(io::Error::other(format!("it was still running after {} s", PATIENCE.as_secs())));
+                return Err(io::Error::other(format!("it was still running after {} s", TIMEOUT.as_secs())));
             }
         }
     };

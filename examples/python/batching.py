@@ -27,8 +27,8 @@ KERNEL attention(float *x) { x[ITEM] = x[ITEM] * 0.5f + ITEM; }
 KERNEL sample(float *x) { x[ITEM] = x[ITEM] > 1; }
 """
 PROMPT_TOKENS = 16
-LARGEST_BATCH = 64
-MOST_TOKENS = 10_000
+MAX_BATCH = 64
+MAX_TOKENS = 10_000
 
 
 @dataclass
@@ -49,7 +49,7 @@ def batches(front_end: Connection) -> Iterator[list[Job]]:
     """The unfinished jobs, again and again until the front end sends None."""
     batch: list[Job] = []
     while True:
-        while not batch or (len(batch) < LARGEST_BATCH and front_end.poll()):
+        while not batch or (len(batch) < MAX_BATCH and front_end.poll()):
             if (job := front_end.recv()) is None:
                 return
             batch.append(job)
@@ -64,7 +64,7 @@ def work(front_end: Connection, other_end: Connection) -> None:
     module, stream = hip.Module(KERNELS), hip.Stream()
     attention, sample = module.kernel("attention"), module.kernel("sample")
 
-    with hip.vector(LARGEST_BATCH * PROMPT_TOKENS) as vector, contextlib.suppress(EOFError):
+    with hip.vector(MAX_BATCH * PROMPT_TOKENS) as vector, contextlib.suppress(EOFError):
         for number, batch in enumerate(batches(front_end)):
             parts = [job.next_part() for job in batch]
             with rocm_otel.step("batch", number, parts):
@@ -86,7 +86,7 @@ class FrontEnd:
         self.waiting: dict[int, asyncio.Event] = {}
 
     async def infer(self, request: web.Request) -> web.Response:
-        job = Job(next(self.ids), rocm_otel.traceparent(), serving.size(request, MOST_TOKENS))
+        job = Job(next(self.ids), rocm_otel.traceparent(), serving.size(request, MAX_TOKENS))
         done = self.waiting[job.id] = asyncio.Event()
         self.worker.send(job)
         await done.wait()

@@ -44,8 +44,8 @@ impl Layout {
 
     /// None if the tracer's words could be among the arguments of a function that has not been measured.
     pub(crate) fn new(api_data_bytes: usize, status_query: StatusQuery) -> Option<Self> {
-        const LONGEST_ARGUMENTS: usize = 512;
-        (api_data_bytes >= LONGEST_ARGUMENTS && api_data_bytes.is_multiple_of(align_of::<Tail>()))
+        const MAX_ARGUMENTS_LEN: usize = 512;
+        (api_data_bytes >= MAX_ARGUMENTS_LEN && api_data_bytes.is_multiple_of(align_of::<Tail>()))
             .then_some(Self { api_data_bytes, status_query })
     }
 

@@ -10,7 +10,7 @@ use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
 use crate::{Comm, SUCCESS, Status, Table};
 
 /// More libraries than this that call RCCL share the route of callers that are not known.
-const MOST_CALLERS: usize = 64;
+const MAX_CALLERS: usize = 64;
 
 macro_rules! functions {
     ($($name:ident)*) => {
@@ -51,7 +51,7 @@ pub struct Route {
     addresses: [AtomicUsize; Function::ALL.len()],
 }
 
-static ROUTES: [OnceLock<Route>; MOST_CALLERS] = [const { OnceLock::new() }; MOST_CALLERS];
+static ROUTES: [OnceLock<Route>; MAX_CALLERS] = [const { OnceLock::new() }; MAX_CALLERS];
 static ANY: Route = Route::new(None, false);
 
 impl Route {

@@ -13,7 +13,7 @@ const FIRST_ENTRIES: usize = 37;
 /// The order of tables that are longer than the first and shorter than this is not known.
 const LATER_ENTRIES: usize = 41;
 /// Far more than any release has.
-const MOST_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 
 impl Function {
     /// Its place in the table.
@@ -69,7 +69,7 @@ impl<'a> Table<'a> {
     fn beginning(words: &'a [AtomicUsize]) -> Option<Self> {
         let bytes = words.first()?.load(Relaxed);
         let entries = (bytes / WORD).checked_sub(1).filter(|_| bytes.is_multiple_of(WORD))?;
-        let is_known = entries == FIRST_ENTRIES || (LATER_ENTRIES..=MOST_ENTRIES).contains(&entries);
+        let is_known = entries == FIRST_ENTRIES || (LATER_ENTRIES..=MAX_ENTRIES).contains(&entries);
         words.get(1..=entries).filter(|_| is_known).map(Self)
     }
 

@@ -251,8 +251,8 @@ impl Sdk {
         query: unsafe extern "C" fn(u32, &mut *const c_char, &mut u64) -> Status,
         name: &str,
     ) -> Option<u32> {
-        const MOST_KINDS: u32 = 128;
-        (1..MOST_KINDS).find(|kind| {
+        const MAX_KINDS: u32 = 128;
+        (1..MAX_KINDS).find(|kind| {
             let mut text = std::ptr::null();
             // SAFETY: it takes any number, and gives a literal for one that it knows.
             unsafe { query(*kind, &mut text, &mut 0) == 0 && crate::layout::bytes(text) == name.as_bytes() }

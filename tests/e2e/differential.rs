@@ -50,7 +50,7 @@ fn each_kind_of_fault_is_found() {
         let withheld = |run: Run| run.preload(&library).env("FAULT", "record_withheld");
         let findings =
             Trial { tamper: &withheld, details: vec!["auto"], ..trial.clone() }.run(&script).findings;
-        assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.fault)), [Fault::Account]);
+        assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.fault)), [Fault::RecordCounts]);
         assert_eq!(faults(&script, &|run| run.stall(1001).timeout(Duration::from_secs(1))), [Fault::Hang]);
         assert_eq!(faults(&script, &|run| run.launched(&["--detail", "off"])), [Fault::Launches]);
         assert_eq!(faults(&script, &|run| run.launched(&["--detail", "metrics"])), [Fault::Spans]);

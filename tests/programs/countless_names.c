@@ -5,10 +5,10 @@
 
 #include "hip.h"
 
-enum { KERNELS = 100, LARGEST_CODE = 8 << 20, PREFIX = 7 };
+enum { KERNELS = 100, MAX_CODE = 8 << 20, PREFIX = 7 };
 
 int main(int argc, char **argv) {
-    static char code[LARGEST_CODE];
+    static char code[MAX_CODE];
     FILE *file = fopen(argv[1], "r");
     if (!file) err(1, "%s", argv[1]);
     size_t size = fread(code, 1, sizeof code, file);

@@ -8,10 +8,10 @@
 
 typedef struct { uint32_t type, features; void *ring; uint64_t doorbell; } queue_t;
 
-enum { MOST_QUEUES = 64 };
+enum { MAX_QUEUES = 64 };
 
 // For each queue, the index after the last that this thread has reserved, and has rung for.
-static __thread struct { uint64_t doorbell, reserved, rung; } queues[MOST_QUEUES];
+static __thread struct { uint64_t doorbell, reserved, rung; } queues[MAX_QUEUES];
 static int checked;
 
 __attribute__((destructor)) static void end(void) { printf("checked %d\n", checked); }
@@ -25,14 +25,14 @@ uint64_t hsa_queue_add_write_index_screlease(queue_t *queue, uint64_t count) {
 }
 
 void hsa_signal_store_screlease(uint64_t signal, int64_t value) {
-    for (int i = 0; i < MOST_QUEUES; i++)
+    for (int i = 0; i < MAX_QUEUES; i++)
         if (queues[i].doorbell == signal) queues[i].rung = value + 1;
     NEXT(hsa_signal_store_screlease)(signal, value);
 }
 
 int hipGraphLaunch(hipGraphExec_t exec, hipStream_t stream) {
     int status = NEXT(hipGraphLaunch)(exec, stream);
-    for (int i = 0; i < MOST_QUEUES; i++) EXPECT(queues[i].rung == queues[i].reserved, 1);
+    for (int i = 0; i < MAX_QUEUES; i++) EXPECT(queues[i].rung == queues[i].reserved, 1);
     checked += queues[0].rung > 0;
     return status;
 }

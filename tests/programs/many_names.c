@@ -5,7 +5,7 @@
 
 #include "hip.h"
 
-enum { KERNELS = 100, LARGEST_CODE = 8 << 20 };
+enum { KERNELS = 100, MAX_CODE = 8 << 20 };
 
 static char *renamed(const char *code, size_t size, int copy) {
     char *own = memcpy(malloc(size), code, size), prefix[16];
@@ -15,7 +15,7 @@ static char *renamed(const char *code, size_t size, int copy) {
 }
 
 int main(int argc, char **argv) {
-    static char code[LARGEST_CODE];
+    static char code[MAX_CODE];
     FILE *file = fopen(argv[1], "r");
     if (!file) err(1, "%s", argv[1]);
     size_t size = fread(code, 1, sizeof code, file);

@@ -9,7 +9,7 @@
 
 #include "rccl.h"
 
-enum { DDA_BYTES = 64 << 10, MOST_PLUGINS = 4, MOST_TASKS = 16, GROUP = 1, COLLECTIVE = 2 };
+enum { DDA_BYTES = 64 << 10, MAX_PLUGINS = 4, MAX_TASKS = 16, GROUP = 1, COLLECTIVE = 2 };
 typedef enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, OPERATIONS } operation_t;
 
 static const char *const operations[] = {"AllReduce", "AllGather", "ReduceScatter", "AlltoAllPivot"};
@@ -43,7 +43,7 @@ typedef struct {
     const char *algorithm, *protocol;
 } event_t;
 
-static struct { profiler_t *calls; int version, mask; } plugins[MOST_PLUGINS];
+static struct { profiler_t *calls; int version, mask; } plugins[MAX_PLUGINS];
 static int plugin_count = -1;
 
 static void load_plugin(const char *file) {
@@ -109,7 +109,7 @@ typedef struct {
     hipStream_t stream;
 } task_t;
 
-static __thread task_t tasks[MOST_TASKS];
+static __thread task_t tasks[MAX_TASKS];
 static __thread int task_count, depth;
 
 static void launch_for(task_t task, const char *symbol) {

@@ -10,7 +10,7 @@
 REGISTER_KERNELS_AT_START
 
 // Kernel k has this many workgroups, and 1,000 more for each k, which tells it apart in the ledger.
-enum { FIRST_BLOCKS = 1001, BUFFER_BYTES = 1 << 20, MOST_HELD = 64 };
+enum { FIRST_BLOCKS = 1001, BUFFER_BYTES = 1 << 20, MAX_HELD = 64 };
 
 static atomic_long calls, heard;
 static void count_call(void) { calls++; }
@@ -20,7 +20,7 @@ static hipStream_t stream;
 static char *device_buffer, *host_buffer;
 static hipGraphExec_t exec;
 static hipGraphNode_t first_node;
-static struct { void *address; char kind[16]; } held[MOST_HELD];
+static struct { void *address; char kind[16]; } held[MAX_HELD];
 static int held_count;
 
 static unsigned blocks_of(kernel_t kernel) { return FIRST_BLOCKS + 1000 * kernel; }

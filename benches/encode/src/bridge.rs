@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rocm_otel_config::Settings;
 use rocm_otel_export::encode::{Format, Limits, SpanRequests};
-use rocm_otel_model::Attributes;
-use rocm_otel_pipeline::{Config, Pipeline, Reading, Record, SECOND};
+use rocm_otel_model::{Attributes, Record, SECOND};
+use rocm_otel_pipeline::{Config, Pipeline, Reading};
 
 use crate::Encoder;
 use crate::launches::Run;

@@ -1,8 +1,8 @@
 //! The records of one thread that launches a mix of kernels flat out, under `all`.
 
-use rocm_otel_pipeline::{
-    Arguments, Call, CorrelationId, Device, Domain, Export, Geometry, Operation, Particulars, SECOND, Stream,
-    Symbol, Work,
+use rocm_otel_model::{
+    Arguments, Call, CorrelationId, Device, Domain, Export, Geometry, Operation, OperationDetails, SECOND,
+    Stream, Symbol, Work,
 };
 
 /// The backlog at which the bridge's worker is woken.
@@ -75,7 +75,7 @@ impl Launches {
             queue: 0,
             start: start + 5_000,
             end: start + 5_500 + scattered % 1_500,
-            particulars: Particulars::default(),
+            details: OperationDetails::default(),
         };
         (call, operation)
     }

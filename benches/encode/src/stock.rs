@@ -16,7 +16,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData, Spa
 use prost::Message;
 use rocm_otel_kernel_name::{KernelName, Namer};
 use rocm_otel_model::names::attr;
-use rocm_otel_pipeline::{Arguments, CorrelationId, Symbol, Work};
+use rocm_otel_model::{Arguments, CorrelationId, Symbol, Work};
 
 use crate::Encoder;
 use crate::bridge::EPOCH;

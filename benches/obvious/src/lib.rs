@@ -55,7 +55,8 @@ impl State {
         let network = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
         let exporter =
             network.block_on(async { opentelemetry_otlp::SpanExporter::builder().with_tonic().build() });
-        let provider = SdkTracerProvider::builder().with_batch_exporter(Counted(exporter.unwrap())).build();
+        let provider =
+            SdkTracerProvider::builder().with_batch_exporter(CounterKey(exporter.unwrap())).build();
         Self {
             layout,
             functions: names.map(|name| (name, Function::named(name))).collect(),
@@ -70,9 +71,9 @@ impl State {
 
 /// The SDK does not tell what its queue drops, so this counts what gets through.
 #[derive(Debug)]
-struct Counted(opentelemetry_otlp::SpanExporter);
+struct CounterKey(opentelemetry_otlp::SpanExporter);
 
-impl SpanExporter for Counted {
+impl SpanExporter for CounterKey {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len() as u64;
         self.0.export(batch).await.inspect(|()| _ = DELIVERED.fetch_add(count, Relaxed))

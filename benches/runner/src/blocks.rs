@@ -22,7 +22,7 @@ pub struct Workload {
     /// Whether HIP survives the tracers that have it time this work.
     can_be_timed_by_hip: bool,
     /// The most nanoseconds that `auto` may add to a call, over a tracer that declines it.
-    most_added: Option<f64>,
+    max_added: Option<f64>,
     seconds: f64,
 }
 
@@ -33,7 +33,7 @@ pub const LAUNCH: Workload = Workload {
     has_targets: true,
     auto_limit: None,
     can_be_timed_by_hip: true,
-    most_added: None,
+    max_added: None,
     seconds: 3.5,
 };
 pub const MODULE: Workload = Workload {
@@ -50,7 +50,7 @@ pub const GRAPH: Workload = Workload {
     has_targets: false,
     auto_limit: Some(1.15),
     can_be_timed_by_hip: false,
-    most_added: None,
+    max_added: None,
     // Its blocks are long and vary much, so it takes this to tell 1.10 from 1.15.
     seconds: 20.0,
 };
@@ -59,7 +59,7 @@ pub const TRIVIAL: Workload = Workload {
     title: "Trivial call",
     function: "hipGetDevice",
     has_targets: false,
-    most_added: Some(15.0),
+    max_added: Some(15.0),
     seconds: 0.3,
     ..LAUNCH
 };
@@ -185,11 +185,11 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
                 .at_most(own_limit.or(limit.filter(|_| workload.has_targets)));
             rows.push(row.note(outcome.note(contest, over, under)));
         }
-        if contest.name == "auto" && workload.most_added.is_some() {
+        if contest.name == "auto" && workload.max_added.is_some() {
             let added =
                 outcome.times("bridge").zip(outcome.times("none")).map(|(with, without)| with - without);
             let measure = format!("{}: added by `auto`, over a tracer that declines it", workload.title);
-            rows.push(Row::median(measure, Median::of(added), NANOSECONDS).at_most(workload.most_added));
+            rows.push(Row::median(measure, Median::of(added), NANOSECONDS).at_most(workload.max_added));
         }
     }
     Ok(rows)

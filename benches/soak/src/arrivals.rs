@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rocm_otel_harness::{Account, Receiver, Signal, Telemetry};
+use rocm_otel_harness::{Receiver, RecordCounts, Signal, Telemetry};
 
 #[derive(Default)]
 pub struct Arrivals {
@@ -36,7 +36,7 @@ impl Arrivals {
         self.ids.len() as u64
     }
 
-    pub fn account(&self) -> Account {
+    pub fn account(&self) -> RecordCounts {
         self.metrics.account()
     }
 }

@@ -18,7 +18,7 @@ pub struct Options {
     programs: Option<u64>,
     minutes: Option<u64>,
     details: Option<Vec<&'static str>>,
-    patience: Option<u64>,
+    timeout: Option<u64>,
     script: Option<PathBuf>,
     shrink: bool,
     tries: Option<u64>,
@@ -31,7 +31,7 @@ impl Options {
             ("seed", value) => self.seed = Some(value.parse().ok()?),
             ("programs", value) => self.programs = Some(value.parse().ok()?),
             ("minutes", value) => self.minutes = Some(value.parse().ok()?),
-            ("patience", value) => self.patience = Some(value.parse().ok()?),
+            ("timeout", value) => self.timeout = Some(value.parse().ok()?),
             ("tries", value) => self.tries = Some(value.parse().ok()?),
             ("detail", "none") => self.details = Some(Vec::new()),
             ("detail", value) => {
@@ -48,7 +48,7 @@ impl Options {
     pub fn run(&self, hip: &Hip) -> Result<bool> {
         let mut trial = Trial::new(hip);
         trial.details = self.details.clone().unwrap_or(trial.details);
-        trial.patience = self.patience.map_or(trial.patience, Duration::from_secs);
+        trial.timeout = self.timeout.map_or(trial.timeout, Duration::from_secs);
         match (&self.script, self.seed) {
             (Some(file), _) => {
                 let text = std::fs::read_to_string(file)

@@ -24,7 +24,7 @@ For differential:
   programs=N     Run this many programs on each release
   minutes=N      Run for this long on each release. The default is 10
   detail=DETAIL  Trace only under auto, all, metrics or off. With none, compare two untraced runs
-  patience=N     Seconds without progress after which a run counts as hung. The default is 30
+  timeout=N     Seconds without progress after which a run counts as hung. The default is 30
   script=FILE    Run this script
   shrink         Make the failing script of seed=N or script=FILE as small as can be
   tries=N        Run it up to this many times to see it fail. The default is 1";

@@ -15,7 +15,7 @@ const ROUNDS: u64 = 6;
 /// Each of a round's five phases launches this many kernels under the default settings.
 const PHASE_KERNELS: u64 = 1_000_000;
 /// Longer than a request's timeout and the longest back-off.
-const SHORTEST_OUTAGE: Duration = Duration::from_secs(12);
+const MIN_OUTAGE: Duration = Duration::from_secs(12);
 /// Under `all`, these give more spans than the queue holds.
 const FLOOD_KERNELS: u64 = 200_000;
 /// `workload.c` launches larger grids than this, and HIP's own kernels have smaller ones.
@@ -64,7 +64,7 @@ impl Soak {
         let began = Instant::now();
         self.obey(&format!("mixed {PHASE_KERNELS}"))?;
         if mode != Mode::Accept {
-            thread::sleep(SHORTEST_OUTAGE.saturating_sub(began.elapsed()));
+            thread::sleep(MIN_OUTAGE.saturating_sub(began.elapsed()));
         }
         Ok(())
     }

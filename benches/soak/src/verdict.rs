@@ -4,10 +4,10 @@ use rocm_otel_harness::Footprint;
 
 use crate::soak::{Outcome, Round};
 
-const LEAST_KERNELS: u64 = 30_000_000;
+const MIN_KERNELS: u64 = 30_000_000;
 /// Over half the run, this is less than a byte for each kernel.
 const LEVEL_MEBIBYTES: f64 = 12.0;
-const MOST_MESSAGES: usize = 8;
+const MAX_MESSAGES: usize = 8;
 
 /// Whether each check holds, and its figures.
 pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome) -> Vec<(bool, String)> {
@@ -34,7 +34,7 @@ pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome)
     let launches = arrivals.metrics.total("rocm.kernel.launches", &[]) as u64;
     let spans = format!("exported spans against those received, besides {} repeats", arrivals.repeats);
     vec![
-        (*executed >= LEAST_KERNELS, format!("the ledger has {executed} kernels")),
+        (*executed >= MIN_KERNELS, format!("the ledger has {executed} kernels")),
         level("MiB of anonymous memory", LEVEL_MEBIBYTES, |it| it.mebibytes),
         level("threads", 0.0, |it| it.threads as f64),
         level("descriptors", 0.0, |it| it.descriptors as f64),
@@ -45,6 +45,6 @@ pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome)
         equal(&spans, account.total("exported"), arrivals.spans()),
         (rounds.iter().all(|round| round.lost_by_default == 0), "the default settings lost nothing".into()),
         (rounds.iter().all(|round| round.lost_in_flood > 0), "each flood overflowed the queue".into()),
-        (messages.len() <= MOST_MESSAGES, format!("{} messages:\n{}", messages.len(), messages.join("\n"))),
+        (messages.len() <= MAX_MESSAGES, format!("{} messages:\n{}", messages.len(), messages.join("\n"))),
     ]
 }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::ptr;
 
 use rocm_otel_config::tracestate::Sampling;
-use rocm_otel_pipeline::Context;
+use rocm_otel_model::Context;
 
 use crate::context;
 

@@ -8,17 +8,18 @@ use std::ffi::{c_char, c_int, c_void};
 use libc::{EINVAL, ENOENT, ENOSPC};
 use rocm_otel_config::TraceParent;
 use rocm_otel_config::tracestate::{self, Sampling};
-use rocm_otel_pipeline::{Context, Record, Repair, SpanRef};
+use rocm_otel_model::{Context, Record, Repair, SpanRef};
 
 use super::abi::RawContext;
 use super::{Outcome, status};
 use crate::bridge::Bridge;
-use crate::context::providers::{self, Provider};
-use crate::context::{ThreadRecord, context, misuse, steps};
+use crate::context::providers::Provider;
+use crate::context::{ThreadRecord, context, misuse, providers, steps};
 use crate::os::bytes;
-use crate::recorder::{self, ranges, with_thread};
+use crate::recorder;
+use crate::recorder::{ranges, with_thread};
 
-const MOST_LINKS: usize = 128;
+const MAX_LINKS: usize = 128;
 
 #[inline]
 fn push(context: Option<Context>) -> Outcome {
@@ -60,7 +61,7 @@ unsafe extern "C" fn rocm_otel_push(raw: *const RawContext) -> c_int {
         let context = raw.context().filter(|_| raw.link_count == 0 || !raw.links.is_null()).ok_or(EINVAL)?;
         if raw.link_count > 0 {
             // SAFETY: the module's rule, and the pointer is not null.
-            let links = unsafe { std::slice::from_raw_parts(raw.links, raw.link_count.min(MOST_LINKS)) };
+            let links = unsafe { std::slice::from_raw_parts(raw.links, raw.link_count.min(MAX_LINKS)) };
             let links: Option<Vec<_>> =
                 links.iter().map(|link| SpanRef::new(link.trace_id, link.span_id)).collect();
             let links = links.ok_or(EINVAL)?;

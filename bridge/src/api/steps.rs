@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use libc::{EINVAL, ENOENT};
-use rocm_otel_pipeline::{Export, Repair, Request, Step};
+use rocm_otel_model::{Export, Repair, Request, Step};
 
 use super::abi::{RawRequest, RawStep, read_prefix, read_sized};
 use super::status;
@@ -13,9 +13,9 @@ use crate::context::{misuse, steps};
 use crate::os::bytes;
 use crate::recorder::{ranges, with_thread};
 
-const MOST_REQUESTS: usize = 1_024;
+const MAX_REQUESTS: usize = 1_024;
 /// Requests in further phases count as having none.
-const MOST_PHASES: usize = 16;
+const MAX_PHASES: usize = 16;
 /// Keeps the sum of the weights finite.
 const HEAVIEST: f64 = 1e18;
 
@@ -32,10 +32,10 @@ unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
             return Err(EINVAL);
         }
         let mut phases: Vec<&[u8]> = Vec::new();
-        let requests = (0..raw.request_count.min(MOST_REQUESTS)).map(|index| {
+        let requests = (0..raw.request_count.min(MAX_REQUESTS)).map(|index| {
             let request = read_prefix(raw.requests.byte_add(index * raw.request_size), raw.request_size);
             let phase = bytes(request.phase).filter(|phase| !phase.is_empty()).and_then(|phase| {
-                if !phases.contains(&phase) && phases.len() < MOST_PHASES {
+                if !phases.contains(&phase) && phases.len() < MAX_PHASES {
                     phases.push(phase);
                 }
                 let place = phases.iter().position(|known| *known == phase);

@@ -6,13 +6,14 @@ mod pulse;
 mod tally;
 mod usage;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use crossbeam_channel::{Receiver, Sender};
-use rocm_otel_last_launches::{Lane, LastLaunches};
-use rocm_otel_pipeline::{Call, Counted, Record};
+use rocm_otel_last_launches::{LastLaunches, ThreadSlot};
+use rocm_otel_model::{Call, CounterKey, Record};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use self::pulse::Pulse;
@@ -25,8 +26,8 @@ use crate::sync::AtomicUsize;
 
 /// The records that all rings together may hold.
 pub const ALLOWANCE: usize = (96 << 20) / size_of::<Record>();
-const SMALLEST_RING: usize = 256;
-const LARGEST_RING: usize = 1 << 17;
+const MIN_RING_SIZE: usize = 256;
+const MAX_RING_SIZE: usize = 1 << 17;
 /// Waking the worker is a system call, so it is only done for a backlog that sampling never builds up.
 const WAKE_AT: usize = 4_096;
 
@@ -81,7 +82,7 @@ pub fn new(allowance: usize) -> (Arc<Bus>, Collector) {
 
 impl Bus {
     /// The counter for `counted`. This takes a lock, so callers keep what they get.
-    pub fn counter(&self, counted: Counted) -> Counter {
+    pub fn counter(&self, counted: CounterKey) -> Counter {
         self.legend.counter(counted)
     }
 
@@ -133,7 +134,7 @@ pub struct Outlet {
     /// Records that can be written before the ring's room has to be looked at again.
     unchecked: usize,
     /// Its part of the file of last launches, once it has asked for one.
-    lane: Option<Lane>,
+    lane: Option<ThreadSlot>,
     has_asked_for_lane: bool,
 }
 
@@ -168,13 +169,13 @@ impl Outlet {
 
     /// The thread's part of the file of last launches, if it has one.
     #[inline(always)]
-    pub fn last_launches(&self) -> Option<&Lane> {
+    pub fn last_launches(&self) -> Option<&ThreadSlot> {
         self.lane.as_ref()
     }
 
     /// The same, which it takes if the file has been made since.
     #[inline]
-    pub fn claim_last_launches(&mut self) -> Option<&Lane> {
+    pub fn claim_last_launches(&mut self) -> Option<&ThreadSlot> {
         if !self.has_asked_for_lane {
             self.lane = self.bus.last_launches()?.claim(self.sheet.thread);
             self.has_asked_for_lane = true;
@@ -233,7 +234,7 @@ impl Outlet {
             self.bus.wake();
         }
         let room = free.saturating_sub(capacity / 8).min(WAKE_AT / 2);
-        let larger = (capacity * 4).clamp(SMALLEST_RING, LARGEST_RING);
+        let larger = (capacity * 4).clamp(MIN_RING_SIZE, MAX_RING_SIZE);
         let grows = room == 0 && self.bus.allowance.load(Relaxed) >= larger;
         let pressure = self.bus.pressure(if grows { larger * size_of::<Record>() } else { 0 });
         if pressure != Pressure::None && grows {
@@ -247,7 +248,7 @@ impl Outlet {
         {
             let (producer, consumer) = RingBuffer::new(larger);
             self.ring = Some(producer);
-            self.unchecked = SMALLEST_RING / 2;
+            self.unchecked = MIN_RING_SIZE / 2;
             let _ = self.bus.arrivals.send(Arrival::Ring(consumer));
         }
         pressure
@@ -261,7 +262,7 @@ pub struct Collector {
     /// Oldest first, which keeps each thread's records in order.
     rings: Vec<Consumer<Record>>,
     sheets: Vec<SheetReader>,
-    meanings: Vec<Counted>,
+    meanings: Vec<CounterKey>,
     offered: u64,
 }
 
@@ -308,7 +309,7 @@ impl Collector {
         self.bus.legend.update(&mut self.meanings);
         let dropped = self.bus.dropped.swap(0, Relaxed);
         if dropped > 0 {
-            take(Record::Count(Counted::Dropped, dropped));
+            take(Record::Count(CounterKey::Dropped, dropped));
         }
         for sheet in &mut self.sheets {
             sheet.read(&self.meanings, &mut |counted, amount| take(Record::Count(counted, amount)));

@@ -5,8 +5,8 @@ use std::num::NonZeroU64;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rocm_otel_last_launches::Sign;
-use rocm_otel_pipeline::{Blocked, Counted, Position, Record, Stream, Symbol, Vital};
+use rocm_otel_last_launches::PackedCall;
+use rocm_otel_model::{Blocked, CollectiveKey, CounterKey, ProgressEvent, Record, Stream, Symbol};
 
 use super::Counter;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
@@ -15,23 +15,23 @@ const LAST_WORK: usize = 32;
 
 /// A counter, which has the name of a function or a kernel, and a stream, in one word.
 #[inline(always)]
-pub fn sign(counter: Counter, stream: Option<Stream>) -> Sign {
+pub fn sign(counter: Counter, stream: Option<Stream>) -> PackedCall {
     counter.sign(stream_sign(stream))
 }
 
 /// A stream alone, for [`Counter::sign`].
 #[inline(always)]
-pub fn stream_sign(stream: Option<Stream>) -> Sign {
-    Sign::on(stream.map(|stream| (stream.device, stream.id)))
+pub fn stream_sign(stream: Option<Stream>) -> PackedCall {
+    PackedCall::on(stream.map(|stream| (stream.device, stream.id)))
 }
 
-fn stream_of(sign: Sign) -> Option<Stream> {
+fn stream_of(sign: PackedCall) -> Option<Stream> {
     sign.stream().map(|(device, id)| Stream { device, id })
 }
 
-fn name_of(sign: Sign, meanings: &[Counted]) -> Option<Symbol> {
+fn name_of(sign: PackedCall, meanings: &[CounterKey]) -> Option<Symbol> {
     match meanings.get(sign.name() as usize)? {
-        Counted::Calls(name) | Counted::Launches(name, _) => Some(*name),
+        CounterKey::Calls(name) | CounterKey::Launches(name, _) => Some(*name),
         _ => None,
     }
 }
@@ -47,12 +47,12 @@ pub struct Pulse {
     work: [AtomicU64; LAST_WORK],
     /// The same for a collective's call, which may enclose the other. Nobody waits for the lock.
     collective_since: AtomicU64,
-    collective: Mutex<Option<(Symbol, Position)>>,
+    collective: Mutex<Option<(Symbol, CollectiveKey)>>,
 }
 
 impl Pulse {
     #[inline(always)]
-    pub fn enter(&self, call: Sign, now: u64) {
+    pub fn enter(&self, call: PackedCall, now: u64) {
         self.call.store(call.0, Relaxed);
         self.since.store(now, Release);
     }
@@ -62,7 +62,7 @@ impl Pulse {
         self.since.store(0, Relaxed);
     }
 
-    pub fn enter_collective(&self, function: Symbol, position: Position, now: u64) {
+    pub fn enter_collective(&self, function: Symbol, position: CollectiveKey, now: u64) {
         if let Ok(mut collective) = self.collective.try_lock() {
             *collective = Some((function, position));
             self.collective_since.store(now, Release);
@@ -74,7 +74,7 @@ impl Pulse {
     }
 
     #[inline(always)]
-    pub fn queue(&self, work: Sign) {
+    pub fn queue(&self, work: PackedCall) {
         let queued = self.queued.load(Relaxed);
         if let Some(place) = self.work.get(queued % LAST_WORK) {
             place.store(work.0, Relaxed);
@@ -100,12 +100,12 @@ impl PulseReader {
     pub fn read<'a>(
         &mut self,
         (pulse, thread): (&Pulse, u32),
-        meanings: impl FnOnce() -> &'a [Counted],
+        meanings: impl FnOnce() -> &'a [CounterKey],
         take: &mut impl FnMut(Record),
     ) {
         if pulse.polled.load(Relaxed) {
             pulse.polled.store(false, Relaxed);
-            take(Record::Vital(Vital::Polled));
+            take(Record::Progress(ProgressEvent::Polled));
         }
         let (queued, outer) =
             (pulse.queued.load(Acquire), NonZeroU64::new(pulse.collective_since.load(Acquire)));
@@ -116,17 +116,17 @@ impl PulseReader {
         if fresh == 0 && blocked.is_none() {
             return;
         }
-        let (call, meanings) = (Sign(pulse.call.load(Relaxed)), meanings());
+        let (call, meanings) = (PackedCall(pulse.call.load(Relaxed)), meanings());
         for place in
             (1..=fresh).rev().filter_map(|back| pulse.work.get(queued.wrapping_sub(back) % LAST_WORK))
         {
-            let work = Sign(place.load(Relaxed));
-            let queued = stream_of(work).map(|stream| Vital::Queued {
+            let work = PackedCall(place.load(Relaxed));
+            let queued = stream_of(work).map(|stream| ProgressEvent::Queued {
                 thread,
                 stream,
                 kernel: name_of(work, meanings),
             });
-            queued.into_iter().map(Record::Vital).for_each(&mut *take);
+            queued.into_iter().map(Record::Progress).for_each(&mut *take);
         }
         let blocked = blocked.and_then(|since| match outer {
             Some(_) => {
@@ -141,6 +141,8 @@ impl PulseReader {
                 collective: None,
             }),
         });
-        blocked.into_iter().for_each(|blocked| take(Record::Vital(Vital::Blocked(Box::new(blocked)))));
+        blocked
+            .into_iter()
+            .for_each(|blocked| take(Record::Progress(ProgressEvent::Blocked(Box::new(blocked)))));
     }
 }

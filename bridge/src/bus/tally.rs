@@ -4,9 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_last_launches::{Kind, LastLaunches, Sign};
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Counted, Record, Symbol, Usage};
+use rocm_otel_last_launches::{Kind, LastLaunches, PackedCall};
+use rocm_otel_model::{CounterKey, Record, SpanType, Symbol, Usage};
 use rustc_hash::FxHashMap;
 
 use super::pulse::{Pulse, PulseReader};
@@ -18,7 +17,7 @@ use crate::sync::AtomicU64;
 const PAGE: usize = 256;
 const PAGES: usize = 1_024;
 /// Past this, new kernels share their device's counter for those without a name. The rest is for other counts.
-const MOST_FOR_KERNELS: usize = PAGE * PAGES * 7 / 8;
+const MAX_FOR_KERNELS: usize = PAGE * PAGES * 7 / 8;
 const TYPES: u32 = SpanType::ALL.len() as u32;
 
 /// A place on every sheet.
@@ -30,7 +29,7 @@ impl Counter {
 
     /// The sign of the function or kernel that it counts, on the stream that has the sign `stream`.
     #[inline(always)]
-    pub fn sign(self, stream: Sign) -> Sign {
+    pub fn sign(self, stream: PackedCall) -> PackedCall {
         stream.named(self.0)
     }
 
@@ -45,23 +44,23 @@ impl Counter {
 
 /// What each counter counts.
 pub struct Legend {
-    table: Mutex<(Vec<Counted>, FxHashMap<Counted, Counter>)>,
+    table: Mutex<(Vec<CounterKey>, FxHashMap<CounterKey, Counter>)>,
     /// It has the name of every counter that has one.
     last_launches: OnceLock<LastLaunches>,
 }
 
-fn name_in(file: &LastLaunches, place: usize, counted: Counted) {
+fn name_in(file: &LastLaunches, place: usize, counted: CounterKey) {
     match counted {
-        Counted::Calls(name) => file.name(place as u32, Kind::Function, name.as_str()),
-        Counted::Launches(name, _) => file.name(place as u32, Kind::Kernel, name.as_str()),
+        CounterKey::Calls(name) => file.name(place as u32, Kind::Function, name.as_str()),
+        CounterKey::Launches(name, _) => file.name(place as u32, Kind::Kernel, name.as_str()),
         _ => {}
     }
 }
 
 impl Legend {
     pub fn new() -> Self {
-        let fixed = [SpanType::ALL.map(Counted::Skipped), SpanType::ALL.map(Counted::Lost)].concat();
-        let table = Mutex::new(([fixed, vec![Counted::Dropped]].concat(), FxHashMap::default()));
+        let fixed = [SpanType::ALL.map(CounterKey::Skipped), SpanType::ALL.map(CounterKey::Lost)].concat();
+        let table = Mutex::new(([fixed, vec![CounterKey::Dropped]].concat(), FxHashMap::default()));
         Self { table, last_launches: OnceLock::new() }
     }
 
@@ -77,13 +76,13 @@ impl Legend {
     }
 
     /// This takes a lock, so callers keep what they get.
-    pub fn counter(&self, counted: Counted) -> Counter {
+    pub fn counter(&self, counted: CounterKey) -> Counter {
         let (meanings, counters) = &mut *lock(&self.table);
         let counted = match counted {
-            Counted::Launches(_, device)
-                if meanings.len() >= MOST_FOR_KERNELS && !counters.contains_key(&counted) =>
+            CounterKey::Launches(_, device)
+                if meanings.len() >= MAX_FOR_KERNELS && !counters.contains_key(&counted) =>
             {
-                Counted::Launches(Symbol::overflow(), device)
+                CounterKey::Launches(Symbol::overflow(), device)
             }
             _ => counted,
         };
@@ -98,7 +97,7 @@ impl Legend {
     }
 
     /// Appends the meanings that `known` lacks.
-    pub fn update(&self, known: &mut Vec<Counted>) {
+    pub fn update(&self, known: &mut Vec<CounterKey>) {
         // The worker may have to wait for memory, which it must not do under the lock.
         let count = lock(&self.table).0.len();
         if count > known.len() {
@@ -196,13 +195,13 @@ impl SheetReader {
     pub fn progress(&mut self) -> Option<Record> {
         let (usage, in_call) = (self.sheet.usage.read(), self.sheet.usage.is_in_call());
         let changed = std::mem::replace(&mut self.usage, usage) != usage;
-        (changed || in_call).then_some(Record::Progress { thread: self.sheet.thread, usage, in_call })
+        (changed || in_call).then_some(Record::Usage { thread: self.sheet.thread, usage, in_call })
     }
 
     pub fn read_pulse(
         &mut self,
         legend: &Legend,
-        meanings: &mut Vec<Counted>,
+        meanings: &mut Vec<CounterKey>,
         take: &mut impl FnMut(Record),
     ) {
         let meanings = move || {
@@ -219,7 +218,7 @@ impl SheetReader {
     }
 
     /// Gives what each counter has gained since the last time.
-    pub fn read(&mut self, meanings: &[Counted], take: &mut impl FnMut(Counted, u64)) {
+    pub fn read(&mut self, meanings: &[CounterKey], take: &mut impl FnMut(CounterKey, u64)) {
         let pages = [Some(&self.sheet.first)]
             .into_iter()
             .chain(self.sheet.pages.iter().map(|page| page.get().map(Box::as_ref)));
@@ -238,7 +237,7 @@ impl SheetReader {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_pipeline::Device;
+    use rocm_otel_model::Device;
 
     use super::*;
 
@@ -248,12 +247,12 @@ mod tests {
         let names: Vec<_> = (0..1_000).map(|number| Symbol::new(&format!("kernel{number}"))).collect();
         let mut last = Counter::DROPPED;
         for device in (0..300).map(Device::Ordinal) {
-            names.iter().for_each(|name| last = legend.counter(Counted::Launches(*name, device)));
+            names.iter().for_each(|name| last = legend.counter(CounterKey::Launches(*name, device)));
         }
-        let calls = Counted::Calls(Symbol::essential("hipFree"));
+        let calls = CounterKey::Calls(Symbol::essential("hipFree"));
         let counters = [last, legend.counter(calls)];
         legend.update(&mut meanings);
-        let overflow = Counted::Launches(Symbol::overflow(), Device::Ordinal(299));
+        let overflow = CounterKey::Launches(Symbol::overflow(), Device::Ordinal(299));
         assert_eq!(counters.map(|Counter(place)| meanings[place as usize]), [overflow, calls]);
     }
 }

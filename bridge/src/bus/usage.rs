@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rocm_otel_pipeline::Usage;
+use rocm_otel_model::Usage;
 
 use crate::sync::{AtomicBool, AtomicU64};
 

@@ -1,8 +1,9 @@
 //! Counts what the application gave and could not be used, also before the bridge has started.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_pipeline::{Counted, Record, Repair};
+use rocm_otel_model::{CounterKey, Record, Repair};
 
 const KINDS: [Repair; 5] = [
     Repair::ContextOverflow,
@@ -26,5 +27,5 @@ pub fn take() -> impl Iterator<Item = Record> {
     let counts = KINDS.into_iter().zip(&COUNTS).map(|(kind, count)| (kind, count.swap(0, Relaxed)));
     counts
         .filter(|(_, amount)| *amount > 0)
-        .map(|(kind, amount)| Record::Count(Counted::Repaired(kind), amount))
+        .map(|(kind, amount)| Record::Count(CounterKey::Repaired(kind), amount))
 }

@@ -9,12 +9,12 @@ pub mod steps;
 use std::cell::Cell;
 
 use rocm_otel_config::tracestate::Sampling;
-use rocm_otel_pipeline::{Context, Repair, Scope, SpanRef, U56};
+use rocm_otel_model::{Context, Repair, Scope, SpanRef, U56};
 
 use self::steps::Ticket;
 
 /// Contexts that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// A context as applications give it, which may be invalid.
 #[inline]
@@ -46,7 +46,7 @@ pub struct Contexts {
     depth: Cell<usize>,
     /// The thread writes it from outside, between its calls.
     pub record: Cell<ThreadRecord>,
-    stack: [Cell<Option<Context>>; DEEPEST],
+    stack: [Cell<Option<Context>>; MAX_DEPTH],
 }
 
 /// A scope, with what sampling needs to know of a step.
@@ -76,7 +76,7 @@ impl Contexts {
             threshold: 0,
             randomness: 0,
         };
-        Self { depth: Cell::new(0), record: Cell::new(record), stack: [const { Cell::new(None) }; DEEPEST] }
+        Self { depth: Cell::new(0), record: Cell::new(record), stack: [const { Cell::new(None) }; MAX_DEPTH] }
     }
 
     #[inline]
@@ -106,7 +106,7 @@ impl Contexts {
     /// The application's span that is current on this thread.
     #[inline(always)]
     pub fn span(&self) -> Option<Context> {
-        if let Some(top) = self.depth.get().min(DEEPEST).checked_sub(1) {
+        if let Some(top) = self.depth.get().min(MAX_DEPTH).checked_sub(1) {
             return self.stack.get(top)?.get();
         }
         let record = self.record.get();

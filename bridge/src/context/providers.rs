@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use rocm_otel_pipeline::Context;
+use rocm_otel_model::Context;
 
 use crate::api::abi::RawContext;
 

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::{Mutex, OnceLock};
 
 use rocm_otel_config::tracestate::Sampling;
-use rocm_otel_pipeline::Context;
+use rocm_otel_model::Context;
 use rocm_otel_preload::{Object, ThreadLocal};
 
 const SYMBOL: &CStr = c"otel_thread_ctx_v1";

@@ -3,8 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Export, Record, SpanRef, Step};
+use rocm_otel_model::{Export, Record, SpanRef, SpanType, Step};
 
 use crate::bridge::Bridge;
 use crate::bus::Counter;

@@ -5,10 +5,11 @@ pub mod ranges;
 
 use std::cell::{Cell, RefMut};
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
+use rocm_otel_model::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
 
 use self::ranges::Ranges;
 use crate::bridge::Bridge;
@@ -23,7 +24,7 @@ const ID_BLOCK: u64 = 4_096;
 /// A thread can't have loaded a library in less time than this since its last call began. A small one takes 60 µs.
 const LOAD_TIME: u64 = SECOND / 100_000;
 const WARY_CALLS: u32 = 1_000;
-const MOST_EARLY_LINKS: usize = 32;
+const MAX_EARLY_LINKS: usize = 32;
 
 /// What a thread has, whether or not the bridge has started.
 pub struct Thread {
@@ -71,7 +72,7 @@ pub fn link(span: SpanRef, links: Vec<SpanRef>) {
         with_thread(|thread| {
             thread.with_notes(|Notes { links, .. }| {
                 links.push(record);
-                if links.len() > MOST_EARLY_LINKS
+                if links.len() > MAX_EARLY_LINKS
                     && let Record::Links(_, oldest) = links.remove(0)
                 {
                     misuse::count(Repair::LinkOverflow, oldest.len());

@@ -5,8 +5,7 @@
 
 use std::collections::VecDeque;
 
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair};
+use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair, SpanType};
 
 use super::{Recorder, Thread, with_thread};
 use crate::bridge::Bridge;
@@ -16,10 +15,10 @@ use crate::sampling::Decision;
 use crate::{loader, os};
 
 /// Ranges that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
-const DEEPEST: usize = 64;
-const MOST_EARLY: usize = 64;
+const MAX_DEPTH: usize = 64;
+const MAX_EARLY: usize = 64;
 /// Bytes of an application's text that are kept.
-const LONGEST_TEXT: usize = 256;
+const MAX_TEXT_LEN: usize = 256;
 
 struct Open {
     name: Vec<u8>,
@@ -48,7 +47,7 @@ pub struct Ranges {
 /// The bytes that are kept of an application's text: a character that the limit would split is left out.
 fn cut(bytes: &[u8]) -> &[u8] {
     let starts_character = |place: &usize| bytes.get(*place).is_none_or(|byte| byte & 0xc0 != 0x80);
-    let end = (LONGEST_TEXT - 3..=LONGEST_TEXT).rfind(starts_character).unwrap_or(LONGEST_TEXT);
+    let end = (MAX_TEXT_LEN - 3..=MAX_TEXT_LEN).rfind(starts_character).unwrap_or(MAX_TEXT_LEN);
     bytes.get(..end).unwrap_or(bytes)
 }
 
@@ -64,7 +63,7 @@ pub fn push(name: &[u8]) -> u32 {
     with_thread(|thread| {
         let (depth, start, bridge) = (thread.range_depth.get(), os::now(), Bridge::recording());
         thread.range_depth.set(depth.saturating_add(1));
-        if depth as usize >= DEEPEST {
+        if depth as usize >= MAX_DEPTH {
             misuse::count(Repair::RangeOverflow, 1);
             return depth;
         }
@@ -163,7 +162,7 @@ fn annotate(kind: AnnotationKind, name: &[u8]) {
             thread.has_early.set(true);
             thread.with_notes(|notes| {
                 notes.ranges.early.push_back(early);
-                if notes.ranges.early.len() > MOST_EARLY {
+                if notes.ranges.early.len() > MAX_EARLY {
                     notes.ranges.early.pop_front();
                     misuse::count(Repair::RangeOverflow, 1);
                 }
@@ -249,10 +248,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..2_000 {
             let noise: Vec<u8> = (0..random.usize(..600)).map(|_| random.u8(..)).collect();
-            assert!((1..=LONGEST_TEXT).contains(&text(&noise, "range").len()));
+            assert!((1..=MAX_TEXT_LEN).contains(&text(&noise, "range").len()));
             let valid: String = (0..random.usize(1..200)).map(|_| random.char(' '..)).collect();
             let kept = text(valid.as_bytes(), "range");
-            assert!(valid.starts_with(&kept) && kept.len() >= valid.len().min(LONGEST_TEXT - 3));
+            assert!(valid.starts_with(&kept) && kept.len() >= valid.len().min(MAX_TEXT_LEN - 3));
         }
     }
 }

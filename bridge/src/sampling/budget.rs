@@ -4,9 +4,10 @@
 //! share that spends the budget evenly. Taking the first unit after each refill would favour whichever
 //! follows a loop's longest pause.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 /// Demand is averaged, and savings are spent, over about this many seconds.
 const HORIZON: f64 = 5.0;
@@ -16,8 +17,8 @@ const AIM: f64 = 0.8;
 /// A folded record is timed and not sent, so this many of them cost one span.
 const FOLDED_PER_SPAN: u64 = 20;
 /// How much units that are under way may borrow: this many seconds of the budget, or this many spans.
-const LONGEST_DEBT: f64 = 600.0;
-const LEAST_CREDIT: f64 = 100_000.0;
+const MAX_OVERDRAFT: f64 = 600.0;
+const MIN_CREDIT: f64 = 100_000.0;
 
 pub struct Budget {
     overdrawn: AtomicBool,
@@ -94,7 +95,7 @@ impl Refill {
         let balance = refill(
             budget.balance.fetch_update(Relaxed, Relaxed, |balance| Some(refill(balance))).unwrap_or(0),
         );
-        let credit = (self.rate * LONGEST_DEBT).max(LEAST_CREDIT);
+        let credit = (self.rate * MAX_OVERDRAFT).max(MIN_CREDIT);
         // Once cut off, units stay so until new ones could be chosen.
         budget
             .overdrawn

@@ -2,14 +2,14 @@
 
 use fastrand::Rng;
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{Export, SECOND};
+use rocm_otel_model::{Export, SECOND};
 
 use super::{Sampler, Stride};
 use crate::context::Whose;
 
 /// A thread that never synchronises still has units. With their GPU work, this many calls fit one trace.
-const MOST_CALLS_IN_UNIT: u32 = 2_000;
-const LONGEST_UNIT: u64 = 10 * SECOND;
+const MAX_CALLS_IN_UNIT: u32 = 2_000;
+const MAX_UNIT: u64 = 10 * SECOND;
 
 /// What is decided as a call begins.
 #[derive(Clone, Copy, Debug)]
@@ -70,9 +70,7 @@ impl Chooser {
             unit => {
                 self.whose = whose;
                 let (export, until) = match whose {
-                    Whose::Process => {
-                        (sampler.choose_unit(sampler.wanted, &mut self.random), now + LONGEST_UNIT)
-                    }
+                    Whose::Process => (sampler.choose_unit(sampler.wanted, &mut self.random), now + MAX_UNIT),
                     Whose::Span(context) => sampler.choose_request(&context, now, &mut self.random),
                     Whose::Step(ticket) => (sampler.choose_step(ticket), u64::MAX),
                 };
@@ -110,7 +108,7 @@ impl Chooser {
     #[inline(always)]
     pub fn lasts(&self, now: u64, in_range: bool) -> bool {
         self.unit.as_ref().is_some_and(|unit| {
-            now < unit.until && (unit.calls < MOST_CALLS_IN_UNIT || in_range || self.whose != Whose::Process)
+            now < unit.until && (unit.calls < MAX_CALLS_IN_UNIT || in_range || self.whose != Whose::Process)
         })
     }
 

@@ -1,8 +1,9 @@
 //! Which collectives to export. Every rank comes to the same choice from a collective's number alone.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_pipeline::{Export, Pattern, Position};
+use rocm_otel_model::{CollectiveKey, Export, Pattern};
 
 /// So many of each communicator's collectives of one kind are kept before the ratio applies.
 const FIRST: u64 = 256;
@@ -19,7 +20,7 @@ impl Collectives {
     }
 
     /// `wanted` is the share that `OTEL_TRACES_SAMPLER` keeps.
-    pub fn choose(&self, position: &Position, wanted: f32) -> Export {
+    pub fn choose(&self, position: &CollectiveKey, wanted: f32) -> Export {
         let (number, draw) = match (position.pattern, position.sequence.zip(position.draw())) {
             (Pattern::Group, _) => return Export::No,
             // Communicators are made and destroyed seldom.

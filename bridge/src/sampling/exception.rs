@@ -1,8 +1,9 @@
 //! Failed and unusually slow calls, which are exported outside the span budget, within limits of their own.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 /// A call is unusual at this many times its function's recent average.
 const UNUSUAL: u64 = 4;

@@ -13,7 +13,7 @@ mod tests;
 
 use fastrand::Rng;
 use rocm_otel_config::{Detail, Settings, tracestate};
-use rocm_otel_pipeline::{Context, Export, Position, SECOND, U56};
+use rocm_otel_model::{CollectiveKey, Context, Export, SECOND, U56};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
@@ -140,7 +140,7 @@ impl Sampler {
     }
 
     /// It depends on nothing that differs between ranks either.
-    pub fn choose_collective(&self, position: &Position) -> Export {
+    pub fn choose_collective(&self, position: &CollectiveKey) -> Export {
         self.collectives.choose(position, self.wanted)
     }
 

@@ -1,10 +1,10 @@
 //! The decisions on recent requests, so that every thread treats a request alike however its work
 //! interleaves. It is a fixed table without locks; when a set is full, its oldest decision goes.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_model::TraceId;
-use rocm_otel_pipeline::Export;
+use rocm_otel_model::{Export, TraceId};
 
 const WAYS: usize = 8;
 const SETS: usize = 8_192;

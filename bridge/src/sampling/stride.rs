@@ -4,17 +4,18 @@
 //! place, is timed and stands for the block. That is unbiased, can't fall in step with a loop, and errs
 //! in the count by less than a block. Blocks grow with the kernel's recent launches, which favours rare ones.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use fastrand::Rng;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 /// Timing one launch in this many costs next to nothing.
-const LONGEST_BLOCK: u32 = 128;
+const MAX_BLOCK: u32 = 128;
 /// A block grows by one for this many recent launches, unless the process times too much.
-const MOST_FAVOUR: u32 = 256;
+const MAX_FAVOUR: u32 = 256;
 /// A graph's blocks grow faster, since timing one costs more, but no faster than this.
-const LEAST_GRAPH_FAVOUR: u32 = 16;
+const MIN_GRAPH_FAVOUR: u32 = 16;
 /// What is recent halves every 2^32 ns, or 4.3 s.
 const EPOCH_BITS: u32 = 32;
 /// The operations a second that may be timed in blocks shorter than the longest, and how many at first.
@@ -34,7 +35,7 @@ pub struct Favour {
 impl Favour {
     pub fn new() -> Self {
         Self {
-            favour: AtomicU32::new(MOST_FAVOUR),
+            favour: AtomicU32::new(MAX_FAVOUR),
             timed: AtomicU64::new(0),
             savings: AtomicU64::new(CREDIT + BURST),
         }
@@ -53,7 +54,7 @@ impl Favour {
         } else {
             favour
         };
-        self.favour.store(favour.clamp(1, MOST_FAVOUR), Relaxed);
+        self.favour.store(favour.clamp(1, MAX_FAVOUR), Relaxed);
     }
 }
 
@@ -100,9 +101,9 @@ impl Stride {
     #[cold]
     fn begin_block(&mut self, size: u32, shared: &Favour, random: &mut Rng) {
         let favour = shared.favour.load(Relaxed);
-        let favour = (favour / size.max(1)).max(favour.min(LEAST_GRAPH_FAVOUR));
-        let block = (1 + self.recent / favour).min(LONGEST_BLOCK);
-        if block < LONGEST_BLOCK {
+        let favour = (favour / size.max(1)).max(favour.min(MIN_GRAPH_FAVOUR));
+        let block = (1 + self.recent / favour).min(MAX_BLOCK);
+        if block < MAX_BLOCK {
             shared.timed.fetch_add(size.into(), Relaxed);
         }
         (self.block, self.left, self.chosen) = (block as u8, block as u8, random.u8(..block as u8));

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use super::budget::{Budget, Refill};
 use super::exception::{Habit, Limit, Rate};

@@ -130,6 +130,6 @@ pub fn attach(runtime: Result<Runtime, Error>) {
     let Some(bridge) = Bridge::start().filter(|bridge| bridge.is_running()) else { return };
     match runtime {
         Ok(runtime) => Hip::attach(bridge, runtime),
-        Err(error) => bridge.give_up(error.to_string()),
+        Err(error) => bridge.disable(error.to_string()),
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use rocm_otel_last_launches::Ending;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use super::Worker;
 use super::schedule::Due;
@@ -17,9 +17,9 @@ use crate::{os, sources};
 const HURRIED_TICK: u64 = SECOND / 500;
 const HURRIED_OVERDUE: u64 = SECOND / 200;
 /// How long the exit's last step waits for the records in flight, now that HIP can't be prompted.
-const LAST_PATIENCE: u64 = SECOND / 10;
+const LAST_TIMEOUT: u64 = SECOND / 10;
 /// How long a signal waits for GPU work. Its sender waits too, and may have others to end.
-const SIGNAL_PATIENCE: u64 = SECOND / 10;
+const SIGNAL_TIMEOUT: u64 = SECOND / 10;
 /// A signal that was announced and has not ended the process after this long never will.
 const SIGNAL_DELAY: u64 = 5 * SECOND;
 /// How long an `exec` or a signal waits for a destination that is failing.
@@ -63,9 +63,9 @@ impl Worker {
         steps::report_now();
         if !self.bridge.exit.has_begun() {
             let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
-            let patience = if cause == Cause::Signal { SIGNAL_PATIENCE.min(left / 2) } else { left / 2 };
-            sources::before_export(now + patience / 2, false);
-            self.await_work(now + patience);
+            let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };
+            sources::before_export(now + timeout / 2, false);
+            self.await_work(now + timeout);
             self.gave_up_waiting = matches!(cause, Cause::Exit | Cause::Failure);
         }
     }
@@ -106,9 +106,9 @@ impl Worker {
 
     pub(super) fn finish(mut self, mut ending: Ending, deadline: u64) {
         self.outlived_at = None;
-        let patience =
-            if self.gave_up_waiting { 0 } else { LAST_PATIENCE.min(deadline.saturating_sub(os::now()) / 4) };
-        self.await_work(os::now() + patience);
+        let timeout =
+            if self.gave_up_waiting { 0 } else { LAST_TIMEOUT.min(deadline.saturating_sub(os::now()) / 4) };
+        self.await_work(os::now() + timeout);
         self.read_counts();
         // The file stays if the deadline passes before it is closed.
         self.bridge.bus.last_launches().inspect(|file| file.set_ending(ending));

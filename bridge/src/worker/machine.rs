@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rocm_otel_config::{DeviceMetrics, GpuService, Settings};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
-use rocm_otel_model::{Metric, Resource};
-use rocm_otel_pipeline::{Device, Identify};
+use rocm_otel_model::{Device, Metric, Resource};
+use rocm_otel_pipeline::Identify;
 
 use crate::guard::lock;
 use crate::sources;

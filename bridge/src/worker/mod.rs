@@ -17,8 +17,8 @@ use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Account, Snapshot, Value};
-use rocm_otel_pipeline::{Config, Pipeline, SECOND, Span, Watch};
+use rocm_otel_model::{RecordCounts, SECOND, Snapshot, Value};
+use rocm_otel_pipeline::{Config, Pipeline, Span, Watch};
 
 use self::last_launches::Keeper;
 pub use self::machine::Environment;
@@ -30,10 +30,9 @@ use crate::bridge::Bridge;
 use crate::bus::Collector;
 use crate::context::{misuse, steps};
 use crate::life::Cause;
-use crate::loader;
-use crate::os::{self, nanoseconds};
+use crate::os::nanoseconds;
 use crate::sampling::Refill;
-use crate::sources;
+use crate::{loader, os, sources};
 
 const TICK: u64 = SECOND / 10;
 /// Waking up is all that an idle process costs, so it does that less often after a while without a sign of life.
@@ -72,7 +71,7 @@ struct Worker {
     refill: Refill,
     traffic: Traffic,
     /// The pipeline's account at the last snapshot.
-    account: Account,
+    account: RecordCounts,
     /// That snapshot's wall time.
     last_snapshot: u64,
     last_turn: u64,
@@ -99,9 +98,9 @@ struct Worker {
 pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collector, jobs: &Receiver<Job>) {
     let mut worker = match Worker::new(bridge, environment, collector) {
         Ok(worker) => worker,
-        Err(error) => return bridge.give_up(error.to_string()),
+        Err(error) => return bridge.disable(error.to_string()),
     };
-    let longest_tick = bridge.settings.schedule_delay.min(bridge.settings.metric_interval);
+    let max_tick = bridge.settings.schedule_delay.min(bridge.settings.metric_interval);
     loop {
         for job in jobs.try_iter() {
             // Nobody may be waiting any more.
@@ -127,7 +126,7 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
             bridge.exit.answer(conclusion);
         }
         let is_idle = worker.last_turn - worker.last_sign >= IDLE_AFTER && !worker.pipeline.is_awaiting();
-        thread::park_timeout(Duration::from_nanos(if is_idle { IDLE_TICK } else { TICK }).min(longest_tick));
+        thread::park_timeout(Duration::from_nanos(if is_idle { IDLE_TICK } else { TICK }).min(max_tick));
         worker.turn(OVERDUE);
     }
 }
@@ -162,7 +161,7 @@ impl Worker {
             machine,
             refill: Refill::new(settings.span_budget, settings.span_burst),
             traffic: Traffic::new(now.steady),
-            account: Account::default(),
+            account: RecordCounts::default(),
             last_snapshot: 0,
             last_turn: now.steady,
             last_sign: now.steady,

@@ -1,13 +1,15 @@
 //! When to ask the sources for the records that their runtime holds back, and when to let them leave it.
 
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{Pipeline, SECOND, Stream};
+use rocm_otel_model::{SECOND, Stream};
+use rocm_otel_pipeline::Pipeline;
 
 use super::TICK;
-use crate::sources::{self, Round};
+use crate::sources;
+use crate::sources::Round;
 
 /// How long switching off waits for the records in flight.
-const OFF_PATIENCE: u64 = 10 * SECOND;
+const OFF_TIMEOUT: u64 = 10 * SECOND;
 
 pub struct Prompting {
     last_record: u64,
@@ -37,16 +39,16 @@ impl Prompting {
     pub fn turn(&mut self, pipeline: &mut Pipeline, detail: Detail, now: u64, overdue: u64) {
         self.off_since = (detail == Detail::Off).then(|| self.off_since.unwrap_or(now));
         sources::prompt(|may_leave| {
-            let mut debts = pipeline.debts();
-            debts.retain(|debt| now.saturating_sub(debt.since) >= overdue);
+            let mut pending_records = pipeline.pending_records();
+            pending_records.retain(|debt| now.saturating_sub(debt.since) >= overdue);
             // Calls that began before the switch need a moment to end.
-            let patience = if pipeline.is_awaiting() { OFF_PATIENCE } else { TICK };
-            let leave = may_leave && self.off_since.is_some_and(|since| now - since >= patience);
-            let is_urgent = leave || !debts.is_empty() || !self.suspects.is_empty();
+            let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
+            let leave = may_leave && self.off_since.is_some_and(|since| now - since >= timeout);
+            let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();
             (is_urgent && now - self.last_round >= overdue / 2).then(|| {
                 self.last_round = now;
                 let suspects = std::mem::take(&mut self.suspects);
-                Round { debts, suspects, quiet: now - self.last_record >= overdue, leave }
+                Round { pending_records, suspects, quiet: now - self.last_record >= overdue, leave }
             })
         });
     }

@@ -68,7 +68,7 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_pipeline::SECOND;
+    use rocm_otel_model::SECOND;
 
     use super::*;
 

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use rocm_otel_control::{Destination, Gpu, Hang, Status};
 use rocm_otel_export::DestinationStatus;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Account, Outcome, SpanType, Value};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::{Outcome, RecordCounts, SECOND, SpanType, Value};
 
 use super::machine::Machine;
 
@@ -41,7 +40,7 @@ impl Traffic {
 pub fn describe(
     machine: &Machine,
     destinations: Vec<DestinationStatus>,
-    (account, exported_as): (Account, Account),
+    (account, exported_as): (RecordCounts, RecordCounts),
     traffic: &Traffic,
     now: u64,
 ) -> Status {

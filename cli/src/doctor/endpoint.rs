@@ -8,7 +8,7 @@ use rocm_otel_export::{Refusal, Signal, probe};
 use super::Finding;
 use crate::launch::DEFAULT_OUTPUT;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn check(export: &ExportSettings) -> Vec<Finding> {
     if !export.traces_enabled && !export.metrics_enabled {
@@ -29,7 +29,7 @@ pub fn check(export: &ExportSettings) -> Vec<Finding> {
 
 /// Only [`Endpoint::address`] and the probe's own words are shown, and neither holds a secret.
 fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
-    let endpoint = Endpoint { timeout: endpoint.timeout.min(PATIENCE), ..endpoint.clone() };
+    let endpoint = Endpoint { timeout: endpoint.timeout.min(TIMEOUT), ..endpoint.clone() };
     let what = if signal == Signal::Traces { "spans" } else { "metrics" };
     let (address, protocol) = (endpoint.address(), endpoint.protocol);
     let Err((refusal, why)) = probe(&endpoint, signal) else {

@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use super::Finding;
 
 /// Linux follows this many interpreters.
-const MOST_SCRIPTS: usize = 5;
+const MAX_SCRIPTS: usize = 5;
 const X86_64_ELF: (&[u8], u16) = (b"\x7fELF\x02\x01", 62);
 const PT_INTERP: u64 = 3;
 
@@ -27,7 +27,7 @@ impl Program {
     /// The error says why the command could not be started.
     pub fn find(name: &OsStr) -> Result<Self, String> {
         let mut path = on_path(name)?;
-        for _ in 0..MOST_SCRIPTS {
+        for _ in 0..MAX_SCRIPTS {
             let unreadable = |why| format!("{} can't be read: {why}", path.display());
             let (file, mut head) = (File::open(&path).map_err(unreadable)?, [0; 256]);
             let length = file.read_at(&mut head, 0).map_err(unreadable)?;

@@ -10,7 +10,7 @@ use super::delivery::Total;
 use crate::text::{Align, Page, Table, units};
 
 /// How many notes, and files that were passed over, are listed.
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", units::count(count as f64), if count == 1 { one } else { many })
@@ -27,10 +27,10 @@ pub fn found(page: &mut Page, capture: &Capture) {
         &table,
     );
     page.gap();
-    for note in capture.notes.iter().take(MOST_LISTED) {
+    for note in capture.notes.iter().take(MAX_LISTED) {
         page.plain(&format!("{note}."));
     }
-    if let Some(more @ 1..) = capture.notes.len().checked_sub(MOST_LISTED) {
+    if let Some(more @ 1..) = capture.notes.len().checked_sub(MAX_LISTED) {
         page.plain(&format!("There are {more} more notes like these."));
     }
     if !capture.passed_over.is_empty() {
@@ -40,8 +40,8 @@ pub fn found(page: &mut Page, capture: &Capture) {
 
 pub fn passed_over(capture: &Capture) -> String {
     let names: BTreeSet<_> = capture.passed_over.iter().filter_map(|path| path.file_name()).collect();
-    let more = if names.len() > MOST_LISTED { " and others" } else { "" };
-    let names: Vec<_> = names.iter().take(MOST_LISTED).map(|name| name.to_string_lossy()).collect();
+    let more = if names.len() > MAX_LISTED { " and others" } else { "" };
+    let names: Vec<_> = names.iter().take(MAX_LISTED).map(|name| name.to_string_lossy()).collect();
     let files = counted(capture.passed_over.len() as u64, "other file", "other files");
     format!("Passed over {files}: {}{more}", names.join(", "))
 }

@@ -17,7 +17,7 @@ pub struct Stalled;
 
 pub struct Delivery<'a> {
     exporter: Exporter<Span>,
-    patience: Duration,
+    timeout: Duration,
     bar: &'a ProgressBar,
     has_lost_metrics: bool,
 }
@@ -33,11 +33,11 @@ impl<'a> Delivery<'a> {
     pub fn start(
         settings: &ExportSettings,
         file_stem: String,
-        patience: Duration,
+        timeout: Duration,
         bar: &'a ProgressBar,
     ) -> anyhow::Result<Self> {
         let exporter = Exporter::start(settings, Options { file_stem, queue_capacity: QUEUE_SPANS })?;
-        Ok(Self { exporter, patience, bar, has_lost_metrics: false })
+        Ok(Self { exporter, timeout, bar, has_lost_metrics: false })
     }
 
     /// Waits for all that has been given, for as long as it keeps going out. Says whether all of it arrived.
@@ -46,7 +46,7 @@ impl<'a> Delivery<'a> {
             self.exporter.status().destinations.iter().map(|it| (it.bytes_sent, it.queued_spans)).collect()
         };
         loop {
-            let (before, deadline) = (marks(), Instant::now() + self.patience);
+            let (before, deadline) = (marks(), Instant::now() + self.timeout);
             let is_whole = self.exporter.flush(deadline);
             if is_whole || Instant::now() < deadline {
                 return Ok(is_whole);
@@ -73,7 +73,7 @@ impl Sink for Delivery<'_> {
     type Error = Stalled;
 
     fn spans(&mut self, batch: SpanBatch<Span>) -> Result<(), Stalled> {
-        self.exporter.spans_waiting(batch, self.patience).then_some(()).ok_or(Stalled)
+        self.exporter.spans_waiting(batch, self.timeout).then_some(()).ok_or(Stalled)
     }
 
     fn metrics(&mut self, snapshot: Snapshot) -> Result<(), Stalled> {

@@ -39,8 +39,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     series_limit: Option<OsString>,
     /// Give up on a receiver that has taken nothing for this long
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_patience)]
-    pub patience: Duration,
+    #[arg(long = "patience", value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
+    pub timeout: Duration,
     /// Import the sound files even if others are damaged
     #[arg(long)]
     pub keep_going: bool,
@@ -84,19 +84,19 @@ impl Flags {
     }
 }
 
-fn parse_patience(text: &str) -> Result<Duration, String> {
-    let patience = parse_duration(text).map_err(|why| why.to_string())?;
-    Some(patience).filter(|patience| !patience.is_zero()).ok_or_else(|| "it can't be zero".to_owned())
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = parse_duration(text).map_err(|why| why.to_string())?;
+    Some(timeout).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "it can't be zero".to_owned())
 }
 
 /// Nanoseconds since the Unix epoch.
 fn parse_time(text: &str) -> Result<u64, String> {
     /// In seconds, the year 5138. A larger count is of a smaller unit.
-    const MOST_SECONDS: i128 = 100_000_000_000;
+    const MAX_SECONDS: i128 = 100_000_000_000;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let nanoseconds = match (whole.parse::<u64>().map(i128::from), format!("{fraction:0<9.9}").parse::<u32>()) {
         (Ok(count), Ok(fraction)) => {
-            let per_second = [1, 1_000, 1_000_000].into_iter().find(|unit| count < MOST_SECONDS * unit).unwrap_or(1_000_000_000);
+            let per_second = [1, 1_000, 1_000_000].into_iter().find(|unit| count < MAX_SECONDS * unit).unwrap_or(1_000_000_000);
             (count * 1_000_000_000 + i128::from(fraction)) / per_second
         }
         _ => OffsetDateTime::parse(text, &Rfc3339)

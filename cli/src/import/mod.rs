@@ -24,7 +24,7 @@ use crate::FAILED;
 use crate::text::{self, Page};
 
 /// How many damaged files are named.
-const MOST_ERRORS: usize = 20;
+const MAX_ERRORS: usize = 20;
 
 /// Imports what `flags` name. It succeeds only if every file was read and everything was delivered.
 pub fn run(flags: &Flags, settings: &Settings) -> anyhow::Result<c_int> {
@@ -72,8 +72,8 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
     errors.append(&mut capture.errors);
     let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
     bar.suspend(|| {
-        errors.iter().take(MOST_ERRORS).for_each(text::say);
-        if errors.len() > MOST_ERRORS {
+        errors.iter().take(MAX_ERRORS).for_each(text::say);
+        if errors.len() > MAX_ERRORS {
             text::say(format_args!("{} files can't be read in all", errors.len()));
         }
         if is_over && !capture.processes.is_empty() {
@@ -81,7 +81,7 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
         }
     });
     if !is_over && capture.processes.is_empty() {
-        let paths: Vec<_> = flags.paths.iter().take(MOST_ERRORS).map(|path| path.to_string_lossy()).collect();
+        let paths: Vec<_> = flags.paths.iter().take(MAX_ERRORS).map(|path| path.to_string_lossy()).collect();
         let cause =
             if capture.files > 0 { "the capture has no records to import" } else { "no capture was found" };
         let others = capture
@@ -114,7 +114,7 @@ fn send(
             bail!("no instance id")
         };
         let stem = format!("import-{}-{instance:.8}", process.pid().unwrap_or(0));
-        let mut delivery = Delivery::start(&settings.export, stem, flags.patience, bar)?;
+        let mut delivery = Delivery::start(&settings.export, stem, flags.timeout, bar)?;
         let last = rocm_otel_import::play(
             process,
             settings,
@@ -149,7 +149,7 @@ fn send(
             "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
             text::units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
             text::units::count(bar.length().unwrap_or(0) as f64),
-            flags.patience
+            flags.timeout
         ));
     }
     Ok((totals, shortfalls))

@@ -16,7 +16,7 @@ use rocm_otel_control::announce_signal;
 use super::signals::suffer;
 
 /// How long a signal that would end the command waits for it to export.
-const EXPORT_PATIENCE: Duration = Duration::from_secs(2);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running command. All signals are blocked and fetched one by one, so no disposition changes.
 pub struct Supervisor {
@@ -53,7 +53,7 @@ impl Supervisor {
                 _ => {}
             }
             if self.is_for_child_and_missed(&signal) {
-                announce_signal(self.child.as_raw().cast_unsigned(), signal.si_signo, EXPORT_PATIENCE);
+                announce_signal(self.child.as_raw().cast_unsigned(), signal.si_signo, EXPORT_TIMEOUT);
                 // SAFETY: no memory is involved, and the pid is the child's until it has been reaped.
                 unsafe { libc::kill(self.child.as_raw(), signal.si_signo) };
             }

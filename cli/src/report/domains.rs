@@ -1,7 +1,7 @@
 //! What the report's statistics are about: domains of work, and the names in each.
 
+use rocm_otel_model::Direction;
 use rocm_otel_model::names::attr;
-use rocm_otel_pipeline::Direction;
 use serde::Serialize;
 
 use super::series::Series;

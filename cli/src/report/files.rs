@@ -10,8 +10,8 @@ use anyhow::{Context, ensure};
 use super::last_launches;
 use crate::otlp::Line;
 
-const LONGEST_LINE: usize = 256 << 20;
-const MOST_FAULTS_NAMED: usize = 10;
+const MAX_LINE_LEN: usize = 256 << 20;
+const MAX_FAULTS_NAMED: usize = 10;
 
 /// What could not be read.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Damage {
 
     /// Notes a fault that costs no spans or metrics.
     pub fn mention(&mut self, fault: String) {
-        if self.named.len() < MOST_FAULTS_NAMED {
+        if self.named.len() < MAX_FAULTS_NAMED {
             self.named.push(fault);
         } else {
             self.unnamed += 1;
@@ -106,10 +106,10 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Dam
     let mut bytes = Vec::new();
     for number in 1u64.. {
         bytes.clear();
-        let length = file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut bytes)?;
+        let length = file.by_ref().take(MAX_LINE_LEN as u64).read_until(b'\n', &mut bytes)?;
         let ended = bytes.ends_with(b"\n");
-        if length == LONGEST_LINE && !ended {
-            return Err(io::Error::other(format!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)));
+        if length == MAX_LINE_LEN && !ended {
+            return Err(io::Error::other(format!("line {number} is longer than {} MiB", MAX_LINE_LEN >> 20)));
         }
         let json = bytes.trim_ascii_end();
         // Checking the encoding once is quicker than the parser's checking each string.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_pipeline::Repair;
+use rocm_otel_model::Repair;
 use serde::Serialize;
 
 use super::last_launches::{Death, Thread};
@@ -12,7 +12,7 @@ use super::tally::ProcessId;
 use crate::text::units;
 
 /// How many findings of one kind are spelled out.
-const MOST: usize = 4;
+const MAX: usize = 4;
 /// The repairs after which some figure of the report falls short, and what each counts.
 const SHORTFALLS: [(Repair, &str); 6] = [
     (Repair::DroppedRecord, "records that were dropped"),
@@ -77,8 +77,8 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
         (Kind::Straggler, stragglers.collect()),
         (Kind::Gap, gaps),
     ] {
-        if texts.len() > MOST + 1 {
-            let rest = texts.split_off(MOST).len();
+        if texts.len() > MAX + 1 {
+            let rest = texts.split_off(MAX).len();
             texts.push(format!(
                 "There are {} more like these, which --json lists.",
                 units::count(rest as f64)
@@ -103,8 +103,8 @@ fn death(death: &Death) -> Option<String> {
         text += &format!(" Thread {id} was in {call}.");
     }
     let mut names: Vec<_> = thread.unfinished().rev().map(|launch| launch.name.as_str()).collect();
-    let more = if names.len() > MOST { "…, " } else { "" };
-    names.truncate(MOST);
+    let more = if names.len() > MAX { "…, " } else { "" };
+    names.truncate(MAX);
     names.reverse();
     if !names.is_empty() {
         text += &format!(" Thread {id} had not yet waited for: {more}{}.", names.join(", "));
@@ -281,12 +281,10 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
     }
     let torn = &summary.torn_files;
     notes.extend(
-        torn.iter()
-            .take(MOST)
-            .map(|path| format!("The last line of {path} is incomplete, and was left out.")),
+        torn.iter().take(MAX).map(|path| format!("The last line of {path} is incomplete, and was left out.")),
     );
-    if torn.len() > MOST {
-        notes.push(format!("So were those of {} more.", units::count((torn.len() - MOST) as f64)));
+    if torn.len() > MAX {
+        notes.push(format!("So were those of {} more.", units::count((torn.len() - MAX) as f64)));
     }
     notes
 }

@@ -37,7 +37,7 @@ use tally::Tally;
 
 const DEFAULT_SPANS: u32 = 500_000;
 /// A browser can't read much more from one element.
-const MOST_SPANS: i64 = 5_000_000;
+const MAX_SPANS: i64 = 5_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,7 +54,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     from: Option<Duration>,
     /// End the timeline after this many spans
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_SPANS, value_parser = clap::value_parser!(u32).range(1..=MOST_SPANS))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SPANS, value_parser = clap::value_parser!(u32).range(1..=MAX_SPANS))]
     max_spans: u32,
 }
 

@@ -3,9 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_control::Records;
-use rocm_otel_model::SpanType;
 use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{NamedRecordCounts, SpanType};
 use serde::Serialize;
 
 use super::files::Damage;
@@ -29,7 +28,7 @@ pub struct Summary {
     #[serde(flatten)]
     pub ranks: Ranks,
     pub deaths: Vec<Death>,
-    pub records: Records,
+    pub records: NamedRecordCounts,
     /// By `rocm.otel.repair`, over all processes.
     pub repairs: BTreeMap<String, u64>,
     pub torn_files: Vec<String>,
@@ -67,7 +66,8 @@ impl Summary {
     pub fn of(mut tally: Tally, deaths: Vec<Death>, damage: &Damage) -> Self {
         damage.torn.iter().chain(&damage.faulty).for_each(|path| tally.mark_damaged(path));
         let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
-        let (mut totals, mut usage, mut records) = (Totals::default(), Usage::default(), Records::default());
+        let (mut totals, mut usage, mut records) =
+            (Totals::default(), Usage::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
         let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
         for (id, mut process) in tally.processes {

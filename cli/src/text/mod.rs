@@ -9,8 +9,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
 use rocm_otel_config::Printable;
-use rocm_otel_control::Records;
-use rocm_otel_model::Outcome;
+use rocm_otel_model::{NamedRecordCounts, Outcome};
 use serde::Serialize;
 
 pub use table::{Align, Table};
@@ -132,7 +131,7 @@ impl Page {
 }
 
 /// The account of records, with a row for each type that has any.
-pub fn account(records: &Records) -> Table {
+pub fn account(records: &NamedRecordCounts) -> Table {
     let outcomes = Outcome::ALL.map(Outcome::as_str);
     let mut table =
         Table::new([("type", Align::Left)].into_iter().chain(outcomes.map(|name| (name, Align::Right))));

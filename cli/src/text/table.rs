@@ -3,7 +3,7 @@
 use rocm_otel_config::Printable;
 use unicode_width::UnicodeWidthStr;
 
-const LONGEST_CELL: usize = 80;
+const MAX_CELL_LEN: usize = 80;
 
 /// The side of its column that a cell keeps to.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Table {
 /// Escapes before measuring, since escapes take room.
 fn fit(cell: &str) -> String {
     let cell = Printable(cell).to_string();
-    match cell.char_indices().nth(LONGEST_CELL) {
+    match cell.char_indices().nth(MAX_CELL_LEN) {
         Some((end, _)) => format!("{}…", &cell[..end]),
         None => cell,
     }

@@ -15,10 +15,10 @@ pub fn count(count: f64) -> String {
 
 /// `0-3, 7, 9 and 120 more`: a few runs of numbers that come in any order.
 pub fn numbers(numbers: &[u32]) -> String {
-    const MOST_RUNS: usize = 6;
+    const MAX_RUNS: usize = 6;
     let mut numbers = numbers.to_vec();
     numbers.sort_unstable();
-    let runs: Vec<_> = numbers.chunk_by(|a, b| b - a == 1).take(MOST_RUNS).collect();
+    let runs: Vec<_> = numbers.chunk_by(|a, b| b - a == 1).take(MAX_RUNS).collect();
     let spell = |run: &&[u32]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use rocm_otel_control::{Destination, Gpu, Listener, Request, Runtime, Status};
-use rocm_otel_model::{Account, Outcome, SpanType};
+use rocm_otel_model::{Outcome, RecordCounts, SpanType};
 
 use crate::Sandbox;
 
@@ -15,7 +15,7 @@ const SERVE_AS: &str = "SERVE_AS";
 
 /// Serves until no request has come for a minute.
 fn serve(mut listener: Listener, service_name: String) {
-    let mut account = Account::default();
+    let mut account = RecordCounts::default();
     account[(SpanType::Kernel, Outcome::Skipped)] = 1_234;
     let mut status = Status {
         service_name,

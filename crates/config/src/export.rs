@@ -9,9 +9,9 @@ use crate::{Endpoint, Invalid, Protocol, Temporality, quantity, var};
 /// The spans that a traced process lets wait for export: twenty minutes of the default budget, in about 40 MiB.
 pub const DEFAULT_QUEUE_SIZE: usize = 1 << 18;
 /// The specification's default. In smaller requests, a burst would not leave within the exit's deadline.
-const LEAST_SHARED_BATCH_SIZE: usize = 512;
+const MIN_SHARED_BATCH_SIZE: usize = 512;
 /// Only the longest of kernels' symbols exceed this, and Tempo cuts there too.
-const LEAST_SHARED_VALUE_LENGTH: usize = 2_048;
+const MIN_SHARED_VALUE_LENGTH: usize = 2_048;
 
 /// Where telemetry goes, and in what portions.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl Limits {
             attribute_value_length: reader.limit(
                 &["OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"],
                 0,
-                LEAST_SHARED_VALUE_LENGTH,
+                MIN_SHARED_VALUE_LENGTH,
             ),
         }
     }
@@ -99,7 +99,7 @@ impl ExportSettings {
         let (traces_enabled, traces) = resolve(traces);
         let (metrics_enabled, metrics) = resolve(metrics);
         let max_queue_size = reader.limit(&["OTEL_BSP_MAX_QUEUE_SIZE"], 1, DEFAULT_QUEUE_SIZE);
-        let batch_size = reader.limit(&["OTEL_BSP_MAX_EXPORT_BATCH_SIZE"], 1, LEAST_SHARED_BATCH_SIZE);
+        let batch_size = reader.limit(&["OTEL_BSP_MAX_EXPORT_BATCH_SIZE"], 1, MIN_SHARED_BATCH_SIZE);
         Self {
             traces,
             metrics,

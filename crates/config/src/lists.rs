@@ -76,11 +76,11 @@ pub(crate) fn kernel_categories(text: &str) -> List {
 
 /// A plain list, such as `A,B`, without its repeats.
 pub(crate) fn words(text: &str) -> Result<Vec<String>, Invalid> {
-    const MOST: usize = 256;
+    const MAX: usize = 256;
     let mut words: Vec<String> = Vec::new();
     for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
-        if words.len() == MOST {
-            return Err(Invalid::new(format!("the list has more than {MOST} entries")));
+        if words.len() == MAX {
+            return Err(Invalid::new(format!("the list has more than {MAX} entries")));
         } else if words.iter().all(|known| known != word) {
             words.push(word.to_owned());
         }

@@ -41,8 +41,8 @@ impl Invalid {
 
     /// A cause that begins by quoting the value, which must not be a secret.
     pub fn value(value: &str, complaint: impl Display) -> Self {
-        const LONGEST: usize = 80;
-        let shown: String = value.chars().take(LONGEST).collect();
+        const MAX_LENGTH: usize = 80;
+        let shown: String = value.chars().take(MAX_LENGTH).collect();
         let rest = if shown.len() < value.len() { "…" } else { "" };
         Self::new(format!("\"{shown}{rest}\" {complaint}"))
     }

@@ -140,9 +140,9 @@ impl Settings {
     }
 
     fn from_reader(reader: &mut Reader) -> Self {
-        const MOST_SPANS: u32 = 1_000_000_000;
-        const MOST_SERIES: u32 = 1_000_000;
-        let spans = |text: &str| quantity::count(text, 0..=MOST_SPANS);
+        const MAX_SPANS: u32 = 1_000_000_000;
+        const MAX_SERIES: u32 = 1_000_000;
+        let spans = |text: &str| quantity::count(text, 0..=MAX_SPANS);
         let period = |text: &str| Ok(quantity::milliseconds(text)?.max(Duration::from_millis(1)));
 
         reader.one("OTEL_CONFIG_FILE", |path| Err::<(), _>(Invalid::unsupported(path)));
@@ -167,7 +167,7 @@ impl Settings {
             }
         });
         let metric_interval = reader.standard("OTEL_METRIC_EXPORT_INTERVAL", period);
-        let series_limit = reader.one(var::SERIES_LIMIT, |text| quantity::count(text, 1..=MOST_SERIES));
+        let series_limit = reader.one(var::SERIES_LIMIT, |text| quantity::count(text, 1..=MAX_SERIES));
         let parent = parent(reader);
         let (sampler, span_sampler) = samplers(reader, parent.as_ref()).unwrap_or_default();
         Self {

@@ -3,8 +3,8 @@
 use crate::Invalid;
 use crate::traceparent::hex_digit;
 
-const MOST_MEMBERS: usize = 32;
-const LONGEST: usize = 256;
+const MAX_MEMBERS: usize = 32;
+const MAX_LENGTH: usize = 256;
 const DIGITS: usize = 14;
 const GREATEST_THRESHOLD: u64 = (1 << 56) - 1;
 
@@ -28,8 +28,8 @@ pub fn parse(header: &str) -> Result<String, Invalid> {
         if keys.contains(&key) {
             return Err(Invalid::value(key, "is the key of two members"));
         }
-        if keys.len() == MOST_MEMBERS {
-            return Err(Invalid::new(format!("it has more than {MOST_MEMBERS} members")));
+        if keys.len() == MAX_MEMBERS {
+            return Err(Invalid::new(format!("it has more than {MAX_MEMBERS} members")));
         }
         keys.push(key);
     }
@@ -54,13 +54,13 @@ pub fn with_threshold(state: &str, threshold: Option<u64>) -> String {
         let digits = format!("{:0DIGITS$x}", threshold.min(GREATEST_THRESHOLD));
         format!("th:{:0<1}", digits.trim_end_matches('0'))
     });
-    fields.splice(..0, th.as_deref().filter(|th| used + th.len() <= LONGEST));
+    fields.splice(..0, th.as_deref().filter(|th| used + th.len() <= MAX_LENGTH));
     if fields.iter().copied().eq(ot_fields(state)) {
         return state.to_owned();
     }
     let ot = (!fields.is_empty()).then(|| format!("ot={}", fields.join(";").trim_end()));
     let others = members(state).filter(|member| !member.starts_with("ot="));
-    ot.as_deref().into_iter().chain(others).take(MOST_MEMBERS).collect::<Vec<_>>().join(",")
+    ot.as_deref().into_iter().chain(others).take(MAX_MEMBERS).collect::<Vec<_>>().join(",")
 }
 
 fn members(state: &str) -> impl Iterator<Item = &str> {
@@ -81,9 +81,9 @@ fn padded(digits: &str) -> Option<u64> {
 
 fn is_key(key: &str) -> bool {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    key.len() <= LONGEST && key.starts_with(plain) && key.chars().all(|c| plain(c) || "_-*/@".contains(c))
+    key.len() <= MAX_LENGTH && key.starts_with(plain) && key.chars().all(|c| plain(c) || "_-*/@".contains(c))
 }
 
 fn is_value(value: &str) -> bool {
-    (1..=LONGEST).contains(&value.len()) && value.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'=')
+    (1..=MAX_LENGTH).contains(&value.len()) && value.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'=')
 }

@@ -13,10 +13,10 @@ use nix::unistd::geteuid;
 use rocm_otel_config::Printable;
 
 use crate::procfs::{self, Process};
-use crate::wire::{self, LONGEST_REPLY, Reply};
+use crate::wire::{self, MAX_REPLY_LEN, Reply};
 use crate::{Request, Status};
 
-const PATIENCE_SECONDS: i64 = 10;
+const TIMEOUT_SECONDS: i64 = 10;
 
 /// Why a process gave no status. It displays as what follows "process 123".
 #[derive(Debug)]
@@ -119,9 +119,9 @@ fn socket_beside(process: &Process) -> Result<OwnedFd, ClientError> {
 
 /// Returns the pid of the process that listens.
 fn connect(socket: &OwnedFd, name: &str) -> nix::Result<u32> {
-    let patience = TimeVal::new(PATIENCE_SECONDS, 0);
-    socket::setsockopt(socket, sockopt::SendTimeout, &patience)?;
-    socket::setsockopt(socket, sockopt::ReceiveTimeout, &patience)?;
+    let timeout = TimeVal::new(TIMEOUT_SECONDS, 0);
+    socket::setsockopt(socket, sockopt::SendTimeout, &timeout)?;
+    socket::setsockopt(socket, sockopt::ReceiveTimeout, &timeout)?;
     socket::connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
     Ok(socket::getsockopt(socket, sockopt::PeerCredentials)?.pid().cast_unsigned())
 }
@@ -133,7 +133,7 @@ fn exchange(socket: &OwnedFd, request: Request) -> Result<Status, ClientError> {
         Ok(_) | Err(Errno::EPIPE | Errno::ECONNRESET) => {}
         Err(errno) => return Err(errno.into()),
     }
-    let mut packet = vec![0; LONGEST_REPLY];
+    let mut packet = vec![0; MAX_REPLY_LEN];
     let length = loop {
         match socket::recv(socket.as_raw_fd(), &mut packet, MsgFlags::empty()) {
             Err(Errno::ECONNRESET | Errno::EINTR) => {}

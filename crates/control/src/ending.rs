@@ -24,9 +24,9 @@ pub fn ends_processes(signal: i32) -> bool {
 }
 
 /// If `signal` [ends processes](ends_processes) and the process `pid` is traced, tells it of the signal, and
-/// waits up to `patience` for its answer. Says whether it was told.
-pub fn announce_signal(pid: u32, signal: i32, patience: Duration) -> bool {
-    ends_processes(signal) && !patience.is_zero() && tell(pid, signal, Instant::now() + patience).is_some()
+/// waits up to `timeout` for its answer. Says whether it was told.
+pub fn announce_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
+    ends_processes(signal) && !timeout.is_zero() && tell(pid, signal, Instant::now() + timeout).is_some()
 }
 
 fn tell(pid: u32, signal: i32, deadline: Instant) -> Option<()> {

@@ -10,7 +10,7 @@ use rocm_otel_config::{Invalid, Problem};
 
 use crate::Request;
 
-const LARGEST: u64 = 16 << 10;
+const MAX_SIZE: u64 = 16 << 10;
 
 /// A file of `detail LEVEL` and `capture DURATION` lines, with `#` comments.
 #[derive(Debug)]
@@ -63,8 +63,8 @@ fn read(path: &Path) -> io::Result<String> {
     let open = || File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
     let file = rocm_otel_preload::Descriptor::open(open)?;
     let mut bytes = Vec::new();
-    if file.own()?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
-        return Err(io::Error::other(format!("it is larger than {} KiB", LARGEST >> 10)));
+    if file.own()?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+        return Err(io::Error::other(format!("it is larger than {} KiB", MAX_SIZE >> 10)));
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }

@@ -17,4 +17,4 @@ pub use ending::{announce_signal, ends_processes};
 pub use file::ControlFile;
 pub use listener::Listener;
 pub use request::Request;
-pub use status::{Destination, Gpu, Hang, Records, Runtime, Sdk, SdkContext, Source, State, Status};
+pub use status::{Destination, Gpu, Hang, Runtime, Sdk, SdkContext, Source, State, Status};

@@ -12,11 +12,11 @@ use nix::sys::socket::{self, Backlog, MsgFlags, SockFlag, sockopt};
 use nix::unistd::geteuid;
 use rocm_otel_preload::Descriptor;
 
-use crate::wire::{self, ENDING, LONGEST_REPLY, LONGEST_REQUEST, Reply};
+use crate::wire::{self, ENDING, MAX_REPLY_LEN, MAX_REQUEST_LEN, Reply};
 use crate::{Request, Status, procfs};
 
 /// The most connections that are held open, and that one call accepts.
-const MOST_CLIENTS: usize = 8;
+const MAX_CLIENTS: usize = 8;
 
 type Socket = Descriptor<OwnedFd>;
 
@@ -62,7 +62,7 @@ impl Listener {
     /// carries one out and gives the status after it, or the reason for refusing.
     pub fn serve(&mut self, mut handler: impl FnMut(Request) -> Result<Status, String>) {
         self.clients.retain(|client| answer(client, &mut handler) == Some(false));
-        for _ in 0..MOST_CLIENTS {
+        for _ in 0..MAX_CLIENTS {
             let accepted = self.accept();
             self.is_stuck = accepted.as_ref().is_err_and(|why| why.kind() != io::ErrorKind::WouldBlock);
             let Ok(client) = accepted else { return };
@@ -85,7 +85,7 @@ impl Listener {
         if !peer.is_some_and(|peer| may_control(peer.uid())) {
             return reply(&client, &Reply::Error("only its own user or root may control it".to_owned()));
         }
-        if self.clients.len() == MOST_CLIENTS {
+        if self.clients.len() == MAX_CLIENTS {
             self.clients.pop_front();
         }
         self.clients.push_back(client);
@@ -112,7 +112,7 @@ fn may_control(uid: u32) -> bool {
 }
 
 fn receive(client: &OwnedFd) -> Result<Request, String> {
-    let mut packet = [0; LONGEST_REQUEST];
+    let mut packet = [0; MAX_REQUEST_LEN];
     let length = socket::recv(client.as_raw_fd(), &mut packet, MsgFlags::MSG_TRUNC).map_err(Errno::desc)?;
     let packet = packet.get(..length).ok_or("the request is too long")?;
     let text = String::from_utf8_lossy(packet);
@@ -123,7 +123,7 @@ fn receive(client: &OwnedFd) -> Result<Request, String> {
 }
 
 fn reply(client: &Socket, reply: &Reply) {
-    let packet = serde_json::to_vec(reply).ok().filter(|packet| packet.len() <= LONGEST_REPLY);
+    let packet = serde_json::to_vec(reply).ok().filter(|packet| packet.len() <= MAX_REPLY_LEN);
     let packet = packet.as_deref().unwrap_or(br#"{"error":"its status is too large to send"}"#);
     // Only the client suffers from a failure, and it can tell.
     let _ = client.own().map(|client| socket::send(client.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL));

@@ -1,11 +1,10 @@
 //! What a process says about itself. The command and the library may be of different versions, so
 //! unknown fields are ignored and missing ones take their defaults.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rocm_otel_config::Detail;
-use rocm_otel_model::{Account, Outcome, SpanType};
+use rocm_otel_model::NamedRecordCounts;
 use serde::{Deserialize, Serialize};
 
 /// The answer to every request, as things stand after it.
@@ -149,29 +148,13 @@ pub struct Destination {
     /// The URL without credentials or query, or the folder.
     pub address: String,
     /// What became of the records, as far as this destination goes.
-    pub records: Records,
+    pub records: NamedRecordCounts,
     /// Spans that wait to be sent.
     pub queued_spans: u64,
     /// The latest failure to deliver.
     pub last_error: Option<String>,
     /// What a day would send, at the recent rate.
     pub bytes_per_day: u64,
-}
-
-/// Counts by `rocm.span.type`, then by `rocm.otel.outcome`. The keys are text, so that those of a
-/// later version survive.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Records(pub BTreeMap<String, BTreeMap<String, u64>>);
-
-impl From<&Account> for Records {
-    fn from(account: &Account) -> Self {
-        let row = |span_type: SpanType| {
-            let counts =
-                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), account[(span_type, outcome)]));
-            (span_type.as_str().to_owned(), counts.into())
-        };
-        Self(SpanType::ALL.map(row).into())
-    }
 }
 
 mod word {

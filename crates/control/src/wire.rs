@@ -30,8 +30,8 @@ pub(crate) fn format_in<'a>(buffer: &'a mut [u8; 64], text: fmt::Arguments) -> &
     buffer.get(..length).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
 }
 
-pub(crate) const LONGEST_REQUEST: usize = 256;
-pub(crate) const LONGEST_REPLY: usize = 128 << 10;
+pub(crate) const MAX_REQUEST_LEN: usize = 256;
+pub(crate) const MAX_REPLY_LEN: usize = 128 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

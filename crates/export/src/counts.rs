@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, SubAssign};
 
-use rocm_otel_model::{Account, Outcome, SpanBatch, SpanData, SpanType};
+use rocm_otel_model::{Outcome, RecordCounts, SpanBatch, SpanData, SpanType};
 
 /// How many spans there are of each type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl SpanCounts {
         }))
     }
 
-    pub(crate) fn book(self, account: &mut Account, outcome: Outcome) {
+    pub(crate) fn book(self, account: &mut RecordCounts, outcome: Outcome) {
         for (span_type, count) in SpanType::ALL.into_iter().zip(self.0) {
             account[(span_type, outcome)] += count;
         }

@@ -119,10 +119,10 @@ impl<S: SpanData> Exporter<S> {
     }
 
     /// Queues spans, waiting for every destination to have room. If one makes none for as long as
-    /// `patience`, the rest are queued as by [`Exporter::spans`], and the result is `false`.
-    pub fn spans_waiting(&self, mut batch: SpanBatch<S>, patience: Duration) -> bool {
+    /// `timeout`, the rest are queued as by [`Exporter::spans`], and the result is `false`.
+    pub fn spans_waiting(&self, mut batch: SpanBatch<S>, timeout: Duration) -> bool {
         while !batch.is_empty() {
-            let rooms = self.destinations().filter_map(|destination| destination.wait_for_room(patience));
+            let rooms = self.destinations().filter_map(|destination| destination.wait_for_room(timeout));
             let room = rooms.min().unwrap_or(usize::MAX);
             if room == 0 {
                 self.spans(batch);

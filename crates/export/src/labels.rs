@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rocm_otel_model::{Data, Metric, Point, Value};
 
-const MOST_BYTES: usize = 128;
+const MAX_BYTES: usize = 128;
 
 /// Cuts each longer value, and ends it with a hash of the whole, so that no two series become one.
 pub(crate) fn shorten(metric: &mut Metric) {
@@ -18,7 +18,7 @@ pub(crate) fn shorten(metric: &mut Metric) {
 
 fn shorten_point<T>(point: &mut Point<T>) {
     let long = point.attributes.iter().filter_map(|(key, value)| match value {
-        Value::Str(text) if text.len() > MOST_BYTES => Some((key.to_owned(), cut(text))),
+        Value::Str(text) if text.len() > MAX_BYTES => Some((key.to_owned(), cut(text))),
         _ => None,
     });
     for (key, text) in long.collect::<Vec<_>>() {
@@ -32,6 +32,6 @@ fn cut(text: &str) -> String {
         .bytes()
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     let end = format!("…{hash:016x}");
-    let kept = (0..=MOST_BYTES - end.len()).rev().find_map(|length| text.get(..length));
+    let kept = (0..=MAX_BYTES - end.len()).rev().find_map(|length| text.get(..length));
     format!("{}{end}", kept.unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! What the exporter reports about itself.
 
-use rocm_otel_model::Account;
+use rocm_otel_model::RecordCounts;
 
 /// The exporter's state at one instant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct DestinationStatus {
     /// The folder, or the URL without credentials and query: that of spans, if they go there.
     pub address: String,
     /// The latest snapshot's account, plus what became of the spans given to this destination.
-    pub account: Account,
+    pub account: RecordCounts,
     /// Spans that wait or are in flight, and so are not in the account yet.
     pub queued_spans: u64,
     /// The size of the delivered requests, after compression.

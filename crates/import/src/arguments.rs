@@ -1,7 +1,7 @@
 //! What a capture tells of a HIP call's arguments and status. Only numbers are kept, so a path or a text
 //! that the program passed goes no further.
 
-use rocm_otel_pipeline::{Direction, Geometry, Symbol};
+use rocm_otel_model::{Direction, Geometry, Symbol};
 
 use crate::terms;
 

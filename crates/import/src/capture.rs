@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use rocm_otel_host::Properties;
-use rocm_otel_pipeline::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
+use rocm_otel_model::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use crate::arguments::Told;
 use crate::error::{Fault, Result};
-use crate::limits;
-use crate::terms::{self, Category};
+use crate::terms::Category;
+use crate::{limits, terms};
 
 /// The records of one process.
 #[derive(Debug, Default)]

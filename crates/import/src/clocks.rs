@@ -1,12 +1,13 @@
 //! Places a capture in wall time. Its timestamps count from a boot, and no file says when that was.
 
-use rocm_otel_pipeline::{Reading, SECOND};
+use rocm_otel_model::SECOND;
+use rocm_otel_pipeline::Reading;
 use rustc_hash::FxHashMap;
 
 use crate::capture::Process;
 
 /// Processes this far apart are taken to be of different machines or boots.
-const LONGEST_GAP: u64 = 600 * SECOND;
+const MAX_GAP: u64 = 600 * SECOND;
 
 /// What the capture is pinned to, in nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +44,7 @@ impl Schedule {
             let mut rest = &members[..];
             while let Some(&((first, mut last), _)) = rest.first() {
                 let follows = |((start, end), _): &&((u64, u64), usize)| {
-                    let follows = *start <= last + LONGEST_GAP;
+                    let follows = *start <= last + MAX_GAP;
                     last = if follows { last.max(*end) } else { last };
                     follows
                 };

@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use rocm_otel_pipeline::{Symbol, Work};
+use rocm_otel_model::{Symbol, Work};
 
 use crate::capture::{Head, Operation, Process};
 use crate::contents::Contents;
 use crate::error::{Error, Kind, Result};
 use crate::files::Source;
-use crate::input::{self, Content, Meter};
-use crate::{csv, json, rocpd};
+use crate::input::{Content, Meter};
+use crate::{csv, input, json, rocpd};
 
 /// All that some files hold.
 #[derive(Debug, Default)]

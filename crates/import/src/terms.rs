@@ -1,6 +1,6 @@
 //! The profilers' words and numbers in those of the records. Releases and writers spell each in several ways.
 
-use rocm_otel_pipeline::{Direction, Domain, Geometry, Pattern, ScratchEvent};
+use rocm_otel_model::{Direction, Domain, Geometry, Pattern, ScratchEvent};
 
 use crate::error::{Fault, Result, quoted};
 use crate::limits;

@@ -51,7 +51,7 @@ pub(crate) const RING: Range<usize> = 8..LANE_WORDS;
 pub(crate) const FINISHED: u64 = 1 << 63;
 
 pub(crate) const NAMES: Range<usize> = LANES.end..WORDS;
-pub(crate) const LONGEST_NAME: usize = 1_024;
+pub(crate) const MAX_NAME_LEN: usize = 1_024;
 
 const NO_DEVICE: u64 = 0xfff;
 
@@ -80,10 +80,10 @@ pub enum Kind {
 
 /// The number of a name, and a stream, in one word.
 #[derive(Clone, Copy)]
-pub struct Sign(pub u64);
+pub struct PackedCall(pub u64);
 
-impl Sign {
-    /// A stream alone, for [`Sign::named`]: a device's ordinal, and its own id.
+impl PackedCall {
+    /// A stream alone, for [`PackedCall::named`]: a device's ordinal, and its own id.
     #[inline(always)]
     pub fn on(stream: Option<(u16, u32)>) -> Self {
         let (device, id) =

@@ -8,7 +8,7 @@ mod read;
 mod storage;
 mod write;
 
-pub use format::{Ending, Kind, Sign};
+pub use format::{Ending, Kind, PackedCall};
 pub use read::{Contents, Entry, Name, Thread, read};
 pub use storage::{Keeping, is_file_name};
-pub use write::{Lane, LastLaunches};
+pub use write::{LastLaunches, ThreadSlot};

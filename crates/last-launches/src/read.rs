@@ -77,7 +77,7 @@ fn names(mut words: &[u64]) -> HashMap<u32, Name> {
 
 fn thread(lane: &[u64; LANE_WORDS], names: &HashMap<u32, Name>) -> Option<Thread> {
     let entry = |word: u64| {
-        let (name, stream) = (names.get(&Sign(word).name()).cloned(), Sign(word).stream());
+        let (name, stream) = (names.get(&PackedCall(word).name()).cloned(), PackedCall(word).stream());
         (word != 0).then_some(Entry { name, stream, finished: word & FINISHED != 0 })
     };
     let (ring, next) = (lane.get(RING)?, lane[COUNT] as usize % RING.len());

@@ -67,7 +67,7 @@ impl LastLaunches {
 
     /// Gives `number` a name, if there is still room. Threads have to take turns at this.
     pub fn name(&self, number: u32, kind: Kind, text: &str) {
-        let text = text.as_bytes().get(..LONGEST_NAME).unwrap_or(text.as_bytes());
+        let text = text.as_bytes().get(..MAX_NAME_LEN).unwrap_or(text.as_bytes());
         let (used, length) = (self.names_used(), 1 + text.len().div_ceil(8));
         let start = NAMES.start + used;
         if let Some([head, rest @ ..]) = self.0.words.get(start..start + length) {
@@ -78,7 +78,7 @@ impl LastLaunches {
     }
 
     /// A lane for `thread`: an unused one, or else that of a thread which has ended.
-    pub fn claim(&self, thread: u32) -> Option<Lane> {
+    pub fn claim(&self, thread: u32) -> Option<ThreadSlot> {
         let (lanes, _) = self.0.words.get(LANES)?.as_chunks::<LANE_WORDS>();
         let take = |is_free: fn(u64) -> bool| {
             let claim = |owner| is_free(owner).then_some(thread.into());
@@ -93,7 +93,7 @@ impl LastLaunches {
             .chain(RING)
             .flat_map(|it| lane.get(it))
             .for_each(|it| it.store(0, Relaxed));
-        Some(Lane(lane))
+        Some(ThreadSlot(lane))
     }
 
     /// Whether the file needs no [`Self::copy_out`].
@@ -125,12 +125,12 @@ impl LastLaunches {
 }
 
 /// One thread's part of the file.
-pub struct Lane(&'static [AtomicU64; LANE_WORDS]);
+pub struct ThreadSlot(&'static [AtomicU64; LANE_WORDS]);
 
-impl Lane {
+impl ThreadSlot {
     /// The thread is in a `call`, which may be launching a kernel whose name is known.
     #[inline(always)]
-    pub fn enter(&self, call: Sign, kernel: Option<Sign>) {
+    pub fn enter(&self, call: PackedCall, kernel: Option<PackedCall>) {
         self.0[LAUNCHING].store(kernel.map_or(0, |kernel| kernel.0), Relaxed);
         self.0[CALL].store(call.0, Release);
     }
@@ -149,7 +149,7 @@ impl Lane {
 
     /// The thread has queued work.
     #[inline(always)]
-    pub fn queue(&self, work: Sign) {
+    pub fn queue(&self, work: PackedCall) {
         let count = self.0[COUNT].load(Relaxed);
         if let Some(place) = self.0.get(RING.start + count as usize % RING.len()) {
             place.store(work.0, Relaxed);
@@ -160,7 +160,7 @@ impl Lane {
     /// The thread has waited for a stream of `device`, or for all of them.
     pub fn waited(&self, device: u16, stream: Option<u32>) {
         for place in self.0.iter().skip(RING.start) {
-            let work = Sign(place.load(Relaxed));
+            let work = PackedCall(place.load(Relaxed));
             let is_covered = |(its_device, id)| its_device == device && stream.is_none_or(|it| it == id);
             if work.0 != 0 && work.0 & FINISHED == 0 && work.stream().is_some_and(is_covered) {
                 place.store(work.0 | FINISHED, Relaxed);
@@ -169,7 +169,7 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for ThreadSlot {
     fn drop(&mut self) {
         self.leave();
         self.0[THREAD].fetch_or(ENDED, Release);

@@ -27,10 +27,11 @@ fn a_lane_has_its_last_32_launches_in_order_and_which_were_waited_for() {
     for keeping in [Keeping::MappedIfSafe, Keeping::Copied] {
         let (_folder, path, file) = create(keeping);
         let lane = file.claim(99).unwrap();
-        (0..40).for_each(|stream| lane.queue(Sign::on(Some((u16::from(stream < 10), stream))).named(31)));
+        (0..40)
+            .for_each(|stream| lane.queue(PackedCall::on(Some((u16::from(stream < 10), stream))).named(31)));
         lane.waited(1, None);
         lane.waited(0, Some(20));
-        lane.enter(Sign::on(None).named(30), Some(Sign::on(Some((0, 1))).named(31)));
+        lane.enter(PackedCall::on(None).named(30), Some(PackedCall::on(Some((0, 1))).named(31)));
         publish(&file);
 
         let contents = read(&path).unwrap();
@@ -54,10 +55,10 @@ fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_lane_is_reu
     let (_folder, path, file) = create(Keeping::MappedIfSafe);
     (100..2_000).for_each(|number| file.name(number, Kind::Kernel, &"k".repeat(5_000)));
     let mut lanes: Vec<_> = (1..=300).filter_map(|thread| file.claim(thread)).collect();
-    lanes.iter().for_each(|lane| lane.queue(Sign::on(None).named(100)));
+    lanes.iter().for_each(|lane| lane.queue(PackedCall::on(None).named(100)));
     drop(lanes.remove(0));
     let late = file.claim(301).unwrap();
-    late.queue(Sign::on(None).named(1_999));
+    late.queue(PackedCall::on(None).named(1_999));
     publish(&file);
 
     let contents = read(&path).unwrap();

@@ -1,15 +1,23 @@
-//! What the pipeline hands to the exporter: spans, metrics and the account of records, in no wire
-//! format. The public names of attributes and metrics are here too.
+//! What the parts of rocm-otel hand each other: the records that sources make, and the spans and metrics that the
+//! pipeline makes of those, in no wire format. The public names of attributes and metrics are here too.
 
 #![forbid(unsafe_code)]
 
-mod account;
 mod attribute;
+mod hash;
 mod metric;
 pub mod names;
+mod record;
+mod record_counts;
+mod repair;
 mod span;
+mod symbol;
 
-pub use account::{Account, Outcome, SpanType};
 pub use attribute::{Attributes, OwnedValue, Resource, Value};
+pub use hash::mix;
 pub use metric::{Buckets, Data, Exemplar, ForEndpoint, Histogram, Metric, Number, Point, Snapshot};
+pub use record::*;
+pub use record_counts::{NamedRecordCounts, Outcome, RecordCounts, SpanType};
+pub use repair::Repair;
 pub use span::{Event, Link, SpanBatch, SpanData, SpanHead, SpanId, TraceId};
+pub use symbol::Symbol;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::{Account, Attributes, Resource, SpanId, TraceId};
+use crate::{Attributes, RecordCounts, Resource, SpanId, TraceId};
 
 /// Every metric of a process at one instant.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Snapshot {
     /// What an endpoint gets.
     pub for_endpoint: ForEndpoint,
     /// The records that never reached the exporter. It adds its own, and sends `rocm.otel.records`.
-    pub account: Account,
+    pub account: RecordCounts,
 }
 
 impl Snapshot {

@@ -2,38 +2,16 @@
 
 use std::num::NonZeroU64;
 
+use rocm_otel_model::{CounterRecord, Operation, Repair, SECOND};
 use rustc_hash::FxHashMap;
 
+use crate::Pipeline;
 use crate::gpus::Gpu;
-use crate::metrics::Repair;
 use crate::spans::{CounterValues, Span};
-use crate::{Device, Operation, Pipeline, SECOND, Symbol};
 
 /// How long a span waits for its values, and values for their kernel.
-const PATIENCE: u64 = 30 * SECOND;
-const MOST_PENDING: usize = 65_536;
-
-/// A fact about hardware counters. Each becomes the metric `rocm.counter.<name>`.
-#[derive(Clone, Debug)]
-pub enum CounterRecord {
-    /// What a counter means. It is optional.
-    #[allow(missing_docs)]
-    Defined { name: Symbol, description: String },
-    /// What one kernel's execution measured. It may come before the kernel's own record, or after.
-    Kernel {
-        /// The number in its [`Particulars::counted`](crate::Particulars). Without it, the values only feed the metrics.
-        dispatch: Option<NonZeroU64>,
-        /// The kernel, spelled in any way.
-        kernel: Symbol,
-        /// Where it ran.
-        device: Device,
-        /// By the counter's name. Repeats, one for each hardware instance, are added up.
-        values: Vec<(Symbol, f64)>,
-    },
-    /// What a whole device measured since its previous sample.
-    #[allow(missing_docs)]
-    Device { device: Device, values: Vec<(Symbol, f64)> },
-}
+const TIMEOUT: u64 = 30 * SECOND;
+const MAX_PENDING: usize = 65_536;
 
 /// What has come first of an execution.
 enum Half {
@@ -67,7 +45,7 @@ impl Pipeline {
     /// Exports an operation's span, if it has one, or holds it for its values. Says whether it went.
     #[inline(always)]
     pub(crate) fn export_or_hold(&mut self, operation: &Operation, gpu: Gpu, span: Option<Span>) -> bool {
-        match operation.particulars.counted {
+        match operation.details.counted {
             None => span.map(|span| self.outbox.push(Some(gpu), span)).is_some(),
             Some(dispatch) => self.meet(dispatch, Half::Kernel(span.map(|span| (gpu, span)))),
         }
@@ -75,7 +53,7 @@ impl Pipeline {
 
     /// Joins `half` to the other, or else keeps it if there is room. Says whether a span went.
     fn meet(&mut self, dispatch: NonZeroU64, half: Half) -> bool {
-        let is_full = self.counting.0.len() >= MOST_PENDING;
+        let is_full = self.counting.0.len() >= MAX_PENDING;
         match (self.counting.0.remove(&dispatch).map(|(other, _)| other), half) {
             (Some(Half::Values(values)), Half::Kernel(span))
             | (Some(Half::Kernel(span)), Half::Values(values)) => {
@@ -104,7 +82,7 @@ impl Pipeline {
 
     /// Exports the spans whose values have not come by `now`, and forgets the values that no kernel claims.
     pub(crate) fn expire_counters(&mut self, now: u64) {
-        let stale = self.counting.0.extract_if(|_, (_, since)| now.saturating_sub(*since) >= PATIENCE);
+        let stale = self.counting.0.extract_if(|_, (_, since)| now.saturating_sub(*since) >= TIMEOUT);
         for (_, (half, _)) in stale.collect::<Vec<_>>() {
             self.give_up_on(half);
         }

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Resource, Value};
-
-use crate::Device;
+use rocm_otel_model::{Attributes, Device, Resource, Value};
 
 /// Gives the resource of a device, which has an `hw.id`.
 pub type Identify = Box<dyn FnMut(Device) -> Attributes + Send>;

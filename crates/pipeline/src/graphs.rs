@@ -9,13 +9,12 @@
 
 use std::sync::{Arc, Weak};
 
-use rocm_otel_model::{Account, Outcome, SpanType};
+use rocm_otel_model::{GraphContents, GraphId, Outcome, RecordCounts, Repair, SECOND, SpanType, Work};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::Gpu;
-use crate::metrics::{Metrics, Repair};
+use crate::metrics::Metrics;
 use crate::spans::Size;
-use crate::{GraphContents, GraphId, SECOND, Work};
 
 /// The table's load is its parts, and this much more for each graph.
 const GRAPH_LOAD: usize = 4;
@@ -208,7 +207,7 @@ impl Graphs {
     }
 
     /// Brings the totals up to date, and forgets the graphs that are no longer used.
-    pub(crate) fn credit(&mut self, metrics: &mut Metrics, account: &mut Account, now: u64) {
+    pub(crate) fn credit(&mut self, metrics: &mut Metrics, account: &mut RecordCounts, now: u64) {
         for graph in self.by_id.values_mut() {
             for part in &mut graph.parts {
                 let counted = graph.replays * u64::from(part.per_replay);

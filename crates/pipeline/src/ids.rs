@@ -2,18 +2,11 @@
 
 use std::num::NonZeroU64;
 
-use rocm_otel_model::{SpanId, TraceId};
-
-use crate::{CorrelationId, SpanRef};
+use rocm_otel_model::{CorrelationId, SpanId, SpanRef, TraceId};
 
 const RANDOMNESS: u64 = 1 << 56;
 
-/// SplitMix64's finaliser. It is a permutation, so distinct inputs give distinct ids.
-pub(crate) fn mix(mut x: u64) -> u64 {
-    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    x ^ (x >> 31)
-}
+use rocm_otel_model::mix;
 
 pub(crate) struct Ids {
     seed: [u64; 3],

@@ -15,55 +15,43 @@ mod hangs;
 mod ids;
 mod metrics;
 mod ranges;
-mod record;
-mod scope;
 mod scratch;
 mod spans;
 mod streams;
 mod summaries;
-mod symbol;
 mod threads;
 mod waits;
 
 use rocm_otel_config::{ExemplarFilter, Settings};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Account, ForEndpoint, Metric, Outcome, Resource, Snapshot, SpanBatch, Value};
+use rocm_otel_model::{
+    Call, CounterKey, ForEndpoint, GraphId, GraphPart, Metric, Outcome, Record, RecordCounts, Repair,
+    Resource, SECOND, Snapshot, SpanBatch, Value, Work,
+};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Clock;
 pub use crate::clock::Reading;
 use crate::collectives::Collectives;
-pub use crate::collectives::{
-    Carrier, Collective, CollectiveRecord, Communicator, Exchange, Method, Pattern, Payload, Position,
-};
 use crate::correlate::{Batches, Waiting, WaitingRoom};
-pub use crate::counters::CounterRecord;
 use crate::counters::Counting;
 use crate::gaps::Gaps;
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
 use crate::graphs::Graphs;
 use crate::hangs::Hangs;
-pub use crate::hangs::{Blocked, Cause, Hang, Vital, Watch};
+pub use crate::hangs::{Cause, Hang, Watch};
 use crate::ids::Ids;
-pub use crate::metrics::Repair;
 use crate::metrics::{Metrics, PerReader, Reader};
 use crate::ranges::Started;
-pub use crate::record::*;
-pub use crate::scope::*;
 use crate::scratch::Scratches;
-pub use crate::scratch::{Scratch, ScratchEvent};
 pub use crate::spans::Span;
 use crate::spans::{Folds, Outbox, Traces};
-pub use crate::streams::Debt;
+pub use crate::streams::PendingRecords;
 use crate::streams::Streams;
 use crate::summaries::{Owner, Summaries};
-pub use crate::symbol::Symbol;
 use crate::threads::Thread;
 use crate::waits::Waits;
-
-/// A second on the records' clock.
-pub const SECOND: u64 = 1_000_000_000;
 
 fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / SECOND as f64
@@ -86,7 +74,7 @@ pub struct Pipeline {
     process: Resource,
     start_unix_ns: u64,
     exemplars: bool,
-    most_links: usize,
+    max_links: usize,
     /// How long a series that has ended stays, since a later snapshot may be sent in place of an earlier.
     linger: u64,
     clock: Clock,
@@ -117,7 +105,7 @@ pub struct Pipeline {
     traces: Traces,
     outbox: Outbox,
     metrics: Metrics,
-    account: Account,
+    account: RecordCounts,
 }
 
 impl Pipeline {
@@ -127,7 +115,7 @@ impl Pipeline {
             Some(Value::Int(ranks)) => u32::try_from(ranks).unwrap_or(1),
             _ => 1,
         };
-        let longest_interval = match settings.export.metrics {
+        let max_interval = match settings.export.metrics {
             Some(_) => settings.endpoint_metric_interval,
             None => settings.metric_interval,
         };
@@ -135,8 +123,8 @@ impl Pipeline {
             process,
             start_unix_ns: now.unix,
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
-            most_links: settings.export.limits.link_count,
-            linger: (6 * longest_interval.as_nanos() as u64).max(5 * SECOND),
+            max_links: settings.export.limits.link_count,
+            linger: (6 * max_interval.as_nanos() as u64).max(5 * SECOND),
             clock: Clock::new(now),
             recorded_until: None,
             ids: Ids::new(seed),
@@ -161,7 +149,7 @@ impl Pipeline {
             traces: Traces::new(settings, ranks),
             outbox: Outbox::default(),
             metrics: Metrics::new(settings, Gpus::new(identify), now.unix),
-            account: Account::default(),
+            account: RecordCounts::default(),
         }
     }
 
@@ -216,7 +204,7 @@ impl Pipeline {
             }
             Record::Launched(call, launches) => self.room.expect_launches(call, launches),
             Record::Collective(record) => self.collective(record),
-            Record::Vital(vital) => self.vital(vital),
+            Record::Progress(vital) => self.vital(vital),
             Record::Scratch(scratch) => self.scratch(scratch),
             Record::Counter(record) => self.counter(record),
             Record::Allocated(allocation) => self.metrics.allocated(allocation),
@@ -228,7 +216,7 @@ impl Pipeline {
             Record::Drained(stream, before) => self.drained(stream, before),
             Record::Count(counted, amount) => self.count(counted, amount),
             Record::Switch { thread, scope, time, usage } => self.switch(thread, scope, time, usage),
-            Record::Progress { thread, usage, in_call } => self.progress(thread, usage, in_call),
+            Record::Usage { thread, usage, in_call } => self.progress(thread, usage, in_call),
             Record::ThreadEnded(thread, time) => self.thread_ended(thread, time),
             Record::Links(span, links) => {
                 let count = links.len() as u64;
@@ -244,16 +232,16 @@ impl Pipeline {
         }
     }
 
-    fn count(&mut self, counted: Counted, amount: u64) {
+    fn count(&mut self, counted: CounterKey, amount: u64) {
         let (work, device, times) = match counted {
-            Counted::Calls(function) => return self.metrics.called(function, amount),
-            Counted::Errors(function, status) => return self.metrics.failed(function, status, amount),
-            Counted::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
-            Counted::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
-            Counted::Dropped => return self.metrics.repaired(Repair::DroppedRecord, amount),
-            Counted::Repaired(repair) => return self.metrics.repaired(repair, amount),
-            Counted::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
-            Counted::CopiedBytes(direction, device) => {
+            CounterKey::Calls(function) => return self.metrics.called(function, amount),
+            CounterKey::Errors(function, status) => return self.metrics.failed(function, status, amount),
+            CounterKey::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
+            CounterKey::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
+            CounterKey::Dropped => return self.metrics.repaired(Repair::DroppedRecord, amount),
+            CounterKey::Repaired(repair) => return self.metrics.repaired(repair, amount),
+            CounterKey::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
+            CounterKey::CopiedBytes(direction, device) => {
                 (Work::Copy { bytes: Some(amount), direction }, device, 1)
             }
         };
@@ -320,8 +308,8 @@ impl Pipeline {
     }
 
     /// The streams that such calls were made on.
-    pub fn debts(&mut self) -> Vec<Debt> {
-        self.streams.debts()
+    pub fn pending_records(&mut self) -> Vec<PendingRecords> {
+        self.streams.pending_records()
     }
 
     /// How many records have been folded into summaries.
@@ -350,7 +338,7 @@ impl Pipeline {
     }
 
     /// The records that will not become spans.
-    pub fn account(&mut self) -> Account {
+    pub fn account(&mut self) -> RecordCounts {
         self.credit_graphs();
         self.account
     }

@@ -1,20 +1,21 @@
 //! The application's ranges and marks, as spans and events.
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Event, Outcome, SpanType};
+use rocm_otel_model::{
+    Annotation, AnnotationKind, Attributes, CorrelationId, Event, Outcome, Repair, SECOND, SpanType,
+};
 use rustc_hash::FxHashMap;
 
-use crate::metrics::Repair;
+use crate::Pipeline;
 use crate::spans::{Arrival, Body, Home, Placement, Size, wire_bytes};
-use crate::{Annotation, AnnotationKind, CorrelationId, Pipeline, SECOND};
 
 /// A range is a unit of work for this long. What its trace has no room for later continues elsewhere.
 const FOLDS_FOR: u64 = 10 * SECOND;
-const MOST_EVENTS: usize = 128;
+const MAX_EVENTS: usize = 128;
 const EVENT_BYTES: u32 = 16;
 /// A recorded range goes where there is this much room, so that it does not begin as a trace ends.
 const SPARE: Size = Size { spans: 200, bytes: 200_000 };
-const MOST_STARTED: usize = 16_384;
+const MAX_STARTED: usize = 16_384;
 
 /// A range that has begun.
 pub(crate) struct Range {
@@ -59,7 +60,7 @@ impl Pipeline {
             if let Some((_, range)) = ranges.rev().find(|(its, range)| *its == scope && range.has_begun(time))
             {
                 let bytes = EVENT_BYTES + text.len() as u32;
-                if range.events.len() < MOST_EVENTS
+                if range.events.len() < MAX_EVENTS
                     && !range.placement.folded
                     && self.traces.grow(range.home.span.trace_id, bytes)
                 {
@@ -100,7 +101,7 @@ impl Pipeline {
         };
         match kind {
             AnnotationKind::Push => self.threads.entry(thread).or_default().ranges.push((scope, range)),
-            AnnotationKind::Start(key) if self.started.ranges.len() < MOST_STARTED => {
+            AnnotationKind::Start(key) if self.started.ranges.len() < MAX_STARTED => {
                 if let Some(forgotten) = self.started.ranges.insert(key, range) {
                     self.close_range(forgotten, time, false);
                 }

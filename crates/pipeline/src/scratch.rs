@@ -3,58 +3,21 @@
 use std::collections::VecDeque;
 
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Outcome, Point, SpanType};
+use rocm_otel_model::{
+    Attributes, CorrelationId, Data, Export, Metric, Number, Outcome, Point, Repair, SECOND, Scratch,
+    ScratchEvent, SpanType,
+};
 use rustc_hash::FxHashMap;
 
+use crate::Pipeline;
 use crate::gpus::{Gpu, Gpus};
 use crate::spans::{Arrival, Body, Placement, Size, wire_bytes};
-use crate::{CorrelationId, Device, Export, Pipeline, Repair, SECOND};
 
 /// How long an event waits for the record of its launch.
-const PATIENCE: u64 = 2 * SECOND;
-const MOST_EARLY: usize = 4_096;
-const MOST_FINISHED: usize = 4_096;
-const MOST_BLOCKS: usize = 16_384;
-
-/// A change to a queue's scratch memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Scratch {
-    /// What happened.
-    pub event: ScratchEvent,
-    /// The launch that needed it. That call's record may come before or after.
-    pub call: Option<CorrelationId>,
-    /// The thread that it happened on, or 0.
-    pub thread: u32,
-    /// The GPU.
-    pub device: Device,
-    /// The runtime's number for the queue.
-    pub queue: u64,
-    /// Whether it concerns the queue's second block, for small dispatches.
-    pub alternate: bool,
-    /// Whether the block is given up after one dispatch.
-    pub use_once: bool,
-    /// The size, if the source knows it. For a free, the pipeline does.
-    pub bytes: Option<u64>,
-    /// When it began.
-    pub start: u64,
-    /// When it ended.
-    pub end: u64,
-    /// Whether it becomes a span when no exported launch claims it. The pipeline counts it as skipped if not.
-    pub export: Export,
-}
-
-/// The kinds of [`Scratch`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ScratchEvent {
-    /// A block was allocated, in place of any that the queue had.
-    Allocate,
-    /// A block was freed.
-    Free,
-    /// The runtime took a block back.
-    Reclaim,
-    /// The queue is gone, with both its blocks. This has no span.
-    QueueDestroyed,
-}
+const TIMEOUT: u64 = 2 * SECOND;
+const MAX_EARLY: usize = 4_096;
+const MAX_FINISHED: usize = 4_096;
+const MAX_BLOCKS: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct Scratches {
@@ -72,7 +35,7 @@ pub(crate) struct Scratches {
 impl Scratches {
     #[inline]
     pub(crate) fn finished(&mut self, call: CorrelationId, placement: Placement) {
-        if self.finished.len() == MOST_FINISHED {
+        if self.finished.len() == MAX_FINISHED {
             self.finished.pop_front();
         }
         self.finished.push_back((call, placement));
@@ -102,7 +65,7 @@ impl Scratches {
     }
 
     fn is_left_out(&self, block: (Gpu, u64, bool)) -> bool {
-        self.blocks.len() >= MOST_BLOCKS && !self.blocks.contains_key(&block)
+        self.blocks.len() >= MAX_BLOCKS && !self.blocks.contains_key(&block)
     }
 
     pub(crate) fn usage(&self, gpus: &Gpus) -> Option<Metric> {
@@ -144,7 +107,7 @@ impl Pipeline {
             || self.scratches.finished.iter().rfind(|(id, _)| *id == call).map(|(_, its)| Some(its.clone()));
         match self.room.calls.get(&call).map(|waiting| waiting.placement.clone()).or_else(finished) {
             Some(placement) => self.export_scratch(&scratch, placement.as_ref()),
-            None if self.scratches.early.len() < MOST_EARLY => {
+            None if self.scratches.early.len() < MAX_EARLY => {
                 self.scratches.early.push((self.clock.now(), scratch));
             }
             None => self.export_scratch(&scratch, None),
@@ -161,7 +124,7 @@ impl Pipeline {
 
     /// Exports the events whose call has not come by `now`.
     pub(crate) fn expire_scratch(&mut self, now: u64) {
-        self.release_scratch(|(came, _)| now.saturating_sub(*came) >= PATIENCE, None);
+        self.release_scratch(|(came, _)| now.saturating_sub(*came) >= TIMEOUT, None);
     }
 
     fn release_scratch(&mut self, which: impl FnMut(&mut (u64, Scratch)) -> bool, under: Option<&Placement>) {
@@ -187,34 +150,32 @@ impl Pipeline {
             return self.folds.add(&placement.place, gpu, None, arrival.times(), self.clock.now());
         }
         self.traces.cover(placement.place.trace_id, arrival.times());
-        self.outbox.push(gpu, placement.place.span(self.ids.span(), arrival.times(), scratch.body()));
+        self.outbox.push(gpu, placement.place.span(self.ids.span(), arrival.times(), body(&scratch)));
     }
 }
 
-impl Scratch {
-    fn body(&self) -> Body {
-        let int = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
-        let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(self.queue));
-        let numbers = [
-            (attr::SCRATCH_BYTES, self.bytes),
-            (attr::CORRELATION_ID, self.call.map(CorrelationId::get)),
-            (attr::THREAD_ID, Some(self.thread.into()).filter(|thread| *thread != 0)),
-        ];
-        for (key, number) in numbers {
-            number.into_iter().for_each(|number| attributes.set(key, int(number)));
-        }
-        for (key, is_set) in
-            [(attr::SCRATCH_USE_ONCE, self.use_once), (attr::SCRATCH_ALTERNATE, self.alternate)]
-        {
-            if is_set {
-                attributes.set(key, true);
-            }
-        }
-        let name = match self.event {
-            ScratchEvent::Allocate => "scratch allocate",
-            ScratchEvent::Free | ScratchEvent::QueueDestroyed => "scratch free",
-            ScratchEvent::Reclaim => "scratch reclaim",
-        };
-        Body::described(SpanType::Scratch, name, attributes)
+fn body(scratch: &Scratch) -> Body {
+    let int = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
+    let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(scratch.queue));
+    let numbers = [
+        (attr::SCRATCH_BYTES, scratch.bytes),
+        (attr::CORRELATION_ID, scratch.call.map(CorrelationId::get)),
+        (attr::THREAD_ID, Some(scratch.thread.into()).filter(|thread| *thread != 0)),
+    ];
+    for (key, number) in numbers {
+        number.into_iter().for_each(|number| attributes.set(key, int(number)));
     }
+    for (key, is_set) in
+        [(attr::SCRATCH_USE_ONCE, scratch.use_once), (attr::SCRATCH_ALTERNATE, scratch.alternate)]
+    {
+        if is_set {
+            attributes.set(key, true);
+        }
+    }
+    let name = match scratch.event {
+        ScratchEvent::Allocate => "scratch allocate",
+        ScratchEvent::Free | ScratchEvent::QueueDestroyed => "scratch free",
+        ScratchEvent::Reclaim => "scratch reclaim",
+    };
+    Body::described(SpanType::Scratch, name, attributes)
 }

@@ -1,12 +1,11 @@
 //! Which streams owe records, so that a source whose runtime holds records back can ask for them.
 
+use rocm_otel_model::Stream;
 use rustc_hash::FxHashMap;
-
-use crate::Stream;
 
 /// A stream that owes records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Debt {
+pub struct PendingRecords {
     /// The stream.
     pub stream: Stream,
     /// When it last gave a record, or else began to owe one.
@@ -31,8 +30,8 @@ impl Streams {
         }
     }
 
-    pub(crate) fn debts(&mut self) -> Vec<Debt> {
+    pub(crate) fn pending_records(&mut self) -> Vec<PendingRecords> {
         self.0.retain(|_, (calls, _)| *calls > 0);
-        self.0.iter().map(|(&stream, &(_, since))| Debt { stream, since }).collect()
+        self.0.iter().map(|(&stream, &(_, since))| PendingRecords { stream, since }).collect()
     }
 }

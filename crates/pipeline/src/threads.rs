@@ -1,9 +1,11 @@
 //! Whose work each thread is doing, which decides the parent of its calls.
 
+use rocm_otel_model::{Export, Scope, Usage};
+
+use crate::Pipeline;
 use crate::ranges::Range;
 use crate::spans::{Arrival, Placement, Size};
 use crate::summaries::Owner;
-use crate::{Export, Pipeline, Scope, Usage};
 
 /// A thread that has had a scope or a range.
 pub(crate) struct Thread {

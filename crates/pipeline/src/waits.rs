@@ -1,15 +1,13 @@
 //! What a synchronisation waited for: the last exported work on each stream that it covers.
 
-use rocm_otel_model::Link;
+use rocm_otel_model::{Arguments, Awaited, Call, Link, SECOND, SpanRef, Stream};
 use rustc_hash::FxHashMap;
-
-use crate::{Arguments, Awaited, Call, SECOND, SpanRef, Stream};
 
 /// Work that nothing has waited for in this long is over, and was waited for by a call that was skipped.
 const STALE: u64 = 60 * SECOND;
-const MOST_EVENTS: usize = 16_384;
-const MOST_LINKS: usize = 16;
-const MOST_THREADS: usize = 16;
+const MAX_EVENTS: usize = 16_384;
+const MAX_LINKS: usize = 16;
+const MAX_THREADS: usize = 16;
 
 /// Work, and the time of its launch.
 type Launched = (SpanRef, u64);
@@ -27,15 +25,15 @@ impl Waits {
     pub(crate) fn queued(&mut self, stream: Stream, thread: u32, work: SpanRef, time: u64) {
         let threads = self.streams.entry(stream).or_default();
         threads.retain(|(other, _)| *other != thread);
-        threads.drain(..threads.len().saturating_sub(MOST_THREADS - 1));
+        threads.drain(..threads.len().saturating_sub(MAX_THREADS - 1));
         threads.push((thread, (work, time)));
     }
 
     /// Forgets the events of the oldest work if there are too many, and counts the links that they would give.
     fn make_room_for_event(&mut self) {
-        if self.events.len() >= MOST_EVENTS {
+        if self.events.len() >= MAX_EVENTS {
             let mut ranks: Vec<_> = self.events.iter().map(|(event, (_, time))| (*time, *event)).collect();
-            let (oldest, ..) = ranks.select_nth_unstable(MOST_EVENTS / 4);
+            let (oldest, ..) = ranks.select_nth_unstable(MAX_EVENTS / 4);
             oldest.iter().for_each(|(_, event)| _ = self.events.remove(event));
             self.dropped += oldest.len() as u64;
         }
@@ -79,8 +77,8 @@ impl Waits {
                     })
                     .collect();
                 done.sort_unstable_by_key(|(_, launched)| std::cmp::Reverse(*launched));
-                self.dropped += done.len().saturating_sub(MOST_LINKS) as u64;
-                done.into_iter().take(MOST_LINKS).map(|(work, _)| work.link()).collect()
+                self.dropped += done.len().saturating_sub(MAX_LINKS) as u64;
+                done.into_iter().take(MAX_LINKS).map(|(work, _)| work.link()).collect()
             }
             _ => Vec::new(),
         }

@@ -4,14 +4,14 @@
 #[path = "pipeline/rig.rs"]
 mod rig;
 
+use rocm_otel_model::{CounterKey, Data, Device, Number, Record, SECOND, Symbol, Value};
+
 use rig::{Rig, total};
-use rocm_otel_model::{Data, Number, Value};
-use rocm_otel_pipeline::*;
 
 #[test]
 fn launches_past_the_table_are_in_the_overflow_and_counted_and_other_names_still_fit() {
     let mut rig = Rig::new(&[("ROCM_OTEL_SERIES_LIMIT", "100000")]);
-    let launch = |number| Counted::Launches(Symbol::new(&format!("k{number}")), Device::Node(1));
+    let launch = |number| CounterKey::Launches(Symbol::new(&format!("k{number}")), Device::Node(1));
     rig.turn(SECOND, (0..700_000).map(|number| Record::Count(launch(number), 1)));
     rig.turn(SECOND, [Record::Count(launch(0), 1)]);
     assert_eq!(Symbol::essential("hipFree").as_str(), "hipFree");
@@ -27,7 +27,7 @@ fn launches_past_the_table_are_in_the_overflow_and_counted_and_other_names_still
     assert_eq!((points.len(), overflow.unwrap().value), (65_537, Number::Int(unnamed)));
 
     // Nor does the reserve grow without bound.
-    let call = |number| Record::Count(Counted::Calls(Symbol::essential(&format!("f{number}"))), 1);
+    let call = |number| Record::Count(CounterKey::Calls(Symbol::essential(&format!("f{number}"))), 1);
     rig.turn(SECOND, (1..10_000).map(call));
     assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), (unnamed + 10_000 - 8_192) as f64);
 }

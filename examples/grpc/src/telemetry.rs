@@ -20,17 +20,17 @@ pub fn provider(service: &str) -> Result<SdkTracerProvider> {
 
 /// Writes `context` into a request's metadata.
 pub fn inject(context: &Context, metadata: &mut MetadataMap) {
-    TraceContextPropagator::new().inject_context(context, &mut Carrier(metadata));
+    TraceContextPropagator::new().inject_context(context, &mut ExecutedBy(metadata));
 }
 
 /// Reads the caller's context from a request's metadata.
 pub fn extract(metadata: &MetadataMap) -> Context {
-    TraceContextPropagator::new().extract(&Carrier(metadata))
+    TraceContextPropagator::new().extract(&ExecutedBy(metadata))
 }
 
-struct Carrier<M>(M);
+struct ExecutedBy<M>(M);
 
-impl Injector for Carrier<&mut MetadataMap> {
+impl Injector for ExecutedBy<&mut MetadataMap> {
     fn set(&mut self, key: &str, value: String) {
         if let (Ok(key), Ok(value)) = (MetadataKey::from_bytes(key.as_bytes()), value.parse()) {
             self.0.insert(key, value);
@@ -38,7 +38,7 @@ impl Injector for Carrier<&mut MetadataMap> {
     }
 }
 
-impl Extractor for Carrier<&MetadataMap> {
+impl Extractor for ExecutedBy<&MetadataMap> {
     fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.to_str().ok()
     }

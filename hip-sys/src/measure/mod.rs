@@ -25,10 +25,10 @@ use crate::calls::{API_DATA_BYTES, READ};
 use crate::{Class, Layout, Runtime, Version};
 
 /// A child that meets a lock which another thread held is replaced, up to this many in all.
-const MOST_CHILDREN: usize = 16;
+const MAX_CHILDREN: usize = 16;
 /// For all children together, once Linux has made the first. A child notices by itself that it hangs, so this
 /// is for a host that is too crowded to run it, or a kernel without seccomp.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// A child gets a copy of the page tables, which stalls the whole process in proportion to its memory.
 const LARGE_PROCESS_BYTES: u64 = 2 << 30;
 
@@ -155,14 +155,14 @@ fn reason_not_to_clone(has_headers: bool) -> Option<&'static str> {
 unsafe fn experiment(subject: &Subject, findings: &mut Findings) -> Result<(), String> {
     let failed = |why| format!("no child process can be made: {why}");
     let (mut child, mut deadline) = (Child::<Findings>::new().map_err(failed)?, None);
-    for _ in 0..MOST_CHILDREN {
+    for _ in 0..MAX_CHILDREN {
         findings.has_run = 0;
         // SAFETY: the experiments need nothing of another thread's, and the caller vouches for the subject.
         let running =
             unsafe { child.start(*findings, &|shared, memory| experiments::run(subject, shared, memory)) };
         let running = running.map_err(failed)?;
         let is_in_time;
-        (*findings, is_in_time) = running.wait(*deadline.get_or_insert_with(|| Instant::now() + PATIENCE));
+        (*findings, is_in_time) = running.wait(*deadline.get_or_insert_with(|| Instant::now() + TIMEOUT));
         match (is_in_time, std::mem::take(&mut findings.met_lock)) {
             (false, _) => return Err("the child process that measures it took too long".to_owned()),
             (true, 0) => return Ok(()),

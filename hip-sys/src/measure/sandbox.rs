@@ -10,7 +10,7 @@ use libc::{sock_filter, syscall};
 use super::child::{self, Memory};
 
 /// The processor time after which a call counts as hung.
-const MOST_MICROSECONDS: libc::suseconds_t = 100_000;
+const MAX_MICROSECONDS: libc::suseconds_t = 100_000;
 const SIGNALS: [c_int; 8] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -151,7 +151,7 @@ pub unsafe fn attempt(mut body: &mut dyn FnMut()) -> Ending {
     }
 
     let time = |tv_usec| libc::timeval { tv_sec: 0, tv_usec };
-    let timer = libc::itimerval { it_interval: time(0), it_value: time(MOST_MICROSECONDS) };
+    let timer = libc::itimerval { it_interval: time(0), it_value: time(MAX_MICROSECONDS) };
     // SAFETY: the timer is valid, and the child has one thread.
     unsafe {
         syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &timer, 0_usize);

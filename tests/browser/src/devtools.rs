@@ -25,7 +25,7 @@ const FLAGS: [&str; 10] = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND",
 ];
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct DevTools {
     child: Child,
@@ -41,7 +41,7 @@ pub struct DevTools {
 impl DevTools {
     pub fn start(chromium: &Path) -> Self {
         let (folder, (ours, theirs)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
-        ours.set_read_timeout(Some(PATIENCE)).unwrap();
+        ours.set_read_timeout(Some(TIMEOUT)).unwrap();
         // The protocol is read from descriptor 3 and written to 4.
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec "$@" 3<&0 4<&0 </dev/null >&2"#, "sh"]).arg(chromium).args(FLAGS);

@@ -111,7 +111,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
 
 fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     /// The cap of `docs/export.md`, over the control.
-    const MOST_MEBIBYTES: f64 = 160.0;
+    const MAX_MEBIBYTES: f64 = 160.0;
     const ROUND: u64 = 10_000;
     let receiver = Receiver::start();
     let quick = |run: rocm_otel_harness::Run| {
@@ -140,7 +140,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     eprintln!("untraced {untraced:?}, healthy {healthy:?}, stopped {stopped:?}");
     for [before, after] in [healthy, stopped] {
         assert!(after.mebibytes < before.mebibytes + 16.0, "{before:?} grew to {after:?}");
-        assert!(after.mebibytes < untraced.mebibytes + MOST_MEBIBYTES, "{after:?} against {untraced:?}");
+        assert!(after.mebibytes < untraced.mebibytes + MAX_MEBIBYTES, "{after:?} against {untraced:?}");
     }
 
     receiver.take_requests();

@@ -15,7 +15,7 @@ use super::{Grids, assert_has_kernels, assert_traced_to_its_end, replays};
 
 const REQUESTS: u64 = 6;
 const TOKENS: u64 = 100;
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[test]
 #[ignore = "takes 6 GB of disk: cargo xtask frameworks"]
@@ -49,7 +49,7 @@ fn port_once_ready(log: &Path) -> u16 {
         if let Some((port, _)) = line {
             return port.trim().parse().unwrap();
         }
-        assert!(started.elapsed() < PATIENCE, "the server does not listen:\n{text}");
+        assert!(started.elapsed() < TIMEOUT, "the server does not listen:\n{text}");
         thread::sleep(Duration::from_millis(50));
     }
 }
@@ -58,7 +58,7 @@ fn complete(port: u16, prompt: &str) -> Value {
     let body =
         json!({"prompt": prompt, "n_predict": TOKENS, "temperature": 0, "ignore_eos": true}).to_string();
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let head = format!(
         "POST /completion HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}",
         body.len()

@@ -25,7 +25,7 @@ pub use attributes::{Attributes, Value};
 pub use footprint::Footprint;
 pub use hip::{Hip, Program};
 pub use ledger::{Ledger, Operation};
-pub use metrics::{Account, Exemplar, Histogram, Point, PointValue};
+pub use metrics::{Exemplar, Histogram, Point, PointValue, RecordCounts};
 pub use process::{Finished, Running};
 pub use rccl::{Rccl, RcclStandIn};
 pub use receiver::{Mode, Receiver, Request, Signal, Transport};

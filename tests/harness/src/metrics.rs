@@ -171,9 +171,9 @@ fn decode_exemplar(exemplar: &otlp::Exemplar) -> Exemplar {
 
 /// `rocm.otel.records`, summed over processes, by span type and outcome.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Account(pub BTreeMap<(String, String), u64>);
+pub struct RecordCounts(pub BTreeMap<(String, String), u64>);
 
-impl Account {
+impl RecordCounts {
     /// The count for one span type and outcome: `get("kernel", "exported")`.
     pub fn get(&self, span_type: &str, outcome: &str) -> u64 {
         self.0.get(&(span_type.to_owned(), known(outcome).to_owned())).copied().unwrap_or(0)

@@ -10,7 +10,7 @@ use opentelemetry_proto::tonic::metrics::v1::MetricsData;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::TracesData;
 
-use crate::{Account, Attributes, Point, Signal, Span, Tree};
+use crate::{Attributes, Point, RecordCounts, Signal, Span, Tree};
 
 /// Decoded spans and metrics. Decoding fails the test on malformed data, or a span id that comes twice.
 #[derive(Clone, Default)]
@@ -166,8 +166,8 @@ impl Telemetry {
 
     /// The account of records, which must have been exported.
     #[track_caller]
-    pub fn account(&self) -> Account {
-        let mut account = Account::default();
+    pub fn account(&self) -> RecordCounts {
+        let mut account = RecordCounts::default();
         for point in self.addends("rocm.otel.records") {
             let key = (point.text("rocm.span.type").to_owned(), point.text("rocm.otel.outcome").to_owned());
             *account.0.entry(key).or_default() += point.number() as u64;

@@ -10,7 +10,7 @@ use crate::headers::Headers;
 
 const TABLES: [(&str, &str); 2] = [("CORE", "CoreApiTable"), ("AMD", "AmdExtTable")];
 /// What hsa-sys's wrappers pass on.
-const MOST_WORDS: usize = 12;
+const MAX_WORDS: usize = 12;
 
 /// For each function: its name, its slot, and 1 if it returns a status.
 pub fn tables(headers: &Headers) -> Result<String> {
@@ -38,7 +38,7 @@ pub fn tables(headers: &Headers) -> Result<String> {
                 ReturnType::Type(_, result) => Some(&**result),
                 ReturnType::Default => None,
             };
-            ensure!(signature.inputs.len() <= MOST_WORDS, "{function} has too many arguments");
+            ensure!(signature.inputs.len() <= MAX_WORDS, "{function} has too many arguments");
             for passed in signature.inputs.iter().map(|input| &input.ty).chain(result).filter_map(last_name) {
                 if passed.starts_with('f') || large.contains(&resolve(&file, &passed)) {
                     bail!("{function} passes {passed}, which is not one integer word");

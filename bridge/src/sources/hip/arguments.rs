@@ -1,7 +1,7 @@
 //! HIP's terms in those of the records.
 
 use hip_sys::Class;
-use rocm_otel_pipeline::{Arguments, Awaited, Direction, Geometry, Memory};
+use rocm_otel_model::{Arguments, Awaited, Direction, Geometry, Memory};
 
 use super::functions::Known;
 

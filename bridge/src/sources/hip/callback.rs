@@ -157,7 +157,7 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, operation: u32, record: &Activ
     // The measurement has no GPU, and so sees no record.
     if !record.is_plausible(operation) && hip.is_after(7, 2) {
         hip.bridge
-            .give_up("this HIP's records of GPU work have an unknown layout; try `--source sdk`".to_owned());
+            .disable("this HIP's records of GPU work have an unknown layout; try `--source sdk`".to_owned());
     } else if !hip.strays.has(record.correlation_id) {
         // SAFETY: the caller's promise.
         thread.with_local(hip, |local| unsafe { operations::report(hip, local, record) });

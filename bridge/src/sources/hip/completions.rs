@@ -59,10 +59,10 @@ impl Completions {
         }
     }
 
-    /// Returns once the thread has dealt with all that has finished by now, or after `patience`. If it is still
+    /// Returns once the thread has dealt with all that has finished by now, or after `timeout`. If it is still
     /// stuck where an earlier wait gave up, this one does not begin.
-    pub fn await_pass(&self, patience: u64) -> Option<()> {
-        let (run_later, deadline) = (self.0?, os::now() + patience);
+    pub fn await_pass(&self, timeout: u64) -> Option<()> {
+        let (run_later, deadline) = (self.0?, os::now() + timeout);
         (REACHED.load(SeqCst) >= OVERDUE.load(SeqCst)).then_some(())?;
         // It runs a function between two passes over its signals. The first pass may have begun too early, and a handler
         // may be put off for two more.

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use hip_sys::{Arguments, Class};
-use rocm_otel_pipeline::Stream;
+use rocm_otel_model::Stream;
 
 use super::Hip;
 use super::allocations::Succeeded;

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use hip_sys::{Class, Function};
-use rocm_otel_pipeline::{Counted, Symbol};
+use rocm_otel_model::{CounterKey, Symbol};
 
 use super::Hip;
 use crate::bus::{Bus, Counter};
@@ -117,7 +117,7 @@ impl Known {
             id,
             name,
             abi,
-            calls: bus.counter(Counted::Calls(name)),
+            calls: bus.counter(CounterKey::Calls(name)),
             trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
             may_hang: abi.blocks() || may_hang(abi.class()),
             waits: abi.blocks() || waits_in_passing(abi.class(), text),

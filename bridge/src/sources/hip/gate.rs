@@ -7,17 +7,17 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use super::streams::Handle;
 use crate::os::{now, sleep};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A prompt that takes longer is stuck behind the GPU, and past the checks that a call could upset.
-const PATIENCE: u64 = SECOND / 50;
+const TIMEOUT: u64 = SECOND / 50;
 /// A marker takes microseconds, but on a crowded host the threads that complete it wait for a core. A poll
 /// that gave up before then would find a finished stream busy.
-pub const POLL_PATIENCE: u64 = SECOND / 2;
+pub const POLL_TIMEOUT: u64 = SECOND / 2;
 /// How long the prompter waits for calls to leave.
 const COURTESY: u64 = SECOND / 1_000;
 const PAUSE: Duration = Duration::from_micros(20);
@@ -104,7 +104,7 @@ impl Gate {
     #[cold]
     fn must_wait(&self, hazard: Hazard, since: u64) -> bool {
         let age = now().saturating_sub(since);
-        let (fresh, recent) = (age < PATIENCE, age < POLL_PATIENCE);
+        let (fresh, recent) = (age < TIMEOUT, age < POLL_TIMEOUT);
         let is = |prompt: Prompt| self.kind.load(SeqCst) == prompt as usize;
         match hazard {
             Hazard::Poll => recent && !is(Prompt::Query),
@@ -128,7 +128,7 @@ impl Gate {
     pub fn end_thread(&self, stream: Handle) {
         let hazard = Hazard::Destroy(Some(stream));
         self.enter(hazard);
-        self.thread_ends_until.store(now() + PATIENCE, SeqCst);
+        self.thread_ends_until.store(now() + TIMEOUT, SeqCst);
         self.leave(hazard);
     }
 
@@ -149,9 +149,8 @@ impl Gate {
             sleep(PAUSE);
             clear = is_clear();
         }
-        // Once calls have lost patience they no longer wait, and it is too late to begin.
-        let result =
-            (clear && now() - since < PATIENCE / 4 && !self.shut.load(SeqCst)).then(prompt).flatten();
+        // Once calls have timed out they no longer wait, and it is too late to begin.
+        let result = (clear && now() - since < TIMEOUT / 4 && !self.shut.load(SeqCst)).then(prompt).flatten();
         self.prompting.store(0, SeqCst);
         self.target.store(NOTHING, SeqCst);
         result

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefMut};
 
-use rocm_otel_pipeline::CorrelationId;
+use rocm_otel_model::CorrelationId;
 
 use super::Hip;
 use super::calls::Calls;
@@ -10,7 +10,8 @@ use super::operations::{Names, Questions};
 use super::replays::Handling;
 use super::submission::Submission;
 use crate::per_thread::{Key, Slot};
-use crate::recorder::{self, Recorder};
+use crate::recorder;
+use crate::recorder::Recorder;
 use crate::sampling::Decision;
 use crate::sources::sdk::Likeness;
 

@@ -1,11 +1,12 @@
 //! HIP's GPU operations: the question whether to time one, and the record of one that has finished.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hip_sys::{ActivityRecord, Command, OP_COPY, OP_DISPATCH};
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{Device, Operation, Particulars, Record, Symbol, Work};
+use rocm_otel_model::{Device, Operation, OperationDetails, Record, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use super::arguments::direction;
@@ -82,7 +83,7 @@ impl Questions {
 
     /// At least how many operations a timed replay has. HIP asks once for each command, and once more for
     /// each kernel in it.
-    pub fn least_in_graph(self) -> u32 {
+    pub fn min_in_graph(self) -> u32 {
         match self {
             Self { announced: 1.., copies: 0, .. } => self.kernels.saturating_sub(self.announced),
             _ => (self.kernels + self.copies) / 2,
@@ -217,7 +218,7 @@ pub unsafe fn report(hip: &Hip, local: Local, record: &ActivityRecord) {
         queue: record.queue as u32,
         start,
         end,
-        particulars: Particulars::default(),
+        details: OperationDetails::default(),
     };
     // The work of a call is counted as lost when the call stops waiting for it.
     if !local.recorder.outlet.send(Record::Operation(operation)) && call.is_none() {

@@ -15,10 +15,11 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use hip_sys::{CAPTURE_MODE_RELAXED, ERROR_NOT_READY, SUCCESS};
-use rocm_otel_pipeline::{Debt, Record, SECOND, Stream, Vital};
+use rocm_otel_model::{ProgressEvent, Record, SECOND, Stream};
+use rocm_otel_pipeline::PendingRecords;
 use rustc_hash::FxHashMap;
 
-use super::gate::{POLL_PATIENCE, Prompt};
+use super::gate::{POLL_TIMEOUT, Prompt};
 use super::streams::Handle;
 use super::{Hip, local};
 use crate::bus::Outlet;
@@ -35,7 +36,7 @@ const LAST_TRAIL: u64 = SECOND / 5;
 /// What the worker asks for.
 pub struct Round {
     /// The streams whose records are overdue.
-    pub debts: Vec<Debt>,
+    pub pending_records: Vec<PendingRecords>,
     /// The streams that may be stuck.
     pub suspects: Vec<Stream>,
     /// Whether the application has made no recorded call lately.
@@ -78,14 +79,15 @@ impl Prompter {
         for &stream in &round.suspects {
             let time = now();
             if let Some(idle) = self.is_idle(stream) {
-                self.outlet.send(Record::Vital(Vital::Probed { stream, busy: !idle, time }));
+                self.outlet.send(Record::Progress(ProgressEvent::Probed { stream, busy: !idle, time }));
             } else if self.hip.streams.handle(stream).is_none() {
-                self.outlet.send(Record::Vital(Vital::Unreachable(stream)));
+                self.outlet.send(Record::Progress(ProgressEvent::Unreachable(stream)));
             }
         }
-        self.stages
-            .retain(|stream, (since, _)| round.debts.contains(&Debt { stream: *stream, since: *since }));
-        for &Debt { stream, since } in &round.debts {
+        self.stages.retain(|stream, (since, _)| {
+            round.pending_records.contains(&PendingRecords { stream: *stream, since: *since })
+        });
+        for &PendingRecords { stream, since } in &round.pending_records {
             // Those records went to another profiler or to nobody, and a capture may have begun unseen since.
             if let Some(resumed) = Some(self.hip.resumed_at()).filter(|resumed| since < *resumed) {
                 self.outlet.send(Record::Drained(stream, resumed));
@@ -204,7 +206,7 @@ impl Prompter {
             let marked = (runtime.stream_query)(raw) == SUCCESS
                 && (runtime.launch_host_func)(raw, nothing, std::ptr::null_mut()) == SUCCESS;
             if marked && (runtime.event_record)(event, raw) == SUCCESS {
-                while (runtime.event_query)(event) == ERROR_NOT_READY && now() - began < POLL_PATIENCE {
+                while (runtime.event_query)(event) == ERROR_NOT_READY && now() - began < POLL_TIMEOUT {
                     std::thread::sleep(Duration::from_micros(20));
                 }
             }

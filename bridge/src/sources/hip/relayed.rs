@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 
 use hip_sys::{Arguments, Class, SUCCESS, Status};
-use rocm_otel_pipeline::{CorrelationId, Device, Stream, Work};
+use rocm_otel_model::{CorrelationId, Device, Stream, Work};
 
 use super::Hip;
 use super::arguments::direction;
@@ -15,7 +15,8 @@ use super::local::with_thread;
 use super::operations::{Answer, Questions, Submitted};
 use crate::bus::Outlet;
 use crate::os;
-use crate::sources::sdk::{self, Likeness, Tag, Transfer};
+use crate::sources::sdk;
+use crate::sources::sdk::{Likeness, Tag, Transfer};
 
 /// What of HIP's doings comes through the SDK.
 #[derive(Clone, Copy, PartialEq, Eq)]

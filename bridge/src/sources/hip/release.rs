@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hip_sys::{Layout, Measured, Refusal, SUCCESS, Version};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use super::Hip;
 use super::local::Thread;
@@ -14,7 +14,7 @@ use crate::sources::{rccl, sdk};
 
 /// How long other threads keep out of HIP while rocprofiler-sdk is brought in, which sees only the queues that
 /// are made after it. One of them may hold the loader's lock, which that needs.
-const FALLBACK_PATIENCE: u64 = 2 * SECOND;
+const FALLBACK_TIMEOUT: u64 = 2 * SECOND;
 
 pub struct Release {
     pub version: Option<Version>,
@@ -88,7 +88,7 @@ impl Hip {
             // SAFETY: the probe is this runtime's, and is there only if calls come through the tracer callback.
             let outcome = self.probe.as_ref().map(|probe| unsafe { probe.measure(&self.runtime, version) });
             let measured = first.insert(outcome.transpose()).clone();
-            let deadline = if measured.is_err() { os::now() + FALLBACK_PATIENCE } else { 0 };
+            let deadline = if measured.is_err() { os::now() + FALLBACK_TIMEOUT } else { 0 };
             let measured = measured.ok().flatten();
             let layout = measured.as_ref().map(|measured| measured.layout);
             Release { version, layout, pci_addresses, measured, fallback_deadline: deadline.into() }
@@ -131,7 +131,7 @@ impl Hip {
         let reason = format!("the tracer callback of {name} can't be used: {refusal}");
         let relayed = sdk::fall_back(self.bridge, &self.runtime, version, self.traces_first_call, &reason)
             .map(|()| Self::new(self.bridge, self.runtime.clone()))
-            .map_err(|why| self.bridge.give_up(format!("{reason} ({:?}); and {why}", self.path())));
+            .map_err(|why| self.bridge.disable(format!("{reason} ({:?}); and {why}", self.path())));
         // Until now the callback has kept other threads waiting. It would take the SDK's ids for HIP's.
         self.clear_slot();
         if let Ok(hip) = relayed {

@@ -1,10 +1,11 @@
 //! What one thread knows of each kernel, graph and kind of call that it repeats.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hip_sys::{Kernel, Runtime};
-use rocm_otel_pipeline::{Counted, Device, GraphId, Symbol};
+use rocm_otel_model::{CounterKey, Device, GraphId, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::Hip;
@@ -14,7 +15,7 @@ use crate::sampling::Stride;
 use crate::sources::rccl;
 
 /// A thread that has more starts afresh, which costs it a few timed launches.
-const MOST_SITES: usize = 1 << 16;
+const MAX_SITES: usize = 1 << 16;
 const GRAPH_SLOTS: usize = 4_096;
 
 /// Tells threads that a handle may have come to mean something else.
@@ -95,14 +96,14 @@ pub struct SiteId(u32);
 pub struct Sites {
     places: FxHashMap<Key, SiteId>,
     sites: Vec<Site>,
-    counters: FxHashMap<Counted, Counter>,
+    counters: FxHashMap<CounterKey, Counter>,
 }
 
 impl Sites {
     /// Call it only while no [`SiteId`] is held.
     #[inline]
     pub fn trim(&mut self) {
-        if self.sites.len() + self.counters.len() > MOST_SITES {
+        if self.sites.len() + self.counters.len() > MAX_SITES {
             *self = Self::default();
         }
     }
@@ -151,7 +152,7 @@ impl Sites {
 
     /// The counter for `counted`, without a lock after the first time.
     #[inline]
-    pub fn counter(&mut self, hip: &Hip, counted: Counted) -> Counter {
+    pub fn counter(&mut self, hip: &Hip, counted: CounterKey) -> Counter {
         *self.counters.entry(counted).or_insert_with(|| hip.bridge.bus.counter(counted))
     }
 
@@ -162,7 +163,7 @@ impl Sites {
             Site { launches: Some((last, counter)), .. } if *last == device => return Some(*counter),
             site => site.name?,
         };
-        let counter = self.counter(hip, Counted::Launches(name, Device::Ordinal(device)));
+        let counter = self.counter(hip, CounterKey::Launches(name, Device::Ordinal(device)));
         self.get(id)?.launches = Some((device, counter));
         Some(counter)
     }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use hip_sys::{Runtime, STREAM_LEGACY, STREAM_PER_THREAD};
-use rocm_otel_pipeline::Stream;
+use rocm_otel_model::Stream;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::guard::lock;

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hip_sys::{Arguments, CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, STREAM_PER_THREAD};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 
 use super::Hip;
 use super::functions::Known;
@@ -23,7 +23,7 @@ use crate::guard::contain;
 use crate::os::{sleep, uncancellable};
 
 /// The completion thread also runs the application's host functions, which may take any time.
-const PATIENCE: u64 = SECOND;
+const TIMEOUT: u64 = SECOND;
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
 /// What is about to be destroyed.
@@ -70,7 +70,7 @@ impl Doomed {
         uncancellable(|| {
             muted(|| {
                 self.synchronize(hip);
-                hip.completions.await_pass(hip.bridge.exit.patience(PATIENCE));
+                hip.completions.await_pass(hip.bridge.exit.timeout(TIMEOUT));
             });
         });
     }

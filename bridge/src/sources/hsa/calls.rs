@@ -2,21 +2,23 @@
 
 use hsa_sys::{HSA_STATUS_SUCCESS, Status};
 use rocm_otel_config::Detail;
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Counted, Domain, Export, Record, Symbol, Usage};
+use rocm_otel_model::{
+    Arguments, Call, CorrelationId, CounterKey, Domain, Export, Record, SpanType, Symbol, Usage,
+};
 use rustc_hash::FxHashMap;
 
 use crate::bridge::Bridge;
 use crate::bus::{Bus, Counter};
-use crate::os;
 use crate::per_thread::{Key, Slot};
-use crate::recorder::{self, Recorder, Thread};
+use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Decision, Ending, Habit};
-use crate::sources::hip::{self, Within};
+use crate::sources::hip;
+use crate::sources::hip::Within;
+use crate::{os, recorder};
 
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 /// One call's inner spans wait in the pipeline until it returns, and a call that polls has no end of them.
-const MOST_INNER: u32 = 1_000;
+const MAX_INNER: u32 = 1_000;
 /// Parts of the names of functions that only read, or that move a queue's indices.
 const TRIVIAL: [&str; 8] =
     ["_get_", "_load_", "_index_", "_supported", "_info", "_status", "_convert_", "_value_pointer"];
@@ -36,7 +38,7 @@ impl Function {
         let name = Symbol::essential(text);
         Self {
             name,
-            calls: bus.counter(Counted::Calls(name)),
+            calls: bus.counter(CounterKey::Calls(name)),
             trivial: TRIVIAL.iter().any(|part| text.contains(part)) && !text.ends_with("_code_object"),
             waits: text.contains("_wait_"),
         }
@@ -162,7 +164,7 @@ impl Calls {
         // An exception has passed through these.
         self.frames.retain(|frame| stack == 0 || frame.stack > stack);
         let detail = bridge.sampler.level.current();
-        if (function.trivial && detail != Detail::All) || self.frames.len() == DEEPEST {
+        if (function.trivial && detail != Detail::All) || self.frames.len() == MAX_DEPTH {
             return None;
         }
         let (id, start) = (recorder.new_id(), os::now());
@@ -193,7 +195,7 @@ impl Calls {
     fn has_room(&mut self, outermost: CorrelationId) -> bool {
         let count = self.inner.filter(|(id, _)| *id == outermost).map_or(0, |(_, count)| count);
         self.inner = Some((outermost, count.saturating_add(1)));
-        count < MOST_INNER
+        count < MAX_INNER
     }
 
     /// Gives the name of `status` if it is a failure.
@@ -216,7 +218,7 @@ impl Calls {
                 let name = name
                     .map_or(Some("unknown"), |name| name.contains("_ERROR").then_some(name))
                     .map(Symbol::essential)?;
-                Some((name, bridge.bus.counter(Counted::Errors(function.name, name))))
+                Some((name, bridge.bus.counter(CounterKey::Errors(function.name, name))))
             }))?;
         recorder.outlet.count(counter, 1);
         Some(name)

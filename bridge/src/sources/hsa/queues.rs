@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use hsa_sys::{Action, Event, ScratchObserver};
-use rocm_otel_pipeline::{CorrelationId, Device, Export, Scratch, ScratchEvent};
+use rocm_otel_model::{CorrelationId, Device, Export, Scratch, ScratchEvent};
 
 use super::scratch;
 use crate::bridge::Bridge;
@@ -92,7 +92,7 @@ impl ScratchObserver for Queues {
 }
 
 impl Queue {
-    /// An event of this moment, with no particulars.
+    /// An event of this moment, with no details.
     fn event(self, queue: u64, event: ScratchEvent) -> Scratch {
         let now = os::now();
         Scratch {

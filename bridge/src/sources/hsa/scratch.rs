@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Export, Record, Scratch, ScratchEvent};
+use rocm_otel_model::{Export, Record, Scratch, ScratchEvent, SpanType};
 
 use super::calls;
 use crate::bridge::Bridge;

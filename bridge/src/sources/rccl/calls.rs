@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::{Comm as Handle, Function, IN_PROGRESS, SUCCESS, Status};
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Annotation, AnnotationKind, Communicator, CorrelationId, Export, Position, Record};
+use rocm_otel_model::{
+    Annotation, AnnotationKind, CollectiveKey, Communicator, CorrelationId, Export, Record, SpanType,
+};
 
-use super::communicators::{self, COMING, Comm, EXPECTED};
-use super::local::{self, MOST_MEMBERS, Member, Opening, State};
-use super::report;
+use super::communicators::{COMING, Comm, EXPECTED};
+use super::local::{MAX_MEMBERS, Member, Opening, State};
 use super::request::{Count, Origin, Request, Transfer, fold};
+use super::{communicators, local, report};
 use crate::bridge::Bridge;
 use crate::bus::Counter;
-use crate::os;
-use crate::recorder;
 use crate::sampling::Decision;
+use crate::{os, recorder};
 
 /// `NCCL_SPLIT_NOCOLOR`: the rank is in none of the parts.
 const NO_PART: c_int = -1;
@@ -114,8 +114,10 @@ impl State {
         let first = self.members.first()?;
         let mut position = report::position(first);
         if let (Some(comm), true) = (&first.comm, position.pattern.is_transfer()) {
-            position =
-                Position { sequence: comm.ledger().peek(position.pattern, position.counterpart), ..position };
+            position = CollectiveKey {
+                sequence: comm.ledger().peek(position.pattern, position.counterpart),
+                ..position
+            };
         }
         let function = self.symbol(function.name().as_bytes());
         recorder::with(|recorder, _| recorder.outlet.pulse().enter_collective(function, position, start))
@@ -152,7 +154,7 @@ impl State {
                     Count::Elements(counts.iter().fold(0, |sum, count| sum.saturating_add(*count as u64)));
             }
         }
-        if self.members.len() > MOST_MEMBERS && matches!(entered.request, Request::Transfer(_)) {
+        if self.members.len() > MAX_MEMBERS && matches!(entered.request, Request::Transfer(_)) {
             self.members.pop();
             recorder::with(|recorder, _| recorder.outlet.count(Counter::lost(SpanType::Collective), 1));
         }

@@ -2,10 +2,11 @@
 //! application's handles goes with which of the plugin's contexts.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
-use rocm_otel_pipeline::{CollectiveRecord, Communicator, Counted, Pattern, Record, Repair};
+use rocm_otel_model::{CollectiveRecord, Communicator, CounterKey, Pattern, Record, Repair};
 use rustc_hash::FxHashMap;
 
 use crate::bridge::Bridge;
@@ -14,9 +15,9 @@ use crate::recorder;
 
 /// Handles of communicators that were destroyed unseen are never removed, so their number is bounded. Past it, the
 /// handle that has gone unused longest makes way.
-const MOST_HANDLES: usize = 4_096;
+const MAX_HANDLES: usize = 4_096;
 /// RCCL's structure for a communicator is smaller than this.
-const LARGEST_STRUCTURE: usize = 64 << 20;
+const MAX_STRUCTURE_SIZE: usize = 64 << 20;
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 static ATTACHED: AtomicBool = AtomicBool::new(false);
@@ -60,9 +61,9 @@ impl<T> Handles<T> {
     fn insert(&mut self, handle: usize, value: T) {
         self.uses += 1;
         self.entries.insert(handle, (value, self.uses));
-        if self.entries.len() > MOST_HANDLES {
+        if self.entries.len() > MAX_HANDLES {
             let mut uses: Vec<_> = self.entries.values().map(|(_, used)| *used).collect();
-            let first_kept = *uses.select_nth_unstable(MOST_HANDLES / 8).1;
+            let first_kept = *uses.select_nth_unstable(MAX_HANDLES / 8).1;
             self.evicted += self.entries.extract_if(|_, (_, used)| *used < first_kept).count() as u64;
         }
     }
@@ -251,7 +252,7 @@ impl Registry {
     /// The plugin's communicator whose context follows `handle` most closely.
     fn attached(&self, handle: usize) -> Option<&Arc<Comm>> {
         let within =
-            self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < LARGEST_STRUCTURE);
+            self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < MAX_STRUCTURE_SIZE);
         within.min_by_key(|(context, _)| **context).map(|(_, comm)| comm)
     }
 
@@ -268,7 +269,7 @@ impl Registry {
         let evicted =
             std::mem::take(&mut self.by_handle.evicted) + std::mem::take(&mut self.promised.evicted);
         if evicted > 0 {
-            let count = Record::Count(Counted::Repaired(Repair::CommunicatorOverflow), evicted);
+            let count = Record::Count(CounterKey::Repaired(Repair::CommunicatorOverflow), evicted);
             recorder::with(|recorder, _| recorder.outlet.send(count));
         }
     }
@@ -281,11 +282,11 @@ mod tests {
     #[test]
     fn a_handle_in_use_outlasts_any_number_of_stale_ones_and_those_are_counted() {
         let mut handles = Handles::default();
-        for handle in 0..10 * MOST_HANDLES {
+        for handle in 0..10 * MAX_HANDLES {
             handles.insert(handle, handle);
             assert_eq!((handles.get(0).copied(), handles.get(handle).copied()), (Some(0), Some(handle)));
         }
-        assert!(handles.entries.len() <= MOST_HANDLES);
-        assert_eq!(handles.evicted as usize + handles.entries.len(), 10 * MOST_HANDLES);
+        assert!(handles.entries.len() <= MAX_HANDLES);
+        assert_eq!(handles.evicted as usize + handles.entries.len(), 10 * MAX_HANDLES);
     }
 }

@@ -5,11 +5,10 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use rccl_sys::{Comm, Function, INVALID_USAGE, Route, Status, UNWOUND, UniqueId};
-use rocm_otel_pipeline::Pattern;
+use rocm_otel_model::Pattern;
 
-use super::request::{self, Count, Origin, Request, Transfer};
-use super::unwinding;
-use super::{calls, local, tables};
+use super::request::{Count, Origin, Request, Transfer};
+use super::{calls, local, request, tables, unwinding};
 use crate::bridge::Bridge;
 use crate::guard::contain;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rccl_sys::{Function, Kernel, Route};
-use rocm_otel_pipeline::{Arguments, Call, Carrier, CorrelationId, Symbol};
+use rocm_otel_model::{Arguments, Call, CorrelationId, ExecutedBy, Symbol};
 
 use super::calls::Entered;
 use super::communicators::Comm;
@@ -13,13 +13,13 @@ use crate::per_thread::{Key, Slot};
 use crate::sampling::{Decision, Habit};
 
 /// Enough for a send to and a receive from each of 4,096 ranks. A group's further calls are counted as lost.
-pub const MOST_MEMBERS: usize = 8_192;
-const MOST_NAMES: usize = 256;
+pub const MAX_MEMBERS: usize = 8_192;
+const MAX_NAMES: usize = 256;
 
 /// A launch of one of RCCL's kernels.
 #[derive(Clone, Copy)]
 pub struct Launch {
-    pub carrier: Carrier,
+    pub executed_by: ExecutedBy,
     pub start: u64,
     pub device: Option<u16>,
     /// The stream's handle.
@@ -33,7 +33,7 @@ pub struct Launch {
 impl Launch {
     pub fn of(call: &Call, stream: usize, decision: Decision) -> Self {
         Self {
-            carrier: if call.queued > 0 { Carrier::Launch(call.id) } else { Carrier::Graph },
+            executed_by: if call.queued > 0 { ExecutedBy::Launch(call.id) } else { ExecutedBy::Graph },
             start: call.start,
             device: call.stream.map(|stream| stream.device),
             stream,
@@ -50,7 +50,7 @@ impl Launch {
 
     /// Whether the plugin will hear of it later, on a thread of HIP's.
     pub fn is_owed(&self) -> bool {
-        !self.told && self.carrier != Carrier::Graph && self.kind() == Some(Kernel::Planned)
+        !self.told && self.executed_by != ExecutedBy::Graph && self.kind() == Some(Kernel::Planned)
     }
 }
 
@@ -98,7 +98,7 @@ impl State {
     pub fn symbol(&mut self, text: &[u8]) -> Symbol {
         self.names.iter().copied().find(|name| name.as_str().as_bytes() == text).unwrap_or_else(|| {
             let symbol = Symbol::essential(&String::from_utf8_lossy(text));
-            self.names.truncate(MOST_NAMES);
+            self.names.truncate(MAX_NAMES);
             self.names.push(symbol);
             symbol
         })

@@ -14,7 +14,7 @@ mod tables;
 mod unwinding;
 
 use rccl_sys::Kernel;
-use rocm_otel_pipeline::{Call, Symbol};
+use rocm_otel_model::{Call, Symbol};
 
 pub use self::interposed::{TRACED, request_in};
 use self::local::Launch;
@@ -32,7 +32,7 @@ pub fn serves_collectives(kernel: Symbol) -> bool {
 pub fn launched(call: &Call, handle: usize, decision: Decision) -> bool {
     let note = |state: &mut local::State| {
         let claimed = state.is_transferring() || communicators::plugin_is_attached();
-        if !state.is_transferring() || state.launches.len() >= local::MOST_MEMBERS {
+        if !state.is_transferring() || state.launches.len() >= local::MAX_MEMBERS {
             state.launches.clear();
         }
         state.launches.push(Launch::of(call, handle, decision));

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::Function;
-use rocm_otel_pipeline::{Carrier, Collective, CollectiveRecord, Method, Pattern, Payload, Record, Symbol};
+use rocm_otel_model::{Collective, CollectiveRecord, ExecutedBy, Method, Pattern, Payload, Record, Symbol};
 
 use super::communicators::{COMING, Comm, EXPECTED, Told};
-use super::local::{self, Launch, MOST_MEMBERS, State};
-use super::report::{self, NO_ID};
+use super::local::{Launch, MAX_MEMBERS, State};
+use super::report::NO_ID;
+use super::{local, report};
 use crate::bridge::Bridge;
 use crate::sampling::Habit;
 use crate::{os, recorder};
@@ -86,7 +87,7 @@ pub fn add(heard: &Heard, identify: impl FnOnce(&Comm)) -> Option<()> {
         let repeats = heard.collective.is_none()
             && state.is_transferring()
             && state.tasks.last().is_some_and(same_plan);
-        (!repeats && state.tasks.len() < MOST_MEMBERS).then_some(())?;
+        (!repeats && state.tasks.len() < MAX_MEMBERS).then_some(())?;
         let has_counterpart =
             pattern.is_pairwise() || matches!(pattern, Pattern::Broadcast | Pattern::Reduce);
         let method = heard.collective.map(|(_, algorithm, protocol)| Method {
@@ -116,9 +117,9 @@ pub fn end(event: usize) -> Option<()> {
             return None;
         }
         let (mut ledger, communicator) = (comm.ledger(), comm.identity()?);
-        match (launch.map(|launch| launch.carrier), ledger.claimant) {
+        match (launch.map(|launch| launch.executed_by), ledger.claimant) {
             (None, _) if ledger.owed > 0 => ledger.owed -= 1,
-            (Some(Carrier::Launch(launch)), Some(claimant)) => {
+            (Some(ExecutedBy::Launch(launch)), Some(claimant)) => {
                 let method = state.tasks.first().and_then(|task| task.method);
                 let served = CollectiveRecord::Served { communicator, launch, method };
                 recorder::with(|recorder, _| {
@@ -126,8 +127,8 @@ pub fn end(event: usize) -> Option<()> {
                     recorder.outlet.send(Record::Collective(served));
                 });
             }
-            (carrier, Some(_)) if Bridge::recording().is_some() => {
-                let (time, captured) = (os::now(), carrier == Some(Carrier::Graph));
+            (executed_by, Some(_)) if Bridge::recording().is_some() => {
+                let (time, captured) = (os::now(), executed_by == Some(ExecutedBy::Graph));
                 let unseen = CollectiveRecord::Unseen { communicator, time, captured };
                 recorder::with(|recorder, _| recorder.outlet.send(Record::Collective(unseen)));
             }
@@ -145,15 +146,17 @@ pub fn end(event: usize) -> Option<()> {
 fn report_plan(state: &mut State, comm: &Comm, launch: Option<Launch>) -> Option<()> {
     let end = os::now();
     let (times, tasks) = ((launch.map_or(end, |launch| launch.start), end), std::mem::take(&mut state.tasks));
-    let carrier = launch.map_or(Carrier::None, |launch| launch.carrier);
+    let executed_by = launch.map_or(ExecutedBy::None, |launch| launch.executed_by);
     let mut describe = |&Task { pattern, payload, counterpart, sequence, method, .. }: &Task| {
         let (.., function) = PATTERNS.into_iter().find(|(_, its, _)| *its == pattern)?;
         let mut call = Collective::new(NO_ID, state.symbol(function.name().as_bytes()), pattern, times);
-        (call.payload, call.method, call.carrier) = (payload, method, carrier);
+        (call.payload, call.method, call.executed_by) = (payload, method, executed_by);
         (call.position.communicator, call.position.counterpart) = (comm.identity(), counterpart);
         // RCCL numbers neither a capture nor a replay. While tracing is off no launch is seen, but sends
         // and receives have to be counted still, or their ids would never again be those of their peers.
-        if matches!(carrier, Carrier::Launch(_)) || (pattern.is_pairwise() && Bridge::recording().is_none()) {
+        if matches!(executed_by, ExecutedBy::Launch(_))
+            || (pattern.is_pairwise() && Bridge::recording().is_none())
+        {
             let told = sequence.map_or(Told::Never, Told::Number);
             call.position.sequence = comm.ledger().number(pattern, counterpart, told);
         }

@@ -4,20 +4,22 @@ use std::num::NonZeroU64;
 
 use rccl_sys::{Function, IN_PROGRESS, Kernel, SUCCESS, Status};
 use rocm_otel_config::Detail;
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{
-    Carrier, Collective, CollectiveRecord, CorrelationId, Exchange, Export, Method, Pattern, Position, Record,
+use rocm_otel_model::{
+    Collective, CollectiveGroup, CollectiveKey, CollectiveRecord, CorrelationId, ExecutedBy, Export, Method,
+    Pattern, Record, SpanType,
 };
 
 use super::calls::Entered;
-use super::communicators::{self, Comm, Told};
+use super::communicators;
+use super::communicators::{Comm, Told};
 use super::local::{Launch, Member, State};
 use super::plans::Task;
 use super::request::{Origin, Request, Transfer};
 use crate::bridge::Bridge;
 use crate::bus::Counter;
 use crate::context::Whose;
-use crate::recorder::{self, Recorder, Thread};
+use crate::recorder;
+use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Decision, Ending, Habit};
 
 /// The name of the span from `ncclGroupStart` to the end of `ncclGroupEnd`.
@@ -28,7 +30,7 @@ pub const NO_ID: CorrelationId = NonZeroU64::MAX;
 const FAILED_MEMBERS: usize = 16;
 
 /// Which collective a call is, but for its number.
-pub fn position(member: &Member) -> Position {
+pub fn position(member: &Member) -> CollectiveKey {
     let (pattern, counterpart) = match member.entered.request {
         Request::Transfer(transfer) => (transfer.pattern, transfer.counterpart()),
         Request::Create { origin: Origin::Part(..), .. } => (Pattern::Split, None),
@@ -36,7 +38,7 @@ pub fn position(member: &Member) -> Position {
         Request::End(pattern, _) => (pattern, None),
         Request::GroupStart | Request::GroupEnd | Request::GroupDiscard => (Pattern::Group, None),
     };
-    Position {
+    CollectiveKey {
         pattern,
         counterpart,
         communicator: member.comm.as_deref().and_then(Comm::identity),
@@ -114,19 +116,19 @@ impl State {
         let launch = task.and_then(|task| task.launch).or_else(|| self.launch_for(comm, &transfer, outcome));
         let moves = call.bytes() != Some(0) && position.communicator.is_some_and(|it| it.size != Some(1));
         call.method = task.map_or_else(|| self.method_of(launch?), |task| task.method);
-        call.carrier = match launch {
-            Some(launch) => launch.carrier,
-            None if !comm.has_plugin || !moves || task.is_some() => Carrier::None,
-            None if outcome == IN_PROGRESS => Carrier::Promised,
-            None => Carrier::Possible,
+        call.executed_by = match launch {
+            Some(launch) => launch.executed_by,
+            None if !comm.has_plugin || !moves || task.is_some() => ExecutedBy::None,
+            None if outcome == IN_PROGRESS => ExecutedBy::Promised,
+            None => ExecutedBy::Possible,
         };
-        let told = match (task.and_then(|task| task.sequence), call.carrier) {
+        let told = match (task.and_then(|task| task.sequence), call.executed_by) {
             (Some(number), _) => Told::Number(number),
-            (None, Carrier::Promised | Carrier::Possible) => Told::Later,
+            (None, ExecutedBy::Promised | ExecutedBy::Possible) => Told::Later,
             _ if task.is_none() && launch.is_some_and(|launch| launch.is_owed()) => Told::Later,
             _ => Told::Never,
         };
-        if call.carrier != Carrier::Graph {
+        if call.executed_by != ExecutedBy::Graph {
             call.position.sequence = comm.ledger().number(position.pattern, position.counterpart, told);
         }
         call
@@ -220,8 +222,8 @@ pub fn send(
     }
     let exported = members.iter().chain([&head]).filter(|call| call.export != Export::No).count() as u64;
     let exchange =
-        Exchange { thread: recorder.outlet.thread(), head, members, opens_unit: decision.opens_unit };
-    if !recorder.outlet.send(Record::Collective(CollectiveRecord::Exchange(Box::new(exchange)))) {
+        CollectiveGroup { thread: recorder.outlet.thread(), head, members, opens_unit: decision.opens_unit };
+    if !recorder.outlet.send(Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(exchange)))) {
         recorder.outlet.count(Counter::lost(SpanType::Collective), exported);
         recorder.outlet.count(Counter::skipped(SpanType::Collective), u64::from(spans) - exported);
     }

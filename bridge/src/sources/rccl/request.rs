@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use rccl_sys::{Comm as Handle, DataType, UniqueId};
-use rocm_otel_pipeline::{Pattern, Payload};
+use rocm_otel_model::{Pattern, Payload};
 
 #[derive(Clone, Copy)]
 pub enum Request {

@@ -11,10 +11,10 @@ use super::interposed::{TRACED, hook};
 use crate::bridge::Bridge;
 
 /// A process can hold several copies of RCCL, such as a framework's and the system's.
-const MOST_COPIES: usize = 3;
+const MAX_COPIES: usize = 3;
 
 /// Where the hooks of each copy pass their calls on to.
-pub static ROUTES: [OnceLock<Route>; MOST_COPIES] = [const { OnceLock::new() }; MOST_COPIES];
+pub static ROUTES: [OnceLock<Route>; MAX_COPIES] = [const { OnceLock::new() }; MAX_COPIES];
 
 /// AMD's builds of RCCL hand their table to rocprofiler-register in their first call, before they use it.
 ///
@@ -47,12 +47,10 @@ fn attach(table: Table) -> Option<()> {
         route.serves(table.address())
     });
     let Some(copy) = copy else {
-        tracing::warn!(
-            "more than {MOST_COPIES} copies of RCCL are loaded; calls through dlsym may be missed"
-        );
+        tracing::warn!("more than {MAX_COPIES} copies of RCCL are loaded; calls through dlsym may be missed");
         return None;
     };
-    let hooks: [_; MOST_COPIES] = [hook::<0>, hook::<1>, hook::<2>];
+    let hooks: [_; MAX_COPIES] = [hook::<0>, hook::<1>, hook::<2>];
     for function in TRACED.iter().filter(|_| is_new) {
         // SAFETY: it is the hook for that function.
         unsafe { table.replace(*function, hooks.get(copy)?(*function)?) };

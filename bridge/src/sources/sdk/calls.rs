@@ -3,14 +3,14 @@
 use std::sync::OnceLock;
 
 use hip_sys::{Class, Function, Runtime, SUCCESS};
-use rocm_otel_pipeline::CorrelationId;
+use rocm_otel_model::CorrelationId;
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::SOURCE;
 use crate::bridge::Bridge;
 use crate::guard::contain;
-use crate::sources::hip::{self, Entered, Hip};
-use crate::sources::startup;
+use crate::sources::hip::{Entered, Hip};
+use crate::sources::{hip, startup};
 
 /// In a call's word, beside its id.
 const WATCHED: u64 = 1 << 63;

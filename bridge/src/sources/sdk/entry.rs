@@ -1,20 +1,21 @@
 //! The three functions that the SDK calls in a tool's life: configure, initialise and finalise.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock, RwLock};
 use std::time::Duration;
 
 use rocm_otel_config::{Settings, Source as Asked};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 use rocprofiler_sys::{Sdk, Tool};
 
 use super::contexts::Contexts;
 use super::counters::Counters;
-use super::hazards::{self, Hazards};
+use super::hazards::Hazards;
 use super::kernels::Kernels;
 use super::work::Delivery;
-use super::{HAS_HIP_TABLE, IS_FALLING_BACK, SOURCE, Source, choice_for, join};
+use super::{HAS_HIP_TABLE, IS_FALLING_BACK, SOURCE, Source, choice_for, hazards, join};
 use crate::bridge::Bridge;
 use crate::guard::{contain, lock};
 use crate::os;
@@ -109,7 +110,7 @@ extern "C" fn finalize(_: usize) {
         source.expire(bridge, u64::MAX);
         source.is_finalised.store(true, SeqCst);
         // A thread that is in the SDK may be waiting for a GPU that hangs.
-        let deadline = os::now() + bridge.exit.patience(SECOND);
+        let deadline = os::now() + bridge.exit.timeout(SECOND);
         while source.in_use.try_write().is_err() && os::now() < deadline {
             os::sleep(Duration::from_micros(250));
         }

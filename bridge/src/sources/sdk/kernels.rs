@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rocm_otel_config::Settings;
-use rocm_otel_pipeline::{SECOND, Symbol};
+use rocm_otel_model::{SECOND, Symbol};
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 use rustc_hash::FxHashMap;
 

@@ -23,13 +23,14 @@ mod transfers;
 mod watching;
 mod work;
 
-use std::sync::atomic::{AtomicBool, Ordering, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use hip_sys::{Runtime, Version};
 use rocm_otel_compat::{Choice, choose};
 use rocm_otel_config::{Detail, Settings, Source as Asked};
-use rocm_otel_pipeline::Device;
+use rocm_otel_model::Device;
 use rocprofiler_sys::{Agent, Sdk};
 
 use self::contexts::Contexts;
@@ -126,7 +127,7 @@ pub fn runtime_started(hip: Option<&Runtime>) {
     }
     if let (true, Some(why)) = (is_source(), lack) {
         // HIP's slot is not taken in its place: whoever asks for the SDK may need that for another profiler.
-        bridge.give_up(format!("the source is to be rocprofiler-sdk, but {why}"));
+        bridge.disable(format!("the source is to be rocprofiler-sdk, but {why}"));
     } else if let (true, Some(why)) = (settings.wants_counters(), absent) {
         tracing::warn!("there will be no hardware counters, since {why}");
     }

@@ -4,15 +4,15 @@
 use std::sync::OnceLock;
 
 use hsa_sys::{Action, Event, FUNCTIONS, ScratchObserver};
-use rocm_otel_pipeline::Device;
+use rocm_otel_model::Device;
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::operations::Operations;
 use super::{SOURCE, running};
 use crate::bridge::Bridge;
 use crate::guard::contain;
-use crate::sources::hsa::Queues;
-use crate::sources::hsa::calls::{self, Function};
+use crate::sources::hsa::calls::Function;
+use crate::sources::hsa::{Queues, calls};
 
 const KINDS: [&str; 2] = ["HSA_CORE_API", "HSA_AMD_EXT_API"];
 const ACTIONS: [(&str, Action); 3] =

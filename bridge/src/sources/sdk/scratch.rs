@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use rocm_otel_pipeline::{CorrelationId, SECOND, Scratch, ScratchEvent};
+use rocm_otel_model::{CorrelationId, SECOND, Scratch, ScratchEvent};
 use rustc_hash::FxHashMap;
 
 use super::SOURCE;
@@ -11,10 +11,10 @@ use crate::guard::lock;
 use crate::sources::hsa;
 
 /// An event waits this long for its kernel to finish.
-const PATIENCE: u64 = SECOND;
+const TIMEOUT: u64 = SECOND;
 /// A kernel that begins later than this after an allocation was not waiting for it.
-const LONGEST_GAP: u64 = SECOND / 10;
-const MOST: usize = 4_096;
+const MAX_GAP: u64 = SECOND / 10;
+const MAX: usize = 4_096;
 
 #[derive(Default)]
 struct State {
@@ -30,7 +30,7 @@ pub struct Scratches(Mutex<State>);
 pub fn hold_scratch(event: Scratch) -> bool {
     let Some(source) = SOURCE.get().filter(|_| super::is_source()) else { return false };
     let events = &mut lock(&source.delivery.scratches.0).events;
-    (events.len() < MOST).then(|| events.push(event)).is_some()
+    (events.len() < MAX).then(|| events.push(event)).is_some()
 }
 
 impl Scratches {
@@ -40,7 +40,7 @@ impl Scratches {
     }
 
     pub fn expire(&self, now: u64) {
-        self.release(|event| now.saturating_sub(event.end) >= PATIENCE, None);
+        self.release(|event| now.saturating_sub(event.end) >= TIMEOUT, None);
     }
 
     fn release(&self, is_due: impl Fn(&Scratch) -> bool, kernel: Option<(u64, CorrelationId)>) {
@@ -49,7 +49,7 @@ impl Scratches {
             let State { events, launches } = &mut *lock(&self.0);
             for event in events.extract_if(.., |event| is_due(event)) {
                 let next = kernel
-                    .filter(|(start, _)| start.saturating_sub(event.end) < LONGEST_GAP)
+                    .filter(|(start, _)| start.saturating_sub(event.end) < MAX_GAP)
                     .map(|(_, call)| call);
                 let call = match event.event {
                     ScratchEvent::Allocate => {
@@ -61,7 +61,7 @@ impl Scratches {
                 };
                 due.push(Scratch { call, ..event });
             }
-            if launches.len() > MOST {
+            if launches.len() > MAX {
                 launches.clear();
             }
         }

@@ -6,17 +6,18 @@
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_pipeline::{CorrelationId, Operation, SECOND, Symbol};
+use rocm_otel_model::{CorrelationId, Operation, SECOND, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// A kernel waits only for its launch to return.
 const STRAY_FOR: u64 = SECOND / 2;
 /// A launch waits for all the work ahead of it in a full queue.
 const BEREFT_FOR: u64 = 30 * SECOND;
-const MOST_STRAYS: usize = 2_048;
-const MOST_BEREFT: usize = 65_536;
+const MAX_STRAYS: usize = 2_048;
+const MAX_BEREFT: usize = 65_536;
 
 /// A byte each for a kernel's grid and its name. Zero is for what is not known, and is like anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -107,7 +108,7 @@ impl Strays {
         if let Some(stray) = self.kernels.iter().position(fits).and_then(|index| self.kernels.remove(index)) {
             return Some(Operation { call: Some(call), ..stray.operation });
         }
-        if self.bereft_count < MOST_BEREFT {
+        if self.bereft_count < MAX_BEREFT {
             // One that was given another's kernel learns of that only after later ones have returned.
             let launches = self.bereft.entry(likeness).or_default();
             launches.insert(launches.partition_point(|it| it.since <= since), launch);
@@ -137,7 +138,7 @@ impl Strays {
 
     /// Keeps a kernel, and gives up the oldest if there are too many.
     pub fn keep(&mut self, stray: Stray) -> Option<Stray> {
-        let oldest = (self.kernels.len() >= MOST_STRAYS).then(|| self.kernels.pop_front()).flatten();
+        let oldest = (self.kernels.len() >= MAX_STRAYS).then(|| self.kernels.pop_front()).flatten();
         self.kernels.push_back(stray);
         oldest
     }
@@ -156,14 +157,14 @@ impl Strays {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_pipeline::{Device, Particulars, Work};
+    use rocm_otel_model::{Device, OperationDetails, Work};
 
     use super::*;
 
     fn stray(likeness: [u8; 2], start: u64) -> Stray {
-        let (work, device, particulars) =
-            (Work::Kernel(Symbol::unknown()), Device::Node(1), Particulars::default());
-        let operation = Operation { call: None, work, device, queue: 0, start, end: start, particulars };
+        let (work, device, details) =
+            (Work::Kernel(Symbol::unknown()), Device::Node(1), OperationDetails::default());
+        let operation = Operation { call: None, work, device, queue: 0, start, end: start, details };
         Stray { likeness: Likeness(likeness), operation, unclaimed: false, came: start }
     }
 
@@ -193,10 +194,10 @@ mod tests {
 
     #[test]
     fn kernels_past_the_limit_are_given_up_oldest_first_and_none_is_lost() {
-        let (mut strays, all) = (Strays::default(), 0..10 * MOST_STRAYS as u64);
+        let (mut strays, all) = (Strays::default(), 0..10 * MAX_STRAYS as u64);
         let mut given_up: Vec<_> =
             all.clone().filter_map(|start| strays.keep(stray([1, 2], start))).collect();
-        assert_eq!(given_up.len(), 9 * MOST_STRAYS);
+        assert_eq!(given_up.len(), 9 * MAX_STRAYS);
         given_up.extend(strays.expire(SECOND));
         assert!(given_up.iter().map(|it| it.operation.start).eq(all));
     }

@@ -1,6 +1,6 @@
 //! What the SDK carries from the submission of GPU work to its record, as the external correlation id.
 
-use rocm_otel_pipeline::CorrelationId;
+use rocm_otel_model::CorrelationId;
 use rocprofiler_sys::{OnRequest, Request};
 
 use super::strays::Likeness;

@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use rocm_otel_pipeline::{CorrelationId, Device, Operation, Particulars, Record, SECOND, Work};
+use rocm_otel_model::{CorrelationId, Device, Operation, OperationDetails, Record, SECOND, Work};
 use rustc_hash::FxHashMap;
 
 use super::SOURCE;
@@ -11,9 +11,9 @@ use crate::bus::Outlet;
 use crate::guard::lock;
 
 /// Far more than a GPU's queues hold. Only pieces that never come could add up to it.
-const MOST_OPEN: usize = 65_536;
+const MAX_OPEN: usize = 65_536;
 /// A call's pieces follow each other closely. One that ROCr has refused, and HIP made in another way, never comes.
-const LONGEST_PAUSE: u64 = SECOND / 4;
+const MAX_PAUSE: u64 = SECOND / 4;
 
 /// What a call has copied or filled.
 #[derive(Clone, Copy)]
@@ -69,7 +69,7 @@ impl Transfers {
     /// Gives the operation, if that makes it complete.
     fn change(&self, call: CorrelationId, change: impl FnOnce(&mut Open)) -> Option<Operation> {
         let mut all = lock(&self.0);
-        if all.len() >= MOST_OPEN {
+        if all.len() >= MAX_OPEN {
             // Each is counted as lost when its call stops waiting for it.
             all.clear();
         }
@@ -82,7 +82,7 @@ impl Transfers {
     /// The operations that have some pieces, and by `now` have waited long enough for the rest.
     pub fn overdue(&self, now: u64) -> Vec<Operation> {
         let is_overdue = |_: &CorrelationId, open: &mut Open| {
-            open.whole.and(open.times).is_some_and(|(_, end)| now.saturating_sub(end) >= LONGEST_PAUSE)
+            open.whole.and(open.times).is_some_and(|(_, end)| now.saturating_sub(end) >= MAX_PAUSE)
         };
         lock(&self.0).extract_if(is_overdue).filter_map(|(call, open)| open.operation(call)).collect()
     }
@@ -99,7 +99,7 @@ impl Open {
             queue,
             start,
             end,
-            particulars: Particulars::default(),
+            details: OperationDetails::default(),
         })
     }
 }
@@ -114,7 +114,7 @@ mod tests {
 
     fn piece(start: u64, end: u64) -> Operation {
         let (work, device) = (Work::Fill { bytes: None }, Device::Node(1));
-        Operation { call: None, work, device, queue: 3, start, end, particulars: Particulars::default() }
+        Operation { call: None, work, device, queue: 3, start, end, details: OperationDetails::default() }
     }
 
     #[test]
@@ -142,10 +142,10 @@ mod tests {
     #[test]
     fn calls_whose_pieces_never_come_leave_room_for_later_ones() {
         let transfers = Transfers::default();
-        for call in (2..10 * MOST_OPEN as u64).filter_map(CorrelationId::new) {
+        for call in (2..10 * MAX_OPEN as u64).filter_map(CorrelationId::new) {
             assert!(transfers.returned(call, 1, Some(FILL)).is_none());
         }
-        assert!(lock(&transfers.0).len() <= MOST_OPEN && transfers.returned(CALL, 1, Some(FILL)).is_none());
+        assert!(lock(&transfers.0).len() <= MAX_OPEN && transfers.returned(CALL, 1, Some(FILL)).is_none());
         assert!(matches!(transfers.add(CALL, Some(&piece(10, 20))), Some(Operation { start: 10, .. })));
     }
 

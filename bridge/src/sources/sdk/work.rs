@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{
-    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, Particulars, Record, Work,
+use rocm_otel_model::{
+    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, OperationDetails, Record, Work,
 };
 use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
 
@@ -151,7 +151,7 @@ impl Batch<'_> {
                     queue: Operation::NO_QUEUE,
                     start,
                     end,
-                    particulars: Particulars { thread, ..Particulars::default() },
+                    details: OperationDetails { thread, ..OperationDetails::default() },
                 };
                 self.pass_on(Tag::unpack(tag), operation);
             }
@@ -195,7 +195,7 @@ impl Batch<'_> {
             queue: dispatch.queue as u32,
             start,
             end,
-            particulars: Particulars { geometry, counted, thread, stream: None },
+            details: OperationDetails { geometry, counted, thread, stream: None },
         };
         let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
 
@@ -225,7 +225,7 @@ impl Batch<'_> {
         let (source, Stray { likeness, operation, .. }) = (self.source, stray);
         // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
         let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(likeness));
-        let thread = suits.then_some(operation.particulars.thread);
+        let thread = suits.then_some(operation.details.thread);
         let adopter = source.with_strays(|strays| strays.adopter(likeness, operation.start, thread));
         match (tag, adopter) {
             (Tag::Graph(call), None) => return self.send(call, operation),
@@ -254,8 +254,7 @@ impl Batch<'_> {
             Tag::Graph(call) => self.send(call, operation),
             Tag::Transfer(call) => self.source.delivery.transfers.piece(self.outlet, call, Some(&operation)),
             Tag::Launch(call, wanted) => {
-                let (since, thread) =
-                    (start_of(call).unwrap_or(operation.start), operation.particulars.thread);
+                let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
                 // Its own kernel is on the queue of the one that it was given.
                 let own = self.source.with_strays(|strays| {
                     strays.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
@@ -268,9 +267,9 @@ impl Batch<'_> {
     /// If there is no room, it is counted as lost when its call stops waiting for it.
     #[inline]
     fn send(&mut self, call: CorrelationId, operation: Operation) {
-        let Particulars { counted, geometry, .. } = operation.particulars;
-        let particulars = Particulars { counted, geometry, ..Particulars::default() };
-        self.outlet.send(Record::Operation(Operation { call: Some(call), particulars, ..operation }));
+        let OperationDetails { counted, geometry, .. } = operation.details;
+        let details = OperationDetails { counted, geometry, ..OperationDetails::default() };
+        self.outlet.send(Record::Operation(Operation { call: Some(call), details, ..operation }));
     }
 
     fn unclaimed(&mut self, operation: Operation) {

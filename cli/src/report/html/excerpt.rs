@@ -9,7 +9,7 @@ use crate::otlp::{self, Line};
 use crate::report::tally::ProcessId;
 
 /// Above this, a JavaScript number would round an integer.
-const LARGEST_EXACT: u64 = 1 << 53;
+const MAX_EXACT: u64 = 1 << 53;
 const ERROR_STATUS: u8 = 2;
 
 pub struct Excerpt {
@@ -33,7 +33,7 @@ pub struct Span {
     pub id: u64,
     pub parent: u64,
     pub links: Box<[u64]>,
-    pub lane: Lane,
+    pub lane: ThreadSlot,
     pub name: u32,
     pub span_type: u32,
     pub failed: bool,
@@ -47,7 +47,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lane {
+pub struct ThreadSlot {
     pub process: u32,
     /// Its `hw.id`, which is empty on the host.
     pub gpu: u32,
@@ -149,7 +149,7 @@ impl Excerpt {
 
         let mut attributes = Vec::new();
         for (key, value) in span.attributes.iter().filter(|(key, _)| *key != attr::SPAN_TYPE) {
-            let number = value.number().filter(|_| value.int_value.is_none_or(|it| it.0 <= LARGEST_EXACT));
+            let number = value.number().filter(|_| value.int_value.is_none_or(|it| it.0 <= MAX_EXACT));
             let value = number.map_or_else(|| Value::Text(strings.number(&value.text())), Value::Number);
             attributes.push((strings.number(key), value));
         }
@@ -166,7 +166,7 @@ impl Excerpt {
             id: id(&span.span_id),
             parent: id(&span.parent_span_id),
             links: span.links.iter().map(|link| id(&link.span_id)).collect(),
-            lane: Lane { process, gpu, role },
+            lane: ThreadSlot { process, gpu, role },
             name: strings.number(&span.name),
             span_type,
             failed: span.status.code == ERROR_STATUS,

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::excerpt::{Excerpt, Lane, Role, Span, Value};
+use super::excerpt::{Excerpt, Role, Span, ThreadSlot, Value};
 use super::utilisation;
 use crate::report::findings::{self, Finding, Kind};
 use crate::report::summary::Summary;
@@ -35,7 +35,7 @@ pub fn write(summary: &Summary, mut excerpt: Excerpt, out: &mut impl Write) -> i
     let all = excerpt.strings.list();
     let mut strings = Used { numbers: vec![None; all.len()], all, list: Vec::new() };
 
-    let mut lanes: BTreeMap<Lane, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
+    let mut lanes: BTreeMap<ThreadSlot, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
     lanes.values_mut().zip(0..).for_each(|(number, next)| *number = next);
     let places: HashMap<u64, i32> =
         spans.iter().map(|span| span.id).zip(0..).filter(|(id, _)| *id != 0).collect();
@@ -72,7 +72,7 @@ pub fn write(summary: &Summary, mut excerpt: Excerpt, out: &mut impl Write) -> i
     let processes: HashMap<u32, usize> = (summary.processes.iter().zip(0..))
         .filter_map(|(process, index)| Some((*excerpt.processes.get(&process.id)?, index)))
         .collect();
-    let lane = |Lane { process, gpu, role }: &Lane| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
+    let lane = |ThreadSlot { process, gpu, role }: &ThreadSlot| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);

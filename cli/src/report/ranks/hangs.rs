@@ -100,7 +100,7 @@ fn hang(index: usize, process: &Process, wait: &Wait, teams: &BTreeMap<&str, Tea
 struct Waiting<'a> {
     seconds: f64,
     /// How long a rank must be seen to stay away before it counts as absent.
-    patience: u64,
+    timeout: u64,
     /// When the first wait began on each host, whose processes share a clock.
     starts: BTreeMap<&'a str, u64>,
 }
@@ -222,12 +222,12 @@ fn stall(
 
 impl<'a> Waiting<'a> {
     fn new() -> Self {
-        Self { seconds: 0.0, patience: u64::MAX, starts: BTreeMap::new() }
+        Self { seconds: 0.0, timeout: u64::MAX, starts: BTreeMap::new() }
     }
 
     fn add(&mut self, seat: &Seat<'a>, start: u64, seconds: f64, timeout: u64) {
         self.seconds = self.seconds.max(seconds);
-        self.patience = self.patience.min(timeout / 2);
+        self.timeout = self.timeout.min(timeout / 2);
         let first = self.starts.entry(seat.host).or_insert(start);
         *first = start.min(*first);
     }
@@ -238,7 +238,7 @@ impl<'a> Waiting<'a> {
         let moved = operations().map(|progress| progress.enqueued.since).max().unwrap_or(0);
         let since = self.starts.get(seat.host).map_or(moved, |&start| start.min(moved));
         operations().any(|progress| progress.reported.is_some())
-            && seat.process.metrics.last_export >= since.saturating_add(self.patience)
+            && seat.process.metrics.last_export >= since.saturating_add(self.timeout)
     }
 }
 

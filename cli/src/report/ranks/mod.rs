@@ -108,7 +108,7 @@ fn jobs(processes: &[(&ProcessId, &Process)]) -> Vec<Job> {
     for (id, process) in processes {
         let numbers = id.rank.zip(process.world_size);
         if let Some((rank, size)) =
-            numbers.filter(|&(rank, size)| rank < size && size <= participation::MOST_RANKS)
+            numbers.filter(|&(rank, size)| rank < size && size <= participation::MAX_RANKS)
         {
             *jobs.entry((&process.job, size as u32)).or_default().entry(rank as u32).or_default() |=
                 process.is_cut_off();

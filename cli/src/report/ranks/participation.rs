@@ -8,7 +8,7 @@ use crate::otlp::{Attributes, Metric, Span};
 use crate::report::tally::slot;
 
 /// Ranks and sizes past this are taken for damage, and ignored.
-pub const MOST_RANKS: u64 = 1 << 20;
+pub const MAX_RANKS: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Participation {
@@ -160,5 +160,5 @@ impl Wait {
 }
 
 fn bounded(attributes: &Attributes, key: &str) -> Option<u32> {
-    attributes.integer(key).filter(|&number| number <= MOST_RANKS).map(|number| number as u32)
+    attributes.integer(key).filter(|&number| number <= MAX_RANKS).map(|number| number as u32)
 }

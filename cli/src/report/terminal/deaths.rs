@@ -6,18 +6,18 @@ use crate::report::last_launches::Death;
 use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table};
 
-const MOST_PROCESSES: usize = 4;
-const MOST_THREADS: usize = 4;
-const MOST_LAUNCHES: usize = 8;
+const MAX_PROCESSES: usize = 4;
+const MAX_THREADS: usize = 4;
+const MAX_LAUNCHES: usize = 8;
 
 pub fn show(deaths: &[Death], page: &mut Page) {
-    for death in deaths.iter().filter(|death| death.was_busy()).take(MOST_PROCESSES) {
+    for death in deaths.iter().filter(|death| death.was_busy()).take(MAX_PROCESSES) {
         let mut table =
             Table::new([("thread", Right), ("device", Right), ("stream", Right), ("work", Left), ("", Left)]);
         let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
-        for thread in busy.iter().take(MOST_THREADS) {
+        for thread in busy.iter().take(MAX_THREADS) {
             let id = thread.thread.to_string();
-            if thread.launches.iter().rev().skip(MOST_LAUNCHES).any(|launch| !launch.finished) {
+            if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
                 table.row([
                     id.clone(),
                     String::new(),
@@ -26,7 +26,7 @@ pub fn show(deaths: &[Death], page: &mut Page) {
                     "not waited for".into(),
                 ]);
             }
-            for launch in thread.launches.iter().rev().take(MOST_LAUNCHES).rev() {
+            for launch in thread.launches.iter().rev().take(MAX_LAUNCHES).rev() {
                 let state = if launch.finished { "finished" } else { "not waited for" };
                 table.row([
                     id.clone(),
@@ -41,6 +41,6 @@ pub fn show(deaths: &[Death], page: &mut Page) {
             }
         }
         page.section(&format!("Last launches of {}", findings::named(&death.service, &death.id)), &table);
-        mention_rest(page, busy.len(), MOST_THREADS);
+        mention_rest(page, busy.len(), MAX_THREADS);
     }
 }

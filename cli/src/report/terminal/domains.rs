@@ -7,8 +7,8 @@ use crate::report::work::{Work, ratio};
 use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
 
-const MOST_KERNELS: usize = 15;
-const MOST_OTHERS: usize = 8;
+const MAX_KERNELS: usize = 15;
+const MAX_OTHERS: usize = 8;
 
 pub fn show(domains: &[DomainStatistics], page: &mut Page) {
     if domains.len() > 1 {
@@ -30,7 +30,7 @@ pub fn show(domains: &[DomainStatistics], page: &mut Page) {
 fn entries(domain: &DomainStatistics) -> Table {
     let DomainStatistics { domain, statistics: whole, entries, .. } = domain;
     let mut table = empty_table(domain.titles().1);
-    let most = if *domain == Domain::Kernel { MOST_KERNELS } else { MOST_OTHERS };
+    let most = if *domain == Domain::Kernel { MAX_KERNELS } else { MAX_OTHERS };
     // One more entry takes no more room than the line that would stand for it.
     let (top, rest) = entries.split_at(if entries.len() > most + 1 { most } else { entries.len() });
     for entry in top {

@@ -10,9 +10,9 @@ use super::work::ratio;
 use crate::text::Align::{Left, Right};
 use crate::text::{self, Page, Table, units};
 
-const MOST_PROCESSES: usize = 16;
-const MOST_GPUS: usize = 16;
-const MOST_FAILURES: usize = 10;
+const MAX_PROCESSES: usize = 16;
+const MAX_GPUS: usize = 16;
+const MAX_FAILURES: usize = 10;
 /// Stands for what metrics merged into their overflow series.
 const OVERFLOW: &str = "(past the series limit)";
 
@@ -46,7 +46,7 @@ fn processes(summary: &Summary, page: &mut Page) {
         ("traced", Right),
         ("spans", Right),
     ]);
-    for process in summary.processes.iter().take(MOST_PROCESSES) {
+    for process in summary.processes.iter().take(MAX_PROCESSES) {
         table.row([
             process.service.clone(),
             optional(process.id.rank),
@@ -57,7 +57,7 @@ fn processes(summary: &Summary, page: &mut Page) {
         ]);
     }
     page.section("Processes", &table);
-    mention_rest(page, summary.processes.len(), MOST_PROCESSES);
+    mention_rest(page, summary.processes.len(), MAX_PROCESSES);
 }
 
 fn gpus(summary: &Summary, page: &mut Page) {
@@ -72,7 +72,7 @@ fn gpus(summary: &Summary, page: &mut Page) {
         ("share", Right),
         ("", Left),
     ]);
-    for gpu in summary.gpus.iter().take(MOST_GPUS) {
+    for gpu in summary.gpus.iter().take(MAX_GPUS) {
         let share = ratio(gpu.busy_seconds, gpu.traced_seconds);
         table.row([
             if several_hosts { gpu.host.clone() } else { String::new() },
@@ -86,16 +86,16 @@ fn gpus(summary: &Summary, page: &mut Page) {
         ]);
     }
     page.section("GPUs", &table);
-    mention_rest(page, summary.gpus.len(), MOST_GPUS);
+    mention_rest(page, summary.gpus.len(), MAX_GPUS);
 }
 
 fn failures(summary: &Summary, page: &mut Page) {
     let mut table = Table::new([("function", Left), ("error", Left), ("calls", Right)]);
-    for failure in summary.failed_calls.iter().take(MOST_FAILURES) {
+    for failure in summary.failed_calls.iter().take(MAX_FAILURES) {
         table.row([named(&failure.function), failure.error.clone(), units::count(failure.calls as f64)]);
     }
     page.section("Failed calls", &table);
-    mention_rest(page, summary.failed_calls.len(), MOST_FAILURES);
+    mention_rest(page, summary.failed_calls.len(), MAX_FAILURES);
 }
 
 fn mention_rest(page: &mut Page, all: usize, shown: usize) {

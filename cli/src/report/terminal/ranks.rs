@@ -8,17 +8,17 @@ use crate::report::work::ratio;
 use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
 
-const MOST_COMMUNICATORS: usize = 6;
-const MOST_RANKS: usize = 5;
-const MOST_HANGS: usize = 8;
+const MAX_COMMUNICATORS: usize = 6;
+const MAX_RANKS: usize = 5;
+const MAX_HANGS: usize = 8;
 const LAST_KERNELS: usize = 3;
 
 pub fn show(summary: &Summary, page: &mut Page) {
     let communicators = &summary.ranks.communicators;
-    communicators.iter().take(MOST_COMMUNICATORS).for_each(|it| communicator(summary, it, page));
-    if communicators.len() > MOST_COMMUNICATORS {
+    communicators.iter().take(MAX_COMMUNICATORS).for_each(|it| communicator(summary, it, page));
+    if communicators.len() > MAX_COMMUNICATORS {
         page.gap();
-        let rest = units::count((communicators.len() - MOST_COMMUNICATORS) as f64);
+        let rest = units::count((communicators.len() - MAX_COMMUNICATORS) as f64);
         page.note(&format!("--json and the page have the other communicators: {rest}."));
     }
     hangs(summary, page);
@@ -56,7 +56,7 @@ fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page)
         ("to all", Right),
         ("", Left),
     ]);
-    for rank in late.iter().take(MOST_RANKS) {
+    for rank in late.iter().take(MAX_RANKS) {
         table.row([
             rank.rank.to_string(),
             findings::process(&summary.processes[rank.process]),
@@ -68,7 +68,7 @@ fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page)
         ]);
     }
     page.table(&table);
-    mention_rest(page, late.len(), MOST_RANKS);
+    mention_rest(page, late.len(), MAX_RANKS);
     if let Some(acquittal) = findings::acquittal(communicator) {
         page.line(acquittal);
     }
@@ -86,7 +86,7 @@ fn hangs(summary: &Summary, page: &mut Page) {
         ("ended", Left),
         ("last kernels", Left),
     ]);
-    for hang in hangs.iter().take(MOST_HANGS) {
+    for hang in hangs.iter().take(MAX_HANGS) {
         table.row([
             findings::process(&summary.processes[hang.process]),
             optional(hang.rank),
@@ -99,5 +99,5 @@ fn hangs(summary: &Summary, page: &mut Page) {
         ]);
     }
     page.section("Hangs", &table);
-    mention_rest(page, hangs.len(), MOST_HANGS);
+    mention_rest(page, hangs.len(), MAX_HANGS);
 }

@@ -182,7 +182,7 @@ fn a_search_or_a_top_kernel_marks_its_spans_and_steps_through_them() {
 #[test]
 fn text_stands_out_from_its_ground_in_light_and_dark() {
     // WCAG's contrast of each colour of text with each ground that it is put on.
-    const LEAST_CONTRAST: &str = "(() => {
+    const MIN_CONTRAST: &str = "(() => {
         const light = (name) => [1, 3, 5].map((at) => parseInt(timeline.pen.theme.colour(name).slice(at, at + 2), 16) / 255)
             .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
             .reduce((sum, c, index) => sum + c * [0.2126, 0.7152, 0.0722][index], 0.05);
@@ -195,7 +195,7 @@ fn text_stands_out_from_its_ground_in_light_and_dark() {
             browser.prefer(scheme);
             browser.evaluate("0");
             assert_eq!(colour_at(browser, "queue 0", 70.0) == WHITE, is_light);
-            let contrast = browser.evaluate(LEAST_CONTRAST).as_f64().unwrap();
+            let contrast = browser.evaluate(MIN_CONTRAST).as_f64().unwrap();
             assert!(contrast >= 4.5, "{contrast} in {scheme}");
         }
         browser.click_on("#theme", "");

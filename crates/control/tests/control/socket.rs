@@ -8,7 +8,7 @@ use std::{fs, process, thread};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
 use rocm_otel_config::Detail;
 use rocm_otel_control::{ClientError, Destination, Listener, Request, State, Status, send};
-use rocm_otel_model::{Account, Outcome, SpanType};
+use rocm_otel_model::{Outcome, RecordCounts, SpanType};
 
 /// A process has one listener, so the tests take turns with it.
 fn with_listener(test: impl FnOnce(&mut Listener)) {
@@ -60,7 +60,7 @@ fn connect() -> OwnedFd {
 
 #[test]
 fn the_status_or_the_refusal_arrives_whole() {
-    let mut account = Account::default();
+    let mut account = RecordCounts::default();
     account[(SpanType::Kernel, Outcome::Lost)] = u64::MAX;
     let status = Status {
         pid: process::id(),

@@ -11,7 +11,7 @@ use super::state::State;
 use crate::transport::{Failure, Receipt, Signal, Transport, Verdict};
 
 /// The cap on a pause that a receiver asks for.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 impl<S: SpanData> Destination<S> {
     /// Returns the failure once it is final, or once the request is no longer wanted.
@@ -119,7 +119,7 @@ impl<S: SpanData> Destination<S> {
         link.is_retrying = failure.verdict.is_retryable();
         link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
         if let Verdict::Retry(Some(pause)) = failure.verdict {
-            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
+            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(MAX_PAUSE)));
         }
         let failures = link.failures;
         if is_loss {

@@ -14,10 +14,10 @@ use crate::starts::Starts;
 use crate::transport::{Transport, Verdict};
 
 /// How long a snapshot waits for earlier spans that are slow, though not being retried.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a receiver that has never taken metrics is left alone after its second refusal, and at most.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const MAX_PAUSE: Duration = Duration::from_secs(600);
 
 pub(super) const NAME: &str = "rocm-otel-stats";
 
@@ -67,7 +67,7 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
         destination.posted.wait_while(destination.lock(), |state| state.posted.is_none() && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
     let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.spans.end, posted.since))?;
-    state = destination.wait_until(state, since + PATIENCE, |state| {
+    state = destination.wait_until(state, since + TIMEOUT, |state| {
         let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.spans.end);
         state.queue.has_settled(after_spans) || state.traces.is_retrying || state.closing.is_some()
     });
@@ -156,7 +156,7 @@ impl<S: SpanData> Sender<'_, S> {
         let state = self.destination.lock();
         let repeats = state.metrics.unsupported.checked_sub(2).filter(|_| state.lacks_metrics());
         self.unsupported_until =
-            repeats.map(|repeats| Instant::now() + (FIRST_PAUSE * (1 << repeats.min(16))).min(LONGEST_PAUSE));
+            repeats.map(|repeats| Instant::now() + (FIRST_PAUSE * (1 << repeats.min(16))).min(MAX_PAUSE));
         self.unsupported_until.is_some()
     }
 

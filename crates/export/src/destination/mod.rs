@@ -13,7 +13,7 @@ mod state;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rocm_otel_model::{Account, Outcome, Snapshot, SpanBatch, SpanData};
+use rocm_otel_model::{Outcome, RecordCounts, Snapshot, SpanBatch, SpanData};
 use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 
 pub(crate) use self::plan::Plan;
@@ -80,10 +80,9 @@ impl<S: SpanData> Destination<S> {
         self.traces.as_ref().map(|_| self.room_in(&self.lock()))
     }
 
-    pub fn wait_for_room(&self, patience: Duration) -> Option<usize> {
+    pub fn wait_for_room(&self, timeout: Duration) -> Option<usize> {
         self.traces.as_ref()?;
-        let waited =
-            self.progress.wait_timeout_while(self.lock(), patience, |state| self.room_in(state) == 0);
+        let waited = self.progress.wait_timeout_while(self.lock(), timeout, |state| self.room_in(state) == 0);
         Some(self.room_in(&waited.unwrap_or_else(PoisonError::into_inner).0))
     }
 
@@ -112,7 +111,7 @@ impl<S: SpanData> Destination<S> {
     }
 
     /// Notes the account of a snapshot that is not for this destination.
-    pub fn note(&self, account: Account) {
+    pub fn note(&self, account: RecordCounts) {
         self.lock().upstream = account;
     }
 

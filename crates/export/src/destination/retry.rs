@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 use crate::transport::{Failure, Verdict};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A shutdown is short, so it backs off less and tries only a few times.
 const CLOSING_BACKOFF: Duration = Duration::from_millis(50);
 const CLOSING_ATTEMPTS: u32 = 4;
 /// How often in a row a request may break a connection that has just carried an empty one.
 const STRIKES: u32 = 3;
 /// How long a request may fail at a receiver that can be reached and asks for no pause.
-const LONGEST_FAILURE: Duration = Duration::from_secs(300);
+const MAX_FAILURE: Duration = Duration::from_secs(300);
 
 /// Between half and all of a time that doubles with each failure.
 fn backoff(first: Duration, failures: u32) -> Duration {
     // Forked workers inherit the hasher's keys, so their ids set them apart.
     let random = RandomState::new().hash_one(std::process::id()) as u16;
-    let ceiling = (first * (1 << failures.saturating_sub(1).min(16))).min(LONGEST_BACKOFF);
+    let ceiling = (first * (1 << failures.saturating_sub(1).min(16))).min(MAX_BACKOFF);
     ceiling.mul_f64(0.5 + f64::from(random) / f64::from(u16::MAX) / 2.0)
 }
 
@@ -56,7 +56,7 @@ impl Attempts {
             (failure.verdict == Verdict::Retry(None)).then(|| self.failing_since.unwrap_or(now));
         let why = if self.strikes >= STRIKES {
             "the receiver takes an empty request and hangs up on this one, perhaps for its size"
-        } else if self.failing_since.is_some_and(|since| now - since >= LONGEST_FAILURE) {
+        } else if self.failing_since.is_some_and(|since| now - since >= MAX_FAILURE) {
             "one request has failed for five minutes"
         } else {
             return failure;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{
-    Account, Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, SpanType,
+    Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, RecordCounts, SpanType,
 };
 
 use super::Destination;
@@ -97,7 +97,11 @@ fn named(name: &'static str, unit: &'static str, description: &'static str, data
     Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
 }
 
-pub(super) fn collect<S>(destination: &Destination<S>, state: &State<S>, upstream: &Account) -> Vec<Metric> {
+pub(super) fn collect<S>(
+    destination: &Destination<S>,
+    state: &State<S>,
+    upstream: &RecordCounts,
+) -> Vec<Metric> {
     let mut account = *upstream;
     account += &state.account;
     let mut metrics = vec![records(&account)];
@@ -128,7 +132,7 @@ pub(super) fn collect<S>(destination: &Destination<S>, state: &State<S>, upstrea
 }
 
 /// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
-fn records(account: &Account) -> Metric {
+fn records(account: &RecordCounts) -> Metric {
     let is_seen =
         |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| account[(span_type, outcome)] > 0);
     let points = SpanType::ALL.into_iter().filter(is_seen).flat_map(|span_type| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rocm_otel_model::{Account, Outcome, Snapshot};
+use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
 use super::queue::Queue;
 use super::self_metrics::{Tally, Traffic};
@@ -52,9 +52,9 @@ pub(super) struct Link {
 pub(super) struct State<S> {
     pub queue: Queue<S>,
     /// What became of the spans given to this destination.
-    pub account: Account,
+    pub account: RecordCounts,
     /// The latest snapshot's account.
-    pub upstream: Account,
+    pub upstream: RecordCounts,
     /// Spans that never reached a thread, by the reason.
     pub dropped: Tally,
     pub pushed_at_last_snapshot: u64,
@@ -89,8 +89,8 @@ impl<S> State<S> {
     pub fn new(spare: Vec<Box<dyn Transport>>) -> Self {
         Self {
             queue: Queue::new(),
-            account: Account::default(),
-            upstream: Account::default(),
+            account: RecordCounts::default(),
+            upstream: RecordCounts::default(),
             dropped: Tally::default(),
             pushed_at_last_snapshot: 0,
             has_overflowed_since_snapshot: false,

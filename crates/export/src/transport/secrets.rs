@@ -12,7 +12,7 @@ const READ_CHARACTERS: usize = 2_000;
 /// Any run of this many characters of a secret is hidden.
 const FRAGMENT: usize = 6;
 /// A shorter secret is hidden only where it is a word of its own, or little text would be left.
-const SHORTEST_WITHIN_WORDS: usize = 4;
+const MIN_WITHIN_WORDS: usize = 4;
 
 /// All that a request carries and a message must not.
 pub(super) struct Secrets(Vec<Vec<char>>);
@@ -40,7 +40,7 @@ impl Secrets {
         for secret in &self.0 {
             let length = secret.len().min(FRAGMENT);
             for (at, run) in words.windows(length).enumerate() {
-                let is_chance = length < SHORTEST_WITHIN_WORDS
+                let is_chance = length < MIN_WITHIN_WORDS
                     && (is_in_word(at.checked_sub(1)) || is_in_word(Some(at + length)));
                 if !is_chance && secret.windows(length).any(|fragment| fragment == run) {
                     is_hidden[at..at + length].fill(true);

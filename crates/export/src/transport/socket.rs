@@ -14,7 +14,7 @@ use socket2::{Domain, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// How long a wait goes without checking that the descriptor is still the socket.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+const MAX_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Socket {
     inner: Descriptor<socket2::Socket>,
@@ -46,7 +46,7 @@ impl Socket {
         let Ok(socket) = self.inner.own() else { return self.wanted.store(0, Relaxed) };
         let fd = if events == 0 { -1 } else { socket.as_raw_fd() };
         let mut entry = libc::pollfd { fd, events, revents: 0 };
-        let milliseconds = i32::try_from(limit.min(LONGEST_WAIT).as_millis() + 1).unwrap_or(i32::MAX);
+        let milliseconds = i32::try_from(limit.min(MAX_WAIT).as_millis() + 1).unwrap_or(i32::MAX);
         // SAFETY: the pointer is to one valid entry, and `poll` takes any number.
         unsafe { libc::poll(&mut entry, 1, milliseconds) };
         let broken = entry.revents & !events != 0;

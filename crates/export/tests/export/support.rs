@@ -82,7 +82,7 @@ pub fn snapshot(time_unix_ns: u64, metrics: Vec<Metric>) -> Snapshot {
         time_unix_ns,
         metrics,
         for_endpoint: ForEndpoint::Same,
-        account: Account::default(),
+        account: RecordCounts::default(),
     }
 }
 

@@ -19,7 +19,7 @@ use crate::error::{Fault, Result};
 use crate::{input, limits};
 
 /// How many lines of titles may come before the header.
-const MOST_TITLES: u64 = 100;
+const MAX_TITLES: u64 = 100;
 /// No header is longer, even with every counter in it.
 const HEADER_BYTES: usize = 1 << 20;
 
@@ -61,7 +61,7 @@ pub(crate) fn read(text: impl Read) -> Result<Table> {
 
 fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
     let mut line = Vec::new();
-    while lines.number <= MOST_TITLES {
+    while lines.number <= MAX_TITLES {
         let place = format!("line {}", lines.number + 1);
         line.clear();
         match lines.append(&mut line) {

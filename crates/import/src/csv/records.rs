@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 
 use rocm_otel_host::Properties;
-use rocm_otel_pipeline::{ScratchEvent, Symbol};
+use rocm_otel_model::{ScratchEvent, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::header::{Column, Header, Layout};
-use super::numbers::{self, Rounding};
+use super::numbers;
+use super::numbers::Rounding;
 use super::rows::Cell;
 use crate::capture::{Agent, AgentRef, Allocation, Head, Operation, Process, Scratch};
 use crate::error::{Fault, Result, quoted};
-use crate::terms::{self, Category};
+use crate::terms;
+use crate::terms::Category;
 
 const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
 

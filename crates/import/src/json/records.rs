@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use rocm_otel_pipeline::Symbol;
+use rocm_otel_model::Symbol;
 
 use super::{Scanner, handle};
 use crate::arguments::Told;

@@ -1,13 +1,14 @@
 //! Gives JSON's records the names that their numbers stand for. The numbers differ between releases.
 
-use rocm_otel_pipeline::{ScratchEvent, Symbol, Work};
+use rocm_otel_model::{ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use super::records::{Fields, Name, Records};
 use super::tables::Tables;
 use crate::capture::{Allocation, Head, Operation, Process, Scratch};
 use crate::error::{Fault, Result};
-use crate::terms::{self, Category};
+use crate::terms;
+use crate::terms::Category;
 
 pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
     let mut kernels = FxHashMap::default();

@@ -3,8 +3,8 @@
 use std::iter::successors;
 
 use hip_sys::{Class, Function};
-use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, Counted, Domain, Export, Geometry, GraphId, Memory, Pattern, Record, Stream,
+use rocm_otel_model::{
+    Arguments, Awaited, Call, CounterKey, Domain, Export, Geometry, GraphId, Memory, Pattern, Record, Stream,
     Symbol, Work,
 };
 use rustc_hash::FxHashMap;
@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 use super::plan::id;
 use super::{Player, Sink};
 use crate::arguments::Told;
-use crate::capture::{self, Operation};
-use crate::terms;
+use crate::capture::Operation;
+use crate::{capture, terms};
 
 /// Work is given before its call, so that the call's trace has room for it. No trace has room for more.
-const MOST_AHEAD: usize = 5_000;
+const MAX_AHEAD: usize = 5_000;
 
 /// What is learned of functions and of HIP's objects on the way.
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl<'a, S: Sink> Player<'a, S> {
             }
         }
 
-        let (mut room, mut later, mut outermost) = (MOST_AHEAD, Vec::new(), None);
+        let (mut room, mut later, mut outermost) = (MAX_AHEAD, Vec::new(), None);
         for (&place, deeds) in members.iter().zip(deeds) {
             let (head, call) = (&process.calls[place].head, self.call(place, deeds));
             let device = deeds.first.and_then(|operation| self.machine.of(operation));
@@ -132,7 +132,7 @@ impl<'a, S: Sink> Player<'a, S> {
                 let is_alone = self.plan.work.of(&self.process.operations[place].head).len() == 1;
                 bytes
                     .or(asked.filter(|_| is_alone))
-                    .map(|bytes| (Counted::CopiedBytes(direction, operation.device), bytes))
+                    .map(|bytes| (CounterKey::CopiedBytes(direction, operation.device), bytes))
             }
             (work, _) => super::counted(work, operation.device),
         };
@@ -155,9 +155,9 @@ impl<'a, S: Sink> Player<'a, S> {
             _ => Class::Other,
         };
         let error = told.error(function.as_str());
-        self.pipeline.accept(Record::Count(Counted::Calls(*function), 1));
+        self.pipeline.accept(Record::Count(CounterKey::Calls(*function), 1));
         if let Some(status) = error {
-            self.pipeline.accept(Record::Count(Counted::Errors(*function, status), 1));
+            self.pipeline.accept(Record::Count(CounterKey::Errors(*function, status), 1));
         }
         let arguments = match (domain, deeds.allocation) {
             (Domain::Hip, _) => self.arguments(function.as_str(), class, told, deeds, queued),

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rocm_otel_config::{GpuService, Printable, Settings};
 use rocm_otel_host::{Gpu, Topology, bare_resource, finish_resource, gpu_resource};
-use rocm_otel_model::Resource;
 use rocm_otel_model::names::attr;
-use rocm_otel_pipeline::{Device, Direction, Identify, Work};
+use rocm_otel_model::{Device, Direction, Resource, Work};
+use rocm_otel_pipeline::Identify;
 use rustc_hash::FxHashMap;
 
 use crate::capture::{Agent, AgentRef, Operation, Process};

@@ -1,6 +1,6 @@
 //! Plays allocations and scratch events.
 
-use rocm_otel_pipeline::{Allocation, Export, Memory, Record, Scratch, ScratchEvent};
+use rocm_otel_model::{Allocation, Export, Memory, Record, Scratch, ScratchEvent};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Event, id};
@@ -8,7 +8,7 @@ use super::{Player, Sink};
 use crate::capture;
 
 /// Corrupt sizes must not overflow their sum.
-const LARGEST_ALLOCATION: u64 = 1 << 44;
+const MAX_ALLOCATION_SIZE: u64 = 1 << 44;
 const SCRATCH_USE_ONCE: u64 = 1;
 const SCRATCH_ALTERNATE: u64 = 2;
 
@@ -63,7 +63,7 @@ impl<S: Sink> Player<'_, S> {
             Some(bytes) => {
                 let memory = if self.machine.is_host(recorded.agent) { Memory::Host } else { Memory::Device };
                 let device = self.machine.find(recorded.agent).unwrap_or(self.machine.fallback);
-                let bytes = bytes.min(LARGEST_ALLOCATION);
+                let bytes = bytes.min(MAX_ALLOCATION_SIZE);
                 Record::Allocated(Allocation { address, bytes, memory, device, time })
             }
             None => Record::Freed(address, time),

@@ -9,23 +9,24 @@ mod samples;
 use std::num::NonZeroU64;
 
 use rocm_otel_config::{Settings, Temporality};
-use rocm_otel_model::{Resource, Snapshot, SpanBatch};
-use rocm_otel_pipeline::{
-    Annotation, AnnotationKind, Config, CorrelationId, Counted, CounterRecord, Device, Export, Operation,
-    Particulars, Pipeline, Reading, Record, SECOND, Span, Work,
+use rocm_otel_model::{
+    Annotation, AnnotationKind, CorrelationId, CounterKey, CounterRecord, Device, Export, Operation,
+    OperationDetails, Record, Resource, SECOND, Snapshot, SpanBatch, Work,
 };
+use rocm_otel_pipeline::{Config, Pipeline, Reading, Span};
 use rustc_hash::FxHashMap;
 
 use self::calls::Learned;
 use self::machine::Machine;
 use self::plan::{Event, Plan, id};
-use crate::capture::{self, Marker, Process};
+use crate::capture;
+use crate::capture::{Marker, Process};
 
 /// How much of the capture's time passes between two turns of the pipeline, as in the bridge.
 const TURN: u64 = SECOND / 10;
 const BATCH_SPANS: usize = 2_048;
 /// The interval of metrics is stretched so that a long capture has no more snapshots than this.
-const MOST_SNAPSHOTS: u64 = 1_000;
+const MAX_SNAPSHOTS: u64 = 1_000;
 /// Back ends that keep milliseconds take one value for each.
 const LAST_SNAPSHOT_DELAY: u64 = SECOND / 1_000;
 /// Takes what a process yields. It may take as long as it likes.
@@ -111,7 +112,7 @@ pub fn play<S: Sink>(
     // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
     let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
     let interval =
-        (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MOST_SNAPSHOTS).max(1);
+        (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MAX_SNAPSHOTS).max(1);
     let peak = player.survey_allocations();
     let (mut next_turn, mut next_snapshot) = (0, start.steady + interval);
     for &(time, event) in &plan.timeline {
@@ -138,11 +139,11 @@ pub fn play<S: Sink>(
 }
 
 /// What a source counts of some work.
-fn counted(work: Work, device: Device) -> Option<(Counted, u64)> {
+fn counted(work: Work, device: Device) -> Option<(CounterKey, u64)> {
     match work {
-        Work::Kernel(kernel) => Some((Counted::Launches(kernel, device), 1)),
+        Work::Kernel(kernel) => Some((CounterKey::Launches(kernel, device), 1)),
         Work::Copy { bytes, direction } => {
-            bytes.map(|bytes| (Counted::CopiedBytes(direction, device), bytes))
+            bytes.map(|bytes| (CounterKey::CopiedBytes(direction, device), bytes))
         }
         Work::Fill { .. } => None,
     }
@@ -241,7 +242,7 @@ impl<S: Sink> Player<'_, S> {
         if self.process.operations[place].is_timed() {
             return self.pipeline.accept(Record::Operation(operation));
         }
-        let skipped = (Counted::Skipped(operation.work.span_type()), 1);
+        let skipped = (CounterKey::Skipped(operation.work.span_type()), 1);
         for (counted, amount) in counted(operation.work, operation.device).into_iter().chain([skipped]) {
             self.pipeline.accept(Record::Count(counted, amount));
         }
@@ -271,8 +272,8 @@ impl<S: Sink> Player<'_, S> {
             self.pipeline.accept(Record::Counter(record));
         }
         self.played += 1;
-        let (queue, particulars) =
-            (queue.unwrap_or(Operation::NO_QUEUE), Particulars { geometry, stream, thread, counted });
-        Operation { call, work, device, queue, start: head.start, end: head.end, particulars }
+        let (queue, details) =
+            (queue.unwrap_or(Operation::NO_QUEUE), OperationDetails { geometry, stream, thread, counted });
+        Operation { call, work, device, queue, start: head.start, end: head.end, details }
     }
 }

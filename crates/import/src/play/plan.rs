@@ -3,15 +3,15 @@
 
 use std::num::NonZeroU64;
 
-use rocm_otel_pipeline::CorrelationId;
+use rocm_otel_model::CorrelationId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::capture::{Head, Process};
 
 /// The pipeline takes ids below twice this, which leaves room for new ones.
-const MOST_ID: u64 = 1 << 60;
+const MAX_ID: u64 = 1 << 60;
 /// The calls of one tree go into one trace. Past this many, the rest of an outer call's stand by themselves.
-const MOST_IN_TREE: usize = 4_000;
+const MAX_IN_TREE: usize = 4_000;
 
 /// What happens at some time, by its place in the process's lists. Of two at one time, the first here is first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,11 +80,11 @@ impl Plan {
     /// Gives a new id to each call and marker of `process` that has none of its own.
     pub(super) fn new(process: &mut Process) -> Self {
         let mut last =
-            process.heads().map(|head| head.correlation).filter(|id| *id < MOST_ID).max().unwrap_or(0);
+            process.heads().map(|head| head.correlation).filter(|id| *id < MAX_ID).max().unwrap_or(0);
         let mut ids = FxHashSet::default();
         let calls = process.calls.iter_mut().map(|call| &mut call.head);
         for head in calls.chain(process.markers.iter_mut().map(|marker| &mut marker.head)) {
-            if !(1..MOST_ID).contains(&head.correlation) || !ids.insert(head.correlation) {
+            if !(1..MAX_ID).contains(&head.correlation) || !ids.insert(head.correlation) {
                 last += 1;
                 head.correlation = last;
             }
@@ -126,7 +126,7 @@ impl Plan {
             let (open, last, size) = threads.entry(call.head.thread).or_default();
             while open
                 .pop_if(|outer| {
-                    *size >= MOST_IN_TREE || !contains(&process.calls[*outer as usize].head, &call.head)
+                    *size >= MAX_IN_TREE || !contains(&process.calls[*outer as usize].head, &call.head)
                 })
                 .is_some()
             {}

@@ -2,8 +2,7 @@
 
 use rocm_otel_host::instruments::{self, Collection};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Number, Snapshot};
-use rocm_otel_pipeline::{CounterRecord, Record};
+use rocm_otel_model::{Attributes, CounterRecord, Number, Record, Snapshot};
 
 use super::{Player, Sink};
 use crate::capture::Sample;

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use rocm_otel_pipeline::Symbol;
+use rocm_otel_model::Symbol;
 use rustc_hash::FxHashMap;
 
 use super::Tables;
@@ -10,8 +10,9 @@ use super::database::Row;
 use crate::arguments::Told;
 use crate::capture::{Agent, AgentRef, Head, Host, Process};
 use crate::error::{Fault, Result};
-use crate::json::{self, Scanner};
-use crate::terms::{self, Category};
+use crate::json::Scanner;
+use crate::terms::Category;
+use crate::{json, terms};
 
 type ById<T> = FxHashMap<u64, T>;
 

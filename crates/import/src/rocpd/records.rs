@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_pipeline::ScratchEvent;
+use rocm_otel_model::ScratchEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Tables;
 use super::database::Row;
-use super::lookups::{self, Lookups, Text};
+use super::lookups::{Lookups, Text};
+use super::{Tables, lookups};
 use crate::capture::{AgentRef, Allocation, Head, Operation, Process, Sample, Scratch};
 use crate::error::Result;
-use crate::terms::{self, Category};
+use crate::terms;
+use crate::terms::Category;
 
 const TIMED: [&str; 5] = ["pid", "?tid", "start", "end", "?event_id"];
 

@@ -5,7 +5,7 @@ use std::fs;
 
 use fastrand::Rng;
 use rocm_otel_import::{Anchor, Schedule};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 use rusqlite::Connection;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! What each kind of record becomes.
 
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 use serde_json::json;
 
 use crate::made_up::{HIP, HSA, MARKER, Run, SECRET};

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use rocm_otel_config::Settings;
 use rocm_otel_import::{Anchor, Capture, Contents, Schedule, Sink, Staging};
 use rocm_otel_model::{
-    Attributes, Data, Number, Resource, Snapshot, SpanBatch, SpanData, SpanId, TraceId, Value,
+    Attributes, Data, Number, Resource, SECOND, Snapshot, SpanBatch, SpanData, SpanId, TraceId, Value,
 };
-use rocm_otel_pipeline::{SECOND, Span};
+use rocm_otel_pipeline::Span;
 use tempfile::TempDir;
 
 /// When every capture starts.

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Point};
+use rocm_otel_model::{Attributes, CollectiveKey, Communicator, Data, Metric, Number, Pattern, Point};
 use rustc_hash::FxHashMap;
 
-use super::{Communicator, Pattern, Position};
 use crate::metrics::named;
 
 /// Far more than the GPUs' memory has room for.
-const MOST_COMMUNICATORS: usize = 4_096;
+const MAX_COMMUNICATORS: usize = 4_096;
 
 /// The last sequence numbers of one pattern.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +57,7 @@ impl Communicators {
     }
 
     fn has_room_for(&self, communicator: Communicator) -> bool {
-        self.standings.len() < MOST_COMMUNICATORS || self.standings.contains_key(&communicator)
+        self.standings.len() < MAX_COMMUNICATORS || self.standings.contains_key(&communicator)
     }
 
     /// Says whether there was room to follow it.
@@ -93,21 +92,21 @@ impl Communicators {
     }
 
     /// The numbers of a call's pattern, and its own.
-    fn reached(&mut self, position: &Position) -> Option<(&mut Reached, u64)> {
+    fn reached(&mut self, position: &CollectiveKey) -> Option<(&mut Reached, u64)> {
         let standing = self.standing(position.communicator?)?;
         // Ranks send and receive unequal numbers of times, so those counts can't be compared.
         let sequence = position.sequence.filter(|_| !position.pattern.is_pairwise())?;
         Some((standing.patterns.entry(position.pattern).or_default(), sequence.get()))
     }
 
-    pub(super) fn enqueued(&mut self, position: &Position) {
+    pub(super) fn enqueued(&mut self, position: &CollectiveKey) {
         if let Some((reached, sequence)) = self.reached(position) {
             reached.enqueued = reached.enqueued.max(sequence);
         }
     }
 
     /// Says which calls have not returned. They count only meanwhile, since they may fail or be captured.
-    pub(crate) fn set_entered(&mut self, positions: impl Iterator<Item = Position>) {
+    pub(crate) fn set_entered(&mut self, positions: impl Iterator<Item = CollectiveKey>) {
         let all = self.standings.values_mut().flat_map(|standing| standing.patterns.values_mut());
         all.for_each(|reached| reached.entered = 0);
         for position in positions {
@@ -117,7 +116,7 @@ impl Communicators {
         }
     }
 
-    pub(super) fn completed(&mut self, position: &Position) -> Option<()> {
+    pub(super) fn completed(&mut self, position: &CollectiveKey) -> Option<()> {
         let reached = self.standings.get_mut(&position.communicator?)?.patterns.get_mut(&position.pattern)?;
         reached.completed = reached.completed.max(position.sequence?.get());
         Some(())

@@ -1,11 +1,11 @@
 //! Collectives between their call and the end of their kernel, which their spans and metrics wait for.
 
 use rocm_otel_model::names::attr;
+use rocm_otel_model::{Collective, Communicator, CorrelationId, Pattern, Scope, SpanRef, Stream};
 
-use super::{Collective, Communicator, Pattern};
 use crate::gpus::Gpu;
 use crate::spans::{Home, LINK_BYTES, Span};
-use crate::{CorrelationId, Pipeline, Scope, SpanRef, Stream, seconds};
+use crate::{Pipeline, seconds};
 
 /// A call that waits for its kernel.
 pub(crate) struct Member {
@@ -63,8 +63,7 @@ impl Pipeline {
             && let Some(flight) = self.collectives.flights.remove(&launch)
         {
             if let Some(Span { trace_id, links, .. }) = kernel.filter(|_| flight.grouped) {
-                let members =
-                    flight.members.iter().filter_map(|member| member.exported).take(self.most_links);
+                let members = flight.members.iter().filter_map(|member| member.exported).take(self.max_links);
                 links.extend(
                     members.take_while(|_| self.traces.grow(*trace_id, LINK_BYTES)).map(SpanRef::link),
                 );

@@ -4,30 +4,28 @@
 //! are held until a call claims them, and then go under its span if that is exported.
 
 mod communicators;
-mod describe;
 mod flights;
 mod place;
-mod record;
 
-use rocm_otel_model::{Metric, Outcome, SpanType};
+use rocm_otel_model::{
+    Annotation, AnnotationKind, Call, Collective, CollectiveGroup, CollectiveRecord, Communicator,
+    CorrelationId, Device, ExecutedBy, Export, Method, Metric, Outcome, Repair, SECOND, SpanRef, SpanType,
+};
 use rustc_hash::FxHashMap;
 
 use self::communicators::Communicators;
-
 pub(crate) use self::flights::Flight;
 use self::flights::Member;
-pub use self::record::*;
-
-use crate::metrics::{Reader, Repair};
+use crate::Pipeline;
+use crate::metrics::Reader;
 use crate::spans::Home;
-use crate::{Annotation, AnnotationKind, Call, CorrelationId, Device, Export, Pipeline, SECOND, SpanRef};
 
 /// A claim follows its launch at once, or from another thread a turn later.
 const CLAIM_WITHIN: u64 = SECOND / 2;
-const MOST_HELD: usize = 1_024;
+const MAX_HELD: usize = 1_024;
 /// How long calls wait for a launch that is only possible.
 const POSSIBLE_FOR: u64 = 10 * SECOND;
-const MOST_UNLAUNCHED: usize = 1_024;
+const MAX_UNLAUNCHED: usize = 1_024;
 
 /// A launch that no call has claimed yet.
 struct Held {
@@ -67,13 +65,13 @@ impl Pipeline {
                 self.collectives.communicators.close(communicator, self.clock.now());
             }
             CollectiveRecord::Launch(call) => {
-                if self.collectives.held.len() >= MOST_HELD {
+                if self.collectives.held.len() >= MAX_HELD {
                     self.metrics.repaired(Repair::UnmatchedCollective, self.collectives.held.len() as u64);
                     self.release_launches(|_| true);
                 }
                 self.collectives.held.push(Held { call: *call, turn: self.turn, serves: None });
             }
-            CollectiveRecord::Exchange(exchange) => self.exchange(&exchange),
+            CollectiveRecord::CollectiveGroup(exchange) => self.exchange(&exchange),
             CollectiveRecord::Served { communicator, launch, method } => {
                 for held in self.collectives.held.iter_mut().filter(|held| held.call.id == launch) {
                     held.serves = Some((communicator, method));
@@ -86,7 +84,7 @@ impl Pipeline {
         }
     }
 
-    fn exchange(&mut self, Exchange { thread, head, members, opens_unit }: &Exchange) {
+    fn exchange(&mut self, CollectiveGroup { thread, head, members, opens_unit }: &CollectiveGroup) {
         let thread = *thread;
         // What the call did meanwhile went under a range that stood in for it, and its launches go there too.
         let range = self.take_range(thread, head.id).or_else(|| {
@@ -97,14 +95,14 @@ impl Pipeline {
             self.take_range(thread, id)
         });
         let (placement, home) = range.map(|range| self.settle(range, head, thread)).unzip();
-        let mut flights: Vec<(Carrier, Flight)> = Vec::new();
+        let mut flights: Vec<(ExecutedBy, Flight)> = Vec::new();
         for (call, placement) in members.iter().map(|call| (call, None)).chain([(head, placement)]) {
             let span = self.collective_span(call, thread, placement, home.as_ref());
             let exported =
                 span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
             let member = Member { call: *call, exported, span };
-            let joins = |(carrier, flight): &&mut (Carrier, Flight)| {
-                *carrier == call.carrier && flight.communicator() == call.position.communicator
+            let joins = |(executed_by, flight): &&mut (ExecutedBy, Flight)| {
+                *executed_by == call.executed_by && flight.communicator() == call.position.communicator
             };
             match flights.iter_mut().rev().find(joins) {
                 Some((_, flight)) => flight.members.push(member),
@@ -113,16 +111,16 @@ impl Pipeline {
                     let members = vec![member];
                     let flight =
                         Flight { members, grouped, home, thread, scope, stream: None, since: head.end };
-                    flights.push((call.carrier, flight));
+                    flights.push((call.executed_by, flight));
                 }
             }
         }
-        for (carrier, mut flight) in flights {
+        for (executed_by, mut flight) in flights {
             let held = &mut self.collectives.held;
-            let place = held.iter().position(|held| carrier == Carrier::Launch(held.call.id));
-            match (place.map(|place| held.remove(place).call), carrier) {
+            let place = held.iter().position(|held| executed_by == ExecutedBy::Launch(held.call.id));
+            match (place.map(|place| held.remove(place).call), executed_by) {
                 (Some(launch), _) => self.take_off(flight, launch),
-                (None, Carrier::Promised | Carrier::Possible) => {
+                (None, ExecutedBy::Promised | ExecutedBy::Possible) => {
                     flight.since = head.start;
                     self.collectives.unlaunched.push(flight);
                 }
@@ -139,8 +137,9 @@ impl Pipeline {
     fn count_flight(&mut self, flight: &Flight) {
         let gpu = flight.stream.map(|stream| self.metrics.gpus.find(Device::Ordinal(stream.device)));
         for Member { call, .. } in &flight.members {
-            let ran =
-                call.position.pattern.is_transfer() && call.error.is_none() && call.carrier != Carrier::Graph;
+            let ran = call.position.pattern.is_transfer()
+                && call.error.is_none()
+                && call.executed_by != ExecutedBy::Graph;
             if let Some(communicator) = call.position.communicator.filter(|_| ran) {
                 let kind = (communicator, call.position.pattern, call.bytes());
                 self.metrics.collectives.called((&self.metrics.gpus, self.metrics.since), gpu, kind);
@@ -240,12 +239,13 @@ impl Pipeline {
             ending || (held.turn < turn && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
         });
         let Collectives { unlaunched, communicators, .. } = &mut self.collectives;
-        let crowded = unlaunched.len() > MOST_UNLAUNCHED;
+        let crowded = unlaunched.len() > MAX_UNLAUNCHED;
         if crowded {
             self.metrics.repaired(Repair::UnmatchedCollective, unlaunched.len() as u64);
         }
         let hopeless = |flight: &mut Flight| {
-            let possible = flight.members.iter().all(|member| member.call.carrier == Carrier::Possible);
+            let possible =
+                flight.members.iter().all(|member| member.call.executed_by == ExecutedBy::Possible);
             // The launch may be read after the end of its communicator, which another thread tells.
             let gone = |it| !communicators.was_open(it, now.saturating_sub(CLAIM_WITHIN));
             let overdue = possible && now.saturating_sub(flight.since) >= POSSIBLE_FOR;
@@ -253,7 +253,7 @@ impl Pipeline {
             let unseen =
                 unseen.filter(|(time, _)| flight.since <= *time && now - now.min(*time) >= CLAIM_WITHIN);
             if let Some((_, true)) = unseen {
-                flight.members.iter_mut().for_each(|member| member.call.carrier = Carrier::Graph);
+                flight.members.iter_mut().for_each(|member| member.call.executed_by = ExecutedBy::Graph);
             }
             ending || crowded || overdue || unseen.is_some() || flight.communicator().is_none_or(gone)
         };

@@ -1,12 +1,21 @@
 //! Finds each collective's place in a trace, and makes its span there.
 
-use rocm_otel_model::{Outcome, SpanType};
+use rocm_otel_model::{Collective, Export, Outcome, SpanType};
 
-use super::Collective;
-use super::describe::SPAN_BYTES;
+use crate::Pipeline;
 use crate::ranges::Range;
-use crate::spans::{Arrival, Home, Placement, Size, Span};
-use crate::{Export, Pipeline};
+use crate::spans::{Arrival, Body, Home, Placement, Size, Span};
+
+/// No collective's span takes more than this on the wire, besides its trace state.
+pub(super) const SPAN_BYTES: u32 = 1_100;
+
+fn body(collective: &Collective, thread: u32) -> Body {
+    let mut body =
+        Body::described(collective.span_type(), collective.function.as_str(), collective.attributes(thread))
+            .with_error(collective.error.map(|error| error.as_str()));
+    body.note_sampling(collective.export);
+    body
+}
 
 impl Pipeline {
     /// Where a call goes that `range` stood in for, and where its children go.
@@ -70,6 +79,6 @@ impl Pipeline {
             self.folds.add(&placement.place, None, None, arrival.times(), self.clock.now());
             return None;
         }
-        Some(placement.place.span(self.ids.of_call(call.id), arrival.times(), call.body(thread)))
+        Some(placement.place.span(self.ids.of_call(call.id), arrival.times(), body(call, thread)))
     }
 }

@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 
+use rocm_otel_model::{BatchItem, BatchKey, CorrelationId, Operation, Repair, SECOND, Work};
 use rustc_hash::FxHashMap;
 
+use crate::Pipeline;
 use crate::gpus::{Gpu, Gpus};
-use crate::metrics::Repair;
-use crate::{BatchItem, BatchKey, CorrelationId, Operation, Pipeline, SECOND, Work};
 
 /// Over all batches, in about 10 MiB.
 const MAX_ITEMS: usize = 200_000;
 /// How long a batch waits for the record of its call.
-const PATIENCE: u64 = 10 * SECOND;
+const TIMEOUT: u64 = 10 * SECOND;
 
 #[derive(Default)]
 pub(crate) struct Batches {
@@ -59,7 +59,7 @@ impl Pipeline {
     pub(super) fn expire_batches(&mut self, now: u64) {
         let Batches { by_call, items } = &mut self.batches;
         by_call.retain(|call, (came, _)| {
-            self.room.calls.get(call).is_some() || now.saturating_sub(*came) < PATIENCE
+            self.room.calls.get(call).is_some() || now.saturating_sub(*came) < TIMEOUT
         });
         *items = by_call.values().map(|(_, items)| items.len()).sum();
     }

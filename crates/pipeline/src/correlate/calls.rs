@@ -1,23 +1,25 @@
 //! A call that has returned: its span, and its wait for the GPU work that it queued.
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::{Outcome, SpanType};
+use rocm_otel_model::{
+    Arguments, Call, CorrelationId, Export, Operation, Outcome, Repair, SpanRef, SpanType,
+};
 
 use super::operations::LINGER_UNKNOWN;
 use super::waiting::{OpenEnded, Waiting};
+use crate::Pipeline;
 use crate::clock::Offset;
 use crate::spans::{Arrival, Body, CallBody, Home, Place, Placement, Size, wire_bytes};
 use crate::summaries::Owner;
-use crate::{Arguments, Call, CorrelationId, Export, Operation, Pipeline, Repair, SpanRef};
 
 /// Calls held for the one that encloses them, over all threads.
-const MOST_NESTED: usize = 4_096;
+const MAX_NESTED: usize = 4_096;
 /// Assumed for each span of a graph that has not been seen yet.
 const UNKNOWN_SPAN_BYTES: u32 = 1_000;
 
 impl Pipeline {
     pub(crate) fn call(&mut self, call: Call) {
-        if call.enclosing.is_some() && call.export != Export::No && self.nested.len() < MOST_NESTED {
+        if call.enclosing.is_some() && call.export != Export::No && self.nested.len() < MAX_NESTED {
             return self.nested.push(call);
         }
         let offset = self.clock.offset_at(call.start);
@@ -195,7 +197,7 @@ impl Pipeline {
         }
         self.keep(call.id, waiting);
         for evicted in self.room.evicted() {
-            self.give_up(evicted);
+            self.disable(evicted);
         }
     }
 }

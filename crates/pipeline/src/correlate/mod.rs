@@ -5,12 +5,12 @@ mod calls;
 mod operations;
 mod waiting;
 
-use rocm_otel_model::{Exemplar, Outcome};
+use rocm_otel_model::{CorrelationId, Exemplar, Outcome, Repair, SECOND, SpanRef, Stream};
 
 pub(crate) use self::batches::Batches;
 pub(crate) use self::waiting::{Waiting, WaitingRoom};
-use crate::metrics::{Repair, Sample};
-use crate::{CorrelationId, Pipeline, SECOND, SpanRef, Stream, seconds};
+use crate::metrics::Sample;
+use crate::{Pipeline, seconds};
 
 /// How long a call waits on after its stream has been drained.
 const AFTER_DRAIN: u64 = 10 * SECOND;
@@ -70,13 +70,13 @@ impl Pipeline {
     /// Stops waiting for the calls whose time is up by `now`.
     pub(crate) fn expire_calls(&mut self, now: u64) {
         for waiting in self.room.expired(now) {
-            self.give_up(waiting);
+            self.disable(waiting);
         }
         self.expire_batches(now);
     }
 
     /// Counts what has not come: as lost if it was to be exported, and otherwise as missing from the times.
-    fn give_up(&mut self, mut waiting: Waiting) {
+    fn disable(&mut self, mut waiting: Waiting) {
         self.set_awaited(&mut waiting, false);
         if waiting.placement.is_none() {
             if waiting.due > 0 {

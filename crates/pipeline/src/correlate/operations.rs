@@ -1,16 +1,16 @@
 //! GPU work that has finished: its times made sound, its span, and its measurements.
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::{Outcome, SpanType};
+use rocm_otel_model::{
+    Arguments, Device, DeviceLaunch, Export, Operation, Outcome, Repair, SECOND, SpanRef, SpanType, Stream,
+    Work,
+};
 
 use super::waiting::Waiting;
 use crate::gpus::Gpu;
-use crate::metrics::Repair;
 use crate::spans::{Arrival, Body, OperationBody, Placement, Size, Span, wire_bytes};
 use crate::summaries::Owner;
-use crate::{
-    Arguments, Device, DeviceLaunch, Export, Operation, Pipeline, SECOND, SpanRef, Stream, Work, seconds,
-};
+use crate::{Pipeline, seconds};
 
 /// How long a replay listens for more after a record, when its graph is known and when it is not.
 const LINGER_KNOWN: u64 = 2 * SECOND;
@@ -109,7 +109,7 @@ impl Pipeline {
         self.metrics.queued(operation.work, gpu, 1);
         let start = if self.is_plausible(operation) { operation.start } else { self.clock.now() };
         let call = Arrival {
-            thread: operation.particulars.thread,
+            thread: operation.details.thread,
             start,
             end: start,
             offset: self.clock.offset_at(start),
@@ -226,10 +226,10 @@ impl Pipeline {
             Arguments::Launch { geometry, .. } => geometry,
             _ => None,
         };
-        let Operation { work, call, queue, particulars, .. } = *operation;
-        let geometry = geometry.or(particulars.geometry);
+        let Operation { work, call, queue, details, .. } = *operation;
+        let geometry = geometry.or(details.geometry);
         // A graph's branches run on streams of their own.
-        let stream = particulars.stream.or(stream.map(|stream| stream.id));
+        let stream = details.stream.or(stream.map(|stream| stream.id));
         let export = waiting.call.export;
         let body =
             Body::Operation(OperationBody { work, kernel, call, stream, queue, delay, geometry, export });

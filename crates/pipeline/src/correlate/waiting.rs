@@ -2,18 +2,17 @@
 
 use std::collections::VecDeque;
 
-use rocm_otel_model::SpanType;
+use rocm_otel_model::{Arguments, CorrelationId, DeviceLaunch, GraphId, Operation, SECOND, SpanType, Stream};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use crate::graphs::Progress;
 use crate::spans::{Arrival, Placement};
 use crate::summaries::Owner;
-use crate::{Arguments, CorrelationId, DeviceLaunch, GraphId, Operation, SECOND, Stream};
 
 /// Well past what a flat-out launch loop keeps in flight.
-const MOST_CALLS: usize = 200_000;
-const MOST_EARLY: usize = 200_000;
+const MAX_CALLS: usize = 200_000;
+const MAX_EARLY: usize = 200_000;
 /// A call's record follows that of its devices at once, unless it is dropped.
 const MAX_LAUNCH_LISTS: usize = 1_024;
 /// A call that has not returned this long after its work ended was lost, and is counted as such.
@@ -158,7 +157,7 @@ impl WaitingRoom {
 
     /// Keeps `operation` for its call. One that is dropped here is counted when its call stops waiting.
     pub(crate) fn hold(&mut self, call: CorrelationId, operation: Operation) {
-        if self.early_len < MOST_EARLY {
+        if self.early_len < MAX_EARLY {
             self.early_len += 1;
             self.early.entry(call).or_insert_with(|| Vec::with_capacity(1)).push(operation);
         }
@@ -177,7 +176,7 @@ impl WaitingRoom {
 
     /// Removes the calls whose time is up.
     pub(crate) fn expired(&mut self, now: u64) -> Vec<Waiting> {
-        let keep = if self.early_len < MOST_EARLY { EARLY_FOR } else { SECOND };
+        let keep = if self.early_len < MAX_EARLY { EARLY_FOR } else { SECOND };
         self.early.retain(|_, held| held.last().is_some_and(|last| now.abs_diff(last.end) < keep));
         self.early_len = self.early.values().map(Vec::len).sum();
         let due: Vec<_> =
@@ -191,12 +190,12 @@ impl WaitingRoom {
 
     /// Removes a share of the calls if there are too many: those that owe nothing first, then the oldest.
     pub(crate) fn evicted(&mut self) -> Vec<Waiting> {
-        if self.calls.places.len() < MOST_CALLS {
+        if self.calls.places.len() < MAX_CALLS {
             return Vec::new();
         }
         let mut ranked: Vec<_> =
             self.calls.iter().map(|(id, waiting)| (waiting.awaited, waiting.call.start, *id)).collect();
-        let (first, ..) = ranked.select_nth_unstable(MOST_CALLS / 8);
+        let (first, ..) = ranked.select_nth_unstable(MAX_CALLS / 8);
         first.iter().filter_map(|(.., id)| self.calls.remove(id)).collect()
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, OwnedValue, Point, SpanType};
+use rocm_otel_model::{
+    Attributes, Data, Device, Export, Metric, Number, OwnedValue, Point, SpanType, Stream,
+};
 
 use super::{Cause, Wait};
 use crate::spans::{Arrival, Body, Size, wire_bytes};
-use crate::{Device, Export, Pipeline, Stream, seconds};
+use crate::{Pipeline, seconds};
 
-const MOST_COMMUNICATORS: usize = 32;
+const MAX_COMMUNICATORS: usize = 32;
 
 /// A wait that has outlasted the timeout and goes on.
 #[derive(Clone, Debug)]
@@ -53,7 +55,7 @@ impl Pipeline {
             stream: wait.stream,
             sequence: wait.collective.and_then(|(_, position, _)| position.sequence).map(u64::from),
             last_kernels: names.collect(),
-            communicators: self.collectives.communicators.lines(MOST_COMMUNICATORS),
+            communicators: self.collectives.communicators.lines(MAX_COMMUNICATORS),
         }
     }
 

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
+use rocm_otel_model::{SECOND, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
-use crate::{SECOND, Stream, Symbol};
-
 const LAST_KERNELS: usize = 8;
-const MOST_STREAMS: usize = 4_096;
+const MAX_STREAMS: usize = 4_096;
 /// A stream is asked after this long without news, and again at this interval, unless the timeout is short.
 const PROBE_INTERVAL: u64 = SECOND;
 
@@ -33,13 +32,13 @@ impl Lanes {
     /// Makes room for `stream`, at the cost of those that have been quiet longest and are not stalled. Gives how many
     /// stalled ones had to go too.
     pub(super) fn make_room(&mut self, stream: Stream) -> usize {
-        if self.0.len() < MOST_STREAMS || self.0.contains_key(&stream) {
+        if self.0.len() < MAX_STREAMS || self.0.contains_key(&stream) {
             return 0;
         }
         let rank =
             |stream: &Stream, lane: &Lane| (lane.stalled.is_some(), lane.queued, stream.id, stream.device);
         let mut ranks: Vec<_> = self.0.iter().map(|(stream, lane)| rank(stream, lane)).collect();
-        let first_kept = *ranks.select_nth_unstable(MOST_STREAMS / 4).1;
+        let first_kept = *ranks.select_nth_unstable(MAX_STREAMS / 4).1;
         let evicted = self.0.extract_if(|stream, lane| rank(stream, lane) < first_kept);
         evicted.filter(|(_, lane)| lane.stalled.is_some()).count()
     }

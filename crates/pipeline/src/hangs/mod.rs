@@ -5,43 +5,18 @@ mod lanes;
 
 use std::collections::BTreeMap;
 
+use rocm_otel_model::{
+    Blocked, CollectiveKey, ExecutedBy, ProgressEvent, Repair, Scope, SpanRef, Stream, Symbol,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::describe::Hang;
 use self::lanes::Lanes;
+use crate::Pipeline;
 use crate::collectives::Flight;
-use crate::{Carrier, Pipeline, Position, Repair, Scope, SpanRef, Stream, Symbol};
 
 /// More than this many at once tell nothing new.
-const MOST_HANGS: usize = 64;
-
-/// What a source tells of threads and streams as they stand, whatever is sampled.
-#[derive(Clone, Debug)]
-pub enum Vital {
-    /// A thread has queued work: a kernel, a graph, or with no name a copy or a fill.
-    #[allow(missing_docs)]
-    Queued { thread: u32, stream: Stream, kernel: Option<Symbol> },
-    /// A thread has asked whether work has finished.
-    Polled,
-    /// A thread is still in a call. It says so in every turn.
-    Blocked(Box<Blocked>),
-    /// At a time, a stream had unfinished work or had none.
-    #[allow(missing_docs)]
-    Probed { stream: Stream, busy: bool, time: u64 },
-    /// A stream can't be asked, as when it has been destroyed.
-    Unreachable(Stream),
-}
-
-/// A call that has not returned.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Blocked {
-    pub thread: u32,
-    pub function: Symbol,
-    pub since: u64,
-    pub stream: Option<Stream>,
-    pub collective: Option<Position>,
-}
+const MAX_HANGS: usize = 64;
 
 rocm_otel_model::named_enum! {
     /// The values of `rocm.hang.cause`.
@@ -79,7 +54,7 @@ struct Wait {
     /// The call that a thread is in.
     call: Option<Symbol>,
     /// The oldest collective that has not finished: its function, which it is, and its span.
-    collective: Option<(Symbol, Position, Option<SpanRef>)>,
+    collective: Option<(Symbol, CollectiveKey, Option<SpanRef>)>,
 }
 
 impl Wait {
@@ -138,19 +113,19 @@ pub struct Watch {
 }
 
 impl Pipeline {
-    pub(crate) fn vital(&mut self, vital: Vital) {
+    pub(crate) fn vital(&mut self, vital: ProgressEvent) {
         let (hangs, now) = (&mut self.hangs, self.clock.now());
         match vital {
-            Vital::Queued { thread, stream, kernel } => {
+            ProgressEvent::Queued { thread, stream, kernel } => {
                 if let stalled @ 1.. = hangs.lanes.make_room(stream) {
                     self.metrics.repaired(Repair::HangOverflow, stalled as u64);
                 }
                 hangs.lanes.queued(stream, thread, kernel, now);
             }
-            Vital::Polled => hangs.polled = Some(now),
-            Vital::Blocked(blocked) => hangs.blocked.push(*blocked),
-            Vital::Probed { stream, busy, time } => hangs.lanes.probed(stream, busy, time),
-            Vital::Unreachable(stream) => hangs.lanes.unreachable(stream),
+            ProgressEvent::Polled => hangs.polled = Some(now),
+            ProgressEvent::Blocked(blocked) => hangs.blocked.push(*blocked),
+            ProgressEvent::Probed { stream, busy, time } => hangs.lanes.probed(stream, busy, time),
+            ProgressEvent::Unreachable(stream) => hangs.lanes.unreachable(stream),
         }
     }
 
@@ -173,7 +148,7 @@ impl Pipeline {
     fn overdue(&self, blocked: &[Blocked], polling: bool, limit: u64) -> BTreeMap<Subject, Wait> {
         let (lanes, collectives) = (&self.hangs.lanes.0, &self.collectives);
         let promised =
-            |flight: &&Flight| flight.members.iter().any(|it| it.call.carrier == Carrier::Promised);
+            |flight: &&Flight| flight.members.iter().any(|it| it.call.executed_by == ExecutedBy::Promised);
         let open = |flight: &&Flight| {
             flight.communicator().is_none_or(|it| collectives.communicators.was_open(it, self.clock.now()))
         };
@@ -238,7 +213,7 @@ impl Pipeline {
     fn report(&mut self, waits: BTreeMap<Subject, Wait>) -> bool {
         let (now, mut before) = (self.clock.now(), std::mem::take(&mut self.hangs.current));
         let mut news = false;
-        let unreported = waits.len().saturating_sub(MOST_HANGS);
+        let unreported = waits.len().saturating_sub(MAX_HANGS);
         let further = unreported.saturating_sub(std::mem::replace(&mut self.hangs.unreported, unreported));
         if further > 0 {
             self.metrics.repaired(Repair::HangOverflow, further as u64);
@@ -248,7 +223,7 @@ impl Pipeline {
         if unreported > 0 {
             waits.sort_by_key(|(_, wait)| wait.since);
         }
-        for (subject, wait) in waits.into_iter().take(MOST_HANGS) {
+        for (subject, wait) in waits.into_iter().take(MAX_HANGS) {
             let old = before.remove(&subject);
             // A hang that now shows in another way has another series, and the old one has to end.
             if let Some(old) = old.as_ref().filter(|old| old.wait.series() != wait.series()) {
@@ -268,7 +243,7 @@ impl Pipeline {
         news |= !before.is_empty();
         let ended = &mut self.hangs.ended;
         ended.extend(before.into_values().map(|old| (old.wait, now)));
-        ended.drain(..ended.len().saturating_sub(MOST_HANGS));
+        ended.drain(..ended.len().saturating_sub(MAX_HANGS));
         news
     }
 }

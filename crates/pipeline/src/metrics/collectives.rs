@@ -2,13 +2,12 @@
 
 use rocm_otel_config::HistogramAggregation;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Exemplar, Metric, Number};
+use rocm_otel_model::{Attributes, Communicator, Data, Exemplar, Metric, Number, Pattern};
 
 use super::histogram::Durations;
 use super::series::Series;
 use super::{Reader, Sample};
 use crate::gpus::{Gpu, Gpus};
-use crate::{Communicator, Pattern};
 
 /// The values of `rocm.collective.size`. Each bucket reaches sixteen times as far as the last.
 const SIZES: [&str; 7] = ["4KiB", "64KiB", "1MiB", "16MiB", "256MiB", "4GiB", "larger"];

@@ -4,16 +4,15 @@ use std::hash::{Hash, Hasher};
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number};
+use rocm_otel_model::{Attributes, Data, Metric, Number, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::series::Series;
-use crate::Symbol;
 use crate::gpus::{Gpu, Gpus};
 use crate::spans::CounterValues;
 
 /// A GPU offers under a thousand, and measures a few dozen at once.
-const MOST_COUNTERS: usize = 2_048;
+const MAX_COUNTERS: usize = 2_048;
 /// What an attribute takes on the wire besides its key.
 const ATTRIBUTE_BYTES: u32 = 18;
 
@@ -55,7 +54,7 @@ impl Counters {
     }
 
     pub(crate) fn define(&mut self, name: Symbol, description: String) {
-        if self.descriptions.len() < MOST_COUNTERS {
+        if self.descriptions.len() < MAX_COUNTERS {
             self.descriptions.insert(name, description);
         }
     }
@@ -98,7 +97,7 @@ impl Counters {
     fn counter(&mut self, name: Symbol) -> Option<&mut Counter> {
         if name != Symbol::overflow()
             && !self.counters.contains_key(&name)
-            && self.counters.len() < MOST_COUNTERS
+            && self.counters.len() < MAX_COUNTERS
         {
             let key = key(name.as_str())?;
             // Two spellings of one key would be two metrics of one name.

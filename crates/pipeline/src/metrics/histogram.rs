@@ -8,13 +8,13 @@ use super::{PerReader, Reader};
 /// Seconds. Two steps a decade reach from the shortest kernel to a hang.
 const BOUNDS: &[f64] =
     &[1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0];
-const MOST_BUCKETS: i32 = 160;
+const MAX_BUCKETS: i32 = 160;
 /// Finer than this, Prometheus rescales anyway.
 const FINEST_SCALE: i32 = 8;
 /// A bucket of this scale is 9% wide. Some back ends make a series of each bucket, so only a narrow
 /// distribution gets finer ones.
 const SUFFICIENT_SCALE: i32 = 3;
-const MOST_FINER_BUCKETS: i32 = 16;
+const MAX_FINER_BUCKETS: i32 = 16;
 
 /// A measurement, and the span that it came from if that is exported.
 #[derive(Clone, Copy)]
@@ -123,8 +123,8 @@ impl Durations {
     }
 }
 
-fn most_buckets(scale: i32) -> i32 {
-    if scale > SUFFICIENT_SCALE { MOST_FINER_BUCKETS } else { MOST_BUCKETS }
+fn max_buckets(scale: i32) -> i32 {
+    if scale > SUFFICIENT_SCALE { MAX_FINER_BUCKETS } else { MAX_BUCKETS }
 }
 
 /// Adds to the bucket that has `index` at `its_scale`, with coarser buckets if they would be too many.
@@ -140,7 +140,7 @@ fn add(
     }
     let last = *offset + (counts.len() as i32 - 1).max(0);
     let range = |coarser: i32| (at(coarser).min(*offset >> coarser), at(coarser).max(last >> coarser));
-    while range(coarser).1 - range(coarser).0 >= most_buckets(*scale - coarser) {
+    while range(coarser).1 - range(coarser).0 >= max_buckets(*scale - coarser) {
         coarser += 1;
     }
     let (index, (low, high)) = (at(coarser), range(coarser));
@@ -170,7 +170,7 @@ mod tests {
                 edges.windows(2).zip(counts).map(|(edge, count)| (edge[0], edge[1], *count)).collect()
             }
             Buckets::Exponential { scale, zero_count, offset, counts } => {
-                assert!(counts.len() <= most_buckets(*scale) as usize);
+                assert!(counts.len() <= max_buckets(*scale) as usize);
                 let edge = |index: i32| (f64::from(index) / f64::from(*scale).exp2()).exp2();
                 let positive = (*offset..).zip(counts).map(|(index, n)| (edge(index), edge(index + 1), *n));
                 positive.chain([(-1.0, 0.0, *zero_count)]).collect()

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use rocm_otel_config::HistogramAggregation;
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Histogram, Number, Point};
+use rocm_otel_model::{Attributes, Histogram, Number, Point, SECOND};
 use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::histogram::{Durations, Sample};
 use super::series::{overflow, room};
-use crate::SECOND;
 use crate::gpus::{Gpu, Gpus};
 
 /// One in this many names is kept for kernels that turn up later and matter.

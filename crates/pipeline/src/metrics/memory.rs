@@ -3,13 +3,13 @@
 //! One thread may free what another allocated, and addresses are reused at once, while the records of two
 //! threads come in any order. So each run of records is put in order of time before it is applied.
 
+use rocm_otel_model::Memory;
 use rustc_hash::FxHashMap;
 
-use crate::Memory;
 use crate::gpus::Gpu;
 
 /// Frameworks allocate in large blocks; this many cost about 20 MiB.
-const MOST_ALLOCATIONS: usize = 400_000;
+const MAX_ALLOCATIONS: usize = 400_000;
 
 /// Host memory belongs to no GPU.
 pub(super) type Pool = (Option<Gpu>, Memory);
@@ -82,7 +82,7 @@ impl Allocations {
                     if self.release(address, time) == Some(false) || self.frees_seen.iter().any(is_freed) {
                         continue;
                     }
-                    if self.live.len() < MOST_ALLOCATIONS {
+                    if self.live.len() < MAX_ALLOCATIONS {
                         self.live.insert(address, (pool, bytes, time));
                         *self.held.entry(pool).or_default() += bytes;
                         if Some(time) <= self.paused_at {

@@ -7,13 +7,13 @@ mod kernel_series;
 mod kernels;
 mod memory;
 mod reader;
-mod repair;
 mod series;
 
 use rocm_otel_config::{HistogramAggregation, Settings};
 use rocm_otel_kernel_name::{KernelName, Namer};
+use rocm_otel_model::Repair;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Point};
+use rocm_otel_model::{Allocation, Attributes, Data, Direction, Memory, Metric, Number, Point, Symbol, Work};
 
 use self::collectives::CollectiveMetrics;
 use self::counters::Counters;
@@ -22,12 +22,11 @@ pub(crate) use self::histogram::Sample;
 use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
 pub(crate) use self::reader::{PerReader, Reader};
-pub use self::repair::Repair;
 use self::series::Series;
 use crate::gaps::Gaps;
 use crate::gpus::{Gpu, Gpus};
+use crate::seconds;
 use crate::spans::CounterValues;
-use crate::{Allocation, Direction, Memory, Symbol, Work, seconds};
 
 /// A metric, from its name, unit, description and series.
 pub(crate) fn named(

@@ -2,18 +2,18 @@
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, SpanType, TraceId};
+use rocm_otel_model::{Attributes, SECOND, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::{Body, Outbox, Place, Ranking, Traces, wire_bytes};
 use crate::gpus::Gpu;
 use crate::ids::Ids;
-use crate::{SECOND, seconds};
+use crate::seconds;
 
 /// A summary is exported once nothing has joined it for this long.
 const QUIET: u64 = SECOND;
 /// In a trace that has no room even for summaries, one gathers records until the trace seems over.
-const LONGEST_QUIET: u64 = 60 * SECOND;
+const MAX_QUIET: u64 = 60 * SECOND;
 
 struct Fold {
     /// That of its first record.
@@ -67,7 +67,7 @@ impl Folds {
     ) {
         let due = |(trace_id, _): &(TraceId, _), fold: &mut Fold| {
             let quiet = now.saturating_sub(fold.touched);
-            all || quiet >= LONGEST_QUIET
+            all || quiet >= MAX_QUIET
                 || (quiet >= QUIET && traces.spend_on_summary(*trace_id, 2 * wire_bytes(None), now))
         };
         for ((_, gpu), fold) in self.0.extract_if(due) {

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use rocm_otel_config::tracestate;
-use rocm_otel_model::{Link, SpanId, TraceId};
+use rocm_otel_model::{Call, Export, Link, SpanId, SpanRef, TraceId};
 
 use super::{Body, Size, Span};
 use crate::clock::Offset;
-use crate::{Call, Export, SpanRef};
 
 /// A W3C `tracestate`, if there is one.
 pub(crate) type State = Option<Arc<String>>;

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Event, Link, SpanData, SpanHead, SpanId, SpanType, TraceId, Value};
-
-use crate::{
-    Arguments, Awaited, CorrelationId, Direction, Domain, Export, Geometry, GraphId, Operation, SpanRef,
-    Stream, Symbol, Work,
+use rocm_otel_model::{
+    Arguments, Attributes, Awaited, CorrelationId, Direction, Domain, Event, Export, Geometry, GraphId, Link,
+    Operation, SpanData, SpanHead, SpanId, SpanRef, SpanType, Stream, Symbol, TraceId, Value, Work,
 };
 
 /// No span takes more than this on the wire besides its names and its trace state.
@@ -32,7 +30,7 @@ pub struct Span {
 pub(crate) enum Body {
     Call(CallBody),
     Operation(OperationBody),
-    Counted(Box<(OperationBody, CounterValues)>),
+    CounterKey(Box<(OperationBody, CounterValues)>),
     Described(Box<Described>),
 }
 
@@ -107,7 +105,7 @@ impl Span {
 
     pub(crate) fn with_counters(self, values: CounterValues) -> Self {
         match self.body {
-            Body::Operation(kernel) => Self { body: Body::Counted(Box::new((kernel, values))), ..self },
+            Body::Operation(kernel) => Self { body: Body::CounterKey(Box::new((kernel, values))), ..self },
             _ => self,
         }
     }
@@ -150,7 +148,7 @@ impl SpanData for Span {
             Body::Call(CallBody { arguments: Arguments::Collective(..), .. }) => SpanType::Collective,
             Body::Call(_) => SpanType::Api,
             Body::Operation(operation) => operation.work.span_type(),
-            Body::Counted(_) => SpanType::Kernel,
+            Body::CounterKey(_) => SpanType::Kernel,
             Body::Described(described) => described.span_type,
         }
     }
@@ -160,7 +158,7 @@ impl SpanData for Span {
         let (name, error) = match &self.body {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
             Body::Operation(operation) => (operation.name(), None),
-            Body::Counted(counted) => (counted.0.name(), None),
+            Body::CounterKey(counted) => (counted.0.name(), None),
             Body::Described(described) => (described.name.as_str(), described.error),
         };
         SpanHead {
@@ -187,7 +185,7 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(call) => call.attributes(visit),
             Body::Operation(operation) => operation.attributes(visit),
-            Body::Counted(counted) => {
+            Body::CounterKey(counted) => {
                 counted.0.attributes(visit);
                 counted.1.iter().for_each(|&(key, value)| visit(key, Value::Float(value)));
             }

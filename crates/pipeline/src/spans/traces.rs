@@ -8,20 +8,19 @@ use std::cmp::Reverse;
 
 use rocm_otel_config::{Settings, tracestate};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, SpanType, TraceId};
+use rocm_otel_model::{Attributes, Export, SECOND, SpanRef, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::{Arrival, Body, Home, Outbox, Place, Placement, Size, Span};
 use crate::clock::Offset;
 use crate::ids::Ids;
-use crate::{Export, SECOND, SpanRef};
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
 const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
 /// Calls stop short of the limit by one part in this many, for roots, summaries and wrong estimates.
 const HEADROOM_PART: u32 = 25;
 /// However many ranks share a parent, each may put this part of the limit under it.
-const MOST_SHARES: u32 = 100;
+const MAX_SHARES: u32 = 100;
 const MAX_AGE: u64 = 30 * SECOND;
 /// How long work goes on joining the inherited parent's trace.
 const MAX_INHERITED_AGE: u64 = 600 * SECOND;
@@ -32,8 +31,8 @@ const GRACE: u64 = 5 * SECOND;
 const MAX_STEP: u64 = SECOND / 100;
 /// How long the size of a trace, and an idle thread's last root, are remembered.
 const REMEMBER: u64 = 600 * SECOND;
-const MOST_TRACES: usize = 30_000;
-const MOST_THREADS: usize = 4_096;
+const MAX_TRACES: usize = 30_000;
+const MAX_THREADS: usize = 4_096;
 
 /// How full a trace is.
 struct Fill {
@@ -113,7 +112,7 @@ impl Traces {
         let inherited = settings.parent.as_ref().and_then(|parent| {
             let span = SpanRef::new(parent.trace_id, parent.span_id)?;
             let threshold = settings.sampler.threshold_under(tracestate::sampling(&parent.state).threshold);
-            fills.insert(span.trace_id, Fill::new(LIMIT.part(sharers.clamp(1, MOST_SHARES))));
+            fills.insert(span.trace_id, Fill::new(LIMIT.part(sharers.clamp(1, MAX_SHARES))));
             // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
             Some((Home::new(span, &parent.state, threshold, 0), parent.sampled))
         });
@@ -301,13 +300,13 @@ impl Traces {
                 || self.activities.contains_key(id)
         };
         self.fills.retain(|id, fill| is_kept(id, fill, REMEMBER));
-        if self.fills.len() > MOST_TRACES {
+        if self.fills.len() > MAX_TRACES {
             let idle = self.fills.iter().filter(|(id, fill)| !is_kept(id, fill, GRACE));
             let mut ranked: Vec<_> = idle.map(|(id, fill)| (Reverse(fill.used.bytes), *id)).collect();
             ranked.sort_unstable_by_key(|(bytes, _)| *bytes);
-            ranked.iter().skip(MOST_TRACES / 2).for_each(|(_, id)| _ = self.fills.remove(id));
+            ranked.iter().skip(MAX_TRACES / 2).for_each(|(_, id)| _ = self.fills.remove(id));
         }
-        let threads = if self.latest.len() > MOST_THREADS { GRACE } else { REMEMBER };
+        let threads = if self.latest.len() > MAX_THREADS { GRACE } else { REMEMBER };
         self.latest.retain(|_, (root, opened)| {
             now.saturating_sub(*opened) < threads || self.activities.contains_key(&root.trace_id)
         });

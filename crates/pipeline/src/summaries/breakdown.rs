@@ -9,7 +9,7 @@ use crate::seconds;
 use crate::spans::Ranking;
 
 /// Past this many intervals the older half is settled, after which nothing can be added to its time.
-const MOST_INTERVALS: usize = 8_192;
+const MAX_INTERVALS: usize = 8_192;
 
 /// In order of precedence.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,9 +56,9 @@ impl Breakdown {
                 self.intervals.push((start, end, doing));
             }
         }
-        if self.intervals.len() >= MOST_INTERVALS {
+        if self.intervals.len() >= MAX_INTERVALS {
             let (_, middle, _) =
-                self.intervals.select_nth_unstable_by_key(MOST_INTERVALS / 2, |(_, end, _)| *end);
+                self.intervals.select_nth_unstable_by_key(MAX_INTERVALS / 2, |(_, end, _)| *end);
             let until = middle.1;
             self.settle(until);
         }

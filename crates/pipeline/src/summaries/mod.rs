@@ -7,7 +7,7 @@ mod steps;
 mod workload;
 
 use rocm_otel_config::Settings;
-use rocm_otel_model::{Attributes, SpanType};
+use rocm_otel_model::{Attributes, Export, Repair, SECOND, Scope, SpanRef, SpanType, U56};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::breakdown::Breakdown;
@@ -15,21 +15,20 @@ use self::rationing::{Candidate, Rationing};
 use self::served::Served;
 use self::steps::Steps;
 use self::workload::Workload;
-use crate::metrics::Repair;
+use crate::Pipeline;
 use crate::spans::{Body, Home, LINK_BYTES, wire_bytes};
-use crate::{Export, Pipeline, SECOND, Scope, SpanRef, U56};
 
 /// This long without work stands in for the end of a span that nobody reports.
 const IDLE: u64 = 10 * SECOND;
 /// A summary waits no longer than this for GPU work.
-const LONGEST_WAIT: u64 = 60 * SECOND;
+const MAX_WAIT: u64 = 60 * SECOND;
 /// An owner that outlasts this is no request, and what its trace has no room for continues elsewhere.
 const FOLDS_FOR: u64 = 60 * SECOND;
 /// In about 40 MiB.
-const MOST_OPEN: usize = 65_536;
-const MOST_LINKED: usize = 16_384;
+const MAX_OPEN: usize = 65_536;
+const MAX_LINKED: usize = 16_384;
 /// The intervals that all breakdowns together may hold, in about 12 MiB.
-const MOST_INTERVALS: usize = 500_000;
+const MAX_INTERVALS: usize = 500_000;
 
 /// Whom work is done for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,7 +94,7 @@ impl Summaries {
 
     /// Returns whether there was room.
     pub(crate) fn link(&mut self, span: SpanRef, links: Vec<SpanRef>, now: u64) -> bool {
-        let room = self.links.len() < MOST_LINKED;
+        let room = self.links.len() < MAX_LINKED;
         if room {
             self.links.insert(span, (links, now));
         }
@@ -112,7 +111,7 @@ impl Pipeline {
 
     fn open_for(&mut self, owner: Owner, scope: Scope) -> &mut Open {
         let now = self.clock.now();
-        if self.summaries.open.len() >= MOST_OPEN && !self.summaries.open.contains_key(&owner) {
+        if self.summaries.open.len() >= MAX_OPEN && !self.summaries.open.contains_key(&owner) {
             self.make_room();
         }
         let open = self.summaries.open.entry(owner).or_insert_with(|| {
@@ -141,7 +140,7 @@ impl Pipeline {
         };
         let mut ranked: Vec<_> = self.summaries.open.iter().map(|(owner, open)| rank(owner, open)).collect();
         ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        ranked.truncate(ranked.len().saturating_sub(MOST_OPEN * 3 / 4));
+        ranked.truncate(ranked.len().saturating_sub(MAX_OPEN * 3 / 4));
         for ((_, is_early, _), owner) in ranked {
             let Some(mut open) = self.summaries.open.remove(&owner) else { continue };
             match owner {
@@ -182,17 +181,15 @@ impl Pipeline {
         let over = summaries.open.extract_if(|owner, open| {
             let Open { work, ended, .. } = &mut **open;
             intervals += work.breakdown.len();
-            if intervals > MOST_INTERVALS {
+            if intervals > MAX_INTERVALS {
                 work.breakdown.settle(u64::MAX);
             }
             let idle = now.saturating_sub(work.touched);
             match owner {
-                Owner::Span(_) => {
-                    all || idle >= LONGEST_WAIT || (work.awaited == 0 && (*ended || idle >= IDLE))
-                }
+                Owner::Span(_) => all || idle >= MAX_WAIT || (work.awaited == 0 && (*ended || idle >= IDLE)),
                 // What came after its step had settled has nothing to join.
                 Owner::Step(serial) => {
-                    all || idle >= 60 * LONGEST_WAIT || (idle >= IDLE && summaries.steps.has_settled(*serial))
+                    all || idle >= 60 * MAX_WAIT || (idle >= IDLE && summaries.steps.has_settled(*serial))
                 }
             }
         });

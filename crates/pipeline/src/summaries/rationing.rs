@@ -5,16 +5,16 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rocm_otel_model::{Account, Outcome, SpanType};
+use rocm_otel_model::{Outcome, RecordCounts, SECOND, SpanType};
 
+use crate::seconds;
 use crate::spans::{Outbox, Span};
-use crate::{SECOND, seconds};
 
 /// Summaries a second, however small the span budget is.
-const LEAST_RATE: u32 = 50;
+const MIN_RATE: u32 = 50;
 /// The budget saves up for this many seconds.
 const SAVINGS: f64 = 20.0;
-const MOST_CANDIDATES: usize = 4_096;
+const MAX_CANDIDATES: usize = 4_096;
 
 /// The span of a step that was not sampled, which is exported if a summary comes to link to it.
 pub(crate) struct HeldStep {
@@ -53,7 +53,7 @@ pub(crate) struct Rationing {
 
 impl Rationing {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        let rate = f64::from((span_budget / 2).max(LEAST_RATE));
+        let rate = f64::from((span_budget / 2).max(MIN_RATE));
         Self {
             rate,
             balance: rate * SAVINGS,
@@ -72,9 +72,9 @@ impl Rationing {
 
     pub(crate) fn offer(&mut self, candidate: Candidate) {
         self.candidates.push(candidate);
-        if self.candidates.len() == MOST_CANDIDATES {
+        if self.candidates.len() == MAX_CANDIDATES {
             self.rank();
-            self.skipped_summaries += self.candidates.drain(MOST_CANDIDATES / 2..).count() as u64;
+            self.skipped_summaries += self.candidates.drain(MAX_CANDIDATES / 2..).count() as u64;
         }
     }
 
@@ -88,7 +88,13 @@ impl Rationing {
     }
 
     /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `hurried`.
-    pub(crate) fn choose(&mut self, now: u64, hurried: bool, outbox: &mut Outbox, account: &mut Account) {
+    pub(crate) fn choose(
+        &mut self,
+        now: u64,
+        hurried: bool,
+        outbox: &mut Outbox,
+        account: &mut RecordCounts,
+    ) {
         let most = self.rate * SAVINGS;
         self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
         self.refilled = now;

@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, SpanType};
+use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step, U56};
 use rustc_hash::FxHashMap;
 
 use super::rationing::{Candidate, HeldStep};
-use super::{IDLE, LONGEST_WAIT};
+use super::{IDLE, MAX_WAIT};
 use crate::ids::Ids;
+use crate::seconds;
 use crate::spans::{Body, Home};
-use crate::{Context, Export, SpanRef, Step, U56, seconds};
 
-const MOST_REQUESTS: usize = 32_768;
-const MOST_PHASES: usize = 8;
+const MAX_REQUESTS: usize = 32_768;
+const MAX_PHASES: usize = 8;
 /// The phase that takes those past the limit.
 const OTHER_PHASES: &str = "other";
 const SLOWEST: usize = 3;
@@ -66,7 +66,7 @@ impl Served {
     /// Notes a step that has just ended.
     pub(crate) fn expect(&mut self, step: &Step, now: u64) {
         for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
-            if self.requests.len() < MOST_REQUESTS || self.requests.contains_key(&context.span) {
+            if self.requests.len() < MAX_REQUESTS || self.requests.contains_key(&context.span) {
                 let new = || Request {
                     context,
                     phases: Vec::new(),
@@ -128,7 +128,7 @@ impl Served {
                 .map(|(duration, ..)| *duration)
                 .max();
             let idle = now.saturating_sub(request.touched + 2 * slowest.unwrap_or(0));
-            all || idle >= LONGEST_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
+            all || idle >= MAX_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
         };
         for (span, request) in self.requests.extract_if(|_, request| over(request)) {
             let home = Home::new(span, &request.context.state(), request.context.threshold.map(U56::get), 0);
@@ -152,9 +152,9 @@ impl Served {
 impl Request {
     fn phase(&mut self, name: Option<&String>, extent: (u64, u64)) -> Option<&mut Phase> {
         let known = self.phases.iter().position(|phase| phase.name.as_ref() == name);
-        if known.is_none() && self.phases.len() <= MOST_PHASES {
+        if known.is_none() && self.phases.len() <= MAX_PHASES {
             let name =
-                if self.phases.len() < MOST_PHASES { name.cloned() } else { Some(OTHER_PHASES.to_owned()) };
+                if self.phases.len() < MAX_PHASES { name.cloned() } else { Some(OTHER_PHASES.to_owned()) };
             self.phases.push(Phase { name, extent, ..Phase::default() });
         }
         let last = self.phases.len() - 1;

@@ -3,21 +3,20 @@
 use std::hash::BuildHasher;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, SpanType};
+use rocm_otel_model::{Attributes, Export, Repair, SpanRef, SpanType, Step, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::served::Settled;
-use super::{LONGEST_WAIT, Owner, Workload};
-use crate::metrics::Repair;
+use super::{MAX_WAIT, Owner, Workload};
 use crate::spans::{Body, Span};
-use crate::{Export, Pipeline, SpanRef, Step, Symbol, seconds};
+use crate::{Pipeline, seconds};
 
 /// Names that get a series of their own, and kinds of step that get an estimate of their own.
-const MOST_NAMES: usize = 64;
-const MOST_KINDS: usize = 256;
+const MAX_NAMES: usize = 64;
+const MAX_KINDS: usize = 256;
 /// Estimates go by about this many of the latest timed operations.
 const MEMORY: f64 = 2_000.0;
-const MOST_UNSETTLED: usize = 16_384;
+const MAX_UNSETTLED: usize = 16_384;
 
 /// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
 /// so each of its operations is taken to last as long as those did on average.
@@ -45,7 +44,7 @@ impl Steps {
 
     fn name(&mut self, name: &str) -> Symbol {
         self.names.get(name).copied().unwrap_or_else(|| {
-            let symbol = Symbol::essential(if self.names.len() < MOST_NAMES { name } else { "other" });
+            let symbol = Symbol::essential(if self.names.len() < MAX_NAMES { name } else { "other" });
             *self.names.entry(symbol.as_str()).or_insert(symbol)
         })
     }
@@ -55,7 +54,7 @@ impl Steps {
         // The phases come in the order of the requests, which says nothing of the step.
         let phases = step.phases.iter().fold(0, |all, phase| all ^ FxBuildHasher.hash_one(phase));
         let kind = FxBuildHasher.hash_one((self.name(&step.name).as_str(), phases));
-        let known = self.averages.len() < MOST_KINDS || self.averages.contains_key(&kind);
+        let known = self.averages.len() < MAX_KINDS || self.averages.contains_key(&kind);
         let average = self.averages.entry(if known { kind } else { 0 }).or_default();
         let timed = work.timed_alone.max(work.weights.min(operations)) as f64;
         let fade = (-timed / MEMORY).exp();
@@ -72,7 +71,7 @@ impl Pipeline {
     pub(crate) fn step_ended(&mut self, step: Box<Step>) {
         self.summaries.served.expect(&step, self.clock.now());
         self.summaries.steps.unsettled.push((step, self.turn));
-        if self.summaries.steps.unsettled.len() > MOST_UNSETTLED {
+        if self.summaries.steps.unsettled.len() > MAX_UNSETTLED {
             self.settle_oldest_steps();
         }
     }
@@ -80,7 +79,7 @@ impl Pipeline {
     /// Makes room among the steps that wait for their GPU work.
     #[cold]
     fn settle_oldest_steps(&mut self) {
-        for (step, _) in self.summaries.steps.unsettled.drain(..MOST_UNSETTLED / 4).collect::<Vec<_>>() {
+        for (step, _) in self.summaries.steps.unsettled.drain(..MAX_UNSETTLED / 4).collect::<Vec<_>>() {
             if let Some(open) = self.summaries.open.get_mut(&Owner::Step(step.serial)) {
                 open.work.is_crowded_out |= open.work.awaited > 0;
             }
@@ -95,8 +94,7 @@ impl Pipeline {
             let awaited =
                 self.summaries.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
             // Other threads' records of it may come a turn later.
-            all || (*turn < self.turn
-                && (!awaited || self.clock.now().saturating_sub(step.end) >= LONGEST_WAIT))
+            all || (*turn < self.turn && (!awaited || self.clock.now().saturating_sub(step.end) >= MAX_WAIT))
         });
         for (step, _) in ready.collect::<Vec<_>>() {
             self.settle_step(&step);
@@ -144,7 +142,7 @@ impl Pipeline {
             .into_iter()
             .chain(linked(true))
             .chain(linked(false))
-            .take(self.most_links)
+            .take(self.max_links)
             .map(SpanRef::link);
         let mut span = Some(Span::root(root, times, links.collect(), body));
         if let Some(span) = span.take_if(|_| exported) {
@@ -161,8 +159,9 @@ impl Pipeline {
 
 #[cfg(test)]
 mod tests {
+    use rocm_otel_model::{SECOND, Usage};
+
     use super::*;
-    use crate::{SECOND, Usage};
 
     #[test]
     fn steps_that_are_named_after_their_phase_have_estimates_of_their_own() {

@@ -1,14 +1,14 @@
 //! All that was done for one application span or one step.
 
-use rocm_otel_model::Attributes;
 use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, GraphId, Usage};
 
 use super::Breakdown;
 use crate::graphs::{Graphs, Pin};
-use crate::{GraphId, Usage, seconds};
+use crate::seconds;
 
 /// A graph that is learned from its records is counted late. Past this many, the oldest are counted now.
-const MOST_GRAPHS: usize = 256;
+const MAX_GRAPHS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Workload {
@@ -61,8 +61,8 @@ impl Workload {
             Some((_, replays, _)) => *replays += 1,
             None => self.replays.push((graph, 1, pin)),
         }
-        if self.replays.len() > MOST_GRAPHS {
-            let oldest = self.replays.drain(..MOST_GRAPHS / 2);
+        if self.replays.len() > MAX_GRAPHS {
+            let oldest = self.replays.drain(..MAX_GRAPHS / 2);
             self.usage.kernels +=
                 oldest.map(|(graph, replays, _)| graphs.kernels(graph) * replays).sum::<u64>();
         }

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use rocm_otel_model::{Outcome, SpanData, SpanType};
+use rocm_otel_model::{
+    Arguments, Call, Context, Device, Export, GraphId, Outcome, Record, SECOND, Scope, SpanData, SpanRef,
+    SpanType, Symbol, Usage,
+};
 use rocm_otel_pipeline::*;
 
 use crate::rig::{Rig, kernel, number};

@@ -1,6 +1,10 @@
 //! Collectives and their launches, whose records come in any order or not at all.
 
-use rocm_otel_model::{Data, Number, Outcome, SpanData, SpanType};
+use rocm_otel_model::{
+    Annotation, AnnotationKind, Arguments, Blocked, Call, Collective, CollectiveGroup, CollectiveRecord,
+    Communicator, Data, ExecutedBy, Export, Number, Outcome, Pattern, Payload, ProgressEvent, Record, SECOND,
+    SpanData, SpanType, Symbol,
+};
 use rocm_otel_pipeline::*;
 
 use crate::rig::{Rig, STREAM, kernel, number, total};
@@ -17,12 +21,20 @@ fn all_reduce(rig: &mut Rig, sequence: u64, export: Export, thread: u32) -> (Col
         Collective::new(id, Symbol::new("ncclAllReduce"), Pattern::AllReduce, (launch.start, launch.end));
     (call.position.communicator, call.position.sequence) = (Some(COMMUNICATOR), sequence.try_into().ok());
     call.payload = Some(Payload { data_type: "float32", element_bytes: 4, elements: 1_000 });
-    (Collective { carrier: Carrier::Launch(launch.id), export, common: export != Export::No, ..call }, launch)
+    (
+        Collective {
+            executed_by: ExecutedBy::Launch(launch.id),
+            export,
+            common: export != Export::No,
+            ..call
+        },
+        launch,
+    )
 }
 
 fn exchange(head: Collective) -> Record {
-    let exchange = Exchange { thread: 1, head, members: Vec::new(), opens_unit: false };
-    Record::Collective(CollectiveRecord::Exchange(Box::new(exchange)))
+    let exchange = CollectiveGroup { thread: 1, head, members: Vec::new(), opens_unit: false };
+    Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(exchange)))
 }
 
 fn launched(launch: Call) -> Record {
@@ -46,7 +58,7 @@ fn each_collective_gets_its_own_kernels_time_however_the_threads_records_interle
                 CollectiveRecord::Served { communicator: COMMUNICATOR, launch: launch.id, method: None };
             let mut threads = match is_promised {
                 true => vec![
-                    vec![exchange(Collective { carrier: Carrier::Promised, ..call })],
+                    vec![exchange(Collective { executed_by: ExecutedBy::Promised, ..call })],
                     vec![Record::Collective(served), launched(launch)],
                 ],
                 false => vec![vec![exchange(call), launched(launch)]],
@@ -103,7 +115,7 @@ fn a_collective_hangs_in_the_first_turn_after_its_stream_has_stood_still_for_the
     let mut rig = Rig::new(&[]);
     let ((first, ahead), (second, behind)) =
         (all_reduce(&mut rig, 1, CHOSEN, 1), all_reduce(&mut rig, 2, CHOSEN, 1));
-    let queued = Record::Vital(Vital::Queued { thread: 1, stream: STREAM, kernel: None });
+    let queued = Record::Progress(ProgressEvent::Queued { thread: 1, stream: STREAM, kernel: None });
     rig.turn(0, [launched(ahead), exchange(first), launched(behind), exchange(second), queued]);
     let mut after = |seconds: u64, record: Option<Record>| {
         rig.turn(seconds * SECOND, record);
@@ -128,7 +140,13 @@ fn a_collective_hangs_in_the_first_turn_after_its_stream_has_stood_still_for_the
 
 fn blocked_in(call: &Collective) -> Record {
     let (function, since, collective) = (call.function, call.start, Some(call.position));
-    Record::Vital(Vital::Blocked(Box::new(Blocked { thread: 1, function, since, stream: None, collective })))
+    Record::Progress(ProgressEvent::Blocked(Box::new(Blocked {
+        thread: 1,
+        function,
+        since,
+        stream: None,
+        collective,
+    })))
 }
 
 /// The sequence numbers enqueued and completed.
@@ -161,7 +179,7 @@ fn a_call_that_blocked_and_then_got_no_number_does_not_count_as_enqueued() {
     let (mut call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
     rig.turn(SECOND, [blocked_in(&call)]);
     assert_eq!(reached(&mut rig), [1.0, 0.0]);
-    (call.position.sequence, call.carrier) = (None, Carrier::Graph);
+    (call.position.sequence, call.executed_by) = (None, ExecutedBy::Graph);
     rig.turn(SECOND, [exchange(call)]);
     assert_eq!(reached(&mut rig), [0.0, 0.0]);
 }
@@ -173,7 +191,7 @@ fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
         let (call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
         let unseen = CollectiveRecord::Unseen { communicator: COMMUNICATOR, time: rig.now, captured };
         rig.turn(0, told.then_some(Record::Collective(unseen)));
-        rig.turn(0, [exchange(Collective { carrier: Carrier::Promised, ..call })]);
+        rig.turn(0, [exchange(Collective { executed_by: ExecutedBy::Promised, ..call })]);
         rig.turn(TIMEOUT, []);
         assert_eq!(rig.pipeline.watch(Some(TIMEOUT)).news, !told);
         assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
@@ -205,7 +223,7 @@ fn a_hang_whose_cause_changes_ends_its_first_series() {
     let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
     let (function, since, stream) = (Symbol::new("wait"), rig.now, Some(STREAM));
     let waits = || {
-        Record::Vital(Vital::Blocked(Box::new(Blocked {
+        Record::Progress(ProgressEvent::Blocked(Box::new(Blocked {
             thread: 1,
             function,
             since,

@@ -1,7 +1,9 @@
 //! The sizes of copies and the memory in use, with more of each than the tables hold.
 
-use rocm_otel_model::{Data, Number, Snapshot, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{
+    Allocation, Arguments, BatchItem, BatchKey, Call, Data, Device, Direction, Export, GraphId, Memory,
+    Number, Operation, OperationDetails, Record, SECOND, Snapshot, SpanType, Work,
+};
 
 use crate::rig::{Rig, number, total};
 
@@ -20,9 +22,9 @@ fn copy(bytes: Option<u64>) -> Work {
 }
 
 fn finished(call: &Call, work: Work) -> Record {
-    let (device, particulars) = (Device::Node(1), Particulars::default());
+    let (device, details) = (Device::Node(1), OperationDetails::default());
     let (start, end) = (call.end, call.end + 10);
-    Record::Operation(Operation { call: Some(call.id), work, device, queue: 0, start, end, particulars })
+    Record::Operation(Operation { call: Some(call.id), work, device, queue: 0, start, end, details })
 }
 
 #[test]

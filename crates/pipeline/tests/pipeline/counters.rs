@@ -1,7 +1,6 @@
 //! Hardware counters, in metrics and on kernels.
 
-use rocm_otel_model::{Data, Number, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{Call, CounterRecord, Data, Device, Number, Record, SECOND, SpanType, Symbol};
 
 use crate::rig::{Rig, kernel, number, total};
 
@@ -19,7 +18,7 @@ fn counted(call: &Call, name: Symbol) -> Record {
     let Record::Operation(mut operation) = kernel(call, name, call.end, call.end + 10) else {
         unreachable!()
     };
-    operation.particulars.counted = 1.try_into().ok();
+    operation.details.counted = 1.try_into().ok();
     Record::Operation(operation)
 }
 

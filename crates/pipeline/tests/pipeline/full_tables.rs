@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use rocm_otel_model::{Data, Number, Outcome, Snapshot, SpanData, SpanType};
+use rocm_otel_model::{
+    Arguments, Awaited, Call, CollectiveRecord, Communicator, Data, Device, Export, GraphContents, GraphId,
+    GraphPart, Number, Outcome, ProgressEvent, Record, SECOND, Snapshot, SpanData, SpanType, Stream, Symbol,
+    Work,
+};
 use rocm_otel_pipeline::*;
 
 use crate::rig::{Rig, STREAM, kernel, total};
@@ -90,10 +94,16 @@ fn the_latest_events_keep_their_links_and_the_others_are_counted() {
 #[test]
 fn a_stalled_stream_outlasts_any_number_of_others() {
     let mut rig = Rig::new(&[]);
-    let queued = |stream| Record::Vital(Vital::Queued { thread: 1, stream, kernel: None });
-    rig.turn(0, [queued(STREAM), Record::Vital(Vital::Probed { stream: STREAM, busy: true, time: rig.now })]);
+    let queued = |stream| Record::Progress(ProgressEvent::Queued { thread: 1, stream, kernel: None });
+    rig.turn(
+        0,
+        [
+            queued(STREAM),
+            Record::Progress(ProgressEvent::Probed { stream: STREAM, busy: true, time: rig.now }),
+        ],
+    );
     rig.turn(SECOND, (2..50_000).map(|id| queued(Stream { device: 0, id })));
-    rig.turn(60 * SECOND, [Record::Vital(Vital::Polled)]);
+    rig.turn(60 * SECOND, [Record::Progress(ProgressEvent::Polled)]);
     rig.pipeline.watch(Some(60 * SECOND));
     assert_eq!((rig.pipeline.hangs().len(), total(&rig.finish(), "rocm.otel.repairs")), (1, 0.0));
 }

@@ -1,7 +1,10 @@
 //! The tables of requests, steps, summaries and traces, far past their usual load. Each stays right, or
 //! says what it could not do.
 
-use rocm_otel_model::{Outcome, Snapshot, SpanData, SpanType};
+use rocm_otel_model::{
+    Call, Context, Export, Outcome, Record, Request, SECOND, Scope, Snapshot, SpanData, SpanRef, SpanType,
+    Step, Symbol, Usage,
+};
 use rocm_otel_pipeline::*;
 
 use crate::rig::{Rig, kernel, number, total};

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
-use rocm_otel_model::{SpanData, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{
+    Annotation, AnnotationKind, Arguments, Awaited, Blocked, Call, CounterRecord, Device, Export,
+    ProgressEvent, Record, SECOND, SpanData, SpanType, Stream, Symbol,
+};
 
 use crate::rig::{Rig, STREAM, kernel, total};
 
@@ -77,7 +79,7 @@ fn hangs_past_the_limit_are_counted_once() {
     for _ in 0..3 {
         let blocked = (1..=640).map(|thread| {
             let stream = Some(Stream { id: thread, ..STREAM });
-            Record::Vital(Vital::Blocked(Box::new(Blocked {
+            Record::Progress(ProgressEvent::Blocked(Box::new(Blocked {
                 thread,
                 function,
                 since,
@@ -112,7 +114,7 @@ fn kernels_past_the_limit_go_without_their_counters_and_are_counted() {
             let Record::Operation(mut operation) = kernel(&call, name, call.end, call.end + 10) else {
                 unreachable!()
             };
-            operation.particulars.counted = dispatch.try_into().ok();
+            operation.details.counted = dispatch.try_into().ok();
             records.extend([Record::Call(call), Record::Operation(operation)]);
         }
         rig.turn(100, records);

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rocm_otel_config::Settings;
-use rocm_otel_model::{Attributes, Data, Number, Snapshot, SpanData, SpanId, SpanType, TraceId, Value};
+use rocm_otel_model::{
+    Arguments, Attributes, Call, Data, Device, Domain, Export, Number, Operation, OperationDetails, Record,
+    SECOND, Snapshot, SpanData, SpanId, SpanType, Stream, Symbol, TraceId, Value, Work,
+};
 use rocm_otel_pipeline::*;
 
 pub const EPOCH: u64 = 1_800_000_000 * SECOND;
@@ -103,7 +106,7 @@ pub fn kernel(call: &Call, name: Symbol, start: u64, end: u64) -> Record {
         queue: 0,
         start,
         end,
-        particulars: Particulars::default(),
+        details: OperationDetails::default(),
     })
 }
 

@@ -1,7 +1,8 @@
 //! Scratch events, as spans and as memory held.
 
-use rocm_otel_model::{Data, Number, SpanData, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{
+    Call, Data, Device, Export, Number, Record, SECOND, Scratch, ScratchEvent, SpanData, SpanType, Symbol,
+};
 
 use crate::rig::{Rig, kernel, number};
 

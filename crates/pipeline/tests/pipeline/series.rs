@@ -1,7 +1,9 @@
 //! The limits on series, each under many times its usual load, and when series start.
 
-use rocm_otel_model::{Data, ForEndpoint, Histogram, Metric, Point, Value};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{
+    Call, CollectiveRecord, Communicator, CounterKey, CounterRecord, Data, Device, Export, ForEndpoint,
+    Histogram, Metric, Point, Record, SECOND, Step, Symbol, Value,
+};
 
 use crate::rig::{EPOCH, Rig, kernel, total};
 
@@ -11,7 +13,7 @@ const BOTH: &[(&str, &str)] =
 fn run(rig: &mut Rig, name: &str, nanoseconds: u64) -> [Record; 3] {
     let name = Symbol::new(name);
     let call = Call { export: Export::No, ..rig.launch(name) };
-    let counted = Record::Count(Counted::Launches(name, Device::Node(1)), 1);
+    let counted = Record::Count(CounterKey::Launches(name, Device::Node(1)), 1);
     [Record::Call(call), kernel(&call, name, call.end, call.end + nanoseconds), counted]
 }
 
@@ -95,7 +97,7 @@ fn a_series_starts_in_the_turn_of_its_first_measurement() {
         let records = run(&mut rig, name, 1_000);
         rig.turn(
             SECOND / 10,
-            records.into_iter().chain([Record::Count(Counted::Calls(Symbol::new(name)), 1)]),
+            records.into_iter().chain([Record::Count(CounterKey::Calls(Symbol::new(name)), 1)]),
         );
     }
     let metrics = rig.finish().metrics;
@@ -113,7 +115,8 @@ fn a_series_starts_in_the_turn_of_its_first_measurement() {
 fn functions_and_errors_past_the_limit_are_in_the_overflow() {
     let mut rig = Rig::new(&[]);
     let names: Vec<_> = (0..5_000).map(|number| Symbol::new(&format!("function{number}"))).collect();
-    let counts = names.iter().flat_map(|name| [Counted::Calls(*name), Counted::Errors(names[0], *name)]);
+    let counts =
+        names.iter().flat_map(|name| [CounterKey::Calls(*name), CounterKey::Errors(names[0], *name)]);
     rig.turn(SECOND, counts.map(|counted| Record::Count(counted, 2)));
     let snapshot = rig.finish();
     for name in ["rocm.api.calls", "rocm.api.errors"] {

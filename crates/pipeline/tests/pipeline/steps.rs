@@ -1,7 +1,9 @@
 //! Steps and summaries at their edges.
 
-use rocm_otel_model::{SpanData, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{
+    Arguments, Call, Context, Export, GraphId, Record, Request, SECOND, Scope, SpanData, SpanRef, SpanType,
+    Step, Symbol, Usage,
+};
 
 use crate::rig::{Rig, kernel, number};
 

@@ -1,7 +1,6 @@
 //! Times that are impossible or out of order, and clocks that step.
 
-use rocm_otel_model::{SpanData, SpanType};
-use rocm_otel_pipeline::*;
+use rocm_otel_model::{Arguments, Awaited, Call, Export, Record, SECOND, SpanData, SpanType, Symbol};
 
 use crate::rig::{EPOCH, Rig, kernel, total};
 

@@ -10,7 +10,7 @@ use super::{AtomicU64, Object};
 static FORK_GATE: ForkGate = ForkGate(AtomicU64::new(0));
 
 /// Pauses for a second in all. The system call is made directly, so that no thread is cancelled in it.
-fn patience() -> impl FnMut() -> bool {
+fn timeout() -> impl FnMut() -> bool {
     let mut pauses = 0..5_000;
     move || {
         let pause = libc::timespec { tv_sec: 0, tv_nsec: 150_000 };
@@ -22,7 +22,7 @@ fn patience() -> impl FnMut() -> bool {
 
 /// Call it as a thread begins to fork, if others may be using this module.
 pub fn before_fork() {
-    FORK_GATE.before_fork(patience());
+    FORK_GATE.before_fork(timeout());
 }
 
 /// Call it after that, in the parent and in the child.
@@ -40,7 +40,7 @@ pub fn loads() -> u64 {
 
     let mut loads = 0u64;
     // SAFETY: `first` takes the pointer for the type that it has, and only during this call.
-    FORK_GATE.walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) });
+    FORK_GATE.walk(timeout(), || unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) });
     loads
 }
 
@@ -77,7 +77,6 @@ pub(super) fn select<F: Fn(&Image) -> bool>(wanted: F) -> Vec<Object> {
 
     let mut state = (wanted, Vec::new());
     // SAFETY: `visit` takes the state for the type that it has, and only during this call.
-    FORK_GATE
-        .walk(patience(), || unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) });
+    FORK_GATE.walk(timeout(), || unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) });
     state.1
 }

@@ -38,7 +38,7 @@ pub enum Fault {
     /// A kernel's times are not the ledger's.
     Times,
     /// The account of records does not balance.
-    Account,
+    RecordCounts,
     /// `rocm.copy.io` is not what the program copied, or is on the wrong GPU.
     Copies,
     /// `rocm.memory.usage` is not what the program holds.
@@ -57,7 +57,7 @@ impl fmt::Display for Fault {
             Self::Launches => "a wrong rocm.kernel.launches",
             Self::Spans => "wrong kernel spans",
             Self::Times => "wrong kernel times",
-            Self::Account => "an account that does not balance",
+            Self::RecordCounts => "an account that does not balance",
             Self::Copies => "a wrong rocm.copy.io",
             Self::Memory => "a wrong rocm.memory.usage",
         })
@@ -100,7 +100,7 @@ pub struct Trial<'a> {
     /// The details to trace with.
     pub details: Vec<&'static str>,
     /// A run counts as hung when no line has ended for so long. A busy machine only makes its lines slow.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Changes the traced runs, for tests of this test.
     pub tamper: &'a dyn Fn(Run) -> Run,
 }
@@ -116,7 +116,7 @@ type Checked<T> = Result<T, (Fault, String)>;
 impl<'a> Trial<'a> {
     /// Under every detail, with default settings.
     pub fn new(hip: &'a Hip) -> Self {
-        Self { hip, details: DETAILS.into(), patience: Duration::from_secs(30), tamper: &|run| run }
+        Self { hip, details: DETAILS.into(), timeout: Duration::from_secs(30), tamper: &|run| run }
     }
 
     /// Runs a script untraced, and then under each detail.
@@ -157,7 +157,7 @@ impl<'a> Trial<'a> {
     }
 
     fn untraced(&self, script: &Script, file: &Path) -> Run {
-        let run = self.hip.program("differential").run().arg(file).arg(self.patience.as_secs().to_string());
+        let run = self.hip.program("differential").run().arg(file).arg(self.timeout.as_secs().to_string());
         let run = run.timeout(TIMEOUT);
         run.gpus(script.machine("gpus").unwrap_or(1) as u32)
             .kernel_time(script.machine("kernel_ns").unwrap_or(1000), 0)
@@ -229,7 +229,7 @@ impl Behaviour {
         )?;
         expect(Fault::Times, kernel_times::difference(telemetry, &self.run.ledger(), detail))?;
         expect(
-            Fault::Account,
+            Fault::RecordCounts,
             (detail != "off").then(|| account::imbalance(telemetry, launches.total())).flatten(),
         )
     }

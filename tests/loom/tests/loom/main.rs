@@ -31,7 +31,7 @@ mod guard {
     }
 }
 
-/// Time stands still, so nobody loses patience.
+/// Time stands still, so nothing times out.
 mod os {
     pub fn now() -> u64 {
         1

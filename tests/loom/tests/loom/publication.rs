@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rocm_otel_pipeline::{Counted, Device, Record, Stream, Symbol, Usage, Vital};
+use rocm_otel_model::{CounterKey, Device, ProgressEvent, Record, Stream, Symbol, Usage};
 
-use crate::bus::{self, Bus, Collector, Outlet, sign};
-use crate::{model, spawn};
+use crate::bus::{Bus, Collector, Outlet, sign};
+use crate::{bus, model, spawn};
 
 const STREAM: Stream = Stream { device: 1, id: 2 };
 
@@ -36,7 +36,7 @@ fn beside_the_worker(
 fn each_record_and_count_arrives_once_and_an_ended_thread_gives_its_ring_back() {
     model(2, || {
         let (bus, collector) = bus::new(1_000);
-        let calls = Counted::Calls(Symbol::new("call"));
+        let calls = CounterKey::Calls(Symbol::new("call"));
         let counter = bus.counter(calls);
         let turns = beside_the_worker((Arc::clone(&bus), collector), 1, move |outlet| {
             for address in 1..=2 {
@@ -64,9 +64,9 @@ fn totals_come_after_the_records_before_them_and_cover_every_call_up_to_their_ti
             outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: 9, ..Usage::default() });
         });
         let records: Vec<_> = turns.into_iter().flatten().collect();
-        assert!(matches!(records[..], [Record::Freed(..), .., Record::Progress { .. }]), "{records:?}");
+        assert!(matches!(records[..], [Record::Freed(..), .., Record::Usage { .. }]), "{records:?}");
         for record in records {
-            if let Record::Progress { usage: usage @ Usage { last_end: 9, .. }, .. } = record {
+            if let Record::Usage { usage: usage @ Usage { last_end: 9, .. }, .. } = record {
                 assert_eq!((usage.calls, usage.kernels), (1, 1));
             }
         }
@@ -78,12 +78,12 @@ fn each_launch_is_seen_once_with_its_own_name() {
     model(2, || {
         let (bus, collector) = bus::new(1_000);
         let names = ["first", "second"].map(Symbol::new);
-        let counters = names.map(|name| bus.counter(Counted::Launches(name, Device::Ordinal(1))));
+        let counters = names.map(|name| bus.counter(CounterKey::Launches(name, Device::Ordinal(1))));
         let turns = beside_the_worker((bus, collector), 1, move |outlet| {
             counters.into_iter().for_each(|counter| outlet.pulse().queue(sign(counter, Some(STREAM))));
         });
         let launch = |record| match record {
-            Record::Vital(Vital::Queued { stream: STREAM, kernel, .. }) => kernel,
+            Record::Progress(ProgressEvent::Queued { stream: STREAM, kernel, .. }) => kernel,
             other => panic!("{other:?}"),
         };
         assert_eq!(turns.into_iter().flatten().map(launch).collect::<Vec<_>>(), names.map(Some));
@@ -95,14 +95,14 @@ fn a_call_that_blocks_is_seen_with_its_name_and_stream() {
     model(2, || {
         let (bus, collector) = bus::new(1_000);
         let function = Symbol::new("wait");
-        let call = sign(bus.counter(Counted::Calls(function)), Some(STREAM));
-        let earlier = sign(bus.counter(Counted::Calls(Symbol::new("earlier"))), None);
+        let call = sign(bus.counter(CounterKey::Calls(function)), Some(STREAM));
+        let earlier = sign(bus.counter(CounterKey::Calls(Symbol::new("earlier"))), None);
         let turns = beside_the_worker((bus, collector), 2, |outlet| {
             outlet.pulse().enter(earlier, 0);
             outlet.pulse().enter(call, 5);
         });
         for record in turns.into_iter().flatten() {
-            let Record::Vital(Vital::Blocked(blocked)) = record else { panic!("{record:?}") };
+            let Record::Progress(ProgressEvent::Blocked(blocked)) = record else { panic!("{record:?}") };
             assert_eq!((blocked.function, blocked.stream, blocked.since), (function, Some(STREAM), 5));
         }
     });

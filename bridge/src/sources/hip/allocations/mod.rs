@@ -3,11 +3,12 @@
 
 mod tables;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use hip_sys::{Allocator, Arguments, End, Location, MemoryNode, STREAM_LEGACY};
-use rocm_otel_pipeline::{Allocation, Counted, Device, Memory, Record, Repair};
+use rocm_otel_model::{Allocation, CounterKey, Device, Memory, Record, Repair};
 
 use self::tables::{Array, Tables};
 use super::Hip;
@@ -200,7 +201,7 @@ impl Hip {
 
     #[cold]
     fn count_untracked(&self, outlet: &Outlet) {
-        outlet.count(self.bridge.bus.counter(Counted::Repaired(Repair::UntrackedAllocation)), 1);
+        outlet.count(self.bridge.bus.counter(CounterKey::Repaired(Repair::UntrackedAllocation)), 1);
     }
 
     /// Follows `hipDeviceReset`, which frees the memory that only this device has, and no array.

@@ -1,6 +1,6 @@
 //! The end of a launch that may be cooperative.
 
-use rocm_otel_pipeline::{Counted, Repair};
+use rocm_otel_model::{CounterKey, Repair};
 
 use super::{Calls, Frame};
 use crate::bus::Outlet;
@@ -40,7 +40,7 @@ impl Calls {
             site.is_cooperative |= !function.is_cooperative;
         }
         if is_timed_by_hip {
-            let counter = self.sites.counter(hip, Counted::Repaired(Repair::ImpreciseTime));
+            let counter = self.sites.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime));
             outlet.count(counter, frame.operations.unwrap_or(1).into());
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use rocm_otel_pipeline::{BatchItem, BatchKey, Counted, Device, Record, Work};
+use rocm_otel_model::{BatchItem, BatchKey, CounterKey, Device, Record, Work};
 
 use super::{Calls, Frame};
 use crate::bus::Outlet;
@@ -52,7 +52,7 @@ impl Calls {
                 let copied = copy.on(hip, device);
                 let (direction, gpu) = (copied.direction.map(direction), Device::Ordinal(copied.gpu));
                 if let Some(bytes @ 1..) = copied.bytes {
-                    outlet.count(self.sites.counter(hip, Counted::CopiedBytes(direction, gpu)), bytes);
+                    outlet.count(self.sites.counter(hip, CounterKey::CopiedBytes(direction, gpu)), bytes);
                 }
                 if is_batch && copied.is_queued && frame.weight > 0 {
                     items.push(BatchItem {

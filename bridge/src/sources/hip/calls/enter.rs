@@ -4,10 +4,9 @@ use std::ffi::c_void;
 
 use hip_sys::{Arguments, Class};
 use rocm_otel_config::Detail;
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{CorrelationId, Export};
+use rocm_otel_model::{CorrelationId, Export, SpanType};
 
-use super::{Calls, DEEPEST, Frame};
+use super::{Calls, Frame, MAX_DEPTH};
 use crate::bus::{Counter, sign};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -65,7 +64,7 @@ impl Calls {
         }
         // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
         // timed, that would cut it off from the rest of its work.
-        if !wanted || outer.is_timed() || self.passing.is_some() || self.frames.len() == DEEPEST {
+        if !wanted || outer.is_timed() || self.passing.is_some() || self.frames.len() == MAX_DEPTH {
             outlet.count(Counter::skipped(SpanType::Api), counted);
             return None;
         }

@@ -4,10 +4,9 @@ use std::ffi::c_void;
 
 use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
 use rocm_otel_config::Detail;
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{
-    Arguments, Awaited, Call, CollectiveRecord, Counted, Direction, Domain, Export, Record, SECOND, Stream,
-    Symbol, Usage,
+use rocm_otel_model::{
+    Arguments, Awaited, Call, CollectiveRecord, CounterKey, Direction, Domain, Export, Record, SECOND,
+    SpanType, Stream, Symbol, Usage,
 };
 
 use super::{Calls, Frame};
@@ -189,7 +188,7 @@ impl Calls {
             error,
             arguments,
             queued: queued.filter(|_| frame.weight > 0).map_or(0, |queued| queued.count),
-            queued_at_least: frame.operations.unwrap_or_else(|| questions.least_in_graph()),
+            queued_at_least: frame.operations.unwrap_or_else(|| questions.min_in_graph()),
             weight: frame.weight,
             export: frame.decision.export,
             opens_unit: frame.decision.opens_unit,
@@ -285,7 +284,7 @@ impl Calls {
     fn count_error(&mut self, hip: &Hip, outlet: &Outlet, function: &Known, status: Status) -> Symbol {
         let name =
             *self.statuses.entry(status).or_insert_with(|| Symbol::essential(hip.runtime.error_name(status)));
-        outlet.count(self.sites.counter(hip, Counted::Errors(function.name, name)), 1);
+        outlet.count(self.sites.counter(hip, CounterKey::Errors(function.name, name)), 1);
         name
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rocm_otel_pipeline::{Counted, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
+use rocm_otel_model::{CounterKey, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
 
 use super::{Calls, Frame};
 use crate::bus::Outlet;
@@ -110,7 +110,10 @@ impl Calls {
             graph.learn(parts, has_packets && commands == 0 && !is_unfamiliar);
         }
         if imprecise > 0 {
-            outlet.count(self.sites.counter(hip, Counted::Repaired(Repair::ImpreciseTime)), imprecise.into());
+            outlet.count(
+                self.sites.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime)),
+                imprecise.into(),
+            );
         }
         Some(operations + commands)
     }

@@ -7,9 +7,8 @@
 use std::ffi::c_void;
 
 use hip_sys::Launched;
-use rocm_otel_last_launches::Sign;
-use rocm_otel_model::SpanType;
-use rocm_otel_pipeline::{Arguments, Call, CorrelationId, Domain, Export, Stream, Symbol, Usage};
+use rocm_otel_last_launches::PackedCall;
+use rocm_otel_model::{Arguments, Call, CorrelationId, Domain, Export, SpanType, Stream, Symbol, Usage};
 
 use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};
@@ -32,7 +31,7 @@ pub(super) struct Passing {
     start: u64,
     site: SiteId,
     counter: Counter,
-    work: Sign,
+    work: PackedCall,
 }
 
 /// Where the last launch went.
@@ -41,7 +40,7 @@ pub(super) struct Route {
     /// That of the process's streams, in which the handle meant this one.
     epoch: u32,
     stream: Stream,
-    sign: Sign,
+    sign: PackedCall,
 }
 
 /// What more is kept of one that is exported.
@@ -182,7 +181,7 @@ impl Calls {
             error: None,
             arguments,
             queued: 1,
-            queued_at_least: questions.least_in_graph(),
+            queued_at_least: questions.min_in_graph(),
             weight: 1,
             export: Export::Forced,
             opens_unit: false,

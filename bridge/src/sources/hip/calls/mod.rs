@@ -9,7 +9,7 @@ mod lane;
 mod multi_device;
 
 use hip_sys::{STREAM_PER_THREAD, Status};
-use rocm_otel_pipeline::{CorrelationId, GraphId, Stream, Symbol};
+use rocm_otel_model::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
@@ -24,7 +24,7 @@ use super::streams::{Handle, StreamCache};
 use super::{Hip, teardown};
 use crate::sampling::{Decision, Habit};
 
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// A call in progress.
 struct Frame {
@@ -84,7 +84,7 @@ impl Default for Calls {
             passing: None,
             exported: None,
             route: None,
-            frames: Vec::with_capacity(DEEPEST),
+            frames: Vec::with_capacity(MAX_DEPTH),
             habits: vec![Habit::default(); IDS],
             sites: Sites::default(),
             streams: StreamCache::default(),

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use rocm_otel_pipeline::{DeviceLaunch, Record};
+use rocm_otel_model::{DeviceLaunch, Record};
 
 use super::{Calls, Frame};
 use crate::bus::Outlet;

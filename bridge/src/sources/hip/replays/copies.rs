@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hip_sys::{End, Location, Memcpy, Size};
-use rocm_otel_pipeline::{BatchItem, BatchKey, Counted, Device, Direction, Repair, Work};
+use rocm_otel_model::{BatchItem, BatchKey, CounterKey, Device, Direction, Repair, Work};
 use rustc_hash::FxHashMap;
 
 use crate::bus::Counter;
@@ -28,7 +28,7 @@ impl GraphCopies {
     pub fn of(hip: &Hip, Executable { transfers, .. }: &Executable, device: u16) -> Self {
         let (mut queued, mut counts) = (Vec::new(), FxHashMap::<_, u64>::default());
         let enabled = transfers.iter().filter(|it| it.is_enabled);
-        let unsized_copy = Counted::Repaired(Repair::UnsizedCopy);
+        let unsized_copy = CounterKey::Repaired(Repair::UnsizedCopy);
         for transfer in enabled.clone().filter(|it| it.source.is_copy) {
             let known = transfer.copy.and_then(|copy| Some((copy, copy.bytes?)));
             let Some((copy, bytes)) = known else {
@@ -38,7 +38,7 @@ impl GraphCopies {
             let copied = copy.on(hip, device);
             let direction = copied.direction.map(direction);
             let total =
-                counts.entry(Counted::CopiedBytes(direction, Device::Ordinal(copied.gpu))).or_default();
+                counts.entry(CounterKey::CopiedBytes(direction, Device::Ordinal(copied.gpu))).or_default();
             *total = total.saturating_add(bytes);
             queued.extend(copied.is_queued.then_some((copy, Work::Copy { bytes: Some(bytes), direction })));
         }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::time::Duration;
 
 use hsa_sys::{HSA_STATUS_SUCCESS, Handler, Register, Status};
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 use rocm_otel_preload::Object;
 
 use crate::os;

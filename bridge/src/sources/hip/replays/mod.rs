@@ -10,10 +10,11 @@ mod handlers;
 mod observer;
 mod timer;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use hsa_sys::Rocr;
-use rocm_otel_pipeline::SECOND;
+use rocm_otel_model::SECOND;
 use rocm_otel_preload::Object;
 
 pub use self::copies::GraphCopies;

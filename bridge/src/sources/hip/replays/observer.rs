@@ -2,8 +2,8 @@
 
 use hip_sys::CopyKernel;
 use hsa_sys::{Agent, KernelDispatch, Packet, PacketType, Signal};
-use rocm_otel_pipeline::{
-    CorrelationId, Device, Geometry, GraphPart, Operation, Particulars, Record, Symbol, Work,
+use rocm_otel_model::{
+    CorrelationId, Device, Geometry, GraphPart, Operation, OperationDetails, Record, Symbol, Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -221,7 +221,7 @@ impl Kernel {
             (_, Times::Hip) => return None,
             _ => None,
         };
-        let particulars = Particulars { geometry, ..Particulars::default() };
+        let details = OperationDetails { geometry, ..OperationDetails::default() };
         Some(Operation {
             call: Some(call),
             work: self.work?,
@@ -229,7 +229,7 @@ impl Kernel {
             queue,
             start: 0,
             end: 0,
-            particulars,
+            details,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
 use hsa_sys::{Agent, Rocr, Signal};
-use rocm_otel_pipeline::{Operation, Record, SECOND};
+use rocm_otel_model::{Operation, Record, SECOND};
 use rustc_hash::FxHashMap;
 
 use crate::bus::{Bus, Outlet};

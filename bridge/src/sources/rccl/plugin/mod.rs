@@ -6,7 +6,8 @@ mod offer;
 mod users;
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicPtr};
 
 use rccl_sys::profiler::{
     COLLECTIVE, Collective, Context, Descriptor, DetailsV3, DetailsV4, Event, GROUP, POINT_TO_POINT,
@@ -14,13 +15,13 @@ use rccl_sys::profiler::{
 };
 use rccl_sys::{DataType, SUCCESS, Status};
 use rocm_otel_compat::takes_rccl_plugin;
-use rocm_otel_pipeline::{Communicator, Payload};
+use rocm_otel_model::{Communicator, Payload};
 
 use self::chain::Chain;
 pub use self::offer::{before_loading, offer, withdraw};
-use super::communicators::{self, Comm};
-use super::plans::{self, Heard};
-use super::tables;
+use super::communicators::Comm;
+use super::plans::Heard;
+use super::{communicators, plans, tables};
 use crate::bridge::Bridge;
 use crate::guard::contain;
 use crate::os::bytes;

@@ -20,13 +20,13 @@ const DISPLACED: &str = "_ROCM_OTEL_NCCL_PROFILER_PLUGIN";
 /// The name by which RCCL looks for the plugin in the process's global scope.
 pub const STATIC_PLUGIN: &str = "STATIC_PLUGIN";
 /// RCCL cuts a longer name short.
-const LONGEST_NAME: usize = 254;
+const MAX_NAME_LEN: usize = 254;
 
 static WITHDRAWN: AtomicBool = AtomicBool::new(false);
 
 fn own_name() -> Option<OsString> {
     let path = std::path::absolute(Object::containing(own_name as *const _)?.path()).ok()?.into_os_string();
-    Some(if path.len() > LONGEST_NAME { STATIC_PLUGIN.into() } else { path })
+    Some(if path.len() > MAX_NAME_LEN { STATIC_PLUGIN.into() } else { path })
 }
 
 /// Whether the variable is one that the library has set, here or in an ancestor.

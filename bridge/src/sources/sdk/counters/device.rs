@@ -3,13 +3,14 @@
 //! A device counts from zero when its context starts. It is restarted after each reading, so that a ratio
 //! describes one window and no register has the time to overflow.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{CounterRecord, Record};
+use rocm_otel_model::{CounterRecord, Record};
 use rocprofiler_sys::{Agent, Buffer, Buffered, CounterSet, OnRecords, Records, Sdk};
 
 use super::explain;
@@ -18,8 +19,8 @@ use crate::guard::{contain, lock};
 use crate::sources::sdk::Source;
 use crate::sources::sdk::switch::Switch;
 
-const LONGEST_WINDOW: Duration = Duration::from_secs(1);
-const SHORTEST_WINDOW: Duration = Duration::from_millis(10);
+const MAX_WINDOW: Duration = Duration::from_secs(1);
+const MIN_WINDOW: Duration = Duration::from_millis(10);
 const BUFFER_BYTES: usize = 16 << 10;
 
 /// What other threads ask for.
@@ -90,7 +91,7 @@ impl DeviceContext {
 }
 
 pub fn run(source: &Source, bridge: &Bridge, wishes: &Receiver<Wish>) {
-    let window = bridge.settings.metric_interval.clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+    let window = bridge.settings.metric_interval.clamp(MIN_WINDOW, MAX_WINDOW);
     let mut due = Instant::now() + window;
     loop {
         let wish = wishes.recv_deadline(due).ok();

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use rocm_otel_config::Detail;
-use rocm_otel_pipeline::{CounterRecord, Record};
+use rocm_otel_model::{CounterRecord, Record};
 use rocprofiler_sys::{Context, CounterSet, Dispatch, Error, OnDispatch, Readings, Sdk};
 
 use crate::guard::{contain, lock};
@@ -12,7 +12,7 @@ use crate::sources::sdk::kernels::Role;
 use crate::sources::sdk::running;
 
 /// Only dispatches whose own records never come could add up to this.
-const MOST_AWAITED: usize = 65_536;
+const MAX_AWAITED: usize = 65_536;
 
 pub fn trace_kernels(sdk: &'static Sdk, context: Context) -> Result<(), Error> {
     sdk.count_dispatches::<Kernels>(context)
@@ -31,7 +31,7 @@ impl OnDispatch for Kernels {
                 return Some((set, 0));
             };
             let mut awaited = lock(source.counters.awaited.as_ref()?);
-            if awaited.len() >= MOST_AWAITED {
+            if awaited.len() >= MAX_AWAITED {
                 awaited.clear();
             }
             awaited.insert(id);

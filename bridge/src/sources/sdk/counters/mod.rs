@@ -24,7 +24,7 @@ use crate::bridge::Bridge;
 use crate::guard::lock;
 use crate::os;
 
-const MOST_WISHES: usize = 64;
+const MAX_WISHES: usize = 64;
 
 pub struct Counters {
     /// The names that were asked for.
@@ -91,7 +91,7 @@ impl Counters {
                      their values may be too low"
                 );
             }
-            let (sender, wishes) = crossbeam_channel::bounded(MOST_WISHES);
+            let (sender, wishes) = crossbeam_channel::bounded(MAX_WISHES);
             os::spawn_or_postpone("rocm-otel-pmc", move || device::run(source, bridge, &wishes));
             _ = self.sampler.set(sender);
         }

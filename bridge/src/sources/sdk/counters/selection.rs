@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rocm_otel_pipeline::{CounterRecord, Record, Symbol};
+use rocm_otel_model::{CounterRecord, Record, Symbol};
 use rocprofiler_sys::{Agent, Counter, CounterSet};
 
 use super::explain;

@@ -1,6 +1,6 @@
 // The selected span: what it is, what it leads to, and its attributes.
 
-const MOST_RELATIVES = 8;
+const MAX_RELATIVES = 8;
 
 /** @param {View} view */
 function showDetails(view) {
@@ -18,12 +18,12 @@ function showDetails(view) {
   const relatives = element("dl", "");
   /** @param {string} title @param {number[]} others @param {(other: number) => [string, string]} [describe] */
   const relate = (title, others, describe = (other) => [spans.name(other), formatDuration(spans.duration(other))]) => {
-    const lines = others.slice(0, MOST_RELATIVES).map((other) => {
+    const lines = others.slice(0, MAX_RELATIVES).map((other) => {
       const [name, note] = describe(other);
       const go = () => (view.reveal(other), view.scroller.focus());
       return element("div", "", button("link", name.slice(0, 300), go), element("span", "faint", ` ${note}`));
     });
-    if (others.length > MOST_RELATIVES) lines.push(element("div", "faint", `and ${formatCount(others.length - MOST_RELATIVES)} more`));
+    if (others.length > MAX_RELATIVES) lines.push(element("div", "faint", `and ${formatCount(others.length - MAX_RELATIVES)} more`));
     if (lines.length) relatives.append(element("dt", "", title), element("dd", "", ...lines));
   };
   relate(spans.isGpuWork(span) ? "Launched by" : "Launched", view.counterparts);

@@ -2,7 +2,7 @@
 
 const [GROUP_HEIGHT, GPU_HEIGHT, ROW_HEIGHT, LANE_PADDING] = [26, 38, 18, 3];
 /** What overlaps more deeply shares a lane's last row. */
-const MOST_ROWS = 24;
+const MAX_ROWS = 24;
 
 class Row {
   /** @type {number[]} */ spans = [];
@@ -142,8 +142,8 @@ class Layout {
     const { rows, process } = this.laneOf(span);
     const parent = columns.parent[span];
     const nested = parent >= 0 && parent < span && columns.lane[parent] === columns.lane[span];
-    let row = nested ? Math.min(this.rowOf[parent] + 1, MOST_ROWS - 1) : 0;
-    while (row < MOST_ROWS - 1 && row < rows.length && rows[row].end > columns.start[span]) row++;
+    let row = nested ? Math.min(this.rowOf[parent] + 1, MAX_ROWS - 1) : 0;
+    while (row < MAX_ROWS - 1 && row < rows.length && rows[row].end > columns.start[span]) row++;
     (rows[row] ??= new Row()).add(span, columns);
     this.rowOf[span] = row;
     const group = this.groups[process];

@@ -1,7 +1,7 @@
 // Draws the lanes that are in sight, and the selection.
 
 /** How many of a launch's kernels get an arrow. */
-const MOST_ARROWS = 64;
+const MAX_ARROWS = 64;
 
 class Timeline {
   /** In the last frame: the width that showed time, and what turns a height in the layout into one on the canvas. */
@@ -126,7 +126,7 @@ class Timeline {
       context.lineWidth = weight;
       context.strokeRect(Math.floor(left) - weight / 2, top - weight / 2, Math.max(1, Math.round(right - left)) + weight, height + weight);
     };
-    for (const other of view.counterparts.slice(0, MOST_ARROWS)) {
+    for (const other of view.counterparts.slice(0, MAX_ARROWS)) {
       outline(other, 1);
       if (view.spans.isGpuWork(other)) this.#arrow(view.selected, other);
       else this.#arrow(other, view.selected);

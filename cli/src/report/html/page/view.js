@@ -2,7 +2,7 @@
 
 /** The width of the column of names and the height of the time axis. */
 const [GUTTER, AXIS_HEIGHT] = [176, 22];
-const SHORTEST_STRETCH = 50;
+const MIN_STRETCH = 50;
 
 class View {
   from = 0;
@@ -21,7 +21,7 @@ class View {
     this.layout = layout;
     this.spans = layout.spans;
     this.scroller = scroller;
-    this.duration = Math.max(this.spans.header.duration, SHORTEST_STRETCH);
+    this.duration = Math.max(this.spans.header.duration, MIN_STRETCH);
     this.#showFirst();
   }
 
@@ -41,7 +41,7 @@ class View {
 
   /** Shows as much of a stretch as lies within the run, at the same scale if it can. @param {number} from @param {number} to */
   show(from, to) {
-    const stretch = clamp(to - from, SHORTEST_STRETCH, this.duration);
+    const stretch = clamp(to - from, MIN_STRETCH, this.duration);
     this.from = clamp((from + to - stretch) / 2, 0, this.duration - stretch);
     this.to = this.from + stretch;
     this.onchange();
@@ -54,7 +54,7 @@ class View {
 
   /** @param {number} factor Above 1 to zoom in. @param {number} [time] What stays in place. */
   zoom(factor, time = this.#focus()) {
-    const stretch = clamp(this.stretch / factor, SHORTEST_STRETCH, this.duration);
+    const stretch = clamp(this.stretch / factor, MIN_STRETCH, this.duration);
     const from = time - ((time - this.from) / this.stretch) * stretch;
     this.show(from, from + stretch);
   }
@@ -75,7 +75,7 @@ class View {
   /** Selects a span, and moves and zooms no more than it takes to make it out. @param {number} span */
   reveal(span) {
     const { start, end } = this.spans.columns;
-    const length = Math.max(this.spans.duration(span), SHORTEST_STRETCH);
+    const length = Math.max(this.spans.duration(span), MIN_STRETCH);
     const stretch = (length / this.stretch) * this.width < 3 ? length * 40 : this.stretch;
     const isInSight = end[span] > this.from && start[span] < this.to && (length > stretch / 2 || start[span] >= this.from && end[span] <= this.to);
     if (stretch !== this.stretch || !isInSight) {

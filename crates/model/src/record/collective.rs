@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use crate::ids::mix;
+use crate::mix;
 use crate::{Call, CorrelationId, Export, Symbol};
 
 /// One fact about collectives.
@@ -16,7 +16,7 @@ pub enum CollectiveRecord {
     /// they follow, so the pipeline accounts for it whatever its unit's decision.
     Launch(Box<Call>),
     /// A call or a group has returned. It claims the launches that its thread made meanwhile.
-    Exchange(Box<Exchange>),
+    CollectiveGroup(Box<CollectiveGroup>),
     /// A launch serves a communicator's calls that returned without one.
     #[allow(missing_docs)]
     Served { communicator: Communicator, launch: CorrelationId, method: Option<Method> },
@@ -27,7 +27,7 @@ pub enum CollectiveRecord {
 
 /// One call, or a group of them.
 #[derive(Clone, Debug)]
-pub struct Exchange {
+pub struct CollectiveGroup {
     /// The operating system's id of the thread.
     pub thread: u32,
     /// The call or the group. If its id was given to a pushed range, it takes that range's place.
@@ -52,7 +52,7 @@ pub struct Collective {
     /// The name of its status, if it failed.
     pub error: Option<Symbol>,
     /// Which collective it is.
-    pub position: Position,
+    pub position: CollectiveKey,
     /// What it moves.
     pub payload: Option<Payload>,
     /// How it combines values.
@@ -60,7 +60,7 @@ pub struct Collective {
     /// How the library carries it out.
     pub method: Option<Method>,
     /// What carries it out.
-    pub carrier: Carrier,
+    pub executed_by: ExecutedBy,
     /// Whether it becomes a span, and why.
     pub export: Export,
     /// Whether its other ranks have decided alike. If not, its span is only that of a call.
@@ -76,11 +76,11 @@ impl Collective {
             start,
             end,
             error: None,
-            position: Position { pattern, communicator: None, counterpart: None, sequence: None },
+            position: CollectiveKey { pattern, communicator: None, counterpart: None, sequence: None },
             payload: None,
             reduction: None,
             method: None,
-            carrier: Carrier::None,
+            executed_by: ExecutedBy::None,
             export: Export::No,
             common: false,
         }
@@ -100,7 +100,7 @@ impl Collective {
     }
 
     /// How much of that crosses each rank's link, if the algorithm is ideal.
-    pub(crate) fn bus_bytes(&self) -> Option<f64> {
+    pub fn bus_bytes(&self) -> Option<f64> {
         let others = || Some(1.0 - f64::from(self.position.communicator?.size?.max(1)).recip());
         let factor = match self.position.pattern {
             Pattern::AllReduce => 2.0 * others()?,
@@ -124,7 +124,7 @@ pub struct Communicator {
 
 /// What tells one collective from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct CollectiveKey {
     /// What it does.
     pub pattern: Pattern,
     /// Among whom.
@@ -135,7 +135,7 @@ pub struct Position {
     pub sequence: Option<NonZeroU64>,
 }
 
-impl Position {
+impl CollectiveKey {
     /// Evenly spread over collectives, and the same on all ranks. Ranks of different releases have to
     /// agree, so this can't change. It leaves out the peer, so that an exchange with many is drawn whole.
     pub fn draw(&self) -> Option<u64> {
@@ -145,7 +145,7 @@ impl Position {
     }
 
     /// The same on all the ranks that take part, and on no other collective.
-    pub(crate) fn identity(&self) -> Option<u64> {
+    pub fn identity(&self) -> Option<u64> {
         let (draw, rank) = (self.draw()?, u64::from(self.communicator?.rank));
         Some(match self.pattern {
             Pattern::Send => mix(draw ^ (rank << 32 | u64::from(self.counterpart?))),
@@ -155,7 +155,7 @@ impl Position {
     }
 }
 
-rocm_otel_model::named_enum! {
+crate::named_enum! {
     /// The values of `rocm.collective.operation`.
     #[allow(missing_docs)]
     Pattern {
@@ -216,7 +216,7 @@ pub struct Method {
 
 /// What carries a call out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum ExecutedBy {
     /// No kernel that is known.
     None,
     /// The kernel of this launch.

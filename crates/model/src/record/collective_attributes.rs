@@ -1,21 +1,15 @@
 //! The attributes of collectives.
 
-use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, SpanType};
-
-use super::{Carrier, Collective, Communicator, Method, Position};
-use crate::Domain;
-use crate::spans::Body;
-
-/// No collective's span takes more than this on the wire, besides its trace state.
-pub(super) const SPAN_BYTES: u32 = 1_100;
+use crate::names::attr;
+use crate::{Attributes, Collective, CollectiveKey, Communicator, Domain, ExecutedBy, Method, SpanType};
 
 fn int(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
 impl Communicator {
-    pub(crate) fn describe(self, attributes: &mut Attributes) {
+    /// Adds its id, rank and size.
+    pub fn describe(self, attributes: &mut Attributes) {
         attributes.set(attr::COMMUNICATOR_ID, format!("{:016x}", self.id));
         attributes.set(attr::COMMUNICATOR_RANK, self.rank);
         if let Some(size) = self.size {
@@ -24,9 +18,9 @@ impl Communicator {
     }
 }
 
-impl Position {
+impl CollectiveKey {
     /// The id is left out unless it leads to the `other_ranks`.
-    pub(crate) fn describe(&self, attributes: &mut Attributes, other_ranks: bool) {
+    pub fn describe(&self, attributes: &mut Attributes, other_ranks: bool) {
         attributes.set(attr::COLLECTIVE_OPERATION, self.pattern.as_str());
         if let Some(identity) = self.identity().filter(|_| other_ranks) {
             attributes.set(attr::COLLECTIVE_ID, format!("{identity:016x}"));
@@ -45,19 +39,21 @@ impl Position {
 }
 
 impl Method {
-    pub(super) fn describe(self, attributes: &mut Attributes) {
+    /// Adds the algorithm and the protocol.
+    pub fn describe(self, attributes: &mut Attributes) {
         attributes.set(attr::COLLECTIVE_ALGORITHM, self.algorithm.as_str());
         attributes.set(attr::COLLECTIVE_PROTOCOL, self.protocol.as_str());
     }
 }
 
 impl Collective {
-    pub(super) fn span_type(&self) -> SpanType {
+    /// The type of its span.
+    pub fn span_type(&self) -> SpanType {
         if self.common || self.error.is_some() { SpanType::Collective } else { SpanType::Api }
     }
 
     /// All that is known of it as it returns.
-    pub(super) fn body(&self, thread: u32) -> Body {
+    pub fn attributes(&self, thread: u32) -> Attributes {
         let mut attributes = Attributes::default();
         self.position.describe(&mut attributes, self.common);
         if let Some(bytes) = self.bytes() {
@@ -73,7 +69,7 @@ impl Collective {
         if let Some(method) = self.method {
             method.describe(&mut attributes);
         }
-        if self.carrier == Carrier::Graph {
+        if self.executed_by == ExecutedBy::Graph {
             attributes.set(attr::COLLECTIVE_CAPTURED, true);
         }
         if let (SpanType::Api, Some(domain)) = (self.span_type(), Domain::Rccl.name()) {
@@ -81,9 +77,6 @@ impl Collective {
         }
         attributes.set(attr::CORRELATION_ID, int(self.id.get()));
         attributes.set(attr::THREAD_ID, thread);
-        let mut body = Body::described(self.span_type(), self.function.as_str(), attributes)
-            .with_error(self.error.map(|error| error.as_str()));
-        body.note_sampling(self.export);
-        body
+        attributes
     }
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use rocm_otel_model::{Attributes, Link, SpanId, TraceId};
+use crate::{Attributes, Link, SpanId, TraceId};
 
 use crate::{CorrelationId, Export};
 
@@ -22,7 +22,8 @@ impl SpanRef {
         (trace_id != [0; 16]).then_some(Self { trace_id: TraceId(trace_id), span_id })
     }
 
-    pub(crate) fn link(self) -> Link {
+    /// A link to it, with no attributes.
+    pub fn link(self) -> Link {
         Link { trace_id: self.trace_id, span_id: self.span_id, attributes: Attributes::default() }
     }
 }
@@ -42,7 +43,7 @@ pub struct Context {
 
 impl Context {
     /// The `tracestate` that spans under it inherit, before any threshold is added.
-    pub(crate) fn state(&self) -> String {
+    pub fn state(&self) -> String {
         self.randomness.map(|randomness| format!("ot=rv:{:014x}", randomness.get())).unwrap_or_default()
     }
 }

@@ -4,15 +4,21 @@
 //! records that it skips or loses. From the moment that it hands over a [`Call`] for export, the
 //! pipeline accounts for that call and for the work that the call queued.
 
+mod collective;
+mod collective_attributes;
+mod counter;
+mod progress;
+mod scope;
+mod scratch;
+
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use rocm_otel_model::SpanType;
+pub use self::{collective::*, counter::*, progress::*, scope::*, scratch::*};
+use crate::{Repair, SpanType, Symbol};
 
-use crate::{
-    Annotation, CollectiveRecord, CounterRecord, Pattern, Repair, Scope, Scratch, SpanRef, Step, Symbol,
-    Usage, Vital,
-};
+/// A second on the records' clock.
+pub const SECOND: u64 = 1_000_000_000;
 
 /// One fact from a source. The records of one thread arrive in order; others in any order.
 #[derive(Clone, Debug)]
@@ -43,7 +49,7 @@ pub enum Record {
     /// A communication library has been called, or has launched a kernel.
     Collective(CollectiveRecord),
     /// How a thread or a stream stands.
-    Vital(Vital),
+    Progress(ProgressEvent),
     /// A queue's scratch memory has changed.
     Scratch(Scratch),
     /// Hardware counters have been defined, set up or read.
@@ -64,13 +70,13 @@ pub enum Record {
     /// A stream was idle and has given up all that it will of the calls that returned before a time.
     Drained(Stream, u64),
     /// A total has grown.
-    Count(Counted, u64),
+    Count(CounterKey, u64),
     /// From a time on, a thread works for another scope.
     #[allow(missing_docs)]
     Switch { thread: u32, scope: Scope, time: u64, usage: Usage },
     /// A thread's totals, as they were before the records since the last turn were read.
     #[allow(missing_docs)]
-    Progress { thread: u32, usage: Usage, in_call: bool },
+    Usage { thread: u32, usage: Usage, in_call: bool },
     /// A thread has ended, at a time.
     ThreadEnded(u32, u64),
     /// The application has linked one of its spans to others.
@@ -144,7 +150,7 @@ pub enum Domain {
 
 impl Domain {
     /// The value of `rocm.api.domain`. HIP's calls, which are nearly all, are spared the attribute.
-    pub(crate) fn name(self) -> Option<&'static str> {
+    pub fn name(self) -> Option<&'static str> {
         match self {
             Self::Hip => None,
             Self::Hsa => Some("hsa"),
@@ -253,7 +259,7 @@ pub struct Operation {
     /// When it ended.
     pub end: u64,
     /// What only some sources know.
-    pub particulars: Particulars,
+    pub details: OperationDetails,
 }
 
 impl Operation {
@@ -263,7 +269,7 @@ impl Operation {
 
 /// What an operation's own record may tell.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Particulars {
+pub struct OperationDetails {
     /// A kernel's size, for when its call does not tell it.
     pub geometry: Option<Geometry>,
     /// The number of its stream.
@@ -306,7 +312,7 @@ pub enum Direction {
 
 impl Direction {
     /// The name of a copy's span.
-    pub(crate) fn span_name(direction: Option<Self>) -> &'static str {
+    pub fn span_name(direction: Option<Self>) -> &'static str {
         match direction {
             Some(Self::HostToHost) => "copy host_to_host",
             Some(Self::HostToDevice) => "copy host_to_device",
@@ -322,7 +328,7 @@ impl Direction {
     }
 }
 
-/// A GPU, by one of the numbers that runtimes use. [`Config::identify`](crate::Config) resolves it.
+/// A GPU, by one of the numbers that runtimes use. The pipeline resolves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Device {
     /// The number that the application uses.
@@ -390,7 +396,7 @@ pub struct BatchItem {
     pub key: BatchKey,
 }
 
-/// What tells the record of a [`BatchItem`]. Records that are alike in it come in the items' order.
+/// What tells the record of a [`BatchItem`]. NamedRecordCounts that are alike in it come in the items' order.
 #[derive(Clone, Copy, Debug)]
 pub enum BatchKey {
     /// It comes from this device.
@@ -422,7 +428,7 @@ pub enum Memory {
 
 impl Memory {
     /// The value of `rocm.memory.type`.
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Device => "device",
             Self::Host => "host",
@@ -433,7 +439,7 @@ impl Memory {
 
 /// What a total counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Counted {
+pub enum CounterKey {
     /// Calls of a function.
     Calls(Symbol),
     /// Calls of a function that failed with a status.

@@ -8,8 +8,8 @@ use rocm_otel_kernel_name::{KernelName, Namer};
 use rustc_hash::FxHashMap;
 
 /// The table is never emptied, so it is bounded. Names that don't fit share [`Symbol::overflow`].
-const MOST_SYMBOLS: usize = 1 << 16;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_SYMBOLS: usize = 1 << 16;
+const MAX_BYTES: usize = 16 << 20;
 /// The table has this much more room for [essential](Symbol::essential) names.
 const RESERVED_SYMBOLS: usize = 8_192;
 const RESERVED_BYTES: usize = 1 << 20;
@@ -36,15 +36,15 @@ static OVERFLOW: Entry = Entry { text: "(overflow)", kernel: OnceLock::new() };
 impl Symbol {
     /// Interns `text`. This takes a lock, so callers on a hot path keep what they get.
     pub fn new(text: &str) -> Self {
-        Self::intern(text, MOST_SYMBOLS, MOST_BYTES)
+        Self::intern(text, MAX_SYMBOLS, MAX_BYTES)
     }
 
     /// The same for one of the few names of functions, errors, steps and counters, which kernels can't crowd out.
     pub fn essential(text: &str) -> Self {
-        Self::intern(text, MOST_SYMBOLS + RESERVED_SYMBOLS, MOST_BYTES + RESERVED_BYTES)
+        Self::intern(text, MAX_SYMBOLS + RESERVED_SYMBOLS, MAX_BYTES + RESERVED_BYTES)
     }
 
-    fn intern(text: &str, most_symbols: usize, most_bytes: usize) -> Self {
+    fn intern(text: &str, max_symbols: usize, max_bytes: usize) -> Self {
         let mut table = TABLE.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(symbol) = table.symbols.get(text) {
             return *symbol;
@@ -52,7 +52,7 @@ impl Symbol {
         if text.is_empty() {
             return Self::unknown();
         }
-        if table.symbols.len() >= most_symbols || table.bytes + text.len() > most_bytes {
+        if table.symbols.len() >= max_symbols || table.bytes + text.len() > max_bytes {
             return Self::overflow();
         }
         let text: &'static str = Box::leak(text.into());
@@ -78,7 +78,7 @@ impl Symbol {
     }
 
     /// The symbol as a kernel's name. A process has one set of rules, so the first answer stands.
-    pub(crate) fn kernel(self, namer: &Namer) -> &'static KernelName {
+    pub fn kernel(self, namer: &Namer) -> &'static KernelName {
         self.0.kernel.get_or_init(|| namer.describe(self.0.text.as_bytes()))
     }
 }

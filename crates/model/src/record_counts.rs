@@ -1,6 +1,9 @@
 //! The account of records: what became of each one, by the type of span that it stands for.
 
+use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
 
 /// Defines an enum whose values have public names.
 #[macro_export]
@@ -66,16 +69,16 @@ named_enum! {
 
 /// Counts of records, indexed by `(SpanType, Outcome)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Account([[u64; Outcome::ALL.len()]; SpanType::ALL.len()]);
+pub struct RecordCounts([[u64; Outcome::ALL.len()]; SpanType::ALL.len()]);
 
-impl Account {
+impl RecordCounts {
     /// The count for one outcome, over all types.
     pub fn total(&self, outcome: Outcome) -> u64 {
         SpanType::ALL.iter().map(|&span_type| self[(span_type, outcome)]).sum()
     }
 }
 
-impl Index<(SpanType, Outcome)> for Account {
+impl Index<(SpanType, Outcome)> for RecordCounts {
     type Output = u64;
 
     fn index(&self, (span_type, outcome): (SpanType, Outcome)) -> &u64 {
@@ -83,16 +86,32 @@ impl Index<(SpanType, Outcome)> for Account {
     }
 }
 
-impl IndexMut<(SpanType, Outcome)> for Account {
+impl IndexMut<(SpanType, Outcome)> for RecordCounts {
     fn index_mut(&mut self, (span_type, outcome): (SpanType, Outcome)) -> &mut u64 {
         &mut self.0[span_type as usize][outcome as usize]
     }
 }
 
-impl AddAssign<&Account> for Account {
-    fn add_assign(&mut self, other: &Account) {
+impl AddAssign<&RecordCounts> for RecordCounts {
+    fn add_assign(&mut self, other: &RecordCounts) {
         for (own, added) in self.0.iter_mut().flatten().zip(other.0.iter().flatten()) {
             *own += added;
         }
+    }
+}
+
+/// Counts by `rocm.span.type`, then by `rocm.otel.outcome`. The keys are text, so that those of a
+/// later version survive.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedRecordCounts(pub BTreeMap<String, BTreeMap<String, u64>>);
+
+impl From<&RecordCounts> for NamedRecordCounts {
+    fn from(account: &RecordCounts) -> Self {
+        let row = |span_type: SpanType| {
+            let counts =
+                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), account[(span_type, outcome)]));
+            (span_type.as_str().to_owned(), counts.into())
+        };
+        Self(SpanType::ALL.map(row).into())
     }
 }
