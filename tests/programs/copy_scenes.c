@@ -294,5 +294,81 @@ static void graph(void) {
     }
 }
 
+static void replay_twice(hipGraphExec_t exec) {
+    for (int i = 0; i < 2; i++) CHECK(hipGraphLaunch(exec, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static hipGraphExec_t instantiate(hipGraph_t graph) {
+    hipGraphExec_t exec;
+    CHECK(hipGraphInstantiate(&exec, graph, NULL, NULL, 0));
+    return exec;
+}
+
+// Builds a graph with a node of each form, and replays it after each kind of change. Each size is a power of ten.
+static void graph_nodes(void) {
+    stream = new_stream(hipStreamDefault);
+    buffer_t host = pinned(), device = on_gpu(0);
+    hipGraph_t graph, clone, parent;
+    hipGraphNode_t up, down, symbol, array, child;
+    CHECK(hipGraphCreate(&graph, 0));
+    CHECK(hipGraphAddMemcpyNode1D(&up, graph, NULL, 0, device.address, host.address, 10, hipMemcpyHostToDevice));
+    CHECK(hipGraphAddMemcpyNodeFromSymbol(&symbol, graph, &up, 1, device.address, table_symbol(), 100, 0, hipMemcpyDeviceToDevice));
+    hipMemcpy3DParms rows = {.srcArray = new_array(HEIGHT, DEPTH), .dstPtr = pitched(host), .extent = {25, 10, 1}, .kind = hipMemcpyDeviceToHost};
+    CHECK(hipGraphAddMemcpyNode(&array, graph, &symbol, 1, &rows));
+    CHECK(hipGraphAddMemcpyNode1D(&down, graph, &array, 1, host.address, device.address, 10000, hipMemcpyDefault));
+    hipGraphExec_t exec = instantiate(graph);
+    replay_twice(exec);
+
+    CHECK(hipGraphExecMemcpyNodeSetParams1D(exec, up, device.address, host.address, 1000, hipMemcpyHostToDevice));
+    CHECK(hipGraphNodeSetEnabled(exec, down, false));
+    replay_twice(exec);
+
+    // Neither the clone nor the executable graph sees this change.
+    CHECK(hipGraphClone(&clone, graph));
+    CHECK(hipGraphMemcpyNodeSetParams1D(up, device.address, host.address, 100000, hipMemcpyHostToDevice));
+    CHECK(hipGraphCreate(&parent, 0));
+    CHECK(hipGraphAddChildGraphNode(&child, parent, NULL, 0, clone));
+    replay_twice(instantiate(parent));
+    replay_twice(instantiate(graph));
+}
+
+// Replays a graph whose only nodes, a kernel and a copy, are disabled.
+static void graph_disabled(void) {
+    stream = new_stream(hipStreamDefault);
+    buffer_t host = pinned(), device = on_gpu(0);
+    hipGraph_t graph;
+    hipGraphNode_t nodes[2];
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(launch(GEMM, 1001, stream));
+    CHECK(hipMemcpyAsync(device.address, host.address, LINEAR, hipMemcpyHostToDevice, stream));
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphGetNodes(graph, nodes, &(size_t){2}));
+    hipGraphExec_t exec = instantiate(graph);
+    for (int i = 0; i < 2; i++) CHECK(hipGraphNodeSetEnabled(exec, nodes[i], false));
+    replay_twice(exec);
+}
+
+// Copies between the first GPU's memory and the second's virtual memory, on a stream of each GPU.
+static void virtual_memory(void) {
+    buffer_t device = on_gpu(0);
+    hipMemAllocationProp properties = {.type = 1, .location = {1, 1}};
+    hipMemGenericAllocationHandle_t handle;
+    void *mapped;
+    CHECK(hipSetDevice(1));
+    CHECK(hipMemAddressReserve(&mapped, 2 * MIB, 0, NULL, 0));
+    CHECK(hipMemCreate(&handle, 2 * MIB, &properties, 0));
+    CHECK(hipMemMap(mapped, 2 * MIB, 0, handle, 0));
+    for (int gpu = 0; gpu < 2; gpu++)
+        CHECK(hipMemSetAccess(mapped, 2 * MIB, &(hipMemAccessDesc){{1, gpu}, hipMemAccessFlagsProtReadWrite}, 1));
+    for (int gpu = 0; gpu < 2; gpu++) {
+        CHECK(hipSetDevice(gpu));
+        stream = new_stream(hipStreamDefault);
+        CHECK(hipMemcpyAsync(mapped, device.address, 1000 << 2 * gpu, hipMemcpyDefault, stream));
+        CHECK(hipMemcpyAsync(device.address, mapped, 2000 << 2 * gpu, hipMemcpyDefault, stream));
+        finish_both();
+    }
+}
+
 PLAY_ONE_OF(SCENE(every_function), SCENE(hot_loop), SCENE(moved_and_idle), SCENE(long_copies), SCENE(variable_after_failure),
-            SCENE(graph))
+            SCENE(graph), SCENE(graph_nodes), SCENE(graph_disabled), SCENE(virtual_memory))

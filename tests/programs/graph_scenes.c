@@ -59,19 +59,24 @@ static void never_launched(void) {
     CHECK(hipDeviceSynchronize());
 }
 
-// One kernel, then three side by side, then one. It waits only on an event.
-static void branching(void) {
+// One kernel, then three side by side, then one.
+static hipGraph_t build_diamond(void) {
     hipGraph_t graph;
     hipGraphNode_t nodes[KERNEL_COUNT];
-    hipEvent_t event;
     CHECK(hipGraphCreate(&graph, 0));
     for (kernel_t i = 0; i < KERNEL_COUNT; i++) {
         hipKernelNodeParams kernel = node_of(i);
         int last = i == KERNEL_COUNT - 1;
         CHECK(hipGraphAddKernelNode(&nodes[i], graph, i ? &nodes[last] : NULL, last ? 3 : i > 0, &kernel));
     }
+    return graph;
+}
+
+// It waits only on an event.
+static void branching(void) {
+    hipEvent_t event;
     hipStream_t stream = new_stream(hipStreamNonBlocking);
-    hipGraphExec_t exec = instantiate(graph);
+    hipGraphExec_t exec = instantiate(build_diamond());
     CHECK(hipEventCreate(&event));
     for (int i = 0; i < 4; i++) CHECK(hipGraphLaunch(exec, stream));
     CHECK(hipEventRecord(event, stream));
@@ -145,6 +150,18 @@ static void destroyed_in_flight(void) {
         is_released = 1;
         for (int i = 0; i < 100; i++) CHECK(launch(GEMM, 3001, stream));
         CHECK(hipStreamSynchronize(stream));
+    }
+}
+
+// Destroys graphs with branches, and so the streams that HIP has made for those, as soon as their replays have ended.
+static void branches_destroyed(void) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    hipGraph_t graph = build_diamond();
+    for (int round = 0; round < 60; round++) {
+        hipGraphExec_t exec = instantiate(graph);
+        for (int i = 0; i <= round % 4; i++) CHECK(hipGraphLaunch(exec, stream));
+        CHECK(round % 2 ? hipDeviceSynchronize() : hipStreamSynchronize(stream));
+        CHECK(hipGraphExecDestroy(exec));
     }
 }
 
@@ -252,4 +269,5 @@ static void with_child(void) {
 
 PLAY_ONE_OF(SCENE(alternating), SCENE(never_launched), SCENE(branching), SCENE(with_transfers), SCENE(updated),
             SCENE(larger_than_a_trace), SCENE(chain), SCENE(destroyed_in_flight), SCENE(updated_in_flight),
-            SCENE(nested), SCENE(around_host_node), SCENE(thousands), SCENE(updated_in_threads), SCENE(with_child))
+            SCENE(nested), SCENE(around_host_node), SCENE(thousands), SCENE(updated_in_threads), SCENE(with_child),
+            SCENE(branches_destroyed))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::differential::Copied;
 use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, on_each_hip};
 
-use crate::trace::oracle::{assert_accounted_for, assert_whole};
+use crate::trace::oracle::{assert_accounted_for, assert_whole, own_kernels};
 use crate::workload::{Budgeted, patient};
 
 /// For the conversions between the device's clock, the host's and the wall's.
@@ -19,6 +19,9 @@ on_each_hip!(
     a_copy_behind_a_kernel_or_in_pieces_has_the_devices_times,
     asking_about_an_address_leaves_the_last_error_alone,
     the_copies_of_a_graph_are_counted_as_it_is_now,
+    each_form_of_copy_node_is_counted_through_changes_clones_and_children,
+    a_graph_whose_nodes_are_all_disabled_counts_nothing,
+    a_copy_of_virtual_memory_is_charged_to_the_gpu_that_makes_it,
 );
 
 fn scene(hip: &Hip, name: &str) -> Run {
@@ -160,4 +163,34 @@ fn the_copies_of_a_graph_are_counted_as_it_is_now(hip: &Hip) {
     );
     assert_whole(&telemetry);
     assert_eq!(Copied::of_metrics(&run("300").budget(0, 0).succeed().telemetry()), of_replays(300));
+}
+
+fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &Hip) {
+    let wanted = copied(&[
+        (0, "host_to_device", 2 * (10 + 1_000 + 10 + 100_000)),
+        (0, "device_to_device", 2 * 4 * 100),
+        (0, "device_to_host", 2 * (4 * 1_000 + 3 * 10_000)),
+    ]);
+    for detail in ["all", "metrics"] {
+        let telemetry = scene(hip, "graph_nodes").traced().detail(detail).succeed().telemetry();
+        assert_eq!(Copied::of_metrics(&telemetry), wanted, "under {detail}");
+        assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0, "under {detail}");
+        assert_eq!(telemetry.account().total("lost"), 0, "under {detail}");
+    }
+}
+
+fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {
+    let run = scene(hip, "graph_disabled").traced().succeed();
+    let telemetry = run.telemetry();
+    assert_eq!(telemetry.named("hipGraphLaunch").len(), 2);
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
+    assert_eq!(Copied::of_metrics(&telemetry), Copied::default());
+    assert_eq!((telemetry.total("rocm.otel.repairs", &[]), telemetry.account().total("lost")), (0.0, 0));
+}
+
+/// A span's GPU is the one in HIP's own record.
+fn a_copy_of_virtual_memory_is_charged_to_the_gpu_that_makes_it(hip: &Hip) {
+    let telemetry = scene(hip, "virtual_memory").traced().succeed().telemetry();
+    assert_eq!(telemetry.total("rocm.copy.io", &[("rocm.copy.direction", "device_to_device")]), 15_000.0);
+    assert_eq!(Copied::of_metrics(&telemetry), Copied::of_spans(&telemetry));
 }

@@ -10,6 +10,7 @@ on_each_hip!(
     graphs_larger_than_the_queue_neither_crash_nor_stall,
     replays_that_are_queued_far_ahead_are_all_counted,
     a_graph_can_be_destroyed_while_its_replay_is_queued,
+    a_graph_with_branches_can_be_destroyed_as_its_replays_end,
     small_copies_go_on_once_they_are_sampled,
 );
 
@@ -43,6 +44,10 @@ fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
     assert_harmless_and_exact(
         scene(hip, "graph_scenes", "destroyed_in_flight").env("MALLOC_PERTURB_", "165"),
     );
+}
+
+fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
+    assert_harmless_and_exact(scene(hip, "graph_scenes", "branches_destroyed").env("MALLOC_PERTURB_", "165"));
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
