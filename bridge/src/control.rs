@@ -8,10 +8,10 @@ use rocm_otel_config::Detail;
 use rocm_otel_control::{ControlFile, Listener, Request, State, Status};
 use rocm_otel_model::SECOND;
 
-use crate::bridge::Bridge;
-use crate::life::Cause;
+use crate::lifecycle::Cause;
+use crate::state::Bridge;
 use crate::worker::Job;
-use crate::{endings, os, sources};
+use crate::{os, sources};
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the socket is looked at, which the application may have closed.
@@ -79,8 +79,8 @@ fn watch(bridge: &Bridge, path: PathBuf) {
 
 fn obey(bridge: &Bridge, request: Request) -> Result<(), String> {
     match (request, bridge.fault()) {
-        (Request::Ending(signal), _) if endings::is_fatal(signal) => {
-            bridge.exit.conclude(&bridge.bus, Cause::Signal)
+        (Request::Ending(signal), _) if crate::entry::libc::is_fatal(signal) => {
+            bridge.exit.conclude(&bridge.channel, Cause::Signal)
         }
         (Request::Status | Request::Ending(_), _) => {}
         (_, Some(fault)) => return Err(format!("it can't be traced: {fault}")),

@@ -1,7 +1,7 @@
 //! `librocm_otel.so`: the library that is preloaded into a program that uses AMD GPUs.
 //!
 //! It does nothing until HIP starts, or ROCr is used. From then on, `sources` turn the runtime's callbacks into records,
-//! the thread's `recorder` applies its `context` and `sampling` where the call is made, the `bus` carries
+//! the thread's `recorder` applies its `context` and `sampling` where the call is made, the `channel` carries
 //! them off the application's threads, and the `worker` feeds them through the pipeline to the exporter.
 
 #![deny(
@@ -12,25 +12,17 @@
     clippy::print_stdout
 )]
 
-mod api;
-mod bridge;
-mod bus;
+mod channel;
 #[cfg(test)]
-mod bus_tests;
+mod channel_tests;
 mod context;
 mod control;
-mod endings;
-mod environ;
-mod guard;
-mod life;
-mod loader;
-mod log;
-mod memory;
+mod domains;
+mod entry;
+mod lifecycle;
 mod os;
-mod per_thread;
 mod recorder;
 mod sampling;
-mod sanitizers;
 mod sources;
-mod sync;
+mod state;
 mod worker;

@@ -1,6 +1,7 @@
 //! Whose work a thread is doing. None of this needs the bridge to have started, since an application's
 //! span is usually open before its first HIP call.
 
+pub mod abi;
 pub mod misuse;
 pub mod providers;
 pub mod published;
@@ -11,7 +12,7 @@ use std::cell::Cell;
 use rocm_otel_config::tracestate::Sampling;
 use rocm_otel_model::{Context, Repair, Scope, SpanRef, U56};
 
-use self::steps::Ticket;
+use self::steps::StepToken;
 
 /// Contexts that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
 const MAX_DEPTH: usize = 32;
@@ -51,18 +52,18 @@ pub struct Contexts {
 
 /// A scope, with what sampling needs to know of a step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Whose {
+pub enum Parent {
     Process,
     Span(Context),
-    Step(Ticket),
+    Step(StepToken),
 }
 
-impl Whose {
+impl Parent {
     pub fn scope(self) -> Scope {
         match self {
             Self::Process => Scope::Process,
             Self::Span(context) => Scope::Span(context),
-            Self::Step(ticket) => Scope::Step(ticket.serial()),
+            Self::Step(token) => Scope::Step(token.serial()),
         }
     }
 }
@@ -117,23 +118,23 @@ impl Contexts {
         own.or_else(providers::ask).or_else(published::read)
     }
 
-    /// Whether [`Contexts::whose`] gives `whose`.
+    /// Whether [`Contexts::parent`] gives `parent`.
     #[inline(always)]
-    pub fn is_for(&self, whose: &Whose) -> bool {
-        match whose {
-            Whose::Process => steps::current().is_none() && self.span().is_none(),
-            _ => self.whose() == *whose,
+    pub fn is_for(&self, parent: &Parent) -> bool {
+        match parent {
+            Parent::Process => steps::current().is_none() && self.span().is_none(),
+            _ => self.parent() == *parent,
         }
     }
 
     /// The thread's own span comes before the process's step, unless the step began inside that span.
     #[inline(always)]
-    pub fn whose(&self) -> Whose {
+    pub fn parent(&self) -> Parent {
         match (self.span(), steps::current()) {
-            (Some(context), Some(ticket)) if steps::began_in(context.span) => Whose::Step(ticket),
-            (Some(context), _) => Whose::Span(context),
-            (None, Some(ticket)) => Whose::Step(ticket),
-            (None, None) => Whose::Process,
+            (Some(context), Some(token)) if steps::began_in(context.span) => Parent::Step(token),
+            (Some(context), _) => Parent::Span(context),
+            (None, Some(token)) => Parent::Step(token),
+            (None, None) => Parent::Process,
         }
     }
 }

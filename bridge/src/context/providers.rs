@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rocm_otel_model::Context;
 
-use crate::api::abi::RawContext;
+use super::abi::RawContext;
 
 pub type Provider = unsafe extern "C" fn(out: *mut RawContext) -> c_int;
 

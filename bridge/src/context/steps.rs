@@ -5,30 +5,30 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use rocm_otel_model::{Export, Record, SpanRef, SpanType, Step};
 
-use crate::bridge::Bridge;
-use crate::bus::Counter;
-use crate::guard::lock;
-use crate::sampling::Habit;
+use crate::channel::Counter;
+use crate::os::guard::lock;
+use crate::sampling::LatencyBaseline;
+use crate::state::Bridge;
 use crate::{os, recorder};
 
 /// This many of a process's steps are kept, whatever their numbers: a job may resume at any.
 const FIRST_STEPS: u32 = 16;
 const SERIALS: u32 = (1 << 31) - 1;
 
-/// The current step's [`Ticket`], or 0.
+/// The current step's [`StepToken`], or 0.
 static CURRENT: AtomicU64 = AtomicU64::new(0);
 /// The id of the span in which it began, or 0.
 static ENCLOSING: AtomicU64 = AtomicU64::new(0);
 static HAS_REQUESTS: AtomicBool = AtomicBool::new(false);
 static BEGUN: AtomicU32 = AtomicU32::new(0);
 static OPEN: Mutex<Option<Open>> = Mutex::new(None);
-static HABIT: Mutex<Option<Habit>> = Mutex::new(None);
+static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
 /// Set in a forked child that reports no step: it has no bridge, or has inherited a lock.
 static IS_SPOILED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone)]
 struct Open {
-    ticket: Ticket,
+    token: StepToken,
     step: Box<Step>,
     /// Whether tracing was off as it began.
     began_off: bool,
@@ -39,9 +39,9 @@ struct Open {
 
 /// A step's serial number in this process, and all that its sampling depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(u64);
+pub struct StepToken(u64);
 
-impl Ticket {
+impl StepToken {
     pub fn new(begun_before: u32, number: u64) -> Self {
         // SplitMix64. Every rank, of whatever release, has to draw the same from a number.
         let mut draw = number.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -66,8 +66,8 @@ impl Ticket {
 }
 
 #[inline]
-pub fn current() -> Option<Ticket> {
-    Some(CURRENT.load(Ordering::Acquire)).filter(|ticket| *ticket != 0).map(Ticket)
+pub fn current() -> Option<StepToken> {
+    Some(CURRENT.load(Ordering::Acquire)).filter(|token| *token != 0).map(StepToken)
 }
 
 /// Whether the current step began inside `span`.
@@ -78,10 +78,10 @@ pub fn began_in(span: SpanRef) -> bool {
 
 /// Begins `step`, whose serial number and times are set here, and ends the one before.
 pub fn begin(mut step: Box<Step>) {
-    let ticket = Ticket::new(BEGUN.fetch_add(1, Ordering::Relaxed), step.number);
-    (step.serial, step.start) = (ticket.serial(), os::now());
+    let token = StepToken::new(BEGUN.fetch_add(1, Ordering::Relaxed), step.number);
+    (step.serial, step.start) = (token.serial(), os::now());
     let began_off = Bridge::running().is_some() && Bridge::recording().is_none();
-    replace(Some(Open { ticket, step, began_off, ended: Vec::new(), is_reported: false }));
+    replace(Some(Open { token, step, began_off, ended: Vec::new(), is_reported: false }));
 }
 
 /// Ends the current step. Returns whether there was one.
@@ -96,14 +96,14 @@ pub fn after_fork() {
 
 /// Ends the current step, unless the exit comes from a signal handler that has interrupted a change of step.
 pub fn end_at_exit() {
-    if OPEN.try_lock().is_ok() && HABIT.try_lock().is_ok() {
+    if OPEN.try_lock().is_ok() && BASELINE.try_lock().is_ok() {
         end();
     }
 }
 
 /// Reports the current step as if it ended now. To the application, which may live on, it stays open.
 pub fn report_now() {
-    let mut open = OPEN.try_lock().ok().filter(|_| HABIT.try_lock().is_ok());
+    let mut open = OPEN.try_lock().ok().filter(|_| BASELINE.try_lock().is_ok());
     let copy = open.as_mut().and_then(|open| open.as_mut()).map(|open| {
         let copy = open.clone();
         open.is_reported = true;
@@ -129,7 +129,7 @@ pub fn defer_end(span: SpanRef) -> bool {
 
 fn replace(next: Option<Open>) -> bool {
     if IS_SPOILED.load(Ordering::Relaxed) {
-        return CURRENT.swap(next.map_or(0, |next| next.ticket.0), Ordering::Release) != 0;
+        return CURRENT.swap(next.map_or(0, |next| next.token.0), Ordering::Release) != 0;
     }
     let end = next.as_ref().map_or_else(os::now, |next| next.step.start);
     let previous = {
@@ -138,13 +138,13 @@ fn replace(next: Option<Open>) -> bool {
         ENCLOSING.store(enclosing.map_or(0, |span| span.span_id.0.get()), Ordering::Relaxed);
         HAS_REQUESTS
             .store(next.as_ref().is_some_and(|next| !next.step.requests.is_empty()), Ordering::Relaxed);
-        CURRENT.store(next.as_ref().map_or(0, |next| next.ticket.0), Ordering::Release);
+        CURRENT.store(next.as_ref().map_or(0, |next| next.token.0), Ordering::Release);
         std::mem::replace(&mut *open, next)
     };
     previous.map(|previous| report(previous, end)).is_some()
 }
 
-fn report(Open { ticket, mut step, began_off, ended, is_reported }: Open, end: u64) {
+fn report(Open { token, mut step, began_off, ended, is_reported }: Open, end: u64) {
     if is_reported {
         return;
     }
@@ -154,19 +154,19 @@ fn report(Open { ticket, mut step, began_off, ended, is_reported }: Open, end: u
         return;
     };
     step.end = end;
-    step.export = sampler.end_step(ticket, lock(&HABIT).get_or_insert_default(), step.start, end);
+    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, end);
     for request in &mut step.requests {
         request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
     }
     recorder::with(|recorder, thread| {
         if thread.contexts.is_empty() {
-            recorder.outlet.usage().leave();
+            recorder.producer.usage().leave();
         }
-        if !recorder.outlet.send(Record::Step(step)) {
-            recorder.outlet.count(Counter::lost(SpanType::Step), 1);
+        if !recorder.producer.send(Record::Step(step)) {
+            recorder.producer.count(Counter::lost(SpanType::Step), 1);
         }
         for span in ended {
-            recorder.outlet.send(Record::SpanEnded(span));
+            recorder.producer.send(Record::SpanEnded(span));
         }
     });
 }

@@ -1,6 +1,7 @@
 //! What every source needs on the calling thread: a way onto the bus, the thread's scope and unit of work,
 //! and ids.
 
+pub mod loader;
 pub mod ranges;
 
 use std::cell::{Cell, RefMut};
@@ -12,12 +13,12 @@ use rocm_otel_config::Detail;
 use rocm_otel_model::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
 
 use self::ranges::Ranges;
-use crate::bridge::Bridge;
-use crate::bus::Outlet;
-use crate::context::{Contexts, Whose, misuse};
-use crate::per_thread::{Key, Slot};
-use crate::sampling::{Chooser, Decision, Occasion};
-use crate::{loader, os};
+use crate::channel::Producer;
+use crate::context::{Contexts, Parent, misuse};
+use crate::os;
+use crate::os::per_thread::{Key, Slot};
+use crate::sampling::{Decision, Occasion, ThreadSampler};
+use crate::state::Bridge;
 
 /// Threads take correlation ids in blocks, so that they seldom touch what they share.
 const ID_BLOCK: u64 = 4_096;
@@ -67,7 +68,7 @@ pub fn with<T>(body: impl FnOnce(&mut Recorder, &Thread) -> T) -> Option<T> {
 pub fn link(span: SpanRef, links: Vec<SpanRef>) {
     let record = Record::Links(span, links);
     if Bridge::running().is_some() {
-        with(|recorder, _| recorder.outlet.send(record));
+        with(|recorder, _| recorder.producer.send(record));
     } else {
         with_thread(|thread| {
             thread.with_notes(|Notes { links, .. }| {
@@ -88,7 +89,7 @@ impl Thread {
     pub fn pop_context(&self) -> bool {
         let popped = self.contexts.pop();
         if self.contexts.is_empty() {
-            self.existing_recorder().inspect(|recorder| recorder.outlet.usage().leave());
+            self.existing_recorder().inspect(|recorder| recorder.producer.usage().leave());
         }
         popped
     }
@@ -121,10 +122,10 @@ impl Thread {
 
 pub struct Recorder {
     bridge: &'static Bridge,
-    pub outlet: Outlet,
-    pub chooser: Chooser,
+    pub producer: Producer,
+    pub thread_sampler: ThreadSampler,
     /// The scope that the pipeline has been told of.
-    told: Scope,
+    last_scope: Scope,
     /// The last decision, if it owes nothing to the budget and left nothing undone.
     settled: Option<Decision>,
     next_id: u64,
@@ -136,17 +137,17 @@ pub struct Recorder {
 impl Recorder {
     #[cold]
     fn new(bridge: &'static Bridge, thread: &Thread) -> Self {
-        let (mut outlet, [seed]) = (Outlet::new(&bridge.bus), os::random());
+        let (mut producer, [seed]) = (Producer::new(&bridge.channel), os::random());
         for links in
             thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.links)).unwrap_or_default()
         {
-            outlet.send(links);
+            producer.send(links);
         }
         Self {
             bridge,
-            outlet,
-            chooser: Chooser::new(seed),
-            told: Scope::Process,
+            producer,
+            thread_sampler: ThreadSampler::new(seed),
+            last_scope: Scope::Process,
             settled: None,
             next_id: 0,
             last_start: 0,
@@ -171,36 +172,37 @@ impl Recorder {
         if self.wary > 0 {
             self.watch_loader(now);
         }
-        let (sampler, whose) = (&self.bridge.sampler, thread.contexts.whose());
-        let mut decision = self.chooser.begin(
+        let (sampler, parent) = (&self.bridge.sampler, thread.contexts.parent());
+        let mut decision = self.thread_sampler.begin(
             sampler,
-            whose,
+            parent,
             Occasion { now, in_range: thread.range_depth.get() > 0, launches_graph },
         );
         // The pipeline need not hear of a span that it will neither export under nor sum up.
-        let scope = match whose {
+        let scope = match parent {
             _ if decision.detail == Detail::Off => Scope::Process,
-            Whose::Span(context) if decision.export == Export::No && !sampler.summarises(&context) => {
+            Parent::Span(context) if decision.export == Export::No && !sampler.summarises(&context) => {
                 Scope::Process
             }
-            Whose::Span(context) => Scope::Span(sampler.with_threshold(context)),
-            whose => whose.scope(),
+            Parent::Span(context) => Scope::Span(sampler.with_threshold(context)),
+            parent => parent.scope(),
         };
-        if scope != self.told && !self.switch(scope, now) {
+        if scope != self.last_scope && !self.switch(scope, now) {
             // Its records would go under the wrong parent.
             (decision.export, decision.wanted) = (Export::No, false);
         }
         if decision.export != Export::No && thread.has_unannounced.get() {
-            self.announce(thread, whose, &mut decision);
+            self.announce(thread, parent, &mut decision);
         }
         if thread.has_early.take() {
-            self.catch_up(thread, whose, &mut decision);
+            self.catch_up(thread, parent, &mut decision);
         }
         let sampled_out =
             decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
-        self.settled =
-            ((sampled_out || decision.export == Export::Forced) && scope == self.told && self.wary == 0)
-                .then_some(Decision { opens_unit: false, ..decision });
+        self.settled = ((sampled_out || decision.export == Export::Forced)
+            && scope == self.last_scope
+            && self.wary == 0)
+            .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 
@@ -212,8 +214,8 @@ impl Recorder {
         self.settled.as_ref().is_some_and(|decision| decision.detail == detail)
             && (detail == Detail::All) == EXPORTED
             && !(EXPORTED && thread.has_unannounced.get())
-            && self.chooser.lasts(now, thread.range_depth.get() > 0)
-            && thread.contexts.is_for(self.chooser.whose())
+            && self.thread_sampler.lasts(now, thread.range_depth.get() > 0)
+            && thread.contexts.is_for(self.thread_sampler.parent())
     }
 
     #[inline]
@@ -223,7 +225,7 @@ impl Recorder {
 
     #[inline(always)]
     pub fn go_on(&mut self) {
-        self.chooser.go_on();
+        self.thread_sampler.go_on();
     }
 
     /// Looking takes a lock of the loader's, so a thread does so only in its first calls, and in those after
@@ -236,14 +238,14 @@ impl Recorder {
 
     #[inline(never)]
     fn switch(&mut self, scope: Scope, time: u64) -> bool {
-        let sent = self.outlet.send(Record::Switch {
-            thread: self.outlet.thread(),
+        let sent = self.producer.send(Record::Switch {
+            thread: self.producer.thread(),
             scope,
             time,
-            usage: self.outlet.usage().read(),
+            usage: self.producer.usage().read(),
         });
         if sent {
-            self.told = scope;
+            self.last_scope = scope;
         }
         sent
     }
@@ -251,22 +253,22 @@ impl Recorder {
     /// Notes spans of the current unit, exported or not, for the budget to go by.
     #[inline]
     pub fn offer(&self, spans: u32) {
-        if self.chooser.demands() {
-            self.outlet.offer(spans);
+        if self.thread_sampler.demands() {
+            self.producer.offer(spans);
         }
     }
 
-    /// Whether the thread's work has an owner, whose summary needs [`Outlet::usage`] kept up.
+    /// Whether the thread's work has an owner, whose summary needs [`Producer::usage`] kept up.
     #[inline]
     pub fn has_owner(&self) -> bool {
-        self.told != Scope::Process
+        self.last_scope != Scope::Process
     }
 
     /// The thread has waited for the GPU.
     #[inline]
     pub fn waited(&mut self, thread: &Thread) {
         if thread.range_depth.get() == 0 {
-            self.chooser.end_unit();
+            self.thread_sampler.end_unit();
         }
     }
 }
@@ -277,8 +279,8 @@ impl Drop for Recorder {
         if self.has_owner() {
             self.switch(Scope::Process, now);
         }
-        if self.outlet.has_sent() {
-            self.outlet.send(Record::ThreadEnded(self.outlet.thread(), now));
+        if self.producer.has_sent() {
+            self.producer.send(Record::ThreadEnded(self.producer.thread(), now));
         }
     }
 }

@@ -7,12 +7,12 @@ use std::collections::VecDeque;
 
 use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair, SpanType};
 
-use super::{Recorder, Thread, with_thread};
-use crate::bridge::Bridge;
-use crate::bus::Counter;
-use crate::context::{Whose, misuse};
+use super::{Recorder, Thread, loader, with_thread};
+use crate::channel::Counter;
+use crate::context::{Parent, misuse};
+use crate::os;
 use crate::sampling::Decision;
-use crate::{loader, os};
+use crate::state::Bridge;
 
 /// Ranges that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
 const MAX_DEPTH: usize = 64;
@@ -23,7 +23,7 @@ const MAX_TEXT_LEN: usize = 256;
 struct Open {
     name: Vec<u8>,
     start: u64,
-    whose: Whose,
+    parent: Parent,
     /// Set once it is exported.
     id: Option<CorrelationId>,
 }
@@ -34,7 +34,7 @@ struct Early {
     text: Vec<u8>,
     time: u64,
     stopped: Option<u64>,
-    whose: Whose,
+    parent: Parent,
 }
 
 #[derive(Default)]
@@ -70,25 +70,25 @@ pub fn push(name: &[u8]) -> u32 {
         if bridge.is_none() && depth == 0 && !Bridge::is_forked() {
             loader::refresh();
         }
-        let whose = thread.contexts.whose();
+        let parent = thread.contexts.parent();
         thread.with_notes(|notes| {
             let ranges = &mut notes.ranges.open;
             ranges.resize_with(ranges.len().max(depth as usize + 1), || Open {
                 name: Vec::new(),
                 start,
-                whose,
+                parent,
                 id: None,
             });
             if let Some(open) = ranges.get_mut(depth as usize) {
                 cut(name).clone_into(&mut open.name);
-                (open.start, open.whose, open.id) = (start, whose, None);
+                (open.start, open.parent, open.id) = (start, parent, None);
             }
         });
         thread.has_unannounced.set(true);
         if let Some(bridge) = bridge {
             thread.with_recorder(bridge, |recorder| {
                 if depth == 0 {
-                    recorder.chooser.end_unit();
+                    recorder.thread_sampler.end_unit();
                 }
                 recorder.begin(thread, start, false);
                 recorder.offer(1);
@@ -111,15 +111,15 @@ pub fn pop() -> Option<u32> {
             .existing()
             .and_then(|mut notes| notes.ranges.open.get_mut(depth as usize)?.id.take());
         if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
-            thread.with_recorder(bridge, |Recorder { outlet, chooser, .. }| {
+            thread.with_recorder(bridge, |Recorder { producer, thread_sampler, .. }| {
                 match id {
                     Some(id) => {
-                        _ = outlet.send(Record::Popped { thread: outlet.thread(), id, time: os::now() })
+                        _ = producer.send(Record::Popped { thread: producer.thread(), id, time: os::now() })
                     }
-                    None => outlet.count(Counter::skipped(SpanType::Range), 1),
+                    None => producer.count(Counter::skipped(SpanType::Range), 1),
                 }
                 if depth == 0 {
-                    chooser.end_unit();
+                    thread_sampler.end_unit();
                 }
             });
         }
@@ -141,7 +141,7 @@ pub fn stop(key: u64) {
         Some(())
     });
     if is_early.is_none() {
-        super::with(|recorder, _| recorder.outlet.send(Record::Stopped { key, time }));
+        super::with(|recorder, _| recorder.producer.send(Record::Stopped { key, time }));
     }
 }
 
@@ -157,7 +157,7 @@ fn annotate(kind: AnnotationKind, name: &[u8]) {
                 text: cut(name).into(),
                 time: os::now(),
                 stopped: None,
-                whose: thread.contexts.whose(),
+                parent: thread.contexts.parent(),
             };
             thread.has_early.set(true);
             thread.with_notes(|notes| {
@@ -178,9 +178,9 @@ fn annotate(kind: AnnotationKind, name: &[u8]) {
             // A mark inside a range is an event of that, and no record of its own.
             let is_span = kind != AnnotationKind::Mark || thread.range_depth.get() == 0;
             if decision.export == Export::No {
-                recorder.outlet.count(Counter::skipped(SpanType::Range), is_span.into());
+                recorder.producer.count(Counter::skipped(SpanType::Range), is_span.into());
             } else if recorder.annotation(kind, name, now, &mut decision).is_none() {
-                recorder.outlet.count(Counter::lost(SpanType::Range), is_span.into());
+                recorder.producer.count(Counter::lost(SpanType::Range), is_span.into());
             }
         })
     });
@@ -194,32 +194,32 @@ impl Recorder {
         time: u64,
         decision: &mut Decision,
     ) -> Option<CorrelationId> {
-        let (id, thread, export) = (self.new_id(), self.outlet.thread(), decision.export);
+        let (id, thread, export) = (self.new_id(), self.producer.thread(), decision.export);
         let text = text(name, if kind == AnnotationKind::Mark { "mark" } else { "range" });
         let opens_unit = std::mem::take(&mut decision.opens_unit);
         self.bridge.sampler.spend(export, 1);
-        self.outlet
+        self.producer
             .send(Record::Annotation(Annotation { id, kind, text, thread, time, export, opens_unit }))
             .then_some(id)
     }
 
     /// Exports what the thread noted before the bridge started, if it goes with its first decision.
     #[cold]
-    pub(super) fn catch_up(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
+    pub(super) fn catch_up(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
         let early = thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.ranges.early));
-        for Early { kind, text, time, stopped, whose: its } in early.unwrap_or_default() {
-            if decision.export == Export::No || its != whose {
-                self.outlet.count(Counter::skipped(SpanType::Range), 1);
+        for Early { kind, text, time, stopped, parent: its } in early.unwrap_or_default() {
+            if decision.export == Export::No || its != parent {
+                self.producer.count(Counter::skipped(SpanType::Range), 1);
             } else if let (Some(_), AnnotationKind::Start(key), Some(time)) =
                 (self.annotation(kind, &text, time, decision), kind, stopped)
             {
-                self.outlet.send(Record::Stopped { key, time });
+                self.producer.send(Record::Stopped { key, time });
             }
         }
     }
 
     /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
-    pub(super) fn announce(&mut self, thread: &Thread, whose: Whose, decision: &mut Decision) {
+    pub(super) fn announce(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
         if let Some(mut notes) = thread.notes.existing() {
             let mut remaining = false;
             for open in notes
@@ -229,7 +229,7 @@ impl Recorder {
                 .take(thread.range_depth.get() as usize)
                 .filter(|open| open.id.is_none())
             {
-                if open.whose == whose {
+                if open.parent == parent {
                     open.id = self.annotation(AnnotationKind::Push, &open.name, open.start, decision);
                 }
                 remaining |= open.id.is_none();

@@ -1,11 +1,12 @@
 //! The detail that is in force: the one chosen, unless a capture overrides it.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rocm_otel_config::Detail;
 
-use crate::guard::lock;
+use crate::os::guard::lock;
 
 pub struct Level {
     /// A `Detail` as a number, so that a call pays one load to know it.

@@ -2,14 +2,14 @@
 //! launch. `docs/sampling.md` has the rules.
 
 mod budget;
-mod chooser;
 mod collectives;
-mod exception;
 mod level;
+mod outliers;
 mod requests;
 mod stride;
 #[cfg(test)]
 mod tests;
+mod thread_sampler;
 
 use fastrand::Rng;
 use rocm_otel_config::{Detail, Settings, tracestate};
@@ -17,15 +17,15 @@ use rocm_otel_model::{CollectiveKey, Context, Export, SECOND, U56};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
-pub use self::chooser::{Chooser, Decision, Occasion};
 use self::collectives::Collectives;
-pub use self::exception::Habit;
-use self::exception::{Limit, Rate};
 use self::level::Level;
+pub use self::outliers::LatencyBaseline;
+use self::outliers::{Limit, Rate};
 use self::requests::Requests;
 use self::stride::Favour;
 pub use self::stride::Stride;
-use crate::context::steps::Ticket;
+pub use self::thread_sampler::{Decision, Occasion, ThreadSampler};
+use crate::context::steps::StepToken;
 use crate::os::nanoseconds;
 
 /// Captures that slow calls set off are at least this far apart, and take at most this part of the time.
@@ -42,7 +42,7 @@ pub struct Sampler {
     rule: rocm_otel_config::Sampler,
     step_ratio: f64,
     collectives: Collectives,
-    exceptions: Limit,
+    outliers: Limit,
     captures: Limit,
     /// Whether spans go anywhere.
     exports: bool,
@@ -69,7 +69,7 @@ impl Sampler {
             rule: settings.span_sampler,
             step_ratio: settings.step_ratio,
             collectives: Collectives::new(settings.collective_ratio),
-            exceptions: Limit::default(),
+            outliers: Limit::default(),
             captures: Limit::default(),
             exports: settings.export.traces_enabled,
             wanted: if settings.export.traces_enabled { wanted } else { 0.0 },
@@ -129,10 +129,10 @@ impl Sampler {
     }
 
     /// It depends on nothing that differs between ranks.
-    fn choose_step(&self, ticket: Ticket) -> Export {
-        let share = if ticket.is_among_first() { 1.0 } else { self.step_ratio };
+    fn choose_step(&self, token: StepToken) -> Export {
+        let share = if token.is_among_first() { 1.0 } else { self.step_ratio };
         let probability = share * f64::from(self.wanted);
-        if ticket.draw() < probability {
+        if token.draw() < probability {
             Export::Sampled { weight: probability.recip() as f32, limited: true }
         } else {
             Export::No
@@ -155,11 +155,11 @@ impl Sampler {
     }
 
     /// Decides on the span of a step that has ended.
-    pub fn end_step(&self, ticket: Ticket, habit: &mut Habit, start: u64, end: u64) -> Export {
+    pub fn end_step(&self, token: StepToken, baseline: &mut LatencyBaseline, start: u64, end: u64) -> Export {
         let detail = self.level.current();
-        let export = self.under(detail, self.choose_step(ticket));
+        let export = self.under(detail, self.choose_step(token));
         let decision = Decision { detail, export, opens_unit: true, wanted: self.wanted > 0.0 };
-        self.end(decision, habit, Ending { start, end, failed: false, spans: 1 }).export
+        self.end(decision, baseline, Ending { start, end, failed: false, spans: 1 }).export
     }
 
     #[inline]
@@ -195,15 +195,15 @@ pub struct Verdict {
 impl Sampler {
     /// Charges the budget for a call, or makes an exception of one that was not to be exported.
     #[inline]
-    pub fn end(&self, decision: Decision, habit: &mut Habit, ending: Ending) -> Verdict {
-        let slow = habit.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
+    pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: Ending) -> Verdict {
+        let slow = baseline.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
         let mut export = decision.export;
         self.spend(export, ending.spans);
         if (slow || ending.failed) && decision.detail == Detail::Auto && decision.wanted {
             if slow && (export == Export::No || self.budget.share() < 1.0) {
                 self.capture_after(ending.end);
             }
-            if export == Export::No && habit.pass(&self.exceptions, ending.end) {
+            if export == Export::No && baseline.pass(&self.outliers, ending.end) {
                 export = if ending.failed { Export::Failed } else { Export::Slow };
             }
         }

@@ -117,10 +117,10 @@ mod tests {
     #[test]
     fn passing_over_changes_no_weight() {
         let favour = Favour::new();
-        let [mut plain, mut passing] = [1, 1].map(|seed| (Stride::default(), Rng::with_seed(seed)));
+        let [mut plain, mut fast_launch] = [1, 1].map(|seed| (Stride::default(), Rng::with_seed(seed)));
         let mut passed = 0;
         for now in (0..100_000).map(|launch| launch * SECOND / 10_000) {
-            let (stride, random) = &mut passing;
+            let (stride, random) = &mut fast_launch;
             let weight = match stride.pass_over(now, &favour, random) {
                 Some(()) => None,
                 None => Some(stride.next(now, 1, &favour, random)),

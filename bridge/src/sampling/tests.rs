@@ -5,8 +5,8 @@ use rocm_otel_config::Detail;
 use rocm_otel_model::SECOND;
 
 use super::budget::{Budget, Refill};
-use super::exception::{Habit, Limit, Rate};
 use super::level::Level;
+use super::outliers::{LatencyBaseline, Limit, Rate};
 use super::stride::{Favour, Stride};
 
 const MILLISECOND: u64 = SECOND / 1_000;
@@ -97,8 +97,8 @@ fn units_that_follow_a_refill_are_kept_no_more_often_than_others() {
     let mut spender = Spender::new(200, 0, 1);
     let kept = spender.offer(5_000, 40, 10);
     for quarter in 0..4 {
-        let within = kept.iter().filter(|unit| unit.place_in_tick / 10 == quarter).count();
-        assert_close(within as f64, kept.len() as f64 / 4.0, 0.1);
+        let current_call = kept.iter().filter(|unit| unit.place_in_tick / 10 == quarter).count();
+        assert_close(current_call as f64, kept.len() as f64 / 4.0, 0.1);
     }
 }
 
@@ -233,28 +233,29 @@ fn thousands_of_rare_kernels_share_one_rate_which_they_give_back() {
 
 #[test]
 fn a_call_is_slow_only_past_the_threshold_and_against_its_habit() {
-    let (mut habit, threshold) = (Habit::default(), 10 * MILLISECOND);
-    assert!(!habit.is_slow(9 * MILLISECOND, threshold));
-    let slow: Vec<bool> = (0..200).map(|_| habit.is_slow(50 * MILLISECOND, threshold)).collect();
+    let (mut baseline, threshold) = (LatencyBaseline::default(), 10 * MILLISECOND);
+    assert!(!baseline.is_slow(9 * MILLISECOND, threshold));
+    let slow: Vec<bool> = (0..200).map(|_| baseline.is_slow(50 * MILLISECOND, threshold)).collect();
     assert!(slow[0] && !slow[8..].contains(&true), "a wait of 50 ms has become usual");
-    assert!(!habit.is_slow(150 * MILLISECOND, threshold));
-    assert!(habit.is_slow(300 * MILLISECOND, threshold));
-    (0..200).for_each(|_| _ = habit.is_slow(1_000, threshold));
-    assert!(habit.is_slow(threshold, threshold));
+    assert!(!baseline.is_slow(150 * MILLISECOND, threshold));
+    assert!(baseline.is_slow(300 * MILLISECOND, threshold));
+    (0..200).for_each(|_| _ = baseline.is_slow(1_000, threshold));
+    assert!(baseline.is_slow(threshold, threshold));
 }
 
 #[test]
 fn a_function_that_fails_in_a_loop_leaves_room_for_others() {
-    let (shared, mut noisy) = (Limit::default(), Habit::default());
+    let (shared, mut noisy) = (Limit::default(), LatencyBaseline::default());
     let passed = (0..60_000).filter(|time| noisy.pass(&shared, time * MILLISECOND)).count();
     assert_eq!(passed, 10 + 59);
-    assert!(Habit::default().pass(&shared, 60 * SECOND));
+    assert!(LatencyBaseline::default().pass(&shared, 60 * SECOND));
 }
 
 #[test]
 fn all_exceptions_together_keep_to_one_limit() {
     let shared = Limit::default();
-    let passed = (0..60_000).filter(|time| Habit::default().pass(&shared, time * MILLISECOND)).count();
+    let passed =
+        (0..60_000).filter(|time| LatencyBaseline::default().pass(&shared, time * MILLISECOND)).count();
     assert_eq!(passed, 100 + 599);
 }
 

@@ -3,18 +3,17 @@
 //! The runtimes call the sources. The rest of the bridge reaches them only through the functions here, so a
 //! new source is a folder, and a line in each of these that concerns it.
 
-mod hip;
-mod hsa;
-mod rccl;
-mod roctx;
-mod sdk;
-mod startup;
+pub mod hip_tracer;
+pub mod hsa_tool;
+pub mod rccl;
+pub mod rocprofiler;
+pub mod roctx;
 
 use rocm_otel_config::Detail;
 use rocm_otel_control::{Runtime, Source, Status};
 
-pub use self::hip::Round;
-use self::hip::{Hip, Slot};
+pub use crate::domains::hip::FlushRound;
+use crate::domains::hip::{Hip, Slot};
 
 /// The bridge has started.
 pub fn start() {
@@ -31,18 +30,18 @@ pub fn meet_libraries() {
     roctx::listen();
 }
 
-/// The detail has changed. Switching on takes effect at once. Switching off is left to a [`Round`], which waits
+/// The detail has changed. Switching on takes effect at once. Switching off is left to a [`FlushRound`], which waits
 /// for the records in flight.
 pub fn follow_level(detail: Detail) {
-    sdk::follow_level();
+    rocprofiler::follow_level();
     if let Some(hip) = Hip::get().filter(|_| detail != Detail::Off) {
         hip.take_slot();
     }
 }
 
 /// The worker is about to drain the bus.
-pub fn turn() {
-    sdk::turn();
+pub fn tick() {
+    rocprofiler::tick();
     if let Some(hip) = Hip::get() {
         hip.watch_slot();
         hip.collect_replays();
@@ -51,23 +50,23 @@ pub fn turn() {
 
 /// Asks for the records that a runtime holds back, with the round that `plan` gives if one is due. `plan` is
 /// told whether the runtime could do without the bridge.
-pub fn prompt(plan: impl FnOnce(bool) -> Option<Round>) {
+pub fn flush(plan: impl FnOnce(bool) -> Option<FlushRound>) {
     if let Some(hip) = Hip::get().filter(|hip| hip.slot() == Slot::Held)
         && let Some(round) = plan(!hip.calls_are_relayed())
     {
-        hip.prompt(round);
+        hip.flush(round);
     }
 }
 
 /// Gathers what an export should include, and for the last time if the process is `exiting`.
 pub fn before_export(deadline: u64, exiting: bool) {
-    sdk::before_export(deadline, exiting);
+    rocprofiler::before_export(deadline, exiting);
 }
 
 /// The runtimes are about to be torn down, and must not be called any more.
 pub fn before_teardown(deadline: u64) {
     if let Some(hip) = Hip::found() {
-        hip.stop_prompting(deadline);
+        hip.stop_flushing(deadline);
         hip.stop_timing_replays(deadline);
     }
 }
@@ -92,8 +91,9 @@ pub fn describe(status: Status) -> Status {
             version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
             path: hip.path().display().to_string(),
         }),
-        source: sdk::choice().map(|it| Source { name: it.source.to_string(), reason: it.reason.clone() }),
-        sdk: sdk::status(),
+        source: rocprofiler::choice()
+            .map(|it| Source { name: it.source.to_string(), reason: it.reason.clone() }),
+        sdk: rocprofiler::status(),
         ..status
     }
 }

@@ -4,12 +4,13 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use rocm_otel_preload::{Object, is_in_a_copy};
 
-use crate::guard::contain;
 use crate::os::bytes;
+use crate::os::guard::contain;
 use crate::recorder::ranges;
 
 const REGISTER: &CStr = c"roctxRegisterTracerCallback";
@@ -177,7 +178,7 @@ unsafe extern "C" fn callback(domain: u32, operation: u32, data: *const Data) ->
 pub fn listen() {
     static KNOWN: Mutex<Vec<std::path::PathBuf>> = Mutex::new(Vec::new());
     for object in Object::perhaps_defining(REGISTER) {
-        if crate::guard::lock(&KNOWN).iter().any(|path| path == object.path()) {
+        if crate::os::guard::lock(&KNOWN).iter().any(|path| path == object.path()) {
             continue;
         }
         if let Some(register) = object.pin().and_then(|library| library.definition(REGISTER)) {
@@ -185,6 +186,6 @@ pub fn listen() {
             // SAFETY: that is the function's type, and the library that holds the callback is never unloaded.
             unsafe { std::mem::transmute::<*mut c_void, Register>(register)(callback) };
         }
-        crate::guard::lock(&KNOWN).push(object.path().to_owned());
+        crate::os::guard::lock(&KNOWN).push(object.path().to_owned());
     }
 }

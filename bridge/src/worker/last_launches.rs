@@ -9,8 +9,8 @@ use rocm_otel_last_launches::{Ending, Keeping, LastLaunches};
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{Resource, Value};
 
-use crate::bridge::Bridge;
 use crate::os;
+use crate::state::Bridge;
 
 /// How far a file that can't be mapped trails its process.
 const COPY_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ impl Keeper {
             let _there: Sender<()> = there;
             let is_new = !folder.exists();
             match LastLaunches::create(folder, &id, &owner(&process), Keeping::MappedIfSafe) {
-                Ok(file) => keep(bridge.bus.keep_last_launches(file), &ended),
+                Ok(file) => keep(bridge.channel.keep_last_launches(file), &ended),
                 // What is wrong with the folder gets its warning with the first spans.
                 Err(why)
                     if !folder.is_dir() || matches!(why.kind(), PermissionDenied | ReadOnlyFilesystem) => {}

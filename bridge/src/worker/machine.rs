@@ -8,7 +8,7 @@ use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resourc
 use rocm_otel_model::{Device, Metric, Resource};
 use rocm_otel_pipeline::Identify;
 
-use crate::guard::lock;
+use crate::os::guard::lock;
 use crate::sources;
 
 /// The environment as HIP started. The worker can't read it safely, since the application may change it.

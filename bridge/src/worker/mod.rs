@@ -1,11 +1,11 @@
 //! The thread that takes records off the bus, feeds the pipeline, and hands its output to the exporter.
 
-mod flushing;
+mod flush;
 mod last_launches;
 mod machine;
-mod prompting;
 mod schedule;
 mod status;
+mod stream_flushes;
 
 use std::sync::Arc;
 use std::thread;
@@ -23,16 +23,17 @@ use rocm_otel_pipeline::{Config, Pipeline, Span, Watch};
 use self::last_launches::Keeper;
 pub use self::machine::Environment;
 use self::machine::Machine;
-use self::prompting::Prompting;
 use self::schedule::{Due, Schedule};
 use self::status::Traffic;
-use crate::bridge::Bridge;
-use crate::bus::Collector;
+use self::stream_flushes::StreamFlushes;
+use crate::channel::Consumer;
 use crate::context::{misuse, steps};
-use crate::life::Cause;
+use crate::lifecycle::Cause;
 use crate::os::nanoseconds;
+use crate::recorder::loader;
 use crate::sampling::Refill;
-use crate::{loader, os, sources};
+use crate::state::Bridge;
+use crate::{os, sources};
 
 const TICK: u64 = SECOND / 10;
 /// Waking up is all that an idle process costs, so it does that less often after a while without a sign of life.
@@ -64,7 +65,7 @@ pub enum Job {
 struct Worker {
     bridge: &'static Bridge,
     machine: Arc<Machine>,
-    collector: Collector,
+    consumer: Consumer,
     pipeline: Pipeline,
     exporter: Exporter<Span>,
     last_launches: Option<Keeper>,
@@ -74,10 +75,10 @@ struct Worker {
     account: RecordCounts,
     /// That snapshot's wall time.
     last_snapshot: u64,
-    last_turn: u64,
+    last_tick: u64,
     /// The last turn in which the bus had anything.
     last_sign: u64,
-    prompting: Prompting,
+    flushing: StreamFlushes,
     /// The last turn in which records went to another profiler.
     last_displaced: Option<u64>,
     next_spans: u64,
@@ -95,8 +96,8 @@ struct Worker {
     outlived_at: Option<u64>,
 }
 
-pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collector, jobs: &Receiver<Job>) {
-    let mut worker = match Worker::new(bridge, environment, collector) {
+pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer, jobs: &Receiver<Job>) {
+    let mut worker = match Worker::new(bridge, environment, consumer) {
         Ok(worker) => worker,
         Err(error) => return bridge.disable(error.to_string()),
     };
@@ -125,9 +126,9 @@ pub fn run(bridge: &'static Bridge, environment: Environment, collector: Collect
             }
             bridge.exit.answer(conclusion);
         }
-        let is_idle = worker.last_turn - worker.last_sign >= IDLE_AFTER && !worker.pipeline.is_awaiting();
+        let is_idle = worker.last_tick - worker.last_sign >= IDLE_AFTER && !worker.pipeline.is_awaiting();
         thread::park_timeout(Duration::from_nanos(if is_idle { IDLE_TICK } else { TICK }).min(max_tick));
-        worker.turn(OVERDUE);
+        worker.tick(OVERDUE);
     }
 }
 
@@ -135,7 +136,7 @@ impl Worker {
     fn new(
         bridge: &'static Bridge,
         environment: Environment,
-        collector: Collector,
+        consumer: Consumer,
     ) -> Result<Self, rocm_otel_export::Error> {
         let (settings, now) = (&bridge.settings, os::reading());
         let machine = Machine::new(settings, environment);
@@ -151,7 +152,7 @@ impl Worker {
         };
         Ok(Self {
             bridge,
-            collector,
+            consumer,
             last_launches: Keeper::start(bridge, &file_stem, &machine.process),
             pipeline: Pipeline::new(settings, config),
             exporter: Exporter::start(
@@ -163,9 +164,9 @@ impl Worker {
             traffic: Traffic::new(now.steady),
             account: RecordCounts::default(),
             last_snapshot: 0,
-            last_turn: now.steady,
+            last_tick: now.steady,
             last_sign: now.steady,
-            prompting: Prompting::new(now.steady),
+            flushing: StreamFlushes::new(now.steady),
             last_displaced: None,
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             schedule: Schedule::new(settings, now.steady),
@@ -179,8 +180,8 @@ impl Worker {
     }
 
     /// One pass over everything. Returns how many records there were.
-    fn turn(&mut self, overdue: u64) -> usize {
-        sources::turn();
+    fn tick(&mut self, overdue: u64) -> usize {
+        sources::tick();
         os::align_clocks();
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
@@ -191,7 +192,7 @@ impl Worker {
         }
         let folded = self.pipeline.folded();
         let full_batch = settings.export.full_batch(FULL_BATCH);
-        let records = self.collector.drain(&mut |record| {
+        let records = self.consumer.drain(&mut |record| {
             self.pipeline.accept(record);
             (self.has_news, self.last_sign) = (true, now);
             if self.pipeline.ready() >= full_batch {
@@ -201,24 +202,23 @@ impl Worker {
         // In every turn, so that a new series is known to have begun after the previous one.
         self.read_counts();
         self.bridge.sampler.folded(self.pipeline.folded() - folded);
-        if now - self.last_sign >= REST_AFTER && steps::current().is_none() && self.collector.have_all_left()
-        {
+        if now - self.last_sign >= REST_AFTER && steps::current().is_none() && self.consumer.have_all_left() {
             self.pipeline.rest();
         }
         self.pipeline.expire();
         if records > 0 {
-            self.prompting.heard(now);
+            self.flushing.heard(now);
         }
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_turn, now));
-        self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.collector.take_offered());
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
+        self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.consumer.take_offered());
         self.watch();
-        self.prompting.turn(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
+        self.flushing.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();
         if self.last_sign == now {
             self.note_kernels();
         }
         if self.outlived_at.take_if(|time| now >= *time).is_some() {
-            self.bridge.bus.last_launches().inspect(|file| file.set_ending(Ending::Abrupt));
+            self.bridge.channel.last_launches().inspect(|file| file.set_ending(Ending::Abrupt));
         }
         if now >= self.next_spans {
             self.next_spans = now + nanoseconds(settings.schedule_delay).saturating_sub(TICK / 2);
@@ -234,15 +234,15 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
-        let (now, is_displaced) = (self.last_turn, sources::displaced().is_some());
-        self.bridge.bus.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
+        let (now, is_displaced) = (self.last_tick, sources::displaced().is_some());
+        self.bridge.channel.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
         self.last_displaced = is_displaced.then_some(now).or(self.last_displaced);
         // Work whose record another profiler has had would seem never to end.
         let has_heard_all =
             |timeout: &u64| is_on && self.last_displaced.is_none_or(|last| now - last > *timeout);
         let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_heard_all);
         let Watch { suspects, news } = self.pipeline.watch(timeout);
-        self.prompting.suspect(suspects);
+        self.flushing.suspect(suspects);
         if news {
             self.has_news = true;
             self.export_metrics(Due::Everywhere);
@@ -251,7 +251,7 @@ impl Worker {
 
     /// Tells the file of last launches of the kernels that threads don't count there, such as those of graphs.
     fn note_kernels(&mut self) {
-        if let Some(file) = self.bridge.bus.last_launches() {
+        if let Some(file) = self.bridge.channel.last_launches() {
             file.set_kernels(self.pipeline.launched());
         }
     }
@@ -267,7 +267,7 @@ impl Worker {
             self.pipeline.accept(record);
             self.has_news = true;
         };
-        self.collector.read_counts(&mut take);
+        self.consumer.read_counts(&mut take);
         misuse::take().for_each(take);
         self.has_records |= self.has_news;
     }

@@ -79,7 +79,7 @@ mod tests {
         let mut schedule = Schedule::new(&settings, 0);
         let mut is_due =
             |now: u64| schedule.due(now, is_busy).inspect(|_| schedule.exported(now)) == Some(wanted);
-        let turns = (1..=3_000).map(|turn| turn * SECOND / 10);
+        let turns = (1..=3_000).map(|tick| tick * SECOND / 10);
         turns.filter(|now| is_due(*now)).map(|now| now / SECOND).collect()
     }
 

@@ -7,10 +7,11 @@ use std::sync::OnceLock;
 use rccl_sys::{Comm, Function, INVALID_USAGE, Route, Status, UNWOUND, UniqueId};
 use rocm_otel_model::Pattern;
 
-use super::request::{Count, Origin, Request, Transfer};
-use super::{calls, local, request, tables, unwinding};
-use crate::bridge::Bridge;
-use crate::guard::contain;
+use super::{tables, unwinding};
+use crate::domains::rccl::request::{Count, Origin, Request, Transfer};
+use crate::domains::rccl::{calls, request, thread};
+use crate::os::guard::contain;
+use crate::state::Bridge;
 
 type Address = *const c_void;
 
@@ -47,7 +48,7 @@ impl unwinding::Observer for TracedCall {
 }
 
 /// The route of the call that the thread is in. If it is in none, `own` becomes that.
-fn outer_route(state: &mut local::State, own: &'static Route) -> Option<&'static Route> {
+fn outer_route(state: &mut thread::State, own: &'static Route) -> Option<&'static Route> {
     if state.current.is_none() {
         state.route = own;
     }
@@ -59,8 +60,8 @@ extern "C" fn dispatch(caller: Address, function: usize, traced: Address) -> Add
     let choose = || {
         let (function, own) = (*Function::ALL.get(function)?, Route::of(caller));
         // After a tail call, the return address is no longer RCCL's.
-        let outer = |state: &mut local::State| outer_route(state, own);
-        match (!own.is_rccl() && !Bridge::is_forked()).then(|| local::with(outer)).flatten() {
+        let outer = |state: &mut thread::State| outer_route(state, own);
+        match (!own.is_rccl() && !Bridge::is_forked()).then(|| thread::with(outer)).flatten() {
             Some(None) => own.address(function).map(|real| REAL.set(real)).map(|()| traced),
             outer => outer.flatten().unwrap_or(own).address(function),
         }
@@ -72,7 +73,7 @@ extern "C" fn dispatch(caller: Address, function: usize, traced: Address) -> Add
 fn dispatch_hooked(copy: usize, function: Function, traced: Address) -> Address {
     let Some(own) = tables::ROUTES.get(copy).and_then(OnceLock::get) else { return absent as Address };
     let Some(real) = own.address(function) else { return absent as Address };
-    let outer = || local::with(|state| outer_route(state, own));
+    let outer = || thread::with(|state| outer_route(state, own));
     if Bridge::is_forked() || !matches!(contain(None, outer), Some(None)) {
         return real;
     }

@@ -8,7 +8,7 @@ use rccl_sys::{Route, Table};
 use rocm_otel_preload::Object;
 
 use super::interposed::{TRACED, hook};
-use crate::bridge::Bridge;
+use crate::state::Bridge;
 
 /// A process can hold several copies of RCCL, such as a framework's and the system's.
 const MAX_COPIES: usize = 3;

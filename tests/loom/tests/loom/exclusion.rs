@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use loom::cell::UnsafeCell;
 
+use crate::flush_lock::{Conflict, FlushKind, FlushLock};
 use crate::fork_gate::ForkGate;
-use crate::gate::{Gate, Hazard, Prompt};
 use crate::sync::AtomicU64;
 use crate::{model, spawn};
 
@@ -15,8 +15,8 @@ struct Guarded<G>(G, UnsafeCell<()>);
 unsafe impl<G: Sync> Sync for Guarded<G> {}
 
 impl<G> Guarded<G> {
-    fn new(gate: G) -> (Arc<Self>, Arc<Self>) {
-        let guarded = Arc::new(Self(gate, UnsafeCell::new(())));
+    fn new(flush_lock: G) -> (Arc<Self>, Arc<Self>) {
+        let guarded = Arc::new(Self(flush_lock, UnsafeCell::new(())));
         (Arc::clone(&guarded), guarded)
     }
 
@@ -25,42 +25,42 @@ impl<G> Guarded<G> {
     }
 }
 
-fn call_beside_prompt(hazard: Hazard, prompt: Prompt) {
-    let (ours, theirs) = Guarded::new(Gate::new());
-    let prompter = spawn(move || theirs.0.prompt(5, prompt, || theirs.touch()));
-    ours.0.enter(hazard);
+fn call_beside_prompt(conflict: Conflict, flush: FlushKind) {
+    let (ours, theirs) = Guarded::new(FlushLock::new());
+    let flusher = spawn(move || theirs.0.flush(5, flush, || theirs.touch()));
+    ours.0.enter(conflict);
     ours.touch();
-    ours.0.leave(hazard);
-    assert!(prompter.join().unwrap().is_some(), "the prompt has its turn");
+    ours.0.leave(conflict);
+    assert!(flusher.join().unwrap().is_some(), "the prompt has its turn");
 }
 
 #[test]
 fn a_stream_is_not_destroyed_during_a_prompt() {
-    model(3, || call_beside_prompt(Hazard::Destroy(Some(5)), Prompt::Query));
+    model(3, || call_beside_prompt(Conflict::Destroy(Some(5)), FlushKind::Query));
 }
 
 #[test]
 fn a_capture_does_not_begin_during_a_prompt() {
-    model(3, || call_beside_prompt(Hazard::Capture, Prompt::Query));
+    model(3, || call_beside_prompt(Conflict::Capture, FlushKind::Query));
 }
 
 #[test]
 fn a_poll_does_not_see_a_prompts_marker() {
-    model(3, || call_beside_prompt(Hazard::Poll, Prompt::Mark));
+    model(3, || call_beside_prompt(Conflict::Poll, FlushKind::Mark));
 }
 
 #[test]
 fn a_graph_is_not_replayed_during_a_synchronisation() {
-    model(3, || call_beside_prompt(Hazard::Replay, Prompt::Synchronize));
+    model(3, || call_beside_prompt(Conflict::Replay, FlushKind::Synchronize));
 }
 
 #[test]
 fn a_replay_keeps_no_other_prompt_out() {
     model(0, || {
-        let gate = Gate::new();
-        gate.enter(Hazard::Replay);
+        let flush_lock = FlushLock::new();
+        flush_lock.enter(Conflict::Replay);
         assert_eq!(
-            [Prompt::Query, Prompt::Mark].map(|kind| gate.prompt(5, kind, || Some(()))),
+            [FlushKind::Query, FlushKind::Mark].map(|kind| flush_lock.flush(5, kind, || Some(()))),
             [Some(()); 2]
         );
     });
@@ -69,11 +69,11 @@ fn a_replay_keeps_no_other_prompt_out() {
 #[test]
 fn no_prompt_runs_once_the_gate_is_shut() {
     model(3, || {
-        let (ours, theirs) = Guarded::new(Gate::new());
-        let prompter = spawn(move || theirs.0.prompt(5, Prompt::Mark, || theirs.touch()));
+        let (ours, theirs) = Guarded::new(FlushLock::new());
+        let flusher = spawn(move || theirs.0.flush(5, FlushKind::Mark, || theirs.touch()));
         ours.0.shut(u64::MAX);
         ours.touch();
-        prompter.join().unwrap();
+        flusher.join().unwrap();
     });
 }
 

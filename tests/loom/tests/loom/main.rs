@@ -2,13 +2,13 @@
 //! allows, up to a few preemptions. The modules here that are not tests stand in for the library's.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../../../bridge/src/bus/mod.rs"]
-mod bus;
+#[path = "../../../../bridge/src/channel/mod.rs"]
+mod channel;
+#[allow(dead_code)]
+#[path = "../../../../bridge/src/domains/hip/flush_lock.rs"]
+mod flush_lock;
 #[path = "../../../../crates/preload/src/objects/fork_gate.rs"]
 mod fork_gate;
-#[allow(dead_code)]
-#[path = "../../../../bridge/src/sources/hip/gate.rs"]
-mod gate;
 mod sync;
 
 mod exclusion;
@@ -20,19 +20,21 @@ mod streams {
     pub type Handle = usize;
 }
 
-mod guard {
-    pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
-        body()
-    }
-
-    /// Nothing in the library waits for this lock while it holds an atomic's turn.
-    pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-        mutex.try_lock().unwrap()
-    }
-}
-
 /// Time stands still, so nothing times out.
 mod os {
+    pub(crate) use crate::sync;
+
+    pub mod guard {
+        pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+
+        /// Nothing in the library waits for this lock while it holds an atomic's turn.
+        pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+            mutex.try_lock().unwrap()
+        }
+    }
+
     pub fn now() -> u64 {
         1
     }

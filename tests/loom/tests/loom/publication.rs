@@ -4,44 +4,44 @@ use std::sync::Arc;
 
 use rocm_otel_model::{CounterKey, Device, ProgressEvent, Record, Stream, Symbol, Usage};
 
-use crate::bus::{Bus, Collector, Outlet, sign};
-use crate::{bus, model, spawn};
+use crate::channel::{Channel, Consumer, Producer, pack};
+use crate::{channel, model, spawn};
 
 const STREAM: Stream = Stream { device: 1, id: 2 };
 
 /// Does `work` while the worker takes `turns`, and then one more. Gives the records of each turn. The work is
 /// on the thread that loom runs first, so that each read has every earlier write to choose from.
 fn beside_the_worker(
-    (bus, mut collector): (Arc<Bus>, Collector),
+    (channel, mut consumer): (Arc<Channel>, Consumer),
     turns: usize,
-    work: impl FnOnce(&mut Outlet),
+    work: impl FnOnce(&mut Producer),
 ) -> Vec<Vec<Record>> {
-    let mut outlet = Outlet::new(&bus);
-    let turn = |collector: &mut Collector| {
+    let mut producer = Producer::new(&channel);
+    let tick = |consumer: &mut Consumer| {
         let mut records = Vec::new();
-        collector.drain(&mut |record| records.push(record));
+        consumer.drain(&mut |record| records.push(record));
         records
     };
     // This one meets the thread.
-    turn(&mut collector);
-    let worker = spawn(move || ((0..turns).map(|_| turn(&mut collector)).collect::<Vec<_>>(), collector));
-    work(&mut outlet);
-    let (mut seen, mut collector) = worker.join().unwrap();
-    drop(outlet);
-    seen.push(turn(&mut collector));
+    tick(&mut consumer);
+    let worker = spawn(move || ((0..turns).map(|_| tick(&mut consumer)).collect::<Vec<_>>(), consumer));
+    work(&mut producer);
+    let (mut seen, mut consumer) = worker.join().unwrap();
+    drop(producer);
+    seen.push(tick(&mut consumer));
     seen
 }
 
 #[test]
 fn each_record_and_count_arrives_once_and_an_ended_thread_gives_its_ring_back() {
     model(2, || {
-        let (bus, collector) = bus::new(1_000);
+        let (channel, consumer) = channel::new(1_000);
         let calls = CounterKey::Calls(Symbol::new("call"));
-        let counter = bus.counter(calls);
-        let turns = beside_the_worker((Arc::clone(&bus), collector), 1, move |outlet| {
+        let counter = channel.counter(calls);
+        let turns = beside_the_worker((Arc::clone(&channel), consumer), 1, move |producer| {
             for address in 1..=2 {
-                outlet.count(counter, 1);
-                assert!(outlet.send(Record::Freed(address, 0)));
+                producer.count(counter, 1);
+                assert!(producer.send(Record::Freed(address, 0)));
             }
         });
         let (mut freed, mut counted) = (Vec::new(), 0);
@@ -52,16 +52,16 @@ fn each_record_and_count_arrives_once_and_an_ended_thread_gives_its_ring_back() 
                 other => panic!("{other:?}"),
             }
         }
-        assert_eq!((freed, counted, bus.allowance()), (vec![1, 2], 2, 1_000));
+        assert_eq!((freed, counted, channel.allowance()), (vec![1, 2], 2, 1_000));
     });
 }
 
 #[test]
 fn totals_come_after_the_records_before_them_and_cover_every_call_up_to_their_time() {
     model(2, || {
-        let turns = beside_the_worker(bus::new(1_000), 1, |outlet| {
-            outlet.send(Record::Freed(1, 0));
-            outlet.usage().add(Usage { calls: 1, kernels: 1, last_end: 9, ..Usage::default() });
+        let turns = beside_the_worker(channel::new(1_000), 1, |producer| {
+            producer.send(Record::Freed(1, 0));
+            producer.usage().add(Usage { calls: 1, kernels: 1, last_end: 9, ..Usage::default() });
         });
         let records: Vec<_> = turns.into_iter().flatten().collect();
         assert!(matches!(records[..], [Record::Freed(..), .., Record::Usage { .. }]), "{records:?}");
@@ -76,11 +76,11 @@ fn totals_come_after_the_records_before_them_and_cover_every_call_up_to_their_ti
 #[test]
 fn each_launch_is_seen_once_with_its_own_name() {
     model(2, || {
-        let (bus, collector) = bus::new(1_000);
+        let (channel, consumer) = channel::new(1_000);
         let names = ["first", "second"].map(Symbol::new);
-        let counters = names.map(|name| bus.counter(CounterKey::Launches(name, Device::Ordinal(1))));
-        let turns = beside_the_worker((bus, collector), 1, move |outlet| {
-            counters.into_iter().for_each(|counter| outlet.pulse().queue(sign(counter, Some(STREAM))));
+        let counters = names.map(|name| channel.counter(CounterKey::Launches(name, Device::Ordinal(1))));
+        let turns = beside_the_worker((channel, consumer), 1, move |producer| {
+            counters.into_iter().for_each(|counter| producer.heartbeat().queue(pack(counter, Some(STREAM))));
         });
         let launch = |record| match record {
             Record::Progress(ProgressEvent::Queued { stream: STREAM, kernel, .. }) => kernel,
@@ -93,13 +93,13 @@ fn each_launch_is_seen_once_with_its_own_name() {
 #[test]
 fn a_call_that_blocks_is_seen_with_its_name_and_stream() {
     model(2, || {
-        let (bus, collector) = bus::new(1_000);
+        let (channel, consumer) = channel::new(1_000);
         let function = Symbol::new("wait");
-        let call = sign(bus.counter(CounterKey::Calls(function)), Some(STREAM));
-        let earlier = sign(bus.counter(CounterKey::Calls(Symbol::new("earlier"))), None);
-        let turns = beside_the_worker((bus, collector), 2, |outlet| {
-            outlet.pulse().enter(earlier, 0);
-            outlet.pulse().enter(call, 5);
+        let call = pack(channel.counter(CounterKey::Calls(function)), Some(STREAM));
+        let earlier = pack(channel.counter(CounterKey::Calls(Symbol::new("earlier"))), None);
+        let turns = beside_the_worker((channel, consumer), 2, |producer| {
+            producer.heartbeat().enter(earlier, 0);
+            producer.heartbeat().enter(call, 5);
         });
         for record in turns.into_iter().flatten() {
             let Record::Progress(ProgressEvent::Blocked(blocked)) = record else { panic!("{record:?}") };

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::profiler::{
     COLLECTIVE, CONTROL_STATES, Context, Descriptor, DetailsV3, DetailsV4, Event, GROUP, InitV4, Named,

@@ -19,13 +19,14 @@ use rocm_otel_model::{Communicator, Payload};
 
 use self::chain::Chain;
 pub use self::offer::{before_loading, offer, withdraw};
-use super::communicators::Comm;
-use super::plans::Heard;
-use super::{communicators, plans, tables};
-use crate::bridge::Bridge;
-use crate::guard::contain;
+use super::tables;
+use crate::domains::hip::Hip;
+use crate::domains::rccl::communicators::Comm;
+use crate::domains::rccl::plans::Heard;
+use crate::domains::rccl::{communicators, plans};
 use crate::os::bytes;
-use crate::sources::hip::Hip;
+use crate::os::guard::contain;
+use crate::state::Bridge;
 
 /// RCCL tells of a plan's tasks only if its event has a handle. This stands in where the user's plugin
 /// has given none.

@@ -4,15 +4,16 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
 use rccl_sys::Route;
 use rocm_otel_preload::Object;
 
 use super::users::UsersPlugin;
-use crate::bridge::Bridge;
-use crate::environ;
+use crate::os::environ;
+use crate::state::Bridge;
 
 const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 /// Keeps what the user had there, for this process and for those that inherit its variables.

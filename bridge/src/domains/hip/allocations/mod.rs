@@ -1,0 +1,267 @@
+//! Follows the memory that the process holds by its life. A plain allocation lives from one call to another, and only the
+//! pipeline remembers it. Virtual memory lives while it has a handle or a mapping, and a graph's from its replays on.
+
+mod tables;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use hip_sys::{Allocator, Arguments, End, Location, MemoryNode, STREAM_LEGACY};
+use rocm_otel_model::{Allocation, CounterKey, Device, Memory, Record, Repair};
+
+use self::tables::{Array, Tables};
+use super::Hip;
+use super::arguments::memory;
+use super::streams::Handle;
+use super::thread::suppressed;
+use crate::channel::Producer;
+use crate::os::guard::lock;
+
+#[derive(Default)]
+pub struct Allocations {
+    tables: Mutex<Tables>,
+    /// Most programs have none of what the tables hold, and are spared the lock.
+    is_used: AtomicBool,
+    /// Whether the application may have the address of a variable that the tables lack.
+    lacks_variables: AtomicBool,
+    /// Whether a graph with nodes that allocate or free has ever been instantiated.
+    pub has_memory_nodes: AtomicBool,
+}
+
+impl Allocations {
+    fn to_add(&self) -> MutexGuard<'_, Tables> {
+        self.is_used.store(true, Relaxed);
+        lock(&self.tables)
+    }
+
+    /// Notes that calls have gone unseen.
+    pub fn note_pause(&self) {
+        self.lacks_variables.store(true, Relaxed);
+    }
+
+    #[inline]
+    fn if_used(&self) -> Option<MutexGuard<'_, Tables>> {
+        self.is_used.load(Relaxed).then(|| lock(&self.tables))
+    }
+}
+
+/// A call that has succeeded and has not returned yet.
+#[derive(Clone, Copy)]
+pub struct Succeeded {
+    /// That of its stream, if it has one.
+    pub handle: Option<Handle>,
+    /// That of its stream, or else the current one.
+    pub device: u16,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Hip {
+    /// Whether the stream is being captured. The default stream never is.
+    ///
+    /// # Safety
+    /// The thread's calls must be muted, and its last call must have succeeded on this stream.
+    pub(super) unsafe fn is_captured(&self, handle: Handle) -> bool {
+        // SAFETY: the caller's promise.
+        let is_outside = || unsafe { self.runtime.is_outside_capture(handle as hip_sys::Stream) };
+        handle > STREAM_LEGACY as Handle && self.streams.any_capturing() && !is_outside()
+    }
+
+    /// Where the `end` of a copy on a stream of `device` lies.
+    ///
+    /// # Safety
+    /// The thread's calls must be muted, and it must be in a call that has succeeded in using that memory.
+    #[inline]
+    pub(super) unsafe fn locate(&self, end: End, device: u16) -> Option<Location> {
+        let address = match end {
+            End::Address(address) => address,
+            End::Array(array) => {
+                let known = self.allocations.if_used().and_then(|tables| tables.array(array as u64));
+                return Some(Location::Device(known.map_or(device, |array| array.gpu)));
+            }
+            End::Symbol => return super::streams::current_device(&self.runtime).map(Location::Device),
+        };
+        // HIP takes every variable to be on device 0, and on 7.2 virtual memory to be where its properties say.
+        let known = self.allocations.if_used().and_then(|tables| tables.region(address as u64));
+        // A question about a variable can fail, and an earlier failure that it replaces can't be put back.
+        let may_fail = || {
+            (known.is_some() || self.allocations.lacks_variables.load(Relaxed))
+                && self.pci_addresses().len() > 1
+        };
+        match known {
+            Some((location, version)) if version == self.versions.code() => Some(location),
+            // SAFETY: the caller's promise.
+            _ if may_fail() && unsafe { self.runtime.has_unread_failure() } => {
+                known.map(|(location, _)| location)
+            }
+            // SAFETY: the caller's promise.
+            _ => match (unsafe { self.runtime.locate(address, device) }?, known) {
+                (Location::Device(_), Some((location, _))) => Some(location),
+                (location, _) => Some(location),
+            },
+        }
+    }
+
+    /// Follows a call that may have changed what the process holds.
+    ///
+    /// # Safety
+    /// `args` must be the arguments of the call that this thread is in.
+    #[inline(never)]
+    pub(super) unsafe fn follow_memory(&self, producer: &mut Producer, args: Arguments, call: Succeeded) {
+        let Succeeded { device, start, end, .. } = call;
+        let (allocations, version, mut freed) = (&self.allocations, self.versions.code(), Vec::new());
+        // SAFETY: the caller's promise.
+        let is_captured =
+            || call.handle.is_some_and(|handle| suppressed(|| unsafe { self.is_captured(handle) }));
+        let mut has_room = true;
+        match args {
+            Arguments::Allocate { address, bytes, memory: kind, allocator } if !address.is_null() => {
+                let (key, mut memory, mut gpu) = (address as u64, memory(kind), device);
+                match allocator {
+                    Allocator::Pool if is_captured() => return,
+                    Allocator::Plain | Allocator::Pool => {
+                        if let Some(mut tables) = allocations.if_used() {
+                            tables.remove_overlapping(key, bytes, end, &mut freed);
+                        }
+                        // SAFETY: the caller's promise.
+                        let find = || suppressed(|| unsafe { self.runtime.locate(address, device) });
+                        match (allocator == Allocator::Pool).then(find).flatten() {
+                            Some(Location::Device(owner) | Location::SharedDevice(owner)) => gpu = owner,
+                            Some(Location::Pinned(_)) => memory = Memory::Host,
+                            Some(Location::Managed(_)) => memory = Memory::Managed,
+                            Some(Location::Pageable) | None => {}
+                        }
+                    }
+                    Allocator::Array => {
+                        has_room = allocations.to_add().add_array(key, Array { gpu, bytes, since: end })
+                    }
+                    Allocator::Virtual(named) => {
+                        // HIP 7.2 allocates on the current device, whichever the properties name.
+                        let is_current = self.is_after(7, 1) && !self.is_after(7, 2);
+                        gpu = u16::try_from(named).ok().filter(|_| !is_current).unwrap_or(device);
+                        let location = if memory == Memory::Host {
+                            Location::Pinned(gpu)
+                        } else if self.is_hip_6() {
+                            Location::SharedDevice(gpu)
+                        } else {
+                            Location::Device(gpu)
+                        };
+                        has_room = allocations.to_add().create(key, location, end);
+                    }
+                }
+                if has_room {
+                    let device = Device::Ordinal(gpu);
+                    producer.send(Record::Allocated(Allocation {
+                        address: key,
+                        bytes,
+                        memory,
+                        device,
+                        time: end,
+                    }));
+                }
+            }
+            Arguments::Free { address } if !address.is_null() && !is_captured() => {
+                if let Some(mut tables) = allocations.if_used() {
+                    tables.remove_array(address as u64, start);
+                }
+                producer.send(Record::Freed(address as u64, start));
+            }
+            Arguments::Release { handle } => allocations.to_add().release(handle as u64, start, &mut freed),
+            // Up to 7.2 the handle that it gives holds nothing.
+            Arguments::Retain { handle } if self.is_after(7, 2) => allocations.to_add().retain(handle as u64),
+            Arguments::Map { address, bytes, handle } => {
+                let region = (address as u64, bytes);
+                has_room = allocations.to_add().map(region, handle as u64, (end, version), &mut freed);
+            }
+            Arguments::Unmap { address, bytes } => {
+                // HIP 6 claims to unmap several mappings at once, and leaves them all.
+                let takes_several = !self.is_hip_6();
+                allocations.to_add().unmap((address as u64, bytes), takes_several, start, &mut freed);
+            }
+            Arguments::Variable { address } if device > 0 && !address.is_null() => {
+                // SAFETY: HIP has started. It knows the address, unless the variable is empty.
+                if let Some(bytes @ 1..) = suppressed(|| unsafe { self.runtime.size_at(address as u64) }) {
+                    let region = (address as u64, bytes);
+                    if !allocations.to_add().add_variable(region, device, (end, version), &mut freed) {
+                        allocations.lacks_variables.store(true, Relaxed);
+                        has_room = false;
+                    }
+                }
+            }
+            _ => {}
+        }
+        for (handle, since) in freed {
+            // Another thread may have been given the same handle since this call began.
+            producer.send(Record::Freed(handle, since));
+        }
+        if !has_room {
+            self.count_untracked(producer);
+        }
+    }
+
+    #[cold]
+    fn count_untracked(&self, producer: &Producer) {
+        producer.count(self.bridge.channel.counter(CounterKey::Repaired(Repair::UntrackedAllocation)), 1);
+    }
+
+    /// Follows `hipDeviceReset`, which frees the memory that only this device has, and no array.
+    pub(super) fn follow_reset(&self, producer: &mut Producer, gpu: u16, time: u64) {
+        let device = Device::Ordinal(gpu);
+        producer.send(Record::DeviceReset { device, time, frees_shared: self.pci_addresses().len() == 1 });
+        let arrays = self.allocations.if_used().map(|mut tables| tables.reset(gpu));
+        for (address, bytes) in arrays.unwrap_or_default() {
+            let array = Allocation { address, bytes, memory: Memory::Device, device, time: time + 1 };
+            producer.send(Record::Allocated(array));
+        }
+    }
+
+    /// Learns the `nodes` with which the replays of `exec` allocate and free.
+    pub(super) fn follow_instantiation(
+        &self,
+        producer: &Producer,
+        exec: u64,
+        nodes: Vec<MemoryNode>,
+        time: u64,
+    ) {
+        self.allocations.has_memory_nodes.fetch_or(!nodes.is_empty(), Relaxed);
+        if nodes.is_empty() {
+            self.forget_graph(exec, time);
+        } else if !self.allocations.to_add().add_graph(exec, nodes, time) {
+            self.count_untracked(producer);
+        }
+    }
+
+    /// Forgets what `exec` was before `time`.
+    pub(super) fn forget_graph(&self, exec: u64, time: u64) {
+        if let Some(mut tables) = self.allocations.if_used() {
+            tables.remove_graph(exec, time);
+        }
+    }
+
+    /// Follows what a replay of `exec` leaves allocated, and what it frees of earlier allocations.
+    ///
+    /// # Safety
+    /// The call that this thread is in must have launched it.
+    #[inline]
+    pub(super) unsafe fn follow_replay(
+        &self,
+        producer: &mut Producer,
+        exec: u64,
+        call: Succeeded,
+    ) -> Option<()> {
+        let nodes = self.allocations.if_used()?.graph(exec)?;
+        // SAFETY: the caller's promise.
+        (!suppressed(|| unsafe { self.is_captured(call.handle.unwrap_or(0)) })).then_some(())?;
+        for node in nodes.iter() {
+            producer.send(match *node {
+                MemoryNode::Allocate { address, bytes, device } => {
+                    let (memory, device) = (Memory::Device, Device::Ordinal(device));
+                    Record::Allocated(Allocation { address, bytes, memory, device, time: call.end })
+                }
+                MemoryNode::Free { address } => Record::Freed(address, call.start),
+            });
+        }
+        Some(())
+    }
+}

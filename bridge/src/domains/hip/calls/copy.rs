@@ -1,0 +1,72 @@
+//! The end of a call that copies: its bytes, counted by direction and GPU.
+
+use std::ffi::c_void;
+
+use rocm_otel_model::{BatchItem, BatchKey, CounterKey, Device, Record, Work};
+
+use super::{Calls, Frame};
+use crate::channel::Producer;
+use crate::domains::hip::Hip;
+use crate::domains::hip::arguments::direction;
+use crate::domains::hip::copies::{Copied, LocatedCopy};
+use crate::domains::hip::functions::FunctionInfo;
+use crate::domains::hip::streams::Handle;
+use crate::domains::hip::thread::suppressed;
+use crate::domains::hip::timing::TimingQueries;
+
+impl Calls {
+    /// Counts the copies of a call on the stream with `handle` and on `device`, and gives their total. There is none if
+    /// the call was captured, or its arguments can't be read.
+    ///
+    /// # Safety
+    /// `data` must be what HIP passed to the exit function of a call of `function` that has succeeded.
+    #[inline(never)]
+    pub(super) unsafe fn exit_copy(
+        &mut self,
+        hip: &Hip,
+        producer: &mut Producer,
+        (function, data): (&FunctionInfo, *const c_void),
+        (frame, asked): (&Frame, TimingQueries),
+        (handle, device): (Handle, u16),
+    ) -> Option<Copied> {
+        // SAFETY: the caller's promise.
+        let copies = unsafe { function.abi.copies(data) }?;
+        let is_batch = copies.clone().nth(1).is_some();
+        let (mut total, mut items) = (None::<Copied>, Vec::new());
+        // SAFETY: the caller's promise.
+        suppressed(|| unsafe {
+            let has_queued = asked.kernels + asked.copies > 0;
+            // The null stream may stand for the thread's own, which can be captured.
+            if !has_queued && handle == 0 && hip.streams.any_capturing() && !function.abi.blocks() {
+                return;
+            }
+            let is_captured = !has_queued && hip.is_captured(handle);
+            for copy in copies {
+                let mut copy = LocatedCopy::of(hip, copy, device);
+                if is_captured && (copy.bytes == Some(0) || hip.follow_captured_copy(handle, copy)) {
+                    continue;
+                }
+                if !has_queued && copy.may_be_skipped() {
+                    copy = LocatedCopy { bytes: Some(0), ..LocatedCopy::default() };
+                }
+                let copied = copy.on(hip, device);
+                let (direction, gpu) = (copied.direction.map(direction), Device::Ordinal(copied.gpu));
+                if let Some(bytes @ 1..) = copied.bytes {
+                    producer.count(self.sites.counter(hip, CounterKey::CopiedBytes(direction, gpu)), bytes);
+                }
+                if is_batch && copied.is_queued && frame.weight > 0 {
+                    items.push(BatchItem {
+                        work: Work::Copy { bytes: copied.bytes, direction },
+                        key: BatchKey::Device(gpu),
+                    });
+                }
+                total = Some(total.map_or(copied, |total| total.and(copied, device)));
+            }
+        });
+        // Up to 7.2 each copy of a batch is a command with a record of its own.
+        if !items.is_empty() && items.len() == asked.copies as usize {
+            producer.send(Record::Batch(frame.id, items));
+        }
+        total
+    }
+}

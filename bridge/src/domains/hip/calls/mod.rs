@@ -1,0 +1,114 @@
+//! One thread's HIP calls, from the decisions at their start to the records and counts at their end.
+
+mod cooperative;
+mod copy;
+mod enter;
+mod exit;
+mod fast_path;
+mod graph;
+mod multi_device;
+
+use hip_sys::{STREAM_PER_THREAD, Status};
+use rocm_otel_model::{CorrelationId, GraphId, Stream, Symbol};
+use rustc_hash::FxHashMap;
+
+pub use self::exit::Return;
+use self::fast_path::{Exported, FastLaunch, LastStream};
+pub use self::graph::KnownGraph;
+use super::functions::IDS;
+use super::replays::{GraphLock, Observer};
+use super::sites::{SiteId, Sites};
+use super::streams::{Handle, StreamCache};
+use super::thread::CurrentCall;
+use super::timing::TimingQueries;
+use super::{Hip, teardown};
+use crate::sampling::{Decision, LatencyBaseline};
+
+const MAX_DEPTH: usize = 8;
+
+/// A call in progress.
+struct Frame {
+    id: CorrelationId,
+    start: u64,
+    decision: Decision,
+    weight: u32,
+    site: Option<SiteId>,
+    graph: Option<GraphId>,
+    /// How many operations it has queued, if its packets or its list of devices have shown that.
+    operations: Option<u32>,
+    /// Whether it is a launch like one that has succeeded, and so succeeds if HIP queues it.
+    proven: bool,
+    /// The stream that it destroys, which can't be looked up afterwards.
+    doomed: Option<Stream>,
+    /// That of the graph that it changes.
+    graph_lock: Option<GraphLock>,
+    /// Those of the call that encloses it.
+    outer_queries: TimingQueries,
+}
+
+impl Frame {
+    #[inline]
+    fn new(id: CorrelationId, start: u64, decision: Decision, outer_queries: TimingQueries) -> Self {
+        Self {
+            id,
+            start,
+            decision,
+            weight: 0,
+            site: None,
+            graph: None,
+            operations: None,
+            proven: false,
+            doomed: None,
+            graph_lock: None,
+            outer_queries,
+        }
+    }
+}
+
+pub struct Calls {
+    fast_launch: Option<FastLaunch>,
+    exported: Option<Exported>,
+    /// It holds until a call that might change the thread's device.
+    last_stream: Option<LastStream>,
+    frames: Vec<Frame>,
+    baselines: Vec<LatencyBaseline>,
+    sites: Sites,
+    streams: StreamCache,
+    statuses: FxHashMap<Status, Symbol>,
+    pub observer: Observer,
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self {
+            fast_launch: None,
+            exported: None,
+            last_stream: None,
+            frames: Vec::with_capacity(MAX_DEPTH),
+            baselines: vec![LatencyBaseline::default(); IDS],
+            sites: Sites::default(),
+            streams: StreamCache::default(),
+            statuses: FxHashMap::default(),
+            observer: Observer::default(),
+        }
+    }
+}
+
+impl Calls {
+    pub fn current_call(&self) -> CurrentCall {
+        match (self.frames.last(), self.fast_launch) {
+            (Some(frame), _) => CurrentCall::Call(frame.id, frame.decision),
+            (None, Some(_)) => self.exported.map_or(CurrentCall::Unexported, Exported::current_call),
+            (None, None) => CurrentCall::Nothing,
+        }
+    }
+
+    #[inline]
+    pub fn stream(&mut self, hip: &Hip, handle: Handle, valid: bool) -> Option<Stream> {
+        let stream = self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)?;
+        if handle == STREAM_PER_THREAD as Handle {
+            teardown::note_own_stream(hip, stream.device);
+        }
+        Some(stream)
+    }
+}

@@ -1,0 +1,129 @@
+//! Follows what graphs copy, from the calls that make and change their nodes.
+//!
+//! What a replay submits does not tell. HIP makes a copy with the CPU, with a kernel or with a DMA engine, whole or in
+//! pieces, and its record may lack the size or misstate the direction.
+
+mod tables;
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use hip_sys::{GraphEdit, Memcpy};
+
+pub use self::tables::Executable;
+use self::tables::Tables;
+use super::Hip;
+use super::copies::LocatedCopy;
+use super::streams::{Handle, current_device};
+use super::thread::suppressed;
+use crate::channel::Producer;
+use crate::os;
+use crate::os::guard::lock;
+
+#[derive(Default)]
+pub struct Graphs(Mutex<Tables>);
+
+impl Graphs {
+    /// What is known of `exec`, unless it was instantiated unseen.
+    pub fn executable(&self, exec: u64) -> Option<Executable> {
+        lock(&self.0).executable(exec).cloned()
+    }
+
+    /// Whether HIP may have streams of its own for `exec`.
+    pub fn may_have_branches(&self, exec: u64) -> bool {
+        lock(&self.0).executable(exec).is_none_or(|it| it.has_branches)
+    }
+
+    /// Notes that graphs may have changed unseen.
+    pub fn forget(&self) {
+        *lock(&self.0) = Tables::default();
+    }
+}
+
+impl Hip {
+    /// Notes a copy that a call has asked of a stream in capture, and says whether that has made a node. HIP runs some
+    /// kinds of copy at once.
+    ///
+    /// # Safety
+    /// This thread must be in that call, which has succeeded, and its calls must be muted.
+    pub(super) unsafe fn follow_captured_copy(&self, stream: Handle, copy: LocatedCopy) -> bool {
+        // SAFETY: the caller's promise.
+        let last = unsafe { self.runtime.last_captured_copy(stream as hip_sys::Stream) };
+        let mut tables = lock(&self.graphs.0);
+        let new = last.filter(|(_, node)| !tables.has_node(*node as u64));
+        new.map(|(graph, node)| tables.set_copy(Some(graph as u64), node as u64, Some(copy), os::now()))
+            .is_some()
+    }
+
+    /// Follows the `edit` of a call that has returned, and that ran from `start` to `end`.
+    ///
+    /// # Safety
+    /// This thread must still be in that call.
+    #[inline(never)]
+    pub(super) unsafe fn follow_edit(
+        &self,
+        producer: &Producer,
+        edit: GraphEdit,
+        succeeded: bool,
+        (start, end): (u64, u64),
+    ) -> Option<()> {
+        // No question is asked under the lock, since HIP takes locks of its own.
+        let tables = || lock(&self.graphs.0);
+        // SAFETY: it is called only for graphs that the call has accepted.
+        let nodes = |graph: *mut c_void| suppressed(|| unsafe { self.runtime.graph_nodes(graph) });
+        let locate = |copy: Option<Memcpy>| {
+            // SAFETY: it is called only once the call has succeeded.
+            suppressed(|| Some(unsafe { LocatedCopy::of(self, copy?, current_device(&self.runtime)?) }))
+        };
+        let add_clone = |graph: *mut c_void, clone, original| {
+            let (clone, original) = (nodes(clone)?, nodes(original)?);
+            tables().add_clone(graph as u64, &clone, &original, end);
+            Some(())
+        };
+        match edit {
+            GraphEdit::Update { exec, child, graph } => {
+                let (exec, child) = (exec as u64, child.map(|node| node as u64));
+                tables().transfers(exec, child).any(|it| it.source.is_copy).then_some(())?;
+                let nodes = succeeded.then(|| nodes(graph)).flatten();
+                tables().update(exec, child, nodes.as_ref());
+            }
+            _ if !succeeded => {}
+            GraphEdit::AddCopy { graph, node, copy } => {
+                let copy = locate(copy);
+                tables().set_copy(Some(graph as u64), node as u64, copy, end);
+            }
+            GraphEdit::SetCopy { node, copy } => {
+                let copy = locate(copy);
+                tables().set_copy(None, node as u64, copy, end);
+            }
+            GraphEdit::AddChild { .. } | GraphEdit::Clone { .. } if !tables().has_nodes() => {}
+            GraphEdit::AddChild { graph, node, child } => {
+                // SAFETY: the call has made the node.
+                add_clone(graph, suppressed(|| unsafe { self.runtime.child_graph(node) })?, child)?;
+            }
+            GraphEdit::Clone { clone, original } => add_clone(clone, clone, original)?,
+            GraphEdit::Destroy { graph } => tables().remove_graph(graph as u64, start),
+            GraphEdit::Instantiate { exec, graph } => {
+                let nodes = nodes(graph)?;
+                tables().instantiate(exec as u64, &nodes, end);
+                self.follow_instantiation(producer, exec as u64, nodes.memory, end);
+            }
+            GraphEdit::SetExecCopy { exec, node, copy } => {
+                let copy = locate(copy);
+                tables().transfers(exec as u64, Some(node as u64)).for_each(|it| it.copy = copy);
+            }
+            GraphEdit::SetEnabled { exec, node, is_enabled } => {
+                tables().transfers(exec as u64, Some(node as u64)).for_each(|it| it.is_enabled = is_enabled);
+            }
+            GraphEdit::DestroyExec { exec } => {
+                tables().remove_executable(exec as u64, start);
+                self.forget_graph(exec as u64, start);
+            }
+            GraphEdit::Unknown => {
+                self.graphs.forget();
+                self.versions.graph_changed(None);
+            }
+        }
+        Some(())
+    }
+}

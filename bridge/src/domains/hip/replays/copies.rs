@@ -1,0 +1,105 @@
+//! The copies of a graph's nodes: what a replay adds to the totals, and which of its operations is which.
+
+use std::collections::VecDeque;
+
+use hip_sys::{End, Location, Memcpy, Size};
+use rocm_otel_model::{BatchItem, BatchKey, CounterKey, Device, Direction, Repair, Work};
+use rustc_hash::FxHashMap;
+
+use crate::channel::Counter;
+use crate::domains::hip::Hip;
+use crate::domains::hip::arguments::direction;
+use crate::domains::hip::copies::LocatedCopy;
+use crate::domains::hip::graphs::Executable;
+
+/// The enabled nodes of an executable graph that copy or fill, for its replays on one device.
+pub struct GraphCopies {
+    /// Those that a GPU makes, in the graph's order.
+    queued: Vec<(LocatedCopy, Work)>,
+    /// Whether the parameters of every copy are known.
+    is_complete: bool,
+    pub enabled: u32,
+    pub disabled: u32,
+    /// What each replay adds to counters.
+    pub counts: Vec<(Counter, u64)>,
+}
+
+impl GraphCopies {
+    pub fn of(hip: &Hip, Executable { transfers, .. }: &Executable, device: u16) -> Self {
+        let (mut queued, mut counts) = (Vec::new(), FxHashMap::<_, u64>::default());
+        let enabled = transfers.iter().filter(|it| it.is_enabled);
+        let unsized_copy = CounterKey::Repaired(Repair::UnsizedCopy);
+        for transfer in enabled.clone().filter(|it| it.source.is_copy) {
+            let known = transfer.copy.and_then(|copy| Some((copy, copy.bytes?)));
+            let Some((copy, bytes)) = known else {
+                *counts.entry(unsized_copy).or_default() += 1;
+                continue;
+            };
+            let copied = copy.on(hip, device);
+            let direction = copied.direction.map(direction);
+            let total =
+                counts.entry(CounterKey::CopiedBytes(direction, Device::Ordinal(copied.gpu))).or_default();
+            *total = total.saturating_add(bytes);
+            queued.extend(copied.is_queued.then_some((copy, Work::Copy { bytes: Some(bytes), direction })));
+        }
+        let enabled = enabled.count() as u32;
+        Self {
+            queued,
+            is_complete: !counts.contains_key(&unsized_copy),
+            enabled,
+            disabled: transfers.len() as u32 - enabled,
+            counts: counts
+                .into_iter()
+                .map(|(counted, sum)| (hip.bridge.channel.counter(counted), sum))
+                .collect(),
+        }
+    }
+}
+
+/// The copies that no packet of a replay has been seen to make.
+pub struct UnmatchedCopies {
+    left: VecDeque<(LocatedCopy, Work)>,
+    is_complete: bool,
+}
+
+impl UnmatchedCopies {
+    pub fn of(copies: Option<&GraphCopies>) -> Self {
+        Self {
+            left: copies.map(|it| it.queued.clone()).unwrap_or_default().into(),
+            is_complete: copies.is_some_and(|it| it.is_complete),
+        }
+    }
+
+    /// The work of one of HIP's kernels, which makes `copy`. There is none if that is only a piece of a node's copy, as
+    /// between two GPUs by way of the host.
+    pub fn take(&mut self, copy: Memcpy) -> Option<Work> {
+        let Size::Bytes(bytes) = copy.size else { return None };
+        let is_it = |(node, _): &(LocatedCopy, Work)| {
+            // Registered memory can have another address on the GPU, so one end is enough.
+            let mut ends = [copy.from, copy.to].into_iter().zip(node.addresses);
+            let is_there = !node.is_linear || ends.any(|(end, address)| end == End::Address(address as _));
+            let is_between_gpus =
+                matches!(node.ends, [Some(Location::Device(from)), Some(Location::Device(to))] if from != to);
+            node.bytes == Some(bytes) && is_there && !is_between_gpus
+        };
+        match self.left.iter().position(is_it) {
+            Some(place) => self.left.remove(place).map(|(_, work)| work),
+            None => (!self.is_complete).then_some(Work::Copy { bytes: Some(bytes), direction: None }),
+        }
+    }
+
+    /// The rest, which HIP runs as commands with records of their own.
+    pub fn into_items(self) -> Vec<BatchItem> {
+        let item = |(copy, work): (LocatedCopy, Work)| {
+            // To HIP's records, all that is not a GPU's own memory is the host's.
+            let recorded = match copy.ends.map(|end| matches!(end, Some(Location::Device(_)))) {
+                _ if copy.ends[0] == Some(Location::Pageable) => Direction::HostToDevice,
+                [true, true] => Direction::DeviceToDevice,
+                [false, true] => Direction::HostToDevice,
+                [_, false] => Direction::DeviceToHost,
+            };
+            BatchItem { work, key: BatchKey::Size(recorded) }
+        };
+        self.left.into_iter().map(item).collect()
+    }
+}

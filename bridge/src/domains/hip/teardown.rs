@@ -1,0 +1,143 @@
+//! Keeps HIP from reporting the work of a stream that is gone.
+//!
+//! Before it frees a stream, HIP waits for the last batch of its commands. ROCr's completion thread takes finished
+//! batches in any order, so HIP may report an earlier one after that, read the freed stream, and crash. Whatever frees
+//! a stream therefore waits first for the work, and then for that thread to have got through it: `hipStreamDestroy`,
+//! `hipDeviceReset`, and the end of a thread that has a stream of its own. A graph with branches has streams too. Its
+//! replays keep it alive, so `hipGraphExecDestroy` waits only for the completion thread.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hip_sys::{Arguments, CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, STREAM_PER_THREAD};
+use rocm_otel_model::SECOND;
+
+use super::Hip;
+use super::functions::FunctionInfo;
+use super::streams::{Handle, current_device};
+use super::thread::{Thread, suppressed};
+use crate::os::guard::contain;
+use crate::os::{sleep, uncancellable};
+use crate::state::Bridge;
+
+/// The completion thread also runs the application's host functions, which may take any time.
+const TIMEOUT: u64 = SECOND;
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+
+/// What is about to be destroyed.
+#[derive(Clone, Copy)]
+pub enum Doomed {
+    Stream(hip_sys::Stream),
+    /// Every stream of the thread's device.
+    Device,
+    /// Those that HIP has for the branches of a graph.
+    Graph,
+}
+
+impl Doomed {
+    /// What a call destroys, if that needs care.
+    ///
+    /// # Safety
+    /// `data` must hold the arguments of a call of `function` that is beginning on this thread.
+    #[inline]
+    pub unsafe fn by(
+        hip: &Hip,
+        thread: &Thread,
+        function: &FunctionInfo,
+        data: *const c_void,
+    ) -> Option<Self> {
+        match function.abi.class() {
+            Class::DeviceReset if hip.reports_work() => Some(Self::Device),
+            Class::StreamDestroy if hip.reports_work() => {
+                // SAFETY: the caller's promise.
+                let handle =
+                    unsafe { function.abi.stream(data, false) }.filter(|it| *it > STREAM_PER_THREAD)?;
+                // One that the bridge has not met may be invalid.
+                thread.with_state(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
+                Some(Self::Stream(handle))
+            }
+            Class::GraphExecChange if function.destroys_graph && hip.reports_work() => {
+                // SAFETY: the caller's promise.
+                let Arguments::Graph { exec } = (unsafe { function.abi.arguments(data, false) }) else {
+                    return None;
+                };
+                (!exec.is_null() && hip.graphs.may_have_branches(exec as u64)).then_some(Self::Graph)
+            }
+            _ => None,
+        }
+    }
+
+    /// Call it once the call has been entered, so that a wait without end is seen as its hang.
+    #[cold]
+    pub fn await_work(self, hip: &Hip) {
+        uncancellable(|| {
+            suppressed(|| {
+                self.synchronize(hip);
+                hip.completions.await_pass(hip.bridge.exit.timeout(TIMEOUT));
+            });
+        });
+    }
+
+    /// A wait would spoil the capture of its own stream, and in all but the relaxed mode that of any other.
+    fn synchronize(self, hip @ Hip { runtime, streams, .. }: &Hip) {
+        // On HIP 7.2, synchronising can deadlock with another thread's replay of a graph that allocates. A poll can't,
+        // but it is less sure to retire the last batch, so it serves only there.
+        let polls = !hip.is_hip_6() && hip.allocations.has_memory_nodes.load(Relaxed);
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
+        // succeed, and on HIP 6 the destruction overwrites it anyway.
+        unsafe {
+            (runtime.thread_exchange_stream_capture_mode)(&mut mode);
+            match self {
+                Self::Stream(handle) if runtime.is_outside_capture(handle) => {
+                    let wait = if polls { runtime.stream_query } else { runtime.stream_synchronize };
+                    while wait(handle) == ERROR_NOT_READY {
+                        sleep(POLL_INTERVAL);
+                    }
+                }
+                Self::Device if !streams.any_capturing() => _ = (runtime.device_synchronize)(),
+                _ => {}
+            }
+            (runtime.thread_exchange_stream_capture_mode)(&mut mode);
+        }
+    }
+}
+
+/// The devices on which a thread has a stream of its own.
+struct OwnStreams(RefCell<Vec<u16>>);
+
+thread_local! {
+    /// It is first used after HIP's thread-local, which holds those streams, and so is dropped before that.
+    static OWN_STREAMS: OwnStreams = const { OwnStreams(RefCell::new(Vec::new())) };
+}
+
+/// The thread is using its own stream on `device`.
+#[inline(never)]
+pub fn note_own_stream(hip: &Hip, device: u16) {
+    if hip.reports_work() {
+        let _ = OWN_STREAMS.try_with(|OwnStreams(devices)| {
+            if let Some(mut devices) = devices.try_borrow_mut().ok().filter(|it| !it.contains(&device)) {
+                devices.push(device);
+            }
+        });
+    }
+}
+
+impl Drop for OwnStreams {
+    fn drop(&mut self) {
+        contain(None, || {
+            let hip = Hip::get().filter(|_| !Bridge::is_forked())?;
+            // SAFETY: it takes any number.
+            let choose = |device: u16| suppressed(|| unsafe { (hip.runtime.set_device)(device.into()) });
+            let current = current_device(&hip.runtime)?;
+            for device in self.0.take() {
+                choose(device);
+                Doomed::Stream(STREAM_PER_THREAD).await_work(hip);
+            }
+            hip.flush_lock.end_thread(STREAM_PER_THREAD as Handle);
+            Some(choose(current))
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! Decides on a change to scratch memory, and records it.
+
+use std::cell::Cell;
+
+use rocm_otel_model::{Export, Record, Scratch, ScratchEvent, SpanType};
+
+use super::calls;
+use crate::channel::Counter;
+use crate::domains::hip::CurrentCall;
+use crate::recorder;
+use crate::sampling::{Ending, LatencyBaseline};
+use crate::state::Bridge;
+
+thread_local! {
+    static BASELINE: Cell<Option<LatencyBaseline>> = const { Cell::new(None) };
+}
+
+/// Records an event that has just ended on this thread, and fills in its `thread` and `export`. Without a
+/// `call`, it goes under the one that the thread is in.
+///
+/// Every event is sent, since the usage needs them all.
+pub fn record(event: Scratch) {
+    let (Some(bridge), current_call) = (Bridge::recording(), calls::current()) else { return };
+    recorder::with(|recorder, thread| {
+        let has_span = event.event != ScratchEvent::QueueDestroyed;
+        let (call, export) = match current_call {
+            _ if !has_span => (None, Export::No),
+            CurrentCall::Call(call, decision) if decision.export != Export::No => {
+                bridge.sampler.spend(decision.export, 1);
+                (Some(call), decision.export)
+            }
+            CurrentCall::Call(..) | CurrentCall::Unexported | CurrentCall::Bridge => (None, Export::No),
+            CurrentCall::Nothing => {
+                let decision = recorder.begin(thread, event.start, false);
+                let ending = Ending { start: event.start, end: event.end, failed: false, spans: 1 };
+                let mut baseline = BASELINE.get().unwrap_or_default();
+                let export = bridge.sampler.end(decision, &mut baseline, ending).export;
+                BASELINE.set(Some(baseline));
+                recorder.offer(1);
+                // ROCr's thread never synchronises, and one event has nothing to do with the next.
+                recorder.waited(thread);
+                (None, export)
+            }
+        };
+        let thread = recorder.producer.thread();
+        let sent = recorder.producer.send(Record::Scratch(Scratch {
+            call: event.call.or(call),
+            thread,
+            export,
+            ..event
+        }));
+        if !sent && has_span {
+            recorder.producer.count(Counter::lost(SpanType::Scratch), 1);
+        }
+    });
+}

@@ -1,0 +1,297 @@
+//! The process's communicators: who they are, how many collectives they have had, and which of the
+//! application's handles goes with which of the plugin's contexts.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
+
+use rocm_otel_model::{CollectiveRecord, Communicator, CounterKey, Pattern, Record, Repair};
+use rustc_hash::FxHashMap;
+
+use crate::os::guard::lock;
+use crate::recorder;
+use crate::state::Bridge;
+
+/// Handles of communicators that were destroyed unseen are never removed, so their number is bounded. Past it, the
+/// handle that has gone unused longest makes way.
+const MAX_HANDLES: usize = 4_096;
+/// RCCL's structure for a communicator is smaller than this.
+const MAX_STRUCTURE_SIZE: usize = 64 << 20;
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
+static ATTACHED: AtomicBool = AtomicBool::new(false);
+/// The communicators that interposed calls are making, of which the plugin need not report.
+pub static EXPECTED: AtomicU32 = AtomicU32::new(0);
+/// The same for non-blocking calls that have returned.
+pub static COMING: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Default)]
+struct Registry {
+    by_handle: Handles<Arc<Comm>>,
+    by_context: FxHashMap<usize, Arc<Comm>>,
+    /// Who non-blocking communicators will be, if no plugin tells.
+    promised: Handles<Communicator>,
+    /// How many non-blocking splits have yet to show their handle, and the id if it can only be one's.
+    parts: (u32, Option<u64>),
+}
+
+/// What is known of each handle, with the number of its last use.
+struct Handles<T> {
+    entries: FxHashMap<usize, (T, u64)>,
+    uses: u64,
+    /// How many have made way, and are not counted yet.
+    evicted: u64,
+}
+
+impl<T> Default for Handles<T> {
+    fn default() -> Self {
+        Self { entries: FxHashMap::default(), uses: 0, evicted: 0 }
+    }
+}
+
+impl<T> Handles<T> {
+    fn get(&mut self, handle: usize) -> Option<&T> {
+        let (value, used) = self.entries.get_mut(&handle)?;
+        self.uses += 1;
+        *used = self.uses;
+        Some(value)
+    }
+
+    fn insert(&mut self, handle: usize, value: T) {
+        self.uses += 1;
+        self.entries.insert(handle, (value, self.uses));
+        if self.entries.len() > MAX_HANDLES {
+            let mut uses: Vec<_> = self.entries.values().map(|(_, used)| *used).collect();
+            let first_kept = *uses.select_nth_unstable(MAX_HANDLES / 8).1;
+            self.evicted += self.entries.extract_if(|_, (_, used)| *used < first_kept).count() as u64;
+        }
+    }
+
+    fn remove(&mut self, handle: usize) -> Option<T> {
+        self.entries.remove(&handle).map(|(value, _)| value)
+    }
+}
+
+#[derive(Default)]
+pub struct Comm {
+    identity: OnceLock<Communicator>,
+    /// Whether RCCL tells the plugin of its plans.
+    pub has_plugin: bool,
+    /// The context of the user's own plugin.
+    pub chained: Option<usize>,
+    /// Whether the application's handle for it is known.
+    is_bound: AtomicBool,
+    ledger: Mutex<Ledger>,
+}
+
+/// A communicator is used by one thread at a time, so nobody waits for this.
+#[derive(Default)]
+pub struct Ledger {
+    /// By pattern, and for sends and receives by peer.
+    sequences: FxHashMap<(Pattern, Option<u32>), Sequence>,
+    /// How many communicators have been made from it.
+    pub children: u64,
+    /// The thread of an interposed call that has not had its launch yet.
+    pub claimant: Option<u32>,
+    /// The plans of interposed calls of which the plugin has yet to hear.
+    pub owed: i32,
+    /// Whether an interposed call is destroying it.
+    pub ending: bool,
+    /// Whether the pipeline has heard of it.
+    pub announced: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sequence {
+    last: u64,
+    /// How many RCCL has not numbered, since they took another path than its plans.
+    bypassed: u64,
+    /// The number that RCCL would give next if it had numbered none of the `unconfirmed`.
+    expected: u64,
+    /// How many have come since it last told a number, which it may or may not have numbered.
+    unconfirmed: u64,
+}
+
+/// What RCCL says of a collective's number.
+#[derive(Clone, Copy)]
+pub enum ReportedSequence {
+    /// It counts from 0.
+    Number(u64),
+    /// It may have one, and has not said so in time. While tracing is off, no launch tells.
+    Later,
+    Never,
+}
+
+impl Ledger {
+    fn sequence(&mut self, pattern: Pattern, counterpart: Option<u32>) -> &mut Sequence {
+        self.sequences.entry((pattern, counterpart.filter(|_| pattern.is_pairwise()))).or_default()
+    }
+
+    /// The number that the next such call will most likely get.
+    pub fn peek(&mut self, pattern: Pattern, counterpart: Option<u32>) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.sequence(pattern, counterpart).last + 1)
+    }
+
+    /// Numbers a call. RCCL's own count comes first, since only that is right whatever the bridge has missed.
+    pub fn number(
+        &mut self,
+        pattern: Pattern,
+        counterpart: Option<u32>,
+        told: ReportedSequence,
+    ) -> Option<NonZeroU64> {
+        let sequence = self.sequence(pattern, counterpart);
+        let number = match told {
+            ReportedSequence::Number(number) => {
+                let numbered = number.saturating_sub(sequence.expected);
+                sequence.bypassed += std::mem::take(&mut sequence.unconfirmed).saturating_sub(numbered);
+                sequence.expected = sequence.expected.max(number.saturating_add(1));
+                number.saturating_add(sequence.bypassed + 1)
+            }
+            ReportedSequence::Later | ReportedSequence::Never => sequence.last + 1,
+        };
+        sequence.unconfirmed += u64::from(matches!(told, ReportedSequence::Later));
+        sequence.bypassed += u64::from(matches!(told, ReportedSequence::Never));
+        sequence.last = sequence.last.max(number);
+        NonZeroU64::new(number)
+    }
+}
+
+impl Comm {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
+    }
+
+    pub fn identity(&self) -> Option<Communicator> {
+        self.identity.get().copied()
+    }
+
+    /// Says who it is, unless that is known.
+    pub fn identify(&self, identity: impl FnOnce() -> Option<Communicator>) {
+        if let Some(identity) = self.identity.get().is_none().then(identity).flatten() {
+            self.identity.get_or_init(|| identity);
+        }
+    }
+
+    /// Tells the pipeline that it is ready, or that it is gone.
+    pub fn announce(&self, open: bool) -> Option<()> {
+        let (identity, recording) = (self.identity()?, Bridge::recording().is_some());
+        let known = std::mem::replace(&mut self.ledger().announced, open && recording);
+        (recording || (known && !open)).then_some(())?;
+        let record =
+            if open { CollectiveRecord::Opened(identity) } else { CollectiveRecord::Closed(identity) };
+        recorder::with(|recorder, _| _ = recorder.producer.send(Record::Collective(record)))
+    }
+}
+
+/// Whether RCCL has ever given the plugin a communicator.
+pub fn plugin_is_attached() -> bool {
+    ATTACHED.load(Relaxed)
+}
+
+/// Registers a communicator of the plugin's. Its `context` is the address at which RCCL keeps that, which
+/// is inside the structure that the application's handle points to.
+pub fn attach(context: usize, has_plugin: bool, chained: Option<usize>) -> Arc<Comm> {
+    ATTACHED.fetch_or(has_plugin, Relaxed);
+    let comm = Arc::new(Comm { has_plugin, chained, ..Comm::default() });
+    lock(&REGISTRY).by_context.insert(context, Arc::clone(&comm));
+    comm
+}
+
+/// RCCL may pass the context of another process, which is then not found.
+pub fn by_context(context: usize) -> Option<Arc<Comm>> {
+    lock(&REGISTRY).by_context.get(&context).cloned()
+}
+
+pub fn detach(context: usize) -> Option<Arc<Comm>> {
+    let mut registry = lock(&REGISTRY);
+    let comm = registry.by_context.remove(&context)?;
+    registry.by_handle.entries.retain(|_, (other, _)| !Arc::ptr_eq(other, &comm));
+    Some(comm)
+}
+
+/// The communicator with this handle, which may be invalid. One that was made unseen, or by a non-blocking
+/// split, is found by its plugin's context.
+pub fn by_handle(handle: usize) -> Option<Arc<Comm>> {
+    let mut registry = lock(&REGISTRY);
+    registry.by_handle.get(handle).cloned().or_else(|| {
+        let identity = registry.promised.remove(handle);
+        let attached = registry.attached(handle).is_some_and(|comm| !comm.is_bound.load(Relaxed));
+        let comm = (identity.is_some() || attached).then(|| registry.bind(handle))?;
+        comm.identify(|| identity);
+        Some(comm)
+    })
+}
+
+/// Registers the handle of a communicator that is ready, in place of any that had the same.
+pub fn bind(handle: usize) -> Arc<Comm> {
+    lock(&REGISTRY).bind(handle)
+}
+
+/// Notes the handle of one that is not ready yet.
+pub fn promise(handle: usize, identity: Communicator) {
+    let mut registry = lock(&REGISTRY);
+    registry.by_handle.remove(handle);
+    registry.promised.insert(handle, identity);
+    registry.count_evicted();
+}
+
+/// Notes a non-blocking split, whose handle RCCL writes when it is ready.
+pub fn promise_part(id: u64) {
+    let parts = &mut lock(&REGISTRY).parts;
+    *parts = (parts.0.saturating_add(1), (parts.0 == 0).then_some(id));
+}
+
+/// The id of the split that an unknown handle has most likely come from.
+pub fn take_part() -> Option<u64> {
+    let parts = &mut lock(&REGISTRY).parts;
+    parts.0 = parts.0.saturating_sub(1);
+    parts.1.take()
+}
+
+pub fn forget(handle: usize) {
+    lock(&REGISTRY).by_handle.remove(handle);
+}
+
+impl Registry {
+    /// The plugin's communicator whose context follows `handle` most closely.
+    fn attached(&self, handle: usize) -> Option<&Arc<Comm>> {
+        let current_call =
+            self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < MAX_STRUCTURE_SIZE);
+        current_call.min_by_key(|(context, _)| **context).map(|(_, comm)| comm)
+    }
+
+    fn bind(&mut self, handle: usize) -> Arc<Comm> {
+        let own = self.attached(handle);
+        let comm = own.filter(|comm| !comm.is_bound.swap(true, Relaxed)).cloned().unwrap_or_default();
+        self.by_handle.insert(handle, Arc::clone(&comm));
+        self.count_evicted();
+        comm
+    }
+
+    /// One that is used again is taken for a new communicator.
+    fn count_evicted(&mut self) {
+        let evicted =
+            std::mem::take(&mut self.by_handle.evicted) + std::mem::take(&mut self.promised.evicted);
+        if evicted > 0 {
+            let count = Record::Count(CounterKey::Repaired(Repair::CommunicatorOverflow), evicted);
+            recorder::with(|recorder, _| recorder.producer.send(count));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_in_use_outlasts_any_number_of_stale_ones_and_those_are_counted() {
+        let mut handles = Handles::default();
+        for handle in 0..10 * MAX_HANDLES {
+            handles.insert(handle, handle);
+            assert_eq!((handles.get(0).copied(), handles.get(handle).copied()), (Some(0), Some(handle)));
+        }
+        assert!(handles.entries.len() <= MAX_HANDLES);
+        assert_eq!(handles.evicted as usize + handles.entries.len(), 10 * MAX_HANDLES);
+    }
+}

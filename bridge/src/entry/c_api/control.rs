@@ -1,0 +1,38 @@
+//! The functions that control tracing.
+
+use std::ffi::{c_char, c_int};
+
+use crate::os;
+use crate::os::guard::contain;
+use crate::state::Bridge;
+use crate::worker::Job;
+
+/// Sets the detail, for the caller's next HIP call and on.
+///
+/// # Safety
+/// `detail` must be null or a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
+    contain(libc::EIO, || {
+        // SAFETY: the caller's promise.
+        let text = unsafe { crate::os::bytes(detail) };
+        let Some(detail) = text.and_then(|text| str::from_utf8(text).ok()?.parse().ok()) else {
+            return libc::EINVAL;
+        };
+        Bridge::choose_detail(detail);
+        0
+    })
+}
+
+/// Exports all that has been recorded, with the GPU work that ends in time.
+#[unsafe(no_mangle)]
+extern "C" fn rocm_otel_flush(timeout_ms: u32) -> c_int {
+    contain(libc::EIO, || {
+        let Some(bridge) = Bridge::get() else { return 0 };
+        let deadline = os::now() + u64::from(timeout_ms) * 1_000_000;
+        match bridge.ask(deadline, |done| Job::Flush { deadline, exiting: false, done }) {
+            Some(true) => 0,
+            _ => libc::ETIMEDOUT,
+        }
+    })
+}

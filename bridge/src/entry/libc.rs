@@ -1,0 +1,255 @@
+//! The functions of the C library that end a process without its exit handlers: `_exit`, `quick_exit`, the `exec`
+//! family, `kill` and `raise`. Each first has the process that is about to end export what it holds.
+//!
+//! They may be called in a signal handler, in the child of a `vfork`, or with any lock held. So the calling thread
+//! allocates nothing and takes no lock: it leaves the work to the worker, and waits until a deadline.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::time::Duration;
+use std::{fs, mem, ptr};
+
+use libc::pid_t;
+use rocm_otel_control::{announce_signal, ends_processes};
+use rocm_otel_last_launches::Ending;
+use rocm_otel_model::SECOND;
+
+use crate::lifecycle::Cause;
+use crate::os;
+use crate::os::guard::{contain, keep_errno};
+use crate::state::Bridge;
+
+/// How long a process waits for all that it sends signals to, until it has sent none for as long again.
+const SIGNAL_TIMEOUT: u64 = 2 * SECOND;
+
+type List = *const *const c_char;
+
+/// The definition of a function that the library's own stands in front of.
+struct Next(&'static CStr, AtomicPtr<c_void>);
+
+impl Next {
+    const fn new(name: &'static CStr) -> Self {
+        Self(name, AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// Only a constructor that runs before the library's has to look it up here.
+    fn address(&self) -> Option<*mut c_void> {
+        let known = Some(self.1.load(Relaxed)).filter(|address| !address.is_null());
+        known.or_else(|| {
+            keep_errno(|| rocm_otel_preload::next_definition(self.0)).inspect(|it| self.1.store(*it, Relaxed))
+        })
+    }
+}
+
+/// Defines each function as its body, which passes the call on by `$next`. The handler of a signal that is sent
+/// there may throw an exception or end its thread.
+macro_rules! interpose {
+    ($($name:ident($($argument:ident: $type:ty),*) = |$next:ident| $body:expr;)*) => {
+        #[allow(non_upper_case_globals)]
+        mod next {
+            use super::{CStr, Next};
+            $(pub static $name: Next = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                Ok(name) => Next::new(name),
+                Err(_) => Next::new(c""),
+            };)*
+            pub static ALL: &[&Next] = &[$(&$name),*];
+        }
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
+                // SAFETY: the function has this type, and the arguments are the caller's.
+                let $next = || unsafe {
+                    match next::$name.address() {
+                        Some(address) => {
+                            mem::transmute::<*mut c_void, unsafe extern "C-unwind" fn($($type),*) -> c_int>(address)($($argument),*)
+                        }
+                        None => unsupported(),
+                    }
+                };
+                $body
+            }
+        )*
+    };
+}
+
+fn unsupported() -> c_int {
+    // SAFETY: glibc gives the address of this thread's `errno`.
+    unsafe { *libc::__errno_location() = libc::ENOSYS };
+    -1
+}
+
+interpose! {
+    _exit(status: c_int) = |next| exit(status, next);
+    _Exit(status: c_int) = |next| exit(status, next);
+    execve(path: *const c_char, words: List, variables: List) = |next| exec(Some(path), next);
+    execv(path: *const c_char, words: List) = |next| exec(Some(path), next);
+    execvp(file: *const c_char, words: List) = |next| exec(None, next);
+    execvpe(file: *const c_char, words: List, variables: List) = |next| exec(None, next);
+    fexecve(file: c_int, words: List, variables: List) = |next| exec(None, next);
+    kill(pid: pid_t, signal: c_int) = |next| send(pid, signal, next);
+    killpg(group: pid_t, signal: c_int) = |next| send(group.saturating_neg(), signal, next);
+    raise(signal: c_int) = |next| send_to_self(signal, next);
+}
+
+/// The C library has had this one only since glibc 2.34, and it is no more than the system call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execveat(
+    folder: c_int,
+    path: *const c_char,
+    words: List,
+    variables: List,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    exec(None, || unsafe {
+        libc::syscall(libc::SYS_execveat, folder, path, words, variables, flags) as c_int
+    })
+}
+
+/// Defines a variadic function, which Rust can't, by one that takes the arguments after the first as a list. The
+/// five that came in registers take the place of the return address, and so adjoin those on the stack.
+macro_rules! with_list {
+    ($($name:ident = $listed:ident;)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> c_int {
+            std::arch::naked_asm!(
+                "pop rax", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "mov rsi, rsp", "push rax",
+                "call {}",
+                "pop rcx", "add rsp, 40", "push rcx", "ret",
+                sym $listed,
+            )
+        }
+    )*};
+}
+
+with_list! {
+    execl = listed_execl;
+    execlp = listed_execlp;
+    execle = listed_execle;
+}
+
+unsafe extern "C" fn listed_execl(path: *const c_char, words: List) -> c_int {
+    // SAFETY: the caller of `execl` has ended the list with null.
+    unsafe { execv(path, words) }
+}
+
+unsafe extern "C" fn listed_execlp(file: *const c_char, words: List) -> c_int {
+    // SAFETY: the caller of `execlp` has ended the list with null.
+    unsafe { execvp(file, words) }
+}
+
+unsafe extern "C" fn listed_execle(path: *const c_char, words: List) -> c_int {
+    // SAFETY: the caller of `execle` has ended the list with null, and passed the variables after that.
+    unsafe {
+        let count = (0..).take_while(|place| !words.add(*place).read().is_null()).count();
+        execve(path, words, words.add(count + 1).cast::<List>().read())
+    }
+}
+
+unsafe extern "C" {
+    fn __cxa_at_quick_exit(handler: extern "C" fn(), library: *mut c_void) -> c_int;
+}
+
+/// Does at load what would not be async-signal-safe later.
+pub fn prepare() {
+    extern "C" fn at_quick_exit() {
+        conclude(Cause::Exit);
+    }
+    next::ALL.iter().for_each(|next| _ = next.address());
+    // SAFETY: the handler lives in a library that is never unloaded. As the first, it runs last.
+    unsafe { __cxa_at_quick_exit(at_quick_exit, ptr::null_mut()) };
+}
+
+fn conclude(cause: Cause) {
+    contain((), || Bridge::get().into_iter().for_each(|bridge| bridge.exit.conclude(&bridge.channel, cause)));
+}
+
+fn exit(status: c_int, next: impl FnOnce() -> c_int) -> ! {
+    if Bridge::get().is_some() {
+        // The thread is as good as gone, so none of the application's handlers may run on it.
+        // SAFETY: the set is filled in before it is read.
+        unsafe {
+            let mut all = mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
+        }
+        conclude(if status == 0 { Cause::Exit } else { Cause::Failure });
+    }
+    next();
+    loop {
+        // SAFETY: it ends the process.
+        unsafe { libc::syscall(libc::SYS_exit_group, status) };
+    }
+}
+
+/// Programs search `PATH` by trying each folder, so a `path` that can't be run is no ending.
+fn exec(path: Option<*const c_char>, next: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the kernel checks the pointer.
+    let is_absent = |path| keep_errno(|| unsafe { libc::access(path, libc::F_OK) != 0 });
+    let Some(bridge) = Bridge::get().filter(|_| !path.is_some_and(is_absent)) else { return next() };
+    conclude(Cause::Exec);
+    let status = next();
+    bridge.channel.last_launches().inspect(|file| file.set_ending(Ending::Abrupt));
+    status
+}
+
+fn send_to_self(signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
+    // The mask is no guide here: a handler that raises its signal again has it blocked until it returns.
+    // SAFETY: all zeros is a valid action, and the call only fills it in.
+    let has_default_action = || unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
+    };
+    if ends_processes(signal) && keep_errno(has_default_action) {
+        conclude(Cause::Signal);
+    }
+    next()
+}
+
+/// `target` is as for `kill`. Of a group, only the leader and this process are told.
+fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
+    static WAITED: AtomicU64 = AtomicU64::new(0);
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    if !ends_processes(signal) || target == -1 {
+        return next();
+    }
+    // SAFETY: neither has preconditions.
+    let (own, group) = unsafe { (libc::getpid(), libc::getpgrp()) };
+    let pid = if target == 0 { group } else { target.saturating_abs() };
+    if pid != own {
+        contain((), || {
+            let start = os::now();
+            let is_run = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_TIMEOUT;
+            let waited = if is_run { WAITED.load(Relaxed) } else { 0 };
+            let timeout = Duration::from_nanos(SIGNAL_TIMEOUT.saturating_sub(waited));
+            if os::uncancellable(|| announce_signal(pid.cast_unsigned(), signal, timeout)) {
+                LAST.store(os::now(), Relaxed);
+                WAITED.store(waited + (os::now() - start), Relaxed);
+            }
+        });
+    }
+    if [own, 0, -group].contains(&target) { send_to_self(signal, next) } else { next() }
+}
+
+/// Whether `signal`, from another process, would end this one with none of its code run.
+pub fn is_fatal(signal: c_int) -> bool {
+    let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let dies_of_it = |thread: PathBuf| {
+        let status = read(thread.join("status"));
+        let lacks = |field: &str| {
+            let mask = status
+                .lines()
+                .find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
+            mask.is_some_and(|mask| (1..=64).contains(&signal) && mask >> (signal - 1) & 1 == 0)
+        };
+        // While a thread is in `sigwait`, the kernel shows what it waits for as not blocked.
+        ["SigBlk:", "SigIgn:", "SigCgt:"].into_iter().all(lacks)
+            && !read(thread.join("syscall")).starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
+    };
+    let mut threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    // A namespace's first process is not ended by those within it.
+    std::process::id() != 1 && (signal == libc::SIGKILL || threads.any(|thread| dies_of_it(thread.path())))
+}

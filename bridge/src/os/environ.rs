@@ -1,0 +1,42 @@
+//! Changes the process's variables while other threads may be reading them.
+
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::guard::lock;
+
+unsafe extern "C" {
+    static mut environ: *mut *mut c_char;
+}
+
+/// The address of each list and entry that was made here. LeakSanitizer would report those that have been replaced.
+static MADE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+/// Sets each variable, or without a value removes it. `setenv` would free the list that a `getenv` may be
+/// walking, so this publishes a new list and leaves the old one, which limits it to a few uses.
+pub fn set(changes: &[(&str, Option<&OsStr>)]) {
+    // SAFETY: it is libc's variable, and is aligned.
+    let list = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
+    let old = list.load(Ordering::Acquire);
+    let is_changed = |entry: &[u8]| {
+        changes
+            .iter()
+            .any(|(name, _)| entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
+    };
+    // SAFETY: the list is null, or has C strings up to a null entry.
+    let kept = unsafe {
+        let entries =
+            (0..).map_while(|place| Some(*old.as_ref().map(|_| old.add(place))?).filter(|it| !it.is_null()));
+        entries.filter(|entry| !is_changed(CStr::from_ptr(*entry).to_bytes())).collect::<Vec<_>>()
+    };
+    let added = changes.iter().filter_map(|(name, value)| {
+        Some(CString::new([name.as_bytes(), b"=", (*value)?.as_bytes()].concat()).ok()?.into_raw())
+    });
+    let added: Vec<_> = added.collect();
+    let new = [&kept[..], &added, &[std::ptr::null_mut()]].concat().leak();
+    lock(&MADE).extend(added.iter().map(|entry| entry.addr()).chain([new.as_ptr().addr()]));
+    // A thread that has changed the list meanwhile keeps its change.
+    let _ = list.compare_exchange(old, new.as_mut_ptr(), Ordering::Release, Ordering::Relaxed);
+}

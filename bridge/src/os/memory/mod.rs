@@ -1,0 +1,67 @@
+//! Keeps the library going while the process has no memory to give, where Rust would abort it.
+//!
+//! An allocation that fails is served from a reserve. As that fills, the bus first refuses the records that only
+//! spans need, then the library's own threads wait for memory to return, and last nothing is recorded. So the
+//! application's threads, which must not wait, always find room.
+
+mod reserve;
+mod wrappers;
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+pub use self::reserve::{after_fork, before_fork, enlarge};
+use crate::channel::Pressure;
+use crate::os;
+
+// How many eighths of the reserve may be in use before each of those steps.
+const RECORDS_LIMIT: usize = 2;
+/// The worker stops at one of its large blocks, which it does not allocate under a lock that the application's
+/// threads take.
+const OWN_THREADS_LIMIT: usize = 4;
+const OWN_THREADS_SMALL_LIMIT: usize = 6;
+const LAST_LIMIT: usize = 7;
+
+const SMALL_BYTES: usize = 4_096;
+/// Memory has returned when so much can be had at once.
+const AMPLE_BYTES: usize = 1 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How things would stand if the caller took `bytes` more. It costs two loads unless the reserve has been drawn on.
+pub fn pressure(bytes: usize) -> Pressure {
+    // Blocks of the reserve can outlive a shortage, so its use alone does not tell.
+    if reserve::fits(bytes, RECORDS_LIMIT) || wrappers::system_has(bytes.max(AMPLE_BYTES)) {
+        Pressure::None
+    } else if reserve::fits(0, LAST_LIMIT) {
+        Pressure::High
+    } else {
+        Pressure::Critical
+    }
+}
+
+/// Whether the calling thread can get a little memory now. HIP throws when it can't, which would end the process,
+/// so the library's own threads ask before they call it.
+pub fn is_available() -> bool {
+    wrappers::system_has(64 << 10)
+}
+
+/// The block that `system` has just failed to give: from the reserve, or else from `system` when it can.
+#[cold]
+#[inline(never)]
+fn fall_back(size: usize, align: usize, system: &dyn Fn() -> *mut c_void) -> *mut c_void {
+    let limit = match (rocm_otel_preload::is_own_thread(), size < SMALL_BYTES) {
+        (true, false) => OWN_THREADS_LIMIT,
+        (true, true) => OWN_THREADS_SMALL_LIMIT,
+        (false, _) => 8,
+    };
+    loop {
+        if let Some(block) = reserve::fits(size, limit).then(|| reserve::allocate(size, align)).flatten() {
+            return block;
+        }
+        os::sleep(RETRY_INTERVAL);
+        let block = system();
+        if !block.is_null() {
+            return block;
+        }
+    }
+}

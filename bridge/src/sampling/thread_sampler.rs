@@ -1,0 +1,164 @@
+//! One thread's part in sampling: which unit of work its calls belong to, and what was decided on that.
+
+use fastrand::Rng;
+use rocm_otel_config::Detail;
+use rocm_otel_model::{Export, SECOND};
+
+use super::{Sampler, Stride};
+use crate::context::Parent;
+
+/// A thread that never synchronises still has units. With their GPU work, this many calls fit one trace.
+const MAX_CALLS_IN_UNIT: u32 = 2_000;
+const MAX_UNIT: u64 = 10 * SECOND;
+
+/// What is decided as a call begins.
+#[derive(Clone, Copy, Debug)]
+pub struct Decision {
+    pub detail: Detail,
+    pub export: Export,
+    pub opens_unit: bool,
+    /// Whether its parent and the sampler allow spans at all.
+    pub wanted: bool,
+}
+
+/// The circumstances of a call or a range.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub now: u64,
+    pub in_range: bool,
+    pub launches_graph: bool,
+}
+
+struct Unit {
+    export: Export,
+    until: u64,
+    calls: u32,
+    has_graph: bool,
+    wanted: bool,
+}
+
+pub struct ThreadSampler {
+    random: Rng,
+    parent: Parent,
+    unit: Option<Unit>,
+    demands: bool,
+}
+
+impl ThreadSampler {
+    pub fn new(seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed), parent: Parent::Process, unit: None, demands: false }
+    }
+
+    /// Decides on an outermost call or a range. A unit is a request, a step, an outermost range, or else
+    /// the calls up to a synchronisation, with one graph at most.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        sampler: &Sampler,
+        parent: Parent,
+        Occasion { now, in_range, launches_graph }: Occasion,
+    ) -> Decision {
+        let detail = sampler.level.current();
+
+        let second_graph = launches_graph
+            && !in_range
+            && parent == Parent::Process
+            && self.unit.as_ref().is_some_and(|unit| unit.has_graph);
+        let opens_unit = second_graph || !self.goes_on(parent, now, in_range);
+        let unit = match &mut self.unit {
+            Some(unit) if !opens_unit => unit,
+            unit => {
+                self.parent = parent;
+                let (export, until) = match parent {
+                    Parent::Process => {
+                        (sampler.choose_unit(sampler.wanted, &mut self.random), now + MAX_UNIT)
+                    }
+                    Parent::Span(context) => sampler.choose_request(&context, now, &mut self.random),
+                    Parent::Step(token) => (sampler.choose_step(token), u64::MAX),
+                };
+                let wanted = match parent {
+                    Parent::Span(context) => sampler.wants(&context),
+                    _ => sampler.wanted > 0.0,
+                };
+                // Units that the sampler's ratio leaves out are no demand on the budget.
+                self.demands = match parent {
+                    Parent::Process => self.random.f32() < sampler.wanted,
+                    Parent::Span(_) => wanted,
+                    Parent::Step(_) => export != Export::No,
+                };
+                unit.insert(Unit { wanted, export, until, calls: 0, has_graph: false })
+            }
+        };
+        unit.calls = unit.calls.saturating_add(1);
+        unit.has_graph |= launches_graph;
+        Decision { detail, export: sampler.under(detail, unit.export), opens_unit, wanted: unit.wanted }
+    }
+
+    /// Whether a launch for `parent` would go on with the current unit.
+    #[inline(always)]
+    fn goes_on(&self, parent: Parent, now: u64, in_range: bool) -> bool {
+        parent == self.parent && self.lasts(now, in_range)
+    }
+
+    /// Whose the current unit is.
+    #[inline(always)]
+    pub fn parent(&self) -> &Parent {
+        &self.parent
+    }
+
+    /// Whether that unit takes another call of theirs.
+    #[inline(always)]
+    pub fn lasts(&self, now: u64, in_range: bool) -> bool {
+        self.unit.as_ref().is_some_and(|unit| {
+            now < unit.until && (unit.calls < MAX_CALLS_IN_UNIT || in_range || self.parent != Parent::Process)
+        })
+    }
+
+    /// Counts a call in the current unit.
+    #[inline(always)]
+    pub fn go_on(&mut self) {
+        if let Some(unit) = &mut self.unit {
+            unit.calls = unit.calls.saturating_add(1);
+        }
+    }
+
+    /// Whether the current unit would be exported if there were no budget.
+    #[inline]
+    pub fn demands(&self) -> bool {
+        self.demands
+    }
+
+    /// The thread has waited for the GPU outside any range, or is at the edge of an outermost range.
+    #[inline]
+    pub fn end_unit(&mut self) {
+        if self.parent == Parent::Process {
+            self.unit = None;
+        }
+    }
+
+    /// Passes over a kernel that is not exported, unless it is the one to be timed.
+    #[inline(always)]
+    pub fn pass_over(&mut self, sampler: &Sampler, stride: &mut Stride, now: u64) -> Option<()> {
+        stride.pass_over(now, &sampler.favour, &mut self.random)
+    }
+
+    /// The weight of a launch of `size` operations, or 0 if it is not to be timed. All that is exported
+    /// is timed, and stands only for itself: the rest is estimated from the rest.
+    #[inline]
+    pub fn weight(
+        &mut self,
+        sampler: &Sampler,
+        decision: Decision,
+        stride: &mut Stride,
+        now: u64,
+        size: u32,
+    ) -> u32 {
+        match decision {
+            Decision { detail: Detail::Off, .. } => 0,
+            Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
+                stride.next(now, size, &sampler.favour, &mut self.random)
+            }
+            _ => 1,
+        }
+    }
+}

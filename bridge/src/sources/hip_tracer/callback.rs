@@ -1,0 +1,363 @@
+//! The three functions that HIP calls: the tracer, and the enter and exit functions of a call.
+
+use std::ffi::{c_int, c_void};
+use std::num::NonZeroU64;
+use std::ptr;
+
+use hip_sys::{
+    ActivityRecord, Class, DISABLED, DOMAIN_API, DOMAIN_OPS, ENABLED, Layout, Phase, RECORD_FOLLOWS, SUCCESS,
+    StatusQuery,
+};
+use rocm_otel_config::Detail;
+use rocm_otel_model::SpanType;
+
+use crate::channel::Counter;
+use crate::domains::hip::calls::Return;
+use crate::domains::hip::effects::conflict;
+use crate::domains::hip::functions::FunctionInfo;
+use crate::domains::hip::streams::Handle;
+use crate::domains::hip::teardown::Doomed;
+use crate::domains::hip::thread::{Thread, ThreadState, with_thread};
+use crate::domains::hip::timing::TimingQueries;
+use crate::domains::hip::{Hip, submission, timing};
+use crate::os;
+use crate::os::guard::{catch, contain};
+
+hip_sys::callback_with_caller!(pub tracer => trace);
+
+/// It only hands on, so that each of HIP's commonest requests runs through as little code as it can. Only the `caller`
+/// tells a function from its `_spt` variant.
+unsafe extern "C" fn trace(domain: u32, operation: u32, data: *mut c_void, caller: usize) -> c_int {
+    // SAFETY: they are what HIP passed.
+    unsafe {
+        match domain {
+            DOMAIN_API => call_begins(operation, data, caller),
+            DOMAIN_OPS if data <= RECORD_FOLLOWS => work_is_queued(operation, data),
+            _ => take(domain, operation, data, caller),
+        }
+    }
+}
+
+#[inline(always)]
+fn reply(enabled: bool) -> c_int {
+    if enabled { ENABLED } else { DISABLED }
+}
+
+/// The two commonest calls are settled as [`offer`] would, by functions of their own. Those leave a call that
+/// is out of the ordinary to [`take`], with nothing changed.
+#[inline(always)]
+unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int {
+    // SAFETY: the caller's promise that HIP has passed them, as a call begins.
+    unsafe {
+        match Hip::get().and_then(|hip| Some((hip, hip.functions.known(operation)?))) {
+            Some((hip, function)) if function.launches_one => {
+                launch_begins(hip, operation, data, caller, function)
+            }
+            Some((hip, function)) if function.abi.class() == Class::Query => {
+                query_begins(hip, operation, data, caller, function)
+            }
+            _ => take(DOMAIN_API, operation, data, caller),
+        }
+    }
+}
+
+/// Counts a query, and declines it.
+#[inline(never)]
+unsafe extern "C" fn query_begins(
+    hip: &Hip,
+    operation: u32,
+    data: *mut c_void,
+    caller: usize,
+    function: &FunctionInfo,
+) -> c_int {
+    let counted = catch(Some(()), || {
+        matches!(hip.bridge.sampler.level.current(), Detail::Auto | Detail::Metrics).then_some(())?;
+        with_thread(|thread| {
+            let producer = &thread.idle_recorder()?.producer;
+            producer.count(Counter::skipped(SpanType::Api), 1);
+            producer.count(function.calls, 1);
+            Some(())
+        })
+    });
+    // SAFETY: they are what HIP passed.
+    if counted.is_some() { DISABLED } else { unsafe { take(DOMAIN_API, operation, data, caller) } }
+}
+
+/// Counts an outermost launch, and sends it towards the lane.
+#[inline(never)]
+unsafe extern "C" fn launch_begins(
+    hip: &Hip,
+    operation: u32,
+    data: *mut c_void,
+    caller: usize,
+    function: &FunctionInfo,
+) -> c_int {
+    const LANES: [(Phase, Phase); 2] =
+        [(enter_launch::<false>, exit_launch::<false>), (enter_launch::<true>, exit_launch::<true>)];
+    let accepted = catch(Some(false), || {
+        with_thread(|thread| {
+            let (detail, mut recorder) = (hip.bridge.sampler.level.current(), thread.idle_recorder()?);
+            let exported = detail == Detail::All;
+            // Of branches on the detail, the compiler would make a jump table, which is mispredicted.
+            if (detail == Detail::Off) | (thread.queries.get().call != 0) | (exported & !hip.reports_work()) {
+                return None;
+            }
+            let (layout, phases) = (hip.release.get()?.layout?, *LANES.get(usize::from(exported))?);
+            recorder.producer.count(function.calls, 1);
+            // SAFETY: HIP passes the data of the call that is beginning.
+            unsafe {
+                accept(layout, data, recorder.new_id(), (thread, function.called_from(caller)), phases)
+            };
+            Some(true)
+        })
+    });
+    // SAFETY: they are what HIP passed.
+    accepted.map_or_else(|| unsafe { take(DOMAIN_API, operation, data, caller) }, reply)
+}
+
+/// HIP asks whether to time an operation, or says that its record will follow.
+#[inline(never)]
+unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int {
+    reply(catch(false, || match Hip::get() {
+        Some(hip) if !hip.reports_work() => false,
+        Some(hip) if data.is_null() => with_thread(|thread| timing::timing(hip, thread, operation)),
+        Some(_) => {
+            with_thread(|thread| timing::announce(thread, operation));
+            true
+        }
+        None => false,
+    }))
+}
+
+/// A record, or a call that takes more than a brief look.
+#[inline(never)]
+unsafe extern "C" fn take(domain: u32, operation: u32, data: *mut c_void, caller: usize) -> c_int {
+    reply(contain(false, || {
+        with_thread(|thread| match (domain, Hip::get()) {
+            (DOMAIN_API, _) if thread.is_reentrant() => false,
+            // SAFETY: HIP passes the data of the call that is beginning.
+            (DOMAIN_API, Some(hip)) => unsafe { offer(hip, thread, operation, data, caller) }.is_some(),
+            (DOMAIN_OPS, Some(hip)) if hip.reports_work() => {
+                // SAFETY: the tracer has ruled out all but a record, which is valid during this call.
+                unsafe { take_record(hip, thread, operation, &*data.cast()) };
+                true
+            }
+            _ => false,
+        })
+    }))
+}
+
+/// # Safety
+/// The callback that was given `record` must still be running.
+#[inline(always)]
+unsafe fn take_record(hip: &Hip, thread: &Thread, operation: u32, record: &ActivityRecord) {
+    // The measurement has no GPU, and so sees no record.
+    if !record.is_plausible(operation) && hip.is_after(7, 2) {
+        hip.bridge
+            .disable("this HIP's records of GPU work have an unknown layout; try `--source sdk`".to_owned());
+    } else if !hip.ignored_calls.has(record.correlation_id) {
+        // SAFETY: the caller's promise.
+        thread.with_state(hip, |local| unsafe { timing::report(hip, local, record) });
+    }
+}
+
+/// # Safety
+/// `data` must be that of a call that is beginning on this thread.
+#[inline(always)]
+unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void, caller: usize) -> Option<()> {
+    let (layout, function) = (hip.layout(thread)?, hip.function(operation)?.called_from(caller));
+    let outer = thread.queries.get().timing;
+    let id = thread.with_state(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
+    // SAFETY: the caller's promise.
+    unsafe { accept(layout, data, id, (thread, function), (enter, exit)) };
+    Some(())
+}
+
+/// # Safety
+/// `data` must be that of a call of `function` that is beginning on `thread`, in a release with this `layout`.
+#[inline(always)]
+unsafe fn accept(
+    layout: Layout,
+    data: *mut c_void,
+    id: NonZeroU64,
+    (thread, function): (&Thread, &FunctionInfo),
+    (enter, exit): (Phase, Phase),
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        layout.set_correlation_id(data, id.get());
+        layout.set_user_words(data, [ptr::from_ref(thread) as u64, ptr::from_ref(function) as u64]);
+        layout.set_phases(data, Some(enter), Some(exit));
+    }
+}
+
+/// # Safety
+/// `data` must be that of a call that was accepted, and is in progress on this thread.
+#[inline(always)]
+unsafe fn accepted<'a>(layout: Layout, data: *mut c_void) -> (&'a Thread, &'a FunctionInfo) {
+    // SAFETY: `accept` stored this thread's own state, and a function that is never dropped.
+    unsafe {
+        let [thread, function] = layout.user_words(data);
+        (&*(thread as *const Thread), &*(function as *const FunctionInfo))
+    }
+}
+
+/// Runs `body` for a call that [`offer`] accepted, unless the bridge has ended since.
+///
+/// # Safety
+/// `data` must be that of such a call, in progress on this thread.
+#[inline(always)]
+unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &FunctionInfo) -> Option<()>) {
+    contain(None, || {
+        let hip = Hip::get()?;
+        let layout = hip.release.get()?.layout?;
+        // SAFETY: the caller's promise.
+        let (thread, function) = unsafe { accepted(layout, data) };
+        body(hip, thread, layout, function)
+    });
+}
+
+/// The same for a call that [`launch_begins`] accepted, and says whether the lane has dealt with it. The lane can go
+/// on after the bridge has ended.
+///
+/// # Safety
+/// As for [`phase`].
+#[inline(always)]
+unsafe fn lane_phase(
+    data: *mut c_void,
+    body: impl FnOnce(&Hip, &Thread, ThreadState, (Layout, &FunctionInfo)) -> Option<TimingQueries>,
+) -> bool {
+    catch(None, || {
+        let hip = Hip::found()?;
+        let layout = hip.release.get()?.layout?;
+        // SAFETY: the caller's promise.
+        let (thread, function) = unsafe { accepted(layout, data) };
+        thread
+            .with_existing(|local| body(hip, thread, local, (layout, function)))
+            .map(|next| thread.queries.set(next))
+    })
+    .is_some()
+}
+
+unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `launch_begins` prepared, with the arguments filled in.
+    unsafe {
+        let in_lane = lane_phase(data, |hip, _, local, (layout, function)| {
+            let call = layout.correlation_id(data);
+            let timing = local.calls.enter_fast::<EXPORTED>(
+                hip,
+                (local.recorder, local.thread),
+                function,
+                data,
+                call,
+            )?;
+            Some(TimingQueries { call, timing, ..TimingQueries::OUTSIDE })
+        });
+        if !in_lane {
+            enter(operation, data);
+        }
+    }
+}
+
+unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `launch_begins` prepared, as the call returns.
+    unsafe {
+        let counted = lane_phase(data, |hip, thread, local, (_, function)| {
+            local.calls.exit_fast::<EXPORTED>(hip, local.recorder, function, data, thread.queries.get())?;
+            Some(TimingQueries::OUTSIDE)
+        });
+        if !counted {
+            exit(operation, data);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
+    unsafe {
+        phase(data, |hip, thread, layout, function| {
+            prepare(hip, thread, function, data);
+            let doomed = Doomed::by(hip, thread, function, data);
+            let id = NonZeroU64::new(layout.correlation_id(data))?;
+            let outer = thread.queries.get();
+            let timing = thread.with_state(hip, |local| {
+                local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
+            })?;
+            thread.queries.set(TimingQueries { call: id.get(), timing, ..TimingQueries::OUTSIDE });
+            doomed.map(|doomed| doomed.await_work(hip))
+        });
+    }
+}
+
+/// What has to be done before a call begins, and may itself call HIP.
+///
+/// # Safety
+/// `data` must hold the arguments of a call of `function` that is beginning on this thread.
+#[inline(always)]
+pub unsafe fn prepare(hip: &Hip, thread: &Thread, function: &FunctionInfo, data: *const c_void) {
+    thread.class.set(function.abi.class());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(conflict) = conflict(function, data) {
+            hip.flush_lock.enter(conflict);
+        }
+        if function.records_event {
+            flush_before_event(hip, thread, function.abi.stream(data, false));
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
+    unsafe {
+        phase(data, |hip, thread, layout, function| {
+            let queries = thread.queries.get();
+            if queries.timing.is_observed() {
+                submission::finish(thread);
+            }
+            if queries.call == layout.correlation_id(data) {
+                let end = os::now();
+                let wanted = !function.trivial
+                    || (hip.bridge.sampler.level.current() == Detail::All
+                        && can_ask_status(layout, function));
+                let known =
+                    || thread.with_state(hip, |local| local.calls.has_succeeded(queries, end)) == Some(true);
+                let status = if wanted && function.abi.has_status() && !known() {
+                    thread.suppressed(|| hip.runtime.status(layout.status_query()))
+                } else {
+                    SUCCESS
+                };
+                let returned = Return { end, status, queries };
+                let outer = thread.with_state(hip, |local| {
+                    local.calls.exit(hip, (local.recorder, local.thread), function, data, returned)
+                });
+                thread.queries.set(outer.flatten().unwrap_or(TimingQueries::OUTSIDE));
+            }
+            conflict(function, data).map(|conflict| hip.flush_lock.leave(conflict))
+        });
+    }
+}
+
+/// From HIP 7, asking for a status erases a "not ready" that the application may still ask for, and nothing puts it back.
+fn can_ask_status(layout: Layout, function: &FunctionInfo) -> bool {
+    layout.status_query() == StatusQuery::PeekAtLastError || !function.may_be_unready
+}
+
+/// An event hides the commands before it from a query, so a stream that owes records is queried first.
+/// The event then follows the query's marker, and overwrites the status that the query left.
+fn flush_before_event(hip: &Hip, thread: &Thread, handle: Option<hip_sys::Stream>) -> Option<()> {
+    let handle = handle?;
+    let stream = thread.with_state(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
+    if hip.streams.take_flush_request(stream) && !hip.streams.any_capturing() {
+        let handle = if handle == hip_sys::STREAM_LEGACY { std::ptr::null_mut() } else { handle };
+        // SAFETY: the application is about to use this stream on this thread.
+        thread.suppressed(|| unsafe {
+            if hip.runtime.is_outside_capture(handle) {
+                (hip.runtime.stream_query)(handle);
+            }
+        });
+    }
+    Some(())
+}

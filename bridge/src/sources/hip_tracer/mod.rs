@@ -1,0 +1,4 @@
+//! HIP's tracer callback, `hipRegisterTracerCallback`.
+
+pub mod callback;
+pub mod slot;

@@ -1,0 +1,43 @@
+//! RCCL's calls, as its own table reports them. This adds the callers that interposition misses; the RCCL source
+//! takes a call inside an interposed one for part of that.
+
+use rccl_sys::Function;
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+
+use super::SOURCE;
+use super::operations::Operations;
+use crate::domains::rccl::calls;
+use crate::os::guard::contain;
+use crate::sources::rccl;
+use crate::state::Bridge;
+
+pub const KIND: &str = "RCCL_API";
+
+static FUNCTIONS: Operations<Function> = Operations::new();
+
+pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
+    let kind = sdk.kind(KIND)?;
+    let operations =
+        FUNCTIONS.learn(sdk, kind, |name| rccl::TRACED.iter().copied().find(|it| it.name() == name));
+    // SAFETY: it is the handler for that kind, and all of those functions return a status.
+    unsafe { sdk.trace::<Collectives>(context, kind, &operations, 0) }
+}
+
+struct Collectives;
+
+impl OnCallback for Collectives {
+    unsafe fn on(callback: Callback, entered: &mut u64, _: usize) {
+        contain(None, || {
+            if callback.phase == Phase::Exit {
+                // SAFETY: the SDK is calling as the application's call returns, whose pointers RCCL has used.
+                return (*entered != 0).then(|| unsafe { calls::exit(callback.plain_status()) });
+            }
+            SOURCE.get().filter(|_| !Bridge::is_forked())?.hazards.note_serial(callback.serial);
+            let function = FUNCTIONS.of(callback)?;
+            // SAFETY: the SDK is calling with that function's parameters.
+            calls::enter(function, unsafe { rccl::request_in(function, callback.parameters()) }?);
+            *entered = 1;
+            Some(())
+        });
+    }
+}

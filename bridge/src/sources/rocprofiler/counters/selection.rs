@@ -1,0 +1,92 @@
+//! From the names that a user gave to what each GPU can count.
+
+use std::collections::BTreeSet;
+
+use rocm_otel_model::{CounterRecord, Record, Symbol};
+use rocprofiler_sys::{Agent, Counter, CounterSet};
+
+use super::explain;
+use crate::sources::rocprofiler::Source;
+use crate::state::Bridge;
+
+const SUGGESTIONS: usize = 3;
+
+/// What one GPU counts.
+pub struct Selection {
+    pub set: CounterSet,
+    names: Vec<(u64, Symbol)>,
+}
+
+impl Selection {
+    /// One value for each counter: the sum of its hardware instances.
+    pub fn values(&self, readings: impl Iterator<Item = (u64, f64)>) -> Vec<(Symbol, f64)> {
+        let mut sums = vec![None; self.names.len()];
+        for (counter, value) in readings {
+            if let Some((sum, _)) = sums.iter_mut().zip(&self.names).find(|(_, (id, _))| *id == counter) {
+                *sum.get_or_insert(0.0) += value;
+            }
+        }
+        self.names.iter().zip(sums).filter_map(|((_, name), sum)| Some((*name, sum?))).collect()
+    }
+}
+
+/// The selection of each visible GPU that can have one. What stands in the way is said once for each model.
+pub fn select(source: &Source, bridge: &Bridge, names: &[String]) -> Vec<(u64, Selection)> {
+    let (mut selections, mut complaints) = (Vec::new(), BTreeSet::new());
+    for gpu in source.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
+        match select_on(source, bridge, gpu, names, &mut complaints) {
+            Ok(Some(selection)) => selections.push((gpu.id, selection)),
+            Ok(None) => {}
+            Err(why) => {
+                _ = complaints.insert(format!(
+                    "{} can't count {}: {}",
+                    gpu.arch,
+                    names.join(","),
+                    explain(&why)
+                ))
+            }
+        }
+    }
+    complaints.iter().for_each(|complaint| tracing::warn!("{complaint}"));
+    selections
+}
+
+fn select_on(
+    source: &Source,
+    bridge: &Bridge,
+    gpu: &Agent,
+    names: &[String],
+    complaints: &mut BTreeSet<String>,
+) -> Result<Option<Selection>, rocprofiler_sys::Error> {
+    let offered = source.sdk.counters(gpu.id)?;
+    let find = |name: &String| {
+        offered.iter().find(|counter| counter.name == *name).or_else(|| {
+            let (arch, nearest) = (&gpu.arch, nearest(name, &offered).join(", "));
+            complaints.insert(format!(
+                "{arch} has no counter {name:?}; the nearest are {nearest}, and `rocm-otel counters` lists all"
+            ));
+            None
+        })
+    };
+    let found: Vec<_> = names.iter().filter_map(find).collect();
+    if found.is_empty() {
+        return Ok(None);
+    }
+    let set = source.sdk.create_set(gpu.id, &found.iter().map(|counter| counter.id).collect::<Vec<_>>())?;
+    let define = |counter: &Counter| {
+        let (name, description) = (Symbol::essential(&counter.name), counter.description.clone());
+        let record = Record::Counter(CounterRecord::Defined { name, description });
+        source.delivery.with_producer(bridge, |producer| producer.send(record));
+        (counter.id, name)
+    };
+    Ok(Some(Selection { set, names: found.into_iter().map(define).collect() }))
+}
+
+fn nearest<'a>(name: &str, offered: &'a [Counter]) -> Vec<&'a str> {
+    let name = name.to_ascii_uppercase();
+    let fingerprint =
+        |counter: &Counter| strsim::normalized_damerau_levenshtein(&name, &counter.name.to_ascii_uppercase());
+    let mut ranked: Vec<_> = offered.iter().map(|counter| (fingerprint(counter), &*counter.name)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    ranked.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
+}

@@ -1,0 +1,128 @@
+//! The SDK's faults: the bridge keeps clear of those that it can, and tells the user when others come near.
+
+use std::env;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use hip_sys::Runtime;
+use rocm_otel_compat::GRAPH_BATCHES;
+use rocm_otel_preload::Object;
+use rocprofiler_sys::{Sdk, Version};
+
+use super::{FALLBACK, Source, tool};
+use crate::domains::hip::Hip;
+use crate::os::environ;
+use crate::os::guard::lock;
+
+/// Threads write the count of correlation ids only this often, so that they seldom touch what they share.
+const SERIAL_STEP: u64 = 64;
+const FIRST_LEAK_WARNING: u64 = 256 << 20;
+/// The SDKs that come with ROCm 7.0 to 7.13, which a HIP 7.2 may find.
+const MAY_OVERFLOW: Range<Version> =
+    Version { major: 1, minor: 0, patch: 0 }..Version { major: 1, minor: 3, patch: 2 };
+
+pub struct Hazards {
+    serial: AtomicU64,
+    pinned: AtomicBool,
+    next_leak_warning: AtomicU64,
+    /// The loader's count when it was last looked at, and the libraries then that may be tools of the SDK.
+    tools: Mutex<(u64, Vec<PathBuf>)>,
+}
+
+fn tools() -> Vec<PathBuf> {
+    Object::perhaps_defining(c"rocprofiler_configure").iter().map(|tool| tool.path().to_owned()).collect()
+}
+
+fn is_zero(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| value == "0")
+}
+
+/// Call it before HIP starts, which is when it reads the variable.
+pub fn avoid_graph_batches(sdk: &Sdk) {
+    if MAY_OVERFLOW.contains(&sdk.version()) && env::var_os(GRAPH_BATCHES).is_none() {
+        environ::set(&[(GRAPH_BATCHES, Some("0".as_ref()))]);
+    }
+}
+
+/// Whether a large graph would crash this HIP under this SDK.
+pub fn has_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) -> bool {
+    let is_7_2 = hip.is_some_and(|hip| (hip.major, hip.minor) == (7, 2));
+    is_7_2 && sdk.version() >= MAY_OVERFLOW.start && !is_zero(GRAPH_BATCHES)
+}
+
+pub fn warn_of_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) {
+    if has_graph_batches(sdk, hip) {
+        tracing::warn!(
+            "under rocprofiler-sdk, replaying a large graph crashes ROCm 7.2; set {GRAPH_BATCHES}=0 to avoid that"
+        );
+    }
+}
+
+impl Hazards {
+    pub fn new() -> Self {
+        Self {
+            serial: AtomicU64::new(0),
+            pinned: AtomicBool::new(false),
+            next_leak_warning: AtomicU64::new(FIRST_LEAK_WARNING),
+            tools: Mutex::new((rocm_otel_preload::loads(), tools())),
+        }
+    }
+
+    #[inline]
+    pub fn note_serial(&self, serial: u64) {
+        if serial >= self.serial.load(Relaxed) + SERIAL_STEP {
+            self.serial.store(serial, Relaxed);
+        }
+    }
+
+    /// The SDK numbers its correlation ids, and frees none.
+    pub fn leaked(&self, sdk: &Sdk) -> u64 {
+        self.serial.load(Relaxed).saturating_mul(sdk.generation().leak_bytes())
+    }
+
+    pub fn warn_at_start(&self, source: &Source, hip: Option<&Runtime>) {
+        if source.contexts.work.is_some() && hip.is_some() && is_zero("AMD_DIRECT_DISPATCH") {
+            tracing::warn!(
+                "with AMD_DIRECT_DISPATCH=0 HIP submits work from threads of its own, so through \
+                 rocprofiler-sdk copies have their calls' times and graphs have no kernels"
+            );
+        }
+    }
+
+    pub fn watch(&self, source: &Source) {
+        let sdk = source.sdk;
+        if let Some(hip) =
+            Hip::get().filter(|_| source.intercepts_queues() && !self.pinned.swap(true, Relaxed))
+        {
+            hip.keep_rocr_running();
+        }
+        let leaked = self.leaked(sdk);
+        if leaked >= self.next_leak_warning.load(Relaxed) {
+            self.next_leak_warning.store(leaked.saturating_mul(4), Relaxed);
+            let other = if FALLBACK.get().is_none() { "`--source hip` does not, and " } else { "" };
+            tracing::warn!(
+                "rocprofiler-sdk keeps {} bytes for each traced call, {} MiB so far; {other}\
+                 `rocm-otel ctl {} detail off` stops it",
+                sdk.generation().leak_bytes(),
+                leaked >> 20,
+                std::process::id()
+            );
+        }
+        let (loads, known) = &mut *lock(&self.tools);
+        if std::mem::replace(loads, rocm_otel_preload::loads()) != *loads {
+            let before = std::mem::replace(known, tools());
+            for tool in known.iter().filter(|tool| !before.contains(tool)) {
+                tracing::warn!(
+                    "{tool:?} was loaded after rocprofiler-sdk had started, so its profiler, such as \
+                     torch.profiler, may see no GPU work"
+                );
+            }
+        }
+        if let Some(declined) = tool::take_declined() {
+            tracing::warn!("{declined}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The names of kernels. The SDK gives each once, as its code is loaded, and records have only a number.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rocm_otel_config::Settings;
+use rocm_otel_model::{SECOND, Symbol};
+use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
+use rustc_hash::FxHashMap;
+
+use super::SOURCE;
+use crate::os;
+use crate::os::guard::{contain, lock};
+use crate::state::Bridge;
+
+/// A kernel's records can still be on their way when its code is unloaded.
+const AFTERLIFE: u64 = 10 * SECOND;
+
+/// The SDK's number for the callback of a code object, as against that of one of its kernels.
+static LOAD: AtomicU32 = AtomicU32::new(0);
+
+/// What a kernel is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The application's. `chosen` says whether the filter of kernel counters lets it through.
+    Kernel {
+        name: Symbol,
+        chosen: bool,
+    },
+    Copy,
+    Fill,
+    /// Another of HIP's own.
+    Chore(Symbol),
+}
+
+enum Entry {
+    /// Libraries load far more kernels than they run, and the table of symbols is bounded.
+    Loaded(Box<[u8]>),
+    Run(Role),
+}
+
+#[derive(Default)]
+struct Table {
+    entries: FxHashMap<u64, Entry>,
+    unloaded: VecDeque<(u64, u64)>,
+}
+
+pub struct Kernels {
+    table: Mutex<Table>,
+    filter: Vec<String>,
+}
+
+pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
+    let kind = sdk.kind("CODE_OBJECT")?;
+    let operations = sdk.operations(kind);
+    // Later versions put the kind's name in front.
+    let find = |name: &str| {
+        let found = operations.iter().find(|(_, it)| it.trim_start_matches("CODE_OBJECT_") == name);
+        found.map(|(operation, _)| *operation).ok_or_else(|| Error::lacks(name))
+    };
+    let wanted = [find("LOAD")?, find("DEVICE_KERNEL_SYMBOL_REGISTER")?];
+    LOAD.store(wanted[0], Relaxed);
+    // SAFETY: it is the handler for that kind and those operations.
+    unsafe { sdk.trace::<Kernels>(context, kind, &wanted, 0) }
+}
+
+impl OnCallback for Kernels {
+    unsafe fn on(callback: Callback, _: &mut u64, _: usize) {
+        contain((), || {
+            let Some(source) = SOURCE.get().filter(|_| !Bridge::is_forked()) else { return };
+            if callback.operation == LOAD.load(Relaxed) {
+                // SAFETY: the SDK is calling for a code object.
+                return source.counters.gpu_used(source, unsafe { callback.code() }.agent);
+            }
+            // SAFETY: the only other operation is that of a kernel.
+            let (kernel, mut table) = (unsafe { callback.kernel() }, lock(&source.kernels.table));
+            match callback.phase {
+                Phase::Enter => _ = table.entries.insert(kernel.id, Entry::Loaded(kernel.name().into())),
+                Phase::Exit => table.unloaded.push_back((kernel.id, os::now())),
+            }
+        });
+    }
+}
+
+impl Kernels {
+    pub fn new(settings: &Settings) -> Self {
+        Self { table: Mutex::default(), filter: settings.kernel_filter.clone() }
+    }
+
+    #[inline]
+    pub fn role(&self, id: u64) -> Role {
+        match lock(&self.table).entries.get_mut(&id) {
+            Some(Entry::Run(role)) => *role,
+            Some(entry) => self.first_run(entry),
+            None => Role::Kernel { name: Symbol::unknown(), chosen: self.filter.is_empty() },
+        }
+    }
+
+    #[cold]
+    fn first_run(&self, entry: &mut Entry) -> Role {
+        let name = match entry {
+            Entry::Loaded(name) => String::from_utf8_lossy(name),
+            Entry::Run(role) => return *role,
+        };
+        let role = match name.strip_prefix("__amd_rocclr_") {
+            Some(rest) if rest.starts_with("copy") => Role::Copy,
+            Some(rest) if rest.starts_with("fill") => Role::Fill,
+            Some(_) => Role::Chore(Symbol::new(&name)),
+            None => {
+                let chosen = self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part));
+                Role::Kernel { name: Symbol::new(&name), chosen }
+            }
+        };
+        *entry = Entry::Run(role);
+        role
+    }
+
+    pub fn forget_unloaded(&self) {
+        let (Table { entries, unloaded }, now) = (&mut *lock(&self.table), os::now());
+        let old = unloaded.partition_point(|(_, time)| now.saturating_sub(*time) >= AFTERLIFE);
+        for (id, _) in unloaded.drain(..old) {
+            entries.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the launch that a change to scratch memory was for. HIP's tracer marks a launch's packet, and the SDK
+//! does not; but the kernel that needed the memory is the next to begin on that queue.
+
+use std::sync::Mutex;
+
+use rocm_otel_model::{CorrelationId, SECOND, Scratch, ScratchEvent};
+use rustc_hash::FxHashMap;
+
+use super::SOURCE;
+use crate::domains::hsa;
+use crate::os::guard::lock;
+
+/// An event waits this long for its kernel to finish.
+const TIMEOUT: u64 = SECOND;
+/// A kernel that begins later than this after an allocation was not waiting for it.
+const MAX_GAP: u64 = SECOND / 10;
+const MAX: usize = 4_096;
+
+#[derive(Default)]
+struct State {
+    events: Vec<Scratch>,
+    /// By queue, the launch that it last had memory for.
+    launches: FxHashMap<u64, Option<CorrelationId>>,
+}
+
+#[derive(Default)]
+pub struct Scratches(Mutex<State>);
+
+/// Keeps an event that is some launch's until that is known. Says whether it has.
+pub fn hold_scratch(event: Scratch) -> bool {
+    let Some(source) = SOURCE.get().filter(|_| super::is_source()) else { return false };
+    let events = &mut lock(&source.delivery.scratches.0).events;
+    (events.len() < MAX).then(|| events.push(event)).is_some()
+}
+
+impl Scratches {
+    /// A kernel that uses scratch memory has run, from `start`.
+    pub fn kernel_ran(&self, queue: u64, start: u64, call: CorrelationId) {
+        self.release(|event| event.queue == queue && event.start <= start, Some((start, call)));
+    }
+
+    pub fn expire(&self, now: u64) {
+        self.release(|event| now.saturating_sub(event.end) >= TIMEOUT, None);
+    }
+
+    fn release(&self, is_due: impl Fn(&Scratch) -> bool, kernel: Option<(u64, CorrelationId)>) {
+        let mut due = Vec::new();
+        {
+            let State { events, launches } = &mut *lock(&self.0);
+            for event in events.extract_if(.., |event| is_due(event)) {
+                let next = kernel
+                    .filter(|(start, _)| start.saturating_sub(event.end) < MAX_GAP)
+                    .map(|(_, call)| call);
+                let call = match event.event {
+                    ScratchEvent::Allocate => {
+                        launches.insert(event.queue, next);
+                        next
+                    }
+                    _ if event.use_once => launches.remove(&event.queue).flatten(),
+                    _ => next,
+                };
+                due.push(Scratch { call, ..event });
+            }
+            if launches.len() > MAX {
+                launches.clear();
+            }
+        }
+        due.into_iter().for_each(hsa::scratch::record);
+    }
+}

@@ -1,0 +1,100 @@
+//! One of the SDK's contexts, which any thread may start or stop.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, OnceLock};
+
+use rocprofiler_sys::{Context, Error, Sdk};
+
+use super::counters;
+use crate::os::guard::lock;
+
+pub struct Switch {
+    pub name: String,
+    context: Option<Context>,
+    on: AtomicBool,
+    /// Held while the SDK is told, so that `on` is true to it.
+    turning: Mutex<()>,
+    /// Why it can't be used. It is then never started again.
+    problem: OnceLock<String>,
+    reported: AtomicBool,
+}
+
+impl Switch {
+    /// Makes a context, has `fill` give it its services, and asks the SDK whether it accepts them.
+    pub fn new(sdk: &Sdk, name: &str, fill: impl FnOnce(Context) -> Result<(), Error>) -> Self {
+        let (made, problem) = (sdk.create_context(), OnceLock::new());
+        match made.clone().and_then(|context| fill(context).map(|()| sdk.is_valid_and_active(context))) {
+            Ok([true, _]) => {}
+            Ok(_) => _ = problem.set("the SDK does not accept its services".to_owned()),
+            Err(why) => _ = problem.set(counters::explain(&why)),
+        }
+        let (on, turning, reported) = Default::default();
+        Self { name: name.to_owned(), context: made.ok(), on, turning, problem, reported }
+    }
+
+    /// The context, unless it has a problem.
+    pub fn usable(&self) -> Option<Context> {
+        self.context.filter(|_| self.problem.get().is_none())
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.on.load(SeqCst)
+    }
+
+    pub fn set(&self, sdk: &Sdk, on: bool) {
+        if on { self.start(sdk) } else { self.stop_unless(sdk, || false) }
+    }
+
+    pub fn start(&self, sdk: &Sdk) {
+        let _turning = lock(&self.turning);
+        let Some(context) = self.usable().filter(|_| !self.is_on()) else { return };
+        match sdk.switch(context, true) {
+            Ok(()) => self.on.store(true, SeqCst),
+            Err(why) => {
+                // The SDK leaves a context active whose service has failed to start.
+                let _ = sdk.switch(context, false);
+                self.fail(counters::explain(&why));
+            }
+        }
+    }
+
+    /// Stops it, unless it is `needed` by then. Whoever comes to need it later sees that it is off.
+    pub fn stop_unless(&self, sdk: &Sdk, needed: impl FnOnce() -> bool) {
+        let _turning = lock(&self.turning);
+        let Some(context) = self.context.filter(|_| self.on.swap(false, SeqCst)) else { return };
+        if needed() {
+            self.on.store(true, SeqCst);
+        } else {
+            // It fails only if the SDK, in finalising, has stopped it already.
+            let _ = sdk.switch(context, false);
+        }
+    }
+
+    pub fn fail(&self, why: String) {
+        let _ = self.problem.set(why);
+        if super::choice().is_some() {
+            self.report();
+        }
+    }
+
+    /// Says once what is wrong with it, if anything.
+    pub fn report(&self) {
+        if let Some(problem) = self.problem.get().filter(|_| !self.reported.swap(true, SeqCst)) {
+            tracing::warn!("there will be no {}: {problem}", self.name);
+        }
+    }
+
+    pub fn status(&self, sdk: &Sdk) -> rocm_otel_control::SdkContext {
+        let [valid, active] =
+            self.context.map(|context| sdk.is_valid_and_active(context)).unwrap_or_default();
+        let problem = self.problem.get().cloned();
+        rocm_otel_control::SdkContext {
+            name: self.name.clone(),
+            valid: valid && problem.is_none(),
+            active,
+            problem,
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Kernels, copies and allocations, from the SDK's buffers onto the bus.
+
+use std::num::NonZeroU64;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rocm_otel_config::Detail;
+use rocm_otel_model::{
+    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, OperationDetails, Record, Work,
+};
+use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
+
+use super::kernels::Role;
+use super::scratch::Scratches;
+use super::tag::Tag;
+use super::transfers::Transfers;
+use super::unmatched::{KernelFingerprint, Launch, Unmatched, UnmatchedKernel, start_of};
+use super::{SOURCE, Source, running};
+use crate::channel::{Counter, Producer};
+use crate::domains::hip::Hip;
+use crate::os;
+use crate::os::guard::{contain, lock};
+use crate::state::Bridge;
+
+pub const ALLOCATIONS: &str = "MEMORY_ALLOCATION";
+/// About 700 kernels, in 4 MiB of the SDK's memory.
+const WORK_BYTES: usize = 128 << 10;
+const ALLOCATION_BYTES: usize = 8 << 10;
+
+pub fn trace_work(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> {
+    let buffer = sdk.create_buffer(context, WORK_BYTES, &Deliveries)?;
+    sdk.trace_into(context, "KERNEL_DISPATCH", buffer)?;
+    sdk.trace_into(context, "MEMORY_COPY", buffer)?;
+    sdk.request_ids::<Tag>(context).map(|()| buffer)
+}
+
+pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> {
+    let buffer = sdk.create_buffer(context, ALLOCATION_BYTES, &Deliveries)?;
+    sdk.trace_into(context, ALLOCATIONS, buffer).map(|()| buffer)
+}
+
+/// What the SDK's delivery threads work with.
+#[derive(Default)]
+pub struct Delivery {
+    producer: Mutex<Option<Producer>>,
+    unmatched: Mutex<Unmatched>,
+    pub transfers: Transfers,
+    pub scratches: Scratches,
+}
+
+impl Delivery {
+    /// For a thread of ROCm's, which has no recorder.
+    pub fn with_producer<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Producer) -> T) -> T {
+        body(lock(&self.producer).get_or_insert_with(|| Producer::new(&bridge.channel)))
+    }
+}
+
+impl Source {
+    fn with_unmatched<T>(&self, body: impl FnOnce(&mut Unmatched) -> T) -> T {
+        let mut unmatched = lock(&self.delivery.unmatched);
+        let result = body(&mut unmatched);
+        if let Some(work) = self
+            .contexts
+            .work
+            .as_ref()
+            .filter(|it| it.has_unmatched_launches.load(SeqCst) != unmatched.has_launches())
+        {
+            work.has_unmatched_launches.store(unmatched.has_launches(), SeqCst);
+        }
+        result
+    }
+
+    fn in_batch(&self, bridge: &Bridge, body: impl FnOnce(&mut Batch)) {
+        let (wants_unclaimed, now) = (bridge.sampler.level.current() == Detail::All, os::now());
+        let is_orderly = lock(&self.delivery.unmatched).is_empty();
+        self.delivery.with_producer(bridge, |producer| {
+            let mut batch =
+                Batch { source: self, producer, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
+            body(&mut batch);
+            // ROCr reports kernels that end together in any order.
+            let mut doubtful = std::mem::take(&mut batch.doubtful);
+            doubtful.sort_by_key(|(_, kernel)| kernel.operation.start);
+            doubtful.into_iter().for_each(|(tag, kernel)| batch.sort_out(tag, kernel));
+        });
+    }
+
+    /// Settles what has waited long enough by `now` for its launch or its other pieces.
+    pub(super) fn expire(&self, bridge: &Bridge, now: u64) {
+        self.delivery.scratches.expire(now);
+        for operation in self.delivery.transfers.overdue(now) {
+            self.delivery.with_producer(bridge, |producer| producer.send(Record::Operation(operation)));
+        }
+        let expired: Vec<_> =
+            self.with_unmatched(|unmatched| unmatched.expire(now).filter(|it| it.unclaimed).collect());
+        if !expired.is_empty() {
+            self.in_batch(bridge, |batch| expired.into_iter().for_each(|it| batch.unclaimed(it.operation)));
+        }
+    }
+}
+
+/// A timed launch that began at `since` has returned without submitting its kernel.
+#[cold]
+pub fn seek_kernel(producer: &mut Producer, call: CorrelationId, fingerprint: KernelFingerprint, since: u64) {
+    let launch = Launch { call, thread: producer.thread(), since };
+    let seek = |source: &Source| source.with_unmatched(|unmatched| unmatched.seek(launch, fingerprint, None));
+    if let Some(operation) = SOURCE.get().and_then(seek) {
+        producer.send(Record::Operation(operation));
+    }
+}
+
+struct Deliveries;
+
+impl OnRecords for Deliveries {
+    fn on(&self, records: Records<'_>) {
+        contain((), || {
+            if let Some((source, bridge)) = running() {
+                source.in_batch(bridge, |batch| records.for_each(|record| batch.take(record)));
+            }
+        });
+    }
+}
+
+struct Batch<'a> {
+    source: &'a Source,
+    producer: &'a mut Producer,
+    /// Work that no call claims belongs to no unit, so no budget could hold it.
+    wants_unclaimed: bool,
+    now: u64,
+    /// Whether no launch or kernel was left over as the batch began.
+    is_orderly: bool,
+    doubtful: Vec<(Tag, UnmatchedKernel)>,
+}
+
+impl Batch<'_> {
+    #[inline]
+    fn take(&mut self, record: Buffered) {
+        let source = self.source;
+        match record {
+            Buffered::Kernel { tag, thread, start, end, dispatch } => {
+                self.kernel(Tag::unpack(tag), thread, (start, end), dispatch)
+            }
+            Buffered::Copy { tag, thread, start, end, to, from, bytes } => {
+                let is_gpu = |agent| source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let (direction, gpu) = match (is_gpu(from), is_gpu(to)) {
+                    (true, true) => (Direction::DeviceToDevice, from),
+                    (true, false) => (Direction::DeviceToHost, from),
+                    (false, true) => (Direction::HostToDevice, to),
+                    (false, false) => (Direction::HostToHost, self.some_gpu()),
+                };
+                let operation = Operation {
+                    call: None,
+                    work: Work::Copy { bytes: Some(bytes), direction: Some(direction) },
+                    device: source.device(gpu),
+                    queue: Operation::NO_QUEUE,
+                    start,
+                    end,
+                    details: OperationDetails { thread, ..OperationDetails::default() },
+                };
+                self.pass_on(Tag::unpack(tag), operation);
+            }
+            Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
+                let on_gpu = source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let (memory, gpu) =
+                    if on_gpu { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
+                let device: Device = source.device(gpu);
+                self.producer.send(Record::Allocated(Allocation {
+                    address,
+                    bytes,
+                    memory,
+                    device,
+                    time: end,
+                }));
+            }
+            Buffered::Freed { address, start } => _ = self.producer.send(Record::Freed(address, start)),
+            Buffered::Allocated { .. } | Buffered::Reading { .. } => {}
+        }
+    }
+
+    /// For what concerns no GPU, where a record has to name one.
+    fn some_gpu(&self) -> u64 {
+        self.source.agents().iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
+    }
+
+    #[inline]
+    fn kernel(&mut self, tag: Tag, thread: u32, (start, end): (u64, u64), dispatch: &Dispatch) {
+        let (source, role) = (self.source, self.source.kernels.role(dispatch.kernel));
+        let work = match role {
+            Role::Kernel { name, .. } | Role::Chore(name) => Work::Kernel(name),
+            Role::Copy => Work::Copy { bytes: None, direction: None },
+            Role::Fill => Work::Fill { bytes: None },
+        };
+        let is_in_graph = matches!((tag, work), (Tag::Graph(_), Work::Kernel(_)));
+        let geometry = (tag == Tag::Unclaimed || is_in_graph).then(|| Geometry {
+            grid: dispatch.grid,
+            workgroup: dispatch.workgroup.map(|size| u16::try_from(size).unwrap_or(u16::MAX)),
+            // The SDK's figure includes the kernel's static share, which HIP's source leaves out.
+            shared_bytes: if is_in_graph { 0 } else { dispatch.shared_bytes },
+        });
+        let counted = NonZeroU64::new(dispatch.id).filter(|id| source.counters.take_awaited(*id));
+        let operation = Operation {
+            call: None,
+            work,
+            device: source.device(dispatch.agent),
+            queue: dispatch.queue as u32,
+            start,
+            end,
+            details: OperationDetails { geometry, counted, thread, stream: None },
+        };
+        let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
+
+        if let (Tag::Launch(call, _) | Tag::Graph(call), 1..) = (tag, dispatch.private_bytes) {
+            source.delivery.scratches.kernel_ran(dispatch.queue, start, call);
+        }
+        let fingerprint = KernelFingerprint::of(dispatch.grid, Some(name));
+        let has_unmatched_launches =
+            source.contexts.work.as_ref().is_some_and(|work| work.has_unmatched_launches.load(SeqCst));
+        match tag {
+            // While launches or kernels are left over, this one may be another's that is like it.
+            Tag::Launch(call, wanted)
+                if wanted.suits(fingerprint) && self.is_orderly && self.doubtful.is_empty() =>
+            {
+                self.send(call, operation)
+            }
+            Tag::Graph(call) if !has_unmatched_launches => self.send(call, operation),
+            Tag::Unclaimed if Hip::found().is_none() => self.unclaimed(operation),
+            _ => self.doubtful.push((
+                tag,
+                UnmatchedKernel { fingerprint, operation, unclaimed: tag == Tag::Unclaimed, came: self.now },
+            )),
+        }
+    }
+
+    /// For one of the application's kernels, which may not be of the call that was seen to submit it.
+    #[inline(never)]
+    fn sort_out(&mut self, tag: Tag, kernel: UnmatchedKernel) {
+        let (source, UnmatchedKernel { fingerprint, operation, .. }) = (self.source, kernel);
+        // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
+        let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(fingerprint));
+        let thread = suits.then_some(operation.details.thread);
+        let adopter =
+            source.with_unmatched(|unmatched| unmatched.adopter(fingerprint, operation.start, thread));
+        match (tag, adopter) {
+            (Tag::Graph(call), None) => return self.send(call, operation),
+            (_, Some(call)) => self.send(call, operation),
+            (_, None) => {
+                if let Some(oldest) =
+                    source.with_unmatched(|unmatched| unmatched.keep(kernel)).filter(|it| it.unclaimed)
+                {
+                    self.unclaimed(oldest.operation);
+                }
+            }
+        }
+        match tag {
+            Tag::Launch(..) => self.pass_on(tag, operation),
+            Tag::Transfer(call) => source.delivery.transfers.piece(self.producer, call, None),
+            _ => {}
+        }
+    }
+
+    /// For what no launch asks for: a copy, or one of HIP's own kernels.
+    #[inline]
+    fn pass_on(&mut self, tag: Tag, operation: Operation) {
+        match tag {
+            Tag::Unwanted => {}
+            Tag::Unclaimed => self.unclaimed(operation),
+            Tag::Graph(call) => self.send(call, operation),
+            Tag::Transfer(call) => {
+                self.source.delivery.transfers.piece(self.producer, call, Some(&operation))
+            }
+            Tag::Launch(call, wanted) => {
+                let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
+                // Its own kernel is on the queue of the one that it was given.
+                let own = self.source.with_unmatched(|unmatched| {
+                    unmatched.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
+                });
+                own.into_iter().for_each(|own| self.send(call, own));
+            }
+        }
+    }
+
+    /// If there is no room, it is counted as lost when its call stops waiting for it.
+    #[inline]
+    fn send(&mut self, call: CorrelationId, operation: Operation) {
+        let OperationDetails { counted, geometry, .. } = operation.details;
+        let details = OperationDetails { counted, geometry, ..OperationDetails::default() };
+        self.producer.send(Record::Operation(Operation { call: Some(call), details, ..operation }));
+    }
+
+    fn unclaimed(&mut self, operation: Operation) {
+        let span_type = operation.work.span_type();
+        if !self.wants_unclaimed {
+            self.producer.count(Counter::skipped(span_type), 1);
+        } else if !self.producer.send(Record::Operation(operation)) {
+            self.producer.count(Counter::lost(span_type), 1);
+        }
+    }
+}

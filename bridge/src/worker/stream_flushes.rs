@@ -1,0 +1,55 @@
+//! When to ask the sources for the records that their runtime holds back, and when to let them leave it.
+
+use rocm_otel_config::Detail;
+use rocm_otel_model::{SECOND, Stream};
+use rocm_otel_pipeline::Pipeline;
+
+use super::TICK;
+use crate::sources;
+use crate::sources::FlushRound;
+
+/// How long switching off waits for the records in flight.
+const OFF_TIMEOUT: u64 = 10 * SECOND;
+
+pub struct StreamFlushes {
+    last_record: u64,
+    last_round: u64,
+    /// The streams to ask about in the next round.
+    suspects: Vec<Stream>,
+    off_since: Option<u64>,
+}
+
+impl StreamFlushes {
+    pub fn new(now: u64) -> Self {
+        Self { last_record: now, last_round: 0, suspects: Vec::new(), off_since: None }
+    }
+
+    /// Records have come.
+    pub fn heard(&mut self, now: u64) {
+        self.last_record = now;
+    }
+
+    /// Notes streams that may be stuck.
+    pub fn suspect(&mut self, streams: Vec<Stream>) {
+        self.suspects.retain(|stream| !streams.contains(stream));
+        self.suspects.extend(streams);
+    }
+
+    /// Begins a round if one is due, for the streams that have owed records for `overdue`.
+    pub fn tick(&mut self, pipeline: &mut Pipeline, detail: Detail, now: u64, overdue: u64) {
+        self.off_since = (detail == Detail::Off).then(|| self.off_since.unwrap_or(now));
+        sources::flush(|may_leave| {
+            let mut pending_records = pipeline.pending_records();
+            pending_records.retain(|debt| now.saturating_sub(debt.since) >= overdue);
+            // Calls that began before the switch need a moment to end.
+            let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
+            let leave = may_leave && self.off_since.is_some_and(|since| now - since >= timeout);
+            let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();
+            (is_urgent && now - self.last_round >= overdue / 2).then(|| {
+                self.last_round = now;
+                let suspects = std::mem::take(&mut self.suspects);
+                FlushRound { pending_records, suspects, quiet: now - self.last_record >= overdue, leave }
+            })
+        });
+    }
+}
