@@ -5,12 +5,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rocm_otel_config::Detail;
-use rocm_otel_control::{ControlFile, Listener, Request, State, Status};
+use rocm_otel_control::{ControlFile, Listener, Request, Runtime, State, Status};
 use rocm_otel_model::SECOND;
 
-use crate::lifecycle::Cause;
-use crate::state::Bridge;
-use crate::worker::Job;
+use crate::domains::hip::Hip;
+use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,6 +23,19 @@ pub fn start(bridge: &'static Bridge) {
     if let Some(path) = bridge.settings.control_file.clone() {
         os::spawn_or_postpone("rocm-otel-watch", move || watch(bridge, path));
     }
+}
+
+/// Sets the detail for this process, whether or not HIP has started.
+pub fn set_detail(detail: Detail) {
+    let Some(bridge) = Bridge::get() else { return Bridge::choose_first_detail(detail) };
+    bridge.sampler.level.choose(detail);
+    sources::detail_changed();
+}
+
+/// Exports everything for `length`.
+fn capture(bridge: &Bridge, length: Duration) {
+    bridge.sampler.level.capture(os::now() + os::nanoseconds(length));
+    sources::detail_changed();
 }
 
 fn listen(bridge: &Bridge) {
@@ -62,11 +74,11 @@ fn watch(bridge: &Bridge, path: PathBuf) {
                     _ => None,
                 });
                 if std::mem::replace(&mut named, wanted) != wanted {
-                    Bridge::choose_detail(wanted.unwrap_or(bridge.settings.detail));
+                    set_detail(wanted.unwrap_or(bridge.settings.detail));
                 }
                 for request in requests {
                     if let Request::Capture(length) = request {
-                        bridge.capture(length);
+                        capture(bridge, length);
                     }
                 }
             }
@@ -79,29 +91,36 @@ fn watch(bridge: &Bridge, path: PathBuf) {
 
 fn obey(bridge: &Bridge, request: Request) -> Result<(), String> {
     match (request, bridge.fault()) {
-        (Request::Ending(signal), _) if crate::entry::libc::is_fatal(signal) => {
+        (Request::Ending(signal), _) if os::signals::is_fatal(signal) => {
             bridge.exit.conclude(&bridge.channel, Cause::Signal)
         }
         (Request::Status | Request::Ending(_), _) => {}
         (_, Some(fault)) => return Err(format!("it can't be traced: {fault}")),
-        (Request::Detail(detail), None) => Bridge::choose_detail(detail),
-        (Request::Capture(length), None) => bridge.capture(length),
+        (Request::Detail(detail), None) => set_detail(detail),
+        (Request::Capture(length), None) => capture(bridge, length),
     }
     Ok(())
 }
 
 fn status(bridge: &Bridge) -> Status {
     let (detail, capture_end) = bridge.sampler.level.choice();
-    let state = match bridge.fault().or(sources::displaced()) {
+    let state = match bridge.fault().or(sources::pause_reason()) {
         Some(reason) => State::SteppedAside { reason: reason.to_owned() },
         _ if bridge.sampler.level.current() == Detail::Off => State::Off,
         _ => State::Active,
     };
-    sources::describe(Status {
+    let mut status = Status {
         pid: std::process::id(),
         state,
         detail,
         capture_left: capture_end.map(|end| Duration::from_nanos(end.saturating_sub(os::now()))),
+        runtime: Hip::found().map(|hip| Runtime {
+            // HIP is asked only from a traced call, which a process that began at `off` has not made.
+            version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
+            path: hip.path().display().to_string(),
+        }),
         ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
-    })
+    };
+    sources::describe(&mut status);
+    status
 }

@@ -1,110 +1,81 @@
-//! The process's life as the library meets it: its loading, its forks, the two steps of its exit, and the one
-//! step of any other end.
+//! The library's part in the life of its process: loading, the start of the bridge, forks, and the two steps of an exit.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::panic;
 
-use crate::channel::Channel;
-use crate::context::steps;
+use rocm_otel_config::Settings;
+use rocm_otel_model::SECOND;
+
+use crate::context::steps::STEPS;
+use crate::domains::hip::Hip;
+use crate::domains::rccl::plugin_variable;
 use crate::os::guard::contain;
-use crate::os::{log, memory};
-use crate::state::{Bridge, SLACK};
-use crate::worker::Job;
-use crate::{os, sources};
+use crate::os::{fork, log, memory};
+use crate::recorder::steps;
+use crate::state::{Bridge, Hooks, Job};
+use crate::{control, os, sources, worker};
 
-/// Why a process is ending, other than by `exit`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    /// An `exec`, which may fail.
-    Exec,
-    /// A signal that is about to be sent, and that the process may yet outlive.
-    Signal,
-    Exit,
-    /// An `_exit` that reports failure, as the handler of a crash makes.
-    Failure,
+/// How long disabling waits for a stream flush that is under way. That is seldom more than microseconds.
+const FLUSH_TIMEOUT: u64 = SECOND / 2;
+
+/// Starts the bridge, unless it is disabled. This may run inside another library's constructor, with the loader's
+/// lock held, so it waits for no thread.
+pub fn start() -> Option<&'static Bridge> {
+    if fork::is_forked() || (!Bridge::is_initialised() && rocm_otel_preload::is_second_copy()) {
+        return None;
+    }
+    fork::note_start();
+    let mut for_worker = None;
+    let bridge = Bridge::get_or_init(|| {
+        let hooks = Hooks { before_disable, libraries_loaded: sources::libraries_loaded };
+        let (bridge, consumer, jobs) = Bridge::new(set_up()?, hooks);
+        for_worker = Some((consumer, jobs));
+        Some(bridge)
+    })?;
+    if let Some((consumer, jobs)) = for_worker {
+        precede_teardown();
+        plugin_variable::offer();
+        let environment = worker::Environment::read();
+        os::spawn_or_postpone("rocm-otel", move || {
+            bridge.channel.set_worker(std::thread::current());
+            contain((), || worker::run(bridge, environment, consumer, &jobs));
+            bridge.exit.answer_all();
+        });
+        control::start(bridge);
+    }
+    Some(bridge)
 }
 
-/// A wish that the worker export everything: its deadline and its cause, in one word. Later ones are greater.
-#[derive(Clone, Copy)]
-pub struct Conclusion(u64);
-
-impl Conclusion {
-    pub fn deadline(self) -> u64 {
-        self.0 >> 2
+/// Reads the settings and, unless they disable the library, sets up what the bridge relies on.
+fn set_up() -> Option<Settings> {
+    let (mut settings, problems) = Settings::read(|name| std::env::var_os(name));
+    if settings.disabled {
+        return None;
     }
-
-    pub fn cause(self) -> Cause {
-        match self.0 & 3 {
-            0 => Cause::Exec,
-            1 => Cause::Signal,
-            2 => Cause::Exit,
-            _ => Cause::Failure,
+    memory::enlarge();
+    // The library has its own copy of Rust's runtime, so this leaves the hook of a Rust host alone.
+    panic::set_hook(Box::new(|panic| {
+        Bridge::get()
+            .inspect(|it| it.disable(format!("an internal fault, which is worth reporting: {panic}")));
+    }));
+    os::align_clocks();
+    log::install(settings.log_level);
+    for problem in problems {
+        match problem.is_remark() {
+            true => tracing::debug!("{problem}"),
+            false => tracing::warn!("{problem}"),
         }
     }
+    // The application may change its directory.
+    for path in [&mut settings.export.output, &mut settings.control_file].into_iter().flatten() {
+        *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+    }
+    settings.detail = Bridge::first_detail(&settings);
+    Some(settings)
 }
 
-/// The one deadline that all steps of the exit share.
-pub struct Exit {
-    left: AtomicU64,
-    has_begun: AtomicBool,
-    /// The latest [`Conclusion`] that was asked for, and the latest that was carried out.
-    asked: AtomicU64,
-    answered: AtomicU64,
-}
-
-impl Exit {
-    pub fn new(timeout: Duration) -> Self {
-        Self {
-            left: AtomicU64::new(os::nanoseconds(timeout)),
-            has_begun: AtomicBool::new(false),
-            asked: AtomicU64::new(0),
-            answered: AtomicU64::new(0),
-        }
-    }
-
-    /// Has the worker export everything, and waits for what is left of the deadline. Unlike [`Bridge::ask`], this
-    /// is async-signal-safe.
-    pub fn conclude(&self, channel: &Channel, cause: Cause) {
-        let limit = os::now() + self.left.load(Relaxed);
-        let Conclusion(asked) = Conclusion(limit.saturating_sub(SLACK) << 2 | cause as u64);
-        self.asked.fetch_max(asked, Release);
-        channel.wake();
-        while self.answered.load(Acquire) < asked && os::now() < limit {
-            os::sleep(Duration::from_micros(250));
-        }
-    }
-
-    /// What the worker has yet to carry out.
-    pub fn conclusion(&self) -> Option<Conclusion> {
-        Some(Conclusion(self.asked.load(Acquire))).filter(|asked| asked.0 > self.answered.load(Relaxed))
-    }
-
-    pub fn answer(&self, conclusion: Conclusion) {
-        self.answered.fetch_max(conclusion.0, Release);
-    }
-
-    /// The worker has ended, so nobody is to wait for it.
-    pub fn answer_all(&self) {
-        self.answer(Conclusion(u64::MAX));
-    }
-
-    /// Whether the runtimes may have been torn down.
-    pub fn has_begun(&self) -> bool {
-        self.has_begun.load(Relaxed)
-    }
-
-    /// `wanted` nanoseconds, or during the exit no more than half of what is left.
-    pub fn timeout(&self, wanted: u64) -> u64 {
-        if self.has_begun.load(Relaxed) { wanted.min(self.left.load(Relaxed) / 2) } else { wanted }
-    }
-
-    /// Lends `step` a part of what is left.
-    fn lend(&self, tenths: u64, step: impl FnOnce(u64)) {
-        let (start, left) = (os::now(), self.left.load(Relaxed));
-        step(start + (left / 10 * tenths).saturating_sub(SLACK));
-        self.left.store(left.saturating_sub(os::now() - start), Relaxed);
-    }
+fn before_disable() {
+    Hip::found().inspect(|hip| hip.stop_flushing(os::now() + FLUSH_TIMEOUT));
+    plugin_variable::withdraw();
 }
 
 /// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after ROCr has
@@ -114,10 +85,9 @@ pub fn precede_teardown() {
     unsafe { libc::atexit(before_teardown) };
 }
 
-/// All that the library does when it is loaded. Its API may be used, and a thread fork, before HIP starts.
+/// The library starts nothing when it is loaded. But its API may be used, and a thread fork, before HIP starts.
 extern "C" fn at_load() {
     contain((), log::note_stderr);
-    contain((), crate::entry::libc::prepare);
     // SAFETY: the handlers live in a library that is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
 }
@@ -138,9 +108,10 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     memory::after_fork();
-    Bridge::note_fork();
+    fork::note_fork();
+    Bridge::end_in_child();
     rocm_otel_preload::after_fork(true);
-    steps::after_fork();
+    STEPS.after_fork();
     contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
 }
 
@@ -148,13 +119,16 @@ extern "C" fn in_child() {
 /// be prompted. It exports everything, in case a later handler ends the process.
 extern "C" fn before_teardown() {
     contain((), || {
-        let Some(bridge) = Bridge::get().filter(|bridge| !bridge.exit.has_begun.swap(true, Relaxed)) else {
+        let Some(bridge) = Bridge::get().filter(|bridge| bridge.exit.begin()) else {
             return;
         };
-        steps::end_at_exit();
+        steps::record_open(true);
         bridge.exit.lend(8, |deadline| {
             bridge.ask(deadline, |done| Job::Flush { deadline, exiting: true, done });
-            sources::before_teardown(deadline);
+            if let Some(hip) = Hip::found() {
+                hip.stop_flushing(deadline);
+                hip.stop_timing_replays(deadline);
+            }
         });
     });
 }
@@ -164,7 +138,7 @@ extern "C" fn at_unload() {
     before_teardown();
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
-        steps::end_at_exit();
+        steps::record_open(true);
         bridge.exit.lend(10, |deadline| {
             let answer = bridge.ask(deadline, |done| Job::Finish { deadline, done });
             if answer.is_none() && bridge.is_running() {

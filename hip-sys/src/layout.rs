@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::fmt;
 use std::mem::offset_of;
 
+use crate::Phase;
 use crate::generated::calls::{API_DATA_BYTES, CORRELATION_ID};
-use crate::{Phase, Version};
 
 /// What follows `hip_api_data_t` in CLR's `hip_api_trace_data_t`, which is in no installed header.
 #[repr(C)]
@@ -43,22 +43,10 @@ impl Layout {
     pub(crate) const ENTER: usize = offset_of!(Tail, enter);
 
     /// None if the tracer's words could be among the arguments of a function that has not been measured.
-    pub(crate) fn new(api_data_bytes: usize, status_query: StatusQuery) -> Option<Self> {
+    pub fn new(api_data_bytes: usize, status_query: StatusQuery) -> Option<Self> {
         const MAX_ARGUMENTS_LEN: usize = 512;
         (api_data_bytes >= MAX_ARGUMENTS_LEN && api_data_bytes.is_multiple_of(align_of::<Tail>()))
             .then_some(Self { api_data_bytes, status_query })
-    }
-
-    /// The layout of a release whose headers have been compared with the bindings, for a process in which
-    /// no [measurement](crate::Probe) can be made. A wrong size would corrupt the application's stack.
-    pub fn of(version: Version) -> Option<Self> {
-        let status_query = match (version.major, version.minor) {
-            (6, 4) if previews_hip_7() => StatusQuery::ExtGetLastError,
-            (6, 0..=4) => StatusQuery::PeekAtLastError,
-            (7, 0..=2) => StatusQuery::ExtGetLastError,
-            _ => return None,
-        };
-        Some(Self { api_data_bytes: API_DATA_BYTES, status_query })
     }
 
     /// The size of `hip_api_data_t`.
@@ -147,31 +135,15 @@ impl fmt::Display for Layout {
     }
 }
 
-/// Whether HIP 6.4 may have been told to keep errors as HIP 7 does. Which bits are set need not be known:
-/// on that release `hipExtGetLastError` gives the right status either way.
-fn previews_hip_7() -> bool {
-    std::env::var_os("DEBUG_HIP_7_PREVIEW").is_some_and(|bits| !bits.is_empty() && bits != "0")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn release(major: u32, minor: u32) -> Option<Layout> {
-        Layout::of(Version { major, minor, patch: 0 })
-    }
-
-    #[test]
-    fn a_release_without_evidence_has_no_layout() {
-        for (major, minor) in [(0, 0), (5, 7), (6, 5), (7, 3), (7, 12), (8, 0)] {
-            assert_eq!(release(major, minor), None, "{major}.{minor}");
-        }
-    }
-
     #[test]
     fn only_the_tracers_own_words_are_written() {
         unsafe extern "C" fn exit(_: u32, _: *mut c_void) {}
-        let (layout, exit) = (release(7, 2).unwrap(), exit as Phase);
+        let (layout, exit) =
+            (Layout::new(API_DATA_BYTES, StatusQuery::ExtGetLastError).unwrap(), exit as Phase);
         let mut frame = [u64::MAX; 200];
         let data = frame.as_mut_ptr().cast();
         // SAFETY: the frame is larger than HIP's, and the reads follow the writes.

@@ -40,6 +40,7 @@ pub use blit::CopyKernel;
 pub use class::Class;
 pub use copies::{Copies, End, Memcpy, Size};
 pub use function::Function;
+pub use generated::calls::API_DATA_BYTES;
 pub use graphs::{GraphEdit, GraphNodes, MemoryNode, TransferNode};
 pub use layout::{Layout, StatusQuery};
 pub use lookup::Location;

@@ -41,9 +41,4 @@ impl Generation {
             _ => None,
         }
     }
-
-    /// What the SDK allocates for each correlation id and never frees, under glibc's allocator.
-    pub fn leak_bytes(self) -> u64 {
-        if self == Self::V1 { 56 } else { 40 }
-    }
 }

@@ -47,7 +47,9 @@ impl State {
     fn new() -> Self {
         let hip = Runtime::loaded().pop().expect("HIP is not loaded");
         // SAFETY: the program starts the tracer between its calls of HIP.
-        let layout = unsafe { hip.version() }.and_then(Layout::of).expect("this HIP's layout is not known");
+        let layout = unsafe { hip.version() }
+            .and_then(rocm_otel_compat::layout_from_headers)
+            .expect("this HIP's layout is not known");
         let names = (0..1_024).map(|operation| hip.function_name(operation).unwrap_or("unknown"));
         let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
         let uptime = Duration::from_secs_f64(uptime.split(' ').next().unwrap().parse().unwrap());

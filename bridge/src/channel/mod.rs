@@ -6,7 +6,6 @@ mod counters;
 mod heartbeat;
 mod usage;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
@@ -22,6 +21,7 @@ use self::heartbeat::Heartbeat;
 pub use self::heartbeat::{pack, pack_stream};
 use self::usage::UsageCounters;
 use crate::os::guard::keep_errno;
+use crate::os::memory::Pressure;
 use crate::os::sync::AtomicUsize;
 
 /// The records that all rings together may hold.
@@ -36,16 +36,6 @@ enum Arrival {
     ThreadCounters(Arc<ThreadCounters>),
 }
 
-/// How short of memory the process is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pressure {
-    None,
-    /// Only what exact metrics depend on is recorded.
-    High,
-    /// Nothing is recorded that takes any.
-    Critical,
-}
-
 /// The side that threads share.
 pub struct Channel {
     arrivals: Sender<Arrival>,
@@ -53,8 +43,6 @@ pub struct Channel {
     registry: CounterRegistry,
     worker: OnceLock<Thread>,
     resource_check: OnceLock<fn(usize) -> Pressure>,
-    /// What threads have dropped for want of a sheet to count it on.
-    dropped: AtomicU64,
 }
 
 /// Makes a bus whose rings hold `allowance` records in all.
@@ -67,7 +55,6 @@ pub fn new(allowance: usize) -> (Arc<Channel>, Consumer) {
         registry: CounterRegistry::new(),
         worker: OnceLock::new(),
         resource_check: OnceLock::new(),
-        dropped: AtomicU64::new(0),
     });
     let consumer = Consumer {
         channel: Arc::clone(&channel),
@@ -112,11 +99,6 @@ impl Channel {
 
     fn pressure(&self, bytes: usize) -> Pressure {
         self.resource_check.get().map_or(Pressure::None, |check| check(bytes))
-    }
-
-    /// Counts a record that a thread without an [`Producer`] could not make.
-    pub fn count_dropped(&self) {
-        self.dropped.fetch_add(1, Relaxed);
     }
 
     pub fn wake(&self) {
@@ -315,10 +297,6 @@ impl Consumer {
     /// Gives what has been counted since the last time, by the threads that a drain has met.
     pub fn read_counts(&mut self, take: &mut impl FnMut(Record)) {
         self.channel.registry.update(&mut self.keys);
-        let dropped = self.channel.dropped.swap(0, Relaxed);
-        if dropped > 0 {
-            take(Record::Count(CounterKey::Dropped, dropped));
-        }
         for counters in &mut self.readers {
             counters.read(&self.keys, &mut |key, amount| take(Record::Count(key, amount)));
         }

@@ -74,18 +74,6 @@ impl RawContext {
         has_randomness: 0,
     };
 
-    /// Reads one of any release. The fields that it lacks are zero.
-    ///
-    /// # Safety
-    /// As for [`read_sized`].
-    #[inline]
-    pub unsafe fn read(raw: *const Self) -> Result<Self, c_int> {
-        // SAFETY: the caller's promise.
-        let size = unsafe { read_sized(raw.cast::<usize>()) }?;
-        // SAFETY: the same, and any bytes make a context.
-        (size >= offset_of!(Self, randomness)).then(|| unsafe { read_prefix(raw, size) }).ok_or(libc::EINVAL)
-    }
-
     #[inline]
     pub fn context(&self) -> Option<Context> {
         let sampling = Sampling {
@@ -122,13 +110,58 @@ pub unsafe fn read_prefix<T: Copy>(raw: *const T, size: usize) -> T {
     }
 }
 
-/// Reads a structure that begins with its size.
+/// A structure that begins with its size.
 ///
 /// # Safety
-/// `sized` must be null, or point at as many bytes as its first field says.
-#[inline]
-pub unsafe fn read_sized<T: Copy>(sized: *const T) -> Result<T, c_int> {
-    // SAFETY: the caller's promise; the whole is read only if it is said to be there.
-    unsafe { (!sized.is_null() && sized.cast::<usize>().read() >= size_of::<T>()).then(|| sized.read()) }
-        .ok_or(libc::EINVAL)
+/// Any bytes must make one.
+pub unsafe trait Versioned: Copy {
+    /// Its size in the first release that had it.
+    const FIRST_SIZE: usize;
+
+    /// Reads one of any release. The fields that it lacks are zero.
+    ///
+    /// # Safety
+    /// `raw` must be null, or point at as many bytes as its first field says.
+    #[inline]
+    unsafe fn read(raw: *const Self) -> Result<Self, c_int> {
+        // SAFETY: the caller's promise, and the implementer's.
+        unsafe {
+            let size = raw.cast::<usize>().as_ref().filter(|size| **size >= Self::FIRST_SIZE);
+            size.map(|size| read_prefix(raw, *size)).ok_or(libc::EINVAL)
+        }
+    }
+}
+
+// SAFETY: it has only numbers and raw pointers.
+unsafe impl Versioned for RawContext {
+    const FIRST_SIZE: usize = offset_of!(Self, randomness);
+}
+
+// SAFETY: it has only numbers and raw pointers.
+unsafe impl Versioned for RawStep {
+    const FIRST_SIZE: usize = 48;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A step of a later release.
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct LongerStep(RawStep, u64);
+
+    // SAFETY: it has only numbers and raw pointers.
+    unsafe impl Versioned for LongerStep {
+        const FIRST_SIZE: usize = RawStep::FIRST_SIZE;
+    }
+
+    #[test]
+    fn a_structure_of_its_first_size_is_extended_with_zeros_and_a_shorter_one_is_refused() {
+        // SAFETY: the words are at least as many bytes as the first says.
+        let read = |size: u64| unsafe { LongerStep::read([size, 0, 7, 0, 0, 0, 9, 1].as_ptr().cast()) };
+        let fields =
+            [40, 48, 56, 64].map(|size| read(size).map(|LongerStep(step, added)| (step.number, added)));
+        assert_eq!(fields, [Err(libc::EINVAL), Ok((7, 0)), Ok((7, 9)), Ok((7, 9))]);
+    }
 }

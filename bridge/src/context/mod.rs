@@ -12,7 +12,7 @@ use std::cell::Cell;
 use rocm_otel_config::tracestate::Sampling;
 use rocm_otel_model::{Context, Repair, Scope, SpanRef, U56};
 
-use self::steps::StepToken;
+use self::steps::{STEPS, StepToken};
 
 /// Contexts that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
 const MAX_DEPTH: usize = 32;
@@ -122,7 +122,7 @@ impl Contexts {
     #[inline(always)]
     pub fn is_for(&self, parent: &Parent) -> bool {
         match parent {
-            Parent::Process => steps::current().is_none() && self.span().is_none(),
+            Parent::Process => STEPS.current().is_none() && self.span().is_none(),
             _ => self.parent() == *parent,
         }
     }
@@ -130,8 +130,8 @@ impl Contexts {
     /// The thread's own span comes before the process's step, unless the step began inside that span.
     #[inline(always)]
     pub fn parent(&self) -> Parent {
-        match (self.span(), steps::current()) {
-            (Some(context), Some(token)) if steps::began_in(context.span) => Parent::Step(token),
+        match (self.span(), STEPS.current()) {
+            (Some(context), Some(token)) if STEPS.began_in(context.span) => Parent::Step(token),
             (Some(context), _) => Parent::Span(context),
             (None, Some(token)) => Parent::Step(token),
             (None, None) => Parent::Process,

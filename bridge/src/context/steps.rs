@@ -1,54 +1,55 @@
-//! The process's current step, which covers every thread that has no context of its own.
+//! The process's open steps. The current one covers every thread that has no context of its own.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use rocm_otel_model::{Export, Record, SpanRef, SpanType, Step};
+use rocm_otel_model::{SpanRef, Step, mix};
 
-use crate::channel::Counter;
+use crate::os::fork::is_forked;
 use crate::os::guard::lock;
-use crate::sampling::LatencyBaseline;
-use crate::state::Bridge;
-use crate::{os, recorder};
 
 /// This many of a process's steps are kept, whatever their numbers: a job may resume at any.
 const FIRST_STEPS: u32 = 16;
 const SERIALS: u32 = (1 << 31) - 1;
 
-/// The current step's [`StepToken`], or 0.
-static CURRENT: AtomicU64 = AtomicU64::new(0);
-/// The id of the span in which it began, or 0.
-static ENCLOSING: AtomicU64 = AtomicU64::new(0);
-static HAS_REQUESTS: AtomicBool = AtomicBool::new(false);
-static BEGUN: AtomicU32 = AtomicU32::new(0);
-static OPEN: Mutex<Option<Open>> = Mutex::new(None);
-static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
-/// Set in a forked child that reports no step: it has no bridge, or has inherited a lock.
-static IS_SPOILED: AtomicBool = AtomicBool::new(false);
+pub static STEPS: Steps = Steps::new();
+
+pub struct Steps {
+    /// The current step's [`StepToken`], or 0. It is all that a launch reads.
+    current: AtomicU64,
+    /// The id of the span in which that step began, or 0.
+    enclosing: AtomicU64,
+    /// Whether any open step serves requests.
+    has_requests: AtomicBool,
+    begun: AtomicU32,
+    /// By serial number.
+    open: Mutex<BTreeMap<u32, OpenStep>>,
+    /// Set in a forked child that has no bridge, or has inherited the lock. It keeps no step.
+    is_disabled: AtomicBool,
+}
 
 #[derive(Clone)]
-struct Open {
-    token: StepToken,
-    step: Box<Step>,
+pub struct OpenStep {
+    pub token: StepToken,
+    pub step: Box<Step>,
     /// Whether tracing was off as it began.
-    began_off: bool,
+    pub began_off: bool,
     /// Its requests that have ended meanwhile, whose ends must follow it.
-    ended: Vec<SpanRef>,
-    is_reported: bool,
+    pub ended_requests: Vec<SpanRef>,
 }
 
 /// A step's serial number in this process, and all that its sampling depends on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StepToken(u64);
 
 impl StepToken {
     pub fn new(begun_before: u32, number: u64) -> Self {
-        // SplitMix64. Every rank, of whatever release, has to draw the same from a number.
-        let mut draw = number.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        draw = (draw ^ (draw >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        draw = (draw ^ (draw >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        let serial = begun_before % SERIALS + 1;
-        Self(u64::from(serial) << 33 | u64::from(begun_before < FIRST_STEPS) << 32 | draw >> 32)
+        // The top half of SplitMix64 before its last shift. Every rank, of whatever release, has to get the same.
+        let mixed = mix(number.wrapping_add(0x9e37_79b9_7f4a_7c15));
+        let (serial, random) = (begun_before % SERIALS + 1, (mixed >> 32) ^ (mixed >> 63));
+        Self(u64::from(serial) << 33 | u64::from(begun_before < FIRST_STEPS) << 32 | random)
     }
 
     pub fn serial(self) -> u32 {
@@ -65,108 +66,115 @@ impl StepToken {
     }
 }
 
-#[inline]
-pub fn current() -> Option<StepToken> {
-    Some(CURRENT.load(Ordering::Acquire)).filter(|token| *token != 0).map(StepToken)
-}
-
-/// Whether the current step began inside `span`.
-#[inline]
-pub fn began_in(span: SpanRef) -> bool {
-    ENCLOSING.load(Ordering::Relaxed) == span.span_id.0.get()
-}
-
-/// Begins `step`, whose serial number and times are set here, and ends the one before.
-pub fn begin(mut step: Box<Step>) {
-    let token = StepToken::new(BEGUN.fetch_add(1, Ordering::Relaxed), step.number);
-    (step.serial, step.start) = (token.serial(), os::now());
-    let began_off = Bridge::running().is_some() && Bridge::recording().is_none();
-    replace(Some(Open { token, step, began_off, ended: Vec::new(), is_reported: false }));
-}
-
-/// Ends the current step. Returns whether there was one.
-pub fn end() -> bool {
-    replace(None)
-}
-
-/// Call it in a forked child.
-pub fn after_fork() {
-    IS_SPOILED.fetch_or(Bridge::is_forked() || OPEN.try_lock().is_err(), Ordering::Relaxed);
-}
-
-/// Ends the current step, unless the exit comes from a signal handler that has interrupted a change of step.
-pub fn end_at_exit() {
-    if OPEN.try_lock().is_ok() && BASELINE.try_lock().is_ok() {
-        end();
-    }
-}
-
-/// Reports the current step as if it ended now. To the application, which may live on, it stays open.
-pub fn report_now() {
-    let mut open = OPEN.try_lock().ok().filter(|_| BASELINE.try_lock().is_ok());
-    let copy = open.as_mut().and_then(|open| open.as_mut()).map(|open| {
-        let copy = open.clone();
-        open.is_reported = true;
-        copy
-    });
-    drop(open);
-    copy.into_iter().for_each(|copy| report(copy, os::now()));
-}
-
-/// Holds back the end of a request that the current step serves. Returns whether it does.
-pub fn defer_end(span: SpanRef) -> bool {
-    if !HAS_REQUESTS.load(Ordering::Relaxed) || IS_SPOILED.load(Ordering::Relaxed) {
-        return false;
-    }
-    let mut open = lock(&OPEN);
-    let serves = |open: &&mut Open| open.step.requests.iter().any(|request| request.context.span == span);
-    open.as_mut()
-        .filter(serves)
-        .filter(|open| !open.ended.contains(&span))
-        .map(|open| open.ended.push(span))
-        .is_some()
-}
-
-fn replace(next: Option<Open>) -> bool {
-    if IS_SPOILED.load(Ordering::Relaxed) {
-        return CURRENT.swap(next.map_or(0, |next| next.token.0), Ordering::Release) != 0;
-    }
-    let end = next.as_ref().map_or_else(os::now, |next| next.step.start);
-    let previous = {
-        let mut open = lock(&OPEN);
-        let enclosing = next.as_ref().and_then(|next| next.step.enclosing);
-        ENCLOSING.store(enclosing.map_or(0, |span| span.span_id.0.get()), Ordering::Relaxed);
-        HAS_REQUESTS
-            .store(next.as_ref().is_some_and(|next| !next.step.requests.is_empty()), Ordering::Relaxed);
-        CURRENT.store(next.as_ref().map_or(0, |next| next.token.0), Ordering::Release);
-        std::mem::replace(&mut *open, next)
-    };
-    previous.map(|previous| report(previous, end)).is_some()
-}
-
-fn report(Open { token, mut step, began_off, ended, is_reported }: Open, end: u64) {
-    if is_reported {
-        return;
-    }
-    // A step that tracing was switched off in may have children already.
-    let Some(Bridge { sampler, .. }) = (if began_off { Bridge::recording() } else { Bridge::running() })
-    else {
-        return;
-    };
-    step.end = end;
-    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, end);
-    for request in &mut step.requests {
-        request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
-    }
-    recorder::with(|recorder, thread| {
-        if thread.contexts.is_empty() {
-            recorder.producer.usage().leave();
+impl Steps {
+    const fn new() -> Self {
+        Self {
+            current: AtomicU64::new(0),
+            enclosing: AtomicU64::new(0),
+            has_requests: AtomicBool::new(false),
+            begun: AtomicU32::new(0),
+            open: Mutex::new(BTreeMap::new()),
+            is_disabled: AtomicBool::new(false),
         }
-        if !recorder.producer.send(Record::Step(step)) {
-            recorder.producer.count(Counter::lost(SpanType::Step), 1);
+    }
+
+    #[inline]
+    pub fn current(&self) -> Option<StepToken> {
+        Some(self.current.load(Acquire)).filter(|token| *token != 0).map(StepToken)
+    }
+
+    /// Whether the current step began inside `span`.
+    #[inline]
+    pub fn began_in(&self, span: SpanRef) -> bool {
+        self.enclosing.load(Relaxed) == span.span_id.0.get()
+    }
+
+    /// Numbers `step` and makes it the current one. Returns the one that was, which stays open.
+    pub fn begin(&self, mut step: Box<Step>, began_off: bool) -> Option<StepToken> {
+        let token = StepToken::new(self.begun.fetch_add(1, Relaxed), step.number);
+        step.serial = token.serial();
+        let mut open = (!self.is_disabled.load(Relaxed)).then(|| lock(&self.open));
+        self.enclosing.store(step.enclosing.map_or(0, |span| span.span_id.0.get()), Relaxed);
+        self.has_requests.fetch_or(!step.requests.is_empty(), Relaxed);
+        if let Some(open) = &mut open {
+            open.insert(token.serial(), OpenStep { token, step, began_off, ended_requests: Vec::new() });
         }
-        for span in ended {
-            recorder.producer.send(Record::SpanEnded(span));
+        Some(self.current.swap(token.0, Release)).filter(|token| *token != 0).map(StepToken)
+    }
+
+    /// Ends a step, and returns it unless it has been taken.
+    pub fn end(&self, token: StepToken) -> Option<OpenStep> {
+        let open = (!self.is_disabled.load(Relaxed)).then(|| lock(&self.open));
+        let _ = self.current.compare_exchange(token.0, 0, Release, Relaxed);
+        let mut open = open?;
+        let ended = open.remove(&token.serial());
+        self.has_requests.store(open.values().any(|open| !open.step.requests.is_empty()), Relaxed);
+        ended
+    }
+
+    /// Takes the open steps of a process that is ending, unless a signal handler has interrupted a change of them.
+    /// To the application, which may live on, the current step stays current.
+    pub fn take_all(&self) -> impl Iterator<Item = OpenStep> + use<> {
+        self.open.try_lock().map(|mut open| std::mem::take(&mut *open)).unwrap_or_default().into_values()
+    }
+
+    /// Holds back the end of a request that an open step serves. Returns whether it does.
+    pub fn defer_end(&self, span: SpanRef) -> bool {
+        if !self.has_requests.load(Relaxed) || self.is_disabled.load(Relaxed) {
+            return false;
         }
-    });
+        let serves = |open: &&mut OpenStep| open.step.requests.iter().any(|it| it.context.span == span);
+        let mut open = lock(&self.open);
+        let latest = open.values_mut().rfind(serves).filter(|open| !open.ended_requests.contains(&span));
+        latest.map(|open| open.ended_requests.push(span)).is_some()
+    }
+
+    /// Call it in a forked child.
+    pub fn after_fork(&self) {
+        self.is_disabled.fetch_or(is_forked() || self.open.try_lock().is_err(), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::{Context, Export, Request};
+
+    use super::*;
+
+    fn step(number: u64, served: &[SpanRef]) -> Box<Step> {
+        let context = |span| Context { span, sampled: true, threshold: None, randomness: None };
+        let requests = served.iter().map(|it| Request { context: context(*it), phase: None, weight: 1.0 });
+        Box::new(Step {
+            serial: 0,
+            name: String::new(),
+            number,
+            start: 0,
+            end: 0,
+            export: Export::No,
+            enclosing: None,
+            requests: requests.collect(),
+            phases: Vec::new(),
+        })
+    }
+
+    #[test]
+    fn an_earlier_step_stays_open_beside_the_current_one_and_holds_back_its_requests() {
+        let (steps, request) = (Steps::new(), SpanRef::new([1; 16], [2; 8]).unwrap());
+        assert_eq!(steps.begin(step(7, &[request]), false), None);
+        let first = steps.begin(step(8, &[]), false).unwrap();
+        assert!(steps.defer_end(request));
+        let ended = steps.end(first).unwrap();
+        assert_eq!((ended.step.number, ended.ended_requests), (7, vec![request]));
+        assert!(!steps.defer_end(request) && steps.end(first).is_none());
+        assert_eq!(steps.end(steps.current().unwrap()).unwrap().step.number, 8);
+        assert_eq!(steps.current(), None);
+    }
+
+    #[test]
+    fn a_step_number_draws_what_it_did_in_the_first_release() {
+        assert_eq!(
+            [0, 1, 2, 1_000].map(|number| StepToken::new(0, number).0 as u32),
+            [3793791032, 2433363437, 2539140575, 1008646795]
+        );
+    }
 }

@@ -5,3 +5,4 @@
 pub mod hip;
 pub mod hsa;
 pub mod rccl;
+pub mod roctx;

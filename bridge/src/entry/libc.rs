@@ -5,21 +5,19 @@
 //! allocates nothing and takes no lock: it leaves the work to the worker, and waits until a deadline.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::time::Duration;
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
 use libc::pid_t;
 use rocm_otel_control::{announce_signal, ends_processes};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::SECOND;
 
-use crate::lifecycle::Cause;
 use crate::os;
 use crate::os::guard::{contain, keep_errno};
-use crate::state::Bridge;
+use crate::state::{Bridge, Cause};
 
 /// How long a process waits for all that it sends signals to, until it has sent none for as long again.
 const SIGNAL_TIMEOUT: u64 = 2 * SECOND;
@@ -153,12 +151,16 @@ unsafe extern "C" {
     fn __cxa_at_quick_exit(handler: extern "C" fn(), library: *mut c_void) -> c_int;
 }
 
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = prepare;
+
 /// Does at load what would not be async-signal-safe later.
-pub fn prepare() {
+extern "C" fn prepare() {
     extern "C" fn at_quick_exit() {
         conclude(Cause::Exit);
     }
-    next::ALL.iter().for_each(|next| _ = next.address());
+    contain((), || next::ALL.iter().for_each(|next| _ = next.address()));
     // SAFETY: the handler lives in a library that is never unloaded. As the first, it runs last.
     unsafe { __cxa_at_quick_exit(at_quick_exit, ptr::null_mut()) };
 }
@@ -232,24 +234,4 @@ fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
         });
     }
     if [own, 0, -group].contains(&target) { send_to_self(signal, next) } else { next() }
-}
-
-/// Whether `signal`, from another process, would end this one with none of its code run.
-pub fn is_fatal(signal: c_int) -> bool {
-    let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-    let dies_of_it = |thread: PathBuf| {
-        let status = read(thread.join("status"));
-        let lacks = |field: &str| {
-            let mask = status
-                .lines()
-                .find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
-            mask.is_some_and(|mask| (1..=64).contains(&signal) && mask >> (signal - 1) & 1 == 0)
-        };
-        // While a thread is in `sigwait`, the kernel shows what it waits for as not blocked.
-        ["SigBlk:", "SigIgn:", "SigCgt:"].into_iter().all(lacks)
-            && !read(thread.join("syscall")).starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
-    };
-    let mut threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    // A namespace's first process is not ended by those within it.
-    std::process::id() != 1 && (signal == libc::SIGKILL || threads.any(|thread| dies_of_it(thread.path())))
 }

@@ -1,6 +1,9 @@
 //! Every symbol that the library exports. Only code in here starts the bridge.
 
-pub mod c_api;
-pub mod libc;
+mod attach;
+mod c_api;
+mod libc;
+mod rccl;
+mod roctx;
 mod sanitizers;
-pub mod startup;
+mod startup;

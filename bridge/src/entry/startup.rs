@@ -12,12 +12,12 @@ use hip_sys::{Error, Runtime};
 use hsa_sys::{ApiTable, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS, Status, ToolPriority};
 use rocprofiler_sys::{NO_TOOLS, Register, TABLE_TAKEN};
 
+use super::attach::{attach, rocm_otel_sdk_configure};
 use crate::domains::hip::Hip;
-use crate::domains::hsa;
+use crate::lifecycle;
 use crate::os::guard::contain;
 use crate::os::{bytes, uncancellable};
-use crate::sources::{rccl, rocprofiler};
-use crate::state::Bridge;
+use crate::sources::{hsa_tool, rccl, rocprofiler, roctx};
 
 thread_local! {
     static INTERPOSING: Cell<bool> = const { Cell::new(false) };
@@ -86,12 +86,17 @@ unsafe extern "C-unwind" fn rocprofiler_register_library_api_table(
             tables.as_ref().copied().filter(|table| count > 0 && !table.is_null()),
         )
     };
-    if let (b"rccl", Some(table)) = (runtime, table) {
-        // SAFETY: it is RCCL's.
-        contain(None, || unsafe { rccl::take_table(table) });
-    }
+    // SAFETY: it is the table of the runtime with that name.
+    contain(None, || unsafe {
+        match runtime {
+            b"rccl" => rccl::take_table(table?),
+            b"roctx" => roctx::take_table(table?),
+            _ => None,
+        }
+    });
     let Some(register) = contain(None, || Register::of(import)) else { return NO_TOOLS };
-    let preparation = contain(None, || rocprofiler::before_registration(&register, runtime));
+    let preparation =
+        contain(None, || rocprofiler::before_registration(&register, runtime, rocm_otel_sdk_configure));
     // SAFETY: this is the call that the runtime meant to make.
     let status = unsafe { (register.register_table)(name, import, version, tables, count, id) };
     contain((), || drop(preparation));
@@ -109,7 +114,7 @@ const _: rocprofiler_sys::RegisterTable = rocprofiler_register_library_api_table
 unsafe fn take_rocr_tables(tables: *mut ApiTable) {
     HAS_TABLES.set(true);
     // SAFETY: the caller's promise.
-    contain((), || unsafe { hsa::attach(tables) });
+    contain((), || unsafe { hsa_tool::attach(tables, lifecycle::start) });
     if !INTERPOSING.get() {
         contain((), attach_to_loaded);
     }
@@ -122,15 +127,6 @@ fn attach_to_loaded() {
     if let (None, Ok([runtime])) = (Hip::found(), <[Runtime; 1]>::try_from(Runtime::loaded())) {
         attach(Ok(runtime));
     } else if Runtime::paths().is_empty() {
-        uncancellable(|| rocprofiler::runtime_started(None));
-    }
-}
-
-pub fn attach(runtime: Result<Runtime, Error>) {
-    uncancellable(|| rocprofiler::runtime_started(runtime.as_ref().ok()));
-    let Some(bridge) = Bridge::start().filter(|bridge| bridge.is_running()) else { return };
-    match runtime {
-        Ok(runtime) => Hip::attach(bridge, runtime),
-        Err(error) => bridge.disable(error.to_string()),
+        uncancellable(|| rocprofiler::runtime_started(None, rocm_otel_sdk_configure, lifecycle::start));
     }
 }

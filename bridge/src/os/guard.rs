@@ -1,10 +1,7 @@
 //! The wall between the bridge and its host: no panic gets out, and `errno` stays as it was.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use crate::state::Bridge;
 
 /// Runs `body` for the host. If it panics, the bridge is switched off and the host gets `otherwise`.
 #[inline(always)]
@@ -27,17 +24,6 @@ pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
 #[inline(always)]
 pub fn catch<T>(otherwise: T, body: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(otherwise)
-}
-
-/// Makes a panic, on any thread, switch the bridge off with one message. The library has its own copy of
-/// Rust's runtime, so this leaves the hook of a Rust host alone.
-pub fn watch_for_panics() {
-    static PANICKED: AtomicBool = AtomicBool::new(false);
-    panic::set_hook(Box::new(|panic| {
-        if let (false, Some(bridge)) = (PANICKED.swap(true, Ordering::Relaxed), Bridge::get()) {
-            bridge.disable(format!("an internal fault, which is worth reporting: {panic}"));
-        }
-    }));
 }
 
 /// Locks `mutex`. After a panic the bridge is off, and what it guards only has to be sound.

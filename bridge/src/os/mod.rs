@@ -1,10 +1,12 @@
 //! The few things that the bridge asks of the operating system.
 
 pub mod environ;
+pub mod fork;
 pub mod guard;
 pub mod log;
 pub mod memory;
 pub mod per_thread;
+pub mod signals;
 pub mod sync;
 
 use std::ffi::{CStr, c_char};

@@ -8,11 +8,20 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::guard::{contain, keep_errno};
 use super::memory;
-use crate::channel::Pressure;
-use crate::state::Bridge;
+use super::memory::Pressure;
+use crate::os::fork::is_forked;
+
+static REFUSALS: AtomicU64 = AtomicU64::new(0);
+
+/// How often a thread has gone without its state for want of memory, since the last time. Each has cost a record.
+pub fn take_refusals() -> u64 {
+    REFUSALS.swap(0, Relaxed)
+}
 
 /// What frees every thread's `T`. Each [`Slot`] variable needs one of its own.
 pub struct Key<T>(OnceLock<Option<libc::pthread_key_t>>, PhantomData<fn(T)>);
@@ -50,7 +59,8 @@ impl<T> Slot<T> {
     #[inline(never)]
     fn fill(&self, key: &Key<T>, create: impl FnOnce() -> T) {
         if memory::pressure(0) == Pressure::Critical {
-            return Bridge::recording().into_iter().for_each(|bridge| bridge.channel.count_dropped());
+            REFUSALS.fetch_add(1, Relaxed);
+            return;
         }
         self.0.set(Box::into_raw(Box::new(RefCell::new(create()))));
         let key = key.0.get_or_init(|| {
@@ -68,7 +78,7 @@ impl<T> Slot<T> {
         // SAFETY: it is the slot that `fill` stored.
         let state = unsafe { &*slot.cast::<Self>() }.0.replace(ptr::null());
         // In a forked child, other threads may have been in the middle of what dropping touches.
-        if !state.is_null() && !Bridge::is_forked() {
+        if !state.is_null() && !is_forked() {
             // SAFETY: it is the box that `fill` made, and nothing refers to it any more.
             contain((), || drop(unsafe { Box::from_raw(state.cast_mut()) }));
         }

@@ -3,6 +3,7 @@
 
 pub mod loader;
 pub mod ranges;
+pub mod steps;
 
 use std::cell::{Cell, RefMut};
 use std::num::NonZeroU64;

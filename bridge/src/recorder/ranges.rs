@@ -11,6 +11,7 @@ use super::{Recorder, Thread, loader, with_thread};
 use crate::channel::Counter;
 use crate::context::{Parent, misuse};
 use crate::os;
+use crate::os::fork::is_forked;
 use crate::sampling::Decision;
 use crate::state::Bridge;
 
@@ -44,18 +45,16 @@ pub struct Ranges {
     early: VecDeque<Early>,
 }
 
-/// The bytes that are kept of an application's text: a character that the limit would split is left out.
+/// The bytes of an application's text that can matter, with room for a character that the limit splits.
 fn cut(bytes: &[u8]) -> &[u8] {
-    let starts_character = |place: &usize| bytes.get(*place).is_none_or(|byte| byte & 0xc0 != 0x80);
-    let end = (MAX_TEXT_LEN - 3..=MAX_TEXT_LEN).rfind(starts_character).unwrap_or(MAX_TEXT_LEN);
-    bytes.get(..end).unwrap_or(bytes)
+    bytes.get(..MAX_TEXT_LEN + 3).unwrap_or(bytes)
 }
 
 /// An application's text as valid UTF-8 of a bounded length, or `otherwise` if it is empty.
 pub fn text(bytes: &[u8], otherwise: &str) -> String {
-    let repaired = String::from_utf8_lossy(cut(bytes));
-    let text = String::from_utf8_lossy(cut(repaired.as_bytes()));
-    if text.is_empty() { otherwise.to_owned() } else { text.into_owned() }
+    let mut text = String::from_utf8_lossy(cut(bytes)).into_owned();
+    text.truncate((0..=MAX_TEXT_LEN).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0));
+    if text.is_empty() { otherwise.to_owned() } else { text }
 }
 
 /// Opens a range on this thread, and returns how many were open before.
@@ -67,7 +66,7 @@ pub fn push(name: &[u8]) -> u32 {
             misuse::count(Repair::RangeOverflow, 1);
             return depth;
         }
-        if bridge.is_none() && depth == 0 && !Bridge::is_forked() {
+        if bridge.is_none() && depth == 0 && !is_forked() {
             loader::refresh();
         }
         let parent = thread.contexts.parent();

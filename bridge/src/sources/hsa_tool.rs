@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use hsa_sys::{ApiTable, CallObserver, FUNCTIONS, Guarded, Status, Tables};
+use hsa_sys::{ApiTable, CallObserver, Event, FUNCTIONS, Guarded, ScratchObserver, Status, Tables};
 use rocm_otel_config::Settings;
 
-use super::rocprofiler;
 use crate::domains::hip::Hip;
+use crate::domains::hsa;
 use crate::domains::hsa::calls::Function;
-use crate::domains::hsa::{Queues, calls};
+use crate::domains::hsa::{Queues, Reporter, calls};
 use crate::os::guard::contain;
 use crate::state::Bridge;
 
@@ -17,21 +17,22 @@ static KNOWN: [OnceLock<Function>; FUNCTIONS] = [const { OnceLock::new() }; FUNC
 /// The tables of the first ROCr.
 static FIRST: OnceLock<usize> = OnceLock::new();
 
-/// Whether it has been given ROCr's tables.
-pub fn is_attached() -> bool {
-    FIRST.get().is_some()
-}
+/// Starts the bridge, unless it has started or is disabled.
+pub type Start = fn() -> Option<&'static Bridge>;
+
+static START: OnceLock<Start> = OnceLock::new();
 
 /// Takes up the tables of a ROCr that is starting, for the first time or after a shutdown.
 ///
 /// # Safety
 /// `root` must be what ROCr passes to its tools.
-pub unsafe fn attach(root: *mut ApiTable) {
+pub unsafe fn attach(root: *mut ApiTable, start: Start) {
     let (settings, _) = Settings::read(|name| std::env::var_os(name));
     if settings.disabled || rocm_otel_preload::is_second_copy() {
         return;
     }
-    let wants_calls = settings.hsa_calls && Bridge::start().is_some();
+    START.get_or_init(|| start);
+    let wants_calls = settings.hsa_calls && start().is_some();
     // SAFETY: the caller's promise, and the tables are not kept.
     let tables = unsafe { Tables::of(root) }.filter(|_| *FIRST.get_or_init(|| root.addr()) == root.addr());
     let Some(tables) = tables else {
@@ -43,10 +44,10 @@ pub unsafe fn attach(root: *mut ApiTable) {
         return;
     };
     tables.guard_handlers::<Tool>();
-    if rocprofiler::serves_hsa() {
+    if !hsa::claim(Reporter::Tool) {
         return;
     }
-    if tables.observe_scratch::<Queues>().is_none() {
+    if tables.observe_scratch::<Tool>().is_none() {
         tracing::debug!("this ROCr tells nothing of scratch memory");
     }
     if wants_calls {
@@ -58,7 +59,29 @@ struct Tool;
 
 impl Guarded for Tool {
     fn is_guarded(handler: *const c_void) -> bool {
-        Hip::get().is_some_and(|hip| hip.version().is_none_or(|it| it.major < 7) && hip.holds(handler))
+        Hip::get().is_some_and(|hip| {
+            (hip.version().is_none() || hip.quirks().handlers_can_deadlock) && hip.holds(handler)
+        })
+    }
+}
+
+impl ScratchObserver for Tool {
+    fn queue_created(queue: u64, node: u32) {
+        // Not sooner: a program may start ROCr only to count the GPUs, and then fork the workers that use them.
+        contain(None, || START.get()?());
+        Queues::queue_created(queue, node);
+    }
+
+    fn queue_destroyed(queue: u64) {
+        Queues::queue_destroyed(queue);
+    }
+
+    fn began(event: Event, tag: u64) {
+        Queues::began(event, tag);
+    }
+
+    fn ended(event: Event, bytes: Option<u64>) {
+        Queues::ended(event, bytes);
     }
 }
 

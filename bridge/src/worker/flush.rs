@@ -9,9 +9,8 @@ use rocm_otel_model::SECOND;
 
 use super::Worker;
 use super::schedule::Due;
-use crate::context::steps;
-use crate::lifecycle::Cause;
-use crate::state::SLACK;
+use crate::recorder::steps;
+use crate::state::{Cause, SLACK};
 use crate::{os, sources};
 
 const HURRIED_TICK: u64 = SECOND / 500;
@@ -37,7 +36,8 @@ impl Worker {
             let records = self.tick(HURRIED_OVERDUE);
             // A replay may have more records than could be foreseen, so it takes a lull to be sure.
             let lull = records == 0 || os::now() - start >= 2 * HURRIED_TICK;
-            let done = lull && (!self.pipeline.is_awaiting_before(start) || sources::displaced().is_some());
+            let done =
+                lull && (!self.pipeline.is_awaiting_before(start) || sources::pause_reason().is_some());
             if done || os::now() >= deadline {
                 return done;
             }
@@ -60,7 +60,7 @@ impl Worker {
 
     /// Does for any other ending what the first step of the exit does. The runtimes stay as they are.
     pub(super) fn gather(&mut self, cause: Cause, deadline: u64) {
-        steps::report_now();
+        steps::record_open(false);
         if !self.bridge.exit.has_begun() {
             let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
             let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };

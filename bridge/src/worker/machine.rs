@@ -8,8 +8,8 @@ use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resourc
 use rocm_otel_model::{Device, Metric, Resource};
 use rocm_otel_pipeline::Identify;
 
+use crate::domains::hip::Hip;
 use crate::os::guard::lock;
-use crate::sources;
 
 /// The environment as HIP started. The worker can't read it safely, since the application may change it.
 pub struct Environment(BTreeMap<String, String>);
@@ -52,7 +52,10 @@ impl Machine {
         let (gpu, node) = match device {
             Device::Node(node) => (topology.by_runtime_node(node.into()), node.into()),
             Device::Ordinal(ordinal) => {
-                let address = sources::pci_addresses().get(usize::from(ordinal)).and_then(Option::as_deref);
+                let address = Hip::found()
+                    .map_or(&[][..], Hip::pci_addresses)
+                    .get(usize::from(ordinal))
+                    .and_then(Option::as_deref);
                 // On a host with one CPU node and no hidden GPU, the node follows from the ordinal.
                 (address.and_then(|address| topology.by_pci_address(address)), u32::from(ordinal) + 1)
             }
@@ -62,7 +65,8 @@ impl Machine {
 
     /// The GPUs that the application sees.
     pub fn visible_gpus(&self) -> impl Iterator<Item = Gpu> {
-        (0..sources::pci_addresses().len() as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
+        (0..Hip::found().map_or(&[][..], Hip::pci_addresses).len() as u16)
+            .map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 
     /// Describes each GPU that records name, and from then on watches it.

@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use rocm_otel_config::{DEFAULT_QUEUE_SIZE, Detail};
 use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{RecordCounts, SECOND, Snapshot, Value};
+use rocm_otel_model::{CounterKey, Record, RecordCounts, SECOND, Snapshot, Value};
 use rocm_otel_pipeline::{Config, Pipeline, Span, Watch};
 
 use self::last_launches::Keeper;
@@ -27,12 +27,13 @@ use self::schedule::{Due, Schedule};
 use self::status::Traffic;
 use self::stream_flushes::StreamFlushes;
 use crate::channel::Consumer;
-use crate::context::{misuse, steps};
-use crate::lifecycle::Cause;
-use crate::os::nanoseconds;
+use crate::context::misuse;
+use crate::context::steps::STEPS;
+use crate::domains::hip::Hip;
+use crate::os::{nanoseconds, per_thread};
 use crate::recorder::loader;
 use crate::sampling::Refill;
-use crate::state::Bridge;
+use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
 const TICK: u64 = SECOND / 10;
@@ -45,22 +46,6 @@ const REST_AFTER: u64 = SECOND * 3 / 2;
 const FULL_BATCH: usize = 8_192;
 /// A stream is prompted when it has owed records for this long.
 const OVERDUE: u64 = SECOND * 3 / 20;
-
-/// What other threads ask of the worker.
-pub enum Job {
-    Status(Sender<Status>),
-    /// Export all that has been recorded, and say whether it was all delivered.
-    Flush {
-        deadline: u64,
-        exiting: bool,
-        done: Sender<bool>,
-    },
-    /// Export the rest, count what can't be, and end.
-    Finish {
-        deadline: u64,
-        done: Sender<()>,
-    },
-}
 
 struct Worker {
     bridge: &'static Bridge,
@@ -182,12 +167,13 @@ impl Worker {
     /// One pass over everything. Returns how many records there were.
     fn tick(&mut self, overdue: u64) -> usize {
         sources::tick();
+        Hip::get().inspect(|hip| hip.collect_replays());
         os::align_clocks();
         let reading = os::reading();
         let (now, settings) = (reading.steady, &self.bridge.settings);
         self.pipeline.set_time(reading);
-        self.pipeline.set_displaced(sources::displaced().is_some());
-        if sources::displaced().is_some() || self.bridge.sampler.level.current() == Detail::Off {
+        self.pipeline.set_displaced(sources::pause_reason().is_some());
+        if sources::pause_reason().is_some() || self.bridge.sampler.level.current() == Detail::Off {
             self.pipeline.note_pause();
         }
         let folded = self.pipeline.folded();
@@ -202,7 +188,7 @@ impl Worker {
         // In every turn, so that a new series is known to have begun after the previous one.
         self.read_counts();
         self.bridge.sampler.folded(self.pipeline.folded() - folded);
-        if now - self.last_sign >= REST_AFTER && steps::current().is_none() && self.consumer.have_all_left() {
+        if now - self.last_sign >= REST_AFTER && STEPS.current().is_none() && self.consumer.have_all_left() {
             self.pipeline.rest();
         }
         self.pipeline.expire();
@@ -234,7 +220,7 @@ impl Worker {
     /// Looks for hangs, and has what it finds exported in this very turn.
     fn watch(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
-        let (now, is_displaced) = (self.last_tick, sources::displaced().is_some());
+        let (now, is_displaced) = (self.last_tick, sources::pause_reason().is_some());
         self.bridge.channel.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
         self.last_displaced = is_displaced.then_some(now).or(self.last_displaced);
         // Work whose record another profiler has had would seem never to end.
@@ -268,7 +254,9 @@ impl Worker {
             self.has_news = true;
         };
         self.consumer.read_counts(&mut take);
-        misuse::take().for_each(take);
+        let refusals =
+            Some(per_thread::take_refusals()).filter(|it| *it > 0 && Bridge::recording().is_some());
+        misuse::take().chain(refusals.map(|count| Record::Count(CounterKey::Dropped, count))).for_each(take);
         self.has_records |= self.has_news;
     }
 

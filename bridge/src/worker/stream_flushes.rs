@@ -5,8 +5,7 @@ use rocm_otel_model::{SECOND, Stream};
 use rocm_otel_pipeline::Pipeline;
 
 use super::TICK;
-use crate::sources;
-use crate::sources::FlushRound;
+use crate::domains::hip::{FlushRound, Hip};
 
 /// How long switching off waits for the records in flight.
 const OFF_TIMEOUT: u64 = 10 * SECOND;
@@ -38,18 +37,22 @@ impl StreamFlushes {
     /// Begins a round if one is due, for the streams that have owed records for `overdue`.
     pub fn tick(&mut self, pipeline: &mut Pipeline, detail: Detail, now: u64, overdue: u64) {
         self.off_since = (detail == Detail::Off).then(|| self.off_since.unwrap_or(now));
-        sources::flush(|may_leave| {
-            let mut pending_records = pipeline.pending_records();
-            pending_records.retain(|debt| now.saturating_sub(debt.since) >= overdue);
-            // Calls that began before the switch need a moment to end.
-            let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
-            let leave = may_leave && self.off_since.is_some_and(|since| now - since >= timeout);
-            let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();
-            (is_urgent && now - self.last_round >= overdue / 2).then(|| {
-                self.last_round = now;
-                let suspects = std::mem::take(&mut self.suspects);
-                FlushRound { pending_records, suspects, quiet: now - self.last_record >= overdue, leave }
-            })
-        });
+        let Some(hip) = Hip::get().filter(|hip| hip.is_tracing()) else { return };
+        let mut pending_records = pipeline.pending_records();
+        pending_records.retain(|pending| now.saturating_sub(pending.since) >= overdue);
+        // Calls that began before the switch need a moment to end.
+        let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
+        let leave = self.off_since.is_some_and(|since| now - since >= timeout);
+        let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();
+        if is_urgent && now - self.last_round >= overdue / 2 {
+            self.last_round = now;
+            let suspects = std::mem::take(&mut self.suspects);
+            hip.flush(FlushRound {
+                pending_records,
+                suspects,
+                quiet: now - self.last_record >= overdue,
+                leave,
+            });
+        }
     }
 }

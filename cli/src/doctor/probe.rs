@@ -104,7 +104,9 @@ fn measure(hip: &Library, version: c_int) -> Result<LayoutAnswer, String> {
     let address = unsafe { hip.get::<*const c_void>(b"hipGetDeviceCount") }.map_err(|why| why.to_string())?;
     let runtime = Runtime::containing(*address).map_err(|why| why.to_string())?;
     // SAFETY: this thread has made a whole call.
-    let measured = unsafe { hip_sys::Probe::new(&runtime).measure(&runtime, Some(version.into())) };
+    let measured = unsafe {
+        hip_sys::Probe::new(&runtime).measure(&runtime, rocm_otel_compat::layout_from_headers(version.into()))
+    };
     let measured = measured.map_err(|why| why.to_string())?;
     let is_complete = measured.unmeasured.is_none() && measured.unread.is_empty();
     Ok(LayoutAnswer { description: measured.to_string(), is_complete })

@@ -5,17 +5,13 @@ use std::ffi::c_int;
 use std::path::PathBuf;
 
 use hip_sys::Version;
+use rocm_otel_compat::{HipQuirks, RcclQuirks};
 use rocm_otel_config::{Settings, Source};
 
 use super::libraries::Library;
-use super::probe::{self, HipAnswer, LayoutAnswer};
-use super::{Finding, Libraries};
+use super::probe::{HipAnswer, LayoutAnswer};
+use super::{Finding, Libraries, probe};
 use crate::sdk;
-
-/// As `ncclGetVersion` numbers it: the first RCCL with a profiler plugin.
-const RCCL_WITH_PLUGIN: c_int = 22_600;
-/// The newest release of HIP in the test suite.
-const NEWEST_RUN: (u32, u32) = (7, 2);
 
 /// `None` if there is no HIP to ask.
 pub fn ask_hip(libraries: &Libraries) -> Option<Result<HipAnswer, String>> {
@@ -73,7 +69,7 @@ fn check_hip(
         let said = format!("The layout of its tracer callback {description}");
         found.push(if *is_complete { Finding::fine(said) } else { Finding::note(said) });
     }
-    if version.is_some_and(|version| (version.major, version.minor) > NEWEST_RUN) {
+    if version.is_some_and(|version| HipQuirks::of(version).is_untested) {
         found.push(Finding::note(
             "This release is newer than any that rocm-otel has been run on; --self-test tries it",
         ));
@@ -102,13 +98,13 @@ fn check_rccl(libraries: &Libraries, hip: Option<Version>) -> Vec<Finding> {
 }
 
 fn known_rccl_fault(number: c_int, hip: Option<Version>) -> Option<Finding> {
-    if number < RCCL_WITH_PLUGIN {
+    if !RcclQuirks::of(number.unsigned_abs()).takes_plugin {
         return Some(Finding::warning(
             "This RCCL has no profiler plugin, so unless it is AMD's build of ROCm 6.3 or later, calls through dlsym or ctypes, such as vLLM's, are not seen as collectives",
             "For those, use ROCm 7.0 or later.",
         ));
     }
-    hip.filter(|hip| !rocm_otel_compat::takes_rccl_plugin(*hip)).map(|_| {
+    hip.filter(|hip| HipQuirks::of(*hip).rccl_crashes_with_plugin).map(|_| {
         Finding::warning(
             "The RCCL of ROCm 7.1.0 can crash under any profiler plugin, so it gets none, and less is known of its collectives",
             "Use ROCm 7.1.1 or later.",

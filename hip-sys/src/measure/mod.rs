@@ -22,7 +22,7 @@ pub use self::findings::Flaw;
 use self::findings::{Findings, Verdict};
 use self::seccomp::Filter;
 use crate::calls::{API_DATA_BYTES, READ};
-use crate::{Class, Layout, Runtime, Version};
+use crate::{Class, Layout, Runtime};
 
 /// A child that meets a lock which another thread held is replaced, up to this many in all.
 const MAX_CHILDREN: usize = 16;
@@ -79,13 +79,16 @@ impl Probe {
         Self { object, functions, per_thread_functions }
     }
 
-    /// Measures `runtime`, which says that it is `version`. No HIP call is made in this process.
+    /// Measures `runtime`, whose release has the layout `from_headers` if that is known. No HIP call is made in this process.
     ///
     /// # Safety
     /// It must be the runtime that this was made for, and this thread must have got as far as the tracer
     /// callback in a call of it.
-    pub unsafe fn measure(&self, runtime: &Runtime, version: Option<Version>) -> Result<Measured, Refusal> {
-        let from_headers = version.and_then(Layout::of);
+    pub unsafe fn measure(
+        &self,
+        runtime: &Runtime,
+        from_headers: Option<Layout>,
+    ) -> Result<Measured, Refusal> {
         let thread_locals = self.object.as_ref().and_then(Object::thread_locals).unwrap_or_default();
         let Self { functions, per_thread_functions, .. } = self;
         let subject = Subject { runtime, functions, per_thread_functions, thread_locals };

@@ -116,8 +116,7 @@ fn a_failed_call_has_its_error_and_the_program_sees_the_same(hip: &Hip) {
             ("hipMalloc", "hipErrorInvalidValue"),
             ("hipMalloc", "hipErrorInvalidValue"),
         ];
-        // Trivial calls have a status only under `all`.
-        assert_eq!(failed, expected[usize::from(detail != "all")..], "under {detail}");
+        assert_eq!(failed, expected, "under {detail}");
         assert_eq!(telemetry.total("rocm.api.errors", &[]), failed.len() as f64);
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 1.0);
     }

@@ -66,7 +66,7 @@ impl LocatedCopy {
         let from_host = is_on_host(from, kind.map(|it| matches!(it, HostToHost | HostToDevice)));
         let to_host = is_on_host(to, kind.map(|it| matches!(it, HostToHost | DeviceToHost)));
         // Up to 6.3 HIP moves only linear copies to another GPU.
-        let can_move = is_linear || hip.is_after(6, 3);
+        let can_move = is_linear || hip.quirks().moves_pitched_copies;
         Copied {
             bytes,
             direction: from_host.zip(to_host).map(|(from, to)| Direction::between(from, to)),

@@ -65,8 +65,8 @@ pub fn run(hip: &'static Hip, rounds: &Receiver<FlushRound>) {
             Flusher { hip, producer: Producer::new(&hip.bridge.channel), stages: FxHashMap::default() };
         for round in rounds {
             if round.leave {
-                hip.leave_slot();
-            } else if crate::os::memory::is_available() && hip.still_has_slot() {
+                hip.sources.calls.detach();
+            } else if crate::os::memory::is_available() && hip.is_tracing() {
                 // With another profiler in the slot, streams would be destroyed unseen.
                 flusher.serve(&round);
             }

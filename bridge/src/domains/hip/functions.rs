@@ -5,19 +5,23 @@ use std::sync::OnceLock;
 use hip_sys::{Class, Function};
 use rocm_otel_model::{CounterKey, Symbol};
 
-use super::Hip;
 use crate::channel::{Channel, Counter};
 
 /// Twice what HIP 7.2 has. The last entry stands for any id beyond.
 pub const IDS: usize = 1_024;
+
+/// Sends every launch down the general path, for the test that compares the two.
+const NO_FAST_PATH: &str = "_ROCM_OTEL_NO_FAST_PATH";
 
 pub struct FunctionInfo {
     pub id: usize,
     pub name: Symbol,
     pub abi: Function,
     pub calls: Counter,
-    /// Counted, but given a span and a status only when everything is exported.
+    /// Counted, but given a span only if it fails or everything is exported.
     pub trivial: bool,
+    /// Whether its status is read under every detail. Queries and polls are too frequent for that.
+    pub is_checked: bool,
     /// It waits for the GPU, or may have to when a queue is full.
     pub may_hang: bool,
     /// HIP has it wait for the GPU, whether or not that is its purpose.
@@ -33,11 +37,13 @@ pub struct FunctionInfo {
     pub destroys_graph: bool,
     /// It launches one kernel, and its arguments tell where. Other launches are counted from their records.
     pub launches_one: bool,
+    /// Such a launch may take the fast path, unless a test has switched that off.
+    pub has_fast_path: bool,
     pub is_cooperative: bool,
     /// It may return "not ready", which is no failure.
     pub may_be_unready: bool,
     /// Its `_spt` variant, with the address from which that calls the tracer.
-    per_thread: Option<(usize, Box<FunctionInfo>)>,
+    pub per_thread: Option<(usize, Box<FunctionInfo>)>,
 }
 
 pub struct Functions(Box<[OnceLock<FunctionInfo>]>);
@@ -47,42 +53,16 @@ impl Functions {
         Self((0..IDS).map(|_| OnceLock::new()).collect())
     }
 
-    /// Call it only once `hip` has been measured.
+    /// The function with this id, which `describe` is asked about the first time. A process uses one source's ids.
     #[inline]
-    pub fn get(&self, id: u32, hip: &Hip) -> Option<&FunctionInfo> {
-        let id = (id as usize).min(IDS - 1);
-        Some(self.0.get(id)?.get_or_init(|| {
-            let text = hip.runtime.function_name(id as u32).filter(|_| id < IDS - 1).unwrap_or_default();
-            let (release, channel) = (hip.release.get(), &hip.bridge.channel);
-            let abi = match text {
-                // It calls hipModuleLaunchKernel, which is traced too and tells the grid and the stream.
-                "hipLaunchByPtr" => Function::named(""),
-                _ if release.is_some_and(|it| it.can_read(text)) => Function::named(text),
-                _ => Function::named(text).without_arguments(),
-            };
-            let caller = release.and_then(|it| it.per_thread_caller(text));
-            let per_thread = caller
-                .map(|caller| (caller, Box::new(FunctionInfo::new(id, text, abi.per_thread(), channel))));
-            FunctionInfo { per_thread, ..FunctionInfo::new(id, text, abi, channel) }
-        }))
+    pub fn get(&self, id: usize, describe: impl FnOnce() -> FunctionInfo) -> Option<&FunctionInfo> {
+        Some(self.0.get(id)?.get_or_init(describe))
     }
 
     /// The same for a function that has been called before.
     #[inline(always)]
     pub fn known(&self, id: u32) -> Option<&FunctionInfo> {
         self.0.get(id as usize)?.get()
-    }
-
-    /// The same by rocprofiler-sdk's id and name. A process uses one kind of id.
-    #[inline]
-    pub fn relayed(&self, id: u32, text: &str, channel: &Channel) -> Option<&FunctionInfo> {
-        let id = id as usize;
-        Some(self.0.get(id)?.get_or_init(|| match text.strip_suffix("_spt") {
-            Some(plain) => {
-                FunctionInfo::new(id, plain, Function::named(plain).by_parameters().per_thread(), channel)
-            }
-            None => FunctionInfo::new(id, text, Function::named(text).by_parameters(), channel),
-        }))
     }
 }
 
@@ -111,16 +91,19 @@ impl FunctionInfo {
     }
 
     #[cold]
-    fn new(id: usize, text: &str, abi: Function, channel: &Channel) -> Self {
+    pub fn new(id: usize, text: &str, abi: Function, channel: &Channel) -> Self {
         // HIP's headers rename a few functions to a revision, which the application's source doesn't show.
         let name =
             Symbol::essential(text.strip_suffix("R0600").or(text.strip_suffix("R0000")).unwrap_or(text));
+        let launches_one =
+            abi.class() == Class::Launch && !text.ends_with("MultiDevice") && text != "hipLaunchByPtr";
         Self {
             id,
             name,
             abi,
             calls: channel.counter(CounterKey::Calls(name)),
             trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
+            is_checked: !matches!(abi.class(), Class::Query | Class::Poll),
             may_hang: abi.blocks() || may_hang(abi.class()),
             waits: abi.blocks() || waits_in_passing(abi.class(), text),
             polls: abi.class() == Class::Poll,
@@ -128,9 +111,8 @@ impl FunctionInfo {
             waits_for_device: matches!(text, "hipDeviceSynchronize" | "hipCtxSynchronize"),
             records_event: text.starts_with("hipEventRecord"),
             destroys_graph: text == "hipGraphExecDestroy",
-            launches_one: abi.class() == Class::Launch
-                && !text.ends_with("MultiDevice")
-                && text != "hipLaunchByPtr",
+            launches_one,
+            has_fast_path: launches_one && std::env::var_os(NO_FAST_PATH).is_none(),
             is_cooperative: text.contains("LaunchCooperative"),
             may_be_unready: abi.class() == Class::Poll || text == "hipEventElapsedTime",
             per_thread: None,

@@ -1,33 +1,35 @@
-//! The HIP source, on `hipRegisterTracerCallback`. `docs/architecture.md` tells how it works.
+//! HIP's calls and GPU work, and all that it takes to get their records from the runtime.
 
 mod allocations;
-pub mod arguments;
-pub mod calls;
+mod arguments;
+mod calls;
 mod completions;
 mod copies;
-pub mod copy_times;
-pub mod effects;
+mod copy_times;
+mod effects;
 mod flush_lock;
 mod flusher;
 pub mod functions;
 mod graphs;
-mod packets;
+pub mod packets;
+mod phases;
 mod release;
 mod replays;
 mod sites;
-pub mod streams;
-pub mod submission;
-pub mod teardown;
+pub mod source;
+mod streams;
+mod submission;
+mod teardown;
 pub mod thread;
 pub mod timing;
 
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use crossbeam_channel::Sender;
-use hip_sys::{Probe, Runtime, Version};
+use hip_sys::Runtime;
 use rocm_otel_config::Detail;
 use rocm_otel_preload::Object;
 
@@ -35,23 +37,19 @@ use self::allocations::Allocations;
 use self::completions::Completions;
 use self::flush_lock::FlushLock;
 pub use self::flusher::FlushRound;
-pub use self::functions::IDS as FUNCTION_IDS;
-use self::functions::{FunctionInfo, Functions};
+use self::functions::Functions;
 use self::graphs::Graphs;
-pub use self::packets::{Entered, Relayed, claim_packet, is_timing};
 use self::release::Release;
 use self::replays::Replays;
 use self::sites::Versions;
+use self::source::{Sources, WorkSource};
 use self::streams::Streams;
 pub use self::thread::{CurrentCall, current_call, suppressed};
 use self::timing::IgnoredCalls;
-pub use crate::sources::hip_tracer::slot::Slot;
-use crate::sources::hip_tracer::slot::TracerSlot;
-use crate::sources::rocprofiler;
+use crate::os;
 use crate::state::Bridge;
-use crate::{lifecycle, os};
 
-/// Null, or a source that is never dropped.
+/// Null, or a value that is never dropped.
 static HIP: AtomicPtr<Hip> = AtomicPtr::new(ptr::null_mut());
 
 /// The runtime that is being traced.
@@ -59,60 +57,41 @@ pub struct Hip {
     pub bridge: &'static Bridge,
     pub runtime: Runtime,
     pub object: Option<Object>,
-    relayed: Relayed,
-    /// None if calls are relayed, which needs no layout.
-    probe: Option<Probe>,
+    pub sources: Sources,
     /// Whether the first callback is that of the program's first call, before HIP has made any queue.
     pub traces_first_call: bool,
-    pub release: OnceLock<Release>,
-    pub slot: TracerSlot,
+    release: OnceLock<Release>,
+    /// When tracing last began or resumed.
+    resumed_at: AtomicU64,
     pub functions: Functions,
-    pub streams: Streams,
-    pub allocations: Allocations,
-    pub graphs: Graphs,
-    pub versions: Versions,
-    pub ignored_calls: IgnoredCalls,
-    pub replays: Replays,
-    pub flush_lock: FlushLock,
+    streams: Streams,
+    allocations: Allocations,
+    graphs: Graphs,
+    versions: Versions,
+    ignored_calls: IgnoredCalls,
+    replays: Replays,
+    flush_lock: FlushLock,
     completions: Completions,
     flusher: OnceLock<Sender<FlushRound>>,
 }
 
 impl Hip {
-    /// Begins to trace `runtime`, which may be in the middle of starting: this calls nothing that needs it.
-    pub fn attach(bridge: &'static Bridge, runtime: Runtime) {
-        static FIRST: OnceLock<&Hip> = OnceLock::new();
-        // This takes the loader's lock, so no other thread may be kept waiting meanwhile.
-        let (path, hip) =
-            (runtime.path().to_owned(), FIRST.get().is_none().then(|| Self::new(bridge, runtime)));
-        let first = match hip {
-            Some(hip) => Some(FIRST.get_or_init(|| {
-                lifecycle::precede_teardown();
-                hip.publish()
-            })),
-            None => FIRST.get(),
-        };
-        if let Some(first) = first.filter(|first| first.path() != path) {
-            tracing::warn!("a second HIP runtime, {path:?}, has started; only {:?} is traced", first.path());
-        }
-    }
-
-    fn new(bridge: &'static Bridge, runtime: Runtime) -> Self {
+    /// `runtime` may be in the middle of starting, so this calls nothing that needs it. It takes the loader's lock.
+    pub fn new(bridge: &'static Bridge, runtime: Runtime, sources: Sources) -> Self {
         let object = Object::containing(runtime.register_tracer_callback as *const c_void);
         let completions = Completions::of(object.as_ref());
         let replays = Replays::new(object.as_ref());
-        // SAFETY: HIP is starting, unless this is the second source, for which it does nothing.
+        // SAFETY: HIP is starting, unless this is for its second source, for which it does nothing.
         object.as_ref().inspect(|hip| unsafe { copy_times::intercept(hip) });
         Self {
             bridge,
             object,
             completions,
-            probe: (rocprofiler::relayed() != Relayed::Everything).then(|| Probe::new(&runtime)),
             traces_first_call: bridge.sampler.level.current() != Detail::Off,
             runtime,
-            relayed: rocprofiler::relayed(),
+            sources,
             release: OnceLock::new(),
-            slot: TracerSlot::default(),
+            resumed_at: AtomicU64::new(0),
             functions: Functions::new(),
             streams: Streams::new(),
             allocations: Allocations::default(),
@@ -125,23 +104,20 @@ impl Hip {
         }
     }
 
-    /// Makes it the source, in place of any that was refused.
-    fn publish(self) -> &'static Self {
+    /// Makes it the traced runtime, in place of one whose source was refused.
+    pub fn publish(self) -> &'static Self {
         let hip: &Self = Box::leak(Box::new(self));
         HIP.store(ptr::from_ref(hip).cast_mut(), Ordering::Release);
-        if hip.bridge.sampler.level.current() != Detail::Off {
-            hip.take_slot();
-        }
         hip
     }
 
-    /// The source, unless the bridge has ended.
+    /// The traced runtime, unless the bridge has ended.
     #[inline]
     pub fn get() -> Option<&'static Self> {
         Self::found().filter(|hip| hip.bridge.is_running())
     }
 
-    /// The source, for what it can tell of the runtime.
+    /// The same, even if it has.
     #[inline]
     pub fn found() -> Option<&'static Self> {
         // SAFETY: it is null, or was leaked.
@@ -155,23 +131,6 @@ impl Hip {
     /// Whether the code at `address` is this runtime's.
     pub fn holds(&self, address: *const c_void) -> bool {
         self.object.as_ref().is_some_and(|object| object.holds(address))
-    }
-
-    /// Known from the first traced call on.
-    #[inline]
-    pub fn version(&self) -> Option<Version> {
-        self.release.get()?.version
-    }
-
-    /// The same, or else asks HIP, which must have started. That overwrites the thread's last error.
-    pub fn ask_version(&self) -> Option<Version> {
-        // SAFETY: HIP has started.
-        self.version().or_else(|| thread::suppressed(|| unsafe { self.runtime.version() }))
-    }
-
-    /// The PCI address of each device, by ordinal.
-    pub fn pci_addresses(&self) -> &[Option<String>] {
-        self.release.get().map_or(&[], |release| &release.pci_addresses)
     }
 
     /// Passes `round` to the prompter, unless that is still busy with the last one.
@@ -190,20 +149,40 @@ impl Hip {
         self.flush_lock.shut(deadline);
     }
 
-    #[inline]
-    pub fn function(&self, operation: u32) -> Option<&FunctionInfo> {
-        self.functions.get(operation, self)
+    /// Tracing begins or resumes. Whatever was destroyed or changed while calls were not traced went unseen.
+    pub fn resume(&self) {
+        if self.resumed_at.swap(os::now(), Ordering::Relaxed) != 0 || !self.traces_first_call {
+            self.allocations.note_pause();
+        }
+        self.streams.forget(|_, _| true);
+        self.streams.forget_captures();
+        self.graphs.forget();
+        self.versions.code_unloaded();
+        self.versions.graph_changed(None);
     }
 
-    /// Whether calls come through rocprofiler-sdk, which leaves HIP's slot to others.
+    fn resumed_at(&self) -> u64 {
+        self.resumed_at.load(Ordering::Relaxed)
+    }
+
+    /// Whether every call is seen at this moment.
+    pub fn is_tracing(&self) -> bool {
+        self.sources.calls.is_tracing()
+    }
+
     #[inline]
-    pub fn calls_are_relayed(&self) -> bool {
-        self.relayed == Relayed::Everything
+    pub fn is_capturing(&self) -> bool {
+        self.streams.any_capturing()
+    }
+
+    #[inline]
+    pub fn work_source(&self) -> Option<&'static dyn WorkSource> {
+        self.sources.work
     }
 
     /// Whether the records of GPU work come from HIP, with all that it takes to get them.
     #[inline]
     pub fn reports_work(&self) -> bool {
-        self.relayed == Relayed::Nothing
+        self.sources.work.is_none()
     }
 }

@@ -1,38 +1,60 @@
-//! The way in for calls and GPU work that rocprofiler-sdk relays. It stands in for HIP's tracer callback, so
-//! that both sources make the same decisions and the same records.
+//! Ties GPU work to calls where a [`WorkSource`] sees the packets that calls submit, and HIP reports nothing.
 
-use std::ffi::c_void;
+use std::hash::BuildHasher;
 
-use hip_sys::{Arguments, Class, SUCCESS, Status};
-use rocm_otel_model::{CorrelationId, Device, Stream, Work};
+use hip_sys::{Arguments, Class};
+use rocm_otel_model::{CorrelationId, Device, Stream, Symbol, Work};
+use rustc_hash::FxBuildHasher;
 
 use super::Hip;
 use super::arguments::direction;
-use super::calls::Return;
-use super::effects::conflict;
+use super::source::WorkSource;
 use super::thread::with_thread;
-use super::timing::{Submitted, TimingDecision, TimingQueries};
+use super::timing::{TimingDecision, TimingQueries};
 use crate::channel::Producer;
-use crate::os;
-use crate::sources::hip_tracer::callback::prepare;
-use crate::sources::rocprofiler;
-use crate::sources::rocprofiler::{KernelFingerprint, Tag, Transfer};
 
-/// What of HIP's doings comes through the SDK.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Relayed {
-    Nothing,
-    /// While the SDK counts a kernel, HIP's own record has the times of the barrier that follows it.
-    Work,
-    Everything,
+/// A byte each for a kernel's grid and its name. Zero is for what is not known, and is like anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct KernelFingerprint(pub [u8; 2]);
+
+impl KernelFingerprint {
+    #[inline]
+    pub fn of(grid: [u32; 3], name: Option<Symbol>) -> Self {
+        let byte = |hash: u64| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % 255 + 1;
+        let grid = if grid == [0; 3] { 0 } else { byte(FxBuildHasher.hash_one(grid)) };
+        let name = name
+            .filter(|name| *name != Symbol::unknown())
+            .map_or(0, |name| byte(FxBuildHasher.hash_one(name)));
+        Self([grid as u8, name as u8])
+    }
+
+    #[inline]
+    pub fn suits(self, other: Self) -> bool {
+        self.0.into_iter().zip(other.0).all(|(ours, theirs)| ours == theirs || ours == 0 || theirs == 0)
+    }
 }
 
-/// A call that is being followed.
+/// Whose some GPU work is. The call's id leads to the call's span, and to its context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// It was submitted in a call that is not being timed, or that has its kernel already.
+    Unwanted,
+    /// It was submitted outside any traced call.
+    Unclaimed,
+    Launch(CorrelationId, KernelFingerprint),
+    /// Of a graph, or of a launch on several GPUs.
+    Graph(CorrelationId),
+    /// A piece of a copy or a fill.
+    Transfer(CorrelationId),
+}
+
+/// What a call has copied or filled.
 #[derive(Clone, Copy)]
-pub struct Entered {
-    pub id: CorrelationId,
-    /// Whether what it queues has to be seen: to be timed, or to tell it from what is captured into a graph.
-    pub watched: bool,
+pub struct Transfer {
+    pub work: Work,
+    pub device: Device,
+    /// The call's own, which bound what the CPU has done in the GPU's place.
+    pub times: (u64, u64),
 }
 
 /// What is known of a call as it returns.
@@ -47,116 +69,12 @@ pub struct Outcome {
 }
 
 impl Hip {
-    /// A call begins. `operation` and `name` are the SDK's for its function.
-    ///
-    /// # Safety
-    /// `parameters` must be those of such a call on this thread.
-    #[inline]
-    pub unsafe fn enter_relayed(
-        &self,
-        operation: u32,
-        name: &str,
-        parameters: *const c_void,
-    ) -> Option<Entered> {
-        with_thread(|thread| {
-            if thread.is_reentrant() {
-                return None;
-            }
-            self.layout(thread);
-            let function = self.functions.relayed(operation, name, &self.bridge.channel)?;
-            let (outer, capturing) = (thread.queries.get(), self.streams.any_capturing());
-            let (id, in_lane) = thread.with_state(self, |local| {
-                let id = local.calls.offer(self, local.recorder, function, outer.timing)?;
-                let may_pass = outer.call == 0 && function.launches_one && !capturing;
-                let place = (local.recorder, local.thread);
-                // SAFETY: the caller's promise.
-                Some((
-                    id,
-                    may_pass
-                        && unsafe {
-                            local.calls.enter_fast::<false>(self, place, function, parameters, id.get())
-                        }
-                        .is_some(),
-                ))
-            })??;
-            let timing = if in_lane {
-                TimingDecision::DeclineLaunch
-            } else {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    prepare(self, thread, function, parameters);
-                    thread.with_state(self, |local| {
-                        local.calls.enter(
-                            self,
-                            (local.recorder, local.thread),
-                            function,
-                            parameters,
-                            id,
-                            outer,
-                        )
-                    })?
-                }
-            };
-            thread.queries.set(TimingQueries { call: id.get(), timing, ..TimingQueries::OUTSIDE });
-            Some(Entered { id, watched: timing == TimingDecision::Time || capturing })
-        })
-    }
-
-    /// A call that [`Hip::enter_relayed`] took returns, with `status` if its function has one.
-    ///
-    /// # Safety
-    /// As for that function.
-    #[inline]
-    pub unsafe fn exit_relayed(
-        &self,
-        (operation, name): (u32, &str),
-        parameters: *const c_void,
-        id: CorrelationId,
-        status: Status,
-    ) -> Option<()> {
-        let function = self.functions.relayed(operation, name, &self.bridge.channel)?;
-        let status = if function.abi.has_status() { status } else { SUCCESS };
-        with_thread(|thread| {
-            let queries = thread.queries.get();
-            if queries.call == id.get() {
-                let outer = thread.with_state(self, |local| {
-                    let queued = match status {
-                        SUCCESS => TimingQueries { submitted: Submitted::Packets, ..queries },
-                        _ => queries,
-                    };
-                    // SAFETY: the caller's promise.
-                    if unsafe {
-                        local.calls.exit_fast::<false>(self, local.recorder, function, parameters, queued)
-                    }
-                    .is_some()
-                    {
-                        return None;
-                    }
-                    let returned = Return { end: os::now(), status, queries };
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        local.calls.exit(self, (local.recorder, local.thread), function, parameters, returned)
-                    }
-                });
-                thread.queries.set(outer.flatten().unwrap_or(TimingQueries::OUTSIDE));
-            }
-        });
-        // SAFETY: the caller's promise.
-        unsafe { conflict(function, parameters) }.map(|conflict| self.flush_lock.leave(conflict))
-    }
-
-    /// Keeps ROCr from shutting down as HIP ends. ROCm 7.2's then frees a cooperative queue twice, if the SDK has
-    /// intercepted it, and HIP makes one for a copy between GPUs. Not from inside ROCr's start.
-    pub fn keep_rocr_running(&self) {
-        // SAFETY: the function of that name in ROCr has that type, and only counts one more user.
-        unsafe { hsa_sys::real_hsa_init(self.runtime.api_name as *const c_void).map(|init| init()) };
-    }
-
     /// Turns the packets that a call was `seen` to submit into the questions that HIP would have asked. HIP
     /// makes a copy of any number of kernels and transfers, or of none.
     #[inline(never)]
-    pub(super) fn settle(
+    pub(super) fn count_packets(
         &self,
+        source: &dyn WorkSource,
         producer: &mut Producer,
         seen: TimingQueries,
         outcome: Outcome,
@@ -168,7 +86,7 @@ impl Hip {
             (Class::Launch, _) => {
                 if let (true, 0, Some(call)) = (queued, packets, timed) {
                     let kernel = with_thread(|thread| thread.expected.get()).unwrap_or_default();
-                    rocprofiler::seek_kernel(producer, call, kernel, outcome.times.0);
+                    source.launch_lacks_kernel(producer, call, kernel, outcome.times.0);
                 }
                 return TimingQueries { kernels: queued.into(), ..none };
             }
@@ -190,7 +108,7 @@ impl Hip {
             let device =
                 Device::Ordinal(outcome.gpu.or(outcome.stream.map(|stream| stream.device)).unwrap_or(0));
             let transfer = queued.then_some(Transfer { work, device, times: outcome.times });
-            rocprofiler::transfer_returned(producer, call, packets, transfer);
+            source.transfer_returned(producer, call, packets, transfer);
         }
         TimingQueries { copies: queued.into(), ..none }
     }

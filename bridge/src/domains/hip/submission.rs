@@ -71,7 +71,7 @@ pub unsafe fn intercept(hip: &Object) -> Option<()> {
 
 /// Whether HIP rings its doorbells through ROCr. Releases after 7.2 can write to them directly.
 pub fn sees_doorbells(hip: &Hip) -> bool {
-    HAS_SEEN_DOORBELL.load(Relaxed) || !hip.is_after(7, 2)
+    HAS_SEEN_DOORBELL.load(Relaxed) || !hip.quirks().is_untested
 }
 
 /// Slots that HIP has reserved for a timed replay.

@@ -18,9 +18,9 @@ use super::Hip;
 use super::functions::FunctionInfo;
 use super::streams::{Handle, current_device};
 use super::thread::{Thread, suppressed};
+use crate::os::fork::is_forked;
 use crate::os::guard::contain;
 use crate::os::{sleep, uncancellable};
-use crate::state::Bridge;
 
 /// The completion thread also runs the application's host functions, which may take any time.
 const TIMEOUT: u64 = SECOND;
@@ -84,7 +84,7 @@ impl Doomed {
     fn synchronize(self, hip @ Hip { runtime, streams, .. }: &Hip) {
         // On HIP 7.2, synchronising can deadlock with another thread's replay of a graph that allocates. A poll can't,
         // but it is less sure to retire the last batch, so it serves only there.
-        let polls = !hip.is_hip_6() && hip.allocations.has_memory_nodes.load(Relaxed);
+        let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_memory_nodes.load(Relaxed);
         let mut mode = CAPTURE_MODE_RELAXED;
         // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
         // succeed, and on HIP 6 the destruction overwrites it anyway.
@@ -128,7 +128,7 @@ pub fn note_own_stream(hip: &Hip, device: u16) {
 impl Drop for OwnStreams {
     fn drop(&mut self) {
         contain(None, || {
-            let hip = Hip::get().filter(|_| !Bridge::is_forked())?;
+            let hip = Hip::get().filter(|_| !is_forked())?;
             // SAFETY: it takes any number.
             let choose = |device: u16| suppressed(|| unsafe { (hip.runtime.set_device)(device.into()) });
             let current = current_device(&hip.runtime)?;

@@ -6,6 +6,7 @@ use rocm_otel_model::CorrelationId;
 
 use super::Hip;
 use super::calls::Calls;
+use super::packets::KernelFingerprint;
 use super::replays::Handling;
 use super::submission::Submission;
 use super::timing::{Names, TimingQueries};
@@ -13,7 +14,6 @@ use crate::os::per_thread::{Key, Slot};
 use crate::recorder;
 use crate::recorder::Recorder;
 use crate::sampling::Decision;
-use crate::sources::rocprofiler::KernelFingerprint;
 
 /// All that a callback works with.
 pub struct ThreadState<'a> {

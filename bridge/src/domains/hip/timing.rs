@@ -118,7 +118,7 @@ impl IgnoredCalls {
 
 /// Whether HIP should time the `operation` that it asks about.
 #[inline(always)]
-pub fn timing(hip: &Hip, thread: &Thread, operation: u32) -> bool {
+pub fn decide(hip: &Hip, thread: &Thread, operation: u32) -> bool {
     let queries = thread.queries.get();
     if operation != OP_DISPATCH {
         thread.queries.set(TimingQueries {
@@ -186,7 +186,17 @@ pub fn work_of(name: &[u8], symbol: impl FnOnce() -> Symbol) -> Option<Work> {
 
 /// # Safety
 /// The callback that was given `record` must still be running.
-pub unsafe fn report(hip: &Hip, local: ThreadState, record: &ActivityRecord) {
+#[inline(always)]
+pub unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
+    if !hip.ignored_calls.has(record.correlation_id) {
+        // SAFETY: the caller's promise.
+        thread.with_state(hip, |state| unsafe { report(hip, state, record) });
+    }
+}
+
+/// # Safety
+/// As for [`take_record`].
+unsafe fn report(hip: &Hip, local: ThreadState, record: &ActivityRecord) {
     let call = NonZeroU64::new(record.correlation_id);
     let command = record.command(&hip.runtime);
     let bytes = record.bytes(command);

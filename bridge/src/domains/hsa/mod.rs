@@ -1,10 +1,22 @@
-//! The HSA source, on ROCr's tools interface: scratch memory, and on request ROCr's calls. See `docs/hsa.md`.
-//!
-//! `calls`, `queues` and `scratch` record what any source tells them, and `tool` is what tells them here.
+//! ROCr's calls, and the scratch memory of its queues.
 
 pub mod calls;
 mod queues;
 pub mod scratch;
 
+use std::sync::OnceLock;
+
 pub use self::queues::Queues;
-pub use crate::sources::hsa_tool::{attach, is_attached};
+
+/// The two sources that can tell of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reporter {
+    Tool,
+    Rocprofiler,
+}
+
+/// Says whether `source` is to tell of them. The first to ask is.
+pub fn claim(source: Reporter) -> bool {
+    static REPORTER: OnceLock<Reporter> = OnceLock::new();
+    *REPORTER.get_or_init(|| source) == source
+}

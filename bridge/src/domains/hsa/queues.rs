@@ -8,9 +8,9 @@ use hsa_sys::{Action, Event, ScratchObserver};
 use rocm_otel_model::{CorrelationId, Device, Export, Scratch, ScratchEvent};
 
 use super::scratch;
+use crate::domains::hip::Hip;
 use crate::os;
 use crate::os::guard::{contain, lock};
-use crate::sources::rocprofiler;
 use crate::state::Bridge;
 
 /// A queue leaves it as it is destroyed, so the driver's limit on queues bounds it.
@@ -42,8 +42,6 @@ pub struct Queues;
 
 impl ScratchObserver for Queues {
     fn queue_created(queue: u64, node: u32) {
-        // Not sooner: a program may start ROCr only to count the GPUs, and then fork the workers that use them.
-        contain(None, Bridge::start);
         let device = Device::Node(u16::try_from(node).unwrap_or(u16::MAX));
         with_queues(|queues| queues.insert(queue, Queue { device, launch: None, has_had_scratch: false }));
     }
@@ -84,7 +82,8 @@ impl ScratchObserver for Queues {
         let now = known.event(queue, kind);
         let event = Scratch { call, alternate, use_once, bytes, start: start.unwrap_or(now.start), ..now };
         contain((), || {
-            if !(for_launch && rocprofiler::hold_scratch(event)) {
+            let source = Hip::found().and_then(Hip::work_source).filter(|_| for_launch);
+            if !source.is_some_and(|source| source.hold_scratch(event)) {
                 scratch::record(event)
             }
         });

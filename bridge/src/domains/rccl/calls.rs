@@ -12,10 +12,9 @@ use rocm_otel_model::{
 use super::communicators::{COMING, Comm, EXPECTED};
 use super::request::{Count, Origin, Request, Transfer, fold};
 use super::thread::{MAX_MEMBERS, Member, Opening, State};
-use super::{communicators, report, thread};
+use super::{communicators, plugin_variable, report, thread};
 use crate::channel::Counter;
 use crate::sampling::Decision;
-use crate::sources::rccl::plugin;
 use crate::state::Bridge;
 use crate::{os, recorder};
 
@@ -84,7 +83,7 @@ impl State {
             }
             Request::Create { origin, .. } => {
                 EXPECTED.fetch_add(origin.count(), Relaxed);
-                plugin::before_loading(self.route);
+                plugin_variable::before_loading(self.route);
                 None
             }
             _ => None,

@@ -2,10 +2,13 @@
 
 pub mod calls;
 pub mod communicators;
+pub mod functions;
 pub mod plans;
+pub mod plugin_variable;
 mod report;
 pub mod request;
 pub mod thread;
+pub mod users_plugin;
 
 use rccl_sys::Kernel;
 use rocm_otel_model::{Call, Symbol};

@@ -1,7 +1,9 @@
 //! What one of RCCL's calls asks for, as its arguments tell.
 
 use std::ffi::{c_int, c_uint};
+use std::hash::Hasher;
 
+use fnv::FnvHasher;
 use rccl_sys::{Comm as Handle, DataType, UniqueId};
 use rocm_otel_model::{Pattern, Payload};
 
@@ -53,11 +55,13 @@ pub enum Origin {
 
 /// FNV-1a. Ranks of different releases have to agree on it.
 pub fn fold(seed: u64, bytes: impl IntoIterator<Item = u8>) -> u64 {
-    bytes.into_iter().fold(seed, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    let mut hasher = FnvHasher::with_key(seed);
+    bytes.into_iter().for_each(|byte| hasher.write_u8(byte));
+    hasher.finish()
 }
 
 pub fn hash(id: &UniqueId) -> u64 {
-    fold(0xcbf2_9ce4_8422_2325, id.internal.map(|byte| byte as u8))
+    fold(FnvHasher::default().finish(), id.internal.map(|byte| byte as u8))
 }
 
 impl Transfer {

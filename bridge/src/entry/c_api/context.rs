@@ -11,9 +11,10 @@ use rocm_otel_config::tracestate::{self, Sampling};
 use rocm_otel_model::{Context, Record, Repair, SpanRef};
 
 use super::{Outcome, status};
-use crate::context::abi::RawContext;
+use crate::context::abi::{RawContext, Versioned};
 use crate::context::providers::Provider;
-use crate::context::{ThreadRecord, context, misuse, providers, steps};
+use crate::context::steps::STEPS;
+use crate::context::{ThreadRecord, context, misuse, providers};
 use crate::os::bytes;
 use crate::recorder;
 use crate::recorder::{ranges, with_thread};
@@ -92,7 +93,7 @@ extern "C" fn rocm_otel_end_context(trace_id: Option<&[u8; 16]>, span_id: Option
             .zip(span_id)
             .and_then(|(trace_id, span_id)| SpanRef::new(*trace_id, *span_id))
             .ok_or(EINVAL)?;
-        if Bridge::recording().is_some() && !steps::defer_end(span) {
+        if Bridge::recording().is_some() && !STEPS.defer_end(span) {
             recorder::with(|recorder, _| recorder.producer.send(Record::SpanEnded(span)));
         }
         Ok(())

@@ -4,8 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use crate::os;
 use crate::os::guard::contain;
-use crate::state::Bridge;
-use crate::worker::Job;
+use crate::state::{Bridge, Job};
 
 /// Sets the detail, for the caller's next HIP call and on.
 ///
@@ -19,7 +18,7 @@ unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
         let Some(detail) = text.and_then(|text| str::from_utf8(text).ok()?.parse().ok()) else {
             return libc::EINVAL;
         };
-        Bridge::choose_detail(detail);
+        crate::control::set_detail(detail);
         0
     })
 }

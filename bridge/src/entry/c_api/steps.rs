@@ -7,11 +7,11 @@ use libc::{EINVAL, ENOENT};
 use rocm_otel_model::{Export, Repair, Request, Step};
 
 use super::status;
-use crate::context::abi::{RawRequest, RawStep, read_prefix, read_sized};
-use crate::context::{misuse, steps};
+use crate::context::abi::{RawRequest, RawStep, Versioned, read_prefix};
+use crate::context::misuse;
 use crate::os::bytes;
-use crate::recorder::{ranges, with_thread};
-use crate::state::Bridge;
+use crate::os::fork::is_forked;
+use crate::recorder::{ranges, steps, with_thread};
 
 const MAX_REQUESTS: usize = 1_024;
 /// Requests in further phases count as having none.
@@ -25,7 +25,7 @@ const HEAVIEST: f64 = 1e18;
 unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
     // SAFETY: the caller's promise.
     status(|| unsafe {
-        let raw = read_sized(raw)?;
+        let raw = RawStep::read(raw)?;
         if raw.request_count > 0
             && (raw.requests.is_null() || raw.request_size < offset_of!(RawRequest, randomness))
         {
@@ -53,7 +53,7 @@ unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
             misuse::count(Repair::RequestOverflow, raw.request_count - requests.len());
         }
         // A forked child can't use HIP, and another thread may have held the steps' lock at the fork.
-        if !Bridge::is_forked() {
+        if !is_forked() {
             steps::begin(Box::new(Step {
                 serial: 0,
                 name: ranges::text(bytes(raw.name).unwrap_or_default(), "step"),
@@ -73,7 +73,7 @@ unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_end_step() -> c_int {
     status(|| {
-        if Bridge::is_forked() || steps::end() {
+        if is_forked() || steps::end() {
             return Ok(());
         }
         misuse::count(Repair::Unbalanced, 1);

@@ -11,7 +11,6 @@ use std::ffi::c_void;
 use std::time::Duration;
 
 pub use self::reserve::{after_fork, before_fork, enlarge};
-use crate::channel::Pressure;
 use crate::os;
 
 // How many eighths of the reserve may be in use before each of those steps.
@@ -26,6 +25,16 @@ const SMALL_BYTES: usize = 4_096;
 /// Memory has returned when so much can be had at once.
 const AMPLE_BYTES: usize = 1 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How short of memory the process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pressure {
+    None,
+    /// Only what exact metrics depend on is recorded.
+    High,
+    /// Nothing is recorded that takes any.
+    Critical,
+}
 
 /// How things would stand if the caller took `bytes` more. It costs two loads unless the reserve has been drawn on.
 pub fn pressure(bytes: usize) -> Pressure {

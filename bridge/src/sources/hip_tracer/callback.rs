@@ -11,16 +11,11 @@ use hip_sys::{
 use rocm_otel_config::Detail;
 use rocm_otel_model::SpanType;
 
+use super::measurement::{self, known_layout};
 use crate::channel::Counter;
-use crate::domains::hip::calls::Return;
-use crate::domains::hip::effects::conflict;
 use crate::domains::hip::functions::FunctionInfo;
-use crate::domains::hip::streams::Handle;
-use crate::domains::hip::teardown::Doomed;
-use crate::domains::hip::thread::{Thread, ThreadState, with_thread};
-use crate::domains::hip::timing::TimingQueries;
-use crate::domains::hip::{Hip, submission, timing};
-use crate::os;
+use crate::domains::hip::thread::{Thread, with_thread};
+use crate::domains::hip::{Hip, timing};
 use crate::os::guard::{catch, contain};
 
 hip_sys::callback_with_caller!(pub tracer => trace);
@@ -50,7 +45,7 @@ unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int
     // SAFETY: the caller's promise that HIP has passed them, as a call begins.
     unsafe {
         match Hip::get().and_then(|hip| Some((hip, hip.functions.known(operation)?))) {
-            Some((hip, function)) if function.launches_one => {
+            Some((hip, function)) if function.has_fast_path => {
                 launch_begins(hip, operation, data, caller, function)
             }
             Some((hip, function)) if function.abi.class() == Class::Query => {
@@ -92,7 +87,7 @@ unsafe extern "C" fn launch_begins(
     caller: usize,
     function: &FunctionInfo,
 ) -> c_int {
-    const LANES: [(Phase, Phase); 2] =
+    const PHASES: [(Phase, Phase); 2] =
         [(enter_launch::<false>, exit_launch::<false>), (enter_launch::<true>, exit_launch::<true>)];
     let accepted = catch(Some(false), || {
         with_thread(|thread| {
@@ -102,7 +97,7 @@ unsafe extern "C" fn launch_begins(
             if (detail == Detail::Off) | (thread.queries.get().call != 0) | (exported & !hip.reports_work()) {
                 return None;
             }
-            let (layout, phases) = (hip.release.get()?.layout?, *LANES.get(usize::from(exported))?);
+            let (layout, phases) = (known_layout()?, *PHASES.get(usize::from(exported))?);
             recorder.producer.count(function.calls, 1);
             // SAFETY: HIP passes the data of the call that is beginning.
             unsafe {
@@ -120,7 +115,7 @@ unsafe extern "C" fn launch_begins(
 unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int {
     reply(catch(false, || match Hip::get() {
         Some(hip) if !hip.reports_work() => false,
-        Some(hip) if data.is_null() => with_thread(|thread| timing::timing(hip, thread, operation)),
+        Some(hip) if data.is_null() => with_thread(|thread| timing::decide(hip, thread, operation)),
         Some(_) => {
             with_thread(|thread| timing::announce(thread, operation));
             true
@@ -152,12 +147,12 @@ unsafe extern "C" fn take(domain: u32, operation: u32, data: *mut c_void, caller
 #[inline(always)]
 unsafe fn take_record(hip: &Hip, thread: &Thread, operation: u32, record: &ActivityRecord) {
     // The measurement has no GPU, and so sees no record.
-    if !record.is_plausible(operation) && hip.is_after(7, 2) {
+    if !record.is_plausible(operation) && hip.quirks().is_untested {
         hip.bridge
             .disable("this HIP's records of GPU work have an unknown layout; try `--source sdk`".to_owned());
-    } else if !hip.ignored_calls.has(record.correlation_id) {
+    } else {
         // SAFETY: the caller's promise.
-        thread.with_state(hip, |local| unsafe { timing::report(hip, local, record) });
+        unsafe { timing::take_record(hip, thread, record) };
     }
 }
 
@@ -165,9 +160,9 @@ unsafe fn take_record(hip: &Hip, thread: &Thread, operation: u32, record: &Activ
 /// `data` must be that of a call that is beginning on this thread.
 #[inline(always)]
 unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void, caller: usize) -> Option<()> {
-    let (layout, function) = (hip.layout(thread)?, hip.function(operation)?.called_from(caller));
-    let outer = thread.queries.get().timing;
-    let id = thread.with_state(hip, |local| local.calls.offer(hip, local.recorder, function, outer))??;
+    let (layout, function) =
+        (measurement::layout()?, measurement::function(hip, operation)?.called_from(caller));
+    let id = hip.offer(thread, function)?;
     // SAFETY: the caller's promise.
     unsafe { accept(layout, data, id, (thread, function), (enter, exit)) };
     Some(())
@@ -210,50 +205,38 @@ unsafe fn accepted<'a>(layout: Layout, data: *mut c_void) -> (&'a Thread, &'a Fu
 unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &FunctionInfo) -> Option<()>) {
     contain(None, || {
         let hip = Hip::get()?;
-        let layout = hip.release.get()?.layout?;
+        let layout = known_layout()?;
         // SAFETY: the caller's promise.
         let (thread, function) = unsafe { accepted(layout, data) };
         body(hip, thread, layout, function)
     });
 }
 
-/// The same for a call that [`launch_begins`] accepted, and says whether the lane has dealt with it. The lane can go
-/// on after the bridge has ended.
+/// The same for a call that [`launch_begins`] accepted, and says whether the fast path has dealt with it.
 ///
 /// # Safety
 /// As for [`phase`].
 #[inline(always)]
-unsafe fn lane_phase(
+unsafe fn fast_phase(
     data: *mut c_void,
-    body: impl FnOnce(&Hip, &Thread, ThreadState, (Layout, &FunctionInfo)) -> Option<TimingQueries>,
+    body: impl FnOnce(&Hip, &Thread, Layout, &FunctionInfo) -> Option<()>,
 ) -> bool {
-    catch(None, || {
-        let hip = Hip::found()?;
-        let layout = hip.release.get()?.layout?;
+    let run = || {
+        let (hip, layout) = (Hip::found()?, known_layout()?);
         // SAFETY: the caller's promise.
         let (thread, function) = unsafe { accepted(layout, data) };
-        thread
-            .with_existing(|local| body(hip, thread, local, (layout, function)))
-            .map(|next| thread.queries.set(next))
-    })
-    .is_some()
+        body(hip, thread, layout, function)
+    };
+    catch(None, run).is_some()
 }
 
 unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `launch_begins` prepared, with the arguments filled in.
     unsafe {
-        let in_lane = lane_phase(data, |hip, _, local, (layout, function)| {
-            let call = layout.correlation_id(data);
-            let timing = local.calls.enter_fast::<EXPORTED>(
-                hip,
-                (local.recorder, local.thread),
-                function,
-                data,
-                call,
-            )?;
-            Some(TimingQueries { call, timing, ..TimingQueries::OUTSIDE })
+        let is_done = fast_phase(data, |hip, thread, layout, function| {
+            hip.enter_fast::<EXPORTED>(thread, function, data, layout.correlation_id(data))
         });
-        if !in_lane {
+        if !is_done {
             enter(operation, data);
         }
     }
@@ -262,11 +245,10 @@ unsafe extern "C" fn enter_launch<const EXPORTED: bool>(operation: u32, data: *m
 unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `launch_begins` prepared, as the call returns.
     unsafe {
-        let counted = lane_phase(data, |hip, thread, local, (_, function)| {
-            local.calls.exit_fast::<EXPORTED>(hip, local.recorder, function, data, thread.queries.get())?;
-            Some(TimingQueries::OUTSIDE)
+        let is_done = fast_phase(data, |hip, thread, _, function| {
+            hip.exit_fast::<EXPORTED>(thread, function, data, thread.queries.get())
         });
-        if !counted {
+        if !is_done {
             exit(operation, data);
         }
     }
@@ -277,34 +259,8 @@ unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
     unsafe {
         phase(data, |hip, thread, layout, function| {
-            prepare(hip, thread, function, data);
-            let doomed = Doomed::by(hip, thread, function, data);
-            let id = NonZeroU64::new(layout.correlation_id(data))?;
-            let outer = thread.queries.get();
-            let timing = thread.with_state(hip, |local| {
-                local.calls.enter(hip, (local.recorder, local.thread), function, data, id, outer)
-            })?;
-            thread.queries.set(TimingQueries { call: id.get(), timing, ..TimingQueries::OUTSIDE });
-            doomed.map(|doomed| doomed.await_work(hip))
+            hip.enter(thread, function, data, NonZeroU64::new(layout.correlation_id(data))?)
         });
-    }
-}
-
-/// What has to be done before a call begins, and may itself call HIP.
-///
-/// # Safety
-/// `data` must hold the arguments of a call of `function` that is beginning on this thread.
-#[inline(always)]
-pub unsafe fn prepare(hip: &Hip, thread: &Thread, function: &FunctionInfo, data: *const c_void) {
-    thread.class.set(function.abi.class());
-    // SAFETY: the caller's promise.
-    unsafe {
-        if let Some(conflict) = conflict(function, data) {
-            hip.flush_lock.enter(conflict);
-        }
-        if function.records_event {
-            flush_before_event(hip, thread, function.abi.stream(data, false));
-        }
     }
 }
 
@@ -313,29 +269,17 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
     unsafe {
         phase(data, |hip, thread, layout, function| {
-            let queries = thread.queries.get();
-            if queries.timing.is_observed() {
-                submission::finish(thread);
-            }
-            if queries.call == layout.correlation_id(data) {
-                let end = os::now();
-                let wanted = !function.trivial
+            hip.exit(thread, function, data, layout.correlation_id(data), |end| {
+                let is_wanted = function.is_checked
                     || (hip.bridge.sampler.level.current() == Detail::All
                         && can_ask_status(layout, function));
-                let known =
-                    || thread.with_state(hip, |local| local.calls.has_succeeded(queries, end)) == Some(true);
-                let status = if wanted && function.abi.has_status() && !known() {
+                if is_wanted && function.abi.has_status() && !hip.has_succeeded(thread, end) {
                     thread.suppressed(|| hip.runtime.status(layout.status_query()))
                 } else {
                     SUCCESS
-                };
-                let returned = Return { end, status, queries };
-                let outer = thread.with_state(hip, |local| {
-                    local.calls.exit(hip, (local.recorder, local.thread), function, data, returned)
-                });
-                thread.queries.set(outer.flatten().unwrap_or(TimingQueries::OUTSIDE));
-            }
-            conflict(function, data).map(|conflict| hip.flush_lock.leave(conflict))
+                }
+            });
+            Some(())
         });
     }
 }
@@ -343,21 +287,4 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
 /// From HIP 7, asking for a status erases a "not ready" that the application may still ask for, and nothing puts it back.
 fn can_ask_status(layout: Layout, function: &FunctionInfo) -> bool {
     layout.status_query() == StatusQuery::PeekAtLastError || !function.may_be_unready
-}
-
-/// An event hides the commands before it from a query, so a stream that owes records is queried first.
-/// The event then follows the query's marker, and overwrites the status that the query left.
-fn flush_before_event(hip: &Hip, thread: &Thread, handle: Option<hip_sys::Stream>) -> Option<()> {
-    let handle = handle?;
-    let stream = thread.with_state(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
-    if hip.streams.take_flush_request(stream) && !hip.streams.any_capturing() {
-        let handle = if handle == hip_sys::STREAM_LEGACY { std::ptr::null_mut() } else { handle };
-        // SAFETY: the application is about to use this stream on this thread.
-        thread.suppressed(|| unsafe {
-            if hip.runtime.is_outside_capture(handle) {
-                (hip.runtime.stream_query)(handle);
-            }
-        });
-    }
-    Some(())
 }

@@ -2,10 +2,9 @@
 //! RCCL's table those of any program. The profiler plugin hears of most after their launch.
 //! `docs/collectives.md` compares them.
 
-mod interposed;
+pub mod interposed;
 pub mod plugin;
 mod tables;
 mod unwinding;
 
-pub use self::interposed::{TRACED, request_in};
 pub use self::tables::take_table;

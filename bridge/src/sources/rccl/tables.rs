@@ -5,10 +5,12 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use rccl_sys::{Route, Table};
+use rocm_otel_compat::RcclQuirks;
 use rocm_otel_preload::Object;
 
-use super::interposed::{TRACED, hook};
-use crate::state::Bridge;
+use super::interposed::hook;
+use crate::domains::rccl::functions::TRACED;
+use crate::os::fork::is_forked;
 
 /// A process can hold several copies of RCCL, such as a framework's and the system's.
 const MAX_COPIES: usize = 3;
@@ -29,13 +31,13 @@ pub unsafe fn take_table(table: *mut c_void) -> Option<()> {
 /// so its table is searched for, in the releases that can leave the plugin out.
 pub fn search(address: *const c_void) -> Option<()> {
     let is_hooked = ROUTES.iter().filter_map(OnceLock::get).any(|route| route.serves(address));
-    (!is_hooked && Route::of(address).version()? >= rccl_sys::RELEASE_2_28).then_some(())?;
+    (!is_hooked && RcclQuirks::of(Route::of(address).version()?).bypasses_plugin).then_some(())?;
     // SAFETY: it is calling the plugin, and `attach` pins it.
     attach(unsafe { Table::search(address) }?)
 }
 
 fn attach(table: Table) -> Option<()> {
-    let rccl = Object::containing(table.address()).filter(|_| !Bridge::is_forked())?;
+    let rccl = Object::containing(table.address()).filter(|_| !is_forked())?;
     rccl.pin()?;
     // Two threads may have found the same table. Only one of them gets to hook it.
     let mut is_new = false;

@@ -1,17 +1,21 @@
 //! HIP's calls, as the SDK's callbacks report them.
 
+use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use hip_sys::{Class, Function, Runtime, SUCCESS};
+use hip_sys::{Class, Function, Runtime, SUCCESS, Status};
+use rocm_otel_config::Source;
 use rocm_otel_model::CorrelationId;
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
-use super::SOURCE;
+use super::SESSION;
 use crate::domains::hip;
-use crate::domains::hip::{Entered, Hip};
-use crate::entry::startup;
+use crate::domains::hip::Hip;
+use crate::domains::hip::functions::FunctionInfo;
+use crate::domains::hip::thread::with_thread;
+use crate::domains::hip::timing::{Submitted, TimingDecision, TimingQueries};
+use crate::os::fork::is_forked;
 use crate::os::guard::contain;
-use crate::state::Bridge;
 
 /// In a call's word, beside its id.
 const WATCHED: u64 = 1 << 63;
@@ -42,7 +46,7 @@ fn is_traced(name: &str) -> bool {
 pub fn trace(sdk: &Sdk, context: Context, trivial: bool) -> Result<(), Error> {
     let kind = sdk.kind("HIP_RUNTIME_API")?;
     let names = NAMES.get_or_init(|| {
-        let mut names = vec![String::new(); hip::FUNCTION_IDS - 1];
+        let mut names = vec![String::new(); hip::functions::IDS - 1];
         for (operation, name) in sdk.operations(kind) {
             if let Some(place) = names.get_mut(operation as usize) {
                 name.clone_into(place);
@@ -66,30 +70,87 @@ impl OnCallback for HipCalls {
     #[inline]
     unsafe fn on(callback: Callback, word: &mut u64, _: usize) {
         contain(None, || {
-            let (source, name) = (SOURCE.get()?, NAMES.get()?.get(callback.operation as usize)?);
-            let (work, parameters) = (source.contexts.work.as_ref()?, callback.parameters());
+            let (session, parameters) = (SESSION.get()?, callback.parameters());
+            let work = session.contexts.work.as_ref()?;
             if callback.phase == Phase::Exit {
                 let id = CorrelationId::new(*word & !WATCHED)?;
                 // SAFETY: the SDK is calling as that call returns.
-                Hip::get().map(|hip| unsafe {
-                    hip.exit_relayed((callback.operation, name), parameters, id, callback.hip_status())
+                Hip::get().and_then(|hip| unsafe {
+                    exit(hip, callback.operation, parameters, id, callback.hip_status())
                 });
                 return (*word & WATCHED != 0).then(|| work.release());
             }
-            source.hazards.note_serial(callback.serial);
-            let hip = Hip::get().or_else(start_hip).filter(|hip| hip.calls_are_relayed())?;
+            session.hazards.note_serial(callback.serial);
+            let hip = Hip::get().or_else(start_hip).filter(|hip| hip.sources.kind == Source::Sdk)?;
             // SAFETY: the SDK is calling as that call begins.
-            let Entered { id, watched } = unsafe { hip.enter_relayed(callback.operation, name, parameters) }?;
+            let (id, watched) = unsafe { enter(hip, callback.operation, parameters) }?;
             *word = id.get();
             if watched {
                 *word |= WATCHED;
-                work.hold(source.sdk);
+                work.hold(session.sdk);
             } else {
-                work.relax(source.sdk);
+                work.relax(session.sdk);
             }
             Some(())
         });
     }
+}
+
+#[inline]
+fn function(hip: &Hip, operation: u32) -> Option<&FunctionInfo> {
+    let (id, name) = (operation as usize, NAMES.get()?.get(operation as usize)?);
+    hip.functions.get(id, || {
+        let plain = name.strip_suffix("_spt");
+        let abi = Function::named(plain.unwrap_or(name)).by_parameters();
+        let abi = if plain.is_some() { abi.per_thread() } else { abi };
+        FunctionInfo::new(id, plain.unwrap_or(name), abi, &hip.bridge.channel)
+    })
+}
+
+/// Gives the id of a call that is followed, and whether what it queues has to be seen: to be timed, or to tell it from
+/// what is captured into a graph.
+///
+/// # Safety
+/// `parameters` must be those of such a call that is beginning on this thread.
+#[inline]
+unsafe fn enter(hip: &Hip, operation: u32, parameters: *const c_void) -> Option<(CorrelationId, bool)> {
+    with_thread(|thread| {
+        (!thread.is_reentrant()).then(|| hip.identify())?;
+        let (function, is_capturing) = (function(hip, operation)?, hip.is_capturing());
+        let may_be_fast = thread.queries.get().call == 0 && function.has_fast_path && !is_capturing;
+        let id = hip.offer(thread, function)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let fast = may_be_fast.then(|| hip.enter_fast::<false>(thread, function, parameters, id.get()));
+            fast.flatten().or_else(|| hip.enter(thread, function, parameters, id))?;
+        }
+        Some((id, thread.queries.get().timing == TimingDecision::Time || is_capturing))
+    })
+}
+
+/// # Safety
+/// `parameters` must be those of a call that [`enter`] has followed, and that is returning on this thread.
+#[inline]
+unsafe fn exit(
+    hip: &Hip,
+    operation: u32,
+    parameters: *const c_void,
+    id: CorrelationId,
+    status: Status,
+) -> Option<()> {
+    let function = function(hip, operation)?;
+    let status = if function.abi.has_status() { status } else { SUCCESS };
+    // SAFETY: the caller's promise.
+    with_thread(|thread| unsafe {
+        let queries = thread.queries.get();
+        let submitted = if status == SUCCESS { Submitted::Packets } else { queries.submitted };
+        let fast =
+            || hip.exit_fast::<false>(thread, function, parameters, TimingQueries { submitted, ..queries });
+        if queries.call != id.get() || fast().is_none() {
+            hip.exit(thread, function, parameters, id.get(), |_| status);
+        }
+    });
+    Some(())
 }
 
 /// The SDK reports the program's first call before HIP has started, which that call is about to bring on.
@@ -99,7 +160,7 @@ fn start_hip() -> Option<&'static Hip> {
     thread_local! {
         static STARTING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
     }
-    if Hip::found().is_some() || Bridge::is_forked() || STARTING.replace(true) {
+    if Hip::found().is_some() || is_forked() || STARTING.replace(true) {
         return None;
     }
     // Of several runtimes, the one that is called shows itself as it starts. A thread tries only once.
@@ -107,7 +168,7 @@ fn start_hip() -> Option<&'static Hip> {
     // SAFETY: the application is calling HIP on this thread, and has not got inside it yet.
     if hip::suppressed(|| unsafe { (runtime.get_device_count)(&mut 0) }) == SUCCESS {
         // That has done this already, unless HIP is bound too deeply for interposition.
-        startup::attach(Ok(runtime));
+        super::tool::ATTACH_HIP.get()?(runtime);
     }
     Hip::get()
 }

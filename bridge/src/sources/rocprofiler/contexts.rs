@@ -61,7 +61,7 @@ impl Contexts {
                 })
             });
         }
-        if is_source && rocr::ignores_its_tools() && !hsa::is_attached() {
+        if is_source && rocr::ignores_its_tools() && hsa::claim(hsa::Reporter::Rocprofiler) {
             all.scratch =
                 Some(Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
             all.hsa_calls = settings

@@ -1,18 +1,18 @@
 //! The SDK's faults: the bridge keeps clear of those that it can, and tells the user when others come near.
 
 use std::env;
-use std::ops::Range;
+use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use hip_sys::Runtime;
-use rocm_otel_compat::GRAPH_BATCHES;
+use rocm_otel_compat::{GRAPH_BATCHES, HipQuirks, RocprofilerQuirks};
 use rocm_otel_preload::Object;
-use rocprofiler_sys::{Sdk, Version};
+use rocprofiler_sys::Sdk;
 
-use super::{FALLBACK, Source, tool};
+use super::{FALLBACK, Session, tool};
 use crate::domains::hip::Hip;
 use crate::os::environ;
 use crate::os::guard::lock;
@@ -20,9 +20,6 @@ use crate::os::guard::lock;
 /// Threads write the count of correlation ids only this often, so that they seldom touch what they share.
 const SERIAL_STEP: u64 = 64;
 const FIRST_LEAK_WARNING: u64 = 256 << 20;
-/// The SDKs that come with ROCm 7.0 to 7.13, which a HIP 7.2 may find.
-const MAY_OVERFLOW: Range<Version> =
-    Version { major: 1, minor: 0, patch: 0 }..Version { major: 1, minor: 3, patch: 2 };
 
 pub struct Hazards {
     serial: AtomicU64,
@@ -42,15 +39,16 @@ fn is_zero(variable: &str) -> bool {
 
 /// Call it before HIP starts, which is when it reads the variable.
 pub fn avoid_graph_batches(sdk: &Sdk) {
-    if MAY_OVERFLOW.contains(&sdk.version()) && env::var_os(GRAPH_BATCHES).is_none() {
+    if RocprofilerQuirks::of(sdk.version()).may_meet_graph_batches && env::var_os(GRAPH_BATCHES).is_none() {
         environ::set(&[(GRAPH_BATCHES, Some("0".as_ref()))]);
     }
 }
 
 /// Whether a large graph would crash this HIP under this SDK.
 pub fn has_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) -> bool {
-    let is_7_2 = hip.is_some_and(|hip| (hip.major, hip.minor) == (7, 2));
-    is_7_2 && sdk.version() >= MAY_OVERFLOW.start && !is_zero(GRAPH_BATCHES)
+    hip.is_some_and(|hip| HipQuirks::of(hip).submits_graphs_in_batches)
+        && RocprofilerQuirks::of(sdk.version()).overflows_on_graph_batches
+        && !is_zero(GRAPH_BATCHES)
 }
 
 pub fn warn_of_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) {
@@ -59,6 +57,13 @@ pub fn warn_of_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) {
             "under rocprofiler-sdk, replaying a large graph crashes ROCm 7.2; set {GRAPH_BATCHES}=0 to avoid that"
         );
     }
+}
+
+/// Keeps ROCr from shutting down as HIP ends. ROCm 7.2's then frees a cooperative queue twice, if the SDK has
+/// intercepted it, and HIP makes one for a copy between GPUs. Not from inside ROCr's start.
+fn keep_rocr_running(hip: &Hip) {
+    // SAFETY: the function of that name in ROCr has that type, and only counts one more user.
+    unsafe { hsa_sys::real_hsa_init(hip.runtime.api_name as *const c_void).map(|init| init()) };
 }
 
 impl Hazards {
@@ -80,11 +85,11 @@ impl Hazards {
 
     /// The SDK numbers its correlation ids, and frees none.
     pub fn leaked(&self, sdk: &Sdk) -> u64 {
-        self.serial.load(Relaxed).saturating_mul(sdk.generation().leak_bytes())
+        self.serial.load(Relaxed).saturating_mul(RocprofilerQuirks::of(sdk.version()).leaked_bytes_per_call)
     }
 
-    pub fn warn_at_start(&self, source: &Source, hip: Option<&Runtime>) {
-        if source.contexts.work.is_some() && hip.is_some() && is_zero("AMD_DIRECT_DISPATCH") {
+    pub fn warn_at_start(&self, session: &Session, hip: Option<&Runtime>) {
+        if session.contexts.work.is_some() && hip.is_some() && is_zero("AMD_DIRECT_DISPATCH") {
             tracing::warn!(
                 "with AMD_DIRECT_DISPATCH=0 HIP submits work from threads of its own, so through \
                  rocprofiler-sdk copies have their calls' times and graphs have no kernels"
@@ -92,12 +97,12 @@ impl Hazards {
         }
     }
 
-    pub fn watch(&self, source: &Source) {
-        let sdk = source.sdk;
+    pub fn watch(&self, session: &Session) {
+        let sdk = session.sdk;
         if let Some(hip) =
-            Hip::get().filter(|_| source.intercepts_queues() && !self.pinned.swap(true, Relaxed))
+            Hip::get().filter(|_| session.intercepts_queues() && !self.pinned.swap(true, Relaxed))
         {
-            hip.keep_rocr_running();
+            keep_rocr_running(hip);
         }
         let leaked = self.leaked(sdk);
         if leaked >= self.next_leak_warning.load(Relaxed) {
@@ -106,7 +111,7 @@ impl Hazards {
             tracing::warn!(
                 "rocprofiler-sdk keeps {} bytes for each traced call, {} MiB so far; {other}\
                  `rocm-otel ctl {} detail off` stops it",
-                sdk.generation().leak_bytes(),
+                RocprofilerQuirks::of(sdk.version()).leaked_bytes_per_call,
                 leaked >> 20,
                 std::process::id()
             );

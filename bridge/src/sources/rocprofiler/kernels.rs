@@ -10,10 +10,10 @@ use rocm_otel_model::{SECOND, Symbol};
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 use rustc_hash::FxHashMap;
 
-use super::SOURCE;
+use super::SESSION;
 use crate::os;
+use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
-use crate::state::Bridge;
 
 /// A kernel's records can still be on their way when its code is unloaded.
 const AFTERLIFE: u64 = 10 * SECOND;
@@ -69,13 +69,13 @@ pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
 impl OnCallback for Kernels {
     unsafe fn on(callback: Callback, _: &mut u64, _: usize) {
         contain((), || {
-            let Some(source) = SOURCE.get().filter(|_| !Bridge::is_forked()) else { return };
+            let Some(session) = SESSION.get().filter(|_| !is_forked()) else { return };
             if callback.operation == LOAD.load(Relaxed) {
                 // SAFETY: the SDK is calling for a code object.
-                return source.counters.gpu_used(source, unsafe { callback.code() }.agent);
+                return session.counters.gpu_used(session, unsafe { callback.code() }.agent);
             }
             // SAFETY: the only other operation is that of a kernel.
-            let (kernel, mut table) = (unsafe { callback.kernel() }, lock(&source.kernels.table));
+            let (kernel, mut table) = (unsafe { callback.kernel() }, lock(&session.kernels.table));
             match callback.phase {
                 Phase::Enter => _ = table.entries.insert(kernel.id, Entry::Loaded(kernel.name().into())),
                 Phase::Exit => table.unloaded.push_back((kernel.id, os::now())),

@@ -14,13 +14,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use hip_sys::Runtime;
 use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, REGISTER_LIBRARY, needs_sdk};
 use rocm_otel_config::Settings;
-use rocprofiler_sys::{FILE_NAMES, LoadError, Register, Sdk};
+use rocprofiler_sys::{Configure, FILE_NAMES, LoadError, Register, Sdk};
 
 use super::tool;
 use crate::os;
 use crate::os::environ;
+use crate::os::fork::is_forked;
 use crate::os::guard::lock;
-use crate::state::Bridge;
 
 pub const NO_REGISTER: &str =
     "this ROCm is built without rocprofiler-register, and hides its calls from the SDK";
@@ -31,30 +31,34 @@ static STARTED: Mutex<Option<PathBuf>> = Mutex::new(None);
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 
 /// A `runtime` is about to give its table to `register`. Keep the result until it has.
-pub fn before_registration(register: &Register, runtime: &[u8]) -> Option<impl Drop + use<>> {
+pub fn before_registration(
+    register: &Register,
+    runtime: &[u8],
+    configure: Configure,
+) -> Option<impl Drop + use<>> {
     // The compiler's table comes as libraries load. Others can wait too, if they are kept.
     if matches!(runtime, b"hip" | b"hsa") || (runtime != b"hip_compiler" && !register.keeps_tables()) {
-        os::uncancellable(|| join_if_needed(register));
+        os::uncancellable(|| join_if_needed(register, configure));
     }
-    (!Bridge::is_forked()).then(Variables::for_started_sdk)?
+    (!is_forked()).then(Variables::for_started_sdk)?
 }
 
-fn join_if_needed(register: &Register) {
+fn join_if_needed(register: &Register, configure: Configure) {
     let (settings, _) = Settings::read(|name| env::var_os(name));
-    let is_needed = needs_sdk(&settings, |name| env::var_os(name)) && !Bridge::is_forked();
+    let is_needed = needs_sdk(&settings, |name| env::var_os(name)) && !is_forked();
     if is_needed
         && !tool::is_configured()
         && !rocm_otel_preload::is_second_copy()
         && !HAS_TRIED.swap(true, SeqCst)
     {
-        let _ = find(register).and_then(|sdk| join(register, &sdk)).map_err(tool::decline);
+        let _ = find(register).and_then(|sdk| join(register, &sdk, configure)).map_err(tool::decline);
     }
 }
 
 /// For a ROCr that has started out of interposition's reach, as under `RTLD_DEEPBIND`.
-pub fn catch_up() {
+pub fn catch_up(configure: Configure) {
     if let Some(register) = Register::of(std::ptr::null()).filter(|register| register.has_table(c"hsa")) {
-        join_if_needed(&register);
+        join_if_needed(&register, configure);
     }
 }
 
@@ -92,9 +96,9 @@ fn find(register: &Register) -> Result<Sdk, String> {
 }
 
 /// Has `sdk` configure the bridge, and gives it the tables that were registered before.
-pub fn join(register: &Register, sdk: &Sdk) -> Result<(), String> {
+pub fn join(register: &Register, sdk: &Sdk, configure: Configure) -> Result<(), String> {
     let variables = Variables::save();
-    if let Err(why) = sdk.force_configure(tool::rocm_otel_sdk_configure) {
+    if let Err(why) = sdk.force_configure(configure) {
         return Err(format!(
             "rocprofiler-sdk {} has started and takes no more tools ({}); `rocm-otel run --source sdk` makes \
              rocm-otel one from the start",

@@ -1,11 +1,13 @@
 //! ROCTx's calls, as `librocprofiler-sdk-roctx` reports them. This adds the callers that interposition misses.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
-use super::SOURCE;
+use super::SESSION;
 use super::operations::Operations;
-use crate::sources::roctx;
-use crate::sources::roctx::{MARK, POP, PUSH, START, STOP};
+use crate::domains::roctx;
+use crate::domains::roctx::{MARK, POP, PUSH, START, STOP};
 
 const FUNCTIONS: [(&str, u32); 5] = [
     ("roctxMarkA", MARK),
@@ -34,13 +36,16 @@ impl OnCallback for Markers {
         if (callback.phase == Phase::Exit) != (operation == START) {
             return;
         }
-        SOURCE.get().inspect(|source| source.hazards.note_serial(callback.serial));
+        SESSION.get().inspect(|session| session.hazards.note_serial(callback.serial));
+        if roctx::HAS_TABLE_HOOKS.load(Relaxed) {
+            return;
+        }
         // SAFETY: the SDK is calling for a marker, whose first argument is its message if it has one.
         unsafe {
             match (operation, callback.marker()) {
-                (POP | STOP, (id, _)) => roctx::overheard(operation, std::ptr::null(), id),
-                (_, (message, id)) => roctx::overheard(operation, message as *const _, id),
-            }
+                (POP | STOP, (id, _)) => roctx::record(operation, std::ptr::null(), id),
+                (_, (message, id)) => roctx::record(operation, message as *const _, id),
+            };
         }
     }
 }

@@ -30,26 +30,27 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use hip_sys::{Runtime, Version};
 use rocm_otel_compat::{Choice, choose};
 use rocm_otel_config::{Detail, Settings, Source as Asked};
-use rocm_otel_model::Device;
-use rocprofiler_sys::{Agent, Sdk};
+use rocm_otel_control::Status;
+use rocm_otel_model::{CorrelationId, Device, Scratch};
+use rocprofiler_sys::{Agent, Configure, Sdk};
 
 use self::contexts::Contexts;
 use self::counters::Counters;
 use self::hazards::Hazards;
 use self::kernels::Kernels;
 pub use self::loading::before_registration;
-pub use self::scratch::hold_scratch;
-pub use self::tag::Tag;
-pub use self::transfers::{Transfer, transfer_returned};
-pub use self::unmatched::{KernelFingerprint, note_launch};
+pub use self::tool::configure;
 use self::work::Delivery;
-pub use self::work::seek_kernel;
-use crate::domains::hip::{Hip, Relayed};
+use crate::channel::Producer;
+use crate::domains::hip::Hip;
+use crate::domains::hip::packets::{KernelFingerprint, Transfer};
+use crate::domains::hip::source::{CallSource, WorkSource};
 use crate::os;
 use crate::os::guard::lock;
+use crate::sources::source::Source;
 use crate::state::Bridge;
 
-static SOURCE: OnceLock<Source> = OnceLock::new();
+static SESSION: OnceLock<Session> = OnceLock::new();
 static CHOICE: OnceLock<Choice> = OnceLock::new();
 /// It replaces that choice if HIP's tracer callback is refused.
 static FALLBACK: OnceLock<Choice> = OnceLock::new();
@@ -57,7 +58,7 @@ static IS_FALLING_BACK: AtomicBool = AtomicBool::new(false);
 static HAS_HIP_TABLE: AtomicBool = AtomicBool::new(false);
 
 /// The copy of the SDK that has called, and what was set up in it.
-struct Source {
+struct Session {
     sdk: &'static Sdk,
     agents: OnceLock<Vec<Agent>>,
     contexts: Contexts,
@@ -74,8 +75,8 @@ struct Source {
 
 /// The source, unless the bridge has ended or this is a forked child.
 #[inline]
-fn running() -> Option<(&'static Source, &'static Bridge)> {
-    SOURCE.get().zip(Bridge::running())
+fn running() -> Option<(&'static Session, &'static Bridge)> {
+    SESSION.get().zip(Bridge::running())
 }
 
 /// Whether calls, scratch and GPU work come from the SDK.
@@ -83,18 +84,10 @@ pub fn is_source() -> bool {
     choice().is_some_and(|choice| choice.source == Asked::Sdk)
 }
 
-/// Whether ROCr's calls and scratch memory come from the SDK too.
-pub fn serves_hsa() -> bool {
-    SOURCE.get().is_some_and(|source| source.contexts.scratch.is_some())
-}
-
-/// What the HIP source has to leave to the SDK.
-pub fn relayed() -> Relayed {
-    match SOURCE.get() {
-        _ if is_source() => Relayed::Everything,
-        Some(source) if source.contexts.serves_kernel_counters() => Relayed::Work,
-        _ => Relayed::Nothing,
-    }
+/// Whether the records of GPU work come from the SDK. While it counts a kernel, HIP's own record has the times of the
+/// barrier that follows it.
+pub fn reports_work() -> bool {
+    is_source() || SESSION.get().is_some_and(|session| session.contexts.serves_kernel_counters())
 }
 
 /// The source of this process, from when its runtime has started.
@@ -109,18 +102,18 @@ fn choice_for(settings: &Settings, lack: Option<&str>) -> Choice {
 }
 
 /// ROCr has started, for `hip` if for any. This settles the source, and comes before any is attached.
-pub fn runtime_started(hip: Option<&Runtime>) {
+pub fn runtime_started(hip: Option<&Runtime>, configure: Configure, start: fn() -> Option<&'static Bridge>) {
     if CHOICE.get().is_none() {
-        loading::catch_up();
+        loading::catch_up(configure);
     }
-    let has_own_work = || SOURCE.get().is_some_and(Source::intercepts_queues);
+    let has_own_work = || SESSION.get().is_some_and(Session::intercepts_queues);
     if CHOICE.get().is_some() || (hip.is_none() && !has_own_work()) {
         return;
     }
-    let Some(bridge) = Bridge::start() else { return };
-    let (settings, source) = (&bridge.settings, SOURCE.get());
-    let absent = source.is_none().then(tool::absence);
-    let lack = absent.clone().or_else(|| source?.unfit(hip.is_some()));
+    let Some(bridge) = start() else { return };
+    let (settings, session) = (&bridge.settings, SESSION.get());
+    let absent = session.is_none().then(tool::absence);
+    let lack = absent.clone().or_else(|| session?.unfit(hip.is_some()));
     let choice = choice_for(settings, lack.as_deref());
     if CHOICE.set(choice).is_err() {
         return;
@@ -131,89 +124,128 @@ pub fn runtime_started(hip: Option<&Runtime>) {
     } else if let (true, Some(why)) = (settings.wants_counters(), absent) {
         tracing::warn!("there will be no hardware counters, since {why}");
     }
-    if let Some(source) = source {
-        source.begin(bridge, hip);
+    if let Some(session) = session {
+        session.begin(bridge, hip);
     }
 }
 
-/// Makes the SDK the source in place of the tracer callback of `hip`, which is refused for `reason`. The error
-/// says why not. HIP must have made no queue yet, which holds if it `is_in_first_call`.
-pub fn fall_back(
-    bridge: &'static Bridge,
-    hip: &Runtime,
-    version: Option<Version>,
-    is_in_first_call: bool,
-    reason: &str,
-) -> Result<(), String> {
+/// Makes the SDK the source in place of the tracer callback of `hip`, which is refused for `reason`. The error says why
+/// not. `joined` runs once the SDK has started.
+pub fn fall_back(hip: &Hip, reason: &str, configure: Configure, joined: fn()) -> Result<(), String> {
+    let Hip { bridge, runtime, traces_first_call, .. } = hip;
     if bridge.settings.source != Asked::Auto {
         return Err("`--source hip` rules out rocprofiler-sdk, which `--source auto` would try".to_owned());
     }
-    let (register, sdk) = loading::find_for_running(hip)?;
-    if !is_in_first_call || tool::is_configured() || hazards::has_graph_batches(&sdk, version) {
+    let (register, sdk) = loading::find_for_running(runtime)?;
+    // The SDK sees only the queues that are made after it.
+    if !traces_first_call || tool::is_configured() || hazards::has_graph_batches(&sdk, hip.version()) {
         return Err(format!("it is too late for rocprofiler-sdk to take its place; {}", loading::ASK_FOR_IT));
     }
     IS_FALLING_BACK.store(true, Ordering::SeqCst);
-    loading::join(&register, &sdk)?;
-    // The SDK has only now registered its exit handler, which waits for the GPU without a limit.
-    crate::lifecycle::precede_teardown();
-    let source = SOURCE.get().ok_or_else(tool::absence)?;
-    source.unfit(true).map_or(Ok(()), Err)?;
+    loading::join(&register, &sdk, configure)?;
+    joined();
+    let session = SESSION.get().ok_or_else(tool::absence)?;
+    session.unfit(true).map_or(Ok(()), Err)?;
     FALLBACK.get_or_init(|| Choice { source: Asked::Sdk, reason: reason.to_owned() });
-    source.begin(bridge, Some(hip));
+    session.begin(bridge, Some(runtime));
     Ok(())
 }
 
 /// HIP has told its version.
 pub fn meet_hip(version: Option<Version>) {
-    if let Some(source) = SOURCE.get().filter(|source| source.intercepts_queues()) {
-        hazards::warn_of_graph_batches(source.sdk, version);
+    if let Some(session) = SESSION.get().filter(|session| session.intercepts_queues()) {
+        hazards::warn_of_graph_batches(session.sdk, version);
     }
 }
 
-/// Starts and stops contexts to suit the detail that is in force.
-pub fn follow_level() {
-    if let (Some(source), Some(bridge), Some(_)) = (SOURCE.get(), Bridge::get(), CHOICE.get()) {
-        source.follow(bridge);
+/// Begins to trace the calls of `hip`.
+pub fn attach(hip: &Hip) {
+    if Rocprofiler.is_tracing() {
+        hip.resume();
     }
 }
 
-/// The worker's regular turn, before it drains the bus.
-pub fn tick() {
-    follow_level();
-    if let Some((source, bridge)) = running() {
-        source.flush();
-        source.expire(bridge, os::now());
-        source.kernels.forget_unloaded();
-        source.hazards.watch(source);
-    }
-}
+pub struct Rocprofiler;
 
-/// Gathers what an export should include, the devices' counters among it, and for the last time if the
-/// process is `exiting`.
-pub fn before_export(deadline: u64, exiting: bool) {
-    if let Some((source, _)) = running() {
-        source.counters.sample_now(deadline, exiting);
-        if let Some(scratch) = source.contexts.scratch.as_ref().filter(|_| exiting) {
-            // As HIP destroys its queues, ROCr tells of their memory by a handle that it has freed.
-            source.while_alive(|| scratch.set(source.sdk, false));
+impl Source for Rocprofiler {
+    /// Starts and stops contexts to suit it.
+    fn detail_changed(&self) {
+        if let (Some(session), Some(bridge), Some(_)) = (SESSION.get(), Bridge::get(), CHOICE.get()) {
+            session.follow(bridge);
         }
     }
+
+    fn tick(&self) {
+        self.detail_changed();
+        if let Some((session, bridge)) = running() {
+            session.flush();
+            session.expire(bridge, os::now());
+            session.kernels.forget_unloaded();
+            session.hazards.watch(session);
+        }
+    }
+
+    fn before_export(&self, deadline: u64, exiting: bool) {
+        if let Some((session, _)) = running() {
+            session.counters.sample_now(deadline, exiting);
+            if let Some(scratch) = session.contexts.scratch.as_ref().filter(|_| exiting) {
+                // As HIP destroys its queues, ROCr tells of their memory by a handle that it has freed.
+                session.while_alive(|| scratch.set(session.sdk, false));
+            }
+        }
+    }
+
+    fn describe(&self, status: &mut Status) {
+        status.source = choice()
+            .map(|it| rocm_otel_control::Source { name: it.source.to_string(), reason: it.reason.clone() });
+        status.sdk = SESSION.get().map(|session| rocm_otel_control::Sdk {
+            version: session.sdk.version().to_string(),
+            path: session.sdk.path().display().to_string(),
+            leaked_bytes: session.hazards.leaked(session.sdk),
+            contexts: session
+                .while_alive(|| session.contexts.all().map(|context| context.status(session.sdk)).collect())
+                .unwrap_or_default(),
+        });
+    }
 }
 
-/// The SDK's part of `rocm-otel ctl status`.
-pub fn status() -> Option<rocm_otel_control::Sdk> {
-    let source = SOURCE.get()?;
-    Some(rocm_otel_control::Sdk {
-        version: source.sdk.version().to_string(),
-        path: source.sdk.path().display().to_string(),
-        leaked_bytes: source.hazards.leaked(source.sdk),
-        contexts: source
-            .while_alive(|| source.contexts.all().map(|context| context.status(source.sdk)).collect())
-            .unwrap_or_default(),
-    })
+impl CallSource for Rocprofiler {
+    fn is_tracing(&self) -> bool {
+        Bridge::recording().is_some()
+    }
 }
 
-impl Source {
+impl WorkSource for Rocprofiler {
+    fn launch_began(&self, call: CorrelationId, start: u64) {
+        unmatched::note_launch(call, start);
+    }
+
+    fn launch_lacks_kernel(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        kernel: KernelFingerprint,
+        start: u64,
+    ) {
+        work::seek_kernel(producer, call, kernel, start);
+    }
+
+    fn transfer_returned(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        packets: u32,
+        transfer: Option<Transfer>,
+    ) {
+        transfers::transfer_returned(producer, call, packets, transfer);
+    }
+
+    fn hold_scratch(&self, event: Scratch) -> bool {
+        scratch::hold_scratch(event)
+    }
+}
+
+impl Session {
     fn while_alive<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
         let _in_use = self.in_use.read().unwrap_or_else(PoisonError::into_inner);
         (!self.is_finalised.load(Ordering::SeqCst)).then(body)
@@ -250,7 +282,7 @@ impl Source {
             return;
         }
         if let (Some((Detail::Off, _)), true, Some(hip)) = (before, is_source(), Hip::get()) {
-            hip.forget_unseen();
+            hip.resume();
         }
         self.while_alive(|| self.contexts.follow(self.sdk, detail, is_source()));
         self.counters.wake();

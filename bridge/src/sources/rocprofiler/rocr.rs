@@ -8,7 +8,7 @@ use rocm_otel_model::Device;
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};
 
 use super::operations::Operations;
-use super::{SOURCE, running};
+use super::{SESSION, running};
 use crate::domains::hsa::calls::Function;
 use crate::domains::hsa::{Queues, calls};
 use crate::os::guard::contain;
@@ -66,7 +66,7 @@ impl OnCallback for Calls {
         contain(None, || {
             let known = CALLS.get(kind)?.get()?.get(callback.operation as usize)?.as_ref()?;
             if callback.phase == Phase::Enter {
-                SOURCE.get()?.hazards.note_serial(callback.serial);
+                SESSION.get()?.hazards.note_serial(callback.serial);
                 let channel = &Bridge::recording()?.channel;
                 *followed =
                     calls::enter(known.function.get_or_init(|| Function::named(channel, &known.name)), 0)

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use rocm_otel_model::{CorrelationId, SECOND, Scratch, ScratchEvent};
 use rustc_hash::FxHashMap;
 
-use super::SOURCE;
+use super::SESSION;
 use crate::domains::hsa;
 use crate::os::guard::lock;
 
@@ -28,8 +28,8 @@ pub struct Scratches(Mutex<State>);
 
 /// Keeps an event that is some launch's until that is known. Says whether it has.
 pub fn hold_scratch(event: Scratch) -> bool {
-    let Some(source) = SOURCE.get().filter(|_| super::is_source()) else { return false };
-    let events = &mut lock(&source.delivery.scratches.0).events;
+    let Some(session) = SESSION.get().filter(|_| super::is_source()) else { return false };
+    let events = &mut lock(&session.delivery.scratches.0).events;
     (events.len() < MAX).then(|| events.push(event)).is_some()
 }
 

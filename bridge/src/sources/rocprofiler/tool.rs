@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock, RwLock};
 use std::time::Duration;
 
+use hip_sys::Runtime;
 use rocm_otel_config::{Settings, Source as Asked};
 use rocm_otel_model::SECOND;
 use rocprofiler_sys::{Sdk, Tool};
@@ -15,12 +16,15 @@ use super::counters::Counters;
 use super::hazards::Hazards;
 use super::kernels::Kernels;
 use super::work::Delivery;
-use super::{HAS_HIP_TABLE, IS_FALLING_BACK, SOURCE, Source, choice_for, hazards, loading};
+use super::{HAS_HIP_TABLE, IS_FALLING_BACK, SESSION, Session, choice_for, hazards, loading};
 use crate::os;
+use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
 
 static TOOL: Tool = Tool::new(initialize, finalize);
+/// Starts the bridge for a HIP that has started out of the reach of interposition.
+pub static ATTACH_HIP: OnceLock<fn(Runtime)> = OnceLock::new();
 static SDK: OnceLock<Sdk> = OnceLock::new();
 /// Why the bridge has declined a copy of the SDK. It can't be said until the bridge has started.
 static DECLINED: Mutex<Option<String>> = Mutex::new(None);
@@ -43,15 +47,16 @@ pub fn take_declined() -> Option<String> {
     lock(&DECLINED).take()
 }
 
-/// `rocprofiler_configure`, which `librocm_otel_sdk.so` passes on. It may run in a static constructor, and
-/// calls neither HIP nor ROCr.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rocm_otel_sdk_configure(
-    _version: u32,
+/// Answers the SDK's call of `rocprofiler_configure`. It may run in a static constructor, and calls neither HIP nor ROCr.
+///
+/// # Safety
+/// `version_text` and `client` must be those that the SDK has passed.
+pub unsafe fn configure(
     version_text: *const c_char,
-    _priority: u32,
     client: *mut c_void,
+    attach_hip: fn(Runtime),
 ) -> Option<&'static Tool> {
+    ATTACH_HIP.get_or_init(|| attach_hip);
     contain(None, || {
         let sdk = Sdk::containing(version_text.cast()).map_err(|why| decline(why.to_string())).ok()?;
         if let Err(other) = SDK.set(sdk) {
@@ -72,7 +77,7 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
         let (sdk, (settings, _)) = (SDK.get()?, Settings::read(|name| std::env::var_os(name)));
         // Once HIP runs, its queues and its code are out of the SDK's sight.
         let is_fallback = IS_FALLING_BACK.load(SeqCst);
-        if settings.disabled || Bridge::is_forked() || (super::choice().is_some() && !is_fallback) {
+        if settings.disabled || is_forked() || (super::choice().is_some() && !is_fallback) {
             return None;
         }
         let is_source = is_fallback || choice_for(&settings, None).source == Asked::Sdk;
@@ -82,7 +87,7 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
         if !is_fallback && (is_source || settings.wants_counters()) {
             hazards::avoid_graph_batches(sdk);
         }
-        let source = SOURCE.get_or_init(|| Source {
+        let session = SESSION.get_or_init(|| Session {
             contexts: Contexts::new(sdk, &settings, is_source),
             counters: Counters::new(&settings),
             kernels: Kernels::new(&settings),
@@ -94,7 +99,7 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
             sdk,
             agents: OnceLock::new(),
         });
-        source.contexts.start_early(sdk, Bridge::first_detail(&settings));
+        session.contexts.start_early(sdk, Bridge::first_detail(&settings));
         Some(())
     });
     0
@@ -105,13 +110,13 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
 extern "C" fn finalize(_: usize) {
     contain((), || {
         // A forked child has its parent's records, and locks that nobody will release.
-        let Some((source, bridge)) = SOURCE.get().zip(Bridge::get()) else { return };
-        source.flush();
-        source.expire(bridge, u64::MAX);
-        source.is_finalised.store(true, SeqCst);
+        let Some((session, bridge)) = SESSION.get().zip(Bridge::get()) else { return };
+        session.flush();
+        session.expire(bridge, u64::MAX);
+        session.is_finalised.store(true, SeqCst);
         // A thread that is in the SDK may be waiting for a GPU that hangs.
         let deadline = os::now() + bridge.exit.timeout(SECOND);
-        while source.in_use.try_write().is_err() && os::now() < deadline {
+        while session.in_use.try_write().is_err() && os::now() < deadline {
             os::sleep(Duration::from_micros(250));
         }
     });

@@ -3,26 +3,18 @@
 
 use std::sync::Mutex;
 
-use rocm_otel_model::{CorrelationId, Device, Operation, OperationDetails, Record, SECOND, Work};
+use rocm_otel_model::{CorrelationId, Operation, OperationDetails, Record, SECOND};
 use rustc_hash::FxHashMap;
 
-use super::SOURCE;
+use super::SESSION;
 use crate::channel::Producer;
+use crate::domains::hip::packets::Transfer;
 use crate::os::guard::lock;
 
 /// Far more than a GPU's queues hold. Only pieces that never come could add up to it.
 const MAX_OPEN: usize = 65_536;
 /// A call's pieces follow each other closely. One that ROCr has refused, and HIP made in another way, never comes.
 const MAX_PAUSE: u64 = SECOND / 4;
-
-/// What a call has copied or filled.
-#[derive(Clone, Copy)]
-pub struct Transfer {
-    pub work: Work,
-    pub device: Device,
-    /// The call's own, which bound what the CPU has done in the GPU's place.
-    pub times: (u64, u64),
-}
 
 #[derive(Default)]
 struct Open {
@@ -43,8 +35,8 @@ pub fn transfer_returned(
     pieces: u32,
     transfer: Option<Transfer>,
 ) {
-    let complete = |source: &super::Source| source.delivery.transfers.returned(call, pieces, transfer);
-    if let Some(operation) = SOURCE.get().and_then(complete) {
+    let complete = |session: &super::Session| session.delivery.transfers.returned(call, pieces, transfer);
+    if let Some(operation) = SESSION.get().and_then(complete) {
         producer.send(Record::Operation(operation));
     }
 }
@@ -111,6 +103,8 @@ impl Open {
 
 #[cfg(test)]
 mod tests {
+    use rocm_otel_model::{Device, Work};
+
     use super::*;
 
     const CALL: CorrelationId = CorrelationId::MIN;

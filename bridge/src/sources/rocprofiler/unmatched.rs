@@ -5,12 +5,13 @@
 //! says what its kernel is like, and one that has not been given such a kernel takes the next that is left over.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocm_otel_model::{CorrelationId, Operation, SECOND, Symbol};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rocm_otel_model::{CorrelationId, Operation, SECOND};
+use rustc_hash::FxHashMap;
+
+use crate::domains::hip::packets::KernelFingerprint;
 
 /// A kernel waits only for its launch to return.
 const KERNEL_TIMEOUT: u64 = SECOND / 2;
@@ -18,27 +19,6 @@ const KERNEL_TIMEOUT: u64 = SECOND / 2;
 const LAUNCH_TIMEOUT: u64 = 30 * SECOND;
 const MAX_KERNELS: usize = 2_048;
 const MAX_LAUNCHES: usize = 65_536;
-
-/// A byte each for a kernel's grid and its name. Zero is for what is not known, and is like anything.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct KernelFingerprint(pub [u8; 2]);
-
-impl KernelFingerprint {
-    #[inline]
-    pub fn of(grid: [u32; 3], name: Option<Symbol>) -> Self {
-        let byte = |hash: u64| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % 255 + 1;
-        let grid = if grid == [0; 3] { 0 } else { byte(FxBuildHasher.hash_one(grid)) };
-        let name = name
-            .filter(|name| *name != Symbol::unknown())
-            .map_or(0, |name| byte(FxBuildHasher.hash_one(name)));
-        Self([grid as u8, name as u8])
-    }
-
-    #[inline]
-    pub fn suits(self, other: Self) -> bool {
-        self.0.into_iter().zip(other.0).all(|(ours, theirs)| ours == theirs || ours == 0 || theirs == 0)
-    }
-}
 
 /// When recent timed launches began, by their ids. The lowest byte tells whose a slot is.
 static STARTS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
@@ -163,7 +143,7 @@ impl Unmatched {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_model::{Device, OperationDetails, Work};
+    use rocm_otel_model::{Device, OperationDetails, Symbol, Work};
 
     use super::*;
 

@@ -12,12 +12,13 @@ use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Rec
 
 use super::kernels::Role;
 use super::scratch::Scratches;
-use super::tag::Tag;
+use super::tag::{Tags, unpack};
 use super::transfers::Transfers;
-use super::unmatched::{KernelFingerprint, Launch, Unmatched, UnmatchedKernel, start_of};
-use super::{SOURCE, Source, running};
+use super::unmatched::{Launch, Unmatched, UnmatchedKernel, start_of};
+use super::{SESSION, Session, running};
 use crate::channel::{Counter, Producer};
 use crate::domains::hip::Hip;
+use crate::domains::hip::packets::{KernelFingerprint, Tag};
 use crate::os;
 use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
@@ -31,7 +32,7 @@ pub fn trace_work(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> 
     let buffer = sdk.create_buffer(context, WORK_BYTES, &Deliveries)?;
     sdk.trace_into(context, "KERNEL_DISPATCH", buffer)?;
     sdk.trace_into(context, "MEMORY_COPY", buffer)?;
-    sdk.request_ids::<Tag>(context).map(|()| buffer)
+    sdk.request_ids::<Tags>(context).map(|()| buffer)
 }
 
 pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, Error> {
@@ -55,7 +56,7 @@ impl Delivery {
     }
 }
 
-impl Source {
+impl Session {
     fn with_unmatched<T>(&self, body: impl FnOnce(&mut Unmatched) -> T) -> T {
         let mut unmatched = lock(&self.delivery.unmatched);
         let result = body(&mut unmatched);
@@ -75,7 +76,7 @@ impl Source {
         let is_orderly = lock(&self.delivery.unmatched).is_empty();
         self.delivery.with_producer(bridge, |producer| {
             let mut batch =
-                Batch { source: self, producer, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
+                Batch { session: self, producer, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
             body(&mut batch);
             // ROCr reports kernels that end together in any order.
             let mut doubtful = std::mem::take(&mut batch.doubtful);
@@ -102,8 +103,9 @@ impl Source {
 #[cold]
 pub fn seek_kernel(producer: &mut Producer, call: CorrelationId, fingerprint: KernelFingerprint, since: u64) {
     let launch = Launch { call, thread: producer.thread(), since };
-    let seek = |source: &Source| source.with_unmatched(|unmatched| unmatched.seek(launch, fingerprint, None));
-    if let Some(operation) = SOURCE.get().and_then(seek) {
+    let seek =
+        |session: &Session| session.with_unmatched(|unmatched| unmatched.seek(launch, fingerprint, None));
+    if let Some(operation) = SESSION.get().and_then(seek) {
         producer.send(Record::Operation(operation));
     }
 }
@@ -113,15 +115,15 @@ struct Deliveries;
 impl OnRecords for Deliveries {
     fn on(&self, records: Records<'_>) {
         contain((), || {
-            if let Some((source, bridge)) = running() {
-                source.in_batch(bridge, |batch| records.for_each(|record| batch.take(record)));
+            if let Some((session, bridge)) = running() {
+                session.in_batch(bridge, |batch| records.for_each(|record| batch.take(record)));
             }
         });
     }
 }
 
 struct Batch<'a> {
-    source: &'a Source,
+    session: &'a Session,
     producer: &'a mut Producer,
     /// Work that no call claims belongs to no unit, so no budget could hold it.
     wants_unclaimed: bool,
@@ -134,13 +136,13 @@ struct Batch<'a> {
 impl Batch<'_> {
     #[inline]
     fn take(&mut self, record: Buffered) {
-        let source = self.source;
+        let session = self.session;
         match record {
             Buffered::Kernel { tag, thread, start, end, dispatch } => {
-                self.kernel(Tag::unpack(tag), thread, (start, end), dispatch)
+                self.kernel(unpack(tag), thread, (start, end), dispatch)
             }
             Buffered::Copy { tag, thread, start, end, to, from, bytes } => {
-                let is_gpu = |agent| source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let is_gpu = |agent| session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (direction, gpu) = match (is_gpu(from), is_gpu(to)) {
                     (true, true) => (Direction::DeviceToDevice, from),
                     (true, false) => (Direction::DeviceToHost, from),
@@ -150,19 +152,19 @@ impl Batch<'_> {
                 let operation = Operation {
                     call: None,
                     work: Work::Copy { bytes: Some(bytes), direction: Some(direction) },
-                    device: source.device(gpu),
+                    device: session.device(gpu),
                     queue: Operation::NO_QUEUE,
                     start,
                     end,
                     details: OperationDetails { thread, ..OperationDetails::default() },
                 };
-                self.pass_on(Tag::unpack(tag), operation);
+                self.pass_on(unpack(tag), operation);
             }
             Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
-                let on_gpu = source.agent(agent).is_some_and(|agent| agent.is_gpu);
+                let on_gpu = session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (memory, gpu) =
                     if on_gpu { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
-                let device: Device = source.device(gpu);
+                let device: Device = session.device(gpu);
                 self.producer.send(Record::Allocated(Allocation {
                     address,
                     bytes,
@@ -178,12 +180,12 @@ impl Batch<'_> {
 
     /// For what concerns no GPU, where a record has to name one.
     fn some_gpu(&self) -> u64 {
-        self.source.agents().iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
+        self.session.agents().iter().find(|agent| agent.is_gpu && agent.visible).map_or(0, |agent| agent.id)
     }
 
     #[inline]
     fn kernel(&mut self, tag: Tag, thread: u32, (start, end): (u64, u64), dispatch: &Dispatch) {
-        let (source, role) = (self.source, self.source.kernels.role(dispatch.kernel));
+        let (session, role) = (self.session, self.session.kernels.role(dispatch.kernel));
         let work = match role {
             Role::Kernel { name, .. } | Role::Chore(name) => Work::Kernel(name),
             Role::Copy => Work::Copy { bytes: None, direction: None },
@@ -196,11 +198,11 @@ impl Batch<'_> {
             // The SDK's figure includes the kernel's static share, which HIP's source leaves out.
             shared_bytes: if is_in_graph { 0 } else { dispatch.shared_bytes },
         });
-        let counted = NonZeroU64::new(dispatch.id).filter(|id| source.counters.take_awaited(*id));
+        let counted = NonZeroU64::new(dispatch.id).filter(|id| session.counters.take_awaited(*id));
         let operation = Operation {
             call: None,
             work,
-            device: source.device(dispatch.agent),
+            device: session.device(dispatch.agent),
             queue: dispatch.queue as u32,
             start,
             end,
@@ -209,11 +211,11 @@ impl Batch<'_> {
         let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
 
         if let (Tag::Launch(call, _) | Tag::Graph(call), 1..) = (tag, dispatch.private_bytes) {
-            source.delivery.scratches.kernel_ran(dispatch.queue, start, call);
+            session.delivery.scratches.kernel_ran(dispatch.queue, start, call);
         }
         let fingerprint = KernelFingerprint::of(dispatch.grid, Some(name));
         let has_unmatched_launches =
-            source.contexts.work.as_ref().is_some_and(|work| work.has_unmatched_launches.load(SeqCst));
+            session.contexts.work.as_ref().is_some_and(|work| work.has_unmatched_launches.load(SeqCst));
         match tag {
             // While launches or kernels are left over, this one may be another's that is like it.
             Tag::Launch(call, wanted)
@@ -233,18 +235,18 @@ impl Batch<'_> {
     /// For one of the application's kernels, which may not be of the call that was seen to submit it.
     #[inline(never)]
     fn sort_out(&mut self, tag: Tag, kernel: UnmatchedKernel) {
-        let (source, UnmatchedKernel { fingerprint, operation, .. }) = (self.source, kernel);
+        let (session, UnmatchedKernel { fingerprint, operation, .. }) = (self.session, kernel);
         // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
         let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(fingerprint));
         let thread = suits.then_some(operation.details.thread);
         let adopter =
-            source.with_unmatched(|unmatched| unmatched.adopter(fingerprint, operation.start, thread));
+            session.with_unmatched(|unmatched| unmatched.adopter(fingerprint, operation.start, thread));
         match (tag, adopter) {
             (Tag::Graph(call), None) => return self.send(call, operation),
             (_, Some(call)) => self.send(call, operation),
             (_, None) => {
                 if let Some(oldest) =
-                    source.with_unmatched(|unmatched| unmatched.keep(kernel)).filter(|it| it.unclaimed)
+                    session.with_unmatched(|unmatched| unmatched.keep(kernel)).filter(|it| it.unclaimed)
                 {
                     self.unclaimed(oldest.operation);
                 }
@@ -252,7 +254,7 @@ impl Batch<'_> {
         }
         match tag {
             Tag::Launch(..) => self.pass_on(tag, operation),
-            Tag::Transfer(call) => source.delivery.transfers.piece(self.producer, call, None),
+            Tag::Transfer(call) => session.delivery.transfers.piece(self.producer, call, None),
             _ => {}
         }
     }
@@ -265,12 +267,12 @@ impl Batch<'_> {
             Tag::Unclaimed => self.unclaimed(operation),
             Tag::Graph(call) => self.send(call, operation),
             Tag::Transfer(call) => {
-                self.source.delivery.transfers.piece(self.producer, call, Some(&operation))
+                self.session.delivery.transfers.piece(self.producer, call, Some(&operation))
             }
             Tag::Launch(call, wanted) => {
                 let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
                 // Its own kernel is on the queue of the one that it was given.
-                let own = self.source.with_unmatched(|unmatched| {
+                let own = self.session.with_unmatched(|unmatched| {
                     unmatched.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
                 });
                 own.into_iter().for_each(|own| self.send(call, own));

@@ -35,6 +35,16 @@ mod os {
         }
     }
 
+    pub mod memory {
+        #[derive(PartialEq)]
+        #[allow(dead_code)]
+        pub enum Pressure {
+            None,
+            High,
+            Critical,
+        }
+    }
+
     pub fn now() -> u64 {
         1
     }

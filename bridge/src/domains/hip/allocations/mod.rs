@@ -138,11 +138,11 @@ impl Hip {
                     }
                     Allocator::Virtual(named) => {
                         // HIP 7.2 allocates on the current device, whichever the properties name.
-                        let is_current = self.is_after(7, 1) && !self.is_after(7, 2);
+                        let is_current = self.quirks().creates_memory_on_current_device;
                         gpu = u16::try_from(named).ok().filter(|_| !is_current).unwrap_or(device);
                         let location = if memory == Memory::Host {
                             Location::Pinned(gpu)
-                        } else if self.is_hip_6() {
+                        } else if self.quirks().routes_virtual_memory_as_pinned {
                             Location::SharedDevice(gpu)
                         } else {
                             Location::Device(gpu)
@@ -169,14 +169,16 @@ impl Hip {
             }
             Arguments::Release { handle } => allocations.to_add().release(handle as u64, start, &mut freed),
             // Up to 7.2 the handle that it gives holds nothing.
-            Arguments::Retain { handle } if self.is_after(7, 2) => allocations.to_add().retain(handle as u64),
+            Arguments::Retain { handle } if self.quirks().retain_holds_memory => {
+                allocations.to_add().retain(handle as u64)
+            }
             Arguments::Map { address, bytes, handle } => {
                 let region = (address as u64, bytes);
                 has_room = allocations.to_add().map(region, handle as u64, (end, version), &mut freed);
             }
             Arguments::Unmap { address, bytes } => {
                 // HIP 6 claims to unmap several mappings at once, and leaves them all.
-                let takes_several = !self.is_hip_6();
+                let takes_several = !self.quirks().unmaps_one_mapping_only;
                 allocations.to_add().unmap((address as u64, bytes), takes_several, start, &mut freed);
             }
             Arguments::Variable { address } if device > 0 && !address.is_null() => {

@@ -9,6 +9,7 @@ use rocm_otel_model::{CorrelationId, Export, SpanType};
 use super::{Calls, Frame, MAX_DEPTH};
 use crate::channel::{Counter, pack};
 use crate::domains::hip::functions::FunctionInfo;
+use crate::domains::hip::packets::KernelFingerprint;
 use crate::domains::hip::replays::GraphLock;
 use crate::domains::hip::sites::SiteId;
 use crate::domains::hip::streams::Handle;
@@ -17,7 +18,6 @@ use crate::domains::hip::{Hip, packets};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Decision, ThreadSampler};
-use crate::sources::rocprofiler::{KernelFingerprint, note_launch};
 
 /// A call that is beginning.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Calls {
         let (producer, detail) = (&recorder.producer, hip.bridge.sampler.level.current());
         let counted = u64::from(detail != Detail::Off);
         producer.count(function.calls, counted);
-        let wanted = !function.trivial || function.polls_stream || detail == Detail::All;
+        let wanted = function.is_checked || function.polls_stream || detail == Detail::All;
         if function.polls && detail != Detail::Off {
             producer.heartbeat().poll();
         }
@@ -161,9 +161,9 @@ impl Calls {
         self.weigh(call.hip, thread_sampler, sampled, frame);
         frame.proven =
             named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
-        if frame.weight > 0 && !call.hip.reports_work() {
+        if let Some(source) = call.hip.work_source().filter(|_| frame.weight > 0) {
             let name = named.and_then(|site| self.sites.get(site)?.known_name());
-            note_launch(frame.id, frame.start);
+            source.launch_began(frame.id, frame.start);
             packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(size, name)));
         }
         let site = frame.site.and_then(|site| self.sites.get(site));
@@ -195,7 +195,9 @@ impl Calls {
                 );
             }
             // Later releases ask about these as they do about a kernel.
-            Class::StreamOperation if hip.is_after(7, 2) => return TimingDecision::DeclineLaunch,
+            Class::StreamOperation if hip.quirks().times_stream_operations => {
+                return TimingDecision::DeclineLaunch;
+            }
             Class::Synchronize => Some(0),
             Class::Copy | Class::Fill => match call.arguments() {
                 Arguments::Fill { bytes } => Some(bytes),

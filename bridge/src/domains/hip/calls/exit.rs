@@ -95,12 +95,17 @@ impl Calls {
         };
         let args = copied.map_or(args, |it| hip_sys::Arguments::Copy { bytes: it.bytes, kind: it.direction });
 
-        let queries = if hip.reports_work() {
+        let queries = if let Some(source) = hip.work_source() {
+            let (gpu, times) = (copied.map(|it| it.gpu), (frame.start, end));
+            hip.count_packets(
+                source,
+                producer,
+                queries,
+                Outcome { class, args, gpu, stream, succeeded, times },
+            )
+        } else {
             frame.operations = frame.graph.and_then(|_| self.exit_replay(hip, producer, &frame, queries));
             queries
-        } else {
-            let (gpu, times) = (copied.map(|it| it.gpu), (frame.start, end));
-            hip.settle(producer, queries, Outcome { class, args, gpu, stream, succeeded, times })
         };
         if class == Class::Launch {
             let is_valid = succeeded || queries.kernels > 0;
@@ -172,29 +177,9 @@ impl Calls {
         let error = (!succeeded && status != ERROR_NOT_READY)
             .then(|| self.count_error(hip, producer, function, status));
 
-        let mut call = Call {
-            domain: Domain::Hip,
-            id: frame.id,
-            enclosing: self
-                .frames
-                .iter()
-                .rev()
-                .find(|outer| outer.decision.export != Export::No)
-                .map(|outer| outer.id),
-            function: function.name,
-            thread: producer.thread(),
-            start: frame.start,
-            end,
-            stream,
-            error,
-            arguments,
-            queued: queued.filter(|_| frame.weight > 0).map_or(0, |queued| queued.count),
-            queued_at_least: frame.operations.unwrap_or_else(|| queries.min_in_graph()),
-            weight: frame.weight,
-            export: frame.decision.export,
-            opens_unit: frame.decision.opens_unit,
-            trivial: function.trivial,
-        };
+        let enclosing = self.frames.iter().rev().find(|outer| outer.decision.export != Export::No);
+        let mut call = frame.call(function, producer.thread(), end, (stream, arguments), (queued, queries));
+        (call.enclosing, call.error) = (enclosing.map(|outer| outer.id), error);
         if !function.trivial {
             if call.export != Export::Forced {
                 self.judge(hip, recorder, function, &frame, queued, &mut call);
@@ -315,6 +300,38 @@ impl Calls {
         // Every slow wait is measured, so none stands for another.
         if verdict.slow && function.abi.class() == Class::Synchronize {
             call.weight = 1;
+        }
+    }
+}
+
+impl Frame {
+    /// The record of the call, as an outermost one that has succeeded.
+    #[inline(always)]
+    pub(super) fn call(
+        &self,
+        function: &FunctionInfo,
+        thread: u32,
+        end: u64,
+        (stream, arguments): (Option<Stream>, Arguments),
+        (queued, queries): (Option<Queued>, TimingQueries),
+    ) -> Call {
+        Call {
+            domain: Domain::Hip,
+            id: self.id,
+            enclosing: None,
+            function: function.name,
+            thread,
+            start: self.start,
+            end,
+            stream,
+            error: None,
+            arguments,
+            queued: queued.filter(|_| self.weight > 0).map_or(0, |queued| queued.count),
+            queued_at_least: self.operations.unwrap_or_else(|| queries.min_in_graph()),
+            weight: self.weight,
+            export: self.decision.export,
+            opens_unit: self.decision.opens_unit,
+            trivial: function.trivial,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use hip_sys::Launched;
 use rocm_otel_last_launches::PackedCall;
-use rocm_otel_model::{Arguments, Call, CorrelationId, Domain, Export, SpanType, Stream, Symbol, Usage};
+use rocm_otel_model::{Arguments, CorrelationId, SpanType, Stream, Symbol, Usage};
 
 use super::exit::{Queued, WAITED, send};
 use super::{Calls, Frame};
@@ -171,27 +171,13 @@ impl Calls {
             recorder.offer(2);
             return Some(());
         }
-        let Exported { id, stream, kernel, .. } = self.exported.take()?;
+        let Exported { id, decision, stream, kernel } = self.exported.take()?;
         let arguments = Arguments::Launch { kernel, geometry: args.and_then(geometry) };
-        let call = Call {
-            domain: Domain::Hip,
-            id,
-            enclosing: None,
-            function: function.name,
-            thread: recorder.producer.thread(),
-            start,
-            end,
-            stream: Some(stream),
-            error: None,
-            arguments,
-            queued: 1,
-            queued_at_least: queries.min_in_graph(),
-            weight: 1,
-            export: Export::Forced,
-            opens_unit: false,
-            trivial: false,
-        };
-        send(&mut recorder.producer, call, Some(Queued { span_type: SpanType::Kernel, count: 1 }));
+        let frame = Frame { weight: 1, ..Frame::new(id, start, decision, TimingQueries::OUTSIDE) };
+        let (thread, queued) =
+            (recorder.producer.thread(), Some(Queued { span_type: SpanType::Kernel, count: 1 }));
+        let call = frame.call(function, thread, end, (Some(stream), arguments), (queued, queries));
+        send(&mut recorder.producer, call, queued);
         Some(())
     }
 

@@ -70,7 +70,10 @@ impl Calls {
         let Some(site) = self.sites.get(site) else { return TimingDecision::DeclineGraph };
         let KnownGraph { is_learned, is_left_to_hip, has_branches, .. } =
             **site.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, is_left_to_hip));
-        if hip.reports_work() && (!hip.is_hip_6() || (has_branches && hip.is_after(6, 3))) {
+        if hip.reports_work()
+            && (hip.quirks().handlers_read_kernel_names
+                || (has_branches && hip.quirks().handlers_read_branch_streams))
+        {
             with_thread(|thread| thread.handling.begin_launch(frame.id.get(), exec, has_branches));
         }
         frame.proven = is_learned;
@@ -99,7 +102,7 @@ impl Calls {
         // A launch that is captured into another graph asks nothing, and shows nothing.
         (has_packets || asked.kernels + asked.copies > 0).then_some(())?;
         // Up to 7.2, a graph whose packets were seen must never be timed by HIP.
-        if is_unfamiliar && hip.is_after(7, 2) {
+        if is_unfamiliar && hip.quirks().is_untested {
             hip.replays.leave_to_hip();
         }
         // Without direct dispatch, HIP submits a branching graph's kernels from threads of its own.

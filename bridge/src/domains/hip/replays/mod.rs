@@ -98,7 +98,7 @@ impl Hip {
     /// How to have a cooperative launch timed. HIP's own times for it begin while the kernel still waits for its stream.
     pub(super) fn cooperative_timing(&self) -> TimingDecision {
         let Replays { timer, misses_launches, .. } = &self.replays;
-        let can_observe = timer.is_some() && !misses_launches.load(Relaxed) && !self.is_after(7, 2);
+        let can_observe = timer.is_some() && !misses_launches.load(Relaxed) && !self.quirks().is_untested;
         if can_observe && self.reports_work() { TimingDecision::ObserveLaunch } else { TimingDecision::Time }
     }
 
@@ -109,7 +109,7 @@ impl Hip {
         match &self.replays.timer {
             _ if !self.reports_work() => Some(TimingDecision::Time),
             Some(_) if !is_left_to_hip => Some(TimingDecision::ObserveGraph),
-            None if self.is_hip_6() => {
+            None if self.quirks().crashes_timing_graphs => {
                 if !HAS_WARNED.swap(true, Relaxed) {
                     tracing::warn!(
                         "the kernels of graphs are not counted: this HIP's calls into ROCr can't be seen, and \
@@ -119,7 +119,7 @@ impl Hip {
                 None
             }
             _ => {
-                self.replays.any_timed_by_hip.fetch_or(!self.is_hip_6(), Relaxed);
+                self.replays.any_timed_by_hip.fetch_or(!self.quirks().crashes_timing_graphs, Relaxed);
                 Some(TimingDecision::Time)
             }
         }

@@ -11,9 +11,9 @@ use rccl_sys::profiler::{
 };
 use rccl_sys::{SUCCESS, Status};
 
-use super::offer::is_offered;
 use super::own_event;
-use super::users::UsersPlugin;
+use crate::domains::rccl::plugin_variable::is_offered;
+use crate::domains::rccl::users_plugin::UsersPlugin;
 
 static CHAIN: OnceLock<Option<Chain>> = OnceLock::new();
 

@@ -2,8 +2,6 @@
 //! leaves the place to it.
 
 mod chain;
-mod offer;
-mod users;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,11 +12,10 @@ use rccl_sys::profiler::{
     PointToPoint, ProfilerV3, ProfilerV4,
 };
 use rccl_sys::{DataType, SUCCESS, Status};
-use rocm_otel_compat::takes_rccl_plugin;
+use rocm_otel_compat::HipQuirks;
 use rocm_otel_model::{Communicator, Payload};
 
 use self::chain::Chain;
-pub use self::offer::{before_loading, offer, withdraw};
 use super::tables;
 use crate::domains::hip::Hip;
 use crate::domains::rccl::communicators::Comm;
@@ -39,9 +36,7 @@ fn own_event() -> Event {
     (&raw const OWN_EVENT).cast_mut().cast()
 }
 
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-static ncclProfiler_v4: ProfilerV4 = ProfilerV4 {
+pub const PROFILER_V4: ProfilerV4 = ProfilerV4 {
     name: c"rocm-otel".as_ptr(),
     init: init_v4,
     start_event: start_v4,
@@ -50,9 +45,7 @@ static ncclProfiler_v4: ProfilerV4 = ProfilerV4 {
     finalize,
 };
 
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-static ncclProfiler_v3: ProfilerV3 = ProfilerV3 {
+pub const PROFILER_V3: ProfilerV3 = ProfilerV3 {
     name: c"rocm-otel".as_ptr(),
     init: init_v3,
     start_event: start_v3,
@@ -105,7 +98,9 @@ unsafe fn init(
     unsafe { *context = context.cast() };
     contain((), || {
         let listens = Bridge::running().is_some()
-            && Hip::found().and_then(Hip::ask_version).is_none_or(takes_rccl_plugin);
+            && Hip::found()
+                .and_then(Hip::ask_version)
+                .is_none_or(|hip| !HipQuirks::of(hip).rccl_crashes_with_plugin);
         OWN_MASK.store(if listens { (GROUP | COLLECTIVE | POINT_TO_POINT).into() } else { 0 }, Relaxed);
         MASK.store(mask, Relaxed);
         update_mask();

@@ -14,8 +14,9 @@ use rocm_otel_model::{CounterRecord, Record};
 use rocprofiler_sys::{Agent, Buffer, Buffered, CounterSet, OnRecords, Records, Sdk};
 
 use super::explain;
+use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
-use crate::sources::rocprofiler::Source;
+use crate::sources::rocprofiler::Session;
 use crate::sources::rocprofiler::switch::Switch;
 use crate::state::Bridge;
 
@@ -43,7 +44,7 @@ impl OnRecords for Shared {
             _ => None,
         };
         // A forked child may have inherited the lock.
-        if !Bridge::is_forked() {
+        if !is_forked() {
             contain((), || lock(&self.readings).extend(records.filter_map(reading)));
         }
     }
@@ -68,29 +69,29 @@ impl DeviceContext {
         Self { agent: gpu.id, switch, used: AtomicBool::new(false), buffer, shared }
     }
 
-    fn start(&self, source: &Source) {
-        if let Some(selection) = source.counters.selection(self.agent).filter(|_| self.used.load(SeqCst)) {
+    fn start(&self, session: &Session) {
+        if let Some(selection) = session.counters.selection(self.agent).filter(|_| self.used.load(SeqCst)) {
             self.shared.set.get_or_init(|| selection.set);
-            self.switch.start(source.sdk);
+            self.switch.start(session.sdk);
         }
     }
 
     /// Ends the window, if one is open, and reports it.
-    fn finish(&self, source: &Source, bridge: &Bridge) -> Option<()> {
-        let (sdk, context) = (source.sdk, self.switch.usable().filter(|_| self.switch.is_on())?);
+    fn finish(&self, session: &Session, bridge: &Bridge) -> Option<()> {
+        let (sdk, context) = (session.sdk, self.switch.usable().filter(|_| self.switch.is_on())?);
         let sampled = sdk.sample(context);
         self.switch.set(sdk, false);
         match sampled.and(sdk.flush(self.buffer?)) {
             Err(why) if why.name != "FINALIZED" => self.switch.fail(explain(&why)),
             _ => {}
         }
-        let values = source.counters.selection(self.agent)?.values(lock(&self.shared.readings).drain(..));
-        let record = Record::Counter(CounterRecord::Device { device: source.device(self.agent), values });
-        source.delivery.with_producer(bridge, |producer| producer.send(record)).then_some(())
+        let values = session.counters.selection(self.agent)?.values(lock(&self.shared.readings).drain(..));
+        let record = Record::Counter(CounterRecord::Device { device: session.device(self.agent), values });
+        session.delivery.with_producer(bridge, |producer| producer.send(record)).then_some(())
     }
 }
 
-pub fn run(source: &Source, bridge: &Bridge, wishes: &Receiver<Wish>) {
+pub fn run(session: &Session, bridge: &Bridge, wishes: &Receiver<Wish>) {
     let window = bridge.settings.metric_interval.clamp(MIN_WINDOW, MAX_WINDOW);
     let mut due = Instant::now() + window;
     loop {
@@ -98,13 +99,13 @@ pub fn run(source: &Source, bridge: &Bridge, wishes: &Receiver<Wish>) {
         let last = matches!(wish, Some(Wish::Sample { last: true, .. })) || !bridge.is_running();
         let goes_on = !last && bridge.sampler.level.current() != Detail::Off;
         let ends_window = !goes_on || !matches!(wish, Some(Wish::Look));
-        for device in &source.contexts.devices {
-            source.while_alive(|| {
+        for device in &session.contexts.devices {
+            session.while_alive(|| {
                 if ends_window {
-                    device.finish(source, bridge);
+                    device.finish(session, bridge);
                 }
                 if goes_on {
-                    device.start(source);
+                    device.start(session);
                 }
             });
         }

@@ -23,14 +23,16 @@ struct Kernels;
 impl OnDispatch for Kernels {
     fn choose(dispatch: &Dispatch) -> Option<(CounterSet, u64)> {
         contain(None, || {
-            let (source, bridge) = running()?;
-            matches!(source.kernels.role(dispatch.kernel), Role::Kernel { chosen: true, .. }).then_some(())?;
-            let set = source.counters.selection(dispatch.agent)?.set;
-            let is_reported = hip::is_timing().unwrap_or(bridge.sampler.level.current() == Detail::All);
+            let (session, bridge) = running()?;
+            matches!(session.kernels.role(dispatch.kernel), Role::Kernel { chosen: true, .. })
+                .then_some(())?;
+            let set = session.counters.selection(dispatch.agent)?.set;
+            let is_reported =
+                hip::packets::is_timing().unwrap_or(bridge.sampler.level.current() == Detail::All);
             let Some(id) = NonZeroU64::new(dispatch.id).filter(|_| is_reported) else {
                 return Some((set, 0));
             };
-            let mut awaited = lock(source.counters.awaited.as_ref()?);
+            let mut awaited = lock(session.counters.awaited.as_ref()?);
             if awaited.len() >= MAX_AWAITED {
                 awaited.clear();
             }
@@ -41,15 +43,15 @@ impl OnDispatch for Kernels {
 
     fn counted(dispatch: &Dispatch, awaited_as: u64, readings: Readings<'_>) {
         contain(None, || {
-            let (source, bridge) = running()?;
-            let Role::Kernel { name, .. } = source.kernels.role(dispatch.kernel) else { return None };
+            let (session, bridge) = running()?;
+            let Role::Kernel { name, .. } = session.kernels.role(dispatch.kernel) else { return None };
             let record = CounterRecord::Kernel {
                 dispatch: NonZeroU64::new(awaited_as),
                 kernel: name,
-                device: source.device(dispatch.agent),
-                values: source.counters.selection(dispatch.agent)?.values(readings),
+                device: session.device(dispatch.agent),
+                values: session.counters.selection(dispatch.agent)?.values(readings),
             };
-            Some(source.delivery.with_producer(bridge, |producer| producer.send(Record::Counter(record))))
+            Some(session.delivery.with_producer(bridge, |producer| producer.send(Record::Counter(record))))
         });
     }
 }

@@ -11,15 +11,16 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use rocm_otel_compat::RocprofilerQuirks;
 use rocm_otel_config::Settings;
-use rocprofiler_sys::{Error, Generation};
+use rocprofiler_sys::Error;
 use rustc_hash::FxHashSet;
 
 pub use self::device::DeviceContext;
 use self::device::Wish;
 pub use self::kernel::trace_kernels;
 use self::selection::Selection;
-use super::Source;
+use super::Session;
 use crate::os;
 use crate::os::guard::lock;
 use crate::state::Bridge;
@@ -69,30 +70,32 @@ impl Counters {
     }
 
     /// Finds the counters on each GPU, which takes a ROCr that has started.
-    pub fn begin(&self, source: &'static Source, bridge: &'static Bridge) {
+    pub fn begin(&self, session: &'static Session, bridge: &'static Bridge) {
         if self.names.is_empty() {
             return;
         }
-        let selections = self.selections.get_or_init(|| selection::select(source, bridge, &self.names));
+        let selections = self.selections.get_or_init(|| selection::select(session, bridge, &self.names));
         if selections.is_empty() {
             return;
         }
-        if source.contexts.kernel_counters.as_ref().is_some_and(|switch| switch.usable().is_some()) {
-            source.contexts.may_count_kernels.store(true, SeqCst);
+        if session.contexts.kernel_counters.as_ref().is_some_and(|switch| switch.usable().is_some()) {
+            session.contexts.may_count_kernels.store(true, SeqCst);
             tracing::warn!(
                 "kernel counters serialise all kernels, also those that the filter leaves out: the program runs \
                  slower, and hangs if its kernels have to run together"
             );
-        } else if !source.contexts.devices.is_empty() {
+        } else if !session.contexts.devices.is_empty() {
             // The SDK goes on without the lock, and tells no tool.
-            if source.sdk.generation() >= Generation::V0_6 && may_monitor() == Some(false) {
+            if RocprofilerQuirks::of(session.sdk.version()).device_counters_need_perfmon
+                && may_monitor() == Some(false)
+            {
                 tracing::warn!(
                     "permission is missing to lock the GPU's counters, which takes the capability CAP_PERFMON; \
                      their values may be too low"
                 );
             }
             let (sender, wishes) = crossbeam_channel::bounded(MAX_WISHES);
-            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(source, bridge, &wishes));
+            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(session, bridge, &wishes));
             _ = self.sampler.set(sender);
         }
     }
@@ -102,8 +105,8 @@ impl Counters {
     }
 
     /// The process has loaded code onto a GPU. Ranks that see all of a host's GPUs then count only their own.
-    pub fn gpu_used(&self, source: &Source, agent: u64) {
-        if source
+    pub fn gpu_used(&self, session: &Session, agent: u64) {
+        if session
             .contexts
             .devices
             .iter()

@@ -6,7 +6,7 @@ use rocm_otel_model::{CounterRecord, Record, Symbol};
 use rocprofiler_sys::{Agent, Counter, CounterSet};
 
 use super::explain;
-use crate::sources::rocprofiler::Source;
+use crate::sources::rocprofiler::Session;
 use crate::state::Bridge;
 
 const SUGGESTIONS: usize = 3;
@@ -31,10 +31,10 @@ impl Selection {
 }
 
 /// The selection of each visible GPU that can have one. What stands in the way is said once for each model.
-pub fn select(source: &Source, bridge: &Bridge, names: &[String]) -> Vec<(u64, Selection)> {
+pub fn select(session: &Session, bridge: &Bridge, names: &[String]) -> Vec<(u64, Selection)> {
     let (mut selections, mut complaints) = (Vec::new(), BTreeSet::new());
-    for gpu in source.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
-        match select_on(source, bridge, gpu, names, &mut complaints) {
+    for gpu in session.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
+        match select_on(session, bridge, gpu, names, &mut complaints) {
             Ok(Some(selection)) => selections.push((gpu.id, selection)),
             Ok(None) => {}
             Err(why) => {
@@ -52,13 +52,13 @@ pub fn select(source: &Source, bridge: &Bridge, names: &[String]) -> Vec<(u64, S
 }
 
 fn select_on(
-    source: &Source,
+    session: &Session,
     bridge: &Bridge,
     gpu: &Agent,
     names: &[String],
     complaints: &mut BTreeSet<String>,
 ) -> Result<Option<Selection>, rocprofiler_sys::Error> {
-    let offered = source.sdk.counters(gpu.id)?;
+    let offered = session.sdk.counters(gpu.id)?;
     let find = |name: &String| {
         offered.iter().find(|counter| counter.name == *name).or_else(|| {
             let (arch, nearest) = (&gpu.arch, nearest(name, &offered).join(", "));
@@ -72,11 +72,11 @@ fn select_on(
     if found.is_empty() {
         return Ok(None);
     }
-    let set = source.sdk.create_set(gpu.id, &found.iter().map(|counter| counter.id).collect::<Vec<_>>())?;
+    let set = session.sdk.create_set(gpu.id, &found.iter().map(|counter| counter.id).collect::<Vec<_>>())?;
     let define = |counter: &Counter| {
         let (name, description) = (Symbol::essential(&counter.name), counter.description.clone());
         let record = Record::Counter(CounterRecord::Defined { name, description });
-        source.delivery.with_producer(bridge, |producer| producer.send(record));
+        session.delivery.with_producer(bridge, |producer| producer.send(record));
         (counter.id, name)
     };
     Ok(Some(Selection { set, names: found.into_iter().map(define).collect() }))

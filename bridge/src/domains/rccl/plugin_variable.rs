@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
 use rccl_sys::Route;
+use rocm_otel_compat::RcclQuirks;
 use rocm_otel_preload::Object;
 
-use super::users::UsersPlugin;
+use super::users_plugin::UsersPlugin;
 use crate::os::environ;
 use crate::state::Bridge;
 
@@ -67,7 +68,7 @@ fn needs_the_place(release: u32) -> bool {
         // For want of another, RCCL then loads a plugin of its own.
         None => {
             let is_on = env::var_os("RCCL_ENABLE_PROXY_TRACE").is_some_and(|it| it != "0" && !it.is_empty());
-            is_on && release >= rccl_sys::RELEASE_2_28
+            is_on && RcclQuirks::of(release).has_own_plugin
         }
     }
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW, Symbol};
+use rocm_otel_compat::RcclQuirks;
 use rocm_otel_preload::Object;
 
-use super::offer::{STATIC_PLUGIN, users_choice};
+use super::plugin_variable::{STATIC_PLUGIN, users_choice};
 
 /// Far beyond the newest interface, which is 8.
 const HIGHEST_VERSION: u8 = 32;
@@ -44,13 +45,13 @@ impl UsersPlugin {
                 objects.iter().filter_map(|object| object.pin()?.definition(&symbol)).collect()
             }
         };
-        let own = [(&raw const super::ncclProfiler_v3).addr(), (&raw const super::ncclProfiler_v4).addr()];
-        found.into_iter().find(|address| !address.is_null() && !own.contains(&address.addr()))
+        let own = Object::containing(open as *const c_void)?;
+        found.into_iter().find(|address| !address.is_null() && !own.holds(*address))
     }
 
     /// The version that the RCCL of this `release` would take, which is the newest that both have.
     pub fn version_for(&self, release: u32) -> Option<u8> {
-        let newest = if release < rccl_sys::RELEASE_2_28 { 4 } else { HIGHEST_VERSION };
+        let newest = if RcclQuirks::of(release).takes_later_plugins { HIGHEST_VERSION } else { 4 };
         (1..=newest).rev().find(|version| self.interface(*version).is_some())
     }
 }

@@ -1,0 +1,25 @@
+//! What a signal would do to this process.
+
+use std::ffi::c_int;
+use std::fs;
+use std::path::PathBuf;
+
+/// Whether `signal`, from another process, would end this one with none of its code run.
+pub fn is_fatal(signal: c_int) -> bool {
+    let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let dies_of_it = |thread: PathBuf| {
+        let status = read(thread.join("status"));
+        let lacks = |field: &str| {
+            let mask = status
+                .lines()
+                .find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
+            mask.is_some_and(|mask| (1..=64).contains(&signal) && mask >> (signal - 1) & 1 == 0)
+        };
+        // While a thread is in `sigwait`, the kernel shows what it waits for as not blocked.
+        ["SigBlk:", "SigIgn:", "SigCgt:"].into_iter().all(lacks)
+            && !read(thread.join("syscall")).starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
+    };
+    let mut threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    // A namespace's first process is not ended by those within it.
+    std::process::id() != 1 && (signal == libc::SIGKILL || threads.any(|thread| dies_of_it(thread.path())))
+}

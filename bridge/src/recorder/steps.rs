@@ -1,0 +1,67 @@
+//! Begins and ends the application's steps, and records each as it ends.
+
+use std::sync::Mutex;
+
+use rocm_otel_model::{Export, Record, SpanType, Step};
+
+use crate::channel::Counter;
+use crate::context::steps::{OpenStep, STEPS};
+use crate::os;
+use crate::sampling::LatencyBaseline;
+use crate::state::Bridge;
+
+/// Begins `step`, whose serial number and times are set here, and ends the one before.
+pub fn begin(mut step: Box<Step>) {
+    let (start, began_off) = (os::now(), Bridge::running().is_some() && Bridge::recording().is_none());
+    step.start = start;
+    if let Some(previous) = STEPS.begin(step, began_off).and_then(|token| STEPS.end(token)) {
+        record(previous, start);
+    }
+}
+
+/// Ends the current step. Returns whether there was one.
+pub fn end() -> bool {
+    let Some(token) = STEPS.current() else { return false };
+    let end = os::now();
+    STEPS.end(token).into_iter().for_each(|step| record(step, end));
+    true
+}
+
+/// Records the open steps as if they ended now. If the process is `exiting`, later work is no step's.
+pub fn record_open(exiting: bool) {
+    for step in STEPS.take_all() {
+        if exiting {
+            STEPS.end(step.token);
+        }
+        record(step, os::now());
+    }
+}
+
+fn record(OpenStep { token, mut step, began_off, ended_requests }: OpenStep, end: u64) {
+    static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
+    // A step that tracing was switched off in may have children already.
+    let Some(Bridge { sampler, .. }) = (if began_off { Bridge::recording() } else { Bridge::running() })
+    else {
+        return;
+    };
+    // An exit may have interrupted the lock's holder. Without a baseline, the threshold alone says what is slow.
+    let mut none = None;
+    let mut shared = BASELINE.try_lock().ok();
+    let baseline = shared.as_deref_mut().unwrap_or(&mut none).get_or_insert_default();
+    (step.end, step.export) = (end, sampler.end_step(token, baseline, step.start, end));
+    drop(shared);
+    for request in &mut step.requests {
+        request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
+    }
+    super::with(|recorder, thread| {
+        if thread.contexts.is_empty() {
+            recorder.producer.usage().leave();
+        }
+        if !recorder.producer.send(Record::Step(step)) {
+            recorder.producer.count(Counter::lost(SpanType::Step), 1);
+        }
+        for span in ended_requests {
+            recorder.producer.send(Record::SpanEnded(span));
+        }
+    });
+}

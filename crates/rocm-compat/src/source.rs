@@ -1,0 +1,98 @@
+//! Chooses where a process's records come from. The command asks before it starts a process, and the library
+//! asks again with what it finds there.
+
+use std::ffi::OsString;
+
+use rocm_otel_config::{Settings, Source};
+
+/// With this at 0, HIP 7.2 submits a graph's kernels one at a time. Its ROCr corrupts the heap when the SDK
+/// intercepts them in batches.
+pub const GRAPH_BATCHES: &str = "DEBUG_HIP_GRAPH_SEGMENT_SCHEDULING";
+
+/// ROCm's variable for the SDK's file. Setting it starts the SDK, unless [`FORCE_LOAD`] is 0.
+pub const REGISTER_LIBRARY: &str = "ROCPROFILER_REGISTER_LIBRARY";
+/// Whether ROCm starts the SDK although it sees no tool's symbol.
+pub const FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
+/// The SDK that the command has found, for a process that has none of its own.
+pub const MACHINES_SDK: &str = "_ROCM_OTEL_SDK_LIBRARY";
+
+/// A source, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// Never [`Source::Auto`].
+    pub source: Source,
+    /// A clause that can follow "because".
+    pub reason: String,
+}
+
+/// The source for a process that has the variables that `lookup` gives, until its HIP has been measured.
+/// `sdk` says why there is no rocprofiler-sdk, and is asked only if `auto` would prefer one.
+pub fn choose(
+    asked: Source,
+    lookup: impl Fn(&str) -> Option<OsString>,
+    sdk: impl FnOnce() -> Result<(), String>,
+) -> Choice {
+    let (source, reason) = match (asked, rival(lookup)) {
+        (Source::Auto, None) => (Source::Hip, "it costs least, and nothing stands in its way".to_owned()),
+        (Source::Auto, Some(obstacle)) => match sdk() {
+            Ok(()) => (Source::Sdk, obstacle),
+            Err(absent) => (Source::Hip, format!("{absent}, although {obstacle}")),
+        },
+        (asked, _) => (asked, "it was asked for".to_owned()),
+    };
+    Choice { source, reason }
+}
+
+/// Whether the SDK is wanted from the start. It is otherwise left alone: merely starting it has its hazards.
+pub fn needs_sdk(settings: &Settings, lookup: impl Fn(&str) -> Option<OsString>) -> bool {
+    let is_source = choose(settings.source, lookup, || Ok(())).source == Source::Sdk;
+    !settings.disabled && (is_source || settings.wants_counters())
+}
+
+/// Another profiler that the environment sets up, and that needs HIP's one slot.
+fn rival(lookup: impl Fn(&str) -> Option<OsString>) -> Option<String> {
+    let has = |name: &str, part: &str| {
+        lookup(name).is_some_and(|value| !value.is_empty() && value.to_string_lossy().contains(part))
+    };
+    let rivals = [
+        ("LD_PRELOAD", "libroctracer", "roctracer"),
+        ("HSA_TOOLS_LIB", "libroctracer", "roctracer"),
+        ("GPU_CLR_PROFILE_OUTPUT", "", "HIP's own profiler"),
+    ];
+    let (variable, _, rival) = rivals.into_iter().find(|(variable, part, _)| has(variable, part))?;
+    Some(format!("{rival}, which {variable} asks for, needs HIP's one tracer slot"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROCTRACER: (&str, &str) = ("LD_PRELOAD", "/a.so:/opt/libroctracer_tool.so");
+
+    fn choice(asked: Source, variable: (&str, &str), sdk: Result<(), String>) -> Choice {
+        choose(asked, |name| (name == variable.0).then(|| variable.1.into()), || sdk)
+    }
+
+    #[test]
+    fn auto_does_not_look_for_the_sdk_where_hips_callback_will_do() {
+        assert_eq!(choose(Source::Auto, |_| None, || unreachable!()).source, Source::Hip);
+    }
+
+    #[test]
+    fn auto_takes_the_sdk_for_a_rival_and_names_which() {
+        let rival = choice(Source::Auto, ROCTRACER, Ok(()));
+        assert!(rival.source == Source::Sdk && rival.reason.contains("LD_PRELOAD"), "{rival:?}");
+        assert_eq!(choice(Source::Auto, ("GPU_CLR_PROFILE_OUTPUT", ""), Ok(())).source, Source::Hip);
+    }
+
+    #[test]
+    fn auto_says_why_it_can_not_have_the_sdk() {
+        let choice = choice(Source::Auto, ROCTRACER, Err("there is none".into()));
+        assert!(choice.source == Source::Hip && choice.reason.starts_with("there is none, although"));
+    }
+
+    #[test]
+    fn a_source_that_is_asked_for_stands() {
+        assert_eq!(choice(Source::Hip, ROCTRACER, Ok(())).source, Source::Hip);
+    }
+}
