@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::reader::{Reader, standard};
-use crate::signal::Signal;
+use crate::receiver::Receiver;
 use crate::{Endpoint, Invalid, Protocol, Temporality, quantity, var};
 
 /// The spans that a traced process lets wait for export: twenty minutes of the default budget, in about 40 MiB.
@@ -90,8 +90,8 @@ impl ExportSettings {
             temporality.retain(|name| var::is_own(name));
         }
         let output = reader.path(var::OUTPUT);
-        let destination_named = output.is_some() || traces.iter().chain(&metrics).any(Signal::is_named);
-        let mut resolve = |signal: Option<Signal>| {
+        let destination_named = output.is_some() || traces.iter().chain(&metrics).any(Receiver::is_named);
+        let mut resolve = |signal: Option<Receiver>| {
             let to_files = signal.is_some() && output.is_some();
             let signal = signal.filter(|signal| signal.is_named() || !destination_named);
             (to_files || signal.is_some(), signal.map(|signal| signal.endpoint(reader)))
@@ -124,7 +124,7 @@ impl ExportSettings {
 }
 
 /// The signal `name`, unless its list of exporters, in `variable`, turns it off.
-fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Signal> {
+fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Receiver> {
     let own = reader.one(&format!("ROCM_{variable}"), exporter);
     let protocol = match own.or_else(|| reader.one(variable, exporter)) {
         Some(Exporter::Otlp(protocol)) => protocol,
@@ -132,7 +132,7 @@ fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Sig
         Some(Exporter::None) => {
             // What the application keeps from its own receiver may be just what rocm-otel's is for.
             let known = reader.problems.len();
-            let signal = Signal::read(reader, name, None);
+            let signal = Receiver::read(reader, name, None);
             if own.is_none() && signal.options.is_apart(reader) {
                 let cause = format!("it is set for another receiver; ROCM_{variable} would stop the {name}");
                 reader.complain(variable, Invalid::remark(cause));
@@ -142,7 +142,7 @@ fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Sig
             return None;
         }
     };
-    Some(Signal::read(reader, name, protocol))
+    Some(Receiver::read(reader, name, protocol))
 }
 
 #[derive(Clone, Copy)]

@@ -2,13 +2,13 @@
 //! the latest snapshot, and the threads that empty them. No thread holds the lock during I/O.
 
 mod delivery;
-mod metric_sender;
+mod metrics;
 mod plan;
 mod queue;
 mod retry;
 mod self_metrics;
-mod span_sender;
 mod state;
+mod traces;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -64,10 +64,8 @@ impl<S: SpanData> Destination<S> {
         let first = destination.lock().spare.pop();
         let only = metric_transports.and_then(|mut transports| transports.pop());
         let started = [
-            first.map(|it| spawn_or_postpone(span_sender::NAME, span_sender::body(&destination, it))),
-            only.map(|it| {
-                spawn_or_postpone(metric_sender::NAME, metric_sender::body(&destination, it, plan.is_delta))
-            }),
+            first.map(|it| spawn_or_postpone(traces::NAME, traces::body(&destination, it))),
+            only.map(|it| spawn_or_postpone(metrics::NAME, metrics::body(&destination, it, plan.is_delta))),
         ];
         if let Some(error) = started.into_iter().flatten().find_map(Result::err) {
             tracing::warn!("cannot start a thread for export for now: {error}");

@@ -17,7 +17,7 @@ const VLLM_VARIABLE: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where `traces` or `metrics` would go.
-pub(crate) struct Signal {
+pub(crate) struct Receiver {
     pub(crate) options: Options,
     route: Route,
     fallback: Option<Route>,
@@ -26,7 +26,7 @@ pub(crate) struct Signal {
 
 type Route = (String, Protocol);
 
-impl Signal {
+impl Receiver {
     /// `by_exporter` is the protocol in the name of the signal's exporter.
     pub(crate) fn read(reader: &mut Reader, name: &'static str, by_exporter: Option<Protocol>) -> Self {
         for variable in [var::ENDPOINT.to_owned()].into_iter().chain(options::names(name, "ENDPOINT")) {
