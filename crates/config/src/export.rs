@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::reader::{Reader, standard};
 use crate::receiver::Receiver;
-use crate::{Endpoint, Invalid, Protocol, Temporality, quantity, var};
+use crate::{Endpoint, Invalid, PerSignal, Protocol, Signal, Temporality, quantity, var};
 
 /// The spans that a traced process lets wait for export: twenty minutes of the default budget, in about 40 MiB.
 pub const DEFAULT_QUEUE_SIZE: usize = 1 << 18;
@@ -16,18 +16,14 @@ const MIN_SHARED_VALUE_LENGTH: usize = 2_048;
 /// Where telemetry goes, and in what portions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExportSettings {
-    /// The receiver of spans, if any.
-    pub traces: Option<Endpoint>,
-    /// The receiver of metrics, if any.
-    pub metrics: Option<Endpoint>,
+    /// Where each signal is sent, if anywhere.
+    pub endpoints: PerSignal<Option<Endpoint>>,
     /// The folder for JSON-lines files, which take each enabled signal.
     pub output: Option<PathBuf>,
     /// The most bytes that one process writes to `output`.
     pub output_limit: u64,
-    /// Whether spans go anywhere: they have a destination, and their exporter is not `none`.
-    pub traces_enabled: bool,
-    /// Whether metrics go anywhere.
-    pub metrics_enabled: bool,
+    /// Whether each signal goes anywhere: it has an endpoint or `output`, and its exporter is not `none`.
+    pub enabled: PerSignal<bool>,
     /// Whether an endpoint or an output was named. If not, the endpoints are the specification's.
     pub destination_named: bool,
     /// The preferred temporality of metrics.
@@ -82,37 +78,35 @@ impl Limits {
 impl ExportSettings {
     pub(crate) fn read(reader: &mut Reader) -> Self {
         const TEMPORALITY: &str = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
-        let traces = signal(reader, "traces", "OTEL_TRACES_EXPORTER");
-        let metrics = signal(reader, "metrics", "OTEL_METRICS_EXPORTER");
+        let receivers = PerSignal::from_fn(|signal| receiver(reader, signal));
         let mut temporality = standard(&[TEMPORALITY]);
         // The application's receiver may want deltas, which another refuses.
-        if metrics.as_ref().is_some_and(|metrics| metrics.options.is_apart(reader)) {
+        if receivers[Signal::Metrics].as_ref().is_some_and(|it| it.options.is_apart(reader)) {
             temporality.retain(|name| var::is_own(name));
         }
         let output = reader.path(var::OUTPUT);
-        let destination_named = output.is_some() || traces.iter().chain(&metrics).any(Receiver::is_named);
-        let mut resolve = |signal: Option<Receiver>| {
-            let to_files = signal.is_some() && output.is_some();
-            let signal = signal.filter(|signal| signal.is_named() || !destination_named);
-            (to_files || signal.is_some(), signal.map(|signal| signal.endpoint(reader)))
-        };
-        let (traces_enabled, traces) = resolve(traces);
-        let (metrics_enabled, metrics) = resolve(metrics);
+        let destination_named = output.is_some() || receivers.values().flatten().any(Receiver::is_named);
+        let to_files = PerSignal::from_fn(|signal| output.is_some() && receivers[signal].is_some());
+        let endpoints = receivers
+            .map(|_, it| Some(it.filter(|it| it.is_named() || !destination_named)?.endpoint(reader)));
         let max_queue_size = reader.limit(&["OTEL_BSP_MAX_QUEUE_SIZE"], 1, DEFAULT_QUEUE_SIZE);
         let batch_size = reader.limit(&["OTEL_BSP_MAX_EXPORT_BATCH_SIZE"], 1, MIN_SHARED_BATCH_SIZE);
         Self {
-            traces,
-            metrics,
+            enabled: to_files.map(|signal, to_files| to_files || endpoints[signal].is_some()),
+            endpoints,
             output,
             output_limit: reader.one(var::OUTPUT_LIMIT, quantity::size).unwrap_or(1 << 30),
-            traces_enabled,
-            metrics_enabled,
             destination_named,
             temporality: reader.first(&temporality, str::parse).unwrap_or_default(),
             limits: Limits::read(reader),
             max_queue_size,
             max_export_batch_size: batch_size.map(|size| size.min(max_queue_size.unwrap_or(size))),
         }
+    }
+
+    /// Whether any signal goes anywhere.
+    pub fn exports_anything(&self) -> bool {
+        self.enabled.values().any(|&enabled| enabled)
     }
 
     /// How many spans make a batch that leaves at once, if that is fewer than `most`. It fits in the queue while
@@ -123,8 +117,9 @@ impl ExportSettings {
     }
 }
 
-/// The signal `name`, unless its list of exporters, in `variable`, turns it off.
-fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Receiver> {
+/// The receiver of `signal`, unless its list of exporters turns it off.
+fn receiver(reader: &mut Reader, signal: Signal) -> Option<Receiver> {
+    let (name, variable) = (signal.name(), &format!("OTEL_{}_EXPORTER", signal.variable_name()));
     let own = reader.one(&format!("ROCM_{variable}"), exporter);
     let protocol = match own.or_else(|| reader.one(variable, exporter)) {
         Some(Exporter::Otlp(protocol)) => protocol,
@@ -132,17 +127,17 @@ fn signal(reader: &mut Reader, name: &'static str, variable: &str) -> Option<Rec
         Some(Exporter::None) => {
             // What the application keeps from its own receiver may be just what rocm-otel's is for.
             let known = reader.problems.len();
-            let signal = Receiver::read(reader, name, None);
-            if own.is_none() && signal.options.is_apart(reader) {
+            let receiver = Receiver::read(reader, signal, None);
+            if own.is_none() && receiver.options.is_apart(reader) {
                 let cause = format!("it is set for another receiver; ROCM_{variable} would stop the {name}");
                 reader.complain(variable, Invalid::remark(cause));
-                return Some(signal);
+                return Some(receiver);
             }
             reader.problems.truncate(known);
             return None;
         }
     };
-    Some(Receiver::read(reader, name, protocol))
+    Some(Receiver::read(reader, signal, protocol))
 }
 
 #[derive(Clone, Copy)]

@@ -5,25 +5,30 @@
 //! named does it follow the signal.
 
 use crate::reader::{Reader, standard};
-use crate::{Invalid, origin, var};
+use crate::{Invalid, Signal, origin, var};
 
 const STANDARD: &str = "OTEL_EXPORTER_OTLP_";
 const TWIN: &str = "ROCM_OTEL_EXPORTER_OTLP_";
 
-/// What may follow a prefix. Logs are not sent from here, but an endpoint for them is the application's.
-fn forms(prefix: &str) -> impl Iterator<Item = &'static str> {
-    ["", "TRACES_", "METRICS_"].into_iter().chain((prefix == STANDARD).then_some("LOGS_"))
+/// What may follow a prefix: nothing, or a signal. Logs are not sent from here, but an endpoint for them is the
+/// application's.
+fn infixes(prefix: &str) -> impl Iterator<Item = String> {
+    let logs = (prefix == STANDARD).then(|| "LOGS_".to_owned());
+    [String::new()].into_iter().chain(Signal::all().map(infix)).chain(logs)
+}
+
+fn infix(signal: Signal) -> String {
+    signal.variable_name() + "_"
 }
 
 /// The variable of an option for `signal` and for all signals, in order of precedence.
-pub(crate) fn names(signal: &str, suffix: &str) -> Vec<String> {
-    let signal = signal.to_ascii_uppercase();
-    standard(&[&format!("{STANDARD}{signal}_{suffix}"), &format!("{STANDARD}{suffix}")])
+pub(crate) fn names(signal: Signal, suffix: &str) -> Vec<String> {
+    standard(&[&format!("{STANDARD}{}{suffix}", infix(signal)), &format!("{STANDARD}{suffix}")])
 }
 
 /// The options of one signal, given where it goes.
 pub(crate) struct Options {
-    pub(crate) signal: &'static str,
+    pub(crate) signal: Signal,
     /// The variable that names the receiver, unless that is the default one.
     pub(crate) variable: Option<String>,
     pub(crate) origin: String,
@@ -37,7 +42,7 @@ impl Options {
 
     /// Whether rocm-otel has a receiver of its own, and the application another.
     pub(crate) fn is_apart(&self, reader: &Reader) -> bool {
-        let mut theirs = forms(STANDARD).filter_map(|form| self.is_at(reader, STANDARD, form)).peekable();
+        let mut theirs = infixes(STANDARD).filter_map(|form| self.is_at(reader, STANDARD, &form)).peekable();
         self.is_own() && theirs.peek().is_some() && !theirs.any(|is_here| is_here)
     }
 
@@ -77,7 +82,7 @@ impl Options {
     fn holds(&self, reader: &Reader, name: &str, suffix: &str) -> bool {
         let is_general = name.ends_with(&format!("{STANDARD}{suffix}"));
         let by_standard = || {
-            let names_any = forms(STANDARD).any(|form| self.is_at(reader, STANDARD, form).is_some())
+            let names_any = infixes(STANDARD).any(|form| self.is_at(reader, STANDARD, &form).is_some())
                 || reader.is_set("OTEL_CONFIG_FILE");
             self.by_endpoints(reader, STANDARD, suffix, is_general).or(names_any.then_some(false))
         };
@@ -92,14 +97,15 @@ impl Options {
     /// they name no endpoint that it would go to.
     fn by_endpoints(&self, reader: &Reader, prefix: &str, suffix: &str, is_general: bool) -> Option<bool> {
         if !is_general {
-            let form = format!("{}_", self.signal.to_ascii_uppercase());
-            return self.is_at(reader, prefix, &form).or_else(|| self.is_at(reader, prefix, ""));
+            return self
+                .is_at(reader, prefix, &infix(self.signal))
+                .or_else(|| self.is_at(reader, prefix, ""));
         }
         let takes_general =
-            |form: &&str| form.is_empty() || !reader.is_set(&format!("{prefix}{form}{suffix}"));
-        forms(prefix)
+            |form: &String| form.is_empty() || !reader.is_set(&format!("{prefix}{form}{suffix}"));
+        infixes(prefix)
             .filter(takes_general)
-            .filter_map(|form| self.is_at(reader, prefix, form))
+            .filter_map(|form| self.is_at(reader, prefix, &form))
             .reduce(|a, b| a || b)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::options::{self, Options};
 use crate::reader::Reader;
 use crate::url::Url;
-use crate::{Endpoint, Headers, Invalid, MAX_DURATION, Protocol, lists, quantity, var};
+use crate::{Endpoint, Headers, Invalid, MAX_DURATION, Protocol, Signal, lists, quantity, var};
 
 const GRPC_PORT: u16 = 4317;
 const HTTP_PORT: u16 = 4318;
@@ -16,7 +16,7 @@ const TLS_PORT: u16 = 443;
 const VLLM_VARIABLE: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where `traces` or `metrics` would go.
+/// Where one signal would be sent.
 pub(crate) struct Receiver {
     pub(crate) options: Options,
     route: Route,
@@ -28,23 +28,24 @@ type Route = (String, Protocol);
 
 impl Receiver {
     /// `by_exporter` is the protocol in the name of the signal's exporter.
-    pub(crate) fn read(reader: &mut Reader, name: &'static str, by_exporter: Option<Protocol>) -> Self {
-        for variable in [var::ENDPOINT.to_owned()].into_iter().chain(options::names(name, "ENDPOINT")) {
+    pub(crate) fn read(reader: &mut Reader, signal: Signal, by_exporter: Option<Protocol>) -> Self {
+        for variable in [var::ENDPOINT.to_owned()].into_iter().chain(options::names(signal, "ENDPOINT")) {
             let Some(url) = reader.one(&variable, Url::parse) else { continue };
-            let options = Options { signal: name, variable: Some(variable.clone()), origin: url.origin() };
+            let options = Options { signal, variable: Some(variable.clone()), origin: url.origin() };
             match Self::named(reader, options, url, by_exporter) {
-                Ok(signal) => return signal,
+                Ok(receiver) => return receiver,
                 Err(cause) => reader.complain(&variable, cause),
             }
         }
         let origin = |port| format!("http://localhost:{port}");
-        let mut options = Options { signal: name, variable: None, origin: origin(HTTP_PORT) };
-        let protocol = own_protocol(reader, &options).or_else(|| shared_protocol(reader, name, by_exporter));
+        let mut options = Options { signal, variable: None, origin: origin(HTTP_PORT) };
+        let protocol =
+            own_protocol(reader, &options).or_else(|| shared_protocol(reader, signal, by_exporter));
         let url = if protocol == Some(Protocol::Grpc) {
             options.origin = origin(GRPC_PORT);
             options.origin.clone()
         } else {
-            format!("{}/v1/{name}", options.origin)
+            options.origin.clone() + signal.http_path()
         };
         let route = (url, protocol.unwrap_or_default());
         Self { options, route, fallback: None, authorization: None }
@@ -172,7 +173,7 @@ fn own_protocol(reader: &mut Reader, options: &Options) -> Option<Protocol> {
     })
 }
 
-fn shared_protocol(reader: &mut Reader, signal: &str, by_exporter: Option<Protocol>) -> Option<Protocol> {
+fn shared_protocol(reader: &mut Reader, signal: Signal, by_exporter: Option<Protocol>) -> Option<Protocol> {
     let mut names = options::names(signal, "PROTOCOL");
     names.retain(|name| !var::is_own(name));
     by_exporter.or_else(|| reader.first(&names, str::parse))
@@ -209,7 +210,7 @@ fn locate(
     let general = variable == var::ENDPOINT || variable.ends_with("OTLP_ENDPOINT");
     let path = match protocol {
         Protocol::Grpc => String::new(),
-        _ if general => format!("{}/v1/{}{query}", uri.path().trim_end_matches('/'), options.signal),
+        _ if general => format!("{}{}{query}", uri.path().trim_end_matches('/'), options.signal.http_path()),
         _ => format!("{}{query}", uri.path()),
     };
     Ok((format!("{scheme}://{}{path}", url.address), protocol))

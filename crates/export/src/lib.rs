@@ -20,4 +20,3 @@ pub use counts::SpanCounts;
 pub use exporter::{Error, Exporter, Handle, Options};
 pub use probe::{Refusal, probe};
 pub use status::{DestinationStatus, Status};
-pub use transport::Signal;

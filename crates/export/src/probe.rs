@@ -1,9 +1,9 @@
 //! Tries an endpoint with an empty request, exactly as the exporter would reach it.
 
-use rocm_otel_config::{Endpoint, Protocol};
+use rocm_otel_config::{Endpoint, Signal};
 
 use crate::encode::Format;
-use crate::transport::{Failure, Signal, Target, Verdict};
+use crate::transport::{Failure, Target, Verdict};
 
 /// Why an endpoint did not take a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Refusal {
 /// Sends one request that holds nothing. The words that come with a refusal hold no credentials.
 pub fn probe(endpoint: &Endpoint, signal: Signal) -> Result<(), (Refusal, String)> {
     let target = Target::new(endpoint, signal).map_err(|why| (Refusal::Other, why.to_string()))?;
-    let format = if endpoint.protocol == Protocol::HttpJson { Format::Json } else { Format::Protobuf };
+    let format = Format::of(endpoint.protocol);
     let Err(Failure { verdict, cause, message }) = target.transport().send(format.empty_request()) else {
         return Ok(());
     };

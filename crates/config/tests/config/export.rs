@@ -1,5 +1,6 @@
 //! Destinations, and what goes with each.
 
+use rocm_otel_config::Signal::{Metrics, Traces};
 use rocm_otel_config::{Compression, MAX_DURATION, Protocol};
 
 use crate::{good, ignored};
@@ -12,7 +13,7 @@ const PROTOCOL: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
 #[track_caller]
 fn urls(variables: &[(&str, &str)]) -> [String; 2] {
     let export = good(variables).export;
-    [export.traces, export.metrics].map(|endpoint| endpoint.map(|endpoint| endpoint.url).unwrap_or_default())
+    export.endpoints.into_array().map(|endpoint| endpoint.map(|endpoint| endpoint.url).unwrap_or_default())
 }
 
 #[test]
@@ -28,7 +29,7 @@ fn the_default_endpoint_applies_only_when_no_destination_is_named() {
 fn a_signal_is_enabled_when_it_has_somewhere_to_go() {
     let enabled = |variables: &[_]| {
         let export = good(variables).export;
-        (export.traces_enabled, export.metrics_enabled)
+        (export.enabled[Traces], export.enabled[Metrics])
     };
     assert_eq!(enabled(&[(TRACES, "http://a")]), (true, false));
     assert_eq!(enabled(&[(TRACES, "http://a"), ("ROCM_OTEL_OUTPUT", "out")]), (true, true));
@@ -49,12 +50,12 @@ fn our_variables_beat_even_the_more_specific_standard_ones() {
     assert_eq!(urls(&[twin, ("ROCM_OTEL_ENDPOINT", "http://flag")])[0], "http://flag/v1/traces");
     let export =
         good(&[("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "grpc"), ("ROCM_OTEL_PROTOCOL", "http/json")]).export;
-    assert_eq!(export.traces.unwrap().protocol, Protocol::HttpJson);
+    assert_eq!(export.endpoints[Traces].clone().unwrap().protocol, Protocol::HttpJson);
 }
 
 #[test]
 fn port_4317_means_grpc_unless_a_protocol_is_set() {
-    let protocol = |variables: &[_]| good(variables).export.traces.unwrap().protocol;
+    let protocol = |variables: &[_]| good(variables).export.endpoints[Traces].clone().unwrap().protocol;
     assert_eq!(protocol(&[(TRACES, "http://a:4317")]), Protocol::Grpc);
     assert_eq!(protocol(&[(GENERAL, "http://a:4317")]), Protocol::Grpc);
     assert_eq!(protocol(&[(GENERAL, "http://a:14317")]), Protocol::HttpProtobuf);
@@ -63,7 +64,7 @@ fn port_4317_means_grpc_unless_a_protocol_is_set() {
 
 #[track_caller]
 fn traces(variables: &[(&str, &str)]) -> (Protocol, String) {
-    let endpoint = good(variables).export.traces.unwrap();
+    let endpoint = good(variables).export.endpoints[Traces].clone().unwrap();
     (endpoint.protocol, endpoint.url)
 }
 
@@ -89,7 +90,8 @@ fn a_path_port_4318_or_a_protocol_keeps_a_traces_endpoint_on_http() {
     }
     let own_protocol = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf");
     assert_eq!(traces(&[(TRACES, "http://a:9000"), own_protocol]).0, Protocol::HttpProtobuf);
-    let metrics = good(&[("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://a:9000")]).export.metrics;
+    let metrics =
+        good(&[("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://a:9000")]).export.endpoints[Metrics].clone();
     assert_eq!(metrics.unwrap().protocol, Protocol::HttpProtobuf);
 }
 
@@ -127,7 +129,8 @@ fn a_signals_own_option_beats_the_general_one() {
         ("OTEL_EXPORTER_OTLP_METRICS_COMPRESSION", "gzip"),
     ])
     .export;
-    let (traces, metrics) = (export.traces.unwrap(), export.metrics.unwrap());
+    let (traces, metrics) =
+        (export.endpoints[Traces].clone().unwrap(), export.endpoints[Metrics].clone().unwrap());
     assert_eq!(traces.headers.iter().collect::<Vec<_>>(), [("x-key", "a b="), ("tenant", "7")]);
     assert_eq!(metrics.headers.iter().collect::<Vec<_>>(), [("tenant", "8")]);
     assert_eq!((traces.timeout, metrics.timeout.as_secs()), (MAX_DURATION, 10));
@@ -143,7 +146,8 @@ fn a_batch_is_no_larger_than_the_queue() {
 
 #[test]
 fn credentials_move_from_the_url_to_a_header() {
-    let traces = good(&[(GENERAL, "https://Aladdin:open%20sesame@a:1")]).export.traces.unwrap();
+    let traces =
+        good(&[(GENERAL, "https://Aladdin:open%20sesame@a:1")]).export.endpoints[Traces].clone().unwrap();
     assert_eq!(traces.url, "https://a:1/v1/traces");
     assert_eq!(
         traces.headers.iter().collect::<Vec<_>>(),
@@ -172,7 +176,7 @@ fn secrets_appear_in_no_problem_and_no_debug_output() {
     }
     let proxy = ("http_proxy", "http://u:hunter2@b");
     let settings = good(&[(GENERAL, "http://u:hunter2@a?token=hunter2"), (headers, "key=hunter2"), proxy]);
-    assert_eq!(settings.export.traces.as_ref().unwrap().network.http_proxy, proxy.1);
+    assert_eq!(settings.export.endpoints[Traces].as_ref().unwrap().network.http_proxy, proxy.1);
     good(&[(GENERAL, "http://a/?user=ann@b")]);
     assert!(!format!("{settings:?}").contains("hunter2"));
 }

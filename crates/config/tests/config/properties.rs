@@ -34,7 +34,7 @@ fn any_environment_gives_usable_settings_and_printable_problems() {
             settings.slow_threshold,
         ];
         assert!(times.into_iter().chain(settings.capture_on_slow).all(|time| time <= MAX_DURATION));
-        for endpoint in settings.export.traces.iter().chain(&settings.export.metrics) {
+        for endpoint in settings.export.endpoints.values().flatten() {
             let uri: http::Uri = endpoint.url.parse().unwrap();
             assert!(uri.scheme().is_some() && !uri.authority().unwrap().as_str().contains('@'), "{uri}");
         }

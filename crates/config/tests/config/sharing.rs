@@ -1,6 +1,7 @@
 //! What rocm-otel takes from the variables of the application's own SDK, and what it leaves to that.
 
 use rocm_otel_config::Protocol::{Grpc, HttpJson, HttpProtobuf};
+use rocm_otel_config::Signal::{Metrics, Traces};
 use rocm_otel_config::{DEFAULT_QUEUE_SIZE, Endpoint, Limits, Problem, Sampler, Settings, Temporality};
 
 /// Reads `NAME=value` words, in which `app.` and `twin.` stand for the prefixes of the exporter's variables, and
@@ -12,7 +13,7 @@ fn read(words: &str) -> (Settings, Vec<Problem>) {
 }
 
 fn traces(words: &str) -> Endpoint {
-    read(words).0.export.traces.unwrap()
+    read(words).0.export.endpoints[Traces].clone().unwrap()
 }
 
 /// Each has the variables, in which `@` is an option, and the option's values for traces and for metrics.
@@ -49,7 +50,7 @@ fn a_credential_goes_only_to_the_receiver_that_it_was_set_for() {
     for (words, expected) in OWNERS {
         let all = options.map(|(name, start)| words.replace("@=", &format!("{name}={start}")));
         let export = read(&all.join(" ")).0.export;
-        for (endpoint, expected) in [export.traces, export.metrics].into_iter().zip(expected) {
+        for (endpoint, expected) in export.endpoints.into_array().into_iter().zip(expected) {
             let Endpoint { headers, certificate, client_certificate, client_key, .. } = endpoint.unwrap();
             let key: String = headers.iter().map(|(_, value)| value).collect();
             let files = [certificate, client_certificate, client_key].map(Option::unwrap_or_default);
@@ -101,10 +102,10 @@ fn a_shared_header_does_not_displace_the_password_of_our_own_url() {
 fn what_suits_the_applications_receiver_is_not_applied_to_ours() {
     let theirs = "app.ENDPOINT=a:4317 app.INSECURE=true OTEL_METRICS_EXPORTER=none";
     assert_eq!(traces(&format!("{theirs} own=b:4317")).url, "https://b:4317");
-    assert!(read(&format!("{theirs} own=b:4317")).0.export.metrics_enabled);
-    assert!(!read(&format!("{theirs} own=b:4317 ROCM_OTEL_METRICS_EXPORTER=none")).0.export.metrics_enabled);
-    assert!(!read(&format!("{theirs} own=a:4317")).0.export.metrics_enabled);
-    assert!(!read("OTEL_METRICS_EXPORTER=none own=b:4317").0.export.metrics_enabled);
+    assert!(read(&format!("{theirs} own=b:4317")).0.export.enabled[Metrics]);
+    assert!(!read(&format!("{theirs} own=b:4317 ROCM_OTEL_METRICS_EXPORTER=none")).0.export.enabled[Metrics]);
+    assert!(!read(&format!("{theirs} own=a:4317")).0.export.enabled[Metrics]);
+    assert!(!read("OTEL_METRICS_EXPORTER=none own=b:4317").0.export.enabled[Metrics]);
 
     let theirs = "app.ENDPOINT=http://a app.METRICS_TEMPORALITY_PREFERENCE=delta";
     assert_eq!(read(theirs).0.export.temporality, Temporality::Delta);

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
+use rocm_otel_config::Signal::Traces;
 use rocm_otel_config::{Detail, GpuService, MAX_DURATION, Sampler, Settings, parse_duration};
 
 use crate::{good, ignored, read};
@@ -74,7 +75,7 @@ fn values_meant_for_the_hosts_sdk_are_only_notices() {
     ] {
         assert!(ignored(name, value).is_notice(), "{name}={value}");
     }
-    assert!(good(&[("OTEL_TRACES_EXPORTER", "console, otlp")]).export.traces_enabled);
+    assert!(good(&[("OTEL_TRACES_EXPORTER", "console, otlp")]).export.enabled[Traces]);
 }
 
 #[test]

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
 use super::plan::Route;
 use super::retry::Attempts;
+use super::signal::spec;
 use super::state::State;
-use crate::transport::{Failure, Receipt, Signal, Transport, Verdict};
+use crate::transport::{Failure, Receipt, Transport, Verdict};
 
 /// The cap on a pause that a receiver asks for.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
@@ -50,10 +52,12 @@ impl<S: SpanData> Destination<S> {
                 self.wait_until(self.lock(), Instant::now() + delay.unwrap_or_default(), |state| {
                     state.hurries != hurries || is_over(state)
                 });
-            let is_replaced =
-                route.signal == Signal::Metrics && state.posted.is_some() && !attempts.is_suspect();
+            let is_replaced = match route.signal {
+                Signal::Traces => false,
+                Signal::Metrics => state.snapshots.pending.is_some() && !attempts.is_suspect(),
+            };
             if delay.is_none() || is_over(&state) || is_replaced {
-                state.link(route.signal).traffic.observe(Some(&failure.cause), began.elapsed());
+                state.signals[route.signal].traffic.observe(Some(&failure.cause), began.elapsed());
                 return Err(failure);
             }
         }
@@ -62,12 +66,9 @@ impl<S: SpanData> Destination<S> {
     /// Waits for the end of a pause that the receiver asked for, unless a shutdown cannot afford it.
     fn sit_out_pause(&self, signal: Signal) -> Result<(), Failure> {
         let mut state = self.lock();
-        while let Some(end) = state.link(signal).paused_until.filter(|&end| end > Instant::now()) {
-            let is_too_late = |state: &State<S>| {
-                let deadline =
-                    state.closing.map(|by| if signal == Signal::Traces { by.spans } else { by.metrics });
-                state.is_closed || deadline.is_some_and(|deadline| deadline <= end)
-            };
+        while let Some(end) = state.signals[signal].paused_until.filter(|&end| end > Instant::now()) {
+            let is_too_late =
+                |state: &State<S>| state.is_closed || state.closing.is_some_and(|by| by[signal] <= end);
             state = self.wait_until(state, end, is_too_late);
             if is_too_late(&state) {
                 return Err(Failure::new(Verdict::Retry(None), "timeout", "the receiver asked for a pause"));
@@ -77,13 +78,13 @@ impl<S: SpanData> Destination<S> {
     }
 
     fn note_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
-        let (address, items) = (&route.address, items(route));
+        let (address, items) = (&route.address, spec(route.signal).items);
         let reason = receipt.notice.as_deref().unwrap_or("no reason given");
         let complaint =
             (receipt.rejected > 0).then(|| format!("rejected {} {items}: {reason}", receipt.rejected));
         let mut state = self.lock();
         state.bytes_sent += receipt.bytes as u64;
-        let link = state.link(route.signal);
+        let link = &mut state.signals[route.signal];
         link.traffic.observe(None, began.elapsed());
         (link.is_retrying, link.failures, link.unsupported, link.has_delivered) = (false, 0, 0, true);
         let has_recovered = std::mem::take(&mut link.is_failing);
@@ -107,14 +108,17 @@ impl<S: SpanData> Destination<S> {
 
     /// Returns how many attempts in a row have called for another.
     fn note_failure(&self, route: &Route, failure: &Failure) -> u32 {
-        let (address, items, cause) = (&route.address, items(route), &failure.cause);
+        let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();
-        let link = state.link(route.signal);
+        let link = &mut state.signals[route.signal];
         link.unsupported =
             if failure.verdict == Verdict::Unsupported { link.unsupported.saturating_add(1) } else { 0 };
-        let takes_no_metrics = route.signal == Signal::Metrics && state.lacks_metrics();
+        let takes_no_metrics = match route.signal {
+            Signal::Traces => false,
+            Signal::Metrics => state.lacks_metrics(),
+        };
         let is_loss = !takes_no_metrics || !state.takes_only_spans();
-        let link = state.link(route.signal);
+        let link = &mut state.signals[route.signal];
         link.is_failing = is_loss;
         link.is_retrying = failure.verdict.is_retryable();
         link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
@@ -152,8 +156,4 @@ impl<S: SpanData> Destination<S> {
         }
         failures
     }
-}
-
-fn items(route: &Route) -> &'static str {
-    if route.signal == Signal::Traces { "spans" } else { "data points" }
 }

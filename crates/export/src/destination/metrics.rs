@@ -3,9 +3,11 @@
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::{Data, Metric, Snapshot, SpanData};
 
 use super::plan::Route;
+use super::signal::Spec;
 use super::{Destination, self_metrics};
 use crate::delta::Baseline;
 use crate::encode::{MetricRequests, TimedMetric};
@@ -19,37 +21,28 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(600);
 
-pub(super) const NAME: &str = "rocm-otel-stats";
+pub(super) const SPEC: Spec = Spec {
+    items: "data points",
+    component: "metric_exporter",
+    thread_name: "rocm-otel-stats",
+    connections: 1,
+    output_weight: 1,
+};
 
-pub(super) fn body<S: SpanData>(
-    destination: &Arc<Destination<S>>,
-    transport: Box<dyn Transport>,
-    is_delta: bool,
-) -> impl FnOnce() + Send + use<S> {
-    let destination = Arc::clone(destination);
-    move || {
-        let Some(route) = &destination.metrics else { return };
-        let baseline = is_delta.then(Baseline::default);
-        let mut sender = Sender {
-            destination: &destination,
-            route,
-            transport,
-            starts: Starts::default(),
-            baseline,
-            unsupported_until: None,
-        };
-        while let Some(due) = next(&destination) {
-            let number = due.number;
-            let is_paused = sender.unsupported_until.is_some_and(|end| Instant::now() < end)
-                && destination.lock().closing.is_none();
-            let is_delivered = !is_paused && sender.send(due);
-            let mut state = destination.lock();
-            state.snapshot_settled = number;
-            if is_delivered || state.takes_only_spans() {
-                state.snapshot_delivered = number;
-            }
-            destination.progress.notify_all();
+pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, transport: &mut dyn Transport) {
+    let (starts, baseline) = (Starts::default(), destination.is_delta.then(Baseline::default));
+    let mut sender = Sender { destination, route, transport, starts, baseline, unsupported_until: None };
+    while let Some(due) = next(destination) {
+        let number = due.number;
+        let is_paused = sender.unsupported_until.is_some_and(|end| Instant::now() < end)
+            && destination.lock().closing.is_none();
+        let is_delivered = !is_paused && sender.send(due);
+        let mut state = destination.lock();
+        state.snapshots.settled = number;
+        if is_delivered || state.takes_only_spans() {
+            state.snapshots.delivered = number;
         }
+        destination.progress.notify_all();
     }
 }
 
@@ -63,26 +56,30 @@ struct Due {
 }
 
 fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
-    let waited =
-        destination.posted.wait_while(destination.lock(), |state| state.posted.is_none() && !state.is_closed);
+    let waited = destination
+        .posted
+        .wait_while(destination.lock(), |state| state.snapshots.pending.is_none() && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-    let (after_spans, since) = state.posted.as_ref().map(|posted| (posted.spans.end, posted.since))?;
+    let (after_spans, since) =
+        state.snapshots.pending.as_ref().map(|posted| (posted.spans.end, posted.since))?;
     state = destination.wait_until(state, since + TIMEOUT, |state| {
-        let after_spans = state.posted.as_ref().map_or(after_spans, |posted| posted.spans.end);
-        state.queue.has_settled(after_spans) || state.traces.is_retrying || state.closing.is_some()
+        let after_spans = state.snapshots.pending.as_ref().map_or(after_spans, |posted| posted.spans.end);
+        state.queue.has_settled(after_spans)
+            || state.signals[Signal::Traces].is_retrying
+            || state.closing.is_some()
     });
     if let Some(closing) = state.closing {
-        state =
-            destination.wait_until(state, closing.spans, |state| state.queue.has_settled(state.queue.pushed));
+        state = destination
+            .wait_until(state, closing[Signal::Traces], |state| state.has_settled_all(Signal::Traces));
         state.abandon_spans("timeout");
     }
-    let posted = state.posted.take().filter(|_| !state.is_closed)?;
+    let posted = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
     Some(Due {
         number: posted.number,
-        has_spans: destination.traces.is_some()
+        has_spans: destination.routes[Signal::Traces].is_some()
             && !posted.has_overflowed
             && state.queue.has_delivered(&posted.spans),
-        own_metrics: self_metrics::collect(destination, &state, &posted.snapshot.account),
+        own_metrics: self_metrics::collect(destination, &state, &state.records_with(posted.snapshot.account)),
         snapshot: posted.snapshot,
     })
 }
@@ -90,7 +87,7 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
 struct Sender<'a, S> {
     destination: &'a Destination<S>,
     route: &'a Route,
-    transport: Box<dyn Transport>,
+    transport: &'a mut dyn Transport,
     starts: Starts,
     baseline: Option<Baseline>,
     unsupported_until: Option<Instant>,
@@ -122,7 +119,7 @@ impl<S: SpanData> Sender<'_, S> {
         let (mut request, mut is_whole, mut has_rejections) = (Vec::new(), true, false);
         while let Some(points) = requests.next_into(&mut request) {
             let readings: Vec<_> = readings.by_ref().take(points).flatten().collect();
-            let result = self.destination.deliver(self.route, &mut *self.transport, &request);
+            let result = self.destination.deliver(self.route, self.transport, &request);
             let points = points as u64;
             match result {
                 Ok(receipt) => {
@@ -154,14 +151,15 @@ impl<S: SpanData> Sender<'_, S> {
     /// One that has taken them before is only in trouble, as a proxy is while its back end is replaced.
     fn pause(&mut self) -> bool {
         let state = self.destination.lock();
-        let repeats = state.metrics.unsupported.checked_sub(2).filter(|_| state.lacks_metrics());
+        let repeats =
+            state.signals[Signal::Metrics].unsupported.checked_sub(2).filter(|_| state.lacks_metrics());
         self.unsupported_until =
             repeats.map(|repeats| Instant::now() + (FIRST_PAUSE * (1 << repeats.min(16))).min(MAX_PAUSE));
         self.unsupported_until.is_some()
     }
 
     fn count(&self, cause: Option<&str>, points: u64) {
-        self.destination.lock().metrics.traffic.items.add(cause, points);
+        self.destination.lock().signals[Signal::Metrics].traffic.items.add(cause, points);
     }
 }
 

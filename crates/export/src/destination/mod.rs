@@ -7,18 +7,21 @@ mod plan;
 mod queue;
 mod retry;
 mod self_metrics;
+mod signal;
 mod state;
 mod traces;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot, SpanBatch, SpanData};
 use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 
 pub(crate) use self::plan::Plan;
 use self::plan::Route;
-use self::state::{Closing, Posted, State};
+use self::signal::{sender, spec};
+use self::state::{Posted, State};
 use crate::{DestinationStatus, SpanCounts};
 
 /// The most of a shutdown's time that is kept for the last snapshot; otherwise a quarter is.
@@ -29,8 +32,8 @@ type Guard<'a, S> = MutexGuard<'a, State<S>>;
 pub(crate) struct Destination<S> {
     pub is_folder: bool,
     capacity: usize,
-    traces: Option<Route>,
-    metrics: Option<Route>,
+    is_delta: bool,
+    routes: PerSignal<Option<Route>>,
     state: Mutex<State<S>>,
     /// Wakes a thread that has no spans to send.
     work: Condvar,
@@ -42,32 +45,33 @@ pub(crate) struct Destination<S> {
 
 /// What a flush waits for.
 pub(crate) struct FlushMark {
-    spans: u64,
-    snapshot: u64,
+    submitted: PerSignal<u64>,
     lost: u64,
 }
 
 impl<S: SpanData> Destination<S> {
     pub fn start(plan: Plan) -> Arc<Self> {
-        let (traces, span_transports) = plan.traces.unzip();
-        let (metrics, metric_transports) = plan.metrics.unzip();
+        let mut state = State::new();
+        let routes = plan.routes.map(|signal, planned| {
+            let (route, transports) = planned?;
+            state.signals[signal].spare = transports;
+            Some(route)
+        });
+        let first_transports = PerSignal::from_fn(|signal| state.signals[signal].spare.pop());
         let destination = Arc::new(Self {
             is_folder: plan.is_folder,
             capacity: plan.capacity,
-            traces,
-            metrics,
-            state: Mutex::new(State::new(span_transports.unwrap_or_default())),
+            is_delta: plan.is_delta,
+            routes,
+            state: Mutex::new(state),
             work: Condvar::new(),
             posted: Condvar::new(),
             progress: Condvar::new(),
         });
-        let first = destination.lock().spare.pop();
-        let only = metric_transports.and_then(|mut transports| transports.pop());
-        let started = [
-            first.map(|it| spawn_or_postpone(traces::NAME, traces::body(&destination, it))),
-            only.map(|it| spawn_or_postpone(metrics::NAME, metrics::body(&destination, it, plan.is_delta))),
-        ];
-        if let Some(error) = started.into_iter().flatten().find_map(Result::err) {
+        let errors = first_transports.map(|signal, transport| {
+            spawn_or_postpone(spec(signal).thread_name, sender(&destination, signal, transport?)).err()
+        });
+        if let Some(error) = errors.values().flatten().next() {
             tracing::warn!("cannot start a thread for export for now: {error}");
         }
         destination
@@ -75,11 +79,11 @@ impl<S: SpanData> Destination<S> {
 
     /// `None` if it takes no spans.
     pub fn room(&self) -> Option<usize> {
-        self.traces.as_ref().map(|_| self.room_in(&self.lock()))
+        self.routes[Signal::Traces].as_ref().map(|_| self.room_in(&self.lock()))
     }
 
     pub fn wait_for_room(&self, timeout: Duration) -> Option<usize> {
-        self.traces.as_ref()?;
+        self.routes[Signal::Traces].as_ref()?;
         let waited = self.progress.wait_timeout_while(self.lock(), timeout, |state| self.room_in(state) == 0);
         Some(self.room_in(&waited.unwrap_or_else(PoisonError::into_inner).0))
     }
@@ -88,7 +92,7 @@ impl<S: SpanData> Destination<S> {
     pub fn offer(&self, batch: &Arc<SpanBatch<S>>, counts: SpanCounts) {
         spawn_postponed();
         let mut state = self.lock();
-        if self.traces.is_none() {
+        if self.routes[Signal::Traces].is_none() {
             counts.book(&mut state.account, Outcome::Skipped);
         } else if batch.len() <= self.room_in(&state) {
             state.queue.push(batch, counts);
@@ -96,7 +100,7 @@ impl<S: SpanData> Destination<S> {
         } else {
             counts.book(&mut state.account, Outcome::Lost);
             state.dropped.add(Some("queue_full"), counts.total());
-            state.has_overflowed_since_snapshot = true;
+            state.snapshots.has_overflowed = true;
             let is_news = state.is_news("queue_full");
             drop(state);
             if is_news {
@@ -119,22 +123,25 @@ impl<S: SpanData> Destination<S> {
         let now = Instant::now();
         let mut state = self.lock();
         state.upstream = snapshot.account;
-        let replaced = state.posted.take();
-        if self.metrics.is_some() {
-            state.snapshots_posted += 1;
-            state.posted = Some(Posted {
+        let (takes_metrics, pushed) = (self.routes[Signal::Metrics].is_some(), state.queue.pushed);
+        let snapshots = &mut state.snapshots;
+        let replaced = snapshots.pending.take();
+        if takes_metrics {
+            snapshots.posted += 1;
+            snapshots.pending = Some(Posted {
                 snapshot: Arc::clone(snapshot),
-                number: state.snapshots_posted,
-                spans: state.pushed_at_last_snapshot..state.queue.pushed,
-                has_overflowed: std::mem::take(&mut state.has_overflowed_since_snapshot),
+                number: snapshots.posted,
+                spans: std::mem::replace(&mut snapshots.spans_before, pushed)..pushed,
+                has_overflowed: std::mem::take(&mut snapshots.has_overflowed),
                 since: replaced.as_ref().map_or(now, |replaced| replaced.since),
             });
-            state.pushed_at_last_snapshot = state.queue.pushed;
         }
         if let Some(deadline) = deadline {
             let kept = (deadline.saturating_duration_since(now) / 4).min(LAST_SNAPSHOT_TIME);
-            let spans = if self.metrics.is_some() { deadline - kept } else { deadline };
-            state.closing = Some(Closing { spans, metrics: deadline });
+            state.closing = Some(PerSignal::from_fn(|signal| match signal {
+                Signal::Traces if takes_metrics => deadline - kept,
+                Signal::Traces | Signal::Metrics => deadline,
+            }));
             state.hurries += 1;
         }
         drop(state);
@@ -146,39 +153,36 @@ impl<S: SpanData> Destination<S> {
         let mut state = self.lock();
         state.hurries += 1;
         self.progress.notify_all();
-        FlushMark {
-            spans: state.queue.pushed,
-            snapshot: state.snapshots_posted,
-            lost: state.lost_at_last_flush,
-        }
+        FlushMark { submitted: PerSignal::from_fn(|it| state.submitted(it)), lost: state.lost_at_last_flush }
     }
 
     pub fn finish_flush(&self, mark: FlushMark, deadline: Instant) -> bool {
         let mut state = self.wait_until(self.lock(), deadline, |state| {
-            state.is_closed || state.queue.has_settled(mark.spans) && state.snapshot_settled >= mark.snapshot
+            state.is_closed || mark.submitted.iter().all(|(signal, &count)| state.has_settled(signal, count))
         });
         state.lost_at_last_flush = state.lost();
-        state.queue.has_settled(mark.spans)
-            && state.snapshot_delivered >= mark.snapshot
-            && state.lost() == mark.lost
+        mark.submitted.into_iter().all(|(signal, count)| match signal {
+            Signal::Traces => state.queue.has_settled(count) && state.lost() == mark.lost,
+            Signal::Metrics => state.snapshots.delivered >= count,
+        })
     }
 
     /// Waits for the shutdown that [`Destination::post`] began, and describes any loss.
     pub fn finish(&self, deadline: Instant) -> Option<String> {
-        drop(self.wait_until(self.lock(), deadline, |state| {
-            state.queue.has_settled(state.queue.pushed) && state.snapshot_settled == state.snapshots_posted
-        }));
+        drop(
+            self.wait_until(self.lock(), deadline, |state| Signal::all().all(|it| state.has_settled_all(it))),
+        );
         self.close();
         let state = self.lock();
-        let spans = format!("{} span{}", state.lost(), if state.lost() == 1 { "" } else { "s" });
-        let what = match (state.lost() > 0, state.snapshot_delivered < state.snapshots_posted) {
-            (false, false) => return None,
-            (true, false) => spans,
-            (true, true) => format!("{spans} and the last metrics"),
-            (false, true) => "the last metrics".to_owned(),
+        let (lost, snapshots) = (state.lost(), &state.snapshots);
+        let loss = |signal| match signal {
+            Signal::Traces => (lost > 0).then(|| format!("{lost} span{}", if lost == 1 { "" } else { "s" })),
+            Signal::Metrics => {
+                (snapshots.delivered < snapshots.posted).then(|| "the last metrics".to_owned())
+            }
         };
-        let address =
-            self.metrics.as_ref().filter(|_| state.lost() == 0).map_or(self.address(), |it| &it.address);
+        let address = &self.routes.values().flatten().find(|route| loss(route.signal).is_some())?.address;
+        let what = Signal::all().filter_map(loss).collect::<Vec<_>>().join(" and ");
         Some(match &state.last_error {
             // A warning has already named the folder and the cause.
             Some(_) if self.is_folder => format!("lost {what} on the way to the output folder"),
@@ -199,24 +203,23 @@ impl<S: SpanData> Destination<S> {
 
     pub fn status(&self) -> DestinationStatus {
         let state = self.lock();
-        let mut account = state.upstream;
-        account += &state.account;
         DestinationStatus {
             address: self.address().to_owned(),
-            account,
+            account: state.records_with(state.upstream),
             queued_spans: state.queue.unsettled.total(),
             bytes_sent: state.bytes_sent,
             last_error: state.last_error.clone(),
-            is_failing: state.traces.is_failing || state.metrics.is_failing,
-            takes_metrics: self.metrics.is_some() && !state.lacks_metrics(),
-            is_up_to_date: state.queue.unsettled.total() == 0
-                && !state.traces.is_failing
-                && state.snapshot_delivered >= state.snapshots_posted,
+            is_failing: state.signals.values().any(|it| it.is_failing),
+            takes_metrics: self.routes[Signal::Metrics].is_some() && !state.lacks_metrics(),
+            is_up_to_date: Signal::all().all(|signal| match signal {
+                Signal::Traces => state.queue.unsettled.total() == 0 && !state.signals[signal].is_failing,
+                Signal::Metrics => state.snapshots.delivered >= state.snapshots.posted,
+            }),
         }
     }
 
     fn address(&self) -> &str {
-        self.traces.as_ref().or(self.metrics.as_ref()).map_or("", |route| &route.address)
+        self.routes.values().flatten().next().map_or("", |route| &route.address)
     }
 
     fn room_in(&self, state: &State<S>) -> usize {

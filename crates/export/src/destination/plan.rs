@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use rocm_otel_config::{Endpoint, ExportSettings, Printable, Protocol, Temporality};
+use rocm_otel_config::{Endpoint, ExportSettings, PerSignal, Printable, Protocol, Signal, Temporality};
 use rocm_otel_model::Attributes;
 
+use super::self_metrics::component;
+use super::signal::spec;
 use crate::encode::{Format, Limits};
-use crate::transport::{Fallback, FileSet, Folder, Signal, Target, Transport};
+use crate::transport::{Fallback, FileSet, Folder, Target, Transport};
 use crate::{Error, Options};
-
-/// Requests of spans in flight to an endpoint, so that a distant one keeps up.
-const CONNECTIONS: usize = 4;
 
 /// How one signal reaches a destination.
 pub(super) struct Route {
@@ -30,8 +29,7 @@ pub(crate) struct Plan {
     pub(super) is_folder: bool,
     pub(super) capacity: usize,
     pub(super) is_delta: bool,
-    pub(super) traces: Option<Equipped>,
-    pub(super) metrics: Option<Equipped>,
+    pub(super) routes: PerSignal<Option<Equipped>>,
 }
 
 impl Plan {
@@ -44,53 +42,42 @@ impl Plan {
             link_count: settings.limits.link_count,
             ..Limits::default()
         };
-        let plan = |is_folder, traces, metrics| Self {
+        let plan = |is_folder| Self {
             is_folder,
             capacity: settings.max_queue_size.unwrap_or(options.queue_capacity).max(1),
             // All our counters and histograms are synchronous, so `lowmemory` means `delta`.
             is_delta: settings.temporality != Temporality::Cumulative,
-            traces,
-            metrics,
+            routes: PerSignal::default(),
         };
-        let remote = |endpoint: &Option<Endpoint>, signal| {
-            endpoint.as_ref().map(|endpoint| to_endpoint(endpoint, signal, limits)).transpose()
-        };
-        let mut plans = vec![plan(
-            false,
-            remote(&settings.traces, Signal::Traces)?,
-            remote(&settings.metrics, Signal::Metrics)?,
-        )];
+        let (mut remote, mut local) = (plan(false), plan(true));
+        for (signal, endpoint) in &settings.endpoints {
+            remote.routes[signal] =
+                endpoint.as_ref().map(|it| to_endpoint(it, signal, limits)).transpose()?;
+        }
         if let Some(path) = &settings.output {
             let folder = Folder::new(path, &options.file_stem);
-            let local = |signal, cap| to_files(&folder, folder.files(signal, cap), signal, limits);
-            let metrics_cap = match (settings.traces_enabled, settings.metrics_enabled) {
-                (_, false) => 0,
-                (true, true) => settings.output_limit / 4,
-                (false, true) => settings.output_limit,
-            };
-            let traces =
-                settings.traces_enabled.then(|| local(Signal::Traces, settings.output_limit - metrics_cap));
-            plans.push(plan(
-                true,
-                traces,
-                settings.metrics_enabled.then(|| local(Signal::Metrics, metrics_cap)),
-            ));
+            let enabled = || Signal::all().filter(|&signal| settings.enabled[signal]);
+            let weights: u64 = enabled().map(|signal| spec(signal).output_weight).sum();
+            for signal in enabled() {
+                let files =
+                    folder.files(signal, settings.output_limit / weights * spec(signal).output_weight);
+                local.routes[signal] = Some(to_files(&folder, files, signal, limits));
+            }
         }
-        plans.retain(|plan| plan.traces.is_some() || plan.metrics.is_some());
-        Ok(plans)
+        Ok([remote, local].into_iter().filter(|plan| plan.routes.values().any(Option::is_some)).collect())
     }
 }
 
 fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Equipped, Error> {
     let target: Arc<Target> = Target::new(endpoint, signal)?;
-    let (kind, format) = match endpoint.protocol {
-        Protocol::Grpc => ("grpc", Format::Protobuf),
-        Protocol::HttpProtobuf => ("http", Format::Protobuf),
-        Protocol::HttpJson => ("http_json", Format::Json),
+    let kind = match endpoint.protocol {
+        Protocol::Grpc => "grpc",
+        Protocol::HttpProtobuf => "http",
+        Protocol::HttpJson => "http_json",
     };
     let (host, port) = target.server();
     let component = exporter(kind, signal).with("server.address", host).with("server.port", u32::from(port));
-    let connections = if signal == Signal::Traces { CONNECTIONS } else { 1 };
+    let format = Format::of(endpoint.protocol);
     let route = Route { signal, address: endpoint.address().to_owned(), format, limits, component };
     let second = endpoint.fallen_back().map(|endpoint| Target::new(&endpoint, signal)).transpose()?;
     let has_fallen_back = Arc::default();
@@ -98,7 +85,7 @@ fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Eq
         Some(second) => Box::new(Fallback::new([&target, second], &has_fallen_back)),
         None => target.transport(),
     };
-    Ok((route, (0..connections).map(transport).collect()))
+    Ok((route, (0..spec(signal).connections).map(transport).collect()))
 }
 
 fn to_files(folder: &Folder, files: FileSet, signal: Signal, limits: Limits) -> Equipped {
@@ -113,6 +100,5 @@ fn to_files(folder: &Folder, files: FileSet, signal: Signal, limits: Limits) -> 
 }
 
 fn exporter(kind: &str, signal: Signal) -> Attributes {
-    let item = if signal == Signal::Traces { "span" } else { "metric" };
-    super::self_metrics::component(&format!("otlp_{kind}_{item}_exporter"))
+    component(&format!("otlp_{kind}_{}", spec(signal).component))
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{
     Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, RecordCounts, SpanType,
@@ -65,17 +66,6 @@ impl Traffic {
             *count += 1;
         }
     }
-
-    fn duration_points<'a>(
-        &'a self,
-        route: &'a Option<Route>,
-    ) -> impl Iterator<Item = Point<Histogram>> + 'a {
-        route.iter().flat_map(|route| {
-            self.durations
-                .iter()
-                .map(|(cause, histogram)| Point::new(with_cause(&route.component, cause), histogram.clone()))
-        })
-    }
 }
 
 /// The attributes that name the one component of a type.
@@ -100,35 +90,28 @@ fn named(name: &'static str, unit: &'static str, description: &'static str, data
 pub(super) fn collect<S>(
     destination: &Destination<S>,
     state: &State<S>,
-    upstream: &RecordCounts,
+    counts: &RecordCounts,
 ) -> Vec<Metric> {
-    let mut account = *upstream;
-    account += &state.account;
-    let mut metrics = vec![records(&account)];
-    if let Some(route) = &destination.traces {
-        metrics.extend(of_spans(route, destination.capacity, state));
+    let (mut metrics, mut durations) = (vec![records(counts)], Vec::new());
+    for route in destination.routes.values().flatten() {
+        let traffic = &state.signals[route.signal].traffic;
+        let exported = Data::Counter(traffic.items.points(&route.component));
+        match route.signal {
+            Signal::Traces => metrics.extend(of_spans(route, destination.capacity, state, exported)),
+            Signal::Metrics => metrics.push(of_data_points(exported)),
+        }
+        for (cause, histogram) in &traffic.durations {
+            durations.push(Point::new(with_cause(&route.component, cause), histogram.clone()));
+        }
     }
-    if let Some(route) = &destination.metrics {
-        let data = Data::Counter(state.metrics.traffic.items.points(&route.component));
-        let description = "Data points whose export has ended";
-        metrics.push(named(
-            "otel.sdk.exporter.metric_data_point.exported",
-            "{data_point}",
-            description,
-            data,
-        ));
-    }
-    let durations = state.traces.traffic.duration_points(&destination.traces);
-    let data = Data::Histogram(
-        durations.chain(state.metrics.traffic.duration_points(&destination.metrics)).collect(),
-    );
-    metrics.push(named(
-        "otel.sdk.exporter.operation.duration",
-        "s",
-        "Time to export a request, with retries",
-        data,
-    ));
+    let description = "Time to export a request, with retries";
+    metrics.push(named("otel.sdk.exporter.operation.duration", "s", description, Data::Histogram(durations)));
     metrics
+}
+
+fn of_data_points(exported: Data) -> Metric {
+    let description = "Data points whose export has ended";
+    named("otel.sdk.exporter.metric_data_point.exported", "{data_point}", description, exported)
 }
 
 /// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
@@ -146,34 +129,20 @@ fn records(account: &RecordCounts) -> Metric {
     named(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
 }
 
-fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>) -> [Metric; 5] {
+fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>, exported: Data) -> [Metric; 5] {
     let processor = component("batching_span_processor");
     let level = |component: &Attributes, count| Data::UpDownCounter(vec![point(component.clone(), count)]);
-    let exported = &state.traces.traffic.items;
+    let ended: u64 = state.signals[Signal::Traces].traffic.items.0.values().sum();
+    let (queued, in_flight) = (state.queue.unsettled.total(), state.queue.in_flight());
+    let capacity = level(&processor, capacity as u64);
     let mut processed = state.dropped.points(&processor);
-    processed.push(point(processor.clone(), exported.0.values().sum::<u64>() + state.queue.in_flight()));
+    processed.push(point(processor.clone(), ended + in_flight));
     [
-        (
-            "otel.sdk.processor.span.queue.size",
-            "Spans in the queue",
-            level(&processor, state.queue.unsettled.total()),
-        ),
-        (
-            "otel.sdk.processor.span.queue.capacity",
-            "Spans that the queue holds",
-            level(&processor, capacity as u64),
-        ),
+        ("otel.sdk.processor.span.queue.size", "Spans in the queue", level(&processor, queued)),
+        ("otel.sdk.processor.span.queue.capacity", "Spans that the queue holds", capacity),
         ("otel.sdk.processor.span.processed", "Spans passed on or dropped", Data::Counter(processed)),
-        (
-            "otel.sdk.exporter.span.inflight",
-            "Spans being exported",
-            level(&route.component, state.queue.in_flight()),
-        ),
-        (
-            "otel.sdk.exporter.span.exported",
-            "Spans whose export has ended",
-            Data::Counter(exported.points(&route.component)),
-        ),
+        ("otel.sdk.exporter.span.inflight", "Spans being exported", level(&route.component, in_flight)),
+        ("otel.sdk.exporter.span.exported", "Spans whose export has ended", exported),
     ]
     .map(|(name, description, data)| named(name, "{span}", description, data))
 }

@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
 use super::queue::Queue;
 use super::self_metrics::{Tally, Traffic};
 use crate::SpanCounts;
-use crate::transport::{Signal, Transport};
+use crate::transport::Transport;
 
 /// A snapshot that waits to be sent.
 pub(super) struct Posted {
@@ -24,11 +25,19 @@ pub(super) struct Posted {
     pub since: Instant,
 }
 
-/// The deadlines of a shutdown.
-#[derive(Clone, Copy)]
-pub(super) struct Closing {
-    pub spans: Instant,
-    pub metrics: Instant,
+/// How far the snapshots have come, each by its number.
+#[derive(Default)]
+pub(super) struct Snapshots {
+    pub pending: Option<Posted>,
+    pub posted: u64,
+    /// The last that was delivered or given up.
+    pub settled: u64,
+    /// The last that arrived whole, or that the receiver has no use for.
+    pub delivered: u64,
+    /// How many spans had been queued when the last was posted.
+    pub spans_before: u64,
+    /// Whether any span has found the queue full since then.
+    pub has_overflowed: bool,
 }
 
 /// How sending one signal is going.
@@ -47,6 +56,8 @@ pub(super) struct Link {
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
     pub traffic: Traffic,
+    /// Transports that have no thread yet.
+    pub spare: Vec<Box<dyn Transport>>,
 }
 
 pub(super) struct State<S> {
@@ -57,53 +68,35 @@ pub(super) struct State<S> {
     pub upstream: RecordCounts,
     /// Spans that never reached a thread, by the reason.
     pub dropped: Tally,
-    pub pushed_at_last_snapshot: u64,
-    pub has_overflowed_since_snapshot: bool,
     pub lost_at_last_flush: u64,
-    /// Transports for spans that have no thread yet.
-    pub spare: Vec<Box<dyn Transport>>,
     pub idle_senders: usize,
     /// Whether no more spans will be sent or counted as delivered.
     pub has_abandoned_spans: bool,
-
-    pub posted: Option<Posted>,
-    pub snapshots_posted: u64,
-    /// The number of the last snapshot that was tried to the end.
-    pub snapshot_settled: u64,
-    /// The number of the last snapshot that arrived whole, or that the receiver has no use for.
-    pub snapshot_delivered: u64,
-
-    pub traces: Link,
-    pub metrics: Link,
+    pub snapshots: Snapshots,
+    pub signals: PerSignal<Link>,
     pub bytes_sent: u64,
     pub last_error: Option<String>,
     /// The causes that the user has been told of.
     pub warned: Vec<String>,
     /// Raised to cut every back-off short.
     pub hurries: u64,
-    pub closing: Option<Closing>,
+    /// Each signal's deadline, once the shutdown has begun.
+    pub closing: Option<PerSignal<Instant>>,
     pub is_closed: bool,
 }
 
 impl<S> State<S> {
-    pub fn new(spare: Vec<Box<dyn Transport>>) -> Self {
+    pub fn new() -> Self {
         Self {
             queue: Queue::new(),
             account: RecordCounts::default(),
             upstream: RecordCounts::default(),
             dropped: Tally::default(),
-            pushed_at_last_snapshot: 0,
-            has_overflowed_since_snapshot: false,
             lost_at_last_flush: 0,
-            spare,
             idle_senders: 0,
             has_abandoned_spans: false,
-            posted: None,
-            snapshots_posted: 0,
-            snapshot_settled: 0,
-            snapshot_delivered: 0,
-            traces: Link::default(),
-            metrics: Link::default(),
+            snapshots: Snapshots::default(),
+            signals: PerSignal::default(),
             bytes_sent: 0,
             last_error: None,
             warned: Vec::new(),
@@ -113,21 +106,40 @@ impl<S> State<S> {
         }
     }
 
-    pub fn link(&mut self, signal: Signal) -> &mut Link {
+    /// How many spans or snapshots have been handed over for sending.
+    pub fn submitted(&self, signal: Signal) -> u64 {
         match signal {
-            Signal::Traces => &mut self.traces,
-            Signal::Metrics => &mut self.metrics,
+            Signal::Traces => self.queue.pushed,
+            Signal::Metrics => self.snapshots.posted,
         }
+    }
+
+    /// Whether the first `count` of those are all delivered or given up.
+    pub fn has_settled(&self, signal: Signal, count: u64) -> bool {
+        match signal {
+            Signal::Traces => self.queue.has_settled(count),
+            Signal::Metrics => self.snapshots.settled >= count,
+        }
+    }
+
+    pub fn has_settled_all(&self, signal: Signal) -> bool {
+        self.has_settled(signal, self.submitted(signal))
+    }
+
+    /// A snapshot's record counts, plus those of this destination.
+    pub fn records_with(&self, mut records: RecordCounts) -> RecordCounts {
+        records += &self.account;
+        records
     }
 
     /// Whether the receiver has never taken metrics, and says that it has no service for them.
     pub fn lacks_metrics(&self) -> bool {
-        !self.metrics.has_delivered && self.metrics.unsupported > 0
+        !self.signals[Signal::Metrics].has_delivered && self.signals[Signal::Metrics].unsupported > 0
     }
 
     /// Whether it is a back end for traces, such as Jaeger. Metrics are no loss to that.
     pub fn takes_only_spans(&self) -> bool {
-        self.lacks_metrics() && self.traces.has_delivered
+        self.lacks_metrics() && self.signals[Signal::Traces].has_delivered
     }
 
     pub fn lost(&self) -> u64 {
@@ -139,14 +151,14 @@ impl<S> State<S> {
         if !self.has_abandoned_spans {
             self.queue.unsettled -= counts;
             counts.book(&mut self.account, if cause.is_some() { Outcome::Lost } else { Outcome::Exported });
-            self.traces.traffic.items.add(cause, counts.total());
+            self.signals[Signal::Traces].traffic.items.add(cause, counts.total());
         }
     }
 
     /// Counts every unsettled span as lost, those in flight for `cause`.
     pub fn abandon_spans(&mut self, cause: &str) {
         self.dropped.add(Some("already_shutdown"), self.queue.waiting());
-        self.traces.traffic.items.add(Some(cause), self.queue.in_flight());
+        self.signals[Signal::Traces].traffic.items.add(Some(cause), self.queue.in_flight());
         self.queue.abandon().book(&mut self.account, Outcome::Lost);
         self.has_abandoned_spans = true;
     }

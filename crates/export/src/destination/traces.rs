@@ -2,32 +2,38 @@
 
 use std::sync::{Arc, PoisonError};
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
 use super::plan::Route;
 use super::queue::Job;
+use super::signal::{Spec, sender};
 use crate::encode::SpanRequests;
 use crate::transport::Transport;
 
 /// How many spans a thread takes at once: about one request's worth.
 const JOB_SPANS: usize = 2048;
 
-pub(super) const NAME: &str = "rocm-otel-spans";
+pub(super) const SPEC: Spec = Spec {
+    items: "spans",
+    component: "span_exporter",
+    thread_name: "rocm-otel-spans",
+    // Several, so that a distant endpoint keeps up.
+    connections: 4,
+    output_weight: 3,
+};
 
-pub(super) fn body<S: SpanData>(
+pub(super) fn run<S: SpanData>(
     destination: &Arc<Destination<S>>,
-    mut transport: Box<dyn Transport>,
-) -> impl FnOnce() + Send + use<S> {
-    let destination = Arc::clone(destination);
-    move || {
-        let Some(route) = &destination.traces else { return };
-        let mut request = Vec::new();
-        while let Some(job) = next_job(&destination, route) {
-            send(&destination, route, &mut *transport, &job, &mut request);
-            destination.lock().queue.finish(&job);
-            destination.progress.notify_all();
-        }
+    route: &Route,
+    transport: &mut dyn Transport,
+) {
+    let mut request = Vec::new();
+    while let Some(job) = next_job(destination, route) {
+        send(destination, route, transport, &job, &mut request);
+        destination.lock().queue.finish(&job);
+        destination.progress.notify_all();
     }
 }
 
@@ -44,12 +50,11 @@ fn next_job<S: SpanData>(destination: &Arc<Destination<S>>, route: &Route) -> Op
     let job = state.queue.take(JOB_SPANS.min(route.limits.request_spans));
     if state.queue.waiting() > 0 {
         destination.work.notify_one();
-        let spare =
-            if state.idle_senders == 0 && !state.traces.is_retrying { state.spare.pop() } else { None };
+        let is_needed = state.idle_senders == 0 && !state.signals[Signal::Traces].is_retrying;
+        let spare = if is_needed { state.signals[Signal::Traces].spare.pop() } else { None };
         drop(state);
-        if let Some(Err(error)) =
-            spare.map(|transport| rocm_otel_preload::spawn(NAME, body(destination, transport)))
-        {
+        let body = spare.map(|transport| sender(destination, Signal::Traces, transport));
+        if let Some(Err(error)) = body.map(|body| rocm_otel_preload::spawn(SPEC.thread_name, body)) {
             tracing::debug!("cannot start another thread for spans: {error}");
         }
     }

@@ -8,6 +8,8 @@ mod protobuf;
 mod spans;
 mod writer;
 
+use rocm_otel_config::Protocol;
+
 pub use metrics::{MetricRequests, TimedMetric};
 pub use spans::SpanRequests;
 
@@ -21,7 +23,11 @@ pub enum Format {
 }
 
 impl Format {
-    /// A request that holds nothing, of either signal.
+    pub(crate) fn of(protocol: Protocol) -> Self {
+        if protocol == Protocol::HttpJson { Self::Json } else { Self::Protobuf }
+    }
+
+    /// A request that holds nothing, of any signal.
     pub(crate) fn empty_request(self) -> &'static [u8] {
         if self == Self::Json { b"{}" } else { b"" }
     }

@@ -14,7 +14,7 @@ use hyper::client::conn::{http1, http2};
 use hyper::rt::Executor;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use rocm_otel_config::{Endpoint, Network, Protocol};
+use rocm_otel_config::{Endpoint, Network, Protocol, Signal};
 use rocm_otel_preload::Plugs;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -22,7 +22,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use super::driver::Driver;
 use super::secrets::Secrets;
 use super::socket::{Socket, Stream};
-use super::{CONNECTION_LOST, Failure, Signal, Transport, Verdict, grpc, tls};
+use super::{CONNECTION_LOST, Failure, Transport, Verdict, grpc, tls};
 
 /// The specification's cap on a response.
 pub(super) const RESPONSE_BYTES: usize = 4 << 20;

@@ -9,9 +9,10 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rocm_otel_config::Signal;
 use rocm_otel_preload::{Descriptor, is_shortage, is_taken};
 
-use super::{Failure, Receipt, Signal, Transport, Verdict};
+use super::{Failure, Receipt, Transport, Verdict};
 
 /// How many files share a signal's part of the cap.
 const FILES: u64 = 8;
@@ -37,10 +38,9 @@ impl Folder {
 
     /// The files of one signal, which together stay within `cap` bytes.
     pub fn files(&self, signal: Signal, cap: u64) -> FileSet {
-        let prefix = if signal == Signal::Traces { "traces" } else { "metrics" };
         FileSet {
             folder: self.path.clone(),
-            name: format!("{prefix}-{}", self.stem),
+            name: format!("{}-{}", signal.name(), self.stem),
             cap,
             file_cap: (cap / FILES).min(file_size_limit()),
             rotated: VecDeque::new(),

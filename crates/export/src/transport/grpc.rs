@@ -9,12 +9,12 @@ use bytes::{Buf, BufMut, Bytes};
 use http::StatusCode;
 use http::uri::PathAndQuery;
 use http_body_util::BodyExt;
-use rocm_otel_config::Compression;
+use rocm_otel_config::{Compression, Signal};
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 
 use super::client::{Answer, Client};
-use super::{Failure, Receipt, Signal, Target, Transport, Verdict, response};
+use super::{Failure, Receipt, Target, Transport, Verdict, response};
 
 pub(super) struct Grpc(pub Client);
 

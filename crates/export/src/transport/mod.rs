@@ -22,14 +22,6 @@ const CONNECTION_LOST: &str = "connection_lost";
 /// The cause of an answer that claims success, and is no export response.
 const INVALID_RESPONSE: &str = "invalid_response";
 
-/// What a request carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Signal {
-    Traces,
-    Metrics,
-}
-
 /// Delivers requests one at a time, blocking its thread.
 pub(crate) trait Transport: Send {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure>;

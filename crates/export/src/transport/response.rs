@@ -1,10 +1,11 @@
-//! The messages that receivers answer with. Those of traces and metrics have the same shape.
+//! The messages that receivers answer with. Those of all signals have the same shape.
 
 use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prost::Message;
+use rocm_otel_config::Signal;
 use serde_json::Value;
 
 use super::{Failure, INVALID_RESPONSE, Receipt, Target, Verdict};
@@ -101,8 +102,12 @@ fn from_json(json: &Value) -> Option<PartialSuccess> {
     let Some(partial) = field(json, &["partialSuccess", "partial_success"]) else {
         return json.as_object()?.is_empty().then(PartialSuccess::default);
     };
-    let counts = ["rejectedSpans", "rejected_spans", "rejectedDataPoints", "rejected_data_points"];
-    let rejected = match field(partial, &counts).filter(|count| !count.is_null()) {
+    let names = |signal| match signal {
+        Signal::Traces => ["rejectedSpans", "rejected_spans"],
+        Signal::Metrics => ["rejectedDataPoints", "rejected_data_points"],
+    };
+    let count = Signal::all().find_map(|signal| field(partial, &names(signal)));
+    let rejected = match count.filter(|count| !count.is_null()) {
         Some(count) => count.as_i64().or_else(|| count.as_str()?.parse().ok())?,
         None => 0,
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use opentelemetry_proto::tonic::common::v1::any_value;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data as Wire;
 use opentelemetry_proto::tonic::metrics::v1::{NumberDataPoint, number_data_point};
-use rocm_otel_config::{ExportSettings, Protocol, Temporality};
+use rocm_otel_config::{ExportSettings, Protocol, Signal, Temporality};
 use rocm_otel_model::*;
 
 use crate::receiver::{Receiver, Reply};
@@ -252,7 +252,9 @@ fn a_receiver_without_metrics_gets_one_warning_and_is_left_alone_until_the_exit(
 #[test]
 fn spans_for_a_destination_of_metrics_alone_are_skipped() {
     let receiver = Receiver::up();
-    let exporter = start(&ExportSettings { traces: None, ..to_endpoint(&receiver.origin, Protocol::Grpc) });
+    let mut settings = to_endpoint(&receiver.origin, Protocol::Grpc);
+    settings.endpoints[Signal::Traces] = None;
+    let exporter = start(&settings);
     exporter.spans(batch(1..6));
     exporter.shutdown(snapshot(9, vec![]), ample());
     assert_eq!(total(&receiver.last_metrics(), "rocm.otel.records", "rocm.otel.outcome", Some("skipped")), 5);

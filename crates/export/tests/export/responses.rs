@@ -127,9 +127,7 @@ fn the_fallback_is_taken_only_where_the_first_protocol_is_not_spoken() {
         receiver.log().traces.script.extend(only_version.is_none().then_some(Reply::Disconnect));
         let mut settings = to_endpoint(&receiver.origin, first);
         let other = to_endpoint(&receiver.origin, second);
-        for (endpoint, other) in
-            [(&mut settings.traces, other.traces), (&mut settings.metrics, other.metrics)]
-        {
+        for (endpoint, other) in settings.endpoints.values_mut().zip(other.endpoints.into_values()) {
             endpoint.as_mut().unwrap().fallback = other.map(|other| (other.url, other.protocol));
         }
         let exporter = start(&settings);

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
-use rocm_otel_config::{Compression, Endpoint, ExportSettings, Headers, Network, Protocol, Temporality};
+use rocm_otel_config::{
+    Compression, Endpoint, ExportSettings, Headers, Network, PerSignal, Protocol, Signal, Temporality,
+};
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_model::*;
 use tracing::span;
@@ -96,12 +98,10 @@ pub fn point<T>(value: T) -> Point<T> {
 
 pub fn no_destination() -> ExportSettings {
     ExportSettings {
-        traces: None,
-        metrics: None,
+        endpoints: PerSignal::default(),
         output: None,
         output_limit: 1 << 30,
-        traces_enabled: true,
-        metrics_enabled: true,
+        enabled: PerSignal::from_fn(|_| true),
         destination_named: true,
         temporality: Temporality::Cumulative,
         limits: rocm_otel_config::Limits::default(),
@@ -115,9 +115,13 @@ pub fn to_endpoint(origin: &str, protocol: Protocol) -> ExportSettings {
 }
 
 pub fn to_endpoint_with(origin: &str, protocol: Protocol, adjust: impl Fn(&mut Endpoint)) -> ExportSettings {
-    let endpoint = |signal| {
+    let endpoint = |signal: Signal| {
         let mut endpoint = Endpoint {
-            url: if protocol == Protocol::Grpc { origin.to_owned() } else { format!("{origin}/v1/{signal}") },
+            url: if protocol == Protocol::Grpc {
+                origin.to_owned()
+            } else {
+                format!("{origin}/v1/{}", signal.name())
+            },
             protocol,
             fallback: None,
             is_own: true,
@@ -132,7 +136,7 @@ pub fn to_endpoint_with(origin: &str, protocol: Protocol, adjust: impl Fn(&mut E
         adjust(&mut endpoint);
         Some(endpoint)
     };
-    ExportSettings { traces: endpoint("traces"), metrics: endpoint("metrics"), ..no_destination() }
+    ExportSettings { endpoints: PerSignal::from_fn(endpoint), ..no_destination() }
 }
 
 pub fn start(settings: &ExportSettings) -> Exporter<TestSpan> {
