@@ -3,6 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytesize::ByteSize;
+use humantime::DurationError;
+
 use crate::Invalid;
 
 /// No duration in the settings is longer.
@@ -10,52 +13,25 @@ pub const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
 const MAX_SIZE: u64 = 1 << 50;
 
-const NANOSECONDS: [(&str, u64); 7] = [
-    ("ns", 1),
-    ("us", 1_000),
-    ("µs", 1_000),
-    ("ms", 1_000_000),
-    ("s", 1_000_000_000),
-    ("m", 60_000_000_000),
-    ("h", 3_600_000_000_000),
-];
-
-const BYTES: [(&str, u64); 10] = [
-    ("", 1),
-    ("b", 1),
-    ("kb", 1_000),
-    ("mb", 1_000_000),
-    ("gb", 1_000_000_000),
-    ("tb", 1_000_000_000_000),
-    ("kib", 1 << 10),
-    ("mib", 1 << 20),
-    ("gib", 1 << 30),
-    ("tib", 1 << 40),
-];
-
 /// Reads a number and its unit, such as `500ms`, `1.5s` or `2m`, up to [`MAX_DURATION`].
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    let nanoseconds = scaled(text, &NANOSECONDS)
-        .ok_or_else(|| Invalid::value(text, "is not a duration with a unit, such as 500ms, 5s or 2m"))?;
-    Some(Duration::from_nanos(nanoseconds))
-        .filter(|duration| *duration <= MAX_DURATION)
-        .ok_or_else(|| Invalid::value(text, "is longer than 24h"))
+    // humantime also adds up several terms, and panics on some sums that overflow.
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let cause = match (!unit.contains(char::is_numeric)).then(|| humantime::parse_duration(text)) {
+        Some(Ok(duration)) if duration <= MAX_DURATION => return Ok(duration),
+        Some(Ok(_)) => "is longer than 24h",
+        Some(Err(DurationError::NumberOverflow)) => "is longer than 24h, or has too fine a fraction",
+        _ => "is not a duration with a unit, such as 500ms, 5s or 2m",
+    };
+    Err(Invalid::value(text, cause))
 }
 
 pub(crate) fn size(text: &str) -> Result<u64, Invalid> {
-    match scaled(&text.to_ascii_lowercase(), &BYTES) {
-        Some(bytes @ 1..=MAX_SIZE) => Ok(bytes),
-        Some(_) => Err(Invalid::value(text, "is not between 1 byte and 1024TiB")),
-        None => Err(Invalid::value(text, "is not a size, such as 500MB or 2GiB")),
+    match text.parse() {
+        Ok(ByteSize(bytes @ 1..=MAX_SIZE)) => Ok(bytes),
+        Ok(_) => Err(Invalid::value(text, "is not between 1 byte and 1024TiB")),
+        Err(_) => Err(Invalid::value(text, "is not a size, such as 500MB or 2GiB")),
     }
-}
-
-/// A decimal number times its unit. The result saturates.
-fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number: f64 = text.strip_suffix(unit)?.parse().ok()?;
-    let (_, scale) = units.iter().find(|(name, _)| *name == unit.trim_start())?;
-    Some((number * *scale as f64).round() as u64)
 }
 
 /// Digits alone. The result saturates.

@@ -203,7 +203,8 @@ impl Settings {
             rccl_plugin: reader.one(var::RCCL_PLUGIN, quantity::boolean).unwrap_or(true),
             hang_timeout: reader
                 .one(var::HANG_TIMEOUT, hang_timeout)
-                .unwrap_or(Some(Duration::from_secs(60))),
+                .or(Some(Duration::from_secs(60)))
+                .filter(|timeout| !timeout.is_zero()),
             series_limit: series_limit.unwrap_or(2_000) as usize,
             has_series_limit: series_limit.is_some(),
             exit_timeout: reader.one(var::EXIT_TIMEOUT, parse_duration).unwrap_or(Duration::from_secs(2)),
@@ -224,11 +225,9 @@ impl Settings {
     }
 }
 
-fn hang_timeout(text: &str) -> Result<Option<Duration>, Invalid> {
-    if text == "0" || text.eq_ignore_ascii_case("off") {
-        return Ok(None);
-    }
-    Ok(Some(parse_duration(text)?).filter(|timeout| !timeout.is_zero()))
+/// Zero turns the search for hangs off.
+fn hang_timeout(text: &str) -> Result<Duration, Invalid> {
+    if text.eq_ignore_ascii_case("off") { Ok(Duration::ZERO) } else { parse_duration(text) }
 }
 
 fn capture_length(text: &str) -> Result<Duration, Invalid> {

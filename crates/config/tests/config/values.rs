@@ -120,6 +120,48 @@ fn durations_take_a_unit_and_a_fraction() {
 }
 
 #[test]
+fn every_documented_unit_has_its_meaning() {
+    for (text, nanoseconds) in [
+        ("7ns", 7),
+        ("1.5us", 1_500),
+        ("2µs", 2_000),
+        ("0.25ms", 250_000),
+        ("0.5m", 30_000_000_000),
+        ("0", 0),
+    ] {
+        assert_eq!(parse_duration(text), Ok(Duration::from_nanos(nanoseconds)), "{text}");
+    }
+    assert_eq!(["1.5h", "24h"].map(parse_duration), [Ok(Duration::from_secs(5_400)), Ok(MAX_DURATION)]);
+    for (text, bytes) in [
+        ("4096", 4_096),
+        ("2kB", 2_000),
+        ("500MB", 500_000_000),
+        ("64M", 64_000_000),
+        ("1.5 gb", 1_500_000_000),
+        ("1TB", 1_000_000_000_000),
+        ("3KiB", 3 << 10),
+        ("64MiB", 64 << 20),
+        ("1GiB", 1 << 30),
+        ("1024TiB", 1 << 50),
+    ] {
+        assert_eq!(good(&[("ROCM_OTEL_OUTPUT_LIMIT", text)]).export.output_limit, bytes, "{text}");
+    }
+}
+
+#[test]
+fn a_sum_of_durations_is_refused_and_cannot_overflow() {
+    for text in ["1m30s", "1 5s", &format!("{}s 1000ms", u64::MAX)] {
+        assert!(parse_duration(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn the_hang_timeout_takes_a_length_or_is_turned_off() {
+    let seconds = |value| good(&[("ROCM_OTEL_HANG_TIMEOUT", value)]).hang_timeout.map(|time| time.as_secs());
+    assert_eq!(["", "2m", "0", "0s", "Off"].map(seconds), [Some(60), Some(120), None, None, None]);
+}
+
+#[test]
 fn standard_times_stay_between_a_busy_loop_and_an_overflow() {
     let settings =
         good(&[("OTEL_BSP_SCHEDULE_DELAY", "0"), ("OTEL_METRIC_EXPORT_INTERVAL", &"9".repeat(30))]);
