@@ -31,39 +31,29 @@ impl TraceParent {
     /// Reads the header, without allocating. `state` is left empty.
     pub fn parse(header: &str) -> Result<Self, TraceParentError> {
         let mut fields = header.trim_matches([' ', '\t']).split('-');
-        let [version] = hex(fields.next())
-            .filter(|version| *version != [0xff])
+        let version = hex(fields.next(), 2)
+            .filter(|version| *version != 0xff)
             .ok_or(TraceParentError("it must begin with a version, such as 00-"))?;
-        let trace_id = hex(fields.next())
-            .filter(|id| *id != [0; 16])
+        let trace_id = hex(fields.next(), 32)
+            .filter(|id| *id != 0)
             .ok_or(TraceParentError("the trace id must be 32 lower-case hex digits, not all zero"))?;
-        let span_id = hex(fields.next())
-            .filter(|id| *id != [0; 8])
+        let span_id = hex(fields.next(), 16)
+            .filter(|id| *id != 0)
             .ok_or(TraceParentError("the span id must be 16 lower-case hex digits, not all zero"))?;
-        let [flags] =
-            hex(fields.next()).ok_or(TraceParentError("the flags must be 2 lower-case hex digits"))?;
+        let flags =
+            hex(fields.next(), 2).ok_or(TraceParentError("the flags must be 2 lower-case hex digits"))?;
         // Later versions may add fields.
         if version == 0 && fields.next().is_some() {
             return Err(TraceParentError("nothing may follow the flags"));
         }
+        let (trace_id, span_id) = (trace_id.to_be_bytes(), (span_id as u64).to_be_bytes());
         Ok(Self { trace_id, span_id, sampled: flags & 1 != 0, state: String::new() })
     }
 }
 
-fn hex<const N: usize>(field: Option<&str>) -> Option<[u8; N]> {
-    let field = field.filter(|field| field.len() == 2 * N)?;
-    let mut digits = field.bytes().map(hex_digit);
-    let mut bytes = [0; N];
-    for byte in &mut bytes {
-        *byte = digits.next()?? << 4 | digits.next()??;
-    }
-    Some(bytes)
-}
-
-pub(crate) fn hex_digit(digit: u8) -> Option<u8> {
-    match digit {
-        b'0'..=b'9' => Some(digit - b'0'),
-        b'a'..=b'f' => Some(digit - b'a' + 10),
-        _ => None,
-    }
+/// The number in a field of exactly `digits` lower-case hex digits.
+pub(crate) fn hex(field: Option<&str>, digits: usize) -> Option<u128> {
+    let is_valid =
+        |it: &&str| it.len() == digits && it.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    u128::from_str_radix(field.filter(is_valid)?, 16).ok()
 }

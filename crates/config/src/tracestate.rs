@@ -1,7 +1,7 @@
 //! The W3C `tracestate` header, and the sampling values in its `ot` member.
 
 use crate::Invalid;
-use crate::traceparent::hex_digit;
+use crate::traceparent::hex;
 
 const MAX_MEMBERS: usize = 32;
 const MAX_LENGTH: usize = 256;
@@ -74,9 +74,8 @@ fn ot_fields(state: &str) -> impl Iterator<Item = &str> {
 
 /// 1 to 14 hex digits, padded on the right.
 fn padded(digits: &str) -> Option<u64> {
-    let missing = DIGITS.checked_sub(digits.len()).filter(|missing| *missing < DIGITS)?;
-    let value = digits.bytes().try_fold(0, |value, digit| Some(value << 4 | u64::from(hex_digit(digit)?)))?;
-    Some(value << (4 * missing))
+    let missing = DIGITS.checked_sub(digits.len())?;
+    Some((hex(Some(digits), digits.len())? as u64) << (4 * missing))
 }
 
 fn is_key(key: &str) -> bool {

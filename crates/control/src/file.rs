@@ -66,7 +66,7 @@ fn read(path: &Path) -> io::Result<String> {
     if file.own()?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
         return Err(io::Error::other(format!("it is larger than {} KiB", MAX_SIZE >> 10)));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned())
 }
 
 fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {

@@ -1,5 +1,6 @@
 //! Keeps the attributes of data points short enough to be labels in any back end.
 
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use rocm_otel_model::{Data, Metric, Point, Value};
@@ -28,10 +29,9 @@ fn shorten_point<T>(point: &mut Point<T>) {
 
 fn cut(text: &str) -> String {
     // FNV-1a, which every process and release computes alike.
-    let hash = text
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    let end = format!("…{hash:016x}");
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(text.as_bytes());
+    let end = format!("…{:016x}", hasher.finish());
     let kept = (0..=MAX_BYTES - end.len()).rev().find_map(|length| text.get(..length));
     format!("{}{end}", kept.unwrap_or_default())
 }

@@ -6,6 +6,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rocm_otel_preload::is_shortage;
+
 /// Far more than a sysfs attribute holds, and enough for a container's mount table.
 const FILE_BYTES: u64 = 256 * 1024;
 const FOLDER_ENTRIES: usize = 4096;
@@ -47,10 +49,7 @@ pub fn retried<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         let result = read();
-        let code = result.as_ref().err().and_then(io::Error::raw_os_error);
-        if !matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-            || began.elapsed() > RETRY_TIMEOUT
-        {
+        if !result.as_ref().is_err_and(is_shortage) || began.elapsed() > RETRY_TIMEOUT {
             return result;
         }
         rocm_otel_preload::sleep(RETRY_INTERVAL);

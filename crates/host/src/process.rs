@@ -8,21 +8,12 @@ use std::time::SystemTime;
 
 use crate::files;
 
-/// A random UUID, new at each call, that owes nothing to the application's random state.
-#[allow(unsafe_code)]
+/// A random UUID, new at each call, that does not depend on the application's random state.
 pub fn instance_id() -> String {
-    let mut bytes = [0_u8; 16];
-    // SAFETY: the pointer and the length are those of `bytes`.
-    let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
-    let random = if usize::try_from(filled) == Ok(bytes.len()) {
-        u128::from_ne_bytes(bytes)
-    } else {
-        // A sandbox can refuse the call. Process and time tell apart children that share their keys.
-        let half = || u128::from(RandomState::new().hash_one((std::process::id(), SystemTime::now())));
-        half() << 64 | half()
-    };
+    // Forked children share the hasher's random keys, so the process and the time tell them apart.
+    let half = || u128::from(RandomState::new().hash_one((std::process::id(), SystemTime::now())));
     let (version, variant) = (4 << 76, 2 << 62);
-    let uuid = random & !(15 << 76 | 3 << 62) | version | variant;
+    let uuid = (half() << 64 | half()) & !(15 << 76 | 3 << 62) | version | variant;
     let mut text = format!("{uuid:032x}");
     for position in [20, 16, 12, 8] {
         text.insert(position, '-');

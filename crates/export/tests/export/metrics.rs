@@ -120,6 +120,7 @@ fn long_labels_are_cut_and_stay_apart() {
     let labels: Vec<_> = sum.data_points.iter().map(label).collect();
     assert!(labels.iter().all(|label| label.len() <= 128 && label.starts_with(&"é".repeat(50))));
     assert!(labels[0] == names[0] && labels[1] != labels[2], "{labels:?}");
+    assert!(labels[1].ends_with("…0feb3380dc79cb8c"), "a series keeps its label from release to release");
 }
 
 #[test]
