@@ -11,7 +11,6 @@ pub type RunLater = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut
 
 /// That of the ROCr that `user` is linked to, which is pinned for that.
 pub fn run_later(user: &Object) -> Option<RunLater> {
-    let address = user.pin()?.lookup(c"hsa_amd_async_function")?;
-    // SAFETY: the address is not null, and ROCr's function of that name has this type.
-    Some(unsafe { std::mem::transmute::<*mut c_void, RunLater>(address) })
+    // SAFETY: ROCr's function of that name has this type.
+    unsafe { user.pin()?.function(c"hsa_amd_async_function") }
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::ptr;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use rocm_otel_preload::{Object, Open};
+use rocm_otel_preload::Object;
 
 use crate::{HSA_STATUS_SUCCESS, Status};
 
@@ -102,14 +102,6 @@ pub struct Rocr {
 }
 
 /// # Safety
-/// `F` must be the function's type.
-unsafe fn function<F: Copy>(user: &Open, symbol: &CStr) -> Option<F> {
-    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
-    // SAFETY: the address is not null, and the caller vouches for its type.
-    user.lookup(symbol).map(|address| unsafe { std::mem::transmute_copy(&address) })
-}
-
-/// # Safety
 /// `T` must be the attribute's type, and `handle` one that `get` takes.
 unsafe fn info<T: Default>(get: GetInfo, handle: u64, attribute: u32) -> Option<T> {
     let mut value = T::default();
@@ -124,14 +116,14 @@ impl Rocr {
         // SAFETY: each field has the type that ROCr declares for that name.
         unsafe {
             Some(Self {
-                signal_create: function(&user, c"hsa_amd_signal_create")?,
-                signal_destroy: function(&user, c"hsa_signal_destroy")?,
-                get_dispatch_time: function(&user, c"hsa_amd_profiling_get_dispatch_time")?,
-                system_get_info: function(&user, c"hsa_system_get_info")?,
-                get_extension_table: function(&user, c"hsa_system_get_major_extension_table")?,
-                iterate_symbols: function(&user, c"hsa_executable_iterate_symbols")?,
-                symbol_get_info: function(&user, c"hsa_executable_symbol_get_info")?,
-                agent_get_info: function(&user, c"hsa_agent_get_info")?,
+                signal_create: user.function(c"hsa_amd_signal_create")?,
+                signal_destroy: user.function(c"hsa_signal_destroy")?,
+                get_dispatch_time: user.function(c"hsa_amd_profiling_get_dispatch_time")?,
+                system_get_info: user.function(c"hsa_system_get_info")?,
+                get_extension_table: user.function(c"hsa_system_get_major_extension_table")?,
+                iterate_symbols: user.function(c"hsa_executable_iterate_symbols")?,
+                symbol_get_info: user.function(c"hsa_executable_symbol_get_info")?,
+                agent_get_info: user.function(c"hsa_agent_get_info")?,
             })
         }
     }

@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::Release};
 
+use rocm_otel_preload::Object;
+
 use crate::Function;
 
 const WORD: usize = size_of::<usize>();
@@ -79,14 +81,9 @@ impl<'a> Table<'a> {
     /// # Safety
     /// That RCCL must stay loaded.
     pub unsafe fn search(address: *const c_void) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        let Segments { code, variables } = unsafe { Segments::of(address) }?;
-        let words = variables.iter().map(|range| {
-            let start = range.start.next_multiple_of(WORD);
-            // SAFETY: the segment is mapped and writable, and its words are only read atomically.
-            unsafe { std::slice::from_raw_parts(start as *const _, range.end.saturating_sub(start) / WORD) }
-        });
-        let mut found = words.flat_map(|words| Self::among(words, &code));
+        let rccl = Object::containing(address)?;
+        let code = rccl.code();
+        let mut found = rccl.variables().into_iter().flat_map(|words| Self::among(words, &code));
         found.next().filter(|_| found.next().is_none())
     }
 
@@ -124,41 +121,6 @@ impl<'a> Table<'a> {
     }
 }
 
-/// The parts of a loaded library.
-struct Segments {
-    code: Vec<Range<usize>>,
-    /// What is still writable after relocation.
-    variables: Vec<Range<usize>>,
-}
-
-impl Segments {
-    /// # Safety
-    /// The object that holds `address` must stay loaded.
-    unsafe fn of(address: *const c_void) -> Option<Self> {
-        // SAFETY: all zeros is a valid `Dl_info`. The loader maps a library from its ELF header on, and
-        // linkers put the program headers right behind that.
-        let (base, headers) = unsafe {
-            let mut object: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(address, &mut object) != 0).then_some(())?;
-            let header = object.dli_fbase.cast::<libc::Elf64_Ehdr>();
-            ((*header).e_phoff == size_of::<libc::Elf64_Ehdr>() as u64).then_some(())?;
-            let first = header.add(1).cast::<libc::Elf64_Phdr>();
-            (header.addr(), std::slice::from_raw_parts(first, (*header).e_phnum.into()))
-        };
-        let is_first_at_base = headers.iter().find(|it| it.p_type == libc::PT_LOAD)?.p_vaddr == 0;
-        let ranges = |kind: u32, flags: u32| {
-            let chosen = headers.iter().filter(move |it| it.p_type == kind && it.p_flags & flags == flags);
-            chosen.map(|it| base + it.p_vaddr as usize..base + (it.p_vaddr + it.p_memsz) as usize)
-        };
-        let read_only_end = ranges(libc::PT_GNU_RELRO, 0).map(|range| range.end).max().unwrap_or(0);
-        let writable = ranges(libc::PT_LOAD, libc::PF_R | libc::PF_W);
-        is_first_at_base.then(|| Self {
-            code: ranges(libc::PT_LOAD, libc::PF_X).collect(),
-            variables: writable.map(|range| range.start.max(read_only_end)..range.end).collect(),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,6 +137,18 @@ mod tests {
     }
 
     #[test]
+    fn a_table_is_found_among_an_objects_variables_once_it_is_filled_in() {
+        static WORDS: [AtomicUsize; FIRST_ENTRIES + 1] = [const { AtomicUsize::new(0) }; FIRST_ENTRIES + 1];
+        let function = table as *const c_void;
+        // SAFETY: the test's executable stays loaded.
+        let search = || unsafe { Table::search(function) }.map(Table::address);
+        assert_eq!(search(), None);
+        WORDS.iter().for_each(|word| word.store(function.addr(), Relaxed));
+        WORDS[0].store(size_of_val(&WORDS), Relaxed);
+        assert_eq!(search(), Some(WORDS[1].as_ptr().cast_const().cast()));
+    }
+
+    #[test]
     fn a_table_is_a_known_size_and_as_many_functions() {
         let mut retired = table(46);
         retired[3..5].fill(0);
@@ -184,7 +158,9 @@ mod tests {
         with_data[46] = CODE.end;
         cut_short.pop();
         let only_zeros = [vec![WORD * 47], vec![0; 46]].concat();
-        for words in [with_data, cut_short, only_zeros, table(36), table(38), table(300)] {
+        for words in
+            [with_data, cut_short, only_zeros, table(36), table(38), table(300), table(10 * MAX_ENTRIES)]
+        {
             assert_eq!(found_in(words), [0; 0]);
         }
     }

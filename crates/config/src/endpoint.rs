@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{Compression, Network, Protocol};
 
-/// Request headers, valid for HTTP, with distinct lower-case names. `Debug` leaves the values out.
+/// Request headers, valid for HTTP, with distinct lower-case names. The values may be secrets, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers(pub Vec<(String, String)>);
 
@@ -14,12 +14,6 @@ impl Headers {
     /// Each name and value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-}
-
-impl fmt::Debug for Headers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter().map(|(name, _)| (name, "<redacted>"))).finish()
     }
 }
 
@@ -65,20 +59,9 @@ impl Endpoint {
     }
 }
 
+/// Leaves out all that may hold a secret.
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint")
-            .field("url", &self.address())
-            .field("protocol", &self.protocol)
-            .field("fallback", &self.fallback.as_ref().map(|(_, protocol)| protocol))
-            .field("is_own", &self.is_own)
-            .field("headers", &self.headers)
-            .field("timeout", &self.timeout)
-            .field("compression", &self.compression)
-            .field("certificate", &self.certificate)
-            .field("client_certificate", &self.client_certificate)
-            .field("client_key", &self.client_key)
-            .field("network", &self.network)
-            .finish()
+        f.debug_tuple("Endpoint").field(&self.address()).field(&self.protocol).finish_non_exhaustive()
     }
 }

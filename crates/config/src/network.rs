@@ -4,11 +4,10 @@
 //! which frees what `getenv` is walking.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 
-/// What the conventional variables say. An empty text means unset. `Debug` leaves the proxies out, since
-/// their URLs may hold passwords.
+/// What the conventional variables say. An empty text means unset. The URLs of proxies may hold passwords, so it
+/// has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Network {
     /// `HTTP_PROXY`.
@@ -44,14 +43,5 @@ impl Network {
             roots_file: set("SSL_CERT_FILE").map(PathBuf::from),
             roots_folders: std::env::split_paths(&folders).filter(|path| *path != PathBuf::new()).collect(),
         }
-    }
-}
-
-impl fmt::Debug for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Network")
-            .field("roots_file", &self.roots_file)
-            .field("roots_folders", &self.roots_folders)
-            .finish_non_exhaustive()
     }
 }

@@ -34,14 +34,8 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn all(settings: &ExportSettings, options: &Options) -> Result<Vec<Self>, Error> {
-        let limits = Limits {
-            request_spans: settings.max_export_batch_size.unwrap_or(usize::MAX).max(1),
-            attribute_count: settings.limits.attribute_count,
-            value_length: settings.limits.attribute_value_length.unwrap_or(usize::MAX),
-            event_count: settings.limits.event_count,
-            link_count: settings.limits.link_count,
-            ..Limits::default()
-        };
+        let request_spans = settings.max_export_batch_size.unwrap_or(usize::MAX).max(1);
+        let limits = Limits { request_spans, span: settings.limits, ..Limits::default() };
         let plan = |is_folder| Self {
             is_folder,
             capacity: settings.max_queue_size.unwrap_or(options.queue_capacity).max(1),

@@ -41,26 +41,13 @@ pub struct Limits {
     pub request_bytes: usize,
     /// The spans in a request.
     pub request_spans: usize,
-    /// The attributes of a span, an event or a link.
-    pub attribute_count: usize,
-    /// The characters in the value of such an attribute.
-    pub value_length: usize,
-    /// The events of a span.
-    pub event_count: usize,
-    /// The links of a span.
-    pub link_count: usize,
+    /// What a span carries.
+    pub span: rocm_otel_config::Limits,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            // Under the 1 MiB that nginx allows by default, and so under the 4 MiB of gRPC servers.
-            request_bytes: 1_000_000,
-            request_spans: usize::MAX,
-            attribute_count: 128,
-            value_length: usize::MAX,
-            event_count: 128,
-            link_count: 128,
-        }
+        // Under the 1 MiB that nginx allows by default, and so under the 4 MiB of gRPC servers.
+        Self { request_bytes: 1_000_000, request_spans: usize::MAX, span: Default::default() }
     }
 }

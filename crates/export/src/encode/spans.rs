@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rocm_otel_config::Limits as SpanLimits;
 use rocm_otel_model::{Attributes, Event, Link, Resource, SpanData, Value};
 
 use super::buffer::Buffer;
@@ -89,7 +90,7 @@ fn fill<W: Writer, S: SpanData>(
     while let Some(run) = runs.front_mut() {
         while let Some((next, rest)) = run.split_first() {
             let mark = out.len();
-            W::item::<2>(out, TRACES.items, |out| span::<W, S>(out, next, limits));
+            W::item::<2>(out, TRACES.items, |out| span::<W, S>(out, next, &limits.span));
             if held > 0 && (out.len() > limits.request_bytes || held >= limits.request_spans) {
                 return out.truncate(mark);
             }
@@ -102,7 +103,7 @@ fn fill<W: Writer, S: SpanData>(
 }
 
 #[inline(never)]
-fn span<W: Writer, S: SpanData>(out: &mut Buffer, span: &S, limits: &Limits) {
+fn span<W: Writer, S: SpanData>(out: &mut Buffer, span: &S, limits: &SpanLimits) {
     let head = span.head();
     W::id(out, Field(1, "traceId"), head.trace_id.0);
     W::id(out, Field(2, "spanId"), head.span_id.0.get().to_be_bytes());
@@ -117,7 +118,7 @@ fn span<W: Writer, S: SpanData>(out: &mut Buffer, span: &S, limits: &Limits) {
     W::fixed64(out, Field(7, "startTimeUnixNano"), head.start_unix_ns);
     W::fixed64(out, Field(8, "endTimeUnixNano"), head.end_unix_ns);
 
-    let (mut seen, Limits { attribute_count, value_length, .. }) = (0, *limits);
+    let (mut seen, attribute_count, value_length) = (0, limits.attribute_count, value_length(limits));
     W::list(
         out,
         Field(9, "attributes"),
@@ -152,7 +153,7 @@ fn span<W: Writer, S: SpanData>(out: &mut Buffer, span: &S, limits: &Limits) {
     W::fixed32(out, Field(16, "flags"), FLAG_SAMPLED);
 }
 
-fn events<W: Writer>(out: &mut Buffer, events: &[Event], limits: &Limits) {
+fn events<W: Writer>(out: &mut Buffer, events: &[Event], limits: &SpanLimits) {
     const EVENTS: Field = Field(11, "events");
     W::list(out, EVENTS, |out| {
         for event in events.iter().take(limits.event_count) {
@@ -166,7 +167,7 @@ fn events<W: Writer>(out: &mut Buffer, events: &[Event], limits: &Limits) {
     dropped::<W>(out, Field(12, "droppedEventsCount"), events.len(), limits.event_count);
 }
 
-fn links<W: Writer>(out: &mut Buffer, links: &[Link], limits: &Limits) {
+fn links<W: Writer>(out: &mut Buffer, links: &[Link], limits: &SpanLimits) {
     const LINKS: Field = Field(13, "links");
     W::list(out, LINKS, |out| {
         for link in links.iter().take(limits.link_count) {
@@ -181,15 +182,20 @@ fn links<W: Writer>(out: &mut Buffer, links: &[Link], limits: &Limits) {
 }
 
 /// Writes attributes as field `number`, and how many were dropped as the next field.
-fn limited_attributes<W: Writer>(out: &mut Buffer, number: u8, attributes: &Attributes, limits: &Limits) {
+fn limited_attributes<W: Writer>(out: &mut Buffer, number: u8, attributes: &Attributes, limits: &SpanLimits) {
     let field = Field(number, "attributes");
     W::list(out, field, |out| {
         for (key, value) in attributes.iter().take(limits.attribute_count) {
-            attribute::<W>(out, field, key, value, limits.value_length);
+            attribute::<W>(out, field, key, value, value_length(limits));
         }
     });
     let count = attributes.iter().count();
     dropped::<W>(out, Field(number + 1, "droppedAttributesCount"), count, limits.attribute_count);
+}
+
+#[inline(always)]
+fn value_length(limits: &SpanLimits) -> usize {
+    limits.attribute_value_length.unwrap_or(usize::MAX)
 }
 
 #[inline(always)]

@@ -85,10 +85,12 @@ fn random_limits(random: &mut Rng) -> Limits {
     Limits {
         request_bytes: limit(1..6000),
         request_spans: limit(1..8),
-        attribute_count: limit(0..5),
-        value_length: limit(0..12),
-        event_count: limit(0..2),
-        link_count: limit(0..2),
+        span: rocm_otel_config::Limits {
+            attribute_count: limit(0..5),
+            attribute_value_length: Some(limit(0..12)).filter(|&length| length != UNLIMITED),
+            event_count: limit(0..2),
+            link_count: limit(0..2),
+        },
     }
 }
 
@@ -115,8 +117,10 @@ fn all_pairs(attributes: &Attributes) -> Vec<KeyValue> {
     pairs(attributes, UNLIMITED, UNLIMITED)
 }
 
-fn expected_span(span: &TestSpan, limits: &Limits) -> Span {
-    let kept = |attributes| pairs(attributes, limits.attribute_count, limits.value_length);
+fn expected_span(span: &TestSpan, Limits { span: limits, .. }: &Limits) -> Span {
+    let kept = |attributes| {
+        pairs(attributes, limits.attribute_count, limits.attribute_value_length.unwrap_or(UNLIMITED))
+    };
     let dropped = |attributes: &Attributes| attributes.iter().skip(limits.attribute_count).count() as u32;
     let events = span.events.iter().take(limits.event_count).map(|event| span::Event {
         time_unix_nano: event.time_unix_ns,

@@ -11,7 +11,12 @@ pub struct Image<'a> {
 
 impl Image<'_> {
     pub fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
-        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+        self.ranges_with(kind, 0)
+    }
+
+    /// The ranges of a kind that have all of `flags`.
+    pub fn ranges_with(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        self.headers.iter().filter(move |it| it.p_type == kind && it.p_flags & flags == flags).map(|header| {
             let start = self.base.wrapping_add(header.p_vaddr as usize);
             start..start.saturating_add(header.p_memsz as usize)
         })

@@ -1,13 +1,11 @@
 //! The entries of an object's global offset table, through which it calls other libraries.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use super::Object;
 use super::image::Image;
-use super::walk::select;
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -41,14 +39,8 @@ impl Object {
     /// Finds its import of the function `symbol`, and pins it.
     pub fn import(&self, symbol: &CStr) -> Option<Import> {
         let open = self.pin()?;
-        let found = Cell::new(None);
-        select(|image| {
-            if image.segments().eq(self.segments.iter().cloned()) {
-                found.set(entry_of(image, symbol).map(|entry| (entry, is_read_only(image, entry))));
-            }
-            false
-        });
-        let (entry, is_read_only) = found.get()?;
+        let find = |image: &Image| entry_of(image, symbol).map(|entry| (entry, is_read_only(image, entry)));
+        let (entry, is_read_only) = self.read_image(find)?;
         // SAFETY: it is an aligned word of an object that is never unloaded.
         let entry = unsafe { AtomicPtr::from_ptr(entry as *mut *mut c_void) };
         // Until its first call, a lazily bound entry leads back into the object.

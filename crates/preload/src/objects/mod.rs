@@ -127,6 +127,16 @@ impl Open<'_> {
         Some(found.into_raw()).filter(|address| !address.is_null())
     }
 
+    /// The same as a function.
+    ///
+    /// # Safety
+    /// `F` must be the function's type.
+    pub unsafe fn function<F: Copy>(&self, symbol: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        // SAFETY: the address is not null, and the caller vouches for its type.
+        self.lookup(symbol).map(|address| unsafe { std::mem::transmute_copy(&address) })
+    }
+
     /// The address of `symbol` if the object itself defines it.
     pub fn definition(&self, symbol: &CStr) -> Option<*mut c_void> {
         self.lookup(symbol).filter(|address| self.object.holds(*address))

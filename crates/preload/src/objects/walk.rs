@@ -44,9 +44,23 @@ pub fn loads() -> u64 {
     loads
 }
 
+impl Object {
+    /// What `read` makes of its image, if it is still loaded. The same holds for `read` as for [`select`]'s filter.
+    pub(super) fn read_image<T>(&self, read: impl Fn(&Image) -> Option<T>) -> Option<T> {
+        let mut result = None;
+        select(|image| {
+            if image.segments().eq(self.segments.iter().cloned()) {
+                result = read(image);
+            }
+            false
+        });
+        result
+    }
+}
+
 /// The objects that `wanted` accepts. It runs under the loader's lock, so it must not call the loader.
-pub(super) fn select<F: Fn(&Image) -> bool>(wanted: F) -> Vec<Object> {
-    unsafe extern "C" fn visit<F: Fn(&Image) -> bool>(
+pub(super) fn select<F: FnMut(&Image) -> bool>(wanted: F) -> Vec<Object> {
+    unsafe extern "C" fn visit<F: FnMut(&Image) -> bool>(
         info: *mut libc::dl_phdr_info,
         _size: usize,
         state: *mut c_void,

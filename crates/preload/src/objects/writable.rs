@@ -1,31 +1,41 @@
 //! Searches an object's variables.
 
-use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use libc::{PF_R, PF_W, PF_X, PT_GNU_RELRO, PT_LOAD};
+
 use super::Object;
-use super::walk::select;
 
 impl Object {
+    /// The addresses of its code.
+    pub fn code(&self) -> Vec<Range<usize>> {
+        self.read_image(|image| Some(image.ranges_with(PT_LOAD, PF_X).collect())).unwrap_or_default()
+    }
+
+    /// The words of each segment that are still writable after relocation. The object must stay loaded.
+    pub fn variables(&self) -> Vec<&'static [AtomicUsize]> {
+        self.writable_from(
+            self.read_image(|image| image.ranges(PT_GNU_RELRO).map(|it| it.end).max()).unwrap_or(0),
+        )
+    }
+
     /// The one word of its writable segments that holds `value`, if there is exactly one. The object must be pinned.
     pub fn variable_holding(&self, value: usize) -> Option<&'static AtomicUsize> {
-        let writable = RefCell::new(Vec::new());
-        select(|image| {
-            if image.segments().eq(self.segments.iter().cloned()) {
-                let loaded = image.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-                let segments = loaded.zip(image.segments()).filter(|(it, _)| it.p_flags & libc::PF_W != 0);
-                writable.replace(segments.map(|(_, segment)| segment).collect());
-            }
-            false
-        });
-        let step = size_of::<usize>();
-        let addresses = writable.take().into_iter().flat_map(|segment| {
-            (segment.start.next_multiple_of(step)..=segment.end.saturating_sub(step)).step_by(step)
-        });
-        // SAFETY: each is an aligned word of a segment that stays mapped.
-        let words = addresses.map(|address| unsafe { AtomicUsize::from_ptr(address as *mut usize) });
-        let mut holders = words.filter(|word| word.load(Relaxed) == value);
+        let mut holders =
+            self.writable_from(0).into_iter().flatten().filter(|word| word.load(Relaxed) == value);
         holders.next().filter(|_| holders.next().is_none())
+    }
+
+    fn writable_from(&self, first: usize) -> Vec<&'static [AtomicUsize]> {
+        let words = |segment: Range<usize>| {
+            let start = segment.start.max(first).next_multiple_of(size_of::<usize>());
+            let count = segment.end.saturating_sub(start) / size_of::<usize>();
+            // SAFETY: these are aligned words of a segment that stays mapped, and they are only used atomically.
+            unsafe { std::slice::from_raw_parts(start as *const AtomicUsize, count) }
+        };
+        self.read_image(|image| Some(image.ranges_with(PT_LOAD, PF_R | PF_W).map(words).collect()))
+            .unwrap_or_default()
     }
 }
 
