@@ -1,11 +1,8 @@
 //! The watched control file, which commands every process that reads it.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use rocm_otel_config::{Invalid, Problem};
 
 use crate::Request;
@@ -59,11 +56,8 @@ fn read(path: &Path) -> io::Result<String> {
         Err(why) if why.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
         Err(why) => return Err(why),
     }
-    // The flags cover a file that has been replaced by a pipe or a terminal since the check.
-    let open = || File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
-    let file = rocm_otel_preload::Descriptor::open(open)?;
-    let mut bytes = Vec::new();
-    if file.own()?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+    let bytes = rocm_otel_preload::read_file(path, MAX_SIZE + 1)?;
+    if bytes.len() as u64 > MAX_SIZE {
         return Err(io::Error::other(format!("it is larger than {} KiB", MAX_SIZE >> 10)));
     }
     Ok(encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned())

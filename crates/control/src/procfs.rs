@@ -69,8 +69,8 @@ pub(crate) fn own_network() -> Option<u64> {
 
 /// Whether `uid` is what the kernel reports for every user that this user namespace does not map.
 pub(crate) fn stands_for_strangers(uid: u32) -> bool {
-    let overflow =
-        fs::read_to_string("/proc/sys/kernel/overflowuid").ok().and_then(|id| id.trim().parse().ok());
+    let read = |path| String::from_utf8(rocm_otel_preload::read_file(path, 4096).ok()?).ok();
+    let overflow = read("/proc/sys/kernel/overflowuid").and_then(|id| id.trim().parse().ok());
     let maps_everyone = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
-    uid == overflow.unwrap_or(65534) && !fs::read_to_string("/proc/self/uid_map").is_ok_and(maps_everyone)
+    uid == overflow.unwrap_or(65534) && !read("/proc/self/uid_map").is_some_and(maps_everyone)
 }

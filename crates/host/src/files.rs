@@ -1,12 +1,11 @@
 //! Bounded reads of the kernel's small files. They go through `open` with a whole path, which is what
 //! a virtual GPU redirects.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
-use rocm_otel_preload::is_shortage;
+use rocm_otel_preload::{Plugs, is_shortage, read_file};
 
 /// Far more than a sysfs attribute holds, and enough for a container's mount table.
 const FILE_BYTES: u64 = 256 * 1024;
@@ -16,10 +15,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // A table read in pieces could come from two instants, so the first read has room for all of it.
-    let mut bytes = Vec::with_capacity(8192);
-    File::open(path)?.take(FILE_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    read_file(path, FILE_BYTES)
 }
 
 /// The file's text without the space around it, unless that is nothing.
@@ -38,6 +34,7 @@ fn trimmed(bytes: &[u8]) -> Option<String> {
 
 /// The names in a folder, sorted.
 pub fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let _plugs = Plugs::insert();
     let entries = fs::read_dir(folder)?.take(FOLDER_ENTRIES).flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();

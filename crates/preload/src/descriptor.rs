@@ -1,10 +1,11 @@
 //! Descriptors in a table that belongs to the host, which may close any number and use it again.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 /// Where descriptors are kept. A host gets the lowest free number for whatever it opens, so one that closes
@@ -99,9 +100,22 @@ impl<T: AsRawFd> Drop for Descriptor<T> {
     }
 }
 
+/// Reads the first `limit` bytes of a file. It does not wait for a pipe, or adopt a terminal.
+pub fn read_file(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = Descriptor::open(|| File::options().read(true).custom_flags(flags).open(path))?;
+    // A sysfs table read in pieces could come from two instants, so the first read has room for all of it.
+    let mut bytes = Vec::with_capacity(8192);
+    file.own()?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// Fills those of the numbers 0 to 2 that the host has closed, for as long as something is being opened.
 /// Otherwise a stray `printf` could land in a file of spans, or get SIGPIPE from a socket. Reading or
 /// writing a plug fails just as it does on a closed number.
+///
+/// Every open on the library's threads needs one, even that of a file which is only read: while it had such a
+/// number, another thread would take that for the host's, leave it unfilled, and get it a moment later.
 pub struct Plugs(());
 
 /// How many threads rely on the plugs, and the plugs.
