@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use rocm_otel_config::Signal;
-use rocm_otel_model::{Data, Metric, Snapshot, SpanData};
+use rocm_otel_model::{Data, Metric, RecordCounts, Snapshot, SpanData};
 
 use super::plan::Route;
 use super::signal::Spec;
@@ -21,6 +21,9 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(600);
 
+/// An endpoint does not get the last snapshot if it took an equal one this many nanoseconds before, or fewer.
+const REPEAT_WINDOW_NS: u64 = 1_000_000_000;
+
 pub(super) const SPEC: Spec = Spec {
     items: "data points",
     component: "metric_exporter",
@@ -32,11 +35,15 @@ pub(super) const SPEC: Spec = Spec {
 pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, transport: &mut dyn Transport) {
     let (starts, baseline) = (Starts::default(), destination.is_delta.then(Baseline::default));
     let mut sender = Sender { destination, route, transport, starts, baseline, unsupported_until: None };
+    let mut delivered = None;
     while let Some(due) = next(destination) {
+        let is_closing = destination.lock().closing.is_some();
+        let is_paused = !is_closing && sender.unsupported_until.is_some_and(|end| Instant::now() < end);
+        // An exit flushes twice: before the application's own exit handlers, and after them.
+        let is_repeat = is_closing && !destination.is_folder && delivered.is_some_and(|it| due.repeats(&it));
+        let is_delivered = is_repeat || !is_paused && sender.send(&due);
         let number = due.number;
-        let is_paused = sender.unsupported_until.is_some_and(|end| Instant::now() < end)
-            && destination.lock().closing.is_none();
-        let is_delivered = !is_paused && sender.send(due);
+        delivered = is_delivered.then_some(due);
         let mut state = destination.lock();
         state.snapshots.settled = number;
         if is_delivered || state.takes_only_spans() {
@@ -52,7 +59,19 @@ struct Due {
     snapshot: Arc<Snapshot>,
     /// Whether every span that its exemplars lead to has been delivered.
     has_spans: bool,
+    records: RecordCounts,
     own_metrics: Vec<Metric>,
+}
+
+impl Due {
+    /// Whether it comes just after `earlier`, and would add nothing but the exporter's count of sending that.
+    fn repeats(&self, earlier: &Self) -> bool {
+        let (new, old) = (&self.snapshot, &earlier.snapshot);
+        let mut sent = old.metrics.clone();
+        sent.iter_mut().for_each(drop_exemplars);
+        new.time_unix_ns.abs_diff(old.time_unix_ns) <= REPEAT_WINDOW_NS
+            && (self.records, &new.resource, &new.metrics) == (earlier.records, &old.resource, &sent)
+    }
 }
 
 fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
@@ -74,12 +93,14 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
         state.abandon_spans("timeout");
     }
     let posted = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
+    let records = state.records_with(posted.snapshot.account);
     Some(Due {
+        records,
         number: posted.number,
         has_spans: destination.routes[Signal::Traces].is_some()
             && !posted.has_overflowed
             && state.queue.has_delivered(&posted.spans),
-        own_metrics: self_metrics::collect(destination, &state, &state.records_with(posted.snapshot.account)),
+        own_metrics: self_metrics::collect(destination, &state, &records),
         snapshot: posted.snapshot,
     })
 }
@@ -95,9 +116,9 @@ struct Sender<'a, S> {
 
 impl<S: SpanData> Sender<'_, S> {
     /// Whether the receiver got it all.
-    fn send(&mut self, due: Due) -> bool {
+    fn send(&mut self, due: &Due) -> bool {
         let Snapshot { resource, start_unix_ns, time_unix_ns, metrics, .. } = &*due.snapshot;
-        let mut metrics: Vec<Metric> = metrics.iter().cloned().chain(due.own_metrics).collect();
+        let mut metrics: Vec<Metric> = metrics.iter().chain(&due.own_metrics).cloned().collect();
         if !due.has_spans {
             metrics.iter_mut().for_each(drop_exemplars);
         }

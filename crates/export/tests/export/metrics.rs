@@ -276,3 +276,40 @@ fn exemplars_are_left_out_after_the_queue_overflows() {
     let Wire::Histogram(histogram) = data(&metrics, "h") else { panic!() };
     assert!(histogram.data_points[0].exemplars.is_empty() && !receiver.span_ids().contains(&2000));
 }
+
+#[test]
+fn the_last_snapshot_is_left_out_only_if_an_endpoint_has_just_taken_the_same() {
+    let at = |time, count, exemplars| {
+        let exemplar =
+            Exemplar { value: 1.0, time_unix_ns: 5, trace_id: TraceId([7; 16]), span_id: span_id(1) };
+        let buckets = Buckets::Explicit { bounds: &[], counts: vec![count] };
+        snapshot(time, vec![histogram("h", 1.0, buckets, vec![exemplar; exemplars])])
+    };
+    let mut with_a_loss = at(20, 1, 0);
+    with_a_loss.account[(SpanType::Kernel, Outcome::Lost)] = 1;
+    for (case, first_reply, more_spans, last, requests) in [
+        ("nothing new", Reply::Accept, 0, at(20, 1, 0), 1),
+        ("a new value", Reply::Accept, 0, at(20, 2, 0), 2),
+        ("a new exemplar", Reply::Accept, 0, at(20, 1, 2), 2),
+        ("a new span", Reply::Accept, 1, at(20, 1, 0), 2),
+        ("a new loss", Reply::Accept, 0, with_a_loss, 2),
+        ("two seconds later", Reply::Accept, 0, at(2_000_000_000, 1, 0), 2),
+        ("the first was refused", Reply::Http(400, None), 0, at(20, 1, 0), 2),
+        ("the first was taken in part", Reply::Partial(1), 0, at(20, 1, 0), 2),
+    ] {
+        let (receiver, folder) = (Receiver::up(), tempfile::tempdir().unwrap());
+        receiver.log().metrics.script.push_back(first_reply);
+        let settings = to_endpoint(&receiver.origin, Protocol::Grpc);
+        let exporter = start(&ExportSettings { output: Some(folder.path().into()), ..settings });
+        exporter.spans(batch(1..2));
+        assert!(exporter.flush(ample()));
+        exporter.metrics(at(10, 1, 1));
+        exporter.flush(ample());
+        exporter.spans(batch(2..2 + more_spans));
+        let status = exporter.shutdown(last, ample());
+        assert!(status.destinations.iter().all(|it| it.is_up_to_date), "{case}");
+        let lines =
+            std::fs::read_to_string(folder.path().join("metrics-stem.jsonl")).unwrap().lines().count();
+        assert_eq!((receiver.log().metrics.arrivals.len(), lines), (requests, 2), "{case}");
+    }
+}
