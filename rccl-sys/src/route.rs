@@ -148,3 +148,20 @@ fn find(caller: Option<&Object>, symbol: &CStr) -> Option<*mut c_void> {
     let address = next_definition(symbol).or_else(local).or_else(first)?;
     Object::containing(address)?.pin().map(|_| address)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_beyond_the_limit_share_the_global_route() {
+        for slot in &ROUTES {
+            slot.get_or_init(|| Route::new(None, false));
+        }
+        let caller = find as *const c_void;
+        assert!(
+            (0..10 * MAX_CALLERS)
+                .all(|offset| std::ptr::eq(Route::of(caller.wrapping_add(offset)), Route::any()))
+        );
+    }
+}

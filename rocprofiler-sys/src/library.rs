@@ -259,3 +259,21 @@ impl Sdk {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_for_a_kind_ends_even_if_every_number_has_a_name() {
+        extern "C" fn query(kind: u32, name: &mut *const c_char, _: &mut u64) -> Status {
+            *name = match kind {
+                127 => c"LAST".as_ptr(),
+                1_280 => c"BEYOND".as_ptr(),
+                _ => c"OTHER".as_ptr(),
+            };
+            0
+        }
+        assert_eq!(["LAST", "BEYOND"].map(|name| Sdk::kind_named(query, name)), [Some(127), None]);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod context;
 mod export;
+mod limits;
 mod properties;
 mod sharing;
 mod values;

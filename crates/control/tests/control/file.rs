@@ -65,6 +65,12 @@ fn one_bad_line_voids_the_file_until_it_is_mended() {
 }
 
 #[test]
+fn no_line_of_an_oversized_file_is_obeyed() {
+    let said = watch([Some(&"detail all\n".repeat(16_000)), Some("detail off")]);
+    assert_eq!(said, [Some(Err("it is larger than 16 KiB".into())), Some(Ok(vec![OFF]))]);
+}
+
+#[test]
 fn a_config_maps_swap_of_links_is_seen() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);

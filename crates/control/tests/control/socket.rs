@@ -78,13 +78,26 @@ fn the_status_or_the_refusal_arrives_whole() {
 }
 
 #[test]
+fn a_status_that_is_too_large_becomes_a_refusal_that_says_so() {
+    let status = Status { service_name: "x".repeat(1_280 << 10), ..Status::default() };
+    with_listener(|listener| {
+        let refusal = ask(listener, Request::Status, Ok(status)).unwrap_err();
+        assert_eq!(refusal.to_string(), "refused: its status is too large to send");
+    });
+}
+
+#[test]
 fn silent_clients_neither_hold_up_others_nor_pile_up() {
     with_listener(|listener| {
-        let silent: Vec<_> = (0..30).map(|_| connect()).collect();
-        drain(listener, |request| panic!("nobody asked for {request}"));
+        let mut silent = Vec::new();
+        // Each round fits the socket's backlog.
+        for _ in 0..3 {
+            silent.extend((0..30).map(|_| connect()));
+            drain(listener, |request| panic!("nobody asked for {request}"));
+        }
         let is_open =
             |client: &&OwnedFd| socket::recv(client.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT).is_err();
-        assert!(silent.iter().filter(is_open).count() < silent.len());
+        assert_eq!(silent.iter().filter(is_open).count(), 8);
         assert!(ask(listener, Request::Status, Ok(Status::default())).is_ok());
     });
 }

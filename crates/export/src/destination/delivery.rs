@@ -1,19 +1,16 @@
 //! Sends one request until it is taken or given up: the waits between attempts, and warnings.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
 use super::plan::Route;
-use super::retry::Attempts;
+use super::retry::{Attempts, requested_pause};
 use super::signal::spec;
 use super::state::State;
 use crate::transport::{Failure, Receipt, Transport, Verdict};
-
-/// The cap on a pause that a receiver asks for.
-const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 impl<S: SpanData> Destination<S> {
     /// Returns the failure once it is final, or once the request is no longer wanted.
@@ -122,8 +119,8 @@ impl<S: SpanData> Destination<S> {
         link.is_failing = is_loss;
         link.is_retrying = failure.verdict.is_retryable();
         link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
-        if let Verdict::Retry(Some(pause)) = failure.verdict {
-            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(MAX_PAUSE)));
+        if let Some(pause) = requested_pause(failure.verdict) {
+            link.paused_until = link.paused_until.max(Some(Instant::now() + pause));
         }
         let failures = link.failures;
         if is_loss {

@@ -7,6 +7,7 @@ use rocm_otel_config::Signal;
 use rocm_otel_model::{Data, Metric, RecordCounts, Snapshot, SpanData};
 
 use super::plan::Route;
+use super::retry::unsupported_pause;
 use super::signal::Spec;
 use super::{Destination, self_metrics};
 use crate::delta::Baseline;
@@ -17,10 +18,6 @@ use crate::transport::{Transport, Verdict};
 
 /// How long a snapshot waits for earlier spans that are slow, though not being retried.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a receiver that has never taken metrics is left alone after its second refusal, and at most.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const MAX_PAUSE: Duration = Duration::from_secs(600);
-
 /// An endpoint does not get the last snapshot if it took an equal one this many nanoseconds before, or fewer.
 const REPEAT_WINDOW_NS: u64 = 1_000_000_000;
 
@@ -172,10 +169,8 @@ impl<S: SpanData> Sender<'_, S> {
     /// One that has taken them before is only in trouble, as a proxy is while its back end is replaced.
     fn pause(&mut self) -> bool {
         let state = self.destination.lock();
-        let repeats =
-            state.signals[Signal::Metrics].unsupported.checked_sub(2).filter(|_| state.lacks_metrics());
-        self.unsupported_until =
-            repeats.map(|repeats| Instant::now() + (FIRST_PAUSE * (1 << repeats.min(16))).min(MAX_PAUSE));
+        let pause = unsupported_pause(state.signals[Signal::Metrics].unsupported);
+        self.unsupported_until = pause.filter(|_| state.lacks_metrics()).map(|pause| Instant::now() + pause);
         self.unsupported_until.is_some()
     }
 

@@ -14,6 +14,19 @@ const CLOSING_ATTEMPTS: u32 = 4;
 const STRIKES: u32 = 3;
 /// How long a request may fail at a receiver that can be reached and asks for no pause.
 const MAX_FAILURE: Duration = Duration::from_secs(300);
+const MAX_REQUESTED_PAUSE: Duration = Duration::from_secs(300);
+const FIRST_UNSUPPORTED_PAUSE: Duration = Duration::from_secs(5);
+const MAX_UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
+
+/// The pause that the receiver asked for, if any.
+pub(super) fn requested_pause(verdict: Verdict) -> Option<Duration> {
+    if let Verdict::Retry(Some(pause)) = verdict { Some(pause.min(MAX_REQUESTED_PAUSE)) } else { None }
+}
+
+/// How long a receiver is left alone that has said `refusals` times in a row that it has no such service.
+pub(super) fn unsupported_pause(refusals: u32) -> Option<Duration> {
+    Some((FIRST_UNSUPPORTED_PAUSE * (1 << refusals.checked_sub(2)?.min(16))).min(MAX_UNSUPPORTED_PAUSE))
+}
 
 /// Between half and all of a time that doubles with each failure.
 fn backoff(first: Duration, failures: u32) -> Duration {
@@ -94,6 +107,14 @@ mod tests {
             assert!(delays.len() > 50);
             assert!(delays.iter().all(|delay| (most / 2..=most).contains(&delay.as_millis())), "{delays:?}");
         }
+    }
+
+    #[test]
+    fn no_pause_exceeds_its_limit() {
+        let requested = |seconds| requested_pause(Verdict::Retry(Some(Duration::from_secs(seconds))));
+        assert_eq!([7, 3_000, u64::MAX].map(|it| requested(it).unwrap().as_secs()), [7, 300, 300]);
+        let pauses = [1, 2, 3, 100, u32::MAX].map(|it| unsupported_pause(it).map(|pause| pause.as_secs()));
+        assert_eq!(pauses, [None, Some(5), Some(10), Some(600), Some(600)]);
     }
 
     /// The minute in which a request that fails once a minute is given up.

@@ -64,6 +64,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_long_answer_is_cut_and_shows_no_secret() {
+        let quoted =
+            Secrets::new(["hunter2"].into_iter(), "").quote(&"hunter2 ".repeat(READ_CHARACTERS * 10));
+        assert_eq!(quoted, "*** ".repeat(QUOTED_CHARACTERS / 4));
+    }
+
+    #[test]
     fn secrets_are_hidden_however_they_are_repeated() {
         // The first is `ann:open sesame`.
         let headers = ["Basic YW5uOm9wZW4gc2VzYW1l", "sk-0123456789abcdef", "sk-01", "7"];

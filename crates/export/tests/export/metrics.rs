@@ -107,7 +107,13 @@ fn a_series_starts_when_its_source_says_or_else_at_the_last_export_without_it() 
 fn long_labels_are_cut_and_stay_apart() {
     let receiver = Receiver::up();
     let exporter = start(&to_endpoint(&receiver.origin, Protocol::Grpc));
-    let names = ["é".repeat(64), "é".repeat(64) + "a", "é".repeat(64) + "b"];
+    let names = [
+        "é".repeat(64),
+        "é".repeat(64) + "a",
+        "é".repeat(64) + "b",
+        "é".repeat(640) + "a",
+        "é".repeat(640) + "b",
+    ];
     let points =
         names.iter().map(|name| Point::new(Attributes::default().with("name", &**name), Number::Int(1)));
     exporter.shutdown(snapshot(9, vec![metric("calls", Data::Counter(points.collect()))]), ample());
@@ -119,7 +125,7 @@ fn long_labels_are_cut_and_stay_apart() {
     };
     let labels: Vec<_> = sum.data_points.iter().map(label).collect();
     assert!(labels.iter().all(|label| label.len() <= 128 && label.starts_with(&"é".repeat(50))));
-    assert!(labels[0] == names[0] && labels[1] != labels[2], "{labels:?}");
+    assert!(labels[0] == names[0] && labels[1] != labels[2] && labels[3] != labels[4], "{labels:?}");
     assert!(labels[1].ends_with("…0feb3380dc79cb8c"), "a series keeps its label from release to release");
 }
 

@@ -40,6 +40,7 @@ pub struct Reader {
     errors: BTreeMap<String, [Counter; 3]>,
     previous: Table,
     warned: bool,
+    warned_of_blocks: bool,
 }
 
 /// Where one device's points go.
@@ -89,6 +90,7 @@ impl Reader {
             errors: BTreeMap::new(),
             previous: Table::default(),
             warned: false,
+            warned_of_blocks: false,
         }
     }
 
@@ -205,6 +207,11 @@ impl Reader {
                 for (counter, (key, _)) in self.errors.entry(block).or_default().iter_mut().zip(ERROR_TYPES) {
                     counter.advance(files::field(&counts, key).filter(|count| *count != u64::MAX));
                 }
+            } else if !std::mem::replace(&mut self.warned_of_blocks, true) {
+                tracing::warn!(
+                    "{} has over {MAX_RAS_BLOCKS} blocks; hw.errors leaves out the rest",
+                    folder.display()
+                );
             }
         }
     }

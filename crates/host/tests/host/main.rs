@@ -5,3 +5,4 @@ mod machine;
 mod readings;
 mod resources;
 mod topology;
+mod warnings;

@@ -1,12 +1,9 @@
 //! What the device's files become.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use rocm_otel_config::DeviceMetrics::Always;
-use tracing::{Event, Metadata, Subscriber, span};
 
 use crate::machine::{DEVICE, MI210, MI300, Machine, collect, table};
+use crate::warnings::warnings_during;
 
 const NOTHING: [&str; 0] = [];
 
@@ -187,25 +184,6 @@ fn partitions_are_reported_once_as_their_device() {
     assert_eq!(collect(&mut machine.monitor(Always)), ["hw.gpu.utilization general 0.5"]);
 }
 
-/// Counts warnings.
-struct Warnings(Arc<AtomicUsize>);
-
-impl Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        *metadata.level() == tracing::Level::WARN
-    }
-    fn event(&self, _: &Event) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-    fn new_span(&self, _: &span::Attributes) -> span::Id {
-        span::Id::from_u64(1)
-    }
-    fn record(&self, _: &span::Id, _: &span::Record) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
-}
-
 #[test]
 fn a_short_or_unknown_table_is_skipped_with_one_message() {
     let power = [(22, 2, 100)];
@@ -218,12 +196,25 @@ fn a_short_or_unknown_table_is_skipped_with_one_message() {
         let machine = Machine::with_device(MI210);
         machine.set("gpu_metrics", &bad);
         machine.set("gpu_busy_percent", "50\n");
-        let warnings = Arc::default();
-        tracing::subscriber::with_default(Warnings(Arc::clone(&warnings)), || {
+        let warnings = warnings_during(|| {
             let mut monitor = machine.monitor(Always);
             assert_eq!(collect(&mut monitor), ["hw.gpu.utilization general 0.5"]);
             monitor.collect();
         });
-        assert_eq!(warnings.load(Ordering::Relaxed), 1, "{bad:?}");
+        assert_eq!(warnings, 1, "{bad:?}");
     }
+}
+
+#[test]
+fn error_blocks_beyond_the_limit_are_left_out_with_one_message() {
+    let machine = Machine::with_device(MI210);
+    let set_all = |text| (0..640).for_each(|block| machine.set(&format!("ras/b{block:03}_err_count"), text));
+    set_all("ue: 1\n");
+    let warnings = warnings_during(|| {
+        let mut monitor = machine.monitor(Always);
+        set_all("ue: 4\n");
+        let expected: Vec<_> = (0..64).map(|block| format!("hw.errors uncorrected b{block:03} 3")).collect();
+        assert_eq!(collect(&mut monitor), expected);
+    });
+    assert_eq!(warnings, 1);
 }

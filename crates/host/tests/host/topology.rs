@@ -158,3 +158,11 @@ fn nonsense_finds_no_gpu() {
     }
     assert!(Topology::read_under(&machine.root().join("absent")).gpus().is_empty());
 }
+
+#[test]
+fn a_huge_file_is_read_in_part_and_gives_a_short_label() {
+    let machine = Machine::new();
+    machine.gpu(1, MI210, 0x100, 1);
+    machine.write("sys/bus/pci/devices/0000:01:00.0/product_name", "x".repeat(3 << 20));
+    assert_eq!(machine.topology().gpus()[0].model, "x".repeat(256));
+}
