@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 
-use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
+use rocm_otel_preload::real_definition;
 
 use crate::Status;
 
@@ -13,20 +13,12 @@ const INIT: &CStr = c"hsa_init";
 /// Tells ROCr itself from another interposer, which might pass the call back to us.
 const ONLY_IN_ROCR: &CStr = c"hsa_system_get_info";
 
-/// The `hsa_init` that the object holding `caller` would have been bound to without the library that
-/// this crate is linked into: the next in the global scope, else one among the caller's dependencies,
-/// else that of any loaded ROCr. It loads and pins nothing, so ask again for each call.
+/// The [`real_definition`] of `hsa_init`. It loads and pins nothing, so ask again for each call.
 ///
 /// # Safety
 /// Whatever is loaded under the name `hsa_init` must have the type [`Init`].
 pub unsafe fn real_hsa_init(caller: *const c_void) -> Option<Init> {
-    let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
-    let address = next_definition(INIT)
-        .filter(foreign)
-        .or_else(|| Object::containing(caller)?.open()?.lookup(INIT).filter(foreign))
-        .or_else(|| {
-            Object::defining(ONLY_IN_ROCR).iter().find_map(|it| it.open()?.definition(INIT).filter(foreign))
-        })?;
+    let address = real_definition(INIT, caller, ONLY_IN_ROCR)?;
     // SAFETY: the address is not null, and the caller vouches for its type.
     Some(unsafe { std::mem::transmute::<*mut c_void, Init>(address) })
 }
@@ -37,7 +29,7 @@ mod tests {
 
     #[test]
     fn without_rocr_there_is_no_init_and_no_pending_error() {
-        for caller in [std::ptr::null(), libc::getpid as *const c_void, next_definition as *const c_void] {
+        for caller in [std::ptr::null(), libc::getpid as *const c_void, real_definition as *const c_void] {
             // SAFETY: nothing in this process is named hsa_init.
             assert!(unsafe { real_hsa_init(caller) }.is_none());
             // SAFETY: it has no preconditions.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 
-use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
+use rocm_otel_preload::{Object, real_definition};
 
 const REGISTER_TABLE: &CStr = c"rocprofiler_register_library_api_table";
 
@@ -41,15 +41,9 @@ pub struct Register {
 }
 
 impl Register {
-    /// The one that the code at `caller` would have been bound to without the library that this crate is linked
-    /// into: the next in the global scope, else one among the caller's dependencies, else any that is loaded.
+    /// The copy that the code at `caller` would be bound to without this library.
     pub fn of(caller: *const c_void) -> Option<Self> {
-        let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
-        let any = |object: &Object| object.open()?.definition(REGISTER_TABLE).filter(foreign);
-        let register_table = next_definition(REGISTER_TABLE)
-            .filter(foreign)
-            .or_else(|| Object::containing(caller)?.open()?.lookup(REGISTER_TABLE).filter(foreign))
-            .or_else(|| Object::perhaps_defining(REGISTER_TABLE).iter().find_map(any))?;
+        let register_table = real_definition(REGISTER_TABLE, caller, REGISTER_TABLE)?;
         let object = Object::containing(register_table)?;
         let library = object.pin()?;
         let [visit_tables, propagate] = [

@@ -52,17 +52,8 @@ impl Options {
         self.held(reader, suffix, names(self.signal, suffix))
     }
 
-    /// The twins among those.
-    pub(crate) fn own_names(&self, reader: &mut Reader, suffix: &str) -> Vec<String> {
-        self.held(reader, suffix, names(self.signal, suffix).into_iter().filter(|name| var::is_own(name)))
-    }
-
-    fn held(
-        &self,
-        reader: &mut Reader,
-        suffix: &str,
-        names: impl IntoIterator<Item = String>,
-    ) -> Vec<String> {
+    /// The same for some of those variables.
+    pub(crate) fn held(&self, reader: &mut Reader, suffix: &str, names: Vec<String>) -> Vec<String> {
         let mut held: Vec<String> = Vec::new();
         for name in names {
             if self.holds(reader, &name, suffix) {

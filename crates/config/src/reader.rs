@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::lists::{List, Pairs};
-use crate::{Invalid, Network, Problem, quantity, var};
+use crate::{Invalid, Problem, quantity, var};
 
 pub(crate) struct Reader<'a> {
-    lookup: &'a dyn Fn(&str) -> Option<OsString>,
+    pub(crate) lookup: &'a dyn Fn(&str) -> Option<OsString>,
     pub(crate) problems: Vec<Problem>,
 }
 
@@ -83,10 +83,6 @@ impl<'a> Reader<'a> {
     /// Whether a variable has a value, good or bad.
     pub(crate) fn is_set(&self, name: &str) -> bool {
         (self.lookup)(name).is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
-    }
-
-    pub(crate) fn network(&self) -> Network {
-        Network::read(self.lookup)
     }
 
     /// A path need not be UTF-8, and its spaces count.

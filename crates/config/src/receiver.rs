@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::options::{self, Options};
 use crate::reader::Reader;
 use crate::url::Url;
-use crate::{Endpoint, Headers, Invalid, MAX_DURATION, Protocol, Signal, lists, quantity, var};
+use crate::{Endpoint, Headers, Invalid, MAX_DURATION, Network, Protocol, Signal, lists, quantity, var};
 
 const GRPC_PORT: u16 = 4317;
 const HTTP_PORT: u16 = 4318;
@@ -97,7 +97,7 @@ impl Receiver {
             certificate: self.file(reader, "CERTIFICATE").map(|(_, path)| path),
             client_certificate,
             client_key,
-            network: reader.network(),
+            network: Network::read(reader.lookup),
             url: self.route.0,
             protocol: self.route.1,
             fallback: self.fallback,
@@ -168,7 +168,9 @@ impl Receiver {
 
 fn own_protocol(reader: &mut Reader, options: &Options) -> Option<Protocol> {
     reader.one(var::PROTOCOL, str::parse).or_else(|| {
-        let names = options.own_names(reader, "PROTOCOL");
+        let mut names = options::names(options.signal, "PROTOCOL");
+        names.retain(|name| var::is_own(name));
+        let names = options.held(reader, "PROTOCOL", names);
         reader.first(&names, str::parse)
     })
 }

@@ -8,7 +8,7 @@ use rocm_otel_model::Attributes;
 use super::self_metrics::component;
 use super::signal::spec;
 use crate::encode::{Format, Limits};
-use crate::transport::{Fallback, FileSet, Folder, Target, Transport};
+use crate::transport::{Fallback, FileSet, Target, Transport};
 use crate::{Error, Options};
 
 /// How one signal reaches a destination.
@@ -49,13 +49,12 @@ impl Plan {
                 endpoint.as_ref().map(|it| to_endpoint(it, signal, limits)).transpose()?;
         }
         if let Some(path) = &settings.output {
-            let folder = Folder::new(path, &options.file_stem);
             let enabled = || Signal::all().filter(|&signal| settings.enabled[signal]);
             let weights: u64 = enabled().map(|signal| spec(signal).output_weight).sum();
             for signal in enabled() {
-                let files =
-                    folder.files(signal, settings.output_limit / weights * spec(signal).output_weight);
-                local.routes[signal] = Some(to_files(&folder, files, signal, limits));
+                let cap = settings.output_limit / weights * spec(signal).output_weight;
+                let files = FileSet::new(path, &options.file_stem, signal, cap);
+                local.routes[signal] = Some(to_files(files, signal, limits));
             }
         }
         Ok([remote, local].into_iter().filter(|plan| plan.routes.values().any(Option::is_some)).collect())
@@ -82,10 +81,10 @@ fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Eq
     Ok((route, (0..spec(signal).connections).map(transport).collect()))
 }
 
-fn to_files(folder: &Folder, files: FileSet, signal: Signal, limits: Limits) -> Equipped {
+fn to_files(files: FileSet, signal: Signal, limits: Limits) -> Equipped {
     let route = Route {
         signal,
-        address: Printable(&folder.path.to_string_lossy()).to_string(),
+        address: Printable(&files.folder.to_string_lossy()).to_string(),
         format: Format::Json,
         limits: Limits { request_bytes: limits.request_bytes.min(files.request_bytes()), ..limits },
         component: exporter("file", signal),

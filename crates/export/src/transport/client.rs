@@ -40,7 +40,7 @@ pub(crate) struct Target {
     pub(super) uri: Uri,
     headers: HeaderMap,
     proxy: Option<Intercept>,
-    secrets: Secrets,
+    pub(super) secrets: Secrets,
 }
 
 fn host(uri: &Uri) -> &str {
@@ -94,11 +94,6 @@ impl Target {
     /// The receiver's host and port.
     pub fn server(&self) -> (&str, u16) {
         (host(&self.uri), port(&self.uri))
-    }
-
-    /// Makes a receiver's words fit for a log.
-    pub(super) fn quote(&self, words: &str) -> String {
-        self.secrets.quote(words)
     }
 
     fn is_grpc(&self) -> bool {

@@ -22,34 +22,6 @@ const CLOSING_BYTES: usize = 64;
 /// How often a line is tried while the host closes its file.
 const ATTEMPTS: usize = 3;
 
-/// Where one process writes.
-pub(crate) struct Folder {
-    pub path: PathBuf,
-    stem: String,
-}
-
-impl Folder {
-    pub fn new(path: &Path, stem: &str) -> Self {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
-        // The host may change its directory later.
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self { path, stem: stem.chars().take(200).map(plain).collect() }
-    }
-
-    /// The files of one signal, which together stay within `cap` bytes.
-    pub fn files(&self, signal: Signal, cap: u64) -> FileSet {
-        FileSet {
-            folder: self.path.clone(),
-            name: format!("{}-{}", signal.name(), self.stem),
-            cap,
-            file_cap: (cap / FILES).min(file_size_limit()),
-            rotated: VecDeque::new(),
-            rotations: 0,
-            is_torn: false,
-        }
-    }
-}
-
 fn file_size_limit() -> u64 {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: the pointer is to a valid `rlimit`, which a failure leaves as it is.
@@ -57,8 +29,9 @@ fn file_size_limit() -> u64 {
     limit.rlim_cur
 }
 
+/// The files of one signal, which together stay within `cap` bytes.
 pub(crate) struct FileSet {
-    folder: PathBuf,
+    pub folder: PathBuf,
     name: String,
     cap: u64,
     file_cap: u64,
@@ -70,6 +43,15 @@ pub(crate) struct FileSet {
 }
 
 impl FileSet {
+    pub fn new(folder: &Path, stem: &str, signal: Signal, cap: u64) -> Self {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
+        let name = format!("{}-{}", signal.name(), stem.chars().take(200).map(plain).collect::<String>());
+        // The host may change its directory later.
+        let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        let file_cap = (cap / FILES).min(file_size_limit());
+        Self { folder, name, cap, file_cap, rotated: VecDeque::new(), rotations: 0, is_torn: false }
+    }
+
     /// The largest request that fits in one file.
     pub fn request_bytes(&self) -> usize {
         usize::try_from(self.file_cap).unwrap_or(usize::MAX).saturating_sub(CLOSING_BYTES)

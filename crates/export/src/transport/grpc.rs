@@ -62,7 +62,7 @@ fn failure(target: &Target, status: &Status) -> Failure {
         Code::Unauthenticated => ("UNAUTHENTICATED", rejected),
         Code::Ok | Code::Unknown => ("UNKNOWN", rejected),
     };
-    Failure::new(verdict, name, format_args!("gRPC {name}: {}", target.quote(status.message())))
+    Failure::new(verdict, name, format_args!("gRPC {name}: {}", target.secrets.quote(status.message())))
 }
 
 /// Runs a future that waits for nothing outside itself, as tonic's do with whole bodies in memory.

@@ -63,7 +63,7 @@ pub(super) fn failure(target: &Target, answer: Answer) -> Failure {
         404 => Verdict::Unsupported,
         _ => Verdict::Rejected,
     };
-    let reason = target.quote(&response::reason(&content(answer)));
+    let reason = target.secrets.quote(&response::reason(&content(answer)));
     let separator = if reason.is_empty() { "" } else { ": " };
     Failure::new(verdict, status.as_str(), format_args!("HTTP {status}{separator}{reason}"))
 }

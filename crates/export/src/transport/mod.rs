@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub(crate) use self::client::Target;
 pub(crate) use self::fallback::Fallback;
-pub(crate) use self::files::{FileSet, Folder};
+pub(crate) use self::files::FileSet;
 
 const CONNECTION_LOST: &str = "connection_lost";
 /// The cause of an answer that claims success, and is no export response.

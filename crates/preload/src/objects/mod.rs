@@ -56,11 +56,10 @@ impl Object {
 
     /// Finds a thread-local variable that it defines, and pins it so that the variable stays.
     pub fn thread_local(&self, symbol: &CStr) -> Option<ThreadLocal> {
-        let block = ThreadLocal { module: Some(self.tls_module).filter(|module| *module != 0)?, offset: 0 };
-        let address = self.pin()?.lookup(symbol)?;
-        let offset =
-            address.addr().checked_sub(block.address().addr()).filter(|offset| *offset < self.tls_bytes)?;
-        Some(ThreadLocal { offset, ..block })
+        let (address, block) = (self.pin()?.lookup(symbol)?.addr(), self.thread_locals()?);
+        block
+            .contains(&address)
+            .then(|| ThreadLocal { module: self.tls_module, offset: address - block.start })
     }
 
     /// The calling thread's copy of all its thread-local variables. It must have been pinned.
@@ -153,6 +152,15 @@ pub fn next_definition(symbol: &CStr) -> Option<*mut c_void> {
         return None;
     }
     Some(address)
+}
+
+/// The definition of `symbol` that the code at `caller` would be bound to without this library: the next in the
+/// global scope, else one among the caller's dependencies, else that of any object that defines `marker`.
+pub fn real_definition(symbol: &CStr, caller: *const c_void, marker: &CStr) -> Option<*mut c_void> {
+    let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
+    let local = || Object::containing(caller)?.open()?.lookup(symbol).filter(foreign);
+    let any = || Object::defining(marker).iter().find_map(|it| it.open()?.definition(symbol).filter(foreign));
+    next_definition(symbol).filter(foreign).or_else(local).or_else(any)
 }
 
 /// Whether another copy of the library that this crate is part of comes first in the global scope.
