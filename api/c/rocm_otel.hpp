@@ -80,10 +80,10 @@ class Range : public detail::Guard {
 class Step : public detail::Guard {
   public:
     Step(const char *name, uint64_t number, const std::vector<rocm_otel_request> &requests = {}) noexcept
-        : Guard(begin(name, number, requests)), turn_(error() ? 0 : ++latest()) {}
+        : Guard(begin(name, number, requests)), sequence_(error() ? 0 : ++latest()) {}
 
     ~Step() {
-        if (!error() && latest() == turn_) rocm_otel_end_step();
+        if (!error() && latest() == sequence_) rocm_otel_end_step();
     }
 
   private:
@@ -95,11 +95,11 @@ class Step : public detail::Guard {
 
     // Keeps a guard that outlives its step from ending the next one.
     static std::atomic<uint64_t> &latest() noexcept {
-        static std::atomic<uint64_t> turn(0);
-        return turn;
+        static std::atomic<uint64_t> sequence(0);
+        return sequence;
     }
 
-    uint64_t turn_;
+    uint64_t sequence_;
 };
 
 }  // namespace rocm_otel

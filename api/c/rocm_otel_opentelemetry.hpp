@@ -24,14 +24,14 @@ namespace detail {
 
 namespace otel = opentelemetry;
 
-// Reads a field such as ";th:" from the `ot` member of a tracestate: `fewest` to 14 hex digits, padded on the right.
-inline bool read_field(const std::string &member, const char *prefix, size_t fewest, uint64_t &out) {
+// Reads a field such as ";th:" from the `ot` member of a tracestate: `min_digits` to 14 hex digits, padded on the right.
+inline bool read_field(const std::string &member, const char *prefix, size_t min_digits, uint64_t &out) {
     const std::string fields = ";" + member + ";";
     const size_t key = fields.find(prefix);
     if (key == std::string::npos) return false;
     const size_t first = key + strlen(prefix), end = fields.find_first_not_of("0123456789abcdef", first);
     const size_t digits = end - first;
-    if (digits < fewest || digits > 14 || fields[end] != ';') return false;
+    if (digits < min_digits || digits > 14 || fields[end] != ';') return false;
     out = std::stoull(fields.substr(first, digits), nullptr, 16) << (4 * (14 - digits));
     return true;
 }

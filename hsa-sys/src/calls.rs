@@ -5,7 +5,7 @@
 
 use crate::Status;
 use crate::generated::tables::{AMD, CORE, STATUSES};
-use crate::table::{self, Displaced, Tables};
+use crate::table::{self, Original, Tables};
 
 /// Functions are numbered below this.
 pub const FUNCTIONS: usize = 13 * 16;
@@ -17,7 +17,7 @@ type Word = u64;
 type Function =
     unsafe extern "C-unwind" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> Word;
 
-static DISPLACED: [Displaced; FUNCTIONS] = [const { Displaced::new() }; FUNCTIONS];
+static ORIGINALS: [Original; FUNCTIONS] = [const { Original::new() }; FUNCTIONS];
 
 /// Is told of calls, on the threads that make them. Neither function may unwind.
 pub trait CallObserver {
@@ -51,11 +51,11 @@ impl Tables {
             ($row:literal; $($column:literal)*) => { [$(wrapper::<O, { $row * 16 + $column }> as Function),*] };
         }
         let wrappers: [[Function; 16]; FUNCTIONS / 16] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12);
-        for ((entry, displaced), wrapper) in
-            self.function_entries().zip(&DISPLACED).zip(wrappers.as_flattened())
+        for ((entry, original), wrapper) in
+            self.function_entries().zip(&ORIGINALS).zip(wrappers.as_flattened())
         {
             if let Some(entry) = entry {
-                displaced.replace(entry, *wrapper as *const ());
+                original.replace(entry, *wrapper as *const ());
             }
         }
     }
@@ -77,15 +77,15 @@ unsafe extern "C-unwind" fn wrapper<O: CallObserver, const FUNCTION: usize>(
 #[inline(never)]
 unsafe fn forward<O: CallObserver>(function: usize, arguments: &[Word; 12]) -> Word {
     // SAFETY: see the head of this file.
-    let Some(real) = DISPLACED.get(function).and_then(|displaced| unsafe { displaced.get::<Function>() })
+    let Some(real) = ORIGINALS.get(function).and_then(|original| unsafe { original.get::<Function>() })
     else {
         return crate::HSA_STATUS_ERROR.into();
     };
     let (stack, &[a, b, c, d, e, f, g, h, i, j, k, l]) = (arguments.as_ptr().addr(), arguments);
-    let followed = O::enter(function, stack);
+    let wants_exit = O::enter(function, stack);
     // SAFETY: the caller's promise.
     let result = unsafe { real(a, b, c, d, e, f, g, h, i, j, k, l) };
-    if followed {
+    if wants_exit {
         O::exit(function, stack, returns_status(function).then_some(result as Status));
     }
     result

@@ -11,20 +11,20 @@ mod generated {
     pub mod tables;
     pub mod types;
 }
+mod async_function;
+mod handler_guard;
 mod init;
-mod later;
-mod requeue;
 mod rocr;
 mod scratch;
 mod table;
 mod tool;
 
 pub use aql::{KernelDispatch, Packet, PacketType, Queue};
+pub use async_function::{RunLater, run_later};
 pub use calls::{CallObserver, FUNCTIONS, function_name, returns_status, status_name};
 pub use generated::types::{ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS};
+pub use handler_guard::{Guarded, Handler, Register};
 pub use init::{Init, real_hsa_init};
-pub use later::{RunLater, run_later};
-pub use requeue::{Guarded, Handler, Register};
 pub use rocr::{Agent, LoadedKernel, Rocr, Signal};
 pub use scratch::{Action, Event, ScratchObserver};
 pub use table::{ApiTable, Tables};

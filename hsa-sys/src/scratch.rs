@@ -7,7 +7,7 @@ use crate::generated::types::{
     HSA_QUEUE_TYPE_COOPERATIVE, hsa_amd_event_scratch_alloc_end_t, hsa_amd_event_scratch_alloc_start_t,
     hsa_amd_event_scratch_free_end_t, hsa_kernel_dispatch_packet_t, hsa_queue_t,
 };
-use crate::table::{Displaced, Tables};
+use crate::table::{Original, Tables};
 use crate::{HSA_STATUS_ERROR, HSA_STATUS_SUCCESS, Status};
 
 const HSA_AGENT_INFO_NODE: u32 = 16;
@@ -63,15 +63,15 @@ type QueueCreate =
     unsafe extern "C" fn(u64, u32, u32, usize, usize, u32, u32, *mut *mut hsa_queue_t) -> Status;
 type QueueDestroy = unsafe extern "C" fn(*mut hsa_queue_t) -> Status;
 
-static NOTIFY: [Displaced; 6] = [const { Displaced::new() }; 6];
-static AGENT_INFO: Displaced = Displaced::new();
-static QUEUE_CREATE: Displaced = Displaced::new();
-static QUEUE_DESTROY: Displaced = Displaced::new();
+static NOTIFY: [Original; 6] = [const { Original::new() }; 6];
+static AGENT_INFO: Original = Original::new();
+static QUEUE_CREATE: Original = Original::new();
+static QUEUE_DESTROY: Original = Original::new();
 
 thread_local! {
     /// The queue that this thread is destroying. If rocprofiler-sdk intercepts it, its handle is freed before
     /// its last events, which still point to that.
-    static DYING: std::cell::Cell<Option<u64>> = const { std::cell::Cell::new(None) };
+    static DESTROYING: std::cell::Cell<Option<u64>> = const { std::cell::Cell::new(None) };
 }
 
 impl Tables {
@@ -83,23 +83,24 @@ impl Tables {
         let events = self.tools.get(..notifiers.len())?;
         let [info, create, destroy] =
             ["hsa_agent_get_info", "hsa_queue_create", "hsa_queue_destroy"].map(|name| self.entry(name));
-        AGENT_INFO.note(info?);
+        AGENT_INFO.remember(info?);
         QUEUE_DESTROY.replace(destroy?, destroy_queue::<O> as QueueDestroy as *const ());
         QUEUE_CREATE.replace(create?, create_queue::<O> as QueueCreate as *const ());
-        for ((entry, displaced), notifier) in events.iter().zip(&NOTIFY).zip(notifiers) {
-            displaced.replace(entry, notifier as *const ());
+        for ((entry, original), notifier) in events.iter().zip(&NOTIFY).zip(notifiers) {
+            original.replace(entry, notifier as *const ());
         }
         Some(())
     }
 }
 
 /// The table has a start and an end for each action in turn.
-unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(told: AnyEvent) -> Status {
+unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(raw_event: AnyEvent) -> Status {
     // SAFETY: ROCr passes the event of this slot, whose queue lives during the call unless it is dying.
     // That one allocates nothing.
     unsafe {
-        if let Some((any, queue)) =
-            told.as_ref().and_then(|any| Some((any, DYING.get().or_else(|| Some(any.queue.as_ref()?.id))?)))
+        if let Some((any, queue)) = raw_event
+            .as_ref()
+            .and_then(|any| Some((any, DESTROYING.get().or_else(|| Some(any.queue.as_ref()?.id))?)))
         {
             let action = match SLOT / 2 {
                 0 => Action::Allocate,
@@ -110,15 +111,18 @@ unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(told: AnyEven
             match SLOT {
                 0 => O::began(
                     event,
-                    tag(&*any.queue, (*told.cast::<hsa_amd_event_scratch_alloc_start_t>()).dispatch_id),
+                    tag(&*any.queue, (*raw_event.cast::<hsa_amd_event_scratch_alloc_start_t>()).dispatch_id),
                 ),
-                1 => O::ended(event, Some((*told.cast::<hsa_amd_event_scratch_alloc_end_t>()).size as u64)),
+                1 => O::ended(
+                    event,
+                    Some((*raw_event.cast::<hsa_amd_event_scratch_alloc_end_t>()).size as u64),
+                ),
                 2 | 4 => O::began(event, 0),
                 _ => O::ended(event, None),
             }
         }
-        let next = NOTIFY.get(SLOT).and_then(|displaced| displaced.get::<Notify>());
-        next.map_or(HSA_STATUS_SUCCESS, |next| next(told))
+        let next = NOTIFY.get(SLOT).and_then(|original| original.get::<Notify>());
+        next.map_or(HSA_STATUS_SUCCESS, |next| next(raw_event))
     }
 }
 
@@ -164,9 +168,9 @@ unsafe extern "C" fn destroy_queue<O: ScratchObserver>(queue: *mut hsa_queue_t) 
         // All who ask for a GPU's cooperative queue share one, which outlives them.
         let id =
             queue.as_ref().filter(|queue| queue.type_ != HSA_QUEUE_TYPE_COOPERATIVE).map(|queue| queue.id);
-        DYING.set(id);
+        DESTROYING.set(id);
         let status = QUEUE_DESTROY.get::<QueueDestroy>().map_or(HSA_STATUS_ERROR, |destroy| destroy(queue));
-        DYING.set(None);
+        DESTROYING.set(None);
         if let (HSA_STATUS_SUCCESS, Some(id)) = (status, id) {
             O::queue_destroyed(id);
         }

@@ -80,9 +80,9 @@ unsafe fn entries(table: *mut ApiTable, major: u32) -> Option<&'static [AtomicUs
 }
 
 /// What an entry held before it was replaced: ROCr's function, another tool's, or nothing.
-pub(crate) struct Displaced(AtomicUsize);
+pub(crate) struct Original(AtomicUsize);
 
-impl Displaced {
+impl Original {
     pub const fn new() -> Self {
         Self(AtomicUsize::new(0))
     }
@@ -97,7 +97,7 @@ impl Displaced {
     }
 
     /// Remembers what `entry` holds, and leaves it so.
-    pub fn note(&self, entry: &AtomicUsize) {
+    pub fn remember(&self, entry: &AtomicUsize) {
         self.0.swap(entry.load(Acquire), AcqRel);
     }
 
@@ -134,10 +134,10 @@ mod tests {
 
     #[test]
     fn an_entry_that_is_replaced_twice_does_not_lead_back_to_itself() {
-        let (entry, displaced) = (AtomicUsize::new(1), Displaced::new());
+        let (entry, original) = (AtomicUsize::new(1), Original::new());
         for _ in 0..2 {
-            displaced.replace(&entry, std::ptr::without_provenance(2));
+            original.replace(&entry, std::ptr::without_provenance(2));
         }
-        assert_eq!((entry.into_inner(), displaced.0.into_inner()), (2, 1));
+        assert_eq!((entry.into_inner(), original.0.into_inner()), (2, 1));
     }
 }

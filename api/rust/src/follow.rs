@@ -17,7 +17,7 @@ use crate::abi::{self, BRIDGE};
 /// [`Context::end`].
 pub fn follow_opentelemetry() {
     if let Some(add) = BRIDGE.add_context_provider {
-        watch_this_thread();
+        is_context_alive();
         // SAFETY: `provide` does not unwind, and adding it again is harmless.
         unsafe { add(provide) };
     }
@@ -43,10 +43,10 @@ fn randomness(member: &str) -> Option<u64> {
     field(member, "rv:", 14)
 }
 
-/// Reads a field of the `ot` member of a tracestate: `fewest` to 14 hex digits, padded on the right.
-fn field(member: &str, prefix: &str, fewest: usize) -> Option<u64> {
+/// Reads a field of the `ot` member of a tracestate: `min_digits` to 14 hex digits, padded on the right.
+fn field(member: &str, prefix: &str, min_digits: usize) -> Option<u64> {
     let digits = member.split(';').find_map(|field| field.strip_prefix(prefix))?;
-    let well_formed = (fewest..=14).contains(&digits.len())
+    let well_formed = (min_digits..=14).contains(&digits.len())
         && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
     let value = u64::from_str_radix(digits, 16).ok().filter(|_| well_formed)?;
     Some(value << (4 * (14 - digits.len())))
@@ -57,31 +57,31 @@ pub(crate) fn span_of(context: &opentelemetry::Context) -> Option<Context> {
     span.span_context().is_valid().then(|| span.span_context().into())
 }
 
-struct Witness;
+struct ExitSentinel;
 
-impl Witness {
+impl ExitSentinel {
     fn new() -> Self {
         opentelemetry::Context::map_current(|_| Self)
     }
 }
 
-impl Drop for Witness {
+impl Drop for ExitSentinel {
     fn drop(&mut self) {}
 }
 
 thread_local! {
     /// OpenTelemetry panics if asked after its thread-local is destroyed, and destructors and `atexit`
     /// handlers call HIP that late. This is made after that thread-local, and so destroyed before it.
-    static WITNESS: Witness = Witness::new();
+    static SENTINEL: ExitSentinel = ExitSentinel::new();
 }
 
 /// Returns whether OpenTelemetry's context can still be read on this thread.
-pub(crate) fn watch_this_thread() -> bool {
-    WITNESS.try_with(|_| ()).is_ok()
+pub(crate) fn is_context_alive() -> bool {
+    SENTINEL.try_with(|_| ()).is_ok()
 }
 
 pub(crate) fn current_span() -> Option<Context> {
-    watch_this_thread().then(|| opentelemetry::Context::map_current(span_of))?
+    is_context_alive().then(|| opentelemetry::Context::map_current(span_of))?
 }
 
 /// # Safety

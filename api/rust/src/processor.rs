@@ -26,7 +26,7 @@ pub struct GpuSpanProcessor(());
 impl SpanProcessor for GpuSpanProcessor {
     fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {
         if is_present() {
-            follow::watch_this_thread();
+            follow::is_context_alive();
         }
     }
 

@@ -42,7 +42,7 @@ pub fn step(name: &str, number: u64) -> StepGuard {
 
 /// As [`step`], for a step whose GPU time is shared out among requests.
 pub fn step_serving(name: &str, number: u64, requests: &[Request]) -> StepGuard {
-    let Some(begin) = BRIDGE.begin_step else { return StepGuard { turn: None } };
+    let Some(begin) = BRIDGE.begin_step else { return StepGuard { sequence: None } };
     let name = Name::new(name);
     let phases: Vec<_> = requests.iter().map(|request| request.phase.map(Name::new)).collect();
     let describe = |(request, phase): (&Request, &Option<Name>)| abi::Request {
@@ -65,19 +65,19 @@ pub fn step_serving(name: &str, number: u64, requests: &[Request]) -> StepGuard 
     };
     // SAFETY: the struct and all that it points to last for the call, which copies them.
     let begun = unsafe { begin(&step) } == 0;
-    StepGuard { turn: begun.then(|| LATEST.fetch_add(1, Ordering::Relaxed) + 1) }
+    StepGuard { sequence: begun.then(|| LATEST.fetch_add(1, Ordering::Relaxed) + 1) }
 }
 
 /// Ends its step when dropped. A step is the process's, so the guard may cross threads and `await`s.
 #[derive(Debug)]
 #[must_use = "the step lasts only until the guard is dropped"]
 pub struct StepGuard {
-    turn: Option<u64>,
+    sequence: Option<u64>,
 }
 
 impl Drop for StepGuard {
     fn drop(&mut self) {
-        if self.turn == Some(LATEST.load(Ordering::Relaxed))
+        if self.sequence == Some(LATEST.load(Ordering::Relaxed))
             && let Some(end) = BRIDGE.end_step
         {
             // SAFETY: it takes no argument.

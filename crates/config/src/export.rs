@@ -81,7 +81,10 @@ impl ExportSettings {
         let receivers = PerSignal::from_fn(|signal| receiver(reader, signal));
         let mut temporality = standard(&[TEMPORALITY]);
         // The application's receiver may want deltas, which another refuses.
-        if receivers[Signal::Metrics].as_ref().is_some_and(|it| it.options.is_apart(reader)) {
+        if receivers[Signal::Metrics]
+            .as_ref()
+            .is_some_and(|it| it.options.is_separate_from_application(reader))
+        {
             temporality.retain(|name| var::is_own(name));
         }
         let output = reader.path(var::OUTPUT);
@@ -109,11 +112,11 @@ impl ExportSettings {
         self.enabled.values().any(|&enabled| enabled)
     }
 
-    /// How many spans make a batch that leaves at once, if that is fewer than `most`. It fits in the queue while
+    /// How many spans make a batch that leaves at once, if that is fewer than `max`. It fits in the queue while
     /// earlier ones are still being sent.
-    pub fn full_batch(&self, most: usize) -> usize {
+    pub fn full_batch(&self, max: usize) -> usize {
         let limits = [self.max_export_batch_size, self.max_queue_size.map(|size| size.div_ceil(4))];
-        limits.into_iter().flatten().fold(most, usize::min)
+        limits.into_iter().flatten().fold(max, usize::min)
     }
 }
 
@@ -128,9 +131,9 @@ fn receiver(reader: &mut Reader, signal: Signal) -> Option<Receiver> {
             // What the application keeps from its own receiver may be just what rocm-otel's is for.
             let known = reader.problems.len();
             let receiver = Receiver::read(reader, signal, None);
-            if own.is_none() && receiver.options.is_apart(reader) {
+            if own.is_none() && receiver.options.is_separate_from_application(reader) {
                 let cause = format!("it is set for another receiver; ROCM_{variable} would stop the {name}");
-                reader.complain(variable, Invalid::remark(cause));
+                reader.report(variable, Invalid::remark(cause));
                 return Some(receiver);
             }
             reader.problems.truncate(known);

@@ -11,7 +11,7 @@ pub(crate) type Pairs = Vec<(String, String)>;
 pub(crate) struct List {
     pub(crate) entries: Pairs,
     /// The first thing that is wrong with it. It gives an entry's position and never its text, which may be a secret.
-    pub(crate) flaw: Option<Invalid>,
+    pub(crate) error: Option<Invalid>,
 }
 
 /// `entry` fails on what it can't use, and notes in its last argument what it could use despite a flaw.
@@ -20,26 +20,26 @@ fn pairs(
     form: &str,
     entry: impl Fn(&str, &str, &mut Option<&'static str>) -> Result<(String, String), &'static str>,
 ) -> List {
-    let mut list = List { entries: Pairs::new(), flaw: None };
+    let mut list = List { entries: Pairs::new(), error: None };
     for (text, position) in text.split(',').zip(1usize..).filter(|(text, _)| !text.trim().is_empty()) {
-        let flaw = match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
+        let error = match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
             None | Some(("", _)) => Some(format!("is not of the form {form}")),
             Some((key, value)) => {
-                let mut flaw = None;
-                let refusal = entry(key, value, &mut flaw).map(|pair| list.entries.push(pair)).err();
-                refusal.or(flaw).map(str::to_owned)
+                let mut error = None;
+                let refusal = entry(key, value, &mut error).map(|pair| list.entries.push(pair)).err();
+                refusal.or(error).map(str::to_owned)
             }
         };
-        list.flaw = list.flaw.or_else(|| flaw.map(|why| Invalid::new(format!("entry {position} {why}"))));
+        list.error = list.error.or_else(|| error.map(|why| Invalid::new(format!("entry {position} {why}"))));
     }
     list
 }
 
 /// A `%` that escapes nothing stands for itself.
-fn decode(text: &str, flaw: &mut Option<&'static str>) -> Result<String, &'static str> {
+fn decode(text: &str, error: &mut Option<&'static str>) -> Result<String, &'static str> {
     let escaped = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     if !text.split('%').skip(1).all(escaped) {
-        *flaw = Some("has a % without two hex digits after it (write % as %25)");
+        *error = Some("has a % without two hex digits after it (write % as %25)");
     }
     percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| "does not decode to UTF-8")
 }
@@ -51,17 +51,17 @@ fn distinct(list: List) -> List {
         entries.retain(|(key, _)| *key != pair.0);
         entries.push(pair);
     }
-    List { entries, flaw: list.flaw }
+    List { entries, error: list.error }
 }
 
 pub(crate) fn attributes(text: &str) -> List {
-    distinct(pairs(text, "key=value", |key, value, flaw| Ok((decode(key, flaw)?, decode(value, flaw)?))))
+    distinct(pairs(text, "key=value", |key, value, error| Ok((decode(key, error)?, decode(value, error)?))))
 }
 
 pub(crate) fn headers(text: &str) -> List {
-    distinct(pairs(text, "name=value", |name, value, flaw| {
+    distinct(pairs(text, "name=value", |name, value, error| {
         let name = HeaderName::try_from(name).map_err(|_| "has a name that no header may have")?;
-        let value = decode(value, flaw)?;
+        let value = decode(value, error)?;
         HeaderValue::try_from(&value).map_err(|_| "has a control character in its value")?;
         Ok((name.as_str().to_owned(), value))
     }))
@@ -76,11 +76,11 @@ pub(crate) fn kernel_categories(text: &str) -> List {
 
 /// A plain list, such as `A,B`, without its repeats.
 pub(crate) fn words(text: &str) -> Result<Vec<String>, Invalid> {
-    const MAX: usize = 256;
+    const MAX_ENTRIES: usize = 256;
     let mut words: Vec<String> = Vec::new();
     for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
-        if words.len() == MAX {
-            return Err(Invalid::new(format!("the list has more than {MAX} entries")));
+        if words.len() == MAX_ENTRIES {
+            return Err(Invalid::new(format!("the list has more than {MAX_ENTRIES} entries")));
         } else if words.iter().all(|known| known != word) {
             words.push(word.to_owned());
         }

@@ -27,80 +27,88 @@ pub(crate) fn names(signal: Signal, suffix: &str) -> Vec<String> {
 }
 
 /// The options of one signal, given where it goes.
-pub(crate) struct Options {
+pub(crate) struct ExporterOptions {
     pub(crate) signal: Signal,
     /// The variable that names the receiver, unless that is the default one.
     pub(crate) variable: Option<String>,
     pub(crate) origin: String,
 }
 
-impl Options {
+impl ExporterOptions {
     /// Whether one of rocm-otel's own variables names the receiver.
     pub(crate) fn is_own(&self) -> bool {
         self.variable.as_deref().is_some_and(var::is_own)
     }
 
     /// Whether rocm-otel has a receiver of its own, and the application another.
-    pub(crate) fn is_apart(&self, reader: &Reader) -> bool {
-        let mut theirs = infixes(STANDARD).filter_map(|form| self.is_at(reader, STANDARD, &form)).peekable();
-        self.is_own() && theirs.peek().is_some() && !theirs.any(|is_here| is_here)
+    pub(crate) fn is_separate_from_application(&self, reader: &Reader) -> bool {
+        let mut matches =
+            infixes(STANDARD).filter_map(|form| self.has_endpoint_in(reader, STANDARD, &form)).peekable();
+        self.is_own() && matches.peek().is_some() && !matches.any(|is_here| is_here)
     }
 
     /// The variables of an option that hold for this receiver, in order of precedence. One that would have been
     /// used but for that gets a problem that says so.
     pub(crate) fn names(&self, reader: &mut Reader, suffix: &str) -> Vec<String> {
-        self.held(reader, suffix, names(self.signal, suffix))
+        self.applicable(reader, suffix, names(self.signal, suffix))
     }
 
     /// The same for some of those variables.
-    pub(crate) fn held(&self, reader: &mut Reader, suffix: &str, names: Vec<String>) -> Vec<String> {
-        let mut held: Vec<String> = Vec::new();
+    pub(crate) fn applicable(&self, reader: &mut Reader, suffix: &str, names: Vec<String>) -> Vec<String> {
+        let mut applicable: Vec<String> = Vec::new();
         for name in names {
-            if self.holds(reader, &name, suffix) {
-                held.push(name);
-            } else if reader.is_set(&name) && !held.iter().any(|earlier| reader.is_set(earlier)) {
+            if self.applies(reader, &name, suffix) {
+                applicable.push(name);
+            } else if reader.is_set(&name) && !applicable.iter().any(|earlier| reader.is_set(earlier)) {
                 let cause = format!("it is set for another receiver, and so not used for {}", self.origin);
                 let cause = match var::is_own(&name) {
                     true => Invalid::notice(cause),
                     false => Invalid::remark(format!("{cause}; {TWIN}{suffix} would be")),
                 };
-                reader.complain(&name, cause);
+                reader.report(&name, cause);
             }
         }
-        held
+        applicable
     }
 
-    fn holds(&self, reader: &Reader, name: &str, suffix: &str) -> bool {
+    fn applies(&self, reader: &Reader, name: &str, suffix: &str) -> bool {
         let is_general = name.ends_with(&format!("{STANDARD}{suffix}"));
         let by_standard = || {
-            let names_any = infixes(STANDARD).any(|form| self.is_at(reader, STANDARD, &form).is_some())
+            let names_any = infixes(STANDARD)
+                .any(|form| self.has_endpoint_in(reader, STANDARD, &form).is_some())
                 || reader.is_set("OTEL_CONFIG_FILE");
-            self.by_endpoints(reader, STANDARD, suffix, is_general).or(names_any.then_some(false))
+            self.applies_by_endpoints(reader, STANDARD, suffix, is_general).or(names_any.then_some(false))
         };
-        let theirs = if var::is_own(name) { None } else { by_standard() };
-        theirs
-            .or_else(|| self.by_endpoints(reader, TWIN, suffix, is_general))
+        let decision = if var::is_own(name) { None } else { by_standard() };
+        decision
+            .or_else(|| self.applies_by_endpoints(reader, TWIN, suffix, is_general))
             .or_else(|| self.is_named_by(reader, var::ENDPOINT))
             .unwrap_or(true)
     }
 
     /// Whether an exporter that reads the variables with `prefix` would use the option at this receiver. `None` if
     /// they name no endpoint that it would go to.
-    fn by_endpoints(&self, reader: &Reader, prefix: &str, suffix: &str, is_general: bool) -> Option<bool> {
+    fn applies_by_endpoints(
+        &self,
+        reader: &Reader,
+        prefix: &str,
+        suffix: &str,
+        is_general: bool,
+    ) -> Option<bool> {
         if !is_general {
             return self
-                .is_at(reader, prefix, &infix(self.signal))
-                .or_else(|| self.is_at(reader, prefix, ""));
+                .has_endpoint_in(reader, prefix, &infix(self.signal))
+                .or_else(|| self.has_endpoint_in(reader, prefix, ""));
         }
         let takes_general =
             |form: &String| form.is_empty() || !reader.is_set(&format!("{prefix}{form}{suffix}"));
         infixes(prefix)
             .filter(takes_general)
-            .filter_map(|form| self.is_at(reader, prefix, &form))
+            .filter_map(|form| self.has_endpoint_in(reader, prefix, &form))
             .reduce(|a, b| a || b)
     }
 
-    fn is_at(&self, reader: &Reader, prefix: &str, form: &str) -> Option<bool> {
+    fn has_endpoint_in(&self, reader: &Reader, prefix: &str, form: &str) -> Option<bool> {
         self.is_named_by(reader, &format!("{prefix}{form}ENDPOINT"))
     }
 

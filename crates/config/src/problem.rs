@@ -40,11 +40,11 @@ impl Invalid {
     }
 
     /// A cause that begins by quoting the value, which must not be a secret.
-    pub fn value(value: &str, complaint: impl Display) -> Self {
+    pub fn value(value: &str, reason: impl Display) -> Self {
         const MAX_LENGTH: usize = 80;
         let shown: String = value.chars().take(MAX_LENGTH).collect();
         let rest = if shown.len() < value.len() { "…" } else { "" };
-        Self::new(format!("\"{shown}{rest}\" {complaint}"))
+        Self::new(format!("\"{shown}{rest}\" {reason}"))
     }
 
     pub(crate) fn unsupported(value: &str) -> Self {

@@ -35,27 +35,27 @@ pub(crate) fn size(text: &str) -> Result<u64, Invalid> {
 }
 
 /// Digits alone. The result saturates.
-fn whole(text: &str) -> Option<u64> {
+fn whole_number(text: &str) -> Option<u64> {
     (!text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())).then(|| text.parse().unwrap_or(u64::MAX))
 }
 
 pub(crate) fn count(text: &str, range: RangeInclusive<u32>) -> Result<u32, Invalid> {
-    whole(text).and_then(|n| u32::try_from(n).ok()).filter(|n| range.contains(n)).ok_or_else(|| {
+    whole_number(text).and_then(|n| u32::try_from(n).ok()).filter(|n| range.contains(n)).ok_or_else(|| {
         Invalid::value(text, format_args!("is not a whole number from {} to {}", range.start(), range.end()))
     })
 }
 
 /// A standard limit. The specification sets no upper bound, so a huge one is cut and not refused.
-pub(crate) fn limit(text: &str, least: u64) -> Result<usize, Invalid> {
-    whole(text)
-        .filter(|n| *n >= least)
+pub(crate) fn limit(text: &str, min: u64) -> Result<usize, Invalid> {
+    whole_number(text)
+        .filter(|n| *n >= min)
         .map(|n| n.min(i32::MAX as u64) as usize)
-        .ok_or_else(|| Invalid::value(text, format_args!("is not a whole number of at least {least}")))
+        .ok_or_else(|| Invalid::value(text, format_args!("is not a whole number of at least {min}")))
 }
 
 /// A standard duration, cut to [`MAX_DURATION`].
 pub(crate) fn milliseconds(text: &str) -> Result<Duration, Invalid> {
-    whole(text)
+    whole_number(text)
         .map(|n| Duration::from_millis(n).min(MAX_DURATION))
         .ok_or_else(|| Invalid::value(text, "is not a whole number of milliseconds"))
 }

@@ -23,7 +23,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A variable that serves both signals is read twice, and still gets one problem.
-    pub(crate) fn complain(&mut self, name: &str, cause: Invalid) {
+    pub(crate) fn report(&mut self, name: &str, cause: Invalid) {
         if self.problems.iter().all(|problem| problem.subject() != name) {
             self.problems.push(Problem::new(name, cause));
         }
@@ -37,7 +37,7 @@ impl<'a> Reader<'a> {
             Some(text) => parse(text),
             None => Err(Invalid::new("the value is not UTF-8")),
         };
-        parsed.map_err(|cause| self.complain(name, cause)).ok()
+        parsed.map_err(|cause| self.report(name, cause)).ok()
     }
 
     /// The first good value. Variables after it are not looked at, so a twin silences a problem.
@@ -61,21 +61,21 @@ impl<'a> Reader<'a> {
     /// The entries of a list. A flaw discards the whole of rocm-otel's own. The application's SDK may well cope
     /// with it, so of a shared list all is kept that can be.
     pub(crate) fn list(&mut self, name: &str, parse: impl Fn(&str) -> List) -> Option<Pairs> {
-        let List { entries, flaw } = self.one(name, |text| Ok(parse(text)))?;
-        let Some(flaw) = flaw else { return Some(entries) };
-        self.complain(name, flaw);
+        let List { entries, error } = self.one(name, |text| Ok(parse(text)))?;
+        let Some(error) = error else { return Some(entries) };
+        self.report(name, error);
         Some(entries).filter(|entries| !entries.is_empty() && !var::is_own(name))
     }
 
-    /// A limit of at least `least` from the first of `names` or their twins. A limit that suits the application's
+    /// A limit of at least `min` from the first of `names` or their twins. A limit that suits the application's
     /// spans would cut those of GPU work, so a shared one counts as at least `floor`.
-    pub(crate) fn limit(&mut self, names: &[&str], least: u64, floor: usize) -> Option<usize> {
+    pub(crate) fn limit(&mut self, names: &[&str], min: u64, floor: usize) -> Option<usize> {
         standard(names).iter().find_map(|name| {
-            let limit = self.one(name, |text| quantity::limit(text, least))?;
+            let limit = self.one(name, |text| quantity::limit(text, min))?;
             if var::is_own(name) || limit >= floor {
                 return Some(limit);
             }
-            self.complain(name, Invalid::remark(format!("only ROCM_{name} takes rocm-otel's below {floor}")));
+            self.report(name, Invalid::remark(format!("only ROCM_{name} takes rocm-otel's below {floor}")));
             Some(floor)
         })
     }

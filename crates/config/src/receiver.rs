@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::options::{self, Options};
+use crate::options::{self, ExporterOptions};
 use crate::reader::Reader;
 use crate::url::Url;
 use crate::{Endpoint, Headers, Invalid, MAX_DURATION, Network, Protocol, Signal, lists, quantity, var};
@@ -18,7 +18,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where one signal would be sent.
 pub(crate) struct Receiver {
-    pub(crate) options: Options,
+    pub(crate) options: ExporterOptions,
     route: Route,
     fallback: Option<Route>,
     authorization: Option<String>,
@@ -31,14 +31,14 @@ impl Receiver {
     pub(crate) fn read(reader: &mut Reader, signal: Signal, by_exporter: Option<Protocol>) -> Self {
         for variable in [var::ENDPOINT.to_owned()].into_iter().chain(options::names(signal, "ENDPOINT")) {
             let Some(url) = reader.one(&variable, Url::parse) else { continue };
-            let options = Options { signal, variable: Some(variable.clone()), origin: url.origin() };
+            let options = ExporterOptions { signal, variable: Some(variable.clone()), origin: url.origin() };
             match Self::named(reader, options, url, by_exporter) {
                 Ok(receiver) => return receiver,
-                Err(cause) => reader.complain(&variable, cause),
+                Err(cause) => reader.report(&variable, cause),
             }
         }
         let origin = |port| format!("http://localhost:{port}");
-        let mut options = Options { signal, variable: None, origin: origin(HTTP_PORT) };
+        let mut options = ExporterOptions { signal, variable: None, origin: origin(HTTP_PORT) };
         let protocol =
             own_protocol(reader, &options).or_else(|| shared_protocol(reader, signal, by_exporter));
         let url = if protocol == Some(Protocol::Grpc) {
@@ -53,31 +53,36 @@ impl Receiver {
 
     fn named(
         reader: &mut Reader,
-        options: Options,
+        options: ExporterOptions,
         url: Url,
         by_exporter: Option<Protocol>,
     ) -> Result<Self, Invalid> {
         let names = options.names(reader, "INSECURE");
         let insecure = reader.first(&names, quantity::boolean);
-        let guards =
+        let credentials =
             ["HEADERS", "CERTIFICATE", "CLIENT_CERTIFICATE"].map(|suffix| options.names(reader, suffix));
-        let guarded = guards.iter().flatten().any(|name| reader.is_set(name));
-        let over = |protocol| locate(&options, &url, protocol, insecure, guarded);
+        let has_credentials = credentials.iter().flatten().any(|name| reader.is_set(name));
+        let over = |protocol| locate(&options, &url, protocol, insecure, has_credentials);
 
         let own = own_protocol(reader, &options);
         let shared = if own.is_none() { shared_protocol(reader, options.signal, by_exporter) } else { None };
         // Every receiver over HTTP takes protobuf, which can't be said of JSON.
-        let shared = shared.filter(|&protocol| protocol != Protocol::HttpJson || !options.is_apart(reader));
+        let shared = shared.filter(|&protocol| {
+            protocol != Protocol::HttpJson || !options.is_separate_from_application(reader)
+        });
         // The application's protocol may be meant for another receiver, or be its SDK's default.
         let (route, fallback) = match (shared.map(|_| over(shared)), over(own)) {
-            (Some(Ok(told)), Ok(implied)) if (told.1 == Protocol::Grpc) != (implied.1 == Protocol::Grpc) => {
-                let is_telling =
+            (Some(Ok(configured)), Ok(implied))
+                if (configured.1 == Protocol::Grpc) != (implied.1 == Protocol::Grpc) =>
+            {
+                let port_decides =
                     options.is_own() && matches!(url.uri.port_u16(), Some(GRPC_PORT | HTTP_PORT));
-                let (first, second) = if is_telling { (implied, told) } else { (told, implied) };
+                let (first, second) =
+                    if port_decides { (implied, configured) } else { (configured, implied) };
                 // A request is encoded only once.
                 (first, Some(second).filter(|_| shared != Some(Protocol::HttpJson)))
             }
-            (Some(Ok(told)), _) => (told, None),
+            (Some(Ok(configured)), _) => (configured, None),
             (_, implied) => (implied?, None),
         };
         Ok(Self { options, route, fallback, authorization: url.authorization })
@@ -160,17 +165,16 @@ impl Receiver {
             (None, Some((name, _))) => (name, "CLIENT_CERTIFICATE"),
         };
         let prefix = if var::is_own(&name) { "ROCM_" } else { "" };
-        reader
-            .complain(&name, Invalid::new(format!("it needs {prefix}OTEL_EXPORTER_OTLP_{missing} as well")));
+        reader.report(&name, Invalid::new(format!("it needs {prefix}OTEL_EXPORTER_OTLP_{missing} as well")));
         None
     }
 }
 
-fn own_protocol(reader: &mut Reader, options: &Options) -> Option<Protocol> {
+fn own_protocol(reader: &mut Reader, options: &ExporterOptions) -> Option<Protocol> {
     reader.one(var::PROTOCOL, str::parse).or_else(|| {
         let mut names = options::names(options.signal, "PROTOCOL");
         names.retain(|name| var::is_own(name));
-        let names = options.held(reader, "PROTOCOL", names);
+        let names = options.applicable(reader, "PROTOCOL", names);
         reader.first(&names, str::parse)
     })
 }
@@ -181,14 +185,14 @@ fn shared_protocol(reader: &mut Reader, signal: Signal, by_exporter: Option<Prot
     by_exporter.or_else(|| reader.first(&names, str::parse))
 }
 
-/// Where requests go over `protocol`, or over the one that the URL implies. `guarded` says that headers or
+/// Where requests go over `protocol`, or over the one that the URL implies. `has_credentials` says that headers or
 /// certificates are set.
 fn locate(
-    options: &Options,
+    options: &ExporterOptions,
     url: &Url,
     protocol: Option<Protocol>,
     insecure: Option<bool>,
-    guarded: bool,
+    has_credentials: bool,
 ) -> Result<Route, Invalid> {
     let (uri, port, variable) =
         (&url.uri, url.uri.port_u16(), options.variable.as_deref().unwrap_or_default());
@@ -200,7 +204,7 @@ fn locate(
     let is_grpc = from_vllm || port == Some(GRPC_PORT) || uri.scheme_str() == Some("grpc");
     let protocol = protocol.unwrap_or(if is_grpc { Protocol::Grpc } else { Protocol::default() });
     // A guess must never send a secret in the clear.
-    let wants_tls = guarded || url.authorization.is_some() || port == Some(TLS_PORT);
+    let wants_tls = has_credentials || url.authorization.is_some() || port == Some(TLS_PORT);
     let insecure = insecure.unwrap_or(!wants_tls && (from_vllm || uri.scheme_str() == Some("grpc")));
     let scheme = match (uri.scheme_str(), protocol) {
         (Some(scheme @ ("http" | "https")), _) => scheme,

@@ -6,7 +6,7 @@ use crate::traceparent::hex;
 const MAX_MEMBERS: usize = 32;
 const MAX_LENGTH: usize = 256;
 const DIGITS: usize = 14;
-const GREATEST_THRESHOLD: u64 = (1 << 56) - 1;
+const MAX_THRESHOLD: u64 = (1 << 56) - 1;
 
 /// The 56-bit values of consistent sampling. A malformed one counts as absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub fn with_threshold(state: &str, threshold: Option<u64>) -> String {
     let mut fields: Vec<&str> = ot_fields(state).filter(|field| !field.starts_with("th:")).collect();
     let used: usize = fields.iter().map(|field| field.len() + 1).sum();
     let th = threshold.map(|threshold| {
-        let digits = format!("{:0DIGITS$x}", threshold.min(GREATEST_THRESHOLD));
+        let digits = format!("{:0DIGITS$x}", threshold.min(MAX_THRESHOLD));
         format!("th:{:0<1}", digits.trim_end_matches('0'))
     });
     fields.splice(..0, th.as_deref().filter(|th| used + th.len() <= MAX_LENGTH));

@@ -90,7 +90,7 @@ pub fn send_to_all(request: Request) -> io::Result<Vec<(u32, Result<Status, Clie
 fn ask(process: &Process, names: &[String], request: Request) -> Result<Status, ClientError> {
     let mut failure = ClientError::NotTraced;
     for name in process.candidates(names) {
-        let socket = socket_beside(process)?;
+        let socket = socket_in_network_of(process)?;
         match connect(&socket, name) {
             // The kernel gives the peer's pid in our namespace, whatever the name claims.
             Ok(peer) if peer == process.pid => {
@@ -104,7 +104,7 @@ fn ask(process: &Process, names: &[String], request: Request) -> Result<Status, 
 }
 
 /// A socket in the network namespace of `process`.
-fn socket_beside(process: &Process) -> Result<OwnedFd, ClientError> {
+fn socket_in_network_of(process: &Process) -> Result<OwnedFd, ClientError> {
     if process.network().is_none_or(|network| Some(network) == procfs::own_network()) {
         return Ok(wire::socket(SockFlag::empty())?);
     }

@@ -26,10 +26,12 @@ pub fn ends_processes(signal: i32) -> bool {
 /// If `signal` [ends processes](ends_processes) and the process `pid` is traced, tells it of the signal, and
 /// waits up to `timeout` for its answer. Says whether it was told.
 pub fn announce_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
-    ends_processes(signal) && !timeout.is_zero() && tell(pid, signal, Instant::now() + timeout).is_some()
+    ends_processes(signal)
+        && !timeout.is_zero()
+        && send_notice(pid, signal, Instant::now() + timeout).is_some()
 }
 
-fn tell(pid: u32, signal: i32, deadline: Instant) -> Option<()> {
+fn send_notice(pid: u32, signal: i32, deadline: Instant) -> Option<()> {
     let socket = wire::socket(SockFlag::SOCK_NONBLOCK).ok()?;
     socket::connect(socket.as_raw_fd(), &wire::name(pid, 0).ok()?).ok()?;
     (socket::getsockopt(&socket, sockopt::PeerCredentials).ok()?.pid().cast_unsigned() == pid)

@@ -16,13 +16,13 @@ pub struct ControlFile {
     /// What the last poll found. A missing file counts as empty.
     seen: Result<String, Invalid>,
     /// The content whose captures have been dealt with; `None` until the file has been read.
-    obeyed: Option<String>,
+    applied: Option<String>,
 }
 
 impl ControlFile {
     /// Touches nothing until the first poll, which stands for start-up and so should come soon.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), seen: Ok(String::new()), obeyed: None }
+        Self { path: path.into(), seen: Ok(String::new()), applied: None }
     }
 
     /// Reads the file, and says what it asks for if its content has changed.
@@ -33,16 +33,16 @@ impl ControlFile {
     pub fn poll(&mut self) -> Option<Result<Vec<Request>, Problem>> {
         // Times and inodes would miss changes: a ConfigMap swaps links, and NFS caches attributes.
         let content = read(&self.path).map_err(|why| Invalid::new(why.to_string()));
-        if let (None, Ok(text)) = (&self.obeyed, &content) {
-            self.obeyed = Some(text.clone());
+        if let (None, Ok(text)) = (&self.applied, &content) {
+            self.applied = Some(text.clone());
         }
         if content == self.seen {
             return None;
         }
         self.seen.clone_from(&content);
         let requests = content.and_then(|text| {
-            let requests = parse(&text, self.obeyed.as_deref().unwrap_or_default())?;
-            self.obeyed = Some(text);
+            let requests = parse(&text, self.applied.as_deref().unwrap_or_default())?;
+            self.applied = Some(text);
             Ok(requests)
         });
         Some(requests.map_err(|why| Problem::new(self.path.to_string_lossy(), why)))
@@ -63,7 +63,7 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned())
 }
 
-fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {
+fn parse(text: &str, applied: &str) -> Result<Vec<Request>, Invalid> {
     let (mut detail, mut capture) = (None, None);
     for (line, number) in text.lines().map(str::trim).zip(1usize..) {
         let words = line.split_once('#').map_or(line, |(words, _)| words).trim_end();
@@ -75,7 +75,7 @@ fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {
                 return Err(Invalid::new(format!("line {number}: a file can't ask for status")));
             }
             request @ Request::Detail(_) => detail = Some(request),
-            Request::Capture(_) if obeyed.lines().any(|old| old.trim() == line) => {}
+            Request::Capture(_) if applied.lines().any(|old| old.trim() == line) => {}
             request @ Request::Capture(_) => capture = Some(request),
         }
     }

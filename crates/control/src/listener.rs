@@ -27,7 +27,7 @@ pub struct Listener {
     /// Connections whose request has not come yet, oldest first.
     clients: VecDeque<Socket>,
     /// Whether a connection could not be accepted, as when the process is out of descriptors.
-    is_stuck: bool,
+    accept_failed: bool,
 }
 
 impl Listener {
@@ -39,7 +39,7 @@ impl Listener {
             |number| io::Result::Ok(socket::bind(socket.own()?.as_raw_fd(), &wire::name(pid, number)?)?);
         bind(0).or_else(|_| bind(RandomState::new().hash_one(pid)))?;
         socket::listen(socket.own()?, Backlog::new(32)?)?;
-        Ok(Self { socket, clients: VecDeque::new(), is_stuck: false })
+        Ok(Self { socket, clients: VecDeque::new(), accept_failed: false })
     }
 
     /// Whether the application has closed the socket, so that another has to be bound.
@@ -49,13 +49,13 @@ impl Listener {
 
     /// Waits up to `limit` for [`serve`](Self::serve) to have work, and says whether it may have.
     pub fn wait(&self, limit: Duration) -> bool {
-        let watched = self.clients.iter().chain((!self.is_stuck).then_some(&self.socket));
+        let watched = self.clients.iter().chain((!self.accept_failed).then_some(&self.socket));
         let mut watched: Vec<_> = watched
             .filter_map(|it| it.own().ok())
             .map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN))
             .collect();
         let ready = poll(&mut watched, PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX));
-        self.is_stuck || ready.is_ok_and(|ready| ready > 0)
+        self.accept_failed || ready.is_ok_and(|ready| ready > 0)
     }
 
     /// Answers the few requests that have arrived, and returns at once if there are none. `handler`
@@ -64,7 +64,7 @@ impl Listener {
         self.clients.retain(|client| answer(client, &mut handler) == Some(false));
         for _ in 0..MAX_CLIENTS {
             let accepted = self.accept();
-            self.is_stuck = accepted.as_ref().is_err_and(|why| why.kind() != io::ErrorKind::WouldBlock);
+            self.accept_failed = accepted.as_ref().is_err_and(|why| why.kind() != io::ErrorKind::WouldBlock);
             let Ok(client) = accepted else { return };
             self.admit(client);
         }
@@ -108,7 +108,7 @@ fn answer(client: &Socket, handler: impl FnOnce(Request) -> Result<Status, Strin
 }
 
 fn may_control(uid: u32) -> bool {
-    uid == 0 || (uid == geteuid().as_raw() && !procfs::stands_for_strangers(uid))
+    uid == 0 || (uid == geteuid().as_raw() && !procfs::is_unmapped_uid(uid))
 }
 
 fn receive(client: &OwnedFd) -> Result<Request, String> {

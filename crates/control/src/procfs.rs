@@ -68,7 +68,7 @@ pub(crate) fn own_network() -> Option<u64> {
 }
 
 /// Whether `uid` is what the kernel reports for every user that this user namespace does not map.
-pub(crate) fn stands_for_strangers(uid: u32) -> bool {
+pub(crate) fn is_unmapped_uid(uid: u32) -> bool {
     let read = |path| String::from_utf8(rocm_otel_preload::read_file(path, 4096).ok()?).ok();
     let overflow = read("/proc/sys/kernel/overflowuid").and_then(|id| id.trim().parse().ok());
     let maps_everyone = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);

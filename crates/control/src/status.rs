@@ -19,7 +19,7 @@ pub struct Status {
     #[serde(flatten)]
     pub state: State,
     /// The detail that applies outside a capture.
-    #[serde(with = "word")]
+    #[serde(with = "detail_name")]
     pub detail: Detail,
     /// What remains of a running capture.
     #[serde(rename = "capture_seconds_left", with = "seconds")]
@@ -157,7 +157,7 @@ pub struct Destination {
     pub bytes_per_day: u64,
 }
 
-mod word {
+mod detail_name {
     use rocm_otel_config::Detail;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

@@ -39,9 +39,9 @@ impl SpanCounts {
         }))
     }
 
-    pub(crate) fn book(self, account: &mut RecordCounts, outcome: Outcome) {
+    pub(crate) fn add_to(self, records: &mut RecordCounts, outcome: Outcome) {
         for (span_type, count) in SpanType::ALL.into_iter().zip(self.0) {
-            account[(span_type, outcome)] += count;
+            records[(span_type, outcome)] += count;
         }
     }
 }

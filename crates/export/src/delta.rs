@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use rocm_otel_model::{Buckets, Data, Histogram, Metric, Number, Point};
 
 use crate::encode::TimedMetric;
-use crate::starts::{Series, series};
+use crate::start_times::{Series, series};
 
 #[derive(Clone)]
 enum Total {
@@ -14,7 +14,7 @@ enum Total {
 }
 
 /// What a series becomes known as once its point is delivered.
-pub(crate) struct Reading {
+pub(crate) struct SentTotal {
     series: Series,
     total: Total,
     time_unix_ns: u64,
@@ -36,32 +36,32 @@ impl Baseline {
         metrics: Vec<Metric>,
         start_unix_ns: u64,
         time_unix_ns: u64,
-    ) -> (Vec<TimedMetric>, Vec<Option<Reading>>) {
+    ) -> (Vec<TimedMetric>, Vec<Option<SentTotal>>) {
         let names: HashSet<_> = metrics.iter().map(|metric| &*metric.name).collect();
-        let mut pass = Pass {
+        let mut subtraction = Subtraction {
             // Series that are gone are left behind here, which bounds the baseline. A whole metric may come back.
             old: self.delivered.extract_if(|(name, _), _| names.contains(&**name)).collect(),
             kept: &mut self.delivered,
-            readings: Vec::new(),
+            sent_totals: Vec::new(),
             first_start: start_unix_ns.max(self.complete_unix_ns),
             time_unix_ns,
         };
         let timed = metrics.into_iter().map(|mut metric| {
             let delta_starts = match &mut metric.data {
-                Data::Counter(points) => Some(pass.subtract(&metric.name, points)),
-                Data::Histogram(points) => Some(pass.subtract(&metric.name, points)),
+                Data::Counter(points) => Some(subtraction.subtract(&metric.name, points)),
+                Data::Histogram(points) => Some(subtraction.subtract(&metric.name, points)),
                 Data::UpDownCounter(points) | Data::Gauge(points) => {
-                    pass.readings.extend(points.iter().map(|_| None));
+                    subtraction.sent_totals.extend(points.iter().map(|_| None));
                     None
                 }
             };
             TimedMetric { metric, delta_starts }
         });
-        (timed.collect(), pass.readings)
+        (timed.collect(), subtraction.sent_totals)
     }
 
-    pub fn advance(&mut self, reading: Reading) {
-        self.delivered.insert(reading.series, (reading.total, reading.time_unix_ns));
+    pub fn advance(&mut self, sent_total: SentTotal) {
+        self.delivered.insert(sent_total.series, (sent_total.total, sent_total.time_unix_ns));
     }
 
     pub fn complete(&mut self, time_unix_ns: u64) {
@@ -69,15 +69,15 @@ impl Baseline {
     }
 }
 
-struct Pass<'a> {
+struct Subtraction<'a> {
     old: HashMap<Series, (Total, u64)>,
     kept: &'a mut HashMap<Series, (Total, u64)>,
-    readings: Vec<Option<Reading>>,
+    sent_totals: Vec<Option<SentTotal>>,
     first_start: u64,
     time_unix_ns: u64,
 }
 
-impl Pass<'_> {
+impl Subtraction<'_> {
     /// Returns when the period of each point that is left began.
     fn subtract<T: Cumulative>(&mut self, name: &str, points: &mut Vec<Point<T>>) -> Vec<u64> {
         let mut starts = Vec::new();
@@ -96,7 +96,7 @@ impl Pass<'_> {
                 self.kept.insert(series, (total, self.time_unix_ns));
                 return false;
             }
-            self.readings.push(Some(Reading { series, total, time_unix_ns: self.time_unix_ns }));
+            self.sent_totals.push(Some(SentTotal { series, total, time_unix_ns: self.time_unix_ns }));
             starts.push(start);
             true
         });

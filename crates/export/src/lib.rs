@@ -12,7 +12,7 @@ pub mod encode;
 mod exporter;
 mod labels;
 mod probe;
-mod starts;
+mod start_times;
 mod status;
 mod transport;
 

@@ -26,7 +26,7 @@ const LAUNCHERS: [Launcher; 6] = [
 
 /// Where one launcher says that the process stands.
 #[derive(Clone, Copy)]
-struct Place {
+struct RankInfo {
     launcher: Launcher,
     rank: u32,
     local_rank: Option<u32>,
@@ -62,16 +62,17 @@ pub fn add(attributes: &mut Attributes, env: &impl Fn(&str) -> Option<String>) {
         }
     }
 
-    let Some(place) = place(env) else { return };
-    attributes.set(attr::RANK, place.rank);
-    for (key, number) in [(attr::WORLD_SIZE, place.world_size), (attr::LOCAL_RANK, place.local_rank)] {
+    let Some(rank_info) = rank_info(env) else { return };
+    attributes.set(attr::RANK, rank_info.rank);
+    for (key, number) in [(attr::WORLD_SIZE, rank_info.world_size), (attr::LOCAL_RANK, rank_info.local_rank)]
+    {
         if let Some(number) = number {
             attributes.set(key, number);
         }
     }
 }
 
-fn place(env: &impl Fn(&str) -> Option<String>) -> Option<Place> {
+fn rank_info(env: &impl Fn(&str) -> Option<String>) -> Option<RankInfo> {
     let number = |variable| env(variable)?.trim().parse::<u32>().ok();
     let read = |launcher @ (rank, local_rank, world_size): Launcher| {
         let rank = number(rank)?;
@@ -79,17 +80,18 @@ fn place(env: &impl Fn(&str) -> Option<String>) -> Option<Place> {
             Some(variable) => Some(number(variable).filter(|&size| rank < size)?),
             None => None,
         };
-        Some(Place { launcher, rank, local_rank: number(local_rank), world_size })
+        Some(RankInfo { launcher, rank, local_rank: number(local_rank), world_size })
     };
-    let places: Vec<_> = LAUNCHERS.into_iter().filter_map(read).collect();
+    let candidates: Vec<_> = LAUNCHERS.into_iter().filter_map(read).collect();
     // Schedulers give each node `RANK` and `WORLD_SIZE`, for a launcher inside to multiply. torchrun adds more.
-    let numbers_a_node = |place: &Place| {
-        place.launcher == TORCH
-            && place.local_rank.is_none()
-            && places.iter().any(|other| other.world_size > place.world_size)
+    let is_node_rank = |rank_info: &RankInfo| {
+        rank_info.launcher == TORCH
+            && rank_info.local_rank.is_none()
+            && candidates.iter().any(|other| other.world_size > rank_info.world_size)
     };
-    let chosen = *places.iter().find(|place| !numbers_a_node(place))?;
-    let mut agreeing =
-        places.iter().filter(|place| (place.rank, place.world_size) == (chosen.rank, chosen.world_size));
-    Some(Place { local_rank: agreeing.find_map(|place| place.local_rank), ..chosen })
+    let chosen = *candidates.iter().find(|rank_info| !is_node_rank(rank_info))?;
+    let mut agreeing = candidates
+        .iter()
+        .filter(|rank_info| (rank_info.rank, rank_info.world_size) == (chosen.rank, chosen.world_size));
+    Some(RankInfo { local_rank: agreeing.find_map(|rank_info| rank_info.local_rank), ..chosen })
 }

@@ -5,17 +5,17 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use rocm_otel_preload::{Plugs, is_shortage, read_file};
+use rocm_otel_preload::{StdioPlaceholders, is_shortage, read_file};
 
 /// Far more than a sysfs attribute holds, and enough for a container's mount table.
-const FILE_BYTES: u64 = 256 * 1024;
-const FOLDER_ENTRIES: usize = 4096;
+const MAX_FILE_BYTES: u64 = 256 * 1024;
+const MAX_FOLDER_ENTRIES: usize = 4096;
 /// How long [`retried`] waits for descriptors or memory, and how often it tries.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
-    read_file(path, FILE_BYTES)
+    read_file(path, MAX_FILE_BYTES)
 }
 
 /// The file's text without the space around it, unless that is nothing.
@@ -34,8 +34,8 @@ fn trimmed(bytes: &[u8]) -> Option<String> {
 
 /// The names in a folder, sorted.
 pub fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let _plugs = Plugs::insert();
-    let entries = fs::read_dir(folder)?.take(FOLDER_ENTRIES).flatten();
+    let _placeholders = StdioPlaceholders::hold();
+    let entries = fs::read_dir(folder)?.take(MAX_FOLDER_ENTRIES).flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     Ok(names)

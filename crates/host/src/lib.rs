@@ -8,8 +8,8 @@ mod device;
 mod environment;
 mod files;
 mod gpu;
-mod model;
 mod process;
+mod product;
 mod resource;
 mod topology;
 

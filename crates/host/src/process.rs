@@ -57,7 +57,7 @@ pub fn host_name() -> Option<String> {
 /// Whether the process's files may be those of an image. Python's `HostResourceDetector` must agree.
 pub fn in_container(root: &Path, env: &impl Fn(&str) -> Option<String>) -> bool {
     const VARIABLES: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "container"];
-    const MARKS: [&str; 3] = [".dockerenv", "run/.containerenv", ".singularity.d"];
+    const MARKER_FILES: [&str; 3] = [".dockerenv", "run/.containerenv", ".singularity.d"];
     // A layered or packed file system, or a folder that is mounted as the root. The last mount there is on top.
     let root_is_image = || {
         let mounts = files::text(&root.join("proc/self/mountinfo"))?;
@@ -66,7 +66,7 @@ pub fn in_container(root: &Path, env: &impl Fn(&str) -> Option<String>) -> bool 
         Some(kind.contains("overlay") || kind.contains("squash") || source != "/" && kind != "btrfs")
     };
     VARIABLES.iter().any(|variable| env(variable).is_some())
-        || MARKS.iter().any(|mark| root.join(mark).exists())
+        || MARKER_FILES.iter().any(|mark| root.join(mark).exists())
         || root_is_image() == Some(true)
         || container_id(root, true).is_some()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::{Gpu, files, model};
+use crate::{Gpu, files, product};
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 
@@ -217,10 +217,10 @@ impl Node {
             Some(serial) => format!("GPU-{serial:016x}-f{}", device.function()),
             None => format!("PCI-{device}"),
         };
-        let arch = model::arch(self.version);
+        let arch = product::arch(self.version);
         let model = match files::text_retried(&folder.join("product_name")) {
             Some(name) => files::label(&name),
-            None => model::product(self.device_id, arch.as_deref()),
+            None => product::name(self.device_id, arch.as_deref()),
         };
         let (hw_id, hw_parent) = match partition {
             Some((_, number)) => (format!("{device_id}-p{number}"), Some(device_id)),

@@ -15,9 +15,9 @@ const FIRST_ORDINARY_NUMBER: RawFd = 3;
 
 /// Tells an open file or socket from any other that may get its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity(pub u64);
+pub struct FileId(pub u64);
 
-impl Identity {
+impl FileId {
     fn of(number: RawFd) -> Option<Self> {
         let mut stat = MaybeUninit::uninit();
         // SAFETY: `fstat` takes any number, and the pointer is to room for a whole `stat`, which is read only
@@ -36,15 +36,15 @@ impl Identity {
 #[derive(Debug)]
 pub struct Descriptor<T: AsRawFd> {
     inner: ManuallyDrop<T>,
-    identity: Identity,
+    file_id: FileId,
 }
 
-fn taken() -> io::Error {
+fn closed_by_host() -> io::Error {
     io::Error::new(io::ErrorKind::NotConnected, "the application closed the descriptor")
 }
 
 /// Whether an error comes from the host's closing a descriptor.
-pub fn is_taken(error: &io::Error) -> bool {
+pub fn is_closed_by_host(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotConnected || error.raw_os_error() == Some(libc::EBADF)
 }
 
@@ -56,17 +56,17 @@ pub fn is_shortage(error: &io::Error) -> bool {
 impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
     /// Keeps what `create` opens, which must be close-on-exec, out of the host's way.
     pub fn open(create: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
-        let _plugs = Plugs::insert();
+        let _placeholders = StdioPlaceholders::hold();
         let first = Self::adopt(create()?)?;
         let number = first.inner.as_raw_fd();
         // Under a low `ulimit -n` there is no high number.
-        for least in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&least| number < least) {
+        for lowest in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&lowest| number < lowest) {
             // SAFETY: `fcntl` takes any number, and this command touches no memory.
-            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, least) };
+            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, lowest) };
             if copy >= 0 {
                 // SAFETY: the copy is new, so nothing else owns it.
                 let copy = Self::adopt(T::from(unsafe { OwnedFd::from_raw_fd(copy) }))?;
-                return if copy.identity == first.identity { Ok(copy) } else { Err(taken()) };
+                return if copy.file_id == first.file_id { Ok(copy) } else { Err(closed_by_host()) };
             }
         }
         if number < FIRST_ORDINARY_NUMBER { Err(io::Error::last_os_error()) } else { Ok(first) }
@@ -76,17 +76,17 @@ impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
 impl<T: AsRawFd> Descriptor<T> {
     fn adopt(inner: T) -> io::Result<Self> {
         let inner = ManuallyDrop::new(inner);
-        Ok(Self { identity: Identity::of(inner.as_raw_fd()).ok_or_else(taken)?, inner })
+        Ok(Self { file_id: FileId::of(inner.as_raw_fd()).ok_or_else(closed_by_host)?, inner })
     }
 
     /// Its number, and what that has to stand for.
-    pub fn parts(&self) -> (RawFd, Identity) {
-        (self.inner.as_raw_fd(), self.identity)
+    pub fn parts(&self) -> (RawFd, FileId) {
+        (self.inner.as_raw_fd(), self.file_id)
     }
 
     /// The file or socket, unless its number has been closed or given to something else.
     pub fn own(&self) -> io::Result<&T> {
-        if self.identity.is_at(self.inner.as_raw_fd()) { Ok(&self.inner) } else { Err(taken()) }
+        if self.file_id.is_at(self.inner.as_raw_fd()) { Ok(&self.inner) } else { Err(closed_by_host()) }
     }
 }
 
@@ -116,30 +116,30 @@ pub fn read_file(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
 ///
 /// Every open on the library's threads needs one, even that of a file which is only read: while it had such a
 /// number, another thread would take that for the host's, leave it unfilled, and get it a moment later.
-pub struct Plugs(());
+pub struct StdioPlaceholders(());
 
 /// How many threads rely on the plugs, and the plugs.
-static PLUGS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
+static PLACEHOLDERS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
 
-impl Plugs {
+impl StdioPlaceholders {
     /// They stay until the last of these is dropped.
-    pub fn insert() -> Self {
-        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn hold() -> Self {
+        let (users, placeholders) = &mut *PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
         *users += 1;
-        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| Identity::of(number).is_none()) {
-            let plug = File::options().read(true).custom_flags(libc::O_PATH).open("/");
-            plugs.extend(plug.and_then(Descriptor::adopt));
+        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| FileId::of(number).is_none()) {
+            let placeholder = File::options().read(true).custom_flags(libc::O_PATH).open("/");
+            placeholders.extend(placeholder.and_then(Descriptor::adopt));
         }
         Self(())
     }
 }
 
-impl Drop for Plugs {
+impl Drop for StdioPlaceholders {
     fn drop(&mut self) {
-        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        let (users, placeholders) = &mut *PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
         *users -= 1;
         if *users == 0 {
-            plugs.clear();
+            placeholders.clear();
         }
     }
 }

@@ -7,6 +7,6 @@ mod descriptor;
 mod objects;
 mod thread;
 
-pub use descriptor::{Descriptor, Identity, Plugs, is_shortage, is_taken, read_file};
+pub use descriptor::{Descriptor, FileId, StdioPlaceholders, is_closed_by_host, is_shortage, read_file};
 pub use objects::*;
 pub use thread::{is_own_thread, sleep, spawn, spawn_or_postpone, spawn_postponed, uncancellable};

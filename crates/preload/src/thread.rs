@@ -20,9 +20,9 @@ thread_local! {
 }
 
 /// A thread's name, and its body until it has begun.
-type Postponed = (&'static str, Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
+type PostponedThread = (&'static str, Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
 
-static POSTPONED: Mutex<Vec<Postponed>> = Mutex::new(Vec::new());
+static POSTPONED: Mutex<Vec<PostponedThread>> = Mutex::new(Vec::new());
 
 /// Whether the calling thread was started here, so that the host does not notice if it waits.
 pub fn is_own_thread() -> bool {
@@ -51,18 +51,18 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thr
 
 /// As [`spawn`], but a thread that can't be started now is left to [`spawn_postponed`]. The error says why.
 pub fn spawn_or_postpone(name: &'static str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let thread: Postponed = (name, Arc::new(Mutex::new(Some(Box::new(body)))));
-    attempt(&thread).inspect_err(|_| POSTPONED.lock().unwrap_or_else(PoisonError::into_inner).push(thread))
+    let thread: PostponedThread = (name, Arc::new(Mutex::new(Some(Box::new(body)))));
+    try_spawn(&thread).inspect_err(|_| POSTPONED.lock().unwrap_or_else(PoisonError::into_inner).push(thread))
 }
 
 /// Tries again to start the postponed threads, unless another thread is at that.
 pub fn spawn_postponed() {
     if let Ok(mut threads) = POSTPONED.try_lock() {
-        threads.retain(|thread| attempt(thread).is_err());
+        threads.retain(|thread| try_spawn(thread).is_err());
     }
 }
 
-fn attempt((name, body): &Postponed) -> io::Result<()> {
+fn try_spawn((name, body): &PostponedThread) -> io::Result<()> {
     let body = Arc::clone(body);
     let run = move || {
         let body = body.lock().unwrap_or_else(PoisonError::into_inner).take();

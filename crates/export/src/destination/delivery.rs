@@ -20,48 +20,48 @@ impl<S: SpanData> Destination<S> {
         transport: &mut dyn Transport,
         request: &[u8],
     ) -> Result<Receipt, Failure> {
-        let is_over = |state: &State<S>| match route.signal {
+        let is_abandoned = |state: &State<S>| match route.signal {
             Signal::Traces => state.has_abandoned_spans,
             Signal::Metrics => state.is_closed,
         };
         let began = Instant::now();
         let mut attempts = Attempts::default();
         loop {
-            self.sit_out_pause(route.signal)?;
-            let (hurries, closing) = {
+            self.wait_out_pause(route.signal)?;
+            let (flush_requests, closing) = {
                 let state = self.lock();
-                (state.hurries, state.closing)
+                (state.flush_requests, state.closing)
             };
-            let was_control_answered = closing.is_none()
-                && attempts.wants_control()
+            let was_probe_answered = closing.is_none()
+                && attempts.wants_probe()
                 && !transport.send(route.format.empty_request()).is_err_and(|why| why.verdict.is_retryable());
             let failure = match transport.send(request) {
                 Ok(receipt) => {
-                    self.note_receipt(route, &receipt, began);
+                    self.record_receipt(route, &receipt, began);
                     return Ok(receipt);
                 }
-                Err(failure) => attempts.judge(failure, was_control_answered, Instant::now()),
+                Err(failure) => attempts.record_failure(failure, was_probe_answered, Instant::now()),
             };
-            let in_a_row = self.note_failure(route, &failure);
-            let delay = attempts.delay(failure.verdict, in_a_row, closing.is_some());
+            let consecutive_failures = self.record_failure(route, &failure);
+            let delay = attempts.delay(failure.verdict, consecutive_failures, closing.is_some());
             // A newer snapshot takes this one's place, but not before the back-off has passed.
             let mut state =
                 self.wait_until(self.lock(), Instant::now() + delay.unwrap_or_default(), |state| {
-                    state.hurries != hurries || is_over(state)
+                    state.flush_requests != flush_requests || is_abandoned(state)
                 });
             let is_replaced = match route.signal {
                 Signal::Traces => false,
                 Signal::Metrics => state.snapshots.pending.is_some() && !attempts.is_suspect(),
             };
-            if delay.is_none() || is_over(&state) || is_replaced {
-                state.signals[route.signal].traffic.observe(Some(&failure.cause), began.elapsed());
+            if delay.is_none() || is_abandoned(&state) || is_replaced {
+                state.signals[route.signal].stats.observe(Some(&failure.cause), began.elapsed());
                 return Err(failure);
             }
         }
     }
 
     /// Waits for the end of a pause that the receiver asked for, unless a shutdown cannot afford it.
-    fn sit_out_pause(&self, signal: Signal) -> Result<(), Failure> {
+    fn wait_out_pause(&self, signal: Signal) -> Result<(), Failure> {
         let mut state = self.lock();
         while let Some(end) = state.signals[signal].paused_until.filter(|&end| end > Instant::now()) {
             let is_too_late =
@@ -74,25 +74,29 @@ impl<S: SpanData> Destination<S> {
         Ok(())
     }
 
-    fn note_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
+    fn record_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
         let (address, items) = (&route.address, spec(route.signal).items);
         let reason = receipt.notice.as_deref().unwrap_or("no reason given");
-        let complaint =
+        let rejection =
             (receipt.rejected > 0).then(|| format!("rejected {} {items}: {reason}", receipt.rejected));
         let mut state = self.lock();
         state.bytes_sent += receipt.bytes as u64;
-        let link = &mut state.signals[route.signal];
-        link.traffic.observe(None, began.elapsed());
-        (link.is_retrying, link.failures, link.unsupported, link.has_delivered) = (false, 0, 0, true);
-        let has_recovered = std::mem::take(&mut link.is_failing);
-        let warning = match &complaint {
-            Some(complaint) => state.is_news(items).then(|| format!("{address} {complaint}")),
-            None => {
-                (receipt.notice.is_some() && state.is_news("notice")).then(|| format!("{address}: {reason}"))
-            }
+        let signal_state = &mut state.signals[route.signal];
+        signal_state.stats.observe(None, began.elapsed());
+        (
+            signal_state.is_retrying,
+            signal_state.failures,
+            signal_state.unsupported,
+            signal_state.has_delivered,
+        ) = (false, 0, 0, true);
+        let has_recovered = std::mem::take(&mut signal_state.is_failing);
+        let warning = match &rejection {
+            Some(rejection) => state.should_warn(items).then(|| format!("{address} {rejection}")),
+            None => (receipt.notice.is_some() && state.should_warn("notice"))
+                .then(|| format!("{address}: {reason}")),
         };
-        if complaint.is_some() {
-            state.last_error = complaint;
+        if rejection.is_some() {
+            state.last_error = rejection;
         }
         drop(state);
         if let Some(warning) = warning {
@@ -104,34 +108,38 @@ impl<S: SpanData> Destination<S> {
     }
 
     /// Returns how many attempts in a row have called for another.
-    fn note_failure(&self, route: &Route, failure: &Failure) -> u32 {
+    fn record_failure(&self, route: &Route, failure: &Failure) -> u32 {
         let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();
-        let link = &mut state.signals[route.signal];
-        link.unsupported =
-            if failure.verdict == Verdict::Unsupported { link.unsupported.saturating_add(1) } else { 0 };
+        let signal_state = &mut state.signals[route.signal];
+        signal_state.unsupported = if failure.verdict == Verdict::Unsupported {
+            signal_state.unsupported.saturating_add(1)
+        } else {
+            0
+        };
         let takes_no_metrics = match route.signal {
             Signal::Traces => false,
             Signal::Metrics => state.lacks_metrics(),
         };
         let is_loss = !takes_no_metrics || !state.takes_only_spans();
-        let link = &mut state.signals[route.signal];
-        link.is_failing = is_loss;
-        link.is_retrying = failure.verdict.is_retryable();
-        link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
+        let signal_state = &mut state.signals[route.signal];
+        signal_state.is_failing = is_loss;
+        signal_state.is_retrying = failure.verdict.is_retryable();
+        signal_state.failures =
+            if signal_state.is_retrying { signal_state.failures.saturating_add(1) } else { 0 };
         if let Some(pause) = requested_pause(failure.verdict) {
-            link.paused_until = link.paused_until.max(Some(Instant::now() + pause));
+            signal_state.paused_until = signal_state.paused_until.max(Some(Instant::now() + pause));
         }
-        let failures = link.failures;
+        let failures = signal_state.failures;
         if is_loss {
             state.last_error = Some(failure.message.clone());
         }
         let warning = match failure.verdict {
             _ if state.is_closed => None,
             _ if self.is_folder => {
-                state.is_news(cause).then(|| format!("cannot write to {address}: {failure}"))
+                state.should_warn(cause).then(|| format!("cannot write to {address}: {failure}"))
             }
-            _ if takes_no_metrics => state.is_news("no metrics").then(|| {
+            _ if takes_no_metrics => state.should_warn("no metrics").then(|| {
                 format!(
                     "{address} takes no metrics ({failure}); ROCM_OTEL_METRICS_EXPORTER=none stops sending them"
                 )
@@ -139,10 +147,10 @@ impl<S: SpanData> Destination<S> {
             // The warning that ends the shutdown will give the cause.
             _ if state.closing.is_some() => None,
             Verdict::Rejected | Verdict::Unsupported => state
-                .is_news(&format!("final {cause}"))
+                .should_warn(&format!("final {cause}"))
                 .then(|| format!("{address} rejected {items}, which are not sent again: {failure}")),
             // One failure that a retry mends is not worth the user's attention.
-            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.is_news(cause))
+            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.should_warn(cause))
                 .then(|| format!("cannot send to {address}, still trying: {failure}")),
         };
         drop(state);

@@ -13,11 +13,11 @@ use super::{Destination, self_metrics};
 use crate::delta::Baseline;
 use crate::encode::{MetricRequests, TimedMetric};
 use crate::labels;
-use crate::starts::Starts;
+use crate::start_times::StartTimes;
 use crate::transport::{Transport, Verdict};
 
 /// How long a snapshot waits for earlier spans that are slow, though not being retried.
-const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_WAIT_FOR_SPANS: Duration = Duration::from_secs(2);
 /// An endpoint does not get the last snapshot if it took an equal one this many nanoseconds before, or fewer.
 const REPEAT_WINDOW_NS: u64 = 1_000_000_000;
 
@@ -30,17 +30,18 @@ pub(super) const SPEC: Spec = Spec {
 };
 
 pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, transport: &mut dyn Transport) {
-    let (starts, baseline) = (Starts::default(), destination.is_delta.then(Baseline::default));
+    let (starts, baseline) = (StartTimes::default(), destination.is_delta.then(Baseline::default));
     let mut sender = Sender { destination, route, transport, starts, baseline, unsupported_until: None };
     let mut delivered = None;
-    while let Some(due) = next(destination) {
+    while let Some(ready) = next(destination) {
         let is_closing = destination.lock().closing.is_some();
         let is_paused = !is_closing && sender.unsupported_until.is_some_and(|end| Instant::now() < end);
         // An exit flushes twice: before the application's own exit handlers, and after them.
-        let is_repeat = is_closing && !destination.is_folder && delivered.is_some_and(|it| due.repeats(&it));
-        let is_delivered = is_repeat || !is_paused && sender.send(&due);
-        let number = due.number;
-        delivered = is_delivered.then_some(due);
+        let is_repeat =
+            is_closing && !destination.is_folder && delivered.is_some_and(|it| ready.repeats(&it));
+        let is_delivered = is_repeat || !is_paused && sender.send(&ready);
+        let number = ready.number;
+        delivered = is_delivered.then_some(ready);
         let mut state = destination.lock();
         state.snapshots.settled = number;
         if is_delivered || state.takes_only_spans() {
@@ -51,16 +52,16 @@ pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, tran
 }
 
 /// A snapshot whose turn has come.
-struct Due {
+struct ReadySnapshot {
     number: u64,
     snapshot: Arc<Snapshot>,
     /// Whether every span that its exemplars lead to has been delivered.
     has_spans: bool,
     records: RecordCounts,
-    own_metrics: Vec<Metric>,
+    self_metrics: Vec<Metric>,
 }
 
-impl Due {
+impl ReadySnapshot {
     /// Whether it comes just after `earlier`, and would add nothing but the exporter's count of sending that.
     fn repeats(&self, earlier: &Self) -> bool {
         let (new, old) = (&self.snapshot, &earlier.snapshot);
@@ -71,15 +72,15 @@ impl Due {
     }
 }
 
-fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
+fn next<S: SpanData>(destination: &Destination<S>) -> Option<ReadySnapshot> {
     let waited = destination
-        .posted
+        .snapshot_posted
         .wait_while(destination.lock(), |state| state.snapshots.pending.is_none() && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
     let (after_spans, since) =
-        state.snapshots.pending.as_ref().map(|posted| (posted.spans.end, posted.since))?;
-    state = destination.wait_until(state, since + TIMEOUT, |state| {
-        let after_spans = state.snapshots.pending.as_ref().map_or(after_spans, |posted| posted.spans.end);
+        state.snapshots.pending.as_ref().map(|pending| (pending.spans.end, pending.since))?;
+    state = destination.wait_until(state, since + MAX_WAIT_FOR_SPANS, |state| {
+        let after_spans = state.snapshots.pending.as_ref().map_or(after_spans, |pending| pending.spans.end);
         state.queue.has_settled(after_spans)
             || state.signals[Signal::Traces].is_retrying
             || state.closing.is_some()
@@ -89,16 +90,16 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<Due> {
             .wait_until(state, closing[Signal::Traces], |state| state.has_settled_all(Signal::Traces));
         state.abandon_spans("timeout");
     }
-    let posted = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
-    let records = state.records_with(posted.snapshot.account);
-    Some(Due {
+    let pending = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
+    let records = state.records_with(pending.snapshot.account);
+    Some(ReadySnapshot {
         records,
-        number: posted.number,
+        number: pending.number,
         has_spans: destination.routes[Signal::Traces].is_some()
-            && !posted.has_overflowed
-            && state.queue.has_delivered(&posted.spans),
-        own_metrics: self_metrics::collect(destination, &state, &records),
-        snapshot: posted.snapshot,
+            && !pending.has_overflowed
+            && state.queue.has_delivered(&pending.spans),
+        self_metrics: self_metrics::collect(destination, &state, &records),
+        snapshot: pending.snapshot,
     })
 }
 
@@ -106,24 +107,24 @@ struct Sender<'a, S> {
     destination: &'a Destination<S>,
     route: &'a Route,
     transport: &'a mut dyn Transport,
-    starts: Starts,
+    starts: StartTimes,
     baseline: Option<Baseline>,
     unsupported_until: Option<Instant>,
 }
 
 impl<S: SpanData> Sender<'_, S> {
     /// Whether the receiver got it all.
-    fn send(&mut self, due: &Due) -> bool {
-        let Snapshot { resource, start_unix_ns, time_unix_ns, metrics, .. } = &*due.snapshot;
-        let mut metrics: Vec<Metric> = metrics.iter().chain(&due.own_metrics).cloned().collect();
-        if !due.has_spans {
+    fn send(&mut self, ready: &ReadySnapshot) -> bool {
+        let Snapshot { resource, start_unix_ns, time_unix_ns, metrics, .. } = &*ready.snapshot;
+        let mut metrics: Vec<Metric> = metrics.iter().chain(&ready.self_metrics).cloned().collect();
+        if !ready.has_spans {
             metrics.iter_mut().for_each(drop_exemplars);
         }
         if !self.destination.is_folder {
             metrics.iter_mut().for_each(labels::shorten);
         }
         self.starts.fill(&mut metrics, *start_unix_ns..*time_unix_ns);
-        let (metrics, readings) = match &mut self.baseline {
+        let (metrics, sent_totals) = match &mut self.baseline {
             Some(baseline) => baseline.deltas(metrics, *start_unix_ns, *time_unix_ns),
             None => (
                 metrics.into_iter().map(|metric| TimedMetric { metric, delta_starts: None }).collect(),
@@ -133,10 +134,10 @@ impl<S: SpanData> Sender<'_, S> {
         let Route { format, limits, .. } = *self.route;
         let mut requests =
             MetricRequests::new(resource, *start_unix_ns..*time_unix_ns, &metrics, format, limits);
-        let mut readings = readings.into_iter();
+        let mut sent_totals = sent_totals.into_iter();
         let (mut request, mut is_whole, mut has_rejections) = (Vec::new(), true, false);
         while let Some(points) = requests.next_into(&mut request) {
-            let readings: Vec<_> = readings.by_ref().take(points).flatten().collect();
+            let sent_totals: Vec<_> = sent_totals.by_ref().take(points).flatten().collect();
             let result = self.destination.deliver(self.route, self.transport, &request);
             let points = points as u64;
             match result {
@@ -146,7 +147,7 @@ impl<S: SpanData> Sender<'_, S> {
                     self.count(None, points - rejected);
                     has_rejections |= rejected > 0;
                     if let Some(baseline) = &mut self.baseline {
-                        readings.into_iter().for_each(|reading| baseline.advance(reading));
+                        sent_totals.into_iter().for_each(|sent_total| baseline.advance(sent_total));
                     }
                 }
                 Err(failure) => {
@@ -175,7 +176,7 @@ impl<S: SpanData> Sender<'_, S> {
     }
 
     fn count(&self, cause: Option<&str>, points: u64) {
-        self.destination.lock().signals[Signal::Metrics].traffic.items.add(cause, points);
+        self.destination.lock().signals[Signal::Metrics].stats.items.add(cause, points);
     }
 }
 

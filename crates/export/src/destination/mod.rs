@@ -21,11 +21,11 @@ use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 pub(crate) use self::plan::Plan;
 use self::plan::Route;
 use self::signal::{sender, spec};
-use self::state::{Posted, State};
+use self::state::{PendingSnapshot, State};
 use crate::{DestinationStatus, SpanCounts};
 
 /// The most of a shutdown's time that is kept for the last snapshot; otherwise a quarter is.
-const LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
+const MAX_LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
 
 type Guard<'a, S> = MutexGuard<'a, State<S>>;
 
@@ -36,9 +36,9 @@ pub(crate) struct Destination<S> {
     routes: PerSignal<Option<Route>>,
     state: Mutex<State<S>>,
     /// Wakes a thread that has no spans to send.
-    work: Condvar,
+    spans_queued: Condvar,
     /// Wakes the thread that has no snapshot to send.
-    posted: Condvar,
+    snapshot_posted: Condvar,
     /// Wakes whoever waits for a delivery, a flush or the end.
     progress: Condvar,
 }
@@ -54,18 +54,18 @@ impl<S: SpanData> Destination<S> {
         let mut state = State::new();
         let routes = plan.routes.map(|signal, planned| {
             let (route, transports) = planned?;
-            state.signals[signal].spare = transports;
+            state.signals[signal].spare_transports = transports;
             Some(route)
         });
-        let first_transports = PerSignal::from_fn(|signal| state.signals[signal].spare.pop());
+        let first_transports = PerSignal::from_fn(|signal| state.signals[signal].spare_transports.pop());
         let destination = Arc::new(Self {
             is_folder: plan.is_folder,
             capacity: plan.capacity,
             is_delta: plan.is_delta,
             routes,
             state: Mutex::new(state),
-            work: Condvar::new(),
-            posted: Condvar::new(),
+            spans_queued: Condvar::new(),
+            snapshot_posted: Condvar::new(),
             progress: Condvar::new(),
         });
         let errors = first_transports.map(|signal, transport| {
@@ -93,17 +93,17 @@ impl<S: SpanData> Destination<S> {
         spawn_postponed();
         let mut state = self.lock();
         if self.routes[Signal::Traces].is_none() {
-            counts.book(&mut state.account, Outcome::Skipped);
+            counts.add_to(&mut state.records, Outcome::Skipped);
         } else if batch.len() <= self.room_in(&state) {
             state.queue.push(batch, counts);
-            self.work.notify_one();
+            self.spans_queued.notify_one();
         } else {
-            counts.book(&mut state.account, Outcome::Lost);
+            counts.add_to(&mut state.records, Outcome::Lost);
             state.dropped.add(Some("queue_full"), counts.total());
             state.snapshots.has_overflowed = true;
-            let is_news = state.is_news("queue_full");
+            let should_warn = state.should_warn("queue_full");
             drop(state);
-            if is_news {
+            if should_warn {
                 let (address, capacity) = (self.address(), self.capacity);
                 tracing::warn!(
                     "the queue for {address} is full at {capacity} spans; new ones are lost until it drains"
@@ -113,8 +113,8 @@ impl<S: SpanData> Destination<S> {
     }
 
     /// Notes the account of a snapshot that is not for this destination.
-    pub fn note(&self, account: RecordCounts) {
-        self.lock().upstream = account;
+    pub fn set_pipeline_records(&self, records: RecordCounts) {
+        self.lock().pipeline_records = records;
     }
 
     /// Makes `snapshot` the one to send. With a deadline it is the last, and the shutdown begins.
@@ -122,13 +122,13 @@ impl<S: SpanData> Destination<S> {
         spawn_postponed();
         let now = Instant::now();
         let mut state = self.lock();
-        state.upstream = snapshot.account;
+        state.pipeline_records = snapshot.account;
         let (takes_metrics, pushed) = (self.routes[Signal::Metrics].is_some(), state.queue.pushed);
         let snapshots = &mut state.snapshots;
         let replaced = snapshots.pending.take();
         if takes_metrics {
             snapshots.posted += 1;
-            snapshots.pending = Some(Posted {
+            snapshots.pending = Some(PendingSnapshot {
                 snapshot: Arc::clone(snapshot),
                 number: snapshots.posted,
                 spans: std::mem::replace(&mut snapshots.spans_before, pushed)..pushed,
@@ -137,21 +137,21 @@ impl<S: SpanData> Destination<S> {
             });
         }
         if let Some(deadline) = deadline {
-            let kept = (deadline.saturating_duration_since(now) / 4).min(LAST_SNAPSHOT_TIME);
+            let kept = (deadline.saturating_duration_since(now) / 4).min(MAX_LAST_SNAPSHOT_TIME);
             state.closing = Some(PerSignal::from_fn(|signal| match signal {
                 Signal::Traces if takes_metrics => deadline - kept,
                 Signal::Traces | Signal::Metrics => deadline,
             }));
-            state.hurries += 1;
+            state.flush_requests += 1;
         }
         drop(state);
-        self.posted.notify_all();
+        self.snapshot_posted.notify_all();
         self.progress.notify_all();
     }
 
     pub fn begin_flush(&self) -> FlushMark {
         let mut state = self.lock();
-        state.hurries += 1;
+        state.flush_requests += 1;
         self.progress.notify_all();
         FlushMark { submitted: PerSignal::from_fn(|it| state.submitted(it)), lost: state.lost_at_last_flush }
     }
@@ -196,7 +196,7 @@ impl<S: SpanData> Destination<S> {
         let mut state = self.lock();
         state.abandon_spans("timeout");
         state.is_closed = true;
-        for waiters in [&self.work, &self.posted, &self.progress] {
+        for waiters in [&self.spans_queued, &self.snapshot_posted, &self.progress] {
             waiters.notify_all();
         }
     }
@@ -205,7 +205,7 @@ impl<S: SpanData> Destination<S> {
         let state = self.lock();
         DestinationStatus {
             address: self.address().to_owned(),
-            account: state.records_with(state.upstream),
+            account: state.records_with(state.pipeline_records),
             queued_spans: state.queue.unsettled.total(),
             bytes_sent: state.bytes_sent,
             last_error: state.last_error.clone(),

@@ -23,13 +23,13 @@ pub(super) struct Route {
 }
 
 /// A route with its transports: one for each request that may be in flight.
-type Equipped = (Route, Vec<Box<dyn Transport>>);
+type RouteWithTransports = (Route, Vec<Box<dyn Transport>>);
 
 pub(crate) struct Plan {
     pub(super) is_folder: bool,
     pub(super) capacity: usize,
     pub(super) is_delta: bool,
-    pub(super) routes: PerSignal<Option<Equipped>>,
+    pub(super) routes: PerSignal<Option<RouteWithTransports>>,
 }
 
 impl Plan {
@@ -61,7 +61,7 @@ impl Plan {
     }
 }
 
-fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Equipped, Error> {
+fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<RouteWithTransports, Error> {
     let target: Arc<Target> = Target::new(endpoint, signal)?;
     let kind = match endpoint.protocol {
         Protocol::Grpc => "grpc",
@@ -81,7 +81,7 @@ fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Eq
     Ok((route, (0..spec(signal).connections).map(transport).collect()))
 }
 
-fn to_files(files: FileSet, signal: Signal, limits: Limits) -> Equipped {
+fn to_files(files: FileSet, signal: Signal, limits: Limits) -> RouteWithTransports {
     let route = Route {
         signal,
         address: Printable(&files.folder.to_string_lossy()).to_string(),

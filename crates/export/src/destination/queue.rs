@@ -44,7 +44,7 @@ pub(super) struct Queue<S> {
     /// Where each unfinished job begins.
     jobs: Vec<u64>,
     /// No span at this position or a later one was lost.
-    intact_from: u64,
+    no_loss_from: u64,
     /// The spans that are neither delivered nor lost.
     pub unsettled: SpanCounts,
 }
@@ -56,7 +56,7 @@ impl<S> Queue<S> {
             pushed: 0,
             taken: 0,
             jobs: Vec::new(),
-            intact_from: 0,
+            no_loss_from: 0,
             unsettled: SpanCounts::default(),
         }
     }
@@ -77,17 +77,17 @@ impl<S> Queue<S> {
         self.unsettled.total().saturating_sub(self.waiting())
     }
 
-    /// Takes the oldest spans, `most` at most, across batches.
-    pub fn take(&mut self, mut most: usize) -> Job<S> {
+    /// Takes the oldest spans, `max` at most, across batches.
+    pub fn take(&mut self, mut max: usize) -> Job<S> {
         let mut job = Job { positions: self.taken..self.taken, parts: Vec::new() };
-        while let Some(Part { batch, range }) = self.waiting.front_mut().filter(|_| most > 0) {
-            let count = most.min(range.len());
+        while let Some(Part { batch, range }) = self.waiting.front_mut().filter(|_| max > 0) {
+            let count = max.min(range.len());
             job.parts.push(Part { batch: Arc::clone(batch), range: range.start..range.start + count });
             range.start += count;
             if range.start == range.end {
                 self.waiting.pop_front();
             }
-            most -= count;
+            max -= count;
             self.taken += count as u64;
         }
         job.positions.end = self.taken;
@@ -100,13 +100,13 @@ impl<S> Queue<S> {
     }
 
     /// Notes that some of the job's spans were lost.
-    pub fn spoil(&mut self, job: &Job<S>) {
-        self.intact_from = self.intact_from.max(job.positions.end);
+    pub fn mark_lost(&mut self, job: &Job<S>) {
+        self.no_loss_from = self.no_loss_from.max(job.positions.end);
     }
 
     /// Whether the spans at these positions are known to have been delivered.
     pub fn has_delivered(&self, positions: &Range<u64>) -> bool {
-        self.has_settled(positions.end) && self.intact_from <= positions.start
+        self.has_settled(positions.end) && self.no_loss_from <= positions.start
     }
 
     /// Whether the first `count` spans ever queued are all delivered or lost.
@@ -117,7 +117,7 @@ impl<S> Queue<S> {
     /// Gives up on every span, and returns them. The batches stay, since freeing them takes time.
     pub fn abandon(&mut self) -> SpanCounts {
         if self.unsettled.total() > 0 {
-            self.intact_from = self.pushed;
+            self.no_loss_from = self.pushed;
         }
         self.taken = self.pushed;
         self.jobs.clear();

@@ -9,11 +9,11 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A shutdown is short, so it backs off less and tries only a few times.
 const CLOSING_BACKOFF: Duration = Duration::from_millis(50);
-const CLOSING_ATTEMPTS: u32 = 4;
+const MAX_CLOSING_ATTEMPTS: u32 = 4;
 /// How often in a row a request may break a connection that has just carried an empty one.
-const STRIKES: u32 = 3;
+const MAX_SUSPECT_FAILURES: u32 = 3;
 /// How long a request may fail at a receiver that can be reached and asks for no pause.
-const MAX_FAILURE: Duration = Duration::from_secs(300);
+const MAX_FAILING_TIME: Duration = Duration::from_secs(300);
 const MAX_REQUESTED_PAUSE: Duration = Duration::from_secs(300);
 const FIRST_UNSUPPORTED_PAUSE: Duration = Duration::from_secs(5);
 const MAX_UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
@@ -42,34 +42,35 @@ pub(super) struct Attempts {
     failures: u32,
     closing_failures: u32,
     /// Broken connections in a row.
-    breaks: u32,
-    strikes: u32,
+    lost_connections: u32,
+    suspect_failures: u32,
     failing_since: Option<Instant>,
 }
 
 impl Attempts {
     /// Whether an empty request should go before the next attempt. A port forwarder with nothing behind it
     /// breaks every connection too, and that is an outage, which must lose nothing.
-    pub fn wants_control(&self) -> bool {
-        self.breaks >= 2
+    pub fn wants_probe(&self) -> bool {
+        self.lost_connections >= 2
     }
 
     /// Whether the request has begun to look like the cause of its failures.
     pub fn is_suspect(&self) -> bool {
-        self.strikes > 0
+        self.suspect_failures > 0
     }
 
     /// Notes a failure, and makes it final if the request itself seems to be at fault.
-    pub fn judge(&mut self, failure: Failure, was_control_answered: bool, now: Instant) -> Failure {
-        let is_break = failure.is_break();
+    pub fn record_failure(&mut self, failure: Failure, was_probe_answered: bool, now: Instant) -> Failure {
+        let is_connection_lost = failure.is_connection_lost();
         self.failures = self.failures.saturating_add(1);
-        self.breaks = if is_break { self.breaks.saturating_add(1) } else { 0 };
-        self.strikes = if is_break && was_control_answered { self.strikes + 1 } else { 0 };
+        self.lost_connections = if is_connection_lost { self.lost_connections.saturating_add(1) } else { 0 };
+        self.suspect_failures =
+            if is_connection_lost && was_probe_answered { self.suspect_failures + 1 } else { 0 };
         self.failing_since =
             (failure.verdict == Verdict::Retry(None)).then(|| self.failing_since.unwrap_or(now));
-        let why = if self.strikes >= STRIKES {
+        let why = if self.suspect_failures >= MAX_SUSPECT_FAILURES {
             "the receiver takes an empty request and hangs up on this one, perhaps for its size"
-        } else if self.failing_since.is_some_and(|since| now - since >= MAX_FAILURE) {
+        } else if self.failing_since.is_some_and(|since| now - since >= MAX_FAILING_TIME) {
             "one request has failed for five minutes"
         } else {
             return failure;
@@ -77,14 +78,19 @@ impl Attempts {
         Failure::new(Verdict::Rejected, &failure.cause, format_args!("{why} ({failure})"))
     }
 
-    /// How long to wait before the next attempt, if there is to be one. `in_a_row` counts the failures of
+    /// How long to wait before the next attempt, if there is to be one. `consecutive_failures` counts the failures of
     /// the request's signal, so that a new request does not begin the back-off anew.
-    pub fn delay(&mut self, verdict: Verdict, in_a_row: u32, is_closing: bool) -> Option<Duration> {
+    pub fn delay(
+        &mut self,
+        verdict: Verdict,
+        consecutive_failures: u32,
+        is_closing: bool,
+    ) -> Option<Duration> {
         self.closing_failures += u32::from(is_closing);
         match verdict {
             Verdict::Rejected | Verdict::Unsupported => None,
-            _ if !is_closing => Some(backoff(FIRST_BACKOFF, self.failures.max(in_a_row))),
-            Verdict::Retry(_) if self.closing_failures < CLOSING_ATTEMPTS => {
+            _ if !is_closing => Some(backoff(FIRST_BACKOFF, self.failures.max(consecutive_failures))),
+            Verdict::Retry(_) if self.closing_failures < MAX_CLOSING_ATTEMPTS => {
                 Some(backoff(CLOSING_BACKOFF, self.closing_failures))
             }
             // An exit is not held for a receiver that is not there.
@@ -101,11 +107,14 @@ mod tests {
 
     #[test]
     fn the_wait_doubles_up_to_five_seconds_with_jitter() {
-        for (in_a_row, most) in [(1, 200), (2, 400), (3, 800), (5, 3_200), (6, 5_000), (u32::MAX, 5_000)] {
-            let delay = |_| Attempts::default().delay(Verdict::Unreachable, in_a_row, false).unwrap();
+        for (consecutive_failures, max) in
+            [(1, 200), (2, 400), (3, 800), (5, 3_200), (6, 5_000), (u32::MAX, 5_000)]
+        {
+            let delay =
+                |_| Attempts::default().delay(Verdict::Unreachable, consecutive_failures, false).unwrap();
             let delays: HashSet<_> = (0..100).map(delay).collect();
             assert!(delays.len() > 50);
-            assert!(delays.iter().all(|delay| (most / 2..=most).contains(&delay.as_millis())), "{delays:?}");
+            assert!(delays.iter().all(|delay| (max / 2..=max).contains(&delay.as_millis())), "{delays:?}");
         }
     }
 
@@ -122,7 +131,7 @@ mod tests {
         let (mut attempts, start) = (Attempts::default(), Instant::now());
         (0..60).zip(verdicts.iter().cycle()).position(|(minute, &verdict)| {
             let now = start + Duration::from_secs(60 * minute);
-            !attempts.judge(Failure::new(verdict, "cause", ""), false, now).verdict.is_retryable()
+            !attempts.record_failure(Failure::new(verdict, "cause", ""), false, now).verdict.is_retryable()
         })
     }
 

@@ -19,9 +19,9 @@ const DURATION_BOUNDS: [f64; 6] = [0.001, 0.01, 0.1, 1.0, 10.0, 60.0];
 
 /// Counts by `error.type`, with `None` for success.
 #[derive(Default)]
-pub(super) struct Tally(BTreeMap<Option<String>, u64>);
+pub(super) struct CountsByCause(BTreeMap<Option<String>, u64>);
 
-impl Tally {
+impl CountsByCause {
     pub fn add(&mut self, cause: Option<&str>, count: u64) {
         if count > 0 {
             *self.0.entry(cause.map(str::to_owned)).or_default() += count;
@@ -35,13 +35,13 @@ impl Tally {
 
 /// What one signal's exporter has done.
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(super) struct ExportStats {
     /// Spans or data points.
-    pub items: Tally,
+    pub items: CountsByCause,
     durations: BTreeMap<Option<String>, Histogram>,
 }
 
-impl Traffic {
+impl ExportStats {
     /// Notes how long a request took, with its retries.
     pub fn observe(&mut self, cause: Option<&str>, duration: Duration) {
         let seconds = duration.as_secs_f64();
@@ -92,15 +92,15 @@ pub(super) fn collect<S>(
     state: &State<S>,
     counts: &RecordCounts,
 ) -> Vec<Metric> {
-    let (mut metrics, mut durations) = (vec![records(counts)], Vec::new());
+    let (mut metrics, mut durations) = (vec![of_records(counts)], Vec::new());
     for route in destination.routes.values().flatten() {
-        let traffic = &state.signals[route.signal].traffic;
-        let exported = Data::Counter(traffic.items.points(&route.component));
+        let stats = &state.signals[route.signal].stats;
+        let exported = Data::Counter(stats.items.points(&route.component));
         match route.signal {
             Signal::Traces => metrics.extend(of_spans(route, destination.capacity, state, exported)),
             Signal::Metrics => metrics.push(of_data_points(exported)),
         }
-        for (cause, histogram) in &traffic.durations {
+        for (cause, histogram) in &stats.durations {
             durations.push(Point::new(with_cause(&route.component, cause), histogram.clone()));
         }
     }
@@ -115,15 +115,15 @@ fn of_data_points(exported: Data) -> Metric {
 }
 
 /// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
-fn records(account: &RecordCounts) -> Metric {
+fn of_records(records: &RecordCounts) -> Metric {
     let is_seen =
-        |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| account[(span_type, outcome)] > 0);
+        |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| records[(span_type, outcome)] > 0);
     let points = SpanType::ALL.into_iter().filter(is_seen).flat_map(|span_type| {
         Outcome::ALL.map(|outcome| {
             let attributes = Attributes::default()
                 .with(attr::SPAN_TYPE, span_type.as_str())
                 .with(attr::OUTCOME, outcome.as_str());
-            point(attributes, account[(span_type, outcome)])
+            point(attributes, records[(span_type, outcome)])
         })
     });
     named(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
@@ -132,7 +132,7 @@ fn records(account: &RecordCounts) -> Metric {
 fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>, exported: Data) -> [Metric; 5] {
     let processor = component("batching_span_processor");
     let level = |component: &Attributes, count| Data::UpDownCounter(vec![point(component.clone(), count)]);
-    let ended: u64 = state.signals[Signal::Traces].traffic.items.0.values().sum();
+    let ended: u64 = state.signals[Signal::Traces].stats.items.0.values().sum();
     let (queued, in_flight) = (state.queue.unsettled.total(), state.queue.in_flight());
     let capacity = level(&processor, capacity as u64);
     let mut processed = state.dropped.points(&processor);

@@ -8,12 +8,12 @@ use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
 use super::queue::Queue;
-use super::self_metrics::{Tally, Traffic};
+use super::self_metrics::{CountsByCause, ExportStats};
 use crate::SpanCounts;
 use crate::transport::Transport;
 
 /// A snapshot that waits to be sent.
-pub(super) struct Posted {
+pub(super) struct PendingSnapshot {
     pub snapshot: Arc<Snapshot>,
     /// Its place among all snapshots, from 1.
     pub number: u64,
@@ -28,7 +28,7 @@ pub(super) struct Posted {
 /// How far the snapshots have come, each by its number.
 #[derive(Default)]
 pub(super) struct Snapshots {
-    pub pending: Option<Posted>,
+    pub pending: Option<PendingSnapshot>,
     pub posted: u64,
     /// The last that was delivered or given up.
     pub settled: u64,
@@ -42,7 +42,7 @@ pub(super) struct Snapshots {
 
 /// How sending one signal is going.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct SignalState {
     /// Whether any request has ever been taken.
     pub has_delivered: bool,
     /// How many requests in a row were answered as if the receiver had no such service.
@@ -55,31 +55,31 @@ pub(super) struct Link {
     pub failures: u32,
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
-    pub traffic: Traffic,
+    pub stats: ExportStats,
     /// Transports that have no thread yet.
-    pub spare: Vec<Box<dyn Transport>>,
+    pub spare_transports: Vec<Box<dyn Transport>>,
 }
 
 pub(super) struct State<S> {
     pub queue: Queue<S>,
     /// What became of the spans given to this destination.
-    pub account: RecordCounts,
+    pub records: RecordCounts,
     /// The latest snapshot's account.
-    pub upstream: RecordCounts,
+    pub pipeline_records: RecordCounts,
     /// Spans that never reached a thread, by the reason.
-    pub dropped: Tally,
+    pub dropped: CountsByCause,
     pub lost_at_last_flush: u64,
     pub idle_senders: usize,
     /// Whether no more spans will be sent or counted as delivered.
     pub has_abandoned_spans: bool,
     pub snapshots: Snapshots,
-    pub signals: PerSignal<Link>,
+    pub signals: PerSignal<SignalState>,
     pub bytes_sent: u64,
     pub last_error: Option<String>,
     /// The causes that the user has been told of.
     pub warned: Vec<String>,
     /// Raised to cut every back-off short.
-    pub hurries: u64,
+    pub flush_requests: u64,
     /// Each signal's deadline, once the shutdown has begun.
     pub closing: Option<PerSignal<Instant>>,
     pub is_closed: bool,
@@ -89,9 +89,9 @@ impl<S> State<S> {
     pub fn new() -> Self {
         Self {
             queue: Queue::new(),
-            account: RecordCounts::default(),
-            upstream: RecordCounts::default(),
-            dropped: Tally::default(),
+            records: RecordCounts::default(),
+            pipeline_records: RecordCounts::default(),
+            dropped: CountsByCause::default(),
             lost_at_last_flush: 0,
             idle_senders: 0,
             has_abandoned_spans: false,
@@ -100,7 +100,7 @@ impl<S> State<S> {
             bytes_sent: 0,
             last_error: None,
             warned: Vec::new(),
-            hurries: 0,
+            flush_requests: 0,
             closing: None,
             is_closed: false,
         }
@@ -128,7 +128,7 @@ impl<S> State<S> {
 
     /// A snapshot's record counts, plus those of this destination.
     pub fn records_with(&self, mut records: RecordCounts) -> RecordCounts {
-        records += &self.account;
+        records += &self.records;
         records
     }
 
@@ -143,32 +143,32 @@ impl<S> State<S> {
     }
 
     pub fn lost(&self) -> u64 {
-        self.account.total(Outcome::Lost)
+        self.records.total(Outcome::Lost)
     }
 
     /// Books spans that were in flight: as exported, or as lost for `cause`.
     pub fn settle(&mut self, counts: SpanCounts, cause: Option<&str>) {
         if !self.has_abandoned_spans {
             self.queue.unsettled -= counts;
-            counts.book(&mut self.account, if cause.is_some() { Outcome::Lost } else { Outcome::Exported });
-            self.signals[Signal::Traces].traffic.items.add(cause, counts.total());
+            counts.add_to(&mut self.records, if cause.is_some() { Outcome::Lost } else { Outcome::Exported });
+            self.signals[Signal::Traces].stats.items.add(cause, counts.total());
         }
     }
 
     /// Counts every unsettled span as lost, those in flight for `cause`.
     pub fn abandon_spans(&mut self, cause: &str) {
         self.dropped.add(Some("already_shutdown"), self.queue.waiting());
-        self.signals[Signal::Traces].traffic.items.add(Some(cause), self.queue.in_flight());
-        self.queue.abandon().book(&mut self.account, Outcome::Lost);
+        self.signals[Signal::Traces].stats.items.add(Some(cause), self.queue.in_flight());
+        self.queue.abandon().add_to(&mut self.records, Outcome::Lost);
         self.has_abandoned_spans = true;
     }
 
     /// Whether `cause` is new to the user.
-    pub fn is_news(&mut self, cause: &str) -> bool {
-        let is_news = !self.warned.iter().any(|known| known == cause);
-        if is_news {
+    pub fn should_warn(&mut self, cause: &str) -> bool {
+        let should_warn = !self.warned.iter().any(|known| known == cause);
+        if should_warn {
             self.warned.push(cause.to_owned());
         }
-        is_news
+        should_warn
     }
 }

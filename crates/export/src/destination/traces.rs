@@ -13,7 +13,7 @@ use crate::encode::SpanRequests;
 use crate::transport::Transport;
 
 /// How many spans a thread takes at once: about one request's worth.
-const JOB_SPANS: usize = 2048;
+const MAX_JOB_SPANS: usize = 2048;
 
 pub(super) const SPEC: Spec = Spec {
     items: "spans",
@@ -41,17 +41,18 @@ pub(super) fn run<S: SpanData>(
 fn next_job<S: SpanData>(destination: &Arc<Destination<S>>, route: &Route) -> Option<Job<S>> {
     let mut state = destination.lock();
     state.idle_senders += 1;
-    let waited = destination.work.wait_while(state, |state| state.queue.waiting() == 0 && !state.is_closed);
+    let waited =
+        destination.spans_queued.wait_while(state, |state| state.queue.waiting() == 0 && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
     state.idle_senders -= 1;
     if state.is_closed {
         return None;
     }
-    let job = state.queue.take(JOB_SPANS.min(route.limits.request_spans));
+    let job = state.queue.take(MAX_JOB_SPANS.min(route.limits.request_spans));
     if state.queue.waiting() > 0 {
-        destination.work.notify_one();
+        destination.spans_queued.notify_one();
         let is_needed = state.idle_senders == 0 && !state.signals[Signal::Traces].is_retrying;
-        let spare = if is_needed { state.signals[Signal::Traces].spare.pop() } else { None };
+        let spare = if is_needed { state.signals[Signal::Traces].spare_transports.pop() } else { None };
         drop(state);
         let body = spare.map(|transport| sender(destination, Signal::Traces, transport));
         if let Some(Err(error)) = body.map(|body| rocm_otel_preload::spawn(SPEC.thread_name, body)) {
@@ -73,7 +74,7 @@ fn send<S: SpanData>(
         let result = destination.deliver(route, transport, request);
         let mut state = destination.lock();
         if !result.as_ref().is_ok_and(|receipt| receipt.rejected == 0) {
-            state.queue.spoil(job);
+            state.queue.mark_lost(job);
         }
         match result {
             Ok(receipt) => {

@@ -67,21 +67,21 @@ impl Buffer {
         );
     }
 
-    /// `write` gets `most` bytes, and says how many it has used.
+    /// `write` gets `max` bytes, and says how many it has used.
     #[inline(always)]
-    fn append(&mut self, most: usize, write: impl FnOnce(&mut [u8]) -> usize) {
+    fn append(&mut self, max: usize, write: impl FnOnce(&mut [u8]) -> usize) {
         let start = self.len;
-        if self.bytes.len() < start + most {
-            self.grow(most);
+        if self.bytes.len() < start + max {
+            self.grow(max);
         }
-        if let Some(room) = self.bytes.get_mut(start..start + most) {
+        if let Some(room) = self.bytes.get_mut(start..start + max) {
             self.len = start + write(room);
         }
     }
 
     #[cold]
-    fn grow(&mut self, most: usize) {
-        self.bytes.resize(self.len + most + STEP, 0);
+    fn grow(&mut self, max: usize) {
+        self.bytes.resize(self.len + max + STEP, 0);
     }
 }
 

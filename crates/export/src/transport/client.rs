@@ -15,23 +15,23 @@ use hyper::rt::Executor;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rocm_otel_config::{Endpoint, Network, Protocol, Signal};
-use rocm_otel_preload::Plugs;
+use rocm_otel_preload::StdioPlaceholders;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::driver::Driver;
+use super::executor::LocalExecutor;
 use super::secrets::Secrets;
 use super::socket::{Socket, Stream};
 use super::{CONNECTION_LOST, Failure, Transport, Verdict, grpc, tls};
 
 /// The specification's cap on a response.
-pub(super) const RESPONSE_BYTES: usize = 4 << 20;
+pub(super) const MAX_RESPONSE_BYTES: usize = 4 << 20;
 /// A timeout that expires, or nearly, doubles up to this, the specification's default. Otherwise a receiver that is a little
 /// slower than the timeout would get the first request over and over, and none of the rest.
-const AMPLE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Body = Full<Bytes>;
-pub(super) type Answer = Response<Collected<Bytes>>;
+pub(super) type HttpResponse = Response<Collected<Bytes>>;
 
 /// A receiver of one signal.
 pub(crate) struct Target {
@@ -81,7 +81,7 @@ impl Target {
         let values = endpoint.headers.iter().map(|(_, value)| value).chain(for_proxy);
         let secrets = Secrets::new(values, uri.query().unwrap_or_default());
         let mut endpoint = endpoint.clone();
-        tls::anchor_paths(&mut endpoint);
+        tls::make_paths_absolute(&mut endpoint);
         Ok(Arc::new(Self { endpoint, signal, uri, headers, proxy, secrets }))
     }
 
@@ -105,7 +105,7 @@ impl Target {
     }
 
     /// Whether a proxy relays each request. All but plain HTTP/1.1 goes through a tunnel.
-    fn is_relayed(&self) -> bool {
+    fn is_forwarded_by_proxy(&self) -> bool {
         self.proxy.is_some() && !is_https(&self.uri) && !self.is_grpc()
     }
 
@@ -113,14 +113,14 @@ impl Target {
         let mut request = Request::new(Full::new(body.clone()));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = match uri.path_and_query() {
-            Some(path) if !self.is_grpc() && !self.is_relayed() => path.clone().into(),
+            Some(path) if !self.is_grpc() && !self.is_forwarded_by_proxy() => path.clone().into(),
             _ => uri.clone(),
         };
         let all = request.headers_mut();
         if let Some(authority) = uri.authority().filter(|_| !self.is_grpc()) {
             all.extend(HeaderValue::try_from(authority.as_str()).map(|value| (HOST, value)));
         }
-        if self.is_relayed() {
+        if self.is_forwarded_by_proxy() {
             all.extend(self.proxy_authorization().map(|value| (PROXY_AUTHORIZATION, value.clone())));
         }
         all.extend(self.headers.clone());
@@ -138,12 +138,12 @@ pub(super) struct Client {
 
 impl Client {
     /// Posts `body` and reads the whole answer, within the timeout.
-    pub fn post(&mut self, uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<Answer, Failure> {
+    pub fn post(&mut self, uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<HttpResponse, Failure> {
         let deadline = Instant::now() + self.timeout;
         let result = self.post_by(deadline, uri, headers, body);
         // gRPC's receivers know the deadline, and may give up just before it.
         if Instant::now() + self.timeout / 10 >= deadline {
-            self.timeout = self.timeout.max((self.timeout * 2).min(AMPLE_TIMEOUT));
+            self.timeout = self.timeout.max((self.timeout * 2).min(MAX_GROWN_TIMEOUT));
         }
         result
     }
@@ -154,7 +154,7 @@ impl Client {
         uri: &Uri,
         headers: &HeaderMap,
         body: &Bytes,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<HttpResponse, Failure> {
         loop {
             let is_reused = self.connection.is_some();
             let mut connection = match self.connection.take() {
@@ -162,7 +162,7 @@ impl Client {
                 None => Connection::open(&self.target, deadline)?,
             };
             let exchange = connection.sender.exchange(self.target.request(uri, headers, body));
-            match connection.driver.run(deadline, exchange)? {
+            match connection.executor.run(deadline, exchange)? {
                 Ok(answer) => {
                     self.connection = Some(connection);
                     return Ok(answer);
@@ -181,7 +181,7 @@ enum Sender {
 }
 
 impl Sender {
-    async fn exchange(&mut self, request: Request<Body>) -> Result<Answer, Failure> {
+    async fn exchange(&mut self, request: Request<Body>) -> Result<HttpResponse, Failure> {
         let response = match self {
             Self::Http1(sender) => {
                 sender.ready().await.map_err(broken)?;
@@ -193,7 +193,7 @@ impl Sender {
             }
         };
         let (head, body) = response.map_err(broken)?.into_parts();
-        let body = match Limited::new(body, RESPONSE_BYTES).collect().await {
+        let body = match Limited::new(body, MAX_RESPONSE_BYTES).collect().await {
             Ok(body) => body,
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err(Failure::new(
@@ -221,23 +221,22 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 struct Connection {
     sender: Sender,
-    driver: Driver,
+    executor: LocalExecutor,
 }
 
 impl Connection {
     fn open(target: &Target, deadline: Instant) -> Result<Self, Failure> {
         let socket = match target.proxy.as_ref().map(Intercept::uri) {
-            None => dial(&target.uri, deadline)?,
-            Some(proxy) if proxy.scheme_str() == Some("http") => {
-                dial(proxy, deadline).map_err(|why| proxy_failure(format_args!("is out of reach: {why}")))?
-            }
+            None => connect(&target.uri, deadline)?,
+            Some(proxy) if proxy.scheme_str() == Some("http") => connect(proxy, deadline)
+                .map_err(|why| proxy_failure(format_args!("is out of reach: {why}")))?,
             Some(_) => return Err(proxy_failure(format_args!("must have an http:// URL"))),
         };
-        let mut driver = Driver::new(Arc::clone(&socket));
-        let spawner = driver.spawner.clone();
+        let mut executor = LocalExecutor::new(Arc::clone(&socket));
+        let spawner = executor.spawner.clone();
         let handshakes = async {
             let mut io: Box<dyn Io> = Box::new(Stream(socket));
-            if target.proxy.is_some() && !target.is_relayed() {
+            if target.proxy.is_some() && !target.is_forwarded_by_proxy() {
                 let (sender, connection) = http1::handshake(TokioIo::new(io)).await.map_err(broken)?;
                 spawner.execute(connection.with_upgrades());
                 io = tunnel(sender, target).await?;
@@ -259,19 +258,19 @@ impl Connection {
                 Ok::<_, Failure>(Sender::Http1(sender))
             }
         };
-        Ok(Self { sender: driver.run(deadline, handshakes)??, driver })
+        Ok(Self { sender: executor.run(deadline, handshakes)??, executor })
     }
 }
 
 /// Tries each address of the host, with a fair share of the time that is left.
-fn dial(uri: &Uri, deadline: Instant) -> Result<Arc<Socket>, Failure> {
+fn connect(uri: &Uri, deadline: Instant) -> Result<Arc<Socket>, Failure> {
     // The resolver reads the environment, which the host may be changing.
     let addresses = if host(uri).eq_ignore_ascii_case("localhost") {
         let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         Ok(Vec::from(loopback.map(|address| (address, port(uri)).into())).into_iter())
     } else {
         // The resolver opens files and sockets of its own.
-        let _plugs = Plugs::insert();
+        let _placeholders = StdioPlaceholders::hold();
         (host(uri), port(uri)).to_socket_addrs()
     };
     let addresses: Vec<_> =

@@ -34,11 +34,11 @@ impl Transport for Fallback {
             let _ = self.has_fallen_back.set(false);
         }
         // The empty requests tell the wrong protocol from a fault of this request, and from an outage.
-        let is_misunderstood =
-            |result: &Result<_, Failure>| result.as_ref().is_err_and(Failure::is_misunderstanding);
-        if !is_misunderstood(&result)
+        let is_wrong_protocol =
+            |result: &Result<_, Failure>| result.as_ref().is_err_and(Failure::suggests_wrong_protocol);
+        if !is_wrong_protocol(&result)
             || self.second.send(EMPTY).is_err()
-            || !is_misunderstood(&self.first.send(EMPTY))
+            || !is_wrong_protocol(&self.first.send(EMPTY))
         {
             return result;
         }

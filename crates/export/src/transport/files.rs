@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rocm_otel_config::Signal;
-use rocm_otel_preload::{Descriptor, is_shortage, is_taken};
+use rocm_otel_preload::{Descriptor, is_closed_by_host, is_shortage};
 
 use super::{Failure, Receipt, Transport, Verdict};
 
@@ -20,7 +20,7 @@ const FILES: u64 = 8;
 const CLOSING_BYTES: usize = 64;
 
 /// How often a line is tried while the host closes its file.
-const ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 fn file_size_limit() -> u64 {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
@@ -39,7 +39,7 @@ pub(crate) struct FileSet {
     rotated: VecDeque<(PathBuf, u64)>,
     rotations: u64,
     /// Whether the current file ends in part of a line, which must then remain its last.
-    is_torn: bool,
+    ends_mid_line: bool,
 }
 
 impl FileSet {
@@ -49,7 +49,7 @@ impl FileSet {
         // The host may change its directory later.
         let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
         let file_cap = (cap / FILES).min(file_size_limit());
-        Self { folder, name, cap, file_cap, rotated: VecDeque::new(), rotations: 0, is_torn: false }
+        Self { folder, name, cap, file_cap, rotated: VecDeque::new(), rotations: 0, ends_mid_line: false }
     }
 
     /// The largest request that fits in one file.
@@ -82,7 +82,7 @@ impl FileSet {
         fs::rename(self.current(), &path)?;
         self.rotations += 1;
         self.rotated.push_back((path, size));
-        self.is_torn = false;
+        self.ends_mid_line = false;
         Ok(())
     }
 
@@ -107,7 +107,7 @@ impl FileSet {
             return Err(io::Error::new(ErrorKind::FileTooLarge, "one line is over ROCM_OTEL_OUTPUT_LIMIT"));
         }
         let (mut file, mut size) = self.open()?;
-        if size > 0 && (self.is_torn || size + length > self.file_cap.min(file_size_limit())) {
+        if size > 0 && (self.ends_mid_line || size + length > self.file_cap.min(file_size_limit())) {
             self.rotate(size)?;
             (file, size) = self.open()?;
         }
@@ -119,7 +119,7 @@ impl FileSet {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 failed => {
                     let is_begun = rest.len() < line.len();
-                    self.is_torn = is_begun && file.own().and_then(|file| file.set_len(size)).is_err();
+                    self.ends_mid_line = is_begun && file.own().and_then(|file| file.set_len(size)).is_err();
                     return Err(failed.err().unwrap_or_else(|| ErrorKind::WriteZero.into()));
                 }
             }
@@ -132,8 +132,8 @@ impl Transport for FileSet {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure> {
         let line = [request, b"\n"].concat();
         let mut result = self.append(&line);
-        for _ in 1..ATTEMPTS {
-            if result.as_ref().is_err_and(is_taken) {
+        for _ in 1..MAX_ATTEMPTS {
+            if result.as_ref().is_err_and(is_closed_by_host) {
                 result = self.append(&line);
             }
         }

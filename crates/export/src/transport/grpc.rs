@@ -13,7 +13,7 @@ use rocm_otel_config::{Compression, Signal};
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 
-use super::client::{Answer, Client};
+use super::client::{Client, HttpResponse};
 use super::{Failure, Receipt, Target, Transport, Verdict, response};
 
 pub(super) struct Grpc(pub Client);
@@ -62,7 +62,7 @@ fn failure(target: &Target, status: &Status) -> Failure {
         Code::Unauthenticated => ("UNAUTHENTICATED", rejected),
         Code::Ok | Code::Unknown => ("UNKNOWN", rejected),
     };
-    Failure::new(verdict, name, format_args!("gRPC {name}: {}", target.secrets.quote(status.message())))
+    Failure::new(verdict, name, format_args!("gRPC {name}: {}", target.secrets.redact(status.message())))
 }
 
 /// Runs a future that waits for nothing outside itself, as tonic's do with whole bodies in memory.
@@ -84,7 +84,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    fn exchange(&mut self, request: http::Request<tonic::body::Body>) -> Result<Answer, Failure> {
+    fn exchange(&mut self, request: http::Request<tonic::body::Body>) -> Result<HttpResponse, Failure> {
         let (head, body) = request.into_parts();
         let body =
             complete(body.collect()).map_err(|status| failure(&self.client.target, &status))?.to_bytes();
@@ -103,9 +103,9 @@ impl Call<'_> {
 }
 
 impl tower_service::Service<http::Request<tonic::body::Body>> for Call<'_> {
-    type Response = Answer;
+    type Response = HttpResponse;
     type Error = Failure;
-    type Future = Ready<Result<Answer, Failure>>;
+    type Future = Ready<Result<HttpResponse, Failure>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         Poll::Ready(Ok(()))
@@ -117,7 +117,7 @@ impl tower_service::Service<http::Request<tonic::body::Body>> for Call<'_> {
 }
 
 /// tonic would believe a success in the headers, and not read the status in the trailers.
-fn with_one_status(mut answer: Answer) -> Answer {
+fn with_one_status(mut answer: HttpResponse) -> HttpResponse {
     if answer.body().trailers().is_some_and(|trailers| trailers.contains_key(Status::GRPC_STATUS)) {
         answer.headers_mut().remove(Status::GRPC_STATUS);
     }
@@ -125,7 +125,7 @@ fn with_one_status(mut answer: Answer) -> Answer {
 }
 
 /// tonic panics on a status whose details are not base64, so such a status reaches it without them.
-fn without_broken_details(answer: Answer) -> Answer {
+fn without_broken_details(answer: HttpResponse) -> HttpResponse {
     let is_broken = |headers: &&http::HeaderMap| {
         headers.get(Status::GRPC_STATUS_DETAILS).is_some_and(|details| {
             BASE64_STANDARD.decode(details).is_err() && BASE64_STANDARD_NO_PAD.decode(details).is_err()
@@ -134,7 +134,7 @@ fn without_broken_details(answer: Answer) -> Answer {
     let Some(headers) = answer.body().trailers().into_iter().chain([answer.headers()]).find(is_broken) else {
         return answer;
     };
-    let mut bare = Answer::default();
+    let mut bare = HttpResponse::default();
     bare.headers_mut().clone_from(headers);
     bare.headers_mut().remove(Status::GRPC_STATUS_DETAILS);
     bare

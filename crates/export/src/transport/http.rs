@@ -10,7 +10,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue};
 use rocm_otel_config::{Compression, Protocol};
 
-use super::client::{Answer, Client, RESPONSE_BYTES};
+use super::client::{Client, HttpResponse, MAX_RESPONSE_BYTES};
 use super::{Failure, Receipt, Target, Transport, Verdict, response};
 
 pub(super) struct Http(pub Client);
@@ -44,26 +44,26 @@ fn gzip(request: &[u8]) -> std::io::Result<Bytes> {
 }
 
 /// An answer's body. A request without `accept-encoding` lets the receiver compress that.
-fn content(answer: Answer) -> Bytes {
+fn content(answer: HttpResponse) -> Bytes {
     let is_gzip = answer.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
     let (body, mut plain) = (answer.into_body().to_bytes(), Vec::new());
     let is_decoded = is_gzip
         && GzDecoder::new(&*body)
-            .take(RESPONSE_BYTES as u64)
+            .take(MAX_RESPONSE_BYTES as u64)
             .read_to_end(&mut plain)
-            .is_ok_and(|length| length < RESPONSE_BYTES);
+            .is_ok_and(|length| length < MAX_RESPONSE_BYTES);
     if is_decoded { plain.into() } else { body }
 }
 
 /// What an HTTP status other than success means.
-pub(super) fn failure(target: &Target, answer: Answer) -> Failure {
+pub(super) fn failure(target: &Target, answer: HttpResponse) -> Failure {
     let status = answer.status();
     let verdict = match status.as_u16() {
         429 | 502..=504 => Verdict::Retry(retry_after(answer.headers())),
         404 => Verdict::Unsupported,
         _ => Verdict::Rejected,
     };
-    let reason = target.secrets.quote(&response::reason(&content(answer)));
+    let reason = target.secrets.redact(&response::reason(&content(answer)));
     let separator = if reason.is_empty() { "" } else { ": " };
     Failure::new(verdict, status.as_str(), format_args!("HTTP {status}{separator}{reason}"))
 }

@@ -1,7 +1,7 @@
 //! Ways to hand over one encoded request, and the answers that they share.
 
 mod client;
-mod driver;
+mod executor;
 mod fallback;
 mod files;
 mod grpc;
@@ -71,12 +71,12 @@ impl Failure {
     }
 
     /// Whether a connection was made and then broke.
-    pub fn is_break(&self) -> bool {
+    pub fn is_connection_lost(&self) -> bool {
         self.cause == CONNECTION_LOST
     }
 
     /// Whether it is how a receiver may answer a protocol that it does not speak.
-    fn is_misunderstanding(&self) -> bool {
+    fn suggests_wrong_protocol(&self) -> bool {
         matches!(
             &*self.cause,
             CONNECTION_LOST | INVALID_RESPONSE | "tls" | "404" | "405" | "415" | "464" | "505"

@@ -73,7 +73,7 @@ pub(super) fn receipt(
         }),
     };
     let receipt = partial.and_then(|PartialSuccess { rejected, error_message }| {
-        let notice = (!error_message.is_empty()).then(|| target.secrets.quote(&error_message));
+        let notice = (!error_message.is_empty()).then(|| target.secrets.redact(&error_message));
         Some(Receipt { bytes, rejected: rejected.try_into().ok()?, notice })
     });
     receipt.ok_or_else(|| invalid(target, media_type, body))
@@ -83,7 +83,7 @@ pub(super) fn receipt(
 pub(super) fn invalid(target: &Target, media_type: &str, body: &[u8]) -> Failure {
     // A page says nothing in its first lines, and may hold a session's token.
     let words = if media_type.contains("html") { "".into() } else { String::from_utf8_lossy(body) };
-    let shown = target.secrets.quote(&format!("{media_type} {words}"));
+    let shown = target.secrets.redact(&format!("{media_type} {words}"));
     let message = format_args!("the answer is not OTLP's, so something else has that address ({shown})");
     Failure::new(Verdict::Rejected, INVALID_RESPONSE, message)
 }

@@ -6,9 +6,9 @@ use percent_encoding::percent_decode_str;
 use rocm_otel_config::Printable;
 
 /// How much of a receiver's own words goes into a message.
-const QUOTED_CHARACTERS: usize = 300;
+const MAX_SHOWN_CHARACTERS: usize = 300;
 /// How much of them is looked at.
-const READ_CHARACTERS: usize = 2_000;
+const MAX_SCANNED_CHARACTERS: usize = 2_000;
 /// Any run of this many characters of a secret is hidden.
 const FRAGMENT: usize = 6;
 /// A shorter secret is hidden only where it is a word of its own, or little text would be left.
@@ -32,17 +32,17 @@ impl Secrets {
         Self(secrets.iter().filter(|it| !it.is_empty()).map(|secret| secret.chars().collect()).collect())
     }
 
-    pub fn quote(&self, words: &str) -> String {
-        let words: Vec<char> = words.trim().chars().take(READ_CHARACTERS).collect();
+    pub fn redact(&self, words: &str) -> String {
+        let words: Vec<char> = words.trim().chars().take(MAX_SCANNED_CHARACTERS).collect();
         let is_in_word =
             |at: Option<usize>| at.and_then(|at| words.get(at)).is_some_and(|c| c.is_alphanumeric());
         let mut is_hidden = vec![false; words.len()];
         for secret in &self.0 {
             let length = secret.len().min(FRAGMENT);
             for (at, run) in words.windows(length).enumerate() {
-                let is_chance = length < MIN_WITHIN_WORDS
+                let is_coincidence = length < MIN_WITHIN_WORDS
                     && (is_in_word(at.checked_sub(1)) || is_in_word(Some(at + length)));
-                if !is_chance && secret.windows(length).any(|fragment| fragment == run) {
+                if !is_coincidence && secret.windows(length).any(|fragment| fragment == run) {
                     is_hidden[at..at + length].fill(true);
                 }
             }
@@ -55,7 +55,7 @@ impl Secrets {
                 quoted.push_str("***");
             }
         }
-        Printable(&quoted.chars().take(QUOTED_CHARACTERS).collect::<String>()).to_string()
+        Printable(&quoted.chars().take(MAX_SHOWN_CHARACTERS).collect::<String>()).to_string()
     }
 }
 
@@ -66,8 +66,8 @@ mod tests {
     #[test]
     fn a_long_answer_is_cut_and_shows_no_secret() {
         let quoted =
-            Secrets::new(["hunter2"].into_iter(), "").quote(&"hunter2 ".repeat(READ_CHARACTERS * 10));
-        assert_eq!(quoted, "*** ".repeat(QUOTED_CHARACTERS / 4));
+            Secrets::new(["hunter2"].into_iter(), "").redact(&"hunter2 ".repeat(MAX_SCANNED_CHARACTERS * 10));
+        assert_eq!(quoted, "*** ".repeat(MAX_SHOWN_CHARACTERS / 4));
     }
 
     #[test]
@@ -82,7 +82,7 @@ mod tests {
             ("/?token=a%2Fb%2Bc&bare-token is a/b+c", "/?token=***&*** is ***"),
             ("tenant 7 is over 1700\n", "tenant *** is over 1700"),
         ] {
-            assert_eq!(secrets.quote(words), quoted);
+            assert_eq!(secrets.redact(words), quoted);
         }
     }
 }

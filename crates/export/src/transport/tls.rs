@@ -5,7 +5,7 @@ use std::path::{self, Path};
 use std::sync::Arc;
 
 use rocm_otel_config::{Endpoint, Network};
-use rocm_otel_preload::Plugs;
+use rocm_otel_preload::StdioPlaceholders;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -18,7 +18,7 @@ pub(super) fn failure(why: impl Display) -> Failure {
 }
 
 /// Makes the files' paths absolute, since the host may change its directory later.
-pub(super) fn anchor_paths(endpoint: &mut Endpoint) {
+pub(super) fn make_paths_absolute(endpoint: &mut Endpoint) {
     let Endpoint { certificate, client_certificate, client_key, network, .. } = endpoint;
     let files = [certificate, client_certificate, client_key, &mut network.roots_file];
     for path in files.into_iter().flatten().chain(&mut network.roots_folders) {
@@ -47,7 +47,7 @@ fn system_roots(Network { roots_file, roots_folders, .. }: &Network) -> Vec<Cert
 }
 
 pub(super) fn connector(endpoint: &Endpoint, protocol: &[u8]) -> Result<TlsConnector, Failure> {
-    let _plugs = Plugs::insert();
+    let _placeholders = StdioPlaceholders::hold();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &endpoint.certificate {
         Some(path) => certificates(path)?,

@@ -12,7 +12,7 @@ use crate::receiver::{Receiver, Reply};
 use crate::support::*;
 
 #[test]
-fn every_protocol_delivers_spans_headers_and_a_balanced_account() {
+fn every_protocol_delivers_spans_headers_and_balanced_record_counts() {
     for protocol in PROTOCOLS {
         let sizes = [Compression::None, Compression::Gzip].map(|compression| {
             let receiver = Receiver::up();
@@ -24,7 +24,7 @@ fn every_protocol_delivers_spans_headers_and_a_balanced_account() {
             exporter.spans(batch(301..501));
             let mut last = snapshot(9, vec![]);
             last.account[(SpanType::Copy, Outcome::Skipped)] = 11;
-            let status = exporter.shutdown(last, ample());
+            let status = exporter.shutdown(last, distant_deadline());
 
             assert_eq!(receiver.span_ids(), ids(1..501));
             assert_eq!(outcome(&status), (500, 0));
@@ -48,7 +48,7 @@ fn is_resent(protocol: Protocol, reply: Reply) -> bool {
     receiver.log().traces.script.push_back(reply);
     let exporter = start(&to_endpoint(&receiver.origin, protocol));
     exporter.spans(batch(1..4));
-    let status = exporter.shutdown(snapshot(9, vec![]), ample());
+    let status = exporter.shutdown(snapshot(9, vec![]), distant_deadline());
     let attempts = receiver.log().traces.arrivals.len();
     assert!(matches!((attempts, outcome(&status)), (1, (0, 3)) | (2, (3, 0))), "{attempts}: {status:?}");
     attempts == 2
@@ -82,7 +82,7 @@ fn an_answer_over_four_mebibytes_is_a_final_failure() {
 }
 
 /// Waits until every span is delivered or lost. Each flush cuts a back-off short.
-fn hurry(exporter: &Exporter<TestSpan>) {
+fn flush_until_settled(exporter: &Exporter<TestSpan>) {
     eventually(|| {
         exporter.flush(Instant::now());
         exporter.status().destinations[0].queued_spans == 0
@@ -98,7 +98,7 @@ fn a_request_that_always_breaks_its_connection_is_given_up_and_the_rest_pass() {
         exporter.spans(named_batch(1..4, &"k".repeat(10_000)));
         eventually(|| exporter.status().destinations[0].is_failing);
         exporter.spans(batch(4..11));
-        hurry(&exporter);
+        flush_until_settled(&exporter);
         assert_eq!((receiver.span_ids(), outcome(&exporter.status())), (ids(4..11), (7, 3)));
         assert!(warnings(&receiver.origin).last().unwrap().contains("hangs up on this one"));
     }
@@ -111,7 +111,7 @@ fn a_receiver_that_breaks_every_connection_for_a_while_loses_nothing() {
         receiver.log().traces.script.extend(vec![Reply::Disconnect; 40]);
         let exporter = start(&to_endpoint(&receiver.origin, protocol));
         exporter.spans(batch(1..4));
-        hurry(&exporter);
+        flush_until_settled(&exporter);
         assert_eq!(receiver.span_ids(), ids(1..4));
     }
 }
@@ -129,7 +129,7 @@ fn a_pause_that_the_receiver_asks_for_outlasts_a_flush() {
         receiver.log().traces.script.push_back(reply);
         let exporter = start(&to_endpoint(&receiver.origin, protocol));
         exporter.spans(batch(1..4));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         let arrivals = &receiver.log().traces.arrivals;
         let earliest =
             if protocol == Protocol::HttpJson { began } else { arrivals[0] } + Duration::from_secs(1);
@@ -145,9 +145,9 @@ fn partial_success_is_counted_and_not_resent() {
         let exporter = start(&to_endpoint(&receiver.origin, protocol));
         for ids in [1..11, 11..16] {
             exporter.spans(batch(ids));
-            assert!(!exporter.flush(ample()));
+            assert!(!exporter.flush(distant_deadline()));
         }
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         assert_eq!(outcome(&exporter.status()), (7, 8));
         assert_eq!(receiver.log().traces.arrivals.len(), 2);
         assert!(
@@ -165,7 +165,7 @@ fn a_request_that_times_out_is_resent_on_a_new_connection() {
         let exporter =
             start(&to_endpoint_with(&receiver.origin, protocol, |endpoint| endpoint.timeout = timeout));
         exporter.spans(batch(1..4));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         assert_eq!(outcome(&exporter.status()), (3, 0));
         assert!(receiver.log().connections >= 2);
     }
@@ -178,7 +178,7 @@ fn one_connection_serves_successive_requests() {
         let exporter = start(&to_endpoint(&receiver.origin, protocol));
         for id in 1..20 {
             exporter.spans(batch(id..id + 1));
-            assert!(exporter.flush(ample()));
+            assert!(exporter.flush(distant_deadline()));
         }
         assert_eq!(receiver.log().connections, 1);
     }
@@ -198,7 +198,7 @@ fn an_outage_loses_only_what_overflows_and_ends_unaided() {
         assert_eq!(receiver.span_ids(), ids(1..101));
         assert!(receiver.log().traces.accepted.len() <= 2, "waiting batches are merged");
 
-        exporter.shutdown(snapshot(9, vec![]), ample());
+        exporter.shutdown(snapshot(9, vec![]), distant_deadline());
         let metrics = receiver.last_metrics();
         assert_eq!(
             total(&metrics, "otel.sdk.processor.span.processed", "error.type", Some("queue_full")),
@@ -215,7 +215,7 @@ fn waiting_for_room_loses_nothing() {
     let settings = to_endpoint(&receiver.origin, Protocol::Grpc);
     let exporter = start(&ExportSettings { max_queue_size: Some(64), ..settings });
     assert!(exporter.spans_waiting(batch(1..2001), Duration::from_secs(60)));
-    assert!(exporter.flush(ample()));
+    assert!(exporter.flush(distant_deadline()));
     assert_eq!(receiver.span_ids(), ids(1..2001));
 
     receiver.log().traces.then = Reply::Silence;
@@ -228,7 +228,7 @@ fn a_burst_of_long_names_fits_a_default_grpc_server() {
     let receiver = Receiver::up();
     let exporter = start(&to_endpoint(&receiver.origin, Protocol::Grpc));
     exporter.spans(named_batch(1..601, &"k".repeat(10_000)));
-    assert!(exporter.flush(ample()));
+    assert!(exporter.flush(distant_deadline()));
     assert_eq!(receiver.span_ids(), ids(1..601));
     assert!(receiver.log().traces.accepted.iter().all(|request| request.encoded_len() < 1 << 20));
 }
@@ -247,7 +247,7 @@ fn a_slow_receiver_gets_four_requests_at_once() {
 }
 
 #[test]
-fn shutdown_gives_up_on_silent_spans_and_still_sends_their_account() {
+fn shutdown_gives_up_on_silent_spans_and_still_sends_their_counts() {
     let receiver = Receiver::up();
     receiver.log().traces.then = Reply::Silence;
     let exporter = start(&to_endpoint(&receiver.origin, Protocol::Grpc));
@@ -274,7 +274,7 @@ fn a_receiver_that_is_absent_or_busy_does_not_hold_the_exit() {
         exporter.spans(batch(1..10_001));
         exporter.metrics(snapshot(5, vec![]));
         let began = Instant::now();
-        let status = exporter.shutdown(snapshot(9, vec![]), ample());
+        let status = exporter.shutdown(snapshot(9, vec![]), distant_deadline());
         assert!(began.elapsed() < Duration::from_secs(30));
         assert_eq!(outcome(&status), (0, 10_000));
         assert!(
@@ -292,8 +292,8 @@ fn credentials_stay_out_of_warnings_and_status() {
         endpoint.headers = Headers(vec![("authorization".into(), "Bearer hunter2".into())]);
     }));
     exporter.spans(batch(1..4));
-    assert!(!exporter.flush(ample()));
-    let status = exporter.shutdown(snapshot(9, vec![]), ample());
+    assert!(!exporter.flush(distant_deadline()));
+    let status = exporter.shutdown(snapshot(9, vec![]), distant_deadline());
     let shown = format!("{status:?}{}", warnings(&receiver.origin).concat());
     assert!(
         shown.contains("401 Unauthorized: refused") && !shown.contains("hunter") && !shown.contains('\n'),
@@ -302,7 +302,7 @@ fn credentials_stay_out_of_warnings_and_status() {
 }
 
 #[test]
-fn the_account_balances_under_overload_and_failures() {
+fn the_record_counts_balance_under_overload_and_failures() {
     for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
         let receiver = Receiver::up();
@@ -327,7 +327,7 @@ fn the_account_balances_under_overload_and_failures() {
             std::thread::sleep(Duration::from_millis(random.u64(0..3)));
         }
         eventually(|| exporter.room() == 200);
-        let (exported, lost) = outcome(&exporter.shutdown(snapshot(9, vec![]), ample()));
+        let (exported, lost) = outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline()));
         assert_eq!((exported, exported + lost), (receiver.span_ids().len() as u64, given), "seed {seed}");
         let metrics = receiver.last_metrics();
         assert_eq!(total(&metrics, "rocm.otel.records", "rocm.otel.outcome", Some("lost")) as u64, lost);

@@ -16,19 +16,19 @@ use crate::support::*;
 
 const UNLIMITED: usize = usize::MAX;
 
-fn several<T>(random: &mut Rng, most: usize, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
-    (0..random.usize(..=most)).map(|_| make(random)).collect()
+fn several<T>(random: &mut Rng, max: usize, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
+    (0..random.usize(..=max)).map(|_| make(random)).collect()
 }
 
 /// Its length reaches each width of a length prefix.
 fn text(random: &mut Rng) -> String {
-    let most = match random.u8(..) {
+    let max = match random.u8(..) {
         0 => 12_000,
         1..50 => 100,
         _ => 8,
     };
     let alphabet = ['a', '{', '[', '"', '\\', '\n', '\u{1}', 'é', '核', '🚀'];
-    several(random, most, |random| random.choice(alphabet).unwrap()).into_iter().collect()
+    several(random, max, |random| random.choice(alphabet).unwrap()).into_iter().collect()
 }
 
 fn number(random: &mut Rng) -> u64 {

@@ -39,9 +39,9 @@ fn files_are_private_and_appear_with_their_first_line() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("a/b");
     let exporter = start(&to_folder(&folder));
-    assert!(exporter.flush(ample()) && !folder.exists());
+    assert!(exporter.flush(distant_deadline()) && !folder.exists());
     exporter.spans(named_batch(1..101, "two\nlines"));
-    let status = exporter.shutdown(snapshot(9, vec![]), ample());
+    let status = exporter.shutdown(snapshot(9, vec![]), distant_deadline());
 
     assert_eq!(written_ids(&folder), ids(1..101));
     let metrics: MetricsData = from_json(&fs::read(folder.join("metrics-stem.jsonl")).unwrap());
@@ -60,7 +60,7 @@ fn rotation_keeps_the_newest_spans_under_the_cap() {
     for n in 0..40 {
         exporter.spans(batch(1 + n * 100..101 + n * 100));
         exporter.metrics(snapshot(n, vec![]));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         assert!(
             files(folder.path()).iter().map(|path| fs::metadata(path).unwrap().len()).sum::<u64>() <= 200_000
         );
@@ -79,9 +79,9 @@ fn an_unwritable_folder_is_named_once_and_its_spans_are_lost() {
     for id in 1..6 {
         exporter.spans(batch(id..id + 1));
         exporter.metrics(snapshot(id, vec![]));
-        assert!(!exporter.flush(ample()));
+        assert!(!exporter.flush(distant_deadline()));
     }
-    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), ample())), (0, 5));
+    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline())), (0, 5));
     assert_eq!(warnings(folder.to_str().unwrap()).len(), 1);
 }
 
@@ -95,7 +95,7 @@ fn a_dead_endpoint_does_not_stall_the_folder() {
         eventually(|| exporter.room() == 100);
         exporter.spans(batch(1 + n * 70..71 + n * 70));
     }
-    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), ample())), (0, 350));
+    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline())), (0, 350));
     assert_eq!(written_ids(folder.path()), ids(1..351));
 }
 

@@ -24,7 +24,7 @@ fn the_file_size_limit_neither_kills_nor_tears_a_line() {
     exporter.spans(batch(1..501));
     exporter.spans(named_batch(900..901, &"k".repeat(30_000)));
     exporter.spans(batch(501..601));
-    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), ample())), (600, 1));
+    assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline())), (600, 1));
     assert_eq!(written_ids(folder.path()), ids(1..601));
 }
 
@@ -47,7 +47,7 @@ fn descriptors_that_the_host_takes_over_are_left_alone() {
             start(&ExportSettings { output: Some(folder.path().into()), ..to_endpoint(&origin, protocol) });
         exporter.spans(batch(first..first + 10));
         exporter.metrics(snapshot(5, vec![]));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
 
         let taken: Vec<_> = descriptors().into_iter().filter(|fd| !before.contains(fd)).collect();
         assert_eq!(taken.len(), 2, "a socket for each signal");
@@ -59,7 +59,7 @@ fn descriptors_that_the_host_takes_over_are_left_alone() {
             }
         }
         exporter.spans(batch(first + 10..first + 20));
-        assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), ample())), (20, 0));
+        assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline())), (20, 0));
         eventually(|| exporter_threads().is_empty());
         assert_eq!(precious.metadata().unwrap().len(), 0);
         assert_eq!(descriptors().into_iter().filter(|fd| !before.contains(fd)).collect::<Vec<_>>(), taken);
@@ -85,7 +85,7 @@ fn idle_threads_sleep_and_take_no_signals() {
     let exporter = start(&to_endpoint(&origin, Protocol::Grpc));
     exporter.spans(batch(1..11));
     exporter.metrics(snapshot(5, vec![]));
-    assert!(exporter.flush(ample()));
+    assert!(exporter.flush(distant_deadline()));
     let switches = || {
         exporter_threads().iter().map(|status| field(status, "voluntary_ctxt_switches:")).collect::<Vec<_>>()
     };

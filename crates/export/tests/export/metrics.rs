@@ -39,7 +39,7 @@ fn deltas_run_from_the_last_delivery() {
         let metrics =
             vec![metric("calls", Data::Counter(points())), metric("held", Data::UpDownCounter(points()))];
         exporter.metrics(snapshot(time, metrics));
-        exporter.flush(ample()).then(|| {
+        exporter.flush(distant_deadline()).then(|| {
             let metrics = receiver.last_metrics();
             ["calls", "held"].map(|name| {
                 let Wire::Sum(sum) = data(&metrics, name) else { panic!() };
@@ -77,7 +77,7 @@ fn an_idle_series_has_no_delta_and_its_next_begins_at_the_export_before() {
         let buckets = Buckets::Explicit { bounds: &[], counts: vec![idle as u64] };
         let calls = metric("calls", Data::Counter(vec![series("idle", idle), series("busy", busy)]));
         exporter.metrics(snapshot(time, vec![histogram("h", 1.0, buckets, vec![]), calls]));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         (last_sum(&receiver, "calls"), receiver.last_metrics().iter().any(|it| it.name == "h"))
     };
     assert_eq!(send(10, 0, 1), (vec![(1, 1)], false));
@@ -98,7 +98,7 @@ fn a_series_starts_when_its_source_says_or_else_at_the_last_export_without_it() 
     for (time, count) in [(10, 1), (20, 2), (30, 3), (40, 3)] {
         exporter
             .metrics(snapshot(time, vec![metric("calls", Data::Counter((0..count).map(series).collect()))]));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
     }
     assert_eq!(last_sum(&receiver, "calls"), [(1, 0), (10, 1), (27, 2)]);
 }
@@ -116,7 +116,8 @@ fn long_labels_are_cut_and_stay_apart() {
     ];
     let points =
         names.iter().map(|name| Point::new(Attributes::default().with("name", &**name), Number::Int(1)));
-    exporter.shutdown(snapshot(9, vec![metric("calls", Data::Counter(points.collect()))]), ample());
+    exporter
+        .shutdown(snapshot(9, vec![metric("calls", Data::Counter(points.collect()))]), distant_deadline());
     let metrics = receiver.last_metrics();
     let Wire::Sum(sum) = data(&metrics, "calls") else { panic!() };
     let label = |point: &NumberDataPoint| match point.attributes[0].value.clone().and_then(|it| it.value) {
@@ -138,7 +139,7 @@ fn deltas_add_up_when_a_snapshot_arrives_in_part() {
         let series = |n: u32| Attributes::default().with("n", n).with("k".repeat(10_000), true);
         let points = (0..250).map(|n| Point::new(series(n), Number::Int(value)));
         exporter.metrics(snapshot(time, vec![metric("calls", Data::Counter(points.collect()))]));
-        assert_eq!(exporter.flush(ample()), time == 20);
+        assert_eq!(exporter.flush(distant_deadline()), time == 20);
     }
     let log = receiver.log();
     let requests =
@@ -156,7 +157,7 @@ fn histogram_deltas_survive_a_drop_in_scale() {
             time,
             vec![histogram("a", sum, explicit, vec![]), histogram("b", sum, exponential, vec![])],
         ));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
     };
     send(
         10,
@@ -215,7 +216,7 @@ fn only_the_latest_snapshot_waits_out_an_outage() {
     });
     eventually(|| warnings(&receiver.origin).len() == 1);
     receiver.listen(None);
-    assert!(exporter.flush(ample()));
+    assert!(exporter.flush(distant_deadline()));
     assert!(receiver.log().metrics.accepted.len() <= 2);
     assert_eq!(total(&receiver.last_metrics(), "calls", "absent", None), 50);
 }
@@ -245,12 +246,12 @@ fn a_receiver_without_metrics_gets_one_warning_and_is_left_alone_until_the_exit(
         for id in 1..21 {
             exporter.spans(batch(id..id + 1));
             exporter.metrics(snapshot(id, vec![]));
-            assert!(exporter.flush(ample()));
+            assert!(exporter.flush(distant_deadline()));
         }
         // Two, and one more for each pause that a loaded machine has outlasted.
         assert!((2..6).contains(&receiver.log().metrics.arrivals.len()));
         receiver.log().metrics.then = Reply::Accept;
-        assert_eq!(outcome(&exporter.shutdown(snapshot(99, vec![]), ample())), (20, 0));
+        assert_eq!(outcome(&exporter.shutdown(snapshot(99, vec![]), distant_deadline())), (20, 0));
         assert_eq!(receiver.log().metrics.accepted.len(), 1);
         assert!(matches!(&warnings(&receiver.origin)[..], [only] if only.contains("takes no metrics")));
     }
@@ -263,7 +264,7 @@ fn spans_for_a_destination_of_metrics_alone_are_skipped() {
     settings.endpoints[Signal::Traces] = None;
     let exporter = start(&settings);
     exporter.spans(batch(1..6));
-    exporter.shutdown(snapshot(9, vec![]), ample());
+    exporter.shutdown(snapshot(9, vec![]), distant_deadline());
     assert_eq!(total(&receiver.last_metrics(), "rocm.otel.records", "rocm.otel.outcome", Some("skipped")), 5);
     assert!(receiver.log().traces.arrivals.is_empty());
 }
@@ -277,7 +278,7 @@ fn exemplars_are_left_out_after_the_queue_overflows() {
     let exemplar =
         Exemplar { value: 1.0, time_unix_ns: 5, trace_id: TraceId([7; 16]), span_id: span_id(2000) };
     let buckets = Buckets::Explicit { bounds: &[], counts: vec![1] };
-    exporter.shutdown(snapshot(9, vec![histogram("h", 1.0, buckets, vec![exemplar])]), ample());
+    exporter.shutdown(snapshot(9, vec![histogram("h", 1.0, buckets, vec![exemplar])]), distant_deadline());
     let metrics = receiver.last_metrics();
     let Wire::Histogram(histogram) = data(&metrics, "h") else { panic!() };
     assert!(histogram.data_points[0].exemplars.is_empty() && !receiver.span_ids().contains(&2000));
@@ -308,11 +309,11 @@ fn the_last_snapshot_is_left_out_only_if_an_endpoint_has_just_taken_the_same() {
         let settings = to_endpoint(&receiver.origin, Protocol::Grpc);
         let exporter = start(&ExportSettings { output: Some(folder.path().into()), ..settings });
         exporter.spans(batch(1..2));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         exporter.metrics(at(10, 1, 1));
-        exporter.flush(ample());
+        exporter.flush(distant_deadline());
         exporter.spans(batch(2..2 + more_spans));
-        let status = exporter.shutdown(last, ample());
+        let status = exporter.shutdown(last, distant_deadline());
         assert!(status.destinations.iter().all(|it| it.is_up_to_date), "{case}");
         let lines =
             std::fs::read_to_string(folder.path().join("metrics-stem.jsonl")).unwrap().lines().count();

@@ -59,7 +59,7 @@ impl Identity {
 fn export(settings: &ExportSettings) -> Result<(), String> {
     let exporter = start(settings);
     exporter.spans(named_batch(1..11, &"k".repeat(90_000)));
-    let status = exporter.shutdown(snapshot(9, vec![]), ample());
+    let status = exporter.shutdown(snapshot(9, vec![]), distant_deadline());
     if outcome(&status) == (10, 0) { Ok(()) } else { Err(status.destinations[0].last_error.clone().unwrap()) }
 }
 
@@ -151,9 +151,9 @@ fn proxy_variables_and_system_roots_are_honoured() {
     };
     let (secure, mut plain) = (identity.serve(None), Receiver::down(HOST));
     plain.listen(None);
-    let relayed =
+    let forwarded =
         ["CONNECT HOST", "CONNECT HOST", "POST http://HOST/v1/traces", "POST http://HOST/v1/metrics"];
-    assert_eq!(methods(&plain, "HTTP_PROXY", ""), relayed);
+    assert_eq!(methods(&plain, "HTTP_PROXY", ""), forwarded);
     assert_eq!(methods(&secure, "HTTPS_PROXY", ""), ["CONNECT HOST"; 4]);
     assert!(secure.log().headers.iter().all(|headers| !headers.contains_key("proxy-authorization")));
     assert_eq!(methods(&plain, "HTTP_PROXY", HOST), [""; 0]);

@@ -51,7 +51,7 @@ pub enum Reply {
 
 /// The script and the record of one signal.
 #[derive(Default)]
-pub struct Side<T> {
+pub struct SignalLog<T> {
     pub script: VecDeque<Reply>,
     /// The reply once the script has run out.
     pub then: Reply,
@@ -61,8 +61,8 @@ pub struct Side<T> {
 
 #[derive(Default)]
 pub struct Log {
-    pub traces: Side<ExportTraceServiceRequest>,
-    pub metrics: Side<ExportMetricsServiceRequest>,
+    pub traces: SignalLog<ExportTraceServiceRequest>,
+    pub metrics: SignalLog<ExportMetricsServiceRequest>,
     pub headers: Vec<HeaderMap>,
     pub connections: usize,
     /// It hangs up on any larger body, as some firewalls do.
@@ -172,7 +172,7 @@ async fn answer(log: Arc<Mutex<Log>>, request: Request<Incoming>) -> Result<Resp
 
 async fn export<T: Message + Default + serde::de::DeserializeOwned + 'static>(
     log: Arc<Mutex<Log>>,
-    side: fn(&mut Log) -> &mut Side<T>,
+    side: fn(&mut Log) -> &mut SignalLog<T>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, &'static str> {
     let (head, body) = request.into_parts();

@@ -24,7 +24,7 @@ fn delivered(protocol: Protocol, reply: Reply) -> u64 {
     receiver.log().traces.then = reply.clone();
     let exporter = start(&to_endpoint(&receiver.origin, protocol));
     exporter.spans(batch(1..4));
-    let is_whole = exporter.flush(ample());
+    let is_whole = exporter.flush(distant_deadline());
     let (exported, lost) = outcome(&exporter.status());
     assert_eq!((exported + lost, receiver.log().traces.arrivals.len()), (3, 1), "{reply:?}");
     assert_eq!((is_whole, warnings(&receiver.origin).is_empty()), (lost == 0, lost == 0), "{reply:?}");
@@ -97,7 +97,7 @@ fn a_success_that_breaks_off_is_sent_again() {
     receiver.log().traces.script.push_back(Reply::CutShort);
     let exporter = start(&to_endpoint(&receiver.origin, Protocol::HttpProtobuf));
     exporter.spans(batch(1..4));
-    assert!(exporter.flush(ample()));
+    assert!(exporter.flush(distant_deadline()));
     assert_eq!(receiver.span_ids(), ids(1..4));
 }
 
@@ -106,10 +106,10 @@ fn a_receiver_that_is_slower_than_the_timeout_gets_everything() {
     for protocol in [Protocol::Grpc, Protocol::HttpProtobuf] {
         let receiver = Receiver::up();
         receiver.log().traces.then = Reply::AcceptAfter(Duration::from_millis(100));
-        let hasty = |endpoint: &mut Endpoint| endpoint.timeout = Duration::from_millis(40);
-        let exporter = start(&to_endpoint_with(&receiver.origin, protocol, hasty));
+        let shorten_timeout = |endpoint: &mut Endpoint| endpoint.timeout = Duration::from_millis(40);
+        let exporter = start(&to_endpoint_with(&receiver.origin, protocol, shorten_timeout));
         exporter.spans(batch(1..4));
-        assert!(exporter.flush(ample()));
+        assert!(exporter.flush(distant_deadline()));
         assert_eq!(outcome(&exporter.status()), (3, 0));
     }
 }
@@ -132,8 +132,8 @@ fn the_fallback_is_taken_only_where_the_first_protocol_is_not_spoken() {
         }
         let exporter = start(&settings);
         exporter.spans(batch(1..4));
-        assert!(exporter.flush(ample()));
-        assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), ample())), (3, 0));
+        assert!(exporter.flush(distant_deadline()));
+        assert_eq!(outcome(&exporter.shutdown(snapshot(9, vec![]), distant_deadline())), (3, 0));
         assert_eq!((receiver.span_ids(), warnings(&receiver.origin)), (ids(1..4), vec![]));
         assert!(!receiver.last_metrics().is_empty());
         assert_eq!(receiver.log().headers.last().unwrap()["content-type"] == "application/grpc", is_grpc);
@@ -152,7 +152,7 @@ fn a_404_costs_metrics_that_request_alone() {
         let exporter = start(&to_endpoint(&receiver.origin, protocol));
         let flushed = taken.map(|_| {
             exporter.metrics(snapshot(5, vec![]));
-            exporter.flush(ample())
+            exporter.flush(distant_deadline())
         });
         assert_eq!((flushed, receiver.log().metrics.accepted.len()), (taken, 3));
     }

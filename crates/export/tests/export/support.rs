@@ -146,13 +146,13 @@ pub fn start(settings: &ExportSettings) -> Exporter<TestSpan> {
 }
 
 /// A deadline that only a fault reaches.
-pub fn ample() -> Instant {
+pub fn distant_deadline() -> Instant {
     Instant::now() + Duration::from_secs(60)
 }
 
 #[track_caller]
 pub fn eventually(is_done: impl Fn() -> bool) {
-    let deadline = ample();
+    let deadline = distant_deadline();
     while !is_done() {
         assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(5));
@@ -161,8 +161,8 @@ pub fn eventually(is_done: impl Fn() -> bool) {
 
 /// The first destination's exported and lost spans.
 pub fn outcome(status: &rocm_otel_export::Status) -> (u64, u64) {
-    let account = &status.destinations[0].account;
-    (account.total(Outcome::Exported), account.total(Outcome::Lost))
+    let records = &status.destinations[0].account;
+    (records.total(Outcome::Exported), records.total(Outcome::Lost))
 }
 
 pub fn text_of<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {

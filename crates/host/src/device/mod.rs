@@ -1,11 +1,11 @@
 //! Device metrics: what amdgpu's files say about the physical GPUs that a process uses.
 
 mod counter;
-#[allow(unsafe_code)]
-mod election;
+mod gpu_metrics;
 pub mod instruments;
+#[allow(unsafe_code)]
+mod lease;
 mod reader;
-mod table;
 
 use std::path::{Path, PathBuf};
 
@@ -13,9 +13,9 @@ use rocm_otel_config::DeviceMetrics;
 use rocm_otel_model::Metric;
 
 use crate::Gpu;
-use election::Lease;
-pub use election::leave_elections_after_fork;
 use instruments::Collection;
+use lease::Lease;
+pub use lease::leave_elections_after_fork;
 use reader::Reader;
 
 /// Reads the devices that it is told to watch. Its calls read files, and the driver may take
@@ -101,12 +101,12 @@ struct Device {
 
 impl Device {
     fn collect(&mut self, mode: DeviceMetrics, collection: &mut Collection) {
-        if mode == DeviceMetrics::Always || self.is_elected() {
+        if mode == DeviceMetrics::Always || self.acquire_lease() {
             self.reader.read(collection);
         }
     }
 
-    fn is_elected(&mut self) -> bool {
+    fn acquire_lease(&mut self) -> bool {
         if self.lease.as_ref().is_none_or(Lease::is_lost) {
             self.lease = None;
             match Lease::take(&self.folder) {

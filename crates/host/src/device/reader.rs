@@ -9,8 +9,8 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Number};
 
 use super::counter::{self, Counter};
+use super::gpu_metrics::{self, Table, XGMI_LINKS};
 use super::instruments::{self as metric, Collection, Instrument};
-use super::table::{self, Table, XGMI_LINKS};
 use crate::{Gpu, files};
 
 const ENERGY_UNITS_PER_JOULE: f64 = 65_536.0;
@@ -121,7 +121,7 @@ impl Reader {
     fn table(&mut self) -> Table {
         // The file is absent on old chips, and fails while a chip is being reset.
         let Ok(bytes) = files::bytes(&self.folder.join("gpu_metrics")) else { return Table::default() };
-        table::decode(&bytes).unwrap_or_else(|reason| {
+        gpu_metrics::decode(&bytes).unwrap_or_else(|reason| {
             if !std::mem::replace(&mut self.warned, true) {
                 let folder = self.folder.display();
                 tracing::warn!("skipping {folder}/gpu_metrics, and so energy, throttling and XGMI: {reason}");
@@ -162,20 +162,20 @@ impl Reader {
         let hwmon = files::names(&monitors).unwrap_or_default().first().map(|name| monitors.join(name));
         let read = |name: &str| number(hwmon.as_ref()?, name);
         // The driver passes on a 16-bit field of ones as if it were a reading.
-        let sensed = |name: &str, unit: u64| read(name).filter(|value| *value != 0xffff * unit);
+        let valid_reading = |name: &str, unit: u64| read(name).filter(|value| *value != 0xffff * unit);
 
-        let microwatts = nonzero(sensed("power1_average", 1_000_000));
-        let microwatts = microwatts.or_else(|| nonzero(sensed("power1_input", 1_000_000)));
+        let microwatts = nonzero(valid_reading("power1_average", 1_000_000));
+        let microwatts = microwatts.or_else(|| nonzero(valid_reading("power1_input", 1_000_000)));
         points.add(metric::HW_POWER, &[], ratio(microwatts, 1e6).or(ratio(nonzero(table.watts), 1.0)));
-        points.add(metric::GPU_POWER_LIMIT, &[], ratio(nonzero(sensed("power1_cap", 1_000_000)), 1e6));
+        points.add(metric::GPU_POWER_LIMIT, &[], ratio(nonzero(valid_reading("power1_cap", 1_000_000)), 1e6));
 
         for ((channel, sensor), in_table) in (1..).zip(SENSORS).zip(table.celsius) {
-            let millidegrees = nonzero(sensed(&format!("temp{channel}_input"), 1000));
+            let millidegrees = nonzero(valid_reading(&format!("temp{channel}_input"), 1000));
             let celsius = ratio(millidegrees, 1e3).or(ratio(nonzero(in_table), 1.0));
             points.add(metric::HW_TEMPERATURE, &[(attr::HW_SENSOR_LOCATION, sensor)], celsius);
         }
         for ((channel, clock), in_table) in (1..).zip(["shader", "memory"]).zip(table.megahertz) {
-            let hertz = sensed(&format!("freq{channel}_input"), 1_000_000);
+            let hertz = valid_reading(&format!("freq{channel}_input"), 1_000_000);
             let hertz = hertz.or(in_table.and_then(|megahertz| megahertz.checked_mul(1_000_000)));
             points.add(metric::GPU_CLOCK_FREQUENCY, &[(attr::GPU_CLOCK, clock)], int(hertz));
         }

@@ -1,6 +1,6 @@
 //! The crate on small machines made of files.
 
-mod election;
+mod leases;
 mod machine;
 mod readings;
 mod resources;

@@ -1,7 +1,7 @@
 //! Looks into the objects that the process has already loaded, whatever their scope or file name. Nothing
 //! here loads a library or leaves an error for `dlerror`.
 
-mod fork_gate;
+mod fork_lock;
 mod image;
 mod imports;
 mod walk;

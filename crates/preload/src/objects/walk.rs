@@ -3,14 +3,14 @@
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-use super::fork_gate::ForkGate;
+use super::fork_lock::ForkLock;
 use super::image::Image;
 use super::{AtomicU64, Object};
 
-static FORK_GATE: ForkGate = ForkGate(AtomicU64::new(0));
+static FORK_LOCK: ForkLock = ForkLock(AtomicU64::new(0));
 
 /// Pauses for a second in all. The system call is made directly, so that no thread is cancelled in it.
-fn timeout() -> impl FnMut() -> bool {
+fn pause_up_to_a_second() -> impl FnMut() -> bool {
     let mut pauses = 0..5_000;
     move || {
         let pause = libc::timespec { tv_sec: 0, tv_nsec: 150_000 };
@@ -22,12 +22,12 @@ fn timeout() -> impl FnMut() -> bool {
 
 /// Call it as a thread begins to fork, if others may be using this module.
 pub fn before_fork() {
-    FORK_GATE.before_fork(timeout());
+    FORK_LOCK.before_fork(pause_up_to_a_second());
 }
 
 /// Call it after that, in the parent and in the child.
 pub fn after_fork(in_child: bool) {
-    FORK_GATE.after_fork(in_child);
+    FORK_LOCK.after_fork(in_child);
 }
 
 /// Grows whenever an object is loaded. Reading it takes a lock that the loader holds only briefly.
@@ -40,7 +40,9 @@ pub fn loads() -> u64 {
 
     let mut loads = 0u64;
     // SAFETY: `first` takes the pointer for the type that it has, and only during this call.
-    FORK_GATE.walk(timeout(), || unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) });
+    FORK_LOCK.walk(pause_up_to_a_second(), || unsafe {
+        libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast())
+    });
     loads
 }
 
@@ -91,6 +93,8 @@ pub(super) fn select<F: FnMut(&Image) -> bool>(wanted: F) -> Vec<Object> {
 
     let mut state = (wanted, Vec::new());
     // SAFETY: `visit` takes the state for the type that it has, and only during this call.
-    FORK_GATE.walk(timeout(), || unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast()) });
+    FORK_LOCK.walk(pause_up_to_a_second(), || unsafe {
+        libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut state).cast())
+    });
     state.1
 }

@@ -35,7 +35,7 @@ impl Wake for Woken {
     }
 }
 
-pub(super) struct Driver {
+pub(super) struct LocalExecutor {
     pub spawner: Spawner,
     socket: Arc<Socket>,
     spawned: Receiver<Task>,
@@ -43,7 +43,7 @@ pub(super) struct Driver {
     woken: Arc<Woken>,
 }
 
-impl Driver {
+impl LocalExecutor {
     pub fn new(socket: Arc<Socket>) -> Self {
         let (sender, spawned) = mpsc::channel();
         Self { spawner: Spawner(sender), socket, spawned, tasks: Vec::new(), woken: Arc::default() }

@@ -23,7 +23,7 @@ fn eight_monitors_count_the_energy_once_and_one_takes_over() {
 }
 
 #[test]
-fn always_and_off_stay_out_of_the_election() {
+fn always_and_off_take_no_lease() {
     let machine = Machine::with_device(MI210);
     machine.set_joules(1);
     let mut monitors = [Off, Always, Auto, Always].map(|mode| machine.monitor(mode));

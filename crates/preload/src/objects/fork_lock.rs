@@ -10,19 +10,20 @@ const FORK: u64 = 1 << 32;
 
 /// Counts the forks above the walks. Each side is given a `pause`, which says whether to go on waiting: the
 /// other side may be further up the same thread.
-pub struct ForkGate(pub AtomicU64);
+pub struct ForkLock(pub AtomicU64);
 
-impl ForkGate {
+impl ForkLock {
     /// Runs `walk` between forks.
     pub fn walk<T>(&self, mut pause: impl FnMut() -> bool, walk: impl FnOnce() -> T) -> T {
-        while self.0.fetch_update(AcqRel, Acquire, |both| (both < FORK).then_some(both + WALK)).is_err() {
+        while self.0.fetch_update(AcqRel, Acquire, |counts| (counts < FORK).then_some(counts + WALK)).is_err()
+        {
             if !pause() {
                 return walk();
             }
         }
         let result = walk();
         // A child starts again from zero, even if it was forked in a walk.
-        let _ = self.0.fetch_update(AcqRel, Acquire, |both| (both % FORK > 0).then(|| both - WALK));
+        let _ = self.0.fetch_update(AcqRel, Acquire, |counts| (counts % FORK > 0).then(|| counts - WALK));
         result
     }
 

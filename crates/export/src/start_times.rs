@@ -14,12 +14,12 @@ pub(crate) fn series<T>(name: &str, point: &Point<T>) -> Series {
 
 /// Such series are few: those of devices, of kinds of memory and of the exporter itself.
 #[derive(Default)]
-pub(crate) struct Starts {
+pub(crate) struct StartTimes {
     known: HashMap<Series, u64>,
     previous_unix_ns: Option<u64>,
 }
 
-impl Starts {
+impl StartTimes {
     /// A series begins at the last snapshot that lacked it. `period` runs from the process's start to this one.
     pub fn fill(&mut self, metrics: &mut [Metric], period: Range<u64>) {
         let since = self.previous_unix_ns.replace(period.end).unwrap_or(period.start);

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use rocm_otel_preload::{Descriptor, Identity};
+use rocm_otel_preload::{Descriptor, FileId};
 
 /// Every PCI device has this file, and opening it doesn't involve the driver.
 const LOCK_FILE: &str = "vendor";
@@ -19,18 +19,18 @@ const FREE: u64 = 0;
 
 /// The open lock files, where a forked child can find them without a lock or an allocation. An entry is
 /// the opener's pid above the descriptor. Whoever takes an entry out closes its descriptor.
-static OPEN: [Slot; 256] = [const { Slot { entry: AtomicU64::new(FREE), identity: AtomicU64::new(0) } }; 256];
+static OPEN: [Slot; 256] = [const { Slot { entry: AtomicU64::new(FREE), file_id: AtomicU64::new(0) } }; 256];
 
 #[derive(Debug)]
 struct Slot {
     entry: AtomicU64,
-    identity: AtomicU64,
+    file_id: AtomicU64,
 }
 
 impl Slot {
     /// Whether the application has left the descriptor of `entry` alone.
     fn is_intact(&self, entry: u64) -> bool {
-        Identity(self.identity.load(SeqCst)).is_at(descriptor(entry))
+        FileId(self.file_id.load(SeqCst)).is_at(descriptor(entry))
     }
 }
 
@@ -61,11 +61,11 @@ impl Lease {
     /// Never waits. `None` if another process holds the lease.
     pub fn take(device_folder: &Path) -> io::Result<Option<Self>> {
         let file = Descriptor::open(|| File::open(device_folder.join(LOCK_FILE)))?;
-        let (number, identity) = file.parts();
+        let (number, file_id) = file.parts();
         let entry = u64::from(std::process::id()) << 32 | u64::from(number.unsigned_abs());
         let slot = OPEN.iter().find(|slot| slot.entry.compare_exchange(FREE, entry, SeqCst, SeqCst).is_ok());
         let lease = Self { slot: slot.ok_or_else(|| io::Error::other("too many devices"))?, entry };
-        lease.slot.identity.store(identity.0, SeqCst);
+        lease.slot.file_id.store(file_id.0, SeqCst);
         std::mem::forget(file);
         // SAFETY: the descriptor is open, and `lease` owns it from here on.
         if unsafe { libc::flock(number, libc::LOCK_EX | libc::LOCK_NB) } == 0 {

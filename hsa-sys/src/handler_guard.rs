@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use crate::table::{Displaced, Tables};
+use crate::table::{Original, Tables};
 use crate::{HSA_STATUS_ERROR, RunLater, Status};
 
 /// A signal handler of ROCr's, which says whether to keep it.
@@ -17,8 +17,8 @@ pub type Handler = unsafe extern "C" fn(value: i64, argument: *mut c_void) -> bo
 /// `hsa_amd_signal_async_handler`.
 pub type Register = unsafe extern "C" fn(u64, u32, i64, Option<Handler>, *mut c_void) -> Status;
 
-static REGISTER: Displaced = Displaced::new();
-static RUN_LATER: Displaced = Displaced::new();
+static REGISTER: Original = Original::new();
+static RUN_LATER: Original = Original::new();
 /// The guarded handlers. Each has a wrapper of its own, so that its argument can stay as it is.
 static HANDLERS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
@@ -45,7 +45,7 @@ pub trait Guarded {
 impl Tables {
     /// Guards the handlers that `G` chooses. Call it before [`Tables::observe_calls`], for one ROCr.
     pub fn guard_handlers<G: Guarded>(self) -> Option<()> {
-        RUN_LATER.note(self.entry("hsa_amd_async_function")?);
+        RUN_LATER.remember(self.entry("hsa_amd_async_function")?);
         REGISTER.replace(self.entry("hsa_amd_signal_async_handler")?, register::<G> as Register as *const ());
         Some(())
     }
@@ -65,13 +65,13 @@ unsafe extern "C" fn register<G: Guarded>(
         return HSA_STATUS_ERROR;
     };
     let address = handler.map_or(0, |handler| handler as usize);
-    let puts_off = |run: &Run| {
+    let is_deferring = |run: &Run| {
         (run.handler as usize, run.argument) == (address, argument) && run.refused != Some(signal)
     };
-    match RUNNING.get().filter(puts_off) {
-        // SAFETY: `look_again` takes the box. It runs on the handlers' thread, after this handler has returned.
+    match RUNNING.get().filter(is_deferring) {
+        // SAFETY: `run_again` takes the box. It runs on the handlers' thread, after this handler has returned.
         Some(run) => unsafe {
-            run_later(look_again, Box::into_raw(Box::new(Run { refused: Some(signal), ..run })).cast())
+            run_later(run_again, Box::into_raw(Box::new(Run { refused: Some(signal), ..run })).cast())
         },
         // SAFETY: these are the caller's arguments, with a wrapper that calls its handler.
         None => unsafe { real(signal, condition, value, wrapper_of::<G>(address).or(handler), argument) },
@@ -80,12 +80,12 @@ unsafe extern "C" fn register<G: Guarded>(
 
 fn wrapper_of<G: Guarded>(address: usize) -> Option<Handler> {
     G::is_guarded(address as *const c_void).then_some(())?;
-    let is_its = |slot: &AtomicUsize| {
+    let claims = |slot: &AtomicUsize| {
         slot.load(SeqCst) == address
             || slot.compare_exchange(0, address, SeqCst, SeqCst).map_or_else(|held| held == address, |_| true)
     };
     let wrappers: [Handler; 4] = [wrapper::<0>, wrapper::<1>, wrapper::<2>, wrapper::<3>];
-    HANDLERS.iter().zip(wrappers).find(|(slot, _)| is_its(slot)).map(|(_, wrapper)| wrapper)
+    HANDLERS.iter().zip(wrappers).find(|(slot, _)| claims(slot)).map(|(_, wrapper)| wrapper)
 }
 
 unsafe extern "C" fn wrapper<const SLOT: usize>(value: i64, argument: *mut c_void) -> bool {
@@ -93,18 +93,18 @@ unsafe extern "C" fn wrapper<const SLOT: usize>(value: i64, argument: *mut c_voi
     // SAFETY: the slot holds the handler that `argument` was registered with.
     unsafe {
         std::mem::transmute::<usize, Option<Handler>>(address)
-            .is_some_and(|handler| perform(Run { handler, value, argument, refused: None }))
+            .is_some_and(|handler| run_handler(Run { handler, value, argument, refused: None }))
     }
 }
 
-unsafe extern "C" fn look_again(run: *mut c_void) {
+unsafe extern "C" fn run_again(run: *mut c_void) {
     // SAFETY: it is the box that `register` made, for a handler that asked to be called again.
-    unsafe { perform(*Box::from_raw(run.cast())) };
+    unsafe { run_handler(*Box::from_raw(run.cast())) };
 }
 
 /// # Safety
 /// The handler must be due to be called with its argument.
-unsafe fn perform(run: Run) -> bool {
+unsafe fn run_handler(run: Run) -> bool {
     RUNNING.set(Some(run));
     // SAFETY: the caller's promise.
     let keep = unsafe { (run.handler)(run.value, run.argument) };

@@ -6,7 +6,7 @@ pub fn arch(version: u64) -> Option<String> {
 }
 
 /// The product with this PCI device id, for boards that don't state their name.
-pub fn product(device_id: u64, arch: Option<&str>) -> String {
+pub fn name(device_id: u64, arch: Option<&str>) -> String {
     let name = match device_id {
         0x66a1 => "Instinct MI50 / MI60",
         0x738c => "Instinct MI100",
