@@ -32,5 +32,5 @@ pub use problem::{Invalid, Printable, Problem};
 pub use quantity::{MAX_DURATION, parse_duration};
 pub use settings::{Sampler, Settings};
 pub use signal::{PerSignal, Signal};
-pub use traceparent::{TraceParent, TraceParentError};
+pub use traceparent::TraceParent;
 pub use url::origin;

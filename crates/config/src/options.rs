@@ -10,15 +10,13 @@ use crate::{Invalid, Signal, origin, var};
 const STANDARD: &str = "OTEL_EXPORTER_OTLP_";
 const TWIN: &str = "ROCM_OTEL_EXPORTER_OTLP_";
 
-/// What may follow a prefix: nothing, or a signal. Logs are not sent from here, but an endpoint for them is the
-/// application's.
-fn infixes(prefix: &str) -> impl Iterator<Item = String> {
-    let logs = (prefix == STANDARD).then(|| "LOGS_".to_owned());
-    [String::new()].into_iter().chain(Signal::all().map(infix)).chain(logs)
-}
-
 fn infix(signal: Signal) -> String {
     signal.variable_name() + "_"
+}
+
+/// `None` if there are no endpoints.
+fn any_is_here(endpoints: Vec<(String, bool)>) -> Option<bool> {
+    endpoints.into_iter().map(|(_, is_here)| is_here).reduce(|a, b| a || b)
 }
 
 /// The variable of an option for `signal` and for all signals, in order of precedence.
@@ -42,9 +40,7 @@ impl ExporterOptions {
 
     /// Whether rocm-otel has a receiver of its own, and the application another.
     pub(crate) fn is_separate_from_application(&self, reader: &Reader) -> bool {
-        let mut matches =
-            infixes(STANDARD).filter_map(|form| self.has_endpoint_in(reader, STANDARD, &form)).peekable();
-        self.is_own() && matches.peek().is_some() && !matches.any(|is_here| is_here)
+        self.is_own() && any_is_here(self.endpoints(reader, STANDARD)) == Some(false)
     }
 
     /// The variables of an option that hold for this receiver, in order of precedence. One that would have been
@@ -73,43 +69,36 @@ impl ExporterOptions {
 
     fn applies(&self, reader: &Reader, name: &str, suffix: &str) -> bool {
         let is_general = name.ends_with(&format!("{STANDARD}{suffix}"));
-        let by_standard = || {
-            let names_any = infixes(STANDARD)
-                .any(|form| self.has_endpoint_in(reader, STANDARD, &form).is_some())
-                || reader.is_set("OTEL_CONFIG_FILE");
-            self.applies_by_endpoints(reader, STANDARD, suffix, is_general).or(names_any.then_some(false))
+        // Whether an exporter that reads the variables with `prefix` would use the option at this receiver.
+        // `None` if they name no endpoint that the option would go to.
+        let by_endpoints = |prefix: &str| {
+            let mut endpoints = self.endpoints(reader, prefix);
+            if is_general {
+                // A signal's own form of the option hides the general one.
+                endpoints.retain(|(infix, _)| {
+                    infix.is_empty() || !reader.is_set(&format!("{prefix}{infix}{suffix}"))
+                });
+                return any_is_here(endpoints);
+            }
+            let find = |wanted: &str| endpoints.iter().find(|(infix, _)| infix == wanted).map(|it| it.1);
+            find(&infix(self.signal)).or_else(|| find(""))
         };
-        let decision = if var::is_own(name) { None } else { by_standard() };
-        decision
-            .or_else(|| self.applies_by_endpoints(reader, TWIN, suffix, is_general))
+        let has_application =
+            !self.endpoints(reader, STANDARD).is_empty() || reader.is_set("OTEL_CONFIG_FILE");
+        (has_application && !var::is_own(name))
+            .then(|| by_endpoints(STANDARD).unwrap_or(false))
+            .or_else(|| by_endpoints(TWIN))
             .or_else(|| self.is_named_by(reader, var::ENDPOINT))
             .unwrap_or(true)
     }
 
-    /// Whether an exporter that reads the variables with `prefix` would use the option at this receiver. `None` if
-    /// they name no endpoint that it would go to.
-    fn applies_by_endpoints(
-        &self,
-        reader: &Reader,
-        prefix: &str,
-        suffix: &str,
-        is_general: bool,
-    ) -> Option<bool> {
-        if !is_general {
-            return self
-                .has_endpoint_in(reader, prefix, &infix(self.signal))
-                .or_else(|| self.has_endpoint_in(reader, prefix, ""));
-        }
-        let takes_general =
-            |form: &String| form.is_empty() || !reader.is_set(&format!("{prefix}{form}{suffix}"));
-        infixes(prefix)
-            .filter(takes_general)
-            .filter_map(|form| self.has_endpoint_in(reader, prefix, &form))
-            .reduce(|a, b| a || b)
-    }
-
-    fn has_endpoint_in(&self, reader: &Reader, prefix: &str, form: &str) -> Option<bool> {
-        self.is_named_by(reader, &format!("{prefix}{form}ENDPOINT"))
+    /// Each `{prefix}{infix}ENDPOINT` variable that is set: its infix, and whether it names this receiver.
+    fn endpoints(&self, reader: &Reader, prefix: &str) -> Vec<(String, bool)> {
+        // Logs are not sent from here, but an endpoint for them is the application's.
+        let logs = (prefix == STANDARD).then(|| "LOGS_".to_owned());
+        let infixes = [String::new()].into_iter().chain(Signal::all().map(infix)).chain(logs);
+        let is_here = |infix: &str| self.is_named_by(reader, &format!("{prefix}{infix}ENDPOINT"));
+        infixes.filter_map(|infix| is_here(&infix).map(|is_here| (infix, is_here))).collect()
     }
 
     /// `None` if `variable` is unset. A value that is of no use here still names a receiver, and not this one.

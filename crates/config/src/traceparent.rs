@@ -1,7 +1,5 @@
 //! The W3C `traceparent` header.
 
-use std::fmt;
-
 /// A span of another process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TraceParent {
@@ -15,36 +13,23 @@ pub struct TraceParent {
     pub state: String,
 }
 
-/// Why a `traceparent` is malformed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TraceParentError(&'static str);
-
-impl fmt::Display for TraceParentError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl std::error::Error for TraceParentError {}
-
 impl TraceParent {
-    /// Reads the header, without allocating. `state` is left empty.
-    pub fn parse(header: &str) -> Result<Self, TraceParentError> {
+    /// Reads the header, without allocating. `state` is left empty. An error says what is malformed.
+    pub fn parse(header: &str) -> Result<Self, &'static str> {
         let mut fields = header.trim_matches([' ', '\t']).split('-');
         let version = hex(fields.next(), 2)
             .filter(|version| *version != 0xff)
-            .ok_or(TraceParentError("it must begin with a version, such as 00-"))?;
+            .ok_or("it must begin with a version, such as 00-")?;
         let trace_id = hex(fields.next(), 32)
             .filter(|id| *id != 0)
-            .ok_or(TraceParentError("the trace id must be 32 lower-case hex digits, not all zero"))?;
+            .ok_or("the trace id must be 32 lower-case hex digits, not all zero")?;
         let span_id = hex(fields.next(), 16)
             .filter(|id| *id != 0)
-            .ok_or(TraceParentError("the span id must be 16 lower-case hex digits, not all zero"))?;
-        let flags =
-            hex(fields.next(), 2).ok_or(TraceParentError("the flags must be 2 lower-case hex digits"))?;
+            .ok_or("the span id must be 16 lower-case hex digits, not all zero")?;
+        let flags = hex(fields.next(), 2).ok_or("the flags must be 2 lower-case hex digits")?;
         // Later versions may add fields.
         if version == 0 && fields.next().is_some() {
-            return Err(TraceParentError("nothing may follow the flags"));
+            return Err("nothing may follow the flags");
         }
         let (trace_id, span_id) = (trace_id.to_be_bytes(), (span_id as u64).to_be_bytes());
         Ok(Self { trace_id, span_id, sampled: flags & 1 != 0, state: String::new() })

@@ -1,13 +1,12 @@
 //! The exporter's interface: it shares batches and snapshots out to the destinations.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rocm_otel_config::ExportSettings;
 use rocm_otel_model::{ForEndpoint, Snapshot, SpanBatch, SpanData};
 
-use crate::destination::{Destination, Plan};
+use crate::destination::Destination;
 use crate::{SpanCounts, Status};
 
 /// What the settings do not say.
@@ -19,25 +18,8 @@ pub struct Options {
     pub queue_capacity: usize,
 }
 
-/// Why an exporter could not start.
-#[derive(Debug)]
-pub enum Error {
-    /// An endpoint's URL is malformed.
-    Url,
-    /// The header of this name cannot be sent.
-    Header(String),
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Url => f.write_str("the endpoint is not a URL"),
-            Self::Header(name) => write!(f, "the header {name:?} is not valid in HTTP"),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
+/// Why an exporter could not start: an endpoint's URL or header is malformed.
+pub type Error = rocm_otel_config::Invalid;
 
 /// Sends spans and metrics from threads of its own.
 ///
@@ -80,7 +62,7 @@ impl<S: SpanData> Exporter<S> {
     /// Starts the threads. Connections and files are opened when there is something to send, and so is a
     /// thread started that the process could not spare before.
     pub fn start(settings: &ExportSettings, options: Options) -> Result<Self, Error> {
-        let destinations = Plan::all(settings, &options)?.into_iter().map(Destination::start).collect();
+        let destinations = Destination::start_all(settings, &options)?;
         Ok(Self { handle: Handle { destinations }, process: std::process::id() })
     }
 

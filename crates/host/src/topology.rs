@@ -1,7 +1,6 @@
 //! The host's GPUs, from the topology of KFD, the kernel's compute driver.
 
 use std::fmt;
-
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};

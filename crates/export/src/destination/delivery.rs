@@ -6,8 +6,8 @@ use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
-use super::plan::Route;
-use super::retry::{Attempts, requested_pause};
+use super::retry::Attempts;
+use super::route::Route;
 use super::signal::spec;
 use super::state::State;
 use crate::transport::{Failure, Receipt, Transport, Verdict};
@@ -28,10 +28,7 @@ impl<S: SpanData> Destination<S> {
         let mut attempts = Attempts::default();
         loop {
             self.wait_out_pause(route.signal)?;
-            let (flush_requests, closing) = {
-                let state = self.lock();
-                (state.flush_requests, state.closing)
-            };
+            let State { flush_requests, closing, .. } = *self.lock();
             let was_probe_answered = closing.is_none()
                 && attempts.wants_probe()
                 && !transport.send(route.format.empty_request()).is_err_and(|why| why.verdict.is_retryable());
@@ -81,15 +78,8 @@ impl<S: SpanData> Destination<S> {
             (receipt.rejected > 0).then(|| format!("rejected {} {items}: {reason}", receipt.rejected));
         let mut state = self.lock();
         state.bytes_sent += receipt.bytes as u64;
-        let signal_state = &mut state.signals[route.signal];
-        signal_state.stats.observe(None, began.elapsed());
-        (
-            signal_state.is_retrying,
-            signal_state.failures,
-            signal_state.unsupported,
-            signal_state.has_delivered,
-        ) = (false, 0, 0, true);
-        let has_recovered = std::mem::take(&mut signal_state.is_failing);
+        state.signals[route.signal].stats.observe(None, began.elapsed());
+        let has_recovered = state.signals[route.signal].record_success();
         let warning = match &rejection {
             Some(rejection) => state.should_warn(items).then(|| format!("{address} {rejection}")),
             None => (receipt.notice.is_some() && state.should_warn("notice"))
@@ -111,26 +101,14 @@ impl<S: SpanData> Destination<S> {
     fn record_failure(&self, route: &Route, failure: &Failure) -> u32 {
         let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();
-        let signal_state = &mut state.signals[route.signal];
-        signal_state.unsupported = if failure.verdict == Verdict::Unsupported {
-            signal_state.unsupported.saturating_add(1)
-        } else {
-            0
-        };
+        state.signals[route.signal].record_failure(failure.verdict);
         let takes_no_metrics = match route.signal {
             Signal::Traces => false,
             Signal::Metrics => state.lacks_metrics(),
         };
         let is_loss = !takes_no_metrics || !state.takes_only_spans();
-        let signal_state = &mut state.signals[route.signal];
-        signal_state.is_failing = is_loss;
-        signal_state.is_retrying = failure.verdict.is_retryable();
-        signal_state.failures =
-            if signal_state.is_retrying { signal_state.failures.saturating_add(1) } else { 0 };
-        if let Some(pause) = requested_pause(failure.verdict) {
-            signal_state.paused_until = signal_state.paused_until.max(Some(Instant::now() + pause));
-        }
-        let failures = signal_state.failures;
+        state.signals[route.signal].is_failing = is_loss;
+        let failures = state.signals[route.signal].failures;
         if is_loss {
             state.last_error = Some(failure.message.clone());
         }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use rocm_otel_config::Signal;
 use rocm_otel_model::{Data, Metric, RecordCounts, Snapshot, SpanData};
 
-use super::plan::Route;
 use super::retry::unsupported_pause;
+use super::route::Route;
 use super::signal::Spec;
 use super::{Destination, self_metrics};
 use crate::delta::Baseline;

@@ -3,9 +3,9 @@
 
 mod delivery;
 mod metrics;
-mod plan;
 mod queue;
 mod retry;
+mod route;
 mod self_metrics;
 mod signal;
 mod state;
@@ -14,15 +14,14 @@ mod traces;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rocm_otel_config::{PerSignal, Signal};
+use rocm_otel_config::{ExportSettings, PerSignal, Signal, Temporality};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot, SpanBatch, SpanData};
 use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 
-pub(crate) use self::plan::Plan;
-use self::plan::Route;
+use self::route::{Route, Routes};
 use self::signal::{sender, spec};
 use self::state::{PendingSnapshot, State};
-use crate::{DestinationStatus, SpanCounts};
+use crate::{DestinationStatus, Error, Options, SpanCounts};
 
 /// The most of a shutdown's time that is kept for the last snapshot; otherwise a quarter is.
 const MAX_LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
@@ -50,18 +49,27 @@ pub(crate) struct FlushMark {
 }
 
 impl<S: SpanData> Destination<S> {
-    pub fn start(plan: Plan) -> Arc<Self> {
+    /// Starts the endpoint and then the output folder, each if any signal goes there.
+    pub fn start_all(settings: &ExportSettings, options: &Options) -> Result<Vec<Arc<Self>>, Error> {
+        let both =
+            [(route::to_endpoints(settings)?, false), (route::to_folder(settings, &options.file_stem), true)];
+        let used = both.into_iter().filter(|(routes, _)| routes.values().any(Option::is_some));
+        Ok(used.map(|(routes, is_folder)| Self::start(routes, is_folder, settings, options)).collect())
+    }
+
+    fn start(routes: Routes, is_folder: bool, settings: &ExportSettings, options: &Options) -> Arc<Self> {
         let mut state = State::new();
-        let routes = plan.routes.map(|signal, planned| {
-            let (route, transports) = planned?;
+        let routes = routes.map(|signal, route| {
+            let (route, transports) = route?;
             state.signals[signal].spare_transports = transports;
             Some(route)
         });
         let first_transports = PerSignal::from_fn(|signal| state.signals[signal].spare_transports.pop());
         let destination = Arc::new(Self {
-            is_folder: plan.is_folder,
-            capacity: plan.capacity,
-            is_delta: plan.is_delta,
+            is_folder,
+            capacity: settings.max_queue_size.unwrap_or(options.queue_capacity).max(1),
+            // All our counters and histograms are synchronous, so `lowmemory` means `delta`.
+            is_delta: settings.temporality != Temporality::Cumulative,
             routes,
             state: Mutex::new(state),
             spans_queued: Condvar::new(),
@@ -169,9 +177,8 @@ impl<S: SpanData> Destination<S> {
 
     /// Waits for the shutdown that [`Destination::post`] began, and describes any loss.
     pub fn finish(&self, deadline: Instant) -> Option<String> {
-        drop(
-            self.wait_until(self.lock(), deadline, |state| Signal::all().all(|it| state.has_settled_all(it))),
-        );
+        let is_done = |state: &State<S>| Signal::all().all(|signal| state.has_settled_all(signal));
+        drop(self.wait_until(self.lock(), deadline, is_done));
         self.close();
         let state = self.lock();
         let (lost, snapshots) = (state.lost(), &state.snapshots);

@@ -11,7 +11,7 @@ use rocm_otel_model::{
 };
 
 use super::Destination;
-use super::plan::Route;
+use super::route::Route;
 use super::state::State;
 
 /// In seconds.

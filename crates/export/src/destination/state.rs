@@ -8,9 +8,10 @@ use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
 use super::queue::Queue;
+use super::retry::requested_pause;
 use super::self_metrics::{CountsByCause, ExportStats};
 use crate::SpanCounts;
-use crate::transport::Transport;
+use crate::transport::{Transport, Verdict};
 
 /// A snapshot that waits to be sent.
 pub(super) struct PendingSnapshot {
@@ -58,6 +59,23 @@ pub(super) struct SignalState {
     pub stats: ExportStats,
     /// Transports that have no thread yet.
     pub spare_transports: Vec<Box<dyn Transport>>,
+}
+
+impl SignalState {
+    /// Returns whether the attempt before this one had failed.
+    pub fn record_success(&mut self) -> bool {
+        (self.is_retrying, self.failures, self.unsupported, self.has_delivered) = (false, 0, 0, true);
+        std::mem::take(&mut self.is_failing)
+    }
+
+    pub fn record_failure(&mut self, verdict: Verdict) {
+        self.unsupported =
+            if verdict == Verdict::Unsupported { self.unsupported.saturating_add(1) } else { 0 };
+        self.is_retrying = verdict.is_retryable();
+        self.failures = if self.is_retrying { self.failures.saturating_add(1) } else { 0 };
+        self.paused_until =
+            self.paused_until.max(requested_pause(verdict).map(|pause| Instant::now() + pause));
+    }
 }
 
 pub(super) struct State<S> {

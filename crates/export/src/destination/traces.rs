@@ -6,8 +6,8 @@ use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
-use super::plan::Route;
 use super::queue::Job;
+use super::route::Route;
 use super::signal::{Spec, sender};
 use crate::encode::SpanRequests;
 use crate::transport::Transport;

@@ -63,12 +63,12 @@ fn proxy(network: &Network, uri: &Uri) -> Option<Intercept> {
 impl Target {
     pub fn new(endpoint: &Endpoint, signal: Signal) -> Result<Arc<Self>, crate::Error> {
         let uri = endpoint.url.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some());
-        let uri = uri.ok_or(crate::Error::Url)?;
+        let uri = uri.ok_or_else(|| crate::Error::new("the endpoint is not a URL"))?;
         let mut headers = HeaderMap::new();
         headers
             .insert(USER_AGENT, HeaderValue::from_static(concat!("rocm-otel/", env!("CARGO_PKG_VERSION"))));
         for (name, value) in endpoint.headers.iter() {
-            let invalid = || crate::Error::Header(name.to_owned());
+            let invalid = || crate::Error::new(format!("the header {name:?} is not valid in HTTP"));
             let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
             value.set_sensitive(true);
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;

@@ -1,20 +1,20 @@
-//! Turns the settings into what each destination needs to know.
+//! Works out from the settings how each signal reaches the endpoint and the output folder.
 
 use std::sync::Arc;
 
-use rocm_otel_config::{Endpoint, ExportSettings, PerSignal, Printable, Protocol, Signal, Temporality};
+use rocm_otel_config::{Endpoint, ExportSettings, PerSignal, Printable, Protocol, Signal};
 use rocm_otel_model::Attributes;
 
 use super::self_metrics::component;
 use super::signal::spec;
+use crate::Error;
 use crate::encode::{Format, Limits};
 use crate::transport::{Fallback, FileSet, Target, Transport};
-use crate::{Error, Options};
 
 /// How one signal reaches a destination.
 pub(super) struct Route {
     pub signal: Signal,
-    /// Fit for messages.
+    /// The URL without its secrets, or the folder, for messages.
     pub address: String,
     pub format: Format,
     pub limits: Limits,
@@ -24,41 +24,28 @@ pub(super) struct Route {
 
 /// A route with its transports: one for each request that may be in flight.
 type RouteWithTransports = (Route, Vec<Box<dyn Transport>>);
+pub(super) type Routes = PerSignal<Option<RouteWithTransports>>;
 
-pub(crate) struct Plan {
-    pub(super) is_folder: bool,
-    pub(super) capacity: usize,
-    pub(super) is_delta: bool,
-    pub(super) routes: PerSignal<Option<RouteWithTransports>>,
+pub(super) fn to_endpoints(settings: &ExportSettings) -> Result<Routes, Error> {
+    let route = |(signal, endpoint): (_, &Option<_>)| {
+        Ok((signal, endpoint.as_ref().map(|it| to_endpoint(it, signal, limits(settings))).transpose()?))
+    };
+    settings.endpoints.iter().map(route).collect()
 }
 
-impl Plan {
-    pub fn all(settings: &ExportSettings, options: &Options) -> Result<Vec<Self>, Error> {
-        let request_spans = settings.max_export_batch_size.unwrap_or(usize::MAX).max(1);
-        let limits = Limits { request_spans, span: settings.limits, ..Limits::default() };
-        let plan = |is_folder| Self {
-            is_folder,
-            capacity: settings.max_queue_size.unwrap_or(options.queue_capacity).max(1),
-            // All our counters and histograms are synchronous, so `lowmemory` means `delta`.
-            is_delta: settings.temporality != Temporality::Cumulative,
-            routes: PerSignal::default(),
-        };
-        let (mut remote, mut local) = (plan(false), plan(true));
-        for (signal, endpoint) in &settings.endpoints {
-            remote.routes[signal] =
-                endpoint.as_ref().map(|it| to_endpoint(it, signal, limits)).transpose()?;
-        }
-        if let Some(path) = &settings.output {
-            let enabled = || Signal::all().filter(|&signal| settings.enabled[signal]);
-            let weights: u64 = enabled().map(|signal| spec(signal).output_weight).sum();
-            for signal in enabled() {
-                let cap = settings.output_limit / weights * spec(signal).output_weight;
-                let files = FileSet::new(path, &options.file_stem, signal, cap);
-                local.routes[signal] = Some(to_files(files, signal, limits));
-            }
-        }
-        Ok([remote, local].into_iter().filter(|plan| plan.routes.values().any(Option::is_some)).collect())
-    }
+pub(super) fn to_folder(settings: &ExportSettings, file_stem: &str) -> Routes {
+    let weights =
+        settings.enabled.map(|signal, enabled| if enabled { spec(signal).output_weight } else { 0 });
+    PerSignal::from_fn(|signal| {
+        let folder = settings.output.as_ref().filter(|_| settings.enabled[signal])?;
+        let cap = settings.output_limit / weights.values().sum::<u64>() * weights[signal];
+        Some(to_files(FileSet::new(folder, file_stem, signal, cap), signal, limits(settings)))
+    })
+}
+
+fn limits(settings: &ExportSettings) -> Limits {
+    let request_spans = settings.max_export_batch_size.unwrap_or(usize::MAX).max(1);
+    Limits { request_spans, span: settings.limits, ..Limits::default() }
 }
 
 fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<RouteWithTransports, Error> {
