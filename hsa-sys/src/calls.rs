@@ -19,9 +19,9 @@ type Function =
 
 static ORIGINALS: [Original; FUNCTIONS] = [const { Original::new() }; FUNCTIONS];
 
-/// Is told of calls, on the threads that make them. Neither function may unwind.
+/// Observes calls, on the threads that make them. Neither function may unwind.
 pub trait CallObserver {
-    /// Says whether to be told of the call's end, which an exception skips. `stack` is an address in the
+    /// Returns whether `exit` is to be called, which an exception skips. `stack` is an address in the
     /// call's frame, so a call that it makes has a lower one.
     fn enter(function: usize, stack: usize) -> bool;
     /// `status` is `None` if the function returns something else.
@@ -44,7 +44,7 @@ pub fn status_name(status: Status) -> Option<&'static str> {
 }
 
 impl Tables {
-    /// Has `O` told of every call. A process can do so for one ROCr and one observer.
+    /// Reports every call to `O`. A process can do so for one ROCr and one observer.
     pub fn observe_calls<O: CallObserver>(self) {
         macro_rules! wrappers {
             ($($row:literal)*) => { [$(wrappers!($row; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };

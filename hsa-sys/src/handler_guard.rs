@@ -1,9 +1,9 @@
-//! Gives a signal handler that puts itself off until another signal a second look first.
+//! When a signal handler registers itself again, to wait for another signal, runs it once more instead.
 //!
 //! Under a tracer, HIP 6's handler for a batch checks the signals of its timed commands without a lock. If one
 //! is given to later work just then, the handler waits for that work, which may be queued behind the
-//! handler's own barrier: a deadlock. By the second look that signal is no longer the batch's. A handler that
-//! asks for the same signal again really needs it, and gets its way.
+//! handler's own barrier: a deadlock. By the second run that signal is no longer the batch's. A handler that
+//! asks for the same signal again really needs it, and is then registered.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -28,7 +28,7 @@ struct Run {
     handler: Handler,
     value: i64,
     argument: *mut c_void,
-    /// The signal that the run before asked for in vain.
+    /// The signal that the previous run asked to wait for, and was not registered on.
     refused: Option<u64>,
 }
 

@@ -21,16 +21,16 @@ pub enum Action {
     Reclaim,
 }
 
-/// What every event tells.
+/// The fields that all events share.
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
     /// What is being done.
     pub action: Action,
     /// The queue's id.
     pub queue: u64,
-    /// Whether the block serves one dispatch. An allocation's start does not tell.
+    /// Whether the block serves one dispatch. It is unset at an allocation's start.
     pub use_once: bool,
-    /// Whether it is the queue's second block. Nor does it tell this.
+    /// Whether it is the queue's second block. It is unset there too.
     pub alternate: bool,
 }
 
@@ -42,7 +42,7 @@ impl Event {
     }
 }
 
-/// Is told of scratch memory, mostly on a thread of ROCr's. No function may unwind.
+/// Observes scratch memory, mostly on a thread of ROCr's. No function may unwind.
 pub trait ScratchObserver {
     /// A queue has been made on the GPU that is the driver's `node`.
     fn queue_created(queue: u64, node: u32);
@@ -75,7 +75,7 @@ thread_local! {
 }
 
 impl Tables {
-    /// Has `O` told of scratch memory, unless this release has no such events. Another tool's callbacks go on
+    /// Reports scratch events to `O`, unless this release has no such events. Another tool's callbacks go on
     /// being called. Call it before [`Tables::observe_calls`], for one ROCr and one observer.
     pub fn observe_scratch<O: ScratchObserver>(self) -> Option<()> {
         let notifiers: [Notify; 6] =
@@ -95,8 +95,8 @@ impl Tables {
 
 /// The table has a start and an end for each action in turn.
 unsafe extern "C" fn notify<O: ScratchObserver, const SLOT: usize>(raw_event: AnyEvent) -> Status {
-    // SAFETY: ROCr passes the event of this slot, whose queue lives during the call unless it is dying.
-    // That one allocates nothing.
+    // SAFETY: ROCr passes the event of this slot, whose queue lives during the call unless it is being
+    // destroyed. Such a queue has no allocation events.
     unsafe {
         if let Some((any, queue)) = raw_event
             .as_ref()

@@ -76,7 +76,7 @@ impl<'a> Table<'a> {
     }
 
     /// The one table among the variables of the RCCL that holds `address`. A build without
-    /// rocprofiler-register shows its table to nobody.
+    /// rocprofiler-register does not register its table.
     ///
     /// # Safety
     /// That RCCL must stay loaded.

@@ -93,7 +93,7 @@ impl DataType {
 /// The kinds of RCCL's own kernels, by their mangled names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
-    /// It runs a plan, of which a profiler is told.
+    /// It runs a plan, which RCCL reports to a profiler plugin.
     Planned,
     /// It runs one of MSCCL's algorithms.
     Msccl,

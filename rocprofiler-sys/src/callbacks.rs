@@ -1,4 +1,4 @@
-//! What the SDK tells or asks on the thread where it happens.
+//! Callbacks, which the SDK makes on the thread where the event happens.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -210,7 +210,7 @@ impl Sdk {
         })
     }
 
-    /// Has `H` asked for the id of each kernel and copy. The SDK's stack of ids would lend a thread that has
+    /// Makes the SDK ask `H` for the id of each kernel and copy. The SDK's stack of ids would lend a thread that has
     /// pushed none those of the main thread.
     pub fn request_ids<H: OnRequest>(&self, context: Context) -> Result<(), Error> {
         extern "C" fn ask<H: OnRequest>(

@@ -107,7 +107,7 @@ impl Sdk {
         NonZeroU64::new(set).map(CounterSet).ok_or_else(none)
     }
 
-    /// Has `H` asked about each kernel. While the context runs, all kernels run one at a time.
+    /// Makes the SDK ask `H` about each kernel. While the context runs, all kernels run one at a time.
     pub fn count_dispatches<H: OnDispatch>(&'static self, context: Context) -> Result<(), Error> {
         let (choose, counted) = match self.generation() {
             Generation::V0_4 => (choose::<2, H> as Any, counted::<2, 2, H> as Any),

@@ -28,7 +28,7 @@ pub(crate) type Any = *const ();
 /// Why there is no [`Sdk`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LoadError {
-    /// The loader's own words.
+    /// The loader's error message.
     Loader(String),
     /// The library lacks this function.
     Missing(PathBuf, &'static CStr),

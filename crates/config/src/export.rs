@@ -13,7 +13,7 @@ const MIN_SHARED_BATCH_SIZE: usize = 512;
 /// Only the longest of kernels' symbols exceed this, and Tempo cuts there too.
 const MIN_SHARED_VALUE_LENGTH: usize = 2_048;
 
-/// Where telemetry goes, and in what portions.
+/// Where telemetry goes, and the limits on its queues and requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExportSettings {
     /// Where each signal is sent, if anywhere.
@@ -112,7 +112,7 @@ impl ExportSettings {
         self.enabled.values().any(|&enabled| enabled)
     }
 
-    /// How many spans make a batch that leaves at once, if that is fewer than `max`. It fits in the queue while
+    /// How many spans make a batch that leaves at once, up to `max`. Such a batch fits in the queue while
     /// earlier ones are still being sent.
     pub fn full_batch(&self, max: usize) -> usize {
         let limits = [self.max_export_batch_size, self.max_queue_size.map(|size| size.div_ceil(4))];
@@ -128,7 +128,7 @@ fn receiver(reader: &mut Reader, signal: Signal) -> Option<Receiver> {
         Some(Exporter::Otlp(protocol)) => protocol,
         None => None,
         Some(Exporter::None) => {
-            // What the application keeps from its own receiver may be just what rocm-otel's is for.
+            // The application's `none` applies to its own receiver, and not to a separate one of rocm-otel's.
             let known = reader.problems.len();
             let receiver = Receiver::read(reader, signal, None);
             if own.is_none() && receiver.options.is_separate_from_application(reader) {

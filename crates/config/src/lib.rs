@@ -1,5 +1,8 @@
 //! Reads and checks rocm-otel's environment variables, for the injected library and the command
 //! alike. It does no I/O: the caller supplies the variables and decides what a problem means.
+//!
+//! A standard `OTEL_X` variable is *shared* with the application's own SDK. Its *twin*, `ROCM_OTEL_X`, overrides it
+//! for rocm-otel alone, and is one of rocm-otel's *own* variables.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]

@@ -7,14 +7,14 @@ use crate::Invalid;
 
 pub(crate) type Pairs = Vec<(String, String)>;
 
-/// What could be made of a list.
+/// The usable entries of a list, and its first error.
 pub(crate) struct List {
     pub(crate) entries: Pairs,
     /// The first thing that is wrong with it. It gives an entry's position and never its text, which may be a secret.
     pub(crate) error: Option<Invalid>,
 }
 
-/// `entry` fails on what it can't use, and notes in its last argument what it could use despite a flaw.
+/// `entry` fails on an entry that is unusable. For one that is usable but wrong, it sets its last argument.
 fn pairs(
     text: &str,
     form: &str,

@@ -1,8 +1,8 @@
 //! Which of the exporter's variables were set for the receiver that a signal goes to.
 //!
 //! The standard variables describe the application's exporter, and their twins describe rocm-otel's. An option such
-//! as a header belongs to the endpoint that is named beside it, among variables of its own kind. Only where none is
-//! named does it follow the signal.
+//! as a header applies only to the endpoint that variables of the same kind name. If they name none, it applies
+//! wherever the signal goes.
 
 use crate::reader::{Reader, standard};
 use crate::{Invalid, Signal, origin, var};
@@ -43,8 +43,8 @@ impl ExporterOptions {
         self.is_own() && any_is_here(self.endpoints(reader, STANDARD)) == Some(false)
     }
 
-    /// The variables of an option that hold for this receiver, in order of precedence. One that would have been
-    /// used but for that gets a problem that says so.
+    /// The variables of an option that apply to this receiver, in order of precedence. If one is passed over
+    /// because it is meant for another receiver, that is reported.
     pub(crate) fn names(&self, reader: &mut Reader, suffix: &str) -> Vec<String> {
         self.applicable(reader, suffix, names(self.signal, suffix))
     }
@@ -101,7 +101,7 @@ impl ExporterOptions {
         infixes.filter_map(|infix| is_here(&infix).map(|is_here| (infix, is_here))).collect()
     }
 
-    /// `None` if `variable` is unset. A value that is of no use here still names a receiver, and not this one.
+    /// `None` if `variable` is unset. A value that can't be parsed counts as naming another receiver.
     fn is_named_by(&self, reader: &Reader, variable: &str) -> Option<bool> {
         let value = reader.path(variable).filter(|_| reader.is_set(variable))?;
         Some(value.to_str().and_then(origin).is_some_and(|its| its == self.origin))

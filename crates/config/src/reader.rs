@@ -22,7 +22,7 @@ impl<'a> Reader<'a> {
         Self { lookup, problems: Vec::new() }
     }
 
-    /// A variable that serves both signals is read twice, and still gets one problem.
+    /// Keeps only the first problem of a variable, which may be read once for each signal.
     pub(crate) fn report(&mut self, name: &str, cause: Invalid) {
         if self.problems.iter().all(|problem| problem.subject() != name) {
             self.problems.push(Problem::new(name, cause));
@@ -58,8 +58,8 @@ impl<'a> Reader<'a> {
         self.first(&standard(&[name]), parse)
     }
 
-    /// The entries of a list. A flaw discards the whole of rocm-otel's own. The application's SDK may well cope
-    /// with it, so of a shared list all is kept that can be.
+    /// The entries of a list. One bad entry discards all of one of rocm-otel's own variables. A shared variable
+    /// keeps its good entries, since the application's SDK may accept it as it is.
     pub(crate) fn list(&mut self, name: &str, parse: impl Fn(&str) -> List) -> Option<Pairs> {
         let List { entries, error } = self.one(name, |text| Ok(parse(text)))?;
         let Some(error) = error else { return Some(entries) };

@@ -79,7 +79,7 @@ impl Receiver {
                     options.is_own() && matches!(url.uri.port_u16(), Some(GRPC_PORT | HTTP_PORT));
                 let (first, second) =
                     if port_decides { (implied, configured) } else { (configured, implied) };
-                // A request is encoded only once.
+                // A request is encoded only once, so JSON has no fallback to gRPC.
                 (first, Some(second).filter(|_| shared != Some(Protocol::HttpJson)))
             }
             (Some(Ok(configured)), _) => (configured, None),
@@ -110,8 +110,8 @@ impl Receiver {
         }
     }
 
-    /// The URL's password gives way to an `authorization` header, except that what is rocm-otel's own never gives
-    /// way to what is shared.
+    /// An `authorization` header overrides the URL's password, except that a shared header does not override the
+    /// password in one of rocm-otel's own variables.
     fn headers(&self, reader: &mut Reader) -> Headers {
         const AUTHORIZATION: &str = "authorization";
         let names = self.options.names(reader, "HEADERS");

@@ -108,7 +108,7 @@ fn socket_in_network_of(process: &Process) -> Result<OwnedFd, ClientError> {
     if process.network().is_none_or(|network| Some(network) == procfs::own_network()) {
         return Ok(wire::socket(SockFlag::empty())?);
     }
-    // A socket stays in the namespace where it was made, so only a passing thread has to go there.
+    // A socket stays in the namespace where it was made, so a short-lived thread enters it to make one.
     let make = || {
         setns(File::open(process.network_file())?, CloneFlags::CLONE_NEWNET)?;
         Ok(wire::socket(SockFlag::empty())?)
@@ -127,7 +127,7 @@ fn connect(socket: &OwnedFd, name: &str) -> nix::Result<u32> {
 }
 
 fn exchange(socket: &OwnedFd, request: Request) -> Result<Status, ClientError> {
-    // A process that turns us away closes without reading. That fails the send or the first receive,
+    // A process that refuses us closes without reading. That fails the send or the first receive,
     // and its reason can still be read.
     match socket::send(socket.as_raw_fd(), request.to_string().as_bytes(), MsgFlags::MSG_NOSIGNAL) {
         Ok(_) | Err(Errno::EPIPE | Errno::ECONNRESET) => {}

@@ -1,4 +1,4 @@
-//! Lets a traced process export before a signal ends it. It has no handler, so the sender tells it beforehand.
+//! Lets a traced process export before a signal ends it. We install no handler, so the sender warns it first.
 //!
 //! Everything here is async-signal-safe, as `kill` is: it neither allocates nor takes a lock.
 
@@ -24,7 +24,7 @@ pub fn ends_processes(signal: i32) -> bool {
 }
 
 /// If `signal` [ends processes](ends_processes) and the process `pid` is traced, tells it of the signal, and
-/// waits up to `timeout` for its answer. Says whether it was told.
+/// waits up to `timeout` for its answer. Returns whether the notice was sent.
 pub fn announce_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
     ends_processes(signal)
         && !timeout.is_zero()

@@ -15,12 +15,12 @@ pub struct ControlFile {
     path: PathBuf,
     /// What the last poll found. A missing file counts as empty.
     seen: Result<String, Invalid>,
-    /// The content whose captures have been dealt with; `None` until the file has been read.
+    /// The content whose captures have already been started; `None` until the file has been read.
     applied: Option<String>,
 }
 
 impl ControlFile {
-    /// Touches nothing until the first poll, which stands for start-up and so should come soon.
+    /// Reads nothing yet. The first poll ignores captures as left from before the start, so call it soon.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), seen: Ok(String::new()), applied: None }
     }

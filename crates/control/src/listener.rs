@@ -97,7 +97,7 @@ fn answer(client: &Socket, handler: impl FnOnce(Request) -> Result<Status, Strin
     let mut watched = [PollFd::new(client.own().ok()?.as_fd(), PollFlags::POLLIN)];
     poll(&mut watched, PollTimeout::ZERO).ok()?;
     let events = watched[0].revents()?;
-    // A client that gave up has told its user that nothing changed.
+    // A client that has hung up has reported a failure, so its request must not be carried out.
     if events == PollFlags::POLLIN {
         reply(
             client,

@@ -1,4 +1,4 @@
-//! Numbers of spans by type: what the account needs to know about a batch or a request.
+//! Numbers of spans by type: what the record counts need to know about a batch or a request.
 
 use std::ops::{AddAssign, SubAssign};
 
@@ -25,7 +25,7 @@ impl SpanCounts {
         self.0[span_type as usize] += 1;
     }
 
-    /// Removes `wanted` spans, or all, from the types in proportion, and returns them. A receiver
+    /// Removes up to `wanted` spans, from each type in proportion, and returns them. A receiver
     /// says how many spans it rejected, but not which.
     pub(crate) fn split_off(&mut self, wanted: u64) -> Self {
         let mut among = self.total();

@@ -1,4 +1,4 @@
-//! Delta temporality: each series less what was last delivered of it.
+//! Delta temporality: subtracts from each series the total that was last delivered.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,14 +13,14 @@ enum Total {
     Histogram(Box<Histogram>),
 }
 
-/// What a series becomes known as once its point is delivered.
+/// A series' cumulative total, which becomes its baseline once its point is delivered.
 pub(crate) struct SentTotal {
     series: Series,
     total: Total,
     time_unix_ns: u64,
 }
 
-/// The receiver's knowledge, kept for each series because a snapshot may arrive only in part.
+/// The totals that the receiver has. They are kept for each series because a snapshot may arrive only in part.
 #[derive(Default)]
 pub(crate) struct Baseline {
     delivered: HashMap<Series, (Total, u64)>,
@@ -29,7 +29,7 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
-    /// Turns counters and histograms into deltas, less those that are empty. Also returns an entry for each
+    /// Turns counters and histograms into deltas, and drops the empty ones. Also returns an entry for each
     /// point, in order, to pass to [`Baseline::advance`] when that point is delivered.
     pub fn deltas(
         &mut self,
@@ -39,7 +39,7 @@ impl Baseline {
     ) -> (Vec<TimedMetric>, Vec<Option<SentTotal>>) {
         let names: HashSet<_> = metrics.iter().map(|metric| &*metric.name).collect();
         let mut subtraction = Subtraction {
-            // Series that are gone are left behind here, which bounds the baseline. A whole metric may come back.
+            // This drops series that are gone, which bounds the baseline. An absent metric keeps its series.
             old: self.delivered.extract_if(|(name, _), _| names.contains(&**name)).collect(),
             kept: &mut self.delivered,
             sent_totals: Vec::new(),

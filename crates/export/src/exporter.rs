@@ -1,4 +1,4 @@
-//! The exporter's interface: it shares batches and snapshots out to the destinations.
+//! The exporter's interface: it hands batches and snapshots to each destination.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use rocm_otel_model::{ForEndpoint, Snapshot, SpanBatch, SpanData};
 use crate::destination::Destination;
 use crate::{SpanCounts, Status};
 
-/// What the settings do not say.
+/// What the exporter's caller chooses, and the user's settings do not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// The part of the files' names that no other process has.
@@ -59,8 +59,8 @@ impl<S: SpanData> Handle<S> {
 }
 
 impl<S: SpanData> Exporter<S> {
-    /// Starts the threads. Connections and files are opened when there is something to send, and so is a
-    /// thread started that the process could not spare before.
+    /// Starts the threads. Connections and files are opened when there is something to send, and a
+    /// thread that can't be started now is tried again then.
     pub fn start(settings: &ExportSettings, options: Options) -> Result<Self, Error> {
         let destinations = Destination::start_all(settings, &options)?;
         Ok(Self { handle: Handle { destinations }, process: std::process::id() })
@@ -81,8 +81,8 @@ impl<S: SpanData> Exporter<S> {
         self.handle.flush(deadline)
     }
 
-    /// How many spans fit in the emptiest queue, so that a caller who holds back does not starve
-    /// one destination for the sake of a stalled one.
+    /// How many spans fit in the emptiest queue, so that a caller who waits for room is not held up
+    /// by one stalled destination.
     pub fn room(&self) -> usize {
         self.destinations().filter_map(|destination| destination.room()).max().unwrap_or(usize::MAX)
     }
@@ -122,7 +122,7 @@ impl<S: SpanData> Exporter<S> {
         self.post(snapshot, None);
     }
 
-    /// Sends the queued spans, counts those left as lost, and sends `last` with the final account.
+    /// Sends the queued spans, counts those left as lost, and sends `last` with the final counts.
     /// Returns by `deadline` whatever the network or the disk does, and warns once of any loss.
     pub fn shutdown(self, last: Snapshot, deadline: Instant) -> Status {
         // Waking up takes time too.

@@ -1,4 +1,4 @@
-//! Gives a start to each series whose source does not know it.
+//! Fills in the start time of each series whose source does not know it.
 
 use std::collections::HashMap;
 use std::ops::Range;

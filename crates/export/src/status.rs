@@ -12,11 +12,11 @@ pub struct Status {
 /// The state of one destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DestinationStatus {
-    /// The folder, or the URL without credentials and query: that of spans, if they go there.
+    /// The folder, or the URL of the first signal that is sent, without credentials and query.
     pub address: String,
-    /// The latest snapshot's account, plus what became of the spans given to this destination.
+    /// The latest snapshot's record counts, plus what became of the spans given to this destination.
     pub account: RecordCounts,
-    /// Spans that wait or are in flight, and so are not in the account yet.
+    /// Spans that wait or are in flight, and so are not counted yet.
     pub queued_spans: u64,
     /// The size of the delivered requests, after compression.
     pub bytes_sent: u64,

@@ -24,7 +24,7 @@ const LAUNCHERS: [Launcher; 6] = [
     ("SLURM_PROCID", "SLURM_LOCALID", Some("SLURM_STEP_NUM_TASKS")),
 ];
 
-/// Where one launcher says that the process stands.
+/// The process's ranks according to one launcher.
 #[derive(Clone, Copy)]
 struct RankInfo {
     launcher: Launcher,
@@ -83,7 +83,7 @@ fn rank_info(env: &impl Fn(&str) -> Option<String>) -> Option<RankInfo> {
         Some(RankInfo { launcher, rank, local_rank: number(local_rank), world_size })
     };
     let candidates: Vec<_> = LAUNCHERS.into_iter().filter_map(read).collect();
-    // Schedulers give each node `RANK` and `WORLD_SIZE`, for a launcher inside to multiply. torchrun adds more.
+    // Some schedulers number whole nodes by `RANK` and `WORLD_SIZE`. Unlike torchrun, they set no `LOCAL_RANK`.
     let is_node_rank = |rank_info: &RankInfo| {
         rank_info.launcher == TORCH
             && rank_info.local_rank.is_none()

@@ -23,7 +23,7 @@ pub fn text(path: &Path) -> Option<String> {
     trimmed(&bytes(path).ok()?)
 }
 
-/// The same for what is read only once, and so must not be missed for want of a descriptor.
+/// The same, but waits out a shortage of descriptors. It is for files that are read only once.
 pub fn text_retried(path: &Path) -> Option<String> {
     trimmed(&retried(|| bytes(path)).ok()?)
 }

@@ -35,7 +35,7 @@ impl Topology {
     pub fn recorded(gpus: &[(u32, u32, Properties)]) -> Self {
         let nodes: Vec<_> =
             gpus.iter().map(|&(number, index, its)| Node::new(number, index, its, None)).collect();
-        // Nothing lies under this root, so this machine's devices have no say.
+        // Nothing lies under this root, so this machine's devices don't affect the result.
         let gpus = nodes.iter().map(|node| node.identify(Path::new("/dev/null"), &nodes)).collect();
         Self { gpus, ..Self::default() }
     }

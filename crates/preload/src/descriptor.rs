@@ -26,13 +26,13 @@ impl FileId {
         Some(Self(stat.st_dev.rotate_left(40) ^ stat.st_ino))
     }
 
-    /// Whether `number` still stands for it. Async-signal-safe.
+    /// Whether the descriptor `number` still refers to it. Async-signal-safe.
     pub fn is_at(self, number: RawFd) -> bool {
         Self::of(number) == Some(self)
     }
 }
 
-/// A file or socket that is used, and closed, only while its number still means it.
+/// A file or socket that is used, and closed, only while its number still refers to it.
 #[derive(Debug)]
 pub struct Descriptor<T: AsRawFd> {
     inner: ManuallyDrop<T>,
@@ -54,7 +54,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
 }
 
 impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
-    /// Keeps what `create` opens, which must be close-on-exec, out of the host's way.
+    /// Moves what `create` opens, which must be close-on-exec, to a number that the host is unlikely to use.
     pub fn open(create: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
         let _placeholders = StdioPlaceholders::hold();
         let first = Self::adopt(create()?)?;
@@ -79,7 +79,7 @@ impl<T: AsRawFd> Descriptor<T> {
         Ok(Self { file_id: FileId::of(inner.as_raw_fd()).ok_or_else(closed_by_host)?, inner })
     }
 
-    /// Its number, and what that has to stand for.
+    /// Its number, and the file that the number must refer to.
     pub fn parts(&self) -> (RawFd, FileId) {
         (self.inner.as_raw_fd(), self.file_id)
     }
@@ -110,19 +110,19 @@ pub fn read_file(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Fills those of the numbers 0 to 2 that the host has closed, for as long as something is being opened.
+/// Puts placeholders on those of the numbers 0 to 2 that the host has closed, while something is being opened.
 /// Otherwise a stray `printf` could land in a file of spans, or get SIGPIPE from a socket. Reading or
-/// writing a plug fails just as it does on a closed number.
+/// writing a placeholder fails just as it does on a closed number.
 ///
 /// Every open on the library's threads needs one, even that of a file which is only read: while it had such a
 /// number, another thread would take that for the host's, leave it unfilled, and get it a moment later.
 pub struct StdioPlaceholders(());
 
-/// How many threads rely on the plugs, and the plugs.
+/// How many threads rely on the placeholders, and the placeholders.
 static PLACEHOLDERS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
 
 impl StdioPlaceholders {
-    /// They stay until the last of these is dropped.
+    /// The placeholders stay until the last of these guards is dropped.
     pub fn hold() -> Self {
         let (users, placeholders) = &mut *PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
         *users += 1;

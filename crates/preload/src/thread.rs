@@ -55,7 +55,7 @@ pub fn spawn_or_postpone(name: &'static str, body: impl FnOnce() + Send + 'stati
     try_spawn(&thread).inspect_err(|_| POSTPONED.lock().unwrap_or_else(PoisonError::into_inner).push(thread))
 }
 
-/// Tries again to start the postponed threads, unless another thread is at that.
+/// Tries again to start the postponed threads, unless another thread is already trying.
 pub fn spawn_postponed() {
     if let Ok(mut threads) = POSTPONED.try_lock() {
         threads.retain(|thread| try_spawn(thread).is_err());

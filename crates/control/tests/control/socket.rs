@@ -60,14 +60,14 @@ fn connect() -> OwnedFd {
 
 #[test]
 fn the_status_or_the_refusal_arrives_whole() {
-    let mut account = RecordCounts::default();
-    account[(SpanType::Kernel, Outcome::Lost)] = u64::MAX;
+    let mut counts = RecordCounts::default();
+    counts[(SpanType::Kernel, Outcome::Lost)] = u64::MAX;
     let status = Status {
         pid: process::id(),
         state: State::SteppedAside { reason: "another profiler".into() },
         detail: Detail::Metrics,
         capture_left: Some(Duration::from_millis(1_500)),
-        destinations: vec![Destination { records: (&account).into(), ..Destination::default() }],
+        destinations: vec![Destination { records: (&counts).into(), ..Destination::default() }],
         ..Status::default()
     };
     with_listener(|listener| {

@@ -97,7 +97,7 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
-    /// Returns how many attempts in a row have called for another.
+    /// Returns how many attempts in a row have had a failure that can be retried.
     fn record_failure(&self, route: &Route, failure: &Failure) -> u32 {
         let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();

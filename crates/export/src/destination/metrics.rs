@@ -51,7 +51,7 @@ pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, tran
     }
 }
 
-/// A snapshot whose turn has come.
+/// A snapshot that has waited for its spans, and is sent next.
 struct ReadySnapshot {
     number: u64,
     snapshot: Arc<Snapshot>,
@@ -166,8 +166,8 @@ impl<S: SpanData> Sender<'_, S> {
         is_whole && !has_rejections
     }
 
-    /// Backs off from a receiver that keeps saying that it has no service for metrics, and says whether it has.
-    /// One that has taken them before is only in trouble, as a proxy is while its back end is replaced.
+    /// Backs off from a receiver that keeps saying that it has no service for metrics, and returns whether it does.
+    /// One that has taken metrics before is not paused: it may be a proxy whose back end is being replaced.
     fn pause(&mut self) -> bool {
         let state = self.destination.lock();
         let pause = unsupported_pause(state.signals[Signal::Metrics].unsupported);

@@ -23,7 +23,7 @@ use self::signal::{sender, spec};
 use self::state::{PendingSnapshot, State};
 use crate::{DestinationStatus, Error, Options, SpanCounts};
 
-/// The most of a shutdown's time that is kept for the last snapshot; otherwise a quarter is.
+/// A quarter of a shutdown's time is kept for the last snapshot, up to this much.
 const MAX_LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
 
 type Guard<'a, S> = MutexGuard<'a, State<S>>;
@@ -120,7 +120,7 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
-    /// Notes the account of a snapshot that is not for this destination.
+    /// Keeps the record counts of a snapshot that is not for this destination.
     pub fn set_pipeline_records(&self, records: RecordCounts) {
         self.lock().pipeline_records = records;
     }

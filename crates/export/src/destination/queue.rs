@@ -1,4 +1,4 @@
-//! The spans that one destination has yet to settle: those that wait, and those being sent.
+//! One destination's spans that wait or are being sent. A span is settled once it is delivered or lost.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use rocm_otel_model::{Resource, SpanBatch};
 
 use crate::SpanCounts;
 
-/// Some of a batch's spans, counted through its groups.
+/// A range of a batch's spans, which are numbered across its groups.
 struct Part<S> {
     batch: Arc<SpanBatch<S>>,
     range: Range<usize>,

@@ -10,7 +10,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A shutdown is short, so it backs off less and tries only a few times.
 const CLOSING_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_CLOSING_ATTEMPTS: u32 = 4;
-/// How often in a row a request may break a connection that has just carried an empty one.
+/// How often in a row a request may lose its connection just after an empty request has succeeded.
 const MAX_SUSPECT_FAILURES: u32 = 3;
 /// How long a request may fail at a receiver that can be reached and asks for no pause.
 const MAX_FAILING_TIME: Duration = Duration::from_secs(300);
@@ -48,8 +48,8 @@ pub(super) struct Attempts {
 }
 
 impl Attempts {
-    /// Whether an empty request should go before the next attempt. A port forwarder with nothing behind it
-    /// breaks every connection too, and that is an outage, which must lose nothing.
+    /// Whether to send an empty request first, to tell a request that breaks connections from an outage in which
+    /// all of them break, as at a port forwarder with nothing behind it. An outage must lose nothing.
     pub fn wants_probe(&self) -> bool {
         self.lost_connections >= 2
     }

@@ -1,4 +1,4 @@
-//! What a destination adds to each snapshot: the account of records, and the `otel.sdk.*` metrics
+//! What a destination adds to each snapshot: `rocm.otel.records`, and the `otel.sdk.*` metrics
 //! of the semantic conventions.
 
 use std::collections::BTreeMap;

@@ -20,7 +20,7 @@ pub(super) struct PendingSnapshot {
     pub number: u64,
     /// The positions of the spans queued since the previous snapshot, which its exemplars lead to.
     pub spans: Range<u64>,
-    /// Whether others found the queue full.
+    /// Whether any span of that period was dropped because the queue was full.
     pub has_overflowed: bool,
     /// When it, or the earliest that it replaced, was posted.
     pub since: Instant,
@@ -50,9 +50,9 @@ pub(super) struct SignalState {
     pub unsupported: u32,
     /// Whether the latest attempt failed.
     pub is_failing: bool,
-    /// Whether it failed in a way that calls for another.
+    /// Whether that failure can be retried.
     pub is_retrying: bool,
-    /// How many attempts in a row did.
+    /// How many attempts in a row have had such a failure.
     pub failures: u32,
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
@@ -82,7 +82,7 @@ pub(super) struct State<S> {
     pub queue: Queue<S>,
     /// What became of the spans given to this destination.
     pub records: RecordCounts,
-    /// The latest snapshot's account.
+    /// The latest snapshot's record counts.
     pub pipeline_records: RecordCounts,
     /// Spans that never reached a thread, by the reason.
     pub dropped: CountsByCause,
@@ -94,9 +94,9 @@ pub(super) struct State<S> {
     pub signals: PerSignal<SignalState>,
     pub bytes_sent: u64,
     pub last_error: Option<String>,
-    /// The causes that the user has been told of.
+    /// The causes that have had a warning.
     pub warned: Vec<String>,
-    /// Raised to cut every back-off short.
+    /// Counts flushes and the shutdown, each of which cuts every back-off short.
     pub flush_requests: u64,
     /// Each signal's deadline, once the shutdown has begun.
     pub closing: Option<PerSignal<Instant>>,
@@ -164,7 +164,7 @@ impl<S> State<S> {
         self.records.total(Outcome::Lost)
     }
 
-    /// Books spans that were in flight: as exported, or as lost for `cause`.
+    /// Counts spans that were in flight: as exported, or as lost for `cause`.
     pub fn settle(&mut self, counts: SpanCounts, cause: Option<&str>) {
         if !self.has_abandoned_spans {
             self.queue.unsettled -= counts;
@@ -181,7 +181,7 @@ impl<S> State<S> {
         self.has_abandoned_spans = true;
     }
 
-    /// Whether `cause` is new to the user.
+    /// True only the first time that it is asked about `cause`.
     pub fn should_warn(&mut self, cause: &str) -> bool {
         let should_warn = !self.warned.iter().any(|known| known == cause);
         if should_warn {

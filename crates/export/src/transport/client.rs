@@ -26,8 +26,8 @@ use super::{CONNECTION_LOST, Failure, Transport, Verdict, grpc, tls};
 
 /// The specification's cap on a response.
 pub(super) const MAX_RESPONSE_BYTES: usize = 4 << 20;
-/// A timeout that expires, or nearly, doubles up to this, the specification's default. Otherwise a receiver that is a little
-/// slower than the timeout would get the first request over and over, and none of the rest.
+/// A timeout that expires, or nearly, doubles up to this, the specification's default. Otherwise a receiver that is
+/// a little slower than the timeout would get the first request over and over, and none of the rest.
 const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Body = Full<Bytes>;

@@ -21,7 +21,7 @@ pub(super) struct Spawner(Sender<Task>);
 
 impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Spawner {
     fn execute(&self, task: F) {
-        // Without its driver the connection is gone, and the task with it.
+        // If the executor is gone, so is the connection that the task would serve.
         let _ = self.0.send(Box::pin(async move { drop(task.await) }));
     }
 }

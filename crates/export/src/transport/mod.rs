@@ -27,14 +27,14 @@ pub(crate) trait Transport: Send {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure>;
 }
 
-/// The answer to a request that was taken, perhaps only in part.
+/// The response to a request that was accepted, perhaps only in part.
 #[derive(Debug, Default)]
 pub(crate) struct Receipt {
     /// The size of the body as it was sent.
     pub bytes: usize,
     /// The spans or data points that the receiver turned down.
     pub rejected: u64,
-    /// What the user should know all the same.
+    /// A warning that came with the success.
     pub notice: Option<String>,
 }
 
@@ -75,7 +75,7 @@ impl Failure {
         self.cause == CONNECTION_LOST
     }
 
-    /// Whether it is how a receiver may answer a protocol that it does not speak.
+    /// Whether a receiver that does not speak the protocol may fail in this way.
     fn suggests_wrong_protocol(&self) -> bool {
         matches!(
             &*self.cause,

@@ -1,20 +1,20 @@
-//! Makes a receiver's words fit for a log. Some receivers repeat the credentials that they refuse: whole, cut
+//! Removes credentials from a receiver's messages. Some receivers repeat those that they refuse: whole, cut
 //! short, or decoded.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use rocm_otel_config::Printable;
 
-/// How much of a receiver's own words goes into a message.
+/// How much of a receiver's message is logged.
 const MAX_SHOWN_CHARACTERS: usize = 300;
-/// How much of them is looked at.
+/// How much of it is searched for secrets.
 const MAX_SCANNED_CHARACTERS: usize = 2_000;
 /// Any run of this many characters of a secret is hidden.
 const FRAGMENT: usize = 6;
 /// A shorter secret is hidden only where it is a word of its own, or little text would be left.
 const MIN_WITHIN_WORDS: usize = 4;
 
-/// All that a request carries and a message must not.
+/// The header and query values of a request, which no log may show.
 pub(super) struct Secrets(Vec<Vec<char>>);
 
 impl Secrets {

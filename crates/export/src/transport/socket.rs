@@ -69,7 +69,7 @@ impl Socket {
 }
 
 /// The socket as hyper and rustls use it. It registers no waker, so only a
-/// [`LocalExecutor`](super::driver::Driver) can run what reads and writes it.
+/// [`LocalExecutor`](super::executor::LocalExecutor) can run what reads and writes it.
 pub(super) struct Stream(pub Arc<Socket>);
 
 impl AsyncRead for Stream {

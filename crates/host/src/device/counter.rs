@@ -19,8 +19,8 @@ impl Counter {
         if let (Some(last), Some(now)) = (self.last, reading)
             && !std::mem::take(&mut self.paused)
         {
-            // A fall to near zero is a reset or a wrap, at a width that the firmware doesn't state. To take
-            // a slight step back for one would count the device's whole past again.
+            // A fall to near zero is a reset or a wrap, at a width that the firmware doesn't state. A slight
+            // step back is neither: treating it as one would count the device's whole past again.
             let gained = now.checked_sub(last).unwrap_or(if now <= last / 2 { now } else { 0 });
             self.total = self.total.saturating_add(gained);
         }

@@ -1,4 +1,4 @@
-//! Elects the one process that reports on a device, by `flock` on a file in the device's sysfs folder.
+//! Picks the one process that reports on a device, by `flock` on a file in the device's sysfs folder.
 //!
 //! The lock dies with its holder, leaves nothing behind, and needs only the right to read. It reaches
 //! every process that has the same instance of sysfs: those of one network namespace, as an abstract
@@ -18,7 +18,7 @@ const LOCK_FILE: &str = "vendor";
 const FREE: u64 = 0;
 
 /// The open lock files, where a forked child can find them without a lock or an allocation. An entry is
-/// the opener's pid above the descriptor. Whoever takes an entry out closes its descriptor.
+/// the opener's pid in its high half and the descriptor in its low half. Whoever frees it closes that.
 static OPEN: [Slot; 256] = [const { Slot { entry: AtomicU64::new(FREE), file_id: AtomicU64::new(0) } }; 256];
 
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use super::AtomicU64;
 const WALK: u64 = 1;
 const FORK: u64 = 1 << 32;
 
-/// Counts the forks above the walks. Each side is given a `pause`, which says whether to go on waiting: the
-/// other side may be further up the same thread.
+/// Counts forks in its high half and walks in its low half. Each side waits by calling `pause` until that returns
+/// false. The wait must end, since the other side may be a caller further up the same thread's stack.
 pub struct ForkLock(pub AtomicU64);
 
 impl ForkLock {

@@ -172,7 +172,7 @@ pub fn is_second_copy() -> bool {
     first.ok().zip(own).is_some_and(|(first, own)| !own.holds(first.into_raw()))
 }
 
-/// Whether `address` is in any copy of that library. Two that passed a call to each other would never end.
+/// Whether `address` is in any copy of that library. Two copies must not forward calls to each other.
 pub fn is_in_a_copy(address: *const c_void) -> bool {
     let defines = |object: &Object| object.open().is_some_and(|it| it.definition(ONLY_IN_A_COPY).is_some());
     let is_own = |object: &Object| object.holds(is_in_a_copy as *const _);

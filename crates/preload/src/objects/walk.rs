@@ -47,7 +47,7 @@ pub fn loads() -> u64 {
 }
 
 impl Object {
-    /// What `read` makes of its image, if it is still loaded. The same holds for `read` as for [`select`]'s filter.
+    /// What `read` makes of its image, if it is still loaded. It must not call the loader.
     pub(super) fn read_image<T>(&self, read: impl Fn(&Image) -> Option<T>) -> Option<T> {
         let mut result = None;
         select(|image| {
