@@ -28,7 +28,7 @@ pub(crate) type Any = *const ();
 /// Why there is no [`Sdk`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LoadError {
-    /// The loader's own words.
+    /// The loader's error message.
     Loader(String),
     /// The library lacks this function.
     Missing(PathBuf, &'static CStr),
@@ -257,5 +257,23 @@ impl Sdk {
             // SAFETY: it takes any number, and gives a literal for one that it knows.
             unsafe { query(*kind, &mut text, &mut 0) == 0 && crate::layout::bytes(text) == name.as_bytes() }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_for_a_kind_ends_even_if_every_number_has_a_name() {
+        extern "C" fn query(kind: u32, name: &mut *const c_char, _: &mut u64) -> Status {
+            *name = match kind {
+                127 => c"LAST".as_ptr(),
+                1_280 => c"BEYOND".as_ptr(),
+                _ => c"OTHER".as_ptr(),
+            };
+            0
+        }
+        assert_eq!(["LAST", "BEYOND"].map(|name| Sdk::kind_named(query, name)), [Some(127), None]);
     }
 }

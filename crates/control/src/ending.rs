@@ -1,4 +1,4 @@
-//! Lets a traced process export before a signal ends it. It has no handler, so the sender tells it beforehand.
+//! Lets a traced process export before a signal ends it. We install no handler, so the sender warns it first.
 //!
 //! Everything here is async-signal-safe, as `kill` is: it neither allocates nor takes a lock.
 
@@ -24,12 +24,14 @@ pub fn ends_processes(signal: i32) -> bool {
 }
 
 /// If `signal` [ends processes](ends_processes) and the process `pid` is traced, tells it of the signal, and
-/// waits up to `timeout` for its answer. Says whether it was told.
+/// waits up to `timeout` for its answer. Returns whether the notice was sent.
 pub fn announce_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
-    ends_processes(signal) && !timeout.is_zero() && tell(pid, signal, Instant::now() + timeout).is_some()
+    ends_processes(signal)
+        && !timeout.is_zero()
+        && send_notice(pid, signal, Instant::now() + timeout).is_some()
 }
 
-fn tell(pid: u32, signal: i32, deadline: Instant) -> Option<()> {
+fn send_notice(pid: u32, signal: i32, deadline: Instant) -> Option<()> {
     let socket = wire::socket(SockFlag::SOCK_NONBLOCK).ok()?;
     socket::connect(socket.as_raw_fd(), &wire::name(pid, 0).ok()?).ok()?;
     (socket::getsockopt(&socket, sockopt::PeerCredentials).ok()?.pid().cast_unsigned() == pid)

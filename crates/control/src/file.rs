@@ -1,11 +1,8 @@
 //! The watched control file, which commands every process that reads it.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use rocm_otel_config::{Invalid, Problem};
 
 use crate::Request;
@@ -18,14 +15,14 @@ pub struct ControlFile {
     path: PathBuf,
     /// What the last poll found. A missing file counts as empty.
     seen: Result<String, Invalid>,
-    /// The content whose captures have been dealt with; `None` until the file has been read.
-    obeyed: Option<String>,
+    /// The content whose captures have already been started; `None` until the file has been read.
+    applied: Option<String>,
 }
 
 impl ControlFile {
-    /// Touches nothing until the first poll, which stands for start-up and so should come soon.
+    /// Reads nothing yet. The first poll ignores captures as left from before the start, so call it soon.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), seen: Ok(String::new()), obeyed: None }
+        Self { path: path.into(), seen: Ok(String::new()), applied: None }
     }
 
     /// Reads the file, and says what it asks for if its content has changed.
@@ -36,16 +33,16 @@ impl ControlFile {
     pub fn poll(&mut self) -> Option<Result<Vec<Request>, Problem>> {
         // Times and inodes would miss changes: a ConfigMap swaps links, and NFS caches attributes.
         let content = read(&self.path).map_err(|why| Invalid::new(why.to_string()));
-        if let (None, Ok(text)) = (&self.obeyed, &content) {
-            self.obeyed = Some(text.clone());
+        if let (None, Ok(text)) = (&self.applied, &content) {
+            self.applied = Some(text.clone());
         }
         if content == self.seen {
             return None;
         }
         self.seen.clone_from(&content);
         let requests = content.and_then(|text| {
-            let requests = parse(&text, self.obeyed.as_deref().unwrap_or_default())?;
-            self.obeyed = Some(text);
+            let requests = parse(&text, self.applied.as_deref().unwrap_or_default())?;
+            self.applied = Some(text);
             Ok(requests)
         });
         Some(requests.map_err(|why| Problem::new(self.path.to_string_lossy(), why)))
@@ -59,17 +56,14 @@ fn read(path: &Path) -> io::Result<String> {
         Err(why) if why.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
         Err(why) => return Err(why),
     }
-    // The flags cover a file that has been replaced by a pipe or a terminal since the check.
-    let open = || File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
-    let file = rocm_otel_preload::Descriptor::open(open)?;
-    let mut bytes = Vec::new();
-    if file.own()?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+    let bytes = rocm_otel_preload::read_file(path, MAX_SIZE + 1)?;
+    if bytes.len() as u64 > MAX_SIZE {
         return Err(io::Error::other(format!("it is larger than {} KiB", MAX_SIZE >> 10)));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned())
 }
 
-fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {
+fn parse(text: &str, applied: &str) -> Result<Vec<Request>, Invalid> {
     let (mut detail, mut capture) = (None, None);
     for (line, number) in text.lines().map(str::trim).zip(1usize..) {
         let words = line.split_once('#').map_or(line, |(words, _)| words).trim_end();
@@ -81,7 +75,7 @@ fn parse(text: &str, obeyed: &str) -> Result<Vec<Request>, Invalid> {
                 return Err(Invalid::new(format!("line {number}: a file can't ask for status")));
             }
             request @ Request::Detail(_) => detail = Some(request),
-            Request::Capture(_) if obeyed.lines().any(|old| old.trim() == line) => {}
+            Request::Capture(_) if applied.lines().any(|old| old.trim() == line) => {}
             request @ Request::Capture(_) => capture = Some(request),
         }
     }

@@ -1,11 +1,11 @@
-//! Delta temporality: each series less what was last delivered of it.
+//! Delta temporality: subtracts from each series the total that was last delivered.
 
 use std::collections::{HashMap, HashSet};
 
 use rocm_otel_model::{Buckets, Data, Histogram, Metric, Number, Point};
 
 use crate::encode::TimedMetric;
-use crate::starts::{Series, series};
+use crate::start_times::{Series, series};
 
 #[derive(Clone)]
 enum Total {
@@ -13,14 +13,14 @@ enum Total {
     Histogram(Box<Histogram>),
 }
 
-/// What a series becomes known as once its point is delivered.
-pub(crate) struct Reading {
+/// A series' cumulative total, which becomes its baseline once its point is delivered.
+pub(crate) struct SentTotal {
     series: Series,
     total: Total,
     time_unix_ns: u64,
 }
 
-/// The receiver's knowledge, kept for each series because a snapshot may arrive only in part.
+/// The totals that the receiver has. They are kept for each series because a snapshot may arrive only in part.
 #[derive(Default)]
 pub(crate) struct Baseline {
     delivered: HashMap<Series, (Total, u64)>,
@@ -29,39 +29,39 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
-    /// Turns counters and histograms into deltas, less those that are empty. Also returns an entry for each
+    /// Turns counters and histograms into deltas, and drops the empty ones. Also returns an entry for each
     /// point, in order, to pass to [`Baseline::advance`] when that point is delivered.
     pub fn deltas(
         &mut self,
         metrics: Vec<Metric>,
         start_unix_ns: u64,
         time_unix_ns: u64,
-    ) -> (Vec<TimedMetric>, Vec<Option<Reading>>) {
+    ) -> (Vec<TimedMetric>, Vec<Option<SentTotal>>) {
         let names: HashSet<_> = metrics.iter().map(|metric| &*metric.name).collect();
-        let mut pass = Pass {
-            // Series that are gone are left behind here, which bounds the baseline. A whole metric may come back.
+        let mut subtraction = Subtraction {
+            // This drops series that are gone, which bounds the baseline. An absent metric keeps its series.
             old: self.delivered.extract_if(|(name, _), _| names.contains(&**name)).collect(),
             kept: &mut self.delivered,
-            readings: Vec::new(),
+            sent_totals: Vec::new(),
             first_start: start_unix_ns.max(self.complete_unix_ns),
             time_unix_ns,
         };
         let timed = metrics.into_iter().map(|mut metric| {
             let delta_starts = match &mut metric.data {
-                Data::Counter(points) => Some(pass.subtract(&metric.name, points)),
-                Data::Histogram(points) => Some(pass.subtract(&metric.name, points)),
+                Data::Counter(points) => Some(subtraction.subtract(&metric.name, points)),
+                Data::Histogram(points) => Some(subtraction.subtract(&metric.name, points)),
                 Data::UpDownCounter(points) | Data::Gauge(points) => {
-                    pass.readings.extend(points.iter().map(|_| None));
+                    subtraction.sent_totals.extend(points.iter().map(|_| None));
                     None
                 }
             };
             TimedMetric { metric, delta_starts }
         });
-        (timed.collect(), pass.readings)
+        (timed.collect(), subtraction.sent_totals)
     }
 
-    pub fn advance(&mut self, reading: Reading) {
-        self.delivered.insert(reading.series, (reading.total, reading.time_unix_ns));
+    pub fn advance(&mut self, sent_total: SentTotal) {
+        self.delivered.insert(sent_total.series, (sent_total.total, sent_total.time_unix_ns));
     }
 
     pub fn complete(&mut self, time_unix_ns: u64) {
@@ -69,15 +69,15 @@ impl Baseline {
     }
 }
 
-struct Pass<'a> {
+struct Subtraction<'a> {
     old: HashMap<Series, (Total, u64)>,
     kept: &'a mut HashMap<Series, (Total, u64)>,
-    readings: Vec<Option<Reading>>,
+    sent_totals: Vec<Option<SentTotal>>,
     first_start: u64,
     time_unix_ns: u64,
 }
 
-impl Pass<'_> {
+impl Subtraction<'_> {
     /// Returns when the period of each point that is left began.
     fn subtract<T: Cumulative>(&mut self, name: &str, points: &mut Vec<Point<T>>) -> Vec<u64> {
         let mut starts = Vec::new();
@@ -96,7 +96,7 @@ impl Pass<'_> {
                 self.kept.insert(series, (total, self.time_unix_ns));
                 return false;
             }
-            self.readings.push(Some(Reading { series, total, time_unix_ns: self.time_unix_ns }));
+            self.sent_totals.push(Some(SentTotal { series, total, time_unix_ns: self.time_unix_ns }));
             starts.push(start);
             true
         });

@@ -12,7 +12,7 @@ pub mod encode;
 mod exporter;
 mod labels;
 mod probe;
-mod starts;
+mod start_times;
 mod status;
 mod transport;
 
@@ -20,4 +20,3 @@ pub use counts::SpanCounts;
 pub use exporter::{Error, Exporter, Handle, Options};
 pub use probe::{Refusal, probe};
 pub use status::{DestinationStatus, Status};
-pub use transport::Signal;

@@ -1,23 +1,21 @@
 //! Bounded reads of the kernel's small files. They go through `open` with a whole path, which is what
 //! a virtual GPU redirects.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rocm_otel_preload::{StdioPlaceholders, is_shortage, read_file};
 
 /// Far more than a sysfs attribute holds, and enough for a container's mount table.
-const FILE_BYTES: u64 = 256 * 1024;
-const FOLDER_ENTRIES: usize = 4096;
+const MAX_FILE_BYTES: u64 = 256 * 1024;
+const MAX_FOLDER_ENTRIES: usize = 4096;
 /// How long [`retried`] waits for descriptors or memory, and how often it tries.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // A table read in pieces could come from two instants, so the first read has room for all of it.
-    let mut bytes = Vec::with_capacity(8192);
-    File::open(path)?.take(FILE_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    read_file(path, MAX_FILE_BYTES)
 }
 
 /// The file's text without the space around it, unless that is nothing.
@@ -25,7 +23,7 @@ pub fn text(path: &Path) -> Option<String> {
     trimmed(&bytes(path).ok()?)
 }
 
-/// The same for what is read only once, and so must not be missed for want of a descriptor.
+/// The same, but waits out a shortage of descriptors. It is for files that are read only once.
 pub fn text_retried(path: &Path) -> Option<String> {
     trimmed(&retried(|| bytes(path)).ok()?)
 }
@@ -36,7 +34,8 @@ fn trimmed(bytes: &[u8]) -> Option<String> {
 
 /// The names in a folder, sorted.
 pub fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = fs::read_dir(folder)?.take(FOLDER_ENTRIES).flatten();
+    let _placeholders = StdioPlaceholders::hold();
+    let entries = fs::read_dir(folder)?.take(MAX_FOLDER_ENTRIES).flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     Ok(names)
@@ -47,10 +46,7 @@ pub fn retried<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         let result = read();
-        let code = result.as_ref().err().and_then(io::Error::raw_os_error);
-        if !matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-            || began.elapsed() > RETRY_TIMEOUT
-        {
+        if !result.as_ref().is_err_and(is_shortage) || began.elapsed() > RETRY_TIMEOUT {
             return result;
         }
         rocm_otel_preload::sleep(RETRY_INTERVAL);

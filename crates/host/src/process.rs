@@ -8,21 +8,12 @@ use std::time::SystemTime;
 
 use crate::files;
 
-/// A random UUID, new at each call, that owes nothing to the application's random state.
-#[allow(unsafe_code)]
+/// A random UUID, new at each call, that does not depend on the application's random state.
 pub fn instance_id() -> String {
-    let mut bytes = [0_u8; 16];
-    // SAFETY: the pointer and the length are those of `bytes`.
-    let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
-    let random = if usize::try_from(filled) == Ok(bytes.len()) {
-        u128::from_ne_bytes(bytes)
-    } else {
-        // A sandbox can refuse the call. Process and time tell apart children that share their keys.
-        let half = || u128::from(RandomState::new().hash_one((std::process::id(), SystemTime::now())));
-        half() << 64 | half()
-    };
+    // Forked children share the hasher's random keys, so the process and the time tell them apart.
+    let half = || u128::from(RandomState::new().hash_one((std::process::id(), SystemTime::now())));
     let (version, variant) = (4 << 76, 2 << 62);
-    let uuid = random & !(15 << 76 | 3 << 62) | version | variant;
+    let uuid = (half() << 64 | half()) & !(15 << 76 | 3 << 62) | version | variant;
     let mut text = format!("{uuid:032x}");
     for position in [20, 16, 12, 8] {
         text.insert(position, '-');
@@ -66,7 +57,7 @@ pub fn host_name() -> Option<String> {
 /// Whether the process's files may be those of an image. Python's `HostResourceDetector` must agree.
 pub fn in_container(root: &Path, env: &impl Fn(&str) -> Option<String>) -> bool {
     const VARIABLES: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "container"];
-    const MARKS: [&str; 3] = [".dockerenv", "run/.containerenv", ".singularity.d"];
+    const MARKER_FILES: [&str; 3] = [".dockerenv", "run/.containerenv", ".singularity.d"];
     // A layered or packed file system, or a folder that is mounted as the root. The last mount there is on top.
     let root_is_image = || {
         let mounts = files::text(&root.join("proc/self/mountinfo"))?;
@@ -75,7 +66,7 @@ pub fn in_container(root: &Path, env: &impl Fn(&str) -> Option<String>) -> bool 
         Some(kind.contains("overlay") || kind.contains("squash") || source != "/" && kind != "btrfs")
     };
     VARIABLES.iter().any(|variable| env(variable).is_some())
-        || MARKS.iter().any(|mark| root.join(mark).exists())
+        || MARKER_FILES.iter().any(|mark| root.join(mark).exists())
         || root_is_image() == Some(true)
         || container_id(root, true).is_some()
 }

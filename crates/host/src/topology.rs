@@ -1,12 +1,11 @@
 //! The host's GPUs, from the topology of KFD, the kernel's compute driver.
 
 use std::fmt;
-
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::{Gpu, files, model};
+use crate::{Gpu, files, product};
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 
@@ -36,7 +35,7 @@ impl Topology {
     pub fn recorded(gpus: &[(u32, u32, Properties)]) -> Self {
         let nodes: Vec<_> =
             gpus.iter().map(|&(number, index, its)| Node::new(number, index, its, None)).collect();
-        // Nothing lies under this root, so this machine's devices have no say.
+        // Nothing lies under this root, so this machine's devices don't affect the result.
         let gpus = nodes.iter().map(|node| node.identify(Path::new("/dev/null"), &nodes)).collect();
         Self { gpus, ..Self::default() }
     }
@@ -217,10 +216,10 @@ impl Node {
             Some(serial) => format!("GPU-{serial:016x}-f{}", device.function()),
             None => format!("PCI-{device}"),
         };
-        let arch = model::arch(self.version);
+        let arch = product::arch(self.version);
         let model = match files::text_retried(&folder.join("product_name")) {
             Some(name) => files::label(&name),
-            None => model::product(self.device_id, arch.as_deref()),
+            None => product::name(self.device_id, arch.as_deref()),
         };
         let (hw_id, hw_parent) = match partition {
             Some((_, number)) => (format!("{device_id}-p{number}"), Some(device_id)),

@@ -1,10 +1,11 @@
 //! Descriptors in a table that belongs to the host, which may close any number and use it again.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 /// Where descriptors are kept. A host gets the lowest free number for whatever it opens, so one that closes
@@ -14,9 +15,9 @@ const FIRST_ORDINARY_NUMBER: RawFd = 3;
 
 /// Tells an open file or socket from any other that may get its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity(pub u64);
+pub struct FileId(pub u64);
 
-impl Identity {
+impl FileId {
     fn of(number: RawFd) -> Option<Self> {
         let mut stat = MaybeUninit::uninit();
         // SAFETY: `fstat` takes any number, and the pointer is to room for a whole `stat`, which is read only
@@ -25,25 +26,25 @@ impl Identity {
         Some(Self(stat.st_dev.rotate_left(40) ^ stat.st_ino))
     }
 
-    /// Whether `number` still stands for it. Async-signal-safe.
+    /// Whether the descriptor `number` still refers to it. Async-signal-safe.
     pub fn is_at(self, number: RawFd) -> bool {
         Self::of(number) == Some(self)
     }
 }
 
-/// A file or socket that is used, and closed, only while its number still means it.
+/// A file or socket that is used, and closed, only while its number still refers to it.
 #[derive(Debug)]
 pub struct Descriptor<T: AsRawFd> {
     inner: ManuallyDrop<T>,
-    identity: Identity,
+    file_id: FileId,
 }
 
-fn taken() -> io::Error {
+fn closed_by_host() -> io::Error {
     io::Error::new(io::ErrorKind::NotConnected, "the application closed the descriptor")
 }
 
 /// Whether an error comes from the host's closing a descriptor.
-pub fn is_taken(error: &io::Error) -> bool {
+pub fn is_closed_by_host(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotConnected || error.raw_os_error() == Some(libc::EBADF)
 }
 
@@ -53,19 +54,19 @@ pub fn is_shortage(error: &io::Error) -> bool {
 }
 
 impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
-    /// Keeps what `create` opens, which must be close-on-exec, out of the host's way.
+    /// Moves what `create` opens, which must be close-on-exec, to a number that the host is unlikely to use.
     pub fn open(create: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
-        let _plugs = Plugs::insert();
+        let _placeholders = StdioPlaceholders::hold();
         let first = Self::adopt(create()?)?;
         let number = first.inner.as_raw_fd();
         // Under a low `ulimit -n` there is no high number.
-        for least in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&least| number < least) {
+        for lowest in [HIGH_NUMBER, FIRST_ORDINARY_NUMBER].into_iter().filter(|&lowest| number < lowest) {
             // SAFETY: `fcntl` takes any number, and this command touches no memory.
-            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, least) };
+            let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, lowest) };
             if copy >= 0 {
                 // SAFETY: the copy is new, so nothing else owns it.
                 let copy = Self::adopt(T::from(unsafe { OwnedFd::from_raw_fd(copy) }))?;
-                return if copy.identity == first.identity { Ok(copy) } else { Err(taken()) };
+                return if copy.file_id == first.file_id { Ok(copy) } else { Err(closed_by_host()) };
             }
         }
         if number < FIRST_ORDINARY_NUMBER { Err(io::Error::last_os_error()) } else { Ok(first) }
@@ -75,17 +76,17 @@ impl<T: AsRawFd + From<OwnedFd>> Descriptor<T> {
 impl<T: AsRawFd> Descriptor<T> {
     fn adopt(inner: T) -> io::Result<Self> {
         let inner = ManuallyDrop::new(inner);
-        Ok(Self { identity: Identity::of(inner.as_raw_fd()).ok_or_else(taken)?, inner })
+        Ok(Self { file_id: FileId::of(inner.as_raw_fd()).ok_or_else(closed_by_host)?, inner })
     }
 
-    /// Its number, and what that has to stand for.
-    pub fn parts(&self) -> (RawFd, Identity) {
-        (self.inner.as_raw_fd(), self.identity)
+    /// Its number, and the file that the number must refer to.
+    pub fn parts(&self) -> (RawFd, FileId) {
+        (self.inner.as_raw_fd(), self.file_id)
     }
 
     /// The file or socket, unless its number has been closed or given to something else.
     pub fn own(&self) -> io::Result<&T> {
-        if self.identity.is_at(self.inner.as_raw_fd()) { Ok(&self.inner) } else { Err(taken()) }
+        if self.file_id.is_at(self.inner.as_raw_fd()) { Ok(&self.inner) } else { Err(closed_by_host()) }
     }
 }
 
@@ -99,33 +100,46 @@ impl<T: AsRawFd> Drop for Descriptor<T> {
     }
 }
 
-/// Fills those of the numbers 0 to 2 that the host has closed, for as long as something is being opened.
+/// Reads the first `limit` bytes of a file. It does not wait for a pipe, or adopt a terminal.
+pub fn read_file(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = Descriptor::open(|| File::options().read(true).custom_flags(flags).open(path))?;
+    // A sysfs table read in pieces could come from two instants, so the first read has room for all of it.
+    let mut bytes = Vec::with_capacity(8192);
+    file.own()?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Puts placeholders on those of the numbers 0 to 2 that the host has closed, while something is being opened.
 /// Otherwise a stray `printf` could land in a file of spans, or get SIGPIPE from a socket. Reading or
-/// writing a plug fails just as it does on a closed number.
-pub struct Plugs(());
+/// writing a placeholder fails just as it does on a closed number.
+///
+/// Every open on the library's threads needs one, even that of a file which is only read: while it had such a
+/// number, another thread would take that for the host's, leave it unfilled, and get it a moment later.
+pub struct StdioPlaceholders(());
 
-/// How many threads rely on the plugs, and the plugs.
-static PLUGS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
+/// How many threads rely on the placeholders, and the placeholders.
+static PLACEHOLDERS: Mutex<(usize, Vec<Descriptor<File>>)> = Mutex::new((0, Vec::new()));
 
-impl Plugs {
-    /// They stay until the last of these is dropped.
-    pub fn insert() -> Self {
-        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+impl StdioPlaceholders {
+    /// The placeholders stay until the last of these guards is dropped.
+    pub fn hold() -> Self {
+        let (users, placeholders) = &mut *PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
         *users += 1;
-        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| Identity::of(number).is_none()) {
-            let plug = File::options().read(true).custom_flags(libc::O_PATH).open("/");
-            plugs.extend(plug.and_then(Descriptor::adopt));
+        for _ in (0..FIRST_ORDINARY_NUMBER).filter(|&number| FileId::of(number).is_none()) {
+            let placeholder = File::options().read(true).custom_flags(libc::O_PATH).open("/");
+            placeholders.extend(placeholder.and_then(Descriptor::adopt));
         }
         Self(())
     }
 }
 
-impl Drop for Plugs {
+impl Drop for StdioPlaceholders {
     fn drop(&mut self) {
-        let (users, plugs) = &mut *PLUGS.lock().unwrap_or_else(PoisonError::into_inner);
+        let (users, placeholders) = &mut *PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
         *users -= 1;
         if *users == 0 {
-            plugs.clear();
+            placeholders.clear();
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Sends one request until it is taken or given up: the waits between attempts, and warnings.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
-use super::plan::Route;
 use super::retry::Attempts;
+use super::route::Route;
+use super::signal::spec;
 use super::state::State;
-use crate::transport::{Failure, Receipt, Signal, Transport, Verdict};
-
-/// The cap on a pause that a receiver asks for.
-const MAX_PAUSE: Duration = Duration::from_secs(300);
+use crate::transport::{Failure, Receipt, Transport, Verdict};
 
 impl<S: SpanData> Destination<S> {
     /// Returns the failure once it is final, or once the request is no longer wanted.
@@ -21,53 +20,49 @@ impl<S: SpanData> Destination<S> {
         transport: &mut dyn Transport,
         request: &[u8],
     ) -> Result<Receipt, Failure> {
-        let is_over = |state: &State<S>| match route.signal {
+        let is_abandoned = |state: &State<S>| match route.signal {
             Signal::Traces => state.has_abandoned_spans,
             Signal::Metrics => state.is_closed,
         };
         let began = Instant::now();
         let mut attempts = Attempts::default();
         loop {
-            self.sit_out_pause(route.signal)?;
-            let (hurries, closing) = {
-                let state = self.lock();
-                (state.hurries, state.closing)
-            };
-            let was_control_answered = closing.is_none()
-                && attempts.wants_control()
+            self.wait_out_pause(route.signal)?;
+            let State { flush_requests, closing, .. } = *self.lock();
+            let was_probe_answered = closing.is_none()
+                && attempts.wants_probe()
                 && !transport.send(route.format.empty_request()).is_err_and(|why| why.verdict.is_retryable());
             let failure = match transport.send(request) {
                 Ok(receipt) => {
-                    self.note_receipt(route, &receipt, began);
+                    self.record_receipt(route, &receipt, began);
                     return Ok(receipt);
                 }
-                Err(failure) => attempts.judge(failure, was_control_answered, Instant::now()),
+                Err(failure) => attempts.record_failure(failure, was_probe_answered, Instant::now()),
             };
-            let in_a_row = self.note_failure(route, &failure);
-            let delay = attempts.delay(failure.verdict, in_a_row, closing.is_some());
+            let consecutive_failures = self.record_failure(route, &failure);
+            let delay = attempts.delay(failure.verdict, consecutive_failures, closing.is_some());
             // A newer snapshot takes this one's place, but not before the back-off has passed.
             let mut state =
                 self.wait_until(self.lock(), Instant::now() + delay.unwrap_or_default(), |state| {
-                    state.hurries != hurries || is_over(state)
+                    state.flush_requests != flush_requests || is_abandoned(state)
                 });
-            let is_replaced =
-                route.signal == Signal::Metrics && state.posted.is_some() && !attempts.is_suspect();
-            if delay.is_none() || is_over(&state) || is_replaced {
-                state.link(route.signal).traffic.observe(Some(&failure.cause), began.elapsed());
+            let is_replaced = match route.signal {
+                Signal::Traces => false,
+                Signal::Metrics => state.snapshots.pending.is_some() && !attempts.is_suspect(),
+            };
+            if delay.is_none() || is_abandoned(&state) || is_replaced {
+                state.signals[route.signal].stats.observe(Some(&failure.cause), began.elapsed());
                 return Err(failure);
             }
         }
     }
 
     /// Waits for the end of a pause that the receiver asked for, unless a shutdown cannot afford it.
-    fn sit_out_pause(&self, signal: Signal) -> Result<(), Failure> {
+    fn wait_out_pause(&self, signal: Signal) -> Result<(), Failure> {
         let mut state = self.lock();
-        while let Some(end) = state.link(signal).paused_until.filter(|&end| end > Instant::now()) {
-            let is_too_late = |state: &State<S>| {
-                let deadline =
-                    state.closing.map(|by| if signal == Signal::Traces { by.spans } else { by.metrics });
-                state.is_closed || deadline.is_some_and(|deadline| deadline <= end)
-            };
+        while let Some(end) = state.signals[signal].paused_until.filter(|&end| end > Instant::now()) {
+            let is_too_late =
+                |state: &State<S>| state.is_closed || state.closing.is_some_and(|by| by[signal] <= end);
             state = self.wait_until(state, end, is_too_late);
             if is_too_late(&state) {
                 return Err(Failure::new(Verdict::Retry(None), "timeout", "the receiver asked for a pause"));
@@ -76,25 +71,22 @@ impl<S: SpanData> Destination<S> {
         Ok(())
     }
 
-    fn note_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
-        let (address, items) = (&route.address, items(route));
+    fn record_receipt(&self, route: &Route, receipt: &Receipt, began: Instant) {
+        let (address, items) = (&route.address, spec(route.signal).items);
         let reason = receipt.notice.as_deref().unwrap_or("no reason given");
-        let complaint =
+        let rejection =
             (receipt.rejected > 0).then(|| format!("rejected {} {items}: {reason}", receipt.rejected));
         let mut state = self.lock();
         state.bytes_sent += receipt.bytes as u64;
-        let link = state.link(route.signal);
-        link.traffic.observe(None, began.elapsed());
-        (link.is_retrying, link.failures, link.unsupported, link.has_delivered) = (false, 0, 0, true);
-        let has_recovered = std::mem::take(&mut link.is_failing);
-        let warning = match &complaint {
-            Some(complaint) => state.is_news(items).then(|| format!("{address} {complaint}")),
-            None => {
-                (receipt.notice.is_some() && state.is_news("notice")).then(|| format!("{address}: {reason}"))
-            }
+        state.signals[route.signal].stats.observe(None, began.elapsed());
+        let has_recovered = state.signals[route.signal].record_success();
+        let warning = match &rejection {
+            Some(rejection) => state.should_warn(items).then(|| format!("{address} {rejection}")),
+            None => (receipt.notice.is_some() && state.should_warn("notice"))
+                .then(|| format!("{address}: {reason}")),
         };
-        if complaint.is_some() {
-            state.last_error = complaint;
+        if rejection.is_some() {
+            state.last_error = rejection;
         }
         drop(state);
         if let Some(warning) = warning {
@@ -105,32 +97,27 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
-    /// Returns how many attempts in a row have called for another.
-    fn note_failure(&self, route: &Route, failure: &Failure) -> u32 {
-        let (address, items, cause) = (&route.address, items(route), &failure.cause);
+    /// Returns how many attempts in a row have had a failure that can be retried.
+    fn record_failure(&self, route: &Route, failure: &Failure) -> u32 {
+        let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();
-        let link = state.link(route.signal);
-        link.unsupported =
-            if failure.verdict == Verdict::Unsupported { link.unsupported.saturating_add(1) } else { 0 };
-        let takes_no_metrics = route.signal == Signal::Metrics && state.lacks_metrics();
+        state.signals[route.signal].record_failure(failure.verdict);
+        let takes_no_metrics = match route.signal {
+            Signal::Traces => false,
+            Signal::Metrics => state.lacks_metrics(),
+        };
         let is_loss = !takes_no_metrics || !state.takes_only_spans();
-        let link = state.link(route.signal);
-        link.is_failing = is_loss;
-        link.is_retrying = failure.verdict.is_retryable();
-        link.failures = if link.is_retrying { link.failures.saturating_add(1) } else { 0 };
-        if let Verdict::Retry(Some(pause)) = failure.verdict {
-            link.paused_until = link.paused_until.max(Some(Instant::now() + pause.min(MAX_PAUSE)));
-        }
-        let failures = link.failures;
+        state.signals[route.signal].is_failing = is_loss;
+        let failures = state.signals[route.signal].failures;
         if is_loss {
             state.last_error = Some(failure.message.clone());
         }
         let warning = match failure.verdict {
             _ if state.is_closed => None,
             _ if self.is_folder => {
-                state.is_news(cause).then(|| format!("cannot write to {address}: {failure}"))
+                state.should_warn(cause).then(|| format!("cannot write to {address}: {failure}"))
             }
-            _ if takes_no_metrics => state.is_news("no metrics").then(|| {
+            _ if takes_no_metrics => state.should_warn("no metrics").then(|| {
                 format!(
                     "{address} takes no metrics ({failure}); ROCM_OTEL_METRICS_EXPORTER=none stops sending them"
                 )
@@ -138,10 +125,10 @@ impl<S: SpanData> Destination<S> {
             // The warning that ends the shutdown will give the cause.
             _ if state.closing.is_some() => None,
             Verdict::Rejected | Verdict::Unsupported => state
-                .is_news(&format!("final {cause}"))
+                .should_warn(&format!("final {cause}"))
                 .then(|| format!("{address} rejected {items}, which are not sent again: {failure}")),
             // One failure that a retry mends is not worth the user's attention.
-            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.is_news(cause))
+            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.should_warn(cause))
                 .then(|| format!("cannot send to {address}, still trying: {failure}")),
         };
         drop(state);
@@ -152,8 +139,4 @@ impl<S: SpanData> Destination<S> {
         }
         failures
     }
-}
-
-fn items(route: &Route) -> &'static str {
-    if route.signal == Signal::Traces { "spans" } else { "data points" }
 }

@@ -2,74 +2,84 @@
 //! the latest snapshot, and the threads that empty them. No thread holds the lock during I/O.
 
 mod delivery;
-mod metric_sender;
-mod plan;
+mod metrics;
 mod queue;
 mod retry;
+mod route;
 mod self_metrics;
-mod span_sender;
+mod signal;
 mod state;
+mod traces;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rocm_otel_config::{ExportSettings, PerSignal, Signal, Temporality};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot, SpanBatch, SpanData};
 use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 
-pub(crate) use self::plan::Plan;
-use self::plan::Route;
-use self::state::{Closing, Posted, State};
-use crate::{DestinationStatus, SpanCounts};
+use self::route::{Route, Routes};
+use self::signal::{sender, spec};
+use self::state::{PendingSnapshot, State};
+use crate::{DestinationStatus, Error, Options, SpanCounts};
 
-/// The most of a shutdown's time that is kept for the last snapshot; otherwise a quarter is.
-const LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
+/// A quarter of a shutdown's time is kept for the last snapshot, up to this much.
+const MAX_LAST_SNAPSHOT_TIME: Duration = Duration::from_secs(2);
 
 type Guard<'a, S> = MutexGuard<'a, State<S>>;
 
 pub(crate) struct Destination<S> {
     pub is_folder: bool,
     capacity: usize,
-    traces: Option<Route>,
-    metrics: Option<Route>,
+    is_delta: bool,
+    routes: PerSignal<Option<Route>>,
     state: Mutex<State<S>>,
     /// Wakes a thread that has no spans to send.
-    work: Condvar,
+    spans_queued: Condvar,
     /// Wakes the thread that has no snapshot to send.
-    posted: Condvar,
+    snapshot_posted: Condvar,
     /// Wakes whoever waits for a delivery, a flush or the end.
     progress: Condvar,
 }
 
 /// What a flush waits for.
 pub(crate) struct FlushMark {
-    spans: u64,
-    snapshot: u64,
+    submitted: PerSignal<u64>,
     lost: u64,
 }
 
 impl<S: SpanData> Destination<S> {
-    pub fn start(plan: Plan) -> Arc<Self> {
-        let (traces, span_transports) = plan.traces.unzip();
-        let (metrics, metric_transports) = plan.metrics.unzip();
+    /// Starts the endpoint and then the output folder, each if any signal goes there.
+    pub fn start_all(settings: &ExportSettings, options: &Options) -> Result<Vec<Arc<Self>>, Error> {
+        let both =
+            [(route::to_endpoints(settings)?, false), (route::to_folder(settings, &options.file_stem), true)];
+        let used = both.into_iter().filter(|(routes, _)| routes.values().any(Option::is_some));
+        Ok(used.map(|(routes, is_folder)| Self::start(routes, is_folder, settings, options)).collect())
+    }
+
+    fn start(routes: Routes, is_folder: bool, settings: &ExportSettings, options: &Options) -> Arc<Self> {
+        let mut state = State::new();
+        let routes = routes.map(|signal, route| {
+            let (route, transports) = route?;
+            state.signals[signal].spare_transports = transports;
+            Some(route)
+        });
+        let first_transports = PerSignal::from_fn(|signal| state.signals[signal].spare_transports.pop());
         let destination = Arc::new(Self {
-            is_folder: plan.is_folder,
-            capacity: plan.capacity,
-            traces,
-            metrics,
-            state: Mutex::new(State::new(span_transports.unwrap_or_default())),
-            work: Condvar::new(),
-            posted: Condvar::new(),
+            is_folder,
+            capacity: settings.max_queue_size.unwrap_or(options.queue_capacity).max(1),
+            // All our counters and histograms are synchronous, so `lowmemory` means `delta`.
+            is_delta: settings.temporality != Temporality::Cumulative,
+            routes,
+            state: Mutex::new(state),
+            spans_queued: Condvar::new(),
+            snapshot_posted: Condvar::new(),
             progress: Condvar::new(),
         });
-        let first = destination.lock().spare.pop();
-        let only = metric_transports.and_then(|mut transports| transports.pop());
-        let started = [
-            first.map(|it| spawn_or_postpone(span_sender::NAME, span_sender::body(&destination, it))),
-            only.map(|it| {
-                spawn_or_postpone(metric_sender::NAME, metric_sender::body(&destination, it, plan.is_delta))
-            }),
-        ];
-        if let Some(error) = started.into_iter().flatten().find_map(Result::err) {
+        let errors = first_transports.map(|signal, transport| {
+            spawn_or_postpone(spec(signal).thread_name, sender(&destination, signal, transport?)).err()
+        });
+        if let Some(error) = errors.values().flatten().next() {
             tracing::warn!("cannot start a thread for export for now: {error}");
         }
         destination
@@ -77,11 +87,11 @@ impl<S: SpanData> Destination<S> {
 
     /// `None` if it takes no spans.
     pub fn room(&self) -> Option<usize> {
-        self.traces.as_ref().map(|_| self.room_in(&self.lock()))
+        self.routes[Signal::Traces].as_ref().map(|_| self.room_in(&self.lock()))
     }
 
     pub fn wait_for_room(&self, timeout: Duration) -> Option<usize> {
-        self.traces.as_ref()?;
+        self.routes[Signal::Traces].as_ref()?;
         let waited = self.progress.wait_timeout_while(self.lock(), timeout, |state| self.room_in(state) == 0);
         Some(self.room_in(&waited.unwrap_or_else(PoisonError::into_inner).0))
     }
@@ -90,18 +100,18 @@ impl<S: SpanData> Destination<S> {
     pub fn offer(&self, batch: &Arc<SpanBatch<S>>, counts: SpanCounts) {
         spawn_postponed();
         let mut state = self.lock();
-        if self.traces.is_none() {
-            counts.book(&mut state.account, Outcome::Skipped);
+        if self.routes[Signal::Traces].is_none() {
+            counts.add_to(&mut state.records, Outcome::Skipped);
         } else if batch.len() <= self.room_in(&state) {
             state.queue.push(batch, counts);
-            self.work.notify_one();
+            self.spans_queued.notify_one();
         } else {
-            counts.book(&mut state.account, Outcome::Lost);
+            counts.add_to(&mut state.records, Outcome::Lost);
             state.dropped.add(Some("queue_full"), counts.total());
-            state.has_overflowed_since_snapshot = true;
-            let is_news = state.is_news("queue_full");
+            state.snapshots.has_overflowed = true;
+            let should_warn = state.should_warn("queue_full");
             drop(state);
-            if is_news {
+            if should_warn {
                 let (address, capacity) = (self.address(), self.capacity);
                 tracing::warn!(
                     "the queue for {address} is full at {capacity} spans; new ones are lost until it drains"
@@ -110,9 +120,9 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
-    /// Notes the account of a snapshot that is not for this destination.
-    pub fn note(&self, account: RecordCounts) {
-        self.lock().upstream = account;
+    /// Keeps the record counts of a snapshot that is not for this destination.
+    pub fn set_pipeline_records(&self, records: RecordCounts) {
+        self.lock().pipeline_records = records;
     }
 
     /// Makes `snapshot` the one to send. With a deadline it is the last, and the shutdown begins.
@@ -120,67 +130,66 @@ impl<S: SpanData> Destination<S> {
         spawn_postponed();
         let now = Instant::now();
         let mut state = self.lock();
-        state.upstream = snapshot.account;
-        let replaced = state.posted.take();
-        if self.metrics.is_some() {
-            state.snapshots_posted += 1;
-            state.posted = Some(Posted {
+        state.pipeline_records = snapshot.account;
+        let (takes_metrics, pushed) = (self.routes[Signal::Metrics].is_some(), state.queue.pushed);
+        let snapshots = &mut state.snapshots;
+        let replaced = snapshots.pending.take();
+        if takes_metrics {
+            snapshots.posted += 1;
+            snapshots.pending = Some(PendingSnapshot {
                 snapshot: Arc::clone(snapshot),
-                number: state.snapshots_posted,
-                spans: state.pushed_at_last_snapshot..state.queue.pushed,
-                has_overflowed: std::mem::take(&mut state.has_overflowed_since_snapshot),
+                number: snapshots.posted,
+                spans: std::mem::replace(&mut snapshots.spans_before, pushed)..pushed,
+                has_overflowed: std::mem::take(&mut snapshots.has_overflowed),
                 since: replaced.as_ref().map_or(now, |replaced| replaced.since),
             });
-            state.pushed_at_last_snapshot = state.queue.pushed;
         }
         if let Some(deadline) = deadline {
-            let kept = (deadline.saturating_duration_since(now) / 4).min(LAST_SNAPSHOT_TIME);
-            let spans = if self.metrics.is_some() { deadline - kept } else { deadline };
-            state.closing = Some(Closing { spans, metrics: deadline });
-            state.hurries += 1;
+            let kept = (deadline.saturating_duration_since(now) / 4).min(MAX_LAST_SNAPSHOT_TIME);
+            state.closing = Some(PerSignal::from_fn(|signal| match signal {
+                Signal::Traces if takes_metrics => deadline - kept,
+                Signal::Traces | Signal::Metrics => deadline,
+            }));
+            state.flush_requests += 1;
         }
         drop(state);
-        self.posted.notify_all();
+        self.snapshot_posted.notify_all();
         self.progress.notify_all();
     }
 
     pub fn begin_flush(&self) -> FlushMark {
         let mut state = self.lock();
-        state.hurries += 1;
+        state.flush_requests += 1;
         self.progress.notify_all();
-        FlushMark {
-            spans: state.queue.pushed,
-            snapshot: state.snapshots_posted,
-            lost: state.lost_at_last_flush,
-        }
+        FlushMark { submitted: PerSignal::from_fn(|it| state.submitted(it)), lost: state.lost_at_last_flush }
     }
 
     pub fn finish_flush(&self, mark: FlushMark, deadline: Instant) -> bool {
         let mut state = self.wait_until(self.lock(), deadline, |state| {
-            state.is_closed || state.queue.has_settled(mark.spans) && state.snapshot_settled >= mark.snapshot
+            state.is_closed || mark.submitted.iter().all(|(signal, &count)| state.has_settled(signal, count))
         });
         state.lost_at_last_flush = state.lost();
-        state.queue.has_settled(mark.spans)
-            && state.snapshot_delivered >= mark.snapshot
-            && state.lost() == mark.lost
+        mark.submitted.into_iter().all(|(signal, count)| match signal {
+            Signal::Traces => state.queue.has_settled(count) && state.lost() == mark.lost,
+            Signal::Metrics => state.snapshots.delivered >= count,
+        })
     }
 
     /// Waits for the shutdown that [`Destination::post`] began, and describes any loss.
     pub fn finish(&self, deadline: Instant) -> Option<String> {
-        drop(self.wait_until(self.lock(), deadline, |state| {
-            state.queue.has_settled(state.queue.pushed) && state.snapshot_settled == state.snapshots_posted
-        }));
+        let is_done = |state: &State<S>| Signal::all().all(|signal| state.has_settled_all(signal));
+        drop(self.wait_until(self.lock(), deadline, is_done));
         self.close();
         let state = self.lock();
-        let spans = format!("{} span{}", state.lost(), if state.lost() == 1 { "" } else { "s" });
-        let what = match (state.lost() > 0, state.snapshot_delivered < state.snapshots_posted) {
-            (false, false) => return None,
-            (true, false) => spans,
-            (true, true) => format!("{spans} and the last metrics"),
-            (false, true) => "the last metrics".to_owned(),
+        let (lost, snapshots) = (state.lost(), &state.snapshots);
+        let loss = |signal| match signal {
+            Signal::Traces => (lost > 0).then(|| format!("{lost} span{}", if lost == 1 { "" } else { "s" })),
+            Signal::Metrics => {
+                (snapshots.delivered < snapshots.posted).then(|| "the last metrics".to_owned())
+            }
         };
-        let address =
-            self.metrics.as_ref().filter(|_| state.lost() == 0).map_or(self.address(), |it| &it.address);
+        let address = &self.routes.values().flatten().find(|route| loss(route.signal).is_some())?.address;
+        let what = Signal::all().filter_map(loss).collect::<Vec<_>>().join(" and ");
         Some(match &state.last_error {
             // A warning has already named the folder and the cause.
             Some(_) if self.is_folder => format!("lost {what} on the way to the output folder"),
@@ -194,31 +203,30 @@ impl<S: SpanData> Destination<S> {
         let mut state = self.lock();
         state.abandon_spans("timeout");
         state.is_closed = true;
-        for waiters in [&self.work, &self.posted, &self.progress] {
+        for waiters in [&self.spans_queued, &self.snapshot_posted, &self.progress] {
             waiters.notify_all();
         }
     }
 
     pub fn status(&self) -> DestinationStatus {
         let state = self.lock();
-        let mut account = state.upstream;
-        account += &state.account;
         DestinationStatus {
             address: self.address().to_owned(),
-            account,
+            account: state.records_with(state.pipeline_records),
             queued_spans: state.queue.unsettled.total(),
             bytes_sent: state.bytes_sent,
             last_error: state.last_error.clone(),
-            is_failing: state.traces.is_failing || state.metrics.is_failing,
-            takes_metrics: self.metrics.is_some() && !state.lacks_metrics(),
-            is_up_to_date: state.queue.unsettled.total() == 0
-                && !state.traces.is_failing
-                && state.snapshot_delivered >= state.snapshots_posted,
+            is_failing: state.signals.values().any(|it| it.is_failing),
+            takes_metrics: self.routes[Signal::Metrics].is_some() && !state.lacks_metrics(),
+            is_up_to_date: Signal::all().all(|signal| match signal {
+                Signal::Traces => state.queue.unsettled.total() == 0 && !state.signals[signal].is_failing,
+                Signal::Metrics => state.snapshots.delivered >= state.snapshots.posted,
+            }),
         }
     }
 
     fn address(&self) -> &str {
-        self.traces.as_ref().or(self.metrics.as_ref()).map_or("", |route| &route.address)
+        self.routes.values().flatten().next().map_or("", |route| &route.address)
     }
 
     fn room_in(&self, state: &State<S>) -> usize {

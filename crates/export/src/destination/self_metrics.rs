@@ -1,16 +1,17 @@
-//! What a destination adds to each snapshot: the account of records, and the `otel.sdk.*` metrics
+//! What a destination adds to each snapshot: `rocm.otel.records`, and the `otel.sdk.*` metrics
 //! of the semantic conventions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{
     Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, RecordCounts, SpanType,
 };
 
 use super::Destination;
-use super::plan::Route;
+use super::route::Route;
 use super::state::State;
 
 /// In seconds.
@@ -18,9 +19,9 @@ const DURATION_BOUNDS: [f64; 6] = [0.001, 0.01, 0.1, 1.0, 10.0, 60.0];
 
 /// Counts by `error.type`, with `None` for success.
 #[derive(Default)]
-pub(super) struct Tally(BTreeMap<Option<String>, u64>);
+pub(super) struct CountsByCause(BTreeMap<Option<String>, u64>);
 
-impl Tally {
+impl CountsByCause {
     pub fn add(&mut self, cause: Option<&str>, count: u64) {
         if count > 0 {
             *self.0.entry(cause.map(str::to_owned)).or_default() += count;
@@ -34,13 +35,13 @@ impl Tally {
 
 /// What one signal's exporter has done.
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(super) struct ExportStats {
     /// Spans or data points.
-    pub items: Tally,
+    pub items: CountsByCause,
     durations: BTreeMap<Option<String>, Histogram>,
 }
 
-impl Traffic {
+impl ExportStats {
     /// Notes how long a request took, with its retries.
     pub fn observe(&mut self, cause: Option<&str>, duration: Duration) {
         let seconds = duration.as_secs_f64();
@@ -64,17 +65,6 @@ impl Traffic {
         {
             *count += 1;
         }
-    }
-
-    fn duration_points<'a>(
-        &'a self,
-        route: &'a Option<Route>,
-    ) -> impl Iterator<Item = Point<Histogram>> + 'a {
-        route.iter().flat_map(|route| {
-            self.durations
-                .iter()
-                .map(|(cause, histogram)| Point::new(with_cause(&route.component, cause), histogram.clone()))
-        })
     }
 }
 
@@ -100,80 +90,59 @@ fn named(name: &'static str, unit: &'static str, description: &'static str, data
 pub(super) fn collect<S>(
     destination: &Destination<S>,
     state: &State<S>,
-    upstream: &RecordCounts,
+    counts: &RecordCounts,
 ) -> Vec<Metric> {
-    let mut account = *upstream;
-    account += &state.account;
-    let mut metrics = vec![records(&account)];
-    if let Some(route) = &destination.traces {
-        metrics.extend(of_spans(route, destination.capacity, state));
+    let (mut metrics, mut durations) = (vec![of_records(counts)], Vec::new());
+    for route in destination.routes.values().flatten() {
+        let stats = &state.signals[route.signal].stats;
+        let exported = Data::Counter(stats.items.points(&route.component));
+        match route.signal {
+            Signal::Traces => metrics.extend(of_spans(route, destination.capacity, state, exported)),
+            Signal::Metrics => metrics.push(of_data_points(exported)),
+        }
+        for (cause, histogram) in &stats.durations {
+            durations.push(Point::new(with_cause(&route.component, cause), histogram.clone()));
+        }
     }
-    if let Some(route) = &destination.metrics {
-        let data = Data::Counter(state.metrics.traffic.items.points(&route.component));
-        let description = "Data points whose export has ended";
-        metrics.push(named(
-            "otel.sdk.exporter.metric_data_point.exported",
-            "{data_point}",
-            description,
-            data,
-        ));
-    }
-    let durations = state.traces.traffic.duration_points(&destination.traces);
-    let data = Data::Histogram(
-        durations.chain(state.metrics.traffic.duration_points(&destination.metrics)).collect(),
-    );
-    metrics.push(named(
-        "otel.sdk.exporter.operation.duration",
-        "s",
-        "Time to export a request, with retries",
-        data,
-    ));
+    let description = "Time to export a request, with retries";
+    metrics.push(named("otel.sdk.exporter.operation.duration", "s", description, Data::Histogram(durations)));
     metrics
 }
 
+fn of_data_points(exported: Data) -> Metric {
+    let description = "Data points whose export has ended";
+    named("otel.sdk.exporter.metric_data_point.exported", "{data_point}", description, exported)
+}
+
 /// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
-fn records(account: &RecordCounts) -> Metric {
+fn of_records(records: &RecordCounts) -> Metric {
     let is_seen =
-        |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| account[(span_type, outcome)] > 0);
+        |&span_type: &SpanType| Outcome::ALL.iter().any(|&outcome| records[(span_type, outcome)] > 0);
     let points = SpanType::ALL.into_iter().filter(is_seen).flat_map(|span_type| {
         Outcome::ALL.map(|outcome| {
             let attributes = Attributes::default()
                 .with(attr::SPAN_TYPE, span_type.as_str())
                 .with(attr::OUTCOME, outcome.as_str());
-            point(attributes, account[(span_type, outcome)])
+            point(attributes, records[(span_type, outcome)])
         })
     });
     named(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
 }
 
-fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>) -> [Metric; 5] {
+fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>, exported: Data) -> [Metric; 5] {
     let processor = component("batching_span_processor");
     let level = |component: &Attributes, count| Data::UpDownCounter(vec![point(component.clone(), count)]);
-    let exported = &state.traces.traffic.items;
+    let ended: u64 = state.signals[Signal::Traces].stats.items.0.values().sum();
+    let (queued, in_flight) = (state.queue.unsettled.total(), state.queue.in_flight());
+    let capacity = level(&processor, capacity as u64);
     let mut processed = state.dropped.points(&processor);
-    processed.push(point(processor.clone(), exported.0.values().sum::<u64>() + state.queue.in_flight()));
+    processed.push(point(processor.clone(), ended + in_flight));
     [
-        (
-            "otel.sdk.processor.span.queue.size",
-            "Spans in the queue",
-            level(&processor, state.queue.unsettled.total()),
-        ),
-        (
-            "otel.sdk.processor.span.queue.capacity",
-            "Spans that the queue holds",
-            level(&processor, capacity as u64),
-        ),
+        ("otel.sdk.processor.span.queue.size", "Spans in the queue", level(&processor, queued)),
+        ("otel.sdk.processor.span.queue.capacity", "Spans that the queue holds", capacity),
         ("otel.sdk.processor.span.processed", "Spans passed on or dropped", Data::Counter(processed)),
-        (
-            "otel.sdk.exporter.span.inflight",
-            "Spans being exported",
-            level(&route.component, state.queue.in_flight()),
-        ),
-        (
-            "otel.sdk.exporter.span.exported",
-            "Spans whose export has ended",
-            Data::Counter(exported.points(&route.component)),
-        ),
+        ("otel.sdk.exporter.span.inflight", "Spans being exported", level(&route.component, in_flight)),
+        ("otel.sdk.exporter.span.exported", "Spans whose export has ended", exported),
     ]
     .map(|(name, description, data)| named(name, "{span}", description, data))
 }

@@ -4,159 +4,189 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
 use super::queue::Queue;
-use super::self_metrics::{Tally, Traffic};
+use super::retry::requested_pause;
+use super::self_metrics::{CountsByCause, ExportStats};
 use crate::SpanCounts;
-use crate::transport::{Signal, Transport};
+use crate::transport::{Transport, Verdict};
 
 /// A snapshot that waits to be sent.
-pub(super) struct Posted {
+pub(super) struct PendingSnapshot {
     pub snapshot: Arc<Snapshot>,
     /// Its place among all snapshots, from 1.
     pub number: u64,
     /// The positions of the spans queued since the previous snapshot, which its exemplars lead to.
     pub spans: Range<u64>,
-    /// Whether others found the queue full.
+    /// Whether any span of that period was dropped because the queue was full.
     pub has_overflowed: bool,
     /// When it, or the earliest that it replaced, was posted.
     pub since: Instant,
 }
 
-/// The deadlines of a shutdown.
-#[derive(Clone, Copy)]
-pub(super) struct Closing {
-    pub spans: Instant,
-    pub metrics: Instant,
+/// How far the snapshots have come, each by its number.
+#[derive(Default)]
+pub(super) struct Snapshots {
+    pub pending: Option<PendingSnapshot>,
+    pub posted: u64,
+    /// The last that was delivered or given up.
+    pub settled: u64,
+    /// The last that arrived whole, or that the receiver has no use for.
+    pub delivered: u64,
+    /// How many spans had been queued when the last was posted.
+    pub spans_before: u64,
+    /// Whether any span has found the queue full since then.
+    pub has_overflowed: bool,
 }
 
 /// How sending one signal is going.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct SignalState {
     /// Whether any request has ever been taken.
     pub has_delivered: bool,
     /// How many requests in a row were answered as if the receiver had no such service.
     pub unsupported: u32,
     /// Whether the latest attempt failed.
     pub is_failing: bool,
-    /// Whether it failed in a way that calls for another.
+    /// Whether that failure can be retried.
     pub is_retrying: bool,
-    /// How many attempts in a row did.
+    /// How many attempts in a row have had such a failure.
     pub failures: u32,
     /// The end of a pause that the receiver asked for.
     pub paused_until: Option<Instant>,
-    pub traffic: Traffic,
+    pub stats: ExportStats,
+    /// Transports that have no thread yet.
+    pub spare_transports: Vec<Box<dyn Transport>>,
+}
+
+impl SignalState {
+    /// Returns whether the attempt before this one had failed.
+    pub fn record_success(&mut self) -> bool {
+        (self.is_retrying, self.failures, self.unsupported, self.has_delivered) = (false, 0, 0, true);
+        std::mem::take(&mut self.is_failing)
+    }
+
+    pub fn record_failure(&mut self, verdict: Verdict) {
+        self.unsupported =
+            if verdict == Verdict::Unsupported { self.unsupported.saturating_add(1) } else { 0 };
+        self.is_retrying = verdict.is_retryable();
+        self.failures = if self.is_retrying { self.failures.saturating_add(1) } else { 0 };
+        self.paused_until =
+            self.paused_until.max(requested_pause(verdict).map(|pause| Instant::now() + pause));
+    }
 }
 
 pub(super) struct State<S> {
     pub queue: Queue<S>,
     /// What became of the spans given to this destination.
-    pub account: RecordCounts,
-    /// The latest snapshot's account.
-    pub upstream: RecordCounts,
+    pub records: RecordCounts,
+    /// The latest snapshot's record counts.
+    pub pipeline_records: RecordCounts,
     /// Spans that never reached a thread, by the reason.
-    pub dropped: Tally,
-    pub pushed_at_last_snapshot: u64,
-    pub has_overflowed_since_snapshot: bool,
+    pub dropped: CountsByCause,
     pub lost_at_last_flush: u64,
-    /// Transports for spans that have no thread yet.
-    pub spare: Vec<Box<dyn Transport>>,
     pub idle_senders: usize,
     /// Whether no more spans will be sent or counted as delivered.
     pub has_abandoned_spans: bool,
-
-    pub posted: Option<Posted>,
-    pub snapshots_posted: u64,
-    /// The number of the last snapshot that was tried to the end.
-    pub snapshot_settled: u64,
-    /// The number of the last snapshot that arrived whole, or that the receiver has no use for.
-    pub snapshot_delivered: u64,
-
-    pub traces: Link,
-    pub metrics: Link,
+    pub snapshots: Snapshots,
+    pub signals: PerSignal<SignalState>,
     pub bytes_sent: u64,
     pub last_error: Option<String>,
-    /// The causes that the user has been told of.
+    /// The causes that have had a warning.
     pub warned: Vec<String>,
-    /// Raised to cut every back-off short.
-    pub hurries: u64,
-    pub closing: Option<Closing>,
+    /// Counts flushes and the shutdown, each of which cuts every back-off short.
+    pub flush_requests: u64,
+    /// Each signal's deadline, once the shutdown has begun.
+    pub closing: Option<PerSignal<Instant>>,
     pub is_closed: bool,
 }
 
 impl<S> State<S> {
-    pub fn new(spare: Vec<Box<dyn Transport>>) -> Self {
+    pub fn new() -> Self {
         Self {
             queue: Queue::new(),
-            account: RecordCounts::default(),
-            upstream: RecordCounts::default(),
-            dropped: Tally::default(),
-            pushed_at_last_snapshot: 0,
-            has_overflowed_since_snapshot: false,
+            records: RecordCounts::default(),
+            pipeline_records: RecordCounts::default(),
+            dropped: CountsByCause::default(),
             lost_at_last_flush: 0,
-            spare,
             idle_senders: 0,
             has_abandoned_spans: false,
-            posted: None,
-            snapshots_posted: 0,
-            snapshot_settled: 0,
-            snapshot_delivered: 0,
-            traces: Link::default(),
-            metrics: Link::default(),
+            snapshots: Snapshots::default(),
+            signals: PerSignal::default(),
             bytes_sent: 0,
             last_error: None,
             warned: Vec::new(),
-            hurries: 0,
+            flush_requests: 0,
             closing: None,
             is_closed: false,
         }
     }
 
-    pub fn link(&mut self, signal: Signal) -> &mut Link {
+    /// How many spans or snapshots have been handed over for sending.
+    pub fn submitted(&self, signal: Signal) -> u64 {
         match signal {
-            Signal::Traces => &mut self.traces,
-            Signal::Metrics => &mut self.metrics,
+            Signal::Traces => self.queue.pushed,
+            Signal::Metrics => self.snapshots.posted,
         }
+    }
+
+    /// Whether the first `count` of those are all delivered or given up.
+    pub fn has_settled(&self, signal: Signal, count: u64) -> bool {
+        match signal {
+            Signal::Traces => self.queue.has_settled(count),
+            Signal::Metrics => self.snapshots.settled >= count,
+        }
+    }
+
+    pub fn has_settled_all(&self, signal: Signal) -> bool {
+        self.has_settled(signal, self.submitted(signal))
+    }
+
+    /// A snapshot's record counts, plus those of this destination.
+    pub fn records_with(&self, mut records: RecordCounts) -> RecordCounts {
+        records += &self.records;
+        records
     }
 
     /// Whether the receiver has never taken metrics, and says that it has no service for them.
     pub fn lacks_metrics(&self) -> bool {
-        !self.metrics.has_delivered && self.metrics.unsupported > 0
+        !self.signals[Signal::Metrics].has_delivered && self.signals[Signal::Metrics].unsupported > 0
     }
 
     /// Whether it is a back end for traces, such as Jaeger. Metrics are no loss to that.
     pub fn takes_only_spans(&self) -> bool {
-        self.lacks_metrics() && self.traces.has_delivered
+        self.lacks_metrics() && self.signals[Signal::Traces].has_delivered
     }
 
     pub fn lost(&self) -> u64 {
-        self.account.total(Outcome::Lost)
+        self.records.total(Outcome::Lost)
     }
 
-    /// Books spans that were in flight: as exported, or as lost for `cause`.
+    /// Counts spans that were in flight: as exported, or as lost for `cause`.
     pub fn settle(&mut self, counts: SpanCounts, cause: Option<&str>) {
         if !self.has_abandoned_spans {
             self.queue.unsettled -= counts;
-            counts.book(&mut self.account, if cause.is_some() { Outcome::Lost } else { Outcome::Exported });
-            self.traces.traffic.items.add(cause, counts.total());
+            counts.add_to(&mut self.records, if cause.is_some() { Outcome::Lost } else { Outcome::Exported });
+            self.signals[Signal::Traces].stats.items.add(cause, counts.total());
         }
     }
 
     /// Counts every unsettled span as lost, those in flight for `cause`.
     pub fn abandon_spans(&mut self, cause: &str) {
         self.dropped.add(Some("already_shutdown"), self.queue.waiting());
-        self.traces.traffic.items.add(Some(cause), self.queue.in_flight());
-        self.queue.abandon().book(&mut self.account, Outcome::Lost);
+        self.signals[Signal::Traces].stats.items.add(Some(cause), self.queue.in_flight());
+        self.queue.abandon().add_to(&mut self.records, Outcome::Lost);
         self.has_abandoned_spans = true;
     }
 
-    /// Whether `cause` is new to the user.
-    pub fn is_news(&mut self, cause: &str) -> bool {
-        let is_news = !self.warned.iter().any(|known| known == cause);
-        if is_news {
+    /// True only the first time that it is asked about `cause`.
+    pub fn should_warn(&mut self, cause: &str) -> bool {
+        let should_warn = !self.warned.iter().any(|known| known == cause);
+        if should_warn {
             self.warned.push(cause.to_owned());
         }
-        is_news
+        should_warn
     }
 }

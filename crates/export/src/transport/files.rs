@@ -9,9 +9,10 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rocm_otel_preload::{Descriptor, is_shortage, is_taken};
+use rocm_otel_config::Signal;
+use rocm_otel_preload::{Descriptor, is_closed_by_host, is_shortage};
 
-use super::{Failure, Receipt, Signal, Transport, Verdict};
+use super::{Failure, Receipt, Transport, Verdict};
 
 /// How many files share a signal's part of the cap.
 const FILES: u64 = 8;
@@ -19,36 +20,7 @@ const FILES: u64 = 8;
 const CLOSING_BYTES: usize = 64;
 
 /// How often a line is tried while the host closes its file.
-const ATTEMPTS: usize = 3;
-
-/// Where one process writes.
-pub(crate) struct Folder {
-    pub path: PathBuf,
-    stem: String,
-}
-
-impl Folder {
-    pub fn new(path: &Path, stem: &str) -> Self {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
-        // The host may change its directory later.
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self { path, stem: stem.chars().take(200).map(plain).collect() }
-    }
-
-    /// The files of one signal, which together stay within `cap` bytes.
-    pub fn files(&self, signal: Signal, cap: u64) -> FileSet {
-        let prefix = if signal == Signal::Traces { "traces" } else { "metrics" };
-        FileSet {
-            folder: self.path.clone(),
-            name: format!("{prefix}-{}", self.stem),
-            cap,
-            file_cap: (cap / FILES).min(file_size_limit()),
-            rotated: VecDeque::new(),
-            rotations: 0,
-            is_torn: false,
-        }
-    }
-}
+const MAX_ATTEMPTS: usize = 3;
 
 fn file_size_limit() -> u64 {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
@@ -57,8 +29,9 @@ fn file_size_limit() -> u64 {
     limit.rlim_cur
 }
 
+/// The files of one signal, which together stay within `cap` bytes.
 pub(crate) struct FileSet {
-    folder: PathBuf,
+    pub folder: PathBuf,
     name: String,
     cap: u64,
     file_cap: u64,
@@ -66,10 +39,19 @@ pub(crate) struct FileSet {
     rotated: VecDeque<(PathBuf, u64)>,
     rotations: u64,
     /// Whether the current file ends in part of a line, which must then remain its last.
-    is_torn: bool,
+    ends_mid_line: bool,
 }
 
 impl FileSet {
+    pub fn new(folder: &Path, stem: &str, signal: Signal, cap: u64) -> Self {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
+        let name = format!("{}-{}", signal.name(), stem.chars().take(200).map(plain).collect::<String>());
+        // The host may change its directory later.
+        let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        let file_cap = (cap / FILES).min(file_size_limit());
+        Self { folder, name, cap, file_cap, rotated: VecDeque::new(), rotations: 0, ends_mid_line: false }
+    }
+
     /// The largest request that fits in one file.
     pub fn request_bytes(&self) -> usize {
         usize::try_from(self.file_cap).unwrap_or(usize::MAX).saturating_sub(CLOSING_BYTES)
@@ -100,7 +82,7 @@ impl FileSet {
         fs::rename(self.current(), &path)?;
         self.rotations += 1;
         self.rotated.push_back((path, size));
-        self.is_torn = false;
+        self.ends_mid_line = false;
         Ok(())
     }
 
@@ -125,7 +107,7 @@ impl FileSet {
             return Err(io::Error::new(ErrorKind::FileTooLarge, "one line is over ROCM_OTEL_OUTPUT_LIMIT"));
         }
         let (mut file, mut size) = self.open()?;
-        if size > 0 && (self.is_torn || size + length > self.file_cap.min(file_size_limit())) {
+        if size > 0 && (self.ends_mid_line || size + length > self.file_cap.min(file_size_limit())) {
             self.rotate(size)?;
             (file, size) = self.open()?;
         }
@@ -137,7 +119,7 @@ impl FileSet {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 failed => {
                     let is_begun = rest.len() < line.len();
-                    self.is_torn = is_begun && file.own().and_then(|file| file.set_len(size)).is_err();
+                    self.ends_mid_line = is_begun && file.own().and_then(|file| file.set_len(size)).is_err();
                     return Err(failed.err().unwrap_or_else(|| ErrorKind::WriteZero.into()));
                 }
             }
@@ -150,8 +132,8 @@ impl Transport for FileSet {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure> {
         let line = [request, b"\n"].concat();
         let mut result = self.append(&line);
-        for _ in 1..ATTEMPTS {
-            if result.as_ref().is_err_and(is_taken) {
+        for _ in 1..MAX_ATTEMPTS {
+            if result.as_ref().is_err_and(is_closed_by_host) {
                 result = self.append(&line);
             }
         }

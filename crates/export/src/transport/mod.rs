@@ -1,7 +1,7 @@
 //! Ways to hand over one encoded request, and the answers that they share.
 
 mod client;
-mod driver;
+mod executor;
 mod fallback;
 mod files;
 mod grpc;
@@ -16,33 +16,25 @@ use std::time::Duration;
 
 pub(crate) use self::client::Target;
 pub(crate) use self::fallback::Fallback;
-pub(crate) use self::files::{FileSet, Folder};
+pub(crate) use self::files::FileSet;
 
 const CONNECTION_LOST: &str = "connection_lost";
 /// The cause of an answer that claims success, and is no export response.
 const INVALID_RESPONSE: &str = "invalid_response";
-
-/// What a request carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Signal {
-    Traces,
-    Metrics,
-}
 
 /// Delivers requests one at a time, blocking its thread.
 pub(crate) trait Transport: Send {
     fn send(&mut self, request: &[u8]) -> Result<Receipt, Failure>;
 }
 
-/// The answer to a request that was taken, perhaps only in part.
+/// The response to a request that was accepted, perhaps only in part.
 #[derive(Debug, Default)]
 pub(crate) struct Receipt {
     /// The size of the body as it was sent.
     pub bytes: usize,
     /// The spans or data points that the receiver turned down.
     pub rejected: u64,
-    /// What the user should know all the same.
+    /// A warning that came with the success.
     pub notice: Option<String>,
 }
 
@@ -79,12 +71,12 @@ impl Failure {
     }
 
     /// Whether a connection was made and then broke.
-    pub fn is_break(&self) -> bool {
+    pub fn is_connection_lost(&self) -> bool {
         self.cause == CONNECTION_LOST
     }
 
-    /// Whether it is how a receiver may answer a protocol that it does not speak.
-    fn is_misunderstanding(&self) -> bool {
+    /// Whether a receiver that does not speak the protocol may fail in this way.
+    fn suggests_wrong_protocol(&self) -> bool {
         matches!(
             &*self.cause,
             CONNECTION_LOST | INVALID_RESPONSE | "tls" | "404" | "405" | "415" | "464" | "505"

@@ -1,10 +1,11 @@
-//! The messages that receivers answer with. Those of traces and metrics have the same shape.
+//! The messages that receivers answer with. Those of all signals have the same shape.
 
 use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prost::Message;
+use rocm_otel_config::Signal;
 use serde_json::Value;
 
 use super::{Failure, INVALID_RESPONSE, Receipt, Target, Verdict};
@@ -72,7 +73,7 @@ pub(super) fn receipt(
         }),
     };
     let receipt = partial.and_then(|PartialSuccess { rejected, error_message }| {
-        let notice = (!error_message.is_empty()).then(|| target.quote(&error_message));
+        let notice = (!error_message.is_empty()).then(|| target.secrets.redact(&error_message));
         Some(Receipt { bytes, rejected: rejected.try_into().ok()?, notice })
     });
     receipt.ok_or_else(|| invalid(target, media_type, body))
@@ -82,7 +83,7 @@ pub(super) fn receipt(
 pub(super) fn invalid(target: &Target, media_type: &str, body: &[u8]) -> Failure {
     // A page says nothing in its first lines, and may hold a session's token.
     let words = if media_type.contains("html") { "".into() } else { String::from_utf8_lossy(body) };
-    let shown = target.quote(&format!("{media_type} {words}"));
+    let shown = target.secrets.redact(&format!("{media_type} {words}"));
     let message = format_args!("the answer is not OTLP's, so something else has that address ({shown})");
     Failure::new(Verdict::Rejected, INVALID_RESPONSE, message)
 }
@@ -101,8 +102,12 @@ fn from_json(json: &Value) -> Option<PartialSuccess> {
     let Some(partial) = field(json, &["partialSuccess", "partial_success"]) else {
         return json.as_object()?.is_empty().then(PartialSuccess::default);
     };
-    let counts = ["rejectedSpans", "rejected_spans", "rejectedDataPoints", "rejected_data_points"];
-    let rejected = match field(partial, &counts).filter(|count| !count.is_null()) {
+    let names = |signal| match signal {
+        Signal::Traces => ["rejectedSpans", "rejected_spans"],
+        Signal::Metrics => ["rejectedDataPoints", "rejected_data_points"],
+    };
+    let count = Signal::all().find_map(|signal| field(partial, &names(signal)));
+    let rejected = match count.filter(|count| !count.is_null()) {
         Some(count) => count.as_i64().or_else(|| count.as_str()?.parse().ok())?,
         None => 0,
     };

@@ -16,19 +16,19 @@ use crate::support::*;
 
 const UNLIMITED: usize = usize::MAX;
 
-fn several<T>(random: &mut Rng, most: usize, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
-    (0..random.usize(..=most)).map(|_| make(random)).collect()
+fn several<T>(random: &mut Rng, max: usize, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
+    (0..random.usize(..=max)).map(|_| make(random)).collect()
 }
 
 /// Its length reaches each width of a length prefix.
 fn text(random: &mut Rng) -> String {
-    let most = match random.u8(..) {
+    let max = match random.u8(..) {
         0 => 12_000,
         1..50 => 100,
         _ => 8,
     };
     let alphabet = ['a', '{', '[', '"', '\\', '\n', '\u{1}', 'é', '核', '🚀'];
-    several(random, most, |random| random.choice(alphabet).unwrap()).into_iter().collect()
+    several(random, max, |random| random.choice(alphabet).unwrap()).into_iter().collect()
 }
 
 fn number(random: &mut Rng) -> u64 {
@@ -85,10 +85,12 @@ fn random_limits(random: &mut Rng) -> Limits {
     Limits {
         request_bytes: limit(1..6000),
         request_spans: limit(1..8),
-        attribute_count: limit(0..5),
-        value_length: limit(0..12),
-        event_count: limit(0..2),
-        link_count: limit(0..2),
+        span: rocm_otel_config::Limits {
+            attribute_count: limit(0..5),
+            attribute_value_length: Some(limit(0..12)).filter(|&length| length != UNLIMITED),
+            event_count: limit(0..2),
+            link_count: limit(0..2),
+        },
     }
 }
 
@@ -115,8 +117,10 @@ fn all_pairs(attributes: &Attributes) -> Vec<KeyValue> {
     pairs(attributes, UNLIMITED, UNLIMITED)
 }
 
-fn expected_span(span: &TestSpan, limits: &Limits) -> Span {
-    let kept = |attributes| pairs(attributes, limits.attribute_count, limits.value_length);
+fn expected_span(span: &TestSpan, Limits { span: limits, .. }: &Limits) -> Span {
+    let kept = |attributes| {
+        pairs(attributes, limits.attribute_count, limits.attribute_value_length.unwrap_or(UNLIMITED))
+    };
     let dropped = |attributes: &Attributes| attributes.iter().skip(limits.attribute_count).count() as u32;
     let events = span.events.iter().take(limits.event_count).map(|event| span::Event {
         time_unix_nano: event.time_unix_ns,

@@ -1,7 +1,8 @@
 //! The crate on small machines made of files.
 
-mod election;
+mod leases;
 mod machine;
 mod readings;
 mod resources;
 mod topology;
+mod warnings;

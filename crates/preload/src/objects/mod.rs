@@ -1,7 +1,7 @@
 //! Looks into the objects that the process has already loaded, whatever their scope or file name. Nothing
 //! here loads a library or leaves an error for `dlerror`.
 
-mod fork_gate;
+mod fork_lock;
 mod image;
 mod imports;
 mod walk;
@@ -56,11 +56,10 @@ impl Object {
 
     /// Finds a thread-local variable that it defines, and pins it so that the variable stays.
     pub fn thread_local(&self, symbol: &CStr) -> Option<ThreadLocal> {
-        let block = ThreadLocal { module: Some(self.tls_module).filter(|module| *module != 0)?, offset: 0 };
-        let address = self.pin()?.lookup(symbol)?;
-        let offset =
-            address.addr().checked_sub(block.address().addr()).filter(|offset| *offset < self.tls_bytes)?;
-        Some(ThreadLocal { offset, ..block })
+        let (address, block) = (self.pin()?.lookup(symbol)?.addr(), self.thread_locals()?);
+        block
+            .contains(&address)
+            .then(|| ThreadLocal { module: self.tls_module, offset: address - block.start })
     }
 
     /// The calling thread's copy of all its thread-local variables. It must have been pinned.
@@ -127,6 +126,16 @@ impl Open<'_> {
         Some(found.into_raw()).filter(|address| !address.is_null())
     }
 
+    /// The same as a function.
+    ///
+    /// # Safety
+    /// `F` must be the function's type.
+    pub unsafe fn function<F: Copy>(&self, symbol: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        // SAFETY: the address is not null, and the caller vouches for its type.
+        self.lookup(symbol).map(|address| unsafe { std::mem::transmute_copy(&address) })
+    }
+
     /// The address of `symbol` if the object itself defines it.
     pub fn definition(&self, symbol: &CStr) -> Option<*mut c_void> {
         self.lookup(symbol).filter(|address| self.object.holds(*address))
@@ -145,6 +154,15 @@ pub fn next_definition(symbol: &CStr) -> Option<*mut c_void> {
     Some(address)
 }
 
+/// The definition of `symbol` that the code at `caller` would be bound to without this library: the next in the
+/// global scope, else one among the caller's dependencies, else that of any object that defines `marker`.
+pub fn real_definition(symbol: &CStr, caller: *const c_void, marker: &CStr) -> Option<*mut c_void> {
+    let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
+    let local = || Object::containing(caller)?.open()?.lookup(symbol).filter(foreign);
+    let any = || Object::defining(marker).iter().find_map(|it| it.open()?.definition(symbol).filter(foreign));
+    next_definition(symbol).filter(foreign).or_else(local).or_else(any)
+}
+
 /// Whether another copy of the library that this crate is part of comes first in the global scope.
 pub fn is_second_copy() -> bool {
     let global = Library::this();
@@ -154,7 +172,7 @@ pub fn is_second_copy() -> bool {
     first.ok().zip(own).is_some_and(|(first, own)| !own.holds(first.into_raw()))
 }
 
-/// Whether `address` is in any copy of that library. Two that passed a call to each other would never end.
+/// Whether `address` is in any copy of that library. Two copies must not forward calls to each other.
 pub fn is_in_a_copy(address: *const c_void) -> bool {
     let defines = |object: &Object| object.open().is_some_and(|it| it.definition(ONLY_IN_A_COPY).is_some());
     let is_own = |object: &Object| object.holds(is_in_a_copy as *const _);

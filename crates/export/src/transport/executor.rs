@@ -21,7 +21,7 @@ pub(super) struct Spawner(Sender<Task>);
 
 impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Spawner {
     fn execute(&self, task: F) {
-        // Without its driver the connection is gone, and the task with it.
+        // If the executor is gone, so is the connection that the task would serve.
         let _ = self.0.send(Box::pin(async move { drop(task.await) }));
     }
 }
@@ -35,7 +35,7 @@ impl Wake for Woken {
     }
 }
 
-pub(super) struct Driver {
+pub(super) struct LocalExecutor {
     pub spawner: Spawner,
     socket: Arc<Socket>,
     spawned: Receiver<Task>,
@@ -43,7 +43,7 @@ pub(super) struct Driver {
     woken: Arc<Woken>,
 }
 
-impl Driver {
+impl LocalExecutor {
     pub fn new(socket: Arc<Socket>) -> Self {
         let (sender, spawned) = mpsc::channel();
         Self { spawner: Spawner(sender), socket, spawned, tasks: Vec::new(), woken: Arc::default() }

@@ -2,32 +2,38 @@
 
 use std::sync::{Arc, PoisonError};
 
+use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
 use super::Destination;
-use super::plan::Route;
 use super::queue::Job;
+use super::route::Route;
+use super::signal::{Spec, sender};
 use crate::encode::SpanRequests;
 use crate::transport::Transport;
 
 /// How many spans a thread takes at once: about one request's worth.
-const JOB_SPANS: usize = 2048;
+const MAX_JOB_SPANS: usize = 2048;
 
-pub(super) const NAME: &str = "rocm-otel-spans";
+pub(super) const SPEC: Spec = Spec {
+    items: "spans",
+    component: "span_exporter",
+    thread_name: "rocm-otel-spans",
+    // Several, so that a distant endpoint keeps up.
+    connections: 4,
+    output_weight: 3,
+};
 
-pub(super) fn body<S: SpanData>(
+pub(super) fn run<S: SpanData>(
     destination: &Arc<Destination<S>>,
-    mut transport: Box<dyn Transport>,
-) -> impl FnOnce() + Send + use<S> {
-    let destination = Arc::clone(destination);
-    move || {
-        let Some(route) = &destination.traces else { return };
-        let mut request = Vec::new();
-        while let Some(job) = next_job(&destination, route) {
-            send(&destination, route, &mut *transport, &job, &mut request);
-            destination.lock().queue.finish(&job);
-            destination.progress.notify_all();
-        }
+    route: &Route,
+    transport: &mut dyn Transport,
+) {
+    let mut request = Vec::new();
+    while let Some(job) = next_job(destination, route) {
+        send(destination, route, transport, &job, &mut request);
+        destination.lock().queue.finish(&job);
+        destination.progress.notify_all();
     }
 }
 
@@ -35,21 +41,21 @@ pub(super) fn body<S: SpanData>(
 fn next_job<S: SpanData>(destination: &Arc<Destination<S>>, route: &Route) -> Option<Job<S>> {
     let mut state = destination.lock();
     state.idle_senders += 1;
-    let waited = destination.work.wait_while(state, |state| state.queue.waiting() == 0 && !state.is_closed);
+    let waited =
+        destination.spans_queued.wait_while(state, |state| state.queue.waiting() == 0 && !state.is_closed);
     let mut state = waited.unwrap_or_else(PoisonError::into_inner);
     state.idle_senders -= 1;
     if state.is_closed {
         return None;
     }
-    let job = state.queue.take(JOB_SPANS.min(route.limits.request_spans));
+    let job = state.queue.take(MAX_JOB_SPANS.min(route.limits.request_spans));
     if state.queue.waiting() > 0 {
-        destination.work.notify_one();
-        let spare =
-            if state.idle_senders == 0 && !state.traces.is_retrying { state.spare.pop() } else { None };
+        destination.spans_queued.notify_one();
+        let is_needed = state.idle_senders == 0 && !state.signals[Signal::Traces].is_retrying;
+        let spare = if is_needed { state.signals[Signal::Traces].spare_transports.pop() } else { None };
         drop(state);
-        if let Some(Err(error)) =
-            spare.map(|transport| rocm_otel_preload::spawn(NAME, body(destination, transport)))
-        {
+        let body = spare.map(|transport| sender(destination, Signal::Traces, transport));
+        if let Some(Err(error)) = body.map(|body| rocm_otel_preload::spawn(SPEC.thread_name, body)) {
             tracing::debug!("cannot start another thread for spans: {error}");
         }
     }
@@ -68,7 +74,7 @@ fn send<S: SpanData>(
         let result = destination.deliver(route, transport, request);
         let mut state = destination.lock();
         if !result.as_ref().is_ok_and(|receipt| receipt.rejected == 0) {
-            state.queue.spoil(job);
+            state.queue.mark_lost(job);
         }
         match result {
             Ok(receipt) => {
