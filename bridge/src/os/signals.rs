@@ -4,9 +4,11 @@ use std::ffi::c_int;
 use std::fs;
 use std::path::PathBuf;
 
+use rocm_otel_preload::{read_file, StdioPlaceholders};
+
 /// Whether `signal`, from another process, would end this one with none of its code run.
 pub fn is_fatal(signal: c_int) -> bool {
-    let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let read = |path: PathBuf| String::from_utf8_lossy(&read_file(path, u64::MAX).unwrap_or_default()).into_owned();
     let dies_of_it = |thread: PathBuf| {
         let status = read(thread.join("status"));
         let lacks = |field: &str| {
@@ -19,6 +21,7 @@ pub fn is_fatal(signal: c_int) -> bool {
         ["SigBlk:", "SigIgn:", "SigCgt:"].into_iter().all(lacks)
             && !read(thread.join("syscall")).starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
     };
+    let _placeholders = StdioPlaceholders::hold();
     let mut threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     // A namespace's first process is not ended by those within it.
     std::process::id() != 1 && (signal == libc::SIGKILL || threads.any(|thread| dies_of_it(thread.path())))

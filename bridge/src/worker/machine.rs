@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_config::{DeviceMetrics, GpuService, Settings};
+use rocm_otel_config::{Signal, DeviceMetrics, GpuService, Settings};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
 use rocm_otel_model::{Device, Metric, Resource};
 use rocm_otel_pipeline::Identify;
@@ -24,6 +24,11 @@ impl Environment {
     }
 }
 
+/// The PCI address of each device that the application sees, by its ordinal.
+fn pci_addresses() -> &'static [Option<String>] {
+    Hip::found().map_or(&[], Hip::pci_addresses)
+}
+
 pub struct Machine {
     pub process: Resource,
     gpu_service: GpuService,
@@ -38,7 +43,7 @@ impl Machine {
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
                 environment.0.get(name).cloned()
             });
-        let mode = if settings.export.metrics_enabled { settings.device_metrics } else { DeviceMetrics::Off };
+        let mode = if settings.export.enabled[Signal::Metrics] { settings.device_metrics } else { DeviceMetrics::Off };
         Arc::new(Self {
             process: Arc::new(process),
             gpu_service: settings.gpu_service,
@@ -52,8 +57,7 @@ impl Machine {
         let (gpu, node) = match device {
             Device::Node(node) => (topology.by_runtime_node(node.into()), node.into()),
             Device::Ordinal(ordinal) => {
-                let address = Hip::found()
-                    .map_or(&[][..], Hip::pci_addresses)
+                let address = pci_addresses()
                     .get(usize::from(ordinal))
                     .and_then(Option::as_deref);
                 // On a host with one CPU node and no hidden GPU, the node follows from the ordinal.
@@ -65,7 +69,7 @@ impl Machine {
 
     /// The GPUs that the application sees.
     pub fn visible_gpus(&self) -> impl Iterator<Item = Gpu> {
-        (0..Hip::found().map_or(&[][..], Hip::pci_addresses).len() as u16)
+        (0..pci_addresses().len() as u16)
             .map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 

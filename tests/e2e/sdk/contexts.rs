@@ -94,13 +94,15 @@ fn records_come_without_a_flush_or_an_exit(sdk: &Sdk) {
 }
 
 fn markers_that_interposition_misses_become_ranges(sdk: &Sdk) {
-    let telemetry = scene(sdk, "sdk_scenes", "markers", FROM_SDK).succeed().telemetry();
-    let parent = |name| &*telemetry.parent(telemetry.only(name)).unwrap().name;
-    assert_eq!([parent("hipLaunchKernel"), parent("inner")], ["inner", "outer"]);
-    assert!(matches!(&telemetry.only("outer").events[..], [(name, _)] if name == "a mark"));
-    assert!(telemetry.only("started").start <= telemetry.only("outer").start);
-    assert_eq!(telemetry.of_type("range").len(), 3);
-    assert_whole(&telemetry);
+    for flags in [FROM_SDK, &[]] {
+        let telemetry = scene(sdk, "sdk_scenes", "markers", flags).succeed().telemetry();
+        let parent = |name| &*telemetry.parent(telemetry.only(name)).unwrap().name;
+        assert_eq!([parent("hipLaunchKernel"), parent("inner")], ["inner", "outer"]);
+        assert!(matches!(&telemetry.only("outer").events[..], [(name, _)] if name == "a mark"));
+        assert!(telemetry.only("started").start <= telemetry.only("outer").start);
+        assert_eq!(telemetry.of_type("range").len(), 3);
+        assert_whole(&telemetry);
+    }
 }
 
 #[test]

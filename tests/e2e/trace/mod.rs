@@ -4,6 +4,7 @@ mod calls;
 mod changes;
 mod context;
 mod exit;
+mod fast_path;
 mod gpus;
 mod graphs;
 mod held_back;

@@ -1,4 +1,4 @@
-//! `cargo xtask test`, `frameworks`, `llama` and `lint`.
+//! `cargo xtask test`, `quick`, `frameworks`, `llama` and `lint`.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -39,6 +39,25 @@ pub fn test(filters: &[&str]) -> Result<()> {
     run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }
 
+/// Runs the tests of the crates that need no runtime, and a few end-to-end ones on one release of HIP.
+pub fn quick() -> Result<()> {
+    const SLOW_PACKAGES: [&str; 7] = [
+        "rocm-otel",
+        "rocm-otel-backends",
+        "rocm-otel-e2e",
+        "rocm-otel-example-grpc",
+        "rocm-otel-loom",
+        "rocm-otel-rust-tests",
+        "rocm-otel-virtual-gpu",
+    ];
+    const END_TO_END: [&str; 4] = ["trace::calls::", "trace::graphs::", "copies::transfers::", "context::steps::"];
+    let excluded = SLOW_PACKAGES.into_iter().flat_map(|package| ["--exclude", package]);
+    tool::run(cargo().args(["test", "--workspace"]).args(excluded))?;
+    let others = Release::ALL.into_iter().filter(|release| *release != Release::Conda);
+    let skipped = others.flat_map(|release| ["--skip".to_owned(), format!("hip_{}", release.name())]);
+    tool::run(cargo().args(["test", "--package", "rocm-otel-e2e", "--"]).args(END_TO_END).args(skipped))
+}
+
 /// Runs the tests on every framework, most of which are ignored otherwise.
 pub fn frameworks() -> Result<()> {
     for release in Release::ALL {
@@ -69,7 +88,7 @@ pub fn lint() -> Result<()> {
     }
     let formatted = tool::run(cargo().args(["fmt", "--all", "--check"]));
     let linted = tool::run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]));
-    formatted.and(linted).and(lint_python()).and(lint_script())
+    formatted.and(linted).and(crate::imports::check()).and(lint_python()).and(lint_script())
 }
 
 /// Checks the types that the script of the report's page gives in its comments.

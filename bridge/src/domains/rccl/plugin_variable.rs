@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
+use rocm_otel_preload::{read_file, Object};
 use rccl_sys::Route;
 use rocm_otel_compat::RcclQuirks;
-use rocm_otel_preload::Object;
 
 use super::users_plugin::UsersPlugin;
 use crate::os::environ;
@@ -23,6 +23,7 @@ const DISPLACED: &str = "_ROCM_OTEL_NCCL_PROFILER_PLUGIN";
 pub const STATIC_PLUGIN: &str = "STATIC_PLUGIN";
 /// RCCL cuts a longer name short.
 const MAX_NAME_LEN: usize = 254;
+const MAX_FILE_SIZE: u64 = 1 << 20;
 
 static WITHDRAWN: AtomicBool = AtomicBool::new(false);
 
@@ -84,7 +85,7 @@ pub fn withdraw() {
 /// The plugin that the user has named, in the variable or in one of RCCL's files of settings.
 pub fn users_choice() -> Option<OsString> {
     let named = |file: PathBuf| {
-        let text = crate::os::uncancellable(|| fs::read(file)).ok()?;
+        let text = crate::os::uncancellable(|| read_file(file, MAX_FILE_SIZE)).ok()?;
         let value = text
             .split(|byte| *byte == b'\n')
             .find_map(|line| line.strip_prefix(PLUGIN.as_bytes())?.strip_prefix(b"="))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loom::cell::UnsafeCell;
 
 use crate::flush_lock::{Conflict, FlushKind, FlushLock};
-use crate::fork_gate::ForkGate;
+use crate::fork_lock::ForkLock;
 use crate::sync::AtomicU64;
 use crate::{model, spawn};
 
@@ -84,7 +84,7 @@ fn no_fork_comes_during_a_walk_of_the_loaders_list() {
         true
     }
     model(3, || {
-        let (ours, theirs) = Guarded::new(ForkGate(AtomicU64::new(0)));
+        let (ours, theirs) = Guarded::new(ForkLock(AtomicU64::new(0)));
         let walker = spawn(move || theirs.0.walk(pause, || theirs.touch()));
         ours.0.before_fork(pause);
         ours.touch();

@@ -7,8 +7,8 @@ mod channel;
 #[allow(dead_code)]
 #[path = "../../../../bridge/src/domains/hip/flush_lock.rs"]
 mod flush_lock;
-#[path = "../../../../crates/preload/src/objects/fork_gate.rs"]
-mod fork_gate;
+#[path = "../../../../crates/preload/src/objects/fork_lock.rs"]
+mod fork_lock;
 mod sync;
 
 mod exclusion;

@@ -53,7 +53,8 @@ pub fn explain(error: &Error) -> String {
 /// Whether the driver will let this process lock a GPU's counters.
 fn may_monitor() -> Option<bool> {
     const SYS_ADMIN_OR_PERFMON: u64 = 1 << 21 | 1 << 38;
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let status = rocm_otel_preload::read_file("/proc/self/status", u64::MAX).ok()?;
+    let status = String::from_utf8_lossy(&status);
     let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
     Some(u64::from_str_radix(capabilities.trim(), 16).ok()? & SYS_ADMIN_OR_PERFMON != 0)
 }

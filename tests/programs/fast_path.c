@@ -1,0 +1,44 @@
+// A seeded mix of launches, long enough for the fast path, and of all that has to send one off it.
+#include "requests.h"
+#include "scenes.h"
+
+REGISTER_KERNELS_AT_START
+
+enum { GPUS = 2, CALLS = 3000 };
+
+static void mixed(void) {
+    srand(atoi(scene_arguments[0]));
+    hipStream_t streams[GPUS][3] = {{NULL}, {NULL}};
+    for (int gpu = GPUS - 1; gpu >= 0; gpu--) {
+        CHECK(hipSetDevice(gpu));
+        for (int i = 1; i < 3; i++) streams[gpu][i] = new_stream(hipStreamNonBlocking);
+    }
+    int gpu = 0, stream = 0, request = NONE, ranges = 0;
+    for (int call = 1; call <= CALLS; call++) {
+        switch (rand() % 100) {
+        case 0: CHECK(hipSetDevice(gpu = rand() % GPUS)); break;
+        case 1: case 2: stream = rand() % 3; break;
+        case 3: CHECK(hipStreamSynchronize(streams[gpu][stream])); break;
+        case 4:
+            if (ranges) break;
+            if (request) pop(), end(request), request = NONE;
+            else push(request = call);
+            break;
+        case 5: CHECK(ranges ? rocm_otel_pop_range() : rocm_otel_push_range("range")); ranges = !ranges; break;
+        case 6:
+            // No workgroup can be this large.
+            hipLaunchKernel(kernel_stub(GEMM), (dim3){1, 1, 1}, (dim3){4096, 1, 1}, kernel_arguments(), 0, streams[gpu][stream]);
+            hipGetLastError();
+            break;
+        default: CHECK(launch(rand() % KERNEL_COUNT, 1001 + 2 * call, streams[gpu][stream]));
+        }
+    }
+    for (gpu = 0; gpu < GPUS; gpu++) {
+        CHECK(hipSetDevice(gpu));
+        CHECK(hipDeviceSynchronize());
+    }
+    if (ranges) CHECK(rocm_otel_pop_range());
+    if (request) pop(), end(request);
+}
+
+PLAY_ONE_OF(SCENE(mixed))
