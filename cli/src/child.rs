@@ -11,7 +11,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::text;
+use crate::console;
 
 /// HIP starts in seconds, but much more slowly on a crowded host with many GPUs.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -39,7 +39,7 @@ impl Output {
 
 /// The child's side: tells the parent what it has found, or why it could not.
 pub fn answer(answer: Result<impl Serialize, String>) -> anyhow::Result<c_int> {
-    text::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?)).map(|()| 0)
+    console::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?)).map(|()| 0)
 }
 
 /// The error says why it has no end.

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 use std::io;
 
 use anyhow::{Context, anyhow, ensure};
+use rocm_otel_report::text::{Align, Page, Table};
 use rocprofiler_sys::{Counter, Sdk};
 
-use crate::text::{self, Align, Page, Table};
-use crate::{doctor, sdk};
+use crate::{console, doctor, sdk};
 
 /// Prints the counters of each model of GPU, or only those that mention `text`.
 pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
@@ -41,7 +41,7 @@ pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
         shown += counters.len();
         if text.is_some() { describe(&mut page, &counters) } else { page.table(&overview(&counters)) }
     }
-    text::print(page.into_text())?;
+    console::print(page.into_text())?;
     ensure!(
         shown > 0,
         text.map_or("no GPU offers counters".to_owned(), |text| format!("no counter mentions {text:?}"))

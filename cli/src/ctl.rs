@@ -5,9 +5,9 @@ use std::io;
 
 use anyhow::{Context, anyhow, bail};
 use rocm_otel_control::{Request, State, Status};
+use rocm_otel_report::text::{Page, account, units};
 
-use crate::FAILED;
-use crate::text::{self, Page, units};
+use crate::{FAILED, console};
 
 #[derive(clap::Args)]
 #[command(override_usage = "rocm-otel ctl <PID|--all> status
@@ -56,12 +56,12 @@ pub fn send(pid: Option<u32>, request: Request) -> anyhow::Result<c_int> {
             Ok(status) if request == Request::Status => describe(&mut page, &status),
             Ok(status) => page.plain(&headline(&status)),
             Err(why) => {
-                text::say(format_args!("process {pid} {why}"));
+                console::eprint(format_args!("process {pid} {why}"));
                 exit_status = FAILED;
             }
         }
     }
-    text::print(page.into_text())?;
+    console::print(page.into_text())?;
     Ok(exit_status)
 }
 
@@ -128,6 +128,6 @@ fn describe(page: &mut Page, status: &Status) {
         if let Some(error) = &destination.last_error {
             field(page, "last error", error);
         }
-        page.table(&text::account(&destination.records));
+        page.table(&account(&destination.records));
     }
 }

@@ -6,6 +6,7 @@
 #![deny(unsafe_code)]
 
 mod child;
+mod console;
 #[allow(unsafe_code)]
 mod counters;
 mod ctl;
@@ -13,11 +14,9 @@ mod doctor;
 mod given;
 mod import;
 mod launch;
-mod otlp;
 mod report;
 #[allow(unsafe_code)]
 mod sdk;
-mod text;
 
 use std::ffi::{OsString, c_int};
 
@@ -77,7 +76,7 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
     clap_complete::generate(shell, &mut command, "rocm-otel", &mut script);
     // For bash, it spells the hyphen in two ways, and so would complete no flag.
     let script = String::from_utf8(script)?.replace("rocm__subcmd__otel", "rocm__otel");
-    text::print(script).map(|()| 0)
+    console::print(script).map(|()| 0)
 }
 
 #[allow(unsafe_code)]
@@ -104,7 +103,7 @@ extern "C" fn main() -> c_int {
         },
     };
     outcome.unwrap_or_else(|why| {
-        text::say(format_args!("{why:#}"));
+        console::eprint(format_args!("{why:#}"));
         on_error
     })
 }

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::text::{self, Page};
+use rocm_otel_report::text::Page;
+
+use crate::console;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -62,7 +64,7 @@ impl Findings {
             }
             self.0.push(level);
         }
-        if self.0.len() == before { Ok(()) } else { text::print(format!("\n{}", page.into_text())) }
+        if self.0.len() == before { Ok(()) } else { console::print(format!("\n{}", page.into_text())) }
     }
 
     pub fn has_problems(&self) -> bool {

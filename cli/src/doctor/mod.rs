@@ -17,14 +17,15 @@ use std::ffi::{OsString, c_int};
 use std::{env, io};
 
 use rocm_otel_config::{Detail, Settings};
+use rocm_otel_report::text::Page;
 
 use self::findings::{Finding, Findings};
 use self::libraries::Libraries;
 pub use self::libraries::default_package_folders;
 pub use self::probe::{PROBE, Probe};
 use self::program::Program;
+use crate::console;
 use crate::launch::{Flags, Plan};
-use crate::text::{self, Page};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,7 +45,7 @@ pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::R
     let (settings, problems) = Settings::read(|name| given.lookup(name));
     let plan = Plan::new(flags);
     let mut findings = Findings::default();
-    text::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
+    console::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
 
     let notices = problems.iter().filter(|problem| !given.is_refused(problem)).map(|problem| {
         let advice = "rocm-otel does without it. If it suits the program's own SDK, leave it.";
@@ -70,7 +71,7 @@ pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::R
 
     let mut page = Page::for_stream(&io::stdout());
     page.plain(&findings.verdict());
-    text::print(format!("\n{}", page.into_text()))?;
+    console::print(format!("\n{}", page.into_text()))?;
     Ok(if findings.has_problems() { crate::FAILED } else { 0 })
 }
 

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::{env, fs};
 
 use rocm_otel_config::var;
+use rocm_otel_import::otlp::{Attributes, Line, Span};
 use rocm_otel_model::names::attr;
 
 use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
 use super::{Finding, Libraries, probe};
 use crate::child;
 use crate::launch::Plan;
-use crate::otlp::{Attributes, Line, Span};
 
 const REPORT: &str = "Please report it, with all of this output.";
 /// What the GPU's clock may be off by, after the runtime has translated it.

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use rocm_otel_import::{Anchor, Capture, Schedule};
+use rocm_otel_report::text::{Align, Page, Table, units};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::delivery::Total;
-use crate::text::{Align, Page, Table, units};
 
 /// How many notes, and files that were passed over, are listed.
 const MAX_LISTED: usize = 8;

@@ -9,8 +9,8 @@ use rocm_otel_config::{Limits, Sampler, Settings, parse_duration, var};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::given::{self, Given};
-use crate::{launch, text};
+use crate::given::Given;
+use crate::{console, given, launch};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -58,7 +58,7 @@ impl Flags {
             (var::SERIES_LIMIT, &self.series_limit),
         ]);
         let (mut settings, problems) = given.settings()?;
-        given::warnings(&settings, problems).iter().for_each(text::say);
+        given::warnings(&settings, problems).iter().for_each(console::eprint);
         if !settings.export.destination_named {
             let default = |name: &str| (name == var::OUTPUT).then(|| launch::DEFAULT_OUTPUT.into());
             settings = Settings::read(|name| default(name).or_else(|| given.lookup(name))).0;

@@ -17,11 +17,11 @@ use rocm_otel_config::Settings;
 use rocm_otel_import::{Anchor, Capture, Process, Schedule, Source, Staging};
 use rocm_otel_model::Value;
 use rocm_otel_model::names::attr;
+use rocm_otel_report::text::{Page, units};
 
 use self::delivery::{Delivery, Total};
 pub use self::flags::Flags;
-use crate::FAILED;
-use crate::text::{self, Page};
+use crate::{FAILED, console};
 
 /// How many damaged files are named.
 const MAX_ERRORS: usize = 20;
@@ -54,14 +54,14 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
         let company = if has_company { ", added to what the folder held before" } else { "" };
         page.note(&format!("`rocm-otel report {}` shows them{company}.", folder.display()));
     }
-    text::print(page.into_text())?;
-    shortfalls.iter().for_each(text::say);
+    console::print(page.into_text())?;
+    shortfalls.iter().for_each(console::eprint);
     Ok(if shortfalls.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
 }
 
 fn holds_telemetry(folder: &Path) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| crate::report::is_output(&entry.path()))
+    entries.any(|entry| rocm_otel_import::otlp::is_output(&entry.path()))
 }
 
 /// Names the damaged files, and gives nothing if they are to stop the import.
@@ -72,12 +72,12 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
     errors.append(&mut capture.errors);
     let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
     bar.suspend(|| {
-        errors.iter().take(MAX_ERRORS).for_each(text::say);
+        errors.iter().take(MAX_ERRORS).for_each(console::eprint);
         if errors.len() > MAX_ERRORS {
-            text::say(format_args!("{} files can't be read in all", errors.len()));
+            console::eprint(format_args!("{} files can't be read in all", errors.len()));
         }
         if is_over && !capture.processes.is_empty() {
-            text::say("nothing was imported; --keep-going imports the sound files");
+            console::eprint("nothing was imported; --keep-going imports the sound files");
         }
     });
     if !is_over && capture.processes.is_empty() {
@@ -147,8 +147,8 @@ fn send(
     if has_stalled {
         shortfalls.push(format!(
             "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
-            text::units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
-            text::units::count(bar.length().unwrap_or(0) as f64),
+            units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
+            units::count(bar.length().unwrap_or(0) as f64),
             flags.timeout
         ));
     }

@@ -10,7 +10,7 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::text;
+use crate::console;
 
 /// A bar that is hidden unless stderr is a terminal. Warnings appear above it.
 pub fn start() -> ProgressBar {
@@ -50,7 +50,7 @@ impl<S: Subscriber> Layer<S> for Warnings {
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
             let warning = format!("{value:?}");
             if self.said.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-                self.bar.suspend(|| text::say(warning));
+                self.bar.suspend(|| console::eprint(warning));
             }
         });
     }

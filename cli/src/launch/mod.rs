@@ -19,13 +19,12 @@ use std::{env, io};
 use anyhow::Context;
 use rocm_otel_config::{Problem, var};
 
+use crate::{console, report};
 pub use flags::Flags;
+use output::RunFolder;
 pub use output::{DEFAULT_OUTPUT, check as check_output};
 pub use plan::Plan;
 pub use signals::InheritedSignals;
-
-use crate::{report, text};
-use output::RunFolder;
 use supervise::Supervisor;
 
 /// Runs `words` traced. An error means that it was not started.
@@ -35,7 +34,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
     let mut command = Command::new(program);
     command.args(arguments).envs(&plan.variables);
     if !plan.warnings.is_empty() {
-        plan.warnings.iter().for_each(text::say);
+        plan.warnings.iter().for_each(console::eprint);
         // Each traced process would say it again.
         let earlier = env::var(var::WARNED).ok();
         let names: Vec<_> = plan.warnings.iter().map(Problem::subject).chain(earlier.as_deref()).collect();
@@ -57,9 +56,11 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
     // From here a further Ctrl-C cuts a long report short.
     signals.stop_holding_back();
     match files {
-        Ok(files) if files.is_empty() => text::say("nothing was recorded: no process used HIP under tracing"),
+        Ok(files) if files.is_empty() => {
+            console::eprint("nothing was recorded: no process used HIP under tracing")
+        }
         Ok(files) => report::print_after_run(&files, DEFAULT_OUTPUT),
-        Err(why) => text::say(format_args!("{why:#}")),
+        Err(why) => console::eprint(format_args!("{why:#}")),
     }
     Ok(signals::end_like(status))
 }
@@ -67,10 +68,10 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
 /// Says why, and returns the status that a shell would.
 fn not_started(program: &OsStr, why: &io::Error) -> c_int {
     if why.kind() == io::ErrorKind::NotFound {
-        text::say(format_args!("{}: command not found", program.display()));
+        console::eprint(format_args!("{}: command not found", program.display()));
         127
     } else {
-        text::say(format_args!("{}: {why}", program.display()));
+        console::eprint(format_args!("{}: {why}", program.display()));
         126
     }
 }
@@ -82,6 +83,6 @@ pub fn print_variables(flags: &Flags) -> anyhow::Result<c_int> {
         let parts: Vec<_> = value.as_bytes().split(|&byte| byte == b'\'').collect();
         script.extend([b"export ", name.as_bytes(), b"='", &parts.join(&br"'\''"[..]), b"'\n"].concat());
     }
-    text::print(script)?;
+    console::print(script)?;
     Ok(0)
 }

@@ -11,15 +11,14 @@ mod capture;
 mod clocks;
 mod complete;
 mod contents;
-mod csv;
 mod error;
 mod files;
+mod formats;
 mod input;
-mod json;
 pub mod limits;
+pub mod otlp;
 mod play;
 mod read;
-mod rocpd;
 mod terms;
 
 pub use capture::Process;

@@ -10,8 +10,9 @@ use crate::capture::{Head, Operation, Process};
 use crate::contents::Contents;
 use crate::error::{Error, Kind, Result};
 use crate::files::Source;
+use crate::formats::{csv, json, rocpd};
+use crate::input;
 use crate::input::{Content, Meter};
-use crate::{csv, input, json, rocpd};
 
 /// All that some files hold.
 #[derive(Debug, Default)]

@@ -1,0 +1,211 @@
+//! Tells a CSV file's kind by its header, and where its columns are.
+
+use super::rocprof;
+use super::rows::{self, Shape};
+use crate::error::{Fault, Kind, Result};
+use crate::terms;
+
+macro_rules! columns {
+    ($($column:ident = $name:literal $(| $alias:literal)*,)*) => {
+        /// The columns that are read.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Column { $($column,)* }
+
+        /// Each one's name as rocprofv3 spells it, and then others' names for it.
+        const NAMES: &[&[&str]] = &[$(&[$name $(, $alias)*],)*];
+    };
+}
+
+columns! {
+    Guid = "Guid",
+    Process = "Process_Id" | "pid",
+    Thread = "Thread_Id" | "tid",
+    Correlation = "Correlation_Id",
+    Start = "Start_Timestamp" | "BeginNs",
+    End = "End_Timestamp" | "EndNs",
+    Domain = "Domain",
+    Function = "Function",
+    AgentId = "Agent_Id",
+    GpuId = "Gpu_Id",
+    Queue = "Queue_Id",
+    Stream = "Stream_Id",
+    Dispatch = "Dispatch_Id" | "Index",
+    KernelName = "Kernel_Name",
+    Shared = "Group_Segment_Size" | "LDS_Block_Size" | "lds" | "LDS_Per_Workgroup",
+    GridX = "Grid_Size_X" | "Grid_Size" | "grd",
+    GridY = "Grid_Size_Y",
+    GridZ = "Grid_Size_Z",
+    WorkgroupX = "Workgroup_Size_X" | "Workgroup_Size" | "wgr",
+    WorkgroupY = "Workgroup_Size_Y",
+    WorkgroupZ = "Workgroup_Size_Z",
+    CounterName = "Counter_Name",
+    CounterValue = "Counter_Value",
+    Direction = "Direction",
+    Source = "Source_Agent_Id",
+    Destination = "Destination_Agent_Id",
+    Bytes = "Allocation_Size" | "Bytes" | "Size",
+    Operation = "Operation",
+    Address = "Address",
+    Flags = "Alloc_Flags",
+    Node = "Node_Id",
+    LogicalNode = "Logical_Node_Id",
+    AgentType = "Agent_Type",
+    Name = "Name",
+    Product = "Product_Name",
+    Location = "Location_Id",
+    Device = "Device_Id",
+    Version = "Gfx_Target_Version",
+    Total = "TotalDurationNs" | "Duration (Nsec)",
+    PcSample = "Sample_Timestamp" | "PC_Sample",
+    Xcc = "XCC_Index",
+    Stop = "Stop_Timestamp",
+    RoctxId = "ROCTX_ID",
+    Instant = "Timestamp",
+    GraphKernels = "Kernel_Dispatch_Count",
+    Event = "Event_Handle",
+}
+
+/// The legacy columns that are neither read nor counters.
+const LAUNCH_DETAILS: [&str; 19] = [
+    "",
+    "queueindex",
+    "scr",
+    "scratchperworkitem",
+    "vgpr",
+    "archvgpr",
+    "accumvgpr",
+    "sgpr",
+    "fbar",
+    "wavesize",
+    "sig",
+    "obj",
+    "dispatchns",
+    "completens",
+    "durationns",
+    "kernelid",
+    "kind",
+    "unnamed0",
+    "counters",
+];
+
+impl Column {
+    pub(super) fn name(self) -> &'static str {
+        NAMES[self as usize][0]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Layout {
+    Agents,
+    Calls,
+    Kernels,
+    /// A row for each dispatch and counter.
+    Counters,
+    /// rocprof's: a row for each dispatch, and a column for each counter.
+    Legacy,
+    Copies,
+    Allocations,
+    Scratch,
+}
+
+pub(super) struct Header {
+    pub layout: Layout,
+    pub delimiter: u8,
+    /// As they are written, up to the last that is not empty.
+    pub titles: Vec<String>,
+    places: [Option<usize>; NAMES.len()],
+}
+
+impl Header {
+    /// The header that `line` is, if it is one.
+    pub(super) fn of(line: &[u8]) -> Result<Option<Self>> {
+        b",;\t|".iter().find_map(|&delimiter| Self::with_delimiter(line, delimiter).transpose()).transpose()
+    }
+
+    fn with_delimiter(line: &[u8], delimiter: u8) -> Result<Option<Self>> {
+        use Column::*;
+        let mut cells = Vec::new();
+        let shape = rows::split(line, delimiter, &mut cells);
+        let mut titles: Vec<_> = cells.iter().map(|cell| cell.text(line).trim().to_owned()).collect();
+        titles.truncate(titles.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1));
+        let plain: Vec<_> = titles.iter().map(|title| terms::plain(title)).collect();
+        let place = |name: &&str| {
+            Some(terms::plain(name)).and_then(|name| plain.iter().position(|title| *title == name))
+        };
+        let mut places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
+        // ROCm 7.0's `rocpd convert` heads its counters' GUIDs with `Pid`.
+        if places[Guid as usize].is_none() && place(&Process.name()).is_some() {
+            places[Guid as usize] = place(&"Pid");
+        }
+        let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
+        let foreign = |what| Err(Fault::new(what).of_kind(Kind::Foreign));
+        let (layout, needed): (_, &[_]) = match () {
+            () if has(&[Name, Total]) => return foreign("this is a summary of a capture, not its records"),
+            () if has(&[PcSample]) => {
+                return foreign("these are PC samples, which rocm-otel does not import");
+            }
+            () if has(&[Domain, Stop]) || has(&[Domain, RoctxId]) => {
+                return foreign(
+                    "this is rocprofv2's trace of GPU work or markers, which rocm-otel does not import",
+                );
+            }
+            () if has(&[GraphKernels]) || has(&[Event]) => {
+                return foreign(
+                    "this is a trace of whole graphs or of events, which rocm-otel does not import",
+                );
+            }
+            () if has(&[CounterName, Instant]) && !has(&[Start]) => {
+                return foreign("these are streamed counters, which rocm-otel does not import");
+            }
+            () if has(&[Node, AgentType]) => (Layout::Agents, &[]),
+            () if has(&[CounterName, KernelName]) || has(&[CounterValue, KernelName]) => {
+                (Layout::Counters, &[CounterName, CounterValue])
+            }
+            () if has(&[KernelName, GpuId])
+                || has(&[KernelName]) && plain.iter().any(|title| title == "beginns") =>
+            {
+                (Layout::Legacy, &[])
+            }
+            () if has(&[KernelName]) && (has(&[AgentId]) || has(&[Start])) => {
+                (Layout::Kernels, &[Start, End])
+            }
+            () if has(&[AgentId, Queue, Dispatch]) => (Layout::Kernels, &[KernelName]),
+            () if has(&[Direction, Source]) || has(&[Direction, Start]) => (Layout::Copies, &[Start, End]),
+            () if has(&[Operation, Address]) => (Layout::Allocations, &[Bytes, Start, End]),
+            () if has(&[Operation, Flags]) || has(&[Operation, Queue]) => (Layout::Scratch, &[Start, End]),
+            () if has(&[Domain, Function]) || has(&[Function, Start]) => {
+                (Layout::Calls, &[Domain, Start, End])
+            }
+            () if has(&[Domain, Correlation, Start]) => (Layout::Calls, &[Function]),
+            () if has(&[GpuId, Dispatch, Process]) => (Layout::Legacy, &[KernelName]),
+            () if has(&[Operation, Bytes, Correlation]) => (Layout::Allocations, &[Address]),
+            () => return Ok(None),
+        };
+        let times = if has(&[Start]) || has(&[End]) { &[Start, End][..] } else { &[] };
+        match needed.iter().chain(times).find(|column| !has(&[**column])) {
+            _ if shape != Shape::Sound => Err(Fault::new("the header is truncated or has a stray quote")),
+            Some(column) => Err(Fault::new(format_args!("the header lacks the column {}", column.name()))),
+            None => Ok(Some(Self { layout, delimiter, titles, places })),
+        }
+    }
+
+    pub(super) fn place(&self, column: Column) -> Option<usize> {
+        self.places[column as usize]
+    }
+
+    /// The place of the column that holds the application's own text.
+    pub(super) fn free_text(&self) -> Option<usize> {
+        self.place(Column::Function).or(self.place(Column::KernelName))
+    }
+
+    /// The places and names of the counters in the legacy layout.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (usize, String)> {
+        let name = if rocprof::is_untouched(&self.titles) { str::to_owned } else { rocprof::counter_name };
+        let places = (0..self.titles.len()).filter(|place| {
+            self.layout == Layout::Legacy
+                && !self.places.contains(&Some(*place))
+                && !LAUNCH_DETAILS.contains(&terms::plain(&self.titles[*place]).as_str())
+        });
+        places.map(move |place| (place, name(&self.titles[place])))
+    }
+}

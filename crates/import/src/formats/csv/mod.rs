@@ -1,0 +1,128 @@
+//! The CSV of rocprofv3, `rocpd convert` and the legacy rocprof, also after a spreadsheet has saved it.
+//! Each file holds one kind of record, which its header tells.
+
+mod assemble;
+mod header;
+mod numbers;
+mod records;
+mod rocprof;
+mod rows;
+
+use std::io::{BufRead, BufReader, Read};
+
+pub(crate) use self::assemble::assemble;
+use self::header::{Column, Header, Layout};
+use self::records::{Owner, Reader, Row};
+use self::rows::{Cell, Lines, Shape};
+use crate::capture::Process;
+use crate::error::{Fault, Result};
+use crate::{input, limits};
+
+/// How many lines of titles may come before the header.
+const MAX_TITLES: u64 = 100;
+/// No header is longer, even with every counter in it.
+const HEADER_BYTES: usize = 1 << 20;
+
+/// What one file holds.
+pub(crate) struct Table {
+    /// The records, by what the file tells of their process.
+    parts: Vec<(Owner, Process)>,
+    /// Whether it is all that there is of its run, as the legacy layout is.
+    is_whole_run: bool,
+    pub note: Option<String>,
+}
+
+pub(crate) fn read(text: impl Read) -> Result<Table> {
+    let mut lines = Lines::new(BufReader::with_capacity(64 << 10, text));
+    let header = find_header(&mut lines)?;
+    let first = lines.number + 1;
+    let (mut reader, mut line, mut cells) = (Reader::new(&header), Vec::new(), Vec::new());
+    loop {
+        let number = lines.number + 1;
+        let outcome = next_row(&mut lines, &header, &mut line, &mut cells).and_then(|is_there| {
+            let row = Row { header: &header, line: &line, cells: &cells };
+            if is_there && !row.is_filler() {
+                reader.take(&row, lines.is_whole).map(|()| true)
+            } else {
+                Ok(is_there)
+            }
+        });
+        match outcome {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(fault) => return Err(fault.at(format_args!("line {number}"))),
+        }
+    }
+    let place =
+        format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
+    let note = reader.rounding.verdict().map_err(|fault| fault.at(place))?;
+    Ok(Table { parts: reader.parts, is_whole_run: header.layout == Layout::Legacy, note })
+}
+
+fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
+    let mut line = Vec::new();
+    while lines.number <= MAX_TITLES {
+        let place = format!("line {}", lines.number + 1);
+        line.clear();
+        match lines.append(&mut line) {
+            Ok(true) if line.len() <= HEADER_BYTES => {}
+            Err(fault) if line.len() <= HEADER_BYTES => return Err(fault.at(place)),
+            _ => break,
+        }
+        if let Some(header) = Header::of(&line).map_err(|fault| fault.at(place))? {
+            return Ok(header);
+        }
+    }
+    Err(input::unknown().at("no header from line 1 on"))
+}
+
+/// Reads a row into `line` and `cells`. Says whether there was one.
+fn next_row(
+    lines: &mut Lines<impl BufRead>,
+    header: &Header,
+    line: &mut Vec<u8>,
+    cells: &mut Vec<Cell>,
+) -> Result<bool> {
+    line.clear();
+    if !lines.append(line)? {
+        return Ok(false);
+    }
+    let (width, delimiter) = (header.titles.len(), header.delimiter);
+    for _ in 0..limits::ROW_LINES {
+        if let Some(at) = memchr::memchr(0, line) {
+            return Err(Fault::new(format_args!("the file is corrupt: byte {} of the row is zero", at + 1)));
+        }
+        let shape = rows::split(line, delimiter, cells);
+        let fits = cells.len() >= width && cells[width..].iter().all(Cell::is_empty);
+        if shape == Shape::Sound && (fits || cells.iter().all(Cell::is_empty)) {
+            return Ok(true);
+        }
+        let count = cells.len();
+        // A row with a cell too many or too few is only damaged, unless it has a quote where none belongs.
+        let is_odd =
+            shape != Shape::Sound || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
+        if is_odd
+            && header
+                .free_text()
+                .is_some_and(|free| rows::split_around(line, delimiter, (free, width), cells))
+        {
+            return Ok(true);
+        }
+        if shape == Shape::Sound && (lines.is_whole || count > width) {
+            return Err(Fault::new(format_args!("the row has {count} cells, and the header has {width}")));
+        }
+        let is_in_text = header.free_text() == Some(count) || shape == Shape::Open;
+        if lines.is_whole && !is_in_text {
+            return Err(Fault::new(format_args!("cell {} has a stray quote", count + 1)));
+        }
+        line.push(b'\n');
+        if !lines.append(line)? {
+            return Err(truncated());
+        }
+    }
+    Err(Fault::new(format_args!("a quote is not closed within the limit of {} lines", limits::ROW_LINES)))
+}
+
+fn truncated() -> Fault {
+    Fault::new("the file is truncated: it ends inside this row")
+}

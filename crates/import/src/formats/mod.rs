@@ -1,0 +1,5 @@
+//! The file formats of captures.
+
+pub(crate) mod csv;
+pub(crate) mod json;
+pub(crate) mod rocpd;

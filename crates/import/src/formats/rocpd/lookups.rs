@@ -1,0 +1,215 @@
+//! The tables of rocpd that records refer to.
+
+use std::cell::OnceCell;
+
+use rocm_otel_model::Symbol;
+use rustc_hash::FxHashMap;
+
+use super::Tables;
+use super::database::Row;
+use crate::arguments::Told;
+use crate::capture::{Agent, AgentRef, Head, Host, Process};
+use crate::error::{Fault, Result};
+use crate::formats::json;
+use crate::formats::json::Scanner;
+use crate::terms;
+use crate::terms::Category;
+
+type ById<T> = FxHashMap<u64, T>;
+
+#[derive(Default)]
+pub(super) struct Event {
+    category: u64,
+    /// `stack_id`. The column `correlation_id` is the application's own.
+    pub correlation: u64,
+    pub message: Option<Box<str>>,
+    pub told: Option<Box<Told>>,
+}
+
+/// A text that is worked out further only if a record uses it.
+pub(super) struct Text {
+    pub text: String,
+    symbol: OnceCell<Symbol>,
+    category: OnceCell<Category>,
+}
+
+impl Text {
+    fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), symbol: OnceCell::new(), category: OnceCell::new() }
+    }
+
+    pub(super) fn symbol(&self) -> Symbol {
+        *self.symbol.get_or_init(|| Symbol::new(&self.text))
+    }
+
+    pub(super) fn category(&self) -> Category {
+        *self.category.get_or_init(|| terms::category(&self.text))
+    }
+}
+
+pub(super) struct Counter {
+    pub name: Text,
+    pub description: String,
+    /// None unless it is a GPU's.
+    pub gpu: Option<AgentRef>,
+    pub process: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Lookups {
+    strings: ById<Text>,
+    events: ById<Event>,
+    kernels: ById<Text>,
+    counters: ById<Counter>,
+    threads: ById<u32>,
+    /// Each one's pid and host.
+    processes: ById<(u32, Host)>,
+    /// Only its agents are used.
+    machine: Process,
+    no_event: Event,
+}
+
+impl Lookups {
+    pub(super) fn read(tables: Tables) -> Result<Self> {
+        let strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
+        let mut all = Self { strings, ..Self::default() };
+        all.threads =
+            by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(terms::small))?;
+        let hosts = by_id(tables, "info_node", &["id", "?hostname", "?machine_id"], |row| {
+            Ok(Host { name: row.text("hostname").into(), machine_id: row.text("machine_id").into() })
+        })?;
+        all.processes = by_id(tables, "info_process", &["id", "pid", "?nid"], |row| {
+            Ok((
+                terms::small(row.number("pid")?),
+                hosts.get(&row.number("nid")?).cloned().unwrap_or_default(),
+            ))
+        })?;
+        all.kernels = by_id(tables, "info_kernel_symbol", &["id", "?display_name", "?kernel_name"], |row| {
+            let shown = row.text("display_name");
+            Ok(Text::new(if shown.is_empty() { row.text("kernel_name") } else { shown }))
+        })?;
+        all.read_agents(tables)?;
+        all.counters =
+            by_id(tables, "info_pmc", &["id", "name", "?description", "?agent_id", "?pid"], |row| {
+                let key = row.optional("agent_id")?;
+                let agent = all.machine.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
+                Ok(Counter {
+                    name: Text::new(row.text("name")),
+                    description: row.text("description").into(),
+                    gpu: agent.map(|agent| AgentRef::Key(agent.key)),
+                    process: row.number("pid")?,
+                })
+            })?;
+        all.events = by_id(tables, "event", &["id", "category_id", "stack_id", "?extdata"], |row| {
+            let (category, correlation) = (row.number("category_id")?, row.number("stack_id")?);
+            Ok(Event { category, correlation, message: member(&row.text("extdata"), "message"), told: None })
+        })?;
+        tables.scan("arg", &["event_id", "name", "value"], |row| {
+            if let Some(event) = all.events.get_mut(&row.number("event_id")?) {
+                event.told.get_or_insert_default().take(&row.text("name"), &row.text("value"));
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    fn read_agents(&mut self, tables: Tables) -> Result<()> {
+        let columns =
+            ["id", "type", "?absolute_index", "?type_index", "?uuid", "?name", "?product_name", "?extdata"];
+        tables.scan("info_agent", &columns, |row| {
+            // Only rocprofv3 stores all that it knows of the agent there.
+            let stored = json::agent(&mut Scanner::with_window(row.text("extdata").as_bytes(), 4_096));
+            let mut properties = stored.unwrap_or_default().properties;
+            if properties.device_id == 0 {
+                properties.device_id = row.number("uuid").unwrap_or(0);
+            }
+            self.machine.add_agent(Agent {
+                key: row.number("id")?,
+                is_gpu: row.text("type") == "GPU",
+                node: terms::small(row.optional("absolute_index")?.unwrap_or(row.number("id")?)),
+                index: row.optional("type_index")?.map(terms::small),
+                arch: row.text("name").into(),
+                product: row.text("product_name").into(),
+                properties,
+            })
+        })
+    }
+
+    /// An empty process for the value of a `pid` column.
+    pub(super) fn process(&self, key: u64) -> Process {
+        let (pid, host) =
+            self.processes.get(&key).cloned().unwrap_or_else(|| (terms::small(key), Host::default()));
+        Process {
+            pid: Some(pid).filter(|pid| *pid != 0),
+            host,
+            agents: self.machine.agents.clone(),
+            ..Process::default()
+        }
+    }
+
+    pub(super) fn thread(&self, row: &Row) -> Result<u32> {
+        let key = row.number("tid")?;
+        Ok(self.threads.get(&key).copied().unwrap_or(terms::small(key)))
+    }
+
+    /// Of a row with `tid`, `start`, `end` and `event_id`.
+    pub(super) fn head(&self, row: &Row) -> Result<Head> {
+        let (correlation, thread) = (self.event(row)?.correlation, self.thread(row)?);
+        Ok(Head { correlation, thread, start: row.time("start")?, end: row.time("end")? })
+    }
+
+    pub(super) fn event(&self, row: &Row) -> Result<&Event> {
+        match row.number("event_id")? {
+            0 => Ok(self.events.get(&0).unwrap_or(&self.no_event)),
+            _ => follow(&self.events, row, "event_id"),
+        }
+    }
+
+    pub(super) fn category(&self, event: &Event) -> Option<&Text> {
+        self.strings.get(&event.category)
+    }
+
+    pub(super) fn name(&self, row: &Row) -> Result<&Text> {
+        follow(&self.strings, row, "name_id")
+    }
+
+    pub(super) fn kernel(&self, row: &Row) -> Result<Symbol> {
+        match row.number("kernel_id")? {
+            0 => Ok(self.kernels.get(&0).map_or(Symbol::unknown(), Text::symbol)),
+            _ => follow(&self.kernels, row, "kernel_id").map(Text::symbol),
+        }
+    }
+
+    pub(super) fn counter(&self, row: &Row) -> Result<&Counter> {
+        follow(&self.counters, row, "pmc_id")
+    }
+}
+
+pub(super) fn by_id<T>(
+    tables: Tables,
+    table: &str,
+    columns: &[&str],
+    mut value: impl FnMut(&Row) -> Result<T>,
+) -> Result<ById<T>> {
+    let mut all = ById::default();
+    tables.scan(table, columns, |row| {
+        all.insert(row.number("id")?, value(row)?);
+        Ok(())
+    })?;
+    Ok(all)
+}
+
+fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {
+    let id = row.number(column)?;
+    table.get(&id).ok_or_else(|| Fault::new(format_args!("its {column} {id} refers to nothing")))
+}
+
+/// The text under `key` in the JSON of an `extdata`.
+pub(super) fn member(extdata: &str, key: &str) -> Option<Box<str>> {
+    let mut found = None;
+    if extdata.len() > key.len() {
+        let mut json = Scanner::with_window(extdata.as_bytes(), extdata.len());
+        json.member(key, |json| json.text().map(|text| found = Some(terms::marker_text(&text).into()))).ok();
+    }
+    found
+}

@@ -1,0 +1,108 @@
+//! Reads output files a line at a time, and continues past lines that are damaged.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use super::Line;
+
+const MAX_LINE_LEN: usize = 256 << 20;
+const MAX_FAULTS_NAMED: usize = 10;
+
+/// What could not be read.
+#[derive(Default)]
+pub struct Damage {
+    /// Files whose last line is incomplete, as when their process was killed or still runs.
+    pub torn: Vec<PathBuf>,
+    /// Files with any other fault.
+    pub faulty: Vec<PathBuf>,
+    named: Vec<String>,
+    unnamed: usize,
+}
+
+impl Damage {
+    /// A message for each of the first faults, and one for the rest.
+    pub fn faults(&self) -> impl Iterator<Item = String> {
+        let rest =
+            (self.unnamed > 0).then(|| format!("{} more lines or files could not be read", self.unnamed));
+        self.named.iter().cloned().chain(rest)
+    }
+
+    fn add(&mut self, path: &Path, fault: String) {
+        if self.faulty.last().is_none_or(|last| last != path) {
+            self.faulty.push(path.to_owned());
+        }
+        self.mention(fault);
+    }
+
+    /// Notes a fault that costs no spans or metrics.
+    pub fn mention(&mut self, fault: String) {
+        if self.named.len() < MAX_FAULTS_NAMED {
+            self.named.push(fault);
+        } else {
+            self.unnamed += 1;
+        }
+    }
+}
+
+/// What the names of all of one process's files have in common.
+pub fn writer(path: &Path) -> PathBuf {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let name = name.split_once('-').map_or(&*name, |(_signal, rest)| rest);
+    let unrotated = name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
+    path.with_file_name(unrotated.map_or(name, |(name, _)| name))
+}
+
+/// Whether it is a file of spans or metrics.
+pub fn is_output(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    (name.starts_with("traces-") || name.starts_with("metrics-"))
+        && name.ends_with(".jsonl")
+        && path.is_file()
+}
+
+/// Calls `visit` for each good line of each output file among `paths`.
+pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Path, &Line)) -> Damage {
+    let mut damage = Damage::default();
+    for path in paths.iter().filter(|path| is_output(path)) {
+        if let Err(why) = read_file(path, &mut visit, &mut damage) {
+            damage.add(path, format!("{}: {why}", path.display()));
+        }
+    }
+    damage
+}
+
+fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Damage) -> io::Result<()> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    let mut bytes = Vec::new();
+    for number in 1u64.. {
+        bytes.clear();
+        let length = file.by_ref().take(MAX_LINE_LEN as u64).read_until(b'\n', &mut bytes)?;
+        let ended = bytes.ends_with(b"\n");
+        if length == MAX_LINE_LEN && !ended {
+            return Err(io::Error::other(format!("line {number} is longer than {} MiB", MAX_LINE_LEN >> 20)));
+        }
+        let json = bytes.trim_ascii_end();
+        // Checking the encoding once is quicker than the parser's checking each string.
+        match str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str) {
+            Ok(line) => visit(path, &line),
+            Err(_) if json.is_empty() => {}
+            Err(_) if !ended && json.starts_with(b"{") => damage.torn.push(path.to_owned()),
+            Err(why) => {
+                damage.add(path, format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why)))
+            }
+        }
+        // What a live process appends from here on would begin in mid-line.
+        if !ended {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The parser's message without its position, which counts within the line, or a long quotation.
+fn cause(why: &serde_json::Error) -> String {
+    let message = why.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    format!("not OTLP JSON: {message:.200}")
+}

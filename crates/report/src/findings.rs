@@ -1,0 +1,290 @@
+//! What the figures mean, in sentences that the terminal and the page share.
+
+use std::collections::BTreeSet;
+
+use rocm_otel_model::Repair;
+use serde::Serialize;
+
+use crate::last_launches::{Death, Thread};
+use crate::ranks::{Communicator, Gaps, Hang, Stall};
+use crate::summary::{ProcessSummary, Summary};
+use crate::tally::ProcessId;
+use crate::text::units;
+
+/// How many findings of one kind are spelled out.
+const MAX: usize = 4;
+/// The repairs after which some figure of the report falls short, and what each counts.
+const SHORTFALLS: [(Repair, &str); 6] = [
+    (Repair::DroppedRecord, "records that were dropped"),
+    (Repair::MissingRecord, "timed operations that were never reported"),
+    (Repair::UncountedReplay, "replays of graphs that were not wholly counted"),
+    (Repair::UnsizedCopy, "copies of unknown size"),
+    (Repair::ImpossibleTime, "operations without usable times"),
+    (Repair::HangOverflow, "hangs that were not reported"),
+];
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Death,
+    Hang,
+    Straggler,
+    Gap,
+    /// The page has no room for all spans.
+    Cap,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub text: String,
+}
+
+/// The gravest first.
+pub fn findings(summary: &Summary) -> Vec<Finding> {
+    let ranks = &summary.ranks;
+    let stalls = ranks.stalls.iter().map(|it| stall(summary, it));
+    let lasting = || ranks.hangs.iter().filter(|hang| !hang.ended);
+    let mut pairs: Vec<_> = lasting().filter_map(|hang| pair(summary, hang)).collect();
+    pairs.sort_by_key(|(is_held_up, _)| *is_held_up);
+    let is_explained = !ranks.stalls.is_empty() || !pairs.is_empty();
+    let pairs = pairs.into_iter().map(|(_, text)| text);
+    let unexplained = lasting().filter(|_| !is_explained).map(|hang| {
+        let (process, time) = (process(&summary.processes[hang.process]), units::seconds(hang.seconds));
+        format!("The process {process} was still {} after {time}, when its files ended.", hang.name)
+    });
+    let stragglers = ranks.communicators.iter().filter_map(|it| stragglers(summary, it));
+    // Where a job's gaps are named, those of each of its communicators would only repeat them.
+    let mut gaps: Vec<_> =
+        ranks.jobs.iter().flat_map(|job| gaps(&job.gaps, format!("the job {}", job.id).trim_end())).collect();
+    let in_jobs = !gaps.is_empty();
+    let largest = ranks.communicators.iter().map(|it| it.size).max();
+    for it in ranks.communicators.iter().filter(|it| !in_jobs || Some(it.size) == largest) {
+        if !ranks.jobs.iter().any(|job| job.gaps == it.gaps) {
+            gaps.extend(self::gaps(&it.gaps, &format!("communicator {}", it.id)));
+        }
+    }
+
+    gaps.extend(summary.processes.iter().filter(|it| it.missing_kernels > 0).map(|it| {
+        let (process, missing) = (process(it), units::count(it.missing_kernels as f64));
+        format!("The files of the process {process} end early: at least {missing} of its kernels are in none of the figures.")
+    }));
+
+    let mut findings = Vec::new();
+    for (kind, mut texts) in [
+        (Kind::Death, summary.deaths.iter().filter_map(death).collect()),
+        (Kind::Hang, stalls.chain(pairs).chain(unexplained).collect::<Vec<_>>()),
+        (Kind::Straggler, stragglers.collect()),
+        (Kind::Gap, gaps),
+    ] {
+        if texts.len() > MAX + 1 {
+            let rest = texts.split_off(MAX).len();
+            texts.push(format!(
+                "There are {} more like these, which --json lists.",
+                units::count(rest as f64)
+            ));
+        }
+        findings.extend(texts.into_iter().map(|text| Finding { kind, text }));
+    }
+    findings
+}
+
+fn death(death: &Death) -> Option<String> {
+    let (who, thread) = (named(&death.service, &death.id), death.threads.iter().find(|it| it.was_busy()));
+    let mut text = match death.certain {
+        _ if death.gpu_fault => format!("A kernel of the process {who} faulted."),
+        true => format!("The process {who} ended abruptly."),
+        false => {
+            format!("The process {who} ended abruptly or still runs, and its last 0.1 s may be missing.")
+        }
+    };
+    let Some(thread @ &Thread { thread: id, .. }) = thread else { return death.gpu_fault.then_some(text) };
+    if let Some(call) = &thread.call {
+        text += &format!(" Thread {id} was in {call}.");
+    }
+    let mut names: Vec<_> = thread.unfinished().rev().map(|launch| launch.name.as_str()).collect();
+    let more = if names.len() > MAX { "…, " } else { "" };
+    names.truncate(MAX);
+    names.reverse();
+    if !names.is_empty() {
+        text += &format!(" Thread {id} had not yet waited for: {more}{}.", names.join(", "));
+    }
+    Some(text)
+}
+
+fn stall(summary: &Summary, stall: &Stall) -> String {
+    let communicator = summary.ranks.communicators.iter().find(|it| it.id == stall.communicator);
+    let who = |ranks| communicator.map(|it| who(summary, it, ranks)).unwrap_or_default();
+    let collective = format!("{} {} of communicator {}", stall.operation, stall.sequence, stall.communicator);
+    let (arrived, time) = (ranks(&stall.arrived_ranks), units::seconds(stall.seconds));
+    let waited = format!("R{} waited for {time} or more.", &arrived[1..]);
+    let mut sentences = match (&stall.absent_ranks[..], &stall.unknown_ranks[..]) {
+        ([], []) => vec![format!(
+            "Every rank enqueued {collective}, and it had not finished after {time}. \
+             Look at the network, or for a GPU that is stuck in earlier work."
+        )],
+        ([], unknown) => vec![
+            format!(
+                "{} may never have arrived at {collective}: the files are missing or end too soon to tell.",
+                who(unknown)
+            ),
+            waited,
+        ],
+        (absent, _) => vec![format!("{} never arrived at {collective}.", who(absent)), waited],
+    };
+    if !stall.blocked_ranks.is_empty() {
+        sentences.push(format!("Another collective holds up {}.", ranks(&stall.blocked_ranks)));
+    }
+    if !stall.absent_ranks.is_empty() && !stall.unknown_ranks.is_empty() {
+        sentences.push(format!(
+            "The files of {} are missing or end too soon to tell.",
+            ranks(&stall.unknown_ranks)
+        ));
+    }
+    sentences.join(" ")
+}
+
+/// A send or a receive that waits for its other end, and whether that rank has a hang of its own.
+fn pair(summary: &Summary, hang: &Hang) -> Option<(bool, String)> {
+    let communicator =
+        summary.ranks.communicators.iter().find(|it| Some(&it.id) == hang.communicator.as_ref())?;
+    let (rank, peer, operation) = (hang.rank?, hang.peer?, hang.operation.as_ref()?);
+    let is_held_up = communicator.rank(peer).is_some_and(|peer| {
+        summary
+            .ranks
+            .hangs
+            .iter()
+            .any(|it| !it.ended && it.process == peer.process && !std::ptr::eq(it, hang))
+    });
+    let text = format!(
+        "{} has kept rank {rank} waiting in a {operation} of communicator {} for {} or more{}.",
+        who(summary, communicator, &[peer]),
+        communicator.id,
+        units::seconds(hang.seconds),
+        if is_held_up { ", and is itself waiting" } else { "" },
+    );
+    Some((is_held_up, text))
+}
+
+fn stragglers(summary: &Summary, communicator: &Communicator) -> Option<String> {
+    let arrivals = &communicator.arrivals;
+    let stragglers = || arrivals.stragglers.iter().filter_map(|&rank| communicator.rank(rank));
+    let verb = match arrivals.stragglers.len() {
+        0 => return None,
+        1 => "is a straggler",
+        _ => "are stragglers",
+    };
+    Some(format!(
+        "{} {verb} in communicator {}: last in {} of {} collectives compared, which cost each other rank {}.",
+        who(summary, communicator, &arrivals.stragglers),
+        communicator.id,
+        units::count(stragglers().map(|rank| rank.last as f64).sum()),
+        units::count(arrivals.compared as f64),
+        units::seconds(stragglers().map(|rank| rank.delay_seconds).sum()),
+    ))
+}
+
+/// Why a communicator has no straggler.
+pub fn acquittal(communicator: &Communicator) -> Option<&'static str> {
+    let arrivals = &communicator.arrivals;
+    Some(match arrivals {
+        _ if !arrivals.stragglers.is_empty() => return None,
+        _ if arrivals.compared == 0 => {
+            "The files hold no collective whose times can be compared across ranks."
+        }
+        _ if arrivals.late == 0 => "No straggler: the ranks arrived together.",
+        _ => "No straggler: no rank is last more often than chance would have it.",
+    })
+}
+
+fn gaps(gaps: &Gaps, whole: &str) -> Vec<String> {
+    let sentence = |list: &[u32], state| {
+        (!list.is_empty()).then(|| format!("The files of {} of {whole} are {state}.", ranks(list)))
+    };
+    [sentence(&gaps.missing_ranks, "missing"), sentence(&gaps.cut_off_ranks, "cut off")]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// `Rank 3 (pid 7 on node1)`, or `Ranks 8-15 (on node2)`.
+fn who(summary: &Summary, communicator: &Communicator, list: &[u32]) -> String {
+    let known: Vec<_> = list
+        .iter()
+        .filter_map(|&rank| communicator.rank(rank))
+        .map(|it| &summary.processes[it.process])
+        .collect();
+    let hosts: BTreeSet<_> = known.iter().map(|process| &process.id.host).collect();
+    let place = match (&known[..], hosts.first()) {
+        _ if known.len() < list.len() => String::new(),
+        ([one], _) => match one.id.rank.filter(|&rank| rank != u64::from(list[0])) {
+            Some(rank) => format!(" (rank {rank} of the job, {})", process(one)),
+            None => format!(" ({})", process(one)),
+        },
+        (_, Some(host)) if hosts.len() == 1 && !host.is_empty() => format!(" (on {host})"),
+        _ => String::new(),
+    };
+    format!("R{}{place}", &ranks(list)[1..])
+}
+
+/// `pid 7 on node1`.
+pub fn process(process: &ProcessSummary) -> String {
+    named(&process.service, &process.id)
+}
+
+pub fn named(service: &str, id: &ProcessId) -> String {
+    let name = id.pid.map_or_else(|| service.to_owned(), |pid| format!("pid {pid}"));
+    if id.host.is_empty() { name } else { format!("{name} on {}", id.host) }
+}
+
+fn ranks(list: &[u32]) -> String {
+    format!("rank{} {}", if list.len() == 1 { "" } else { "s" }, units::numbers(list))
+}
+
+/// What a reader should know about the figures.
+pub fn caveats(summary: &Summary) -> Vec<String> {
+    let mut notes = Vec::new();
+    if summary.processes.is_empty() {
+        notes.push("The files hold no spans or metrics.".to_owned());
+    } else if summary.gpus.is_empty() && !summary.domains.iter().any(|it| it.domain.is_on_gpu()) {
+        notes.push("No GPU work was recorded.".to_owned());
+    }
+    if summary.domains.iter().any(|it| it.statistics.estimated)
+        || summary.gpus.iter().any(|gpu| gpu.estimated)
+    {
+        notes.push(
+            "~ marks an estimate: some of that work has no spans, so its totals come from the metrics."
+                .to_owned(),
+        );
+    }
+    let lacking = summary.processes.iter().filter(|process| process.lacks_metrics).count();
+    if lacking > 0 {
+        let all = summary.processes.len();
+        notes.push(format!(
+            "{lacking} of {all} processes lack metrics, so only their exported spans are counted."
+        ));
+    }
+    let pauses = summary.processes.iter().map(|process| process.paused_seconds);
+    if let Some(longest) = pauses.filter(|seconds| *seconds > 0.0).reduce(f64::max) {
+        notes.push(format!(
+            "Another profiler had a process's calls for {}. What ran meanwhile is missing, and looks idle.",
+            units::seconds(longest)
+        ));
+    }
+    let shortfalls = SHORTFALLS.iter().filter_map(|(repair, what)| {
+        let count = summary.repairs.get(repair.name()).filter(|count| **count > 0)?;
+        Some(format!("{what} ({})", units::count(*count as f64)))
+    });
+    let list = shortfalls.collect::<Vec<_>>().join(", ");
+    if !list.is_empty() {
+        notes.push(format!("The figures are incomplete, because of {list}."));
+    }
+    let torn = &summary.torn_files;
+    notes.extend(
+        torn.iter().take(MAX).map(|path| format!("The last line of {path} is incomplete, and was left out.")),
+    );
+    if torn.len() > MAX {
+        notes.push(format!("So were those of {} more.", units::count((torn.len() - MAX) as f64)));
+    }
+    notes
+}

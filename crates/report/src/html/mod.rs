@@ -1,0 +1,59 @@
+//! The one-file page: the files of `page/`, and the run's data in a form that no name can break out of.
+
+mod excerpt;
+mod payload;
+mod utilisation;
+
+use std::io::{self, BufWriter, Write};
+
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::summary::Summary;
+pub use excerpt::Excerpt;
+
+macro_rules! page {
+    ($($file:literal),*) => { concat!($(include_str!(concat!("page/", $file))),*) };
+}
+
+const TEMPLATE: &str = page!("page.html");
+const STYLE: &str = page!("colours.css", "frame.css", "panels.css");
+const SCRIPT: &str = page!(
+    "format.js",
+    "dom.js",
+    "theme.js",
+    "spans.js",
+    "curve.js",
+    "layout.js",
+    "view.js",
+    "raster.js",
+    "pen.js",
+    "timeline.js",
+    "overview.js",
+    "pointer.js",
+    "controls.js",
+    "search.js",
+    "details.js",
+    "table.js",
+    "panels.js",
+    "heading.js",
+    "main.js"
+);
+
+pub fn write(summary: &Summary, excerpt: &mut Excerpt, file: impl Write) -> io::Result<()> {
+    let page =
+        TEMPLATE.replace("/* style */", STYLE).replace("/* script */", &format!("'use strict';\n{SCRIPT}"));
+    let (before, after) = page.split_once("/* data */").expect("the template has a place for the data");
+    let mut file = BufWriter::new(file);
+    file.write_all(before.as_bytes())?;
+    let mut data = BufWriter::with_capacity(
+        1 << 16,
+        GzEncoder::new(EncoderWriter::new(file, &STANDARD), Compression::new(2)),
+    );
+    payload::write(summary, excerpt, &mut data)?;
+    let mut file = data.into_inner()?.finish()?.finish()?;
+    file.write_all(after.as_bytes())?;
+    file.flush()
+}

@@ -1,0 +1,137 @@
+//! The page's data: the length of a header, the header in JSON, and columns that the script uses in place.
+//! `page/data.d.ts` describes both.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::excerpt::{Excerpt, Role, Span, ThreadSlot, Value};
+use super::utilisation;
+use crate::findings;
+use crate::findings::{Finding, Kind};
+use crate::summary::Summary;
+use crate::text::units;
+
+/// The texts that the chosen spans use, numbered anew.
+struct Used<'a> {
+    all: Vec<&'a str>,
+    numbers: Vec<Option<i32>>,
+    list: Vec<&'a str>,
+}
+
+impl Used<'_> {
+    fn number(&mut self, old: u32) -> i32 {
+        *self.numbers[old as usize].get_or_insert_with(|| {
+            self.list.push(self.all[old as usize]);
+            self.list.len() as i32 - 1
+        })
+    }
+}
+
+pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> io::Result<()> {
+    let spans = excerpt.take_spans();
+    let (origin, last) = summary.extent;
+    let since = |time: u64| time.clamp(origin, last) - origin;
+    let all = excerpt.strings.list();
+    let mut strings = Used { numbers: vec![None; all.len()], all, list: Vec::new() };
+
+    let mut lanes: BTreeMap<ThreadSlot, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
+    lanes.values_mut().zip(0..).for_each(|(number, next)| *number = next);
+    let places: HashMap<u64, i32> =
+        spans.iter().map(|span| span.id).zip(0..).filter(|(id, _)| *id != 0).collect();
+    let (mut offsets, mut keys, mut values, mut links) = (vec![0], Vec::new(), Vec::new(), Vec::new());
+    for (span, place) in spans.iter().zip(0..) {
+        for &(key, value) in &span.attributes {
+            let (is_text, value) = match value {
+                Value::Text(text) => (1, f64::from(strings.number(text))),
+                Value::Number(number) => (0, number),
+            };
+            keys.push(2 * strings.number(key) + is_text);
+            values.push(value);
+        }
+        offsets.push(keys.len() as i32);
+        links.extend(span.links.iter().filter_map(|id| places.get(id)).flat_map(|&other| [place, other]));
+    }
+    let column = |field: &mut dyn FnMut(&Span) -> i32| spans.iter().map(field).collect::<Vec<_>>();
+    let floats = [
+        ("start", spans.iter().map(|span| since(span.start) as f64).collect()),
+        ("end", spans.iter().map(|span| since(span.end) as f64).collect()),
+        ("values", values),
+    ];
+    let integers = [
+        ("lane", column(&mut |span| lanes[&span.lane])),
+        ("name", column(&mut |span| strings.number(span.name))),
+        ("type", column(&mut |span| strings.number(span.span_type))),
+        ("failed", column(&mut |span| span.failed.into())),
+        ("parent", column(&mut |span| places.get(&span.parent).copied().unwrap_or(-1))),
+        ("attributes", offsets),
+        ("keys", keys),
+        ("links", links),
+    ];
+
+    let processes: HashMap<u32, usize> = (summary.processes.iter().zip(0..))
+        .filter_map(|(process, index)| Some((*excerpt.processes.get(&process.id)?, index)))
+        .collect();
+    let lane = |ThreadSlot { process, gpu, role }: &ThreadSlot| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
+    let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
+    let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
+    let mut findings = findings::findings(summary);
+    findings.extend(limit_notice(summary, spans.len(), covered));
+    let mut header = serde_json::to_vec(&json!({
+        "summary": summary,
+        "findings": findings,
+        "caveats": caveats,
+        "acquittals": summary.ranks.communicators.iter().map(findings::acquittal).collect::<Vec<_>>(),
+        "titles": summary.domains.iter().map(|it| it.domain.titles()).collect::<Vec<_>>(),
+        "origin_unix_ms": origin / 1_000_000,
+        "duration": last - origin,
+        "covered": covered,
+        "utilisation": utilisation::overall(summary),
+        "estimates": utilisation::estimates(summary),
+        "lanes": lanes.keys().map(lane).collect::<Vec<_>>(),
+        "strings": strings.list,
+        "floats": floats.each_ref().map(|(name, column)| (name, column.len())),
+        "integers": integers.each_ref().map(|(name, column)| (name, column.len())),
+    }))?;
+    // A typed array must be aligned.
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as f64).to_le_bytes())?;
+    out.write_all(&header)?;
+    floats.iter().flat_map(|(_, column)| column).try_for_each(|value| out.write_all(&value.to_le_bytes()))?;
+    integers.iter().flat_map(|(_, column)| column).try_for_each(|value| out.write_all(&value.to_le_bytes()))
+}
+
+fn title(role: Role, strings: &[&str]) -> String {
+    match role {
+        Role::Hangs => "hangs".to_owned(),
+        Role::Summaries => "summaries".to_owned(),
+        Role::Thread(id) => format!("thread {id}"),
+        Role::Queue(id) => format!("queue {id}"),
+        Role::Unplaced(span_type) => match strings[span_type as usize] {
+            "copy" => "copies".to_owned(),
+            "kernel" => "kernels".to_owned(),
+            "step" => "steps".to_owned(),
+            other => other.to_owned(),
+        },
+    }
+}
+
+/// Says so if the timeline covers less than the whole run.
+fn limit_notice(summary: &Summary, shown: usize, (from, until): (u64, u64)) -> Option<Finding> {
+    let duration = summary.extent.1 - summary.extent.0;
+    let all: u64 = summary.processes.iter().map(|process| process.spans).sum();
+    let time = |nanoseconds: u64| units::seconds(nanoseconds as f64 / 1e9);
+    let mut text = format!(
+        "The timeline has {} of {} spans, those from {} to {}. The tables and the top chart cover the whole run.",
+        units::count(shown as f64),
+        units::count(all as f64),
+        time(from),
+        time(until),
+    );
+    if until < duration {
+        text +=
+            &format!(" For the next part, run the report with --from {:.6}s.", (until / 1_000) as f64 / 1e6);
+    }
+    (from > 0 || until < duration).then_some(Finding { kind: Kind::Cap, text })
+}

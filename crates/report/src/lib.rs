@@ -1,0 +1,108 @@
+//! Summarises rocm-otel's output folders. `docs/report.md` is the reference.
+//!
+//! The files are read a line at a time into a `Tally`, which is reduced to a `Summary`. The summary is shown as
+//! text, as JSON, or in an HTML page. An `Excerpt` keeps the spans that the page draws.
+
+#![forbid(unsafe_code)]
+
+mod domains;
+mod findings;
+mod html;
+mod intervals;
+mod last_launches;
+mod ranks;
+mod series;
+mod statistics;
+mod summary;
+mod tally;
+mod terminal;
+pub mod text;
+mod totals;
+mod usage;
+mod work;
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rocm_otel_import::otlp;
+
+use self::html::Excerpt;
+use self::summary::Summary;
+use self::tally::Tally;
+use self::text::Page;
+
+/// The output files in `folders`, at any depth. One that several of them hold is listed once.
+pub fn find_files(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let list = |folder: &Path| -> io::Result<Vec<_>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    };
+    let mut found = Vec::new();
+    for folder in folders {
+        let before = found.len();
+        let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
+        while let Some(path) = paths.pop() {
+            if otlp::is_output(&path) || last_launches::is_such_a_file(&path) {
+                found.push(path);
+            } else if !path.is_symlink() {
+                // Among them may be other people's folders, such as lost+found.
+                paths.extend(list(&path).unwrap_or_default());
+            }
+        }
+        ensure!(found.len() > before, "{} holds no traces-*.jsonl or metrics-*.jsonl", folder.display());
+    }
+    found.sort();
+    let mut seen = HashSet::new();
+    found.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    Ok(found)
+}
+
+/// The figures of some output files, and the spans for their timeline.
+pub struct Report {
+    summary: Summary,
+    excerpt: Excerpt,
+}
+
+impl Report {
+    /// Reads `files`. The timeline begins `from` after the first record, and has no spans if `max_spans` is 0.
+    pub fn read(files: &[PathBuf], from: Option<Duration>, max_spans: usize) -> Self {
+        let (mut tally, mut excerpt) = (Tally::default(), Excerpt::new(max_spans));
+        let mut damage = otlp::read(files, |path, line| {
+            tally.add(path, line);
+            if max_spans > 0 && from.is_none() {
+                excerpt.add(line);
+            }
+        });
+        let deaths = last_launches::read(files, &mut tally, &mut damage);
+        let summary = Summary::of(tally, deaths, &damage);
+        // The time of the first record is known only now, so this takes a second pass.
+        if let Some(from) = from.filter(|_| max_spans > 0) {
+            excerpt.from = summary.extent.0.saturating_add(from.as_nanos() as u64);
+            otlp::read(files, |_, line| excerpt.add(line));
+        }
+        Self { summary, excerpt }
+    }
+
+    /// A message for each file or line that could not be read.
+    pub fn errors(&self) -> &[String] {
+        &self.summary.errors
+    }
+
+    /// Adds the summary's tables and findings to `page`.
+    pub fn show(&self, page: &mut Page) {
+        terminal::show(&self.summary, page);
+    }
+
+    /// The summary as JSON.
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        text::json(&self.summary)
+    }
+
+    /// Writes the HTML page. This uses up the timeline's spans.
+    pub fn write_html(&mut self, file: impl Write) -> io::Result<()> {
+        html::write(&self.summary, &mut self.excerpt, file)
+    }
+}

@@ -1,0 +1,143 @@
+//! What only the files of all ranks together can tell: stragglers, hangs, and whose files are missing.
+
+mod hangs;
+mod participation;
+mod stragglers;
+mod team;
+
+use std::collections::BTreeMap;
+
+use rocm_otel_model::names::{attr, metric};
+use serde::Serialize;
+
+use super::tally::{Process, ProcessId};
+pub use hangs::{Hang, Stall};
+pub use participation::Participation;
+use stragglers::{Arrivals, Rank};
+use team::Team;
+
+#[derive(Serialize)]
+pub struct Ranks {
+    pub jobs: Vec<Job>,
+    /// Those with stragglers first, and then by what waiting cost.
+    pub communicators: Vec<Communicator>,
+    pub hangs: Vec<Hang>,
+    pub stalls: Vec<Stall>,
+}
+
+/// The processes that a launcher numbered together.
+#[derive(Serialize)]
+pub struct Job {
+    pub id: String,
+    pub size: u32,
+    #[serde(flatten)]
+    pub gaps: Gaps,
+}
+
+/// The ranks of which the files don't tell all.
+#[derive(PartialEq, Serialize)]
+pub struct Gaps {
+    pub missing_ranks: Vec<u32>,
+    pub cut_off_ranks: Vec<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Communicator {
+    pub id: String,
+    pub size: u32,
+    #[serde(flatten)]
+    pub arrivals: Arrivals,
+    #[serde(flatten)]
+    pub gaps: Gaps,
+    pub operations: Vec<Operation>,
+}
+
+/// The sums over all ranks, from the metrics.
+#[derive(Default, Serialize)]
+pub struct Operation {
+    pub operation: String,
+    pub calls: u64,
+    pub bytes: u64,
+    pub gpu_seconds: f64,
+}
+
+impl Ranks {
+    /// Processes are referred to by their place in `processes`.
+    pub fn of(processes: &[(&ProcessId, &Process)]) -> Self {
+        let teams = team::gather(processes);
+        let mut operations = operations(processes);
+        let communicator = |(id, team): (&&str, &Team)| {
+            let cut_off = team.seats.iter().filter(|(_, seat)| team.is_cut_off(seat));
+            Communicator {
+                id: (*id).to_owned(),
+                size: team.size,
+                arrivals: stragglers::analyse(team),
+                gaps: Gaps {
+                    missing_ranks: team.missing(),
+                    cut_off_ranks: cut_off.map(|(&rank, _)| rank).collect(),
+                },
+                operations: operations.remove(*id).unwrap_or_default().into_values().collect(),
+            }
+        };
+        let mut communicators: Vec<_> = teams.iter().map(communicator).collect();
+        communicators.sort_by(|a, b| {
+            let innocent = |it: &Communicator| it.arrivals.stragglers.is_empty();
+            innocent(a).cmp(&innocent(b)).then(b.cost_seconds().total_cmp(&a.cost_seconds()))
+        });
+        let hangs = hangs::hangs(processes, &teams);
+        Self { jobs: jobs(processes), communicators, stalls: hangs::stalls(&teams, &hangs), hangs }
+    }
+}
+
+impl Communicator {
+    /// What all ranks together lost by waiting.
+    pub fn cost_seconds(&self) -> f64 {
+        self.arrivals.ranks.iter().map(|rank| rank.cost_seconds).sum()
+    }
+
+    pub fn rank(&self, rank: u32) -> Option<&Rank> {
+        let ranks = &self.arrivals.ranks;
+        ranks.binary_search_by_key(&rank, |it| it.rank).ok().map(|place| &ranks[place])
+    }
+}
+
+fn jobs(processes: &[(&ProcessId, &Process)]) -> Vec<Job> {
+    // By id and size: for each rank that left files, whether they are cut off.
+    let mut jobs = BTreeMap::<_, BTreeMap<u32, bool>>::new();
+    for (id, process) in processes {
+        let numbers = id.rank.zip(process.world_size);
+        if let Some((rank, size)) =
+            numbers.filter(|&(rank, size)| rank < size && size <= participation::MAX_RANKS)
+        {
+            *jobs.entry((&process.job, size as u32)).or_default().entry(rank as u32).or_default() |=
+                process.is_cut_off();
+        }
+    }
+    let job = |((id, size), ranks): ((&String, u32), BTreeMap<u32, bool>)| {
+        let missing_ranks = (0..size).filter(|rank| !ranks.contains_key(rank)).collect();
+        let cut_off_ranks = ranks.into_iter().filter(|(_, cut_off)| *cut_off).map(|(rank, _)| rank).collect();
+        Job { id: id.clone(), size, gaps: Gaps { missing_ranks, cut_off_ranks } }
+    };
+    jobs.into_iter().map(job).collect()
+}
+
+/// By communicator and name.
+fn operations<'a>(
+    processes: &[(&ProcessId, &'a Process)],
+) -> BTreeMap<&'a str, BTreeMap<&'a str, Operation>> {
+    let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for name in [metric::COLLECTIVE_CALLS, metric::COLLECTIVE_IO, metric::COLLECTIVE_DURATION] {
+        for series in processes.iter().flat_map(|(_, process)| process.metrics.series(name)) {
+            let operation = series.label(attr::COLLECTIVE_OPERATION);
+            let sums = all.entry(series.label(attr::COMMUNICATOR_ID)).or_default().entry(operation);
+            let sums =
+                sums.or_insert_with(|| Operation { operation: operation.into(), ..Operation::default() });
+            match name {
+                metric::COLLECTIVE_CALLS => sums.calls = sums.calls.saturating_add(series.value as u64),
+                metric::COLLECTIVE_IO => sums.bytes = sums.bytes.saturating_add(series.value as u64),
+                _ => sums.gpu_seconds += series.value,
+            }
+        }
+    }
+    all
+}

@@ -1,0 +1,155 @@
+//! The report's figures. Serialised, they are the output of `--json`, so their names are public:
+//! `docs/report.md` lists them.
+
+use std::collections::BTreeMap;
+
+use rocm_otel_import::otlp::Damage;
+use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{NamedRecordCounts, SpanType};
+use serde::Serialize;
+
+use crate::intervals::Extent;
+use crate::last_launches::Death;
+use crate::ranks::Ranks;
+use crate::statistics::DomainStatistics;
+use crate::tally::{Process, ProcessId, Tally};
+use crate::totals::Totals;
+use crate::usage::{Gpu, Usage};
+
+#[derive(Serialize)]
+pub struct Summary {
+    /// Rises if a field goes or changes its meaning.
+    version: u32,
+    pub processes: Vec<ProcessSummary>,
+    pub gpus: Vec<Gpu>,
+    pub domains: Vec<DomainStatistics>,
+    /// The commonest first.
+    pub failed_calls: Vec<Failure>,
+    #[serde(flatten)]
+    pub ranks: Ranks,
+    pub deaths: Vec<Death>,
+    pub records: NamedRecordCounts,
+    /// By `rocm.otel.repair`, over all processes.
+    pub repairs: BTreeMap<String, u64>,
+    pub torn_files: Vec<String>,
+    pub errors: Vec<String>,
+    /// The times of the first and the last record.
+    #[serde(skip)]
+    pub extent: (u64, u64),
+}
+
+#[derive(Serialize)]
+pub struct ProcessSummary {
+    pub service: String,
+    #[serde(flatten)]
+    pub id: ProcessId,
+    /// From its first record to its last.
+    pub traced_seconds: f64,
+    /// How much of that another profiler had its calls.
+    pub paused_seconds: f64,
+    pub spans: u64,
+    /// It left no metrics that could vouch for its spans or stand in for them.
+    pub lacks_metrics: bool,
+    pub cut_off: bool,
+    /// At least how many kernels it launched after its files end.
+    pub missing_kernels: u64,
+}
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub function: String,
+    pub error: String,
+    pub calls: u64,
+}
+
+impl Summary {
+    pub fn of(mut tally: Tally, deaths: Vec<Death>, damage: &Damage) -> Self {
+        damage.torn.iter().chain(&damage.faulty).for_each(|path| tally.mark_damaged(path));
+        let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
+        let (mut totals, mut usage, mut records) =
+            (Totals::default(), Usage::default(), NamedRecordCounts::default());
+        let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
+        let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
+        for (id, mut process) in tally.processes {
+            let (start, end) = traced(&process);
+            totals.add(&process);
+            // One that was killed early may have no record at all.
+            if end > 0 {
+                extent.include(start, end);
+            }
+            usage.add(processes.len(), &id.host, &mut process, (start, end));
+            for series in process.metrics.series(metric::RECORDS) {
+                let counts = records.0.entry(series.label(attr::SPAN_TYPE).into()).or_default();
+                let count = counts.entry(series.label(attr::OUTCOME).into()).or_default();
+                *count = count.saturating_add(series.value as u64);
+            }
+            for series in process.metrics.series(metric::REPAIRS) {
+                let count = repairs.entry(series.label(attr::REPAIR).into()).or_default();
+                *count = count.saturating_add(series.value as u64);
+            }
+            for (failure, calls) in failed_calls(&process) {
+                *failures.entry(failure).or_default() += calls;
+            }
+            processes.push(ProcessSummary {
+                id,
+                traced_seconds: (end - start) as f64 / 1e9,
+                paused_seconds: process
+                    .metrics
+                    .series(metric::PAUSED_TIME)
+                    .fold(0.0, |sum, it| sum + it.value),
+                spans: process.spans.values().sum(),
+                lacks_metrics: lacks_metrics(&process),
+                cut_off: process.is_cut_off(),
+                missing_kernels: process.missing_kernels(),
+                service: process.service,
+            });
+        }
+        let failure = |((function, error), calls)| Failure { function, error, calls: calls as u64 };
+        let mut failed_calls: Vec<_> = failures.into_iter().map(failure).filter(|it| it.calls > 0).collect();
+        failed_calls.sort_by_key(|failure| std::cmp::Reverse(failure.calls));
+        Self {
+            version: 1,
+            processes,
+            gpus: usage.into_gpus(tally.gpus),
+            domains: totals.into_statistics(&tally.kernel_names),
+            failed_calls,
+            ranks,
+            deaths,
+            records,
+            repairs,
+            torn_files: damage.torn.iter().map(|path| path.display().to_string()).collect(),
+            errors: damage.faults().collect(),
+            extent: extent.0.unwrap_or_default(),
+        }
+    }
+}
+
+/// The times of its first and last record. Where spans are a sample, only the metrics tell.
+fn traced(process: &Process) -> (u64, u64) {
+    let mut extent = process.span_extent;
+    let sampled = SpanType::ALL.iter().any(|span_type| process.is_sampled(span_type.as_str()));
+    if let Some((start, end)) = process.metrics.extent.0.filter(|_| sampled || extent.0.is_none()) {
+        extent.include(start, end);
+    }
+    extent.0.unwrap_or_default()
+}
+
+fn lacks_metrics(process: &Process) -> bool {
+    let unbacked =
+        |span_type: SpanType, name| process.is_sampled(span_type.as_str()) && !process.metrics.has(name);
+    !process.metrics.has(metric::RECORDS)
+        || unbacked(SpanType::Kernel, metric::KERNEL_LAUNCHES)
+        || unbacked(SpanType::Copy, metric::COPY_IO)
+}
+
+/// By function and error.
+fn failed_calls(process: &Process) -> BTreeMap<(String, String), f64> {
+    let mut failures = process.failures.clone();
+    for series in process.metrics.series(metric::API_ERRORS) {
+        let failure = (series.label(attr::API_NAME).into(), series.label(attr::ERROR_TYPE).into());
+        // A process that died has spans of failures that came after its last metrics.
+        let known = failures.entry(failure).or_default();
+        *known = known.max(series.value);
+    }
+    failures
+}

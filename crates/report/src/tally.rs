@@ -1,0 +1,217 @@
+//! Adds up the lines of the files, for each process. Nothing is kept of a single span but its interval
+//! on a GPU, or the time of a collective.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use rocm_otel_import::otlp::{self, Attributes, Line, Span};
+use rocm_otel_model::names::{attr, metric};
+use rocm_otel_model::{Outcome, SpanType};
+use serde::Serialize;
+
+use crate::domains::Subject;
+use crate::intervals::{Extent, Intervals};
+use crate::ranks::Participation;
+use crate::series::Metrics;
+use crate::totals::Seen;
+
+/// All that has been read.
+#[derive(Default)]
+pub struct Tally {
+    pub processes: BTreeMap<ProcessId, Process>,
+    pub gpus: BTreeMap<GpuId, GpuFacts>,
+    /// The full name of each kernel, by `rocm.kernel.id`.
+    pub kernel_names: HashMap<String, String>,
+    /// Who wrote each [set of files](otlp::writer).
+    writers: HashMap<PathBuf, ProcessId>,
+}
+
+/// What a process's own resource and those of its GPUs have in common.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct ProcessId {
+    pub rank: Option<u64>,
+    pub host: String,
+    pub pid: Option<u64>,
+    pub instance_id: String,
+}
+
+impl ProcessId {
+    pub fn of(resource: &Attributes) -> Self {
+        Self {
+            rank: resource.integer(attr::RANK),
+            host: resource.text(attr::HOST_NAME).into(),
+            pid: resource.integer(attr::PROCESS_PID),
+            instance_id: resource.text(attr::SERVICE_INSTANCE_ID).into(),
+        }
+    }
+}
+
+/// `hw.id` is unique only within a host.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GpuId {
+    pub host: String,
+    pub id: String,
+}
+
+#[derive(Default)]
+pub struct GpuFacts {
+    pub index: Option<u64>,
+    pub model: String,
+    pub arch: String,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub service: String,
+    pub job: String,
+    pub world_size: Option<u64>,
+    pub span_extent: Extent,
+    /// The spans in the files, by `rocm.span.type`.
+    pub spans: BTreeMap<String, u64>,
+    pub seen: BTreeMap<Subject, Seen>,
+    /// By function and error.
+    pub failures: BTreeMap<(String, String), f64>,
+    /// When each GPU ran each type of span, by `hw.id`.
+    pub busy: BTreeMap<String, BTreeMap<SpanType, Intervals>>,
+    pub metrics: Metrics,
+    pub participation: Participation,
+    /// One of its files is torn or has a fault, or its last lines could not be written.
+    damaged: bool,
+    /// At least how many kernels it launched, if it has left a file of last launches.
+    launched: Option<u64>,
+}
+
+impl Tally {
+    pub fn add(&mut self, path: &Path, line: &Line) {
+        for group in &line.resource_spans {
+            let resource = &group.resource.attributes;
+            let gpu = resource.text(attr::HW_ID);
+            if !gpu.is_empty() {
+                let facts = GpuFacts {
+                    index: resource.integer(attr::GPU_INDEX),
+                    model: resource.text(attr::HW_MODEL).into(),
+                    arch: resource.text(attr::GPU_ARCH).into(),
+                };
+                let id = GpuId { host: resource.text(attr::HOST_NAME).into(), id: gpu.to_string() };
+                self.gpus.insert(id, facts);
+                group.spans().for_each(|span| self.note_kernel(&span.attributes));
+            }
+            let process = self.process(path, resource);
+            group.spans().for_each(|span| process.add_span(span, &gpu));
+        }
+        for group in &line.resource_metrics {
+            for metric in group.metrics().filter(|metric| metric.name == metric::KERNEL_LAUNCHES) {
+                metric.points().for_each(|(point, _)| self.note_kernel(&point.attributes));
+            }
+            let process = self.process(path, &group.resource.attributes);
+            for metric in group.metrics() {
+                process.metrics.add(metric);
+                process.participation.add_metric(metric);
+            }
+        }
+    }
+
+    /// Notes that the process that wrote `path` has lost some of its lines.
+    pub fn mark_damaged(&mut self, path: &Path) {
+        if let Some(process) = self.writers.get(&otlp::writer(path)).and_then(|id| self.processes.get_mut(id))
+        {
+            process.damaged = true;
+        }
+    }
+
+    /// Notes that a process, which may have written nothing, ended after launching so many `kernels`.
+    pub fn note_end(&mut self, id: &ProcessId, service: &str, kernels: u64, is_unwritten: bool) {
+        let new = || Process { service: service.to_owned(), ..Process::default() };
+        let process = self.processes.entry(id.clone()).or_insert_with(new);
+        process.launched = process.launched.max(Some(kernels));
+        process.damaged |= is_unwritten;
+    }
+
+    fn note_kernel(&mut self, attributes: &Attributes) {
+        let id = attributes.text(attr::KERNEL_ID);
+        if !id.is_empty() && !self.kernel_names.contains_key(&*id) {
+            self.kernel_names.insert(id.into(), attributes.text(attr::KERNEL_NAME).into());
+        }
+    }
+
+    fn process(&mut self, path: &Path, resource: &Attributes) -> &mut Process {
+        let id = ProcessId::of(resource);
+        self.writers.insert(otlp::writer(path), id.clone());
+        let process = self.processes.entry(id).or_default();
+        // A GPU's service name has a suffix, and serves only until the process's own is seen.
+        if process.service.is_empty() || resource.text(attr::HW_ID).is_empty() {
+            process.service = resource.text(attr::SERVICE_NAME).into();
+            process.job = resource.text(attr::JOB_ID).into();
+            process.world_size = resource.integer(attr::WORLD_SIZE);
+        }
+        process
+    }
+}
+
+impl Process {
+    /// Whether the account knows of records of this type that are not spans in the files.
+    pub fn is_sampled(&self, span_type: &str) -> bool {
+        let exported = Outcome::Exported.as_str();
+        // Kernels that were still on their way when it died are counted, and not in the account.
+        let is_in_flight = span_type == SpanType::Kernel.as_str() && self.launched.is_some();
+        let mut lines =
+            self.metrics.series(metric::RECORDS).filter(|line| line.label(attr::SPAN_TYPE) == span_type);
+        lines.any(|line| {
+            line.value > if line.label(attr::OUTCOME) == exported { self.in_files(span_type) } else { 0.0 }
+        }) || (is_in_flight && self.counted_kernels() > self.in_files(span_type))
+    }
+
+    /// At least how many of the kernels that it launched are in none of the report's figures.
+    pub fn missing_kernels(&self) -> u64 {
+        let kernel = SpanType::Kernel.as_str();
+        let by_metrics = self.is_sampled(kernel) && self.metrics.has(metric::KERNEL_LAUNCHES);
+        let shown = if by_metrics { self.counted_kernels() } else { self.in_files(kernel) };
+        self.launched.unwrap_or(0).saturating_sub(shown as u64)
+    }
+
+    fn counted_kernels(&self) -> f64 {
+        self.metrics.series(metric::KERNEL_LAUNCHES).map(|series| series.value).sum()
+    }
+
+    /// Whether the files lack something that the process wrote, or end before it did.
+    pub fn is_cut_off(&self) -> bool {
+        let mut lines = self.metrics.series(metric::RECORDS);
+        self.damaged
+            || self.missing_kernels() > 0
+            || lines.any(|line| {
+                line.label(attr::OUTCOME) == Outcome::Exported.as_str()
+                    && line.value > self.in_files(line.label(attr::SPAN_TYPE))
+            })
+    }
+
+    fn in_files(&self, span_type: &str) -> f64 {
+        self.spans.get(span_type).map_or(0.0, |&count| count as f64)
+    }
+
+    fn add_span(&mut self, span: &Span, gpu: &str) {
+        let (start, end) = span.times();
+        let span_type = span.attributes.text(attr::SPAN_TYPE);
+        *slot(&mut self.spans, &span_type) += 1;
+        self.span_extent.include(start, end);
+        self.participation.add_span(span, &span_type);
+        if let Some(subject) = Subject::of(span, &span_type) {
+            let error = span.attributes.text(attr::ERROR_TYPE);
+            if !error.is_empty() {
+                *self.failures.entry((span.name.to_string(), error.into())).or_default() += 1.0;
+            }
+            self.seen.entry(subject).or_default().add(span);
+        }
+        let on_gpu = [SpanType::Kernel, SpanType::Copy, SpanType::Fill];
+        if let Some(span_type) = on_gpu.into_iter().find(|known| known.as_str() == span_type) {
+            slot(&mut self.busy, gpu).entry(span_type).or_default().add(start, end);
+        }
+    }
+}
+
+/// The entry for `key`, which is copied only if it is new.
+pub fn slot<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut V {
+    if !map.contains_key(key) {
+        map.insert(key.to_owned(), V::default());
+    }
+    map.get_mut(key).expect("the key is in the map")
+}

@@ -1,0 +1,46 @@
+//! The last launches of processes that died with work under way.
+
+use super::{mention_rest, optional};
+use crate::findings;
+use crate::last_launches::Death;
+use crate::text::Align::{Left, Right};
+use crate::text::{Page, Table};
+
+const MAX_PROCESSES: usize = 4;
+const MAX_THREADS: usize = 4;
+const MAX_LAUNCHES: usize = 8;
+
+pub fn show(deaths: &[Death], page: &mut Page) {
+    for death in deaths.iter().filter(|death| death.was_busy()).take(MAX_PROCESSES) {
+        let mut table =
+            Table::new([("thread", Right), ("device", Right), ("stream", Right), ("work", Left), ("", Left)]);
+        let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
+        for thread in busy.iter().take(MAX_THREADS) {
+            let id = thread.thread.to_string();
+            if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
+                table.row([
+                    id.clone(),
+                    String::new(),
+                    String::new(),
+                    "(earlier work)".into(),
+                    "not waited for".into(),
+                ]);
+            }
+            for launch in thread.launches.iter().rev().take(MAX_LAUNCHES).rev() {
+                let state = if launch.finished { "finished" } else { "not waited for" };
+                table.row([
+                    id.clone(),
+                    optional(launch.device),
+                    optional(launch.stream),
+                    launch.name.clone(),
+                    state.into(),
+                ]);
+            }
+            if let Some(call) = &thread.call {
+                table.row([id, String::new(), String::new(), call.clone(), "did not return".into()]);
+            }
+        }
+        page.section(&format!("Last launches of {}", findings::named(&death.service, &death.id)), &table);
+        mention_rest(page, busy.len(), MAX_THREADS);
+    }
+}

@@ -1,0 +1,129 @@
+//! What the command writes to a terminal. Names from files and processes are escaped on the way.
+
+mod table;
+pub mod units;
+
+use std::env;
+use std::io::IsTerminal;
+
+use rocm_otel_config::Printable;
+use rocm_otel_model::{NamedRecordCounts, Outcome};
+use serde::Serialize;
+
+pub use table::{Align, Table};
+
+const PARAGRAPH_WIDTH: usize = 108;
+
+/// `value` as indented JSON. Whatever a terminal would act on is escaped, which JSON asks only of some.
+pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c >= '\x7f' && Printable(c.encode_utf8(&mut [0; 4])).to_string().starts_with('\\') {
+            json += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            json.push(c);
+        }
+    }
+    Ok(json + "\n")
+}
+
+/// Text under construction: headings, tables and lines.
+pub struct Page {
+    text: String,
+    styled: bool,
+}
+
+impl Page {
+    /// An empty page, styled if `stream` will show that.
+    pub fn for_stream(stream: &impl IsTerminal) -> Self {
+        let declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || env::var_os("TERM").is_none_or(|term| term == "dumb");
+        Self { text: String::new(), styled: stream.is_terminal() && !declined }
+    }
+
+    /// Starts a section.
+    pub fn heading(&mut self, heading: &str) {
+        self.gap();
+        self.push("", "1", heading);
+    }
+
+    /// Adds an empty line, unless the page is empty.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
+    /// Adds a line that belongs to no section.
+    pub fn plain(&mut self, line: &str) {
+        self.push("", "", line);
+    }
+
+    /// Adds an indented line.
+    pub fn line(&mut self, line: &str) {
+        self.push("  ", "", line);
+    }
+
+    /// Adds an indented paragraph, broken into lines.
+    pub fn paragraph(&mut self, paragraph: &str) {
+        let mut line = String::from("-");
+        for word in paragraph.split(' ') {
+            if line.len() > 1 && line.chars().count() + word.chars().count() >= PARAGRAPH_WIDTH {
+                self.line(&std::mem::replace(&mut line, " ".to_owned()));
+            }
+            line.extend([" ", word]);
+        }
+        self.line(&line);
+    }
+
+    /// Adds a faint line.
+    pub fn note(&mut self, note: &str) {
+        self.push("", "2", note);
+    }
+
+    /// Adds a table under its own heading, unless it has no rows.
+    pub fn section(&mut self, heading: &str, table: &Table) {
+        if !table.is_empty() {
+            self.heading(heading);
+            self.table(table);
+        }
+    }
+
+    /// Adds a table, unless it has no rows.
+    pub fn table(&mut self, table: &Table) {
+        if let [titles, rows @ ..] = &table.lines()[..]
+            && !rows.is_empty()
+        {
+            self.push("  ", "2", titles);
+            rows.iter().for_each(|row| self.line(row));
+        }
+    }
+
+    /// All that was added.
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
+    fn push(&mut self, indent: &str, style: &str, line: &str) {
+        let line = Printable(line);
+        self.text += &if self.styled && !style.is_empty() {
+            format!("{indent}\x1b[{style}m{line}\x1b[0m\n")
+        } else {
+            format!("{indent}{line}\n")
+        };
+    }
+}
+
+/// The account of records, with a row for each type that has any.
+pub fn account(records: &NamedRecordCounts) -> Table {
+    let outcomes = Outcome::ALL.map(Outcome::as_str);
+    let mut table =
+        Table::new([("type", Align::Left)].into_iter().chain(outcomes.map(|name| (name, Align::Right))));
+    for (span_type, counts) in records.0.iter().filter(|(_, counts)| counts.values().any(|&count| count > 0))
+    {
+        let counts =
+            outcomes.map(|outcome| units::count(counts.get(outcome).map_or(0.0, |&count| count as f64)));
+        table.row([span_type.clone()].into_iter().chain(counts));
+    }
+    table
+}

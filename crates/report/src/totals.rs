@@ -1,0 +1,176 @@
+//! Adds up the work of each subject. It comes from a process's spans where those are complete, and from its
+//! metrics where the spans are only a sample.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rocm_otel_import::otlp::Span;
+use rocm_otel_model::names::{attr, metric};
+
+use crate::domains::{Domain, Subject};
+use crate::series::Series;
+use crate::statistics::{DomainStatistics, Entry, Statistics};
+use crate::tally::Process;
+use crate::work::{WeightedMean, Work};
+
+/// The spans of one subject.
+#[derive(Default)]
+pub struct Seen {
+    work: Work,
+    /// Without those that were exported for being slow or failing.
+    ordinary: WeightedMean,
+    /// The same, each weighted by the number of others that it stands for.
+    represented: WeightedMean,
+}
+
+impl Seen {
+    pub fn add(&mut self, span: &Span) {
+        let (start, end) = span.times();
+        let bytes = [attr::COPY_BYTES, attr::FILL_BYTES].iter().find_map(|key| span.attributes.number(key));
+        let work = Work { bytes: bytes.unwrap_or(0.0), ..Work::one(end - start) };
+        self.work += work;
+        if span.attributes.text(attr::SAMPLING_REASON).is_empty() {
+            let weight = span.attributes.number(attr::SAMPLING_WEIGHT).unwrap_or(1.0);
+            self.ordinary.add(work.nanoseconds, 1.0);
+            self.represented.add(work.nanoseconds, (weight - 1.0).max(0.0));
+        }
+    }
+
+    /// The likely duration of a call that has no span.
+    fn typical(&self) -> f64 {
+        self.represented.get().or(self.ordinary.get()).unwrap_or(0.0)
+    }
+}
+
+/// The totals of all processes.
+#[derive(Default)]
+pub struct Totals {
+    work: BTreeMap<Subject, Work>,
+    /// The domains in which some work has neither a span nor a metric.
+    partial: Vec<Domain>,
+}
+
+impl Totals {
+    pub fn add(&mut self, process: &Process) {
+        let metrics = &process.metrics;
+        let mut measured: BTreeMap<Subject, Work> = BTreeMap::new();
+        let mut replaced = Vec::new();
+        let mut take = |name, subject: &dyn Fn(&Series) -> Subject, work: &dyn Fn(&Series) -> Work| {
+            metrics
+                .series(name)
+                .for_each(|series| *measured.entry(subject(series)).or_default() += work(series));
+        };
+        let estimate = Work { estimated: true, ..Work::default() };
+        if process.is_sampled("kernel") && metrics.has(metric::KERNEL_LAUNCHES) {
+            let kernel = &Subject::of_kernel;
+            take(metric::KERNEL_LAUNCHES, kernel, &|series| Work { calls: series.value, ..estimate });
+            take(metric::KERNEL_TIME, kernel, &|series| Work { nanoseconds: series.value * 1e9, ..estimate });
+            take(metric::KERNEL_DURATION, kernel, &|series| Work {
+                range: histogram(series).range,
+                ..estimate
+            });
+            replaced.push(Domain::Kernel);
+        }
+        if process.is_sampled("copy") && metrics.has(metric::COPY_IO) {
+            let copy = &|series: &Series| Subject::named(Domain::Copy, series.label(attr::COPY_DIRECTION));
+            take(metric::COPY_IO, copy, &|series| Work { bytes: series.value, ..estimate });
+            take(metric::COPY_DURATION, copy, &histogram);
+            replaced.push(Domain::Copy);
+        }
+        if process.is_sampled("step") && metrics.has(metric::STEP_DURATION) {
+            let step = &|series: &Series| Subject::named(Domain::Step, series.label(attr::STEP_NAME));
+            take(metric::STEP_DURATION, step, &histogram);
+            replaced.push(Domain::Step);
+        }
+        if process.is_sampled("api") {
+            measured.extend(calls(process));
+        }
+        for (subject, seen) in process.seen.iter().filter(|(subject, _)| !replaced.contains(&subject.domain))
+        {
+            measured.entry(subject.clone()).or_insert(seen.work);
+        }
+        for (subject, work) in measured {
+            *self.work.entry(subject).or_default() += work;
+        }
+
+        if metrics.has(metric::API_CALLS) {
+            replaced.push(Domain::Hip);
+        }
+        for (span_type, domain) in [
+            ("kernel", Domain::Kernel),
+            ("copy", Domain::Copy),
+            ("fill", Domain::Fill),
+            ("api", Domain::Hip),
+            ("collective", Domain::Rccl),
+            ("range", Domain::Range),
+            ("step", Domain::Step),
+            ("scratch", Domain::Scratch),
+        ] {
+            if process.is_sampled(span_type) && !replaced.contains(&domain) && !self.partial.contains(&domain)
+            {
+                self.partial.push(domain);
+            }
+        }
+    }
+
+    /// The domains that have any work. `kernel_names` has the full names by id.
+    pub fn into_statistics(self, kernel_names: &HashMap<String, String>) -> Vec<DomainStatistics> {
+        let mut domains: BTreeMap<Domain, Vec<(Subject, Work)>> = BTreeMap::new();
+        for (subject, work) in self.work {
+            domains.entry(subject.domain).or_default().push((subject, work));
+        }
+        let all = sum(domains.values().flatten());
+        let statistics = |(domain, mut members): (Domain, Vec<(Subject, Work)>)| {
+            members.sort_by(|(_, a), (_, b)| {
+                b.nanoseconds.total_cmp(&a.nanoseconds).then(b.calls.total_cmp(&a.calls))
+            });
+            let whole = sum(&members);
+            let entry = |(Subject { name, kernel: (id, category), .. }, work)| Entry {
+                name,
+                full_name: kernel_names.get(&id).cloned().unwrap_or_default(),
+                id,
+                category,
+                statistics: Statistics::of(work, whole),
+            };
+            DomainStatistics {
+                domain,
+                statistics: Statistics::of(whole, all),
+                partial: self.partial.contains(&domain),
+                entries: members.into_iter().map(entry).collect(),
+            }
+        };
+        domains.into_iter().map(statistics).collect()
+    }
+}
+
+fn sum<'a>(members: impl IntoIterator<Item = &'a (Subject, Work)>) -> Work {
+    let mut sum = Work::default();
+    members.into_iter().for_each(|(_, work)| sum += *work);
+    sum
+}
+
+fn histogram(series: &Series) -> Work {
+    let range = series.range.map(|(min, max)| (min * 1e9, max * 1e9));
+    Work { calls: series.count, nanoseconds: series.value * 1e9, range, estimated: true, ..Work::default() }
+}
+
+/// The functions that were called more often than they have spans.
+fn calls(process: &Process) -> impl Iterator<Item = (Subject, Work)> {
+    let unseen = Seen::default();
+    process.metrics.series(metric::API_CALLS).filter_map(move |counter| {
+        let function = counter.label(attr::API_NAME);
+        let domains =
+            [Domain::Hip, Domain::Hsa, Domain::Rccl, Domain::Rocdecode, Domain::Rocjpeg, Domain::Other];
+        let known = domains.iter().find_map(|&it| process.seen.get_key_value(&Subject::named(it, function)));
+        let (subject, seen) = match known {
+            Some((subject, seen)) => (subject.clone(), seen),
+            None => (Subject::named(Domain::of_function(function), function), &unseen),
+        };
+        let missing = counter.value - seen.work.calls;
+        let mut waits = process.metrics.series(metric::SYNC_DURATION);
+        let work = match waits.find(|series| series.label(attr::API_NAME) == function) {
+            Some(waits) => histogram(waits),
+            None => Work { nanoseconds: seen.work.nanoseconds + missing * seen.typical(), ..seen.work },
+        };
+        (missing > 0.0).then_some((subject, Work { calls: counter.value, estimated: true, ..work }))
+    })
+}
