@@ -14,7 +14,7 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Process, Schedule, Source, Staging};
+use rocm_otel_import::{Anchor, Capture, Process, Schedule, Search, Staging};
 use rocm_otel_model::Value;
 use rocm_otel_model::names::attr;
 use rocm_otel_report::text::{Page, units};
@@ -66,10 +66,12 @@ fn holds_telemetry(folder: &Path) -> bool {
 
 /// Names the damaged files, and gives nothing if they are to stop the import.
 fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
-    let (sources, mut errors) = rocm_otel_import::find(&flags.paths);
-    progress::phase(bar, "Reading", sources.iter().map(Source::bytes).sum(), "{bytes} of {total_bytes}");
-    let mut capture = rocm_otel_import::read(&sources, &|bytes| bar.inc(bytes));
-    errors.append(&mut capture.errors);
+    progress::phase(bar, "Reading", 0, "{bytes} of {total_bytes}");
+    let capture = rocm_otel_import::open(&flags.paths, Search::Visible).read_captures(&|bytes, total| {
+        bar.set_length(total);
+        bar.inc(bytes);
+    });
+    let errors = &capture.errors;
     let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
     bar.suspend(|| {
         errors.iter().take(MAX_ERRORS).for_each(console::eprint);
@@ -95,7 +97,7 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
             [cause.to_owned()].into_iter().chain(others).collect::<Vec<_>>().join(". ")
         );
     }
-    Ok((!is_over).then_some(Capture { errors, ..capture }))
+    Ok((!is_over).then_some(capture))
 }
 
 /// Gives what each destination got, and a line for each way in which that falls short.

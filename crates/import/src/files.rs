@@ -1,29 +1,16 @@
-//! Finds the files under the paths that the user gave.
+//! What the path of a file says about the capture in it.
 
-use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
-
-use crate::error::{Error, Fault};
-
 /// A file that may be a capture.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub(crate) path: PathBuf,
-    pub(crate) bytes: u64,
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub bytes: u64,
     /// Whether the user named it, rather than a folder that holds it.
-    pub(crate) is_named: bool,
+    pub is_named: bool,
 }
 
 impl Source {
-    /// Its size.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     /// Its name in lower case, without `.gz`.
     pub(crate) fn name(&self) -> String {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -61,42 +48,4 @@ impl Source {
             digits.parse().ok().filter(|_| !path[..at].ends_with(char::is_alphabetic))
         })
     }
-}
-
-/// Lists each file once: those named, and those at any depth of the folders named, except hidden ones.
-pub fn find(paths: &[PathBuf]) -> (Vec<Source>, Vec<Error>) {
-    let (mut sources, mut errors, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-    for path in paths {
-        if let Err(why) = fs::metadata(path) {
-            errors.push(Fault::from(why).in_file(path));
-            continue;
-        }
-        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        let is_shown = |entry: &walkdir::DirEntry| {
-            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-        };
-        for entry in entries.filter_entry(is_shown) {
-            match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                // A pipe is read only if it is named, since opening one may wait for ever.
-                Ok((facts, entry)) if facts.is_file() || entry.depth() == 0 && !facts.is_dir() => {
-                    let (bytes, is_named) = (facts.len(), entry.depth() == 0);
-                    let place = fs::canonicalize(entry.path()).map_err(|_| (facts.dev(), facts.ino()));
-                    if seen.insert(place) {
-                        sources.push(Source { path: entry.into_path(), bytes, is_named });
-                    }
-                }
-                Ok(_) => {}
-                Err(why) => {
-                    let source =
-                        Source { path: why.path().unwrap_or(path).to_owned(), bytes: 0, is_named: false };
-                    // A link that leads nowhere, or in a circle, hides no capture unless its name says so.
-                    let matters = !source.path.is_symlink() || source.is_named_like_a_capture();
-                    if let Some(why) = why.into_io_error().filter(|_| matters) {
-                        errors.push(Fault::from(why).in_file(&source.path));
-                    }
-                }
-            }
-        }
-    }
-    (sources, errors)
 }

@@ -1,8 +1,10 @@
-//! Reads the captures of rocprofv3, rocprofiler-systems and the legacy rocprof, and plays them through the
-//! pipeline of live tracing. `docs/import.md` is the reference.
+//! Reads the captures of rocprofv3, rocprofiler-systems and rocprof, and rocm-otel's own output folders.
+//! `docs/import.md` is the reference.
 //!
-//! Each reader fills the same `Process`, so nothing after [`read`] knows a format. All files are read before
-//! anything is played: records come in no order, and the capture's end decides where it is placed in time.
+//! [`open`] lists the files. [`Input::read_captures`] reads each capture with a module of `formats/` into a
+//! [`Process`], which [`play`] turns into telemetry through the pipeline that live tracing uses. All files are read
+//! first, because records come in no order and the capture's end decides where it is placed in time.
+//! [`otlp`] reads output files.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +18,7 @@ mod files;
 mod formats;
 mod input;
 pub mod limits;
+mod open;
 pub mod otlp;
 mod play;
 mod read;
@@ -25,6 +28,6 @@ pub use capture::Process;
 pub use clocks::{Anchor, Schedule};
 pub use contents::Contents;
 pub use error::Error;
-pub use files::{Source, find};
+pub use open::{Input, Search, open};
 pub use play::{Sink, Staging, play};
-pub use read::{Capture, read};
+pub use read::Capture;

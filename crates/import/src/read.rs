@@ -8,11 +8,10 @@ use rocm_otel_model::{Symbol, Work};
 
 use crate::capture::{Head, Operation, Process};
 use crate::contents::Contents;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind};
 use crate::files::Source;
-use crate::formats::{csv, json, rocpd};
-use crate::input;
-use crate::input::{Content, Meter};
+use crate::formats::{self, Parsed, csv};
+use crate::input::{self, Meter};
 
 /// All that some files hold.
 #[derive(Debug, Default)]
@@ -29,43 +28,31 @@ pub struct Capture {
     pub errors: Vec<Error>,
 }
 
-/// Of a run in several, the first is kept: only JSON has statuses, and CSV lacks arguments and sizes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Format {
-    Json,
-    Rocpd,
-    Csv,
-}
-
-enum Read {
-    Processes(Format, Vec<Process>),
-    Table(csv::Table),
-}
-
-/// Reads `sources`, and tells `progress` of each further stretch of their bytes.
-pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
+/// Reads `sources`, and calls `progress` with the number of further bytes read.
+pub(crate) fn read(sources: &[&Source], progress: &dyn Fn(u64)) -> Capture {
     let mut capture = Capture::default();
     let mut folders = BTreeMap::<_, Vec<&Source>>::new();
     sources.iter().for_each(|source| folders.entry(source.folder()).or_default().push(source));
     let mut foreign = Vec::new();
     // CSV names no host, and the GPUs of identical nodes have the same addresses.
-    let has_hosts = sources.iter().filter_map(Source::host).collect::<BTreeSet<_>>().len() > 1;
+    let has_hosts = sources.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
     for sources in folders.into_values() {
-        let (mut found, mut tables) = (Vec::new(), Vec::new());
+        let (mut found, mut tables, mut table_format) = (Vec::new(), Vec::new(), 0);
         for &source in &sources {
             let meter = Meter { taken: Cell::new(0), report: progress };
-            let outcome = read_file(source, &meter);
+            let outcome = input::open(&source.path, &meter).and_then(formats::read);
             progress(source.bytes.saturating_sub(meter.taken.get()));
             capture.files += usize::from(outcome.is_ok());
             match outcome {
-                Ok(Read::Processes(format, all)) => {
+                Ok((format, Parsed::Processes(all))) => {
                     found.extend(all.into_iter().map(|one| (format, source, one)))
                 }
-                Ok(Read::Table(table)) => {
+                Ok((format, Parsed::Table(table))) => {
                     capture
                         .notes
                         .extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
                     tables.push((source, table));
+                    table_format = format;
                 }
                 Err(fault) => match fault.kind() {
                     // `import out/*` names the summaries too.
@@ -80,7 +67,7 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
         }
         for (source, mut process) in csv::assemble(tables) {
             process.host.name = source.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
-            found.push((Format::Csv, source, process));
+            found.push((table_format, source, process));
         }
         capture.admit(found);
     }
@@ -96,14 +83,6 @@ pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
     capture
 }
 
-fn read_file(source: &Source, meter: &Meter) -> Result<Read> {
-    Ok(match input::open(&source.path, meter)? {
-        Content::Json(text) => Read::Processes(Format::Json, json::read(text)?),
-        Content::Sqlite(bytes) => Read::Processes(Format::Rocpd, rocpd::read(&source.path, bytes)?),
-        Content::Text(text) => Read::Table(csv::read(text)?),
-    })
-}
-
 impl Capture {
     /// How many records there are in all.
     pub fn contents(&self) -> Contents {
@@ -112,13 +91,13 @@ impl Capture {
         all
     }
 
-    /// Takes the processes of one folder. rocprofv3 can write a run in several formats at once.
-    fn admit(&mut self, mut found: Vec<(Format, &Source, Process)>) {
+    /// Adds the processes of one folder, each with the index of its format. rocprofv3 can write a run in several.
+    fn admit(&mut self, mut found: Vec<(usize, &Source, Process)>) {
         found.iter_mut().for_each(|(.., process)| process.complete());
         found.sort_by_key(|(format, ..)| *format);
-        let mut kept: Vec<(Format, &Source, Process)> = Vec::new();
+        let mut kept: Vec<(usize, &Source, Process)> = Vec::new();
         for (format, source, process) in found {
-            let is_original = |(its_format, its_source, its): &&(Format, &Source, Process)| {
+            let is_original = |(its_format, its_source, its): &&(usize, &Source, Process)| {
                 let is_unpacked = its_source.path != source.path && its_source.name() == source.name();
                 (*its_format != format || is_unpacked) && is_same_run(its, &process)
             };

@@ -21,14 +21,13 @@ mod totals;
 mod usage;
 mod work;
 
-use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rocm_otel_import::otlp;
+use rocm_otel_import::{Search, otlp};
 
 use self::html::Excerpt;
 use self::summary::Summary;
@@ -37,27 +36,16 @@ use self::text::Page;
 
 /// The output files in `folders`, at any depth. One that several of them hold is listed once.
 pub fn find_files(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
-    let list = |folder: &Path| -> io::Result<Vec<_>> {
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
-    };
-    let mut found = Vec::new();
+    let input = rocm_otel_import::open(folders, Search::Contained);
+    let is_ours = |path: &Path| otlp::is_output(path) || last_launches::is_such_a_file(path);
     for folder in folders {
-        let before = found.len();
-        let mut paths = list(folder).with_context(|| format!("can't read {}", folder.display()))?;
-        while let Some(path) = paths.pop() {
-            if otlp::is_output(&path) || last_launches::is_such_a_file(&path) {
-                found.push(path);
-            } else if !path.is_symlink() {
-                // Among them may be other people's folders, such as lost+found.
-                paths.extend(list(&path).unwrap_or_default());
-            }
-        }
-        ensure!(found.len() > before, "{} holds no traces-*.jsonl or metrics-*.jsonl", folder.display());
+        fs::read_dir(folder).with_context(|| format!("can't read {}", folder.display()))?;
+        let own = input.paths(|path| path.starts_with(folder) && is_ours(path));
+        ensure!(!own.is_empty(), "{} holds no traces-*.jsonl or metrics-*.jsonl", folder.display());
     }
-    found.sort();
-    let mut seen = HashSet::new();
-    found.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    Ok(found)
+    let mut files = input.paths(is_ours);
+    files.sort();
+    Ok(files)
 }
 
 /// The figures of some output files, and the spans for their timeline.

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Contents, Schedule, Sink, Staging};
+use rocm_otel_import::{Anchor, Capture, Contents, Schedule, Search, Sink, Staging};
 use rocm_otel_model::{
     Attributes, Data, Number, Resource, SECOND, Snapshot, SpanBatch, SpanData, SpanId, TraceId, Value,
 };
@@ -54,9 +54,7 @@ pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 pub fn read(path: &Path) -> Capture {
-    let (sources, errors) = rocm_otel_import::find(&[path.to_owned()]);
-    assert!(errors.is_empty(), "{errors:?}");
-    rocm_otel_import::read(&sources, &|_| {})
+    rocm_otel_import::open(&[path.to_owned()], Search::Visible).read_captures(&|_, _| {})
 }
 
 /// The one error that a file with this name and content gives.

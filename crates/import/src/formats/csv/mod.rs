@@ -14,9 +14,16 @@ pub(crate) use self::assemble::assemble;
 use self::header::{Column, Header, Layout};
 use self::records::{Owner, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
+use super::{Format, Parsed};
 use crate::capture::Process;
 use crate::error::{Fault, Result};
-use crate::{input, limits};
+use crate::limits;
+
+pub(super) const FORMAT: Format = Format {
+    // Any text, since titles may come before the header.
+    recognises: |start| !start.iter().take(32).any(|byte| *byte == 0),
+    read: |content| read(content.stream).map(Parsed::Table),
+};
 
 /// How many lines of titles may come before the header.
 const MAX_TITLES: u64 = 100;
@@ -32,7 +39,7 @@ pub(crate) struct Table {
     pub note: Option<String>,
 }
 
-pub(crate) fn read(text: impl Read) -> Result<Table> {
+fn read(text: impl Read) -> Result<Table> {
     let mut lines = Lines::new(BufReader::with_capacity(64 << 10, text));
     let header = find_header(&mut lines)?;
     let first = lines.number + 1;
@@ -73,7 +80,7 @@ fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
             return Ok(header);
         }
     }
-    Err(input::unknown().at("no header from line 1 on"))
+    Err(super::unknown().at("no header from line 1 on"))
 }
 
 /// Reads a row into `line` and `cells`. Says whether there was one.

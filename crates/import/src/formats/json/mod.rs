@@ -12,13 +12,19 @@ use self::records::Records;
 pub(crate) use self::scanner::Scanner;
 use self::tables::Tables;
 pub(crate) use self::tables::agent;
+use super::{Format, Parsed};
 use crate::capture::Process;
 use crate::error::{Fault, Kind, Result};
 use crate::terms;
 
+pub(super) const FORMAT: Format = Format {
+    recognises: |start| start.trim_ascii_start().starts_with(b"{"),
+    read: |content| read(content.stream).map(Parsed::Processes),
+};
+
 const ROOT: &str = "rocprofiler-sdk-tool";
 
-pub(crate) fn read(stream: impl Read) -> Result<Vec<Process>> {
+fn read(stream: impl Read) -> Result<Vec<Process>> {
     let json = &mut Scanner::new(stream);
     let (mut processes, mut is_capture) = (Vec::new(), false);
     // `cat` makes one file of several.

@@ -12,7 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
 use crate::error::{Fault, Result};
-use crate::input::Stream;
+use crate::input::Content;
 use crate::{limits, terms};
 
 /// What a writer leaves beside a database that it has not closed.
@@ -38,11 +38,11 @@ impl From<rusqlite::Error> for Fault {
 }
 
 impl Database {
-    /// Opens the file at `path`, or a copy of it if it is packed, as `bytes` then are, or has a side file.
-    pub(super) fn open(path: &Path, bytes: Option<Stream>) -> Result<Self> {
+    /// Opens the file at `path`, or a copy of it if it is compressed, is a pipe or has a side file.
+    pub(super) fn open(Content { path, mut stream, is_plain, .. }: Content) -> Result<Self> {
         let has = |suffix: &&str| fs::metadata(beside(path, suffix)).is_ok_and(|facts| facts.len() > 0);
         let sides: Vec<_> = SIDE_FILES.into_iter().filter(has).collect();
-        let (connection, copy) = if bytes.is_none() && sides.is_empty() {
+        let (connection, copy) = if is_plain && sides.is_empty() {
             check_length(path)?;
             // Unless it is `immutable`, SQLite locks the file and may create others beside it.
             let absolute = std::path::absolute(path)?;
@@ -54,9 +54,8 @@ impl Database {
             let folder =
                 TempDir::new().map_err(|why| Fault::new(format_args!("no temporary folder: {why}")))?;
             let copy = folder.path().join("capture.db");
-            let mut bytes =
-                bytes.map_or_else(|| File::open(path).map(|file| Box::new(file) as Stream), Ok)?;
-            io::copy(&mut bytes, &mut File::create(&copy)?)?;
+
+            io::copy(&mut stream, &mut File::create(&copy)?)?;
             for suffix in &sides {
                 io::copy(&mut File::open(beside(path, suffix))?, &mut File::create(beside(&copy, suffix))?)?;
             }

@@ -7,14 +7,20 @@ mod database;
 mod lookups;
 mod records;
 
-use std::path::Path;
-
 use self::database::Database;
 use self::lookups::Lookups;
+use super::{Format, Parsed};
 use crate::capture::Process;
 use crate::error::{Fault, Kind, Result, quoted};
-use crate::input::Stream;
+use crate::input::Content;
 
+pub(super) const FORMAT: Format = Format {
+    // A file that is cut off within the signature is reported as a truncated database.
+    recognises: |start| start.starts_with(SIGNATURE) || start.len() > 6 && SIGNATURE.starts_with(start),
+    read: |content| read(content).map(Parsed::Processes),
+};
+
+const SIGNATURE: &[u8] = b"SQLite format 3\0";
 const SCHEMA: u32 = 3;
 
 /// The tables of one suffix.
@@ -68,8 +74,8 @@ impl Tables<'_> {
     }
 }
 
-pub(crate) fn read(path: &Path, bytes: Option<Stream>) -> Result<Vec<Process>> {
-    let database = &Database::open(path, bytes)?;
+fn read(content: Content) -> Result<Vec<Process>> {
+    let database = &Database::open(content)?;
     let suffixes = database.tables.iter().filter_map(|table| table.strip_prefix("rocpd_metadata"));
     let mut all: Vec<_> = suffixes.map(|suffix| Tables { database, suffix }).collect();
     if all.is_empty() || all.iter().any(|tables| tables.has("op")) {

@@ -1,0 +1,88 @@
+//! Opens the files and folders that the user named, whether they hold captures or rocm-otel's own output.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
+
+use crate::error::{Error, Fault};
+use crate::files::Source;
+use crate::read::{self, Capture};
+
+/// Which entries of a folder are searched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    /// Those that are not hidden, following links to other folders.
+    Visible,
+    /// All of them, without following links to other folders.
+    Contained,
+}
+
+/// The files under some paths. None has been read yet.
+#[derive(Default)]
+pub struct Input {
+    files: Vec<Source>,
+    errors: Vec<Error>,
+}
+
+/// Lists the files among `paths`, and those at any depth of the folders among them.
+pub fn open(paths: &[PathBuf], search: Search) -> Input {
+    let mut input = Input::default();
+    for path in paths {
+        match fs::metadata(path) {
+            Ok(_) => input.add(path, search),
+            Err(why) => input.errors.push(Fault::from(why).in_file(path)),
+        }
+    }
+    input
+}
+
+impl Input {
+    /// Reads the captures among the files. `progress` is given the bytes just read, and the size of all files.
+    pub fn read_captures(self, progress: &dyn Fn(u64, u64)) -> Capture {
+        let files = self.select(|_| true);
+        let total = files.iter().map(|file| file.bytes).sum();
+        let mut capture = read::read(&files, &|bytes| progress(bytes, total));
+        capture.errors.splice(..0, self.errors);
+        capture
+    }
+
+    /// The paths that are `wanted`, for a reader such as [`otlp::read`](crate::otlp::read).
+    pub fn paths(&self, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.select(wanted).iter().map(|file| file.path.clone()).collect()
+    }
+
+    /// A file that several paths lead to is given once.
+    fn select(&self, wanted: impl Fn(&Path) -> bool) -> Vec<&Source> {
+        // A pipe has no canonical path.
+        let inode = |path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+        let mut seen = HashSet::new();
+        let files = self.files.iter().filter(|file| wanted(&file.path));
+        files.filter(|file| seen.insert(file.path.canonicalize().map_err(|_| inode(&file.path)))).collect()
+    }
+
+    fn add(&mut self, root: &Path, search: Search) {
+        let entries = WalkDir::new(root).follow_links(search == Search::Visible).sort_by_file_name();
+        let is_hidden = |it: &DirEntry| it.depth() > 0 && it.file_name().as_encoded_bytes().starts_with(b".");
+        for entry in entries.into_iter().filter_entry(|it| search == Search::Contained || !is_hidden(it)) {
+            // Unless links are followed, `DirEntry::metadata` describes the link and not its target.
+            match entry.and_then(|it| Ok((fs::metadata(it.path()).or_else(|_| it.metadata())?, it))) {
+                // A pipe is read only if it is named, since opening one may block for ever.
+                Ok((metadata, entry)) if metadata.is_file() || entry.depth() == 0 && !metadata.is_dir() => {
+                    let (bytes, is_named) = (metadata.len(), entry.depth() == 0);
+                    self.files.push(Source { path: entry.into_path(), bytes, is_named });
+                }
+                Ok(_) => {}
+                Err(why) => {
+                    let file = Source { path: why.path().unwrap_or(root).into(), bytes: 0, is_named: false };
+                    // A broken or circular link is an error only if it is named like a capture.
+                    let matters = !file.path.is_symlink() || file.is_named_like_a_capture();
+                    let why = why.into_io_error().filter(|_| matters);
+                    self.errors.extend(why.map(|why| Fault::from(why).in_file(&file.path)));
+                }
+            }
+        }
+    }
+}
