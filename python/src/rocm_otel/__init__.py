@@ -6,9 +6,9 @@ Without it, everything here does nothing.
 
 from ._bridge import available, flush, set_detail
 from ._instrument import Instrumentor, instrument, run_in_context, uninstrument
-from ._optimizer import OptimizerSteps, trace_optimizer
 from ._ranges import mark, range
 from ._steps import Request, end_request, step, traceparent
+from .integrations._torch import OptimizerSteps, trace_optimizer
 
 __all__ = [
     "Instrumentor",

@@ -40,11 +40,11 @@ def instrument() -> bool:
 
 
 def _install() -> None:
-    from . import _current, _switches
+    from . import _current, integrations
 
     _patches.undo()
     _current.start(_patches)
-    _switches.follow(_patches)
+    integrations.install_all(_patches)
     try:
         from opentelemetry.sdk import trace as sdk
     except ImportError:

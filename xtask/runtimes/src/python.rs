@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{cache, conda, tool, workspace};
 
 const REQUIREMENTS: &str = "python/requirements-dev.txt";
-const PACKAGE: &str = "python/src/rocm_otel";
+/// The folders of the `packages` in `pyproject.toml`.
+const PACKAGES: [&str; 2] = ["python/src/rocm_otel", "python/src/rocm_otel/integrations"];
 /// Tells `setup.py` where the command and its libraries are.
 const BINARIES_VARIABLE: &str = "ROCM_OTEL_BINARIES";
 
@@ -63,8 +64,10 @@ pub(crate) fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
 fn sources() -> Result<Vec<PathBuf>> {
     let mut files =
         Vec::from(["pyproject.toml", "setup.py", "LICENSE-APACHE", "LICENSE-MIT"].map(PathBuf::from));
-    for file in fs::read_dir(workspace::root().join(PACKAGE))? {
-        files.push(Path::new(PACKAGE).join(file?.file_name()));
+    for package in PACKAGES {
+        for file in fs::read_dir(workspace::root().join(package))? {
+            files.push(Path::new(package).join(file?.file_name()));
+        }
     }
     files.retain(|file| workspace::root().join(file).is_file());
     files.sort();
@@ -73,7 +76,7 @@ fn sources() -> Result<Vec<PathBuf>> {
 
 /// setuptools builds where the sources are, so it is given a copy.
 fn copy_sources(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder.join(PACKAGE))?;
+    PACKAGES.iter().try_for_each(|package| fs::create_dir_all(folder.join(package)))?;
     for file in sources()? {
         fs::copy(workspace::root().join(&file), folder.join(file))?;
     }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Protocol
 
-from ._bridge import bridge
-from ._steps import begin_step, end_step
+from .._bridge import bridge
+from .._steps import begin_step, end_step
 
 
 class _Removable(Protocol):
