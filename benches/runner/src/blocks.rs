@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use crate::Selector;
 use crate::bench::{Bench, Counts, Sink, build, rounds};
-use crate::chosen;
 use crate::row::{NANOSECONDS, PERCENT, RATIO, Row};
 use crate::statistics::Median;
 
@@ -101,13 +101,13 @@ const CONTESTS: [Contest; 5] = [
     },
 ];
 
-pub fn is_tracer(name: &str) -> bool {
-    CONTESTS.iter().any(|contest| contest.name == name)
+pub fn tracer_names() -> impl Iterator<Item = &'static str> {
+    CONTESTS.iter().map(|contest| contest.name)
 }
 
 impl Contest {
     fn chosen<'a>(bench: &'a Bench) -> impl Iterator<Item = &'static Self> + 'a {
-        CONTESTS.iter().filter(|contest| chosen(&bench.options.tracers, contest.name))
+        CONTESTS.iter().filter(|contest| bench.options.selects(Selector::Tracer(contest.name)))
     }
 
     fn ratios(&self, workload: &Workload) -> impl Iterator<Item = Ratio> {

@@ -19,23 +19,15 @@ mod statistics;
 mod steady;
 mod wire;
 
+use std::mem::discriminant;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::Parser;
 use rocm_otel_runtimes::Release;
 
 use self::bench::Bench;
 use self::row::Row;
-
-const USAGE: &str = "\
-Usage: cargo xtask bench [--quick] [--markdown] [PART...] [RELEASE...] [TRACER...]
-
-  --quick     Short runs, whose figures are only a hint
-  --markdown  Print the table as Markdown
-  PART        launch, module, graph, trivial, loss, scale, wire, threads, memory, accuracy, steady, context,
-              collective, sdk, report, timeline, encode, start, import; llama, which runs only if it is named
-  RELEASE     conda, sid, experimental, or the version that one of them has
-  TRACER      auto, all, metrics, off, obvious; narrows the first five parts";
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
@@ -71,38 +63,55 @@ const SINGLE_PARTS: [(&str, SinglePart); 4] = [
 /// It takes 6 GB of disk.
 const LLAMA: &str = "llama";
 
-/// What the command line asks for. An empty list means all.
-#[derive(Default)]
+/// Measures the release library against its targets
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", after_help = describe_selectors())]
 struct Options {
+    /// Short runs, whose figures are only a hint
+    #[arg(long)]
     quick: bool,
+    /// Print the table as Markdown
+    #[arg(long)]
     markdown: bool,
-    parts: Vec<String>,
-    releases: Vec<Release>,
-    tracers: Vec<String>,
+    /// What to run. If none of a kind is named, all of that kind run
+    #[arg(value_name = "PART|RELEASE|TRACER", value_parser = Selector::parse)]
+    selectors: Vec<Selector>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Selector {
+    Part(&'static str),
+    Release(Release),
+    Tracer(&'static str),
+}
+
+impl Selector {
+    fn parse(word: &str) -> Result<Self, &'static str> {
+        (part_names().find(|name| *name == word).map(Self::Part))
+            .or_else(|| blocks::tracer_names().find(|name| *name == word).map(Self::Tracer))
+            .or_else(|| Release::named(word).map(Self::Release))
+            .ok_or("it is no part, release or tracer")
+    }
+}
+
+fn part_names() -> impl Iterator<Item = &'static str> {
+    PARTS.iter().map(|part| part.0).chain(SINGLE_PARTS.iter().map(|part| part.0))
+}
+
+fn describe_selectors() -> String {
+    format!(
+        "PART     {}, which runs only if it is named\n\
+         RELEASE  conda, sid, experimental, or the version that one of them has\n\
+         TRACER   {}; narrows the first five parts",
+        part_names().collect::<Vec<_>>().join(", "),
+        blocks::tracer_names().collect::<Vec<_>>().join(", ")
+    )
 }
 
 impl Options {
-    /// Fails with the word that it does not know.
-    fn parse(words: impl Iterator<Item = String>) -> Result<Self, String> {
-        let mut options = Self::default();
-        for word in words {
-            match word.as_str() {
-                "--quick" => options.quick = true,
-                "--markdown" => options.markdown = true,
-                name if PARTS.iter().any(|part| part.0 == name)
-                    || SINGLE_PARTS.iter().any(|part| part.0 == name) =>
-                {
-                    options.parts.push(word)
-                }
-                name if blocks::is_tracer(name) => options.tracers.push(word),
-                _ => options.releases.push(Release::named(&word).ok_or_else(|| word.clone())?),
-            }
-        }
-        Ok(options)
-    }
-
-    fn has_part(&self, name: &str) -> bool {
-        if self.parts.is_empty() { name != LLAMA } else { chosen(&self.parts, name) }
+    fn selects(&self, item: Selector) -> bool {
+        let is_kind_named = self.selectors.iter().any(|it| discriminant(it) == discriminant(&item));
+        self.selectors.contains(&item) || !is_kind_named && item != Selector::Part(LLAMA)
     }
 
     /// The first value, or under `--quick` the second.
@@ -111,18 +120,14 @@ impl Options {
     }
 }
 
-fn chosen<T: PartialEq<U>, U>(list: &[T], item: U) -> bool {
-    list.is_empty() || list.iter().any(|own| *own == item)
-}
-
 fn run(options: &Options) -> Result<()> {
     let mut columns = Vec::new();
-    let needs_hip = PARTS.iter().any(|(name, _)| options.has_part(name));
-    for release in Release::ALL.into_iter().filter(|release| needs_hip && chosen(&options.releases, *release))
+    let needs_hip = PARTS.iter().any(|(name, _)| options.selects(Selector::Part(name)));
+    for release in Release::ALL.into_iter().filter(|it| needs_hip && options.selects(Selector::Release(*it)))
     {
         let (bench, mut rows) = (Bench::new(release, options)?, Vec::new());
         let title = format!("HIP {}", bench.hip.version);
-        for (name, part) in PARTS.iter().filter(|(name, _)| options.has_part(name)) {
+        for (name, part) in PARTS.iter().filter(|(name, _)| options.selects(Selector::Part(name))) {
             eprintln!("{title}: {name}");
             rows.extend(part(&bench).with_context(|| format!("{name} on {title}"))?);
         }
@@ -134,7 +139,7 @@ fn run(options: &Options) -> Result<()> {
     if options.markdown {
         print!("{}", row::markdown(&columns));
     }
-    for (name, part) in SINGLE_PARTS.iter().filter(|(name, _)| options.has_part(name)) {
+    for (name, part) in SINGLE_PARTS.iter().filter(|(name, _)| options.selects(Selector::Part(name))) {
         let rows = part(options).context(*name)?;
         let table =
             if options.markdown { row::markdown(&[("Figure".into(), rows)]) } else { row::plain(&rows) };
@@ -147,19 +152,6 @@ fn run(options: &Options) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match Options::parse(std::env::args().skip(1)).map(|options| run(&options)) {
-        Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-        Err(word) if word == "--help" || word == "-h" => {
-            println!("{USAGE}");
-            ExitCode::SUCCESS
-        }
-        Err(word) => {
-            eprintln!("error: {word:?} is no option, part, release or tracer\n\n{USAGE}");
-            ExitCode::from(2)
-        }
-    }
+    let result = run(&Options::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail};
+use clap::builder::PossibleValuesParser;
 use rocm_otel_harness::Hip;
 use rocm_otel_harness::differential::{
     DETAILS, Fault, Finding, Script, Summary, Trial, generate, keep, shrink,
@@ -11,43 +12,43 @@ use rocm_otel_harness::differential::{
 
 const DEFAULT_MINUTES: u64 = 10;
 
-/// The words that `USAGE` lists.
-#[derive(Default, PartialEq)]
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "For differential")]
 pub struct Options {
+    /// Run this seed's program, or begin with it where a length is given
+    #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Run this many programs on each release
+    #[arg(long, value_name = "N")]
     programs: Option<u64>,
+    /// Run for this long on each release. The default is 10
+    #[arg(long, value_name = "N")]
     minutes: Option<u64>,
-    details: Option<Vec<&'static str>>,
+    /// Trace only under this detail; it may be repeated. With none, compare two untraced runs
+    #[arg(long, value_parser = PossibleValuesParser::new(DETAILS.into_iter().chain(["none"])))]
+    detail: Vec<String>,
+    /// Seconds without progress after which a run counts as hung. The default is 30
+    #[arg(long, value_name = "N")]
     timeout: Option<u64>,
+    /// Run this script
+    #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
+    /// Make the failing script of --seed or --script as small as can be
+    #[arg(long)]
     shrink: bool,
+    /// Run it up to this many times to see it fail. The default is 1
+    #[arg(long, value_name = "N")]
     tries: Option<u64>,
 }
 
 impl Options {
-    /// None unless the word is one of these options, with a value that suits it.
-    pub fn take(&mut self, word: &str) -> Option<()> {
-        match word.split_once('=').unwrap_or((word, "")) {
-            ("seed", value) => self.seed = Some(value.parse().ok()?),
-            ("programs", value) => self.programs = Some(value.parse().ok()?),
-            ("minutes", value) => self.minutes = Some(value.parse().ok()?),
-            ("timeout", value) => self.timeout = Some(value.parse().ok()?),
-            ("tries", value) => self.tries = Some(value.parse().ok()?),
-            ("detail", "none") => self.details = Some(Vec::new()),
-            ("detail", value) => {
-                self.details.get_or_insert_default().push(DETAILS.into_iter().find(|it| *it == value)?)
-            }
-            ("script", value) => self.script = Some(value.into()),
-            ("shrink", "") => self.shrink = true,
-            _ => return None,
-        }
-        Some(())
-    }
-
     /// Says whether nothing was found.
     pub fn run(&self, hip: &Hip) -> Result<bool> {
         let mut trial = Trial::new(hip);
-        trial.details = self.details.clone().unwrap_or(trial.details);
+        if !self.detail.is_empty() {
+            trial.details =
+                DETAILS.into_iter().filter(|it| self.detail.iter().any(|own| own == it)).collect();
+        }
         trial.timeout = self.timeout.map_or(trial.timeout, Duration::from_secs);
         match (&self.script, self.seed) {
             (Some(file), _) => {
@@ -60,7 +61,7 @@ impl Options {
                 Ok(self.run_one(trial, generate(seed, hip), &seed.to_string()))
             }
             (None, None) if self.shrink || self.tries.is_some() => {
-                bail!("shrink and tries need seed=N or script=FILE")
+                bail!("--shrink and --tries need --seed or --script")
             }
             _ => self.run_many(&trial),
         }

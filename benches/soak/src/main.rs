@@ -11,28 +11,44 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{CommandFactory, Parser, ValueEnum};
 use rocm_otel_harness::{Hip, Release, Transport};
 
-const USAGE: &str = "\
-Usage: cargo xtask soak [PART] [RELEASE] [WORDS]
-
-  PART           outages or differential. The default is both
-  RELEASE        conda, sid, experimental, or a version such as 6.4. The default is each
-
-For differential:
-  seed=N         Run this seed's program, or begin with it where a length is given
-  programs=N     Run this many programs on each release
-  minutes=N      Run for this long on each release. The default is 10
-  detail=DETAIL  Trace only under auto, all, metrics or off. With none, compare two untraced runs
-  timeout=N     Seconds without progress after which a run counts as hung. The default is 30
-  script=FILE    Run this script
-  shrink         Make the failing script of seed=N or script=FILE as small as can be
-  tries=N        Run it up to this many times to see it fail. The default is 1";
+/// Runs long tests on the real HIP over the virtual GPU
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask soak")]
+struct Arguments {
+    /// outages or differential, and conda, sid, experimental or a version such as 6.4. The default is each
+    #[arg(value_name = "PART|RELEASE", value_parser = Selector::parse)]
+    selectors: Vec<Selector>,
+    #[command(flatten)]
+    options: differential::Options,
+}
 
 #[derive(Clone, Copy)]
+enum Selector {
+    Part(Part),
+    Release(Release),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Outages,
     Differential,
+}
+
+impl Selector {
+    fn parse(word: &str) -> Result<Self, &'static str> {
+        let part = Part::from_str(word, false).ok().map(Self::Part);
+        part.or_else(|| Release::named(word).map(Self::Release)).ok_or("it is no part or release")
+    }
+}
+
+/// Lets `seed=17` stand for `--seed=17`, and `shrink` for `--shrink`.
+fn with_dashes(word: String) -> String {
+    let name = word.split('=').next();
+    let is_option = Arguments::command().get_arguments().any(|option| option.get_long() == name);
+    if is_option { format!("--{word}") } else { word }
 }
 
 /// Says whether every check held.
@@ -47,19 +63,12 @@ fn outages(hip: &Hip, release: Release) -> Result<bool> {
 }
 
 fn main() -> ExitCode {
-    let (mut parts, mut releases, mut options) = (Vec::new(), Vec::new(), differential::Options::default());
-    for word in std::env::args().skip(1) {
-        match word.as_str() {
-            "outages" => parts.push(Part::Outages),
-            "differential" => parts.push(Part::Differential),
-            _ if options.take(&word).is_some() => {}
-            _ => match Release::named(&word) {
-                Some(release) => releases.push(release),
-                None => {
-                    eprintln!("{word} is not understood.\n\n{USAGE}");
-                    return ExitCode::from(2);
-                }
-            },
+    let Arguments { selectors, options } = Arguments::parse_from(std::env::args().map(with_dashes));
+    let (mut parts, mut releases) = (Vec::new(), Vec::new());
+    for selector in selectors {
+        match selector {
+            Selector::Part(part) => parts.push(part),
+            Selector::Release(release) => releases.push(release),
         }
     }
     if parts.is_empty() {

@@ -5,54 +5,64 @@ mod demo;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
+use clap::Parser;
 use rocm_otel_runtimes::{Packages, tool, workspace};
 
-const USAGE: &str = "\
-Usage: cargo xtask COMMAND
+/// Builds, tests and measures rocm-otel
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Measure the library against its targets; `bench --help` lists the arguments
+    #[command(disable_help_flag = true)]
+    Bench(Forwarded),
+    /// Trace a small inference server and print its report
+    Demo {
+        /// Trace a Python service into a local Jaeger instead, and print a trace's address
+        #[arg(long)]
+        jaeger: bool,
+    },
+    /// Build a tarball, a .deb and a wheel for glibc 2.28 and later
+    Dist,
+    /// Run long tests: `outages` of the receiver, and the `differential` test of random programs
+    #[command(disable_help_flag = true)]
+    Soak(Forwarded),
+    /// Set up and run every test, or those whose names contain one of the arguments
+    Test(Forwarded),
+    /// Check formatting, and run clippy, ruff, mypy and tsc with warnings as errors
+    Lint,
+    /// Trace tinygrad, Triton, CuPy, JAX and llama.cpp beside the ledger (takes 14 GB of disk)
+    Frameworks,
+    /// The same for llama.cpp alone
+    Llama,
+}
 
-  bench [WORDS]  Measure the library against its targets; `bench --help` lists the words
-  demo           Trace a small inference server and print its report
-  demo --jaeger  Trace a Python service into a local Jaeger, and print a trace's address
-  dist           Build a tarball, a .deb and a wheel for glibc 2.28 and later
-  soak [WORDS]   Run long tests: `outages` of the receiver, and the `differential` test of random programs
-  test [FILTER]  Set up and run every test, or those whose names contain FILTER
-  lint           Check formatting, and run clippy, ruff, mypy and tsc with warnings as errors
-  frameworks     Trace tinygrad, Triton, CuPy, JAX and llama.cpp beside the ledger (takes 14 GB of disk)
-  llama          The same for llama.cpp alone";
+#[derive(clap::Args)]
+struct Forwarded {
+    /// Passed on as they are, options included
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    arguments: Vec<String>,
+}
+
+fn run_package(package: &str, Forwarded { arguments }: Forwarded) -> Result<()> {
+    tool::run(workspace::cargo().args(["run", "--package", package, "--"]).args(arguments))
+}
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["bench", ref words @ ..] => {
-            tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-bench", "--"]).args(words))
-        }
-        ["demo"] => demo::run(),
-        ["demo", "--jaeger"] => demo::jaeger::run(),
-        ["dist"] => Packages::build().map(|Packages { tarball, deb, wheel, .. }| {
+    let result = match Task::parse() {
+        Task::Bench(arguments) => run_package("rocm-otel-bench", arguments),
+        Task::Demo { jaeger: false } => demo::run(),
+        Task::Demo { jaeger: true } => demo::jaeger::run(),
+        Task::Dist => Packages::build().map(|Packages { tarball, deb, wheel, .. }| {
             [tarball, deb, wheel].iter().for_each(|file| println!("{}", file.display()));
         }),
-        ["soak", ref words @ ..] => {
-            tool::run(workspace::cargo().args(["run", "--package", "rocm-otel-soak", "--"]).args(words))
-        }
-        ["test", ref filters @ ..] => check::test(filters),
-        ["frameworks"] => check::frameworks(),
-        ["lint"] => check::lint(),
-        ["llama"] => check::llama(),
-        ["help" | "--help" | "-h"] => {
-            println!("{USAGE}");
-            Ok(())
-        }
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
+        Task::Soak(arguments) => run_package("rocm-otel-soak", arguments),
+        Task::Test(filters) => check::test(&filters.arguments.iter().map(String::as_str).collect::<Vec<_>>()),
+        Task::Lint => check::lint(),
+        Task::Frameworks => check::frameworks(),
+        Task::Llama => check::llama(),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
