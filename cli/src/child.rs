@@ -47,14 +47,10 @@ pub fn run(command: &mut Command) -> Result<Output, String> {
     capture(command).map_err(|why| format!("{}: {why}", command.get_program().display()))
 }
 
-/// In memory where that is allowed, since a container may have no folder to write to.
-fn nameless_file() -> io::Result<File> {
-    memfd_create(c"rocm-otel", MFdFlags::MFD_CLOEXEC).map(File::from).or_else(|_| tempfile::tempfile())
-}
-
 fn capture(command: &mut Command) -> io::Result<Output> {
-    // Files never fill as pipes do, and a grandchild can't hold them open against us.
-    let files = [nameless_file()?, nameless_file()?];
+    // Unlike a pipe, a file never fills, and a grandchild that keeps it open does not delay its end.
+    let in_memory = || memfd_create(c"rocm-otel", MFdFlags::MFD_CLOEXEC).map(File::from);
+    let files = [in_memory()?, in_memory()?];
     let mut child =
         command.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?).spawn()?;
     let start = Instant::now();

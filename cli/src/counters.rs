@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 
 use anyhow::{Context, anyhow, ensure};
-use rocm_otel_report::text::{Align, Page, Table};
+use rocm_otel_report::text::{Page, Table};
 use rocprofiler_sys::{Counter, Sdk};
 
 use crate::{console, doctor, sdk};
@@ -62,7 +62,7 @@ fn one_line(text: &str) -> String {
 }
 
 fn overview(counters: &[Counter]) -> Table {
-    let mut table = Table::new(["counter", "block", "description"].map(|title| (title, Align::Left)));
+    let mut table = Table::new(&["counter", "block", "description"]);
     for counter in counters {
         table.row([counter.name.clone(), origin(counter).to_owned(), one_line(&counter.description)]);
     }

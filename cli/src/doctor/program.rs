@@ -1,20 +1,20 @@
 //! The executable that a command would start, found without running it, and whether it can be traced.
 
-use std::env;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use nix::unistd::{AccessFlags, access, getegid, geteuid};
+use nix::unistd::{getegid, geteuid};
+use object::elf::{EM_X86_64, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache};
 
 use super::Finding;
 
 /// Linux follows this many interpreters.
 const MAX_SCRIPTS: usize = 5;
-const X86_64_ELF: (&[u8], u16) = (b"\x7fELF\x02\x01", 62);
-const PT_INTERP: u64 = 3;
 
 pub struct Program {
     /// The executable: for a script, its interpreter. Links are not resolved, since Python goes by them.
@@ -33,11 +33,15 @@ impl Program {
             let length = file.read_at(&mut head, 0).map_err(unreadable)?;
             if let Some(line) = head[..length].strip_prefix(b"#!") {
                 path = on_path(interpreter(line).ok_or(format!("{} names no interpreter", path.display()))?)?;
-            } else if head.starts_with(X86_64_ELF.0) && head[18..20] == X86_64_ELF.1.to_le_bytes() {
-                return Ok(Self { loader: loader(&file), path });
-            } else {
-                return Err(format!("{} is neither a script nor a program for x86-64", path.display()));
+                continue;
             }
+            let elf = &ReadCache::new(file);
+            return match FileHeader64::parse(elf) {
+                Ok(header) if header.e_machine(LittleEndian) == EM_X86_64 => {
+                    Ok(Self { loader: loader(header, elf), path })
+                }
+                _ => Err(format!("{} is neither a script nor a program for x86-64", path.display())),
+            };
         }
         Err(format!("{} has too many interpreters", name.display()))
     }
@@ -74,12 +78,7 @@ pub fn check(program: &Result<Option<Program>, String>) -> Option<Finding> {
 }
 
 fn on_path(name: &OsStr) -> Result<PathBuf, String> {
-    let candidates = match name.as_bytes().contains(&b'/') {
-        true => vec![PathBuf::from(name)],
-        false => env::split_paths(&env::var_os("PATH").unwrap_or_default()).map(|it| it.join(name)).collect(),
-    };
-    let found = candidates.into_iter().find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
-    let found = found.and_then(|path| std::path::absolute(path).ok());
+    let found = which::which(name).ok().and_then(|path| std::path::absolute(path).ok());
     found.ok_or_else(|| format!("{} was not found, or is not executable", name.display()))
 }
 
@@ -94,17 +93,11 @@ fn interpreter(line: &[u8]) -> Option<&OsStr> {
     Some(OsStr::from_bytes(word))
 }
 
-fn loader(elf: &File) -> Option<PathBuf> {
-    let number = |offset: u64, bytes: usize| {
-        let mut number = [0; 8];
-        elf.read_exact_at(&mut number[..bytes], offset).ok().map(|()| u64::from_le_bytes(number))
-    };
-    let (table, entry_bytes, entries) = (number(32, 8)?, number(54, 2)?, number(56, 2)?);
-    let mut headers = (0..entries).filter_map(|index| table.checked_add(index * entry_bytes));
-    let header = headers.find(|header| number(*header, 4) == Some(PT_INTERP))?;
-    let mut path = vec![0; number(header + 32, 8)?.min(libc::PATH_MAX as u64) as usize];
-    elf.read_exact_at(&mut path, number(header + 8, 8)?).ok()?;
-    Some(Path::new(OsStr::from_bytes(path.split(|byte| *byte == 0).next()?)).to_owned())
+/// The path in the `PT_INTERP` segment.
+fn loader(header: &FileHeader64<LittleEndian>, elf: &ReadCache<File>) -> Option<PathBuf> {
+    let segments = header.program_headers(LittleEndian, elf).ok()?;
+    let path = segments.iter().find_map(|segment| segment.interpreter(LittleEndian, elf).ok()?)?;
+    Some(OsStr::from_bytes(path).into())
 }
 
 #[cfg(test)]

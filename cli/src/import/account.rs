@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rocm_otel_import::{Anchor, Capture, Schedule};
-use rocm_otel_report::text::{Align, Page, Table, units};
+use rocm_otel_report::text::{Page, Table, units};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
@@ -18,7 +18,7 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
 
 pub fn found(page: &mut Page, capture: &Capture) {
     let processes = counted(capture.processes.len() as u64, "process", "processes");
-    let mut table = Table::new([("records", Align::Left), ("count", Align::Right)]);
+    let mut table = Table::new(&["records", ">count"]);
     for (name, count) in capture.contents().named().into_iter().filter(|(_, count)| *count > 0) {
         table.row([name.to_owned(), units::count(count as f64)]);
     }

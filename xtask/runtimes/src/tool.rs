@@ -1,6 +1,5 @@
 //! Finding and running the machine's programs, with errors that say what to install or what went wrong.
 
-use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -8,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Looks for a program on `PATH`.
 pub fn find(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
+    which::which(name).ok()
 }
 
 /// A command for a program on `PATH`, or an error that names the `package` that has it.

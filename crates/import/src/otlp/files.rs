@@ -83,8 +83,7 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Dam
             return Err(io::Error::other(format!("line {number} is longer than {} MiB", MAX_LINE_LEN >> 20)));
         }
         let json = bytes.trim_ascii_end();
-        // Checking the encoding once is quicker than the parser's checking each string.
-        match str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str) {
+        match serde_json::from_slice(json) {
             Ok(line) => visit(path, &line),
             Err(_) if json.is_empty() => {}
             Err(_) if !ended && json.starts_with(b"{") => damage.torn.push(path.to_owned()),

@@ -3,7 +3,6 @@
 use super::{mention_rest, optional};
 use crate::findings;
 use crate::last_launches::Death;
-use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table};
 
 const MAX_PROCESSES: usize = 4;
@@ -12,8 +11,7 @@ const MAX_LAUNCHES: usize = 8;
 
 pub fn show(deaths: &[Death], page: &mut Page) {
     for death in deaths.iter().filter(|death| death.was_busy()).take(MAX_PROCESSES) {
-        let mut table =
-            Table::new([("thread", Right), ("device", Right), ("stream", Right), ("work", Left), ("", Left)]);
+        let mut table = Table::new(&[">thread", ">device", ">stream", "work", ""]);
         let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
         for thread in busy.iter().take(MAX_THREADS) {
             let id = thread.thread.to_string();

@@ -3,7 +3,6 @@
 use super::{mark, named};
 use crate::domains::Domain;
 use crate::statistics::{DomainStatistics, Statistics};
-use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
 use crate::work::{Work, ratio};
 
@@ -49,9 +48,7 @@ fn entries(domain: &DomainStatistics) -> Table {
 }
 
 fn empty_table(subject: &str) -> Table {
-    let figures =
-        ["calls", "total", "mean", "min", "max", "bytes", "rate", "share"].map(|title| (title, Right));
-    Table::new([(subject, Left)].into_iter().chain(figures).chain([("", Left)]))
+    Table::new(&[subject, ">calls", ">total", ">mean", ">min", ">max", ">bytes", ">rate", ">share", ""])
 }
 
 /// A share is an estimate if any part of its whole is.

@@ -5,7 +5,6 @@ mod domains;
 mod ranks;
 
 use crate::summary::Summary;
-use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
 use crate::work::ratio;
 use crate::{findings, text};
@@ -38,14 +37,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
 }
 
 fn processes(summary: &Summary, page: &mut Page) {
-    let mut table = Table::new([
-        ("service", Left),
-        ("rank", Right),
-        ("pid", Right),
-        ("host", Left),
-        ("traced", Right),
-        ("spans", Right),
-    ]);
+    let mut table = Table::new(&["service", ">rank", ">pid", "host", ">traced", ">spans"]);
     for process in summary.processes.iter().take(MAX_PROCESSES) {
         table.row([
             process.service.clone(),
@@ -62,16 +54,7 @@ fn processes(summary: &Summary, page: &mut Page) {
 
 fn gpus(summary: &Summary, page: &mut Page) {
     let several_hosts = summary.gpus.windows(2).any(|pair| pair[0].host != pair[1].host);
-    let mut table = Table::new([
-        ("host", Left),
-        ("gpu", Right),
-        ("model", Left),
-        ("arch", Left),
-        ("id", Left),
-        ("busy", Right),
-        ("share", Right),
-        ("", Left),
-    ]);
+    let mut table = Table::new(&["host", ">gpu", "model", "arch", "id", ">busy", ">share", ""]);
     for gpu in summary.gpus.iter().take(MAX_GPUS) {
         let share = ratio(gpu.busy_seconds, gpu.traced_seconds);
         table.row([
@@ -90,7 +73,7 @@ fn gpus(summary: &Summary, page: &mut Page) {
 }
 
 fn failures(summary: &Summary, page: &mut Page) {
-    let mut table = Table::new([("function", Left), ("error", Left), ("calls", Right)]);
+    let mut table = Table::new(&["function", "error", ">calls"]);
     for failure in summary.failed_calls.iter().take(MAX_FAILURES) {
         table.row([named(&failure.function), failure.error.clone(), units::count(failure.calls as f64)]);
     }

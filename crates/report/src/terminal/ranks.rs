@@ -4,7 +4,6 @@ use super::{mention_rest, optional};
 use crate::findings;
 use crate::ranks::Communicator;
 use crate::summary::Summary;
-use crate::text::Align::{Left, Right};
 use crate::text::{Page, Table, units};
 use crate::work::ratio;
 
@@ -27,8 +26,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
 fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page) {
     let Communicator { id, size, arrivals, operations, .. } = communicator;
     page.heading(&format!("Communicator {id}, of size {}", units::count(f64::from(*size))));
-    let mut table =
-        Table::new([("over all ranks", Left), ("calls", Right), ("bytes", Right), ("gpu time", Right)]);
+    let mut table = Table::new(&["over all ranks", ">calls", ">bytes", ">gpu time"]);
     for operation in operations {
         table.row([
             operation.operation.clone(),
@@ -47,15 +45,8 @@ fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page)
     if !late.is_empty() && !operations.is_empty() {
         page.gap();
     }
-    let mut table = Table::new([
-        ("rank", Right),
-        ("process", Left),
-        ("came last", Right),
-        ("share", Right),
-        ("cost to each other rank", Right),
-        ("to all", Right),
-        ("", Left),
-    ]);
+    let mut table =
+        Table::new(&[">rank", "process", ">came last", ">share", ">cost to each other rank", ">to all", ""]);
     for rank in late.iter().take(MAX_RANKS) {
         table.row([
             rank.rank.to_string(),
@@ -76,15 +67,15 @@ fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page)
 
 fn hangs(summary: &Summary, page: &mut Page) {
     let hangs = &summary.ranks.hangs;
-    let mut table = Table::new([
-        ("process", Left),
-        ("rank", Right),
-        ("hang", Left),
-        ("collective", Left),
-        ("stream", Right),
-        ("at least", Right),
-        ("ended", Left),
-        ("last kernels", Left),
+    let mut table = Table::new(&[
+        "process",
+        ">rank",
+        "hang",
+        "collective",
+        ">stream",
+        ">at least",
+        "ended",
+        "last kernels",
     ]);
     for hang in hangs.iter().take(MAX_HANGS) {
         table.row([

@@ -10,9 +10,12 @@ use rocm_otel_config::Printable;
 use rocm_otel_model::{NamedRecordCounts, Outcome};
 use serde::Serialize;
 
-pub use table::{Align, Table};
+pub use table::Table;
 
 const PARAGRAPH_WIDTH: usize = 108;
+/// The parameters of ANSI escape sequences.
+const BOLD: &str = "1";
+const FAINT: &str = "2";
 
 /// `value` as indented JSON. Whatever a terminal would act on is escaped, which JSON asks only of some.
 pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
@@ -44,7 +47,7 @@ impl Page {
     /// Starts a section.
     pub fn heading(&mut self, heading: &str) {
         self.gap();
-        self.push("", "1", heading);
+        self.push("", BOLD, heading);
     }
 
     /// Adds an empty line, unless the page is empty.
@@ -78,7 +81,7 @@ impl Page {
 
     /// Adds a faint line.
     pub fn note(&mut self, note: &str) {
-        self.push("", "2", note);
+        self.push("", FAINT, note);
     }
 
     /// Adds a table under its own heading, unless it has no rows.
@@ -91,11 +94,11 @@ impl Page {
 
     /// Adds a table, unless it has no rows.
     pub fn table(&mut self, table: &Table) {
-        if let [titles, rows @ ..] = &table.lines()[..]
-            && !rows.is_empty()
-        {
-            self.push("  ", "2", titles);
-            rows.iter().for_each(|row| self.line(row));
+        if !table.is_empty() {
+            table
+                .lines()
+                .enumerate()
+                .for_each(|(row, line)| self.push("  ", if row == 0 { FAINT } else { "" }, &line));
         }
     }
 
@@ -117,8 +120,8 @@ impl Page {
 /// The account of records, with a row for each type that has any.
 pub fn account(records: &NamedRecordCounts) -> Table {
     let outcomes = Outcome::ALL.map(Outcome::as_str);
-    let mut table =
-        Table::new([("type", Align::Left)].into_iter().chain(outcomes.map(|name| (name, Align::Right))));
+    let titles = outcomes.map(|outcome| format!(">{outcome}"));
+    let mut table = Table::new(&[&["type"][..], &titles.each_ref().map(String::as_str)].concat());
     for (span_type, counts) in records.0.iter().filter(|(_, counts)| counts.values().any(|&count| count > 0))
     {
         let counts =

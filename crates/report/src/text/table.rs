@@ -1,57 +1,43 @@
 //! Columns that line up.
 
+use comfy_table::{CellAlignment, ColumnConstraint, presets};
 use rocm_otel_config::Printable;
-use unicode_width::UnicodeWidthStr;
 
 const MAX_CELL_LEN: usize = 80;
 
-/// The side of its column that a cell keeps to.
-#[derive(Clone, Copy)]
-pub enum Align {
-    Left,
-    Right,
-}
-
-/// Rows under a line of titles.
-pub struct Table {
-    alignment: Vec<Align>,
-    /// The titles, then the rows.
-    cells: Vec<Vec<String>>,
-}
+/// Rows under a line of titles, without borders.
+pub struct Table(comfy_table::Table);
 
 impl Table {
-    pub fn new<'a>(columns: impl IntoIterator<Item = (&'a str, Align)>) -> Self {
-        let (titles, alignment) = columns.into_iter().map(|(title, align)| (title.to_owned(), align)).unzip();
-        Self { alignment, cells: vec![titles] }
-    }
-
-    /// Adds a row, which has a cell for each column.
-    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.cells.push(cells.into_iter().map(|cell| fit(&cell)).collect());
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.cells.len() == 1
-    }
-
-    /// The titles, then the rows. A column with nothing in it is left out.
-    pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![String::new(); self.cells.len()];
-        for (column, align) in self.alignment.iter().enumerate() {
-            let cells = || self.cells.iter().map(|row| &row[column]);
-            if cells().skip(1).all(String::is_empty) {
-                continue;
-            }
-            let width = cells().map(|cell| cell.width()).max().unwrap_or(0);
-            for (line, cell) in lines.iter_mut().zip(cells()) {
-                let padding = " ".repeat(width - cell.width());
-                line.extend(match align {
-                    Align::Left => [cell, &*padding, "  "],
-                    Align::Right => [&*padding, cell, "  "],
-                });
+    /// A title that starts with `>` makes its column right-aligned, as in a format string.
+    pub fn new(titles: &[&str]) -> Self {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(titles.iter().map(|it| it.trim_start_matches('>')));
+        for (column, title) in table.column_iter_mut().zip(titles) {
+            column.set_padding((0, 2)).set_constraint(ColumnConstraint::Hidden);
+            if title.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        lines.iter().map(|line| line.trim_end().to_owned()).collect()
+        Self(table)
+    }
+
+    /// Adds a row, which has a cell for each column. A column is hidden until one of its cells has text.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        let cells: Vec<_> = cells.into_iter().map(|cell| fit(&cell)).collect();
+        for (column, _) in self.0.column_iter_mut().zip(&cells).filter(|(_, cell)| !cell.is_empty()) {
+            column.remove_constraint();
+        }
+        self.0.add_row(cells);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The titles, then the rows.
+    pub(super) fn lines(&self) -> impl Iterator<Item = String> {
+        self.0.lines().map(|line| line.trim_end().to_owned())
     }
 }
 

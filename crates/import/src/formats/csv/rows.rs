@@ -71,8 +71,7 @@ impl Cell {
     }
 
     pub(super) fn text<'a>(&self, line: &'a [u8]) -> Cow<'a, str> {
-        let bytes = &line[self.range.clone()];
-        let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+        let text = String::from_utf8_lossy(&line[self.range.clone()]);
         if self.is_escaped { text.replace("\"\"", "\"").into() } else { text }
     }
 }

@@ -246,8 +246,7 @@ impl<R: Read> Scanner<R> {
             return Ok(text.into());
         }
         self.at += length;
-        let bytes = &self.window[start..end];
-        Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+        Ok(String::from_utf8_lossy(&self.window[start..end]))
     }
 
     /// Brings the next number or literal into the window, and gives its length.
