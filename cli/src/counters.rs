@@ -7,19 +7,19 @@ use anyhow::{Context, anyhow, ensure};
 use rocm_otel_report::text::{Page, Table};
 use rocprofiler_sys::{Counter, Sdk};
 
-use crate::{console, doctor, sdk};
+use crate::{console, doctor, rocprofiler};
 
 /// Prints the counters of each model of GPU, or only those that mention `text`.
 pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
     let absent =
         "there is none in $ROCM_PATH/lib, $LD_LIBRARY_PATH, /opt/rocm/lib, /usr or Python's packages";
-    let installed = sdk::file(sdk::folders())
-        .or_else(|| sdk::file(doctor::default_package_folders()))
-        .map_or_else(|| Err(absent.to_owned()), |file| sdk::try_out(&file))
+    let installed = rocprofiler::file(rocprofiler::folders())
+        .or_else(|| rocprofiler::file(doctor::default_package_folders()))
+        .map_or_else(|| Err(absent.to_owned()), |file| rocprofiler::try_out(&file))
         .map_err(|why| anyhow!("counters need rocprofiler-sdk, but {why}"))?;
     // SAFETY: a child has just loaded this library without harm.
-    let sdk = unsafe { Sdk::load(&installed.path) }?;
-    let mut gpus = sdk.agents().context("rocprofiler-sdk can't list the GPUs")?;
+    let rocprofiler = unsafe { Sdk::load(&installed.path) }?;
+    let mut gpus = rocprofiler.agents().context("rocprofiler-sdk can't list the GPUs")?;
     gpus.retain(|agent| agent.is_gpu);
     gpus.sort_by(|a, b| a.arch.cmp(&b.arch));
     ensure!(!gpus.is_empty(), "rocprofiler-sdk {} has found no GPU", installed.version);
@@ -30,7 +30,7 @@ pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
         let gpu = &model[0];
         page.gap();
         page.heading(format!("{} x {} {}", model.len(), gpu.arch, gpu.product).trim_end());
-        let mut counters = sdk.counters(gpu.id).unwrap_or_else(|why| {
+        let mut counters = rocprofiler.counters(gpu.id).unwrap_or_else(|why| {
             page.line(&format!("it has no counters: {why}"));
             Vec::new()
         });

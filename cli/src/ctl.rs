@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Context, anyhow, bail};
 use rocm_otel_control::{Request, State, Status};
-use rocm_otel_report::text::{Page, account, units};
+use rocm_otel_report::text::{Page, record_counts, units};
 
 use crate::{FAILED, console};
 
@@ -128,6 +128,6 @@ fn describe(page: &mut Page, status: &Status) {
         if let Some(error) = &destination.last_error {
             field(page, "last error", error);
         }
-        page.table(&account(&destination.records));
+        page.table(&record_counts(&destination.records));
     }
 }

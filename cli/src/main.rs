@@ -11,16 +11,18 @@ mod console;
 mod counters;
 mod ctl;
 mod doctor;
-mod given;
 mod import;
 mod launch;
+mod overrides;
 mod report;
 #[allow(unsafe_code)]
-mod sdk;
+mod rocprofiler;
 
 use std::ffi::{OsString, c_int};
 
 use clap::{CommandFactory, Parser};
+
+use self::{overrides as given, rocprofiler as sdk};
 
 const FAILED: c_int = 1;
 /// The status that clap gives to bad usage.
@@ -64,7 +66,7 @@ enum Arguments {
     },
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = sdk::PROBE, hide = true)]
+    #[command(name = rocprofiler::PROBE, hide = true)]
     ProbeSdk { library: std::path::PathBuf },
 }
 
@@ -83,7 +85,7 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> c_int {
-    let signals = launch::InheritedSignals::take_over();
+    let signals = launch::InheritedSignals::save_and_reset();
     let (outcome, on_error) = match Arguments::parse() {
         Arguments::Run { flags, command } => (launch::run(&flags, &command, signals), REFUSED),
         Arguments::Env { flags } => (launch::print_variables(&flags), REFUSED),
@@ -92,11 +94,11 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
-        Arguments::Doctor(arguments) => (doctor::examine(&arguments), FAILED),
+        Arguments::Doctor(arguments) => (doctor::run(&arguments), FAILED),
         Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),
         Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),
         Arguments::Completions { shell } => (print_completions(shell), FAILED),
-        Arguments::ProbeSdk { library } => (sdk::answer_probe(&library), FAILED),
+        Arguments::ProbeSdk { library } => (rocprofiler::answer_probe(&library), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),
             Err(why) => (Err(why), REFUSED),

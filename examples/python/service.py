@@ -23,7 +23,7 @@ KERNEL transform(float *x) { x[ITEM] = x[ITEM] * x[ITEM] + 0.5f; }
 KERNEL normalize(float *x) { x[ITEM] /= 1 + x[ITEM]; }
 """
 LAYERS = 3
-LARGEST = 4096
+MAX_SIZE = 4096
 
 
 class Model:
@@ -37,7 +37,7 @@ class Model:
         self.pool = ThreadPoolExecutor(4)
 
     async def infer(self, request: web.Request) -> web.Response:
-        size = serving.size(request, LARGEST)
+        size = serving.size(request, MAX_SIZE)
 
         # A launch returns at once, so the event loop can make it.
         self.stream.launch(self.embed, size, self.vector)
@@ -65,7 +65,7 @@ def main() -> None:
     arguments = parser.parse_args()
     telemetry.set_up()
 
-    with hip.vector(LARGEST) as vector:
+    with hip.vector(MAX_SIZE) as vector:
         application = web.Application(middlewares=[telemetry.server_span])
         application.router.add_get("/infer", Model(vector).infer)
         if arguments.uvloop:

@@ -15,14 +15,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def size(request: web.Request, most: int) -> int:
+def size(request: web.Request, maximum: int) -> int:
     """The request's `size` parameter."""
     try:
-        if 1 <= (value := int(request.query["size"])) <= most:
+        if 1 <= (value := int(request.query["size"])) <= maximum:
             return value
     except (KeyError, ValueError):
         pass
-    raise web.HTTPBadRequest(text=f"size must be a number from 1 to {most}\n")
+    raise web.HTTPBadRequest(text=f"size must be a number from 1 to {maximum}\n")
 
 
 async def serve(application: web.Application, port: int) -> None:

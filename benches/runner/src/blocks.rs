@@ -65,7 +65,7 @@ pub const TRIVIAL: Workload = Workload {
 };
 
 /// One process.
-struct Contest {
+struct Comparison {
     name: &'static str,
     /// `ROCM_OTEL_DETAIL` at the start. Even when off, the bridge keeps HIP from deadlocking under other tracers.
     detail: &'static str,
@@ -75,8 +75,8 @@ struct Contest {
 
 type Ratio = (&'static str, &'static str, Option<f64>);
 
-const CONTESTS: [Contest; 5] = [
-    Contest {
+const COMPARISONS: [Comparison; 5] = [
+    Comparison {
         name: "auto",
         detail: "auto",
         ratios: &[
@@ -87,14 +87,14 @@ const CONTESTS: [Contest; 5] = [
             ("bridge", "some", Some(1.06)),
         ],
     },
-    Contest { name: "metrics", detail: "metrics", ratios: &[("bridge", "untraced", None)] },
-    Contest { name: "off", detail: "auto", ratios: &[("off", "untraced", Some(1.02))] },
-    Contest {
+    Comparison { name: "metrics", detail: "metrics", ratios: &[("bridge", "untraced", None)] },
+    Comparison { name: "off", detail: "auto", ratios: &[("off", "untraced", Some(1.02))] },
+    Comparison {
         name: "all",
         detail: "all",
         ratios: &[("every", "untraced", None), ("bridge", "untraced", None), ("bridge", "every", Some(1.1))],
     },
-    Contest {
+    Comparison {
         name: "obvious",
         detail: "off",
         ratios: &[("obvious", "untraced", None), ("obvious", "every", None)],
@@ -102,12 +102,12 @@ const CONTESTS: [Contest; 5] = [
 ];
 
 pub fn tracer_names() -> impl Iterator<Item = &'static str> {
-    CONTESTS.iter().map(|contest| contest.name)
+    COMPARISONS.iter().map(|comparison| comparison.name)
 }
 
-impl Contest {
+impl Comparison {
     fn chosen<'a>(bench: &'a Bench) -> impl Iterator<Item = &'static Self> + 'a {
-        CONTESTS.iter().filter(|contest| bench.options.selects(Selector::Tracer(contest.name)))
+        COMPARISONS.iter().filter(|comparison| bench.options.selects(Selector::Tracer(comparison.name)))
     }
 
     fn ratios(&self, workload: &Workload) -> impl Iterator<Item = Ratio> {
@@ -150,10 +150,10 @@ impl Outcome {
         self.rounds.iter().map(move |round| round[column])
     }
 
-    fn note(&self, contest: &Contest, over: &str, under: &str) -> String {
+    fn note(&self, comparison: &Comparison, over: &str, under: &str) -> String {
         // A median leaves out the rare block that is exported, and a ratio of sums does not.
         let mut note = format!("sums {:.2}", self.times(over).sum::<f64>() / self.times(under).sum::<f64>());
-        if over == "obvious" || over == "bridge" && (contest.name == "all" || self.lost > 0.0) {
+        if over == "obvious" || over == "bridge" && (comparison.name == "all" || self.lost > 0.0) {
             note += &format!(", {:.1}% of spans lost", self.lost);
         }
         if over == "off" && self.counts.get("slot_emptied_ms").is_err() {
@@ -165,9 +165,11 @@ impl Outcome {
 
 pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
     let (program, mut rows) = (bench.program("blocks")?, Vec::new());
-    for contest in Contest::chosen(bench).filter(|contest| contest.ratios(workload).next().is_some()) {
+    for comparison in
+        Comparison::chosen(bench).filter(|comparison| comparison.ratios(workload).next().is_some())
+    {
         let seconds = bench.size(workload.seconds, workload.seconds / 4.0);
-        let outcome = run(&program, workload, contest, contest.tracers(workload), seconds)?;
+        let outcome = run(&program, workload, comparison, comparison.tracers(workload), seconds)?;
         if rows.is_empty() {
             let (measure, time) =
                 (format!("{}: untraced", workload.title), Median::of(outcome.times("untraced")));
@@ -175,17 +177,17 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
                 Row::median(measure, time, NANOSECONDS).note(format!("{} rounds", outcome.rounds.len())),
             );
         }
-        for (over, under, limit) in contest.ratios(workload) {
+        for (over, under, limit) in comparison.ratios(workload) {
             let measure =
-                format!("{}: {} over {}", workload.title, contest.title(over), contest.title(under));
+                format!("{}: {} over {}", workload.title, comparison.title(over), comparison.title(under));
             let ratio =
                 Median::of(outcome.times(over).zip(outcome.times(under)).map(|(over, under)| over / under));
-            let own_limit = workload.auto_limit.filter(|_| contest.name == "auto");
+            let own_limit = workload.auto_limit.filter(|_| comparison.name == "auto");
             let row = Row::median(measure, ratio, RATIO)
                 .at_most(own_limit.or(limit.filter(|_| workload.has_targets)));
-            rows.push(row.note(outcome.note(contest, over, under)));
+            rows.push(row.note(outcome.note(comparison, over, under)));
         }
-        if contest.name == "auto" && workload.max_added.is_some() {
+        if comparison.name == "auto" && workload.max_added.is_some() {
             let added =
                 outcome.times("bridge").zip(outcome.times("none")).map(|(with, without)| with - without);
             let measure = format!("{}: added by `auto`, over a tracer that declines it", workload.title);
@@ -198,14 +200,14 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
 /// What the tracers that want every span lose, with no other tracer's blocks in which to catch up.
 pub fn loss(bench: &Bench) -> Result<Vec<Row>> {
     let (program, mut rows) = (bench.program("blocks")?, Vec::new());
-    for contest in Contest::chosen(bench) {
-        let tracer = match contest.name {
+    for comparison in Comparison::chosen(bench) {
+        let tracer = match comparison.name {
             "all" => "bridge",
             "obvious" => "obvious",
             _ => continue,
         };
-        let outcome = run(&program, &LAUNCH, contest, vec![tracer], bench.size(2.0, 0.5))?;
-        let measure = format!("Spans lost flat out: {}", contest.title(tracer));
+        let outcome = run(&program, &LAUNCH, comparison, vec![tracer], bench.size(2.0, 0.5))?;
+        let measure = format!("Spans lost flat out: {}", comparison.title(tracer));
         let row = Row::new(measure, outcome.lost, PERCENT).at_most((tracer == "bridge").then_some(0.0));
         rows.push(row.note(format!("{} blocks", outcome.rounds.len())));
     }
@@ -215,7 +217,7 @@ pub fn loss(bench: &Bench) -> Result<Vec<Row>> {
 fn run(
     program: &Path,
     workload: &Workload,
-    contest: &Contest,
+    comparison: &Comparison,
     tracers: Vec<&'static str>,
     seconds: f64,
 ) -> Result<Outcome> {
@@ -224,7 +226,7 @@ fn run(
     if tracers.contains(&"obvious") {
         run = run.env("OBVIOUS_TRACER", build("rocm-otel-bench-obvious", "libobvious_tracer.so")?);
     }
-    let output = run.traced().detail(contest.detail).succeed().stdout;
+    let output = run.traced().detail(comparison.detail).succeed().stdout;
     let counts = Counts::read(&output);
     let rounds = rounds(&output)?;
 
@@ -233,9 +235,9 @@ fn run(
         // A bridge that stood aside for the other tracers would look cheap.
         let seen = telemetry.total("rocm.api.calls", &[("rocm.api.name", workload.function)]);
         let made = counts.get("bridge_calls")?;
-        ensure!(seen >= made, "under {}, the bridge counted {seen} of its {made} calls", contest.name);
-        let account = telemetry.account();
-        ((account.total("exported") + account.total("folded")) as f64, account.total("lost") as f64)
+        ensure!(seen >= made, "under {}, the bridge counted {seen} of its {made} calls", comparison.name);
+        let counts = telemetry.account();
+        ((counts.total("exported") + counts.total("folded")) as f64, counts.total("lost") as f64)
     } else if tracers.contains(&"obvious") {
         let delivered = counts.get("obvious_delivered")?;
         ensure!(delivered > 0.0, "the stock SDK delivered no span");

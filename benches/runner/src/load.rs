@@ -25,7 +25,7 @@ impl Load {
     }
 
     /// Returns the number of launches.
-    fn order(&mut self, line: &str) -> Result<f64> {
+    fn command(&mut self, line: &str) -> Result<f64> {
         self.0.send_line(line);
         Ok(self.0.read_line().parse()?)
     }
@@ -60,9 +60,9 @@ pub fn threads(bench: &Bench) -> Result<Vec<Row>> {
         (FLAT_OUT, "flat out", 2.0),
         (0, "idle", 0.1),
     ] {
-        load.order(&format!("pace {rate} {settling}"))?;
+        load.command(&format!("pace {rate} {settling}"))?;
         let (before, began) = (load.bridge_seconds()?, Instant::now());
-        let launches = load.order(&format!("pace {rate} {window}"))?;
+        let launches = load.command(&format!("pace {rate} {window}"))?;
         let (spent, elapsed) = (load.bridge_seconds()? - before, began.elapsed().as_secs_f64());
         let row =
             Row::new(format!("Bridge's threads, of a core: {title}"), 100.0 * spent / elapsed, Unit("%", 3));
@@ -81,7 +81,8 @@ pub fn memory(bench: &Bench) -> Result<Vec<Row>> {
     );
     let readings = |run| -> Result<[f64; 2]> {
         let mut load = Load::start(run);
-        let mut after = |count| load.order(&format!("count {count}")).and_then(|_| load.resident_mebibytes());
+        let mut after =
+            |count| load.command(&format!("count {count}")).and_then(|_| load.resident_mebibytes());
         let readings = [after(first)?, after(second - first)?];
         load.0.succeed();
         Ok(readings)

@@ -11,9 +11,9 @@ mod llama;
 mod load;
 mod ranks;
 mod report;
+mod rocprofiler;
 mod row;
 mod scale;
-mod sdk;
 mod start;
 mod statistics;
 mod steady;
@@ -45,7 +45,7 @@ const PARTS: [(&str, Part); 16] = [
     ("steady", steady::measure),
     ("context", external::context),
     ("collective", collective::measure),
-    ("sdk", sdk::measure),
+    ("sdk", rocprofiler::measure),
     ("report", report::measure),
     ("timeline", report::timeline),
 ];

@@ -56,17 +56,17 @@ impl Job {
 
     fn lateness(&self, rank: u64, sequence: u64) -> u64 {
         let straggles = rank == self.straggler && !sequence.is_multiple_of(4);
-        scramble(rank << 32 | sequence) % 300_000 + if straggles { 4_000_000 } else { 0 }
+        hash(rank << 32 | sequence) % 300_000 + if straggles { 4_000_000 } else { 0 }
     }
 
     /// The collective with its launch, and the kernel, which ends `end` after the collective was due.
     fn spans(&self, rank: u64, sequence: u64, end: u64) -> (String, String) {
         let (due, late) = (clock(rank, sequence), self.lateness(rank, sequence));
-        let (call, id) = (due + late - 30_000, |part: u64| scramble(rank << 40 | sequence << 8 | part));
+        let (call, id) = (due + late - 30_000, |part: u64| hash(rank << 40 | sequence << 8 | part));
         let span = |part: u64, name: &str, (start, end): (u64, u64), pairs: &[(&str, Value)]| {
             format!(
                 r#"{{"traceId":"{:032x}","spanId":"{:016x}","traceState":"ot=th:0","parentSpanId":"{:016x}","name":"{name}","kind":1,"startTimeUnixNano":"{start}","endTimeUnixNano":"{end}","attributes":{},"flags":1}}"#,
-                scramble(rank << 32 | (sequence / 300)),
+                hash(rank << 32 | (sequence / 300)),
                 id(part),
                 id(part - 1),
                 attributes(pairs),
@@ -81,7 +81,7 @@ impl Job {
             ("rocm.communicator.size", Int(self.ranks)),
             ("rocm.collective.operation", Text("all_reduce")),
             ("rocm.collective.sequence", Int(sequence)),
-            ("rocm.collective.id", Text(&format!("{:016x}", scramble(sequence)))),
+            ("rocm.collective.id", Text(&format!("{:016x}", hash(sequence)))),
             ("rocm.collective.data_type", Text("float32")),
             ("rocm.collective.reduction", Text("sum")),
             ("rocm.collective.elements", Int(BYTES / 4)),
@@ -161,7 +161,7 @@ impl Job {
     }
 
     fn resource(&self, rank: u64, is_gpu: bool) -> String {
-        let (host, id) = (format!("node{}", rank / 8), format!("GPU-{:016x}", scramble(rank)));
+        let (host, id) = (format!("node{}", rank / 8), format!("GPU-{:016x}", hash(rank)));
         let mut pairs = vec![
             ("service.name", Text(if is_gpu { "train-gpu" } else { "train" })),
             ("service.instance.id", Text(&id[4..])),
@@ -184,10 +184,10 @@ impl Job {
 
 /// When a collective is due, by the clock of the rank's host, which is up to 50 ms off.
 fn clock(rank: u64, sequence: u64) -> u64 {
-    EPOCH + sequence * PERIOD + scramble(rank / 8) % 50_000_000
+    EPOCH + sequence * PERIOD + hash(rank / 8) % 50_000_000
 }
 
-fn scramble(number: u64) -> u64 {
+fn hash(number: u64) -> u64 {
     fastrand::Rng::with_seed(number).u64(1..)
 }
 

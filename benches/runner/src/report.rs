@@ -45,13 +45,13 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
 const ZOOMING: &str = "await (async () => {
     const times = [];
     for (let frame = 0; frame < 200; frame++) {
-        const stretch = view.duration / 10 ** (4 - Math.abs(frame - 100) / 25);
+        const interval = view.duration / 10 ** (4 - Math.abs(frame - 100) / 25);
         await new Promise(requestAnimationFrame);
         const began = performance.now();
-        [view.from, view.to] = [(view.duration - stretch) / 2, (view.duration + stretch) / 2];
+        [view.from, view.to] = [(view.duration - interval) / 2, (view.duration + interval) / 2];
         for (const part of [timeline, (await app).overview]) {
             part.draw();
-            part.pen.context.getImageData(0, 0, 1, 1);
+            part.painter.context.getImageData(0, 0, 1, 1);
         }
         times.push(performance.now() - began);
     }

@@ -36,7 +36,7 @@ impl Arrivals {
         self.ids.len() as u64
     }
 
-    pub fn account(&self) -> RecordCounts {
+    pub fn record_counts(&self) -> RecordCounts {
         self.metrics.account()
     }
 }

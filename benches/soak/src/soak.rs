@@ -53,7 +53,7 @@ impl Soak {
         self.program.read_line()
     }
 
-    fn obey(&mut self, command: &str) -> Result<()> {
+    fn command(&mut self, command: &str) -> Result<()> {
         let answer = self.ask(command);
         ensure!(answer == "0", "`{command}` gave {answer}");
         Ok(())
@@ -62,7 +62,7 @@ impl Soak {
     fn phase(&mut self, mode: Mode) -> Result<()> {
         self.receiver.set_mode(mode);
         let began = Instant::now();
-        self.obey(&format!("mixed {PHASE_KERNELS}"))?;
+        self.command(&format!("mixed {PHASE_KERNELS}"))?;
         if mode != Mode::Accept {
             thread::sleep(MIN_OUTAGE.saturating_sub(began.elapsed()));
         }
@@ -79,7 +79,7 @@ impl Soak {
             let metrics = &self.arrivals.metrics;
             let is_fresh = metrics.points.last().is_some_and(|point| point.time > now);
             if is_fresh && metrics.total("otel.sdk.processor.span.queue.size", &[]) == 0.0 {
-                return Ok(self.arrivals.account().total("lost"));
+                return Ok(self.arrivals.record_counts().total("lost"));
             }
             ensure!(began.elapsed() < Duration::from_secs(300), "the exporter did not recover");
             thread::sleep(Duration::from_millis(200));
@@ -93,7 +93,7 @@ impl Soak {
         let lost = self.recover()?;
         self.receiver.set_mode(Mode::Refuse);
         for command in ["detail all", &format!("mixed {FLOOD_KERNELS}"), "detail auto"] {
-            self.obey(command)?;
+            self.command(command)?;
         }
         // It fails, and by then the spans are queued or lost.
         self.ask("flush 3000");

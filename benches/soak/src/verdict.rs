@@ -13,19 +13,19 @@ const MAX_MESSAGES: usize = 8;
 pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome) -> Vec<(bool, String)> {
     let (first, second) = rounds.split_at(rounds.len() / 2);
     let level = |what: &str, slack: f64, read: fn(&Footprint) -> f64| {
-        let most = |rounds: &[Round]| {
+        let max = |rounds: &[Round]| {
             rounds.iter().flat_map(|round| [read(&round.flooded), read(&round.recovered)]).fold(0.0, f64::max)
         };
-        let (before, after) = (most(first), most(second));
+        let (before, after) = (max(first), max(second));
         (
             after <= before + slack,
             format!("{what}: at most {before:.0} in the first half, {after:.0} in the second"),
         )
     };
-    let account = arrivals.account();
+    let counts = arrivals.record_counts();
     let balance = |span_type: &str, issued: u64| {
         let outcomes =
-            ["exported", "folded", "skipped", "lost"].map(|outcome| account.get(span_type, outcome));
+            ["exported", "folded", "skipped", "lost"].map(|outcome| counts.get(span_type, outcome));
         let what =
             format!("{issued} {span_type} records are exported, folded, skipped or lost: {outcomes:?}");
         (outcomes.iter().sum::<u64>() == issued, what)
@@ -41,8 +41,8 @@ pub fn checks(Outcome { rounds, arrivals, executed, calls, messages }: &Outcome)
         balance("kernel", *executed),
         balance("api", *calls),
         equal("rocm.kernel.launches against the ledger", launches, *executed),
-        equal("exported kernels against those received", account.get("kernel", "exported"), arrivals.kernels),
-        equal(&spans, account.total("exported"), arrivals.spans()),
+        equal("exported kernels against those received", counts.get("kernel", "exported"), arrivals.kernels),
+        equal(&spans, counts.total("exported"), arrivals.spans()),
         (rounds.iter().all(|round| round.lost_by_default == 0), "the default settings lost nothing".into()),
         (rounds.iter().all(|round| round.lost_in_flood > 0), "each flood overflowed the queue".into()),
         (messages.len() <= MAX_MESSAGES, format!("{} messages:\n{}", messages.len(), messages.join("\n"))),

@@ -20,7 +20,7 @@ pub fn kernel_release() -> String {
 
 pub fn check() -> Vec<Finding> {
     let has_driver = Path::new("/sys/class/kfd/kfd/topology").exists();
-    let mut found = vec![match (Device::look_at(KFD), has_driver) {
+    let mut found = vec![match (Device::inspect(KFD), has_driver) {
         (Device::Usable, _) => {
             let version = fs::read_to_string("/sys/module/amdgpu/version");
             let version = version.map_or_else(|_| "of the kernel".to_owned(), |text| text.trim().to_owned());
@@ -30,17 +30,17 @@ pub fn check() -> Vec<Finding> {
             format!("There is no {KFD}, and no amdgpu driver with compute support is loaded"),
             "Install ROCm's driver, or load it with `sudo modprobe amdgpu`. `dmesg | grep amdgpu` says why it did not start.",
         ),
-        (device, _) => Finding::problem(format!("{KFD} {}", device.fault()), device.advice(KFD)),
+        (device, _) => Finding::problem(format!("{KFD} {}", device.problem()), device.advice(KFD)),
     }];
     if has_driver {
-        found.extend(check_gpus(Topology::read().gpus(), Device::look_at));
+        found.extend(check_gpus(Topology::read().gpus(), Device::inspect));
     }
     let hiding = |name| Some(format!("{name}={} hides other GPUs from programs", env::var(name).ok()?));
     found.extend(VISIBILITY.into_iter().filter_map(hiding).map(Finding::note));
     found
 }
 
-fn check_gpus(gpus: &[Gpu], look_at: impl Fn(&str) -> Device) -> Vec<Finding> {
+fn check_gpus(gpus: &[Gpu], inspect: impl Fn(&str) -> Device) -> Vec<Finding> {
     if gpus.is_empty() {
         let advice =
             "In a container, pass in /dev/dri too. Otherwise `dmesg | grep -i kfd` says why none was added.";
@@ -48,18 +48,18 @@ fn check_gpus(gpus: &[Gpu], look_at: impl Fn(&str) -> Device) -> Vec<Finding> {
     }
     let paths: Vec<_> =
         gpus.iter().map(|gpu| format!("/dev/dri/renderD{}", gpu.render_minor.unwrap_or(0))).collect();
-    let any_usable = paths.iter().any(|path| look_at(path) == Device::Usable);
+    let any_usable = paths.iter().any(|path| inspect(path) == Device::Usable);
     let describe = |(gpu, path): (&Gpu, &String)| {
         let details =
             [gpu.arch.as_deref(), gpu.pci_address.as_deref()].into_iter().flatten().collect::<Vec<_>>();
         let name = format!("GPU {}: {} ({})", gpu.index.unwrap_or(0), gpu.model, details.join(", "));
-        match look_at(path) {
+        match inspect(path) {
             Device::Usable => Finding::fine(name),
             // A job is often given only some of a host's GPUs.
             device if any_usable => {
-                Finding::note(format!("{name} is left out, since {path} {}", device.fault()))
+                Finding::note(format!("{name} is left out, since {path} {}", device.problem()))
             }
-            device => Finding::problem(format!("{name}: {path} {}", device.fault()), device.advice(path)),
+            device => Finding::problem(format!("{name}: {path} {}", device.problem()), device.advice(path)),
         }
     };
     gpus.iter().zip(&paths).map(describe).collect()
@@ -77,7 +77,7 @@ enum Device {
 
 impl Device {
     /// Opening a device would wake its GPU, and `access` consults a container's rules all the same.
-    fn look_at(path: &str) -> Self {
+    fn inspect(path: &str) -> Self {
         match access(path, AccessFlags::R_OK | AccessFlags::W_OK) {
             Ok(()) => Self::Usable,
             Err(Errno::ENOENT) => Self::Absent,
@@ -90,7 +90,7 @@ impl Device {
         }
     }
 
-    fn fault(&self) -> String {
+    fn problem(&self) -> String {
         match self {
             Self::ForGroup(group) => format!("is only for the group {group}"),
             Self::Refused(why) => format!("is refused: {}", why.desc()),

@@ -71,7 +71,7 @@ impl Findings {
         self.0.contains(&Level::Problem)
     }
 
-    pub fn verdict(&self) -> String {
+    pub fn conclusion(&self) -> String {
         let count = |level, noun| match self.0.iter().filter(|shown| **shown == level).count() {
             0 => format!("no {noun}s"),
             1 => format!("1 {noun}"),

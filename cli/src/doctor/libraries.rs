@@ -75,7 +75,7 @@ impl Libraries {
     pub fn find(&self, name: &str) -> Option<Library> {
         self.own(name)
             .or_else(|| {
-                let path = crate::sdk::folders().iter().find_map(|folder| in_folder(folder, name))?;
+                let path = crate::rocprofiler::folders().iter().find_map(|folder| in_folder(folder, name))?;
                 Some(Library { path, origin: "the machine's" })
             })
             .or_else(|| {

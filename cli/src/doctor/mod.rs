@@ -40,14 +40,14 @@ pub struct Arguments {
 }
 
 /// Prints the findings, a section at a time since some take seconds. Any problem fails the command.
-pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
-    let given = flags.given();
-    let (settings, problems) = Settings::read(|name| given.lookup(name));
+pub fn run(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
+    let overrides = flags.overrides();
+    let (settings, problems) = Settings::read(|name| overrides.lookup(name));
     let plan = Plan::new(flags);
     let mut findings = Findings::default();
     console::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
 
-    let notices = problems.iter().filter(|problem| !given.is_refused(problem)).map(|problem| {
+    let notices = problems.iter().filter(|problem| !overrides.is_refused(problem)).map(|problem| {
         let advice = "rocm-otel does without it. If it suits the program's own SDK, leave it.";
         match problem.is_notice() {
             true => Finding::note(problem.to_string()),
@@ -70,7 +70,7 @@ pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::R
     }
 
     let mut page = Page::for_stream(&io::stdout());
-    page.plain(&findings.verdict());
+    page.plain(&findings.conclusion());
     console::print(format!("\n{}", page.into_text()))?;
     Ok(if findings.has_problems() { crate::FAILED } else { 0 })
 }

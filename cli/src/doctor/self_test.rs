@@ -26,7 +26,7 @@ pub fn run(libraries: &Libraries, plan: Option<&Plan>, gpus: c_int) -> Vec<Findi
     };
     let mut found = Vec::new();
     match trace(libraries, &hip.path, plan, &mut found) {
-        Ok((gpus, files)) => found.extend(judge(gpus, &files)),
+        Ok((gpus, files)) => found.extend(check_spans(gpus, &files)),
         Err(finding) => found.push(finding),
     }
     found
@@ -39,9 +39,9 @@ fn trace(
     plan: &Plan,
     found: &mut Vec<Finding>,
 ) -> Result<(usize, Vec<String>), Finding> {
-    let unready = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
-    let folder = tempfile::tempdir().map_err(|why| unready(why.to_string()))?;
-    let mut command = probe::command(libraries, "workload", hip).map_err(unready)?;
+    let setup_failed = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
+    let folder = tempfile::tempdir().map_err(|why| setup_failed(why.to_string()))?;
+    let mut command = probe::command(libraries, "workload", hip).map_err(setup_failed)?;
     command.envs(&plan.variables);
     // Of the user's settings only the source counts. Above all, nothing goes to their endpoint.
     let names =
@@ -72,14 +72,14 @@ fn trace(
 }
 
 /// A span, and the attributes of its resource.
-type Placed<'a> = (&'a Span<'a>, &'a Attributes<'a>);
+type SpanWithResource<'a> = (&'a Span<'a>, &'a Attributes<'a>);
 
 /// The workload takes the GPUs in turn, so each has the calls of its place in time.
-fn judge(gpus: usize, files: &[String]) -> Vec<Finding> {
+fn check_spans(gpus: usize, files: &[String]) -> Vec<Finding> {
     let lines: Vec<Line> =
         files.iter().flat_map(|text| text.lines()).flat_map(serde_json::from_str).collect();
     let groups = lines.iter().flat_map(|line| &line.resource_spans);
-    let spans: &Vec<Placed> =
+    let spans: &Vec<SpanWithResource> =
         &groups.flat_map(|group| group.spans().map(|span| (span, &group.resource.attributes))).collect();
     let calls = |name: &str| {
         let mut calls: Vec<_> =
@@ -92,16 +92,21 @@ fn judge(gpus: usize, files: &[String]) -> Vec<Finding> {
     if (copies.len(), waits.len(), seen) != (gpus, gpus, made) {
         return vec![Finding::problem(format!("{seen} spans came of the workload's {made} calls"), REPORT)];
     }
-    let judge_gpu =
+    let finding =
         |(gpu, launches): (usize, &[&Span])| match check_gpu(spans, copies[gpu], launches, waits[gpu]) {
             Ok(summary) => Finding::fine(format!("Device {gpu}, {summary}")),
             Err(why) => Finding::problem(format!("Device {gpu}: {why}"), REPORT),
         };
-    launches.chunks(LAUNCHES.len()).enumerate().map(judge_gpu).collect()
+    launches.chunks(LAUNCHES.len()).enumerate().map(finding).collect()
 }
 
-fn check_gpu(spans: &[Placed], copy: &Span, launches: &[&Span], wait: &Span) -> Result<String, String> {
-    let work = |call: &Span, name: &str| -> Result<Vec<&Placed>, String> {
+fn check_gpu(
+    spans: &[SpanWithResource],
+    copy: &Span,
+    launches: &[&Span],
+    wait: &Span,
+) -> Result<String, String> {
+    let work = |call: &Span, name: &str| -> Result<Vec<&SpanWithResource>, String> {
         let is_under =
             |span: &Span| span.parent_span_id.0 == call.span_id.0 && span.trace_id.0 == call.trace_id.0;
         let work: Vec<_> = spans.iter().filter(|(span, _)| is_under(span) && span.name == name).collect();
@@ -178,24 +183,25 @@ mod tests {
 
     #[test]
     fn each_way_for_spans_to_be_wrong_fails_it() {
-        let verdict = |spoil: fn(&mut Vec<Written>)| {
+        let conclusion = |corrupt: fn(&mut Vec<Written>)| {
             let mut spans = good();
-            spoil(&mut spans);
+            corrupt(&mut spans);
             let line = |Written { span, resource }| {
                 json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]})
                     .to_string()
             };
-            let finding = judge(1, &spans.into_iter().map(line).collect::<Vec<_>>()).remove(0);
+            let finding = check_spans(1, &spans.into_iter().map(line).collect::<Vec<_>>()).remove(0);
             finding.advice.map_or("fine".to_owned(), |_| finding.text)
         };
-        assert_eq!(verdict(|_| {}), "fine");
-        assert!(verdict(Vec::clear).starts_with("0 spans"));
-        assert!(verdict(|spans| drop(spans.remove(1))).contains("no `copy"));
+        assert_eq!(conclusion(|_| {}), "fine");
+        assert!(conclusion(Vec::clear).starts_with("0 spans"));
+        assert!(conclusion(|spans| drop(spans.remove(1))).contains("no `copy"));
         assert!(
-            verdict(|spans| spans[8].span["parentSpanId"] = "0".into()).contains("no `rocm_otel_self_test`")
+            conclusion(|spans| spans[8].span["parentSpanId"] = "0".into())
+                .contains("no `rocm_otel_self_test`")
         );
-        assert!(verdict(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
-        assert!(verdict(|spans| spans[8].span["attributes"] = json!([])).contains("size"));
-        assert!(verdict(|spans| spans[8].resource = json!({})).contains("does not describe"));
+        assert!(conclusion(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
+        assert!(conclusion(|spans| spans[8].span["attributes"] = json!([])).contains("size"));
+        assert!(conclusion(|spans| spans[8].resource = json!({})).contains("does not describe"));
     }
 }

@@ -41,16 +41,16 @@ impl<'a> Delivery<'a> {
     }
 
     /// Waits for all that has been given, for as long as it keeps going out. Says whether all of it arrived.
-    fn settle(&self) -> Result<bool, Stalled> {
-        let marks = || -> Vec<_> {
+    fn flush(&self) -> Result<bool, Stalled> {
+        let progress = || -> Vec<_> {
             self.exporter.status().destinations.iter().map(|it| (it.bytes_sent, it.queued_spans)).collect()
         };
         loop {
-            let (before, deadline) = (marks(), Instant::now() + self.timeout);
-            let is_whole = self.exporter.flush(deadline);
-            if is_whole || Instant::now() < deadline {
-                return Ok(is_whole);
-            } else if marks() == before {
+            let (before, deadline) = (progress(), Instant::now() + self.timeout);
+            let is_delivered = self.exporter.flush(deadline);
+            if is_delivered || Instant::now() < deadline {
+                return Ok(is_delivered);
+            } else if progress() == before {
                 return Err(Stalled);
             }
         }
@@ -78,9 +78,9 @@ impl Sink for Delivery<'_> {
 
     fn metrics(&mut self, snapshot: Snapshot) -> Result<(), Stalled> {
         // The spans go first, so that the snapshot's account has them, and its exemplars lead somewhere.
-        self.settle()?;
+        self.flush()?;
         self.exporter.metrics(snapshot);
-        self.has_lost_metrics |= !self.settle()?;
+        self.has_lost_metrics |= !self.flush()?;
         Ok(())
     }
 

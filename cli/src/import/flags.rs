@@ -9,8 +9,8 @@ use rocm_otel_config::{Limits, Sampler, Settings, parse_duration, var};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::given::Given;
-use crate::{console, given, launch};
+use crate::overrides::Overrides;
+use crate::{console, launch, overrides};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -49,7 +49,7 @@ pub struct Flags {
 impl Flags {
     /// Refuses bad values, and a folder that can't be written. What would drop records is set aside.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let given = Given::new([
+        let overrides = Overrides::new([
             (var::ENDPOINT, &self.endpoint),
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),
@@ -57,11 +57,11 @@ impl Flags {
             ("ROCM_OTEL_SERVICE_NAME", &self.service_name),
             (var::SERIES_LIMIT, &self.series_limit),
         ]);
-        let (mut settings, problems) = given.settings()?;
-        given::warnings(&settings, problems).iter().for_each(console::eprint);
+        let (mut settings, problems) = overrides.settings()?;
+        overrides::warnings(&settings, problems).iter().for_each(console::eprint);
         if !settings.export.destination_named {
             let default = |name: &str| (name == var::OUTPUT).then(|| launch::DEFAULT_OUTPUT.into());
-            settings = Settings::read(|name| default(name).or_else(|| given.lookup(name))).0;
+            settings = Settings::read(|name| default(name).or_else(|| overrides.lookup(name))).0;
         }
         let export = &mut settings.export;
         if !export.traces_enabled && !export.metrics_enabled {
@@ -71,7 +71,7 @@ impl Flags {
         }
         if let Some(folder) = &export.output {
             path::absolute(folder).and_then(|folder| launch::check_output(&folder)).with_context(|| {
-                format!("{}: can't write to {}", given.spelling(var::OUTPUT), folder.display())
+                format!("{}: can't write to {}", overrides.spelling(var::OUTPUT), folder.display())
             })?;
         }
         export.output_limit = u64::MAX;

@@ -1,10 +1,10 @@
 //! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is
 //! sent; then each process is played into an exporter of its own.
 
-mod account;
 mod delivery;
 mod flags;
 mod progress;
+mod summary;
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -14,7 +14,7 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Process, Schedule, Search, Staging};
+use rocm_otel_import::{Anchor, Capture, EmitOptions, Process, Schedule, Search};
 use rocm_otel_model::Value;
 use rocm_otel_model::names::attr;
 use rocm_otel_report::text::{Page, units};
@@ -42,21 +42,21 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
         "the capture's timestamps span more time than there has been since 1970, so some are corrupt",
     )?;
     let mut page = Page::for_stream(&io::stdout());
-    account::found(&mut page, &capture);
-    account::placed(&mut page, &schedule, anchor);
+    summary::describe_capture(&mut page, &capture);
+    summary::describe_schedule(&mut page, &schedule, anchor);
 
-    let has_company = settings.export.output.as_deref().is_some_and(holds_telemetry);
-    progress::phase(bar, "Sending", capture.contents().records(), "{human_pos} of {human_len} records");
-    let (totals, shortfalls) = send(capture.processes, &schedule, flags, settings, bar)?;
+    let had_output = settings.export.output.as_deref().is_some_and(holds_telemetry);
+    progress::phase(bar, "Sending", capture.counts().records(), "{human_pos} of {human_len} records");
+    let (totals, failures) = send(capture.processes, &schedule, flags, settings, bar)?;
     bar.finish_and_clear();
-    account::sent(&mut page, &totals, settings.export.metrics_enabled && shortfalls.is_empty());
-    if let Some(folder) = settings.export.output.as_ref().filter(|_| shortfalls.is_empty()) {
-        let company = if has_company { ", added to what the folder held before" } else { "" };
-        page.note(&format!("`rocm-otel report {}` shows them{company}.", folder.display()));
+    summary::describe_delivery(&mut page, &totals, settings.export.metrics_enabled && failures.is_empty());
+    if let Some(folder) = settings.export.output.as_ref().filter(|_| failures.is_empty()) {
+        let earlier = if had_output { ", added to what the folder held before" } else { "" };
+        page.note(&format!("`rocm-otel report {}` shows them{earlier}.", folder.display()));
     }
     console::print(page.into_text())?;
-    shortfalls.iter().for_each(console::eprint);
-    Ok(if shortfalls.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
+    failures.iter().for_each(console::eprint);
+    Ok(if failures.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
 }
 
 fn holds_telemetry(folder: &Path) -> bool {
@@ -72,17 +72,17 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
         bar.inc(bytes);
     });
     let errors = &capture.errors;
-    let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
+    let must_stop = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
     bar.suspend(|| {
         errors.iter().take(MAX_ERRORS).for_each(console::eprint);
         if errors.len() > MAX_ERRORS {
             console::eprint(format_args!("{} files can't be read in all", errors.len()));
         }
-        if is_over && !capture.processes.is_empty() {
+        if must_stop && !capture.processes.is_empty() {
             console::eprint("nothing was imported; --keep-going imports the sound files");
         }
     });
-    if !is_over && capture.processes.is_empty() {
+    if !must_stop && capture.processes.is_empty() {
         let paths: Vec<_> = flags.paths.iter().take(MAX_ERRORS).map(|path| path.to_string_lossy()).collect();
         let cause =
             if capture.files > 0 { "the capture has no records to import" } else { "no capture was found" };
@@ -90,14 +90,14 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
             .notes
             .iter()
             .cloned()
-            .chain((!capture.passed_over.is_empty()).then(|| account::passed_over(&capture)));
+            .chain((!capture.skipped.is_empty()).then(|| summary::describe_skipped(&capture)));
         bail!(
             "{}: {}",
             paths.join(", "),
             [cause.to_owned()].into_iter().chain(others).collect::<Vec<_>>().join(". ")
         );
     }
-    Ok((!is_over).then_some(capture))
+    Ok((!must_stop).then_some(capture))
 }
 
 /// Gives what each destination got, and a line for each way in which that falls short.
@@ -117,10 +117,10 @@ fn send(
         };
         let stem = format!("import-{}-{instance:.8}", process.pid().unwrap_or(0));
         let mut delivery = Delivery::start(&settings.export, stem, flags.timeout, bar)?;
-        let last = rocm_otel_import::play(
+        let last = rocm_otel_import::emit(
             process,
             settings,
-            Staging { resource, start, processes: count },
+            EmitOptions { resource, start, processes: count },
             &mut delivery,
         );
         let delivered = delivery.finish(last);
@@ -136,23 +136,22 @@ fn send(
     let lost = |total: &Total| {
         format!(
             "{} not delivered to {}{}",
-            account::counted(total.lost, "span was", "spans were"),
+            summary::pluralise(total.lost, "span was", "spans were"),
             total.address,
             cause(total)
         )
     };
-    let mut shortfalls: Vec<_> = totals.iter().filter(|total| total.lost > 0).map(lost).collect();
-    if has_lost_metrics || has_stalled && shortfalls.is_empty() {
-        shortfalls
-            .push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
+    let mut failures: Vec<_> = totals.iter().filter(|total| total.lost > 0).map(lost).collect();
+    if has_lost_metrics || has_stalled && failures.is_empty() {
+        failures.push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
     }
     if has_stalled {
-        shortfalls.push(format!(
+        failures.push(format!(
             "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
             units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
             units::count(bar.length().unwrap_or(0) as f64),
             flags.timeout
         ));
     }
-    Ok((totals, shortfalls))
+    Ok((totals, failures))
 }

@@ -15,7 +15,7 @@ use crate::console;
 /// A bar that is hidden unless stderr is a terminal. Warnings appear above it.
 pub fn start() -> ProgressBar {
     let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    let warnings = Warnings { bar: bar.clone(), said: Mutex::default() };
+    let warnings = Warnings { bar: bar.clone(), shown: Mutex::default() };
     // It fails only if it has been done before.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings));
     bar
@@ -38,7 +38,7 @@ pub fn phase(bar: &ProgressBar, name: &'static str, length: u64, amounts: &str) 
 struct Warnings {
     bar: ProgressBar,
     /// Each process has an exporter of its own, and all would say the same.
-    said: Mutex<HashSet<String>>,
+    shown: Mutex<HashSet<String>>,
 }
 
 impl<S: Subscriber> Layer<S> for Warnings {
@@ -49,7 +49,7 @@ impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
             let warning = format!("{value:?}");
-            if self.said.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+            if self.shown.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
                 self.bar.suspend(|| console::eprint(warning));
             }
         });

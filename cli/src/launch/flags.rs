@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use rocm_otel_config::var;
 
-use crate::given::Given;
+use crate::overrides::Overrides;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -53,8 +53,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn given(&self) -> Given {
-        Given::new([
+    pub fn overrides(&self) -> Overrides {
+        Overrides::new([
             (var::ENDPOINT, &self.endpoint),
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),

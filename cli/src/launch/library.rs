@@ -18,21 +18,21 @@ use tempfile::NamedTempFile;
 #[derive(Clone, Copy)]
 pub struct Library {
     name: &'static str,
-    carried: &'static [u8],
+    embedded: &'static [u8],
 }
 
 pub const BRIDGE: Library = Library {
     name: "librocm_otel.so",
-    carried: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel.so")),
+    embedded: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel.so")),
 };
 /// What rocprofiler-sdk loads.
 pub const SDK_TOOL: Library = Library {
     name: "librocm_otel_sdk.so",
-    carried: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel_sdk.so")),
+    embedded: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel_sdk.so")),
 };
 
 /// The library beside the executable, or where packages put it, or else the one inside it.
-pub fn locate(Library { name, carried }: Library) -> anyhow::Result<PathBuf> {
+pub fn locate(Library { name, embedded }: Library) -> anyhow::Result<PathBuf> {
     let exe = env::current_exe().unwrap_or_default();
     let packaged = exe.ancestors().nth(2).map(|prefix| prefix.join("lib/rocm-otel").join(name));
     // A command that carries its library may share a prefix with a package of another release.
@@ -40,16 +40,16 @@ pub fn locate(Library { name, carried }: Library) -> anyhow::Result<PathBuf> {
         .parent()
         .map(|folder| folder.join(name))
         .into_iter()
-        .chain(packaged.filter(|_| carried.is_empty()));
+        .chain(packaged.filter(|_| embedded.is_empty()));
     match places.into_iter().find(|path| path.is_file()) {
         Some(path) if can_preload(&path) => Ok(path),
         Some(path) => {
             cache(name, &fs::read(&path).with_context(|| format!("can't read {}", path.display()))?)
         }
-        None if carried.is_empty() => {
+        None if embedded.is_empty() => {
             bail!("{name} is not beside this command, and this build carries no copy; `cargo build` makes it")
         }
-        None => cache(name, carried),
+        None => cache(name, embedded),
     }
 }
 

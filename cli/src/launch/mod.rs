@@ -40,7 +40,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
         let names: Vec<_> = plan.warnings.iter().map(Problem::subject).chain(earlier.as_deref()).collect();
         command.env(var::WARNED, names.join(","));
     }
-    signals.hand_on(&mut command);
+    signals.restore_in(&mut command);
     let Some(output) = &plan.default_output else {
         return Ok(not_started(program, &command.exec()));
     };
@@ -54,7 +54,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
     let status = supervisor.wait().context("lost track of the command")?;
     let files = folder.collect();
     // From here a further Ctrl-C cuts a long report short.
-    signals.stop_holding_back();
+    signals.unblock();
     match files {
         Ok(files) if files.is_empty() => {
             console::eprint("nothing was recorded: no process used HIP under tracing")
@@ -62,7 +62,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
         Ok(files) => report::print_after_run(&files, DEFAULT_OUTPUT),
         Err(why) => console::eprint(format_args!("{why:#}")),
     }
-    Ok(signals::end_like(status))
+    Ok(signals::exit_like(status))
 }
 
 /// Says why, and returns the status that a shell would.

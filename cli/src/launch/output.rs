@@ -46,11 +46,11 @@ impl RunFolder {
             Err(why) if why.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| format!("can't read {}", self.0.display()))?,
         };
-        let lift = |entry: fs::DirEntry| {
+        let move_up = |entry: fs::DirEntry| {
             let (inside, above) = (entry.path(), self.0.with_file_name(entry.file_name()));
             if !above.exists() && fs::rename(&inside, &above).is_ok() { above } else { inside }
         };
-        let files = entries.into_iter().map(lift).collect();
+        let files = entries.into_iter().map(move_up).collect();
         // These fail, as they should, on a folder that holds anything.
         for folder in self.0.ancestors().take(2) {
             let _ = fs::remove_dir(folder);

@@ -10,7 +10,7 @@ use nix::unistd::{AccessFlags, access};
 use rocm_otel_config::{Endpoint, Problem, var};
 
 use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
-use crate::given::{self, Given};
+use crate::overrides::{self, Overrides};
 
 const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
 
@@ -38,15 +38,15 @@ pub struct Plan {
 impl Plan {
     /// Refuses bad flags and variables of rocm-otel's own, and files that those name and that can't be used.
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
-        let given = flags.given();
-        let (settings, problems) = given.settings()?;
-        let variables = given.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
+        let overrides = flags.overrides();
+        let (settings, problems) = overrides.settings()?;
+        let variables = overrides.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         let mut plan =
-            Self { variables, default_output: None, warnings: given::warnings(&settings, problems) };
+            Self { variables, default_output: None, warnings: overrides::warnings(&settings, problems) };
 
         let export = &settings.export;
         if let Some(folder) = &export.output {
-            plan.set_output(folder).with_context(|| given.spelling(var::OUTPUT))?;
+            plan.set_output(folder).with_context(|| overrides.spelling(var::OUTPUT))?;
         } else if !export.destination_named
             && !settings.disabled
             && (export.traces_enabled || export.metrics_enabled)
@@ -60,14 +60,14 @@ impl Plan {
         for (signal, endpoint) in [("TRACES", &export.traces), ("METRICS", &export.metrics)] {
             let Some(endpoint) = endpoint else { continue };
             if endpoint.url.starts_with("https:") {
-                plan.set_tls_files(&given, signal, endpoint)?;
+                plan.set_tls_files(&overrides, signal, endpoint)?;
             }
             // The command may set a protocol for its own SDK before HIP starts, as `opentelemetry-instrument` does.
-            if endpoint.is_own && endpoint.fallback.is_none() && !given.is_set(var::PROTOCOL) {
-                plan.set_protocol(&given, signal, endpoint);
+            if endpoint.is_own && endpoint.fallback.is_none() && !overrides.is_set(var::PROTOCOL) {
+                plan.set_protocol(&overrides, signal, endpoint);
             }
         }
-        plan.variables.extend(sdk::variables(&given, &settings)?);
+        plan.variables.extend(sdk::variables(&overrides, &settings)?);
         let bridge = library::locate(library::BRIDGE)?;
         let preload = library::append(&env::var_os("LD_PRELOAD").unwrap_or_default(), b" :", &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);
@@ -89,17 +89,22 @@ impl Plan {
 
     /// A twin holds only for this receiver, and so not for one that a launcher inside the command names. But it
     /// would be taken for the option of another twin's endpoint, where that is overridden.
-    fn set_protocol(&mut self, given: &Given, signal: &str, endpoint: &Endpoint) {
-        let is_overridden =
-            given.is_set(var::ENDPOINT) && twins(signal, "ENDPOINT").iter().any(|twin| given.is_set(twin));
-        let [twin, _] = twins(signal, "PROTOCOL");
-        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { twin };
+    fn set_protocol(&mut self, overrides: &Overrides, signal: &str, endpoint: &Endpoint) {
+        let is_overridden = overrides.is_set(var::ENDPOINT)
+            && own_variables(signal, "ENDPOINT").iter().any(|own_variable| overrides.is_set(own_variable));
+        let [own_variable, _] = own_variables(signal, "PROTOCOL");
+        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { own_variable };
         self.variables.insert(variable, endpoint.protocol.as_str().into());
     }
 
     /// Leaves the variables of the command's own SDK as they are. Their files are not given twins either, which
     /// would hold for another receiver.
-    fn set_tls_files(&mut self, given: &Given, signal: &str, endpoint: &Endpoint) -> anyhow::Result<()> {
+    fn set_tls_files(
+        &mut self,
+        overrides: &Overrides,
+        signal: &str,
+        endpoint: &Endpoint,
+    ) -> anyhow::Result<()> {
         let files = [
             ("CERTIFICATE", &endpoint.certificate),
             ("CLIENT_CERTIFICATE", &endpoint.client_certificate),
@@ -107,13 +112,14 @@ impl Plan {
         ];
         for (suffix, file) in files {
             let Some(file) = file else { continue };
-            match twins(signal, suffix)
+            match own_variables(signal, suffix)
                 .iter()
-                .find(|twin| given.lookup(twin).is_some_and(|value| value == *file))
+                .find(|own_variable| overrides.lookup(own_variable).is_some_and(|value| value == *file))
             {
-                Some(twin) => {
-                    check_file(file).with_context(|| format!("{twin}: can't read {}", file.display()))?;
-                    self.set_path(twin, file)?;
+                Some(own_variable) => {
+                    check_file(file)
+                        .with_context(|| format!("{own_variable}: can't read {}", file.display()))?;
+                    self.set_path(own_variable, file)?;
                 }
                 None if file.is_relative() => _ = self.set_path(var::TLS_FOLDER, Path::new("."))?,
                 None => {}
@@ -124,7 +130,7 @@ impl Plan {
 }
 
 /// The twins of an option, for `signal` and for all signals.
-fn twins(signal: &str, suffix: &str) -> [String; 2] {
+fn own_variables(signal: &str, suffix: &str) -> [String; 2] {
     [format!("{signal}_{suffix}"), suffix.to_owned()].map(|it| format!("ROCM_OTEL_EXPORTER_OTLP_{it}"))
 }
 

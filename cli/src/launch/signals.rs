@@ -19,7 +19,7 @@ pub struct InheritedSignals {
 
 impl InheritedSignals {
     /// Makes a closed pipe an error and not a death, and children's statuses readable.
-    pub fn take_over() -> Self {
+    pub fn save_and_reset() -> Self {
         // SAFETY: neither disposition is a function.
         let (pipe, child) = unsafe {
             (libc::signal(libc::SIGPIPE, libc::SIG_IGN), libc::signal(libc::SIGCHLD, libc::SIG_DFL))
@@ -28,7 +28,7 @@ impl InheritedSignals {
     }
 
     /// Has `command` start with them.
-    pub fn hand_on(self, command: &mut Command) {
+    pub fn restore_in(self, command: &mut Command) {
         let restore = move || {
             // SAFETY: both are dispositions that `signal` returned for these signals.
             unsafe {
@@ -42,7 +42,7 @@ impl InheritedSignals {
     }
 
     /// Discards the signals that were meant for a command that has ended, and takes new ones again.
-    pub fn stop_holding_back(self) {
+    pub fn unblock(self) {
         // SAFETY: a `timespec` is plain integers.
         let at_once: libc::timespec = unsafe { mem::zeroed() };
         // SAFETY: the set and the time are valid, and the information may be null.
@@ -52,7 +52,7 @@ impl InheritedSignals {
 }
 
 /// Suffers the default action of `signal`, and returns if that leaves the process alive.
-pub fn suffer(signal: c_int) {
+pub fn raise_with_default_action(signal: c_int) {
     // SAFETY: the sets are initialised before use, and the default disposition is no function.
     unsafe {
         let (mut only, mut before) = (mem::zeroed(), mem::zeroed());
@@ -66,11 +66,11 @@ pub fn suffer(signal: c_int) {
 }
 
 /// Dies by the command's signal, or returns its exit code.
-pub fn end_like(status: ExitStatus) -> c_int {
+pub fn exit_like(status: ExitStatus) -> c_int {
     let Some(signal) = status.signal() else { return status.code().unwrap_or(crate::FAILED) };
     // The launcher's core dump would overwrite the command's.
     let _ = prctl::set_dumpable(false);
-    suffer(signal);
+    raise_with_default_action(signal);
     // A container's first process survives its own signals.
     128 + signal
 }

@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, getpid, getppid, getsid};
 use rocm_otel_control::announce_signal;
 
-use super::signals::suffer;
+use super::signals::raise_with_default_action;
 
 /// How long a signal that would end the command waits for it to export.
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,7 +52,7 @@ impl Supervisor {
                 SIGCONT => asked_to_stop = false,
                 _ => {}
             }
-            if self.is_for_child_and_missed(&signal) {
+            if self.should_forward(&signal) {
                 announce_signal(self.child.as_raw().cast_unsigned(), signal.si_signo, EXPORT_TIMEOUT);
                 // SAFETY: no memory is involved, and the pid is the child's until it has been reaped.
                 unsafe { libc::kill(self.child.as_raw(), signal.si_signo) };
@@ -63,13 +63,13 @@ impl Supervisor {
                     // Whoever stopped the command alone will continue it alone.
                     Some(SIGSTOP) if !asked_to_stop => {}
                     // The shell waits for the launcher to stop.
-                    Some(signal) => suffer(signal),
+                    Some(signal) => raise_with_default_action(signal),
                 }
             }
         }
     }
 
-    fn is_for_child_and_missed(&self, signal: &libc::siginfo_t) -> bool {
+    fn should_forward(&self, signal: &libc::siginfo_t) -> bool {
         if signal.si_code <= libc::SI_USER {
             // SAFETY: a signal that a process sent carries that process's id.
             return unsafe { signal.si_pid() } != self.child.as_raw();

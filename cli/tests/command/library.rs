@@ -56,7 +56,7 @@ fn a_damaged_copy_is_replaced_and_another_version_gets_its_own_place() {
 }
 
 #[test]
-fn a_cache_that_others_can_write_to_is_passed_over() {
+fn a_cache_that_others_can_write_to_is_skipped() {
     let sandbox = Sandbox::installed_in("my tools");
     let cache = sandbox.path("home/.cache/rocm-otel");
     fs::create_dir_all(&cache).unwrap();

@@ -79,7 +79,7 @@ fn no_value_of_a_shared_variable_stops_the_command_or_is_changed() {
 }
 
 #[test]
-fn a_shared_certificate_is_found_from_any_folder_and_gets_no_twin() {
+fn a_shared_certificate_is_found_from_any_folder_and_gets_no_variable_of_ours() {
     let sandbox = Sandbox::new();
     let script = "OTEL_EXPORTER_OTLP_ENDPOINT=https://127.0.0.1:1 OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE=a.pem \
         OTEL_EXPORTER_OTLP_CLIENT_KEY=a.key rocm-otel env | grep OTEL_";

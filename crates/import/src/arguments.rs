@@ -3,11 +3,11 @@
 
 use rocm_otel_model::{Direction, Geometry, Symbol};
 
-use crate::terms;
+use crate::parse;
 
 /// Arguments go by the names in HIP's headers. What they mean depends on the function.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Told {
+pub(crate) struct CallArgs {
     pub bytes: Option<u64>,
     pub direction: Option<Direction>,
     /// The application's handle.
@@ -25,15 +25,15 @@ pub(crate) struct Told {
     shared_bytes: u32,
 }
 
-impl Told {
+impl CallArgs {
     /// Takes an argument as the profiler prints it.
-    pub(crate) fn take(&mut self, name: &str, value: &str) {
+    pub(crate) fn set(&mut self, name: &str, value: &str) {
         let number =
-            || if value.contains("null") || value == "(nil)" { Some(0) } else { terms::number(value) };
+            || if value.contains("null") || value == "(nil)" { Some(0) } else { parse::number(value) };
         let small = || number().and_then(|number| u32::try_from(number).ok());
         match name {
             "size" | "sizeBytes" | "ByteCount" => self.bytes = number(),
-            "kind" => self.direction = terms::direction(value),
+            "kind" => self.direction = parse::direction(value),
             "stream" | "hStream" => self.stream = number(),
             "event" | "graphExec" | "hGraphExec" => self.handle = number().unwrap_or(0),
             "deviceId" | "device" => self.device = value.parse().ok(),
@@ -62,7 +62,7 @@ impl Told {
     pub(crate) fn geometry(&self) -> Option<Geometry> {
         let block = self.block.map(u64::from);
         let items = |axis: usize| u64::from(self.grid[axis]) * if self.is_global { 1 } else { block[axis] };
-        terms::geometry([0, 1, 2].map(items), block, self.shared_bytes.into())
+        parse::geometry([0, 1, 2].map(items), block, self.shared_bytes.into())
     }
 
     /// HIP's name for the status, if `function` returns one of its own and it is a failure.

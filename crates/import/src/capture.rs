@@ -7,10 +7,10 @@ use rocm_otel_host::Properties;
 use rocm_otel_model::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
-use crate::arguments::Told;
-use crate::error::{Fault, Result};
-use crate::terms::Category;
-use crate::{limits, terms};
+use crate::arguments::CallArgs;
+use crate::error::{ParseError, Result};
+use crate::parse::Category;
+use crate::{limits, parse};
 
 /// The records of one process.
 #[derive(Debug, Default)]
@@ -22,14 +22,14 @@ pub struct Process {
     pub(crate) calls: Vec<Call>,
     pub(crate) markers: Vec<Marker>,
     pub(crate) operations: Vec<Operation>,
-    /// Kernels as counter collection saw them, until [`Process::complete`] joins them to `operations`.
+    /// Kernels as counter collection saw them, until [`Process::finish`] joins them to `operations`.
     pub(crate) counted: Vec<Operation>,
     pub(crate) descriptions: FxHashMap<Symbol, String>,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) scratch: Vec<Scratch>,
     pub(crate) samples: Vec<Sample>,
     /// How many records of each kind have no counterpart in spans or metrics.
-    pub(crate) left_out: BTreeMap<&'static str, u64>,
+    pub(crate) ignored: BTreeMap<&'static str, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -65,7 +65,7 @@ pub(crate) enum AgentRef {
 
 /// What all timed records have. 0 stands for what is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Head {
+pub(crate) struct RecordHead {
     pub correlation: u64,
     pub thread: u32,
     pub start: u64,
@@ -74,16 +74,16 @@ pub(crate) struct Head {
 
 #[derive(Debug)]
 pub(crate) struct Call {
-    pub head: Head,
+    pub head: RecordHead,
     pub function: Symbol,
     pub domain: Domain,
-    pub told: Option<Box<Told>>,
+    pub args: Option<Box<CallArgs>>,
 }
 
 /// A range, or a mark if it has no length.
 #[derive(Debug)]
 pub(crate) struct Marker {
-    pub head: Head,
+    pub head: RecordHead,
     pub text: String,
     /// Whether it may be on its thread's stack, rather than started and stopped from anywhere.
     pub may_nest: bool,
@@ -92,7 +92,7 @@ pub(crate) struct Marker {
 /// A kernel or a copy.
 #[derive(Debug)]
 pub(crate) struct Operation {
-    pub head: Head,
+    pub head: RecordHead,
     pub work: Work,
     /// Where a kernel ran, or where a copy went from and to.
     pub agents: [AgentRef; 2],
@@ -104,12 +104,12 @@ pub(crate) struct Operation {
 }
 
 impl Operation {
-    pub(crate) fn kernel(head: Head, name: Symbol, agent: AgentRef) -> Self {
+    pub(crate) fn kernel(head: RecordHead, name: Symbol, agent: AgentRef) -> Self {
         Self::new(head, Work::Kernel(name), [agent; 2])
     }
 
     pub(crate) fn copy(
-        head: Head,
+        head: RecordHead,
         direction: Option<Direction>,
         bytes: Option<u64>,
         ends: [AgentRef; 2],
@@ -117,7 +117,7 @@ impl Operation {
         Self::new(head, Work::Copy { bytes, direction }, ends)
     }
 
-    fn new(head: Head, work: Work, agents: [AgentRef; 2]) -> Self {
+    fn new(head: RecordHead, work: Work, agents: [AgentRef; 2]) -> Self {
         Self {
             head,
             work,
@@ -145,7 +145,10 @@ impl Operation {
             _ => self.counters.push((counter, value)),
         }
         if self.counters.len() > limits::COLUMNS {
-            return Err(Fault::new(format_args!("a dispatch has over {} counter values", limits::COLUMNS)));
+            return Err(ParseError::new(format_args!(
+                "a dispatch has over {} counter values",
+                limits::COLUMNS
+            )));
         }
         Ok(())
     }
@@ -153,7 +156,7 @@ impl Operation {
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
-    pub head: Head,
+    pub head: RecordHead,
     pub agent: AgentRef,
     pub address: u64,
     /// None for a free.
@@ -162,7 +165,7 @@ pub(crate) struct Allocation {
 
 #[derive(Debug)]
 pub(crate) struct Scratch {
-    pub head: Head,
+    pub head: RecordHead,
     pub event: ScratchEvent,
     pub agent: AgentRef,
     pub queue: u64,
@@ -193,26 +196,28 @@ impl Process {
         category: Category,
         name: &str,
         text: Option<&str>,
-        head: Head,
-        told: Told,
+        head: RecordHead,
+        args: CallArgs,
     ) {
         match category {
             Category::Call(domain) => {
-                let told = (domain == Domain::Hip && told != Told::default()).then(|| Box::new(told));
-                self.calls.push(Call { head, function: Symbol::essential(name), domain, told });
+                let args = (domain == Domain::Hip && args != CallArgs::default()).then(|| Box::new(args));
+                self.calls.push(Call { head, function: Symbol::essential(name), domain, args });
             }
             Category::Marker => {
-                let text = terms::marker_text(text.unwrap_or(name));
-                let may_nest = head.thread != 0 && !(text != name && terms::is_started_range(name));
+                let text = parse::marker_text(text.unwrap_or(name));
+                let may_nest = head.thread != 0 && !(text != name && parse::is_started_range(name));
                 self.markers.push(Marker { head, text, may_nest });
             }
-            Category::Echo => self.leave_out("regions that repeat GPU work, which has records of its own", 1),
+            Category::DuplicateGpuWork => {
+                self.ignore("regions that repeat GPU work, which has records of its own", 1)
+            }
         }
     }
 
     pub(crate) fn add_agent(&mut self, agent: Agent) -> Result<()> {
         if self.agents.len() >= limits::AGENTS {
-            return Err(Fault::new(format_args!("there are over {} agents", limits::AGENTS)));
+            return Err(ParseError::new(format_args!("there are over {} agents", limits::AGENTS)));
         }
         if self.agents.iter().all(|known| (known.key, known.node) != (agent.key, agent.node)) {
             self.agents.push(agent);
@@ -220,24 +225,24 @@ impl Process {
         Ok(())
     }
 
-    pub(crate) fn leave_out(&mut self, what: &'static str, count: u64) {
+    pub(crate) fn ignore(&mut self, what: &'static str, count: u64) {
         if count > 0 {
-            *self.left_out.entry(what).or_default() += count;
+            *self.ignored.entry(what).or_default() += count;
         }
     }
 
     /// Takes the records of another part of the same process.
-    pub(crate) fn absorb(&mut self, mut part: Self) {
+    pub(crate) fn merge(&mut self, mut part: Self) {
         self.calls.append(&mut part.calls);
         self.markers.append(&mut part.markers);
         self.operations.append(&mut part.operations);
         self.counted.append(&mut part.counted);
         self.allocations.append(&mut part.allocations);
         self.scratch.append(&mut part.scratch);
-        part.left_out.into_iter().for_each(|(what, count)| self.leave_out(what, count));
+        part.ignored.into_iter().for_each(|(what, count)| self.ignore(what, count));
     }
 
-    pub(crate) fn heads(&self) -> impl Iterator<Item = &Head> {
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &RecordHead> {
         (self.calls.iter().map(|call| &call.head))
             .chain(self.markers.iter().map(|marker| &marker.head))
             .chain(self.operations.iter().chain(&self.counted).map(|operation| &operation.head))

@@ -7,23 +7,23 @@ use std::{fmt, io};
 #[derive(Debug)]
 pub struct Error {
     path: PathBuf,
-    fault: Fault,
+    error: ParseError,
 }
 
 /// An [`Error`] whose file is not known yet. It is boxed because readers return one for each token.
 #[derive(Debug)]
-pub(crate) struct Fault(Box<Details>);
+pub(crate) struct ParseError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: Kind,
+    kind: FileKind,
     /// From the innermost outwards.
     places: Vec<String>,
     cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FileKind {
     /// A capture, and not a sound one.
     Damaged,
     /// Nothing tells what it is. It may be what is left of a capture.
@@ -32,19 +32,19 @@ pub(crate) enum Kind {
     Foreign,
 }
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ParseError> = std::result::Result<T, E>;
 
-impl Fault {
+impl ParseError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind: Kind::Damaged, places: Vec::new(), cause: cause.to_string() }))
+        Self(Box::new(Details { kind: FileKind::Damaged, places: Vec::new(), cause: cause.to_string() }))
     }
 
-    pub(crate) fn of_kind(mut self, kind: Kind) -> Self {
+    pub(crate) fn of_kind(mut self, kind: FileKind) -> Self {
         self.0.kind = kind;
         self
     }
 
-    pub(crate) fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> FileKind {
         self.0.kind
     }
 
@@ -55,11 +55,11 @@ impl Fault {
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), fault: self }
+        Error { path: path.to_owned(), error: self }
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ParseError {
     fn from(error: io::Error) -> Self {
         Self::new(error)
     }
@@ -68,7 +68,7 @@ impl From<io::Error> for Fault {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.path.display())?;
-        let Details { places, cause, .. } = &*self.fault.0;
+        let Details { places, cause, .. } = &*self.error.0;
         for (left, place) in places.iter().enumerate().rev() {
             write!(f, "{place}{}", if left == 0 { ": " } else { ", " })?;
         }

@@ -2,7 +2,7 @@
 //! `docs/import.md` is the reference.
 //!
 //! [`open`] lists the files. [`Input::read_captures`] reads each capture with a module of `formats/` into a
-//! [`Process`], which [`play`] turns into telemetry through the pipeline that live tracing uses. All files are read
+//! [`Process`], which [`emit`] turns into telemetry through the pipeline that live tracing uses. All files are read
 //! first, because records come in no order and the capture's end decides where it is placed in time.
 //! [`otlp`] reads output files.
 
@@ -11,23 +11,23 @@
 mod arguments;
 mod capture;
 mod clocks;
-mod complete;
-mod contents;
+mod content;
+mod counts;
+mod emit;
 mod error;
-mod files;
+mod finish;
 mod formats;
-mod input;
+mod input_file;
 pub mod limits;
 mod open;
 pub mod otlp;
-mod play;
+mod parse;
 mod read;
-mod terms;
 
 pub use capture::Process;
 pub use clocks::{Anchor, Schedule};
-pub use contents::Contents;
+pub use counts::Counts;
+pub use emit::{EmitOptions, Sink, emit};
 pub use error::Error;
 pub use open::{Input, Search, open};
-pub use play::{Sink, Staging, play};
 pub use read::Capture;

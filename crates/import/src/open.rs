@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::error::{Error, Fault};
-use crate::files::Source;
+use crate::error::{Error, ParseError};
+use crate::input_file::InputFile;
 use crate::read::{self, Capture};
 
 /// Which entries of a folder are searched.
@@ -23,7 +23,7 @@ pub enum Search {
 /// The files under some paths. None has been read yet.
 #[derive(Default)]
 pub struct Input {
-    files: Vec<Source>,
+    files: Vec<InputFile>,
     errors: Vec<Error>,
 }
 
@@ -33,7 +33,7 @@ pub fn open(paths: &[PathBuf], search: Search) -> Input {
     for path in paths {
         match fs::metadata(path) {
             Ok(_) => input.add(path, search),
-            Err(why) => input.errors.push(Fault::from(why).in_file(path)),
+            Err(why) => input.errors.push(ParseError::from(why).in_file(path)),
         }
     }
     input
@@ -55,7 +55,7 @@ impl Input {
     }
 
     /// A file that several paths lead to is given once.
-    fn select(&self, wanted: impl Fn(&Path) -> bool) -> Vec<&Source> {
+    fn select(&self, wanted: impl Fn(&Path) -> bool) -> Vec<&InputFile> {
         // A pipe has no canonical path.
         let inode = |path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
         let mut seen = HashSet::new();
@@ -72,15 +72,16 @@ impl Input {
                 // A pipe is read only if it is named, since opening one may block for ever.
                 Ok((metadata, entry)) if metadata.is_file() || entry.depth() == 0 && !metadata.is_dir() => {
                     let (bytes, is_named) = (metadata.len(), entry.depth() == 0);
-                    self.files.push(Source { path: entry.into_path(), bytes, is_named });
+                    self.files.push(InputFile { path: entry.into_path(), bytes, is_named });
                 }
                 Ok(_) => {}
                 Err(why) => {
-                    let file = Source { path: why.path().unwrap_or(root).into(), bytes: 0, is_named: false };
+                    let file =
+                        InputFile { path: why.path().unwrap_or(root).into(), bytes: 0, is_named: false };
                     // A broken or circular link is an error only if it is named like a capture.
                     let matters = !file.path.is_symlink() || file.is_named_like_a_capture();
                     let why = why.into_io_error().filter(|_| matters);
-                    self.errors.extend(why.map(|why| Fault::from(why).in_file(&file.path)));
+                    self.errors.extend(why.map(|why| ParseError::from(why).in_file(&file.path)));
                 }
             }
         }

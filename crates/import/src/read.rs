@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use rocm_otel_model::{Symbol, Work};
 
-use crate::capture::{Head, Operation, Process};
-use crate::contents::Contents;
-use crate::error::{Error, Kind};
-use crate::files::Source;
+use crate::capture::{Operation, Process, RecordHead};
+use crate::content::{self, ByteCounter};
+use crate::counts::Counts;
+use crate::error::{Error, FileKind};
 use crate::formats::{self, Parsed, csv};
-use crate::input::{self, Meter};
+use crate::input_file::InputFile;
 
 /// All that some files hold.
 #[derive(Debug, Default)]
@@ -21,62 +21,62 @@ pub struct Capture {
     /// How many files they come from.
     pub files: usize,
     /// The files in the folders that are no captures.
-    pub passed_over: Vec<PathBuf>,
+    pub skipped: Vec<PathBuf>,
     /// What the user should know, a sentence each.
     pub notes: Vec<String>,
     /// The files that could not be read. Nothing of them is in `processes`.
     pub errors: Vec<Error>,
 }
 
-/// Reads `sources`, and calls `progress` with the number of further bytes read.
-pub(crate) fn read(sources: &[&Source], progress: &dyn Fn(u64)) -> Capture {
+/// Reads `files`, and calls `progress` with the number of further bytes read.
+pub(crate) fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
     let mut capture = Capture::default();
-    let mut folders = BTreeMap::<_, Vec<&Source>>::new();
-    sources.iter().for_each(|source| folders.entry(source.folder()).or_default().push(source));
+    let mut folders = BTreeMap::<_, Vec<&InputFile>>::new();
+    files.iter().for_each(|file| folders.entry(file.folder()).or_default().push(file));
     let mut foreign = Vec::new();
     // CSV names no host, and the GPUs of identical nodes have the same addresses.
-    let has_hosts = sources.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
-    for sources in folders.into_values() {
+    let has_hosts = files.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
+    for files in folders.into_values() {
         let (mut found, mut tables, mut table_format) = (Vec::new(), Vec::new(), 0);
-        for &source in &sources {
-            let meter = Meter { taken: Cell::new(0), report: progress };
-            let outcome = input::open(&source.path, &meter).and_then(formats::read);
-            progress(source.bytes.saturating_sub(meter.taken.get()));
+        for &file in &files {
+            let counter = ByteCounter { taken: Cell::new(0), report: progress };
+            let outcome = content::open(&file.path, &counter).and_then(formats::read);
+            progress(file.bytes.saturating_sub(counter.taken.get()));
             capture.files += usize::from(outcome.is_ok());
             match outcome {
                 Ok((format, Parsed::Processes(all))) => {
-                    found.extend(all.into_iter().map(|one| (format, source, one)))
+                    found.extend(all.into_iter().map(|one| (format, file, one)))
                 }
                 Ok((format, Parsed::Table(table))) => {
                     capture
                         .notes
-                        .extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
-                    tables.push((source, table));
+                        .extend(table.note.iter().map(|note| format!("{}: {note}", file.path.display())));
+                    tables.push((file, table));
                     table_format = format;
                 }
-                Err(fault) => match fault.kind() {
+                Err(error) => match error.kind() {
                     // `import out/*` names the summaries too.
-                    Kind::Foreign if source.is_named => foreign.push((source, fault)),
-                    Kind::Foreign => capture.passed_over.push(source.path.clone()),
-                    Kind::Unknown if !source.is_named && !source.is_named_like_a_capture() => {
-                        capture.passed_over.push(source.path.clone());
+                    FileKind::Foreign if file.is_named => foreign.push((file, error)),
+                    FileKind::Foreign => capture.skipped.push(file.path.clone()),
+                    FileKind::Unknown if !file.is_named && !file.is_named_like_a_capture() => {
+                        capture.skipped.push(file.path.clone());
                     }
-                    Kind::Unknown | Kind::Damaged => capture.errors.push(fault.in_file(&source.path)),
+                    FileKind::Unknown | FileKind::Damaged => capture.errors.push(error.in_file(&file.path)),
                 },
             }
         }
-        for (source, mut process) in csv::assemble(tables) {
-            process.host.name = source.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
-            found.push((table_format, source, process));
+        for (file, mut process) in csv::assemble(tables) {
+            process.host.name = file.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
+            found.push((table_format, file, process));
         }
-        capture.admit(found);
+        capture.add_folder(found);
     }
-    capture.note_left_out();
-    for (source, fault) in foreign {
-        if capture.processes.is_empty() || !source.name().ends_with("stats.csv") {
-            capture.errors.push(fault.in_file(&source.path));
+    capture.note_ignored();
+    for (file, error) in foreign {
+        if capture.processes.is_empty() || !file.name().ends_with("stats.csv") {
+            capture.errors.push(error.in_file(&file.path));
         } else {
-            capture.passed_over.push(source.path.clone());
+            capture.skipped.push(file.path.clone());
         }
     }
     capture.note_gaps();
@@ -85,55 +85,55 @@ pub(crate) fn read(sources: &[&Source], progress: &dyn Fn(u64)) -> Capture {
 
 impl Capture {
     /// How many records there are in all.
-    pub fn contents(&self) -> Contents {
-        let mut all = Contents::default();
-        self.processes.iter().for_each(|process| all += process.contents());
+    pub fn counts(&self) -> Counts {
+        let mut all = Counts::default();
+        self.processes.iter().for_each(|process| all += process.counts());
         all
     }
 
     /// Adds the processes of one folder, each with the index of its format. rocprofv3 can write a run in several.
-    fn admit(&mut self, mut found: Vec<(usize, &Source, Process)>) {
-        found.iter_mut().for_each(|(.., process)| process.complete());
+    fn add_folder(&mut self, mut found: Vec<(usize, &InputFile, Process)>) {
+        found.iter_mut().for_each(|(.., process)| process.finish());
         found.sort_by_key(|(format, ..)| *format);
-        let mut kept: Vec<(usize, &Source, Process)> = Vec::new();
-        for (format, source, process) in found {
-            let is_original = |(its_format, its_source, its): &&(usize, &Source, Process)| {
-                let is_unpacked = its_source.path != source.path && its_source.name() == source.name();
+        let mut kept: Vec<(usize, &InputFile, Process)> = Vec::new();
+        for (format, file, process) in found {
+            let is_original = |(its_format, its_file, its): &&(usize, &InputFile, Process)| {
+                let is_unpacked = its_file.path != file.path && its_file.name() == file.name();
                 (*its_format != format || is_unpacked) && is_same_run(its, &process)
             };
             match kept.iter().find(is_original) {
                 Some((_, original, _)) => self.notes.push(format!(
                     "{} repeats the run in {}, which is imported once",
-                    source.path.display(),
+                    file.path.display(),
                     original.path.display()
                 )),
-                None => kept.push((format, source, process)),
+                None => kept.push((format, file, process)),
             }
         }
         self.processes
-            .extend(kept.into_iter().map(|(_, source, process)| Process { rank: source.rank(), ..process }));
+            .extend(kept.into_iter().map(|(_, file, process)| Process { rank: file.rank(), ..process }));
     }
 
     /// Notes the records that have no counterpart, and drops the processes that have no others.
-    fn note_left_out(&mut self) {
-        let mut left_out = BTreeMap::<_, u64>::new();
-        for (what, count) in self.processes.iter().flat_map(|process| &process.left_out) {
-            *left_out.entry(*what).or_default() += count;
+    fn note_ignored(&mut self) {
+        let mut ignored = BTreeMap::<_, u64>::new();
+        for (what, count) in self.processes.iter().flat_map(|process| &process.ignored) {
+            *ignored.entry(*what).or_default() += count;
         }
-        self.notes.extend(left_out.iter().map(|(what, count)| format!("Left out: {count} {what}")));
-        self.processes.retain(|process| process.contents().records() > 0);
+        self.notes.extend(ignored.iter().map(|(what, count)| format!("Left out: {count} {what}")));
+        self.processes.retain(|process| process.counts().records() > 0);
     }
 
     fn note_gaps(&mut self) {
         let operations = || self.processes.iter().flat_map(|process| &process.operations);
-        let unsound = |head: &Head| head.end < head.start;
+        let is_reversed = |head: &RecordHead| head.end < head.start;
         let counts = [
             (
                 operations().filter(|operation| !operation.is_timed()).count(),
                 "Kernels and copies without timestamps, which are in the metrics and have no spans",
             ),
             (
-                self.processes.iter().flat_map(Process::heads).filter(|head| unsound(head)).count(),
+                self.processes.iter().flat_map(Process::heads).filter(|head| is_reversed(head)).count(),
                 "Records that end before they start, and are given no length",
             ),
             (

@@ -78,7 +78,7 @@ impl Domain {
 
 /// What one line of statistics is about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subject {
+pub struct WorkKey {
     pub domain: Domain,
     /// Empty for all that is past the series limit.
     pub name: String,
@@ -86,7 +86,7 @@ pub struct Subject {
     pub kernel: (String, String),
 }
 
-impl Subject {
+impl WorkKey {
     /// None for the spans that only hold or stand for others.
     pub fn of(span: &Span, span_type: &str) -> Option<Self> {
         let text = |key| span.attributes.text(key).into_owned();

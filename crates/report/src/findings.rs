@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use rocm_otel_model::Repair;
 use serde::Serialize;
 
+use crate::aggregate::ProcessId;
 use crate::last_launches::{Death, Thread};
 use crate::ranks::{Communicator, Gaps, Hang, Stall};
 use crate::summary::{ProcessSummary, Summary};
-use crate::tally::ProcessId;
 use crate::text::units;
 
 /// How many findings of one kind are spelled out.
 const MAX: usize = 4;
 /// The repairs after which some figure of the report falls short, and what each counts.
-const SHORTFALLS: [(Repair, &str); 6] = [
+const LOSSY_REPAIRS: [(Repair, &str); 6] = [
     (Repair::DroppedRecord, "records that were dropped"),
     (Repair::MissingRecord, "timed operations that were never reported"),
     (Repair::UncountedReplay, "replays of graphs that were not wholly counted"),
@@ -185,7 +185,7 @@ fn stragglers(summary: &Summary, communicator: &Communicator) -> Option<String> 
 }
 
 /// Why a communicator has no straggler.
-pub fn acquittal(communicator: &Communicator) -> Option<&'static str> {
+pub fn no_straggler_reason(communicator: &Communicator) -> Option<&'static str> {
     let arrivals = &communicator.arrivals;
     Some(match arrivals {
         _ if !arrivals.stragglers.is_empty() => return None,
@@ -271,20 +271,23 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
             units::seconds(longest)
         ));
     }
-    let shortfalls = SHORTFALLS.iter().filter_map(|(repair, what)| {
+    let losses = LOSSY_REPAIRS.iter().filter_map(|(repair, what)| {
         let count = summary.repairs.get(repair.name()).filter(|count| **count > 0)?;
         Some(format!("{what} ({})", units::count(*count as f64)))
     });
-    let list = shortfalls.collect::<Vec<_>>().join(", ");
+    let list = losses.collect::<Vec<_>>().join(", ");
     if !list.is_empty() {
         notes.push(format!("The figures are incomplete, because of {list}."));
     }
-    let torn = &summary.torn_files;
+    let truncated = &summary.torn_files;
     notes.extend(
-        torn.iter().take(MAX).map(|path| format!("The last line of {path} is incomplete, and was left out.")),
+        truncated
+            .iter()
+            .take(MAX)
+            .map(|path| format!("The last line of {path} is incomplete, and was left out.")),
     );
-    if torn.len() > MAX {
-        notes.push(format!("So were those of {} more.", units::count((torn.len() - MAX) as f64)));
+    if truncated.len() > MAX {
+        notes.push(format!("So were those of {} more.", units::count((truncated.len() - MAX) as f64)));
     }
     notes
 }

@@ -32,7 +32,7 @@ impl Intervals {
         }
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn extend(&mut self, other: Self) {
         other.intervals.into_iter().for_each(|(start, end)| self.add(start, end));
     }
 

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use rocm_otel_import::otlp::Damage;
+use rocm_otel_import::otlp::ReadErrors;
 use rocm_otel_kernel_name::Namer;
 use rocm_otel_last_launches::{Contents, Ending, Entry, Kind};
 use rocm_otel_model::names::attr;
 use serde::Serialize;
 
-use crate::tally::{ProcessId, Tally};
+use crate::aggregate::{Aggregator, ProcessId};
 
 /// A process that was killed, aborted, reported failure by `_exit`, or lost its GPU to a fault.
 #[derive(Serialize)]
@@ -98,15 +98,15 @@ impl Death {
     }
 }
 
-pub fn is_such_a_file(path: &Path) -> bool {
+pub fn is_file(path: &Path) -> bool {
     rocm_otel_last_launches::is_file_name(&path.file_name().unwrap_or_default().to_string_lossy())
         && path.is_file()
 }
 
-/// The deaths that files among `paths` tell of. `tally` learns how many kernels each process that has ended launched.
-pub fn read(paths: &[PathBuf], tally: &mut Tally, damage: &mut Damage) -> Vec<Death> {
+/// The deaths that files among `paths` tell of. `aggregator` learns how many kernels each process that has ended launched.
+pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, read_errors: &mut ReadErrors) -> Vec<Death> {
     let (mut deaths, namer) = (Vec::new(), Namer::default());
-    for path in paths.iter().filter(|path| is_such_a_file(path)) {
+    for path in paths.iter().filter(|path| is_file(path)) {
         match rocm_otel_last_launches::read(path) {
             Ok(Contents { is_running: Some(true), has_faulted: false, .. }) => {}
             Ok(contents) => {
@@ -114,7 +114,7 @@ pub fn read(paths: &[PathBuf], tally: &mut Tally, damage: &mut Damage) -> Vec<De
                     (contents.ending, contents.kernels.filter(|_| contents.is_running != Some(true)));
                 let death = Death::of(contents, &namer);
                 if let Some(kernels) = kernels.filter(|kernels| *kernels > 0 || ending == Ending::Unwritten) {
-                    tally.note_end(&death.id, &death.service, kernels, ending == Ending::Unwritten);
+                    aggregator.record_end(&death.id, &death.service, kernels, ending == Ending::Unwritten);
                 }
                 let is_death = match ending {
                     Ending::Abrupt => true,
@@ -127,7 +127,7 @@ pub fn read(paths: &[PathBuf], tally: &mut Tally, damage: &mut Damage) -> Vec<De
             }
             // Its process has exited meanwhile.
             Err(why) if why.kind() == std::io::ErrorKind::NotFound => {}
-            Err(why) => damage.mention(format!("{}: {why}", path.display())),
+            Err(why) => read_errors.add_message(format!("{}: {why}", path.display())),
         }
     }
     deaths.sort_by(|a, b| a.id.cmp(&b.id));

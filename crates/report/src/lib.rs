@@ -1,10 +1,11 @@
 //! Summarises rocm-otel's output folders. `docs/report.md` is the reference.
 //!
-//! The files are read a line at a time into a `Tally`, which is reduced to a `Summary`. The summary is shown as
+//! The files are read a line at a time into a `Aggregator`, which is reduced to a `Summary`. The summary is shown as
 //! text, as JSON, or in an HTML page. An `Excerpt` keeps the spans that the page draws.
 
 #![forbid(unsafe_code)]
 
+mod aggregate;
 mod domains;
 mod findings;
 mod html;
@@ -14,7 +15,6 @@ mod ranks;
 mod series;
 mod statistics;
 mod summary;
-mod tally;
 mod terminal;
 pub mod text;
 mod totals;
@@ -29,15 +29,15 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use rocm_otel_import::{Search, otlp};
 
+use self::aggregate::Aggregator;
 use self::html::Excerpt;
 use self::summary::Summary;
-use self::tally::Tally;
 use self::text::Page;
 
 /// The output files in `folders`, at any depth. One that several of them hold is listed once.
 pub fn find_files(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let input = rocm_otel_import::open(folders, Search::Contained);
-    let is_ours = |path: &Path| otlp::is_output(path) || last_launches::is_such_a_file(path);
+    let is_ours = |path: &Path| otlp::is_output(path) || last_launches::is_file(path);
     for folder in folders {
         fs::read_dir(folder).with_context(|| format!("can't read {}", folder.display()))?;
         let own = input.paths(|path| path.starts_with(folder) && is_ours(path));
@@ -57,15 +57,15 @@ pub struct Report {
 impl Report {
     /// Reads `files`. The timeline begins `from` after the first record, and has no spans if `max_spans` is 0.
     pub fn read(files: &[PathBuf], from: Option<Duration>, max_spans: usize) -> Self {
-        let (mut tally, mut excerpt) = (Tally::default(), Excerpt::new(max_spans));
-        let mut damage = otlp::read(files, |path, line| {
-            tally.add(path, line);
+        let (mut aggregator, mut excerpt) = (Aggregator::default(), Excerpt::new(max_spans));
+        let mut read_errors = otlp::read(files, |path, line| {
+            aggregator.add(path, line);
             if max_spans > 0 && from.is_none() {
                 excerpt.add(line);
             }
         });
-        let deaths = last_launches::read(files, &mut tally, &mut damage);
-        let summary = Summary::of(tally, deaths, &damage);
+        let deaths = last_launches::read(files, &mut aggregator, &mut read_errors);
+        let summary = Summary::of(aggregator, deaths, &read_errors);
         // The time of the first record is known only now, so this takes a second pass.
         if let Some(from) = from.filter(|_| max_spans > 0) {
             excerpt.from = summary.extent.0.saturating_add(from.as_nanos() as u64);

@@ -6,8 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rocm_otel_import::otlp::{Metric, Point};
 use rocm_otel_model::names::{attr, metric};
 
+use crate::aggregate::entry_mut;
 use crate::intervals::Extent;
-use crate::tally::slot;
 use crate::work::ratio;
 
 const METRICS_READ: [&str; 16] = [
@@ -99,7 +99,7 @@ impl Metrics {
             let Some(name) = name else { continue };
             if [metric::KERNEL_TIME, metric::COPY_DURATION].contains(&name) {
                 let readings =
-                    slot(self.history.entry(name).or_default(), &point.attributes.text(attr::HW_ID));
+                    entry_mut(self.history.entry(name).or_default(), &point.attributes.text(attr::HW_ID));
                 let reading = readings.entry(time).or_default();
                 let start = point.start_time_unix_nano.0;
                 let start = if reading.start == 0 { start } else { start.min(reading.start) };

@@ -55,7 +55,8 @@ impl Statistics {
             mean_seconds: timed.then_some(work.mean() / 1e9),
             min_seconds: work.range.map(|(min, _)| min / 1e9),
             max_seconds: work.range.map(|(_, max)| max / 1e9),
-            stddev_seconds: (!work.estimated).then(|| ratio(work.scatter, work.calls - 1.0).sqrt() / 1e9),
+            stddev_seconds: (!work.estimated)
+                .then(|| ratio(work.squared_deviations, work.calls - 1.0).sqrt() / 1e9),
             share: ratio(work.nanoseconds, whole.nanoseconds),
             bytes: (work.bytes > 0.0).then_some(work.bytes as u64),
             estimated: work.estimated,

@@ -3,16 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_import::otlp::Damage;
+use rocm_otel_import::otlp::ReadErrors;
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{NamedRecordCounts, SpanType};
 use serde::Serialize;
 
+use crate::aggregate::{Aggregator, Process, ProcessId};
 use crate::intervals::Extent;
 use crate::last_launches::Death;
 use crate::ranks::Ranks;
 use crate::statistics::DomainStatistics;
-use crate::tally::{Process, ProcessId, Tally};
 use crate::totals::Totals;
 use crate::usage::{Gpu, Usage};
 
@@ -63,14 +63,18 @@ pub struct Failure {
 }
 
 impl Summary {
-    pub fn of(mut tally: Tally, deaths: Vec<Death>, damage: &Damage) -> Self {
-        damage.torn.iter().chain(&damage.faulty).for_each(|path| tally.mark_damaged(path));
-        let ranks = Ranks::of(&tally.processes.iter().collect::<Vec<_>>());
+    pub fn of(mut aggregator: Aggregator, deaths: Vec<Death>, read_errors: &ReadErrors) -> Self {
+        read_errors
+            .truncated
+            .iter()
+            .chain(&read_errors.corrupt)
+            .for_each(|path| aggregator.mark_damaged(path));
+        let ranks = Ranks::of(&aggregator.processes.iter().collect::<Vec<_>>());
         let (mut totals, mut usage, mut records) =
             (Totals::default(), Usage::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
         let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
-        for (id, mut process) in tally.processes {
+        for (id, mut process) in aggregator.processes {
             let (start, end) = traced(&process);
             totals.add(&process);
             // One that was killed early may have no record at all.
@@ -110,15 +114,15 @@ impl Summary {
         Self {
             version: 1,
             processes,
-            gpus: usage.into_gpus(tally.gpus),
-            domains: totals.into_statistics(&tally.kernel_names),
+            gpus: usage.into_gpus(aggregator.gpus),
+            domains: totals.into_statistics(&aggregator.kernel_names),
             failed_calls,
             ranks,
             deaths,
             records,
             repairs,
-            torn_files: damage.torn.iter().map(|path| path.display().to_string()).collect(),
-            errors: damage.faults().collect(),
+            torn_files: read_errors.truncated.iter().map(|path| path.display().to_string()).collect(),
+            errors: read_errors.messages().collect(),
             extent: extent.0.unwrap_or_default(),
         }
     }
@@ -135,11 +139,11 @@ fn traced(process: &Process) -> (u64, u64) {
 }
 
 fn lacks_metrics(process: &Process) -> bool {
-    let unbacked =
+    let lacks =
         |span_type: SpanType, name| process.is_sampled(span_type.as_str()) && !process.metrics.has(name);
     !process.metrics.has(metric::RECORDS)
-        || unbacked(SpanType::Kernel, metric::KERNEL_LAUNCHES)
-        || unbacked(SpanType::Copy, metric::COPY_IO)
+        || lacks(SpanType::Kernel, metric::KERNEL_LAUNCHES)
+        || lacks(SpanType::Copy, metric::COPY_IO)
 }
 
 /// By function and error.

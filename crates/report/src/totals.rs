@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, HashMap};
 use rocm_otel_import::otlp::Span;
 use rocm_otel_model::names::{attr, metric};
 
-use crate::domains::{Domain, Subject};
+use crate::aggregate::Process;
+use crate::domains::{Domain, WorkKey};
 use crate::series::Series;
 use crate::statistics::{DomainStatistics, Entry, Statistics};
-use crate::tally::Process;
 use crate::work::{WeightedMean, Work};
 
 /// The spans of one subject.
 #[derive(Default)]
-pub struct Seen {
+pub struct SpanTotals {
     work: Work,
     /// Without those that were exported for being slow or failing.
     ordinary: WeightedMean,
@@ -22,7 +22,7 @@ pub struct Seen {
     represented: WeightedMean,
 }
 
-impl Seen {
+impl SpanTotals {
     pub fn add(&mut self, span: &Span) {
         let (start, end) = span.times();
         let bytes = [attr::COPY_BYTES, attr::FILL_BYTES].iter().find_map(|key| span.attributes.number(key));
@@ -44,7 +44,7 @@ impl Seen {
 /// The totals of all processes.
 #[derive(Default)]
 pub struct Totals {
-    work: BTreeMap<Subject, Work>,
+    work: BTreeMap<WorkKey, Work>,
     /// The domains in which some work has neither a span nor a metric.
     partial: Vec<Domain>,
 }
@@ -52,16 +52,14 @@ pub struct Totals {
 impl Totals {
     pub fn add(&mut self, process: &Process) {
         let metrics = &process.metrics;
-        let mut measured: BTreeMap<Subject, Work> = BTreeMap::new();
+        let mut measured: BTreeMap<WorkKey, Work> = BTreeMap::new();
         let mut replaced = Vec::new();
-        let mut take = |name, subject: &dyn Fn(&Series) -> Subject, work: &dyn Fn(&Series) -> Work| {
-            metrics
-                .series(name)
-                .for_each(|series| *measured.entry(subject(series)).or_default() += work(series));
+        let mut take = |name, key: &dyn Fn(&Series) -> WorkKey, work: &dyn Fn(&Series) -> Work| {
+            metrics.series(name).for_each(|series| *measured.entry(key(series)).or_default() += work(series));
         };
         let estimate = Work { estimated: true, ..Work::default() };
         if process.is_sampled("kernel") && metrics.has(metric::KERNEL_LAUNCHES) {
-            let kernel = &Subject::of_kernel;
+            let kernel = &WorkKey::of_kernel;
             take(metric::KERNEL_LAUNCHES, kernel, &|series| Work { calls: series.value, ..estimate });
             take(metric::KERNEL_TIME, kernel, &|series| Work { nanoseconds: series.value * 1e9, ..estimate });
             take(metric::KERNEL_DURATION, kernel, &|series| Work {
@@ -71,25 +69,26 @@ impl Totals {
             replaced.push(Domain::Kernel);
         }
         if process.is_sampled("copy") && metrics.has(metric::COPY_IO) {
-            let copy = &|series: &Series| Subject::named(Domain::Copy, series.label(attr::COPY_DIRECTION));
+            let copy = &|series: &Series| WorkKey::named(Domain::Copy, series.label(attr::COPY_DIRECTION));
             take(metric::COPY_IO, copy, &|series| Work { bytes: series.value, ..estimate });
             take(metric::COPY_DURATION, copy, &histogram);
             replaced.push(Domain::Copy);
         }
         if process.is_sampled("step") && metrics.has(metric::STEP_DURATION) {
-            let step = &|series: &Series| Subject::named(Domain::Step, series.label(attr::STEP_NAME));
+            let step = &|series: &Series| WorkKey::named(Domain::Step, series.label(attr::STEP_NAME));
             take(metric::STEP_DURATION, step, &histogram);
             replaced.push(Domain::Step);
         }
         if process.is_sampled("api") {
             measured.extend(calls(process));
         }
-        for (subject, seen) in process.seen.iter().filter(|(subject, _)| !replaced.contains(&subject.domain))
+        for (key, span_totals) in
+            process.span_totals.iter().filter(|(key, _)| !replaced.contains(&key.domain))
         {
-            measured.entry(subject.clone()).or_insert(seen.work);
+            measured.entry(key.clone()).or_insert(span_totals.work);
         }
-        for (subject, work) in measured {
-            *self.work.entry(subject).or_default() += work;
+        for (key, work) in measured {
+            *self.work.entry(key).or_default() += work;
         }
 
         if metrics.has(metric::API_CALLS) {
@@ -114,17 +113,17 @@ impl Totals {
 
     /// The domains that have any work. `kernel_names` has the full names by id.
     pub fn into_statistics(self, kernel_names: &HashMap<String, String>) -> Vec<DomainStatistics> {
-        let mut domains: BTreeMap<Domain, Vec<(Subject, Work)>> = BTreeMap::new();
-        for (subject, work) in self.work {
-            domains.entry(subject.domain).or_default().push((subject, work));
+        let mut domains: BTreeMap<Domain, Vec<(WorkKey, Work)>> = BTreeMap::new();
+        for (key, work) in self.work {
+            domains.entry(key.domain).or_default().push((key, work));
         }
         let all = sum(domains.values().flatten());
-        let statistics = |(domain, mut members): (Domain, Vec<(Subject, Work)>)| {
+        let statistics = |(domain, mut members): (Domain, Vec<(WorkKey, Work)>)| {
             members.sort_by(|(_, a), (_, b)| {
                 b.nanoseconds.total_cmp(&a.nanoseconds).then(b.calls.total_cmp(&a.calls))
             });
             let whole = sum(&members);
-            let entry = |(Subject { name, kernel: (id, category), .. }, work)| Entry {
+            let entry = |(WorkKey { name, kernel: (id, category), .. }, work)| Entry {
                 name,
                 full_name: kernel_names.get(&id).cloned().unwrap_or_default(),
                 id,
@@ -142,7 +141,7 @@ impl Totals {
     }
 }
 
-fn sum<'a>(members: impl IntoIterator<Item = &'a (Subject, Work)>) -> Work {
+fn sum<'a>(members: impl IntoIterator<Item = &'a (WorkKey, Work)>) -> Work {
     let mut sum = Work::default();
     members.into_iter().for_each(|(_, work)| sum += *work);
     sum
@@ -154,23 +153,27 @@ fn histogram(series: &Series) -> Work {
 }
 
 /// The functions that were called more often than they have spans.
-fn calls(process: &Process) -> impl Iterator<Item = (Subject, Work)> {
-    let unseen = Seen::default();
+fn calls(process: &Process) -> impl Iterator<Item = (WorkKey, Work)> {
+    let unseen = SpanTotals::default();
     process.metrics.series(metric::API_CALLS).filter_map(move |counter| {
         let function = counter.label(attr::API_NAME);
         let domains =
             [Domain::Hip, Domain::Hsa, Domain::Rccl, Domain::Rocdecode, Domain::Rocjpeg, Domain::Other];
-        let known = domains.iter().find_map(|&it| process.seen.get_key_value(&Subject::named(it, function)));
-        let (subject, seen) = match known {
-            Some((subject, seen)) => (subject.clone(), seen),
-            None => (Subject::named(Domain::of_function(function), function), &unseen),
+        let known =
+            domains.iter().find_map(|&it| process.span_totals.get_key_value(&WorkKey::named(it, function)));
+        let (key, span_totals) = match known {
+            Some((key, span_totals)) => (key.clone(), span_totals),
+            None => (WorkKey::named(Domain::of_function(function), function), &unseen),
         };
-        let missing = counter.value - seen.work.calls;
+        let missing = counter.value - span_totals.work.calls;
         let mut waits = process.metrics.series(metric::SYNC_DURATION);
         let work = match waits.find(|series| series.label(attr::API_NAME) == function) {
             Some(waits) => histogram(waits),
-            None => Work { nanoseconds: seen.work.nanoseconds + missing * seen.typical(), ..seen.work },
+            None => Work {
+                nanoseconds: span_totals.work.nanoseconds + missing * span_totals.typical(),
+                ..span_totals.work
+            },
         };
-        (missing > 0.0).then_some((subject, Work { calls: counter.value, estimated: true, ..work }))
+        (missing > 0.0).then_some((key, Work { calls: counter.value, estimated: true, ..work }))
     })
 }

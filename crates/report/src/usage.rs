@@ -6,12 +6,12 @@ use rocm_otel_model::SpanType;
 use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
+use crate::aggregate::{GpuId, GpuInfo, Process, entry_mut};
 use crate::intervals::Intervals;
 use crate::series::Period;
-use crate::tally::{GpuFacts, GpuId, Process, slot};
 
 /// For each type of GPU work that metrics can stand in for: the metric that counts it, and the one that times it.
-const STAND_INS: [(SpanType, &str, &str); 2] = [
+const METRIC_FALLBACKS: [(SpanType, &str, &str); 2] = [
     (SpanType::Kernel, metric::KERNEL_LAUNCHES, metric::KERNEL_TIME),
     (SpanType::Copy, metric::COPY_IO, metric::COPY_DURATION),
 ];
@@ -37,7 +37,7 @@ pub struct Gpu {
 }
 
 #[derive(Default)]
-struct Use {
+struct GpuUsage {
     traced: Intervals,
     /// From spans.
     busy: Intervals,
@@ -48,19 +48,19 @@ struct Use {
 }
 
 #[derive(Default)]
-pub struct Usage(BTreeMap<GpuId, Use>);
+pub struct Usage(BTreeMap<GpuId, GpuUsage>);
 
 impl Usage {
     /// Takes the intervals of process number `index`, which was `traced` on `host` from one time to another.
     pub fn add(&mut self, index: usize, host: &str, process: &mut Process, traced: (u64, u64)) {
         let mut busy = std::mem::take(&mut process.busy);
         let mut timers = Vec::new();
-        for (span_type, counter, timer) in STAND_INS {
+        for (span_type, counter, timer) in METRIC_FALLBACKS {
             if process.is_sampled(span_type.as_str()) && process.metrics.has(counter) {
                 timers.push(timer);
                 busy.values_mut().for_each(|by_type| drop(by_type.remove(&span_type)));
                 for series in process.metrics.series(timer) {
-                    slot(&mut busy, series.label(attr::HW_ID));
+                    entry_mut(&mut busy, series.label(attr::HW_ID));
                 }
             }
         }
@@ -74,13 +74,13 @@ impl Usage {
             usage.estimated |= !periods.is_empty()
                 || by_type.contains_key(&SpanType::Fill) && process.is_sampled(SpanType::Fill.as_str());
             usage.estimates.extend((!periods.is_empty()).then_some((index, periods)));
-            by_type.into_values().for_each(|intervals| usage.busy.absorb(intervals));
+            by_type.into_values().for_each(|intervals| usage.busy.extend(intervals));
         }
     }
 
-    pub fn into_gpus(self, mut facts: BTreeMap<GpuId, GpuFacts>) -> Vec<Gpu> {
-        let gpu = |(id, mut usage): (GpuId, Use)| {
-            let GpuFacts { index, model, arch } = facts.remove(&id).unwrap_or_default();
+    pub fn into_gpus(self, mut info: BTreeMap<GpuId, GpuInfo>) -> Vec<Gpu> {
+        let gpu = |(id, mut usage): (GpuId, GpuUsage)| {
+            let GpuInfo { index, model, arch } = info.remove(&id).unwrap_or_default();
             let traced_seconds = usage.traced.seconds();
             Gpu {
                 host: id.host,

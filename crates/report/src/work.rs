@@ -12,7 +12,7 @@ pub struct Work {
     /// The shortest and the longest that were seen, in nanoseconds.
     pub range: Option<(f64, f64)>,
     /// The sum of the squared distances from the mean. Meaningless for an estimate.
-    pub scatter: f64,
+    pub squared_deviations: f64,
     /// The time comes from a sample.
     pub estimated: bool,
 }
@@ -31,7 +31,7 @@ impl Work {
 impl AddAssign for Work {
     fn add_assign(&mut self, other: Self) {
         let between = ratio(self.calls * other.calls, self.calls + other.calls);
-        self.scatter += other.scatter + (self.mean() - other.mean()).powi(2) * between;
+        self.squared_deviations += other.squared_deviations + (self.mean() - other.mean()).powi(2) * between;
         self.calls += other.calls;
         self.nanoseconds += other.nanoseconds;
         self.bytes += other.bytes;

@@ -102,16 +102,16 @@ static PyObject *report_end(PyObject *module, PyObject *span) {
 }
 
 static PyObject *configure(PyObject *module, PyObject *arguments) {
-    PyObject *given[SETTINGS];
+    PyObject *values[SETTINGS];
     unsigned long long record_address, end_address, size;
-    if (!PyArg_ParseTuple(arguments, "OOOOOOOKKK", &given[ENTER], &given[LEAVE], &given[GET_CURRENT], &given[KEY],
-                          &given[RECORD_OF], &given[PLAIN_CLASSES], &given[NO_STATE], &record_address, &end_address,
+    if (!PyArg_ParseTuple(arguments, "OOOOOOOKKK", &values[ENTER], &values[LEAVE], &values[GET_CURRENT], &values[KEY],
+                          &values[RECORD_OF], &values[PLAIN_CLASSES], &values[NO_STATE], &record_address, &end_address,
                           &size))
         return NULL;
     /* An old value is never released, since another thread may be in the middle of calling it. */
     for (int i = 0; i < SETTINGS; i++) {
-        Py_INCREF(given[i]);
-        settings[i] = given[i];
+        Py_INCREF(values[i]);
+        settings[i] = values[i];
     }
     record_size = size < RECORD_SIZE ? size : RECORD_SIZE;
     end_context = (int (*)(const uint8_t *, const uint8_t *))(uintptr_t)end_address;

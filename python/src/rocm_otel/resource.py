@@ -38,9 +38,9 @@ class HostResourceDetector(ResourceDetector):
             "host.id": _host_id(),
             "host.arch": _ARCHITECTURES.get(machine, machine),
         }
-        given = OTELResourceDetector().detect().attributes
+        configured = OTELResourceDetector().detect().attributes
         detected = Resource({key: value for key, value in found.items() if value})
-        return detected.merge(Resource({key: given[key] for key in given if key.startswith("host.")}))
+        return detected.merge(Resource({key: configured[key] for key in configured if key.startswith("host.")}))
 
 
 def _read(file: str) -> str:

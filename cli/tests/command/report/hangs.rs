@@ -51,7 +51,7 @@ fn a_rank_that_is_stuck_outside_the_gpu_is_named_with_the_collective_that_it_mis
 }
 
 #[test]
-fn metrics_that_are_merely_older_accuse_no_one() {
+fn older_metrics_do_not_make_a_rank_absent() {
     let mut job = hung(&[0]);
     // Rank 1 wrote its last between two collectives. Rank 2 stood still for long, but must have gone on.
     job.ranks[1].export(2, 16, 16, 0.0);

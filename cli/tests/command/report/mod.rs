@@ -164,7 +164,7 @@ fn spans_without_metrics_are_counted_with_a_caveat() {
 }
 
 #[test]
-fn kernels_below_the_top_are_summed_and_namesakes_told_apart() {
+fn kernels_below_the_top_are_summed_and_those_of_one_name_told_apart() {
     let kernels =
         (1..=20).map(|ms| span("kernel", "gemm", 0, ms, json!({"rocm.kernel.id": format!("id{ms}")})));
     let report = report(&[spans(1, Some(0), kernels.collect())], &[]).success();
@@ -173,7 +173,7 @@ fn kernels_below_the_top_are_summed_and_namesakes_told_apart() {
 }
 
 #[test]
-fn a_torn_last_line_is_mentioned_wherever_it_is_cut() {
+fn a_truncated_last_line_is_mentioned_wherever_it_is_cut() {
     let line = spans(1, Some(0), vec![kernel("é", 0, 10)]);
     for cut in [1, line.find('é').unwrap() + 1, line.len() - 2] {
         let sandbox = folder(&[], &[]);
@@ -198,7 +198,7 @@ fn other_damage_is_named_by_file_and_line_and_the_rest_is_reported() {
 }
 
 #[test]
-fn names_cannot_command_the_terminal() {
+fn control_characters_in_names_are_escaped() {
     let name = "a\x1b[2J\u{9b}\r\n\u{202e}b";
     let traces = [
         spans(1, Some(0), vec![kernel(name, 0, 10)]),

@@ -50,7 +50,7 @@ fn launches() -> Vec<String> {
 /// The place of a time in the last row of a lane. It is worked out from the window, not asked of the spans.
 fn place(browser: &mut Browser, lane: &str, ms: f64) -> Point {
     let lane = format!("view.layout.lanes.find((lane) => lane.title === {lane:?})");
-    let x = format!("GUTTER + ({ms} * 1e6 - view.from) / view.stretch * view.width");
+    let x = format!("GUTTER + ({ms} * 1e6 - view.from) / view.interval * view.width");
     let y = format!("view.scroller.offsetTop + timeline.offset + {lane}.top + {lane}.height - 8");
     serde_json::from_value(browser.evaluate(&format!("[{x}, {y}]"))).unwrap()
 }
@@ -58,7 +58,7 @@ fn place(browser: &mut Browser, lane: &str, ms: f64) -> Point {
 /// The colour that the timeline shows at a place.
 fn colour(browser: &mut Browser, (x, y): Point) -> [i64; 3] {
     let pixel = format!(
-        "[...timeline.pen.context.getImageData({x}, {y} - view.scroller.offsetTop, 1, 1).data].slice(0, 3)"
+        "[...timeline.painter.context.getImageData({x}, {y} - view.scroller.offsetTop, 1, 1).data].slice(0, 3)"
     );
     serde_json::from_value(browser.evaluate(&pixel)).unwrap()
 }
@@ -68,7 +68,7 @@ fn colour_at(browser: &mut Browser, lane: &str, ms: f64) -> [i64; 3] {
     colour(browser, place)
 }
 
-/// The stretch that is in view, in milliseconds.
+/// The interval that is in view, in milliseconds.
 fn window(browser: &mut Browser) -> (f64, f64) {
     serde_json::from_value(browser.evaluate("[view.from, view.to].map((time) => Math.round(time / 1e6))"))
         .unwrap()
@@ -180,10 +180,10 @@ fn a_search_or_a_top_kernel_marks_its_spans_and_steps_through_them() {
 }
 
 #[test]
-fn text_stands_out_from_its_ground_in_light_and_dark() {
+fn text_has_enough_contrast_in_light_and_dark() {
     // WCAG's contrast of each colour of text with each ground that it is put on.
     const MIN_CONTRAST: &str = "(() => {
-        const light = (name) => [1, 3, 5].map((at) => parseInt(timeline.pen.theme.colour(name).slice(at, at + 2), 16) / 255)
+        const light = (name) => [1, 3, 5].map((at) => parseInt(timeline.painter.theme.colour(name).slice(at, at + 2), 16) / 255)
             .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
             .reduce((sum, c, index) => sum + c * [0.2126, 0.7152, 0.0722][index], 0.05);
         const pairs = [...SPAN_COLOURS.map((name) => ['ink', `span-${name}`]), ['bad', 'bad-wash'], ['warn', 'warn-wash'],

@@ -44,7 +44,7 @@ fn the_late_rank_is_named_with_its_cost_whatever_the_clocks_say() {
 }
 
 #[test]
-fn no_one_is_accused_of_noise_of_taking_turns_or_of_one_slow_start() {
+fn noise_taking_turns_and_one_slow_start_make_no_straggler() {
     let mut random = fastrand::Rng::with_seed(3);
     let noise = job(4, 100, |_, rank| if rank == 1 { 30 } else { 0 });
     assert_says(&noise.write(), &["No straggler: the ranks arrived together."]);

@@ -1,14 +1,14 @@
 //! Archives and compressed files that can't be read. They are recognised so that the error can say what to do.
 
 use super::Format;
-use crate::error::{Fault, Kind};
-use crate::input::GZIP;
+use crate::content::GZIP;
+use crate::error::{FileKind, ParseError};
 
 pub(super) const FORMAT: Format = Format {
     recognises: |start| describe(start).is_some(),
     read: |content| {
         let what = describe(&content.start).unwrap_or_default();
-        Err(Fault::new(format_args!("this is {what}; unpack it first")).of_kind(Kind::Foreign))
+        Err(ParseError::new(format_args!("this is {what}; unpack it first")).of_kind(FileKind::Foreign))
     },
 };
 

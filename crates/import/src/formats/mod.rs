@@ -6,8 +6,8 @@ mod json;
 mod rocpd;
 
 use crate::capture::Process;
-use crate::error::{Fault, Kind, Result};
-use crate::input::{Content, PEEKED_BYTES};
+use crate::content::{Content, PEEKED_BYTES};
+use crate::error::{FileKind, ParseError, Result};
 
 /// A file is read by the first format that recognises it. A run that was saved in several formats is also taken
 /// from the first: only JSON has the statuses of calls, and CSV lacks their arguments too.
@@ -29,14 +29,14 @@ pub(crate) enum Parsed {
 /// Reads a file. Also returns the index of its format in [`FORMATS`].
 pub(crate) fn read(content: Content) -> Result<(usize, Parsed)> {
     if content.start.trim_ascii().is_empty() && content.start.len() < PEEKED_BYTES {
-        return Err(Fault::new("the file is empty").of_kind(Kind::Unknown));
+        return Err(ParseError::new("the file is empty").of_kind(FileKind::Unknown));
     }
     let index = FORMATS.iter().position(|format| (format.recognises)(&content.start));
     let index = index.ok_or_else(|| unknown().at("byte 0"))?;
     Ok((index, (FORMATS[index].read)(content)?))
 }
 
-fn unknown() -> Fault {
-    Fault::new("unknown format: this is not rocprofv3's JSON, rocpd or CSV, nor rocprof's CSV")
-        .of_kind(Kind::Unknown)
+fn unknown() -> ParseError {
+    ParseError::new("unknown format: this is not rocprofv3's JSON, rocpd or CSV, nor rocprof's CSV")
+        .of_kind(FileKind::Unknown)
 }

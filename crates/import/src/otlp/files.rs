@@ -7,46 +7,46 @@ use std::path::{Path, PathBuf};
 use super::Line;
 
 const MAX_LINE_LEN: usize = 256 << 20;
-const MAX_FAULTS_NAMED: usize = 10;
+const MAX_MESSAGES: usize = 10;
 
 /// What could not be read.
 #[derive(Default)]
-pub struct Damage {
+pub struct ReadErrors {
     /// Files whose last line is incomplete, as when their process was killed or still runs.
-    pub torn: Vec<PathBuf>,
+    pub truncated: Vec<PathBuf>,
     /// Files with any other fault.
-    pub faulty: Vec<PathBuf>,
-    named: Vec<String>,
-    unnamed: usize,
+    pub corrupt: Vec<PathBuf>,
+    messages: Vec<String>,
+    omitted: usize,
 }
 
-impl Damage {
+impl ReadErrors {
     /// A message for each of the first faults, and one for the rest.
-    pub fn faults(&self) -> impl Iterator<Item = String> {
+    pub fn messages(&self) -> impl Iterator<Item = String> {
         let rest =
-            (self.unnamed > 0).then(|| format!("{} more lines or files could not be read", self.unnamed));
-        self.named.iter().cloned().chain(rest)
+            (self.omitted > 0).then(|| format!("{} more lines or files could not be read", self.omitted));
+        self.messages.iter().cloned().chain(rest)
     }
 
-    fn add(&mut self, path: &Path, fault: String) {
-        if self.faulty.last().is_none_or(|last| last != path) {
-            self.faulty.push(path.to_owned());
+    fn add(&mut self, path: &Path, message: String) {
+        if self.corrupt.last().is_none_or(|last| last != path) {
+            self.corrupt.push(path.to_owned());
         }
-        self.mention(fault);
+        self.add_message(message);
     }
 
     /// Notes a fault that costs no spans or metrics.
-    pub fn mention(&mut self, fault: String) {
-        if self.named.len() < MAX_FAULTS_NAMED {
-            self.named.push(fault);
+    pub fn add_message(&mut self, message: String) {
+        if self.messages.len() < MAX_MESSAGES {
+            self.messages.push(message);
         } else {
-            self.unnamed += 1;
+            self.omitted += 1;
         }
     }
 }
 
 /// What the names of all of one process's files have in common.
-pub fn writer(path: &Path) -> PathBuf {
+pub fn common_stem(path: &Path) -> PathBuf {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let name = name.split_once('-').map_or(&*name, |(_signal, rest)| rest);
     let unrotated = name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
@@ -62,17 +62,17 @@ pub fn is_output(path: &Path) -> bool {
 }
 
 /// Calls `visit` for each good line of each output file among `paths`.
-pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Path, &Line)) -> Damage {
-    let mut damage = Damage::default();
+pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Path, &Line)) -> ReadErrors {
+    let mut errors = ReadErrors::default();
     for path in paths.iter().filter(|path| is_output(path)) {
-        if let Err(why) = read_file(path, &mut visit, &mut damage) {
-            damage.add(path, format!("{}: {why}", path.display()));
+        if let Err(why) = read_file(path, &mut visit, &mut errors) {
+            errors.add(path, format!("{}: {why}", path.display()));
         }
     }
-    damage
+    errors
 }
 
-fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Damage) -> io::Result<()> {
+fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), errors: &mut ReadErrors) -> io::Result<()> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
     let mut bytes = Vec::new();
     for number in 1u64.. {
@@ -86,9 +86,9 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), damage: &mut Dam
         match serde_json::from_slice(json) {
             Ok(line) => visit(path, &line),
             Err(_) if json.is_empty() => {}
-            Err(_) if !ended && json.starts_with(b"{") => damage.torn.push(path.to_owned()),
+            Err(_) if !ended && json.starts_with(b"{") => errors.truncated.push(path.to_owned()),
             Err(why) => {
-                damage.add(path, format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why)))
+                errors.add(path, format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why)))
             }
         }
         // What a live process appends from here on would begin in mid-line.

@@ -12,7 +12,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 
-pub use self::files::{Damage, is_output, read, writer};
+pub use self::files::{ReadErrors, common_stem, is_output, read};
 
 /// Declares messages whose fields may all be absent, as in protobuf.
 macro_rules! messages {

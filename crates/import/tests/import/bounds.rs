@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use rocm_otel_model::Outcome;
 
-use crate::made_up::{HIP, HSA, MARKER, Run};
 use crate::support::{Folder, Output, import};
+use crate::synthetic::{HIP, HSA, MARKER, Run};
 
 const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 
@@ -100,7 +100,7 @@ fn ranks_share_the_trace_of_their_parent() {
     };
     let output = check(&[rank(10), rank(20), rank(30), rank(40)], &[("TRACEPARENT", PARENT)]);
     for pid in ["10", "20", "30", "40"] {
-        let is_adopted = |span: &&crate::support::Seen| {
+        let is_adopted = |span: &&crate::support::EmittedSpan| {
             span.parent.is_some_and(|parent| parent.0.get() == 0xb7ad_6b71_6920_3331)
         };
         assert!(output.spans.iter().filter(is_adopted).any(|span| span.get("process.pid") == pid));

@@ -7,9 +7,9 @@ use rocm_otel_model::{Outcome, SpanType};
 use rocm_otel_runtimes::{available, workspace};
 use serde_json::{Value, json};
 
-use crate::support::{Output, Seen, import, points};
+use crate::support::{EmittedSpan, Output, import, points};
 
-fn tally<'a>(names: impl Iterator<Item = (&'a str, u64)>) -> BTreeMap<&'a str, u64> {
+fn count_by<'a>(names: impl Iterator<Item = (&'a str, u64)>) -> BTreeMap<&'a str, u64> {
     let mut sums = BTreeMap::new();
     names.for_each(|(name, amount)| *sums.entry(name).or_default() += amount);
     sums
@@ -24,10 +24,11 @@ fn left_out(output: &Output, what: &str) -> usize {
 /// The figures of `expected.json`, from the spans and metrics wherever those have them.
 fn figures(output: &Output, is_legacy: bool) -> Value {
     let (kernels, copies) = (output.of_type("kernel"), output.of_type("copy"));
-    let under =
-        |spans: &[&'_ Seen], span_type| spans.iter().filter(|span| output.parent(span).is(span_type)).count();
+    let under = |spans: &[&'_ EmittedSpan], span_type| {
+        spans.iter().filter(|span| output.parent(span).is(span_type)).count()
+    };
     let launches = kernels.iter().map(|kernel| output.parent(kernel)).filter(|parent| parent.is("api"));
-    let times = tally(
+    let times = count_by(
         kernels
             .iter()
             .map(|kernel| (kernel.attributes["rocm.kernel.name"].as_str(), kernel.end - kernel.start)),
@@ -40,7 +41,7 @@ fn figures(output: &Output, is_legacy: bool) -> Value {
         .flat_map(|kernel| kernel.attributes.keys())
         .filter(|key| key.starts_with("rocm.counter."))
         .count();
-    let values = if untimed > 0 { output.contents.counter_values } else { on_spans as u64 };
+    let values = if untimed > 0 { output.counts.counter_values } else { on_spans as u64 };
     let series = ["hw.gpu.utilization", "hw.temperature", "hw.power", "hw.gpu.memory.usage"];
     let readings: usize =
         output.series.iter().flat_map(|snapshot| series.map(|name| points(snapshot, name).len())).sum();
@@ -56,16 +57,16 @@ fn figures(output: &Output, is_legacy: bool) -> Value {
         "kernels": kernels.len() as u64 + untimed,
         "copies": copies.len(),
         "markers": output.markers(),
-        "counter_rows": if is_legacy { output.contents.kernels } else { values },
+        "counter_rows": if is_legacy { output.counts.kernels } else { values },
         "counter_values": values,
         "kernels_with_launching_call": under(&kernels, "api"),
-        "launching_calls_by_name": tally(launches.map(|call| (call.name.as_str(), 1))),
+        "launching_calls_by_name": count_by(launches.map(|call| (call.name.as_str(), 1))),
         "kernels_correlated_to_marker": under(&kernels, "range"),
         "copies_with_launching_call": under(&copies, "api"),
         "total_kernel_ns": (untimed == 0).then(|| times.values().sum::<u64>()),
         "top_kernel_name": top.map(|(name, _)| name),
         "top_kernel_total_ns": top.map(|(_, time)| time),
-        "allocations": output.contents.allocations,
+        "allocations": output.counts.allocations,
         "scratch_records": output.of_type("scratch").len(),
         "sampled_metric_rows": readings + left_out(output, "readings of a sensor"),
         "non_api_regions": output.markers() + left_out(output, "regions that repeat GPU work"),
@@ -100,7 +101,7 @@ fn every_capture_gives_its_expected_figures() {
             *domains.entry(prefix).or_default() += count.as_u64().unwrap();
         }
         for (domain, count) in domains {
-            let is_of = |span: &&Seen| {
+            let is_of = |span: &&EmittedSpan| {
                 span.is("api") && span.get("rocm.api.domain") == domain
                     || span.is("collective") && domain == "rccl"
             };

@@ -2,8 +2,8 @@
 
 use rocm_otel_import::limits;
 
-use crate::made_up::Run;
 use crate::support::{Folder, assert_says, error_of, gzip};
+use crate::synthetic::Run;
 
 const HEADER: &str = "\"Domain\",\"Function\",\"Process_Id\",\"Thread_Id\",\"Correlation_Id\",\"Start_Timestamp\",\"End_Timestamp\"\n";
 const ROW: &str = "\"HIP_RUNTIME_API\",\"hipInit\",7,7,1,1001,1502\n";

@@ -9,8 +9,8 @@ use rocm_otel_model::SECOND;
 use rusqlite::Connection;
 use serde_json::json;
 
-use crate::made_up::Run;
 use crate::support::{EPOCH, Folder, gzip, read};
+use crate::synthetic::Run;
 use crate::writers::{SUFFIX, profilers_csv};
 
 fn ranks() -> [Run; 2] {
@@ -129,7 +129,7 @@ fn a_run_in_several_formats_is_imported_once() {
 }
 
 #[test]
-fn a_folder_may_hold_other_files_but_no_wrecked_capture() {
+fn a_folder_may_hold_other_files_but_no_damaged_capture() {
     let folder = Folder::with("1_results.json", ranks()[0].json());
     let others = [
         ("log.txt", "done\n"),
@@ -141,7 +141,7 @@ fn a_folder_may_hold_other_files_but_no_wrecked_capture() {
     folder.write("1_kernel_stats.csv", "\"Name\",\"Calls\",\"TotalDurationNs\"\n\"k\",1,5\n");
     folder.write(".hidden/2_results.json", "");
     let capture = read(folder.path());
-    assert_eq!((capture.processes.len(), capture.passed_over.len(), capture.errors.len()), (1, 5, 0));
+    assert_eq!((capture.processes.len(), capture.skipped.len(), capture.errors.len()), (1, 5, 0));
     folder.write("2_results.json", "");
     assert_eq!(read(folder.path()).errors.len(), 1);
 }
@@ -170,7 +170,7 @@ fn processes_of_one_clock_keep_their_distance_and_other_clocks_end_with_them() {
     for (pid, later) in [(1, 0), (2, 3 * SECOND), (3, 86_400 * SECOND)] {
         let mut run = Run::new(pid);
         run.now += later;
-        run.region(crate::made_up::HIP, "hipInit", |run| run.now += SECOND - 1_013);
+        run.region(crate::synthetic::HIP, "hipInit", |run| run.now += SECOND - 1_013);
         run.write_csv(&folder, &format!("{pid}_"));
     }
     let schedule = Schedule::new(&read(folder.path()).processes, Anchor::End(EPOCH)).unwrap();
@@ -188,16 +188,16 @@ fn a_database_whose_writer_is_still_there_is_read_whole_and_left_alone() {
     writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0; BEGIN").unwrap();
     run.fill(&writer, SUFFIX);
     writer.execute_batch("COMMIT").unwrap();
-    let contents = || -> Vec<_> {
+    let counts = || -> Vec<_> {
         let paths = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (fs::read(&path).unwrap(), path)).collect()
     };
-    let before = contents();
+    let before = counts();
     assert_eq!(folder.import().of_type("kernel").len(), run.kernels.len());
-    assert!(contents() == before);
+    assert!(counts() == before);
     // Once it is closed, it is still marked as having a log, which SQLite would create anew.
     drop(writer);
-    let before = contents();
+    let before = counts();
     assert_eq!(folder.import().of_type("kernel").len(), run.kernels.len());
-    assert!(before.len() == 1 && contents() == before);
+    assert!(before.len() == 1 && counts() == before);
 }

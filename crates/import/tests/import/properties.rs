@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::made_up::{MARKER, Run};
-use crate::support::{Folder, gzip, play, read};
+use crate::support::{Folder, emit, gzip, read};
+use crate::synthetic::{MARKER, Run};
 use crate::writers::profilers_csv;
 
 #[test]
@@ -67,7 +67,7 @@ fn samples(rng: &mut Rng) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn no_cut_of_json_or_a_database_passes_for_the_whole() {
+fn truncated_json_and_databases_are_always_refused() {
     let (rng, folder) = (&mut Rng::with_seed(5), Folder::new());
     for sample in &samples(rng)[..3] {
         for _ in 0..100 {
@@ -79,7 +79,7 @@ fn no_cut_of_json_or_a_database_passes_for_the_whole() {
 }
 
 #[test]
-fn any_damage_gives_an_error_or_a_sound_trace() {
+fn any_damage_gives_an_error_or_a_valid_trace() {
     const WORDS: [&str; 8] = ["0", "\"", ",", "\n", "18446744073709551615", "4000000000000000000", "-1", "{"];
     let (folder, mut outcomes) = (Folder::new(), [0; 2]);
     for seed in 0..20 {
@@ -97,7 +97,7 @@ fn any_damage_gives_an_error_or_a_sound_trace() {
             }
             let capture = read(&folder.write("damaged", bytes));
             outcomes[capture.errors.len()] += 1;
-            let output = play(capture, &[]);
+            let output = emit(capture, &[]);
             assert!(
                 output
                     .spans
@@ -105,7 +105,7 @@ fn any_damage_gives_an_error_or_a_sound_trace() {
                     .all(|span| span.start <= span.end && output.path(span).starts_with("gpu activity")),
                 "seed {seed}"
             );
-            assert_eq!(output.markers() as u64, output.contents.markers, "seed {seed}");
+            assert_eq!(output.markers() as u64, output.counts.markers, "seed {seed}");
         }
     }
     assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");

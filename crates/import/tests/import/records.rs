@@ -3,8 +3,8 @@
 use rocm_otel_model::SECOND;
 use serde_json::json;
 
-use crate::made_up::{HIP, HSA, MARKER, Run, SECRET};
 use crate::support::{EPOCH, Folder, Output, import, points};
+use crate::synthetic::{HIP, HSA, MARKER, Run, SECRET};
 
 /// From the two formats that hold everything.
 fn imports(run: &Run) -> [Output; 2] {
@@ -12,7 +12,7 @@ fn imports(run: &Run) -> [Output; 2] {
 }
 
 #[test]
-fn work_hangs_under_whatever_launched_it() {
+fn work_is_a_child_of_whatever_launched_it() {
     let mut run = Run::new(40);
     run.region(MARKER, "step", |run| {
         run.region(HIP, "hipLaunchKernel", |run| {
@@ -68,7 +68,7 @@ fn a_kernel_that_runs_long_after_its_launch_keeps_its_times_and_its_parent() {
 }
 
 #[test]
-fn rccls_calls_are_collectives_unless_they_only_ask() {
+fn rccls_calls_are_collectives_unless_they_are_queries() {
     let mut run = Run::new(40);
     run.region("RCCL_API", "ncclCommInitAll", |run| _ = run.region("RCCL_API", "ncclGroupEnd", |_| {}));
     run.region("RCCL_API", "ncclAllReduce", |run| {
@@ -246,7 +246,7 @@ fn each_periodic_sample_is_one_point_at_its_own_time() {
 }
 
 #[test]
-fn the_legacy_layout_has_a_column_for_each_counter() {
+fn rocprofs_layout_has_a_column_for_each_counter() {
     let header = "Index,KernelName,gpu-id,queue-id,pid,tid,grd,wgr,lds,sig,obj,TCC_MISS[0],DispatchNs,BeginNs,EndNs,CompleteNs,DurationNs";
     let output = Folder::with(
         "a",

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::made_up::Run;
 use crate::support::{Folder, Output, assert_says, error_of, read};
+use crate::synthetic::Run;
 use crate::writers::SUFFIX;
 
 const V2: &str = "Dispatch_ID,GPU_ID,Queue_ID,PID,TID,Grid_Size,Workgroup_Size,LDS_Per_Workgroup,\
@@ -76,7 +76,7 @@ fn the_other_traces_of_rocprofv2_are_not_taken_for_damage() {
         assert_says(&error_of(name, text), &["rocprofv2", "does not import"]);
     }
     let capture = read(folder.path());
-    assert_eq!((capture.errors.len(), capture.passed_over.len(), capture.contents().kernels), (0, 3, 1));
+    assert_eq!((capture.errors.len(), capture.skipped.len(), capture.counts().kernels), (0, 3, 1));
 }
 
 /// In ROCm 6.2, with no times and no kernel id.
@@ -195,7 +195,7 @@ fn the_further_files_of_a_recent_rocpd_convert_are_neither_damage_nor_more_work(
     ];
     others.iter().for_each(|(kind, text)| _ = folder.write(&format!("out_{kind}.csv"), text));
     let capture = read(folder.path());
-    assert_eq!((capture.errors.len(), capture.passed_over.len(), capture.contents().kernels), (0, 3, 1));
+    assert_eq!((capture.errors.len(), capture.skipped.len(), capture.counts().kernels), (0, 3, 1));
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn scratch_that_rocpd_convert_lists_among_allocations_is_no_allocation() {
     let header =
         "Guid,Operation,Agent_Id,Allocation_Size,Address,Correlation_Id,Start_Timestamp,End_Timestamp";
     let capture = read(Folder::with("a.csv", format!("{header}\n{}", rows.concat())).path());
-    assert_eq!((capture.errors.len(), capture.contents().allocations), (0, 1));
+    assert_eq!((capture.errors.len(), capture.counts().allocations), (0, 1));
     assert_says(&capture.notes.concat(), &["3 scratch events"]);
 }
 

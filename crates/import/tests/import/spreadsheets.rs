@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::made_up::Run;
 use crate::support::{Folder, assert_says, error_of};
+use crate::synthetic::Run;
 use crate::writers::profilers_csv;
 
 /// Saves `rows` with some of each habit.
@@ -73,7 +73,7 @@ fn a_row_of_sums_is_no_record_and_a_marker_may_have_its_name() {
 }
 
 #[test]
-fn legacy_counters_keep_their_names_in_any_case_and_beside_remarks() {
+fn rocprofs_counters_keep_their_names_in_any_case_and_beside_remarks() {
     let header =
         "Index,KernelName,gpu-id,BeginNs,EndNs,TCC_HIT_sum,GPUBusy,FETCH_SIZE,FetchSize,SQ_WAVES,Remarks";
     let outline = |header: &str| {

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Contents, Schedule, Search, Sink, Staging};
+use rocm_otel_import::{Anchor, Capture, Counts, EmitOptions, Schedule, Search, Sink};
 use rocm_otel_model::{
     Attributes, Data, Number, Resource, SECOND, Snapshot, SpanBatch, SpanData, SpanId, TraceId, Value,
 };
@@ -76,27 +76,27 @@ pub fn assert_says(message: &str, parts: &[&str]) {
 pub fn import(path: &Path, variables: &[(&str, &str)]) -> Output {
     let capture = read(path);
     assert!(capture.errors.is_empty(), "{}", capture.errors[0]);
-    play(capture, variables)
+    emit(capture, variables)
 }
 
-pub fn play(capture: Capture, variables: &[(&str, &str)]) -> Output {
+pub fn emit(capture: Capture, variables: &[(&str, &str)]) -> Output {
     let settings = Settings::read(|name| variables.iter().find(|it| it.0 == name).map(|it| it.1.into())).0;
     let schedule = Schedule::new(&capture.processes, Anchor::Start(EPOCH)).unwrap();
-    let (contents, files) = (capture.contents(), capture.files);
-    let mut output = Output { contents, files, notes: capture.notes, ..Output::default() };
+    let (counts, files) = (capture.counts(), capture.files);
+    let mut output = Output { counts, files, notes: capture.notes, ..Output::default() };
     let processes = capture.processes.len();
     for (process, &start) in capture.processes.into_iter().zip(&schedule.starts) {
-        let staging = Staging { resource: process.resource(&settings), start, processes };
-        let Ok(last) = rocm_otel_import::play(process, &settings, staging, &mut output);
+        let options = EmitOptions { resource: process.resource(&settings), start, processes };
+        let Ok(last) = rocm_otel_import::emit(process, &settings, options, &mut output);
         output.last.push(last);
     }
-    assert_eq!(output.played, output.contents.records());
+    assert_eq!(output.emitted, output.counts.records());
     output.places = output.spans.iter().enumerate().map(|(place, span)| (span.id, place)).collect();
     assert_eq!(output.places.len(), output.spans.len(), "two spans have one id");
     output
 }
 
-pub struct Seen {
+pub struct EmittedSpan {
     pub id: SpanId,
     pub trace: TraceId,
     pub parent: Option<SpanId>,
@@ -109,7 +109,7 @@ pub struct Seen {
     pub resource: Resource,
 }
 
-impl Seen {
+impl EmittedSpan {
     /// An attribute of the span or of its resource; empty if there is none.
     pub fn get(&self, key: &str) -> String {
         self.attributes.get(key).cloned().or_else(|| self.resource.get(key).map(text)).unwrap_or_default()
@@ -131,15 +131,15 @@ fn text(value: Value) -> String {
 
 #[derive(Default)]
 pub struct Output {
-    pub contents: Contents,
+    pub counts: Counts,
     pub files: usize,
     pub notes: Vec<String>,
-    pub spans: Vec<Seen>,
+    pub spans: Vec<EmittedSpan>,
     /// The snapshots on the way, and each process's last.
     pub series: Vec<Snapshot>,
     pub last: Vec<Snapshot>,
     places: HashMap<SpanId, usize>,
-    played: u64,
+    emitted: u64,
 }
 
 impl Sink for Output {
@@ -153,7 +153,7 @@ impl Sink for Output {
             span.attributes(&mut |key, value| {
                 assert_eq!(attributes.insert(key.to_owned(), text(value)), None)
             });
-            self.spans.push(Seen {
+            self.spans.push(EmittedSpan {
                 id: head.span_id,
                 trace: head.trace_id,
                 parent: head.parent,
@@ -175,7 +175,7 @@ impl Sink for Output {
     }
 
     fn advance(&mut self, records: u64) {
-        self.played += records;
+        self.emitted += records;
     }
 }
 
@@ -193,23 +193,23 @@ pub fn points<'a>(snapshot: &'a Snapshot, name: &str) -> Vec<(&'a Attributes, f6
 }
 
 impl Output {
-    pub fn of_type(&self, span_type: &str) -> Vec<&Seen> {
+    pub fn of_type(&self, span_type: &str) -> Vec<&EmittedSpan> {
         self.spans.iter().filter(|span| span.is(span_type)).collect()
     }
 
     #[track_caller]
-    pub fn only(&self, name: &str) -> &Seen {
+    pub fn only(&self, name: &str) -> &EmittedSpan {
         let named: Vec<_> = self.spans.iter().filter(|span| span.name == name).collect();
         assert_eq!(named.len(), 1, "spans named {name:?}");
         named[0]
     }
 
-    pub fn span(&self, id: SpanId) -> Option<&Seen> {
+    pub fn span(&self, id: SpanId) -> Option<&EmittedSpan> {
         self.places.get(&id).map(|place| &self.spans[*place])
     }
 
     #[track_caller]
-    pub fn parent(&self, span: &Seen) -> &Seen {
+    pub fn parent(&self, span: &EmittedSpan) -> &EmittedSpan {
         span.parent
             .and_then(|id| self.span(id))
             .filter(|parent| parent.trace == span.trace)
@@ -217,7 +217,7 @@ impl Output {
     }
 
     /// The names from the root down to `span`.
-    pub fn path(&self, span: &Seen) -> String {
+    pub fn path(&self, span: &EmittedSpan) -> String {
         span.parent.map_or_else(
             || span.name.clone(),
             |_| format!("{} > {}", self.path(self.parent(span)), span.name),
@@ -226,7 +226,7 @@ impl Output {
 
     /// Marks are events on their range, or else spans.
     pub fn markers(&self) -> usize {
-        let count = |range: &Seen| if range.start == range.end { 1 } else { 1 + range.marks.len() };
+        let count = |range: &EmittedSpan| if range.start == range.end { 1 } else { 1 + range.marks.len() };
         self.of_type("range").into_iter().map(count).sum()
     }
 
@@ -237,7 +237,7 @@ impl Output {
 
     /// A line for each span with all but its ids and the `ignored` attributes, and one for each counter.
     pub fn outline(&self, ignored: &[&str]) -> Vec<String> {
-        let line = |span: &Seen| {
+        let line = |span: &EmittedSpan| {
             let attributes: Vec<_> =
                 span.attributes.iter().filter(|(key, _)| !ignored.contains(&key.as_str())).collect();
             let (start, end, place) =

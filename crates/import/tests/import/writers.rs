@@ -5,8 +5,8 @@ use std::fs;
 use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 
-use crate::made_up::{MARKER, Region, Run, SECRET, When};
 use crate::support::Folder;
+use crate::synthetic::{MARKER, Region, Run, SECRET, When};
 
 const COUNTERS: [&str; 2] = ["SQ_WAVES", "VALUBusy"];
 const GPU: u64 = 4_711;

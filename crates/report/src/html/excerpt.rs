@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use rocm_otel_import::otlp::{self, Line};
 use rocm_otel_model::names::attr;
 
-use crate::tally::ProcessId;
+use crate::aggregate::ProcessId;
 
 /// Above this, a JavaScript number would round an integer.
 const MAX_EXACT: u64 = 1 << 53;
@@ -33,7 +33,7 @@ pub struct Span {
     pub id: u64,
     pub parent: u64,
     pub links: Box<[u64]>,
-    pub lane: ThreadSlot,
+    pub lane: Lane,
     pub name: u32,
     pub span_type: u32,
     pub failed: bool,
@@ -47,7 +47,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ThreadSlot {
+pub struct Lane {
     pub process: u32,
     /// Its `hw.id`, which is empty on the host.
     pub gpu: u32,
@@ -166,7 +166,7 @@ impl Excerpt {
             id: id(&span.span_id),
             parent: id(&span.parent_span_id),
             links: span.links.iter().map(|link| id(&link.span_id)).collect(),
-            lane: ThreadSlot { process, gpu, role },
+            lane: Lane { process, gpu, role },
             name: strings.number(&span.name),
             span_type,
             failed: span.status.code == ERROR_STATUS,

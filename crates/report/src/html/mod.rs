@@ -29,7 +29,7 @@ const SCRIPT: &str = page!(
     "layout.js",
     "view.js",
     "raster.js",
-    "pen.js",
+    "painter.js",
     "timeline.js",
     "overview.js",
     "pointer.js",

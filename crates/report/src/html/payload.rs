@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::excerpt::{Excerpt, Role, Span, ThreadSlot, Value};
+use super::excerpt::{Excerpt, Lane, Role, Span, Value};
 use super::utilisation;
 use crate::findings;
 use crate::findings::{Finding, Kind};
@@ -14,13 +14,13 @@ use crate::summary::Summary;
 use crate::text::units;
 
 /// The texts that the chosen spans use, numbered anew.
-struct Used<'a> {
+struct Renumbering<'a> {
     all: Vec<&'a str>,
     numbers: Vec<Option<i32>>,
     list: Vec<&'a str>,
 }
 
-impl Used<'_> {
+impl Renumbering<'_> {
     fn number(&mut self, old: u32) -> i32 {
         *self.numbers[old as usize].get_or_insert_with(|| {
             self.list.push(self.all[old as usize]);
@@ -34,9 +34,9 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     let (origin, last) = summary.extent;
     let since = |time: u64| time.clamp(origin, last) - origin;
     let all = excerpt.strings.list();
-    let mut strings = Used { numbers: vec![None; all.len()], all, list: Vec::new() };
+    let mut strings = Renumbering { numbers: vec![None; all.len()], all, list: Vec::new() };
 
-    let mut lanes: BTreeMap<ThreadSlot, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
+    let mut lanes: BTreeMap<Lane, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
     lanes.values_mut().zip(0..).for_each(|(number, next)| *number = next);
     let places: HashMap<u64, i32> =
         spans.iter().map(|span| span.id).zip(0..).filter(|(id, _)| *id != 0).collect();
@@ -73,7 +73,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     let processes: HashMap<u32, usize> = (summary.processes.iter().zip(0..))
         .filter_map(|(process, index)| Some((*excerpt.processes.get(&process.id)?, index)))
         .collect();
-    let lane = |ThreadSlot { process, gpu, role }: &ThreadSlot| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
+    let lane = |Lane { process, gpu, role }: &Lane| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);
@@ -82,7 +82,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         "summary": summary,
         "findings": findings,
         "caveats": caveats,
-        "acquittals": summary.ranks.communicators.iter().map(findings::acquittal).collect::<Vec<_>>(),
+        "no_straggler_reasons": summary.ranks.communicators.iter().map(findings::no_straggler_reason).collect::<Vec<_>>(),
         "titles": summary.domains.iter().map(|it| it.domain.titles()).collect::<Vec<_>>(),
         "origin_unix_ms": origin / 1_000_000,
         "duration": last - origin,

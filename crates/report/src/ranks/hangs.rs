@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocm_otel_model::names::metric;
 use serde::Serialize;
 
+use super::comm::{Comm, Participant};
 use super::participation::Wait;
-use super::team::{Seat, Team};
-use crate::tally::{Process, ProcessId};
+use crate::aggregate::{Process, ProcessId};
 
 /// With no hang span to tell the timeout, a collective is stalled once the gauges show it pending this long.
 const STALLED_NS: u64 = 10_000_000_000;
 /// Operations that are not numbered alike on all ranks.
-const UNSHARED: [&str; 7] = ["send", "recv", "group", "create", "split", "destroy", "abort"];
+const UNSEQUENCED: [&str; 7] = ["send", "recv", "group", "create", "split", "destroy", "abort"];
 
 #[derive(Serialize)]
 pub struct Hang {
@@ -54,16 +54,16 @@ pub struct Stall {
 }
 
 /// Those that have not ended first, and then the longest.
-pub fn hangs(processes: &[(&ProcessId, &Process)], teams: &BTreeMap<&str, Team>) -> Vec<Hang> {
+pub fn hangs(processes: &[(&ProcessId, &Process)], comms: &BTreeMap<&str, Comm>) -> Vec<Hang> {
     let mut hangs = Vec::new();
     for (index, (_, process)) in processes.iter().enumerate() {
-        hangs.extend(process.participation.hangs.values().map(|wait| hang(index, process, wait, teams)));
+        hangs.extend(process.participation.hangs.values().map(|wait| hang(index, process, wait, comms)));
     }
     hangs.sort_by(|a, b| a.ended.cmp(&b.ended).then(b.seconds.total_cmp(&a.seconds)));
     hangs
 }
 
-fn hang(index: usize, process: &Process, wait: &Wait, teams: &BTreeMap<&str, Team>) -> Hang {
+fn hang(index: usize, process: &Process, wait: &Wait, comms: &BTreeMap<&str, Comm>) -> Hang {
     // The last gauge is the age of the oldest wait. One that began after this was reported is another.
     let gauges = || process.metrics.series(metric::HANG_DURATION);
     let time = gauges().map(|gauge| gauge.time).max().unwrap_or(0);
@@ -71,10 +71,13 @@ fn hang(index: usize, process: &Process, wait: &Wait, teams: &BTreeMap<&str, Tea
     let is_later = time > wait.end;
     let gauge_fell = is_later && age * 1e9 < (time - wait.start).saturating_sub(wait.first_age / 2) as f64;
 
-    let seat = teams.get(&*wait.communicator).zip(wait.rank).and_then(|(team, rank)| team.seats.get(&rank));
+    let participant =
+        comms.get(&*wait.communicator).zip(wait.rank).and_then(|(comm, rank)| comm.participants.get(&rank));
     // Sends and receives are numbered for each peer, so one with a higher number proves nothing.
     let sequence = wait.sequence.filter(|_| wait.peer.is_none());
-    let completed = seat.zip(sequence).is_some_and(|(seat, it)| seat.member.reached(&wait.operation).1 >= it);
+    let completed = participant
+        .zip(sequence)
+        .is_some_and(|(participant, it)| participant.member.reached(&wait.operation).1 >= it);
     let ended = gauge_fell || completed && wait.cause == "collective";
     let end = if is_later && !ended { time } else { wait.end };
     let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
@@ -106,7 +109,7 @@ struct Waiting<'a> {
 }
 
 /// Those whose cause is not another stall first.
-pub fn stalls(teams: &BTreeMap<&str, Team>, hangs: &[Hang]) -> Vec<Stall> {
+pub fn stalls(comms: &BTreeMap<&str, Comm>, hangs: &[Hang]) -> Vec<Stall> {
     let mut pending = BTreeMap::<(&str, &str, u64), Waiting>::new();
     // The processes that have a hang span for an unfinished collective.
     let mut waits = BTreeSet::new();
@@ -117,62 +120,71 @@ pub fn stalls(teams: &BTreeMap<&str, Team>, hangs: &[Hang]) -> Vec<Stall> {
         else {
             continue;
         };
-        let Some(seat) = teams.get(&**id).zip(hang.rank).and_then(|(team, rank)| team.seats.get(&rank))
+        let Some(participant) =
+            comms.get(&**id).zip(hang.rank).and_then(|(comm, rank)| comm.participants.get(&rank))
         else {
             continue;
         };
         if hang.peer.is_some() {
-            waits.extend((!hang.ended).then_some(seat.index));
-        } else if seat.member.reached(operation).1 < sequence {
-            waits.insert(seat.index);
-            if let Some((operation, sequence)) = first_unfinished(&teams[&**id], seat, (operation, sequence))
+            waits.extend((!hang.ended).then_some(participant.index));
+        } else if participant.member.reached(operation).1 < sequence {
+            waits.insert(participant.index);
+            if let Some((operation, sequence)) =
+                first_unfinished(&comms[&**id], participant, (operation, sequence))
             {
                 let waiting = pending.entry((id, operation, sequence)).or_insert_with(Waiting::new);
-                waiting.add(seat, hang.start, hang.seconds, hang.first_age);
+                waiting.add(participant, hang.start, hang.seconds, hang.first_age);
             }
         }
     }
-    for (id, team) in teams {
-        for seat in team.seats.values() {
+    for (id, comm) in comms {
+        for participant in comm.participants.values() {
             if let Some((operation, sequence, since)) =
-                oldest_pending(seat).filter(|_| !waits.contains(&seat.index))
+                oldest_pending(participant).filter(|_| !waits.contains(&participant.index))
             {
-                let age = seat.process.metrics.last_export.saturating_sub(since);
+                let age = participant.process.metrics.last_export.saturating_sub(since);
                 let stalled =
-                    first_unfinished(team, seat, (operation, sequence)).filter(|_| age >= STALLED_NS);
+                    first_unfinished(comm, participant, (operation, sequence)).filter(|_| age >= STALLED_NS);
                 if let Some((operation, sequence)) = stalled {
                     let waiting = pending.entry((id, operation, sequence)).or_insert_with(Waiting::new);
-                    waiting.add(seat, since, age as f64 / 1e9, STALLED_NS);
+                    waiting.add(participant, since, age as f64 / 1e9, STALLED_NS);
                 }
             }
         }
     }
     let mut stalls: Vec<_> =
-        pending.iter().map(|(&key, waiting)| stall(key, &teams[key.0], waiting, &waits)).collect();
+        pending.iter().map(|(&key, waiting)| stall(key, &comms[key.0], waiting, &waits)).collect();
     stalls.sort_by(|a, b| a.vagueness().cmp(&b.vagueness()).then(b.seconds.total_cmp(&a.seconds)));
     stalls
 }
 
 /// The first collective that a rank has enqueued and no rank has finished, from the `oldest` that it has not
 /// seen finish. HIP reports whole batches, so it may have finished more than it knows.
-fn first_unfinished<'a>(team: &Team, seat: &Seat<'a>, oldest: (&'a str, u64)) -> Option<(&'a str, u64)> {
-    let next =
-        |operation: &str| 1 + team.seats.values().map(|it| it.member.reached(operation).1).max().unwrap_or(0);
-    if UNSHARED.contains(&oldest.0) {
+fn first_unfinished<'a>(
+    comm: &Comm,
+    participant: &Participant<'a>,
+    oldest: (&'a str, u64),
+) -> Option<(&'a str, u64)> {
+    let next = |operation: &str| {
+        1 + comm.participants.values().map(|it| it.member.reached(operation).1).max().unwrap_or(0)
+    };
+    if UNSEQUENCED.contains(&oldest.0) {
         return None;
-    } else if !team.has_passed(oldest.0, oldest.1) {
+    } else if !comm.has_passed(oldest.0, oldest.1) {
         return Some(oldest);
     }
-    let others = seat.member.operations.keys().map(String::as_str).filter(|it| !UNSHARED.contains(it));
+    let others =
+        participant.member.operations.keys().map(String::as_str).filter(|it| !UNSEQUENCED.contains(it));
     let mut candidates = [oldest.0].into_iter().chain(others).map(|operation| (operation, next(operation)));
     candidates.find(|&(operation, sequence)| {
-        seat.member.reached(operation).0 >= sequence && !team.has_passed(operation, sequence)
+        participant.member.reached(operation).0 >= sequence && !comm.has_passed(operation, sequence)
     })
 }
 
 /// The operation, the sequence number and since when, as far as the marks tell.
-fn oldest_pending<'a>(seat: &Seat<'a>) -> Option<(&'a str, u64, u64)> {
-    let operations = || seat.member.operations.iter().filter(|(_, progress)| progress.reported.is_some());
+fn oldest_pending<'a>(participant: &Participant<'a>) -> Option<(&'a str, u64, u64)> {
+    let operations =
+        || participant.member.operations.iter().filter(|(_, progress)| progress.reported.is_some());
     let last_completion = operations()
         .map(|(_, it)| it.completed)
         .filter(|mark| mark.sequence > 0)
@@ -189,7 +201,7 @@ fn oldest_pending<'a>(seat: &Seat<'a>) -> Option<(&'a str, u64, u64)> {
 
 fn stall(
     (id, operation, sequence): (&str, &str, u64),
-    team: &Team,
+    comm: &Comm,
     waiting: &Waiting,
     waits: &BTreeSet<usize>,
 ) -> Stall {
@@ -203,14 +215,17 @@ fn stall(
         unknown_ranks: Vec::new(),
         blocked_ranks: Vec::new(),
     };
-    let holds_waiter =
-        |index| team.seats.values().any(|it| it.index == index && it.member.reached(operation).0 >= sequence);
-    for rank in 0..team.size {
-        match team.seats.get(&rank) {
-            Some(seat) if seat.member.reached(operation).0 >= sequence => stall.arrived_ranks.push(rank),
-            Some(seat) if !team.is_behind(seat) && waiting.has_missed(seat) => {
+    let holds_waiter = |index| {
+        comm.participants.values().any(|it| it.index == index && it.member.reached(operation).0 >= sequence)
+    };
+    for rank in 0..comm.size {
+        match comm.participants.get(&rank) {
+            Some(participant) if participant.member.reached(operation).0 >= sequence => {
+                stall.arrived_ranks.push(rank)
+            }
+            Some(participant) if !comm.is_behind(participant) && waiting.has_missed(participant) => {
                 stall.absent_ranks.push(rank);
-                if waits.contains(&seat.index) && !holds_waiter(seat.index) {
+                if waits.contains(&participant.index) && !holds_waiter(participant.index) {
                     stall.blocked_ranks.push(rank);
                 }
             }
@@ -225,20 +240,20 @@ impl<'a> Waiting<'a> {
         Self { seconds: 0.0, timeout: u64::MAX, starts: BTreeMap::new() }
     }
 
-    fn add(&mut self, seat: &Seat<'a>, start: u64, seconds: f64, timeout: u64) {
+    fn add(&mut self, participant: &Participant<'a>, start: u64, seconds: f64, timeout: u64) {
         self.seconds = self.seconds.max(seconds);
         self.timeout = self.timeout.min(timeout / 2);
-        let first = self.starts.entry(seat.host).or_insert(start);
+        let first = self.starts.entry(participant.host).or_insert(start);
         *first = start.min(*first);
     }
 
     /// Whether a rank's gauges stood still for long enough, by its own host's clock, to be more than old.
-    fn has_missed(&self, seat: &Seat) -> bool {
-        let operations = || seat.member.operations.values();
+    fn has_missed(&self, participant: &Participant) -> bool {
+        let operations = || participant.member.operations.values();
         let moved = operations().map(|progress| progress.enqueued.since).max().unwrap_or(0);
-        let since = self.starts.get(seat.host).map_or(moved, |&start| start.min(moved));
+        let since = self.starts.get(participant.host).map_or(moved, |&start| start.min(moved));
         operations().any(|progress| progress.reported.is_some())
-            && seat.process.metrics.last_export >= since.saturating_add(self.timeout)
+            && participant.process.metrics.last_export >= since.saturating_add(self.timeout)
     }
 }
 

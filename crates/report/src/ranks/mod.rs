@@ -1,20 +1,20 @@
 //! What only the files of all ranks together can tell: stragglers, hangs, and whose files are missing.
 
+mod comm;
 mod hangs;
 mod participation;
 mod stragglers;
-mod team;
 
 use std::collections::BTreeMap;
 
 use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
-use super::tally::{Process, ProcessId};
+use crate::aggregate::{Process, ProcessId};
+use comm::Comm;
 pub use hangs::{Hang, Stall};
 pub use participation::Participation;
 use stragglers::{Arrivals, Rank};
-use team::Team;
 
 #[derive(Serialize)]
 pub struct Ranks {
@@ -64,28 +64,28 @@ pub struct Operation {
 impl Ranks {
     /// Processes are referred to by their place in `processes`.
     pub fn of(processes: &[(&ProcessId, &Process)]) -> Self {
-        let teams = team::gather(processes);
+        let comms = comm::gather(processes);
         let mut operations = operations(processes);
-        let communicator = |(id, team): (&&str, &Team)| {
-            let cut_off = team.seats.iter().filter(|(_, seat)| team.is_cut_off(seat));
+        let communicator = |(id, comm): (&&str, &Comm)| {
+            let cut_off = comm.participants.iter().filter(|(_, participant)| comm.is_cut_off(participant));
             Communicator {
                 id: (*id).to_owned(),
-                size: team.size,
-                arrivals: stragglers::analyse(team),
+                size: comm.size,
+                arrivals: stragglers::analyse(comm),
                 gaps: Gaps {
-                    missing_ranks: team.missing(),
+                    missing_ranks: comm.missing(),
                     cut_off_ranks: cut_off.map(|(&rank, _)| rank).collect(),
                 },
                 operations: operations.remove(*id).unwrap_or_default().into_values().collect(),
             }
         };
-        let mut communicators: Vec<_> = teams.iter().map(communicator).collect();
+        let mut communicators: Vec<_> = comms.iter().map(communicator).collect();
         communicators.sort_by(|a, b| {
-            let innocent = |it: &Communicator| it.arrivals.stragglers.is_empty();
-            innocent(a).cmp(&innocent(b)).then(b.cost_seconds().total_cmp(&a.cost_seconds()))
+            let has_no_straggler = |it: &Communicator| it.arrivals.stragglers.is_empty();
+            has_no_straggler(a).cmp(&has_no_straggler(b)).then(b.cost_seconds().total_cmp(&a.cost_seconds()))
         });
-        let hangs = hangs::hangs(processes, &teams);
-        Self { jobs: jobs(processes), communicators, stalls: hangs::stalls(&teams, &hangs), hangs }
+        let hangs = hangs::hangs(processes, &comms);
+        Self { jobs: jobs(processes), communicators, stalls: hangs::stalls(&comms, &hangs), hangs }
     }
 }
 

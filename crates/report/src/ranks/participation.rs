@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rocm_otel_import::otlp::{Attributes, Metric, Span};
 use rocm_otel_model::names::{attr, metric};
 
-use crate::tally::slot;
+use crate::aggregate::entry_mut;
 
 /// Ranks and sizes past this are taken for damage, and ignored.
 pub const MAX_RANKS: u64 = 1 << 20;
@@ -29,8 +29,8 @@ pub struct Member {
 /// One rank's collectives of one operation.
 #[derive(Default)]
 pub struct Progress {
-    pub enqueued: Mark,
-    pub completed: Mark,
+    pub enqueued: Watermark,
+    pub completed: Watermark,
     /// What the last gauge of `enqueued` said, without the spans that came after it.
     pub reported: Option<u64>,
     pub timings: Vec<Timing>,
@@ -38,7 +38,7 @@ pub struct Progress {
 
 /// The highest sequence number known, and the earliest time, by the process's clock, at which it held.
 #[derive(Clone, Copy, Default)]
-pub struct Mark {
+pub struct Watermark {
     pub sequence: u64,
     pub since: u64,
 }
@@ -118,9 +118,9 @@ impl Participation {
     fn progress(&mut self, attributes: &Attributes) -> Option<&mut Progress> {
         let id = Some(attributes.text(attr::COMMUNICATOR_ID)).filter(|id| !id.is_empty())?;
         let rank = bounded(attributes, attr::COMMUNICATOR_RANK)?;
-        let member = slot(&mut self.members, &id).entry(rank).or_default();
+        let member = entry_mut(&mut self.members, &id).entry(rank).or_default();
         member.size = member.size.max(bounded(attributes, attr::COMMUNICATOR_SIZE).unwrap_or(0));
-        Some(slot(&mut member.operations, &attributes.text(attr::COLLECTIVE_OPERATION)))
+        Some(entry_mut(&mut member.operations, &attributes.text(attr::COLLECTIVE_OPERATION)))
     }
 }
 
@@ -131,7 +131,7 @@ impl Member {
     }
 }
 
-impl Mark {
+impl Watermark {
     fn raise(&mut self, sequence: u64, time: u64) {
         if sequence > self.sequence || sequence == self.sequence && (self.since == 0 || time < self.since) {
             *self = Self { sequence, since: time };

@@ -8,8 +8,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Serialize;
 
+use super::comm::{Comm, Participant, SYNCHRONISING};
 use super::participation::Timing;
-use super::team::{MUTUAL, Seat, Team};
 
 /// Kernels don't end at quite the same time. A wait counts once it is this long, and this much of the kernel.
 const NOISE_SECONDS: f64 = 50e-6;
@@ -47,7 +47,7 @@ pub struct Rank {
 }
 
 /// A collective that waited for one rank.
-struct Late {
+struct LateCollective {
     /// The rank's place among the known ones.
     last: usize,
     delay: f64,
@@ -56,11 +56,15 @@ struct Late {
 /// The timings of one collective, each with the place of its rank.
 type Row = Vec<(usize, Timing)>;
 
-pub fn analyse(team: &Team) -> Arrivals {
-    let rank = |(&rank, seat): (&u32, &Seat)| Rank { rank, process: seat.index, ..Rank::default() };
-    let mut ranks: Vec<_> = team.seats.iter().map(rank).collect();
-    let (mut compared, mut lates, mut groups) = (0, Vec::new(), HashMap::new());
-    for mut row in MUTUAL.iter().flat_map(|operation| comparable(team, operation)) {
+pub fn analyse(comm: &Comm) -> Arrivals {
+    let rank = |(&rank, participant): (&u32, &Participant)| Rank {
+        rank,
+        process: participant.index,
+        ..Rank::default()
+    };
+    let mut ranks: Vec<_> = comm.participants.iter().map(rank).collect();
+    let (mut compared, mut late_ones, mut groups) = (0, Vec::new(), HashMap::new());
+    for mut row in SYNCHRONISING.iter().flat_map(|operation| comparable(comm, operation)) {
         if !is_new_kernel(&row, &mut groups) {
             continue;
         }
@@ -80,17 +84,18 @@ pub fn analyse(team: &Team) -> Arrivals {
         ranks[last].last += 1;
         ranks[last].cost_seconds += cost;
         ranks[last].delay_seconds += delay;
-        lates.push(Late { last, delay });
+        late_ones.push(LateCollective { last, delay });
     }
-    Arrivals { compared, late: lates.len() as u64, stragglers: accuse(&ranks, lates), ranks }
+    Arrivals { compared, late: late_ones.len() as u64, stragglers: find_stragglers(&ranks, late_ones), ranks }
 }
 
 /// The collectives that every rank has, other than ranks whose files begin later or end sooner.
-fn comparable(team: &Team, operation: &str) -> Vec<Row> {
+fn comparable(comm: &Comm, operation: &str) -> Vec<Row> {
     let mut rows = BTreeMap::<u64, Row>::new();
     let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
-    for (place, seat) in team.seats.values().enumerate() {
-        let timings = seat.member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
+    for (place, participant) in comm.participants.values().enumerate() {
+        let timings =
+            participant.member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
         for timing in timings {
             let row = rows.entry(timing.sequence).or_default();
             // The same file may have been gathered twice.
@@ -100,9 +105,9 @@ fn comparable(team: &Team, operation: &str) -> Vec<Row> {
         }
         let sequences = || timings.iter().map(|timing| timing.sequence);
         if let Some((first, last)) = sequences().min().zip(sequences().max()) {
-            let whole = !seat.process.is_cut_off();
+            let whole = !participant.process.is_cut_off();
             firsts.push(if whole { 0 } else { first });
-            lasts.push(if whole { seat.member.reached(operation).1 } else { last });
+            lasts.push(if whole { participant.member.reached(operation).1 } else { last });
         }
     }
     firsts.sort_unstable();
@@ -126,27 +131,27 @@ fn is_new_kernel(row: &Row, groups: &mut HashMap<u64, u64>) -> bool {
 
 /// The ranks that are last too often for chance: among all late collectives, or among the 8, 16, 32…
 /// with the longest waits, which shows a rank that is seldom late but then by far.
-fn accuse(ranks: &[Rank], mut lates: Vec<Late>) -> Vec<u32> {
-    lates.sort_by(|a, b| b.delay.total_cmp(&a.delay));
-    let due = 1.0 / ranks.len() as f64;
-    let (mut counts, mut accused) = (vec![0; ranks.len()], vec![false; ranks.len()]);
-    for (late, trials) in lates.iter().zip(1usize..) {
+fn find_stragglers(ranks: &[Rank], mut late_ones: Vec<LateCollective>) -> Vec<u32> {
+    late_ones.sort_by(|a, b| b.delay.total_cmp(&a.delay));
+    let fair_share = 1.0 / ranks.len() as f64;
+    let (mut counts, mut flagged) = (vec![0; ranks.len()], vec![false; ranks.len()]);
+    for (late, trials) in late_ones.iter().zip(1usize..) {
         counts[late.last] += 1;
         let chance = match trials {
-            _ if trials == lates.len() => CHANCE / 2.0,
-            8.. if trials.is_power_of_two() => CHANCE / 2.0 / f64::from(lates.len().ilog2()),
+            _ if trials == late_ones.len() => CHANCE / 2.0,
+            8.. if trials.is_power_of_two() => CHANCE / 2.0 / f64::from(late_ones.len().ilog2()),
             _ => continue,
         };
-        for (&count, accused) in counts.iter().zip(&mut accused) {
-            *accused |=
-                count as f64 >= EXCESS * due * trials as f64 && at_least(count, trials, due) < chance * due;
+        for (&count, flagged) in counts.iter().zip(&mut flagged) {
+            *flagged |= count as f64 >= EXCESS * fair_share * trials as f64
+                && at_least(count, trials, fair_share) < chance * fair_share;
         }
     }
     let mut stragglers: Vec<_> =
-        ranks.iter().zip(accused).filter(|(_, it)| *it).map(|(rank, _)| rank).collect();
+        ranks.iter().zip(flagged).filter(|(_, it)| *it).map(|(rank, _)| rank).collect();
     stragglers.sort_by(|a, b| b.cost_seconds.total_cmp(&a.cost_seconds));
-    let least = stragglers.first().map_or(0.0, |worst| worst.cost_seconds * SHARE_OF_WORST);
-    stragglers.iter().filter(|rank| rank.cost_seconds >= least).map(|rank| rank.rank).collect()
+    let min = stragglers.first().map_or(0.0, |worst| worst.cost_seconds * SHARE_OF_WORST);
+    stragglers.iter().filter(|rank| rank.cost_seconds >= min).map(|rank| rank.rank).collect()
 }
 
 /// An upper bound on the probability of `count` or more successes in `trials`, for a count above the mean.
@@ -163,16 +168,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ranks_that_take_turns_at_random_are_seldom_accused() {
+    fn ranks_that_take_turns_at_random_are_seldom_called_stragglers() {
         let mut random = fastrand::Rng::with_seed(5);
         for (size, collectives) in [(2, 20), (2, 500), (8, 100), (256, 300)] {
             let ranks: Vec<_> = (0..size).map(|rank| Rank { rank, ..Rank::default() }).collect();
             let mut job = || {
-                let late = |_| Late { last: random.usize(..size as usize), delay: random.f64() };
-                accuse(&ranks, (0..collectives).map(late).collect())
+                let late = |_| LateCollective { last: random.usize(..size as usize), delay: random.f64() };
+                find_stragglers(&ranks, (0..collectives).map(late).collect())
             };
-            let accusations = (0..500).filter(|_| !job().is_empty()).count();
-            assert!(accusations <= 5, "{accusations} of 500 jobs of {size} ranks");
+            let false_alarms = (0..500).filter(|_| !job().is_empty()).count();
+            assert!(false_alarms <= 5, "{false_alarms} of 500 jobs of {size} ranks");
         }
     }
 

@@ -29,13 +29,13 @@ pub fn show(domains: &[DomainStatistics], page: &mut Page) {
 fn entries(domain: &DomainStatistics) -> Table {
     let DomainStatistics { domain, statistics: whole, entries, .. } = domain;
     let mut table = empty_table(domain.titles().1);
-    let most = if *domain == Domain::Kernel { MAX_KERNELS } else { MAX_OTHERS };
+    let max = if *domain == Domain::Kernel { MAX_KERNELS } else { MAX_OTHERS };
     // One more entry takes no more room than the line that would stand for it.
-    let (top, rest) = entries.split_at(if entries.len() > most + 1 { most } else { entries.len() });
+    let (top, rest) = entries.split_at(if entries.len() > max + 1 { max } else { entries.len() });
     for entry in top {
-        let has_namesake = top.iter().any(|other| other.name == entry.name && other.id != entry.id);
+        let is_ambiguous = top.iter().any(|other| other.name == entry.name && other.id != entry.id);
         let name =
-            if has_namesake { format!("{} [{:.8}]", entry.name, entry.id) } else { named(&entry.name) };
+            if is_ambiguous { format!("{} [{:.8}]", entry.name, entry.id) } else { named(&entry.name) };
         table.row(row(name, &entry.statistics, Some(*domain), whole.estimated));
     }
     if !rest.is_empty() {

@@ -22,7 +22,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
     failures(summary, page);
     ranks::show(summary, page);
     deaths::show(&summary.deaths, page);
-    page.section("Records", &text::account(&summary.records));
+    page.section("Records", &text::record_counts(&summary.records));
     // Last, where they stay on the screen.
     let findings = findings::findings(summary);
     if !findings.is_empty() {

@@ -118,7 +118,7 @@ impl Page {
 }
 
 /// The account of records, with a row for each type that has any.
-pub fn account(records: &NamedRecordCounts) -> Table {
+pub fn record_counts(records: &NamedRecordCounts) -> Table {
     let outcomes = Outcome::ALL.map(Outcome::as_str);
     let titles = outcomes.map(|outcome| format!(">{outcome}"));
     let mut table = Table::new(&[&["type"][..], &titles.each_ref().map(String::as_str)].concat());

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Table;
 use super::records::Owner;
 use crate::capture::{Agent, AgentRef, Process};
-use crate::files::Source;
+use crate::input_file::InputFile;
 
 /// What the profiler puts after a process's prefix.
 const KINDS: [&str; 15] = [
@@ -29,27 +29,25 @@ const KINDS: [&str; 15] = [
     "rccl_trace",
 ];
 
-type Parts<'a> = Vec<(&'a Source, Owner, Process)>;
+type Parts<'a> = Vec<(&'a InputFile, Owner, Process)>;
 
 /// The processes in the tables of one folder, each with one of its files.
-pub(crate) fn assemble(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
+pub(crate) fn assemble(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)> {
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    tables
-        .into_iter()
-        .for_each(|(source, table)| ranks.entry(source.rank()).or_default().push((source, table)));
+    tables.into_iter().for_each(|(file, table)| ranks.entry(file.rank()).or_default().push((file, table)));
     ranks.into_values().flat_map(assemble_rank).collect()
 }
 
-fn assemble_rank(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
+fn assemble_rank(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)> {
     let (mut runs, mut processes) = (BTreeMap::<_, Parts>::new(), Vec::new());
     // `x.csv` and `x.csv.gz` are one file.
-    let paths: FxHashSet<_> = tables.iter().map(|(source, _)| &*source.path).collect();
-    let is_twin =
+    let paths: FxHashSet<_> = tables.iter().map(|(file, _)| &*file.path).collect();
+    let is_compressed_copy =
         |path: &Path| path.extension() == Some("gz".as_ref()) && paths.contains(&*path.with_extension(""));
-    for (source, table) in tables.into_iter().filter(|(source, _)| !is_twin(&source.path)) {
-        let name = source.name();
+    for (file, table) in tables.into_iter().filter(|(file, _)| !is_compressed_copy(&file.path)) {
+        let name = file.name();
         let prefix = KINDS.iter().filter_map(|kind| name.rfind(kind)).max().map(|end| name[..end].to_owned());
-        let parts = table.parts.into_iter().map(|(owner, part)| (source, owner, part));
+        let parts = table.parts.into_iter().map(|(owner, part)| (file, owner, part));
         if table.is_whole_run {
             processes.extend(assemble_run(parts.collect(), None));
         } else {
@@ -70,13 +68,13 @@ fn assemble_rank(tables: Vec<(&Source, Table)>) -> Vec<(&Source, Process)> {
     processes
 }
 
-fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&Source, Process)> {
+fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&InputFile, Process)> {
     let descriptions: Vec<_> = parts.extract_if(.., |(.., part)| !part.agents.is_empty()).collect();
     parts.sort_by_key(|(_, owner, _)| (owner.pid.is_none(), owner.guid.is_empty()));
     let mut processes: Parts = Vec::new();
     let (mut by_pid, mut by_guid, mut by_thread) =
         (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
-    for (source, owner, mut part) in parts {
+    for (file, owner, mut part) in parts {
         let has_guid = !owner.guid.is_empty();
         let known = match owner.pid {
             _ if has_guid => by_guid
@@ -97,28 +95,28 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&Source, P
         let place = known.or_else(rest).unwrap_or(processes.len());
         by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, place)));
         if place < processes.len() {
-            processes[place].2.absorb(part);
+            processes[place].2.merge(part);
             continue;
         }
         by_pid.extend(owner.pid.map(|pid| (pid, place)));
         by_guid.insert(owner.guid.clone(), place);
         part.pid = owner.pid.or(named_pid.filter(|_| place == 0));
-        processes.push((source, owner, part));
+        processes.push((file, owner, part));
     }
-    let describe = |(source, owner, mut process): (_, Owner, Process)| {
+    let describe = |(file, owner, mut process): (_, Owner, Process)| {
         let fits = |(_, its, _): &&(_, Owner, _)| its.guid == owner.guid;
         if let Some((.., described)) = descriptions.iter().find(fits).or(descriptions.first()) {
             process.agents.clone_from(&described.agents);
-            settle_numbering(&mut process);
+            detect_agent_numbering(&mut process);
         }
-        (source, process)
+        (file, process)
     };
     processes.into_iter().map(describe).collect()
 }
 
 /// Records name agents by their logical node, unless `--agent-index absolute` was given. No file says so,
 /// but then kernels may seem to run on what is no GPU.
-fn settle_numbering(process: &mut Process) {
+fn detect_agent_numbering(process: &mut Process) {
     let Process { agents, operations, counted, .. } = process;
     let kernels = || operations.iter().chain(&*counted).filter(|operation| operation.is_kernel());
     let fits = |number: fn(&Agent) -> u64| {

@@ -2,8 +2,8 @@
 
 use super::rocprof;
 use super::rows::{self, Shape};
-use crate::error::{Fault, Kind, Result};
-use crate::terms;
+use crate::error::{FileKind, ParseError, Result};
+use crate::parse;
 
 macro_rules! columns {
     ($($column:ident = $name:literal $(| $alias:literal)*,)*) => {
@@ -102,7 +102,7 @@ pub(super) enum Layout {
     /// A row for each dispatch and counter.
     Counters,
     /// rocprof's: a row for each dispatch, and a column for each counter.
-    Legacy,
+    Rocprof,
     Copies,
     Allocations,
     Scratch,
@@ -128,9 +128,9 @@ impl Header {
         let shape = rows::split(line, delimiter, &mut cells);
         let mut titles: Vec<_> = cells.iter().map(|cell| cell.text(line).trim().to_owned()).collect();
         titles.truncate(titles.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1));
-        let plain: Vec<_> = titles.iter().map(|title| terms::plain(title)).collect();
+        let plain: Vec<_> = titles.iter().map(|title| parse::normalise(title)).collect();
         let place = |name: &&str| {
-            Some(terms::plain(name)).and_then(|name| plain.iter().position(|title| *title == name))
+            Some(parse::normalise(name)).and_then(|name| plain.iter().position(|title| *title == name))
         };
         let mut places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
         // ROCm 7.0's `rocpd convert` heads its counters' GUIDs with `Pid`.
@@ -138,7 +138,7 @@ impl Header {
             places[Guid as usize] = place(&"Pid");
         }
         let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
-        let foreign = |what| Err(Fault::new(what).of_kind(Kind::Foreign));
+        let foreign = |what| Err(ParseError::new(what).of_kind(FileKind::Foreign));
         let (layout, needed): (_, &[_]) = match () {
             () if has(&[Name, Total]) => return foreign("this is a summary of a capture, not its records"),
             () if has(&[PcSample]) => {
@@ -164,7 +164,7 @@ impl Header {
             () if has(&[KernelName, GpuId])
                 || has(&[KernelName]) && plain.iter().any(|title| title == "beginns") =>
             {
-                (Layout::Legacy, &[])
+                (Layout::Rocprof, &[])
             }
             () if has(&[KernelName]) && (has(&[AgentId]) || has(&[Start])) => {
                 (Layout::Kernels, &[Start, End])
@@ -177,14 +177,18 @@ impl Header {
                 (Layout::Calls, &[Domain, Start, End])
             }
             () if has(&[Domain, Correlation, Start]) => (Layout::Calls, &[Function]),
-            () if has(&[GpuId, Dispatch, Process]) => (Layout::Legacy, &[KernelName]),
+            () if has(&[GpuId, Dispatch, Process]) => (Layout::Rocprof, &[KernelName]),
             () if has(&[Operation, Bytes, Correlation]) => (Layout::Allocations, &[Address]),
             () => return Ok(None),
         };
         let times = if has(&[Start]) || has(&[End]) { &[Start, End][..] } else { &[] };
         match needed.iter().chain(times).find(|column| !has(&[**column])) {
-            _ if shape != Shape::Sound => Err(Fault::new("the header is truncated or has a stray quote")),
-            Some(column) => Err(Fault::new(format_args!("the header lacks the column {}", column.name()))),
+            _ if shape != Shape::Valid => {
+                Err(ParseError::new("the header is truncated or has a stray quote"))
+            }
+            Some(column) => {
+                Err(ParseError::new(format_args!("the header lacks the column {}", column.name())))
+            }
             None => Ok(Some(Self { layout, delimiter, titles, places })),
         }
     }
@@ -200,11 +204,12 @@ impl Header {
 
     /// The places and names of the counters in the legacy layout.
     pub(super) fn counters(&self) -> impl Iterator<Item = (usize, String)> {
-        let name = if rocprof::is_untouched(&self.titles) { str::to_owned } else { rocprof::counter_name };
+        let name =
+            if rocprof::has_original_titles(&self.titles) { str::to_owned } else { rocprof::counter_name };
         let places = (0..self.titles.len()).filter(|place| {
-            self.layout == Layout::Legacy
+            self.layout == Layout::Rocprof
                 && !self.places.contains(&Some(*place))
-                && !LAUNCH_DETAILS.contains(&terms::plain(&self.titles[*place]).as_str())
+                && !LAUNCH_DETAILS.contains(&parse::normalise(&self.titles[*place]).as_str())
         });
         places.map(move |place| (place, name(&self.titles[place])))
     }

@@ -16,7 +16,7 @@ use self::records::{Owner, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
 use super::{Format, Parsed};
 use crate::capture::Process;
-use crate::error::{Fault, Result};
+use crate::error::{ParseError, Result};
 use crate::limits;
 
 pub(super) const FORMAT: Format = Format {
@@ -48,8 +48,8 @@ fn read(text: impl Read) -> Result<Table> {
         let number = lines.number + 1;
         let outcome = next_row(&mut lines, &header, &mut line, &mut cells).and_then(|is_there| {
             let row = Row { header: &header, line: &line, cells: &cells };
-            if is_there && !row.is_filler() {
-                reader.take(&row, lines.is_whole).map(|()| true)
+            if is_there && !row.is_not_a_record() {
+                reader.add(&row, lines.is_terminated).map(|()| true)
             } else {
                 Ok(is_there)
             }
@@ -57,13 +57,13 @@ fn read(text: impl Read) -> Result<Table> {
         match outcome {
             Ok(true) => {}
             Ok(false) => break,
-            Err(fault) => return Err(fault.at(format_args!("line {number}"))),
+            Err(error) => return Err(error.at(format_args!("line {number}"))),
         }
     }
     let place =
         format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
-    let note = reader.rounding.verdict().map_err(|fault| fault.at(place))?;
-    Ok(Table { parts: reader.parts, is_whole_run: header.layout == Layout::Legacy, note })
+    let note = reader.rounding.check().map_err(|error| error.at(place))?;
+    Ok(Table { parts: reader.parts, is_whole_run: header.layout == Layout::Rocprof, note })
 }
 
 fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
@@ -73,10 +73,10 @@ fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
         line.clear();
         match lines.append(&mut line) {
             Ok(true) if line.len() <= HEADER_BYTES => {}
-            Err(fault) if line.len() <= HEADER_BYTES => return Err(fault.at(place)),
+            Err(error) if line.len() <= HEADER_BYTES => return Err(error.at(place)),
             _ => break,
         }
-        if let Some(header) = Header::of(&line).map_err(|fault| fault.at(place))? {
+        if let Some(header) = Header::of(&line).map_err(|error| error.at(place))? {
             return Ok(header);
         }
     }
@@ -97,17 +97,20 @@ fn next_row(
     let (width, delimiter) = (header.titles.len(), header.delimiter);
     for _ in 0..limits::ROW_LINES {
         if let Some(at) = memchr::memchr(0, line) {
-            return Err(Fault::new(format_args!("the file is corrupt: byte {} of the row is zero", at + 1)));
+            return Err(ParseError::new(format_args!(
+                "the file is corrupt: byte {} of the row is zero",
+                at + 1
+            )));
         }
         let shape = rows::split(line, delimiter, cells);
         let fits = cells.len() >= width && cells[width..].iter().all(Cell::is_empty);
-        if shape == Shape::Sound && (fits || cells.iter().all(Cell::is_empty)) {
+        if shape == Shape::Valid && (fits || cells.iter().all(Cell::is_empty)) {
             return Ok(true);
         }
         let count = cells.len();
         // A row with a cell too many or too few is only damaged, unless it has a quote where none belongs.
         let is_odd =
-            shape != Shape::Sound || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
+            shape != Shape::Valid || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
         if is_odd
             && header
                 .free_text()
@@ -115,21 +118,26 @@ fn next_row(
         {
             return Ok(true);
         }
-        if shape == Shape::Sound && (lines.is_whole || count > width) {
-            return Err(Fault::new(format_args!("the row has {count} cells, and the header has {width}")));
+        if shape == Shape::Valid && (lines.is_terminated || count > width) {
+            return Err(ParseError::new(format_args!(
+                "the row has {count} cells, and the header has {width}"
+            )));
         }
-        let is_in_text = header.free_text() == Some(count) || shape == Shape::Open;
-        if lines.is_whole && !is_in_text {
-            return Err(Fault::new(format_args!("cell {} has a stray quote", count + 1)));
+        let is_in_text = header.free_text() == Some(count) || shape == Shape::UnclosedQuote;
+        if lines.is_terminated && !is_in_text {
+            return Err(ParseError::new(format_args!("cell {} has a stray quote", count + 1)));
         }
         line.push(b'\n');
         if !lines.append(line)? {
             return Err(truncated());
         }
     }
-    Err(Fault::new(format_args!("a quote is not closed within the limit of {} lines", limits::ROW_LINES)))
+    Err(ParseError::new(format_args!(
+        "a quote is not closed within the limit of {} lines",
+        limits::ROW_LINES
+    )))
 }
 
-fn truncated() -> Fault {
-    Fault::new("the file is truncated: it ends inside this row")
+fn truncated() -> ParseError {
+    ParseError::new("the file is truncated: it ends inside this row")
 }

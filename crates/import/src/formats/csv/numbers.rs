@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::error::{Fault, Result, quoted};
-use crate::terms;
+use crate::error::{ParseError, Result, quoted};
+use crate::parse;
 
 /// How many digits of a number a spreadsheet keeps.
 const KEPT_DIGITS: u32 = 15;
@@ -13,7 +13,7 @@ const ADVICE: &str = "use the profiler's own file, or load its columns into the 
 ///
 /// A lone comma is a decimal one unless commas delimit the file. A lone point is a decimal one, except
 /// that a `whole` number in a file that commas don't delimit can only have it between thousands.
-fn normal(text: &str, delimiter: u8, is_whole: bool) -> Cow<'_, str> {
+fn normal(text: &str, delimiter: u8, is_integer: bool) -> Cow<'_, str> {
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return text.into();
     }
@@ -29,9 +29,9 @@ fn normal(text: &str, delimiter: u8, is_whole: bool) -> Cow<'_, str> {
     };
     let is_plain = |mark, other| text.matches(mark).count() > 1 || text.contains(other);
     let thousands = match () {
-        () if groups(',') && (is_plain(',', '.') || delimiter == b',' || is_whole) => ',',
+        () if groups(',') && (is_plain(',', '.') || delimiter == b',' || is_integer) => ',',
         () if groups('.')
-            && (is_plain('.', ',') || is_whole && (delimiter != b',' || !text.ends_with(".000"))) =>
+            && (is_plain('.', ',') || is_integer && (delimiter != b',' || !text.ends_with(".000"))) =>
         {
             '.'
         }
@@ -40,8 +40,8 @@ fn normal(text: &str, delimiter: u8, is_whole: bool) -> Cow<'_, str> {
     text.replace([thousands, ' ', '\'', '’', '\u{a0}', '\u{202f}'], "").replace(',', ".").into()
 }
 
-pub(super) fn whole(text: &str, delimiter: u8) -> Result<u64> {
-    if let Some(number) = terms::number(text) {
+pub(super) fn integer(text: &str, delimiter: u8) -> Result<u64> {
+    if let Some(number) = parse::number(text) {
         return Ok(number);
     }
     let normal = normal(text, delimiter, true);
@@ -49,23 +49,23 @@ pub(super) fn whole(text: &str, delimiter: u8) -> Result<u64> {
     let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let is_digits =
         !integer.is_empty() && integer.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    let no_number = || Fault::new(format_args!("{} is not a whole number", quoted(text)));
+    let no_number = || ParseError::new(format_args!("{} is not a whole number", quoted(text)));
     let exponent: usize = exponent.parse().ok().filter(|_| is_digits).ok_or_else(no_number)?;
     match fraction.split_at_checked(exponent) {
         Some((rest, zeros)) if zeros.bytes().all(|byte| byte == b'0') => {
             format!("{integer}{rest}").parse().map_err(|_| no_number())
         }
         Some(_) => Err(no_number()),
-        None => Err(Fault::new(format_args!(
+        None => Err(ParseError::new(format_args!(
             "{} was rounded to scientific notation, as a spreadsheet does when it saves, and its digits are lost; {ADVICE}",
             quoted(text)
         ))),
     }
 }
 
-pub(super) fn real(text: &str, delimiter: u8) -> Result<f64> {
+pub(super) fn float(text: &str, delimiter: u8) -> Result<f64> {
     let number = text.parse().or_else(|_| normal(text, delimiter, false).parse());
-    number.map_err(|_| Fault::new(format_args!("{} is not a number", quoted(text))))
+    number.map_err(|_| ParseError::new(format_args!("{} is not a number", quoted(text))))
 }
 
 /// Looks at all of a file's timestamps for rounding that no single one shows.
@@ -81,7 +81,7 @@ pub(super) struct Rounding {
 }
 
 impl Rounding {
-    pub(super) fn see(&mut self, start: u64, end: u64, may_be_instant: bool) {
+    pub(super) fn observe(&mut self, start: u64, end: u64, may_be_instant: bool) {
         self.instants += u64::from(start == end && start != 0 && !may_be_instant);
         self.records += u64::from(std::mem::replace(&mut self.last, (start, end)) != (start, end));
         for time in [start, end].into_iter().filter(|time| *time != 0) {
@@ -93,11 +93,11 @@ impl Rounding {
     }
 
     /// Fails if the times are of no use, and gives a note if they may be a little off.
-    pub(super) fn verdict(&self) -> Result<Option<String>> {
+    pub(super) fn check(&self) -> Result<Option<String>> {
         let (kept, digits) = (self.most_significant, self.fewest_digits.unwrap_or(0));
         let lost = digits.saturating_sub(kept);
         if lost >= 4 && digits >= 10 && 2 * self.instants >= self.records.max(1) {
-            return Err(Fault::new(format_args!(
+            return Err(ParseError::new(format_args!(
                 "the timestamps were rounded to {kept} digits, as a spreadsheet does, so records have lost their lengths; {ADVICE}"
             )));
         }

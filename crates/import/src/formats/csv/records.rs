@@ -10,10 +10,10 @@ use super::header::{Column, Header, Layout};
 use super::numbers;
 use super::numbers::Rounding;
 use super::rows::Cell;
-use crate::capture::{Agent, AgentRef, Allocation, Head, Operation, Process, Scratch};
-use crate::error::{Fault, Result, quoted};
-use crate::terms;
-use crate::terms::Category;
+use crate::capture::{Agent, AgentRef, Allocation, Operation, Process, RecordHead, Scratch};
+use crate::error::{ParseError, Result, quoted};
+use crate::parse;
+use crate::parse::Category;
 
 const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
 
@@ -35,7 +35,7 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     /// Whether it is empty, a spreadsheet's sums, or the header again, as `cat` leaves it.
-    pub(super) fn is_filler(&self) -> bool {
+    pub(super) fn is_not_a_record(&self) -> bool {
         let is_title =
             |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
         let Some(first) = self.cells.iter().position(|cell| !cell.is_empty()) else { return true };
@@ -63,26 +63,27 @@ impl Row<'_> {
             "" | "N/A" => return Ok(None),
             text => parse(text, self.header.delimiter),
         };
-        parsed.map(Some).map_err(|fault| fault.at(format_args!("column {}", self.header.titles[place])))
+        parsed.map(Some).map_err(|error| error.at(format_args!("column {}", self.header.titles[place])))
     }
 
     fn optional(&self, column: Column) -> Result<Option<u64>> {
-        self.parse(self.header.place(column), numbers::whole)
+        self.parse(self.header.place(column), numbers::integer)
     }
 
     fn number(&self, column: Column) -> Result<u64> {
         Ok(self.optional(column)?.unwrap_or(0))
     }
 
-    fn small(&self, column: Column) -> Result<Option<u32>> {
-        Ok(self.optional(column)?.map(terms::small))
+    fn optional_u32(&self, column: Column) -> Result<Option<u32>> {
+        Ok(self.optional(column)?.map(parse::to_u32))
     }
 
     /// 0 if the file has no times.
     fn time(&self, column: Column) -> Result<u64> {
         let place = self.header.place(column);
-        let time = self.parse(place, |text, delimiter| terms::timestamp(numbers::whole(text, delimiter)?))?;
-        let may_lack = place.is_none() || matches!(self.header.layout, Layout::Counters | Layout::Legacy);
+        let time =
+            self.parse(place, |text, delimiter| parse::timestamp(numbers::integer(text, delimiter)?))?;
+        let may_lack = place.is_none() || matches!(self.header.layout, Layout::Counters | Layout::Rocprof);
         time.or(may_lack.then_some(0)).ok_or_else(|| empty(column))
     }
 
@@ -94,30 +95,30 @@ impl Row<'_> {
     fn agent(&self, column: Column) -> Result<AgentRef> {
         let agent = self.parse(self.header.place(column), |text, delimiter| {
             let (word, number) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
-            let number = || numbers::whole(number, delimiter);
-            match terms::plain(word).as_str() {
+            let number = || numbers::integer(number, delimiter);
+            match parse::normalise(word).as_str() {
                 "" if word == text => Ok(AgentRef::None),
                 "" | "agent" => Ok(AgentRef::Key(number()?)),
-                "gpu" => Ok(AgentRef::Gpu(terms::small(number()?))),
+                "gpu" => Ok(AgentRef::Gpu(parse::to_u32(number()?))),
                 "cpu" => Ok(AgentRef::Cpu),
-                _ => Err(Fault::new(format_args!("{} names no agent", quoted(text)))),
+                _ => Err(ParseError::new(format_args!("{} names no agent", quoted(text)))),
             }
         })?;
         Ok(agent.unwrap_or_default())
     }
 
-    fn kernel(&self, head: Head) -> Result<Operation> {
+    fn kernel(&self, head: RecordHead) -> Result<Operation> {
         let sizes =
             |[x, y, z]: [Column; 3]| Result::<_>::Ok([self.number(x)?, self.number(y)?, self.number(z)?]);
         let grid = sizes([Column::GridX, Column::GridY, Column::GridZ])?;
         let workgroup = sizes([Column::WorkgroupX, Column::WorkgroupY, Column::WorkgroupZ])?;
         let agent =
-            self.agent(if self.header.layout == Layout::Legacy { Column::GpuId } else { Column::AgentId })?;
+            self.agent(if self.header.layout == Layout::Rocprof { Column::GpuId } else { Column::AgentId })?;
         Ok(Operation {
-            queue: self.small(Column::Queue)?,
-            stream: self.small(Column::Stream)?,
+            queue: self.optional_u32(Column::Queue)?,
+            stream: self.optional_u32(Column::Stream)?,
             dispatch: self.number(Column::Dispatch)?,
-            geometry: terms::geometry(grid, workgroup, self.number(Column::Shared)?),
+            geometry: parse::geometry(grid, workgroup, self.number(Column::Shared)?),
             ..Operation::kernel(head, Symbol::new(&self.text(Column::KernelName)), agent)
         })
     }
@@ -128,7 +129,7 @@ impl Row<'_> {
     }
 
     fn described_agent(&self) -> Result<Agent> {
-        let node = self.small(Column::Node)?.ok_or_else(|| empty(Column::Node))?;
+        let node = self.optional_u32(Column::Node)?.ok_or_else(|| empty(Column::Node))?;
         Ok(Agent {
             key: self.optional(Column::LogicalNode)?.unwrap_or(node.into()),
             is_gpu: self.text(Column::AgentType).eq_ignore_ascii_case("gpu"),
@@ -147,8 +148,8 @@ impl Row<'_> {
     }
 }
 
-fn empty(column: Column) -> Fault {
-    Fault::new("the cell is empty").at(format_args!("column {}", column.name()))
+fn empty(column: Column) -> ParseError {
+    ParseError::new("the cell is empty").at(format_args!("column {}", column.name()))
 }
 
 pub(super) struct Reader {
@@ -174,22 +175,24 @@ impl Reader {
         }
     }
 
-    /// Takes a row, which `is_whole` if a line break follows it.
-    pub(super) fn take(&mut self, row: &Row, is_whole: bool) -> Result<()> {
+    /// Takes a row, which `is_terminated` if a line break follows it.
+    pub(super) fn add(&mut self, row: &Row, is_terminated: bool) -> Result<()> {
         let layout = row.header.layout;
         let is_cut = |column: &Column| {
             row.header.place(*column) == Some(row.cells.len() - 1) && row.text(*column).is_empty()
         };
-        if !is_whole && [Column::End, Column::GridZ, Column::CounterValue, Column::Bytes].iter().any(is_cut) {
+        if !is_terminated
+            && [Column::End, Column::GridZ, Column::CounterValue, Column::Bytes].iter().any(is_cut)
+        {
             return Err(super::truncated());
         }
-        let head = Head {
+        let head = RecordHead {
             correlation: row.number(Column::Correlation)?,
-            thread: row.small(Column::Thread)?.unwrap_or(0),
+            thread: row.optional_u32(Column::Thread)?.unwrap_or(0),
             start: row.time(Column::Start)?,
             end: row.time(Column::End)?,
         };
-        if !is_whole && head.end < head.start {
+        if !is_terminated && head.end < head.start {
             return Err(super::truncated());
         }
         let place = self.part(row, head.thread)?;
@@ -200,7 +203,7 @@ impl Reader {
                 let domain = row.name(Column::Domain)?;
                 let category = self.categories.get(&*domain).copied();
                 let category = category.unwrap_or_else(|| {
-                    *self.categories.entry(domain.to_string()).or_insert(terms::category(&domain))
+                    *self.categories.entry(domain.to_string()).or_insert(parse::category(&domain))
                 });
                 may_be_instant = category == Category::Marker;
                 let name =
@@ -214,16 +217,16 @@ impl Reader {
                 if kernel == process.counted.len() {
                     process.counted.push(row.kernel(head)?);
                 }
-                let value = row.parse(row.header.place(Column::CounterValue), numbers::real)?;
+                let value = row.parse(row.header.place(Column::CounterValue), numbers::float)?;
                 process.counted[kernel]
                     .count(Symbol::new(&row.name(Column::CounterName)?), value.unwrap_or(f64::NAN))?;
             }
-            Layout::Legacy => {
+            Layout::Rocprof => {
                 let mut kernel = row.kernel(head)?;
                 for &(place, name) in &self.counters {
-                    match row.parse(Some(place), numbers::real) {
+                    match row.parse(Some(place), numbers::float) {
                         Err(_) if row.cell(place).starts_with(char::is_alphabetic) => {
-                            process.leave_out("cells of words among the counters", 1);
+                            process.ignore("cells of words among the counters", 1);
                         }
                         value => kernel.counters.extend(value?.map(|value| (name, value))),
                     }
@@ -241,15 +244,15 @@ impl Reader {
             }
             Layout::Copies => {
                 let ends = [row.agent(Column::Source)?, row.agent(Column::Destination)?];
-                let direction = terms::direction(&row.text(Column::Direction));
+                let direction = parse::direction(&row.text(Column::Direction));
                 let copy = Operation::copy(head, direction, row.optional(Column::Bytes)?, ends);
-                process.operations.push(Operation { stream: row.small(Column::Stream)?, ..copy });
+                process.operations.push(Operation { stream: row.optional_u32(Column::Stream)?, ..copy });
             }
             Layout::Allocations if row.repeats_scratch()? => {
-                process.leave_out("scratch events that the file of allocations repeats", 1);
+                process.ignore("scratch events that the file of allocations repeats", 1);
             }
             Layout::Allocations | Layout::Scratch => {
-                let event = terms::memory_event(&row.text(Column::Operation))?;
+                let event = parse::memory_event(&row.text(Column::Operation))?;
                 let (agent, bytes) = (row.agent(Column::AgentId)?, row.number(Column::Bytes)?);
                 if layout == Layout::Scratch {
                     let (queue, flags) = (row.number(Column::Queue)?, row.number(Column::Flags)?);
@@ -269,12 +272,12 @@ impl Reader {
                 }
             }
         }
-        self.rounding.see(head.start, head.end, may_be_instant);
+        self.rounding.observe(head.start, head.end, may_be_instant);
         Ok(())
     }
 
     fn part(&mut self, row: &Row, thread: u32) -> Result<usize> {
-        let pid = row.small(Column::Process)?;
+        let pid = row.optional_u32(Column::Process)?;
         let owner = Owner {
             guid: row.text(Column::Guid).into(),
             pid,

@@ -2,18 +2,18 @@
 
 /// The derived counters that rocprof offers in mixed case. Its others are in capitals.
 #[rustfmt::skip]
-const MIXED: [&str; 23] = [
+const MIXED_CASE: [&str; 23] = [
     "ALUStalledByLDS", "FlatLDSInsts", "FlatVMemInsts", "GDSInsts", "GPUBusy", "L2CacheHit",
     "LDSBankConflict", "LDSInsts", "MeanOccupancyPerActiveCU", "MeanOccupancyPerCU", "MemUnitBusy",
     "MemUnitStalled", "MemWrites32B", "SALUBusy", "SALUInsts", "SFetchInsts", "VALUBusy", "VALUInsts",
     "VALUUtilization", "VFetchInsts", "VWriteInsts", "Wavefronts", "WriteUnitStalled",
 ];
 /// Each of these is also a counter in capitals, with an underscore between its words.
-const TWOFOLD: [&str; 2] = ["FetchSize", "WriteSize"];
+const AMBIGUOUS: [&str; 2] = ["FetchSize", "WriteSize"];
 const REDUCTIONS: [&str; 4] = ["_sum", "_avr", "_min", "_max"];
 
 /// Whether `titles` are spelled as rocprof or rocprofv2 writes them.
-pub(super) fn is_untouched(titles: &[String]) -> bool {
+pub(super) fn has_original_titles(titles: &[String]) -> bool {
     let has = |title: &str| titles.iter().any(|own| own == title);
     has("KernelName") || has("Kernel_Name") && has("GPU_ID")
 }
@@ -23,8 +23,8 @@ pub(super) fn counter_name(title: &str) -> String {
     let capitals = title.trim().replace([' ', '-'], "_").to_ascii_uppercase();
     let joined = capitals.replace('_', "");
     let is_it =
-        |name: &&&str| name.eq_ignore_ascii_case(if TWOFOLD.contains(name) { &capitals } else { &joined });
-    if let Some(name) = MIXED.iter().chain(&TWOFOLD).find(is_it) {
+        |name: &&&str| name.eq_ignore_ascii_case(if AMBIGUOUS.contains(name) { &capitals } else { &joined });
+    if let Some(name) = MIXED_CASE.iter().chain(&AMBIGUOUS).find(is_it) {
         return (*name).to_owned();
     }
     let reduced =

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::io::{BufRead, ErrorKind};
 use std::ops::Range;
 
-use crate::error::{Fault, Result};
+use crate::error::{ParseError, Result};
 use crate::limits;
 
 /// Lines that end in LF, CRLF or CR.
@@ -16,13 +16,13 @@ pub(super) struct Lines<R> {
     /// That of the last line that was read.
     pub number: u64,
     /// Whether that line had a line break.
-    pub is_whole: bool,
+    pub is_terminated: bool,
     is_after_return: bool,
 }
 
 impl<R: BufRead> Lines<R> {
     pub(super) fn new(stream: R) -> Self {
-        Self { stream, number: 0, is_whole: true, is_after_return: false }
+        Self { stream, number: 0, is_terminated: true, is_after_return: false }
     }
 
     /// Adds the next line to `line`. Says whether there was one.
@@ -43,14 +43,14 @@ impl<R: BufRead> Lines<R> {
             self.is_after_return = bytes.get(length) == Some(&b'\r');
             self.stream.consume(length + usize::from(end.is_some()));
             if line.len() > limits::FIELD_BYTES {
-                return Err(Fault::new(format_args!(
+                return Err(ParseError::new(format_args!(
                     "the row is over the limit of {} MiB",
                     limits::FIELD_BYTES >> 20
                 )));
             } else if is_over && line.len() == before {
                 return Ok(false);
             } else if is_over || end.is_some() {
-                (self.number, self.is_whole) = (self.number + 1, !is_over);
+                (self.number, self.is_terminated) = (self.number + 1, !is_over);
                 return Ok(true);
             }
         }
@@ -79,20 +79,20 @@ impl Cell {
 /// How a line fits RFC 4180.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
-    Sound,
+    Valid,
     /// It ends inside quotes.
-    Open,
+    UnclosedQuote,
     /// Something follows a closing quote.
-    Stray,
+    StrayQuote,
 }
 
 /// Fills `cells` with those of `line`, as far as it is sound. Spaces around cells are dropped.
 pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape {
-    let pass_spaces = |from: usize| from + line[from..].iter().take_while(|byte| **byte == b' ').count();
+    let skip_spaces = |from: usize| from + line[from..].iter().take_while(|byte| **byte == b' ').count();
     cells.clear();
     let mut at = 0;
     while at <= line.len() && cells.len() <= limits::COLUMNS {
-        at = pass_spaces(at);
+        at = skip_spaces(at);
         if line.get(at) != Some(&b'"') {
             let length = line[at..].iter().position(|byte| *byte == delimiter).unwrap_or(line.len() - at);
             cells.push(Cell {
@@ -105,21 +105,21 @@ pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape 
         let (start, mut is_escaped) = (at + 1, false);
         at = start;
         let end = loop {
-            let Some(found) = memchr::memchr(b'"', &line[at..]) else { return Shape::Open };
+            let Some(found) = memchr::memchr(b'"', &line[at..]) else { return Shape::UnclosedQuote };
             at += found + 1;
             if line.get(at) != Some(&b'"') {
                 break at - 1;
             }
             (at, is_escaped) = (at + 1, true);
         };
-        at = pass_spaces(at);
+        at = skip_spaces(at);
         if line.get(at).is_some_and(|byte| *byte != delimiter) {
-            return Shape::Stray;
+            return Shape::StrayQuote;
         }
         cells.push(Cell { range: start..end, is_escaped });
         at += 1;
     }
-    Shape::Sound
+    Shape::Valid
 }
 
 /// Splits a row of `width` cells in which the one at `free` is quoted and may hold anything, and no other
@@ -144,9 +144,9 @@ pub(super) fn split_around(
             _ if place == free => return None,
             _ => start..end,
         };
-        let is_sound =
+        let is_valid =
             place == free || line[range.clone()] == *b"\"\"" || !line[range.clone()].contains(&b'"');
-        is_sound.then_some(Cell { range, is_escaped: false })
+        is_valid.then_some(Cell { range, is_escaped: false })
     };
     let found: Option<Vec<_>> =
         starts.zip(bounds.iter().copied().chain([line.len()])).enumerate().map(cell).collect();

@@ -14,8 +14,8 @@ use self::tables::Tables;
 pub(crate) use self::tables::agent;
 use super::{Format, Parsed};
 use crate::capture::Process;
-use crate::error::{Fault, Kind, Result};
-use crate::terms;
+use crate::error::{FileKind, ParseError, Result};
+use crate::parse;
 
 pub(super) const FORMAT: Format = Format {
     recognises: |start| start.trim_ascii_start().starts_with(b"{"),
@@ -38,16 +38,16 @@ fn read(stream: impl Read) -> Result<Vec<Process>> {
                 break;
             }
         }
-        Ok::<_, Fault>(())
+        Ok::<_, ParseError>(())
     };
     match (read_all(), is_capture) {
         (Ok(()), true) => Ok(processes),
         (Ok(()), false) => {
             let cause = format!("unknown format: this JSON has no \"{ROOT}\", so it is not rocprofv3's");
-            Err(Fault::new(cause).at("at the top level").of_kind(Kind::Foreign))
+            Err(ParseError::new(cause).at("at the top level").of_kind(FileKind::Foreign))
         }
-        (Err(fault), true) => Err(fault),
-        (Err(fault), false) => Err(fault.of_kind(Kind::Unknown)),
+        (Err(error), true) => Err(error),
+        (Err(error), false) => Err(error.of_kind(FileKind::Unknown)),
     }
 }
 
@@ -58,14 +58,14 @@ fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
         let section = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
         match section.as_str() {
             "metadata" => metadata(json, &mut process),
-            "agents" => json.each(|json| process.add_agent(agent(json)?).map_err(|fault| json.locate(fault))),
+            "agents" => json.each(|json| process.add_agent(agent(json)?).map_err(|error| json.locate(error))),
             "counters" => json.each(|json| tables.counter(json)),
             "strings" => tables.strings(json),
             "kernel_symbols" => json.each(|json| tables.kernel_symbol(json)),
             "buffer_records" | "callback_records" => records.arrays(json, &section, &mut process),
             _ => json.skip(),
         }
-        .map_err(|fault| fault.at(format_args!("in {section}")))?;
+        .map_err(|error| error.at(format_args!("in {section}")))?;
     }
     resolve::resolve(records, &tables, &mut process)?;
     Ok(process)
@@ -76,7 +76,7 @@ fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()>
     json.object()?;
     while let Some(key) = json.key()? {
         match key {
-            b"pid" => process.pid = Some(terms::small(json.whole()?)),
+            b"pid" => process.pid = Some(parse::to_u32(json.integer()?)),
             b"node" => {
                 json.object()?;
                 while let Some(key) = json.key()? {
@@ -97,12 +97,12 @@ fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()>
 #[inline]
 fn handle<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
     if json.is_at_text()? {
-        let number = terms::number(&json.text()?);
-        return number.ok_or_else(|| json.locate(Fault::new("expected a number in this string")));
+        let number = parse::number(&json.text()?);
+        return number.ok_or_else(|| json.locate(ParseError::new("expected a number in this string")));
     } else if !json.is_at_object()? {
-        return json.whole();
+        return json.integer();
     }
     let mut handle = 0;
-    json.member("handle", |json| json.whole().map(|number| handle = number))?;
+    json.member("handle", |json| json.integer().map(|number| handle = number))?;
     Ok(handle)
 }

@@ -5,10 +5,10 @@ use std::io::Read;
 use rocm_otel_model::Symbol;
 
 use super::{Scanner, handle};
-use crate::arguments::Told;
-use crate::capture::{AgentRef, Head, Operation, Process};
-use crate::error::{Fault, Result};
-use crate::terms;
+use crate::arguments::CallArgs;
+use crate::capture::{AgentRef, Operation, Process, RecordHead};
+use crate::error::{ParseError, Result};
+use crate::parse;
 
 /// Places in `strings.buffer_records`, and in that entry's operations.
 pub(super) type Name = (usize, usize);
@@ -20,7 +20,7 @@ pub(super) struct Records {
     pub kernel_ids: Vec<u64>,
     /// For each in `Process::counted`, with its values by the counter's id.
     pub counted: Vec<(u64, Vec<(u64, f64)>)>,
-    pub regions: Vec<(Name, Head, Option<Box<Told>>)>,
+    pub regions: Vec<(Name, RecordHead, Option<Box<CallArgs>>)>,
     pub copies: Vec<Fields>,
     pub allocations: Vec<Fields>,
     pub scratch: Vec<Fields>,
@@ -30,7 +30,7 @@ pub(super) struct Records {
 #[derive(Default)]
 pub(super) struct Fields {
     pub name: Name,
-    pub head: Head,
+    pub head: RecordHead,
     has_times: [bool; 2],
     pub agent: AgentRef,
     pub destination: AgentRef,
@@ -50,7 +50,7 @@ struct Extras {
     workgroup: [u64; 3],
     shared_bytes: u64,
     values: Vec<(u64, f64)>,
-    told: Option<Box<Told>>,
+    args: Option<Box<CallArgs>>,
 }
 
 impl Records {
@@ -74,7 +74,7 @@ impl Records {
                         process.counted.push(kernel);
                         self.counted.push((id, values));
                     }
-                    _ if section != "buffer_records" => json.skip().map(|()| process.leave_out(OTHERS, 1))?,
+                    _ if section != "buffer_records" => json.skip().map(|()| process.ignore(OTHERS, 1))?,
                     "kernel_dispatch" => {
                         let (kernel, id, _) = dispatch(json, true)?;
                         process.operations.push(kernel);
@@ -84,21 +84,21 @@ impl Records {
                     "memory_allocation" => self.allocations.push(timed(json)?),
                     "scratch_memory" => self.scratch.push(timed(json)?),
                     name if name.ends_with("_api") => {
-                        let (fields, Extras { mut told, .. }) = record(json, true)?;
+                        let (fields, Extras { mut args, .. }) = record(json, true)?;
                         if fields.stream.is_some() {
-                            told.get_or_insert_default().stream_id = fields.stream;
+                            args.get_or_insert_default().stream_id = fields.stream;
                         }
-                        self.regions.push((fields.name, fields.head, told));
+                        self.regions.push((fields.name, fields.head, args));
                     }
                     name if name.starts_with("pc_sampl") => {
-                        json.skip().map(|()| process.leave_out("PC samples", 1))?
+                        json.skip().map(|()| process.ignore("PC samples", 1))?
                     }
-                    _ => json.skip().map(|()| process.leave_out(OTHERS, 1))?,
+                    _ => json.skip().map(|()| process.ignore(OTHERS, 1))?,
                 }
                 Ok(())
             };
             let outcome = if json.is_at_object()? { json.skip() } else { json.each(read) };
-            outcome.map_err(|fault| fault.at(format_args!("{array} record {count}")))?;
+            outcome.map_err(|error| error.at(format_args!("{array} record {count}")))?;
         }
         Ok(())
     }
@@ -111,12 +111,12 @@ type Dispatch = (Operation, u64, Vec<(u64, f64)>);
 
 fn dispatch<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<Dispatch> {
     let (fields, extras) = record(json, is_timed)?;
-    let id = extras.kernel.ok_or_else(|| json.locate(Fault::new("the record has no kernel_id")))?;
+    let id = extras.kernel.ok_or_else(|| json.locate(ParseError::new("the record has no kernel_id")))?;
     let kernel = Operation {
-        queue: fields.queue.map(terms::small),
+        queue: fields.queue.map(parse::to_u32),
         stream: fields.stream,
         dispatch: extras.dispatch,
-        geometry: terms::geometry(extras.grid, extras.workgroup, extras.shared_bytes),
+        geometry: parse::geometry(extras.grid, extras.workgroup, extras.shared_bytes),
         ..Operation::kernel(fields.head, Symbol::unknown(), fields.agent)
     };
     Ok((kernel, id, extras.values))
@@ -126,7 +126,7 @@ fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Ext
     let (mut fields, mut extras) = (Fields::default(), Extras::default());
     members(json, &mut fields, &mut extras)?;
     if is_timed && fields.has_times != [true; 2] {
-        return Err(json.locate(Fault::new("the record lacks its start_timestamp or end_timestamp")));
+        return Err(json.locate(ParseError::new("the record lacks its start_timestamp or end_timestamp")));
     }
     Ok((fields, extras))
 }
@@ -134,35 +134,35 @@ fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Ext
 /// No name means two things, so the objects within a record are read as part of it.
 fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
     let timestamp =
-        |json: &mut Scanner<R>| terms::timestamp(json.whole()?).map_err(|fault| json.locate(fault));
+        |json: &mut Scanner<R>| parse::timestamp(json.integer()?).map_err(|error| json.locate(error));
     json.object()?;
     while let Some(key) = json.key()? {
         match key {
             b"dispatch_data" | b"dispatch_info" | b"retval" => members(json, fields, extras)?,
             b"correlation_id" => {
-                json.member("internal", |json| json.whole().map(|id| fields.head.correlation = id))?;
+                json.member("internal", |json| json.integer().map(|id| fields.head.correlation = id))?;
             }
-            b"kind" => fields.name.0 = json.whole()? as usize,
-            b"operation" => fields.name.1 = json.whole()? as usize,
-            b"thread_id" => fields.head.thread = terms::small(json.whole()?),
+            b"kind" => fields.name.0 = json.integer()? as usize,
+            b"operation" => fields.name.1 = json.integer()? as usize,
+            b"thread_id" => fields.head.thread = parse::to_u32(json.integer()?),
             b"start_timestamp" => (fields.head.start, fields.has_times[0]) = (timestamp(json)?, true),
             b"end_timestamp" => (fields.head.end, fields.has_times[1]) = (timestamp(json)?, true),
             b"agent_id" | b"src_agent_id" => fields.agent = AgentRef::Key(handle(json)?),
             b"dst_agent_id" => fields.destination = AgentRef::Key(handle(json)?),
             b"queue_id" => fields.queue = Some(handle(json)?),
-            b"stream_id" => fields.stream = Some(terms::small(handle(json)?)),
-            b"bytes" | b"allocation_size" => fields.bytes = Some(json.whole()?),
+            b"stream_id" => fields.stream = Some(parse::to_u32(handle(json)?)),
+            b"bytes" | b"allocation_size" => fields.bytes = Some(json.integer()?),
             b"address" | b"starting_address" => fields.address = handle(json)?,
-            b"flags" => fields.flags = json.whole()?,
-            b"kernel_id" => extras.kernel = Some(json.whole()?),
-            b"dispatch_id" => extras.dispatch = json.whole()?,
+            b"flags" => fields.flags = json.integer()?,
+            b"kernel_id" => extras.kernel = Some(json.integer()?),
+            b"dispatch_id" => extras.dispatch = json.integer()?,
             b"grid_size" => extras.grid = dimensions(json)?,
             b"workgroup_size" => extras.workgroup = dimensions(json)?,
-            b"group_segment_size" => extras.shared_bytes = json.whole()?,
+            b"group_segment_size" => extras.shared_bytes = json.integer()?,
             b"records" => json.each(|json| counter_value(json, &mut extras.values))?,
-            b"args" => json.each(|json| argument(json, extras.told.get_or_insert_default()))?,
+            b"args" => json.each(|json| argument(json, extras.args.get_or_insert_default()))?,
             // The status is the lower half of a union.
-            b"uint64_t_retval" => extras.told.get_or_insert_default().status = json.whole()? as u32,
+            b"uint64_t_retval" => extras.args.get_or_insert_default().status = json.integer()? as u32,
             _ => json.skip()?,
         }
     }
@@ -174,7 +174,7 @@ fn dimensions<R: Read>(json: &mut Scanner<R>) -> Result<[u64; 3]> {
     json.object()?;
     while let Some(key) = json.key()? {
         match *key {
-            [axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.whole()?,
+            [axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.integer()?,
             _ => json.skip()?,
         }
     }
@@ -187,7 +187,7 @@ fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -
     while let Some(key) = json.key()? {
         match key {
             b"counter_id" => id = handle(json)?,
-            b"value" => value = json.real()?,
+            b"value" => value = json.float()?,
             _ => json.skip()?,
         }
     }
@@ -198,7 +198,7 @@ fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -
     Ok(())
 }
 
-fn argument<R: Read>(json: &mut Scanner<R>, told: &mut Told) -> Result<()> {
+fn argument<R: Read>(json: &mut Scanner<R>, args: &mut CallArgs) -> Result<()> {
     let (mut name, mut value) = (String::new(), String::new());
     json.object()?;
     while let Some(key) = json.key()? {
@@ -212,6 +212,6 @@ fn argument<R: Read>(json: &mut Scanner<R>, told: &mut Told) -> Result<()> {
             _ => json.skip()?,
         }
     }
-    told.take(&name, &value);
+    args.set(&name, &value);
     Ok(())
 }

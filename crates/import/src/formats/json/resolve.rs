@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::records::{Fields, Name, Records};
 use super::tables::Tables;
-use crate::capture::{Allocation, Head, Operation, Process, Scratch};
-use crate::error::{Fault, Result};
-use crate::terms;
-use crate::terms::Category;
+use crate::capture::{Allocation, Operation, Process, RecordHead, Scratch};
+use crate::error::{ParseError, Result};
+use crate::parse;
+use crate::parse::Category;
 
 pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
     let mut kernels = FxHashMap::default();
@@ -32,20 +32,20 @@ pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) 
         }
     }
 
-    let categories: Vec<_> = tables.kinds.iter().map(|(kind, _)| terms::category(kind)).collect();
-    for (name, head, told) in records.regions {
+    let categories: Vec<_> = tables.kinds.iter().map(|(kind, _)| parse::category(kind)).collect();
+    for (name, head, args) in records.regions {
         let (operation, category) = (operation(tables, name, &head)?, categories[name.0]);
         let text = tables.marker_texts.get(&head.correlation).filter(|_| category == Category::Marker);
-        process.add_region(category, operation, text.map(String::as_str), head, *told.unwrap_or_default());
+        process.add_region(category, operation, text.map(String::as_str), head, *args.unwrap_or_default());
     }
     for Fields { name, head, agent, destination, bytes, stream, .. } in records.copies {
-        let direction = terms::direction(operation(tables, name, &head)?);
+        let direction = parse::direction(operation(tables, name, &head)?);
         process
             .operations
             .push(Operation { stream, ..Operation::copy(head, direction, bytes, [agent, destination]) });
     }
-    let event = |name, head: &Head| {
-        terms::memory_event(operation(tables, name, head)?).map_err(|fault| at(fault, head))
+    let event = |name, head: &RecordHead| {
+        parse::memory_event(operation(tables, name, head)?).map_err(|error| at(error, head))
     };
     for Fields { name, head, agent, address, bytes, .. } in records.allocations {
         let bytes = (event(name, &head)? == ScratchEvent::Allocate).then_some(bytes.unwrap_or(0));
@@ -58,17 +58,17 @@ pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) 
     Ok(())
 }
 
-fn operation<'a>(tables: &'a Tables, (kind, operation): Name, head: &Head) -> Result<&'a str> {
+fn operation<'a>(tables: &'a Tables, (kind, operation): Name, head: &RecordHead) -> Result<&'a str> {
     let name = tables.kinds.get(kind).and_then(|(_, operations)| operations.get(operation));
     let missing =
         || dangling(head, format!("kind {kind} with operation {operation}"), "strings.buffer_records");
     name.map(String::as_str).ok_or_else(missing)
 }
 
-fn dangling(head: &Head, what: String, table: &str) -> Fault {
-    at(Fault::new(format_args!("its {what} is not in {table}")), head)
+fn dangling(head: &RecordHead, what: String, table: &str) -> ParseError {
+    at(ParseError::new(format_args!("its {what} is not in {table}")), head)
 }
 
-fn at(fault: Fault, head: &Head) -> Fault {
-    fault.at(format_args!("the record with correlation id {} and start {}", head.correlation, head.start))
+fn at(error: ParseError, head: &RecordHead) -> ParseError {
+    error.at(format_args!("the record with correlation id {} and start {}", head.correlation, head.start))
 }

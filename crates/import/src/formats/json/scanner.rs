@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{ErrorKind, Read};
 
-use crate::error::{Fault, Result, quoted};
+use crate::error::{ParseError, Result, quoted};
 use crate::limits;
 
 const WINDOW_BYTES: usize = 128 << 10;
@@ -23,7 +23,7 @@ pub(crate) struct Scanner<R> {
     passed: u64,
     depth: usize,
     /// Whether an object or an array has just been opened, so that no comma is due.
-    is_fresh: bool,
+    is_first: bool,
 }
 
 impl<R: Read> Scanner<R> {
@@ -32,30 +32,30 @@ impl<R: Read> Scanner<R> {
     }
 
     pub(crate) fn with_window(stream: R, bytes: usize) -> Self {
-        Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_fresh: false }
+        Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_first: false }
     }
 
-    /// Says that `fault` was met here.
+    /// Says that `error` was met here.
     #[cold]
-    pub(crate) fn locate(&self, fault: Fault) -> Fault {
-        fault.at(format_args!("byte {}", self.passed + self.at as u64))
-    }
-
-    #[cold]
-    fn fault(&self, cause: impl Display) -> Fault {
-        self.locate(Fault::new(cause))
+    pub(crate) fn locate(&self, error: ParseError) -> ParseError {
+        error.at(format_args!("byte {}", self.passed + self.at as u64))
     }
 
     #[cold]
-    fn unexpected(&self, wanted: &str) -> Fault {
+    fn error(&self, cause: impl Display) -> ParseError {
+        self.locate(ParseError::new(cause))
+    }
+
+    #[cold]
+    fn unexpected(&self, wanted: &str) -> ParseError {
         let found = self.window[self.at..self.end].first().map(|byte| byte.escape_ascii().to_string());
-        self.fault(format_args!("invalid JSON: expected {wanted}, found `{}`", found.unwrap_or_default()))
+        self.error(format_args!("invalid JSON: expected {wanted}, found `{}`", found.unwrap_or_default()))
     }
 
     #[cold]
-    fn truncated(&mut self) -> Fault {
+    fn truncated(&mut self) -> ParseError {
         self.at = self.end;
-        self.fault("the file is truncated: it ends inside the JSON")
+        self.error("the file is truncated: it ends inside the JSON")
     }
 
     /// Reads more, keeping what is unread. Says whether there was any.
@@ -67,7 +67,7 @@ impl<R: Read> Scanner<R> {
         }
         if self.end > limits::FIELD_BYTES {
             return Err(
-                self.fault(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
+                self.error(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
             );
         } else if self.end == self.window.len() {
             self.window.resize((2 * self.end).min(limits::FIELD_BYTES + 1), 0);
@@ -79,7 +79,7 @@ impl<R: Read> Scanner<R> {
                     return Ok(count > 0);
                 }
                 Err(why) if why.kind() == ErrorKind::Interrupted => {}
-                Err(why) => return Err(self.fault(why)),
+                Err(why) => return Err(self.error(why)),
             }
         }
     }
@@ -89,11 +89,11 @@ impl<R: Read> Scanner<R> {
     fn peek(&mut self) -> Result<u8> {
         match self.window[..self.end].get(self.at) {
             Some(&byte) if byte > b' ' => Ok(byte),
-            _ => self.pass_space()?.ok_or_else(|| self.truncated()),
+            _ => self.skip_space()?.ok_or_else(|| self.truncated()),
         }
     }
 
-    fn pass_space(&mut self) -> Result<Option<u8>> {
+    fn skip_space(&mut self) -> Result<Option<u8>> {
         loop {
             let unread = self.window[self.at..self.end].trim_ascii_start();
             self.at = self.end - unread.len();
@@ -116,7 +116,7 @@ impl<R: Read> Scanner<R> {
 
     /// Whether nothing but white space is left.
     pub(crate) fn is_done(&mut self) -> Result<bool> {
-        Ok(self.pass_space()?.is_none())
+        Ok(self.skip_space()?.is_none())
     }
 
     pub(crate) fn is_at_object(&mut self) -> Result<bool> {
@@ -130,10 +130,10 @@ impl<R: Read> Scanner<R> {
     #[inline]
     fn open(&mut self, mark: u8, wanted: &str) -> Result<()> {
         self.expect(mark, wanted)?;
-        (self.depth, self.is_fresh) = (self.depth + 1, true);
+        (self.depth, self.is_first) = (self.depth + 1, true);
         if self.depth > limits::NESTING {
             return Err(
-                self.fault(format_args!("the nesting is deeper than the limit of {}", limits::NESTING))
+                self.error(format_args!("the nesting is deeper than the limit of {}", limits::NESTING))
             );
         }
         Ok(())
@@ -142,10 +142,10 @@ impl<R: Read> Scanner<R> {
     /// Passes a comma or the `closing` mark. Says whether a member follows.
     #[inline(always)]
     fn advance(&mut self, closing: u8) -> Result<bool> {
-        let (next, is_fresh) = (self.peek()?, std::mem::take(&mut self.is_fresh));
+        let (next, is_first) = (self.peek()?, std::mem::take(&mut self.is_first));
         if next == closing {
             (self.at, self.depth) = (self.at + 1, self.depth - 1);
-        } else if !is_fresh {
+        } else if !is_first {
             self.expect(b',', "a comma or a closing bracket")?;
         }
         Ok(next != closing)
@@ -241,7 +241,7 @@ impl<R: Read> Scanner<R> {
         let (start, end) = (self.at + 1, self.at + length - 1);
         if memchr::memchr(b'\\', &self.window[start..end]).is_some() {
             let text =
-                unescape(&self.window[start..end]).ok_or_else(|| self.fault("invalid JSON: a bad escape"))?;
+                unescape(&self.window[start..end]).ok_or_else(|| self.error("invalid JSON: a bad escape"))?;
             self.at += length;
             return Ok(text.into());
         }
@@ -269,7 +269,7 @@ impl<R: Read> Scanner<R> {
         let word = str::from_utf8(&self.window[self.at..self.at + length]).unwrap_or_default();
         let value = parse(word).ok_or_else(|| match word {
             "" => self.unexpected(wanted),
-            _ => self.fault(format_args!("invalid JSON: expected {wanted}, found {}", quoted(word))),
+            _ => self.error(format_args!("invalid JSON: expected {wanted}, found {}", quoted(word))),
         })?;
         self.at += length;
         Ok(value)
@@ -277,7 +277,7 @@ impl<R: Read> Scanner<R> {
 
     /// A whole number that is not negative.
     #[inline]
-    pub(crate) fn whole(&mut self) -> Result<u64> {
+    pub(crate) fn integer(&mut self) -> Result<u64> {
         // Nineteen digits can't overflow.
         let mut number = 0;
         for (length, &byte) in self.window[self.at..self.end].iter().take(20).enumerate() {
@@ -294,7 +294,7 @@ impl<R: Read> Scanner<R> {
     }
 
     /// Any number. Tools that rewrite JSON turn `NaN` into `null`.
-    pub(crate) fn real(&mut self) -> Result<f64> {
+    pub(crate) fn float(&mut self) -> Result<f64> {
         self.word("a number", |word| if word == "null" { Some(f64::NAN) } else { word.parse().ok() })
     }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{Scanner, handle};
 use crate::capture::Agent;
 use crate::error::Result;
-use crate::terms;
+use crate::parse;
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -33,7 +33,7 @@ impl Tables {
         json.object()?;
         while let Some(key) = json.key()? {
             match key {
-                b"kernel_id" => id = json.whole()?,
+                b"kernel_id" => id = json.integer()?,
                 b"kernel_name" if !is_formatted => self.kernel_names += &json.text()?,
                 b"formatted_kernel_name" => {
                     let name = json.text()?;
@@ -101,7 +101,7 @@ impl Tables {
         while let Some(key) = json.key()? {
             match key {
                 b"key" => id = handle(json)?,
-                b"value" => text = terms::marker_text(&json.text()?),
+                b"value" => text = parse::marker_text(&json.text()?),
                 _ => json.skip()?,
             }
         }
@@ -118,18 +118,18 @@ pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
     while let Some(key) = json.key()? {
         match key {
             b"id" => agent.key = handle(json)?,
-            b"type" => agent.is_gpu = json.whole()? == GPU,
-            b"node_id" => agent.node = terms::small(json.whole()?),
+            b"type" => agent.is_gpu = json.integer()? == GPU,
+            b"node_id" => agent.node = parse::to_u32(json.integer()?),
             // It is -1 for an agent of no known type.
             b"logical_node_type_id" => {
-                agent.index = Some(json.real()?).filter(|it| *it >= 0.0).map(|it| it as u32)
+                agent.index = Some(json.float()?).filter(|it| *it >= 0.0).map(|it| it as u32)
             }
             b"name" => agent.arch = json.text()?.into_owned(),
             b"product_name" => agent.product = json.text()?.into_owned(),
-            b"domain" => agent.properties.domain = json.whole()?,
-            b"location_id" => agent.properties.location_id = json.whole()?,
-            b"device_id" => agent.properties.device_id = json.whole()?,
-            b"gfx_target_version" => agent.properties.gfx_target_version = json.whole()?,
+            b"domain" => agent.properties.domain = json.integer()?,
+            b"location_id" => agent.properties.location_id = json.integer()?,
+            b"device_id" => agent.properties.device_id = json.integer()?,
+            b"gfx_target_version" => agent.properties.gfx_target_version = json.integer()?,
             b"uuid" => agent.properties.unique_id = unique_id(json)?,
             _ => json.skip()?,
         }
@@ -146,12 +146,12 @@ fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
     json.object()?;
     while let Some(key) = json.key()? {
         match key {
-            b"value" => bytes = json.whole()?.to_le_bytes(),
+            b"value" => bytes = json.integer()?.to_le_bytes(),
             b"bytes" => {
                 if !json.is_at_object()? {
                     let mut places = bytes.iter_mut();
                     json.each(|json| {
-                        json.whole().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8))
+                        json.integer().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8))
                     })?;
                     continue;
                 }
@@ -159,7 +159,7 @@ fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
                 while let Some(key) = json.key()? {
                     match *key {
                         [.., b'e', digit @ b'0'..=b'7'] => {
-                            bytes[usize::from(digit - b'0')] = json.whole()? as u8
+                            bytes[usize::from(digit - b'0')] = json.integer()? as u8
                         }
                         _ => json.skip()?,
                     }

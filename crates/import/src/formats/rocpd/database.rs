@@ -11,9 +11,9 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
-use crate::error::{Fault, Result};
-use crate::input::Content;
-use crate::{limits, terms};
+use crate::content::Content;
+use crate::error::{ParseError, Result};
+use crate::{limits, parse};
 
 /// What a writer leaves beside a database that it has not closed.
 const SIDE_FILES: [&str; 2] = ["-wal", "-journal"];
@@ -26,7 +26,7 @@ pub(super) struct Database {
     _copy: Option<TempDir>,
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for ParseError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::TooBig) => {
@@ -40,7 +40,7 @@ impl From<rusqlite::Error> for Fault {
 impl Database {
     /// Opens the file at `path`, or a copy of it if it is compressed, is a pipe or has a side file.
     pub(super) fn open(Content { path, mut stream, is_plain, .. }: Content) -> Result<Self> {
-        let has = |suffix: &&str| fs::metadata(beside(path, suffix)).is_ok_and(|facts| facts.len() > 0);
+        let has = |suffix: &&str| fs::metadata(beside(path, suffix)).is_ok_and(|metadata| metadata.len() > 0);
         let sides: Vec<_> = SIDE_FILES.into_iter().filter(has).collect();
         let (connection, copy) = if is_plain && sides.is_empty() {
             check_length(path)?;
@@ -52,7 +52,7 @@ impl Database {
             (Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?, None)
         } else {
             let folder =
-                TempDir::new().map_err(|why| Fault::new(format_args!("no temporary folder: {why}")))?;
+                TempDir::new().map_err(|why| ParseError::new(format_args!("no temporary folder: {why}")))?;
             let copy = folder.path().join("capture.db");
 
             io::copy(&mut stream, &mut File::create(&copy)?)?;
@@ -85,7 +85,7 @@ impl Database {
                 listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
             let select = |column: &&str| match column.trim_start_matches('?') {
                 name if present.iter().any(|known| known == name) => Ok(format!("`{name}`")),
-                name if name == *column => Err(Fault::new(format_args!("the column {name} is missing"))),
+                name if name == *column => Err(ParseError::new(format_args!("the column {name} is missing"))),
                 _ => Ok("NULL".to_owned()),
             };
             let selected = columns.iter().map(select).collect::<Result<Vec<_>>>()?.join(", ");
@@ -93,13 +93,13 @@ impl Database {
             let mut statement = self.connection.prepare(&query)?;
             let mut rows = statement.query([])?;
             for number in 1_u64.. {
-                let place = |fault: Fault| fault.at(format_args!("row {number}"));
+                let place = |error: ParseError| error.at(format_args!("row {number}"));
                 let Some(row) = rows.next().map_err(|why| place(why.into()))? else { break };
                 visit(&Row { row, columns }).map_err(place)?;
             }
             Ok(())
         };
-        scan().map_err(|fault: Fault| fault.at(format_args!("table {table}")))
+        scan().map_err(|error: ParseError| error.at(format_args!("table {table}")))
     }
 }
 
@@ -121,7 +121,7 @@ fn check_length(path: &Path) -> Result<()> {
         page * u64::from(u32::from_be_bytes([header[28], header[29], header[30], header[31]]))
     });
     if length < due {
-        return Err(Fault::new(format_args!("the file is truncated: it should have {due} bytes"))
+        return Err(ParseError::new(format_args!("the file is truncated: it should have {due} bytes"))
             .at(format_args!("byte {length}")));
     }
     Ok(())
@@ -135,12 +135,12 @@ fn check(connection: &Connection) -> Result<Vec<String>> {
             connection.prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?;
         listing.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()
     };
-    let tables = list().map_err(|why| Fault::from(why).at("in the header or the schema"))?;
+    let tables = list().map_err(|why| ParseError::from(why).at("in the header or the schema"))?;
     connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, limits::FIELD_BYTES as i32)?;
     let verdict: Result<String, _> = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0));
-    match verdict.map_err(|why| Fault::from(why).at("in the check of its pages"))?.lines().last() {
+    match verdict.map_err(|why| ParseError::from(why).at("in the check of its pages"))?.lines().last() {
         Some("ok") => Ok(tables),
-        finding => Err(Fault::new("the database is corrupt").at(finding.unwrap_or_default())),
+        finding => Err(ParseError::new("the database is corrupt").at(finding.unwrap_or_default())),
     }
 }
 
@@ -162,7 +162,7 @@ impl Row<'_> {
             ValueRef::Integer(number) => Ok(Some(number as u64)),
             ValueRef::Real(number) => Ok(Some(number as u64)),
             ValueRef::Text(_) | ValueRef::Blob(_) => {
-                Err(Fault::new(format_args!("its {name} is not a number")))
+                Err(ParseError::new(format_args!("its {name} is not a number")))
             }
         }
     }
@@ -173,10 +173,10 @@ impl Row<'_> {
     }
 
     pub(super) fn time(&self, name: &str) -> Result<u64> {
-        terms::timestamp(self.number(name)?)
+        parse::timestamp(self.number(name)?)
     }
 
-    pub(super) fn real(&self, name: &str) -> f64 {
+    pub(super) fn float(&self, name: &str) -> f64 {
         match self.value(name) {
             ValueRef::Integer(number) => number as f64,
             ValueRef::Real(number) => number,

@@ -7,13 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::Tables;
 use super::database::Row;
-use crate::arguments::Told;
-use crate::capture::{Agent, AgentRef, Head, Host, Process};
-use crate::error::{Fault, Result};
+use crate::arguments::CallArgs;
+use crate::capture::{Agent, AgentRef, Host, Process, RecordHead};
+use crate::error::{ParseError, Result};
 use crate::formats::json;
 use crate::formats::json::Scanner;
-use crate::terms;
-use crate::terms::Category;
+use crate::parse;
+use crate::parse::Category;
 
 type ById<T> = FxHashMap<u64, T>;
 
@@ -23,7 +23,7 @@ pub(super) struct Event {
     /// `stack_id`. The column `correlation_id` is the application's own.
     pub correlation: u64,
     pub message: Option<Box<str>>,
-    pub told: Option<Box<Told>>,
+    pub args: Option<Box<CallArgs>>,
 }
 
 /// A text that is worked out further only if a record uses it.
@@ -43,7 +43,7 @@ impl Text {
     }
 
     pub(super) fn category(&self) -> Category {
-        *self.category.get_or_init(|| terms::category(&self.text))
+        *self.category.get_or_init(|| parse::category(&self.text))
     }
 }
 
@@ -74,13 +74,13 @@ impl Lookups {
         let strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
         let mut all = Self { strings, ..Self::default() };
         all.threads =
-            by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(terms::small))?;
+            by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(parse::to_u32))?;
         let hosts = by_id(tables, "info_node", &["id", "?hostname", "?machine_id"], |row| {
             Ok(Host { name: row.text("hostname").into(), machine_id: row.text("machine_id").into() })
         })?;
         all.processes = by_id(tables, "info_process", &["id", "pid", "?nid"], |row| {
             Ok((
-                terms::small(row.number("pid")?),
+                parse::to_u32(row.number("pid")?),
                 hosts.get(&row.number("nid")?).cloned().unwrap_or_default(),
             ))
         })?;
@@ -102,11 +102,11 @@ impl Lookups {
             })?;
         all.events = by_id(tables, "event", &["id", "category_id", "stack_id", "?extdata"], |row| {
             let (category, correlation) = (row.number("category_id")?, row.number("stack_id")?);
-            Ok(Event { category, correlation, message: member(&row.text("extdata"), "message"), told: None })
+            Ok(Event { category, correlation, message: member(&row.text("extdata"), "message"), args: None })
         })?;
         tables.scan("arg", &["event_id", "name", "value"], |row| {
             if let Some(event) = all.events.get_mut(&row.number("event_id")?) {
-                event.told.get_or_insert_default().take(&row.text("name"), &row.text("value"));
+                event.args.get_or_insert_default().set(&row.text("name"), &row.text("value"));
             }
             Ok(())
         })?;
@@ -126,8 +126,8 @@ impl Lookups {
             self.machine.add_agent(Agent {
                 key: row.number("id")?,
                 is_gpu: row.text("type") == "GPU",
-                node: terms::small(row.optional("absolute_index")?.unwrap_or(row.number("id")?)),
-                index: row.optional("type_index")?.map(terms::small),
+                node: parse::to_u32(row.optional("absolute_index")?.unwrap_or(row.number("id")?)),
+                index: row.optional("type_index")?.map(parse::to_u32),
                 arch: row.text("name").into(),
                 product: row.text("product_name").into(),
                 properties,
@@ -138,7 +138,7 @@ impl Lookups {
     /// An empty process for the value of a `pid` column.
     pub(super) fn process(&self, key: u64) -> Process {
         let (pid, host) =
-            self.processes.get(&key).cloned().unwrap_or_else(|| (terms::small(key), Host::default()));
+            self.processes.get(&key).cloned().unwrap_or_else(|| (parse::to_u32(key), Host::default()));
         Process {
             pid: Some(pid).filter(|pid| *pid != 0),
             host,
@@ -149,13 +149,13 @@ impl Lookups {
 
     pub(super) fn thread(&self, row: &Row) -> Result<u32> {
         let key = row.number("tid")?;
-        Ok(self.threads.get(&key).copied().unwrap_or(terms::small(key)))
+        Ok(self.threads.get(&key).copied().unwrap_or(parse::to_u32(key)))
     }
 
     /// Of a row with `tid`, `start`, `end` and `event_id`.
-    pub(super) fn head(&self, row: &Row) -> Result<Head> {
+    pub(super) fn head(&self, row: &Row) -> Result<RecordHead> {
         let (correlation, thread) = (self.event(row)?.correlation, self.thread(row)?);
-        Ok(Head { correlation, thread, start: row.time("start")?, end: row.time("end")? })
+        Ok(RecordHead { correlation, thread, start: row.time("start")?, end: row.time("end")? })
     }
 
     pub(super) fn event(&self, row: &Row) -> Result<&Event> {
@@ -201,7 +201,7 @@ pub(super) fn by_id<T>(
 
 fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {
     let id = row.number(column)?;
-    table.get(&id).ok_or_else(|| Fault::new(format_args!("its {column} {id} refers to nothing")))
+    table.get(&id).ok_or_else(|| ParseError::new(format_args!("its {column} {id} refers to nothing")))
 }
 
 /// The text under `key` in the JSON of an `extdata`.
@@ -209,7 +209,7 @@ pub(super) fn member(extdata: &str, key: &str) -> Option<Box<str>> {
     let mut found = None;
     if extdata.len() > key.len() {
         let mut json = Scanner::with_window(extdata.as_bytes(), extdata.len());
-        json.member(key, |json| json.text().map(|text| found = Some(terms::marker_text(&text).into()))).ok();
+        json.member(key, |json| json.text().map(|text| found = Some(parse::marker_text(&text).into()))).ok();
     }
     found
 }

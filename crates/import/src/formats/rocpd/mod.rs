@@ -11,8 +11,8 @@ use self::database::Database;
 use self::lookups::Lookups;
 use super::{Format, Parsed};
 use crate::capture::Process;
-use crate::error::{Fault, Kind, Result, quoted};
-use crate::input::Content;
+use crate::content::Content;
+use crate::error::{FileKind, ParseError, Result, quoted};
 
 pub(super) const FORMAT: Format = Format {
     // A file that is cut off within the signature is reported as a truncated database.
@@ -70,7 +70,7 @@ impl Tables<'_> {
                 format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version))
             }
         };
-        Err(Fault::new(cause).at(format_args!("table {}", self.name("metadata"))))
+        Err(ParseError::new(cause).at(format_args!("table {}", self.name("metadata"))))
     }
 }
 
@@ -81,8 +81,8 @@ fn read(content: Content) -> Result<Vec<Process>> {
     if all.is_empty() || all.iter().any(|tables| tables.has("op")) {
         let what =
             if all.is_empty() { "has no rocpd tables" } else { "is rocmProfileData's, not rocprofv3's" };
-        let fault = Fault::new(format_args!("unknown format: this SQLite database {what}"));
-        return Err(fault.at("in the schema").of_kind(Kind::Foreign));
+        let error = ParseError::new(format_args!("unknown format: this SQLite database {what}"));
+        return Err(error.at("in the schema").of_kind(FileKind::Foreign));
     }
     // A merged database may have a table of metadata of its own.
     if all.iter().any(|tables| tables.has("string")) {

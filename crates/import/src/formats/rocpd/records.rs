@@ -8,10 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::database::Row;
 use super::lookups::{Lookups, Text};
 use super::{Tables, lookups};
-use crate::capture::{AgentRef, Allocation, Head, Operation, Process, Sample, Scratch};
+use crate::capture::{AgentRef, Allocation, Operation, Process, RecordHead, Sample, Scratch};
 use crate::error::Result;
-use crate::terms;
-use crate::terms::Category;
+use crate::parse;
+use crate::parse::Category;
 
 const TIMED: [&str; 5] = ["pid", "?tid", "start", "end", "?event_id"];
 
@@ -51,7 +51,7 @@ impl Reader<'_> {
         &mut self,
         table: &str,
         columns: &[&str],
-        mut visit: impl FnMut(&mut Process, &Row, Head) -> Result<()>,
+        mut visit: impl FnMut(&mut Process, &Row, RecordHead) -> Result<()>,
     ) -> Result<()> {
         let (tables, lookups) = (self.tables, self.lookups);
         tables.scan(table, &[&TIMED, columns].concat(), |row| {
@@ -64,8 +64,8 @@ impl Reader<'_> {
         self.scan_timed("region", &["name_id"], |process, row, head| {
             let (event, name) = (lookups.event(row)?, &lookups.name(row)?.text);
             let category = lookups.category(event).map_or(Category::Marker, Text::category);
-            let told = event.told.as_deref().cloned().unwrap_or_default();
-            process.add_region(category, name, event.message.as_deref(), head, told);
+            let args = event.args.as_deref().cloned().unwrap_or_default();
+            process.add_region(category, name, event.message.as_deref(), head, args);
             Ok(())
         })
     }
@@ -86,10 +86,10 @@ impl Reader<'_> {
                     dispatches.insert(event, (row.number("pid")?, process.operations.len()));
                 }
                 process.operations.push(Operation {
-                    queue: row.optional("queue_id")?.map(terms::small),
-                    stream: row.optional("stream_id")?.map(terms::small),
+                    queue: row.optional("queue_id")?.map(parse::to_u32),
+                    stream: row.optional("stream_id")?.map(parse::to_u32),
                     dispatch: row.number("dispatch_id")?,
-                    geometry: terms::geometry(
+                    geometry: parse::geometry(
                         sizes(GRID)?,
                         sizes(WORKGROUP)?,
                         row.number("group_segment_size")?,
@@ -107,12 +107,12 @@ impl Reader<'_> {
         let (lookups, columns) =
             (self.lookups, ["name_id", "size", "?src_agent_id", "?dst_agent_id", "?stream_id"]);
         self.scan_timed("memory_copy", &columns, |process, row, head| {
-            let direction = terms::direction(&lookups.name(row)?.text);
+            let direction = parse::direction(&lookups.name(row)?.text);
             let ends = [agent(row, "src_agent_id")?, agent(row, "dst_agent_id")?];
             let copy = Operation::copy(head, direction, row.optional("size")?, ends);
             process
                 .operations
-                .push(Operation { stream: row.optional("stream_id")?.map(terms::small), ..copy });
+                .push(Operation { stream: row.optional("stream_id")?.map(parse::to_u32), ..copy });
             Ok(())
         })
     }
@@ -120,7 +120,7 @@ impl Reader<'_> {
     fn memory(&mut self) -> Result<()> {
         let columns = ["type", "level", "size", "?agent_id", "?address", "?queue_id", "?extdata"];
         self.scan_timed("memory_allocate", &columns, |process, row, head| {
-            let (event, agent) = (terms::memory_event(&row.text("type"))?, agent(row, "agent_id")?);
+            let (event, agent) = (parse::memory_event(&row.text("type"))?, agent(row, "agent_id")?);
             let bytes = row.number("size")?;
             if row.text("level") == "SCRATCH" {
                 let flags =
@@ -139,7 +139,7 @@ impl Reader<'_> {
         let tables = self.tables;
         ["graph_launch", "hip_event"].into_iter().try_for_each(|table| {
             tables.scan(table, &["?pid"], |row| {
-                self.process(row.number("pid")?).leave_out("records of whole graphs and of events", 1);
+                self.process(row.number("pid")?).ignore("records of whole graphs and of events", 1);
                 Ok(())
             })
         })
@@ -157,7 +157,7 @@ impl Reader<'_> {
         let mut measured = FxHashSet::default();
         tables.scan("pmc_event", &["event_id", "pmc_id", "value", "?sample_id"], |row| {
             let (counter, event, value) =
-                (lookups.counter(row)?, row.optional("event_id")?, row.real("value"));
+                (lookups.counter(row)?, row.optional("event_id")?, row.float("value"));
             let (name, dispatch) =
                 (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
             let process = self.process(dispatch.map_or(counter.process, |(process, _)| process));
@@ -168,11 +168,11 @@ impl Reader<'_> {
             measured.extend(event);
             let time = row.optional("sample_id")?.and_then(|sample| times.get(&sample));
             match (counter.gpu, time.or_else(|| times_of_events.get(&Some(event?)))) {
-                (Some(_), Some(_)) if terms::is_placeholder(name.as_str(), value) => {
-                    process.leave_out("readings of a sensor that the GPU lacks", 1);
+                (Some(_), Some(_)) if parse::is_placeholder(name.as_str(), value) => {
+                    process.ignore("readings of a sensor that the GPU lacks", 1);
                 }
                 (Some(agent), Some(&time)) => process.samples.push(Sample { time, agent, name, value }),
-                _ => process.leave_out("readings that are of no GPU or have no time", 1),
+                _ => process.ignore("readings that are of no GPU or have no time", 1),
             }
             Ok(())
         })?;
@@ -191,9 +191,9 @@ impl Reader<'_> {
             }
             let (event, time) = (lookups.event(row)?, row.time("timestamp")?);
             let (process, thread) = tracks.get(&row.number("track_id")?).copied().unwrap_or_default();
-            let head = Head { correlation: event.correlation, thread, start: time, end: time };
+            let head = RecordHead { correlation: event.correlation, thread, start: time, end: time };
             let is_kept = |kind: &&Text| {
-                kind.category() != Category::Marker || event.message.is_some() || terms::is_roctx(&kind.text)
+                kind.category() != Category::Marker || event.message.is_some() || parse::is_roctx(&kind.text)
             };
             let process = self.process(process);
             match lookups.category(event).filter(is_kept) {
@@ -204,7 +204,7 @@ impl Reader<'_> {
                     head,
                     Default::default(),
                 ),
-                None => process.leave_out("samples of the host", 1),
+                None => process.ignore("samples of the host", 1),
             }
             Ok(())
         })

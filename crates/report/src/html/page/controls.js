@@ -6,9 +6,9 @@ const ZOOM_STEP = 1.6;
 function attachControls(view, search, theme) {
   const { start, end } = view.spans.columns;
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
-  const pan = (/** @type {number} */ way) => view.pan((way * view.stretch) / 8);
-  const step = (/** @type {number} */ way) =>
-    view.selected === undefined ? pan(way) : view.reveal(view.layout.neighbour(view.selected, way));
+  const pan = (/** @type {number} */ direction) => view.pan((direction * view.interval) / 8);
+  const step = (/** @type {number} */ direction) =>
+    view.selected === undefined ? pan(direction) : view.reveal(view.layout.neighbour(view.selected, direction));
 
   /** Each action, with its keys and the id of its button. @type {[string[], string, () => unknown][]} */
   const actions = [

@@ -1,4 +1,4 @@
-// Utilisation as a running total of busy time, from which the share of any stretch follows by subtraction.
+// Utilisation as a running total of busy time, from which the share of any interval follows by subtraction.
 
 /**
  * The first index from `low` on whose value is above `limit`.
@@ -25,12 +25,12 @@ class Curve {
   /** The union of some spans. @param {number[]} ordered @param {Columns} columns */
   static ofSpans(ordered, { start, end }) {
     const curve = new Curve([], []);
-    let [reach, total] = [-Infinity, 0];
+    let [maxEnd, total] = [-Infinity, 0];
     for (const span of ordered) {
-      if (end[span] <= reach) continue;
-      if (start[span] > reach) curve.#add((reach = start[span]), total);
-      curve.#add(end[span], (total += end[span] - reach));
-      reach = end[span];
+      if (end[span] <= maxEnd) continue;
+      if (start[span] > maxEnd) curve.#add((maxEnd = start[span]), total);
+      curve.#add(end[span], (total += end[span] - maxEnd));
+      maxEnd = end[span];
     }
     return curve;
   }
@@ -42,7 +42,7 @@ class Curve {
     return curve;
   }
 
-  /** How much of a stretch was busy, from 0 to 1. @param {number} from @param {number} to */
+  /** How much of an interval was busy, from 0 to 1. @param {number} from @param {number} to */
   share(from, to) {
     return clamp((this.#total(to) - this.#total(from)) / (to - from), 0, 1);
   }

@@ -5,25 +5,25 @@ interface Header {
   findings: { kind: "death" | "hang" | "straggler" | "gap" | "cap"; text: string }[];
   caveats: string[];
   /** For each communicator, why it has no straggler. */
-  acquittals: (string | null)[];
+  no_straggler_reasons: (string | null)[];
   /** For each domain, the headings of its table and of its first column. */
   titles: [string, string][];
   origin_unix_ms: number;
   duration: number;
-  /** The stretch whose spans are in the page. */
+  /** The interval whose spans are in the page. */
   covered: [number, number];
   /** How busy the GPUs were on average, from 0 to 1, in equal parts of the run. */
   utilisation: number[];
   /** Where spans are only a sample: busy nanoseconds so far, at each time. */
   estimates: { process: number; gpu: string; times: number[]; totals: number[] }[];
-  lanes: LaneFacts[];
+  lanes: LaneInfo[];
   strings: string[];
   /** The name and length of each column, in the order in which they follow the header. */
   floats: [string, number][];
   integers: [string, number][];
 }
 
-interface LaneFacts {
+interface LaneInfo {
   process: number;
   /** `hw.id`, or empty on the host. */
   gpu: string;
@@ -52,8 +52,8 @@ interface Columns {
 
 /** The parts of `--json` that the page shows. */
 interface Summary {
-  processes: ProcessFacts[];
-  gpus: GpuFacts[];
+  processes: ProcessInfo[];
+  gpus: GpuInfo[];
   domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
   failed_calls: { function: string; error: string; calls: number }[];
   communicators: Communicator[];
@@ -62,7 +62,7 @@ interface Summary {
   records: Record<string, Record<string, number>>;
 }
 
-interface ProcessFacts {
+interface ProcessInfo {
   service: string;
   rank: number | null;
   host: string;
@@ -71,7 +71,7 @@ interface ProcessFacts {
   cut_off: boolean;
 }
 
-interface GpuFacts {
+interface GpuInfo {
   host: string;
   id: string;
   index: number | null;

@@ -7,10 +7,10 @@
  * @param {Tag} tag @param {string} className @param {Content[]} children
  */
 function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.map((child) => (typeof child === "string" ? printable(child) : child)));
-  return made;
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.map((child) => (typeof child === "string" ? printable(child) : child)));
+  return node;
 }
 
 /** @param {string} id */
@@ -22,16 +22,16 @@ function byId(id) {
 
 /** @param {string} className @param {string} text @param {() => void} action */
 function button(className, text, action) {
-  const made = element("button", className, text);
-  made.onclick = action;
-  return made;
+  const node = element("button", className, text);
+  node.onclick = action;
+  return node;
 }
 
 /** @param {number} colour An index into `SPAN_COLOURS`. */
 function swatch(colour) {
-  const made = element("i", "swatch");
-  made.style.background = `var(--span-${SPAN_COLOURS[colour]})`;
-  return made;
+  const node = element("i", "swatch");
+  node.style.background = `var(--span-${SPAN_COLOURS[colour]})`;
+  return node;
 }
 
 /** @param {number} value @param {number} low @param {number} high */

@@ -59,8 +59,8 @@ function formatAttribute(key, value) {
 const printable = (text) =>
   text.replace(/[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
 
-/** @param {ProcessFacts} process */
+/** @param {ProcessInfo} process */
 const describePlace = ({ pid, host }) => [pid === null ? "" : `pid ${pid}`, host].filter(Boolean).join(" on ");
 
-/** @param {ProcessFacts} process */
+/** @param {ProcessInfo} process */
 const describeProcess = ({ rank, service }) => (rank === null ? service || "process" : `${service} rank ${rank}`);

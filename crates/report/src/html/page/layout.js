@@ -8,20 +8,20 @@ class Row {
   /** @type {number[]} */ spans = [];
   /** @type {number[]} */ starts = [];
   /** For each span, the latest end up to it, which can be bisected. @type {number[]} */
-  reach = [];
+  maxEnd = [];
   /** For each span, the sum of the durations before it. */
   before = [0];
 
   /** @param {number} span @param {Columns} columns */
   add(span, { start, end }) {
     this.before.push(this.before[this.spans.length] + end[span] - start[span]);
-    this.reach.push(Math.max(end[span], this.end));
+    this.maxEnd.push(Math.max(end[span], this.end));
     this.spans.push(span);
     this.starts.push(start[span]);
   }
 
   get end() {
-    return this.reach.at(-1) ?? -Infinity;
+    return this.maxEnd.at(-1) ?? -Infinity;
   }
 }
 
@@ -51,8 +51,8 @@ class Layout {
     this.lanes = header.lanes.map(({ process, gpu, title }) => ({ kind: "lane", top: 0, height: 0, title, process, rows: [], onGpu: gpu !== "" }));
     const marks = markProcesses(header.summary);
     /** @type {GroupTrack[]} */
-    this.groups = header.summary.processes.map((facts, process) => ({
-      kind: "group", top: 0, height: GROUP_HEIGHT, title: describeProcess(facts), note: describePlace(facts),
+    this.groups = header.summary.processes.map((info, process) => ({
+      kind: "group", top: 0, height: GROUP_HEIGHT, title: describeProcess(info), note: describePlace(info),
       process, marks: marks[process], folded: false, from: Infinity, to: -Infinity,
     }));
 
@@ -63,7 +63,7 @@ class Layout {
       places[process].set(gpu, place);
       return place;
     };
-    const laneWork = header.lanes.map((facts, lane) => (placeOf(facts).lanes.push(this.lanes[lane]), placeOf(facts).work));
+    const laneWork = header.lanes.map((info, lane) => (placeOf(info).lanes.push(this.lanes[lane]), placeOf(info).work));
     const estimates = new Map(header.estimates.map((estimate) => [placeOf(estimate), new Curve(estimate.times, estimate.totals)]));
     for (let span = 0; span < spans.count; span++) {
       this.#pack(span);
@@ -73,13 +73,13 @@ class Layout {
     const gpus = new Map(header.summary.gpus.map((gpu) => [`${gpu.host}\n${gpu.id}`, gpu]));
     this.groups.forEach((group, process) => {
       this.#all.push(group);
-      const factsOf = (/** @type {string} */ id) => gpus.get(`${header.summary.processes[process].host}\n${id}`);
-      const order = (/** @type {string} */ id) => (id ? factsOf(id)?.index ?? gpus.size : -1);
+      const infoOf = (/** @type {string} */ id) => gpus.get(`${header.summary.processes[process].host}\n${id}`);
+      const order = (/** @type {string} */ id) => (id ? infoOf(id)?.index ?? gpus.size : -1);
       for (const [id, place] of [...places[process]].sort(([a], [b]) => order(a) - order(b))) {
-        const [facts, estimate] = [factsOf(id), estimates.get(place)];
+        const [info, estimate] = [infoOf(id), estimates.get(place)];
         if (id) {
           this.#all.push({
-            kind: "gpu", top: 0, height: GPU_HEIGHT, title: `GPU ${facts?.index ?? id}`, note: facts?.model || facts?.arch || "",
+            kind: "gpu", top: 0, height: GPU_HEIGHT, title: `GPU ${info?.index ?? id}`, note: info?.model || info?.arch || "",
             process, curve: estimate ?? Curve.ofSpans(place.work, columns), estimated: estimate !== undefined,
           });
         }
@@ -124,7 +124,7 @@ class Layout {
     const row = track?.kind === "lane" && track.rows[Math.floor((y - track.top - LANE_PADDING) / ROW_HEIGHT)];
     if (!row) return undefined;
     const { start, end } = this.spans.columns;
-    const next = firstAbove(row.reach, time);
+    const next = firstAbove(row.maxEnd, time);
     const distance = (/** @type {number} */ span) => Math.max(start[span] - time, time - end[span]);
     const near = row.spans.slice(Math.max(0, next - 1), next + 1).filter((span) => distance(span) <= slack);
     return near.sort((a, b) => distance(a) - distance(b)).at(0);

@@ -40,10 +40,10 @@ function domainPanel({ domain, entries, partial, estimated }, title, spans, sear
     return [swatch(spans.colourOf(type, entry.name)), label];
   };
   const find = (/** @type {Entry} */ entry) => {
-    const hasNamesake = entries.some((other) => other !== entry && other.name === entry.name);
-    search.find(`"${hasNamesake ? entry.id : domain === "copy" ? `copy ${entry.name}` : entry.name}"`);
+    const isAmbiguous = entries.some((other) => other !== entry && other.name === entry.name);
+    search.find(`"${isAmbiguous ? entry.id : domain === "copy" ? `copy ${entry.name}` : entry.name}"`);
   };
-  const made = table(entries, [
+  const node = table(entries, [
     { title, value: (entry) => entry.name || OVERFLOW, show: name },
     { title: "category", value: (entry) => entry.category, show: (text) => element("span", "faint", text) },
     { title: "calls", value: (entry) => entry.calls, show: formatCount },
@@ -54,10 +54,10 @@ function domainPanel({ domain, entries, partial, estimated }, title, spans, sear
     { title: "bytes", value: (entry) => entry.bytes, show: formatBytes },
     { title: "share", value: (entry) => (entry.total_seconds === null ? null : entry.share), show: (share) => shareBar(share, estimated) },
   ], find);
-  return partial ? [element("p", "faint", "Only the exported spans are counted here, and there were more."), made] : [made];
+  return partial ? [element("p", "faint", "Only the exported spans are counted here, and there were more."), node] : [node];
 }
 
-/** @param {GpuFacts[]} gpus */
+/** @param {GpuInfo[]} gpus */
 function gpuTable(gpus) {
   return table(gpus, [
     { title: "host", value: (gpu) => gpu.host },
@@ -72,7 +72,7 @@ function gpuTable(gpus) {
 
 /** One communicator at a time, since a large job has hundreds. @param {View} view */
 function communicatorPanel(view) {
-  const { summary, acquittals } = view.spans.header;
+  const { summary, no_straggler_reasons } = view.spans.header;
   const [choice, content] = [element("select", ""), element("div", "")];
   choice.ariaLabel = "Communicator";
   for (const { id, size, stragglers } of summary.communicators) {
@@ -80,7 +80,7 @@ function communicatorPanel(view) {
   }
   const show = () => {
     const { ranks, stragglers, compared, operations } = summary.communicators[choice.selectedIndex];
-    const acquittal = acquittals[choice.selectedIndex];
+    const reason = no_straggler_reasons[choice.selectedIndex];
     const late = table([...ranks].sort((a, b) => b.cost_seconds - a.cost_seconds), [
       { title: "rank", value: (it) => it.rank },
       { title: "process", value: (it) => describePlace(summary.processes[it.process]) },
@@ -91,7 +91,7 @@ function communicatorPanel(view) {
       { title: `came last, of ${formatCount(compared)}`, value: (it) => it.last, show: (last) => [formatCount(last), shareBar(last / compared || 0)[1]] },
     ], (it) => view.visit(it.process));
     const totals = operations.map((it) => `${formatCount(it.calls)} ${it.operation} (${formatBytes(it.bytes)}, ${formatSeconds(it.gpu_seconds)})`);
-    const sentences = [acquittal, totals.length && `Over all ranks: ${totals.join(", ")}.`].filter(Boolean);
+    const sentences = [reason, totals.length && `Over all ranks: ${totals.join(", ")}.`].filter(Boolean);
     content.replaceChildren(element("p", "faint", sentences.join(" ")), late);
   };
   choice.onchange = show;
@@ -138,12 +138,12 @@ function recordPanel({ header, count }) {
     value: ([, counts]) => counts[outcome] ?? 0,
     show: (own) => element("span", own === 0 ? "faint" : outcome === "lost" ? "bad" : "", formatCount(own)),
   });
-  const made = table(types, [
+  const node = table(types, [
     { title: "type", value: ([type]) => type },
     ...["exported", "folded", "skipped", "lost"].map(column),
     { title: "share exported", value: ([, counts]) => (counts.exported ?? 0) / total(counts), show: (share) => shareBar(share) },
   ]);
   const legend = "Exported records are spans. Folded ones are part of a summary span, skipped ones were left out by sampling or by the detail, " +
     `and lost ones were wanted and not delivered. This page holds ${formatCount(count)} ${noun(count, "span")}.`;
-  return [made, ...[legend, ...header.caveats].map((text) => element("p", "faint", text))];
+  return [node, ...[legend, ...header.caveats].map((text) => element("p", "faint", text))];
 }

@@ -1,7 +1,7 @@
 // The mouse in the timeline: hovering, selecting, dragging and zooming.
 
 /** How many pixels beside a thin span still count as on it. */
-const REACH = 3;
+const HIT_SLACK = 3;
 
 /** @param {View} view */
 function attachPointer(view) {
@@ -11,7 +11,7 @@ function attachPointer(view) {
     event.offsetY < AXIS_HEIGHT ? -1 : event.offsetY - AXIS_HEIGHT + scroller.scrollTop;
   const trackAt = (/** @type {MouseEvent} */ event) => layout.between(heightOf(event), heightOf(event)).at(0);
   const spanAt = (/** @type {MouseEvent} */ event) =>
-    event.offsetX < GUTTER ? undefined : layout.spanAt(heightOf(event), view.timeAt(event.offsetX), (REACH * view.stretch) / view.width);
+    event.offsetX < GUTTER ? undefined : layout.spanAt(heightOf(event), view.timeAt(event.offsetX), (HIT_SLACK * view.interval) / view.width);
 
   canvas.onpointermove = (event) => {
     const span = event.buttons ? undefined : spanAt(event);
@@ -51,7 +51,7 @@ function attachPointer(view) {
     if (event.offsetX < GUTTER) return;
     event.preventDefault();
     const [x, y] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode === event.DOM_DELTA_PIXEL ? 1 : 30));
-    if (event.shiftKey || Math.abs(x) > Math.abs(y)) view.pan(((x || y) / view.width) * view.stretch);
+    if (event.shiftKey || Math.abs(x) > Math.abs(y)) view.pan(((x || y) / view.width) * view.interval);
     // A pinch on a touchpad comes as a wheel with Ctrl, in small steps.
     else view.zoom(Math.exp(clamp(-y / (event.ctrlKey ? 100 : 300), -1, 1)), view.timeAt(event.offsetX));
   }, { passive: false });

@@ -29,7 +29,7 @@ class Raster {
       this.theme.pixels[spans.colours[span]] | ((matched ? (matched[span] ? OPAQUE : UNMATCHED) : alpha) << 24);
     const labelled = [];
     const last = firstAbove(row.starts, to);
-    for (let i = firstAbove(row.reach, from - 1e-3); i < last; ) {
+    for (let i = firstAbove(row.maxEnd, from - 1e-3); i < last; ) {
       const span = row.spans[i];
       const [left, right] = [(start[span] - from) * scale, (end[span] - from) * scale];
       const x = Math.max(0, Math.floor(left));

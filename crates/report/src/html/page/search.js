@@ -30,12 +30,12 @@ class Search {
     view.onchange();
   }
 
-  /** Goes to the next or previous match: from the selection, or else from the left edge. @param {number} way */
-  step(way) {
+  /** Goes to the next or previous match: from the selection, or else from the left edge. @param {number} direction */
+  step(direction) {
     const [{ view }, found] = [this, this.#found];
     if (found.length === 0) return;
     const here = view.selected ?? firstAbove(view.spans.columns.start, view.from - 1) - 0.5;
-    const next = way > 0 ? firstAbove(found, here) : firstAbove(found, here - 0.25) - 1;
+    const next = direction > 0 ? firstAbove(found, here) : firstAbove(found, here - 0.25) - 1;
     view.reveal(found[(next + found.length) % found.length]);
   }
 

@@ -21,16 +21,16 @@ function table(rows, allColumns, choose) {
   let shown = BATCH;
 
   const line = (/** @type {T} */ row) => {
-    const made = element("tr", "", ...columns.map(({ value, show }, index) => {
+    const node = element("tr", "", ...columns.map(({ value, show }, index) => {
       const own = value(row) ?? undefined;
       return element("td", classes[index], ...[own === undefined ? "–" : (show ?? String)(own, row)].flat());
     }));
     if (choose) {
-      made.tabIndex = 0;
-      made.onclick = () => choose(row);
-      made.onkeydown = (event) => void (event.key === "Enter" && choose(row));
+      node.tabIndex = 0;
+      node.onclick = () => choose(row);
+      node.onkeydown = (event) => void (event.key === "Enter" && choose(row));
     }
-    return made;
+    return node;
   };
   const fill = () => {
     body.replaceChildren(...rows.slice(0, shown).map(line));

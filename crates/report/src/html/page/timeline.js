@@ -13,32 +13,32 @@ class Timeline {
   /** @param {View} view @param {Theme} theme */
   constructor(view, theme) {
     this.view = view;
-    this.pen = new Pen("timeline", theme);
+    this.painter = new Painter("timeline", theme);
     this.raster = new Raster(view, theme);
   }
 
   draw() {
-    const { pen, view } = this;
-    pen.clear();
+    const { painter, view } = this;
+    painter.clear();
     this.width = view.width;
     this.offset = AXIS_HEIGHT - Math.round(view.scroller.scrollTop);
-    const tracks = view.layout.between(AXIS_HEIGHT - this.offset, pen.height - this.offset);
-    const ticks = pen.ticks(view.from, view.to, this.width);
-    for (const { x } of ticks) pen.box("grid", x, 0, 1, pen.height);
+    const tracks = view.layout.between(AXIS_HEIGHT - this.offset, painter.height - this.offset);
+    const ticks = painter.ticks(view.from, view.to, this.width);
+    for (const { x } of ticks) painter.box("grid", x, 0, 1, painter.height);
     this.#rows(tracks.filter((track) => track.kind === "lane"));
     this.#uncovered();
-    pen.box("line", GUTTER - 1, 0, 1, pen.height);
+    painter.box("line", GUTTER - 1, 0, 1, painter.height);
     for (const track of tracks) {
       const top = track.top + this.offset;
       if (track.kind === "group") this.#group(track, top);
       else if (track.kind === "gpu") this.#gpu(track, top);
-      else pen.text("faint", track.title, track.onGpu ? 40 : 28, top + LANE_PADDING + ROW_HEIGHT / 2, GUTTER - 48);
-      pen.box(track.kind === "group" ? "line" : "grid", 0, top + track.height - 1, pen.width, 1);
+      else painter.text("faint", track.title, track.onGpu ? 40 : 28, top + LANE_PADDING + ROW_HEIGHT / 2, GUTTER - 48);
+      painter.box(track.kind === "group" ? "line" : "grid", 0, top + track.height - 1, painter.width, 1);
     }
     this.#selection();
-    pen.ruler(ticks);
-    pen.text("faint", `${formatDuration(view.stretch)} in view`, 14, AXIS_HEIGHT / 2 + 1, GUTTER - 20, "11px");
-    pen.box("line", 0, AXIS_HEIGHT - 1, pen.width, 1);
+    painter.ruler(ticks);
+    painter.text("faint", `${formatDuration(view.interval)} in view`, 14, AXIS_HEIGHT / 2 + 1, GUTTER - 20, "11px");
+    painter.box("line", 0, AXIS_HEIGHT - 1, painter.width, 1);
   }
 
   /** Where a span was last drawn, cut to a little more than the canvas. @param {number} span */
@@ -50,15 +50,15 @@ class Timeline {
 
   /** @param {number} time */
   #x(time) {
-    return GUTTER + clamp(((time - this.view.from) / this.view.stretch) * this.width, -this.width, 2 * this.width);
+    return GUTTER + clamp(((time - this.view.from) / this.view.interval) * this.width, -this.width, 2 * this.width);
   }
 
   /** @param {LaneTrack[]} lanes */
   #rows(lanes) {
-    const { pen, view } = this;
+    const { painter, view } = this;
     const rows = lanes
       .flatMap((lane) => lane.rows.map((row, index) => ({ row, top: lane.top + this.offset + LANE_PADDING + index * ROW_HEIGHT })))
-      .filter(({ top }) => top > 0 && top < pen.height);
+      .filter(({ top }) => top > 0 && top < painter.height);
     if (rows.length === 0) return;
     const width = Math.ceil(this.width * devicePixelRatio);
     const image = new ImageData(width, rows.length);
@@ -67,60 +67,60 @@ class Timeline {
     const { canvas } = this.#lines;
     if (canvas.width !== width || canvas.height < rows.length) [canvas.width, canvas.height] = [width, rows.length];
     this.#lines.putImageData(image, 0, 0);
-    rows.forEach(({ top }, index) => pen.context.drawImage(canvas, 0, index, width, 1, GUTTER, top, this.width, ROW_HEIGHT - 1));
+    rows.forEach(({ top }, index) => painter.context.drawImage(canvas, 0, index, width, 1, GUTTER, top, this.width, ROW_HEIGHT - 1));
     for (const span of labelled) {
       const { left, right, top } = this.boxOf(span);
       const x = Math.max(left, GUTTER) + 4;
       const colour = view.matched && !view.matched[span] ? "faint" : "ink";
-      pen.text(colour, view.spans.name(span), x, top + ROW_HEIGHT / 2, Math.min(right, pen.width) - x - 3, "11px");
+      painter.text(colour, view.spans.name(span), x, top + ROW_HEIGHT / 2, Math.min(right, painter.width) - x - 3, "11px");
     }
   }
 
-  /** Greys out the stretches whose spans the page has no room for. */
+  /** Greys out the intervals whose spans the page has no room for. */
   #uncovered() {
-    const { pen, view } = this;
+    const { painter, view } = this;
     const [first, last] = view.spans.header.covered;
     for (const [from, to] of [[0, first], [last, view.spans.header.duration]]) {
-      const [left, right] = [from, to].map((time) => clamp(this.#x(time), GUTTER, pen.width));
-      pen.box("hover", left, 0, right - left, pen.height);
-      pen.text("faint", "Not in this page", left + 10, pen.height - 14, right - left - 20);
+      const [left, right] = [from, to].map((time) => clamp(this.#x(time), GUTTER, painter.width));
+      painter.box("hover", left, 0, right - left, painter.height);
+      painter.text("faint", "Not in this page", left + 10, painter.height - 14, right - left - 20);
     }
   }
 
   /** @param {GroupTrack} group @param {number} top */
   #group(group, top) {
-    const { pen } = this;
+    const { painter } = this;
     const y = top + GROUP_HEIGHT / 2;
-    pen.box("shade", 0, top, pen.width, group.height);
-    pen.text("faint", group.folded ? "▸" : "▾", 14, y, 20);
-    let x = 28 + pen.text("ink", group.title, 28, y, 400, "600 12px") + 10;
-    x += pen.text("faint", group.note, x, y, 400) + 12;
-    for (const [word, colour] of group.marks) x += pen.text(colour, word, x, y, 200, "600 12px") + 12;
+    painter.box("shade", 0, top, painter.width, group.height);
+    painter.text("faint", group.folded ? "▸" : "▾", 14, y, 20);
+    let x = 28 + painter.text("ink", group.title, 28, y, 400, "600 12px") + 10;
+    x += painter.text("faint", group.note, x, y, 400) + 12;
+    for (const [word, colour] of group.marks) x += painter.text(colour, word, x, y, 200, "600 12px") + 12;
   }
 
   /** @param {GpuTrack} gpu @param {number} top */
   #gpu(gpu, top) {
-    const { pen, view } = this;
+    const { painter, view } = this;
     const [first, last] = gpu.estimated ? [0, Infinity] : view.spans.header.covered;
     const [from, to] = [Math.max(view.from, first), Math.min(view.to, last)];
-    const x = 36 + pen.text("ink", gpu.title, 28, top + 12, 66, "600 12px");
+    const x = 36 + painter.text("ink", gpu.title, 28, top + 12, 66, "600 12px");
     if (from < to) {
       const share = `${gpu.estimated ? "~" : ""}${Math.round(100 * gpu.curve.share(from, to))}% busy`;
-      pen.text("accent", share, x, top + 12, GUTTER - x - 4);
+      painter.text("accent", share, x, top + 12, GUTTER - x - 4);
     }
-    pen.text("faint", gpu.note, 28, top + 27, GUTTER - 34, "11px");
-    pen.chart(gpu.curve, view.from, view.to, this.width, top + 5, GPU_HEIGHT - 7);
+    painter.text("faint", gpu.note, 28, top + 27, GUTTER - 34, "11px");
+    painter.chart(gpu.curve, view.from, view.to, this.width, top + 5, GPU_HEIGHT - 7);
   }
 
   #selection() {
-    const { view, pen } = this;
-    const { context } = pen;
+    const { view, painter } = this;
+    const { context } = painter;
     if (view.selected === undefined) return;
     context.save();
     context.beginPath();
-    context.rect(GUTTER, 0, pen.width, pen.height);
+    context.rect(GUTTER, 0, painter.width, painter.height);
     context.clip();
-    context.strokeStyle = context.fillStyle = pen.theme.colour("ink");
+    context.strokeStyle = context.fillStyle = painter.theme.colour("ink");
     const outline = (/** @type {number} */ span, /** @type {number} */ weight) => {
       const { left, right, top, height } = this.boxOf(span);
       context.lineWidth = weight;
@@ -137,7 +137,7 @@ class Timeline {
 
   /** @param {number} launch @param {number} work */
   #arrow(launch, work) {
-    const { context } = this.pen;
+    const { context } = this.painter;
     const [from, to] = [this.boxOf(launch), this.boxOf(work)];
     const [x, y] = [Math.min((from.left + from.right) / 2, to.left), from.top + from.height];
     const tip = to.left + Math.min(4, (to.right - to.left) / 2);

@@ -1,8 +1,8 @@
-// What the reader is looking at: the stretch of time, the selection and the matches of a search.
+// What the reader is looking at: the interval of time, the selection and the matches of a search.
 
 /** The width of the column of names and the height of the time axis. */
 const [GUTTER, AXIS_HEIGHT] = [176, 22];
-const MIN_STRETCH = 50;
+const MIN_INTERVAL = 50;
 
 class View {
   from = 0;
@@ -21,11 +21,11 @@ class View {
     this.layout = layout;
     this.spans = layout.spans;
     this.scroller = scroller;
-    this.duration = Math.max(this.spans.header.duration, MIN_STRETCH);
+    this.duration = Math.max(this.spans.header.duration, MIN_INTERVAL);
     this.#showFirst();
   }
 
-  get stretch() {
+  get interval() {
     return this.to - this.from;
   }
 
@@ -36,27 +36,27 @@ class View {
 
   /** @param {number} x */
   timeAt(x) {
-    return this.from + ((x - GUTTER) / this.width) * this.stretch;
+    return this.from + ((x - GUTTER) / this.width) * this.interval;
   }
 
-  /** Shows as much of a stretch as lies within the run, at the same scale if it can. @param {number} from @param {number} to */
+  /** Shows as much of an interval as lies within the run, at the same scale if it can. @param {number} from @param {number} to */
   show(from, to) {
-    const stretch = clamp(to - from, MIN_STRETCH, this.duration);
-    this.from = clamp((from + to - stretch) / 2, 0, this.duration - stretch);
-    this.to = this.from + stretch;
+    const interval = clamp(to - from, MIN_INTERVAL, this.duration);
+    this.from = clamp((from + to - interval) / 2, 0, this.duration - interval);
+    this.to = this.from + interval;
     this.onchange();
   }
 
-  /** Shows a stretch with some room around it. @param {number} from @param {number} to @param {number} room */
+  /** Shows an interval with some room around it. @param {number} from @param {number} to @param {number} room */
   frame(from, to, room = 0.25) {
     this.show(from - (to - from) * room, to + (to - from) * room);
   }
 
   /** @param {number} factor Above 1 to zoom in. @param {number} [time] What stays in place. */
   zoom(factor, time = this.#focus()) {
-    const stretch = clamp(this.stretch / factor, MIN_STRETCH, this.duration);
-    const from = time - ((time - this.from) / this.stretch) * stretch;
-    this.show(from, from + stretch);
+    const interval = clamp(this.interval / factor, MIN_INTERVAL, this.duration);
+    const from = time - ((time - this.from) / this.interval) * interval;
+    this.show(from, from + interval);
   }
 
   /** @param {number} time */
@@ -75,12 +75,12 @@ class View {
   /** Selects a span, and moves and zooms no more than it takes to make it out. @param {number} span */
   reveal(span) {
     const { start, end } = this.spans.columns;
-    const length = Math.max(this.spans.duration(span), MIN_STRETCH);
-    const stretch = (length / this.stretch) * this.width < 3 ? length * 40 : this.stretch;
-    const isInSight = end[span] > this.from && start[span] < this.to && (length > stretch / 2 || start[span] >= this.from && end[span] <= this.to);
-    if (stretch !== this.stretch || !isInSight) {
-      const from = start[span] - Math.max(stretch - length, stretch / 5) / 2;
-      this.show(from, from + stretch);
+    const length = Math.max(this.spans.duration(span), MIN_INTERVAL);
+    const interval = (length / this.interval) * this.width < 3 ? length * 40 : this.interval;
+    const isInSight = end[span] > this.from && start[span] < this.to && (length > interval / 2 || start[span] >= this.from && end[span] <= this.to);
+    if (interval !== this.interval || !isInSight) {
+      const from = start[span] - Math.max(interval - length, interval / 5) / 2;
+      this.show(from, from + interval);
     }
     this.fold(this.layout.groups[this.layout.laneOf(span).process], false);
     const top = this.layout.topOf(span);

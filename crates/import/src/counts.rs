@@ -7,7 +7,7 @@ use crate::capture::Process;
 /// How many records there are of each kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Contents {
+pub struct Counts {
     pub calls: u64,
     pub kernels: u64,
     pub copies: u64,
@@ -19,7 +19,7 @@ pub struct Contents {
     pub samples: u64,
 }
 
-impl Contents {
+impl Counts {
     /// The counts, each with its name.
     pub fn named(&self) -> [(&'static str, u64); 8] {
         [
@@ -46,7 +46,7 @@ impl Contents {
     }
 }
 
-impl AddAssign for Contents {
+impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.calls += other.calls;
         self.kernels += other.kernels;
@@ -61,9 +61,9 @@ impl AddAssign for Contents {
 
 impl Process {
     /// How many records it has.
-    pub fn contents(&self) -> Contents {
+    pub fn counts(&self) -> Counts {
         let kernels = self.operations.iter().filter(|operation| operation.is_kernel()).count();
-        Contents {
+        Counts {
             calls: self.calls.len() as u64,
             kernels: kernels as u64,
             copies: (self.operations.len() - kernels) as u64,

@@ -29,18 +29,18 @@ pub(crate) struct Content<'a> {
 }
 
 /// Counts the bytes that are taken from a file.
-pub(crate) struct Meter<'a> {
+pub(crate) struct ByteCounter<'a> {
     pub taken: Cell<u64>,
     pub report: &'a dyn Fn(u64),
 }
 
-pub(crate) fn open<'a>(path: &'a Path, meter: &'a Meter) -> Result<Content<'a>> {
+pub(crate) fn open<'a>(path: &'a Path, counter: &'a ByteCounter) -> Result<Content<'a>> {
     let file = File::open(path)?;
     let mut is_plain = file.metadata()?.is_file();
-    let (start, mut stream) = peek(Box::new(Metered(file, meter)))?;
+    let (start, mut stream) = peek(Box::new(Counted(file, counter)))?;
     if start.starts_with(GZIP) {
         let decoder = MultiGzDecoder::new(BufReader::with_capacity(32 << 10, stream));
-        (stream, is_plain) = (Box::new(Unpacking { decoder, meter, unpacked: 0 }), false);
+        (stream, is_plain) = (Box::new(Decompressor { decoder, counter, unpacked: 0 }), false);
     }
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
     let (start, stream) = peek(Box::new(decoded))?;
@@ -54,11 +54,11 @@ fn peek(mut stream: Stream<'_>) -> Result<(Vec<u8>, Stream<'_>)> {
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
 }
 
-struct Metered<'a>(File, &'a Meter<'a>);
+struct Counted<'a>(File, &'a ByteCounter<'a>);
 
-impl Read for Metered<'_> {
+impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(file, Meter { taken, report }) = self;
+        let Self(file, ByteCounter { taken, report }) = self;
         let count = file.read(buffer)?;
         taken.set(taken.get() + count as u64);
         report(count as u64);
@@ -66,23 +66,23 @@ impl Read for Metered<'_> {
     }
 }
 
-struct Unpacking<'a> {
+struct Decompressor<'a> {
     decoder: MultiGzDecoder<BufReader<Stream<'a>>>,
-    meter: &'a Meter<'a>,
+    counter: &'a ByteCounter<'a>,
     unpacked: u64,
 }
 
-impl Read for Unpacking<'_> {
+impl Read for Decompressor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.decoder.read(buffer).map_err(|why| {
             let state = if why.kind() == ErrorKind::UnexpectedEof { "truncated" } else { "corrupt" };
             io::Error::other(format!(
                 "the gzip data is {state} near its byte {} ({why})",
-                self.meter.taken.get()
+                self.counter.taken.get()
             ))
         })?;
         self.unpacked += count as u64;
-        let by_ratio = self.meter.taken.get().saturating_mul(limits::UNPACKED_RATIO);
+        let by_ratio = self.counter.taken.get().saturating_mul(limits::UNPACKED_RATIO);
         let limit = if self.unpacked > limits::UNPACKED_BYTES {
             format!("{} GiB", limits::UNPACKED_BYTES >> 30)
         } else if self.unpacked > by_ratio.max(limits::UNPACKED_FREELY) {

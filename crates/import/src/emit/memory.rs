@@ -4,7 +4,7 @@ use rocm_otel_model::{Allocation, Export, Memory, Record, Scratch, ScratchEvent}
 use rustc_hash::FxHashMap;
 
 use super::plan::{Event, id};
-use super::{Player, Sink};
+use super::{Emitter, Sink};
 use crate::capture;
 
 /// Corrupt sizes must not overflow their sum.
@@ -12,14 +12,14 @@ const MAX_ALLOCATION_SIZE: u64 = 1 << 44;
 const SCRATCH_USE_ONCE: u64 = 1;
 const SCRATCH_ALTERNATE: u64 = 2;
 
-impl<S: Sink> Player<'_, S> {
+impl<S: Sink> Emitter<'_, S> {
     /// Plays the scratch events up to `last`. A launch's have to precede its record, and all have to keep their order.
     pub(super) fn scratch_through(&mut self, last: usize) {
-        for scratch in self.process.scratch.iter().take(last + 1).skip(self.scratch_played) {
+        for scratch in self.process.scratch.iter().take(last + 1).skip(self.scratch_emitted) {
             let capture::Scratch { head, event, agent, queue, flags, bytes } = *scratch;
             // rocpd names no agent for a free.
-            let device = self.machine.find(agent).or_else(|| self.scratch_queues.get(&queue).copied());
-            let device = device.unwrap_or(self.machine.fallback);
+            let device = self.devices.find(agent).or_else(|| self.scratch_queues.get(&queue).copied());
+            let device = device.unwrap_or(self.devices.fallback);
             self.scratch_queues.insert(queue, device);
             self.pipeline.accept(Record::Scratch(Scratch {
                 event,
@@ -34,21 +34,21 @@ impl<S: Sink> Player<'_, S> {
                 end: head.end,
                 export: Export::Forced,
             }));
-            self.played += 1;
+            self.emitted += 1;
         }
-        self.scratch_played = self.scratch_played.max(last + 1);
+        self.scratch_emitted = self.scratch_emitted.max(last + 1);
     }
 
     /// Notes what each call allocated. Gives the allocation at which the process holds the most, which a
     /// short capture's metrics would otherwise miss.
-    pub(super) fn survey_allocations(&mut self) -> Option<Event> {
+    pub(super) fn index_allocations(&mut self) -> Option<Event> {
         let (mut live, mut held, mut peak) = (FxHashMap::default(), 0_u128, (0, None));
         for (place, allocation) in self.process.allocations.iter().enumerate() {
             held -= live.remove(&allocation.address).unwrap_or(0);
             let Some(bytes) = allocation.bytes else { continue };
-            self.learned
+            self.state
                 .allocations
-                .insert(allocation.head.correlation, (bytes, self.machine.is_host(allocation.agent)));
+                .insert(allocation.head.correlation, (bytes, self.devices.is_host(allocation.agent)));
             live.insert(allocation.address, u128::from(bytes));
             held += u128::from(bytes);
             peak = if held > peak.0 { (held, Some(Event::Allocation(place))) } else { peak };
@@ -61,13 +61,13 @@ impl<S: Sink> Player<'_, S> {
         let (address, time) = (recorded.address, recorded.time());
         self.pipeline.accept(match recorded.bytes {
             Some(bytes) => {
-                let memory = if self.machine.is_host(recorded.agent) { Memory::Host } else { Memory::Device };
-                let device = self.machine.find(recorded.agent).unwrap_or(self.machine.fallback);
+                let memory = if self.devices.is_host(recorded.agent) { Memory::Host } else { Memory::Device };
+                let device = self.devices.find(recorded.agent).unwrap_or(self.devices.fallback);
                 let bytes = bytes.min(MAX_ALLOCATION_SIZE);
                 Record::Allocated(Allocation { address, bytes, memory, device, time })
             }
             None => Record::Freed(address, time),
         });
-        self.played += 1;
+        self.emitted += 1;
     }
 }

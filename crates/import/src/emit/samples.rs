@@ -4,14 +4,14 @@ use rocm_otel_host::instruments::{self, Collection};
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, CounterRecord, Number, Record, Snapshot};
 
-use super::{Player, Sink};
+use super::{Emitter, Sink};
 use crate::capture::Sample;
 
-impl<S: Sink> Player<'_, S> {
+impl<S: Sink> Emitter<'_, S> {
     /// Sends the readings of one instant, if the sample at `place` is the last of them.
     pub(super) fn sample(&mut self, place: usize) -> Result<(), S::Error> {
         let (samples, time) = (&self.process.samples, self.process.samples[place].time);
-        self.played += 1;
+        self.emitted += 1;
         if samples.get(place + 1).is_some_and(|next| next.time == time) {
             return Ok(());
         }
@@ -19,9 +19,9 @@ impl<S: Sink> Player<'_, S> {
         for &Sample { agent, name, value, .. } in
             samples[..=place].iter().rev().take_while(|it| it.time == time)
         {
-            let device = self.machine.find(agent).unwrap_or(self.machine.fallback);
+            let device = self.devices.find(agent).unwrap_or(self.devices.fallback);
             let point = Attributes::default()
-                .with(attr::HW_ID, self.machine.gpu(device).device_id())
+                .with(attr::HW_ID, self.devices.gpu(device).device_id())
                 .with(attr::HW_TYPE, "gpu");
             let share = Number::Float(value / 100.0);
             // The units that the files state are not to be trusted; these are the ones that the writer uses.
@@ -39,7 +39,7 @@ impl<S: Sink> Player<'_, S> {
                     (instruments::HW_GPU_MEMORY_USAGE, point, Number::Int((value * 1e6).round() as i64))
                 }
                 _ => {
-                    self.readings.accept(Record::Counter(CounterRecord::Device {
+                    self.sample_pipeline.accept(Record::Counter(CounterRecord::Device {
                         device,
                         values: vec![(name, value)],
                     }));
@@ -48,8 +48,8 @@ impl<S: Sink> Player<'_, S> {
             };
             collection.add(instrument, point, value);
         }
-        self.readings.set_time(self.reading(time));
-        let mut snapshot = Snapshot { account: self.pipeline.account(), ..self.readings.snapshot() };
+        self.sample_pipeline.set_time(self.reading(time));
+        let mut snapshot = Snapshot { account: self.pipeline.account(), ..self.sample_pipeline.snapshot() };
         snapshot.extend(collection.into_metrics());
         self.sink.metrics(snapshot)
     }

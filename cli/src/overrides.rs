@@ -8,21 +8,23 @@ use anyhow::{bail, ensure};
 use rocm_otel_config::{LogLevel, Problem, Settings, origin, var};
 
 /// The variable and value of each flag that was given.
-pub struct Given(pub Vec<(&'static str, OsString)>);
+pub struct Overrides(pub Vec<(&'static str, OsString)>);
 
-impl Given {
+pub type Given = Overrides;
+
+impl Overrides {
     /// From each flag's variable and its value, if it has one.
     pub fn new<const N: usize>(flags: [(&'static str, &Option<OsString>); N]) -> Self {
-        let mut given = Self(
+        let mut overrides = Self(
             flags.into_iter().filter_map(|(variable, value)| Some((variable, value.clone()?))).collect(),
         );
-        given.0.extend(given.displaced_receiver());
-        given
+        overrides.0.extend(overrides.overridden_receiver());
+        overrides
     }
 
     /// `--endpoint` takes the place of a variable, to whose receiver credentials may belong. Kept in a variable that
     /// is overridden, that receiver remains their owner.
-    fn displaced_receiver(&self) -> Option<(&'static str, OsString)> {
+    fn overridden_receiver(&self) -> Option<(&'static str, OsString)> {
         const OVERRIDDEN: &str = "ROCM_OTEL_EXPORTER_OTLP_ENDPOINT";
         let (old, new) =
             (origin(&env::var(var::ENDPOINT).ok()?)?, origin(self.flag(var::ENDPOINT)?.to_str()?)?);
@@ -64,13 +66,13 @@ impl Given {
             bail!("{}: the value is empty", self.spelling(variable));
         }
         let (settings, problems) = Settings::read(|name| self.lookup(name));
-        let (faults, others): (Vec<_>, _) =
+        let (errors, others): (Vec<_>, _) =
             problems.into_iter().partition(|problem| self.is_refused(problem));
-        let faults: Vec<_> = faults
+        let errors: Vec<_> = errors
             .iter()
-            .map(|fault| format!("{}: {}", self.spelling(fault.subject()), fault.cause()))
+            .map(|error| format!("{}: {}", self.spelling(error.subject()), error.cause()))
             .collect();
-        ensure!(faults.is_empty(), "{}", faults.join("; "));
+        ensure!(errors.is_empty(), "{}", errors.join("; "));
         Ok((settings, others))
     }
 }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::{Head, Operation, Process};
+use crate::capture::{Operation, Process, RecordHead};
 
 impl Process {
     /// Gives each kernel its counters, and puts the records in order of time, outer ones first.
-    pub(crate) fn complete(&mut self) {
+    pub(crate) fn finish(&mut self) {
         self.join_counters();
-        let order = |head: &Head| (head.start, !head.end, head.correlation);
+        let order = |head: &RecordHead| (head.start, !head.end, head.correlation);
         self.calls.sort_unstable_by_key(|call| order(&call.head));
         self.markers.sort_unstable_by_key(|marker| order(&marker.head));
         self.operations.sort_unstable_by_key(|operation| (order(&operation.head), operation.dispatch));

@@ -1,7 +1,7 @@
 //! Plays a recorded process through the pipeline, in order of time, as a source that exports everything.
 
 mod calls;
-mod machine;
+mod devices;
 mod memory;
 mod plan;
 mod samples;
@@ -16,14 +16,14 @@ use rocm_otel_model::{
 use rocm_otel_pipeline::{Config, Pipeline, Reading, Span};
 use rustc_hash::FxHashMap;
 
-use self::calls::Learned;
-use self::machine::Machine;
+use self::calls::CallState;
+use self::devices::Devices;
 use self::plan::{Event, Plan, id};
 use crate::capture;
 use crate::capture::{Marker, Process};
 
 /// How much of the capture's time passes between two turns of the pipeline, as in the bridge.
-const TURN: u64 = SECOND / 10;
+const TICK: u64 = SECOND / 10;
 const BATCH_SPANS: usize = 2_048;
 /// The interval of metrics is stretched so that a long capture has no more snapshots than this.
 const MAX_SNAPSHOTS: u64 = 1_000;
@@ -45,7 +45,7 @@ pub trait Sink {
 }
 
 /// How a process is to appear.
-pub struct Staging {
+pub struct EmitOptions {
     /// From [`Process::resource`].
     pub resource: Resource,
     /// From [`Schedule::starts`](crate::Schedule).
@@ -54,37 +54,37 @@ pub struct Staging {
     pub processes: usize,
 }
 
-struct Player<'a, S> {
+struct Emitter<'a, S> {
     process: &'a Process,
     plan: &'a Plan,
-    machine: Machine,
+    devices: Devices,
     pipeline: Pipeline,
     /// For periodic samples alone, whose many snapshots should not repeat every other metric.
-    readings: Pipeline,
+    sample_pipeline: Pipeline,
     sink: &'a mut S,
     start: Reading,
-    learned: Learned,
+    state: CallState,
     /// How many scratch events have been played, and the GPU of each queue that had any.
-    scratch_played: usize,
+    scratch_emitted: usize,
     scratch_queues: FxHashMap<u64, Device>,
     /// The records that the sink has not heard of.
-    played: u64,
+    emitted: u64,
 }
 
 /// Gives all the spans of `process` and its metrics over time to `sink`, and returns the last metrics.
-pub fn play<S: Sink>(
+pub fn emit<S: Sink>(
     mut process: Process,
     settings: &Settings,
-    staging: Staging,
+    options: EmitOptions,
     sink: &mut S,
 ) -> Result<Snapshot, S::Error> {
-    let Staging { resource, start, processes } = staging;
+    let EmitOptions { resource, start, processes } = options;
     let plan = &Plan::new(&mut process);
-    let (process, machine) = (&process, Machine::new(&process));
+    let (process, devices) = (&process, Devices::new(&process));
     let end = process.extent().map_or(start.steady, |(_, end)| end);
-    let [mut pipeline, readings] = [(); 2].map(|()| {
+    let [mut pipeline, sample_pipeline] = [(); 2].map(|()| {
         let (seed, identify) =
-            ([(); 3].map(|()| fastrand::u64(..)), machine.identify(&resource, settings.gpu_service));
+            ([(); 3].map(|()| fastrand::u64(..)), devices.identify(&resource, settings.gpu_service));
         let mut pipeline =
             Pipeline::new(settings, Config { process: resource.clone(), identify, seed, now: start });
         for (&name, description) in &process.descriptions {
@@ -94,47 +94,47 @@ pub fn play<S: Sink>(
         pipeline
     });
     pipeline.play_back(end, u32::try_from(processes).unwrap_or(u32::MAX));
-    let (learned, scratch_queues) = Default::default();
-    let mut player = Player {
+    let (state, scratch_queues) = Default::default();
+    let mut emitter = Emitter {
         process,
         plan,
-        machine,
+        devices,
         pipeline,
-        readings,
+        sample_pipeline,
         sink,
         start,
-        learned,
-        scratch_played: 0,
+        state,
+        scratch_emitted: 0,
         scratch_queues,
-        played: 0,
+        emitted: 0,
     };
 
     // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
     let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
     let interval =
         (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MAX_SNAPSHOTS).max(1);
-    let peak = player.survey_allocations();
-    let (mut next_turn, mut next_snapshot) = (0, start.steady + interval);
+    let peak = emitter.index_allocations();
+    let (mut next_tick, mut next_snapshot) = (0, start.steady + interval);
     for &(time, event) in &plan.timeline {
         if has_series && time >= next_snapshot {
             let due = time - (time - next_snapshot) % interval;
-            player.snapshot(due)?;
+            emitter.snapshot(due)?;
             next_snapshot = due + interval;
         }
-        player.pipeline.set_time(player.reading(time));
-        if time >= next_turn {
-            player.pipeline.expire();
-            next_turn = time + TURN;
+        emitter.pipeline.set_time(emitter.reading(time));
+        if time >= next_tick {
+            emitter.pipeline.expire();
+            next_tick = time + TICK;
         }
-        player.event(event)?;
-        player.send_if_due()?;
+        emitter.event(event)?;
+        emitter.send_if_due()?;
         if has_series && Some(event) == peak {
-            player.snapshot(time)?;
+            emitter.snapshot(time)?;
         }
     }
-    player.pipeline.set_time(player.reading(end + LAST_SNAPSHOT_DELAY));
-    let last = player.pipeline.finish();
-    player.send()?;
+    emitter.pipeline.set_time(emitter.reading(end + LAST_SNAPSHOT_DELAY));
+    let last = emitter.pipeline.finish();
+    emitter.send()?;
     Ok(last)
 }
 
@@ -149,14 +149,14 @@ fn counted(work: Work, device: Device) -> Option<(CounterKey, u64)> {
     }
 }
 
-impl<S: Sink> Player<'_, S> {
+impl<S: Sink> Emitter<'_, S> {
     fn reading(&self, time: u64) -> Reading {
         let steady = time.max(self.start.steady);
         Reading { steady, unix: self.start.unix.saturating_add(steady - self.start.steady) }
     }
 
     fn send_if_due(&mut self) -> Result<(), S::Error> {
-        if self.pipeline.ready() >= BATCH_SPANS || self.played >= BATCH_SPANS as u64 {
+        if self.pipeline.ready() >= BATCH_SPANS || self.emitted >= BATCH_SPANS as u64 {
             self.send()
         } else {
             Ok(())
@@ -164,7 +164,7 @@ impl<S: Sink> Player<'_, S> {
     }
 
     fn send(&mut self) -> Result<(), S::Error> {
-        self.sink.advance(std::mem::take(&mut self.played));
+        self.sink.advance(std::mem::take(&mut self.emitted));
         self.sink.spans(self.pipeline.take_spans())
     }
 
@@ -180,7 +180,7 @@ impl<S: Sink> Player<'_, S> {
             Event::Tree(root) => self.tree(root)?,
             Event::Push(place) => self.open_range(place)?,
             Event::Pop(place) => self.close_range(place),
-            Event::Loose(place) => {
+            Event::Unnested(place) => {
                 let head = &self.process.markers[place].head;
                 if head.start < head.end {
                     // Nothing else may go under it.
@@ -197,7 +197,7 @@ impl<S: Sink> Player<'_, S> {
                 } else {
                     0
                 };
-                self.uncalled(place, thread);
+                self.operation_without_call(place, thread);
             }
             Event::Scratch(place) => self.scratch_through(place),
             Event::Allocation(place) => self.allocation(place),
@@ -219,7 +219,7 @@ impl<S: Sink> Player<'_, S> {
             export,
             opens_unit,
         }));
-        self.played += 1;
+        self.emitted += 1;
     }
 
     /// Opens a range, and plays the work that was launched directly within it.
@@ -227,7 +227,7 @@ impl<S: Sink> Player<'_, S> {
         self.annotate(place, AnnotationKind::Push);
         let head = &self.process.markers[place].head;
         self.plan.work.of(head).try_for_each(|operation| {
-            self.uncalled(operation, head.thread);
+            self.operation_without_call(operation, head.thread);
             self.send_if_due()
         })
     }
@@ -237,7 +237,7 @@ impl<S: Sink> Player<'_, S> {
         self.pipeline.accept(Record::Popped { thread: head.thread, id: id(head), time: head.end });
     }
 
-    fn uncalled(&mut self, place: usize, thread: u32) {
+    fn operation_without_call(&mut self, place: usize, thread: u32) {
         let operation = self.operation(place, None, thread);
         if self.process.operations[place].is_timed() {
             return self.pipeline.accept(Record::Operation(operation));
@@ -257,9 +257,9 @@ impl<S: Sink> Player<'_, S> {
                 .work
                 .of(&head)
                 .take(8)
-                .find_map(|place| self.machine.of(&self.process.operations[place]))
+                .find_map(|place| self.devices.of(&self.process.operations[place]))
         };
-        let device = self.machine.of(recorded).or_else(sibling).unwrap_or(self.machine.fallback);
+        let device = self.devices.of(recorded).or_else(sibling).unwrap_or(self.devices.fallback);
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
             counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
@@ -271,7 +271,7 @@ impl<S: Sink> Player<'_, S> {
             };
             self.pipeline.accept(Record::Counter(record));
         }
-        self.played += 1;
+        self.emitted += 1;
         let (queue, details) =
             (queue.unwrap_or(Operation::NO_QUEUE), OperationDetails { geometry, stream, thread, counted });
         Operation { call, work, device, queue, start: head.start, end: head.end, details }

@@ -12,18 +12,18 @@ use super::delivery::Total;
 /// How many notes, and files that were passed over, are listed.
 const MAX_LISTED: usize = 8;
 
-pub fn counted(count: u64, one: &str, many: &str) -> String {
+pub fn pluralise(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", units::count(count as f64), if count == 1 { one } else { many })
 }
 
-pub fn found(page: &mut Page, capture: &Capture) {
-    let processes = counted(capture.processes.len() as u64, "process", "processes");
+pub fn describe_capture(page: &mut Page, capture: &Capture) {
+    let processes = pluralise(capture.processes.len() as u64, "process", "processes");
     let mut table = Table::new(&["records", ">count"]);
-    for (name, count) in capture.contents().named().into_iter().filter(|(_, count)| *count > 0) {
+    for (name, count) in capture.counts().named().into_iter().filter(|(_, count)| *count > 0) {
         table.row([name.to_owned(), units::count(count as f64)]);
     }
     page.section(
-        &format!("Read {processes} from {}", counted(capture.files as u64, "file", "files")),
+        &format!("Read {processes} from {}", pluralise(capture.files as u64, "file", "files")),
         &table,
     );
     page.gap();
@@ -33,20 +33,20 @@ pub fn found(page: &mut Page, capture: &Capture) {
     if let Some(more @ 1..) = capture.notes.len().checked_sub(MAX_LISTED) {
         page.plain(&format!("There are {more} more notes like these."));
     }
-    if !capture.passed_over.is_empty() {
-        page.plain(&format!("{}.", passed_over(capture)));
+    if !capture.skipped.is_empty() {
+        page.plain(&format!("{}.", describe_skipped(capture)));
     }
 }
 
-pub fn passed_over(capture: &Capture) -> String {
-    let names: BTreeSet<_> = capture.passed_over.iter().filter_map(|path| path.file_name()).collect();
+pub fn describe_skipped(capture: &Capture) -> String {
+    let names: BTreeSet<_> = capture.skipped.iter().filter_map(|path| path.file_name()).collect();
     let more = if names.len() > MAX_LISTED { " and others" } else { "" };
     let names: Vec<_> = names.iter().take(MAX_LISTED).map(|name| name.to_string_lossy()).collect();
-    let files = counted(capture.passed_over.len() as u64, "other file", "other files");
+    let files = pluralise(capture.skipped.len() as u64, "other file", "other files");
     format!("Passed over {files}: {}{more}", names.join(", "))
 }
 
-pub fn placed(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
+pub fn describe_schedule(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
     let [start, end] = [schedule.extent.0, schedule.extent.1].map(|nanoseconds| {
         let time =
             OffsetDateTime::from_unix_timestamp_nanos(i128::from(nanoseconds - nanoseconds % 1_000_000));
@@ -72,13 +72,13 @@ pub fn placed(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
     }
 }
 
-pub fn sent(page: &mut Page, totals: &[Total], has_metrics: bool) {
+pub fn describe_delivery(page: &mut Page, totals: &[Total], has_metrics: bool) {
     for Total { address, exported, takes_metrics, .. } in totals {
         let metrics = match (has_metrics, takes_metrics) {
             (true, true) => " and the metrics",
             (true, false) => ", but no metrics,",
             (false, _) => "",
         };
-        page.plain(&format!("Delivered {}{metrics} to {address}", counted(*exported, "span", "spans")));
+        page.plain(&format!("Delivered {}{metrics} to {address}", pluralise(*exported, "span", "spans")));
     }
 }

@@ -128,21 +128,23 @@ impl Run {
         for thread in 0..rng.u32(1..4) {
             (run.thread, run.now) = (pid + thread, BOOT + u64::from(thread) * 7);
             run.launch("first(int)");
-            run.improvise(rng, 3);
+            run.add_random_work(rng, 3);
         }
         rng.shuffle(&mut run.regions);
         rng.shuffle(&mut run.kernels);
         run
     }
 
-    fn improvise(&mut self, rng: &mut Rng, depth: u32) {
+    fn add_random_work(&mut self, rng: &mut Rng, depth: u32) {
         const KERNELS: [&str; 3] = ["void gemm<float, 4>(float*, int)", "scale(float*)", "Cijk_Ailk_MT64x64"];
         const TEXTS: [&str; 6] =
             ["step", "a, b; c", r#"{"op": "mm", "n": 1}"#, "say \"hi\"", "two\nlines", "größe \\ 😀"];
         for _ in 0..rng.u32(1..7) {
             let (kernel, text) = (rng.choice(KERNELS).unwrap(), rng.choice(TEXTS).unwrap());
             match rng.u32(..10) {
-                0 | 1 if depth > 0 => _ = self.region(MARKER, text, |run| run.improvise(rng, depth - 1)),
+                0 | 1 if depth > 0 => {
+                    _ = self.region(MARKER, text, |run| run.add_random_work(rng, depth - 1))
+                }
                 2 => self.mark(text),
                 3 => _ = self.kernel(kernel),
                 4 => {

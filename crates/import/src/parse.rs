@@ -2,7 +2,7 @@
 
 use rocm_otel_model::{Direction, Domain, Geometry, Pattern, ScratchEvent};
 
-use crate::error::{Fault, Result, quoted};
+use crate::error::{ParseError, Result, quoted};
 use crate::limits;
 
 /// The most bytes of a marker's text, which becomes a span's name.
@@ -15,17 +15,17 @@ pub(crate) enum Category {
     /// ROCTx, and whatever else a profiler has timed on the host.
     Marker,
     /// GPU work that has a record of its own.
-    Echo,
+    DuplicateGpuWork,
 }
 
 /// `text` in lower case, without spaces and marks.
-pub(crate) fn plain(text: &str) -> String {
+pub(crate) fn normalise(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 /// From `HIP_RUNTIME_API_EXT`, `rocm_hip_api` and the like.
 pub(crate) fn category(name: &str) -> Category {
-    let name = plain(name);
+    let name = normalise(name);
     let name = name.strip_prefix("rocm").unwrap_or(&name);
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match () {
@@ -36,7 +36,9 @@ pub(crate) fn category(name: &str) -> Category {
         () if starts(&["rccl"]) => Category::Call(Domain::Rccl),
         () if starts(&["rocdecode"]) => Category::Call(Domain::RocDecode),
         () if starts(&["rocjpeg"]) => Category::Call(Domain::RocJpeg),
-        () if starts(&["kerneldispatch", "memorycopy", "memoryallocat", "scratchmemory"]) => Category::Echo,
+        () if starts(&["kerneldispatch", "memorycopy", "memoryallocat", "scratchmemory"]) => {
+            Category::DuplicateGpuWork
+        }
         () if name.contains("api") && !is_roctx(name) => Category::Call(Domain::Other),
         () => Category::Marker,
     }
@@ -44,7 +46,7 @@ pub(crate) fn category(name: &str) -> Category {
 
 /// Whether a category is that of the application's own markers.
 pub(crate) fn is_roctx(category: &str) -> bool {
-    let category = plain(category);
+    let category = normalise(category);
     category.contains("marker") || category.contains("roctx")
 }
 
@@ -69,15 +71,17 @@ pub(crate) fn pattern(function: &str) -> Option<Pattern> {
         "CommAbort" => Some(Pattern::Abort),
         name if name.starts_with("CommInit") => Some(Pattern::Create),
         name => {
-            let name = plain(name);
-            Pattern::ALL.into_iter().find(|pattern| pattern.is_transfer() && plain(pattern.as_str()) == name)
+            let name = normalise(name);
+            Pattern::ALL
+                .into_iter()
+                .find(|pattern| pattern.is_transfer() && normalise(pattern.as_str()) == name)
         }
     }
 }
 
 /// From `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.
 pub(crate) fn direction(name: &str) -> Option<Direction> {
-    let name = plain(name);
+    let name = normalise(name);
     let directions = [
         ("hosttohost", Direction::HostToHost),
         ("hosttodevice", Direction::HostToDevice),
@@ -89,24 +93,26 @@ pub(crate) fn direction(name: &str) -> Option<Direction> {
 
 /// From `SCRATCH_MEMORY_ALLOC`, `MEMORY_ALLOCATION_VMEM_FREE`, `RECLAIM` and the like.
 pub(crate) fn memory_event(operation: &str) -> Result<ScratchEvent> {
-    let name = plain(operation);
+    let name = normalise(operation);
     match name.strip_prefix("memoryallocation").unwrap_or(&name) {
         name if name.ends_with("free") => Ok(ScratchEvent::Free),
         name if name.ends_with("reclaim") => Ok(ScratchEvent::Reclaim),
         name if name.contains("alloc") => Ok(ScratchEvent::Allocate),
-        _ => Err(Fault::new(format_args!("{} is no operation on memory", quoted(operation)))),
+        _ => Err(ParseError::new(format_args!("{} is no operation on memory", quoted(operation)))),
     }
 }
 
 pub(crate) fn timestamp(nanoseconds: u64) -> Result<u64> {
     if nanoseconds > limits::TIMESTAMP {
-        return Err(Fault::new(format_args!("the timestamp {nanoseconds} is over a century after the boot")));
+        return Err(ParseError::new(format_args!(
+            "the timestamp {nanoseconds} is over a century after the boot"
+        )));
     }
     Ok(nanoseconds)
 }
 
 /// For ids of threads, queues and the like, which are small in every real capture.
-pub(crate) fn small(number: u64) -> u32 {
+pub(crate) fn to_u32(number: u64) -> u32 {
     u32::try_from(number).unwrap_or((number % u64::from(u32::MAX)) as u32)
 }
 
@@ -116,7 +122,7 @@ pub(crate) fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -
         Some([x.try_into().ok()?, y.max(1).try_into().ok()?, z.max(1).try_into().ok()?])
     }
     let (grid, workgroup) = (narrow(grid)?, narrow(workgroup)?);
-    (grid[0] != 0).then_some(Geometry { grid, workgroup, shared_bytes: small(shared_bytes) })
+    (grid[0] != 0).then_some(Geometry { grid, workgroup, shared_bytes: to_u32(shared_bytes) })
 }
 
 /// A decimal number, or a hexadecimal one after `0x`.

@@ -9,21 +9,21 @@ use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{Outcome, SpanType};
 use serde::Serialize;
 
-use crate::domains::Subject;
+use crate::domains::WorkKey;
 use crate::intervals::{Extent, Intervals};
 use crate::ranks::Participation;
 use crate::series::Metrics;
-use crate::totals::Seen;
+use crate::totals::SpanTotals;
 
 /// All that has been read.
 #[derive(Default)]
-pub struct Tally {
+pub struct Aggregator {
     pub processes: BTreeMap<ProcessId, Process>,
-    pub gpus: BTreeMap<GpuId, GpuFacts>,
+    pub gpus: BTreeMap<GpuId, GpuInfo>,
     /// The full name of each kernel, by `rocm.kernel.id`.
     pub kernel_names: HashMap<String, String>,
     /// Who wrote each [set of files](otlp::writer).
-    writers: HashMap<PathBuf, ProcessId>,
+    process_by_stem: HashMap<PathBuf, ProcessId>,
 }
 
 /// What a process's own resource and those of its GPUs have in common.
@@ -54,7 +54,7 @@ pub struct GpuId {
 }
 
 #[derive(Default)]
-pub struct GpuFacts {
+pub struct GpuInfo {
     pub index: Option<u64>,
     pub model: String,
     pub arch: String,
@@ -68,7 +68,7 @@ pub struct Process {
     pub span_extent: Extent,
     /// The spans in the files, by `rocm.span.type`.
     pub spans: BTreeMap<String, u64>,
-    pub seen: BTreeMap<Subject, Seen>,
+    pub span_totals: BTreeMap<WorkKey, SpanTotals>,
     /// By function and error.
     pub failures: BTreeMap<(String, String), f64>,
     /// When each GPU ran each type of span, by `hw.id`.
@@ -81,27 +81,27 @@ pub struct Process {
     launched: Option<u64>,
 }
 
-impl Tally {
+impl Aggregator {
     pub fn add(&mut self, path: &Path, line: &Line) {
         for group in &line.resource_spans {
             let resource = &group.resource.attributes;
             let gpu = resource.text(attr::HW_ID);
             if !gpu.is_empty() {
-                let facts = GpuFacts {
+                let info = GpuInfo {
                     index: resource.integer(attr::GPU_INDEX),
                     model: resource.text(attr::HW_MODEL).into(),
                     arch: resource.text(attr::GPU_ARCH).into(),
                 };
                 let id = GpuId { host: resource.text(attr::HOST_NAME).into(), id: gpu.to_string() };
-                self.gpus.insert(id, facts);
-                group.spans().for_each(|span| self.note_kernel(&span.attributes));
+                self.gpus.insert(id, info);
+                group.spans().for_each(|span| self.record_kernel(&span.attributes));
             }
             let process = self.process(path, resource);
             group.spans().for_each(|span| process.add_span(span, &gpu));
         }
         for group in &line.resource_metrics {
             for metric in group.metrics().filter(|metric| metric.name == metric::KERNEL_LAUNCHES) {
-                metric.points().for_each(|(point, _)| self.note_kernel(&point.attributes));
+                metric.points().for_each(|(point, _)| self.record_kernel(&point.attributes));
             }
             let process = self.process(path, &group.resource.attributes);
             for metric in group.metrics() {
@@ -113,21 +113,22 @@ impl Tally {
 
     /// Notes that the process that wrote `path` has lost some of its lines.
     pub fn mark_damaged(&mut self, path: &Path) {
-        if let Some(process) = self.writers.get(&otlp::writer(path)).and_then(|id| self.processes.get_mut(id))
+        if let Some(process) =
+            self.process_by_stem.get(&otlp::common_stem(path)).and_then(|id| self.processes.get_mut(id))
         {
             process.damaged = true;
         }
     }
 
     /// Notes that a process, which may have written nothing, ended after launching so many `kernels`.
-    pub fn note_end(&mut self, id: &ProcessId, service: &str, kernels: u64, is_unwritten: bool) {
+    pub fn record_end(&mut self, id: &ProcessId, service: &str, kernels: u64, is_unwritten: bool) {
         let new = || Process { service: service.to_owned(), ..Process::default() };
         let process = self.processes.entry(id.clone()).or_insert_with(new);
         process.launched = process.launched.max(Some(kernels));
         process.damaged |= is_unwritten;
     }
 
-    fn note_kernel(&mut self, attributes: &Attributes) {
+    fn record_kernel(&mut self, attributes: &Attributes) {
         let id = attributes.text(attr::KERNEL_ID);
         if !id.is_empty() && !self.kernel_names.contains_key(&*id) {
             self.kernel_names.insert(id.into(), attributes.text(attr::KERNEL_NAME).into());
@@ -136,7 +137,7 @@ impl Tally {
 
     fn process(&mut self, path: &Path, resource: &Attributes) -> &mut Process {
         let id = ProcessId::of(resource);
-        self.writers.insert(otlp::writer(path), id.clone());
+        self.process_by_stem.insert(otlp::common_stem(path), id.clone());
         let process = self.processes.entry(id).or_default();
         // A GPU's service name has a suffix, and serves only until the process's own is seen.
         if process.service.is_empty() || resource.text(attr::HW_ID).is_empty() {
@@ -191,25 +192,25 @@ impl Process {
     fn add_span(&mut self, span: &Span, gpu: &str) {
         let (start, end) = span.times();
         let span_type = span.attributes.text(attr::SPAN_TYPE);
-        *slot(&mut self.spans, &span_type) += 1;
+        *entry_mut(&mut self.spans, &span_type) += 1;
         self.span_extent.include(start, end);
         self.participation.add_span(span, &span_type);
-        if let Some(subject) = Subject::of(span, &span_type) {
+        if let Some(key) = WorkKey::of(span, &span_type) {
             let error = span.attributes.text(attr::ERROR_TYPE);
             if !error.is_empty() {
                 *self.failures.entry((span.name.to_string(), error.into())).or_default() += 1.0;
             }
-            self.seen.entry(subject).or_default().add(span);
+            self.span_totals.entry(key).or_default().add(span);
         }
         let on_gpu = [SpanType::Kernel, SpanType::Copy, SpanType::Fill];
         if let Some(span_type) = on_gpu.into_iter().find(|known| known.as_str() == span_type) {
-            slot(&mut self.busy, gpu).entry(span_type).or_default().add(start, end);
+            entry_mut(&mut self.busy, gpu).entry(span_type).or_default().add(start, end);
         }
     }
 }
 
 /// The entry for `key`, which is copied only if it is new.
-pub fn slot<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut V {
+pub fn entry_mut<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut V {
     if !map.contains_key(key) {
         map.insert(key.to_owned(), V::default());
     }

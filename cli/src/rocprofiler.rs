@@ -64,9 +64,9 @@ pub fn try_out(file: &Path) -> Result<Installed, String> {
 pub fn answer_probe(library: &Path) -> anyhow::Result<c_int> {
     // SAFETY: this process is there to run the library's constructors, and to crash if they do.
     let answer: Result<Answer, _> =
-        unsafe { Sdk::load(library) }.map_err(|why| why.to_string()).and_then(|sdk| {
-            let Version { major, minor, patch } = sdk.version();
-            let path = sdk.path().to_str().ok_or("its path is not UTF-8")?;
+        unsafe { Sdk::load(library) }.map_err(|why| why.to_string()).and_then(|rocprofiler| {
+            let Version { major, minor, patch } = rocprofiler.version();
+            let path = rocprofiler.path().to_str().ok_or("its path is not UTF-8")?;
             Ok(([major, minor, patch], path.into()))
         });
     child::answer(answer)

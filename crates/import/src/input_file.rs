@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 /// A file that may be a capture.
-pub(crate) struct Source {
+pub(crate) struct InputFile {
     pub path: PathBuf,
     pub bytes: u64,
     /// Whether the user named it, rather than a folder that holds it.
     pub is_named: bool,
 }
 
-impl Source {
+impl InputFile {
     /// Its name in lower case, without `.gz`.
     pub(crate) fn name(&self) -> String {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

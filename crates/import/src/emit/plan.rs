@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use rocm_otel_model::CorrelationId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::capture::{Head, Process};
+use crate::capture::{Process, RecordHead};
 
 /// The pipeline takes ids below twice this, which leaves room for new ones.
 const MAX_ID: u64 = 1 << 60;
@@ -19,7 +19,7 @@ pub(super) enum Event {
     Pop(usize),
     Push(usize),
     /// A mark, or a range that is on no stack.
-    Loose(usize),
+    Unnested(usize),
     /// An outermost call, with those within it.
     Tree(usize),
     /// Work that no call or range claims.
@@ -31,17 +31,17 @@ pub(super) enum Event {
 
 /// A call's place among the calls of its thread.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Kin {
+pub(super) struct CallLinks {
     pub parent: Option<u32>,
     /// The next of its tree, in order of time.
     pub next: Option<u32>,
 }
 
 /// Places in a list of records, by the id of the call or range that caused them.
-pub(super) struct Claims(Vec<(u64, usize)>);
+pub(super) struct ByCorrelation(Vec<(u64, usize)>);
 
-impl Claims {
-    fn new<'a>(heads: impl Iterator<Item = (usize, &'a Head)>, ids: &FxHashSet<u64>) -> Self {
+impl ByCorrelation {
+    fn new<'a>(heads: impl Iterator<Item = (usize, &'a RecordHead)>, ids: &FxHashSet<u64>) -> Self {
         let claimed = heads.filter(|(_, head)| ids.contains(&head.correlation));
         let mut claims: Vec<_> = claimed.map(|(place, head)| (head.correlation, place)).collect();
         claims.sort_unstable();
@@ -49,12 +49,12 @@ impl Claims {
     }
 
     /// In order of time.
-    pub(super) fn of(&self, head: &Head) -> impl ExactSizeIterator<Item = usize> + Clone + use<'_> {
+    pub(super) fn of(&self, head: &RecordHead) -> impl ExactSizeIterator<Item = usize> + Clone + use<'_> {
         let rest = &self.0[self.0.partition_point(|(id, _)| *id < head.correlation)..];
         rest[..rest.partition_point(|(id, _)| *id == head.correlation)].iter().map(|(_, place)| *place)
     }
 
-    pub(super) fn has(&self, head: &Head) -> bool {
+    pub(super) fn has(&self, head: &RecordHead) -> bool {
         self.of(head).len() > 0
     }
 }
@@ -62,17 +62,17 @@ impl Claims {
 pub(super) struct Plan {
     pub timeline: Vec<(u64, Event)>,
     /// For each call.
-    pub kin: Vec<Kin>,
-    pub work: Claims,
-    pub scratch: Claims,
+    pub links: Vec<CallLinks>,
+    pub work: ByCorrelation,
+    pub scratch: ByCorrelation,
 }
 
 /// The id of a call or a marker, once it has been planned.
-pub(super) fn id(head: &Head) -> CorrelationId {
+pub(super) fn id(head: &RecordHead) -> CorrelationId {
     NonZeroU64::new(head.correlation).unwrap_or(NonZeroU64::MIN)
 }
 
-fn contains(outer: &Head, inner: &Head) -> bool {
+fn contains(outer: &RecordHead, inner: &RecordHead) -> bool {
     inner.start < outer.end && inner.end <= outer.end
 }
 
@@ -90,19 +90,24 @@ impl Plan {
             }
         }
         // Only a range can be a parent, and only a call that of a scratch event.
-        let is_range = |head: &Head| head.start < head.end;
+        let is_range = |head: &RecordHead| head.start < head.end;
         for mark in process.markers.iter().filter(|marker| !is_range(&marker.head)) {
             ids.remove(&mark.head.correlation);
         }
         let timed = process.operations.iter().enumerate().filter(|(_, operation)| operation.is_timed());
-        let work = Claims::new(timed.map(|(place, operation)| (place, &operation.head)), &ids);
+        let work = ByCorrelation::new(timed.map(|(place, operation)| (place, &operation.head)), &ids);
         for marker in &process.markers {
             ids.remove(&marker.head.correlation);
         }
-        let scratch = Claims::new(process.scratch.iter().map(|scratch| &scratch.head).enumerate(), &ids);
+        let scratch =
+            ByCorrelation::new(process.scratch.iter().map(|scratch| &scratch.head).enumerate(), &ids);
 
-        let mut plan =
-            Self { timeline: Vec::new(), kin: vec![Kin::default(); process.calls.len()], work, scratch };
+        let mut plan = Self {
+            timeline: Vec::new(),
+            links: vec![CallLinks::default(); process.calls.len()],
+            work,
+            scratch,
+        };
         plan.nest_calls(process);
         plan.nest_ranges(process);
         let operations = process.operations.iter().enumerate();
@@ -132,7 +137,7 @@ impl Plan {
             {}
             match open.last() {
                 Some(&parent) => {
-                    (self.kin[place].parent, self.kin[*last].next) = (Some(parent), Some(place as u32))
+                    (self.links[place].parent, self.links[*last].next) = (Some(parent), Some(place as u32))
                 }
                 None => {
                     *size = 0;
@@ -145,7 +150,7 @@ impl Plan {
     }
 
     fn nest_ranges(&mut self, process: &Process) {
-        let mut threads = FxHashMap::<u32, Vec<&Head>>::default();
+        let mut threads = FxHashMap::<u32, Vec<&RecordHead>>::default();
         for (place, marker) in process.markers.iter().enumerate() {
             let (head, open) = (&marker.head, threads.entry(marker.head.thread).or_default());
             while open.pop_if(|outer| outer.end <= head.start).is_some() {}
@@ -156,7 +161,7 @@ impl Plan {
                 open.push(head);
                 self.timeline.extend([(head.start, Event::Push(place)), (head.end, Event::Pop(place))]);
             } else {
-                self.timeline.push((head.start, Event::Loose(place)));
+                self.timeline.push((head.start, Event::Unnested(place)));
             }
         }
     }

@@ -1,6 +1,6 @@
 // Drawing on a canvas in CSS pixels and the theme's colours: what the timeline and the overview share.
 
-class Pen {
+class Painter {
   width = 0;
   height = 0;
   #font = "";

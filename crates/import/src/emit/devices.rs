@@ -43,7 +43,7 @@ fn label(text: &str) -> String {
 }
 
 /// The GPUs of a process. A [`Device::Node`] is a place in `gpus`.
-pub(super) struct Machine {
+pub(super) struct Devices {
     gpus: Arc<[Gpu]>,
     /// None for a CPU.
     places: FxHashMap<AgentRef, Option<u16>>,
@@ -51,7 +51,7 @@ pub(super) struct Machine {
     pub fallback: Device,
 }
 
-impl Machine {
+impl Devices {
     pub(super) fn new(process: &Process) -> Self {
         let mut described: Vec<_> = process.agents.iter().filter(|agent| agent.is_gpu).collect();
         described.sort_by_key(|agent| agent.node);
@@ -72,10 +72,10 @@ impl Machine {
         // Without a file of agents, a GPU shows by what it does.
         let mut used = Vec::new();
         let scratch = process.scratch.iter().map(|scratch| scratch.agent);
-        for agent in process.operations.iter().filter_map(sure_agent).chain(scratch) {
+        for agent in process.operations.iter().filter_map(gpu_agent).chain(scratch) {
             let gpu = match agent {
                 _ if places.contains_key(&agent) || gpus.len() >= 2 * limits::AGENTS => None,
-                AgentRef::Key(key) => Some(Gpu::unknown(crate::terms::small(key))),
+                AgentRef::Key(key) => Some(Gpu::unknown(crate::parse::to_u32(key))),
                 AgentRef::Gpu(index) => {
                     Some(Gpu { index: Some(index), hw_id: format!("gpu-{index}"), ..Gpu::unknown(0) })
                 }
@@ -111,7 +111,7 @@ impl Machine {
 
     /// The GPU that did some work, if its record tells. Some writers give a copy one agent for both ends.
     pub(super) fn of(&self, operation: &Operation) -> Option<Device> {
-        sure_agent(operation).into_iter().chain(operation.agents).find_map(|agent| self.find(agent))
+        gpu_agent(operation).into_iter().chain(operation.agents).find_map(|agent| self.find(agent))
     }
 
     pub(super) fn gpu(&self, device: Device) -> &Gpu {
@@ -133,7 +133,7 @@ fn gpu(gpus: &[Gpu], device: Device) -> &Gpu {
 }
 
 /// The agent of an operation that has to be a GPU.
-fn sure_agent(operation: &Operation) -> Option<AgentRef> {
+fn gpu_agent(operation: &Operation) -> Option<AgentRef> {
     match operation.work {
         Work::Copy { direction: Some(Direction::HostToDevice), .. } => Some(operation.agents[1]),
         Work::Copy { direction: None | Some(Direction::HostToHost), .. } => None,
