@@ -39,18 +39,8 @@ fn main() {
 fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
     let target = from_cargo("TARGET");
     let status = Command::new(from_cargo("CARGO"))
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--lib",
-            "--package",
-            "rocm-otel-bridge",
-            "--package",
-            "rocm-otel-rocprofiler-tool",
-            "--target",
-            &target,
-        ])
+        .args(["build", "--release", "--locked", "--lib", "--target", &target])
+        .args(["--package", "rocm-otel-bridge", "--package", "rocm-otel-rocprofiler-tool"])
         .current_dir(workspace)
         // The outer cargo holds the lock on its own folders.
         .env("CARGO_TARGET_DIR", folder)

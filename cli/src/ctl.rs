@@ -90,10 +90,10 @@ fn describe(page: &mut Page, status: &Status) {
         field(page, "SDK's leak", &units::bytes(sdk.leaked_bytes as f64));
         for context in &sdk.contexts {
             let state = match (context.valid, context.active) {
-                (true, true) => "valid, active".to_owned(),
-                (true, false) => "valid, stopped".to_owned(),
+                (true, true) => "valid, active",
+                (true, false) => "valid, stopped",
                 (false, _) => {
-                    format!("not valid: {}", context.problem.as_deref().unwrap_or("no reason given"))
+                    &format!("not valid: {}", context.problem.as_deref().unwrap_or("no reason given"))
                 }
             };
             field(page, "context", &format!("{}: {state}", context.name));
@@ -106,13 +106,9 @@ fn describe(page: &mut Page, status: &Status) {
         let number = hang.sequence.map(|sequence| format!(" {sequence}")).unwrap_or_default();
         let place =
             hang.stream.zip(hang.device).map(|(id, device)| format!(" on stream {id} of device {device}"));
-        let time = units::seconds(hang.seconds);
+        let (place, time) = (place.unwrap_or_default(), units::seconds(hang.seconds));
         page.gap();
-        field(
-            page,
-            "HANG",
-            &format!("waiting for {}{number}{} for {time}", hang.awaited, place.unwrap_or_default()),
-        );
+        field(page, "HANG", &format!("waiting for {}{number}{place} for {time}", hang.awaited));
         if !hang.last_kernels.is_empty() {
             field(page, "last kernels", &hang.last_kernels.join(", "));
         }

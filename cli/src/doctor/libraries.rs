@@ -62,27 +62,19 @@ impl Libraries {
 
     /// The library such as `amdhip64`, if the program itself brings it in.
     pub fn own(&self, name: &str) -> Option<Library> {
-        let linked = self.linked.iter().find(|path| is_named(path, name));
-        let linked =
-            linked.map(|path| Library { path: path.clone(), origin: "which the command is linked to" });
-        linked.or_else(|| {
-            let path = self.package_folders.iter().find_map(|folder| in_folder(folder, name))?;
-            Some(Library { path, origin: "which a Python package brings" })
-        })
+        let linked = self.linked.iter().find(|path| is_named(path, name)).cloned();
+        let linked = linked.map(|path| Library { path, origin: "which the command is linked to" });
+        linked.or_else(|| search(&self.package_folders, name, "which a Python package brings"))
     }
 
-    /// The same, or else the one that it would get by opening it. A command that is no Python may start one.
+    /// The same, or else the one that it would get from `dlopen`. A command that is not Python may start Python.
     pub fn find(&self, name: &str) -> Option<Library> {
-        self.own(name)
-            .or_else(|| {
-                let path = crate::rocprofiler::folders().iter().find_map(|folder| in_folder(folder, name))?;
-                Some(Library { path, origin: "the machine's" })
-            })
-            .or_else(|| {
+        self.own(name).or_else(|| search(&crate::rocprofiler::folders(), name, "the machine's")).or_else(
+            || {
                 let folders = self.default_package_folders.get_or_init(default_package_folders);
-                let path = folders.iter().find_map(|folder| in_folder(folder, name))?;
-                Some(Library { path, origin: "which a package of the default Python brings" })
-            })
+                search(folders, name, "which a package of the default Python brings")
+            },
+        )
     }
 
     /// A child of this command that can load `library` as the program would: on its loader, with its folders.
@@ -98,6 +90,10 @@ impl Libraries {
         command.arg("--library-path").arg(folders).arg(this);
         Ok(command)
     }
+}
+
+fn search(folders: &[PathBuf], name: &str, origin: &'static str) -> Option<Library> {
+    Some(Library { path: folders.iter().find_map(|folder| in_folder(folder, name))?, origin })
 }
 
 fn is_named(path: &Path, name: &str) -> bool {

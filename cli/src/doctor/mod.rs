@@ -13,11 +13,10 @@ mod self_test;
 #[allow(unsafe_code)]
 mod workload;
 
+use std::env;
 use std::ffi::{OsString, c_int};
-use std::{env, io};
 
 use rocm_otel_config::{Detail, Settings};
-use rocm_otel_report::text::Page;
 
 use self::findings::{Finding, Findings};
 use self::libraries::Libraries;
@@ -69,9 +68,7 @@ pub fn run(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Resul
         findings.show("Self-test", self_test::run(&libraries, plan.as_ref().ok(), gpus))?;
     }
 
-    let mut page = Page::for_stream(&io::stdout());
-    page.plain(&findings.conclusion());
-    console::print(format!("\n{}", page.into_text()))?;
+    console::print(format!("\n{}\n", findings.conclusion()))?;
     Ok(if findings.has_problems() { crate::FAILED } else { 0 })
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Context;
 use hip_sys::Runtime;
@@ -42,11 +43,7 @@ pub struct LayoutAnswer {
 }
 
 /// The parent's side: the child to start for a `question`.
-pub fn command(
-    libraries: &Libraries,
-    question: &str,
-    library: &Path,
-) -> Result<std::process::Command, String> {
+pub fn command(libraries: &Libraries, question: &str, library: &Path) -> Result<Command, String> {
     let mut command = libraries.child_for(library)?;
     command.args([PROBE, question, "--"]).arg(library);
     Ok(command)
@@ -59,9 +56,7 @@ pub fn ask<T: DeserializeOwned>(libraries: &Libraries, question: &str, library: 
 
 /// The child's answer, or why there is none.
 pub fn read<T: DeserializeOwned>(output: &child::Output) -> Result<T, String> {
-    output
-        .answer()
-        .unwrap_or_else(|| Err(format!("the process that loaded it ended with {}", output.failure())))
+    output.answer().ok_or_else(|| format!("the process that loaded it ended with {}", output.failure()))?
 }
 
 impl Probe {
@@ -85,12 +80,9 @@ impl Probe {
                     let ((_, version), (status, gpus)) =
                         (number("hipRuntimeGetVersion")?, number("hipGetDeviceCount")?);
                     let error = (status != 0).then(|| error_name(library, status));
-                    serde_json::to_value(HipAnswer {
-                        version,
-                        gpus: if status == 0 { gpus } else { 0 },
-                        error,
-                        layout: (status == 0).then(|| measure(library, version)),
-                    })?
+                    let layout = (status == 0).then(|| measure(library, version));
+                    let gpus = if status == 0 { gpus } else { 0 };
+                    serde_json::to_value(HipAnswer { version, gpus, error, layout })?
                 }
                 _ => workload::run(library, &self.library)?.into(),
             })

@@ -44,12 +44,9 @@ fn trace(
     let mut command = probe::command(libraries, "workload", hip).map_err(setup_failed)?;
     command.envs(&plan.variables);
     // Of the user's settings only the source counts. Above all, nothing goes to their endpoint.
-    let names =
-        env::vars_os().filter_map(|(name, _)| name.into_string().ok()).chain(plan.variables.keys().cloned());
-    for name in
-        names.filter(|name| ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)))
-    {
-        if name != var::SOURCE {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.chain(plan.variables.keys().cloned()).filter(|name| name != var::SOURCE) {
+        if ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)) {
             command.env_remove(name);
         }
     }

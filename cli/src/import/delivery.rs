@@ -1,46 +1,89 @@
-//! Hands one process's telemetry to the exporter no faster than it goes out.
+//! Sends the telemetry of a capture, giving it to the exporter no faster than the destinations take it.
 
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
 use indicatif::ProgressBar;
-use rocm_otel_config::ExportSettings;
-use rocm_otel_export::{DestinationStatus, Exporter, Options};
-use rocm_otel_import::Sink;
-use rocm_otel_model::{Outcome, Snapshot, SpanBatch};
+use rocm_otel_config::Settings;
+use rocm_otel_export::{Exporter, Options};
+use rocm_otel_import::{EmitOptions, Process, Schedule, Sink};
+use rocm_otel_model::names::attr;
+use rocm_otel_model::{Outcome, Snapshot, SpanBatch, Value};
 use rocm_otel_pipeline::Span;
 
 /// Enough for every connection to have a request in flight and another waiting.
 const QUEUE_SPANS: usize = 16_384;
 
-/// A destination has taken nothing for as long as the user would wait.
-pub struct Stalled;
-
-pub struct Delivery<'a> {
-    exporter: Exporter<Span>,
-    timeout: Duration,
-    bar: &'a ProgressBar,
-    has_lost_metrics: bool,
-}
-
-/// What became of one process.
-pub struct Delivered {
-    pub destinations: Vec<DestinationStatus>,
+/// What was delivered of all the processes.
+#[derive(Default)]
+pub struct Delivery {
+    pub totals: Vec<Total>,
+    /// A destination took nothing for the whole timeout, so the rest was not sent.
     pub has_stalled: bool,
     pub has_lost_metrics: bool,
 }
 
-impl<'a> Delivery<'a> {
-    pub fn start(
-        settings: &ExportSettings,
-        file_stem: String,
-        timeout: Duration,
-        bar: &'a ProgressBar,
-    ) -> anyhow::Result<Self> {
-        let exporter = Exporter::start(settings, Options { file_stem, queue_capacity: QUEUE_SPANS })?;
-        Ok(Self { exporter, timeout, bar, has_lost_metrics: false })
-    }
+/// The counts of one destination.
+#[derive(Default)]
+pub struct Total {
+    pub address: String,
+    pub exported: u64,
+    pub lost: u64,
+    pub refuses_metrics: bool,
+    pub last_error: Option<String>,
+}
 
-    /// Waits for all that has been given, for as long as it keeps going out. Says whether all of it arrived.
+/// Sends each process through an exporter of its own.
+pub fn send(
+    processes: Vec<Process>,
+    schedule: &Schedule,
+    settings: &Settings,
+    timeout: Duration,
+    bar: &ProgressBar,
+) -> anyhow::Result<Delivery> {
+    let (count, mut delivery) = (processes.len(), Delivery::default());
+    for (process, &start) in processes.into_iter().zip(&schedule.starts) {
+        let resource = process.resource(settings);
+        let Some(Value::Str(id)) = resource.get(attr::SERVICE_INSTANCE_ID) else { bail!("no instance id") };
+        let file_stem = format!("import-{}-{id:.8}", process.pid().unwrap_or(0));
+        let exporter = Exporter::start(&settings.export, Options { file_stem, queue_capacity: QUEUE_SPANS })?;
+        let handle = exporter.handle();
+        let mut sink =
+            BlockingSink { exporter, timeout, bar, has_lost_metrics: &mut delivery.has_lost_metrics };
+        let options = EmitOptions { resource, start, processes: count };
+        let last = rocm_otel_import::emit(process, settings, options, &mut sink);
+        delivery.has_stalled = last.and_then(|last| sink.metrics(last)).is_err();
+        // This counts what is still queued as lost.
+        drop(sink);
+        let destinations = handle.status().destinations;
+        delivery.totals.resize_with(destinations.len(), Total::default);
+        for (total, status) in delivery.totals.iter_mut().zip(destinations) {
+            total.exported += status.account.total(Outcome::Exported);
+            total.lost += status.account.total(Outcome::Lost);
+            total.refuses_metrics |= !status.takes_metrics;
+            total.last_error = status.last_error.or(total.last_error.take());
+            if total.address.is_empty() {
+                total.address = status.address;
+            }
+        }
+        if delivery.has_stalled {
+            break;
+        }
+    }
+    Ok(delivery)
+}
+
+struct Stalled;
+
+struct BlockingSink<'a> {
+    exporter: Exporter<Span>,
+    timeout: Duration,
+    bar: &'a ProgressBar,
+    has_lost_metrics: &'a mut bool,
+}
+
+impl BlockingSink<'_> {
+    /// Waits until the queues are empty, for as long as they make progress. Returns whether everything arrived.
     fn flush(&self) -> Result<bool, Stalled> {
         let progress = || -> Vec<_> {
             self.exporter.status().destinations.iter().map(|it| (it.bytes_sent, it.queued_spans)).collect()
@@ -55,21 +98,9 @@ impl<'a> Delivery<'a> {
             }
         }
     }
-
-    /// Sends the `last` metrics, unless playing has stalled. What is left is counted as lost.
-    pub fn finish(mut self, last: Result<Snapshot, Stalled>) -> Delivered {
-        let has_stalled = last.and_then(|last| self.metrics(last)).is_err();
-        let handle = self.exporter.handle();
-        drop(self.exporter);
-        Delivered {
-            destinations: handle.status().destinations,
-            has_stalled,
-            has_lost_metrics: self.has_lost_metrics,
-        }
-    }
 }
 
-impl Sink for Delivery<'_> {
+impl Sink for BlockingSink<'_> {
     type Error = Stalled;
 
     fn spans(&mut self, batch: SpanBatch<Span>) -> Result<(), Stalled> {
@@ -80,41 +111,11 @@ impl Sink for Delivery<'_> {
         // The spans go first, so that the snapshot's account has them, and its exemplars lead somewhere.
         self.flush()?;
         self.exporter.metrics(snapshot);
-        self.has_lost_metrics |= !self.flush()?;
+        *self.has_lost_metrics |= !self.flush()?;
         Ok(())
     }
 
     fn advance(&mut self, records: u64) {
         self.bar.inc(records);
-    }
-}
-
-/// What one destination has had of all the processes.
-pub struct Total {
-    pub address: String,
-    pub exported: u64,
-    pub lost: u64,
-    pub takes_metrics: bool,
-    pub last_error: Option<String>,
-}
-
-impl Delivered {
-    pub fn add_to(&self, totals: &mut Vec<Total>) {
-        for (place, status) in self.destinations.iter().enumerate() {
-            if place == totals.len() {
-                totals.push(Total {
-                    address: status.address.clone(),
-                    exported: 0,
-                    lost: 0,
-                    takes_metrics: true,
-                    last_error: None,
-                });
-            }
-            let total = &mut totals[place];
-            total.exported += status.account.total(Outcome::Exported);
-            total.lost += status.account.total(Outcome::Lost);
-            total.takes_metrics &= status.takes_metrics;
-            total.last_error = status.last_error.clone().or(total.last_error.take());
-        }
     }
 }

@@ -14,12 +14,9 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, EmitOptions, Process, Schedule, Search};
-use rocm_otel_model::Value;
-use rocm_otel_model::names::attr;
-use rocm_otel_report::text::{Page, units};
+use rocm_otel_import::{Anchor, Capture, Schedule, Search};
+use rocm_otel_report::text::Page;
 
-use self::delivery::{Delivery, Total};
 pub use self::flags::Flags;
 use crate::{FAILED, console};
 
@@ -46,10 +43,12 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
     summary::describe_schedule(&mut page, &schedule, anchor);
 
     let had_output = settings.export.output.as_deref().is_some_and(holds_telemetry);
-    progress::phase(bar, "Sending", capture.counts().records(), "{human_pos} of {human_len} records");
-    let (totals, failures) = send(capture.processes, &schedule, flags, settings, bar)?;
+    let records = capture.counts().records();
+    progress::phase(bar, "Sending", records, "{human_pos} of {human_len} records");
+    let delivery = delivery::send(capture.processes, &schedule, settings, flags.timeout, bar)?;
+    let failures = summary::delivery_failures(&delivery, (bar.position(), records), flags.timeout);
     bar.finish_and_clear();
-    summary::describe_delivery(&mut page, &totals, settings.export.metrics_enabled && failures.is_empty());
+    summary::describe_delivery(&mut page, &delivery, settings.export.metrics_enabled && failures.is_empty());
     if let Some(folder) = settings.export.output.as_ref().filter(|_| failures.is_empty()) {
         let earlier = if had_output { ", added to what the folder held before" } else { "" };
         page.note(&format!("`rocm-otel report {}` shows them{earlier}.", folder.display()));
@@ -86,72 +85,9 @@ fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
         let paths: Vec<_> = flags.paths.iter().take(MAX_ERRORS).map(|path| path.to_string_lossy()).collect();
         let cause =
             if capture.files > 0 { "the capture has no records to import" } else { "no capture was found" };
-        let others = capture
-            .notes
-            .iter()
-            .cloned()
-            .chain((!capture.skipped.is_empty()).then(|| summary::describe_skipped(&capture)));
-        bail!(
-            "{}: {}",
-            paths.join(", "),
-            [cause.to_owned()].into_iter().chain(others).collect::<Vec<_>>().join(". ")
-        );
+        let skipped = summary::describe_skipped(&capture);
+        let sentences = [vec![cause.to_owned()], capture.notes, Vec::from_iter(skipped)].concat();
+        bail!("{}: {}", paths.join(", "), sentences.join(". "));
     }
     Ok((!must_stop).then_some(capture))
-}
-
-/// Gives what each destination got, and a line for each way in which that falls short.
-fn send(
-    processes: Vec<Process>,
-    schedule: &Schedule,
-    flags: &Flags,
-    settings: &Settings,
-    bar: &ProgressBar,
-) -> anyhow::Result<(Vec<Total>, Vec<String>)> {
-    let (count, mut totals, mut has_stalled, mut has_lost_metrics) =
-        (processes.len(), Vec::new(), false, false);
-    for (process, &start) in processes.into_iter().zip(&schedule.starts) {
-        let resource = process.resource(settings);
-        let Some(Value::Str(instance)) = resource.get(attr::SERVICE_INSTANCE_ID) else {
-            bail!("no instance id")
-        };
-        let stem = format!("import-{}-{instance:.8}", process.pid().unwrap_or(0));
-        let mut delivery = Delivery::start(&settings.export, stem, flags.timeout, bar)?;
-        let last = rocm_otel_import::emit(
-            process,
-            settings,
-            EmitOptions { resource, start, processes: count },
-            &mut delivery,
-        );
-        let delivered = delivery.finish(last);
-        delivered.add_to(&mut totals);
-        has_lost_metrics |= delivered.has_lost_metrics;
-        has_stalled = delivered.has_stalled;
-        if has_stalled {
-            break;
-        }
-    }
-    let cause =
-        |total: &Total| total.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    let lost = |total: &Total| {
-        format!(
-            "{} not delivered to {}{}",
-            summary::pluralise(total.lost, "span was", "spans were"),
-            total.address,
-            cause(total)
-        )
-    };
-    let mut failures: Vec<_> = totals.iter().filter(|total| total.lost > 0).map(lost).collect();
-    if has_lost_metrics || has_stalled && failures.is_empty() {
-        failures.push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
-    }
-    if has_stalled {
-        failures.push(format!(
-            "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
-            units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
-            units::count(bar.length().unwrap_or(0) as f64),
-            flags.timeout
-        ));
-    }
-    Ok((totals, failures))
 }

@@ -1,18 +1,19 @@
 //! What `import` prints when it is done: what it found, where it put that in time, and what arrived.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rocm_otel_import::{Anchor, Capture, Schedule};
 use rocm_otel_report::text::{Page, Table, units};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::delivery::Total;
+use super::delivery::{Delivery, Total};
 
 /// How many notes, and files that were passed over, are listed.
 const MAX_LISTED: usize = 8;
 
-pub fn pluralise(count: u64, one: &str, many: &str) -> String {
+fn pluralise(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", units::count(count as f64), if count == 1 { one } else { many })
 }
 
@@ -22,10 +23,8 @@ pub fn describe_capture(page: &mut Page, capture: &Capture) {
     for (name, count) in capture.counts().named().into_iter().filter(|(_, count)| *count > 0) {
         table.row([name.to_owned(), units::count(count as f64)]);
     }
-    page.section(
-        &format!("Read {processes} from {}", pluralise(capture.files as u64, "file", "files")),
-        &table,
-    );
+    let files = pluralise(capture.files as u64, "file", "files");
+    page.section(&format!("Read {processes} from {files}"), &table);
     page.gap();
     for note in capture.notes.iter().take(MAX_LISTED) {
         page.plain(&format!("{note}."));
@@ -33,17 +32,15 @@ pub fn describe_capture(page: &mut Page, capture: &Capture) {
     if let Some(more @ 1..) = capture.notes.len().checked_sub(MAX_LISTED) {
         page.plain(&format!("There are {more} more notes like these."));
     }
-    if !capture.skipped.is_empty() {
-        page.plain(&format!("{}.", describe_skipped(capture)));
-    }
+    describe_skipped(capture).iter().for_each(|skipped| page.plain(&format!("{skipped}.")));
 }
 
-pub fn describe_skipped(capture: &Capture) -> String {
+pub fn describe_skipped(capture: &Capture) -> Option<String> {
     let names: BTreeSet<_> = capture.skipped.iter().filter_map(|path| path.file_name()).collect();
     let more = if names.len() > MAX_LISTED { " and others" } else { "" };
     let names: Vec<_> = names.iter().take(MAX_LISTED).map(|name| name.to_string_lossy()).collect();
     let files = pluralise(capture.skipped.len() as u64, "other file", "other files");
-    format!("Passed over {files}: {}{more}", names.join(", "))
+    (!capture.skipped.is_empty()).then(|| format!("Passed over {files}: {}{more}", names.join(", ")))
 }
 
 pub fn describe_schedule(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
@@ -60,25 +57,43 @@ pub fn describe_schedule(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
         ),
     };
     page.plain(&format!("{how}:"));
-    page.line(&format!(
-        "{start} to {end} ({})",
-        units::seconds((schedule.extent.1 - schedule.extent.0) as f64 / 1e9)
-    ));
-    if schedule.clocks > 1 {
+    let Schedule { extent: (first, last), clocks, .. } = *schedule;
+    page.line(&format!("{start} to {end} ({})", units::seconds((last - first) as f64 / 1e9)));
+    if clocks > 1 {
         page.plain(&format!(
-            "Its processes have {} unrelated clocks, which are made to {side} together.",
-            schedule.clocks
+            "Its processes have {clocks} unrelated clocks, which are made to {side} together."
         ));
     }
 }
 
-pub fn describe_delivery(page: &mut Page, totals: &[Total], has_metrics: bool) {
-    for Total { address, exported, takes_metrics, .. } in totals {
-        let metrics = match (has_metrics, takes_metrics) {
+pub fn describe_delivery(page: &mut Page, delivery: &Delivery, has_metrics: bool) {
+    for Total { address, exported, refuses_metrics, .. } in &delivery.totals {
+        let metrics = match (has_metrics, !refuses_metrics) {
             (true, true) => " and the metrics",
             (true, false) => ", but no metrics,",
             (false, _) => "",
         };
         page.plain(&format!("Delivered {}{metrics} to {address}", pluralise(*exported, "span", "spans")));
     }
+}
+
+/// A message for each part that was not delivered, after `sent` of `all` records were given to the exporter.
+pub fn delivery_failures(delivery: &Delivery, (sent, all): (u64, u64), timeout: Duration) -> Vec<String> {
+    let Delivery { ref totals, has_stalled, has_lost_metrics } = *delivery;
+    let cause = |total: &Total| total.last_error.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+    let mut failures = Vec::new();
+    for total in totals.iter().filter(|total| total.lost > 0) {
+        let spans = pluralise(total.lost, "span was", "spans were");
+        failures.push(format!("{spans} not delivered to {}{}", total.address, cause(total)));
+    }
+    if has_lost_metrics || has_stalled && failures.is_empty() {
+        failures.push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
+    }
+    if has_stalled {
+        let [unsent, all] = [all.saturating_sub(sent), all].map(|count| units::count(count as f64));
+        failures.push(format!(
+            "gave up, with {unsent} of {all} records not sent, since nothing was taken for {timeout:?}; --patience waits longer"
+        ));
+    }
+    failures
 }

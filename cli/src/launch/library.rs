@@ -36,12 +36,8 @@ pub fn locate(Library { name, embedded }: Library) -> anyhow::Result<PathBuf> {
     let exe = env::current_exe().unwrap_or_default();
     let packaged = exe.ancestors().nth(2).map(|prefix| prefix.join("lib/rocm-otel").join(name));
     // A command that carries its library may share a prefix with a package of another release.
-    let places = exe
-        .parent()
-        .map(|folder| folder.join(name))
-        .into_iter()
-        .chain(packaged.filter(|_| embedded.is_empty()));
-    match places.into_iter().find(|path| path.is_file()) {
+    let packaged = packaged.filter(|_| embedded.is_empty());
+    match exe.parent().map(|folder| folder.join(name)).into_iter().chain(packaged).find(|it| it.is_file()) {
         Some(path) if can_preload(&path) => Ok(path),
         Some(path) => {
             cache(name, &fs::read(&path).with_context(|| format!("can't read {}", path.display()))?)

@@ -41,12 +41,8 @@ impl CallArgs {
             "numBlocks" | "gridDim" => self.grid = dimensions(value),
             "dimBlocks" | "blockDim" => self.block = dimensions(value),
             _ => {
-                let Some((axis, stem)) = (0..)
-                    .zip(['X', 'Y', 'Z'])
-                    .find_map(|(axis, letter)| name.strip_suffix(letter).map(|stem| (axis, stem)))
-                else {
-                    return;
-                };
+                let split = |(axis, letter)| Some((axis, name.strip_suffix::<char>(letter)?));
+                let Some((axis, stem)) = (0..).zip(['X', 'Y', 'Z']).find_map(split) else { return };
                 self.is_global |= stem == "globalWorkSize";
                 match (stem, small()) {
                     ("gridDim" | "globalWorkSize", Some(size)) => self.grid[axis] = size,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use rocm_otel_host::Properties;
-use rocm_otel_model::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
+use rocm_otel_model::{Domain, Geometry, ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use crate::arguments::CallArgs;
@@ -50,6 +50,19 @@ pub(crate) struct Agent {
     pub arch: String,
     pub product: String,
     pub properties: Properties,
+}
+
+impl Agent {
+    /// Adds it to `agents`, unless it is there already.
+    pub(crate) fn add_to(self, agents: &mut Vec<Self>) -> Result<()> {
+        if agents.len() >= limits::AGENTS {
+            return Err(ParseError::new(format_args!("there are over {} agents", limits::AGENTS)));
+        }
+        if agents.iter().all(|known| (known.key, known.node) != (self.key, self.node)) {
+            agents.push(self);
+        }
+        Ok(())
+    }
 }
 
 /// How a record names an agent.
@@ -104,30 +117,8 @@ pub(crate) struct Operation {
 }
 
 impl Operation {
-    pub(crate) fn kernel(head: RecordHead, name: Symbol, agent: AgentRef) -> Self {
-        Self::new(head, Work::Kernel(name), [agent; 2])
-    }
-
-    pub(crate) fn copy(
-        head: RecordHead,
-        direction: Option<Direction>,
-        bytes: Option<u64>,
-        ends: [AgentRef; 2],
-    ) -> Self {
-        Self::new(head, Work::Copy { bytes, direction }, ends)
-    }
-
-    fn new(head: RecordHead, work: Work, agents: [AgentRef; 2]) -> Self {
-        Self {
-            head,
-            work,
-            agents,
-            queue: None,
-            stream: None,
-            dispatch: 0,
-            geometry: None,
-            counters: Vec::new(),
-        }
+    pub(crate) fn new(head: RecordHead, work: Work, agents: [AgentRef; 2], stream: Option<u32>) -> Self {
+        Self { head, work, agents, stream, queue: None, dispatch: 0, geometry: None, counters: Vec::new() }
     }
 
     pub(crate) fn is_kernel(&self) -> bool {
@@ -210,25 +201,14 @@ impl Process {
                 self.markers.push(Marker { head, text, may_nest });
             }
             Category::DuplicateGpuWork => {
-                self.ignore("regions that repeat GPU work, which has records of its own", 1)
+                self.ignore("regions that repeat GPU work, which has records of its own")
             }
         }
     }
 
-    pub(crate) fn add_agent(&mut self, agent: Agent) -> Result<()> {
-        if self.agents.len() >= limits::AGENTS {
-            return Err(ParseError::new(format_args!("there are over {} agents", limits::AGENTS)));
-        }
-        if self.agents.iter().all(|known| (known.key, known.node) != (agent.key, agent.node)) {
-            self.agents.push(agent);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn ignore(&mut self, what: &'static str, count: u64) {
-        if count > 0 {
-            *self.ignored.entry(what).or_default() += count;
-        }
+    /// Counts a record that is not imported.
+    pub(crate) fn ignore(&mut self, what: &'static str) {
+        *self.ignored.entry(what).or_default() += 1;
     }
 
     /// Takes the records of another part of the same process.
@@ -239,7 +219,7 @@ impl Process {
         self.counted.append(&mut part.counted);
         self.allocations.append(&mut part.allocations);
         self.scratch.append(&mut part.scratch);
-        part.ignored.into_iter().for_each(|(what, count)| self.ignore(what, count));
+        part.ignored.into_iter().for_each(|(what, count)| *self.ignored.entry(what).or_default() += count);
     }
 
     pub(crate) fn heads(&self) -> impl Iterator<Item = &RecordHead> {
@@ -261,6 +241,16 @@ impl Process {
 }
 
 impl Allocation {
+    pub(crate) fn new(
+        head: RecordHead,
+        event: ScratchEvent,
+        agent: AgentRef,
+        address: u64,
+        bytes: u64,
+    ) -> Self {
+        Self { head, agent, address, bytes: (event == ScratchEvent::Allocate).then_some(bytes) }
+    }
+
     /// When it took effect. An address can be reused before its free has returned.
     pub(crate) fn time(&self) -> u64 {
         if self.bytes.is_some() { self.head.end } else { self.head.start }

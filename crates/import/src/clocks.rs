@@ -29,6 +29,9 @@ pub struct Schedule {
     pub extent: (u64, u64),
 }
 
+/// A process's first and last timestamps, and its index.
+type Member = ((u64, u64), usize);
+
 impl Schedule {
     /// Processes of one clock keep their distances. There is no schedule if it would begin before 1970.
     pub fn new(processes: &[Process], anchor: Anchor) -> Option<Self> {
@@ -43,7 +46,7 @@ impl Schedule {
             members.sort_unstable();
             let mut rest = &members[..];
             while let Some(&((first, mut last), _)) = rest.first() {
-                let follows = |((start, end), _): &&((u64, u64), usize)| {
+                let follows = |((start, end), _): &&Member| {
                     let follows = *start <= last + MAX_GAP;
                     last = if follows { last.max(*end) } else { last };
                     follows
@@ -56,12 +59,7 @@ impl Schedule {
         Some(schedule)
     }
 
-    fn pin(
-        &mut self,
-        members: &[((u64, u64), usize)],
-        (first, last): (u64, u64),
-        anchor: Anchor,
-    ) -> Option<()> {
+    fn pin(&mut self, members: &[Member], (first, last): (u64, u64), anchor: Anchor) -> Option<()> {
         let begins = match anchor {
             Anchor::Start(time) => time,
             Anchor::End(time) => time.checked_sub(last - first)?,

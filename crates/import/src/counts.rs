@@ -1,7 +1,5 @@
 //! How many records a capture has.
 
-use std::ops::AddAssign;
-
 use crate::capture::Process;
 
 /// How many records there are of each kind.
@@ -34,44 +32,22 @@ impl Counts {
         ]
     }
 
-    /// The records that [`Sink::advance`](crate::Sink::advance) counts.
+    /// The number of records that [`Sink::advance`](crate::Sink::advance) is told of.
     pub fn records(&self) -> u64 {
-        self.calls
-            + self.kernels
-            + self.copies
-            + self.markers
-            + self.allocations
-            + self.scratch
-            + self.samples
+        self.named().iter().map(|(_, count)| count).sum::<u64>() - self.counter_values
     }
-}
 
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.kernels += other.kernels;
-        self.copies += other.copies;
-        self.markers += other.markers;
-        self.allocations += other.allocations;
-        self.scratch += other.scratch;
-        self.counter_values += other.counter_values;
-        self.samples += other.samples;
-    }
-}
-
-impl Process {
-    /// How many records it has.
-    pub fn counts(&self) -> Counts {
-        let kernels = self.operations.iter().filter(|operation| operation.is_kernel()).count();
-        Counts {
-            calls: self.calls.len() as u64,
-            kernels: kernels as u64,
-            copies: (self.operations.len() - kernels) as u64,
-            markers: self.markers.len() as u64,
-            allocations: self.allocations.len() as u64,
-            scratch: self.scratch.len() as u64,
-            counter_values: self.operations.iter().map(|operation| operation.counters.len() as u64).sum(),
-            samples: self.samples.len() as u64,
+    pub(crate) fn of(processes: &[Process]) -> Self {
+        let sum = |count: fn(&Process) -> usize| processes.iter().map(count).sum::<usize>() as u64;
+        Self {
+            calls: sum(|it| it.calls.len()),
+            kernels: sum(|it| it.operations.iter().filter(|operation| operation.is_kernel()).count()),
+            copies: sum(|it| it.operations.iter().filter(|operation| !operation.is_kernel()).count()),
+            markers: sum(|it| it.markers.len()),
+            allocations: sum(|it| it.allocations.len()),
+            scratch: sum(|it| it.scratch.len()),
+            counter_values: sum(|it| it.operations.iter().map(|operation| operation.counters.len()).sum()),
+            samples: sum(|it| it.samples.len()),
         }
     }
 }

@@ -1,24 +1,19 @@
 //! What is wrong with a file, and where.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fmt, io};
 
-/// A file that can't be imported.
-#[derive(Debug)]
-pub struct Error {
-    path: PathBuf,
-    error: ParseError,
-}
+use crate::limits::FIELD_BYTES;
 
-/// An [`Error`] whose file is not known yet. It is boxed because readers return one for each token.
+/// Why a file can't be imported. It is boxed because the readers return a `Result` for each token.
 #[derive(Debug)]
 pub(crate) struct ParseError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
     kind: FileKind,
-    /// From the innermost outwards.
-    places: Vec<String>,
+    /// Where in the file, from the outermost place inwards.
+    place: Option<String>,
     cause: String,
 }
 
@@ -36,7 +31,12 @@ pub(crate) type Result<T, E = ParseError> = std::result::Result<T, E>;
 
 impl ParseError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind: FileKind::Damaged, places: Vec::new(), cause: cause.to_string() }))
+        Self(Box::new(Details { kind: FileKind::Damaged, place: None, cause: cause.to_string() }))
+    }
+
+    /// Says that `what` is larger than [`FIELD_BYTES`].
+    pub(crate) fn too_large(what: &str) -> Self {
+        Self::new(format_args!("{what} is over the limit of {} MiB", FIELD_BYTES >> 20))
     }
 
     pub(crate) fn of_kind(mut self, kind: FileKind) -> Self {
@@ -48,14 +48,17 @@ impl ParseError {
         self.0.kind
     }
 
-    /// Adds a place, which contains those that it has.
-    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.0.places.push(place.to_string());
+    /// Adds a place that contains the places added before.
+    pub(crate) fn at(mut self, outer: impl fmt::Display) -> Self {
+        self.0.place =
+            Some(self.0.place.map_or_else(|| outer.to_string(), |inner| format!("{outer}, {inner}")));
         self
     }
 
-    pub(crate) fn in_file(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), error: self }
+    /// The message for the user.
+    pub(crate) fn in_file(self, path: &Path) -> String {
+        let place = self.0.place.map(|place| place + ": ").unwrap_or_default();
+        format!("{}: {place}{}", path.display(), self.0.cause)
     }
 }
 
@@ -64,19 +67,6 @@ impl From<io::Error> for ParseError {
         Self::new(error)
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.path.display())?;
-        let Details { places, cause, .. } = &*self.error.0;
-        for (left, place) in places.iter().enumerate().rev() {
-            write!(f, "{place}{}", if left == 0 { ": " } else { ", " })?;
-        }
-        f.write_str(cause)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// The start of `text` in quotes, for a message.
 pub(crate) fn quoted(text: &str) -> String {

@@ -28,6 +28,5 @@ pub use capture::Process;
 pub use clocks::{Anchor, Schedule};
 pub use counts::Counts;
 pub use emit::{EmitOptions, Sink, emit};
-pub use error::Error;
 pub use open::{Input, Search, open};
 pub use read::Capture;

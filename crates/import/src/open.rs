@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::error::{Error, ParseError};
+use crate::error::ParseError;
 use crate::input_file::InputFile;
 use crate::read::{self, Capture};
 
@@ -24,7 +24,7 @@ pub enum Search {
 #[derive(Default)]
 pub struct Input {
     files: Vec<InputFile>,
-    errors: Vec<Error>,
+    errors: Vec<String>,
 }
 
 /// Lists the files among `paths`, and those at any depth of the folders among them.

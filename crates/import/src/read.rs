@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use rocm_otel_model::{Symbol, Work};
 
-use crate::capture::{Operation, Process, RecordHead};
+use crate::capture::{Operation, Process};
 use crate::content::{self, ByteCounter};
 use crate::counts::Counts;
-use crate::error::{Error, FileKind};
+use crate::error::FileKind;
 use crate::formats::{self, Parsed, csv};
 use crate::input_file::InputFile;
 
@@ -25,7 +25,7 @@ pub struct Capture {
     /// What the user should know, a sentence each.
     pub notes: Vec<String>,
     /// The files that could not be read. Nothing of them is in `processes`.
-    pub errors: Vec<Error>,
+    pub errors: Vec<String>,
 }
 
 /// Reads `files`, and calls `progress` with the number of further bytes read.
@@ -48,9 +48,8 @@ pub(crate) fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
                     found.extend(all.into_iter().map(|one| (format, file, one)))
                 }
                 Ok((format, Parsed::Table(table))) => {
-                    capture
-                        .notes
-                        .extend(table.note.iter().map(|note| format!("{}: {note}", file.path.display())));
+                    let path = file.path.display();
+                    capture.notes.extend(table.note.iter().map(|note| format!("{path}: {note}")));
                     tables.push((file, table));
                     table_format = format;
                 }
@@ -86,9 +85,7 @@ pub(crate) fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
 impl Capture {
     /// How many records there are in all.
     pub fn counts(&self) -> Counts {
-        let mut all = Counts::default();
-        self.processes.iter().for_each(|process| all += process.counts());
-        all
+        Counts::of(&self.processes)
     }
 
     /// Adds the processes of one folder, each with the index of its format. rocprofv3 can write a run in several.
@@ -121,39 +118,22 @@ impl Capture {
             *ignored.entry(*what).or_default() += count;
         }
         self.notes.extend(ignored.iter().map(|(what, count)| format!("Left out: {count} {what}")));
-        self.processes.retain(|process| process.counts().records() > 0);
+        self.processes.retain(|process| Counts::of(std::slice::from_ref(process)).records() > 0);
     }
 
     fn note_gaps(&mut self) {
+        let mut note =
+            |count: usize, what: &str| self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
         let operations = || self.processes.iter().flat_map(|process| &process.operations);
-        let is_reversed = |head: &RecordHead| head.end < head.start;
-        let counts = [
-            (
-                operations().filter(|operation| !operation.is_timed()).count(),
-                "Kernels and copies without timestamps, which are in the metrics and have no spans",
-            ),
-            (
-                self.processes.iter().flat_map(Process::heads).filter(|head| is_reversed(head)).count(),
-                "Records that end before they start, and are given no length",
-            ),
-            (
-                operations()
-                    .flat_map(|operation| &operation.counters)
-                    .filter(|(_, value)| !value.is_finite())
-                    .count(),
-                "Counter values that are no numbers, and are left out",
-            ),
-            (
-                operations().filter(|operation| operation.work == Work::Kernel(Symbol::unknown())).count(),
-                "Kernels named `unknown`, for want of a name",
-            ),
-            (
-                operations().filter(|operation| operation.work == Work::Kernel(Symbol::overflow())).count(),
-                "Kernels named `(overflow)`, for want of room for so many names",
-            ),
-        ];
-        let notes = counts.into_iter().filter(|(count, _)| *count > 0);
-        self.notes.extend(notes.map(|(count, what)| format!("{what}: {count}")));
+        let named = |name| operations().filter(|it| it.work == Work::Kernel(name)).count();
+        let untimed = operations().filter(|it| !it.is_timed()).count();
+        let reversed = self.processes.iter().flat_map(Process::heads).filter(|it| it.end < it.start).count();
+        let not_finite = operations().flat_map(|it| &it.counters).filter(|it| !it.1.is_finite()).count();
+        note(untimed, "Kernels and copies without timestamps, which are in the metrics and have no spans");
+        note(reversed, "Records that end before they start, and are given no length");
+        note(not_finite, "Counter values that are no numbers, and are left out");
+        note(named(Symbol::unknown()), "Kernels named `unknown`, for want of a name");
+        note(named(Symbol::overflow()), "Kernels named `(overflow)`, for want of room for so many names");
     }
 }
 

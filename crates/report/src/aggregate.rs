@@ -14,12 +14,13 @@ use crate::intervals::{Extent, Intervals};
 use crate::ranks::Participation;
 use crate::series::Metrics;
 use crate::totals::SpanTotals;
+use crate::usage::Gpus;
 
 /// All that has been read.
 #[derive(Default)]
 pub struct Aggregator {
     pub processes: BTreeMap<ProcessId, Process>,
-    pub gpus: BTreeMap<GpuId, GpuInfo>,
+    pub gpus: Gpus,
     /// The full name of each kernel, by `rocm.kernel.id`.
     pub kernel_names: HashMap<String, String>,
     /// Who wrote each [set of files](otlp::writer).
@@ -44,20 +45,6 @@ impl ProcessId {
             instance_id: resource.text(attr::SERVICE_INSTANCE_ID).into(),
         }
     }
-}
-
-/// `hw.id` is unique only within a host.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GpuId {
-    pub host: String,
-    pub id: String,
-}
-
-#[derive(Default)]
-pub struct GpuInfo {
-    pub index: Option<u64>,
-    pub model: String,
-    pub arch: String,
 }
 
 #[derive(Default)]
@@ -87,13 +74,7 @@ impl Aggregator {
             let resource = &group.resource.attributes;
             let gpu = resource.text(attr::HW_ID);
             if !gpu.is_empty() {
-                let info = GpuInfo {
-                    index: resource.integer(attr::GPU_INDEX),
-                    model: resource.text(attr::HW_MODEL).into(),
-                    arch: resource.text(attr::GPU_ARCH).into(),
-                };
-                let id = GpuId { host: resource.text(attr::HOST_NAME).into(), id: gpu.to_string() };
-                self.gpus.insert(id, info);
+                self.gpus.describe(resource);
                 group.spans().for_each(|span| self.record_kernel(&span.attributes));
             }
             let process = self.process(path, resource);
@@ -152,26 +133,23 @@ impl Aggregator {
 impl Process {
     /// Whether the account knows of records of this type that are not spans in the files.
     pub fn is_sampled(&self, span_type: &str) -> bool {
-        let exported = Outcome::Exported.as_str();
+        let (exported, launches) = (Outcome::Exported.as_str(), self.metrics.total(metric::KERNEL_LAUNCHES));
         // Kernels that were still on their way when it died are counted, and not in the account.
         let is_in_flight = span_type == SpanType::Kernel.as_str() && self.launched.is_some();
         let mut lines =
             self.metrics.series(metric::RECORDS).filter(|line| line.label(attr::SPAN_TYPE) == span_type);
         lines.any(|line| {
             line.value > if line.label(attr::OUTCOME) == exported { self.in_files(span_type) } else { 0.0 }
-        }) || (is_in_flight && self.counted_kernels() > self.in_files(span_type))
+        }) || (is_in_flight && launches > self.in_files(span_type))
     }
 
     /// At least how many of the kernels that it launched are in none of the report's figures.
     pub fn missing_kernels(&self) -> u64 {
         let kernel = SpanType::Kernel.as_str();
         let by_metrics = self.is_sampled(kernel) && self.metrics.has(metric::KERNEL_LAUNCHES);
-        let shown = if by_metrics { self.counted_kernels() } else { self.in_files(kernel) };
+        let shown =
+            if by_metrics { self.metrics.total(metric::KERNEL_LAUNCHES) } else { self.in_files(kernel) };
         self.launched.unwrap_or(0).saturating_sub(shown as u64)
-    }
-
-    fn counted_kernels(&self) -> f64 {
-        self.metrics.series(metric::KERNEL_LAUNCHES).map(|series| series.value).sum()
     }
 
     /// Whether the files lack something that the process wrote, or end before it did.

@@ -26,6 +26,18 @@ pub enum Domain {
     Scratch,
 }
 
+/// The domain of each type of span that has one. An `api` span may name another.
+pub const SPAN_TYPES: [(&str, Domain); 8] = [
+    ("kernel", Domain::Kernel),
+    ("copy", Domain::Copy),
+    ("fill", Domain::Fill),
+    ("api", Domain::Hip),
+    ("collective", Domain::Rccl),
+    ("range", Domain::Range),
+    ("step", Domain::Step),
+    ("scratch", Domain::Scratch),
+];
+
 impl Domain {
     pub fn is_on_gpu(self) -> bool {
         matches!(self, Self::Kernel | Self::Copy | Self::Fill)
@@ -63,16 +75,13 @@ impl Domain {
 
     /// From its name, which is all that a metric has.
     pub fn of_function(function: &str) -> Self {
-        let prefixes = [
-            ("hsa_", Self::Hsa),
-            ("nccl", Self::Rccl),
-            ("rocDec", Self::Rocdecode),
-            ("rocJpeg", Self::Rocjpeg),
-        ];
-        prefixes
-            .into_iter()
-            .find(|(prefix, _)| function.starts_with(prefix))
-            .map_or(Self::Hip, |(_, domain)| domain)
+        match function {
+            _ if function.starts_with("hsa_") => Self::Hsa,
+            _ if function.starts_with("nccl") => Self::Rccl,
+            _ if function.starts_with("rocDec") => Self::Rocdecode,
+            _ if function.starts_with("rocJpeg") => Self::Rocjpeg,
+            _ => Self::Hip,
+        }
     }
 }
 
@@ -89,29 +98,20 @@ pub struct WorkKey {
 impl WorkKey {
     /// None for the spans that only hold or stand for others.
     pub fn of(span: &Span, span_type: &str) -> Option<Self> {
-        let text = |key| span.attributes.text(key).into_owned();
-        let domain = match span_type {
-            "kernel" => {
-                let kernel = (text(attr::KERNEL_ID), text(attr::KERNEL_CATEGORY));
-                return Some(Self { kernel, ..Self::named(Domain::Kernel, &span.name) });
+        let text = |key| span.attributes.text(key);
+        Some(match SPAN_TYPES.into_iter().find(|(name, _)| *name == span_type)?.1 {
+            Domain::Kernel => {
+                let kernel = (text(attr::KERNEL_ID).into(), text(attr::KERNEL_CATEGORY).into());
+                Self { kernel, ..Self::named(Domain::Kernel, &span.name) }
             }
-            "copy" => {
-                // A span leaves out a direction that is not known, where metrics have a word for it.
-                let direction = Some(text(attr::COPY_DIRECTION)).filter(|it| !it.is_empty());
-                return Some(Self::named(
-                    Domain::Copy,
-                    direction.as_deref().unwrap_or(Direction::name(None)),
-                ));
-            }
-            "fill" => Domain::Fill,
-            "api" => Domain::of_call(&span.attributes.text(attr::API_DOMAIN)),
-            "collective" => Domain::Rccl,
-            "range" => Domain::Range,
-            "step" => Domain::Step,
-            "scratch" => Domain::Scratch,
-            _ => return None,
-        };
-        Some(Self::named(domain, &span.name))
+            // A span leaves out a direction that is not known, and metrics have a name for that.
+            Domain::Copy => match &*text(attr::COPY_DIRECTION) {
+                "" => Self::named(Domain::Copy, Direction::name(None)),
+                direction => Self::named(Domain::Copy, direction),
+            },
+            Domain::Hip => Self::named(Domain::of_call(&text(attr::API_DOMAIN)), &span.name),
+            domain => Self::named(domain, &span.name),
+        })
     }
 
     pub fn named(domain: Domain, name: &str) -> Self {

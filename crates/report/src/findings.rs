@@ -78,11 +78,8 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
         (Kind::Gap, gaps),
     ] {
         if texts.len() > MAX + 1 {
-            let rest = texts.split_off(MAX).len();
-            texts.push(format!(
-                "There are {} more like these, which --json lists.",
-                units::count(rest as f64)
-            ));
+            let rest = units::count(texts.split_off(MAX).len() as f64);
+            texts.push(format!("There are {rest} more like these, which --json lists."));
         }
         findings.extend(texts.into_iter().map(|text| Finding { kind, text }));
     }
@@ -136,10 +133,8 @@ fn stall(summary: &Summary, stall: &Stall) -> String {
         sentences.push(format!("Another collective holds up {}.", ranks(&stall.blocked_ranks)));
     }
     if !stall.absent_ranks.is_empty() && !stall.unknown_ranks.is_empty() {
-        sentences.push(format!(
-            "The files of {} are missing or end too soon to tell.",
-            ranks(&stall.unknown_ranks)
-        ));
+        let unknown = ranks(&stall.unknown_ranks);
+        sentences.push(format!("The files of {unknown} are missing or end too soon to tell."));
     }
     sentences.join(" ")
 }
@@ -149,13 +144,8 @@ fn pair(summary: &Summary, hang: &Hang) -> Option<(bool, String)> {
     let communicator =
         summary.ranks.communicators.iter().find(|it| Some(&it.id) == hang.communicator.as_ref())?;
     let (rank, peer, operation) = (hang.rank?, hang.peer?, hang.operation.as_ref()?);
-    let is_held_up = communicator.rank(peer).is_some_and(|peer| {
-        summary
-            .ranks
-            .hangs
-            .iter()
-            .any(|it| !it.ended && it.process == peer.process && !std::ptr::eq(it, hang))
-    });
+    let mut others = summary.ranks.hangs.iter().filter(|it| !it.ended && !std::ptr::eq(*it, hang));
+    let is_held_up = communicator.rank(peer).is_some_and(|peer| others.any(|it| it.process == peer.process));
     let text = format!(
         "{} has kept rank {rank} waiting in a {operation} of communicator {} for {} or more{}.",
         who(summary, communicator, &[peer]),
@@ -198,22 +188,15 @@ pub fn no_straggler_reason(communicator: &Communicator) -> Option<&'static str> 
 }
 
 fn gaps(gaps: &Gaps, whole: &str) -> Vec<String> {
-    let sentence = |list: &[u32], state| {
-        (!list.is_empty()).then(|| format!("The files of {} of {whole} are {state}.", ranks(list)))
-    };
-    [sentence(&gaps.missing_ranks, "missing"), sentence(&gaps.cut_off_ranks, "cut off")]
-        .into_iter()
-        .flatten()
-        .collect()
+    let lists = [(&gaps.missing_ranks, "missing"), (&gaps.cut_off_ranks, "cut off")];
+    let lists = lists.into_iter().filter(|(list, _)| !list.is_empty());
+    lists.map(|(list, state)| format!("The files of {} of {whole} are {state}.", ranks(list))).collect()
 }
 
 /// `Rank 3 (pid 7 on node1)`, or `Ranks 8-15 (on node2)`.
 fn who(summary: &Summary, communicator: &Communicator, list: &[u32]) -> String {
-    let known: Vec<_> = list
-        .iter()
-        .filter_map(|&rank| communicator.rank(rank))
-        .map(|it| &summary.processes[it.process])
-        .collect();
+    let known = list.iter().filter_map(|&rank| communicator.rank(rank));
+    let known: Vec<_> = known.map(|it| &summary.processes[it.process]).collect();
     let hosts: BTreeSet<_> = known.iter().map(|process| &process.id.host).collect();
     let place = match (&known[..], hosts.first()) {
         _ if known.len() < list.len() => String::new(),

@@ -38,13 +38,13 @@ impl Intervals {
 
     /// The length of their union.
     pub fn seconds(&mut self) -> f64 {
-        self.union().iter().map(|(start, end)| end - start).sum::<u64>() as f64 / 1e9
+        self.merge();
+        self.intervals.iter().map(|(start, end)| end - start).sum::<u64>() as f64 / 1e9
     }
 
-    /// Their union, in order.
-    pub fn union(&mut self) -> &[(u64, u64)] {
-        self.merge();
-        &self.intervals
+    /// The intervals. They overlap only if some were added after the last call of [`Intervals::seconds`].
+    pub fn iter(&self) -> impl Iterator<Item = &(u64, u64)> {
+        self.intervals.iter()
     }
 
     fn merge(&mut self) {

@@ -129,6 +129,11 @@ impl Metrics {
         })
     }
 
+    /// The sum over the series of one metric.
+    pub fn total(&self, metric: &str) -> f64 {
+        self.series(metric).fold(0.0, |sum, it| sum + it.value)
+    }
+
     pub fn has(&self, metric: &str) -> bool {
         self.series.contains_key(metric)
     }

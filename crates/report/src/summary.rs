@@ -14,7 +14,7 @@ use crate::last_launches::Death;
 use crate::ranks::Ranks;
 use crate::statistics::DomainStatistics;
 use crate::totals::Totals;
-use crate::usage::{Gpu, Usage};
+use crate::usage::Gpu;
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -70,8 +70,7 @@ impl Summary {
             .chain(&read_errors.corrupt)
             .for_each(|path| aggregator.mark_damaged(path));
         let ranks = Ranks::of(&aggregator.processes.iter().collect::<Vec<_>>());
-        let (mut totals, mut usage, mut records) =
-            (Totals::default(), Usage::default(), NamedRecordCounts::default());
+        let (mut totals, mut records) = (Totals::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
         let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
         for (id, mut process) in aggregator.processes {
@@ -81,7 +80,7 @@ impl Summary {
             if end > 0 {
                 extent.include(start, end);
             }
-            usage.add(processes.len(), &id.host, &mut process, (start, end));
+            aggregator.gpus.add(processes.len(), &id.host, &mut process, (start, end));
             for series in process.metrics.series(metric::RECORDS) {
                 let counts = records.0.entry(series.label(attr::SPAN_TYPE).into()).or_default();
                 let count = counts.entry(series.label(attr::OUTCOME).into()).or_default();
@@ -97,10 +96,7 @@ impl Summary {
             processes.push(ProcessSummary {
                 id,
                 traced_seconds: (end - start) as f64 / 1e9,
-                paused_seconds: process
-                    .metrics
-                    .series(metric::PAUSED_TIME)
-                    .fold(0.0, |sum, it| sum + it.value),
+                paused_seconds: process.metrics.total(metric::PAUSED_TIME),
                 spans: process.spans.values().sum(),
                 lacks_metrics: lacks_metrics(&process),
                 cut_off: process.is_cut_off(),
@@ -114,7 +110,7 @@ impl Summary {
         Self {
             version: 1,
             processes,
-            gpus: usage.into_gpus(aggregator.gpus),
+            gpus: aggregator.gpus.into_used(),
             domains: totals.into_statistics(&aggregator.kernel_names),
             failed_calls,
             ranks,

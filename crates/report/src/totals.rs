@@ -1,13 +1,13 @@
 //! Adds up the work of each subject. It comes from a process's spans where those are complete, and from its
 //! metrics where the spans are only a sample.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rocm_otel_import::otlp::Span;
 use rocm_otel_model::names::{attr, metric};
 
 use crate::aggregate::Process;
-use crate::domains::{Domain, WorkKey};
+use crate::domains::{Domain, SPAN_TYPES, WorkKey};
 use crate::series::Series;
 use crate::statistics::{DomainStatistics, Entry, Statistics};
 use crate::work::{WeightedMean, Work};
@@ -46,7 +46,7 @@ impl SpanTotals {
 pub struct Totals {
     work: BTreeMap<WorkKey, Work>,
     /// The domains in which some work has neither a span nor a metric.
-    partial: Vec<Domain>,
+    partial: BTreeSet<Domain>,
 }
 
 impl Totals {
@@ -62,10 +62,7 @@ impl Totals {
             let kernel = &WorkKey::of_kernel;
             take(metric::KERNEL_LAUNCHES, kernel, &|series| Work { calls: series.value, ..estimate });
             take(metric::KERNEL_TIME, kernel, &|series| Work { nanoseconds: series.value * 1e9, ..estimate });
-            take(metric::KERNEL_DURATION, kernel, &|series| Work {
-                range: histogram(series).range,
-                ..estimate
-            });
+            take(metric::KERNEL_DURATION, kernel, &|it| Work { range: histogram(it).range, ..estimate });
             replaced.push(Domain::Kernel);
         }
         if process.is_sampled("copy") && metrics.has(metric::COPY_IO) {
@@ -94,21 +91,8 @@ impl Totals {
         if metrics.has(metric::API_CALLS) {
             replaced.push(Domain::Hip);
         }
-        for (span_type, domain) in [
-            ("kernel", Domain::Kernel),
-            ("copy", Domain::Copy),
-            ("fill", Domain::Fill),
-            ("api", Domain::Hip),
-            ("collective", Domain::Rccl),
-            ("range", Domain::Range),
-            ("step", Domain::Step),
-            ("scratch", Domain::Scratch),
-        ] {
-            if process.is_sampled(span_type) && !replaced.contains(&domain) && !self.partial.contains(&domain)
-            {
-                self.partial.push(domain);
-            }
-        }
+        let sampled = SPAN_TYPES.into_iter().filter(|(span_type, _)| process.is_sampled(span_type));
+        self.partial.extend(sampled.map(|(_, domain)| domain).filter(|it| !replaced.contains(it)));
     }
 
     /// The domains that have any work. `kernel_names` has the full names by id.

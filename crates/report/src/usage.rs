@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rocm_otel_import::otlp::Attributes;
 use rocm_otel_model::SpanType;
 use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
-use crate::aggregate::{GpuId, GpuInfo, Process, entry_mut};
+use crate::aggregate::{Process, entry_mut};
 use crate::intervals::Intervals;
 use crate::series::Period;
 
@@ -16,7 +17,7 @@ const METRIC_FALLBACKS: [(SpanType, &str, &str); 2] = [
     (SpanType::Copy, metric::COPY_IO, metric::COPY_DURATION),
 ];
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Gpu {
     pub host: String,
     pub id: String,
@@ -28,29 +29,29 @@ pub struct Gpu {
     /// How long any process that used it was traced.
     pub traced_seconds: f64,
     pub estimated: bool,
-    /// When spans show it busy.
     #[serde(skip)]
-    pub busy: Vec<(u64, u64)>,
+    traced: Intervals,
+    /// When spans show that it was busy.
+    #[serde(skip)]
+    pub busy: Intervals,
     /// What the metrics add to that, for each process whose spans are a sample.
     #[serde(skip)]
     pub estimates: Vec<(usize, Vec<Period>)>,
 }
 
+/// By host and `hw.id`, which is unique only within a host.
 #[derive(Default)]
-struct GpuUsage {
-    traced: Intervals,
-    /// From spans.
-    busy: Intervals,
-    /// From metrics, which can't tell what overlapped.
-    estimated_seconds: f64,
-    estimates: Vec<(usize, Vec<Period>)>,
-    estimated: bool,
-}
+pub struct Gpus(BTreeMap<(String, String), Gpu>);
 
-#[derive(Default)]
-pub struct Usage(BTreeMap<GpuId, GpuUsage>);
+impl Gpus {
+    /// Takes the description of a GPU from its resource.
+    pub fn describe(&mut self, resource: &Attributes) {
+        let gpu = self.entry(&resource.text(attr::HOST_NAME), &resource.text(attr::HW_ID));
+        gpu.index = resource.integer(attr::GPU_INDEX);
+        gpu.model = resource.text(attr::HW_MODEL).into();
+        gpu.arch = resource.text(attr::GPU_ARCH).into();
+    }
 
-impl Usage {
     /// Takes the intervals of process number `index`, which was `traced` on `host` from one time to another.
     pub fn add(&mut self, index: usize, host: &str, process: &mut Process, traced: (u64, u64)) {
         let mut busy = std::mem::take(&mut process.busy);
@@ -64,40 +65,35 @@ impl Usage {
                 }
             }
         }
-        for (gpu, by_type) in busy.into_iter().filter(|(gpu, _)| !gpu.is_empty()) {
+        for (id, by_type) in busy.into_iter().filter(|(id, _)| !id.is_empty()) {
             let series = timers.iter().flat_map(|timer| process.metrics.series(timer));
-            let periods = merge(timers.iter().flat_map(|timer| process.metrics.periods(timer, &gpu)));
-            let usage = self.0.entry(GpuId { host: host.to_owned(), id: gpu.clone() }).or_default();
-            usage.traced.add(traced.0, traced.1);
-            usage.estimated_seconds +=
-                series.filter(|it| it.label(attr::HW_ID) == gpu).map(|it| it.value).sum::<f64>();
-            usage.estimated |= !periods.is_empty()
+            let periods = merge(timers.iter().flat_map(|timer| process.metrics.periods(timer, &id)));
+            let gpu = self.entry(host, &id);
+            gpu.traced.add(traced.0, traced.1);
+            // Metrics can't tell what overlapped, so their times are simply added.
+            gpu.busy_seconds +=
+                series.filter(|it| it.label(attr::HW_ID) == id).map(|it| it.value).sum::<f64>();
+            gpu.estimated |= !periods.is_empty()
                 || by_type.contains_key(&SpanType::Fill) && process.is_sampled(SpanType::Fill.as_str());
-            usage.estimates.extend((!periods.is_empty()).then_some((index, periods)));
-            by_type.into_values().for_each(|intervals| usage.busy.extend(intervals));
+            gpu.estimates.extend((!periods.is_empty()).then_some((index, periods)));
+            by_type.into_values().for_each(|intervals| gpu.busy.extend(intervals));
+            (gpu.host, gpu.id) = (host.to_owned(), id);
         }
     }
 
-    pub fn into_gpus(self, mut info: BTreeMap<GpuId, GpuInfo>) -> Vec<Gpu> {
-        let gpu = |(id, mut usage): (GpuId, GpuUsage)| {
-            let GpuInfo { index, model, arch } = info.remove(&id).unwrap_or_default();
-            let traced_seconds = usage.traced.seconds();
-            Gpu {
-                host: id.host,
-                id: id.id,
-                index,
-                model,
-                arch,
-                busy_seconds: (usage.busy.seconds() + usage.estimated_seconds).min(traced_seconds),
-                traced_seconds,
-                estimated: usage.estimated,
-                busy: usage.busy.union().to_vec(),
-                estimates: usage.estimates,
-            }
-        };
-        let mut gpus: Vec<_> = self.0.into_iter().map(gpu).collect();
+    /// The GPUs that did any work, which are those that [`Gpus::add`] gave an id.
+    pub fn into_used(self) -> Vec<Gpu> {
+        let mut gpus: Vec<_> = self.0.into_values().filter(|gpu| !gpu.id.is_empty()).collect();
+        for gpu in &mut gpus {
+            gpu.traced_seconds = gpu.traced.seconds();
+            gpu.busy_seconds = (gpu.busy.seconds() + gpu.busy_seconds).min(gpu.traced_seconds);
+        }
         gpus.sort_by_key(|gpu| (gpu.host.clone(), gpu.index.unwrap_or(u64::MAX)));
         gpus
+    }
+
+    fn entry(&mut self, host: &str, id: &str) -> &mut Gpu {
+        self.0.entry((host.to_owned(), id.to_owned())).or_default()
     }
 }
 

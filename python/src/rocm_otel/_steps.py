@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
+# The trace and span ids together, the flags, and the `ot` member of the trace state.
+_Identity = tuple[bytes, int, str]
+
 _numbers = itertools.count()
 _malformed = itertools.count(1)
 _open_step: object = None
@@ -45,41 +48,31 @@ def traceparent(span: Span | SpanContext | None = None) -> str | None:
     identity = _identify(trace.get_current_span() if span is None else span)
     if identity is None:
         return None
-    ids, flags = identity
+    ids, flags, _ = identity
     return f"00-{ids[:16].hex()}-{ids[16:].hex()}-{flags:02x}"
 
 
-def _identify(context: Span | SpanContext | str | None) -> tuple[bytes, int] | None:
-    """The trace and span ids together, and the flags."""
+def _identify(context: Span | SpanContext | str | None, tracestate: str | None = None) -> _Identity | None:
     if context is None:
         return None
     if isinstance(context, str):
-        return _parse(context)
+        return _parse(context, tracestate)
     from opentelemetry.trace import Span
 
     if isinstance(context, Span):
         context = context.get_span_context()
     if not context.is_valid:
         return None
-    return (context.trace_id << 64 | context.span_id).to_bytes(24, "big"), context.trace_flags
+    ot = (context.trace_state and context.trace_state.get("ot")) or ""
+    return (context.trace_id << 64 | context.span_id).to_bytes(24, "big"), context.trace_flags, ot
 
 
-def _ot_member(context: Span | SpanContext | str | None, header: str | None) -> str:
-    """The ``ot`` member of a valid context's trace state."""
-    if context is None or isinstance(context, str):
-        return member(header) if header else ""
-    from opentelemetry.trace import Span
-
-    state = (context.get_span_context() if isinstance(context, Span) else context).trace_state
-    return (state and state.get("ot")) or ""
-
-
-def _parse(header: str) -> tuple[bytes, int] | None:
+def _parse(header: str, tracestate: str | None) -> _Identity | None:
     match = _TRACEPARENT.fullmatch(header.strip(" \t"))
     if match:
         version, trace_id, span_id, flags, more = match.groups()
         if int(trace_id, 16) and int(span_id, 16) and not (more and version == "00"):
-            return bytes.fromhex(trace_id + span_id), int(flags, 16)
+            return bytes.fromhex(trace_id + span_id), int(flags, 16), member(tracestate or "")
     # It may come from any client, so it neither fails a batch nor floods the log.
     count = next(_malformed)
     if count & (count - 1) == 0:
@@ -100,11 +93,10 @@ def begin_step(name: str, number: int | None, requests: Iterable[Request] = ()) 
         return None
     served = []
     for context, phase, weight, header in itertools.starmap(Request, requests):
-        identity = _identify(context)
-        if identity is not None:
-            served.append((*identity, phase, weight, _ot_member(context, header)))
+        if identity := _identify(context, header):
+            served.append((*identity, phase, weight))
     array = (CRequest * len(served))()
-    for request, (ids, flags, phase, weight, ot) in zip(array, served):
+    for request, (ids, flags, ot, phase, weight) in zip(array, served):
         ctypes.memmove(request.ids, ids, len(ids))
         request.flags = flags
         if ot:
@@ -143,7 +135,5 @@ def step(name: str = "step", number: int | None = None, requests: Iterable[Reque
 
 def end_request(context: Span | SpanContext | str | None) -> None:
     """Says that no more steps of this process will serve a request, so that its summaries go out."""
-    if bridge is not None:
-        identity = _identify(context)
-        if identity is not None:
-            bridge.end_context(identity[0], identity[0][16:])
+    if bridge is not None and (identity := _identify(context)):
+        bridge.end_context(identity[0], identity[0][16:])

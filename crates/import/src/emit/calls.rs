@@ -4,8 +4,8 @@ use std::iter::successors;
 
 use hip_sys::{Class, Function};
 use rocm_otel_model::{
-    Arguments, Awaited, Call, CounterKey, Domain, Export, Geometry, GraphId, Memory, Pattern, Record, Stream,
-    Symbol, Work,
+    Arguments, Awaited, Call, CounterKey, Device, Domain, Export, Geometry, GraphId, Memory, Pattern, Record,
+    Stream, Symbol, Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -20,7 +20,7 @@ const MAX_AHEAD: usize = 5_000;
 
 /// What is learned of functions and of HIP's objects on the way.
 #[derive(Default)]
-pub(super) struct CallState {
+pub(super) struct State {
     classes: FxHashMap<Symbol, Class>,
     patterns: FxHashMap<Symbol, Option<Pattern>>,
     /// The profiler's number for each of the application's streams.
@@ -28,6 +28,9 @@ pub(super) struct CallState {
     replays: u32,
     /// The size of what each call allocated, and whether that is host memory.
     pub allocations: FxHashMap<u64, (u64, bool)>,
+    /// How many scratch events have been played, and the GPU of each queue that had any.
+    pub scratch_emitted: usize,
+    pub scratch_queues: FxHashMap<u64, Device>,
 }
 
 /// What a call did, itself or through the HSA calls within it.
@@ -50,10 +53,8 @@ impl<'a, S: Sink> Emitter<'a, S> {
             let call = &process.calls[place];
             let mut work = plan.work.of(&call.head).map(|place| &process.operations[place]);
             let inner = effects[member];
-            let times = work
-                .clone()
-                .filter(|it| it.is_kernel())
-                .filter_map(|it| it.head.end.checked_sub(it.head.start));
+            let kernels = work.clone().filter(|it| it.is_kernel());
+            let times = kernels.filter_map(|it| it.head.end.checked_sub(it.head.start));
             let done = Effects {
                 longest: times.max().max(inner.longest),
                 first: work.clone().next().or(inner.first),
@@ -63,18 +64,12 @@ impl<'a, S: Sink> Emitter<'a, S> {
             effects[member] = done;
             let parent =
                 plan.links[place].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
-            if let Some(parent) = parent {
-                effects[parent].longest = effects[parent].longest.max(done.longest);
-            }
-            if let Some(outer) =
-                parent.filter(|_| call.domain == Domain::Hsa).map(|parent| &mut effects[parent])
-            {
-                *outer = Effects {
-                    longest: outer.longest,
-                    first: done.first.or(outer.first),
-                    kernel: done.kernel.or(outer.kernel),
-                    allocation: outer.allocation.or(done.allocation),
-                };
+            let Some(outer) = parent.map(|parent| &mut effects[parent]) else { continue };
+            outer.longest = outer.longest.max(done.longest);
+            if call.domain == Domain::Hsa {
+                outer.first = done.first.or(outer.first);
+                outer.kernel = done.kernel.or(outer.kernel);
+                outer.allocation = outer.allocation.or(done.allocation);
             }
         }
 
@@ -83,22 +78,21 @@ impl<'a, S: Sink> Emitter<'a, S> {
             let (head, call) = (&process.calls[place].head, self.call(place, effects));
             let device = effects.first.and_then(|operation| self.devices.of(operation));
             if let Arguments::GraphLaunch(graph) = call.arguments {
-                let device = device.unwrap_or(self.devices.fallback);
+                let (thread, device) = (call.thread, device.unwrap_or(self.devices.fallback));
                 self.pipeline.accept(Record::Replay {
                     graph,
                     contents: None,
-                    thread: call.thread,
+                    thread,
                     device,
                     exported: true,
                 });
             }
             for operation in plan.work.of(head) {
-                match room.checked_sub(1) {
-                    Some(left) => {
-                        room = left;
-                        self.operation_of_call(operation, &call);
-                    }
-                    None => later.push((operation, place, call.arguments)),
+                if room > 0 {
+                    room -= 1;
+                    self.operation_of_call(operation, &call);
+                } else {
+                    later.push((operation, place, call.arguments));
                 }
             }
             if let Some(last) = plan.scratch.of(head).last() {
@@ -125,23 +119,16 @@ impl<'a, S: Sink> Emitter<'a, S> {
         let operation = self.operation(place, Some(call.id), 0);
         let counted = match (operation.work, call.arguments) {
             // The pipeline counts these.
-            (
-                _,
-                Arguments::GraphLaunch(_)
-                | Arguments::Launch { kernel: None, .. }
-                | Arguments::Copy { direction: None, .. },
-            ) => None,
+            (_, Arguments::GraphLaunch(_) | Arguments::Launch { kernel: None, .. }) => None,
+            (_, Arguments::Copy { direction: None, .. }) => None,
             (Work::Copy { bytes, .. }, Arguments::Copy { bytes: asked, direction, .. }) => {
                 let is_alone = self.plan.work.of(&self.process.operations[place].head).len() == 1;
-                bytes
-                    .or(asked.filter(|_| is_alone))
-                    .map(|bytes| (CounterKey::CopiedBytes(direction, operation.device), bytes))
+                let bytes = bytes.or(asked.filter(|_| is_alone));
+                super::counted(Work::Copy { bytes, direction }, operation.device)
             }
             (work, _) => super::counted(work, operation.device),
         };
-        counted
-            .into_iter()
-            .for_each(|(counted, amount)| self.pipeline.accept(Record::Count(counted, amount)));
+        counted.into_iter().for_each(|(key, amount)| self.pipeline.accept(Record::Count(key, amount)));
         self.pipeline.accept(Record::Operation(operation));
     }
 
@@ -149,27 +136,22 @@ impl<'a, S: Sink> Emitter<'a, S> {
         let capture::Call { head, function, domain, args } = &self.process.calls[place];
         let nothing = CallArgs::default();
         let (args, queued) = (args.as_deref().unwrap_or(&nothing), self.plan.work.of(head).len() as u32);
+        let name = function.as_str();
         let class = match domain {
-            Domain::Hip => *self
-                .state
-                .classes
-                .entry(*function)
-                .or_insert_with(|| Function::named(function.as_str()).class()),
+            Domain::Hip => {
+                *self.state.classes.entry(*function).or_insert_with(|| Function::named(name).class())
+            }
             _ => Class::Other,
         };
-        let error = args.error(function.as_str());
+        let error = args.error(name);
         self.pipeline.accept(Record::Count(CounterKey::Calls(*function), 1));
         if let Some(status) = error {
             self.pipeline.accept(Record::Count(CounterKey::Errors(*function, status), 1));
         }
         let arguments = match (domain, effects.allocation) {
-            (Domain::Hip, _) => self.arguments(function.as_str(), class, args, effects, queued),
+            (Domain::Hip, _) => self.arguments(name, class, args, effects, queued),
             (Domain::Rccl, _) => {
-                let pattern = *self
-                    .state
-                    .patterns
-                    .entry(*function)
-                    .or_insert_with(|| parse::pattern(function.as_str()));
+                let pattern = *self.state.patterns.entry(*function).or_insert_with(|| parse::pattern(name));
                 let ran = |pattern: Pattern| {
                     effects.longest.filter(|_| pattern.is_transfer() || pattern == Pattern::Group)
                 };
@@ -180,19 +162,16 @@ impl<'a, S: Sink> Emitter<'a, S> {
             }
             _ => Arguments::None,
         };
+        let (parent, stream) = (self.plan.links[place].parent, self.stream(name, class, args, effects));
         Call {
             id: id(head),
-            enclosing: self.plan.links[place]
-                .parent
-                .map(|parent| id(&self.process.calls[parent as usize].head)),
+            enclosing: parent.map(|parent| id(&self.process.calls[parent as usize].head)),
             function: *function,
             domain: *domain,
             thread: head.thread,
             start: head.start,
             end: head.end,
-            stream: self
-                .stream(function.as_str(), class, args, effects)
-                .map(|id| Stream { device: Stream::NO_DEVICE, id }),
+            stream: stream.map(|id| Stream { device: Stream::NO_DEVICE, id }),
             error,
             arguments,
             queued,

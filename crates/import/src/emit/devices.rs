@@ -85,11 +85,7 @@ impl Devices {
                 places.insert(agent, Some(gpus.len() as u16));
                 gpus.push(gpu);
             }
-            if let Some(&Some(place)) =
-                places.get(&agent).filter(|place| place.is_some_and(|place| !used.contains(&place)))
-            {
-                used.push(place);
-            }
+            used.extend(places.get(&agent).copied().flatten().filter(|place| !used.contains(place)));
         }
         let fallback = match (&used[..], gpus.len()) {
             (&[only], _) => only,

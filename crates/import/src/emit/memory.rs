@@ -15,12 +15,12 @@ const SCRATCH_ALTERNATE: u64 = 2;
 impl<S: Sink> Emitter<'_, S> {
     /// Plays the scratch events up to `last`. A launch's have to precede its record, and all have to keep their order.
     pub(super) fn scratch_through(&mut self, last: usize) {
-        for scratch in self.process.scratch.iter().take(last + 1).skip(self.scratch_emitted) {
+        for scratch in self.process.scratch.iter().take(last + 1).skip(self.state.scratch_emitted) {
             let capture::Scratch { head, event, agent, queue, flags, bytes } = *scratch;
             // rocpd names no agent for a free.
-            let device = self.devices.find(agent).or_else(|| self.scratch_queues.get(&queue).copied());
+            let device = self.devices.find(agent).or_else(|| self.state.scratch_queues.get(&queue).copied());
             let device = device.unwrap_or(self.devices.fallback);
-            self.scratch_queues.insert(queue, device);
+            self.state.scratch_queues.insert(queue, device);
             self.pipeline.accept(Record::Scratch(Scratch {
                 event,
                 call: self.plan.scratch.has(&head).then(|| id(&head)),
@@ -36,7 +36,7 @@ impl<S: Sink> Emitter<'_, S> {
             }));
             self.emitted += 1;
         }
-        self.scratch_emitted = self.scratch_emitted.max(last + 1);
+        self.state.scratch_emitted = self.state.scratch_emitted.max(last + 1);
     }
 
     /// Notes what each call allocated. Gives the allocation at which the process holds the most, which a

@@ -14,13 +14,11 @@ use rocm_otel_model::{
     OperationDetails, Record, Resource, SECOND, Snapshot, SpanBatch, Work,
 };
 use rocm_otel_pipeline::{Config, Pipeline, Reading, Span};
-use rustc_hash::FxHashMap;
 
-use self::calls::CallState;
+use self::calls::State;
 use self::devices::Devices;
 use self::plan::{Event, Plan, id};
-use crate::capture;
-use crate::capture::{Marker, Process};
+use crate::capture::{self, Marker, Process};
 
 /// How much of the capture's time passes between two turns of the pipeline, as in the bridge.
 const TICK: u64 = SECOND / 10;
@@ -63,10 +61,7 @@ struct Emitter<'a, S> {
     sample_pipeline: Pipeline,
     sink: &'a mut S,
     start: Reading,
-    state: CallState,
-    /// How many scratch events have been played, and the GPU of each queue that had any.
-    scratch_emitted: usize,
-    scratch_queues: FxHashMap<u64, Device>,
+    state: State,
     /// The records that the sink has not heard of.
     emitted: u64,
 }
@@ -94,20 +89,9 @@ pub fn emit<S: Sink>(
         pipeline
     });
     pipeline.play_back(end, u32::try_from(processes).unwrap_or(u32::MAX));
-    let (state, scratch_queues) = Default::default();
-    let mut emitter = Emitter {
-        process,
-        plan,
-        devices,
-        pipeline,
-        sample_pipeline,
-        sink,
-        start,
-        state,
-        scratch_emitted: 0,
-        scratch_queues,
-        emitted: 0,
-    };
+    let state = State::default();
+    let mut emitter =
+        Emitter { process, plan, devices, pipeline, sample_pipeline, sink, start, state, emitted: 0 };
 
     // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
     let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
@@ -156,11 +140,8 @@ impl<S: Sink> Emitter<'_, S> {
     }
 
     fn send_if_due(&mut self) -> Result<(), S::Error> {
-        if self.pipeline.ready() >= BATCH_SPANS || self.emitted >= BATCH_SPANS as u64 {
-            self.send()
-        } else {
-            Ok(())
-        }
+        let is_due = self.pipeline.ready() >= BATCH_SPANS || self.emitted >= BATCH_SPANS as u64;
+        if is_due { self.send() } else { Ok(()) }
     }
 
     fn send(&mut self) -> Result<(), S::Error> {
@@ -192,12 +173,8 @@ impl<S: Sink> Emitter<'_, S> {
             }
             Event::Operation(place) => {
                 // When it was launched is not known, so no range that is open now can claim it.
-                let thread = if self.process.markers.is_empty() {
-                    self.process.operations[place].head.thread
-                } else {
-                    0
-                };
-                self.operation_without_call(place, thread);
+                let thread = self.process.operations[place].head.thread;
+                self.operation_without_call(place, if self.process.markers.is_empty() { thread } else { 0 });
             }
             Event::Scratch(place) => self.scratch_through(place),
             Event::Allocation(place) => self.allocation(place),
@@ -210,15 +187,8 @@ impl<S: Sink> Emitter<'_, S> {
         let Marker { head, text, .. } = &self.process.markers[place];
         let (id, text, thread, time) = (id(head), text.clone(), head.thread, head.start);
         let (export, opens_unit) = (Export::Forced, kind == AnnotationKind::Push);
-        self.pipeline.accept(Record::Annotation(Annotation {
-            id,
-            kind,
-            text,
-            thread,
-            time,
-            export,
-            opens_unit,
-        }));
+        let annotation = Annotation { id, kind, text, thread, time, export, opens_unit };
+        self.pipeline.accept(Record::Annotation(annotation));
         self.emitted += 1;
     }
 
@@ -252,23 +222,14 @@ impl<S: Sink> Emitter<'_, S> {
     fn operation(&mut self, place: usize, call: Option<CorrelationId>, thread: u32) -> Operation {
         let recorded = &self.process.operations[place];
         let capture::Operation { head, work, queue, stream, geometry, .. } = *recorded;
-        let sibling = || {
-            self.plan
-                .work
-                .of(&head)
-                .take(8)
-                .find_map(|place| self.devices.of(&self.process.operations[place]))
-        };
+        let device_of = |place: usize| self.devices.of(&self.process.operations[place]);
+        let sibling = || self.plan.work.of(&head).take(8).find_map(device_of);
         let device = self.devices.of(recorded).or_else(sibling).unwrap_or(self.devices.fallback);
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
             counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
-            let record = CounterRecord::Kernel {
-                dispatch: counted,
-                kernel,
-                device,
-                values: recorded.counters.clone(),
-            };
+            let values = recorded.counters.clone();
+            let record = CounterRecord::Kernel { dispatch: counted, kernel, device, values };
             self.pipeline.accept(Record::Counter(record));
         }
         self.emitted += 1;

@@ -113,13 +113,11 @@ impl Plan {
         let operations = process.operations.iter().enumerate();
         let unclaimed =
             operations.filter(|(_, operation)| !operation.is_timed() || !plan.work.has(&operation.head));
-        plan.timeline
-            .extend(unclaimed.map(|(place, operation)| (operation.head.start, Event::Operation(place))));
-        plan.timeline
-            .extend((0..).zip(&process.scratch).map(|(place, it)| (it.head.start, Event::Scratch(place))));
-        plan.timeline
-            .extend((0..).zip(&process.allocations).map(|(place, it)| (it.time(), Event::Allocation(place))));
-        plan.timeline.extend((0..).zip(&process.samples).map(|(place, it)| (it.time, Event::Sample(place))));
+        let timeline = &mut plan.timeline;
+        timeline.extend(unclaimed.map(|(place, it)| (it.head.start, Event::Operation(place))));
+        timeline.extend(process.scratch.iter().map(|it| it.head.start).zip((0..).map(Event::Scratch)));
+        timeline.extend(process.allocations.iter().map(|it| it.time()).zip((0..).map(Event::Allocation)));
+        timeline.extend(process.samples.iter().map(|it| it.time).zip((0..).map(Event::Sample)));
         plan.timeline.sort();
         plan
     }
@@ -129,12 +127,8 @@ impl Plan {
         let mut threads = FxHashMap::<u32, (Vec<u32>, usize, usize)>::default();
         for (place, call) in process.calls.iter().enumerate() {
             let (open, last, size) = threads.entry(call.head.thread).or_default();
-            while open
-                .pop_if(|outer| {
-                    *size >= MAX_IN_TREE || !contains(&process.calls[*outer as usize].head, &call.head)
-                })
-                .is_some()
-            {}
+            let encloses = |outer: u32| contains(&process.calls[outer as usize].head, &call.head);
+            while open.pop_if(|outer| *size >= MAX_IN_TREE || !encloses(*outer)).is_some() {}
             match open.last() {
                 Some(&parent) => {
                     (self.links[place].parent, self.links[*last].next) = (Some(parent), Some(place as u32))

@@ -39,10 +39,8 @@ impl<S: Sink> Emitter<'_, S> {
                     (instruments::HW_GPU_MEMORY_USAGE, point, Number::Int((value * 1e6).round() as i64))
                 }
                 _ => {
-                    self.sample_pipeline.accept(Record::Counter(CounterRecord::Device {
-                        device,
-                        values: vec![(name, value)],
-                    }));
+                    let record = CounterRecord::Device { device, values: vec![(name, value)] };
+                    self.sample_pipeline.accept(Record::Counter(record));
                     continue;
                 }
             };

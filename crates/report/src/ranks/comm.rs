@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::participation::Member;
+use super::participation::Progress;
 use crate::aggregate::{Process, ProcessId};
 
 /// The operations in which every rank waits for every other, so that their kernels end together.
@@ -12,40 +12,58 @@ pub const SYNCHRONISING: [&str; 4] = ["all_reduce", "all_gather", "reduce_scatte
 pub struct Comm<'a> {
     pub size: u32,
     /// The ranks that left anything.
-    pub participants: BTreeMap<u32, Participant<'a>>,
+    pub members: BTreeMap<u32, Member<'a>>,
     /// For each mutual operation, the last that any rank completed. Every rank has enqueued that one.
     passed: [u64; SYNCHRONISING.len()],
 }
 
-pub struct Participant<'a> {
+pub struct Member<'a> {
     /// The process's place in the summary.
     pub index: usize,
     pub host: &'a str,
     pub process: &'a Process,
-    pub member: &'a Member,
+    /// By `rocm.collective.operation`.
+    pub operations: &'a BTreeMap<String, Progress>,
 }
 
 /// By communicator.
 pub fn gather<'a>(processes: &[(&'a ProcessId, &'a Process)]) -> BTreeMap<&'a str, Comm<'a>> {
     let mut comms = BTreeMap::<_, Comm>::new();
     for (index, &(id, process)) in processes.iter().enumerate() {
-        for (communicator, members) in &process.participation.members {
+        for (communicator, ranks) in &process.participation.ranks {
             let comm = comms.entry(communicator.as_str()).or_default();
-            for (&rank, member) in members {
-                comm.size = comm.size.max(member.size).max(rank + 1);
-                comm.participants.insert(rank, Participant { index, host: &id.host, process, member });
+            for (&rank, state) in ranks {
+                let member = Member { index, host: &id.host, process, operations: &state.operations };
                 for (passed, operation) in comm.passed.iter_mut().zip(SYNCHRONISING) {
-                    *passed = member.reached(operation).1.max(*passed);
+                    *passed = member.completed(operation).max(*passed);
                 }
+                comm.size = comm.size.max(state.size).max(rank + 1);
+                comm.members.insert(rank, member);
             }
         }
     }
     comms
 }
 
+impl Member<'_> {
+    /// The last sequence number that it enqueued, or 0.
+    pub fn enqueued(&self, operation: &str) -> u64 {
+        self.operations.get(operation).map_or(0, |it| it.enqueued.sequence)
+    }
+
+    /// The last sequence number that it completed, or 0.
+    pub fn completed(&self, operation: &str) -> u64 {
+        self.operations.get(operation).map_or(0, |it| it.completed.sequence)
+    }
+
+    pub fn has_gauges(&self) -> bool {
+        self.operations.values().any(|progress| progress.reported.is_some())
+    }
+}
+
 impl Comm<'_> {
     pub fn missing(&self) -> Vec<u32> {
-        (0..self.size).filter(|rank| !self.participants.contains_key(rank)).collect()
+        (0..self.size).filter(|rank| !self.members.contains_key(rank)).collect()
     }
 
     /// Whether some rank completed this collective, which proves that all had arrived.
@@ -54,16 +72,12 @@ impl Comm<'_> {
     }
 
     /// Whether the rank's files end before a collective that it must have enqueued.
-    pub fn is_behind(&self, participant: &Participant) -> bool {
-        SYNCHRONISING
-            .iter()
-            .zip(self.passed)
-            .any(|(operation, passed)| participant.member.reached(operation).0 < passed)
+    pub fn is_behind(&self, member: &Member) -> bool {
+        SYNCHRONISING.iter().zip(self.passed).any(|(operation, passed)| member.enqueued(operation) < passed)
     }
 
-    pub fn is_cut_off(&self, participant: &Participant) -> bool {
+    pub fn is_cut_off(&self, member: &Member) -> bool {
         // Without gauges, a rank seems behind wherever another exported more than the common sample.
-        let has_gauges = participant.member.operations.values().any(|progress| progress.reported.is_some());
-        participant.process.is_cut_off() || has_gauges && self.is_behind(participant)
+        member.process.is_cut_off() || member.has_gauges() && self.is_behind(member)
     }
 }

@@ -3,6 +3,7 @@
 mod comm;
 mod hangs;
 mod participation;
+mod stalls;
 mod stragglers;
 
 use std::collections::BTreeMap;
@@ -12,8 +13,9 @@ use serde::Serialize;
 
 use crate::aggregate::{Process, ProcessId};
 use comm::Comm;
-pub use hangs::{Hang, Stall};
+pub use hangs::Hang;
 pub use participation::Participation;
+pub use stalls::Stall;
 use stragglers::{Arrivals, Rank};
 
 #[derive(Serialize)]
@@ -67,7 +69,7 @@ impl Ranks {
         let comms = comm::gather(processes);
         let mut operations = operations(processes);
         let communicator = |(id, comm): (&&str, &Comm)| {
-            let cut_off = comm.participants.iter().filter(|(_, participant)| comm.is_cut_off(participant));
+            let cut_off = comm.members.iter().filter(|(_, member)| comm.is_cut_off(member));
             Communicator {
                 id: (*id).to_owned(),
                 size: comm.size,
@@ -85,7 +87,7 @@ impl Ranks {
             has_no_straggler(a).cmp(&has_no_straggler(b)).then(b.cost_seconds().total_cmp(&a.cost_seconds()))
         });
         let hangs = hangs::hangs(processes, &comms);
-        Self { jobs: jobs(processes), communicators, stalls: hangs::stalls(&comms, &hangs), hangs }
+        Self { jobs: jobs(processes), communicators, stalls: stalls::stalls(&comms, &hangs), hangs }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rocm_otel_import::otlp::{Attributes, Metric, Span};
 use rocm_otel_model::names::{attr, metric};
 
+use super::Hang;
 use crate::aggregate::entry_mut;
 
 /// Ranks and sizes past this are taken for damage, and ignored.
@@ -13,14 +14,14 @@ pub const MAX_RANKS: u64 = 1 << 20;
 #[derive(Default)]
 pub struct Participation {
     /// By communicator and rank: one process may hold several.
-    pub members: BTreeMap<String, BTreeMap<u32, Member>>,
+    pub ranks: BTreeMap<String, BTreeMap<u32, RankState>>,
     /// The latest report of each, by `rocm.hang.id`.
-    pub hangs: BTreeMap<u64, Wait>,
+    pub hangs: BTreeMap<u64, Hang>,
 }
 
 /// One rank of one communicator.
 #[derive(Default)]
-pub struct Member {
+pub struct RankState {
     pub size: u32,
     /// By `rocm.collective.operation`.
     pub operations: BTreeMap<String, Progress>,
@@ -52,24 +53,6 @@ pub struct Timing {
     pub group_size: u64,
 }
 
-/// A hang, as a span reports it.
-pub struct Wait {
-    pub name: String,
-    pub cause: String,
-    pub start: u64,
-    pub end: u64,
-    /// Its age when it was first reported, which is about the hang timeout.
-    pub first_age: u64,
-    pub stream: Option<u64>,
-    pub last_kernels: Vec<String>,
-    pub communicator: String,
-    pub rank: Option<u32>,
-    pub operation: String,
-    pub sequence: Option<u64>,
-    /// The other end of a send or a receive.
-    pub peer: Option<u32>,
-}
-
 impl Participation {
     pub fn add_span(&mut self, span: &Span, span_type: &str) {
         if !matches!(span_type, "collective" | "hang") {
@@ -89,10 +72,10 @@ impl Participation {
         }
         if span_type == "hang" {
             let id = attributes.integer(attr::HANG_ID).unwrap_or(start);
-            let known = self.hangs.entry(id).or_insert_with(|| Wait::of(span));
+            let known = self.hangs.entry(id).or_insert_with(|| Hang::of(span));
             let first_age = known.first_age.min(end - start);
             if end > known.end {
-                *known = Wait::of(span);
+                *known = Hang::of(span);
             }
             known.first_age = first_age;
         }
@@ -118,16 +101,9 @@ impl Participation {
     fn progress(&mut self, attributes: &Attributes) -> Option<&mut Progress> {
         let id = Some(attributes.text(attr::COMMUNICATOR_ID)).filter(|id| !id.is_empty())?;
         let rank = bounded(attributes, attr::COMMUNICATOR_RANK)?;
-        let member = entry_mut(&mut self.members, &id).entry(rank).or_default();
-        member.size = member.size.max(bounded(attributes, attr::COMMUNICATOR_SIZE).unwrap_or(0));
-        Some(entry_mut(&mut member.operations, &attributes.text(attr::COLLECTIVE_OPERATION)))
-    }
-}
-
-impl Member {
-    /// The last sequence numbers enqueued and completed, which are 0 for none.
-    pub fn reached(&self, operation: &str) -> (u64, u64) {
-        self.operations.get(operation).map_or((0, 0), |it| (it.enqueued.sequence, it.completed.sequence))
+        let state = entry_mut(&mut self.ranks, &id).entry(rank).or_default();
+        state.size = state.size.max(bounded(attributes, attr::COMMUNICATOR_SIZE).unwrap_or(0));
+        Some(entry_mut(&mut state.operations, &attributes.text(attr::COLLECTIVE_OPERATION)))
     }
 }
 
@@ -139,26 +115,6 @@ impl Watermark {
     }
 }
 
-impl Wait {
-    fn of(span: &Span) -> Self {
-        let (attributes, (start, end)) = (&span.attributes, span.times());
-        Self {
-            name: span.name.to_string(),
-            cause: attributes.text(attr::HANG_CAUSE).into(),
-            start,
-            end,
-            first_age: end - start,
-            stream: attributes.integer(attr::STREAM_ID),
-            last_kernels: attributes.texts(attr::HANG_LAST_KERNELS),
-            communicator: attributes.text(attr::COMMUNICATOR_ID).into(),
-            rank: bounded(attributes, attr::COMMUNICATOR_RANK),
-            operation: attributes.text(attr::COLLECTIVE_OPERATION).into(),
-            sequence: attributes.integer(attr::COLLECTIVE_SEQUENCE),
-            peer: bounded(attributes, attr::COLLECTIVE_PEER),
-        }
-    }
-}
-
-fn bounded(attributes: &Attributes, key: &str) -> Option<u32> {
+pub fn bounded(attributes: &Attributes, key: &str) -> Option<u32> {
     attributes.integer(key).filter(|&number| number <= MAX_RANKS).map(|number| number as u32)
 }

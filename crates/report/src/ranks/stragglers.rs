@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Serialize;
 
-use super::comm::{Comm, Participant, SYNCHRONISING};
+use super::comm::{Comm, Member, SYNCHRONISING};
 use super::participation::Timing;
 
 /// Kernels don't end at quite the same time. A wait counts once it is this long, and this much of the kernel.
@@ -57,12 +57,8 @@ struct LateCollective {
 type Row = Vec<(usize, Timing)>;
 
 pub fn analyse(comm: &Comm) -> Arrivals {
-    let rank = |(&rank, participant): (&u32, &Participant)| Rank {
-        rank,
-        process: participant.index,
-        ..Rank::default()
-    };
-    let mut ranks: Vec<_> = comm.participants.iter().map(rank).collect();
+    let rank = |(&rank, member): (&u32, &Member)| Rank { rank, process: member.index, ..Rank::default() };
+    let mut ranks: Vec<_> = comm.members.iter().map(rank).collect();
     let (mut compared, mut late_ones, mut groups) = (0, Vec::new(), HashMap::new());
     for mut row in SYNCHRONISING.iter().flat_map(|operation| comparable(comm, operation)) {
         if !is_new_kernel(&row, &mut groups) {
@@ -93,9 +89,8 @@ pub fn analyse(comm: &Comm) -> Arrivals {
 fn comparable(comm: &Comm, operation: &str) -> Vec<Row> {
     let mut rows = BTreeMap::<u64, Row>::new();
     let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
-    for (place, participant) in comm.participants.values().enumerate() {
-        let timings =
-            participant.member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
+    for (place, member) in comm.members.values().enumerate() {
+        let timings = member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
         for timing in timings {
             let row = rows.entry(timing.sequence).or_default();
             // The same file may have been gathered twice.
@@ -105,9 +100,9 @@ fn comparable(comm: &Comm, operation: &str) -> Vec<Row> {
         }
         let sequences = || timings.iter().map(|timing| timing.sequence);
         if let Some((first, last)) = sequences().min().zip(sequences().max()) {
-            let whole = !participant.process.is_cut_off();
+            let whole = !member.process.is_cut_off();
             firsts.push(if whole { 0 } else { first });
-            lasts.push(if whole { participant.member.reached(operation).1 } else { last });
+            lasts.push(if whole { member.completed(operation) } else { last });
         }
     }
     firsts.sort_unstable();
@@ -124,9 +119,9 @@ fn is_new_kernel(row: &Row, groups: &mut HashMap<u64, u64>) -> bool {
     let size = row.iter().map(|(_, timing)| timing.group_size).min().unwrap_or(1);
     let mut hasher = DefaultHasher::new();
     row.iter().for_each(|(place, timing)| (place, timing.seconds.to_bits()).hash(&mut hasher));
-    let members = groups.entry(hasher.finish()).or_default();
-    *members += 1;
-    (*members - 1).is_multiple_of(size)
+    let seen = groups.entry(hasher.finish()).or_default();
+    *seen += 1;
+    (*seen - 1).is_multiple_of(size)
 }
 
 /// The ranks that are last too often for chance: among all late collectives, or among the 8, 16, 32…

@@ -14,29 +14,23 @@ pub fn show(deaths: &[Death], page: &mut Page) {
         let mut table = Table::new(&[">thread", ">device", ">stream", "work", ""]);
         let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
         for thread in busy.iter().take(MAX_THREADS) {
-            let id = thread.thread.to_string();
-            if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
+            let mut row = |device, stream, work: &str, state: &str| {
                 table.row([
-                    id.clone(),
-                    String::new(),
-                    String::new(),
-                    "(earlier work)".into(),
-                    "not waited for".into(),
+                    thread.thread.to_string(),
+                    optional(device),
+                    optional(stream),
+                    work.into(),
+                    state.into(),
                 ]);
+            };
+            if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
+                row(None, None, "(earlier work)", "not waited for");
             }
             for launch in thread.launches.iter().rev().take(MAX_LAUNCHES).rev() {
                 let state = if launch.finished { "finished" } else { "not waited for" };
-                table.row([
-                    id.clone(),
-                    optional(launch.device),
-                    optional(launch.stream),
-                    launch.name.clone(),
-                    state.into(),
-                ]);
+                row(launch.device, launch.stream, &launch.name, state);
             }
-            if let Some(call) = &thread.call {
-                table.row([id, String::new(), String::new(), call.clone(), "did not return".into()]);
-            }
+            thread.call.iter().for_each(|call| row(None, None, call, "did not return"));
         }
         page.section(&format!("Last launches of {}", findings::named(&death.service, &death.id)), &table);
         mention_rest(page, busy.len(), MAX_THREADS);

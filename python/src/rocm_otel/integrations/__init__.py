@@ -3,8 +3,6 @@
 To add one that ``instrument`` patches, write a module with ``install(patches, module)`` and list it below.
 """
 
-from __future__ import annotations
-
 import importlib
 
 from .._patches import Patches

@@ -1,7 +1,5 @@
 """Follows the current span into AnyIO's threads, where Starlette and FastAPI run plain ``def`` endpoints."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Follows the current span across the tasks and callbacks of asyncio's own event loop."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._current import clear, refresh

@@ -1,7 +1,5 @@
 """Follows the current span into threads, and into the tasks of a ``ThreadPoolExecutor``."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Follows the current span across Trio's tasks, and into its threads."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

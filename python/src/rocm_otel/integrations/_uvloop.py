@@ -1,7 +1,5 @@
 """Follows the current span across uvloop's tasks and callbacks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._patches import Patches

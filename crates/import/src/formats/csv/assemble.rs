@@ -34,7 +34,7 @@ type Parts<'a> = Vec<(&'a InputFile, Owner, Process)>;
 /// The processes in the tables of one folder, each with one of its files.
 pub(crate) fn assemble(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)> {
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    tables.into_iter().for_each(|(file, table)| ranks.entry(file.rank()).or_default().push((file, table)));
+    tables.into_iter().for_each(|entry| ranks.entry(entry.0.rank()).or_default().push(entry));
     ranks.into_values().flat_map(assemble_rank).collect()
 }
 
@@ -86,13 +86,10 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&InputFile
             None => by_thread.get(&owner.thread).or(by_pid.get(&owner.thread)).copied(),
         };
         // What fits none of several processes goes into one of its own.
-        let rest = || {
-            processes
-                .len()
-                .checked_sub(1)
-                .filter(|last| owner.pid.is_none() && !has_guid && processes[*last].1.pid.is_none())
-        };
-        let place = known.or_else(rest).unwrap_or(processes.len());
+        let is_anonymous = owner.pid.is_none() && !has_guid;
+        let rest =
+            processes.len().checked_sub(1).filter(|last| is_anonymous && processes[*last].1.pid.is_none());
+        let place = known.or(rest).unwrap_or(processes.len());
         by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, place)));
         if place < processes.len() {
             processes[place].2.merge(part);

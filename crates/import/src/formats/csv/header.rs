@@ -138,34 +138,16 @@ impl Header {
             places[Guid as usize] = place(&"Pid");
         }
         let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
-        let foreign = |what| Err(ParseError::new(what).of_kind(FileKind::Foreign));
+        if let Some(what) = describe_unsupported(has) {
+            return Err(ParseError::new(what).of_kind(FileKind::Foreign));
+        }
+        let is_rocprof = has(&[GpuId]) || plain.iter().any(|title| title == "beginns");
         let (layout, needed): (_, &[_]) = match () {
-            () if has(&[Name, Total]) => return foreign("this is a summary of a capture, not its records"),
-            () if has(&[PcSample]) => {
-                return foreign("these are PC samples, which rocm-otel does not import");
-            }
-            () if has(&[Domain, Stop]) || has(&[Domain, RoctxId]) => {
-                return foreign(
-                    "this is rocprofv2's trace of GPU work or markers, which rocm-otel does not import",
-                );
-            }
-            () if has(&[GraphKernels]) || has(&[Event]) => {
-                return foreign(
-                    "this is a trace of whole graphs or of events, which rocm-otel does not import",
-                );
-            }
-            () if has(&[CounterName, Instant]) && !has(&[Start]) => {
-                return foreign("these are streamed counters, which rocm-otel does not import");
-            }
             () if has(&[Node, AgentType]) => (Layout::Agents, &[]),
             () if has(&[CounterName, KernelName]) || has(&[CounterValue, KernelName]) => {
                 (Layout::Counters, &[CounterName, CounterValue])
             }
-            () if has(&[KernelName, GpuId])
-                || has(&[KernelName]) && plain.iter().any(|title| title == "beginns") =>
-            {
-                (Layout::Rocprof, &[])
-            }
+            () if has(&[KernelName]) && is_rocprof => (Layout::Rocprof, &[]),
             () if has(&[KernelName]) && (has(&[AgentId]) || has(&[Start])) => {
                 (Layout::Kernels, &[Start, End])
             }
@@ -213,4 +195,20 @@ impl Header {
         });
         places.map(move |place| (place, name(&self.titles[place])))
     }
+}
+
+/// What a file is, if its columns show that it is a profiler's file that can't be imported.
+fn describe_unsupported(has: impl Fn(&[Column]) -> bool) -> Option<String> {
+    use Column::*;
+    let what = match () {
+        () if has(&[Name, Total]) => return Some("this is a summary of a capture, not its records".into()),
+        () if has(&[PcSample]) => "these are PC samples",
+        () if has(&[Domain, Stop]) || has(&[Domain, RoctxId]) => {
+            "this is rocprofv2's trace of GPU work or markers"
+        }
+        () if has(&[GraphKernels]) || has(&[Event]) => "this is a trace of whole graphs or of events",
+        () if has(&[CounterName, Instant]) && !has(&[Start]) => "these are streamed counters",
+        () => return None,
+    };
+    Some(format!("{what}, which rocm-otel does not import"))
 }

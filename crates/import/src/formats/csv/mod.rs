@@ -46,22 +46,16 @@ fn read(text: impl Read) -> Result<Table> {
     let (mut reader, mut line, mut cells) = (Reader::new(&header), Vec::new(), Vec::new());
     loop {
         let number = lines.number + 1;
-        let outcome = next_row(&mut lines, &header, &mut line, &mut cells).and_then(|is_there| {
-            let row = Row { header: &header, line: &line, cells: &cells };
-            if is_there && !row.is_not_a_record() {
-                reader.add(&row, lines.is_terminated).map(|()| true)
-            } else {
-                Ok(is_there)
-            }
-        });
-        match outcome {
-            Ok(true) => {}
-            Ok(false) => break,
-            Err(error) => return Err(error.at(format_args!("line {number}"))),
+        let locate = |error: ParseError| error.at(format_args!("line {number}"));
+        if !next_row(&mut lines, &header, &mut line, &mut cells).map_err(locate)? {
+            break;
+        }
+        let row = Row { header: &header, line: &line, cells: &cells };
+        if !row.is_padding() {
+            reader.add(&row, lines.is_terminated).map_err(locate)?;
         }
     }
-    let place =
-        format_args!("lines {first} to {}, column {}", lines.number, Column::Start.name()).to_string();
+    let place = format!("lines {first} to {}, column {}", lines.number, Column::Start.name());
     let note = reader.rounding.check().map_err(|error| error.at(place))?;
     Ok(Table { parts: reader.parts, is_whole_run: header.layout == Layout::Rocprof, note })
 }
@@ -111,11 +105,8 @@ fn next_row(
         // A row with a cell too many or too few is only damaged, unless it has a quote where none belongs.
         let is_odd =
             shape != Shape::Valid || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
-        if is_odd
-            && header
-                .free_text()
-                .is_some_and(|free| rows::split_around(line, delimiter, (free, width), cells))
-        {
+        let free = header.free_text().filter(|_| is_odd);
+        if free.is_some_and(|free| rows::split_around(line, delimiter, (free, width), cells)) {
             return Ok(true);
         }
         if shape == Shape::Valid && (lines.is_terminated || count > width) {

@@ -3,17 +3,15 @@
 use std::borrow::Cow;
 
 use rocm_otel_host::Properties;
-use rocm_otel_model::{ScratchEvent, Symbol};
+use rocm_otel_model::{ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use super::header::{Column, Header, Layout};
-use super::numbers;
-use super::numbers::Rounding;
+use super::numbers::{self, Rounding};
 use super::rows::Cell;
 use crate::capture::{Agent, AgentRef, Allocation, Operation, Process, RecordHead, Scratch};
 use crate::error::{ParseError, Result, quoted};
-use crate::parse;
-use crate::parse::Category;
+use crate::parse::{self, Category};
 
 const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
 
@@ -35,7 +33,7 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     /// Whether it is empty, a spreadsheet's sums, or the header again, as `cat` leaves it.
-    pub(super) fn is_not_a_record(&self) -> bool {
+    pub(super) fn is_padding(&self) -> bool {
         let is_title =
             |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
         let Some(first) = self.cells.iter().position(|cell| !cell.is_empty()) else { return true };
@@ -114,12 +112,12 @@ impl Row<'_> {
         let workgroup = sizes([Column::WorkgroupX, Column::WorkgroupY, Column::WorkgroupZ])?;
         let agent =
             self.agent(if self.header.layout == Layout::Rocprof { Column::GpuId } else { Column::AgentId })?;
+        let work = Work::Kernel(Symbol::new(&self.text(Column::KernelName)));
         Ok(Operation {
             queue: self.optional_u32(Column::Queue)?,
-            stream: self.optional_u32(Column::Stream)?,
             dispatch: self.number(Column::Dispatch)?,
             geometry: parse::geometry(grid, workgroup, self.number(Column::Shared)?),
-            ..Operation::kernel(head, Symbol::new(&self.text(Column::KernelName)), agent)
+            ..Operation::new(head, work, [agent; 2], self.optional_u32(Column::Stream)?)
         })
     }
 
@@ -152,6 +150,7 @@ fn empty(column: Column) -> ParseError {
     ParseError::new("the cell is empty").at(format_args!("column {}", column.name()))
 }
 
+#[derive(Default)]
 pub(super) struct Reader {
     pub parts: Vec<(Owner, Process)>,
     pub rounding: Rounding,
@@ -165,14 +164,8 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(header: &Header) -> Self {
-        Self {
-            parts: Vec::new(),
-            rounding: Rounding::default(),
-            places: FxHashMap::default(),
-            counters: header.counters().map(|(place, name)| (place, Symbol::new(&name))).collect(),
-            dispatches: FxHashMap::default(),
-            categories: FxHashMap::default(),
-        }
+        let counters = header.counters().map(|(place, name)| (place, Symbol::new(&name))).collect();
+        Self { counters, ..Self::default() }
     }
 
     /// Takes a row, which `is_terminated` if a line break follows it.
@@ -198,7 +191,7 @@ impl Reader {
         let place = self.part(row, head.thread)?;
         let (process, mut may_be_instant) = (&mut self.parts[place].1, false);
         match layout {
-            Layout::Agents => process.add_agent(row.described_agent()?)?,
+            Layout::Agents => row.described_agent()?.add_to(&mut process.agents)?,
             Layout::Calls => {
                 let domain = row.name(Column::Domain)?;
                 let category = self.categories.get(&*domain).copied();
@@ -226,7 +219,7 @@ impl Reader {
                 for &(place, name) in &self.counters {
                     match row.parse(Some(place), numbers::float) {
                         Err(_) if row.cell(place).starts_with(char::is_alphabetic) => {
-                            process.ignore("cells of words among the counters", 1);
+                            process.ignore("cells of words among the counters");
                         }
                         value => kernel.counters.extend(value?.map(|value| (name, value))),
                     }
@@ -245,11 +238,11 @@ impl Reader {
             Layout::Copies => {
                 let ends = [row.agent(Column::Source)?, row.agent(Column::Destination)?];
                 let direction = parse::direction(&row.text(Column::Direction));
-                let copy = Operation::copy(head, direction, row.optional(Column::Bytes)?, ends);
-                process.operations.push(Operation { stream: row.optional_u32(Column::Stream)?, ..copy });
+                let work = Work::Copy { bytes: row.optional(Column::Bytes)?, direction };
+                process.operations.push(Operation::new(head, work, ends, row.optional_u32(Column::Stream)?));
             }
             Layout::Allocations if row.repeats_scratch()? => {
-                process.ignore("scratch events that the file of allocations repeats", 1);
+                process.ignore("scratch events that the file of allocations repeats");
             }
             Layout::Allocations | Layout::Scratch => {
                 let event = parse::memory_event(&row.text(Column::Operation))?;
@@ -257,18 +250,11 @@ impl Reader {
                 if layout == Layout::Scratch {
                     let (queue, flags) = (row.number(Column::Queue)?, row.number(Column::Flags)?);
                     process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
+                } else if event == ScratchEvent::Allocate && row.optional(Column::Bytes)?.is_none() {
+                    return Err(empty(Column::Bytes));
                 } else {
-                    let is_allocation = event == ScratchEvent::Allocate;
-                    if is_allocation && row.optional(Column::Bytes)?.is_none() {
-                        return Err(empty(Column::Bytes));
-                    }
-                    let bytes = is_allocation.then_some(bytes);
-                    process.allocations.push(Allocation {
-                        head,
-                        agent,
-                        address: row.number(Column::Address)?,
-                        bytes,
-                    });
+                    let address = row.number(Column::Address)?;
+                    process.allocations.push(Allocation::new(head, event, agent, address, bytes));
                 }
             }
         }
@@ -278,11 +264,8 @@ impl Reader {
 
     fn part(&mut self, row: &Row, thread: u32) -> Result<usize> {
         let pid = row.optional_u32(Column::Process)?;
-        let owner = Owner {
-            guid: row.text(Column::Guid).into(),
-            pid,
-            thread: if pid.is_some() { 0 } else { thread },
-        };
+        let thread = if pid.is_some() { 0 } else { thread };
+        let owner = Owner { guid: row.text(Column::Guid).into(), pid, thread };
         Ok(self.places.get(&owner).copied().unwrap_or_else(|| {
             self.places.insert(owner.clone(), self.parts.len());
             self.parts.push((owner, Process { pid, ..Process::default() }));

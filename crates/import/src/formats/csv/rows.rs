@@ -43,10 +43,7 @@ impl<R: BufRead> Lines<R> {
             self.is_after_return = bytes.get(length) == Some(&b'\r');
             self.stream.consume(length + usize::from(end.is_some()));
             if line.len() > limits::FIELD_BYTES {
-                return Err(ParseError::new(format_args!(
-                    "the row is over the limit of {} MiB",
-                    limits::FIELD_BYTES >> 20
-                )));
+                return Err(ParseError::too_large("the row"));
             } else if is_over && line.len() == before {
                 return Ok(false);
             } else if is_over || end.is_some() {

@@ -1,6 +1,19 @@
 //! rocprofv3's JSON. Records name things by numbers whose tables may come before or after them, so they are
 //! kept as they are written until their process's object ends.
 
+/// Reads an object from a [`Scanner`]. Each arm reads the value of its key, and other values are skipped.
+macro_rules! read_object {
+    ($json:ident, $($key:pat $(if $guard:expr)? => $read:expr,)*) => {{
+        $json.object()?;
+        while let Some(key) = $json.key()? {
+            match key {
+                $($key $(if $guard)? => $read,)*
+                _ => $json.skip()?,
+            }
+        }
+    }};
+}
+
 mod records;
 mod resolve;
 mod scanner;
@@ -25,7 +38,7 @@ pub(super) const FORMAT: Format = Format {
 const ROOT: &str = "rocprofiler-sdk-tool";
 
 fn read(stream: impl Read) -> Result<Vec<Process>> {
-    let json = &mut Scanner::new(stream);
+    let json = &mut Scanner::new(stream, 128 << 10);
     let (mut processes, mut is_capture) = (Vec::new(), false);
     // `cat` makes one file of several.
     let mut read_all = || {
@@ -58,7 +71,9 @@ fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
         let section = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
         match section.as_str() {
             "metadata" => metadata(json, &mut process),
-            "agents" => json.each(|json| process.add_agent(agent(json)?).map_err(|error| json.locate(error))),
+            "agents" => {
+                json.each(|json| agent(json)?.add_to(&mut process.agents).map_err(|it| json.locate(it)))
+            }
             "counters" => json.each(|json| tables.counter(json)),
             "strings" => tables.strings(json),
             "kernel_symbols" => json.each(|json| tables.kernel_symbol(json)),
@@ -73,22 +88,12 @@ fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
 
 /// The command line and the configuration are skipped unread.
 fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()> {
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match key {
-            b"pid" => process.pid = Some(parse::to_u32(json.integer()?)),
-            b"node" => {
-                json.object()?;
-                while let Some(key) = json.key()? {
-                    match key {
-                        b"hostname" => process.host.name = json.text()?.into_owned(),
-                        b"machine_id" => process.host.machine_id = json.text()?.into_owned(),
-                        _ => json.skip()?,
-                    }
-                }
-            }
-            _ => json.skip()?,
-        }
+    read_object! { json,
+        b"pid" => process.pid = Some(parse::to_u32(json.integer()?)),
+        b"node" => read_object! { json,
+            b"hostname" => process.host.name = json.text()?.into_owned(),
+            b"machine_id" => process.host.machine_id = json.text()?.into_owned(),
+        },
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use rocm_otel_model::Symbol;
+use rocm_otel_model::{Symbol, Work};
 
 use super::{Scanner, handle};
 use crate::arguments::CallArgs;
@@ -74,7 +74,7 @@ impl Records {
                         process.counted.push(kernel);
                         self.counted.push((id, values));
                     }
-                    _ if section != "buffer_records" => json.skip().map(|()| process.ignore(OTHERS, 1))?,
+                    _ if section != "buffer_records" => json.skip().map(|()| process.ignore(OTHERS))?,
                     "kernel_dispatch" => {
                         let (kernel, id, _) = dispatch(json, true)?;
                         process.operations.push(kernel);
@@ -91,9 +91,9 @@ impl Records {
                         self.regions.push((fields.name, fields.head, args));
                     }
                     name if name.starts_with("pc_sampl") => {
-                        json.skip().map(|()| process.ignore("PC samples", 1))?
+                        json.skip().map(|()| process.ignore("PC samples"))?
                     }
-                    _ => json.skip().map(|()| process.ignore(OTHERS, 1))?,
+                    _ => json.skip().map(|()| process.ignore(OTHERS))?,
                 }
                 Ok(())
             };
@@ -114,10 +114,9 @@ fn dispatch<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<Dispatch> 
     let id = extras.kernel.ok_or_else(|| json.locate(ParseError::new("the record has no kernel_id")))?;
     let kernel = Operation {
         queue: fields.queue.map(parse::to_u32),
-        stream: fields.stream,
         dispatch: extras.dispatch,
         geometry: parse::geometry(extras.grid, extras.workgroup, extras.shared_bytes),
-        ..Operation::kernel(fields.head, Symbol::unknown(), fields.agent)
+        ..Operation::new(fields.head, Work::Kernel(Symbol::unknown()), [fields.agent; 2], fields.stream)
     };
     Ok((kernel, id, extras.values))
 }
@@ -135,61 +134,47 @@ fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Ext
 fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
     let timestamp =
         |json: &mut Scanner<R>| parse::timestamp(json.integer()?).map_err(|error| json.locate(error));
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match key {
-            b"dispatch_data" | b"dispatch_info" | b"retval" => members(json, fields, extras)?,
-            b"correlation_id" => {
-                json.member("internal", |json| json.integer().map(|id| fields.head.correlation = id))?;
-            }
-            b"kind" => fields.name.0 = json.integer()? as usize,
-            b"operation" => fields.name.1 = json.integer()? as usize,
-            b"thread_id" => fields.head.thread = parse::to_u32(json.integer()?),
-            b"start_timestamp" => (fields.head.start, fields.has_times[0]) = (timestamp(json)?, true),
-            b"end_timestamp" => (fields.head.end, fields.has_times[1]) = (timestamp(json)?, true),
-            b"agent_id" | b"src_agent_id" => fields.agent = AgentRef::Key(handle(json)?),
-            b"dst_agent_id" => fields.destination = AgentRef::Key(handle(json)?),
-            b"queue_id" => fields.queue = Some(handle(json)?),
-            b"stream_id" => fields.stream = Some(parse::to_u32(handle(json)?)),
-            b"bytes" | b"allocation_size" => fields.bytes = Some(json.integer()?),
-            b"address" | b"starting_address" => fields.address = handle(json)?,
-            b"flags" => fields.flags = json.integer()?,
-            b"kernel_id" => extras.kernel = Some(json.integer()?),
-            b"dispatch_id" => extras.dispatch = json.integer()?,
-            b"grid_size" => extras.grid = dimensions(json)?,
-            b"workgroup_size" => extras.workgroup = dimensions(json)?,
-            b"group_segment_size" => extras.shared_bytes = json.integer()?,
-            b"records" => json.each(|json| counter_value(json, &mut extras.values))?,
-            b"args" => json.each(|json| argument(json, extras.args.get_or_insert_default()))?,
-            // The status is the lower half of a union.
-            b"uint64_t_retval" => extras.args.get_or_insert_default().status = json.integer()? as u32,
-            _ => json.skip()?,
-        }
+    read_object! { json,
+        b"dispatch_data" | b"dispatch_info" | b"retval" => members(json, fields, extras)?,
+        b"correlation_id" => json.member("internal", |json| json.integer().map(|id| fields.head.correlation = id))?,
+        b"kind" => fields.name.0 = json.integer()? as usize,
+        b"operation" => fields.name.1 = json.integer()? as usize,
+        b"thread_id" => fields.head.thread = parse::to_u32(json.integer()?),
+        b"start_timestamp" => (fields.head.start, fields.has_times[0]) = (timestamp(json)?, true),
+        b"end_timestamp" => (fields.head.end, fields.has_times[1]) = (timestamp(json)?, true),
+        b"agent_id" | b"src_agent_id" => fields.agent = AgentRef::Key(handle(json)?),
+        b"dst_agent_id" => fields.destination = AgentRef::Key(handle(json)?),
+        b"queue_id" => fields.queue = Some(handle(json)?),
+        b"stream_id" => fields.stream = Some(parse::to_u32(handle(json)?)),
+        b"bytes" | b"allocation_size" => fields.bytes = Some(json.integer()?),
+        b"address" | b"starting_address" => fields.address = handle(json)?,
+        b"flags" => fields.flags = json.integer()?,
+        b"kernel_id" => extras.kernel = Some(json.integer()?),
+        b"dispatch_id" => extras.dispatch = json.integer()?,
+        b"grid_size" => extras.grid = dimensions(json)?,
+        b"workgroup_size" => extras.workgroup = dimensions(json)?,
+        b"group_segment_size" => extras.shared_bytes = json.integer()?,
+        b"records" => json.each(|json| counter_value(json, &mut extras.values))?,
+        b"args" => json.each(|json| argument(json, extras.args.get_or_insert_default()))?,
+        // The status is the lower half of a union.
+        b"uint64_t_retval" => extras.args.get_or_insert_default().status = json.integer()? as u32,
     }
     Ok(())
 }
 
 fn dimensions<R: Read>(json: &mut Scanner<R>) -> Result<[u64; 3]> {
     let mut sizes = [0; 3];
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match *key {
-            [axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.integer()?,
-            _ => json.skip()?,
-        }
+    read_object! { json,
+        &[axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.integer()?,
     }
     Ok(sizes)
 }
 
 fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -> Result<()> {
     let (mut id, mut value) = (0, f64::NAN);
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match key {
-            b"counter_id" => id = handle(json)?,
-            b"value" => value = json.float()?,
-            _ => json.skip()?,
-        }
+    read_object! { json,
+        b"counter_id" => id = handle(json)?,
+        b"value" => value = json.float()?,
     }
     match values.last_mut() {
         Some((last, sum)) if *last == id => *sum += value,
@@ -200,17 +185,13 @@ fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -
 
 fn argument<R: Read>(json: &mut Scanner<R>, args: &mut CallArgs) -> Result<()> {
     let (mut name, mut value) = (String::new(), String::new());
-    json.object()?;
-    while let Some(key) = json.key()? {
-        let target = match key {
-            b"name" => Some(&mut name),
-            b"value" => Some(&mut value),
-            _ => None,
-        };
-        match target {
-            Some(target) if json.is_at_text()? => *target += &json.text()?,
-            _ => json.skip()?,
-        }
+    let text = |json: &mut Scanner<R>| match json.is_at_text()? {
+        true => json.text().map(String::from),
+        false => json.skip().map(|()| String::new()),
+    };
+    read_object! { json,
+        b"name" => name = text(json)?,
+        b"value" => value = text(json)?,
     }
     args.set(&name, &value);
     Ok(())

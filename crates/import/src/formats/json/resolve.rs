@@ -1,14 +1,13 @@
 //! Gives JSON's records the names that their numbers stand for. The numbers differ between releases.
 
-use rocm_otel_model::{ScratchEvent, Symbol, Work};
+use rocm_otel_model::{Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use super::records::{Fields, Name, Records};
 use super::tables::Tables;
 use crate::capture::{Allocation, Operation, Process, RecordHead, Scratch};
 use crate::error::{ParseError, Result};
-use crate::parse;
-use crate::parse::Category;
+use crate::parse::{self, Category};
 
 pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
     let mut kernels = FxHashMap::default();
@@ -40,16 +39,15 @@ pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) 
     }
     for Fields { name, head, agent, destination, bytes, stream, .. } in records.copies {
         let direction = parse::direction(operation(tables, name, &head)?);
-        process
-            .operations
-            .push(Operation { stream, ..Operation::copy(head, direction, bytes, [agent, destination]) });
+        let work = Work::Copy { bytes, direction };
+        process.operations.push(Operation::new(head, work, [agent, destination], stream));
     }
     let event = |name, head: &RecordHead| {
         parse::memory_event(operation(tables, name, head)?).map_err(|error| at(error, head))
     };
     for Fields { name, head, agent, address, bytes, .. } in records.allocations {
-        let bytes = (event(name, &head)? == ScratchEvent::Allocate).then_some(bytes.unwrap_or(0));
-        process.allocations.push(Allocation { head, agent, address, bytes });
+        let event = event(name, &head)?;
+        process.allocations.push(Allocation::new(head, event, agent, address, bytes.unwrap_or(0)));
     }
     for Fields { name, head, agent, queue, flags, bytes, .. } in records.scratch {
         let (event, queue, bytes) = (event(name, &head)?, queue.unwrap_or(0), bytes.unwrap_or(0));

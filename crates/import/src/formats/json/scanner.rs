@@ -10,7 +10,6 @@ use std::io::{ErrorKind, Read};
 use crate::error::{ParseError, Result, quoted};
 use crate::limits;
 
-const WINDOW_BYTES: usize = 128 << 10;
 const SHORT_KEY: usize = 24;
 
 pub(crate) struct Scanner<R> {
@@ -27,11 +26,8 @@ pub(crate) struct Scanner<R> {
 }
 
 impl<R: Read> Scanner<R> {
-    pub(crate) fn new(stream: R) -> Self {
-        Self::with_window(stream, WINDOW_BYTES)
-    }
-
-    pub(crate) fn with_window(stream: R, bytes: usize) -> Self {
+    /// The window starts with this many `bytes`, and grows to hold the longest value.
+    pub(crate) fn new(stream: R, bytes: usize) -> Self {
         Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_first: false }
     }
 
@@ -66,9 +62,7 @@ impl<R: Read> Scanner<R> {
             (self.passed, self.end, self.at) = (self.passed + self.at as u64, self.end - self.at, 0);
         }
         if self.end > limits::FIELD_BYTES {
-            return Err(
-                self.error(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
-            );
+            return Err(self.locate(ParseError::too_large("a value")));
         } else if self.end == self.window.len() {
             self.window.resize((2 * self.end).min(limits::FIELD_BYTES + 1), 0);
         }
@@ -303,12 +297,7 @@ impl<R: Read> Scanner<R> {
         match self.peek()? {
             b'"' => self.at += self.measure_string()?,
             b'[' => self.each(Self::skip)?,
-            b'{' => {
-                self.object()?;
-                while self.key()?.is_some() {
-                    self.skip()?;
-                }
-            }
+            b'{' => read_object!(self,),
             _ => {
                 let length = self.measure_word()?;
                 if length > 0 && self.window[self.at..self.at + length].iter().all(u8::is_ascii_digit) {

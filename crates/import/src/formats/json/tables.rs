@@ -30,20 +30,16 @@ impl Tables {
 
     pub(super) fn kernel_symbol<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
         let (mut id, start, mut is_formatted) = (0, self.kernel_names.len(), false);
-        json.object()?;
-        while let Some(key) = json.key()? {
-            match key {
-                b"kernel_id" => id = json.integer()?,
-                b"kernel_name" if !is_formatted => self.kernel_names += &json.text()?,
-                b"formatted_kernel_name" => {
-                    let name = json.text()?;
-                    is_formatted = !name.is_empty();
-                    if is_formatted {
-                        self.kernel_names.replace_range(start.., &name);
-                    }
+        read_object! { json,
+            b"kernel_id" => id = json.integer()?,
+            b"kernel_name" if !is_formatted => self.kernel_names += &json.text()?,
+            b"formatted_kernel_name" => {
+                let name = json.text()?;
+                is_formatted = !name.is_empty();
+                if is_formatted {
+                    self.kernel_names.replace_range(start.., &name);
                 }
-                _ => json.skip()?,
-            }
+            },
         }
         // The entries that fill gaps in the ids have the id 0 and no name.
         if id != 0 || self.kernel_names.len() > start || self.kernels.is_empty() {
@@ -54,42 +50,28 @@ impl Tables {
 
     pub(super) fn counter<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
         let (mut id, mut name, mut description) = Default::default();
-        json.object()?;
-        while let Some(key) = json.key()? {
-            match key {
-                b"id" => id = handle(json)?,
-                b"name" => name = json.text()?.into_owned(),
-                b"description" => description = json.text()?.into_owned(),
-                _ => json.skip()?,
-            }
+        read_object! { json,
+            b"id" => id = handle(json)?,
+            b"name" => name = json.text()?.into_owned(),
+            b"description" => description = json.text()?.into_owned(),
         }
         self.counters.insert(id, (name, description));
         Ok(())
     }
 
     pub(super) fn strings<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
-        json.object()?;
-        while let Some(key) = json.key()? {
-            match key {
-                b"buffer_records" => json.each(|json| self.kind(json))?,
-                b"marker_api" => json.each(|json| self.marker_text(json))?,
-                _ => json.skip()?,
-            }
+        read_object! { json,
+            b"buffer_records" => json.each(|json| self.kind(json))?,
+            b"marker_api" => json.each(|json| self.marker_text(json))?,
         }
         Ok(())
     }
 
     fn kind<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
         let (mut name, mut operations) = (String::new(), Vec::new());
-        json.object()?;
-        while let Some(key) = json.key()? {
-            match key {
-                b"kind" => name = json.text()?.into_owned(),
-                b"operations" => {
-                    json.each(|json| json.text().map(|name| operations.push(name.into_owned())))?
-                }
-                _ => json.skip()?,
-            }
+        read_object! { json,
+            b"kind" => name = json.text()?.into_owned(),
+            b"operations" => json.each(|json| json.text().map(|name| operations.push(name.into_owned())))?,
         }
         self.kinds.push((name, operations));
         Ok(())
@@ -97,13 +79,9 @@ impl Tables {
 
     fn marker_text<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
         let (mut id, mut text) = Default::default();
-        json.object()?;
-        while let Some(key) = json.key()? {
-            match key {
-                b"key" => id = handle(json)?,
-                b"value" => text = parse::marker_text(&json.text()?),
-                _ => json.skip()?,
-            }
+        read_object! { json,
+            b"key" => id = handle(json)?,
+            b"value" => text = parse::marker_text(&json.text()?),
         }
         self.marker_texts.insert(id, text);
         Ok(())
@@ -114,25 +92,19 @@ impl Tables {
 pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
     const GPU: u64 = 2;
     let mut agent = Agent::default();
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match key {
-            b"id" => agent.key = handle(json)?,
-            b"type" => agent.is_gpu = json.integer()? == GPU,
-            b"node_id" => agent.node = parse::to_u32(json.integer()?),
-            // It is -1 for an agent of no known type.
-            b"logical_node_type_id" => {
-                agent.index = Some(json.float()?).filter(|it| *it >= 0.0).map(|it| it as u32)
-            }
-            b"name" => agent.arch = json.text()?.into_owned(),
-            b"product_name" => agent.product = json.text()?.into_owned(),
-            b"domain" => agent.properties.domain = json.integer()?,
-            b"location_id" => agent.properties.location_id = json.integer()?,
-            b"device_id" => agent.properties.device_id = json.integer()?,
-            b"gfx_target_version" => agent.properties.gfx_target_version = json.integer()?,
-            b"uuid" => agent.properties.unique_id = unique_id(json)?,
-            _ => json.skip()?,
-        }
+    read_object! { json,
+        b"id" => agent.key = handle(json)?,
+        b"type" => agent.is_gpu = json.integer()? == GPU,
+        b"node_id" => agent.node = parse::to_u32(json.integer()?),
+        // It is -1 for an agent of no known type.
+        b"logical_node_type_id" => agent.index = Some(json.float()?).filter(|it| *it >= 0.0).map(|it| it as u32),
+        b"name" => agent.arch = json.text()?.into_owned(),
+        b"product_name" => agent.product = json.text()?.into_owned(),
+        b"domain" => agent.properties.domain = json.integer()?,
+        b"location_id" => agent.properties.location_id = json.integer()?,
+        b"device_id" => agent.properties.device_id = json.integer()?,
+        b"gfx_target_version" => agent.properties.gfx_target_version = json.integer()?,
+        b"uuid" => agent.properties.unique_id = unique_id(json)?,
     }
     Ok(agent)
 }
@@ -143,30 +115,16 @@ fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
         return json.skip().map(|()| 0);
     }
     let mut bytes = [0; 8];
-    json.object()?;
-    while let Some(key) = json.key()? {
-        match key {
-            b"value" => bytes = json.integer()?.to_le_bytes(),
-            b"bytes" => {
-                if !json.is_at_object()? {
-                    let mut places = bytes.iter_mut();
-                    json.each(|json| {
-                        json.integer().map(|byte| places.next().into_iter().for_each(|it| *it = byte as u8))
-                    })?;
-                    continue;
-                }
-                json.object()?;
-                while let Some(key) = json.key()? {
-                    match *key {
-                        [.., b'e', digit @ b'0'..=b'7'] => {
-                            bytes[usize::from(digit - b'0')] = json.integer()? as u8
-                        }
-                        _ => json.skip()?,
-                    }
-                }
+    read_object! { json,
+        b"value" => bytes = json.integer()?.to_le_bytes(),
+        b"bytes" => if json.is_at_object()? {
+            read_object! { json,
+                &[.., b'e', digit @ b'0'..=b'7'] => bytes[usize::from(digit - b'0')] = json.integer()? as u8,
             }
-            _ => json.skip()?,
-        }
+        } else {
+            let mut slots = bytes.iter_mut();
+            json.each(|json| json.integer().map(|byte| slots.next().into_iter().for_each(|it| *it = byte as u8)))?
+        },
     }
     Ok(u64::from_le_bytes(bytes))
 }

@@ -29,9 +29,7 @@ pub(super) struct Database {
 impl From<rusqlite::Error> for ParseError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
-            Some(ErrorCode::TooBig) => {
-                Self::new(format_args!("a value is over the limit of {} MiB", limits::FIELD_BYTES >> 20))
-            }
+            Some(ErrorCode::TooBig) => Self::too_large("a value"),
             _ => Self::new(format_args!("the database is corrupt ({error})")),
         }
     }

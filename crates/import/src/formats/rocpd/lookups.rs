@@ -12,8 +12,7 @@ use crate::capture::{Agent, AgentRef, Host, Process, RecordHead};
 use crate::error::{ParseError, Result};
 use crate::formats::json;
 use crate::formats::json::Scanner;
-use crate::parse;
-use crate::parse::Category;
+use crate::parse::{self, Category};
 
 type ById<T> = FxHashMap<u64, T>;
 
@@ -64,8 +63,7 @@ pub(super) struct Lookups {
     threads: ById<u32>,
     /// Each one's pid and host.
     processes: ById<(u32, Host)>,
-    /// Only its agents are used.
-    machine: Process,
+    agents: Vec<Agent>,
     no_event: Event,
 }
 
@@ -79,10 +77,8 @@ impl Lookups {
             Ok(Host { name: row.text("hostname").into(), machine_id: row.text("machine_id").into() })
         })?;
         all.processes = by_id(tables, "info_process", &["id", "pid", "?nid"], |row| {
-            Ok((
-                parse::to_u32(row.number("pid")?),
-                hosts.get(&row.number("nid")?).cloned().unwrap_or_default(),
-            ))
+            let pid = parse::to_u32(row.number("pid")?);
+            Ok((pid, hosts.get(&row.number("nid")?).cloned().unwrap_or_default()))
         })?;
         all.kernels = by_id(tables, "info_kernel_symbol", &["id", "?display_name", "?kernel_name"], |row| {
             let shown = row.text("display_name");
@@ -92,7 +88,7 @@ impl Lookups {
         all.counters =
             by_id(tables, "info_pmc", &["id", "name", "?description", "?agent_id", "?pid"], |row| {
                 let key = row.optional("agent_id")?;
-                let agent = all.machine.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
+                let agent = all.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
                 Ok(Counter {
                     name: Text::new(row.text("name")),
                     description: row.text("description").into(),
@@ -118,12 +114,12 @@ impl Lookups {
             ["id", "type", "?absolute_index", "?type_index", "?uuid", "?name", "?product_name", "?extdata"];
         tables.scan("info_agent", &columns, |row| {
             // Only rocprofv3 stores all that it knows of the agent there.
-            let stored = json::agent(&mut Scanner::with_window(row.text("extdata").as_bytes(), 4_096));
+            let stored = json::agent(&mut Scanner::new(row.text("extdata").as_bytes(), 4_096));
             let mut properties = stored.unwrap_or_default().properties;
             if properties.device_id == 0 {
                 properties.device_id = row.number("uuid").unwrap_or(0);
             }
-            self.machine.add_agent(Agent {
+            let agent = Agent {
                 key: row.number("id")?,
                 is_gpu: row.text("type") == "GPU",
                 node: parse::to_u32(row.optional("absolute_index")?.unwrap_or(row.number("id")?)),
@@ -131,7 +127,8 @@ impl Lookups {
                 arch: row.text("name").into(),
                 product: row.text("product_name").into(),
                 properties,
-            })
+            };
+            agent.add_to(&mut self.agents)
         })
     }
 
@@ -139,12 +136,8 @@ impl Lookups {
     pub(super) fn process(&self, key: u64) -> Process {
         let (pid, host) =
             self.processes.get(&key).cloned().unwrap_or_else(|| (parse::to_u32(key), Host::default()));
-        Process {
-            pid: Some(pid).filter(|pid| *pid != 0),
-            host,
-            agents: self.machine.agents.clone(),
-            ..Process::default()
-        }
+        let pid = Some(pid).filter(|pid| *pid != 0);
+        Process { pid, host, agents: self.agents.clone(), ..Process::default() }
     }
 
     pub(super) fn thread(&self, row: &Row) -> Result<u32> {
@@ -208,7 +201,7 @@ fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {
 pub(super) fn member(extdata: &str, key: &str) -> Option<Box<str>> {
     let mut found = None;
     if extdata.len() > key.len() {
-        let mut json = Scanner::with_window(extdata.as_bytes(), extdata.len());
+        let mut json = Scanner::new(extdata.as_bytes(), extdata.len());
         json.member(key, |json| json.text().map(|text| found = Some(parse::marker_text(&text).into()))).ok();
     }
     found

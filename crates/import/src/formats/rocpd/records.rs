@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocm_otel_model::ScratchEvent;
+use rocm_otel_model::Work;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::database::Row;
@@ -10,8 +10,7 @@ use super::lookups::{Lookups, Text};
 use super::{Tables, lookups};
 use crate::capture::{AgentRef, Allocation, Operation, Process, RecordHead, Sample, Scratch};
 use crate::error::Result;
-use crate::parse;
-use crate::parse::Category;
+use crate::parse::{self, Category};
 
 const TIMED: [&str; 5] = ["pid", "?tid", "start", "end", "?event_id"];
 
@@ -38,6 +37,10 @@ pub(super) fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
 
 fn agent(row: &Row, column: &str) -> Result<AgentRef> {
     Ok(row.optional(column)?.map_or(AgentRef::None, AgentRef::Key))
+}
+
+fn stream(row: &Row) -> Result<Option<u32>> {
+    Ok(row.optional("stream_id")?.map(parse::to_u32))
 }
 
 impl Reader<'_> {
@@ -76,29 +79,22 @@ impl Reader<'_> {
         let others =
             ["agent_id", "kernel_id", "?dispatch_id", "?queue_id", "?stream_id", "?group_segment_size"];
         let (lookups, mut dispatches) = (self.lookups, FxHashMap::default());
-        self.scan_timed(
-            "kernel_dispatch",
-            &[&others[..], &GRID, &WORKGROUP].concat(),
-            |process, row, head| {
-                let sizes =
-                    |[x, y, z]: [&str; 3]| Result::<_>::Ok([row.number(x)?, row.number(y)?, row.number(z)?]);
-                if let Some(event) = row.optional("event_id")? {
-                    dispatches.insert(event, (row.number("pid")?, process.operations.len()));
-                }
-                process.operations.push(Operation {
-                    queue: row.optional("queue_id")?.map(parse::to_u32),
-                    stream: row.optional("stream_id")?.map(parse::to_u32),
-                    dispatch: row.number("dispatch_id")?,
-                    geometry: parse::geometry(
-                        sizes(GRID)?,
-                        sizes(WORKGROUP)?,
-                        row.number("group_segment_size")?,
-                    ),
-                    ..Operation::kernel(head, lookups.kernel(row)?, agent(row, "agent_id")?)
-                });
-                Ok(())
-            },
-        )?;
+        let columns = [&others[..], &GRID, &WORKGROUP].concat();
+        self.scan_timed("kernel_dispatch", &columns, |process, row, head| {
+            let sizes =
+                |[x, y, z]: [&str; 3]| Result::<_>::Ok([row.number(x)?, row.number(y)?, row.number(z)?]);
+            if let Some(event) = row.optional("event_id")? {
+                dispatches.insert(event, (row.number("pid")?, process.operations.len()));
+            }
+            let work = Work::Kernel(lookups.kernel(row)?);
+            process.operations.push(Operation {
+                queue: row.optional("queue_id")?.map(parse::to_u32),
+                dispatch: row.number("dispatch_id")?,
+                geometry: parse::geometry(sizes(GRID)?, sizes(WORKGROUP)?, row.number("group_segment_size")?),
+                ..Operation::new(head, work, [agent(row, "agent_id")?; 2], stream(row)?)
+            });
+            Ok(())
+        })?;
         self.dispatches = dispatches;
         Ok(())
     }
@@ -109,10 +105,8 @@ impl Reader<'_> {
         self.scan_timed("memory_copy", &columns, |process, row, head| {
             let direction = parse::direction(&lookups.name(row)?.text);
             let ends = [agent(row, "src_agent_id")?, agent(row, "dst_agent_id")?];
-            let copy = Operation::copy(head, direction, row.optional("size")?, ends);
-            process
-                .operations
-                .push(Operation { stream: row.optional("stream_id")?.map(parse::to_u32), ..copy });
+            let work = Work::Copy { bytes: row.optional("size")?, direction };
+            process.operations.push(Operation::new(head, work, ends, stream(row)?));
             Ok(())
         })
     }
@@ -128,8 +122,7 @@ impl Reader<'_> {
                 let (queue, flags) = (row.number("queue_id")?, flags.unwrap_or(0));
                 process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
             } else {
-                let bytes = (event == ScratchEvent::Allocate).then_some(bytes);
-                process.allocations.push(Allocation { head, agent, address: row.number("address")?, bytes });
+                process.allocations.push(Allocation::new(head, event, agent, row.number("address")?, bytes));
             }
             Ok(())
         })
@@ -139,7 +132,7 @@ impl Reader<'_> {
         let tables = self.tables;
         ["graph_launch", "hip_event"].into_iter().try_for_each(|table| {
             tables.scan(table, &["?pid"], |row| {
-                self.process(row.number("pid")?).ignore("records of whole graphs and of events", 1);
+                self.process(row.number("pid")?).ignore("records of whole graphs and of events");
                 Ok(())
             })
         })
@@ -169,10 +162,10 @@ impl Reader<'_> {
             let time = row.optional("sample_id")?.and_then(|sample| times.get(&sample));
             match (counter.gpu, time.or_else(|| times_of_events.get(&Some(event?)))) {
                 (Some(_), Some(_)) if parse::is_placeholder(name.as_str(), value) => {
-                    process.ignore("readings of a sensor that the GPU lacks", 1);
+                    process.ignore("readings of a sensor that the GPU lacks");
                 }
                 (Some(agent), Some(&time)) => process.samples.push(Sample { time, agent, name, value }),
-                _ => process.ignore("readings that are of no GPU or have no time", 1),
+                _ => process.ignore("readings that are of no GPU or have no time"),
             }
             Ok(())
         })?;
@@ -195,16 +188,10 @@ impl Reader<'_> {
             let is_kept = |kind: &&Text| {
                 kind.category() != Category::Marker || event.message.is_some() || parse::is_roctx(&kind.text)
             };
-            let process = self.process(process);
+            let (process, text) = (self.process(process), event.message.as_deref());
             match lookups.category(event).filter(is_kept) {
-                Some(kind) => process.add_region(
-                    kind.category(),
-                    &kind.text,
-                    event.message.as_deref(),
-                    head,
-                    Default::default(),
-                ),
-                None => process.ignore("samples of the host", 1),
+                Some(kind) => process.add_region(kind.category(), &kind.text, text, head, Default::default()),
+                None => process.ignore("samples of the host"),
             }
             Ok(())
         })
