@@ -7,7 +7,7 @@ use crate::parse;
 
 /// Arguments go by the names in HIP's headers. What they mean depends on the function.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct CallArgs {
+pub struct CallArgs {
     pub bytes: Option<u64>,
     pub direction: Option<Direction>,
     /// The application's handle.
@@ -27,7 +27,7 @@ pub(crate) struct CallArgs {
 
 impl CallArgs {
     /// Takes an argument as the profiler prints it.
-    pub(crate) fn set(&mut self, name: &str, value: &str) {
+    pub fn set(&mut self, name: &str, value: &str) {
         let number =
             || if value.contains("null") || value == "(nil)" { Some(0) } else { parse::number(value) };
         let small = || number().and_then(|number| u32::try_from(number).ok());
@@ -55,14 +55,14 @@ impl CallArgs {
         }
     }
 
-    pub(crate) fn geometry(&self) -> Option<Geometry> {
+    pub fn geometry(&self) -> Option<Geometry> {
         let block = self.block.map(u64::from);
         let items = |axis: usize| u64::from(self.grid[axis]) * if self.is_global { 1 } else { block[axis] };
         parse::geometry([0, 1, 2].map(items), block, self.shared_bytes.into())
     }
 
     /// HIP's name for the status, if `function` returns one of its own and it is a failure.
-    pub(crate) fn error(&self, function: &str) -> Option<Symbol> {
+    pub fn error(&self, function: &str) -> Option<Symbol> {
         const NOT_READY: u32 = 600;
         const NO_STATUS: [&str; 8] = [
             "__hip",

@@ -33,14 +33,14 @@ pub struct Process {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Host {
+pub struct Host {
     pub name: String,
     pub machine_id: String,
 }
 
 /// A CPU or a GPU.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Agent {
+pub struct Agent {
     /// What records call it.
     pub key: u64,
     pub is_gpu: bool,
@@ -54,7 +54,7 @@ pub(crate) struct Agent {
 
 impl Agent {
     /// Adds it to `agents`, unless it is there already.
-    pub(crate) fn add_to(self, agents: &mut Vec<Self>) -> Result<()> {
+    pub fn add_to(self, agents: &mut Vec<Self>) -> Result<()> {
         if agents.len() >= limits::AGENTS {
             return Err(ParseError::new(format_args!("there are over {} agents", limits::AGENTS)));
         }
@@ -67,7 +67,7 @@ impl Agent {
 
 /// How a record names an agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum AgentRef {
+pub enum AgentRef {
     #[default]
     None,
     Key(u64),
@@ -78,7 +78,7 @@ pub(crate) enum AgentRef {
 
 /// What all timed records have. 0 stands for what is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct RecordHead {
+pub struct RecordHead {
     pub correlation: u64,
     pub thread: u32,
     pub start: u64,
@@ -86,7 +86,7 @@ pub(crate) struct RecordHead {
 }
 
 #[derive(Debug)]
-pub(crate) struct Call {
+pub struct Call {
     pub head: RecordHead,
     pub function: Symbol,
     pub domain: Domain,
@@ -95,7 +95,7 @@ pub(crate) struct Call {
 
 /// A range, or a mark if it has no length.
 #[derive(Debug)]
-pub(crate) struct Marker {
+pub struct Marker {
     pub head: RecordHead,
     pub text: String,
     /// Whether it may be on its thread's stack, rather than started and stopped from anywhere.
@@ -104,7 +104,7 @@ pub(crate) struct Marker {
 
 /// A kernel or a copy.
 #[derive(Debug)]
-pub(crate) struct Operation {
+pub struct Operation {
     pub head: RecordHead,
     pub work: Work,
     /// Where a kernel ran, or where a copy went from and to.
@@ -117,19 +117,19 @@ pub(crate) struct Operation {
 }
 
 impl Operation {
-    pub(crate) fn new(head: RecordHead, work: Work, agents: [AgentRef; 2], stream: Option<u32>) -> Self {
+    pub fn new(head: RecordHead, work: Work, agents: [AgentRef; 2], stream: Option<u32>) -> Self {
         Self { head, work, agents, stream, queue: None, dispatch: 0, geometry: None, counters: Vec::new() }
     }
 
-    pub(crate) fn is_kernel(&self) -> bool {
+    pub fn is_kernel(&self) -> bool {
         matches!(self.work, Work::Kernel(_))
     }
 
-    pub(crate) fn is_timed(&self) -> bool {
+    pub fn is_timed(&self) -> bool {
         (self.head.start, self.head.end) != (0, 0)
     }
 
-    pub(crate) fn count(&mut self, counter: Symbol, value: f64) -> Result<()> {
+    pub fn count(&mut self, counter: Symbol, value: f64) -> Result<()> {
         // The instances of a counter come one after another.
         match self.counters.last_mut() {
             Some((last, sum)) if *last == counter => *sum += value,
@@ -146,7 +146,7 @@ impl Operation {
 }
 
 #[derive(Debug)]
-pub(crate) struct Allocation {
+pub struct Allocation {
     pub head: RecordHead,
     pub agent: AgentRef,
     pub address: u64,
@@ -155,7 +155,7 @@ pub(crate) struct Allocation {
 }
 
 #[derive(Debug)]
-pub(crate) struct Scratch {
+pub struct Scratch {
     pub head: RecordHead,
     pub event: ScratchEvent,
     pub agent: AgentRef,
@@ -168,7 +168,7 @@ pub(crate) struct Scratch {
 
 /// A periodic reading of a device.
 #[derive(Debug)]
-pub(crate) struct Sample {
+pub struct Sample {
     pub time: u64,
     pub agent: AgentRef,
     pub name: Symbol,
@@ -241,18 +241,12 @@ impl Process {
 }
 
 impl Allocation {
-    pub(crate) fn new(
-        head: RecordHead,
-        event: ScratchEvent,
-        agent: AgentRef,
-        address: u64,
-        bytes: u64,
-    ) -> Self {
+    pub fn new(head: RecordHead, event: ScratchEvent, agent: AgentRef, address: u64, bytes: u64) -> Self {
         Self { head, agent, address, bytes: (event == ScratchEvent::Allocate).then_some(bytes) }
     }
 
     /// When it took effect. An address can be reused before its free has returned.
-    pub(crate) fn time(&self) -> u64 {
+    pub fn time(&self) -> u64 {
         if self.bytes.is_some() { self.head.end } else { self.head.start }
     }
 }

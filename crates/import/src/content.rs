@@ -11,14 +11,14 @@ use flate2::bufread::MultiGzDecoder;
 use crate::error::Result;
 use crate::limits;
 
-pub(crate) const GZIP: &[u8] = b"\x1f\x8b";
+pub const GZIP: &[u8] = b"\x1f\x8b";
 /// Enough to see past white space, and to the signature of a tar archive.
-pub(crate) const PEEKED_BYTES: usize = 4_096;
+pub const PEEKED_BYTES: usize = 4_096;
 
-pub(crate) type Stream<'a> = Box<dyn Read + 'a>;
+pub type Stream<'a> = Box<dyn Read + 'a>;
 
 /// A file's content.
-pub(crate) struct Content<'a> {
+pub struct Content<'a> {
     /// The first bytes of `stream`.
     pub start: Vec<u8>,
     /// All of the content. Text with a byte-order mark has been converted to UTF-8, and other bytes are unchanged.
@@ -29,12 +29,12 @@ pub(crate) struct Content<'a> {
 }
 
 /// Counts the bytes that are taken from a file.
-pub(crate) struct ByteCounter<'a> {
+pub struct ByteCounter<'a> {
     pub taken: Cell<u64>,
     pub report: &'a dyn Fn(u64),
 }
 
-pub(crate) fn open<'a>(path: &'a Path, counter: &'a ByteCounter) -> Result<Content<'a>> {
+pub fn open<'a>(path: &'a Path, counter: &'a ByteCounter) -> Result<Content<'a>> {
     let file = File::open(path)?;
     let mut is_plain = file.metadata()?.is_file();
     let (start, mut stream) = peek(Box::new(Counted(file, counter)))?;

@@ -7,7 +7,7 @@ use crate::limits::FIELD_BYTES;
 
 /// Why a file can't be imported. It is boxed because the readers return a `Result` for each token.
 #[derive(Debug)]
-pub(crate) struct ParseError(Box<Details>);
+pub struct ParseError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
@@ -18,7 +18,7 @@ struct Details {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FileKind {
+pub enum FileKind {
     /// A capture, and not a sound one.
     Damaged,
     /// Nothing tells what it is. It may be what is left of a capture.
@@ -27,36 +27,36 @@ pub(crate) enum FileKind {
     Foreign,
 }
 
-pub(crate) type Result<T, E = ParseError> = std::result::Result<T, E>;
+pub type Result<T, E = ParseError> = std::result::Result<T, E>;
 
 impl ParseError {
-    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+    pub fn new(cause: impl fmt::Display) -> Self {
         Self(Box::new(Details { kind: FileKind::Damaged, place: None, cause: cause.to_string() }))
     }
 
     /// Says that `what` is larger than [`FIELD_BYTES`].
-    pub(crate) fn too_large(what: &str) -> Self {
+    pub fn too_large(what: &str) -> Self {
         Self::new(format_args!("{what} is over the limit of {} MiB", FIELD_BYTES >> 20))
     }
 
-    pub(crate) fn of_kind(mut self, kind: FileKind) -> Self {
+    pub fn of_kind(mut self, kind: FileKind) -> Self {
         self.0.kind = kind;
         self
     }
 
-    pub(crate) fn kind(&self) -> FileKind {
+    pub fn kind(&self) -> FileKind {
         self.0.kind
     }
 
     /// Adds a place that contains the places added before.
-    pub(crate) fn at(mut self, outer: impl fmt::Display) -> Self {
+    pub fn at(mut self, outer: impl fmt::Display) -> Self {
         self.0.place =
             Some(self.0.place.map_or_else(|| outer.to_string(), |inner| format!("{outer}, {inner}")));
         self
     }
 
     /// The message for the user.
-    pub(crate) fn in_file(self, path: &Path) -> String {
+    pub fn in_file(self, path: &Path) -> String {
         let place = self.0.place.map(|place| place + ": ").unwrap_or_default();
         format!("{}: {place}{}", path.display(), self.0.cause)
     }
@@ -69,7 +69,7 @@ impl From<io::Error> for ParseError {
 }
 
 /// The start of `text` in quotes, for a message.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(48) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// A file that may be a capture.
-pub(crate) struct InputFile {
+pub struct InputFile {
     pub path: PathBuf,
     pub bytes: u64,
     /// Whether the user named it, rather than a folder that holds it.
@@ -12,17 +12,17 @@ pub(crate) struct InputFile {
 
 impl InputFile {
     /// Its name in lower case, without `.gz`.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         name.strip_suffix(".gz").unwrap_or(&name).to_owned()
     }
 
-    pub(crate) fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
     /// Whether a profiler would have named it so, in which case unknown content is damage.
-    pub(crate) fn is_named_like_a_capture(&self) -> bool {
+    pub fn is_named_like_a_capture(&self) -> bool {
         let name = self.name();
         let endings =
             ["results.json", "results.db", "_trace.csv", "counter_collection.csv", "agent_info.csv"];
@@ -31,7 +31,7 @@ impl InputFile {
     }
 
     /// The host of a CSV file, if its path is like rocprofv3's default, `HOST/PID_KIND.csv`.
-    pub(crate) fn host(&self) -> Option<&str> {
+    pub fn host(&self) -> Option<&str> {
         let (name, folder) = (self.name(), self.folder().file_name()?.to_str()?);
         let has_pid = name.split_once('_').is_some_and(|(pid, _)| pid.parse::<u32>().is_ok());
         let is_part_of_run = ["pmc_", "pass_", "rank"].iter().any(|word| folder.starts_with(word));
@@ -39,7 +39,7 @@ impl InputFile {
     }
 
     /// The number in the last `rank3`, `rank_3` or `rank-3` of its path. No format records the rank.
-    pub(crate) fn rank(&self) -> Option<u32> {
+    pub fn rank(&self) -> Option<u32> {
         let path = self.path.to_string_lossy().to_lowercase();
         path.rmatch_indices("rank").find_map(|(at, word)| {
             let rest = &path[at + word.len()..];

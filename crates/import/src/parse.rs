@@ -10,7 +10,7 @@ const MARKER_BYTES: usize = 1_024;
 
 /// What a timed region of a thread is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Category {
+pub enum Category {
     Call(Domain),
     /// ROCTx, and whatever else a profiler has timed on the host.
     Marker,
@@ -19,12 +19,12 @@ pub(crate) enum Category {
 }
 
 /// `text` in lower case, without spaces and marks.
-pub(crate) fn normalise(text: &str) -> String {
+pub fn normalise(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 /// From `HIP_RUNTIME_API_EXT`, `rocm_hip_api` and the like.
-pub(crate) fn category(name: &str) -> Category {
+pub fn category(name: &str) -> Category {
     let name = normalise(name);
     let name = name.strip_prefix("rocm").unwrap_or(&name);
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
@@ -45,23 +45,23 @@ pub(crate) fn category(name: &str) -> Category {
 }
 
 /// Whether a category is that of the application's own markers.
-pub(crate) fn is_roctx(category: &str) -> bool {
+pub fn is_roctx(category: &str) -> bool {
     let category = normalise(category);
     category.contains("marker") || category.contains("roctx")
 }
 
 /// Whether a ROCTx operation is that of `roctxRangeStart`.
-pub(crate) fn is_started_range(operation: &str) -> bool {
+pub fn is_started_range(operation: &str) -> bool {
     operation.starts_with("roctxProcessRange") || operation.starts_with("roctxRangeStart")
 }
 
-pub(crate) fn marker_text(text: &str) -> String {
+pub fn marker_text(text: &str) -> String {
     let kept = (0..=text.len().min(MARKER_BYTES)).rev().find_map(|end| text.get(..end));
     kept.filter(|kept| !kept.is_empty()).unwrap_or("unnamed").to_owned()
 }
 
 /// What an RCCL function does, unless it is a mere query.
-pub(crate) fn pattern(function: &str) -> Option<Pattern> {
+pub fn pattern(function: &str) -> Option<Pattern> {
     match function.strip_prefix("nccl")? {
         "AllReduceWithBias" => Some(Pattern::AllReduce),
         "Bcast" => Some(Pattern::Broadcast),
@@ -80,7 +80,7 @@ pub(crate) fn pattern(function: &str) -> Option<Pattern> {
 }
 
 /// From `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.
-pub(crate) fn direction(name: &str) -> Option<Direction> {
+pub fn direction(name: &str) -> Option<Direction> {
     let name = normalise(name);
     let directions = [
         ("hosttohost", Direction::HostToHost),
@@ -92,7 +92,7 @@ pub(crate) fn direction(name: &str) -> Option<Direction> {
 }
 
 /// From `SCRATCH_MEMORY_ALLOC`, `MEMORY_ALLOCATION_VMEM_FREE`, `RECLAIM` and the like.
-pub(crate) fn memory_event(operation: &str) -> Result<ScratchEvent> {
+pub fn memory_event(operation: &str) -> Result<ScratchEvent> {
     let name = normalise(operation);
     match name.strip_prefix("memoryallocation").unwrap_or(&name) {
         name if name.ends_with("free") => Ok(ScratchEvent::Free),
@@ -102,7 +102,7 @@ pub(crate) fn memory_event(operation: &str) -> Result<ScratchEvent> {
     }
 }
 
-pub(crate) fn timestamp(nanoseconds: u64) -> Result<u64> {
+pub fn timestamp(nanoseconds: u64) -> Result<u64> {
     if nanoseconds > limits::TIMESTAMP {
         return Err(ParseError::new(format_args!(
             "the timestamp {nanoseconds} is over a century after the boot"
@@ -112,12 +112,12 @@ pub(crate) fn timestamp(nanoseconds: u64) -> Result<u64> {
 }
 
 /// For ids of threads, queues and the like, which are small in every real capture.
-pub(crate) fn to_u32(number: u64) -> u32 {
+pub fn to_u32(number: u64) -> u32 {
     u32::try_from(number).unwrap_or((number % u64::from(u32::MAX)) as u32)
 }
 
 /// From sizes in work-items. A product of the three dimensions is given as the first.
-pub(crate) fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -> Option<Geometry> {
+pub fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -> Option<Geometry> {
     fn narrow<T: TryFrom<u64>>([x, y, z]: [u64; 3]) -> Option<[T; 3]> {
         Some([x.try_into().ok()?, y.max(1).try_into().ok()?, z.max(1).try_into().ok()?])
     }
@@ -126,7 +126,7 @@ pub(crate) fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -
 }
 
 /// A decimal number, or a hexadecimal one after `0x`.
-pub(crate) fn number(text: &str) -> Option<u64> {
+pub fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => text.parse().ok(),
@@ -134,7 +134,7 @@ pub(crate) fn number(text: &str) -> Option<u64> {
 }
 
 /// AMD SMI fills what a GPU can't measure with ones, and rocprofiler-systems stores that as a reading.
-pub(crate) fn is_placeholder(name: &str, value: f64) -> bool {
+pub fn is_placeholder(name: &str, value: f64) -> bool {
     let is_all_ones = [f64::from(u16::MAX), f64::from(u32::MAX)].contains(&value);
     !value.is_finite() || is_all_ones && name.starts_with("device_") && name != "device_memory_usage"
 }

@@ -29,7 +29,7 @@ pub struct Capture {
 }
 
 /// Reads `files`, and calls `progress` with the number of further bytes read.
-pub(crate) fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
+pub fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
     let mut capture = Capture::default();
     let mut folders = BTreeMap::<_, Vec<&InputFile>>::new();
     files.iter().for_each(|file| folders.entry(file.folder()).or_default().push(file));

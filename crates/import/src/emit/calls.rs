@@ -20,7 +20,7 @@ const MAX_AHEAD: usize = 5_000;
 
 /// What is learned of functions and of HIP's objects on the way.
 #[derive(Default)]
-pub(super) struct State {
+pub struct State {
     classes: FxHashMap<Symbol, Class>,
     patterns: FxHashMap<Symbol, Option<Pattern>>,
     /// The profiler's number for each of the application's streams.
@@ -44,7 +44,7 @@ struct Effects<'a> {
 }
 
 impl<'a, S: Sink> Emitter<'a, S> {
-    pub(super) fn tree(&mut self, root: usize) -> Result<(), S::Error> {
+    pub fn tree(&mut self, root: usize) -> Result<(), S::Error> {
         let (process, plan) = (self.process, self.plan);
         let members: Vec<_> =
             successors(Some(root), |place| plan.links[*place].next.map(|next| next as usize)).collect();

@@ -43,7 +43,7 @@ fn label(text: &str) -> String {
 }
 
 /// The GPUs of a process. A [`Device::Node`] is a place in `gpus`.
-pub(super) struct Devices {
+pub struct Devices {
     gpus: Arc<[Gpu]>,
     /// None for a CPU.
     places: FxHashMap<AgentRef, Option<u16>>,
@@ -52,7 +52,7 @@ pub(super) struct Devices {
 }
 
 impl Devices {
-    pub(super) fn new(process: &Process) -> Self {
+    pub fn new(process: &Process) -> Self {
         let mut described: Vec<_> = process.agents.iter().filter(|agent| agent.is_gpu).collect();
         described.sort_by_key(|agent| agent.node);
         let nodes: Vec<_> = (0..)
@@ -96,25 +96,25 @@ impl Devices {
         Self { gpus: gpus.into(), places, fallback: Device::Node(fallback) }
     }
 
-    pub(super) fn find(&self, agent: AgentRef) -> Option<Device> {
+    pub fn find(&self, agent: AgentRef) -> Option<Device> {
         self.places.get(&agent).copied().flatten().map(Device::Node)
     }
 
     /// Whether `agent` is a CPU. Where agents are not described, the first is one.
-    pub(super) fn is_host(&self, agent: AgentRef) -> bool {
+    pub fn is_host(&self, agent: AgentRef) -> bool {
         self.places.get(&agent).map_or(matches!(agent, AgentRef::Cpu | AgentRef::Key(0)), Option::is_none)
     }
 
     /// The GPU that did some work, if its record tells. Some writers give a copy one agent for both ends.
-    pub(super) fn of(&self, operation: &Operation) -> Option<Device> {
+    pub fn of(&self, operation: &Operation) -> Option<Device> {
         gpu_agent(operation).into_iter().chain(operation.agents).find_map(|agent| self.find(agent))
     }
 
-    pub(super) fn gpu(&self, device: Device) -> &Gpu {
+    pub fn gpu(&self, device: Device) -> &Gpu {
         gpu(&self.gpus, device)
     }
 
-    pub(super) fn identify(&self, process: &Resource, service: GpuService) -> Identify {
+    pub fn identify(&self, process: &Resource, service: GpuService) -> Identify {
         let (gpus, process) = (Arc::clone(&self.gpus), Arc::clone(process));
         Box::new(move |device| {
             let gpu = gpu(&gpus, device);

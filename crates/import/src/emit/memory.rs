@@ -14,7 +14,7 @@ const SCRATCH_ALTERNATE: u64 = 2;
 
 impl<S: Sink> Emitter<'_, S> {
     /// Plays the scratch events up to `last`. A launch's have to precede its record, and all have to keep their order.
-    pub(super) fn scratch_through(&mut self, last: usize) {
+    pub fn scratch_through(&mut self, last: usize) {
         for scratch in self.process.scratch.iter().take(last + 1).skip(self.state.scratch_emitted) {
             let capture::Scratch { head, event, agent, queue, flags, bytes } = *scratch;
             // rocpd names no agent for a free.
@@ -41,7 +41,7 @@ impl<S: Sink> Emitter<'_, S> {
 
     /// Notes what each call allocated. Gives the allocation at which the process holds the most, which a
     /// short capture's metrics would otherwise miss.
-    pub(super) fn index_allocations(&mut self) -> Option<Event> {
+    pub fn index_allocations(&mut self) -> Option<Event> {
         let (mut live, mut held, mut peak) = (FxHashMap::default(), 0_u128, (0, None));
         for (place, allocation) in self.process.allocations.iter().enumerate() {
             held -= live.remove(&allocation.address).unwrap_or(0);
@@ -56,7 +56,7 @@ impl<S: Sink> Emitter<'_, S> {
         peak.1.filter(|_| peak.0 > held)
     }
 
-    pub(super) fn allocation(&mut self, place: usize) {
+    pub fn allocation(&mut self, place: usize) {
         let recorded = &self.process.allocations[place];
         let (address, time) = (recorded.address, recorded.time());
         self.pipeline.accept(match recorded.bytes {

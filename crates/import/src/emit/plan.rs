@@ -15,7 +15,7 @@ const MAX_IN_TREE: usize = 4_000;
 
 /// What happens at some time, by its place in the process's lists. Of two at one time, the first here is first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Event {
+pub enum Event {
     Pop(usize),
     Push(usize),
     /// A mark, or a range that is on no stack.
@@ -31,14 +31,14 @@ pub(super) enum Event {
 
 /// A call's place among the calls of its thread.
 #[derive(Clone, Copy, Default)]
-pub(super) struct CallLinks {
+pub struct CallLinks {
     pub parent: Option<u32>,
     /// The next of its tree, in order of time.
     pub next: Option<u32>,
 }
 
 /// Places in a list of records, by the id of the call or range that caused them.
-pub(super) struct ByCorrelation(Vec<(u64, usize)>);
+pub struct ByCorrelation(Vec<(u64, usize)>);
 
 impl ByCorrelation {
     fn new<'a>(heads: impl Iterator<Item = (usize, &'a RecordHead)>, ids: &FxHashSet<u64>) -> Self {
@@ -49,17 +49,17 @@ impl ByCorrelation {
     }
 
     /// In order of time.
-    pub(super) fn of(&self, head: &RecordHead) -> impl ExactSizeIterator<Item = usize> + Clone + use<'_> {
+    pub fn of(&self, head: &RecordHead) -> impl ExactSizeIterator<Item = usize> + Clone + use<'_> {
         let rest = &self.0[self.0.partition_point(|(id, _)| *id < head.correlation)..];
         rest[..rest.partition_point(|(id, _)| *id == head.correlation)].iter().map(|(_, place)| *place)
     }
 
-    pub(super) fn has(&self, head: &RecordHead) -> bool {
+    pub fn has(&self, head: &RecordHead) -> bool {
         self.of(head).len() > 0
     }
 }
 
-pub(super) struct Plan {
+pub struct Plan {
     pub timeline: Vec<(u64, Event)>,
     /// For each call.
     pub links: Vec<CallLinks>,
@@ -68,7 +68,7 @@ pub(super) struct Plan {
 }
 
 /// The id of a call or a marker, once it has been planned.
-pub(super) fn id(head: &RecordHead) -> CorrelationId {
+pub fn id(head: &RecordHead) -> CorrelationId {
     NonZeroU64::new(head.correlation).unwrap_or(NonZeroU64::MIN)
 }
 
@@ -78,7 +78,7 @@ fn contains(outer: &RecordHead, inner: &RecordHead) -> bool {
 
 impl Plan {
     /// Gives a new id to each call and marker of `process` that has none of its own.
-    pub(super) fn new(process: &mut Process) -> Self {
+    pub fn new(process: &mut Process) -> Self {
         let mut last =
             process.heads().map(|head| head.correlation).filter(|id| *id < MAX_ID).max().unwrap_or(0);
         let mut ids = FxHashSet::default();

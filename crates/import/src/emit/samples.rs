@@ -9,7 +9,7 @@ use crate::capture::Sample;
 
 impl<S: Sink> Emitter<'_, S> {
     /// Sends the readings of one instant, if the sample at `place` is the last of them.
-    pub(super) fn sample(&mut self, place: usize) -> Result<(), S::Error> {
+    pub fn sample(&mut self, place: usize) -> Result<(), S::Error> {
         let (samples, time) = (&self.process.samples, self.process.samples[place].time);
         self.emitted += 1;
         if samples.get(place + 1).is_some_and(|next| next.time == time) {

@@ -4,7 +4,7 @@ use super::Format;
 use crate::content::GZIP;
 use crate::error::{FileKind, ParseError};
 
-pub(super) const FORMAT: Format = Format {
+pub const FORMAT: Format = Format {
     recognises: |start| describe(start).is_some(),
     read: |content| {
         let what = describe(&content.start).unwrap_or_default();

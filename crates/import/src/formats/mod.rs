@@ -1,7 +1,7 @@
 //! The file formats of captures. To add one, write a module with a `FORMAT` and list it in [`FORMATS`].
 
 mod archive;
-pub(crate) mod csv;
+pub mod csv;
 mod json;
 mod rocpd;
 
@@ -13,21 +13,21 @@ use crate::error::{FileKind, ParseError, Result};
 /// from the first: only JSON has the statuses of calls, and CSV lacks their arguments too.
 const FORMATS: &[Format] = &[json::FORMAT, rocpd::FORMAT, archive::FORMAT, csv::FORMAT];
 
-struct Format {
+pub struct Format {
     /// Whether a file that starts with these bytes is in this format. Names of files are not consulted.
     recognises: fn(&[u8]) -> bool,
     read: fn(Content) -> Result<Parsed>,
 }
 
 /// What one file holds.
-pub(crate) enum Parsed {
+pub enum Parsed {
     Processes(Vec<Process>),
     /// One kind of record, to be joined with the other tables in its folder.
     Table(csv::Table),
 }
 
 /// Reads a file. Also returns the index of its format in [`FORMATS`].
-pub(crate) fn read(content: Content) -> Result<(usize, Parsed)> {
+pub fn read(content: Content) -> Result<(usize, Parsed)> {
     if content.start.trim_ascii().is_empty() && content.start.len() < PEEKED_BYTES {
         return Err(ParseError::new("the file is empty").of_kind(FileKind::Unknown));
     }

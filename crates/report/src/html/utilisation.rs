@@ -1,7 +1,7 @@
 //! How busy the GPUs were over time, where the page's spans can't tell: over the whole run, and where
 //! they are a sample.
 
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::summary::Summary;
 
@@ -31,16 +31,8 @@ pub fn overall(summary: &Summary) -> Vec<f32> {
     mean
 }
 
-/// One process's use of one GPU, as the busy nanoseconds so far at each of its exports.
-#[derive(Serialize)]
-pub struct Estimate<'a> {
-    process: usize,
-    gpu: &'a str,
-    times: Vec<u64>,
-    totals: Vec<f64>,
-}
-
-pub fn estimates(summary: &Summary) -> Vec<Estimate<'_>> {
+/// For each process whose spans are a sample and each of its GPUs: the busy nanoseconds so far at each export.
+pub fn estimates(summary: &Summary) -> Vec<Value> {
     let mut estimates = Vec::new();
     for gpu in &summary.gpus {
         for (process, periods) in &gpu.estimates {
@@ -51,7 +43,7 @@ pub fn estimates(summary: &Summary) -> Vec<Estimate<'_>> {
                 times.push(since(period.end));
                 totals.push(totals[index] + period.share().min(1.0) * (period.end - period.start) as f64);
             }
-            estimates.push(Estimate { process: *process, gpu: &gpu.id, times, totals });
+            estimates.push(json!({"process": process, "gpu": gpu.id, "times": times, "totals": totals}));
         }
     }
     estimates

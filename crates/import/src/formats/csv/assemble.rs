@@ -32,7 +32,7 @@ const KINDS: [&str; 15] = [
 type Parts<'a> = Vec<(&'a InputFile, Owner, Process)>;
 
 /// The processes in the tables of one folder, each with one of its files.
-pub(crate) fn assemble(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)> {
+pub fn assemble(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)> {
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
     tables.into_iter().for_each(|entry| ranks.entry(entry.0.rank()).or_default().push(entry));
     ranks.into_values().flat_map(assemble_rank).collect()

@@ -9,7 +9,7 @@ macro_rules! columns {
     ($($column:ident = $name:literal $(| $alias:literal)*,)*) => {
         /// The columns that are read.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(super) enum Column { $($column,)* }
+        pub enum Column { $($column,)* }
 
         /// Each one's name as rocprofv3 spells it, and then others' names for it.
         const NAMES: &[&[&str]] = &[$(&[$name $(, $alias)*],)*];
@@ -89,13 +89,13 @@ const LAUNCH_DETAILS: [&str; 19] = [
 ];
 
 impl Column {
-    pub(super) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         NAMES[self as usize][0]
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layout {
+pub enum Layout {
     Agents,
     Calls,
     Kernels,
@@ -108,7 +108,7 @@ pub(super) enum Layout {
     Scratch,
 }
 
-pub(super) struct Header {
+pub struct Header {
     pub layout: Layout,
     pub delimiter: u8,
     /// As they are written, up to the last that is not empty.
@@ -118,7 +118,7 @@ pub(super) struct Header {
 
 impl Header {
     /// The header that `line` is, if it is one.
-    pub(super) fn of(line: &[u8]) -> Result<Option<Self>> {
+    pub fn of(line: &[u8]) -> Result<Option<Self>> {
         b",;\t|".iter().find_map(|&delimiter| Self::with_delimiter(line, delimiter).transpose()).transpose()
     }
 
@@ -175,17 +175,17 @@ impl Header {
         }
     }
 
-    pub(super) fn place(&self, column: Column) -> Option<usize> {
+    pub fn place(&self, column: Column) -> Option<usize> {
         self.places[column as usize]
     }
 
     /// The place of the column that holds the application's own text.
-    pub(super) fn free_text(&self) -> Option<usize> {
+    pub fn free_text(&self) -> Option<usize> {
         self.place(Column::Function).or(self.place(Column::KernelName))
     }
 
     /// The places and names of the counters in the legacy layout.
-    pub(super) fn counters(&self) -> impl Iterator<Item = (usize, String)> {
+    pub fn counters(&self) -> impl Iterator<Item = (usize, String)> {
         let name =
             if rocprof::has_original_titles(&self.titles) { str::to_owned } else { rocprof::counter_name };
         let places = (0..self.titles.len()).filter(|place| {

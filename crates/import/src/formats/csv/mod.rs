@@ -10,7 +10,7 @@ mod rows;
 
 use std::io::{BufRead, BufReader, Read};
 
-pub(crate) use self::assemble::assemble;
+pub use self::assemble::assemble;
 use self::header::{Column, Header, Layout};
 use self::records::{Owner, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
@@ -19,7 +19,7 @@ use crate::capture::Process;
 use crate::error::{ParseError, Result};
 use crate::limits;
 
-pub(super) const FORMAT: Format = Format {
+pub const FORMAT: Format = Format {
     // Any text, since titles may come before the header.
     recognises: |start| !start.iter().take(32).any(|byte| *byte == 0),
     read: |content| read(content.stream).map(Parsed::Table),
@@ -31,7 +31,7 @@ const MAX_TITLES: u64 = 100;
 const HEADER_BYTES: usize = 1 << 20;
 
 /// What one file holds.
-pub(crate) struct Table {
+pub struct Table {
     /// The records, by what the file tells of their process.
     parts: Vec<(Owner, Process)>,
     /// Whether it is all that there is of its run, as the legacy layout is.

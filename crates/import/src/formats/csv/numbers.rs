@@ -40,7 +40,7 @@ fn normal(text: &str, delimiter: u8, is_integer: bool) -> Cow<'_, str> {
     text.replace([thousands, ' ', '\'', '’', '\u{a0}', '\u{202f}'], "").replace(',', ".").into()
 }
 
-pub(super) fn integer(text: &str, delimiter: u8) -> Result<u64> {
+pub fn integer(text: &str, delimiter: u8) -> Result<u64> {
     if let Some(number) = parse::number(text) {
         return Ok(number);
     }
@@ -63,14 +63,14 @@ pub(super) fn integer(text: &str, delimiter: u8) -> Result<u64> {
     }
 }
 
-pub(super) fn float(text: &str, delimiter: u8) -> Result<f64> {
+pub fn float(text: &str, delimiter: u8) -> Result<f64> {
     let number = text.parse().or_else(|_| normal(text, delimiter, false).parse());
     number.map_err(|_| ParseError::new(format_args!("{} is not a number", quoted(text))))
 }
 
 /// Looks at all of a file's timestamps for rounding that no single one shows.
 #[derive(Default)]
-pub(super) struct Rounding {
+pub struct Rounding {
     /// The records, not counting repeats, and how many of them have no length.
     records: u64,
     instants: u64,
@@ -81,7 +81,7 @@ pub(super) struct Rounding {
 }
 
 impl Rounding {
-    pub(super) fn observe(&mut self, start: u64, end: u64, may_be_instant: bool) {
+    pub fn observe(&mut self, start: u64, end: u64, may_be_instant: bool) {
         self.instants += u64::from(start == end && start != 0 && !may_be_instant);
         self.records += u64::from(std::mem::replace(&mut self.last, (start, end)) != (start, end));
         for time in [start, end].into_iter().filter(|time| *time != 0) {
@@ -93,7 +93,7 @@ impl Rounding {
     }
 
     /// Fails if the times are of no use, and gives a note if they may be a little off.
-    pub(super) fn check(&self) -> Result<Option<String>> {
+    pub fn check(&self) -> Result<Option<String>> {
         let (kept, digits) = (self.most_significant, self.fewest_digits.unwrap_or(0));
         let lost = digits.saturating_sub(kept);
         if lost >= 4 && digits >= 10 && 2 * self.instants >= self.records.max(1) {

@@ -17,7 +17,7 @@ const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
 
 /// What a row tells of its process. Many files tell only the thread, and some nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Owner {
+pub struct Owner {
     /// Where `rocpd convert` wrote the file.
     pub guid: String,
     pub pid: Option<u32>,
@@ -25,7 +25,7 @@ pub(super) struct Owner {
     pub thread: u32,
 }
 
-pub(super) struct Row<'a> {
+pub struct Row<'a> {
     pub header: &'a Header,
     pub line: &'a [u8],
     pub cells: &'a [Cell],
@@ -33,7 +33,7 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     /// Whether it is empty, a spreadsheet's sums, or the header again, as `cat` leaves it.
-    pub(super) fn is_padding(&self) -> bool {
+    pub fn is_padding(&self) -> bool {
         let is_title =
             |(cell, title): (&Cell, &String)| cell.text(self.line).trim_start_matches('\u{feff}') == title;
         let Some(first) = self.cells.iter().position(|cell| !cell.is_empty()) else { return true };
@@ -151,7 +151,7 @@ fn empty(column: Column) -> ParseError {
 }
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub struct Reader {
     pub parts: Vec<(Owner, Process)>,
     pub rounding: Rounding,
     places: FxHashMap<Owner, usize>,
@@ -163,13 +163,13 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(header: &Header) -> Self {
+    pub fn new(header: &Header) -> Self {
         let counters = header.counters().map(|(place, name)| (place, Symbol::new(&name))).collect();
         Self { counters, ..Self::default() }
     }
 
     /// Takes a row, which `is_terminated` if a line break follows it.
-    pub(super) fn add(&mut self, row: &Row, is_terminated: bool) -> Result<()> {
+    pub fn add(&mut self, row: &Row, is_terminated: bool) -> Result<()> {
         let layout = row.header.layout;
         let is_cut = |column: &Column| {
             row.header.place(*column) == Some(row.cells.len() - 1) && row.text(*column).is_empty()

@@ -13,13 +13,13 @@ const AMBIGUOUS: [&str; 2] = ["FetchSize", "WriteSize"];
 const REDUCTIONS: [&str; 4] = ["_sum", "_avr", "_min", "_max"];
 
 /// Whether `titles` are spelled as rocprof or rocprofv2 writes them.
-pub(super) fn has_original_titles(titles: &[String]) -> bool {
+pub fn has_original_titles(titles: &[String]) -> bool {
     let has = |title: &str| titles.iter().any(|own| own == title);
     has("KernelName") || has("Kernel_Name") && has("GPU_ID")
 }
 
 /// The counter's own name, from a title in another case or with other marks between its words.
-pub(super) fn counter_name(title: &str) -> String {
+pub fn counter_name(title: &str) -> String {
     let capitals = title.trim().replace([' ', '-'], "_").to_ascii_uppercase();
     let joined = capitals.replace('_', "");
     let is_it =

@@ -11,7 +11,7 @@ use crate::error::{ParseError, Result};
 use crate::limits;
 
 /// Lines that end in LF, CRLF or CR.
-pub(super) struct Lines<R> {
+pub struct Lines<R> {
     stream: R,
     /// That of the last line that was read.
     pub number: u64,
@@ -21,12 +21,12 @@ pub(super) struct Lines<R> {
 }
 
 impl<R: BufRead> Lines<R> {
-    pub(super) fn new(stream: R) -> Self {
+    pub fn new(stream: R) -> Self {
         Self { stream, number: 0, is_terminated: true, is_after_return: false }
     }
 
     /// Adds the next line to `line`. Says whether there was one.
-    pub(super) fn append(&mut self, line: &mut Vec<u8>) -> Result<bool> {
+    pub fn append(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         let before = line.len();
         loop {
             let bytes = match self.stream.fill_buf() {
@@ -56,18 +56,18 @@ impl<R: BufRead> Lines<R> {
 
 /// Where a cell's content lies in its line.
 #[derive(Clone)]
-pub(super) struct Cell {
+pub struct Cell {
     range: Range<usize>,
     /// Whether two quotes in it stand for one.
     is_escaped: bool,
 }
 
 impl Cell {
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.range.is_empty()
     }
 
-    pub(super) fn text<'a>(&self, line: &'a [u8]) -> Cow<'a, str> {
+    pub fn text<'a>(&self, line: &'a [u8]) -> Cow<'a, str> {
         let text = String::from_utf8_lossy(&line[self.range.clone()]);
         if self.is_escaped { text.replace("\"\"", "\"").into() } else { text }
     }
@@ -75,7 +75,7 @@ impl Cell {
 
 /// How a line fits RFC 4180.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shape {
+pub enum Shape {
     Valid,
     /// It ends inside quotes.
     UnclosedQuote,
@@ -84,7 +84,7 @@ pub(super) enum Shape {
 }
 
 /// Fills `cells` with those of `line`, as far as it is sound. Spaces around cells are dropped.
-pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape {
+pub fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape {
     let skip_spaces = |from: usize| from + line[from..].iter().take_while(|byte| **byte == b' ').count();
     cells.clear();
     let mut at = 0;
@@ -121,7 +121,7 @@ pub(super) fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape 
 
 /// Splits a row of `width` cells in which the one at `free` is quoted and may hold anything, and no other
 /// holds a delimiter. Says whether the line is such a row.
-pub(super) fn split_around(
+pub fn split_around(
     line: &[u8],
     delimiter: u8,
     (free, width): (usize, usize),

@@ -22,15 +22,15 @@ mod tables;
 use std::io::Read;
 
 use self::records::Records;
-pub(crate) use self::scanner::Scanner;
+pub use self::scanner::Scanner;
 use self::tables::Tables;
-pub(crate) use self::tables::agent;
+pub use self::tables::agent;
 use super::{Format, Parsed};
 use crate::capture::Process;
 use crate::error::{FileKind, ParseError, Result};
 use crate::parse;
 
-pub(super) const FORMAT: Format = Format {
+pub const FORMAT: Format = Format {
     recognises: |start| start.trim_ascii_start().starts_with(b"{"),
     read: |content| read(content.stream).map(Parsed::Processes),
 };
@@ -64,7 +64,7 @@ fn read(stream: impl Read) -> Result<Vec<Process>> {
     }
 }
 
-fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
+fn process(json: &mut Scanner) -> Result<Process> {
     let (mut process, mut tables, mut records) = (Process::default(), Tables::default(), Records::default());
     json.object()?;
     while let Some(key) = json.key()? {
@@ -87,7 +87,7 @@ fn process<R: Read>(json: &mut Scanner<R>) -> Result<Process> {
 }
 
 /// The command line and the configuration are skipped unread.
-fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()> {
+fn metadata(json: &mut Scanner, process: &mut Process) -> Result<()> {
     read_object! { json,
         b"pid" => process.pid = Some(parse::to_u32(json.integer()?)),
         b"node" => read_object! { json,
@@ -100,7 +100,7 @@ fn metadata<R: Read>(json: &mut Scanner<R>, process: &mut Process) -> Result<()>
 
 /// `{"handle": 7}`, or the number alone, or an address as text.
 #[inline]
-fn handle<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
+fn handle(json: &mut Scanner) -> Result<u64> {
     if json.is_at_text()? {
         let number = parse::number(&json.text()?);
         return number.ok_or_else(|| json.locate(ParseError::new("expected a number in this string")));
@@ -108,6 +108,6 @@ fn handle<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
         return json.integer();
     }
     let mut handle = 0;
-    json.member("handle", |json| json.integer().map(|number| handle = number))?;
+    read_object!(json, b"handle" => handle = json.integer()?,);
     Ok(handle)
 }

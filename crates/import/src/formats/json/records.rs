@@ -1,7 +1,5 @@
 //! The records of a process in JSON, as they are written.
 
-use std::io::Read;
-
 use rocm_otel_model::{Symbol, Work};
 
 use super::{Scanner, handle};
@@ -11,11 +9,11 @@ use crate::error::{ParseError, Result};
 use crate::parse;
 
 /// Places in `strings.buffer_records`, and in that entry's operations.
-pub(super) type Name = (usize, usize);
+pub type Name = (usize, usize);
 
 /// The records whose names are still numbers. Kernels go straight into their process, unnamed.
 #[derive(Default)]
-pub(super) struct Records {
+pub struct Records {
     /// For each kernel in `Process::operations`.
     pub kernel_ids: Vec<u64>,
     /// For each in `Process::counted`, with its values by the counter's id.
@@ -28,7 +26,7 @@ pub(super) struct Records {
 
 /// The members that any kind of record may have.
 #[derive(Default)]
-pub(super) struct Fields {
+pub struct Fields {
     pub name: Name,
     pub head: RecordHead,
     has_times: [bool; 2],
@@ -55,18 +53,13 @@ struct Extras {
 
 impl Records {
     /// Reads `buffer_records` or `callback_records`.
-    pub(super) fn arrays<R: Read>(
-        &mut self,
-        json: &mut Scanner<R>,
-        section: &str,
-        process: &mut Process,
-    ) -> Result<()> {
+    pub fn arrays(&mut self, json: &mut Scanner, section: &str, process: &mut Process) -> Result<()> {
         json.object()?;
         while let Some(key) = json.key()? {
             let array = String::from_utf8_lossy(&key[..key.len().min(48)]).into_owned();
             let mut count = 0;
-            let timed = |json: &mut Scanner<R>| record(json, true).map(|(fields, _)| fields);
-            let read = |json: &mut Scanner<R>| {
+            let timed = |json: &mut Scanner| record(json, true).map(|(fields, _)| fields);
+            let read = |json: &mut Scanner| {
                 count += 1;
                 match array.as_str() {
                     "counter_collection" => {
@@ -109,7 +102,7 @@ const OTHERS: &str = "records of kinds that rocm-otel does not know";
 /// A kernel without its name, its kernel id, and its counter values.
 type Dispatch = (Operation, u64, Vec<(u64, f64)>);
 
-fn dispatch<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<Dispatch> {
+fn dispatch(json: &mut Scanner, is_timed: bool) -> Result<Dispatch> {
     let (fields, extras) = record(json, is_timed)?;
     let id = extras.kernel.ok_or_else(|| json.locate(ParseError::new("the record has no kernel_id")))?;
     let kernel = Operation {
@@ -121,7 +114,7 @@ fn dispatch<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<Dispatch> 
     Ok((kernel, id, extras.values))
 }
 
-fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Extras)> {
+fn record(json: &mut Scanner, is_timed: bool) -> Result<(Fields, Extras)> {
     let (mut fields, mut extras) = (Fields::default(), Extras::default());
     members(json, &mut fields, &mut extras)?;
     if is_timed && fields.has_times != [true; 2] {
@@ -131,12 +124,12 @@ fn record<R: Read>(json: &mut Scanner<R>, is_timed: bool) -> Result<(Fields, Ext
 }
 
 /// No name means two things, so the objects within a record are read as part of it.
-fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
+fn members(json: &mut Scanner, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
     let timestamp =
-        |json: &mut Scanner<R>| parse::timestamp(json.integer()?).map_err(|error| json.locate(error));
+        |json: &mut Scanner| parse::timestamp(json.integer()?).map_err(|error| json.locate(error));
     read_object! { json,
         b"dispatch_data" | b"dispatch_info" | b"retval" => members(json, fields, extras)?,
-        b"correlation_id" => json.member("internal", |json| json.integer().map(|id| fields.head.correlation = id))?,
+        b"correlation_id" => read_object!(json, b"internal" => fields.head.correlation = json.integer()?,),
         b"kind" => fields.name.0 = json.integer()? as usize,
         b"operation" => fields.name.1 = json.integer()? as usize,
         b"thread_id" => fields.head.thread = parse::to_u32(json.integer()?),
@@ -162,7 +155,7 @@ fn members<R: Read>(json: &mut Scanner<R>, fields: &mut Fields, extras: &mut Ext
     Ok(())
 }
 
-fn dimensions<R: Read>(json: &mut Scanner<R>) -> Result<[u64; 3]> {
+fn dimensions(json: &mut Scanner) -> Result<[u64; 3]> {
     let mut sizes = [0; 3];
     read_object! { json,
         &[axis @ b'x'..=b'z'] => sizes[usize::from(axis - b'x')] = json.integer()?,
@@ -170,7 +163,7 @@ fn dimensions<R: Read>(json: &mut Scanner<R>) -> Result<[u64; 3]> {
     Ok(sizes)
 }
 
-fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -> Result<()> {
+fn counter_value(json: &mut Scanner, values: &mut Vec<(u64, f64)>) -> Result<()> {
     let (mut id, mut value) = (0, f64::NAN);
     read_object! { json,
         b"counter_id" => id = handle(json)?,
@@ -183,9 +176,9 @@ fn counter_value<R: Read>(json: &mut Scanner<R>, values: &mut Vec<(u64, f64)>) -
     Ok(())
 }
 
-fn argument<R: Read>(json: &mut Scanner<R>, args: &mut CallArgs) -> Result<()> {
+fn argument(json: &mut Scanner, args: &mut CallArgs) -> Result<()> {
     let (mut name, mut value) = (String::new(), String::new());
-    let text = |json: &mut Scanner<R>| match json.is_at_text()? {
+    let text = |json: &mut Scanner| match json.is_at_text()? {
         true => json.text().map(String::from),
         false => json.skip().map(|()| String::new()),
     };

@@ -9,7 +9,7 @@ use crate::capture::{Allocation, Operation, Process, RecordHead, Scratch};
 use crate::error::{ParseError, Result};
 use crate::parse::{self, Category};
 
-pub(super) fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
+pub fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
     let mut kernels = FxHashMap::default();
     let counted_ids = records.counted.iter().map(|(id, _)| id);
     let traced = process.operations.iter_mut().zip(&records.kernel_ids);

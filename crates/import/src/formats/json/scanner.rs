@@ -7,13 +7,14 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{ErrorKind, Read};
 
+use crate::content::Stream;
 use crate::error::{ParseError, Result, quoted};
 use crate::limits;
 
 const SHORT_KEY: usize = 24;
 
-pub(crate) struct Scanner<R> {
-    stream: R,
+pub struct Scanner<'a> {
+    stream: Stream<'a>,
     window: Vec<u8>,
     /// What is unread of `window`.
     at: usize,
@@ -25,15 +26,16 @@ pub(crate) struct Scanner<R> {
     is_first: bool,
 }
 
-impl<R: Read> Scanner<R> {
+impl<'a> Scanner<'a> {
     /// The window starts with this many `bytes`, and grows to hold the longest value.
-    pub(crate) fn new(stream: R, bytes: usize) -> Self {
+    pub fn new(stream: impl Read + 'a, bytes: usize) -> Self {
+        let stream = Box::new(stream);
         Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_first: false }
     }
 
     /// Says that `error` was met here.
     #[cold]
-    pub(crate) fn locate(&self, error: ParseError) -> ParseError {
+    pub fn locate(&self, error: ParseError) -> ParseError {
         error.at(format_args!("byte {}", self.passed + self.at as u64))
     }
 
@@ -109,15 +111,15 @@ impl<R: Read> Scanner<R> {
     }
 
     /// Whether nothing but white space is left.
-    pub(crate) fn is_done(&mut self) -> Result<bool> {
+    pub fn is_done(&mut self) -> Result<bool> {
         Ok(self.skip_space()?.is_none())
     }
 
-    pub(crate) fn is_at_object(&mut self) -> Result<bool> {
+    pub fn is_at_object(&mut self) -> Result<bool> {
         Ok(self.peek()? == b'{')
     }
 
-    pub(crate) fn is_at_text(&mut self) -> Result<bool> {
+    pub fn is_at_text(&mut self) -> Result<bool> {
         Ok(self.peek()? == b'"')
     }
 
@@ -147,13 +149,13 @@ impl<R: Read> Scanner<R> {
 
     /// Enters an object, whose members [`Scanner::key`] then gives.
     #[inline]
-    pub(crate) fn object(&mut self) -> Result<()> {
+    pub fn object(&mut self) -> Result<()> {
         self.open(b'{', "an object")
     }
 
     /// The next key, whose value must then be read or skipped. Escapes in it stay as they are.
     #[inline]
-    pub(crate) fn key(&mut self) -> Result<Option<&[u8]>> {
+    pub fn key(&mut self) -> Result<Option<&[u8]>> {
         if !self.advance(b'}')? {
             return Ok(None);
         }
@@ -187,7 +189,7 @@ impl<R: Read> Scanner<R> {
 
     /// Calls `read` for each item of an array.
     #[inline]
-    pub(crate) fn each(&mut self, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn each(&mut self, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.open(b'[', "an array")?;
         while self.advance(b']')? {
             read(self)?;
@@ -197,7 +199,7 @@ impl<R: Read> Scanner<R> {
 
     /// Calls `read` for one member of an object, and skips the others.
     #[inline]
-    pub(crate) fn member(&mut self, name: &str, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn member(&mut self, name: &str, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.object()?;
         while let Some(key) = self.key()? {
             if key == name.as_bytes() { read(self)? } else { self.skip()? }
@@ -230,7 +232,7 @@ impl<R: Read> Scanner<R> {
     }
 
     /// A string. What is not UTF-8 in it is replaced.
-    pub(crate) fn text(&mut self) -> Result<Cow<'_, str>> {
+    pub fn text(&mut self) -> Result<Cow<'_, str>> {
         let length = self.measure_string()?;
         let (start, end) = (self.at + 1, self.at + length - 1);
         if memchr::memchr(b'\\', &self.window[start..end]).is_some() {
@@ -271,7 +273,7 @@ impl<R: Read> Scanner<R> {
 
     /// A whole number that is not negative.
     #[inline]
-    pub(crate) fn integer(&mut self) -> Result<u64> {
+    pub fn integer(&mut self) -> Result<u64> {
         // Nineteen digits can't overflow.
         let mut number = 0;
         for (length, &byte) in self.window[self.at..self.end].iter().take(20).enumerate() {
@@ -288,12 +290,12 @@ impl<R: Read> Scanner<R> {
     }
 
     /// Any number. Tools that rewrite JSON turn `NaN` into `null`.
-    pub(crate) fn float(&mut self) -> Result<f64> {
+    pub fn float(&mut self) -> Result<f64> {
         self.word("a number", |word| if word == "null" { Some(f64::NAN) } else { word.parse().ok() })
     }
 
     /// Passes over any value.
-    pub(crate) fn skip(&mut self) -> Result<()> {
+    pub fn skip(&mut self) -> Result<()> {
         match self.peek()? {
             b'"' => self.at += self.measure_string()?,
             b'[' => self.each(Self::skip)?,

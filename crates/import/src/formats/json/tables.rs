@@ -1,6 +1,5 @@
 //! The tables of a process in JSON: agents, and the names that records refer to by number.
 
-use std::io::Read;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +10,7 @@ use crate::error::Result;
 use crate::parse;
 
 #[derive(Default)]
-pub(super) struct Tables {
+pub struct Tables {
     /// For each kind of buffer record, its name and those of its operations.
     pub kinds: Vec<(String, Vec<String>)>,
     /// By correlation id.
@@ -24,11 +23,11 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    pub(super) fn kernel_name(&self, id: u64) -> Option<&str> {
+    pub fn kernel_name(&self, id: u64) -> Option<&str> {
         self.kernel_names.get(self.kernels.get(&id)?.clone())
     }
 
-    pub(super) fn kernel_symbol<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+    pub fn kernel_symbol(&mut self, json: &mut Scanner) -> Result<()> {
         let (mut id, start, mut is_formatted) = (0, self.kernel_names.len(), false);
         read_object! { json,
             b"kernel_id" => id = json.integer()?,
@@ -48,7 +47,7 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn counter<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+    pub fn counter(&mut self, json: &mut Scanner) -> Result<()> {
         let (mut id, mut name, mut description) = Default::default();
         read_object! { json,
             b"id" => id = handle(json)?,
@@ -59,7 +58,7 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn strings<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+    pub fn strings(&mut self, json: &mut Scanner) -> Result<()> {
         read_object! { json,
             b"buffer_records" => json.each(|json| self.kind(json))?,
             b"marker_api" => json.each(|json| self.marker_text(json))?,
@@ -67,7 +66,7 @@ impl Tables {
         Ok(())
     }
 
-    fn kind<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+    fn kind(&mut self, json: &mut Scanner) -> Result<()> {
         let (mut name, mut operations) = (String::new(), Vec::new());
         read_object! { json,
             b"kind" => name = json.text()?.into_owned(),
@@ -77,7 +76,7 @@ impl Tables {
         Ok(())
     }
 
-    fn marker_text<R: Read>(&mut self, json: &mut Scanner<R>) -> Result<()> {
+    fn marker_text(&mut self, json: &mut Scanner) -> Result<()> {
         let (mut id, mut text) = Default::default();
         read_object! { json,
             b"key" => id = handle(json)?,
@@ -89,7 +88,7 @@ impl Tables {
 }
 
 /// An agent, as in JSON's `agents` and in rocpd's `extdata`.
-pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
+pub fn agent(json: &mut Scanner) -> Result<Agent> {
     const GPU: u64 = 2;
     let mut agent = Agent::default();
     read_object! { json,
@@ -97,7 +96,9 @@ pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
         b"type" => agent.is_gpu = json.integer()? == GPU,
         b"node_id" => agent.node = parse::to_u32(json.integer()?),
         // It is -1 for an agent of no known type.
-        b"logical_node_type_id" => agent.index = Some(json.float()?).filter(|it| *it >= 0.0).map(|it| it as u32),
+        b"logical_node_type_id" => {
+            agent.index = Some(json.float()?).filter(|it| *it >= 0.0).map(|it| it as u32)
+        },
         b"name" => agent.arch = json.text()?.into_owned(),
         b"product_name" => agent.product = json.text()?.into_owned(),
         b"domain" => agent.properties.domain = json.integer()?,
@@ -110,7 +111,7 @@ pub(crate) fn agent<R: Read>(json: &mut Scanner<R>) -> Result<Agent> {
 }
 
 /// KFD's serial number is the UUID's `value`, or in later releases its first eight bytes.
-fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
+fn unique_id(json: &mut Scanner) -> Result<u64> {
     if !json.is_at_object()? {
         return json.skip().map(|()| 0);
     }
@@ -123,7 +124,8 @@ fn unique_id<R: Read>(json: &mut Scanner<R>) -> Result<u64> {
             }
         } else {
             let mut slots = bytes.iter_mut();
-            json.each(|json| json.integer().map(|byte| slots.next().into_iter().for_each(|it| *it = byte as u8)))?
+            let mut store = |byte| slots.next().into_iter().for_each(|slot| *slot = byte as u8);
+            json.each(|json| json.integer().map(&mut store))?
         },
     }
     Ok(u64::from_le_bytes(bytes))

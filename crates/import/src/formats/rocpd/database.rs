@@ -19,7 +19,7 @@ use crate::{limits, parse};
 const SIDE_FILES: [&str; 2] = ["-wal", "-journal"];
 const HEADER_BYTES: usize = 100;
 
-pub(super) struct Database {
+pub struct Database {
     connection: Connection,
     /// The names of its real tables. Views are never run.
     pub tables: Vec<String>,
@@ -37,7 +37,7 @@ impl From<rusqlite::Error> for ParseError {
 
 impl Database {
     /// Opens the file at `path`, or a copy of it if it is compressed, is a pipe or has a side file.
-    pub(super) fn open(Content { path, mut stream, is_plain, .. }: Content) -> Result<Self> {
+    pub fn open(Content { path, mut stream, is_plain, .. }: Content) -> Result<Self> {
         let has = |suffix: &&str| fs::metadata(beside(path, suffix)).is_ok_and(|metadata| metadata.len() > 0);
         let sides: Vec<_> = SIDE_FILES.into_iter().filter(has).collect();
         let (connection, copy) = if is_plain && sides.is_empty() {
@@ -68,7 +68,7 @@ impl Database {
 
     /// Calls `visit` for each row of `table`, if there is such a table. Columns whose names begin with `?`
     /// may be missing. Nothing else is read, the stored environment least of all.
-    pub(super) fn scan(
+    pub fn scan(
         &self,
         table: &str,
         columns: &[&str],
@@ -142,7 +142,7 @@ fn check(connection: &Connection) -> Result<Vec<String>> {
     }
 }
 
-pub(super) struct Row<'a> {
+pub struct Row<'a> {
     row: &'a rusqlite::Row<'a>,
     columns: &'a [&'a str],
 }
@@ -154,7 +154,7 @@ impl Row<'_> {
     }
 
     /// A whole number, unless the value is null. Ids and addresses use the sign bit, or overflow into reals.
-    pub(super) fn optional(&self, name: &str) -> Result<Option<u64>> {
+    pub fn optional(&self, name: &str) -> Result<Option<u64>> {
         match self.value(name) {
             ValueRef::Null => Ok(None),
             ValueRef::Integer(number) => Ok(Some(number as u64)),
@@ -166,15 +166,15 @@ impl Row<'_> {
     }
 
     /// A whole number, or 0.
-    pub(super) fn number(&self, name: &str) -> Result<u64> {
+    pub fn number(&self, name: &str) -> Result<u64> {
         Ok(self.optional(name)?.unwrap_or(0))
     }
 
-    pub(super) fn time(&self, name: &str) -> Result<u64> {
+    pub fn time(&self, name: &str) -> Result<u64> {
         parse::timestamp(self.number(name)?)
     }
 
-    pub(super) fn float(&self, name: &str) -> f64 {
+    pub fn float(&self, name: &str) -> f64 {
         match self.value(name) {
             ValueRef::Integer(number) => number as f64,
             ValueRef::Real(number) => number,
@@ -183,7 +183,7 @@ impl Row<'_> {
     }
 
     /// Empty if the value is null.
-    pub(super) fn text(&self, name: &str) -> Cow<'_, str> {
+    pub fn text(&self, name: &str) -> Cow<'_, str> {
         match self.value(name) {
             ValueRef::Null => "".into(),
             ValueRef::Integer(number) => number.to_string().into(),

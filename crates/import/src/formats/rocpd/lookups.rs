@@ -17,7 +17,7 @@ use crate::parse::{self, Category};
 type ById<T> = FxHashMap<u64, T>;
 
 #[derive(Default)]
-pub(super) struct Event {
+pub struct Event {
     category: u64,
     /// `stack_id`. The column `correlation_id` is the application's own.
     pub correlation: u64,
@@ -26,7 +26,7 @@ pub(super) struct Event {
 }
 
 /// A text that is worked out further only if a record uses it.
-pub(super) struct Text {
+pub struct Text {
     pub text: String,
     symbol: OnceCell<Symbol>,
     category: OnceCell<Category>,
@@ -37,16 +37,16 @@ impl Text {
         Self { text: text.into(), symbol: OnceCell::new(), category: OnceCell::new() }
     }
 
-    pub(super) fn symbol(&self) -> Symbol {
+    pub fn symbol(&self) -> Symbol {
         *self.symbol.get_or_init(|| Symbol::new(&self.text))
     }
 
-    pub(super) fn category(&self) -> Category {
+    pub fn category(&self) -> Category {
         *self.category.get_or_init(|| parse::category(&self.text))
     }
 }
 
-pub(super) struct Counter {
+pub struct Counter {
     pub name: Text,
     pub description: String,
     /// None unless it is a GPU's.
@@ -55,7 +55,7 @@ pub(super) struct Counter {
 }
 
 #[derive(Default)]
-pub(super) struct Lookups {
+pub struct Lookups {
     strings: ById<Text>,
     events: ById<Event>,
     kernels: ById<Text>,
@@ -68,7 +68,7 @@ pub(super) struct Lookups {
 }
 
 impl Lookups {
-    pub(super) fn read(tables: Tables) -> Result<Self> {
+    pub fn read(tables: Tables) -> Result<Self> {
         let strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
         let mut all = Self { strings, ..Self::default() };
         all.threads =
@@ -133,52 +133,52 @@ impl Lookups {
     }
 
     /// An empty process for the value of a `pid` column.
-    pub(super) fn process(&self, key: u64) -> Process {
+    pub fn process(&self, key: u64) -> Process {
         let (pid, host) =
             self.processes.get(&key).cloned().unwrap_or_else(|| (parse::to_u32(key), Host::default()));
         let pid = Some(pid).filter(|pid| *pid != 0);
         Process { pid, host, agents: self.agents.clone(), ..Process::default() }
     }
 
-    pub(super) fn thread(&self, row: &Row) -> Result<u32> {
+    pub fn thread(&self, row: &Row) -> Result<u32> {
         let key = row.number("tid")?;
         Ok(self.threads.get(&key).copied().unwrap_or(parse::to_u32(key)))
     }
 
     /// Of a row with `tid`, `start`, `end` and `event_id`.
-    pub(super) fn head(&self, row: &Row) -> Result<RecordHead> {
+    pub fn head(&self, row: &Row) -> Result<RecordHead> {
         let (correlation, thread) = (self.event(row)?.correlation, self.thread(row)?);
         Ok(RecordHead { correlation, thread, start: row.time("start")?, end: row.time("end")? })
     }
 
-    pub(super) fn event(&self, row: &Row) -> Result<&Event> {
+    pub fn event(&self, row: &Row) -> Result<&Event> {
         match row.number("event_id")? {
             0 => Ok(self.events.get(&0).unwrap_or(&self.no_event)),
             _ => follow(&self.events, row, "event_id"),
         }
     }
 
-    pub(super) fn category(&self, event: &Event) -> Option<&Text> {
+    pub fn category(&self, event: &Event) -> Option<&Text> {
         self.strings.get(&event.category)
     }
 
-    pub(super) fn name(&self, row: &Row) -> Result<&Text> {
+    pub fn name(&self, row: &Row) -> Result<&Text> {
         follow(&self.strings, row, "name_id")
     }
 
-    pub(super) fn kernel(&self, row: &Row) -> Result<Symbol> {
+    pub fn kernel(&self, row: &Row) -> Result<Symbol> {
         match row.number("kernel_id")? {
             0 => Ok(self.kernels.get(&0).map_or(Symbol::unknown(), Text::symbol)),
             _ => follow(&self.kernels, row, "kernel_id").map(Text::symbol),
         }
     }
 
-    pub(super) fn counter(&self, row: &Row) -> Result<&Counter> {
+    pub fn counter(&self, row: &Row) -> Result<&Counter> {
         follow(&self.counters, row, "pmc_id")
     }
 }
 
-pub(super) fn by_id<T>(
+pub fn by_id<T>(
     tables: Tables,
     table: &str,
     columns: &[&str],
@@ -198,7 +198,7 @@ fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {
 }
 
 /// The text under `key` in the JSON of an `extdata`.
-pub(super) fn member(extdata: &str, key: &str) -> Option<Box<str>> {
+pub fn member(extdata: &str, key: &str) -> Option<Box<str>> {
     let mut found = None;
     if extdata.len() > key.len() {
         let mut json = Scanner::new(extdata.as_bytes(), extdata.len());

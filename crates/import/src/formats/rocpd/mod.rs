@@ -14,7 +14,7 @@ use crate::capture::Process;
 use crate::content::Content;
 use crate::error::{FileKind, ParseError, Result, quoted};
 
-pub(super) const FORMAT: Format = Format {
+pub const FORMAT: Format = Format {
     // A file that is cut off within the signature is reported as a truncated database.
     recognises: |start| start.starts_with(SIGNATURE) || start.len() > 6 && SIGNATURE.starts_with(start),
     read: |content| read(content).map(Parsed::Processes),

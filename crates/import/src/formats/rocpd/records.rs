@@ -23,7 +23,7 @@ struct Reader<'a> {
     dispatches: FxHashMap<u64, (u64, usize)>,
 }
 
-pub(super) fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
+pub fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
     let mut reader = Reader { tables, lookups, processes: BTreeMap::new(), dispatches: FxHashMap::default() };
     reader.regions()?;
     reader.kernels()?;
