@@ -1,4 +1,4 @@
-//! Gets the copies of its libraries that the command carries, since `cargo install` installs
+//! Gets the copies of its libraries that the command embeds, since `cargo install` installs
 //! nothing but executables.
 //!
 //! `ROCM_OTEL_EMBED` names `librocm_otel.so`, or is empty for none. Without it, a release build makes the

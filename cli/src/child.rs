@@ -1,5 +1,5 @@
-//! Runs a child that may crash or hang, as anything that loads a strange library or touches a sick GPU may, and
-//! carries its answer back.
+//! Runs a child process and reads its answer. Loading an unknown library or using a faulty GPU may crash or hang, so
+//! the command never does either itself.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -15,7 +15,7 @@ use crate::console;
 
 /// HIP starts in seconds, but much more slowly on a crowded host with many GPUs.
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// Sets the answer apart from whatever a library prints.
+/// Marks the answer's line, since libraries print to stdout too.
 const ANSWER: &str = "rocm-otel answer: ";
 
 pub struct Output {
@@ -30,19 +30,19 @@ impl Output {
         serde_json::from_str(self.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER))?).ok()
     }
 
-    /// How it ended, with its last words.
+    /// The exit status, and the last line of stderr.
     pub fn failure(&self) -> String {
         let last = self.stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
         format!("{}: {}", self.status, last.trim())
     }
 }
 
-/// The child's side: tells the parent what it has found, or why it could not.
+/// Runs in the child: prints its result for the parent.
 pub fn answer(answer: Result<impl Serialize, String>) -> anyhow::Result<c_int> {
     console::print(format!("\n{ANSWER}{}\n", serde_json::to_string(&answer)?)).map(|()| 0)
 }
 
-/// The error says why it has no end.
+/// Fails if the child can't be started or times out.
 pub fn run(command: &mut Command) -> Result<Output, String> {
     capture(command).map_err(|why| format!("{}: {why}", command.get_program().display()))
 }
@@ -59,7 +59,7 @@ fn capture(command: &mut Command) -> io::Result<Output> {
             Some(status) => break status,
             None if start.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
             None => {
-                // Stuck in the driver, it may never die, so it is not waited for.
+                // A child that is stuck in the driver may never die, so it is not waited for.
                 child.kill()?;
                 return Err(io::Error::other(format!("it was still running after {} s", TIMEOUT.as_secs())));
             }

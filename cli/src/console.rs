@@ -11,7 +11,7 @@ pub fn eprint(message: impl Display) {
     let _ = io::stderr().write_all(format!("rocm-otel: {}\n", Printable(&message.to_string())).as_bytes());
 }
 
-/// Writes to stdout. A reader that has seen enough, such as `head`, is no error.
+/// Writes to stdout. A closed pipe, as with `head`, is not an error.
 pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {

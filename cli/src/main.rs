@@ -1,7 +1,7 @@
 //! The `rocm-otel` command: its arguments, and its exit status.
 
-// Rust's own start-up would forget whether SIGPIPE was ignored, and would open closed standard
-// streams. `run` must hand both on as they were.
+// Rust's runtime would ignore SIGPIPE and reopen closed standard streams before `main`. `run` must pass both on to the
+// command as they were.
 #![cfg_attr(not(test), no_main)]
 #![deny(unsafe_code)]
 
@@ -76,7 +76,7 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
     let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
     let mut command = clap::Command::new("rocm-otel").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     clap_complete::generate(shell, &mut command, "rocm-otel", &mut script);
-    // For bash, it spells the hyphen in two ways, and so would complete no flag.
+    // The generator spells the hyphen in two ways for bash, so that no flag would be completed.
     let script = String::from_utf8(script)?.replace("rocm__subcmd__otel", "rocm__otel");
     console::print(script).map(|()| 0)
 }

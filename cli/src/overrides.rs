@@ -1,5 +1,4 @@
-//! The settings that flags and the environment give together. A flag only sets a variable, and is named
-//! after it.
+//! Reads the settings from the environment, with flags overriding it. Each flag sets the variable of its name.
 
 use std::env;
 use std::ffi::OsString;
@@ -22,8 +21,8 @@ impl Overrides {
         overrides
     }
 
-    /// `--endpoint` takes the place of a variable, to whose receiver credentials may belong. Kept in a variable that
-    /// is overridden, that receiver remains their owner.
+    /// Credentials in the environment belong to the receiver in `ROCM_OTEL_ENDPOINT`. If `--endpoint` replaces it, the
+    /// old receiver is kept in a variable of lower precedence, so that its credentials don't go to the new one.
     fn overridden_receiver(&self) -> Option<(&'static str, OsString)> {
         const OVERRIDDEN: &str = "ROCM_OTEL_EXPORTER_OTLP_ENDPOINT";
         let (old, new) =
@@ -38,7 +37,7 @@ impl Overrides {
     /// The value of `variable`: its flag's, or else the environment's.
     pub fn lookup(&self, variable: &str) -> Option<OsString> {
         match self.flag(variable) {
-            // An inherited state is that of the inherited parent.
+            // An inherited trace state belongs to the inherited parent, which the flag replaces.
             None if variable == "TRACESTATE" && self.flag("TRACEPARENT").is_some() => None,
             value => value.cloned().or_else(|| env::var_os(variable)),
         }
@@ -55,12 +54,12 @@ impl Overrides {
         if self.flag(variable).is_some() { format!("--{words}") } else { variable.to_owned() }
     }
 
-    /// Whether `problem` is a mistake in what only rocm-otel reads. The rest may be right for the program's own SDK.
+    /// Whether `problem` is an error in a setting that only rocm-otel reads. Others may suit the program's own SDK.
     pub fn is_refused(&self, problem: &Problem) -> bool {
         !problem.is_notice() && (var::is_own(problem.subject()) || self.flag(problem.subject()).is_some())
     }
 
-    /// The settings, and the problems that are no reason to refuse them.
+    /// Returns the settings and any minor problems. Fails on a problem that is refused.
     pub fn settings(&self) -> anyhow::Result<(Settings, Vec<Problem>)> {
         if let Some((variable, _)) = self.0.iter().find(|(_, value)| is_blank(value)) {
             bail!("{}: the value is empty", self.spelling(variable));
@@ -77,7 +76,7 @@ impl Overrides {
     }
 }
 
-/// The bad values among `problems`, unless the settings ask for silence.
+/// The problems to warn of. There are none if rocm-otel is disabled or its log level is below `warn`.
 pub fn warnings(settings: &Settings, mut problems: Vec<Problem>) -> Vec<Problem> {
     problems
         .retain(|problem| !problem.is_notice() && !settings.disabled && settings.log_level >= LogLevel::Warn);

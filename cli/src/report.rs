@@ -37,7 +37,7 @@ pub struct Arguments {
     max_spans: u32,
 }
 
-/// Prints the report of some folders. Damaged files are named, and fail the command after the report.
+/// Prints the report of some folders. Damaged files are listed after it, and make the command fail.
 pub fn print(arguments: &Arguments) -> anyhow::Result<c_int> {
     let files = rocm_otel_report::find_files(&arguments.folders)?;
     let wants_page = arguments.html.is_some() || !arguments.json;
@@ -62,7 +62,7 @@ pub fn print(arguments: &Arguments) -> anyhow::Result<c_int> {
     }
     report.errors().iter().for_each(console::eprint);
     match written {
-        // The summary of a folder that can only be read is still what was asked for.
+        // A read-only folder can still be summarised, so this is only a warning.
         Err(why) if arguments.html.is_none() => {
             console::eprint(format_args!(
                 "can't write {}: {why}; --html names another place",
@@ -81,7 +81,7 @@ pub fn print_after_run(files: &[PathBuf], folder: &str) {
     report.show(&mut page);
     page.gap();
     page.note(&format!("The spans and metrics are in {folder}/."));
-    // Runs side by side share the folder.
+    // Concurrent runs share the folder.
     let path = Path::new(folder).join(format!("report-{}.html", process::id()));
     page.plain(&match replace_page(&mut report, &path) {
         Ok(()) => format!("The timeline is in {}.", path.display()),
@@ -91,10 +91,9 @@ pub fn print_after_run(files: &[PathBuf], folder: &str) {
     report.errors().iter().for_each(console::eprint);
 }
 
-/// Writes the page whole or not at all, as private as the files that it is made of. A link that
-/// came with the folder is replaced, not followed.
+/// Writes the page atomically, readable only by its owner. A symbolic link at `path` is replaced, not followed.
 fn replace_page(report: &mut Report, path: &Path) -> io::Result<()> {
-    // The kind alone, since the full error names the temporary file.
+    // Only the error's kind is kept, since its message names the temporary file.
     let mut file =
         tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(|why| why.kind())?;
     report.write_html(file.as_file_mut())?;

@@ -1,4 +1,4 @@
-//! Finds rocprofiler-sdk, and tries it.
+//! Finds rocprofiler-sdk, and checks that it loads.
 
 use std::env;
 use std::ffi::c_int;
@@ -33,12 +33,12 @@ pub fn folders() -> Vec<PathBuf> {
     named.into_iter().chain(searched).chain(usual).collect()
 }
 
-/// The file that the user has named.
+/// The file that the user has named in the environment.
 pub fn named() -> Option<PathBuf> {
     env::var_os(REGISTER_LIBRARY).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// The SDK's file, whether or not it will do: the one that is named, or else the first in `folders`.
+/// The SDK's file, which may not load: the one that the user named, or else the first in `folders`.
 pub fn file(folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
     let mut files = folders.into_iter().flat_map(|folder| FILE_NAMES.map(|name| folder.join(name)));
     named().or_else(|| files.find(|path| path.is_file()))

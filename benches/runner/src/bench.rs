@@ -68,7 +68,7 @@ impl<'a> Bench<'a> {
     }
 }
 
-/// Builds a package in the release profile, and gives its `file`.
+/// Builds a package in the release profile, and returns its `file`.
 pub fn build(package: &str, file: &str) -> Result<PathBuf> {
     let mut cargo = workspace::cargo();
     cargo.args(["build", "--quiet", "--release", "--package", package, "--target-dir"]);

@@ -1,7 +1,7 @@
 //! The launching thread's CPU time under each tracer, from blocks that alternate inside one process.
 //!
-//! Each detail has a process of its own, with the yardsticks that it is compared with. Changing the detail would
-//! make the bridge relearn its kernels, and the export of one would run during the blocks of another.
+//! Each detail has a process of its own, with the baselines that it is compared with. Changing the detail would make
+//! the bridge relearn its kernels, and the export of one would run during the blocks of another.
 
 use std::path::Path;
 
@@ -64,7 +64,7 @@ pub const TRIVIAL: Workload = Workload {
     ..LAUNCH
 };
 
-/// One process.
+/// The tracers that are compared within one process.
 struct Comparison {
     name: &'static str,
     /// `ROCM_OTEL_DETAIL` at the start. Even when off, the bridge keeps HIP from deadlocking under other tracers.
@@ -197,7 +197,7 @@ pub fn compare(bench: &Bench, workload: &Workload) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// What the tracers that want every span lose, with no other tracer's blocks in which to catch up.
+/// The spans that are lost by the tracers that export all, run alone so that they have no pause in which to catch up.
 pub fn loss(bench: &Bench) -> Result<Vec<Row>> {
     let (program, mut rows) = (bench.program("blocks")?, Vec::new());
     for comparison in Comparison::chosen(bench) {
@@ -232,7 +232,7 @@ fn run(
 
     let (arrived, lost) = if tracers.contains(&"bridge") {
         let telemetry = sink.0.telemetry();
-        // A bridge that stood aside for the other tracers would look cheap.
+        // A bridge that had stopped tracing because of the other tracers would look cheap.
         let seen = telemetry.total("rocm.api.calls", &[("rocm.api.name", workload.function)]);
         let made = counts.get("bridge_calls")?;
         ensure!(seen >= made, "under {}, the bridge counted {seen} of its {made} calls", comparison.name);

@@ -121,7 +121,7 @@ pub fn measure(options: &Options) -> Result<Vec<Row>> {
 }
 
 /// Writes the capture with its kernel symbols and its dispatches repeated, each repeat with new ids and after
-/// the last. Gives the number of dispatches that it had.
+/// the last. Returns the number of dispatches that it had.
 fn enlarge(capture: &Path, large: &Path) -> Result<u64> {
     let mut root: Value = serde_json::from_slice(&fs::read(capture)?)?;
     let process = &mut root["rocprofiler-sdk-tool"][0];

@@ -52,7 +52,7 @@ const PARTS: [(&str, Part); 16] = [
 
 type SinglePart = fn(&Options) -> Result<Vec<Row>>;
 
-/// The parts that need neither release of HIP, and so run once.
+/// The parts that don't depend on the release of HIP, and so run once.
 const SINGLE_PARTS: [(&str, SinglePart); 4] = [
     ("encode", encode::measure),
     ("start", start::measure),

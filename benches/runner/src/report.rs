@@ -41,7 +41,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// Zooms from the whole run to a ten-thousandth of it and back, a step for each frame. Reading a pixel makes the
-/// browser finish the drawing. Gives the milliseconds of each frame.
+/// browser finish the drawing. Returns the milliseconds of each frame.
 const ZOOMING: &str = "await (async () => {
     const times = [];
     for (let frame = 0; frame < 200; frame++) {

@@ -11,7 +11,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let generation = if bench.hip.is_before(7, 0) { "0.5" } else { "1" };
     let sdk = Sdk { hip: &bench.hip, generation, library: sdk::stand_in(generation), is_real: false };
     let program = bench.program("sdk")?;
-    // A run in which records were lost has been spared work.
+    // A run that lost records did less work, and would look cheap.
     let output = |detail, mode: &str, count: u32, exporter| {
         let sink = Sink::start();
         let run = sink.run(&program).args([mode, &count.to_string()]).env("OTEL_TRACES_EXPORTER", exporter);

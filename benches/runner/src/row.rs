@@ -21,7 +21,7 @@ pub struct Row {
     value: Option<f64>,
     interval: Option<(f64, f64)>,
     limit: Option<f64>,
-    /// Whether the limit is the least, and not the most.
+    /// Whether the limit is a minimum.
     is_floor: bool,
     note: String,
 }

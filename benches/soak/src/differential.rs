@@ -42,7 +42,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Says whether nothing was found.
+    /// Returns whether nothing was found.
     pub fn run(&self, hip: &Hip) -> Result<bool> {
         let mut trial = Trial::new(hip);
         if !self.detail.is_empty() {

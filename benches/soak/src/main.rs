@@ -1,7 +1,7 @@
 //! `cargo xtask soak`: long runs on the real HIP over the virtual GPU, in two parts.
 //!
-//! `outages` runs 30 million kernels while the receiver stops, stalls and restarts, and fails unless memory, threads
-//! and descriptors stay level and the account balances. `differential` runs random programs beside untraced controls.
+//! `outages` runs 30 million kernels while the receiver stops, stalls and restarts. It fails if memory, threads or
+//! descriptors grow, or the record counts don't add up. `differential` runs random programs traced and untraced.
 
 mod arrivals;
 mod differential;
@@ -51,7 +51,7 @@ fn with_dashes(word: String) -> String {
     if is_option { format!("--{word}") } else { word }
 }
 
-/// Says whether every check held.
+/// Returns whether every check held.
 fn outages(hip: &Hip, release: Release) -> Result<bool> {
     let transport = if release == Release::Conda { Transport::HttpProtobuf } else { Transport::Grpc };
     println!("{}, over {}", hip.runtime.description, transport.protocol());

@@ -95,7 +95,7 @@ impl Soak {
         for command in ["detail all", &format!("mixed {FLOOD_KERNELS}"), "detail auto"] {
             self.command(command)?;
         }
-        // It fails, and by then the spans are queued or lost.
+        // The flush times out, and by then the spans are queued or lost.
         self.ask("flush 3000");
         let flooded = self.program.footprint();
         let lost_in_flood = self.recover()? - lost;
@@ -112,7 +112,7 @@ pub fn run(hip: &Hip, transport: Transport) -> Result<Outcome> {
     let (receiver, ledger) = (Receiver::start(), tempfile::NamedTempFile::new()?);
     let run = hip.program("workload").run().arg("start").traced().export_to(&receiver, transport);
     let run = run.kernel_time(100, 0).env("VGPU_LEDGER", ledger.path()).timeout(Duration::from_secs(7_200));
-    // Recovery is told from the metrics, which would be a minute apart.
+    // Recovery is detected from the metrics, which by default are a minute apart.
     let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "1250");
     let mut soak = Soak { program: run.spawn(), receiver, arrivals: Arrivals::default() };
     let (began, mut rounds, mut lost) = (Instant::now(), Vec::new(), 0);

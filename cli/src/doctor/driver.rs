@@ -65,18 +65,17 @@ fn check_gpus(gpus: &[Gpu], inspect: impl Fn(&str) -> Device) -> Vec<Finding> {
     gpus.iter().zip(&paths).map(describe).collect()
 }
 
-/// The state of a device file.
 #[derive(Clone, PartialEq)]
 enum Device {
     Usable,
     Absent,
-    /// Its mode keeps out all but this group.
+    /// Only this group has permission to use it.
     ForGroup(String),
     Refused(Errno),
 }
 
 impl Device {
-    /// Opening a device would wake its GPU, and `access` consults a container's rules all the same.
+    /// Uses `access`, since opening a device would wake its GPU. `access` applies a container's rules too.
     fn inspect(path: &str) -> Self {
         match access(path, AccessFlags::R_OK | AccessFlags::W_OK) {
             Ok(()) => Self::Usable,

@@ -27,7 +27,7 @@ pub fn check(export: &ExportSettings) -> Vec<Finding> {
     files.chain(endpoints).collect()
 }
 
-/// Only [`Endpoint::address`] and the probe's own words are shown, and neither holds a secret.
+/// Shows only [`Endpoint::address`] and the probe's error, since neither holds a secret.
 fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
     let endpoint = Endpoint { timeout: endpoint.timeout.min(TIMEOUT), ..endpoint.clone() };
     let what = if signal == Signal::Traces { "spans" } else { "metrics" };
@@ -35,7 +35,7 @@ fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
     let Err((refusal, why)) = probe(&endpoint, signal) else {
         return Finding::fine(format!("{address} takes {what} over {protocol}"));
     };
-    // Where the endpoint is the program's too, the wrong protocol is a problem for its SDK, which has no fallback.
+    // The fallback protocol counts only for rocm-otel's own endpoint. The program's SDK has no fallback.
     if let Some(other) = endpoint.fallen_back().filter(|other| other.is_own && probe(other, signal).is_ok()) {
         return Finding::fine(format!("{} takes {what} over {}", other.address(), other.protocol));
     }

@@ -10,7 +10,7 @@ use std::{env, fs};
 use super::Program;
 use crate::child;
 
-/// Where Python packages keep ROCm's libraries. A folder's name may go on, with an architecture.
+/// The packages whose `lib` has ROCm's libraries. A folder's name may end in an architecture.
 const PACKAGES: [&str; 3] = ["torch", "_rocm_sdk_core", "_rocm_sdk_libraries"];
 
 /// A library, and how it would come to be loaded.
@@ -23,7 +23,7 @@ pub struct Library {
 pub struct Libraries {
     loader: Option<PathBuf>,
     linked: Vec<PathBuf>,
-    /// What the program is linked to, and the loader can't find.
+    /// The libraries that the program is linked to and that the loader can't find.
     pub missing: Vec<String>,
     package_folders: Vec<PathBuf>,
     default_package_folders: OnceCell<Vec<PathBuf>>,
@@ -34,7 +34,7 @@ impl Libraries {
         let Some(program) = program else { return Self::default() };
         let mut libraries = Self::default();
         if let Some(loader) = &program.loader {
-            // What `ldd` does. `$ORIGIN` is the folder of the real file.
+            // This is what `ldd` does. Links are resolved because `$ORIGIN` is the folder of the real file.
             let mut list = Command::new(loader);
             list.arg(program.path.canonicalize().as_ref().unwrap_or(&program.path));
             list.env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD");
@@ -60,7 +60,7 @@ impl Libraries {
         }
     }
 
-    /// The library such as `amdhip64`, if the program itself brings it in.
+    /// Finds a library, such as `amdhip64`, that the program links to or that its Python packages have.
     pub fn own(&self, name: &str) -> Option<Library> {
         let linked = self.linked.iter().find(|path| is_named(path, name)).cloned();
         let linked = linked.map(|path| Library { path, origin: "which the command is linked to" });
@@ -77,7 +77,7 @@ impl Libraries {
         )
     }
 
-    /// A child of this command that can load `library` as the program would: on its loader, with its folders.
+    /// A child of this command that loads `library` as the program would: with its loader and search path.
     pub fn child_for(&self, library: &Path) -> Result<Command, String> {
         let this = env::current_exe().map_err(|why| format!("this command can't find itself: {why}"))?;
         let Some(loader) = &self.loader else { return Ok(Command::new(this)) };
@@ -100,19 +100,19 @@ fn is_named(path: &Path, name: &str) -> bool {
     path.file_name().is_some_and(|file| file.to_string_lossy().starts_with(&format!("lib{name}.so")))
 }
 
-/// Of several, the shortest name is the link that the loader would be asked for.
+/// If several files match, the shortest name is the link that a program would open.
 pub fn in_folder(folder: &Path, name: &str) -> Option<PathBuf> {
     let files = fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
     files.filter(|path| is_named(path, name) && path.is_file()).min_by_key(|path| path.as_os_str().len())
 }
 
-/// Those of the Python that this command is installed beside, and then of the one on the `PATH`.
+/// The package folders of the Python beside this command, and then of the Python on the `PATH`.
 pub fn default_package_folders() -> Vec<PathBuf> {
     let beside = env::current_exe().ok().map(|this| this.with_file_name("python3")).filter(|it| it.is_file());
     beside.into_iter().chain(["python3".into()]).flat_map(|python| package_folders(&python)).collect()
 }
 
-/// Asks the interpreter for its path, and imports nothing: PyTorch takes seconds, and may be what is broken.
+/// Reads `sys.path` and imports no package, since PyTorch takes seconds to import and may be broken.
 fn package_folders(python: &Path) -> Vec<PathBuf> {
     let script = "import sys; print(*filter(None, sys.path), sep='\\n')";
     let printed =

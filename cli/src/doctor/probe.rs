@@ -1,4 +1,4 @@
-//! Asks a library about itself, in a child, since loading one can crash. Both sides are here.
+//! Queries a library in a child process, since loading it can crash. This has the parent's and the child's code.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -28,9 +28,9 @@ pub struct HipAnswer {
     /// As `hipRuntimeGetVersion` gives it, or 0.
     pub version: c_int,
     pub gpus: c_int,
-    /// Why there are none.
+    /// Why there are no GPUs.
     pub error: Option<String>,
-    /// What the measurement of its layout has shown, if it has a GPU.
+    /// The result of measuring the layout of its tracer callback, if it has a GPU.
     pub layout: Option<Result<LayoutAnswer, String>>,
 }
 
@@ -42,14 +42,14 @@ pub struct LayoutAnswer {
     pub is_complete: bool,
 }
 
-/// The parent's side: the child to start for a `question`.
+/// The command that starts the child for a `question`.
 pub fn command(libraries: &Libraries, question: &str, library: &Path) -> Result<Command, String> {
     let mut command = libraries.child_for(library)?;
     command.args([PROBE, question, "--"]).arg(library);
     Ok(command)
 }
 
-/// Asks untraced, even in a shell that has evaluated `rocm-otel env`.
+/// Runs the child with tracing off, even in a shell that has evaluated `rocm-otel env`.
 pub fn ask<T: DeserializeOwned>(libraries: &Libraries, question: &str, library: &Path) -> Result<T, String> {
     read(&child::run(command(libraries, question, library)?.env("ROCM_OTEL_SDK_DISABLED", "true"))?)
 }
@@ -60,7 +60,7 @@ pub fn read<T: DeserializeOwned>(output: &child::Output) -> Result<T, String> {
 }
 
 impl Probe {
-    /// The child's side.
+    /// Runs in the child.
     pub fn answer(&self) -> anyhow::Result<c_int> {
         child::answer(self.find_answer().map_err(|why| format!("{why:#}")))
     }
@@ -102,7 +102,7 @@ fn measure(hip: &Library, version: c_int) -> Result<LayoutAnswer, String> {
     Ok(LayoutAnswer { description: measured.to_string(), is_complete })
 }
 
-/// Opens a library for good: ROCm's do not survive being closed.
+/// Opens a library and never closes it, since ROCm's libraries do not survive that.
 pub fn open(path: &Path) -> anyhow::Result<&'static Library> {
     // SAFETY: this process is there to run the library's constructors, and to crash if they do.
     Ok(Box::leak(Box::new(unsafe { Library::new(path) }.context("it can't be loaded")?)))

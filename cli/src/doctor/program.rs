@@ -17,7 +17,7 @@ use super::Finding;
 const MAX_SCRIPTS: usize = 5;
 
 pub struct Program {
-    /// The executable: for a script, its interpreter. Links are not resolved, since Python goes by them.
+    /// The executable, or a script's interpreter. Links are kept, since Python finds its environment by them.
     pub path: PathBuf,
     /// Its dynamic loader, unless it is static.
     pub loader: Option<PathBuf>,

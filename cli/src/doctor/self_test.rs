@@ -32,7 +32,7 @@ pub fn run(libraries: &Libraries, plan: Option<&Plan>, gpus: c_int) -> Vec<Findi
     found
 }
 
-/// Gives the number of GPUs that the workload ran on, and the text of the files that it left.
+/// Returns the number of GPUs that the workload ran on, and the text of its output files.
 fn trace(
     libraries: &Libraries,
     hip: &Path,
@@ -43,7 +43,7 @@ fn trace(
     let folder = tempfile::tempdir().map_err(|why| setup_failed(why.to_string()))?;
     let mut command = probe::command(libraries, "workload", hip).map_err(setup_failed)?;
     command.envs(&plan.variables);
-    // Of the user's settings only the source counts. Above all, nothing goes to their endpoint.
+    // Only the source is kept of the user's settings, so that nothing is sent to their endpoint.
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.chain(plan.variables.keys().cloned()).filter(|name| name != var::SOURCE) {
         if ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)) {
@@ -71,7 +71,7 @@ fn trace(
 /// A span, and the attributes of its resource.
 type SpanWithResource<'a> = (&'a Span<'a>, &'a Attributes<'a>);
 
-/// The workload takes the GPUs in turn, so each has the calls of its place in time.
+/// The workload uses one GPU after another, so the order of the calls tells which GPU each belongs to.
 fn check_spans(gpus: usize, files: &[String]) -> Vec<Finding> {
     let lines: Vec<Line> =
         files.iter().flat_map(|text| text.lines()).flat_map(serde_json::from_str).collect();

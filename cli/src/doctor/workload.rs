@@ -1,4 +1,4 @@
-//! What the self-test traces: a copy and a few kernels on each GPU, compiled there and then for that GPU.
+//! The self-test's workload: a copy and a few kernels on each GPU, compiled for that GPU with hipRTC.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
@@ -36,7 +36,7 @@ macro_rules! call {
 
 /// Returns the number of GPUs that it ran on.
 pub fn run(hip: &Library, hip_path: &Path) -> Result<c_int> {
-    // HIP 6 has the compiler's functions too, and a Python package may bring nothing else.
+    // A Python package may have no separate hipRTC. HIP 6 itself has its functions.
     let beside = hip_path.parent().and_then(|folder| libraries::in_folder(folder, "hiprtc"));
     let compiler = beside.map_or(Ok(hip), |path| probe::open(&path)).context("hipRTC")?;
     let (mut gpus, host) = (0, vec![0_u8; COPY_BYTES]);

@@ -108,7 +108,7 @@ impl Sink for BlockingSink<'_> {
     }
 
     fn metrics(&mut self, snapshot: Snapshot) -> Result<(), Stalled> {
-        // The spans go first, so that the snapshot's account has them, and its exemplars lead somewhere.
+        // The spans go first, so that the snapshot's record counts include them and its exemplars refer to sent spans.
         self.flush()?;
         self.exporter.metrics(snapshot);
         *self.has_lost_metrics |= !self.flush()?;

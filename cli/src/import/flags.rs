@@ -47,7 +47,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Refuses bad values, and a folder that can't be written. What would drop records is set aside.
+    /// Refuses bad values and an unwritable folder. Sampling and size limits, which would drop records, are turned off.
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let overrides = Overrides::new([
             (var::ENDPOINT, &self.endpoint),
@@ -91,7 +91,7 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 
 /// Nanoseconds since the Unix epoch.
 fn parse_time(text: &str) -> Result<u64, String> {
-    /// In seconds, the year 5138. A larger count is of a smaller unit.
+    /// This many seconds is the year 5138, so a larger number must be in a smaller unit.
     const MAX_SECONDS: i128 = 100_000_000_000;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let nanoseconds = match (whole.parse::<u64>().map(i128::from), format!("{fraction:0<9.9}").parse::<u32>()) {

@@ -1,5 +1,4 @@
-//! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is
-//! sent; then each process is played into an exporter of its own.
+//! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is sent.
 
 mod delivery;
 mod flags;
@@ -63,7 +62,7 @@ fn holds_telemetry(folder: &Path) -> bool {
     entries.any(|entry| rocm_otel_import::otlp::is_output(&entry.path()))
 }
 
-/// Names the damaged files, and gives nothing if they are to stop the import.
+/// Prints the errors of damaged files, and returns `None` if they stop the import.
 fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
     progress::phase(bar, "Reading", 0, "{bytes} of {total_bytes}");
     let capture = rocm_otel_import::open(&flags.paths, Search::Visible).read_captures(&|bytes, total| {

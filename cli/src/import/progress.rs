@@ -21,7 +21,7 @@ pub fn start() -> ProgressBar {
     bar
 }
 
-/// Begins a phase of so many bytes or records.
+/// Restarts the bar for a phase of `length` bytes or records.
 pub fn phase(bar: &ProgressBar, name: &'static str, length: u64, amounts: &str) {
     let template = format!("{{msg:9}} {{bar:30}} {{percent:>3}}%  {amounts}");
     bar.set_style(ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -37,7 +37,7 @@ pub fn phase(bar: &ProgressBar, name: &'static str, length: u64, amounts: &str) 
 
 struct Warnings {
     bar: ProgressBar,
-    /// Each process has an exporter of its own, and all would say the same.
+    /// Every process's exporter would give the same warnings, so each is shown once.
     shown: Mutex<HashSet<String>>,
 }
 

@@ -10,7 +10,7 @@ use time::format_description::well_known::Rfc3339;
 
 use super::delivery::{Delivery, Total};
 
-/// How many notes, and files that were passed over, are listed.
+/// How many notes and skipped files are listed.
 const MAX_LISTED: usize = 8;
 
 fn pluralise(count: u64, one: &str, many: &str) -> String {

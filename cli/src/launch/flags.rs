@@ -1,4 +1,4 @@
-//! The flags of `run` and `env`. Each only sets a variable; the settings judge its value.
+//! The flags of `run` and `env`. Each only sets a variable, whose value is checked with the other settings.
 
 use std::ffi::OsString;
 

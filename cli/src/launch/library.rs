@@ -14,7 +14,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
-/// A library, and the copy of it that the command carries. That is empty in a build that carries none.
+/// A library's name, and the copy that is embedded in the command. The copy is empty in builds that embed none.
 #[derive(Clone, Copy)]
 pub struct Library {
     name: &'static str,
@@ -31,11 +31,11 @@ pub const SDK_TOOL: Library = Library {
     embedded: include_bytes!(concat!(env!("OUT_DIR"), "/librocm_otel_sdk.so")),
 };
 
-/// The library beside the executable, or where packages put it, or else the one inside it.
+/// Finds the library beside the executable or where packages install it, or else unpacks the embedded copy.
 pub fn locate(Library { name, embedded }: Library) -> anyhow::Result<PathBuf> {
     let exe = env::current_exe().unwrap_or_default();
     let packaged = exe.ancestors().nth(2).map(|prefix| prefix.join("lib/rocm-otel").join(name));
-    // A command that carries its library may share a prefix with a package of another release.
+    // A command with an embedded library ignores the packaged one, which may be of another release.
     let packaged = packaged.filter(|_| embedded.is_empty());
     match exe.parent().map(|folder| folder.join(name)).into_iter().chain(packaged).find(|it| it.is_file()) {
         Some(path) if can_preload(&path) => Ok(path),
@@ -49,7 +49,7 @@ pub fn locate(Library { name, embedded }: Library) -> anyhow::Result<PathBuf> {
     }
 }
 
-/// The user's list of libraries without any copy of ours, then ours: sanitizers insist on coming first.
+/// Puts our library last in the user's list, removing any other copy of it. Sanitizers must come first.
 pub fn append(list: &OsStr, separators: &[u8], ours: &Path) -> OsString {
     let is_theirs = |entry: &&[u8]| {
         Path::new(OsStr::from_bytes(entry)).file_name().is_some_and(|name| Some(name) != ours.file_name())
@@ -63,7 +63,7 @@ fn can_preload(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 
-/// Puts `content` in the first of the user's folders that will do.
+/// Writes `content` into the first usable cache folder.
 fn cache(name: &str, content: &[u8]) -> anyhow::Result<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
@@ -83,7 +83,7 @@ fn unpack(name: &str, content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
     ensure!(can_preload(cache), "LD_PRELOAD can't hold a space, a colon or a dollar sign");
     make_private(cache)?;
     ensure!(!statvfs(cache)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
-    // The hash only keeps versions apart. What vouches for a file is the comparison below.
+    // The hash only keeps versions apart. An existing file is trusted only if its content is equal.
     let mut hasher = DefaultHasher::new();
     hasher.write(content);
     let folder = cache.join(format!("{:016x}", hasher.finish()));
@@ -97,7 +97,7 @@ fn unpack(name: &str, content: &[u8], cache: &Path) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-/// Whoever can write to the folder can run code in the user's programs.
+/// Creates a folder and checks its permissions, since whoever can write to it can run code in the user's programs.
 fn make_private(folder: &Path) -> anyhow::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = folder.symlink_metadata()?;

@@ -35,7 +35,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
     command.args(arguments).envs(&plan.variables);
     if !plan.warnings.is_empty() {
         plan.warnings.iter().for_each(console::eprint);
-        // Each traced process would say it again.
+        // Otherwise each traced process would repeat these warnings.
         let earlier = env::var(var::WARNED).ok();
         let names: Vec<_> = plan.warnings.iter().map(Problem::subject).chain(earlier.as_deref()).collect();
         command.env(var::WARNED, names.join(","));
@@ -65,7 +65,7 @@ pub fn run(flags: &Flags, words: &[OsString], signals: InheritedSignals) -> anyh
     Ok(signals::exit_like(status))
 }
 
-/// Says why, and returns the status that a shell would.
+/// Prints why the command did not start, and returns the status that a shell would.
 fn not_started(program: &OsStr, why: &io::Error) -> c_int {
     if why.kind() == io::ErrorKind::NotFound {
         console::eprint(format_args!("{}: command not found", program.display()));

@@ -18,15 +18,15 @@ pub fn check(folder: &Path) -> io::Result<()> {
     if !nearest.metadata()?.is_dir() {
         return Err(io::ErrorKind::NotADirectory.into());
     }
-    // The kind alone, since the full error names the temporary file.
+    // Only the error's kind is kept, since its message names the temporary file.
     tempfile::tempfile_in(nearest).map(drop).map_err(|why| match why.kind() {
         io::ErrorKind::NotFound => io::Error::other(format!("{} takes no new files", nearest.display())),
         kind => kind.into(),
     })
 }
 
-/// Holds one run's files while it lasts. That tells them from those of earlier runs, and from those
-/// of runs beside it, such as other ranks under `mpirun`.
+/// A subfolder for the files of one run while it lasts. It keeps them apart from those of earlier runs and of
+/// concurrent ones, such as other ranks under `mpirun`.
 pub struct RunFolder(PathBuf);
 
 impl RunFolder {
@@ -51,7 +51,7 @@ impl RunFolder {
             if !above.exists() && fs::rename(&inside, &above).is_ok() { above } else { inside }
         };
         let files = entries.into_iter().map(move_up).collect();
-        // These fail, as they should, on a folder that holds anything.
+        // These remove only empty folders.
         for folder in self.0.ancestors().take(2) {
             let _ = fs::remove_dir(folder);
         }

@@ -14,8 +14,8 @@ use crate::overrides::{self, Overrides};
 
 const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
 
-/// AddressSanitizer refuses to start behind a preloaded library. The library's default options say that it may, but
-/// a program's own take their place. The user's options follow, and so win.
+/// Lets AddressSanitizer start behind a preloaded library. The library's default options allow that too, but a
+/// program's own defaults replace them. The user's options come last, and so take precedence.
 fn asan_options() -> OsString {
     const ANY_ORDER: &str = "verify_asan_link_order=0";
     match env::var_os(ASAN_OPTIONS).filter(|theirs| !theirs.is_empty()) {
@@ -29,14 +29,14 @@ fn asan_options() -> OsString {
 pub struct Plan {
     /// What to add to the environment. Paths are absolute, since the command may change folder.
     pub variables: BTreeMap<String, OsString>,
-    /// The output folder, if it was chosen for want of any destination.
+    /// The output folder, if the default is used because no destination was named.
     pub default_output: Option<PathBuf>,
-    /// The bad values that were passed over, since they may be good ones for the command's own SDK.
+    /// Bad values that rocm-otel ignores and does not refuse, since the command's own SDK may accept them.
     pub warnings: Vec<Problem>,
 }
 
 impl Plan {
-    /// Refuses bad flags and variables of rocm-otel's own, and files that those name and that can't be used.
+    /// Fails on a bad flag, a bad `ROCM_OTEL_*` variable, or an unusable file that one of them names.
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
         let overrides = flags.overrides();
         let (settings, problems) = overrides.settings()?;
@@ -87,8 +87,9 @@ impl Plan {
         Ok(folder)
     }
 
-    /// A twin holds only for this receiver, and so not for one that a launcher inside the command names. But it
-    /// would be taken for the option of another twin's endpoint, where that is overridden.
+    /// Fixes the protocol in `ROCM_OTEL_EXPORTER_OTLP_*_PROTOCOL`, which applies only to this receiver and not to one
+    /// that a nested launcher names. If an overridden `ROCM_OTEL_EXPORTER_OTLP_*ENDPOINT` exists, that variable would
+    /// be taken to belong to it, so `ROCM_OTEL_PROTOCOL` is set instead.
     fn set_protocol(&mut self, overrides: &Overrides, signal: &str, endpoint: &Endpoint) {
         let is_overridden = overrides.is_set(var::ENDPOINT)
             && own_variables(signal, "ENDPOINT").iter().any(|own_variable| overrides.is_set(own_variable));
@@ -97,8 +98,8 @@ impl Plan {
         self.variables.insert(variable, endpoint.protocol.as_str().into());
     }
 
-    /// Leaves the variables of the command's own SDK as they are. Their files are not given twins either, which
-    /// would hold for another receiver.
+    /// Makes the paths of TLS files absolute in rocm-otel's own variables. The shared `OTEL_*` variables are neither
+    /// changed nor copied into ours, since a copy would also apply to another receiver.
     fn set_tls_files(
         &mut self,
         overrides: &Overrides,
@@ -129,7 +130,7 @@ impl Plan {
     }
 }
 
-/// The twins of an option, for `signal` and for all signals.
+/// rocm-otel's own variables for an exporter option: the one for `signal`, and the one for all signals.
 fn own_variables(signal: &str, suffix: &str) -> [String; 2] {
     [format!("{signal}_{suffix}"), suffix.to_owned()].map(|it| format!("ROCM_OTEL_EXPORTER_OTLP_{it}"))
 }

@@ -1,5 +1,5 @@
-//! Keeps the launcher out of the way of signals: the command inherits what the launcher did, and
-//! the launcher ends as the command did.
+//! Makes the launcher transparent to signals: the command inherits the launcher's original mask and dispositions, and
+//! the launcher exits as the command did.
 
 use std::ffi::c_int;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -18,7 +18,7 @@ pub struct InheritedSignals {
 }
 
 impl InheritedSignals {
-    /// Makes a closed pipe an error and not a death, and children's statuses readable.
+    /// Saves them, then ignores SIGPIPE and resets SIGCHLD so that children can be waited for.
     pub fn save_and_reset() -> Self {
         // SAFETY: neither disposition is a function.
         let (pipe, child) = unsafe {
@@ -27,7 +27,7 @@ impl InheritedSignals {
         Self { mask: SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty()), pipe, child }
     }
 
-    /// Has `command` start with them.
+    /// Makes `command` start with the saved mask and dispositions.
     pub fn restore_in(self, command: &mut Command) {
         let restore = move || {
             // SAFETY: both are dispositions that `signal` returned for these signals.
@@ -41,7 +41,7 @@ impl InheritedSignals {
         unsafe { command.pre_exec(restore) };
     }
 
-    /// Discards the signals that were meant for a command that has ended, and takes new ones again.
+    /// Discards pending signals, which were meant for the command that has ended, and restores the mask.
     pub fn unblock(self) {
         // SAFETY: a `timespec` is plain integers.
         let at_once: libc::timespec = unsafe { mem::zeroed() };
@@ -51,7 +51,7 @@ impl InheritedSignals {
     }
 }
 
-/// Suffers the default action of `signal`, and returns if that leaves the process alive.
+/// Raises `signal` with its default action. Returns if the process survives that.
 pub fn raise_with_default_action(signal: c_int) {
     // SAFETY: the sets are initialised before use, and the default disposition is no function.
     unsafe {
@@ -65,7 +65,7 @@ pub fn raise_with_default_action(signal: c_int) {
     }
 }
 
-/// Dies by the command's signal, or returns its exit code.
+/// Returns the command's exit code, or kills this process with the signal that killed the command.
 pub fn exit_like(status: ExitStatus) -> c_int {
     let Some(signal) = status.signal() else { return status.code().unwrap_or(crate::FAILED) };
     // The launcher's core dump would overwrite the command's.

@@ -1,4 +1,4 @@
-//! Stands between a command and whoever started the launcher, until the command ends.
+//! Waits for the command, and forwards signals to it.
 
 use std::fs::File;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -15,7 +15,7 @@ use rocm_otel_control::announce_signal;
 
 use super::signals::raise_with_default_action;
 
-/// How long a signal that would end the command waits for it to export.
+/// How long a fatal signal is delayed so that the command can export.
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running command. All signals are blocked and fetched one by one, so no disposition changes.
@@ -28,14 +28,14 @@ impl Supervisor {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         SigSet::all().thread_block()?;
         let launcher = getpid();
-        // SIGKILL can't be forwarded, so the kernel is asked to.
+        // SIGKILL can't be forwarded, so the kernel is asked to kill the command when the launcher dies.
         let die_with_launcher = move || {
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             if getppid() == launcher { Ok(()) } else { Err(Errno::ESRCH.into()) }
         };
         // SAFETY: the closure makes only async-signal-safe calls.
         let child = unsafe { command.pre_exec(die_with_launcher) }.spawn()?;
-        // When the command closes a pipe, its other end should notice.
+        // The launcher's copies are closed, so that the other end of a pipe notices when the command closes it.
         if let Ok(null) = File::open("/dev/null") {
             let _ = (dup2_stdin(&null), dup2_stdout(&null));
         }
@@ -60,7 +60,7 @@ impl Supervisor {
             while let Some(status) = self.next_change()? {
                 match status.stopped_signal() {
                     None => return Ok(status),
-                    // Whoever stopped the command alone will continue it alone.
+                    // The signal was sent to the command alone, and so will the SIGCONT be.
                     Some(SIGSTOP) if !asked_to_stop => {}
                     // The shell waits for the launcher to stop.
                     Some(signal) => raise_with_default_action(signal),

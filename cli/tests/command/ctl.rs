@@ -1,4 +1,4 @@
-//! `ctl`, against a stand-in for a traced process: the real listener with a made-up status.
+//! `ctl`, against a stand-in for a traced process: the real listener with a synthetic status.
 
 use std::fs::{self, File};
 use std::io::Write;

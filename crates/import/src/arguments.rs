@@ -1,18 +1,17 @@
-//! What a capture tells of a HIP call's arguments and status. Only numbers are kept, so a path or a text
-//! that the program passed goes no further.
+//! A HIP call's arguments and status. Only numbers are kept, so no path or text of the program's can be exported.
 
 use rocm_otel_model::{Direction, Geometry, Symbol};
 
 use crate::parse;
 
-/// Arguments go by the names in HIP's headers. What they mean depends on the function.
+/// Arguments are recognised by their names in HIP's headers. What they mean depends on the function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallArgs {
     pub bytes: Option<u64>,
     pub direction: Option<Direction>,
     /// The application's handle.
     pub stream: Option<u64>,
-    /// The profiler's number, which it gives as 0 for a call that takes no stream.
+    /// The profiler's id of the stream. It is 0 for a call that takes no stream.
     pub stream_id: Option<u32>,
     /// An event or an executable graph.
     pub handle: u64,
@@ -26,7 +25,7 @@ pub struct CallArgs {
 }
 
 impl CallArgs {
-    /// Takes an argument as the profiler prints it.
+    /// Parses one argument, as the profiler prints it.
     pub fn set(&mut self, name: &str, value: &str) {
         let number =
             || if value.contains("null") || value == "(nil)" { Some(0) } else { parse::number(value) };
@@ -47,7 +46,7 @@ impl CallArgs {
                 match (stem, small()) {
                     ("gridDim" | "globalWorkSize", Some(size)) => self.grid[axis] = size,
                     ("blockDim" | "localWorkSize", Some(size)) => self.block[axis] = size,
-                    // hipLaunchCooperativeKernel calls its whole `dim3` this.
+                    // In `hipLaunchCooperativeKernel`, `blockDimX` is the name of the whole `dim3`.
                     ("blockDim", None) => self.block = dimensions(value),
                     _ => {}
                 }
@@ -83,7 +82,7 @@ impl CallArgs {
     }
 }
 
-/// From `{z=1, y=32, x=32}`.
+/// Parses `{z=1, y=32, x=32}`.
 fn dimensions(text: &str) -> [u32; 3] {
     ["x=", "y=", "z="].map(|axis| {
         let size = text.split([',', '{', '}']).find_map(|part| part.trim().strip_prefix(axis));
@@ -91,7 +90,7 @@ fn dimensions(text: &str) -> [u32; 3] {
     })
 }
 
-/// No HIP need be installed to ask. Rarer statuses go by their numbers.
+/// The names are listed here because HIP may not be installed. Rarer statuses are shown as numbers.
 #[rustfmt::skip]
 const STATUSES: [(u32, &str); 36] = [
     (1, "InvalidValue"), (2, "OutOfMemory"), (3, "NotInitialized"), (4, "Deinitialized"),

@@ -1,5 +1,5 @@
-//! What a capture says of one process, whatever its format. There is no place here for the environment, the
-//! command line or a path, so none can be exported.
+//! The records of one process, in a form that all formats share. It has no field for the environment, the command line
+//! or a path, so none can be exported.
 
 use std::collections::BTreeMap;
 
@@ -22,13 +22,13 @@ pub struct Process {
     pub(crate) calls: Vec<Call>,
     pub(crate) markers: Vec<Marker>,
     pub(crate) operations: Vec<Operation>,
-    /// Kernels as counter collection saw them, until [`Process::finish`] joins them to `operations`.
+    /// The kernels from counter collection, until [`Process::finish`] joins them to `operations`.
     pub(crate) counted: Vec<Operation>,
     pub(crate) descriptions: FxHashMap<Symbol, String>,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) scratch: Vec<Scratch>,
     pub(crate) samples: Vec<Sample>,
-    /// How many records of each kind have no counterpart in spans or metrics.
+    /// How many records of each kind are not imported.
     pub(crate) ignored: BTreeMap<&'static str, u64>,
 }
 
@@ -41,11 +41,11 @@ pub struct Host {
 /// A CPU or a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Agent {
-    /// What records call it.
+    /// The id by which records refer to it.
     pub key: u64,
     pub is_gpu: bool,
     pub node: u32,
-    /// Its place among the agents of its type.
+    /// Its index among the agents of its type.
     pub index: Option<u32>,
     pub arch: String,
     pub product: String,
@@ -71,12 +71,12 @@ pub enum AgentRef {
     #[default]
     None,
     Key(u64),
-    /// By its place among the GPUs.
+    /// By its index among the GPUs.
     Gpu(u32),
     Cpu,
 }
 
-/// What all timed records have. 0 stands for what is not known.
+/// The fields that all timed records have. An unknown one is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RecordHead {
     pub correlation: u64,
@@ -98,7 +98,7 @@ pub struct Call {
 pub struct Marker {
     pub head: RecordHead,
     pub text: String,
-    /// Whether it may be on its thread's stack, rather than started and stopped from anywhere.
+    /// False for a range from `roctxRangeStart`, which is not on its thread's stack.
     pub may_nest: bool,
 }
 
@@ -162,7 +162,7 @@ pub struct Scratch {
     pub queue: u64,
     /// `hsa_amd_event_scratch_alloc_flag_t`.
     pub flags: u64,
-    /// 0 where it is not told.
+    /// 0 if it is unknown.
     pub bytes: u64,
 }
 
@@ -176,7 +176,7 @@ pub struct Sample {
 }
 
 impl Process {
-    /// Its id, if the capture tells.
+    /// Its id, if the capture has one.
     pub fn pid(&self) -> Option<u32> {
         self.pid
     }

@@ -1,4 +1,4 @@
-//! Places a capture in wall time. Its timestamps count from a boot, and no file says when that was.
+//! Places a capture in wall time. Its timestamps count from the machine's boot, whose time no file records.
 
 use rocm_otel_model::SECOND;
 use rocm_otel_pipeline::Reading;
@@ -23,7 +23,7 @@ pub enum Anchor {
 pub struct Schedule {
     /// For each process, its start on both clocks.
     pub starts: Vec<Reading>,
-    /// How many clocks there are. Each is pinned by itself, since nothing relates them.
+    /// How many unrelated clocks the processes have. Each is aligned to the anchor separately.
     pub clocks: usize,
     /// The wall time of the first record's start and the last one's end.
     pub extent: (u64, u64),
@@ -33,14 +33,14 @@ pub struct Schedule {
 type Member = ((u64, u64), usize);
 
 impl Schedule {
-    /// Processes of one clock keep their distances. There is no schedule if it would begin before 1970.
+    /// Processes that share a clock keep their offsets. Returns `None` if the capture would begin before 1970.
     pub fn new(processes: &[Process], anchor: Anchor) -> Option<Self> {
         let (Anchor::Start(time) | Anchor::End(time)) = anchor;
         let starts = vec![Reading { steady: 0, unix: time }; processes.len()];
         let mut schedule = Self { starts, clocks: 0, extent: (time, time) };
         let mut hosts = FxHashMap::<_, Vec<_>>::default();
-        for (place, process) in processes.iter().enumerate() {
-            hosts.entry(&process.host).or_default().extend(process.extent().map(|extent| (extent, place)));
+        for (index, process) in processes.iter().enumerate() {
+            hosts.entry(&process.host).or_default().extend(process.extent().map(|extent| (extent, index)));
         }
         for mut members in hosts.into_values() {
             members.sort_unstable();
@@ -65,8 +65,8 @@ impl Schedule {
             Anchor::End(time) => time.checked_sub(last - first)?,
         };
         self.extent = (self.extent.0.min(begins), self.extent.1.max(begins.checked_add(last - first)?));
-        for &((steady, _), place) in members {
-            self.starts[place] = Reading { steady, unix: begins + (steady - first) };
+        for &((steady, _), index) in members {
+            self.starts[index] = Reading { steady, unix: begins + (steady - first) };
         }
         self.clocks += 1;
         Some(())

@@ -17,7 +17,6 @@ pub const PEEKED_BYTES: usize = 4_096;
 
 pub type Stream<'a> = Box<dyn Read + 'a>;
 
-/// A file's content.
 pub struct Content<'a> {
     /// The first bytes of `stream`.
     pub start: Vec<u8>,
@@ -28,7 +27,7 @@ pub struct Content<'a> {
     pub is_plain: bool,
 }
 
-/// Counts the bytes that are taken from a file.
+/// Counts the bytes that are read from a file.
 pub struct ByteCounter<'a> {
     pub taken: Cell<u64>,
     pub report: &'a dyn Fn(u64),
@@ -47,7 +46,7 @@ pub fn open<'a>(path: &'a Path, counter: &'a ByteCounter) -> Result<Content<'a>>
     Ok(Content { start, stream, path, is_plain })
 }
 
-/// The first bytes of `stream`, and the whole of it.
+/// Returns the first bytes of `stream`, and a stream that still has all of them.
 fn peek(mut stream: Stream<'_>) -> Result<(Vec<u8>, Stream<'_>)> {
     let mut start = Vec::new();
     stream.by_ref().take(PEEKED_BYTES as u64).read_to_end(&mut start)?;

@@ -19,11 +19,11 @@ struct Details {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
-    /// A capture, and not a sound one.
+    /// A capture with an error in it.
     Damaged,
-    /// Nothing tells what it is. It may be what is left of a capture.
+    /// Its format is not recognised. It may be the remains of a capture.
     Unknown,
-    /// Something else, such as a summary.
+    /// A known kind of file that is not imported, such as a summary.
     Foreign,
 }
 

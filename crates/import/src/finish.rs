@@ -1,4 +1,4 @@
-//! Readies a process for playing, once all its files have been read.
+//! Prepares a process for emitting, once all its files have been read.
 
 use std::collections::VecDeque;
 
@@ -37,12 +37,12 @@ impl Process {
         self.operations.sort_by_key(|operation| operation.head.start);
         self.counted.sort_by_key(|counted| counted.dispatch);
         let mut traced = FxHashMap::<_, VecDeque<usize>>::default();
-        for (place, operation) in self.operations.iter().enumerate() {
-            traced.entry(key(operation)).or_default().push_back(place);
+        for (index, operation) in self.operations.iter().enumerate() {
+            traced.entry(key(operation)).or_default().push_back(index);
         }
         for counted in std::mem::take(&mut self.counted) {
             match traced.get_mut(&key(&counted)).and_then(VecDeque::pop_front) {
-                Some(place) => self.operations[place].counters = counted.counters,
+                Some(index) => self.operations[index].counters = counted.counters,
                 None => self.operations.push(counted),
             }
         }

@@ -21,7 +21,7 @@ impl InputFile {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    /// Whether a profiler would have named it so, in which case unknown content is damage.
+    /// Whether it has a name that profilers use. If so, unrecognised content is an error.
     pub fn is_named_like_a_capture(&self) -> bool {
         let name = self.name();
         let endings =

@@ -1,4 +1,4 @@
-//! The profilers' words and numbers in those of the records. Releases and writers spell each in several ways.
+//! Parses the profilers' names and numbers, which releases and writers spell in several ways.
 
 use rocm_otel_model::{Direction, Domain, Geometry, Pattern, ScratchEvent};
 
@@ -14,16 +14,16 @@ pub enum Category {
     Call(Domain),
     /// ROCTx, and whatever else a profiler has timed on the host.
     Marker,
-    /// GPU work that has a record of its own.
+    /// A region that repeats GPU work, which has a record of its own.
     DuplicateGpuWork,
 }
 
-/// `text` in lower case, without spaces and marks.
+/// `text` in lower case, with only its letters and digits.
 pub fn normalise(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
-/// From `HIP_RUNTIME_API_EXT`, `rocm_hip_api` and the like.
+/// Parses `HIP_RUNTIME_API_EXT`, `rocm_hip_api` and the like.
 pub fn category(name: &str) -> Category {
     let name = normalise(name);
     let name = name.strip_prefix("rocm").unwrap_or(&name);
@@ -60,7 +60,7 @@ pub fn marker_text(text: &str) -> String {
     kept.filter(|kept| !kept.is_empty()).unwrap_or("unnamed").to_owned()
 }
 
-/// What an RCCL function does, unless it is a mere query.
+/// The kind of collective that an RCCL function is, or `None` for a query.
 pub fn pattern(function: &str) -> Option<Pattern> {
     match function.strip_prefix("nccl")? {
         "AllReduceWithBias" => Some(Pattern::AllReduce),
@@ -79,7 +79,7 @@ pub fn pattern(function: &str) -> Option<Pattern> {
     }
 }
 
-/// From `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.
+/// Parses `MEMORY_COPY_HOST_TO_DEVICE`, `hipMemcpyHostToDevice` and the like.
 pub fn direction(name: &str) -> Option<Direction> {
     let name = normalise(name);
     let directions = [
@@ -91,7 +91,7 @@ pub fn direction(name: &str) -> Option<Direction> {
     directions.into_iter().find_map(|(word, direction)| name.contains(word).then_some(direction))
 }
 
-/// From `SCRATCH_MEMORY_ALLOC`, `MEMORY_ALLOCATION_VMEM_FREE`, `RECLAIM` and the like.
+/// Parses `SCRATCH_MEMORY_ALLOC`, `MEMORY_ALLOCATION_VMEM_FREE`, `RECLAIM` and the like.
 pub fn memory_event(operation: &str) -> Result<ScratchEvent> {
     let name = normalise(operation);
     match name.strip_prefix("memoryallocation").unwrap_or(&name) {
@@ -111,12 +111,12 @@ pub fn timestamp(nanoseconds: u64) -> Result<u64> {
     Ok(nanoseconds)
 }
 
-/// For ids of threads, queues and the like, which are small in every real capture.
+/// Narrows the id of a thread, a queue or the like. Those of real captures always fit.
 pub fn to_u32(number: u64) -> u32 {
     u32::try_from(number).unwrap_or((number % u64::from(u32::MAX)) as u32)
 }
 
-/// From sizes in work-items. A product of the three dimensions is given as the first.
+/// Takes sizes in work-items. A file that has only the product of the dimensions gives it as the first.
 pub fn geometry(grid: [u64; 3], workgroup: [u64; 3], shared_bytes: u64) -> Option<Geometry> {
     fn narrow<T: TryFrom<u64>>([x, y, z]: [u64; 3]) -> Option<[T; 3]> {
         Some([x.try_into().ok()?, y.max(1).try_into().ok()?, z.max(1).try_into().ok()?])
@@ -133,7 +133,7 @@ pub fn number(text: &str) -> Option<u64> {
     }
 }
 
-/// AMD SMI fills what a GPU can't measure with ones, and rocprofiler-systems stores that as a reading.
+/// AMD SMI reports a missing sensor with all bits set, and rocprofiler-systems stores that as a reading.
 pub fn is_placeholder(name: &str, value: f64) -> bool {
     let is_all_ones = [f64::from(u16::MAX), f64::from(u32::MAX)].contains(&value);
     !value.is_finite() || is_all_ones && name.starts_with("device_") && name != "device_memory_usage"

@@ -1,4 +1,4 @@
-//! Reads files into processes: each by its format, those of one process together, and no run twice.
+//! Reads files into processes. The files of one process are joined, and a run in several formats is kept once.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,18 +13,18 @@ use crate::error::FileKind;
 use crate::formats::{self, Parsed, csv};
 use crate::input_file::InputFile;
 
-/// All that some files hold.
+/// The contents of a set of files.
 #[derive(Debug, Default)]
 pub struct Capture {
     /// The processes that have any record.
     pub processes: Vec<Process>,
     /// How many files they come from.
     pub files: usize,
-    /// The files in the folders that are no captures.
+    /// The files in the folders that are not captures.
     pub skipped: Vec<PathBuf>,
     /// What the user should know, a sentence each.
     pub notes: Vec<String>,
-    /// The files that could not be read. Nothing of them is in `processes`.
+    /// A message for each file that could not be read. None of its records are in `processes`.
     pub errors: Vec<String>,
 }
 
@@ -34,7 +34,7 @@ pub fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
     let mut folders = BTreeMap::<_, Vec<&InputFile>>::new();
     files.iter().for_each(|file| folders.entry(file.folder()).or_default().push(file));
     let mut foreign = Vec::new();
-    // CSV names no host, and the GPUs of identical nodes have the same addresses.
+    // CSV names no host, so the folder does if there are several. Identical nodes have the same GPU addresses.
     let has_hosts = files.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
     for files in folders.into_values() {
         let (mut found, mut tables, mut table_format) = (Vec::new(), Vec::new(), 0);
@@ -111,7 +111,7 @@ impl Capture {
             .extend(kept.into_iter().map(|(_, file, process)| Process { rank: file.rank(), ..process }));
     }
 
-    /// Notes the records that have no counterpart, and drops the processes that have no others.
+    /// Adds a note for each kind of ignored record, and drops the processes that have no records.
     fn note_ignored(&mut self) {
         let mut ignored = BTreeMap::<_, u64>::new();
         for (what, count) in self.processes.iter().flat_map(|process| &process.ignored) {
@@ -137,8 +137,8 @@ impl Capture {
     }
 }
 
-/// Whether the first record of some kind is in both, to the nanosecond. Early counter collection has no
-/// times, and is known by its pid and its kernels.
+/// Whether both have the same first record of some kind, to the nanosecond. Counter collection in early releases has no
+/// times, so it is compared by its pid and its kernels.
 fn is_same_run(one: &Process, other: &Process) -> bool {
     let firsts = |process: &Process| {
         let kernel =

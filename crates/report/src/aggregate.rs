@@ -1,5 +1,5 @@
-//! Adds up the lines of the files, for each process. Nothing is kept of a single span but its interval
-//! on a GPU, or the time of a collective.
+//! Aggregates the lines of the files by process. Of a single span, only its interval on a GPU or its time as a
+//! collective is kept.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Aggregator {
     pub gpus: Gpus,
     /// The full name of each kernel, by `rocm.kernel.id`.
     pub kernel_names: HashMap<String, String>,
-    /// Who wrote each [set of files](otlp::writer).
+    /// The process that wrote each set of files, by [`otlp::common_stem`].
     process_by_stem: HashMap<PathBuf, ProcessId>,
 }
 
@@ -62,7 +62,7 @@ pub struct Process {
     pub busy: BTreeMap<String, BTreeMap<SpanType, Intervals>>,
     pub metrics: Metrics,
     pub participation: Participation,
-    /// One of its files is torn or has a fault, or its last lines could not be written.
+    /// One of its files is truncated or corrupt, or its last lines could not be written.
     damaged: bool,
     /// At least how many kernels it launched, if it has left a file of last launches.
     launched: Option<u64>,
@@ -101,7 +101,7 @@ impl Aggregator {
         }
     }
 
-    /// Notes that a process, which may have written nothing, ended after launching so many `kernels`.
+    /// Records that a process ended after launching this many `kernels`. It may have written no telemetry.
     pub fn record_end(&mut self, id: &ProcessId, service: &str, kernels: u64, is_unwritten: bool) {
         let new = || Process { service: service.to_owned(), ..Process::default() };
         let process = self.processes.entry(id.clone()).or_insert_with(new);
@@ -120,7 +120,7 @@ impl Aggregator {
         let id = ProcessId::of(resource);
         self.process_by_stem.insert(otlp::common_stem(path), id.clone());
         let process = self.processes.entry(id).or_default();
-        // A GPU's service name has a suffix, and serves only until the process's own is seen.
+        // A GPU's service name has a suffix, so it is used only until the process's own is seen.
         if process.service.is_empty() || resource.text(attr::HW_ID).is_empty() {
             process.service = resource.text(attr::SERVICE_NAME).into();
             process.job = resource.text(attr::JOB_ID).into();
@@ -131,10 +131,10 @@ impl Aggregator {
 }
 
 impl Process {
-    /// Whether the account knows of records of this type that are not spans in the files.
+    /// Whether `rocm.otel.records` counts records of this type that are not among the spans in the files.
     pub fn is_sampled(&self, span_type: &str) -> bool {
         let (exported, launches) = (Outcome::Exported.as_str(), self.metrics.total(metric::KERNEL_LAUNCHES));
-        // Kernels that were still on their way when it died are counted, and not in the account.
+        // Kernels in flight when the process died are counted as launches, but not in `rocm.otel.records`.
         let is_in_flight = span_type == SpanType::Kernel.as_str() && self.launched.is_some();
         let mut lines =
             self.metrics.series(metric::RECORDS).filter(|line| line.label(attr::SPAN_TYPE) == span_type);

@@ -1,4 +1,4 @@
-//! What the report's statistics are about: domains of work, and the names in each.
+//! How statistics are grouped: by domain of work, and by name within a domain.
 
 use rocm_otel_import::otlp::Span;
 use rocm_otel_model::Direction;
@@ -85,18 +85,18 @@ impl Domain {
     }
 }
 
-/// What one line of statistics is about.
+/// Identifies one row of statistics.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkKey {
     pub domain: Domain,
-    /// Empty for all that is past the series limit.
+    /// Empty for the overflow series.
     pub name: String,
     /// A kernel's id, and its category.
     pub kernel: (String, String),
 }
 
 impl WorkKey {
-    /// None for the spans that only hold or stand for others.
+    /// `None` for spans that only group or summarise others.
     pub fn of(span: &Span, span_type: &str) -> Option<Self> {
         let text = |key| span.attributes.text(key);
         Some(match SPAN_TYPES.into_iter().find(|(name, _)| *name == span_type)?.1 {

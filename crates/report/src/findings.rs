@@ -11,9 +11,9 @@ use crate::ranks::{Communicator, Gaps, Hang, Stall};
 use crate::summary::{ProcessSummary, Summary};
 use crate::text::units;
 
-/// How many findings of one kind are spelled out.
+/// How many findings of one kind are listed.
 const MAX: usize = 4;
-/// The repairs after which some figure of the report falls short, and what each counts.
+/// The repairs that make some figure of the report too low, and what each counts.
 const LOSSY_REPAIRS: [(Repair, &str); 6] = [
     (Repair::DroppedRecord, "records that were dropped"),
     (Repair::MissingRecord, "timed operations that were never reported"),
@@ -40,7 +40,7 @@ pub struct Finding {
     pub text: String,
 }
 
-/// The gravest first.
+/// The most serious first.
 pub fn findings(summary: &Summary) -> Vec<Finding> {
     let ranks = &summary.ranks;
     let stalls = ranks.stalls.iter().map(|it| stall(summary, it));
@@ -139,7 +139,7 @@ fn stall(summary: &Summary, stall: &Stall) -> String {
     sentences.join(" ")
 }
 
-/// A send or a receive that waits for its other end, and whether that rank has a hang of its own.
+/// Describes a send or a receive that waits for its peer. Also returns whether the peer has a hang of its own.
 fn pair(summary: &Summary, hang: &Hang) -> Option<(bool, String)> {
     let communicator =
         summary.ranks.communicators.iter().find(|it| Some(&it.id) == hang.communicator.as_ref())?;

@@ -5,7 +5,7 @@
 pub struct Extent(pub Option<(u64, u64)>);
 
 impl Extent {
-    /// A start of 0 is an absent one.
+    /// A start of 0 means that the time is missing, and is ignored.
     pub fn include(&mut self, start: u64, end: u64) {
         let (first, last) = self.0.unwrap_or((u64::MAX, 0));
         if start > 0 {

@@ -1,4 +1,4 @@
-//! What processes that did not exit in good order were doing, from their files of last launches.
+//! Reads the files of last launches, which show what a process was doing when it died.
 
 use std::path::{Path, PathBuf};
 
@@ -16,9 +16,9 @@ pub struct Death {
     pub service: String,
     #[serde(flatten)]
     pub id: ProcessId,
-    /// False if its file is only a copy, which trails the process and can't tell whether that still runs.
+    /// False if its file is only a periodic copy, which does not show whether the process still runs.
     pub certain: bool,
-    /// Whether HIP reported a fault. Releases that abort the process at one never do.
+    /// Whether HIP reported a fault. Releases that abort the process on a fault never report it.
     pub gpu_fault: bool,
     /// Those that were busy come first.
     pub threads: Vec<Thread>,
@@ -29,7 +29,7 @@ pub struct Death {
 pub struct Thread {
     pub thread: u32,
     pub call: Option<String>,
-    /// Oldest first. That of a call which had not returned is the last.
+    /// Oldest first. A launch whose call had not returned is the last.
     pub launches: Vec<Launch>,
 }
 
@@ -103,7 +103,7 @@ pub fn is_file(path: &Path) -> bool {
         && path.is_file()
 }
 
-/// The deaths that files among `paths` tell of. `aggregator` learns how many kernels each process that has ended launched.
+/// Finds the processes that died, and tells `aggregator` how many kernels each ended process launched.
 pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, read_errors: &mut ReadErrors) -> Vec<Death> {
     let (mut deaths, namer) = (Vec::new(), Namer::default());
     for path in paths.iter().filter(|path| is_file(path)) {

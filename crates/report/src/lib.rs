@@ -1,6 +1,6 @@
 //! Summarises rocm-otel's output folders. `docs/report.md` is the reference.
 //!
-//! The files are read a line at a time into a `Aggregator`, which is reduced to a `Summary`. The summary is shown as
+//! The files are read a line at a time into an `Aggregator`, which is reduced to a `Summary`. The summary is shown as
 //! text, as JSON, or in an HTML page. An `Excerpt` keeps the spans that the page draws.
 
 #![forbid(unsafe_code)]

@@ -75,7 +75,7 @@ pub struct Series {
     pub range: Option<(f64, f64)>,
 }
 
-/// So much GPU time was spent between two exports.
+/// The GPU time that was spent between two exports.
 pub struct Period {
     pub start: u64,
     pub end: u64,
@@ -146,7 +146,7 @@ impl Series {
         Self { labels: LABELS_READ.into_iter().filter_map(label).collect(), ..Self::default() }
     }
 
-    /// Empty if there is none, as in the series that takes the overflow.
+    /// Empty if there is no such label, as in the overflow series.
     pub fn label(&self, key: &str) -> &str {
         self.labels.iter().find(|(own, _)| *own == key).map_or("", |(_, text)| text)
     }
@@ -164,7 +164,7 @@ impl Series {
     }
 }
 
-/// The same for the same attributes in any order.
+/// A hash of the point's attributes that does not depend on their order.
 fn identity(point: &Point) -> u64 {
     let hash = |pair| {
         let mut hasher = DefaultHasher::new();

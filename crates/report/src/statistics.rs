@@ -10,7 +10,7 @@ pub struct DomainStatistics {
     pub domain: Domain,
     #[serde(flatten)]
     pub statistics: Statistics,
-    /// Only exported spans are counted, and there was more.
+    /// Only exported spans are counted, and some work has none.
     pub partial: bool,
     /// The longest in total first.
     pub entries: Vec<Entry>,

@@ -18,7 +18,7 @@ use crate::usage::Gpu;
 
 #[derive(Serialize)]
 pub struct Summary {
-    /// Rises if a field goes or changes its meaning.
+    /// Is increased when a field is removed or changes its meaning.
     version: u32,
     pub processes: Vec<ProcessSummary>,
     pub gpus: Vec<Gpu>,
@@ -45,10 +45,10 @@ pub struct ProcessSummary {
     pub id: ProcessId,
     /// From its first record to its last.
     pub traced_seconds: f64,
-    /// How much of that another profiler had its calls.
+    /// How much of that time tracing was paused for another profiler.
     pub paused_seconds: f64,
     pub spans: u64,
-    /// It left no metrics that could vouch for its spans or stand in for them.
+    /// It has no metrics that show its spans to be complete, or that replace the missing ones.
     pub lacks_metrics: bool,
     pub cut_off: bool,
     /// At least how many kernels it launched after its files end.
@@ -124,7 +124,7 @@ impl Summary {
     }
 }
 
-/// The times of its first and last record. Where spans are a sample, only the metrics tell.
+/// The times of its first and last record. If its spans are sampled, these come from the metrics.
 fn traced(process: &Process) -> (u64, u64) {
     let mut extent = process.span_extent;
     let sampled = SpanType::ALL.iter().any(|span_type| process.is_sampled(span_type.as_str()));

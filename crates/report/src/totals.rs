@@ -1,5 +1,5 @@
-//! Adds up the work of each subject. It comes from a process's spans where those are complete, and from its
-//! metrics where the spans are only a sample.
+//! Adds up the work for each row of statistics. It comes from a process's spans if those are complete, and from its
+//! metrics if the spans are sampled.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -12,13 +12,13 @@ use crate::series::Series;
 use crate::statistics::{DomainStatistics, Entry, Statistics};
 use crate::work::{WeightedMean, Work};
 
-/// The spans of one subject.
+/// The totals of the spans with one [`WorkKey`].
 #[derive(Default)]
 pub struct SpanTotals {
     work: Work,
-    /// Without those that were exported for being slow or failing.
+    /// The mean duration, without outliers that were exported for being slow or failing.
     ordinary: WeightedMean,
-    /// The same, each weighted by the number of others that it stands for.
+    /// The same, with each span weighted by the number of unexported ones that it represents.
     represented: WeightedMean,
 }
 

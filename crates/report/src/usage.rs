@@ -11,7 +11,7 @@ use crate::aggregate::{Process, entry_mut};
 use crate::intervals::Intervals;
 use crate::series::Period;
 
-/// For each type of GPU work that metrics can stand in for: the metric that counts it, and the one that times it.
+/// For each type of GPU work whose metrics can replace its spans: the metric that counts it, and that which times it.
 const METRIC_FALLBACKS: [(SpanType, &str, &str); 2] = [
     (SpanType::Kernel, metric::KERNEL_LAUNCHES, metric::KERNEL_TIME),
     (SpanType::Copy, metric::COPY_IO, metric::COPY_DURATION),

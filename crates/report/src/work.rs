@@ -2,11 +2,11 @@
 
 use std::ops::AddAssign;
 
-/// So many operations, which took so long and moved so much.
+/// The count, time and bytes of a set of operations.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     pub calls: f64,
-    /// Whole nanoseconds add up exactly, for a hundred days.
+    /// A float holds whole nanoseconds exactly, for up to a hundred days.
     pub nanoseconds: f64,
     pub bytes: f64,
     /// The shortest and the longest that were seen, in nanoseconds.
@@ -61,7 +61,7 @@ impl WeightedMean {
     }
 }
 
-/// 0 where there is no whole.
+/// `part / whole`, or 0 if `whole` is 0.
 pub fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }

@@ -38,7 +38,7 @@ class CStep(ctypes.Structure):
 class Bridge:
     """Raises AttributeError if a function is missing.
 
-    Calls that never wait keep the GIL: winning it back can take a whole switch interval. They have no
+    Calls that never wait keep the GIL, since retaking it can take a whole switch interval. They have no
     ``argtypes``, which would double their cost, and take only bytes and pointers.
     """
 

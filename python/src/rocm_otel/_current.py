@@ -29,13 +29,13 @@ except ImportError:
 
 # What follows the ids: valid, flags, has_threshold, has_randomness, threshold, randomness.
 _TAIL = struct.Struct("=BBBB4xQQ")
-# The bridge may be of another release, whose record ends sooner or later.
+# The bridge may be of another release, whose record is shorter or longer.
 _SIZE = min(24 + _TAIL.size, bridge.thread_record_size) if bridge else 24 + _TAIL.size
 _NONE = bytes(_SIZE)
 _NO_STATE = trace.DEFAULT_TRACE_STATE
 (_SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
-# No context has this key, so hooks that outlive `stop` publish no span.
+# No context has this key, so hooks that are still installed after `stop` publish no span.
 _STOPPED = "rocm_otel.stopped"
 _key = _STOPPED
 
@@ -142,10 +142,10 @@ def read_directly(make: Callable[[trace.SpanContext], Any]) -> None:
 
 
 def start(patches: Patches) -> None:
-    """Follows ``attach`` and ``detach``, on the one object that every import of them leads to."""
+    """Patches ``attach`` and ``detach`` on the runtime context, which every import of them calls."""
     global _enter, _leave, _get_current
     runtime: Any = context_api._RUNTIME_CONTEXT
-    # Only once: later, the runtime's methods may be another package's wrappers of ours.
+    # These are saved only once, since later they may be another package's wrappers of ours.
     if _get_current is context_api.get_current:
         if type(runtime) is ContextVarsRuntimeContext and not {"attach", "detach"} & vars(runtime).keys():
             variable = runtime._current_context

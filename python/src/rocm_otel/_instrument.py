@@ -1,4 +1,4 @@
-"""Turns the following of OpenTelemetry's current span on and off.
+"""Installs and removes the hooks that tell the bridge OpenTelemetry's current span.
 
 Imports are late, so that a process without the bridge pays for none of them.
 """
@@ -31,7 +31,7 @@ def instrument() -> bool:
         return _instrumented
     try:
         _install()
-    except Exception:  # The hooks rest on other packages' internals, and the application comes first.
+    except Exception:  # The hooks use other packages' internals, and must not break the application.
         logging.getLogger("rocm_otel").exception("GPU work will not be put under OpenTelemetry's spans")
         _patches.undo()
         return False
@@ -48,7 +48,7 @@ def _install() -> None:
     try:
         from opentelemetry.sdk import trace as sdk
     except ImportError:
-        pass  # Another SDK's spans are followed all the same, and a time limit stands in for their end.
+        pass  # Another SDK's spans are followed all the same, and a timeout replaces their end.
     else:
         from .resource import _add_to_providers
 
@@ -84,7 +84,7 @@ def run_in_context(
 
 
 class Instrumentor:
-    """What ``opentelemetry-instrument`` loads. It is no ``BaseInstrumentor``, to spare that dependency."""
+    """What ``opentelemetry-instrument`` loads. It avoids depending on ``BaseInstrumentor``."""
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()

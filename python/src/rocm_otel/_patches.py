@@ -19,7 +19,7 @@ class Patches:
         self._made.append((owner, name, original, replacement))
 
     def undo(self) -> None:
-        """A replacement that someone has wrapped since then stays, or theirs would go with it."""
+        """Leaves a replacement that another package has wrapped since, so as not to remove its wrapper."""
         while self._made:
             owner, name, original, replacement = self._made.pop()
             if vars(owner).get(name) is not replacement:

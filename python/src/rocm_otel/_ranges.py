@@ -1,4 +1,4 @@
-"""Named stretches of a thread's work, and marks within them."""
+"""Named intervals of a thread's work, and marks within them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ thread = _Thread()
 
 
 def close_ranges(depth: int) -> None:
-    """Ends the thread's ranges, but for the outermost ``depth``."""
+    """Ends the thread's ranges, except the outermost ``depth``."""
     while bridge is not None and len(thread.ranges) > depth:
         thread.ranges.pop()
         bridge.pop_range()

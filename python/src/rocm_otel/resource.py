@@ -40,7 +40,9 @@ class HostResourceDetector(ResourceDetector):
         }
         configured = OTELResourceDetector().detect().attributes
         detected = Resource({key: value for key, value in found.items() if value})
-        return detected.merge(Resource({key: configured[key] for key in configured if key.startswith("host.")}))
+        return detected.merge(
+            Resource({key: configured[key] for key in configured if key.startswith("host.")})
+        )
 
 
 def _read(file: str) -> str:

@@ -1,4 +1,4 @@
-//! The files of a made-up job. Each rank has a host of its own, whose clock is hours from the others'.
+//! The files of a synthetic job. Each rank has a host of its own, whose clock is hours from the others'.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Plays an outermost call, with the calls within it and the GPU work of them all.
+//! Emits an outermost call, the calls nested in it, and their GPU work.
 
 use std::iter::successors;
 
@@ -15,10 +15,10 @@ use crate::arguments::CallArgs;
 use crate::capture::Operation;
 use crate::{capture, parse};
 
-/// Work is given before its call, so that the call's trace has room for it. No trace has room for more.
+/// GPU work is emitted before its call, so that the trace reserves room for it. A trace can't hold more than this.
 const MAX_AHEAD: usize = 5_000;
 
-/// What is learned of functions and of HIP's objects on the way.
+/// What the emitter remembers from one record to the next.
 #[derive(Default)]
 pub struct State {
     classes: FxHashMap<Symbol, Class>,
@@ -28,18 +28,18 @@ pub struct State {
     replays: u32,
     /// The size of what each call allocated, and whether that is host memory.
     pub allocations: FxHashMap<u64, (u64, bool)>,
-    /// How many scratch events have been played, and the GPU of each queue that had any.
+    /// How many scratch events have been emitted, and the GPU of each queue that had any.
     pub scratch_emitted: usize,
     pub scratch_queues: FxHashMap<u64, Device>,
 }
 
-/// What a call did, itself or through the HSA calls within it.
+/// The GPU work and the allocation of a call, including those of the HSA calls nested in it.
 #[derive(Clone, Copy, Default)]
 struct Effects<'a> {
     first: Option<&'a Operation>,
     kernel: Option<&'a Operation>,
     allocation: Option<(u64, bool)>,
-    /// How long its longest kernel ran, through calls of any domain.
+    /// The duration of its longest kernel, including those of nested calls of any domain.
     longest: Option<u64>,
 }
 
@@ -47,11 +47,11 @@ impl<'a, S: Sink> Emitter<'a, S> {
     pub fn tree(&mut self, root: usize) -> Result<(), S::Error> {
         let (process, plan) = (self.process, self.plan);
         let members: Vec<_> =
-            successors(Some(root), |place| plan.links[*place].next.map(|next| next as usize)).collect();
+            successors(Some(root), |index| plan.links[*index].next.map(|next| next as usize)).collect();
         let mut effects = vec![Effects::default(); members.len()];
-        for (member, &place) in members.iter().enumerate().rev() {
-            let call = &process.calls[place];
-            let mut work = plan.work.of(&call.head).map(|place| &process.operations[place]);
+        for (member, &index) in members.iter().enumerate().rev() {
+            let call = &process.calls[index];
+            let mut work = plan.work.of(&call.head).map(|index| &process.operations[index]);
             let inner = effects[member];
             let kernels = work.clone().filter(|it| it.is_kernel());
             let times = kernels.filter_map(|it| it.head.end.checked_sub(it.head.start));
@@ -63,7 +63,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             };
             effects[member] = done;
             let parent =
-                plan.links[place].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
+                plan.links[index].parent.and_then(|parent| members.binary_search(&(parent as usize)).ok());
             let Some(outer) = parent.map(|parent| &mut effects[parent]) else { continue };
             outer.longest = outer.longest.max(done.longest);
             if call.domain == Domain::Hsa {
@@ -74,8 +74,8 @@ impl<'a, S: Sink> Emitter<'a, S> {
         }
 
         let (mut room, mut later, mut outermost) = (MAX_AHEAD, Vec::new(), None);
-        for (&place, effects) in members.iter().zip(effects) {
-            let (head, call) = (&process.calls[place].head, self.call(place, effects));
+        for (&index, effects) in members.iter().zip(effects) {
+            let (head, call) = (&process.calls[index].head, self.call(index, effects));
             let device = effects.first.and_then(|operation| self.devices.of(operation));
             if let Arguments::GraphLaunch(graph) = call.arguments {
                 let (thread, device) = (call.thread, device.unwrap_or(self.devices.fallback));
@@ -92,37 +92,37 @@ impl<'a, S: Sink> Emitter<'a, S> {
                     room -= 1;
                     self.operation_of_call(operation, &call);
                 } else {
-                    later.push((operation, place, call.arguments));
+                    later.push((operation, index, call.arguments));
                 }
             }
             if let Some(last) = plan.scratch.of(head).last() {
                 self.scratch_through(last);
             }
-            // The pipeline holds inner calls for the outermost.
-            if place == root { outermost = Some(call) } else { self.pipeline.accept(Record::Call(call)) }
+            // The pipeline holds nested calls until it gets the outermost, so that goes last.
+            if index == root { outermost = Some(call) } else { self.pipeline.accept(Record::Call(call)) }
         }
         let Some(outermost) = outermost else { return Ok(()) };
         self.pipeline.accept(Record::Call(outermost));
         self.emitted += members.len() as u64;
-        for (operation, place, arguments) in later {
+        for (operation, index, arguments) in later {
             self.operation_of_call(
                 operation,
-                &Call { id: id(&process.calls[place].head), arguments, ..outermost },
+                &Call { id: id(&process.calls[index].head), arguments, ..outermost },
             );
             self.send_if_due()?;
         }
         Ok(())
     }
 
-    /// Plays and counts some work of `call`.
-    fn operation_of_call(&mut self, place: usize, call: &Call) {
-        let operation = self.operation(place, Some(call.id), 0);
+    /// Emits and counts one operation that `call` launched.
+    fn operation_of_call(&mut self, index: usize, call: &Call) {
+        let operation = self.operation(index, Some(call.id), 0);
         let counted = match (operation.work, call.arguments) {
             // The pipeline counts these.
             (_, Arguments::GraphLaunch(_) | Arguments::Launch { kernel: None, .. }) => None,
             (_, Arguments::Copy { direction: None, .. }) => None,
             (Work::Copy { bytes, .. }, Arguments::Copy { bytes: asked, direction, .. }) => {
-                let is_alone = self.plan.work.of(&self.process.operations[place].head).len() == 1;
+                let is_alone = self.plan.work.of(&self.process.operations[index].head).len() == 1;
                 let bytes = bytes.or(asked.filter(|_| is_alone));
                 super::counted(Work::Copy { bytes, direction }, operation.device)
             }
@@ -132,8 +132,8 @@ impl<'a, S: Sink> Emitter<'a, S> {
         self.pipeline.accept(Record::Operation(operation));
     }
 
-    fn call(&mut self, place: usize, effects: Effects) -> Call {
-        let capture::Call { head, function, domain, args } = &self.process.calls[place];
+    fn call(&mut self, index: usize, effects: Effects) -> Call {
+        let capture::Call { head, function, domain, args } = &self.process.calls[index];
         let nothing = CallArgs::default();
         let (args, queued) = (args.as_deref().unwrap_or(&nothing), self.plan.work.of(head).len() as u32);
         let name = function.as_str();
@@ -162,7 +162,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             }
             _ => Arguments::None,
         };
-        let (parent, stream) = (self.plan.links[place].parent, self.stream(name, class, args, effects));
+        let (parent, stream) = (self.plan.links[index].parent, self.stream(name, class, args, effects));
         Call {
             id: id(head),
             enclosing: parent.map(|parent| id(&self.process.calls[parent as usize].head)),
@@ -184,7 +184,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
     }
 
     fn stream(&mut self, function: &str, class: Class, args: &CallArgs, effects: Effects) -> Option<u32> {
-        // A graph's work may run on other streams, and a new stream's argument is where to put it.
+        // A graph's work may run on other streams. The argument of `hipStreamCreate` is a pointer, not a stream.
         let worked_on =
             effects.first.and_then(|operation| operation.stream).filter(|_| class != Class::GraphLaunch);
         let handle = args.stream.filter(|_| class != Class::StreamCreate && !function.starts_with("__"));
@@ -216,16 +216,17 @@ impl<'a, S: Sink> Emitter<'a, S> {
                     .kernel
                     .and_then(|it| if let Work::Kernel(name) = it.work { Some(name) } else { None });
                 let ran = effects.kernel.and_then(|kernel| kernel.geometry);
-                // A kernel's record adds static shared memory to the dynamic, which only the call tells.
+                // A kernel's record includes static shared memory. Only the call has the dynamic size, which spans
+                // report.
                 let geometry = match (args.geometry(), ran) {
                     (Some(asked), Some(ran)) => Some(Geometry { shared_bytes: asked.shared_bytes, ..ran }),
                     (asked, ran) => asked.or(ran),
                 };
-                // It would stand for each of several kernels.
+                // One geometry can't describe several kernels.
                 Arguments::Launch { kernel, geometry: geometry.filter(|_| queued <= 1) }
             }
             Class::GraphLaunch => {
-                // Each replay is taken for a new graph, so that nothing is counted that the capture lacks.
+                // Each replay is treated as a new graph, so that the pipeline infers no work that the capture lacks.
                 self.state.replays = self.state.replays.wrapping_add(1);
                 Arguments::GraphLaunch(GraphId { handle: args.handle, version: self.state.replays })
             }
@@ -244,7 +245,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             Class::Synchronize => Arguments::Synchronize(match function {
                 _ if function.starts_with("hipStream") => Awaited::Stream,
                 _ if function.starts_with("hipEvent") && args.handle != 0 => Awaited::Event(args.handle),
-                // With no stream known, this waits for nothing.
+                // The event is unknown. A wait for an unknown stream is linked to no work.
                 _ if function.starts_with("hipEvent") => Awaited::Stream,
                 _ => Awaited::Device(Stream::NO_DEVICE),
             }),

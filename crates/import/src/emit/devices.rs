@@ -27,7 +27,7 @@ impl Process {
             }
         }
         if attributes.get(attr::HOST_NAME).or(attributes.get(attr::HOST_ID)).is_none() {
-            // Jaeger takes spans without a host to have different clocks.
+            // Jaeger assumes that spans without a host have different clocks, and shifts them.
             attributes.set(attr::HOST_ID, "unknown");
         }
         self.rank.into_iter().for_each(|rank| attributes.set(attr::RANK, rank));
@@ -42,11 +42,11 @@ fn label(text: &str) -> String {
     Printable(&text.trim().chars().take(256).collect::<String>()).to_string()
 }
 
-/// The GPUs of a process. A [`Device::Node`] is a place in `gpus`.
+/// The GPUs of a process. A [`Device::Node`] is an index into `gpus`.
 pub struct Devices {
     gpus: Arc<[Gpu]>,
-    /// None for a CPU.
-    places: FxHashMap<AgentRef, Option<u16>>,
+    /// Each agent's index in `gpus`, or `None` for a CPU.
+    indices: FxHashMap<AgentRef, Option<u16>>,
     /// For records that name no GPU: the only one in use, or else one that is not known.
     pub fallback: Device,
 }
@@ -63,18 +63,18 @@ impl Devices {
         let mut gpus: Vec<_> =
             topology.gpus().iter().zip(&described).map(|(gpu, agent)| describe(gpu, agent)).collect();
 
-        let mut places: FxHashMap<_, _> =
+        let mut indices: FxHashMap<_, _> =
             process.agents.iter().map(|agent| (AgentRef::Key(agent.key), None)).collect();
-        for (place, (agent, gpu)) in (0..).zip(described.iter().zip(&gpus)) {
-            places.insert(AgentRef::Key(agent.key), Some(place));
-            places.extend(gpu.index.map(|index| (AgentRef::Gpu(index), Some(place))));
+        for (index, (agent, gpu)) in (0..).zip(described.iter().zip(&gpus)) {
+            indices.insert(AgentRef::Key(agent.key), Some(index));
+            indices.extend(gpu.index.map(|ordinal| (AgentRef::Gpu(ordinal), Some(index))));
         }
-        // Without a file of agents, a GPU shows by what it does.
+        // Without a file of agents, an agent is known to be a GPU by the work that it did.
         let mut used = Vec::new();
         let scratch = process.scratch.iter().map(|scratch| scratch.agent);
         for agent in process.operations.iter().filter_map(gpu_agent).chain(scratch) {
             let gpu = match agent {
-                _ if places.contains_key(&agent) || gpus.len() >= 2 * limits::AGENTS => None,
+                _ if indices.contains_key(&agent) || gpus.len() >= 2 * limits::AGENTS => None,
                 AgentRef::Key(key) => Some(Gpu::unknown(crate::parse::to_u32(key))),
                 AgentRef::Gpu(index) => {
                     Some(Gpu { index: Some(index), hw_id: format!("gpu-{index}"), ..Gpu::unknown(0) })
@@ -82,10 +82,10 @@ impl Devices {
                 AgentRef::None | AgentRef::Cpu => None,
             };
             if let Some(gpu) = gpu {
-                places.insert(agent, Some(gpus.len() as u16));
+                indices.insert(agent, Some(gpus.len() as u16));
                 gpus.push(gpu);
             }
-            used.extend(places.get(&agent).copied().flatten().filter(|place| !used.contains(place)));
+            used.extend(indices.get(&agent).copied().flatten().filter(|index| !used.contains(index)));
         }
         let fallback = match (&used[..], gpus.len()) {
             (&[only], _) => only,
@@ -93,16 +93,16 @@ impl Devices {
             (_, unknown) => unknown as u16,
         };
         gpus.push(Gpu { hw_id: "unknown".into(), ..Gpu::unknown(0) });
-        Self { gpus: gpus.into(), places, fallback: Device::Node(fallback) }
+        Self { gpus: gpus.into(), indices, fallback: Device::Node(fallback) }
     }
 
     pub fn find(&self, agent: AgentRef) -> Option<Device> {
-        self.places.get(&agent).copied().flatten().map(Device::Node)
+        self.indices.get(&agent).copied().flatten().map(Device::Node)
     }
 
     /// Whether `agent` is a CPU. Where agents are not described, the first is one.
     pub fn is_host(&self, agent: AgentRef) -> bool {
-        self.places.get(&agent).map_or(matches!(agent, AgentRef::Cpu | AgentRef::Key(0)), Option::is_none)
+        self.indices.get(&agent).map_or(matches!(agent, AgentRef::Cpu | AgentRef::Key(0)), Option::is_none)
     }
 
     /// The GPU that did some work, if its record tells. Some writers give a copy one agent for both ends.
@@ -124,11 +124,11 @@ impl Devices {
 }
 
 fn gpu(gpus: &[Gpu], device: Device) -> &Gpu {
-    let (Device::Node(place) | Device::Ordinal(place)) = device;
-    &gpus[usize::from(place)]
+    let (Device::Node(index) | Device::Ordinal(index)) = device;
+    &gpus[usize::from(index)]
 }
 
-/// The agent of an operation that has to be a GPU.
+/// The agent of an operation that must be a GPU, if there is one.
 fn gpu_agent(operation: &Operation) -> Option<AgentRef> {
     match operation.work {
         Work::Copy { direction: Some(Direction::HostToDevice), .. } => Some(operation.agents[1]),
@@ -137,7 +137,7 @@ fn gpu_agent(operation: &Operation) -> Option<AgentRef> {
     }
 }
 
-/// Adds what the profiler knows to what the node's properties tell, which some writers leave out.
+/// Completes a GPU with the profiler's names for it. Some writers leave out the node's properties.
 fn describe(gpu: &Gpu, agent: &Agent) -> Gpu {
     let is_located = agent.properties.location_id != 0 || agent.properties.unique_id != 0;
     let mut gpu = if is_located {

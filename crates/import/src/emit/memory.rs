@@ -1,4 +1,4 @@
-//! Plays allocations and scratch events.
+//! Emits allocations and scratch events.
 
 use rocm_otel_model::{Allocation, Export, Memory, Record, Scratch, ScratchEvent};
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ const SCRATCH_USE_ONCE: u64 = 1;
 const SCRATCH_ALTERNATE: u64 = 2;
 
 impl<S: Sink> Emitter<'_, S> {
-    /// Plays the scratch events up to `last`. A launch's have to precede its record, and all have to keep their order.
+    /// Emits the scratch events up to `last`. They must stay in order, and come before the launch that caused them.
     pub fn scratch_through(&mut self, last: usize) {
         for scratch in self.process.scratch.iter().take(last + 1).skip(self.state.scratch_emitted) {
             let capture::Scratch { head, event, agent, queue, flags, bytes } = *scratch;
@@ -39,11 +39,11 @@ impl<S: Sink> Emitter<'_, S> {
         self.state.scratch_emitted = self.state.scratch_emitted.max(last + 1);
     }
 
-    /// Notes what each call allocated. Gives the allocation at which the process holds the most, which a
-    /// short capture's metrics would otherwise miss.
+    /// Records what each call allocated. Returns the allocation at which memory use peaks, since a short capture's
+    /// metrics would miss the peak without a snapshot there.
     pub fn index_allocations(&mut self) -> Option<Event> {
         let (mut live, mut held, mut peak) = (FxHashMap::default(), 0_u128, (0, None));
-        for (place, allocation) in self.process.allocations.iter().enumerate() {
+        for (index, allocation) in self.process.allocations.iter().enumerate() {
             held -= live.remove(&allocation.address).unwrap_or(0);
             let Some(bytes) = allocation.bytes else { continue };
             self.state
@@ -51,13 +51,13 @@ impl<S: Sink> Emitter<'_, S> {
                 .insert(allocation.head.correlation, (bytes, self.devices.is_host(allocation.agent)));
             live.insert(allocation.address, u128::from(bytes));
             held += u128::from(bytes);
-            peak = if held > peak.0 { (held, Some(Event::Allocation(place))) } else { peak };
+            peak = if held > peak.0 { (held, Some(Event::Allocation(index))) } else { peak };
         }
         peak.1.filter(|_| peak.0 > held)
     }
 
-    pub fn allocation(&mut self, place: usize) {
-        let recorded = &self.process.allocations[place];
+    pub fn allocation(&mut self, index: usize) {
+        let recorded = &self.process.allocations[index];
         let (address, time) = (recorded.address, recorded.time());
         self.pipeline.accept(match recorded.bytes {
             Some(bytes) => {

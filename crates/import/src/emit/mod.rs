@@ -1,4 +1,4 @@
-//! Plays a recorded process through the pipeline, in order of time, as a source that exports everything.
+//! Turns a process into spans and metrics, by giving its records to the pipeline in order of time, unsampled.
 
 mod calls;
 mod devices;
@@ -20,29 +20,29 @@ use self::devices::Devices;
 use self::plan::{Event, Plan, id};
 use crate::capture::{self, Marker, Process};
 
-/// How much of the capture's time passes between two turns of the pipeline, as in the bridge.
+/// How much of the capture's time passes between two ticks of the pipeline, as in the bridge.
 const TICK: u64 = SECOND / 10;
 const BATCH_SPANS: usize = 2_048;
 /// The interval of metrics is stretched so that a long capture has no more snapshots than this.
 const MAX_SNAPSHOTS: u64 = 1_000;
-/// Back ends that keep milliseconds take one value for each.
+/// Some back ends keep one value for each millisecond, so the last snapshot is this much later than any other.
 const LAST_SNAPSHOT_DELAY: u64 = SECOND / 1_000;
-/// Takes what a process yields. It may take as long as it likes.
+/// Receives the spans and metrics of a process. Its methods may block.
 pub trait Sink {
-    /// Why it takes no more.
+    /// Why it can't take more.
     type Error;
 
     /// Takes spans.
     fn spans(&mut self, batch: SpanBatch<Span>) -> Result<(), Self::Error>;
 
-    /// Takes the metrics of one instant, which later ones do not replace.
+    /// Takes the metrics of one instant. Every snapshot must be delivered, not only the latest.
     fn metrics(&mut self, snapshot: Snapshot) -> Result<(), Self::Error>;
 
-    /// Hears that so many more records have been played.
+    /// Reports progress: this many more records have been emitted.
     fn advance(&mut self, records: u64);
 }
 
-/// How a process is to appear.
+/// What [`emit`] needs besides the records.
 pub struct EmitOptions {
     /// From [`Process::resource`].
     pub resource: Resource,
@@ -57,12 +57,12 @@ struct Emitter<'a, S> {
     plan: &'a Plan,
     devices: Devices,
     pipeline: Pipeline,
-    /// For periodic samples alone, whose many snapshots should not repeat every other metric.
+    /// A second pipeline for periodic samples, so that their many snapshots don't repeat every other metric.
     sample_pipeline: Pipeline,
     sink: &'a mut S,
     start: Reading,
     state: State,
-    /// The records that the sink has not heard of.
+    /// The number of records since the last call of [`Sink::advance`].
     emitted: u64,
 }
 
@@ -93,7 +93,7 @@ pub fn emit<S: Sink>(
     let mut emitter =
         Emitter { process, plan, devices, pipeline, sample_pipeline, sink, start, state, emitted: 0 };
 
-    // A delta is taken against the previous snapshot, so those of samples can't alternate with full ones.
+    // A delta is relative to the previous snapshot, so snapshots of samples can't alternate with full ones.
     let has_series = process.samples.is_empty() || settings.export.temporality == Temporality::Cumulative;
     let interval =
         (settings.metric_interval.as_nanos() as u64).max((end - start.steady) / MAX_SNAPSHOTS).max(1);
@@ -122,7 +122,7 @@ pub fn emit<S: Sink>(
     Ok(last)
 }
 
-/// What a source counts of some work.
+/// The counter that an operation adds to, and the amount.
 fn counted(work: Work, device: Device) -> Option<(CounterKey, u64)> {
     match work {
         Work::Kernel(kernel) => Some((CounterKey::Launches(kernel, device), 1)),
@@ -159,32 +159,33 @@ impl<S: Sink> Emitter<'_, S> {
     fn event(&mut self, event: Event) -> Result<(), S::Error> {
         match event {
             Event::Tree(root) => self.tree(root)?,
-            Event::Push(place) => self.open_range(place)?,
-            Event::Pop(place) => self.close_range(place),
-            Event::Unnested(place) => {
-                let head = &self.process.markers[place].head;
+            Event::Push(index) => self.open_range(index)?,
+            Event::Pop(index) => self.close_range(index),
+            Event::Unnested(index) => {
+                let head = &self.process.markers[index].head;
                 if head.start < head.end {
-                    // Nothing else may go under it.
-                    self.open_range(place)?;
-                    self.close_range(place);
+                    // It is closed at once, so that no other record becomes its child.
+                    self.open_range(index)?;
+                    self.close_range(index);
                 } else {
-                    self.annotate(place, AnnotationKind::Mark);
+                    self.annotate(index, AnnotationKind::Mark);
                 }
             }
-            Event::Operation(place) => {
-                // When it was launched is not known, so no range that is open now can claim it.
-                let thread = self.process.operations[place].head.thread;
-                self.operation_without_call(place, if self.process.markers.is_empty() { thread } else { 0 });
+            Event::Operation(index) => {
+                // Its launch time is unknown, so it is given no thread if a range on that thread could become its
+                // parent.
+                let thread = self.process.operations[index].head.thread;
+                self.operation_without_call(index, if self.process.markers.is_empty() { thread } else { 0 });
             }
-            Event::Scratch(place) => self.scratch_through(place),
-            Event::Allocation(place) => self.allocation(place),
-            Event::Sample(place) => self.sample(place)?,
+            Event::Scratch(index) => self.scratch_through(index),
+            Event::Allocation(index) => self.allocation(index),
+            Event::Sample(index) => self.sample(index)?,
         }
         Ok(())
     }
 
-    fn annotate(&mut self, place: usize, kind: AnnotationKind) {
-        let Marker { head, text, .. } = &self.process.markers[place];
+    fn annotate(&mut self, index: usize, kind: AnnotationKind) {
+        let Marker { head, text, .. } = &self.process.markers[index];
         let (id, text, thread, time) = (id(head), text.clone(), head.thread, head.start);
         let (export, opens_unit) = (Export::Forced, kind == AnnotationKind::Push);
         let annotation = Annotation { id, kind, text, thread, time, export, opens_unit };
@@ -192,24 +193,24 @@ impl<S: Sink> Emitter<'_, S> {
         self.emitted += 1;
     }
 
-    /// Opens a range, and plays the work that was launched directly within it.
-    fn open_range(&mut self, place: usize) -> Result<(), S::Error> {
-        self.annotate(place, AnnotationKind::Push);
-        let head = &self.process.markers[place].head;
+    /// Opens a range, and emits the work that was launched directly within it.
+    fn open_range(&mut self, index: usize) -> Result<(), S::Error> {
+        self.annotate(index, AnnotationKind::Push);
+        let head = &self.process.markers[index].head;
         self.plan.work.of(head).try_for_each(|operation| {
             self.operation_without_call(operation, head.thread);
             self.send_if_due()
         })
     }
 
-    fn close_range(&mut self, place: usize) {
-        let head = &self.process.markers[place].head;
+    fn close_range(&mut self, index: usize) {
+        let head = &self.process.markers[index].head;
         self.pipeline.accept(Record::Popped { thread: head.thread, id: id(head), time: head.end });
     }
 
-    fn operation_without_call(&mut self, place: usize, thread: u32) {
-        let operation = self.operation(place, None, thread);
-        if self.process.operations[place].is_timed() {
+    fn operation_without_call(&mut self, index: usize, thread: u32) {
+        let operation = self.operation(index, None, thread);
+        if self.process.operations[index].is_timed() {
             return self.pipeline.accept(Record::Operation(operation));
         }
         let skipped = (CounterKey::Skipped(operation.work.span_type()), 1);
@@ -218,16 +219,16 @@ impl<S: Sink> Emitter<'_, S> {
         }
     }
 
-    /// Plays the counters of some work, and gives its record.
-    fn operation(&mut self, place: usize, call: Option<CorrelationId>, thread: u32) -> Operation {
-        let recorded = &self.process.operations[place];
+    /// Emits an operation's hardware counters, and returns its record.
+    fn operation(&mut self, index: usize, call: Option<CorrelationId>, thread: u32) -> Operation {
+        let recorded = &self.process.operations[index];
         let capture::Operation { head, work, queue, stream, geometry, .. } = *recorded;
-        let device_of = |place: usize| self.devices.of(&self.process.operations[place]);
+        let device_of = |index: usize| self.devices.of(&self.process.operations[index]);
         let sibling = || self.plan.work.of(&head).take(8).find_map(device_of);
         let device = self.devices.of(recorded).or_else(sibling).unwrap_or(self.devices.fallback);
         let mut counted = None;
         if let (Work::Kernel(kernel), false) = (work, recorded.counters.is_empty()) {
-            counted = NonZeroU64::new(place as u64 + 1).filter(|_| recorded.is_timed());
+            counted = NonZeroU64::new(index as u64 + 1).filter(|_| recorded.is_timed());
             let values = recorded.counters.clone();
             let record = CounterRecord::Kernel { dispatch: counted, kernel, device, values };
             self.pipeline.accept(Record::Counter(record));

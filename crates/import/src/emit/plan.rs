@@ -1,5 +1,5 @@
-//! Works out what a live source knows as it goes: which call is made from which, which ranges nest, and
-//! whose each kernel is. Captures tell it only by times and correlation ids.
+//! Reconstructs from times and correlation ids what a live source sees directly: how calls and ranges nest, and which
+//! of them launched each kernel.
 
 use std::num::NonZeroU64;
 
@@ -10,10 +10,10 @@ use crate::capture::{Process, RecordHead};
 
 /// The pipeline takes ids below twice this, which leaves room for new ones.
 const MAX_ID: u64 = 1 << 60;
-/// The calls of one tree go into one trace. Past this many, the rest of an outer call's stand by themselves.
+/// The most calls in one tree, which goes into one trace. Further nested calls start trees of their own.
 const MAX_IN_TREE: usize = 4_000;
 
-/// What happens at some time, by its place in the process's lists. Of two at one time, the first here is first.
+/// An index into one of the process's lists. Events at the same time are ordered as the variants are.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
     Pop(usize),
@@ -22,36 +22,36 @@ pub enum Event {
     Unnested(usize),
     /// An outermost call, with those within it.
     Tree(usize),
-    /// Work that no call or range claims.
+    /// Work that belongs to no call or range.
     Operation(usize),
     Scratch(usize),
     Allocation(usize),
     Sample(usize),
 }
 
-/// A call's place among the calls of its thread.
+/// The indices of a call's relatives.
 #[derive(Clone, Copy, Default)]
 pub struct CallLinks {
     pub parent: Option<u32>,
-    /// The next of its tree, in order of time.
+    /// The next call of its tree, in order of time.
     pub next: Option<u32>,
 }
 
-/// Places in a list of records, by the id of the call or range that caused them.
+/// Indices into a list of records, by the correlation id of the call or range that caused them.
 pub struct ByCorrelation(Vec<(u64, usize)>);
 
 impl ByCorrelation {
     fn new<'a>(heads: impl Iterator<Item = (usize, &'a RecordHead)>, ids: &FxHashSet<u64>) -> Self {
         let claimed = heads.filter(|(_, head)| ids.contains(&head.correlation));
-        let mut claims: Vec<_> = claimed.map(|(place, head)| (head.correlation, place)).collect();
+        let mut claims: Vec<_> = claimed.map(|(index, head)| (head.correlation, index)).collect();
         claims.sort_unstable();
         Self(claims)
     }
 
-    /// In order of time.
+    /// The records that `head` caused, in order of time.
     pub fn of(&self, head: &RecordHead) -> impl ExactSizeIterator<Item = usize> + Clone + use<'_> {
         let rest = &self.0[self.0.partition_point(|(id, _)| *id < head.correlation)..];
-        rest[..rest.partition_point(|(id, _)| *id == head.correlation)].iter().map(|(_, place)| *place)
+        rest[..rest.partition_point(|(id, _)| *id == head.correlation)].iter().map(|(_, index)| *index)
     }
 
     pub fn has(&self, head: &RecordHead) -> bool {
@@ -61,7 +61,7 @@ impl ByCorrelation {
 
 pub struct Plan {
     pub timeline: Vec<(u64, Event)>,
-    /// For each call.
+    /// One for each call.
     pub links: Vec<CallLinks>,
     pub work: ByCorrelation,
     pub scratch: ByCorrelation,
@@ -89,13 +89,13 @@ impl Plan {
                 head.correlation = last;
             }
         }
-        // Only a range can be a parent, and only a call that of a scratch event.
+        // GPU work can belong to a call or a range, but not to a mark. A scratch event can belong only to a call.
         let is_range = |head: &RecordHead| head.start < head.end;
         for mark in process.markers.iter().filter(|marker| !is_range(&marker.head)) {
             ids.remove(&mark.head.correlation);
         }
         let timed = process.operations.iter().enumerate().filter(|(_, operation)| operation.is_timed());
-        let work = ByCorrelation::new(timed.map(|(place, operation)| (place, &operation.head)), &ids);
+        let work = ByCorrelation::new(timed.map(|(index, operation)| (index, &operation.head)), &ids);
         for marker in &process.markers {
             ids.remove(&marker.head.correlation);
         }
@@ -114,7 +114,7 @@ impl Plan {
         let unclaimed =
             operations.filter(|(_, operation)| !operation.is_timed() || !plan.work.has(&operation.head));
         let timeline = &mut plan.timeline;
-        timeline.extend(unclaimed.map(|(place, it)| (it.head.start, Event::Operation(place))));
+        timeline.extend(unclaimed.map(|(index, it)| (it.head.start, Event::Operation(index))));
         timeline.extend(process.scratch.iter().map(|it| it.head.start).zip((0..).map(Event::Scratch)));
         timeline.extend(process.allocations.iter().map(|it| it.time()).zip((0..).map(Event::Allocation)));
         timeline.extend(process.samples.iter().map(|it| it.time).zip((0..).map(Event::Sample)));
@@ -125,27 +125,27 @@ impl Plan {
     fn nest_calls(&mut self, process: &Process) {
         // For each thread: its open calls, and the last member and the size of its latest tree.
         let mut threads = FxHashMap::<u32, (Vec<u32>, usize, usize)>::default();
-        for (place, call) in process.calls.iter().enumerate() {
+        for (index, call) in process.calls.iter().enumerate() {
             let (open, last, size) = threads.entry(call.head.thread).or_default();
             let encloses = |outer: u32| contains(&process.calls[outer as usize].head, &call.head);
             while open.pop_if(|outer| *size >= MAX_IN_TREE || !encloses(*outer)).is_some() {}
             match open.last() {
                 Some(&parent) => {
-                    (self.links[place].parent, self.links[*last].next) = (Some(parent), Some(place as u32))
+                    (self.links[index].parent, self.links[*last].next) = (Some(parent), Some(index as u32))
                 }
                 None => {
                     *size = 0;
-                    self.timeline.push((call.head.start, Event::Tree(place)));
+                    self.timeline.push((call.head.start, Event::Tree(index)));
                 }
             }
-            (*last, *size) = (place, *size + 1);
-            open.push(place as u32);
+            (*last, *size) = (index, *size + 1);
+            open.push(index as u32);
         }
     }
 
     fn nest_ranges(&mut self, process: &Process) {
         let mut threads = FxHashMap::<u32, Vec<&RecordHead>>::default();
-        for (place, marker) in process.markers.iter().enumerate() {
+        for (index, marker) in process.markers.iter().enumerate() {
             let (head, open) = (&marker.head, threads.entry(marker.head.thread).or_default());
             while open.pop_if(|outer| outer.end <= head.start).is_some() {}
             if marker.may_nest
@@ -153,9 +153,9 @@ impl Plan {
                 && open.last().is_none_or(|outer| contains(outer, head))
             {
                 open.push(head);
-                self.timeline.extend([(head.start, Event::Push(place)), (head.end, Event::Pop(place))]);
+                self.timeline.extend([(head.start, Event::Push(index)), (head.end, Event::Pop(index))]);
             } else {
-                self.timeline.push((head.start, Event::Unnested(place)));
+                self.timeline.push((head.start, Event::Unnested(index)));
             }
         }
     }

@@ -8,23 +8,23 @@ use super::{Emitter, Sink};
 use crate::capture::Sample;
 
 impl<S: Sink> Emitter<'_, S> {
-    /// Sends the readings of one instant, if the sample at `place` is the last of them.
-    pub fn sample(&mut self, place: usize) -> Result<(), S::Error> {
-        let (samples, time) = (&self.process.samples, self.process.samples[place].time);
+    /// Sends the readings of one instant, if the sample at `index` is the last of them.
+    pub fn sample(&mut self, index: usize) -> Result<(), S::Error> {
+        let (samples, time) = (&self.process.samples, self.process.samples[index].time);
         self.emitted += 1;
-        if samples.get(place + 1).is_some_and(|next| next.time == time) {
+        if samples.get(index + 1).is_some_and(|next| next.time == time) {
             return Ok(());
         }
         let mut collection = Collection::default();
         for &Sample { agent, name, value, .. } in
-            samples[..=place].iter().rev().take_while(|it| it.time == time)
+            samples[..=index].iter().rev().take_while(|it| it.time == time)
         {
             let device = self.devices.find(agent).unwrap_or(self.devices.fallback);
             let point = Attributes::default()
                 .with(attr::HW_ID, self.devices.gpu(device).device_id())
                 .with(attr::HW_TYPE, "gpu");
             let share = Number::Float(value / 100.0);
-            // The units that the files state are not to be trusted; these are the ones that the writer uses.
+            // The units that the files state are unreliable. These are the ones that the writer really uses.
             let (instrument, point, value) = match name.as_str() {
                 "device_busy" | "device_busy_gfx" => {
                     (instruments::HW_GPU_UTILIZATION, point.with(attr::HW_GPU_TASK, "general"), share)

@@ -14,14 +14,14 @@ const MAX_MESSAGES: usize = 10;
 pub struct ReadErrors {
     /// Files whose last line is incomplete, as when their process was killed or still runs.
     pub truncated: Vec<PathBuf>,
-    /// Files with any other fault.
+    /// Files with any other error.
     pub corrupt: Vec<PathBuf>,
     messages: Vec<String>,
     omitted: usize,
 }
 
 impl ReadErrors {
-    /// A message for each of the first faults, and one for the rest.
+    /// A message for each of the first errors, and one for the rest.
     pub fn messages(&self) -> impl Iterator<Item = String> {
         let rest =
             (self.omitted > 0).then(|| format!("{} more lines or files could not be read", self.omitted));
@@ -35,7 +35,7 @@ impl ReadErrors {
         self.add_message(message);
     }
 
-    /// Notes a fault that costs no spans or metrics.
+    /// Reports an error without marking any file as corrupt.
     pub fn add_message(&mut self, message: String) {
         if self.messages.len() < MAX_MESSAGES {
             self.messages.push(message);
@@ -45,7 +45,7 @@ impl ReadErrors {
     }
 }
 
-/// What the names of all of one process's files have in common.
+/// The path without its signal and rotation number, which is the same for all files of one process.
 pub fn common_stem(path: &Path) -> PathBuf {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let name = name.split_once('-').map_or(&*name, |(_signal, rest)| rest);
@@ -91,7 +91,7 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), errors: &mut Rea
                 errors.add(path, format!("{}:{number}:{}: {}", path.display(), why.column(), cause(&why)))
             }
         }
-        // What a live process appends from here on would begin in mid-line.
+        // Stop here, since anything that a running process appends would begin in mid-line.
         if !ended {
             break;
         }
@@ -99,7 +99,7 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), errors: &mut Rea
     Ok(())
 }
 
-/// The parser's message without its position, which counts within the line, or a long quotation.
+/// The parser's message, shortened and without its position, which is relative to the line.
 fn cause(why: &serde_json::Error) -> String {
     let message = why.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);

@@ -230,7 +230,7 @@ impl Visitor<'_> for Integer {
     }
 }
 
-/// A number, quoted or not. `"NaN"`, the infinities and what could add up to them read as 0.
+/// A number, quoted or not. `"NaN"`, infinities, and values whose sum could overflow read as 0.
 #[derive(Clone, Copy)]
 pub struct Double(pub f64);
 

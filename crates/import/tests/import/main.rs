@@ -1,4 +1,4 @@
-//! The readers and the player together, on made-up captures and on those from real GPUs.
+//! The readers and the emitter together, on synthetic captures and on those from real GPUs.
 
 mod bounds;
 mod captures;

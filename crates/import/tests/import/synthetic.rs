@@ -1,4 +1,4 @@
-//! A run that the tests make up, for `writers` to put into each format.
+//! A synthetic run, for `writers` to put into each format.
 
 use fastrand::Rng;
 

@@ -1,4 +1,4 @@
-//! Writes a made-up run as rocprofv3 would, with a secret wherever that stores private data.
+//! Writes a synthetic run as rocprofv3 would, with a secret wherever that stores private data.
 
 use std::fs;
 

@@ -14,19 +14,19 @@ const ERROR_STATUS: u8 = 2;
 
 pub struct Excerpt {
     limit: usize,
-    /// Spans that end before this time are left out,
+    /// Spans that end before this time are left out.
     pub from: u64,
-    /// and so are those that start at this time or later.
+    /// Spans that start at this time or later are left out.
     pub until: Option<u64>,
     spans: Vec<Span>,
     /// The latest report of each, by process and `rocm.hang.id`.
     hangs: BTreeMap<(u32, u64), Span>,
-    /// Each with the number that lanes know it by.
+    /// Each process's number in [`Lane::process`].
     pub processes: BTreeMap<ProcessId, u32>,
     pub strings: Strings,
 }
 
-/// Text is a number in [`Strings`].
+/// Names and other strings are numbers in [`Strings`].
 pub struct Span {
     pub start: u64,
     pub end: u64,

@@ -1,4 +1,4 @@
-//! The one-file page: the files of `page/`, and the run's data in a form that no name can break out of.
+//! Writes the HTML page: the files of `page/`, and the run's data in base64, so that no name can inject markup.
 
 mod excerpt;
 mod payload;

@@ -13,7 +13,7 @@ use crate::findings::{Finding, Kind};
 use crate::summary::Summary;
 use crate::text::units;
 
-/// The texts that the chosen spans use, numbered anew.
+/// Renumbers the strings, so that the page has only those of the spans that were kept.
 struct Renumbering<'a> {
     all: Vec<&'a str>,
     numbers: Vec<Option<i32>>,
@@ -38,10 +38,10 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
 
     let mut lanes: BTreeMap<Lane, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
     lanes.values_mut().zip(0..).for_each(|(number, next)| *number = next);
-    let places: HashMap<u64, i32> =
+    let indices: HashMap<u64, i32> =
         spans.iter().map(|span| span.id).zip(0..).filter(|(id, _)| *id != 0).collect();
     let (mut offsets, mut keys, mut values, mut links) = (vec![0], Vec::new(), Vec::new(), Vec::new());
-    for (span, place) in spans.iter().zip(0..) {
+    for (span, index) in spans.iter().zip(0..) {
         for &(key, value) in &span.attributes {
             let (is_text, value) = match value {
                 Value::Text(text) => (1, f64::from(strings.number(text))),
@@ -51,7 +51,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
             values.push(value);
         }
         offsets.push(keys.len() as i32);
-        links.extend(span.links.iter().filter_map(|id| places.get(id)).flat_map(|&other| [place, other]));
+        links.extend(span.links.iter().filter_map(|id| indices.get(id)).flat_map(|&other| [index, other]));
     }
     let column = |field: &mut dyn FnMut(&Span) -> i32| spans.iter().map(field).collect::<Vec<_>>();
     let floats = [
@@ -64,7 +64,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         ("name", column(&mut |span| strings.number(span.name))),
         ("type", column(&mut |span| strings.number(span.span_type))),
         ("failed", column(&mut |span| span.failed.into())),
-        ("parent", column(&mut |span| places.get(&span.parent).copied().unwrap_or(-1))),
+        ("parent", column(&mut |span| indices.get(&span.parent).copied().unwrap_or(-1))),
         ("attributes", offsets),
         ("keys", keys),
         ("links", links),

@@ -1,5 +1,4 @@
-//! How busy the GPUs were over time, where the page's spans can't tell: over the whole run, and where
-//! they are a sample.
+//! GPU utilisation that the page can't compute from its spans: over the whole run, and where spans are sampled.
 
 use serde_json::{Value, json};
 

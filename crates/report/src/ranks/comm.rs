@@ -11,14 +11,14 @@ pub const SYNCHRONISING: [&str; 4] = ["all_reduce", "all_gather", "reduce_scatte
 #[derive(Default)]
 pub struct Comm<'a> {
     pub size: u32,
-    /// The ranks that left anything.
+    /// The ranks that appear in any file.
     pub members: BTreeMap<u32, Member<'a>>,
-    /// For each mutual operation, the last that any rank completed. Every rank has enqueued that one.
+    /// For each of [`SYNCHRONISING`], the last that any rank completed. Every rank must have enqueued that one.
     passed: [u64; SYNCHRONISING.len()],
 }
 
 pub struct Member<'a> {
-    /// The process's place in the summary.
+    /// The process's index in the summary.
     pub index: usize,
     pub host: &'a str,
     pub process: &'a Process,
@@ -77,7 +77,7 @@ impl Comm<'_> {
     }
 
     pub fn is_cut_off(&self, member: &Member) -> bool {
-        // Without gauges, a rank seems behind wherever another exported more than the common sample.
+        // Without gauges, a rank would seem behind whenever another exported a collective outside the shared sample.
         member.process.is_cut_off() || member.has_gauges() && self.is_behind(member)
     }
 }

@@ -1,4 +1,4 @@
-//! What only the files of all ranks together can tell: stragglers, hangs, and whose files are missing.
+//! Compares the files of all ranks, to find stragglers, hangs, and ranks whose files are missing.
 
 mod comm;
 mod hangs;
@@ -36,7 +36,7 @@ pub struct Job {
     pub gaps: Gaps,
 }
 
-/// The ranks of which the files don't tell all.
+/// The ranks whose files are missing or incomplete.
 #[derive(PartialEq, Serialize)]
 pub struct Gaps {
     pub missing_ranks: Vec<u32>,
@@ -64,7 +64,7 @@ pub struct Operation {
 }
 
 impl Ranks {
-    /// Processes are referred to by their place in `processes`.
+    /// The results refer to processes by their index in `processes`.
     pub fn of(processes: &[(&ProcessId, &Process)]) -> Self {
         let comms = comm::gather(processes);
         let mut operations = operations(processes);
@@ -99,7 +99,7 @@ impl Communicator {
 
     pub fn rank(&self, rank: u32) -> Option<&Rank> {
         let ranks = &self.arrivals.ranks;
-        ranks.binary_search_by_key(&rank, |it| it.rank).ok().map(|place| &ranks[place])
+        ranks.binary_search_by_key(&rank, |it| it.rank).ok().map(|index| &ranks[index])
     }
 }
 

@@ -8,7 +8,7 @@ use rocm_otel_model::names::{attr, metric};
 use super::Hang;
 use crate::aggregate::entry_mut;
 
-/// Ranks and sizes past this are taken for damage, and ignored.
+/// Larger ranks and sizes are assumed to be corrupt, and are ignored.
 pub const MAX_RANKS: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -32,12 +32,12 @@ pub struct RankState {
 pub struct Progress {
     pub enqueued: Watermark,
     pub completed: Watermark,
-    /// What the last gauge of `enqueued` said, without the spans that came after it.
+    /// The last value of the `enqueued` gauge, which ignores later spans. `None` if there are no gauges.
     pub reported: Option<u64>,
     pub timings: Vec<Timing>,
 }
 
-/// The highest sequence number known, and the earliest time, by the process's clock, at which it held.
+/// The highest known sequence number, and the earliest time, by the process's clock, at which it was seen.
 #[derive(Clone, Copy, Default)]
 pub struct Watermark {
     pub sequence: u64,

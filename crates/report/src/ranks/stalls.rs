@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Hang;
 use super::comm::{Comm, Member};
 
-/// With no hang span to tell the timeout, a collective is stalled once the gauges show it pending this long.
+/// Without a hang span, a collective counts as stalled once the gauges show it pending for this long.
 const STALLED_NS: u64 = 10_000_000_000;
 /// Operations that are not numbered alike on all ranks.
 const UNSEQUENCED: [&str; 7] = ["send", "recv", "group", "create", "split", "destroy", "abort"];
@@ -21,24 +21,24 @@ pub struct Stall {
     /// The longest that a rank is known to have waited.
     pub seconds: f64,
     pub arrived_ranks: Vec<u32>,
-    /// They went on reporting, and did not enqueue it.
+    /// Ranks that kept exporting metrics, and did not enqueue it.
     pub absent_ranks: Vec<u32>,
-    /// Their files are missing, or end too soon to tell.
+    /// Ranks whose files are missing, or end too soon to tell.
     pub unknown_ranks: Vec<u32>,
-    /// Those of the absent that wait for another collective, so that the cause may lie there.
+    /// The absent ranks that wait for another collective, which may be the real cause.
     pub blocked_ranks: Vec<u32>,
 }
 
 /// What the ranks that wait for one collective know.
 struct Waiting<'a> {
     seconds: f64,
-    /// How long a rank must be seen to stay away before it counts as absent.
+    /// How long a rank must be seen not to arrive before it counts as absent.
     timeout: u64,
     /// When the first wait began on each host, whose processes share a clock.
     starts: BTreeMap<&'a str, u64>,
 }
 
-/// Those whose cause is not another stall first.
+/// Those that are not caused by another stall come first.
 pub fn stalls(comms: &BTreeMap<&str, Comm>, hangs: &[Hang]) -> Vec<Stall> {
     let mut pending = BTreeMap::<(&str, &str, u64), Waiting>::new();
     // The processes that have a hang span for an unfinished collective.
@@ -76,8 +76,8 @@ pub fn stalls(comms: &BTreeMap<&str, Comm>, hangs: &[Hang]) -> Vec<Stall> {
     stalls
 }
 
-/// The first collective that a rank has enqueued and no rank has finished, from the `oldest` that it has not
-/// seen finish. HIP reports whole batches, so it may have finished more than it knows.
+/// The first collective that this rank has enqueued and no rank has finished, starting from its `oldest` pending one.
+/// HIP reports completions in batches, so a rank may have finished more than it has reported.
 fn first_unfinished<'a>(comm: &Comm, member: &Member<'a>, oldest: (&'a str, u64)) -> Option<(&'a str, u64)> {
     let next =
         |operation: &str| 1 + comm.members.values().map(|it| it.completed(operation)).max().unwrap_or(0);
@@ -93,7 +93,7 @@ fn first_unfinished<'a>(comm: &Comm, member: &Member<'a>, oldest: (&'a str, u64)
     })
 }
 
-/// The operation, the sequence number and since when, as far as the marks tell.
+/// The operation, sequence number and start of the oldest collective that the gauges show as pending.
 fn oldest_pending<'a>(member: &Member<'a>) -> Option<(&'a str, u64, u64)> {
     let operations = || member.operations.iter().filter(|(_, progress)| progress.reported.is_some());
     let completions = operations().map(|(_, it)| it.completed).filter(|mark| mark.sequence > 0);
@@ -144,7 +144,7 @@ impl<'a> Waiting<'a> {
         *first = start.min(*first);
     }
 
-    /// Whether a rank's gauges stood still for long enough, by its own host's clock, to be more than old.
+    /// Whether the rank exported unchanged gauges for the whole timeout. Otherwise its files may only end early.
     fn has_missed(&self, member: &Member) -> bool {
         let moved = member.operations.values().map(|progress| progress.enqueued.since).max().unwrap_or(0);
         let since = self.starts.get(member.host).map_or(moved, |&start| start.min(moved));
@@ -153,7 +153,7 @@ impl<'a> Waiting<'a> {
 }
 
 impl Stall {
-    /// 0 if it names ranks that wait for no one, and more the less it says about the cause.
+    /// The sort key: 0 if it names absent ranks that are not blocked, and higher the less it says about the cause.
     fn vagueness(&self) -> u8 {
         match self {
             _ if !self.blocked_ranks.is_empty() => 3,

@@ -1,7 +1,7 @@
-//! Who arrives last, and what that costs the others.
+//! Finds the ranks that arrive last at collectives, and what that costs the others.
 //!
-//! The kernels of a mutual collective end together. So the rank whose kernel was shortest came last, and
-//! each other rank lost its excess. That needs only durations, and no two clocks to agree.
+//! The kernels of a synchronising collective end together. So the rank with the shortest kernel came last, and each
+//! other rank waited for the difference. This uses only durations, so the ranks' clocks need not agree.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,14 +11,14 @@ use serde::Serialize;
 use super::comm::{Comm, Member, SYNCHRONISING};
 use super::participation::Timing;
 
-/// Kernels don't end at quite the same time. A wait counts once it is this long, and this much of the kernel.
+/// Kernels don't end at exactly the same time. A wait counts if it is this long, and this share of the kernel.
 const NOISE_SECONDS: f64 = 50e-6;
 const NOISE_SHARE: f64 = 0.05;
-/// A straggler is last this many times as often as is its due, at least,
+/// A straggler is last at least this many times as often as its fair share.
 const EXCESS: f64 = 1.5;
-/// and so often that ranks which take turns at random would do the same with no more than this probability.
+/// A rank is a straggler only if random arrival would make it last so often with at most this probability.
 const CHANCE: f64 = 0.01;
-/// A straggler costs at least this much of what the worst does.
+/// A straggler costs at least this share of what the worst one costs.
 const SHARE_OF_WORST: f64 = 0.1;
 
 #[derive(Serialize)]
@@ -48,12 +48,12 @@ pub struct Rank {
 
 /// A collective that waited for one rank.
 struct LateCollective {
-    /// The rank's place among the known ones.
+    /// The rank's index among the known ranks.
     last: usize,
     delay: f64,
 }
 
-/// The timings of one collective, each with the place of its rank.
+/// The timings of one collective, each with the index of its rank.
 type Row = Vec<(usize, Timing)>;
 
 pub fn analyse(comm: &Comm) -> Arrivals {
@@ -67,13 +67,13 @@ pub fn analyse(comm: &Comm) -> Arrivals {
         compared += 1;
         row.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
         let (last, shortest) = (row[0].0, row[0].1.seconds);
-        // The median and not the runner-up, which may be as late for the same reason.
+        // Compares with the median, since the second-to-last rank may be late for the same reason.
         if row[row.len().div_ceil(2)].1.seconds - shortest < NOISE_SECONDS.max(NOISE_SHARE * shortest) {
             continue;
         }
         let mut cost = 0.0;
-        for (place, timing) in &row {
-            ranks[*place].waited_seconds += timing.seconds - shortest;
+        for (index, timing) in &row {
+            ranks[*index].waited_seconds += timing.seconds - shortest;
             cost += timing.seconds - shortest;
         }
         let delay = cost / (row.len() - 1) as f64;
@@ -89,13 +89,13 @@ pub fn analyse(comm: &Comm) -> Arrivals {
 fn comparable(comm: &Comm, operation: &str) -> Vec<Row> {
     let mut rows = BTreeMap::<u64, Row>::new();
     let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
-    for (place, member) in comm.members.values().enumerate() {
+    for (index, member) in comm.members.values().enumerate() {
         let timings = member.operations.get(operation).map_or(&[][..], |progress| &progress.timings);
         for timing in timings {
             let row = rows.entry(timing.sequence).or_default();
             // The same file may have been gathered twice.
-            if row.last().is_none_or(|(other, _)| *other != place) {
-                row.push((place, *timing));
+            if row.last().is_none_or(|(other, _)| *other != index) {
+                row.push((index, *timing));
             }
         }
         let sequences = || timings.iter().map(|timing| timing.sequence);
@@ -114,18 +114,18 @@ fn comparable(comm: &Comm, operation: &str) -> Vec<Row> {
     rows.into_iter().filter(complete).map(|(_, row)| row).collect()
 }
 
-/// The members of a group share a kernel, so they have the same time on every rank. Only the first is new.
+/// The collectives of a group share a kernel, and so have equal times on each rank. Only the first counts.
 fn is_new_kernel(row: &Row, groups: &mut HashMap<u64, u64>) -> bool {
     let size = row.iter().map(|(_, timing)| timing.group_size).min().unwrap_or(1);
     let mut hasher = DefaultHasher::new();
-    row.iter().for_each(|(place, timing)| (place, timing.seconds.to_bits()).hash(&mut hasher));
+    row.iter().for_each(|(index, timing)| (index, timing.seconds.to_bits()).hash(&mut hasher));
     let seen = groups.entry(hasher.finish()).or_default();
     *seen += 1;
     (*seen - 1).is_multiple_of(size)
 }
 
-/// The ranks that are last too often for chance: among all late collectives, or among the 8, 16, 32…
-/// with the longest waits, which shows a rank that is seldom late but then by far.
+/// The ranks that are last more often than chance explains, either among all late collectives or among the 8, 16, 32…
+/// with the longest waits. The second test finds a rank that is seldom late, but then very late.
 fn find_stragglers(ranks: &[Rank], mut late_ones: Vec<LateCollective>) -> Vec<u32> {
     late_ones.sort_by(|a, b| b.delay.total_cmp(&a.delay));
     let fair_share = 1.0 / ranks.len() as f64;

@@ -12,7 +12,7 @@ use crate::{findings, text};
 const MAX_PROCESSES: usize = 16;
 const MAX_GPUS: usize = 16;
 const MAX_FAILURES: usize = 10;
-/// Stands for what metrics merged into their overflow series.
+/// The name that is shown for the overflow series.
 const OVERFLOW: &str = "(past the series limit)";
 
 pub fn show(summary: &Summary, page: &mut Page) {
@@ -23,7 +23,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
     ranks::show(summary, page);
     deaths::show(&summary.deaths, page);
     page.section("Records", &text::record_counts(&summary.records));
-    // Last, where they stay on the screen.
+    // The findings come last, so that they stay on the screen.
     let findings = findings::findings(summary);
     if !findings.is_empty() {
         page.heading("Findings");

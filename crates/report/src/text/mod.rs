@@ -17,7 +17,7 @@ const PARAGRAPH_WIDTH: usize = 108;
 const BOLD: &str = "1";
 const FAINT: &str = "2";
 
-/// `value` as indented JSON. Whatever a terminal would act on is escaped, which JSON asks only of some.
+/// `value` as indented JSON, with all characters that a terminal would act on escaped. JSON requires only some.
 pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
     let mut json = String::new();
     for c in serde_json::to_string_pretty(value)?.chars() {
@@ -102,7 +102,7 @@ impl Page {
         }
     }
 
-    /// All that was added.
+    /// The finished text.
     pub fn into_text(self) -> String {
         self.text
     }
@@ -117,7 +117,7 @@ impl Page {
     }
 }
 
-/// The account of records, with a row for each type that has any.
+/// The table of records by outcome, with a row for each type that has any.
 pub fn record_counts(records: &NamedRecordCounts) -> Table {
     let outcomes = Outcome::ALL.map(Outcome::as_str);
     let titles = outcomes.map(|outcome| format!(">{outcome}"));

@@ -1,4 +1,4 @@
-//! Brings together the CSV files of each process in a folder. Most of them don't say whose they are.
+//! Joins the CSV files of a folder into processes. Most files don't name their process.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -54,7 +54,7 @@ fn assemble_rank(tables: Vec<(&InputFile, Table)>) -> Vec<(&InputFile, Process)>
             runs.entry(prefix).or_default().extend(parts);
         }
     }
-    // Renamed files belong to the only run that there is.
+    // Files with unrecognised names belong to the other run, if there is just one.
     if runs.len() == 2
         && let Some(mut renamed) = runs.remove(&None)
     {
@@ -80,24 +80,24 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&InputFile
             _ if has_guid => by_guid
                 .get(&owner.guid)
                 .copied()
-                .filter(|place: &usize| owner.pid.is_none_or(|pid| processes[*place].1.pid == Some(pid))),
+                .filter(|index: &usize| owner.pid.is_none_or(|pid| processes[*index].1.pid == Some(pid))),
             Some(pid) => by_pid.get(&pid).copied(),
             None if processes.len() == 1 => Some(0),
             None => by_thread.get(&owner.thread).or(by_pid.get(&owner.thread)).copied(),
         };
-        // What fits none of several processes goes into one of its own.
+        // Records that match no process are collected in a process without a pid.
         let is_anonymous = owner.pid.is_none() && !has_guid;
         let rest =
             processes.len().checked_sub(1).filter(|last| is_anonymous && processes[*last].1.pid.is_none());
-        let place = known.or(rest).unwrap_or(processes.len());
-        by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, place)));
-        if place < processes.len() {
-            processes[place].2.merge(part);
+        let index = known.or(rest).unwrap_or(processes.len());
+        by_thread.extend(part.heads().filter(|head| head.thread != 0).map(|head| (head.thread, index)));
+        if index < processes.len() {
+            processes[index].2.merge(part);
             continue;
         }
-        by_pid.extend(owner.pid.map(|pid| (pid, place)));
-        by_guid.insert(owner.guid.clone(), place);
-        part.pid = owner.pid.or(named_pid.filter(|_| place == 0));
+        by_pid.extend(owner.pid.map(|pid| (pid, index)));
+        by_guid.insert(owner.guid.clone(), index);
+        part.pid = owner.pid.or(named_pid.filter(|_| index == 0));
         processes.push((file, owner, part));
     }
     let describe = |(file, owner, mut process): (_, Owner, Process)| {
@@ -111,8 +111,8 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&InputFile
     processes.into_iter().map(describe).collect()
 }
 
-/// Records name agents by their logical node, unless `--agent-index absolute` was given. No file says so,
-/// but then kernels may seem to run on what is no GPU.
+/// Records number agents by logical node, or by node under `--agent-index absolute`. No file says which, so the second
+/// is assumed if it alone puts every kernel on a GPU.
 fn detect_agent_numbering(process: &mut Process) {
     let Process { agents, operations, counted, .. } = process;
     let kernels = || operations.iter().chain(&*counted).filter(|operation| operation.is_kernel());

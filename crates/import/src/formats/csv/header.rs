@@ -1,4 +1,4 @@
-//! Tells a CSV file's kind by its header, and where its columns are.
+//! Finds a CSV file's layout and columns from its header.
 
 use super::rocprof;
 use super::rows::{self, Shape};
@@ -65,7 +65,7 @@ columns! {
     Event = "Event_Handle",
 }
 
-/// The legacy columns that are neither read nor counters.
+/// The columns of rocprof's layout that are not read and are not counters.
 const LAUNCH_DETAILS: [&str; 19] = [
     "",
     "queueindex",
@@ -113,11 +113,11 @@ pub struct Header {
     pub delimiter: u8,
     /// As they are written, up to the last that is not empty.
     pub titles: Vec<String>,
-    places: [Option<usize>; NAMES.len()],
+    indices: [Option<usize>; NAMES.len()],
 }
 
 impl Header {
-    /// The header that `line` is, if it is one.
+    /// Parses `line`, or returns `None` if it is not a header.
     pub fn of(line: &[u8]) -> Result<Option<Self>> {
         b",;\t|".iter().find_map(|&delimiter| Self::with_delimiter(line, delimiter).transpose()).transpose()
     }
@@ -129,15 +129,15 @@ impl Header {
         let mut titles: Vec<_> = cells.iter().map(|cell| cell.text(line).trim().to_owned()).collect();
         titles.truncate(titles.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1));
         let plain: Vec<_> = titles.iter().map(|title| parse::normalise(title)).collect();
-        let place = |name: &&str| {
+        let index = |name: &&str| {
             Some(parse::normalise(name)).and_then(|name| plain.iter().position(|title| *title == name))
         };
-        let mut places = std::array::from_fn(|column| NAMES[column].iter().find_map(place));
-        // ROCm 7.0's `rocpd convert` heads its counters' GUIDs with `Pid`.
-        if places[Guid as usize].is_none() && place(&Process.name()).is_some() {
-            places[Guid as usize] = place(&"Pid");
+        let mut indices = std::array::from_fn(|column| NAMES[column].iter().find_map(index));
+        // ROCm 7.0's `rocpd convert` gives the title `Pid` to the column of GUIDs in its file of counters.
+        if indices[Guid as usize].is_none() && index(&Process.name()).is_some() {
+            indices[Guid as usize] = index(&"Pid");
         }
-        let has = |columns: &[Column]| columns.iter().all(|column| places[*column as usize].is_some());
+        let has = |columns: &[Column]| columns.iter().all(|column| indices[*column as usize].is_some());
         if let Some(what) = describe_unsupported(has) {
             return Err(ParseError::new(what).of_kind(FileKind::Foreign));
         }
@@ -171,29 +171,29 @@ impl Header {
             Some(column) => {
                 Err(ParseError::new(format_args!("the header lacks the column {}", column.name())))
             }
-            None => Ok(Some(Self { layout, delimiter, titles, places })),
+            None => Ok(Some(Self { layout, delimiter, titles, indices })),
         }
     }
 
-    pub fn place(&self, column: Column) -> Option<usize> {
-        self.places[column as usize]
+    pub fn index(&self, column: Column) -> Option<usize> {
+        self.indices[column as usize]
     }
 
-    /// The place of the column that holds the application's own text.
+    /// The index of the column that holds the application's own text.
     pub fn free_text(&self) -> Option<usize> {
-        self.place(Column::Function).or(self.place(Column::KernelName))
+        self.index(Column::Function).or(self.index(Column::KernelName))
     }
 
-    /// The places and names of the counters in the legacy layout.
+    /// The columns and names of the counters in rocprof's layout.
     pub fn counters(&self) -> impl Iterator<Item = (usize, String)> {
         let name =
             if rocprof::has_original_titles(&self.titles) { str::to_owned } else { rocprof::counter_name };
-        let places = (0..self.titles.len()).filter(|place| {
+        let indices = (0..self.titles.len()).filter(|index| {
             self.layout == Layout::Rocprof
-                && !self.places.contains(&Some(*place))
-                && !LAUNCH_DETAILS.contains(&parse::normalise(&self.titles[*place]).as_str())
+                && !self.indices.contains(&Some(*index))
+                && !LAUNCH_DETAILS.contains(&parse::normalise(&self.titles[*index]).as_str())
         });
-        places.map(move |place| (place, name(&self.titles[place])))
+        indices.map(move |index| (index, name(&self.titles[index])))
     }
 }
 

@@ -1,5 +1,5 @@
-//! The CSV of rocprofv3, `rocpd convert` and the legacy rocprof, also after a spreadsheet has saved it.
-//! Each file holds one kind of record, which its header tells.
+//! The CSV of rocprofv3, `rocpd convert` and rocprof, also after a spreadsheet has saved it. Each file holds one kind
+//! of record, which is known from its header.
 
 mod assemble;
 mod header;
@@ -30,11 +30,11 @@ const MAX_TITLES: u64 = 100;
 /// No header is longer, even with every counter in it.
 const HEADER_BYTES: usize = 1 << 20;
 
-/// What one file holds.
+/// The records of one file.
 pub struct Table {
-    /// The records, by what the file tells of their process.
+    /// The records, grouped by what the file says about their process.
     parts: Vec<(Owner, Process)>,
-    /// Whether it is all that there is of its run, as the legacy layout is.
+    /// Whether the file holds its whole run, as in rocprof's layout.
     is_whole_run: bool,
     pub note: Option<String>,
 }
@@ -77,7 +77,7 @@ fn find_header(lines: &mut Lines<impl BufRead>) -> Result<Header> {
     Err(super::unknown().at("no header from line 1 on"))
 }
 
-/// Reads a row into `line` and `cells`. Says whether there was one.
+/// Reads a row into `line` and `cells`. Returns false at the end of the file.
 fn next_row(
     lines: &mut Lines<impl BufRead>,
     header: &Header,
@@ -102,7 +102,7 @@ fn next_row(
             return Ok(true);
         }
         let count = cells.len();
-        // A row with a cell too many or too few is only damaged, unless it has a quote where none belongs.
+        // A stray quote suggests unescaped text. Without one, a row with the wrong number of cells is damaged.
         let is_odd =
             shape != Shape::Valid || count > width && cells.iter().any(|cell| cell.text(line).ends_with('"'));
         let free = header.free_text().filter(|_| is_odd);

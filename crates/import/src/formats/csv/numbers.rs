@@ -1,4 +1,4 @@
-//! Numbers as the profiler writes them and as spreadsheets write them back, and what those have rounded.
+//! Parses numbers as the profiler and spreadsheets write them, and detects timestamps that a spreadsheet rounded.
 
 use std::borrow::Cow;
 
@@ -9,10 +9,10 @@ use crate::parse;
 const KEPT_DIGITS: u32 = 15;
 const ADVICE: &str = "use the profiler's own file, or load its columns into the spreadsheet as text";
 
-/// `text` with a decimal point and no marks between thousands.
+/// Rewrites `text` with a decimal point and no thousands separators.
 ///
-/// A lone comma is a decimal one unless commas delimit the file. A lone point is a decimal one, except
-/// that a `whole` number in a file that commas don't delimit can only have it between thousands.
+/// A single comma is a decimal comma, unless commas delimit the file. A single point is a decimal point, except in an
+/// integer in a file that commas don't delimit, where it separates thousands.
 fn normal(text: &str, delimiter: u8, is_integer: bool) -> Cow<'_, str> {
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return text.into();
@@ -68,7 +68,7 @@ pub fn float(text: &str, delimiter: u8) -> Result<f64> {
     number.map_err(|_| ParseError::new(format_args!("{} is not a number", quoted(text))))
 }
 
-/// Looks at all of a file's timestamps for rounding that no single one shows.
+/// Detects rounding from all of a file's timestamps, since no single one shows it.
 #[derive(Default)]
 pub struct Rounding {
     /// The records, not counting repeats, and how many of them have no length.
@@ -92,7 +92,7 @@ impl Rounding {
         }
     }
 
-    /// Fails if the times are of no use, and gives a note if they may be a little off.
+    /// Fails if the times are of no use, and returns a note if they may be a little off.
     pub fn check(&self) -> Result<Option<String>> {
         let (kept, digits) = (self.most_significant, self.fewest_digits.unwrap_or(0));
         let lost = digits.saturating_sub(kept);
@@ -101,7 +101,7 @@ impl Rounding {
                 "the timestamps were rounded to {kept} digits, as a spreadsheet does, so records have lost their lengths; {ADVICE}"
             )));
         }
-        // Chance alone ends two timestamps in 0 once in a hundred, and some clocks tick by tens.
+        // Two timestamps both end in 0 by chance once in a hundred files, and some clocks tick in tens.
         let is_suspect = kept == KEPT_DIGITS && lost > 0 && self.records >= 2
             || lost >= 3 && digits >= 12 && kept >= 5 && self.records >= 2;
         Ok(is_suspect.then(|| {

@@ -15,13 +15,13 @@ use crate::parse::{self, Category};
 
 const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
 
-/// What a row tells of its process. Many files tell only the thread, and some nothing.
+/// What a row says about its process. Many files have only the thread, and some have nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
-    /// Where `rocpd convert` wrote the file.
+    /// Empty unless `rocpd convert` wrote the file.
     pub guid: String,
     pub pid: Option<u32>,
-    /// Only if there is no pid.
+    /// 0 if there is a pid.
     pub thread: u32,
 }
 
@@ -46,26 +46,26 @@ impl Row<'_> {
             || self.cells.iter().zip(&self.header.titles).skip(1).all(is_title)
     }
 
-    fn cell(&self, place: usize) -> Cow<'_, str> {
-        self.cells.get(place).map(|cell| cell.text(self.line)).unwrap_or_default()
+    fn cell(&self, index: usize) -> Cow<'_, str> {
+        self.cells.get(index).map(|cell| cell.text(self.line)).unwrap_or_default()
     }
 
     /// Empty if there is no such column.
     fn text(&self, column: Column) -> Cow<'_, str> {
-        self.header.place(column).map(|place| self.cell(place)).unwrap_or_default()
+        self.header.index(column).map(|index| self.cell(index)).unwrap_or_default()
     }
 
-    fn parse<T>(&self, place: Option<usize>, parse: impl FnOnce(&str, u8) -> Result<T>) -> Result<Option<T>> {
-        let Some(place) = place else { return Ok(None) };
-        let parsed = match self.cell(place).trim() {
+    fn parse<T>(&self, index: Option<usize>, parse: impl FnOnce(&str, u8) -> Result<T>) -> Result<Option<T>> {
+        let Some(index) = index else { return Ok(None) };
+        let parsed = match self.cell(index).trim() {
             "" | "N/A" => return Ok(None),
             text => parse(text, self.header.delimiter),
         };
-        parsed.map(Some).map_err(|error| error.at(format_args!("column {}", self.header.titles[place])))
+        parsed.map(Some).map_err(|error| error.at(format_args!("column {}", self.header.titles[index])))
     }
 
     fn optional(&self, column: Column) -> Result<Option<u64>> {
-        self.parse(self.header.place(column), numbers::integer)
+        self.parse(self.header.index(column), numbers::integer)
     }
 
     fn number(&self, column: Column) -> Result<u64> {
@@ -78,10 +78,10 @@ impl Row<'_> {
 
     /// 0 if the file has no times.
     fn time(&self, column: Column) -> Result<u64> {
-        let place = self.header.place(column);
+        let index = self.header.index(column);
         let time =
-            self.parse(place, |text, delimiter| parse::timestamp(numbers::integer(text, delimiter)?))?;
-        let may_lack = place.is_none() || matches!(self.header.layout, Layout::Counters | Layout::Rocprof);
+            self.parse(index, |text, delimiter| parse::timestamp(numbers::integer(text, delimiter)?))?;
+        let may_lack = index.is_none() || matches!(self.header.layout, Layout::Counters | Layout::Rocprof);
         time.or(may_lack.then_some(0)).ok_or_else(|| empty(column))
     }
 
@@ -91,7 +91,7 @@ impl Row<'_> {
 
     /// `4`, `Agent 4`, `GPU 0` or `CPU 0`.
     fn agent(&self, column: Column) -> Result<AgentRef> {
-        let agent = self.parse(self.header.place(column), |text, delimiter| {
+        let agent = self.parse(self.header.index(column), |text, delimiter| {
             let (word, number) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
             let number = || numbers::integer(number, delimiter);
             match parse::normalise(word).as_str() {
@@ -154,25 +154,25 @@ fn empty(column: Column) -> ParseError {
 pub struct Reader {
     pub parts: Vec<(Owner, Process)>,
     pub rounding: Rounding,
-    places: FxHashMap<Owner, usize>,
-    /// The legacy layout's counters, with their columns.
+    indices: FxHashMap<Owner, usize>,
+    /// The columns and names of the counters in rocprof's layout.
     counters: Vec<(usize, Symbol)>,
-    /// By the part, the dispatch and its start: the place in `Process::counted`.
+    /// The index in `Process::counted`, by the part, dispatch id, correlation id and start.
     dispatches: FxHashMap<(usize, u64, u64, u64), usize>,
     categories: FxHashMap<String, Category>,
 }
 
 impl Reader {
     pub fn new(header: &Header) -> Self {
-        let counters = header.counters().map(|(place, name)| (place, Symbol::new(&name))).collect();
+        let counters = header.counters().map(|(index, name)| (index, Symbol::new(&name))).collect();
         Self { counters, ..Self::default() }
     }
 
-    /// Takes a row, which `is_terminated` if a line break follows it.
+    /// Adds a row, which `is_terminated` if a line break follows it.
     pub fn add(&mut self, row: &Row, is_terminated: bool) -> Result<()> {
         let layout = row.header.layout;
         let is_cut = |column: &Column| {
-            row.header.place(*column) == Some(row.cells.len() - 1) && row.text(*column).is_empty()
+            row.header.index(*column) == Some(row.cells.len() - 1) && row.text(*column).is_empty()
         };
         if !is_terminated
             && [Column::End, Column::GridZ, Column::CounterValue, Column::Bytes].iter().any(is_cut)
@@ -188,8 +188,8 @@ impl Reader {
         if !is_terminated && head.end < head.start {
             return Err(super::truncated());
         }
-        let place = self.part(row, head.thread)?;
-        let (process, mut may_be_instant) = (&mut self.parts[place].1, false);
+        let index = self.part(row, head.thread)?;
+        let (process, mut may_be_instant) = (&mut self.parts[index].1, false);
         match layout {
             Layout::Agents => row.described_agent()?.add_to(&mut process.agents)?,
             Layout::Calls => {
@@ -205,20 +205,20 @@ impl Reader {
             }
             Layout::Kernels => process.operations.push(row.kernel(head)?),
             Layout::Counters => {
-                let key = (place, row.number(Column::Dispatch)?, head.correlation, head.start);
+                let key = (index, row.number(Column::Dispatch)?, head.correlation, head.start);
                 let kernel = *self.dispatches.entry(key).or_insert(process.counted.len());
                 if kernel == process.counted.len() {
                     process.counted.push(row.kernel(head)?);
                 }
-                let value = row.parse(row.header.place(Column::CounterValue), numbers::float)?;
+                let value = row.parse(row.header.index(Column::CounterValue), numbers::float)?;
                 process.counted[kernel]
                     .count(Symbol::new(&row.name(Column::CounterName)?), value.unwrap_or(f64::NAN))?;
             }
             Layout::Rocprof => {
                 let mut kernel = row.kernel(head)?;
-                for &(place, name) in &self.counters {
-                    match row.parse(Some(place), numbers::float) {
-                        Err(_) if row.cell(place).starts_with(char::is_alphabetic) => {
+                for &(index, name) in &self.counters {
+                    match row.parse(Some(index), numbers::float) {
+                        Err(_) if row.cell(index).starts_with(char::is_alphabetic) => {
                             process.ignore("cells of words among the counters");
                         }
                         value => kernel.counters.extend(value?.map(|value| (name, value))),
@@ -226,7 +226,7 @@ impl Reader {
                 }
                 // rocprofv2 can write a dispatch once for each of the GPU's dies.
                 let is_part = |last: &&mut Operation| {
-                    row.header.place(Column::Xcc).is_some() && last.dispatch == kernel.dispatch
+                    row.header.index(Column::Xcc).is_some() && last.dispatch == kernel.dispatch
                 };
                 match process.operations.last_mut().filter(is_part) {
                     Some(whole) => {
@@ -266,8 +266,8 @@ impl Reader {
         let pid = row.optional_u32(Column::Process)?;
         let thread = if pid.is_some() { 0 } else { thread };
         let owner = Owner { guid: row.text(Column::Guid).into(), pid, thread };
-        Ok(self.places.get(&owner).copied().unwrap_or_else(|| {
-            self.places.insert(owner.clone(), self.parts.len());
+        Ok(self.indices.get(&owner).copied().unwrap_or_else(|| {
+            self.indices.insert(owner.clone(), self.parts.len());
             self.parts.push((owner, Process { pid, ..Process::default() }));
             self.parts.len() - 1
         }))

@@ -1,4 +1,4 @@
-//! The counters of rocprof's CSV, whose names are its header, and so change with the header's letter case.
+//! Restores the names of counters in rocprof's CSV. They are the header's titles, whose case may have been edited.
 
 /// The derived counters that rocprof offers in mixed case. Its others are in capitals.
 #[rustfmt::skip]
@@ -18,7 +18,7 @@ pub fn has_original_titles(titles: &[String]) -> bool {
     has("KernelName") || has("Kernel_Name") && has("GPU_ID")
 }
 
-/// The counter's own name, from a title in another case or with other marks between its words.
+/// The counter's real name, from a title in another case or with other separators between its words.
 pub fn counter_name(title: &str) -> String {
     let capitals = title.trim().replace([' ', '-'], "_").to_ascii_uppercase();
     let joined = capitals.replace('_', "");

@@ -13,7 +13,7 @@ use crate::limits;
 /// Lines that end in LF, CRLF or CR.
 pub struct Lines<R> {
     stream: R,
-    /// That of the last line that was read.
+    /// The number of the last line that was read.
     pub number: u64,
     /// Whether that line had a line break.
     pub is_terminated: bool,
@@ -25,7 +25,7 @@ impl<R: BufRead> Lines<R> {
         Self { stream, number: 0, is_terminated: true, is_after_return: false }
     }
 
-    /// Adds the next line to `line`. Says whether there was one.
+    /// Appends the next line to `line`. Returns false at the end of the file.
     pub fn append(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         let before = line.len();
         loop {
@@ -83,7 +83,7 @@ pub enum Shape {
     StrayQuote,
 }
 
-/// Fills `cells` with those of `line`, as far as it is sound. Spaces around cells are dropped.
+/// Fills `cells` with those of `line`, up to the first error. Spaces around cells are dropped.
 pub fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape {
     let skip_spaces = |from: usize| from + line[from..].iter().take_while(|byte| **byte == b' ').count();
     cells.clear();
@@ -119,8 +119,8 @@ pub fn split(line: &[u8], delimiter: u8, cells: &mut Vec<Cell>) -> Shape {
     Shape::Valid
 }
 
-/// Splits a row of `width` cells in which the one at `free` is quoted and may hold anything, and no other
-/// holds a delimiter. Says whether the line is such a row.
+/// Splits a row of `width` cells in which the one at `free` is quoted and may hold anything, and no other holds a
+/// delimiter. Returns whether the line is such a row.
 pub fn split_around(
     line: &[u8],
     delimiter: u8,
@@ -135,14 +135,14 @@ pub fn split_around(
         return false;
     }
     let starts = [0].into_iter().chain(bounds.iter().map(|bound| bound + 1));
-    let cell = |(place, (start, end)): (usize, (usize, usize))| {
+    let cell = |(index, (start, end)): (usize, (usize, usize))| {
         let range = match &line[start..end] {
             [b'"', .., b'"'] => start + 1..end - 1,
-            _ if place == free => return None,
+            _ if index == free => return None,
             _ => start..end,
         };
         let is_valid =
-            place == free || line[range.clone()] == *b"\"\"" || !line[range.clone()].contains(&b'"');
+            index == free || line[range.clone()] == *b"\"\"" || !line[range.clone()].contains(&b'"');
         is_valid.then_some(Cell { range, is_escaped: false })
     };
     let found: Option<Vec<_>> =

@@ -1,5 +1,5 @@
-//! rocprofv3's JSON. Records name things by numbers whose tables may come before or after them, so they are
-//! kept as they are written until their process's object ends.
+//! rocprofv3's JSON. Records refer to names by number, and the tables of names may come after them. So the numbers are
+//! resolved when the process's object ends.
 
 /// Reads an object from a [`Scanner`]. Each arm reads the value of its key, and other values are skipped.
 macro_rules! read_object {
@@ -40,7 +40,7 @@ const ROOT: &str = "rocprofiler-sdk-tool";
 fn read(stream: impl Read) -> Result<Vec<Process>> {
     let json = &mut Scanner::new(stream, 128 << 10);
     let (mut processes, mut is_capture) = (Vec::new(), false);
-    // `cat` makes one file of several.
+    // Several captures may have been concatenated.
     let mut read_all = || {
         while !json.is_done()? {
             json.member(ROOT, |json| {

@@ -1,4 +1,4 @@
-//! The records of a process in JSON, as they are written.
+//! Reads the records of a process, leaving their names as numbers.
 
 use rocm_otel_model::{Symbol, Work};
 
@@ -8,15 +8,15 @@ use crate::capture::{AgentRef, Operation, Process, RecordHead};
 use crate::error::{ParseError, Result};
 use crate::parse;
 
-/// Places in `strings.buffer_records`, and in that entry's operations.
+/// An index into `strings.buffer_records`, and one into that entry's operations.
 pub type Name = (usize, usize);
 
 /// The records whose names are still numbers. Kernels go straight into their process, unnamed.
 #[derive(Default)]
 pub struct Records {
-    /// For each kernel in `Process::operations`.
+    /// One for each kernel in `Process::operations`.
     pub kernel_ids: Vec<u64>,
-    /// For each in `Process::counted`, with its values by the counter's id.
+    /// For each kernel in `Process::counted`: its kernel id, and its values by counter id.
     pub counted: Vec<(u64, Vec<(u64, f64)>)>,
     pub regions: Vec<(Name, RecordHead, Option<Box<CallArgs>>)>,
     pub copies: Vec<Fields>,
@@ -39,7 +39,7 @@ pub struct Fields {
     pub flags: u64,
 }
 
-/// Those of kernels and of HIP calls.
+/// The members that only kernels and HIP calls have.
 #[derive(Default)]
 struct Extras {
     kernel: Option<u64>,
@@ -123,7 +123,7 @@ fn record(json: &mut Scanner, is_timed: bool) -> Result<(Fields, Extras)> {
     Ok((fields, extras))
 }
 
-/// No name means two things, so the objects within a record are read as part of it.
+/// Nested objects are read as part of the record, which is safe because no key has two meanings.
 fn members(json: &mut Scanner, fields: &mut Fields, extras: &mut Extras) -> Result<()> {
     let timestamp =
         |json: &mut Scanner| parse::timestamp(json.integer()?).map_err(|error| json.locate(error));

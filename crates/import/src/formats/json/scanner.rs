@@ -16,7 +16,7 @@ const SHORT_KEY: usize = 24;
 pub struct Scanner<'a> {
     stream: Stream<'a>,
     window: Vec<u8>,
-    /// What is unread of `window`.
+    /// `window[at..end]` is unread.
     at: usize,
     end: usize,
     /// How many bytes of the stream lie before `window`.
@@ -33,7 +33,7 @@ impl<'a> Scanner<'a> {
         Self { stream, window: vec![0; bytes], at: 0, end: 0, passed: 0, depth: 0, is_first: false }
     }
 
-    /// Says that `error` was met here.
+    /// Adds the current position to `error`.
     #[cold]
     pub fn locate(&self, error: ParseError) -> ParseError {
         error.at(format_args!("byte {}", self.passed + self.at as u64))
@@ -56,7 +56,7 @@ impl<'a> Scanner<'a> {
         self.error("the file is truncated: it ends inside the JSON")
     }
 
-    /// Reads more, keeping what is unread. Says whether there was any.
+    /// Reads more into the window, keeping what is unread. Returns false at the end of the stream.
     #[cold]
     fn refill(&mut self) -> Result<bool> {
         if self.at > 0 {
@@ -135,7 +135,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Passes a comma or the `closing` mark. Says whether a member follows.
+    /// Skips a comma or the `closing` bracket. Returns whether a member follows.
     #[inline(always)]
     fn advance(&mut self, closing: u8) -> Result<bool> {
         let (next, is_first) = (self.peek()?, std::mem::take(&mut self.is_first));
@@ -211,7 +211,7 @@ impl<'a> Scanner<'a> {
         if self.refill()? { Ok(()) } else { Err(self.truncated()) }
     }
 
-    /// Brings the next string into the window, and gives its length with its quotes.
+    /// Brings the next string into the window, and returns its length with its quotes.
     #[inline]
     fn measure_string(&mut self) -> Result<usize> {
         if self.peek()? != b'"' {
@@ -245,7 +245,7 @@ impl<'a> Scanner<'a> {
         Ok(String::from_utf8_lossy(&self.window[start..end]))
     }
 
-    /// Brings the next number or literal into the window, and gives its length.
+    /// Brings the next number or literal into the window, and returns its length.
     #[inline]
     fn measure_word(&mut self) -> Result<usize> {
         self.peek()?;
@@ -271,7 +271,7 @@ impl<'a> Scanner<'a> {
         Ok(value)
     }
 
-    /// A whole number that is not negative.
+    /// An unsigned integer.
     #[inline]
     pub fn integer(&mut self) -> Result<u64> {
         // Nineteen digits can't overflow.
@@ -294,7 +294,7 @@ impl<'a> Scanner<'a> {
         self.word("a number", |word| if word == "null" { Some(f64::NAN) } else { word.parse().ok() })
     }
 
-    /// Passes over any value.
+    /// Skips any value.
     pub fn skip(&mut self) -> Result<()> {
         match self.peek()? {
             b'"' => self.at += self.measure_string()?,
@@ -315,16 +315,16 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The place of the first quote or backslash among the first [`SHORT_KEY`] bytes, found eight at a time.
+/// The index of the first quote or backslash among the first [`SHORT_KEY`] bytes, found eight at a time.
 #[inline(always)]
 fn short_length(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     // The lowest bit that is set is in the first byte that is zero.
     let zeros = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7;
-    bytes[..SHORT_KEY].as_chunks().0.iter().enumerate().find_map(|(place, chunk)| {
+    bytes[..SHORT_KEY].as_chunks().0.iter().enumerate().find_map(|(index, chunk)| {
         let word = u64::from_le_bytes(*chunk);
         let found = zeros(word ^ (ONES * u64::from(b'"'))) | zeros(word ^ (ONES * u64::from(b'\\')));
-        (found != 0).then(|| 8 * place + found.trailing_zeros() as usize / 8)
+        (found != 0).then(|| 8 * index + found.trailing_zeros() as usize / 8)
     })
 }
 
@@ -339,8 +339,8 @@ fn unescape(mut rest: &[u8]) -> Option<String> {
             rest = &digits[4..];
         }
         if units.is_empty() {
-            let place = b"\"\\/bfnrt".iter().position(|escape| Some(escape) == rest.get(1))?;
-            text.push(b"\"\\/\x08\x0c\n\r\t"[place].into());
+            let index = b"\"\\/bfnrt".iter().position(|escape| Some(escape) == rest.get(1))?;
+            text.push(b"\"\\/\x08\x0c\n\r\t"[index].into());
             rest = &rest[2..];
         }
         text += &String::from_utf16_lossy(&units);

@@ -17,7 +17,7 @@ pub struct Tables {
     pub marker_texts: FxHashMap<u64, String>,
     /// Names and descriptions.
     pub counters: FxHashMap<u64, (String, String)>,
-    /// Places in `kernel_names`. Most kernels that a framework loads are never launched.
+    /// Ranges of `kernel_names`, by kernel id. One string is cheaper, since most loaded kernels are never launched.
     kernels: FxHashMap<u64, Range<usize>>,
     kernel_names: String,
 }

@@ -1,4 +1,4 @@
-//! Opens an SQLite file without touching it, and scans its tables by named columns.
+//! Opens an SQLite file without changing or locking it, and scans its tables by named columns.
 
 use std::borrow::Cow;
 use std::fs::{self, File};
@@ -66,8 +66,8 @@ impl Database {
         Ok(Self { connection, tables, _copy: copy })
     }
 
-    /// Calls `visit` for each row of `table`, if there is such a table. Columns whose names begin with `?`
-    /// may be missing. Nothing else is read, the stored environment least of all.
+    /// Calls `visit` for each row of `table`, if it exists. Columns whose names begin with `?` may be missing. Only
+    /// these columns are read, so the stored environment never is.
     pub fn scan(
         &self,
         table: &str,
@@ -91,9 +91,9 @@ impl Database {
             let mut statement = self.connection.prepare(&query)?;
             let mut rows = statement.query([])?;
             for number in 1_u64.. {
-                let place = |error: ParseError| error.at(format_args!("row {number}"));
-                let Some(row) = rows.next().map_err(|why| place(why.into()))? else { break };
-                visit(&Row { row, columns }).map_err(place)?;
+                let locate = |error: ParseError| error.at(format_args!("row {number}"));
+                let Some(row) = rows.next().map_err(|why| locate(why.into()))? else { break };
+                visit(&Row { row, columns }).map_err(locate)?;
             }
             Ok(())
         };
@@ -107,7 +107,7 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// SQLite would only call a short file malformed.
+/// Reports a truncated file as such. SQLite would only call it malformed.
 fn check_length(path: &Path) -> Result<()> {
     let (mut file, mut header) = (File::open(path)?, [0; HEADER_BYTES]);
     let length = file.metadata()?.len();
@@ -149,11 +149,11 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     fn value(&self, name: &str) -> ValueRef<'_> {
-        let place = self.columns.iter().position(|column| column.strip_prefix('?').unwrap_or(column) == name);
-        place.and_then(|place| self.row.get_ref(place).ok()).unwrap_or(ValueRef::Null)
+        let index = self.columns.iter().position(|column| column.strip_prefix('?').unwrap_or(column) == name);
+        index.and_then(|index| self.row.get_ref(index).ok()).unwrap_or(ValueRef::Null)
     }
 
-    /// A whole number, unless the value is null. Ids and addresses use the sign bit, or overflow into reals.
+    /// An integer, unless the value is null. Ids and addresses use the sign bit, or overflow into floats.
     pub fn optional(&self, name: &str) -> Result<Option<u64>> {
         match self.value(name) {
             ValueRef::Null => Ok(None),
@@ -165,7 +165,7 @@ impl Row<'_> {
         }
     }
 
-    /// A whole number, or 0.
+    /// An integer, or 0 for null.
     pub fn number(&self, name: &str) -> Result<u64> {
         Ok(self.optional(name)?.unwrap_or(0))
     }

@@ -25,7 +25,7 @@ pub struct Event {
     pub args: Option<Box<CallArgs>>,
 }
 
-/// A text that is worked out further only if a record uses it.
+/// A string whose symbol and category are computed when a record first needs them.
 pub struct Text {
     pub text: String,
     symbol: OnceCell<Symbol>,
@@ -49,7 +49,7 @@ impl Text {
 pub struct Counter {
     pub name: Text,
     pub description: String,
-    /// None unless it is a GPU's.
+    /// The GPU that it measures, if any.
     pub gpu: Option<AgentRef>,
     pub process: u64,
 }
@@ -145,7 +145,7 @@ impl Lookups {
         Ok(self.threads.get(&key).copied().unwrap_or(parse::to_u32(key)))
     }
 
-    /// Of a row with `tid`, `start`, `end` and `event_id`.
+    /// Reads a row's `tid`, `start`, `end` and `event_id`.
     pub fn head(&self, row: &Row) -> Result<RecordHead> {
         let (correlation, thread) = (self.event(row)?.correlation, self.thread(row)?);
         Ok(RecordHead { correlation, thread, start: row.time("start")?, end: row.time("end")? })

@@ -1,7 +1,7 @@
 //! rocpd, the SQLite format of rocprofv3 and rocprofiler-systems, in schema 3.
 //!
-//! Each writer's tables share a suffix, and ids mean something only among them. Only base tables are read,
-//! since the views vary by writer, and they are joined here, so that time grows with the rows alone.
+//! Each writer's tables share a suffix, and ids are valid only among those tables. Views vary by writer, so only base
+//! tables are read. They are joined here and not in SQL, which keeps the time linear in the rows.
 
 mod database;
 mod lookups;

@@ -19,7 +19,7 @@ struct Reader<'a> {
     lookups: &'a Lookups,
     /// By the value of `pid` columns.
     processes: BTreeMap<u64, Process>,
-    /// For each kernel's event, its process and its place there.
+    /// For each kernel's event id: its process, and its index in that process's operations.
     dispatches: FxHashMap<u64, (u64, usize)>,
 }
 
@@ -138,7 +138,7 @@ impl Reader<'_> {
         })
     }
 
-    /// Reads the counters of dispatches and the periodic samples. Gives the events of the latter.
+    /// Reads the counters of dispatches and the periodic samples. Returns the event ids of the samples.
     fn counters(&mut self) -> Result<FxHashSet<u64>> {
         let (tables, lookups) = (self.tables, self.lookups);
         // Several samples share an event and a time, so a join would multiply the readings.
@@ -155,7 +155,7 @@ impl Reader<'_> {
                 (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
             let process = self.process(dispatch.map_or(counter.process, |(process, _)| process));
             process.descriptions.entry(name).or_insert_with(|| counter.description.clone());
-            if let Some(kernel) = dispatch.and_then(|(_, place)| process.operations.get_mut(place)) {
+            if let Some(kernel) = dispatch.and_then(|(_, index)| process.operations.get_mut(index)) {
                 return kernel.count(name, value);
             }
             measured.extend(event);

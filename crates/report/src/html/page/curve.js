@@ -35,7 +35,7 @@ class Curve {
     return curve;
   }
 
-  /** @param {number[]} shares Those of equal parts of `duration`. @param {number} duration */
+  /** @param {number[]} shares The busy shares of equal parts of `duration`. @param {number} duration */
   static ofShares(shares, duration) {
     const [curve, part] = [new Curve([0], [0]), duration / shares.length];
     shares.forEach((share, index) => curve.#add((index + 1) * part, curve.totals[index] + share * part));

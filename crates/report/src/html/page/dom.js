@@ -40,7 +40,7 @@ const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 /**
  * Calls `move` with each event of the drag that `down` begins, and then `finish`.
  * @param {PointerEvent} down
- * @param {(event: PointerEvent) => void} move Not called for the tremor of a click.
+ * @param {(event: PointerEvent) => void} move Not called for the small movement of a click.
  * @param {(moved: boolean) => void} [finish]
  */
 function drag(down, move, finish) {

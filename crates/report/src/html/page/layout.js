@@ -130,7 +130,7 @@ class Layout {
     return near.sort((a, b) => distance(a) - distance(b)).at(0);
   }
 
-  /** The span so many places further in the same row. @param {number} span @param {number} step */
+  /** The span `step` positions further in the same row. @param {number} span @param {number} step */
   neighbour(span, step) {
     const { spans } = this.laneOf(span).rows[this.rowOf[span]];
     return spans[firstAbove(spans, span) - 1 + step] ?? span;

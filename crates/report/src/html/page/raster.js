@@ -8,7 +8,7 @@ const [GAPPED, LABELLED] = [4, 26];
 const CANDIDATES = 4;
 
 class Raster {
-  /** For each row, the places of its matches. @type {WeakMap<Row, number[]>} */
+  /** For each row, the indices of its matches. @type {WeakMap<Row, number[]>} */
   #matches = new WeakMap();
   /** @type {Uint8Array | undefined} */
   #matched;
@@ -42,7 +42,7 @@ class Raster {
       } else if (right >= 0) {
         if (row.starts[next] <= from + (x + 1) / scale) {
           next = firstAbove(row.starts, from + (x + 1) / scale, next);
-          // The last that begins here may reach far, and gets a turn of its own.
+          // The last that begins here may reach far, and is then drawn separately.
           if (spans.duration(row.spans[next - 1]) * scale >= 1) next--;
         }
         const match = matches[firstAbove(matches, i - 1)];

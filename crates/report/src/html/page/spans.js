@@ -1,4 +1,4 @@
-// Unpacks the page's data, and answers questions about spans, which are known by their numbers.
+// Unpacks the page's data, and queries the spans, which are identified by their indices.
 
 /** @param {string} base64 */
 async function unpack(base64) {
