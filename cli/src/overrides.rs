@@ -67,11 +67,8 @@ impl Overrides {
         let (settings, problems) = Settings::read(|name| self.lookup(name));
         let (errors, others): (Vec<_>, _) =
             problems.into_iter().partition(|problem| self.is_refused(problem));
-        let errors: Vec<_> = errors
-            .iter()
-            .map(|error| format!("{}: {}", self.spelling(error.subject()), error.cause()))
-            .collect();
-        ensure!(errors.is_empty(), "{}", errors.join("; "));
+        let describe = |error: &Problem| format!("{}: {}", self.spelling(error.subject()), error.cause());
+        ensure!(errors.is_empty(), "{}", errors.iter().map(describe).collect::<Vec<_>>().join("; "));
         Ok((settings, others))
     }
 }

@@ -64,10 +64,7 @@ pub fn print(arguments: &Arguments) -> anyhow::Result<c_int> {
     match written {
         // A read-only folder can still be summarised, so this is only a warning.
         Err(why) if arguments.html.is_none() => {
-            console::eprint(format_args!(
-                "can't write {}: {why}; --html names another place",
-                path.display()
-            ));
+            console::eprint(format!("can't write {}: {why}; --html names another place", path.display()));
         }
         written => written.with_context(|| format!("can't write {}", path.display()))?,
     }

@@ -69,12 +69,10 @@ impl Libraries {
 
     /// The same, or else the one that it would get from `dlopen`. A command that is not Python may start Python.
     pub fn find(&self, name: &str) -> Option<Library> {
-        self.own(name).or_else(|| search(&crate::rocprofiler::folders(), name, "the machine's")).or_else(
-            || {
-                let folders = self.default_package_folders.get_or_init(default_package_folders);
-                search(folders, name, "which a package of the default Python brings")
-            },
-        )
+        let packages = || self.default_package_folders.get_or_init(default_package_folders);
+        self.own(name)
+            .or_else(|| search(&crate::rocprofiler::folders(), name, "the machine's"))
+            .or_else(|| search(packages(), name, "which a package of the default Python brings"))
     }
 
     /// A child of this command that loads `library` as the program would: with its loader and search path.

@@ -92,9 +92,9 @@ impl Plan {
     /// be taken to belong to it, so `ROCM_OTEL_PROTOCOL` is set instead.
     fn set_protocol(&mut self, overrides: &Overrides, signal: &str, endpoint: &Endpoint) {
         let is_overridden = overrides.is_set(var::ENDPOINT)
-            && own_variables(signal, "ENDPOINT").iter().any(|own_variable| overrides.is_set(own_variable));
-        let [own_variable, _] = own_variables(signal, "PROTOCOL");
-        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { own_variable };
+            && own_variables(signal, "ENDPOINT").iter().any(|own| overrides.is_set(own));
+        let [own, _] = own_variables(signal, "PROTOCOL");
+        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { own };
         self.variables.insert(variable, endpoint.protocol.as_str().into());
     }
 
@@ -113,14 +113,11 @@ impl Plan {
         ];
         for (suffix, file) in files {
             let Some(file) = file else { continue };
-            match own_variables(signal, suffix)
-                .iter()
-                .find(|own_variable| overrides.lookup(own_variable).is_some_and(|value| value == *file))
-            {
-                Some(own_variable) => {
-                    check_file(file)
-                        .with_context(|| format!("{own_variable}: can't read {}", file.display()))?;
-                    self.set_path(own_variable, file)?;
+            let names_file = |own: &&String| overrides.lookup(own).is_some_and(|value| value == *file);
+            match own_variables(signal, suffix).iter().find(names_file) {
+                Some(own) => {
+                    check_file(file).with_context(|| format!("{own}: can't read {}", file.display()))?;
+                    self.set_path(own, file)?;
                 }
                 None if file.is_relative() => _ = self.set_path(var::TLS_FOLDER, Path::new("."))?,
                 None => {}

@@ -8,7 +8,7 @@ use rocm_otel_model::{Domain, Geometry, ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
 use crate::arguments::CallArgs;
-use crate::error::{ParseError, Result};
+use crate::error::{Result, parse_error};
 use crate::parse::Category;
 use crate::{limits, parse};
 
@@ -56,7 +56,7 @@ impl Agent {
     /// Adds it to `agents`, unless it is there already.
     pub fn add_to(self, agents: &mut Vec<Self>) -> Result<()> {
         if agents.len() >= limits::AGENTS {
-            return Err(ParseError::new(format_args!("there are over {} agents", limits::AGENTS)));
+            return Err(parse_error!("there are over {} agents", limits::AGENTS));
         }
         if agents.iter().all(|known| (known.key, known.node) != (self.key, self.node)) {
             agents.push(self);
@@ -136,10 +136,7 @@ impl Operation {
             _ => self.counters.push((counter, value)),
         }
         if self.counters.len() > limits::COLUMNS {
-            return Err(ParseError::new(format_args!(
-                "a dispatch has over {} counter values",
-                limits::COLUMNS
-            )));
+            return Err(parse_error!("a dispatch has over {} counter values", limits::COLUMNS));
         }
         Ok(())
     }

@@ -29,6 +29,12 @@ pub enum FileKind {
 
 pub type Result<T, E = ParseError> = std::result::Result<T, E>;
 
+/// Makes a [`ParseError`] from the arguments of `format!`.
+macro_rules! parse_error {
+    ($($argument:tt)*) => { $crate::error::ParseError::new(format_args!($($argument)*)) };
+}
+pub(crate) use parse_error;
+
 impl ParseError {
     pub fn new(cause: impl fmt::Display) -> Self {
         Self(Box::new(Details { kind: FileKind::Damaged, place: None, cause: cause.to_string() }))

@@ -2,7 +2,7 @@
 
 use rocm_otel_model::{Direction, Domain, Geometry, Pattern, ScratchEvent};
 
-use crate::error::{ParseError, Result, quoted};
+use crate::error::{Result, parse_error, quoted};
 use crate::limits;
 
 /// The most bytes of a marker's text, which becomes a span's name.
@@ -72,9 +72,7 @@ pub fn pattern(function: &str) -> Option<Pattern> {
         name if name.starts_with("CommInit") => Some(Pattern::Create),
         name => {
             let name = normalise(name);
-            Pattern::ALL
-                .into_iter()
-                .find(|pattern| pattern.is_transfer() && normalise(pattern.as_str()) == name)
+            Pattern::ALL.into_iter().find(|it| it.is_transfer() && normalise(it.as_str()) == name)
         }
     }
 }
@@ -98,15 +96,13 @@ pub fn memory_event(operation: &str) -> Result<ScratchEvent> {
         name if name.ends_with("free") => Ok(ScratchEvent::Free),
         name if name.ends_with("reclaim") => Ok(ScratchEvent::Reclaim),
         name if name.contains("alloc") => Ok(ScratchEvent::Allocate),
-        _ => Err(ParseError::new(format_args!("{} is no operation on memory", quoted(operation)))),
+        _ => Err(parse_error!("{} is no operation on memory", quoted(operation))),
     }
 }
 
 pub fn timestamp(nanoseconds: u64) -> Result<u64> {
     if nanoseconds > limits::TIMESTAMP {
-        return Err(ParseError::new(format_args!(
-            "the timestamp {nanoseconds} is over a century after the boot"
-        )));
+        return Err(parse_error!("the timestamp {nanoseconds} is over a century after the boot"));
     }
     Ok(nanoseconds)
 }

@@ -263,12 +263,9 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
         notes.push(format!("The figures are incomplete, because of {list}."));
     }
     let truncated = &summary.torn_files;
-    notes.extend(
-        truncated
-            .iter()
-            .take(MAX)
-            .map(|path| format!("The last line of {path} is incomplete, and was left out.")),
-    );
+    for path in truncated.iter().take(MAX) {
+        notes.push(format!("The last line of {path} is incomplete, and was left out."));
+    }
     if truncated.len() > MAX {
         notes.push(format!("So were those of {} more.", units::count((truncated.len() - MAX) as f64)));
     }

@@ -104,7 +104,7 @@ pub fn is_file(path: &Path) -> bool {
 }
 
 /// Finds the processes that died, and tells `aggregator` how many kernels each ended process launched.
-pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, read_errors: &mut ReadErrors) -> Vec<Death> {
+pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, errors: &mut ReadErrors) -> Vec<Death> {
     let (mut deaths, namer) = (Vec::new(), Namer::default());
     for path in paths.iter().filter(|path| is_file(path)) {
         match rocm_otel_last_launches::read(path) {
@@ -127,7 +127,7 @@ pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, read_errors: &mut Re
             }
             // Its process has exited meanwhile.
             Err(why) if why.kind() == std::io::ErrorKind::NotFound => {}
-            Err(why) => read_errors.add_message(format!("{}: {why}", path.display())),
+            Err(why) => errors.add_message(format!("{}: {why}", path.display())),
         }
     }
     deaths.sort_by(|a, b| a.id.cmp(&b.id));

@@ -58,14 +58,14 @@ impl Report {
     /// Reads `files`. The timeline begins `from` after the first record, and has no spans if `max_spans` is 0.
     pub fn read(files: &[PathBuf], from: Option<Duration>, max_spans: usize) -> Self {
         let (mut aggregator, mut excerpt) = (Aggregator::default(), Excerpt::new(max_spans));
-        let mut read_errors = otlp::read(files, |path, line| {
+        let mut errors = otlp::read(files, |path, line| {
             aggregator.add(path, line);
             if max_spans > 0 && from.is_none() {
                 excerpt.add(line);
             }
         });
-        let deaths = last_launches::read(files, &mut aggregator, &mut read_errors);
-        let summary = Summary::of(aggregator, deaths, &read_errors);
+        let deaths = last_launches::read(files, &mut aggregator, &mut errors);
+        let summary = Summary::of(aggregator, deaths, &errors);
         // The time of the first record is known only now, so this takes a second pass.
         if let Some(from) = from.filter(|_| max_spans > 0) {
             excerpt.from = summary.extent.0.saturating_add(from.as_nanos() as u64);

@@ -63,12 +63,8 @@ pub struct Failure {
 }
 
 impl Summary {
-    pub fn of(mut aggregator: Aggregator, deaths: Vec<Death>, read_errors: &ReadErrors) -> Self {
-        read_errors
-            .truncated
-            .iter()
-            .chain(&read_errors.corrupt)
-            .for_each(|path| aggregator.mark_damaged(path));
+    pub fn of(mut aggregator: Aggregator, deaths: Vec<Death>, errors: &ReadErrors) -> Self {
+        errors.truncated.iter().chain(&errors.corrupt).for_each(|path| aggregator.mark_damaged(path));
         let ranks = Ranks::of(&aggregator.processes.iter().collect::<Vec<_>>());
         let (mut totals, mut records) = (Totals::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
@@ -117,8 +113,8 @@ impl Summary {
             deaths,
             records,
             repairs,
-            torn_files: read_errors.truncated.iter().map(|path| path.display().to_string()).collect(),
-            errors: read_errors.messages().collect(),
+            torn_files: errors.truncated.iter().map(|path| path.display().to_string()).collect(),
+            errors: errors.messages().collect(),
             extent: extent.0.unwrap_or_default(),
         }
     }

@@ -105,10 +105,8 @@ impl<'a, S: Sink> Emitter<'a, S> {
         self.pipeline.accept(Record::Call(outermost));
         self.emitted += members.len() as u64;
         for (operation, index, arguments) in later {
-            self.operation_of_call(
-                operation,
-                &Call { id: id(&process.calls[index].head), arguments, ..outermost },
-            );
+            let call = Call { id: id(&process.calls[index].head), arguments, ..outermost };
+            self.operation_of_call(operation, &call);
             self.send_if_due()?;
         }
         Ok(())

@@ -46,9 +46,8 @@ impl<S: Sink> Emitter<'_, S> {
         for (index, allocation) in self.process.allocations.iter().enumerate() {
             held -= live.remove(&allocation.address).unwrap_or(0);
             let Some(bytes) = allocation.bytes else { continue };
-            self.state
-                .allocations
-                .insert(allocation.head.correlation, (bytes, self.devices.is_host(allocation.agent)));
+            let is_host = self.devices.is_host(allocation.agent);
+            self.state.allocations.insert(allocation.head.correlation, (bytes, is_host));
             live.insert(allocation.address, u128::from(bytes));
             held += u128::from(bytes);
             peak = if held > peak.0 { (held, Some(Event::Allocation(index))) } else { peak };

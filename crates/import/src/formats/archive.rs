@@ -2,13 +2,13 @@
 
 use super::Format;
 use crate::content::GZIP;
-use crate::error::{FileKind, ParseError};
+use crate::error::{FileKind, parse_error};
 
 pub const FORMAT: Format = Format {
     recognises: |start| describe(start).is_some(),
     read: |content| {
         let what = describe(&content.start).unwrap_or_default();
-        Err(ParseError::new(format_args!("this is {what}; unpack it first")).of_kind(FileKind::Foreign))
+        Err(parse_error!("this is {what}; unpack it first").of_kind(FileKind::Foreign))
     },
 };
 

@@ -48,10 +48,8 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, file: impl Write) -> io::
     let (before, after) = page.split_once("/* data */").expect("the template has a place for the data");
     let mut file = BufWriter::new(file);
     file.write_all(before.as_bytes())?;
-    let mut data = BufWriter::with_capacity(
-        1 << 16,
-        GzEncoder::new(EncoderWriter::new(file, &STANDARD), Compression::new(2)),
-    );
+    let encoder = GzEncoder::new(EncoderWriter::new(file, &STANDARD), Compression::new(2));
+    let mut data = BufWriter::with_capacity(1 << 16, encoder);
     payload::write(summary, excerpt, &mut data)?;
     let mut file = data.into_inner()?.finish()?.finish()?;
     file.write_all(after.as_bytes())?;

@@ -73,7 +73,10 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     let processes: HashMap<u32, usize> = (summary.processes.iter().zip(0..))
         .filter_map(|(process, index)| Some((*excerpt.processes.get(&process.id)?, index)))
         .collect();
-    let lane = |Lane { process, gpu, role }: &Lane| json!({"process": processes.get(process), "gpu": strings.all[*gpu as usize], "title": title(*role, &strings.all)});
+    let lane = |&Lane { process, gpu, role }: &Lane| {
+        let (gpu, title) = (strings.all[gpu as usize], title(role, &strings.all));
+        json!({"process": processes.get(&process), "gpu": gpu, "title": title})
+    };
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);

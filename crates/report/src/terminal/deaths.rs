@@ -14,14 +14,9 @@ pub fn show(deaths: &[Death], page: &mut Page) {
         let mut table = Table::new(&[">thread", ">device", ">stream", "work", ""]);
         let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
         for thread in busy.iter().take(MAX_THREADS) {
+            let id = thread.thread.to_string();
             let mut row = |device, stream, work: &str, state: &str| {
-                table.row([
-                    thread.thread.to_string(),
-                    optional(device),
-                    optional(stream),
-                    work.into(),
-                    state.into(),
-                ]);
+                table.row([id.clone(), optional(device), optional(stream), work.into(), state.into()]);
             };
             if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
                 row(None, None, "(earlier work)", "not waited for");

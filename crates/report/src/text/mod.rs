@@ -94,11 +94,8 @@ impl Page {
 
     /// Adds a table, unless it has no rows.
     pub fn table(&mut self, table: &Table) {
-        if !table.is_empty() {
-            table
-                .lines()
-                .enumerate()
-                .for_each(|(row, line)| self.push("  ", if row == 0 { FAINT } else { "" }, &line));
+        for (row, line) in table.lines().enumerate().filter(|_| !table.is_empty()) {
+            self.push("  ", if row == 0 { FAINT } else { "" }, &line);
         }
     }
 

@@ -76,11 +76,9 @@ fn assemble_run(mut parts: Parts<'_>, named_pid: Option<u32>) -> Vec<(&InputFile
         (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
     for (file, owner, mut part) in parts {
         let has_guid = !owner.guid.is_empty();
+        let has_its_pid = |index: &usize| owner.pid.is_none_or(|pid| processes[*index].1.pid == Some(pid));
         let known = match owner.pid {
-            _ if has_guid => by_guid
-                .get(&owner.guid)
-                .copied()
-                .filter(|index: &usize| owner.pid.is_none_or(|pid| processes[*index].1.pid == Some(pid))),
+            _ if has_guid => by_guid.get(&owner.guid).copied().filter(has_its_pid),
             Some(pid) => by_pid.get(&pid).copied(),
             None if processes.len() == 1 => Some(0),
             None => by_thread.get(&owner.thread).or(by_pid.get(&owner.thread)).copied(),

@@ -2,7 +2,7 @@
 
 use super::rocprof;
 use super::rows::{self, Shape};
-use crate::error::{FileKind, ParseError, Result};
+use crate::error::{FileKind, ParseError, Result, parse_error};
 use crate::parse;
 
 macro_rules! columns {
@@ -168,9 +168,7 @@ impl Header {
             _ if shape != Shape::Valid => {
                 Err(ParseError::new("the header is truncated or has a stray quote"))
             }
-            Some(column) => {
-                Err(ParseError::new(format_args!("the header lacks the column {}", column.name())))
-            }
+            Some(column) => Err(parse_error!("the header lacks the column {}", column.name())),
             None => Ok(Some(Self { layout, delimiter, titles, indices })),
         }
     }

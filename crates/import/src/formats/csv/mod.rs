@@ -16,7 +16,7 @@ use self::records::{Owner, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
 use super::{Format, Parsed};
 use crate::capture::Process;
-use crate::error::{ParseError, Result};
+use crate::error::{ParseError, Result, parse_error};
 use crate::limits;
 
 pub const FORMAT: Format = Format {
@@ -91,10 +91,7 @@ fn next_row(
     let (width, delimiter) = (header.titles.len(), header.delimiter);
     for _ in 0..limits::ROW_LINES {
         if let Some(at) = memchr::memchr(0, line) {
-            return Err(ParseError::new(format_args!(
-                "the file is corrupt: byte {} of the row is zero",
-                at + 1
-            )));
+            return Err(parse_error!("the file is corrupt: byte {} of the row is zero", at + 1));
         }
         let shape = rows::split(line, delimiter, cells);
         let fits = cells.len() >= width && cells[width..].iter().all(Cell::is_empty);
@@ -110,23 +107,18 @@ fn next_row(
             return Ok(true);
         }
         if shape == Shape::Valid && (lines.is_terminated || count > width) {
-            return Err(ParseError::new(format_args!(
-                "the row has {count} cells, and the header has {width}"
-            )));
+            return Err(parse_error!("the row has {count} cells, and the header has {width}"));
         }
         let is_in_text = header.free_text() == Some(count) || shape == Shape::UnclosedQuote;
         if lines.is_terminated && !is_in_text {
-            return Err(ParseError::new(format_args!("cell {} has a stray quote", count + 1)));
+            return Err(parse_error!("cell {} has a stray quote", count + 1));
         }
         line.push(b'\n');
         if !lines.append(line)? {
             return Err(truncated());
         }
     }
-    Err(ParseError::new(format_args!(
-        "a quote is not closed within the limit of {} lines",
-        limits::ROW_LINES
-    )))
+    Err(parse_error!("a quote is not closed within the limit of {} lines", limits::ROW_LINES))
 }
 
 fn truncated() -> ParseError {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::error::{ParseError, Result, quoted};
+use crate::error::{Result, parse_error, quoted};
 use crate::parse;
 
 /// How many digits of a number a spreadsheet keeps.
@@ -49,23 +49,23 @@ pub fn integer(text: &str, delimiter: u8) -> Result<u64> {
     let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let is_digits =
         !integer.is_empty() && integer.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    let no_number = || ParseError::new(format_args!("{} is not a whole number", quoted(text)));
+    let no_number = || parse_error!("{} is not a whole number", quoted(text));
     let exponent: usize = exponent.parse().ok().filter(|_| is_digits).ok_or_else(no_number)?;
     match fraction.split_at_checked(exponent) {
         Some((rest, zeros)) if zeros.bytes().all(|byte| byte == b'0') => {
             format!("{integer}{rest}").parse().map_err(|_| no_number())
         }
         Some(_) => Err(no_number()),
-        None => Err(ParseError::new(format_args!(
+        None => Err(parse_error!(
             "{} was rounded to scientific notation, as a spreadsheet does when it saves, and its digits are lost; {ADVICE}",
             quoted(text)
-        ))),
+        )),
     }
 }
 
 pub fn float(text: &str, delimiter: u8) -> Result<f64> {
     let number = text.parse().or_else(|_| normal(text, delimiter, false).parse());
-    number.map_err(|_| ParseError::new(format_args!("{} is not a number", quoted(text))))
+    number.map_err(|_| parse_error!("{} is not a number", quoted(text)))
 }
 
 /// Detects rounding from all of a file's timestamps, since no single one shows it.
@@ -97,9 +97,9 @@ impl Rounding {
         let (kept, digits) = (self.most_significant, self.fewest_digits.unwrap_or(0));
         let lost = digits.saturating_sub(kept);
         if lost >= 4 && digits >= 10 && 2 * self.instants >= self.records.max(1) {
-            return Err(ParseError::new(format_args!(
+            return Err(parse_error!(
                 "the timestamps were rounded to {kept} digits, as a spreadsheet does, so records have lost their lengths; {ADVICE}"
-            )));
+            ));
         }
         // Two timestamps both end in 0 by chance once in a hundred files, and some clocks tick in tens.
         let is_suspect = kept == KEPT_DIGITS && lost > 0 && self.records >= 2

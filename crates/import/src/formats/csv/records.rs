@@ -10,7 +10,7 @@ use super::header::{Column, Header, Layout};
 use super::numbers::{self, Rounding};
 use super::rows::Cell;
 use crate::capture::{Agent, AgentRef, Allocation, Operation, Process, RecordHead, Scratch};
-use crate::error::{ParseError, Result, quoted};
+use crate::error::{ParseError, Result, parse_error, quoted};
 use crate::parse::{self, Category};
 
 const SUMS: [&str; 5] = ["total", "totals", "sum", "subtotal", "grand total"];
@@ -99,7 +99,7 @@ impl Row<'_> {
                 "" | "agent" => Ok(AgentRef::Key(number()?)),
                 "gpu" => Ok(AgentRef::Gpu(parse::to_u32(number()?))),
                 "cpu" => Ok(AgentRef::Cpu),
-                _ => Err(ParseError::new(format_args!("{} names no agent", quoted(text)))),
+                _ => Err(parse_error!("{} names no agent", quoted(text))),
             }
         })?;
         Ok(agent.unwrap_or_default())

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::records::{Fields, Name, Records};
 use super::tables::Tables;
 use crate::capture::{Allocation, Operation, Process, RecordHead, Scratch};
-use crate::error::{ParseError, Result};
+use crate::error::{ParseError, Result, parse_error};
 use crate::parse::{self, Category};
 
 pub fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
@@ -64,7 +64,7 @@ fn operation<'a>(tables: &'a Tables, (kind, operation): Name, head: &RecordHead)
 }
 
 fn dangling(head: &RecordHead, what: String, table: &str) -> ParseError {
-    at(ParseError::new(format_args!("its {what} is not in {table}")), head)
+    at(parse_error!("its {what} is not in {table}"), head)
 }
 
 fn at(error: ParseError, head: &RecordHead) -> ParseError {

@@ -12,7 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
 use crate::content::Content;
-use crate::error::{ParseError, Result};
+use crate::error::{ParseError, Result, parse_error};
 use crate::{limits, parse};
 
 /// What a writer leaves beside a database that it has not closed.
@@ -49,8 +49,7 @@ impl Database {
             let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
             (Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?, None)
         } else {
-            let folder =
-                TempDir::new().map_err(|why| ParseError::new(format_args!("no temporary folder: {why}")))?;
+            let folder = TempDir::new().map_err(|why| parse_error!("no temporary folder: {why}"))?;
             let copy = folder.path().join("capture.db");
 
             io::copy(&mut stream, &mut File::create(&copy)?)?;
@@ -83,7 +82,7 @@ impl Database {
                 listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
             let select = |column: &&str| match column.trim_start_matches('?') {
                 name if present.iter().any(|known| known == name) => Ok(format!("`{name}`")),
-                name if name == *column => Err(ParseError::new(format_args!("the column {name} is missing"))),
+                name if name == *column => Err(parse_error!("the column {name} is missing")),
                 _ => Ok("NULL".to_owned()),
             };
             let selected = columns.iter().map(select).collect::<Result<Vec<_>>>()?.join(", ");
@@ -119,7 +118,7 @@ fn check_length(path: &Path) -> Result<()> {
         page * u64::from(u32::from_be_bytes([header[28], header[29], header[30], header[31]]))
     });
     if length < due {
-        return Err(ParseError::new(format_args!("the file is truncated: it should have {due} bytes"))
+        return Err(parse_error!("the file is truncated: it should have {due} bytes")
             .at(format_args!("byte {length}")));
     }
     Ok(())
@@ -159,9 +158,7 @@ impl Row<'_> {
             ValueRef::Null => Ok(None),
             ValueRef::Integer(number) => Ok(Some(number as u64)),
             ValueRef::Real(number) => Ok(Some(number as u64)),
-            ValueRef::Text(_) | ValueRef::Blob(_) => {
-                Err(ParseError::new(format_args!("its {name} is not a number")))
-            }
+            ValueRef::Text(_) | ValueRef::Blob(_) => Err(parse_error!("its {name} is not a number")),
         }
     }
 

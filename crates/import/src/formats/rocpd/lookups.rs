@@ -9,7 +9,7 @@ use super::Tables;
 use super::database::Row;
 use crate::arguments::CallArgs;
 use crate::capture::{Agent, AgentRef, Host, Process, RecordHead};
-use crate::error::{ParseError, Result};
+use crate::error::{Result, parse_error};
 use crate::formats::json;
 use crate::formats::json::Scanner;
 use crate::parse::{self, Category};
@@ -194,7 +194,7 @@ pub fn by_id<T>(
 
 fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {
     let id = row.number(column)?;
-    table.get(&id).ok_or_else(|| ParseError::new(format_args!("its {column} {id} refers to nothing")))
+    table.get(&id).ok_or_else(|| parse_error!("its {column} {id} refers to nothing"))
 }
 
 /// The text under `key` in the JSON of an `extdata`.

@@ -12,7 +12,7 @@ use self::lookups::Lookups;
 use super::{Format, Parsed};
 use crate::capture::Process;
 use crate::content::Content;
-use crate::error::{FileKind, ParseError, Result, quoted};
+use crate::error::{FileKind, ParseError, Result, parse_error, quoted};
 
 pub const FORMAT: Format = Format {
     // A file that is cut off within the signature is reported as a truncated database.
@@ -81,7 +81,7 @@ fn read(content: Content) -> Result<Vec<Process>> {
     if all.is_empty() || all.iter().any(|tables| tables.has("op")) {
         let what =
             if all.is_empty() { "has no rocpd tables" } else { "is rocmProfileData's, not rocprofv3's" };
-        let error = ParseError::new(format_args!("unknown format: this SQLite database {what}"));
+        let error = parse_error!("unknown format: this SQLite database {what}");
         return Err(error.at("in the schema").of_kind(FileKind::Foreign));
     }
     // A merged database may have a table of metadata of its own.
