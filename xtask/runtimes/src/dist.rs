@@ -114,21 +114,26 @@ fn place(tree: &Path, path: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Copies a file, or a folder with all that it holds.
+fn copy_to(from: &Path, to: &Path) -> Result<()> {
+    if from.is_dir() {
+        let mut names = fs::read_dir(from)?.map(|entry| entry.map(|entry| entry.file_name()));
+        return names.try_for_each(|name| name.map(|name| copy_to(&from.join(&name), &to.join(&name)))?);
+    }
+    fs::create_dir_all(to.parent().context("it has no folder")?)?;
+    fs::copy(from, to).map(drop).with_context(|| format!("can't copy {}", from.display()))
+}
+
 fn lay_out(binaries: &Path, tree: &Path) -> Result<()> {
-    let copy = |from: &Path, folder: &str| -> Result<()> {
-        let to = place(tree, &format!("{folder}/{}", from.file_name().unwrap_or_default().display()))?;
-        fs::copy(from, to).map(drop).with_context(|| format!("can't copy {}", from.display()))
-    };
-    let copy_all = |from: &str, folder: &str| {
-        fs::read_dir(workspace::root().join(from))?.try_for_each(|file| copy(&file?.path(), folder))
+    let copy = |from: &Path, folder: &str| {
+        copy_to(from, &tree.join(folder).join(from.file_name().unwrap_or_default()))
     };
     copy(&binaries.join("rocm-otel"), "bin")?;
     LIBRARIES.iter().try_for_each(|name| copy(&binaries.join(name), "lib/rocm-otel"))?;
     // Under `/usr`, this is where the loader finds `LD_PRELOAD=librocm_otel.so`.
     symlink("rocm-otel/librocm_otel.so", tree.join("lib/librocm_otel.so"))?;
-    copy_all("api/c", "include")?;
-    copy_all("docs", "share/doc/rocm-otel/docs")?;
-    for name in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
+    copy_to(&workspace::root().join("api/c"), &tree.join("include"))?;
+    for name in ["docs", "README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
         copy(&workspace::root().join(name), "share/doc/rocm-otel")?;
     }
     for (shell, path) in COMPLETIONS {
