@@ -73,6 +73,7 @@ impl Job {
             )
         };
         let seconds = (end - late) as f64 / 1e9;
+        let collective_id = format!("{:016x}", hash(sequence));
         let collective = [
             ("rocm.span.type", Text("collective")),
             ("thread.id", Int(4_000 + rank)),
@@ -81,7 +82,7 @@ impl Job {
             ("rocm.communicator.size", Int(self.ranks)),
             ("rocm.collective.operation", Text("all_reduce")),
             ("rocm.collective.sequence", Int(sequence)),
-            ("rocm.collective.id", Text(&format!("{:016x}", hash(sequence)))),
+            ("rocm.collective.id", Text(&collective_id)),
             ("rocm.collective.data_type", Text("float32")),
             ("rocm.collective.reduction", Text("sum")),
             ("rocm.collective.elements", Int(BYTES / 4)),
