@@ -1,4 +1,4 @@
-//! Gets the copies of its libraries that the command carries, since `cargo install` installs
+//! Gets the copies of its libraries that the command embeds, since `cargo install` installs
 //! nothing but executables.
 //!
 //! `ROCM_OTEL_EMBED` names `librocm_otel.so`, or is empty for none. Without it, a release build makes the
@@ -39,18 +39,8 @@ fn main() {
 fn build_bridge(workspace: &Path, folder: &Path) -> PathBuf {
     let target = from_cargo("TARGET");
     let status = Command::new(from_cargo("CARGO"))
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--lib",
-            "--package",
-            "rocm-otel-bridge",
-            "--package",
-            "rocm-otel-rocprofiler-tool",
-            "--target",
-            &target,
-        ])
+        .args(["build", "--release", "--locked", "--lib", "--target", &target])
+        .args(["--package", "rocm-otel-bridge", "--package", "rocm-otel-rocprofiler-tool"])
         .current_dir(workspace)
         // The outer cargo holds the lock on its own folders.
         .env("CARGO_TARGET_DIR", folder)

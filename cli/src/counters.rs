@@ -4,22 +4,22 @@ use std::ffi::c_int;
 use std::io;
 
 use anyhow::{Context, anyhow, ensure};
+use rocm_otel_report::text::{Page, Table};
 use rocprofiler_sys::{Counter, Sdk};
 
-use crate::text::{self, Align, Page, Table};
-use crate::{doctor, sdk};
+use crate::{console, doctor, rocprofiler};
 
 /// Prints the counters of each model of GPU, or only those that mention `text`.
 pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
     let absent =
         "there is none in $ROCM_PATH/lib, $LD_LIBRARY_PATH, /opt/rocm/lib, /usr or Python's packages";
-    let installed = sdk::file(sdk::folders())
-        .or_else(|| sdk::file(doctor::default_package_folders()))
-        .map_or_else(|| Err(absent.to_owned()), |file| sdk::try_out(&file))
+    let installed = rocprofiler::file(rocprofiler::folders())
+        .or_else(|| rocprofiler::file(doctor::default_package_folders()))
+        .map_or_else(|| Err(absent.to_owned()), |file| rocprofiler::try_out(&file))
         .map_err(|why| anyhow!("counters need rocprofiler-sdk, but {why}"))?;
     // SAFETY: a child has just loaded this library without harm.
-    let sdk = unsafe { Sdk::load(&installed.path) }?;
-    let mut gpus = sdk.agents().context("rocprofiler-sdk can't list the GPUs")?;
+    let rocprofiler = unsafe { Sdk::load(&installed.path) }?;
+    let mut gpus = rocprofiler.agents().context("rocprofiler-sdk can't list the GPUs")?;
     gpus.retain(|agent| agent.is_gpu);
     gpus.sort_by(|a, b| a.arch.cmp(&b.arch));
     ensure!(!gpus.is_empty(), "rocprofiler-sdk {} has found no GPU", installed.version);
@@ -30,7 +30,7 @@ pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
         let gpu = &model[0];
         page.gap();
         page.heading(format!("{} x {} {}", model.len(), gpu.arch, gpu.product).trim_end());
-        let mut counters = sdk.counters(gpu.id).unwrap_or_else(|why| {
+        let mut counters = rocprofiler.counters(gpu.id).unwrap_or_else(|why| {
             page.line(&format!("it has no counters: {why}"));
             Vec::new()
         });
@@ -41,7 +41,7 @@ pub fn list(text: Option<&str>) -> anyhow::Result<c_int> {
         shown += counters.len();
         if text.is_some() { describe(&mut page, &counters) } else { page.table(&overview(&counters)) }
     }
-    text::print(page.into_text())?;
+    console::print(page.into_text())?;
     ensure!(
         shown > 0,
         text.map_or("no GPU offers counters".to_owned(), |text| format!("no counter mentions {text:?}"))
@@ -62,7 +62,7 @@ fn one_line(text: &str) -> String {
 }
 
 fn overview(counters: &[Counter]) -> Table {
-    let mut table = Table::new(["counter", "block", "description"].map(|title| (title, Align::Left)));
+    let mut table = Table::new(&["counter", "block", "description"]);
     for counter in counters {
         table.row([counter.name.clone(), origin(counter).to_owned(), one_line(&counter.description)]);
     }

@@ -5,9 +5,9 @@ use std::io;
 
 use anyhow::{Context, anyhow, bail};
 use rocm_otel_control::{Request, State, Status};
+use rocm_otel_report::text::{Page, record_counts, units};
 
-use crate::FAILED;
-use crate::text::{self, Page, units};
+use crate::{FAILED, console};
 
 #[derive(clap::Args)]
 #[command(override_usage = "rocm-otel ctl <PID|--all> status
@@ -56,12 +56,12 @@ pub fn send(pid: Option<u32>, request: Request) -> anyhow::Result<c_int> {
             Ok(status) if request == Request::Status => describe(&mut page, &status),
             Ok(status) => page.plain(&headline(&status)),
             Err(why) => {
-                text::say(format_args!("process {pid} {why}"));
+                console::eprint(format_args!("process {pid} {why}"));
                 exit_status = FAILED;
             }
         }
     }
-    text::print(page.into_text())?;
+    console::print(page.into_text())?;
     Ok(exit_status)
 }
 
@@ -90,10 +90,10 @@ fn describe(page: &mut Page, status: &Status) {
         field(page, "SDK's leak", &units::bytes(sdk.leaked_bytes as f64));
         for context in &sdk.contexts {
             let state = match (context.valid, context.active) {
-                (true, true) => "valid, active".to_owned(),
-                (true, false) => "valid, stopped".to_owned(),
+                (true, true) => "valid, active",
+                (true, false) => "valid, stopped",
                 (false, _) => {
-                    format!("not valid: {}", context.problem.as_deref().unwrap_or("no reason given"))
+                    &format!("not valid: {}", context.problem.as_deref().unwrap_or("no reason given"))
                 }
             };
             field(page, "context", &format!("{}: {state}", context.name));
@@ -106,13 +106,9 @@ fn describe(page: &mut Page, status: &Status) {
         let number = hang.sequence.map(|sequence| format!(" {sequence}")).unwrap_or_default();
         let place =
             hang.stream.zip(hang.device).map(|(id, device)| format!(" on stream {id} of device {device}"));
-        let time = units::seconds(hang.seconds);
+        let (place, time) = (place.unwrap_or_default(), units::seconds(hang.seconds));
         page.gap();
-        field(
-            page,
-            "HANG",
-            &format!("waiting for {}{number}{} for {time}", hang.awaited, place.unwrap_or_default()),
-        );
+        field(page, "HANG", &format!("waiting for {}{number}{place} for {time}", hang.awaited));
         if !hang.last_kernels.is_empty() {
             field(page, "last kernels", &hang.last_kernels.join(", "));
         }
@@ -128,6 +124,6 @@ fn describe(page: &mut Page, status: &Status) {
         if let Some(error) = &destination.last_error {
             field(page, "last error", error);
         }
-        page.table(&text::account(&destination.records));
+        page.table(&record_counts(&destination.records));
     }
 }

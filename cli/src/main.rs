@@ -1,27 +1,28 @@
 //! The `rocm-otel` command: its arguments, and its exit status.
 
-// Rust's own start-up would forget whether SIGPIPE was ignored, and would open closed standard
-// streams. `run` must hand both on as they were.
+// Rust's runtime would ignore SIGPIPE and reopen closed standard streams before `main`. `run` must pass both on to the
+// command as they were.
 #![cfg_attr(not(test), no_main)]
 #![deny(unsafe_code)]
 
 mod child;
+mod console;
 #[allow(unsafe_code)]
 mod counters;
 mod ctl;
 mod doctor;
-mod given;
 mod import;
 mod launch;
-mod otlp;
+mod overrides;
 mod report;
 #[allow(unsafe_code)]
-mod sdk;
-mod text;
+mod rocprofiler;
 
 use std::ffi::{OsString, c_int};
 
 use clap::{CommandFactory, Parser};
+
+use self::{overrides as given, rocprofiler as sdk};
 
 const FAILED: c_int = 1;
 /// The status that clap gives to bad usage.
@@ -65,7 +66,7 @@ enum Arguments {
     },
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = sdk::PROBE, hide = true)]
+    #[command(name = rocprofiler::PROBE, hide = true)]
     ProbeSdk { library: std::path::PathBuf },
 }
 
@@ -75,16 +76,16 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<c_int> {
     let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
     let mut command = clap::Command::new("rocm-otel").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     clap_complete::generate(shell, &mut command, "rocm-otel", &mut script);
-    // For bash, it spells the hyphen in two ways, and so would complete no flag.
+    // The generator spells the hyphen in two ways for bash, so that no flag would be completed.
     let script = String::from_utf8(script)?.replace("rocm__subcmd__otel", "rocm__otel");
-    text::print(script).map(|()| 0)
+    console::print(script).map(|()| 0)
 }
 
 #[allow(unsafe_code)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> c_int {
-    let signals = launch::InheritedSignals::take_over();
+    let signals = launch::InheritedSignals::save_and_reset();
     let (outcome, on_error) = match Arguments::parse() {
         Arguments::Run { flags, command } => (launch::run(&flags, &command, signals), REFUSED),
         Arguments::Env { flags } => (launch::print_variables(&flags), REFUSED),
@@ -93,18 +94,18 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
-        Arguments::Doctor(arguments) => (doctor::examine(&arguments), FAILED),
+        Arguments::Doctor(arguments) => (doctor::run(&arguments), FAILED),
         Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),
         Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),
         Arguments::Completions { shell } => (print_completions(shell), FAILED),
-        Arguments::ProbeSdk { library } => (sdk::answer_probe(&library), FAILED),
+        Arguments::ProbeSdk { library } => (rocprofiler::answer_probe(&library), FAILED),
         Arguments::Ctl(arguments) => match arguments.resolve() {
             Ok((pid, request)) => (ctl::send(pid, request), FAILED),
             Err(why) => (Err(why), REFUSED),
         },
     };
     outcome.unwrap_or_else(|why| {
-        text::say(format_args!("{why:#}"));
+        console::eprint(format_args!("{why:#}"));
         on_error
     })
 }

@@ -53,7 +53,7 @@ impl Soak {
         self.program.read_line()
     }
 
-    fn obey(&mut self, command: &str) -> Result<()> {
+    fn command(&mut self, command: &str) -> Result<()> {
         let answer = self.ask(command);
         ensure!(answer == "0", "`{command}` gave {answer}");
         Ok(())
@@ -62,7 +62,7 @@ impl Soak {
     fn phase(&mut self, mode: Mode) -> Result<()> {
         self.receiver.set_mode(mode);
         let began = Instant::now();
-        self.obey(&format!("mixed {PHASE_KERNELS}"))?;
+        self.command(&format!("mixed {PHASE_KERNELS}"))?;
         if mode != Mode::Accept {
             thread::sleep(MIN_OUTAGE.saturating_sub(began.elapsed()));
         }
@@ -79,7 +79,7 @@ impl Soak {
             let metrics = &self.arrivals.metrics;
             let is_fresh = metrics.points.last().is_some_and(|point| point.time > now);
             if is_fresh && metrics.total("otel.sdk.processor.span.queue.size", &[]) == 0.0 {
-                return Ok(self.arrivals.account().total("lost"));
+                return Ok(self.arrivals.record_counts().total("lost"));
             }
             ensure!(began.elapsed() < Duration::from_secs(300), "the exporter did not recover");
             thread::sleep(Duration::from_millis(200));
@@ -93,9 +93,9 @@ impl Soak {
         let lost = self.recover()?;
         self.receiver.set_mode(Mode::Refuse);
         for command in ["detail all", &format!("mixed {FLOOD_KERNELS}"), "detail auto"] {
-            self.obey(command)?;
+            self.command(command)?;
         }
-        // It fails, and by then the spans are queued or lost.
+        // The flush times out, and by then the spans are queued or lost.
         self.ask("flush 3000");
         let flooded = self.program.footprint();
         let lost_in_flood = self.recover()? - lost;
@@ -112,7 +112,7 @@ pub fn run(hip: &Hip, transport: Transport) -> Result<Outcome> {
     let (receiver, ledger) = (Receiver::start(), tempfile::NamedTempFile::new()?);
     let run = hip.program("workload").run().arg("start").traced().export_to(&receiver, transport);
     let run = run.kernel_time(100, 0).env("VGPU_LEDGER", ledger.path()).timeout(Duration::from_secs(7_200));
-    // Recovery is told from the metrics, which would be a minute apart.
+    // Recovery is detected from the metrics, which by default are a minute apart.
     let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "1250");
     let mut soak = Soak { program: run.spawn(), receiver, arrivals: Arrivals::default() };
     let (began, mut rounds, mut lost) = (Instant::now(), Vec::new(), 0);

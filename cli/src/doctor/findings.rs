@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::text::{self, Page};
+use rocm_otel_report::text::Page;
+
+use crate::console;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -62,14 +64,14 @@ impl Findings {
             }
             self.0.push(level);
         }
-        if self.0.len() == before { Ok(()) } else { text::print(format!("\n{}", page.into_text())) }
+        if self.0.len() == before { Ok(()) } else { console::print(format!("\n{}", page.into_text())) }
     }
 
     pub fn has_problems(&self) -> bool {
         self.0.contains(&Level::Problem)
     }
 
-    pub fn verdict(&self) -> String {
+    pub fn conclusion(&self) -> String {
         let count = |level, noun| match self.0.iter().filter(|shown| **shown == level).count() {
             0 => format!("no {noun}s"),
             1 => format!("1 {noun}"),

@@ -13,8 +13,8 @@ mod self_test;
 #[allow(unsafe_code)]
 mod workload;
 
+use std::env;
 use std::ffi::{OsString, c_int};
-use std::{env, io};
 
 use rocm_otel_config::{Detail, Settings};
 
@@ -23,8 +23,8 @@ use self::libraries::Libraries;
 pub use self::libraries::default_package_folders;
 pub use self::probe::{PROBE, Probe};
 use self::program::Program;
+use crate::console;
 use crate::launch::{Flags, Plan};
-use crate::text::{self, Page};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,14 +39,14 @@ pub struct Arguments {
 }
 
 /// Prints the findings, a section at a time since some take seconds. Any problem fails the command.
-pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
-    let given = flags.given();
-    let (settings, problems) = Settings::read(|name| given.lookup(name));
+pub fn run(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Result<c_int> {
+    let overrides = flags.overrides();
+    let (settings, problems) = Settings::read(|name| overrides.lookup(name));
     let plan = Plan::new(flags);
     let mut findings = Findings::default();
-    text::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
+    console::print(format!("rocm-otel {}, Linux {}\n", env!("CARGO_PKG_VERSION"), driver::kernel_release()))?;
 
-    let notices = problems.iter().filter(|problem| !given.is_refused(problem)).map(|problem| {
+    let notices = problems.iter().filter(|problem| !overrides.is_refused(problem)).map(|problem| {
         let advice = "rocm-otel does without it. If it suits the program's own SDK, leave it.";
         match problem.is_notice() {
             true => Finding::note(problem.to_string()),
@@ -68,9 +68,7 @@ pub fn examine(Arguments { self_test, flags, command }: &Arguments) -> anyhow::R
         findings.show("Self-test", self_test::run(&libraries, plan.as_ref().ok(), gpus))?;
     }
 
-    let mut page = Page::for_stream(&io::stdout());
-    page.plain(&findings.verdict());
-    text::print(format!("\n{}", page.into_text()))?;
+    console::print(format!("\n{}\n", findings.conclusion()))?;
     Ok(if findings.has_problems() { crate::FAILED } else { 0 })
 }
 

@@ -1,7 +1,8 @@
-//! Asks a library about itself, in a child, since loading one can crash. Both sides are here.
+//! Queries a library in a child process, since loading it can crash. This has the parent's and the child's code.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Context;
 use hip_sys::Runtime;
@@ -27,9 +28,9 @@ pub struct HipAnswer {
     /// As `hipRuntimeGetVersion` gives it, or 0.
     pub version: c_int,
     pub gpus: c_int,
-    /// Why there are none.
+    /// Why there are no GPUs.
     pub error: Option<String>,
-    /// What the measurement of its layout has shown, if it has a GPU.
+    /// The result of measuring the layout of its tracer callback, if it has a GPU.
     pub layout: Option<Result<LayoutAnswer, String>>,
 }
 
@@ -41,31 +42,25 @@ pub struct LayoutAnswer {
     pub is_complete: bool,
 }
 
-/// The parent's side: the child to start for a `question`.
-pub fn command(
-    libraries: &Libraries,
-    question: &str,
-    library: &Path,
-) -> Result<std::process::Command, String> {
+/// The command that starts the child for a `question`.
+pub fn command(libraries: &Libraries, question: &str, library: &Path) -> Result<Command, String> {
     let mut command = libraries.child_for(library)?;
     command.args([PROBE, question, "--"]).arg(library);
     Ok(command)
 }
 
-/// Asks untraced, even in a shell that has evaluated `rocm-otel env`.
+/// Runs the child with tracing off, even in a shell that has evaluated `rocm-otel env`.
 pub fn ask<T: DeserializeOwned>(libraries: &Libraries, question: &str, library: &Path) -> Result<T, String> {
     read(&child::run(command(libraries, question, library)?.env("ROCM_OTEL_SDK_DISABLED", "true"))?)
 }
 
 /// The child's answer, or why there is none.
 pub fn read<T: DeserializeOwned>(output: &child::Output) -> Result<T, String> {
-    output
-        .answer()
-        .unwrap_or_else(|| Err(format!("the process that loaded it ended with {}", output.failure())))
+    output.answer().ok_or_else(|| format!("the process that loaded it ended with {}", output.failure()))?
 }
 
 impl Probe {
-    /// The child's side.
+    /// Runs in the child.
     pub fn answer(&self) -> anyhow::Result<c_int> {
         child::answer(self.find_answer().map_err(|why| format!("{why:#}")))
     }
@@ -85,12 +80,9 @@ impl Probe {
                     let ((_, version), (status, gpus)) =
                         (number("hipRuntimeGetVersion")?, number("hipGetDeviceCount")?);
                     let error = (status != 0).then(|| error_name(library, status));
-                    serde_json::to_value(HipAnswer {
-                        version,
-                        gpus: if status == 0 { gpus } else { 0 },
-                        error,
-                        layout: (status == 0).then(|| measure(library, version)),
-                    })?
+                    let layout = (status == 0).then(|| measure(library, version));
+                    let gpus = if status == 0 { gpus } else { 0 };
+                    serde_json::to_value(HipAnswer { version, gpus, error, layout })?
                 }
                 _ => workload::run(library, &self.library)?.into(),
             })
@@ -112,7 +104,7 @@ fn measure(hip: &Library, version: c_int) -> Result<LayoutAnswer, String> {
     Ok(LayoutAnswer { description: measured.to_string(), is_complete })
 }
 
-/// Opens a library for good: ROCm's do not survive being closed.
+/// Opens a library and never closes it, since ROCm's libraries do not survive that.
 pub fn open(path: &Path) -> anyhow::Result<&'static Library> {
     // SAFETY: this process is there to run the library's constructors, and to crash if they do.
     Ok(Box::leak(Box::new(unsafe { Library::new(path) }.context("it can't be loaded")?)))

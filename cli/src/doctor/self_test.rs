@@ -5,13 +5,13 @@ use std::path::Path;
 use std::{env, fs};
 
 use rocm_otel_config::var;
+use rocm_otel_import::otlp::{Attributes, Line, Span};
 use rocm_otel_model::names::attr;
 
 use super::workload::{COPY_BYTES, KERNEL, LAUNCHES, WORKGROUP};
 use super::{Finding, Libraries, probe};
 use crate::child;
 use crate::launch::Plan;
-use crate::otlp::{Attributes, Line, Span};
 
 const REPORT: &str = "Please report it, with all of this output.";
 /// What the GPU's clock may be off by, after the runtime has translated it.
@@ -26,30 +26,27 @@ pub fn run(libraries: &Libraries, plan: Option<&Plan>, gpus: c_int) -> Vec<Findi
     };
     let mut found = Vec::new();
     match trace(libraries, &hip.path, plan, &mut found) {
-        Ok((gpus, files)) => found.extend(judge(gpus, &files)),
+        Ok((gpus, files)) => found.extend(check_spans(gpus, &files)),
         Err(finding) => found.push(finding),
     }
     found
 }
 
-/// Gives the number of GPUs that the workload ran on, and the text of the files that it left.
+/// Returns the number of GPUs that the workload ran on, and the text of its output files.
 fn trace(
     libraries: &Libraries,
     hip: &Path,
     plan: &Plan,
     found: &mut Vec<Finding>,
 ) -> Result<(usize, Vec<String>), Finding> {
-    let unready = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
-    let folder = tempfile::tempdir().map_err(|why| unready(why.to_string()))?;
-    let mut command = probe::command(libraries, "workload", hip).map_err(unready)?;
+    let setup_failed = |why: String| Finding::problem(format!("It could not be run: {why}"), "Check TMPDIR.");
+    let folder = tempfile::tempdir().map_err(|why| setup_failed(why.to_string()))?;
+    let mut command = probe::command(libraries, "workload", hip).map_err(setup_failed)?;
     command.envs(&plan.variables);
-    // Of the user's settings only the source counts. Above all, nothing goes to their endpoint.
-    let names =
-        env::vars_os().filter_map(|(name, _)| name.into_string().ok()).chain(plan.variables.keys().cloned());
-    for name in
-        names.filter(|name| ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)))
-    {
-        if name != var::SOURCE {
+    // Only the source is kept of the user's settings, so that nothing is sent to their endpoint.
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.chain(plan.variables.keys().cloned()).filter(|name| name != var::SOURCE) {
+        if ["OTEL_", "ROCM_OTEL_", "TRACE"].iter().any(|start| name.starts_with(start)) {
             command.env_remove(name);
         }
     }
@@ -72,14 +69,14 @@ fn trace(
 }
 
 /// A span, and the attributes of its resource.
-type Placed<'a> = (&'a Span<'a>, &'a Attributes<'a>);
+type SpanWithResource<'a> = (&'a Span<'a>, &'a Attributes<'a>);
 
-/// The workload takes the GPUs in turn, so each has the calls of its place in time.
-fn judge(gpus: usize, files: &[String]) -> Vec<Finding> {
+/// The workload uses one GPU after another, so the order of the calls tells which GPU each belongs to.
+fn check_spans(gpus: usize, files: &[String]) -> Vec<Finding> {
     let lines: Vec<Line> =
         files.iter().flat_map(|text| text.lines()).flat_map(serde_json::from_str).collect();
     let groups = lines.iter().flat_map(|line| &line.resource_spans);
-    let spans: &Vec<Placed> =
+    let spans: &Vec<SpanWithResource> =
         &groups.flat_map(|group| group.spans().map(|span| (span, &group.resource.attributes))).collect();
     let calls = |name: &str| {
         let mut calls: Vec<_> =
@@ -92,16 +89,21 @@ fn judge(gpus: usize, files: &[String]) -> Vec<Finding> {
     if (copies.len(), waits.len(), seen) != (gpus, gpus, made) {
         return vec![Finding::problem(format!("{seen} spans came of the workload's {made} calls"), REPORT)];
     }
-    let judge_gpu =
+    let finding =
         |(gpu, launches): (usize, &[&Span])| match check_gpu(spans, copies[gpu], launches, waits[gpu]) {
             Ok(summary) => Finding::fine(format!("Device {gpu}, {summary}")),
             Err(why) => Finding::problem(format!("Device {gpu}: {why}"), REPORT),
         };
-    launches.chunks(LAUNCHES.len()).enumerate().map(judge_gpu).collect()
+    launches.chunks(LAUNCHES.len()).enumerate().map(finding).collect()
 }
 
-fn check_gpu(spans: &[Placed], copy: &Span, launches: &[&Span], wait: &Span) -> Result<String, String> {
-    let work = |call: &Span, name: &str| -> Result<Vec<&Placed>, String> {
+fn check_gpu(
+    spans: &[SpanWithResource],
+    copy: &Span,
+    launches: &[&Span],
+    wait: &Span,
+) -> Result<String, String> {
+    let work = |call: &Span, name: &str| -> Result<Vec<&SpanWithResource>, String> {
         let is_under =
             |span: &Span| span.parent_span_id.0 == call.span_id.0 && span.trace_id.0 == call.trace_id.0;
         let work: Vec<_> = spans.iter().filter(|(span, _)| is_under(span) && span.name == name).collect();
@@ -178,24 +180,25 @@ mod tests {
 
     #[test]
     fn each_way_for_spans_to_be_wrong_fails_it() {
-        let verdict = |spoil: fn(&mut Vec<Written>)| {
+        let conclusion = |corrupt: fn(&mut Vec<Written>)| {
             let mut spans = good();
-            spoil(&mut spans);
+            corrupt(&mut spans);
             let line = |Written { span, resource }| {
                 json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]})
                     .to_string()
             };
-            let finding = judge(1, &spans.into_iter().map(line).collect::<Vec<_>>()).remove(0);
+            let finding = check_spans(1, &spans.into_iter().map(line).collect::<Vec<_>>()).remove(0);
             finding.advice.map_or("fine".to_owned(), |_| finding.text)
         };
-        assert_eq!(verdict(|_| {}), "fine");
-        assert!(verdict(Vec::clear).starts_with("0 spans"));
-        assert!(verdict(|spans| drop(spans.remove(1))).contains("no `copy"));
+        assert_eq!(conclusion(|_| {}), "fine");
+        assert!(conclusion(Vec::clear).starts_with("0 spans"));
+        assert!(conclusion(|spans| drop(spans.remove(1))).contains("no `copy"));
         assert!(
-            verdict(|spans| spans[8].span["parentSpanId"] = "0".into()).contains("no `rocm_otel_self_test`")
+            conclusion(|spans| spans[8].span["parentSpanId"] = "0".into())
+                .contains("no `rocm_otel_self_test`")
         );
-        assert!(verdict(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
-        assert!(verdict(|spans| spans[8].span["attributes"] = json!([])).contains("size"));
-        assert!(verdict(|spans| spans[8].resource = json!({})).contains("does not describe"));
+        assert!(conclusion(|spans| spans[8].span["endTimeUnixNano"] = "900000000".into()).contains("times"));
+        assert!(conclusion(|spans| spans[8].span["attributes"] = json!([])).contains("size"));
+        assert!(conclusion(|spans| spans[8].resource = json!({})).contains("does not describe"));
     }
 }

@@ -1,10 +1,9 @@
-//! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is
-//! sent; then each process is played into an exporter of its own.
+//! `rocm-otel import`. All files are read first, so that a damaged one stops the import before anything is sent.
 
-mod account;
 mod delivery;
 mod flags;
 mod progress;
+mod summary;
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -14,14 +13,11 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Process, Schedule, Source, Staging};
-use rocm_otel_model::Value;
-use rocm_otel_model::names::attr;
+use rocm_otel_import::{Anchor, Capture, Schedule, Search};
+use rocm_otel_report::text::Page;
 
-use self::delivery::{Delivery, Total};
 pub use self::flags::Flags;
-use crate::FAILED;
-use crate::text::{self, Page};
+use crate::{FAILED, console};
 
 /// How many damaged files are named.
 const MAX_ERRORS: usize = 20;
@@ -42,115 +38,55 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
         "the capture's timestamps span more time than there has been since 1970, so some are corrupt",
     )?;
     let mut page = Page::for_stream(&io::stdout());
-    account::found(&mut page, &capture);
-    account::placed(&mut page, &schedule, anchor);
+    summary::describe_capture(&mut page, &capture);
+    summary::describe_schedule(&mut page, &schedule, anchor);
 
-    let has_company = settings.export.output.as_deref().is_some_and(holds_telemetry);
-    progress::phase(bar, "Sending", capture.contents().records(), "{human_pos} of {human_len} records");
-    let (totals, shortfalls) = send(capture.processes, &schedule, flags, settings, bar)?;
+    let had_output = settings.export.output.as_deref().is_some_and(holds_telemetry);
+    let records = capture.counts().records();
+    progress::phase(bar, "Sending", records, "{human_pos} of {human_len} records");
+    let delivery = delivery::send(capture.processes, &schedule, settings, flags.timeout, bar)?;
+    let failures = summary::delivery_failures(&delivery, (bar.position(), records), flags.timeout);
     bar.finish_and_clear();
-    account::sent(&mut page, &totals, settings.export.metrics_enabled && shortfalls.is_empty());
-    if let Some(folder) = settings.export.output.as_ref().filter(|_| shortfalls.is_empty()) {
-        let company = if has_company { ", added to what the folder held before" } else { "" };
-        page.note(&format!("`rocm-otel report {}` shows them{company}.", folder.display()));
+    summary::describe_delivery(&mut page, &delivery, settings.export.metrics_enabled && failures.is_empty());
+    if let Some(folder) = settings.export.output.as_ref().filter(|_| failures.is_empty()) {
+        let earlier = if had_output { ", added to what the folder held before" } else { "" };
+        page.note(&format!("`rocm-otel report {}` shows them{earlier}.", folder.display()));
     }
-    text::print(page.into_text())?;
-    shortfalls.iter().for_each(text::say);
-    Ok(if shortfalls.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
+    console::print(page.into_text())?;
+    failures.iter().for_each(console::eprint);
+    Ok(if failures.is_empty() && capture.errors.is_empty() { 0 } else { FAILED })
 }
 
 fn holds_telemetry(folder: &Path) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| crate::report::is_output(&entry.path()))
+    entries.any(|entry| rocm_otel_import::otlp::is_output(&entry.path()))
 }
 
-/// Names the damaged files, and gives nothing if they are to stop the import.
+/// Prints the errors of damaged files, and returns `None` if they stop the import.
 fn read(flags: &Flags, bar: &ProgressBar) -> anyhow::Result<Option<Capture>> {
-    let (sources, mut errors) = rocm_otel_import::find(&flags.paths);
-    progress::phase(bar, "Reading", sources.iter().map(Source::bytes).sum(), "{bytes} of {total_bytes}");
-    let mut capture = rocm_otel_import::read(&sources, &|bytes| bar.inc(bytes));
-    errors.append(&mut capture.errors);
-    let is_over = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
+    progress::phase(bar, "Reading", 0, "{bytes} of {total_bytes}");
+    let capture = rocm_otel_import::open(&flags.paths, Search::Visible).read_captures(&|bytes, total| {
+        bar.set_length(total);
+        bar.inc(bytes);
+    });
+    let errors = &capture.errors;
+    let must_stop = !errors.is_empty() && (capture.processes.is_empty() || !flags.keep_going);
     bar.suspend(|| {
-        errors.iter().take(MAX_ERRORS).for_each(text::say);
+        errors.iter().take(MAX_ERRORS).for_each(console::eprint);
         if errors.len() > MAX_ERRORS {
-            text::say(format_args!("{} files can't be read in all", errors.len()));
+            console::eprint(format_args!("{} files can't be read in all", errors.len()));
         }
-        if is_over && !capture.processes.is_empty() {
-            text::say("nothing was imported; --keep-going imports the sound files");
+        if must_stop && !capture.processes.is_empty() {
+            console::eprint("nothing was imported; --keep-going imports the sound files");
         }
     });
-    if !is_over && capture.processes.is_empty() {
+    if !must_stop && capture.processes.is_empty() {
         let paths: Vec<_> = flags.paths.iter().take(MAX_ERRORS).map(|path| path.to_string_lossy()).collect();
         let cause =
             if capture.files > 0 { "the capture has no records to import" } else { "no capture was found" };
-        let others = capture
-            .notes
-            .iter()
-            .cloned()
-            .chain((!capture.passed_over.is_empty()).then(|| account::passed_over(&capture)));
-        bail!(
-            "{}: {}",
-            paths.join(", "),
-            [cause.to_owned()].into_iter().chain(others).collect::<Vec<_>>().join(". ")
-        );
+        let skipped = summary::describe_skipped(&capture);
+        let sentences = [vec![cause.to_owned()], capture.notes, Vec::from_iter(skipped)].concat();
+        bail!("{}: {}", paths.join(", "), sentences.join(". "));
     }
-    Ok((!is_over).then_some(Capture { errors, ..capture }))
-}
-
-/// Gives what each destination got, and a line for each way in which that falls short.
-fn send(
-    processes: Vec<Process>,
-    schedule: &Schedule,
-    flags: &Flags,
-    settings: &Settings,
-    bar: &ProgressBar,
-) -> anyhow::Result<(Vec<Total>, Vec<String>)> {
-    let (count, mut totals, mut has_stalled, mut has_lost_metrics) =
-        (processes.len(), Vec::new(), false, false);
-    for (process, &start) in processes.into_iter().zip(&schedule.starts) {
-        let resource = process.resource(settings);
-        let Some(Value::Str(instance)) = resource.get(attr::SERVICE_INSTANCE_ID) else {
-            bail!("no instance id")
-        };
-        let stem = format!("import-{}-{instance:.8}", process.pid().unwrap_or(0));
-        let mut delivery = Delivery::start(&settings.export, stem, flags.timeout, bar)?;
-        let last = rocm_otel_import::play(
-            process,
-            settings,
-            Staging { resource, start, processes: count },
-            &mut delivery,
-        );
-        let delivered = delivery.finish(last);
-        delivered.add_to(&mut totals);
-        has_lost_metrics |= delivered.has_lost_metrics;
-        has_stalled = delivered.has_stalled;
-        if has_stalled {
-            break;
-        }
-    }
-    let cause =
-        |total: &Total| total.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    let lost = |total: &Total| {
-        format!(
-            "{} not delivered to {}{}",
-            account::counted(total.lost, "span was", "spans were"),
-            total.address,
-            cause(total)
-        )
-    };
-    let mut shortfalls: Vec<_> = totals.iter().filter(|total| total.lost > 0).map(lost).collect();
-    if has_lost_metrics || has_stalled && shortfalls.is_empty() {
-        shortfalls
-            .push(format!("metrics were not delivered{}", totals.iter().map(cause).collect::<String>()));
-    }
-    if has_stalled {
-        shortfalls.push(format!(
-            "gave up, with {} of {} records not sent, since nothing was taken for {:?}; --patience waits longer",
-            text::units::count(bar.length().unwrap_or(0).saturating_sub(bar.position()) as f64),
-            text::units::count(bar.length().unwrap_or(0) as f64),
-            flags.timeout
-        ));
-    }
-    Ok((totals, shortfalls))
+    Ok((!must_stop).then_some(capture))
 }

@@ -10,18 +10,18 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::text;
+use crate::console;
 
 /// A bar that is hidden unless stderr is a terminal. Warnings appear above it.
 pub fn start() -> ProgressBar {
     let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    let warnings = Warnings { bar: bar.clone(), said: Mutex::default() };
+    let warnings = Warnings { bar: bar.clone(), shown: Mutex::default() };
     // It fails only if it has been done before.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings));
     bar
 }
 
-/// Begins a phase of so many bytes or records.
+/// Restarts the bar for a phase of `length` bytes or records.
 pub fn phase(bar: &ProgressBar, name: &'static str, length: u64, amounts: &str) {
     let template = format!("{{msg:9}} {{bar:30}} {{percent:>3}}%  {amounts}");
     bar.set_style(ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -37,8 +37,8 @@ pub fn phase(bar: &ProgressBar, name: &'static str, length: u64, amounts: &str) 
 
 struct Warnings {
     bar: ProgressBar,
-    /// Each process has an exporter of its own, and all would say the same.
-    said: Mutex<HashSet<String>>,
+    /// Every process's exporter would give the same warnings, so each is shown once.
+    shown: Mutex<HashSet<String>>,
 }
 
 impl<S: Subscriber> Layer<S> for Warnings {
@@ -49,8 +49,8 @@ impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
             let warning = format!("{value:?}");
-            if self.said.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-                self.bar.suspend(|| text::say(warning));
+            if self.shown.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+                self.bar.suspend(|| console::eprint(warning));
             }
         });
     }

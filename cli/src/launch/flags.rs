@@ -1,10 +1,10 @@
-//! The flags of `run` and `env`. Each only sets a variable; the settings judge its value.
+//! The flags of `run` and `env`. Each only sets a variable, whose value is checked with the other settings.
 
 use std::ffi::OsString;
 
 use rocm_otel_config::var;
 
-use crate::given::Given;
+use crate::overrides::Overrides;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -53,8 +53,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn given(&self) -> Given {
-        Given::new([
+    pub fn overrides(&self) -> Overrides {
+        Overrides::new([
             (var::ENDPOINT, &self.endpoint),
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),

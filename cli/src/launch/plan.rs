@@ -10,12 +10,12 @@ use nix::unistd::{AccessFlags, access};
 use rocm_otel_config::{Endpoint, Problem, var};
 
 use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
-use crate::given::{self, Given};
+use crate::overrides::{self, Overrides};
 
 const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
 
-/// AddressSanitizer refuses to start behind a preloaded library. The library's default options say that it may, but
-/// a program's own take their place. The user's options follow, and so win.
+/// Lets AddressSanitizer start behind a preloaded library. The library's default options allow that too, but a
+/// program's own defaults replace them. The user's options come last, and so take precedence.
 fn asan_options() -> OsString {
     const ANY_ORDER: &str = "verify_asan_link_order=0";
     match env::var_os(ASAN_OPTIONS).filter(|theirs| !theirs.is_empty()) {
@@ -29,24 +29,24 @@ fn asan_options() -> OsString {
 pub struct Plan {
     /// What to add to the environment. Paths are absolute, since the command may change folder.
     pub variables: BTreeMap<String, OsString>,
-    /// The output folder, if it was chosen for want of any destination.
+    /// The output folder, if the default is used because no destination was named.
     pub default_output: Option<PathBuf>,
-    /// The bad values that were passed over, since they may be good ones for the command's own SDK.
+    /// Bad values that rocm-otel ignores and does not refuse, since the command's own SDK may accept them.
     pub warnings: Vec<Problem>,
 }
 
 impl Plan {
-    /// Refuses bad flags and variables of rocm-otel's own, and files that those name and that can't be used.
+    /// Fails on a bad flag, a bad `ROCM_OTEL_*` variable, or an unusable file that one of them names.
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
-        let given = flags.given();
-        let (settings, problems) = given.settings()?;
-        let variables = given.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
+        let overrides = flags.overrides();
+        let (settings, problems) = overrides.settings()?;
+        let variables = overrides.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         let mut plan =
-            Self { variables, default_output: None, warnings: given::warnings(&settings, problems) };
+            Self { variables, default_output: None, warnings: overrides::warnings(&settings, problems) };
 
         let export = &settings.export;
         if let Some(folder) = &export.output {
-            plan.set_output(folder).with_context(|| given.spelling(var::OUTPUT))?;
+            plan.set_output(folder).with_context(|| overrides.spelling(var::OUTPUT))?;
         } else if !export.destination_named
             && !settings.disabled
             && (export.traces_enabled || export.metrics_enabled)
@@ -60,14 +60,14 @@ impl Plan {
         for (signal, endpoint) in [("TRACES", &export.traces), ("METRICS", &export.metrics)] {
             let Some(endpoint) = endpoint else { continue };
             if endpoint.url.starts_with("https:") {
-                plan.set_tls_files(&given, signal, endpoint)?;
+                plan.set_tls_files(&overrides, signal, endpoint)?;
             }
             // The command may set a protocol for its own SDK before HIP starts, as `opentelemetry-instrument` does.
-            if endpoint.is_own && endpoint.fallback.is_none() && !given.is_set(var::PROTOCOL) {
-                plan.set_protocol(&given, signal, endpoint);
+            if endpoint.is_own && endpoint.fallback.is_none() && !overrides.is_set(var::PROTOCOL) {
+                plan.set_protocol(&overrides, signal, endpoint);
             }
         }
-        plan.variables.extend(sdk::variables(&given, &settings)?);
+        plan.variables.extend(sdk::variables(&overrides, &settings)?);
         let bridge = library::locate(library::BRIDGE)?;
         let preload = library::append(&env::var_os("LD_PRELOAD").unwrap_or_default(), b" :", &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);
@@ -87,19 +87,25 @@ impl Plan {
         Ok(folder)
     }
 
-    /// A twin holds only for this receiver, and so not for one that a launcher inside the command names. But it
-    /// would be taken for the option of another twin's endpoint, where that is overridden.
-    fn set_protocol(&mut self, given: &Given, signal: &str, endpoint: &Endpoint) {
-        let is_overridden =
-            given.is_set(var::ENDPOINT) && twins(signal, "ENDPOINT").iter().any(|twin| given.is_set(twin));
-        let [twin, _] = twins(signal, "PROTOCOL");
-        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { twin };
+    /// Fixes the protocol in `ROCM_OTEL_EXPORTER_OTLP_*_PROTOCOL`, which applies only to this receiver and not to one
+    /// that a nested launcher names. If an overridden `ROCM_OTEL_EXPORTER_OTLP_*ENDPOINT` exists, that variable would
+    /// be taken to belong to it, so `ROCM_OTEL_PROTOCOL` is set instead.
+    fn set_protocol(&mut self, overrides: &Overrides, signal: &str, endpoint: &Endpoint) {
+        let is_overridden = overrides.is_set(var::ENDPOINT)
+            && own_variables(signal, "ENDPOINT").iter().any(|own| overrides.is_set(own));
+        let [own, _] = own_variables(signal, "PROTOCOL");
+        let variable = if is_overridden { var::PROTOCOL.to_owned() } else { own };
         self.variables.insert(variable, endpoint.protocol.as_str().into());
     }
 
-    /// Leaves the variables of the command's own SDK as they are. Their files are not given twins either, which
-    /// would hold for another receiver.
-    fn set_tls_files(&mut self, given: &Given, signal: &str, endpoint: &Endpoint) -> anyhow::Result<()> {
+    /// Makes the paths of TLS files absolute in rocm-otel's own variables. The shared `OTEL_*` variables are neither
+    /// changed nor copied into ours, since a copy would also apply to another receiver.
+    fn set_tls_files(
+        &mut self,
+        overrides: &Overrides,
+        signal: &str,
+        endpoint: &Endpoint,
+    ) -> anyhow::Result<()> {
         let files = [
             ("CERTIFICATE", &endpoint.certificate),
             ("CLIENT_CERTIFICATE", &endpoint.client_certificate),
@@ -107,13 +113,11 @@ impl Plan {
         ];
         for (suffix, file) in files {
             let Some(file) = file else { continue };
-            match twins(signal, suffix)
-                .iter()
-                .find(|twin| given.lookup(twin).is_some_and(|value| value == *file))
-            {
-                Some(twin) => {
-                    check_file(file).with_context(|| format!("{twin}: can't read {}", file.display()))?;
-                    self.set_path(twin, file)?;
+            let names_file = |own: &&String| overrides.lookup(own).is_some_and(|value| value == *file);
+            match own_variables(signal, suffix).iter().find(names_file) {
+                Some(own) => {
+                    check_file(file).with_context(|| format!("{own}: can't read {}", file.display()))?;
+                    self.set_path(own, file)?;
                 }
                 None if file.is_relative() => _ = self.set_path(var::TLS_FOLDER, Path::new("."))?,
                 None => {}
@@ -123,8 +127,8 @@ impl Plan {
     }
 }
 
-/// The twins of an option, for `signal` and for all signals.
-fn twins(signal: &str, suffix: &str) -> [String; 2] {
+/// rocm-otel's own variables for an exporter option: the one for `signal`, and the one for all signals.
+fn own_variables(signal: &str, suffix: &str) -> [String; 2] {
     [format!("{signal}_{suffix}"), suffix.to_owned()].map(|it| format!("ROCM_OTEL_EXPORTER_OTLP_{it}"))
 }
 

@@ -1,18 +1,17 @@
-//! What a capture tells of a HIP call's arguments and status. Only numbers are kept, so a path or a text
-//! that the program passed goes no further.
+//! A HIP call's arguments and status. Only numbers are kept, so no path or text of the program's can be exported.
 
 use rocm_otel_model::{Direction, Geometry, Symbol};
 
-use crate::terms;
+use crate::parse;
 
-/// Arguments go by the names in HIP's headers. What they mean depends on the function.
+/// Arguments are recognised by their names in HIP's headers. What they mean depends on the function.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Told {
+pub struct CallArgs {
     pub bytes: Option<u64>,
     pub direction: Option<Direction>,
     /// The application's handle.
     pub stream: Option<u64>,
-    /// The profiler's number, which it gives as 0 for a call that takes no stream.
+    /// The profiler's id of the stream. It is 0 for a call that takes no stream.
     pub stream_id: Option<u32>,
     /// An event or an executable graph.
     pub handle: u64,
@@ -25,15 +24,15 @@ pub(crate) struct Told {
     shared_bytes: u32,
 }
 
-impl Told {
-    /// Takes an argument as the profiler prints it.
-    pub(crate) fn take(&mut self, name: &str, value: &str) {
+impl CallArgs {
+    /// Parses one argument, as the profiler prints it.
+    pub fn set(&mut self, name: &str, value: &str) {
         let number =
-            || if value.contains("null") || value == "(nil)" { Some(0) } else { terms::number(value) };
+            || if value.contains("null") || value == "(nil)" { Some(0) } else { parse::number(value) };
         let small = || number().and_then(|number| u32::try_from(number).ok());
         match name {
             "size" | "sizeBytes" | "ByteCount" => self.bytes = number(),
-            "kind" => self.direction = terms::direction(value),
+            "kind" => self.direction = parse::direction(value),
             "stream" | "hStream" => self.stream = number(),
             "event" | "graphExec" | "hGraphExec" => self.handle = number().unwrap_or(0),
             "deviceId" | "device" => self.device = value.parse().ok(),
@@ -41,17 +40,13 @@ impl Told {
             "numBlocks" | "gridDim" => self.grid = dimensions(value),
             "dimBlocks" | "blockDim" => self.block = dimensions(value),
             _ => {
-                let Some((axis, stem)) = (0..)
-                    .zip(['X', 'Y', 'Z'])
-                    .find_map(|(axis, letter)| name.strip_suffix(letter).map(|stem| (axis, stem)))
-                else {
-                    return;
-                };
+                let split = |(axis, letter)| Some((axis, name.strip_suffix::<char>(letter)?));
+                let Some((axis, stem)) = (0..).zip(['X', 'Y', 'Z']).find_map(split) else { return };
                 self.is_global |= stem == "globalWorkSize";
                 match (stem, small()) {
                     ("gridDim" | "globalWorkSize", Some(size)) => self.grid[axis] = size,
                     ("blockDim" | "localWorkSize", Some(size)) => self.block[axis] = size,
-                    // hipLaunchCooperativeKernel calls its whole `dim3` this.
+                    // In `hipLaunchCooperativeKernel`, `blockDimX` is the name of the whole `dim3`.
                     ("blockDim", None) => self.block = dimensions(value),
                     _ => {}
                 }
@@ -59,14 +54,14 @@ impl Told {
         }
     }
 
-    pub(crate) fn geometry(&self) -> Option<Geometry> {
+    pub fn geometry(&self) -> Option<Geometry> {
         let block = self.block.map(u64::from);
         let items = |axis: usize| u64::from(self.grid[axis]) * if self.is_global { 1 } else { block[axis] };
-        terms::geometry([0, 1, 2].map(items), block, self.shared_bytes.into())
+        parse::geometry([0, 1, 2].map(items), block, self.shared_bytes.into())
     }
 
     /// HIP's name for the status, if `function` returns one of its own and it is a failure.
-    pub(crate) fn error(&self, function: &str) -> Option<Symbol> {
+    pub fn error(&self, function: &str) -> Option<Symbol> {
         const NOT_READY: u32 = 600;
         const NO_STATUS: [&str; 8] = [
             "__hip",
@@ -87,7 +82,7 @@ impl Told {
     }
 }
 
-/// From `{z=1, y=32, x=32}`.
+/// Parses `{z=1, y=32, x=32}`.
 fn dimensions(text: &str) -> [u32; 3] {
     ["x=", "y=", "z="].map(|axis| {
         let size = text.split([',', '{', '}']).find_map(|part| part.trim().strip_prefix(axis));
@@ -95,7 +90,7 @@ fn dimensions(text: &str) -> [u32; 3] {
     })
 }
 
-/// No HIP need be installed to ask. Rarer statuses go by their numbers.
+/// The names are listed here because HIP may not be installed. Rarer statuses are shown as numbers.
 #[rustfmt::skip]
 const STATUSES: [(u32, &str); 36] = [
     (1, "InvalidValue"), (2, "OutOfMemory"), (3, "NotInitialized"), (4, "Deinitialized"),

@@ -1,16 +1,16 @@
-//! What a capture says of one process, whatever its format. There is no place here for the environment, the
-//! command line or a path, so none can be exported.
+//! The records of one process, in a form that all formats share. It has no field for the environment, the command line
+//! or a path, so none can be exported.
 
 use std::collections::BTreeMap;
 
 use rocm_otel_host::Properties;
-use rocm_otel_model::{Direction, Domain, Geometry, ScratchEvent, Symbol, Work};
+use rocm_otel_model::{Domain, Geometry, ScratchEvent, Symbol, Work};
 use rustc_hash::FxHashMap;
 
-use crate::arguments::Told;
-use crate::error::{Fault, Result};
-use crate::terms::Category;
-use crate::{limits, terms};
+use crate::arguments::CallArgs;
+use crate::error::{Result, parse_error};
+use crate::parse::Category;
+use crate::{limits, parse};
 
 /// The records of one process.
 #[derive(Debug, Default)]
@@ -22,50 +22,63 @@ pub struct Process {
     pub(crate) calls: Vec<Call>,
     pub(crate) markers: Vec<Marker>,
     pub(crate) operations: Vec<Operation>,
-    /// Kernels as counter collection saw them, until [`Process::complete`] joins them to `operations`.
+    /// The kernels from counter collection, until [`Process::finish`] joins them to `operations`.
     pub(crate) counted: Vec<Operation>,
     pub(crate) descriptions: FxHashMap<Symbol, String>,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) scratch: Vec<Scratch>,
     pub(crate) samples: Vec<Sample>,
-    /// How many records of each kind have no counterpart in spans or metrics.
-    pub(crate) left_out: BTreeMap<&'static str, u64>,
+    /// How many records of each kind are not imported.
+    pub(crate) ignored: BTreeMap<&'static str, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Host {
+pub struct Host {
     pub name: String,
     pub machine_id: String,
 }
 
 /// A CPU or a GPU.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Agent {
-    /// What records call it.
+pub struct Agent {
+    /// The id by which records refer to it.
     pub key: u64,
     pub is_gpu: bool,
     pub node: u32,
-    /// Its place among the agents of its type.
+    /// Its index among the agents of its type.
     pub index: Option<u32>,
     pub arch: String,
     pub product: String,
     pub properties: Properties,
 }
 
+impl Agent {
+    /// Adds it to `agents`, unless it is there already.
+    pub fn add_to(self, agents: &mut Vec<Self>) -> Result<()> {
+        if agents.len() >= limits::AGENTS {
+            return Err(parse_error!("there are over {} agents", limits::AGENTS));
+        }
+        if agents.iter().all(|known| (known.key, known.node) != (self.key, self.node)) {
+            agents.push(self);
+        }
+        Ok(())
+    }
+}
+
 /// How a record names an agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum AgentRef {
+pub enum AgentRef {
     #[default]
     None,
     Key(u64),
-    /// By its place among the GPUs.
+    /// By its index among the GPUs.
     Gpu(u32),
     Cpu,
 }
 
-/// What all timed records have. 0 stands for what is not known.
+/// The fields that all timed records have. An unknown one is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Head {
+pub struct RecordHead {
     pub correlation: u64,
     pub thread: u32,
     pub start: u64,
@@ -73,26 +86,26 @@ pub(crate) struct Head {
 }
 
 #[derive(Debug)]
-pub(crate) struct Call {
-    pub head: Head,
+pub struct Call {
+    pub head: RecordHead,
     pub function: Symbol,
     pub domain: Domain,
-    pub told: Option<Box<Told>>,
+    pub args: Option<Box<CallArgs>>,
 }
 
 /// A range, or a mark if it has no length.
 #[derive(Debug)]
-pub(crate) struct Marker {
-    pub head: Head,
+pub struct Marker {
+    pub head: RecordHead,
     pub text: String,
-    /// Whether it may be on its thread's stack, rather than started and stopped from anywhere.
+    /// False for a range from `roctxRangeStart`, which is not on its thread's stack.
     pub may_nest: bool,
 }
 
 /// A kernel or a copy.
 #[derive(Debug)]
-pub(crate) struct Operation {
-    pub head: Head,
+pub struct Operation {
+    pub head: RecordHead,
     pub work: Work,
     /// Where a kernel ran, or where a copy went from and to.
     pub agents: [AgentRef; 2],
@@ -104,56 +117,34 @@ pub(crate) struct Operation {
 }
 
 impl Operation {
-    pub(crate) fn kernel(head: Head, name: Symbol, agent: AgentRef) -> Self {
-        Self::new(head, Work::Kernel(name), [agent; 2])
+    pub fn new(head: RecordHead, work: Work, agents: [AgentRef; 2], stream: Option<u32>) -> Self {
+        Self { head, work, agents, stream, queue: None, dispatch: 0, geometry: None, counters: Vec::new() }
     }
 
-    pub(crate) fn copy(
-        head: Head,
-        direction: Option<Direction>,
-        bytes: Option<u64>,
-        ends: [AgentRef; 2],
-    ) -> Self {
-        Self::new(head, Work::Copy { bytes, direction }, ends)
-    }
-
-    fn new(head: Head, work: Work, agents: [AgentRef; 2]) -> Self {
-        Self {
-            head,
-            work,
-            agents,
-            queue: None,
-            stream: None,
-            dispatch: 0,
-            geometry: None,
-            counters: Vec::new(),
-        }
-    }
-
-    pub(crate) fn is_kernel(&self) -> bool {
+    pub fn is_kernel(&self) -> bool {
         matches!(self.work, Work::Kernel(_))
     }
 
-    pub(crate) fn is_timed(&self) -> bool {
+    pub fn is_timed(&self) -> bool {
         (self.head.start, self.head.end) != (0, 0)
     }
 
-    pub(crate) fn count(&mut self, counter: Symbol, value: f64) -> Result<()> {
+    pub fn count(&mut self, counter: Symbol, value: f64) -> Result<()> {
         // The instances of a counter come one after another.
         match self.counters.last_mut() {
             Some((last, sum)) if *last == counter => *sum += value,
             _ => self.counters.push((counter, value)),
         }
         if self.counters.len() > limits::COLUMNS {
-            return Err(Fault::new(format_args!("a dispatch has over {} counter values", limits::COLUMNS)));
+            return Err(parse_error!("a dispatch has over {} counter values", limits::COLUMNS));
         }
         Ok(())
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Allocation {
-    pub head: Head,
+pub struct Allocation {
+    pub head: RecordHead,
     pub agent: AgentRef,
     pub address: u64,
     /// None for a free.
@@ -161,20 +152,20 @@ pub(crate) struct Allocation {
 }
 
 #[derive(Debug)]
-pub(crate) struct Scratch {
-    pub head: Head,
+pub struct Scratch {
+    pub head: RecordHead,
     pub event: ScratchEvent,
     pub agent: AgentRef,
     pub queue: u64,
     /// `hsa_amd_event_scratch_alloc_flag_t`.
     pub flags: u64,
-    /// 0 where it is not told.
+    /// 0 if it is unknown.
     pub bytes: u64,
 }
 
 /// A periodic reading of a device.
 #[derive(Debug)]
-pub(crate) struct Sample {
+pub struct Sample {
     pub time: u64,
     pub agent: AgentRef,
     pub name: Symbol,
@@ -182,7 +173,7 @@ pub(crate) struct Sample {
 }
 
 impl Process {
-    /// Its id, if the capture tells.
+    /// Its id, if the capture has one.
     pub fn pid(&self) -> Option<u32> {
         self.pid
     }
@@ -193,51 +184,42 @@ impl Process {
         category: Category,
         name: &str,
         text: Option<&str>,
-        head: Head,
-        told: Told,
+        head: RecordHead,
+        args: CallArgs,
     ) {
         match category {
             Category::Call(domain) => {
-                let told = (domain == Domain::Hip && told != Told::default()).then(|| Box::new(told));
-                self.calls.push(Call { head, function: Symbol::essential(name), domain, told });
+                let args = (domain == Domain::Hip && args != CallArgs::default()).then(|| Box::new(args));
+                self.calls.push(Call { head, function: Symbol::essential(name), domain, args });
             }
             Category::Marker => {
-                let text = terms::marker_text(text.unwrap_or(name));
-                let may_nest = head.thread != 0 && !(text != name && terms::is_started_range(name));
+                let text = parse::marker_text(text.unwrap_or(name));
+                let may_nest = head.thread != 0 && !(text != name && parse::is_started_range(name));
                 self.markers.push(Marker { head, text, may_nest });
             }
-            Category::Echo => self.leave_out("regions that repeat GPU work, which has records of its own", 1),
+            Category::DuplicateGpuWork => {
+                self.ignore("regions that repeat GPU work, which has records of its own")
+            }
         }
     }
 
-    pub(crate) fn add_agent(&mut self, agent: Agent) -> Result<()> {
-        if self.agents.len() >= limits::AGENTS {
-            return Err(Fault::new(format_args!("there are over {} agents", limits::AGENTS)));
-        }
-        if self.agents.iter().all(|known| (known.key, known.node) != (agent.key, agent.node)) {
-            self.agents.push(agent);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn leave_out(&mut self, what: &'static str, count: u64) {
-        if count > 0 {
-            *self.left_out.entry(what).or_default() += count;
-        }
+    /// Counts a record that is not imported.
+    pub(crate) fn ignore(&mut self, what: &'static str) {
+        *self.ignored.entry(what).or_default() += 1;
     }
 
     /// Takes the records of another part of the same process.
-    pub(crate) fn absorb(&mut self, mut part: Self) {
+    pub(crate) fn merge(&mut self, mut part: Self) {
         self.calls.append(&mut part.calls);
         self.markers.append(&mut part.markers);
         self.operations.append(&mut part.operations);
         self.counted.append(&mut part.counted);
         self.allocations.append(&mut part.allocations);
         self.scratch.append(&mut part.scratch);
-        part.left_out.into_iter().for_each(|(what, count)| self.leave_out(what, count));
+        part.ignored.into_iter().for_each(|(what, count)| *self.ignored.entry(what).or_default() += count);
     }
 
-    pub(crate) fn heads(&self) -> impl Iterator<Item = &Head> {
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &RecordHead> {
         (self.calls.iter().map(|call| &call.head))
             .chain(self.markers.iter().map(|marker| &marker.head))
             .chain(self.operations.iter().chain(&self.counted).map(|operation| &operation.head))
@@ -256,8 +238,12 @@ impl Process {
 }
 
 impl Allocation {
+    pub fn new(head: RecordHead, event: ScratchEvent, agent: AgentRef, address: u64, bytes: u64) -> Self {
+        Self { head, agent, address, bytes: (event == ScratchEvent::Allocate).then_some(bytes) }
+    }
+
     /// When it took effect. An address can be reused before its free has returned.
-    pub(crate) fn time(&self) -> u64 {
+    pub fn time(&self) -> u64 {
         if self.bytes.is_some() { self.head.end } else { self.head.start }
     }
 }

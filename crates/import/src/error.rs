@@ -1,85 +1,81 @@
 //! What is wrong with a file, and where.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fmt, io};
 
-/// A file that can't be imported.
-#[derive(Debug)]
-pub struct Error {
-    path: PathBuf,
-    fault: Fault,
-}
+use crate::limits::FIELD_BYTES;
 
-/// An [`Error`] whose file is not known yet. It is boxed because readers return one for each token.
+/// Why a file can't be imported. It is boxed because the readers return a `Result` for each token.
 #[derive(Debug)]
-pub(crate) struct Fault(Box<Details>);
+pub struct ParseError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: Kind,
-    /// From the innermost outwards.
-    places: Vec<String>,
+    kind: FileKind,
+    /// Where in the file, from the outermost place inwards.
+    place: Option<String>,
     cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// A capture, and not a sound one.
+pub enum FileKind {
+    /// A capture with an error in it.
     Damaged,
-    /// Nothing tells what it is. It may be what is left of a capture.
+    /// Its format is not recognised. It may be the remains of a capture.
     Unknown,
-    /// Something else, such as a summary.
+    /// A known kind of file that is not imported, such as a summary.
     Foreign,
 }
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = ParseError> = std::result::Result<T, E>;
 
-impl Fault {
-    pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind: Kind::Damaged, places: Vec::new(), cause: cause.to_string() }))
+/// Makes a [`ParseError`] from the arguments of `format!`.
+macro_rules! parse_error {
+    ($($argument:tt)*) => { $crate::error::ParseError::new(format_args!($($argument)*)) };
+}
+pub(crate) use parse_error;
+
+impl ParseError {
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self(Box::new(Details { kind: FileKind::Damaged, place: None, cause: cause.to_string() }))
     }
 
-    pub(crate) fn of_kind(mut self, kind: Kind) -> Self {
+    /// Says that `what` is larger than [`FIELD_BYTES`].
+    pub fn too_large(what: &str) -> Self {
+        Self::new(format_args!("{what} is over the limit of {} MiB", FIELD_BYTES >> 20))
+    }
+
+    pub fn of_kind(mut self, kind: FileKind) -> Self {
         self.0.kind = kind;
         self
     }
 
-    pub(crate) fn kind(&self) -> Kind {
+    pub fn kind(&self) -> FileKind {
         self.0.kind
     }
 
-    /// Adds a place, which contains those that it has.
-    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.0.places.push(place.to_string());
+    /// Adds a place that contains the places added before.
+    pub fn at(mut self, outer: impl fmt::Display) -> Self {
+        self.0.place =
+            Some(self.0.place.map_or_else(|| outer.to_string(), |inner| format!("{outer}, {inner}")));
         self
     }
 
-    pub(crate) fn in_file(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), fault: self }
+    /// The message for the user.
+    pub fn in_file(self, path: &Path) -> String {
+        let place = self.0.place.map(|place| place + ": ").unwrap_or_default();
+        format!("{}: {place}{}", path.display(), self.0.cause)
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ParseError {
     fn from(error: io::Error) -> Self {
         Self::new(error)
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.path.display())?;
-        let Details { places, cause, .. } = &*self.fault.0;
-        for (left, place) in places.iter().enumerate().rev() {
-            write!(f, "{place}{}", if left == 0 { ": " } else { ", " })?;
-        }
-        f.write_str(cause)
-    }
-}
-
-impl std::error::Error for Error {}
-
 /// The start of `text` in quotes, for a message.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(48) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -1,4 +1,4 @@
-//! Reads files into processes: each by its format, those of one process together, and no run twice.
+//! Reads files into processes. The files of one process are joined, and a run in several formats is kept once.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,179 +6,139 @@ use std::path::PathBuf;
 
 use rocm_otel_model::{Symbol, Work};
 
-use crate::capture::{Head, Operation, Process};
-use crate::contents::Contents;
-use crate::error::{Error, Kind, Result};
-use crate::files::Source;
-use crate::input::{Content, Meter};
-use crate::{csv, input, json, rocpd};
+use crate::capture::{Operation, Process};
+use crate::content::{self, ByteCounter};
+use crate::counts::Counts;
+use crate::error::FileKind;
+use crate::formats::{self, Parsed, csv};
+use crate::input_file::InputFile;
 
-/// All that some files hold.
+/// The contents of a set of files.
 #[derive(Debug, Default)]
 pub struct Capture {
     /// The processes that have any record.
     pub processes: Vec<Process>,
     /// How many files they come from.
     pub files: usize,
-    /// The files in the folders that are no captures.
-    pub passed_over: Vec<PathBuf>,
+    /// The files in the folders that are not captures.
+    pub skipped: Vec<PathBuf>,
     /// What the user should know, a sentence each.
     pub notes: Vec<String>,
-    /// The files that could not be read. Nothing of them is in `processes`.
-    pub errors: Vec<Error>,
+    /// A message for each file that could not be read. None of its records are in `processes`.
+    pub errors: Vec<String>,
 }
 
-/// Of a run in several, the first is kept: only JSON has statuses, and CSV lacks arguments and sizes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Format {
-    Json,
-    Rocpd,
-    Csv,
-}
-
-enum Read {
-    Processes(Format, Vec<Process>),
-    Table(csv::Table),
-}
-
-/// Reads `sources`, and tells `progress` of each further stretch of their bytes.
-pub fn read(sources: &[Source], progress: &dyn Fn(u64)) -> Capture {
+/// Reads `files`, and calls `progress` with the number of further bytes read.
+pub fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
     let mut capture = Capture::default();
-    let mut folders = BTreeMap::<_, Vec<&Source>>::new();
-    sources.iter().for_each(|source| folders.entry(source.folder()).or_default().push(source));
+    let mut folders = BTreeMap::<_, Vec<&InputFile>>::new();
+    files.iter().for_each(|file| folders.entry(file.folder()).or_default().push(file));
     let mut foreign = Vec::new();
-    // CSV names no host, and the GPUs of identical nodes have the same addresses.
-    let has_hosts = sources.iter().filter_map(Source::host).collect::<BTreeSet<_>>().len() > 1;
-    for sources in folders.into_values() {
-        let (mut found, mut tables) = (Vec::new(), Vec::new());
-        for &source in &sources {
-            let meter = Meter { taken: Cell::new(0), report: progress };
-            let outcome = read_file(source, &meter);
-            progress(source.bytes.saturating_sub(meter.taken.get()));
+    // CSV names no host, so the folder does if there are several. Identical nodes have the same GPU addresses.
+    let has_hosts = files.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
+    for files in folders.into_values() {
+        let (mut found, mut tables, mut table_format) = (Vec::new(), Vec::new(), 0);
+        for &file in &files {
+            let counter = ByteCounter { taken: Cell::new(0), report: progress };
+            let outcome = content::open(&file.path, &counter).and_then(formats::read);
+            progress(file.bytes.saturating_sub(counter.taken.get()));
             capture.files += usize::from(outcome.is_ok());
             match outcome {
-                Ok(Read::Processes(format, all)) => {
-                    found.extend(all.into_iter().map(|one| (format, source, one)))
+                Ok((format, Parsed::Processes(all))) => {
+                    found.extend(all.into_iter().map(|one| (format, file, one)))
                 }
-                Ok(Read::Table(table)) => {
-                    capture
-                        .notes
-                        .extend(table.note.iter().map(|note| format!("{}: {note}", source.path.display())));
-                    tables.push((source, table));
+                Ok((format, Parsed::Table(table))) => {
+                    let path = file.path.display();
+                    capture.notes.extend(table.note.iter().map(|note| format!("{path}: {note}")));
+                    tables.push((file, table));
+                    table_format = format;
                 }
-                Err(fault) => match fault.kind() {
+                Err(error) => match error.kind() {
                     // `import out/*` names the summaries too.
-                    Kind::Foreign if source.is_named => foreign.push((source, fault)),
-                    Kind::Foreign => capture.passed_over.push(source.path.clone()),
-                    Kind::Unknown if !source.is_named && !source.is_named_like_a_capture() => {
-                        capture.passed_over.push(source.path.clone());
+                    FileKind::Foreign if file.is_named => foreign.push((file, error)),
+                    FileKind::Foreign => capture.skipped.push(file.path.clone()),
+                    FileKind::Unknown if !file.is_named && !file.is_named_like_a_capture() => {
+                        capture.skipped.push(file.path.clone());
                     }
-                    Kind::Unknown | Kind::Damaged => capture.errors.push(fault.in_file(&source.path)),
+                    FileKind::Unknown | FileKind::Damaged => capture.errors.push(error.in_file(&file.path)),
                 },
             }
         }
-        for (source, mut process) in csv::assemble(tables) {
-            process.host.name = source.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
-            found.push((Format::Csv, source, process));
+        for (file, mut process) in csv::assemble(tables) {
+            process.host.name = file.host().filter(|_| has_hosts).unwrap_or_default().to_owned();
+            found.push((table_format, file, process));
         }
-        capture.admit(found);
+        capture.add_folder(found);
     }
-    capture.note_left_out();
-    for (source, fault) in foreign {
-        if capture.processes.is_empty() || !source.name().ends_with("stats.csv") {
-            capture.errors.push(fault.in_file(&source.path));
+    capture.note_ignored();
+    for (file, error) in foreign {
+        if capture.processes.is_empty() || !file.name().ends_with("stats.csv") {
+            capture.errors.push(error.in_file(&file.path));
         } else {
-            capture.passed_over.push(source.path.clone());
+            capture.skipped.push(file.path.clone());
         }
     }
     capture.note_gaps();
     capture
 }
 
-fn read_file(source: &Source, meter: &Meter) -> Result<Read> {
-    Ok(match input::open(&source.path, meter)? {
-        Content::Json(text) => Read::Processes(Format::Json, json::read(text)?),
-        Content::Sqlite(bytes) => Read::Processes(Format::Rocpd, rocpd::read(&source.path, bytes)?),
-        Content::Text(text) => Read::Table(csv::read(text)?),
-    })
-}
-
 impl Capture {
     /// How many records there are in all.
-    pub fn contents(&self) -> Contents {
-        let mut all = Contents::default();
-        self.processes.iter().for_each(|process| all += process.contents());
-        all
+    pub fn counts(&self) -> Counts {
+        Counts::of(&self.processes)
     }
 
-    /// Takes the processes of one folder. rocprofv3 can write a run in several formats at once.
-    fn admit(&mut self, mut found: Vec<(Format, &Source, Process)>) {
-        found.iter_mut().for_each(|(.., process)| process.complete());
+    /// Adds the processes of one folder, each with the index of its format. rocprofv3 can write a run in several.
+    fn add_folder(&mut self, mut found: Vec<(usize, &InputFile, Process)>) {
+        found.iter_mut().for_each(|(.., process)| process.finish());
         found.sort_by_key(|(format, ..)| *format);
-        let mut kept: Vec<(Format, &Source, Process)> = Vec::new();
-        for (format, source, process) in found {
-            let is_original = |(its_format, its_source, its): &&(Format, &Source, Process)| {
-                let is_unpacked = its_source.path != source.path && its_source.name() == source.name();
+        let mut kept: Vec<(usize, &InputFile, Process)> = Vec::new();
+        for (format, file, process) in found {
+            let is_original = |(its_format, its_file, its): &&(usize, &InputFile, Process)| {
+                let is_unpacked = its_file.path != file.path && its_file.name() == file.name();
                 (*its_format != format || is_unpacked) && is_same_run(its, &process)
             };
             match kept.iter().find(is_original) {
                 Some((_, original, _)) => self.notes.push(format!(
                     "{} repeats the run in {}, which is imported once",
-                    source.path.display(),
+                    file.path.display(),
                     original.path.display()
                 )),
-                None => kept.push((format, source, process)),
+                None => kept.push((format, file, process)),
             }
         }
         self.processes
-            .extend(kept.into_iter().map(|(_, source, process)| Process { rank: source.rank(), ..process }));
+            .extend(kept.into_iter().map(|(_, file, process)| Process { rank: file.rank(), ..process }));
     }
 
-    /// Notes the records that have no counterpart, and drops the processes that have no others.
-    fn note_left_out(&mut self) {
-        let mut left_out = BTreeMap::<_, u64>::new();
-        for (what, count) in self.processes.iter().flat_map(|process| &process.left_out) {
-            *left_out.entry(*what).or_default() += count;
+    /// Adds a note for each kind of ignored record, and drops the processes that have no records.
+    fn note_ignored(&mut self) {
+        let mut ignored = BTreeMap::<_, u64>::new();
+        for (what, count) in self.processes.iter().flat_map(|process| &process.ignored) {
+            *ignored.entry(*what).or_default() += count;
         }
-        self.notes.extend(left_out.iter().map(|(what, count)| format!("Left out: {count} {what}")));
-        self.processes.retain(|process| process.contents().records() > 0);
+        self.notes.extend(ignored.iter().map(|(what, count)| format!("Left out: {count} {what}")));
+        self.processes.retain(|process| Counts::of(std::slice::from_ref(process)).records() > 0);
     }
 
     fn note_gaps(&mut self) {
+        let mut note =
+            |count: usize, what: &str| self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
         let operations = || self.processes.iter().flat_map(|process| &process.operations);
-        let unsound = |head: &Head| head.end < head.start;
-        let counts = [
-            (
-                operations().filter(|operation| !operation.is_timed()).count(),
-                "Kernels and copies without timestamps, which are in the metrics and have no spans",
-            ),
-            (
-                self.processes.iter().flat_map(Process::heads).filter(|head| unsound(head)).count(),
-                "Records that end before they start, and are given no length",
-            ),
-            (
-                operations()
-                    .flat_map(|operation| &operation.counters)
-                    .filter(|(_, value)| !value.is_finite())
-                    .count(),
-                "Counter values that are no numbers, and are left out",
-            ),
-            (
-                operations().filter(|operation| operation.work == Work::Kernel(Symbol::unknown())).count(),
-                "Kernels named `unknown`, for want of a name",
-            ),
-            (
-                operations().filter(|operation| operation.work == Work::Kernel(Symbol::overflow())).count(),
-                "Kernels named `(overflow)`, for want of room for so many names",
-            ),
-        ];
-        let notes = counts.into_iter().filter(|(count, _)| *count > 0);
-        self.notes.extend(notes.map(|(count, what)| format!("{what}: {count}")));
+        let named = |name| operations().filter(|it| it.work == Work::Kernel(name)).count();
+        let untimed = operations().filter(|it| !it.is_timed()).count();
+        let reversed = self.processes.iter().flat_map(Process::heads).filter(|it| it.end < it.start).count();
+        let not_finite = operations().flat_map(|it| &it.counters).filter(|it| !it.1.is_finite()).count();
+        note(untimed, "Kernels and copies without timestamps, which are in the metrics and have no spans");
+        note(reversed, "Records that end before they start, and are given no length");
+        note(not_finite, "Counter values that are no numbers, and are left out");
+        note(named(Symbol::unknown()), "Kernels named `unknown`, for want of a name");
+        note(named(Symbol::overflow()), "Kernels named `(overflow)`, for want of room for so many names");
     }
 }
 
-/// Whether the first record of some kind is in both, to the nanosecond. Early counter collection has no
-/// times, and is known by its pid and its kernels.
+/// Whether both have the same first record of some kind, to the nanosecond. Counter collection in early releases has no
+/// times, so it is compared by its pid and its kernels.
 fn is_same_run(one: &Process, other: &Process) -> bool {
     let firsts = |process: &Process| {
         let kernel =

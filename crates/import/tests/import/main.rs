@@ -1,13 +1,13 @@
-//! The readers and the player together, on made-up captures and on those from real GPUs.
+//! The readers and the emitter together, on synthetic captures and on those from real GPUs.
 
 mod bounds;
 mod captures;
 mod damage;
 mod folders;
-mod made_up;
 mod properties;
 mod records;
 mod releases;
 mod spreadsheets;
 mod support;
+mod synthetic;
 mod writers;
