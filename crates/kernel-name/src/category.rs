@@ -85,7 +85,7 @@ impl Categories {
         let user = user_rules
             .iter()
             .filter(|(category, _)| !category.is_empty())
-            .map(|(category, substring)| (text::harmless(category.as_bytes()).into(), substring.clone()));
+            .map(|(category, substring)| (text::sanitize(category.as_bytes()).into(), substring.clone()));
         Self {
             user: user.collect(),
             built_in: RULES.iter().map(|&(category, patterns)| (category.into(), patterns)).collect(),

@@ -4,7 +4,7 @@ use std::{fmt, panic};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-use crate::{SYMBOL_BYTES, effort, text};
+use crate::{SYMBOL_BYTES, cost, text};
 
 /// About 13 levels of templates. Without optimisation, a level of recursion takes up to 16 KiB of stack.
 const RECURSION_LIMIT: u32 = 96;
@@ -20,7 +20,7 @@ const LITERALS: [(&str, &str); 5] = [
 
 /// The demangled form of `symbol`, if it is a C++ symbol that can be demangled within the limits.
 pub fn demangle(symbol: &str) -> Option<String> {
-    if !effort::is_affordable(symbol) {
+    if !cost::is_affordable(symbol) {
         return None;
     }
     // The library asserts things about its own state, and the host must outlive a mistake there.

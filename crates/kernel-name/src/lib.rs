@@ -5,8 +5,8 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod category;
+mod cost;
 mod demangle;
-mod effort;
 mod generated;
 mod id;
 mod mangled;
@@ -54,7 +54,7 @@ impl Namer {
 
     /// Describes the kernel with this symbol, mangled or not. A thread's default stack of 2 MiB is enough.
     pub fn describe(&self, symbol: &[u8]) -> KernelName {
-        let symbol = text::harmless(symbol.get(..SYMBOL_BYTES).unwrap_or(symbol));
+        let symbol = text::sanitize(symbol.get(..SYMBOL_BYTES).unwrap_or(symbol));
         let symbol = match text::without_suffixes(&symbol) {
             // The second is what HIP calls a graph's kernel that it has no name for.
             "" | "<unknown>" => "unknown",

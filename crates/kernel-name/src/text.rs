@@ -5,12 +5,12 @@ use std::borrow::Cow;
 const ELLIPSIS: char = '…';
 
 /// `bytes` as text that can't break a line, drive a terminal or reorder what is shown around it.
-pub fn harmless(bytes: &[u8]) -> String {
-    let acts = |c: char| {
+pub fn sanitize(bytes: &[u8]) -> String {
+    let is_unsafe = |c: char| {
         c.is_control()
             || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    String::from_utf8_lossy(bytes).replace(acts, "\u{fffd}")
+    String::from_utf8_lossy(bytes).replace(is_unsafe, "\u{fffd}")
 }
 
 /// `name` without what the tool chain appends: `.kd` for the kernel's descriptor, and `.intern.HASH`

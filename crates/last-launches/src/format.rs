@@ -5,7 +5,7 @@
 //! |---|---|
 //! | 0 to 7, and 511 | The header's fields |
 //! | 8 to 510 | Lines of `key=value` that tell whose file it is, then zeros |
-//! | 256 times 40 | A lane for each thread |
+//! | 256 times 40 | A slot for each thread |
 //! | The rest | Names: a word with the number, kind and length, then the text, padded to whole words |
 
 use std::ops::Range;
@@ -18,11 +18,11 @@ pub(crate) const VERSION: usize = 1;
 pub(crate) const THIS_VERSION: u64 = 2;
 /// 1 if the file is the process's own memory, and 0 if it is a copy that trails it.
 pub(crate) const IS_MAPPED: usize = 2;
-/// 1 while tracing is switched off, when the lanes are out of date.
+/// 1 while tracing is switched off, when the slots are out of date.
 pub(crate) const IS_PAUSED: usize = 3;
 /// How many words of [`NAMES`] are complete.
 pub(crate) const NAMES_USED: usize = 4;
-/// How many threads have found no lane.
+/// How many threads have found no slot.
 pub(crate) const LEFT_OUT: usize = 5;
 /// 1 once the runtime has reported that a kernel faulted.
 pub(crate) const HAS_FAULTED: usize = 6;
@@ -32,25 +32,25 @@ pub(crate) const OWNER: Range<usize> = 8..511;
 /// How many kernels the process had launched a moment ago, in graphs too.
 pub(crate) const ALL_KERNELS: usize = 511;
 
-pub(crate) const LANE_WORDS: usize = 40;
-pub(crate) const LANES: Range<usize> = 512..512 + 256 * LANE_WORDS;
-/// In a lane: the thread's id, or 0.
+pub(crate) const SLOT_WORDS: usize = 40;
+pub(crate) const SLOTS: Range<usize> = 512..512 + 256 * SLOT_WORDS;
+/// In a slot: the thread's id, or 0.
 pub(crate) const THREAD: usize = 0;
-/// Beside the id of a thread that has ended.
+/// Set in the id of a thread that has ended.
 pub(crate) const ENDED: u64 = 1 << 32;
 /// How many launches it has had. The next goes to that place in [`RING`], modulo its length.
 pub(crate) const COUNT: usize = 1;
-/// The sign of the call that the thread is in, or 0.
+/// The [`PackedCall`] of the call that the thread is in, or 0.
 pub(crate) const CALL: usize = 2;
-/// The sign of the kernel that this call is launching, or 0.
+/// The [`PackedCall`] of the kernel that this call is launching, or 0.
 pub(crate) const LAUNCHING: usize = 3;
-/// How many kernels it has launched outside graphs, with those of the lane's earlier threads.
+/// How many kernels it has launched outside graphs, with those of the slot's earlier threads.
 pub(crate) const KERNELS: usize = 4;
-pub(crate) const RING: Range<usize> = 8..LANE_WORDS;
-/// Beside the sign of a launch that its thread has waited for.
+pub(crate) const RING: Range<usize> = 8..SLOT_WORDS;
+/// Set in the [`PackedCall`] of a launch that its thread has waited for.
 pub(crate) const FINISHED: u64 = 1 << 63;
 
-pub(crate) const NAMES: Range<usize> = LANES.end..WORDS;
+pub(crate) const NAMES: Range<usize> = SLOTS.end..WORDS;
 pub(crate) const MAX_NAME_LEN: usize = 1_024;
 
 const NO_DEVICE: u64 = 0xfff;
@@ -91,7 +91,7 @@ impl PackedCall {
         Self(device << 32 | u64::from(id))
     }
 
-    /// Gives a name, of 19 bits at most, to a sign that has none.
+    /// Gives a name, of 19 bits at most, to a packed call that has none.
     #[inline(always)]
     pub fn named(self, name: u32) -> Self {
         Self(u64::from(name) << 44 | self.0)

@@ -75,17 +75,17 @@ fn names(mut words: &[u64]) -> HashMap<u32, Name> {
     names
 }
 
-fn thread(lane: &[u64; LANE_WORDS], names: &HashMap<u32, Name>) -> Option<Thread> {
+fn thread(slot: &[u64; SLOT_WORDS], names: &HashMap<u32, Name>) -> Option<Thread> {
     let entry = |word: u64| {
         let (name, stream) = (names.get(&PackedCall(word).name()).cloned(), PackedCall(word).stream());
         (word != 0).then_some(Entry { name, stream, finished: word & FINISHED != 0 })
     };
-    let (ring, next) = (lane.get(RING)?, lane[COUNT] as usize % RING.len());
+    let (ring, next) = (slot.get(RING)?, slot[COUNT] as usize % RING.len());
     let launches: Vec<_> =
         ring.iter().cycle().skip(next).take(ring.len()).filter_map(|it| entry(*it)).collect();
-    let (call, launching) = (entry(lane[CALL]), entry(lane[LAUNCHING]).filter(|_| lane[CALL] != 0));
+    let (call, launching) = (entry(slot[CALL]), entry(slot[LAUNCHING]).filter(|_| slot[CALL] != 0));
     (call.is_some() || !launches.is_empty()).then(|| Thread {
-        id: lane[THREAD] as u32,
+        id: slot[THREAD] as u32,
         call,
         launching,
         launches,
@@ -106,13 +106,13 @@ pub fn read(path: &Path) -> io::Result<Contents> {
         }
         _ => return Err(invalid("it is not a file of last launches")),
     }
-    let (owner, lanes) = words.get(OWNER).zip(words.get(LANES)).ok_or_else(|| invalid("it is cut short"))?;
+    let (owner, slots) = words.get(OWNER).zip(words.get(SLOTS)).ok_or_else(|| invalid("it is cut short"))?;
     let named = words.get(NAMES.start..).unwrap_or_default();
     let names = names(named.get(..field(NAMES_USED) as usize).unwrap_or(named));
-    let lanes = lanes.as_chunks::<LANE_WORDS>().0;
+    let slots = slots.as_chunks::<SLOT_WORDS>().0;
     let kernels =
-        lanes.iter().fold(0u64, |sum, lane| sum.saturating_add(lane[KERNELS])).max(field(ALL_KERNELS));
-    let lanes = lanes.iter().filter(|_| field(IS_PAUSED) == 0);
+        slots.iter().fold(0u64, |sum, slot| sum.saturating_add(slot[KERNELS])).max(field(ALL_KERNELS));
+    let slots = slots.iter().filter(|_| field(IS_PAUSED) == 0);
     let endings = [Ending::Orderly, Ending::Terminated, Ending::Unwritten];
     let owner = text(owner, usize::MAX);
     Ok(Contents {
@@ -125,7 +125,7 @@ pub fn read(path: &Path) -> io::Result<Contents> {
         has_faulted: field(HAS_FAULTED) != 0,
         ending: endings.into_iter().find(|it| *it as u64 == field(ENDING)).unwrap_or_default(),
         kernels: (field(VERSION) > 1).then_some(kernels),
-        threads: lanes.filter_map(|lane| thread(lane, &names)).collect(),
+        threads: slots.filter_map(|slot| thread(slot, &names)).collect(),
         threads_left_out: field(LEFT_OUT),
     })
 }

@@ -1,4 +1,4 @@
-//! The traced process's side. A thread writes only its own lane, with plain stores.
+//! The traced process's side. A thread writes only its own slot, with plain stores.
 
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
@@ -20,8 +20,8 @@ fn put_text(words: &[AtomicU64], text: &[u8]) {
 impl LastLaunches {
     /// Makes the file of the process `id`, whose `owner` is the attributes that tell it from others. This
     /// takes as long as the file system does.
-    pub fn create(folder: &Path, id: &str, owner: &[(&str, String)], keeping: Keeping) -> io::Result<Self> {
-        let this = Self(Storage::create(folder, id, keeping)?);
+    pub fn create(folder: &Path, id: &str, owner: &[(&str, String)], mode: Keeping) -> io::Result<Self> {
+        let this = Self(Storage::create(folder, id, mode)?);
         let line =
             |(key, value): &(&str, String)| format!("{key}={:.255}\n", value.replace(['\n', '\0'], " "));
         put_text(
@@ -50,7 +50,7 @@ impl LastLaunches {
         self.set(IS_PAUSED, paused.into());
     }
 
-    /// Says how many kernels the process has launched, with those that no lane counts.
+    /// Says how many kernels the process has launched, with those that no slot counts.
     pub fn set_kernels(&self, kernels: u64) {
         self.set(ALL_KERNELS, kernels);
     }
@@ -60,12 +60,12 @@ impl LastLaunches {
         self.set(ENDING, ending as u64);
     }
 
-    /// A kernel has faulted, so the file is to stay however the process ends. Says whether that is news.
+    /// A kernel has faulted, so the file is to stay however the process ends. Says whether it is the first fault.
     pub fn note_fault(&self) -> bool {
         self.0.words.get(HAS_FAULTED).is_some_and(|word| word.swap(1, AcqRel) == 0)
     }
 
-    /// Gives `number` a name, if there is still room. Threads have to take turns at this.
+    /// Gives `number` a name, if there is still room. Only one thread may call this at a time.
     pub fn name(&self, number: u32, kind: Kind, text: &str) {
         let text = text.as_bytes().get(..MAX_NAME_LEN).unwrap_or(text.as_bytes());
         let (used, length) = (self.names_used(), 1 + text.len().div_ceil(8));
@@ -77,23 +77,23 @@ impl LastLaunches {
         }
     }
 
-    /// A lane for `thread`: an unused one, or else that of a thread which has ended.
+    /// A slot for `thread`: an unused one, or else that of a thread which has ended.
     pub fn claim(&self, thread: u32) -> Option<ThreadSlot> {
-        let (lanes, _) = self.0.words.get(LANES)?.as_chunks::<LANE_WORDS>();
+        let (slots, _) = self.0.words.get(SLOTS)?.as_chunks::<SLOT_WORDS>();
         let take = |is_free: fn(u64) -> bool| {
             let claim = |owner| is_free(owner).then_some(thread.into());
-            lanes.iter().find(|lane| lane[THREAD].fetch_update(AcqRel, Acquire, claim).is_ok())
+            slots.iter().find(|slot| slot[THREAD].fetch_update(AcqRel, Acquire, claim).is_ok())
         };
-        let Some(lane) = take(|owner| owner == 0).or_else(|| take(|owner| owner & ENDED != 0)) else {
+        let Some(slot) = take(|owner| owner == 0).or_else(|| take(|owner| owner & ENDED != 0)) else {
             self.0.words.get(LEFT_OUT)?.fetch_add(1, Relaxed);
             return None;
         };
         [COUNT, CALL, LAUNCHING]
             .into_iter()
             .chain(RING)
-            .flat_map(|it| lane.get(it))
+            .flat_map(|it| slot.get(it))
             .for_each(|it| it.store(0, Relaxed));
-        Some(ThreadSlot(lane))
+        Some(ThreadSlot(slot))
     }
 
     /// Whether the file needs no [`Self::copy_out`].
@@ -106,7 +106,7 @@ impl LastLaunches {
         self.0.copy_out(NAMES.start + self.names_used(), written)
     }
 
-    /// The process is ending. This deletes the file if that is in good order and no kernel has faulted. Lanes
+    /// The process is ending. This deletes the file if that is in good order and no kernel has faulted. Slots
     /// can still be written.
     pub fn close(&self, ending: Ending) -> io::Result<()> {
         self.set_ending(ending);
@@ -125,7 +125,7 @@ impl LastLaunches {
 }
 
 /// One thread's part of the file.
-pub struct ThreadSlot(&'static [AtomicU64; LANE_WORDS]);
+pub struct ThreadSlot(&'static [AtomicU64; SLOT_WORDS]);
 
 impl ThreadSlot {
     /// The thread is in a `call`, which may be launching a kernel whose name is known.

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use rocm_otel_last_launches::*;
 use tempfile::TempDir;
 
-fn create(keeping: Keeping) -> (TempDir, PathBuf, LastLaunches) {
+fn create(mode: Keeping) -> (TempDir, PathBuf, LastLaunches) {
     let folder = TempDir::new().unwrap();
-    let file =
-        LastLaunches::create(folder.path(), "7/a", &[("host.name", "one\ntwo".into())], keeping).unwrap();
+    let file = LastLaunches::create(folder.path(), "7/a", &[("host.name", "one\ntwo".into())], mode).unwrap();
     file.name(30, Kind::Function, "hipLaunchKernel");
     file.name(31, Kind::Kernel, "gemm");
     let path = folder.path().join("last-launches-7_a.bin");
@@ -23,15 +22,15 @@ fn publish(file: &LastLaunches) {
 }
 
 #[test]
-fn a_lane_has_its_last_32_launches_in_order_and_which_were_waited_for() {
-    for keeping in [Keeping::MappedIfSafe, Keeping::Copied] {
-        let (_folder, path, file) = create(keeping);
-        let lane = file.claim(99).unwrap();
+fn a_slot_has_its_last_32_launches_in_order_and_which_were_waited_for() {
+    for mode in [Keeping::MappedIfSafe, Keeping::Copied] {
+        let (_folder, path, file) = create(mode);
+        let slot = file.claim(99).unwrap();
         (0..40)
-            .for_each(|stream| lane.queue(PackedCall::on(Some((u16::from(stream < 10), stream))).named(31)));
-        lane.waited(1, None);
-        lane.waited(0, Some(20));
-        lane.enter(PackedCall::on(None).named(30), Some(PackedCall::on(Some((0, 1))).named(31)));
+            .for_each(|stream| slot.queue(PackedCall::on(Some((u16::from(stream < 10), stream))).named(31)));
+        slot.waited(1, None);
+        slot.waited(0, Some(20));
+        slot.enter(PackedCall::on(None).named(30), Some(PackedCall::on(Some((0, 1))).named(31)));
         publish(&file);
 
         let contents = read(&path).unwrap();
@@ -51,12 +50,12 @@ fn a_lane_has_its_last_32_launches_in_order_and_which_were_waited_for() {
 }
 
 #[test]
-fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_lane_is_reused_last() {
+fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_slot_is_reused_last() {
     let (_folder, path, file) = create(Keeping::MappedIfSafe);
     (100..2_000).for_each(|number| file.name(number, Kind::Kernel, &"k".repeat(5_000)));
-    let mut lanes: Vec<_> = (1..=300).filter_map(|thread| file.claim(thread)).collect();
-    lanes.iter().for_each(|lane| lane.queue(PackedCall::on(None).named(100)));
-    drop(lanes.remove(0));
+    let mut slots: Vec<_> = (1..=300).filter_map(|thread| file.claim(thread)).collect();
+    slots.iter().for_each(|slot| slot.queue(PackedCall::on(None).named(100)));
+    drop(slots.remove(0));
     let late = file.claim(301).unwrap();
     late.queue(PackedCall::on(None).named(1_999));
     publish(&file);
@@ -70,8 +69,8 @@ fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_lane_is_reu
 
 #[test]
 fn the_count_of_kernels_outlasts_threads_and_any_ending_but_an_orderly_one() {
-    for keeping in [Keeping::MappedIfSafe, Keeping::Copied] {
-        let (_folder, path, file) = create(keeping);
+    for mode in [Keeping::MappedIfSafe, Keeping::Copied] {
+        let (_folder, path, file) = create(mode);
         (1..=3_000).for_each(|thread| file.claim(thread).unwrap().count_kernel());
         for (of_all, ending, kernels) in
             [(2_000, Ending::Terminated, 3_000), (4_000, Ending::Unwritten, 4_000)]

@@ -106,10 +106,10 @@ impl AddAssign<&RecordCounts> for RecordCounts {
 pub struct NamedRecordCounts(pub BTreeMap<String, BTreeMap<String, u64>>);
 
 impl From<&RecordCounts> for NamedRecordCounts {
-    fn from(account: &RecordCounts) -> Self {
+    fn from(counts: &RecordCounts) -> Self {
         let row = |span_type: SpanType| {
             let counts =
-                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), account[(span_type, outcome)]));
+                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), counts[(span_type, outcome)]));
             (span_type.as_str().to_owned(), counts.into())
         };
         Self(SpanType::ALL.map(row).into())

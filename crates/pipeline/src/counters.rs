@@ -22,7 +22,7 @@ enum Half {
 
 /// Kernels and values that wait for each other, and since when.
 #[derive(Default)]
-pub(crate) struct Counting(FxHashMap<NonZeroU64, (Half, u64)>);
+pub(crate) struct CounterJoin(FxHashMap<NonZeroU64, (Half, u64)>);
 
 impl Pipeline {
     pub(crate) fn counter(&mut self, record: CounterRecord) {
@@ -46,7 +46,7 @@ impl Pipeline {
     #[inline(always)]
     pub(crate) fn export_or_hold(&mut self, operation: &Operation, gpu: Gpu, span: Option<Span>) -> bool {
         match operation.details.counted {
-            None => span.map(|span| self.outbox.push(Some(gpu), span)).is_some(),
+            None => span.map(|span| self.spans.push(Some(gpu), span)).is_some(),
             Some(dispatch) => self.meet(dispatch, Half::Kernel(span.map(|span| (gpu, span)))),
         }
     }
@@ -57,7 +57,7 @@ impl Pipeline {
         match (self.counting.0.remove(&dispatch).map(|(other, _)| other), half) {
             (Some(Half::Values(values)), Half::Kernel(span))
             | (Some(Half::Kernel(span)), Half::Values(values)) => {
-                span.map(|(gpu, span)| self.outbox.push(Some(gpu), span.with_counters(values))).is_some()
+                span.map(|(gpu, span)| self.spans.push(Some(gpu), span.with_counters(values))).is_some()
             }
             (None, Half::Values(_)) if is_full => {
                 self.metrics.repaired(Repair::UnmatchedCounters, 1);
@@ -76,7 +76,7 @@ impl Pipeline {
     fn give_up_on(&mut self, half: Half) -> bool {
         let Half::Kernel(Some((gpu, span))) = half else { return false };
         self.metrics.repaired(Repair::UnmatchedCounters, 1);
-        self.outbox.push(Some(gpu), span);
+        self.spans.push(Some(gpu), span);
         true
     }
 

@@ -102,7 +102,7 @@ impl Graph {
 
 /// How much of each part one replay has shown so far.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct ReplayProgress {
     seen: Vec<u32>,
     _pin: Option<Pin>,
 }
@@ -112,7 +112,7 @@ pub(crate) struct Graphs {
     by_id: FxHashMap<GraphId, Graph>,
     load: usize,
     /// The load when the totals were last credited.
-    credited_load: usize,
+    updated_load: usize,
 }
 
 impl Graphs {
@@ -147,9 +147,9 @@ impl Graphs {
     }
 
     /// Notes that a replay is timed.
-    pub(crate) fn await_records(&mut self, id: GraphId) -> Progress {
+    pub(crate) fn await_records(&mut self, id: GraphId) -> ReplayProgress {
         self.by_id.entry(id).and_modify(|graph| graph.is_timed = true);
-        Progress { seen: Vec::new(), _pin: self.pin(id) }
+        ReplayProgress { seen: Vec::new(), _pin: self.pin(id) }
     }
 
     fn place(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
@@ -168,7 +168,14 @@ impl Graphs {
     }
 
     /// Notes that a replay did `work`, whose span takes `bytes`.
-    pub(crate) fn observe(&mut self, id: GraphId, progress: &mut Progress, work: Work, gpu: Gpu, bytes: u32) {
+    pub(crate) fn observe(
+        &mut self,
+        id: GraphId,
+        progress: &mut ReplayProgress,
+        work: Work,
+        gpu: Gpu,
+        bytes: u32,
+    ) {
         let Some((graph, place)) = self.place(id, work, gpu) else { return };
         if progress.seen.len() <= place {
             progress.seen.resize(graph.parts.len(), 0);
@@ -196,18 +203,22 @@ impl Graphs {
     }
 
     /// What a replay has not shown of all that its graph is known to hold.
-    pub(crate) fn missing(&self, id: GraphId, progress: &Progress) -> impl Iterator<Item = (SpanType, u32)> {
+    pub(crate) fn missing(
+        &self,
+        id: GraphId,
+        progress: &ReplayProgress,
+    ) -> impl Iterator<Item = (SpanType, u32)> {
         let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
         let seen = progress.seen.iter().chain(std::iter::repeat(&0));
         parts.zip(seen).map(|(part, seen)| (part.work.span_type(), part.per_replay.saturating_sub(*seen)))
     }
 
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.load > (2 * self.credited_load).clamp(LIGHT_LOAD, MAX_LOAD)
+    pub(crate) fn is_full(&self) -> bool {
+        self.load > (2 * self.updated_load).clamp(LIGHT_LOAD, MAX_LOAD)
     }
 
     /// Brings the totals up to date, and forgets the graphs that are no longer used.
-    pub(crate) fn credit(&mut self, metrics: &mut Metrics, account: &mut RecordCounts, now: u64) {
+    pub(crate) fn update_totals(&mut self, metrics: &mut Metrics, counts: &mut RecordCounts, now: u64) {
         for graph in self.by_id.values_mut() {
             for part in &mut graph.parts {
                 let counted = graph.replays * u64::from(part.per_replay);
@@ -217,19 +228,19 @@ impl Graphs {
                     metrics.queued(part.work, part.gpu, counted - part.counted);
                 }
                 let skipped = graph.unexported * u64::from(part.per_replay);
-                account[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
+                counts[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
                 (part.counted, part.skipped) = (counted, skipped);
             }
         }
-        let is_crowded = self.is_crowded();
+        let is_full = self.is_full();
         self.forget(metrics, |_, graph| {
-            let has_rested = now.saturating_sub(graph.last_used) >= FORGET_AFTER;
-            (has_rested && !graph.is_pinned()) || (is_crowded && !graph.is_in_use())
+            let is_idle = now.saturating_sub(graph.last_used) >= FORGET_AFTER;
+            (is_idle && !graph.is_pinned()) || (is_full && !graph.is_in_use())
         });
-        if is_crowded && self.load > MAX_LOAD * 3 / 4 {
+        if is_full && self.load > MAX_LOAD * 3 / 4 {
             self.evict(metrics);
         }
-        self.credited_load = self.load;
+        self.updated_load = self.load;
     }
 
     /// Keeps three quarters of the most. A complete graph goes first, since its next replay defines it again.

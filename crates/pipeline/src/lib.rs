@@ -33,8 +33,8 @@ use rustc_hash::FxHashMap;
 use crate::clock::Clock;
 pub use crate::clock::Reading;
 use crate::collectives::Collectives;
-use crate::correlate::{Batches, Waiting, WaitingRoom};
-use crate::counters::Counting;
+use crate::correlate::{Batches, PendingCall, WaitingRoom};
+use crate::counters::CounterJoin;
 use crate::gaps::Gaps;
 use crate::gpus::Gpus;
 pub use crate::gpus::Identify;
@@ -44,14 +44,14 @@ pub use crate::hangs::{Cause, Hang, Watch};
 use crate::ids::Ids;
 use crate::metrics::{Metrics, PerReader, Reader};
 use crate::ranges::Started;
-use crate::scratch::Scratches;
+use crate::scratch::ScratchTracker;
 pub use crate::spans::Span;
-use crate::spans::{Folds, Outbox, Traces};
+use crate::spans::{Folds, SpanBuffer, Traces};
 pub use crate::streams::PendingRecords;
-use crate::streams::Streams;
+use crate::streams::PendingStreams;
 use crate::summaries::{Owner, Summaries};
 use crate::threads::Thread;
-use crate::waits::Waits;
+use crate::waits::WaitLinks;
 
 fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / SECOND as f64
@@ -88,24 +88,24 @@ pub struct Pipeline {
     /// How many of the calls in `room` are expected to get more records.
     awaited: u32,
     /// Counts the runs of records.
-    turn: u64,
+    tick: u64,
     threads: FxHashMap<u32, Thread>,
     started: Started,
-    waits: Waits,
+    waits: WaitLinks,
     summaries: Summaries,
     folds: Folds,
     next_sweep: u64,
-    streams: Streams,
+    streams: PendingStreams,
     graphs: Graphs,
     gaps: Gaps,
-    counting: Counting,
-    scratches: Scratches,
+    counting: CounterJoin,
+    scratches: ScratchTracker,
     collectives: Collectives,
     hangs: Hangs,
     traces: Traces,
-    outbox: Outbox,
+    spans: SpanBuffer,
     metrics: Metrics,
-    account: RecordCounts,
+    counts: RecordCounts,
 }
 
 impl Pipeline {
@@ -132,24 +132,24 @@ impl Pipeline {
             room: WaitingRoom::default(),
             batches: Batches::default(),
             awaited: 0,
-            turn: 0,
+            tick: 0,
             threads: FxHashMap::default(),
             started: Started::default(),
-            waits: Waits::default(),
+            waits: WaitLinks::default(),
             summaries: Summaries::new(settings, now.steady),
             folds: Folds::default(),
             next_sweep: 0,
-            streams: Streams::default(),
+            streams: PendingStreams::default(),
             graphs: Graphs::default(),
             gaps: Gaps::default(),
-            counting: Counting::default(),
-            scratches: Scratches::default(),
+            counting: CounterJoin::default(),
+            scratches: ScratchTracker::default(),
             collectives: Collectives::default(),
             hangs: Hangs::default(),
             traces: Traces::new(settings, ranks),
-            outbox: Outbox::default(),
+            spans: SpanBuffer::default(),
             metrics: Metrics::new(settings, Gpus::new(identify), now.unix),
-            account: RecordCounts::default(),
+            counts: RecordCounts::default(),
         }
     }
 
@@ -187,7 +187,7 @@ impl Pipeline {
             Record::Batch(call, items) => self.batch(call, items),
             Record::Operation(operation) => self.operation(operation),
             Record::Replay { graph, contents, thread, device, exported } => {
-                if self.graphs.is_crowded() {
+                if self.graphs.is_full() {
                     self.credit_graphs();
                 }
                 let is_news = self.graphs.replayed(graph, contents.as_ref(), exported, self.clock.now());
@@ -204,7 +204,7 @@ impl Pipeline {
             }
             Record::Launched(call, launches) => self.room.expect_launches(call, launches),
             Record::Collective(record) => self.collective(record),
-            Record::Progress(vital) => self.vital(vital),
+            Record::Progress(event) => self.event(event),
             Record::Scratch(scratch) => self.scratch(scratch),
             Record::Counter(record) => self.counter(record),
             Record::Allocated(allocation) => self.metrics.allocated(allocation),
@@ -236,8 +236,8 @@ impl Pipeline {
         let (work, device, times) = match counted {
             CounterKey::Calls(function) => return self.metrics.called(function, amount),
             CounterKey::Errors(function, status) => return self.metrics.failed(function, status, amount),
-            CounterKey::Skipped(span_type) => return self.account[(span_type, Outcome::Skipped)] += amount,
-            CounterKey::Lost(span_type) => return self.account[(span_type, Outcome::Lost)] += amount,
+            CounterKey::Skipped(span_type) => return self.counts[(span_type, Outcome::Skipped)] += amount,
+            CounterKey::Lost(span_type) => return self.counts[(span_type, Outcome::Lost)] += amount,
             CounterKey::Dropped => return self.metrics.repaired(Repair::DroppedRecord, amount),
             CounterKey::Repaired(repair) => return self.metrics.repaired(repair, amount),
             CounterKey::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
@@ -262,10 +262,10 @@ impl Pipeline {
             self.traces.sweep(now);
         }
         self.expire_claims(now);
-        self.metrics.end_turn();
+        self.metrics.end_tick();
         self.retry_stops();
         self.close(false, false);
-        self.turn += 1;
+        self.tick += 1;
     }
 
     /// Ends every root, and what is known to be over, without waiting for another run of records. If the
@@ -274,10 +274,10 @@ impl Pipeline {
         self.close(true, ending);
     }
 
-    fn close(&mut self, hurried: bool, all: bool) {
-        self.close_summaries(hurried, all);
-        self.folds.close(self.clock.now(), hurried, &mut self.traces, &mut self.ids, &mut self.outbox);
-        self.traces.close(self.clock.now(), hurried, &mut self.outbox);
+    fn close(&mut self, flushing: bool, all: bool) {
+        self.close_summaries(flushing, all);
+        self.folds.close(self.clock.now(), flushing, &mut self.traces, &mut self.ids, &mut self.spans);
+        self.traces.close(self.clock.now(), flushing, &mut self.spans);
     }
 
     /// Ends everything, counts the work that has not come as lost, and gives the last metrics.
@@ -302,7 +302,7 @@ impl Pipeline {
 
     /// Whether a call that returned before `time` does.
     pub fn is_awaiting_before(&self, time: u64) -> bool {
-        let is_earlier = |waiting: &Waiting| waiting.awaited && waiting.call.end <= time;
+        let is_earlier = |pending: &PendingCall| pending.awaited && pending.call.end <= time;
         self.collectives.holds_launch_before(time)
             || (self.is_awaiting() && self.room.calls.values().any(is_earlier))
     }
@@ -314,17 +314,17 @@ impl Pipeline {
 
     /// How many records have been folded into summaries.
     pub fn folded(&self) -> u64 {
-        self.account.total(Outcome::Folded)
+        self.counts.total(Outcome::Folded)
     }
 
     /// How many spans are ready.
     pub fn ready(&self) -> usize {
-        self.outbox.len()
+        self.spans.len()
     }
 
     /// Takes the spans that are ready.
     pub fn take_spans(&mut self) -> SpanBatch<Span> {
-        self.outbox.take(&self.process, &self.metrics.gpus)
+        self.spans.take(&self.process, &self.metrics.gpus)
     }
 
     /// The metrics. Their exemplars lead to spans that are ready or taken, so export those first.
@@ -340,7 +340,7 @@ impl Pipeline {
     /// The records that will not become spans.
     pub fn account(&mut self) -> RecordCounts {
         self.credit_graphs();
-        self.account
+        self.counts
     }
 
     /// How many kernels have been counted as launched, in graphs too.
@@ -357,7 +357,7 @@ impl Pipeline {
     }
 
     fn credit_graphs(&mut self) {
-        self.graphs.credit(&mut self.metrics, &mut self.account, self.clock.now());
+        self.graphs.update_totals(&mut self.metrics, &mut self.counts, self.clock.now());
     }
 
     fn collect_for_all(&mut self, last: bool) -> Snapshot {

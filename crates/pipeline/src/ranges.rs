@@ -7,10 +7,10 @@ use rocm_otel_model::{
 use rustc_hash::FxHashMap;
 
 use crate::Pipeline;
-use crate::spans::{Arrival, Body, Home, Placement, Size, wire_bytes};
+use crate::spans::{Body, CallInfo, Parent, Placement, Size, wire_bytes};
 
 /// A range is a unit of work for this long. What its trace has no room for later continues elsewhere.
-const FOLDS_FOR: u64 = 10 * SECOND;
+const FOLD_PERIOD: u64 = 10 * SECOND;
 const MAX_EVENTS: usize = 128;
 const EVENT_BYTES: u32 = 16;
 /// A recorded range goes where there is this much room, so that it does not begin as a trace ends.
@@ -21,17 +21,17 @@ const MAX_STARTED: usize = 16_384;
 pub(crate) struct Range {
     id: CorrelationId,
     name: String,
-    arrival: Arrival,
+    info: CallInfo,
     pub(crate) placement: Placement,
     /// Where its children go.
-    pub(crate) home: Home,
+    pub(crate) home: Parent,
     events: Vec<Event>,
 }
 
 impl Range {
     /// What a thread noted before HIP started arrives after ranges that began later.
     pub(crate) fn has_begun(&self, time: u64) -> bool {
-        self.arrival.start <= time
+        self.info.start <= time
     }
 }
 
@@ -71,14 +71,14 @@ impl Pipeline {
             }
             events.push(event);
         }
-        let arrival = Arrival { thread, start: time, end: time, offset, export, opens_unit };
+        let info = CallInfo { thread, start: time, end: time, offset, export, opens_unit };
         let spare = if self.recorded_until.is_some() && kind == AnnotationKind::Push {
             SPARE
         } else {
             Size::default()
         };
         let own = Size::one(wire_bytes(None) + text.len() as u32);
-        let mut placement = self.place(&arrival, own + spare);
+        let mut placement = self.place(&info, own + spare);
         if spare.spans > 0 {
             let own = placement.granted.take(own);
             self.traces.refund(placement.place.trace_id, std::mem::replace(&mut placement.granted, own));
@@ -89,13 +89,13 @@ impl Pipeline {
         let folds_until =
             match crate::summaries::Owner::of(scope).and_then(|owner| self.summaries.open.get(&owner)) {
                 Some(open) => open.home.folds_until,
-                None => time + FOLDS_FOR,
+                None => time + FOLD_PERIOD,
             };
         let range = Range {
             id,
             name: text,
-            arrival,
-            home: Home::within(place, parent, folds_until),
+            info,
+            home: Parent::within(place, parent, folds_until),
             placement,
             events,
         };
@@ -156,23 +156,23 @@ impl Pipeline {
     }
 
     pub(crate) fn close_range(&mut self, range: Range, end: u64, finished: bool) {
-        let Range { id, name, arrival, placement: Placement { place, folded, .. }, events, .. } = range;
-        let times = Arrival { end: end.max(arrival.start), ..arrival }.times();
+        let Range { id, name, info, placement: Placement { place, folded, .. }, events, .. } = range;
+        let times = CallInfo { end: end.max(info.start), ..info }.times();
         self.traces.cover(place.trace_id, times);
         self.traces.wait(place.trace_id, -1);
         if folded {
-            self.account[(SpanType::Range, Outcome::Folded)] += 1;
+            self.counts[(SpanType::Range, Outcome::Folded)] += 1;
             return self.folds.add(&place, None, None, (times.0, times.0), self.clock.now());
         }
         let mut attributes = Attributes::default();
-        if arrival.thread != 0 {
-            attributes.set(attr::THREAD_ID, arrival.thread);
+        if info.thread != 0 {
+            attributes.set(attr::THREAD_ID, info.thread);
         }
         if !finished {
             attributes.set(attr::RANGE_UNFINISHED, true);
         }
         let mut body = Body::described(SpanType::Range, name, attributes).with_events(events);
-        body.note_sampling(arrival.export);
-        self.outbox.push(None, place.span(self.ids.of_call(id), times, body));
+        body.note_sampling(info.export);
+        self.spans.push(None, place.span(self.ids.of_call(id), times, body));
     }
 }

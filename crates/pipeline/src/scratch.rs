@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Pipeline;
 use crate::gpus::{Gpu, Gpus};
-use crate::spans::{Arrival, Body, Placement, Size, wire_bytes};
+use crate::spans::{Body, CallInfo, Placement, Size, wire_bytes};
 
 /// How long an event waits for the record of its launch.
 const TIMEOUT: u64 = 2 * SECOND;
@@ -20,7 +20,7 @@ const MAX_FINISHED: usize = 4_096;
 const MAX_BLOCKS: usize = 16_384;
 
 #[derive(Default)]
-pub(crate) struct Scratches {
+pub(crate) struct ScratchTracker {
     /// With the time at which each came.
     early: Vec<(u64, Scratch)>,
     /// The last launches whose work has come. Another thread tells of their scratch memory, maybe later.
@@ -32,7 +32,7 @@ pub(crate) struct Scratches {
     held: FxHashMap<Gpu, u64>,
 }
 
-impl Scratches {
+impl ScratchTracker {
     #[inline]
     pub(crate) fn finished(&mut self, call: CorrelationId, placement: Placement) {
         if self.finished.len() == MAX_FINISHED {
@@ -105,7 +105,7 @@ impl Pipeline {
         let Some(call) = scratch.call else { return self.export_scratch(&scratch, None) };
         let finished =
             || self.scratches.finished.iter().rfind(|(id, _)| *id == call).map(|(_, its)| Some(its.clone()));
-        match self.room.calls.get(&call).map(|waiting| waiting.placement.clone()).or_else(finished) {
+        match self.room.calls.get(&call).map(|pending| pending.placement.clone()).or_else(finished) {
             Some(placement) => self.export_scratch(&scratch, placement.as_ref()),
             None if self.scratches.early.len() < MAX_EARLY => {
                 self.scratches.early.push((self.clock.now(), scratch));
@@ -136,21 +136,21 @@ impl Pipeline {
     fn export_scratch(&mut self, scratch: &Scratch, launch: Option<&Placement>) {
         let Scratch { thread, start, end, export, .. } = *scratch;
         let offset = self.clock.offset_at(start);
-        let arrival = Arrival { thread, start, end: end.max(start), offset, export, opens_unit: false };
+        let info = CallInfo { thread, start, end: end.max(start), offset, export, opens_unit: false };
         let bytes = wire_bytes(None);
         let launch = launch.filter(|launch| !launch.folded);
         let placement = match launch {
             Some(launch) if self.traces.spend(&launch.place, &mut Size::default(), bytes) => launch.clone(),
-            _ if export == Export::No => return self.account[(SpanType::Scratch, Outcome::Skipped)] += 1,
-            _ => self.place(&arrival, Size::one(bytes)),
+            _ if export == Export::No => return self.counts[(SpanType::Scratch, Outcome::Skipped)] += 1,
+            _ => self.place(&info, Size::one(bytes)),
         };
         let gpu = Some(self.metrics.gpus.find(scratch.device));
         if placement.folded {
-            self.account[(SpanType::Scratch, Outcome::Folded)] += 1;
-            return self.folds.add(&placement.place, gpu, None, arrival.times(), self.clock.now());
+            self.counts[(SpanType::Scratch, Outcome::Folded)] += 1;
+            return self.folds.add(&placement.place, gpu, None, info.times(), self.clock.now());
         }
-        self.traces.cover(placement.place.trace_id, arrival.times());
-        self.outbox.push(gpu, placement.place.span(self.ids.span(), arrival.times(), body(&scratch)));
+        self.traces.cover(placement.place.trace_id, info.times());
+        self.spans.push(gpu, placement.place.span(self.ids.span(), info.times(), body(&scratch)));
     }
 }
 

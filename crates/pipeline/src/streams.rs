@@ -13,10 +13,10 @@ pub struct PendingRecords {
 }
 
 #[derive(Default)]
-pub(crate) struct Streams(FxHashMap<Stream, (u32, u64)>);
+pub(crate) struct PendingStreams(FxHashMap<Stream, (u32, u64)>);
 
-impl Streams {
-    pub(crate) fn owe(&mut self, stream: Stream, now: u64) {
+impl PendingStreams {
+    pub(crate) fn add(&mut self, stream: Stream, now: u64) {
         let (calls, since) = self.0.entry(stream).or_default();
         if *calls == 0 {
             *since = now;
@@ -24,7 +24,7 @@ impl Streams {
         *calls += 1;
     }
 
-    pub(crate) fn settle(&mut self, stream: Stream, now: u64) {
+    pub(crate) fn remove(&mut self, stream: Stream, now: u64) {
         if let Some((calls, since)) = self.0.get_mut(&stream) {
             (*calls, *since) = (calls.saturating_sub(1), now);
         }

@@ -4,21 +4,21 @@ use rocm_otel_model::{Export, Scope, Usage};
 
 use crate::Pipeline;
 use crate::ranges::Range;
-use crate::spans::{Arrival, Placement, Size};
+use crate::spans::{CallInfo, Placement, Size};
 use crate::summaries::Owner;
 
 /// A thread that has had a scope or a range.
 pub(crate) struct Thread {
     pub(crate) scope: Scope,
     /// How much of its totals has been credited to an owner.
-    credited: Usage,
+    counted: Usage,
     /// Its open ranges that are exported, each with the scope that it began in.
     pub(crate) ranges: Vec<(Scope, Range)>,
 }
 
 impl Default for Thread {
     fn default() -> Self {
-        Self { scope: Scope::Process, credited: Usage::default(), ranges: Vec::new() }
+        Self { scope: Scope::Process, counted: Usage::default(), ranges: Vec::new() }
     }
 }
 
@@ -31,7 +31,7 @@ impl Pipeline {
         self.release_launches_of(thread);
         self.progress(thread, usage, false);
         let state = self.threads.entry(thread).or_default();
-        (state.scope, state.credited) = (scope, usage);
+        (state.scope, state.counted) = (scope, usage);
         if let Some(open) = self.open(scope) {
             open.work.cover((time, time));
         }
@@ -39,12 +39,12 @@ impl Pipeline {
 
     /// Credits the thread's owner with what its totals have gained.
     pub(crate) fn progress(&mut self, thread: u32, usage: Usage, in_call: bool) {
-        let Some(&Thread { scope, mut credited, .. }) = self.threads.get(&thread) else { return };
-        if (in_call || (usage != credited && usage.last_end >= credited.last_end))
+        let Some(&Thread { scope, mut counted, .. }) = self.threads.get(&thread) else { return };
+        if (in_call || (usage != counted && usage.last_end >= counted.last_end))
             && let Some(open) = self.open(scope)
         {
-            open.work.credit(&mut credited, usage);
-            self.threads.entry(thread).and_modify(|thread| thread.credited = credited);
+            open.work.add_usage(&mut counted, usage);
+            self.threads.entry(thread).and_modify(|thread| thread.counted = counted);
         }
     }
 
@@ -56,13 +56,13 @@ impl Pipeline {
     }
 
     /// Places a call or a range under the thread's innermost range in its scope, or else the scope's own span.
-    pub(crate) fn place(&mut self, call: &Arrival, wanted: Size) -> Placement {
+    pub(crate) fn place(&mut self, call: &CallInfo, wanted: Size) -> Placement {
         self.place_in(self.scope_of(call.thread), call, wanted)
     }
 
     /// The same in a scope that the thread may have left.
     #[inline(always)]
-    pub(crate) fn place_in(&mut self, scope: Scope, call: &Arrival, wanted: Size) -> Placement {
+    pub(crate) fn place_in(&mut self, scope: Scope, call: &CallInfo, wanted: Size) -> Placement {
         let scope = match (scope, call.export) {
             // A call can outlast its step, whose span has by then been skipped.
             (Scope::Step(serial), Export::Slow | Export::Failed)
@@ -87,7 +87,7 @@ impl Pipeline {
         match (home, scope) {
             // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
             (None, Scope::Span(context)) => {
-                self.traces.adrift(call, Some(context.span), wanted, &mut self.ids)
+                self.traces.place_under_root(call, Some(context.span), wanted, &mut self.ids)
             }
             _ => self.traces.place(call, home, wanted, &mut self.ids),
         }

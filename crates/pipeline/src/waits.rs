@@ -13,7 +13,7 @@ const MAX_THREADS: usize = 16;
 type Launched = (SpanRef, u64);
 
 #[derive(Default)]
-pub(crate) struct Waits {
+pub(crate) struct WaitLinks {
     /// Each thread's last. Another thread's later launch may be read first.
     streams: FxHashMap<Stream, Vec<(u32, Launched)>>,
     events: FxHashMap<u64, Launched>,
@@ -21,7 +21,7 @@ pub(crate) struct Waits {
     pub(crate) dropped: u64,
 }
 
-impl Waits {
+impl WaitLinks {
     pub(crate) fn queued(&mut self, stream: Stream, thread: u32, work: SpanRef, time: u64) {
         let threads = self.streams.entry(stream).or_default();
         threads.retain(|(other, _)| *other != thread);

@@ -12,8 +12,8 @@ use rig::{Rig, total};
 fn launches_past_the_table_are_in_the_overflow_and_counted_and_other_names_still_fit() {
     let mut rig = Rig::new(&[("ROCM_OTEL_SERIES_LIMIT", "100000")]);
     let launch = |number| CounterKey::Launches(Symbol::new(&format!("k{number}")), Device::Node(1));
-    rig.turn(SECOND, (0..700_000).map(|number| Record::Count(launch(number), 1)));
-    rig.turn(SECOND, [Record::Count(launch(0), 1)]);
+    rig.tick(SECOND, (0..700_000).map(|number| Record::Count(launch(number), 1)));
+    rig.tick(SECOND, [Record::Count(launch(0), 1)]);
     assert_eq!(Symbol::essential("hipFree").as_str(), "hipFree");
     let snapshot = rig.finish();
 
@@ -28,6 +28,6 @@ fn launches_past_the_table_are_in_the_overflow_and_counted_and_other_names_still
 
     // Nor does the reserve grow without bound.
     let call = |number| Record::Count(CounterKey::Calls(Symbol::essential(&format!("f{number}"))), 1);
-    rig.turn(SECOND, (1..10_000).map(call));
+    rig.tick(SECOND, (1..10_000).map(call));
     assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), (unnamed + 10_000 - 8_192) as f64);
 }

@@ -3,8 +3,8 @@
 //! A collective is sampled by its sequence number, which may be known only after its launch. So launches
 //! are held until a call claims them, and then go under its span if that is exported.
 
+mod batch;
 mod communicators;
-mod flights;
 mod place;
 
 use rocm_otel_model::{
@@ -13,12 +13,12 @@ use rocm_otel_model::{
 };
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::batch::CollectiveBatch;
+use self::batch::Member;
 use self::communicators::Communicators;
-pub(crate) use self::flights::Flight;
-use self::flights::Member;
 use crate::Pipeline;
 use crate::metrics::Reader;
-use crate::spans::Home;
+use crate::spans::Parent;
 
 /// A claim follows its launch at once, or from another thread a turn later.
 const CLAIM_WITHIN: u64 = SECOND / 2;
@@ -31,7 +31,7 @@ const MAX_UNLAUNCHED: usize = 1_024;
 struct Held {
     call: Call,
     /// The last turn in which it can't be given up.
-    turn: u64,
+    tick: u64,
     /// The communicator that it serves, if that has been told.
     serves: Option<(Communicator, Option<Method>)>,
 }
@@ -40,9 +40,9 @@ struct Held {
 pub(crate) struct Collectives {
     held: Vec<Held>,
     /// By launch.
-    pub(crate) flights: FxHashMap<CorrelationId, Flight>,
+    pub(crate) flights: FxHashMap<CorrelationId, CollectiveBatch>,
     /// Calls that returned before their launch, oldest first.
-    pub(crate) unlaunched: Vec<Flight>,
+    pub(crate) unlaunched: Vec<CollectiveBatch>,
     pub(crate) communicators: Communicators,
 }
 
@@ -69,7 +69,7 @@ impl Pipeline {
                     self.metrics.repaired(Repair::UnmatchedCollective, self.collectives.held.len() as u64);
                     self.release_launches(|_| true);
                 }
-                self.collectives.held.push(Held { call: *call, turn: self.turn, serves: None });
+                self.collectives.held.push(Held { call: *call, tick: self.tick, serves: None });
             }
             CollectiveRecord::CollectiveGroup(exchange) => self.exchange(&exchange),
             CollectiveRecord::Served { communicator, launch, method } => {
@@ -95,13 +95,13 @@ impl Pipeline {
             self.take_range(thread, id)
         });
         let (placement, home) = range.map(|range| self.settle(range, head, thread)).unzip();
-        let mut flights: Vec<(ExecutedBy, Flight)> = Vec::new();
+        let mut flights: Vec<(ExecutedBy, CollectiveBatch)> = Vec::new();
         for (call, placement) in members.iter().map(|call| (call, None)).chain([(head, placement)]) {
             let span = self.collective_span(call, thread, placement, home.as_ref());
             let exported =
                 span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
             let member = Member { call: *call, exported, span };
-            let joins = |(executed_by, flight): &&mut (ExecutedBy, Flight)| {
+            let joins = |(executed_by, flight): &&mut (ExecutedBy, CollectiveBatch)| {
                 *executed_by == call.executed_by && flight.communicator() == call.position.communicator
             };
             match flights.iter_mut().rev().find(joins) {
@@ -109,8 +109,15 @@ impl Pipeline {
                 None => {
                     let (scope, home, grouped) = (self.scope_of(thread), home.clone(), !members.is_empty());
                     let members = vec![member];
-                    let flight =
-                        Flight { members, grouped, home, thread, scope, stream: None, since: head.end };
+                    let flight = CollectiveBatch {
+                        members,
+                        grouped,
+                        home,
+                        thread,
+                        scope,
+                        stream: None,
+                        since: head.end,
+                    };
                     flights.push((call.executed_by, flight));
                 }
             }
@@ -134,7 +141,7 @@ impl Pipeline {
         self.serve();
     }
 
-    fn count_flight(&mut self, flight: &Flight) {
+    fn count_flight(&mut self, flight: &CollectiveBatch) {
         let gpu = flight.stream.map(|stream| self.metrics.gpus.find(Device::Ordinal(stream.device)));
         for Member { call, .. } in &flight.members {
             let ran = call.position.pattern.is_transfer()
@@ -148,12 +155,12 @@ impl Pipeline {
     }
 
     /// Ends calls for which no kernel will be seen.
-    fn forgo(&mut self, flight: Flight) {
+    fn forgo(&mut self, flight: CollectiveBatch) {
         self.count_flight(&flight);
         self.land(flight, None);
     }
 
-    fn take_off(&mut self, mut flight: Flight, launch: Call) {
+    fn take_off(&mut self, mut flight: CollectiveBatch, launch: Call) {
         (flight.stream, flight.since) = (launch.stream, launch.end);
         self.count_flight(&flight);
         let exported = flight.members.iter().find(|member| member.call.export != Export::No);
@@ -164,7 +171,7 @@ impl Pipeline {
     }
 
     /// Exports a launch if its unit is, or with the call that it serves, whose decision is `served`.
-    fn launch_under(&mut self, mut launch: Call, home: Option<&Home>, served: Export) {
+    fn launch_under(&mut self, mut launch: Call, home: Option<&Parent>, served: Export) {
         if home.is_some()
             && served != Export::No
             && !matches!(launch.export, Export::Forced | Export::Sampled { .. })
@@ -172,8 +179,8 @@ impl Pipeline {
             launch.export = served;
         }
         if launch.export == Export::No {
-            self.account[(SpanType::Api, Outcome::Skipped)] += 1;
-            self.account[(SpanType::Kernel, Outcome::Skipped)] += u64::from(launch.queued);
+            self.counts[(SpanType::Api, Outcome::Skipped)] += 1;
+            self.counts[(SpanType::Kernel, Outcome::Skipped)] += u64::from(launch.queued);
         }
         match home {
             Some(home) if launch.export != Export::No => self.call_under(&launch, home),
@@ -189,12 +196,12 @@ impl Pipeline {
                 place += 1;
                 continue;
             };
-            let waits = |flight: &mut Flight| {
+            let waits = |flight: &mut CollectiveBatch| {
                 flight.communicator() == Some(communicator) && flight.since <= call.start
             };
             let merged = self.collectives.unlaunched.extract_if(.., waits).reduce(|mut all, next| {
                 all.members.extend(next.members);
-                Flight { grouped: true, home: all.home.or(next.home), ..all }
+                CollectiveBatch { grouped: true, home: all.home.or(next.home), ..all }
             });
             let Some(mut flight) = merged else {
                 place += 1;
@@ -228,22 +235,22 @@ impl Pipeline {
 
     /// Stops waiting for the claims and launches whose time is up by `now`.
     pub(crate) fn expire_claims(&mut self, now: u64) {
-        let (turn, ending) = (self.turn, now == u64::MAX);
+        let (tick, ending) = (self.tick, now == u64::MAX);
         for held in &mut self.collectives.held {
             // The claim comes when the call returns, and may be read a turn after that shows.
             if self.hangs.is_in_collective(held.call.thread, held.call.start) {
-                held.turn = turn + 1;
+                held.tick = tick + 1;
             }
         }
         self.release_launches(|held| {
-            ending || (held.turn < turn && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
+            ending || (held.tick < tick && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
         });
         let Collectives { unlaunched, communicators, .. } = &mut self.collectives;
         let crowded = unlaunched.len() > MAX_UNLAUNCHED;
         if crowded {
             self.metrics.repaired(Repair::UnmatchedCollective, unlaunched.len() as u64);
         }
-        let hopeless = |flight: &mut Flight| {
+        let hopeless = |flight: &mut CollectiveBatch| {
             let possible =
                 flight.members.iter().all(|member| member.call.executed_by == ExecutedBy::Possible);
             // The launch may be read after the end of its communicator, which another thread tells.
@@ -269,7 +276,7 @@ impl Pipeline {
         let over = self.collectives.flights.extract_if(|launch, _| !awaited(launch));
         for (_, mut flight) in over.collect::<Vec<_>>() {
             if ending {
-                flight.spans().for_each(|span| self.outbox.push(None, span));
+                flight.spans().for_each(|span| self.spans.push(None, span));
             } else {
                 self.land(flight, None);
             }

@@ -6,10 +6,10 @@ use rocm_otel_model::{
 };
 
 use super::operations::LINGER_UNKNOWN;
-use super::waiting::{OpenEnded, Waiting};
+use super::pending::{OpenEnded, PendingCall};
 use crate::Pipeline;
 use crate::clock::Offset;
-use crate::spans::{Arrival, Body, CallBody, Home, Place, Placement, Size, wire_bytes};
+use crate::spans::{Body, CallBody, CallInfo, Parent, Place, Placement, Size, wire_bytes};
 use crate::summaries::Owner;
 
 /// Calls held for the one that encloses them, over all threads.
@@ -27,7 +27,7 @@ impl Pipeline {
             return self.returned(&call, offset, None);
         }
         if self.nested.is_empty() {
-            let placement = self.place(&Arrival::of(&call, offset), self.size(&call));
+            let placement = self.place(&CallInfo::of(&call, offset), self.size(&call));
             return self.returned(&call, offset, Some(placement));
         }
         self.call_with_nested(call, offset);
@@ -37,7 +37,7 @@ impl Pipeline {
     fn call_with_nested(&mut self, call: Call, offset: Offset) {
         let inner: Vec<Call> = self.nested.extract_if(.., |inner| inner.thread == call.thread).collect();
         let wanted = inner.iter().fold(self.size(&call), |sum, inner| sum + self.size(inner));
-        let mut placement = self.place(&Arrival::of(&call, offset), wanted);
+        let mut placement = self.place(&CallInfo::of(&call, offset), wanted);
         // The calls become spans whatever happens, so their work gets only what they leave.
         let one = Size::one(wire_bytes(None));
         let mut for_calls = placement.granted.take(one.times(inner.len() as u32 + 1));
@@ -57,10 +57,10 @@ impl Pipeline {
     }
 
     /// Exports a call under `home`, whatever its thread is working for.
-    pub(crate) fn call_under(&mut self, call: &Call, home: &Home) {
+    pub(crate) fn call_under(&mut self, call: &Call, home: &Parent) {
         let offset = self.clock.offset_at(call.start);
-        let (arrival, wanted) = (Arrival { opens_unit: false, ..Arrival::of(call, offset) }, self.size(call));
-        let placement = self.traces.place(&arrival, Some(home), wanted, &mut self.ids);
+        let (info, wanted) = (CallInfo { opens_unit: false, ..CallInfo::of(call, offset) }, self.size(call));
+        let placement = self.traces.place(&info, Some(home), wanted, &mut self.ids);
         self.returned(call, offset, Some(placement));
     }
 
@@ -95,31 +95,31 @@ impl Pipeline {
     }
 
     fn returned(&mut self, call: &Call, offset: Offset, mut placement: Option<Placement>) {
-        let arrival = Arrival::of(call, offset);
-        let span = placement.as_mut().and_then(|placement| self.export_call(call, &arrival, placement));
+        let info = CallInfo::of(call, offset);
+        let span = placement.as_mut().and_then(|placement| self.export_call(call, &info, placement));
         self.claim_scratch(call.id, placement.as_ref());
         if call.weight > 0 && matches!(call.arguments, Arguments::Synchronize(_)) {
-            let sample = self.sample(arrival.times(), call.weight, span);
+            let sample = self.sample(info.times(), call.weight, span);
             self.metrics.waited(call.function, sample);
         }
         let scope = self.scope_of(call.thread);
         if let Some(open) = self.open(scope) {
-            open.work.cover((arrival.start, arrival.end));
+            open.work.cover((info.start, info.end));
             open.work.exported_calls +=
                 u64::from(!call.trivial && matches!(call.export, Export::Forced | Export::Sampled { .. }));
         }
         // A launch on several devices that fails on one has run on those before it.
         if call.queued > 0 || (call.error.is_some() && self.room.expects_launches(call.id)) {
-            self.wait_for_work(call, arrival, Owner::of(scope), placement);
+            self.wait_for_work(call, info, Owner::of(scope), placement);
         }
     }
 
     /// Makes the call's span, unless it is folded, and moves `placement` under that.
-    fn export_call(&mut self, call: &Call, arrival: &Arrival, placement: &mut Placement) -> Option<SpanRef> {
+    fn export_call(&mut self, call: &Call, info: &CallInfo, placement: &mut Placement) -> Option<SpanRef> {
         let Placement { place, granted, folded } = placement;
         if *folded {
-            self.account[(SpanType::Api, Outcome::Folded)] += 1;
-            self.folds.add(place, None, None, arrival.times(), self.clock.now());
+            self.counts[(SpanType::Api, Outcome::Folded)] += 1;
+            self.folds.add(place, None, None, info.times(), self.clock.now());
             return None;
         }
         let Call { id, function, domain, thread, stream, error, arguments, export, .. } = *call;
@@ -134,13 +134,13 @@ impl Pipeline {
             export,
             kernel: self.kernel_of(call),
         };
-        let mut span = place.span(self.ids.of_call(id), arrival.times(), Body::Call(body));
+        let mut span = place.span(self.ids.of_call(id), info.times(), Body::Call(body));
         span.links = self.waits.links(call);
         if self.waits.dropped > 0 {
             self.metrics.repaired(Repair::LinkOverflow, std::mem::take(&mut self.waits.dropped));
         }
         place.parent = span.span_id;
-        self.outbox.push(None, span);
+        self.spans.push(None, span);
         self.traces.spend(place, granted, wire_bytes(None));
         Some(place.above())
     }
@@ -149,7 +149,7 @@ impl Pipeline {
     fn wait_for_work(
         &mut self,
         call: &Call,
-        arrival: Arrival,
+        info: CallInfo,
         owner: Option<Owner>,
         placement: Option<Placement>,
     ) {
@@ -178,8 +178,8 @@ impl Pipeline {
         }
         let Call { stream, arguments, weight, queued, .. } = *call;
         let open = open.map(Box::new);
-        let mut waiting = Waiting {
-            call: arrival,
+        let mut pending = PendingCall {
+            call: info,
             stream,
             arguments,
             weight,
@@ -191,11 +191,11 @@ impl Pipeline {
             awaited: false,
             until: if due > 0 { u64::MAX } else { self.clock.now() + LINGER_UNKNOWN },
         };
-        self.set_awaited(&mut waiting, due > 0);
+        self.set_awaited(&mut pending, due > 0);
         for operation in self.room.early(call.id) {
-            self.join(&mut waiting, &operation);
+            self.join(&mut pending, &operation);
         }
-        self.keep(call.id, waiting);
+        self.keep(call.id, pending);
         for evicted in self.room.evicted() {
             self.disable(evicted);
         }

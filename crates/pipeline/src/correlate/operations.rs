@@ -6,9 +6,9 @@ use rocm_otel_model::{
     Work,
 };
 
-use super::waiting::Waiting;
+use super::pending::PendingCall;
 use crate::gpus::Gpu;
-use crate::spans::{Arrival, Body, OperationBody, Placement, Size, Span, wire_bytes};
+use crate::spans::{Body, CallInfo, OperationBody, Placement, Size, Span, wire_bytes};
 use crate::summaries::Owner;
 use crate::{Pipeline, seconds};
 
@@ -22,20 +22,20 @@ impl Pipeline {
     pub(crate) fn operation(&mut self, operation: Operation) {
         let Some(id) = operation.call else { return self.unclaimed(&operation) };
         match self.room.calls.remove(&id) {
-            Some(mut waiting) => {
-                self.join(&mut waiting, &operation);
-                self.keep(id, waiting);
+            Some(mut pending) => {
+                self.join(&mut pending, &operation);
+                self.keep(id, pending);
             }
             None => self.room.hold(id, operation),
         }
     }
 
-    pub(super) fn join(&mut self, waiting: &mut Waiting, operation: &Operation) {
+    pub(super) fn join(&mut self, pending: &mut PendingCall, operation: &Operation) {
         let gpu = self.metrics.gpus.find(operation.device);
-        let work = match (operation.work, waiting.arguments) {
+        let work = match (operation.work, pending.arguments) {
             // Runtimes misreport copies of pinned host memory; the caller knows better.
             (Work::Copy { bytes, direction }, Arguments::Copy { bytes: asked, direction: declared, .. }) => {
-                let whole = asked.filter(|_| waiting.queued == 1);
+                let whole = asked.filter(|_| pending.queued == 1);
                 let own = Work::Copy { bytes: whole.or(bytes), direction: declared.or(direction) };
                 self.batch_item(operation, gpu).unwrap_or(own)
             }
@@ -44,7 +44,7 @@ impl Pipeline {
             }
             (work, _) => work,
         };
-        match (waiting.arguments, &mut waiting.open) {
+        match (pending.arguments, &mut pending.open) {
             (Arguments::GraphLaunch(graph), Some(open)) => {
                 let bytes = self.work_bytes(self.name_of(work));
                 self.graphs.observe(graph, &mut open.progress, work, gpu, bytes);
@@ -55,51 +55,51 @@ impl Pipeline {
             ) => self.metrics.queued(work, gpu, 1),
             _ => {}
         }
-        if let Arguments::Launch { kernel: None, .. } = waiting.arguments {
-            self.meet_launch(waiting, gpu);
+        if let Arguments::Launch { kernel: None, .. } = pending.arguments {
+            self.meet_launch(pending, gpu);
         }
-        self.measure(waiting, &Operation { work, ..*operation }, gpu);
-        self.await_next_device(waiting);
+        self.measure(pending, &Operation { work, ..*operation }, gpu);
+        self.await_next_device(pending);
 
-        waiting.due = waiting.due.saturating_sub(1);
-        if let Some(open) = &mut waiting.open {
+        pending.due = pending.due.saturating_sub(1);
+        if let Some(open) = &mut pending.open {
             open.seen += 1;
-            if waiting.due == 0 {
-                waiting.until = self.clock.now() + if open.known { LINGER_KNOWN } else { LINGER_UNKNOWN };
+            if pending.due == 0 {
+                pending.until = self.clock.now() + if open.known { LINGER_KNOWN } else { LINGER_UNKNOWN };
             }
         }
-        if waiting.due == 0 {
-            self.set_awaited(waiting, false);
+        if pending.due == 0 {
+            self.set_awaited(pending, false);
         }
     }
 
     /// A kernel has come of a launch that may have several. The call stands for that device's part from now on.
     #[cold]
-    fn meet_launch(&mut self, waiting: &mut Waiting, gpu: Gpu) -> Option<()> {
+    fn meet_launch(&mut self, pending: &mut PendingCall, gpu: Gpu) -> Option<()> {
         // The source has counted only those that it knew of.
-        if waiting.due == 0 && waiting.placement.is_none() {
-            self.account[(SpanType::Kernel, Outcome::Skipped)] += 1;
+        if pending.due == 0 && pending.placement.is_none() {
+            self.counts[(SpanType::Kernel, Outcome::Skipped)] += 1;
         }
-        let (launches, gpus) = (&mut waiting.open.as_mut()?.launches, &mut self.metrics.gpus);
+        let (launches, gpus) = (&mut pending.open.as_mut()?.launches, &mut self.metrics.gpus);
         let place = launches.iter().position(|it| gpus.find(Device::Ordinal(it.stream.device)) == gpu)?;
         let DeviceLaunch { stream, geometry } = launches.remove(place);
-        waiting.arguments = Arguments::Launch { kernel: None, geometry };
-        self.move_to_stream(waiting, stream);
+        pending.arguments = Arguments::Launch { kernel: None, geometry };
+        self.move_to_stream(pending, stream);
         Some(())
     }
 
     /// The stream that owes a record has to be the one that is prompted.
     #[inline(always)]
-    fn await_next_device(&mut self, waiting: &mut Waiting) {
-        if let Some(next) = waiting.open.as_ref().and_then(|open| open.launches.first()) {
-            self.move_to_stream(waiting, next.stream);
+    fn await_next_device(&mut self, pending: &mut PendingCall) {
+        if let Some(next) = pending.open.as_ref().and_then(|open| open.launches.first()) {
+            self.move_to_stream(pending, next.stream);
         }
     }
 
-    fn move_to_stream(&mut self, waiting: &mut Waiting, stream: Stream) {
-        if let Some(before) = waiting.stream.replace(stream).filter(|_| waiting.awaited) {
-            self.streams.owe(stream, waiting.call.end);
-            self.streams.settle(before, self.clock.now());
+    fn move_to_stream(&mut self, pending: &mut PendingCall, stream: Stream) {
+        if let Some(before) = pending.stream.replace(stream).filter(|_| pending.awaited) {
+            self.streams.add(stream, pending.call.end);
+            self.streams.remove(before, self.clock.now());
         }
     }
 
@@ -108,7 +108,7 @@ impl Pipeline {
         let gpu = self.metrics.gpus.find(operation.device);
         self.metrics.queued(operation.work, gpu, 1);
         let start = if self.is_plausible(operation) { operation.start } else { self.clock.now() };
-        let call = Arrival {
+        let call = CallInfo {
             thread: operation.details.thread,
             start,
             end: start,
@@ -117,7 +117,7 @@ impl Pipeline {
             opens_unit: false,
         };
         let placement = Some(self.place(&call, Size::one(self.work_bytes(self.name_of(operation.work)))));
-        let mut waiting = Waiting {
+        let mut pending = PendingCall {
             call,
             stream: None,
             arguments: Arguments::None,
@@ -130,7 +130,7 @@ impl Pipeline {
             awaited: false,
             until: 0,
         };
-        self.measure(&mut waiting, operation, gpu);
+        self.measure(&mut pending, operation, gpu);
     }
 
     pub(crate) fn name_of(&self, work: Work) -> Option<&'static KernelName> {
@@ -150,8 +150,8 @@ impl Pipeline {
         operation.start > 0 && operation.start <= operation.end && operation.end <= latest
     }
 
-    fn measure(&mut self, waiting: &mut Waiting, operation: &Operation, gpu: Gpu) {
-        let (call, plausible) = (waiting.call, self.is_plausible(operation));
+    fn measure(&mut self, pending: &mut PendingCall, operation: &Operation, gpu: Gpu) {
+        let (call, plausible) = (pending.call, self.is_plausible(operation));
         let (start, end) = if !plausible {
             self.metrics.repaired(Repair::ImpossibleTime, 1);
             (call.end, call.end)
@@ -164,11 +164,11 @@ impl Pipeline {
         let times = (call.offset.unix(start), call.offset.unix(end));
         let delay = (plausible && operation.call.is_some()).then(|| seconds(start - call.start));
         let kernel = self.name_of(operation.work);
-        let mut span = self.operation_span(waiting, operation, (gpu, kernel), times, delay);
+        let mut span = self.operation_span(pending, operation, (gpu, kernel), times, delay);
         if let Some(launch) = operation.call {
             self.kernel_ended(launch, span.as_mut(), plausible.then_some((gpu, times)));
         }
-        if let Some(stream) = waiting.stream {
+        if let Some(stream) = pending.stream {
             self.hangs.progressed(stream, end);
         }
         let made = span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
@@ -178,27 +178,27 @@ impl Pipeline {
         if !plausible {
             return;
         }
-        let sample = self.sample(times, waiting.weight, span);
+        let sample = self.sample(times, pending.weight, span);
         self.metrics.ran(operation.work, gpu, sample);
         // A graph's later kernels wait for its earlier ones, which says nothing about the queue.
-        let first = waiting.open.as_ref().is_none_or(|open| open.seen == 0);
+        let first = pending.open.as_ref().is_none_or(|open| open.seen == 0);
         if delay.is_some() && first && matches!(operation.work, Work::Kernel(_)) {
-            let sample = self.sample((call.times().0, times.0), waiting.weight, span);
+            let sample = self.sample((call.times().0, times.0), pending.weight, span);
             self.metrics.delayed(gpu, sample);
         }
-        if let Some(open) = waiting.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
+        if let Some(open) = pending.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
             open.work.touched = self.clock.now();
             if !matches!(operation.work, Work::Fill { .. }) {
-                open.work.timed(end - start, waiting.weight);
+                open.work.timed(end - start, pending.weight);
             }
-            if waiting.placement.is_some() {
+            if pending.placement.is_some() {
                 open.work.cover((start, end));
             }
             // A step's GPU time is shared out whether or not it is exported.
-            if waiting.placement.is_some()
-                || (waiting.weight == 1 && matches!(waiting.owner, Some(Owner::Step(_))))
+            if pending.placement.is_some()
+                || (pending.weight == 1 && matches!(pending.owner, Some(Owner::Step(_))))
             {
-                open.work.breakdown.add(kernel, waiting.queued_since(start), (start, end));
+                open.work.breakdown.add(kernel, pending.queued_since(start), (start, end));
             }
         }
     }
@@ -206,23 +206,23 @@ impl Pipeline {
     /// Makes the operation's span, if it is wanted and is not folded.
     fn operation_span(
         &mut self,
-        waiting: &mut Waiting,
+        pending: &mut PendingCall,
         operation: &Operation,
         (gpu, kernel): (Gpu, Option<&'static KernelName>),
         times: (u64, u64),
         delay: Option<f64>,
     ) -> Option<Span> {
-        let stream = waiting.moved_to().or(waiting.stream);
-        let Placement { place: launch, granted, folded } = waiting.placement.as_mut()?;
+        let stream = pending.moved_to().or(pending.stream);
+        let Placement { place: launch, granted, folded } = pending.placement.as_mut()?;
         let bytes = self.work_bytes(kernel);
         let fits = !*folded && self.traces.spend(launch, granted, bytes);
         self.traces.cover(launch.trace_id, times);
-        if !fits && matches!(waiting.call.export, Export::Sampled { .. }) {
-            self.account[(operation.work.span_type(), Outcome::Folded)] += 1;
+        if !fits && matches!(pending.call.export, Export::Sampled { .. }) {
+            self.counts[(operation.work.span_type(), Outcome::Folded)] += 1;
             self.folds.add(launch, Some(gpu), kernel, times, self.clock.now());
             return None;
         }
-        let geometry = match waiting.arguments {
+        let geometry = match pending.arguments {
             Arguments::Launch { geometry, .. } => geometry,
             _ => None,
         };
@@ -230,18 +230,19 @@ impl Pipeline {
         let geometry = geometry.or(details.geometry);
         // A graph's branches run on streams of their own.
         let stream = details.stream.or(stream.map(|stream| stream.id));
-        let export = waiting.call.export;
+        let export = pending.call.export;
         let body =
             Body::Operation(OperationBody { work, kernel, call, stream, queue, delay, geometry, export });
         // A synchronisation may have linked to a call's last operation before its record came.
-        let is_last = waiting.open.is_none() && waiting.due == 1;
+        let is_last = pending.open.is_none() && pending.due == 1;
         let span_id =
             call.filter(|_| is_last).map(|call| self.ids.of_work(call)).unwrap_or_else(|| self.ids.span());
         if fits {
             return Some(launch.span(span_id, times, body));
         }
-        let next = Arrival { opens_unit: false, ..waiting.call };
-        let place = self.traces.adrift(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
+        let next = CallInfo { opens_unit: false, ..pending.call };
+        let place =
+            self.traces.place_under_root(&next, Some(launch.above()), Size::one(bytes), &mut self.ids).place;
         self.traces.cover(place.trace_id, times);
         let mut span = place.span(span_id, times, body);
         span.links.push(launch.link());

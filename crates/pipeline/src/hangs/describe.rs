@@ -8,7 +8,7 @@ use rocm_otel_model::{
 };
 
 use super::{Cause, Wait};
-use crate::spans::{Arrival, Body, Size, wire_bytes};
+use crate::spans::{Body, CallInfo, Size, wire_bytes};
 use crate::{Pipeline, seconds};
 
 const MAX_COMMUNICATORS: usize = 32;
@@ -44,7 +44,7 @@ impl Pipeline {
 
     fn hang(&self, wait: &Wait) -> Hang {
         let kernels =
-            wait.stream.and_then(|stream| self.hangs.lanes.0.get(&stream)).map(|lane| &lane.kernels);
+            wait.stream.and_then(|stream| self.hangs.streams.0.get(&stream)).map(|state| &state.kernels);
         let names =
             kernels.into_iter().flatten().map(|kernel| kernel.kernel(&self.metrics.namer).short.to_string());
         let function = wait.collective.map(|(function, ..)| function).or(wait.call);
@@ -64,7 +64,7 @@ impl Pipeline {
         let collectives = &mut self.collectives;
         let flights = collectives.flights.values_mut().chain(&mut collectives.unlaunched);
         for span in flights.filter(|flight| flight.stream == wait.stream).flat_map(|flight| flight.spans()) {
-            self.outbox.push(None, span);
+            self.spans.push(None, span);
         }
         let Hang { awaited, cause, last_kernels, communicators, .. } = self.hang(wait);
         let bytes = last_kernels.iter().chain(&communicators).map(|line| line.len() as u32 + 8).sum::<u32>();
@@ -90,13 +90,12 @@ impl Pipeline {
         }
         let (start, end) = (wait.since, self.clock.now().max(wait.since));
         let (offset, export) = (self.clock.offset_at(start), Export::Slow);
-        let arrival = Arrival { thread: wait.thread, start, end, offset, export, opens_unit: false };
-        let placement = self.place_in(wait.scope, &arrival, Size::one(2 * wire_bytes(None) + bytes));
+        let info = CallInfo { thread: wait.thread, start, end, offset, export, opens_unit: false };
+        let placement = self.place_in(wait.scope, &info, Size::one(2 * wire_bytes(None) + bytes));
         let body = Body::described(SpanType::Hang, format!("waiting for {awaited}"), attributes);
-        let mut span =
-            placement.place.span(self.ids.span(), arrival.times(), body.with_error(Some("timeout")));
+        let mut span = placement.place.span(self.ids.span(), info.times(), body.with_error(Some("timeout")));
         span.links.extend(wait.collective.and_then(|(.., span)| span).map(|span| span.link()));
-        self.outbox.push(None, span);
+        self.spans.push(None, span);
     }
 
     /// A series for each hang, which is 0 for a while after its end.

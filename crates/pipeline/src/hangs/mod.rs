@@ -1,7 +1,7 @@
 //! Notices waits that outlast the timeout, and reports them while they last. `docs/hangs.md` has the rules.
 
 mod describe;
-mod lanes;
+mod streams;
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,9 @@ use rocm_otel_model::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::describe::Hang;
-use self::lanes::Lanes;
+use self::streams::Streams;
 use crate::Pipeline;
-use crate::collectives::Flight;
+use crate::collectives::CollectiveBatch;
 
 /// More than this many at once tell nothing new.
 const MAX_HANGS: usize = 64;
@@ -63,9 +63,9 @@ impl Wait {
         (self.cause, self.stream, self.collective.map(|(_, it, _)| (it.pattern, it.communicator)))
     }
 
-    fn of(flight: &Flight, since: u64) -> Self {
+    fn of(flight: &CollectiveBatch, since: u64) -> Self {
         let first = flight.members.first().map(|it| (it.call.function, it.call.position, it.exported));
-        let Flight { thread, scope, stream, .. } = *flight;
+        let CollectiveBatch { thread, scope, stream, .. } = *flight;
         Self { cause: Cause::Collective, since, thread, scope, stream, call: None, collective: first }
     }
 }
@@ -79,7 +79,7 @@ struct Reported {
 
 #[derive(Default)]
 pub(crate) struct Hangs {
-    lanes: Lanes,
+    streams: Streams,
     blocked: Vec<Blocked>,
     polled: Option<u64>,
     current: BTreeMap<Subject, Reported>,
@@ -94,7 +94,7 @@ impl Hangs {
     /// Timed work on a stream has ended.
     #[inline]
     pub(crate) fn progressed(&mut self, stream: Stream, time: u64) {
-        self.lanes.progressed(stream, time);
+        self.streams.progressed(stream, time);
     }
 
     /// Whether, as of this turn, `thread` is still in a collective's call that it had entered by `time`.
@@ -113,19 +113,19 @@ pub struct Watch {
 }
 
 impl Pipeline {
-    pub(crate) fn vital(&mut self, vital: ProgressEvent) {
+    pub(crate) fn event(&mut self, event: ProgressEvent) {
         let (hangs, now) = (&mut self.hangs, self.clock.now());
-        match vital {
+        match event {
             ProgressEvent::Queued { thread, stream, kernel } => {
-                if let stalled @ 1.. = hangs.lanes.make_room(stream) {
+                if let stalled @ 1.. = hangs.streams.make_room(stream) {
                     self.metrics.repaired(Repair::HangOverflow, stalled as u64);
                 }
-                hangs.lanes.queued(stream, thread, kernel, now);
+                hangs.streams.queued(stream, thread, kernel, now);
             }
             ProgressEvent::Polled => hangs.polled = Some(now),
             ProgressEvent::Blocked(blocked) => hangs.blocked.push(*blocked),
-            ProgressEvent::Probed { stream, busy, time } => hangs.lanes.probed(stream, busy, time),
-            ProgressEvent::Unreachable(stream) => hangs.lanes.unreachable(stream),
+            ProgressEvent::Probed { stream, busy, time } => hangs.streams.probed(stream, busy, time),
+            ProgressEvent::Unreachable(stream) => hangs.streams.unreachable(stream),
         }
     }
 
@@ -140,19 +140,21 @@ impl Pipeline {
         let waits = self.overdue(&blocked, polling, now.saturating_sub(timeout));
         let flying: FxHashSet<_> =
             self.collectives.flights.values().filter_map(|flight| flight.stream).collect();
-        let suspects = self.hangs.lanes.suspects(now, timeout, |stream| polling || flying.contains(&stream));
+        let suspects =
+            self.hangs.streams.suspects(now, timeout, |stream| polling || flying.contains(&stream));
         Watch { suspects, news: self.report(waits) }
     }
 
     /// The waits that began by `limit`.
     fn overdue(&self, blocked: &[Blocked], polling: bool, limit: u64) -> BTreeMap<Subject, Wait> {
-        let (lanes, collectives) = (&self.hangs.lanes.0, &self.collectives);
-        let promised =
-            |flight: &&Flight| flight.members.iter().any(|it| it.call.executed_by == ExecutedBy::Promised);
-        let open = |flight: &&Flight| {
+        let (streams, collectives) = (&self.hangs.streams.0, &self.collectives);
+        let promised = |flight: &&CollectiveBatch| {
+            flight.members.iter().any(|it| it.call.executed_by == ExecutedBy::Promised)
+        };
+        let open = |flight: &&CollectiveBatch| {
             flight.communicator().is_none_or(|it| collectives.communicators.was_open(it, self.clock.now()))
         };
-        let mut oldest: FxHashMap<Option<Stream>, &Flight> = FxHashMap::default();
+        let mut oldest: FxHashMap<Option<Stream>, &CollectiveBatch> = FxHashMap::default();
         for flight in collectives.flights.values().chain(collectives.unlaunched.iter().filter(promised)) {
             if flight.since <= limit && open(&flight) {
                 let known = oldest.entry(flight.stream).or_insert(flight);
@@ -162,7 +164,7 @@ impl Pipeline {
         let mut waits = BTreeMap::new();
         for (stream, flight) in oldest {
             // A collective that is queued behind work that moves is not stuck.
-            let progress = stream.and_then(|stream| lanes.get(&stream)).map_or(0, |lane| lane.progress);
+            let progress = stream.and_then(|stream| streams.get(&stream)).map_or(0, |state| state.progress);
             if progress <= limit {
                 let subject = stream.map_or(Subject::Thread(flight.thread), Subject::from);
                 waits.insert(subject, Wait::of(flight, flight.since.max(progress)));
@@ -191,9 +193,9 @@ impl Pipeline {
             let (scope, call) = (self.scope_of(thread), Some(function));
             waits.insert(subject, Wait { cause, since, thread, scope, stream, call, collective });
         }
-        for (&stream, lane) in lanes.iter().filter(|_| polling) {
-            if let Some(since) = lane.stalled.filter(|since| *since <= limit) {
-                let (thread, scope, cause) = (lane.thread, self.scope_of(lane.thread), Cause::NoProgress);
+        for (&stream, state) in streams.iter().filter(|_| polling) {
+            if let Some(since) = state.stalled.filter(|since| *since <= limit) {
+                let (thread, scope, cause) = (state.thread, self.scope_of(state.thread), Cause::NoProgress);
                 let wait =
                     Wait { cause, since, thread, scope, stream: Some(stream), call: None, collective: None };
                 waits.entry(stream.into()).or_insert(wait);
@@ -204,8 +206,8 @@ impl Pipeline {
 
     /// The stream that a thread has most likely been waiting for, if its call does not say.
     fn last_stream_of(&self, thread: u32) -> Option<Stream> {
-        let own = self.hangs.lanes.0.iter().filter(|(_, lane)| lane.thread == thread);
-        own.max_by_key(|(_, lane)| (lane.stalled.is_some(), lane.queued)).map(|(stream, _)| *stream)
+        let own = self.hangs.streams.0.iter().filter(|(_, state)| state.thread == thread);
+        own.max_by_key(|(_, state)| (state.stalled.is_some(), state.queued)).map(|(stream, _)| *stream)
     }
 
     /// Makes `waits` the current hangs, and exports those that are new or have doubled their age. Says

@@ -50,7 +50,7 @@ impl Allocations {
         self.changes.push((time, Change::Reset(gpu, frees_shared)));
     }
 
-    pub(super) fn end_turn(&mut self) {
+    pub(super) fn end_tick(&mut self) {
         self.frees_seen = [FxHashMap::default(), std::mem::take(&mut self.frees_seen[0])];
     }
 

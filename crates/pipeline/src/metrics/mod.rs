@@ -200,9 +200,9 @@ impl Metrics {
         self.allocations.pause(now);
     }
 
-    pub(crate) fn end_turn(&mut self) {
+    pub(crate) fn end_tick(&mut self) {
         self.apply_allocations();
-        self.allocations.end_turn();
+        self.allocations.end_tick();
     }
 
     fn apply_allocations(&mut self) {

@@ -5,7 +5,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, SECOND, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Body, Outbox, Place, Ranking, Traces, wire_bytes};
+use super::{Body, Place, Ranking, SpanBuffer, Traces, wire_bytes};
 use crate::gpus::Gpu;
 use crate::ids::Ids;
 use crate::seconds;
@@ -63,7 +63,7 @@ impl Folds {
         all: bool,
         traces: &mut Traces,
         ids: &mut Ids,
-        outbox: &mut Outbox,
+        spans: &mut SpanBuffer,
     ) {
         let due = |(trace_id, _): &(TraceId, _), fold: &mut Fold| {
             let quiet = now.saturating_sub(fold.touched);
@@ -76,7 +76,7 @@ impl Folds {
                 .with(attr::SUMMARY_TIME, seconds(fold.busy));
             fold.kernels.describe(&mut attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
             let name = if gpu.is_some() { "folded gpu work" } else { "folded calls" };
-            outbox.push(
+            spans.push(
                 gpu,
                 fold.place.span(
                     ids.span(),

@@ -1,16 +1,16 @@
 //! Spans: which trace each goes into, and the form in which they wait.
 
+mod buffer;
 mod fold;
-mod outbox;
 mod place;
 mod ranking;
 mod size;
 mod span;
 mod traces;
 
+pub(crate) use buffer::SpanBuffer;
 pub(crate) use fold::Folds;
-pub(crate) use outbox::Outbox;
-pub(crate) use place::{Arrival, Home, Place, Placement};
+pub(crate) use place::{CallInfo, Parent, Place, Placement};
 pub(crate) use ranking::Ranking;
 pub(crate) use size::Size;
 pub use span::Span;

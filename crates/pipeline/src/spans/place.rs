@@ -44,7 +44,7 @@ impl Place {
 
 /// A parent that work belongs under, as long as its trace has room.
 #[derive(Clone, Debug)]
-pub(crate) struct Home {
+pub(crate) struct Parent {
     pub(crate) span: SpanRef,
     /// For spans that were kept with the probability that the state's threshold tells.
     state: State,
@@ -54,7 +54,7 @@ pub(crate) struct Home {
     pub(crate) folds_until: u64,
 }
 
-impl Home {
+impl Parent {
     pub(crate) fn new(span: SpanRef, state: &str, threshold: Option<u64>, folds_until: u64) -> Self {
         let stored = |state: String| (!state.is_empty()).then(|| Arc::new(state));
         let plain_state = stored(tracestate::with_threshold(state, None));
@@ -76,7 +76,7 @@ impl Home {
 
 /// What the choice of a trace depends on.
 #[derive(Clone, Copy)]
-pub(crate) struct Arrival {
+pub(crate) struct CallInfo {
     pub(crate) thread: u32,
     pub(crate) start: u64,
     pub(crate) end: u64,
@@ -85,7 +85,7 @@ pub(crate) struct Arrival {
     pub(crate) opens_unit: bool,
 }
 
-impl Arrival {
+impl CallInfo {
     pub(crate) fn of(call: &Call, offset: Offset) -> Self {
         let Call { thread, start, end, export, opens_unit, .. } = *call;
         Self { thread, start, end: end.max(start), offset, export, opens_unit }

@@ -30,7 +30,7 @@ pub struct Span {
 pub(crate) enum Body {
     Call(CallBody),
     Operation(OperationBody),
-    CounterKey(Box<(OperationBody, CounterValues)>),
+    WithCounters(Box<(OperationBody, CounterValues)>),
     Described(Box<Described>),
 }
 
@@ -105,7 +105,7 @@ impl Span {
 
     pub(crate) fn with_counters(self, values: CounterValues) -> Self {
         match self.body {
-            Body::Operation(kernel) => Self { body: Body::CounterKey(Box::new((kernel, values))), ..self },
+            Body::Operation(kernel) => Self { body: Body::WithCounters(Box::new((kernel, values))), ..self },
             _ => self,
         }
     }
@@ -148,7 +148,7 @@ impl SpanData for Span {
             Body::Call(CallBody { arguments: Arguments::Collective(..), .. }) => SpanType::Collective,
             Body::Call(_) => SpanType::Api,
             Body::Operation(operation) => operation.work.span_type(),
-            Body::CounterKey(_) => SpanType::Kernel,
+            Body::WithCounters(_) => SpanType::Kernel,
             Body::Described(described) => described.span_type,
         }
     }
@@ -158,7 +158,7 @@ impl SpanData for Span {
         let (name, error) = match &self.body {
             Body::Call(call) => (call.function.as_str(), call.error.map(Symbol::as_str)),
             Body::Operation(operation) => (operation.name(), None),
-            Body::CounterKey(counted) => (counted.0.name(), None),
+            Body::WithCounters(counted) => (counted.0.name(), None),
             Body::Described(described) => (described.name.as_str(), described.error),
         };
         SpanHead {
@@ -185,7 +185,7 @@ impl SpanData for Span {
         match &self.body {
             Body::Call(call) => call.attributes(visit),
             Body::Operation(operation) => operation.attributes(visit),
-            Body::CounterKey(counted) => {
+            Body::WithCounters(counted) => {
                 counted.0.attributes(visit);
                 counted.1.iter().for_each(|&(key, value)| visit(key, Value::Float(value)));
             }

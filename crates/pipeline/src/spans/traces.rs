@@ -11,7 +11,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Export, SECOND, SpanRef, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Arrival, Body, Home, Outbox, Place, Placement, Size, Span};
+use super::{Body, CallInfo, Parent, Place, Placement, Size, Span, SpanBuffer};
 use crate::clock::Offset;
 use crate::ids::Ids;
 
@@ -28,27 +28,27 @@ const MAX_IDLE: u64 = SECOND;
 /// How long a root that takes no more calls waits for their GPU work, in order to cover it.
 const GRACE: u64 = 5 * SECOND;
 /// A larger change of the wall clock would distort the root.
-const MAX_STEP: u64 = SECOND / 100;
+const MAX_CLOCK_STEP: u64 = SECOND / 100;
 /// How long the size of a trace, and an idle thread's last root, are remembered.
-const REMEMBER: u64 = 600 * SECOND;
+const RETENTION: u64 = 600 * SECOND;
 const MAX_TRACES: usize = 30_000;
 const MAX_THREADS: usize = 4_096;
 
 /// How full a trace is.
-struct Fill {
+struct TraceSize {
     limit: Size,
     used: Size,
     touched: u64,
 }
 
-impl Fill {
+impl TraceSize {
     fn new(limit: Size) -> Self {
         Self { limit, used: Size::default(), touched: 0 }
     }
 
-    /// The room that is left, less one part in `spared` of the limit.
-    fn room(&self, spared: u32) -> Size {
-        self.limit.less(self.limit.part(spared)).less(self.used)
+    /// The room that is left, less one part in `headroom_part` of the limit.
+    fn room(&self, headroom_part: u32) -> Size {
+        self.limit.less(self.limit.part(headroom_part)).less(self.used)
     }
 
     fn has_room(&self, place: &Place, wanted: Size) -> bool {
@@ -57,7 +57,7 @@ impl Fill {
 }
 
 struct Activity {
-    home: Home,
+    parent: Parent,
     thread: u32,
     previous: Vec<SpanRef>,
     offset: Offset,
@@ -66,18 +66,18 @@ struct Activity {
     /// In wall time.
     extent: (u64, u64),
     /// Open ranges, and calls whose GPU work is still to come.
-    waiting: u32,
+    pending: u32,
     sealed: Option<u64>,
 }
 
 impl Activity {
-    fn takes(&self, call: &Arrival, fill: &Fill) -> bool {
+    fn takes(&self, call: &CallInfo, trace: &TraceSize) -> bool {
         // Ending at half the limit, between two units, leaves room for the next unit to stay whole.
-        let between_units = call.opens_unit && !fill.used.fits(fill.limit.part(2));
+        let between_units = call.opens_unit && !trace.used.fits(trace.limit.part(2));
         self.sealed.is_none()
             && !between_units
             && call.start.saturating_sub(self.opened) < MAX_AGE
-            && call.offset.distance(self.offset) < MAX_STEP
+            && call.offset.distance(self.offset) < MAX_CLOCK_STEP
     }
 
     fn cover(&mut self, (start, end): (u64, u64)) {
@@ -85,19 +85,19 @@ impl Activity {
     }
 
     fn is_due(&mut self, now: u64) -> bool {
-        let idle = now.saturating_sub(self.last_call) >= MAX_IDLE && self.waiting == 0;
+        let idle = now.saturating_sub(self.last_call) >= MAX_IDLE && self.pending == 0;
         if idle || now.saturating_sub(self.opened) >= MAX_AGE {
             self.sealed.get_or_insert(now);
         }
-        self.sealed.is_some_and(|sealed| self.waiting == 0 || now.saturating_sub(sealed) >= GRACE)
+        self.sealed.is_some_and(|sealed| self.pending == 0 || now.saturating_sub(sealed) >= GRACE)
     }
 }
 
 pub(crate) struct Traces {
-    fills: FxHashMap<TraceId, Fill>,
+    sizes: FxHashMap<TraceId, TraceSize>,
     activities: FxHashMap<TraceId, Activity>,
     /// The inherited parent, and whether work still goes under it.
-    inherited: Option<(Home, bool)>,
+    inherited: Option<(Parent, bool)>,
     /// When work first went there.
     inherited_since: Option<u64>,
     /// Each thread's latest root, and when it was opened.
@@ -108,16 +108,16 @@ pub(crate) struct Traces {
 impl Traces {
     /// `sharers` is the number of processes that inherit the same parent.
     pub(crate) fn new(settings: &Settings, sharers: u32) -> Self {
-        let mut fills = FxHashMap::default();
+        let mut sizes = FxHashMap::default();
         let inherited = settings.parent.as_ref().and_then(|parent| {
             let span = SpanRef::new(parent.trace_id, parent.span_id)?;
             let threshold = settings.sampler.threshold_under(tracestate::sampling(&parent.state).threshold);
-            fills.insert(span.trace_id, Fill::new(LIMIT.part(sharers.clamp(1, MAX_SHARES))));
+            sizes.insert(span.trace_id, TraceSize::new(LIMIT.part(sharers.clamp(1, MAX_SHARES))));
             // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
-            Some((Home::new(span, &parent.state, threshold, 0), parent.sampled))
+            Some((Parent::new(span, &parent.state, threshold, 0), parent.sampled))
         });
         Self {
-            fills,
+            sizes,
             activities: FxHashMap::default(),
             inherited,
             inherited_since: None,
@@ -128,22 +128,22 @@ impl Traces {
 
     /// Leaves this process only its part of the inherited parent's trace.
     pub(crate) fn share_inherited(&mut self, sharers: u32) {
-        if let Some((home, _)) = &self.inherited {
-            self.fills.insert(home.span.trace_id, Fill::new(LIMIT.part(sharers.max(1))));
+        if let Some((parent, _)) = &self.inherited {
+            self.sizes.insert(parent.span.trace_id, TraceSize::new(LIMIT.part(sharers.max(1))));
         }
     }
 
-    /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `home` if it has one.
+    /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `parent` if it has one.
     pub(crate) fn place(
         &mut self,
-        call: &Arrival,
-        home: Option<&Home>,
+        call: &CallInfo,
+        parent: Option<&Parent>,
         wanted: Size,
         ids: &mut Ids,
     ) -> Placement {
-        if let Some(home) = home {
-            let place = home.place(call.export);
-            let folds = matches!(call.export, Export::Sampled { .. }) && call.start < home.folds_until;
+        if let Some(parent) = parent {
+            let place = parent.place(call.export);
+            let folds = matches!(call.export, Export::Sampled { .. }) && call.start < parent.folds_until;
             // A graph too large for any trace stays at home too, and has its later kernels folded.
             let least =
                 if folds { wanted.min(Size::one(LIMIT.bytes / LIMIT.spans).times(2)) } else { wanted };
@@ -151,26 +151,28 @@ impl Traces {
                 return self.admit(place, call, wanted);
             }
             // A full trace that was forgotten would be filled again.
-            self.fills.entry(place.trace_id).and_modify(|fill| fill.touched = call.end);
+            self.sizes.entry(place.trace_id).and_modify(|trace| trace.touched = call.end);
             if folds {
                 return Placement { place, granted: Size::default(), folded: true };
             }
-            return self.adrift(call, Some(home.span), wanted, ids);
+            return self.place_under_root(call, Some(parent.span), wanted, ids);
         }
-        let Some((inherited, open)) = &self.inherited else { return self.adrift(call, None, wanted, ids) };
+        let Some((inherited, open)) = &self.inherited else {
+            return self.place_under_root(call, None, wanted, ids);
+        };
         let (place, open) = (inherited.place(call.export), *open);
         let age = call.start.saturating_sub(*self.inherited_since.get_or_insert(call.start));
         if open && age < MAX_INHERITED_AGE && self.has_room(&place, wanted) {
             return self.admit(place, call, wanted);
         }
         self.inherited.iter_mut().for_each(|(_, open)| *open = false);
-        self.adrift(call, Some(place.above()), wanted, ids)
+        self.place_under_root(call, Some(place.above()), wanted, ids)
     }
 
     /// Places work under its thread's root. A new root links to `origin`, where the work belongs.
-    pub(crate) fn adrift(
+    pub(crate) fn place_under_root(
         &mut self,
-        call: &Arrival,
+        call: &CallInfo,
         origin: Option<SpanRef>,
         wanted: Size,
         ids: &mut Ids,
@@ -178,23 +180,23 @@ impl Traces {
         // The root's threshold tells only of work that the sampler chose by it.
         let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
         let current = self.latest.get(&call.thread).and_then(|(root, _)| {
-            let (activity, fill) = (self.activities.get(&root.trace_id)?, self.fills.get(&root.trace_id)?);
-            let place = activity.takes(call, fill).then(|| activity.home.place(export))?;
-            fill.has_room(&place, wanted).then_some(place)
+            let (activity, trace) = (self.activities.get(&root.trace_id)?, self.sizes.get(&root.trace_id)?);
+            let place = activity.takes(call, trace).then(|| activity.parent.place(export))?;
+            trace.has_room(&place, wanted).then_some(place)
         });
         let place = current.unwrap_or_else(|| self.begin(call, origin, ids).place(export));
         self.admit(place, call, wanted)
     }
 
     fn has_room(&self, place: &Place, wanted: Size) -> bool {
-        self.fills.get(&place.trace_id).unwrap_or(&Fill::new(LIMIT)).has_room(place, wanted)
+        self.sizes.get(&place.trace_id).unwrap_or(&TraceSize::new(LIMIT)).has_room(place, wanted)
     }
 
     #[inline(always)]
-    fn admit(&mut self, place: Place, call: &Arrival, wanted: Size) -> Placement {
-        let fill = self.fills.entry(place.trace_id).or_insert_with(|| Fill::new(LIMIT));
-        let granted = place.on_wire(wanted).min(fill.room(HEADROOM_PART));
-        (fill.used, fill.touched) = (fill.used + granted, call.end);
+    fn admit(&mut self, place: Place, call: &CallInfo, wanted: Size) -> Placement {
+        let trace = self.sizes.entry(place.trace_id).or_insert_with(|| TraceSize::new(LIMIT));
+        let granted = place.on_wire(wanted).min(trace.room(HEADROOM_PART));
+        (trace.used, trace.touched) = (trace.used + granted, call.end);
         if let Some(activity) = self.activities.get_mut(&place.trace_id) {
             activity.last_call = activity.last_call.max(call.end);
             activity.cover(call.times());
@@ -203,30 +205,30 @@ impl Traces {
     }
 
     #[cold]
-    fn begin(&mut self, call: &Arrival, origin: Option<SpanRef>, ids: &mut Ids) -> &Home {
+    fn begin(&mut self, call: &CallInfo, origin: Option<SpanRef>, ids: &mut Ids) -> &Parent {
         let root = SpanRef { trace_id: ids.trace(self.threshold), span_id: ids.span() };
         let previous = self.latest.insert(call.thread, (root, call.start)).map(|(root, _)| root);
         if let Some(activity) = previous.and_then(|root| self.activities.get_mut(&root.trace_id)) {
             activity.sealed.get_or_insert(call.start);
         }
         // The inherited parent is reached through the earlier roots.
-        let inherited = self.inherited.as_ref().map(|(home, _)| home.span);
-        let is_news = |origin: &SpanRef| {
+        let inherited = self.inherited.as_ref().map(|(parent, _)| parent.span);
+        let is_new = |origin: &SpanRef| {
             previous.is_none_or(|root| root.trace_id != origin.trace_id && Some(*origin) != inherited)
         };
-        let origin = origin.filter(is_news);
+        let origin = origin.filter(is_new);
         let activity = Activity {
-            home: Home::new(root, "", Some(self.threshold), 0),
+            parent: Parent::new(root, "", Some(self.threshold), 0),
             thread: call.thread,
             previous: previous.into_iter().chain(origin).collect(),
             offset: call.offset,
             opened: call.start,
             last_call: call.end,
             extent: call.times(),
-            waiting: 0,
+            pending: 0,
             sealed: None,
         };
-        &self.activities.entry(root.trace_id).or_insert(activity).home
+        &self.activities.entry(root.trace_id).or_insert(activity).parent
     }
 
     /// Takes room for one span out of what was `granted`, or else out of the trace, which keeps a little
@@ -244,12 +246,12 @@ impl Traces {
 
     /// Gives back room that was granted and is not needed yet.
     pub(crate) fn refund(&mut self, trace_id: TraceId, size: Size) {
-        self.fills.entry(trace_id).and_modify(|fill| fill.used = fill.used.less(size));
+        self.sizes.entry(trace_id).and_modify(|trace| trace.used = trace.used.less(size));
     }
 
     /// Takes room for a summary. Returns whether there was any.
     pub(crate) fn spend_on_summary(&mut self, trace_id: TraceId, bytes: u32, now: u64) -> bool {
-        self.fills.entry(trace_id).or_insert_with(|| Fill::new(LIMIT)).touched = now;
+        self.sizes.entry(trace_id).or_insert_with(|| TraceSize::new(LIMIT)).touched = now;
         self.take(trace_id, Size::one(bytes), 4 * HEADROOM_PART)
     }
 
@@ -258,9 +260,9 @@ impl Traces {
         self.take(trace_id, Size { spans: 0, bytes }, HEADROOM_PART)
     }
 
-    fn take(&mut self, trace_id: TraceId, size: Size, spared: u32) -> bool {
-        let fill = self.fills.get_mut(&trace_id).filter(|fill| size.fits(fill.room(spared)));
-        fill.map(|fill| fill.used = fill.used + size).is_some()
+    fn take(&mut self, trace_id: TraceId, size: Size, headroom_part: u32) -> bool {
+        let trace = self.sizes.get_mut(&trace_id).filter(|trace| size.fits(trace.room(headroom_part)));
+        trace.map(|trace| trace.used = trace.used + size).is_some()
     }
 
     /// Stretches the trace's root over a span.
@@ -273,12 +275,12 @@ impl Traces {
     /// Holds the trace's root back for a range or for a call's GPU work, or lets go.
     pub(crate) fn wait(&mut self, trace_id: TraceId, change: i32) {
         if let Some(activity) = self.activities.get_mut(&trace_id) {
-            activity.waiting = activity.waiting.saturating_add_signed(change);
+            activity.pending = activity.pending.saturating_add_signed(change);
         }
     }
 
     /// Exports the roots that are due, or `all` of them.
-    pub(crate) fn close(&mut self, now: u64, all: bool, outbox: &mut Outbox) {
+    pub(crate) fn close(&mut self, now: u64, all: bool, spans: &mut SpanBuffer) {
         for (_, activity) in self.activities.extract_if(|_, activity| all || activity.is_due(now)) {
             let mut attributes = Attributes::default();
             if activity.thread != 0 {
@@ -286,27 +288,27 @@ impl Traces {
             }
             let body = Body::described(SpanType::Activity, "gpu activity", attributes);
             let links = activity.previous.into_iter().map(SpanRef::link).collect();
-            outbox.push(None, Span::root(activity.home.span, activity.extent, links, body));
+            spans.push(None, Span::root(activity.parent.span, activity.extent, links, body));
         }
     }
 
     /// Forgets what is old, and sooner if there is much. The emptiest traces go first: one that is forgotten
     /// can be filled again, and so outgrow the limit by what it held.
     pub(crate) fn sweep(&mut self, now: u64) {
-        let inherited = self.inherited.as_ref().map(|(home, _)| home.span.trace_id);
-        let is_kept = |id: &TraceId, fill: &Fill, time: u64| {
-            now.saturating_sub(fill.touched) < time
+        let inherited = self.inherited.as_ref().map(|(parent, _)| parent.span.trace_id);
+        let is_kept = |id: &TraceId, trace: &TraceSize, time: u64| {
+            now.saturating_sub(trace.touched) < time
                 || inherited == Some(*id)
                 || self.activities.contains_key(id)
         };
-        self.fills.retain(|id, fill| is_kept(id, fill, REMEMBER));
-        if self.fills.len() > MAX_TRACES {
-            let idle = self.fills.iter().filter(|(id, fill)| !is_kept(id, fill, GRACE));
-            let mut ranked: Vec<_> = idle.map(|(id, fill)| (Reverse(fill.used.bytes), *id)).collect();
+        self.sizes.retain(|id, trace| is_kept(id, trace, RETENTION));
+        if self.sizes.len() > MAX_TRACES {
+            let idle = self.sizes.iter().filter(|(id, trace)| !is_kept(id, trace, GRACE));
+            let mut ranked: Vec<_> = idle.map(|(id, trace)| (Reverse(trace.used.bytes), *id)).collect();
             ranked.sort_unstable_by_key(|(bytes, _)| *bytes);
-            ranked.iter().skip(MAX_TRACES / 2).for_each(|(_, id)| _ = self.fills.remove(id));
+            ranked.iter().skip(MAX_TRACES / 2).for_each(|(_, id)| _ = self.sizes.remove(id));
         }
-        let threads = if self.latest.len() > MAX_THREADS { GRACE } else { REMEMBER };
+        let threads = if self.latest.len() > MAX_THREADS { GRACE } else { RETENTION };
         self.latest.retain(|_, (root, opened)| {
             now.saturating_sub(*opened) < threads || self.activities.contains_key(&root.trace_id)
         });

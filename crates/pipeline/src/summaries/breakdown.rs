@@ -13,7 +13,7 @@ const MAX_INTERVALS: usize = 8_192;
 
 /// In order of precedence.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Doing {
+enum GpuState {
     Kernel,
     Collective,
     Copy,
@@ -29,7 +29,7 @@ const KEYS: [&str; 4] = [
 
 #[derive(Default)]
 pub(crate) struct Breakdown {
-    intervals: Vec<(u64, u64, Doing)>,
+    intervals: Vec<(u64, u64, GpuState)>,
     settled_until: u64,
     is_clipped: bool,
     totals: [u64; KEYS.len()],
@@ -40,20 +40,20 @@ pub(crate) struct Breakdown {
 impl Breakdown {
     /// Adds a `kernel`, or else a copy or fill, which had been waiting since it was `queued`.
     pub(crate) fn add(&mut self, kernel: Option<&'static KernelName>, queued: u64, (start, end): (u64, u64)) {
-        let doing = match kernel {
-            Some(kernel) if &*kernel.category == "collective" => Doing::Collective,
-            Some(_) => Doing::Kernel,
-            None => Doing::Copy,
+        let state = match kernel {
+            Some(kernel) if &*kernel.category == "collective" => GpuState::Collective,
+            Some(_) => GpuState::Kernel,
+            None => GpuState::Copy,
         };
         if let Some(kernel) = kernel {
             self.kernels.add(&kernel.short, end - start);
             self.categories.add(&kernel.category, end - start);
         }
         self.is_clipped |= start < end.min(self.settled_until);
-        for (start, end, doing) in [(queued, start, Doing::Queued), (start, end, doing)] {
+        for (start, end, state) in [(queued, start, GpuState::Queued), (start, end, state)] {
             let start = start.max(self.settled_until);
             if start < end {
-                self.intervals.push((start, end, doing));
+                self.intervals.push((start, end, state));
             }
         }
         if self.intervals.len() >= MAX_INTERVALS {
@@ -78,15 +78,15 @@ impl Breakdown {
     pub(crate) fn settle(&mut self, until: u64) {
         let begun = self.intervals.iter().filter(|(start, ..)| *start < until);
         let mut edges: Vec<_> =
-            begun.flat_map(|&(start, end, doing)| [(start, 1, doing), (end.min(until), -1, doing)]).collect();
+            begun.flat_map(|&(start, end, state)| [(start, 1, state), (end.min(until), -1, state)]).collect();
         edges.sort_unstable_by_key(|(time, ..)| *time);
         let (mut open, mut last) = ([0i32; KEYS.len()], 0);
-        for (time, change, doing) in edges {
+        for (time, change, state) in edges {
             if let Some((total, _)) = self.totals.iter_mut().zip(open).find(|(_, open)| *open > 0) {
                 *total += time - last;
             }
             last = time;
-            if let Some(open) = open.get_mut(doing as usize) {
+            if let Some(open) = open.get_mut(state as usize) {
                 *open += change;
             }
         }
@@ -101,7 +101,7 @@ impl Breakdown {
     /// The time for which the GPU was busy. Nothing can be added after this.
     pub(crate) fn busy(&mut self) -> u64 {
         self.settle(u64::MAX);
-        self.totals.iter().take(Doing::Queued as usize).sum()
+        self.totals.iter().take(GpuState::Queued as usize).sum()
     }
 
     /// Sets the attributes of a span that lasts `duration` and covers all the work.

@@ -1,8 +1,8 @@
 //! Sums up the work of each application span, of each step, and of each request that steps serve.
 
 mod breakdown;
-mod rationing;
-mod served;
+mod budget;
+mod requests;
 mod steps;
 mod workload;
 
@@ -11,19 +11,19 @@ use rocm_otel_model::{Attributes, Export, Repair, SECOND, Scope, SpanRef, SpanTy
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::breakdown::Breakdown;
-use self::rationing::{Candidate, Rationing};
-use self::served::Served;
+use self::budget::{Candidate, SummaryBudget};
+use self::requests::Requests;
 use self::steps::Steps;
 use self::workload::Workload;
 use crate::Pipeline;
-use crate::spans::{Body, Home, LINK_BYTES, wire_bytes};
+use crate::spans::{Body, LINK_BYTES, Parent, wire_bytes};
 
 /// This long without work stands in for the end of a span that nobody reports.
 const IDLE: u64 = 10 * SECOND;
 /// A summary waits no longer than this for GPU work.
 const MAX_WAIT: u64 = 60 * SECOND;
 /// An owner that outlasts this is no request, and what its trace has no room for continues elsewhere.
-const FOLDS_FOR: u64 = 60 * SECOND;
+const FOLD_PERIOD: u64 = 60 * SECOND;
 /// In about 40 MiB.
 const MAX_OPEN: usize = 65_536;
 const MAX_LINKED: usize = 16_384;
@@ -47,9 +47,9 @@ impl Owner {
     }
 }
 
-pub(crate) struct Open {
+pub(crate) struct OpenSummary {
     pub(crate) work: Workload,
-    pub(crate) home: Home,
+    pub(crate) home: Parent,
     /// Whether spans hang under it.
     pub(crate) has_children: bool,
     /// The latest decision on its calls.
@@ -58,7 +58,7 @@ pub(crate) struct Open {
 }
 
 pub(crate) struct Summaries {
-    pub(crate) open: FxHashMap<Owner, Box<Open>>,
+    pub(crate) open: FxHashMap<Owner, Box<OpenSummary>>,
     /// What the application linked its spans to, and when.
     links: FxHashMap<SpanRef, (Vec<SpanRef>, u64)>,
     /// The spans whose end was learned in this turn, and in the one before. Other threads' records of them
@@ -67,10 +67,10 @@ pub(crate) struct Summaries {
     /// Whether the application has ever reported the end of a span.
     has_seen_an_end: bool,
     /// Until then, a span that seems new may be one whose summary was ended to make room.
-    crowded_until: u64,
+    overflowed_until: u64,
     pub(crate) steps: Steps,
-    served: Served,
-    rationing: Rationing,
+    requests: Requests,
+    budget: SummaryBudget,
 }
 
 impl Summaries {
@@ -80,10 +80,10 @@ impl Summaries {
             links: FxHashMap::default(),
             ends: Default::default(),
             has_seen_an_end: false,
-            crowded_until: 0,
+            overflowed_until: 0,
             steps: Steps::default(),
-            served: Served::default(),
-            rationing: Rationing::new(settings.span_budget, now),
+            requests: Requests::default(),
+            budget: SummaryBudget::new(settings.span_budget, now),
         }
     }
 
@@ -105,11 +105,11 @@ impl Summaries {
 impl Pipeline {
     /// The summary that is under way for `scope`, begun if need be.
     #[inline(always)]
-    pub(crate) fn open(&mut self, scope: Scope) -> Option<&mut Open> {
+    pub(crate) fn open(&mut self, scope: Scope) -> Option<&mut OpenSummary> {
         Owner::of(scope).map(|owner| self.open_for(owner, scope))
     }
 
-    fn open_for(&mut self, owner: Owner, scope: Scope) -> &mut Open {
+    fn open_for(&mut self, owner: Owner, scope: Scope) -> &mut OpenSummary {
         let now = self.clock.now();
         if self.summaries.open.len() >= MAX_OPEN && !self.summaries.open.contains_key(&owner) {
             self.make_room();
@@ -120,10 +120,10 @@ impl Pipeline {
                 Scope::Step(serial) => (self.ids.of_step(serial), String::new(), None),
                 Scope::Process => (self.ids.of_step(0), String::new(), None),
             };
-            let home = Home::new(span, &state, threshold, now + FOLDS_FOR);
+            let home = Parent::new(span, &state, threshold, now + FOLD_PERIOD);
             let mut work = Workload::default();
-            work.is_crowded_out = matches!(owner, Owner::Span(_)) && now < self.summaries.crowded_until;
-            Box::new(Open { work, home, has_children: false, export: Export::No, ended: false })
+            work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.summaries.overflowed_until;
+            Box::new(OpenSummary { work, home, has_children: false, export: Export::No, ended: false })
         });
         open.work.touched = now;
         open
@@ -133,7 +133,7 @@ impl Pipeline {
     #[cold]
     fn make_room(&mut self) {
         let ending: FxHashSet<_> = self.summaries.ends.iter().flatten().copied().collect();
-        let rank = |owner: &Owner, open: &Open| {
+        let rank = |owner: &Owner, open: &OpenSummary| {
             let is_over = open.ended || matches!(owner, Owner::Span(span) if ending.contains(span));
             let is_early = !is_over || open.work.awaited > 0;
             ((matches!(owner, Owner::Step(_)), is_early, open.work.extent.map(|(_, end)| end)), *owner)
@@ -145,8 +145,8 @@ impl Pipeline {
             let Some(mut open) = self.summaries.open.remove(&owner) else { continue };
             match owner {
                 Owner::Span(_) if is_early => {
-                    open.work.is_crowded_out = true;
-                    self.summaries.crowded_until = self.clock.now() + IDLE;
+                    open.work.was_evicted = true;
+                    self.summaries.overflowed_until = self.clock.now() + IDLE;
                     self.summarise(*open);
                 }
                 Owner::Span(_) => self.summarise(*open),
@@ -161,25 +161,25 @@ impl Pipeline {
     pub fn rest(&mut self) {
         if !self.summaries.has_seen_an_end {
             self.summaries.open.values_mut().for_each(|open| open.ended = true);
-            self.summaries.served.end_all();
+            self.summaries.requests.end_all();
         }
     }
 
-    /// Exports the summaries that are due. If `hurried`, ends count at once; with `all`, everything ends.
-    pub(crate) fn close_summaries(&mut self, hurried: bool, all: bool) {
+    /// Exports the summaries that are due. If `flushing`, ends count at once; with `all`, everything ends.
+    pub(crate) fn close_summaries(&mut self, flushing: bool, all: bool) {
         let now = self.clock.now();
-        self.settle_steps(hurried);
+        self.settle_steps(flushing);
         let summaries = &mut self.summaries;
-        for _ in 0..=usize::from(hurried) {
+        for _ in 0..=usize::from(flushing) {
             summaries.ends.swap(0, 1);
             for span in std::mem::take(&mut summaries.ends[0]) {
                 summaries.open.entry(Owner::Span(span)).and_modify(|open| open.ended = true);
-                summaries.served.end(span);
+                summaries.requests.end(span);
             }
         }
         let mut intervals = 0;
         let over = summaries.open.extract_if(|owner, open| {
-            let Open { work, ended, .. } = &mut **open;
+            let OpenSummary { work, ended, .. } = &mut **open;
             intervals += work.breakdown.len();
             if intervals > MAX_INTERVALS {
                 work.breakdown.settle(u64::MAX);
@@ -198,17 +198,17 @@ impl Pipeline {
                 self.summarise(*open);
             }
         }
-        let Summaries { served, rationing, links, open, .. } = &mut self.summaries;
-        served.close(now, all, &mut self.ids, |candidate, forced| {
+        let Summaries { requests, budget, links, open, .. } = &mut self.summaries;
+        requests.close(now, all, &mut self.ids, |candidate, forced| {
             if !self.traces.spend_on_summary(candidate.summary.trace_id, 2 * wire_bytes(None), now) {
-                rationing.skip();
+                budget.skip();
             } else if forced {
-                candidate.export(&mut self.outbox);
+                candidate.export(&mut self.spans);
             } else {
-                rationing.offer(candidate);
+                budget.offer(candidate);
             }
         });
-        rationing.choose(now, hurried, &mut self.outbox, &mut self.account);
+        budget.choose(now, flushing, &mut self.spans, &mut self.counts);
         links.retain(|span, (_, given)| {
             now.saturating_sub(*given) < IDLE || open.contains_key(&Owner::Span(*span))
         });
@@ -220,7 +220,7 @@ impl Pipeline {
         }
     }
 
-    fn summarise(&mut self, Open { work, home, export, .. }: Open) {
+    fn summarise(&mut self, OpenSummary { work, home, export, .. }: OpenSummary) {
         let links = self.summaries.links.remove(&home.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
         self.count_overflow(&work);
@@ -229,7 +229,7 @@ impl Pipeline {
             2 * wire_bytes(None) + links.len() as u32 * LINK_BYTES,
             self.clock.now(),
         ) {
-            return self.summaries.rationing.skip();
+            return self.summaries.budget.skip();
         }
         let (mut attributes, offset) = (Attributes::default(), self.clock.offset_at(start));
         // The span may have gone on after the last call that was seen, for all that is known here.
@@ -240,9 +240,9 @@ impl Pipeline {
             home.place(export).span(self.ids.span(), (offset.unix(start), offset.unix(end)), body);
         summary.links = links.into_iter().map(SpanRef::link).collect();
         if whole {
-            self.outbox.push(None, summary);
+            self.spans.push(None, summary);
         } else {
-            self.summaries.rationing.offer(Candidate { summary, steps: Vec::new() });
+            self.summaries.budget.offer(Candidate { summary, steps: Vec::new() });
         }
     }
 }

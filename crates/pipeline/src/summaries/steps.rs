@@ -6,7 +6,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Export, Repair, SpanRef, SpanType, Step, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::served::Settled;
+use super::requests::FinishedStep;
 use super::{MAX_WAIT, Owner, Workload};
 use crate::spans::{Body, Span};
 use crate::{Pipeline, seconds};
@@ -15,7 +15,7 @@ use crate::{Pipeline, seconds};
 const MAX_NAMES: usize = 64;
 const MAX_KINDS: usize = 256;
 /// Estimates go by about this many of the latest timed operations.
-const MEMORY: f64 = 2_000.0;
+const AVERAGE_WINDOW: f64 = 2_000.0;
 const MAX_UNSETTLED: usize = 16_384;
 
 /// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
@@ -56,11 +56,11 @@ impl Steps {
         let kind = FxBuildHasher.hash_one((self.name(&step.name).as_str(), phases));
         let known = self.averages.len() < MAX_KINDS || self.averages.contains_key(&kind);
         let average = self.averages.entry(if known { kind } else { 0 }).or_default();
-        let timed = work.timed_alone.max(work.weights.min(operations)) as f64;
-        let fade = (-timed / MEMORY).exp();
+        let timed = work.unweighted.max(work.weights.min(operations)) as f64;
+        let fade = (-timed / AVERAGE_WINDOW).exp();
         average.time = average.time * fade + seconds(work.weighted_time);
         average.operations = average.operations * fade + work.weights as f64;
-        if !work.is_partial() && (work.is_whole() || work.timed_alone >= operations) {
+        if !work.is_partial() && (work.is_whole() || work.unweighted >= operations) {
             return (seconds(work.breakdown.busy()), false);
         }
         (operations as f64 * average.time / average.operations.max(f64::MIN_POSITIVE), true)
@@ -69,8 +69,8 @@ impl Steps {
 
 impl Pipeline {
     pub(crate) fn step_ended(&mut self, step: Box<Step>) {
-        self.summaries.served.expect(&step, self.clock.now());
-        self.summaries.steps.unsettled.push((step, self.turn));
+        self.summaries.requests.expect(&step, self.clock.now());
+        self.summaries.steps.unsettled.push((step, self.tick));
         if self.summaries.steps.unsettled.len() > MAX_UNSETTLED {
             self.settle_oldest_steps();
         }
@@ -81,7 +81,7 @@ impl Pipeline {
     fn settle_oldest_steps(&mut self) {
         for (step, _) in self.summaries.steps.unsettled.drain(..MAX_UNSETTLED / 4).collect::<Vec<_>>() {
             if let Some(open) = self.summaries.open.get_mut(&Owner::Step(step.serial)) {
-                open.work.is_crowded_out |= open.work.awaited > 0;
+                open.work.was_evicted |= open.work.awaited > 0;
             }
             self.settle_step(&step);
         }
@@ -90,11 +90,11 @@ impl Pipeline {
     /// Settles the steps whose GPU work has come, or `all` that have ended.
     pub(super) fn settle_steps(&mut self, all: bool) {
         let mut steps = std::mem::take(&mut self.summaries.steps.unsettled);
-        let ready = steps.extract_if(.., |(step, turn)| {
+        let ready = steps.extract_if(.., |(step, tick)| {
             let awaited =
                 self.summaries.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
             // Other threads' records of it may come a turn later.
-            all || (*turn < self.turn && (!awaited || self.clock.now().saturating_sub(step.end) >= MAX_WAIT))
+            all || (*tick < self.tick && (!awaited || self.clock.now().saturating_sub(step.end) >= MAX_WAIT))
         });
         for (step, _) in ready.collect::<Vec<_>>() {
             self.settle_step(&step);
@@ -146,11 +146,11 @@ impl Pipeline {
             .map(SpanRef::link);
         let mut span = Some(Span::root(root, times, links.collect(), body));
         if let Some(span) = span.take_if(|_| exported) {
-            self.outbox.push(None, span);
+            self.spans.push(None, span);
         }
         let settled =
-            Settled { span: root, held: self.summaries.rationing.hold(span), times, gpu_time, estimated };
-        let unknown = self.summaries.served.settle(step, &settled);
+            FinishedStep { span: root, held: self.summaries.budget.hold(span), times, gpu_time, estimated };
+        let unknown = self.summaries.requests.settle(step, &settled);
         if unknown > 0 {
             self.metrics.repaired(Repair::RequestOverflow, unknown);
         }
@@ -179,7 +179,7 @@ mod tests {
         let mut steps = Steps::default();
         let mut estimate = |name, kernel_time| {
             let mut work = Workload::default();
-            work.credit(&mut Usage::default(), Usage { calls: 2, ..Usage::default() });
+            work.add_usage(&mut Usage::default(), Usage { calls: 2, ..Usage::default() });
             work.timed(kernel_time, 2);
             steps.gpu_time(&step(name), &mut work, 2)
         };

@@ -23,12 +23,12 @@ pub(crate) struct Workload {
     /// The time of its timed operations, weighted.
     pub(crate) weighted_time: u64,
     /// How many of its operations were timed and stand only for themselves, and how many all stand for.
-    pub(crate) timed_alone: u64,
+    pub(crate) unweighted: u64,
     pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
     pub(crate) touched: u64,
     /// Whether it was ended early to make room, or may continue one that was.
-    pub(crate) is_crowded_out: bool,
+    pub(crate) was_evicted: bool,
 }
 
 impl Workload {
@@ -36,21 +36,21 @@ impl Workload {
         self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
     }
 
-    /// Adds what a thread's totals have gained, from `credited` to `latest`, and moves `credited` on.
-    pub(crate) fn credit(&mut self, credited: &mut Usage, latest: Usage) {
+    /// Adds what a thread's totals have gained, from `counted` to `latest`, and moves `counted` on.
+    pub(crate) fn add_usage(&mut self, counted: &mut Usage, latest: Usage) {
         let own = &mut self.usage;
-        for (own, credited, latest) in [
-            (&mut own.calls, &mut credited.calls, latest.calls),
-            (&mut own.kernels, &mut credited.kernels, latest.kernels),
-            (&mut own.copies, &mut credited.copies, latest.copies),
-            (&mut own.copy_bytes, &mut credited.copy_bytes, latest.copy_bytes),
-            (&mut own.waiting, &mut credited.waiting, latest.waiting),
+        for (own, counted, latest) in [
+            (&mut own.calls, &mut counted.calls, latest.calls),
+            (&mut own.kernels, &mut counted.kernels, latest.kernels),
+            (&mut own.copies, &mut counted.copies, latest.copies),
+            (&mut own.copy_bytes, &mut counted.copy_bytes, latest.copy_bytes),
+            (&mut own.waiting, &mut counted.waiting, latest.waiting),
         ] {
-            *own = own.saturating_add(latest.saturating_sub(*credited));
-            *credited = latest.max(*credited);
+            *own = own.saturating_add(latest.saturating_sub(*counted));
+            *counted = latest.max(*counted);
         }
-        if latest.last_end > credited.last_end {
-            credited.last_end = latest.last_end;
+        if latest.last_end > counted.last_end {
+            counted.last_end = latest.last_end;
             self.cover((latest.last_end, latest.last_end));
         }
     }
@@ -79,7 +79,7 @@ impl Workload {
 
     /// Whether a full table has cost it some of its work, or may have.
     pub(crate) fn has_overflowed(&self) -> bool {
-        self.is_crowded_out || self.breakdown.is_clipped()
+        self.was_evicted || self.breakdown.is_clipped()
     }
 
     /// Whether its figures may fall short.
@@ -91,7 +91,7 @@ impl Workload {
     pub(crate) fn timed(&mut self, time: u64, weight: u32) {
         self.weighted_time += time * u64::from(weight);
         self.weights += u64::from(weight);
-        self.timed_alone += u64::from(weight == 1);
+        self.unweighted += u64::from(weight == 1);
     }
 
     /// How many kernels and copies it has, timed or not.

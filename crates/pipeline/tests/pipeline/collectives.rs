@@ -32,9 +32,9 @@ fn all_reduce(rig: &mut Rig, sequence: u64, export: Export, thread: u32) -> (Col
     )
 }
 
-fn exchange(head: Collective) -> Record {
-    let exchange = CollectiveGroup { thread: 1, head, members: Vec::new(), opens_unit: false };
-    Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(exchange)))
+fn group(head: Collective) -> Record {
+    let group = CollectiveGroup { thread: 1, head, members: Vec::new(), opens_unit: false };
+    Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(group)))
 }
 
 fn launched(launch: Call) -> Record {
@@ -58,15 +58,15 @@ fn each_collective_gets_its_own_kernels_time_however_the_threads_records_interle
                 CollectiveRecord::Served { communicator: COMMUNICATOR, launch: launch.id, method: None };
             let mut threads = match is_promised {
                 true => vec![
-                    vec![exchange(Collective { executed_by: ExecutedBy::Promised, ..call })],
+                    vec![group(Collective { executed_by: ExecutedBy::Promised, ..call })],
                     vec![Record::Collective(served), launched(launch)],
                 ],
-                false => vec![vec![exchange(call), launched(launch)]],
+                false => vec![vec![group(call), launched(launch)]],
             };
             threads.push(vec![ran(&launch, sequence * 1_000)]);
             while !threads.is_empty() {
                 let thread = random.usize(..threads.len());
-                rig.turn(random.u64(..SECOND / 10), threads[thread].pop());
+                rig.tick(random.u64(..SECOND / 10), threads[thread].pop());
                 threads.retain(|records| !records.is_empty());
             }
         }
@@ -98,27 +98,27 @@ fn each_collective_gets_its_own_kernels_time_however_the_threads_records_interle
 #[test]
 fn a_launch_that_nothing_claims_is_still_measured_and_a_kernel_that_never_ends_keeps_no_span_back() {
     let mut rig = Rig::new(&[]);
-    let (_, stray) = all_reduce(&mut rig, 1, CHOSEN, 1);
-    rig.turn(1_000, [launched(stray), ran(&stray, 500)]);
-    rig.turn(SECOND, []);
+    let (_, unclaimed) = all_reduce(&mut rig, 1, CHOSEN, 1);
+    rig.tick(1_000, [launched(unclaimed), ran(&unclaimed, 500)]);
+    rig.tick(SECOND, []);
     assert_eq!(total(&rig.pipeline.snapshot(), "rocm.kernel.time"), 500e-9);
 
     let (call, launch) = all_reduce(&mut rig, 2, CHOSEN, 1);
-    rig.turn(1_000, [launched(launch), exchange(call)]);
+    rig.tick(1_000, [launched(launch), group(call)]);
     assert!(rig.of_type(SpanType::Collective).is_empty());
     assert_eq!(rig.finish().account[(SpanType::Kernel, Outcome::Lost)], 1);
     assert_eq!(number(rig.of_type(SpanType::Collective)[0], "rocm.collective.gpu_time"), None);
 }
 
 #[test]
-fn a_collective_hangs_in_the_first_turn_after_its_stream_has_stood_still_for_the_timeout() {
+fn a_collective_hangs_in_the_first_tick_after_its_stream_has_stood_still_for_the_timeout() {
     let mut rig = Rig::new(&[]);
     let ((first, ahead), (second, behind)) =
         (all_reduce(&mut rig, 1, CHOSEN, 1), all_reduce(&mut rig, 2, CHOSEN, 1));
     let queued = Record::Progress(ProgressEvent::Queued { thread: 1, stream: STREAM, kernel: None });
-    rig.turn(0, [launched(ahead), exchange(first), launched(behind), exchange(second), queued]);
+    rig.tick(0, [launched(ahead), group(first), launched(behind), group(second), queued]);
     let mut after = |seconds: u64, record: Option<Record>| {
-        rig.turn(seconds * SECOND, record);
+        rig.tick(seconds * SECOND, record);
         (rig.pipeline.watch(Some(TIMEOUT)).news, rig.pipeline.hangs().first().and_then(|hang| hang.sequence))
     };
     assert_eq!(after(50, Some(ran(&ahead, 50 * SECOND))), (false, None));
@@ -130,7 +130,7 @@ fn a_collective_hangs_in_the_first_turn_after_its_stream_has_stood_still_for_the
 
     // The series of an aborted communicator and of its hang are sent for a while, and then no more.
     let mut has_series = |seconds: u64| {
-        rig.turn(seconds * SECOND, []);
+        rig.tick(seconds * SECOND, []);
         let metrics = rig.pipeline.snapshot().metrics;
         ["rocm.collective.", "rocm.hang."]
             .map(|prefix| metrics.iter().any(|metric| metric.name.starts_with(prefix)))
@@ -160,15 +160,15 @@ fn reached(rig: &mut Rig) -> [f64; 2] {
 fn a_launch_waits_for_its_claim_as_long_as_its_call_has_not_returned() {
     let mut rig = Rig::new(&[]);
     let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
-    rig.turn(0, [launched(launch)]);
+    rig.tick(0, [launched(launch)]);
     for _ in 0..3 {
-        rig.turn(SECOND, [blocked_in(&call)]);
+        rig.tick(SECOND, [blocked_in(&call)]);
         assert_eq!(reached(&mut rig), [1.0, 0.0]);
     }
-    rig.turn(SECOND, []);
-    rig.turn(SECOND, [exchange(call)]);
+    rig.tick(SECOND, []);
+    rig.tick(SECOND, [group(call)]);
     assert_eq!(reached(&mut rig), [1.0, 0.0]);
-    rig.turn(SECOND, [ran(&launch, 1_000)]);
+    rig.tick(SECOND, [ran(&launch, 1_000)]);
     assert_eq!(reached(&mut rig), [1.0, 1.0]);
     assert_eq!(number(rig.of_type(SpanType::Collective)[0], "rocm.collective.gpu_time"), Some(1e-6));
 }
@@ -177,10 +177,10 @@ fn a_launch_waits_for_its_claim_as_long_as_its_call_has_not_returned() {
 fn a_call_that_blocked_and_then_got_no_number_does_not_count_as_enqueued() {
     let mut rig = Rig::new(&[]);
     let (mut call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
-    rig.turn(SECOND, [blocked_in(&call)]);
+    rig.tick(SECOND, [blocked_in(&call)]);
     assert_eq!(reached(&mut rig), [1.0, 0.0]);
     (call.position.sequence, call.executed_by) = (None, ExecutedBy::Graph);
-    rig.turn(SECOND, [exchange(call)]);
+    rig.tick(SECOND, [group(call)]);
     assert_eq!(reached(&mut rig), [0.0, 0.0]);
 }
 
@@ -190,9 +190,9 @@ fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
         let mut rig = Rig::new(&[]);
         let (call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
         let unseen = CollectiveRecord::Unseen { communicator: COMMUNICATOR, time: rig.now, captured };
-        rig.turn(0, told.then_some(Record::Collective(unseen)));
-        rig.turn(0, [exchange(Collective { executed_by: ExecutedBy::Promised, ..call })]);
-        rig.turn(TIMEOUT, []);
+        rig.tick(0, told.then_some(Record::Collective(unseen)));
+        rig.tick(0, [group(Collective { executed_by: ExecutedBy::Promised, ..call })]);
+        rig.tick(TIMEOUT, []);
         assert_eq!(rig.pipeline.watch(Some(TIMEOUT)).news, !told);
         assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
     }
@@ -205,9 +205,9 @@ fn a_common_collective_keeps_its_span_when_its_range_is_full() {
     let (kind, text, time) = (AnnotationKind::Push, "epoch".to_owned(), rig.now);
     let range = Annotation { id, kind, text, thread: 1, time, export: CHOSEN, opens_unit: true };
     let calls: Vec<_> = (0..6_000).map(|_| Record::Call(rig.call(1, Arguments::None, 0, CHOSEN))).collect();
-    rig.turn(0, [Record::Annotation(range)].into_iter().chain(calls));
+    rig.tick(0, [Record::Annotation(range)].into_iter().chain(calls));
     let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
-    rig.turn(0, [launched(launch), exchange(call), ran(&launch, 1_000)]);
+    rig.tick(0, [launched(launch), group(call), ran(&launch, 1_000)]);
     assert!(rig.finish().account[(SpanType::Api, Outcome::Folded)] > 1_000);
 
     let [collective, kernel, range] =
@@ -231,9 +231,9 @@ fn a_hang_whose_cause_changes_ends_its_first_series() {
             collective: None,
         })))
     };
-    rig.turn(0, [launched(launch), exchange(call)]);
+    rig.tick(0, [launched(launch), group(call)]);
     let mut series = |records: Vec<Record>| {
-        rig.turn(TIMEOUT, records);
+        rig.tick(TIMEOUT, records);
         rig.pipeline.watch(Some(TIMEOUT));
         let metrics = rig.pipeline.snapshot().metrics;
         metrics.iter().find(|metric| metric.name == "rocm.hang.duration").map(|metric| match &metric.data {
@@ -249,7 +249,7 @@ fn a_hang_whose_cause_changes_ends_its_first_series() {
 fn launches_that_are_too_many_to_hold_for_their_calls_are_measured_and_counted() {
     let mut rig = Rig::new(&[]);
     let launches: Vec<_> = (1..=10_241).map(|sequence| all_reduce(&mut rig, sequence, CHOSEN, 1).1).collect();
-    rig.turn(1_000, launches.iter().flat_map(|launch| [launched(*launch), ran(launch, 1_000)]));
+    rig.tick(1_000, launches.iter().flat_map(|launch| [launched(*launch), ran(launch, 1_000)]));
     let snapshot = rig.finish();
     assert_eq!((total(&snapshot, "rocm.kernel.time") * 1e6).round(), 10_241.0);
     assert_eq!(total(&snapshot, "rocm.otel.repairs"), 10_240.0);

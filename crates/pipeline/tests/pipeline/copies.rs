@@ -34,9 +34,9 @@ fn allocations_past_the_limit_are_counted_and_their_frees_change_nothing() {
         let snapshot = rig.pipeline.snapshot();
         (level(&snapshot, "rocm.memory.usage"), total(&snapshot, "rocm.otel.repairs"))
     };
-    rig.turn(1, (0..all).map(|address| allocated(address, 8, 1)));
+    rig.tick(1, (0..all).map(|address| allocated(address, 8, 1)));
     assert_eq!(usage(&mut rig), (Some(8 * 400_000), 123.0));
-    rig.turn(1, (399_990..all).map(|address| Record::Freed(address, 2)).chain([allocated(all, 5, 3)]));
+    rig.tick(1, (399_990..all).map(|address| Record::Freed(address, 2)).chain([allocated(all, 5, 3)]));
     assert_eq!(usage(&mut rig), (Some(8 * 399_990 + 5), 123.0));
 }
 
@@ -47,14 +47,14 @@ fn memory_from_before_a_pause_is_unverified_until_it_is_freed_or_replaced() {
         let snapshot = rig.pipeline.snapshot();
         ["rocm.memory.usage", "rocm.otel.unverified_memory"].map(|name| level(&snapshot, name))
     };
-    rig.turn(10, [allocated(1, 1, 5), allocated(2, 20, 5)]);
+    rig.tick(10, [allocated(1, 1, 5), allocated(2, 20, 5)]);
     assert_eq!(levels(&mut rig), [Some(21), None]);
     rig.pipeline.note_pause();
     let later = rig.now + 1;
     // The first is from before the pause, and its record is late.
-    rig.turn(10, [allocated(3, 300, 6), allocated(4, 4_000, later)]);
+    rig.tick(10, [allocated(3, 300, 6), allocated(4, 4_000, later)]);
     assert_eq!(levels(&mut rig), [Some(4_321), Some(321)]);
-    rig.turn(10, [Record::Freed(1, later), allocated(2, 50, later), Record::Freed(4, later + 1)]);
+    rig.tick(10, [Record::Freed(1, later), allocated(2, 50, later), Record::Freed(4, later + 1)]);
     assert_eq!(levels(&mut rig), [Some(350), Some(300)]);
 }
 
@@ -69,11 +69,11 @@ fn batches_past_the_limit_are_counted_and_their_room_comes_back() {
     };
     // The records of these calls never come.
     let abandoned: Vec<_> = (0..25).map(|_| batch(&mut rig, 10_000).1).collect();
-    rig.turn(1, abandoned);
+    rig.tick(1, abandoned);
     assert_eq!(total(&rig.pipeline.snapshot(), "rocm.otel.repairs"), 5.0);
-    rig.turn(20 * SECOND, []);
+    rig.tick(20 * SECOND, []);
     let (call, items) = batch(&mut rig, 3);
-    rig.turn(100, [items, Record::Call(call)].into_iter().chain((0..3).map(|_| finished(&call, copy(None)))));
+    rig.tick(100, [items, Record::Call(call)].into_iter().chain((0..3).map(|_| finished(&call, copy(None)))));
     assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), 5.0);
     let sizes: Vec<_> =
         rig.of_type(SpanType::Copy).iter().map(|span| number(span, "rocm.copy.bytes")).collect();
@@ -87,7 +87,7 @@ fn a_graphs_copy_of_unknown_size_is_counted_as_missing() {
     let replay =
         |exported| Record::Replay { graph, contents: None, thread: 1, device: Device::Node(1), exported };
     let work = [finished(&call, copy(None)), finished(&call, copy(Some(100)))];
-    rig.turn(100, [replay(true), Record::Call(call), replay(false), replay(false)].into_iter().chain(work));
+    rig.tick(100, [replay(true), Record::Call(call), replay(false), replay(false)].into_iter().chain(work));
     let snapshot = rig.finish();
     assert_eq!(["rocm.copy.io", "rocm.otel.repairs"].map(|name| total(&snapshot, name)), [300.0, 3.0]);
 }

@@ -32,7 +32,7 @@ fn values_reach_the_span_in_any_order_and_spelling() {
             counted(&call, name),
             values(1, "_Z4gemmi.kd", &[("SQ_WAVES", 3.0), ("SQ_WAVES", 4.0)]),
         ];
-        order.into_iter().for_each(|place| rig.turn(SECOND, [records[place].clone()]));
+        order.into_iter().for_each(|place| rig.tick(SECOND, [records[place].clone()]));
         assert_eq!(number(rig.of_type(SpanType::Kernel)[0], "rocm.counter.SQ_WAVES"), Some(7.0), "{order:?}");
         assert_eq!(total(&rig.finish(), "rocm.counter.SQ_WAVES"), 7.0);
     }
@@ -42,9 +42,9 @@ fn values_reach_the_span_in_any_order_and_spelling() {
 fn a_span_whose_values_never_come_is_exported_and_counted() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm(int)"));
     let call = rig.launch(name);
-    rig.turn(100, [Record::Call(call), counted(&call, name)]);
+    rig.tick(100, [Record::Call(call), counted(&call, name)]);
     assert!(rig.of_type(SpanType::Kernel).is_empty());
-    rig.turn(31 * SECOND, []);
+    rig.tick(31 * SECOND, []);
     assert_eq!(rig.of_type(SpanType::Kernel).len(), 1);
     assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), 1.0);
 }
@@ -56,7 +56,7 @@ fn events_add_up_and_ratios_are_averaged() {
         let counters = [("TCC_HIT[1]", value), ("GPUBusy", value), ("FETCH_SIZE", f64::NAN)];
         values(dispatch, "k", &counters)
     };
-    rig.turn(100, [read(1, 20.0), read(2, 40.0)]);
+    rig.tick(100, [read(1, 20.0), read(2, 40.0)]);
     let snapshot = rig.finish();
     assert_eq!(total(&snapshot, "rocm.counter.TCC_HIT_1"), 60.0);
     let busy = snapshot.metrics.iter().find(|metric| metric.name == "rocm.counter.GPUBusy").unwrap();

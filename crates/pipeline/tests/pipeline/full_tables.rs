@@ -34,7 +34,7 @@ fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
         Arc::new(GraphContents { parts: vec![part], is_complete: true, are_copies_counted: true }),
     );
     for _ in 0..2 {
-        rig.turn(SECOND, (0..GRAPHS).map(|handle| replay(handle, &contents)));
+        rig.tick(SECOND, (0..GRAPHS).map(|handle| replay(handle, &contents)));
     }
     let snapshot = rig.finish();
     assert_eq!(total(&snapshot, "rocm.kernel.launches"), (2 * 8 * GRAPHS) as f64);
@@ -52,8 +52,8 @@ fn a_replay_of_a_graph_that_only_records_show_is_counted_or_said_to_be_uncounted
                 [replay(handle, &contents), Record::Call(call), kernel(&call, name, call.end, call.end)];
             records.into_iter().for_each(|record| rig.pipeline.accept(record));
         }
-        rig.turn(61 * SECOND, []);
-        rig.turn(SECOND, (0..graphs).map(|handle| replay(handle, &contents)));
+        rig.tick(61 * SECOND, []);
+        rig.tick(SECOND, (0..graphs).map(|handle| replay(handle, &contents)));
         let snapshot = rig.finish();
         let missing = 2.0 * graphs as f64 - total(&snapshot, "rocm.kernel.launches");
         let uncounted = repairs(&snapshot, "uncounted_replay");
@@ -63,12 +63,12 @@ fn a_replay_of_a_graph_that_only_records_show_is_counted_or_said_to_be_uncounted
 }
 
 #[test]
-fn timed_work_that_outlasts_the_room_for_waiting_calls_is_counted_as_missing() {
+fn timed_work_that_outlasts_the_table_of_pending_calls_is_counted_as_missing() {
     const LAUNCHES: u32 = 230_000;
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
     let calls: Vec<_> = (0..LAUNCHES).map(|_| Call { export: Export::No, ..rig.launch(name) }).collect();
-    rig.turn(0, calls.iter().copied().map(Record::Call));
-    rig.turn(SECOND, calls.iter().map(|call| kernel(call, name, call.end, call.end + 1_000)));
+    rig.tick(0, calls.iter().copied().map(Record::Call));
+    rig.tick(SECOND, calls.iter().map(|call| kernel(call, name, call.end, call.end + 1_000)));
     let snapshot = rig.finish();
     let (timed, missing) = (total(&snapshot, "rocm.kernel.time") * 1e6, repairs(&snapshot, "missing_record"));
     assert!(missing > 0.0);
@@ -83,7 +83,7 @@ fn the_latest_events_keep_their_links_and_the_others_are_counted() {
     let recorded = (0..EVENTS).map(Arguments::RecordEvent);
     let awaited = (0..EVENTS).map(|event| Arguments::Synchronize(Awaited::Event(event)));
     records.extend(recorded.chain(awaited).map(|it| Record::Call(rig.call(1, it, 0, Export::Forced))));
-    rig.turn(0, records);
+    rig.tick(0, records);
     let unlinked = repairs(&rig.finish(), "link_overflow");
     let calls = rig.of_type(SpanType::Api);
     let is_linked = |span: &&&Span| !span.head().links.is_empty();
@@ -95,15 +95,15 @@ fn the_latest_events_keep_their_links_and_the_others_are_counted() {
 fn a_stalled_stream_outlasts_any_number_of_others() {
     let mut rig = Rig::new(&[]);
     let queued = |stream| Record::Progress(ProgressEvent::Queued { thread: 1, stream, kernel: None });
-    rig.turn(
+    rig.tick(
         0,
         [
             queued(STREAM),
             Record::Progress(ProgressEvent::Probed { stream: STREAM, busy: true, time: rig.now }),
         ],
     );
-    rig.turn(SECOND, (2..50_000).map(|id| queued(Stream { device: 0, id })));
-    rig.turn(60 * SECOND, [Record::Progress(ProgressEvent::Polled)]);
+    rig.tick(SECOND, (2..50_000).map(|id| queued(Stream { device: 0, id })));
+    rig.tick(60 * SECOND, [Record::Progress(ProgressEvent::Polled)]);
     rig.pipeline.watch(Some(60 * SECOND));
     assert_eq!((rig.pipeline.hangs().len(), total(&rig.finish(), "rocm.otel.repairs")), (1, 0.0));
 }
@@ -114,10 +114,10 @@ fn destroyed_communicators_make_room_and_open_ones_that_find_none_are_counted() 
     let communicator = |id| Communicator { id, rank: 0, size: Some(2) };
     let (opened, closed) = (CollectiveRecord::Opened, CollectiveRecord::Closed);
     let brief = (0..40_000).map(communicator).flat_map(|it| [opened(it), closed(it)]);
-    rig.turn(0, brief.map(Record::Collective));
+    rig.tick(0, brief.map(Record::Collective));
     assert_eq!(total(&rig.pipeline.snapshot(), "rocm.otel.repairs"), 0.0);
 
-    rig.turn(0, (40_000..80_000).map(|id| Record::Collective(opened(communicator(id)))));
+    rig.tick(0, (40_000..80_000).map(|id| Record::Collective(opened(communicator(id)))));
     let snapshot = rig.finish();
     let metric = snapshot.metrics.iter().find(|metric| metric.name == "rocm.collective.sequence.enqueued");
     let Some(Data::Gauge(points)) = metric.map(|metric| &metric.data) else { panic!("no gauge") };

@@ -11,7 +11,7 @@ use crate::rig::{Rig, kernel, number, total};
 
 /// Enough for every summary.
 const AMPLE: &[(&str, &str)] = &[("ROCM_OTEL_SPAN_BUDGET", "1000000")];
-const TURN: u64 = SECOND / 100;
+const TICK: u64 = SECOND / 100;
 
 fn request(number: u64) -> Context {
     let span = SpanRef::new(u128::from(number + 1).to_be_bytes(), [7; 8]).unwrap();
@@ -66,9 +66,9 @@ impl Thread {
         })));
     }
 
-    fn turn(&mut self, rig: &mut Rig, elapsed: u64) {
+    fn tick(&mut self, rig: &mut Rig, elapsed: u64) {
         self.switch(rig, Scope::Process);
-        rig.turn(elapsed, self.records.drain(..));
+        rig.tick(elapsed, self.records.drain(..));
     }
 }
 
@@ -84,7 +84,7 @@ fn open_requests(variables: &[(&str, &str)], count: u64) -> (Rig, Snapshot) {
         thread.launch(&mut rig, Export::No);
         thread.records.extend((round == 1).then_some(Record::SpanEnded(request(number).span)));
         if number % 2_000 == 1_999 {
-            thread.turn(&mut rig, TURN);
+            thread.tick(&mut rig, TICK);
         }
     }
     let snapshot = rig.finish();
@@ -114,7 +114,7 @@ fn requests_that_are_over_make_room_first() {
         thread.launch(&mut rig, Export::No);
         thread.records.extend((number > 0).then_some(Record::SpanEnded(request(number).span)));
     }
-    thread.turn(&mut rig, TURN);
+    thread.tick(&mut rig, TICK);
     assert_eq!(repairs(&rig.finish()), 0);
     let first = rig.spans.iter().find(|it| it.head().trace_id == request(0).span.trace_id).unwrap();
     assert_eq!(number(first, "rocm.summary.kernels"), Some(2.0));
@@ -127,9 +127,9 @@ fn rest_stands_in_for_ends_only_where_none_is_reported() {
         thread.switch(&rig, Scope::Span(request(0)));
         thread.launch(&mut rig, Export::No);
         thread.records.extend(reports_ends.then_some(Record::SpanEnded(request(1).span)));
-        thread.turn(&mut rig, TURN);
+        thread.tick(&mut rig, TICK);
         rig.pipeline.rest();
-        thread.turn(&mut rig, 2 * SECOND);
+        thread.tick(&mut rig, 2 * SECOND);
         assert_eq!(rig.spans.len(), summaries);
     }
 }
@@ -137,7 +137,7 @@ fn rest_stands_in_for_ends_only_where_none_is_reported() {
 #[test]
 fn links_past_the_limit_are_counted() {
     let mut rig = Rig::new(&[]);
-    rig.turn(TURN, (0..170_000).map(|number| Record::Links(request(number).span, vec![request(0).span])));
+    rig.tick(TICK, (0..170_000).map(|number| Record::Links(request(number).span, vec![request(0).span])));
     assert_eq!(repairs(&rig.finish()), 170_000 - 16_384);
 }
 
@@ -151,9 +151,9 @@ fn a_request_that_steps_had_no_room_for_is_counted_and_then_partial() {
         thread.end_step(&rig, serial, "decode", batch(first).collect());
     }
     thread.records.extend((0..2_000).map(|number| Record::SpanEnded(request(number).span)));
-    (0..3).for_each(|_| thread.turn(&mut rig, TURN));
+    (0..3).for_each(|_| thread.tick(&mut rig, TICK));
     thread.end_step(&rig, 331, "decode", batch(329_000).collect());
-    thread.turn(&mut rig, TURN);
+    thread.tick(&mut rig, TICK);
     assert_eq!(repairs(&rig.finish()), 330_000 - 32_768);
     let summaries = rig.of_type(SpanType::Summary);
     assert_eq!((summaries.len(), summaries.iter().filter(|it| is_partial(it)).count()), (33_768, 1_000));
@@ -166,7 +166,7 @@ fn names_and_phases_past_their_limits_share_one_and_no_step_is_lost() {
         let served = Request { context: request(0), phase: Some(0), weight: 1.0 };
         thread.end_step(&rig, serial, &format!("phase {serial}"), vec![served]);
     }
-    thread.turn(&mut rig, TURN);
+    thread.tick(&mut rig, TICK);
     let snapshot = rig.finish();
     let summaries = rig.of_type(SpanType::Summary);
     let steps: Vec<_> = summaries.iter().map(|it| number(it, "rocm.summary.steps").unwrap() as u32).collect();
@@ -185,8 +185,8 @@ fn steps_that_had_no_room_to_wait_for_their_work_are_partial_and_counted() {
         work.push(ran(&call, call.end, call.end + 500));
         thread.end_step(&rig, serial, "batch", Vec::new());
     }
-    thread.turn(&mut rig, TURN);
-    rig.turn(TURN, work);
+    thread.tick(&mut rig, TICK);
+    rig.tick(TICK, work);
     let snapshot = rig.finish();
     let (partial, whole): (Vec<_>, Vec<_>) =
         rig.of_type(SpanType::Step).into_iter().partition(|it| is_partial(it));
@@ -208,7 +208,7 @@ fn a_long_requests_time_is_exact_unless_work_comes_after_its_time_was_settled() 
         }
         let place = if is_late { thread.records.len() } else { 2 };
         thread.records.insert(place, ran(&first, first.end + 100, first.end + 600));
-        thread.turn(&mut rig, TURN);
+        thread.tick(&mut rig, TICK);
         let snapshot = rig.finish();
         let summary = rig.of_type(SpanType::Summary)[0];
         assert_eq!((is_partial(summary), repairs(&snapshot)), (is_late, is_late.into()));
@@ -230,10 +230,10 @@ fn a_full_trace_is_remembered_among_any_number_of_small_ones() {
             thread.launch(&mut rig, Export::No);
             thread.records.push(Record::SpanEnded(request(number).span));
             if number % 10_000 == 0 {
-                thread.turn(&mut rig, SECOND);
+                thread.tick(&mut rig, SECOND);
             }
         }
-        thread.turn(&mut rig, SECOND);
+        thread.tick(&mut rig, SECOND);
     }
     rig.finish();
     let in_first = rig.spans.iter().filter(|it| it.head().trace_id == request(0).span.trace_id).count();

@@ -28,9 +28,9 @@ fn links(rig: &Rig) -> usize {
 fn started_ranges_past_the_limit_end_at_once_and_are_counted() {
     let (mut rig, all) = (Rig::new(&[]), 40_000);
     let starts: Vec<_> = (0..all).map(|key| annotation(&mut rig, AnnotationKind::Start(key))).collect();
-    rig.turn(100, starts);
+    rig.tick(100, starts);
     let time = rig.now;
-    rig.turn(100, (0..all).map(|key| Record::Stopped { key, time }));
+    rig.tick(100, (0..all).map(|key| Record::Stopped { key, time }));
     assert_eq!(repairs(&mut rig), 40_000 - 16_384);
 }
 
@@ -39,7 +39,7 @@ fn marks_past_the_limit_of_a_range_are_counted() {
     let mut rig = Rig::new(&[]);
     let kinds = [AnnotationKind::Push].into_iter().chain([AnnotationKind::Mark; 1_280]);
     let records: Vec<_> = kinds.map(|kind| annotation(&mut rig, kind)).collect();
-    rig.turn(100, records);
+    rig.tick(100, records);
     assert_eq!(repairs(&mut rig), 1_280 - 128);
 }
 
@@ -48,10 +48,10 @@ fn a_wait_for_more_streams_than_it_can_link_to_counts_the_rest() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
     for id in 1..=160 {
         let call = Call { stream: Some(Stream { id, ..STREAM }), ..rig.launch(name) };
-        rig.turn(100, [kernel(&call, name, call.end, call.end + 10), Record::Call(call)]);
+        rig.tick(100, [kernel(&call, name, call.end, call.end + 10), Record::Call(call)]);
     }
     let wait = rig.call(1, Arguments::Synchronize(Awaited::Device(0)), 0, Export::Forced);
-    rig.turn(100, [Record::Call(wait)]);
+    rig.tick(100, [Record::Call(wait)]);
     assert_eq!((repairs(&mut rig), links(&rig)), (160 - 16, 16));
 }
 
@@ -63,11 +63,11 @@ fn events_past_the_limit_are_counted_and_old_ones_make_room() {
         let mut records = vec![kernel(&launch, name, launch.end, launch.end + 10), Record::Call(launch)];
         let calls = events.map(Arguments::RecordEvent).chain([Arguments::Synchronize(Awaited::Event(last))]);
         records.extend(calls.map(|arguments| Record::Call(rig.call(1, arguments, 0, Export::Forced))));
-        rig.turn(100, records);
+        rig.tick(100, records);
         links(rig)
     };
     assert_eq!(record_and_wait(&mut rig, 0..40_000), 1);
-    rig.turn(61 * SECOND, []);
+    rig.tick(61 * SECOND, []);
     assert_eq!(record_and_wait(&mut rig, 50_000..50_001), 2);
     assert_eq!(repairs(&mut rig), 6 * 4_096, "the oldest quarter makes way each time");
 }
@@ -87,7 +87,7 @@ fn hangs_past_the_limit_are_counted_once() {
                 collective: None,
             })))
         });
-        rig.turn(10 * SECOND, blocked);
+        rig.tick(10 * SECOND, blocked);
         rig.pipeline.watch(Some(SECOND));
     }
     assert_eq!(repairs(&mut rig), 640 - 64);
@@ -99,7 +99,7 @@ fn counters_past_the_limit_are_counted() {
     for batch in 0..50 {
         let values = (0..100).map(|number| (Symbol::new(&format!("C{batch}_{number}")), 1.0)).collect();
         let (kernel, device) = (Symbol::new("gemm"), Device::Node(1));
-        rig.turn(100, [Record::Counter(CounterRecord::Kernel { dispatch: None, kernel, device, values })]);
+        rig.tick(100, [Record::Counter(CounterRecord::Kernel { dispatch: None, kernel, device, values })]);
     }
     assert_eq!(repairs(&mut rig), 5_000 - 2_048);
 }
@@ -117,7 +117,7 @@ fn kernels_past_the_limit_go_without_their_counters_and_are_counted() {
             operation.details.counted = dispatch.try_into().ok();
             records.extend([Record::Call(call), Record::Operation(operation)]);
         }
-        rig.turn(100, records);
+        rig.tick(100, records);
     }
     assert_eq!(rig.of_type(SpanType::Kernel).len(), 70_000 - 65_536);
     assert_eq!((repairs(&mut rig), rig.of_type(SpanType::Kernel).len()), (70_000, 70_000));
@@ -130,7 +130,7 @@ fn every_span_has_its_parent_with_more_threads_and_traces_than_are_remembered() 
         let calls: Vec<_> = threads.iter().map(|&thread| Call { thread, ..rig.launch(name) }).collect();
         let records =
             calls.into_iter().map(|call| [kernel(&call, name, call.end, call.end + 10), Record::Call(call)]);
-        rig.turn(SECOND, records.flatten());
+        rig.tick(SECOND, records.flatten());
     }
     assert_eq!((repairs(&mut rig), rig.of_type(SpanType::Kernel).len()), (0, 45_000));
     let ids: HashSet<_> = rig.by_id().into_keys().collect();

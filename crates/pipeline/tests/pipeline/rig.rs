@@ -71,7 +71,7 @@ impl Rig {
     }
 
     /// One run of records, `elapsed` after the last.
-    pub fn turn(&mut self, elapsed: u64, records: impl IntoIterator<Item = Record>) {
+    pub fn tick(&mut self, elapsed: u64, records: impl IntoIterator<Item = Record>) {
         self.now += elapsed;
         self.pipeline.set_time(Reading { steady: self.now, unix: self.offset + self.now });
         records.into_iter().for_each(|record| self.pipeline.accept(record));

@@ -28,7 +28,7 @@ fn an_event_hangs_under_its_launch_whichever_comes_first() {
         let mut rig = Rig::new(&[]);
         let call = rig.launch(Symbol::new("spills"));
         let records = [Record::Call(call), event(ScratchEvent::Allocate, Some(&call), 1, Some(64))];
-        order.into_iter().for_each(|place| rig.turn(10_000, [records[place].clone()]));
+        order.into_iter().for_each(|place| rig.tick(10_000, [records[place].clone()]));
         let (scratch, launch) =
             (rig.of_type(SpanType::Scratch)[0].head(), rig.of_type(SpanType::Api)[0].head());
         assert_eq!((scratch.name, scratch.parent), ("scratch allocate", Some(launch.span_id)));
@@ -39,8 +39,8 @@ fn an_event_hangs_under_its_launch_whichever_comes_first() {
 fn an_event_finds_a_launch_whose_kernel_has_already_come() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("spills"));
     let call = rig.launch(name);
-    rig.turn(10_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 10)]);
-    rig.turn(10_000, [event(ScratchEvent::Free, Some(&call), 1, None)]);
+    rig.tick(10_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 10)]);
+    rig.tick(10_000, [event(ScratchEvent::Free, Some(&call), 1, None)]);
     let (scratch, launch) = (rig.of_type(SpanType::Scratch)[0].head(), rig.of_type(SpanType::Api)[0].head());
     assert_eq!(scratch.parent, Some(launch.span_id));
 }
@@ -52,7 +52,7 @@ fn a_block_is_not_held_if_its_allocation_arrives_after_its_queues_end() {
         unreachable!()
     };
     let end = Scratch { event: ScratchEvent::QueueDestroyed, end: allocation.end + 1, ..allocation };
-    rig.turn(10_000, [end, allocation].map(Record::Scratch));
+    rig.tick(10_000, [end, allocation].map(Record::Scratch));
     let snapshot = rig.finish();
     let usage = snapshot.metrics.iter().find(|metric| metric.name == "rocm.scratch.usage").unwrap();
     assert!(matches!(&usage.data, Data::UpDownCounter(points) if points[0].value == Number::Int(0)));
@@ -62,8 +62,8 @@ fn a_block_is_not_held_if_its_allocation_arrives_after_its_queues_end() {
 fn usage_follows_each_queue() {
     let mut rig = Rig::new(&[]);
     let allocate = |queue, bytes| event(ScratchEvent::Allocate, None, queue, Some(bytes));
-    rig.turn(10_000, [allocate(1, 100), allocate(1, 200), allocate(2, 30), allocate(3, 4)]);
-    rig.turn(
+    rig.tick(10_000, [allocate(1, 100), allocate(1, 200), allocate(2, 30), allocate(3, 4)]);
+    rig.tick(
         10,
         [event(ScratchEvent::Free, None, 2, None), event(ScratchEvent::QueueDestroyed, None, 3, None)],
     );

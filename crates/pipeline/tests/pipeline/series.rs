@@ -44,11 +44,11 @@ fn twenty_thousand_kernels_keep_their_totals_for_each_reader_and_a_late_costly_o
     for round in 0..10 {
         let records: Vec<_> =
             (0..2_000).flat_map(|n| run(&mut rig, &format!("k{round}_{n}"), 1_000)).collect();
-        rig.turn(SECOND, records);
+        rig.tick(SECOND, records);
         let _ = if round % 3 == 0 { rig.pipeline.snapshot() } else { rig.pipeline.snapshot_for_files() };
     }
     let costly = run(&mut rig, "costly", SECOND / 2);
-    rig.turn(SECOND, costly);
+    rig.tick(SECOND, costly);
     let for_files = rig.pipeline.snapshot();
     let mut for_endpoint = for_files.clone();
     let ForEndpoint::Instead(metrics) = for_files.for_endpoint.clone() else { panic!("one view for both") };
@@ -73,11 +73,11 @@ fn twenty_thousand_kernels_keep_their_totals_for_each_reader_and_a_late_costly_o
 fn kernels_that_have_fallen_idle_give_up_their_histograms_and_keep_their_counters() {
     let mut rig = Rig::new(&BOTH[..1]);
     for phase in 0..15 {
-        rig.turn(301 * SECOND, []);
-        rig.turn(SECOND, []);
+        rig.tick(301 * SECOND, []);
+        rig.tick(SECOND, []);
         let records: Vec<_> =
             (0..20).flat_map(|n| run(&mut rig, &format!("phase{phase}_{n}"), 1_000)).collect();
-        rig.turn(SECOND, records);
+        rig.tick(SECOND, records);
         let snapshot = rig.pipeline.snapshot();
         assert!(
             (0..20).all(|n| has_histogram(&snapshot.metrics, &format!("phase{phase}_{n}"))),
@@ -89,13 +89,13 @@ fn kernels_that_have_fallen_idle_give_up_their_histograms_and_keep_their_counter
 }
 
 #[test]
-fn a_series_starts_in_the_turn_of_its_first_measurement() {
+fn a_series_starts_in_the_tick_of_its_first_measurement() {
     let (mut rig, mut expected) = (Rig::new(&[]), Vec::new());
     for name in ["first", "second"] {
-        rig.turn(SECOND, []);
+        rig.tick(SECOND, []);
         expected.push(Some(EPOCH + rig.now));
         let records = run(&mut rig, name, 1_000);
-        rig.turn(
+        rig.tick(
             SECOND / 10,
             records.into_iter().chain([Record::Count(CounterKey::Calls(Symbol::new(name)), 1)]),
         );
@@ -117,7 +117,7 @@ fn functions_and_errors_past_the_limit_are_in_the_overflow() {
     let names: Vec<_> = (0..5_000).map(|number| Symbol::new(&format!("function{number}"))).collect();
     let counts =
         names.iter().flat_map(|name| [CounterKey::Calls(*name), CounterKey::Errors(names[0], *name)]);
-    rig.turn(SECOND, counts.map(|counted| Record::Count(counted, 2)));
+    rig.tick(SECOND, counts.map(|counted| Record::Count(counted, 2)));
     let snapshot = rig.finish();
     for name in ["rocm.api.calls", "rocm.api.errors"] {
         assert_eq!((series(&snapshot.metrics, name), total(&snapshot, name)), (2_000, 10_000.0));
@@ -131,7 +131,7 @@ fn steps_of_a_thousand_names_are_all_measured() {
         let (name, start, end) = (format!("step{serial}"), rig.now, rig.now + 1_000);
         let (number, export, requests, phases) = (serial.into(), Export::No, Vec::new(), Vec::new());
         let step = Step { serial, name, number, start, end, export, enclosing: None, requests, phases };
-        rig.turn(SECOND / 10, [Record::Step(Box::new(step))]);
+        rig.tick(SECOND / 10, [Record::Step(Box::new(step))]);
     }
     let metrics = rig.finish().metrics;
     let points = histograms(&metrics, "rocm.step.duration");
@@ -142,15 +142,15 @@ fn steps_of_a_thousand_names_are_all_measured() {
 fn communicators_past_the_limit_are_counted_and_closed_ones_make_room() {
     let mut rig = Rig::new(&[]);
     let all = || (0..5_000).map(|id| Communicator { id, rank: 0, size: Some(2) });
-    rig.turn(SECOND, all().map(|it| Record::Collective(CollectiveRecord::Opened(it))));
+    rig.tick(SECOND, all().map(|it| Record::Collective(CollectiveRecord::Opened(it))));
     let snapshot = rig.pipeline.snapshot();
     assert_eq!(series(&snapshot.metrics, "rocm.collective.sequence.enqueued"), 4_096);
     assert_eq!(total(&snapshot, "rocm.otel.repairs"), 904.0);
 
-    rig.turn(SECOND, all().map(|it| Record::Collective(CollectiveRecord::Closed(it))));
-    rig.turn(361 * SECOND, []);
+    rig.tick(SECOND, all().map(|it| Record::Collective(CollectiveRecord::Closed(it))));
+    rig.tick(361 * SECOND, []);
     rig.pipeline.snapshot();
-    rig.turn(SECOND, all().skip(4_990).map(|it| Record::Collective(CollectiveRecord::Opened(it))));
+    rig.tick(SECOND, all().skip(4_990).map(|it| Record::Collective(CollectiveRecord::Opened(it))));
     assert_eq!(series(&rig.finish().metrics, "rocm.collective.sequence.enqueued"), 10);
 }
 
@@ -161,8 +161,8 @@ fn hardware_counters_past_the_limit_are_counted_and_kernels_past_it_are_in_the_o
         let (kernel, values) = (Symbol::new(kernel), vec![(Symbol::new(counter), 1.0)]);
         Record::Counter(CounterRecord::Kernel { dispatch: None, kernel, device: Device::Node(1), values })
     };
-    rig.turn(SECOND, (0..5_000).map(|number| measured(&format!("counted{number}"), "SQ_WAVES")));
-    rig.turn(SECOND, (1..3_000).map(|number| measured("counted0", &format!("TCC_HIT[{number}]"))));
+    rig.tick(SECOND, (0..5_000).map(|number| measured(&format!("counted{number}"), "SQ_WAVES")));
+    rig.tick(SECOND, (1..3_000).map(|number| measured("counted0", &format!("TCC_HIT[{number}]"))));
     let snapshot = rig.finish();
     let waves = "rocm.counter.SQ_WAVES";
     assert_eq!((series(&snapshot.metrics, waves), total(&snapshot, waves)), (2_000, 5_000.0));

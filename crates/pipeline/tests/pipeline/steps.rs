@@ -35,10 +35,10 @@ fn switch(rig: &Rig, scope: Scope, usage: Usage) -> Record {
 #[test]
 fn a_slow_call_that_outlasts_a_skipped_step_has_its_parent() {
     let mut rig = Rig::new(&[]);
-    rig.turn(0, [switch(&rig, Scope::Step(1), Usage::default()), step(&rig, 1, rig.now)]);
-    rig.turn(SECOND / 10, []);
+    rig.tick(0, [switch(&rig, Scope::Step(1), Usage::default()), step(&rig, 1, rig.now)]);
+    rig.tick(SECOND / 10, []);
     let slow = rig.call(1, Arguments::None, 0, Export::Slow);
-    rig.turn(SECOND, [Record::Call(slow)]);
+    rig.tick(SECOND, [Record::Call(slow)]);
     rig.finish();
     let head = rig.of_type(SpanType::Api)[0].head();
     assert_eq!(rig.by_id()[&(head.trace_id, head.parent.unwrap())].span_type(), SpanType::Activity);
@@ -56,7 +56,7 @@ fn overlapping_kernels_of_an_unsampled_step_count_once() {
         switch(&rig, Scope::Process, Usage { calls: 2, kernels: 2, last_end: rig.now, ..Usage::default() }),
         step(&rig, 1, start),
     ]);
-    rig.turn(SECOND, records);
+    rig.tick(SECOND, records);
     rig.finish();
     assert_eq!(number(rig.of_type(SpanType::Summary)[0], "rocm.summary.gpu_time"), Some(50e-6));
 }
@@ -66,8 +66,8 @@ fn a_request_of_long_steps_has_one_summary() {
     let mut rig = Rig::new(&[]);
     for serial in 1..=3 {
         let start = rig.now;
-        (0..15).for_each(|_| rig.turn(SECOND, []));
-        rig.turn(0, [step(&rig, serial, start)]);
+        (0..15).for_each(|_| rig.tick(SECOND, []));
+        rig.tick(0, [step(&rig, serial, start)]);
     }
     rig.finish();
     let steps: Vec<_> =
@@ -86,7 +86,7 @@ fn summaries_alone_do_not_overfill_a_trace() {
             switch(&rig, Scope::Process, usage(number)),
             Record::SpanEnded(span),
         ];
-        rig.turn(SECOND / 50, records);
+        rig.tick(SECOND / 50, records);
     }
     rig.finish();
     assert!((2_000..=5_000).contains(&rig.of_type(SpanType::Summary).len()));
@@ -104,7 +104,7 @@ fn the_gaps_between_a_replays_kernels_are_time_in_the_queue() {
         (0..200).map(|it| call.start + 300 + 500 * it).map(|start| kernel(&call, name, start, start + 200)),
     );
     records.push(switch(&rig, Scope::Process, Usage { calls: 1, last_end: call.end, ..Usage::default() }));
-    rig.turn(SECOND, records);
+    rig.tick(SECOND, records);
     rig.finish();
     let time =
         |part| number(rig.of_type(SpanType::Summary)[0], &format!("rocm.summary.{part}_time")).unwrap();

@@ -12,7 +12,7 @@ fn impossible_times_are_repaired_and_counted() {
     let times =
         [(0, 0), (now + 900, now + 100), (now, u64::MAX), (now - 9_000, now - 8_300), (now, now + 300)];
     let kernels = calls.iter().zip(times).map(|(call, (start, end))| kernel(call, name, start, end));
-    rig.turn(SECOND, calls.map(Record::Call).into_iter().chain(kernels));
+    rig.tick(SECOND, calls.map(Record::Call).into_iter().chain(kernels));
     let snapshot = rig.finish();
 
     let spans = rig.of_type(SpanType::Kernel);
@@ -29,11 +29,11 @@ fn impossible_times_are_repaired_and_counted() {
 fn a_step_back_of_the_clock_puts_no_kernel_before_its_launch() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
     let before = rig.launch(name);
-    rig.turn(1_000, [Record::Call(before)]);
+    rig.tick(1_000, [Record::Call(before)]);
     rig.offset -= 3_600 * SECOND;
-    rig.turn(SECOND / 10, []);
+    rig.tick(SECOND / 10, []);
     let after = rig.launch(name);
-    rig.turn(
+    rig.tick(
         1_000,
         [
             Record::Call(after),
@@ -68,8 +68,8 @@ fn an_inherited_trace_takes_work_for_ten_minutes_and_the_next_links_to_it() {
     let name = Symbol::new("gemm");
     for _ in 0..12 {
         let call = rig.launch(name);
-        rig.turn(1_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 40)]);
-        rig.turn(60 * SECOND, []);
+        rig.tick(1_000, [Record::Call(call), kernel(&call, name, call.end, call.end + 40)]);
+        rig.tick(60 * SECOND, []);
     }
     rig.finish();
 
@@ -86,7 +86,7 @@ fn a_wait_links_to_the_work_before_it_though_another_threads_later_launch_is_rea
     let wait = rig.call(1, Arguments::Synchronize(Awaited::Stream), 0, Export::Forced);
     let later = Call { thread: 2, ..rig.launch(name) };
     let ran = kernel(&first, name, first.end, first.end + 100);
-    rig.turn(1_000, [first, later, wait].map(Record::Call).into_iter().chain([ran]));
+    rig.tick(1_000, [first, later, wait].map(Record::Call).into_iter().chain([ran]));
     let links: Vec<_> =
         rig.of_type(SpanType::Api).iter().flat_map(|span| span.head().links).map(|it| it.span_id).collect();
     assert_eq!(links, [rig.of_type(SpanType::Kernel)[0].head().span_id]);

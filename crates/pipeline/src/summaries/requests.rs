@@ -7,11 +7,11 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step, U56};
 use rustc_hash::FxHashMap;
 
-use super::rationing::{Candidate, HeldStep};
+use super::budget::{Candidate, HeldStep};
 use super::{IDLE, MAX_WAIT};
 use crate::ids::Ids;
 use crate::seconds;
-use crate::spans::{Body, Home};
+use crate::spans::{Body, Parent};
 
 const MAX_REQUESTS: usize = 32_768;
 const MAX_PHASES: usize = 8;
@@ -20,7 +20,7 @@ const OTHER_PHASES: &str = "other";
 const SLOWEST: usize = 3;
 
 /// A step whose GPU work has come.
-pub(crate) struct Settled {
+pub(crate) struct FinishedStep {
     pub(crate) span: SpanRef,
     pub(crate) held: Rc<HeldStep>,
     /// In wall time.
@@ -56,13 +56,13 @@ struct Request {
 }
 
 #[derive(Default)]
-pub(crate) struct Served {
+pub(crate) struct Requests {
     requests: FxHashMap<SpanRef, Request>,
     /// Until then, a request that seems new may be one that was turned away.
-    crowded_until: u64,
+    overflowed_until: u64,
 }
 
-impl Served {
+impl Requests {
     /// Notes a step that has just ended.
     pub(crate) fn expect(&mut self, step: &Step, now: u64) {
         for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
@@ -74,19 +74,19 @@ impl Served {
                     forced: false,
                     ended: false,
                     touched: now,
-                    is_partial: now < self.crowded_until,
+                    is_partial: now < self.overflowed_until,
                 };
                 let request = self.requests.entry(context.span).or_insert_with(new);
                 (request.unsettled, request.touched) = (request.unsettled + 1, now);
                 request.forced = step.export == Export::Forced;
             } else {
-                self.crowded_until = now + IDLE;
+                self.overflowed_until = now + IDLE;
             }
         }
     }
 
     /// Shares a step out. Returns how many of its sampled requests there was no room for.
-    pub(crate) fn settle(&mut self, step: &Step, settled: &Settled) -> u64 {
+    pub(crate) fn settle(&mut self, step: &Step, settled: &FinishedStep) -> u64 {
         let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
         let mut unknown = 0;
         for part in step.requests.iter().filter(|part| part.context.sampled) {
@@ -131,7 +131,8 @@ impl Served {
             all || idle >= MAX_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
         };
         for (span, request) in self.requests.extract_if(|_, request| over(request)) {
-            let home = Home::new(span, &request.context.state(), request.context.threshold.map(U56::get), 0);
+            let home =
+                Parent::new(span, &request.context.state(), request.context.threshold.map(U56::get), 0);
             let place = home.place(if request.forced { Export::Forced } else { Export::No });
             for phase in request.phases {
                 let mut summary = place.span(
@@ -163,7 +164,7 @@ impl Request {
 }
 
 impl Phase {
-    fn add(&mut self, step: &Settled, share: f64) {
+    fn add(&mut self, step: &FinishedStep, share: f64) {
         let (start, end) = step.times;
         self.extent = (self.extent.0.min(start), self.extent.1.max(end));
         self.steps += 1;

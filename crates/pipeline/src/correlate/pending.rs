@@ -6,8 +6,8 @@ use rocm_otel_model::{Arguments, CorrelationId, DeviceLaunch, GraphId, Operation
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::graphs::Progress;
-use crate::spans::{Arrival, Placement};
+use crate::graphs::ReplayProgress;
+use crate::spans::{CallInfo, Placement};
 use crate::summaries::Owner;
 
 /// Well past what a flat-out launch loop keeps in flight.
@@ -19,8 +19,8 @@ const MAX_LAUNCH_LISTS: usize = 1_024;
 const EARLY_FOR: u64 = 10 * SECOND;
 
 /// A call that has queued work.
-pub(crate) struct Waiting {
-    pub(crate) call: Arrival,
+pub(crate) struct PendingCall {
+    pub(crate) call: CallInfo,
     pub(crate) stream: Option<Stream>,
     pub(crate) arguments: Arguments,
     pub(crate) weight: u32,
@@ -40,7 +40,7 @@ pub(crate) struct Waiting {
 
 #[derive(Default)]
 pub(crate) struct OpenEnded {
-    pub(crate) progress: Progress,
+    pub(crate) progress: ReplayProgress,
     /// Whether another replay had shown what the graph holds.
     pub(crate) known: bool,
     pub(crate) seen: u32,
@@ -50,7 +50,7 @@ pub(crate) struct OpenEnded {
     pub(crate) launches: Vec<DeviceLaunch>,
 }
 
-impl Waiting {
+impl PendingCall {
     pub(crate) fn graph(&self) -> Option<GraphId> {
         match self.arguments {
             Arguments::GraphLaunch(graph) => Some(graph),
@@ -89,43 +89,43 @@ impl Waiting {
 /// Calls by their ids. They lie in about the order in which they come and go, where a map of thousands would
 /// miss the cache for each.
 #[derive(Default)]
-pub(crate) struct Calls {
+pub(crate) struct PendingCalls {
     places: FxHashMap<CorrelationId, usize>,
-    waiting: Slab<(CorrelationId, Waiting)>,
+    pending: Slab<(CorrelationId, PendingCall)>,
 }
 
-impl Calls {
+impl PendingCalls {
     #[inline(always)]
-    pub(super) fn insert(&mut self, id: CorrelationId, waiting: Waiting) {
-        if let Some(replaced) = self.places.insert(id, self.waiting.insert((id, waiting))) {
-            self.waiting.try_remove(replaced);
+    pub(super) fn insert(&mut self, id: CorrelationId, pending: PendingCall) {
+        if let Some(replaced) = self.places.insert(id, self.pending.insert((id, pending))) {
+            self.pending.try_remove(replaced);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, id: &CorrelationId) -> Option<Waiting> {
-        self.waiting.try_remove(self.places.remove(id)?).map(|(_, waiting)| waiting)
+    pub(super) fn remove(&mut self, id: &CorrelationId) -> Option<PendingCall> {
+        self.pending.try_remove(self.places.remove(id)?).map(|(_, pending)| pending)
     }
 
-    pub(crate) fn get(&self, id: &CorrelationId) -> Option<&Waiting> {
-        self.waiting.get(*self.places.get(id)?).map(|(_, waiting)| waiting)
+    pub(crate) fn get(&self, id: &CorrelationId) -> Option<&PendingCall> {
+        self.pending.get(*self.places.get(id)?).map(|(_, pending)| pending)
     }
 
-    fn iter(&self) -> impl Iterator<Item = &(CorrelationId, Waiting)> {
-        self.waiting.iter().map(|(_, entry)| entry)
+    fn iter(&self) -> impl Iterator<Item = &(CorrelationId, PendingCall)> {
+        self.pending.iter().map(|(_, entry)| entry)
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &Waiting> {
-        self.iter().map(|(_, waiting)| waiting)
+    pub(crate) fn values(&self) -> impl Iterator<Item = &PendingCall> {
+        self.iter().map(|(_, pending)| pending)
     }
 
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Waiting> {
-        self.waiting.iter_mut().map(|(_, (_, waiting))| waiting)
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut PendingCall> {
+        self.pending.iter_mut().map(|(_, (_, pending))| pending)
     }
 
     fn shrink(&mut self) {
-        if self.waiting.capacity() > 4 * self.waiting.len() {
-            self.waiting.compact(|(id, _), _, place| self.places.insert(*id, place).is_some());
+        if self.pending.capacity() > 4 * self.pending.len() {
+            self.pending.compact(|(id, _), _, place| self.places.insert(*id, place).is_some());
             self.places.shrink_to(4 * self.places.len());
         }
     }
@@ -133,7 +133,7 @@ impl Calls {
 
 #[derive(Default)]
 pub(crate) struct WaitingRoom {
-    pub(crate) calls: Calls,
+    pub(crate) calls: PendingCalls,
     early: FxHashMap<CorrelationId, Vec<Operation>>,
     early_len: usize,
     launch_lists: VecDeque<(CorrelationId, Vec<DeviceLaunch>)>,
@@ -175,12 +175,12 @@ impl WaitingRoom {
     }
 
     /// Removes the calls whose time is up.
-    pub(crate) fn expired(&mut self, now: u64) -> Vec<Waiting> {
+    pub(crate) fn expired(&mut self, now: u64) -> Vec<PendingCall> {
         let keep = if self.early_len < MAX_EARLY { EARLY_FOR } else { SECOND };
         self.early.retain(|_, held| held.last().is_some_and(|last| now.abs_diff(last.end) < keep));
         self.early_len = self.early.values().map(Vec::len).sum();
         let due: Vec<_> =
-            self.calls.iter().filter(|(_, waiting)| waiting.until <= now).map(|(id, _)| *id).collect();
+            self.calls.iter().filter(|(_, pending)| pending.until <= now).map(|(id, _)| *id).collect();
         let expired = due.iter().filter_map(|id| self.calls.remove(id)).collect();
         // Sweeps cost by capacity, and a burst should not be paid for ever after.
         self.calls.shrink();
@@ -189,12 +189,12 @@ impl WaitingRoom {
     }
 
     /// Removes a share of the calls if there are too many: those that owe nothing first, then the oldest.
-    pub(crate) fn evicted(&mut self) -> Vec<Waiting> {
+    pub(crate) fn evicted(&mut self) -> Vec<PendingCall> {
         if self.calls.places.len() < MAX_CALLS {
             return Vec::new();
         }
         let mut ranked: Vec<_> =
-            self.calls.iter().map(|(id, waiting)| (waiting.awaited, waiting.call.start, *id)).collect();
+            self.calls.iter().map(|(id, pending)| (pending.awaited, pending.call.start, *id)).collect();
         let (first, ..) = ranked.select_nth_unstable(MAX_CALLS / 8);
         first.iter().filter_map(|(.., id)| self.calls.remove(id)).collect()
     }

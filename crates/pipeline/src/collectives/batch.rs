@@ -4,7 +4,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Collective, Communicator, CorrelationId, Pattern, Scope, SpanRef, Stream};
 
 use crate::gpus::Gpu;
-use crate::spans::{Home, LINK_BYTES, Span};
+use crate::spans::{LINK_BYTES, Parent, Span};
 use crate::{Pipeline, seconds};
 
 /// A call that waits for its kernel.
@@ -17,12 +17,12 @@ pub(crate) struct Member {
 }
 
 /// The calls that one kernel serves.
-pub(crate) struct Flight {
+pub(crate) struct CollectiveBatch {
     pub(crate) members: Vec<Member>,
     /// Whether its kernel hangs under something other than its only member.
     pub(super) grouped: bool,
     /// Where its launch goes, if the call or the group is exported.
-    pub(super) home: Option<Home>,
+    pub(super) home: Option<Parent>,
     pub(crate) thread: u32,
     pub(crate) scope: Scope,
     pub(crate) stream: Option<Stream>,
@@ -30,7 +30,7 @@ pub(crate) struct Flight {
     pub(crate) since: u64,
 }
 
-impl Flight {
+impl CollectiveBatch {
     pub(crate) fn communicator(&self) -> Option<Communicator> {
         self.members.first()?.call.position.communicator
     }
@@ -72,18 +72,18 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn land(&mut self, mut flight: Flight, run: Option<(Gpu, (u64, u64))>) {
+    pub(super) fn land(&mut self, mut flight: CollectiveBatch, run: Option<(Gpu, (u64, u64))>) {
         for member in &flight.members {
             self.collectives.communicators.completed(&member.call.position);
         }
         if let Some((gpu, times)) = run {
             self.measure_flight(&mut flight, gpu, times);
         }
-        flight.spans().for_each(|span| self.outbox.push(None, span));
+        flight.spans().for_each(|span| self.spans.push(None, span));
     }
 
     /// A kernel is measured once, however many calls it serves.
-    fn measure_flight(&mut self, flight: &mut Flight, gpu: Gpu, times: (u64, u64)) -> Option<()> {
+    fn measure_flight(&mut self, flight: &mut CollectiveBatch, gpu: Gpu, times: (u64, u64)) -> Option<()> {
         let (time, count) = (seconds(times.1 - times.0), flight.members.len());
         let bandwidth = flight.bus_bytes().filter(|_| time > 0.0).map(|bytes| bytes / time);
         for span in flight.members.iter_mut().filter_map(|member| member.span.as_mut()) {

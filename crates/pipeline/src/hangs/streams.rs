@@ -11,7 +11,7 @@ const MAX_STREAMS: usize = 4_096;
 const PROBE_INTERVAL: u64 = SECOND;
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct StreamProgress {
     /// What was launched last, oldest first.
     pub(super) kernels: VecDeque<Symbol>,
     /// The thread that last queued work, and when.
@@ -26,50 +26,51 @@ pub(super) struct Lane {
 }
 
 #[derive(Default)]
-pub(super) struct Lanes(pub(super) FxHashMap<Stream, Lane>);
+pub(super) struct Streams(pub(super) FxHashMap<Stream, StreamProgress>);
 
-impl Lanes {
+impl Streams {
     /// Makes room for `stream`, at the cost of those that have been quiet longest and are not stalled. Gives how many
     /// stalled ones had to go too.
     pub(super) fn make_room(&mut self, stream: Stream) -> usize {
         if self.0.len() < MAX_STREAMS || self.0.contains_key(&stream) {
             return 0;
         }
-        let rank =
-            |stream: &Stream, lane: &Lane| (lane.stalled.is_some(), lane.queued, stream.id, stream.device);
-        let mut ranks: Vec<_> = self.0.iter().map(|(stream, lane)| rank(stream, lane)).collect();
+        let rank = |stream: &Stream, state: &StreamProgress| {
+            (state.stalled.is_some(), state.queued, stream.id, stream.device)
+        };
+        let mut ranks: Vec<_> = self.0.iter().map(|(stream, state)| rank(stream, state)).collect();
         let first_kept = *ranks.select_nth_unstable(MAX_STREAMS / 4).1;
-        let evicted = self.0.extract_if(|stream, lane| rank(stream, lane) < first_kept);
-        evicted.filter(|(_, lane)| lane.stalled.is_some()).count()
+        let evicted = self.0.extract_if(|stream, state| rank(stream, state) < first_kept);
+        evicted.filter(|(_, state)| state.stalled.is_some()).count()
     }
 
     pub(super) fn queued(&mut self, stream: Stream, thread: u32, kernel: Option<Symbol>, now: u64) {
-        let lane = self.0.entry(stream).or_default();
-        (lane.thread, lane.queued) = (thread, now);
-        lane.kernels.extend(kernel);
-        if lane.kernels.len() > LAST_KERNELS {
-            lane.kernels.pop_front();
+        let state = self.0.entry(stream).or_default();
+        (state.thread, state.queued) = (thread, now);
+        state.kernels.extend(kernel);
+        if state.kernels.len() > LAST_KERNELS {
+            state.kernels.pop_front();
         }
     }
 
     #[inline]
     pub(super) fn progressed(&mut self, stream: Stream, time: u64) {
-        if let Some(lane) = self.0.get_mut(&stream) {
-            (lane.progress, lane.stalled) = (lane.progress.max(time), None);
+        if let Some(state) = self.0.get_mut(&stream) {
+            (state.progress, state.stalled) = (state.progress.max(time), None);
         }
     }
 
     pub(super) fn probed(&mut self, stream: Stream, busy: bool, time: u64) {
-        let Some(lane) = self.0.get_mut(&stream) else { return };
+        let Some(state) = self.0.get_mut(&stream) else { return };
         if busy {
-            lane.stalled.get_or_insert(lane.queued.min(time).max(lane.progress));
+            state.stalled.get_or_insert(state.queued.min(time).max(state.progress));
         } else {
-            (lane.idle, lane.progress, lane.stalled) = (time, lane.progress.max(time), None);
+            (state.idle, state.progress, state.stalled) = (time, state.progress.max(time), None);
         }
     }
 
     pub(super) fn unreachable(&mut self, stream: Stream) {
-        self.0.entry(stream).and_modify(|lane| lane.stalled = None);
+        self.0.entry(stream).and_modify(|state| state.stalled = None);
     }
 
     /// The streams to ask now: they may have work, have shown no progress lately, and are `awaited`.
@@ -80,13 +81,13 @@ impl Lanes {
         awaited: impl Fn(Stream) -> bool,
     ) -> Vec<Stream> {
         let interval = PROBE_INTERVAL.min(timeout / 4);
-        let due = self.0.iter_mut().filter(|(stream, lane)| {
-            lane.queued >= lane.idle
-                && now.saturating_sub(lane.progress.max(lane.probed)) >= interval
+        let due = self.0.iter_mut().filter(|(stream, state)| {
+            state.queued >= state.idle
+                && now.saturating_sub(state.progress.max(state.probed)) >= interval
                 && awaited(**stream)
         });
-        due.map(|(stream, lane)| {
-            lane.probed = now;
+        due.map(|(stream, state)| {
+            state.probed = now;
             *stream
         })
         .collect()

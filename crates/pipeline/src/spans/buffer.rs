@@ -6,7 +6,7 @@ use super::Span;
 use crate::gpus::{Gpu, Gpus};
 
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct SpanBuffer {
     process: Vec<Span>,
     gpus: Vec<Vec<Span>>,
     len: usize,
@@ -14,7 +14,7 @@ pub(crate) struct Outbox {
     longest: usize,
 }
 
-impl Outbox {
+impl SpanBuffer {
     /// Adds a span of `gpu`, or else of the process.
     #[inline(always)]
     pub(crate) fn push(&mut self, gpu: Option<Gpu>, span: Span) {

@@ -8,12 +8,12 @@ use std::rc::Rc;
 use rocm_otel_model::{Outcome, RecordCounts, SECOND, SpanType};
 
 use crate::seconds;
-use crate::spans::{Outbox, Span};
+use crate::spans::{Span, SpanBuffer};
 
 /// Summaries a second, however small the span budget is.
 const MIN_RATE: u32 = 50;
 /// The budget saves up for this many seconds.
-const SAVINGS: f64 = 20.0;
+const BURST_SECONDS: f64 = 20.0;
 const MAX_CANDIDATES: usize = 4_096;
 
 /// The span of a step that was not sampled, which is exported if a summary comes to link to it.
@@ -35,13 +35,13 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// Returns how many spans that made.
-    pub(crate) fn export(self, outbox: &mut Outbox) -> usize {
+    pub(crate) fn export(self, spans: &mut SpanBuffer) -> usize {
         let steps = self.steps.iter().filter_map(|step| step.span.take());
-        steps.chain([self.summary]).map(|span| outbox.push(None, span)).count()
+        steps.chain([self.summary]).map(|span| spans.push(None, span)).count()
     }
 }
 
-pub(crate) struct Rationing {
+pub(crate) struct SummaryBudget {
     rate: f64,
     balance: f64,
     refilled: u64,
@@ -51,12 +51,12 @@ pub(crate) struct Rationing {
     skipped_steps: Rc<Cell<u64>>,
 }
 
-impl Rationing {
+impl SummaryBudget {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
         let rate = f64::from((span_budget / 2).max(MIN_RATE));
         Self {
             rate,
-            balance: rate * SAVINGS,
+            balance: rate * BURST_SECONDS,
             refilled: now,
             next_choice: now,
             candidates: Vec::new(),
@@ -87,29 +87,29 @@ impl Rationing {
         self.candidates.sort_by_key(|Candidate { summary, .. }| Reverse(summary.end - summary.start));
     }
 
-    /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `hurried`.
+    /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `flushing`.
     pub(crate) fn choose(
         &mut self,
         now: u64,
-        hurried: bool,
-        outbox: &mut Outbox,
-        account: &mut RecordCounts,
+        flushing: bool,
+        spans: &mut SpanBuffer,
+        counts: &mut RecordCounts,
     ) {
-        let most = self.rate * SAVINGS;
+        let most = self.rate * BURST_SECONDS;
         self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
         self.refilled = now;
-        if hurried || now >= self.next_choice || self.balance - self.candidates.len() as f64 > most / 2.0 {
+        if flushing || now >= self.next_choice || self.balance - self.candidates.len() as f64 > most / 2.0 {
             self.next_choice = now + SECOND;
             self.rank();
             for candidate in self.candidates.drain(..) {
                 if self.balance >= 1.0 {
-                    self.balance -= candidate.export(outbox) as f64;
+                    self.balance -= candidate.export(spans) as f64;
                 } else {
                     self.skipped_summaries += 1;
                 }
             }
         }
-        account[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
-        account[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
+        counts[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
+        counts[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
     }
 }

@@ -37,7 +37,7 @@ fn check(mut rig: Rig, calls: u64, kernels: u64, foreign: &[SpanRef]) -> Rig {
 }
 
 #[test]
-fn the_account_balances_when_records_come_early_late_or_never() {
+fn the_record_counts_balance_when_records_come_early_late_or_never() {
     let mut outcomes = [0; Outcome::ALL.len()];
     for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -92,7 +92,7 @@ fn the_account_balances_when_records_come_early_late_or_never() {
             }
             random.shuffle(&mut late);
             records.extend(late.drain(..random.usize(..=late.len())));
-            rig.turn(random.u64(..3 * SECOND), records);
+            rig.tick(random.u64(..3 * SECOND), records);
         }
         let account = check(rig, calls, kernels, &requests).finish().account;
         outcomes.iter_mut().zip(Outcome::ALL).for_each(|(seen, outcome)| *seen += account.total(outcome));
@@ -104,12 +104,12 @@ fn the_account_balances_when_records_come_early_late_or_never() {
 }
 
 #[test]
-fn work_that_outlasts_the_room_for_waiting_calls_is_lost_once() {
+fn work_that_outlasts_the_table_of_pending_calls_is_lost_once() {
     const LAUNCHES: u64 = 230_000;
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
     let calls: Vec<_> = (0..LAUNCHES).map(|_| rig.launch(name)).collect();
-    rig.turn(0, calls.iter().copied().map(Record::Call));
-    rig.turn(SECOND, calls.iter().map(|call| kernel(call, name, call.end, call.end + 500)));
+    rig.tick(0, calls.iter().copied().map(Record::Call));
+    rig.tick(SECOND, calls.iter().map(|call| kernel(call, name, call.end, call.end + 500)));
     let exported = check(rig, LAUNCHES, LAUNCHES, &[]).of_type(SpanType::Kernel).len();
     assert!((150_000..=200_000).contains(&exported), "{exported}");
 }
