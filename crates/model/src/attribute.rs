@@ -63,6 +63,11 @@ impl Attributes {
         }
     }
 
+    /// Sets `key` if there is a value.
+    pub fn set_some(&mut self, key: &'static str, value: Option<impl Into<OwnedValue>>) {
+        value.into_iter().for_each(|value| self.set(key, value));
+    }
+
     /// [`Attributes::set`], for building in one expression.
     #[must_use]
     pub fn with(mut self, key: impl Into<Cow<'static, str>>, value: impl Into<OwnedValue>) -> Self {

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod attribute;
+mod eviction;
 mod hash;
 mod metric;
 pub mod names;
@@ -14,6 +15,7 @@ mod span;
 mod symbol;
 
 pub use attribute::{Attributes, OwnedValue, Resource, Value};
+pub use eviction::oldest;
 pub use hash::mix;
 pub use metric::{Buckets, Data, Exemplar, ForEndpoint, Histogram, Metric, Number, Point, Snapshot};
 pub use record::*;

@@ -2,10 +2,18 @@
 
 use std::collections::VecDeque;
 
+use rocm_otel_model::{Call, Export, SECOND};
+
 /// A change smaller than this is the noise of reading two clocks.
 const TOLERANCE_NS: u64 = 1_000;
 /// Calls are converted within moments of their end, so a short history serves.
 const HISTORY: usize = 256;
+/// An operation can't end this much later than the clock's last reading.
+const FUTURE: u64 = 60 * SECOND;
+
+pub(crate) fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / SECOND as f64
+}
 
 /// Both clocks, read at one instant.
 #[derive(Clone, Copy, Debug)]
@@ -30,12 +38,43 @@ impl Offset {
         steady.saturating_add_signed(self.0)
     }
 
+    pub(crate) fn times(self, (start, end): (u64, u64)) -> (u64, u64) {
+        (self.unix(start), self.unix(end))
+    }
+
     pub(crate) fn distance(self, other: Self) -> u64 {
         self.0.abs_diff(other.0)
     }
 }
 
+/// When and on which thread a call, a range or an event happened, and whether it is exported.
+#[derive(Clone, Copy)]
+pub(crate) struct CallInfo {
+    pub(crate) thread: u32,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) offset: Offset,
+    pub(crate) export: Export,
+    pub(crate) opens_unit: bool,
+}
+
+impl CallInfo {
+    pub(crate) fn of(call: &Call, offset: Offset) -> Self {
+        let Call { thread, start, end, export, opens_unit, .. } = *call;
+        Self { thread, start, end: end.max(start), offset, export, opens_unit }
+    }
+
+    /// Its start and end in wall time.
+    pub(crate) fn times(&self) -> (u64, u64) {
+        self.offset.times((self.start, self.end))
+    }
+}
+
 pub(crate) struct Clock {
+    /// How many ticks have ended.
+    pub(crate) tick: u64,
+    /// When the recording ends, if the records are played back from one.
+    pub(crate) recording_end: Option<u64>,
     now: u64,
     current: Offset,
     /// Earlier offsets, oldest first, each with the last steady time at which it was seen to hold.
@@ -44,7 +83,8 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn new(reading: Reading) -> Self {
-        Self { now: reading.steady, current: Offset::of(reading), past: VecDeque::new() }
+        let current = Offset::of(reading);
+        Self { tick: 0, recording_end: None, now: reading.steady, current, past: VecDeque::new() }
     }
 
     pub(crate) fn advance(&mut self, reading: Reading) {
@@ -66,6 +106,22 @@ impl Clock {
 
     pub(crate) fn now_unix(&self) -> u64 {
         self.current.unix(self.now)
+    }
+
+    pub(crate) fn call_info(&self, thread: u32, (start, end): (u64, u64), export: Export) -> CallInfo {
+        CallInfo {
+            thread,
+            start,
+            end: end.max(start),
+            offset: self.offset_at(start),
+            export,
+            opens_unit: false,
+        }
+    }
+
+    /// Whether GPU work can have had these times.
+    pub(crate) fn is_plausible(&self, start: u64, end: u64) -> bool {
+        0 < start && start <= end && end <= self.recording_end.unwrap_or(self.now + FUTURE)
     }
 
     /// The offset that held at a steady time.

@@ -1,90 +1,95 @@
-//! Hardware counters: their records, and the meeting of a kernel's span with its values.
+//! Joins the span of a kernel to its hardware counter values, whichever comes first.
 
 use std::num::NonZeroU64;
 
-use rocm_otel_model::{CounterRecord, Operation, Repair, SECOND};
+use rocm_otel_model::{CounterRecord, Repair, SECOND, SpanRef};
 use rustc_hash::FxHashMap;
 
-use crate::Pipeline;
+use crate::correlate::Execution;
 use crate::gpus::Gpu;
-use crate::spans::{CounterValues, Span};
+use crate::metrics::CounterValues;
+use crate::output::Output;
+use crate::spans::Span;
 
 /// How long a span waits for its values, and values for their kernel.
 const TIMEOUT: u64 = 30 * SECOND;
 const MAX_PENDING: usize = 65_536;
 
-/// What has come first of an execution.
 enum Half {
     Values(CounterValues),
     /// With its span, if it has one.
     Kernel(Option<(Gpu, Span)>),
 }
 
-/// Kernels and values that wait for each other, and since when.
+/// The half of each dispatch that came first, and when it came.
 #[derive(Default)]
 pub(crate) struct CounterJoin(FxHashMap<NonZeroU64, (Half, u64)>);
 
-impl Pipeline {
-    pub(crate) fn counter(&mut self, record: CounterRecord) {
+impl CounterJoin {
+    pub(crate) fn accept(&mut self, record: CounterRecord, out: &mut Output) {
         match record {
-            CounterRecord::Defined { name, description } => self.metrics.counters.define(name, description),
+            CounterRecord::Defined { name, description } => out.metrics.counters.define(name, description),
             CounterRecord::Kernel { dispatch, kernel, device, values } => {
-                let (kernel, gpu) = (kernel.kernel(&self.metrics.namer), self.metrics.gpus.find(device));
-                let values = self.metrics.counted(Some(kernel), gpu, values);
+                let values = out.metrics.counted(Some(kernel), device, values);
                 if let Some(dispatch) = dispatch {
-                    self.meet(dispatch, Half::Values(values));
+                    self.join(dispatch, Half::Values(values), out);
                 }
             }
-            CounterRecord::Device { device, values } => {
-                let gpu = self.metrics.gpus.find(device);
-                self.metrics.counted(None, gpu, values);
-            }
+            CounterRecord::Device { device, values } => _ = out.metrics.counted(None, device, values),
         }
     }
 
-    /// Exports an operation's span, if it has one, or holds it for its values. Says whether it went.
+    /// Exports the span of some work, or holds it for its values. Returns its ids if it was exported.
     #[inline(always)]
-    pub(crate) fn export_or_hold(&mut self, operation: &Operation, gpu: Gpu, span: Option<Span>) -> bool {
-        match operation.details.counted {
-            None => span.map(|span| self.spans.push(Some(gpu), span)).is_some(),
-            Some(dispatch) => self.meet(dispatch, Half::Kernel(span.map(|span| (gpu, span)))),
-        }
+    pub(crate) fn export_or_hold(
+        &mut self,
+        execution: &Execution,
+        span: Option<Span>,
+        out: &mut Output,
+    ) -> Option<SpanRef> {
+        let (gpu, ids) = (execution.gpu, span.as_ref().map(Span::ids));
+        let is_exported = match execution.counted {
+            None => span.map(|span| out.spans.push(Some(gpu), span)).is_some(),
+            Some(dispatch) => self.join(dispatch, Half::Kernel(span.map(|span| (gpu, span))), out),
+        };
+        ids.filter(|_| is_exported)
     }
 
-    /// Joins `half` to the other, or else keeps it if there is room. Says whether a span went.
-    fn meet(&mut self, dispatch: NonZeroU64, half: Half) -> bool {
-        let is_full = self.counting.0.len() >= MAX_PENDING;
-        match (self.counting.0.remove(&dispatch).map(|(other, _)| other), half) {
+    /// Joins `half` to the other, or else keeps it if there is room. Says whether a span was exported.
+    fn join(&mut self, dispatch: NonZeroU64, half: Half, out: &mut Output) -> bool {
+        let is_full = self.0.len() >= MAX_PENDING;
+        match (self.0.remove(&dispatch).map(|(other, _)| other), half) {
             (Some(Half::Values(values)), Half::Kernel(span))
             | (Some(Half::Kernel(span)), Half::Values(values)) => {
-                span.map(|(gpu, span)| self.spans.push(Some(gpu), span.with_counters(values))).is_some()
+                span.map(|(gpu, span)| out.spans.push(Some(gpu), span.with_counters(values))).is_some()
             }
             (None, Half::Values(_)) if is_full => {
-                self.metrics.repaired(Repair::UnmatchedCounters, 1);
+                out.metrics.repaired(Repair::UnmatchedCounters, 1);
                 false
             }
-            (None, kernel) if is_full => self.give_up_on(kernel),
+            (None, kernel) if is_full => kernel.abandon(out),
             (repeated, half) => {
-                repeated.map(|earlier| self.give_up_on(earlier));
-                self.counting.0.insert(dispatch, (half, self.clock.now()));
+                repeated.map(|earlier| earlier.abandon(out));
+                self.0.insert(dispatch, (half, out.clock.now()));
                 false
             }
         }
     }
 
-    /// Says whether a span went, without its values.
-    fn give_up_on(&mut self, half: Half) -> bool {
-        let Half::Kernel(Some((gpu, span))) = half else { return false };
-        self.metrics.repaired(Repair::UnmatchedCounters, 1);
-        self.spans.push(Some(gpu), span);
-        true
-    }
-
-    /// Exports the spans whose values have not come by `now`, and forgets the values that no kernel claims.
-    pub(crate) fn expire_counters(&mut self, now: u64) {
-        let stale = self.counting.0.extract_if(|_, (_, since)| now.saturating_sub(*since) >= TIMEOUT);
-        for (_, (half, _)) in stale.collect::<Vec<_>>() {
-            self.give_up_on(half);
+    /// Exports the spans whose values have not come by `now`, and drops the values whose kernel has not.
+    pub(crate) fn expire(&mut self, now: u64, out: &mut Output) {
+        for (_, (half, _)) in self.0.extract_if(|_, (_, since)| now.saturating_sub(*since) >= TIMEOUT) {
+            half.abandon(out);
         }
+    }
+}
+
+impl Half {
+    /// Exports its span without values. Says whether it had one.
+    fn abandon(self, out: &mut Output) -> bool {
+        let Self::Kernel(Some((gpu, span))) = self else { return false };
+        out.metrics.repaired(Repair::UnmatchedCounters, 1);
+        out.spans.push(Some(gpu), span);
+        true
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::metrics::{PerReader, Reader};
+use crate::reader::{PerReader, Reader};
 
 /// Summaries stay open for minutes at most, and a gap lasts 0.1 s at least. Older ones merge, which errs on the safe side.
 const MAX_GAPS: usize = 256;

@@ -44,8 +44,8 @@ impl Gpus {
     }
 
     /// The attributes that a data point about `gpu` begins with.
-    pub(crate) fn point(&self, gpu: Gpu) -> Attributes {
-        match self.resources.get(gpu.0).and_then(|resource| resource.get(attr::HW_ID)) {
+    pub(crate) fn point(&self, gpu: impl Into<Option<Gpu>>) -> Attributes {
+        match gpu.into().and_then(|gpu| self.resources.get(gpu.0)?.get(attr::HW_ID)) {
             Some(Value::Str(id)) => Attributes::default().with(attr::HW_ID, id),
             _ => Attributes::default(),
         }

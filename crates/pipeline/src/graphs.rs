@@ -9,12 +9,12 @@
 
 use std::sync::{Arc, Weak};
 
-use rocm_otel_model::{GraphContents, GraphId, Outcome, RecordCounts, Repair, SECOND, SpanType, Work};
+use rocm_otel_model::{GraphContents, GraphId, GraphPart, Outcome, RecordCounts, Repair, SECOND, Work};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::Gpu;
 use crate::metrics::Metrics;
-use crate::spans::Size;
+use crate::size::Size;
 
 /// The table's load is its parts, and this much more for each graph.
 const GRAPH_LOAD: usize = 4;
@@ -51,7 +51,7 @@ enum CopyBytes {
 #[derive(Default)]
 struct Graph {
     parts: Vec<Part>,
-    places: FxHashMap<(Work, Gpu), usize>,
+    indices: FxHashMap<(Work, Gpu), usize>,
     replays: u64,
     unexported: u64,
     last_used: u64,
@@ -91,10 +91,11 @@ impl Graph {
         }
     }
 
-    /// It holds at least `count` of the part at `place`, whose spans take `bytes` each.
-    fn holds(&mut self, place: usize, count: u32, bytes: u32) {
-        if let Some(part) = self.parts.get_mut(place).filter(|part| part.per_replay < count) {
-            self.size = self.size + Size::one(bytes).times(count - part.per_replay);
+    /// Notes that it holds at least `count` of the part at `index`.
+    fn holds(&mut self, index: usize, count: u32, metrics: &Metrics) {
+        if let Some(part) = self.parts.get_mut(index).filter(|part| part.per_replay < count) {
+            self.size =
+                self.size + metrics.span_size(metrics.name_of(part.work)).times(count - part.per_replay);
             part.per_replay = count;
         }
     }
@@ -116,14 +117,18 @@ pub(crate) struct Graphs {
 }
 
 impl Graphs {
-    /// Notes a replay. Without `contents`, its records tell all. Says whether they are news.
+    /// Notes a replay. Without `contents`, its records tell all.
     pub(crate) fn replayed(
         &mut self,
         id: GraphId,
         contents: Option<&Arc<GraphContents>>,
         exported: bool,
         now: u64,
-    ) -> bool {
+        metrics: &mut Metrics,
+    ) {
+        if self.is_full() {
+            self.update_totals(metrics, now);
+        }
         let graph = self.by_id.entry(id).or_insert_with(|| {
             self.load += GRAPH_LOAD;
             Graph::default()
@@ -132,13 +137,17 @@ impl Graphs {
         graph.unexported += u64::from(!exported);
         graph.last_used = now;
         let is_new = |new: &&Arc<_>| graph.contents.iter().all(|known| known.as_ptr() != Arc::as_ptr(new));
-        let Some(contents) = contents.filter(is_new) else { return false };
+        let Some(contents) = contents.filter(is_new) else { return };
         graph.contents.retain(|known| known.strong_count() > 0);
         graph.contents.push(Arc::downgrade(contents));
         graph.is_complete |= contents.is_complete;
         graph.needs_records |= !contents.is_complete;
         graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
-        true
+        for &GraphPart { work, device, count } in &contents.parts {
+            if let Some((graph, index)) = self.part(id, work, metrics.gpus.find(device)) {
+                graph.holds(index, count, metrics);
+            }
+        }
     }
 
     /// Gives nothing if records can add nothing to what is known of the graph.
@@ -152,44 +161,37 @@ impl Graphs {
         ReplayProgress { seen: Vec::new(), _pin: self.pin(id) }
     }
 
-    fn place(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
+    fn part(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
         let graph = self.by_id.get_mut(&id)?;
         // The records of two replays may describe one copy differently.
         let work = match work {
             Work::Copy { .. } if graph.copy_bytes != CopyBytes::Records => UNSIZED_COPY,
             work => work,
         };
-        let place = *graph.places.entry((work, gpu)).or_insert_with(|| {
+        let index = *graph.indices.entry((work, gpu)).or_insert_with(|| {
             self.load += 1;
             graph.parts.push(Part { work, gpu, per_replay: 0, counted: 0, skipped: 0 });
             graph.parts.len() - 1
         });
-        Some((graph, place))
+        Some((graph, index))
     }
 
-    /// Notes that a replay did `work`, whose span takes `bytes`.
+    /// Notes that a replay did `work`.
     pub(crate) fn observe(
         &mut self,
         id: GraphId,
         progress: &mut ReplayProgress,
         work: Work,
         gpu: Gpu,
-        bytes: u32,
+        metrics: &Metrics,
     ) {
-        let Some((graph, place)) = self.place(id, work, gpu) else { return };
-        if progress.seen.len() <= place {
+        let Some((graph, index)) = self.part(id, work, gpu) else { return };
+        if progress.seen.len() <= index {
             progress.seen.resize(graph.parts.len(), 0);
         }
-        if let Some(seen) = progress.seen.get_mut(place) {
+        if let Some(seen) = progress.seen.get_mut(index) {
             *seen += 1;
-            graph.holds(place, *seen, bytes);
-        }
-    }
-
-    /// Notes that each replay does `work` so many times, in spans of `bytes`.
-    pub(crate) fn define(&mut self, id: GraphId, (work, gpu): (Work, Gpu), count: u32, bytes: u32) {
-        if let Some((graph, place)) = self.place(id, work, gpu) {
-            graph.holds(place, count, bytes);
+            graph.holds(index, *seen, metrics);
         }
     }
 
@@ -202,23 +204,21 @@ impl Graphs {
         parts.filter(|part| matches!(part.work, Work::Kernel(_))).map(|part| u64::from(part.per_replay)).sum()
     }
 
-    /// What a replay has not shown of all that its graph is known to hold.
-    pub(crate) fn missing(
-        &self,
-        id: GraphId,
-        progress: &ReplayProgress,
-    ) -> impl Iterator<Item = (SpanType, u32)> {
+    /// Counts what a replay has not shown, of all that its graph is known to hold, as lost.
+    pub(crate) fn count_lost(&self, id: GraphId, progress: &ReplayProgress, counts: &mut RecordCounts) {
         let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
-        let seen = progress.seen.iter().chain(std::iter::repeat(&0));
-        parts.zip(seen).map(|(part, seen)| (part.work.span_type(), part.per_replay.saturating_sub(*seen)))
+        for (part, seen) in parts.zip(progress.seen.iter().chain(std::iter::repeat(&0))) {
+            counts[(part.work.span_type(), Outcome::Lost)] +=
+                u64::from(part.per_replay.saturating_sub(*seen));
+        }
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.load > (2 * self.updated_load).clamp(LIGHT_LOAD, MAX_LOAD)
     }
 
     /// Brings the totals up to date, and forgets the graphs that are no longer used.
-    pub(crate) fn update_totals(&mut self, metrics: &mut Metrics, counts: &mut RecordCounts, now: u64) {
+    pub(crate) fn update_totals(&mut self, metrics: &mut Metrics, now: u64) {
         for graph in self.by_id.values_mut() {
             for part in &mut graph.parts {
                 let counted = graph.replays * u64::from(part.per_replay);
@@ -228,7 +228,7 @@ impl Graphs {
                     metrics.queued(part.work, part.gpu, counted - part.counted);
                 }
                 let skipped = graph.unexported * u64::from(part.per_replay);
-                counts[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
+                metrics.counts[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
                 (part.counted, part.skipped) = (counted, skipped);
             }
         }
@@ -257,8 +257,9 @@ impl Graphs {
         self.forget(metrics, |id, graph| Some(rank(id, graph)) <= last);
     }
 
-    /// Forgets every graph, once its totals have been credited for the last time.
-    pub(crate) fn finish(&mut self, metrics: &mut Metrics) {
+    /// Updates the totals for the last time, and forgets every graph.
+    pub(crate) fn finish(&mut self, metrics: &mut Metrics, now: u64) {
+        self.update_totals(metrics, now);
         self.forget(metrics, |_, _| true);
     }
 

@@ -2,11 +2,9 @@
 
 use std::num::NonZeroU64;
 
-use rocm_otel_model::{CorrelationId, SpanId, SpanRef, TraceId};
+use rocm_otel_model::{CorrelationId, SpanId, SpanRef, TraceId, mix};
 
 const RANDOMNESS: u64 = 1 << 56;
-
-use rocm_otel_model::mix;
 
 pub(crate) struct Ids {
     seed: [u64; 3],

@@ -9,9 +9,12 @@ use rocm_otel_model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::Pipeline;
 use crate::gpus::{Gpu, Gpus};
-use crate::spans::{Body, CallInfo, Placement, Size, wire_bytes};
+use crate::metrics::named;
+use crate::output::Output;
+use crate::scopes::Scopes;
+use crate::size::{SPAN_BYTES, Size};
+use crate::spans::{Body, Placement};
 
 /// How long an event waits for the record of its launch.
 const TIMEOUT: u64 = 2 * SECOND;
@@ -34,7 +37,7 @@ pub(crate) struct ScratchTracker {
 
 impl ScratchTracker {
     #[inline]
-    pub(crate) fn finished(&mut self, call: CorrelationId, placement: Placement) {
+    pub(crate) fn launch_finished(&mut self, call: CorrelationId, placement: Placement) {
         if self.finished.len() == MAX_FINISHED {
             self.finished.pop_front();
         }
@@ -68,110 +71,95 @@ impl ScratchTracker {
         self.blocks.len() >= MAX_BLOCKS && !self.blocks.contains_key(&block)
     }
 
-    pub(crate) fn usage(&self, gpus: &Gpus) -> Option<Metric> {
-        let point = |(gpu, bytes): (&Gpu, &u64)| {
-            Point::new(gpus.point(*gpu), Number::Int(i64::try_from(*bytes).unwrap_or(i64::MAX)))
-        };
-        (!self.held.is_empty()).then(|| Metric {
-            name: metric::SCRATCH_USAGE.into(),
-            description: "Scratch memory that this process's queues hold".into(),
-            unit: "By".into(),
-            data: Data::UpDownCounter(self.held.iter().map(point).collect()),
-        })
+    pub(crate) fn usage(&self, gpus: &Gpus) -> Metric {
+        let points =
+            self.held.iter().map(|(gpu, bytes)| Point::new(gpus.point(*gpu), Number::Int(int(*bytes))));
+        let description = "Scratch memory that this process's queues hold";
+        named((metric::SCRATCH_USAGE, "By", description, Data::UpDownCounter(points.collect())))
     }
-}
 
-impl Pipeline {
-    pub(crate) fn scratch(&mut self, mut scratch: Scratch) {
-        let gpu = self.metrics.gpus.find(scratch.device);
-        let block = |alternate| (gpu, scratch.queue, alternate);
+    /// Takes an event. If its launch is `pending`, that has the launch's placement, unless it is not exported.
+    pub(crate) fn accept(
+        &mut self,
+        mut scratch: Scratch,
+        pending: Option<Option<Placement>>,
+        scopes: &mut Scopes,
+        out: &mut Output,
+    ) {
+        let block @ (gpu, queue, _) =
+            (out.metrics.gpus.find(scratch.device), scratch.queue, scratch.alternate);
         match scratch.event {
             ScratchEvent::Allocate => {
-                self.scratches.resize(block(scratch.alternate), scratch.end, scratch.bytes);
-                if self.scratches.is_left_out(block(scratch.alternate)) {
-                    self.metrics.repaired(Repair::UntrackedAllocation, 1);
-                }
+                self.resize(block, scratch.end, scratch.bytes);
+                out.metrics.repaired(Repair::UntrackedAllocation, self.is_left_out(block).into());
             }
             ScratchEvent::Free | ScratchEvent::Reclaim => {
-                scratch.bytes =
-                    self.scratches.resize(block(scratch.alternate), scratch.end, None).or(scratch.bytes);
+                scratch.bytes = self.resize(block, scratch.end, None).or(scratch.bytes);
             }
             ScratchEvent::QueueDestroyed => {
-                self.scratches.resize(block(false), scratch.end, None);
-                self.scratches.resize(block(true), scratch.end, None);
+                self.resize((gpu, queue, false), scratch.end, None);
+                self.resize((gpu, queue, true), scratch.end, None);
                 return;
             }
         }
-        let Some(call) = scratch.call else { return self.export_scratch(&scratch, None) };
-        let finished =
-            || self.scratches.finished.iter().rfind(|(id, _)| *id == call).map(|(_, its)| Some(its.clone()));
-        match self.room.calls.get(&call).map(|pending| pending.placement.clone()).or_else(finished) {
-            Some(placement) => self.export_scratch(&scratch, placement.as_ref()),
-            None if self.scratches.early.len() < MAX_EARLY => {
-                self.scratches.early.push((self.clock.now(), scratch));
-            }
-            None => self.export_scratch(&scratch, None),
+        let Some(call) = scratch.call else { return export(&scratch, None, scopes, out) };
+        let finished = || self.finished.iter().rfind(|(id, _)| *id == call).map(|(_, its)| Some(its.clone()));
+        match pending.or_else(finished) {
+            None if self.early.len() < MAX_EARLY => self.early.push((out.clock.now(), scratch)),
+            launch => export(&scratch, launch.flatten().as_ref(), scopes, out),
         }
     }
 
     /// Exports the events that came before their `call`.
     #[inline]
-    pub(crate) fn claim_scratch(&mut self, call: CorrelationId, placement: Option<&Placement>) {
-        if !self.scratches.early.is_empty() {
-            self.release_scratch(|(_, scratch)| scratch.call == Some(call), placement);
+    pub(crate) fn call_returned(
+        &mut self,
+        call: CorrelationId,
+        at: Option<&Placement>,
+        scopes: &mut Scopes,
+        out: &mut Output,
+    ) {
+        if !self.early.is_empty() {
+            let own = self.early.extract_if(.., |(_, scratch)| scratch.call == Some(call));
+            own.for_each(|(_, scratch)| export(&scratch, at, scopes, out));
         }
     }
 
     /// Exports the events whose call has not come by `now`.
-    pub(crate) fn expire_scratch(&mut self, now: u64) {
-        self.release_scratch(|(came, _)| now.saturating_sub(*came) >= TIMEOUT, None);
-    }
-
-    fn release_scratch(&mut self, which: impl FnMut(&mut (u64, Scratch)) -> bool, under: Option<&Placement>) {
-        for (_, scratch) in self.scratches.early.extract_if(.., which).collect::<Vec<_>>() {
-            self.export_scratch(&scratch, under);
-        }
-    }
-
-    fn export_scratch(&mut self, scratch: &Scratch, launch: Option<&Placement>) {
-        let Scratch { thread, start, end, export, .. } = *scratch;
-        let offset = self.clock.offset_at(start);
-        let info = CallInfo { thread, start, end: end.max(start), offset, export, opens_unit: false };
-        let bytes = wire_bytes(None);
-        let launch = launch.filter(|launch| !launch.folded);
-        let placement = match launch {
-            Some(launch) if self.traces.spend(&launch.place, &mut Size::default(), bytes) => launch.clone(),
-            _ if export == Export::No => return self.counts[(SpanType::Scratch, Outcome::Skipped)] += 1,
-            _ => self.place(&info, Size::one(bytes)),
-        };
-        let gpu = Some(self.metrics.gpus.find(scratch.device));
-        if placement.folded {
-            self.counts[(SpanType::Scratch, Outcome::Folded)] += 1;
-            return self.folds.add(&placement.place, gpu, None, info.times(), self.clock.now());
-        }
-        self.traces.cover(placement.place.trace_id, info.times());
-        self.spans.push(gpu, placement.place.span(self.ids.span(), info.times(), body(&scratch)));
+    pub(crate) fn expire(&mut self, now: u64, scopes: &mut Scopes, out: &mut Output) {
+        let expired = self.early.extract_if(.., |(came, _)| now.saturating_sub(*came) >= TIMEOUT);
+        expired.for_each(|(_, scratch)| export(&scratch, None, scopes, out));
     }
 }
 
-fn body(scratch: &Scratch) -> Body {
-    let int = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
-    let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(scratch.queue));
-    let numbers = [
-        (attr::SCRATCH_BYTES, scratch.bytes),
-        (attr::CORRELATION_ID, scratch.call.map(CorrelationId::get)),
-        (attr::THREAD_ID, Some(scratch.thread.into()).filter(|thread| *thread != 0)),
-    ];
-    for (key, number) in numbers {
-        number.into_iter().for_each(|number| attributes.set(key, int(number)));
-    }
-    for (key, is_set) in
-        [(attr::SCRATCH_USE_ONCE, scratch.use_once), (attr::SCRATCH_ALTERNATE, scratch.alternate)]
-    {
-        if is_set {
-            attributes.set(key, true);
+fn export(scratch: &Scratch, launch: Option<&Placement>, scopes: &mut Scopes, out: &mut Output) {
+    let info = out.clock.call_info(scratch.thread, (scratch.start, scratch.end), scratch.export);
+    let Placement { place, folded, .. } = match launch.filter(|launch| !launch.folded) {
+        Some(launch) if out.traces.spend(&launch.place, &mut Size::default(), SPAN_BYTES) => launch.clone(),
+        _ if info.export == Export::No => {
+            return out.metrics.counts[(SpanType::Scratch, Outcome::Skipped)] += 1;
         }
+        _ => scopes.place(&info, Size::one(SPAN_BYTES), out),
+    };
+    let gpu = Some(out.metrics.gpus.find(scratch.device));
+    if folded {
+        return out.fold(SpanType::Scratch, &place, (gpu, None), info.times());
     }
+    out.traces.cover(place.trace_id, info.times());
+    out.spans.push(gpu, place.span(out.traces.ids.span(), info.times(), body(scratch)));
+}
+
+fn int(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+fn body(scratch: &Scratch) -> Body {
+    let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(scratch.queue));
+    attributes.set_some(attr::SCRATCH_BYTES, scratch.bytes.map(int));
+    attributes.set_some(attr::CORRELATION_ID, scratch.call.map(|call| int(call.get())));
+    attributes.set_some(attr::THREAD_ID, (scratch.thread != 0).then_some(scratch.thread));
+    attributes.set_some(attr::SCRATCH_USE_ONCE, scratch.use_once.then_some(true));
+    attributes.set_some(attr::SCRATCH_ALTERNATE, scratch.alternate.then_some(true));
     let name = match scratch.event {
         ScratchEvent::Allocate => "scratch allocate",
         ScratchEvent::Free | ScratchEvent::QueueDestroyed => "scratch free",

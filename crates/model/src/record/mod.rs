@@ -182,6 +182,14 @@ pub enum Export {
     Failed,
 }
 
+impl Export {
+    /// Whether its whole unit of work is exported, and not just this outlier.
+    #[inline]
+    pub fn is_chosen(self) -> bool {
+        matches!(self, Self::Forced | Self::Sampled { .. })
+    }
+}
+
 /// The arguments that matter, by the kind of call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
@@ -338,7 +346,7 @@ pub enum Device {
 }
 
 /// A stream of a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stream {
     /// The ordinal of its device, or [`Stream::NO_DEVICE`].
     pub device: u16,

@@ -71,9 +71,10 @@ impl U56 {
 }
 
 /// Whose work a thread is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
     /// Nobody's in particular: it goes under the process's inherited parent, or a root of its own.
+    #[default]
     Process,
     /// That of an application's span.
     Span(Context),

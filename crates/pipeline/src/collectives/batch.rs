@@ -1,28 +1,28 @@
-//! Collectives between their call and the end of their kernel, which their spans and metrics wait for.
+//! The collectives that share one kernel. Their spans and metrics wait for that kernel to end.
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Collective, Communicator, CorrelationId, Pattern, Scope, SpanRef, Stream};
+use rocm_otel_model::{Collective, Communicator, Device, ExecutedBy, Pattern, Scope, SpanRef, Stream};
 
+use crate::clock::seconds;
 use crate::gpus::Gpu;
-use crate::spans::{LINK_BYTES, Parent, Span};
-use crate::{Pipeline, seconds};
+use crate::metrics::Metrics;
+use crate::spans::{Parent, Span};
 
 /// A call that waits for its kernel.
 pub(crate) struct Member {
     pub(crate) call: Collective,
-    /// Its span, if that is exported.
+    /// The ids of its span, if that is exported.
     pub(crate) exported: Option<SpanRef>,
-    /// The span itself, until it has been let go.
+    /// The span itself, until it is taken.
     pub(super) span: Option<Span>,
 }
 
-/// The calls that one kernel serves.
 pub(crate) struct CollectiveBatch {
     pub(crate) members: Vec<Member>,
-    /// Whether its kernel hangs under something other than its only member.
+    /// Whether its kernel's span is under something other than its only member.
     pub(super) grouped: bool,
-    /// Where its launch goes, if the call or the group is exported.
-    pub(super) home: Option<Parent>,
+    /// The parent of its launch, if the call or the group is exported.
+    pub(super) parent: Option<Parent>,
     pub(crate) thread: u32,
     pub(crate) scope: Scope,
     pub(crate) stream: Option<Stream>,
@@ -35,80 +35,52 @@ impl CollectiveBatch {
         self.members.first()?.call.position.communicator
     }
 
-    /// Lets the spans go as they are.
-    pub(crate) fn spans(&mut self) -> impl Iterator<Item = Span> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Collective> {
+        self.members.iter().map(|member| &member.call)
+    }
+
+    pub(super) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
         self.members.iter_mut().filter_map(|member| member.span.take())
     }
 
-    /// What crossed a link in its busier direction.
+    /// How many bytes crossed a link in its busier direction.
     fn bus_bytes(&self) -> Option<f64> {
         let without = |left_out: Pattern| -> Option<f64> {
-            let members = self.members.iter().filter(|member| member.call.position.pattern != left_out);
-            members.map(|member| member.call.bus_bytes()).sum()
+            self.calls().filter(|call| call.position.pattern != left_out).map(Collective::bus_bytes).sum()
         };
         Some(without(Pattern::Send)?.max(without(Pattern::Receive)?))
     }
-}
 
-impl Pipeline {
-    /// The kernel of `launch` has ended. If it served a group, its span gets links to the members.
-    #[inline]
-    pub(crate) fn kernel_ended(
-        &mut self,
-        launch: CorrelationId,
-        kernel: Option<&mut Span>,
-        run: Option<(Gpu, (u64, u64))>,
-    ) {
-        if !self.collectives.flights.is_empty()
-            && let Some(flight) = self.collectives.flights.remove(&launch)
+    /// Counts the calls that transfer data.
+    pub(super) fn count(&self, metrics: &mut Metrics) {
+        let gpu = self.stream.map(|stream| metrics.gpus.find(Device::Ordinal(stream.device)));
+        for call in self.calls().filter(|call| call.error.is_none() && call.executed_by != ExecutedBy::Graph)
         {
-            if let Some(Span { trace_id, links, .. }) = kernel.filter(|_| flight.grouped) {
-                let members = flight.members.iter().filter_map(|member| member.exported).take(self.max_links);
-                links.extend(
-                    members.take_while(|_| self.traces.grow(*trace_id, LINK_BYTES)).map(SpanRef::link),
-                );
+            if let Some(communicator) =
+                call.position.communicator.filter(|_| call.position.pattern.is_transfer())
+            {
+                let kind = (communicator, call.position.pattern, call.bytes());
+                metrics.collectives.called((&metrics.gpus, metrics.since), gpu, kind);
             }
-            self.land(flight, run);
         }
     }
 
-    pub(super) fn land(&mut self, mut flight: CollectiveBatch, run: Option<(Gpu, (u64, u64))>) {
-        for member in &flight.members {
-            self.collectives.communicators.completed(&member.call.position);
-        }
-        if let Some((gpu, times)) = run {
-            self.measure_flight(&mut flight, gpu, times);
-        }
-        flight.spans().for_each(|span| self.spans.push(None, span));
-    }
-
-    /// A kernel is measured once, however many calls it serves.
-    fn measure_flight(&mut self, flight: &mut CollectiveBatch, gpu: Gpu, times: (u64, u64)) -> Option<()> {
-        let (time, count) = (seconds(times.1 - times.0), flight.members.len());
-        let bandwidth = flight.bus_bytes().filter(|_| time > 0.0).map(|bytes| bytes / time);
-        for span in flight.members.iter_mut().filter_map(|member| member.span.as_mut()) {
+    /// Adds the kernel's time to each span. The metrics get it once, however many calls the kernel carries out.
+    pub(super) fn measure(&mut self, gpu: Gpu, times: (u64, u64), metrics: &mut Metrics) -> Option<()> {
+        let (time, count) = (seconds(times.1 - times.0), self.members.len());
+        let bandwidth = self.bus_bytes().filter(|_| time > 0.0).map(|bytes| bytes / time);
+        for span in self.members.iter_mut().filter_map(|member| member.span.as_mut()) {
             let attributes = span.body.attributes_mut()?;
             attributes.set(attr::COLLECTIVE_GPU_TIME, time);
-            if count > 1 {
-                attributes.set(attr::COLLECTIVE_GROUP_SIZE, count as i64);
-            } else if let Some(bandwidth) = bandwidth {
-                attributes.set(attr::COLLECTIVE_BUS_BANDWIDTH, bandwidth);
-            }
+            attributes.set_some(attr::COLLECTIVE_GROUP_SIZE, (count > 1).then_some(count as i64));
+            attributes.set_some(attr::COLLECTIVE_BUS_BANDWIDTH, bandwidth.filter(|_| count == 1));
         }
-        let calls = || flight.members.iter().map(|member| &member.call);
-        let first = calls().next()?.position;
-        let alike = calls().all(|call| call.position.pattern == first.pattern);
-        let pattern = if alike { first.pattern } else { Pattern::Group };
-        let bytes = calls().try_fold(0u64, |sum, call| Some(sum.saturating_add(call.bytes()?)));
-        let sample = self.sample(times, 1, flight.members.iter().find_map(|member| member.exported));
-        let metrics = &mut self.metrics;
-        metrics.collectives.ran(
-            (&metrics.gpus, metrics.since),
-            gpu,
-            (first.communicator?, pattern, bytes),
-            sample,
-            bandwidth,
-        );
+        let first = self.calls().next()?.position;
+        let alike = self.calls().all(|call| call.position.pattern == first.pattern);
+        let bytes = self.calls().try_fold(0u64, |sum, call| Some(sum.saturating_add(call.bytes()?)));
+        let kind = (first.communicator?, if alike { first.pattern } else { Pattern::Group }, bytes);
+        let sample = metrics.sample(times, 1, self.members.iter().find_map(|member| member.exported));
+        metrics.collectives.ran((&metrics.gpus, metrics.since), gpu, kind, sample, bandwidth);
         Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! Puts a communication library's calls together with the launches of its kernels.
+//! Matches a communication library's calls to the launches of its kernels.
 //!
 //! A collective is sampled by its sequence number, which may be known only after its launch. So launches
 //! are held until a call claims them, and then go under its span if that is exported.
@@ -8,287 +8,292 @@ mod communicators;
 mod place;
 
 use rocm_otel_model::{
-    Annotation, AnnotationKind, Call, Collective, CollectiveGroup, CollectiveRecord, Communicator,
-    CorrelationId, Device, ExecutedBy, Export, Method, Metric, Outcome, Repair, SECOND, SpanRef, SpanType,
+    Call, CollectiveGroup, CollectiveRecord, Communicator, CorrelationId, ExecutedBy, Export, Method, Metric,
+    Outcome, Repair, SECOND, SpanRef, SpanType, Stream,
 };
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::batch::CollectiveBatch;
 use self::batch::Member;
 use self::communicators::Communicators;
-use crate::Pipeline;
-use crate::metrics::Reader;
-use crate::spans::Parent;
+use crate::correlate::Execution;
+use crate::metrics::Metrics;
+use crate::output::Output;
+use crate::reader::Reader;
+use crate::scopes::Scopes;
+use crate::size::LINK_BYTES;
+use crate::spans::{Parent, Span, SpanBuffer};
 
-/// A claim follows its launch at once, or from another thread a turn later.
-const CLAIM_WITHIN: u64 = SECOND / 2;
+/// A claim follows its launch at once, or a tick later if it comes from another thread.
+const CLAIM_TIMEOUT: u64 = SECOND / 2;
 const MAX_HELD: usize = 1_024;
-/// How long calls wait for a launch that is only possible.
-const POSSIBLE_FOR: u64 = 10 * SECOND;
+/// How long calls wait for a launch that is only [`ExecutedBy::Possible`].
+const POSSIBLE_TIMEOUT: u64 = 10 * SECOND;
 const MAX_UNLAUNCHED: usize = 1_024;
 
 /// A launch that no call has claimed yet.
 struct Held {
     call: Call,
-    /// The last turn in which it can't be given up.
+    /// It does not time out until after this tick.
     tick: u64,
-    /// The communicator that it serves, if that has been told.
-    serves: Option<(Communicator, Option<Method>)>,
+    /// The communicator that it was made for, if the source has said.
+    made_for: Option<(Communicator, Option<Method>)>,
+}
+
+/// A launch that is no longer held, with the parent and the sampling decision of the collective that claimed it.
+pub(crate) struct Launch(Call, Option<Parent>, Export);
+
+impl Launch {
+    /// Returns its call, and that call's parent if it is exported under a collective. It is exported if its own
+    /// unit of work or its collective is, and is otherwise counted as skipped.
+    pub(crate) fn resolve(self, metrics: &mut Metrics) -> (Call, Option<Parent>) {
+        let Self(mut call, parent, export) = self;
+        if parent.is_some() && export != Export::No && !call.export.is_chosen() {
+            call.export = export;
+        }
+        if call.export == Export::No {
+            metrics.counts[(SpanType::Api, Outcome::Skipped)] += 1;
+            metrics.counts[(SpanType::Kernel, Outcome::Skipped)] += u64::from(call.queued);
+        }
+        (call, parent.filter(|_| call.export != Export::No))
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Collectives {
     held: Vec<Held>,
-    /// By launch.
-    pub(crate) flights: FxHashMap<CorrelationId, CollectiveBatch>,
-    /// Calls that returned before their launch, oldest first.
-    pub(crate) unlaunched: Vec<CollectiveBatch>,
+    /// The batches whose kernels have not ended, by launch.
+    launched: FxHashMap<CorrelationId, CollectiveBatch>,
+    /// The batches whose calls returned before their launch, oldest first.
+    unlaunched: Vec<CollectiveBatch>,
     pub(crate) communicators: Communicators,
 }
 
 impl Collectives {
-    /// Whether a launch that returned before `time` is held, whose kernel the waiting room does not know of.
-    pub(crate) fn holds_launch_before(&self, time: u64) -> bool {
-        self.held.iter().any(|held| held.call.end <= time)
-    }
-}
-
-impl Pipeline {
-    pub(crate) fn collective(&mut self, record: CollectiveRecord) {
+    /// Takes a record, and returns the launches that it releases.
+    pub(crate) fn accept(
+        &mut self,
+        record: CollectiveRecord,
+        scopes: &mut Scopes,
+        out: &mut Output,
+    ) -> Vec<Launch> {
+        let mut launches = Vec::new();
         match record {
             CollectiveRecord::Opened(communicator) => {
-                if !self.collectives.communicators.open(communicator) {
-                    self.metrics.repaired(Repair::CommunicatorOverflow, 1);
-                }
+                out.metrics
+                    .repaired(Repair::CommunicatorOverflow, (!self.communicators.open(communicator)).into());
             }
-            CollectiveRecord::Closed(communicator) => {
-                self.collectives.communicators.close(communicator, self.clock.now());
-            }
+            CollectiveRecord::Closed(communicator) => self.communicators.close(communicator, out.clock.now()),
             CollectiveRecord::Launch(call) => {
-                if self.collectives.held.len() >= MAX_HELD {
-                    self.metrics.repaired(Repair::UnmatchedCollective, self.collectives.held.len() as u64);
-                    self.release_launches(|_| true);
+                if self.held.len() >= MAX_HELD {
+                    out.metrics.repaired(Repair::UnmatchedCollective, self.held.len() as u64);
+                    launches = self.release(|_| true);
                 }
-                self.collectives.held.push(Held { call: *call, tick: self.tick, serves: None });
+                self.held.push(Held { call: *call, tick: out.clock.tick, made_for: None });
             }
-            CollectiveRecord::CollectiveGroup(exchange) => self.exchange(&exchange),
+            CollectiveRecord::CollectiveGroup(group) => {
+                launches = self.group(&group, scopes, out);
+                self.match_late_launches(&mut launches, &mut out.metrics);
+            }
             CollectiveRecord::Served { communicator, launch, method } => {
-                for held in self.collectives.held.iter_mut().filter(|held| held.call.id == launch) {
-                    held.serves = Some((communicator, method));
+                for held in self.held.iter_mut().filter(|held| held.call.id == launch) {
+                    held.made_for = Some((communicator, method));
                 }
-                self.serve();
+                self.match_late_launches(&mut launches, &mut out.metrics);
             }
             CollectiveRecord::Unseen { communicator, time, captured } => {
-                self.collectives.communicators.note_unseen(communicator, time, captured);
+                self.communicators.note_unseen(communicator, time, captured);
             }
         }
+        launches
     }
 
-    fn exchange(&mut self, CollectiveGroup { thread, head, members, opens_unit }: &CollectiveGroup) {
-        let thread = *thread;
-        // What the call did meanwhile went under a range that stood in for it, and its launches go there too.
-        let range = self.take_range(thread, head.id).or_else(|| {
-            let Collective { id, start: time, export, .. } =
-                Some(*head).filter(|head| head.export != Export::No)?;
-            let (kind, text, opens_unit) = (AnnotationKind::Push, String::new(), *opens_unit);
-            self.annotate(Annotation { id, kind, text, thread, time, export, opens_unit });
-            self.take_range(thread, id)
-        });
-        let (placement, home) = range.map(|range| self.settle(range, head, thread)).unzip();
-        let mut flights: Vec<(ExecutedBy, CollectiveBatch)> = Vec::new();
+    /// Splits a call or a group into batches, which claim the launches that their thread made during the call.
+    fn group(&mut self, group: &CollectiveGroup, scopes: &mut Scopes, out: &mut Output) -> Vec<Launch> {
+        let CollectiveGroup { thread, ref head, ref members, .. } = *group;
+        let (placement, parent) = place::head(group, scopes, out).unzip();
+        let mut batches: Vec<(ExecutedBy, CollectiveBatch)> = Vec::new();
         for (call, placement) in members.iter().map(|call| (call, None)).chain([(head, placement)]) {
-            let span = self.collective_span(call, thread, placement, home.as_ref());
-            let exported =
-                span.as_ref().map(|span| SpanRef { trace_id: span.trace_id, span_id: span.span_id });
-            let member = Member { call: *call, exported, span };
-            let joins = |(executed_by, flight): &&mut (ExecutedBy, CollectiveBatch)| {
-                *executed_by == call.executed_by && flight.communicator() == call.position.communicator
-            };
-            match flights.iter_mut().rev().find(joins) {
-                Some((_, flight)) => flight.members.push(member),
+            out.metrics.called(call.function, 1);
+            call.error.inspect(|error| out.metrics.failed(call.function, *error, 1));
+            self.communicators.enqueued(&call.position);
+            let span = place::span(call, thread, placement, parent.as_ref(), out);
+            let member = Member { call: *call, exported: span.as_ref().map(Span::ids), span };
+            let key = (call.executed_by, call.position.communicator);
+            match batches.iter_mut().rfind(|(executed_by, batch)| (*executed_by, batch.communicator()) == key)
+            {
+                Some((_, batch)) => batch.members.push(member),
                 None => {
-                    let (scope, home, grouped) = (self.scope_of(thread), home.clone(), !members.is_empty());
-                    let members = vec![member];
-                    let flight = CollectiveBatch {
-                        members,
-                        grouped,
-                        home,
-                        thread,
-                        scope,
-                        stream: None,
-                        since: head.end,
-                    };
-                    flights.push((call.executed_by, flight));
+                    let (scope, parent, grouped) =
+                        (scopes.scope_of(thread), parent.clone(), !members.is_empty());
+                    let (members, since) = (vec![member], head.start);
+                    let batch =
+                        CollectiveBatch { members, grouped, parent, thread, scope, stream: None, since };
+                    batches.push((call.executed_by, batch));
                 }
             }
         }
-        for (executed_by, mut flight) in flights {
-            let held = &mut self.collectives.held;
-            let place = held.iter().position(|held| executed_by == ExecutedBy::Launch(held.call.id));
-            match (place.map(|place| held.remove(place).call), executed_by) {
-                (Some(launch), _) => self.take_off(flight, launch),
-                (None, ExecutedBy::Promised | ExecutedBy::Possible) => {
-                    flight.since = head.start;
-                    self.collectives.unlaunched.push(flight);
-                }
-                (None, _) => self.forgo(flight),
+        let mut launches = Vec::new();
+        for (executed_by, batch) in batches {
+            let index = self.held.iter().position(|held| executed_by == ExecutedBy::Launch(held.call.id));
+            match (index.map(|index| self.held.remove(index).call), executed_by) {
+                (Some(launch), _) => launches.push(self.claim(batch, launch, &mut out.metrics)),
+                (None, ExecutedBy::Promised | ExecutedBy::Possible) => self.unlaunched.push(batch),
+                (None, _) => self.complete_without_kernel(batch, out),
             }
         }
-        let is_own = |held: &mut Held| held.call.thread == thread && held.call.start >= head.start;
-        for Held { call, .. } in self.collectives.held.extract_if(.., is_own).collect::<Vec<_>>() {
-            self.launch_under(call, home.as_ref(), head.export);
-        }
-        self.serve();
+        let others =
+            self.held.extract_if(.., |held| held.call.thread == thread && held.call.start >= head.start);
+        launches.extend(others.map(|held| Launch(held.call, parent.clone(), head.export)));
+        launches
     }
 
-    fn count_flight(&mut self, flight: &CollectiveBatch) {
-        let gpu = flight.stream.map(|stream| self.metrics.gpus.find(Device::Ordinal(stream.device)));
-        for Member { call, .. } in &flight.members {
-            let ran = call.position.pattern.is_transfer()
-                && call.error.is_none()
-                && call.executed_by != ExecutedBy::Graph;
-            if let Some(communicator) = call.position.communicator.filter(|_| ran) {
-                let kind = (communicator, call.position.pattern, call.bytes());
-                self.metrics.collectives.called((&self.metrics.gpus, self.metrics.since), gpu, kind);
-            }
-        }
-    }
-
-    /// Ends calls for which no kernel will be seen.
-    fn forgo(&mut self, flight: CollectiveBatch) {
-        self.count_flight(&flight);
-        self.land(flight, None);
-    }
-
-    fn take_off(&mut self, mut flight: CollectiveBatch, launch: Call) {
-        (flight.stream, flight.since) = (launch.stream, launch.end);
-        self.count_flight(&flight);
-        let exported = flight.members.iter().find(|member| member.call.export != Export::No);
-        let (home, export) = (flight.home.take(), exported.map_or(Export::No, |member| member.call.export));
-        // The kernel's record may have come already.
-        self.collectives.flights.insert(launch.id, flight);
-        self.launch_under(launch, home.as_ref(), export);
-    }
-
-    /// Exports a launch if its unit is, or with the call that it serves, whose decision is `served`.
-    fn launch_under(&mut self, mut launch: Call, home: Option<&Parent>, served: Export) {
-        if home.is_some()
-            && served != Export::No
-            && !matches!(launch.export, Export::Forced | Export::Sampled { .. })
-        {
-            launch.export = served;
-        }
-        if launch.export == Export::No {
-            self.counts[(SpanType::Api, Outcome::Skipped)] += 1;
-            self.counts[(SpanType::Kernel, Outcome::Skipped)] += u64::from(launch.queued);
-        }
-        match home {
-            Some(home) if launch.export != Export::No => self.call_under(&launch, home),
-            _ => self.call(launch),
-        }
+    fn claim(&mut self, mut batch: CollectiveBatch, launch: Call, metrics: &mut Metrics) -> Launch {
+        (batch.stream, batch.since) = (launch.stream, launch.end);
+        batch.count(metrics);
+        let export = batch.calls().map(|call| call.export).find(|export| *export != Export::No);
+        let parent = batch.parent.take();
+        self.launched.insert(launch.id, batch);
+        Launch(launch, parent, export.unwrap_or(Export::No))
     }
 
     /// Gives calls that returned without a launch the one that was made for them later.
-    fn serve(&mut self) {
-        let mut place = 0;
-        while let Some(&Held { call, serves, .. }) = self.collectives.held.get(place) {
-            let Some((communicator, method)) = serves else {
-                place += 1;
-                continue;
-            };
-            let waits = |flight: &mut CollectiveBatch| {
-                flight.communicator() == Some(communicator) && flight.since <= call.start
-            };
-            let merged = self.collectives.unlaunched.extract_if(.., waits).reduce(|mut all, next| {
+    fn match_late_launches(&mut self, launches: &mut Vec<Launch>, metrics: &mut Metrics) {
+        let mut held = std::mem::take(&mut self.held);
+        held.retain(|Held { call, made_for, .. }| {
+            let Some((communicator, method)) = *made_for else { return true };
+            let waits =
+                |it: &mut CollectiveBatch| it.communicator() == Some(communicator) && it.since <= call.start;
+            let merged = self.unlaunched.extract_if(.., waits).reduce(|mut all, next| {
                 all.members.extend(next.members);
-                CollectiveBatch { grouped: true, home: all.home.or(next.home), ..all }
+                CollectiveBatch { grouped: true, parent: all.parent.or(next.parent), ..all }
             });
-            let Some(mut flight) = merged else {
-                place += 1;
-                continue;
-            };
-            if let (Some(method), [Member { span: Some(span), .. }]) = (method, flight.members.as_mut_slice())
+            let Some(mut batch) = merged else { return true };
+            if let (Some(method), [Member { span: Some(span), .. }]) = (method, batch.members.as_mut_slice())
             {
                 span.body.attributes_mut().into_iter().for_each(|attributes| method.describe(attributes));
             }
-            self.collectives.held.remove(place);
-            self.take_off(flight, call);
+            launches.push(self.claim(batch, *call, metrics));
+            false
+        });
+        self.held = held;
+    }
+
+    /// Completes the batch of a kernel, if it has one. The `span` of a group's kernel gets links to the members.
+    #[inline]
+    pub(crate) fn kernel_ended(&mut self, kernel: &Execution, span: Option<&mut Span>, out: &mut Output) {
+        if !self.launched.is_empty()
+            && let Some(mut batch) = kernel.id.and_then(|id| self.launched.remove(&id))
+        {
+            if let Some(Span { trace_id, links, .. }) = span.filter(|_| batch.grouped) {
+                let members = batch.members.iter().filter_map(|member| member.exported).take(out.max_links);
+                links.extend(
+                    members.take_while(|_| out.traces.grow(*trace_id, LINK_BYTES)).map(SpanRef::link),
+                );
+            }
+            if kernel.is_timed {
+                batch.measure(kernel.gpu, kernel.times(), &mut out.metrics);
+            }
+            self.complete(batch, &mut out.spans);
         }
     }
 
-    /// Treats the launches that `unclaimed` picks like any other.
-    fn release_launches(&mut self, unclaimed: impl Fn(&Held) -> bool) {
-        for Held { call, .. } in
-            self.collectives.held.extract_if(.., |held| unclaimed(held)).collect::<Vec<_>>()
-        {
-            self.launch_under(call, None, Export::No);
-        }
+    fn complete_without_kernel(&mut self, batch: CollectiveBatch, out: &mut Output) {
+        batch.count(&mut out.metrics);
+        self.complete(batch, &mut out.spans);
+    }
+
+    fn complete(&mut self, mut batch: CollectiveBatch, spans: &mut SpanBuffer) {
+        batch.calls().for_each(|call| _ = self.communicators.completed(&call.position));
+        batch.take_spans().for_each(|span| spans.push(None, span));
+    }
+
+    fn release(&mut self, which: impl FnMut(&mut Held) -> bool) -> Vec<Launch> {
+        self.held.extract_if(.., which).map(|held| Launch(held.call, None, Export::No)).collect()
     }
 
     /// The thread's work is about to have another parent, so its launches can't wait for a claim.
-    #[inline]
-    pub(crate) fn release_launches_of(&mut self, thread: u32) {
-        if !self.collectives.held.is_empty() {
-            self.release_launches(|held| held.call.thread == thread && held.serves.is_none());
-        }
+    pub(crate) fn release_thread(&mut self, thread: u32) -> Vec<Launch> {
+        self.release(|held| held.call.thread == thread && held.made_for.is_none())
     }
 
-    /// Stops waiting for the claims and launches whose time is up by `now`.
-    pub(crate) fn expire_claims(&mut self, now: u64) {
-        let (tick, ending) = (self.tick, now == u64::MAX);
-        for held in &mut self.collectives.held {
-            // The claim comes when the call returns, and may be read a turn after that shows.
-            if self.hangs.is_in_collective(held.call.thread, held.call.start) {
+    /// Stops waiting for the claims and launches that have timed out by `now`. `is_in_call` says whether the call
+    /// that made a launch has yet to return.
+    pub(crate) fn expire_unmatched(
+        &mut self,
+        now: u64,
+        is_in_call: impl Fn(&Call) -> bool,
+        out: &mut Output,
+    ) -> Vec<Launch> {
+        let (tick, ending) = (out.clock.tick, now == u64::MAX);
+        let is_full = self.unlaunched.len() > MAX_UNLAUNCHED;
+        if is_full {
+            out.metrics.repaired(Repair::UnmatchedCollective, self.unlaunched.len() as u64);
+        }
+        let gets_no_launch = |batch: &mut CollectiveBatch| {
+            let possible = batch.calls().all(|call| call.executed_by == ExecutedBy::Possible);
+            let overdue = possible && now.saturating_sub(batch.since) >= POSSIBLE_TIMEOUT;
+            // Another thread reports the end of the communicator, so the launch may be read after that.
+            let gone = |it| !self.communicators.was_open(it, now.saturating_sub(CLAIM_TIMEOUT));
+            let unseen = batch.communicator().and_then(|it| self.communicators.unseen(it));
+            let unseen =
+                unseen.filter(|(time, _)| batch.since <= *time && now.saturating_sub(*time) >= CLAIM_TIMEOUT);
+            if let Some((_, true)) = unseen {
+                batch.members.iter_mut().for_each(|member| member.call.executed_by = ExecutedBy::Graph);
+            }
+            ending || is_full || overdue || unseen.is_some() || batch.communicator().is_none_or(gone)
+        };
+        for batch in self.unlaunched.extract_if(.., gets_no_launch).collect::<Vec<_>>() {
+            self.complete_without_kernel(batch, out);
+        }
+        self.release(|held| {
+            // The claim is made when the call returns, and may be read a tick after the return is seen.
+            if is_in_call(&held.call) {
                 held.tick = tick + 1;
             }
-        }
-        self.release_launches(|held| {
-            ending || (held.tick < tick && now.saturating_sub(held.call.end) >= CLAIM_WITHIN)
-        });
-        let Collectives { unlaunched, communicators, .. } = &mut self.collectives;
-        let crowded = unlaunched.len() > MAX_UNLAUNCHED;
-        if crowded {
-            self.metrics.repaired(Repair::UnmatchedCollective, unlaunched.len() as u64);
-        }
-        let hopeless = |flight: &mut CollectiveBatch| {
-            let possible =
-                flight.members.iter().all(|member| member.call.executed_by == ExecutedBy::Possible);
-            // The launch may be read after the end of its communicator, which another thread tells.
-            let gone = |it| !communicators.was_open(it, now.saturating_sub(CLAIM_WITHIN));
-            let overdue = possible && now.saturating_sub(flight.since) >= POSSIBLE_FOR;
-            let unseen = flight.communicator().and_then(|it| communicators.unseen(it));
-            let unseen =
-                unseen.filter(|(time, _)| flight.since <= *time && now - now.min(*time) >= CLAIM_WITHIN);
-            if let Some((_, true)) = unseen {
-                flight.members.iter_mut().for_each(|member| member.call.executed_by = ExecutedBy::Graph);
-            }
-            ending || crowded || overdue || unseen.is_some() || flight.communicator().is_none_or(gone)
-        };
-        for flight in unlaunched.extract_if(.., hopeless).collect::<Vec<_>>() {
-            self.forgo(flight);
-        }
+            ending || (held.tick < tick && now.saturating_sub(held.call.end) >= CLAIM_TIMEOUT)
+        })
     }
 
-    /// Ends the collectives whose kernel's record is no longer awaited. If the process is `ending`, they
-    /// have not finished.
-    pub(crate) fn expire_flights(&mut self, ending: bool) {
-        let awaited = |launch: &CorrelationId| self.room.calls.get(launch).is_some_and(|call| call.awaited);
-        let over = self.collectives.flights.extract_if(|launch, _| !awaited(launch));
-        for (_, mut flight) in over.collect::<Vec<_>>() {
-            if ending {
-                flight.spans().for_each(|span| self.spans.push(None, span));
-            } else {
-                self.land(flight, None);
+    /// Ends the batches whose kernel is no longer awaited. If the process is `ending`, they have not completed.
+    pub(crate) fn expire_launched(
+        &mut self,
+        ending: bool,
+        is_awaited: impl Fn(CorrelationId) -> bool,
+        out: &mut Output,
+    ) {
+        for (_, mut batch) in self.launched.extract_if(|id, _| !is_awaited(*id)).collect::<Vec<_>>() {
+            match ending {
+                true => batch.take_spans().for_each(|span| out.spans.push(None, span)),
+                false => self.complete(batch, &mut out.spans),
             }
         }
-        self.collectives.flights.shrink_to(self.collectives.flights.len() * 4);
+        self.launched.shrink_to(self.launched.len() * 4);
     }
 
-    /// The metrics of collectives.
-    pub(crate) fn collective_metrics(&mut self, reader: Reader) -> Vec<Metric> {
-        let (own, communicators) = (&mut self.metrics.collectives, &mut self.collectives.communicators);
-        let metrics = own.collect(&self.metrics.gpus, reader).into_iter().chain(communicators.gauges());
-        own.forget(&communicators.retire(self.clock.now().saturating_sub(self.linger)));
-        metrics.filter(|metric| !metric.data.is_empty()).collect()
+    /// Whether a launch that returned before `time` is held. The correlator does not know of its kernel yet.
+    pub(crate) fn holds_launch_before(&self, time: u64) -> bool {
+        self.held.iter().any(|held| held.call.end <= time)
+    }
+
+    /// The batches that have been launched, or are sure to be.
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &CollectiveBatch> {
+        let promised =
+            |it: &&CollectiveBatch| it.calls().any(|call| call.executed_by == ExecutedBy::Promised);
+        self.launched.values().chain(self.unlaunched.iter().filter(promised))
+    }
+
+    /// Exports the spans that wait for kernels on a hung `stream`, which may never end.
+    pub(crate) fn export_hung(&mut self, stream: Option<Stream>, spans: &mut SpanBuffer) {
+        let hung = self.launched.values_mut().chain(&mut self.unlaunched).filter(|it| it.stream == stream);
+        hung.flat_map(CollectiveBatch::take_spans).for_each(|span| spans.push(None, span));
+    }
+
+    /// The metrics of collectives. Those of a communicator end some time after it is destroyed.
+    pub(crate) fn collect(&mut self, reader: Reader, now: u64, metrics: &mut Metrics) -> Vec<Metric> {
+        let all =
+            metrics.collectives.collect(&metrics.gpus, reader).into_iter().chain(self.communicators.gauges());
+        metrics.collectives.forget(&self.communicators.retire(now.saturating_sub(metrics.linger)));
+        all.collect()
     }
 }

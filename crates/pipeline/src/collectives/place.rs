@@ -1,84 +1,74 @@
 //! Finds each collective's place in a trace, and makes its span there.
 
-use rocm_otel_model::{Collective, Export, Outcome, SpanType};
+use rocm_otel_model::{Annotation, AnnotationKind, Collective, CollectiveGroup, Export, Outcome, SpanType};
 
-use crate::Pipeline;
-use crate::ranges::Range;
-use crate::spans::{Body, CallInfo, Parent, Placement, Size, Span};
+use crate::output::Output;
+use crate::scopes::Scopes;
+use crate::size::Size;
+use crate::spans::{Body, Parent, Placement, Span};
 
-/// No collective's span takes more than this on the wire, besides its trace state.
-pub(super) const SPAN_BYTES: u32 = 1_100;
+/// No collective's span is larger than this on the wire, apart from its trace state.
+const SIZE: Size = Size { spans: 1, bytes: 1_100 };
 
-fn body(collective: &Collective, thread: u32) -> Body {
-    let mut body =
-        Body::described(collective.span_type(), collective.function.as_str(), collective.attributes(thread))
-            .with_error(collective.error.map(|error| error.as_str()));
-    body.note_sampling(collective.export);
-    body
+/// The place of an exported call or group, and the parent of its members and launches. While the call ran, a range
+/// may have stood in for it as the parent of other calls. It then takes that range's place.
+pub(super) fn head(
+    group: &CollectiveGroup,
+    scopes: &mut Scopes,
+    out: &mut Output,
+) -> Option<(Placement, Parent)> {
+    let CollectiveGroup { thread, ref head, opens_unit, .. } = *group;
+    let range = scopes.take_range(thread, head.id).or_else(|| {
+        let Collective { id, start: time, export, .. } =
+            Some(*head).filter(|head| head.export != Export::No)?;
+        let (kind, text) = (AnnotationKind::Push, String::new());
+        scopes.annotate(Annotation { id, kind, text, thread, time, export, opens_unit }, out);
+        scopes.take_range(thread, id)
+    })?;
+    out.traces.add_pending(range.placement.place.trace_id, -1);
+    let Some(placement) = unfold(&range.placement, head, thread, out) else {
+        return Some((range.placement, range.as_parent));
+    };
+    let parent = Parent::within(&placement.place, out.traces.ids.of_call(head.id), 0);
+    Some((placement, parent))
 }
 
-impl Pipeline {
-    /// Where a call goes that `range` stood in for, and where its children go.
-    pub(super) fn settle(&mut self, range: Range, call: &Collective, thread: u32) -> (Placement, Parent) {
-        if !(range.placement.folded && call.common) {
-            return (range.placement, range.home);
-        }
-        self.traces.wait(range.placement.place.trace_id, -1);
-        let placement = self.unfold(range.placement, call, thread);
-        self.traces.wait(placement.place.trace_id, 1);
-        let home = Parent::within(&placement.place, self.ids.of_call(call.id), 0);
-        (placement, home)
-    }
+/// A call whose other ranks have a span is never folded. If its trace is full, this finds it a linked one.
+fn unfold(placement: &Placement, call: &Collective, thread: u32, out: &mut Output) -> Option<Placement> {
+    let info = out.clock.call_info(thread, (call.start, call.end), call.export);
+    (placement.folded && call.common)
+        .then(|| out.traces.place_under_root(&info, Some(placement.place.parent_ref()), SIZE))
+}
 
-    /// The other ranks have the span of a common call, so if its trace is full it goes to a linked one.
-    fn unfold(&mut self, placement: Placement, call: &Collective, thread: u32) -> Placement {
-        if !(placement.folded && call.common) {
-            return placement;
+/// Makes a call's span, if it is exported and not folded. A `head` has its place, and a member goes under its `group`.
+pub(super) fn span(
+    call: &Collective,
+    thread: u32,
+    head: Option<Placement>,
+    group: Option<&Parent>,
+    out: &mut Output,
+) -> Option<Span> {
+    let info = out.clock.call_info(thread, (call.start, call.end), call.export);
+    let placement = match head {
+        Some(mut placement) => {
+            out.traces.cover(placement.place.trace_id, info.times());
+            out.traces.spend(&placement.place, &mut placement.granted, SIZE.bytes);
+            placement
         }
-        let (info, origin) = (self.arrival_of(call, thread), placement.place.above());
-        self.traces.place_under_root(&info, Some(origin), Size::one(SPAN_BYTES), &mut self.ids)
-    }
-
-    fn arrival_of(&self, &Collective { start, end, export, .. }: &Collective, thread: u32) -> CallInfo {
-        let offset = self.clock.offset_at(start);
-        CallInfo { thread, start, end: end.max(start), offset, export, opens_unit: false }
-    }
-
-    /// Counts a call, and makes its span if that is exported and not folded.
-    pub(super) fn collective_span(
-        &mut self,
-        call: &Collective,
-        thread: u32,
-        placement: Option<Placement>,
-        group: Option<&Parent>,
-    ) -> Option<Span> {
-        self.metrics.called(call.function, 1);
-        if let Some(error) = call.error {
-            self.metrics.failed(call.function, error, 1);
-        }
-        self.collectives.communicators.enqueued(&call.position);
-        let info = self.arrival_of(call, thread);
-        let placement = match placement {
-            Some(mut placement) => {
-                self.traces.wait(placement.place.trace_id, -1);
-                self.traces.cover(placement.place.trace_id, info.times());
-                self.traces.spend(&placement.place, &mut placement.granted, SPAN_BYTES);
-                placement
-            }
-            None if call.export == Export::No => {
-                self.counts[(SpanType::Collective, Outcome::Skipped)] += 1;
-                return None;
-            }
-            None => {
-                let placement = self.traces.place(&info, group, Size::one(SPAN_BYTES), &mut self.ids);
-                self.unfold(placement, call, thread)
-            }
-        };
-        if placement.folded {
-            self.counts[(call.span_type(), Outcome::Folded)] += 1;
-            self.folds.add(&placement.place, None, None, info.times(), self.clock.now());
+        None if call.export == Export::No => {
+            out.metrics.counts[(SpanType::Collective, Outcome::Skipped)] += 1;
             return None;
         }
-        Some(placement.place.span(self.ids.of_call(call.id), info.times(), body(call, thread)))
+        None => {
+            let placement = out.traces.place(&info, group, SIZE);
+            unfold(&placement, call, thread, out).unwrap_or(placement)
+        }
+    };
+    if placement.folded {
+        out.fold(call.span_type(), &placement.place, (None, None), info.times());
+        return None;
     }
+    let body = Body::described(call.span_type(), call.function.as_str(), call.attributes(thread));
+    let body = body.with_error(call.error.map(|error| error.as_str())).with_sampling(call.export);
+    Some(placement.place.span(out.traces.ids.of_call(call.id), info.times(), body))
 }

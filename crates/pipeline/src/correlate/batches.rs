@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use rocm_otel_model::{BatchItem, BatchKey, CorrelationId, Operation, Repair, SECOND, Work};
 use rustc_hash::FxHashMap;
 
-use crate::Pipeline;
 use crate::gpus::{Gpu, Gpus};
+use crate::metrics::Metrics;
 
 /// Over all batches, in about 10 MiB.
 const MAX_ITEMS: usize = 200_000;
@@ -21,11 +21,26 @@ pub(crate) struct Batches {
 }
 
 impl Batches {
-    /// The copy of `call` that `gpu` has finished, and has given a record of as `recorded`.
-    #[inline]
-    fn take(&mut self, call: CorrelationId, recorded: Work, (gpu, gpus): (Gpu, &mut Gpus)) -> Option<Work> {
+    pub(crate) fn insert(
+        &mut self,
+        call: CorrelationId,
+        items: Vec<BatchItem>,
+        now: u64,
+        metrics: &mut Metrics,
+    ) {
+        if self.items + items.len() > MAX_ITEMS {
+            return metrics.repaired(Repair::DroppedRecord, 1);
+        }
+        self.items += items.len();
+        self.by_call.insert(call, (now, items.into()));
+    }
+
+    /// Takes the source's description of the copy that `operation` records.
+    pub(super) fn take(&mut self, operation: &Operation, gpu: Gpu, gpus: &mut Gpus) -> Option<Work> {
+        let (Some(call), Work::Copy { bytes, direction }) = (operation.call, operation.work) else {
+            return None;
+        };
         let (_, items) = self.by_call.get_mut(&call)?;
-        let Work::Copy { bytes, direction } = recorded else { return None };
         let has_size = |item: &BatchItem| matches!(item.work, Work::Copy { bytes: its, .. } if its == bytes);
         let place = items.iter().position(|item| match item.key {
             BatchKey::Device(device) => gpus.find(device) == gpu,
@@ -40,27 +55,9 @@ impl Batches {
         }
         Some(work)
     }
-}
 
-impl Pipeline {
-    pub(crate) fn batch(&mut self, call: CorrelationId, items: Vec<BatchItem>) {
-        if self.batches.items + items.len() > MAX_ITEMS {
-            return self.metrics.repaired(Repair::DroppedRecord, 1);
-        }
-        self.batches.items += items.len();
-        self.batches.by_call.insert(call, (self.clock.now(), items.into()));
-    }
-
-    /// What the source has told of the copy that `operation` is.
-    pub(super) fn batch_item(&mut self, operation: &Operation, gpu: Gpu) -> Option<Work> {
-        self.batches.take(operation.call?, operation.work, (gpu, &mut self.metrics.gpus))
-    }
-
-    pub(super) fn expire_batches(&mut self, now: u64) {
-        let Batches { by_call, items } = &mut self.batches;
-        by_call.retain(|call, (came, _)| {
-            self.room.calls.get(call).is_some() || now.saturating_sub(*came) < TIMEOUT
-        });
-        *items = by_call.values().map(|(_, items)| items.len()).sum();
+    pub(super) fn expire(&mut self, now: u64, is_pending: impl Fn(CorrelationId) -> bool) {
+        self.by_call.retain(|call, (came, _)| is_pending(*call) || now.saturating_sub(*came) < TIMEOUT);
+        self.items = self.by_call.values().map(|(_, items)| items.len()).sum();
     }
 }

@@ -1,96 +1,237 @@
-//! Joins GPU work to the call that queued it, and makes spans and measurements of both.
+//! Matches finished GPU work to the call that queued it, whichever record comes first. It makes no spans.
 
 mod batches;
-mod calls;
-mod operations;
+mod early;
+mod execution;
 mod pending;
+mod streams;
 
-use rocm_otel_model::{CorrelationId, Exemplar, Outcome, Repair, SECOND, SpanRef, Stream};
+use std::collections::VecDeque;
 
-pub(crate) use self::batches::Batches;
-pub(crate) use self::pending::{PendingCall, WaitingRoom};
-use crate::metrics::Sample;
-use crate::{Pipeline, seconds};
+use rocm_otel_model::{
+    Arguments, Call, CorrelationId, Device, DeviceLaunch, Export, Operation, Outcome, SECOND, SpanType,
+    Stream, Work,
+};
 
-/// How long a call waits on after its stream has been drained.
+use self::batches::Batches;
+use self::early::EarlyOperations;
+pub(crate) use self::execution::Execution;
+pub(crate) use self::pending::PendingCall;
+use self::pending::{OpenEnded, PendingCalls};
+pub use self::streams::PendingRecords;
+use self::streams::PendingStreams;
+use crate::clock::{CallInfo, Clock};
+use crate::gpus::Gpu;
+use crate::graphs::Graphs;
+use crate::metrics::Metrics;
+
+/// How long a call is kept after its stream has been drained.
 const AFTER_DRAIN: u64 = 10 * SECOND;
+/// How long a replay is kept after its last expected record, if its graph is known and if it is not.
+const LINGER_KNOWN: u64 = 2 * SECOND;
+const LINGER_UNKNOWN: u64 = 60 * SECOND;
+/// A call's record follows the list of its devices at once, unless it is dropped.
+const MAX_LAUNCH_LISTS: usize = 1_024;
 
-impl Pipeline {
-    /// A measurement of `times`, which leads to `span` if there is one.
-    pub(crate) fn sample(&self, (start, end): (u64, u64), weight: u32, span: Option<SpanRef>) -> Sample {
-        let value = seconds(end - start);
-        let exemplar =
-            |SpanRef { trace_id, span_id }| Exemplar { value, time_unix_ns: end, trace_id, span_id };
-        Sample { seconds: value, weight, exemplar: span.filter(|_| self.exemplars).map(exemplar) }
+/// Each pending call carries a tag `T`, which only the caller reads. A function that ends the wait for a call's work
+/// without a record passes that call's tag to `released`.
+#[derive(Default)]
+pub(crate) struct Correlator<T> {
+    calls: PendingCalls<T>,
+    launch_lists: VecDeque<(CorrelationId, Vec<DeviceLaunch>)>,
+    pub(crate) early: EarlyOperations,
+    pub(crate) batches: Batches,
+    pub(crate) streams: PendingStreams,
+}
+
+impl<T> Correlator<T> {
+    /// Keeps the devices of a multi-device launch until its call comes.
+    pub(crate) fn expect_launches(&mut self, call: CorrelationId, launches: Vec<DeviceLaunch>) {
+        self.launch_lists.truncate(MAX_LAUNCH_LISTS);
+        self.launch_lists.push_front((call, launches));
     }
 
-    #[inline(always)]
-    fn keep(&mut self, id: CorrelationId, pending: PendingCall) {
-        if pending.due > 0 || pending.open.is_some() {
-            self.room.calls.insert(id, pending);
-        } else if let Some(placement) = pending.placement {
-            self.scratches.finished(id, placement);
-        }
+    /// A multi-device launch that fails on one device has still run on those before it.
+    pub(crate) fn expects_work(&self, call: &Call) -> bool {
+        call.queued > 0 || (call.error.is_some() && self.launch_lists.iter().any(|(id, _)| *id == call.id))
     }
 
-    /// Tells the call's stream, trace and owner that it has begun to wait for GPU work, or has stopped.
+    /// Begins to wait for the work of `call`. Join its early operations to the result, and then insert that.
     #[inline(always)]
-    fn set_awaited(&mut self, pending: &mut PendingCall, awaited: bool) {
-        if std::mem::replace(&mut pending.awaited, awaited) == awaited {
-            return;
-        }
-        let change: i32 = if awaited { 1 } else { -1 };
-        self.awaited = self.awaited.saturating_add_signed(change);
-        for stream in [pending.stream, pending.moved_to()].into_iter().flatten() {
-            match awaited {
-                true => self.streams.add(stream, pending.call.end),
-                false => self.streams.remove(stream, self.clock.now()),
+    pub(crate) fn begin(
+        &mut self,
+        call: &Call,
+        info: CallInfo,
+        tag: T,
+        graphs: &mut Graphs,
+        now: u64,
+    ) -> PendingCall<T> {
+        let Call { id, stream, arguments, weight, queued, .. } = *call;
+        let (due, open) = match arguments {
+            Arguments::GraphLaunch(graph) => {
+                let (known, least) =
+                    (graphs.size(graph).map_or(0, |size| size.spans), call.queued_at_least.max(1));
+                let progress = graphs.await_records(graph);
+                (known.max(least), Some(OpenEnded { progress, known: known >= least, ..Default::default() }))
             }
-        }
-        if let Some(placement) = &pending.placement {
-            self.traces.wait(placement.place.trace_id, change);
-        }
-        if let Some(open) = pending.owner.and_then(|owner| self.summaries.open.get_mut(&owner)) {
-            open.work.awaited = open.work.awaited.saturating_add_signed(change);
-        }
-    }
-
-    pub(crate) fn drained(&mut self, stream: Stream, before: u64) {
-        let mut calls = std::mem::take(&mut self.room.calls);
-        let drained = |pending: &&mut PendingCall| {
-            pending.awaited && pending.stream == Some(stream) && pending.call.end <= before
+            Arguments::Launch { kernel: None, .. } => {
+                let index = self.launch_lists.iter().position(|(its, _)| *its == id);
+                let launches =
+                    index.and_then(|it| self.launch_lists.remove(it)).map_or(Vec::new(), |it| it.1);
+                (queued, Some(OpenEnded { launches, ..Default::default() }))
+            }
+            _ => (queued, None),
         };
-        for pending in calls.values_mut().filter(drained) {
-            pending.until = self.clock.now() + AFTER_DRAIN;
-            self.set_awaited(pending, false);
-        }
-        self.room.calls = calls;
+        let (open, until) = (open.map(Box::new), if due > 0 { u64::MAX } else { now + LINGER_UNKNOWN });
+        let mut pending =
+            PendingCall { info, stream, arguments, weight, tag, queued, due, open, awaited: false, until };
+        self.streams.set_awaited(&mut pending, due > 0, now);
+        pending
     }
 
-    /// Stops waiting for the calls whose time is up by `now`.
-    pub(crate) fn expire_calls(&mut self, now: u64) {
-        for pending in self.room.expired(now) {
-            self.disable(pending);
-        }
-        self.expire_batches(now);
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, id: CorrelationId, pending: PendingCall<T>) {
+        self.calls.insert(id, pending);
     }
 
-    /// Counts what has not come: as lost if it was to be exported, and otherwise as missing from the times.
-    fn disable(&mut self, mut pending: PendingCall) {
-        self.set_awaited(&mut pending, false);
-        if pending.placement.is_none() {
-            if pending.due > 0 {
-                self.metrics.repaired(Repair::MissingRecord, pending.due.into());
+    #[inline(always)]
+    pub(crate) fn take(&mut self, id: CorrelationId) -> Option<PendingCall<T>> {
+        self.calls.remove(id)
+    }
+
+    pub(crate) fn get(&self, id: CorrelationId) -> Option<&PendingCall<T>> {
+        self.calls.get(id)
+    }
+
+    /// Combines what a call and one of its operations say, and counts the work if the source could not.
+    #[inline(always)]
+    pub(crate) fn join(
+        &mut self,
+        pending: &mut PendingCall<T>,
+        operation: &Operation,
+        clock: &Clock,
+        graphs: &mut Graphs,
+        metrics: &mut Metrics,
+    ) -> Execution {
+        let (gpu, now) = (metrics.gpus.find(operation.device), clock.now());
+        let mut batch_item = || self.batches.take(operation, gpu, &mut metrics.gpus);
+        let work = match (operation.work, pending.arguments) {
+            // Runtimes misreport copies of pinned host memory, so the call's arguments take precedence.
+            (Work::Copy { bytes, direction }, Arguments::Copy { bytes: asked, direction: declared, .. }) => {
+                let bytes = asked.filter(|_| pending.queued == 1).or(bytes);
+                batch_item().unwrap_or(Work::Copy { bytes, direction: declared.or(direction) })
             }
-            return;
-        }
-        match (pending.graph().filter(|graph| self.graphs.size(*graph).is_some()), &pending.open) {
-            (Some(graph), Some(open)) => {
-                for (span_type, missing) in self.graphs.missing(graph, &open.progress) {
-                    self.counts[(span_type, Outcome::Lost)] += u64::from(missing);
-                }
+            (work @ Work::Copy { .. }, Arguments::GraphLaunch(_)) => batch_item().unwrap_or(work),
+            (work, _) => work,
+        };
+        match (pending.arguments, &mut pending.open) {
+            (Arguments::GraphLaunch(graph), Some(open)) => {
+                graphs.observe(graph, &mut open.progress, work, gpu, metrics)
             }
-            _ => self.counts[(pending.span_type(), Outcome::Lost)] += u64::from(pending.due),
+            (Arguments::Launch { kernel: None, .. }, _) => {
+                metrics.queued(work, gpu, 1);
+                self.select_device(pending, gpu, now, metrics);
+            }
+            (Arguments::Copy { direction: None, gpu: None, .. }, _) => metrics.queued(work, gpu, 1),
+            _ => {}
         }
+        let mut execution = Execution::new(pending.info, operation, (work, gpu), clock, metrics);
+        execution.add_call(pending);
+        pending.due = pending.due.saturating_sub(1);
+        if let Some(open) = &mut pending.open {
+            open.seen += 1;
+            if pending.due == 0 {
+                pending.until = now + if open.known { LINGER_KNOWN } else { LINGER_UNKNOWN };
+            }
+            // The stream to flush is now that of the next device.
+            if let Some(stream) = open.launches.first().map(|next| next.stream) {
+                self.streams.move_call(pending, stream, now);
+            }
+        }
+        execution.ends_wait = pending.due == 0 && self.streams.set_awaited(pending, false, now);
+        execution
+    }
+
+    /// A kernel of a multi-device launch has come. The call takes the stream and geometry of that kernel's device.
+    #[cold]
+    fn select_device(
+        &mut self,
+        pending: &mut PendingCall<T>,
+        gpu: Gpu,
+        now: u64,
+        metrics: &mut Metrics,
+    ) -> Option<()> {
+        // The source has counted only the kernels that it knew of.
+        if pending.due == 0 && pending.info.export == Export::No {
+            metrics.counts[(SpanType::Kernel, Outcome::Skipped)] += 1;
+        }
+        let launches = &mut pending.open.as_mut()?.launches;
+        let index =
+            launches.iter().position(|it| metrics.gpus.find(Device::Ordinal(it.stream.device)) == gpu)?;
+        let DeviceLaunch { stream, geometry } = launches.remove(index);
+        pending.arguments = Arguments::Launch { kernel: None, geometry };
+        self.streams.move_call(pending, stream, now);
+        Some(())
+    }
+
+    /// No more records are expected for the calls on `stream` that returned by `before`.
+    pub(crate) fn drained(&mut self, stream: Stream, before: u64, now: u64, mut released: impl FnMut(&T)) {
+        for pending in self.calls.values_mut().filter(|it| it.stream == Some(stream) && it.info.end <= before)
+        {
+            if self.streams.set_awaited(pending, false, now) {
+                pending.until = now + AFTER_DRAIN;
+                released(&pending.tag);
+            }
+        }
+    }
+
+    /// Drops what has timed out by `time`.
+    pub(crate) fn expire(
+        &mut self,
+        time: u64,
+        clock: &Clock,
+        graphs: &Graphs,
+        metrics: &mut Metrics,
+        released: impl FnMut(&T),
+    ) {
+        self.early.expire(time);
+        let expired = self.calls.expired(time);
+        self.abandon(expired, clock.now(), graphs, metrics, released);
+        self.batches.expire(time, |call| self.calls.get(call).is_some());
+    }
+
+    /// Evicts calls if their table is full.
+    #[inline(always)]
+    pub(crate) fn make_room(
+        &mut self,
+        now: u64,
+        graphs: &Graphs,
+        metrics: &mut Metrics,
+        released: impl FnMut(&T),
+    ) {
+        if let Some(evicted) = self.calls.evicted() {
+            self.abandon(evicted, now, graphs, metrics, released);
+        }
+    }
+
+    fn abandon(
+        &mut self,
+        calls: Vec<PendingCall<T>>,
+        now: u64,
+        graphs: &Graphs,
+        metrics: &mut Metrics,
+        mut released: impl FnMut(&T),
+    ) {
+        for mut pending in calls {
+            if self.streams.set_awaited(&mut pending, false, now) {
+                released(&pending.tag);
+            }
+            pending.count_missing(graphs, metrics);
+        }
+    }
+
+    /// Whether a call that returned before `time` still waits for its work.
+    pub(crate) fn is_awaiting_before(&self, time: u64) -> bool {
+        self.streams.calls > 0 && self.calls.iter().any(|(_, it)| it.awaited && it.info.end <= time)
     }
 }

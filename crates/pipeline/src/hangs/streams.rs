@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rocm_otel_model::{SECOND, Stream, Symbol};
+use rocm_otel_model::{SECOND, Stream, Symbol, oldest};
 use rustc_hash::FxHashMap;
 
 const LAST_KERNELS: usize = 8;
@@ -16,7 +16,7 @@ pub(super) struct StreamProgress {
     pub(super) kernels: VecDeque<Symbol>,
     /// The thread that last queued work, and when.
     pub(super) thread: u32,
-    pub(super) queued: u64,
+    queued: u64,
     /// When its last timed work ended, or it was last found idle.
     pub(super) progress: u64,
     idle: u64,
@@ -26,7 +26,7 @@ pub(super) struct StreamProgress {
 }
 
 #[derive(Default)]
-pub(super) struct Streams(pub(super) FxHashMap<Stream, StreamProgress>);
+pub(crate) struct Streams(pub(super) FxHashMap<Stream, StreamProgress>);
 
 impl Streams {
     /// Makes room for `stream`, at the cost of those that have been quiet longest and are not stalled. Gives how many
@@ -35,13 +35,17 @@ impl Streams {
         if self.0.len() < MAX_STREAMS || self.0.contains_key(&stream) {
             return 0;
         }
-        let rank = |stream: &Stream, state: &StreamProgress| {
-            (state.stalled.is_some(), state.queued, stream.id, stream.device)
-        };
-        let mut ranks: Vec<_> = self.0.iter().map(|(stream, state)| rank(stream, state)).collect();
-        let first_kept = *ranks.select_nth_unstable(MAX_STREAMS / 4).1;
-        let evicted = self.0.extract_if(|stream, state| rank(stream, state) < first_kept);
-        evicted.filter(|(_, state)| state.stalled.is_some()).count()
+        let ranked = self
+            .0
+            .iter()
+            .map(|(stream, it)| ((it.stalled.is_some(), it.queued, stream.id, stream.device), *stream));
+        oldest(ranked, MAX_STREAMS / 4).iter().filter_map(|stream| self.0.remove(stream)?.stalled).count()
+    }
+
+    /// The stream that a thread has most likely been waiting for, if its call does not say.
+    pub(super) fn last_of(&self, thread: u32) -> Option<Stream> {
+        let own = self.0.iter().filter(|(_, state)| state.thread == thread);
+        own.max_by_key(|(_, state)| (state.stalled.is_some(), state.queued)).map(|(stream, _)| *stream)
     }
 
     pub(super) fn queued(&mut self, stream: Stream, thread: u32, kernel: Option<Symbol>, now: u64) {
@@ -54,7 +58,7 @@ impl Streams {
     }
 
     #[inline]
-    pub(super) fn progressed(&mut self, stream: Stream, time: u64) {
+    pub(crate) fn progressed(&mut self, stream: Stream, time: u64) {
         if let Some(state) = self.0.get_mut(&stream) {
             (state.progress, state.stalled) = (state.progress.max(time), None);
         }

@@ -5,9 +5,10 @@ use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{Attributes, Communicator, Data, Exemplar, Metric, Number, Pattern};
 
 use super::histogram::Durations;
-use super::series::Series;
-use super::{Reader, Sample};
+use super::histogram::Sample;
+use super::series::{Series, named};
 use crate::gpus::{Gpu, Gpus};
+use crate::reader::Reader;
 
 /// The values of `rocm.collective.size`. Each bucket reaches sixteen times as far as the last.
 const SIZES: [&str; 7] = ["4KiB", "64KiB", "1MiB", "16MiB", "256MiB", "4GiB", "larger"];
@@ -85,7 +86,7 @@ impl CollectiveMetrics {
             (metric::COLLECTIVE_BUS_BANDWIDTH, "By/s", "A collective's bus bandwidth over its kernel's time; exact",
              Data::Histogram(self.runs.points(gpus, |(_, bandwidths)| bandwidths.snapshot(reader)))),
         ];
-        metrics.map(super::named)
+        metrics.map(named)
     }
 }
 

@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::series::Series;
 use crate::gpus::{Gpu, Gpus};
-use crate::spans::CounterValues;
+
+/// A kernel's hardware counters, by the names of their attributes.
+pub(crate) type CounterValues = Box<[(&'static str, f64)]>;
 
 /// A GPU offers under a thousand, and measures a few dozen at once.
 const MAX_COUNTERS: usize = 2_048;
@@ -45,7 +47,8 @@ pub(crate) struct Counters {
     limit: usize,
     counters: FxHashMap<Symbol, Counter>,
     descriptions: FxHashMap<Symbol, String>,
-    span_bytes: u32,
+    /// At most how many bytes the counters that have been measured add to a kernel's span.
+    pub(super) span_bytes: u32,
 }
 
 impl Counters {
@@ -57,11 +60,6 @@ impl Counters {
         if self.descriptions.len() < MAX_COUNTERS {
             self.descriptions.insert(name, description);
         }
-    }
-
-    /// At most how many bytes the counters that have been measured add to a kernel's span.
-    pub(crate) fn span_bytes(&self) -> u32 {
-        self.span_bytes
     }
 
     /// Records `values`, and gives them as attributes, with the number of those that were of no use.

@@ -3,7 +3,7 @@
 use rocm_otel_config::HistogramAggregation;
 use rocm_otel_model::{Buckets, Exemplar, Histogram};
 
-use super::{PerReader, Reader};
+use crate::reader::{PerReader, Reader};
 
 /// Seconds. Two steps a decade reach from the shortest kernel to a hang.
 const BOUNDS: &[f64] =

@@ -12,10 +12,10 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Histogram, Number, Point, SECOND};
 use rustc_hash::FxHashMap;
 
-use super::Reader;
 use super::histogram::{Durations, Sample};
 use super::series::{overflow, room};
 use crate::gpus::{Gpu, Gpus};
+use crate::reader::Reader;
 
 /// One in this many names is kept for kernels that turn up later and matter.
 const RESERVED_PART: usize = 4;

@@ -3,9 +3,10 @@
 use rocm_otel_config::Settings;
 use rocm_otel_model::{Histogram, Number, Point};
 
+use super::histogram::Sample;
 use super::kernel_series::{KernelSeries, Key, Limit};
-use super::{PerReader, Reader, Sample};
 use crate::gpus::Gpus;
+use crate::reader::{PerReader, Reader};
 
 /// With a quarter in reserve, 500 kernels all get their two counters, and leave half of 2,000 series.
 const ENDPOINT_COUNTERS: Limit = Limit::NamesPerGpu(700);

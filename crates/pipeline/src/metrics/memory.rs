@@ -3,10 +3,10 @@
 //! One thread may free what another allocated, and addresses are reused at once, while the records of two
 //! threads come in any order. So each run of records is put in order of time before it is applied.
 
-use rocm_otel_model::Memory;
+use rocm_otel_model::{Allocation, Memory};
 use rustc_hash::FxHashMap;
 
-use crate::gpus::Gpu;
+use crate::gpus::{Gpu, Gpus};
 
 /// Frameworks allocate in large blocks; this many cost about 20 MiB.
 const MAX_ALLOCATIONS: usize = 400_000;
@@ -23,7 +23,7 @@ enum Change {
 }
 
 #[derive(Default)]
-pub(super) struct Allocations {
+pub(crate) struct Allocations {
     /// With their times.
     changes: Vec<(u64, Change)>,
     /// By address: the pool, the size and the time.
@@ -38,15 +38,20 @@ pub(super) struct Allocations {
 }
 
 impl Allocations {
-    pub(super) fn allocated(&mut self, address: u64, bytes: u64, pool: Pool, time: u64) {
+    pub(crate) fn allocated(
+        &mut self,
+        Allocation { address, bytes, memory, device, time }: Allocation,
+        gpus: &mut Gpus,
+    ) {
+        let pool = ((memory != Memory::Host).then(|| gpus.find(device)), memory);
         self.changes.push((time, Change::Allocated(address, pool, bytes)));
     }
 
-    pub(super) fn freed(&mut self, address: u64, time: u64) {
+    pub(crate) fn freed(&mut self, address: u64, time: u64) {
         self.changes.push((time, Change::Freed(address)));
     }
 
-    pub(super) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
+    pub(crate) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
         self.changes.push((time, Change::Reset(gpu, frees_shared)));
     }
 
@@ -59,7 +64,7 @@ impl Allocations {
     }
 
     /// Notes that calls go unseen at `now`.
-    pub(super) fn pause(&mut self, now: u64) {
+    pub(crate) fn pause(&mut self, now: u64) {
         self.paused_at = Some(now);
         self.unverified.clone_from(&self.held);
     }

@@ -6,37 +6,38 @@ mod histogram;
 mod kernel_series;
 mod kernels;
 mod memory;
-mod reader;
 mod series;
 
-use rocm_otel_config::{HistogramAggregation, Settings};
+use rocm_otel_config::{ExemplarFilter, HistogramAggregation, Settings};
 use rocm_otel_kernel_name::{KernelName, Namer};
-use rocm_otel_model::Repair;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Allocation, Attributes, Data, Direction, Memory, Metric, Number, Point, Symbol, Work};
+use rocm_otel_model::{
+    Arguments, Attributes, Call, CounterKey, Data, Device, Direction, Exemplar, Metric, Number, Outcome,
+    Point, RecordCounts, Repair, SECOND, SpanRef, Symbol, Work,
+};
 
 use self::collectives::CollectiveMetrics;
+pub(crate) use self::counters::CounterValues;
 use self::counters::Counters;
-use self::histogram::Durations;
-pub(crate) use self::histogram::Sample;
+use self::histogram::{Durations, Sample};
 use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
-pub(crate) use self::reader::{PerReader, Reader};
 use self::series::Series;
+pub(crate) use self::series::named;
+use crate::clock::seconds;
 use crate::gaps::Gaps;
 use crate::gpus::{Gpu, Gpus};
-use crate::seconds;
-use crate::spans::CounterValues;
-
-/// A metric, from its name, unit, description and series.
-pub(crate) fn named(
-    (name, unit, description, data): (&'static str, &'static str, &'static str, Data),
-) -> Metric {
-    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
-}
+use crate::reader::{PerReader, Reader};
+use crate::size::{SPAN_BYTES, Size};
 
 pub(crate) struct Metrics {
     pub(crate) gpus: Gpus,
+    /// The records that will not become spans.
+    pub(crate) counts: RecordCounts,
+    /// The wall time at which counting began.
+    pub(crate) start: u64,
+    /// How long a series that has ended is still sent, since a later snapshot may replace an earlier one.
+    pub(crate) linger: u64,
     /// The wall time after which the records that now come were made. New series begin then.
     pub(crate) since: u64,
     pub(crate) namer: Namer,
@@ -45,6 +46,7 @@ pub(crate) struct Metrics {
     /// Whether a copy without a size is news. Some formats of recordings have no sizes at all.
     pub(crate) counts_unsized: bool,
     aggregation: HistogramAggregation,
+    exemplars: bool,
     calls: Series<Symbol, u64>,
     errors: Series<(Symbol, Symbol), u64>,
     graph_launches: Series<(), u64>,
@@ -55,7 +57,7 @@ pub(crate) struct Metrics {
     sync_duration: Series<Symbol, Durations>,
     step_duration: Series<Symbol, Durations>,
     kernels: Kernels,
-    allocations: Allocations,
+    pub(crate) allocations: Allocations,
     /// The sum of `rocm.kernel.launches`.
     pub(crate) launched: u64,
 }
@@ -67,14 +69,22 @@ impl Metrics {
         let direction = |point: &mut Attributes, direction| {
             point.set(attr::COPY_DIRECTION, Direction::name(direction));
         };
+        let interval = match settings.export.metrics {
+            Some(_) => settings.endpoint_metric_interval,
+            None => settings.metric_interval,
+        };
         Self {
             gpus,
+            counts: RecordCounts::default(),
+            start: since,
+            linger: (6 * interval.as_nanos() as u64).max(5 * SECOND),
             since,
             namer: Namer::new(&settings.kernel_categories),
             counters: Counters::new(limit),
             collectives: CollectiveMetrics::new(limit, aggregation),
             counts_unsized: true,
             aggregation,
+            exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
             calls: Series::new(limit, function),
             errors: Series::new(limit, |point, (function, status)| {
                 point.set(attr::API_NAME, function.as_str());
@@ -103,6 +113,48 @@ impl Metrics {
         (kernel != Symbol::overflow()).then(|| kernel.kernel(&self.namer))
     }
 
+    pub(crate) fn name_of(&self, work: Work) -> Option<&'static KernelName> {
+        if let Work::Kernel(kernel) = work { Some(kernel.kernel(&self.namer)) } else { None }
+    }
+
+    pub(crate) fn kernel_of(&self, call: &Call) -> Option<&'static KernelName> {
+        let Arguments::Launch { kernel, .. } = call.arguments else { return None };
+        Some(kernel?.kernel(&self.namer))
+    }
+
+    /// The most that the span of a kernel, or else of other GPU work, takes of its trace.
+    pub(crate) fn span_size(&self, kernel: Option<&KernelName>) -> Size {
+        let added =
+            |name: &KernelName| (name.full.len() + name.short.len()) as u32 + self.counters.span_bytes;
+        Size::one(SPAN_BYTES + kernel.map_or(0, added))
+    }
+
+    /// A measurement of a duration, with `span` as its exemplar.
+    pub(crate) fn sample(&self, (start, end): (u64, u64), weight: u32, span: Option<SpanRef>) -> Sample {
+        let value = seconds(end - start);
+        let exemplar =
+            |SpanRef { trace_id, span_id }| Exemplar { value, time_unix_ns: end, trace_id, span_id };
+        Sample { seconds: value, weight, exemplar: span.filter(|_| self.exemplars).map(exemplar) }
+    }
+
+    /// Adds to a total that a source keeps.
+    pub(crate) fn count(&mut self, key: CounterKey, amount: u64) {
+        let (work, device, times) = match key {
+            CounterKey::Calls(function) => return self.called(function, amount),
+            CounterKey::Errors(function, status) => return self.failed(function, status, amount),
+            CounterKey::Skipped(span_type) => return self.counts[(span_type, Outcome::Skipped)] += amount,
+            CounterKey::Lost(span_type) => return self.counts[(span_type, Outcome::Lost)] += amount,
+            CounterKey::Dropped => return self.repaired(Repair::DroppedRecord, amount),
+            CounterKey::Repaired(repair) => return self.repaired(repair, amount),
+            CounterKey::Launches(kernel, device) => (Work::Kernel(kernel), device, amount),
+            CounterKey::CopiedBytes(direction, device) => {
+                (Work::Copy { bytes: Some(amount), direction }, device, 1)
+            }
+        };
+        let gpu = self.gpus.find(device);
+        self.queued(work, gpu, times);
+    }
+
     pub(crate) fn called(&mut self, function: Symbol, calls: u64) {
         if function == Symbol::overflow() {
             self.repaired(Repair::NameOverflow, calls);
@@ -114,12 +166,16 @@ impl Metrics {
         *self.errors.entry((&self.gpus, self.since), None, (function, status), u64::default) += calls;
     }
 
-    pub(crate) fn replayed(&mut self, gpu: Gpu) {
+    pub(crate) fn replayed(&mut self, device: Device) {
+        let gpu = self.gpus.find(device);
         *self.graph_launches.entry((&self.gpus, self.since), Some(gpu), (), u64::default) += 1;
     }
 
+    /// A count of 0 creates no series.
     pub(crate) fn repaired(&mut self, repair: Repair, records: u64) {
-        *self.repairs.entry((&self.gpus, self.since), None, repair, u64::default) += records;
+        if records > 0 {
+            *self.repairs.entry((&self.gpus, self.since), None, repair, u64::default) += records;
+        }
     }
 
     /// Counts `work` as queued so many `times`.
@@ -158,14 +214,13 @@ impl Metrics {
     /// Records what hardware counters measured of a kernel, or else of the whole GPU.
     pub(crate) fn counted(
         &mut self,
-        kernel: Option<&'static KernelName>,
-        gpu: Gpu,
+        kernel: Option<Symbol>,
+        device: Device,
         values: Vec<(Symbol, f64)>,
     ) -> CounterValues {
+        let (kernel, gpu) = (kernel.map(|kernel| kernel.kernel(&self.namer)), self.gpus.find(device));
         let (values, unused) = self.counters.record((&self.gpus, self.since), kernel, gpu, values);
-        if unused > 0 {
-            self.repaired(Repair::UnusableCounter, unused);
-        }
+        self.repaired(Repair::UnusableCounter, unused);
         values
     }
 
@@ -187,35 +242,17 @@ impl Metrics {
             .record(sample);
     }
 
-    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device, time }: Allocation) {
-        let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
-        self.allocations.allocated(address, bytes, (gpu, memory), time);
-    }
-
-    pub(crate) fn freed(&mut self, address: u64, time: u64) {
-        self.allocations.freed(address, time);
-    }
-
-    pub(crate) fn pause(&mut self, now: u64) {
-        self.allocations.pause(now);
-    }
-
     pub(crate) fn end_tick(&mut self) {
         self.apply_allocations();
         self.allocations.end_tick();
     }
 
     fn apply_allocations(&mut self) {
-        if let untracked @ 1.. = self.allocations.apply() {
-            self.repaired(Repair::UntrackedAllocation, untracked);
-        }
+        let untracked = self.allocations.apply();
+        self.repaired(Repair::UntrackedAllocation, untracked);
     }
 
-    pub(crate) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
-        self.allocations.reset(gpu, frees_shared, time);
-    }
-
-    /// Every metric that has a series.
+    /// Every metric, even if it has no series.
     pub(crate) fn collect(&mut self, reader: Reader, last: bool, gaps: &mut Gaps) -> Vec<Metric> {
         self.apply_allocations();
         let gpus = &self.gpus;
@@ -223,8 +260,7 @@ impl Metrics {
         let spread = |durations: &mut Durations| durations.snapshot(reader);
         let kernels = self.kernels.points((gpus, self.since), reader, last);
         let of_pool = |((gpu, memory), bytes): (Pool, u64)| {
-            let point =
-                gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default().with(attr::MEMORY_TYPE, memory.name());
+            let point = gpus.point(gpu).with(attr::MEMORY_TYPE, memory.name());
             Point::new(point, Number::Int(bytes as i64))
         };
         use Data::{Counter, Histogram, UpDownCounter};
@@ -271,9 +307,8 @@ impl Metrics {
             .into_iter()
             .filter(|_| !is_withheld)
             .chain(others)
-            .filter(|(.., data)| !data.is_empty())
             .map(named)
-            .chain(self.counters.collect(gpus).filter(|metric| !metric.data.is_empty()))
+            .chain(self.counters.collect(gpus))
             .collect()
     }
 }

@@ -4,14 +4,21 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Point};
+use rocm_otel_model::{Attributes, Data, Metric, Point};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::{Gpu, Gpus};
 
+/// A metric, from its name, unit, description and series.
+pub(crate) fn named(
+    (name, unit, description, data): (&'static str, &'static str, &'static str, Data),
+) -> Metric {
+    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
+}
+
 /// The attributes of the series that takes what has no series of its own.
 pub(super) fn overflow(gpus: &Gpus, gpu: Option<Gpu>) -> Attributes {
-    gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default().with(attr::METRIC_OVERFLOW, true)
+    gpus.point(gpu).with(attr::METRIC_OVERFLOW, true)
 }
 
 /// How many series may have names, so that with their overflow series they keep to `limit`.
@@ -53,7 +60,7 @@ impl<K: Copy + Eq + Hash, V> Series<K, V> {
             let attributes = key.map_or_else(
                 || overflow(gpus, gpu),
                 |key| {
-                    let mut attributes = gpu.map(|gpu| gpus.point(gpu)).unwrap_or_default();
+                    let mut attributes = gpus.point(gpu);
                     (self.describe)(&mut attributes, key);
                     attributes
                 },

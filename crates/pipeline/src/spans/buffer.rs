@@ -2,7 +2,7 @@
 
 use rocm_otel_model::{Resource, SpanBatch};
 
-use super::Span;
+use super::span::Span;
 use crate::gpus::{Gpu, Gpus};
 
 #[derive(Default)]

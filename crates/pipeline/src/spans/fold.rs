@@ -5,10 +5,10 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, SECOND, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Body, Place, Ranking, SpanBuffer, Traces, wire_bytes};
+use super::{buffer::SpanBuffer, place::Place, ranking::Ranking, span::Body, traces::Traces};
+use crate::clock::seconds;
 use crate::gpus::Gpu;
-use crate::ids::Ids;
-use crate::seconds;
+use crate::size::SPAN_BYTES;
 
 /// A summary is exported once nothing has joined it for this long.
 const QUIET: u64 = SECOND;
@@ -57,33 +57,20 @@ impl Folds {
     }
 
     /// Exports the summaries that records have stopped joining, or `all` of them.
-    pub(crate) fn close(
-        &mut self,
-        now: u64,
-        all: bool,
-        traces: &mut Traces,
-        ids: &mut Ids,
-        spans: &mut SpanBuffer,
-    ) {
+    pub(crate) fn close(&mut self, now: u64, all: bool, traces: &mut Traces, spans: &mut SpanBuffer) {
         let due = |(trace_id, _): &(TraceId, _), fold: &mut Fold| {
             let quiet = now.saturating_sub(fold.touched);
             all || quiet >= MAX_QUIET
-                || (quiet >= QUIET && traces.spend_on_summary(*trace_id, 2 * wire_bytes(None), now))
+                || (quiet >= QUIET && traces.spend_on_summary(*trace_id, 2 * SPAN_BYTES, now))
         };
-        for ((_, gpu), fold) in self.0.extract_if(due) {
+        for ((_, gpu), fold) in self.0.extract_if(due).collect::<Vec<_>>() {
             let mut attributes = Attributes::default()
                 .with(attr::SUMMARY_COUNT, fold.count)
                 .with(attr::SUMMARY_TIME, seconds(fold.busy));
             fold.kernels.describe(&mut attributes, attr::SUMMARY_TOP_KERNEL, attr::SUMMARY_TOP_KERNELS);
             let name = if gpu.is_some() { "folded gpu work" } else { "folded calls" };
-            spans.push(
-                gpu,
-                fold.place.span(
-                    ids.span(),
-                    fold.extent,
-                    Body::described(SpanType::Summary, name, attributes),
-                ),
-            );
+            let body = Body::described(SpanType::Summary, name, attributes);
+            spans.push(gpu, fold.place.span(traces.ids.span(), fold.extent, body));
         }
     }
 }

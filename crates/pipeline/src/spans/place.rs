@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rocm_otel_config::tracestate;
-use rocm_otel_model::{Call, Export, Link, SpanId, SpanRef, TraceId};
+use rocm_otel_model::{Context, Export, SpanId, SpanRef, TraceId, U56};
 
-use super::{Body, Size, Span};
-use crate::clock::Offset;
+use super::span::{Body, Span};
+use crate::size::Size;
 
 /// A W3C `tracestate`, if there is one.
 pub(crate) type State = Option<Arc<String>>;
@@ -26,13 +26,8 @@ impl Place {
         Span { trace_id, span_id, parent, state, start, end, links: Vec::new(), body }
     }
 
-    /// The parent.
-    pub(crate) fn above(&self) -> SpanRef {
+    pub(crate) fn parent_ref(&self) -> SpanRef {
         SpanRef { trace_id: self.trace_id, span_id: self.parent }
-    }
-
-    pub(crate) fn link(&self) -> Link {
-        self.above().link()
     }
 
     /// `size`, with what the trace state adds to each span.
@@ -61,7 +56,11 @@ impl Parent {
         Self { span, state: stored(tracestate::with_threshold(state, threshold)), plain_state, folds_until }
     }
 
-    /// The home that a span at `place` gives its children.
+    pub(crate) fn of(context: &Context, folds_until: u64) -> Self {
+        Self::new(context.span, &context.state(), context.threshold.map(U56::get), folds_until)
+    }
+
+    /// A span at `place`, as the parent of others.
     pub(crate) fn within(place: &Place, span_id: SpanId, folds_until: u64) -> Self {
         let (state, plain_state) = (place.state.clone(), place.state.clone());
         Self { span: SpanRef { trace_id: place.trace_id, span_id }, state, plain_state, folds_until }
@@ -74,30 +73,7 @@ impl Parent {
     }
 }
 
-/// What the choice of a trace depends on.
-#[derive(Clone, Copy)]
-pub(crate) struct CallInfo {
-    pub(crate) thread: u32,
-    pub(crate) start: u64,
-    pub(crate) end: u64,
-    pub(crate) offset: Offset,
-    pub(crate) export: Export,
-    pub(crate) opens_unit: bool,
-}
-
-impl CallInfo {
-    pub(crate) fn of(call: &Call, offset: Offset) -> Self {
-        let Call { thread, start, end, export, opens_unit, .. } = *call;
-        Self { thread, start, end: end.max(start), offset, export, opens_unit }
-    }
-
-    /// Its start and end in wall time.
-    pub(crate) fn times(&self) -> (u64, u64) {
-        (self.offset.unix(self.start), self.offset.unix(self.end))
-    }
-}
-
-/// The outcome of that choice.
+/// The place that a span was given.
 #[derive(Clone)]
 pub(crate) struct Placement {
     pub(crate) place: Place,

@@ -9,9 +9,8 @@ use rocm_otel_model::{
     Operation, SpanData, SpanHead, SpanId, SpanRef, SpanType, Stream, Symbol, TraceId, Value, Work,
 };
 
-/// No span takes more than this on the wire besides its names and its trace state.
-const FIXED_BYTES: u32 = 520;
-pub(crate) const LINK_BYTES: u32 = 40;
+use crate::clock::seconds;
+use crate::metrics::CounterValues;
 
 /// A span that waits to be exported.
 #[derive(Debug)]
@@ -34,9 +33,6 @@ pub(crate) enum Body {
     Described(Box<Described>),
 }
 
-/// A kernel's hardware counters, by the names of their attributes.
-pub(crate) type CounterValues = Box<[(&'static str, f64)]>;
-
 /// One of the rarer types, whose parts are stored as they are sent.
 #[derive(Debug)]
 pub(crate) struct Described {
@@ -49,13 +45,8 @@ pub(crate) struct Described {
 
 impl Body {
     pub(crate) fn described(span_type: SpanType, name: impl Into<String>, attributes: Attributes) -> Self {
-        Self::Described(Box::new(Described {
-            span_type,
-            name: name.into(),
-            attributes,
-            events: Vec::new(),
-            error: None,
-        }))
+        let (name, events) = (name.into(), Vec::new());
+        Self::Described(Box::new(Described { span_type, name, attributes, events, error: None }))
     }
 
     pub(crate) fn with_events(mut self, events: Vec<Event>) -> Self {
@@ -80,27 +71,24 @@ impl Body {
         }
     }
 
-    pub(crate) fn note_sampling(&mut self, export: Export) {
-        match (self, sampling_attribute(export)) {
-            (Self::Described(described), Some((key, Value::Float(weight)))) => {
-                described.attributes.set(key, weight)
-            }
-            (Self::Described(described), Some((key, Value::Str(reason)))) => {
-                described.attributes.set(key, reason)
-            }
+    pub(crate) fn with_sampling(mut self, export: Export) -> Self {
+        match (self.attributes_mut(), sampling_attribute(export)) {
+            (Some(attributes), Some((key, Value::Float(weight)))) => attributes.set(key, weight),
+            (Some(attributes), Some((key, Value::Str(reason)))) => attributes.set(key, reason),
             _ => {}
         }
+        self
     }
 }
 
 impl Span {
-    pub(crate) fn root(
-        SpanRef { trace_id, span_id }: SpanRef,
-        (start, end): (u64, u64),
-        links: Vec<Link>,
-        body: Body,
-    ) -> Self {
+    pub(crate) fn root(ids: SpanRef, (start, end): (u64, u64), links: Vec<Link>, body: Body) -> Self {
+        let SpanRef { trace_id, span_id } = ids;
         Self { trace_id, span_id, parent: None, state: None, start, end, links, body }
+    }
+
+    pub(crate) fn ids(&self) -> SpanRef {
+        SpanRef { trace_id: self.trace_id, span_id: self.span_id }
     }
 
     pub(crate) fn with_counters(self, values: CounterValues) -> Self {
@@ -134,11 +122,6 @@ pub(crate) struct OperationBody {
     pub(crate) delay: Option<f64>,
     pub(crate) geometry: Option<Geometry>,
     pub(crate) export: Export,
-}
-
-/// At most how many bytes a span takes on the wire, if it is that of `kernel` or of something else.
-pub(crate) fn wire_bytes(kernel: Option<&KernelName>) -> u32 {
-    FIXED_BYTES + kernel.map_or(0, |name| (name.full.len() + name.short.len()) as u32)
 }
 
 impl SpanData for Span {
@@ -243,7 +226,7 @@ impl CallBody {
             Arguments::Collective(pattern, ran) => {
                 visit(attr::COLLECTIVE_OPERATION, Value::Str(pattern.as_str()));
                 if let Some(nanoseconds) = ran {
-                    visit(attr::COLLECTIVE_GPU_TIME, Value::Float(crate::seconds(nanoseconds)));
+                    visit(attr::COLLECTIVE_GPU_TIME, Value::Float(seconds(nanoseconds)));
                 }
             }
             Arguments::Device(_) if ordinal.is_some() => {}

@@ -11,9 +11,12 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Export, SECOND, SpanRef, SpanType, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::{Body, CallInfo, Parent, Place, Placement, Size, Span, SpanBuffer};
-use crate::clock::Offset;
+use super::buffer::SpanBuffer;
+use super::place::{Parent, Place, Placement};
+use super::span::{Body, Span};
+use crate::clock::{CallInfo, Offset};
 use crate::ids::Ids;
+use crate::size::Size;
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
 const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
@@ -94,6 +97,7 @@ impl Activity {
 }
 
 pub(crate) struct Traces {
+    pub(crate) ids: Ids,
     sizes: FxHashMap<TraceId, TraceSize>,
     activities: FxHashMap<TraceId, Activity>,
     /// The inherited parent, and whether work still goes under it.
@@ -107,7 +111,7 @@ pub(crate) struct Traces {
 
 impl Traces {
     /// `sharers` is the number of processes that inherit the same parent.
-    pub(crate) fn new(settings: &Settings, sharers: u32) -> Self {
+    pub(crate) fn new(settings: &Settings, sharers: u32, seed: [u64; 3]) -> Self {
         let mut sizes = FxHashMap::default();
         let inherited = settings.parent.as_ref().and_then(|parent| {
             let span = SpanRef::new(parent.trace_id, parent.span_id)?;
@@ -117,6 +121,7 @@ impl Traces {
             Some((Parent::new(span, &parent.state, threshold, 0), parent.sampled))
         });
         Self {
+            ids: Ids::new(seed),
             sizes,
             activities: FxHashMap::default(),
             inherited,
@@ -134,13 +139,7 @@ impl Traces {
     }
 
     /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `parent` if it has one.
-    pub(crate) fn place(
-        &mut self,
-        call: &CallInfo,
-        parent: Option<&Parent>,
-        wanted: Size,
-        ids: &mut Ids,
-    ) -> Placement {
+    pub(crate) fn place(&mut self, call: &CallInfo, parent: Option<&Parent>, wanted: Size) -> Placement {
         if let Some(parent) = parent {
             let place = parent.place(call.export);
             let folds = matches!(call.export, Export::Sampled { .. }) && call.start < parent.folds_until;
@@ -155,10 +154,10 @@ impl Traces {
             if folds {
                 return Placement { place, granted: Size::default(), folded: true };
             }
-            return self.place_under_root(call, Some(parent.span), wanted, ids);
+            return self.place_under_root(call, Some(parent.span), wanted);
         }
         let Some((inherited, open)) = &self.inherited else {
-            return self.place_under_root(call, None, wanted, ids);
+            return self.place_under_root(call, None, wanted);
         };
         let (place, open) = (inherited.place(call.export), *open);
         let age = call.start.saturating_sub(*self.inherited_since.get_or_insert(call.start));
@@ -166,7 +165,7 @@ impl Traces {
             return self.admit(place, call, wanted);
         }
         self.inherited.iter_mut().for_each(|(_, open)| *open = false);
-        self.place_under_root(call, Some(place.above()), wanted, ids)
+        self.place_under_root(call, Some(place.parent_ref()), wanted)
     }
 
     /// Places work under its thread's root. A new root links to `origin`, where the work belongs.
@@ -175,7 +174,6 @@ impl Traces {
         call: &CallInfo,
         origin: Option<SpanRef>,
         wanted: Size,
-        ids: &mut Ids,
     ) -> Placement {
         // The root's threshold tells only of work that the sampler chose by it.
         let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
@@ -184,7 +182,7 @@ impl Traces {
             let place = activity.takes(call, trace).then(|| activity.parent.place(export))?;
             trace.has_room(&place, wanted).then_some(place)
         });
-        let place = current.unwrap_or_else(|| self.begin(call, origin, ids).place(export));
+        let place = current.unwrap_or_else(|| self.begin(call, origin).place(export));
         self.admit(place, call, wanted)
     }
 
@@ -205,8 +203,8 @@ impl Traces {
     }
 
     #[cold]
-    fn begin(&mut self, call: &CallInfo, origin: Option<SpanRef>, ids: &mut Ids) -> &Parent {
-        let root = SpanRef { trace_id: ids.trace(self.threshold), span_id: ids.span() };
+    fn begin(&mut self, call: &CallInfo, origin: Option<SpanRef>) -> &Parent {
+        let root = SpanRef { trace_id: self.ids.trace(self.threshold), span_id: self.ids.span() };
         let previous = self.latest.insert(call.thread, (root, call.start)).map(|(root, _)| root);
         if let Some(activity) = previous.and_then(|root| self.activities.get_mut(&root.trace_id)) {
             activity.sealed.get_or_insert(call.start);
@@ -273,7 +271,7 @@ impl Traces {
     }
 
     /// Holds the trace's root back for a range or for a call's GPU work, or lets go.
-    pub(crate) fn wait(&mut self, trace_id: TraceId, change: i32) {
+    pub(crate) fn add_pending(&mut self, trace_id: TraceId, change: i32) {
         if let Some(activity) = self.activities.get_mut(&trace_id) {
             activity.pending = activity.pending.saturating_add_signed(change);
         }
@@ -283,9 +281,7 @@ impl Traces {
     pub(crate) fn close(&mut self, now: u64, all: bool, spans: &mut SpanBuffer) {
         for (_, activity) in self.activities.extract_if(|_, activity| all || activity.is_due(now)) {
             let mut attributes = Attributes::default();
-            if activity.thread != 0 {
-                attributes.set(attr::THREAD_ID, activity.thread);
-            }
+            attributes.set_some(attr::THREAD_ID, (activity.thread != 0).then_some(activity.thread));
             let body = Body::described(SpanType::Activity, "gpu activity", attributes);
             let links = activity.previous.into_iter().map(SpanRef::link).collect();
             spans.push(None, Span::root(activity.parent.span, activity.extent, links, body));

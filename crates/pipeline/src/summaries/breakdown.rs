@@ -5,7 +5,7 @@ use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::Attributes;
 use rocm_otel_model::names::attr;
 
-use crate::seconds;
+use crate::clock::seconds;
 use crate::spans::Ranking;
 
 /// Past this many intervals the older half is settled, after which nothing can be added to its time.
@@ -30,7 +30,7 @@ const KEYS: [&str; 4] = [
 #[derive(Default)]
 pub(crate) struct Breakdown {
     intervals: Vec<(u64, u64, GpuState)>,
-    settled_until: u64,
+    summed_until: u64,
     is_clipped: bool,
     totals: [u64; KEYS.len()],
     kernels: Ranking,
@@ -49,9 +49,9 @@ impl Breakdown {
             self.kernels.add(&kernel.short, end - start);
             self.categories.add(&kernel.category, end - start);
         }
-        self.is_clipped |= start < end.min(self.settled_until);
+        self.is_clipped |= start < end.min(self.summed_until);
         for (start, end, state) in [(queued, start, GpuState::Queued), (start, end, state)] {
-            let start = start.max(self.settled_until);
+            let start = start.max(self.summed_until);
             if start < end {
                 self.intervals.push((start, end, state));
             }
@@ -60,7 +60,7 @@ impl Breakdown {
             let (_, middle, _) =
                 self.intervals.select_nth_unstable_by_key(MAX_INTERVALS / 2, |(_, end, _)| *end);
             let until = middle.1;
-            self.settle(until);
+            self.sum_until(until);
         }
     }
 
@@ -75,7 +75,7 @@ impl Breakdown {
     }
 
     /// Moves the time before `until` into the totals.
-    pub(crate) fn settle(&mut self, until: u64) {
+    pub(crate) fn sum_until(&mut self, until: u64) {
         let begun = self.intervals.iter().filter(|(start, ..)| *start < until);
         let mut edges: Vec<_> =
             begun.flat_map(|&(start, end, state)| [(start, 1, state), (end.min(until), -1, state)]).collect();
@@ -90,7 +90,7 @@ impl Breakdown {
                 *open += change;
             }
         }
-        self.settled_until = self.settled_until.max(last);
+        self.summed_until = self.summed_until.max(last);
         self.intervals.retain_mut(|(start, end, _)| {
             *start = until.max(*start);
             start < end
@@ -100,13 +100,13 @@ impl Breakdown {
 
     /// The time for which the GPU was busy. Nothing can be added after this.
     pub(crate) fn busy(&mut self) -> u64 {
-        self.settle(u64::MAX);
+        self.sum_until(u64::MAX);
         self.totals.iter().take(GpuState::Queued as usize).sum()
     }
 
     /// Sets the attributes of a span that lasts `duration` and covers all the work.
     pub(crate) fn describe(mut self, attributes: &mut Attributes, duration: u64) {
-        self.settle(u64::MAX);
+        self.sum_until(u64::MAX);
         for (key, total) in KEYS.into_iter().zip(self.totals) {
             attributes.set(key, seconds(total));
         }

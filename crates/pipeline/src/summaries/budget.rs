@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rocm_otel_model::{Outcome, RecordCounts, SECOND, SpanType};
+use rocm_otel_model::{Outcome, SECOND, SpanType};
 
-use crate::seconds;
+use crate::clock::seconds;
+use crate::output::Output;
 use crate::spans::{Span, SpanBuffer};
 
 /// Summaries a second, however small the span budget is.
@@ -35,7 +36,7 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// Returns how many spans that made.
-    pub(crate) fn export(self, spans: &mut SpanBuffer) -> usize {
+    fn export(self, spans: &mut SpanBuffer) -> usize {
         let steps = self.steps.iter().filter_map(|step| step.span.take());
         steps.chain([self.summary]).map(|span| spans.push(None, span)).count()
     }
@@ -70,7 +71,12 @@ impl SummaryBudget {
         Rc::new(HeldStep { span: RefCell::new(span), skipped: Rc::clone(&self.skipped_steps) })
     }
 
-    pub(crate) fn offer(&mut self, candidate: Candidate) {
+    /// A summary that `is_exempt` from the budget is exported at once.
+    pub(crate) fn offer(&mut self, candidate: Candidate, is_exempt: bool, spans: &mut SpanBuffer) {
+        if is_exempt {
+            candidate.export(spans);
+            return;
+        }
         self.candidates.push(candidate);
         if self.candidates.len() == MAX_CANDIDATES {
             self.rank();
@@ -88,13 +94,8 @@ impl SummaryBudget {
     }
 
     /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `flushing`.
-    pub(crate) fn choose(
-        &mut self,
-        now: u64,
-        flushing: bool,
-        spans: &mut SpanBuffer,
-        counts: &mut RecordCounts,
-    ) {
+    pub(crate) fn choose(&mut self, flushing: bool, out: &mut Output) {
+        let (now, spans, counts) = (out.clock.now(), &mut out.spans, &mut out.metrics.counts);
         let most = self.rate * BURST_SECONDS;
         self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
         self.refilled = now;

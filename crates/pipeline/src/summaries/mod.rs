@@ -6,31 +6,29 @@ mod requests;
 mod steps;
 mod workload;
 
-use rocm_otel_config::Settings;
-use rocm_otel_model::{Attributes, Export, Repair, SECOND, Scope, SpanRef, SpanType, U56};
+use rocm_otel_model::{Attributes, Export, Repair, SECOND, Scope, SpanRef, SpanType, Step, Work, oldest};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::breakdown::Breakdown;
 use self::budget::{Candidate, SummaryBudget};
 use self::requests::Requests;
 use self::steps::Steps;
-use self::workload::Workload;
-use crate::Pipeline;
-use crate::spans::{Body, LINK_BYTES, Parent, wire_bytes};
+use self::workload::{IDLE, MAX_WAIT, Workload};
+use crate::correlate::Execution;
+use crate::gaps::Gaps;
+use crate::graphs::Graphs;
+use crate::output::Output;
+use crate::size::{LINK_BYTES, SPAN_BYTES};
+use crate::spans::{Body, Parent};
 
-/// This long without work stands in for the end of a span that nobody reports.
-const IDLE: u64 = 10 * SECOND;
-/// A summary waits no longer than this for GPU work.
-const MAX_WAIT: u64 = 60 * SECOND;
-/// An owner that outlasts this is no request, and what its trace has no room for continues elsewhere.
+/// For this long after an owner's first work, what its trace has no room for is folded. Later work goes to a new trace.
 const FOLD_PERIOD: u64 = 60 * SECOND;
-/// In about 40 MiB.
+/// This many take about 40 MiB.
 const MAX_OPEN: usize = 65_536;
 const MAX_LINKED: usize = 16_384;
 /// The intervals that all breakdowns together may hold, in about 12 MiB.
 const MAX_INTERVALS: usize = 500_000;
 
-/// Whom work is done for.
+/// The application span or step that work is done for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Owner {
     Span(SpanRef),
@@ -49,24 +47,36 @@ impl Owner {
 
 pub(crate) struct OpenSummary {
     pub(crate) work: Workload,
-    pub(crate) home: Parent,
-    /// Whether spans hang under it.
-    pub(crate) has_children: bool,
-    /// The latest decision on its calls.
-    pub(crate) export: Export,
+    pub(crate) as_parent: Parent,
+    has_children: bool,
+    /// The latest sampling decision on its calls.
+    export: Export,
     ended: bool,
+}
+
+impl OpenSummary {
+    /// Notes that a span is about to be placed under its owner.
+    pub(crate) fn add_child(&mut self, export: Export) -> &Parent {
+        self.has_children = true;
+        if export.is_chosen() {
+            self.export = export;
+        }
+        &self.as_parent
+    }
 }
 
 pub(crate) struct Summaries {
     pub(crate) open: FxHashMap<Owner, Box<OpenSummary>>,
+    /// Those that were removed to make room, until the current record has been dealt with.
+    evicted: Vec<(Owner, Box<OpenSummary>)>,
     /// What the application linked its spans to, and when.
     links: FxHashMap<SpanRef, (Vec<SpanRef>, u64)>,
-    /// The spans whose end was learned in this turn, and in the one before. Other threads' records of them
-    /// may come a turn later.
+    /// The spans whose end came in this tick, and in the one before. Other threads' records of them may come
+    /// a tick later.
     ends: [Vec<SpanRef>; 2],
     /// Whether the application has ever reported the end of a span.
     has_seen_an_end: bool,
-    /// Until then, a span that seems new may be one whose summary was ended to make room.
+    /// Until then, a span that seems new may be one whose summary was evicted.
     overflowed_until: u64,
     pub(crate) steps: Steps,
     requests: Requests,
@@ -74,16 +84,17 @@ pub(crate) struct Summaries {
 }
 
 impl Summaries {
-    pub(crate) fn new(settings: &Settings, now: u64) -> Self {
+    pub(crate) fn new(span_budget: u32, now: u64) -> Self {
         Self {
             open: FxHashMap::default(),
+            evicted: Vec::new(),
             links: FxHashMap::default(),
             ends: Default::default(),
             has_seen_an_end: false,
             overflowed_until: 0,
             steps: Steps::default(),
             requests: Requests::default(),
-            budget: SummaryBudget::new(settings.span_budget, now),
+            budget: SummaryBudget::new(span_budget, now),
         }
     }
 
@@ -92,157 +103,185 @@ impl Summaries {
         self.ends[0].push(span);
     }
 
-    /// Returns whether there was room.
-    pub(crate) fn link(&mut self, span: SpanRef, links: Vec<SpanRef>, now: u64) -> bool {
-        let room = self.links.len() < MAX_LINKED;
-        if room {
-            self.links.insert(span, (links, now));
+    pub(crate) fn link(&mut self, span: SpanRef, links: Vec<SpanRef>, out: &mut Output) {
+        match self.links.len() < MAX_LINKED {
+            true => _ = self.links.insert(span, (links, out.clock.now())),
+            false => out.metrics.repaired(Repair::LinkOverflow, links.len() as u64),
         }
-        room
     }
-}
 
-impl Pipeline {
-    /// The summary that is under way for `scope`, begun if need be.
+    /// The open summary of `scope`, which is created if need be.
     #[inline(always)]
-    pub(crate) fn open(&mut self, scope: Scope) -> Option<&mut OpenSummary> {
-        Owner::of(scope).map(|owner| self.open_for(owner, scope))
+    pub(crate) fn open(&mut self, scope: Scope, out: &Output) -> Option<&mut OpenSummary> {
+        Owner::of(scope).map(|owner| self.open_for(owner, scope, out))
     }
 
-    fn open_for(&mut self, owner: Owner, scope: Scope) -> &mut OpenSummary {
-        let now = self.clock.now();
-        if self.summaries.open.len() >= MAX_OPEN && !self.summaries.open.contains_key(&owner) {
-            self.make_room();
+    fn open_for(&mut self, owner: Owner, scope: Scope, out: &Output) -> &mut OpenSummary {
+        let now = out.clock.now();
+        if self.open.len() >= MAX_OPEN && !self.open.contains_key(&owner) {
+            self.make_room(now);
         }
-        let open = self.summaries.open.entry(owner).or_insert_with(|| {
-            let (span, state, threshold) = match scope {
-                Scope::Span(context) => (context.span, context.state(), context.threshold.map(U56::get)),
-                Scope::Step(serial) => (self.ids.of_step(serial), String::new(), None),
-                Scope::Process => (self.ids.of_step(0), String::new(), None),
+        let open = self.open.entry(owner).or_insert_with(|| {
+            let as_parent = match scope {
+                Scope::Span(context) => Parent::of(&context, now + FOLD_PERIOD),
+                Scope::Step(serial) => {
+                    Parent::new(out.traces.ids.of_step(serial), "", None, now + FOLD_PERIOD)
+                }
+                Scope::Process => Parent::new(out.traces.ids.of_step(0), "", None, now + FOLD_PERIOD),
             };
-            let home = Parent::new(span, &state, threshold, now + FOLD_PERIOD);
             let mut work = Workload::default();
-            work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.summaries.overflowed_until;
-            Box::new(OpenSummary { work, home, has_children: false, export: Export::No, ended: false })
+            work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.overflowed_until;
+            Box::new(OpenSummary { work, as_parent, has_children: false, export: Export::No, ended: false })
         });
         open.work.touched = now;
         open
     }
 
-    /// Ends a quarter of the summaries: those of spans that are over, and then those longest without work.
+    /// Evicts a quarter of the summaries: those of spans that are over, and then those longest without work.
     #[cold]
-    fn make_room(&mut self) {
-        let ending: FxHashSet<_> = self.summaries.ends.iter().flatten().copied().collect();
-        let rank = |owner: &Owner, open: &OpenSummary| {
+    fn make_room(&mut self, now: u64) {
+        let ending: FxHashSet<_> = self.ends.iter().flatten().copied().collect();
+        let ranked = self.open.iter().map(|(owner, open)| {
             let is_over = open.ended || matches!(owner, Owner::Span(span) if ending.contains(span));
-            let is_early = !is_over || open.work.awaited > 0;
-            ((matches!(owner, Owner::Step(_)), is_early, open.work.extent.map(|(_, end)| end)), *owner)
-        };
-        let mut ranked: Vec<_> = self.summaries.open.iter().map(|(owner, open)| rank(owner, open)).collect();
-        ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        ranked.truncate(ranked.len().saturating_sub(MAX_OPEN * 3 / 4));
-        for ((_, is_early, _), owner) in ranked {
-            let Some(mut open) = self.summaries.open.remove(&owner) else { continue };
+            let (is_step, is_early) = (matches!(owner, Owner::Step(_)), !is_over || open.work.awaited > 0);
+            ((is_step, is_early, open.work.extent.map(|(_, end)| end)), (*owner, is_early && !is_step))
+        });
+        for (owner, is_early) in oldest(ranked, MAX_OPEN / 4) {
+            let Some(mut open) = self.open.remove(&owner) else { continue };
+            if is_early {
+                (open.work.was_evicted, self.overflowed_until) = (true, now + IDLE);
+            }
+            self.evicted.push((owner, open));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn export_evicted(&mut self, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+        while let Some((owner, open)) = self.evicted.pop() {
             match owner {
-                Owner::Span(_) if is_early => {
-                    open.work.was_evicted = true;
-                    self.summaries.overflowed_until = self.clock.now() + IDLE;
-                    self.summarise(*open);
-                }
-                Owner::Span(_) => self.summarise(*open),
-                // There are this many only if their ends were dropped on the way.
-                Owner::Step(_) => self.metrics.repaired(Repair::SummaryOverflow, 1),
+                Owner::Span(_) => self.export(*open, graphs, gaps, out),
+                // There are this many steps only if the records of their ends were dropped.
+                Owner::Step(_) => out.metrics.repaired(Repair::SummaryOverflow, 1),
             }
         }
     }
 
-    /// The process has been idle for a while, with no thread in a span or a step. Unless it reports the ends of
-    /// its spans, that stands in for them, since it may be killed at any time.
-    pub fn rest(&mut self) {
-        if !self.summaries.has_seen_an_end {
-            self.summaries.open.values_mut().for_each(|open| open.ended = true);
-            self.summaries.requests.end_all();
+    pub(crate) fn add_execution(&mut self, owner: Owner, execution: &Execution, now: u64) {
+        let Execution { steady: (start, end), weight, .. } = *execution;
+        let Some(open) = self.open.get_mut(&owner).filter(|_| execution.is_timed) else { return };
+        let (work, is_exported) = (&mut open.work, execution.call.export != Export::No);
+        work.touched = now;
+        if !matches!(execution.work, Work::Fill { .. }) {
+            work.timed(end - start, weight);
+        }
+        if is_exported {
+            work.cover((start, end));
+        }
+        // A step's GPU time is divided among its requests whether or not the step is exported.
+        if is_exported || (weight == 1 && matches!(owner, Owner::Step(_))) {
+            work.breakdown.add(execution.kernel, execution.queued_since, (start, end));
         }
     }
 
-    /// Exports the summaries that are due. If `flushing`, ends count at once; with `all`, everything ends.
-    pub(crate) fn close_summaries(&mut self, flushing: bool, all: bool) {
-        let now = self.clock.now();
-        self.settle_steps(flushing);
-        let summaries = &mut self.summaries;
+    pub(crate) fn step_ended(&mut self, step: Step, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+        self.requests.expect(&step, out.clock.now());
+        for step in self.steps.ended(step, out.clock.tick) {
+            if let Some(open) = self.open.get_mut(&Owner::Step(step.serial)) {
+                open.work.was_evicted |= open.work.awaited > 0;
+            }
+            self.finish_step(&step, graphs, gaps, out);
+        }
+    }
+
+    fn finish_step(&mut self, step: &Step, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+        let open = self.open.remove(&Owner::Step(step.serial));
+        let (has_children, work) = open.map(|open| (open.has_children, open.work)).unwrap_or_default();
+        let exported = has_children || step.export != Export::No;
+        let (span, finished) = self.steps.finish(step, (work, exported), graphs, gaps, out);
+        let mut span = Some(span);
+        span.take_if(|_| exported).into_iter().for_each(|span| out.spans.push(None, span));
+        let unknown = self.requests.add_step(step, &finished, &self.budget.hold(span));
+        out.metrics.repaired(Repair::RequestOverflow, unknown);
+    }
+
+    /// Takes all spans to have ended, unless the application reports their ends.
+    pub(crate) fn note_idle(&mut self) {
+        if !self.has_seen_an_end {
+            self.open.values_mut().for_each(|open| open.ended = true);
+            self.requests.end_all();
+        }
+    }
+
+    /// Exports the summaries that are due. When `flushing`, ends count at once. With `all`, everything ends.
+    pub(crate) fn close(
+        &mut self,
+        flushing: bool,
+        all: bool,
+        graphs: &Graphs,
+        gaps: &Gaps,
+        out: &mut Output,
+    ) {
+        let now = out.clock.now();
+        self.export_evicted(graphs, gaps, out);
+        let is_ready = |step: &Step, tick: u64| {
+            let awaited = self.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
+            // Other threads' records of it may come a tick later.
+            flushing || (tick < out.clock.tick && (!awaited || now.saturating_sub(step.end) >= MAX_WAIT))
+        };
+        for step in self.steps.take(is_ready) {
+            self.finish_step(&step, graphs, gaps, out);
+        }
         for _ in 0..=usize::from(flushing) {
-            summaries.ends.swap(0, 1);
-            for span in std::mem::take(&mut summaries.ends[0]) {
-                summaries.open.entry(Owner::Span(span)).and_modify(|open| open.ended = true);
-                summaries.requests.end(span);
+            self.ends.swap(0, 1);
+            for span in std::mem::take(&mut self.ends[0]) {
+                self.open.entry(Owner::Span(span)).and_modify(|open| open.ended = true);
+                self.requests.end(span);
             }
         }
         let mut intervals = 0;
-        let over = summaries.open.extract_if(|owner, open| {
+        let over = self.open.extract_if(|owner, open| {
             let OpenSummary { work, ended, .. } = &mut **open;
             intervals += work.breakdown.len();
             if intervals > MAX_INTERVALS {
-                work.breakdown.settle(u64::MAX);
+                work.breakdown.sum_until(u64::MAX);
             }
             let idle = now.saturating_sub(work.touched);
-            match owner {
-                Owner::Span(_) => all || idle >= MAX_WAIT || (work.awaited == 0 && (*ended || idle >= IDLE)),
-                // What came after its step had settled has nothing to join.
+            all || match owner {
+                Owner::Span(_) => idle >= MAX_WAIT || (work.awaited == 0 && (*ended || idle >= IDLE)),
+                // Work that came after its step had finished is dropped.
                 Owner::Step(serial) => {
-                    all || idle >= 60 * MAX_WAIT || (idle >= IDLE && summaries.steps.has_settled(*serial))
+                    idle >= 60 * MAX_WAIT || (idle >= IDLE && self.steps.has_finished(*serial))
                 }
             }
         });
-        for (owner, open) in over.collect::<Vec<_>>() {
-            if matches!(owner, Owner::Span(_)) {
-                self.summarise(*open);
-            }
+        for (_, open) in over.filter(|(owner, _)| matches!(owner, Owner::Span(_))).collect::<Vec<_>>() {
+            self.export(*open, graphs, gaps, out);
         }
-        let Summaries { requests, budget, links, open, .. } = &mut self.summaries;
-        requests.close(now, all, &mut self.ids, |candidate, forced| {
-            if !self.traces.spend_on_summary(candidate.summary.trace_id, 2 * wire_bytes(None), now) {
-                budget.skip();
-            } else if forced {
-                candidate.export(&mut self.spans);
-            } else {
-                budget.offer(candidate);
-            }
-        });
-        budget.choose(now, flushing, &mut self.spans, &mut self.counts);
-        links.retain(|span, (_, given)| {
-            now.saturating_sub(*given) < IDLE || open.contains_key(&Owner::Span(*span))
+        self.requests.close(all, &mut self.budget, out);
+        self.budget.choose(flushing, out);
+        self.links.retain(|span, (_, given)| {
+            now.saturating_sub(*given) < IDLE || self.open.contains_key(&Owner::Span(*span))
         });
     }
 
-    fn count_overflow(&mut self, work: &Workload) {
-        if work.has_overflowed() {
-            self.metrics.repaired(Repair::SummaryOverflow, 1);
-        }
-    }
-
-    fn summarise(&mut self, OpenSummary { work, home, export, .. }: OpenSummary) {
-        let links = self.summaries.links.remove(&home.span).map(|(links, _)| links).unwrap_or_default();
+    /// Makes the summary of an application's span. It is subject to the budget unless all its calls were exported.
+    #[inline(never)]
+    fn export(&mut self, open: OpenSummary, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+        let (OpenSummary { work, as_parent: parent, export, .. }, now) = (open, out.clock.now());
+        let links = self.links.remove(&parent.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
-        self.count_overflow(&work);
-        if !self.traces.spend_on_summary(
-            home.span.trace_id,
-            2 * wire_bytes(None) + links.len() as u32 * LINK_BYTES,
-            self.clock.now(),
-        ) {
-            return self.summaries.budget.skip();
+        out.metrics.repaired(Repair::SummaryOverflow, work.has_overflowed().into());
+        let bytes = 2 * SPAN_BYTES + links.len() as u32 * LINK_BYTES;
+        if !out.traces.spend_on_summary(parent.span.trace_id, bytes, now) {
+            return self.budget.skip();
         }
-        let (mut attributes, offset) = (Attributes::default(), self.clock.offset_at(start));
-        // The span may have gone on after the last call that was seen, for all that is known here.
-        let (whole, is_incomplete) = (work.is_whole(), self.gaps.overlap((start, self.clock.now())));
-        work.describe(&mut attributes, end - start, &self.graphs, is_incomplete);
+        let (mut attributes, whole) = (Attributes::default(), work.is_whole());
+        // The application's span may have gone on after the last call that was seen.
+        work.describe(&mut attributes, end - start, graphs, gaps.overlap((start, now)));
         let body = Body::described(SpanType::Summary, "gpu summary", attributes);
-        let mut summary =
-            home.place(export).span(self.ids.span(), (offset.unix(start), offset.unix(end)), body);
+        let times = out.clock.offset_at(start).times((start, end));
+        let mut summary = parent.place(export).span(out.traces.ids.span(), times, body);
         summary.links = links.into_iter().map(SpanRef::link).collect();
-        if whole {
-            self.spans.push(None, summary);
-        } else {
-            self.summaries.budget.offer(Candidate { summary, steps: Vec::new() });
-        }
+        self.budget.offer(Candidate { summary, steps: Vec::new() }, whole, &mut out.spans);
     }
 }

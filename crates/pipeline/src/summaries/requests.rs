@@ -4,13 +4,15 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step, U56};
+use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step};
 use rustc_hash::FxHashMap;
 
-use super::budget::{Candidate, HeldStep};
-use super::{IDLE, MAX_WAIT};
-use crate::ids::Ids;
-use crate::seconds;
+use super::budget::{Candidate, HeldStep, SummaryBudget};
+use super::steps::FinishedStep;
+use super::workload::{IDLE, MAX_WAIT};
+use crate::clock::seconds;
+use crate::output::Output;
+use crate::size::SPAN_BYTES;
 use crate::spans::{Body, Parent};
 
 const MAX_REQUESTS: usize = 32_768;
@@ -18,17 +20,6 @@ const MAX_PHASES: usize = 8;
 /// The phase that takes those past the limit.
 const OTHER_PHASES: &str = "other";
 const SLOWEST: usize = 3;
-
-/// A step whose GPU work has come.
-pub(crate) struct FinishedStep {
-    pub(crate) span: SpanRef,
-    pub(crate) held: Rc<HeldStep>,
-    /// In wall time.
-    pub(crate) times: (u64, u64),
-    /// None if calls of it were missed.
-    pub(crate) gpu_time: Option<f64>,
-    pub(crate) estimated: bool,
-}
 
 #[derive(Default)]
 struct Phase {
@@ -46,7 +37,7 @@ struct Request {
     context: Context,
     phases: Vec<Phase>,
     /// Steps that have ended and not yet settled.
-    unsettled: u32,
+    pending: u32,
     /// Whether everything is being exported.
     forced: bool,
     ended: bool,
@@ -70,14 +61,14 @@ impl Requests {
                 let new = || Request {
                     context,
                     phases: Vec::new(),
-                    unsettled: 0,
+                    pending: 0,
                     forced: false,
                     ended: false,
                     touched: now,
                     is_partial: now < self.overflowed_until,
                 };
                 let request = self.requests.entry(context.span).or_insert_with(new);
-                (request.unsettled, request.touched) = (request.unsettled + 1, now);
+                (request.pending, request.touched) = (request.pending + 1, now);
                 request.forced = step.export == Export::Forced;
             } else {
                 self.overflowed_until = now + IDLE;
@@ -86,7 +77,7 @@ impl Requests {
     }
 
     /// Shares a step out. Returns how many of its sampled requests there was no room for.
-    pub(crate) fn settle(&mut self, step: &Step, settled: &FinishedStep) -> u64 {
+    pub(crate) fn add_step(&mut self, step: &Step, finished: &FinishedStep, held: &Rc<HeldStep>) -> u64 {
         let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
         let mut unknown = 0;
         for part in step.requests.iter().filter(|part| part.context.sampled) {
@@ -94,10 +85,10 @@ impl Requests {
                 unknown += 1;
                 continue;
             };
-            request.unsettled = request.unsettled.saturating_sub(1);
+            request.pending = request.pending.saturating_sub(1);
             let name = part.phase.and_then(|phase| step.phases.get(usize::from(phase)));
-            if let Some(phase) = request.phase(name, settled.times) {
-                phase.add(settled, part.weight / whole);
+            if let Some(phase) = request.phase(name, finished.times) {
+                phase.add(finished, held, part.weight / whole);
             }
         }
         unknown
@@ -111,40 +102,30 @@ impl Requests {
         self.requests.values_mut().for_each(|request| request.ended = true);
     }
 
-    /// Gives the summaries of the requests that are over, or of `all`, and whether each is forced out.
-    pub(crate) fn close(
-        &mut self,
-        now: u64,
-        all: bool,
-        ids: &mut Ids,
-        mut take: impl FnMut(Candidate, bool),
-    ) {
+    /// Makes the summaries of the requests that are over, or of `all`.
+    pub(crate) fn close(&mut self, all: bool, budget: &mut SummaryBudget, out: &mut Output) {
+        let now = out.clock.now();
         let over = |request: &mut Request| {
             // Nothing is heard of a request while a step is serving it.
-            let slowest = request
-                .phases
-                .iter()
-                .filter_map(|phase| phase.slowest.first())
-                .map(|(duration, ..)| *duration)
-                .max();
+            let slowest = request.phases.iter().filter_map(|phase| Some(phase.slowest.first()?.0)).max();
             let idle = now.saturating_sub(request.touched + 2 * slowest.unwrap_or(0));
-            all || idle >= MAX_WAIT || (request.unsettled == 0 && (request.ended || idle >= IDLE))
+            all || idle >= MAX_WAIT || (request.pending == 0 && (request.ended || idle >= IDLE))
         };
         for (span, request) in self.requests.extract_if(|_, request| over(request)) {
-            let home =
-                Parent::new(span, &request.context.state(), request.context.threshold.map(U56::get), 0);
-            let place = home.place(if request.forced { Export::Forced } else { Export::No });
+            let place = Parent::of(&request.context, 0).place(if request.forced {
+                Export::Forced
+            } else {
+                Export::No
+            });
             for phase in request.phases {
-                let mut summary = place.span(
-                    ids.span(),
-                    phase.extent,
-                    phase.body(request.is_partial || request.unsettled > 0),
-                );
+                let body = phase.body(request.is_partial || request.pending > 0);
+                let mut summary = place.span(out.traces.ids.span(), phase.extent, body);
                 summary.links = phase.slowest.iter().map(|(_, step, _)| step.link()).collect();
-                take(
-                    Candidate { summary, steps: phase.slowest.into_iter().map(|(.., held)| held).collect() },
-                    request.forced,
-                );
+                let steps = phase.slowest.into_iter().map(|(.., held)| held).collect();
+                match out.traces.spend_on_summary(span.trace_id, 2 * SPAN_BYTES, now) {
+                    true => budget.offer(Candidate { summary, steps }, request.forced, &mut out.spans),
+                    false => budget.skip(),
+                }
             }
         }
     }
@@ -164,7 +145,7 @@ impl Request {
 }
 
 impl Phase {
-    fn add(&mut self, step: &FinishedStep, share: f64) {
+    fn add(&mut self, step: &FinishedStep, held: &Rc<HeldStep>, share: f64) {
         let (start, end) = step.times;
         self.extent = (self.extent.0.min(start), self.extent.1.max(end));
         self.steps += 1;
@@ -173,7 +154,7 @@ impl Phase {
         self.is_incomplete |= step.gpu_time.is_none();
         self.estimated |= step.estimated;
         if self.slowest.get(SLOWEST - 1).is_none_or(|(least, ..)| *least < end - start) {
-            self.slowest.push((end - start, step.span, Rc::clone(&step.held)));
+            self.slowest.push((end - start, step.span, Rc::clone(held)));
             self.slowest.sort_by_key(|(duration, ..)| Reverse(*duration));
             self.slowest.truncate(SLOWEST);
         }
@@ -189,16 +170,9 @@ impl Phase {
             attributes.set(attr::SUMMARY_GPU_TIME, self.gpu_time);
             attributes.set(attr::SUMMARY_ESTIMATED, self.estimated);
         }
-        if is_partial {
-            attributes.set(attr::SUMMARY_PARTIAL, true);
-        }
-        if let Some(name) = &self.name {
-            attributes.set(attr::STEP_PHASE, name.as_str());
-        }
-        Body::described(
-            SpanType::Summary,
-            format!("gpu {}", self.name.as_deref().unwrap_or("steps")),
-            attributes,
-        )
+        attributes.set_some(attr::SUMMARY_PARTIAL, is_partial.then_some(true));
+        attributes.set_some(attr::STEP_PHASE, self.name.as_deref());
+        let name = format!("gpu {}", self.name.as_deref().unwrap_or("steps"));
+        Body::described(SpanType::Summary, name, attributes)
     }
 }

@@ -3,20 +3,22 @@
 use std::hash::BuildHasher;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Export, Repair, SpanRef, SpanType, Step, Symbol};
+use rocm_otel_model::{Attributes, Repair, SpanRef, SpanType, Step, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::requests::FinishedStep;
-use super::{MAX_WAIT, Owner, Workload};
+use super::workload::Workload;
+use crate::clock::seconds;
+use crate::gaps::Gaps;
+use crate::graphs::Graphs;
+use crate::output::Output;
 use crate::spans::{Body, Span};
-use crate::{Pipeline, seconds};
 
 /// Names that get a series of their own, and kinds of step that get an estimate of their own.
 const MAX_NAMES: usize = 64;
 const MAX_KINDS: usize = 256;
 /// Estimates go by about this many of the latest timed operations.
 const AVERAGE_WINDOW: f64 = 2_000.0;
-const MAX_UNSETTLED: usize = 16_384;
+const MAX_PENDING: usize = 16_384;
 
 /// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
 /// so each of its operations is taken to last as long as those did on average.
@@ -26,20 +28,30 @@ struct Average {
     operations: f64,
 }
 
+/// What the requests of a step need to know once its GPU work has come.
+pub(super) struct FinishedStep {
+    pub(super) span: SpanRef,
+    /// In wall time.
+    pub(super) times: (u64, u64),
+    /// None if some of its calls were missed.
+    pub(super) gpu_time: Option<f64>,
+    pub(super) estimated: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Steps {
     /// Those that have ended, each with the turn in which that was learned.
-    unsettled: Vec<(Box<Step>, u64)>,
+    pending: Vec<(Step, u64)>,
     /// The greatest serial number that has settled.
-    last_settled: u32,
+    last_finished: u32,
     names: FxHashMap<&'static str, Symbol>,
     /// By a hash of the name and the phases, since a prefill's kernels are not a decode's.
     averages: FxHashMap<u64, Average>,
 }
 
 impl Steps {
-    pub(crate) fn has_settled(&self, serial: u32) -> bool {
-        serial <= self.last_settled && self.unsettled.iter().all(|(step, _)| step.serial != serial)
+    pub(crate) fn has_finished(&self, serial: u32) -> bool {
+        serial <= self.last_finished && self.pending.iter().all(|(step, _)| step.serial != serial)
     }
 
     fn name(&mut self, name: &str) -> Symbol {
@@ -65,101 +77,59 @@ impl Steps {
         }
         (operations as f64 * average.time / average.operations.max(f64::MIN_POSITIVE), true)
     }
-}
 
-impl Pipeline {
-    pub(crate) fn step_ended(&mut self, step: Box<Step>) {
-        self.summaries.requests.expect(&step, self.clock.now());
-        self.summaries.steps.unsettled.push((step, self.tick));
-        if self.summaries.steps.unsettled.len() > MAX_UNSETTLED {
-            self.settle_oldest_steps();
-        }
+    /// Keeps a step until its GPU work has come. Returns the oldest steps if there are now too many.
+    pub(super) fn ended(&mut self, step: Step, tick: u64) -> Vec<Step> {
+        self.pending.push((step, tick));
+        let excess = if self.pending.len() > MAX_PENDING { MAX_PENDING / 4 } else { 0 };
+        self.pending.drain(..excess).map(|(step, _)| step).collect()
     }
 
-    /// Makes room among the steps that wait for their GPU work.
-    #[cold]
-    fn settle_oldest_steps(&mut self) {
-        for (step, _) in self.summaries.steps.unsettled.drain(..MAX_UNSETTLED / 4).collect::<Vec<_>>() {
-            if let Some(open) = self.summaries.open.get_mut(&Owner::Step(step.serial)) {
-                open.work.was_evicted |= open.work.awaited > 0;
-            }
-            self.settle_step(&step);
-        }
+    /// Takes the steps that are ready, given the tick in which each ended.
+    pub(super) fn take(&mut self, is_ready: impl Fn(&Step, u64) -> bool) -> Vec<Step> {
+        self.pending.extract_if(.., |(step, tick)| is_ready(step, *tick)).map(|(step, _)| step).collect()
     }
 
-    /// Settles the steps whose GPU work has come, or `all` that have ended.
-    pub(super) fn settle_steps(&mut self, all: bool) {
-        let mut steps = std::mem::take(&mut self.summaries.steps.unsettled);
-        let ready = steps.extract_if(.., |(step, tick)| {
-            let awaited =
-                self.summaries.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
-            // Other threads' records of it may come a turn later.
-            all || (*tick < self.tick && (!awaited || self.clock.now().saturating_sub(step.end) >= MAX_WAIT))
-        });
-        for (step, _) in ready.collect::<Vec<_>>() {
-            self.settle_step(&step);
-        }
-        self.summaries.steps.unsettled = steps;
-    }
-
-    fn settle_step(&mut self, step: &Step) {
-        self.summaries.steps.last_settled = self.summaries.steps.last_settled.max(step.serial);
-        let open = self.summaries.open.remove(&Owner::Step(step.serial));
-        let (has_children, mut work) = open.map(|open| (open.has_children, open.work)).unwrap_or_default();
-        let (offset, root) = (self.clock.offset_at(step.start), self.ids.of_step(step.serial));
-        work.cover((step.start, step.end));
-        let (start, end) = work.extent.unwrap_or_default();
-        let name = self.summaries.steps.name(&step.name);
-        let operations = work.operations(&self.graphs);
-        self.count_overflow(&work);
-        let is_incomplete = self.gaps.overlap((start, end));
-        let (gpu_time, estimated) = self.summaries.steps.gpu_time(step, &mut work, operations);
-        let gpu_time = (!is_incomplete).then_some(gpu_time);
-
-        let mut attributes =
-            Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
-        attributes.set(attr::STEP_REQUESTS, step.requests.len() as i64);
-        work.describe(&mut attributes, end - start, &self.graphs, is_incomplete);
-        let times = (offset.unix(start), offset.unix(end));
-        let exported = has_children || step.export != Export::No;
-        let sample = self.sample(
-            (offset.unix(step.start), offset.unix(step.end.max(step.start))),
+    /// Records a step's duration, and makes its span, which the caller exports if it says so in `exported`.
+    pub(super) fn finish(
+        &mut self,
+        step: &Step,
+        (mut work, exported): (Workload, bool),
+        graphs: &Graphs,
+        gaps: &Gaps,
+        out: &mut Output,
+    ) -> (Span, FinishedStep) {
+        self.last_finished = self.last_finished.max(step.serial);
+        let (offset, root) = (out.clock.offset_at(step.start), out.traces.ids.of_step(step.serial));
+        let sample = out.metrics.sample(
+            offset.times((step.start, step.end.max(step.start))),
             1,
             exported.then_some(root),
         );
-        self.metrics.stepped(name, sample);
+        out.metrics.stepped(self.name(&step.name), sample);
+        out.metrics.repaired(Repair::SummaryOverflow, work.has_overflowed().into());
 
-        let mut body = Body::described(SpanType::Step, step.name.as_str(), attributes);
-        body.note_sampling(step.export);
-        let linked = |sampled: bool| {
-            step.requests
-                .iter()
-                .filter(move |part| part.context.sampled == sampled)
-                .map(|part| part.context.span)
-        };
-        let links = step
-            .enclosing
-            .into_iter()
-            .chain(linked(true))
-            .chain(linked(false))
-            .take(self.max_links)
-            .map(SpanRef::link);
-        let mut span = Some(Span::root(root, times, links.collect(), body));
-        if let Some(span) = span.take_if(|_| exported) {
-            self.spans.push(None, span);
-        }
-        let settled =
-            FinishedStep { span: root, held: self.summaries.budget.hold(span), times, gpu_time, estimated };
-        let unknown = self.summaries.requests.settle(step, &settled);
-        if unknown > 0 {
-            self.metrics.repaired(Repair::RequestOverflow, unknown);
-        }
+        work.cover((step.start, step.end));
+        let ((start, end), operations) = (work.extent.unwrap_or_default(), work.operations(graphs));
+        let (times, is_incomplete) = (offset.times((start, end)), gaps.overlap((start, end)));
+        let (gpu_time, estimated) = self.gpu_time(step, &mut work, operations);
+        let mut attributes =
+            Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
+        attributes.set(attr::STEP_REQUESTS, step.requests.len() as i64);
+        work.describe(&mut attributes, end - start, graphs, is_incomplete);
+        let body = Body::described(SpanType::Step, step.name.as_str(), attributes).with_sampling(step.export);
+        let requests = |sampled| step.requests.iter().filter(move |part| part.context.sampled == sampled);
+        let requests = requests(true).chain(requests(false)).map(|part| part.context.span);
+        let links = step.enclosing.into_iter().chain(requests).take(out.max_links).map(SpanRef::link);
+        let finished =
+            FinishedStep { span: root, times, gpu_time: (!is_incomplete).then_some(gpu_time), estimated };
+        (Span::root(root, times, links.collect(), body), finished)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_model::{SECOND, Usage};
+    use rocm_otel_model::{Export, SECOND, Usage};
 
     use super::*;
 

@@ -1,12 +1,16 @@
 //! All that was done for one application span or one step.
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, GraphId, Usage};
+use rocm_otel_model::{Attributes, Call, GraphId, SECOND, Usage};
 
-use super::Breakdown;
+use super::breakdown::Breakdown;
+use crate::clock::seconds;
 use crate::graphs::{Graphs, Pin};
-use crate::seconds;
 
+/// A span whose end is never reported is taken to have ended after this long without work.
+pub(super) const IDLE: u64 = 10 * SECOND;
+/// A summary waits no longer than this for GPU work.
+pub(super) const MAX_WAIT: u64 = 60 * SECOND;
 /// A graph that is learned from its records is counted late. Past this many, the oldest are counted now.
 const MAX_GRAPHS: usize = 256;
 
@@ -17,7 +21,7 @@ pub(crate) struct Workload {
     /// From the start of its first call to the end of its last call or operation.
     pub(crate) extent: Option<(u64, u64)>,
     /// Its calls that became spans or were folded.
-    pub(crate) exported_calls: u64,
+    exported_calls: u64,
     /// Its calls whose GPU work is still to come.
     pub(crate) awaited: u32,
     /// The time of its timed operations, weighted.
@@ -34,6 +38,11 @@ pub(crate) struct Workload {
 impl Workload {
     pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
         self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
+    }
+
+    pub(crate) fn add_call(&mut self, call: &Call) {
+        self.cover((call.start, call.end.max(call.start)));
+        self.exported_calls += u64::from(!call.trivial && call.export.is_chosen());
     }
 
     /// Adds what a thread's totals have gained, from `counted` to `latest`, and moves `counted` on.

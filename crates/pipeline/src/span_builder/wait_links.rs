@@ -1,7 +1,10 @@
 //! What a synchronisation waited for: the last exported work on each stream that it covers.
 
-use rocm_otel_model::{Arguments, Awaited, Call, Link, SECOND, SpanRef, Stream};
+use rocm_otel_model::{Arguments, Awaited, Call, Link, Repair, SECOND, SpanRef, Stream, oldest};
 use rustc_hash::FxHashMap;
+
+use crate::ids::Ids;
+use crate::metrics::Metrics;
 
 /// Work that nothing has waited for in this long is over, and was waited for by a call that was skipped.
 const STALE: u64 = 60 * SECOND;
@@ -17,12 +20,14 @@ pub(crate) struct WaitLinks {
     /// Each thread's last. Another thread's later launch may be read first.
     streams: FxHashMap<Stream, Vec<(u32, Launched)>>,
     events: FxHashMap<u64, Launched>,
-    /// The links that there was no room for, until they are counted.
-    pub(crate) dropped: u64,
 }
 
 impl WaitLinks {
-    pub(crate) fn queued(&mut self, stream: Stream, thread: u32, work: SpanRef, time: u64) {
+    /// Notes the work that an exported call has queued. The last of an open-ended call's operations is not known in
+    /// time, so the call's own `span` stands for it.
+    pub(crate) fn queued(&mut self, call: &Call, span: SpanRef, is_open_ended: bool, ids: &Ids) {
+        let Call { stream: Some(stream), thread, start: time, .. } = *call else { return };
+        let work = if is_open_ended { span } else { SpanRef { span_id: ids.of_work(call.id), ..span } };
         let threads = self.streams.entry(stream).or_default();
         threads.retain(|(other, _)| *other != thread);
         threads.drain(..threads.len().saturating_sub(MAX_THREADS - 1));
@@ -30,17 +35,16 @@ impl WaitLinks {
     }
 
     /// Forgets the events of the oldest work if there are too many, and counts the links that they would give.
-    fn make_room_for_event(&mut self) {
+    fn make_room_for_event(&mut self, metrics: &mut Metrics) {
         if self.events.len() >= MAX_EVENTS {
-            let mut ranks: Vec<_> = self.events.iter().map(|(event, (_, time))| (*time, *event)).collect();
-            let (oldest, ..) = ranks.select_nth_unstable(MAX_EVENTS / 4);
-            oldest.iter().for_each(|(_, event)| _ = self.events.remove(event));
-            self.dropped += oldest.len() as u64;
+            let ranked = self.events.iter().map(|(event, (_, time))| ((*time, *event), *event));
+            oldest(ranked, MAX_EVENTS / 4).iter().for_each(|event| _ = self.events.remove(event));
+            metrics.repaired(Repair::LinkOverflow, MAX_EVENTS as u64 / 4);
         }
     }
 
     /// Follows an exported call, and gives the links of its span.
-    pub(crate) fn links(&mut self, call: &Call) -> Vec<Link> {
+    pub(crate) fn links(&mut self, call: &Call, metrics: &mut Metrics) -> Vec<Link> {
         let earlier = |(_, launched): &Launched| *launched <= call.start;
         match call.arguments {
             Arguments::RecordEvent(event) => {
@@ -49,19 +53,14 @@ impl WaitLinks {
                 let last =
                     threads.map(|(_, last)| *last).filter(earlier).max_by_key(|(_, launched)| *launched);
                 if let Some(last) = last {
-                    self.make_room_for_event();
+                    self.make_room_for_event(metrics);
                     self.events.insert(event, last);
                 }
                 Vec::new()
             }
-            Arguments::Synchronize(Awaited::Event(event)) => self
-                .events
-                .get(&event)
-                .copied()
-                .filter(earlier)
-                .map(|(work, _)| work.link())
-                .into_iter()
-                .collect(),
+            Arguments::Synchronize(Awaited::Event(event)) => {
+                Vec::from_iter(self.events.get(&event).copied().filter(earlier).map(|(work, _)| work.link()))
+            }
             Arguments::Synchronize(awaited) => {
                 let covers = |stream: &Stream| match awaited {
                     Awaited::Device(device) => stream.device == device,
@@ -77,7 +76,7 @@ impl WaitLinks {
                     })
                     .collect();
                 done.sort_unstable_by_key(|(_, launched)| std::cmp::Reverse(*launched));
-                self.dropped += done.len().saturating_sub(MAX_LINKS) as u64;
+                metrics.repaired(Repair::LinkOverflow, done.len().saturating_sub(MAX_LINKS) as u64);
                 done.into_iter().take(MAX_LINKS).map(|(work, _)| work.link()).collect()
             }
             _ => Vec::new(),

@@ -2,6 +2,10 @@
 
 use std::ops::Add;
 
+/// No span takes more than this on the wire, apart from its names, its counters and its trace state.
+pub(crate) const SPAN_BYTES: u32 = 520;
+pub(crate) const LINK_BYTES: u32 = 40;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Size {
     pub(crate) spans: u32,
@@ -24,11 +28,11 @@ impl Size {
         taken
     }
 
-    pub(super) fn part(self, parts: u32) -> Self {
+    pub(crate) fn part(self, parts: u32) -> Self {
         Self { spans: self.spans / parts, bytes: self.bytes / parts }
     }
 
-    pub(super) fn fits(self, room: Self) -> bool {
+    pub(crate) fn fits(self, room: Self) -> bool {
         self.spans <= room.spans && self.bytes <= room.bytes
     }
 
@@ -36,7 +40,7 @@ impl Size {
         Self { spans: self.spans.saturating_sub(other.spans), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 
-    pub(super) fn min(self, other: Self) -> Self {
+    pub(crate) fn min(self, other: Self) -> Self {
         Self { spans: self.spans.min(other.spans), bytes: self.bytes.min(other.bytes) }
     }
 }
