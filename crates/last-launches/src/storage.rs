@@ -40,7 +40,7 @@ pub enum Keeping {
 
 pub(crate) struct Storage {
     pub path: PathBuf,
-    /// Never freed, since threads may write to the last.
+    /// Never freed, since threads may write to it until the process ends.
     pub words: &'static [AtomicU64],
     pub is_mapped: bool,
 }

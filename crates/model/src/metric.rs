@@ -39,7 +39,7 @@ pub enum ForEndpoint {
     Same,
     /// These in their place.
     Instead(Vec<Metric>),
-    /// Nothing, since its turn has not come.
+    /// Nothing, since its interval has not passed.
     Nothing,
 }
 

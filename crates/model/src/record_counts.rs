@@ -1,4 +1,4 @@
-//! The account of records: what became of each one, by the type of span that it stands for.
+//! Counts of what became of each record, by the type of its span.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};

@@ -17,7 +17,7 @@ pub enum Repair {
     UnmatchedCollective,
     /// An allocation was one too many to follow.
     UntrackedAllocation,
-    /// Nothing told the size of a copy.
+    /// The size of a copy was not known.
     UnsizedCopy,
     /// A source had no room for a record.
     DroppedRecord,

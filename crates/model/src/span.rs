@@ -59,7 +59,7 @@ pub struct SpanHead<'a> {
 
 /// A span that waits in whatever compact form its producer likes, and is spelled out only when sent.
 pub trait SpanData: Send + Sync + 'static {
-    /// The line of the account that this span belongs to.
+    /// The type under which it is counted in [`RecordCounts`](crate::RecordCounts).
     fn span_type(&self) -> SpanType;
 
     /// All but the attributes.

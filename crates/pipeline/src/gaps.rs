@@ -1,7 +1,7 @@
 //! The periods in which the source missed the application's calls, since another profiler had them.
 //!
-//! A count of nothing would be false for such a period. So summaries that overlap one leave their figures out, and
-//! the metrics of calls and GPU work are not exported while one lasts.
+//! A count of zero would be false for such a period. So summaries that overlap one leave their figures out, and the
+//! metrics of calls and GPU work are not exported while one lasts.
 
 use std::collections::VecDeque;
 

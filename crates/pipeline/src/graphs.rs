@@ -1,8 +1,8 @@
 //! What graphs are made of, from which their replays are counted.
 //!
-//! A source tells what it has seen a launch submit. The rest shows in the records of timed replays, and no runtime says
-//! when a replay's last has come. So a graph is taken to hold as much of each work as any replay has shown, which only
-//! grows; totals catch up whenever they are credited.
+//! A source reports the work that it saw a launch submit. The rest is learned from the records of timed replays. No
+//! runtime says which record is the last of a replay, so a graph is taken to hold the most of each kind of work
+//! that any replay has shown. That figure only grows, and the totals are brought up to date when they are read.
 //!
 //! A source that knows a graph no longer times each replay, so the graph is kept for as long as the source holds its
 //! [`GraphContents`].
@@ -21,12 +21,12 @@ const GRAPH_LOAD: usize = 4;
 /// Up to this load, graphs that nothing uses are kept too.
 const LIGHT_LOAD: usize = 1 << 14;
 const MAX_LOAD: usize = 1 << 18;
-/// A source times the first replay after a rest, so a graph that returns is learned anew.
+/// A source times the first replay after an idle period, so a graph that is used again is learned again.
 const FORGET_AFTER: u64 = 120 * SECOND;
 
 const UNSIZED_COPY: Work = Work::Copy { bytes: None, direction: None };
 
-/// Keeps a graph in the table, for whoever has yet to ask what its records have shown.
+/// Keeps a graph in the table while a summary or a replay still needs what is learned about it.
 #[derive(Clone, Default)]
 pub(crate) struct Pin(Arc<()>);
 
@@ -58,9 +58,9 @@ struct Graph {
     size: Size,
     /// What each thread of a source knows of it.
     contents: Vec<Weak<GraphContents>>,
-    /// Whether a source has told all of its parts.
+    /// Whether a source has reported all of its parts.
     is_complete: bool,
-    /// Whether a source has relied on records to show the rest, and whether any replay is to have some.
+    /// Whether a source relies on records for the parts that it did not see, and whether any replay has been timed.
     needs_records: bool,
     is_timed: bool,
     copy_bytes: CopyBytes,
@@ -112,12 +112,12 @@ pub(crate) struct ReplayProgress {
 pub(crate) struct Graphs {
     by_id: FxHashMap<GraphId, Graph>,
     load: usize,
-    /// The load when the totals were last credited.
+    /// The load when the totals were last updated.
     updated_load: usize,
 }
 
 impl Graphs {
-    /// Notes a replay. Without `contents`, its records tell all.
+    /// Notes a replay. Without `contents`, the graph is learned from its records alone.
     pub(crate) fn replayed(
         &mut self,
         id: GraphId,
@@ -150,7 +150,7 @@ impl Graphs {
         }
     }
 
-    /// Gives nothing if records can add nothing to what is known of the graph.
+    /// Returns `None` if the graph is complete, so that records can add nothing.
     pub(crate) fn pin(&self, id: GraphId) -> Option<Pin> {
         self.by_id.get(&id).filter(|graph| !graph.is_complete).map(|graph| graph.pin.clone())
     }
@@ -243,7 +243,8 @@ impl Graphs {
         self.updated_load = self.load;
     }
 
-    /// Keeps three quarters of the most. A complete graph goes first, since its next replay defines it again.
+    /// Evicts graphs down to three quarters of the limit. Complete ones go first, since their next replay defines
+    /// them again.
     fn evict(&mut self, metrics: &mut Metrics) {
         let rank = |id: &GraphId, graph: &Graph| (!graph.is_complete, graph.last_used, id.handle, id.version);
         let mut ranked: Vec<_> =

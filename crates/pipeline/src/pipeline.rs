@@ -51,7 +51,7 @@ pub struct Pipeline {
     scratch: ScratchTracker,
     collectives: Collectives,
     hangs: Hangs,
-    pub(crate) out: Output,
+    out: Output,
 }
 
 impl Pipeline {

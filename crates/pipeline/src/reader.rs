@@ -1,4 +1,4 @@
-//! The two that may read the metrics, each at its own interval.
+//! The two readers of the metrics, each of which has its own interval.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {

@@ -26,7 +26,7 @@ const MAX_BLOCKS: usize = 16_384;
 pub(crate) struct ScratchTracker {
     /// With the time at which each came.
     early: Vec<(u64, Scratch)>,
-    /// The last launches whose work has come. Another thread tells of their scratch memory, maybe later.
+    /// The last launches whose work has come. Another thread reports their scratch memory, possibly later.
     finished: VecDeque<(CorrelationId, Placement)>,
     /// When each of a queue's two blocks last changed, and its size unless it is gone.
     blocks: FxHashMap<(Gpu, u64, bool), (u64, Option<u64>)>,

@@ -17,7 +17,7 @@ pub enum CollectiveRecord {
     Launch(Box<Call>),
     /// A call or a group has returned. It claims the launches that its thread made meanwhile.
     CollectiveGroup(Box<CollectiveGroup>),
-    /// A launch serves a communicator's calls that returned without one.
+    /// A launch carries out a communicator's calls that had returned without one.
     #[allow(missing_docs)]
     Served { communicator: Communicator, launch: CorrelationId, method: Option<Method> },
     /// Such calls that were made by `time` were carried out with no launch to be seen, or `captured`.
@@ -63,7 +63,7 @@ pub struct Collective {
     pub executed_by: ExecutedBy,
     /// Whether it becomes a span, and why.
     pub export: Export,
-    /// Whether its other ranks have decided alike. If not, its span is only that of a call.
+    /// Whether its other ranks made the same sampling decision. If not, it gets an ordinary call span.
     pub common: bool,
 }
 
@@ -136,8 +136,8 @@ pub struct CollectiveKey {
 }
 
 impl CollectiveKey {
-    /// Evenly spread over collectives, and the same on all ranks. Ranks of different releases have to
-    /// agree, so this can't change. It leaves out the peer, so that an exchange with many is drawn whole.
+    /// A hash for sampling, which is the same on all ranks. Ranks of different releases have to agree, so it can't
+    /// change. It leaves out the peer, so that an exchange with many peers is sampled as a whole.
     pub fn draw(&self) -> Option<u64> {
         let pattern = if self.pattern == Pattern::Receive { Pattern::Send } else { self.pattern };
         let name = pattern.as_str().bytes().fold(0u64, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
@@ -225,6 +225,6 @@ pub enum ExecutedBy {
     Graph,
     /// A kernel that the library has undertaken to launch on a thread of its own.
     Promised,
-    /// Perhaps a kernel that a group launches whose end can't be seen.
+    /// Possibly a kernel that is launched when a group ends, where the source can't see that end.
     Possible,
 }

@@ -1,4 +1,4 @@
-//! The vocabulary that every source speaks. Times are nanoseconds on the source's own steady clock.
+//! The records that every source produces. Times are nanoseconds on the source's own steady clock.
 //!
 //! A source reports exact totals as [`Record::Count`], whatever it samples, and also counts there the
 //! records that it skips or loses. From the moment that it hands over a [`Call`] for export, the
@@ -48,7 +48,7 @@ pub enum Record {
     Launched(CorrelationId, Vec<DeviceLaunch>),
     /// A communication library has been called, or has launched a kernel.
     Collective(CollectiveRecord),
-    /// How a thread or a stream stands.
+    /// The state of a thread or a stream, for hang detection.
     Progress(ProgressEvent),
     /// A queue's scratch memory has changed.
     Scratch(Scratch),
@@ -67,14 +67,14 @@ pub enum Record {
         /// Whether its host and managed memory has gone too, as when it sees no other device.
         frees_shared: bool,
     },
-    /// A stream was idle and has given up all that it will of the calls that returned before a time.
+    /// A stream was idle, and no more records will come for the calls that returned before a time.
     Drained(Stream, u64),
     /// A total has grown.
     Count(CounterKey, u64),
     /// From a time on, a thread works for another scope.
     #[allow(missing_docs)]
     Switch { thread: u32, scope: Scope, time: u64, usage: Usage },
-    /// A thread's totals, as they were before the records since the last turn were read.
+    /// A thread's totals, as they were before this tick's records were read.
     #[allow(missing_docs)]
     Usage { thread: u32, usage: Usage, in_call: bool },
     /// A thread has ended, at a time.
@@ -125,7 +125,7 @@ pub struct Call {
     pub queued: u32,
     /// At least how many, for a graph.
     pub queued_at_least: u32,
-    /// How many like it the measurements stand for; 0 keeps them out of the metrics.
+    /// How many such calls its measurements represent. 0 keeps them out of the metrics.
     pub weight: u32,
     /// Whether it becomes a span, and why.
     pub export: Export,
@@ -404,7 +404,7 @@ pub struct BatchItem {
     pub key: BatchKey,
 }
 
-/// What tells the record of a [`BatchItem`]. NamedRecordCounts that are alike in it come in the items' order.
+/// How the record of a [`BatchItem`] is recognised. Records with the same key come in the order of the items.
 #[derive(Clone, Copy, Debug)]
 pub enum BatchKey {
     /// It comes from this device.

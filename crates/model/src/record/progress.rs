@@ -2,7 +2,7 @@
 
 use crate::{CollectiveKey, Stream, Symbol};
 
-/// What a source tells of threads and streams as they stand, whatever is sampled.
+/// The current state of a thread or a stream, which a source reports whatever is sampled.
 #[derive(Clone, Debug)]
 pub enum ProgressEvent {
     /// A thread has queued work: a kernel, a graph, or with no name a copy or a fill.
@@ -10,7 +10,7 @@ pub enum ProgressEvent {
     Queued { thread: u32, stream: Stream, kernel: Option<Symbol> },
     /// A thread has asked whether work has finished.
     Polled,
-    /// A thread is still in a call. It says so in every turn.
+    /// A thread is still in a call. The source repeats this in every tick.
     Blocked(Box<Blocked>),
     /// At a time, a stream had unfinished work or had none.
     #[allow(missing_docs)]

@@ -70,15 +70,15 @@ impl U56 {
     }
 }
 
-/// Whose work a thread is doing.
+/// The application span or step that a thread is working in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
-    /// Nobody's in particular: it goes under the process's inherited parent, or a root of its own.
+    /// None in particular: its work goes under the process's inherited parent, or a root of its own.
     #[default]
     Process,
-    /// That of an application's span.
+    /// An application's span.
     Span(Context),
-    /// That of the step with this serial number.
+    /// The step with this serial number.
     Step(u32),
 }
 

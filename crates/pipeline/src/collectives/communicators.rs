@@ -103,7 +103,8 @@ impl Communicators {
         }
     }
 
-    /// Says which calls have not returned. They count only meanwhile, since they may fail or be captured.
+    /// Sets the calls that have not returned. They count as enqueued only until they return, since they may fail or
+    /// be captured.
     pub(crate) fn set_entered(&mut self, keys: impl Iterator<Item = CollectiveKey>) {
         let all = self.states.values_mut().flat_map(|state| state.patterns.values_mut());
         all.for_each(|sequences| sequences.entered = 0);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 const LAST_KERNELS: usize = 8;
 const MAX_STREAMS: usize = 4_096;
-/// A stream is asked after this long without news, and again at this interval, unless the timeout is short.
+/// A stream is queried after this long without progress, and again at this interval, unless the timeout is short.
 const PROBE_INTERVAL: u64 = SECOND;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct StreamProgress {
     pub(super) progress: u64,
     idle: u64,
     probed: u64,
-    /// If it was found busy, and has shown no progress since: from when it must have been so.
+    /// If it was found busy and has shown no progress since, the time from which it must have been busy.
     pub(super) stalled: Option<u64>,
 }
 
@@ -77,7 +77,7 @@ impl Streams {
         self.0.entry(stream).and_modify(|state| state.stalled = None);
     }
 
-    /// The streams to ask now: they may have work, have shown no progress lately, and are `awaited`.
+    /// The streams to query now: they may have work, have shown no progress lately, and are `awaited`.
     pub(super) fn suspects(
         &mut self,
         now: u64,

@@ -1,7 +1,7 @@
 //! The memory that the process holds. A free gives only an address, so sizes are remembered.
 //!
-//! One thread may free what another allocated, and addresses are reused at once, while the records of two
-//! threads come in any order. So each run of records is put in order of time before it is applied.
+//! One thread may free what another allocated, and addresses are reused at once, while the records of two threads
+//! come in any order. So each tick's records are sorted by time before they are applied.
 
 use rocm_otel_model::{Allocation, Memory};
 use rustc_hash::FxHashMap;
@@ -28,7 +28,8 @@ pub(crate) struct Allocations {
     changes: Vec<(u64, Change)>,
     /// By address: the pool, the size and the time.
     live: FxHashMap<u64, (Pool, u64, u64)>,
-    /// When each address was last freed, in this run of records and in the one before: its allocation may be late.
+    /// When each address was last freed, in this tick and in the one before. The record of its allocation may come
+    /// later.
     frees_seen: [FxHashMap<u64, u64>; 2],
     held: FxHashMap<Pool, u64>,
     /// The last time at which calls went unseen.

@@ -43,7 +43,7 @@ pub(crate) struct Metrics {
     pub(crate) namer: Namer,
     pub(crate) counters: Counters,
     pub(crate) collectives: CollectiveMetrics,
-    /// Whether a copy without a size is news. Some formats of recordings have no sizes at all.
+    /// Whether a copy without a size counts as a repair. Some formats of recordings have no sizes at all.
     pub(crate) counts_unsized: bool,
     aggregation: HistogramAggregation,
     exemplars: bool,

@@ -1,4 +1,4 @@
-//! What a synchronisation waited for: the last exported work on each stream that it covers.
+//! Links the span of a synchronisation to what it waited for: the last exported work on each stream that it covers.
 
 use rocm_otel_model::{Arguments, Awaited, Call, Link, Repair, SECOND, SpanRef, Stream, oldest};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ type Launched = (SpanRef, u64);
 
 #[derive(Default)]
 pub(crate) struct WaitLinks {
-    /// Each thread's last. Another thread's later launch may be read first.
+    /// The last work of each thread on each stream. Another thread's later launch may be read before a wait.
     streams: FxHashMap<Stream, Vec<(u32, Launched)>>,
     events: FxHashMap<u64, Launched>,
 }

@@ -11,7 +11,7 @@ use crate::size::Size;
 /// A W3C `tracestate`, if there is one.
 pub(crate) type State = Option<Arc<String>>;
 
-/// Under a parent.
+/// The position of a span: its trace, its parent and its trace state.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     pub(crate) trace_id: TraceId,
@@ -41,9 +41,9 @@ impl Place {
 #[derive(Clone, Debug)]
 pub(crate) struct Parent {
     pub(crate) span: SpanRef,
-    /// For spans that were kept with the probability that the state's threshold tells.
+    /// The trace state of spans that were sampled with the threshold in it.
     state: State,
-    /// For the rest, without the threshold.
+    /// The trace state of other spans, without the threshold.
     plain_state: State,
     /// Until when work that does not fit is folded. Later it continues in another trace.
     pub(crate) folds_until: u64,

@@ -1,4 +1,4 @@
-//! A finished span in compact form, and how it is spelled out when it is sent.
+//! A finished span in compact form, and the attributes that it expands to when it is sent.
 
 use std::sync::Arc;
 

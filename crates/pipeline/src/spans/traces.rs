@@ -1,8 +1,8 @@
 //! Chooses the trace for each piece of work, and keeps every trace within what back ends take.
 //!
-//! Work goes to its home while that trace has room: a range, an application's span, a step, or the
-//! process's inherited parent. Otherwise each thread has an `activity` root, which gives way to a new one,
-//! linked to it, when it is full, old or idle.
+//! Work goes under its parent while that trace has room. The parent is a range, an application's span, a step, or
+//! the span that the process inherited. Otherwise it goes under its thread's `activity` root. When that is full,
+//! old or idle, a new root takes over and links to it.
 
 use std::cmp::Reverse;
 
@@ -20,7 +20,7 @@ use crate::size::Size;
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
 const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
-/// Calls stop short of the limit by one part in this many, for roots, summaries and wrong estimates.
+/// Calls leave one part in this many of the limit free, for roots, summaries and wrong estimates.
 const HEADROOM_PART: u32 = 25;
 /// However many ranks share a parent, each may put this part of the limit under it.
 const MAX_SHARES: u32 = 100;
@@ -117,7 +117,7 @@ impl Traces {
             let span = SpanRef::new(parent.trace_id, parent.span_id)?;
             let threshold = settings.sampler.threshold_under(tracestate::sampling(&parent.state).threshold);
             sizes.insert(span.trace_id, TraceSize::new(LIMIT.part(sharers.clamp(1, MAX_SHARES))));
-            // Nobody exports an unsampled parent, so what is forced out beneath it needs a root of its own.
+            // An unsampled parent is never exported, so a span beneath it needs a root of its own.
             Some((Parent::new(span, &parent.state, threshold, 0), parent.sampled))
         });
         Self {
@@ -138,12 +138,12 @@ impl Traces {
         }
     }
 
-    /// Finds room for `call` and all that hangs under it, which is `wanted`, at its `parent` if it has one.
+    /// Reserves `wanted` for `call` and the spans beneath it, under its `parent` if it has one.
     pub(crate) fn place(&mut self, call: &CallInfo, parent: Option<&Parent>, wanted: Size) -> Placement {
         if let Some(parent) = parent {
             let place = parent.place(call.export);
             let folds = matches!(call.export, Export::Sampled { .. }) && call.start < parent.folds_until;
-            // A graph too large for any trace stays at home too, and has its later kernels folded.
+            // A graph that is too large for any trace stays under its parent too, and its later kernels are folded.
             let least =
                 if folds { wanted.min(Size::one(LIMIT.bytes / LIMIT.spans).times(2)) } else { wanted };
             if self.has_room(&place, least) {
@@ -175,7 +175,7 @@ impl Traces {
         origin: Option<SpanRef>,
         wanted: Size,
     ) -> Placement {
-        // The root's threshold tells only of work that the sampler chose by it.
+        // The threshold in the root's trace state applies only to work that the sampler chose with it.
         let export = if origin.is_none() && call.export != Export::Forced { call.export } else { Export::No };
         let current = self.latest.get(&call.thread).and_then(|(root, _)| {
             let (activity, trace) = (self.activities.get(&root.trace_id)?, self.sizes.get(&root.trace_id)?);
@@ -270,7 +270,7 @@ impl Traces {
         }
     }
 
-    /// Holds the trace's root back for a range or for a call's GPU work, or lets go.
+    /// Changes the number of open ranges and awaited calls that keep the trace's root from being exported.
     pub(crate) fn add_pending(&mut self, trace_id: TraceId, change: i32) {
         if let Some(activity) = self.activities.get_mut(&trace_id) {
             activity.pending = activity.pending.saturating_add_signed(change);
@@ -288,8 +288,8 @@ impl Traces {
         }
     }
 
-    /// Forgets what is old, and sooner if there is much. The emptiest traces go first: one that is forgotten
-    /// can be filled again, and so outgrow the limit by what it held.
+    /// Forgets old traces and threads, and forgets them sooner if there are many. The smallest traces go first,
+    /// because a forgotten trace can be filled again and then exceeds the limit by what it already held.
     pub(crate) fn sweep(&mut self, now: u64) {
         let inherited = self.inherited.as_ref().map(|(parent, _)| parent.span.trace_id);
         let is_kept = |id: &TraceId, trace: &TraceSize, time: u64| {

@@ -8,7 +8,8 @@ use rocm_otel_model::names::attr;
 use crate::clock::seconds;
 use crate::spans::Ranking;
 
-/// Past this many intervals the older half is settled, after which nothing can be added to its time.
+/// Past this many intervals the older half is added to the totals. Work that ran before then can no longer be
+/// added.
 const MAX_INTERVALS: usize = 8_192;
 
 /// In order of precedence.
@@ -64,7 +65,7 @@ impl Breakdown {
         }
     }
 
-    /// Whether work has come that ran in a time which was settled already.
+    /// Whether work has come too late to be added.
     pub(crate) fn is_clipped(&self) -> bool {
         self.is_clipped
     }

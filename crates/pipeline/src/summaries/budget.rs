@@ -1,5 +1,4 @@
-//! The budget of the summaries that stand in for work which is not exported. When they don't all fit,
-//! the slowest go first.
+//! Limits the rate of summaries of work that is not exported. When they don't all fit, the longest are kept.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -13,7 +12,7 @@ use crate::spans::{Span, SpanBuffer};
 
 /// Summaries a second, however small the span budget is.
 const MIN_RATE: u32 = 50;
-/// The budget saves up for this many seconds.
+/// Unused budget accumulates for this many seconds.
 const BURST_SECONDS: f64 = 20.0;
 const MAX_CANDIDATES: usize = 4_096;
 
@@ -93,7 +92,7 @@ impl SummaryBudget {
         self.candidates.sort_by_key(|Candidate { summary, .. }| Reverse(summary.end - summary.start));
     }
 
-    /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `flushing`.
+    /// Exports what fits. Once the budget runs low, candidates are gathered for a second first, unless `flushing`.
     pub(crate) fn choose(&mut self, flushing: bool, out: &mut Output) {
         let (now, spans, counts) = (out.clock.now(), &mut out.spans, &mut out.metrics.counts);
         let most = self.rate * BURST_SECONDS;

@@ -67,7 +67,7 @@ impl OpenSummary {
 
 pub(crate) struct Summaries {
     pub(crate) open: FxHashMap<Owner, Box<OpenSummary>>,
-    /// Those that were removed to make room, until the current record has been dealt with.
+    /// The summaries that were removed to make room, until [`Summaries::export_evicted`] is called.
     evicted: Vec<(Owner, Box<OpenSummary>)>,
     /// What the application linked its spans to, and when.
     links: FxHashMap<SpanRef, (Vec<SpanRef>, u64)>,

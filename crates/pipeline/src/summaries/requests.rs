@@ -36,7 +36,7 @@ struct Phase {
 struct Request {
     context: Context,
     phases: Vec<Phase>,
-    /// Steps that have ended and not yet settled.
+    /// How many of its steps have ended and still wait for their GPU work.
     pending: u32,
     /// Whether everything is being exported.
     forced: bool,
@@ -49,7 +49,7 @@ struct Request {
 #[derive(Default)]
 pub(crate) struct Requests {
     requests: FxHashMap<SpanRef, Request>,
-    /// Until then, a request that seems new may be one that was turned away.
+    /// Until then, a request that seems new may be one that did not fit earlier.
     overflowed_until: u64,
 }
 
@@ -76,7 +76,7 @@ impl Requests {
         }
     }
 
-    /// Shares a step out. Returns how many of its sampled requests there was no room for.
+    /// Divides a step's time among its requests. Returns how many sampled ones there was no room for.
     pub(crate) fn add_step(&mut self, step: &Step, finished: &FinishedStep, held: &Rc<HeldStep>) -> u64 {
         let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
         let mut unknown = 0;

@@ -16,7 +16,7 @@ use crate::spans::{Body, Span};
 /// Names that get a series of their own, and kinds of step that get an estimate of their own.
 const MAX_NAMES: usize = 64;
 const MAX_KINDS: usize = 256;
-/// Estimates go by about this many of the latest timed operations.
+/// An estimate is based on about this many of the latest timed operations.
 const AVERAGE_WINDOW: f64 = 2_000.0;
 const MAX_PENDING: usize = 16_384;
 
@@ -40,9 +40,9 @@ pub(super) struct FinishedStep {
 
 #[derive(Default)]
 pub(crate) struct Steps {
-    /// Those that have ended, each with the turn in which that was learned.
+    /// The steps that have ended and wait for their GPU work, each with the tick in which its end came.
     pending: Vec<(Step, u64)>,
-    /// The greatest serial number that has settled.
+    /// The greatest serial number that has finished.
     last_finished: u32,
     names: FxHashMap<&'static str, Symbol>,
     /// By a hash of the name and the phases, since a prefill's kernels are not a decode's.

@@ -26,7 +26,7 @@ pub(crate) struct Workload {
     pub(crate) awaited: u32,
     /// The time of its timed operations, weighted.
     pub(crate) weighted_time: u64,
-    /// How many of its operations were timed and stand only for themselves, and how many all stand for.
+    /// How many of its timed operations have the weight 1, and the sum of all their weights.
     pub(crate) unweighted: u64,
     pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
@@ -91,7 +91,7 @@ impl Workload {
         self.was_evicted || self.breakdown.is_clipped()
     }
 
-    /// Whether its figures may fall short.
+    /// Whether its figures may be too low.
     pub(crate) fn is_partial(&self) -> bool {
         self.has_overflowed() || (self.awaited > 0 && self.is_whole())
     }

@@ -12,7 +12,7 @@ use crate::rig::{Rig, kernel, number};
 
 const SAMPLED: Export = Export::Sampled { weight: 1.0, limited: false };
 
-/// Checks the account of `calls` and `kernels`, that no span lacks its parent, and the size of each trace.
+/// Checks the counts of `calls` and `kernels`, that no span lacks its parent, and the size of each trace.
 fn check(mut rig: Rig, calls: u64, kernels: u64, foreign: &[SpanRef]) -> Rig {
     let account = rig.finish().account;
     for (span_type, issued) in [(SpanType::Api, calls), (SpanType::Kernel, kernels)] {

@@ -70,7 +70,7 @@ impl Rig {
         self.call(1, Arguments::Launch { kernel: Some(kernel), geometry: None }, 1, Export::Forced)
     }
 
-    /// One run of records, `elapsed` after the last.
+    /// One tick, `elapsed` after the last.
     pub fn tick(&mut self, elapsed: u64, records: impl IntoIterator<Item = Record>) {
         self.now += elapsed;
         self.pipeline.set_time(Reading { steady: self.now, unix: self.offset + self.now });
