@@ -1,19 +1,19 @@
 //! The hash behind `rocm.kernel.id`. Users store these ids, so nothing here may change its result.
 
-use crate::text::split_word;
+use std::hash::Hasher;
 
-const FNV_OFFSET: u64 = 0xcbf2_9ce4_8422_2325;
-const FNV_PRIME: u64 = 0x100_0000_01b3;
+use fnv::FnvHasher;
+
+use crate::text::split_word;
 
 /// 64-bit FNV-1a of the tokens of `name`, each followed by a space.
 pub fn hash(name: &str) -> u64 {
-    let mut hash = FNV_OFFSET;
+    let mut hasher = FnvHasher::default();
     for_each_token(name, |token| {
-        for byte in token.bytes().chain([b' ']) {
-            hash = (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
-        }
+        hasher.write(token.as_bytes());
+        hasher.write(b" ");
     });
-    hash
+    hasher.finish()
 }
 
 /// The tokens are what GCC's, LLVM's and our demangler agree on. They differ in spaces, parentheses,
