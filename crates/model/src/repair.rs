@@ -1,77 +1,56 @@
 //! The ways in which what a source gives can't be used as it is.
 
-/// The values of `rocm.otel.repair`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Repair {
-    /// An operation seemed to start before its launch, and was moved.
-    BeforeLaunch,
-    /// An operation's times were missing, reversed or in the future.
-    ImpossibleTime,
-    /// A cooperative kernel's times include HIP's preparation for it.
-    ImpreciseTime,
-    /// Timed work that is not exported never had its record.
-    MissingRecord,
-    /// A replay's work may be missing from the totals.
-    UncountedReplay,
-    /// A collective went without its kernel, since too many were waiting.
-    UnmatchedCollective,
-    /// An allocation was one too many to follow.
-    UntrackedAllocation,
-    /// The size of a copy was not known.
-    UnsizedCopy,
-    /// A source had no room for a record.
-    DroppedRecord,
-    /// A context was nested too deeply.
-    ContextOverflow,
-    /// A range was nested too deeply, or was one too many to keep open.
-    RangeOverflow,
-    /// A hang was one too many to report.
-    HangOverflow,
-    /// A link was one too many.
-    LinkOverflow,
-    /// A request was one too many for its step, or to follow.
-    RequestOverflow,
-    /// A summary or a step lacks some of its work, or may, since a table was full.
-    SummaryOverflow,
-    /// A mark was one too many for its range.
-    MarkOverflow,
-    /// A context, a range or a step was ended with none open.
-    Unbalanced,
-    /// A kernel's span went without its counter values.
-    UnmatchedCounters,
-    /// A counter's value was no number, or the counter was one too many.
-    UnusableCounter,
-    /// There was no room for the name of a launch's kernel, or of a call's function.
-    NameOverflow,
-    /// A communicator was one too many to follow.
-    CommunicatorOverflow,
+crate::named_enum! {
+    /// The values of `rocm.otel.repair`.
+    Repair {
+        /// An operation seemed to start before its launch, and was moved.
+        BeforeLaunch = "before_launch",
+        /// An operation's times were missing, reversed or in the future.
+        ImpossibleTime = "impossible_time",
+        /// A cooperative kernel's times include HIP's preparation for it.
+        ImpreciseTime = "imprecise_time",
+        /// Timed work that is not exported never had its record.
+        MissingRecord = "missing_record",
+        /// A replay's work may be missing from the totals.
+        UncountedReplay = "uncounted_replay",
+        /// A collective went without its kernel, since too many were waiting.
+        UnmatchedCollective = "unmatched_collective",
+        /// An allocation was one too many to follow.
+        UntrackedAllocation = "untracked_allocation",
+        /// The size of a copy was not known.
+        UnsizedCopy = "unsized_copy",
+        /// A source had no room for a record.
+        DroppedRecord = "dropped_record",
+        /// A context was nested too deeply.
+        ContextOverflow = "context_overflow",
+        /// A range was nested too deeply, or was one too many to keep open.
+        RangeOverflow = "range_overflow",
+        /// A hang was one too many to report.
+        HangOverflow = "hang_overflow",
+        /// A link was one too many.
+        LinkOverflow = "link_overflow",
+        /// A request was one too many for its step, or to follow.
+        RequestOverflow = "request_overflow",
+        /// A summary or a step lacks some of its work, or may, since a table was full.
+        SummaryOverflow = "summary_overflow",
+        /// A mark was one too many for its range.
+        MarkOverflow = "mark_overflow",
+        /// A context, a range or a step was ended with none open.
+        Unbalanced = "unbalanced",
+        /// A kernel's span went without its counter values.
+        UnmatchedCounters = "unmatched_counters",
+        /// A counter's value was no number, or the counter was one too many.
+        UnusableCounter = "unusable_counter",
+        /// There was no room for the name of a launch's kernel, or of a call's function.
+        NameOverflow = "name_overflow",
+        /// A communicator was one too many to follow.
+        CommunicatorOverflow = "communicator_overflow",
+    }
 }
 
 impl Repair {
-    /// Its value of `rocm.otel.repair`.
+    /// The same as [`Repair::as_str`].
     pub fn name(self) -> &'static str {
-        match self {
-            Self::BeforeLaunch => "before_launch",
-            Self::ImpossibleTime => "impossible_time",
-            Self::ImpreciseTime => "imprecise_time",
-            Self::MissingRecord => "missing_record",
-            Self::UncountedReplay => "uncounted_replay",
-            Self::UnmatchedCollective => "unmatched_collective",
-            Self::UntrackedAllocation => "untracked_allocation",
-            Self::UnsizedCopy => "unsized_copy",
-            Self::DroppedRecord => "dropped_record",
-            Self::ContextOverflow => "context_overflow",
-            Self::RangeOverflow => "range_overflow",
-            Self::HangOverflow => "hang_overflow",
-            Self::LinkOverflow => "link_overflow",
-            Self::RequestOverflow => "request_overflow",
-            Self::SummaryOverflow => "summary_overflow",
-            Self::MarkOverflow => "mark_overflow",
-            Self::Unbalanced => "unbalanced",
-            Self::UnmatchedCounters => "unmatched_counters",
-            Self::UnusableCounter => "unusable_counter",
-            Self::NameOverflow => "name_overflow",
-            Self::CommunicatorOverflow => "communicator_overflow",
-        }
+        self.as_str()
     }
 }

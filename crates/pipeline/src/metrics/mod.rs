@@ -92,7 +92,7 @@ impl Metrics {
             }),
             graph_launches: Series::new(usize::MAX, |_, ()| {}),
             copied: Series::new(limit, direction),
-            repairs: Series::new(limit, |point, repair| point.set(attr::REPAIR, repair.name())),
+            repairs: Series::new(limit, |point, repair| point.set(attr::REPAIR, repair.as_str())),
             queue_delay: Series::new(usize::MAX, |_, ()| {}),
             copy_duration: Series::new(limit, direction),
             sync_duration: Series::new(limit, function),
