@@ -63,6 +63,7 @@ struct Graph {
     /// Whether a source relies on records for the parts that it did not see, and whether any replay has been timed.
     needs_records: bool,
     is_timed: bool,
+    has_records: bool,
     copy_bytes: CopyBytes,
     pin: Pin,
 }
@@ -155,6 +156,11 @@ impl Graphs {
         self.by_id.get(&id).filter(|graph| !graph.is_complete).map(|graph| graph.pin.clone())
     }
 
+    /// Whether the graph's parts are known, from a source or from records.
+    pub(crate) fn is_known(&self, id: GraphId) -> bool {
+        self.by_id.get(&id).is_some_and(|graph| graph.has_records || graph.is_complete)
+    }
+
     /// Notes that a replay is timed.
     pub(crate) fn await_records(&mut self, id: GraphId) -> ReplayProgress {
         self.by_id.entry(id).and_modify(|graph| graph.is_timed = true);
@@ -186,6 +192,7 @@ impl Graphs {
         metrics: &Metrics,
     ) {
         let Some((graph, index)) = self.part(id, work, gpu) else { return };
+        graph.has_records = true;
         if progress.seen.len() <= index {
             progress.seen.resize(graph.parts.len(), 0);
         }

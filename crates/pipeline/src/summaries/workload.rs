@@ -31,7 +31,7 @@ pub(crate) struct Workload {
     pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
     pub(crate) touched: u64,
-    /// Whether it was ended early to make room, or may continue one that was.
+    /// Whether it, an earlier part of it, or one of its graphs was evicted before all its work was known.
     pub(crate) was_evicted: bool,
 }
 
@@ -71,9 +71,10 @@ impl Workload {
             None => self.replays.push((graph, 1, pin)),
         }
         if self.replays.len() > MAX_GRAPHS {
-            let oldest = self.replays.drain(..MAX_GRAPHS / 2);
-            self.usage.kernels +=
-                oldest.map(|(graph, replays, _)| graphs.kernels(graph) * replays).sum::<u64>();
+            for (graph, replays, _) in self.replays.drain(..MAX_GRAPHS / 2) {
+                self.usage.kernels += graphs.kernels(graph) * replays;
+                self.was_evicted |= !graphs.is_known(graph);
+            }
         }
     }
 

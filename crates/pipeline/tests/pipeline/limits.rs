@@ -2,8 +2,8 @@
 //! says what it could not do.
 
 use rocm_otel_model::{
-    Call, Context, Export, Outcome, Record, Request, SECOND, Scope, Snapshot, SpanData, SpanRef, SpanType,
-    Step, Symbol, Usage,
+    Arguments, Call, Context, Device, Export, GraphId, Outcome, Record, Request, SECOND, Scope, Snapshot,
+    SpanData, SpanRef, SpanType, Step, Symbol, Usage,
 };
 use rocm_otel_pipeline::*;
 
@@ -239,4 +239,31 @@ fn a_full_trace_is_remembered_among_any_number_of_small_ones() {
     let in_first = rig.spans.iter().filter(|it| it.head().trace_id == request(0).span.trace_id).count();
     assert!((2_000..=5_000).contains(&in_first), "{in_first}");
     assert_eq!(rig.of_type(SpanType::Kernel).len(), 8_000);
+}
+
+#[test]
+fn a_request_that_replays_thousands_of_graphs_counts_their_kernels_or_is_partial() {
+    for is_late in [false, true] {
+        let (mut rig, mut thread, mut late) = (Rig::new(&[]), Thread::default(), Vec::new());
+        thread.switch(&rig, Scope::Span(request(0)));
+        for graph in (1..=2_560).map(|handle| GraphId { handle, version: 0 }) {
+            let call = rig.call(
+                1,
+                Arguments::GraphLaunch(graph),
+                1,
+                Export::Sampled { weight: 1.0, limited: false },
+            );
+            let replay =
+                Record::Replay { graph, contents: None, thread: 1, device: Device::Node(1), exported: true };
+            thread.usage.calls += 1;
+            thread.records.extend([replay, Record::Call(call)]);
+            if is_late { &mut late } else { &mut thread.records }.push(ran(&call, call.end, call.end + 10));
+        }
+        thread.records.extend(late);
+        thread.tick(&mut rig, TICK);
+        let snapshot = rig.finish();
+        let summary = rig.spans.iter().find(|it| it.head().name == "gpu summary").unwrap();
+        assert_eq!(number(summary, "rocm.summary.kernels") == Some(2_560.0), !is_late);
+        assert_eq!((is_partial(summary), repairs(&snapshot)), (is_late, is_late.into()));
+    }
 }
