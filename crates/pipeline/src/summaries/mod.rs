@@ -78,6 +78,9 @@ pub(crate) struct Summaries {
     has_seen_an_end: bool,
     /// Until then, a span that seems new may be one whose summary was evicted.
     overflowed_until: u64,
+    /// The spans that were still open when the process seemed to end. If it goes on, as after an `exec` that fails,
+    /// their later summaries are partial.
+    interrupted: FxHashSet<SpanRef>,
     pub(crate) steps: Steps,
     requests: Requests,
     budget: SummaryBudget,
@@ -92,6 +95,7 @@ impl Summaries {
             ends: Default::default(),
             has_seen_an_end: false,
             overflowed_until: 0,
+            interrupted: FxHashSet::default(),
             steps: Steps::default(),
             requests: Requests::default(),
             budget: SummaryBudget::new(span_budget, now),
@@ -131,6 +135,7 @@ impl Summaries {
             };
             let mut work = Workload::default();
             work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.overflowed_until;
+            work.is_resumed = self.interrupted.contains(&as_parent.span);
             Box::new(OpenSummary { work, as_parent, has_children: false, export: Export::No, ended: false })
         });
         open.work.touched = now;
@@ -184,7 +189,7 @@ impl Summaries {
     }
 
     pub(crate) fn step_ended(&mut self, step: Step, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
-        self.requests.expect(&step, out.clock.now());
+        self.requests.expect(&step, out.clock.now(), &self.interrupted);
         for step in self.steps.ended(step, out.clock.tick) {
             if let Some(open) = self.open.get_mut(&Owner::Step(step.serial)) {
                 open.work.was_evicted |= open.work.awaited > 0;
@@ -237,6 +242,13 @@ impl Summaries {
                 self.open.entry(Owner::Span(span)).and_modify(|open| open.ended = true);
                 self.requests.end(span);
             }
+        }
+        if all {
+            if self.interrupted.len() >= MAX_OPEN {
+                self.interrupted.clear();
+            }
+            let open = self.open.values().filter(|open| !open.ended && open.work.has_calls());
+            self.interrupted.extend(open.map(|open| open.as_parent.span).chain(self.requests.unended()));
         }
         let mut intervals = 0;
         let over = self.open.extract_if(|owner, open| {

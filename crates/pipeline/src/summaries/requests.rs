@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Candidate, HeldStep, SummaryBudget};
 use super::steps::FinishedStep;
@@ -42,7 +42,7 @@ struct Request {
     forced: bool,
     ended: bool,
     touched: u64,
-    /// Whether there may have been no room for it at an earlier step.
+    /// Whether earlier steps of it may be missing.
     is_partial: bool,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Requests {
 
 impl Requests {
     /// Notes a step that has just ended.
-    pub(crate) fn expect(&mut self, step: &Step, now: u64) {
+    pub(crate) fn expect(&mut self, step: &Step, now: u64, interrupted: &FxHashSet<SpanRef>) {
         for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
             if self.requests.len() < MAX_REQUESTS || self.requests.contains_key(&context.span) {
                 let new = || Request {
@@ -65,7 +65,7 @@ impl Requests {
                     forced: false,
                     ended: false,
                     touched: now,
-                    is_partial: now < self.overflowed_until,
+                    is_partial: now < self.overflowed_until || interrupted.contains(&context.span),
                 };
                 let request = self.requests.entry(context.span).or_insert_with(new);
                 (request.pending, request.touched) = (request.pending + 1, now);
@@ -96,6 +96,10 @@ impl Requests {
 
     pub(crate) fn end(&mut self, span: SpanRef) {
         self.requests.entry(span).and_modify(|request| request.ended = true);
+    }
+
+    pub(crate) fn unended(&self) -> impl Iterator<Item = SpanRef> {
+        self.requests.iter().filter(|(_, request)| !request.ended).map(|(span, _)| *span)
     }
 
     pub(crate) fn end_all(&mut self) {

@@ -33,6 +33,8 @@ pub(crate) struct Workload {
     pub(crate) touched: u64,
     /// Whether it, an earlier part of it, or one of its graphs was evicted before all its work was known.
     pub(crate) was_evicted: bool,
+    /// Whether it continues one that was exported when the process seemed to end.
+    pub(crate) is_resumed: bool,
 }
 
 impl Workload {
@@ -94,7 +96,7 @@ impl Workload {
 
     /// Whether its figures may be too low.
     pub(crate) fn is_partial(&self) -> bool {
-        self.has_overflowed() || (self.awaited > 0 && self.is_whole())
+        self.has_overflowed() || self.is_resumed || (self.awaited > 0 && self.is_whole())
     }
 
     /// Notes a kernel or a copy that was timed.

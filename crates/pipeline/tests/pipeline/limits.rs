@@ -267,3 +267,23 @@ fn a_request_that_replays_thousands_of_graphs_counts_their_kernels_or_is_partial
         assert_eq!((is_partial(summary), repairs(&snapshot)), (is_late, is_late.into()));
     }
 }
+
+#[test]
+fn requests_that_go_on_after_the_process_seemed_to_end_get_partial_summaries() {
+    let (mut rig, mut thread) = (Rig::new(&[]), Thread::default());
+    let mut work = |serial, direct, served| {
+        thread.switch(&rig, Scope::Span(request(direct)));
+        thread.launch(&mut rig, Export::No);
+        thread.end_step(
+            &rig,
+            serial,
+            "decode",
+            vec![Request { context: request(served), phase: None, weight: 1.0 }],
+        );
+        thread.tick(&mut rig, TICK);
+        rig.spans.clear();
+        assert_eq!(repairs(&rig.finish()), 0);
+        rig.of_type(SpanType::Summary).into_iter().map(is_partial).collect::<Vec<_>>()
+    };
+    assert_eq!([work(1, 0, 1), work(2, 0, 1), work(3, 2, 3)], [[false; 2], [true; 2], [false; 2]]);
+}
