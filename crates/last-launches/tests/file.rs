@@ -52,17 +52,17 @@ fn a_slot_has_its_last_32_launches_in_order_and_which_were_waited_for() {
 #[test]
 fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_slot_is_reused_last() {
     let (_folder, path, file) = create(Keeping::MappedIfSafe);
-    (100..2_000).for_each(|number| file.name(number, Kind::Kernel, &"k".repeat(5_000)));
-    let mut slots: Vec<_> = (1..=300).filter_map(|thread| file.claim(thread)).collect();
+    (100..10_000).for_each(|number| file.name(number, Kind::Kernel, &"k".repeat(10_240)));
+    let mut slots: Vec<_> = (1..=2_560).filter_map(|thread| file.claim(thread)).collect();
     slots.iter().for_each(|slot| slot.queue(PackedCall::on(None).named(100)));
     drop(slots.remove(0));
-    let late = file.claim(301).unwrap();
+    let late = file.claim(3_001).unwrap();
     late.queue(PackedCall::on(None).named(1_999));
     publish(&file);
 
     let contents = read(&path).unwrap();
-    assert_eq!((contents.threads.len(), contents.threads_left_out), (256, 44));
-    assert_eq!(contents.threads[0].id, 301);
+    assert_eq!((contents.threads.len(), contents.threads_left_out), (256, 2_560 - 256));
+    assert_eq!(contents.threads[0].id, 3_001);
     assert_eq!(contents.threads[0].launches, [Entry { name: None, stream: None, finished: false }]);
     assert_eq!(contents.threads[1].launches[0].name, Some((Kind::Kernel, "k".repeat(1_024))));
 }

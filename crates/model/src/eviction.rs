@@ -10,3 +10,17 @@ pub fn oldest<R: Ord, K>(entries: impl Iterator<Item = (R, K)>, count: usize) ->
     }
     entries.into_iter().take(count).map(|(_, key)| key).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_ranks_are_chosen_however_many_are_asked_for() {
+        for count in [0, 1, 25, 100, 1_000] {
+            let mut keys = oldest((0..100).map(|it| it * 37 % 100).map(|it| (it, it + 500)), count);
+            keys.sort_unstable();
+            assert!(keys.into_iter().eq((500..600).take(count)));
+        }
+    }
+}

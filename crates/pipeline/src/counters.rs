@@ -93,3 +93,26 @@ impl Half {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn values_past_the_limit_are_counted_and_those_that_fit_find_their_kernel() {
+        let (mut join, mut out) = (CounterJoin::default(), output());
+        (1..=10 * MAX_PENDING)
+            .for_each(|it| _ = join.join(id(it), Half::Values([("c", 1.0)].into()), &mut out));
+        assert_eq!(out.repairs(Repair::UnmatchedCounters), 9 * MAX_PENDING);
+
+        let mut execution = execution(1, &mut out);
+        execution.counted = Some(id(1));
+        let mut placement = out.traces.place(&execution.call, None, Default::default());
+        let span = crate::span_builder::operation(&execution, &mut placement, &mut out);
+        assert!(join.export_or_hold(&execution, span, &mut out).is_some());
+        assert_eq!(attribute(&out.take_spans()[0], "c").as_deref(), Some("Float(1.0)"));
+        join.expire(NOW + TIMEOUT, &mut out);
+        assert!(join.0.is_empty());
+    }
+}

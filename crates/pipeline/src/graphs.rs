@@ -278,3 +278,26 @@ impl Graphs {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::Symbol;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn earlier_replays_are_counted_once_records_show_what_the_graph_holds() {
+        let (mut graphs, metrics, graph) =
+            (Graphs::default(), &mut output().metrics, GraphId { handle: 1, version: 0 });
+        (0..5).for_each(|_| graphs.replayed(graph, None, false, NOW, metrics));
+        for (kernels, launched) in [(0, 0), (2, 10), (3, 15), (1, 15)] {
+            let mut progress = graphs.await_records(graph);
+            (0..kernels).for_each(|_| {
+                graphs.observe(graph, &mut progress, Work::Kernel(Symbol::unknown()), Gpu(0), metrics)
+            });
+            graphs.update_totals(metrics, NOW);
+            assert_eq!((metrics.launched, metrics.counts.total(Outcome::Skipped)), (launched, launched));
+        }
+    }
+}

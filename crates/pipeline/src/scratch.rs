@@ -167,3 +167,71 @@ fn body(scratch: &Scratch) -> Body {
     };
     Body::described(SpanType::Scratch, name, attributes)
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::Device;
+
+    use super::*;
+    use crate::testing::*;
+
+    fn allocation(queue: usize, call: Option<CorrelationId>, export: Export) -> Scratch {
+        Scratch {
+            event: ScratchEvent::Allocate,
+            call,
+            thread: 1,
+            device: Device::Node(1),
+            queue: queue as u64,
+            alternate: false,
+            use_once: false,
+            bytes: Some(1),
+            start: NOW,
+            end: NOW,
+            export,
+        }
+    }
+
+    #[test]
+    fn blocks_past_the_limit_are_counted_and_freed_ones_make_room() {
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        for queue in 0..10 * MAX_BLOCKS {
+            tracker.accept(allocation(queue, None, Export::No), None, &mut scopes, &mut out);
+        }
+        assert_eq!(
+            (out.repairs(Repair::UntrackedAllocation), tracker.held[&Gpu(0)]),
+            (9 * MAX_BLOCKS, MAX_BLOCKS as u64)
+        );
+        let free = Scratch { event: ScratchEvent::Free, ..allocation(0, None, Export::No) };
+        for event in [free, Scratch { bytes: Some(50), ..allocation(MAX_BLOCKS, None, Export::No) }] {
+            tracker.accept(event, None, &mut scopes, &mut out);
+        }
+        assert_eq!(
+            (out.repairs(Repair::UntrackedAllocation), tracker.held[&Gpu(0)]),
+            (9 * MAX_BLOCKS, MAX_BLOCKS as u64 + 49)
+        );
+    }
+
+    #[test]
+    fn events_that_have_no_room_to_wait_for_their_launch_are_exported_without_it() {
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        for call in 1..=10 * MAX_EARLY {
+            tracker.accept(allocation(0, Some(id(call)), Export::Forced), None, &mut scopes, &mut out);
+        }
+        assert_eq!(out.spans.len(), 9 * MAX_EARLY);
+        tracker.expire(NOW + TIMEOUT, &mut scopes, &mut out);
+        assert_eq!(out.spans.len(), 10 * MAX_EARLY);
+    }
+
+    #[test]
+    fn an_event_goes_under_a_recently_finished_launch_and_is_still_exported_if_that_is_forgotten() {
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        let other_thread = out.clock.call_info(2, (NOW, NOW), Export::Forced);
+        let (launch, last) = (scopes.place(&other_thread, Size::one(1), &mut out), 10 * MAX_FINISHED);
+        (1..=last).for_each(|call| tracker.launch_finished(id(call), launch.clone()));
+        for call in [last, 1] {
+            tracker.accept(allocation(0, Some(id(call)), Export::Forced), None, &mut scopes, &mut out);
+        }
+        tracker.expire(NOW + TIMEOUT, &mut scopes, &mut out);
+        assert!(out.take_spans().iter().map(|it| it.parent == Some(launch.place.parent)).eq([true, false]));
+    }
+}

@@ -92,3 +92,12 @@ fn damaged_symbols_keep_to_the_limits() {
     };
     assert_eq!(describe_all((0..2000).map(damage).collect()).len(), 2000);
 }
+
+#[test]
+fn thousands_of_template_arguments_keep_the_short_name_and_change_the_id() {
+    let name =
+        |last| format!("void elementwise_kernel<AddFunctor, {}{last}>(int)", "T, ".repeat(5_120)).into();
+    let names = describe_all(vec![name("A"), name("B"), b"void elementwise_kernel<AddFunctor>(int)".into()]);
+    assert!(names[0].short == names[2].short && names[0].short.contains("Add"), "{:?}", names[0].short);
+    assert_ne!(names[0].id, names[1].id);
+}

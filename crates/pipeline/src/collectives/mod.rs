@@ -297,3 +297,56 @@ impl Collectives {
         all.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::{Collective, Pattern, Symbol};
+
+    use super::*;
+    use crate::testing::*;
+
+    const COMMUNICATOR: Communicator = Communicator { id: 7, rank: 0, size: Some(2) };
+
+    fn all_reduce(number: usize, executed_by: ExecutedBy) -> CollectiveRecord {
+        let mut head = Collective::new(id(number), Symbol::unknown(), Pattern::AllReduce, (NOW, NOW + 20));
+        (head.position.communicator, head.export, head.executed_by) =
+            (Some(COMMUNICATOR), Export::Forced, executed_by);
+        CollectiveRecord::CollectiveGroup(Box::new(CollectiveGroup {
+            thread: 1,
+            head,
+            members: Vec::new(),
+            opens_unit: false,
+        }))
+    }
+
+    #[test]
+    fn a_launch_is_released_under_its_call_whose_span_waits_for_the_kernel() {
+        let (mut collectives, mut scopes, mut out) =
+            (Collectives::default(), Scopes::new(100, NOW), output());
+        let held = CollectiveRecord::Launch(Box::new(Call { export: Export::No, ..launch(1) }));
+        assert!(collectives.accept(held, &mut scopes, &mut out).is_empty());
+        let mut launches =
+            collectives.accept(all_reduce(2, ExecutedBy::Launch(id(1))), &mut scopes, &mut out);
+        let (call, parent) = launches.remove(0).resolve(&mut out.metrics);
+        assert_eq!((call.export, out.spans.len()), (Export::Forced, 0));
+        collectives.kernel_ended(&execution(1, &mut out), None, &mut out);
+        let span = out.take_spans().remove(0);
+        assert_eq!(span.ids(), parent.unwrap().span);
+        assert_eq!(attribute(&span, "rocm.collective.gpu_time").as_deref(), Some("Float(1e-7)"));
+    }
+
+    #[test]
+    fn calls_that_are_too_many_to_wait_for_a_launch_are_exported_and_counted() {
+        let (mut collectives, mut scopes, mut out) =
+            (Collectives::default(), Scopes::new(100, NOW), output());
+        for (calls, unmatched) in
+            [(1..=MAX_UNLAUNCHED, 0), (MAX_UNLAUNCHED + 1..=10 * MAX_UNLAUNCHED, 10 * MAX_UNLAUNCHED)]
+        {
+            calls.for_each(|it| {
+                _ = collectives.accept(all_reduce(it, ExecutedBy::Promised), &mut scopes, &mut out)
+            });
+            collectives.expire_unmatched(NOW, |_| false, &mut out);
+            assert_eq!((out.spans.len(), out.repairs(Repair::UnmatchedCollective)), (unmatched, unmatched));
+        }
+    }
+}

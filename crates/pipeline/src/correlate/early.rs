@@ -39,3 +39,23 @@ impl EarlyOperations {
         self.by_call.shrink_to(self.by_call.len() * 4);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_full_table_keeps_what_it_has_and_empties_within_a_second() {
+        let mut early = EarlyOperations::default();
+        (1..=10 * MAX_OPERATIONS).for_each(|number| early.hold(id(number), kernel(number)));
+        assert_eq!(
+            (early.len, early.of(id(1)).len(), early.of(id(MAX_OPERATIONS + 1)).len()),
+            (MAX_OPERATIONS, 1, 0)
+        );
+        early.expire(NOW + 2 * SECOND);
+        early.hold(id(1), kernel(1));
+        early.expire(NOW + 2 * SECOND);
+        assert_eq!((early.take(id(1)).len(), early.len), (1, 0));
+    }
+}

@@ -235,3 +235,75 @@ impl<T> Correlator<T> {
         self.streams.calls > 0 && self.calls.iter().any(|(_, it)| it.awaited && it.info.end <= time)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::Repair;
+
+    use super::*;
+    use crate::testing::*;
+
+    fn begin(correlator: &mut Correlator<u64>, call: &Call, clock: &Clock) -> PendingCall<u64> {
+        let info = CallInfo::of(call, clock.offset_at(call.start));
+        correlator.begin(call, info, call.id.get(), &mut Graphs::default(), NOW)
+    }
+
+    #[test]
+    fn a_call_is_awaited_until_its_last_operation_and_lends_each_its_weight_and_stream() {
+        let (mut correlator, mut out) = (Correlator::default(), output());
+        let mut pending = begin(&mut correlator, &Call { queued: 2, weight: 7, ..launch(1) }, &out.clock);
+        for is_last in [false, true] {
+            assert_eq!(correlator.streams.pending_records().len(), 1);
+            let it = correlator.join(
+                &mut pending,
+                &kernel(1),
+                &out.clock,
+                &mut Graphs::default(),
+                &mut out.metrics,
+            );
+            assert_eq!((it.is_last, it.ends_wait, it.weight, it.stream), (is_last, is_last, 7, Some(STREAM)));
+        }
+        assert!(correlator.streams.pending_records().is_empty() && !pending.may_get_more());
+        assert_eq!(out.spans.len(), 0);
+    }
+
+    #[test]
+    fn a_drained_call_is_released_once_and_its_work_is_counted_when_it_expires() {
+        let (mut correlator, mut out, mut released) = (Correlator::default(), output(), Vec::new());
+        for call in [launch(1), Call { export: Export::No, ..launch(2) }] {
+            let pending = begin(&mut correlator, &call, &out.clock);
+            correlator.insert(call.id, pending);
+        }
+        correlator.drained(STREAM, NOW + 10, NOW, |tag| released.push(*tag));
+        correlator.expire(NOW + AFTER_DRAIN, &out.clock, &Graphs::default(), &mut out.metrics, |tag| {
+            released.push(*tag)
+        });
+        assert_eq!(released, [1, 2]);
+        assert_eq!((out.metrics.counts.total(Outcome::Lost), out.repairs(Repair::MissingRecord)), (1, 1));
+    }
+
+    #[test]
+    fn two_million_calls_without_work_are_each_pending_or_lost() {
+        let (mut correlator, mut out, mut released) = (Correlator::default(), output(), 0);
+        let graphs = Graphs::default();
+        for call in (1..=2_000_000).map(|number| Call { stream: None, ..launch(number) }) {
+            let pending = begin(&mut correlator, &call, &out.clock);
+            correlator.insert(call.id, pending);
+            correlator.make_room(NOW, &graphs, &mut out.metrics, |_| released += 1);
+        }
+        let (pending, lost) = (u64::from(correlator.streams.calls), out.metrics.counts.total(Outcome::Lost));
+        assert_eq!((pending + lost, released), (2_000_000, lost));
+        assert!(pending < 200_000 && correlator.get(id(2_000_000)).is_some());
+    }
+
+    #[test]
+    fn lists_of_devices_whose_calls_never_come_make_way_for_the_latest() {
+        let (mut correlator, out, last) = (Correlator::default(), output(), 10 * MAX_LAUNCH_LISTS);
+        (1..=last).for_each(|it| {
+            correlator.expect_launches(id(it), vec![DeviceLaunch { stream: STREAM, geometry: None }])
+        });
+        let call = Call { arguments: Arguments::Launch { kernel: None, geometry: None }, ..launch(last) };
+        assert_eq!(begin(&mut correlator, &call, &out.clock).open.unwrap().launches.len(), 1);
+        assert_eq!(correlator.launch_lists.len(), MAX_LAUNCH_LISTS);
+    }
+}

@@ -234,3 +234,57 @@ impl Hangs {
         named((metric::HANG_DURATION, "s", description, Data::Gauge(points)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::{CollectiveRecord, Communicator, SECOND, Symbol};
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_blocked_call_is_a_hang_from_the_timeout_until_it_returns_and_lists_few_communicators() {
+        let (mut hangs, mut collectives) = (Hangs::default(), Collectives::default());
+        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        for id in 0..10 * MAX_COMMUNICATORS as u64 {
+            collectives.accept(
+                CollectiveRecord::Opened(Communicator { id, rank: 0, size: None }),
+                &mut scopes,
+                &mut out,
+            );
+        }
+        let blocked = Blocked {
+            thread: 1,
+            function: Symbol::unknown(),
+            since: NOW,
+            stream: Some(STREAM),
+            collective: None,
+        };
+        let mut check = |seconds: u64, is_blocked: bool| {
+            out.set_time(NOW + seconds * SECOND);
+            if is_blocked {
+                hangs.accept(ProgressEvent::Blocked(Box::new(blocked)), &mut out);
+            }
+            let changed = hangs.watch(Some(10 * SECOND), &mut collectives, &mut scopes, &mut out).news;
+            (
+                changed,
+                hangs.current(&collectives, &out).first().map(|it| it.communicators.len()),
+                out.spans.len(),
+            )
+        };
+        assert_eq!(check(9, true), (false, None, 0));
+        assert_eq!(check(10, true), (true, Some(MAX_COMMUNICATORS), 1));
+        assert_eq!(check(19, true), (false, Some(MAX_COMMUNICATORS), 1));
+        assert_eq!(check(20, false), (true, None, 1));
+    }
+
+    #[test]
+    fn stalled_streams_that_are_evicted_are_counted() {
+        let (mut hangs, mut out) = (Hangs::default(), output());
+        for stream in (0..40_960).map(|id| Stream { device: 0, id }) {
+            hangs.accept(ProgressEvent::Queued { thread: 1, stream, kernel: None }, &mut out);
+            hangs.accept(ProgressEvent::Probed { stream, busy: true, time: NOW }, &mut out);
+        }
+        assert_eq!((hangs.streams.0.len(), out.repairs(Repair::HangOverflow)), (4_096, 40_960 - 4_096));
+    }
+}

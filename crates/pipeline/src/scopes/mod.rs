@@ -167,3 +167,48 @@ fn innermost(
     let mut ranges = threads.get_mut(&thread)?.ranges.iter_mut();
     ranges.rfind(|(its, range)| *its == scope && range.info.start <= time).map(|(_, range)| range)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn annotation(number: usize, kind: AnnotationKind) -> Annotation {
+        Annotation {
+            id: id(number),
+            kind,
+            text: "text".into(),
+            thread: 1,
+            time: NOW,
+            export: Export::Forced,
+            opens_unit: false,
+        }
+    }
+
+    #[test]
+    fn the_parent_is_the_innermost_range_of_the_current_scope_or_else_its_span() {
+        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        let mut parent_in = |request, push: Option<usize>| {
+            scopes.switch(1, Scope::Span(context(request)), NOW, Usage::default(), &out);
+            push.into_iter().for_each(|it| scopes.annotate(annotation(it, AnnotationKind::Push), &mut out));
+            let call = out.clock.call_info(1, (NOW, NOW), Export::Forced);
+            scopes.place(&call, Size::one(1), &mut out).place.parent
+        };
+        let parents = [parent_in(1, Some(5)), parent_in(1, Some(6)), parent_in(2, None), parent_in(1, None)];
+        let range = |it| out.traces.ids.of_call(id(it));
+        assert_eq!(parents, [range(5), range(6), context(2).span.span_id, range(6)]);
+    }
+
+    #[test]
+    fn a_stop_may_come_a_tick_before_its_start_and_a_range_without_one_is_unfinished() {
+        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        scopes.started.stop(1, NOW, &mut out);
+        scopes.started.end_tick(&mut out);
+        (1..=2).for_each(|it| scopes.annotate(annotation(it, AnnotationKind::Start(it as u64)), &mut out));
+        scopes.started.end_tick(&mut out);
+        scopes.close_ranges(&mut out);
+        let unfinished =
+            out.take_spans().into_iter().map(|it| attribute(&it, "rocm.range.unfinished").is_some());
+        assert!(unfinished.eq([false, true]));
+    }
+}

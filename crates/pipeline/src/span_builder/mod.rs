@@ -102,3 +102,35 @@ pub(crate) fn operation(execution: &Execution, placement: &mut Placement, out: &
     out.traces.cover(place.trace_id, times);
     Some(Span { links: vec![launch.parent_ref().link()], ..place.span(span_id, times, body) })
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::Outcome;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn work_goes_under_its_call_and_past_a_full_trace_is_folded_or_linked() {
+        for export in [Export::Forced, Export::Sampled { weight: 1.0, limited: false }] {
+            let (mut out, launch) = (output(), Call { export, ..launch(1) });
+            let mut execution = execution(1, &mut out);
+            (execution.call.export, execution.is_last) = (export, false);
+            let mut placement = out.traces.place(
+                &execution.call,
+                None,
+                size(&launch, None, &Graphs::default(), &out.metrics),
+            );
+            let parent =
+                call(&launch, (NOW, NOW), &mut placement, &mut WaitLinks::default(), &mut out).unwrap();
+            let spans: Vec<_> =
+                (0..50_000).filter_map(|_| operation(&execution, &mut placement, &mut out)).collect();
+            let (under, moved): (Vec<_>, Vec<_>) =
+                spans.iter().partition(|it| it.parent == Some(parent.span_id));
+            assert!((4_000..5_000).contains(&under.len()), "{}", under.len());
+            assert!(moved.iter().all(|it| it.links == [parent.link()]));
+            assert_eq!(moved.is_empty(), export != Export::Forced);
+            assert_eq!(spans.len() as u64 + out.metrics.counts.total(Outcome::Folded), 50_000);
+        }
+    }
+}

@@ -53,3 +53,34 @@ impl NestedCalls {
         shares
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn calls_past_the_limit_are_not_held() {
+        let mut nested = NestedCalls::default();
+        let held = (2..10 * MAX_NESTED)
+            .filter(|it| nested.hold(&Call { enclosing: Some(id(1)), ..launch(*it) }))
+            .count();
+        assert_eq!((held, nested.take(2).len(), nested.take(1).len()), (MAX_NESTED, 0, MAX_NESTED));
+    }
+
+    #[test]
+    fn a_call_goes_under_its_enclosing_call_or_beside_it_if_that_never_came() {
+        let mut out = output();
+        let inner = [(2, 1), (3, 2), (4, 9)]
+            .map(|(it, within)| (Call { enclosing: Some(id(within)), ..launch(it) }, Size::one(SPAN_BYTES)));
+        let mut whole = out.traces.place(
+            &out.clock.call_info(1, (NOW, NOW), Export::Forced),
+            None,
+            Size::one(SPAN_BYTES).times(4),
+        );
+        let (shares, ids) = (NestedCalls::share(id(1), &mut whole, &inner, &out.traces.ids), &out.traces.ids);
+        let parents: Vec<_> = shares.iter().map(|it| it.place.parent).collect();
+        assert_eq!(parents, [ids.of_call(id(1)), ids.of_call(id(2)), whole.place.parent]);
+        assert!(shares.iter().chain([&whole]).all(|it| it.granted.spans == 1));
+    }
+}

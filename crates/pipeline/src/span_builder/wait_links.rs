@@ -91,3 +91,22 @@ impl WaitLinks {
         self.events.retain(|_, (_, launched)| now.saturating_sub(*launched) < STALE);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_wait_links_to_the_last_work_however_many_threads_share_its_stream() {
+        let (mut links, mut out, threads) = (WaitLinks::default(), output(), 10 * MAX_THREADS);
+        for it in 1..=threads {
+            let call = Call { thread: it as u32, start: it as u64, ..launch(it) };
+            links.queued(&call, context(it).span, true, &out.traces.ids);
+        }
+        assert_eq!(links.streams[&STREAM].len(), MAX_THREADS);
+        let wait = Call { arguments: Arguments::Synchronize(Awaited::Stream), ..launch(1_000) };
+        assert_eq!(links.links(&wait, &mut out.metrics), [context(threads).span.link()]);
+        assert_eq!(links.links(&wait, &mut out.metrics), []);
+    }
+}

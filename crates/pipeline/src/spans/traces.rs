@@ -310,3 +310,20 @@ impl Traces {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn each_of_a_thousand_ranks_gets_a_hundredth_of_an_inherited_trace() {
+        let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+        let (settings, _) = Settings::read(|name| (name == "TRACEPARENT").then(|| parent.into()));
+        let mut traces = Traces::new(&settings, 10 * MAX_SHARES, [1, 2, 3]);
+        let call = output().clock.call_info(1, (NOW, NOW), Export::Forced);
+        let inherited = (0..500)
+            .filter(|_| traces.place(&call, None, Size::one(1)).place.trace_id.0[..2] == [0x0a, 0xf7]);
+        assert_eq!(inherited.count(), 48);
+    }
+}

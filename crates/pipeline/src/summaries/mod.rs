@@ -297,3 +297,51 @@ impl Summaries {
         self.budget.offer(Candidate { summary, steps: Vec::new() }, whole, &mut out.spans);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::{Call, Outcome, Usage};
+
+    use super::*;
+    use crate::testing::*;
+
+    fn add_call(summaries: &mut Summaries, request: usize, export: Export, out: &Output) {
+        let work = &mut summaries.open(Scope::Span(context(request)), out).unwrap().work;
+        work.add_usage(&mut Usage::default(), Usage { calls: 1, ..Usage::default() });
+        work.add_call(&Call { export, end: NOW + request as u64, ..launch(1) });
+    }
+
+    #[test]
+    fn of_more_summaries_than_the_budget_takes_the_longest_are_exported_and_the_rest_counted() {
+        let (mut summaries, mut out, all) = (Summaries::new(100, NOW), output(), 40_960);
+        (1..=all).for_each(|request| add_call(&mut summaries, request, Export::No, &out));
+        summaries.close(true, true, &Graphs::default(), &Gaps::default(), &mut out);
+        assert!(
+            out.take_spans().iter().map(|it| (it.end - it.start) as usize).eq((1..=all).rev().take(1_000))
+        );
+        assert_eq!(out.metrics.counts.total(Outcome::Skipped) as usize, all - 1_000);
+    }
+
+    #[test]
+    fn too_many_intervals_in_all_are_added_up_and_each_summary_stays_exact() {
+        let (mut summaries, mut out, requests, each) = (Summaries::new(100, NOW), output(), 300, 4_000);
+        let (graphs, gaps, mut execution) = (Graphs::default(), Gaps::default(), execution(1, &mut out));
+        execution.kernel = None;
+        for request in 1..=requests {
+            add_call(&mut summaries, request, Export::Forced, &out);
+            for start in (0..each).map(|it| NOW + 1_000 * it) {
+                (execution.queued_since, execution.steady) = (start, (start, start + 500));
+                summaries.add_execution(Owner::Span(context(request).span), &execution, NOW);
+            }
+        }
+        summaries.close(false, false, &graphs, &gaps, &mut out);
+        assert!(summaries.open.values().map(|it| it.work.breakdown.len()).sum::<usize>() <= MAX_INTERVALS);
+        summaries.close(true, true, &graphs, &gaps, &mut out);
+        let times: Vec<_> =
+            out.take_spans().iter().filter_map(|it| attribute(it, "rocm.summary.copy_time")).collect();
+        assert_eq!(
+            (times, out.repairs(Repair::SummaryOverflow)),
+            (vec!["Float(0.002)".to_owned(); requests], 0)
+        );
+    }
+}

@@ -147,7 +147,7 @@ mod tests {
             phases: vec![name.to_owned()],
         };
         let mut steps = Steps::default();
-        let mut estimate = |name, kernel_time| {
+        let mut estimate = |name: &str, kernel_time| {
             let mut work = Workload::default();
             work.add_usage(&mut Usage::default(), Usage { calls: 2, ..Usage::default() });
             work.timed(kernel_time, 2);
@@ -155,5 +155,11 @@ mod tests {
         };
         assert_eq!(estimate("prefill", 100 * SECOND), (200.0, true));
         assert_eq!(estimate("decode", SECOND), (2.0, true));
+
+        // Kinds past the limit share one estimate, and leave those of the others alone.
+        let names: Vec<_> = (0..10 * MAX_KINDS).map(|it| it.to_string()).collect();
+        assert!(names.iter().all(|name| (estimate(name, 5 * SECOND).0 - 10.0).abs() < 1e-9));
+        assert_eq!(estimate("decode", SECOND), (2.0, true));
+        assert_eq!(steps.averages.len(), MAX_KINDS + 1);
     }
 }

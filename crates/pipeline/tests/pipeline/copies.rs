@@ -29,15 +29,15 @@ fn finished(call: &Call, work: Work) -> Record {
 
 #[test]
 fn allocations_past_the_limit_are_counted_and_their_frees_change_nothing() {
-    let (mut rig, all) = (Rig::new(&[]), 400_123);
+    let (mut rig, all) = (Rig::new(&[]), 1_000_000);
     let usage = |rig: &mut Rig| {
         let snapshot = rig.pipeline.snapshot();
         (level(&snapshot, "rocm.memory.usage"), total(&snapshot, "rocm.otel.repairs"))
     };
     rig.tick(1, (0..all).map(|address| allocated(address, 8, 1)));
-    assert_eq!(usage(&mut rig), (Some(8 * 400_000), 123.0));
-    rig.tick(1, (399_990..all).map(|address| Record::Freed(address, 2)).chain([allocated(all, 5, 3)]));
-    assert_eq!(usage(&mut rig), (Some(8 * 399_990 + 5), 123.0));
+    assert_eq!(usage(&mut rig), (Some(8 * 400_000), 600_000.0));
+    rig.tick(1, (399_990..400_123).map(|address| Record::Freed(address, 2)).chain([allocated(all, 5, 3)]));
+    assert_eq!(usage(&mut rig), (Some(8 * 399_990 + 5), 600_000.0));
 }
 
 #[test]
@@ -68,13 +68,13 @@ fn batches_past_the_limit_are_counted_and_their_room_comes_back() {
         (call, Record::Batch(call.id, (1..=copies).map(item).collect()))
     };
     // The records of these calls never come.
-    let abandoned: Vec<_> = (0..25).map(|_| batch(&mut rig, 10_000).1).collect();
+    let abandoned: Vec<_> = (0..200).map(|_| batch(&mut rig, 10_000).1).collect();
     rig.tick(1, abandoned);
-    assert_eq!(total(&rig.pipeline.snapshot(), "rocm.otel.repairs"), 5.0);
+    assert_eq!(total(&rig.pipeline.snapshot(), "rocm.otel.repairs"), 180.0);
     rig.tick(20 * SECOND, []);
     let (call, items) = batch(&mut rig, 3);
     rig.tick(100, [items, Record::Call(call)].into_iter().chain((0..3).map(|_| finished(&call, copy(None)))));
-    assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), 5.0);
+    assert_eq!(total(&rig.finish(), "rocm.otel.repairs"), 180.0);
     let sizes: Vec<_> =
         rig.of_type(SpanType::Copy).iter().map(|span| number(span, "rocm.copy.bytes")).collect();
     assert_eq!(sizes, [1.0, 2.0, 3.0].map(Some));

@@ -77,7 +77,7 @@ fn timed_work_that_outlasts_the_table_of_pending_calls_is_counted_as_missing() {
 
 #[test]
 fn the_latest_events_keep_their_links_and_the_others_are_counted() {
-    const EVENTS: u64 = 40_000;
+    const EVENTS: u64 = 163_840;
     let mut rig = Rig::new(&[]);
     let mut records = vec![Record::Call(rig.launch(Symbol::new("gemm")))];
     let recorded = (0..EVENTS).map(Arguments::RecordEvent);
@@ -89,6 +89,16 @@ fn the_latest_events_keep_their_links_and_the_others_are_counted() {
     let is_linked = |span: &&&Span| !span.head().links.is_empty();
     assert!(calls.iter().rev().take(10_000).all(|span| is_linked(&span)));
     assert_eq!(calls.iter().filter(is_linked).count() as f64 + unlinked, EVENTS as f64);
+    assert_eq!(unlinked, (EVENTS - 16_384) as f64, "the oldest quarter is evicted each time");
+
+    // Old events expire, so a new one evicts nothing.
+    rig.tick(61 * SECOND, []);
+    let launch = rig.launch(Symbol::new("gemm"));
+    let calls = [Arguments::RecordEvent(EVENTS), Arguments::Synchronize(Awaited::Event(EVENTS))]
+        .map(|it| rig.call(1, it, 0, Export::Forced));
+    rig.tick(0, [launch].into_iter().chain(calls).map(Record::Call));
+    assert_eq!(repairs(&rig.finish(), "link_overflow"), unlinked);
+    assert_eq!(rig.of_type(SpanType::Api).last().unwrap().head().links.len(), 1);
 }
 
 #[test]

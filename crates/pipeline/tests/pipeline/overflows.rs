@@ -26,12 +26,12 @@ fn links(rig: &Rig) -> usize {
 
 #[test]
 fn started_ranges_past_the_limit_end_at_once_and_are_counted() {
-    let (mut rig, all) = (Rig::new(&[]), 40_000);
+    let (mut rig, all) = (Rig::new(&[]), 163_840);
     let starts: Vec<_> = (0..all).map(|key| annotation(&mut rig, AnnotationKind::Start(key))).collect();
     rig.tick(100, starts);
     let time = rig.now;
     rig.tick(100, (0..all).map(|key| Record::Stopped { key, time }));
-    assert_eq!(repairs(&mut rig), 40_000 - 16_384);
+    assert_eq!(repairs(&mut rig), 163_840 - 16_384);
 }
 
 #[test]
@@ -53,23 +53,6 @@ fn a_wait_for_more_streams_than_it_can_link_to_counts_the_rest() {
     let wait = rig.call(1, Arguments::Synchronize(Awaited::Device(0)), 0, Export::Forced);
     rig.tick(100, [Record::Call(wait)]);
     assert_eq!((repairs(&mut rig), links(&rig)), (160 - 16, 16));
-}
-
-#[test]
-fn events_past_the_limit_are_counted_and_old_ones_make_room() {
-    let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
-    let record_and_wait = |rig: &mut Rig, events: std::ops::Range<u64>| {
-        let (launch, last) = (rig.launch(name), events.end - 1);
-        let mut records = vec![kernel(&launch, name, launch.end, launch.end + 10), Record::Call(launch)];
-        let calls = events.map(Arguments::RecordEvent).chain([Arguments::Synchronize(Awaited::Event(last))]);
-        records.extend(calls.map(|arguments| Record::Call(rig.call(1, arguments, 0, Export::Forced))));
-        rig.tick(100, records);
-        links(rig)
-    };
-    assert_eq!(record_and_wait(&mut rig, 0..40_000), 1);
-    rig.tick(61 * SECOND, []);
-    assert_eq!(record_and_wait(&mut rig, 50_000..50_001), 2);
-    assert_eq!(repairs(&mut rig), 6 * 4_096, "the oldest quarter makes way each time");
 }
 
 #[test]
@@ -96,12 +79,12 @@ fn hangs_past_the_limit_are_counted_once() {
 #[test]
 fn counters_past_the_limit_are_counted() {
     let mut rig = Rig::new(&[]);
-    for batch in 0..50 {
+    for batch in 0..205 {
         let values = (0..100).map(|number| (Symbol::new(&format!("C{batch}_{number}")), 1.0)).collect();
         let (kernel, device) = (Symbol::new("gemm"), Device::Node(1));
         rig.tick(100, [Record::Counter(CounterRecord::Kernel { dispatch: None, kernel, device, values })]);
     }
-    assert_eq!(repairs(&mut rig), 5_000 - 2_048);
+    assert_eq!(repairs(&mut rig), 20_500 - 2_048);
 }
 
 #[test]
