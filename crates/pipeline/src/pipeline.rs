@@ -124,8 +124,8 @@ impl Pipeline {
         let Self { graphs, correlator, scopes, out, .. } = self;
         let now = out.clock.now();
         match record {
-            Record::Call(call) => self.call(call),
-            Record::Operation(operation) => self.operation(&operation),
+            Record::Call(ref call) => self.call(call),
+            Record::Operation(ref operation) => self.operation(operation),
             Record::Batch(call, items) => correlator.batches.insert(call, items, now, &mut out.metrics),
             Record::Launched(call, launches) => correlator.expect_launches(call, launches),
             Record::Drained(stream, before) => correlator.drained(stream, before, now, |destination| {
@@ -170,32 +170,39 @@ impl Pipeline {
     }
 
     /// Chooses the trace of a call that is exported, together with the calls that were made within it.
-    fn call(&mut self, call: Call) {
-        if self.nested.hold(&call) {
+    fn call(&mut self, call: &Call) {
+        if self.nested.hold(call) {
             return;
         }
-        let info = CallInfo::of(&call, self.out.clock.offset_at(call.start));
+        let info = CallInfo::of(call, self.out.clock.offset_at(call.start));
         if call.export == Export::No {
-            return self.placed_call(&call, info.offset, None);
+            return self.placed_call(call, info.offset, None);
         }
+        let placement = match self.nested.is_empty() {
+            true => self.scopes.place(&info, self.size(call), &mut self.out),
+            false => self.place_with_nested(call, &info),
+        };
+        self.placed_call(call, info.offset, Some(placement));
+    }
+
+    #[inline(never)]
+    fn place_with_nested(&mut self, call: &Call, info: &CallInfo) -> Placement {
         let inner: Vec<_> =
             self.nested.take(call.thread).into_iter().map(|it| (it, self.size(&it))).collect();
-        let wanted = inner.iter().fold(self.size(&call), |sum, (_, size)| sum + *size);
-        let mut placement = self.scopes.place(&info, wanted, &mut self.out);
-        if !inner.is_empty() {
-            let shares = NestedCalls::share(call.id, &mut placement, &inner, &self.out.traces.ids);
-            for ((inner, _), share) in inner.iter().zip(shares) {
-                self.placed_call(inner, info.offset, Some(share));
-            }
+        let wanted = inner.iter().fold(self.size(call), |sum, (_, size)| sum + *size);
+        let mut placement = self.scopes.place(info, wanted, &mut self.out);
+        let shares = NestedCalls::share(call.id, &mut placement, &inner, &self.out.traces.ids);
+        for ((inner, _), share) in inner.iter().zip(shares) {
+            self.placed_call(inner, info.offset, Some(share));
         }
-        self.placed_call(&call, info.offset, Some(placement));
+        placement
     }
 
     /// Routes the launches that were held for collectives.
     fn launches(&mut self, launches: Vec<Launch>) {
         for launch in launches {
             match launch.resolve(&mut self.out.metrics) {
-                (call, None) => self.call(call),
+                (call, None) => self.call(&call),
                 (call, Some(parent)) => {
                     let info = self.out.clock.call_info(call.thread, (call.start, call.end), call.export);
                     let placement = self.out.traces.place(&info, Some(&parent), self.size(&call));
@@ -229,7 +236,7 @@ impl Pipeline {
         }
         let destination = Destination { placement, owner: Owner::of(scope) };
         let mut pending = correlator.begin(call, info, destination, graphs, out.clock.now());
-        if pending.awaited {
+        if correlator.start(&mut pending, out.clock.now()) {
             pending.tag.add_awaited(1, &mut out.traces, &mut scopes.summaries);
             if let Some(launch) = span {
                 wait_links.queued(call, launch, pending.is_open_ended(), &out.traces.ids);
@@ -346,7 +353,7 @@ impl Pipeline {
     /// Ends everything, counts the work that has not come as lost, and gives the last metrics.
     pub fn finish(&mut self) -> Snapshot {
         while let Some(call) = self.nested.pop_orphan() {
-            self.call(call);
+            self.call(&call);
         }
         self.expire_launches(u64::MAX);
         self.expire_work(u64::MAX);

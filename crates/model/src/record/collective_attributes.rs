@@ -12,9 +12,7 @@ impl Communicator {
     pub fn describe(self, attributes: &mut Attributes) {
         attributes.set(attr::COMMUNICATOR_ID, format!("{:016x}", self.id));
         attributes.set(attr::COMMUNICATOR_RANK, self.rank);
-        if let Some(size) = self.size {
-            attributes.set(attr::COMMUNICATOR_SIZE, size);
-        }
+        attributes.set_some(attr::COMMUNICATOR_SIZE, self.size);
     }
 }
 
@@ -22,12 +20,11 @@ impl CollectiveKey {
     /// The id is left out unless it leads to the `other_ranks`.
     pub fn describe(&self, attributes: &mut Attributes, other_ranks: bool) {
         attributes.set(attr::COLLECTIVE_OPERATION, self.pattern.as_str());
-        if let Some(identity) = self.identity().filter(|_| other_ranks) {
-            attributes.set(attr::COLLECTIVE_ID, format!("{identity:016x}"));
-        }
-        if let Some(sequence) = self.sequence {
-            attributes.set(attr::COLLECTIVE_SEQUENCE, int(sequence.get()));
-        }
+        attributes.set_some(
+            attr::COLLECTIVE_ID,
+            self.identity().filter(|_| other_ranks).map(|identity| format!("{identity:016x}")),
+        );
+        attributes.set_some(attr::COLLECTIVE_SEQUENCE, self.sequence.map(|sequence| int(sequence.get())));
         if let Some(communicator) = self.communicator {
             communicator.describe(attributes);
         }
@@ -56,16 +53,12 @@ impl Collective {
     pub fn attributes(&self, thread: u32) -> Attributes {
         let mut attributes = Attributes::default();
         self.position.describe(&mut attributes, self.common);
-        if let Some(bytes) = self.bytes() {
-            attributes.set(attr::COLLECTIVE_BYTES, int(bytes));
-        }
+        attributes.set_some(attr::COLLECTIVE_BYTES, self.bytes().map(int));
         if let Some(payload) = self.payload {
             attributes.set(attr::COLLECTIVE_ELEMENTS, int(payload.elements));
             attributes.set(attr::COLLECTIVE_DATA_TYPE, payload.data_type);
         }
-        if let Some(reduction) = self.reduction {
-            attributes.set(attr::COLLECTIVE_REDUCTION, reduction);
-        }
+        attributes.set_some(attr::COLLECTIVE_REDUCTION, self.reduction);
         if let Some(method) = self.method {
             method.describe(&mut attributes);
         }

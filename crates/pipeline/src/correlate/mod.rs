@@ -56,7 +56,8 @@ impl<T> Correlator<T> {
         call.queued > 0 || (call.error.is_some() && self.launch_lists.iter().any(|(id, _)| *id == call.id))
     }
 
-    /// Begins to wait for the work of `call`. Join its early operations to the result, and then insert that.
+    /// The state of `call` while its work is pending. Pass it to [`Self::start`], join its early operations to it, and
+    /// then insert it.
     #[inline(always)]
     pub(crate) fn begin(
         &mut self,
@@ -66,8 +67,8 @@ impl<T> Correlator<T> {
         graphs: &mut Graphs,
         now: u64,
     ) -> PendingCall<T> {
-        let Call { id, stream, arguments, weight, queued, .. } = *call;
-        let (due, open) = match arguments {
+        let Call { id, queued, .. } = *call;
+        let (due, open) = match call.arguments {
             Arguments::GraphLaunch(graph) => {
                 let (known, least) =
                     (graphs.size(graph).map_or(0, |size| size.spans), call.queued_at_least.max(1));
@@ -83,10 +84,14 @@ impl<T> Correlator<T> {
             _ => (queued, None),
         };
         let (open, until) = (open.map(Box::new), if due > 0 { u64::MAX } else { now + LINGER_UNKNOWN });
-        let mut pending =
-            PendingCall { info, stream, arguments, weight, tag, queued, due, open, awaited: false, until };
-        self.streams.set_awaited(&mut pending, due > 0, now);
-        pending
+        let Call { stream, arguments, weight, .. } = *call;
+        PendingCall { info, stream, arguments, weight, tag, queued, due, open, awaited: false, until }
+    }
+
+    /// Says whether the call is awaited. It is separate from [`Self::begin`] to spare a copy of the call's state.
+    #[inline(always)]
+    pub(crate) fn start(&mut self, pending: &mut PendingCall<T>, now: u64) -> bool {
+        self.streams.set_awaited(pending, pending.due > 0, now)
     }
 
     #[inline(always)]
@@ -245,7 +250,9 @@ mod tests {
 
     fn begin(correlator: &mut Correlator<u64>, call: &Call, clock: &Clock) -> PendingCall<u64> {
         let info = CallInfo::of(call, clock.offset_at(call.start));
-        correlator.begin(call, info, call.id.get(), &mut Graphs::default(), NOW)
+        let mut pending = correlator.begin(call, info, call.id.get(), &mut Graphs::default(), NOW);
+        assert!(correlator.start(&mut pending, NOW));
+        pending
     }
 
     #[test]

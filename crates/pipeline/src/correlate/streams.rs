@@ -30,8 +30,11 @@ impl PendingStreams {
             return false;
         }
         self.calls = self.calls.saturating_add_signed(if awaited { 1 } else { -1 });
-        for stream in [call.stream, call.moved_to()].into_iter().flatten() {
-            if awaited { self.add(stream, call.info.end) } else { self.remove(stream, now) }
+        let mut update =
+            |stream| if awaited { self.add(stream, call.info.end) } else { self.remove(stream, now) };
+        if let Some(stream) = call.stream {
+            update(stream);
+            call.moved_to().into_iter().for_each(update);
         }
         true
     }

@@ -54,6 +54,7 @@ pub(crate) fn size(call: &Call, recorded: Option<&[Operation]>, graphs: &Graphs,
 }
 
 /// Exports a call's span, unless it is folded, and moves `placement` under that span.
+#[inline(always)]
 pub(crate) fn call(
     call: &Call,
     times: (u64, u64),
@@ -78,6 +79,7 @@ pub(crate) fn call(
 }
 
 /// Makes the span of GPU work, unless it is folded. If its call's trace is full, it goes to a linked one.
+#[inline(always)]
 pub(crate) fn operation(execution: &Execution, placement: &mut Placement, out: &mut Output) -> Option<Span> {
     let Execution { id, ref call, work, kernel, geometry, gpu, queue, stream_id: stream, .. } = *execution;
     let Placement { place: launch, granted, folded } = placement;

@@ -20,9 +20,12 @@ impl NestedCalls {
         waits.then(|| self.0.push(*call)).is_some()
     }
 
-    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn take(&mut self, thread: u32) -> Vec<Call> {
-        if self.0.is_empty() { Vec::new() } else { self.0.extract_if(.., |it| it.thread == thread).collect() }
+        self.0.extract_if(.., |it| it.thread == thread).collect()
     }
 
     /// Gives up on the enclosing call of the latest one.
