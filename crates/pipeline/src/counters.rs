@@ -97,6 +97,8 @@ impl Half {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clock::CallInfo;
+    use crate::spans::{Body, OperationBody};
     use crate::testing::*;
 
     #[test]
@@ -108,8 +110,18 @@ mod tests {
 
         let mut execution = execution(1, &mut out);
         execution.counted = Some(id(1));
-        let mut placement = out.traces.place(&execution.call, None, Default::default());
-        let span = crate::span_builder::operation(&execution, &mut placement, &mut out);
+        let Execution { work, kernel, call: CallInfo { export, .. }, .. } = execution;
+        let body = OperationBody {
+            work,
+            kernel,
+            call: None,
+            stream: None,
+            queue: 0,
+            delay: None,
+            geometry: None,
+            export,
+        };
+        let span = Some(Span::root(context(1).span, (NOW, NOW), Vec::new(), Body::Operation(body)));
         assert!(join.export_or_hold(&execution, span, &mut out).is_some());
         assert_eq!(attribute(&out.take_spans()[0], "c").as_deref(), Some("Float(1.0)"));
         join.expire(NOW + TIMEOUT, &mut out);
