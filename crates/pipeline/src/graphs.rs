@@ -85,13 +85,6 @@ impl Graph {
         self.is_pinned() || self.is_unlearned() || self.contents.iter().any(|it| it.strong_count() > 0)
     }
 
-    /// Counts the replays whose work may be missing from the totals, now that it is forgotten.
-    fn forget(&self, metrics: &mut Metrics) {
-        if self.is_unlearned() || self.is_pinned() {
-            metrics.repaired(Repair::UncountedReplay, self.replays);
-        }
-    }
-
     /// Notes that it holds at least `count` of the part at `index`.
     fn holds(&mut self, index: usize, count: u32, metrics: &Metrics) {
         if let Some(part) = self.parts.get_mut(index).filter(|part| part.per_replay < count) {
@@ -145,7 +138,7 @@ impl Graphs {
         graph.needs_records |= !contents.is_complete;
         graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
         for &GraphPart { work, device, count } in &contents.parts {
-            if let Some((graph, index)) = self.part(id, work, metrics.gpus.find(device)) {
+            if let Some((graph, index)) = self.part(id, (work, metrics.gpus.find(device))) {
                 graph.holds(index, count, metrics);
             }
         }
@@ -167,7 +160,7 @@ impl Graphs {
         ReplayProgress { seen: Vec::new(), _pin: self.pin(id) }
     }
 
-    fn part(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
+    fn part(&mut self, id: GraphId, (work, gpu): (Work, Gpu)) -> Option<(&mut Graph, usize)> {
         let graph = self.by_id.get_mut(&id)?;
         // The records of two replays may describe one copy differently.
         let work = match work {
@@ -182,16 +175,15 @@ impl Graphs {
         Some((graph, index))
     }
 
-    /// Notes that a replay did `work`.
+    /// Notes that a replay did some work.
     pub(crate) fn observe(
         &mut self,
         id: GraphId,
         progress: &mut ReplayProgress,
-        work: Work,
-        gpu: Gpu,
+        part: (Work, Gpu),
         metrics: &Metrics,
     ) {
-        let Some((graph, index)) = self.part(id, work, gpu) else { return };
+        let Some((graph, index)) = self.part(id, part) else { return };
         graph.has_records = true;
         if progress.seen.len() <= index {
             progress.seen.resize(graph.parts.len(), 0);
@@ -274,7 +266,10 @@ impl Graphs {
     fn forget(&mut self, metrics: &mut Metrics, which: impl Fn(&GraphId, &Graph) -> bool) {
         for (_, graph) in self.by_id.extract_if(|id, graph| which(id, graph)) {
             self.load -= graph.load();
-            graph.forget(metrics);
+            // The work of its replays may be missing from the totals.
+            if graph.is_unlearned() || graph.is_pinned() {
+                metrics.repaired(Repair::UncountedReplay, graph.replays);
+            }
         }
     }
 }
@@ -294,7 +289,7 @@ mod tests {
         for (kernels, launched) in [(0, 0), (2, 10), (3, 15), (1, 15)] {
             let mut progress = graphs.await_records(graph);
             (0..kernels).for_each(|_| {
-                graphs.observe(graph, &mut progress, Work::Kernel(Symbol::unknown()), Gpu(0), metrics)
+                graphs.observe(graph, &mut progress, (Work::Kernel(Symbol::unknown()), Gpu(0)), metrics)
             });
             graphs.update_totals(metrics, NOW);
             assert_eq!((metrics.launched, metrics.counts.total(Outcome::Skipped)), (launched, launched));

@@ -14,8 +14,6 @@ mod ids;
 mod reader;
 mod size;
 
-mod gaps;
-
 mod metrics;
 
 mod graphs;

@@ -1,12 +1,10 @@
 //! Where the stages put their spans and metrics, and the clock that dates them.
 
-use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::{Outcome, SpanType};
 
 use crate::clock::Clock;
-use crate::gpus::Gpu;
 use crate::metrics::Metrics;
-use crate::spans::{Folds, Place, SpanBuffer, Traces};
+use crate::spans::{Folds, GpuWork, Place, SpanBuffer, Traces};
 
 /// It holds no stage's state, so one stage can't reach another through it.
 pub(crate) struct Output {
@@ -20,14 +18,8 @@ pub(crate) struct Output {
 
 impl Output {
     /// Counts a record in its trace's summary span instead of giving it a span of its own.
-    pub(crate) fn fold(
-        &mut self,
-        span_type: SpanType,
-        place: &Place,
-        (gpu, kernel): (Option<Gpu>, Option<&'static KernelName>),
-        times: (u64, u64),
-    ) {
+    pub(crate) fn fold(&mut self, span_type: SpanType, place: &Place, work: GpuWork, times: (u64, u64)) {
         self.metrics.counts[(span_type, Outcome::Folded)] += 1;
-        self.folds.add(place, gpu, kernel, times, self.clock.now());
+        self.folds.add(place, work, times, self.clock.now());
     }
 }

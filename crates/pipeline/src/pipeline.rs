@@ -11,7 +11,6 @@ use crate::clock::{CallInfo, Clock, Offset, Reading};
 use crate::collectives::{Collectives, Launch};
 use crate::correlate::{Correlator, Execution, PendingCall, PendingRecords};
 use crate::counters::CounterJoin;
-use crate::gaps::Gaps;
 use crate::gpus::{Gpus, Identify};
 use crate::graphs::Graphs;
 use crate::hangs::{Hang, Hangs, Watch};
@@ -41,7 +40,6 @@ pub struct Config {
 pub struct Pipeline {
     process: Resource,
     next_sweep: u64,
-    gaps: Gaps,
     graphs: Graphs,
     correlator: Correlator<Destination>,
     nested: NestedCalls,
@@ -64,7 +62,7 @@ impl Pipeline {
         Self {
             process,
             next_sweep: 0,
-            gaps: Gaps::default(),
+
             graphs: Graphs::default(),
             correlator: Correlator::default(),
             nested: NestedCalls::default(),
@@ -104,7 +102,7 @@ impl Pipeline {
 
     /// Says whether another profiler receives the application's calls. Call it after [`Pipeline::set_time`].
     pub fn set_displaced(&mut self, is_displaced: bool) {
-        self.gaps.check(is_displaced, self.out.clock.now());
+        self.out.metrics.gaps.check(is_displaced, self.out.clock.now());
     }
 
     /// Says that calls are not being traced now, for whatever reason. Call it after [`Pipeline::set_time`].
@@ -144,13 +142,11 @@ impl Pipeline {
             }
             Record::Progress(event) => self.hangs.accept(event, out),
             Record::Scratch(scratch) => {
-                let launch = scratch.call.and_then(|call| correlator.get(call));
+                let launch = scratch.call.and_then(|call| correlator.calls.get(call));
                 self.scratch.accept(scratch, launch.map(|call| call.tag.placement.clone()), scopes, out);
             }
             Record::Counter(record) => self.counters.accept(record, out),
-            Record::Allocated(allocation) => {
-                out.metrics.allocations.allocated(allocation, &mut out.metrics.gpus)
-            }
+            Record::Allocated(allocation) => out.metrics.allocated(allocation),
             Record::Freed(address, time) => out.metrics.allocations.freed(address, time),
             Record::DeviceReset { device, time, frees_shared } => {
                 out.metrics.allocations.reset(out.metrics.gpus.find(device), frees_shared, time);
@@ -161,12 +157,12 @@ impl Pipeline {
             Record::ThreadEnded(thread, time) => scopes.thread_ended(thread, time, out),
             Record::Links(span, links) => scopes.summaries.link(span, links, out),
             Record::SpanEnded(span) => scopes.summaries.span_ended(span),
-            Record::Step(step) => scopes.summaries.step_ended(*step, graphs, &self.gaps, out),
+            Record::Step(step) => scopes.summaries.step_ended(*step, graphs, out),
             Record::Annotation(annotation) => scopes.annotate(annotation, out),
             Record::Popped { thread, id, time } => scopes.pop_range(thread, id, time, out),
             Record::Stopped { key, time } => scopes.started.stop(key, time, out),
         }
-        self.scopes.summaries.export_evicted(&self.graphs, &self.gaps, &mut self.out);
+        self.scopes.summaries.export_evicted(&self.graphs, &mut self.out);
     }
 
     /// Chooses the trace of a call that is exported, together with the calls that were made within it.
@@ -246,10 +242,19 @@ impl Pipeline {
             self.join(&mut pending, &operation);
         }
         self.keep(call.id, pending);
-        let Self { graphs, correlator, scopes, out, .. } = self;
-        correlator.make_room(out.clock.now(), graphs, &mut out.metrics, |destination| {
-            destination.add_awaited(-1, &mut out.traces, &mut scopes.summaries)
-        });
+        if let Some(evicted) = self.correlator.calls.evicted() {
+            self.abandon(evicted);
+        }
+    }
+
+    /// Counts the work of calls that will get no more records, and lets their traces and summaries end.
+    fn abandon(&mut self, calls: Vec<PendingCall<Destination>>) {
+        for mut pending in calls {
+            if self.correlator.abandon(&mut pending, self.out.clock.now()) {
+                pending.tag.add_awaited(-1, &mut self.out.traces, &mut self.scopes.summaries);
+            }
+            pending.count_missing(&self.graphs, &mut self.out.metrics);
+        }
     }
 
     fn operation(&mut self, operation: &Operation) {
@@ -259,7 +264,7 @@ impl Pipeline {
             let placement = scopes.place(&execution.call, out.metrics.span_size(execution.kernel), out);
             return self.executed(&execution, &mut Destination { placement: Some(placement), owner: None });
         };
-        match self.correlator.take(id) {
+        match self.correlator.calls.remove(id) {
             Some(mut pending) => {
                 self.join(&mut pending, operation);
                 self.keep(id, pending);
@@ -278,7 +283,7 @@ impl Pipeline {
     #[inline(always)]
     fn keep(&mut self, id: CorrelationId, pending: PendingCall<Destination>) {
         if pending.may_get_more() {
-            self.correlator.insert(id, pending);
+            self.correlator.calls.insert(id, pending);
         } else if let Some(placement) = pending.tag.placement {
             self.scratch.launch_finished(id, placement);
         }
@@ -321,11 +326,10 @@ impl Pipeline {
 
     /// Stops waiting for GPU records whose timeout has passed by `now`. `u64::MAX` means that the process is ending.
     fn expire_work(&mut self, now: u64) {
-        let Self { graphs, correlator, scopes, out, .. } = self;
-        correlator.expire(now, &out.clock, graphs, &mut out.metrics, |destination| {
-            destination.add_awaited(-1, &mut out.traces, &mut scopes.summaries)
-        });
-        let is_awaited = |launch| correlator.get(launch).is_some_and(|call| call.awaited);
+        let expired = self.correlator.expire(now);
+        self.abandon(expired);
+        let Self { correlator, scopes, out, .. } = self;
+        let is_awaited = |launch| correlator.calls.get(launch).is_some_and(|call| call.awaited);
         self.collectives.expire_launched(now == u64::MAX, is_awaited, out);
         self.counters.expire(now, out);
         self.scratch.expire(now, scopes, out);
@@ -344,7 +348,7 @@ impl Pipeline {
     }
 
     fn close(&mut self, flushing: bool, all: bool) {
-        self.scopes.summaries.close(flushing, all, &self.graphs, &self.gaps, &mut self.out);
+        self.scopes.summaries.close(flushing, all, &self.graphs, &mut self.out);
         let Output { clock, traces, folds, spans, .. } = &mut self.out;
         folds.close(clock.now(), flushing, traces, spans);
         traces.close(clock.now(), flushing, spans);
@@ -386,7 +390,8 @@ impl Pipeline {
 
     /// Whether a call that returned before `time` does.
     pub fn is_awaiting_before(&self, time: u64) -> bool {
-        self.collectives.holds_launch_before(time) || self.correlator.is_awaiting_before(time)
+        self.collectives.holds_launch_before(time)
+            || (self.is_awaiting() && self.correlator.calls.is_awaiting_before(time))
     }
 
     /// The streams that such calls were made on.
@@ -436,7 +441,7 @@ impl Pipeline {
     }
 
     fn collect_for_all(&mut self, last: bool) -> Snapshot {
-        match self.metrics().readers() {
+        match self.metrics().kernels.readers() {
             PerReader { files: true, endpoint: true } => {
                 let for_endpoint = ForEndpoint::Instead(self.read(Reader::Endpoint, last));
                 Snapshot { for_endpoint, ..self.collect(Reader::Files, last) }
@@ -459,7 +464,7 @@ impl Pipeline {
 
     fn read(&mut self, reader: Reader, last: bool) -> Vec<Metric> {
         let (now, metrics) = (self.out.clock.now(), &mut self.out.metrics);
-        let mut all = metrics.collect(reader, last, &mut self.gaps);
+        let mut all = metrics.collect(reader, last);
         all.push(self.scratch.usage(&metrics.gpus));
         all.extend(self.collectives.collect(reader, now, metrics));
         all.push(self.hangs.gauge(now, metrics));

@@ -143,7 +143,7 @@ fn export(scratch: &Scratch, launch: Option<&Placement>, scopes: &mut Scopes, ou
     };
     let gpu = Some(out.metrics.gpus.find(scratch.device));
     if folded {
-        return out.fold(SpanType::Scratch, &place, (gpu, None), info.times());
+        return out.fold(SpanType::Scratch, &place, gpu.map(|gpu| (gpu, None)), info.times());
     }
     out.traces.cover(place.trace_id, info.times());
     out.spans.push(gpu, place.span(out.traces.ids.span(), info.times(), body(scratch)));

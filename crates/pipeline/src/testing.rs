@@ -5,7 +5,6 @@ use rocm_otel_model::*;
 
 use crate::clock::{Clock, Reading};
 use crate::correlate::Execution;
-use crate::gaps::Gaps;
 use crate::gpus::Gpus;
 use crate::metrics::Metrics;
 use crate::output::Output;
@@ -82,7 +81,7 @@ impl Output {
     }
 
     pub(crate) fn repairs(&mut self, repair: Repair) -> usize {
-        let metrics = self.metrics.collect(Reader::Files, false, &mut Gaps::default());
+        let metrics = self.metrics.collect(Reader::Files, false);
         let metric = metrics.iter().find(|it| it.name == names::metric::REPAIRS).unwrap();
         let Data::Counter(points) = &metric.data else { panic!("{metric:?}") };
         let is_its =

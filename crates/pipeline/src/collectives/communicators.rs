@@ -129,13 +129,8 @@ impl Communicators {
             (done, communicator.id, communicator.rank)
         });
         let line = |(Communicator { id, rank, size }, state): (&Communicator, &State)| {
-            let patterns = state.patterns.iter().map(|(pattern, sequences)| {
-                format!(
-                    "{} {} enqueued, {} completed",
-                    pattern.as_str(),
-                    sequences.called(),
-                    sequences.completed
-                )
+            let patterns = state.patterns.iter().map(|(pattern, it)| {
+                format!("{} {} enqueued, {} completed", pattern.as_str(), it.called(), it.completed)
             });
             let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
             format!("{id:016x} rank {rank}{size}: {}", patterns.collect::<Vec<_>>().join("; "))
@@ -155,15 +150,13 @@ impl Communicators {
                 completed.push(point(sequences.completed));
             }
         }
-        let gauge =
-            |name, description, points| named((name, "{collective}", description, Data::Gauge(points)));
+        let gauge = |name, state, points| Metric {
+            description: format!("The sequence number of the last collective {state}").into(),
+            ..named((name, "{collective}", "", Data::Gauge(points)))
+        };
         [
-            gauge(metric::COLLECTIVE_ENQUEUED, "The sequence number of the last collective called", enqueued),
-            gauge(
-                metric::COLLECTIVE_COMPLETED,
-                "The sequence number of the last collective finished",
-                completed,
-            ),
+            gauge(metric::COLLECTIVE_ENQUEUED, "called", enqueued),
+            gauge(metric::COLLECTIVE_COMPLETED, "finished", completed),
         ]
     }
 

@@ -65,7 +65,7 @@ pub(super) fn span(
         }
     };
     if placement.folded {
-        out.fold(call.span_type(), &placement.place, (None, None), info.times());
+        out.fold(call.span_type(), &placement.place, None, info.times());
         return None;
     }
     let body = Body::described(call.span_type(), call.function.as_str(), call.attributes(thread));

@@ -33,11 +33,10 @@ const LINGER_UNKNOWN: u64 = 60 * SECOND;
 /// A call's record follows the list of its devices at once, unless it is dropped.
 const MAX_LAUNCH_LISTS: usize = 1_024;
 
-/// Each pending call carries a tag `T`, which only the caller reads. A function that ends the wait for a call's work
-/// without a record passes that call's tag to `released`.
+/// Each pending call carries a tag `T`, which only the caller reads.
 #[derive(Default)]
 pub(crate) struct Correlator<T> {
-    calls: PendingCalls<T>,
+    pub(crate) calls: PendingCalls<T>,
     launch_lists: VecDeque<(CorrelationId, Vec<DeviceLaunch>)>,
     pub(crate) early: EarlyOperations,
     pub(crate) batches: Batches,
@@ -94,20 +93,6 @@ impl<T> Correlator<T> {
         self.streams.set_awaited(pending, pending.due > 0, now)
     }
 
-    #[inline(always)]
-    pub(crate) fn insert(&mut self, id: CorrelationId, pending: PendingCall<T>) {
-        self.calls.insert(id, pending);
-    }
-
-    #[inline(always)]
-    pub(crate) fn take(&mut self, id: CorrelationId) -> Option<PendingCall<T>> {
-        self.calls.remove(id)
-    }
-
-    pub(crate) fn get(&self, id: CorrelationId) -> Option<&PendingCall<T>> {
-        self.calls.get(id)
-    }
-
     /// Combines what a call and one of its operations say, and counts the work if the source could not.
     #[inline(always)]
     pub(crate) fn join(
@@ -131,7 +116,7 @@ impl<T> Correlator<T> {
         };
         match (pending.arguments, &mut pending.open) {
             (Arguments::GraphLaunch(graph), Some(open)) => {
-                graphs.observe(graph, &mut open.progress, work, gpu, metrics)
+                graphs.observe(graph, &mut open.progress, (work, gpu), metrics)
             }
             (Arguments::Launch { kernel: None, .. }, _) => {
                 metrics.queued(work, gpu, 1);
@@ -179,7 +164,8 @@ impl<T> Correlator<T> {
         Some(())
     }
 
-    /// No more records are expected for the calls on `stream` that returned by `before`.
+    /// No more records are expected for the calls on `stream` that returned by `before`. Those that were awaited
+    /// have their tags passed to `released`.
     pub(crate) fn drained(&mut self, stream: Stream, before: u64, now: u64, mut released: impl FnMut(&T)) {
         for pending in self.calls.values_mut().filter(|it| it.stream == Some(stream) && it.info.end <= before)
         {
@@ -190,54 +176,17 @@ impl<T> Correlator<T> {
         }
     }
 
-    /// Drops what has timed out by `time`.
-    pub(crate) fn expire(
-        &mut self,
-        time: u64,
-        clock: &Clock,
-        graphs: &Graphs,
-        metrics: &mut Metrics,
-        released: impl FnMut(&T),
-    ) {
-        self.early.expire(time);
+    /// Drops what has timed out by `time`, and returns the calls, for [`Self::abandon`].
+    pub(crate) fn expire(&mut self, time: u64) -> Vec<PendingCall<T>> {
         let expired = self.calls.expired(time);
-        self.abandon(expired, clock.now(), graphs, metrics, released);
+        self.early.expire(time);
         self.batches.expire(time, |call| self.calls.get(call).is_some());
+        expired
     }
 
-    /// Evicts calls if their table is full.
-    #[inline(always)]
-    pub(crate) fn make_room(
-        &mut self,
-        now: u64,
-        graphs: &Graphs,
-        metrics: &mut Metrics,
-        released: impl FnMut(&T),
-    ) {
-        if let Some(evicted) = self.calls.evicted() {
-            self.abandon(evicted, now, graphs, metrics, released);
-        }
-    }
-
-    fn abandon(
-        &mut self,
-        calls: Vec<PendingCall<T>>,
-        now: u64,
-        graphs: &Graphs,
-        metrics: &mut Metrics,
-        mut released: impl FnMut(&T),
-    ) {
-        for mut pending in calls {
-            if self.streams.set_awaited(&mut pending, false, now) {
-                released(&pending.tag);
-            }
-            pending.count_missing(graphs, metrics);
-        }
-    }
-
-    /// Whether a call that returned before `time` still waits for its work.
-    pub(crate) fn is_awaiting_before(&self, time: u64) -> bool {
-        self.streams.calls > 0 && self.calls.iter().any(|(_, it)| it.awaited && it.info.end <= time)
+    /// Stops waiting for a call that has expired or was evicted. Says whether it was awaited.
+    pub(crate) fn abandon(&mut self, pending: &mut PendingCall<T>, now: u64) -> bool {
+        self.streams.set_awaited(pending, false, now)
     }
 }
 
@@ -279,12 +228,13 @@ mod tests {
         let (mut correlator, mut out, mut released) = (Correlator::default(), output(), Vec::new());
         for call in [launch(1), Call { export: Export::No, ..launch(2) }] {
             let pending = begin(&mut correlator, &call, &out.clock);
-            correlator.insert(call.id, pending);
+            correlator.calls.insert(call.id, pending);
         }
         correlator.drained(STREAM, NOW + 10, NOW, |tag| released.push(*tag));
-        correlator.expire(NOW + AFTER_DRAIN, &out.clock, &Graphs::default(), &mut out.metrics, |tag| {
-            released.push(*tag)
-        });
+        for mut pending in correlator.expire(NOW + AFTER_DRAIN) {
+            assert!(!correlator.abandon(&mut pending, NOW));
+            pending.count_missing(&Graphs::default(), &mut out.metrics);
+        }
         assert_eq!(released, [1, 2]);
         assert_eq!((out.metrics.counts.total(Outcome::Lost), out.repairs(Repair::MissingRecord)), (1, 1));
     }
@@ -295,12 +245,15 @@ mod tests {
         let graphs = Graphs::default();
         for call in (1..=2_000_000).map(|number| Call { stream: None, ..launch(number) }) {
             let pending = begin(&mut correlator, &call, &out.clock);
-            correlator.insert(call.id, pending);
-            correlator.make_room(NOW, &graphs, &mut out.metrics, |_| released += 1);
+            correlator.calls.insert(call.id, pending);
+            for mut evicted in correlator.calls.evicted().unwrap_or_default() {
+                released += u64::from(correlator.abandon(&mut evicted, NOW));
+                evicted.count_missing(&graphs, &mut out.metrics);
+            }
         }
         let (pending, lost) = (u64::from(correlator.streams.calls), out.metrics.counts.total(Outcome::Lost));
         assert_eq!((pending + lost, released), (2_000_000, lost));
-        assert!(pending < 200_000 && correlator.get(id(2_000_000)).is_some());
+        assert!(pending < 200_000 && correlator.calls.get(id(2_000_000)).is_some());
     }
 
     #[test]

@@ -70,7 +70,7 @@ impl<T> PendingCall<T> {
     }
 
     /// Counts the work that has not come: as lost if it was to be exported, and otherwise as missing from the metrics.
-    pub(super) fn count_missing(&self, graphs: &Graphs, metrics: &mut Metrics) {
+    pub(crate) fn count_missing(&self, graphs: &Graphs, metrics: &mut Metrics) {
         let span_type = match (self.arguments, &self.open) {
             _ if self.info.export == Export::No => {
                 return metrics.repaired(Repair::MissingRecord, self.due.into());
@@ -89,29 +89,34 @@ impl<T> PendingCall<T> {
 /// Calls by their ids. The slab keeps them in about the order in which they come and go. A map of thousands of
 /// large entries would miss the cache for each.
 #[derive(Default)]
-pub(super) struct PendingCalls<T> {
+pub(crate) struct PendingCalls<T> {
     indices: FxHashMap<CorrelationId, usize>,
     slab: Slab<(CorrelationId, PendingCall<T>)>,
 }
 
 impl<T> PendingCalls<T> {
     #[inline(always)]
-    pub(super) fn insert(&mut self, id: CorrelationId, pending: PendingCall<T>) {
+    pub(crate) fn insert(&mut self, id: CorrelationId, pending: PendingCall<T>) {
         if let Some(replaced) = self.indices.insert(id, self.slab.insert((id, pending))) {
             self.slab.try_remove(replaced);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, id: CorrelationId) -> Option<PendingCall<T>> {
+    pub(crate) fn remove(&mut self, id: CorrelationId) -> Option<PendingCall<T>> {
         self.slab.try_remove(self.indices.remove(&id)?).map(|(_, pending)| pending)
     }
 
-    pub(super) fn get(&self, id: CorrelationId) -> Option<&PendingCall<T>> {
+    pub(crate) fn get(&self, id: CorrelationId) -> Option<&PendingCall<T>> {
         self.slab.get(*self.indices.get(&id)?).map(|(_, pending)| pending)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &(CorrelationId, PendingCall<T>)> {
+    /// Whether a call that returned before `time` is still awaited.
+    pub(crate) fn is_awaiting_before(&self, time: u64) -> bool {
+        self.iter().any(|(_, it)| it.awaited && it.info.end <= time)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &(CorrelationId, PendingCall<T>)> {
         self.slab.iter().map(|(_, entry)| entry)
     }
 
@@ -133,7 +138,7 @@ impl<T> PendingCalls<T> {
 
     /// Removes an eighth of the calls if the table is full: first those that expect no record, then the oldest.
     #[inline(always)]
-    pub(super) fn evicted(&mut self) -> Option<Vec<PendingCall<T>>> {
+    pub(crate) fn evicted(&mut self) -> Option<Vec<PendingCall<T>>> {
         (self.indices.len() >= MAX_CALLS).then(|| {
             let ranked = self.iter().map(|(id, it)| ((it.awaited, it.info.start, *id), *id));
             oldest(ranked, MAX_CALLS / 8).into_iter().filter_map(|id| self.remove(id)).collect()

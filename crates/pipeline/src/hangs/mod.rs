@@ -30,6 +30,8 @@ enum Subject {
     Thread(u32),
 }
 
+type Waits = BTreeMap<Subject, Wait>;
+
 struct Reported {
     id: u32,
     wait: Wait,
@@ -100,12 +102,7 @@ impl Hangs {
     }
 
     /// The oldest unfinished collective of each stream, if the stream has made no progress since `limit`.
-    fn overdue_collectives(
-        &self,
-        collectives: &Collectives,
-        now: u64,
-        limit: u64,
-    ) -> BTreeMap<Subject, Wait> {
+    fn overdue_collectives(&self, collectives: &Collectives, now: u64, limit: u64) -> Waits {
         let mut oldest: FxHashMap<Option<Stream>, &CollectiveBatch> = FxHashMap::default();
         for batch in collectives.unfinished().filter(|batch| batch.since <= limit) {
             if batch.communicator().is_none_or(|it| collectives.communicators.was_open(it, now)) {
@@ -122,13 +119,7 @@ impl Hangs {
     }
 
     /// Adds the calls that have blocked since `limit`, and if the program is `polling`, the streams stalled since then.
-    fn add_overdue_calls(
-        &self,
-        waits: &mut BTreeMap<Subject, Wait>,
-        polling: bool,
-        limit: u64,
-        scopes: &Scopes,
-    ) {
+    fn add_overdue_calls(&self, waits: &mut Waits, polling: bool, limit: u64, scopes: &Scopes) {
         for &Blocked { thread, function, since, stream, collective } in
             self.blocked.iter().filter(|it| it.since <= limit)
         {
@@ -144,12 +135,9 @@ impl Hangs {
             let subject =
                 stream.map(Subject::Stream).filter(|it| collective.is_none() && !waits.contains_key(it));
             let cause = if collective.is_some() { Cause::Collective } else { Cause::Synchronization };
-            let collective = collective.map(|key| (function, key, None));
+            let (call, collective) = (Some(function), collective.map(|key| (function, key, None)));
             let (subject, scope) = (subject.unwrap_or(Subject::Thread(thread)), scopes.scope_of(thread));
-            waits.insert(
-                subject,
-                Wait { cause, since, thread, scope, stream, call: Some(function), collective },
-            );
+            waits.insert(subject, Wait { cause, since, thread, scope, stream, call, collective });
         }
         for (&stream, state) in self.streams.0.iter().filter(|_| polling) {
             if let Some(since) = state.stalled.filter(|since| *since <= limit) {
@@ -165,7 +153,7 @@ impl Hangs {
     /// whether any was exported or has ended.
     fn report(
         &mut self,
-        waits: BTreeMap<Subject, Wait>,
+        waits: Waits,
         collectives: &mut Collectives,
         scopes: &mut Scopes,
         out: &mut Output,

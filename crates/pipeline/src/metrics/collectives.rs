@@ -34,7 +34,6 @@ fn describe(point: &mut Attributes, (communicator, pattern, size): Key) {
 }
 
 pub(crate) struct CollectiveMetrics {
-    aggregation: HistogramAggregation,
     /// Calls and bytes.
     totals: Series<Key, (u64, u64)>,
     /// Durations and bandwidths.
@@ -43,26 +42,19 @@ pub(crate) struct CollectiveMetrics {
 
 impl CollectiveMetrics {
     pub(super) fn new(limit: usize, aggregation: HistogramAggregation) -> Self {
-        Self { aggregation, totals: Series::new(limit, describe), runs: Series::new(limit, describe) }
+        let runs = (Durations::new(aggregation), Durations::with_bounds(aggregation, BANDWIDTHS));
+        Self { totals: Series::new(limit, (0, 0), describe), runs: Series::new(limit, runs, describe) }
     }
 
     pub(crate) fn called(&mut self, at: (&Gpus, u64), gpu: Option<Gpu>, kind: Kind) {
-        let (calls, bytes) = self.totals.entry(at, gpu, key(kind), Default::default);
+        let (calls, bytes) = self.totals.entry(at, gpu, key(kind));
         (*calls, *bytes) = (*calls + 1, bytes.saturating_add(kind.2.unwrap_or(0)));
     }
 
-    pub(crate) fn ran(
-        &mut self,
-        at: (&Gpus, u64),
-        gpu: Gpu,
-        kind: Kind,
-        sample: Sample,
-        bandwidth: Option<f64>,
-    ) {
-        let new = || (Durations::new(self.aggregation), Durations::with_bounds(self.aggregation, BANDWIDTHS));
-        let (durations, bandwidths) = self.runs.entry(at, Some(gpu), key(kind), new);
+    pub(crate) fn ran(&mut self, at: (&Gpus, u64), gpu: Gpu, kind: Kind, sample: Sample, speed: Option<f64>) {
+        let (durations, bandwidths) = self.runs.entry(at, Some(gpu), key(kind));
         durations.record(sample);
-        if let Some(value) = bandwidth {
+        if let Some(value) = speed {
             let exemplar = sample.exemplar.map(|exemplar| Exemplar { value, ..exemplar });
             bandwidths.record(Sample { seconds: value, exemplar, ..sample });
         }

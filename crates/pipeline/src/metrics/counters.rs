@@ -3,11 +3,11 @@
 use std::hash::{Hash, Hasher};
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Symbol};
+use rocm_otel_model::names::metric;
+use rocm_otel_model::{Data, Metric, Number, Symbol};
 use rustc_hash::FxHashMap;
 
-use super::series::Series;
+use super::series::{Series, describe_kernel};
 use crate::gpus::{Gpu, Gpus};
 
 /// A kernel's hardware counters, by the names of their attributes.
@@ -79,7 +79,7 @@ impl Counters {
         }
         let keyed = |&(name, value): &(Symbol, f64)| {
             let counter = self.counter(name).filter(|_| value.is_finite())?;
-            let (sum, count) = counter.series.entry(at, Some(gpu), kernel.map(Kernel), || (0.0, 0));
+            let (sum, count) = counter.series.entry(at, Some(gpu), kernel.map(Kernel));
             (*sum, *count) = match (counter.adds_up, kernel) {
                 (false, None) => (value, 1),
                 (true, _) => (*sum + value.max(0.0), *count + 1),
@@ -103,7 +103,9 @@ impl Counters {
                 return self.counters.values_mut().find(|known| known.key == key);
             }
             self.span_bytes += key.len() as u32 + ATTRIBUTE_BYTES;
-            let series = Series::new(self.limit, describe);
+            let series = Series::new(self.limit, (0.0, 0), |point, kernel: Option<Kernel>| {
+                kernel.inspect(|kernel| describe_kernel(point, kernel.0));
+            });
             self.counters.insert(name, Counter { key, adds_up: adds_up(name.as_str()), series });
         }
         self.counters.get_mut(&name)
@@ -119,14 +121,6 @@ impl Counters {
             let description = self.descriptions.get(name).cloned().unwrap_or_default().into();
             Metric { name: (*key).into(), description, unit: "".into(), data }
         })
-    }
-}
-
-fn describe(point: &mut Attributes, kernel: Option<Kernel>) {
-    if let Some(Kernel(name)) = kernel {
-        point.set(attr::KERNEL_SHORT_NAME, name.short.clone());
-        point.set(attr::KERNEL_ID, name.id.clone());
-        point.set(attr::KERNEL_CATEGORY, name.category.clone());
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Sample {
     pub(crate) exemplar: Option<Exemplar>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Durations {
     count: u64,
     sum: f64,
@@ -72,7 +73,7 @@ impl Durations {
             Buckets::Exponential { zero_count, .. } if seconds <= 0.0 => *zero_count += weight,
             Buckets::Exponential { scale, offset, counts, .. } => {
                 let index = (seconds.log2() * f64::from(1 << FINEST_SCALE)).ceil() as i32 - 1;
-                add((scale, offset, counts), (FINEST_SCALE, index), weight);
+                add(scale, offset, counts, FINEST_SCALE, index, weight);
             }
         }
     }
@@ -93,7 +94,7 @@ impl Durations {
             ) => {
                 *zero_count += zeros;
                 for (index, added) in (*first..).zip(added).filter(|(_, added)| **added > 0) {
-                    add((scale, offset, counts), (*its_scale, index), *added);
+                    add(scale, offset, counts, *its_scale, index, *added);
                 }
             }
             // A process has one kind of histogram.
@@ -128,11 +129,7 @@ fn max_buckets(scale: i32) -> i32 {
 }
 
 /// Adds to the bucket that has `index` at `its_scale`, with coarser buckets if they would be too many.
-fn add(
-    (scale, offset, counts): (&mut i32, &mut i32, &mut Vec<u64>),
-    (its_scale, index): (i32, i32),
-    weight: u64,
-) {
+fn add(scale: &mut i32, offset: &mut i32, counts: &mut Vec<u64>, its_scale: i32, index: i32, weight: u64) {
     let mut coarser = (*scale - its_scale).max(0);
     let at = |coarser: i32| index >> (its_scale - (*scale - coarser));
     if counts.is_empty() {

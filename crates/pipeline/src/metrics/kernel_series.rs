@@ -13,7 +13,7 @@ use rocm_otel_model::{Attributes, Histogram, Number, Point, SECOND};
 use rustc_hash::FxHashMap;
 
 use super::histogram::{Durations, Sample};
-use super::series::{overflow, room};
+use super::series::{describe_kernel, overflow, room};
 use crate::gpus::{Gpu, Gpus};
 use crate::reader::Reader;
 
@@ -55,8 +55,10 @@ struct Named {
 pub(super) struct KernelSeries {
     limit: Limit,
     aggregation: HistogramAggregation,
-    has_full_names: bool,
-    ends_idle_series: bool,
+    /// Whether the counters have each kernel's full name, for a report in which the kernel has no span.
+    pub(super) has_full_names: bool,
+    /// Whether the kernels of a program's start make way for later ones.
+    pub(super) ends_idle_series: bool,
     named: ById<Named>,
     /// What the others did since the last snapshot.
     candidates: ById<(Option<&'static KernelName>, Totals)>,
@@ -74,16 +76,6 @@ impl KernelSeries {
             candidates: ById::default(),
             interval_seconds: 0.0,
         }
-    }
-
-    /// The counters then have each kernel's full name, for a report in which the kernel has no span.
-    pub(super) fn with_full_names(self) -> Self {
-        Self { has_full_names: true, ..self }
-    }
-
-    /// The kernels of a program's start then make way for later ones.
-    pub(super) fn ending_idle_series(self) -> Self {
-        Self { ends_idle_series: true, ..self }
     }
 
     pub(super) fn launched(&mut self, key: Key, since: u64, launches: u64) {
@@ -155,13 +147,9 @@ impl KernelSeries {
         self.named.keys().filter(|(id, _)| id.is_some()).count()
     }
 
-    fn name(&self, of_gpu: Attributes, name: &KernelName, totals: Totals) -> Named {
-        let brief = Arc::new(
-            of_gpu
-                .with(attr::KERNEL_SHORT_NAME, Arc::clone(&name.short))
-                .with(attr::KERNEL_ID, Arc::clone(&name.id))
-                .with(attr::KERNEL_CATEGORY, Arc::clone(&name.category)),
-        );
+    fn name(&self, mut of_gpu: Attributes, name: &KernelName, totals: Totals) -> Named {
+        describe_kernel(&mut of_gpu, name);
+        let brief = Arc::new(of_gpu);
         let mut attributes = Arc::clone(&brief);
         if self.has_full_names {
             Arc::make_mut(&mut attributes).set(attr::KERNEL_NAME, Arc::clone(&name.full));

@@ -19,7 +19,7 @@ pub(super) struct Points {
     pub(super) duration: Vec<Point<Histogram>>,
 }
 
-pub(super) struct Kernels {
+pub(crate) struct Kernels {
     series: PerReader<Option<KernelSeries>>,
     /// Where the endpoint gets histograms of fewer kernels than counters.
     endpoint_histograms: Option<KernelSeries>,
@@ -29,17 +29,17 @@ impl Kernels {
     pub(super) fn new(settings: &Settings) -> Self {
         let new = |limit| KernelSeries::new(limit, settings.histogram_aggregation);
         let (has_endpoint, given) = (settings.export.metrics.is_some(), Limit::Series(settings.series_limit));
-        let series = PerReader {
-            files: (settings.export.output.is_some() || !has_endpoint).then(|| new(given).with_full_names()),
-            endpoint: has_endpoint
-                .then(|| new(if settings.has_series_limit { given } else { ENDPOINT_COUNTERS })),
-        };
-        let endpoint_histograms = (has_endpoint && !settings.has_series_limit)
-            .then(|| new(ENDPOINT_HISTOGRAMS).ending_idle_series());
-        Self { series, endpoint_histograms }
+        let mut files = (settings.export.output.is_some() || !has_endpoint).then(|| new(given));
+        let endpoint =
+            has_endpoint.then(|| new(if settings.has_series_limit { given } else { ENDPOINT_COUNTERS }));
+        let mut endpoint_histograms =
+            (has_endpoint && !settings.has_series_limit).then(|| new(ENDPOINT_HISTOGRAMS));
+        files.iter_mut().for_each(|series| series.has_full_names = true);
+        endpoint_histograms.iter_mut().for_each(|series| series.ends_idle_series = true);
+        Self { series: PerReader { files, endpoint }, endpoint_histograms }
     }
 
-    pub(super) fn readers(&self) -> PerReader<bool> {
+    pub(crate) fn readers(&self) -> PerReader<bool> {
         PerReader { files: self.series.files.is_some(), endpoint: self.series.endpoint.is_some() }
     }
 

@@ -3,10 +3,10 @@
 //! One thread may free what another allocated, and addresses are reused at once, while the records of two threads
 //! come in any order. So each tick's records are sorted by time before they are applied.
 
-use rocm_otel_model::{Allocation, Memory};
+use rocm_otel_model::Memory;
 use rustc_hash::FxHashMap;
 
-use crate::gpus::{Gpu, Gpus};
+use crate::gpus::Gpu;
 
 /// Frameworks allocate in large blocks; this many cost about 20 MiB.
 const MAX_ALLOCATIONS: usize = 400_000;
@@ -39,12 +39,7 @@ pub(crate) struct Allocations {
 }
 
 impl Allocations {
-    pub(crate) fn allocated(
-        &mut self,
-        Allocation { address, bytes, memory, device, time }: Allocation,
-        gpus: &mut Gpus,
-    ) {
-        let pool = ((memory != Memory::Host).then(|| gpus.find(device)), memory);
+    pub(super) fn allocated(&mut self, address: u64, bytes: u64, pool: Pool, time: u64) {
         self.changes.push((time, Change::Allocated(address, pool, bytes)));
     }
 

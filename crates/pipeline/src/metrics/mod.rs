@@ -2,32 +2,33 @@
 
 mod collectives;
 mod counters;
+mod gaps;
 mod histogram;
 mod kernel_series;
 mod kernels;
 mod memory;
 mod series;
 
-use rocm_otel_config::{ExemplarFilter, HistogramAggregation, Settings};
+use rocm_otel_config::{ExemplarFilter, Settings};
 use rocm_otel_kernel_name::{KernelName, Namer};
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{
-    Arguments, Attributes, Call, CounterKey, Data, Device, Direction, Exemplar, Metric, Number, Outcome,
-    Point, RecordCounts, Repair, SECOND, SpanRef, Symbol, Work,
+    Allocation, Arguments, Attributes, Call, CounterKey, Data, Device, Direction, Exemplar, Memory, Metric,
+    Number, Outcome, Point, RecordCounts, Repair, SECOND, SpanRef, Symbol, Work,
 };
 
 use self::collectives::CollectiveMetrics;
 pub(crate) use self::counters::CounterValues;
 use self::counters::Counters;
+use self::gaps::Gaps;
 use self::histogram::{Durations, Sample};
 use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
 use self::series::Series;
 pub(crate) use self::series::named;
 use crate::clock::seconds;
-use crate::gaps::Gaps;
 use crate::gpus::{Gpu, Gpus};
-use crate::reader::{PerReader, Reader};
+use crate::reader::Reader;
 use crate::size::{SPAN_BYTES, Size};
 
 pub(crate) struct Metrics {
@@ -40,12 +41,13 @@ pub(crate) struct Metrics {
     pub(crate) linger: u64,
     /// The wall time after which the records that now come were made. New series begin then.
     pub(crate) since: u64,
+    pub(crate) gaps: Gaps,
     pub(crate) namer: Namer,
     pub(crate) counters: Counters,
     pub(crate) collectives: CollectiveMetrics,
     /// Whether a copy without a size counts as a repair. Some formats of recordings have no sizes at all.
     pub(crate) counts_unsized: bool,
-    aggregation: HistogramAggregation,
+
     exemplars: bool,
     calls: Series<Symbol, u64>,
     errors: Series<(Symbol, Symbol), u64>,
@@ -56,7 +58,7 @@ pub(crate) struct Metrics {
     copy_duration: Series<Option<Direction>, Durations>,
     sync_duration: Series<Symbol, Durations>,
     step_duration: Series<Symbol, Durations>,
-    kernels: Kernels,
+    pub(crate) kernels: Kernels,
     pub(crate) allocations: Allocations,
     /// The sum of `rocm.kernel.launches`.
     pub(crate) launched: u64,
@@ -65,6 +67,7 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn new(settings: &Settings, gpus: Gpus, since: u64) -> Self {
         let (limit, aggregation) = (settings.series_limit, settings.histogram_aggregation);
+        let durations = || Durations::new(aggregation);
         let function = |point: &mut Attributes, name: Symbol| point.set(attr::API_NAME, name.as_str());
         let direction = |point: &mut Attributes, direction| {
             point.set(attr::COPY_DIRECTION, Direction::name(direction));
@@ -79,33 +82,30 @@ impl Metrics {
             start: since,
             linger: (6 * interval.as_nanos() as u64).max(5 * SECOND),
             since,
+            gaps: Gaps::default(),
             namer: Namer::new(&settings.kernel_categories),
             counters: Counters::new(limit),
             collectives: CollectiveMetrics::new(limit, aggregation),
             counts_unsized: true,
-            aggregation,
             exemplars: settings.exemplar_filter != ExemplarFilter::AlwaysOff,
-            calls: Series::new(limit, function),
-            errors: Series::new(limit, |point, (function, status)| {
+            calls: Series::new(limit, 0, function),
+            errors: Series::new(limit, 0, |point, (function, status)| {
                 point.set(attr::API_NAME, function.as_str());
                 point.set(attr::ERROR_TYPE, status.as_str());
             }),
-            graph_launches: Series::new(usize::MAX, |_, ()| {}),
-            copied: Series::new(limit, direction),
-            repairs: Series::new(limit, |point, repair| point.set(attr::REPAIR, repair.as_str())),
-            queue_delay: Series::new(usize::MAX, |_, ()| {}),
-            copy_duration: Series::new(limit, direction),
-            sync_duration: Series::new(limit, function),
-            step_duration: Series::new(limit, |point, name| point.set(attr::STEP_NAME, name.as_str())),
+            graph_launches: Series::new(usize::MAX, 0, |_, ()| {}),
+            copied: Series::new(limit, 0, direction),
+            repairs: Series::new(limit, 0, |point, repair| point.set(attr::REPAIR, repair.as_str())),
+            queue_delay: Series::new(usize::MAX, durations(), |_, ()| {}),
+            copy_duration: Series::new(limit, durations(), direction),
+            sync_duration: Series::new(limit, durations(), function),
+            step_duration: Series::new(limit, durations(), |point, name| {
+                point.set(attr::STEP_NAME, name.as_str())
+            }),
             kernels: Kernels::new(settings),
             allocations: Allocations::default(),
             launched: 0,
         }
-    }
-
-    /// Who reads the metrics.
-    pub(crate) fn readers(&self) -> PerReader<bool> {
-        self.kernels.readers()
     }
 
     /// A kernel's name, unless there was no room for it.
@@ -159,22 +159,22 @@ impl Metrics {
         if function == Symbol::overflow() {
             self.repaired(Repair::NameOverflow, calls);
         }
-        *self.calls.entry((&self.gpus, self.since), None, function, u64::default) += calls;
+        *self.calls.entry((&self.gpus, self.since), None, function) += calls;
     }
 
     pub(crate) fn failed(&mut self, function: Symbol, status: Symbol, calls: u64) {
-        *self.errors.entry((&self.gpus, self.since), None, (function, status), u64::default) += calls;
+        *self.errors.entry((&self.gpus, self.since), None, (function, status)) += calls;
     }
 
     pub(crate) fn replayed(&mut self, device: Device) {
         let gpu = self.gpus.find(device);
-        *self.graph_launches.entry((&self.gpus, self.since), Some(gpu), (), u64::default) += 1;
+        *self.graph_launches.entry((&self.gpus, self.since), Some(gpu), ()) += 1;
     }
 
     /// A count of 0 creates no series.
     pub(crate) fn repaired(&mut self, repair: Repair, records: u64) {
         if records > 0 {
-            *self.repairs.entry((&self.gpus, self.since), None, repair, u64::default) += records;
+            *self.repairs.entry((&self.gpus, self.since), None, repair) += records;
         }
     }
 
@@ -190,7 +190,7 @@ impl Metrics {
                 self.kernels.launched((name, gpu), self.since, times);
             }
             Work::Copy { bytes: Some(bytes), direction } => {
-                let copied = self.copied.entry((&self.gpus, self.since), Some(gpu), direction, u64::default);
+                let copied = self.copied.entry((&self.gpus, self.since), Some(gpu), direction);
                 *copied = copied.saturating_add(bytes.saturating_mul(times));
             }
             Work::Copy { bytes: None, .. } if self.counts_unsized => {
@@ -201,11 +201,10 @@ impl Metrics {
     }
 
     pub(crate) fn ran(&mut self, work: Work, gpu: Gpu, sample: Sample) {
-        let new = || Durations::new(self.aggregation);
         match work {
             Work::Kernel(kernel) => self.kernels.ran((self.name(kernel), gpu), self.since, sample),
             Work::Copy { direction, .. } => {
-                self.copy_duration.entry((&self.gpus, self.since), Some(gpu), direction, new).record(sample)
+                self.copy_duration.entry((&self.gpus, self.since), Some(gpu), direction).record(sample)
             }
             Work::Fill { .. } => {}
         }
@@ -225,21 +224,20 @@ impl Metrics {
     }
 
     pub(crate) fn delayed(&mut self, gpu: Gpu, sample: Sample) {
-        self.queue_delay
-            .entry((&self.gpus, self.since), Some(gpu), (), || Durations::new(self.aggregation))
-            .record(sample);
+        self.queue_delay.entry((&self.gpus, self.since), Some(gpu), ()).record(sample);
     }
 
     pub(crate) fn waited(&mut self, function: Symbol, sample: Sample) {
-        self.sync_duration
-            .entry((&self.gpus, self.since), None, function, || Durations::new(self.aggregation))
-            .record(sample);
+        self.sync_duration.entry((&self.gpus, self.since), None, function).record(sample);
     }
 
     pub(crate) fn stepped(&mut self, name: Symbol, sample: Sample) {
-        self.step_duration
-            .entry((&self.gpus, self.since), None, name, || Durations::new(self.aggregation))
-            .record(sample);
+        self.step_duration.entry((&self.gpus, self.since), None, name).record(sample);
+    }
+
+    pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device, time }: Allocation) {
+        let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
+        self.allocations.allocated(address, bytes, (gpu, memory), time);
     }
 
     pub(crate) fn end_tick(&mut self) {
@@ -253,7 +251,7 @@ impl Metrics {
     }
 
     /// Every metric, even if it has no series.
-    pub(crate) fn collect(&mut self, reader: Reader, last: bool, gaps: &mut Gaps) -> Vec<Metric> {
+    pub(crate) fn collect(&mut self, reader: Reader, last: bool) -> Vec<Metric> {
         self.apply_allocations();
         let gpus = &self.gpus;
         let total = |count: &mut u64| Some(Number::Int(i64::try_from(*count).unwrap_or(i64::MAX)));
@@ -291,8 +289,8 @@ impl Metrics {
             (metric::UNVERIFIED_MEMORY, "By", "The part of rocm.memory.usage that may have been freed while tracing was paused",
              UpDownCounter(self.allocations.unverified().map(of_pool).collect())),
         ];
-        let paused = (gaps.total() > 0)
-            .then(|| Point::new(Attributes::default(), Number::Float(seconds(gaps.total()))));
+        let paused = (self.gaps.total() > 0)
+            .then(|| Point::new(Attributes::default(), Number::Float(seconds(self.gaps.total()))));
         #[rustfmt::skip]
         let others = [
             (metric::STEP_DURATION, "s", "How long a step took; exact",
@@ -302,7 +300,7 @@ impl Metrics {
             (metric::REPAIRS, "{record}", "Records that could not be used as they came",
              Counter(self.repairs.points(gpus, total))),
         ];
-        let is_withheld = gaps.withhold_totals(reader) && !last;
+        let is_withheld = self.gaps.withhold_totals(reader) && !last;
         of_calls
             .into_iter()
             .filter(|_| !is_withheld)

@@ -29,6 +29,14 @@ struct Thread {
     ranges: Vec<(Scope, Range)>,
 }
 
+impl Thread {
+    /// Its innermost range in `scope` at `time`. What it noted before HIP started arrives after later ranges.
+    fn innermost(&mut self, scope: Scope, time: u64) -> Option<&mut Range> {
+        Some(&mut self.ranges.iter_mut().rfind(|(its, range)| *its == scope && range.info.start <= time)?.1)
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Scopes {
     threads: FxHashMap<u32, Thread>,
     pub(crate) started: StartedRanges,
@@ -37,11 +45,7 @@ pub(crate) struct Scopes {
 
 impl Scopes {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        Self {
-            threads: FxHashMap::default(),
-            started: Default::default(),
-            summaries: Summaries::new(span_budget, now),
-        }
+        Self { summaries: Summaries::new(span_budget, now), ..Self::default() }
     }
 
     pub(crate) fn scope_of(&self, thread: u32) -> Scope {
@@ -97,7 +101,7 @@ impl Scopes {
             (scope, _) => scope,
         };
         let of_scope = self.summaries.open(scope, out).map(|open| open.add_child(call.export));
-        let range = innermost(&mut self.threads, call.thread, scope, call.start);
+        let range = self.threads.get_mut(&call.thread).and_then(|it| it.innermost(scope, call.start));
         match (range.map(|range| &range.as_parent).or(of_scope), scope) {
             // An unsampled parent is never exported, so a span beneath it needs a root of its own.
             (None, Scope::Span(context)) => out.traces.place_under_root(call, Some(context.span), wanted),
@@ -111,7 +115,7 @@ impl Scopes {
         let (scope, is_recording) = (self.scope_of(thread), out.clock.recording_end.is_some());
         let info = CallInfo { opens_unit, ..out.clock.call_info(thread, (time, time), export) };
         if kind == AnnotationKind::Mark
-            && let Some(range) = innermost(&mut self.threads, thread, scope, time)
+            && let Some(range) = self.threads.get_mut(&thread).and_then(|it| it.innermost(scope, time))
         {
             if range.add_mark(text, &info, &mut out.traces) {
                 return;
@@ -154,18 +158,6 @@ impl Scopes {
             self.threads.values_mut().flat_map(|thread| thread.ranges.drain(..)).map(|(_, range)| range);
         pushed.chain(self.started.drain()).for_each(|range| range.close(out.clock.now(), false, out));
     }
-}
-
-/// A thread's innermost range in `scope` at `time`. What it noted before HIP started arrives after later ranges.
-#[inline(always)]
-fn innermost(
-    threads: &mut FxHashMap<u32, Thread>,
-    thread: u32,
-    scope: Scope,
-    time: u64,
-) -> Option<&mut Range> {
-    let mut ranges = threads.get_mut(&thread)?.ranges.iter_mut();
-    ranges.rfind(|(its, range)| *its == scope && range.info.start <= time).map(|(_, range)| range)
 }
 
 #[cfg(test)]

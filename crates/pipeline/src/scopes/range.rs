@@ -53,7 +53,7 @@ impl Range {
         out.traces.cover(place.trace_id, times);
         out.traces.add_pending(place.trace_id, -1);
         if folded {
-            return out.fold(SpanType::Range, &place, (None, None), (times.0, times.0));
+            return out.fold(SpanType::Range, &place, None, (times.0, times.0));
         }
         let mut attributes = Attributes::default();
         attributes.set_some(attr::THREAD_ID, (info.thread != 0).then_some(info.thread));

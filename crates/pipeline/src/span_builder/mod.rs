@@ -64,7 +64,7 @@ pub(crate) fn call(
 ) -> Option<SpanRef> {
     let Placement { place, granted, folded } = placement;
     if *folded {
-        out.fold(SpanType::Api, place, (None, None), times);
+        out.fold(SpanType::Api, place, None, times);
         return None;
     }
     let Call { id, function, domain, thread, stream, error, arguments, export, .. } = *call;
@@ -87,7 +87,7 @@ pub(crate) fn operation(execution: &Execution, placement: &mut Placement, out: &
     let fits = !*folded && out.traces.spend(launch, granted, size.bytes);
     out.traces.cover(launch.trace_id, times);
     if !fits && matches!(export, Export::Sampled { .. }) {
-        out.fold(work.span_type(), launch, (Some(gpu), kernel), times);
+        out.fold(work.span_type(), launch, Some((gpu, kernel)), times);
         return None;
     }
     let delay = (execution.is_timed && id.is_some()).then(|| seconds(execution.steady.0 - call.start));

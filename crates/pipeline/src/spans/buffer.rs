@@ -7,8 +7,8 @@ use crate::gpus::{Gpu, Gpus};
 
 #[derive(Default)]
 pub(crate) struct SpanBuffer {
-    process: Vec<Span>,
-    gpus: Vec<Vec<Span>>,
+    /// Those of the process, and then those of each GPU.
+    groups: Vec<Vec<Span>>,
     len: usize,
     /// The longest group of the last batch. Growing to that step by step would copy each span once more.
     longest: usize,
@@ -18,26 +18,15 @@ impl SpanBuffer {
     /// Adds a span of `gpu`, or else of the process.
     #[inline(always)]
     pub(crate) fn push(&mut self, gpu: Option<Gpu>, span: Span) {
-        if let Some(spans) = self.group(gpu) {
+        let index = gpu.map_or(0, |Gpu(index)| index + 1);
+        if self.groups.len() <= index {
+            self.groups.resize_with(index + 1, Vec::new);
+        }
+        if let Some(spans) = self.groups.get_mut(index) {
+            spans.reserve(self.longest.saturating_sub(spans.len()));
             spans.push(span);
         }
         self.len += 1;
-    }
-
-    fn group(&mut self, gpu: Option<Gpu>) -> Option<&mut Vec<Span>> {
-        let spans = match gpu {
-            None => &mut self.process,
-            Some(Gpu(index)) => {
-                if self.gpus.len() <= index {
-                    self.gpus.resize_with(index + 1, Vec::new);
-                }
-                self.gpus.get_mut(index)?
-            }
-        };
-        if spans.is_empty() {
-            spans.reserve(self.longest);
-        }
-        Some(spans)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -45,9 +34,9 @@ impl SpanBuffer {
     }
 
     pub(crate) fn take(&mut self, process: &Resource, gpus: &Gpus) -> SpanBatch<Span> {
-        let Self { process: calls, gpus: work, .. } = std::mem::take(self);
-        self.longest = work.iter().map(Vec::len).fold(calls.len(), usize::max);
-        let groups = [(process, calls)].into_iter().chain(gpus.resources().iter().zip(work));
+        let groups = std::mem::take(self).groups;
+        self.longest = groups.iter().map(Vec::len).fold(0, usize::max);
+        let groups = [process].into_iter().chain(gpus.resources()).zip(groups);
         let groups = groups.filter(|(_, spans)| !spans.is_empty()).map(|(resource, mut spans)| {
             // The batch may wait out an outage, and the queue's bound counts spans.
             spans.shrink_to_fit();

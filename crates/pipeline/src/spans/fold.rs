@@ -15,6 +15,9 @@ const QUIET: u64 = SECOND;
 /// In a trace that has no room even for summaries, one gathers records until the trace seems over.
 const MAX_QUIET: u64 = 60 * SECOND;
 
+/// The GPU and any kernel of a folded record. That of a call has none.
+pub(crate) type GpuWork = Option<(Gpu, Option<&'static KernelName>)>;
+
 struct Fold {
     /// That of its first record.
     place: Place,
@@ -30,14 +33,8 @@ struct Fold {
 pub(crate) struct Folds(FxHashMap<(TraceId, Option<Gpu>), Fold>);
 
 impl Folds {
-    pub(crate) fn add(
-        &mut self,
-        place: &Place,
-        gpu: Option<Gpu>,
-        kernel: Option<&'static KernelName>,
-        (start, end): (u64, u64),
-        now: u64,
-    ) {
+    pub(crate) fn add(&mut self, place: &Place, work: GpuWork, (start, end): (u64, u64), now: u64) {
+        let (gpu, kernel) = work.unzip();
         let new = || Fold {
             place: place.clone(),
             extent: (start, end),
@@ -51,7 +48,7 @@ impl Folds {
         fold.count += 1;
         fold.busy += end - start;
         fold.touched = now;
-        if let Some(kernel) = kernel {
+        if let Some(Some(kernel)) = kernel {
             fold.kernels.add(&kernel.short, end - start);
         }
     }

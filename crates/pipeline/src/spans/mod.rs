@@ -8,7 +8,7 @@ mod span;
 mod traces;
 
 pub(crate) use buffer::SpanBuffer;
-pub(crate) use fold::Folds;
+pub(crate) use fold::{Folds, GpuWork};
 pub(crate) use place::{Parent, Place, Placement};
 pub(crate) use ranking::Ranking;
 pub use span::Span;

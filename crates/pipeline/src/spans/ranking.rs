@@ -20,12 +20,8 @@ impl Ranking {
     pub(crate) fn describe(&self, attributes: &mut Attributes, one: &'static str, several: &'static str) {
         let mut ranked: Vec<_> = self.0.iter().map(|(name, time)| (Reverse(*time), *name)).collect();
         ranked.sort_unstable();
-        if let Some((_, first)) = ranked.first() {
-            attributes.set(one, *first);
-            attributes.set(
-                several,
-                OwnedValue::Strs(ranked.iter().take(TOP).map(|(_, name)| Arc::from(*name)).collect()),
-            );
-        }
+        let top = ranked.iter().take(TOP).map(|(_, name)| Arc::from(*name));
+        attributes.set_some(one, ranked.first().map(|(_, name)| *name));
+        attributes.set_some(several, (!ranked.is_empty()).then(|| OwnedValue::Strs(top.collect())));
     }
 }

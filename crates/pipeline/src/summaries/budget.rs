@@ -41,6 +41,7 @@ impl Candidate {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct SummaryBudget {
     rate: f64,
     balance: f64,
@@ -54,15 +55,7 @@ pub(crate) struct SummaryBudget {
 impl SummaryBudget {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
         let rate = f64::from((span_budget / 2).max(MIN_RATE));
-        Self {
-            rate,
-            balance: rate * BURST_SECONDS,
-            refilled: now,
-            next_choice: now,
-            candidates: Vec::new(),
-            skipped_summaries: 0,
-            skipped_steps: Rc::default(),
-        }
+        Self { rate, balance: rate * BURST_SECONDS, refilled: now, next_choice: now, ..Self::default() }
     }
 
     /// Without a span, it stands for a step that has been exported already.

@@ -14,7 +14,6 @@ use self::requests::Requests;
 use self::steps::Steps;
 use self::workload::{IDLE, MAX_WAIT, Workload};
 use crate::correlate::Execution;
-use crate::gaps::Gaps;
 use crate::graphs::Graphs;
 use crate::output::Output;
 use crate::size::{LINK_BYTES, SPAN_BYTES};
@@ -65,6 +64,7 @@ impl OpenSummary {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Summaries {
     pub(crate) open: FxHashMap<Owner, Box<OpenSummary>>,
     /// The summaries that were removed to make room, until [`Summaries::export_evicted`] is called.
@@ -88,18 +88,7 @@ pub(crate) struct Summaries {
 
 impl Summaries {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        Self {
-            open: FxHashMap::default(),
-            evicted: Vec::new(),
-            links: FxHashMap::default(),
-            ends: Default::default(),
-            has_seen_an_end: false,
-            overflowed_until: 0,
-            interrupted: FxHashSet::default(),
-            steps: Steps::default(),
-            requests: Requests::default(),
-            budget: SummaryBudget::new(span_budget, now),
-        }
+        Self { budget: SummaryBudget::new(span_budget, now), ..Self::default() }
     }
 
     pub(crate) fn span_ended(&mut self, span: SpanRef) {
@@ -126,12 +115,11 @@ impl Summaries {
             self.make_room(now);
         }
         let open = self.open.entry(owner).or_insert_with(|| {
+            let of_step = |serial| Parent::new(out.traces.ids.of_step(serial), "", None, now + FOLD_PERIOD);
             let as_parent = match scope {
                 Scope::Span(context) => Parent::of(&context, now + FOLD_PERIOD),
-                Scope::Step(serial) => {
-                    Parent::new(out.traces.ids.of_step(serial), "", None, now + FOLD_PERIOD)
-                }
-                Scope::Process => Parent::new(out.traces.ids.of_step(0), "", None, now + FOLD_PERIOD),
+                Scope::Step(serial) => of_step(serial),
+                Scope::Process => of_step(0),
             };
             let mut work = Workload::default();
             work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.overflowed_until;
@@ -161,10 +149,10 @@ impl Summaries {
     }
 
     #[inline(always)]
-    pub(crate) fn export_evicted(&mut self, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+    pub(crate) fn export_evicted(&mut self, graphs: &Graphs, out: &mut Output) {
         while let Some((owner, open)) = self.evicted.pop() {
             match owner {
-                Owner::Span(_) => self.export(*open, graphs, gaps, out),
+                Owner::Span(_) => self.export(*open, graphs, out),
                 // There are this many steps only if the records of their ends were dropped.
                 Owner::Step(_) => out.metrics.repaired(Repair::SummaryOverflow, 1),
             }
@@ -188,21 +176,21 @@ impl Summaries {
         }
     }
 
-    pub(crate) fn step_ended(&mut self, step: Step, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+    pub(crate) fn step_ended(&mut self, step: Step, graphs: &Graphs, out: &mut Output) {
         self.requests.expect(&step, out.clock.now(), &self.interrupted);
         for step in self.steps.ended(step, out.clock.tick) {
             if let Some(open) = self.open.get_mut(&Owner::Step(step.serial)) {
                 open.work.was_evicted |= open.work.awaited > 0;
             }
-            self.finish_step(&step, graphs, gaps, out);
+            self.finish_step(&step, graphs, out);
         }
     }
 
-    fn finish_step(&mut self, step: &Step, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+    fn finish_step(&mut self, step: &Step, graphs: &Graphs, out: &mut Output) {
         let open = self.open.remove(&Owner::Step(step.serial));
         let (has_children, work) = open.map(|open| (open.has_children, open.work)).unwrap_or_default();
         let exported = has_children || step.export != Export::No;
-        let (span, finished) = self.steps.finish(step, (work, exported), graphs, gaps, out);
+        let (span, finished) = self.steps.finish(step, (work, exported), graphs, out);
         let mut span = Some(span);
         span.take_if(|_| exported).into_iter().for_each(|span| out.spans.push(None, span));
         let unknown = self.requests.add_step(step, &finished, &self.budget.hold(span));
@@ -218,23 +206,16 @@ impl Summaries {
     }
 
     /// Exports the summaries that are due. When `flushing`, ends count at once. With `all`, everything ends.
-    pub(crate) fn close(
-        &mut self,
-        flushing: bool,
-        all: bool,
-        graphs: &Graphs,
-        gaps: &Gaps,
-        out: &mut Output,
-    ) {
+    pub(crate) fn close(&mut self, flushing: bool, all: bool, graphs: &Graphs, out: &mut Output) {
         let now = out.clock.now();
-        self.export_evicted(graphs, gaps, out);
+        self.export_evicted(graphs, out);
         let is_ready = |step: &Step, tick: u64| {
             let awaited = self.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
             // Other threads' records of it may come a tick later.
             flushing || (tick < out.clock.tick && (!awaited || now.saturating_sub(step.end) >= MAX_WAIT))
         };
         for step in self.steps.take(is_ready) {
-            self.finish_step(&step, graphs, gaps, out);
+            self.finish_step(&step, graphs, out);
         }
         for _ in 0..=usize::from(flushing) {
             self.ends.swap(0, 1);
@@ -267,7 +248,7 @@ impl Summaries {
             }
         });
         for (_, open) in over.filter(|(owner, _)| matches!(owner, Owner::Span(_))).collect::<Vec<_>>() {
-            self.export(*open, graphs, gaps, out);
+            self.export(*open, graphs, out);
         }
         self.requests.close(all, &mut self.budget, out);
         self.budget.choose(flushing, out);
@@ -278,7 +259,7 @@ impl Summaries {
 
     /// Makes the summary of an application's span. It is subject to the budget unless all its calls were exported.
     #[inline(never)]
-    fn export(&mut self, open: OpenSummary, graphs: &Graphs, gaps: &Gaps, out: &mut Output) {
+    fn export(&mut self, open: OpenSummary, graphs: &Graphs, out: &mut Output) {
         let (OpenSummary { work, as_parent: parent, export, .. }, now) = (open, out.clock.now());
         let links = self.links.remove(&parent.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
@@ -289,7 +270,7 @@ impl Summaries {
         }
         let (mut attributes, whole) = (Attributes::default(), work.is_whole());
         // The application's span may have gone on after the last call that was seen.
-        work.describe(&mut attributes, end - start, graphs, gaps.overlap((start, now)));
+        work.describe(&mut attributes, end - start, graphs, out.metrics.gaps.overlap((start, now)));
         let body = Body::described(SpanType::Summary, "gpu summary", attributes);
         let times = out.clock.offset_at(start).times((start, end));
         let mut summary = parent.place(export).span(out.traces.ids.span(), times, body);
@@ -315,7 +296,7 @@ mod tests {
     fn of_more_summaries_than_the_budget_takes_the_longest_are_exported_and_the_rest_counted() {
         let (mut summaries, mut out, all) = (Summaries::new(100, NOW), output(), 40_960);
         (1..=all).for_each(|request| add_call(&mut summaries, request, Export::No, &out));
-        summaries.close(true, true, &Graphs::default(), &Gaps::default(), &mut out);
+        summaries.close(true, true, &Graphs::default(), &mut out);
         assert!(
             out.take_spans().iter().map(|it| (it.end - it.start) as usize).eq((1..=all).rev().take(1_000))
         );
@@ -325,7 +306,7 @@ mod tests {
     #[test]
     fn too_many_intervals_in_all_are_added_up_and_each_summary_stays_exact() {
         let (mut summaries, mut out, requests, each) = (Summaries::new(100, NOW), output(), 300, 4_000);
-        let (graphs, gaps, mut execution) = (Graphs::default(), Gaps::default(), execution(1, &mut out));
+        let (graphs, mut execution) = (Graphs::default(), execution(1, &mut out));
         execution.kernel = None;
         for request in 1..=requests {
             add_call(&mut summaries, request, Export::Forced, &out);
@@ -334,9 +315,9 @@ mod tests {
                 summaries.add_execution(Owner::Span(context(request).span), &execution, NOW);
             }
         }
-        summaries.close(false, false, &graphs, &gaps, &mut out);
+        summaries.close(false, false, &graphs, &mut out);
         assert!(summaries.open.values().map(|it| it.work.breakdown.len()).sum::<usize>() <= MAX_INTERVALS);
-        summaries.close(true, true, &graphs, &gaps, &mut out);
+        summaries.close(true, true, &graphs, &mut out);
         let times: Vec<_> =
             out.take_spans().iter().filter_map(|it| attribute(it, "rocm.summary.copy_time")).collect();
         assert_eq!(

@@ -8,7 +8,6 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::workload::Workload;
 use crate::clock::seconds;
-use crate::gaps::Gaps;
 use crate::graphs::Graphs;
 use crate::output::Output;
 use crate::spans::{Body, Span};
@@ -96,22 +95,17 @@ impl Steps {
         step: &Step,
         (mut work, exported): (Workload, bool),
         graphs: &Graphs,
-        gaps: &Gaps,
         out: &mut Output,
     ) -> (Span, FinishedStep) {
         self.last_finished = self.last_finished.max(step.serial);
         let (offset, root) = (out.clock.offset_at(step.start), out.traces.ids.of_step(step.serial));
-        let sample = out.metrics.sample(
-            offset.times((step.start, step.end.max(step.start))),
-            1,
-            exported.then_some(root),
-        );
-        out.metrics.stepped(self.name(&step.name), sample);
+        let own = offset.times((step.start, step.end.max(step.start)));
+        out.metrics.stepped(self.name(&step.name), out.metrics.sample(own, 1, exported.then_some(root)));
         out.metrics.repaired(Repair::SummaryOverflow, work.has_overflowed().into());
 
         work.cover((step.start, step.end));
         let ((start, end), operations) = (work.extent.unwrap_or_default(), work.operations(graphs));
-        let (times, is_incomplete) = (offset.times((start, end)), gaps.overlap((start, end)));
+        let (times, is_incomplete) = (offset.times((start, end)), out.metrics.gaps.overlap((start, end)));
         let (gpu_time, estimated) = self.gpu_time(step, &mut work, operations);
         let mut attributes =
             Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));

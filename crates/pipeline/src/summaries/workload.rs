@@ -117,19 +117,11 @@ impl Workload {
     }
 
     /// Sets the attributes of its span, which lasts `duration`. It has no figures if calls of it were missed.
-    pub(crate) fn describe(
-        self,
-        attributes: &mut Attributes,
-        duration: u64,
-        graphs: &Graphs,
-        is_incomplete: bool,
-    ) {
-        if is_incomplete {
+    pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs, has_gap: bool) {
+        if has_gap {
             return attributes.set(attr::SUMMARY_INCOMPLETE, true);
         }
-        if self.is_partial() {
-            attributes.set(attr::SUMMARY_PARTIAL, true);
-        }
+        attributes.set_some(attr::SUMMARY_PARTIAL, self.is_partial().then_some(true));
         for (key, count) in [
             (attr::SUMMARY_CALLS, self.usage.calls),
             (attr::SUMMARY_KERNELS, self.kernels(graphs)),
