@@ -1,4 +1,4 @@
-//! The account of records: what became of each one, by the type of span that it stands for.
+//! Counts of what became of each record, by the type of its span.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
@@ -106,10 +106,10 @@ impl AddAssign<&RecordCounts> for RecordCounts {
 pub struct NamedRecordCounts(pub BTreeMap<String, BTreeMap<String, u64>>);
 
 impl From<&RecordCounts> for NamedRecordCounts {
-    fn from(account: &RecordCounts) -> Self {
+    fn from(counts: &RecordCounts) -> Self {
         let row = |span_type: SpanType| {
             let counts =
-                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), account[(span_type, outcome)]));
+                Outcome::ALL.map(|outcome| (outcome.as_str().to_owned(), counts[(span_type, outcome)]));
             (span_type.as_str().to_owned(), counts.into())
         };
         Self(SpanType::ALL.map(row).into())

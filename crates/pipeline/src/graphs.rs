@@ -1,32 +1,32 @@
 //! What graphs are made of, from which their replays are counted.
 //!
-//! A source tells what it has seen a launch submit. The rest shows in the records of timed replays, and no runtime says
-//! when a replay's last has come. So a graph is taken to hold as much of each work as any replay has shown, which only
-//! grows; totals catch up whenever they are credited.
+//! A source reports the work that it saw a launch submit. The rest is learned from the records of timed replays. No
+//! runtime says which record is the last of a replay, so a graph is taken to hold the most of each kind of work
+//! that any replay has shown. That figure only grows, and the totals are brought up to date when they are read.
 //!
 //! A source that knows a graph no longer times each replay, so the graph is kept for as long as the source holds its
 //! [`GraphContents`].
 
 use std::sync::{Arc, Weak};
 
-use rocm_otel_model::{GraphContents, GraphId, Outcome, RecordCounts, Repair, SECOND, SpanType, Work};
+use rocm_otel_model::{GraphContents, GraphId, GraphPart, Outcome, RecordCounts, Repair, SECOND, Work};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::Gpu;
 use crate::metrics::Metrics;
-use crate::spans::Size;
+use crate::size::Size;
 
 /// The table's load is its parts, and this much more for each graph.
 const GRAPH_LOAD: usize = 4;
 /// Up to this load, graphs that nothing uses are kept too.
 const LIGHT_LOAD: usize = 1 << 14;
 const MAX_LOAD: usize = 1 << 18;
-/// A source times the first replay after a rest, so a graph that returns is learned anew.
+/// A source times the first replay after an idle period, so a graph that is used again is learned again.
 const FORGET_AFTER: u64 = 120 * SECOND;
 
 const UNSIZED_COPY: Work = Work::Copy { bytes: None, direction: None };
 
-/// Keeps a graph in the table, for whoever has yet to ask what its records have shown.
+/// Keeps a graph in the table while a summary or a replay still needs what is learned about it.
 #[derive(Clone, Default)]
 pub(crate) struct Pin(Arc<()>);
 
@@ -51,18 +51,19 @@ enum CopyBytes {
 #[derive(Default)]
 struct Graph {
     parts: Vec<Part>,
-    places: FxHashMap<(Work, Gpu), usize>,
+    indices: FxHashMap<(Work, Gpu), usize>,
     replays: u64,
     unexported: u64,
     last_used: u64,
     size: Size,
     /// What each thread of a source knows of it.
     contents: Vec<Weak<GraphContents>>,
-    /// Whether a source has told all of its parts.
+    /// Whether a source has reported all of its parts.
     is_complete: bool,
-    /// Whether a source has relied on records to show the rest, and whether any replay is to have some.
+    /// Whether a source relies on records for the parts that it did not see, and whether any replay has been timed.
     needs_records: bool,
     is_timed: bool,
+    has_records: bool,
     copy_bytes: CopyBytes,
     pin: Pin,
 }
@@ -84,17 +85,11 @@ impl Graph {
         self.is_pinned() || self.is_unlearned() || self.contents.iter().any(|it| it.strong_count() > 0)
     }
 
-    /// Counts the replays whose work may be missing from the totals, now that it is forgotten.
-    fn forget(&self, metrics: &mut Metrics) {
-        if self.is_unlearned() || self.is_pinned() {
-            metrics.repaired(Repair::UncountedReplay, self.replays);
-        }
-    }
-
-    /// It holds at least `count` of the part at `place`, whose spans take `bytes` each.
-    fn holds(&mut self, place: usize, count: u32, bytes: u32) {
-        if let Some(part) = self.parts.get_mut(place).filter(|part| part.per_replay < count) {
-            self.size = self.size + Size::one(bytes).times(count - part.per_replay);
+    /// Notes that it holds at least `count` of the part at `index`.
+    fn holds(&mut self, index: usize, count: u32, metrics: &Metrics) {
+        if let Some(part) = self.parts.get_mut(index).filter(|part| part.per_replay < count) {
+            self.size =
+                self.size + metrics.span_size(metrics.name_of(part.work)).times(count - part.per_replay);
             part.per_replay = count;
         }
     }
@@ -102,7 +97,7 @@ impl Graph {
 
 /// How much of each part one replay has shown so far.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct ReplayProgress {
     seen: Vec<u32>,
     _pin: Option<Pin>,
 }
@@ -111,19 +106,23 @@ pub(crate) struct Progress {
 pub(crate) struct Graphs {
     by_id: FxHashMap<GraphId, Graph>,
     load: usize,
-    /// The load when the totals were last credited.
-    credited_load: usize,
+    /// The load when the totals were last updated.
+    updated_load: usize,
 }
 
 impl Graphs {
-    /// Notes a replay. Without `contents`, its records tell all. Says whether they are news.
+    /// Notes a replay. Without `contents`, the graph is learned from its records alone.
     pub(crate) fn replayed(
         &mut self,
         id: GraphId,
         contents: Option<&Arc<GraphContents>>,
         exported: bool,
         now: u64,
-    ) -> bool {
+        metrics: &mut Metrics,
+    ) {
+        if self.is_full() {
+            self.update_totals(metrics, now);
+        }
         let graph = self.by_id.entry(id).or_insert_with(|| {
             self.load += GRAPH_LOAD;
             Graph::default()
@@ -132,57 +131,66 @@ impl Graphs {
         graph.unexported += u64::from(!exported);
         graph.last_used = now;
         let is_new = |new: &&Arc<_>| graph.contents.iter().all(|known| known.as_ptr() != Arc::as_ptr(new));
-        let Some(contents) = contents.filter(is_new) else { return false };
+        let Some(contents) = contents.filter(is_new) else { return };
         graph.contents.retain(|known| known.strong_count() > 0);
         graph.contents.push(Arc::downgrade(contents));
         graph.is_complete |= contents.is_complete;
         graph.needs_records |= !contents.is_complete;
         graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
-        true
+        for &GraphPart { work, device, count } in &contents.parts {
+            if let Some((graph, index)) = self.part(id, (work, metrics.gpus.find(device))) {
+                graph.holds(index, count, metrics);
+            }
+        }
     }
 
-    /// Gives nothing if records can add nothing to what is known of the graph.
+    /// Returns `None` if the graph is complete, so that records can add nothing.
     pub(crate) fn pin(&self, id: GraphId) -> Option<Pin> {
         self.by_id.get(&id).filter(|graph| !graph.is_complete).map(|graph| graph.pin.clone())
     }
 
-    /// Notes that a replay is timed.
-    pub(crate) fn await_records(&mut self, id: GraphId) -> Progress {
-        self.by_id.entry(id).and_modify(|graph| graph.is_timed = true);
-        Progress { seen: Vec::new(), _pin: self.pin(id) }
+    /// Whether the graph's parts are known, from a source or from records.
+    pub(crate) fn is_known(&self, id: GraphId) -> bool {
+        self.by_id.get(&id).is_some_and(|graph| graph.has_records || graph.is_complete)
     }
 
-    fn place(&mut self, id: GraphId, work: Work, gpu: Gpu) -> Option<(&mut Graph, usize)> {
+    /// Notes that a replay is timed.
+    pub(crate) fn await_records(&mut self, id: GraphId) -> ReplayProgress {
+        self.by_id.entry(id).and_modify(|graph| graph.is_timed = true);
+        ReplayProgress { seen: Vec::new(), _pin: self.pin(id) }
+    }
+
+    fn part(&mut self, id: GraphId, (work, gpu): (Work, Gpu)) -> Option<(&mut Graph, usize)> {
         let graph = self.by_id.get_mut(&id)?;
         // The records of two replays may describe one copy differently.
         let work = match work {
             Work::Copy { .. } if graph.copy_bytes != CopyBytes::Records => UNSIZED_COPY,
             work => work,
         };
-        let place = *graph.places.entry((work, gpu)).or_insert_with(|| {
+        let index = *graph.indices.entry((work, gpu)).or_insert_with(|| {
             self.load += 1;
             graph.parts.push(Part { work, gpu, per_replay: 0, counted: 0, skipped: 0 });
             graph.parts.len() - 1
         });
-        Some((graph, place))
+        Some((graph, index))
     }
 
-    /// Notes that a replay did `work`, whose span takes `bytes`.
-    pub(crate) fn observe(&mut self, id: GraphId, progress: &mut Progress, work: Work, gpu: Gpu, bytes: u32) {
-        let Some((graph, place)) = self.place(id, work, gpu) else { return };
-        if progress.seen.len() <= place {
+    /// Notes that a replay did some work.
+    pub(crate) fn observe(
+        &mut self,
+        id: GraphId,
+        progress: &mut ReplayProgress,
+        part: (Work, Gpu),
+        metrics: &Metrics,
+    ) {
+        let Some((graph, index)) = self.part(id, part) else { return };
+        graph.has_records = true;
+        if progress.seen.len() <= index {
             progress.seen.resize(graph.parts.len(), 0);
         }
-        if let Some(seen) = progress.seen.get_mut(place) {
+        if let Some(seen) = progress.seen.get_mut(index) {
             *seen += 1;
-            graph.holds(place, *seen, bytes);
-        }
-    }
-
-    /// Notes that each replay does `work` so many times, in spans of `bytes`.
-    pub(crate) fn define(&mut self, id: GraphId, (work, gpu): (Work, Gpu), count: u32, bytes: u32) {
-        if let Some((graph, place)) = self.place(id, work, gpu) {
-            graph.holds(place, count, bytes);
+            graph.holds(index, *seen, metrics);
         }
     }
 
@@ -195,19 +203,21 @@ impl Graphs {
         parts.filter(|part| matches!(part.work, Work::Kernel(_))).map(|part| u64::from(part.per_replay)).sum()
     }
 
-    /// What a replay has not shown of all that its graph is known to hold.
-    pub(crate) fn missing(&self, id: GraphId, progress: &Progress) -> impl Iterator<Item = (SpanType, u32)> {
+    /// Counts what a replay has not shown, of all that its graph is known to hold, as lost.
+    pub(crate) fn count_lost(&self, id: GraphId, progress: &ReplayProgress, counts: &mut RecordCounts) {
         let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
-        let seen = progress.seen.iter().chain(std::iter::repeat(&0));
-        parts.zip(seen).map(|(part, seen)| (part.work.span_type(), part.per_replay.saturating_sub(*seen)))
+        for (part, seen) in parts.zip(progress.seen.iter().chain(std::iter::repeat(&0))) {
+            counts[(part.work.span_type(), Outcome::Lost)] +=
+                u64::from(part.per_replay.saturating_sub(*seen));
+        }
     }
 
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.load > (2 * self.credited_load).clamp(LIGHT_LOAD, MAX_LOAD)
+    fn is_full(&self) -> bool {
+        self.load > (2 * self.updated_load).clamp(LIGHT_LOAD, MAX_LOAD)
     }
 
     /// Brings the totals up to date, and forgets the graphs that are no longer used.
-    pub(crate) fn credit(&mut self, metrics: &mut Metrics, account: &mut RecordCounts, now: u64) {
+    pub(crate) fn update_totals(&mut self, metrics: &mut Metrics, now: u64) {
         for graph in self.by_id.values_mut() {
             for part in &mut graph.parts {
                 let counted = graph.replays * u64::from(part.per_replay);
@@ -217,22 +227,23 @@ impl Graphs {
                     metrics.queued(part.work, part.gpu, counted - part.counted);
                 }
                 let skipped = graph.unexported * u64::from(part.per_replay);
-                account[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
+                metrics.counts[(part.work.span_type(), Outcome::Skipped)] += skipped - part.skipped;
                 (part.counted, part.skipped) = (counted, skipped);
             }
         }
-        let is_crowded = self.is_crowded();
+        let is_full = self.is_full();
         self.forget(metrics, |_, graph| {
-            let has_rested = now.saturating_sub(graph.last_used) >= FORGET_AFTER;
-            (has_rested && !graph.is_pinned()) || (is_crowded && !graph.is_in_use())
+            let is_idle = now.saturating_sub(graph.last_used) >= FORGET_AFTER;
+            (is_idle && !graph.is_pinned()) || (is_full && !graph.is_in_use())
         });
-        if is_crowded && self.load > MAX_LOAD * 3 / 4 {
+        if is_full && self.load > MAX_LOAD * 3 / 4 {
             self.evict(metrics);
         }
-        self.credited_load = self.load;
+        self.updated_load = self.load;
     }
 
-    /// Keeps three quarters of the most. A complete graph goes first, since its next replay defines it again.
+    /// Evicts graphs down to three quarters of the limit. Complete ones go first, since their next replay defines
+    /// them again.
     fn evict(&mut self, metrics: &mut Metrics) {
         let rank = |id: &GraphId, graph: &Graph| (!graph.is_complete, graph.last_used, id.handle, id.version);
         let mut ranked: Vec<_> =
@@ -246,15 +257,42 @@ impl Graphs {
         self.forget(metrics, |id, graph| Some(rank(id, graph)) <= last);
     }
 
-    /// Forgets every graph, once its totals have been credited for the last time.
-    pub(crate) fn finish(&mut self, metrics: &mut Metrics) {
+    /// Updates the totals for the last time, and forgets every graph.
+    pub(crate) fn finish(&mut self, metrics: &mut Metrics, now: u64) {
+        self.update_totals(metrics, now);
         self.forget(metrics, |_, _| true);
     }
 
     fn forget(&mut self, metrics: &mut Metrics, which: impl Fn(&GraphId, &Graph) -> bool) {
         for (_, graph) in self.by_id.extract_if(|id, graph| which(id, graph)) {
             self.load -= graph.load();
-            graph.forget(metrics);
+            // The work of its replays may be missing from the totals.
+            if graph.is_unlearned() || graph.is_pinned() {
+                metrics.repaired(Repair::UncountedReplay, graph.replays);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocm_otel_model::Symbol;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn earlier_replays_are_counted_once_records_show_what_the_graph_holds() {
+        let (mut graphs, metrics, graph) =
+            (Graphs::default(), &mut output().metrics, GraphId { handle: 1, version: 0 });
+        (0..5).for_each(|_| graphs.replayed(graph, None, false, NOW, metrics));
+        for (kernels, launched) in [(0, 0), (2, 10), (3, 15), (1, 15)] {
+            let mut progress = graphs.await_records(graph);
+            (0..kernels).for_each(|_| {
+                graphs.observe(graph, &mut progress, (Work::Kernel(Symbol::unknown()), Gpu(0)), metrics)
+            });
+            graphs.update_totals(metrics, NOW);
+            assert_eq!((metrics.launched, metrics.counts.total(Outcome::Skipped)), (launched, launched));
         }
     }
 }

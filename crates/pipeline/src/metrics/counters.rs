@@ -3,13 +3,15 @@
 use std::hash::{Hash, Hasher};
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Symbol};
+use rocm_otel_model::names::metric;
+use rocm_otel_model::{Data, Metric, Number, Symbol};
 use rustc_hash::FxHashMap;
 
-use super::series::Series;
+use super::series::{Series, describe_kernel};
 use crate::gpus::{Gpu, Gpus};
-use crate::spans::CounterValues;
+
+/// A kernel's hardware counters, by the names of their attributes.
+pub(crate) type CounterValues = Box<[(&'static str, f64)]>;
 
 /// A GPU offers under a thousand, and measures a few dozen at once.
 const MAX_COUNTERS: usize = 2_048;
@@ -45,7 +47,8 @@ pub(crate) struct Counters {
     limit: usize,
     counters: FxHashMap<Symbol, Counter>,
     descriptions: FxHashMap<Symbol, String>,
-    span_bytes: u32,
+    /// At most how many bytes the counters that have been measured add to a kernel's span.
+    pub(super) span_bytes: u32,
 }
 
 impl Counters {
@@ -57,11 +60,6 @@ impl Counters {
         if self.descriptions.len() < MAX_COUNTERS {
             self.descriptions.insert(name, description);
         }
-    }
-
-    /// At most how many bytes the counters that have been measured add to a kernel's span.
-    pub(crate) fn span_bytes(&self) -> u32 {
-        self.span_bytes
     }
 
     /// Records `values`, and gives them as attributes, with the number of those that were of no use.
@@ -81,7 +79,7 @@ impl Counters {
         }
         let keyed = |&(name, value): &(Symbol, f64)| {
             let counter = self.counter(name).filter(|_| value.is_finite())?;
-            let (sum, count) = counter.series.entry(at, Some(gpu), kernel.map(Kernel), || (0.0, 0));
+            let (sum, count) = counter.series.entry(at, Some(gpu), kernel.map(Kernel));
             (*sum, *count) = match (counter.adds_up, kernel) {
                 (false, None) => (value, 1),
                 (true, _) => (*sum + value.max(0.0), *count + 1),
@@ -105,7 +103,9 @@ impl Counters {
                 return self.counters.values_mut().find(|known| known.key == key);
             }
             self.span_bytes += key.len() as u32 + ATTRIBUTE_BYTES;
-            let series = Series::new(self.limit, describe);
+            let series = Series::new(self.limit, (0.0, 0), |point, kernel: Option<Kernel>| {
+                kernel.inspect(|kernel| describe_kernel(point, kernel.0));
+            });
             self.counters.insert(name, Counter { key, adds_up: adds_up(name.as_str()), series });
         }
         self.counters.get_mut(&name)
@@ -121,14 +121,6 @@ impl Counters {
             let description = self.descriptions.get(name).cloned().unwrap_or_default().into();
             Metric { name: (*key).into(), description, unit: "".into(), data }
         })
-    }
-}
-
-fn describe(point: &mut Attributes, kernel: Option<Kernel>) {
-    if let Some(Kernel(name)) = kernel {
-        point.set(attr::KERNEL_SHORT_NAME, name.short.clone());
-        point.set(attr::KERNEL_ID, name.id.clone());
-        point.set(attr::KERNEL_CATEGORY, name.category.clone());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The memory that the process holds. A free gives only an address, so sizes are remembered.
 //!
-//! One thread may free what another allocated, and addresses are reused at once, while the records of two
-//! threads come in any order. So each run of records is put in order of time before it is applied.
+//! One thread may free what another allocated, and addresses are reused at once, while the records of two threads
+//! come in any order. So each tick's records are sorted by time before they are applied.
 
 use rocm_otel_model::Memory;
 use rustc_hash::FxHashMap;
@@ -23,12 +23,13 @@ enum Change {
 }
 
 #[derive(Default)]
-pub(super) struct Allocations {
+pub(crate) struct Allocations {
     /// With their times.
     changes: Vec<(u64, Change)>,
     /// By address: the pool, the size and the time.
     live: FxHashMap<u64, (Pool, u64, u64)>,
-    /// When each address was last freed, in this run of records and in the one before: its allocation may be late.
+    /// When each address was last freed, in this tick and in the one before. The record of its allocation may come
+    /// later.
     frees_seen: [FxHashMap<u64, u64>; 2],
     held: FxHashMap<Pool, u64>,
     /// The last time at which calls went unseen.
@@ -42,15 +43,15 @@ impl Allocations {
         self.changes.push((time, Change::Allocated(address, pool, bytes)));
     }
 
-    pub(super) fn freed(&mut self, address: u64, time: u64) {
+    pub(crate) fn freed(&mut self, address: u64, time: u64) {
         self.changes.push((time, Change::Freed(address)));
     }
 
-    pub(super) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
+    pub(crate) fn reset(&mut self, gpu: Gpu, frees_shared: bool, time: u64) {
         self.changes.push((time, Change::Reset(gpu, frees_shared)));
     }
 
-    pub(super) fn end_turn(&mut self) {
+    pub(super) fn end_tick(&mut self) {
         self.frees_seen = [FxHashMap::default(), std::mem::take(&mut self.frees_seen[0])];
     }
 
@@ -59,7 +60,7 @@ impl Allocations {
     }
 
     /// Notes that calls go unseen at `now`.
-    pub(super) fn pause(&mut self, now: u64) {
+    pub(crate) fn pause(&mut self, now: u64) {
         self.paused_at = Some(now);
         self.unverified.clone_from(&self.held);
     }

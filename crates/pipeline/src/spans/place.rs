@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use rocm_otel_config::tracestate;
-use rocm_otel_model::{Call, Export, Link, SpanId, SpanRef, TraceId};
+use rocm_otel_model::{Context, Export, SpanId, SpanRef, TraceId, U56};
 
-use super::{Body, Size, Span};
-use crate::clock::Offset;
+use super::span::{Body, Span};
+use crate::size::Size;
 
 /// A W3C `tracestate`, if there is one.
 pub(crate) type State = Option<Arc<String>>;
 
-/// Under a parent.
+/// The position of a span: its trace, its parent and its trace state.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     pub(crate) trace_id: TraceId,
@@ -26,13 +26,8 @@ impl Place {
         Span { trace_id, span_id, parent, state, start, end, links: Vec::new(), body }
     }
 
-    /// The parent.
-    pub(crate) fn above(&self) -> SpanRef {
+    pub(crate) fn parent_ref(&self) -> SpanRef {
         SpanRef { trace_id: self.trace_id, span_id: self.parent }
-    }
-
-    pub(crate) fn link(&self) -> Link {
-        self.above().link()
     }
 
     /// `size`, with what the trace state adds to each span.
@@ -44,24 +39,28 @@ impl Place {
 
 /// A parent that work belongs under, as long as its trace has room.
 #[derive(Clone, Debug)]
-pub(crate) struct Home {
+pub(crate) struct Parent {
     pub(crate) span: SpanRef,
-    /// For spans that were kept with the probability that the state's threshold tells.
+    /// The trace state of spans that were sampled with the threshold in it.
     state: State,
-    /// For the rest, without the threshold.
+    /// The trace state of other spans, without the threshold.
     plain_state: State,
     /// Until when work that does not fit is folded. Later it continues in another trace.
     pub(crate) folds_until: u64,
 }
 
-impl Home {
+impl Parent {
     pub(crate) fn new(span: SpanRef, state: &str, threshold: Option<u64>, folds_until: u64) -> Self {
         let stored = |state: String| (!state.is_empty()).then(|| Arc::new(state));
         let plain_state = stored(tracestate::with_threshold(state, None));
         Self { span, state: stored(tracestate::with_threshold(state, threshold)), plain_state, folds_until }
     }
 
-    /// The home that a span at `place` gives its children.
+    pub(crate) fn of(context: &Context, folds_until: u64) -> Self {
+        Self::new(context.span, &context.state(), context.threshold.map(U56::get), folds_until)
+    }
+
+    /// A span at `place`, as the parent of others.
     pub(crate) fn within(place: &Place, span_id: SpanId, folds_until: u64) -> Self {
         let (state, plain_state) = (place.state.clone(), place.state.clone());
         Self { span: SpanRef { trace_id: place.trace_id, span_id }, state, plain_state, folds_until }
@@ -74,30 +73,7 @@ impl Home {
     }
 }
 
-/// What the choice of a trace depends on.
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    pub(crate) thread: u32,
-    pub(crate) start: u64,
-    pub(crate) end: u64,
-    pub(crate) offset: Offset,
-    pub(crate) export: Export,
-    pub(crate) opens_unit: bool,
-}
-
-impl Arrival {
-    pub(crate) fn of(call: &Call, offset: Offset) -> Self {
-        let Call { thread, start, end, export, opens_unit, .. } = *call;
-        Self { thread, start, end: end.max(start), offset, export, opens_unit }
-    }
-
-    /// Its start and end in wall time.
-    pub(crate) fn times(&self) -> (u64, u64) {
-        (self.offset.unix(self.start), self.offset.unix(self.end))
-    }
-}
-
-/// The outcome of that choice.
+/// The place that a span was given.
 #[derive(Clone)]
 pub(crate) struct Placement {
     pub(crate) place: Place,

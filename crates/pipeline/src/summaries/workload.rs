@@ -1,12 +1,16 @@
 //! All that was done for one application span or one step.
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, GraphId, Usage};
+use rocm_otel_model::{Attributes, Call, GraphId, SECOND, Usage};
 
-use super::Breakdown;
+use super::breakdown::Breakdown;
+use crate::clock::seconds;
 use crate::graphs::{Graphs, Pin};
-use crate::seconds;
 
+/// A span whose end is never reported is taken to have ended after this long without work.
+pub(super) const IDLE: u64 = 10 * SECOND;
+/// A summary waits no longer than this for GPU work.
+pub(super) const MAX_WAIT: u64 = 60 * SECOND;
 /// A graph that is learned from its records is counted late. Past this many, the oldest are counted now.
 const MAX_GRAPHS: usize = 256;
 
@@ -17,18 +21,20 @@ pub(crate) struct Workload {
     /// From the start of its first call to the end of its last call or operation.
     pub(crate) extent: Option<(u64, u64)>,
     /// Its calls that became spans or were folded.
-    pub(crate) exported_calls: u64,
+    exported_calls: u64,
     /// Its calls whose GPU work is still to come.
     pub(crate) awaited: u32,
     /// The time of its timed operations, weighted.
     pub(crate) weighted_time: u64,
-    /// How many of its operations were timed and stand only for themselves, and how many all stand for.
-    pub(crate) timed_alone: u64,
+    /// How many of its timed operations have the weight 1, and the sum of all their weights.
+    pub(crate) unweighted: u64,
     pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
     pub(crate) touched: u64,
-    /// Whether it was ended early to make room, or may continue one that was.
-    pub(crate) is_crowded_out: bool,
+    /// Whether it, an earlier part of it, or one of its graphs was evicted before all its work was known.
+    pub(crate) was_evicted: bool,
+    /// Whether it continues one that was exported when the process seemed to end.
+    pub(crate) is_resumed: bool,
 }
 
 impl Workload {
@@ -36,21 +42,26 @@ impl Workload {
         self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
     }
 
-    /// Adds what a thread's totals have gained, from `credited` to `latest`, and moves `credited` on.
-    pub(crate) fn credit(&mut self, credited: &mut Usage, latest: Usage) {
+    pub(crate) fn add_call(&mut self, call: &Call) {
+        self.cover((call.start, call.end.max(call.start)));
+        self.exported_calls += u64::from(!call.trivial && call.export.is_chosen());
+    }
+
+    /// Adds what a thread's totals have gained, from `counted` to `latest`, and moves `counted` on.
+    pub(crate) fn add_usage(&mut self, counted: &mut Usage, latest: Usage) {
         let own = &mut self.usage;
-        for (own, credited, latest) in [
-            (&mut own.calls, &mut credited.calls, latest.calls),
-            (&mut own.kernels, &mut credited.kernels, latest.kernels),
-            (&mut own.copies, &mut credited.copies, latest.copies),
-            (&mut own.copy_bytes, &mut credited.copy_bytes, latest.copy_bytes),
-            (&mut own.waiting, &mut credited.waiting, latest.waiting),
+        for (own, counted, latest) in [
+            (&mut own.calls, &mut counted.calls, latest.calls),
+            (&mut own.kernels, &mut counted.kernels, latest.kernels),
+            (&mut own.copies, &mut counted.copies, latest.copies),
+            (&mut own.copy_bytes, &mut counted.copy_bytes, latest.copy_bytes),
+            (&mut own.waiting, &mut counted.waiting, latest.waiting),
         ] {
-            *own = own.saturating_add(latest.saturating_sub(*credited));
-            *credited = latest.max(*credited);
+            *own = own.saturating_add(latest.saturating_sub(*counted));
+            *counted = latest.max(*counted);
         }
-        if latest.last_end > credited.last_end {
-            credited.last_end = latest.last_end;
+        if latest.last_end > counted.last_end {
+            counted.last_end = latest.last_end;
             self.cover((latest.last_end, latest.last_end));
         }
     }
@@ -62,9 +73,10 @@ impl Workload {
             None => self.replays.push((graph, 1, pin)),
         }
         if self.replays.len() > MAX_GRAPHS {
-            let oldest = self.replays.drain(..MAX_GRAPHS / 2);
-            self.usage.kernels +=
-                oldest.map(|(graph, replays, _)| graphs.kernels(graph) * replays).sum::<u64>();
+            for (graph, replays, _) in self.replays.drain(..MAX_GRAPHS / 2) {
+                self.usage.kernels += graphs.kernels(graph) * replays;
+                self.was_evicted |= !graphs.is_known(graph);
+            }
         }
     }
 
@@ -79,19 +91,19 @@ impl Workload {
 
     /// Whether a full table has cost it some of its work, or may have.
     pub(crate) fn has_overflowed(&self) -> bool {
-        self.is_crowded_out || self.breakdown.is_clipped()
+        self.was_evicted || self.breakdown.is_clipped()
     }
 
-    /// Whether its figures may fall short.
+    /// Whether its figures may be too low.
     pub(crate) fn is_partial(&self) -> bool {
-        self.has_overflowed() || (self.awaited > 0 && self.is_whole())
+        self.has_overflowed() || self.is_resumed || (self.awaited > 0 && self.is_whole())
     }
 
     /// Notes a kernel or a copy that was timed.
     pub(crate) fn timed(&mut self, time: u64, weight: u32) {
         self.weighted_time += time * u64::from(weight);
         self.weights += u64::from(weight);
-        self.timed_alone += u64::from(weight == 1);
+        self.unweighted += u64::from(weight == 1);
     }
 
     /// How many kernels and copies it has, timed or not.
@@ -105,19 +117,11 @@ impl Workload {
     }
 
     /// Sets the attributes of its span, which lasts `duration`. It has no figures if calls of it were missed.
-    pub(crate) fn describe(
-        self,
-        attributes: &mut Attributes,
-        duration: u64,
-        graphs: &Graphs,
-        is_incomplete: bool,
-    ) {
-        if is_incomplete {
+    pub(crate) fn describe(self, attributes: &mut Attributes, duration: u64, graphs: &Graphs, has_gap: bool) {
+        if has_gap {
             return attributes.set(attr::SUMMARY_INCOMPLETE, true);
         }
-        if self.is_partial() {
-            attributes.set(attr::SUMMARY_PARTIAL, true);
-        }
+        attributes.set_some(attr::SUMMARY_PARTIAL, self.is_partial().then_some(true));
         for (key, count) in [
             (attr::SUMMARY_CALLS, self.usage.calls),
             (attr::SUMMARY_KERNELS, self.kernels(graphs)),

@@ -1,19 +1,19 @@
-//! The budget of the summaries that stand in for work which is not exported. When they don't all fit,
-//! the slowest go first.
+//! Limits the rate of summaries of work that is not exported. When they don't all fit, the longest are kept.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rocm_otel_model::{Outcome, RecordCounts, SECOND, SpanType};
+use rocm_otel_model::{Outcome, SECOND, SpanType};
 
-use crate::seconds;
-use crate::spans::{Outbox, Span};
+use crate::clock::seconds;
+use crate::output::Output;
+use crate::spans::{Span, SpanBuffer};
 
 /// Summaries a second, however small the span budget is.
 const MIN_RATE: u32 = 50;
-/// The budget saves up for this many seconds.
-const SAVINGS: f64 = 20.0;
+/// Unused budget accumulates for this many seconds.
+const BURST_SECONDS: f64 = 20.0;
 const MAX_CANDIDATES: usize = 4_096;
 
 /// The span of a step that was not sampled, which is exported if a summary comes to link to it.
@@ -35,13 +35,14 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// Returns how many spans that made.
-    pub(crate) fn export(self, outbox: &mut Outbox) -> usize {
+    fn export(self, spans: &mut SpanBuffer) -> usize {
         let steps = self.steps.iter().filter_map(|step| step.span.take());
-        steps.chain([self.summary]).map(|span| outbox.push(None, span)).count()
+        steps.chain([self.summary]).map(|span| spans.push(None, span)).count()
     }
 }
 
-pub(crate) struct Rationing {
+#[derive(Default)]
+pub(crate) struct SummaryBudget {
     rate: f64,
     balance: f64,
     refilled: u64,
@@ -51,18 +52,10 @@ pub(crate) struct Rationing {
     skipped_steps: Rc<Cell<u64>>,
 }
 
-impl Rationing {
+impl SummaryBudget {
     pub(crate) fn new(span_budget: u32, now: u64) -> Self {
         let rate = f64::from((span_budget / 2).max(MIN_RATE));
-        Self {
-            rate,
-            balance: rate * SAVINGS,
-            refilled: now,
-            next_choice: now,
-            candidates: Vec::new(),
-            skipped_summaries: 0,
-            skipped_steps: Rc::default(),
-        }
+        Self { rate, balance: rate * BURST_SECONDS, refilled: now, next_choice: now, ..Self::default() }
     }
 
     /// Without a span, it stands for a step that has been exported already.
@@ -70,7 +63,12 @@ impl Rationing {
         Rc::new(HeldStep { span: RefCell::new(span), skipped: Rc::clone(&self.skipped_steps) })
     }
 
-    pub(crate) fn offer(&mut self, candidate: Candidate) {
+    /// A summary that `is_exempt` from the budget is exported at once.
+    pub(crate) fn offer(&mut self, candidate: Candidate, is_exempt: bool, spans: &mut SpanBuffer) {
+        if is_exempt {
+            candidate.export(spans);
+            return;
+        }
         self.candidates.push(candidate);
         if self.candidates.len() == MAX_CANDIDATES {
             self.rank();
@@ -87,29 +85,24 @@ impl Rationing {
         self.candidates.sort_by_key(|Candidate { summary, .. }| Reverse(summary.end - summary.start));
     }
 
-    /// Exports what fits. Once the budget runs low, candidates compete over a second, unless `hurried`.
-    pub(crate) fn choose(
-        &mut self,
-        now: u64,
-        hurried: bool,
-        outbox: &mut Outbox,
-        account: &mut RecordCounts,
-    ) {
-        let most = self.rate * SAVINGS;
+    /// Exports what fits. Once the budget runs low, candidates are gathered for a second first, unless `flushing`.
+    pub(crate) fn choose(&mut self, flushing: bool, out: &mut Output) {
+        let (now, spans, counts) = (out.clock.now(), &mut out.spans, &mut out.metrics.counts);
+        let most = self.rate * BURST_SECONDS;
         self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
         self.refilled = now;
-        if hurried || now >= self.next_choice || self.balance - self.candidates.len() as f64 > most / 2.0 {
+        if flushing || now >= self.next_choice || self.balance - self.candidates.len() as f64 > most / 2.0 {
             self.next_choice = now + SECOND;
             self.rank();
             for candidate in self.candidates.drain(..) {
                 if self.balance >= 1.0 {
-                    self.balance -= candidate.export(outbox) as f64;
+                    self.balance -= candidate.export(spans) as f64;
                 } else {
                     self.skipped_summaries += 1;
                 }
             }
         }
-        account[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
-        account[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
+        counts[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
+        counts[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
     }
 }

@@ -1,11 +1,11 @@
 //! The periods in which the source missed the application's calls, since another profiler had them.
 //!
-//! A count of nothing would be false for such a period. So summaries that overlap one leave their figures out, and
-//! the metrics of calls and GPU work are not exported while one lasts.
+//! A count of zero would be false for such a period. So summaries that overlap one leave their figures out, and the
+//! metrics of calls and GPU work are not exported while one lasts.
 
 use std::collections::VecDeque;
 
-use crate::metrics::{PerReader, Reader};
+use crate::reader::{PerReader, Reader};
 
 /// Summaries stay open for minutes at most, and a gap lasts 0.1 s at least. Older ones merge, which errs on the safe side.
 const MAX_GAPS: usize = 256;
