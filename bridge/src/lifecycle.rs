@@ -112,7 +112,7 @@ extern "C" fn in_child() {
     Bridge::end_in_child();
     rocm_otel_preload::after_fork(true);
     STEPS.after_fork();
-    contain((), || os::uncancellable(rocm_otel_host::leave_elections_after_fork));
+    contain((), || os::uncancellable(rocm_otel_host::close_leases_after_fork));
 }
 
 /// The first step of the exit. It was registered after HIP's destructors, so it runs while HIP can still

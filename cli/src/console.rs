@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::Context;
-use rocm_otel_config::Printable;
+use rocm_otel_model::Printable;
 
 /// Writes one line to stderr. There is nowhere to report a failure to.
 pub fn eprint(message: impl Display) {

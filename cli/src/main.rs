@@ -22,8 +22,6 @@ use std::ffi::{OsString, c_int};
 
 use clap::{CommandFactory, Parser};
 
-use self::{overrides as given, rocprofiler as sdk};
-
 const FAILED: c_int = 1;
 /// The status that clap gives to bad usage.
 const REFUSED: c_int = 2;

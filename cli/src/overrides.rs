@@ -9,8 +9,6 @@ use rocm_otel_config::{LogLevel, Problem, Settings, origin, var};
 /// The variable and value of each flag that was given.
 pub struct Overrides(pub Vec<(&'static str, OsString)>);
 
-pub type Given = Overrides;
-
 impl Overrides {
     /// From each flag's variable and its value, if it has one.
     pub fn new<const N: usize>(flags: [(&'static str, &Option<OsString>); N]) -> Self {

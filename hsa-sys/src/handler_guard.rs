@@ -37,21 +37,21 @@ thread_local! {
 }
 
 /// Chooses the handlers to guard.
-pub trait Guarded {
+pub trait HandlerFilter {
     /// Whether the function at `handler` is HIP's. It may not unwind.
     fn is_guarded(handler: *const c_void) -> bool;
 }
 
 impl Tables {
     /// Guards the handlers that `G` chooses. Call it before [`Tables::observe_calls`], for one ROCr.
-    pub fn guard_handlers<G: Guarded>(self) -> Option<()> {
+    pub fn guard_handlers<G: HandlerFilter>(self) -> Option<()> {
         RUN_LATER.remember(self.entry("hsa_amd_async_function")?);
         REGISTER.replace(self.entry("hsa_amd_signal_async_handler")?, register::<G> as Register as *const ());
         Some(())
     }
 }
 
-unsafe extern "C" fn register<G: Guarded>(
+unsafe extern "C" fn register<G: HandlerFilter>(
     signal: u64,
     condition: u32,
     value: i64,
@@ -78,7 +78,7 @@ unsafe extern "C" fn register<G: Guarded>(
     }
 }
 
-fn wrapper_of<G: Guarded>(address: usize) -> Option<Handler> {
+fn wrapper_of<G: HandlerFilter>(address: usize) -> Option<Handler> {
     G::is_guarded(address as *const c_void).then_some(())?;
     let claims = |slot: &AtomicUsize| {
         slot.load(SeqCst) == address

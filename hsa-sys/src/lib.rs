@@ -23,7 +23,7 @@ pub use aql::{KernelDispatch, Packet, PacketType, Queue};
 pub use async_function::{RunLater, run_later};
 pub use calls::{CallObserver, FUNCTIONS, function_name, returns_status, status_name};
 pub use generated::types::{ApiTableVersion, HSA_STATUS_ERROR, HSA_STATUS_SUCCESS};
-pub use handler_guard::{Guarded, Handler, Register};
+pub use handler_guard::{Handler, HandlerFilter, Register};
 pub use init::{Init, real_hsa_init};
 pub use rocr::{Agent, LoadedKernel, Rocr, Signal};
 pub use scratch::{Action, Event, ScratchObserver};

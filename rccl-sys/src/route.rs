@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rocm_otel_preload::{Object, is_in_a_copy, next_definition};
+use rocm_otel_preload::{Object, is_in_rocm_otel, next_definition};
 
 use crate::{Comm, SUCCESS, Status, Table};
 
@@ -137,13 +137,14 @@ impl Route {
 /// Looks where the loader does: in the global scope, then in the caller's own. What is found is pinned.
 #[cold]
 fn find(caller: Option<&Object>, symbol: &CStr) -> Option<*mut c_void> {
-    let local = || caller?.open()?.lookup(symbol).filter(|address| !is_in_a_copy(*address));
+    let local = || caller?.open()?.lookup(symbol).filter(|address| !is_in_rocm_otel(*address));
     let first = || {
         // The executable comes before any preloaded library, and would have been called in its place.
         let mut libraries =
             Object::perhaps_defining(symbol).into_iter().filter(|it| !it.path().as_os_str().is_empty());
-        libraries
-            .find_map(|library| library.open()?.definition(symbol).filter(|address| !is_in_a_copy(*address)))
+        libraries.find_map(|library| {
+            library.open()?.definition(symbol).filter(|address| !is_in_rocm_otel(*address))
+        })
     };
     let address = next_definition(symbol).or_else(local).or_else(first)?;
     Object::containing(address)?.pin().map(|_| address)

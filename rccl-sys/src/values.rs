@@ -20,9 +20,6 @@ pub const IN_PROGRESS: Status = ncclInProgress;
 /// Stands for the status of a call that unwinding has ended. RCCL has no such status.
 pub const UNWOUND: Status = Status::MAX;
 
-/// The first release with an interface for plugins beyond version 4. The DDA path came later.
-pub const RELEASE_2_28: u32 = 22_800;
-
 /// The name of a status, if it is a failure.
 #[allow(non_upper_case_globals)]
 pub fn failure(status: Status) -> Option<&'static str> {

@@ -91,7 +91,7 @@ fn a_detail_is_in_force_once_ctl_returns(hip: &Hip) {
         assert_eq!(spans_of_three(&mut program), spans, "{detail}");
     }
     let telemetry = program.succeed().telemetry();
-    assert_eq!(telemetry.account().total("lost"), 0);
+    assert_eq!(telemetry.record_counts().total("lost"), 0);
     assert_no_orphans(&telemetry);
 }
 
@@ -286,7 +286,7 @@ fn switching_off_waits_for_the_records_in_flight_and_then_leaves_the_slot(hip: &
     program.obey(&["detail auto"]);
     assert_eq!(spans_of_three(&mut program), 3);
     let telemetry = program.succeed().telemetry();
-    assert_eq!(telemetry.account().total("lost"), 0);
+    assert_eq!(telemetry.record_counts().total("lost"), 0);
     assert_no_orphans(&telemetry);
 }
 

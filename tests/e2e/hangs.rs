@@ -57,7 +57,7 @@ fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
     let telemetry = receiver.telemetry();
     let [gauge] = telemetry.latest("rocm.hang.duration")[..] else { panic!("{telemetry:?}") };
     assert_eq!((gauge.number(), gauge.int("rocm.stream.id")), (0.0, 1));
-    assert_eq!(telemetry.account().get("hang", "exported"), telemetry.of_type("hang").len() as u64);
+    assert_eq!(telemetry.record_counts().get("hang", "exported"), telemetry.of_type("hang").len() as u64);
 }
 
 /// The first hang span of a scene.

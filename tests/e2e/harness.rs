@@ -146,7 +146,7 @@ fn the_account_sums_the_latest_point_of_each_process() {
     std::fs::write(folder.path().join("metrics-a.jsonl"), line("a", "2", "5") + &line("a", "1", "3"))
         .unwrap();
     std::fs::write(folder.path().join("metrics-b.jsonl"), line("b", "1", "10")).unwrap();
-    assert_eq!(Telemetry::read_folder(folder.path()).account().get("kernel", "lost"), 15);
+    assert_eq!(Telemetry::read_folder(folder.path()).record_counts().get("kernel", "lost"), 15);
 }
 
 #[test]

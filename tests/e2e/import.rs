@@ -61,7 +61,7 @@ fn a_capture_arrives_by_every_transport_and_ends_at_the_time_of_import() {
         );
         assert!((before..now()).contains(&kernels.iter().map(|kernel| kernel.end).max().unwrap()));
         assert_eq!(
-            (telemetry.total("rocm.kernel.launches", &[]), telemetry.account().total("exported")),
+            (telemetry.total("rocm.kernel.launches", &[]), telemetry.record_counts().total("exported")),
             (3.0, 7)
         );
         assert!(
@@ -115,7 +115,7 @@ fn it_waits_out_a_receiver_with_more_spans_than_its_queue_holds() {
     running.succeed();
     let telemetry = receiver.telemetry();
     assert_eq!((telemetry.of_type("kernel").len(), telemetry.of_type("api").len()), (2_000, 2_000));
-    assert_eq!(telemetry.account().total("lost"), 0);
+    assert_eq!(telemetry.record_counts().total("lost"), 0);
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn a_release_that_asks_about_every_batch_times_its_graphs_itself_after_the_first
         let telemetry = run.telemetry();
         assert_sequence_matches(&telemetry, &run.ledger());
         assert_eq!((run.stdout.trim(), telemetry.total("rocm.kernel.launches", &[])), ("19", 50.0));
-        assert_eq!(telemetry.account().total("lost"), 0);
+        assert_eq!(telemetry.record_counts().total("lost"), 0);
     });
 }
 

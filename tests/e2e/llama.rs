@@ -30,9 +30,13 @@ fn it_runs_on_the_virtual_gpu_untraced() {
 fn every_kernel_of_every_replay_is_a_readable_span_under_its_own_launch() {
     let Some(run) = llama_bench(|run| run.launched(&["--detail", "all"])) else { return };
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
-    let account = telemetry.account();
-    assert_eq!(["lost", "skipped", "folded"].map(|outcome| account.total(outcome)), [0; 3], "{account:?}");
-    assert_eq!(account.get("kernel", "exported"), telemetry.of_type("kernel").len() as u64);
+    let record_counts = telemetry.record_counts();
+    assert_eq!(
+        ["lost", "skipped", "folded"].map(|outcome| record_counts.total(outcome)),
+        [0; 3],
+        "{record_counts:?}"
+    );
+    assert_eq!(record_counts.get("kernel", "exported"), telemetry.of_type("kernel").len() as u64);
 
     let launches = telemetry.named("hipGraphLaunch");
     assert!(launches.len() > TOKENS / 2, "only {} replays for {TOKENS} tokens", launches.len());

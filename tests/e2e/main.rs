@@ -1,6 +1,5 @@
 //! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
 
-mod account;
 mod collectives;
 mod command;
 mod context;
@@ -23,6 +22,7 @@ mod llama;
 mod metric_cost;
 mod metrics;
 mod python;
+mod record_counts;
 mod sampling;
 mod sdk;
 mod steady_state;

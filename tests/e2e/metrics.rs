@@ -195,7 +195,7 @@ fn replays_are_sampled_safely_when_hip_stores_no_packets(hip: &Hip) {
 fn a_copy_in_a_graph_is_no_kernel(hip: &Hip) {
     let finished = sampled(hip, &["record 6 4096", "replay 500"]).succeed();
     let telemetry = assert_launches_match_the_ledger(&finished, "a graph with a copy");
-    assert_eq!(telemetry.account().get("copy", "skipped"), 500);
+    assert_eq!(telemetry.record_counts().get("copy", "skipped"), 500);
     assert_eq!(telemetry.total("rocm.copy.io", &[]), 500.0 * 4096.0);
 }
 
@@ -250,7 +250,7 @@ fn kernel_time_is_close_under_auto_and_exact_for_rare_kernels(hip: &Hip) {
     let commands = ["launch 4 100", "sync", "beat 20000 1000000", "launch 1 5000", "sync", "threads 2 40"];
     let finished = workload(hip, &commands).kernel_time(2_000, 20).budget(200, 500).succeed();
     let (telemetry, ledger) = (finished.telemetry(), finished.ledger());
-    assert!(telemetry.account().get("kernel", "skipped") > 15_000);
+    assert!(telemetry.record_counts().get("kernel", "skipped") > 15_000);
     assert_close(telemetry.total("rocm.kernel.time", &[]), seconds(&all_executed(&ledger)), 0.03);
     for (kernel, tolerance) in [(0, 0.03), (1, 0.03), (2, ROUNDING), (3, ROUNDING)] {
         let time = series(&telemetry, "rocm.kernel.time", kernel).unwrap().number();

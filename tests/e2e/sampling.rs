@@ -107,8 +107,8 @@ fn a_replay_past_the_trace_limit_is_folded_and_borrows_from_the_future(hip: &Hip
     let folded: i64 = summaries.iter().map(|summary| summary.int("rocm.summary.count")).sum();
     assert_eq!(kernels.len() as i64 + folded, 6_000);
     assert!(telemetry.spans.iter().filter(|span| span.trace_id == kernels[0].trace_id).count() <= 5_000);
-    let account = telemetry.account();
-    assert_eq!(account.outcomes("kernel"), [kernels.len() as u64, folded as u64, 12_000, 0]);
+    let record_counts = telemetry.record_counts();
+    assert_eq!(record_counts.outcomes("kernel"), [kernels.len() as u64, folded as u64, 12_000, 0]);
     assert_no_orphans(&telemetry);
 }
 

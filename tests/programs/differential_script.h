@@ -1,5 +1,5 @@
 // Reads a script of the differential test, and keeps what each of its lines returned.
-// docs/differential-test.md describes the format.
+// docs/contributing/testing.md describes the format.
 #pragma once
 #include <err.h>
 #include <stdbool.h>

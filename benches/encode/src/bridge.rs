@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rocm_otel_config::Settings;
 use rocm_otel_export::encode::{Format, Limits, SpanRequests};
 use rocm_otel_model::{Attributes, Record, SECOND};
-use rocm_otel_pipeline::{Config, Pipeline, Reading};
+use rocm_otel_pipeline::{ClockReading, Config, Pipeline};
 
 use crate::Encoder;
 use crate::launches::Run;
@@ -23,7 +23,7 @@ impl Bridge {
             process: Arc::new(Attributes::default().with("service.name", "bench")),
             identify: Box::new(|_| Attributes::default().with("hw.id", "GPU-1")),
             seed: [1, 2, 3],
-            now: Reading { steady: SECOND, unix: EPOCH + SECOND },
+            now: ClockReading { steady: SECOND, unix: EPOCH + SECOND },
         };
         Self { pipeline: Pipeline::new(&Settings::read(|_| None).0, config), request: Vec::new() }
     }
@@ -31,7 +31,7 @@ impl Bridge {
 
 impl Encoder for Bridge {
     fn encode(&mut self, run: &Run, send: &mut dyn FnMut(&[u8])) {
-        self.pipeline.set_time(Reading { steady: run.now, unix: EPOCH + run.now });
+        self.pipeline.set_time(ClockReading { steady: run.now, unix: EPOCH + run.now });
         run.calls.iter().for_each(|call| self.pipeline.accept(Record::Call(*call)));
         run.kernels.iter().for_each(|kernel| self.pipeline.accept(Record::Operation(*kernel)));
         self.pipeline.expire();

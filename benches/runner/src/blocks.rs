@@ -236,7 +236,7 @@ fn run(
         let seen = telemetry.total("rocm.api.calls", &[("rocm.api.name", workload.function)]);
         let made = counts.get("bridge_calls")?;
         ensure!(seen >= made, "under {}, the bridge counted {seen} of its {made} calls", comparison.name);
-        let counts = telemetry.account();
+        let counts = telemetry.record_counts();
         ((counts.total("exported") + counts.total("folded")) as f64, counts.total("lost") as f64)
     } else if tracers.contains(&"obvious") {
         let delivered = counts.get("obvious_delivered")?;

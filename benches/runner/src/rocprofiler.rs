@@ -18,7 +18,11 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
         let output = sdk.launch(run, &["--source", "sdk", "--detail", detail]).succeed().stdout;
         let telemetry = sink.0.telemetry();
         ensure!(telemetry.total("rocm.kernel.time", &[]) > 0.0, "no kernel's record reached the bridge");
-        ensure!(telemetry.account().total("lost") == 0, "records were lost: {:?}", telemetry.account());
+        ensure!(
+            telemetry.record_counts().total("lost") == 0,
+            "records were lost: {:?}",
+            telemetry.record_counts()
+        );
         Ok(output)
     };
 

@@ -37,6 +37,6 @@ impl Arrivals {
     }
 
     pub fn record_counts(&self) -> RecordCounts {
-        self.metrics.account()
+        self.metrics.record_counts()
     }
 }

@@ -50,7 +50,7 @@ impl Subscriber for Stderr {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        let mut text = text.replace(char::is_control, " ");
+        let mut text = text.replace(rocm_otel_model::is_control, " ");
         while text.len() > MAX_TEXT_LEN {
             text.pop();
         }

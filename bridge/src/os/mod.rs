@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use rocm_otel_model::SECOND;
-use rocm_otel_pipeline::Reading;
+use rocm_otel_pipeline::ClockReading;
 pub use rocm_otel_preload::{sleep, spawn_postponed, uncancellable};
 
 #[inline]
@@ -50,10 +50,10 @@ pub fn align_clocks() {
 }
 
 /// Both clocks at one instant: the best of a few tries, since a thread can be preempted in between.
-pub fn reading() -> Reading {
+pub fn reading() -> ClockReading {
     let attempt = |_| {
         let (before, unix, after) = (now(), clock(libc::CLOCK_REALTIME), now());
-        (after.saturating_sub(before), Reading { steady: before.midpoint(after), unix })
+        (after.saturating_sub(before), ClockReading { steady: before.midpoint(after), unix })
     };
     let [first, second, third] = std::array::from_fn(attempt);
     [second, third].into_iter().fold(first, |best, next| if next.0 < best.0 { next } else { best }).1

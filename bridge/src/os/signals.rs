@@ -4,11 +4,12 @@ use std::ffi::c_int;
 use std::fs;
 use std::path::PathBuf;
 
-use rocm_otel_preload::{read_file, StdioPlaceholders};
+use rocm_otel_preload::{StdioPlaceholders, read_file};
 
 /// Whether `signal`, from another process, would end this one with none of its code run.
 pub fn is_fatal(signal: c_int) -> bool {
-    let read = |path: PathBuf| String::from_utf8_lossy(&read_file(path, u64::MAX).unwrap_or_default()).into_owned();
+    let read =
+        |path: PathBuf| String::from_utf8_lossy(&read_file(path, u64::MAX).unwrap_or_default()).into_owned();
     let dies_of_it = |thread: PathBuf| {
         let status = read(thread.join("status"));
         let lacks = |field: &str| {

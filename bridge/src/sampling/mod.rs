@@ -11,22 +11,22 @@ mod stride;
 mod tests;
 mod thread_sampler;
 
-use rocm_otel_config::{Signal, Detail, Settings, tracestate};
 use fastrand::Rng;
+use rocm_otel_config::{Detail, Settings, Signal, tracestate};
 use rocm_otel_model::{CollectiveKey, Context, Export, SECOND, U56};
 
 use self::budget::Budget;
+pub use self::budget::Refill;
 use self::collectives::Collectives;
 use self::level::Level;
+pub use self::outliers::LatencyBaseline;
 use self::outliers::{Limit, Rate};
 use self::requests::Requests;
 use self::stride::Favour;
-use crate::context::steps::StepToken;
-use crate::os::nanoseconds;
-pub use self::budget::Refill;
-pub use self::outliers::LatencyBaseline;
 pub use self::stride::Stride;
 pub use self::thread_sampler::{Decision, Occasion, ThreadSampler};
+use crate::context::steps::StepToken;
+use crate::os::nanoseconds;
 
 /// Captures that slow calls set off are at least this far apart, and take at most this part of the time.
 const CAPTURE_GAP: u64 = 60 * SECOND;

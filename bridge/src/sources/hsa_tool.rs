@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use hsa_sys::{ApiTable, CallObserver, Event, FUNCTIONS, Guarded, ScratchObserver, Status, Tables};
+use hsa_sys::{ApiTable, CallObserver, Event, FUNCTIONS, HandlerFilter, ScratchObserver, Status, Tables};
 use rocm_otel_config::Settings;
 
 use crate::domains::hip::Hip;
@@ -57,7 +57,7 @@ pub unsafe fn attach(root: *mut ApiTable, start: Start) {
 
 struct Tool;
 
-impl Guarded for Tool {
+impl HandlerFilter for Tool {
     fn is_guarded(handler: *const c_void) -> bool {
         Hip::get().is_some_and(|hip| {
             (hip.version().is_none() || hip.quirks().handlers_can_deadlock) && hip.holds(handler)

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use rocm_otel_preload::{Object, is_in_a_copy};
+use rocm_otel_preload::{Object, is_in_rocm_otel};
 
 use super::source::Source;
 use crate::domains::roctx::{self, HAS_TABLE_HOOKS, MARK, POP, PUSH, START, STOP, record};
@@ -25,7 +25,7 @@ static NEXT: [[AtomicUsize; NAMES.len()]; 2] = [const { [const { AtomicUsize::ne
 fn find(name: &CStr) -> Option<usize> {
     let definers = Object::perhaps_defining(name).into_iter();
     let address = definers.skip_while(|object| !object.holds(find as *const c_void)).find_map(|object| {
-        object.open()?.definition(name).filter(|it| !is_in_a_copy(*it) && object.pin().is_some())
+        object.open()?.definition(name).filter(|it| !is_in_rocm_otel(*it) && object.pin().is_some())
     });
     address.map(|address| address as usize)
 }

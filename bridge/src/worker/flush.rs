@@ -78,7 +78,7 @@ impl Worker {
             let mut snapshot = self.pipeline.finish();
             self.complete(&mut snapshot);
             self.export_spans();
-            (self.account, self.has_news) = (snapshot.account, false);
+            (self.record_counts, self.has_news) = (snapshot.record_counts, false);
             self.exporter.metrics(snapshot);
         }
         self.note_kernels();

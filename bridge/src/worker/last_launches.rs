@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use rocm_otel_last_launches::{Ending, Keeping, LastLaunches};
+use rocm_otel_last_launches::{Ending, LastLaunches, WriteMode};
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{Resource, Value};
 
@@ -34,7 +34,7 @@ impl Keeper {
         let keep = move || {
             let _there: Sender<()> = there;
             let is_new = !folder.exists();
-            match LastLaunches::create(folder, &id, &owner(&process), Keeping::MappedIfSafe) {
+            match LastLaunches::create(folder, &id, &owner(&process), WriteMode::MappedIfSafe) {
                 Ok(file) => keep(bridge.channel.keep_last_launches(file), &ended),
                 // What is wrong with the folder gets its warning with the first spans.
                 Err(why)

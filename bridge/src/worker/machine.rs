@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rocm_otel_config::{Signal, DeviceMetrics, GpuService, Settings};
+use rocm_otel_config::{DeviceMetrics, GpuService, Settings, Signal};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
 use rocm_otel_model::{Device, Metric, Resource};
 use rocm_otel_pipeline::Identify;
@@ -43,7 +43,11 @@ impl Machine {
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
                 environment.0.get(name).cloned()
             });
-        let mode = if settings.export.enabled[Signal::Metrics] { settings.device_metrics } else { DeviceMetrics::Off };
+        let mode = if settings.export.enabled[Signal::Metrics] {
+            settings.device_metrics
+        } else {
+            DeviceMetrics::Off
+        };
         Arc::new(Self {
             process: Arc::new(process),
             gpu_service: settings.gpu_service,
@@ -57,9 +61,7 @@ impl Machine {
         let (gpu, node) = match device {
             Device::Node(node) => (topology.by_runtime_node(node.into()), node.into()),
             Device::Ordinal(ordinal) => {
-                let address = pci_addresses()
-                    .get(usize::from(ordinal))
-                    .and_then(Option::as_deref);
+                let address = pci_addresses().get(usize::from(ordinal)).and_then(Option::as_deref);
                 // On a host with one CPU node and no hidden GPU, the node follows from the ordinal.
                 (address.and_then(|address| topology.by_pci_address(address)), u32::from(ordinal) + 1)
             }
@@ -69,8 +71,7 @@ impl Machine {
 
     /// The GPUs that the application sees.
     pub fn visible_gpus(&self) -> impl Iterator<Item = Gpu> {
-        (0..pci_addresses().len() as u16)
-            .map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
+        (0..pci_addresses().len() as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 
     /// Describes each GPU that records name, and from then on watches it.
@@ -89,12 +90,12 @@ impl Machine {
     }
 
     /// Begins to count on the devices whose reporter has gone.
-    pub fn take_over(&self) {
-        lock(&self.monitor).take_over();
+    pub fn acquire_leases(&self) {
+        lock(&self.monitor).acquire_leases();
     }
 
     /// Lets another process report on the devices, until [`Machine::device_metrics`] is next called.
-    pub fn resign(&self) {
-        lock(&self.monitor).resign();
+    pub fn release_leases(&self) {
+        lock(&self.monitor).release_leases();
     }
 }

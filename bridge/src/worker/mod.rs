@@ -18,7 +18,7 @@ use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{CounterKey, Record, RecordCounts, SECOND, Snapshot, Value};
-use rocm_otel_pipeline::{Config, Pipeline, Span, Watch};
+use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 
 use self::last_launches::Keeper;
 pub use self::machine::Environment;
@@ -57,7 +57,7 @@ struct Worker {
     refill: Refill,
     traffic: Traffic,
     /// The pipeline's account at the last snapshot.
-    account: RecordCounts,
+    record_counts: RecordCounts,
     /// That snapshot's wall time.
     last_snapshot: u64,
     last_tick: u64,
@@ -147,7 +147,7 @@ impl Worker {
             machine,
             refill: Refill::new(settings.span_budget, settings.span_burst),
             traffic: Traffic::new(now.steady),
-            account: RecordCounts::default(),
+            record_counts: RecordCounts::default(),
             last_snapshot: 0,
             last_tick: now.steady,
             last_sign: now.steady,
@@ -189,7 +189,7 @@ impl Worker {
         self.read_counts();
         self.bridge.sampler.folded(self.pipeline.folded() - folded);
         if now - self.last_sign >= REST_AFTER && STEPS.current().is_none() && self.consumer.have_all_left() {
-            self.pipeline.rest();
+            self.pipeline.note_idle();
         }
         self.pipeline.expire();
         if records > 0 {
@@ -227,7 +227,7 @@ impl Worker {
         let has_heard_all =
             |timeout: &u64| is_on && self.last_displaced.is_none_or(|last| now - last > *timeout);
         let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_heard_all);
-        let Watch { suspects, news } = self.pipeline.watch(timeout);
+        let HangCheck { suspects, news } = self.pipeline.check_hangs(timeout);
         self.flushing.suspect(suspects);
         if news {
             self.has_news = true;
@@ -270,7 +270,7 @@ impl Worker {
         let has_news = self.has_news || begins_rest || (self.owes_endpoint && due == Due::Everywhere);
         if due == Due::Nowhere {
             if !resting {
-                self.machine.take_over();
+                self.machine.acquire_leases();
             }
         } else if has_news || (self.has_records && !resting) {
             (self.has_news, self.owes_endpoint) = (false, due == Due::Files);
@@ -280,11 +280,11 @@ impl Worker {
                 _ => self.pipeline.snapshot(),
             };
             self.complete(&mut snapshot);
-            self.account = snapshot.account;
+            self.record_counts = snapshot.record_counts;
             self.exporter.metrics(snapshot);
         }
         if resting {
-            self.machine.resign();
+            self.machine.release_leases();
         }
     }
 
@@ -302,9 +302,9 @@ impl Worker {
 
     fn status(&mut self) -> Status {
         self.read_counts();
-        let accounts = (self.pipeline.account(), self.account);
+        let record_counts = (self.pipeline.record_counts(), self.record_counts);
         let destinations = self.exporter.status().destinations;
-        let status = status::describe(&self.machine, destinations, accounts, &self.traffic, os::now());
+        let status = status::describe(&self.machine, destinations, record_counts, &self.traffic, os::now());
         Status { hangs: self.pipeline.hangs().into_iter().map(status::hang).collect(), ..status }
     }
 }

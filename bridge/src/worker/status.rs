@@ -36,11 +36,11 @@ impl Traffic {
     }
 }
 
-/// The exporter knows the pipeline's `account` only as it was at the last snapshot, `exported_as`.
+/// The exporter knows the pipeline's `record_counts` only as it was at the last snapshot, `exported_as`.
 pub fn describe(
     machine: &Machine,
     destinations: Vec<DestinationStatus>,
-    (account, exported_as): (RecordCounts, RecordCounts),
+    (record_counts, exported_as): (RecordCounts, RecordCounts),
     traffic: &Traffic,
     now: u64,
 ) -> Status {
@@ -48,11 +48,11 @@ pub fn describe(
         for line in
             SpanType::ALL.into_iter().flat_map(|span_type| Outcome::ALL.map(|outcome| (span_type, outcome)))
         {
-            status.account[line] += account[line].saturating_sub(exported_as[line]);
+            status.record_counts[line] += record_counts[line].saturating_sub(exported_as[line]);
         }
         Destination {
             address: status.address,
-            records: (&status.account).into(),
+            records: (&status.record_counts).into(),
             queued_spans: status.queued_spans,
             last_error: status.last_error,
             bytes_per_day: traffic.per_day(now, index, status.bytes_sent),

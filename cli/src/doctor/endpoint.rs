@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rocm_otel_config::{Endpoint, ExportSettings, Protocol};
-use rocm_otel_export::{Refusal, Signal, probe};
+use rocm_otel_config::{Endpoint, ExportSettings, Protocol, Signal};
+use rocm_otel_export::{ProbeError, probe};
 
 use super::Finding;
 use crate::launch::DEFAULT_OUTPUT;
@@ -11,7 +11,7 @@ use crate::launch::DEFAULT_OUTPUT;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn check(export: &ExportSettings) -> Vec<Finding> {
-    if !export.traces_enabled && !export.metrics_enabled {
+    if !export.exports_anything() {
         return vec![Finding::warning(
             "Nothing is exported",
             "Unset OTEL_TRACES_EXPORTER or OTEL_METRICS_EXPORTER.",
@@ -21,16 +21,18 @@ pub fn check(export: &ExportSettings) -> Vec<Finding> {
         return vec![Finding::note(format!("None is configured, so `run` writes to ./{DEFAULT_OUTPUT}/"))];
     }
     let files = export.output.iter().map(|folder| Finding::note(format!("Files go to {}", folder.display())));
-    let endpoints = [(Signal::Traces, &export.traces), (Signal::Metrics, &export.metrics)];
-    let endpoints =
-        endpoints.into_iter().filter_map(|(signal, endpoint)| Some(check_one(signal, endpoint.as_ref()?)));
+    let endpoints = export.endpoints.iter().filter_map(|(signal, it)| Some(check_one(signal, it.as_ref()?)));
     files.chain(endpoints).collect()
 }
 
 /// Shows only [`Endpoint::address`] and the probe's error, since neither holds a secret.
 fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
     let endpoint = Endpoint { timeout: endpoint.timeout.min(TIMEOUT), ..endpoint.clone() };
-    let what = if signal == Signal::Traces { "spans" } else { "metrics" };
+    // Back ends for traces alone are common, so their refusal of another signal is only a warning.
+    let (what, is_optional) = match signal {
+        Signal::Traces => ("spans", false),
+        Signal::Metrics => ("metrics", true),
+    };
     let (address, protocol) = (endpoint.address(), endpoint.protocol);
     let Err((refusal, why)) = probe(&endpoint, signal) else {
         return Finding::fine(format!("{address} takes {what} over {protocol}"));
@@ -41,13 +43,13 @@ fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
     }
     let prefix = if endpoint.is_own { "ROCM_" } else { "" };
     let failed = format!("{address} does not take {what} over {protocol}: {why}");
-    let speaks_other = matches!(refusal, Refusal::Broken | Refusal::Unsupported | Refusal::Other)
+    let speaks_other = matches!(refusal, ProbeError::Broken | ProbeError::Unsupported | ProbeError::Other)
         && matches!(
             probe(&other_protocol(&endpoint, signal), signal),
-            Ok(()) | Err((Refusal::Unauthorized, _))
+            Ok(()) | Err((ProbeError::Unauthorized, _))
         );
     let advice = match refusal {
-        Refusal::Unsupported if signal == Signal::Metrics && !speaks_other => {
+        ProbeError::Unsupported if is_optional && !speaks_other => {
             let advice =
                 "Jaeger and Tempo take none. Set ROCM_OTEL_METRICS_EXPORTER=none, or send to a Collector.";
             return Finding::warning(failed, advice);
@@ -58,32 +60,33 @@ fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
         _ if speaks_other => {
             "That port speaks gRPC. Give --protocol grpc, or the HTTP port, which is usually 4318."
         }
-        Refusal::Unreachable => {
+        ProbeError::Unreachable => {
             "Check the host, the port and any proxy, and that the receiver listens there."
         }
-        Refusal::Tls => &format!(
+        ProbeError::Tls => &format!(
             "If the port has no TLS, use http://. For a private authority, set {prefix}OTEL_EXPORTER_OTLP_CERTIFICATE."
         ),
-        Refusal::Unauthorized => {
+        ProbeError::Unauthorized => {
             &format!("Give the receiver's credentials in {prefix}OTEL_EXPORTER_OTLP_HEADERS.")
         }
-        Refusal::Unsupported => {
+        ProbeError::Unsupported => {
             "Check the URL's path. A signal's own variable needs all of it, such as /v1/traces."
         }
-        Refusal::Busy => {
+        ProbeError::Busy => {
             return Finding::warning(failed, "rocm-otel retries that. If it lasts, see the receiver's log.");
         }
-        Refusal::Broken | Refusal::Other => "Check that this is an OTLP port, and whether it needs https://.",
+        ProbeError::Broken | ProbeError::Other => {
+            "Check that this is an OTLP port, and whether it needs https://."
+        }
     };
     Finding::problem(failed, advice)
 }
 
 /// The same host, port and scheme, over the other transport.
 fn other_protocol(endpoint: &Endpoint, signal: Signal) -> Endpoint {
-    let path = if signal == Signal::Traces { "traces" } else { "metrics" };
     let origin = endpoint.address().splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
     let (protocol, url) = match endpoint.protocol {
-        Protocol::Grpc => (Protocol::HttpProtobuf, format!("{origin}/v1/{path}")),
+        Protocol::Grpc => (Protocol::HttpProtobuf, origin + signal.http_path()),
         _ => (Protocol::Grpc, origin),
     };
     Endpoint { protocol, url, ..endpoint.clone() }

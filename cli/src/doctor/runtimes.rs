@@ -11,7 +11,7 @@ use rocm_otel_config::{Settings, Source};
 use super::libraries::Library;
 use super::probe::{HipAnswer, LayoutAnswer};
 use super::{Finding, Libraries, probe};
-use crate::sdk;
+use crate::rocprofiler;
 
 /// `None` if there is no HIP to ask.
 pub fn ask_hip(libraries: &Libraries) -> Option<Result<HipAnswer, String>> {
@@ -113,9 +113,10 @@ fn known_rccl_fault(number: c_int, hip: Option<Version>) -> Option<Finding> {
 }
 
 /// The SDK that the process would take: that of its own ROCm, or else the machine's.
-fn find_sdk(libraries: &Libraries) -> Option<Result<sdk::Installed, String>> {
+fn find_sdk(libraries: &Libraries) -> Option<Result<rocprofiler::Installed, String>> {
     let beside_hip = libraries.find("amdhip64").and_then(|hip| Some(hip.path.parent()?.to_owned()));
-    sdk::file(beside_hip.into_iter().chain(sdk::folders())).map(|file| sdk::try_out(&file))
+    rocprofiler::file(beside_hip.into_iter().chain(rocprofiler::folders()))
+        .map(|file| rocprofiler::try_out(&file))
 }
 
 /// `refusal` says why HIP's tracer callback can't be used, if it can't.

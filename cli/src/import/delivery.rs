@@ -58,8 +58,8 @@ pub fn send(
         let destinations = handle.status().destinations;
         delivery.totals.resize_with(destinations.len(), Total::default);
         for (total, status) in delivery.totals.iter_mut().zip(destinations) {
-            total.exported += status.account.total(Outcome::Exported);
-            total.lost += status.account.total(Outcome::Lost);
+            total.exported += status.record_counts.total(Outcome::Exported);
+            total.lost += status.record_counts.total(Outcome::Lost);
             total.refuses_metrics |= !status.takes_metrics;
             total.last_error = status.last_error.or(total.last_error.take());
             if total.address.is_empty() {

@@ -64,7 +64,7 @@ impl Flags {
             settings = Settings::read(|name| default(name).or_else(|| overrides.lookup(name))).0;
         }
         let export = &mut settings.export;
-        if !export.traces_enabled && !export.metrics_enabled {
+        if !export.exports_anything() {
             bail!(
                 "there is nowhere to send to: OTEL_TRACES_EXPORTER and OTEL_METRICS_EXPORTER switch off what has a destination"
             );

@@ -4,7 +4,7 @@ mod flags;
 mod library;
 mod output;
 mod plan;
-mod sdk;
+mod rocprofiler;
 #[allow(unsafe_code)]
 mod signals;
 #[allow(unsafe_code)]

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use nix::unistd::{AccessFlags, access};
 use rocm_otel_config::{Endpoint, Problem, var};
 
-use super::{DEFAULT_OUTPUT, Flags, library, output, sdk};
+use super::{DEFAULT_OUTPUT, Flags, library, output, rocprofiler};
 use crate::overrides::{self, Overrides};
 
 const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
@@ -47,27 +47,24 @@ impl Plan {
         let export = &settings.export;
         if let Some(folder) = &export.output {
             plan.set_output(folder).with_context(|| overrides.spelling(var::OUTPUT))?;
-        } else if !export.destination_named
-            && !settings.disabled
-            && (export.traces_enabled || export.metrics_enabled)
-        {
+        } else if !export.destination_named && !settings.disabled && export.exports_anything() {
             let advice = "give --output or --endpoint, since the default output won't do";
             plan.default_output = Some(plan.set_output(Path::new(DEFAULT_OUTPUT)).context(advice)?);
         }
         if let Some(file) = &settings.control_file {
             plan.set_path(var::CONTROL_FILE, file)?;
         }
-        for (signal, endpoint) in [("TRACES", &export.traces), ("METRICS", &export.metrics)] {
+        for (signal, endpoint) in &export.endpoints {
             let Some(endpoint) = endpoint else { continue };
             if endpoint.url.starts_with("https:") {
-                plan.set_tls_files(&overrides, signal, endpoint)?;
+                plan.set_tls_files(&overrides, &signal.variable_name(), endpoint)?;
             }
             // The command may set a protocol for its own SDK before HIP starts, as `opentelemetry-instrument` does.
             if endpoint.is_own && endpoint.fallback.is_none() && !overrides.is_set(var::PROTOCOL) {
                 plan.set_protocol(&overrides, signal, endpoint);
             }
         }
-        plan.variables.extend(sdk::variables(&overrides, &settings)?);
+        plan.variables.extend(rocprofiler::variables(&overrides, &settings)?);
         let bridge = library::locate(library::BRIDGE)?;
         let preload = library::append(&env::var_os("LD_PRELOAD").unwrap_or_default(), b" :", &bridge);
         plan.variables.insert("LD_PRELOAD".to_owned(), preload);

@@ -15,15 +15,15 @@ const SERVE_AS: &str = "SERVE_AS";
 
 /// Serves until no request has come for a minute.
 fn serve(mut listener: Listener, service_name: String) {
-    let mut account = RecordCounts::default();
-    account[(SpanType::Kernel, Outcome::Skipped)] = 1_234;
+    let mut record_counts = RecordCounts::default();
+    record_counts[(SpanType::Kernel, Outcome::Skipped)] = 1_234;
     let mut status = Status {
         service_name,
         runtime: Some(Runtime { version: "7.2".into(), path: "/opt/libamdhip64.so".into() }),
         gpus: vec![Gpu { index: 3, id: "gpu3".into(), model: "MI300X".into(), arch: "gfx942".into() }],
         destinations: vec![Destination {
             address: "http://127.0.0.1:1".into(),
-            records: (&account).into(),
+            records: (&record_counts).into(),
             queued_spans: 5,
             last_error: Some("503 \x1b[2J".into()),
             bytes_per_day: 3 << 30,

@@ -31,7 +31,7 @@ pub use choice::{
 pub use endpoint::{Endpoint, Headers};
 pub use export::{DEFAULT_QUEUE_SIZE, ExportSettings, Limits};
 pub use network::Network;
-pub use problem::{Invalid, Printable, Problem};
+pub use problem::{Invalid, Problem};
 pub use quantity::{MAX_DURATION, parse_duration};
 pub use settings::{Sampler, Settings};
 pub use signal::{PerSignal, Signal};

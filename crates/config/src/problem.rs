@@ -2,19 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-/// Displays text so that a terminal or a log shows it and does not act on it: control characters,
-/// line separators and marks that reorder text are escaped.
-#[derive(Clone, Copy, Debug)]
-pub struct Printable<'a>(pub &'a str);
-
-impl Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
-        })
-    }
-}
+use rocm_otel_model::Printable;
 
 /// Why a value can't be used.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,11 +10,11 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::socket::{self, MsgFlags, SockFlag, UnixAddr, sockopt};
 use nix::sys::time::TimeVal;
 use nix::unistd::geteuid;
-use rocm_otel_config::Printable;
+use rocm_otel_model::Printable;
 
-use crate::procfs::{self, Process};
-use crate::wire::{self, MAX_REPLY_LEN, Reply};
-use crate::{Request, Status};
+use crate::procfs::Process;
+use crate::wire::{MAX_REPLY_LEN, Reply};
+use crate::{Request, Status, procfs, wire};
 
 const TIMEOUT_SECONDS: i64 = 10;
 

@@ -150,7 +150,7 @@ impl<S: SpanData> Exporter<S> {
         for destination in self.destinations() {
             match if destination.is_folder { Some(&for_files) } else { for_endpoint.as_ref() } {
                 Some(snapshot) => destination.post(snapshot, deadline),
-                None => destination.set_pipeline_records(for_files.account),
+                None => destination.set_pipeline_records(for_files.record_counts),
             }
         }
     }

@@ -18,5 +18,5 @@ mod transport;
 
 pub use counts::SpanCounts;
 pub use exporter::{Error, Exporter, Handle, Options};
-pub use probe::{Refusal, probe};
+pub use probe::{ProbeError, probe};
 pub use status::{DestinationStatus, Status};

@@ -7,7 +7,7 @@ use crate::transport::{Failure, Target, Verdict};
 
 /// Why an endpoint did not take a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum ProbeError {
     /// No connection could be made.
     Unreachable,
     /// The handshake failed.
@@ -25,20 +25,20 @@ pub enum Refusal {
 }
 
 /// Sends one request that holds nothing. The words that come with a refusal hold no credentials.
-pub fn probe(endpoint: &Endpoint, signal: Signal) -> Result<(), (Refusal, String)> {
-    let target = Target::new(endpoint, signal).map_err(|why| (Refusal::Other, why.to_string()))?;
+pub fn probe(endpoint: &Endpoint, signal: Signal) -> Result<(), (ProbeError, String)> {
+    let target = Target::new(endpoint, signal).map_err(|why| (ProbeError::Other, why.to_string()))?;
     let format = Format::of(endpoint.protocol);
     let Err(Failure { verdict, cause, message }) = target.transport().send(format.empty_request()) else {
         return Ok(());
     };
     let refusal = match (&*cause, verdict) {
-        ("tls", _) => Refusal::Tls,
-        ("connection_lost" | "timeout" | "invalid_response", _) => Refusal::Broken,
-        ("401" | "403" | "UNAUTHENTICATED" | "PERMISSION_DENIED", _) => Refusal::Unauthorized,
-        (_, Verdict::Unreachable) => Refusal::Unreachable,
-        (_, Verdict::Unsupported) => Refusal::Unsupported,
-        (_, Verdict::Retry(_)) => Refusal::Busy,
-        (_, Verdict::Rejected) => Refusal::Other,
+        ("tls", _) => ProbeError::Tls,
+        ("connection_lost" | "timeout" | "invalid_response", _) => ProbeError::Broken,
+        ("401" | "403" | "UNAUTHENTICATED" | "PERMISSION_DENIED", _) => ProbeError::Unauthorized,
+        (_, Verdict::Unreachable) => ProbeError::Unreachable,
+        (_, Verdict::Unsupported) => ProbeError::Unsupported,
+        (_, Verdict::Retry(_)) => ProbeError::Busy,
+        (_, Verdict::Rejected) => ProbeError::Other,
     };
     Err((refusal, message))
 }

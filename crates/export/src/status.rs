@@ -15,7 +15,7 @@ pub struct DestinationStatus {
     /// The folder, or the URL of the first signal that is sent, without credentials and query.
     pub address: String,
     /// The latest snapshot's record counts, plus what became of the spans given to this destination.
-    pub account: RecordCounts,
+    pub record_counts: RecordCounts,
     /// Spans that wait or are in flight, and so are not counted yet.
     pub queued_spans: u64,
     /// The size of the delivered requests, after compression.

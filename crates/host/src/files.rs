@@ -60,5 +60,8 @@ pub fn field(text: &str, key: &str) -> Option<u64> {
 
 /// `text` as an attribute's value: short, and without control characters.
 pub fn label(text: &str) -> String {
-    text.chars().take(256).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    text.chars()
+        .take(256)
+        .map(|c| if rocm_otel_model::is_control(c) { char::REPLACEMENT_CHARACTER } else { c })
+        .collect()
 }

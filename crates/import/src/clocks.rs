@@ -1,7 +1,7 @@
 //! Places a capture in wall time. Its timestamps count from the machine's boot, whose time no file records.
 
 use rocm_otel_model::SECOND;
-use rocm_otel_pipeline::Reading;
+use rocm_otel_pipeline::ClockReading;
 use rustc_hash::FxHashMap;
 
 use crate::capture::Process;
@@ -22,7 +22,7 @@ pub enum Anchor {
 #[derive(Debug)]
 pub struct Schedule {
     /// For each process, its start on both clocks.
-    pub starts: Vec<Reading>,
+    pub starts: Vec<ClockReading>,
     /// How many unrelated clocks the processes have. Each is aligned to the anchor separately.
     pub clocks: usize,
     /// The wall time of the first record's start and the last one's end.
@@ -36,7 +36,7 @@ impl Schedule {
     /// Processes that share a clock keep their offsets. Returns `None` if the capture would begin before 1970.
     pub fn new(processes: &[Process], anchor: Anchor) -> Option<Self> {
         let (Anchor::Start(time) | Anchor::End(time)) = anchor;
-        let starts = vec![Reading { steady: 0, unix: time }; processes.len()];
+        let starts = vec![ClockReading { steady: 0, unix: time }; processes.len()];
         let mut schedule = Self { starts, clocks: 0, extent: (time, time) };
         let mut hosts = FxHashMap::<_, Vec<_>>::default();
         for (index, process) in processes.iter().enumerate() {
@@ -66,7 +66,7 @@ impl Schedule {
         };
         self.extent = (self.extent.0.min(begins), self.extent.1.max(begins.checked_add(last - first)?));
         for &((steady, _), index) in members {
-            self.starts[index] = Reading { steady, unix: begins + (steady - first) };
+            self.starts[index] = ClockReading { steady, unix: begins + (steady - first) };
         }
         self.clocks += 1;
         Some(())

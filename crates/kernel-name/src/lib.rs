@@ -1,5 +1,5 @@
 //! Turns a kernel's symbol into what a person reads in a trace: a short name, the full name, a stable
-//! id and a category. `docs/kernel-names.md` is the reference.
+//! id and a category. `docs/spans.md` is the reference.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -16,6 +16,7 @@ mod text;
 
 use std::sync::Arc;
 
+pub use self::text::is_control;
 use category::Categories;
 use outline::Outline;
 

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 const ELLIPSIS: char = '…';
 
-/// `bytes` as text that can't break a line, drive a terminal or reorder what is shown around it.
+/// Whether `c` can break a line, drive a terminal or reorder what is shown around it.
+pub fn is_control(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `bytes` as text with no such character.
 pub fn sanitize(bytes: &[u8]) -> String {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    String::from_utf8_lossy(bytes).replace(is_unsafe, "\u{fffd}")
+    String::from_utf8_lossy(bytes).replace(is_control, "\u{fffd}")
 }
 
 /// `name` without what the tool chain appends: `.kd` for the kernel's descriptor, and `.intern.HASH`

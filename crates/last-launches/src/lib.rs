@@ -10,5 +10,5 @@ mod write;
 
 pub use format::{Ending, Kind, PackedCall};
 pub use read::{Contents, Entry, Name, Thread, read};
-pub use storage::{Keeping, is_file_name};
+pub use storage::{WriteMode, is_file_name};
 pub use write::{LastLaunches, ThreadSlot};

@@ -31,7 +31,7 @@ pub fn is_file_name(name: &str) -> bool {
 
 /// How the file is kept up to date.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keeping {
+pub enum WriteMode {
     /// By mapping it, where the file system allows that without risk to the process.
     MappedIfSafe,
     /// By [`crate::LastLaunches::copy_out`].
@@ -79,7 +79,7 @@ fn map(file: &File) -> io::Result<&'static [AtomicU64]> {
 }
 
 impl Storage {
-    pub fn create(folder: &Path, id: &str, mode: Keeping) -> io::Result<Self> {
+    pub fn create(folder: &Path, id: &str, mode: WriteMode) -> io::Result<Self> {
         let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
         let id: String = id.chars().take(200).map(plain).collect();
         let path = folder.join(format!("{PREFIX}{id}{SUFFIX}"));
@@ -89,7 +89,7 @@ impl Storage {
         let file = Descriptor::open(|| {
             File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)
         })?;
-        let is_mapped = mode == Keeping::MappedIfSafe && is_safe_to_map(file.own()?);
+        let is_mapped = mode == WriteMode::MappedIfSafe && is_safe_to_map(file.own()?);
         let words = match is_mapped {
             true => map(file.own()?).inspect_err(|_| _ = fs::remove_file(&path))?,
             false => Vec::leak((0..WORDS).map(|_| AtomicU64::new(0)).collect()),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::{fs, io};
 
 use crate::format::*;
-use crate::storage::{Keeping, Storage};
+use crate::storage::{Storage, WriteMode};
 
 /// A process's file.
 pub struct LastLaunches(Storage);
@@ -20,7 +20,7 @@ fn put_text(words: &[AtomicU64], text: &[u8]) {
 impl LastLaunches {
     /// Makes the file of the process `id`, whose `owner` is the attributes that tell it from others. This
     /// takes as long as the file system does.
-    pub fn create(folder: &Path, id: &str, owner: &[(&str, String)], mode: Keeping) -> io::Result<Self> {
+    pub fn create(folder: &Path, id: &str, owner: &[(&str, String)], mode: WriteMode) -> io::Result<Self> {
         let this = Self(Storage::create(folder, id, mode)?);
         let line =
             |(key, value): &(&str, String)| format!("{key}={:.255}\n", value.replace(['\n', '\0'], " "));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rocm_otel_last_launches::*;
 use tempfile::TempDir;
 
-fn create(mode: Keeping) -> (TempDir, PathBuf, LastLaunches) {
+fn create(mode: WriteMode) -> (TempDir, PathBuf, LastLaunches) {
     let folder = TempDir::new().unwrap();
     let file = LastLaunches::create(folder.path(), "7/a", &[("host.name", "one\ntwo".into())], mode).unwrap();
     file.name(30, Kind::Function, "hipLaunchKernel");
@@ -23,7 +23,7 @@ fn publish(file: &LastLaunches) {
 
 #[test]
 fn a_slot_has_its_last_32_launches_in_order_and_which_were_waited_for() {
-    for mode in [Keeping::MappedIfSafe, Keeping::Copied] {
+    for mode in [WriteMode::MappedIfSafe, WriteMode::Copied] {
         let (_folder, path, file) = create(mode);
         let slot = file.claim(99).unwrap();
         (0..40)
@@ -51,7 +51,7 @@ fn a_slot_has_its_last_32_launches_in_order_and_which_were_waited_for() {
 
 #[test]
 fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_slot_is_reused_last() {
-    let (_folder, path, file) = create(Keeping::MappedIfSafe);
+    let (_folder, path, file) = create(WriteMode::MappedIfSafe);
     (100..10_000).for_each(|number| file.name(number, Kind::Kernel, &"k".repeat(10_240)));
     let mut slots: Vec<_> = (1..=2_560).filter_map(|thread| file.claim(thread)).collect();
     slots.iter().for_each(|slot| slot.queue(PackedCall::on(None).named(100)));
@@ -69,7 +69,7 @@ fn threads_and_names_past_the_room_are_left_out_and_an_ended_threads_slot_is_reu
 
 #[test]
 fn the_count_of_kernels_outlasts_threads_and_any_ending_but_an_orderly_one() {
-    for mode in [Keeping::MappedIfSafe, Keeping::Copied] {
+    for mode in [WriteMode::MappedIfSafe, WriteMode::Copied] {
         let (_folder, path, file) = create(mode);
         (1..=3_000).for_each(|thread| file.claim(thread).unwrap().count_kernel());
         for (of_all, ending, kernels) in

@@ -19,7 +19,7 @@ pub struct Snapshot {
     /// What an endpoint gets.
     pub for_endpoint: ForEndpoint,
     /// The records that never reached the exporter. It adds its own, and sends `rocm.otel.records`.
-    pub account: RecordCounts,
+    pub record_counts: RecordCounts,
 }
 
 impl Snapshot {

@@ -47,10 +47,3 @@ crate::named_enum! {
         CommunicatorOverflow = "communicator_overflow",
     }
 }
-
-impl Repair {
-    /// The same as [`Repair::as_str`].
-    pub fn name(self) -> &'static str {
-        self.as_str()
-    }
-}

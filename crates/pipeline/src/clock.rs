@@ -17,7 +17,7 @@ pub(crate) fn seconds(nanoseconds: u64) -> f64 {
 
 /// Both clocks, read at one instant.
 #[derive(Clone, Copy, Debug)]
-pub struct Reading {
+pub struct ClockReading {
     /// The clock that records use.
     pub steady: u64,
     /// Nanoseconds since the Unix epoch.
@@ -30,7 +30,7 @@ pub struct Reading {
 pub(crate) struct Offset(i64);
 
 impl Offset {
-    fn of(reading: Reading) -> Self {
+    fn of(reading: ClockReading) -> Self {
         Self(reading.unix.wrapping_sub(reading.steady) as i64)
     }
 
@@ -82,12 +82,12 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    pub(crate) fn new(reading: Reading) -> Self {
+    pub(crate) fn new(reading: ClockReading) -> Self {
         let current = Offset::of(reading);
         Self { tick: 0, recording_end: None, now: reading.steady, current, past: VecDeque::new() }
     }
 
-    pub(crate) fn advance(&mut self, reading: Reading) {
+    pub(crate) fn advance(&mut self, reading: ClockReading) {
         let offset = Offset::of(reading);
         if offset.distance(self.current) > TOLERANCE_NS {
             if self.past.len() == HISTORY {
@@ -139,22 +139,22 @@ mod tests {
 
     #[test]
     fn a_time_before_a_step_keeps_the_old_offset() {
-        let mut clock = Clock::new(Reading { steady: 100, unix: EPOCH + 100 });
-        clock.advance(Reading { steady: 200, unix: EPOCH + 200 });
-        clock.advance(Reading { steady: 300, unix: EPOCH - 5_000_000 + 300 });
+        let mut clock = Clock::new(ClockReading { steady: 100, unix: EPOCH + 100 });
+        clock.advance(ClockReading { steady: 200, unix: EPOCH + 200 });
+        clock.advance(ClockReading { steady: 300, unix: EPOCH - 5_000_000 + 300 });
         assert_eq!(clock.offset_at(150).unix(150), EPOCH + 150);
         assert_eq!(clock.offset_at(290).unix(290), EPOCH - 5_000_000 + 290);
     }
 
     #[test]
     fn drift_is_followed_and_noise_is_not() {
-        let mut clock = Clock::new(Reading { steady: 0, unix: EPOCH });
-        clock.advance(Reading { steady: 1_000, unix: EPOCH + 1_300 });
+        let mut clock = Clock::new(ClockReading { steady: 0, unix: EPOCH });
+        clock.advance(ClockReading { steady: 1_000, unix: EPOCH + 1_300 });
         assert_eq!(clock.now_unix(), EPOCH + 1_000);
         for second in 1..=100_000 {
             let steady = second * 1_000_000_000;
             let unix = EPOCH + steady + second * 700;
-            clock.advance(Reading { steady, unix });
+            clock.advance(ClockReading { steady, unix });
             assert!(clock.now_unix().abs_diff(unix) <= TOLERANCE_NS);
         }
         assert!(clock.past.len() <= HISTORY);

@@ -40,9 +40,9 @@ mod pipeline;
 #[cfg(test)]
 mod testing;
 
-pub use crate::clock::Reading;
+pub use crate::clock::ClockReading;
 pub use crate::correlate::PendingRecords;
 pub use crate::gpus::Identify;
-pub use crate::hangs::{Cause, Hang, Watch};
+pub use crate::hangs::{Cause, Hang, HangCheck};
 pub use crate::pipeline::{Config, Pipeline};
 pub use crate::spans::Span;

@@ -7,13 +7,13 @@ use rocm_otel_model::{
     Resource, SECOND, Snapshot, SpanBatch, Value,
 };
 
-use crate::clock::{CallInfo, Clock, Offset, Reading};
+use crate::clock::{CallInfo, Clock, ClockReading, Offset};
 use crate::collectives::{Collectives, Launch};
 use crate::correlate::{Correlator, Execution, PendingCall, PendingRecords};
 use crate::counters::CounterJoin;
 use crate::gpus::{Gpus, Identify};
 use crate::graphs::Graphs;
-use crate::hangs::{Hang, Hangs, Watch};
+use crate::hangs::{Hang, HangCheck, Hangs};
 use crate::metrics::Metrics;
 use crate::output::Output;
 use crate::reader::{PerReader, Reader};
@@ -33,7 +33,7 @@ pub struct Config {
     /// A random seed for ids, which no other process shares.
     pub seed: [u64; 3],
     /// The time at which it starts.
-    pub now: Reading,
+    pub now: ClockReading,
 }
 
 /// Takes records, and holds spans and metrics until they are taken.
@@ -93,7 +93,7 @@ impl Pipeline {
     }
 
     /// Sets the time. Call it at the start of each tick.
-    pub fn set_time(&mut self, now: Reading) {
+    pub fn set_time(&mut self, now: ClockReading) {
         let Output { clock, metrics, .. } = &mut self.out;
         // Prometheus ignores a start that is in the same millisecond as its point.
         metrics.since = clock.now_unix().min(now.unix.saturating_sub(SECOND / 1000)).max(metrics.start);
@@ -369,12 +369,12 @@ impl Pipeline {
 
     /// The process has been idle for a while, with no thread in a span or a step. If it never reports the ends of
     /// its spans, they are taken to have ended, since it may be killed at any time.
-    pub fn rest(&mut self) {
+    pub fn note_idle(&mut self) {
         self.scopes.summaries.note_idle();
     }
 
     /// Looks for waits that have lasted `timeout`. With `None`, all hangs end. Call it after each tick.
-    pub fn watch(&mut self, timeout: Option<u64>) -> Watch {
+    pub fn check_hangs(&mut self, timeout: Option<u64>) -> HangCheck {
         self.hangs.watch(timeout, &mut self.collectives, &mut self.scopes, &mut self.out)
     }
 
@@ -425,7 +425,7 @@ impl Pipeline {
     }
 
     /// The counts of records that will not become spans.
-    pub fn account(&mut self) -> RecordCounts {
+    pub fn record_counts(&mut self) -> RecordCounts {
         self.metrics().counts
     }
 
@@ -456,7 +456,7 @@ impl Pipeline {
             resource: Resource::clone(&self.process),
             start_unix_ns: self.out.metrics.start,
             time_unix_ns: self.out.clock.now_unix().max(self.out.metrics.start),
-            account: self.account(),
+            record_counts: self.record_counts(),
             metrics: self.read(reader, last),
             for_endpoint: ForEndpoint::Same,
         }

@@ -3,7 +3,7 @@
 use rocm_otel_config::Settings;
 use rocm_otel_model::*;
 
-use crate::clock::{Clock, Reading};
+use crate::clock::{Clock, ClockReading};
 use crate::correlate::Execution;
 use crate::gpus::Gpus;
 use crate::metrics::Metrics;
@@ -19,7 +19,7 @@ pub(crate) fn output() -> Output {
     let (settings, _) = Settings::read(|_| None);
     let gpus = Gpus::new(Box::new(|_| Attributes::default().with("hw.id", "GPU-1")));
     Output {
-        clock: Clock::new(Reading { steady: NOW, unix: NOW }),
+        clock: Clock::new(ClockReading { steady: NOW, unix: NOW }),
         traces: Traces::new(&settings, 1, [1, 2, 3]),
         folds: Default::default(),
         spans: Default::default(),
@@ -72,7 +72,7 @@ pub(crate) fn execution(number: usize, out: &mut Output) -> Execution {
 
 impl Output {
     pub(crate) fn set_time(&mut self, now: u64) {
-        self.clock.advance(Reading { steady: now, unix: now });
+        self.clock.advance(ClockReading { steady: now, unix: now });
     }
 
     pub(crate) fn take_spans(&mut self) -> Vec<Span> {

@@ -255,7 +255,7 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
         ));
     }
     let losses = LOSSY_REPAIRS.iter().filter_map(|(repair, what)| {
-        let count = summary.repairs.get(repair.name()).filter(|count| **count > 0)?;
+        let count = summary.repairs.get(repair.as_str()).filter(|count| **count > 0)?;
         Some(format!("{what} ({})", units::count(*count as f64)))
     });
     let list = losses.collect::<Vec<_>>().join(", ");

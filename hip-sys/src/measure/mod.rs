@@ -1,4 +1,4 @@
-//! Measures the [`Layout`] of a HIP that has started. `docs/rocm-releases.md` describes the method.
+//! Measures the [`Layout`] of a HIP that has started. `docs/contributing/rocm-internals.md` describes the method.
 //!
 //! `experiments` make the calls, in the child process that `child` makes and `sandbox` confines. They write
 //! their `findings` to shared memory, and this file draws the conclusion.

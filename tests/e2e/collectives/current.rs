@@ -30,7 +30,7 @@ fn outline(telemetry: &Telemetry, of: i64) -> Vec<String> {
 #[track_caller]
 fn complete(finished: &Finished, count: usize) -> Telemetry {
     let telemetry = finished.telemetry();
-    assert_eq!((finished.messages(), telemetry.account().total("lost")), (vec![], 0));
+    assert_eq!((finished.messages(), telemetry.record_counts().total("lost")), (vec![], 0));
     assert_eq!((ids(&telemetry, 0).len(), ids(&telemetry, 0)), (count, ids(&telemetry, 1)));
     assert_eq!(outline(&telemetry, 0), outline(&telemetry, 1));
     assert_eq!(telemetry.total("rocm.collective.calls", &[]), 2.0 * count as f64);
@@ -95,8 +95,8 @@ fn an_exception_ends_its_collective_and_later_ones_are_traced() {
 fn the_calls_of_a_group_that_is_too_large_are_counted_as_lost() {
     Hip::test(Release::Conda, |hip| {
         let run = RcclStandIn::with_register(hip).linked().arg("huge_group");
-        let account = run.launched(&[]).succeed().telemetry().account();
-        assert_eq!(account.get("collective", "lost"), 81_920 - 8_192, "{account:?}");
+        let record_counts = run.launched(&[]).succeed().telemetry().record_counts();
+        assert_eq!(record_counts.get("collective", "lost"), 81_920 - 8_192, "{record_counts:?}");
     });
 }
 

@@ -34,12 +34,13 @@ fn ids(telemetry: &Telemetry, of: i64) -> BTreeSet<&str> {
 fn accounted(finished: &Finished) -> Telemetry {
     let (telemetry, ledger) = (finished.telemetry(), finished.ledger());
     assert_eq!(finished.messages(), [""; 0]);
-    let account = telemetry.account();
-    assert_eq!(account.total("lost"), 0, "{account:?}");
-    assert_eq!(account.get("collective", "exported"), telemetry.of_type("collective").len() as u64);
+    let record_counts = telemetry.record_counts();
+    assert_eq!(record_counts.total("lost"), 0, "{record_counts:?}");
+    assert_eq!(record_counts.get("collective", "exported"), telemetry.of_type("collective").len() as u64);
     let outcomes = ["exported", "folded", "skipped"];
-    let calls: u64 = outcomes.iter().map(|it| account.get("api", it) + account.get("collective", it)).sum();
-    assert_eq!(calls as f64, telemetry.total("rocm.api.calls", &[]), "{account:?}");
+    let calls: u64 =
+        outcomes.iter().map(|it| record_counts.get("api", it) + record_counts.get("collective", it)).sum();
+    assert_eq!(calls as f64, telemetry.total("rocm.api.calls", &[]), "{record_counts:?}");
     let launches = telemetry.total("rocm.kernel.launches", &[("rocm.kernel.category", "collective")]);
     assert_eq!(launches, ledger.collectives.len() as f64);
     telemetry

@@ -16,8 +16,11 @@ fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own
         for run in [rccl.linked("collectives"), rccl.opened("collectives")] {
             let run = run.arg("loaded").budget(10, 3000).env("ROCM_OTEL_COLLECTIVE_RATIO", "0.1");
             let telemetry = accounted(&run.traced().succeed());
-            let account = telemetry.account();
-            assert!(account.get("kernel", "skipped") > 5000, "rank 0 was to be over its budget: {account:?}");
+            let record_counts = telemetry.record_counts();
+            assert!(
+                record_counts.get("kernel", "skipped") > 5000,
+                "rank 0 was to be over its budget: {record_counts:?}"
+            );
             assert_eq!(ids(&telemetry, 0), ids(&telemetry, 1));
             let calls = telemetry.named("ncclAllReduce");
             let chosen: Vec<_> =

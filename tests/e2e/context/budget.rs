@@ -27,9 +27,9 @@ fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
         whole += u64::from(exported);
     }
     assert!((1..40).contains(&whole), "{whole} requests were exported");
-    let account = telemetry.account();
+    let record_counts = telemetry.record_counts();
     assert_eq!(
-        (account.get("kernel", "exported"), account.get("kernel", "skipped")),
+        (record_counts.get("kernel", "exported"), record_counts.get("kernel", "skipped")),
         (whole * 10, 400 - whole * 10)
     );
 }
@@ -44,5 +44,5 @@ fn a_huge_request_is_folded(hip: &Hip) {
     let folds = trace.iter().filter(|span| span.name == "folded gpu work");
     assert_eq!(kernels + folds.map(|span| span.int("rocm.summary.count")).sum::<i64>(), 6000);
     assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 6000);
-    assert_eq!(telemetry.account().get("kernel", "folded") as i64, 6000 - kernels);
+    assert_eq!(telemetry.record_counts().get("kernel", "folded") as i64, 6000 - kernels);
 }

@@ -63,7 +63,7 @@ fn an_unsampled_request_has_no_spans_and_is_in_the_metrics(hip: &Hip) {
     assert_eq!(paths(&telemetry, 2), ["hipLaunchKernel"]);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 11.0);
     assert!(telemetry.total("rocm.kernel.time", &[("rocm.kernel.short_name", "softmax")]) > 0.0);
-    assert_eq!(telemetry.account().get("kernel", "skipped"), 10);
+    assert_eq!(telemetry.record_counts().get("kernel", "skipped"), 10);
 }
 
 fn a_sampling_threshold_reaches_the_gpu_spans(hip: &Hip) {

@@ -126,6 +126,6 @@ fn twenty_thousand_open_requests_have_one_whole_summary_each() {
         let telemetry = scenario(hip, "many_open").succeed().telemetry();
         let summaries = telemetry.named("gpu summary");
         assert!(summaries.len() >= 1_000 && summaries.iter().all(|it| it.int("rocm.summary.kernels") == 2));
-        assert_eq!(summaries.len() as u64 + telemetry.account().get("summary", "skipped"), 20_000);
+        assert_eq!(summaries.len() as u64 + telemetry.record_counts().get("summary", "skipped"), 20_000);
     });
 }

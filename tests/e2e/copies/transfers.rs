@@ -112,7 +112,7 @@ fn sampled_copies_are_charged_to_the_gpu_that_makes_them(hip: &Hip) {
     let telemetry = scene(hip, "hot_loop").traced().budget(0, 0).succeed().telemetry();
     let wanted = copied(&[(1, "host_to_device", 3_000_000), (0, "device_to_host", 2_000_000)]);
     assert_eq!(Copied::of_metrics(&telemetry), wanted);
-    assert_eq!(telemetry.account().outcomes("copy"), [0, 0, 2_000, 0]);
+    assert_eq!(telemetry.record_counts().outcomes("copy"), [0, 0, 2_000, 0]);
 }
 
 fn a_copy_that_hip_moves_to_another_gpu_is_reported_without_a_wait_there(hip: &Hip) {
@@ -175,7 +175,7 @@ fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &H
         let telemetry = scene(hip, "graph_nodes").traced().detail(detail).succeed().telemetry();
         assert_eq!(Copied::of_metrics(&telemetry), wanted, "under {detail}");
         assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0, "under {detail}");
-        assert_eq!(telemetry.account().total("lost"), 0, "under {detail}");
+        assert_eq!(telemetry.record_counts().total("lost"), 0, "under {detail}");
     }
 }
 
@@ -185,7 +185,10 @@ fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {
     assert_eq!(telemetry.named("hipGraphLaunch").len(), 2);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
     assert_eq!(Copied::of_metrics(&telemetry), Copied::default());
-    assert_eq!((telemetry.total("rocm.otel.repairs", &[]), telemetry.account().total("lost")), (0.0, 0));
+    assert_eq!(
+        (telemetry.total("rocm.otel.repairs", &[]), telemetry.record_counts().total("lost")),
+        (0.0, 0)
+    );
 }
 
 /// A span's GPU is the one in HIP's own record.

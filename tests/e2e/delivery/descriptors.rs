@@ -67,5 +67,5 @@ fn broken_connections_and_files_over_the_limit_raise_no_signal(hip: &Hip) {
     assert_eq!(super::messages_with(&finished, "File too large").len(), 1, "{}", finished.stderr);
     assert!(!Telemetry::read_folder(folder.path()).spans.is_empty());
     let last = receiver.requests().into_iter().rfind(|request| request.signal == Signal::Metrics).unwrap();
-    assert_eq!(last.telemetry().account().get("kernel", "exported"), 101);
+    assert_eq!(last.telemetry().record_counts().get("kernel", "exported"), 101);
 }

@@ -51,7 +51,10 @@ fn a_full_disk_costs_only_the_lines_that_meet_it(hip: &Hip) {
     let finished = program.succeed();
     let telemetry = finished.telemetry();
     assert_kernels_balance(&telemetry, &finished);
-    assert_eq!((telemetry.of_type("kernel").len(), telemetry.account().get("kernel", "lost")), (30, 300));
+    assert_eq!(
+        (telemetry.of_type("kernel").len(), telemetry.record_counts().get("kernel", "lost")),
+        (30, 300)
+    );
     assert_eq!(messages_with(&finished, "No space left").len(), 1, "{}", finished.stderr);
     assert_eq!(finished.messages().len(), 2, "{}", finished.stderr);
 }

@@ -92,8 +92,8 @@ fn a_rejected_request_is_counted_and_not_resent(hip: &Hip) {
         assert_kernels_balance(&telemetry, &finished);
         let sent: Vec<_> = receiver.requests().iter().flat_map(|request| request.telemetry().spans).collect();
         assert_eq!(sent.iter().map(|span| span.id).collect::<HashSet<_>>().len(), sent.len());
-        assert_eq!(telemetry.account().total("lost"), sent.len() as u64);
-        assert_eq!(telemetry.account().get("kernel", "lost"), 3000);
+        assert_eq!(telemetry.record_counts().total("lost"), sent.len() as u64);
+        assert_eq!(telemetry.record_counts().get("kernel", "lost"), 3000);
         assert_eq!(messages_with(&finished, &format!("lost {} spans", sent.len())).len(), 1);
     }
 }

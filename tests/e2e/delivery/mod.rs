@@ -20,9 +20,9 @@ fn messages_with<'a>(finished: &'a Finished, word: &str) -> Vec<&'a str> {
 /// Each kernel that `workload.c` ran is counted, and has one outcome. Those that count as exported are here.
 #[track_caller]
 fn assert_kernels_balance(telemetry: &Telemetry, finished: &Finished) {
-    let (account, kernels) = (telemetry.account(), all_executed(&finished.ledger()).len() as u64);
-    let outcomes = account.outcomes("kernel");
+    let (record_counts, kernels) = (telemetry.record_counts(), all_executed(&finished.ledger()).len() as u64);
+    let outcomes = record_counts.outcomes("kernel");
     assert_eq!(outcomes.iter().sum::<u64>(), kernels, "{outcomes:?}");
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), kernels as f64);
-    assert_eq!(account.total("exported"), telemetry.spans.len() as u64);
+    assert_eq!(record_counts.total("exported"), telemetry.spans.len() as u64);
 }

@@ -74,7 +74,7 @@ fn sit_out_thirty_seconds(hip: &Hip, mode: Mode, transport: Transport) {
     assert_kernels_balance(&telemetry, &finished);
     assert_no_orphans(&telemetry);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), kernels as f64);
-    assert_eq!(telemetry.account().total("lost"), 0, "{mode:?}");
+    assert_eq!(telemetry.record_counts().total("lost"), 0, "{mode:?}");
     assert_eq!(messages_with(&finished, "still trying"), finished.messages(), "{mode:?}");
     assert!((1..=2).contains(&finished.messages().len()), "{mode:?}: {}", finished.stderr);
 }
@@ -103,7 +103,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
 
         let (finished, telemetry) = (program.succeed(), receiver.telemetry());
         assert_kernels_balance(&telemetry, &finished);
-        assert!(telemetry.account().get("kernel", "lost") >= 2_000);
+        assert!(telemetry.record_counts().get("kernel", "lost") >= 2_000);
         assert!(telemetry.of_type("kernel").len() >= recovered.of_type("kernel").len() + 100);
         assert_eq!(messages_with(&finished, "is full").len(), 1, "{}", finished.stderr);
     }
@@ -147,7 +147,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     receiver.set_mode(Mode::DiscardSpans);
     program.succeed();
     let telemetry = receiver.telemetry();
-    let outcomes = telemetry.account().outcomes("kernel");
+    let outcomes = telemetry.record_counts().outcomes("kernel");
     assert_eq!(outcomes.iter().sum::<u64>(), launched, "{outcomes:?}");
     assert!(outcomes[3] > 500_000, "{outcomes:?}");
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), launched as f64);

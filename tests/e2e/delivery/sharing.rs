@@ -85,7 +85,7 @@ fn the_settings_of_the_applications_sdk_stop_nothing_and_lose_nothing() {
         assert!(BAD.iter().all(|(name, _)| messages.iter().any(|line| line.contains(name))), "{messages:?}");
         let telemetry = receiver.telemetry();
         let kernels = telemetry.of_type("kernel");
-        assert_eq!((kernels.len(), telemetry.account().total("lost")), (5_000, 0));
+        assert_eq!((kernels.len(), telemetry.record_counts().total("lost")), (5_000, 0));
         assert_eq!(["service.name", "share"].map(|key| kernels[0].resource.text(key)), ["chat-gpu", "50%"]);
     });
 }

@@ -43,12 +43,15 @@ fn assert_traced_to_its_end(run: Run, grids: Grids, drive: impl Fn(Running) -> F
     let kernels = (ledger.kernels.len() - hips_own) as u64;
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), kernels as f64, "besides {hips_own} of HIP's");
 
-    let account = telemetry.account();
-    let [exported, folded, skipped, _] = account.outcomes("kernel");
-    assert_eq!(account.total("lost"), 0, "{account:?}");
-    assert_eq!(exported + folded + skipped, kernels, "{account:?}");
+    let record_counts = telemetry.record_counts();
+    let [exported, folded, skipped, _] = record_counts.outcomes("kernel");
+    assert_eq!(record_counts.total("lost"), 0, "{record_counts:?}");
+    assert_eq!(exported + folded + skipped, kernels, "{record_counts:?}");
     assert_eq!(telemetry.of_type("kernel").len() as u64, exported);
-    assert!(exported > 0 && skipped > 0, "the run must begin with spans, and outlast them: {account:?}");
+    assert!(
+        exported > 0 && skipped > 0,
+        "the run must begin with spans, and outlast them: {record_counts:?}"
+    );
     assert_eq!(telemetry.orphans().len(), 0);
     println!(
         "{kernels} kernels and {hips_own} of HIP's own, {} replays, {exported} kernel spans",

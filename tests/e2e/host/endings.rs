@@ -28,7 +28,7 @@ fn on_one_hip(body: impl FnOnce(&Hip)) {
 fn assert_all_counted(run: &Finished, telemetry: &Telemetry) {
     let kernels = own_kernels(&run.ledger()).len() as u64;
     let counted = telemetry.total("rocm.kernel.launches", &[]) as u64;
-    let exported = telemetry.account().get("kernel", "exported");
+    let exported = telemetry.record_counts().get("kernel", "exported");
     assert_eq!([counted, exported, telemetry.of_type("kernel").len() as u64], [kernels; 3], "{}", run.stderr);
     assert_eq!(run.messages(), [""; 0]);
 }

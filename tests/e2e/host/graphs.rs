@@ -24,13 +24,17 @@ fn assert_harmless_and_exact(run: Run) {
         if detail != "off" {
             let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len() as u64);
             assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
-            let account = telemetry.account();
+            let record_counts = telemetry.record_counts();
             let accounted = if detail == "all" {
-                account.get("kernel", "exported")
+                record_counts.get("kernel", "exported")
             } else {
-                account.outcomes("kernel").iter().sum()
+                record_counts.outcomes("kernel").iter().sum()
             };
-            assert_eq!((accounted, account.total("lost")), (executed, 0), "{detail}: {account:?}");
+            assert_eq!(
+                (accounted, record_counts.total("lost")),
+                (executed, 0),
+                "{detail}: {record_counts:?}"
+            );
         }
     }
 }
@@ -67,7 +71,7 @@ fn graphs_larger_than_the_queue_neither_crash_nor_stall(hip: &Hip) {
             beside_control(scene(hip, "graph_scenes", "chain").args([nodes, 4].map(|it| it.to_string())));
         assert!(run.status.success(), "{}", run.stderr);
         let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len());
-        let outcomes = telemetry.account().outcomes("kernel");
+        let outcomes = telemetry.record_counts().outcomes("kernel");
         assert_eq!((executed, outcomes.iter().sum::<u64>()), (4 * nodes, 4 * nodes as u64), "{outcomes:?}");
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64);
     }

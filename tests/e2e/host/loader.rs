@@ -59,8 +59,8 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
 
 fn a_capture_that_began_under_another_profiler_is_left_alone(hip: &Hip) {
     let run = super::scene(hip, "second_profiler", "capture_begun_unseen");
-    let account = super::traced(run).succeed().telemetry().account();
-    assert_eq!(account.get("kernel", "exported") + account.get("kernel", "lost"), 11);
+    let record_counts = super::traced(run).succeed().telemetry().record_counts();
+    assert_eq!(record_counts.get("kernel", "exported") + record_counts.get("kernel", "lost"), 11);
 }
 
 fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {

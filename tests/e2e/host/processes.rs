@@ -116,7 +116,8 @@ fn a_burst_just_before_the_exit_is_all_accounted_for(hip: &Hip) {
         // step of the exit comes before those, so the status is not compared.
         let run = traced(scene(hip, "host_processes", "burst").args(arguments)).detail("all").finish();
         let telemetry = run.telemetry();
-        let [exported, lost] = ["exported", "lost"].map(|outcome| telemetry.account().get("kernel", outcome));
+        let [exported, lost] =
+            ["exported", "lost"].map(|outcome| telemetry.record_counts().get("kernel", outcome));
         assert_eq!(
             (telemetry.of_type("kernel").len(), exported, lost),
             (10_000, 10_000, 0),

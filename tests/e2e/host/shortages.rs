@@ -32,7 +32,7 @@ fn a_process_without_address_space_carries_on_under_each_detail_and_exporter() {
             let finished = traced(run.export_to(&receiver, transport)).succeed();
             assert_eq!(finished.messages(), [""; 0]);
             assert_counts_exact(&finished, &receiver.telemetry());
-            assert_eq!(receiver.telemetry().account().total("lost"), 0);
+            assert_eq!(receiver.telemetry().record_counts().total("lost"), 0);
         }
         traced(run.detail("off")).succeed();
     });
@@ -97,10 +97,10 @@ fn a_shortage_that_outlasts_the_reserve_holds_no_thread_up_and_what_it_costs_is_
         assert_counts_exact(&finished, &telemetry);
         let calls = |name| telemetry.total("rocm.api.calls", &[("rocm.api.name", name)]);
         assert_eq!(calls("hipMemsetAsync"), 300_000.0);
-        let account = telemetry.account();
-        assert!(account.get("api", "lost") > 0, "{account:?}");
+        let record_counts = telemetry.record_counts();
+        assert!(record_counts.get("api", "lost") > 0, "{record_counts:?}");
         assert_eq!(
-            account.outcomes("api").iter().sum::<u64>() as f64,
+            record_counts.outcomes("api").iter().sum::<u64>() as f64,
             telemetry.total("rocm.api.calls", &[])
         );
         // The last threads were given no counters.
@@ -116,7 +116,7 @@ fn files_are_written_once_there_are_descriptors_again() {
     Hip::test(Release::Conda, |hip| {
         let run = scene(hip, "host_state", "out_of_descriptors").env("OTEL_BSP_SCHEDULE_DELAY", "100");
         let telemetry = beside_control(run).telemetry();
-        assert_eq!((telemetry.of_type("kernel").len(), telemetry.account().total("lost")), (3, 0));
+        assert_eq!((telemetry.of_type("kernel").len(), telemetry.record_counts().total("lost")), (3, 0));
         for kernel in telemetry.of_type("kernel") {
             assert!(kernel.resource.text("hw.id").starts_with("GPU-"), "{:?}", kernel.resource);
         }

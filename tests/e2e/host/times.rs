@@ -15,7 +15,7 @@ fn impossible_intervals_are_repaired_and_counted(hip: &Hip) {
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     let (kernels, executed) = (telemetry.of_type("kernel"), own_kernels(&ledger));
     let busy = executed.last().unwrap().end - executed[0].begin;
-    assert_eq!(kernels.len() as u64 + telemetry.account().get("kernel", "lost"), 400);
+    assert_eq!(kernels.len() as u64 + telemetry.record_counts().get("kernel", "lost"), 400);
     for kernel in &kernels {
         assert!(parent(&telemetry, kernel).start <= kernel.start && kernel.start <= kernel.end, "{kernel:?}");
         assert!(kernel.duration() <= busy, "{kernel:?}");

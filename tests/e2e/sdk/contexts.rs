@@ -44,7 +44,12 @@ fn ctl_starts_and_stops_the_contexts(sdk: &Sdk) {
     let finished = program.succeed();
     let telemetry = finished.telemetry();
     assert!(telemetry.of_type("kernel").iter().all(|kernel| kernel.name != "unknown"));
-    assert_eq!((finished.messages().len(), telemetry.account().total("lost")), (0, 0), "{}", finished.stderr);
+    assert_eq!(
+        (finished.messages().len(), telemetry.record_counts().total("lost")),
+        (0, 0),
+        "{}",
+        finished.stderr
+    );
 }
 
 fn a_slow_call_starts_the_context_of_queries_for_its_capture(sdk: &Sdk) {
@@ -112,6 +117,6 @@ fn a_kernel_that_the_sdk_gives_no_record_of_is_counted_as_lost() {
             launched(sdk, FROM_SDK, &["launch 0 3", "sync"]).env("STAND_IN_FAULT", "no_times").spawn();
         // The flush does not wait out its minute for records that will never come.
         program.obey(&["flush 60000"]);
-        assert_eq!(program.succeed().telemetry().account().get("kernel", "lost"), 3);
+        assert_eq!(program.succeed().telemetry().record_counts().get("kernel", "lost"), 3);
     });
 }

@@ -1,4 +1,4 @@
-//! rocprofiler-sdk as a source and for counters. `docs/testing.md` tells how to run these on a real one.
+//! rocprofiler-sdk as a source and for counters. `docs/contributing/testing.md` tells how to run these on a real one.
 
 mod choice;
 mod collectives;

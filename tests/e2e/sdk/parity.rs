@@ -112,16 +112,16 @@ fn counts_are_exact_and_time_is_estimated_from_a_sample(sdk: &Sdk) {
     }
     assert_close(telemetry.total("rocm.kernel.time", &[]), seconds(&all_executed(&ledger)), 0.1);
     assert_eq!(telemetry.total("rocm.copy.io", &[]), 4096.0 * 600.0);
-    let account = telemetry.account();
+    let record_counts = telemetry.record_counts();
     let accounted = |span_type| {
-        ["exported", "skipped"].map(|outcome| account.get(span_type, outcome)).iter().sum::<u64>()
+        ["exported", "skipped"].map(|outcome| record_counts.get(span_type, outcome)).iter().sum::<u64>()
     };
     assert_eq!(
         [accounted("kernel"), accounted("copy")],
         [all_executed(&ledger).len() as u64, 600],
-        "{account:?}"
+        "{record_counts:?}"
     );
-    assert_eq!(account.total("lost"), 0);
+    assert_eq!(record_counts.total("lost"), 0);
 }
 
 /// Their streams share queues, and those that are not timed stop the context that the others need.
@@ -142,9 +142,9 @@ fn assert_launches_have_their_kernels(run: &Finished, may_lose: f64) {
     let telemetry = run.telemetry();
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), all_executed(&run.ledger()).len() as f64);
     let (kernels, launches) = (telemetry.of_type("kernel"), telemetry.named("hipLaunchKernel"));
-    let (account, lost) = (telemetry.account(), launches.len() - kernels.len());
-    assert!(launches.len() >= 600 && lost as f64 <= may_lose * launches.len() as f64, "{account:?}");
-    assert_eq!(account.total("lost"), lost as u64);
+    let (record_counts, lost) = (telemetry.record_counts(), launches.len() - kernels.len());
+    assert!(launches.len() >= 600 && lost as f64 <= may_lose * launches.len() as f64, "{record_counts:?}");
+    assert_eq!(record_counts.total("lost"), lost as u64);
     for kernel in kernels {
         assert_eq!(parent(&telemetry, kernel).text("rocm.kernel.short_name"), kernel.name);
     }

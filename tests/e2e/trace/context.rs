@@ -35,7 +35,7 @@ fn an_unsampled_parent_exports_no_span_and_still_counts(hip: &Hip) {
         under_parent(scene(hip, "call_scenes", "tour"), false).detail("auto").succeed().telemetry();
     assert!(telemetry.spans.is_empty(), "{}", telemetry.tree());
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 5.0);
-    assert_eq!(telemetry.account().get("kernel", "skipped"), 5);
+    assert_eq!(telemetry.record_counts().get("kernel", "skipped"), 5);
 }
 
 fn without_a_parent_activity_roots_cover_the_work(hip: &Hip) {

@@ -52,7 +52,8 @@ fn kernels_that_are_unfinished_at_exit_are_counted_as_lost(hip: &Hip) {
     let run = fully_traced(hip.program("unfinished_work").run());
     let run = run.kernel_time(1_000, if waits { 2_000 } else { 1_000_000 });
     let telemetry = run.env("ROCM_OTEL_EXIT_TIMEOUT", "6s").succeed().telemetry();
-    let [exported, lost] = ["exported", "lost"].map(|outcome| telemetry.account().get("kernel", outcome));
+    let [exported, lost] =
+        ["exported", "lost"].map(|outcome| telemetry.record_counts().get("kernel", outcome));
     assert_eq!(telemetry.named("hipModuleLaunchKernel").len(), 4);
     assert_eq!((exported, exported + lost), (telemetry.of_type("kernel").len() as u64, 4));
     assert!(waits || lost == 3, "{lost} were lost");

@@ -24,7 +24,8 @@ const ATTRIBUTES: [&str; 9] = [
 
 /// How many spans there are of each description.
 fn spans(telemetry: &Telemetry) -> BTreeMap<String, usize> {
-    let describe = |span: &Span| format!("{} {:?} {:?}", span.name, span.gpu(), ATTRIBUTES.map(|it| span.get(it)));
+    let describe =
+        |span: &Span| format!("{} {:?} {:?}", span.name, span.gpu(), ATTRIBUTES.map(|it| span.get(it)));
     let mut counts = BTreeMap::new();
     // Where a root ends depends on the time.
     for span in telemetry.spans.iter().filter(|span| span.span_type() != "activity") {
@@ -37,8 +38,11 @@ fn spans(telemetry: &Telemetry) -> BTreeMap<String, usize> {
 fn counts(telemetry: &Telemetry) -> Vec<String> {
     let metrics = ["rocm.api.calls", "rocm.api.errors", "rocm.kernel.launches", "rocm.otel.repairs"];
     let points = metrics.into_iter().flat_map(|metric| telemetry.latest(metric));
-    let mut counts: Vec<_> = points.map(|it| format!("{:?} {:?} {}", it.attributes, it.gpu(), it.number())).collect();
-    counts.extend(["api", "kernel", "range"].map(|it| format!("{it} {:?}", telemetry.account().outcomes(it))));
+    let mut counts: Vec<_> =
+        points.map(|it| format!("{:?} {:?} {}", it.attributes, it.gpu(), it.number())).collect();
+    counts.extend(
+        ["api", "kernel", "range"].map(|it| format!("{it} {:?}", telemetry.record_counts().outcomes(it))),
+    );
     counts.sort();
     counts
 }

@@ -118,7 +118,7 @@ fn a_child_graphs_kernels_have_all_their_time(hip: &Hip) {
 fn a_kernel_after_a_host_node_is_counted_whether_or_not_it_is_timed(hip: &Hip) {
     let (telemetry, _) = counted(&graph(hip, "around_host_node").detail("auto").budget(0, 50).succeed());
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 200.0);
-    assert!(telemetry.account().get("kernel", "skipped") > 0);
+    assert!(telemetry.record_counts().get("kernel", "skipped") > 0);
 }
 
 #[test]
@@ -159,10 +159,10 @@ fn a_graph_larger_than_a_trace_is_folded_under_auto(hip: &Hip) {
     let run = graph(hip, "larger_than_a_trace").kernel_time(1_000, 0).detail("auto");
     let telemetry = run.env("ROCM_OTEL_SPAN_BURST", "100000").succeed().telemetry();
     assert_accounted_for(&telemetry);
-    let (account, summaries) = (telemetry.account(), telemetry.of_type("summary"));
+    let (record_counts, summaries) = (telemetry.record_counts(), telemetry.of_type("summary"));
     let folded: i64 = summaries.iter().map(|summary| summary.int("rocm.summary.count")).sum();
-    assert!(folded > 0 && largest_trace(&telemetry) <= 5_000, "{account:?}");
-    assert_eq!(account.get("kernel", "folded"), folded as u64);
-    assert_eq!(account.get("kernel", "exported") + folded as u64, 12_000, "{account:?}");
+    assert!(folded > 0 && largest_trace(&telemetry) <= 5_000, "{record_counts:?}");
+    assert_eq!(record_counts.get("kernel", "folded"), folded as u64);
+    assert_eq!(record_counts.get("kernel", "exported") + folded as u64, 12_000, "{record_counts:?}");
     assert!(summaries.iter().all(|summary| parent(&telemetry, summary).name == "hipGraphLaunch"));
 }

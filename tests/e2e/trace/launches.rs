@@ -31,9 +31,9 @@ pub fn counted(run: &Finished) -> (Telemetry, Ledger) {
         let executed = own.iter().filter(|kernel| kernel.gpu == gpu).count();
         assert_eq!(telemetry.total("rocm.kernel.launches", &[("hw.id", &id)]), executed as f64, "GPU {gpu}");
     }
-    let account = telemetry.account();
-    assert_eq!(account.outcomes("kernel").iter().sum::<u64>(), own.len() as u64, "{account:?}");
-    assert_eq!(account.total("lost"), 0, "{account:?}");
+    let record_counts = telemetry.record_counts();
+    assert_eq!(record_counts.outcomes("kernel").iter().sum::<u64>(), own.len() as u64, "{record_counts:?}");
+    assert_eq!(record_counts.total("lost"), 0, "{record_counts:?}");
     (telemetry, ledger)
 }
 
@@ -64,7 +64,7 @@ fn each_way_to_launch_is_counted_exactly_when_sampled(hip: &Hip) {
     const ROUNDS: u32 = 150;
     let run = launches(hip, "every_way").arg(ROUNDS.to_string()).detail("auto").budget(0, 200);
     let (telemetry, ledger) = counted(&run.kernel_time(2_000, 0).succeed());
-    assert!(telemetry.account().get("kernel", "skipped") > 0);
+    assert!(telemetry.record_counts().get("kernel", "skipped") > 0);
     assert_eq!(telemetry.total("rocm.api.errors", &[]), f64::from(ROUNDS));
     assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0);
     let time = telemetry.total("rocm.kernel.time", &[]) / (own_kernels(&ledger).len() as f64 * 2e-6);

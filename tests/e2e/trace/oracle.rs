@@ -43,7 +43,7 @@ fn assert_same(span: &Span, executed: &Operation, boot: u64) {
 pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
     let (own, kernels, boot) = (own_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
     assert!(!own.is_empty());
-    assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.account());
+    assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.record_counts());
     let mut by_grid: HashMap<_, _> = own.iter().map(|kernel| (kernel.size as i64, kernel)).collect();
     for kernel in kernels {
         let launch = parent(telemetry, kernel);
@@ -61,7 +61,7 @@ pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
 #[track_caller]
 pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
     let (mut own, kernels, boot) = (own_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
-    assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.account());
+    assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.record_counts());
     for kernel in kernels {
         // Branches can begin together, and then only their lengths tell them apart.
         let alike =
@@ -75,11 +75,11 @@ pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
 /// Nothing is lost, and the account counts exactly the spans that came.
 #[track_caller]
 pub fn assert_accounted_for(telemetry: &Telemetry) {
-    let account = telemetry.account();
-    assert_eq!(account.total("lost"), 0, "{account:?}");
+    let record_counts = telemetry.record_counts();
+    assert_eq!(record_counts.total("lost"), 0, "{record_counts:?}");
     for span_type in ["api", "kernel", "copy", "fill", "activity", "summary"] {
         let spans = telemetry.of_type(span_type).len() as u64;
-        assert_eq!(account.get(span_type, "exported"), spans, "{span_type} in {account:?}");
+        assert_eq!(record_counts.get(span_type, "exported"), spans, "{span_type} in {record_counts:?}");
     }
 }
 

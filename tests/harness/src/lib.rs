@@ -1,5 +1,5 @@
 //! The harness of the end-to-end tests: real programs on the real HIP over the virtual GPU, and readers of
-//! what they export. `docs/testing.md` shows a test.
+//! what they export. `docs/contributing/testing.md` shows a test.
 //!
 //! It shares no code with the bridge, and it panics on failure, as the tests that call it would.
 

@@ -166,14 +166,14 @@ impl Telemetry {
 
     /// The account of records, which must have been exported.
     #[track_caller]
-    pub fn account(&self) -> RecordCounts {
-        let mut account = RecordCounts::default();
+    pub fn record_counts(&self) -> RecordCounts {
+        let mut record_counts = RecordCounts::default();
         for point in self.addends("rocm.otel.records") {
             let key = (point.text("rocm.span.type").to_owned(), point.text("rocm.otel.outcome").to_owned());
-            *account.0.entry(key).or_default() += point.number() as u64;
+            *record_counts.0.entry(key).or_default() += point.number() as u64;
         }
-        assert!(!account.0.is_empty(), "rocm.otel.records was not exported");
-        account
+        assert!(!record_counts.0.is_empty(), "rocm.otel.records was not exported");
+        record_counts
     }
 
     fn addends(&self, metric: &str) -> impl Iterator<Item = &Point> {

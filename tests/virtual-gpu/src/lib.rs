@@ -1,7 +1,7 @@
 //! A virtual AMD GPU at the kernel driver's boundary, loaded with `LD_PRELOAD`.
 //!
 //! The real ROCr, HIP and RCCL run on it unmodified. It runs no shader code: a kernel only takes
-//! time. `docs/virtual-gpu.md` has the settings and the limits.
+//! time. `docs/contributing/virtual-gpu.md` has the settings and the limits.
 //!
 //! Calls arrive in [`entry`]. Paths go to [`sysfs`] and ioctls to [`driver`], whose queues the
 //! thread of [`processor`] drains, unless [`holds`] keeps a kernel running. What they do shows in [`shared`],

@@ -50,7 +50,8 @@ pub fn quick() -> Result<()> {
         "rocm-otel-rust-tests",
         "rocm-otel-virtual-gpu",
     ];
-    const END_TO_END: [&str; 4] = ["trace::calls::", "trace::graphs::", "copies::transfers::", "context::steps::"];
+    const END_TO_END: [&str; 4] =
+        ["trace::calls::", "trace::graphs::", "copies::transfers::", "context::steps::"];
     let excluded = SLOW_PACKAGES.into_iter().flat_map(|package| ["--exclude", package]);
     tool::run(cargo().args(["test", "--workspace"]).args(excluded))?;
     let others = Release::ALL.into_iter().filter(|release| *release != Release::Conda);
@@ -94,7 +95,7 @@ pub fn lint() -> Result<()> {
 /// Checks the types that the script of the report's page gives in its comments.
 fn lint_script() -> Result<()> {
     let mut npx = tool::require("npx", "npm")?;
-    npx.args(["--yes", "--package", "typescript@5.9.3", "tsc", "--project", "cli/src/report/html/page"]);
+    npx.args(["--yes", "--package", "typescript@5.9.3", "tsc", "--project", "crates/report/src/html/page"]);
     tool::run(npx.current_dir(workspace::root()))
 }
 

@@ -75,7 +75,8 @@ fn crate_faults() -> Result<Vec<String>> {
     let (metadata, mut faults) = (serde_json::from_str::<Value>(&metadata)?, Vec::new());
     let name = |folder: &Path| folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
     for package in metadata["packages"].as_array().into_iter().flatten() {
-        let folder = package["manifest_path"].as_str().and_then(|it| Path::new(it).parent()).context("no folder")?;
+        let folder =
+            package["manifest_path"].as_str().and_then(|it| Path::new(it).parent()).context("no folder")?;
         if OTHER_FOLDERS.iter().any(|other| folder.starts_with(workspace::root().join(other))) {
             continue;
         }
@@ -122,10 +123,12 @@ fn layer(path: &[String]) -> Option<(usize, String)> {
         let child = workspace::root().join("bridge/src").join(&path[0]).join(name);
         child.is_dir() || child.with_extension("rs").exists()
     };
-    let modules = LAYERS.iter().enumerate().flat_map(|(rank, line)| line.split(' ').map(move |it| (rank, it)));
+    let modules =
+        LAYERS.iter().enumerate().flat_map(|(rank, line)| line.split(' ').map(move |it| (rank, it)));
     modules.into_iter().find_map(|(rank, module)| {
         let start = path.get(..module.split("::").count())?;
-        let matches = module.split("::").zip(start).all(|(part, name)| part == name || (part == "*" && is_child(name)));
+        let matches =
+            module.split("::").zip(start).all(|(part, name)| part == name || (part == "*" && is_child(name)));
         matches.then(|| (rank, start.join("::")))
     })
 }
@@ -133,7 +136,8 @@ fn layer(path: &[String]) -> Option<(usize, String)> {
 /// Adds each path that begins with `crate`, `super` or `self`, in macros too, as seen from the crate's root.
 fn find_paths(tokens: TokenStream, module: &[String], paths: &mut Vec<Vec<String>>) {
     let tokens = Vec::from_iter(tokens);
-    let is_colon = |place: usize| matches!(tokens.get(place), Some(TokenTree::Punct(it)) if it.as_char() == ':');
+    let is_colon =
+        |place: usize| matches!(tokens.get(place), Some(TokenTree::Punct(it)) if it.as_char() == ':');
     for (place, token) in tokens.iter().enumerate() {
         match (&tokens[..place], token) {
             ([.., keyword, name], TokenTree::Group(body)) if keyword.to_string() == "mod" => {
@@ -199,7 +203,8 @@ mod tests {
 
     #[test]
     fn a_crate_may_use_only_what_its_line_names() {
-        let pairs = [("export", "model"), ("export", "pipeline"), ("pipeline", "preload"), ("unlisted", "model")];
+        let pairs =
+            [("export", "model"), ("export", "pipeline"), ("pipeline", "preload"), ("unlisted", "model")];
         assert_eq!(pairs.map(|(user, used)| crate_fault(user, used).is_some()), [false, true, true, true]);
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod imports;
 
 use std::process::ExitCode;
 
@@ -29,7 +30,9 @@ enum Task {
     Soak(Forwarded),
     /// Set up and run every test, or those whose names contain one of the arguments
     Test(Forwarded),
-    /// Check formatting, and run clippy, ruff, mypy and tsc with warnings as errors
+    /// Run the unit tests and a few end-to-end ones
+    Quick,
+    /// Check formatting and the direction of imports, and run clippy, ruff, mypy and tsc with warnings as errors
     Lint,
     /// Trace tinygrad, Triton, CuPy, JAX and llama.cpp beside the ledger (takes 14 GB of disk)
     Frameworks,
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         }),
         Task::Soak(arguments) => run_package("rocm-otel-soak", arguments),
         Task::Test(filters) => check::test(&filters.arguments.iter().map(String::as_str).collect::<Vec<_>>()),
+        Task::Quick => check::quick(),
         Task::Lint => check::lint(),
         Task::Frameworks => check::frameworks(),
         Task::Llama => check::llama(),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
-use rocm_otel_model::{CollectiveRecord, Communicator, CounterKey, Pattern, Record, Repair};
+use rocm_otel_model::{CollectiveRecord, Communicator, CounterKey, Pattern, Record, Repair, oldest};
 use rustc_hash::FxHashMap;
 
 use crate::os::guard::lock;
@@ -62,9 +62,12 @@ impl<T> Handles<T> {
         self.uses += 1;
         self.entries.insert(handle, (value, self.uses));
         if self.entries.len() > MAX_HANDLES {
-            let mut uses: Vec<_> = self.entries.values().map(|(_, used)| *used).collect();
-            let first_kept = *uses.select_nth_unstable(MAX_HANDLES / 8).1;
-            self.evicted += self.entries.extract_if(|_, (_, used)| *used < first_kept).count() as u64;
+            for handle in
+                oldest(self.entries.iter().map(|(handle, (_, used))| (*used, *handle)), MAX_HANDLES / 8)
+            {
+                self.entries.remove(&handle);
+                self.evicted += 1;
+            }
         }
     }
 

@@ -121,7 +121,7 @@ pub fn end(event: usize) -> Option<()> {
             (None, _) if ledger.owed > 0 => ledger.owed -= 1,
             (Some(ExecutedBy::Launch(launch)), Some(claimant)) => {
                 let method = state.tasks.first().and_then(|task| task.method);
-                let served = CollectiveRecord::Served { communicator, launch, method };
+                let served = CollectiveRecord::LaunchedFor { communicator, launch, method };
                 recorder::with(|recorder, _| {
                     ledger.claimant.take_if(|_| claimant == recorder.producer.thread());
                     recorder.producer.send(Record::Collective(served));

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
-use rocm_otel_preload::{read_file, Object};
 use rccl_sys::Route;
 use rocm_otel_compat::RcclQuirks;
+use rocm_otel_preload::{Object, read_file};
 
 use super::users_plugin::UsersPlugin;
 use crate::os::environ;

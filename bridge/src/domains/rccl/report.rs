@@ -227,7 +227,7 @@ pub fn send(
         members,
         opens_unit: decision.opens_unit,
     };
-    if !recorder.producer.send(Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(exchange)))) {
+    if !recorder.producer.send(Record::Collective(CollectiveRecord::Returned(Box::new(exchange)))) {
         recorder.producer.count(Counter::lost(SpanType::Collective), exported);
         recorder.producer.count(Counter::skipped(SpanType::Collective), u64::from(spans) - exported);
     }

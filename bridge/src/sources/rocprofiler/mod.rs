@@ -1,4 +1,4 @@
-//! rocprofiler-sdk, as the source of everything or only of hardware counters. `docs/sdk.md` tells how it
+//! rocprofiler-sdk, as the source of everything or only of hardware counters. `docs/contributing/rocm-internals.md` tells how it
 //! works, and how each of the SDK's hazards is met.
 //!
 //! The SDK may start long before HIP does, and the bridge only with HIP. So what is set up here needs no bridge, and a

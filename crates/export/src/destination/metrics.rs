@@ -91,7 +91,7 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<ReadySnapshot> {
         state.abandon_spans("timeout");
     }
     let pending = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
-    let records = state.records_with(pending.snapshot.account);
+    let records = state.records_with(pending.snapshot.record_counts);
     Some(ReadySnapshot {
         records,
         number: pending.number,

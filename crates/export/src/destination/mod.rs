@@ -130,7 +130,7 @@ impl<S: SpanData> Destination<S> {
         spawn_postponed();
         let now = Instant::now();
         let mut state = self.lock();
-        state.pipeline_records = snapshot.account;
+        state.pipeline_records = snapshot.record_counts;
         let (takes_metrics, pushed) = (self.routes[Signal::Metrics].is_some(), state.queue.pushed);
         let snapshots = &mut state.snapshots;
         let replaced = snapshots.pending.take();
@@ -212,7 +212,7 @@ impl<S: SpanData> Destination<S> {
         let state = self.lock();
         DestinationStatus {
             address: self.address().to_owned(),
-            account: state.records_with(state.pipeline_records),
+            record_counts: state.records_with(state.pipeline_records),
             queued_spans: state.queue.unsettled.total(),
             bytes_sent: state.bytes_sent,
             last_error: state.last_error.clone(),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rocm_otel_config::{Endpoint, ExportSettings, PerSignal, Printable, Protocol, Signal};
-use rocm_otel_model::Attributes;
+use rocm_otel_config::{Endpoint, ExportSettings, PerSignal, Protocol, Signal};
+use rocm_otel_model::{Attributes, Printable};
 
 use super::self_metrics::component;
 use super::signal::spec;

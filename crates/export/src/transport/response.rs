@@ -84,7 +84,7 @@ pub(super) fn invalid(target: &Target, media_type: &str, body: &[u8]) -> Failure
     // A page says nothing in its first lines, and may hold a session's token.
     let words = if media_type.contains("html") { "".into() } else { String::from_utf8_lossy(body) };
     let shown = target.secrets.redact(&format!("{media_type} {words}"));
-    let message = format_args!("the answer is not OTLP's, so something else has that address ({shown})");
+    let message = format!("the answer is not OTLP's, so something else has that address ({shown})");
     Failure::new(Verdict::Rejected, INVALID_RESPONSE, message)
 }
 

@@ -3,7 +3,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use rocm_otel_config::Printable;
+use rocm_otel_model::Printable;
 
 /// How much of a receiver's message is logged.
 const MAX_SHOWN_CHARACTERS: usize = 300;

@@ -23,7 +23,7 @@ fn every_protocol_delivers_spans_headers_and_balanced_record_counts() {
             exporter.spans(batch(1..301));
             exporter.spans(batch(301..501));
             let mut last = snapshot(9, vec![]);
-            last.account[(SpanType::Copy, Outcome::Skipped)] = 11;
+            last.record_counts[(SpanType::Copy, Outcome::Skipped)] = 11;
             let status = exporter.shutdown(last, distant_deadline());
 
             assert_eq!(receiver.span_ids(), ids(1..501));

@@ -116,5 +116,5 @@ fn a_stuck_disk_stalls_neither_the_endpoint_nor_the_exit() {
     eventually(|| outcome(&exporter.status()) == (100, 0));
     assert!(!exporter.handle().flush(Instant::now() + Duration::from_millis(50)));
     let status = exporter.shutdown(snapshot(9, vec![]), Instant::now() + Duration::from_millis(200));
-    assert_eq!(status.destinations[1].account.total(Outcome::Lost), 100);
+    assert_eq!(status.destinations[1].record_counts.total(Outcome::Lost), 100);
 }

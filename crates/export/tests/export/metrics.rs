@@ -293,7 +293,7 @@ fn the_last_snapshot_is_left_out_only_if_an_endpoint_has_just_taken_the_same() {
         snapshot(time, vec![histogram("h", 1.0, buckets, vec![exemplar; exemplars])])
     };
     let mut with_a_loss = at(20, 1, 0);
-    with_a_loss.account[(SpanType::Kernel, Outcome::Lost)] = 1;
+    with_a_loss.record_counts[(SpanType::Kernel, Outcome::Lost)] = 1;
     for (case, first_reply, more_spans, last, requests) in [
         ("nothing new", Reply::Accept, 0, at(20, 1, 0), 1),
         ("a new value", Reply::Accept, 0, at(20, 2, 0), 2),

@@ -84,7 +84,7 @@ pub fn snapshot(time_unix_ns: u64, metrics: Vec<Metric>) -> Snapshot {
         time_unix_ns,
         metrics,
         for_endpoint: ForEndpoint::Same,
-        account: RecordCounts::default(),
+        record_counts: RecordCounts::default(),
     }
 }
 
@@ -161,7 +161,7 @@ pub fn eventually(is_done: impl Fn() -> bool) {
 
 /// The first destination's exported and lost spans.
 pub fn outcome(status: &rocm_otel_export::Status) -> (u64, u64) {
-    let records = &status.destinations[0].account;
+    let records = &status.destinations[0].record_counts;
     (records.total(Outcome::Exported), records.total(Outcome::Lost))
 }
 

@@ -36,7 +36,7 @@ impl Slot {
 
 /// Closes a forked child's copies of its parent's locks, which would otherwise outlive a parent that is
 /// killed. The parent keeps them. Async-signal-safe: call it from a `pthread_atfork` child handler.
-pub fn leave_elections_after_fork() {
+pub fn close_leases_after_fork() {
     for slot in &OPEN {
         let entry = slot.entry.swap(FREE, SeqCst);
         if entry != FREE && slot.is_intact(entry) {

@@ -15,7 +15,7 @@ use rocm_otel_model::Metric;
 use crate::Gpu;
 use instruments::Collection;
 use lease::Lease;
-pub use lease::leave_elections_after_fork;
+pub use lease::close_leases_after_fork;
 use reader::Reader;
 
 /// Reads the devices that it is told to watch. Its calls read files, and the driver may take
@@ -62,7 +62,7 @@ impl DeviceMonitor {
     }
 
     /// Lets other processes report, until the next [`collect`](Self::collect).
-    pub fn resign(&mut self) {
+    pub fn release_leases(&mut self) {
         for device in &mut self.devices {
             if device.lease.take().is_some() {
                 device.reader.pause();
@@ -71,7 +71,7 @@ impl DeviceMonitor {
     }
 
     /// Takes over the devices on which no process reports, and starts their counters.
-    pub fn take_over(&mut self) {
+    pub fn acquire_leases(&mut self) {
         if self.mode == DeviceMetrics::Auto {
             for device in self.devices.iter_mut().filter(|it| !it.lease.as_ref().is_some_and(Lease::is_ours))
             {

@@ -4,7 +4,7 @@ use std::io::{Read, pipe};
 use std::os::fd::AsRawFd;
 
 use rocm_otel_config::DeviceMetrics::{Always, Auto, Off};
-use rocm_otel_host::leave_elections_after_fork;
+use rocm_otel_host::close_leases_after_fork;
 
 use crate::machine::{MI210, Machine, collect};
 
@@ -40,7 +40,7 @@ fn a_forked_child_lets_go_of_the_lock_and_its_parent_keeps_it() {
     let child = unsafe {
         let child = libc::fork();
         if child == 0 {
-            leave_elections_after_fork();
+            close_leases_after_fork();
             libc::write(to_parent.as_raw_fd(), b"!".as_ptr().cast(), 1);
             libc::sleep(60);
             libc::_exit(0);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rocm_otel_config::{GpuService, Printable, Settings};
+use rocm_otel_config::{GpuService, Settings};
 use rocm_otel_host::{Gpu, Topology, bare_resource, finish_resource, gpu_resource};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Device, Direction, Resource, Work};
+use rocm_otel_model::{Device, Direction, Printable, Resource, Work};
 use rocm_otel_pipeline::Identify;
 use rustc_hash::FxHashMap;
 

@@ -13,7 +13,7 @@ use rocm_otel_model::{
     Annotation, AnnotationKind, CorrelationId, CounterKey, CounterRecord, Device, Export, Operation,
     OperationDetails, Record, Resource, SECOND, Snapshot, SpanBatch, Work,
 };
-use rocm_otel_pipeline::{Config, Pipeline, Reading, Span};
+use rocm_otel_pipeline::{ClockReading, Config, Pipeline, Span};
 
 use self::calls::State;
 use self::devices::Devices;
@@ -47,7 +47,7 @@ pub struct EmitOptions {
     /// From [`Process::resource`].
     pub resource: Resource,
     /// From [`Schedule::starts`](crate::Schedule).
-    pub start: Reading,
+    pub start: ClockReading,
     /// How many processes the capture has. They share the trace of any parent.
     pub processes: usize,
 }
@@ -60,7 +60,7 @@ struct Emitter<'a, S> {
     /// A second pipeline for periodic samples, so that their many snapshots don't repeat every other metric.
     sample_pipeline: Pipeline,
     sink: &'a mut S,
-    start: Reading,
+    start: ClockReading,
     state: State,
     /// The number of records since the last call of [`Sink::advance`].
     emitted: u64,
@@ -134,9 +134,9 @@ fn counted(work: Work, device: Device) -> Option<(CounterKey, u64)> {
 }
 
 impl<S: Sink> Emitter<'_, S> {
-    fn reading(&self, time: u64) -> Reading {
+    fn reading(&self, time: u64) -> ClockReading {
         let steady = time.max(self.start.steady);
-        Reading { steady, unix: self.start.unix.saturating_add(steady - self.start.steady) }
+        ClockReading { steady, unix: self.start.unix.saturating_add(steady - self.start.steady) }
     }
 
     fn send_if_due(&mut self) -> Result<(), S::Error> {

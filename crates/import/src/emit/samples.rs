@@ -47,7 +47,8 @@ impl<S: Sink> Emitter<'_, S> {
             collection.add(instrument, point, value);
         }
         self.sample_pipeline.set_time(self.reading(time));
-        let mut snapshot = Snapshot { account: self.pipeline.account(), ..self.sample_pipeline.snapshot() };
+        let mut snapshot =
+            Snapshot { record_counts: self.pipeline.record_counts(), ..self.sample_pipeline.snapshot() };
         snapshot.extend(collection.into_metrics());
         self.sink.metrics(snapshot)
     }

@@ -17,7 +17,10 @@ fn check(runs: &[Run], variables: &[(&str, &str)]) -> Output {
     assert_eq!(kept, runs.iter().map(|run| run.regions.len() + run.kernels.len()).sum::<usize>());
     assert_eq!(output.total("rocm.kernel.launches"), output.of_type("kernel").len() as f64);
     assert!(
-        output.last.iter().all(|last| Outcome::ALL.iter().all(|outcome| last.account.total(*outcome) == 0))
+        output
+            .last
+            .iter()
+            .all(|last| Outcome::ALL.iter().all(|outcome| last.record_counts.total(*outcome) == 0))
     );
     let mut traces = HashMap::<_, (usize, usize)>::new();
     for span in &output.spans {

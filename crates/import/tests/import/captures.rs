@@ -35,7 +35,7 @@ fn figures(output: &Output, is_legacy: bool) -> Value {
     );
     let top = times.iter().max_by_key(|(_, time)| **time);
     let untimed: u64 =
-        output.last.iter().map(|last| last.account[(SpanType::Kernel, Outcome::Skipped)]).sum();
+        output.last.iter().map(|last| last.record_counts[(SpanType::Kernel, Outcome::Skipped)]).sum();
     let on_spans = kernels
         .iter()
         .flat_map(|kernel| kernel.attributes.keys())
@@ -110,7 +110,7 @@ fn every_capture_gives_its_expected_figures() {
         let lost: u64 = output
             .last
             .iter()
-            .map(|last| last.account.total(Outcome::Lost) + last.account.total(Outcome::Folded))
+            .map(|last| last.record_counts.total(Outcome::Lost) + last.record_counts.total(Outcome::Folded))
             .sum();
         assert_eq!((lost, output.total("rocm.otel.repairs")), (0, 0.0), "{name}");
     }

@@ -16,10 +16,10 @@ pub enum CollectiveRecord {
     /// they follow, so the pipeline accounts for it whatever its unit's decision.
     Launch(Box<Call>),
     /// A call or a group has returned. It claims the launches that its thread made meanwhile.
-    CollectiveGroup(Box<CollectiveGroup>),
+    Returned(Box<CollectiveGroup>),
     /// A launch carries out a communicator's calls that had returned without one.
     #[allow(missing_docs)]
-    Served { communicator: Communicator, launch: CorrelationId, method: Option<Method> },
+    LaunchedFor { communicator: Communicator, launch: CorrelationId, method: Option<Method> },
     /// Such calls that were made by `time` were carried out with no launch to be seen, or `captured`.
     #[allow(missing_docs)]
     Unseen { communicator: Communicator, time: u64, captured: bool },

@@ -91,11 +91,11 @@ impl Collectives {
                 }
                 self.held.push(Held { call: *call, tick: out.clock.tick, made_for: None });
             }
-            CollectiveRecord::CollectiveGroup(group) => {
+            CollectiveRecord::Returned(group) => {
                 launches = self.group(&group, scopes, out);
                 self.match_late_launches(&mut launches, &mut out.metrics);
             }
-            CollectiveRecord::Served { communicator, launch, method } => {
+            CollectiveRecord::LaunchedFor { communicator, launch, method } => {
                 for held in self.held.iter_mut().filter(|held| held.call.id == launch) {
                     held.made_for = Some((communicator, method));
                 }
@@ -311,7 +311,7 @@ mod tests {
         let mut head = Collective::new(id(number), Symbol::unknown(), Pattern::AllReduce, (NOW, NOW + 20));
         (head.position.communicator, head.export, head.executed_by) =
             (Some(COMMUNICATOR), Export::Forced, executed_by);
-        CollectiveRecord::CollectiveGroup(Box::new(CollectiveGroup {
+        CollectiveRecord::Returned(Box::new(CollectiveGroup {
             thread: 1,
             head,
             members: Vec::new(),

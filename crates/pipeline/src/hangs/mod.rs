@@ -55,7 +55,7 @@ pub(crate) struct Hangs {
 
 /// What a check for hangs has found.
 #[derive(Default)]
-pub struct Watch {
+pub struct HangCheck {
     /// The streams to query for whether they are busy.
     pub suspects: Vec<Stream>,
     /// Whether a hang has begun, aged or ended, which should be exported at once.
@@ -87,7 +87,7 @@ impl Hangs {
         collectives: &mut Collectives,
         scopes: &mut Scopes,
         out: &mut Output,
-    ) -> Watch {
+    ) -> HangCheck {
         let (now, mut waits, mut suspects) = (out.clock.now(), BTreeMap::new(), Vec::new());
         collectives.communicators.set_entered(self.blocked.iter().filter_map(|it| it.collective));
         if let Some(timeout) = timeout {
@@ -98,7 +98,7 @@ impl Hangs {
             suspects = self.streams.suspects(now, timeout, |stream| polling || busy.contains(&stream));
         }
         self.blocked.clear();
-        Watch { suspects, news: self.report(waits, collectives, scopes, out) }
+        HangCheck { suspects, news: self.report(waits, collectives, scopes, out) }
     }
 
     /// The oldest unfinished collective of each stream, if the stream has made no progress since `limit`.

@@ -1,6 +1,6 @@
 //! The kernel metrics as each reader gets them: in full for files, and in few series for an endpoint.
 
-use rocm_otel_config::Settings;
+use rocm_otel_config::{Settings, Signal};
 use rocm_otel_model::{Histogram, Number, Point};
 
 use super::histogram::Sample;
@@ -28,7 +28,8 @@ pub(crate) struct Kernels {
 impl Kernels {
     pub(super) fn new(settings: &Settings) -> Self {
         let new = |limit| KernelSeries::new(limit, settings.histogram_aggregation);
-        let (has_endpoint, given) = (settings.export.metrics.is_some(), Limit::Series(settings.series_limit));
+        let (has_endpoint, given) =
+            (settings.export.endpoints[Signal::Metrics].is_some(), Limit::Series(settings.series_limit));
         let mut files = (settings.export.output.is_some() || !has_endpoint).then(|| new(given));
         let endpoint =
             has_endpoint.then(|| new(if settings.has_series_limit { given } else { ENDPOINT_COUNTERS }));

@@ -9,7 +9,7 @@ mod kernels;
 mod memory;
 mod series;
 
-use rocm_otel_config::{ExemplarFilter, Settings};
+use rocm_otel_config::{ExemplarFilter, Settings, Signal};
 use rocm_otel_kernel_name::{KernelName, Namer};
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{
@@ -72,7 +72,7 @@ impl Metrics {
         let direction = |point: &mut Attributes, direction| {
             point.set(attr::COPY_DIRECTION, Direction::name(direction));
         };
-        let interval = match settings.export.metrics {
+        let interval = match settings.export.endpoints[Signal::Metrics] {
             Some(_) => settings.endpoint_metric_interval,
             None => settings.metric_interval,
         };

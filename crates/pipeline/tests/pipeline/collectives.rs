@@ -34,7 +34,7 @@ fn all_reduce(rig: &mut Rig, sequence: u64, export: Export, thread: u32) -> (Col
 
 fn group(head: Collective) -> Record {
     let group = CollectiveGroup { thread: 1, head, members: Vec::new(), opens_unit: false };
-    Record::Collective(CollectiveRecord::CollectiveGroup(Box::new(group)))
+    Record::Collective(CollectiveRecord::Returned(Box::new(group)))
 }
 
 fn launched(launch: Call) -> Record {
@@ -55,7 +55,7 @@ fn each_collective_gets_its_own_kernels_time_however_the_threads_records_interle
             chosen += usize::from(export == CHOSEN);
             let (call, launch) = all_reduce(&mut rig, sequence, export, 1 + u32::from(is_promised));
             let served =
-                CollectiveRecord::Served { communicator: COMMUNICATOR, launch: launch.id, method: None };
+                CollectiveRecord::LaunchedFor { communicator: COMMUNICATOR, launch: launch.id, method: None };
             let mut threads = match is_promised {
                 true => vec![
                     vec![group(Collective { executed_by: ExecutedBy::Promised, ..call })],
@@ -85,9 +85,9 @@ fn each_collective_gets_its_own_kernels_time_however_the_threads_records_interle
             assert_eq!((number(call, "rocm.collective.bus_bandwidth").unwrap() * time).round(), 6_000.0);
         }
         let skipped = [SpanType::Collective, SpanType::Api, SpanType::Kernel]
-            .map(|it| snapshot.account[(it, Outcome::Skipped)]);
+            .map(|it| snapshot.record_counts[(it, Outcome::Skipped)]);
         assert_eq!(
-            (skipped, snapshot.account.total(Outcome::Lost)),
+            (skipped, snapshot.record_counts.total(Outcome::Lost)),
             ([20 - chosen as u64; 3], 0),
             "seed {seed}"
         );
@@ -106,7 +106,7 @@ fn a_launch_that_nothing_claims_is_still_measured_and_a_kernel_that_never_ends_k
     let (call, launch) = all_reduce(&mut rig, 2, CHOSEN, 1);
     rig.tick(1_000, [launched(launch), group(call)]);
     assert!(rig.of_type(SpanType::Collective).is_empty());
-    assert_eq!(rig.finish().account[(SpanType::Kernel, Outcome::Lost)], 1);
+    assert_eq!(rig.finish().record_counts[(SpanType::Kernel, Outcome::Lost)], 1);
     assert_eq!(number(rig.of_type(SpanType::Collective)[0], "rocm.collective.gpu_time"), None);
 }
 
@@ -119,7 +119,10 @@ fn a_collective_hangs_in_the_first_tick_after_its_stream_has_stood_still_for_the
     rig.tick(0, [launched(ahead), group(first), launched(behind), group(second), queued]);
     let mut after = |seconds: u64, record: Option<Record>| {
         rig.tick(seconds * SECOND, record);
-        (rig.pipeline.watch(Some(TIMEOUT)).news, rig.pipeline.hangs().first().and_then(|hang| hang.sequence))
+        (
+            rig.pipeline.check_hangs(Some(TIMEOUT)).news,
+            rig.pipeline.hangs().first().and_then(|hang| hang.sequence),
+        )
     };
     assert_eq!(after(50, Some(ran(&ahead, 50 * SECOND))), (false, None));
     assert_eq!(after(59, None), (false, None), "it has only been queued behind work that moved");
@@ -151,7 +154,7 @@ fn blocked_in(call: &Collective) -> Record {
 
 /// The sequence numbers enqueued and completed.
 fn reached(rig: &mut Rig) -> [f64; 2] {
-    rig.pipeline.watch(Some(TIMEOUT));
+    rig.pipeline.check_hangs(Some(TIMEOUT));
     let snapshot = rig.pipeline.snapshot();
     ["enqueued", "completed"].map(|it| total(&snapshot, &format!("rocm.collective.sequence.{it}")))
 }
@@ -193,7 +196,7 @@ fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
         rig.tick(0, told.then_some(Record::Collective(unseen)));
         rig.tick(0, [group(Collective { executed_by: ExecutedBy::Promised, ..call })]);
         rig.tick(TIMEOUT, []);
-        assert_eq!(rig.pipeline.watch(Some(TIMEOUT)).news, !told);
+        assert_eq!(rig.pipeline.check_hangs(Some(TIMEOUT)).news, !told);
         assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
     }
 }
@@ -208,7 +211,7 @@ fn a_common_collective_keeps_its_span_when_its_range_is_full() {
     rig.tick(0, [Record::Annotation(range)].into_iter().chain(calls));
     let (call, launch) = all_reduce(&mut rig, 1, CHOSEN, 1);
     rig.tick(0, [launched(launch), group(call), ran(&launch, 1_000)]);
-    assert!(rig.finish().account[(SpanType::Api, Outcome::Folded)] > 1_000);
+    assert!(rig.finish().record_counts[(SpanType::Api, Outcome::Folded)] > 1_000);
 
     let [collective, kernel, range] =
         [SpanType::Collective, SpanType::Kernel, SpanType::Range].map(|it| rig.of_type(it)[0].head());
@@ -234,7 +237,7 @@ fn a_hang_whose_cause_changes_ends_its_first_series() {
     rig.tick(0, [launched(launch), group(call)]);
     let mut series = |records: Vec<Record>| {
         rig.tick(TIMEOUT, records);
-        rig.pipeline.watch(Some(TIMEOUT));
+        rig.pipeline.check_hangs(Some(TIMEOUT));
         let metrics = rig.pipeline.snapshot().metrics;
         metrics.iter().find(|metric| metric.name == "rocm.hang.duration").map(|metric| match &metric.data {
             Data::Gauge(points) => points.iter().map(|it| it.value != Number::Float(0.0)).collect(),

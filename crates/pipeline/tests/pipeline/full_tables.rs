@@ -38,7 +38,7 @@ fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
     }
     let snapshot = rig.finish();
     assert_eq!(total(&snapshot, "rocm.kernel.launches"), (2 * 8 * GRAPHS) as f64);
-    assert_eq!(snapshot.account[(SpanType::Kernel, Outcome::Skipped)], 2 * 8 * GRAPHS);
+    assert_eq!(snapshot.record_counts[(SpanType::Kernel, Outcome::Skipped)], 2 * 8 * GRAPHS);
     assert_eq!(total(&snapshot, "rocm.otel.repairs"), 0.0);
 }
 
@@ -114,7 +114,7 @@ fn a_stalled_stream_outlasts_any_number_of_others() {
     );
     rig.tick(SECOND, (2..50_000).map(|id| queued(Stream { device: 0, id })));
     rig.tick(60 * SECOND, [Record::Progress(ProgressEvent::Polled)]);
-    rig.pipeline.watch(Some(60 * SECOND));
+    rig.pipeline.check_hangs(Some(60 * SECOND));
     assert_eq!((rig.pipeline.hangs().len(), total(&rig.finish(), "rocm.otel.repairs")), (1, 0.0));
 }
 

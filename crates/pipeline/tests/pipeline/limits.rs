@@ -102,7 +102,7 @@ fn sixty_thousand_open_requests_get_one_whole_summary_each() {
 fn past_that_a_summary_is_whole_or_says_that_it_is_not_and_is_exported_or_counted() {
     let (rig, snapshot) = open_requests(&[], 70_000);
     assert!(rig.spans.iter().all(|it| number(it, "rocm.summary.kernels") == Some(2.0) || is_partial(it)));
-    let summaries = rig.spans.len() + snapshot.account[(SpanType::Summary, Outcome::Skipped)] as usize;
+    let summaries = rig.spans.len() + snapshot.record_counts[(SpanType::Summary, Outcome::Skipped)] as usize;
     assert!(summaries > 70_000 && repairs(&snapshot) >= 2 * (summaries - 70_000), "{summaries}");
 }
 
@@ -128,7 +128,7 @@ fn rest_stands_in_for_ends_only_where_none_is_reported() {
         thread.launch(&mut rig, Export::No);
         thread.records.extend(reports_ends.then_some(Record::SpanEnded(request(1).span)));
         thread.tick(&mut rig, TICK);
-        rig.pipeline.rest();
+        rig.pipeline.note_idle();
         thread.tick(&mut rig, 2 * SECOND);
         assert_eq!(rig.spans.len(), summaries);
     }

@@ -71,7 +71,7 @@ fn hangs_past_the_limit_are_counted_once() {
             })))
         });
         rig.tick(10 * SECOND, blocked);
-        rig.pipeline.watch(Some(SECOND));
+        rig.pipeline.check_hangs(Some(SECOND));
     }
     assert_eq!(repairs(&mut rig), 640 - 64);
 }

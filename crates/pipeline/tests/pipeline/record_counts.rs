@@ -14,13 +14,13 @@ const SAMPLED: Export = Export::Sampled { weight: 1.0, limited: false };
 
 /// Checks the counts of `calls` and `kernels`, that no span lacks its parent, and the size of each trace.
 fn check(mut rig: Rig, calls: u64, kernels: u64, foreign: &[SpanRef]) -> Rig {
-    let account = rig.finish().account;
+    let record_counts = rig.finish().record_counts;
     for (span_type, issued) in [(SpanType::Api, calls), (SpanType::Kernel, kernels)] {
-        let others: u64 = Outcome::ALL.iter().map(|outcome| account[(span_type, *outcome)]).sum();
-        assert_eq!(rig.of_type(span_type).len() as u64 + others, issued, "{span_type:?}: {account:?}");
+        let others: u64 = Outcome::ALL.iter().map(|outcome| record_counts[(span_type, *outcome)]).sum();
+        assert_eq!(rig.of_type(span_type).len() as u64 + others, issued, "{span_type:?}: {record_counts:?}");
     }
     let in_summaries: f64 = rig.spans.iter().filter_map(|span| number(span, "rocm.summary.count")).sum();
-    assert_eq!(in_summaries as u64, account.total(Outcome::Folded));
+    assert_eq!(in_summaries as u64, record_counts.total(Outcome::Folded));
 
     let (by_id, mut sizes) = (rig.by_id(), HashMap::new());
     assert_eq!(by_id.len(), rig.spans.len(), "span ids are unique");
@@ -94,8 +94,11 @@ fn the_record_counts_balance_when_records_come_early_late_or_never() {
             records.extend(late.drain(..random.usize(..=late.len())));
             rig.tick(random.u64(..3 * SECOND), records);
         }
-        let account = check(rig, calls, kernels, &requests).finish().account;
-        outcomes.iter_mut().zip(Outcome::ALL).for_each(|(seen, outcome)| *seen += account.total(outcome));
+        let record_counts = check(rig, calls, kernels, &requests).finish().record_counts;
+        outcomes
+            .iter_mut()
+            .zip(Outcome::ALL)
+            .for_each(|(seen, outcome)| *seen += record_counts.total(outcome));
     }
     assert!(
         outcomes[1..].iter().all(|seen| *seen > 0),

@@ -31,7 +31,7 @@ impl Rig {
             process: Arc::default(),
             identify: Box::new(|_| Attributes::default().with("hw.id", "GPU-1")),
             seed: [1, 2, 3],
-            now: Reading { steady: SECOND, unix: EPOCH + SECOND },
+            now: ClockReading { steady: SECOND, unix: EPOCH + SECOND },
         };
         Self {
             pipeline: Pipeline::new(&settings, config),
@@ -73,7 +73,7 @@ impl Rig {
     /// One tick, `elapsed` after the last.
     pub fn tick(&mut self, elapsed: u64, records: impl IntoIterator<Item = Record>) {
         self.now += elapsed;
-        self.pipeline.set_time(Reading { steady: self.now, unix: self.offset + self.now });
+        self.pipeline.set_time(ClockReading { steady: self.now, unix: self.offset + self.now });
         records.into_iter().for_each(|record| self.pipeline.accept(record));
         self.pipeline.expire();
         self.take();

@@ -157,7 +157,7 @@ pub fn next_definition(symbol: &CStr) -> Option<*mut c_void> {
 /// The definition of `symbol` that the code at `caller` would be bound to without this library: the next in the
 /// global scope, else one among the caller's dependencies, else that of any object that defines `marker`.
 pub fn real_definition(symbol: &CStr, caller: *const c_void, marker: &CStr) -> Option<*mut c_void> {
-    let foreign = |address: &*mut c_void| !is_in_a_copy(*address);
+    let foreign = |address: &*mut c_void| !is_in_rocm_otel(*address);
     let local = || Object::containing(caller)?.open()?.lookup(symbol).filter(foreign);
     let any = || Object::defining(marker).iter().find_map(|it| it.open()?.definition(symbol).filter(foreign));
     next_definition(symbol).filter(foreign).or_else(local).or_else(any)
@@ -173,9 +173,9 @@ pub fn is_second_copy() -> bool {
 }
 
 /// Whether `address` is in any copy of that library. Two copies must not forward calls to each other.
-pub fn is_in_a_copy(address: *const c_void) -> bool {
+pub fn is_in_rocm_otel(address: *const c_void) -> bool {
     let defines = |object: &Object| object.open().is_some_and(|it| it.definition(ONLY_IN_A_COPY).is_some());
-    let is_own = |object: &Object| object.holds(is_in_a_copy as *const _);
+    let is_own = |object: &Object| object.holds(is_in_rocm_otel as *const _);
     Object::containing(address).is_some_and(|object| is_own(&object) || defines(&object))
 }
 

@@ -6,8 +6,7 @@ pub mod units;
 use std::env;
 use std::io::IsTerminal;
 
-use rocm_otel_config::Printable;
-use rocm_otel_model::{NamedRecordCounts, Outcome};
+use rocm_otel_model::{NamedRecordCounts, Outcome, Printable, is_control};
 use serde::Serialize;
 
 pub use table::Table;
@@ -21,7 +20,7 @@ const FAINT: &str = "2";
 pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
     let mut json = String::new();
     for c in serde_json::to_string_pretty(value)?.chars() {
-        if c >= '\x7f' && Printable(c.encode_utf8(&mut [0; 4])).to_string().starts_with('\\') {
+        if c >= '\x7f' && is_control(c) {
             json += &format!("\\u{:04x}", u32::from(c));
         } else {
             json.push(c);

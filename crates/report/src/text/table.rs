@@ -1,7 +1,7 @@
 //! Columns that line up.
 
 use comfy_table::{CellAlignment, ColumnConstraint, presets};
-use rocm_otel_config::Printable;
+use rocm_otel_model::Printable;
 
 const MAX_CELL_LEN: usize = 80;
 

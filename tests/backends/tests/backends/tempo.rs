@@ -56,11 +56,11 @@ fn assert_tempo_keeps_all(receiver: &Receiver, kernels: usize) {
     let requests = receiver.requests().into_iter().filter(|request| request.signal == Signal::Traces);
     let requests: Vec<_> = requests.map(|request| TracesData::decode(request.body).unwrap()).collect();
     assert_eq!(broken_limits(&requests), [""; 0]);
-    let account = receiver.telemetry().account();
+    let record_counts = receiver.telemetry().record_counts();
     assert_eq!(
-        account.get("kernel", "exported") + account.get("kernel", "folded"),
+        record_counts.get("kernel", "exported") + record_counts.get("kernel", "folded"),
         kernels as u64,
-        "{account:?}"
+        "{record_counts:?}"
     );
 }
 

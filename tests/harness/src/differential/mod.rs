@@ -1,12 +1,12 @@
 //! The differential test: random programs must behave under the tracer as they do without it, and its counts must
-//! equal the ledger's. `docs/differential-test.md` describes it.
+//! equal the ledger's. `docs/contributing/testing.md` describes it.
 
-mod account;
 mod bytes;
 mod counts;
 mod exclusions;
 mod generate;
 mod kernel_times;
+mod record_counts;
 mod script;
 mod shrink;
 mod trial;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::counts::Counts;
-use super::{Script, account, bytes, kernel_times};
+use super::{Script, bytes, kernel_times, record_counts};
 use crate::{Finished, Hip, Run, Telemetry};
 
 /// Every value of `--detail`.
@@ -230,7 +230,7 @@ impl Behaviour {
         expect(Fault::Times, kernel_times::difference(telemetry, &self.run.ledger(), detail))?;
         expect(
             Fault::RecordCounts,
-            (detail != "off").then(|| account::imbalance(telemetry, launches.total())).flatten(),
+            (detail != "off").then(|| record_counts::imbalance(telemetry, launches.total())).flatten(),
         )
     }
 }

@@ -9,12 +9,12 @@ use crate::fork_lock::ForkLock;
 use crate::sync::AtomicU64;
 use crate::{model, spawn};
 
-struct Guarded<G>(G, UnsafeCell<()>);
+struct HandlerFilter<G>(G, UnsafeCell<()>);
 
 // SAFETY: the cell holds nothing, and is there for loom to watch.
-unsafe impl<G: Sync> Sync for Guarded<G> {}
+unsafe impl<G: Sync> Sync for HandlerFilter<G> {}
 
-impl<G> Guarded<G> {
+impl<G> HandlerFilter<G> {
     fn new(flush_lock: G) -> (Arc<Self>, Arc<Self>) {
         let guarded = Arc::new(Self(flush_lock, UnsafeCell::new(())));
         (Arc::clone(&guarded), guarded)
@@ -26,7 +26,7 @@ impl<G> Guarded<G> {
 }
 
 fn call_beside_prompt(conflict: Conflict, flush: FlushKind) {
-    let (ours, theirs) = Guarded::new(FlushLock::new());
+    let (ours, theirs) = HandlerFilter::new(FlushLock::new());
     let flusher = spawn(move || theirs.0.flush(5, flush, || theirs.touch()));
     ours.0.enter(conflict);
     ours.touch();
@@ -69,7 +69,7 @@ fn a_replay_keeps_no_other_prompt_out() {
 #[test]
 fn no_prompt_runs_once_the_gate_is_shut() {
     model(3, || {
-        let (ours, theirs) = Guarded::new(FlushLock::new());
+        let (ours, theirs) = HandlerFilter::new(FlushLock::new());
         let flusher = spawn(move || theirs.0.flush(5, FlushKind::Mark, || theirs.touch()));
         ours.0.shut(u64::MAX);
         ours.touch();
@@ -84,7 +84,7 @@ fn no_fork_comes_during_a_walk_of_the_loaders_list() {
         true
     }
     model(3, || {
-        let (ours, theirs) = Guarded::new(ForkLock(AtomicU64::new(0)));
+        let (ours, theirs) = HandlerFilter::new(ForkLock(AtomicU64::new(0)));
         let walker = spawn(move || theirs.0.walk(pause, || theirs.touch()));
         ours.0.before_fork(pause);
         ours.touch();

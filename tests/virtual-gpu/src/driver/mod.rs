@@ -159,13 +159,13 @@ impl Driver {
         if args.size > VRAM_BYTES {
             return Err(libc::ENOMEM);
         }
-        let account = |pool| self.node(args.gpu_id).map(|node| self.holdings.of(node.device, pool));
-        let account = match args.flags & (abi::ALLOC_VRAM | abi::ALLOC_GTT) {
-            abi::ALLOC_VRAM => Some(account(Pool::Vram)?),
-            abi::ALLOC_GTT => Some(account(Pool::Gtt)?),
+        let record_counts = |pool| self.node(args.gpu_id).map(|node| self.holdings.of(node.device, pool));
+        let record_counts = match args.flags & (abi::ALLOC_VRAM | abi::ALLOC_GTT) {
+            abi::ALLOC_VRAM => Some(record_counts(Pool::Vram)?),
+            abi::ALLOC_GTT => Some(record_counts(Pool::Gtt)?),
             _ => None,
         };
-        lock(&self.resources).memory.allocate(args, account)
+        lock(&self.resources).memory.allocate(args, record_counts)
     }
 
     /// # Safety

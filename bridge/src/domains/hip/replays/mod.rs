@@ -1,6 +1,6 @@
 //! Counts and times the kernels of graph replays, and times cooperative kernels in the same way.
 //!
-//! No release of HIP up to 7.2 can time a replay safely: `docs/rocm-releases.md` lists the faults. So HIP is not
+//! No release of HIP up to 7.2 can time a replay safely: `docs/contributing/rocm-internals.md` lists the faults. So HIP is not
 //! asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a completion
 //! signal from the `timer`, on which the GPU stamps its start and end. `copies` tells which node a copy is of.
 //! `handlers` keeps HIP from reading a graph that is gone, which it does under any tracer, even for a replay that is not timed.

@@ -9,15 +9,15 @@ use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, needs_sdk};
 use rocm_otel_config::{Settings, Source, var};
 
 use super::library;
-use crate::given::Given;
-use crate::sdk;
+use crate::overrides::Overrides;
+use crate::rocprofiler;
 
 const TOOLS: &str = "ROCP_TOOL_LIBRARIES";
 /// Without it, ROCr loads none of its own tools once the SDK has started.
 const OLDER_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
 /// None unless the SDK is needed.
-pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
+pub fn variables(overrides: &Overrides, settings: &Settings) -> anyhow::Result<Vec<(String, OsString)>> {
     if !needs_sdk(settings, |name| env::var_os(name)) {
         return Ok(Vec::new());
     }
@@ -27,11 +27,13 @@ pub fn variables(given: &Given, settings: &Settings) -> anyhow::Result<Vec<(Stri
         _ if !settings.kernel_counters.is_empty() => Some(var::KERNEL_COUNTERS),
         _ => None,
     };
-    let installed = sdk::file(sdk::folders()).map(|file| sdk::try_out(&file)).transpose();
+    let installed =
+        rocprofiler::file(rocprofiler::folders()).map(|file| rocprofiler::try_out(&file)).transpose();
     if let Some(setting) = asked_by {
-        let refusal = |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", given.spelling(setting));
+        let refusal =
+            |why: &str| anyhow!("{}: it needs rocprofiler-sdk, but {why}", overrides.spelling(setting));
         // Unless it is named, the machine's may not be the one that the program gets.
-        if let (Err(why), Some(_)) = (&installed, sdk::named()) {
+        if let (Err(why), Some(_)) = (&installed, rocprofiler::named()) {
             return Err(refusal(why));
         }
         let is_off = env::var_os("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == "0");

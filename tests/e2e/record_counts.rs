@@ -27,16 +27,16 @@ on_each_hip!(
 /// Each record has one outcome, and `delivered` holds exactly those that count as exported.
 #[track_caller]
 fn assert_balance(metrics: &Telemetry, delivered: &Telemetry, finished: &Finished) {
-    let account = metrics.account();
+    let record_counts = metrics.record_counts();
     let kernels = all_executed(&finished.ledger()).len() as u64;
     for (span_type, issued) in
         [("api", calls_made(finished)), ("kernel", kernels), ("copy", 200), ("fill", 100)]
     {
-        let outcomes = account.outcomes(span_type);
+        let outcomes = record_counts.outcomes(span_type);
         assert_eq!(outcomes.iter().sum::<u64>(), issued, "{span_type}: {outcomes:?}");
         assert_eq!(outcomes[0], delivered.of_type(span_type).len() as u64, "{span_type}");
     }
-    assert_eq!(account.total("exported"), delivered.spans.len() as u64);
+    assert_eq!(record_counts.total("exported"), delivered.spans.len() as u64);
 }
 
 fn the_account_balances_at_each_detail(hip: &Hip) {
@@ -45,11 +45,11 @@ fn the_account_balances_at_each_detail(hip: &Hip) {
         let finished = workload(hip, &WORK).detail(detail).budget(0, burst).succeed();
         let telemetry = finished.telemetry();
         assert_balance(&telemetry, &telemetry, &finished);
-        let account = telemetry.account();
+        let record_counts = telemetry.record_counts();
         assert_eq!(
-            (account.total("lost"), account.total("skipped") == 0),
+            (record_counts.total("lost"), record_counts.total("skipped") == 0),
             (0, detail == "all"),
-            "{account:?}"
+            "{record_counts:?}"
         );
     }
 }
@@ -64,14 +64,14 @@ fn a_tiny_queue_loses_spans_and_counts_each(hip: &Hip) {
     assert_balance(&telemetry, &telemetry, &finished);
     let dropped = telemetry.total("otel.sdk.processor.span.processed", &[("error.type", "queue_full")]);
     assert!(dropped > 0.0);
-    assert_eq!(telemetry.account().total("lost") as f64, dropped);
+    assert_eq!(telemetry.record_counts().total("lost") as f64, dropped);
     assert_eq!(telemetry.total("otel.sdk.processor.span.queue.capacity", &[]), 16.0);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), all_executed(&finished.ledger()).len() as f64);
 }
 
 fn no_exemplar_leads_to_a_span_that_the_queue_dropped(hip: &Hip) {
     let telemetry = with_tiny_queue(hip).telemetry();
-    assert!(telemetry.account().total("lost") > 0);
+    assert!(telemetry.record_counts().total("lost") > 0);
     for point in &telemetry.points {
         assert!(
             point.exemplars.iter().all(|exemplar| telemetry.span(exemplar.span_id).is_some()),
@@ -91,7 +91,10 @@ fn what_a_dead_receiver_never_took_is_counted_as_lost(hip: &Hip) {
         assert_eq!(program.ask("flush 300"), i64::from(libc::ETIMEDOUT));
         let (finished, telemetry) = (program.succeed(), live.telemetry());
         assert_balance(&telemetry, &dead.telemetry(), &finished);
-        assert_eq!(telemetry.account().get("kernel", "lost"), all_executed(&finished.ledger()).len() as u64);
+        assert_eq!(
+            telemetry.record_counts().get("kernel", "lost"),
+            all_executed(&finished.ledger()).len() as u64
+        );
         assert!(!finished.messages().is_empty(), "{mode:?}: the loss went unmentioned");
     }
 }

@@ -6,23 +6,23 @@ use crate::Telemetry;
 
 /// Says what does not balance, in a run that was to count so many `kernels`.
 pub fn imbalance(telemetry: &Telemetry, kernels: u64) -> Option<String> {
-    let account = telemetry.account();
-    let outcomes = |span_type| account.outcomes(span_type).iter().sum::<u64>();
+    let record_counts = telemetry.record_counts();
+    let outcomes = |span_type| record_counts.outcomes(span_type).iter().sum::<u64>();
     let uncounted = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "uncounted_replay")]);
     let mut pairs = vec![
         ("outcomes of kernels".into(), outcomes("kernel"), kernels),
         ("outcomes of calls".into(), outcomes("api"), telemetry.total("rocm.api.calls", &[]) as u64),
-        ("lost records".into(), account.total("lost"), 0),
+        ("lost records".into(), record_counts.total("lost"), 0),
         ("uncounted replays".into(), uncounted as u64, 0),
     ];
     let mut spans: BTreeMap<_, u64> =
-        account.0.keys().map(|(span_type, _)| (span_type.as_str(), 0)).collect();
+        record_counts.0.keys().map(|(span_type, _)| (span_type.as_str(), 0)).collect();
     for span in &telemetry.spans {
         *spans.entry(span.span_type()).or_default() += 1;
     }
     for (span_type, spans) in spans {
-        pairs.push((format!("exported of {span_type}"), account.get(span_type, "exported"), spans));
+        pairs.push((format!("exported of {span_type}"), record_counts.get(span_type, "exported"), spans));
     }
     let (what, got, wanted): (String, _, _) = pairs.into_iter().find(|(_, got, wanted)| got != wanted)?;
-    Some(format!("{got} {what} for {wanted}, in {account:?}"))
+    Some(format!("{got} {what} for {wanted}, in {record_counts:?}"))
 }
