@@ -12,6 +12,8 @@ typedef struct {
     // What a replay copies, by hipMemcpyKind, and whether any of that may have been switched off.
     long bytes[4];
     bool is_uncertain;
+    // Whether an update has failed, after which HIP does not say what its nodes copy.
+    bool is_unknown;
 } graph_t;
 
 static __thread graph_t graphs[GRAPHS];
@@ -138,6 +140,7 @@ static void launch_graph(op_t *op, graph_t *graph, hipStream_t stream) {
     call_graph(op, graph, stream);
     if (op->nonzero > failures || is(op, "how", "hipGraphUpload")) return;
     for (int i = 0; i < 4; i++) (graph->is_uncertain ? uncertain_bytes : copied_bytes)[i] += graph->bytes[i];
+    unknown_replays += graph->is_unknown;
 }
 
 // A graph with `apart` is replayed on a stream of high priority, which shares no queue with the graph's own streams.
@@ -166,7 +169,7 @@ static void op_update(op_t *op) {
     if (!other) return;
     hipGraphNode_t failed;
     int result = 0;
-    note(op, hipGraphExecUpdate(graph->exec, other, &failed, &result));
+    if (note(op, hipGraphExecUpdate(graph->exec, other, &failed, &result))) graph->is_uncertain = graph->is_unknown = true;
     note(op, result);
     note(op, hipGraphDestroy(other));
 }

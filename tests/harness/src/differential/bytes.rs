@@ -72,7 +72,7 @@ pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
     let unsized_copies = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "unsized_copy")]);
     let is_right = (0..got.len()).all(|it| (least[it]..=least[it] + uncertain[it]).contains(&got[it]))
         && counted.total(|_, _| true) == got.iter().sum::<u64>()
-        && unsized_copies == 0.0;
+        && (unsized_copies == 0.0 || totals(stdout, "unknown replays:") != [0]);
     (!is_right).then(|| {
         format!("{got:?} and {unsized_copies} without a size for {least:?} and perhaps {uncertain:?}, in {counted:?}")
     })
