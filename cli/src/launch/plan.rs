@@ -61,7 +61,7 @@ impl Plan {
             }
             // The command may set a protocol for its own SDK before HIP starts, as `opentelemetry-instrument` does.
             if endpoint.is_own && endpoint.fallback.is_none() && !overrides.is_set(var::PROTOCOL) {
-                plan.set_protocol(&overrides, signal, endpoint);
+                plan.set_protocol(&overrides, &signal.variable_name(), endpoint);
             }
         }
         plan.variables.extend(rocprofiler::variables(&overrides, &settings)?);

@@ -98,9 +98,28 @@ pub unsafe fn conflict(function: &FunctionInfo, data: *const c_void) -> Option<C
         }
         Class::DeviceReset | Class::ExecutionContextDestroy => Some(Conflict::Destroy(None)),
         Class::BeginCapture => Some(Conflict::Capture),
-        Class::GraphLaunch => Some(Conflict::Replay),
+        Class::GraphLaunch | Class::Allocate | Class::Free => Some(Conflict::MemoryPool),
         Class::Poll if function.polls_stream => Some(Conflict::Poll),
         Class::GraphExecChange if function.destroys_graph => Some(Conflict::Poll),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hip_sys::Function;
+
+    use super::*;
+    use crate::channel;
+
+    #[test]
+    fn every_call_that_may_use_a_memory_pool_keeps_synchronisations_out() {
+        let (channel, _) = channel::new(0);
+        for name in ["hipFreeAsync", "hipFree", "hipMallocAsync", "hipMallocFromPoolAsync", "hipGraphLaunch"]
+        {
+            let function = FunctionInfo::new(0, name, Function::named(name), &channel);
+            // SAFETY: the arguments of these functions are not read.
+            assert!(unsafe { conflict(&function, std::ptr::null()) } == Some(Conflict::MemoryPool), "{name}");
+        }
     }
 }

@@ -34,9 +34,9 @@ pub enum Conflict {
     Capture,
     /// It frees this stream, or with `None` any.
     Destroy(Option<Handle>),
-    /// A graph that allocates locks its stream and then the memory pool, and on HIP 7.2 a synchronisation locks them
-    /// in the other order.
-    Replay,
+    /// It may lock a memory pool and then its device, as `hipFreeAsync` and a graph that allocates do. On HIP 7.2 a
+    /// synchronisation locks them in the other order.
+    MemoryPool,
 }
 
 /// What a prompt asks of HIP.
@@ -54,8 +54,8 @@ pub enum FlushKind {
 #[repr(align(128))]
 pub struct FlushLock {
     calls: AtomicUsize,
-    /// Replays are counted apart, since they keep only synchronisations out.
-    replays: AtomicUsize,
+    /// Those that may use a pool are counted apart, since they keep only synchronisations out.
+    pool_calls: AtomicUsize,
     /// When the prompt that is under way began, or 0.
     flushing: AtomicU64,
     /// The stream that it is using.
@@ -71,7 +71,7 @@ impl FlushLock {
     pub fn new() -> Self {
         Self {
             calls: AtomicUsize::new(0),
-            replays: AtomicUsize::new(0),
+            pool_calls: AtomicUsize::new(0),
             flushing: AtomicU64::new(0),
             target: AtomicUsize::new(NOTHING),
             kind: AtomicUsize::new(FlushKind::Query as usize),
@@ -82,7 +82,7 @@ impl FlushLock {
 
     #[inline]
     fn counter(&self, conflict: Conflict) -> &AtomicUsize {
-        if conflict == Conflict::Replay { &self.replays } else { &self.calls }
+        if conflict == Conflict::MemoryPool { &self.pool_calls } else { &self.calls }
     }
 
     /// Keeps prompts out until [`FlushLock::leave`].
@@ -108,7 +108,7 @@ impl FlushLock {
         let is = |flush: FlushKind| self.kind.load(SeqCst) == flush as usize;
         match conflict {
             Conflict::Poll => recent && !is(FlushKind::Query),
-            Conflict::Replay => recent && is(FlushKind::Synchronize),
+            Conflict::MemoryPool => recent && is(FlushKind::Synchronize),
             Conflict::Capture => fresh,
             // Freeing what the prompter uses would be fatal, and the call waits for the same GPU work anyway.
             Conflict::Destroy(handle) => {
@@ -141,7 +141,7 @@ impl FlushLock {
         self.flushing.store(since, SeqCst);
         let is_clear = || {
             self.calls.load(SeqCst) == 0
-                && (kind != FlushKind::Synchronize || self.replays.load(SeqCst) == 0)
+                && (kind != FlushKind::Synchronize || self.pool_calls.load(SeqCst) == 0)
                 && (target != NULL_STREAM || self.thread_ends_until.load(SeqCst) <= since)
         };
         let mut clear = is_clear();

@@ -82,9 +82,9 @@ impl Doomed {
 
     /// A wait would spoil the capture of its own stream, and in all but the relaxed mode that of any other.
     fn synchronize(self, hip @ Hip { runtime, streams, .. }: &Hip) {
-        // On HIP 7.2, synchronising can deadlock with another thread's replay of a graph that allocates. A poll can't,
+        // On HIP 7.2, synchronising can deadlock with another thread's use of a memory pool. A poll can't,
         // but it is less sure to retire the last batch, so it serves only there.
-        let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_memory_nodes.load(Relaxed);
+        let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_used_pools.load(Relaxed);
         let mut mode = CAPTURE_MODE_RELAXED;
         // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
         // succeed, and on HIP 6 the destruction overwrites it anyway.

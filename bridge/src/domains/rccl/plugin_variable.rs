@@ -1,12 +1,12 @@
 //! Gets RCCL to load the library as its profiler plugin, which only a variable can do. It is set as HIP
 //! starts, which is before RCCL reads it, and leaves alone the processes that use no GPU.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, fs};
 
 use rccl_sys::Route;
 use rocm_otel_compat::RcclQuirks;

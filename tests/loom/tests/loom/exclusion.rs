@@ -51,14 +51,14 @@ fn a_poll_does_not_see_a_prompts_marker() {
 
 #[test]
 fn a_graph_is_not_replayed_during_a_synchronisation() {
-    model(3, || call_beside_prompt(Conflict::Replay, FlushKind::Synchronize));
+    model(3, || call_beside_prompt(Conflict::MemoryPool, FlushKind::Synchronize));
 }
 
 #[test]
 fn a_replay_keeps_no_other_prompt_out() {
     model(0, || {
         let flush_lock = FlushLock::new();
-        flush_lock.enter(Conflict::Replay);
+        flush_lock.enter(Conflict::MemoryPool);
         assert_eq!(
             [FlushKind::Query, FlushKind::Mark].map(|kind| flush_lock.flush(5, kind, || Some(()))),
             [Some(()); 2]

@@ -25,8 +25,8 @@ pub struct Allocations {
     is_used: AtomicBool,
     /// Whether the application may have the address of a variable that the tables lack.
     lacks_variables: AtomicBool,
-    /// Whether a graph with nodes that allocate or free has ever been instantiated.
-    pub has_memory_nodes: AtomicBool,
+    /// Whether a memory pool has ever been used, by a call or by the nodes of a graph.
+    pub has_used_pools: AtomicBool,
 }
 
 impl Allocations {
@@ -118,6 +118,7 @@ impl Hip {
         match args {
             Arguments::Allocate { address, bytes, memory: kind, allocator } if !address.is_null() => {
                 let (key, mut memory, mut gpu) = (address as u64, memory(kind), device);
+                allocations.has_used_pools.fetch_or(allocator == Allocator::Pool, Relaxed);
                 match allocator {
                     Allocator::Pool if is_captured() => return,
                     Allocator::Plain | Allocator::Pool => {
@@ -226,7 +227,7 @@ impl Hip {
         nodes: Vec<MemoryNode>,
         time: u64,
     ) {
-        self.allocations.has_memory_nodes.fetch_or(!nodes.is_empty(), Relaxed);
+        self.allocations.has_used_pools.fetch_or(!nodes.is_empty(), Relaxed);
         if nodes.is_empty() {
             self.forget_graph(exec, time);
         } else if !self.allocations.to_add().add_graph(exec, nodes, time) {
