@@ -32,7 +32,7 @@ fn script(folder: &Path, text: &str) -> std::path::PathBuf {
 }
 
 fn it_names_the_hip_of_a_command_and_the_self_test_traces_every_gpu_through_it(hip: &Hip) {
-    let (receiver, program) = (Receiver::start(), hip.program("device_tour").path);
+    let (receiver, program) = (Receiver::start(), hip.program("device_scenarios").path);
     let run =
         doctor().args(["--self-test", "--"]).arg(program).arg("every_launch").gpus(2).kernel_time(7_000, 0);
     let run = run.export_to(&receiver, Transport::Grpc).env("OTEL_TRACES_SAMPLER", "always_off").succeed();
@@ -104,7 +104,7 @@ fn without_a_gpu_it_says_so_and_the_self_test_is_not_tried() {
 #[test]
 fn it_gives_the_version_of_a_commands_rccl() {
     Rccl::test(|rccl| {
-        let program = rccl.hip.program_with("rccl_tour", &[rccl.library().display().to_string()]);
+        let program = rccl.hip.program_with("rccl_scenarios", &[rccl.library().display().to_string()]);
         let run = doctor().arg(program.path).succeed();
         assert!(finding(&run, "RCCL 2").starts_with("ok RCCL 2.27.7"));
         assert!(run.stdout.ends_with("Found no problems and no warnings.\n"), "{}", run.stdout);

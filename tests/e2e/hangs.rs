@@ -14,7 +14,7 @@ on_each_hip!(
 );
 
 /// Nothing is exported of the work that hangs, and metrics are due only once an hour.
-fn scene(hip: &Hip, name: &str) -> Run {
+fn scenario(hip: &Hip, name: &str) -> Run {
     let run = hip.program("hangs").run().arg(name).stall(2001);
     run.budget(0, 0).env("OTEL_METRIC_EXPORT_INTERVAL", "3600000")
 }
@@ -34,7 +34,7 @@ fn assert_tells_of_the_stalled_stream(hang: &Span, name: &str, cause: &str) {
 
 fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
     let receiver = Receiver::start();
-    let program = scene(hip, "stream_synchronize")
+    let program = scenario(hip, "stream_synchronize")
         .traced()
         .env("ROCM_OTEL_HANG_TIMEOUT", "2s")
         .export_to(&receiver, Transport::Grpc)
@@ -60,7 +60,7 @@ fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
     assert_eq!(telemetry.record_counts().get("hang", "exported"), telemetry.of_type("hang").len() as u64);
 }
 
-/// The first hang span of a scene.
+/// The first hang span of a scenario.
 fn first_hang(run: Run) -> Span {
     let program = run.launched(&["--hang-timeout", "2s"]).spawn();
     program.wait_until(is_hung);
@@ -75,19 +75,23 @@ fn first_hang(run: Run) -> Span {
 }
 
 fn a_wait_that_names_no_stream_is_reported_with_the_stream_that_is_stuck(hip: &Hip) {
-    let hang = first_hang(scene(hip, "device_synchronize").detail("metrics"));
+    let hang = first_hang(scenario(hip, "device_synchronize").detail("metrics"));
     assert_tells_of_the_stalled_stream(&hang, "waiting for hipDeviceSynchronize", "synchronization");
 }
 
 fn work_that_is_polled_and_makes_no_progress_is_reported(hip: &Hip) {
     for name in ["event_query", "stream_query"] {
-        assert_tells_of_the_stalled_stream(&first_hang(scene(hip, name)), "waiting for gpu", "no_progress");
+        assert_tells_of_the_stalled_stream(
+            &first_hang(scenario(hip, name)),
+            "waiting for gpu",
+            "no_progress",
+        );
     }
 }
 
 fn work_that_moves_or_that_nobody_waits_for_is_no_hang(hip: &Hip) {
     // Each kernel of the busy stream takes 32 ms.
-    let telemetry = scene(hip, "healthy")
+    let telemetry = scenario(hip, "healthy")
         .kernel_time(1000, 500)
         .launched(&["--hang-timeout", "2s"])
         .succeed()
@@ -97,7 +101,7 @@ fn work_that_moves_or_that_nobody_waits_for_is_no_hang(hip: &Hip) {
 }
 
 fn a_stream_that_was_destroyed_while_busy_is_no_hang(hip: &Hip) {
-    let telemetry = scene(hip, "destroyed").launched(&["--hang-timeout", "3s"]).succeed().telemetry();
+    let telemetry = scenario(hip, "destroyed").launched(&["--hang-timeout", "3s"]).succeed().telemetry();
     assert!(telemetry.total("rocm.kernel.launches", &[]) > 10.0);
     // On a slow machine, the wait before the stream's end can itself be one.
     assert!(telemetry.latest("rocm.hang.duration").iter().all(|gauge| gauge.number() == 0.0));

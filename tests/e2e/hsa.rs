@@ -20,8 +20,8 @@ on_each_hip!(
     a_late_completion_thread_does_not_deadlock_replays_that_are_queued_ahead,
 );
 
-fn scene(hip: &Hip, name: &str) -> Run {
-    hip.program("hsa_scenes").run().arg(name).env("VGPU_SCRATCH", "1")
+fn scenario(hip: &Hip, name: &str) -> Run {
+    hip.program("hsa_scenarios").run().arg(name).env("VGPU_SCRATCH", "1")
 }
 
 fn is_hsa(span: &Span) -> bool {
@@ -45,7 +45,7 @@ fn replaced_blocks_told(hip: &Hip) -> usize {
 }
 
 fn the_virtual_gpu_asks_for_scratch_when_a_kernel_needs_more_than_its_queue_has(hip: &Hip) {
-    let ledger = scene(hip, "spills").succeed().ledger();
+    let ledger = scenario(hip, "spills").succeed().ledger();
     let next_kernel = |request: &Operation| ledger.kernels.iter().find(|kernel| kernel.begin >= request.end);
     let served: Vec<_> =
         ledger.scratch.iter().map(|request| next_kernel(request).unwrap().size / 64).collect();
@@ -54,7 +54,7 @@ fn the_virtual_gpu_asks_for_scratch_when_a_kernel_needs_more_than_its_queue_has(
 
 fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
     let run =
-        scene(hip, "spills").gpus(2).env("HSA_TOOLS_LIB", hip.plugin("other_hsa_tool")).traced().succeed();
+        scenario(hip, "spills").gpus(2).env("HSA_TOOLS_LIB", hip.plugin("other_hsa_tool")).traced().succeed();
     assert_eq!(run.stdout.matches("allocated").count(), 5, "another tool keeps its events");
     let (telemetry, requests, boot) = (run.telemetry(), run.ledger().scratch, Ledger::boot_time());
     let describe = |span: &Span| {
@@ -81,7 +81,7 @@ fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
 }
 
 fn scratch_usage_is_exact_when_no_span_is_exported(hip: &Hip) {
-    let run = scene(hip, "spills").traced().detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "50");
+    let run = scenario(hip, "spills").traced().detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "50");
     let mut program = run.spawn();
     program.expect_line("holding");
     let held = bytes_for(program.ledger().scratch.last().unwrap());
@@ -95,7 +95,7 @@ fn scratch_usage_is_exact_when_no_span_is_exported(hip: &Hip) {
 }
 
 fn hsa_calls_are_traced_only_on_request_and_then_under_their_hip_calls(hip: &Hip) {
-    let launches = || scene(hip, "launches").arg("10");
+    let launches = || scenario(hip, "launches").arg("10");
     let plain = launches().launched(&["--detail", "all"]).succeed().telemetry();
     assert!(!plain.spans.iter().any(is_hsa));
 
@@ -124,7 +124,7 @@ fn hsa_calls_are_traced_only_on_request_and_then_under_their_hip_calls(hip: &Hip
 
 fn hsa_calls_are_counted_exactly_and_exported_with_their_hip_calls_under_sampling(hip: &Hip) {
     const LAUNCHES: usize = 20_000;
-    let run = scene(hip, "launches").arg(LAUNCHES.to_string()).traced().env("ROCM_OTEL_HSA_CALLS", "true");
+    let run = scenario(hip, "launches").arg(LAUNCHES.to_string()).traced().env("ROCM_OTEL_HSA_CALLS", "true");
     let telemetry = run.env("ROCM_OTEL_SPAN_BURST", "2000").succeed().telemetry();
     let doorbells = telemetry.total("rocm.api.calls", &[("rocm.api.name", "hsa_signal_store_screlease")]);
     assert!(doorbells >= LAUNCHES as f64, "{doorbells}");
@@ -191,7 +191,7 @@ fn hip_that_is_opened_after_rocr_has_started_is_traced_to_its_exit(hip: &Hip) {
 }
 
 fn a_late_completion_thread_does_not_deadlock_replays_that_are_queued_ahead(hip: &Hip) {
-    let run = scene(hip, "replays_ahead").preload(hip.plugin("slow_completion")).traced().detail("all");
+    let run = scenario(hip, "replays_ahead").preload(hip.plugin("slow_completion")).traced().detail("all");
     let telemetry = run.timeout(Duration::from_secs(60)).succeed().telemetry();
     assert_eq!(
         telemetry

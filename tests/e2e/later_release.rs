@@ -76,7 +76,7 @@ fn a_record_of_another_layout_ends_tracing_and_not_the_program() {
 fn a_release_that_asks_about_every_batch_times_its_graphs_itself_after_the_first_replay() {
     Hip::test(Release::Experimental, |hip| {
         let folder = TempDir::new().unwrap();
-        let run = hip.program("graph_scenes").run().arg("alternating").kernel_time(1_000, 1_000);
+        let run = hip.program("graph_scenarios").run().arg("alternating").kernel_time(1_000, 1_000);
         let run =
             run.preload(hip.plugin("asks_about_batches")).preload(disguised(hip, folder.path(), (7, 42)));
         let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "60s").traced().succeed();
@@ -90,7 +90,7 @@ fn a_release_that_asks_about_every_batch_times_its_graphs_itself_after_the_first
 fn graphs_are_safe_and_exact_whatever_the_version_says(hip: &Hip) {
     let folder = TempDir::new().unwrap();
     let library = disguised(hip, folder.path(), (7, 42));
-    let run = hip.program("graph_scenes").run().arg("destroyed_in_flight").preload(library);
+    let run = hip.program("graph_scenarios").run().arg("destroyed_in_flight").preload(library);
     let run = run.env("MALLOC_PERTURB_", "165").env("ROCM_OTEL_EXIT_TIMEOUT", "60s").traced().succeed();
     assert_eq!(run.telemetry().total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
 }
@@ -100,7 +100,8 @@ fn hip_times_graphs_only_where_that_is_safe(hip: &Hip) {
     let [seen, unseen] =
         [b"hsa_queue_add_write_index_screlease\0", b"hsa_queue_add_write_index_relaxed\0\0\0"];
     let library = patched(&hip.library(), folder.path().join("libamdhip64.so"), seen, unseen);
-    let run = hip.program("graph_scenes").run().arg("alternating").preload(library).kernel_time(1_000, 1_000);
+    let run =
+        hip.program("graph_scenarios").run().arg("alternating").preload(library).kernel_time(1_000, 1_000);
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "60s").traced().succeed();
     if hip.is_before(7, 0) {
         assert!(

@@ -40,8 +40,8 @@ fn later(hip: &Hip) -> (u32, u32) {
     (hip.version.major, 42)
 }
 
-fn host(hip: &Hip, scene: &str, library: &Path) -> Run {
-    hip.unlinked_program("layout_host").run().arg(scene).arg(library).kernel_time(1_000, 1_000)
+fn host(hip: &Hip, scenario: &str, library: &Path) -> Run {
+    hip.unlinked_program("layout_host").run().arg(scenario).arg(library).kernel_time(1_000, 1_000)
 }
 
 fn traced(run: Run) -> Run {
@@ -75,7 +75,7 @@ fn a_release_of_any_version_is_measured_and_traced_from_its_first_call(hip: &Hip
 
 fn a_release_in_disguise_gives_the_same_trace(hip: &Hip) {
     let folder = TempDir::new().unwrap();
-    let tour = || traced(hip.program("call_scenes").run().arg("tour"));
+    let every_kind = || traced(hip.program("call_scenarios").run().arg("every_kind"));
     let calls = |run: Run| {
         let (run, keys) = (run.succeed(), ["rocm.memory.bytes", "rocm.stream.id", "rocm.kernel.grid_size"]);
         assert_eq!(run.messages(), [""; 0]);
@@ -85,14 +85,15 @@ fn a_release_in_disguise_gives_the_same_trace(hip: &Hip) {
         };
         telemetry.of_type("api").iter().map(describe).collect::<Vec<_>>()
     };
-    let expected = calls(tour());
+    let expected = calls(every_kind());
     assert!(expected.len() > 10);
-    assert_eq!(calls(tour().preload(disguised(hip, folder.path(), later(hip)))), expected);
+    assert_eq!(calls(every_kind().preload(disguised(hip, folder.path(), later(hip)))), expected);
 }
 
 fn threads_that_make_their_first_calls_together_are_all_counted(hip: &Hip) {
     let folder = TempDir::new().unwrap();
-    let run = traced(host(hip, "crowd", &disguised(hip, folder.path(), later(hip)))).succeed();
+    let run =
+        traced(host(hip, "concurrent_first_calls", &disguised(hip, folder.path(), later(hip)))).succeed();
     assert_eq!(run.messages(), [""; 0]);
     let telemetry = run.telemetry();
     assert_eq!(telemetry.named("hipMalloc").len(), 16);
@@ -102,10 +103,10 @@ fn threads_that_make_their_first_calls_together_are_all_counted(hip: &Hip) {
 fn where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_alone(hip: &Hip) {
     let folder = TempDir::new().unwrap();
     let unknown = disguised(hip, folder.path(), later(hip));
-    for (scene, why) in
+    for (scenario, why) in
         [("killing_filter", "seccomp filter of its own"), ("refusing_filter", "not permitted")]
     {
-        let run = traced(host(hip, scene, &hip.library())).env("OTEL_LOG_LEVEL", "debug").succeed();
+        let run = traced(host(hip, scenario, &hip.library())).env("OTEL_LOG_LEVEL", "debug").succeed();
         assert!(
             layout(&run).contains("from the release's headers") && layout(&run).contains(why),
             "{}",
@@ -113,7 +114,7 @@ fn where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_al
         );
         assert_launches_match(&run.telemetry(), &run.ledger());
 
-        let run = traced(host(hip, scene, &unknown)).succeed();
+        let run = traced(host(hip, scenario, &unknown)).succeed();
         assert!(
             matches!(run.messages()[..], [it] if it.contains(".42.7") && it.contains(why)),
             "{}",
@@ -221,7 +222,7 @@ impl Bent {
     #[track_caller]
     fn run(self, hip: &Hip) -> Finished {
         println!("{self:?}");
-        let run = host(hip, "watchful", &self.build());
+        let run = host(hip, "print_process_state", &self.build());
         let (untraced, traced) = (run.clone().succeed(), traced(run).succeed());
         assert_eq!(traced.stdout, untraced.stdout);
         let own: Vec<_> = traced.stderr.lines().filter(|line| !line.starts_with("rocm-otel[")).collect();

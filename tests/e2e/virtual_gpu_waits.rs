@@ -27,7 +27,8 @@ fn assert_end_after_the_last_begins((first, second): (Operation, Operation)) {
 on_each_hip!(a_stalled_kernel_holds_up_only_its_own_queue_until_it_is_released);
 
 fn a_stalled_kernel_holds_up_only_its_own_queue_until_it_is_released(hip: &Hip) {
-    let mut program = hip.program("device_tour").run().arg("stall").gpus(2).stall(STALLED_BLOCKS).spawn();
+    let mut program =
+        hip.program("device_scenarios").run().arg("stall").gpus(2).stall(STALLED_BLOCKS).spawn();
     program.expect_line("stalled");
     let ledger = program.ledger();
     let others = with_blocks(&ledger, 1001);
@@ -44,7 +45,7 @@ fn a_stalled_kernel_holds_up_only_its_own_queue_until_it_is_released(hip: &Hip) 
 #[test]
 fn a_late_process_makes_its_peers_kernel_long_and_both_end_together() {
     Rccl::test(|rccl| {
-        let mut program = rccl.linked("rccl_tour").arg("late_process").spawn();
+        let mut program = rccl.linked("rccl_scenarios").arg("late_process").spawn();
         let mut lines = [program.read_line(), program.read_line()];
         lines.sort();
         assert_eq!(lines, ["late", "waiting"]);
@@ -64,7 +65,8 @@ fn a_late_process_makes_its_peers_kernel_long_and_both_end_together() {
 fn in_one_process_a_collective_and_a_receive_wait_for_their_peer_or_for_an_abort() {
     Rccl::test(|rccl| {
         // The program checks that rank 0 waits each time, while other streams go on.
-        let ledger = rccl.opened("rccl_tour").arg("late_stream").stall(STALLED_BLOCKS).succeed().ledger();
+        let ledger =
+            rccl.opened("rccl_scenarios").arg("late_stream").stall(STALLED_BLOCKS).succeed().ledger();
         let (pairs, stalls) = (pairs(&ledger), with_blocks(&ledger, STALLED_BLOCKS));
         assert_eq!((pairs.len(), ledger.collectives.len(), stalls.len()), (4, 9, 2));
         for (&(early, late), stall) in [&pairs[1], &pairs[3]].into_iter().zip(stalls) {

@@ -44,4 +44,4 @@ static void drifting(void) {
     }
 }
 
-PLAY_ONE_OF(SCENE(impossible), SCENE(drifting))
+SCENARIO_MAIN(SCENARIO(impossible), SCENARIO(drifting))

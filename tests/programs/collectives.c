@@ -16,7 +16,7 @@ static void leave(rank_t rank) {
 }
 
 // Each kind of call once, in a request of its own. Rank 1's requests are numbered from 101.
-static void tour(void) {
+static void every_kind(void) {
     rank_t rank = fork_ranks(2);
     uint64_t number = 100 * rank.rank;
     int peer = 1 - rank.rank;
@@ -104,7 +104,7 @@ static void late(void) {
     for (int round = 0; round < 40; round++) {
         sleep_ms(75 * rank.rank);
         CHECK(all_reduce(rank, 1024));
-        if (round < 37 || !scene_arguments[0]) wait_for(rank);
+        if (round < 37 || !scenario_arguments[0]) wait_for(rank);
     }
     if (rank.rank == 1) tell_and_wait("stopped");
     CHECK(launch(GEMM, 1001, rank.stream));
@@ -220,5 +220,5 @@ static void non_blocking(void) {
     tell_and_wait("aborted");
 }
 
-PLAY_ONE_OF(SCENE(tour), SCENE(devices), SCENE(loaded), SCENE(late), SCENE(absent), SCENE(non_blocking),
-            SCENE(non_blocking_split), SCENE(displaced), SCENE(cancelled))
+SCENARIO_MAIN(SCENARIO(every_kind), SCENARIO(devices), SCENARIO(loaded), SCENARIO(late), SCENARIO(absent),
+              SCENARIO(non_blocking), SCENARIO(non_blocking_split), SCENARIO(displaced), SCENARIO(cancelled))

@@ -260,17 +260,17 @@ static void huge(void) {
 }
 
 int main(int argc, char **argv) {
-    SCENARIO(nested)
-    SCENARIO(ranges)
-    SCENARIO(providers)
-    SCENARIO(one_ended)
-    SCENARIO(unsampled)
-    SCENARIO(thresholds)
-    SCENARIO(links)
-    SCENARIO(bad_input)
-    SCENARIO(too_deep)
-    SCENARIO(thread_ends_inside)
-    SCENARIO(many_in_halves)
-    SCENARIO(huge)
+    RUN_IF_NAMED(nested)
+    RUN_IF_NAMED(ranges)
+    RUN_IF_NAMED(providers)
+    RUN_IF_NAMED(one_ended)
+    RUN_IF_NAMED(unsampled)
+    RUN_IF_NAMED(thresholds)
+    RUN_IF_NAMED(links)
+    RUN_IF_NAMED(bad_input)
+    RUN_IF_NAMED(too_deep)
+    RUN_IF_NAMED(thread_ends_inside)
+    RUN_IF_NAMED(many_in_halves)
+    RUN_IF_NAMED(huge)
     return 2;
 }

@@ -13,7 +13,7 @@ static void leave(rank_t rank) {
     join_ranks();
 }
 
-static void tour(void) {
+static void every_kind(void) {
     rank_t rank = fork_ranks(2);
     for (int round = 0; round < 4; round++) CHECK(all_reduce(rank, round % 2 ? LARGE : SMALL));
     CHECK(NCCL(ncclGroupStart)());
@@ -62,4 +62,4 @@ static void huge_group(void) {
     leave(rank);
 }
 
-PLAY_ONE_OF(SCENE(tour), SCENE(switched_on_late), SCENE(devices), SCENE(huge_group))
+SCENARIO_MAIN(SCENARIO(every_kind), SCENARIO(switched_on_late), SCENARIO(devices), SCENARIO(huge_group))

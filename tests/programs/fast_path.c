@@ -1,13 +1,13 @@
 // A seeded mix of launches, long enough for the fast path, and of all that has to send one off it.
 #include "requests.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
 enum { GPUS = 2, CALLS = 3000 };
 
 static void mixed(void) {
-    srand(atoi(scene_arguments[0]));
+    srand(atoi(scenario_arguments[0]));
     hipStream_t streams[GPUS][3] = {{NULL}, {NULL}};
     for (int gpu = GPUS - 1; gpu >= 0; gpu--) {
         CHECK(hipSetDevice(gpu));
@@ -41,4 +41,4 @@ static void mixed(void) {
     if (request) pop(), end(request);
 }
 
-PLAY_ONE_OF(SCENE(mixed))
+SCENARIO_MAIN(SCENARIO(mixed))

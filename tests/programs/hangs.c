@@ -1,6 +1,6 @@
 // Waits for a kernel that runs until the test releases it, in each way that a program can wait.
 #include "requests.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -70,5 +70,5 @@ static void destroyed(void) {
     for (int i = 0; i < 100; i++) hipStreamQuery(NULL), sleep_ms(80);
 }
 
-PLAY_ONE_OF(SCENE(stream_synchronize), SCENE(device_synchronize), SCENE(event_query), SCENE(stream_query), SCENE(healthy),
-            SCENE(destroyed))
+SCENARIO_MAIN(SCENARIO(stream_synchronize), SCENARIO(device_synchronize), SCENARIO(event_query), SCENARIO(stream_query),
+              SCENARIO(healthy), SCENARIO(destroyed))

@@ -1,18 +1,18 @@
 // Programs that never wait on a stream, so that HIP keeps their records until it is prompted.
 //
-// The scene's argument picks the stream: created, blocking, null or per_thread.
+// The scenario's argument picks the stream: created, blocking, null or per_thread.
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
 static atomic_uint blocks = 1001;
 
 static hipStream_t chosen_stream(void) {
-    const char *kind = scene_arguments[0];
+    const char *kind = scenario_arguments[0];
     if (!strcmp(kind, "null")) return NULL;
     if (!strcmp(kind, "per_thread")) return hipStreamPerThread;
     return new_stream(strcmp(kind, "blocking") ? hipStreamNonBlocking : hipStreamDefault);
@@ -139,5 +139,5 @@ static void destroying(void) {
     CHECK(pthread_join(other, NULL));
 }
 
-PLAY_ONE_OF(SCENE(events_only), SCENE(idle), SCENE(always_busy), SCENE(polling), SCENE(unread_error),
-            SCENE(capturing), SCENE(destroying))
+SCENARIO_MAIN(SCENARIO(events_only), SCENARIO(idle), SCENARIO(always_busy), SCENARIO(polling), SCENARIO(unread_error),
+              SCENARIO(capturing), SCENARIO(destroying))

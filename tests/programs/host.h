@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "requests.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 static inline void run_kernel(unsigned blocks) {
     CHECK(launch(GEMM, blocks, NULL));

@@ -17,7 +17,7 @@ static void raise_again(int number) { signal(number, SIG_DFL), raise(number); }
 // Ends in the way that its argument names. A new program prints its arguments and a variable.
 static void ends(void) {
 #define WORDS "sh", "-c", "echo $0 $* $WORD", "a", "b", "c", "d", "e", "f", NULL
-#define WAY(function, ...) if (!strcmp(scene_arguments[0], #function)) function(__VA_ARGS__);
+#define WAY(function, ...) if (!strcmp(scenario_arguments[0], #function)) function(__VA_ARGS__);
     char *words[] = {WORDS}, *variables[] = {"WORD=given", NULL};
     // The libraries that a test preloads may need this program's own glibc.
     unsetenv("LD_PRELOAD"), setenv("WORD", "inherited", 1);
@@ -38,7 +38,7 @@ static void ends(void) {
 static void note(int signal) {}
 
 // Nothing here ends the process, so all of its 140 kernels are to be traced.
-static void goes_on(void) {
+static void keeps_running(void) {
     leave_work();
     pid_t child = vfork();
     if (!child) _exit(5);
@@ -102,4 +102,5 @@ static void serves(void) {
         }
 }
 
-PLAY_ONE_OF(SCENE(ends), SCENE(goes_on), SCENE(waits_for_signals), SCENE(ends_in_a_handler), SCENE(serves))
+SCENARIO_MAIN(SCENARIO(ends), SCENARIO(keeps_running), SCENARIO(waits_for_signals), SCENARIO(ends_in_a_handler),
+              SCENARIO(serves))

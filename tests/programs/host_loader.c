@@ -1,5 +1,5 @@
 // A host that is not linked to HIP itself, and uses the dynamic loader.
-#include "scenes.h"
+#include "scenarios.h"
 
 // The library of registering_library.c is linked or preloaded.
 static void first_kernel(void) { ((void (*)(void))dlsym(RTLD_DEFAULT, "run_first_kernel"))(); }
@@ -22,4 +22,4 @@ static void open_hip(void) {
     tell_and_wait("resting");
 }
 
-PLAY_ONE_OF(SCENE(first_kernel), SCENE(close_hip), SCENE(open_hip))
+SCENARIO_MAIN(SCENARIO(first_kernel), SCENARIO(close_hip), SCENARIO(open_hip))

@@ -121,7 +121,7 @@ static void *run_some_kernels(void *unused) { return run_kernels(500, 1001), NUL
 // The library gets no memory from its very start, while four threads launch. With an argument, no threads either.
 static void busy(void) {
     pthread_t threads[4];
-    no_memory = 1, no_threads = !!scene_arguments[0];
+    no_memory = 1, no_threads = !!scenario_arguments[0];
     for (int i = 0; i < 4; i++) threads[i] = start_thread(run_some_kernels);
     for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], NULL));
     no_memory = no_threads = 0;
@@ -138,7 +138,7 @@ static void *set_device_and_stay(void *unused) {
 
 // Far more than the reserve holds: 300,000 calls whose spans can't be sent, and then 1,500 threads at once with a
 // call each.
-static void overwhelming(void) {
+static void beyond_reserve(void) {
     static pthread_t threads[1500];
     pthread_attr_t small;
     run_kernels(100, 1001);
@@ -158,4 +158,5 @@ static void overwhelming(void) {
     run_kernels(100, 1003);
 }
 
-PLAY_ONE_OF(SCENE(exhausted), SCENE(with_records_held_back), SCENE(at_both_ends), SCENE(busy), SCENE(overwhelming))
+SCENARIO_MAIN(SCENARIO(exhausted), SCENARIO(with_records_held_back), SCENARIO(at_both_ends), SCENARIO(busy),
+              SCENARIO(beyond_reserve))

@@ -81,11 +81,11 @@ static void spawns(void) {
     exit(1);
 }
 
-static void one_kernel(void) { run_kernel(atoi(scene_arguments[0])); }
+static void one_kernel(void) { run_kernel(atoi(scenario_arguments[0])); }
 
 // One start and exit, with a fork on the way. Its argument varies the work, the fork and the way out.
 static void cycle(void) {
-    int number = atoi(scene_arguments[0]), devices;
+    int number = atoi(scenario_arguments[0]), devices;
     if (number % 5 == 0 && !fork()) exit(0);
     atexit(spare_hip);
     if (number % 4 == 0) CHECK(hipGetDeviceCount(&devices));
@@ -103,7 +103,7 @@ static void cycle(void) {
 // 10,000 kernels, and the exit at once: with an argument, without waiting for them.
 static void burst(void) {
     for (unsigned i = 0; i < 10000; i++) CHECK(launch(GEMM, 1001 + i, NULL));
-    if (!scene_arguments[0]) CHECK(hipDeviceSynchronize());
+    if (!scenario_arguments[0]) CHECK(hipDeviceSynchronize());
     exit(0);
 }
 
@@ -132,5 +132,5 @@ static void exit_from_a_handler(void) {
     for (;;) push(1), pop(), rocm_otel_end_step();
 }
 
-PLAY_ONE_OF(SCENE(forks), SCENE(spawns), SCENE(one_kernel), SCENE(cycle), SCENE(burst), SCENE(exit_from_a_thread),
-            SCENE(exit_from_a_handler))
+SCENARIO_MAIN(SCENARIO(forks), SCENARIO(spawns), SCENARIO(one_kernel), SCENARIO(cycle), SCENARIO(burst),
+              SCENARIO(exit_from_a_thread), SCENARIO(exit_from_a_handler))

@@ -13,7 +13,7 @@ static void restore_and_raise(int signal) {
 
 // Handles a signal as Python and LLVM do, and waits for it or aborts.
 static void reraise(void) {
-    int signal = atoi(scene_arguments[0]);
+    int signal = atoi(scenario_arguments[0]);
     run_kernel(1001);
     sigaction(signal, &(struct sigaction){.sa_handler = restore_and_raise}, &previous);
     puts(previous.sa_handler == SIG_DFL ? "ready" : "another handler"), fflush(stdout);
@@ -26,7 +26,7 @@ static void note(int signal) { told = 1; }
 
 // A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the
 // GPU. Both end in good order when they are told to.
-static void stubborn_child(void) {
+static void child_ignores_signals(void) {
     signal(SIGINT, note), signal(SIGTERM, note);
     pid_t worker = fork();
     if (worker) {
@@ -79,4 +79,5 @@ static void memory_fault(void) {
     CHECK(hipStreamSynchronize(stream));
 }
 
-PLAY_ONE_OF(SCENE(reraise), SCENE(stubborn_child), SCENE(rest), SCENE(interrupted), SCENE(memory_fault))
+SCENARIO_MAIN(SCENARIO(reraise), SCENARIO(child_ignores_signals), SCENARIO(rest), SCENARIO(interrupted),
+              SCENARIO(memory_fault))

@@ -54,7 +54,7 @@ static void closed_streams(void) {
 }
 
 // Started without a standard error, so that its results get that number.
-static void results_on_2(void) {
+static void results_on_fd_2(void) {
     EXPECT(open("results", O_CREAT | O_WRONLY, 0600), 2);
     run_kernel(1001);
     EXPECT(write(2, "42\n", 3), 3);
@@ -64,7 +64,7 @@ static void results_on_2(void) {
 static void bad_stderr(void) {
     int ends[2];
     CHECK(pipe2(ends, O_NONBLOCK));
-    if (scene_arguments[0]) while (write(ends[1], "x", 1) > 0) {}
+    if (scenario_arguments[0]) while (write(ends[1], "x", 1) > 0) {}
     else close(ends[0]);
     int kept = dup(2);
     dup2(ends[1], 2), fcntl(2, F_SETFL, 0);
@@ -91,7 +91,7 @@ static void inherited(void) {
 }
 
 // Changes its directory and its environment as soon as HIP has started, and keeps at it.
-static void restless(void) {
+static void changes_environment(void) {
     CHECK(hipInit(0));
     CHECK(chdir("/"));
     run_kernel(1001);
@@ -163,7 +163,7 @@ static void keeps_errno(void) {
 }
 
 // Goes on working after the test has broken something under the library.
-static void carry_on(void) {
+static void after_fault(void) {
     run_kernel(1001);
     tell_and_wait("running");
     CHECK(fclose(fopen("broken", "w")));
@@ -171,6 +171,6 @@ static void carry_on(void) {
     tell_and_wait("carried on");
 }
 
-PLAY_ONE_OF(SCENE(reuse_descriptors), SCENE(closed_streams), SCENE(results_on_2), SCENE(bad_stderr),
-            SCENE(out_of_descriptors), SCENE(inherited), SCENE(restless), SCENE(small_threads), SCENE(cancelled),
-            SCENE(keeps_errno), SCENE(carry_on))
+SCENARIO_MAIN(SCENARIO(reuse_descriptors), SCENARIO(closed_streams), SCENARIO(results_on_fd_2), SCENARIO(bad_stderr),
+              SCENARIO(out_of_descriptors), SCENARIO(inherited), SCENARIO(changes_environment), SCENARIO(small_threads),
+              SCENARIO(cancelled), SCENARIO(keeps_errno), SCENARIO(after_fault))

@@ -115,5 +115,5 @@ static void beside_replays(void) {
     CHECK(hipStreamSynchronize(stream));
 }
 
-PLAY_ONE_OF(SCENE(destroy), SCENE(reset), SCENE(end_thread), SCENE(during_capture), SCENE(while_held),
-            SCENE(beside_replays))
+SCENARIO_MAIN(SCENARIO(destroy), SCENARIO(reset), SCENARIO(end_thread), SCENARIO(during_capture), SCENARIO(while_held),
+              SCENARIO(beside_replays))

@@ -1,4 +1,4 @@
-// layout_host SCENE LIBRARY: opens a HIP, and makes its first call in circumstances that make measuring hard.
+// layout_host SCENARIO LIBRARY: opens a HIP, and makes its first call in circumstances that make measuring hard.
 #include <err.h>
 #include <errno.h>
 #include <linux/filter.h>
@@ -22,7 +22,7 @@ static void on_signal(int number) { note(), _exit(9); }
 static void say_goodbye(void) { EXPECT(write(2, "goodbye\n", 8), 8); }
 
 // Prints all that a program can see, with output still in its buffer at the first call.
-static void watchful(void) {
+static void print_process_state(void) {
     struct rlimit core;
     getrlimit(RLIMIT_CORE, &core), core.rlim_cur = core.rlim_max, setrlimit(RLIMIT_CORE, &core);
     pthread_atfork(note, note, note);
@@ -63,7 +63,7 @@ static void *use_locks(void *unused) {
 }
 
 // Threads with small stacks make their first calls together, while another takes the C library's locks.
-static void crowd(void) {
+static void concurrent_first_calls(void) {
     pthread_t threads[THREADS], other;
     pthread_attr_t small;
     pthread_attr_init(&small), pthread_attr_setstacksize(&small, 512 << 10);
@@ -95,12 +95,12 @@ static void inherit(unsigned action) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) errx(2, "usage: layout_host SCENE LIBRARY");
+    if (argc != 3) errx(2, "usage: layout_host SCENARIO LIBRARY");
     if (!strcmp(argv[1], "killing_filter")) filter_clone(CLONE_THREAD | CLONE_VFORK, SECCOMP_RET_KILL_PROCESS);
     if (!strcmp(argv[1], "refusing_filter")) inherit(SECCOMP_RET_ERRNO | EPERM);
     if (!strcmp(argv[1], "harmless_filter")) inherit(SECCOMP_RET_ALLOW);
     if (!(hip = dlopen(argv[2], RTLD_NOW))) errx(1, "%s", dlerror());
-    if (!strcmp(argv[1], "watchful")) return watchful(), 0;
-    !strcmp(argv[1], "crowd") ? crowd() : run_gemm_through(hip);
+    if (!strcmp(argv[1], "print_process_state")) return print_process_state(), 0;
+    !strcmp(argv[1], "concurrent_first_calls") ? concurrent_first_calls() : run_gemm_through(hip);
     pause_before_exit();
 }

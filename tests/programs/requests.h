@@ -65,7 +65,7 @@ static inline void finish(void) {
 }
 
 // In main: runs the function and returns, if the first argument names it.
-#define SCENARIO(function)                              \
+#define RUN_IF_NAMED(function)                          \
     if (argc > 1 && strcmp(argv[1], #function) == 0) {  \
         function();                                     \
         finish();                                       \

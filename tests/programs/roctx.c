@@ -125,10 +125,10 @@ int main(int argc, char **argv) {
     EXPECT(library != NULL, 1);
     CHECK(hipDeviceSynchronize());  // The bridge notices a new library at the next HIP call.
 #endif
-    SCENARIO(nested)
-    SCENARIO(across_threads)
-    SCENARIO(unbalanced)
-    SCENARIO(before_hip)
-    SCENARIO(texts)
+    RUN_IF_NAMED(nested)
+    RUN_IF_NAMED(across_threads)
+    RUN_IF_NAMED(unbalanced)
+    RUN_IF_NAMED(before_hip)
+    RUN_IF_NAMED(texts)
     return 2;
 }

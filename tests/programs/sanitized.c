@@ -1,4 +1,4 @@
-// For a build with a sanitizer. Each scene runs ten kernels, and some then make a mistake.
+// For a build with a sanitizer. Each scenario runs ten kernels, and some then make a mistake.
 //
 // With OWN_DEFAULTS it has default options for AddressSanitizer.
 #include "host.h"
@@ -40,4 +40,4 @@ static void leak(void) {
     CHECK(pthread_join(start_thread(lose_a_block), NULL));
 }
 
-PLAY_ONE_OF(SCENE(correct), SCENE(overflow), SCENE(leak))
+SCENARIO_MAIN(SCENARIO(correct), SCENARIO(overflow), SCENARIO(leak))

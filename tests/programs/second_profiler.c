@@ -73,4 +73,4 @@ static void capture_begun_unseen(void) {
     CHECK(hipStreamEndCapture(captured, &graph));
 }
 
-PLAY_ONE_OF(SCENE(come_and_go), SCENE(steps_around), SCENE(capture_begun_unseen))
+SCENARIO_MAIN(SCENARIO(come_and_go), SCENARIO(steps_around), SCENARIO(capture_begun_unseen))

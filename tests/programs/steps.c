@@ -110,12 +110,12 @@ static void many_open(void) {
 }
 
 int main(int argc, char **argv) {
-    SCENARIO(threads)
-    SCENARIO(light)
-    SCENARIO(heavy)
-    SCENARIO(serving)
-    SCENARIO(crowded)
-    SCENARIO(many_phases)
-    SCENARIO(many_open)
+    RUN_IF_NAMED(threads)
+    RUN_IF_NAMED(light)
+    RUN_IF_NAMED(heavy)
+    RUN_IF_NAMED(serving)
+    RUN_IF_NAMED(crowded)
+    RUN_IF_NAMED(many_phases)
+    RUN_IF_NAMED(many_open)
     return 2;
 }

@@ -1,6 +1,6 @@
 // Uses virtual memory and pools, for the tests of the virtual GPU.
 #include "virtual_memory.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 enum { CHUNK = 4 << 20, CHUNKS = 2, BYTES = CHUNKS * CHUNK };
 
@@ -103,4 +103,4 @@ static void rows(void) {
     for (int y = 0; y < HEIGHT; y++) EXPECT(memcmp(received + y * WIDTH, sent + 64 + 2 * y * WIDTH, WIDTH), 0);
 }
 
-PLAY_ONE_OF(SCENE(rows), SCENE(remapped), SCENE(released_while_mapped), SCENE(pooled))
+SCENARIO_MAIN(SCENARIO(rows), SCENARIO(remapped), SCENARIO(released_while_mapped), SCENARIO(pooled))

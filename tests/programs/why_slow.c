@@ -103,9 +103,9 @@ static void blocked(void) {
 }
 
 int main(int argc, char **argv) {
-    SCENARIO(queued)
-    SCENARIO(overlapping)
-    SCENARIO(waits)
-    SCENARIO(blocked)
+    RUN_IF_NAMED(queued)
+    RUN_IF_NAMED(overlapping)
+    RUN_IF_NAMED(waits)
+    RUN_IF_NAMED(blocked)
     return 2;
 }

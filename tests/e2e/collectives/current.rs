@@ -42,7 +42,7 @@ fn complete(finished: &Finished, count: usize) -> Telemetry {
 fn collectives_that_no_plugin_hears_of_are_spans_however_they_are_called(hip: &Hip) {
     let (amds, distributions) = (RcclStandIn::with_register(hip), RcclStandIn::without_register(hip));
     for run in [amds.opened(), amds.linked(), distributions.opened()] {
-        let telemetry = complete(&run.arg("tour").launched(&[]).succeed(), 12);
+        let telemetry = complete(&run.arg("every_kind").launched(&[]).succeed(), 12);
         assert_eq!(
             outline(&telemetry, 0),
             [

@@ -32,8 +32,8 @@ fn outline(telemetry: &Telemetry) -> String {
 }
 
 /// Runs the tour, and checks what holds by every way.
-fn tour(run: Run) -> Telemetry {
-    let finished = run.arg("tour").traced().succeed();
+fn run_every_kind(run: Run) -> Telemetry {
+    let finished = run.arg("every_kind").traced().succeed();
     let telemetry = accounted(&finished);
     assert_times_are_the_kernels(&telemetry, &finished);
     assert_eq!(ids(&telemetry, 0), ids(&telemetry, 1));
@@ -84,7 +84,7 @@ fn assert_times_are_the_kernels(telemetry: &Telemetry, finished: &Finished) {
 #[test]
 fn a_linked_program_has_every_call_once_with_its_arguments() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.linked("collectives"));
+        let telemetry = run_every_kind(rccl.linked("collectives"));
         insta::assert_snapshot!("linked", outline(&telemetry));
         let first = requests::child(&telemetry, 1, "ncclAllReduce");
         assert!(["RING", "TREE"].contains(&first.text("rocm.collective.algorithm")));
@@ -109,7 +109,7 @@ fn a_linked_program_has_every_call_once_with_its_arguments() {
 #[test]
 fn a_program_that_uses_dlsym_has_what_the_plugin_is_told() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.opened("collectives"));
+        let telemetry = run_every_kind(rccl.opened("collectives"));
         insta::assert_snapshot!("opened", outline(&telemetry));
         assert_eq!(["ncclCommInit", "ncclCommDestroy"].map(|name| telemetry.named(name).len()), [4, 4]);
     });
@@ -123,7 +123,7 @@ fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
         let register = rccl.hip.program_with("rccl_register", &flags).path;
         for run in [rccl.opened("collectives"), rccl.linked("collectives")] {
             insta::allow_duplicates! {
-                insta::assert_snapshot!("linked", outline(&tour(run.preload(&register))));
+                insta::assert_snapshot!("linked", outline(&run_every_kind(run.preload(&register))));
             }
         }
     });
@@ -132,7 +132,7 @@ fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
 #[test]
 fn without_the_plugin_a_linked_program_lacks_only_algorithm_and_protocol() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.linked("collectives").env("ROCM_OTEL_RCCL_PLUGIN", "false"));
+        let telemetry = run_every_kind(rccl.linked("collectives").env("ROCM_OTEL_RCCL_PLUGIN", "false"));
         assert!(telemetry.spans.iter().all(|span| span.get("rocm.collective.algorithm").is_none()));
         insta::assert_snapshot!("linked", outline(&telemetry));
     });

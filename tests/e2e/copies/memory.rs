@@ -12,8 +12,8 @@ on_each_hip!(
     memory_from_before_a_pause_is_marked_as_unverified,
 );
 
-fn assert_usage_at_each_check(hip: &Hip, scene: &str) {
-    let mut program = patient(hip.program("memory_scenes").run()).arg(scene).gpus(2).traced().spawn();
+fn assert_usage_at_each_check(hip: &Hip, scenario: &str) {
+    let mut program = patient(hip.program("memory_scenarios").run()).arg(scenario).gpus(2).traced().spawn();
     while let Some((stage, held)) = program.read_line().split_once(": ") {
         let telemetry = program.telemetry();
         assert_eq!(format!("{:?}", memory_usage(&telemetry, 2)), held, "{stage}");

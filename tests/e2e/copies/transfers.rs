@@ -24,8 +24,8 @@ on_each_hip!(
     a_copy_of_virtual_memory_is_charged_to_the_gpu_that_makes_it,
 );
 
-fn scene(hip: &Hip, name: &str) -> Run {
-    patient(hip.program("copy_scenes").run()).arg(name).gpus(2)
+fn scenario(hip: &Hip, name: &str) -> Run {
+    patient(hip.program("copy_scenarios").run()).arg(name).gpus(2)
 }
 
 fn in_order(mut spans: Vec<&Span>) -> Vec<&Span> {
@@ -46,7 +46,7 @@ fn covers(span: &Span, operation: &Operation, boot: u64) -> bool {
 }
 
 fn every_function_has_its_bytes_direction_and_gpu(hip: &Hip) {
-    let run = scene(hip, "every_function");
+    let run = scenario(hip, "every_function");
     let (control, traced) = (run.clone().succeed(), run.clone().traced().succeed());
     assert_eq!(traced.stdout, control.stdout);
     let (telemetry, ledger, boot) = (traced.telemetry(), traced.ledger(), Ledger::boot_time());
@@ -109,14 +109,14 @@ fn copied(items: &[(u32, &str, u64)]) -> Copied {
 }
 
 fn sampled_copies_are_charged_to_the_gpu_that_makes_them(hip: &Hip) {
-    let telemetry = scene(hip, "hot_loop").traced().budget(0, 0).succeed().telemetry();
+    let telemetry = scenario(hip, "hot_loop").traced().budget(0, 0).succeed().telemetry();
     let wanted = copied(&[(1, "host_to_device", 3_000_000), (0, "device_to_host", 2_000_000)]);
     assert_eq!(Copied::of_metrics(&telemetry), wanted);
     assert_eq!(telemetry.record_counts().outcomes("copy"), [0, 0, 2_000, 0]);
 }
 
 fn a_copy_that_hip_moves_to_another_gpu_is_reported_without_a_wait_there(hip: &Hip) {
-    let mut running = scene(hip, "moved_and_idle").traced().spawn();
+    let mut running = scenario(hip, "moved_and_idle").traced().spawn();
     running.expect_line("resting");
     running.wait_until(|telemetry| telemetry.of_type("copy").len() == 6);
     running.send_line("");
@@ -128,7 +128,7 @@ fn a_copy_that_hip_moves_to_another_gpu_is_reported_without_a_wait_there(hip: &H
 }
 
 fn a_copy_behind_a_kernel_or_in_pieces_has_the_devices_times(hip: &Hip) {
-    let finished = scene(hip, "long_copies").traced().succeed();
+    let finished = scenario(hip, "long_copies").traced().succeed();
     let (telemetry, ledger, boot) = (finished.telemetry(), finished.ledger(), Ledger::boot_time());
     assert_whole(&telemetry);
     let spans = in_order(telemetry.of_type("copy"));
@@ -144,7 +144,7 @@ fn a_copy_behind_a_kernel_or_in_pieces_has_the_devices_times(hip: &Hip) {
 }
 
 fn asking_about_an_address_leaves_the_last_error_alone(hip: &Hip) {
-    let run = scene(hip, "variable_after_failure");
+    let run = scenario(hip, "variable_after_failure");
     let (control, traced) = (run.clone().succeed(), run.traced().succeed());
     assert_eq!(traced.stdout, control.stdout);
     assert_eq!(Copied::of_metrics(&traced.telemetry()), copied(&[(1, "host_to_device", 4 * 1024)]));
@@ -155,7 +155,7 @@ fn the_copies_of_a_graph_are_counted_as_it_is_now(hip: &Hip) {
         let each = [("host_to_device", 307_100), ("device_to_device", 5_641), ("device_to_host", 200_008)];
         copied(&each.map(|(direction, bytes)| (0, direction, 3 * replays * bytes)))
     };
-    let run = |replays: &str| scene(hip, "graph").arg(replays).traced();
+    let run = |replays: &str| scenario(hip, "graph").arg(replays).traced();
     let telemetry = run("3").succeed().telemetry();
     assert_eq!(
         [Copied::of_spans(&telemetry), Copied::of_metrics(&telemetry)],
@@ -172,7 +172,7 @@ fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &H
         (0, "device_to_host", 2 * (4 * 1_000 + 3 * 10_000)),
     ]);
     for detail in ["all", "metrics"] {
-        let telemetry = scene(hip, "graph_nodes").traced().detail(detail).succeed().telemetry();
+        let telemetry = scenario(hip, "graph_nodes").traced().detail(detail).succeed().telemetry();
         assert_eq!(Copied::of_metrics(&telemetry), wanted, "under {detail}");
         assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0, "under {detail}");
         assert_eq!(telemetry.record_counts().total("lost"), 0, "under {detail}");
@@ -180,7 +180,7 @@ fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &H
 }
 
 fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {
-    let run = scene(hip, "graph_disabled").traced().succeed();
+    let run = scenario(hip, "graph_disabled").traced().succeed();
     let telemetry = run.telemetry();
     assert_eq!(telemetry.named("hipGraphLaunch").len(), 2);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
@@ -193,7 +193,7 @@ fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {
 
 /// A span's GPU is the one in HIP's own record.
 fn a_copy_of_virtual_memory_is_charged_to_the_gpu_that_makes_it(hip: &Hip) {
-    let telemetry = scene(hip, "virtual_memory").traced().succeed().telemetry();
+    let telemetry = scenario(hip, "virtual_memory").traced().succeed().telemetry();
     assert_eq!(telemetry.total("rocm.copy.io", &[("rocm.copy.direction", "device_to_device")]), 15_000.0);
     assert_eq!(Copied::of_metrics(&telemetry), Copied::of_spans(&telemetry));
 }

@@ -11,12 +11,12 @@ on_each_hip!(
     broken_connections_and_files_over_the_limit_raise_no_signal,
 );
 
-fn scene(hip: &Hip, name: &str) -> Run {
-    patient(hip.program("descriptor_scenes").run().arg(name)).detail("all").kernel_time(1_000, 1_000)
+fn scenario(hip: &Hip, name: &str) -> Run {
+    patient(hip.program("descriptor_scenarios").run().arg(name)).detail("all").kernel_time(1_000, 1_000)
 }
 
 fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
-    let mut control = scene(hip, "takes_over").spawn();
+    let mut control = scenario(hip, "takes_over").spawn();
     control.expect_line("ready");
     control.order(&["launch", "take"]);
     assert_eq!(control.succeed().stdout, "0\n");
@@ -24,7 +24,7 @@ fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
     for transport in [Transport::Grpc, Transport::HttpProtobuf] {
         let receiver = Receiver::start();
         // With no time limit, only noticing the loss of its socket can end a wait.
-        let run = scene(hip, "takes_over").traced().export_to(&receiver, transport);
+        let run = scenario(hip, "takes_over").traced().export_to(&receiver, transport);
         let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "1000");
         let mut program = run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").spawn();
         program.expect_line("ready");
@@ -44,9 +44,10 @@ fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
 }
 
 fn closed_standard_streams_stay_closed(hip: &Hip) {
-    scene(hip, "without_standard_streams").succeed();
+    scenario(hip, "without_standard_streams").succeed();
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
-    let run = scene(hip, "without_standard_streams").traced().export_to(&receiver, Transport::HttpProtobuf);
+    let run =
+        scenario(hip, "without_standard_streams").traced().export_to(&receiver, Transport::HttpProtobuf);
     let finished = run.env("ROCM_OTEL_OUTPUT", folder.path()).env("OTEL_METRIC_EXPORT_INTERVAL", "3600000");
     let ledger = finished.succeed().ledger();
     assert_launches_match(&receiver.telemetry(), &ledger);
@@ -56,7 +57,7 @@ fn closed_standard_streams_stay_closed(hip: &Hip) {
 fn broken_connections_and_files_over_the_limit_raise_no_signal(hip: &Hip) {
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
     // The ledger is a file too.
-    let run = scene(hip, "under_limits").env("VGPU_LEDGER", "").env("ROCM_OTEL_OUTPUT", folder.path());
+    let run = scenario(hip, "under_limits").env("VGPU_LEDGER", "").env("ROCM_OTEL_OUTPUT", folder.path());
     let mut program = run.traced().export_to(&receiver, Transport::Grpc).spawn();
     program.expect_line("ready");
     for mode in [Mode::Refuse, Mode::Accept, Mode::HangUp, Mode::Refuse, Mode::Accept] {

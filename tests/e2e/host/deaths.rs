@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rocm_otel_harness::{Finished, Hip, Run, Running, on_each_hip};
 use serde_json::{Value, json};
 
-use super::{beside_control_with, scene, traced};
+use super::{beside_control_with, scenario, traced};
 use crate::command::report;
 use crate::workload::eventually;
 
@@ -36,7 +36,7 @@ fn await_file(running: &Running) {
 
 /// The kernel that faults is queued behind one that stalls.
 fn faulting(hip: &Hip) -> Run {
-    let run = scene(hip, "host_signals", "memory_fault").env("VGPU_FAULT_GRID", (3001 * 64).to_string());
+    let run = scenario(hip, "host_signals", "memory_fault").env("VGPU_FAULT_GRID", (3001 * 64).to_string());
     // What was timed of the work behind the fault never ends.
     run.env("ROCM_OTEL_EXIT_TIMEOUT", "4s").detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "200")
 }
@@ -108,7 +108,7 @@ fn a_launch_that_faults_before_it_returns_is_named_too(hip: &Hip) {
 }
 
 fn a_process_that_runs_or_has_exited_is_no_death(hip: &Hip) {
-    let run = traced(scene(hip, "host_signals", "memory_fault")).env("OTEL_METRIC_EXPORT_INTERVAL", "200");
+    let run = traced(scenario(hip, "host_signals", "memory_fault")).env("OTEL_METRIC_EXPORT_INTERVAL", "200");
     let mut running = run.stall(2001).spawn();
     start(&mut running, true);
     running.expect_line("launched");

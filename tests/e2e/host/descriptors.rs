@@ -4,7 +4,7 @@ use std::fs;
 
 use rocm_otel_harness::{Hip, Receiver, Run, Telemetry, Transport, on_each_hip};
 
-use super::{assert_complete, beside_control, beside_control_with, scene};
+use super::{assert_complete, beside_control, beside_control_with, scenario};
 use crate::workload::eventually;
 
 on_each_hip!(
@@ -17,9 +17,9 @@ on_each_hip!(
     a_new_directory_and_environment_change_nothing,
 );
 
-/// A scene that exports often, so that its connections and its device's lock are open.
+/// A scenario that exports often, so that its connections and its device's lock are open.
 fn exporting(hip: &Hip, name: &str, receiver: &Receiver) -> Run {
-    scene(hip, "host_state", name)
+    scenario(hip, "host_state", name)
         .export_to(receiver, Transport::Grpc)
         .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
 }
@@ -59,7 +59,7 @@ fn the_numbers_of_the_standard_streams_are_never_kept(hip: &Hip) {
 
 fn a_message_never_goes_into_a_file_that_has_the_number_of_stderr(hip: &Hip) {
     let run =
-        Run::new("sh").args(["-c", "exec \"$0\" results_on_2 2>&-"]).arg(hip.program("host_state").path);
+        Run::new("sh").args(["-c", "exec \"$0\" results_on_fd_2 2>&-"]).arg(hip.program("host_state").path);
     let run = beside_control(run.env("ROCM_OTEL_SPAN_BUDGET", "many"));
     assert_complete(&run, &run.telemetry());
     let results = fs::read_to_string(run.work_dir().join("results")).unwrap();
@@ -68,7 +68,8 @@ fn a_message_never_goes_into_a_file_that_has_the_number_of_stderr(hip: &Hip) {
 
 fn a_broken_or_full_stderr_neither_kills_nor_blocks(hip: &Hip) {
     for arguments in [&[][..], &["full"]] {
-        let run = scene(hip, "host_state", "bad_stderr").args(arguments).env("ROCM_OTEL_SPAN_BUDGET", "many");
+        let run =
+            scenario(hip, "host_state", "bad_stderr").args(arguments).env("ROCM_OTEL_SPAN_BUDGET", "many");
         let run = beside_control(run);
         assert_complete(&run, &run.telemetry());
     }
@@ -89,7 +90,8 @@ fn a_program_that_it_starts_inherits_no_descriptor(hip: &Hip) {
 
 fn a_new_directory_and_environment_change_nothing(hip: &Hip) {
     let receiver = Receiver::start();
-    let run = beside_control(exporting(hip, "restless", &receiver).env("ROCM_OTEL_OUTPUT", "relative"));
+    let run =
+        beside_control(exporting(hip, "changes_environment", &receiver).env("ROCM_OTEL_OUTPUT", "relative"));
     assert_complete(&run, &receiver.telemetry());
     assert_complete(&run, &run.telemetry_in("relative"));
 }

@@ -11,7 +11,7 @@ use rocm_otel_harness::{
 use rocm_otel_runtimes::workspace;
 use serde_json::{Value, json};
 
-use super::{assert_complete, beside_control, scene, traced};
+use super::{assert_complete, beside_control, scenario, traced};
 use crate::command::report;
 use crate::python::python;
 use crate::trace::oracle::own_kernels;
@@ -46,7 +46,7 @@ fn to_both(run: Run) -> (Finished, Telemetry, Value) {
 }
 
 fn ends_whole(hip: &Hip, way: &str, status: i32, stdout: &str) {
-    let (run, telemetry, report) = to_both(traced(scene(hip, "host_endings", "ends").arg(way)));
+    let (run, telemetry, report) = to_both(traced(scenario(hip, "host_endings", "ends").arg(way)));
     assert_eq!((run.status.into_raw(), &*run.stdout), (status, stdout), "{way}");
     assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 20, "{way}");
     assert_eq!(telemetry.only("step").int("rocm.summary.kernels"), 20, "{way}");
@@ -80,7 +80,7 @@ fn so_do_their_variants() {
 #[test]
 fn a_childs_end_a_failed_exec_and_a_handled_signal_leave_tracing_as_it_was() {
     on_one_hip(|hip| {
-        let run = beside_control(scene(hip, "host_endings", "goes_on"));
+        let run = beside_control(scenario(hip, "host_endings", "keeps_running"));
         let telemetry = run.telemetry();
         assert_complete(&run, &telemetry);
         assert_all_counted(&run, &telemetry);
@@ -91,7 +91,7 @@ fn a_childs_end_a_failed_exec_and_a_handled_signal_leave_tracing_as_it_was() {
 #[test]
 fn a_process_that_takes_its_signals_by_sigwait_is_traced_to_its_exit() {
     on_one_hip(|hip| {
-        let run = beside_control(scene(hip, "host_endings", "waits_for_signals"));
+        let run = beside_control(scenario(hip, "host_endings", "waits_for_signals"));
         let telemetry = run.telemetry();
         assert_complete(&run, &telemetry);
         assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 2);
@@ -102,7 +102,8 @@ fn a_process_that_takes_its_signals_by_sigwait_is_traced_to_its_exit() {
 fn an_exit_in_a_handler_keeps_its_status_and_its_deadline_whatever_is_stuck() {
     on_one_hip(|hip| {
         let receiver = Receiver::start_in(Mode::Silent);
-        let run = scene(hip, "host_endings", "ends_in_a_handler").traced().timeout(Duration::from_secs(40));
+        let run =
+            scenario(hip, "host_endings", "ends_in_a_handler").traced().timeout(Duration::from_secs(40));
         let runs = [run.clone(), run.clone(), run.export_to(&receiver, Transport::Grpc)].map(Run::spawn);
         for run in runs.map(Running::finish) {
             assert_eq!(run.status.code(), Some(4), "{}", run.stderr);
@@ -150,7 +151,7 @@ fn shown_and_missing(folder: &Path) -> (u64, u64) {
 fn the_launcher_lets_its_command_export_before_it_passes_a_signal_on() {
     on_one_hip(|hip| {
         let mut server =
-            server(traced(scene(hip, "host_endings", "serves")).launched(&[]).without_destination());
+            server(traced(scenario(hip, "host_endings", "serves")).launched(&[]).without_destination());
         server.order(&["20"]);
         server.signal(libc::SIGTERM);
         // The end of its input would end it too.
@@ -169,7 +170,7 @@ fn the_launcher_lets_its_command_export_before_it_passes_a_signal_on() {
 #[test]
 fn an_idle_server_exports_its_summaries_and_the_report_counts_what_an_unannounced_kill_loses() {
     on_one_hip(|hip| {
-        let mut server = server(scene(hip, "host_endings", "serves").traced());
+        let mut server = server(scenario(hip, "host_endings", "serves").traced());
         await_file(&server.output_dir());
         server.order(&["20"]);
         let seen = server.wait_until(|seen| seen.named("gpu summary").len() == 20);
@@ -191,7 +192,7 @@ fn the_report_counts_what_a_disk_that_stays_full_loses() {
     on_one_hip(|hip| {
         for before in [0, 20] {
             let folder = tempfile::tempdir().unwrap();
-            let (full, run) = (folder.path().join("full"), traced(scene(hip, "host_endings", "serves")));
+            let (full, run) = (folder.path().join("full"), traced(scenario(hip, "host_endings", "serves")));
             let mut server = server(run.preload(hip.plugin("full_disk")).env("FULL_DISK", &full));
             await_file(&server.output_dir());
             if before > 0 {

@@ -2,15 +2,16 @@
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::{beside_control_with, scene};
+use super::{beside_control_with, scenario};
 use crate::trace::oracle::own_kernels;
 
 on_each_hip!(a_panic_on_a_thread_of_the_programs_or_of_the_librarys_is_contained);
 
 fn a_panic_on_a_thread_of_the_programs_or_of_the_librarys_is_contained(hip: &Hip) {
     for function in ["sleep", "clock"] {
-        let run =
-            scene(hip, "host_state", "carry_on").preload(hip.plugin("sabotage")).env("SABOTAGE", function);
+        let run = scenario(hip, "host_state", "after_fault")
+            .preload(hip.plugin("sabotage"))
+            .env("SABOTAGE", function);
         let run = beside_control_with(run.env("RUST_BACKTRACE", "1"), |running, is_traced| {
             running.expect_line("running");
             if is_traced {

@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Hip, Run, on_each_hip};
 
-use super::{beside_control, scene, traced};
+use super::{beside_control, scenario, traced};
 use crate::trace::oracle::own_kernels;
 
 on_each_hip!(
@@ -40,18 +40,20 @@ fn assert_harmless_and_exact(run: Run) {
 }
 
 fn replays_that_are_queued_far_ahead_are_all_counted(hip: &Hip) {
-    assert_harmless_and_exact(scene(hip, "graph_scenes", "chain").args(["30", "3000"]));
+    assert_harmless_and_exact(scenario(hip, "graph_scenarios", "chain").args(["30", "3000"]));
 }
 
-/// The scene never ends if a destruction waits for its replay.
+/// The scenario never ends if a destruction waits for its replay.
 fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
     assert_harmless_and_exact(
-        scene(hip, "graph_scenes", "destroyed_in_flight").env("MALLOC_PERTURB_", "165"),
+        scenario(hip, "graph_scenarios", "destroyed_in_flight").env("MALLOC_PERTURB_", "165"),
     );
 }
 
 fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
-    assert_harmless_and_exact(scene(hip, "graph_scenes", "branches_destroyed").env("MALLOC_PERTURB_", "165"));
+    assert_harmless_and_exact(
+        scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165"),
+    );
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
@@ -59,7 +61,7 @@ fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
 }
 
 fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
-    let telemetry = beside_control(scene(hip, "graph_scenes", "chain").args(["64", "8"])).telemetry();
+    let telemetry = beside_control(scenario(hip, "graph_scenarios", "chain").args(["64", "8"])).telemetry();
     let replays = telemetry.named("hipGraphLaunch");
     assert_eq!(replays.iter().map(|it| telemetry.children(it).len()).collect::<Vec<_>>(), [64; 8]);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 512.0);
@@ -67,8 +69,9 @@ fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
 
 fn graphs_larger_than_the_queue_neither_crash_nor_stall(hip: &Hip) {
     for nodes in [256, 20_000] {
-        let run =
-            beside_control(scene(hip, "graph_scenes", "chain").args([nodes, 4].map(|it| it.to_string())));
+        let run = beside_control(
+            scenario(hip, "graph_scenarios", "chain").args([nodes, 4].map(|it| it.to_string())),
+        );
         assert!(run.status.success(), "{}", run.stderr);
         let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len());
         let outcomes = telemetry.record_counts().outcomes("kernel");

@@ -43,9 +43,10 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("librocm_otel.so");
     fs::copy(artifacts::bridge(), &copy).unwrap();
-    for run in
-        [super::scene(hip, "host_signals", "rest"), hip.unlinked_program("host_loader").run().arg("open_hip")]
-    {
+    for run in [
+        super::scenario(hip, "host_signals", "rest"),
+        hip.unlinked_program("host_loader").run().arg("open_hip"),
+    ] {
         let mut running = super::traced(run.preload(&copy)).spawn();
         running.expect_line("resting");
         running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
@@ -58,13 +59,13 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
 }
 
 fn a_capture_that_began_under_another_profiler_is_left_alone(hip: &Hip) {
-    let run = super::scene(hip, "second_profiler", "capture_begun_unseen");
+    let run = super::scenario(hip, "second_profiler", "capture_begun_unseen");
     let record_counts = super::traced(run).succeed().telemetry().record_counts();
     assert_eq!(record_counts.get("kernel", "exported") + record_counts.get("kernel", "lost"), 11);
 }
 
 fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {
-    let run = super::scene(hip, "second_profiler", "come_and_go");
+    let run = super::scenario(hip, "second_profiler", "come_and_go");
     let run = beside_control_with(run, |running, is_traced| {
         running.expect_line("profiled");
         if is_traced {
@@ -88,7 +89,7 @@ fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &
 fn tracing_pauses_without_a_false_zero_while_another_profiler_has_the_slot(hip: &Hip) {
     let exports =
         |telemetry: &Telemetry, metric| telemetry.points.iter().filter(|it| it.name == metric).count();
-    let run = super::traced(super::scene(hip, "second_profiler", "steps_around"))
+    let run = super::traced(super::scenario(hip, "second_profiler", "steps_around"))
         .env("ROCM_OTEL_STEP_RATIO", "1")
         .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
         .env("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta");

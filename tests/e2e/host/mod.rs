@@ -20,7 +20,7 @@ use rocm_otel_harness::{Finished, Hip, Run, Running, Telemetry};
 
 use crate::trace::oracle::own_kernels;
 
-fn scene(hip: &Hip, program: &str, name: &str) -> Run {
+fn scenario(hip: &Hip, program: &str, name: &str) -> Run {
     hip.program(program).run().arg(name)
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use rocm_otel_harness::{Hip, Receiver, Run, Telemetry, Transport, artifacts, on_each_hip};
 use rocm_otel_runtimes::workspace;
 
-use super::{assert_complete, beside_control, beside_control_with, scene, traced};
+use super::{assert_complete, beside_control, beside_control_with, scenario, traced};
 use crate::python::python;
 use crate::trace::oracle::own_kernels;
 
@@ -22,7 +22,7 @@ on_each_hip!(
 
 fn children_of_a_busy_parent_neither_block_nor_resend_its_data(hip: &Hip) {
     let receiver = Receiver::start();
-    let run = scene(hip, "host_processes", "forks").preload(hip.plugin("slow_walks")).detail("all");
+    let run = scenario(hip, "host_processes", "forks").preload(hip.plugin("slow_walks")).detail("all");
     let run = run.export_to(&receiver, Transport::Grpc).env("OTEL_BSP_SCHEDULE_DELAY", "10");
     let run = beside_control(run.env("OTEL_METRIC_EXPORT_INTERVAL", "50"));
     assert_eq!(run.stdout.matches(", 0 badly").count(), 3, "{}", run.stdout);
@@ -30,7 +30,7 @@ fn children_of_a_busy_parent_neither_block_nor_resend_its_data(hip: &Hip) {
 }
 
 fn each_program_that_it_starts_or_becomes_is_traced_by_itself(hip: &Hip) {
-    let run = beside_control(scene(hip, "host_processes", "spawns"));
+    let run = beside_control(scenario(hip, "host_processes", "spawns"));
     let telemetry = run.telemetry();
     assert_complete(&run, &telemetry);
     assert_eq!(instances(&telemetry).len(), 4);
@@ -77,7 +77,7 @@ fn workers_export_while_they_run_each_under_an_identity_of_its_own(hip: &Hip) {
 fn five_hundred_starts_and_exits_with_forks_all_end_well(hip: &Hip) {
     let (receiver, tool, mut kernels) = (Receiver::start(), hip.plugin("other_finaliser"), 0);
     for number in 0..500 {
-        let run = scene(hip, "host_processes", "cycle").arg(number.to_string());
+        let run = scenario(hip, "host_processes", "cycle").arg(number.to_string());
         let run = if number % 3 == 0 { run } else { run.export_to(&receiver, Transport::Grpc) };
         let (control, run) = match number % 25 / 5 {
             0 => (run.clone().preload(&tool), traced(run.preload(&tool))),
@@ -114,7 +114,7 @@ fn a_burst_just_before_the_exit_is_all_accounted_for(hip: &Hip) {
     for arguments in [&[][..], &["without waiting"]] {
         // HIP 7.2 now and then aborts in its destructors after a burst, also untraced. The library's first
         // step of the exit comes before those, so the status is not compared.
-        let run = traced(scene(hip, "host_processes", "burst").args(arguments)).detail("all").finish();
+        let run = traced(scenario(hip, "host_processes", "burst").args(arguments)).detail("all").finish();
         let telemetry = run.telemetry();
         let [exported, lost] =
             ["exported", "lost"].map(|outcome| telemetry.record_counts().get("kernel", outcome));
@@ -130,7 +130,7 @@ fn a_burst_just_before_the_exit_is_all_accounted_for(hip: &Hip) {
 
 fn the_exit_may_come_from_any_thread_or_from_a_signal_handler(hip: &Hip) {
     for (name, status, kernels) in [("exit_from_a_thread", 3, 2), ("exit_from_a_handler", 4, 1)] {
-        let run = beside_control(scene(hip, "host_processes", name));
+        let run = beside_control(scenario(hip, "host_processes", name));
         // HIP 6.3's destructors crash on any thread but the first, also in the control.
         assert!(run.status.code() == Some(status) || (name == "exit_from_a_thread" && hip.is_before(7, 0)));
         assert_eq!(run.telemetry().of_type("kernel").len(), kernels);

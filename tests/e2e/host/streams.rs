@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::{assert_complete, beside_control, scene};
+use super::{assert_complete, beside_control, scenario};
 
 on_each_hip!(
     a_stream_may_end_in_any_way_before_its_work_is_reported,
@@ -11,24 +11,24 @@ on_each_hip!(
     destroying_streams_does_not_deadlock_with_the_replays_of_a_graph_that_allocates,
 );
 
-fn play(hip: &Hip, name: &str) {
+fn run_scenario(hip: &Hip, name: &str) {
     // What is freed is overwritten, so that reading it does not pass by luck.
-    let run = beside_control(scene(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
+    let run = beside_control(scenario(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
     assert_complete(&run, &run.telemetry());
 }
 
 fn a_stream_may_end_in_any_way_before_its_work_is_reported(hip: &Hip) {
-    ["destroy", "reset", "end_thread"].into_iter().for_each(|name| play(hip, name));
+    ["destroy", "reset", "end_thread"].into_iter().for_each(|name| run_scenario(hip, name));
 }
 
 fn destroying_a_stream_spoils_no_capture_of_another(hip: &Hip) {
-    play(hip, "during_capture");
+    run_scenario(hip, "during_capture");
 }
 
 fn a_long_host_function_does_not_hold_up_every_destruction(hip: &Hip) {
-    play(hip, "while_held");
+    run_scenario(hip, "while_held");
 }
 
 fn destroying_streams_does_not_deadlock_with_the_replays_of_a_graph_that_allocates(hip: &Hip) {
-    play(hip, "beside_replays");
+    run_scenario(hip, "beside_replays");
 }

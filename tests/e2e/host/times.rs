@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::{assert_complete, beside_control, scene};
+use super::{assert_complete, beside_control, scenario};
 use crate::trace::oracle::{assert_same_length, own_kernels, parent};
 
 on_each_hip!(
@@ -11,7 +11,7 @@ on_each_hip!(
 );
 
 fn impossible_intervals_are_repaired_and_counted(hip: &Hip) {
-    let run = beside_control(scene(hip, "bad_times", "impossible").detail("all").kernel_time(200_000, 0));
+    let run = beside_control(scenario(hip, "bad_times", "impossible").detail("all").kernel_time(200_000, 0));
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     let (kernels, executed) = (telemetry.of_type("kernel"), own_kernels(&ledger));
     let busy = executed.last().unwrap().end - executed[0].begin;
@@ -26,7 +26,7 @@ fn impossible_intervals_are_repaired_and_counted(hip: &Hip) {
 }
 
 fn spans_follow_a_drifting_wall_clock_after_a_suspend(hip: &Hip) {
-    let run = beside_control(scene(hip, "bad_times", "drifting").preload(hip.plugin("drifting_clock")));
+    let run = beside_control(scenario(hip, "bad_times", "drifting").preload(hip.plugin("drifting_clock")));
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     assert_complete(&run, &telemetry);
     let walls = run.stderr.lines().filter_map(|line| line.strip_prefix("wall ")?.parse::<u64>().ok());

@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Sdk, on_each_sdk};
 
-use super::{FROM_SDK, await_status, launched, scene};
+use super::{FROM_SDK, await_status, launched, scenario};
 use crate::command::{ctl, start};
 use crate::trace::oracle::assert_whole;
 use crate::workload::{Budgeted, Obedient, assert_rival_hears, spans_of_three};
@@ -100,7 +100,7 @@ fn records_come_without_a_flush_or_an_exit(sdk: &Sdk) {
 
 fn markers_that_interposition_misses_become_ranges(sdk: &Sdk) {
     for flags in [FROM_SDK, &[]] {
-        let telemetry = scene(sdk, "sdk_scenes", "markers", flags).succeed().telemetry();
+        let telemetry = scenario(sdk, "sdk_scenarios", "markers", flags).succeed().telemetry();
         let parent = |name| &*telemetry.parent(telemetry.only(name)).unwrap().name;
         assert_eq!([parent("hipLaunchKernel"), parent("inner")], ["inner", "outer"]);
         assert!(matches!(&telemetry.only("outer").events[..], [(name, _)] if name == "a mark"));

@@ -3,7 +3,7 @@
 
 use rocm_otel_harness::{Finished, Run, Sdk, Span, Value, on_each_sdk};
 
-use super::{await_status, launched, scene};
+use super::{await_status, launched, scenario};
 use crate::command::{ctl, start};
 use crate::trace::oracle::{BLOCK_SIZE, assert_launches_match, assert_sequence_matches};
 use crate::workload::{Budgeted, Obedient, executed, series};
@@ -45,10 +45,10 @@ fn assert_says_and_traces(run: Run, parts: &[&str]) -> Finished {
 
 fn kernel_counters_go_onto_spans_from_either_source(sdk: &Sdk) {
     for source in ["auto", "sdk"] {
-        let run = scene(
+        let run = scenario(
             sdk,
-            "call_scenes",
-            "tour",
+            "call_scenarios",
+            "every_kind",
             &["--source", source, "--kernel-counters", "SQ_WAVES,GRBM_COUNT"],
         );
         let run = run.succeed();
@@ -68,7 +68,7 @@ fn kernel_counters_go_onto_spans_from_either_source(sdk: &Sdk) {
 }
 
 fn a_graphs_kernels_are_counted_too(sdk: &Sdk) {
-    let run = scene(sdk, "graph_scenes", "updated", &["--kernel-counters", "SQ_WAVES"]).succeed();
+    let run = scenario(sdk, "graph_scenarios", "updated", &["--kernel-counters", "SQ_WAVES"]).succeed();
     let telemetry = run.telemetry();
     assert_sequence_matches(&telemetry, &run.ledger());
     let on_spans: Option<f64> = telemetry.of_type("kernel").into_iter().map(waves).sum();

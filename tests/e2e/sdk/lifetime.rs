@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Sdk, on_each_sdk};
 
-use super::{FROM_SDK, scene};
+use super::{FROM_SDK, scenario};
 use crate::trace::oracle::assert_launches_match;
 
 on_each_sdk!(oldest and newest:
@@ -13,28 +13,28 @@ on_each_sdk!(oldest and newest:
 );
 
 fn work_in_exit_handlers_and_work_that_is_never_waited_for_is_exported(sdk: &Sdk) {
-    for (program, name) in [("lifetime_scenes", "exit_handlers"), ("sdk_scenes", "unawaited")] {
-        let run = scene(sdk, program, name, FROM_SDK).succeed();
+    for (program, name) in [("lifetime_scenarios", "exit_handlers"), ("sdk_scenarios", "unawaited")] {
+        let run = scenario(sdk, program, name, FROM_SDK).succeed();
         assert_launches_match(&run.telemetry(), &run.ledger());
     }
 }
 
 fn children_that_fork_before_hip_starts_are_traced_and_later_ones_repeat_nothing(sdk: &Sdk) {
     for name in ["forked_workers", "forked_late"] {
-        let run = scene(sdk, "lifetime_scenes", name, FROM_SDK).succeed();
+        let run = scenario(sdk, "lifetime_scenarios", name, FROM_SDK).succeed();
         assert_launches_match(&run.telemetry(), &run.ledger());
     }
 }
 
 fn a_program_that_makes_no_call_gets_no_thread_or_output_of_the_bridges(sdk: &Sdk) {
-    let run = scene(sdk, "sdk_scenes", "thread_names", FROM_SDK).succeed();
-    assert!(run.stdout.contains("sdk_scenes") && !run.stdout.contains("rocm-otel"), "{}", run.stdout);
+    let run = scenario(sdk, "sdk_scenarios", "thread_names", FROM_SDK).succeed();
+    assert!(run.stdout.contains("sdk_scenarios") && !run.stdout.contains("rocm-otel"), "{}", run.stdout);
     assert!(!run.output_dir().exists());
 }
 
 fn a_tool_that_comes_too_late_for_the_sdk_is_named(sdk: &Sdk) {
     let tool = sdk.hip.plugin("sdk_tool");
-    let run = scene(sdk, "sdk_scenes", "late_tool", FROM_SDK).arg(&tool).succeed();
+    let run = scenario(sdk, "sdk_scenarios", "late_tool", FROM_SDK).arg(&tool).succeed();
     let is_about_it = |it: &str| it.contains("sdk_tool") && it.contains("torch.profiler");
     assert!(matches!(run.messages()[..], [message] if is_about_it(message)), "{}", run.stderr);
 }
@@ -43,7 +43,7 @@ fn a_tool_that_comes_too_late_for_the_sdk_is_named(sdk: &Sdk) {
 fn a_second_copy_of_the_sdk_is_declined_and_the_first_goes_on() {
     Sdk::test_stand_in("0.6", |sdk| {
         let second = rocm_otel_harness::sdk::stand_in("1");
-        let run = scene(sdk, "sdk_scenes", "second_sdk", FROM_SDK).arg(second).succeed();
+        let run = scenario(sdk, "sdk_scenarios", "second_sdk", FROM_SDK).arg(second).succeed();
         assert!(
             matches!(run.messages()[..], [it] if it.contains("a second rocprofiler-sdk")),
             "{}",

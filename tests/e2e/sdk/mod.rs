@@ -15,8 +15,8 @@ use crate::workload::{eventually, workload};
 
 const FROM_SDK: &[&str] = &["--source", "sdk"];
 
-/// A scene of a program that is built on `scenes.h`, with kernels whose lengths tell their grids apart.
-fn scene(sdk: &Sdk, program: &str, name: &str, flags: &[&str]) -> Run {
+/// A scenario of a program that is built on `scenarios.h`, with kernels whose lengths tell their grids apart.
+fn scenario(sdk: &Sdk, program: &str, name: &str, flags: &[&str]) -> Run {
     sdk.launch(sdk.hip.program(program).run().arg(name), flags).kernel_time(1_000, 1_000)
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rocm_otel_harness::{Finished, Sdk, Span, Telemetry, on_each_sdk};
 
-use super::{FROM_SDK, launched, scene};
+use super::{FROM_SDK, launched, scenario};
 use crate::trace::oracle::{
     assert_accounted_for, assert_launches_match, assert_sequence_matches, is_the_programs, parent,
 };
@@ -43,11 +43,11 @@ fn describe(telemetry: &Telemetry) -> String {
     telemetry.tree().attributes(&shown).only(is_the_programs).to_string() + &String::from_iter(details)
 }
 
-/// Plays a scene from each source, compares all that should be equal, and gives the SDK's run.
+/// Plays a scenario from each source, compares all that should be equal, and gives the SDK's run.
 #[track_caller]
 fn compare(sdk: &Sdk, program: &str, name: &str, gpus: u32) -> (Finished, Telemetry) {
     let [(by_hip, expected), (by_sdk, found)] = ["hip", "sdk"].map(|source| {
-        let run = scene(sdk, program, name, &["--source", source, "--detail", "all"]);
+        let run = scenario(sdk, program, name, &["--source", source, "--detail", "all"]);
         let run = under_parent(run.gpus(gpus), true).succeed();
         let telemetry = run.telemetry();
         (run, telemetry)
@@ -73,32 +73,32 @@ fn compare(sdk: &Sdk, program: &str, name: &str, gpus: u32) -> (Finished, Teleme
 }
 
 fn calls_kernels_and_copies_are_the_same(sdk: &Sdk) {
-    let (run, telemetry) = compare(sdk, "call_scenes", "tour", 1);
+    let (run, telemetry) = compare(sdk, "call_scenarios", "every_kind", 1);
     assert_launches_match(&telemetry, &run.ledger());
     assert!(telemetry.of_type("kernel").iter().all(|kernel| kernel.get("rocm.queue.id").is_some()));
 }
 
 fn each_transfer_is_one_span_however_hip_does_it(sdk: &Sdk) {
-    let (run, telemetry) = compare(sdk, "call_scenes", "transfers", 2);
+    let (run, telemetry) = compare(sdk, "call_scenarios", "transfers", 2);
     assert_eq!(telemetry.of_type("copy").len() + telemetry.of_type("fill").len(), run.stdout.lines().count());
     assert_accounted_for(&telemetry);
 }
 
 fn failures_are_the_same_and_the_program_sees_them_as_before(sdk: &Sdk) {
-    let (run, telemetry) = compare(sdk, "call_scenes", "failures", 1);
+    let (run, telemetry) = compare(sdk, "call_scenarios", "failures", 1);
     assert_eq!(telemetry.spans.iter().filter(|span| span.error.is_some()).count(), 6);
-    assert_eq!(run.stdout, sdk.hip.program("call_scenes").run().arg("failures").succeed().stdout);
+    assert_eq!(run.stdout, sdk.hip.program("call_scenarios").run().arg("failures").succeed().stdout);
 }
 
 fn graphs_are_the_same(sdk: &Sdk) {
     for name in ["alternating", "updated"] {
-        let (run, telemetry) = compare(sdk, "graph_scenes", name, 1);
+        let (run, telemetry) = compare(sdk, "graph_scenarios", name, 1);
         assert_sequence_matches(&telemetry, &run.ledger());
     }
 }
 
 fn each_gpu_has_the_same_resource(sdk: &Sdk) {
-    let (run, telemetry) = compare(sdk, "call_scenes", "each_gpu", 3);
+    let (run, telemetry) = compare(sdk, "call_scenarios", "each_gpu", 3);
     assert_launches_match(&telemetry, &run.ledger());
 }
 

@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Sdk, Span, on_each_sdk};
 
-use super::{FROM_SDK, scene};
+use super::{FROM_SDK, scenario};
 use crate::trace::oracle::parent;
 
 on_each_sdk!(scratch_is_under_the_same_launches, a_program_without_hip_has_its_kernels_and_calls_traced);
@@ -13,7 +13,7 @@ const OLDER_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
 fn scratch_is_under_the_same_launches(sdk: &Sdk) {
     let describe = |flags, older_tools| {
-        let run = scene(sdk, "hsa_scenes", "spills", flags).gpus(2).env("VGPU_SCRATCH", "1");
+        let run = scenario(sdk, "hsa_scenarios", "spills", flags).gpus(2).env("VGPU_SCRATCH", "1");
         let telemetry = run.env(OLDER_TOOLS, older_tools).succeed().telemetry();
         let line = |span: &Span| {
             let grid = parent(&telemetry, span).get("rocm.kernel.grid_size")?;
@@ -33,7 +33,7 @@ fn scratch_is_under_the_same_launches(sdk: &Sdk) {
 fn hsa_calls_are_under_their_hip_calls(sdk: &Sdk) {
     for older_tools in ["0", "1"] {
         let flags = ["--source", "sdk", "--detail", "all", "--hsa-calls"];
-        let run = scene(sdk, "hsa_scenes", "launches", &flags).arg("10").env(OLDER_TOOLS, older_tools);
+        let run = scenario(sdk, "hsa_scenarios", "launches", &flags).arg("10").env(OLDER_TOOLS, older_tools);
         let telemetry = run.succeed().telemetry();
         let mut mallocs = telemetry.named("hipMalloc");
         mallocs.sort_by_key(|span| span.start);

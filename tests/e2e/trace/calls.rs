@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Hip, Receiver, Span, Transport, on_each_hip};
 
 use super::oracle::{assert_accounted_for, assert_launches_match, is_the_programs, parent};
-use super::scene;
+use super::scenario;
 use crate::traceparent::under_parent;
 
 on_each_hip!(
@@ -27,14 +27,14 @@ fn each_transport_carries_the_same_tree(hip: &Hip) {
     ];
     for transport in Transport::ALL.map(Some).into_iter().chain([None]) {
         let receiver = Receiver::start();
-        let run = under_parent(scene(hip, "call_scenes", "tour"), true);
+        let run = under_parent(scenario(hip, "call_scenarios", "every_kind"), true);
         let run = transport.into_iter().fold(run, |run, it| run.export_to(&receiver, it)).succeed();
         let telemetry = if transport.is_some() { receiver.telemetry() } else { run.telemetry() };
         assert_launches_match(&telemetry, &run.ledger());
         assert!(telemetry.of_type("api").iter().all(|call| call.int("thread.id") == i64::from(run.pid)));
         let tree = telemetry.tree().attributes(&shown).only(is_the_programs).to_string();
         insta::allow_duplicates! {
-            insta::assert_snapshot!("tour", tree.replace(" (parent not exported)", ""));
+            insta::assert_snapshot!("every_kind", tree.replace(" (parent not exported)", ""));
         }
     }
 }
@@ -49,7 +49,7 @@ fn a_copy_of_pinned_memory_has_its_direction_when_the_call_names_none(hip: &Hip)
 
 /// Their lengths are not compared: one copy may be several operations of the device, or a kernel.
 fn assert_transfers_are_as_printed(hip: &Hip, name: &str) {
-    let run = scene(hip, "call_scenes", name).gpus(2).succeed();
+    let run = scenario(hip, "call_scenarios", name).gpus(2).succeed();
     let telemetry = run.telemetry();
     let mut calls = telemetry.of_type("api");
     calls.retain(|call| call.name.starts_with("hipMemcpy") || call.name.starts_with("hipMemset"));
@@ -83,7 +83,7 @@ fn assert_transfers_are_as_printed(hip: &Hip, name: &str) {
 
 fn a_call_that_hip_makes_is_under_the_one_that_made_it(hip: &Hip) {
     // Once a pool's heap is full, HIP 7.2 asks itself how much memory is free.
-    let run = scene(hip, "call_scenes", "nested").succeed();
+    let run = scenario(hip, "call_scenarios", "nested").succeed();
     let telemetry = run.telemetry();
     assert_launches_match(&telemetry, &run.ledger());
     let inner = telemetry.named("hipMemGetInfo");
@@ -98,9 +98,9 @@ fn a_call_that_hip_makes_is_under_the_one_that_made_it(hip: &Hip) {
 }
 
 fn a_failed_call_has_its_error_and_the_program_sees_the_same(hip: &Hip) {
-    let untraced = hip.program("call_scenes").run().arg("failures").succeed();
+    let untraced = hip.program("call_scenarios").run().arg("failures").succeed();
     for detail in ["all", "auto"] {
-        let run = scene(hip, "call_scenes", "failures").detail(detail).succeed();
+        let run = scenario(hip, "call_scenarios", "failures").detail(detail).succeed();
         assert_eq!(run.stdout, untraced.stdout, "under {detail}");
         let telemetry = run.telemetry();
         assert_launches_match(&telemetry, &run.ledger());

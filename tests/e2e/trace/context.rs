@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::{Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, largest_trace};
-use super::{fully_traced, scene};
+use super::{fully_traced, scenario};
 use crate::traceparent::{PARENT, TRACE, under_parent};
 
 on_each_hip!(
@@ -19,7 +19,8 @@ on_each_hip!(
 
 fn traceparent_and_tracestate_give_the_parent(hip: &Hip) {
     for detail in ["all", "auto"] {
-        let run = under_parent(scene(hip, "call_scenes", "tour"), true).env("TRACESTATE", "acme=1,other=b");
+        let run = under_parent(scenario(hip, "call_scenarios", "every_kind"), true)
+            .env("TRACESTATE", "acme=1,other=b");
         let run = run.detail(detail).succeed();
         let telemetry = run.telemetry();
         assert_launches_match(&telemetry, &run.ledger());
@@ -31,15 +32,17 @@ fn traceparent_and_tracestate_give_the_parent(hip: &Hip) {
 }
 
 fn an_unsampled_parent_exports_no_span_and_still_counts(hip: &Hip) {
-    let telemetry =
-        under_parent(scene(hip, "call_scenes", "tour"), false).detail("auto").succeed().telemetry();
+    let telemetry = under_parent(scenario(hip, "call_scenarios", "every_kind"), false)
+        .detail("auto")
+        .succeed()
+        .telemetry();
     assert!(telemetry.spans.is_empty(), "{}", telemetry.tree());
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 5.0);
     assert_eq!(telemetry.record_counts().get("kernel", "skipped"), 5);
 }
 
 fn without_a_parent_activity_roots_cover_the_work(hip: &Hip) {
-    let mut running = scene(hip, "call_scenes", "on_request").spawn();
+    let mut running = scenario(hip, "call_scenarios", "on_request").spawn();
     running.send_line("launch");
     // An idle thread's root is exported while the program lives.
     running.wait_until(|seen| seen.of_type("kernel").len() == 1 && seen.orphans().is_empty());
@@ -74,7 +77,7 @@ fn a_full_trace_continues_in_one_that_links_to_it(hip: &Hip) {
 
 /// Reading the telemetry fails if a span id comes twice.
 fn forked_workers_share_no_id_despite_the_same_random_state(hip: &Hip) {
-    let run = scene(hip, "lifetime_scenes", "forked_workers").succeed();
+    let run = scenario(hip, "lifetime_scenarios", "forked_workers").succeed();
     let telemetry = run.telemetry();
     assert_launches_match(&telemetry, &run.ledger());
     let kernels = telemetry.of_type("kernel");
@@ -84,7 +87,7 @@ fn forked_workers_share_no_id_despite_the_same_random_state(hip: &Hip) {
 }
 
 fn a_child_forked_after_hip_started_repeats_nothing(hip: &Hip) {
-    let run = scene(hip, "lifetime_scenes", "forked_late").succeed();
+    let run = scenario(hip, "lifetime_scenarios", "forked_late").succeed();
     assert_launches_match(&run.telemetry(), &run.ledger());
     assert_eq!(run.messages(), [""; 0]);
 }

@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Hip, Mode, Receiver, Transport, on_each_hip};
 
 use super::oracle::assert_launches_match;
-use super::{fully_traced, scene};
+use super::{fully_traced, scenario};
 
 on_each_hip!(
     work_in_exit_handlers_is_exported,
@@ -13,7 +13,7 @@ on_each_hip!(
 );
 
 fn work_in_exit_handlers_is_exported(hip: &Hip) {
-    let run = scene(hip, "lifetime_scenes", "exit_handlers").succeed();
+    let run = scenario(hip, "lifetime_scenarios", "exit_handlers").succeed();
     let telemetry = run.telemetry();
     assert_eq!(telemetry.named("hipLaunchKernel").len(), 3);
     assert_launches_match(&telemetry, &run.ledger());
@@ -29,7 +29,7 @@ fn a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told(hip
     ] {
         let receiver = Receiver::start_in(mode);
         // Requests have no time limit, so only the exit's own deadline can end this run.
-        let run = scene(hip, "call_scenes", "tour").export_to(&receiver, transport);
+        let run = scenario(hip, "call_scenarios", "every_kind").export_to(&receiver, transport);
         let run = run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").env("ROCM_OTEL_EXIT_TIMEOUT", "").succeed();
         assert!(run.messages().iter().any(|line| line.contains("lost")), "{mode:?}: {}", run.stderr);
     }
@@ -37,7 +37,8 @@ fn a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told(hip
 
 fn a_receiver_that_comes_back_gets_everything(hip: &Hip) {
     let receiver = Receiver::start_in(Mode::Unavailable);
-    let mut running = scene(hip, "call_scenes", "on_request").export_to(&receiver, Transport::Grpc).spawn();
+    let mut running =
+        scenario(hip, "call_scenarios", "on_request").export_to(&receiver, Transport::Grpc).spawn();
     running.send_line("launch");
     receiver.wait_for_requests(1);
     receiver.set_mode(Mode::Accept);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::{Hip, Run, Telemetry, on_each_hip};
 
 use super::oracle::{assert_launches_match, parent};
-use super::scene;
+use super::scenario;
 
 on_each_hip!(
     a_gpu_has_the_processs_attributes_and_its_own,
@@ -13,7 +13,7 @@ on_each_hip!(
     partitions_differ_in_their_id_and_share_their_parent,
 );
 
-/// Runs the scene, checks that metrics and spans name the same GPUs, and returns the index of each ordinal.
+/// Runs the scenario, checks that metrics and spans name the same GPUs, and returns the index of each ordinal.
 fn indices(run: Run) -> (Vec<u32>, Telemetry) {
     let run = run.succeed();
     let telemetry = run.telemetry();
@@ -30,12 +30,12 @@ fn indices(run: Run) -> (Vec<u32>, Telemetry) {
 }
 
 fn a_gpu_has_the_processs_attributes_and_its_own(hip: &Hip) {
-    let run = scene(hip, "call_scenes", "each_gpu").gpus(2).env("OTEL_SERVICE_NAME", "chat");
+    let run = scenario(hip, "call_scenarios", "each_gpu").gpus(2).env("OTEL_SERVICE_NAME", "chat");
     let (_, telemetry) = indices(run.env("OTEL_RESOURCE_ATTRIBUTES", "team=ml"));
     let resources = telemetry.resources();
     let [process, _, gpu] = resources[..] else { panic!("{resources:?}") };
     assert_eq!((process.text("service.name"), process.text("team")), ("chat", "ml"));
-    assert_eq!(process.text("process.executable.name"), "call_scenes");
+    assert_eq!(process.text("process.executable.name"), "call_scenarios");
     assert!(process.iter().all(|(key, _)| gpu.get(key).is_some()));
     let own = gpu.iter().filter(|(key, value)| process.get(key) != Some(value));
     insta::assert_snapshot!("gpu", own.map(|(key, value)| format!("{key}={value}\n")).collect::<String>());
@@ -47,8 +47,8 @@ fn visibility_variables_change_no_gpus_name(hip: &Hip) {
     {
         let variables = [("ROCR_VISIBLE_DEVICES", rocr), ("HIP_VISIBLE_DEVICES", visible)];
         let set = variables.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let run =
-            set.fold(scene(hip, "call_scenes", "each_gpu").gpus(4), |run, (name, it)| run.env(name, it));
+        let run = set
+            .fold(scenario(hip, "call_scenarios", "each_gpu").gpus(4), |run, (name, it)| run.env(name, it));
         let (indices, telemetry) = indices(run);
         assert_eq!(indices, expected, "{variables:?}");
         for kernel in telemetry.of_type("kernel") {
@@ -60,7 +60,7 @@ fn visibility_variables_change_no_gpus_name(hip: &Hip) {
 }
 
 fn partitions_differ_in_their_id_and_share_their_parent(hip: &Hip) {
-    let run = scene(hip, "call_scenes", "each_gpu").gpus(2).env("VGPU_PARTITIONS", "2");
+    let run = scenario(hip, "call_scenarios", "each_gpu").gpus(2).env("VGPU_PARTITIONS", "2");
     let (all, telemetry) = indices(run.clone());
     assert_eq!(all, [0, 1, 2, 3]);
     let distinct = |key| {

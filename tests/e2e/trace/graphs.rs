@@ -4,7 +4,7 @@ use rocm_otel_harness::{Finished, Hip, Release, Run, Span, Telemetry, on_each_hi
 
 use super::launches::counted;
 use super::oracle::{assert_accounted_for, assert_sequence_matches, largest_trace, own_kernels, parent};
-use super::scene;
+use super::scenario;
 use crate::workload::Budgeted;
 
 on_each_hip!(
@@ -24,7 +24,7 @@ on_each_hip!(
 );
 
 fn graph(hip: &Hip, name: &str) -> Run {
-    scene(hip, "graph_scenes", name)
+    scenario(hip, "graph_scenarios", name)
 }
 
 fn checked(run: &Finished) -> Telemetry {
@@ -54,10 +54,10 @@ fn each_kernel_is_under_its_own_replay(hip: &Hip) {
 }
 
 fn a_doorbell_follows_each_of_a_replays_packets(hip: &Hip) {
-    for scene in ["alternating", "nested", "larger_than_a_trace"] {
-        let run = graph(hip, scene).preload(hip.plugin("doorbells")).succeed();
+    for scenario in ["alternating", "nested", "larger_than_a_trace"] {
+        let run = graph(hip, scenario).preload(hip.plugin("doorbells")).succeed();
         let replays = run.telemetry().total("rocm.graph.launches", &[]);
-        assert_eq!(run.stdout.lines().last(), Some(&*format!("checked {replays}")), "{scene}");
+        assert_eq!(run.stdout.lines().last(), Some(&*format!("checked {replays}")), "{scenario}");
     }
 }
 

@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Hip, Run, Running, on_each_hip};
 
 use super::oracle::{assert_launches_match, own_kernels};
-use super::scene;
+use super::scenario;
 
 const STREAMS: [&str; 4] = ["created", "blocking", "null", "per_thread"];
 
@@ -19,7 +19,7 @@ on_each_hip!(
 
 fn on(hip: &Hip, name: &str, stream: &str) -> Run {
     println!("on the {stream} stream");
-    scene(hip, "held_back", name).arg(stream)
+    scenario(hip, "held_back", name).arg(stream)
 }
 
 fn wait_for_kernels(running: &Running, count: usize) {
@@ -81,5 +81,5 @@ fn prompting_neither_spoils_nor_joins_a_capture(hip: &Hip) {
 }
 
 fn streams_can_be_destroyed_while_they_are_prompted(hip: &Hip) {
-    assert_eq!(finish(scene(hip, "held_back", "destroying").spawn()), 900);
+    assert_eq!(finish(scenario(hip, "held_back", "destroying").spawn()), 900);
 }

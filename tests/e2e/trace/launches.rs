@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocm_otel_harness::{Finished, Hip, Ledger, Run, Telemetry, on_each_hip};
 
 use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
-use super::scene;
+use super::scenario;
 use crate::workload::Budgeted;
 
 on_each_hip!(
@@ -18,7 +18,7 @@ on_each_hip!(
 );
 
 fn launches(hip: &Hip, name: &str) -> Run {
-    scene(hip, "launch_scenes", name).gpus(2)
+    scenario(hip, "launch_scenarios", name).gpus(2)
 }
 
 /// The totals and the account are the ledger's, GPU by GPU.

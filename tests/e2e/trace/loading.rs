@@ -7,7 +7,7 @@ use rocm_otel_harness::{Finished, Hip, Run, on_each_hip};
 use tempfile::TempDir;
 
 use super::oracle::assert_launches_match;
-use super::{fully_traced, scene};
+use super::{fully_traced, scenario};
 use crate::layout::patched;
 
 on_each_hip!(
@@ -57,14 +57,15 @@ fn a_constructor_can_be_the_first_to_use_hip(hip: &Hip) {
     }
     // Preloaded ahead of the bridge, it also runs before `main`.
     let before_main =
-        fully_traced(hip.program("lifetime_scenes").run().arg("no_call").preload(plugin)).succeed();
+        fully_traced(hip.program("lifetime_scenarios").run().arg("no_call").preload(plugin)).succeed();
     assert_launches_match(&before_main.telemetry(), &before_main.ledger());
 }
 
 fn a_process_that_makes_no_call_gets_no_thread_file_or_output(hip: &Hip) {
-    let untraced = hip.program("lifetime_scenes").run().arg("no_call").succeed();
+    let untraced = hip.program("lifetime_scenarios").run().arg("no_call").succeed();
     // Even a bad setting is no business of such a process.
-    let linked = scene(hip, "lifetime_scenes", "no_call").env("ROCM_OTEL_SPAN_BUDGET", "many").succeed();
+    let linked =
+        scenario(hip, "lifetime_scenarios", "no_call").env("ROCM_OTEL_SPAN_BUDGET", "many").succeed();
     assert_eq!(linked.stdout, untraced.stdout);
     let shell = Run::new("sh").args(["-c", "ls /proc/$$/task | wc -l"]).without_gpu().traced().succeed();
     assert_eq!(shell.stdout, "1\n");
@@ -75,7 +76,7 @@ fn a_process_that_makes_no_call_gets_no_thread_file_or_output(hip: &Hip) {
 }
 
 fn a_machine_without_a_gpu_fails_the_program_as_it_would_untraced(hip: &Hip) {
-    let run = || hip.program("call_scenes").run().arg("tour").gpus(0);
+    let run = || hip.program("call_scenarios").run().arg("every_kind").gpus(0);
     let (untraced, traced) = (run().finish(), run().traced().finish());
     assert_eq!(untraced.status.code(), Some(1));
     assert_eq!((traced.status, &traced.stderr), (untraced.status, &untraced.stderr));

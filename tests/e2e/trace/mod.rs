@@ -26,7 +26,7 @@ fn fully_traced(run: Run) -> Run {
     run.traced().detail("all").env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).kernel_time(1_000, 1_000)
 }
 
-/// A scene of a program that is built on `scenes.h`, fully traced.
-fn scene(hip: &Hip, program: &str, name: &str) -> Run {
+/// A scenario of a program that is built on `scenarios.h`, fully traced.
+fn scenario(hip: &Hip, program: &str, name: &str) -> Run {
     fully_traced(hip.program(program).run().arg(name))
 }

@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Finished, Hip, on_each_hip};
 
 use super::oracle::{assert_launches_match, own_kernels};
-use super::{PATIENT_EXIT, scene};
+use super::{PATIENT_EXIT, scenario};
 
 /// Not even root can make a folder here.
 const UNWRITABLE: &str = "/dev/null/out";
@@ -33,7 +33,9 @@ fn assert_named_once(run: &Finished, name: &str) {
 }
 
 fn the_library_names_each_bad_setting_once_and_traces_on(hip: &Hip) {
-    let run = BAD.iter().fold(scene(hip, "call_scenes", "tour"), |run, (name, value)| run.env(name, value));
+    let run = BAD
+        .iter()
+        .fold(scenario(hip, "call_scenarios", "every_kind"), |run, (name, value)| run.env(name, value));
     let run = run.succeed();
     BAD.iter().for_each(|(name, _)| assert_named_once(&run, name));
     assert_eq!((run.messages().len(), &*run.stdout), (BAD.len(), ""));
@@ -42,7 +44,7 @@ fn the_library_names_each_bad_setting_once_and_traces_on(hip: &Hip) {
 }
 
 fn the_library_names_an_unwritable_folder_once_and_lets_the_program_run(hip: &Hip) {
-    let run = scene(hip, "call_scenes", "tour").env("ROCM_OTEL_OUTPUT", UNWRITABLE);
+    let run = scenario(hip, "call_scenarios", "every_kind").env("ROCM_OTEL_OUTPUT", UNWRITABLE);
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "").succeed();
     assert_named_once(&run, UNWRITABLE);
     assert_eq!(own_kernels(&run.ledger()).len(), 5);
@@ -51,7 +53,8 @@ fn the_library_names_an_unwritable_folder_once_and_lets_the_program_run(hip: &Hi
 fn the_launcher_refuses_bad_input_before_the_program_starts(hip: &Hip) {
     let own = BAD.into_iter().filter(|(name, _)| name.starts_with("ROCM_"));
     for (name, value) in own.chain([("ROCM_OTEL_OUTPUT", UNWRITABLE)]) {
-        let run = hip.program("call_scenes").run().arg("tour").launched(&[]).env(name, value).finish();
+        let run =
+            hip.program("call_scenarios").run().arg("every_kind").launched(&[]).env(name, value).finish();
         assert_eq!((run.status.code(), run.messages().len()), (Some(2), 1), "{}", run.stderr);
         assert_named_once(&run, if value == UNWRITABLE { value } else { name });
         assert!(run.ledger().kernels.is_empty());
@@ -59,17 +62,17 @@ fn the_launcher_refuses_bad_input_before_the_program_starts(hip: &Hip) {
 }
 
 fn a_disabled_sdk_leaves_the_program_alone(hip: &Hip) {
-    let run = scene(hip, "call_scenes", "tour").env("OTEL_SDK_DISABLED", "true").succeed();
+    let run = scenario(hip, "call_scenarios", "every_kind").env("OTEL_SDK_DISABLED", "true").succeed();
     assert!(run.messages().is_empty() && !run.output_dir().exists());
     assert_eq!(own_kernels(&run.ledger()).len(), 5);
 }
 
 fn run_without_flags_writes_the_default_folder_and_reports(hip: &Hip) {
-    let run = hip.program("call_scenes").run().arg("tour").launched(&[]).without_destination();
+    let run = hip.program("call_scenarios").run().arg("every_kind").launched(&[]).without_destination();
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).succeed();
     assert_launches_match(&run.telemetry_in("rocm-otel-out"), &run.ledger());
     assert_eq!(run.stdout, "");
-    for word in ["call_scenes", "Virtual MI210", "gemm", "flash_attention_fwd", "1.00 MiB", "exported"] {
+    for word in ["call_scenarios", "Virtual MI210", "gemm", "flash_attention_fwd", "1.00 MiB", "exported"] {
         assert!(run.stderr.to_lowercase().contains(&word.to_lowercase()), "no {word} in:\n{}", run.stderr);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use rocm_otel_harness::{Hip, Ledger, on_each_hip};
 
 use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
-use super::scene;
+use super::scenario;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -15,7 +15,7 @@ on_each_hip!(a_step_of_the_wall_clock_moves_later_spans_and_distorts_none);
 fn a_step_of_the_wall_clock_moves_later_spans_and_distorts_none(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let (link, next) = (folder.path().join("step"), folder.path().join("next"));
-    let run = scene(hip, "call_scenes", "on_request").preload(hip.plugin("stepped_clock"));
+    let run = scenario(hip, "call_scenarios", "on_request").preload(hip.plugin("stepped_clock"));
     // Points carry the wall time too, so one from before a step back would pass for the latest.
     let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000");
     let mut running = run.env("CLOCK_STEP_LINK", &link).kernel_time(300_000_000, 0).spawn();

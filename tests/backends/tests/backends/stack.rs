@@ -21,12 +21,12 @@ const SECOND_GPU: &str = "GPU-5eed000000000002";
 fn each_alert_comes_with_its_fault_and_every_query_returns_data() {
     Rccl::test(|rccl| {
         if have(&Backend::ALL) {
-            play(rccl).unwrap();
+            run_job(rccl).unwrap();
         }
     });
 }
 
-fn play(rccl: &Rccl) -> Result<()> {
+fn run_job(rccl: &Rccl) -> Result<()> {
     let (jaeger, prometheus, tempo) = (Jaeger::start()?, Prometheus::start(&features())?, Receiver::start());
     let variables = [
         ("JAEGER_ENDPOINT", &*jaeger.grpc.url()),

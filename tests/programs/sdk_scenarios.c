@@ -1,7 +1,7 @@
 // What only matters with rocprofiler-sdk in the process.
 #include <unistd.h>
 
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -37,17 +37,17 @@ static void thread_names(void) {
 
 static void late_tool(void) {
     CHECK(hipInit(0));
-    if (!dlopen(scene_arguments[0], RTLD_LAZY)) errx(1, "%s", dlerror());
+    if (!dlopen(scenario_arguments[0], RTLD_LAZY)) errx(1, "%s", dlerror());
 }
 
 // Starts another copy of the SDK, as a library that has brought its own would.
 static void second_sdk(void) {
     CHECK(launch(GEMM, 1001, NULL));
-    void *sdk = dlopen(scene_arguments[0], RTLD_LAZY | RTLD_LOCAL), *table = NULL;
+    void *sdk = dlopen(scenario_arguments[0], RTLD_LAZY | RTLD_LOCAL), *table = NULL;
     int (*set_table)(const char *, uint64_t, uint64_t, void **, uint64_t) = dlsym(sdk, "rocprofiler_set_api_table");
     set_table("rocdecode", 0, 0, &table, 1);
     CHECK(launch(GEMM, 1002, NULL));
     CHECK(hipDeviceSynchronize());
 }
 
-PLAY_ONE_OF(SCENE(markers), SCENE(unawaited), SCENE(thread_names), SCENE(late_tool), SCENE(second_sdk))
+SCENARIO_MAIN(SCENARIO(markers), SCENARIO(unawaited), SCENARIO(thread_names), SCENARIO(late_tool), SCENARIO(second_sdk))

@@ -1,4 +1,4 @@
-// Hosts that are careless with descriptors, or strict about signals, while the exporter is at work. Each scene
+// Hosts that are careless with descriptors, or strict about signals, while the exporter is at work. Each scenario
 // ends the program with an error if it is disturbed. Untraced, they pass too.
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -94,4 +94,4 @@ static void under_limits(void) {
     }
 }
 
-PLAY_ONE_OF(SCENE(takes_over), SCENE(without_standard_streams), SCENE(under_limits))
+SCENARIO_MAIN(SCENARIO(takes_over), SCENARIO(without_standard_streams), SCENARIO(under_limits))

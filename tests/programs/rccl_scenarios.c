@@ -1,6 +1,6 @@
 // Ranks that wait for each other, for the tests of the virtual GPU.
 #include "rccl.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -77,4 +77,4 @@ static void late_stream(void) {
     _exit(0);
 }
 
-PLAY_ONE_OF(SCENE(late_process), SCENE(late_stream))
+SCENARIO_MAIN(SCENARIO(late_process), SCENARIO(late_stream))

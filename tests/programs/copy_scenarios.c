@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "memory_api.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -289,7 +289,7 @@ static void graph(void) {
         CHECK(hipStreamEndCapture(stream, &graph));
         if (exec) CHECK(hipGraphExecUpdate(exec, graph, &(hipGraphNode_t){NULL}, &(int){0}));
         else CHECK(hipGraphInstantiate(&exec, graph, NULL, NULL, 0));
-        for (int i = 0; i < atoi(scene_arguments[0]); i++) CHECK(hipGraphLaunch(exec, stream));
+        for (int i = 0; i < atoi(scenario_arguments[0]); i++) CHECK(hipGraphLaunch(exec, stream));
         CHECK(hipStreamSynchronize(stream));
     }
 }
@@ -370,5 +370,6 @@ static void virtual_memory(void) {
     }
 }
 
-PLAY_ONE_OF(SCENE(every_function), SCENE(hot_loop), SCENE(moved_and_idle), SCENE(long_copies), SCENE(variable_after_failure),
-            SCENE(graph), SCENE(graph_nodes), SCENE(graph_disabled), SCENE(virtual_memory))
+SCENARIO_MAIN(SCENARIO(every_function), SCENARIO(hot_loop), SCENARIO(moved_and_idle), SCENARIO(long_copies),
+              SCENARIO(variable_after_failure), SCENARIO(graph), SCENARIO(graph_nodes), SCENARIO(graph_disabled),
+              SCENARIO(virtual_memory))

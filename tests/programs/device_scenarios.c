@@ -126,15 +126,15 @@ static void identity(void) {
 }
 
 int main(int argc, char **argv) {
-#define TOUR(name) if (argc == 2 && !strcmp(argv[1], #name)) return name(), pause_before_exit(), 0
-    TOUR(every_launch);
-    TOUR(every_gpu);
-    TOUR(graph);
-    TOUR(timed);
-    TOUR(round_trip);
-    TOUR(other_memory);
-    TOUR(on_request);
-    TOUR(stall);
-    TOUR(identity);
+#define RUN_IF_NAMED(name) if (argc == 2 && !strcmp(argv[1], #name)) return name(), pause_before_exit(), 0
+    RUN_IF_NAMED(every_launch);
+    RUN_IF_NAMED(every_gpu);
+    RUN_IF_NAMED(graph);
+    RUN_IF_NAMED(timed);
+    RUN_IF_NAMED(round_trip);
+    RUN_IF_NAMED(other_memory);
+    RUN_IF_NAMED(on_request);
+    RUN_IF_NAMED(stall);
+    RUN_IF_NAMED(identity);
     return 2;
 }

@@ -3,7 +3,7 @@
 #include <rocm_otel.h>
 
 #include "memory_api.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 enum { MIB = 1 << 20, CHUNK = 2 * MIB };
 enum { GPU0, GPU1, HOST, MANAGED, KINDS };
@@ -156,4 +156,4 @@ static void reset(void) {
     puts("end");
 }
 
-PLAY_ONE_OF(SCENE(every_function), SCENE(virtual_memory), SCENE(reset))
+SCENARIO_MAIN(SCENARIO(every_function), SCENARIO(virtual_memory), SCENARIO(reset))

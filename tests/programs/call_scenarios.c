@@ -1,11 +1,11 @@
 // Calls of every kind: launches, copies, fills, and those that nest or fail.
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
 enum { MIB = 1 << 20 };
 
-static void tour(void) {
+static void every_kind(void) {
     void *device, *pinned;
     hipEvent_t event;
     CHECK(hipMalloc(&device, MIB));
@@ -150,5 +150,5 @@ static void on_request(void) {
     }
 }
 
-PLAY_ONE_OF(SCENE(tour), SCENE(transfers), SCENE(pinned_by_default), SCENE(nested), SCENE(failures),
-            SCENE(each_gpu), SCENE(on_request))
+SCENARIO_MAIN(SCENARIO(every_kind), SCENARIO(transfers), SCENARIO(pinned_by_default), SCENARIO(nested), SCENARIO(failures),
+              SCENARIO(each_gpu), SCENARIO(on_request))

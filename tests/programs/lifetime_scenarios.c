@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -59,4 +59,4 @@ static void forked_late(void) {
     run_kernel(1002);
 }
 
-PLAY_ONE_OF(SCENE(no_call), SCENE(exit_handlers), SCENE(forked_workers), SCENE(forked_late))
+SCENARIO_MAIN(SCENARIO(no_call), SCENARIO(exit_handlers), SCENARIO(forked_workers), SCENARIO(forked_late))

@@ -1,5 +1,5 @@
 // HIP programs whose tests look at what happens beneath HIP.
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -26,7 +26,7 @@ static void launches(void) {
     void *memory;
     CHECK(hipMalloc(&memory, 8 << 20));
     EXPECT(hipMalloc(&memory, (size_t)1 << 50), hipErrorOutOfMemory);
-    for (int i = 1; i <= atoi(scene_arguments[0]); i++) {
+    for (int i = 1; i <= atoi(scenario_arguments[0]); i++) {
         CHECK(launch(GEMM, 1001, NULL));
         if (i % 100 == 0) CHECK(hipDeviceSynchronize());
     }
@@ -51,4 +51,4 @@ static void replays_ahead(void) {
     CHECK(hipDeviceSynchronize());
 }
 
-PLAY_ONE_OF(SCENE(spills), SCENE(launches), SCENE(replays_ahead))
+SCENARIO_MAIN(SCENARIO(spills), SCENARIO(launches), SCENARIO(replays_ahead))

@@ -1,7 +1,7 @@
 // Graphs: captured and built, straight and branching, changed, and very large.
 #include <pthread.h>
 
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -124,7 +124,7 @@ static void larger_than_a_trace(void) {
 // Its arguments are the number of kernels and of replays.
 static void chain(void) {
     hipStream_t stream = new_stream(hipStreamDefault);
-    replay(instantiate(capture_chain(stream, SCALE, atoi(scene_arguments[0]))), stream, atoi(scene_arguments[1]));
+    replay(instantiate(capture_chain(stream, SCALE, atoi(scenario_arguments[0]))), stream, atoi(scenario_arguments[1]));
 }
 
 static _Atomic int is_released;
@@ -267,7 +267,7 @@ static void with_child(void) {
     for (int i = 0; i < 50; i++) replay(exec, stream, 1);
 }
 
-PLAY_ONE_OF(SCENE(alternating), SCENE(never_launched), SCENE(branching), SCENE(with_transfers), SCENE(updated),
-            SCENE(larger_than_a_trace), SCENE(chain), SCENE(destroyed_in_flight), SCENE(updated_in_flight),
-            SCENE(nested), SCENE(around_host_node), SCENE(thousands), SCENE(updated_in_threads), SCENE(with_child),
-            SCENE(branches_destroyed))
+SCENARIO_MAIN(SCENARIO(alternating), SCENARIO(never_launched), SCENARIO(branching), SCENARIO(with_transfers),
+              SCENARIO(updated), SCENARIO(larger_than_a_trace), SCENARIO(chain), SCENARIO(destroyed_in_flight),
+              SCENARIO(updated_in_flight), SCENARIO(nested), SCENARIO(around_host_node), SCENARIO(thousands),
+              SCENARIO(updated_in_threads), SCENARIO(with_child), SCENARIO(branches_destroyed))

@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "differential_api.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -101,7 +101,7 @@ static void describe_for_each_gpu(kernel_t kernel, hipLaunchParams *launches) {
 static void every_way(void) {
     hipLaunchParams launches[GPUS];
     equip_gpus();
-    for (int round = 0; round < atoi(scene_arguments[0]); round++) {
+    for (int round = 0; round < atoi(scenario_arguments[0]); round++) {
         next_blocks = 1001;
         for (int gpu = 0; gpu < GPUS; gpu++) launch_in_each_way(GEMM, gpu);
         describe_for_each_gpu(GEMM, launches);
@@ -202,5 +202,5 @@ static void many_threads(void) {
     for (int i = 0; i < STREAMS; i++) CHECK(hipStreamSynchronize(own[i]));
 }
 
-PLAY_ONE_OF(SCENE(every_way), SCENE(cooperative_unforeseen), SCENE(refused_late), SCENE(per_thread),
-            SCENE(many_threads))
+SCENARIO_MAIN(SCENARIO(every_way), SCENARIO(cooperative_unforeseen), SCENARIO(refused_late), SCENARIO(per_thread),
+              SCENARIO(many_threads))
