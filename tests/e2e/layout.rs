@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rocm_otel_harness::{Finished, Hip, Release, Run, Sdk, on_each_hip, sdk};
+use rocm_otel_harness::{Finished, Hip, Release, Run, Sdk, on_each_hip, rocprofiler};
 use tempfile::TempDir;
 
 use crate::doctor::{doctor, finding};
@@ -215,7 +215,7 @@ impl Bent {
         let options = [self.optimisation, "-w", "-fstack-protector-strong", "-fsemantic-interposition"]
             .map(String::from);
         let compiler = std::env::var("ROCM_OTEL_TEST_LAYOUT_CC").unwrap_or("cc".to_owned());
-        sdk::bent_hip(&compiler, &[&flags[..], &options].concat())
+        rocprofiler::bent_hip(&compiler, &[&flags[..], &options].concat())
     }
 
     /// Checks that the program notices nothing, and gives the traced run.

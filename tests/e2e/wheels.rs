@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rocm_otel_harness::{Finished, NativeLibrary, Run, Sdk, Telemetry, artifacts, available, sdk};
+use rocm_otel_harness::{Finished, NativeLibrary, Run, Sdk, Telemetry, artifacts, available, rocprofiler};
 use rocm_otel_runtimes::Python;
 use tempfile::TempDir;
 
@@ -42,7 +42,7 @@ impl Wheel<'_> {
     /// A process and its child, which launch a kernel each. The variables are those of vLLM's image.
     fn host(&self, scope: &str, sdk_version: &str) -> Run {
         let run = self.sdk.hip.unlinked_program("wheel_host").run().arg(scope).arg(self.folder("core"));
-        run.preload(sdk::register("1"))
+        run.preload(rocprofiler::register("1"))
             .env("ROCM_PATH", self.folder("devel").parent().unwrap())
             .env("STAND_IN_VERSION", sdk_version)
             .env("ROCM_OTEL_EXIT_TIMEOUT", "60s")
@@ -52,7 +52,7 @@ impl Wheel<'_> {
     /// The same with PyTorch's profiler, which starts the SDK or is found by it.
     fn with_profiler(&self, is_eager: bool, sdk_version: &str) -> Run {
         let run = self.host(if is_eager { "local" } else { "global" }, sdk_version);
-        let run = run.arg(sdk::kineto()).env("KINETO_SDK", self.folder("core").join(SDK_FILE));
+        let run = run.arg(rocprofiler::kineto()).env("KINETO_SDK", self.folder("core").join(SDK_FILE));
         if is_eager { run.env("KINETO_EAGER", "1") } else { run }
     }
 

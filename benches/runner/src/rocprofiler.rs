@@ -1,7 +1,7 @@
-//! The bridge's own work and memory with rocprofiler-sdk as its source, from `sdk.c` on the stand-in.
+//! The bridge's own work and memory with rocprofiler-sdk as its source, from `rocprofiler.c` on the stand-in.
 
 use anyhow::{Result, ensure};
-use rocm_otel_harness::{Sdk, sdk};
+use rocm_otel_harness::{Sdk, rocprofiler};
 
 use crate::bench::{Bench, Counts, Sink};
 use crate::row::{MEBIBYTES, NANOSECONDS, Row};
@@ -9,8 +9,8 @@ use crate::statistics::Median;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let generation = if bench.hip.is_before(7, 0) { "0.5" } else { "1" };
-    let sdk = Sdk { hip: &bench.hip, generation, library: sdk::stand_in(generation), is_real: false };
-    let program = bench.program("sdk")?;
+    let sdk = Sdk { hip: &bench.hip, generation, library: rocprofiler::stand_in(generation), is_real: false };
+    let program = bench.program("rocprofiler")?;
     // A run that lost records did less work, and would look cheap.
     let output = |detail, mode: &str, count: u32, exporter| {
         let sink = Sink::start();

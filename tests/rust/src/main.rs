@@ -3,7 +3,7 @@
 
 mod gpu;
 mod guards;
-mod sdk;
+mod otel_sdk;
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ fn main() {
     match scenario.as_str() {
         "guards" => guards::nest(),
         "steps" => guards::steps(),
-        "opentelemetry" => sdk::opentelemetry_tasks(),
-        "tracing" | "tracing-first" | "tracing-inactive" => sdk::tracing_tasks(&scenario),
-        "destructor" => sdk::late_destructor(),
+        "opentelemetry" => otel_sdk::opentelemetry_tasks(),
+        "tracing" | "tracing-first" | "tracing-inactive" => otel_sdk::tracing_tasks(&scenario),
+        "destructor" => otel_sdk::late_destructor(),
         _ => panic!("{scenario:?} is no scenario"),
     }
     gpu::work(gpu::NONE);

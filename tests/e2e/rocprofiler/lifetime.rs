@@ -42,7 +42,7 @@ fn a_tool_that_comes_too_late_for_the_sdk_is_named(sdk: &Sdk) {
 #[test]
 fn a_second_copy_of_the_sdk_is_declined_and_the_first_goes_on() {
     Sdk::test_stand_in("0.6", |sdk| {
-        let second = rocm_otel_harness::sdk::stand_in("1");
+        let second = rocm_otel_harness::rocprofiler::stand_in("1");
         let run = scenario(sdk, "sdk_scenarios", "second_sdk", FROM_SDK).arg(second).succeed();
         assert!(
             matches!(run.messages()[..], [it] if it.contains("a second rocprofiler-sdk")),

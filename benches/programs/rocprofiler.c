@@ -1,8 +1,8 @@
 // The bridge's work for each record of the stand-in SDK, whose launches stop short of HIP. A call is one
 // record, and its kernel another.
 //
-//   sdk time ROUNDS     prints, for each round, the nanoseconds a record of this thread and of the whole process
-//   sdk memory RECORDS  prints the resident KiB after a tenth of the records, and after all
+//   rocprofiler time ROUNDS     prints, for each round, the nanoseconds a record of this thread and of the whole process
+//   rocprofiler memory RECORDS  prints the resident KiB after a tenth of the records, and after all
 #include <string.h>
 #include <unistd.h>
 

@@ -123,7 +123,7 @@ pub fn bent_hip(compiler: &str, flags: &[String]) -> PathBuf {
 
 /// These are built for the machine's own C library, since the command loads them too.
 fn build(compiler: &str, source: &str, flags: &[&str], name: &str) -> PathBuf {
-    let folder = programs().join("sdk");
+    let folder = programs().join("rocprofiler");
     let mut files: Vec<_> = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path()).collect();
     files.extend([programs().join("hip_api.h"), folder.join(source)]);
     files.sort();
