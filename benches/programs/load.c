@@ -30,7 +30,7 @@ static long pace(double rate, double seconds) {
 
 int main(void) {
     char answer[32] = "ready";
-    for (const char *line; (line = tell_and_wait(answer));) {
+    for (const char *line; (line = print_and_wait(answer));) {
         long made = 0, count;
         double rate, seconds;
         if (sscanf(line, "count %ld", &count) == 1) {

@@ -14,16 +14,16 @@ enum { MAX_THREADS = 16, MAX_KERNELS = 10000, BLOCK = 1024, WARM_UP_SECONDS = 3 
 
 static hipFunction_t functions[MAX_KERNELS];
 
-typedef struct crew crew_t;
-typedef struct { crew_t *crew; hipStream_t stream; int next[2]; double spent; } member_t;
-struct crew {
-    int threads, kernels, is_bridges_turn;
+typedef struct pool pool_t;
+typedef struct { pool_t *pool; hipStream_t stream; int next[2]; double spent; } member_t;
+struct pool {
+    int threads, kernels, is_under_bridge;
     pthread_barrier_t start, end;
     member_t members[MAX_THREADS];
 };
 
 static void launches(member_t *member, int count) {
-    int *next = &member->next[member->crew->is_bridges_turn], kernels = member->crew->kernels;
+    int *next = &member->next[member->pool->is_under_bridge], kernels = member->pool->kernels;
     for (int i = 0; i < count; i++) {
         CHECK(hipModuleLaunchKernel(functions[*next], 4, 1, 1, BLOCK_SIZE, 1, 1, 0, member->stream, kernel_arguments(), NULL));
         if (++*next == kernels) *next = 0;
@@ -32,23 +32,23 @@ static void launches(member_t *member, int count) {
 
 static void *serve(void *argument) {
     for (member_t *member = argument;;) {
-        pthread_barrier_wait(&member->crew->start);
+        pthread_barrier_wait(&member->pool->start);
         launches(member, BLOCK / 16);
         double begin = thread_ns();
         launches(member, BLOCK);
         member->spent = thread_ns() - begin;
         CHECK(hipStreamSynchronize(member->stream));
-        pthread_barrier_wait(&member->crew->end);
+        pthread_barrier_wait(&member->pool->end);
     }
     return NULL;
 }
 
-static void start(crew_t *crew) {
-    CHECK(pthread_barrier_init(&crew->start, NULL, crew->threads + 1));
-    CHECK(pthread_barrier_init(&crew->end, NULL, crew->threads + 1));
-    for (member_t *member = crew->members; member < crew->members + crew->threads; member++) {
+static void start(pool_t *pool) {
+    CHECK(pthread_barrier_init(&pool->start, NULL, pool->threads + 1));
+    CHECK(pthread_barrier_init(&pool->end, NULL, pool->threads + 1));
+    for (member_t *member = pool->members; member < pool->members + pool->threads; member++) {
         pthread_t thread;
-        member->crew = crew;
+        member->pool = pool;
         CHECK(hipStreamCreate(&member->stream));
         CHECK(pthread_create(&thread, NULL, serve, member));
     }
@@ -56,33 +56,33 @@ static void start(crew_t *crew) {
 
 static long bridge_calls;
 
-static double run_block(crew_t *crew, tracer_t tracer) {
-    crew->is_bridges_turn = tracer != do_nothing;
+static double run_block(pool_t *pool, tracer_t tracer) {
+    pool->is_under_bridge = tracer != do_nothing;
     hipRegisterTracerCallback(tracer);
-    pthread_barrier_wait(&crew->start);
-    pthread_barrier_wait(&crew->end);
+    pthread_barrier_wait(&pool->start);
+    pthread_barrier_wait(&pool->end);
     double spent = 0;
-    for (int i = 0; i < crew->threads; i++) spent += crew->members[i].spent, drain(tracer, crew->members[i].stream);
-    bridge_calls += crew->is_bridges_turn * crew->threads * (BLOCK + BLOCK / 16);
-    return spent / (crew->threads * BLOCK);
+    for (int i = 0; i < pool->threads; i++) spent += pool->members[i].spent, drain(tracer, pool->members[i].stream);
+    bridge_calls += pool->is_under_bridge * pool->threads * (BLOCK + BLOCK / 16);
+    return spent / (pool->threads * BLOCK);
 }
 
 int main(int argc, char **argv) {
     EXPECT(argc, 5);
-    static crew_t crews[2] = {{.threads = 1, .kernels = 1}};
-    crews[1].threads = atoi(argv[2]), crews[1].kernels = atoi(argv[3]);
-    EXPECT(crews[1].threads <= MAX_THREADS && crews[1].kernels <= MAX_KERNELS, 1);
+    static pool_t pools[2] = {{.threads = 1, .kernels = 1}};
+    pools[1].threads = atoi(argv[2]), pools[1].kernels = atoi(argv[3]);
+    EXPECT(pools[1].threads <= MAX_THREADS && pools[1].kernels <= MAX_KERNELS, 1);
     do_nothing_times.operation = operation_named("hipModuleLaunchKernel"), do_nothing_times.period = TIMED_SHARE;
 
     tracer_t volatile *slot = find_slot();
     hipModule_t module;
     CHECK(hipModuleLoad(&module, argv[1]));
-    for (int n = 0; n < crews[1].kernels; n++) {
+    for (int n = 0; n < pools[1].kernels; n++) {
         char name[16];
         snprintf(name, sizeof name, "k%04d", n);
         CHECK(hipModuleGetFunction(&functions[n], module, name));
     }
-    start(&crews[0]), start(&crews[1]);
+    start(&pools[0]), start(&pools[1]);
 
     tracer_t tracers[] = {*slot, do_nothing};
     EXPECT(tracers[0] != NULL, 1);
@@ -91,7 +91,7 @@ int main(int argc, char **argv) {
     for (int round = 0; round < MIN_ROUNDS || wall_seconds() < end;) {
         shuffle(order, 4);
         double spent[4];
-        for (int i = 0; i < 4; i++) spent[order[i]] = run_block(&crews[order[i] / 2], tracers[order[i] % 2]);
+        for (int i = 0; i < 4; i++) spent[order[i]] = run_block(&pools[order[i] / 2], tracers[order[i] % 2]);
         if (wall_seconds() > warm) round++, printf("round %.2f %.2f %.2f %.2f\n", spent[0], spent[1], spent[2], spent[3]);
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use rocm_otel_harness::{Finished, Run, Running};
 use serde_json::Value;
 
-use crate::workload::{Obedient, eventually};
+use crate::workload::{WorkloadCommands, eventually};
 
 /// Starts a run, and waits until it can be controlled.
 pub fn start(run: Run) -> Running {

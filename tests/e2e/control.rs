@@ -8,11 +8,12 @@ use rocm_otel_harness::{Hip, Mode, Receiver, Run, Running, Transport, artifacts,
 
 use crate::command::{ctl, start, try_ctl};
 use crate::workload::{
-    Budgeted, Obedient, assert_no_orphans, assert_rival_hears, eventually, patient, spans_of_three, workload,
+    Budgeted, WorkloadCommands, assert_no_orphans, assert_other_profiler_gets_calls, eventually,
+    spans_of_three_launches, with_long_timeouts, workload,
 };
 
 on_each_hip!(
-    status_shows_the_state_the_runtime_the_destination_and_the_account,
+    status_shows_the_state_the_runtime_the_destination_and_the_record_counts,
     status_shows_why_nothing_is_delivered,
     a_detail_is_in_force_once_ctl_returns,
     a_capture_exports_everything_and_then_ends,
@@ -21,11 +22,11 @@ on_each_hip!(
     all_reaches_each_traced_process,
     the_control_channel_opens_no_network_port,
     the_control_file_commands_every_process_that_watches_it,
-    a_process_obeys_the_control_file_that_it_starts_with,
+    a_process_applies_the_control_file_that_it_starts_with,
     set_detail_is_in_force_for_the_next_call,
     set_detail_works_before_hip_starts,
     flush_delivers_what_is_pending,
-    switching_off_waits_for_the_records_in_flight_and_then_leaves_the_slot,
+    switching_off_waits_for_pending_records_and_then_leaves_the_slot,
     switching_off_never_clears_another_profilers_slot,
     starting_off_leaves_another_profiler_alone,
 );
@@ -37,8 +38,8 @@ fn state(program: &Running) -> String {
 
 /// Whether HIP still calls the bridge, which then counts the call whatever the detail.
 fn is_in_slot(program: &mut Running) -> bool {
-    let before = program.after(&[]).total("rocm.api.calls", &[]);
-    program.after(&["query 1"]).total("rocm.api.calls", &[]) > before
+    let before = program.telemetry_after(&[]).total("rocm.api.calls", &[]);
+    program.telemetry_after(&["query 1"]).total("rocm.api.calls", &[]) > before
 }
 
 fn rewrite(file: &Path, text: &str) {
@@ -46,7 +47,7 @@ fn rewrite(file: &Path, text: &str) {
     fs::rename(file.with_extension("new"), file).unwrap();
 }
 
-fn status_shows_the_state_the_runtime_the_destination_and_the_account(hip: &Hip) {
+fn status_shows_the_state_the_runtime_the_destination_and_the_record_counts(hip: &Hip) {
     let receiver = Receiver::start();
     let run = workload(hip, &["units 2 10", "detail metrics", "units 3 10", "detail auto", "flush 60000"]);
     let mut program = start(run.export_to(&receiver, Transport::Grpc).env("OTEL_SERVICE_NAME", "shop"));
@@ -65,7 +66,7 @@ fn status_shows_the_state_the_runtime_the_destination_and_the_account(hip: &Hip)
     }
     assert!(!status.contains("projected 0 B"), "{status}");
     // The account is up to date between two exports of metrics.
-    program.obey(&["detail metrics", "units 1 10"]);
+    program.execute(&["detail metrics", "units 1 10"]);
     eventually("the status counts them", || ctl(&program, "status").contains("kernel 20 0 40 0\n"));
     program.succeed();
 }
@@ -88,7 +89,7 @@ fn a_detail_is_in_force_once_ctl_returns(hip: &Hip) {
         ("auto", "active, detail auto", 3),
     ] {
         assert!(ctl(&program, &format!("detail {detail}")).ends_with(&format!("): {answer}\n")));
-        assert_eq!(spans_of_three(&mut program), spans, "{detail}");
+        assert_eq!(spans_of_three_launches(&mut program), spans, "{detail}");
     }
     let telemetry = program.succeed().telemetry();
     assert_eq!(telemetry.record_counts().total("lost"), 0);
@@ -99,12 +100,12 @@ fn a_capture_exports_everything_and_then_ends(hip: &Hip) {
     for (detail, resting) in [("auto", "active, detail auto"), ("off", "off")] {
         let mut program = start(workload(hip, &[]).detail(detail).budget(0, 0));
         assert!(ctl(&program, "capture 10m").contains("capturing for"));
-        assert_eq!(spans_of_three(&mut program), 3, "{detail}");
+        assert_eq!(spans_of_three_launches(&mut program), 3, "{detail}");
         // Choosing a detail ends that capture, so that a short one can be seen to end by itself.
         ctl(&program, &format!("detail {detail}"));
         ctl(&program, "capture 50ms");
         eventually("the capture ends", || state(&program) == resting);
-        assert_eq!(spans_of_three(&mut program), 0, "{detail}");
+        assert_eq!(spans_of_three_launches(&mut program), 0, "{detail}");
         eventually("the slot is as before", || is_in_slot(&mut program) == (detail == "auto"));
         assert_no_orphans(&program.succeed().telemetry());
     }
@@ -115,11 +116,11 @@ fn a_process_that_starts_off_can_be_switched_on(hip: &Hip) {
     assert_eq!(state(&program), "off");
     let status = ctl(&program, "status");
     assert!(status.contains("libamdhip64") && !status.contains("HIP ,"), "{status}");
-    let telemetry = program.after(&[]);
+    let telemetry = program.telemetry_after(&[]);
     assert!(telemetry.spans.is_empty() && telemetry.points.is_empty(), "{telemetry:?}");
     ctl(&program, "detail auto");
     // The stream and the graph were made unseen.
-    let telemetry = program.after(&["mixed 10", "replay 2"]);
+    let telemetry = program.telemetry_after(&["mixed 10", "replay 2"]);
     assert_eq!((telemetry.of_type("kernel").len(), telemetry.total("rocm.kernel.launches", &[])), (20, 20.0));
     assert_no_orphans(&program.succeed().telemetry());
 }
@@ -145,7 +146,7 @@ fn bad_requests_get_a_clear_error_and_change_nothing(hip: &Hip) {
         assert_eq!(program.ask(&format!("detail {detail}")), i64::from(libc::EINVAL));
     }
     assert_eq!(state(&program), "active, detail metrics");
-    assert_eq!(spans_of_three(&mut program), 0);
+    assert_eq!(spans_of_three_launches(&mut program), 0);
 }
 
 fn all_reaches_each_traced_process(hip: &Hip) {
@@ -166,7 +167,7 @@ fn all_reaches_each_traced_process(hip: &Hip) {
         Command::new("unshare").args(UNSHARE).arg("true").output().is_ok_and(|run| run.status.success());
     let Some(()) = available(works.then_some(()).ok_or("unshare can't make namespaces here")) else { return };
     let folder = tempfile::tempdir().unwrap();
-    let finished = patient(Run::new("unshare").args(UNSHARE).args(["sh", "-c", SCRIPT]))
+    let finished = with_long_timeouts(Run::new("unshare").args(UNSHARE).args(["sh", "-c", SCRIPT]))
         .arg(hip.program("workload").path)
         .env("COMMAND", artifacts::command())
         .env("BRIDGE", artifacts::bridge())
@@ -216,7 +217,7 @@ fn the_control_file_commands_every_process_that_watches_it(hip: &Hip) {
         rewrite(&file, text);
         for program in &mut programs {
             eventually(wanted, || state(program).starts_with(wanted));
-            assert_eq!(spans_of_three(program), spans, "{text}");
+            assert_eq!(spans_of_three_launches(program), spans, "{text}");
         }
     }
     rewrite(&file, "detail all\ncapture soon\n");
@@ -233,7 +234,7 @@ fn the_control_file_commands_every_process_that_watches_it(hip: &Hip) {
     }
 }
 
-fn a_process_obeys_the_control_file_that_it_starts_with(hip: &Hip) {
+fn a_process_applies_the_control_file_that_it_starts_with(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("control");
     rewrite(&file, "detail metrics\ncapture 10m\n");
@@ -241,7 +242,7 @@ fn a_process_obeys_the_control_file_that_it_starts_with(hip: &Hip) {
     eventually("it has the file's detail, without its old capture", || {
         state(&program) == "active, detail metrics"
     });
-    assert_eq!(spans_of_three(&mut program), 0);
+    assert_eq!(spans_of_three_launches(&mut program), 0);
     fs::remove_file(&file).unwrap();
     eventually("it is back at its own detail", || state(&program) == "active, detail auto");
 }
@@ -259,7 +260,12 @@ fn set_detail_is_in_force_for_the_next_call(hip: &Hip) {
 }
 
 fn set_detail_works_before_hip_starts(hip: &Hip) {
-    let run = patient(hip.program("workload").run()).args(["flush 1000", "detail all", "start", "units 1 3"]);
+    let run = with_long_timeouts(hip.program("workload").run()).args([
+        "flush 1000",
+        "detail all",
+        "start",
+        "units 1 3",
+    ]);
     assert_eq!(run.traced().detail("off").succeed().telemetry().of_type("kernel").len(), 3);
 }
 
@@ -269,37 +275,37 @@ fn flush_delivers_what_is_pending(hip: &Hip) {
         workload(hip, &[]).export_to(&receiver, Transport::Grpc).env("OTEL_BSP_SCHEDULE_DELAY", "3600000");
     let mut program = run.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000").spawn();
     // The program never waits for these kernels.
-    program.obey(&["launch 0 25", "flush 60000"]);
+    program.execute(&["launch 0 25", "flush 60000"]);
     let telemetry = receiver.telemetry();
     assert_eq!((telemetry.of_type("kernel").len(), telemetry.total("rocm.kernel.launches", &[])), (25, 25.0));
     assert_no_orphans(&telemetry);
     program.succeed();
 }
 
-fn switching_off_waits_for_the_records_in_flight_and_then_leaves_the_slot(hip: &Hip) {
+fn switching_off_waits_for_pending_records_and_then_leaves_the_slot(hip: &Hip) {
     // The first kernel takes a second, and the program waits for none.
     let run = workload(hip, &["long 16000000", "launch 0 20", "detail off"]).kernel_time(1_000, 1_000);
     let mut program = start(run);
     program.wait_until(|telemetry| telemetry.of_type("kernel").len() == 21);
     eventually("it has left the slot", || !is_in_slot(&mut program));
-    assert_eq!(spans_of_three(&mut program), 0);
-    program.obey(&["detail auto"]);
-    assert_eq!(spans_of_three(&mut program), 3);
+    assert_eq!(spans_of_three_launches(&mut program), 0);
+    program.execute(&["detail auto"]);
+    assert_eq!(spans_of_three_launches(&mut program), 3);
     let telemetry = program.succeed().telemetry();
     assert_eq!(telemetry.record_counts().total("lost"), 0);
     assert_no_orphans(&telemetry);
 }
 
 fn switching_off_never_clears_another_profilers_slot(hip: &Hip) {
-    let mut program = start(workload(hip, &["units 1 3", "flush 60000", "rival", "detail off"]));
+    let mut program = start(workload(hip, &["units 1 3", "flush 60000", "other_profiler", "detail off"]));
     eventually("it has noticed", || state(&program).starts_with("stepped aside: another profiler"));
-    assert_rival_hears(&mut program);
+    assert_other_profiler_gets_calls(&mut program);
     ctl(&program, "detail off");
-    program.obey(&["flush 60000"]);
-    assert_rival_hears(&mut program);
+    program.execute(&["flush 60000"]);
+    assert_other_profiler_gets_calls(&mut program);
     // Only an explicit request takes the slot back.
     ctl(&program, "detail auto");
-    assert_eq!(spans_of_three(&mut program), 3);
+    assert_eq!(spans_of_three_launches(&mut program), 3);
     let finished = program.succeed();
     assert!(
         matches!(finished.messages()[..], [message] if message.contains("another profiler")),
@@ -309,10 +315,14 @@ fn switching_off_never_clears_another_profilers_slot(hip: &Hip) {
 }
 
 fn starting_off_leaves_another_profiler_alone(hip: &Hip) {
-    let mut program =
-        start(patient(hip.program("workload").run()).args(["rival", "start"]).traced().detail("off"));
+    let mut program = start(
+        with_long_timeouts(hip.program("workload").run())
+            .args(["other_profiler", "start"])
+            .traced()
+            .detail("off"),
+    );
     ctl(&program, "detail off");
-    program.obey(&["flush 60000"]);
-    assert_rival_hears(&mut program);
+    program.execute(&["flush 60000"]);
+    assert_other_profiler_gets_calls(&mut program);
     program.succeed();
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rocm_otel_harness::{Hip, Run, Running, Telemetry, on_each_hip};
 
-use crate::workload::{Obedient, eventually, workload};
+use crate::workload::{WorkloadCommands, eventually, workload};
 
 on_each_hip!(
     readings_follow_what_the_device_does,
@@ -37,7 +37,7 @@ fn readings_follow_what_the_device_does(hip: &Hip) {
     let run =
         on_device(hip, device.path()).kernel_time(1_000, 1_000).env("OTEL_METRIC_EXPORT_INTERVAL", "100");
     let mut program = run.spawn();
-    program.obey(&["sync"]);
+    program.execute(&["sync"]);
     let utilization =
         |telemetry: &Telemetry| telemetry.latest("hw.gpu.utilization").first().map(|point| point.number());
     let idle = program.wait_until(|telemetry| utilization(telemetry) == Some(0.0));
@@ -46,7 +46,7 @@ fn readings_follow_what_the_device_does(hip: &Hip) {
     assert_eq!(idle.total("hw.errors", &[]), 0.0, "errors from before the process are not its own");
 
     replace(device.path(), "ras/umc_err_count", b"ue: 1\nce: 9\n");
-    program.obey(&["allocate device 1073741824"]);
+    program.execute(&["allocate device 1073741824"]);
     let peak = |telemetry: &Telemetry, name: &str| {
         telemetry
             .points
@@ -63,7 +63,7 @@ fn readings_follow_what_the_device_does(hip: &Hip) {
         "rocm.gpu.throttled",
     ];
     eventually("the device is seen fully busy", || {
-        let telemetry = program.after(&["long 10000000", "sync"]);
+        let telemetry = program.telemetry_after(&["long 10000000", "sync"]);
         peaks.map(|name| peak(&telemetry, name)) == [1.0, 300.0, 85.0, 1.7e9, 1.0]
     });
     let finished = program.succeed();
@@ -112,7 +112,7 @@ fn eight_processes_count_the_energy_once(hip: &Hip) {
     let device = tempfile::tempdir().unwrap();
     let (run, started) = (on_device(hip, device.path()), Instant::now());
     let mut programs: Vec<Running> = (0..8).map(|_| run.clone().spawn()).collect();
-    let reported = programs.iter_mut().map(|program| reports(&program.after(&["mixed 5"])));
+    let reported = programs.iter_mut().map(|program| reports(&program.telemetry_after(&["mixed 5"])));
     assert_eq!(reported.filter(|reports| *reports > 0).count(), 1);
     // As they end, the others take over in turn.
     let finished: Vec<_> = programs.into_iter().map(Running::succeed).collect();
@@ -127,13 +127,13 @@ fn a_process_that_is_switched_off_lets_another_report(hip: &Hip) {
     let device = tempfile::tempdir().unwrap();
     let run = on_device(hip, device.path()).env("OTEL_METRIC_EXPORT_INTERVAL", "100");
     let mut first = run.clone().spawn();
-    assert!(reports(&first.after(&[])) > 0);
+    assert!(reports(&first.telemetry_after(&[])) > 0);
     let mut second = run.spawn();
-    assert_eq!(reports(&second.after(&[])), 0);
-    first.obey(&["detail off"]);
+    assert_eq!(reports(&second.telemetry_after(&[])), 0);
+    first.execute(&["detail off"]);
     second.wait_until(|telemetry| reports(telemetry) > 0);
-    let before = reports(&first.after(&[]));
-    assert_eq!(reports(&first.after(&["detail metrics", "mixed 5"])), before, "both report");
+    let before = reports(&first.telemetry_after(&[]));
+    assert_eq!(reports(&first.telemetry_after(&["detail metrics", "mixed 5"])), before, "both report");
     first.succeed();
     second.succeed();
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocm_otel_harness::differential::{Fault, Script, Summary, Trial, generate, shrink};
+use rocm_otel_harness::differential::{Fault, Runner, Script, Summary, generate, shrink};
 use rocm_otel_harness::{Hip, Release, Run, on_each_hip};
 
 /// On HIP 6.4, two untraced runs of seed 2 differ in a capture's status, so it has no control there.
@@ -15,7 +15,7 @@ on_each_hip!(random_programs_behave_as_untraced_and_are_counted_exactly);
 fn random_programs_behave_as_untraced_and_are_counted_exactly(hip: &Hip) {
     let mut summary = Summary::default();
     for seed in seeds(hip) {
-        summary.run(&Trial::new(hip), seed);
+        summary.run(&Runner::new(hip), seed);
     }
     assert!(summary.findings.is_empty(), "{summary}");
     assert!(summary.sampled > 0, "{summary}");
@@ -28,9 +28,9 @@ fn each_kind_of_fault_is_found() {
     Hip::test(Release::Conda, |hip| {
         let script =
             "thread {\n launch how=hipLaunchKernel\n last_error how=hipGetLastError\n}".parse().unwrap();
-        let trial = Trial { details: vec!["all"], ..Trial::new(hip) };
+        let runner = Runner { details: vec!["all"], ..Runner::new(hip) };
         let faults = |script: &Script, tamper: &dyn Fn(Run) -> Run| -> Vec<_> {
-            Trial { tamper, ..trial.clone() }
+            Runner { tamper, ..runner.clone() }
                 .run(script)
                 .findings
                 .iter()
@@ -49,7 +49,7 @@ fn each_kind_of_fault_is_found() {
         }
         let withheld = |run: Run| run.preload(&library).env("FAULT", "record_withheld");
         let findings =
-            Trial { tamper: &withheld, details: vec!["auto"], ..trial.clone() }.run(&script).findings;
+            Runner { tamper: &withheld, details: vec!["auto"], ..runner.clone() }.run(&script).findings;
         assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.fault)), [Fault::RecordCounts]);
         assert_eq!(faults(&script, &|run| run.stall(1001).timeout(Duration::from_secs(1))), [Fault::Hang]);
         assert_eq!(faults(&script, &|run| run.launched(&["--detail", "off"])), [Fault::Launches]);

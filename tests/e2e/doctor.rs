@@ -134,7 +134,7 @@ fn a_python_script_gets_the_hip_of_its_packages_and_a_broken_one_is_a_problem() 
 }
 
 #[test]
-fn bad_settings_an_absent_command_and_a_rival_each_get_advice() {
+fn bad_settings_an_absent_command_and_another_profiler_each_get_advice() {
     let run = doctor()
         .args(["--detail", "most", "absent-\x1b[2J"])
         .env("HSA_TOOLS_LIB", "libroctracer_tool.so")

@@ -25,7 +25,7 @@ pub fn is_hung(telemetry: &Telemetry) -> bool {
 }
 
 #[track_caller]
-fn assert_tells_of_the_stalled_stream(hang: &Span, name: &str, cause: &str) {
+fn assert_names_the_stalled_stream(hang: &Span, name: &str, cause: &str) {
     assert_eq!((hang.name.as_str(), hang.text("rocm.hang.cause")), (name, cause));
     assert!(hang.error.is_some() && hang.duration() >= 2_000_000_000, "{hang:?}");
     assert_eq!(hang.int("rocm.stream.id"), 1);
@@ -43,7 +43,7 @@ fn a_synchronisation_is_reported_under_its_request_until_it_ends(hip: &Hip) {
         receiver.wait_until(|telemetry| is_hung(telemetry) && telemetry.of_type("hang").len() > 1);
     let hangs = telemetry.of_type("hang");
     for hang in &hangs {
-        assert_tells_of_the_stalled_stream(hang, "waiting for hipStreamSynchronize", "synchronization");
+        assert_names_the_stalled_stream(hang, "waiting for hipStreamSynchronize", "synchronization");
         assert_eq!((hang.trace_id, hang.parent_id.unwrap()), requests::ids(1));
         assert_eq!(hang.int("rocm.hang.id"), 1);
     }
@@ -76,16 +76,12 @@ fn first_hang(run: Run) -> Span {
 
 fn a_wait_that_names_no_stream_is_reported_with_the_stream_that_is_stuck(hip: &Hip) {
     let hang = first_hang(scenario(hip, "device_synchronize").detail("metrics"));
-    assert_tells_of_the_stalled_stream(&hang, "waiting for hipDeviceSynchronize", "synchronization");
+    assert_names_the_stalled_stream(&hang, "waiting for hipDeviceSynchronize", "synchronization");
 }
 
 fn work_that_is_polled_and_makes_no_progress_is_reported(hip: &Hip) {
     for name in ["event_query", "stream_query"] {
-        assert_tells_of_the_stalled_stream(
-            &first_hang(scenario(hip, name)),
-            "waiting for gpu",
-            "no_progress",
-        );
+        assert_names_the_stalled_stream(&first_hang(scenario(hip, name)), "waiting for gpu", "no_progress");
     }
 }
 

@@ -129,7 +129,7 @@ fn a_receiver_that_is_down_delivers_nothing_until_it_recovers() {
 }
 
 #[test]
-fn the_account_sums_the_latest_point_of_each_process() {
+fn record_counts_sum_the_latest_point_of_each_process() {
     let text = |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}});
     let line = |process: &str, time: &str, count: &str| {
         let attributes = [text("rocm.span.type", "kernel"), text("rocm.otel.outcome", "lost")];

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, Telemetry, on_each_hip};
 
 /// The virtual GPU's scratch slots: 32 waves of 64 work-items on each of 104 compute units.
-const LANES: u64 = 104 * 32 * 64;
+const SCRATCH_SLOTS: u64 = 104 * 32 * 64;
 /// What the bridge's clock and the harness's reading of it may differ by.
 const SLACK_NS: u64 = 1_000_000;
 
@@ -36,11 +36,11 @@ fn scratch(telemetry: &Telemetry, name: &str) -> Vec<Span> {
 
 /// ROCr rounds each work-item's share up to 16 bytes.
 fn bytes_for(request: &Operation) -> u64 {
-    request.size.next_multiple_of(16) * LANES
+    request.size.next_multiple_of(16) * SCRATCH_SLOTS
 }
 
 /// Of the two blocks that `spills` outgrows. ROCr 6.3 frees them without a word.
-fn replaced_blocks_told(hip: &Hip) -> usize {
+fn replaced_blocks_reported(hip: &Hip) -> usize {
     if hip.is_before(7, 0) { 0 } else { 2 }
 }
 
@@ -66,8 +66,8 @@ fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
         (kernel.int("rocm.kernel.grid_size") / 64, once)
     };
     let (allocations, frees) = (scratch(&telemetry, "scratch allocate"), scratch(&telemetry, "scratch free"));
-    let told: Vec<_> = allocations.iter().map(describe).collect();
-    assert_eq!(told, [(1001, false), (1003, false), (1005, true), (1006, true), (1007, false)]);
+    let reported: Vec<_> = allocations.iter().map(describe).collect();
+    assert_eq!(reported, [(1001, false), (1003, false), (1005, true), (1006, true), (1007, false)]);
     for (span, request) in allocations.iter().zip(&requests) {
         assert!((boot + request.begin - SLACK_NS..boot + request.end + SLACK_NS).contains(&span.start));
         if !describe(span).1 {
@@ -76,7 +76,7 @@ fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
     }
     let (once, kept): (Vec<_>, Vec<_>) = frees.iter().take(4).map(describe).partition(|(_, once)| *once);
     assert_eq!(once, [(1005, true), (1006, true)]);
-    assert_eq!(kept, [(1003, false), (1005, false)][..replaced_blocks_told(hip)]);
+    assert_eq!(kept, [(1003, false), (1005, false)][..replaced_blocks_reported(hip)]);
     assert!(telemetry.spans.iter().all(|span| !is_hsa(span)) && run.messages().is_empty());
 }
 
@@ -87,7 +87,7 @@ fn scratch_usage_is_exact_when_no_span_is_exported(hip: &Hip) {
     let held = bytes_for(program.ledger().scratch.last().unwrap());
     let telemetry = program.wait_until(|telemetry| {
         telemetry.total("rocm.otel.records", &[("rocm.span.type", "scratch")])
-            == (7 + replaced_blocks_told(hip)) as f64
+            == (7 + replaced_blocks_reported(hip)) as f64
             && telemetry.total("rocm.scratch.usage", &[]) == held as f64
     });
     assert!(telemetry.spans.is_empty());
@@ -135,8 +135,8 @@ fn hsa_calls_are_counted_exactly_and_exported_with_their_hip_calls_under_samplin
         assert!(telemetry.children(launch).iter().any(|span| span.name == "hsa_signal_store_screlease"));
     }
     assert!(telemetry.orphans().is_empty() && telemetry.named("hsa_signal_load_relaxed").is_empty());
-    let accounted = telemetry.total("rocm.otel.records", &[("rocm.span.type", "api")]);
-    assert_eq!(accounted, telemetry.total("rocm.api.calls", &[]));
+    let recorded = telemetry.total("rocm.otel.records", &[("rocm.span.type", "api")]);
+    assert_eq!(recorded, telemetry.total("rocm.api.calls", &[]));
 }
 
 fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
@@ -172,9 +172,9 @@ fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
 
     let telemetry = program().succeed().telemetry();
     let allocations = scratch(&telemetry, "scratch allocate");
-    let told: Vec<_> =
+    let reported: Vec<_> =
         allocations.iter().map(|span| (span.int("rocm.scratch.bytes") as u64, span.gpu())).collect();
-    assert_eq!(told, [(128 * LANES, Some(0))].repeat(sessions));
+    assert_eq!(reported, [(128 * SCRATCH_SLOTS, Some(0))].repeat(sessions));
     assert_eq!(telemetry.latest("rocm.scratch.usage")[0].number(), 0.0);
     assert!(telemetry.of_type("api").is_empty());
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::{Hip, Release, Span, Telemetry, on_each_hip};
 use tempfile::TempDir;
 
-use crate::layout::{USUAL, disguised, patched};
-use crate::trace::oracle::{assert_sequence_matches, own_kernels};
+use crate::layout::{USUAL, patched, with_fake_version};
+use crate::trace::checks::{assert_sequence_matches, program_kernels};
 
 on_each_hip!(graphs_are_safe_and_exact_whatever_the_version_says, hip_times_graphs_only_where_that_is_safe);
 
@@ -73,12 +73,15 @@ fn a_record_of_another_layout_ends_tracing_and_not_the_program() {
 }
 
 #[test]
-fn a_release_that_asks_about_every_batch_times_its_graphs_itself_after_the_first_replay() {
+fn a_release_with_a_timing_query_for_every_batch_times_its_graphs_itself_after_the_first_replay() {
     Hip::test(Release::Experimental, |hip| {
         let folder = TempDir::new().unwrap();
         let run = hip.program("graph_scenarios").run().arg("alternating").kernel_time(1_000, 1_000);
-        let run =
-            run.preload(hip.plugin("asks_about_batches")).preload(disguised(hip, folder.path(), (7, 42)));
+        let run = run.preload(hip.plugin("batch_timing_queries")).preload(with_fake_version(
+            hip,
+            folder.path(),
+            (7, 42),
+        ));
         let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "60s").traced().succeed();
         let telemetry = run.telemetry();
         assert_sequence_matches(&telemetry, &run.ledger());
@@ -89,10 +92,13 @@ fn a_release_that_asks_about_every_batch_times_its_graphs_itself_after_the_first
 
 fn graphs_are_safe_and_exact_whatever_the_version_says(hip: &Hip) {
     let folder = TempDir::new().unwrap();
-    let library = disguised(hip, folder.path(), (7, 42));
+    let library = with_fake_version(hip, folder.path(), (7, 42));
     let run = hip.program("graph_scenarios").run().arg("destroyed_in_flight").preload(library);
     let run = run.env("MALLOC_PERTURB_", "165").env("ROCM_OTEL_EXIT_TIMEOUT", "60s").traced().succeed();
-    assert_eq!(run.telemetry().total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
+    assert_eq!(
+        run.telemetry().total("rocm.kernel.launches", &[]),
+        program_kernels(&run.ledger()).len() as f64
+    );
 }
 
 fn hip_times_graphs_only_where_that_is_safe(hip: &Hip) {

@@ -7,11 +7,11 @@ use rocm_otel_harness::{Finished, Hip, Release, Run, Sdk, on_each_hip, rocprofil
 use tempfile::TempDir;
 
 use crate::doctor::{doctor, finding};
-use crate::trace::oracle::{assert_launches_match, own_kernels, parent};
+use crate::trace::checks::{assert_launches_match, parent, program_kernels};
 
 on_each_hip!(
     a_release_of_any_version_is_measured_and_traced_from_its_first_call,
-    a_release_in_disguise_gives_the_same_trace,
+    a_release_with_a_fake_version_gives_the_same_trace,
     threads_that_make_their_first_calls_together_are_all_counted,
     where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_alone,
 );
@@ -29,14 +29,14 @@ pub fn patched(original: &Path, copy: PathBuf, from: &[u8], to: &[u8]) -> PathBu
 }
 
 /// A copy of HIP in `folder` that claims to be another release, named as in a wheel.
-pub fn disguised(hip: &Hip, folder: &Path, (major, minor): (u32, u32)) -> PathBuf {
+pub fn with_fake_version(hip: &Hip, folder: &Path, (major, minor): (u32, u32)) -> PathBuf {
     let [own, claimed] =
         [hip.version.number(), major * 10_000_000 + minor * 100_000 + 7].map(u32::to_le_bytes);
     patched(&hip.library(), folder.join("libamdhip64.so.7"), &own, &claimed)
 }
 
 /// A version that no table has, and that has the same faults of HIP's avoided as the true one.
-fn later(hip: &Hip) -> (u32, u32) {
+fn unknown_version(hip: &Hip) -> (u32, u32) {
     (hip.version.major, 42)
 }
 
@@ -51,8 +51,9 @@ fn traced(run: Run) -> Run {
 /// What the log says of the layout.
 #[track_caller]
 fn layout(run: &Finished) -> &str {
-    let mut said = run.messages().into_iter().filter_map(|message| message.split_once("the layout of HIP "));
-    said.next().unwrap_or_else(|| panic!("{}", run.stderr)).1
+    let mut messages =
+        run.messages().into_iter().filter_map(|message| message.split_once("the layout of HIP "));
+    messages.next().unwrap_or_else(|| panic!("{}", run.stderr)).1
 }
 
 fn a_release_of_any_version_is_measured_and_traced_from_its_first_call(hip: &Hip) {
@@ -60,7 +61,7 @@ fn a_release_of_any_version_is_measured_and_traced_from_its_first_call(hip: &Hip
     let query = if hip.is_before(7, 0) { "hipPeekAtLastError" } else { "hipExtGetLastError" };
     // The last two are checked releases that keep their errors differently.
     for (major, minor) in [(7, 14), (7, 42), (11, 0), (6, 1), (7, 1)] {
-        let library = disguised(hip, folder.path(), (major, minor));
+        let library = with_fake_version(hip, folder.path(), (major, minor));
         let run = traced(host(hip, "plain", &library)).env("OTEL_LOG_LEVEL", "debug").succeed();
         assert_eq!(
             layout(&run),
@@ -73,7 +74,7 @@ fn a_release_of_any_version_is_measured_and_traced_from_its_first_call(hip: &Hip
     }
 }
 
-fn a_release_in_disguise_gives_the_same_trace(hip: &Hip) {
+fn a_release_with_a_fake_version_gives_the_same_trace(hip: &Hip) {
     let folder = TempDir::new().unwrap();
     let every_kind = || traced(hip.program("call_scenarios").run().arg("every_kind"));
     let calls = |run: Run| {
@@ -87,13 +88,20 @@ fn a_release_in_disguise_gives_the_same_trace(hip: &Hip) {
     };
     let expected = calls(every_kind());
     assert!(expected.len() > 10);
-    assert_eq!(calls(every_kind().preload(disguised(hip, folder.path(), later(hip)))), expected);
+    assert_eq!(
+        calls(every_kind().preload(with_fake_version(hip, folder.path(), unknown_version(hip)))),
+        expected
+    );
 }
 
 fn threads_that_make_their_first_calls_together_are_all_counted(hip: &Hip) {
     let folder = TempDir::new().unwrap();
-    let run =
-        traced(host(hip, "concurrent_first_calls", &disguised(hip, folder.path(), later(hip)))).succeed();
+    let run = traced(host(
+        hip,
+        "concurrent_first_calls",
+        &with_fake_version(hip, folder.path(), unknown_version(hip)),
+    ))
+    .succeed();
     assert_eq!(run.messages(), [""; 0]);
     let telemetry = run.telemetry();
     assert_eq!(telemetry.named("hipMalloc").len(), 16);
@@ -102,7 +110,7 @@ fn threads_that_make_their_first_calls_together_are_all_counted(hip: &Hip) {
 
 fn where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_alone(hip: &Hip) {
     let folder = TempDir::new().unwrap();
-    let unknown = disguised(hip, folder.path(), later(hip));
+    let unknown = with_fake_version(hip, folder.path(), unknown_version(hip));
     for (scenario, why) in
         [("killing_filter", "seccomp filter of its own"), ("refusing_filter", "not permitted")]
     {
@@ -120,7 +128,7 @@ fn where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_al
             "{}",
             run.stderr
         );
-        assert_eq!(own_kernels(&run.ledger()).len(), 1);
+        assert_eq!(program_kernels(&run.ledger()).len(), 1);
         assert_eq!(fs::read_dir(run.output_dir()).into_iter().flatten().count(), 0);
     }
     let run = traced(host(hip, "harmless_filter", &unknown)).succeed();
@@ -131,7 +139,7 @@ fn where_no_child_can_be_made_a_checked_release_is_traced_and_another_is_left_al
 fn hips_log_neither_spoils_the_measurement_nor_shows_it() {
     Hip::test(Release::Experimental, |hip| {
         let folder = TempDir::new().unwrap();
-        let run = traced(host(hip, "plain", &disguised(hip, folder.path(), later(hip))));
+        let run = traced(host(hip, "plain", &with_fake_version(hip, folder.path(), unknown_version(hip))));
         let run = run.env("AMD_LOG_LEVEL", "3").succeed();
         assert_eq!(run.messages(), [""; 0]);
         assert!(run.stderr.contains("hipModuleLaunchKernel") && !run.stderr.contains("hipMemcpy2D"));
@@ -141,7 +149,7 @@ fn hips_log_neither_spoils_the_measurement_nor_shows_it() {
 
 /// The macros of `tests/programs/layout/hip.c`.
 #[derive(Clone, Copy, Debug)]
-pub struct Bent {
+pub struct HipVariant {
     version: u32,
     api_bytes: u32,
     id_at: u32,
@@ -154,7 +162,7 @@ pub struct Bent {
     optimisation: &'static str,
 }
 
-pub const USUAL: Bent = Bent {
+pub const USUAL: HipVariant = HipVariant {
     version: 74_200_007,
     api_bytes: 1_520,
     id_at: 0,
@@ -167,7 +175,7 @@ pub const USUAL: Bent = Bent {
     optimisation: "-O2",
 };
 
-impl Bent {
+impl HipVariant {
     /// Mostly one thing is wrong at a time, so that no refusal hides behind another.
     fn random(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -215,7 +223,7 @@ impl Bent {
         let options = [self.optimisation, "-w", "-fstack-protector-strong", "-fsemantic-interposition"]
             .map(String::from);
         let compiler = std::env::var("ROCM_OTEL_TEST_LAYOUT_CC").unwrap_or("cc".to_owned());
-        rocprofiler::bent_hip(&compiler, &[&flags[..], &options].concat())
+        rocprofiler::hip_stand_in(&compiler, &[&flags[..], &options].concat())
     }
 
     /// Checks that the program notices nothing, and gives the traced run.
@@ -247,9 +255,9 @@ fn assert_refused(run: &Finished, why: &str) {
 fn a_shifted_layout_is_traced_rightly_or_refused() {
     let seeds = std::env::var("ROCM_OTEL_TEST_LAYOUTS").map_or(32, |count| count.parse().unwrap());
     Hip::test(Release::Conda, |hip| {
-        for bent in (0..seeds).map(Bent::random) {
-            let run = bent.run(hip);
-            if !bent.can_be_traced() {
+        for variant in (0..seeds).map(HipVariant::random) {
+            let run = variant.run(hip);
+            if !variant.can_be_traced() {
                 assert_refused(&run, "the tracer callback of HIP 7.");
                 continue;
             }
@@ -259,7 +267,7 @@ fn a_shifted_layout_is_traced_rightly_or_refused() {
             let failed: Vec<_> = calls.iter().filter(|it| it.error.is_some()).map(|it| &*it.name).collect();
             assert_eq!((calls.len(), &*calls[0].name, &failed[..]), (6, "hipMalloc", &["hipSetDevice"][..]));
             let bytes = calls[0].get("rocm.memory.bytes").map(|_| calls[0].int("rocm.memory.bytes"));
-            assert_eq!(bytes, (bent.malloc_shift == 0).then_some(4_096));
+            assert_eq!(bytes, (variant.malloc_shift == 0).then_some(4_096));
             assert_eq!(parent(&telemetry, telemetry.only("scale")).int("rocm.kernel.grid_size"), 1_001 * 64);
         }
     });
@@ -277,28 +285,29 @@ fn a_hip_that_crashes_or_hangs_when_measured_leaves_the_host_unharmed() {
             ("SLEEP", "it hangs"),
             ("DEADLOCK", "it hangs"),
         ] {
-            assert_refused(&Bent { fault, ..USUAL }.run(hip), why);
+            assert_refused(&HipVariant { fault, ..USUAL }.run(hip), why);
         }
         // What a measurement has shown counts for more than the version.
-        assert_refused(&Bent { fault: "CRASH", version: 70_200_007, ..USUAL }.run(hip), "it crashes");
-        assert_refused(&Bent { fault: "DEADLOCK", version: 70_200_007, ..USUAL }.run(hip), "it hangs");
+        assert_refused(&HipVariant { fault: "CRASH", version: 70_200_007, ..USUAL }.run(hip), "it crashes");
+        assert_refused(&HipVariant { fault: "DEADLOCK", version: 70_200_007, ..USUAL }.run(hip), "it hangs");
     });
 }
 
 #[test]
 fn doctor_names_the_arguments_that_are_not_read_and_a_remedy_for_a_refusal() {
     Sdk::test_stand_in("1", |sdk| {
-        let examine = |bent: Bent, more: &[&Path]| {
-            let library = bent.build();
+        let examine = |variant: HipVariant, more: &[&Path]| {
+            let library = variant.build();
             let folders = [&[library.parent().unwrap()], more].concat();
             doctor().env("LD_LIBRARY_PATH", std::env::join_paths(folders).unwrap()).finish()
         };
-        let found = finding(&examine(Bent { api_bytes: 2_000, malloc_shift: 8, ..USUAL }, &[]), "The layout");
+        let found =
+            finding(&examine(HipVariant { api_bytes: 2_000, malloc_shift: 8, ..USUAL }, &[]), "The layout");
         assert!(
             found.starts_with("note") && found.contains("enter at 2016") && found.contains("hipMalloc"),
             "{found}"
         );
-        let swapped = Bent { tail: "SWAPPED", ..USUAL };
+        let swapped = HipVariant { tail: "SWAPPED", ..USUAL };
         let found = finding(&examine(swapped, &[]), "tracer callback can't be used");
         assert!(found.starts_with("PROBLEM") && found.contains("Install the rocprofiler-sdk"), "{found}");
         let found =

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rocm_otel_harness::{Hip, Point, PointValue, Receiver, Release, Run, Signal, Telemetry, Transport};
 
-use crate::trace::oracle::own_kernels;
-use crate::workload::{Obedient, patient, series, workload};
+use crate::trace::checks::program_kernels;
+use crate::workload::{WorkloadCommands, series, with_long_timeouts, workload};
 
 const LAUNCHES: &str = "rocm.kernel.launches";
 
@@ -24,14 +24,14 @@ fn exports(receiver: &Receiver) -> usize {
 }
 
 #[test]
-fn an_endpoint_waits_for_its_minute_or_the_exit_while_files_follow_the_work() {
+fn an_endpoint_gets_metrics_each_minute_and_at_exit_while_files_get_them_sooner() {
     Hip::test(Release::Conda, |hip| {
         let (receiver, folder, began) = (Receiver::start(), tempfile::tempdir().unwrap(), Instant::now());
         let run = workload(hip, &[]).export_to(&receiver, Transport::Grpc);
         let mut program = run.env("ROCM_OTEL_OUTPUT", folder.path()).spawn();
         // The first kernel runs only before the files' first export, and the endpoint must still get its exemplar.
         for (command, launches) in [("launch 0 10", 10.0), ("launch 1 10", 20.0)] {
-            program.obey(&[command, "sync"]);
+            program.execute(&[command, "sync"]);
             crate::workload::eventually("the files have the launches", || {
                 Telemetry::read_folder_so_far(folder.path()).total(LAUNCHES, &[]) == launches
             });
@@ -62,7 +62,8 @@ fn five_hundred_kernels_take_under_2000_series_counting_every_bucket() {
             let run =
                 hip.program("many_names").run().arg(hip.kernels_of("long_names")).args(["5", "1", "10"]);
             // With no spans, the report has only the metrics to go by.
-            let run = patient(run).kernel_time(1_000, 1).traced().env("OTEL_TRACES_EXPORTER", "none");
+            let run =
+                with_long_timeouts(run).kernel_time(1_000, 1).traced().env("OTEL_TRACES_EXPORTER", "none");
             let finished = (run.export_to(&receiver, Transport::HttpProtobuf))
                 .env("ROCM_OTEL_OUTPUT", folder.path())
                 .env("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", histograms)
@@ -75,7 +76,7 @@ fn five_hundred_kernels_take_under_2000_series_counting_every_bucket() {
             println!("{total} series with {histograms:?}");
             assert!(total <= 2_000);
             assert!(points.iter().all(|point| point.get("rocm.kernel.name").is_none()));
-            assert_eq!(own_kernels(&finished.ledger()).len(), 5_000);
+            assert_eq!(program_kernels(&finished.ledger()).len(), 5_000);
             let launches = telemetry.latest(LAUNCHES);
             assert!(launches.len() == 500 && launches.iter().all(|point| point.number() == 10.0));
             let timed = telemetry.latest("rocm.kernel.duration").into_iter().map(|it| it.histogram().count);
@@ -102,12 +103,15 @@ fn kernels_past_the_table_of_names_are_in_the_overflow_and_counted() {
         // The table has room for 13,800 names of this length.
         let run = hip.program("countless_names").run().arg(hip.kernels_of("long_names")).arg("145");
         let receiver = Receiver::start();
-        let finished =
-            patient(run).kernel_time(1_000, 0).traced().export_to(&receiver, Transport::Grpc).succeed();
+        let finished = with_long_timeouts(run)
+            .kernel_time(1_000, 0)
+            .traced()
+            .export_to(&receiver, Transport::Grpc)
+            .succeed();
 
         let telemetry = receiver.telemetry();
         assert_eq!(
-            (own_kernels(&finished.ledger()).len(), telemetry.total(LAUNCHES, &[])),
+            (program_kernels(&finished.ledger()).len(), telemetry.total(LAUNCHES, &[])),
             (14_500, 14_500.0)
         );
         let is_made = |point: &Point| point.text("rocm.kernel.short_name").starts_with("made");

@@ -3,7 +3,8 @@
 use rocm_otel_harness::{Finished, Hip, PointValue, Receiver, Run, Telemetry, Transport, on_each_hip};
 
 use crate::workload::{
-    Budgeted, KERNELS, Obedient, all_executed, assert_close, calls_made, executed, seconds, series, workload,
+    Budgeted, KERNELS, WorkloadCommands, all_executed, assert_close, calls_made, executed, seconds, series,
+    workload,
 };
 
 const SUMS: [(&str, &str); 8] = [
@@ -35,7 +36,7 @@ on_each_hip!(
     declining_replays_loses_no_other_timed_record,
     kernel_time_is_exact_under_all,
     kernel_time_is_close_under_auto_and_exact_for_rare_kernels,
-    timing_falls_in_no_step_with_a_loop,
+    timed_launches_do_not_alias_with_a_periodic_workload,
     exemplars_lead_to_exported_spans,
     the_costliest_kernels_keep_their_names_and_totals_stay_right,
     memory_follows_allocations_and_frees_of_every_kind,
@@ -258,7 +259,7 @@ fn kernel_time_is_close_under_auto_and_exact_for_rare_kernels(hip: &Hip) {
     }
 }
 
-fn timing_falls_in_no_step_with_a_loop(hip: &Hip) {
+fn timed_launches_do_not_alias_with_a_periodic_workload(hip: &Hip) {
     // Every other launch takes five times as long. To time only those, or none, would err by two thirds,
     // and blocks reach their full length, which is even, after half of the run.
     let finished = sampled(hip, &["beat 70000 2"]).kernel_time(0, 20).succeed();
@@ -332,12 +333,12 @@ fn memory_follows_allocations_and_frees_of_every_kind(hip: &Hip) {
         "allocate pool 4000000",
         "fail 1",
     ];
-    assert_eq!(held(&program.after(&allocations)), [4_301_000, 20_000, 0]);
-    assert_eq!(held(&program.after(&["free 1"])), [301_000, 20_000, 0]);
+    assert_eq!(held(&program.telemetry_after(&allocations)), [4_301_000, 20_000, 0]);
+    assert_eq!(held(&program.telemetry_after(&["free 1"])), [301_000, 20_000, 0]);
     // The pool gives the same block out again.
-    assert_eq!(held(&program.after(&["free 1", "allocate async 290000"])), [291_000, 20_000, 0]);
-    assert_eq!(held(&program.after(&["free 3", "allocate managed 50000"])), [0, 0, 50_000]);
-    assert_eq!(held(&program.after(&["free 1", "sync"])), [0, 0, 0]);
+    assert_eq!(held(&program.telemetry_after(&["free 1", "allocate async 290000"])), [291_000, 20_000, 0]);
+    assert_eq!(held(&program.telemetry_after(&["free 3", "allocate managed 50000"])), [0, 0, 50_000]);
+    assert_eq!(held(&program.telemetry_after(&["free 1", "sync"])), [0, 0, 0]);
     program.succeed();
 }
 

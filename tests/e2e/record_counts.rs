@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Finished, Hip, Mode, Receiver, Telemetry, Transport, on_each_hip};
 
-use crate::workload::{Budgeted, Obedient, all_executed, calls_made, workload};
+use crate::workload::{Budgeted, WorkloadCommands, all_executed, calls_made, workload};
 
 const WORK: [&str; 9] = [
     "mixed 1500",
@@ -17,7 +17,7 @@ const WORK: [&str; 9] = [
 ];
 
 on_each_hip!(
-    the_account_balances_at_each_detail,
+    record_counts_balance_at_each_detail,
     a_tiny_queue_loses_spans_and_counts_each,
     no_exemplar_leads_to_a_span_that_the_queue_dropped,
     what_a_dead_receiver_never_took_is_counted_as_lost,
@@ -39,7 +39,7 @@ fn assert_balance(metrics: &Telemetry, delivered: &Telemetry, finished: &Finishe
     assert_eq!(record_counts.total("exported"), delivered.spans.len() as u64);
 }
 
-fn the_account_balances_at_each_detail(hip: &Hip) {
+fn record_counts_balance_at_each_detail(hip: &Hip) {
     for (detail, burst) in [("all", 0), ("auto", 20_000), ("auto", 3_800), ("auto", 0), ("metrics", 20_000)] {
         eprintln!("{detail}, with a burst of {burst}");
         let finished = workload(hip, &WORK).detail(detail).budget(0, burst).succeed();
@@ -102,7 +102,7 @@ fn what_a_dead_receiver_never_took_is_counted_as_lost(hip: &Hip) {
 fn the_sdk_metrics_count_what_was_delivered(hip: &Hip) {
     let receiver = Receiver::start();
     let mut program = workload(hip, &WORK).export_to(&receiver, Transport::Grpc).spawn();
-    program.obey(&["flush 60000"]);
+    program.execute(&["flush 60000"]);
     let flushed = receiver.telemetry();
     let (finished, telemetry) = (program.succeed(), receiver.telemetry());
     assert_balance(&telemetry, &telemetry, &finished);

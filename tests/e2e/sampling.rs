@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use rocm_otel_harness::{Hip, Span, Telemetry, on_each_hip};
 
 use crate::traceparent::{PARENT, TRACE, under_parent};
-use crate::workload::{Budgeted, KERNELS, Obedient, assert_close, assert_no_orphans, eventually, workload};
+use crate::workload::{
+    Budgeted, KERNELS, WorkloadCommands, assert_close, assert_no_orphans, eventually, workload,
+};
 
 on_each_hip!(
     everything_is_exported_while_it_fits_the_budget,
     past_the_budget_units_are_whole_or_absent,
-    a_spent_budget_is_refilled_at_its_rate_and_in_no_step_with_a_loop,
+    a_spent_budget_is_refilled_at_its_rate_and_does_not_alias_with_a_periodic_workload,
     a_kept_replay_is_whole,
-    a_replay_past_the_trace_limit_is_folded_and_borrows_from_the_future,
+    a_replay_past_the_trace_limit_is_folded_and_overdraws_the_budget,
     all_overrides_the_parent_the_sampler_and_the_budget,
     an_unsampled_parent_exports_nothing_and_still_counts,
     the_budget_overrides_a_sampled_parent,
@@ -65,11 +67,13 @@ fn past_the_budget_units_are_whole_or_absent(hip: &Hip) {
     assert_no_orphans(&telemetry);
 }
 
-fn a_spent_budget_is_refilled_at_its_rate_and_in_no_step_with_a_loop(hip: &Hip) {
+fn a_spent_budget_is_refilled_at_its_rate_and_does_not_alias_with_a_periodic_workload(hip: &Hip) {
     const RATE: u32 = 150;
     let mut program = workload(hip, &[]).budget(RATE, 0).spawn();
     // To take the first unit after each refill would give nearly all to the one that follows the rest.
-    eventually("200 kernels are exported", || program.after(&["cycle 100 5"]).of_type("kernel").len() >= 200);
+    eventually("200 kernels are exported", || {
+        program.telemetry_after(&["cycle 100 5"]).of_type("kernel").len() >= 200
+    });
     let finished = program.succeed();
     let telemetry = finished.telemetry();
     let kernels = telemetry.of_type("kernel");
@@ -98,7 +102,7 @@ fn a_kept_replay_is_whole(hip: &Hip) {
     }
 }
 
-fn a_replay_past_the_trace_limit_is_folded_and_borrows_from_the_future(hip: &Hip) {
+fn a_replay_past_the_trace_limit_is_folded_and_overdraws_the_budget(hip: &Hip) {
     let commands = ["detail metrics", "record 6000 0", "sync", "detail auto", "replay 3"];
     let telemetry = workload(hip, &commands).budget(0, 100).succeed().telemetry();
     let children = telemetry.children(telemetry.only("hipGraphLaunch"));

@@ -2,14 +2,14 @@
 
 use rocm_otel_harness::{Hip, Ledger, Operation, Run, on_each_hip};
 
-use crate::trace::oracle::{BLOCK_SIZE, own_kernels};
+use crate::trace::checks::{BLOCK_SIZE, program_kernels};
 
 fn scenario(hip: &Hip, name: &str) -> Run {
     hip.program("device_scenarios").run().arg(name)
 }
 
 fn blocks(ledger: &Ledger) -> Vec<u64> {
-    own_kernels(ledger).into_iter().map(|kernel| kernel.size / BLOCK_SIZE).collect()
+    program_kernels(ledger).into_iter().map(|kernel| kernel.size / BLOCK_SIZE).collect()
 }
 
 on_each_hip! {
@@ -28,14 +28,14 @@ on_each_hip! {
 
     fn a_kernel_runs_on_the_current_device(hip: &Hip) {
         let ledger = scenario(hip, "every_gpu").gpus(3).succeed().ledger();
-        let ran: Vec<_> = own_kernels(&ledger).into_iter().map(|kernel| (kernel.gpu, kernel.size / BLOCK_SIZE)).collect();
+        let ran: Vec<_> = program_kernels(&ledger).into_iter().map(|kernel| (kernel.gpu, kernel.size / BLOCK_SIZE)).collect();
         assert_eq!(ran, [(0, 1001), (1, 1002), (2, 1003)]);
     }
 
     fn the_ledger_names_the_physical_gpu_when_others_are_hidden(hip: &Hip) {
         for variable in ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
             let ledger = scenario(hip, "every_gpu").gpus(3).env(variable, "2").succeed().ledger();
-            assert_eq!(own_kernels(&ledger).into_iter().map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2], "{variable}");
+            assert_eq!(program_kernels(&ledger).into_iter().map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2], "{variable}");
         }
     }
 
@@ -46,7 +46,7 @@ on_each_hip! {
     fn a_kernel_takes_its_set_time_by_the_ledger_and_by_hips_events(hip: &Hip) {
         let run = scenario(hip, "timed").kernel_time(2_000_000, 50_000).succeed();
         let wanted = 2_000_000 + 1001 * BLOCK_SIZE * 50;
-        assert_eq!(own_kernels(&run.ledger()).into_iter().map(Operation::duration).collect::<Vec<_>>(), [wanted]);
+        assert_eq!(program_kernels(&run.ledger()).into_iter().map(Operation::duration).collect::<Vec<_>>(), [wanted]);
         let measured = run.stdout.trim().parse::<f64>().unwrap() * 1e6;
         // There is no upper bound: HIP 7.2 stamps the first event with a marker ahead of the launch.
         assert!(measured > wanted as f64 * 0.999, "HIP measured {measured} ns, not {wanted}");
@@ -85,7 +85,7 @@ on_each_hip! {
         let mut program = scenario(hip, "on_request").spawn();
         program.expect_line("ready");
         assert_eq!(blocks(&program.ledger()), [0; 0]);
-        program.order(&["1234"]);
+        program.send_commands(&["1234"]);
         assert_eq!(blocks(&program.ledger()), [1234]);
         program.succeed();
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rocm_otel_harness::{Hip, Ledger, Operation, Rccl, on_each_hip};
 
-use crate::trace::oracle::BLOCK_SIZE;
+use crate::trace::checks::BLOCK_SIZE;
 
 const STALLED_BLOCKS: u32 = 2001;
 const KERNEL_NS: u64 = 1000;

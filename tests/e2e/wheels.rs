@@ -9,8 +9,8 @@ use rocm_otel_runtimes::Python;
 use tempfile::TempDir;
 
 use crate::doctor::{doctor, finding};
-use crate::layout::{disguised, patched};
-use crate::trace::oracle::{assert_whole, own_kernels, parent};
+use crate::layout::{patched, with_fake_version};
+use crate::trace::checks::{assert_consistent, parent, program_kernels};
 
 const SDK_FILE: &str = "librocprofiler-sdk.so.1";
 /// The SDKs of ROCm 7.2 and of ROCm 10. Only the second takes a tool once it has started.
@@ -28,7 +28,7 @@ impl Wheel<'_> {
             let wheel = Wheel { sdk, site: TempDir::new().unwrap() };
             let [core, devel] = ["core", "devel"].map(|part| wheel.folder(part));
             [&core, &devel].map(fs::create_dir_all).into_iter().for_each(Result::unwrap);
-            disguised(sdk.hip, &core, (7, 15));
+            with_fake_version(sdk.hip, &core, (7, 15));
             fs::copy(&sdk.library, core.join(SDK_FILE)).unwrap();
             fs::hard_link(core.join(SDK_FILE), devel.join(SDK_FILE)).unwrap();
             body(&wheel);
@@ -57,7 +57,7 @@ impl Wheel<'_> {
     }
 
     /// Has HIP's operations go by other names, so that the measurement finds no function's arguments.
-    fn spoil_hip(&self) {
+    fn make_hip_unmeasurable(&self) {
         let hip = self.folder("core").join("libamdhip64.so.7");
         let mut bytes = fs::read(&hip).unwrap();
         // The first is the symbol's name.
@@ -73,16 +73,16 @@ fn assert_both_traced(run: &Finished) {
     assert_eq!(run.messages(), [""; 0]);
     let telemetry = run.telemetry();
     let kernels = telemetry.of_type("kernel");
-    assert_eq!((kernels.len(), own_kernels(&run.ledger()).len()), (2, 2));
+    assert_eq!((kernels.len(), program_kernels(&run.ledger()).len()), (2, 2));
     assert!(kernels.iter().all(|it| parent(&telemetry, it).int("rocm.kernel.grid_size") == 1_001 * 64));
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
 }
 
 #[track_caller]
-fn assert_both_told(run: &Finished, parts: &[&str]) {
+fn assert_both_warned(run: &Finished, parts: &[&str]) {
     let is_it = |message: &&str| parts.iter().all(|part| message.contains(part));
     assert!(run.messages().len() == 2 && run.messages().iter().all(is_it), "{}", run.stderr);
-    assert_eq!(own_kernels(&run.ledger()).len(), 2);
+    assert_eq!(program_kernels(&run.ledger()).len(), 2);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn the_wheels_sdk_is_found_although_nothing_names_or_loads_it() {
         assert!(run.telemetry().total("rocm.counter.SQ_WAVES", &[]) >= 2_002.0);
 
         fs::remove_file(wheel.folder("core").join(SDK_FILE)).unwrap();
-        assert_both_told(&host.launched(&["--source", "sdk"]).succeed(), &["there is no rocprofiler-sdk"]);
+        assert_both_warned(&host.launched(&["--source", "sdk"]).succeed(), &["there is no rocprofiler-sdk"]);
     });
 }
 
@@ -167,7 +167,7 @@ fn rocrs_calls_are_traced_although_the_profilers_sdk_has_it_skip_its_tools() {
 #[test]
 fn a_hip_that_is_refused_falls_back_to_the_sdk_by_itself() {
     Wheel::test(|wheel| {
-        wheel.spoil_hip();
+        wheel.make_hip_unmeasurable();
         for version in [OLD, NEW] {
             let run = wheel.host("local", version).env("WHEEL_SDK", "unloaded").launched(&[]);
             assert_both_traced(&run.succeed());
@@ -183,7 +183,7 @@ fn a_hip_that_is_refused_falls_back_to_the_sdk_by_itself() {
 #[test]
 fn after_a_fallback_the_last_export_precedes_the_sdks_wait_for_a_hung_kernel() {
     Wheel::test(|wheel| {
-        wheel.spoil_hip();
+        wheel.make_hip_unmeasurable();
         let run = wheel.host("local", NEW).env("WHEEL_SDK", "unloaded").env("WHEEL_EXITS_EARLY", "1");
         let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "2s").env("OTEL_BSP_SCHEDULE_DELAY", "3600000");
         // With these, only the exit exports.
@@ -196,18 +196,21 @@ fn after_a_fallback_the_last_export_precedes_the_sdks_wait_for_a_hung_kernel() {
 }
 
 #[test]
-fn where_that_can_not_be_one_line_says_why_and_its_remedy_works() {
+fn an_impossible_fallback_is_explained_in_one_line_and_its_remedy_works() {
     Wheel::test(|wheel| {
-        wheel.spoil_hip();
+        wheel.make_hip_unmeasurable();
         let host = wheel.with_profiler(true, OLD);
         let run = host.clone().launched(&[]).succeed();
-        assert_both_told(&run, &["HIP 7.15.7", "hipGraphExecDestroy", "takes no more tools", "--source sdk"]);
+        assert_both_warned(
+            &run,
+            &["HIP 7.15.7", "hipGraphExecDestroy", "takes no more tools", "--source sdk"],
+        );
         assert_eq!(host.launched(&["--source", "sdk"]).succeed().telemetry().of_type("kernel").len(), 2);
 
         let host = wheel.host("local", NEW);
-        assert_both_told(&host.clone().launched(&["--source", "hip"]).succeed(), &["`--source auto`"]);
+        assert_both_warned(&host.clone().launched(&["--source", "hip"]).succeed(), &["`--source auto`"]);
         fs::remove_file(wheel.folder("core").join(SDK_FILE)).unwrap();
-        assert_both_told(&host.launched(&[]).succeed(), &["there is no rocprofiler-sdk"]);
+        assert_both_warned(&host.launched(&[]).succeed(), &["there is no rocprofiler-sdk"]);
     });
 }
 

@@ -11,10 +11,10 @@ pub const KERNELS: [&str; 5] = ["scale", "softmax", "gemm", "flash_attention_fwd
 /// A traced run that starts HIP and carries out `commands`. A loaded machine can make any call slow and
 /// any export late, so no call counts as slow and the exit has time.
 pub fn workload(hip: &Hip, commands: &[&str]) -> Run {
-    patient(hip.program("workload").run()).arg("start").args(commands).traced()
+    with_long_timeouts(hip.program("workload").run()).arg("start").args(commands).traced()
 }
 
-pub fn patient(run: Run) -> Run {
+pub fn with_long_timeouts(run: Run) -> Run {
     run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").env("ROCM_OTEL_EXIT_TIMEOUT", "60s")
 }
 
@@ -29,32 +29,32 @@ impl Budgeted for Run {
     }
 }
 
-pub trait Obedient {
+pub trait WorkloadCommands {
     /// Gives one command, and returns its answer.
     fn ask(&mut self, command: &str) -> i64;
 
     /// Gives commands that must succeed.
     #[track_caller]
-    fn obey(&mut self, commands: &[&str]) {
+    fn execute(&mut self, commands: &[&str]) {
         for command in commands {
             assert_eq!(self.ask(command), 0, "{command}");
         }
     }
 
     /// Gives the commands, flushes, and reads the output folder.
-    fn after(&mut self, commands: &[&str]) -> Telemetry;
+    fn telemetry_after(&mut self, commands: &[&str]) -> Telemetry;
 }
 
-impl Obedient for Running {
+impl WorkloadCommands for Running {
     fn ask(&mut self, command: &str) -> i64 {
         self.send_line(command);
         self.read_line().parse().unwrap()
     }
 
     #[track_caller]
-    fn after(&mut self, commands: &[&str]) -> Telemetry {
-        self.obey(commands);
-        self.obey(&["flush 60000"]);
+    fn telemetry_after(&mut self, commands: &[&str]) -> Telemetry {
+        self.execute(commands);
+        self.execute(&["flush 60000"]);
         self.telemetry()
     }
 }
@@ -109,14 +109,14 @@ pub fn assert_no_orphans(telemetry: &Telemetry) {
 
 /// How many kernel spans three more launches give.
 #[track_caller]
-pub fn spans_of_three(program: &mut Running) -> usize {
-    let before = program.after(&[]).of_type("kernel").len();
-    program.after(&["units 1 3"]).of_type("kernel").len() - before
+pub fn spans_of_three_launches(program: &mut Running) -> usize {
+    let before = program.telemetry_after(&[]).of_type("kernel").len();
+    program.telemetry_after(&["units 1 3"]).of_type("kernel").len() - before
 }
 
 #[track_caller]
-pub fn assert_rival_hears(program: &mut Running) {
-    let before = program.ask("heard");
-    program.obey(&["query 5"]);
-    assert!(program.ask("heard") >= before + 5, "the other profiler has lost the slot");
+pub fn assert_other_profiler_gets_calls(program: &mut Running) {
+    let before = program.ask("other_profiler_calls");
+    program.execute(&["query 5"]);
+    assert!(program.ask("other_profiler_calls") >= before + 5, "the other profiler has lost the slot");
 }

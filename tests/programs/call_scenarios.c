@@ -144,7 +144,7 @@ static void each_gpu(void) {
 
 // Launches a kernel, and waits for it, for each line of input.
 static void on_request(void) {
-    for (int blocks = 1001; tell_and_wait("ready"); blocks++) {
+    for (int blocks = 1001; print_and_wait("ready"); blocks++) {
         CHECK(launch(GEMM, blocks, NULL));
         CHECK(hipDeviceSynchronize());
     }

@@ -106,7 +106,7 @@ static void late(void) {
         CHECK(all_reduce(rank, 1024));
         if (round < 37 || !scenario_arguments[0]) wait_for(rank);
     }
-    if (rank.rank == 1) tell_and_wait("stopped");
+    if (rank.rank == 1) print_and_wait("stopped");
     CHECK(launch(GEMM, 1001, rank.stream));
     for (int round = 0; round < 3; round++) CHECK(all_reduce(rank, 1024));
     wait_for(rank);
@@ -116,7 +116,7 @@ static void late(void) {
 // Rank 1 stops before the first collective, which keeps rank 0 inside its call.
 static void absent(void) {
     rank_t rank = fork_ranks(2);
-    if (rank.rank == 1) tell_and_wait("stopped");
+    if (rank.rank == 1) print_and_wait("stopped");
     CHECK(rank.rank ? NCCL(ncclRecv)(rank.buffer, 1, ncclInt8, 0, ON(rank)) : NCCL(ncclSend)(rank.buffer, 1, ncclInt8, 1, ON(rank)));
     wait_for(rank);
     leave(rank);
@@ -149,7 +149,7 @@ static void *join_half_a_team(void *unused) {
 static void cancelled(void) {
     void *result;
     pthread_t thread = start_thread(join_half_a_team);
-    tell_and_wait("joining");
+    print_and_wait("joining");
     CHECK(pthread_cancel(thread));
     CHECK(pthread_join(thread, &result));
     _exit(result != PTHREAD_CANCELED);
@@ -217,7 +217,7 @@ static void non_blocking(void) {
     for (int i = 0; i < 2; i++) CHECK(NCCL(ncclCommAbort)(comms[i]));
     wait_for(ranks[0]);
     CHECK(rocm_otel_flush(30000));
-    tell_and_wait("aborted");
+    print_and_wait("aborted");
 }
 
 SCENARIO_MAIN(SCENARIO(every_kind), SCENARIO(devices), SCENARIO(loaded), SCENARIO(late), SCENARIO(absent),

@@ -76,7 +76,7 @@ static void one_ended(void) {
     end(1);
     CHECK(hipDeviceSynchronize());
     CHECK(rocm_otel_flush(60000));
-    tell_and_wait("flushed");
+    print_and_wait("flushed");
     push(2);
     work(2);
     pop();

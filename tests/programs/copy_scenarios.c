@@ -236,7 +236,7 @@ static void moved_and_idle(void) {
     for (int i = 0; i < 3; i++) CHECK(hipMemcpy(other.address, host.address, MIB, hipMemcpyHostToDevice));
     for (int i = 0; i < 3; i++) CHECK(hipMemcpyAsync(other.address, host.address, MIB, hipMemcpyHostToDevice, stream));
     CHECK(hipStreamSynchronize(stream));
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
 // Copies that wait for kernels, and copies that HIP makes in several pieces.

@@ -40,7 +40,7 @@ static int is_exporters(int number) {
 static void takes_over(void) {
     static int peers[NUMBERS];
     int taken = 0;
-    for (const char *line; (line = tell_and_wait("ready"));) {
+    for (const char *line; (line = print_and_wait("ready"));) {
         if (!strcmp(line, "launch\n")) launch_one();
         if (!strcmp(line, "flush\n")) CHECK(flush(60000));
         for (int number = 3; !strcmp(line, "take\n") && number < NUMBERS; number++) {
@@ -88,7 +88,7 @@ static void under_limits(void) {
     CHECK(flush(60000));
     CHECK(signal(SIGPIPE, SIG_DFL) == SIG_ERR || signal(SIGXFSZ, SIG_DFL) == SIG_ERR);
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4096, 4096}));
-    while (tell_and_wait("ready")) {
+    while (print_and_wait("ready")) {
         for (int i = 0; i < ROUNDS; i++) launch_one();
         flush(100);
     }

@@ -92,7 +92,7 @@ static void other_memory(void) {
 
 // Launches as many blocks as each line of input says.
 static void on_request(void) {
-    for (const char *line; (line = tell_and_wait("ready"));) {
+    for (const char *line; (line = print_and_wait("ready"));) {
         CHECK(launch(SCALE, atoi(line), NULL));
         CHECK(hipDeviceSynchronize());
     }
@@ -110,7 +110,7 @@ static void stall(void) {
         CHECK(launch(GEMM, 1001, other));
         CHECK(hipStreamSynchronize(other));
     }
-    tell_and_wait("stalled");
+    print_and_wait("stalled");
     CHECK(hipStreamSynchronize(stalled));
 }
 

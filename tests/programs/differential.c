@@ -24,10 +24,10 @@ static op_t *threads[MAX_THREADS], *volatile running[MAX_THREADS];
 static __thread int thread_number = -1;
 
 static atomic_bool has_advanced;
-static int patience;
+static int timeout_seconds;
 
 static void tell_where(int signal) {
-    if (signal == SIGALRM && atomic_exchange(&has_advanced, false)) return (void)alarm(patience);
+    if (signal == SIGALRM && atomic_exchange(&has_advanced, false)) return (void)alarm(timeout_seconds);
     char message[2048];
     int length = snprintf(message, sizeof message, "signal %d", signal);
     for (int i = 0; i < MAX_THREADS; i++) {
@@ -122,7 +122,7 @@ int main(int argc, char **argv) {
     if (!file) errx(2, "usage: differential SCRIPT SECONDS");
     struct sigaction action = {.sa_handler = tell_where, .sa_flags = SA_RESTART};
     for (int *signal = (int[]){SIGSEGV, SIGBUS, SIGFPE, SIGABRT, SIGALRM, 0}; *signal; signal++) sigaction(*signal, &action, NULL);
-    alarm(patience = atoi(argv[2]));
+    alarm(timeout_seconds = atoi(argv[2]));
 
     op_t *script = read_block(file);
     pthread_t ids[MAX_THREADS];

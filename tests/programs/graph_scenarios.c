@@ -81,7 +81,7 @@ static void branching(void) {
     for (int i = 0; i < 4; i++) CHECK(hipGraphLaunch(exec, stream));
     CHECK(hipEventRecord(event, stream));
     CHECK(hipEventSynchronize(event));
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
 static void with_transfers(void) {

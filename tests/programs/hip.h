@@ -40,7 +40,7 @@ static inline void pause_before_exit(void) {
 }
 
 // Prints `line` and waits for the test's answer, which it returns with its newline; null at end of input.
-static inline const char *tell_and_wait(const char *line) {
+static inline const char *print_and_wait(const char *line) {
     static char answer[256];
     puts(line);
     fflush(stdout);

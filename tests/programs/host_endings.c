@@ -93,7 +93,7 @@ static void ends_in_a_handler(void) {
 static void serves(void) {
     uint64_t number = 0;
     CHECK(hipFree(NULL));
-    for (const char *line; (line = tell_and_wait("ready"));)
+    for (const char *line; (line = print_and_wait("ready"));)
         for (int left = atoi(line); left; left--) {
             push(++number);
             for (int i = 0; i < 5; i++) work(number);

@@ -19,7 +19,7 @@ static void open_hip(void) {
     int (*push)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangePushA");
     if (push) push("range");
     run_gemm_through(dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL));
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
 SCENARIO_MAIN(SCENARIO(first_kernel), SCENARIO(close_hip), SCENARIO(open_hip))

@@ -93,16 +93,16 @@ static void exhausted(void) {
 }
 
 // It runs out while HIP still holds back the records of ten kernels. They come without a call of its own.
-static void with_records_held_back(void) {
+static void with_pending_records(void) {
     mallopt(M_ARENA_MAX, 1);
     CHECK(launch(GEMM, 1001, NULL));
-    tell_and_wait("launched one");
+    print_and_wait("launched one");
     for (int i = 0; i < 10; i++) CHECK(launch(GEMM, 1003, NULL));
     sleep_ms(50);
     void **held = exhaust();
     sleep_ms(1000);
     give_back(held);
-    tell_and_wait("carried on");
+    print_and_wait("carried on");
 }
 
 // The library gets no memory before HIP starts, and again as the program exits.
@@ -142,7 +142,7 @@ static void beyond_reserve(void) {
     static pthread_t threads[1500];
     pthread_attr_t small;
     run_kernels(100, 1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     no_memory = 1;
     for (int i = 0; i < 300000; i++) {
         CHECK(hipMemsetAsync(NULL, 0, 0, NULL));
@@ -153,10 +153,10 @@ static void beyond_reserve(void) {
     for (int i = 0; i < 1500; i++) CHECK(pthread_create(&threads[i], &small, set_device_and_stay, NULL));
     for (int i = 0; i < 1500; i++) CHECK(pthread_join(threads[i], NULL));
     no_memory = 0;
-    tell_and_wait("recovered");
+    print_and_wait("recovered");
     rocm_otel_flush(60000);
     run_kernels(100, 1003);
 }
 
-SCENARIO_MAIN(SCENARIO(exhausted), SCENARIO(with_records_held_back), SCENARIO(at_both_ends), SCENARIO(busy),
+SCENARIO_MAIN(SCENARIO(exhausted), SCENARIO(with_pending_records), SCENARIO(at_both_ends), SCENARIO(busy),
               SCENARIO(beyond_reserve))

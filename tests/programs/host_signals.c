@@ -21,8 +21,8 @@ static void reraise(void) {
     for (;;) pause();
 }
 
-static volatile sig_atomic_t told;
-static void note(int signal) { told = 1; }
+static volatile sig_atomic_t was_signalled;
+static void note(int signal) { was_signalled = 1; }
 
 // A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the
 // GPU. Both end in good order when they are told to.
@@ -40,13 +40,13 @@ static void child_ignores_signals(void) {
         for (char byte; read(0, &byte, 1) > 0;) {}
         _exit(0);
     }
-    while (!told) sleep_ms(5);
+    while (!was_signalled) sleep_ms(5);
 }
 
 // Blocks nothing and handles nothing, and rests until it is told to go on.
 static void rest(void) {
     run_kernel(1001);
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
 // Works under a hail of signals whose handler does not restart system calls.
@@ -69,7 +69,7 @@ static void *finish_work(void *unused) {
 static void memory_fault(void) {
     hipStream_t stream = new_stream(hipStreamNonBlocking);
     CHECK(launch(ATTENTION, 1001, stream));
-    tell_and_wait("started");
+    print_and_wait("started");
     pthread_join(start_thread(finish_work), NULL);
     for (int i = 0; i < 5000; i++) CHECK(launch(i % 2 ? GEMM : SOFTMAX, 1, stream));
     CHECK(hipStreamSynchronize(stream));

@@ -22,14 +22,14 @@ static void reuse_descriptors(void) {
     int pair[2], taken[DESCRIPTORS], count = 0;
     char byte;
     run_kernel(1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair));
     EXPECT(write(pair[1], "x", 1), 1);
     for (int number = 3; number < DESCRIPTORS; number++)
         if (number != pair[0] && number != pair[1] && is_kept_kind(number)) taken[count++] = dup2(pair[0], number);
     fprintf(stderr, "took %d\n", count);
     pid_t child = fork();
-    if (child) run_kernel(1002), tell_and_wait("reused");
+    if (child) run_kernel(1002), print_and_wait("reused");
     for (int i = 0; i < count; i++) EXPECT(recv(taken[i], &byte, 1, MSG_PEEK), 1);
     if (!child) _exit(0);
     CHECK(status_of(child));
@@ -165,10 +165,10 @@ static void keeps_errno(void) {
 // Goes on working after the test has broken something under the library.
 static void after_fault(void) {
     run_kernel(1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     CHECK(fclose(fopen("broken", "w")));
     for (int i = 0; i < 50; i++) rocm_otel_flush(1000), use_api(1), run_kernel(1002 + i);
-    tell_and_wait("carried on");
+    print_and_wait("carried on");
 }
 
 SCENARIO_MAIN(SCENARIO(reuse_descriptors), SCENARIO(closed_streams), SCENARIO(results_on_fd_2), SCENARIO(bad_stderr),

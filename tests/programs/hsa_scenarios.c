@@ -18,7 +18,7 @@ static void spills(void) {
         CHECK(hipModuleLaunchKernel(function, 1001 + i, 1, 1, BLOCK_SIZE, 1, 1, 0, stream, kernel_arguments(), NULL));
         CHECK(hipDeviceSynchronize());
     }
-    tell_and_wait("holding");
+    print_and_wait("holding");
 }
 
 // Allocates, and makes as many launches as the argument says.

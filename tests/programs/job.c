@@ -25,7 +25,7 @@ static void step(rank_t rank, long late_ms) {
     CHECK(rocm_otel_end_step());
 }
 
-static void obey(rank_t rank, const char *line) {
+static void execute(rank_t rank, const char *line) {
     long steps;
     if (sscanf(line, "even %ld", &steps) == 1) {
         while (steps--) step(rank, 0);
@@ -49,17 +49,17 @@ int main(void) {
     rank_t rank = fork_ranks(2);
     char line[64] = "ready";
     if (rank.rank == 0) {
-        for (const char *order; (order = tell_and_wait("ready"));) {
+        for (const char *order; (order = print_and_wait("ready"));) {
             snprintf(line, sizeof line, "%.63s", order);
             EXPECT(write(orders[1], line, sizeof line), sizeof line);
-            obey(rank, line);
+            execute(rank, line);
             EXPECT(read(answers[0], line, 1), 1);
         }
         close(orders[1]);
     } else {
         close(orders[1]);
         while (read(orders[0], line, sizeof line) == sizeof line) {
-            obey(rank, line);
+            execute(rank, line);
             EXPECT(write(answers[1], line, 1), 1);
         }
     }

@@ -31,8 +31,8 @@ int main(int argc, char **argv) {
             CHECK(hipModuleGetFunction(&functions[copy * KERNELS + i], module, name));
         }
     }
-    for (int turn = 0; turn < copies * number_argument(argc, argv, 4, 1); turn++) {
-        int copy = turn % copies, round = turn / copies;
+    for (int pass = 0; pass < copies * number_argument(argc, argv, 4, 1); pass++) {
+        int copy = pass % copies, round = pass / copies;
         CHECK(hipSetDevice(copy % gpus));
         for (int i = copy * KERNELS; i < (copy + 1) * KERNELS; i++)
             CHECK(hipModuleLaunchKernel(functions[i], 1001 + i + 100 * round, 1, 1, BLOCK_SIZE, 1, 1, 0, NULL, kernel_arguments(), NULL));

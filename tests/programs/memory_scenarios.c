@@ -14,7 +14,7 @@ static void check(const char *stage) {
     char line[200];
     CHECK(rocm_otel_flush(60000));
     snprintf(line, sizeof line, "%s: [%ld, %ld, %ld, %ld]", stage, held[HOST], held[MANAGED], held[GPU0], held[GPU1]);
-    tell_and_wait(line);
+    print_and_wait(line);
 }
 
 // Allocates with each function while `gpu` is current, and frees while the other is.

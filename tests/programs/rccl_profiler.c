@@ -1,4 +1,4 @@
-// A user's own RCCL profiler plugin, of version 3, 4 or 5, which prints what it is told. With RELAY it is the
+// A user's own RCCL profiler plugin, of version 3, 4 or 5, which prints what it is told. With FORWARD_TO_BRIDGE it is the
 // bridge's version 3 alone, which RCCL 2.27 otherwise passes over. With REFUSES_4 it also has a version 4, which aborts.
 #include <dlfcn.h>
 #include <stdint.h>
@@ -57,8 +57,8 @@ const void *TABLE(VERSION)[] = {"test", init, start, stop, state, finalize};
 const void *ncclProfiler_v4[] = {"test", abort, abort, abort, abort, abort};
 #endif
 
-#ifdef RELAY
-__attribute__((constructor)) static void relay(void) {
+#ifdef FORWARD_TO_BRIDGE
+__attribute__((constructor)) static void forward_to_bridge(void) {
     // The bridge is in the global scope, and so it is also what the variable's own name would bind to.
     memcpy(dlsym(dlopen(getenv("NCCL_PROFILER_PLUGIN"), RTLD_NOW | RTLD_NOLOAD), "ncclProfiler_v3"),
            dlsym(RTLD_DEFAULT, "ncclProfiler_v3"), 6 * sizeof(void *));

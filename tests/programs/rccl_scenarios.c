@@ -8,7 +8,7 @@ REGISTER_KERNELS_AT_START
 static void late_process(void) {
     rank_t rank = fork_ranks(2);
     for (int round = 0; round < 3; round++) {
-        if (round == 2 && rank.rank == 1) tell_and_wait("late");
+        if (round == 2 && rank.rank == 1) print_and_wait("late");
         CHECK(all_reduce(rank, 1024));
         if (round == 2 && rank.rank == 0) puts("waiting"), fflush(stdout);
         CHECK(hipStreamSynchronize(rank.stream));

@@ -29,7 +29,7 @@ static void come_and_go(void) {
         hipRegisterTracerCallback(NULL);
         sleep_ms(5);
     }
-    tell_and_wait("profiled");
+    print_and_wait("profiled");
     stop = 1;
     pthread_join(thread, NULL);
 }
@@ -49,12 +49,12 @@ static void step(uint64_t number) {
 static void steps_around(void) {
     run_kernel(1001);
     step(1);
-    tell_and_wait("before");
+    print_and_wait("before");
     hipRegisterTracerCallback(count_calls);
     step(2);
-    tell_and_wait("profiling");
+    print_and_wait("profiling");
     hipRegisterTracerCallback(NULL);
-    tell_and_wait("after");
+    print_and_wait("after");
     step(3);
 }
 

@@ -16,7 +16,7 @@ static void finish_request(long number) {
     pop(), end(number);
 }
 
-static void obey(const char *line) {
+static void execute(const char *line) {
     static char prompt[4096];
     static void *buffer;
     long first, last, pause;
@@ -47,6 +47,6 @@ static void obey(const char *line) {
 
 int main(void) {
     CHECK(hipDeviceSynchronize());
-    for (const char *line; (line = tell_and_wait("ready"));) obey(line);
+    for (const char *line; (line = print_and_wait("ready"));) execute(line);
     pause_before_exit();
 }

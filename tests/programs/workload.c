@@ -1,5 +1,5 @@
 // Does what it is told, for the tests of sampling, metrics and control. Each argument is a command, and
-// then each line of input, which is answered with a number. `obey` lists the commands.
+// then each line of input, which is answered with a number. `execute` lists the commands.
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -12,7 +12,7 @@ REGISTER_KERNELS_AT_START
 // Kernel k has this many workgroups, and 1,000 more for each k, which tells it apart in the ledger.
 enum { FIRST_BLOCKS = 1001, BUFFER_BYTES = 1 << 20, MAX_HELD = 64 };
 
-static atomic_long calls, heard;
+static atomic_long calls, other_profiler_calls;
 static void count_call(void) { calls++; }
 #define CALL(call) CHECK((count_call(), call))
 
@@ -123,12 +123,12 @@ static void on_threads(long count, void *(*body)(void *), long argument) {
 }
 
 // Another profiler's callback, which counts what it hears and wants none of it.
-static int rival(uint32_t domain, uint32_t operation, void *data) {
-    heard++;
+static int other_profiler(uint32_t domain, uint32_t operation, void *data) {
+    other_profiler_calls++;
     return -1;
 }
 
-static long obey(const char *line) {
+static long execute(const char *line) {
     char word[32];
     long a, b;
     int device;
@@ -219,8 +219,8 @@ static long obey(const char *line) {
         } else if (!strcmp(word, "sync")) synchronize();
         else if (!strcmp(word, "destroy")) CALL(hipGraphExecDestroy(exec));
         else if (!strcmp(word, "load")) CALL(hipModuleLoadData(&module, kernel_code));
-        else if (!strcmp(word, "rival")) ((void (*)(void *))dlsym(RTLD_DEFAULT, "hipRegisterTracerCallback"))(rival);
-        else if (!strcmp(word, "heard")) return heard;
+        else if (!strcmp(word, "other_profiler")) ((void (*)(void *))dlsym(RTLD_DEFAULT, "hipRegisterTracerCallback"))(other_profiler);
+        else if (!strcmp(word, "other_profiler_calls")) return other_profiler_calls;
         else if (!strcmp(word, "calls")) return calls;
         else { fprintf(stderr, "unknown command: %s\n", line); exit(2); }
     }
@@ -228,10 +228,10 @@ static long obey(const char *line) {
 }
 
 int main(int argc, char **argv) {
-    for (int i = 1; i < argc; i++) CHECK(obey(argv[i]));
+    for (int i = 1; i < argc; i++) CHECK(execute(argv[i]));
     char line[256];
     while (fgets(line, sizeof line, stdin)) {
-        printf("%ld\n", obey(line));
+        printf("%ld\n", execute(line));
         fflush(stdout);
     }
     printf("%ld\n", (long)calls);

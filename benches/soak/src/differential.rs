@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::PossibleValuesParser;
 use rocm_otel_harness::Hip;
 use rocm_otel_harness::differential::{
-    DETAILS, Fault, Finding, Script, Summary, Trial, generate, keep, shrink,
+    DETAILS, Fault, Finding, Runner, Script, Summary, generate, keep, shrink,
 };
 
 const DEFAULT_MINUTES: u64 = 10;
@@ -44,70 +44,70 @@ pub struct Options {
 impl Options {
     /// Returns whether nothing was found.
     pub fn run(&self, hip: &Hip) -> Result<bool> {
-        let mut trial = Trial::new(hip);
+        let mut runner = Runner::new(hip);
         if !self.detail.is_empty() {
-            trial.details =
+            runner.details =
                 DETAILS.into_iter().filter(|it| self.detail.iter().any(|own| own == it)).collect();
         }
-        trial.timeout = self.timeout.map_or(trial.timeout, Duration::from_secs);
+        runner.timeout = self.timeout.map_or(runner.timeout, Duration::from_secs);
         match (&self.script, self.seed) {
             (Some(file), _) => {
                 let text = std::fs::read_to_string(file)
                     .with_context(|| format!("{} can't be read", file.display()))?;
                 let script = text.parse().map_err(|error| anyhow!("{}: {error}", file.display()))?;
-                Ok(self.run_one(trial, script, &file.file_stem().unwrap_or_default().to_string_lossy()))
+                Ok(self.run_one(runner, script, &file.file_stem().unwrap_or_default().to_string_lossy()))
             }
             (None, Some(seed)) if self.shrink || self.tries.is_some() => {
-                Ok(self.run_one(trial, generate(seed, hip), &seed.to_string()))
+                Ok(self.run_one(runner, generate(seed, hip), &seed.to_string()))
             }
             (None, None) if self.shrink || self.tries.is_some() => {
                 bail!("--shrink and --tries need --seed or --script")
             }
-            _ => self.run_many(&trial),
+            _ => self.run_many(&runner),
         }
     }
 
-    fn run_many(&self, trial: &Trial) -> Result<bool> {
+    fn run_many(&self, runner: &Runner) -> Result<bool> {
         let (programs, minutes) = match (self.seed, self.programs, self.minutes) {
             (Some(_), None, None) => (1, u64::MAX),
             (None, None, None) => (u64::MAX, DEFAULT_MINUTES),
             (_, programs, minutes) => (programs.unwrap_or(u64::MAX), minutes.unwrap_or(u64::MAX)),
         };
         let first = self.seed.unwrap_or(UNIX_EPOCH.elapsed()?.as_millis() as u64);
-        println!("{}, from seed {first}", trial.hip.runtime.description);
+        println!("{}, from seed {first}", runner.hip.runtime.description);
         let (began, mut summary) = (Instant::now(), Summary::default());
         while summary.programs < programs && began.elapsed().as_secs() / 60 < minutes {
-            summary.run(trial, first.wrapping_add(summary.programs));
+            summary.run(runner, first.wrapping_add(summary.programs));
         }
-        println!("HIP {}, in {} s: {summary}", trial.hip.version, began.elapsed().as_secs());
+        println!("HIP {}, in {} s: {summary}", runner.hip.version, began.elapsed().as_secs());
         Ok(summary.findings.is_empty())
     }
 
     /// The findings of the first try that has any.
-    fn findings(&self, trial: &Trial, script: &Script) -> Vec<Finding> {
-        let mut tries = (0..self.tries.unwrap_or(1)).map(|_| trial.run(script).findings);
+    fn findings(&self, runner: &Runner, script: &Script) -> Vec<Finding> {
+        let mut tries = (0..self.tries.unwrap_or(1)).map(|_| runner.run(script).findings);
         tries.find(|findings| !findings.is_empty()).unwrap_or_default()
     }
 
-    fn run_one(&self, mut trial: Trial, script: Script, name: &str) -> bool {
-        let findings = self.findings(&trial, &script);
-        findings.iter().for_each(|finding| println!("HIP {}, {finding}", trial.hip.version));
+    fn run_one(&self, mut runner: Runner, script: Script, name: &str) -> bool {
+        let findings = self.findings(&runner, &script);
+        findings.iter().for_each(|finding| println!("HIP {}, {finding}", runner.hip.version));
         let Some(first) = findings.first() else {
-            println!("HIP {}: nothing was found", trial.hip.version);
+            println!("HIP {}: nothing was found", runner.hip.version);
             return true;
         };
         if self.shrink {
-            trial.details = first.detail.into_iter().collect();
+            runner.details = first.detail.into_iter().collect();
             let (name, mut last) = (format!("{name}-shrunk"), first.clone());
             let shrunk = shrink(script, |script| {
-                let findings = self.findings(&trial, script);
+                let findings = self.findings(&runner, script);
                 // A script whose control fails does not show a fault of the tracer's.
                 let of_control = findings.iter().any(|finding| finding.fault == Fault::Control);
                 let same = findings.into_iter().find(|finding| finding.fault == first.fault);
                 let same = same.filter(|finding| of_control == (finding.fault == Fault::Control));
-                same.map(|finding| (last = finding, keep(script, trial.hip, &name))).is_some()
+                same.map(|finding| (last = finding, keep(script, runner.hip, &name))).is_some()
             });
-            println!("{shrunk}{last}\nThe script is in {}", keep(&shrunk, trial.hip, &name).display());
+            println!("{shrunk}{last}\nThe script is in {}", keep(&shrunk, runner.hip, &name).display());
         }
         false
     }

@@ -7,7 +7,7 @@ use rocm_otel_harness::{Finished, Hip, RcclStandIn, Release, Run, Span, Telemetr
 use super::plugin::plugin;
 use super::{ids, kernels, rank};
 
-on_each_hip!(collectives_that_no_plugin_hears_of_are_spans_however_they_are_called);
+on_each_hip!(collectives_without_plugin_events_are_spans_however_they_are_called);
 
 /// A rank's collectives in the order of their calls, each with the kernel that served it.
 fn outline(telemetry: &Telemetry, of: i64) -> Vec<String> {
@@ -39,7 +39,7 @@ fn complete(finished: &Finished, count: usize) -> Telemetry {
     telemetry
 }
 
-fn collectives_that_no_plugin_hears_of_are_spans_however_they_are_called(hip: &Hip) {
+fn collectives_without_plugin_events_are_spans_however_they_are_called(hip: &Hip) {
     let (amds, distributions) = (RcclStandIn::with_register(hip), RcclStandIn::without_register(hip));
     for run in [amds.opened(), amds.linked(), distributions.opened()] {
         let telemetry = complete(&run.arg("every_kind").launched(&[]).succeed(), 12);
@@ -102,7 +102,7 @@ fn the_calls_of_a_group_that_is_too_large_are_counted_as_lost() {
 
 /// The plugins print what they print untraced, and the collectives are traced. Gives what they print.
 #[track_caller]
-fn beside_control(run: Run) -> String {
+fn compare_with_control(run: Run) -> String {
     let run = run.arg("devices");
     let (control, traced) = (run.clone().succeed(), run.launched(&[]).succeed());
     assert_eq!(traced.stdout, control.stdout);
@@ -111,7 +111,7 @@ fn beside_control(run: Run) -> String {
 }
 
 #[test]
-fn newer_plugins_and_lists_of_plugins_are_told_what_they_are_told_untraced() {
+fn newer_plugins_and_lists_of_plugins_get_the_same_events_as_untraced() {
     Hip::test(Release::Experimental, |hip| {
         let rccl = RcclStandIn::with_register(hip);
         let [v4, v5, both] = [&["-DVERSION=4"][..], &["-DVERSION=5"], &["-DVERSION=5", "-DREFUSES_4"]]
@@ -123,7 +123,7 @@ fn newer_plugins_and_lists_of_plugins_are_told_what_they_are_told_untraced() {
             (rccl.opened(), &list, 2),
             (rccl.opened(), &v4, 1),
         ] {
-            let printed = beside_control(run.env("NCCL_PROFILER_PLUGIN", name));
+            let printed = compare_with_control(run.env("NCCL_PROFILER_PLUGIN", name));
             assert_eq!(printed.matches("rank 1 AllReduce 1 of 1048576\n").count(), count, "{printed}");
         }
     });
@@ -137,7 +137,9 @@ fn the_default_plugin_is_found_beside_an_rccl_that_no_variable_leads_to() {
             let library = folder.path().join("librccl.so.1");
             fs::copy(&rccl.library, &library).unwrap();
             fs::copy(plugin(hip, &[version]), folder.path().join("librccl-profiler.so")).unwrap();
-            assert!(beside_control(rccl.opened().env("RCCL_LIBRARY", library)).contains("stop AllReduce"));
+            assert!(
+                compare_with_control(rccl.opened().env("RCCL_LIBRARY", library)).contains("stop AllReduce")
+            );
         }
     });
 }

@@ -31,7 +31,7 @@ fn ids(telemetry: &Telemetry, of: i64) -> BTreeSet<&str> {
 
 /// What a run has exported, in which nothing is lost and each of RCCL's kernels is measured once.
 #[track_caller]
-fn accounted(finished: &Finished) -> Telemetry {
+fn checked_telemetry(finished: &Finished) -> Telemetry {
     let (telemetry, ledger) = (finished.telemetry(), finished.ledger());
     assert_eq!(finished.messages(), [""; 0]);
     let record_counts = telemetry.record_counts();

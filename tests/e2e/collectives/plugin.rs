@@ -17,7 +17,7 @@ fn lines(finished: &Finished) -> Vec<&str> {
 }
 
 #[test]
-fn the_users_plugin_is_told_what_it_is_told_untraced() {
+fn the_users_plugin_gets_the_same_events_as_untraced() {
     Rccl::test(|rccl| {
         let run = || rccl.opened("collectives").arg("devices");
         let (v3, v4) = (plugin(&rccl.hip, &["-DVERSION=3"]), plugin(&rccl.hip, &["-DVERSION=4"]));
@@ -42,10 +42,10 @@ fn the_users_plugin_is_told_what_it_is_told_untraced() {
 /// No package has an RCCL whose newest interface is version 3, so this one's adapter stands in. It leaves
 /// the communicator's hash 0.
 #[test]
-fn version_3_of_the_plugin_tells_all_but_the_communicators_size() {
+fn version_3_of_the_plugin_reports_all_but_the_communicators_size() {
     Rccl::test(|rccl| {
         let run = rccl.opened("collectives").arg("devices").env("ROCM_OTEL_RCCL_PLUGIN", "false");
-        let run = run.env("NCCL_PROFILER_PLUGIN", plugin(&rccl.hip, &["-DVERSION=3", "-DRELAY"]));
+        let run = run.env("NCCL_PROFILER_PLUGIN", plugin(&rccl.hip, &["-DVERSION=3", "-DFORWARD_TO_BRIDGE"]));
         let telemetry = assert_rounds(&run.traced().succeed(), 4);
         assert!(telemetry.spans.iter().all(|span| span.get("rocm.communicator.size").is_none()));
     });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rocm_otel_harness::{Rccl, Span, Telemetry, requests};
 use serde_json::json;
 
-use super::{accounted, ids, kernels, rank};
+use super::{checked_telemetry, ids, kernels, rank};
 use crate::command::{ctl, report};
 use crate::hangs::is_hung;
 use crate::workload::{Budgeted, eventually};
@@ -15,7 +15,7 @@ fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own
     Rccl::test(|rccl| {
         for run in [rccl.linked("collectives"), rccl.opened("collectives")] {
             let run = run.arg("loaded").budget(10, 3000).env("ROCM_OTEL_COLLECTIVE_RATIO", "0.1");
-            let telemetry = accounted(&run.traced().succeed());
+            let telemetry = checked_telemetry(&run.traced().succeed());
             let record_counts = telemetry.record_counts();
             assert!(
                 record_counts.get("kernel", "skipped") > 5000,
@@ -77,9 +77,9 @@ fn the_late_rank_is_named_and_so_is_the_collective_that_it_then_misses() {
             let mut telemetry = read();
             eventually("rank 0 hangs, and rank 1 has told how far it has come", || {
                 telemetry = read();
-                let has_told =
+                let has_reported =
                     reached(&telemetry, "enqueued")[0] == 43.0 && reached(&telemetry, "completed")[1] == 40.0;
-                has_told && is_hung(&telemetry) && telemetry.of_type("hang").iter().any(missed)
+                has_reported && is_hung(&telemetry) && telemetry.of_type("hang").iter().any(missed)
             });
             let hang = telemetry.of_type("hang").into_iter().find(missed).unwrap();
             assert_eq!((hang.name.as_str(), rank(hang)), ("waiting for ncclAllReduce", 0));

@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Finished, Rccl, Run, Span, Telemetry, requests};
 
-use super::{accounted, ids, kernels, rank};
+use super::{checked_telemetry, ids, kernels, rank};
 
 const SHOWN: [&str; 13] = [
     "rocm.collective.operation",
@@ -34,7 +34,7 @@ fn outline(telemetry: &Telemetry) -> String {
 /// Runs the tour, and checks what holds by every way.
 fn run_every_kind(run: Run) -> Telemetry {
     let finished = run.arg("every_kind").traced().succeed();
-    let telemetry = accounted(&finished);
+    let telemetry = checked_telemetry(&finished);
     assert_times_are_the_kernels(&telemetry, &finished);
     assert_eq!(ids(&telemetry, 0), ids(&telemetry, 1));
     let sum =
@@ -107,7 +107,7 @@ fn a_linked_program_has_every_call_once_with_its_arguments() {
 }
 
 #[test]
-fn a_program_that_uses_dlsym_has_what_the_plugin_is_told() {
+fn a_program_that_uses_dlsym_has_what_rccl_reports_to_the_plugin() {
     Rccl::test(|rccl| {
         let telemetry = run_every_kind(rccl.opened("collectives"));
         insta::assert_snapshot!("opened", outline(&telemetry));
@@ -141,7 +141,7 @@ fn without_the_plugin_a_linked_program_lacks_only_algorithm_and_protocol() {
 /// Two ranks have run `rounds` all-reduces of 1,024 floats.
 #[track_caller]
 pub fn assert_rounds(finished: &Finished, rounds: usize) -> Telemetry {
-    let telemetry = accounted(finished);
+    let telemetry = checked_telemetry(finished);
     assert_times_are_the_kernels(&telemetry, finished);
     let calls = telemetry.named("ncclAllReduce");
     assert_eq!((calls.len(), ids(&telemetry, 0).len()), (2 * rounds, rounds));
@@ -197,7 +197,7 @@ fn a_non_blocking_call_gets_the_kernel_that_another_thread_launches_and_an_abort
         });
         program.send_line("");
         let finished = program.succeed();
-        let telemetry = accounted(&finished);
+        let telemetry = checked_telemetry(&finished);
         assert_times_are_the_kernels(&telemetry, &finished);
         assert_eq!(
             (telemetry.named("ncclAllReduce").len(), telemetry.named("ncclCommInitRankConfig").len()),

@@ -9,7 +9,7 @@ use super::{paths, run_and_check, steps};
 on_each_hip!(
     guards_undo_only_what_they_did,
     a_guard_that_outlives_its_step_leaves_the_next_alone,
-    the_adapter_follows_opentelemetry_cpp_and_tells_when_spans_end,
+    the_adapter_follows_opentelemetry_cpp_and_reports_when_spans_end,
 );
 
 fn program(hip: &Hip, name: &str, more: &[String]) -> Option<Program> {
@@ -41,7 +41,7 @@ fn a_guard_that_outlives_its_step_leaves_the_next_alone(hip: &Hip) {
     assert_eq!(requests::child(&telemetry, 1, "gpu decode").int("rocm.summary.steps"), 2);
 }
 
-fn the_adapter_follows_opentelemetry_cpp_and_tells_when_spans_end(hip: &Hip) {
+fn the_adapter_follows_opentelemetry_cpp_and_reports_when_spans_end(hip: &Hip) {
     let Some(library) = available(NativeLibrary::opentelemetry_cpp()) else { return };
     let arguments = [library.build_arguments(), vec!["-std=c++17".into()]].concat();
     let Some(program) = program(hip, "opentelemetry.cpp", &arguments) else { return };

@@ -3,7 +3,7 @@
 use rocm_otel_harness::differential::memory_usage;
 use rocm_otel_harness::{Hip, Telemetry, on_each_hip};
 
-use crate::workload::{Obedient, eventually, patient, workload};
+use crate::workload::{WorkloadCommands, eventually, with_long_timeouts, workload};
 
 on_each_hip!(
     every_function_that_allocates_is_followed_on_either_gpu,
@@ -13,7 +13,8 @@ on_each_hip!(
 );
 
 fn assert_usage_at_each_check(hip: &Hip, scenario: &str) {
-    let mut program = patient(hip.program("memory_scenarios").run()).arg(scenario).gpus(2).traced().spawn();
+    let mut program =
+        with_long_timeouts(hip.program("memory_scenarios").run()).arg(scenario).gpus(2).traced().spawn();
     while let Some((stage, held)) = program.read_line().split_once(": ") {
         let telemetry = program.telemetry();
         assert_eq!(format!("{:?}", memory_usage(&telemetry, 2)), held, "{stage}");
@@ -41,11 +42,12 @@ fn memory_from_before_a_pause_is_marked_as_unverified(hip: &Hip) {
             .map(|name| telemetry.total(name, &[("rocm.memory.type", "device")]) as i64)
     };
     let mut program = workload(hip, &[]).spawn();
-    let [start, _] = of_device(&program.after(&["allocate device 1000"]));
+    let [start, _] = of_device(&program.telemetry_after(&["allocate device 1000"]));
     eventually("the pause has been noticed", || {
-        of_device(&program.after(&["detail off", "flush 60000", "detail auto", "query 1"])) == [start, start]
+        of_device(&program.telemetry_after(&["detail off", "flush 60000", "detail auto", "query 1"]))
+            == [start, start]
     });
-    assert_eq!(of_device(&program.after(&["allocate device 500"])), [start + 500, start]);
-    assert_eq!(of_device(&program.after(&["free 2"])), [start - 1000; 2]);
+    assert_eq!(of_device(&program.telemetry_after(&["allocate device 500"])), [start + 500, start]);
+    assert_eq!(of_device(&program.telemetry_after(&["free 2"])), [start - 1000; 2]);
     program.succeed();
 }

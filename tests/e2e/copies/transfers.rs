@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::differential::Copied;
 use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, on_each_hip};
 
-use crate::trace::oracle::{assert_accounted_for, assert_whole, own_kernels};
-use crate::workload::{Budgeted, patient};
+use crate::trace::checks::{assert_consistent, assert_record_counts_match, program_kernels};
+use crate::workload::{Budgeted, with_long_timeouts};
 
 /// For the conversions between the device's clock, the host's and the wall's.
 const TOLERANCE_NS: u64 = 200_000;
@@ -25,7 +25,7 @@ on_each_hip!(
 );
 
 fn scenario(hip: &Hip, name: &str) -> Run {
-    patient(hip.program("copy_scenarios").run()).arg(name).gpus(2)
+    with_long_timeouts(hip.program("copy_scenarios").run()).arg(name).gpus(2)
 }
 
 fn in_order(mut spans: Vec<&Span>) -> Vec<&Span> {
@@ -50,7 +50,7 @@ fn every_function_has_its_bytes_direction_and_gpu(hip: &Hip) {
     let (control, traced) = (run.clone().succeed(), run.clone().traced().succeed());
     assert_eq!(traced.stdout, control.stdout);
     let (telemetry, ledger, boot) = (traced.telemetry(), traced.ledger(), Ledger::boot_time());
-    assert_accounted_for(&telemetry);
+    assert_record_counts_match(&telemetry);
 
     let is_transfer = |call: &&Span| call.name.contains("Memcpy") || call.name.contains("Memset");
     let calls = in_order(telemetry.of_type("api").into_iter().filter(is_transfer).collect());
@@ -122,7 +122,7 @@ fn a_copy_that_hip_moves_to_another_gpu_is_reported_without_a_wait_there(hip: &H
     running.send_line("");
     let finished = running.succeed();
     let (telemetry, wanted) = (finished.telemetry(), copied(&[(1, "host_to_device", 6 * MIB)]));
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
     assert_eq!([&Copied::of_spans(&telemetry), &Copied::of_metrics(&telemetry)], [&wanted; 2]);
     assert_eq!(finished.ledger().copies.iter().filter(|it| (it.gpu, it.size) == (1, MIB)).count(), 6);
 }
@@ -130,7 +130,7 @@ fn a_copy_that_hip_moves_to_another_gpu_is_reported_without_a_wait_there(hip: &H
 fn a_copy_behind_a_kernel_or_in_pieces_has_the_devices_times(hip: &Hip) {
     let finished = scenario(hip, "long_copies").traced().succeed();
     let (telemetry, ledger, boot) = (finished.telemetry(), finished.ledger(), Ledger::boot_time());
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
     let spans = in_order(telemetry.of_type("copy"));
     assert_eq!(spans.len(), 6);
     assert!(spans.iter().all(|span| span.duration() > 0), "{spans:?}");
@@ -161,7 +161,7 @@ fn the_copies_of_a_graph_are_counted_as_it_is_now(hip: &Hip) {
         [Copied::of_spans(&telemetry), Copied::of_metrics(&telemetry)],
         [of_replays(3), of_replays(3)]
     );
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
     assert_eq!(Copied::of_metrics(&run("300").budget(0, 0).succeed().telemetry()), of_replays(300));
 }
 
@@ -183,7 +183,7 @@ fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {
     let run = scenario(hip, "graph_disabled").traced().succeed();
     let telemetry = run.telemetry();
     assert_eq!(telemetry.named("hipGraphLaunch").len(), 2);
-    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&run.ledger()).len() as f64);
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), program_kernels(&run.ledger()).len() as f64);
     assert_eq!(Copied::of_metrics(&telemetry), Copied::default());
     assert_eq!(
         (telemetry.total("rocm.otel.repairs", &[]), telemetry.record_counts().total("lost")),

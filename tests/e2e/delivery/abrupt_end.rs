@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use rocm_otel_harness::{Hip, Ledger, Receiver, Run, Running, Telemetry, Transport, on_each_hip};
 
-use crate::workload::{Obedient, all_executed};
+use crate::workload::{WorkloadCommands, all_executed};
 
 on_each_hip!(
     sigterm_loses_at_most_two_seconds_of_spans_and_metrics,
@@ -31,7 +31,7 @@ fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: 
     let run = with_defaults(hip).traced().env("ROCM_OTEL_OUTPUT", folder.path());
     let mut program = transport.into_iter().fold(run, |run, it| run.export_to(&receiver, it)).spawn();
     for _ in 0..45 {
-        program.obey(&["launch 0 2"]);
+        program.execute(&["launch 0 2"]);
         thread::sleep(Duration::from_millis(100));
     }
     assert_eq!(caught_signals(&program), handlers);
@@ -54,7 +54,7 @@ fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: 
 
 fn sigterm_loses_at_most_two_seconds_of_spans_and_metrics(hip: &Hip) {
     let mut control = with_defaults(hip).spawn();
-    control.obey(&["launch 0 2"]);
+    control.execute(&["launch 0 2"]);
     let handlers = caught_signals(&control);
     control.signal(libc::SIGTERM);
     assert_eq!(control.finish().status.signal(), Some(libc::SIGTERM));
@@ -71,7 +71,7 @@ fn after_sigkill_the_report_reads_all_but_a_torn_line(hip: &Hip) {
     program.wait_until(|seen| {
         seen.of_type("kernel").len() == 37 && seen.total("rocm.kernel.launches", &[]) == 37.0
     });
-    program.obey(&["launch 0 1"]);
+    program.execute(&["launch 0 1"]);
     program.signal(libc::SIGKILL);
     let finished = program.finish();
     // A kill rarely meets a write, so each file gets the torn line that it would leave.

@@ -2,8 +2,8 @@
 
 use rocm_otel_harness::{Hip, Mode, Receiver, Run, Signal, Telemetry, Transport, on_each_hip};
 
-use crate::trace::oracle::assert_launches_match;
-use crate::workload::{eventually, patient};
+use crate::trace::checks::assert_launches_match;
+use crate::workload::{eventually, with_long_timeouts};
 
 on_each_hip!(
     descriptors_that_the_host_takes_over_are_left_alone,
@@ -12,13 +12,15 @@ on_each_hip!(
 );
 
 fn scenario(hip: &Hip, name: &str) -> Run {
-    patient(hip.program("descriptor_scenarios").run().arg(name)).detail("all").kernel_time(1_000, 1_000)
+    with_long_timeouts(hip.program("descriptor_scenarios").run().arg(name))
+        .detail("all")
+        .kernel_time(1_000, 1_000)
 }
 
 fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
     let mut control = scenario(hip, "takes_over").spawn();
     control.expect_line("ready");
-    control.order(&["launch", "take"]);
+    control.send_commands(&["launch", "take"]);
     assert_eq!(control.succeed().stdout, "0\n");
 
     for transport in [Transport::Grpc, Transport::HttpProtobuf] {
@@ -28,15 +30,15 @@ fn descriptors_that_the_host_takes_over_are_left_alone(hip: &Hip) {
         let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "1000");
         let mut program = run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").spawn();
         program.expect_line("ready");
-        program.order(&["launch", "flush", "take", "launch", "flush"]);
+        program.send_commands(&["launch", "flush", "take", "launch", "flush"]);
         receiver.set_mode(Mode::Silent);
-        program.order(&["launch"]);
+        program.send_commands(&["launch"]);
         eventually("both signals wait for an answer", || {
             let waits = |signal| receiver.requests().iter().any(|it| it.signal == signal && !it.accepted);
             waits(Signal::Traces) && waits(Signal::Metrics)
         });
         receiver.set_mode(Mode::Accept);
-        program.order(&["take"]);
+        program.send_commands(&["take"]);
         let finished = program.succeed();
         assert!(finished.stdout.trim().parse::<u32>().unwrap() >= 4, "{}", finished.stdout);
         assert_launches_match(&receiver.telemetry(), &finished.ledger());
@@ -62,7 +64,7 @@ fn broken_connections_and_files_over_the_limit_raise_no_signal(hip: &Hip) {
     program.expect_line("ready");
     for mode in [Mode::Refuse, Mode::Accept, Mode::HangUp, Mode::Refuse, Mode::Accept] {
         receiver.set_mode(mode);
-        program.order(&["launch"]);
+        program.send_commands(&["launch"]);
     }
     let finished = program.succeed();
     assert_eq!(super::messages_with(&finished, "File too large").len(), 1, "{}", finished.stderr);

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use rocm_otel_harness::{Hip, Run, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
-use crate::workload::{Obedient, patient, workload};
+use crate::workload::{WorkloadCommands, with_long_timeouts, workload};
 
 on_each_hip!(files_are_private_and_rotate_under_their_cap, a_full_disk_costs_only_the_lines_that_meet_it);
 
@@ -14,7 +14,7 @@ fn files_are_private_and_rotate_under_their_cap(hip: &Hip) {
     const CAP: u64 = 1 << 20;
     let program = hip.program("workload").path;
     let run = Run::new("sh").args(["-c", r#"umask 0 && exec "$@""#, "sh"]).arg(program).arg("start");
-    let run = patient(run).args(["mixed 500", "flush 60000"].repeat(6)).launched(&[]);
+    let run = with_long_timeouts(run).args(["mixed 500", "flush 60000"].repeat(6)).launched(&[]);
     let finished = run.env("ROCM_OTEL_OUTPUT_LIMIT", "1MiB").succeed();
 
     let folder = finished.output_dir();
@@ -38,14 +38,14 @@ fn a_full_disk_costs_only_the_lines_that_meet_it(hip: &Hip) {
     let full = folder.path().join("full");
     let run = workload(hip, &[]).preload(hip.plugin("full_disk")).env("FULL_DISK", &full);
     let mut program = run.spawn();
-    program.obey(&["mixed 10", "flush 60000"]);
+    program.execute(&["mixed 10", "flush 60000"]);
     fs::write(&full, "").unwrap();
     for _ in 0..3 {
-        program.obey(&["mixed 100"]);
+        program.execute(&["mixed 100"]);
         assert_ne!(program.ask("flush 60000"), 0);
     }
     fs::remove_file(&full).unwrap();
-    program.obey(&["mixed 20"]);
+    program.execute(&["mixed 20"]);
 
     // Reading the folder fails on any line that is not whole.
     let finished = program.succeed();

@@ -7,9 +7,9 @@ use prost::Message;
 use rocm_otel_harness::{Hip, Mode, Receiver, Run, Signal, Transport, on_each_hip};
 
 use super::{assert_kernels_balance, messages_with};
-use crate::trace::oracle::{largest_trace, own_kernels};
+use crate::trace::checks::{largest_trace, program_kernels};
 use crate::traceparent::{TRACE, under_parent};
-use crate::workload::{patient, workload};
+use crate::workload::{with_long_timeouts, workload};
 
 on_each_hip!(
     a_loop_under_one_parent_becomes_linked_traces_of_bounded_size,
@@ -20,7 +20,7 @@ on_each_hip!(
 /// Launches a hundred kernels with long names for each of `copies`, on two GPUs.
 fn many_names(hip: &Hip, copies: u32) -> Run {
     let run = hip.program("many_names").run().arg(hip.kernels_of("long_names"));
-    patient(run).args([copies.to_string(), "2".into()]).gpus(2).kernel_time(1_000, 1).traced()
+    with_long_timeouts(run).args([copies.to_string(), "2".into()]).gpus(2).kernel_time(1_000, 1).traced()
 }
 
 fn a_loop_under_one_parent_becomes_linked_traces_of_bounded_size(hip: &Hip) {
@@ -60,7 +60,7 @@ fn ten_thousand_long_names_fit_the_requests_and_the_series(hip: &Hip) {
     let (telemetry, requests, ledger) = (receiver.telemetry(), receiver.requests(), finished.ledger());
     let names: HashSet<_> =
         telemetry.of_type("kernel").iter().map(|it| it.text("rocm.kernel.name")).collect();
-    assert_eq!((names.len(), own_kernels(&ledger).len()), (10_000, 10_000));
+    assert_eq!((names.len(), program_kernels(&ledger).len()), (10_000, 10_000));
     assert!(requests.iter().all(|request| request.body.len() < 1 << 20), "{requests:?}");
     assert!(requests.iter().all(|request| request.headers["grpc-encoding"] == "gzip"));
     assert!(requests.iter().map(|request| request.body.len()).sum::<usize>() > GRPC_LIMIT);
@@ -76,7 +76,7 @@ fn ten_thousand_long_names_fit_the_requests_and_the_series(hip: &Hip) {
         assert_eq!(series.iter().filter(|point| point.get("otel.metric.overflow").is_some()).count(), 2);
     }
     for (gpu, id) in gpus {
-        let mut executed = own_kernels(&ledger);
+        let mut executed = program_kernels(&ledger);
         executed.retain(|kernel| kernel.gpu == gpu);
         assert_eq!(telemetry.total("rocm.kernel.launches", &[("hw.id", id)]), executed.len() as f64);
         let time = telemetry.total("rocm.kernel.time", &[("hw.id", id)]);

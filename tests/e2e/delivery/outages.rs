@@ -7,7 +7,7 @@ use rocm_otel_harness::{Hip, Mode, Receiver, Running, Signal, Transport, on_each
 
 use super::{assert_kernels_balance, messages_with};
 use crate::command::{ctl, start};
-use crate::workload::{Obedient, all_executed, assert_no_orphans, eventually, workload};
+use crate::workload::{WorkloadCommands, all_executed, assert_no_orphans, eventually, workload};
 
 on_each_hip!(
     a_dead_receiver_holds_up_no_thread_and_one_message_states_the_loss,
@@ -49,21 +49,21 @@ fn thirty_seconds_of_outage_lose_nothing(hip: &Hip) {
             (Mode::Unavailable, Transport::HttpJson),
             (Mode::HangUp, Transport::HttpProtobuf),
         ] {
-            scope.spawn(move || sit_out_thirty_seconds(hip, mode, transport));
+            scope.spawn(move || check_thirty_second_outage(hip, mode, transport));
         }
     });
 }
 
-fn sit_out_thirty_seconds(hip: &Hip, mode: Mode, transport: Transport) {
+fn check_thirty_second_outage(hip: &Hip, mode: Mode, transport: Transport) {
     let receiver = Receiver::start();
     let run = workload(hip, &["mixed 10"]).export_to(&receiver, transport);
     let mut program = run.timeout(Duration::from_secs(300)).spawn();
-    program.obey(&["flush 60000"]);
+    program.execute(&["flush 60000"]);
     receiver.set_mode(mode);
     let began = Instant::now();
     // This offers three times the budget, and so uses much of the first allowance too.
     while began.elapsed() < Duration::from_secs(31) {
-        program.obey(&["mixed 150"]);
+        program.execute(&["mixed 150"]);
         thread::sleep(Duration::from_millis(500));
     }
     receiver.set_mode(Mode::Accept);
@@ -88,7 +88,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
         let mut program = start(run.env("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality));
         receiver.set_mode(Mode::Refuse);
         for _ in 0..3 {
-            program.obey(&["mixed 1000"]);
+            program.execute(&["mixed 1000"]);
             assert_ne!(program.ask("flush 200"), 0);
         }
         eventually("the status shows the loss", || {
@@ -99,7 +99,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
         receiver.set_mode(Mode::Accept);
         let recovered = receiver
             .wait_until(|seen| seen.total("rocm.kernel.launches", &[]) == 3100.0 && seen.spans.len() > 1200);
-        program.obey(&["mixed 100"]);
+        program.execute(&["mixed 100"]);
 
         let (finished, telemetry) = (program.succeed(), receiver.telemetry());
         assert_kernels_balance(&telemetry, &finished);
@@ -118,7 +118,7 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
         run.kernel_time(100, 0).env("VGPU_LEDGER", "").timeout(Duration::from_secs(1800)).spawn()
     };
     let mut control = quick(hip.program("workload").run().arg("start"));
-    control.obey(&[&format!("mixed {ROUND}")]);
+    control.execute(&[&format!("mixed {ROUND}")]);
     let untraced = control.footprint();
     control.succeed();
 
@@ -127,14 +127,14 @@ fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
     // The flushes let the worker catch up, so that the load on the machine does not decide how far rings grow.
     let mut footprint_after = |program: &mut Running, kernels: u64| {
         for _ in 0..kernels / ROUND {
-            program.obey(&[&format!("mixed {ROUND}")]);
+            program.execute(&[&format!("mixed {ROUND}")]);
             program.ask("flush 20");
         }
         launched += kernels;
         program.footprint()
     };
     let healthy = [200_000, 1_000_000].map(|kernels| footprint_after(&mut program, kernels));
-    program.obey(&["flush 60000", "detail all"]);
+    program.execute(&["flush 60000", "detail all"]);
     receiver.set_mode(Mode::Refuse);
     let stopped = [300_000, 500_000].map(|kernels| footprint_after(&mut program, kernels));
     eprintln!("untraced {untraced:?}, healthy {healthy:?}, stopped {stopped:?}");

@@ -3,15 +3,15 @@
 use rocm_otel_harness::{Hip, Mode, Receiver, Run, Transport, on_each_hip};
 
 use crate::command::{ctl, start};
-use crate::workload::{Obedient, workload};
+use crate::workload::{WorkloadCommands, workload};
 
 on_each_hip!(no_secret_is_shown_whatever_the_receiver_or_the_proxy_does);
 
 /// What the secrets have in common, and the base64 of `ann:hunter` and `bob:hunter`.
-const TELLTALES: [&str; 3] = ["hunter", "YW5uOmh1bnRl", "Ym9iOmh1bnRl"];
+const SECRET_FRAGMENTS: [&str; 3] = ["hunter", "YW5uOmh1bnRl", "Ym9iOmh1bnRl"];
 
 fn no_secret_is_shown_whatever_the_receiver_or_the_proxy_does(hip: &Hip) {
-    let [echoing, refusing] = [Mode::Unauthorized, Mode::Refuse].map(Receiver::start_afar);
+    let [echoing, refusing] = [Mode::Unauthorized, Mode::Refuse].map(Receiver::start_at_proxied_address);
     let as_user =
         |user: &str, receiver: &Receiver| receiver.endpoint().replace("://", &format!("://{user}@"));
     for (receiver, proxy, transport, shown) in [
@@ -41,7 +41,7 @@ fn no_secret_is_shown_whatever_the_receiver_or_the_proxy_does(hip: &Hip) {
         for said in [status, log, doctor.stdout + &doctor.stderr] {
             let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
             assert!(said.contains(shown), "no {shown} in {said}");
-            assert!(!TELLTALES.iter().any(|telltale| said.contains(telltale)), "{said}");
+            assert!(!SECRET_FRAGMENTS.iter().any(|fragment| said.contains(fragment)), "{said}");
         }
     }
 }

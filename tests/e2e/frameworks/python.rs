@@ -7,7 +7,7 @@ use rocm_otel_runtimes::Framework;
 
 use super::installation::Installation;
 use super::{Grids, assert_has_kernels, assert_traced_to_its_end, replays};
-use crate::layout::disguised;
+use crate::layout::with_fake_version;
 
 on_each_hip!(tinygrad_trains, triton_launches_and_replays);
 
@@ -19,7 +19,7 @@ fn tinygrad_trains(hip: &Hip) {
 fn tinygrad_trains_on_a_hip_of_an_unknown_version() {
     Hip::test(Release::Experimental, |hip| {
         let (rocm, version) = (Installation::of(&hip.runtime), (hip.version.major, 42));
-        fs::rename(disguised(hip, rocm.root(), version), rocm.path("lib/libamdhip64.so")).unwrap();
+        fs::rename(with_fake_version(hip, rocm.root(), version), rocm.path("lib/libamdhip64.so")).unwrap();
         run_tinygrad(&rocm, version);
     });
 }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use rocm_otel_harness::{Finished, Hip, Run, Running, on_each_hip};
 use serde_json::{Value, json};
 
-use super::{beside_control_with, scenario, traced};
+use super::{compare_with_control_driven, scenario, traced};
 use crate::command::report;
 use crate::workload::eventually;
 
 on_each_hip!(
     the_report_names_the_kernel_that_faulted_though_nothing_was_sampled,
     a_launch_that_faults_before_it_returns_is_named_too,
-    a_process_that_runs_or_has_exited_is_no_death,
+    a_process_that_runs_or_has_exited_is_not_reported_as_dead,
 );
 
 fn files(folder: &Path) -> Vec<PathBuf> {
@@ -51,8 +51,8 @@ fn start(running: &mut Running, is_traced: bool) {
 #[track_caller]
 fn has_aborted(hip: &Hip, run: &Finished) -> bool {
     let aborts = hip.is_before(7, 0);
-    let told = if aborts { "Memory access fault by GPU" } else { "returned 700" };
-    assert!(run.stderr.contains(told), "{}", run.stderr);
+    let expected = if aborts { "Memory access fault by GPU" } else { "returned 700" };
+    assert!(run.stderr.contains(expected), "{}", run.stderr);
     assert_eq!(run.status.signal(), aborts.then_some(libc::SIGABRT));
     aborts
 }
@@ -63,7 +63,7 @@ fn last(thread: &Value, count: usize) -> Value {
 }
 
 fn the_report_names_the_kernel_that_faulted_though_nothing_was_sampled(hip: &Hip) {
-    let run = beside_control_with(faulting(hip).stall(2001), |running, is_traced| {
+    let run = compare_with_control_driven(faulting(hip).stall(2001), |running, is_traced| {
         start(running, is_traced);
         running.expect_line("launched");
         // HIP spins as it waits. The fields are the thread's state and its CPU time in ticks.
@@ -107,7 +107,7 @@ fn a_launch_that_faults_before_it_returns_is_named_too(hip: &Hip) {
     );
 }
 
-fn a_process_that_runs_or_has_exited_is_no_death(hip: &Hip) {
+fn a_process_that_runs_or_has_exited_is_not_reported_as_dead(hip: &Hip) {
     let run = traced(scenario(hip, "host_signals", "memory_fault")).env("OTEL_METRIC_EXPORT_INTERVAL", "200");
     let mut running = run.stall(2001).spawn();
     start(&mut running, true);

@@ -11,10 +11,10 @@ use rocm_otel_harness::{
 use rocm_otel_runtimes::workspace;
 use serde_json::{Value, json};
 
-use super::{assert_complete, beside_control, scenario, traced};
+use super::{assert_complete, compare_with_control, scenario, traced};
 use crate::command::report;
 use crate::python::python;
-use crate::trace::oracle::own_kernels;
+use crate::trace::checks::program_kernels;
 use crate::workload::eventually;
 
 on_each_hip!(an_exit_an_exec_and_a_kill_each_export_everything);
@@ -26,7 +26,7 @@ fn on_one_hip(body: impl FnOnce(&Hip)) {
 
 #[track_caller]
 fn assert_all_counted(run: &Finished, telemetry: &Telemetry) {
-    let kernels = own_kernels(&run.ledger()).len() as u64;
+    let kernels = program_kernels(&run.ledger()).len() as u64;
     let counted = telemetry.total("rocm.kernel.launches", &[]) as u64;
     let exported = telemetry.record_counts().get("kernel", "exported");
     assert_eq!([counted, exported, telemetry.of_type("kernel").len() as u64], [kernels; 3], "{}", run.stderr);
@@ -35,7 +35,7 @@ fn assert_all_counted(run: &Finished, telemetry: &Telemetry) {
 
 /// Runs it with an endpoint and a folder, which must both get everything. Gives the run and its report.
 #[track_caller]
-fn to_both(run: Run) -> (Finished, Telemetry, Value) {
+fn export_to_endpoint_and_folder(run: Run) -> (Finished, Telemetry, Value) {
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
     let run = run.export_to(&receiver, Transport::Grpc).env("ROCM_OTEL_OUTPUT", folder.path()).finish();
     assert_all_counted(&run, &Telemetry::read_folder(folder.path()));
@@ -45,8 +45,9 @@ fn to_both(run: Run) -> (Finished, Telemetry, Value) {
     (run, receiver.telemetry(), report)
 }
 
-fn ends_whole(hip: &Hip, way: &str, status: i32, stdout: &str) {
-    let (run, telemetry, report) = to_both(traced(scenario(hip, "host_endings", "ends").arg(way)));
+fn assert_exports_everything(hip: &Hip, way: &str, status: i32, stdout: &str) {
+    let (run, telemetry, report) =
+        export_to_endpoint_and_folder(traced(scenario(hip, "host_endings", "ends").arg(way)));
     assert_eq!((run.status.into_raw(), &*run.stdout), (status, stdout), "{way}");
     assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 20, "{way}");
     assert_eq!(telemetry.only("step").int("rocm.summary.kernels"), 20, "{way}");
@@ -56,23 +57,23 @@ fn ends_whole(hip: &Hip, way: &str, status: i32, stdout: &str) {
 }
 
 fn an_exit_an_exec_and_a_kill_each_export_everything(hip: &Hip) {
-    ends_whole(hip, "_exit", 0, "");
-    ends_whole(hip, "execle", 0, "a b c d e f given\n");
-    ends_whole(hip, "kill", libc::SIGKILL, "");
+    assert_exports_everything(hip, "_exit", 0, "");
+    assert_exports_everything(hip, "execle", 0, "a b c d e f given\n");
+    assert_exports_everything(hip, "kill", libc::SIGKILL, "");
 }
 
 #[test]
-fn so_do_their_variants() {
+fn each_variant_of_exit_exec_and_kill_exports_everything() {
     on_one_hip(|hip| {
         for (way, status) in [("_Exit", 3 << 8), ("quick_exit", 4 << 8), ("killpg", libc::SIGTERM)] {
-            ends_whole(hip, way, status, "");
+            assert_exports_everything(hip, way, status, "");
         }
-        ends_whole(hip, "raise", libc::SIGINT, "");
+        assert_exports_everything(hip, "raise", libc::SIGINT, "");
         for way in ["execve", "execvpe", "fexecve", "execveat"] {
-            ends_whole(hip, way, 0, "a b c d e f given\n");
+            assert_exports_everything(hip, way, 0, "a b c d e f given\n");
         }
         for way in ["execv", "execvp", "execl", "execlp"] {
-            ends_whole(hip, way, 0, "a b c d e f inherited\n");
+            assert_exports_everything(hip, way, 0, "a b c d e f inherited\n");
         }
     });
 }
@@ -80,7 +81,7 @@ fn so_do_their_variants() {
 #[test]
 fn a_childs_end_a_failed_exec_and_a_handled_signal_leave_tracing_as_it_was() {
     on_one_hip(|hip| {
-        let run = beside_control(scenario(hip, "host_endings", "keeps_running"));
+        let run = compare_with_control(scenario(hip, "host_endings", "keeps_running"));
         let telemetry = run.telemetry();
         assert_complete(&run, &telemetry);
         assert_all_counted(&run, &telemetry);
@@ -91,7 +92,7 @@ fn a_childs_end_a_failed_exec_and_a_handled_signal_leave_tracing_as_it_was() {
 #[test]
 fn a_process_that_takes_its_signals_by_sigwait_is_traced_to_its_exit() {
     on_one_hip(|hip| {
-        let run = beside_control(scenario(hip, "host_endings", "waits_for_signals"));
+        let run = compare_with_control(scenario(hip, "host_endings", "waits_for_signals"));
         let telemetry = run.telemetry();
         assert_complete(&run, &telemetry);
         assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 2);
@@ -120,7 +121,7 @@ fn the_workers_of_a_pool_export_everything_whether_they_are_joined_or_terminated
             run.arg(workspace::root().join("tests/programs/pool.py")).arg(hip.plugin("registering_library")),
         );
         for run in [run.clone().arg("join"), run.arg("terminate").launched(&[])] {
-            let (run, telemetry, report) = to_both(run);
+            let (run, telemetry, report) = export_to_endpoint_and_folder(run);
             assert!(run.status.success(), "{}", run.stderr);
             assert_eq!((telemetry.of_type("kernel").len(), &report["deaths"]), (40, &json!([])));
         }
@@ -152,7 +153,7 @@ fn the_launcher_lets_its_command_export_before_it_passes_a_signal_on() {
     on_one_hip(|hip| {
         let mut server =
             server(traced(scenario(hip, "host_endings", "serves")).launched(&[]).without_destination());
-        server.order(&["20"]);
+        server.send_commands(&["20"]);
         server.signal(libc::SIGTERM);
         // The end of its input would end it too.
         let stat = format!("/proc/{}/stat", server.pid());
@@ -172,10 +173,10 @@ fn an_idle_server_exports_its_summaries_and_the_report_counts_what_an_unannounce
     on_one_hip(|hip| {
         let mut server = server(scenario(hip, "host_endings", "serves").traced());
         await_file(&server.output_dir());
-        server.order(&["20"]);
+        server.send_commands(&["20"]);
         let seen = server.wait_until(|seen| seen.named("gpu summary").len() == 20);
         assert!(seen.named("gpu summary").iter().all(|it| it.int("rocm.summary.kernels") == 5));
-        server.order(&["7"]);
+        server.send_commands(&["7"]);
         server.signal(libc::SIGKILL);
         let run = server.finish();
         let (shown, missing) = shown_and_missing(&run.output_dir());
@@ -196,13 +197,13 @@ fn the_report_counts_what_a_disk_that_stays_full_loses() {
             let mut server = server(run.preload(hip.plugin("full_disk")).env("FULL_DISK", &full));
             await_file(&server.output_dir());
             if before > 0 {
-                server.order(&[&before.to_string()]);
+                server.send_commands(&[&before.to_string()]);
                 server.wait_until(|seen| {
                     seen.of_type("kernel").len() == 100 && seen.total("rocm.kernel.launches", &[]) == 100.0
                 });
             }
             fs::write(&full, "").unwrap();
-            server.order(&["180"]);
+            server.send_commands(&["180"]);
             let run = server.succeed();
             assert_eq!(shown_and_missing(&run.output_dir()), (5 * before, 900));
             assert_eq!(report(&run.output_dir())["deaths"], json!([]));

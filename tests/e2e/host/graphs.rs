@@ -2,8 +2,8 @@
 
 use rocm_otel_harness::{Hip, Run, on_each_hip};
 
-use super::{beside_control, scenario, traced};
-use crate::trace::oracle::own_kernels;
+use super::{compare_with_control, scenario, traced};
+use crate::trace::checks::program_kernels;
 
 on_each_hip!(
     each_of_eight_replays_has_its_64_kernels,
@@ -22,19 +22,15 @@ fn assert_harmless_and_exact(run: Run) {
         let run = traced(run.clone()).detail(detail).succeed();
         assert_eq!(run.messages(), [""; 0], "{detail}");
         if detail != "off" {
-            let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len() as u64);
+            let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len() as u64);
             assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
             let record_counts = telemetry.record_counts();
-            let accounted = if detail == "all" {
+            let recorded = if detail == "all" {
                 record_counts.get("kernel", "exported")
             } else {
                 record_counts.outcomes("kernel").iter().sum()
             };
-            assert_eq!(
-                (accounted, record_counts.total("lost")),
-                (executed, 0),
-                "{detail}: {record_counts:?}"
-            );
+            assert_eq!((recorded, record_counts.total("lost")), (executed, 0), "{detail}: {record_counts:?}");
         }
     }
 }
@@ -61,7 +57,8 @@ fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
 }
 
 fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
-    let telemetry = beside_control(scenario(hip, "graph_scenarios", "chain").args(["64", "8"])).telemetry();
+    let telemetry =
+        compare_with_control(scenario(hip, "graph_scenarios", "chain").args(["64", "8"])).telemetry();
     let replays = telemetry.named("hipGraphLaunch");
     assert_eq!(replays.iter().map(|it| telemetry.children(it).len()).collect::<Vec<_>>(), [64; 8]);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 512.0);
@@ -69,11 +66,11 @@ fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
 
 fn graphs_larger_than_the_queue_neither_crash_nor_stall(hip: &Hip) {
     for nodes in [256, 20_000] {
-        let run = beside_control(
+        let run = compare_with_control(
             scenario(hip, "graph_scenarios", "chain").args([nodes, 4].map(|it| it.to_string())),
         );
         assert!(run.status.success(), "{}", run.stderr);
-        let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len());
+        let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len());
         let outcomes = telemetry.record_counts().outcomes("kernel");
         assert_eq!((executed, outcomes.iter().sum::<u64>()), (4 * nodes, 4 * nodes as u64), "{outcomes:?}");
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64);

@@ -4,7 +4,7 @@ use std::fs;
 
 use rocm_otel_harness::{Hip, Receiver, Run, Span, Telemetry, Transport, artifacts, on_each_hip};
 
-use super::{assert_complete, beside_control, beside_control_with};
+use super::{assert_complete, compare_with_control, compare_with_control_driven};
 use crate::command::ctl;
 use crate::python::python;
 use crate::workload::eventually;
@@ -21,7 +21,7 @@ on_each_hip!(
 fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hip: &Hip) {
     let [library, bridge] =
         [hip.plugin("registering_library"), artifacts::bridge()].map(|it| it.display().to_string());
-    let run = beside_control(
+    let run = compare_with_control(
         hip.program_with("host_loader", std::slice::from_ref(&library)).run().arg("first_kernel"),
     );
     assert_complete(&run, &run.telemetry());
@@ -35,7 +35,7 @@ fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hi
 }
 
 fn closing_hip_changes_nothing_for_the_host_and_loses_no_kernel(hip: &Hip) {
-    let run = beside_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
+    let run = compare_with_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
     assert_complete(&run, &run.telemetry());
 }
 
@@ -66,7 +66,7 @@ fn a_capture_that_began_under_another_profiler_is_left_alone(hip: &Hip) {
 
 fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {
     let run = super::scenario(hip, "second_profiler", "come_and_go");
-    let run = beside_control_with(run, |running, is_traced| {
+    let run = compare_with_control_driven(run, |running, is_traced| {
         running.expect_line("profiled");
         if is_traced {
             eventually("it has noticed", || running.telemetry().total("rocm.otel.paused_time", &[]) > 0.0);
@@ -132,7 +132,7 @@ fn a_shell_and_python_without_a_gpu_do_not_notice_it() {
         "import os, sys; print(os.listdir('/proc/self/fd'), len(os.listdir('/proc/self/task'))); sys.exit(7)";
     let shell = Run::new("sh").args(["-c", "ls /proc/self/fd; exit 7"]);
     for run in [shell, Run::new(python.tool("python")).args(["-c", script])] {
-        let run = beside_control(run.without_gpu());
+        let run = compare_with_control(run.without_gpu());
         assert_eq!((run.status.code(), &*run.stderr), (Some(7), ""));
         assert!(!run.output_dir().exists());
     }

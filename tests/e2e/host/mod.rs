@@ -18,7 +18,7 @@ mod times;
 
 use rocm_otel_harness::{Finished, Hip, Run, Running, Telemetry};
 
-use crate::trace::oracle::own_kernels;
+use crate::trace::checks::program_kernels;
 
 fn scenario(hip: &Hip, program: &str, name: &str) -> Run {
     hip.program(program).run().arg(name)
@@ -31,13 +31,13 @@ fn traced(run: Run) -> Run {
 
 /// Runs a program untraced and traced. Both must end alike and print the same. Gives the traced run.
 #[track_caller]
-fn beside_control(run: Run) -> Finished {
-    beside_control_with(run, |_, _| {})
+fn compare_with_control(run: Run) -> Finished {
+    compare_with_control_driven(run, |_, _| {})
 }
 
 /// The same for a program that the test talks to. `drive` is told whether the run is traced.
 #[track_caller]
-fn beside_control_with(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
+fn compare_with_control_driven(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
     let [control, traced] = [(run.clone(), false), (traced(run), true)].map(|(run, is_traced)| {
         let mut running = run.spawn();
         drive(&mut running, is_traced);
@@ -54,7 +54,7 @@ fn assert_complete(run: &Finished, telemetry: &Telemetry) {
     assert_eq!(run.messages(), [""; 0]);
     let ledger = run.ledger();
     let mut executed: Vec<_> =
-        own_kernels(&ledger).iter().map(|it| (i64::from(it.pid), it.size as i64)).collect();
+        program_kernels(&ledger).iter().map(|it| (i64::from(it.pid), it.size as i64)).collect();
     let kernels = telemetry.of_type("kernel").into_iter();
     let mut exported: Vec<_> =
         kernels.map(|it| (it.resource.int("process.pid"), it.int("rocm.kernel.grid_size"))).collect();

@@ -7,16 +7,16 @@ use std::os::unix::fs::PermissionsExt;
 use rocm_otel_harness::{Hip, Receiver, Run, Telemetry, Transport, artifacts, on_each_hip};
 use rocm_otel_runtimes::workspace;
 
-use super::{assert_complete, beside_control, beside_control_with, scenario, traced};
+use super::{assert_complete, compare_with_control, compare_with_control_driven, scenario, traced};
 use crate::python::python;
-use crate::trace::oracle::own_kernels;
+use crate::trace::checks::program_kernels;
 
 on_each_hip!(
     children_of_a_busy_parent_neither_block_nor_resend_its_data,
     each_program_that_it_starts_or_becomes_is_traced_by_itself,
     workers_export_while_they_run_each_under_an_identity_of_its_own,
     five_hundred_starts_and_exits_with_forks_all_end_well,
-    a_burst_just_before_the_exit_is_all_accounted_for,
+    a_burst_just_before_the_exit_is_all_exported_and_counted,
     the_exit_may_come_from_any_thread_or_from_a_signal_handler,
 );
 
@@ -24,13 +24,13 @@ fn children_of_a_busy_parent_neither_block_nor_resend_its_data(hip: &Hip) {
     let receiver = Receiver::start();
     let run = scenario(hip, "host_processes", "forks").preload(hip.plugin("slow_walks")).detail("all");
     let run = run.export_to(&receiver, Transport::Grpc).env("OTEL_BSP_SCHEDULE_DELAY", "10");
-    let run = beside_control(run.env("OTEL_METRIC_EXPORT_INTERVAL", "50"));
+    let run = compare_with_control(run.env("OTEL_METRIC_EXPORT_INTERVAL", "50"));
     assert_eq!(run.stdout.matches(", 0 badly").count(), 3, "{}", run.stdout);
     assert_complete(&run, &receiver.telemetry());
 }
 
 fn each_program_that_it_starts_or_becomes_is_traced_by_itself(hip: &Hip) {
-    let run = beside_control(scenario(hip, "host_processes", "spawns"));
+    let run = compare_with_control(scenario(hip, "host_processes", "spawns"));
     let telemetry = run.telemetry();
     assert_complete(&run, &telemetry);
     assert_eq!(instances(&telemetry).len(), 4);
@@ -58,12 +58,15 @@ fn workers_export_while_they_run_each_under_an_identity_of_its_own(hip: &Hip) {
         let run = run.arg(hip.plugin("registering_library")).arg(method).env("WORKERS_PYTHON", &interpreter);
         let has_all =
             |it: &Telemetry| it.of_type("kernel").len() == 8 && it.total("rocm.kernel.launches", &[]) == 8.0;
-        let run = beside_control_with(run.env("OTEL_METRIC_EXPORT_INTERVAL", "300"), |running, is_traced| {
-            running.expect_line("working");
-            if is_traced {
-                running.wait_until(has_all);
-            }
-        });
+        let run = compare_with_control_driven(
+            run.env("OTEL_METRIC_EXPORT_INTERVAL", "300"),
+            |running, is_traced| {
+                running.expect_line("working");
+                if is_traced {
+                    running.wait_until(has_all);
+                }
+            },
+        );
         let telemetry = Telemetry::read_folder_so_far(&run.output_dir());
         assert_complete(&run, &telemetry);
         assert_eq!((instances(&telemetry).len(), telemetry.latest("rocm.kernel.launches").len()), (8, 8));
@@ -103,14 +106,14 @@ fn five_hundred_starts_and_exits_with_forks_all_end_well(hip: &Hip) {
             continue;
         }
         assert_eq!(run.messages(), [""; 0], "{number}");
-        kernels += own_kernels(&run.ledger()).len();
+        kernels += program_kernels(&run.ledger()).len();
         kernels -= Telemetry::read_folder_so_far(&run.output_dir()).of_type("kernel").len();
     }
     assert!(kernels > 300);
     assert_eq!(receiver.telemetry().of_type("kernel").len(), kernels);
 }
 
-fn a_burst_just_before_the_exit_is_all_accounted_for(hip: &Hip) {
+fn a_burst_just_before_the_exit_is_all_exported_and_counted(hip: &Hip) {
     for arguments in [&[][..], &["without waiting"]] {
         // HIP 7.2 now and then aborts in its destructors after a burst, also untraced. The library's first
         // step of the exit comes before those, so the status is not compared.
@@ -130,7 +133,7 @@ fn a_burst_just_before_the_exit_is_all_accounted_for(hip: &Hip) {
 
 fn the_exit_may_come_from_any_thread_or_from_a_signal_handler(hip: &Hip) {
     for (name, status, kernels) in [("exit_from_a_thread", 3, 2), ("exit_from_a_handler", 4, 1)] {
-        let run = beside_control(scenario(hip, "host_processes", name));
+        let run = compare_with_control(scenario(hip, "host_processes", name));
         // HIP 6.3's destructors crash on any thread but the first, also in the control.
         assert!(run.status.code() == Some(status) || (name == "exit_from_a_thread" && hip.is_before(7, 0)));
         assert_eq!(run.telemetry().of_type("kernel").len(), kernels);

@@ -2,8 +2,8 @@
 
 use rocm_otel_harness::{Finished, Hip, Mode, Receiver, Release, Span, Telemetry, Transport, on_each_hip};
 
-use super::{assert_complete, beside_control, beside_control_with, scenario, traced};
-use crate::trace::oracle::own_kernels;
+use super::{assert_complete, compare_with_control, compare_with_control_driven, scenario, traced};
+use crate::trace::checks::program_kernels;
 
 on_each_hip!(threads_that_launch_while_the_library_gets_no_memory_lose_nothing);
 
@@ -11,14 +11,14 @@ on_each_hip!(threads_that_launch_while_the_library_gets_no_memory_lose_nothing);
 fn assert_counts_exact(run: &Finished, telemetry: &Telemetry) {
     assert!(run.status.success(), "{}: {}", run.status, run.stderr);
     let launches = telemetry.total("rocm.kernel.launches", &[("rocm.kernel.short_name", "gemm")]);
-    assert_eq!(launches, own_kernels(&run.ledger()).len() as f64);
+    assert_eq!(launches, program_kernels(&run.ledger()).len() as f64);
 }
 
 #[test]
 fn a_process_without_address_space_carries_on_under_each_detail_and_exporter() {
     Hip::test(Release::Conda, |hip| {
         let run = scenario(hip, "host_memory", "exhausted").env("OTEL_METRIC_EXPORT_INTERVAL", "100");
-        let finished = beside_control(run.clone());
+        let finished = compare_with_control(run.clone());
         assert_eq!(finished.stdout, "carried on\n");
         assert_complete(&finished, &finished.telemetry());
         // One step before the shortage, and twelve in it.
@@ -41,8 +41,8 @@ fn a_process_without_address_space_carries_on_under_each_detail_and_exporter() {
 #[test]
 fn hip_is_not_asked_for_its_records_while_it_could_get_no_memory() {
     Hip::test(Release::Conda, |hip| {
-        let finished = beside_control_with(
-            scenario(hip, "host_memory", "with_records_held_back"),
+        let finished = compare_with_control_driven(
+            scenario(hip, "host_memory", "with_pending_records"),
             |running, is_traced| {
                 for (line, kernels) in [("launched one", 1), ("carried on", 11)] {
                     running.expect_line(line);
@@ -60,20 +60,21 @@ fn hip_is_not_asked_for_its_records_while_it_could_get_no_memory() {
 #[test]
 fn a_shortage_before_hip_starts_or_at_the_exit_loses_nothing() {
     Hip::test(Release::Conda, |hip| {
-        let finished = beside_control(scenario(hip, "host_memory", "at_both_ends"));
+        let finished = compare_with_control(scenario(hip, "host_memory", "at_both_ends"));
         assert_complete(&finished, &finished.telemetry());
     });
 }
 
 fn threads_that_launch_while_the_library_gets_no_memory_lose_nothing(hip: &Hip) {
-    let finished = beside_control(scenario(hip, "host_memory", "busy").detail("all"));
+    let finished = compare_with_control(scenario(hip, "host_memory", "busy").detail("all"));
     assert_complete(&finished, &finished.telemetry());
 }
 
 #[test]
 fn threads_that_could_not_be_started_are_started_later() {
     Hip::test(Release::Conda, |hip| {
-        let finished = beside_control(scenario(hip, "host_memory", "busy").arg("no threads").detail("all"));
+        let finished =
+            compare_with_control(scenario(hip, "host_memory", "busy").arg("no threads").detail("all"));
         assert_counts_exact(&finished, &finished.telemetry());
         assert_eq!(finished.telemetry().of_type("kernel").len(), 2100);
         let messages = finished.messages();
@@ -88,7 +89,7 @@ fn a_shortage_that_outlasts_the_reserve_holds_no_thread_up_and_what_it_costs_is_
         let run = scenario(hip, "host_memory", "beyond_reserve")
             .detail("all")
             .export_to(&receiver, Transport::Grpc);
-        let finished = beside_control_with(run, |running, _| {
+        let finished = compare_with_control_driven(run, |running, _| {
             running.expect_line("running");
             receiver.set_mode(Mode::Refuse);
             running.send_line("");
@@ -118,7 +119,7 @@ fn a_shortage_that_outlasts_the_reserve_holds_no_thread_up_and_what_it_costs_is_
 fn files_are_written_once_there_are_descriptors_again() {
     Hip::test(Release::Conda, |hip| {
         let run = scenario(hip, "host_state", "out_of_descriptors").env("OTEL_BSP_SCHEDULE_DELAY", "100");
-        let telemetry = beside_control(run).telemetry();
+        let telemetry = compare_with_control(run).telemetry();
         assert_eq!((telemetry.of_type("kernel").len(), telemetry.record_counts().total("lost")), (3, 0));
         for kernel in telemetry.of_type("kernel") {
             assert!(kernel.resource.text("hw.id").starts_with("GPU-"), "{:?}", kernel.resource);

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use rocm_otel_harness::{Hip, Receiver, Transport, on_each_hip};
 
 use super::threads::{field, threads};
-use super::{assert_complete, beside_control, beside_control_with, scenario};
+use super::{assert_complete, compare_with_control, compare_with_control_driven, scenario};
 
 on_each_hip!(
     a_handler_that_restores_and_raises_runs_once_and_the_signal_kills,
@@ -19,7 +19,7 @@ on_each_hip!(
 
 fn a_handler_that_restores_and_raises_runs_once_and_the_signal_kills(hip: &Hip) {
     for signal in [libc::SIGINT, libc::SIGABRT] {
-        let run = beside_control_with(
+        let run = compare_with_control_driven(
             scenario(hip, "host_signals", "reraise").arg(signal.to_string()),
             |running, _| {
                 running.expect_line("ready");
@@ -34,13 +34,15 @@ fn a_handler_that_restores_and_raises_runs_once_and_the_signal_kills(hip: &Hip) 
 
 fn a_group_shuts_down_without_waiting_for_a_child_that_ignores_the_signal(hip: &Hip) {
     for signal in [libc::SIGINT, libc::SIGTERM] {
-        let run =
-            beside_control_with(scenario(hip, "host_signals", "child_ignores_signals"), |running, _| {
+        let run = compare_with_control_driven(
+            scenario(hip, "host_signals", "child_ignores_signals"),
+            |running, _| {
                 running.expect_line("ready");
                 running.signal_group(signal);
                 // That child lives until the input is closed, after this.
                 running.expect_line("the worker ended with 0");
-            });
+            },
+        );
         assert_complete(&run, &run.telemetry());
     }
 }
@@ -52,7 +54,7 @@ fn no_signal_gains_a_handler_and_the_librarys_threads_block_all(hip: &Hip) {
     let run = run
         .env("ROCM_OTEL_OUTPUT", folder.path())
         .env("ROCM_OTEL_CONTROL_FILE", folder.path().join("control"));
-    beside_control_with(run, |running, is_traced| {
+    compare_with_control_driven(run, |running, is_traced| {
         running.expect_line("resting");
         if is_traced {
             receiver.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
@@ -74,6 +76,6 @@ fn no_signal_gains_a_handler_and_the_librarys_threads_block_all(hip: &Hip) {
 }
 
 fn system_calls_that_signals_interrupt_lose_nothing(hip: &Hip) {
-    let run = beside_control(scenario(hip, "host_signals", "interrupted"));
+    let run = compare_with_control(scenario(hip, "host_signals", "interrupted"));
     assert_complete(&run, &run.telemetry());
 }

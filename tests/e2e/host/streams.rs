@@ -2,18 +2,19 @@
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::{assert_complete, beside_control, scenario};
+use super::{assert_complete, compare_with_control, scenario};
 
 on_each_hip!(
     a_stream_may_end_in_any_way_before_its_work_is_reported,
-    destroying_a_stream_spoils_no_capture_of_another,
+    destroying_a_stream_does_not_invalidate_the_capture_of_another,
     a_long_host_function_does_not_hold_up_every_destruction,
     destroying_streams_does_not_deadlock_with_the_replays_of_a_graph_that_allocates,
 );
 
 fn run_scenario(hip: &Hip, name: &str) {
     // What is freed is overwritten, so that reading it does not pass by luck.
-    let run = beside_control(scenario(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
+    let run =
+        compare_with_control(scenario(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
     assert_complete(&run, &run.telemetry());
 }
 
@@ -21,7 +22,7 @@ fn a_stream_may_end_in_any_way_before_its_work_is_reported(hip: &Hip) {
     ["destroy", "reset", "end_thread"].into_iter().for_each(|name| run_scenario(hip, name));
 }
 
-fn destroying_a_stream_spoils_no_capture_of_another(hip: &Hip) {
+fn destroying_a_stream_does_not_invalidate_the_capture_of_another(hip: &Hip) {
     run_scenario(hip, "during_capture");
 }
 

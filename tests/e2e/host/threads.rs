@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use rocm_otel_harness::{Hip, Running, on_each_hip};
 
-use super::{assert_complete, beside_control, beside_control_with, scenario};
+use super::{assert_complete, compare_with_control, compare_with_control_driven, scenario};
 
 on_each_hip!(
     short_lived_threads_with_small_stacks_are_traced,
@@ -26,12 +26,12 @@ pub fn field<'a>(status: &'a str, key: &str) -> &'a str {
 
 fn short_lived_threads_with_small_stacks_are_traced(hip: &Hip) {
     // That variable is for the host's own Rust.
-    let run = beside_control(scenario(hip, "host_state", "small_threads").env("RUST_MIN_STACK", "1"));
+    let run = compare_with_control(scenario(hip, "host_state", "small_threads").env("RUST_MIN_STACK", "1"));
     assert_complete(&run, &run.telemetry());
 }
 
 fn a_thread_is_never_cancelled_inside_the_library(hip: &Hip) {
-    let run = beside_control(scenario(hip, "host_state", "cancelled"));
+    let run = compare_with_control(scenario(hip, "host_state", "cancelled"));
     assert_eq!(run.stdout, "reached\n");
     assert_complete(&run, &run.telemetry());
 }
@@ -40,14 +40,14 @@ fn errno_stays_as_it_was(hip: &Hip) {
     for detail in ["auto", "all"] {
         let run =
             scenario(hip, "host_state", "keeps_errno").detail(detail).env("ROCM_OTEL_SPAN_BURST", "100");
-        assert_eq!(beside_control(run).stdout, "errno changed 0 times\n");
+        assert_eq!(compare_with_control(run).stdout, "errno changed 0 times\n");
     }
 }
 
 /// What idling costs is in the benchmark. This looks at every thread but the device's, also the runtime's own:
 /// one that spins is ready to run whenever it is looked at, however loaded the machine is.
 fn no_thread_spins_in_an_idle_process(hip: &Hip) {
-    beside_control_with(scenario(hip, "host_signals", "rest"), |running, is_traced| {
+    compare_with_control_driven(scenario(hip, "host_signals", "rest"), |running, is_traced| {
         running.expect_line("resting");
         if is_traced {
             running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());

@@ -2,8 +2,8 @@
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::{assert_complete, beside_control, scenario};
-use crate::trace::oracle::{assert_same_length, own_kernels, parent};
+use super::{assert_complete, compare_with_control, scenario};
+use crate::trace::checks::{assert_same_length, parent, program_kernels};
 
 on_each_hip!(
     impossible_intervals_are_repaired_and_counted,
@@ -11,9 +11,10 @@ on_each_hip!(
 );
 
 fn impossible_intervals_are_repaired_and_counted(hip: &Hip) {
-    let run = beside_control(scenario(hip, "bad_times", "impossible").detail("all").kernel_time(200_000, 0));
+    let run =
+        compare_with_control(scenario(hip, "bad_times", "impossible").detail("all").kernel_time(200_000, 0));
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
-    let (kernels, executed) = (telemetry.of_type("kernel"), own_kernels(&ledger));
+    let (kernels, executed) = (telemetry.of_type("kernel"), program_kernels(&ledger));
     let busy = executed.last().unwrap().end - executed[0].begin;
     assert_eq!(kernels.len() as u64 + telemetry.record_counts().get("kernel", "lost"), 400);
     for kernel in &kernels {
@@ -26,13 +27,14 @@ fn impossible_intervals_are_repaired_and_counted(hip: &Hip) {
 }
 
 fn spans_follow_a_drifting_wall_clock_after_a_suspend(hip: &Hip) {
-    let run = beside_control(scenario(hip, "bad_times", "drifting").preload(hip.plugin("drifting_clock")));
+    let run =
+        compare_with_control(scenario(hip, "bad_times", "drifting").preload(hip.plugin("drifting_clock")));
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     assert_complete(&run, &telemetry);
     let walls = run.stderr.lines().filter_map(|line| line.strip_prefix("wall ")?.parse::<u64>().ok());
     let mut errors = Vec::new();
     for ((kernel, executed), wall) in
-        telemetry.of_type("kernel").into_iter().zip(own_kernels(&ledger)).skip(1).zip(walls)
+        telemetry.of_type("kernel").into_iter().zip(program_kernels(&ledger)).skip(1).zip(walls)
     {
         assert_same_length(kernel, executed);
         assert!(parent(&telemetry, kernel).start <= kernel.start);

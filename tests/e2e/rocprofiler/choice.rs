@@ -6,7 +6,7 @@ use rocm_otel_harness::{Finished, Run, Sdk, artifacts, on_each_sdk};
 
 use super::{FROM_SDK, launched};
 use crate::command::{ctl, start};
-use crate::workload::{spans_of_three, workload};
+use crate::workload::{spans_of_three_launches, workload};
 
 on_each_sdk!(oldest and newest:
     auto_takes_hips_callback_and_leaves_the_sdk_unloaded,
@@ -38,12 +38,12 @@ fn auto_takes_hips_callback_and_leaves_the_sdk_unloaded(sdk: &Sdk) {
 
 fn auto_takes_the_sdk_when_another_profiler_needs_the_slot(sdk: &Sdk) {
     let run = launched(sdk, &[], &[]).env("GPU_CLR_PROFILE_OUTPUT", "profile.json");
-    for (without, said) in
+    for (without, expected) in
         [("", "source sdk, because HIP's own profiler"), ("hip", "source hip, because this HIP is built")]
     {
         let mut program = start(run.clone().env("REGISTER_WITHOUT", without));
-        assert!(ctl(&program, "status").contains(said), "{}", ctl(&program, "status"));
-        assert_eq!(spans_of_three(&mut program), 3);
+        assert!(ctl(&program, "status").contains(expected), "{}", ctl(&program, "status"));
+        assert_eq!(spans_of_three_launches(&mut program), 3);
         let telemetry = program.succeed().telemetry();
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 3.0);
     }

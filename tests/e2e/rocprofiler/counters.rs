@@ -5,8 +5,8 @@ use rocm_otel_harness::{Finished, Run, Sdk, Span, Value, on_each_sdk};
 
 use super::{await_status, launched, scenario};
 use crate::command::{ctl, start};
-use crate::trace::oracle::{BLOCK_SIZE, assert_launches_match, assert_sequence_matches};
-use crate::workload::{Budgeted, Obedient, executed, series};
+use crate::trace::checks::{BLOCK_SIZE, assert_launches_match, assert_sequence_matches};
+use crate::workload::{Budgeted, WorkloadCommands, executed, series};
 
 const WAVES: &str = "rocm.counter.SQ_WAVES";
 /// One more than the SQ block has registers.
@@ -30,14 +30,18 @@ fn waves(kernel: &Span) -> Option<f64> {
 }
 
 /// What the bridge has said, apart from what depends on the user that runs the tests.
-fn said(run: &Finished) -> Vec<&str> {
+fn relevant_messages(run: &Finished) -> Vec<&str> {
     run.messages().into_iter().filter(|message| !message.contains("may be too low")).collect()
 }
 
 #[track_caller]
-fn assert_says_and_traces(run: Run, parts: &[&str]) -> Finished {
+fn assert_warns_and_traces(run: Run, parts: &[&str]) -> Finished {
     let run = run.succeed();
-    assert!(said(&run).iter().any(|it| parts.iter().all(|part| it.contains(part))), "{}", run.stderr);
+    assert!(
+        relevant_messages(&run).iter().any(|it| parts.iter().all(|part| it.contains(part))),
+        "{}",
+        run.stderr
+    );
     let telemetry = run.telemetry();
     assert_eq!((telemetry.of_type("kernel").len(), telemetry.total("rocm.otel.repairs", &[])), (3, 0.0));
     run
@@ -52,7 +56,11 @@ fn kernel_counters_go_onto_spans_from_either_source(sdk: &Sdk) {
             &["--source", source, "--kernel-counters", "SQ_WAVES,GRBM_COUNT"],
         );
         let run = run.succeed();
-        assert!(matches!(said(&run)[..], [message] if message.contains("serialise")), "{}", run.stderr);
+        assert!(
+            matches!(relevant_messages(&run)[..], [message] if message.contains("serialise")),
+            "{}",
+            run.stderr
+        );
         let telemetry = run.telemetry();
         // The times are the kernels' own, and not those of the barriers that the SDK puts after them.
         assert_launches_match(&telemetry, &run.ledger());
@@ -78,8 +86,8 @@ fn a_graphs_kernels_are_counted_too(sdk: &Sdk) {
 fn every_kernel_that_the_filter_chooses_is_counted_whatever_is_sampled(sdk: &Sdk) {
     let flags = ["--kernel-counters", "SQ_WAVES", "--kernel-filter", "scale,no_such_kernel"];
     let mut program = start(launched(sdk, &flags, &["launch 0 1", "sync"]).budget(0, 0));
-    let of_one = program.after(&[]).total(WAVES, &[]);
-    program.obey(&["launch 0 799", "launch 1 50", "sync"]);
+    let of_one = program.telemetry_after(&[]).total(WAVES, &[]);
+    program.execute(&["launch 0 799", "launch 1 50", "sync"]);
     let status = ctl(&program, "status");
     assert!(status.contains("source hip") && status.contains("kernel counters: valid, active"), "{status}");
     assert!(!status.contains("HIP calls"), "{status}");
@@ -104,12 +112,12 @@ fn device_counters_need_no_tracing_by_the_sdk(sdk: &Sdk) {
         "{status}"
     );
     // Each flush ends a window, so totals that were read as increases would add up to too much.
-    (0..4).for_each(|_| _ = program.after(&["launch 0 20", "sync"]));
+    (0..4).for_each(|_| _ = program.telemetry_after(&["launch 0 20", "sync"]));
     ctl(&program, "detail off");
     await_status(&program, &["counters of node 1: valid, stopped"]);
 
     let run = program.succeed();
-    assert_eq!(said(&run), [""; 0]);
+    assert_eq!(relevant_messages(&run), [""; 0]);
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     let [point] = telemetry.latest(WAVES)[..] else { panic!("{:?}", telemetry.latest(WAVES)) };
     let kernels = telemetry.of_type("kernel");
@@ -125,14 +133,14 @@ fn device_counters_need_no_tracing_by_the_sdk(sdk: &Sdk) {
 
 fn an_unknown_counter_gets_the_nearest_names_and_the_rest_are_counted(sdk: &Sdk) {
     let run = launched(sdk, &["--kernel-counters", "sq_wave,GRBM_COUNT"], &["units 1 3"]).gpus(2);
-    let run = assert_says_and_traces(run, &["no counter \"sq_wave\"", "the nearest are SQ_WAVES, "]);
+    let run = assert_warns_and_traces(run, &["no counter \"sq_wave\"", "the nearest are SQ_WAVES, "]);
     assert_eq!(run.stderr.matches("no counter").count(), 1);
     assert!(run.telemetry().total("rocm.counter.GRBM_COUNT", &[]) > 0.0);
 }
 
 fn a_set_too_large_for_one_pass_is_explained_and_tracing_goes_on(sdk: &Sdk) {
     for flag in ["--counters", "--kernel-counters"] {
-        let run = assert_says_and_traces(
+        let run = assert_warns_and_traces(
             launched(sdk, &[flag, TOO_MANY], &["units 1 3"]),
             &["too large for one pass"],
         );
@@ -151,7 +159,7 @@ fn a_missing_permission_or_busy_counters_are_explained_and_tracing_goes_on() {
             [("--counters", "permission", "CAP_PERFMON"), ("--kernel-counters", "busy", "busy")]
         {
             let run = launched(sdk, &[flag, "SQ_WAVES"], &["units 1 3"]).env("STAND_IN_FAULT", fault);
-            assert_says_and_traces(run.clone(), &["there will be no", text]);
+            assert_warns_and_traces(run.clone(), &["there will be no", text]);
             let program = start(run);
             assert!(
                 ctl(&program, "status").lines().any(|line| line.contains("not valid") && line.contains(text))

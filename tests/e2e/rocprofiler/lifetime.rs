@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Sdk, on_each_sdk};
 
 use super::{FROM_SDK, scenario};
-use crate::trace::oracle::assert_launches_match;
+use crate::trace::checks::assert_launches_match;
 
 on_each_sdk!(oldest and newest:
     work_in_exit_handlers_and_work_that_is_never_waited_for_is_exported,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rocm_otel_harness::{Finished, Sdk, Span, Telemetry, on_each_sdk};
 
 use super::{FROM_SDK, launched, scenario};
-use crate::trace::oracle::{
-    assert_accounted_for, assert_launches_match, assert_sequence_matches, is_the_programs, parent,
+use crate::trace::checks::{
+    assert_launches_match, assert_record_counts_match, assert_sequence_matches, is_the_programs, parent,
 };
 use crate::traceparent::under_parent;
 use crate::workload::{Budgeted, KERNELS, all_executed, assert_close, executed, seconds, series};
@@ -81,7 +81,7 @@ fn calls_kernels_and_copies_are_the_same(sdk: &Sdk) {
 fn each_transfer_is_one_span_however_hip_does_it(sdk: &Sdk) {
     let (run, telemetry) = compare(sdk, "call_scenarios", "transfers", 2);
     assert_eq!(telemetry.of_type("copy").len() + telemetry.of_type("fill").len(), run.stdout.lines().count());
-    assert_accounted_for(&telemetry);
+    assert_record_counts_match(&telemetry);
 }
 
 fn failures_are_the_same_and_the_program_sees_them_as_before(sdk: &Sdk) {
@@ -113,11 +113,11 @@ fn counts_are_exact_and_time_is_estimated_from_a_sample(sdk: &Sdk) {
     assert_close(telemetry.total("rocm.kernel.time", &[]), seconds(&all_executed(&ledger)), 0.1);
     assert_eq!(telemetry.total("rocm.copy.io", &[]), 4096.0 * 600.0);
     let record_counts = telemetry.record_counts();
-    let accounted = |span_type| {
+    let recorded = |span_type| {
         ["exported", "skipped"].map(|outcome| record_counts.get(span_type, outcome)).iter().sum::<u64>()
     };
     assert_eq!(
-        [accounted("kernel"), accounted("copy")],
+        [recorded("kernel"), recorded("copy")],
         [all_executed(&ledger).len() as u64, 600],
         "{record_counts:?}"
     );

@@ -3,7 +3,7 @@
 use rocm_otel_harness::{Sdk, Span, on_each_sdk};
 
 use super::{FROM_SDK, scenario};
-use crate::trace::oracle::parent;
+use crate::trace::checks::parent;
 
 on_each_sdk!(scratch_is_under_the_same_launches, a_program_without_hip_has_its_kernels_and_calls_traced);
 on_each_sdk!(oldest and newest: hsa_calls_are_under_their_hip_calls);

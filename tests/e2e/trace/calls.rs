@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Hip, Receiver, Span, Transport, on_each_hip};
 
-use super::oracle::{assert_accounted_for, assert_launches_match, is_the_programs, parent};
+use super::checks::{assert_launches_match, assert_record_counts_match, is_the_programs, parent};
 use super::scenario;
 use crate::traceparent::under_parent;
 
@@ -78,7 +78,7 @@ fn assert_transfers_are_as_printed(hip: &Hip, name: &str) {
             "{direction}"
         );
     }
-    assert_accounted_for(&telemetry);
+    assert_record_counts_match(&telemetry);
 }
 
 fn a_call_that_hip_makes_is_under_the_one_that_made_it(hip: &Hip) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
-use super::oracle::{assert_launches_match, largest_trace};
+use super::checks::{assert_launches_match, largest_trace};
 use super::{fully_traced, scenario};
 use crate::traceparent::{PARENT, TRACE, under_parent};
 

@@ -2,12 +2,12 @@
 
 use rocm_otel_harness::{Hip, Mode, Receiver, Transport, on_each_hip};
 
-use super::oracle::assert_launches_match;
+use super::checks::assert_launches_match;
 use super::{fully_traced, scenario};
 
 on_each_hip!(
     work_in_exit_handlers_is_exported,
-    a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told,
+    a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_logged,
     a_receiver_that_comes_back_gets_everything,
     kernels_that_are_unfinished_at_exit_are_counted_as_lost,
 );
@@ -20,7 +20,7 @@ fn work_in_exit_handlers_is_exported(hip: &Hip) {
     assert!(telemetry.orphans().is_empty());
 }
 
-fn a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_told(hip: &Hip) {
+fn a_receiver_that_takes_nothing_does_not_hold_the_exit_and_the_loss_is_logged(hip: &Hip) {
     for (mode, transport) in [
         (Mode::Refuse, Transport::Grpc),
         (Mode::Silent, Transport::Grpc),

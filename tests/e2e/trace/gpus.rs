@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rocm_otel_harness::{Hip, Run, Telemetry, on_each_hip};
 
-use super::oracle::{assert_launches_match, parent};
+use super::checks::{assert_launches_match, parent};
 use super::scenario;
 
 on_each_hip!(

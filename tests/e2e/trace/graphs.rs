@@ -2,8 +2,10 @@
 
 use rocm_otel_harness::{Finished, Hip, Release, Run, Span, Telemetry, on_each_hip};
 
+use super::checks::{
+    assert_record_counts_match, assert_sequence_matches, largest_trace, parent, program_kernels,
+};
 use super::launches::counted;
-use super::oracle::{assert_accounted_for, assert_sequence_matches, largest_trace, own_kernels, parent};
 use super::scenario;
 use crate::workload::Budgeted;
 
@@ -30,7 +32,7 @@ fn graph(hip: &Hip, name: &str) -> Run {
 fn checked(run: &Finished) -> Telemetry {
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
     assert_sequence_matches(&telemetry, &ledger);
-    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), own_kernels(&ledger).len() as f64);
+    assert_eq!(telemetry.total("rocm.kernel.launches", &[]), program_kernels(&ledger).len() as f64);
     telemetry
 }
 
@@ -107,7 +109,7 @@ fn kernels_after_a_host_node_and_in_a_child_graph_have_their_times_and_grids(hip
     let expected = [["scale", "softmax", "gemm", "flash_attention_fwd"]; 50];
     assert_eq!(replays(&telemetry, |span| &span.name), expected);
     let grids = telemetry.of_type("kernel").into_iter().map(|it| it.int("rocm.kernel.grid_size") as u64);
-    assert!(grids.eq(own_kernels(&run.ledger()).iter().map(|it| it.size)));
+    assert!(grids.eq(program_kernels(&run.ledger()).iter().map(|it| it.size)));
 }
 
 fn a_child_graphs_kernels_have_all_their_time(hip: &Hip) {
@@ -145,10 +147,10 @@ fn graphs_that_threads_keep_changing_are_counted_exactly(hip: &Hip) {
 fn a_graph_larger_than_a_trace_continues_in_linked_traces(hip: &Hip) {
     let run = graph(hip, "larger_than_a_trace").kernel_time(1_000, 0).succeed();
     let telemetry = run.telemetry();
-    assert_accounted_for(&telemetry);
+    assert_record_counts_match(&telemetry);
     assert!(largest_trace(&telemetry) <= 5_000 && telemetry.orphans().is_empty());
     let (kernels, launches) = (telemetry.of_type("kernel"), telemetry.named("hipGraphLaunch"));
-    assert_eq!((kernels.len(), own_kernels(&run.ledger()).len(), launches.len()), (12_000, 12_000, 2));
+    assert_eq!((kernels.len(), program_kernels(&run.ledger()).len(), launches.len()), (12_000, 12_000, 2));
     for launch in launches {
         let linked = kernels.iter().filter(|kernel| kernel.links == [(launch.trace_id, launch.id)]);
         assert_eq!(telemetry.children(launch).len() + linked.count(), 6_000);
@@ -158,7 +160,7 @@ fn a_graph_larger_than_a_trace_continues_in_linked_traces(hip: &Hip) {
 fn a_graph_larger_than_a_trace_is_folded_under_auto(hip: &Hip) {
     let run = graph(hip, "larger_than_a_trace").kernel_time(1_000, 0).detail("auto");
     let telemetry = run.env("ROCM_OTEL_SPAN_BURST", "100000").succeed().telemetry();
-    assert_accounted_for(&telemetry);
+    assert_record_counts_match(&telemetry);
     let (record_counts, summaries) = (telemetry.record_counts(), telemetry.of_type("summary"));
     let folded: i64 = summaries.iter().map(|summary| summary.int("rocm.summary.count")).sum();
     assert!(folded > 0 && largest_trace(&telemetry) <= 5_000, "{record_counts:?}");

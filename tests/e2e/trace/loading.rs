@@ -6,7 +6,7 @@ use std::path::Path;
 use rocm_otel_harness::{Finished, Hip, Run, on_each_hip};
 use tempfile::TempDir;
 
-use super::oracle::assert_launches_match;
+use super::checks::assert_launches_match;
 use super::{fully_traced, scenario};
 use crate::layout::patched;
 

@@ -2,8 +2,8 @@
 
 use rocm_otel_harness::{Finished, Hip, on_each_hip};
 
-use super::oracle::{assert_launches_match, own_kernels};
-use super::{PATIENT_EXIT, scenario};
+use super::checks::{assert_launches_match, program_kernels};
+use super::{LONG_EXIT_TIMEOUT, scenario};
 
 /// Not even root can make a folder here.
 const UNWRITABLE: &str = "/dev/null/out";
@@ -47,7 +47,7 @@ fn the_library_names_an_unwritable_folder_once_and_lets_the_program_run(hip: &Hi
     let run = scenario(hip, "call_scenarios", "every_kind").env("ROCM_OTEL_OUTPUT", UNWRITABLE);
     let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "").succeed();
     assert_named_once(&run, UNWRITABLE);
-    assert_eq!(own_kernels(&run.ledger()).len(), 5);
+    assert_eq!(program_kernels(&run.ledger()).len(), 5);
 }
 
 fn the_launcher_refuses_bad_input_before_the_program_starts(hip: &Hip) {
@@ -64,12 +64,12 @@ fn the_launcher_refuses_bad_input_before_the_program_starts(hip: &Hip) {
 fn a_disabled_sdk_leaves_the_program_alone(hip: &Hip) {
     let run = scenario(hip, "call_scenarios", "every_kind").env("OTEL_SDK_DISABLED", "true").succeed();
     assert!(run.messages().is_empty() && !run.output_dir().exists());
-    assert_eq!(own_kernels(&run.ledger()).len(), 5);
+    assert_eq!(program_kernels(&run.ledger()).len(), 5);
 }
 
 fn run_without_flags_writes_the_default_folder_and_reports(hip: &Hip) {
     let run = hip.program("call_scenarios").run().arg("every_kind").launched(&[]).without_destination();
-    let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).succeed();
+    let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", LONG_EXIT_TIMEOUT).succeed();
     assert_launches_match(&run.telemetry_in("rocm-otel-out"), &run.ledger());
     assert_eq!(run.stdout, "");
     for word in ["call_scenarios", "Virtual MI210", "gemm", "flash_attention_fwd", "1.00 MiB", "exported"] {

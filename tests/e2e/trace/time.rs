@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use rocm_otel_harness::{Hip, Ledger, on_each_hip};
 
-use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
+use super::checks::{assert_consistent, assert_same_length, parent, program_kernels};
 use super::scenario;
 
 const SECOND: i64 = 1_000_000_000;
@@ -32,11 +32,11 @@ fn a_step_of_the_wall_clock_moves_later_spans_and_distorts_none(hip: &Hip) {
     let run = running.succeed();
 
     let (telemetry, ledger, boot) = (run.telemetry(), run.ledger(), Ledger::boot_time());
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
     let mut kernels = telemetry.of_type("kernel");
     kernels.sort_by_key(|kernel| kernel.int("rocm.kernel.grid_size"));
     assert_eq!(kernels.len(), offsets.len());
-    for ((kernel, executed), offset) in kernels.into_iter().zip(own_kernels(&ledger)).zip(offsets) {
+    for ((kernel, executed), offset) in kernels.into_iter().zip(program_kernels(&ledger)).zip(offsets) {
         assert_same_length(kernel, executed);
         let shift = kernel.start as i64 - (boot + executed.begin) as i64;
         assert!((shift - offset * SECOND).abs() < SECOND / 100, "shifted by {shift} ns, not {offset} s");

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rocm_otel_harness::{Hip, Receiver, Telemetry, Transport, on_each_hip};
 
-use super::PATIENT_EXIT;
-use super::oracle::{BLOCK_SIZE, assert_launches_match, largest_trace, parent};
+use super::LONG_EXIT_TIMEOUT;
+use super::checks::{BLOCK_SIZE, assert_launches_match, largest_trace, parent};
 
 const THREADS: u64 = 8;
 const LAUNCHES: u64 = 100_000;
@@ -35,7 +35,7 @@ fn a_burst_equals_the_ledger_in_files(hip: &Hip) {
 fn burst(hip: &Hip, transport: Option<Transport>) {
     // Each holds about a gigabyte of decoded spans.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let receiver = Receiver::start();
     let mut run =
         hip.program("launch_burst").run().args([THREADS, LAUNCHES / THREADS].map(|n| n.to_string()));
@@ -43,7 +43,7 @@ fn burst(hip: &Hip, transport: Option<Transport>) {
     if let Some(transport) = transport {
         run = run.export_to(&receiver, transport);
     }
-    let run = run.launched(&["--detail", "all"]).env("ROCM_OTEL_EXIT_TIMEOUT", PATIENT_EXIT).succeed();
+    let run = run.launched(&["--detail", "all"]).env("ROCM_OTEL_EXIT_TIMEOUT", LONG_EXIT_TIMEOUT).succeed();
     let telemetry = if transport.is_some() { receiver.telemetry() } else { run.telemetry() };
 
     assert!(

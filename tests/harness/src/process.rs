@@ -125,7 +125,7 @@ impl Running {
 
     /// Gives lines to a program that has said `ready`, and waits after each until it says so again.
     #[track_caller]
-    pub fn order(&mut self, lines: &[&str]) {
+    pub fn send_commands(&mut self, lines: &[&str]) {
         for line in lines {
             self.send_line(line);
             self.expect_line("ready");

@@ -3,14 +3,14 @@
 #pragma once
 #include "contexts.hpp"
 
-constexpr u64 FIRST_AGENT = 4200, FIRST_COUNTER = 60, MOST_AGENTS = 16;
-static Bytes<AGENT_BYTES> agents[MOST_AGENTS];
-static std::atomic<u64> waves_run[MOST_AGENTS];
+constexpr u64 FIRST_AGENT = 4200, FIRST_COUNTER = 60, MAX_AGENTS = 16;
+static Bytes<AGENT_BYTES> agents[MAX_AGENTS];
+static std::atomic<u64> waves_run[MAX_AGENTS];
 static bool has_hsa;
 
 static size_t find_agents() {
     size_t count = 0;
-    for (; count < MOST_AGENTS; count++) {
+    for (; count < MAX_AGENTS; count++) {
         char text[128];
         snprintf(text, sizeof text, "/sys/class/kfd/kfd/topology/nodes/%zu/properties", count);
         FILE *file = fopen(text, "r");
@@ -31,7 +31,7 @@ API Status rocprofiler_query_available_agents(u32 version, Status (*visit)(u32, 
                                               void *data) {
     static size_t count = find_agents();
     if (version != 1 || size > AGENT_BYTES) return INCOMPATIBLE_ABI;
-    const void *pointers[MOST_AGENTS];
+    const void *pointers[MAX_AGENTS];
     for (size_t i = 0; i < count; i++) pointers[i] = agents + i;
     return visit(version, pointers, count, data);
 }

@@ -39,7 +39,7 @@ impl Ledger {
     pub fn flush(&mut self) {
         let Some(file) = &mut self.file else { return };
         if let Err(error) = file.write_all(&self.pending) {
-            crate::complain(format_args!("VGPU_LEDGER can't be written, and ends here: {error}"));
+            crate::print_error(format_args!("VGPU_LEDGER can't be written, and ends here: {error}"));
             self.file = None;
         }
         self.pending.clear();

@@ -32,7 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 type Errno = libc::c_int;
 
 /// Says on standard error, in one write, what went wrong.
-fn complain(message: impl Display) {
+fn print_error(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("virtual GPU: {message}\n").as_bytes());
 }
 

@@ -15,7 +15,7 @@ pub fn anonymous_file(name: &CStr) -> io::Result<File> {
 }
 
 /// Maps the start of `file` for the life of the process, and keeps it out of core dumps.
-pub fn map_for_good(file: &File, bytes: usize) -> io::Result<*mut c_void> {
+pub fn map_permanently(file: &File, bytes: usize) -> io::Result<*mut c_void> {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_NORESERVE);
     // SAFETY: the kernel chooses the address, so no mapping is replaced.
     let base = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, file.as_raw_fd(), 0) };

@@ -41,7 +41,7 @@ impl Timing {
 /// The process's settings. If one is malformed, says so once; the machine then has no GPU.
 pub fn get() -> Option<&'static Settings> {
     static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
-    SETTINGS.get_or_init(|| parse(|name| std::env::var_os(name)).map_err(crate::complain).ok()).as_ref()
+    SETTINGS.get_or_init(|| parse(|name| std::env::var_os(name)).map_err(crate::print_error).ok()).as_ref()
 }
 
 fn parse(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, String> {

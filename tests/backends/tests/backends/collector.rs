@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::support::{traced, with_hip};
 
 /// The Collector of the Compose file, which hands `receiver` its traces and its metrics.
-fn relay(receiver: &Receiver, second: &Receiver, changes: Value) -> Result<Collector> {
+fn start_collector(receiver: &Receiver, second: &Receiver, changes: Value) -> Result<Collector> {
     let (url, second) = (receiver.endpoint(), second.endpoint());
     let variables = [("JAEGER_ENDPOINT", &*url), ("METRICS_ENDPOINT", &url), ("TEMPO_ENDPOINT", &second)];
     Collector::start("docker/collector.yaml", &variables, changes)
@@ -33,13 +33,13 @@ fn work(hip: &Hip) -> Run {
 
 /// Checks that what came through the Collector is, field by field, what the process wrote to its files.
 #[track_caller]
-fn assert_same(relayed: &Telemetry, written: &Telemetry) {
+fn assert_same(forwarded: &Telemetry, written: &Telemetry) {
     assert!(!written.of_type("kernel").is_empty() && written.spans.iter().any(|span| span.error.is_some()));
     for span in &written.spans {
-        assert_eq!(format!("{:?}", relayed.span(span.id)), format!("{:?}", Some::<&Span>(span)));
+        assert_eq!(format!("{:?}", forwarded.span(span.id)), format!("{:?}", Some::<&Span>(span)));
     }
     let instance = written.spans[0].resource.text("service.instance.id");
-    let own = relayed.spans.iter().filter(|span| span.resource.is("service.instance.id", instance));
+    let own = forwarded.spans.iter().filter(|span| span.resource.is("service.instance.id", instance));
     assert_eq!(own.count(), written.spans.len());
     for metric in ["rocm.kernel.launches", "rocm.kernel.time", "rocm.kernel.duration", "hw.power"] {
         let describe = |telemetry: &Telemetry| {
@@ -51,14 +51,14 @@ fn assert_same(relayed: &Telemetry, written: &Telemetry) {
                 .collect::<BTreeSet<_>>()
         };
         assert!(!describe(written).is_empty(), "{metric}");
-        assert_eq!(describe(relayed), describe(written), "{metric}");
+        assert_eq!(describe(forwarded), describe(written), "{metric}");
     }
 }
 
 /// Sends a run by each transport, plain and with gzip, and compares what arrives with its files.
 fn check_each_transport(hip: &Hip, scheme: &str, changes: Value, prepare: impl Fn(Run) -> Run) -> Result<()> {
     let (receiver, second) = (Receiver::start(), Receiver::start());
-    let collector = relay(&receiver, &second, changes)?;
+    let collector = start_collector(&receiver, &second, changes)?;
     let mut runs = Vec::new();
     for transport in Transport::ALL {
         for compression in ["none", "gzip"] {
@@ -72,9 +72,9 @@ fn check_each_transport(hip: &Hip, scheme: &str, changes: Value, prepare: impl F
         }
     }
     collector.server.stop()?;
-    let relayed = receiver.telemetry();
-    runs.iter().for_each(|finished| assert_same(&relayed, &finished.telemetry_in("out")));
-    assert_eq!(second.telemetry().spans.len(), relayed.spans.len());
+    let forwarded = receiver.telemetry();
+    runs.iter().for_each(|finished| assert_same(&forwarded, &finished.telemetry_in("out")));
+    assert_eq!(second.telemetry().spans.len(), forwarded.spans.len());
     Ok(())
 }
 
@@ -137,10 +137,10 @@ fn it_reads_our_files_back() {
 
         let variables = [("FOLDER", folder.path().to_str().unwrap()), ("ENDPOINT", &receiver.endpoint())];
         let collector = Collector::start_without_ports("deploy/files.yaml", &variables)?;
-        let relayed = receiver.wait_until(|relayed| {
-            relayed.spans.len() >= written.spans.len() && relayed.points.len() >= written.points.len()
+        let forwarded = receiver.wait_until(|forwarded| {
+            forwarded.spans.len() >= written.spans.len() && forwarded.points.len() >= written.points.len()
         });
-        runs.iter().for_each(|finished| assert_same(&relayed, &finished.telemetry()));
+        runs.iter().for_each(|finished| assert_same(&forwarded, &finished.telemetry()));
         collector.stop()
     });
 }

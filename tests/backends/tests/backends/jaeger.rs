@@ -8,7 +8,7 @@ use rocm_otel_harness::{Hip, Run, Telemetry, available, on_each_hip};
 use rocm_otel_runtimes::{Backend, Python, workspace};
 use serde_json::Value;
 
-use crate::support::{assert_jaeger_has, assert_no_warning, have, patient, traced, with_hip};
+use crate::support::{assert_jaeger_has, assert_no_warning, exporting_to, have, traced, with_hip};
 
 on_each_hip!(a_trace_runs_from_the_client_through_the_service_to_its_kernels);
 
@@ -17,7 +17,7 @@ fn a_trace_runs_from_the_client_through_the_service_to_its_kernels(hip: &Hip) {
     let jaeger = Jaeger::start().unwrap();
     let example = |run: Run, name: &str| {
         let run = run.arg(workspace::root().join(format!("examples/python/{name}.py")));
-        patient(run, &jaeger.http.url())
+        exporting_to(run, &jaeger.http.url())
             .env("OTEL_SERVICE_NAME", name)
             .env("PYTHONPATH", &python.path)
             .env("PYTHONPYCACHEPREFIX", workspace::target_dir().join("pycache"))
@@ -108,7 +108,8 @@ fn an_imported_capture_is_complete() {
     for name in ["csv-llamacpp-hip-graph", "csv-pawsey-trace", "rocpd-rocprofv3-w7800-hip-api"] {
         let folder = tempfile::tempdir().unwrap();
         let import = Run::rocm_otel().without_gpu().arg("import").arg(workspace::capture(name).unwrap());
-        let import = patient(import, &jaeger.grpc.url()).args(["--protocol", "grpc", "--patience", "2m"]);
+        let import =
+            exporting_to(import, &jaeger.grpc.url()).args(["--protocol", "grpc", "--patience", "2m"]);
         import.arg("--output").arg(folder.path()).succeed();
 
         let spans = assert_jaeger_has(&jaeger, &Telemetry::read_folder(folder.path()));

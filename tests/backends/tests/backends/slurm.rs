@@ -8,7 +8,7 @@ use rocm_otel_harness::{Receiver, Run, artifacts};
 use rocm_otel_runtimes::{Backend, workspace};
 use serde_json::json;
 
-use crate::support::{patient, with_hip};
+use crate::support::{exporting_to, with_hip};
 
 /// Runs one task on this machine.
 const SRUN: &str = r#"#!/bin/sh
@@ -39,9 +39,9 @@ fn a_job_goes_through_its_own_agent_which_delivers_all_and_ends_with_it() {
             .env("SLURM_JOB_NAME", "train")
             .env("SLURM_JOB_NUM_NODES", "1")
             .env("SLURM_SUBMIT_DIR", ".");
-        let mut job = patient(job, &port.url()).spawn();
+        let mut job = exporting_to(job, &port.url()).spawn();
         job.expect_line("ready");
-        job.order(&["serve 1 5"]);
+        job.send_commands(&["serve 1 5"]);
         // This also waits for the agent, which shares the job's output.
         let finished = job.finish();
         assert_eq!(finished.status.code(), Some(7));

@@ -50,11 +50,11 @@ fn run_job(rccl: &Rccl) -> Result<()> {
     // A loaded machine can hold a rank up, so the job goes on until that has evened out.
     job.expect_line("ready");
     eventually(|| {
-        job.order(&["even 2"]);
+        job.send_commands(&["even 2"]);
         alerts.only(&[])
     })?;
     eventually(|| {
-        job.order(&["late 1"]);
+        job.send_commands(&["late 1"]);
         alerts.only(&["GpuStraggler"])
     })?;
     alerts.expect("GpuStraggler", "rocm_communicator_rank", "1")?;
@@ -69,7 +69,7 @@ fn run_job(rccl: &Rccl) -> Result<()> {
     lossy.env("ROCM_OTEL_BSP_MAX_QUEUE_SIZE", "4").succeed();
     alerts.expect("GpuRecordsLost", "job", "lossy")?;
 
-    job.order(&["miss"]);
+    job.send_commands(&["miss"]);
     alerts.expect("GpuHang", "rocm_communicator_rank", "0")?;
     alerts.expect("GpuRankMissing", "rocm_communicator_rank", "1")?;
     alerts.assert_all_were_seen()?;
@@ -86,7 +86,7 @@ fn run_job(rccl: &Rccl) -> Result<()> {
         check_query(&prometheus, Duration::from_secs(120), &Query { text, ..Query::default() })?;
     }
 
-    job.order(&["join"]);
+    job.send_commands(&["join"]);
     eventually(|| {
         alerts.only(&["GpuCorrectedErrors", "GpuRecordsLost", "GpuStraggler", "GpuUncorrectedErrors"])
     })?;

@@ -25,10 +25,10 @@ pub fn with_hip(backends: &[Backend], body: impl FnOnce(&Hip) -> Result<()>) {
 
 /// A traced run that waits for a server, however loaded the machine is.
 pub fn traced(run: Run, endpoint: &str) -> Run {
-    patient(run, endpoint).traced()
+    exporting_to(run, endpoint).traced()
 }
 
-pub fn patient(run: Run, endpoint: &str) -> Run {
+pub fn exporting_to(run: Run, endpoint: &str) -> Run {
     run.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
         .env("OTEL_EXPORTER_OTLP_TIMEOUT", "120000")
         .env("ROCM_OTEL_EXIT_TIMEOUT", "2m")

@@ -10,7 +10,7 @@ use prost::Message;
 use rocm_otel_harness::{Receiver, Run, Signal, available};
 use rocm_otel_runtimes::workspace;
 
-use crate::support::{patient, traced, with_hip};
+use crate::support::{exporting_to, traced, with_hip};
 
 const MAX_BYTES_PER_TRACE: usize = 5_000_000;
 const MAX_LIVE_TRACES: usize = 10_000;
@@ -105,6 +105,6 @@ fn a_capture_with_pytorchs_long_kernel_names_fits() {
     let Some(capture) = available(workspace::capture("json-tracelens-mi350x")) else { return };
     let receiver = Receiver::start();
     let import = Run::rocm_otel().without_gpu().arg("import").arg(capture).args(["--protocol", "grpc"]);
-    patient(import, &receiver.endpoint()).succeed();
+    exporting_to(import, &receiver.endpoint()).succeed();
     assert_tempo_keeps_all(&receiver, 43_915);
 }

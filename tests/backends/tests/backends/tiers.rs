@@ -49,8 +49,11 @@ fn eight_processes_on_two_nodes_have_each_trace_kept_whole_or_dropped() {
         // Each of the first 40 requests fails in one process, which the others know nothing of.
         for (number, shard) in shards.iter_mut().enumerate() {
             shard.expect_line("ready");
-            shard.order(&[&format!("serve 1 {REQUESTS}")]);
-            (1..=40).skip(number).step_by(8).for_each(|request| shard.order(&[&format!("fail {request}")]));
+            shard.send_commands(&[&format!("serve 1 {REQUESTS}")]);
+            (1..=40)
+                .skip(number)
+                .step_by(8)
+                .for_each(|request| shard.send_commands(&[&format!("fail {request}")]));
         }
         let sent = by_request(&shards.into_iter().map(written).collect::<Vec<_>>());
         tiers.stop()?;
@@ -79,12 +82,12 @@ fn late_spans_follow_the_decision_and_a_hang_arrives_whatever_that_was() {
         let mut shard = shard(hip, &tiers.agents[0]);
         shard.expect_line("ready");
         // Decisions come in order, so once a later trace has been kept, the first 40 have theirs.
-        shard.order(&["serve 1 40"]);
-        (41..=60).for_each(|request| shard.order(&[&format!("fail {request}")]));
+        shard.send_commands(&["serve 1 40"]);
+        (41..=60).for_each(|request| shard.send_commands(&[&format!("fail {request}")]));
         let early = by_request([&backend.wait_until(|it| by_request([it]).contains_key(&60))]);
         let dropped = (1..=40).find(|request| !early.contains_key(request)).unwrap();
 
-        shard.order(&["serve 1 60"]);
+        shard.send_commands(&["serve 1 60"]);
         shard.send_line(&format!("stall {dropped}"));
         let is_hung = |it: &Telemetry| {
             it.of_type("hang").iter().any(|hang| hang.trace_id == requests::trace_id(dropped))

@@ -131,7 +131,7 @@ const COSTLY: &[Kind] = &[
     |it| vec![it.memory()],
     |it| vec![it.new_stream()],
     |it| vec![it.on_graph("destroy_graph")],
-    |it| vec![it.rarity()],
+    |it| vec![it.rare_operation()],
 ];
 
 struct Generator {
@@ -325,7 +325,7 @@ impl Generator {
         self.how(op, &ways).with("priority", self.rng.i32(-1..=1))
     }
 
-    fn rarity(&mut self) -> Op {
+    fn rare_operation(&mut self) -> Op {
         match self.rng.u32(..9) {
             0..2 => {
                 let op = self.on_stream("module");

@@ -7,9 +7,9 @@ mod exclusions;
 mod generate;
 mod kernel_times;
 mod record_counts;
+mod runner;
 mod script;
 mod shrink;
-mod trial;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,9 +17,9 @@ use std::path::PathBuf;
 pub use bytes::{Copied, memory_usage};
 pub use generate::generate;
 use rocm_otel_runtimes::workspace;
+pub use runner::{DETAILS, Fault, Finding, Outcome, Runner};
 pub use script::{Op, Script};
 pub use shrink::shrink;
-pub use trial::{DETAILS, Fault, Finding, Outcome, Trial};
 
 use crate::Hip;
 
@@ -46,9 +46,9 @@ pub struct Summary {
 
 impl Summary {
     /// Runs the program of a seed. For each finding it prints the seed, and the command that repeats it.
-    pub fn run(&mut self, trial: &Trial, seed: u64) {
-        let (hip, script) = (trial.hip, generate(seed, trial.hip));
-        let Outcome { findings, kernels, sampled } = trial.run(&script);
+    pub fn run(&mut self, runner: &Runner, seed: u64) {
+        let (hip, script) = (runner.hip, generate(seed, runner.hip));
+        let Outcome { findings, kernels, sampled } = runner.run(&script);
         self.programs += 1;
         self.sampled += u64::from(sampled);
         self.kernels += kernels;

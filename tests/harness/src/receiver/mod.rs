@@ -132,7 +132,7 @@ impl Receiver {
     }
 
     /// The same at an address of loopback for which a proxy is not skipped.
-    pub fn start_afar(mode: Mode) -> Self {
+    pub fn start_at_proxied_address(mode: Mode) -> Self {
         Self::start_at(Ipv4Addr::new(127, 0, 0, 2), mode)
     }
 

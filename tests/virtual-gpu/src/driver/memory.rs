@@ -35,7 +35,7 @@ struct Buffer {
     address: u64,
     size: u64,
     /// The count of bytes held that it is part of.
-    record_counts: Option<&'static AtomicU64>,
+    usage_counter: Option<&'static AtomicU64>,
     /// Its part of the file. A user pointer has none.
     extent: Option<Range<u64>>,
 }
@@ -59,7 +59,7 @@ impl Memory {
         let file = mapping::anonymous_file(c"vgpu")?;
         file.set_len(FILE_BYTES)?;
         Ok(Self {
-            base: mapping::map_for_good(&file, FILE_BYTES as usize)? as u64,
+            base: mapping::map_permanently(&file, FILE_BYTES as usize)? as u64,
             file,
             extents: Extents::new(FIRST_OFFSET..FILE_BYTES),
             buffers: BTreeMap::new(),
@@ -113,7 +113,7 @@ impl Memory {
     pub fn allocate(
         &mut self,
         args: &mut AllocMemory,
-        record_counts: Option<&'static AtomicU64>,
+        usage_counter: Option<&'static AtomicU64>,
     ) -> Result<(), Errno> {
         let number = self.last_number.checked_add(1).ok_or(libc::ENOMEM)?;
         let (extent, host) = if args.flags & abi::ALLOC_USERPTR != 0 {
@@ -124,10 +124,10 @@ impl Memory {
             (Some(extent), self.base + args.mmap_offset)
         };
         let address = args.va_addr;
-        if let Some(record_counts) = record_counts {
-            record_counts.fetch_add(args.size, Relaxed);
+        if let Some(usage_counter) = usage_counter {
+            usage_counter.fetch_add(args.size, Relaxed);
         }
-        self.buffers.insert(number, Buffer { address, size: args.size, record_counts, extent });
+        self.buffers.insert(number, Buffer { address, size: args.size, usage_counter, extent });
         // A buffer for virtual memory has no address until it is mapped.
         if address != 0 {
             self.windows.insert(address, (number, Window { address, size: args.size, host }));
@@ -182,8 +182,8 @@ impl Memory {
             self.windows.remove(&buffer.address);
         }
         self.last_hit.take();
-        if let Some(record_counts) = buffer.record_counts {
-            record_counts.fetch_sub(buffer.size, Relaxed);
+        if let Some(usage_counter) = buffer.usage_counter {
+            usage_counter.fetch_sub(buffer.size, Relaxed);
         }
         if let Some(extent) = buffer.extent {
             let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;

@@ -17,7 +17,7 @@ use crate::holds::Holds;
 use crate::ledger::Ledger;
 use crate::machine::{Machine, Node, VRAM_BYTES};
 use crate::processor::{self, Queue};
-use crate::shared::{Holdings, Pool, Shared};
+use crate::shared::{MemoryUsage, Pool, Shared};
 use crate::{Errno, lock, settings};
 use events::{Events, MAX_EVENTS};
 use memory::Memory;
@@ -38,7 +38,7 @@ pub struct Driver {
     pid: u32,
     machine: Machine,
     shared: &'static Shared,
-    holdings: &'static Holdings,
+    memory_usage: &'static MemoryUsage,
     pub resources: Mutex<Resources>,
     pub events: Events,
     /// The offset of the events' mailboxes. Without one a signal raises no event.
@@ -51,7 +51,7 @@ impl Driver {
     /// The process's driver, which the first call starts. If it can't start, says why once.
     pub fn get() -> Result<&'static Self, Errno> {
         static DRIVER: OnceLock<Option<&Driver>> = OnceLock::new();
-        let start = || Self::start(settings::get()?, Shared::get()?).map_err(crate::complain).ok();
+        let start = || Self::start(settings::get()?, Shared::get()?).map_err(crate::print_error).ok();
         DRIVER.get_or_init(start).filter(|driver| driver.pid == std::process::id()).ok_or(libc::ENODEV)
     }
 
@@ -70,8 +70,8 @@ impl Driver {
             pid: std::process::id(),
             machine,
             shared,
-            holdings: shared
-                .enrol()
+            memory_usage: shared
+                .register_process()
                 .ok_or("too many processes use it, or VGPU_STATE_DIR has no file locks")?,
             mailbox_page: reserve(MAX_EVENTS as u64 * 8)?,
             doorbell_pages: reserve(u64::from(machine.node_count()) * DOORBELL_PAGE_BYTES)?,
@@ -159,13 +159,13 @@ impl Driver {
         if args.size > VRAM_BYTES {
             return Err(libc::ENOMEM);
         }
-        let record_counts = |pool| self.node(args.gpu_id).map(|node| self.holdings.of(node.device, pool));
-        let record_counts = match args.flags & (abi::ALLOC_VRAM | abi::ALLOC_GTT) {
-            abi::ALLOC_VRAM => Some(record_counts(Pool::Vram)?),
-            abi::ALLOC_GTT => Some(record_counts(Pool::Gtt)?),
+        let usage_counter = |pool| self.node(args.gpu_id).map(|node| self.memory_usage.of(node.device, pool));
+        let usage_counter = match args.flags & (abi::ALLOC_VRAM | abi::ALLOC_GTT) {
+            abi::ALLOC_VRAM => Some(usage_counter(Pool::Vram)?),
+            abi::ALLOC_GTT => Some(usage_counter(Pool::Gtt)?),
             _ => None,
         };
-        lock(&self.resources).memory.allocate(args, record_counts)
+        lock(&self.resources).memory.allocate(args, usage_counter)
     }
 
     /// # Safety

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use crate::driver::memory::Memory;
 use crate::settings::Settings;
 use crate::shared::dir;
-use peers::{Meeting, Peers};
+use peers::{Peers, Rendezvous};
 
 /// How often a stalled kernel looks for its release.
-const LOOK_NS: u64 = 1_000_000;
+const RELEASE_POLL_NS: u64 = 1_000_000;
 
 /// The reasons to hold a kernel that the settings have switched on.
 pub struct Holds {
@@ -26,11 +26,11 @@ pub struct Holds {
 /// What one kernel waits for.
 pub enum Hold {
     Stall {
-        next_look_ns: u64,
+        next_poll_ns: u64,
     },
     /// It has touched memory that is not mapped, and never ends.
     Fault,
-    Peers(Meeting),
+    Peers(Rendezvous),
 }
 
 impl Holds {
@@ -49,7 +49,7 @@ impl Holds {
     /// `packet` is a valid dispatch, whose code and arguments stay mapped as long as the result is used.
     pub unsafe fn of(&self, packet: &[u64; 8], grid_x: u32, memory: &Memory, now_ns: u64) -> Option<Hold> {
         if self.stall.as_ref().is_some_and(|(grid, _)| *grid == grid_x) {
-            return Some(Hold::Stall { next_look_ns: 0 });
+            return Some(Hold::Stall { next_poll_ns: 0 });
         }
         if self.fault_grid == Some(grid_x) {
             return Some(Hold::Fault);
@@ -62,13 +62,13 @@ impl Holds {
     /// When the wait ended, if it has. The kernel's set time runs from then.
     pub fn released(&self, hold: &mut Hold, now_ns: u64) -> Option<u64> {
         match hold {
-            Hold::Stall { next_look_ns } if now_ns < *next_look_ns => None,
-            Hold::Stall { next_look_ns } => {
-                *next_look_ns = now_ns + LOOK_NS;
+            Hold::Stall { next_poll_ns } if now_ns < *next_poll_ns => None,
+            Hold::Stall { next_poll_ns } => {
+                *next_poll_ns = now_ns + RELEASE_POLL_NS;
                 self.stall.as_ref().is_none_or(|(_, release)| release.exists()).then(crate::clock::now_ns)
             }
             Hold::Fault => None,
-            Hold::Peers(meeting) => meeting.over(now_ns),
+            Hold::Peers(rendezvous) => rendezvous.over(now_ns),
         }
     }
 }

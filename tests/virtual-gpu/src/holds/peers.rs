@@ -15,27 +15,27 @@ use crate::machine::MAX_DEVICES;
 use crate::mapping;
 
 const MAX_RANKS: usize = MAX_DEVICES as usize;
-const REMEMBERED: usize = 15;
+const HISTORY_LENGTH: usize = 15;
 
 /// Numbered arrivals, with the times of the last few.
 #[repr(C)]
 struct Arrivals {
     count: AtomicU64,
     /// Each is a number, and the time that was stored before it.
-    last: [(AtomicU64, AtomicU64); REMEMBERED],
+    last: [(AtomicU64, AtomicU64); HISTORY_LENGTH],
 }
 
 impl Arrivals {
     fn add(&self, now_ns: u64) -> u64 {
         let number = self.count.fetch_add(1, SeqCst) + 1;
-        let (stored, time) = &self.last[number as usize % REMEMBERED];
+        let (stored, time) = &self.last[number as usize % HISTORY_LENGTH];
         time.store(now_ns, SeqCst);
         stored.store(number, SeqCst);
         number
     }
 
     fn time_of(&self, number: u64) -> Option<u64> {
-        let (stored, time) = &self.last[number as usize % REMEMBERED];
+        let (stored, time) = &self.last[number as usize % HISTORY_LENGTH];
         (stored.load(SeqCst) >= number).then(|| time.load(SeqCst))
     }
 }
@@ -56,13 +56,13 @@ impl Peers {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.set_len(size_of::<Layout>() as u64)?;
-        let base = mapping::map_for_good(&file, size_of::<Layout>())?;
+        let base = mapping::map_permanently(&file, size_of::<Layout>())?;
         // SAFETY: the mapping is large enough and permanent, and any bytes are valid atomics.
         Ok(Self(unsafe { &*base.cast() }))
     }
 
     /// Tells the others that this kernel has begun. `None` if its communicator is too large for the file.
-    pub fn arrive(&self, work: Work, now_ns: u64) -> Option<Meeting> {
+    pub fn arrive(&self, work: Work, now_ns: u64) -> Option<Rendezvous> {
         let ranks = &self.0.get(work.size.checked_sub(1)?)?[..work.size];
         let own = ranks.get(work.rank)?;
         let mut awaited = Vec::new();
@@ -77,18 +77,18 @@ impl Peers {
             let sent = &ranks.get(peer)?.sent_to[work.rank];
             awaited.push((sent, own.received_from[peer].fetch_add(1, SeqCst) + 1));
         }
-        Some(Meeting { awaited, latest_ns: now_ns, aborted: work.aborted })
+        Some(Rendezvous { awaited, latest_ns: now_ns, aborted: work.aborted })
     }
 }
 
 /// The arrivals that a kernel still waits for.
-pub struct Meeting {
+pub struct Rendezvous {
     awaited: Vec<(&'static Arrivals, u64)>,
     latest_ns: u64,
     aborted: &'static AtomicU32,
 }
 
-impl Meeting {
+impl Rendezvous {
     /// The time of the last arrival, once all are there, or now if the communicator is aborted.
     pub fn over(&mut self, now_ns: u64) -> Option<u64> {
         self.awaited.retain(|(arrivals, number)| {

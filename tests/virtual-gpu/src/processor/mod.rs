@@ -19,7 +19,7 @@ use crate::shared::Activity;
 use crate::{clock, lock};
 
 /// How many packets a queue retires before the next has its turn.
-const TURN: usize = 256;
+const MAX_PACKETS_PER_POLL: usize = 256;
 // The thread sleeps between polls, since spinning would take a core from the program.
 const BUSY_SLEEP: Duration = Duration::from_micros(10);
 const IDLE_SLEEP: Duration = Duration::from_micros(500);
@@ -94,7 +94,7 @@ impl Processor<'_> {
         let mut retired = false;
         for queue in queues.iter_mut().flatten() {
             let step = if queue.is_aql { aql::step } else { sdma::step };
-            for _ in 0..TURN {
+            for _ in 0..MAX_PACKETS_PER_POLL {
                 if !step(self, queue, memory) {
                     break;
                 }

@@ -53,7 +53,7 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     let header = unsafe { start.read() };
     let Some(words) = length(header) else {
         // Where the next packet starts is unknown, and a silent hang would be harder to explain.
-        crate::complain(format_args!("unknown SDMA packet {header:#x}"));
+        crate::print_error(format_args!("unknown SDMA packet {header:#x}"));
         std::process::abort();
     };
     // SAFETY: the runtime pads the ring's end so that no packet wraps, and its packets are valid.

@@ -22,13 +22,13 @@ pub fn get() -> Option<&'static Path> {
             // Not under TMPDIR, in which the processes of one machine may differ.
             None => (format!("/tmp/vgpu-{user}-{devices}x{partitions}").into(), Some(user)),
         };
-        create(&path, owner).map_err(|error| complain(&path, error)).ok()
+        create(&path, owner).map_err(|error| print_error(&path, error)).ok()
     };
     DIR.get_or_init(prepare).as_deref()
 }
 
-pub fn complain(dir: &Path, error: io::Error) {
-    crate::complain(format_args!("VGPU_STATE_DIR {dir:?} can't be used: {error}"));
+pub fn print_error(dir: &Path, error: io::Error) {
+    crate::print_error(format_args!("VGPU_STATE_DIR {dir:?} can't be used: {error}"));
 }
 
 fn create(path: &Path, owner: Option<u32>) -> io::Result<PathBuf> {

@@ -33,9 +33,9 @@ pub enum Pool {
 
 /// The bytes that one process holds.
 #[repr(C)]
-pub struct Holdings([[AtomicU64; 2]; MAX_DEVICES as usize]);
+pub struct MemoryUsage([[AtomicU64; 2]; MAX_DEVICES as usize]);
 
-impl Holdings {
+impl MemoryUsage {
     pub fn of(&self, device: Device, pool: Pool) -> &AtomicU64 {
         &self.0[device.0 as usize][pool as usize]
     }
@@ -44,7 +44,7 @@ impl Holdings {
 #[repr(C)]
 struct Layout {
     activity: [Activity; MAX_DEVICES as usize],
-    holdings: [Holdings; MAX_PROCESSES],
+    memory_usage: [MemoryUsage; MAX_PROCESSES],
 }
 
 /// Each slot of holdings has two record locks, which the kernel drops when their process ends and
@@ -67,7 +67,7 @@ impl Shared {
         static SHARED: OnceLock<Option<Shared>> = OnceLock::new();
         let open = || {
             let dir = dir::get()?;
-            Self::open(dir).map_err(|error| dir::complain(dir, error)).ok()
+            Self::open(dir).map_err(|error| dir::print_error(dir, error)).ok()
         };
         SHARED.get_or_init(open).as_ref()
     }
@@ -78,7 +78,7 @@ impl Shared {
         let path = dir.join(format!("state-{}-{}", size_of::<Layout>(), boot.trim()));
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.set_len(size_of::<Layout>() as u64)?;
-        let base = mapping::map_for_good(&file, size_of::<Layout>())?;
+        let base = mapping::map_permanently(&file, size_of::<Layout>())?;
         // SAFETY: the mapping is large enough and permanent, and any bytes are valid atomics.
         Ok(Self { file, layout: unsafe { &*base.cast() } })
     }
@@ -88,12 +88,12 @@ impl Shared {
     }
 
     /// Holdings that count for as long as this process lives. To be called once.
-    pub fn enrol(&self) -> Option<&'static Holdings> {
+    pub fn register_process(&self) -> Option<&'static MemoryUsage> {
         let take = |slot, lock| self.lock_request(libc::F_SETLK, slot, lock).is_some();
         let slot = (0..MAX_PROCESSES).find(|&slot| take(slot, SlotLock::Claimed))?;
-        let holdings = &self.layout.holdings[slot];
-        holdings.0.iter().flatten().for_each(|bytes| bytes.store(0, Relaxed));
-        take(slot, SlotLock::Counting).then_some(holdings)
+        let memory_usage = &self.layout.memory_usage[slot];
+        memory_usage.0.iter().flatten().for_each(|bytes| bytes.store(0, Relaxed));
+        take(slot, SlotLock::Counting).then_some(memory_usage)
     }
 
     /// The bytes that living processes hold.
@@ -103,7 +103,7 @@ impl Shared {
             self.lock_request(libc::F_OFD_GETLK, slot, SlotLock::Counting)
                 .is_some_and(|answer| i32::from(answer.l_type) != libc::F_UNLCK)
         };
-        let bytes = |slot: usize| self.layout.holdings[slot].of(device, pool).load(Relaxed);
+        let bytes = |slot: usize| self.layout.memory_usage[slot].of(device, pool).load(Relaxed);
         (0..MAX_PROCESSES).filter(|&slot| bytes(slot) != 0 && counts(slot)).map(bytes).sum()
     }
 

@@ -123,7 +123,7 @@ impl Mirror {
             topology::add(&mut tree, machine);
             amdgpu::add(&mut tree, machine);
             let root =
-                tree.publish(state_dir).map_err(|error| shared::dir::complain(state_dir, error)).ok()?;
+                tree.publish(state_dir).map_err(|error| shared::dir::print_error(state_dir, error)).ok()?;
             Some(Self { machine, state_dir, root })
         };
         MIRROR.get_or_init(publish).as_ref().ok_or(libc::ENOENT)

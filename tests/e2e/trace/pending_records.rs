@@ -2,7 +2,7 @@
 
 use rocm_otel_harness::{Hip, Run, Running, on_each_hip};
 
-use super::oracle::{assert_launches_match, own_kernels};
+use super::checks::{assert_launches_match, program_kernels};
 use super::scenario;
 
 const STREAMS: [&str; 4] = ["created", "blocking", "null", "per_thread"];
@@ -10,16 +10,16 @@ const STREAMS: [&str; 4] = ["created", "blocking", "null", "per_thread"];
 on_each_hip!(
     a_program_that_waits_only_on_events_gets_its_kernels_while_it_runs_and_at_exit,
     a_program_that_never_waits_gets_its_kernels_while_it_runs_and_at_exit,
-    a_stream_that_is_always_busy_and_ends_in_an_event_gives_up_its_kernels,
+    a_stream_that_is_always_busy_and_ends_in_an_event_has_its_kernels_exported,
     a_finished_stream_never_looks_busy,
-    an_unread_error_is_still_there_after_prompting,
-    prompting_neither_spoils_nor_joins_a_capture,
-    streams_can_be_destroyed_while_they_are_prompted,
+    an_unread_error_is_still_there_after_a_stream_flush,
+    a_stream_flush_neither_invalidates_nor_joins_a_capture,
+    streams_can_be_destroyed_while_they_are_flushed,
 );
 
 fn on(hip: &Hip, name: &str, stream: &str) -> Run {
     println!("on the {stream} stream");
-    scenario(hip, "held_back", name).arg(stream)
+    scenario(hip, "pending_records", name).arg(stream)
 }
 
 fn wait_for_kernels(running: &Running, count: usize) {
@@ -32,7 +32,7 @@ fn finish(running: Running) -> usize {
     let run = running.succeed();
     assert_eq!(run.messages(), [""; 0]);
     assert_launches_match(&run.telemetry(), &run.ledger());
-    own_kernels(&run.ledger()).len()
+    program_kernels(&run.ledger()).len()
 }
 
 fn rest(run: Run) -> usize {
@@ -55,7 +55,7 @@ fn a_program_that_never_waits_gets_its_kernels_while_it_runs_and_at_exit(hip: &H
     }
 }
 
-fn a_stream_that_is_always_busy_and_ends_in_an_event_gives_up_its_kernels(hip: &Hip) {
+fn a_stream_that_is_always_busy_and_ends_in_an_event_has_its_kernels_exported(hip: &Hip) {
     for stream in STREAMS {
         // At this pace, HIP would take minutes to fill a batch and retire it unasked.
         let running = on(hip, "always_busy", stream).kernel_time(200_000_000, 0).spawn();
@@ -72,14 +72,14 @@ fn a_finished_stream_never_looks_busy(hip: &Hip) {
     }
 }
 
-fn an_unread_error_is_still_there_after_prompting(hip: &Hip) {
+fn an_unread_error_is_still_there_after_a_stream_flush(hip: &Hip) {
     assert_eq!(rest(on(hip, "unread_error", "created")), 20);
 }
 
-fn prompting_neither_spoils_nor_joins_a_capture(hip: &Hip) {
+fn a_stream_flush_neither_invalidates_nor_joins_a_capture(hip: &Hip) {
     assert_eq!(finish(on(hip, "capturing", "blocking").spawn()), 15);
 }
 
-fn streams_can_be_destroyed_while_they_are_prompted(hip: &Hip) {
-    assert_eq!(finish(scenario(hip, "held_back", "destroying").spawn()), 900);
+fn streams_can_be_destroyed_while_they_are_flushed(hip: &Hip) {
+    assert_eq!(finish(scenario(hip, "pending_records", "destroying").spawn()), 900);
 }

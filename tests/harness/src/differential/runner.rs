@@ -57,7 +57,7 @@ impl fmt::Display for Fault {
             Self::Launches => "a wrong rocm.kernel.launches",
             Self::Spans => "wrong kernel spans",
             Self::Times => "wrong kernel times",
-            Self::RecordCounts => "an account that does not balance",
+            Self::RecordCounts => "record counts that do not balance",
             Self::Copies => "a wrong rocm.copy.io",
             Self::Memory => "a wrong rocm.memory.usage",
         })
@@ -94,7 +94,7 @@ pub struct Outcome {
 
 /// How scripts are run.
 #[derive(Clone)]
-pub struct Trial<'a> {
+pub struct Runner<'a> {
     /// The release.
     pub hip: &'a Hip,
     /// The details to trace with.
@@ -113,7 +113,7 @@ struct Behaviour {
 
 type Checked<T> = Result<T, (Fault, String)>;
 
-impl<'a> Trial<'a> {
+impl<'a> Runner<'a> {
     /// Under every detail, with default settings.
     pub fn new(hip: &'a Hip) -> Self {
         Self { hip, details: DETAILS.into(), timeout: Duration::from_secs(30), tamper: &|run| run }

@@ -7,18 +7,18 @@ use rocm_otel_harness::{Hip, on_each_hip, requests};
 use super::fully_traced;
 
 on_each_hip!(
-    each_span_has_the_circumstances_of_its_own_launch,
+    each_span_has_the_context_of_its_own_launch,
     launches_that_are_only_counted_are_counted_on_their_own_gpu,
 );
 
-/// As `changes.c` tells them.
+/// As `fast_path_changes.c` tells them.
 fn launches(output: &str) -> Vec<[u64; 5]> {
     let numbers = |line: &str| line.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<_>>();
     output.lines().map(|line| numbers(line).try_into().unwrap()).collect()
 }
 
-fn each_span_has_the_circumstances_of_its_own_launch(hip: &Hip) {
-    let run = fully_traced(hip.program("changes").run().gpus(2)).kernel_time(1_000, 0).succeed();
+fn each_span_has_the_context_of_its_own_launch(hip: &Hip) {
+    let run = fully_traced(hip.program("fast_path_changes").run().gpus(2)).kernel_time(1_000, 0).succeed();
     let (telemetry, made) = (run.telemetry(), launches(&run.stdout));
     requests::assert_kernels_are_where_meant(&telemetry, &run.ledger());
     let calls = telemetry.named("hipLaunchKernel");
@@ -42,8 +42,10 @@ fn each_span_has_the_circumstances_of_its_own_launch(hip: &Hip) {
 }
 
 fn launches_that_are_only_counted_are_counted_on_their_own_gpu(hip: &Hip) {
-    let run =
-        fully_traced(hip.program("changes").run().gpus(2)).detail("metrics").kernel_time(1_000, 0).succeed();
+    let run = fully_traced(hip.program("fast_path_changes").run().gpus(2))
+        .detail("metrics")
+        .kernel_time(1_000, 0)
+        .succeed();
     let (telemetry, made) = (run.telemetry(), launches(&run.stdout));
     let count =
         |wanted: &dyn Fn(&[u64; 5]) -> bool| made.iter().filter(|launch| wanted(launch)).count() as f64;

@@ -12,7 +12,7 @@ const DURATION_ERROR_NS: u64 = 20;
 const START_ERROR_NS: u64 = 1_000_000;
 
 /// The kernels that the program launched. Those that HIP launches for itself are smaller.
-pub fn own_kernels(ledger: &Ledger) -> Vec<&Operation> {
+pub fn program_kernels(ledger: &Ledger) -> Vec<&Operation> {
     ledger.kernels.iter().filter(|kernel| kernel.size > 1000 * BLOCK_SIZE).collect()
 }
 
@@ -41,7 +41,7 @@ fn assert_same(span: &Span, executed: &Operation, boot: u64) {
 /// no other, under the call that launched that grid.
 #[track_caller]
 pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
-    let (own, kernels, boot) = (own_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
+    let (own, kernels, boot) = (program_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
     assert!(!own.is_empty());
     assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.record_counts());
     let mut by_grid: HashMap<_, _> = own.iter().map(|kernel| (kernel.size as i64, kernel)).collect();
@@ -54,13 +54,14 @@ pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
             assert_eq!(launch.int(key), kernel.int(key), "{key}");
         }
     }
-    assert_whole(telemetry);
+    assert_consistent(telemetry);
 }
 
 /// For graphs, whose kernels tell no grid: the spans and the ledger's kernels agree in order.
 #[track_caller]
 pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
-    let (mut own, kernels, boot) = (own_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
+    let (mut own, kernels, boot) =
+        (program_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
     assert_eq!(kernels.len(), own.len(), "kernel spans against the ledger: {:?}", telemetry.record_counts());
     for kernel in kernels {
         // Branches can begin together, and then only their lengths tell them apart.
@@ -69,12 +70,12 @@ pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
         let next = own.iter().position(alike).unwrap_or_else(|| panic!("not in the ledger: {kernel:?}"));
         assert_same(kernel, own.remove(next), boot);
     }
-    assert_whole(telemetry);
+    assert_consistent(telemetry);
 }
 
 /// Nothing is lost, and the account counts exactly the spans that came.
 #[track_caller]
-pub fn assert_accounted_for(telemetry: &Telemetry) {
+pub fn assert_record_counts_match(telemetry: &Telemetry) {
     let record_counts = telemetry.record_counts();
     assert_eq!(record_counts.total("lost"), 0, "{record_counts:?}");
     for span_type in ["api", "kernel", "copy", "fill", "activity", "summary"] {
@@ -85,8 +86,8 @@ pub fn assert_accounted_for(telemetry: &Telemetry) {
 
 /// All is accounted for, and no span begins before its parent, without any repair of its times.
 #[track_caller]
-pub fn assert_whole(telemetry: &Telemetry) {
-    assert_accounted_for(telemetry);
+pub fn assert_consistent(telemetry: &Telemetry) {
+    assert_record_counts_match(telemetry);
     for span in &telemetry.spans {
         assert!(span.kind == 1 && span.start <= span.end, "{span:?}");
         assert!(telemetry.parent(span).is_none_or(|parent| parent.start <= span.start), "{span:?}");

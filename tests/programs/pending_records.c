@@ -41,7 +41,7 @@ static void events_only(void) {
     hipEvent_t event = new_event();
     launch_some(20, stream);
     wait_by_event(event, stream);
-    tell_and_wait("resting");
+    print_and_wait("resting");
     launch_some(20, stream);
     wait_by_event(event, stream);
     exit(0);
@@ -51,7 +51,7 @@ static void events_only(void) {
 static void idle(void) {
     hipStream_t stream = chosen_stream();
     launch_some(20, stream);
-    tell_and_wait("resting");
+    print_and_wait("resting");
     launch_some(20, stream);
     exit(0);
 }
@@ -89,7 +89,7 @@ static void unread_error(void) {
     launch_some(20, stream);
     wait_by_event(new_event(), stream);
     EXPECT(hipMalloc(NULL, 8), hipErrorInvalidValue);
-    tell_and_wait("resting");
+    print_and_wait("resting");
     EXPECT(hipGetLastError(), hipErrorInvalidValue);
     CHECK(hipGetLastError());
 }

@@ -1,7 +1,7 @@
 // To preload: once the file `broken` exists, fails a function of libc's that can't fail, when the library calls
 // it. Rust panics at that, so this makes an internal fault in the library as it is built.
 //
-// SABOTAGE is `sleep`, which hits a thread of the program's, or `clock`, which hits the library's own.
+// FAILING_FUNCTION is `sleep`, which hits a thread of the program's, or `clock`, which hits the library's own.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 static int is_due(const char *what, void *caller) {
     int error = errno;
     Dl_info object;
-    int due = !strcmp(getenv("SABOTAGE"), what) && !access("broken", F_OK) && dladdr(caller, &object) &&
+    int due = !strcmp(getenv("FAILING_FUNCTION"), what) && !access("broken", F_OK) && dladdr(caller, &object) &&
               strstr(object.dli_fname, "librocm_otel");
     errno = due ? EINVAL : error;
     return due;
