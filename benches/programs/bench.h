@@ -19,7 +19,8 @@ static inline void flush_bridge(void) {
     if (BRIDGE("flush", uint32_t)) BRIDGE("flush", uint32_t)(10000);
 }
 
-// A fixed rotation would give each contender the same predecessor, and what that leaves running.
+// Shuffles the order. With a fixed rotation, each contender would always follow the same one, and pay for the
+// background work that it leaves running.
 static inline void shuffle(int *order, int count) {
     for (int i = count - 1; i > 0; i--) {
         int other = lrand48() % (i + 1), kept = order[i];

@@ -28,7 +28,7 @@ static int init(void **context, int *mask, const char *name, uint64_t hash, int 
     return bridge.init(context, event_mask = mask, name, hash, nodes, size, rank, log);
 }
 
-// RCCL tells of a plan's tasks only if its event has a handle.
+// RCCL reports a plan's tasks only if the plan's event has a handle.
 static int ignore_start(void *context, void **event, void *descriptor) { return *event = context, 0; }
 static int ignore_stop(void *event) { return 0; }
 

@@ -1,4 +1,4 @@
-// Launches kernels as it is told on its input, while the benchmark reads /proc. It answers each line with the
+// Launches kernels as the commands on its input say, while the benchmark reads /proc. It answers each line with the
 // number of launches that it made.
 //
 //   count LAUNCHES        as fast as it can

@@ -24,7 +24,7 @@ int main(int argc, char **argv) {
 
     srand48(1);
     for (long left = atol(argv[2]); left > 0;) {
-        // As with a prefill among decodes, all kernels of a few steps are longer.
+        // All kernels of a few steps are longer, as in a prefill step among decode steps.
         double factor = lrand48() % LONG_STEP_ODDS ? 1 : LONG_STEP_FACTOR;
         for (long in_step = 100 + lrand48() % 400; in_step > 0 && left > 0; in_step--, left--) {
             int n = 0;

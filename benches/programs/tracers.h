@@ -33,14 +33,14 @@ static int do_nothing(uint32_t domain, uint32_t operation, void *data) {
         return DECLINE;
     }
     if (domain != DOMAIN_OPS) return DECLINE;
-    // Only a launch's first question is its own: later ones are about work that is already timed.
+    // Only the first timing query of a launch is about that launch. Later ones are about work that is already timed.
     if (data || mood == AGREE) return TRACE;
     if (mood == DECLINE_ONCE) mood = AGREE;
     return DECLINE;
 }
 
-// The same, but it follows each launch, which is the only way to learn its kernel, and reads the cheapest clock
-// at both ends, which is the least that tells a slow one.
+// The same, but it also traces each launch call, which is the only way to learn its kernel. It reads the cheapest clock
+// at entry and exit, which is the minimum needed to detect a slow call.
 static void read_clock(uint32_t operation, void *data) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
@@ -71,8 +71,9 @@ static int draining(uint32_t domain, uint32_t operation, void *data) {
 
 static void host_function(void *unused) { host_function_ran = 1; }
 
-// Records trail a synchronisation. This passes them to their tracer until that of one more kernel has come,
-// and HIP's completion thread, which may still be reporting an earlier batch, has run a host function.
+// Records can arrive after a synchronisation has returned. This passes them to their tracer until the record of one
+// more kernel has arrived, and HIP's completion thread, which may still be reporting an earlier batch, has run a host
+// function.
 static void drain(tracer_t owner, hipStream_t stream) {
     if (!launch_operation) launch_operation = operation_named("hipLaunchKernel");
     outgoing = owner, last_kernel_seen = host_function_ran = 0;

@@ -65,7 +65,7 @@ fn status_shows_the_state_the_runtime_the_destination_and_the_record_counts(hip:
         assert!(status.contains(wanted), "{wanted:?} is not in\n{status}");
     }
     assert!(!status.contains("projected 0 B"), "{status}");
-    // The account is up to date between two exports of metrics.
+    // The record counts are up to date even between two exports of metrics.
     program.execute(&["detail metrics", "units 1 10"]);
     eventually("the status counts them", || ctl(&program, "status").contains("kernel 20 0 40 0\n"));
     program.succeed();
@@ -119,7 +119,7 @@ fn a_process_that_starts_off_can_be_switched_on(hip: &Hip) {
     let telemetry = program.telemetry_after(&[]);
     assert!(telemetry.spans.is_empty() && telemetry.points.is_empty(), "{telemetry:?}");
     ctl(&program, "detail auto");
-    // The stream and the graph were made unseen.
+    // The stream and the graph were created while tracing was off.
     let telemetry = program.telemetry_after(&["mixed 10", "replay 2"]);
     assert_eq!((telemetry.of_type("kernel").len(), telemetry.total("rocm.kernel.launches", &[])), (20, 20.0));
     assert_no_orphans(&program.succeed().telemetry());

@@ -21,8 +21,8 @@ fn random_programs_behave_as_untraced_and_are_counted_exactly(hip: &Hip) {
     assert!(summary.sampled > 0, "{summary}");
 }
 
-/// Each run of this has one thing changed, as a faulty tracer might change it. The launcher is given the faulty
-/// library too, so that must be linked to a HIP that runs on the machine's glibc.
+/// Each run has one fault injected, of a kind that a faulty tracer might cause. The launcher also loads the
+/// injecting library, which must therefore be linked to a HIP that runs on the machine's glibc.
 #[test]
 fn each_kind_of_fault_is_found() {
     Hip::test(Release::Conda, |hip| {

@@ -99,6 +99,6 @@ fn work_that_moves_or_that_nobody_waits_for_is_no_hang(hip: &Hip) {
 fn a_stream_that_was_destroyed_while_busy_is_no_hang(hip: &Hip) {
     let telemetry = scenario(hip, "destroyed").launched(&["--hang-timeout", "3s"]).succeed().telemetry();
     assert!(telemetry.total("rocm.kernel.launches", &[]) > 10.0);
-    // On a slow machine, the wait before the stream's end can itself be one.
+    // On a slow machine, the wait before the stream is destroyed can itself count as a hang.
     assert!(telemetry.latest("rocm.hang.duration").iter().all(|gauge| gauge.number() == 0.0));
 }

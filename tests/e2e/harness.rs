@@ -1,4 +1,5 @@
-//! The harness itself: the other tests mean nothing if it misreads, or accepts what a back end would not.
+//! Tests of the harness itself. The other tests rely on it to decode correctly, and to reject what a back end
+//! would.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;

@@ -39,7 +39,7 @@ fn bytes_for(request: &Operation) -> u64 {
     request.size.next_multiple_of(16) * SCRATCH_SLOTS
 }
 
-/// Of the two blocks that `spills` outgrows. ROCr 6.3 frees them without a word.
+/// How many frees are reported for the two blocks that `spills` outgrows. ROCr 6.3 reports neither.
 fn replaced_blocks_reported(hip: &Hip) -> usize {
     if hip.is_before(7, 0) { 0 } else { 2 }
 }
@@ -152,7 +152,7 @@ fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
         let error = span.attributes.get("error.type").map(|_| format!(" {}", span.text("error.type")));
         format!("{indent}{}{}", span.name, error.unwrap_or_default())
     };
-    // The iteration that an exception ended has no span, and nothing is taken to be inside it.
+    // The iteration that an exception ended has no span, and no later call is nested under it.
     let session = [
         "hsa_iterate_agents",
         "  hsa_agent_get_info",

@@ -1,5 +1,5 @@
-//! What AMD's source says of releases after 7.2, none of which can be had: on a stand-in, and on the real runtimes with
-//! their packets hidden.
+//! The behaviour that AMD's source shows for releases after 7.2, which are not available as packages. It is
+//! tested on a stand-in, and on the real runtimes with their packets hidden.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! HIP's layout is measured, whatever its version: on the real runtimes in disguise, and on stand-ins.
+//! HIP's layout is measured, whatever its version: on the real runtimes with fake version numbers, and on
+//! stand-ins.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -35,7 +36,7 @@ pub fn with_fake_version(hip: &Hip, folder: &Path, (major, minor): (u32, u32)) -
     patched(&hip.library(), folder.join("libamdhip64.so.7"), &own, &claimed)
 }
 
-/// A version that no table has, and that has the same faults of HIP's avoided as the true one.
+/// A version that no table lists, but that gets the same workarounds as the real one.
 fn unknown_version(hip: &Hip) -> (u32, u32) {
     (hip.version.major, 42)
 }
@@ -147,7 +148,7 @@ fn hips_log_neither_spoils_the_measurement_nor_shows_it() {
     });
 }
 
-/// The macros of `tests/programs/layout/hip.c`.
+/// One build of the HIP stand-in. The fields are the macros of `tests/programs/layout/hip.c`.
 #[derive(Clone, Copy, Debug)]
 pub struct HipVariant {
     version: u32,
@@ -176,7 +177,7 @@ pub const USUAL: HipVariant = HipVariant {
 };
 
 impl HipVariant {
-    /// Mostly one thing is wrong at a time, so that no refusal hides behind another.
+    /// Usually only one thing is wrong at a time, so that one reason for refusal does not mask another.
     fn random(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let harmless = Self {
@@ -226,7 +227,7 @@ impl HipVariant {
         rocprofiler::hip_stand_in(&compiler, &[&flags[..], &options].concat())
     }
 
-    /// Checks that the program notices nothing, and gives the traced run.
+    /// Checks that the program behaves as it does untraced, and returns the traced run.
     #[track_caller]
     fn run(self, hip: &Hip) -> Finished {
         println!("{self:?}");
@@ -287,7 +288,7 @@ fn a_hip_that_crashes_or_hangs_when_measured_leaves_the_host_unharmed() {
         ] {
             assert_refused(&HipVariant { fault, ..USUAL }.run(hip), why);
         }
-        // What a measurement has shown counts for more than the version.
+        // The result of the measurement overrides the version number.
         assert_refused(&HipVariant { fault: "CRASH", version: 70_200_007, ..USUAL }.run(hip), "it crashes");
         assert_refused(&HipVariant { fault: "DEADLOCK", version: 70_200_007, ..USUAL }.run(hip), "it hangs");
     });

@@ -7,7 +7,8 @@ use std::collections::{BTreeSet, HashSet};
 use rocm_otel_harness::{Finished, Ledger, Run, Runtime, Span, Telemetry, available, llama};
 
 const TOKENS: usize = 64;
-/// Long enough that a kernel's middle tells it from its neighbours, whatever the error between two clocks.
+/// Long enough that a kernel's midpoint distinguishes it from its neighbours, despite the error between the
+/// two clocks.
 const KERNEL_NS: u64 = 200_000;
 
 fn llama_bench(trace: impl FnOnce(Run) -> Run) -> Option<Finished> {

@@ -1,4 +1,5 @@
-//! What metrics cost at a back end under default settings, and that files lose nothing by it.
+//! How many series and exports the metrics cost a back end under default settings, and that files still get
+//! full detail.
 
 use std::collections::BTreeSet;
 use std::thread::sleep;
@@ -11,7 +12,7 @@ use crate::workload::{WorkloadCommands, series, with_long_timeouts, workload};
 
 const LAUNCHES: &str = "rocm.kernel.launches";
 
-/// The series that a point makes where each bucket is one, with its sum and its count.
+/// How many series a point becomes in a back end that stores each bucket, the sum and the count separately.
 fn cost(point: &Point) -> usize {
     match &point.value {
         PointValue::Histogram(histogram) => histogram.buckets.len() + 2,

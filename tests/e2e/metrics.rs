@@ -102,7 +102,7 @@ fn assert_forms(telemetry: &Telemetry, exponential: bool, delta: bool) {
     for (name, unit) in SUMS.into_iter().chain(HISTOGRAMS.map(|name| (name, "s"))) {
         let points: Vec<_> = telemetry.points.iter().filter(|point| point.name == name).collect();
         assert!(points.len() >= 2, "{name} is not in each export of {telemetry:?}");
-        // What can fall stays cumulative, as the specification has it.
+        // Values that can decrease stay cumulative, as the specification requires.
         let level = name == "rocm.memory.usage";
         for point in points {
             assert_eq!((point.unit.as_str(), point.delta), (unit, delta && !level), "{point:?}");
@@ -207,7 +207,8 @@ fn a_copy_of_the_default_kind_is_counted_in_its_real_direction(hip: &Hip) {
 }
 
 fn destroying_a_graph_right_after_a_timed_replay_is_safe(hip: &Hip) {
-    // HIP 7.2 reports a replay with names that belong to its graph. The variable spoils freed memory.
+    // HIP 7.2 reports a replay with names that its graph owns. The variable makes glibc overwrite freed
+    // memory.
     let run = workload(hip, &["graph 2 3", "replay 5", "destroy"].repeat(5)).env("MALLOC_PERTURB_", "165");
     assert_launches_match_the_ledger(&run.succeed(), "destroyed graphs");
 }
@@ -223,7 +224,8 @@ fn a_graphs_kernels_keep_their_own_times_among_other_launches(hip: &Hip) {
 
 fn declining_replays_loses_no_other_timed_record(hip: &Hip) {
     for graph in ["graph 1 7", "graph 3 3"] {
-        // The graph is common by then, and the launches and copies between its replays are all timed.
+        // By then the graph has been replayed often enough to be sampled, while the launches and copies
+        // between its replays are all timed.
         let finished = sampled(hip, &[graph, "replay 500", "interleave 200 3", "sync"]).succeed();
         let telemetry = assert_launches_match_the_ledger(&finished, graph);
         assert_eq!(series(&telemetry, "rocm.kernel.duration", 3).unwrap().histogram().count, 200, "{graph}");
@@ -260,8 +262,8 @@ fn kernel_time_is_close_under_auto_and_exact_for_rare_kernels(hip: &Hip) {
 }
 
 fn timed_launches_do_not_alias_with_a_periodic_workload(hip: &Hip) {
-    // Every other launch takes five times as long. To time only those, or none, would err by two thirds,
-    // and blocks reach their full length, which is even, after half of the run.
+    // Every other launch takes five times as long, so timing only those, or none of them, would be off by two
+    // thirds. The sampler's blocks reach their full length, which is even, after half of the run.
     let finished = sampled(hip, &["beat 70000 2"]).kernel_time(0, 20).succeed();
     let time = finished.telemetry().total("rocm.kernel.time", &[]);
     assert_close(time, seconds(&all_executed(&finished.ledger())), 0.13);

@@ -24,7 +24,7 @@ on_each_hip!(
     the_sdk_metrics_count_what_was_delivered,
 );
 
-/// Each record has one outcome, and `delivered` holds exactly those that count as exported.
+/// Checks that each record has one outcome, and that `delivered` holds exactly those that count as exported.
 #[track_caller]
 fn assert_balance(metrics: &Telemetry, delivered: &Telemetry, finished: &Finished) {
     let record_counts = metrics.record_counts();

@@ -1,4 +1,4 @@
-//! Which units of work are exported, and the exceptions for slow and failed calls.
+//! Which sampling units are exported, and the outliers: slow and failed calls.
 
 use std::collections::BTreeMap;
 
@@ -60,7 +60,7 @@ fn everything_is_exported_while_it_fits_the_budget(hip: &Hip) {
 
 fn past_the_budget_units_are_whole_or_absent(hip: &Hip) {
     let telemetry = workload(hip, &["sync", "units 400 10"]).budget(0, 1_000).succeed().telemetry();
-    // A unit has 21 spans, and the one that finds the last of the balance borrows the rest.
+    // A unit has 21 spans, and the unit that exhausts the budget overdraws it by the remainder.
     let units = whole_units(&telemetry, 10);
     assert_eq!(units, 48);
     assert_eq!(telemetry.named("hipStreamSynchronize").len(), 1 + units);
@@ -70,7 +70,7 @@ fn past_the_budget_units_are_whole_or_absent(hip: &Hip) {
 fn a_spent_budget_is_refilled_at_its_rate_and_does_not_alias_with_a_periodic_workload(hip: &Hip) {
     const RATE: u32 = 150;
     let mut program = workload(hip, &[]).budget(RATE, 0).spawn();
-    // To take the first unit after each refill would give nearly all to the one that follows the rest.
+    // Always taking the first unit after a refill would pick the one after the pause nearly every time.
     eventually("200 kernels are exported", || {
         program.telemetry_after(&["cycle 100 5"]).of_type("kernel").len() >= 200
     });

@@ -1,4 +1,4 @@
-//! What the bridge does on the application's thread, once it has met the thread's kernels.
+//! What the bridge does on the application's thread, once it has seen each of the thread's kernels.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,9 @@ use rocm_otel_harness::{Hip, Mode, Receiver, Transport, available, on_each_hip};
 
 on_each_hip!(launching_neither_allocates_nor_calls_the_system_in_the_bridge);
 
-/// A late worker may have to be woken, and a kernel's first record on this thread enters a cache. So a block
-/// may have either now and then, whereas a cost of each launch, or each timed one, would be in every block.
+/// Waking a late worker takes a system call, and caching a kernel's first record on this thread allocates. So
+/// an occasional block may have either, whereas a cost for each launch, or each timed launch, would show in
+/// every block.
 fn launching_neither_allocates_nor_calls_the_system_in_the_bridge(hip: &Hip) {
     const BLOCKS: u64 = 20;
     let receiver = Receiver::start_in(Mode::DiscardSpans);

@@ -1,4 +1,4 @@
-//! The span that tests hand a process through `TRACEPARENT`.
+//! The parent span that tests pass to a process in `TRACEPARENT`.
 
 use rocm_otel_harness::Run;
 

@@ -56,7 +56,7 @@ impl Wheel<'_> {
         if is_eager { run.env("KINETO_EAGER", "1") } else { run }
     }
 
-    /// Has HIP's operations go by other names, so that the measurement finds no function's arguments.
+    /// Renames HIP's operations, so that the layout measurement can't find any function's arguments.
     fn make_hip_unmeasurable(&self) {
         let hip = self.folder("core").join("libamdhip64.so.7");
         let mut bytes = fs::read(&hip).unwrap();
@@ -186,7 +186,7 @@ fn after_a_fallback_the_last_export_precedes_the_sdks_wait_for_a_hung_kernel() {
         wheel.make_hip_unmeasurable();
         let run = wheel.host("local", NEW).env("WHEEL_SDK", "unloaded").env("WHEEL_EXITS_EARLY", "1");
         let run = run.env("ROCM_OTEL_EXIT_TIMEOUT", "2s").env("OTEL_BSP_SCHEDULE_DELAY", "3600000");
-        // With these, only the exit exports.
+        // With these settings, the only export is the one at exit.
         let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000").env("ROCM_OTEL_HANG_TIMEOUT", "off");
         let running = run.stall(1_001).launched(&[]).spawn();
         running.wait_until(|telemetry| !telemetry.named("hipModuleLaunchKernel").is_empty());

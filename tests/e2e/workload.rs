@@ -8,12 +8,13 @@ use rocm_otel_harness::{Finished, Hip, Ledger, Operation, Point, Run, Running, T
 /// How the short name of each of the program's kernels begins, by its number.
 pub const KERNELS: [&str; 5] = ["scale", "softmax", "gemm", "flash_attention_fwd", "vectorized_elementwise"];
 
-/// A traced run that starts HIP and carries out `commands`. A loaded machine can make any call slow and
-/// any export late, so no call counts as slow and the exit has time.
+/// A traced run that starts HIP and executes `commands`. A loaded machine can make any call slow and any
+/// export late, so the slow-call threshold and the exit timeout are raised.
 pub fn workload(hip: &Hip, commands: &[&str]) -> Run {
     with_long_timeouts(hip.program("workload").run()).arg("start").args(commands).traced()
 }
 
+/// Keeps a loaded machine from producing slow-call outliers, or from cutting the last export short.
 pub fn with_long_timeouts(run: Run) -> Run {
     run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").env("ROCM_OTEL_EXIT_TIMEOUT", "60s")
 }
@@ -29,11 +30,12 @@ impl Budgeted for Run {
     }
 }
 
+/// Sends commands to a running `workload.c`.
 pub trait WorkloadCommands {
-    /// Gives one command, and returns its answer.
+    /// Sends one command, and returns its result.
     fn ask(&mut self, command: &str) -> i64;
 
-    /// Gives commands that must succeed.
+    /// Sends commands, and checks that each succeeds.
     #[track_caller]
     fn execute(&mut self, commands: &[&str]) {
         for command in commands {
@@ -41,7 +43,7 @@ pub trait WorkloadCommands {
         }
     }
 
-    /// Gives the commands, flushes, and reads the output folder.
+    /// Executes the commands, flushes, and reads the output folder.
     fn telemetry_after(&mut self, commands: &[&str]) -> Telemetry;
 }
 
@@ -59,7 +61,7 @@ impl WorkloadCommands for Running {
     }
 }
 
-/// Repeats `attempt` until it succeeds. The limit is there to end a hang, and measures nothing.
+/// Repeats `attempt` until it succeeds. The timeout only guards against a hang.
 #[track_caller]
 pub fn eventually(what: &str, mut attempt: impl FnMut() -> bool) {
     let started = Instant::now();
@@ -80,7 +82,7 @@ pub fn executed(ledger: &Ledger, kernel: usize) -> Vec<&Operation> {
     ledger.kernels.iter().filter(|operation| operation.size == grid).collect()
 }
 
-/// The executions of them all.
+/// The executions of all of the program's kernels.
 pub fn all_executed(ledger: &Ledger) -> Vec<&Operation> {
     (0..KERNELS.len()).flat_map(|kernel| executed(ledger, kernel)).collect()
 }

@@ -1,4 +1,4 @@
-// Times that a tracer can't take at their word.
+// Produces timestamps that a tracer can't trust.
 #include "hip_slot.h"
 #include "host.h"
 

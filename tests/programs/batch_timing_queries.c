@@ -1,5 +1,5 @@
-// A preload that has HIP ask whether kernels are timed as it writes each batch of a graph's packets, and not only those that it
-// times, as AMD's development branch does. It prints how many replays the tracer had HIP time.
+// A preload that makes HIP send a timing query for each batch of a graph's packets, and not only for those that it
+// times, as AMD's development branch does. It prints how many replays the tracer asked HIP to time.
 #include <dlfcn.h>
 
 #include "hip_slot.h"

@@ -48,7 +48,7 @@ static void every_kind(void) {
     IN_REQUEST(CHECK(NCCL(ncclScatter)(BUFFERS(rank), 1200, ncclInt8, 0, ON(rank))));
     IN_REQUEST(EXPECT(NCCL(ncclBroadcast)(BUFFERS(rank), 1300, ncclInt8, 9, ON(rank)), ncclInvalidArgument));
 
-    // The part has the ranks in the other order.
+    // The split communicator has the ranks in the opposite order.
     rank_t part = rank;
     IN_REQUEST(
         CHECK(NCCL(ncclCommSplit)(rank.comm, 0, peer, &part.comm, NULL));

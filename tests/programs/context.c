@@ -1,4 +1,4 @@
-// Contexts through the C API, well used and badly. The argument names a scenario.
+// Correct and incorrect uses of contexts through the C API. The argument names a scenario.
 #include "requests.h"
 
 REGISTER_KERNELS_AT_START
@@ -33,7 +33,7 @@ static void ranges(void) {
     CHECK(rocm_otel_mark("cache miss"));
     work(1);
     CHECK(rocm_otel_pop_range());
-    // The thread turns to another request while the range is open.
+    // The thread switches to another request while the range is open.
     push(2);
     work(2);
     pop();

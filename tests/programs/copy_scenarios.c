@@ -79,7 +79,7 @@ static void copy_linear(buffer_t to, buffer_t from) {
     COPY(LINEAR, hipMemcpy, target, source, LINEAR, misstated);
     COPY(LINEAR, hipMemcpyAsync, target, source, LINEAR, hipMemcpyDefault, stream);
     COPY(LINEAR, hipMemcpyWithStream, target, source, LINEAR, kind, stream);
-    // HIP goes by the addresses in these too.
+    // HIP infers the direction from the addresses in these too.
     COPY(LINEAR, hipMemcpyHtoD, target, source, LINEAR);
     COPY(LINEAR, hipMemcpyDtoH, target, source, LINEAR);
     COPY(LINEAR, hipMemcpyDtoD, target, source, LINEAR);
@@ -229,7 +229,8 @@ static void hot_loop(void) {
     CHECK(hipStreamSynchronize(stream));
 }
 
-// Copies to the other GPU and waits only for its own stream, which leaves the records with a stream that it never names.
+// Copies to the other GPU and waits only for its own stream, which leaves the records pending on a stream that it never
+// names.
 static void moved_and_idle(void) {
     stream = new_stream(hipStreamDefault);
     buffer_t host = pinned(), other = on_gpu(1);
@@ -254,7 +255,7 @@ static void long_copies(void) {
     CHECK(hipMemcpy(large.address, device.address, LARGE, hipMemcpyDeviceToHost));
 }
 
-// Copies to a variable on the second GPU, about which HIP answers no question, with an earlier failure still unread.
+// Copies to a variable on the second GPU, whose address HIP can't look up, while an earlier error is still unread.
 static void variable_after_failure(void) {
     void *variable;
     buffer_t host = pinned();

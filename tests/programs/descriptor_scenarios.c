@@ -1,5 +1,5 @@
-// Hosts that are careless with descriptors, or strict about signals, while the exporter is at work. Each scenario
-// ends the program with an error if it is disturbed. Untraced, they pass too.
+// Applications that are careless with descriptors, or strict about signals, while the exporter is running. Each
+// scenario ends the program with an error if it is disturbed. They also pass untraced.
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

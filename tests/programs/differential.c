@@ -11,8 +11,8 @@
 
 REGISTER_KERNELS_AT_START
 
-// While one thread captures, HIP fails many calls of the others, and while one holds a stream up, their waits may
-// hold locks that it needs. So such lines run alone, but for launches, which are safe beside them.
+// While one thread captures, HIP fails many calls of the others, and while one blocks a stream, their waits may hold
+// locks that it needs. So such lines run exclusively, except that launches may run beside them.
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 // HIP can crash if a blocking stream is destroyed while another thread orders the null stream after it. So such lines

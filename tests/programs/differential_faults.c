@@ -1,4 +1,4 @@
-// Preloaded, it harms a program's launches in the way that FAULT names, for the differential test to find.
+// A preload that injects the fault that FAULT names into a program's launches, for the differential test to find.
 #include <string.h>
 
 #include "hip.h"

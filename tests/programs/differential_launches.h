@@ -2,7 +2,7 @@
 #pragma once
 #include "differential_state.h"
 
-// A launch's grid tells the ledger's reader which kernel it is. No grid of HIP's own is 64 times an odd number so large.
+// A launch's grid identifies its kernel in the ledger. None of HIP's own grids is 64 times such a large odd number.
 static hipKernelNodeParams kernel_of(const op_t *op, kernel_t *kernel) {
     *kernel = (number(op, "kernel") + scope.shift) % KERNEL_COUNT;
     hipKernelNodeParams launch = {

@@ -25,7 +25,7 @@ static void copy(op_t *op) {
     hipStream_t stream = stream_of(op);
     place_t source = place_of(op, "from"), target = place_of(op, "to");
     hipMemcpyKind kind = number(op, "inferred") ? hipMemcpyDefault : kinds[source.on_device][target.on_device];
-    // HIP goes by the addresses, except that it takes managed memory to be on either side.
+    // HIP infers the direction from the addresses, except that it accepts managed memory on either side.
     if (number(op, "misstated") && !is(op, "from", "managed") && !is(op, "to", "managed"))
         kind = kinds[!source.on_device][!target.on_device];
     char *from = source.address, *to = target.address + HALF;

@@ -125,5 +125,5 @@ static void op_fail(op_t *op) {
     NO_OTHER_WAY;
 }
 
-// Long enough a pause lets the tracer's own threads act on an idle program.
+// A long enough pause lets the tracer's own threads act on an idle program.
 static void op_sleep(op_t *op) { sleep_ms(number(op, "ms")); }

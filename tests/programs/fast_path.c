@@ -1,4 +1,4 @@
-// A seeded mix of launches, long enough for the fast path, and of all that has to send one off it.
+// A seeded mix of launches that is long enough for the fast path, with every event that must force a launch off it.
 #include "requests.h"
 #include "scenarios.h"
 

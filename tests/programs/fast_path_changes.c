@@ -1,6 +1,6 @@
-// Runs of like launches, long after the bridge has settled, with one seeded change between two runs.
+// Runs of identical launches, long enough for the fast path, with one seeded change between two runs.
 //
-// Each line tells of one launch: its request, its device, a number for its stream, whether it is in a range,
+// Each line of output describes one launch: its request, its device, a number for its stream, whether it is in a range,
 // and whether it failed.
 #include "requests.h"
 

@@ -1,7 +1,7 @@
-// To preload: once the file `broken` exists, fails a function of libc's that can't fail, when the library calls
-// it. Rust panics at that, so this makes an internal fault in the library as it is built.
+// A preload that causes an internal fault in an unmodified build of the library. Once the file `broken` exists, a libc
+// function that normally can't fail does so when the library calls it, and Rust panics.
 //
-// FAILING_FUNCTION is `sleep`, which hits a thread of the program's, or `clock`, which hits the library's own.
+// FAILING_FUNCTION is `sleep`, which hits one of the program's threads, or `clock`, which hits the library's own.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-// What the programs that play a difficult host share.
+// Shared by the host_*.c programs, each of which is a host application that behaves badly.
 #pragma once
 #include <errno.h>
 #include <fcntl.h>

@@ -89,7 +89,7 @@ static void ends_in_a_handler(void) {
     for (uint64_t number = 1;; number++) use_api(number), work(NONE);
 }
 
-// For each line, serves so many requests of five kernels, and reports no end.
+// For each line of input, serves that many requests of five kernels, and never reports that they have ended.
 static void serves(void) {
     uint64_t number = 0;
     CHECK(hipFree(NULL));

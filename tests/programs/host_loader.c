@@ -4,7 +4,7 @@
 // The library of registering_library.c is linked or preloaded.
 static void first_kernel(void) { ((void (*)(void))dlsym(RTLD_DEFAULT, "run_first_kernel"))(); }
 
-// Opens HIP, uses it and closes it, while the library may still want to ask it for records.
+// Opens HIP, uses it and closes it, while the library may still need to flush its streams.
 static void close_hip(void) {
     void *hip = dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     run_gemm_through(hip);

@@ -44,7 +44,7 @@ static void run_kernels(int count, unsigned blocks) {
     CHECK(hipDeviceSynchronize());
 }
 
-// Leaves the process no address space, and takes all that malloc still has. Gives the list of those blocks.
+// Exhausts the process's address space, and takes all that malloc still has. Returns the list of those blocks.
 static void **exhaust(void) {
     struct rlimit limit;
     void **held = NULL, **block;
@@ -92,7 +92,7 @@ static void exhausted(void) {
     puts("carried on");
 }
 
-// It runs out while HIP still holds back the records of ten kernels. They come without a call of its own.
+// It runs out while the records of ten kernels are still pending in HIP. They arrive without any call of its own.
 static void with_pending_records(void) {
     mallopt(M_ARENA_MAX, 1);
     CHECK(launch(GEMM, 1001, NULL));

@@ -24,8 +24,8 @@ static void reraise(void) {
 static volatile sig_atomic_t was_signalled;
 static void note(int signal) { was_signalled = 1; }
 
-// A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the
-// GPU. Both end in good order when they are told to.
+// A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the GPU. The
+// server and the worker shut down cleanly when they are signalled.
 static void child_ignores_signals(void) {
     signal(SIGINT, note), signal(SIGTERM, note);
     pid_t worker = fork();
@@ -43,13 +43,13 @@ static void child_ignores_signals(void) {
     while (!was_signalled) sleep_ms(5);
 }
 
-// Blocks nothing and handles nothing, and rests until it is told to go on.
+// Neither blocks nor handles any signal, and idles until the test answers.
 static void rest(void) {
     run_kernel(1001);
     print_and_wait("resting");
 }
 
-// Works under a hail of signals whose handler does not restart system calls.
+// Works under frequent signals, whose handler does not restart system calls.
 static void interrupted(void) {
     run_kernel(1001);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = note}, NULL);

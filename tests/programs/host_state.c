@@ -162,7 +162,7 @@ static void keeps_errno(void) {
     CHECK(hipDeviceSynchronize());
 }
 
-// Goes on working after the test has broken something under the library.
+// Keeps working after the test has injected a fault into the library.
 static void after_fault(void) {
     run_kernel(1001);
     print_and_wait("running");

@@ -1,4 +1,4 @@
-// A host that gets rid of streams whose finished work has not been reported yet.
+// A host that destroys streams whose work has finished, but whose records are still pending.
 #include "host.h"
 
 REGISTER_KERNELS_AT_START
@@ -19,7 +19,7 @@ static void hold_completions(long milliseconds) {
     while (!is_held) sleep_ms(1);
 }
 
-// The batches finish while the completion thread is away, which then meets the last one early.
+// The batches finish while the completion thread is blocked, so it then reaches the last one early.
 static void pile_up(hipStream_t stream) {
     CHECK(launch(GEMM, 1001, stream));
     CHECK(hipStreamSynchronize(stream));

@@ -1,5 +1,5 @@
 // A training job of two ranks, in which things go wrong as the test says. Each line of input is answered once
-// both ranks have obeyed it and exported.
+// both ranks have executed it and exported.
 //
 //   even STEPS   the ranks keep pace
 //   late STEPS   rank 1 comes late to each collective

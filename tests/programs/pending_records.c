@@ -1,4 +1,4 @@
-// Programs that never wait on a stream, so that HIP keeps their records until it is prompted.
+// Programs that never wait on a stream, so that their records stay pending in HIP until a stream flush.
 //
 // The scenario's argument picks the stream: created, blocking, null or per_thread.
 #include <poll.h>
@@ -35,7 +35,7 @@ static void wait_by_event(hipEvent_t event, hipStream_t stream) {
 
 static int input_has_ended(void) { return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) > 0; }
 
-// Twenty kernels, a rest for as long as the test likes, and twenty more just before the exit.
+// Launches twenty kernels, idles until the test answers, and launches twenty more just before the exit.
 static void events_only(void) {
     hipStream_t stream = chosen_stream();
     hipEvent_t event = new_event();
@@ -94,7 +94,7 @@ static void unread_error(void) {
     CHECK(hipGetLastError());
 }
 
-// Destroys streams that owe records, at ages around those at which they are prompted.
+// Destroys streams that have pending records, at about the time when they are due for a stream flush.
 static void *destroy_streams(void *unused) {
     enum { LIVING = 150 };
     hipStream_t streams[LIVING] = {0};
@@ -110,7 +110,7 @@ static void *destroy_streams(void *unused) {
     return NULL;
 }
 
-// Captures on a stream that owes records, in the mode that other threads' calls can spoil.
+// Captures on a stream that has pending records, in the mode in which other threads' calls can invalidate a capture.
 static void capturing(void) {
     hipStream_t stream = chosen_stream();
     hipEvent_t event = new_event();

@@ -1,5 +1,6 @@
-// A user's own RCCL profiler plugin, of version 3, 4 or 5, which prints what it is told. With FORWARD_TO_BRIDGE it is the
-// bridge's version 3 alone, which RCCL 2.27 otherwise passes over. With REFUSES_4 it also has a version 4, which aborts.
+// A user's own RCCL profiler plugin, of version 3, 4 or 5, which prints the events that it gets. With FORWARD_TO_BRIDGE
+// it exposes only the bridge's version 3, which RCCL 2.27 would otherwise skip. With REFUSES_4 it also has a version 4,
+// which aborts.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>

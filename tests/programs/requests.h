@@ -1,4 +1,4 @@
-// Numbered requests, whose ids and kernels tell their number. tests/harness/src/requests.rs reads them back.
+// Numbered requests, whose ids and kernel grids encode their number. tests/harness/src/requests.rs reads them back.
 #pragma once
 #include <pthread.h>
 #include <string.h>

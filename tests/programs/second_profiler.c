@@ -1,4 +1,4 @@
-// Another profiler takes HIP's slot and gives it up, over and over, while kernels are in flight.
+// Another profiler takes HIP's tracer slot and releases it, repeatedly, while kernels are in flight.
 #include "hip_slot.h"
 #include "host.h"
 

@@ -1,5 +1,5 @@
-// A preload that holds up HIP's completion thread just before its first readings of finished signals, as a
-// crowded host may, until the launching thread has given the signal to other work.
+// A preload that delays HIP's completion thread just before it first reads finished signals, as a loaded machine may,
+// until the launching thread has reused the signal for other work.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <unistd.h>

@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
     ((void (*)(void *))dlsym(RTLD_DEFAULT, "register_hip"))(hip);
     CHECK(DYNAMIC(hip, hipInit)(0));
     if (profiler) ((void (*)(void))dlsym(profiler, "kineto_init"))();
-    // The bridge finds a library that is loaded late at its next turn, or at a flush.
+    // The bridge finds a library that is loaded late at the worker's next tick, or at a flush.
     int (*flush)(unsigned) = dlsym(RTLD_DEFAULT, "rocm_otel_flush");
     if (flush) flush(60000);
     if (roctx) ((int (*)(const char *))dlsym(roctx, "roctxRangePushA"))("forward");

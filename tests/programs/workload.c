@@ -1,5 +1,5 @@
-// Does what it is told, for the tests of sampling, metrics and control. Each argument is a command, and
-// then each line of input, which is answered with a number. `execute` lists the commands.
+// Executes commands, for the tests of sampling, metrics and control. Each argument is a command, and so is each line of
+// input, which is answered with a number. `execute` lists the commands.
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -122,7 +122,7 @@ static void on_threads(long count, void *(*body)(void *), long argument) {
     for (long i = 0; i < count; i++) CHECK(pthread_join(threads[i], NULL));
 }
 
-// Another profiler's callback, which counts what it hears and wants none of it.
+// Another profiler's callback, which counts its calls and declines them all.
 static int other_profiler(uint32_t domain, uint32_t operation, void *data) {
     other_profiler_calls++;
     return -1;

@@ -80,7 +80,8 @@ impl Tiers {
         json!({"static": {"hostnames": addresses}}).to_string()
     }
 
-    /// [Stops](Server::stop) them in the order of the data. A gateway then decides on the traces that wait.
+    /// [Stops](Server::stop) the agents and then the gateways. A gateway then makes its sampling decision for
+    /// the traces that it still holds.
     pub fn stop(self) -> Result<()> {
         self.agents.into_iter().chain(self.gateways).try_for_each(|collector| collector.server.stop())
     }

@@ -18,8 +18,8 @@ pub use port::Port;
 pub use prometheus::{Prometheus, Series};
 pub use server::Server;
 
-/// Tries until `attempt` succeeds, and gives its last error after two minutes. That limit ends a hang, and
-/// measures nothing.
+/// Retries `attempt` until it succeeds, and returns its last error after two minutes. The timeout only guards
+/// against a hang.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {

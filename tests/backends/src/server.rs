@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::{Port, eventually};
 
-/// Warnings that say nothing of the data.
+/// Warnings that do not indicate a problem with the data.
 const HARMLESS: [&str; 2] = ["exiting gracefully", "ui assets not embedded"];
 
 /// A running server. Dropping it kills it, and in a failing test prints the end of its log.
@@ -72,8 +72,8 @@ impl Server {
         String::from_utf8_lossy(&fs::read(self.folder.path().join("log")).unwrap_or_default()).into_owned()
     }
 
-    /// Has it deliver what it holds and end. Fails if it has logged a warning or an error, or if it has a
-    /// socket that is neither a port of its own nor a connection on loopback.
+    /// Shuts it down gracefully, so that it delivers the data that it holds. Fails if it has logged a warning
+    /// or an error, or if it has a socket that is neither a port of its own nor a connection on loopback.
     pub fn stop(mut self) -> Result<()> {
         self.check_sockets()?;
         // SAFETY: kill touches no memory, and the id is the child's until it is reaped.

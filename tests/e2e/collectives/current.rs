@@ -1,4 +1,5 @@
-//! RCCL after ROCm 7.2, by a stand-in on the real HIP: its DDA path, its new names, and its newer plugins.
+//! RCCL after ROCm 7.2, tested with a stand-in on the real HIP: its DDA path, its new function names, and its
+//! newer plugin interfaces.
 
 use std::fs;
 
@@ -26,7 +27,7 @@ fn outline(telemetry: &Telemetry, of: i64) -> Vec<String> {
     calls.into_iter().map(line).collect()
 }
 
-/// What a run has exported, in which both ranks have the same `count` collectives.
+/// Returns what a run exported, after checking that both ranks have the same `count` collectives.
 #[track_caller]
 fn complete(finished: &Finished, count: usize) -> Telemetry {
     let telemetry = finished.telemetry();
@@ -100,7 +101,8 @@ fn the_calls_of_a_group_that_is_too_large_are_counted_as_lost() {
     });
 }
 
-/// The plugins print what they print untraced, and the collectives are traced. Gives what they print.
+/// Checks that the plugins print the same as in the control, and that the collectives are traced. Returns
+/// what they printed.
 #[track_caller]
 fn compare_with_control(run: Run) -> String {
     let run = run.arg("devices");

@@ -19,7 +19,7 @@ fn rank(span: &Span) -> i64 {
     span.int("rocm.communicator.rank")
 }
 
-/// The ids of the collectives that one rank has exported, but for what it sends to itself.
+/// The ids of the collectives that one rank exported, except for its sends to itself.
 fn ids(telemetry: &Telemetry, of: i64) -> BTreeSet<&str> {
     let spans =
         telemetry.of_type("collective").into_iter().filter(|span| span.get("rocm.collective.id").is_some());
@@ -29,7 +29,8 @@ fn ids(telemetry: &Telemetry, of: i64) -> BTreeSet<&str> {
         .collect()
 }
 
-/// What a run has exported, in which nothing is lost and each of RCCL's kernels is measured once.
+/// Returns what a run exported, after checking that nothing was lost and that each of RCCL's kernels was
+/// measured once.
 #[track_caller]
 fn checked_telemetry(finished: &Finished) -> Telemetry {
     let (telemetry, ledger) = (finished.telemetry(), finished.ledger());

@@ -1,4 +1,4 @@
-//! RCCL has one place for a profiler plugin, and the user's own goes on working.
+//! RCCL loads only one profiler plugin. The user's own plugin keeps working beside the library's.
 
 use std::fs;
 use std::path::PathBuf;
@@ -54,7 +54,7 @@ fn version_3_of_the_plugin_reports_all_but_the_communicators_size() {
 #[test]
 fn the_plugin_works_in_the_layout_of_amds_wheels() {
     Rccl::test(|rccl| {
-        // A library is one file there, named by its soname.
+        // In a wheel, each library is a single file that is named by its soname.
         let packages = tempfile::tempdir().unwrap();
         let install = |file: PathBuf, place: &str| {
             let (file, path) = (file.canonicalize().unwrap(), packages.path().join(place));

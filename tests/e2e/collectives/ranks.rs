@@ -1,4 +1,4 @@
-//! What takes several ranks to see: one sample, the straggler, and the rank that never arrives.
+//! Behaviour across ranks: consistent sampling, a straggler, and a rank that never arrives.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ fn ranks_export_the_same_collectives_whatever_their_loads_and_each_under_its_own
                 calls.iter().filter(|it| it.span_type() == "collective" && rank(it) == 0).collect();
             let numbers: Vec<_> = chosen.iter().map(|call| call.int("rocm.collective.sequence")).collect();
             assert_eq!(numbers[..256], (1..=256).collect::<Vec<_>>());
-            // 94 are expected of the rest, give or take 9.
+            // About 94 of the rest are expected to be sampled, give or take 9.
             assert!((40..150).contains(&(numbers.len() - 256)), "{numbers:?}");
             for (call, number) in chosen.into_iter().zip(numbers) {
                 assert_eq!((call.trace_id, call.parent_id.unwrap()), requests::ids(number as u64));

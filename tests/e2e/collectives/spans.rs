@@ -1,4 +1,4 @@
-//! What a call's span and metrics say, by each way of reaching RCCL.
+//! The spans and metrics of RCCL calls, for each way in which a program can call RCCL.
 
 use rocm_otel_harness::{Finished, Rccl, Run, Span, Telemetry, requests};
 
@@ -31,7 +31,7 @@ fn outline(telemetry: &Telemetry) -> String {
         .replace(" (parent not exported)", "")
 }
 
-/// Runs the tour, and checks what holds by every way.
+/// Runs the `every_kind` scenario, and checks what must hold however the program calls RCCL.
 fn run_every_kind(run: Run) -> Telemetry {
     let finished = run.arg("every_kind").traced().succeed();
     let telemetry = checked_telemetry(&finished);
@@ -50,7 +50,8 @@ fn run_every_kind(run: Run) -> Telemetry {
     telemetry
 }
 
-/// Each kernel that a call launched is its descendant or links to it, and gives it its time.
+/// Each kernel that a call launched is the call's descendant or links to it, and supplies the call's GPU
+/// time.
 #[track_caller]
 fn assert_times_are_the_kernels(telemetry: &Telemetry, finished: &Finished) {
     let calls = telemetry.of_type("collective");
@@ -115,7 +116,7 @@ fn a_program_that_uses_dlsym_has_what_rccl_reports_to_the_plugin() {
     });
 }
 
-/// Debian builds RCCL without rocprofiler-register, so its real table is handed over for it.
+/// Debian builds RCCL without rocprofiler-register, so a preloaded stand-in registers RCCL's real table.
 #[test]
 fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
     Rccl::test(|rccl| {

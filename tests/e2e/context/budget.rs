@@ -9,7 +9,7 @@ on_each_hip!(a_request_is_whole_or_only_summarised_under_a_tight_budget, a_huge_
 fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
     let run = hip.program("context").run().arg("many_in_halves").kernel_time(200_000, 0);
     let run = run.budget(1, 100);
-    // A slow call would be exported by itself.
+    // A slow call would be exported as an outlier.
     let telemetry = run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").traced().succeed().telemetry();
 
     let mut whole = 0;

@@ -48,14 +48,14 @@ fn a_summary_waits_for_the_end_of_its_span_and_not_for_a_pop(hip: &Hip) {
     running.expect_line("flushed");
     requests::child(&running.telemetry(), 1, "gpu summary");
     let finished = running.succeed();
-    // On a very busy machine, the time limit may stand in for request 2's end.
+    // On a very busy machine, request 2's summary may be exported on its timeout, before the request ends.
     if finished.elapsed.as_secs() < 10 {
         assert_eq!(requests::child(&finished.telemetry(), 2, "gpu summary").int("rocm.summary.kernels"), 2);
     }
 }
 
 fn an_unsampled_request_has_no_spans_and_is_in_the_metrics(hip: &Hip) {
-    // Every call counts as slow, which must not bring it out of an unsampled request.
+    // Every call counts as slow here, but outliers must not be exported from an unsampled request.
     let run = scenario(hip, "unsampled").env("ROCM_OTEL_SLOW_THRESHOLD", "1ns");
     let telemetry = run.traced().succeed().telemetry();
     assert!(requests::trace(&telemetry, 1).is_empty(), "{}", telemetry.tree());

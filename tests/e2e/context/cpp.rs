@@ -48,7 +48,7 @@ fn the_adapter_follows_opentelemetry_cpp_and_reports_when_spans_end(hip: &Hip) {
     let untraced = program.run().spawn();
     let mut running = program.run().traced().spawn();
     running.expect_line("flushed");
-    // A flush brings a summary only if the bridge has heard that its span has ended.
+    // A flush exports a summary only if the bridge has been notified that its span has ended.
     let so_far = running.telemetry();
     for ended in [1, 2, 10, 11, 12, 13] {
         requests::child(&so_far, ended, "gpu summary");

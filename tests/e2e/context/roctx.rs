@@ -15,7 +15,7 @@ on_each_hip!(
     the_example_shows_each_kernel_in_its_phase,
 );
 
-/// Checks a scenario both ways of reaching the library, and that its calls return what they do untraced.
+/// Checks a scenario with ROCTx linked and with ROCTx opened, and that its calls return the same as untraced.
 fn check(hip: &Hip, scenario: &str, check: impl Fn(&Telemetry)) {
     let Some(roctx) = available(NativeLibrary::roctx()) else { return };
     let opened = vec![format!("-DROCTX_LIBRARY={:?}", roctx.files[0])];

@@ -19,7 +19,7 @@ fn scenario(hip: &Hip, name: &str) -> Run {
     hip.program("steps").run().arg(name).traced()
 }
 
-/// For each kernel, what it was meant for and what it is under: 1000 + a step's number, a request, or `NONE`.
+/// For each kernel, its expected parent and its actual one: 1000 + a step's number, a request, or `NONE`.
 pub fn places(telemetry: &Telemetry) -> Vec<u64> {
     let mut places = Vec::new();
     for kernel in telemetry.of_type("kernel") {
@@ -53,7 +53,7 @@ fn a_step_covers_every_thread_without_a_context_of_its_own(hip: &Hip) {
 }
 
 fn processes_choose_the_same_steps_and_all_steps_are_measured(hip: &Hip) {
-    // A slow call would be exported by itself, from any step.
+    // A slow call would be exported as an outlier, from any step.
     let run =
         |load| scenario(hip, load).env("ROCM_OTEL_STEP_RATIO", "0.1").env("ROCM_OTEL_SLOW_THRESHOLD", "1h");
     let running = ["light", "heavy"].map(|load| run(load).spawn());
@@ -95,7 +95,7 @@ fn a_served_requests_gpu_time_is_its_share_of_the_ledgers(hip: &Hip) {
     let finished = scenario(hip, "serving").kernel_time(50_000, 0).succeed();
     let (telemetry, kernels) = (finished.telemetry(), finished.ledger().kernels);
     let served = kernels.iter().filter(|kernel| requests::of_grid(kernel.size).is_some());
-    // It weighs 3 of 8.
+    // This request has 3 of the total weight of 8.
     let share = served.map(|kernel| kernel.duration()).sum::<u64>() as f64 / 1e9 * 3.0 / 8.0;
     let summary = requests::child(&telemetry, 2, "gpu steps");
     assert!(

@@ -1,4 +1,4 @@
-//! A request's summary and its synchronisations' links, against the device's own account.
+//! A request's summary and its synchronisations' links, compared with the ledger.
 
 use rocm_otel_harness::{Hip, Ledger, Span, Telemetry, on_each_hip, requests};
 
@@ -9,7 +9,8 @@ on_each_hip!(
     a_call_that_blocks_is_a_wait_whatever_its_name,
 );
 
-/// For the conversion between the device's clock and the host's, in seconds. It allows for no scheduling.
+/// The error of converting between the device's clock and the host's, in seconds. It leaves no margin for
+/// scheduling delays.
 const TOLERANCE: f64 = 0.001;
 
 struct Outcome {

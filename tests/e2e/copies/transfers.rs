@@ -8,7 +8,7 @@ use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, on_each_hip};
 use crate::trace::checks::{assert_consistent, assert_record_counts_match, program_kernels};
 use crate::workload::{Budgeted, with_long_timeouts};
 
-/// For the conversions between the device's clock, the host's and the wall's.
+/// The error of converting between the device's clock, the host's clock and wall time.
 const TOLERANCE_NS: u64 = 200_000;
 const MIB: u64 = 1 << 20;
 

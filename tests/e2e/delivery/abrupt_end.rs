@@ -1,4 +1,5 @@
-//! A signal ends the process with no handler of the library's, so only what has gone out by then survives.
+//! The library has no signal handler, so when a signal ends the process, only what has already been exported
+//! survives.
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, SystemTime};
@@ -20,12 +21,12 @@ fn with_defaults(hip: &Hip) -> Run {
 fn caught_signals(program: &Running) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", program.pid())).unwrap();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
-    // From 32 on they are glibc's, for its threads.
+    // Signals from 32 on are glibc's, for its threads.
     u64::from_str_radix(mask.trim(), 16).unwrap() & 0x7fff_ffff
 }
 
-/// Whether all the work that was two seconds old at the signal is in the spans and in the metrics. The program
-/// never waits for its kernels, so HIP holds their records back as well.
+/// Whether all the work that was two seconds old at the signal is in the spans and in the metrics. The
+/// program never waits for its kernels, so their records stay pending in HIP until a stream flush.
 fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: u64) -> bool {
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
     let run = with_defaults(hip).traced().env("ROCM_OTEL_OUTPUT", folder.path());
@@ -74,7 +75,8 @@ fn after_sigkill_the_report_reads_all_but_a_torn_line(hip: &Hip) {
     program.execute(&["launch 0 1"]);
     program.signal(libc::SIGKILL);
     let finished = program.finish();
-    // A kill rarely meets a write, so each file gets the torn line that it would leave.
+    // A kill rarely interrupts a write, so the test appends to each file the partial line that this would
+    // leave.
     for file in fs::read_dir(finished.output_dir()).unwrap().map(|file| file.unwrap().path()) {
         let lines = fs::read(&file).unwrap();
         if file.extension().is_some_and(|end| end == "jsonl") && lines.ends_with(b"\n") {

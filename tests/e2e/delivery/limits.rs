@@ -24,7 +24,7 @@ fn many_names(hip: &Hip, copies: u32) -> Run {
 }
 
 fn a_loop_under_one_parent_becomes_linked_traces_of_bounded_size(hip: &Hip) {
-    // The first fills traces with its number of spans, and the second with their bytes.
+    // The first case reaches a trace's limit on spans, and the second its limit on bytes.
     for run in [workload(hip, &["units 300 20"]), many_names(hip, 40)] {
         let receiver = Receiver::start();
         let run = under_parent(run, true);

@@ -1,4 +1,5 @@
-//! Telemetry gets through failing networks and disks, or is counted as lost, and the host never pays for it.
+//! When networks and disks fail, telemetry is delivered or counted as lost, and the application is not
+//! affected.
 
 mod abrupt_end;
 mod descriptors;
@@ -17,7 +18,8 @@ fn messages_with<'a>(finished: &'a Finished, word: &str) -> Vec<&'a str> {
     finished.messages().into_iter().filter(|message| message.contains(word)).collect()
 }
 
-/// Each kernel that `workload.c` ran is counted, and has one outcome. Those that count as exported are here.
+/// Checks that each kernel that `workload.c` ran is counted with one outcome, and that those counted as
+/// exported are in `telemetry`.
 #[track_caller]
 fn assert_kernels_balance(telemetry: &Telemetry, finished: &Finished) {
     let (record_counts, kernels) = (telemetry.record_counts(), all_executed(&finished.ledger()).len() as u64);

@@ -40,7 +40,7 @@ fn a_dead_receiver_holds_up_no_thread_and_one_message_states_the_loss(hip: &Hip)
     }
 }
 
-/// Each way of being down has a process of its own, and they sleep side by side.
+/// Each kind of outage has its own process, and they run concurrently.
 fn thirty_seconds_of_outage_lose_nothing(hip: &Hip) {
     thread::scope(|scope| {
         for (mode, transport) in [
@@ -61,7 +61,7 @@ fn check_thirty_second_outage(hip: &Hip, mode: Mode, transport: Transport) {
     program.execute(&["flush 60000"]);
     receiver.set_mode(mode);
     let began = Instant::now();
-    // This offers three times the budget, and so uses much of the first allowance too.
+    // This produces three times the span budget, and so also uses much of the initial burst.
     while began.elapsed() < Duration::from_secs(31) {
         program.execute(&["mixed 150"]);
         thread::sleep(Duration::from_millis(500));
@@ -83,7 +83,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
     for temporality in ["cumulative", "delta"] {
         let receiver = Receiver::start();
         let run = workload(hip, &["mixed 100", "flush 60000"]).export_to(&receiver, Transport::Grpc);
-        // A short queue stands for the twenty minutes that the default one lasts.
+        // A short queue overflows quickly, where the default one would last twenty minutes.
         let run = run.env("ROCM_OTEL_BSP_MAX_QUEUE_SIZE", "1000");
         let mut program = start(run.env("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality));
         receiver.set_mode(Mode::Refuse);
@@ -110,7 +110,7 @@ fn a_longer_outage_loses_spans_and_no_count_and_ends_unaided(hip: &Hip) {
 }
 
 fn memory_levels_off_behind_a_stopped_receiver(hip: &Hip) {
-    /// The cap of `docs/export.md`, over the control.
+    /// The memory limit in `docs/export.md`, measured above the control's use.
     const MAX_MEBIBYTES: f64 = 160.0;
     const ROUND: u64 = 10_000;
     let receiver = Receiver::start();
@@ -165,7 +165,7 @@ fn a_receiver_without_metrics_gets_one_warning(hip: &Hip) {
         );
         assert_eq!(receiver.telemetry().of_type("kernel").len(), 100);
         let requests = receiver.requests();
-        // Two, those of the exit, and one for each pause that a loaded machine has outlasted.
+        // Two requests, plus those at exit, plus one for each back-off that expired on a loaded machine.
         let tries = requests.iter().filter(|request| request.signal == Signal::Metrics).count();
         assert!((3..8).contains(&tries), "{tries}");
     }

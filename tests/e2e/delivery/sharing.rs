@@ -1,4 +1,5 @@
-//! Beside an application whose own SDK has settings: its key stays its own, and nothing is lost for them.
+//! The application's own OpenTelemetry SDK shares the `OTEL_*` settings. Its API key is not sent elsewhere,
+//! and its settings cause no loss of data.
 
 use rocm_otel_harness::{Hip, Mode, Receiver, Release, Run, Transport};
 

@@ -30,14 +30,14 @@ fn deaths(folder: &Path) -> Value {
 fn await_file(running: &Running) {
     let has_begun = |path: &PathBuf| fs::read(path).unwrap().starts_with(b"ROCMLAST");
     eventually("the file is there", || files(&running.output_dir()).iter().any(has_begun));
-    // The worker has had a turn since.
+    // The worker has run a tick since the file was created.
     running.wait_until(|telemetry| !telemetry.points.is_empty());
 }
 
 /// The kernel that faults is queued behind one that stalls.
 fn faulting(hip: &Hip) -> Run {
     let run = scenario(hip, "host_signals", "memory_fault").env("VGPU_FAULT_GRID", (3001 * 64).to_string());
-    // What was timed of the work behind the fault never ends.
+    // Timed work that is queued behind the fault never finishes.
     run.env("ROCM_OTEL_EXIT_TIMEOUT", "4s").detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "200")
 }
 
@@ -112,7 +112,7 @@ fn a_process_that_runs_or_has_exited_is_not_reported_as_dead(hip: &Hip) {
     let mut running = run.stall(2001).spawn();
     start(&mut running, true);
     running.expect_line("launched");
-    // Where the file is only a copy, that can't be told.
+    // If the file is only a periodic copy, the report can't tell a live process from a dead one.
     let so_far = deaths(&running.output_dir());
     assert!(so_far.as_array().unwrap().iter().all(|death| death["certain"] == false), "{so_far}");
     running.release();

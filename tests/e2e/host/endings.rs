@@ -1,4 +1,4 @@
-//! Ends that run no exit handler lose nothing, or the report says how much.
+//! When a process ends without running its exit handlers, nothing is lost, or the report says how much.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -33,7 +33,8 @@ fn assert_all_counted(run: &Finished, telemetry: &Telemetry) {
     assert_eq!(run.messages(), [""; 0]);
 }
 
-/// Runs it with an endpoint and a folder, which must both get everything. Gives the run and its report.
+/// Runs it with an endpoint and a folder, and checks that both get everything. Returns the run, its telemetry
+/// and its report.
 #[track_caller]
 fn export_to_endpoint_and_folder(run: Run) -> (Finished, Telemetry, Value) {
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
@@ -52,7 +53,7 @@ fn assert_exports_everything(hip: &Hip, way: &str, status: i32, stdout: &str) {
     assert_eq!(requests::child(&telemetry, 1, "gpu summary").int("rocm.summary.kernels"), 20, "{way}");
     assert_eq!(telemetry.only("step").int("rocm.summary.kernels"), 20, "{way}");
     assert_eq!(telemetry.of_type("range").len(), 1, "{way}");
-    // An `_exit` that reports failure may be that of a crash.
+    // An `_exit` with a failure status may be the end of a crash.
     assert!(report["deaths"] == json!([]) || way == "_Exit", "{way}: {report}");
 }
 
@@ -155,7 +156,7 @@ fn the_launcher_lets_its_command_export_before_it_passes_a_signal_on() {
             server(traced(scenario(hip, "host_endings", "serves")).launched(&[]).without_destination());
         server.send_commands(&["20"]);
         server.signal(libc::SIGTERM);
-        // The end of its input would end it too.
+        // Closing its input would end it too.
         let stat = format!("/proc/{}/stat", server.pid());
         eventually("it has ended", || fs::read_to_string(&stat).unwrap().contains(") Z "));
         let run = server.finish();
@@ -180,7 +181,7 @@ fn an_idle_server_exports_its_summaries_and_the_report_counts_what_an_unannounce
         server.signal(libc::SIGKILL);
         let run = server.finish();
         let (shown, missing) = shown_and_missing(&run.output_dir());
-        // A file that is only a copy trails its process.
+        // A file that is only a periodic copy lags behind its process.
         if report(&run.output_dir())["deaths"][0]["certain"] == true {
             assert_eq!(shown + missing, 135);
         }

@@ -1,4 +1,5 @@
-//! Graphs and copies, which set off HIP's faults in timing them, run as they do untraced. Each kernel is counted.
+//! Graphs and copies that trigger HIP's bugs when they are timed still run as they do untraced, and each
+//! kernel is counted.
 
 use rocm_otel_harness::{Hip, Run, on_each_hip};
 
@@ -14,8 +15,8 @@ on_each_hip!(
     small_copies_go_on_once_they_are_sampled,
 );
 
-/// Under each detail, the run ends as its control does, says nothing, and counts the ledger's kernels. Under `all` each
-/// has a span.
+/// Under each detail, checks that the run ends as its control does, logs nothing, and counts the ledger's
+/// kernels. Under `all`, each kernel must have a span.
 fn assert_harmless_and_exact(run: Run) {
     run.clone().succeed();
     for detail in ["auto", "all", "metrics", "off"] {

@@ -1,4 +1,4 @@
-//! The dynamic loader, and others that share the process.
+//! The dynamic loader, and other tools in the same process.
 
 use std::fs;
 
@@ -25,7 +25,8 @@ fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hi
         hip.program_with("host_loader", std::slice::from_ref(&library)).run().arg("first_kernel"),
     );
     assert_complete(&run, &run.telemetry());
-    // These are linked to HIP first, so the library's `hsa_init` comes before ROCr's only by its depth.
+    // These link to HIP first, so the library's `hsa_init` is found before ROCr's only because ROCr is deeper
+    // in the dependency tree.
     for order in [[library.clone(), bridge.clone()], [bridge, library]] {
         let receiver = Receiver::start();
         let run = hip.program_with("host_loader", &order).run().arg("first_kernel");

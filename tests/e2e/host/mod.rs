@@ -1,4 +1,4 @@
-//! The application comes first: whatever it does, it behaves as in a control without the library.
+//! Whatever the host application does, it behaves as in a control run without the library.
 //! `docs/reliability.md` lists the promises.
 
 mod deaths;
@@ -24,18 +24,19 @@ fn scenario(hip: &Hip, program: &str, name: &str) -> Run {
     hip.program(program).run().arg(name)
 }
 
-/// Under load, the default deadline would make these tests measure the machine.
+/// Raises the exit timeout, because a loaded machine could miss the default one.
 fn traced(run: Run) -> Run {
     run.traced().env_or_keep("ROCM_OTEL_EXIT_TIMEOUT", "60s")
 }
 
-/// Runs a program untraced and traced. Both must end alike and print the same. Gives the traced run.
+/// Runs a program untraced and traced, and checks that both have the same status and output. Returns the
+/// traced run.
 #[track_caller]
 fn compare_with_control(run: Run) -> Finished {
     compare_with_control_driven(run, |_, _| {})
 }
 
-/// The same for a program that the test talks to. `drive` is told whether the run is traced.
+/// The same for an interactive program. The second argument of `drive` says whether the run is traced.
 #[track_caller]
 fn compare_with_control_driven(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
     let [control, traced] = [(run.clone(), false), (traced(run), true)].map(|(run, is_traced)| {
@@ -47,7 +48,7 @@ fn compare_with_control_driven(run: Run, drive: impl Fn(&mut Running, bool)) -> 
     traced
 }
 
-/// The run has succeeded without a message, and each of its kernels is in `telemetry` once.
+/// Checks that the run succeeded without a message, and that each of its kernels is in `telemetry` once.
 #[track_caller]
 fn assert_complete(run: &Finished, telemetry: &Telemetry) {
     assert!(run.status.success(), "{}: {}", run.status, run.stderr);

@@ -107,7 +107,7 @@ fn a_shortage_that_outlasts_the_reserve_holds_no_thread_up_and_what_it_costs_is_
             record_counts.outcomes("api").iter().sum::<u64>() as f64,
             telemetry.total("rocm.api.calls", &[])
         );
-        // The last threads were given no counters.
+        // No counters could be allocated for the last threads.
         let dropped = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "dropped_record")]);
         assert!(calls("hipSetDevice") < 1500.0 && calls("hipSetDevice") + dropped >= 1500.0);
         let is_later = |kernel: &&Span| kernel.int("rocm.kernel.grid_size") == 1003 * 64;

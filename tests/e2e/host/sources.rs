@@ -1,4 +1,5 @@
-//! The scenarios of a difficult host, with rocprofiler-sdk as the source and with HSA's calls traced.
+//! The scenarios of a badly behaved application, with rocprofiler-sdk as the source and with HSA's calls
+//! traced.
 
 use rocm_otel_harness::{Hip, Run, Sdk, on_each_hip, on_each_sdk};
 

@@ -1,4 +1,4 @@
-//! Streams end as they do untraced, however much of their work is still to be reported.
+//! Destroying a stream works as it does untraced, however many of its records are pending.
 
 use rocm_otel_harness::{Hip, on_each_hip};
 
@@ -12,7 +12,7 @@ on_each_hip!(
 );
 
 fn run_scenario(hip: &Hip, name: &str) {
-    // What is freed is overwritten, so that reading it does not pass by luck.
+    // Freed memory is overwritten, so that a use after free does not pass by luck.
     let run =
         compare_with_control(scenario(hip, "host_streams", name).env("MALLOC_PERTURB_", "165").detail("all"));
     assert_complete(&run, &run.telemetry());

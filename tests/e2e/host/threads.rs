@@ -1,4 +1,4 @@
-//! The host's threads, with their stacks, their cancellation and their `errno`; and the library's, at rest.
+//! The application's threads (their stacks, cancellation and `errno`), and the library's threads when idle.
 
 use std::time::Duration;
 use std::{fs, thread};
@@ -25,7 +25,7 @@ pub fn field<'a>(status: &'a str, key: &str) -> &'a str {
 }
 
 fn short_lived_threads_with_small_stacks_are_traced(hip: &Hip) {
-    // That variable is for the host's own Rust.
+    // That variable is meant for the application's own Rust code.
     let run = compare_with_control(scenario(hip, "host_state", "small_threads").env("RUST_MIN_STACK", "1"));
     assert_complete(&run, &run.telemetry());
 }
@@ -44,8 +44,9 @@ fn errno_stays_as_it_was(hip: &Hip) {
     }
 }
 
-/// What idling costs is in the benchmark. This looks at every thread but the device's, also the runtime's own:
-/// one that spins is ready to run whenever it is looked at, however loaded the machine is.
+/// The benchmark measures the CPU cost of idling. This checks every thread except the virtual GPU's,
+/// including the runtime's. A spinning thread is runnable whenever it is sampled, however loaded the machine
+/// is.
 fn no_thread_spins_in_an_idle_process(hip: &Hip) {
     compare_with_control_driven(scenario(hip, "host_signals", "rest"), |running, is_traced| {
         running.expect_line("resting");

@@ -26,7 +26,7 @@ fn run(python: &Python, words: impl IntoIterator<Item = OsString>) -> Run {
         .timeout(std::time::Duration::from_secs(300))
 }
 
-/// The words that start a script of this checkout on a release of HIP.
+/// The command line that runs a script of this checkout on a release of HIP.
 fn on_hip(python: &Python, hip: &Hip, script: &str) -> Vec<OsString> {
     let mut words = hip.runtime.command_line(&python.tool("python"), &[]);
     words.push(workspace::root().join(script).into());

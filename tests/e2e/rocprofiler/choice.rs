@@ -1,4 +1,4 @@
-//! Which source a process gets, and what is said when the SDK can't be had.
+//! Which source a process gets, and the messages when rocprofiler-sdk is unavailable.
 
 use std::fs;
 

@@ -9,7 +9,7 @@ use crate::collectives::spans::assert_rounds;
 fn each_collective_is_reported_once_whether_or_not_interposition_sees_it() {
     Sdk::test("1", |sdk| {
         Rccl::test(|rccl| {
-            // Without the plugin, only the SDK can tell of a caller that has looked RCCL's functions up.
+            // Without the plugin, only the SDK sees calls to functions that were looked up with `dlsym`.
             for (run, plugin) in [(rccl.opened("collectives"), "false"), (rccl.linked("collectives"), "true")]
             {
                 let run = sdk.launch(run.arg("devices"), FROM_SDK).env("ROCM_OTEL_RCCL_PLUGIN", plugin);

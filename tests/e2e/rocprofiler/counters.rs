@@ -29,7 +29,7 @@ fn waves(kernel: &Span) -> Option<f64> {
     })
 }
 
-/// What the bridge has said, apart from what depends on the user that runs the tests.
+/// The bridge's messages, except those that depend on which user runs the tests.
 fn relevant_messages(run: &Finished) -> Vec<&str> {
     run.messages().into_iter().filter(|message| !message.contains("may be too low")).collect()
 }

@@ -15,7 +15,7 @@ use crate::workload::{eventually, workload};
 
 const FROM_SDK: &[&str] = &["--source", "sdk"];
 
-/// A scenario of a program that is built on `scenarios.h`, with kernels whose lengths tell their grids apart.
+/// A scenario of a program that is built on `scenarios.h`. Each kernel's duration depends on its grid.
 fn scenario(sdk: &Sdk, program: &str, name: &str, flags: &[&str]) -> Run {
     sdk.launch(sdk.hip.program(program).run().arg(name), flags).kernel_time(1_000, 1_000)
 }

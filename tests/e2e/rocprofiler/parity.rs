@@ -11,7 +11,7 @@ use crate::trace::checks::{
 use crate::traceparent::under_parent;
 use crate::workload::{Budgeted, KERNELS, all_executed, assert_close, executed, seconds, series};
 
-/// These differ from run to run, and so are only compared for being there.
+/// These differ from run to run, so only their presence is compared.
 const VARYING: [&str; 5] =
     ["thread.id", "rocm.correlation_id", "rocm.queue.delay", "rocm.event.id", "rocm.graph.id"];
 
@@ -43,7 +43,7 @@ fn describe(telemetry: &Telemetry) -> String {
     telemetry.tree().attributes(&shown).only(is_the_programs).to_string() + &String::from_iter(details)
 }
 
-/// Plays a scenario from each source, compares all that should be equal, and gives the SDK's run.
+/// Runs a scenario with each source, compares everything that should be equal, and returns the SDK's run.
 #[track_caller]
 fn compare(sdk: &Sdk, program: &str, name: &str, gpus: u32) -> (Finished, Telemetry) {
     let [(by_hip, expected), (by_sdk, found)] = ["hip", "sdk"].map(|source| {
@@ -127,7 +127,8 @@ fn counts_are_exact_and_time_is_estimated_from_a_sample(sdk: &Sdk) {
 /// Their streams share queues, and those that are not timed stop the context that the others need.
 fn launches_from_many_threads_get_their_kernels_or_count_them_lost(sdk: &Sdk) {
     let run = launched(sdk, FROM_SDK, &["threads 6 600"]).budget(200, 1_500).env("GPU_MAX_HW_QUEUES", "2");
-    // Threads that swap like kernels leave about one launch in a hundred without. None may get a wrong one.
+    // When threads race with kernels of the same name and grid, about one launch in a hundred is left
+    // unmatched. No launch may get a wrong kernel.
     assert_launches_have_their_kernels(&run.succeed(), 0.1);
 }
 

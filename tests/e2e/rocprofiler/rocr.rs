@@ -8,7 +8,7 @@ use crate::trace::checks::parent;
 on_each_sdk!(scratch_is_under_the_same_launches, a_program_without_hip_has_its_kernels_and_calls_traced);
 on_each_sdk!(oldest and newest: hsa_calls_are_under_their_hip_calls);
 
-/// With `0` the SDK's callbacks tell of ROCr, and with `1` ROCr's own tables do.
+/// With `0` the SDK's callbacks report ROCr's events, and with `1` ROCr's own tables do.
 const OLDER_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
 fn scratch_is_under_the_same_launches(sdk: &Sdk) {
@@ -58,7 +58,7 @@ fn a_program_without_hip_has_its_kernels_and_calls_traced(sdk: &Sdk) {
     assert_eq!((kernel.int("rocm.kernel.grid_size"), kernel.gpu()), (4096, Some(0)));
     let failed: Vec<_> = telemetry.spans.iter().filter(|span| span.error.is_some()).collect();
     assert!(matches!(failed[..], [it] if it.name == "hsa_amd_memory_pool_allocate"), "{failed:?}");
-    // The SDK tells of allocations from 0.6.
+    // The SDK reports allocations from 0.6 on.
     let held = if ["0.6", "1"].contains(&sdk.generation) { 3 << 20 } else { 0 };
     assert_eq!(telemetry.total("rocm.memory.usage", &[("rocm.memory.type", "device")]), f64::from(held));
 }

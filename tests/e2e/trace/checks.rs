@@ -37,8 +37,8 @@ fn assert_same(span: &Span, executed: &Operation, boot: u64) {
     assert!(span.start.abs_diff(boot + executed.begin) < START_ERROR_NS, "{span:?} is not {executed:?}");
 }
 
-/// For programs that give each launch a grid of its own: there is a span for each kernel of the ledger and
-/// no other, under the call that launched that grid.
+/// For programs in which each launch has a unique grid. Checks that each kernel in the ledger has exactly one
+/// span, under the call that launched that grid, and that there are no other kernel spans.
 #[track_caller]
 pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
     let (own, kernels, boot) = (program_kernels(ledger), telemetry.of_type("kernel"), Ledger::boot_time());
@@ -57,7 +57,7 @@ pub fn assert_launches_match(telemetry: &Telemetry, ledger: &Ledger) {
     assert_consistent(telemetry);
 }
 
-/// For graphs, whose kernels tell no grid: the spans and the ledger's kernels agree in order.
+/// For graphs, whose kernel spans have no grid. Checks that the spans match the ledger's kernels in order.
 #[track_caller]
 pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
     let (mut own, kernels, boot) =
@@ -73,7 +73,7 @@ pub fn assert_sequence_matches(telemetry: &Telemetry, ledger: &Ledger) {
     assert_consistent(telemetry);
 }
 
-/// Nothing is lost, and the account counts exactly the spans that came.
+/// Checks that nothing was lost, and that the record counts equal the spans that arrived.
 #[track_caller]
 pub fn assert_record_counts_match(telemetry: &Telemetry) {
     let record_counts = telemetry.record_counts();
@@ -84,7 +84,8 @@ pub fn assert_record_counts_match(telemetry: &Telemetry) {
     }
 }
 
-/// All is accounted for, and no span begins before its parent, without any repair of its times.
+/// Checks that the record counts match, that no span begins before its parent, and that no times were
+/// repaired.
 #[track_caller]
 pub fn assert_consistent(telemetry: &Telemetry) {
     assert_record_counts_match(telemetry);

@@ -1,4 +1,4 @@
-//! Where work hangs: under `TRACEPARENT` or an `activity` root, in traces of bounded size with unique ids.
+//! The parent of GPU work: `TRACEPARENT` or an `activity` root, in traces of bounded size with unique ids.
 
 use std::collections::BTreeSet;
 

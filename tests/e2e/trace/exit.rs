@@ -47,8 +47,8 @@ fn a_receiver_that_comes_back_gets_everything(hip: &Hip) {
 }
 
 fn kernels_that_are_unfinished_at_exit_are_counted_as_lost(hip: &Hip) {
-    // HIP 7.2 exits over them, so there each takes a quarter of an hour. HIP 6.3's destructors wait for
-    // them, traced or not, so there each takes two seconds, and may yet be exported.
+    // HIP 7.2 exits without waiting for the kernels, so there each takes a quarter of an hour. HIP 6.3's
+    // destructors wait for them, traced or not, so there each takes two seconds, and may still be exported.
     let waits = hip.is_before(7, 0);
     let run = fully_traced(hip.program("unfinished_work").run());
     let run = run.kernel_time(1_000, if waits { 2_000 } else { 1_000_000 });

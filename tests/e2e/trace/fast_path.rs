@@ -9,7 +9,7 @@ use crate::workload::Budgeted;
 
 on_each_hip!(seeded_launches_give_the_same_spans_and_counts_with_and_without_the_fast_path);
 
-/// The attributes that owe nothing to the time or to the process.
+/// The attributes that depend neither on the time nor on the process.
 const ATTRIBUTES: [&str; 9] = [
     "error.type",
     "rocm.correlation_id",

@@ -1,4 +1,4 @@
-//! Launches like the last one take a short way through the bridge, which has to notice every change.
+//! A launch that repeats the previous one takes the fast path, which must notice every change.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ on_each_hip!(
     launches_that_are_only_counted_are_counted_on_their_own_gpu,
 );
 
-/// As `fast_path_changes.c` tells them.
+/// Parses the launches that `fast_path_changes.c` prints.
 fn launches(output: &str) -> Vec<[u64; 5]> {
     let numbers = |line: &str| line.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<_>>();
     output.lines().map(|line| numbers(line).try_into().unwrap()).collect()

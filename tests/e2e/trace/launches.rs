@@ -21,7 +21,7 @@ fn launches(hip: &Hip, name: &str) -> Run {
     scenario(hip, "launch_scenarios", name).gpus(2)
 }
 
-/// The totals and the account are the ledger's, GPU by GPU.
+/// Checks that the totals and the record counts match the ledger, for each GPU.
 #[track_caller]
 pub fn counted(run: &Finished) -> (Telemetry, Ledger) {
     let (telemetry, ledger) = (run.telemetry(), run.ledger());

@@ -63,7 +63,7 @@ fn a_constructor_can_be_the_first_to_use_hip(hip: &Hip) {
 
 fn a_process_that_makes_no_call_gets_no_thread_file_or_output(hip: &Hip) {
     let untraced = hip.program("lifetime_scenarios").run().arg("no_call").succeed();
-    // Even a bad setting is no business of such a process.
+    // Such a process must not even get a warning about a bad setting.
     let linked =
         scenario(hip, "lifetime_scenarios", "no_call").env("ROCM_OTEL_SPAN_BUDGET", "many").succeed();
     assert_eq!(linked.stdout, untraced.stdout);

@@ -18,10 +18,10 @@ mod volume;
 
 use rocm_otel_harness::{Hip, Run};
 
-/// Under load, the default deadline would make these tests measure the machine.
+/// A loaded machine could miss the default exit timeout.
 const LONG_EXIT_TIMEOUT: &str = "60s";
 
-/// Traces everything, with kernels whose lengths tell their grids apart.
+/// Traces everything. Each kernel's duration depends on its grid, so that either identifies it.
 fn fully_traced(run: Run) -> Run {
     run.traced().detail("all").env("ROCM_OTEL_EXIT_TIMEOUT", LONG_EXIT_TIMEOUT).kernel_time(1_000, 1_000)
 }

@@ -1,4 +1,5 @@
-//! The records that HIP keeps until a stream is waited on arrive anyway, and the program can't tell.
+//! HIP keeps records pending until their stream is waited on. Stream flushes deliver them anyway, without any
+//! effect that the program can see.
 
 use rocm_otel_harness::{Hip, Run, Running, on_each_hip};
 
@@ -57,7 +58,7 @@ fn a_program_that_never_waits_gets_its_kernels_while_it_runs_and_at_exit(hip: &H
 
 fn a_stream_that_is_always_busy_and_ends_in_an_event_has_its_kernels_exported(hip: &Hip) {
     for stream in STREAMS {
-        // At this pace, HIP would take minutes to fill a batch and retire it unasked.
+        // At this rate, HIP would take minutes to fill a batch and deliver it without a stream flush.
         let running = on(hip, "always_busy", stream).kernel_time(200_000_000, 0).spawn();
         wait_for_kernels(&running, 2);
         finish(running);

@@ -14,7 +14,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// The least of a few readings, which leaves out a thread that is ending or a file that is being read.
+    /// The minimum of a few readings, which leaves out a thread that is ending or a file that is being read.
     pub(crate) fn of(pid: u32) -> Self {
         let read = |_| {
             std::thread::sleep(Duration::from_millis(20));

@@ -31,7 +31,7 @@ impl Hip {
         (self.version.major, self.version.minor) < (major, minor)
     }
 
-    /// Runs `body` on `release`, or skips the test if that can't be had.
+    /// Runs `body` on `release`, or skips the test if that release is unavailable.
     pub fn test(release: Release, body: impl FnOnce(&Hip)) {
         static PROVIDED: [OnceLock<Result<Hip, String>>; Release::ALL.len()] =
             [const { OnceLock::new() }; Release::ALL.len()];
@@ -130,7 +130,7 @@ impl Hip {
         })
     }
 
-    /// A folder that is named after all that goes into its file, so that the file is never stale.
+    /// A folder that is named by a hash of its file's inputs, so that the file is never stale.
     fn folder(&self, kind: &str, inputs: impl Hash) -> PathBuf {
         let mut hasher = DefaultHasher::new();
         inputs.hash(&mut hasher);

@@ -1,4 +1,5 @@
-//! The virtual GPU's own account of what it executed: an oracle that shares nothing with any tracer.
+//! The virtual GPU's log of what it executed. It shares no code with any tracer, so tests use it as ground
+//! truth.
 
 use std::io::ErrorKind;
 use std::path::Path;

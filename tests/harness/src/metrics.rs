@@ -1,4 +1,4 @@
-//! Metrics' data points, and the account of records that one metric holds.
+//! Metrics' data points, and the record counts in `rocm.otel.records`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -123,7 +123,7 @@ impl Running {
         stdin.write_all(format!("{line}\n").as_bytes()).expect("the program closed its input");
     }
 
-    /// Gives lines to a program that has said `ready`, and waits after each until it says so again.
+    /// Sends lines to a program that has printed `ready`, and waits after each until it prints that again.
     #[track_caller]
     pub fn send_commands(&mut self, lines: &[&str]) {
         for line in lines {
@@ -149,12 +149,12 @@ impl Running {
         self.folder.output()
     }
 
-    /// Lets the kernels that [`crate::Run::stall`] holds end, and those to come.
+    /// Releases the kernels that [`crate::Run::stall`] has stalled, and any later ones.
     pub fn release(&self) {
         fs::write(self.folder.join("device/release"), "").unwrap();
     }
 
-    /// What it holds now.
+    /// Its memory, threads and descriptors now.
     pub fn footprint(&self) -> Footprint {
         Footprint::of(self.pid())
     }
@@ -190,7 +190,8 @@ impl Running {
         finished
     }
 
-    /// The same, but a program that outlasts its time is killed, and its standard error is the error.
+    /// The same, but a program that exceeds its timeout is killed, and its standard error is returned as the
+    /// error.
     pub fn finish_in_time(mut self) -> Result<Finished, String> {
         self.wait().ok_or_else(|| self.folder.stderr())
     }

@@ -23,7 +23,7 @@ pub struct Rccl {
 }
 
 impl Rccl {
-    /// Runs `body`, or skips the test if RCCL can't be had.
+    /// Runs `body`, or skips the test if RCCL is unavailable.
     pub fn test(body: impl FnOnce(&Rccl)) {
         static PROVIDED: OnceLock<Result<Rccl, String>> = OnceLock::new();
         let provided = PROVIDED.get_or_init(|| {
@@ -50,7 +50,7 @@ impl Rccl {
         self.prepare(self.hip.program_with(name, &["-DOPEN_RCCL".into()]).run())
     }
 
-    /// A run of `tests/programs/NAME.py`, or `None` if the test is skipped for want of Python.
+    /// A run of `tests/programs/NAME.py`, or `None` if the test is skipped because Python is unavailable.
     pub fn script(&self, name: &str) -> Option<Run> {
         let python = available(Python::provide())?;
         let run = Run::command_line(self.hip.runtime.command_line(&python.tool("python"), &[]))

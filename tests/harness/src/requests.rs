@@ -1,6 +1,7 @@
-//! Numbered requests, whose ids and kernels tell their number, as `tests/programs/requests.h` makes them.
+//! Numbered requests, whose ids and kernel grids encode their number, as `tests/programs/requests.h` makes
+//! them.
 //!
-//! A kernel's grid says where the program meant it to go, so a test can tell where each one belongs.
+//! A kernel's grid names the request that launched it, so a test can check each kernel's parent.
 
 use crate::{Ledger, Span, Telemetry};
 

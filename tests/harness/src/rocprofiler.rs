@@ -40,7 +40,7 @@ impl Sdk<'_> {
         }
     }
 
-    /// Runs `body` on a generation's stand-in, for what only that can be made to do.
+    /// Runs `body` on a generation's stand-in, for behaviour that a real SDK can't be made to show.
     pub fn test_stand_in(generation: &'static str, body: impl FnOnce(&Sdk)) {
         if available(tool::require("c++", "g++").map_err(|error| format!("{error:#}"))).is_some() {
             let library = stand_in(generation);
@@ -48,7 +48,8 @@ impl Sdk<'_> {
         }
     }
 
-    /// Puts a run on a machine whose ROCm has this SDK, and hands it its tables when asked to.
+    /// Makes this SDK available to a run, as if ROCm had it, and registers the runtimes' tables with it on
+    /// request.
     pub fn install(&self, run: Run) -> Run {
         run.preload(register(self.generation)).env("LD_LIBRARY_PATH", self.library.parent().unwrap())
     }

@@ -19,10 +19,10 @@ enum Tracing {
     Launcher(Vec<OsString>),
 }
 
-/// A run to come. It is untraced and has one virtual GPU unless told otherwise.
+/// A builder for a run of a program. By default it is untraced and has one virtual GPU.
 ///
-/// A traced run that names no endpoint or folder writes to a folder of its own, which
-/// [`Finished::telemetry`] reads. So no test sends to OTLP's default port.
+/// A traced run that names no endpoint or folder writes to a folder of its own, which [`Finished::telemetry`]
+/// reads. So no test sends to OTLP's default port.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Run {
@@ -79,7 +79,7 @@ impl Run {
         self
     }
 
-    /// Sets a variable, unless [`Run::env`] has.
+    /// Sets a variable, unless [`Run::env`] has already set it.
     pub fn env_or_keep(mut self, name: &str, value: &str) -> Self {
         self.variables.entry(name.into()).or_insert_with(|| value.into());
         self
@@ -160,7 +160,7 @@ impl Run {
         self.spawn().finish()
     }
 
-    /// Starts it, for the test to talk to.
+    /// Starts it, so that the test can interact with it.
     pub fn spawn(self) -> Running {
         let folder = Folder::new();
         let mut words = self.command_line.clone();

@@ -164,7 +164,7 @@ impl Telemetry {
         self.addends(metric).filter(matching).fold(0.0, |total, point| total + point.number())
     }
 
-    /// The account of records, which must have been exported.
+    /// The record counts, which must have been exported.
     #[track_caller]
     pub fn record_counts(&self) -> RecordCounts {
         let mut record_counts = RecordCounts::default();
@@ -208,7 +208,7 @@ fn decode<T: prost::Message + Default + serde::de::DeserializeOwned>(body: &[u8]
     }
 }
 
-/// Reads until `condition` holds. The limit is there to end a hang, and measures nothing.
+/// Reads until `condition` holds. The timeout only guards against a hang.
 #[track_caller]
 pub(crate) fn poll<T: fmt::Debug>(read: impl Fn() -> T, mut condition: impl FnMut(&T) -> bool) -> T {
     let started = Instant::now();

@@ -1,4 +1,4 @@
-// A stand-in for a HIP of the future, whose tracer protocol these macros bend. It has no GPU, and aborts when a
+// A stand-in for a future HIP, whose tracer protocol these macros vary. It has no GPU, and aborts when a
 // tracer writes outside a call's data.
 //
 // API_BYTES       the size of the part that holds the arguments

@@ -12,7 +12,7 @@
 
 #define API extern "C" __attribute__((visibility("default")))
 
-// What the real SDK answers with a crash, a hang or silent loss.
+// Aborts on a misuse that the real SDK would answer with a crash, a hang or silent loss.
 static void require(bool kept, const char *rule) {
     if (kept) return;
     fprintf(stderr, "stand-in SDK: %s\n", rule);
@@ -179,7 +179,8 @@ API Status rocprofiler_configure_external_correlation_id_request_service(u64 id,
 
 static std::atomic<u64> last_serial;
 
-// The callbacks of one operation. Whoever has heard it begin hears it end, even if stopped meanwhile.
+// The callbacks of one operation. A context that got the enter callback also gets the exit callback, even if it has
+// been stopped in between.
 struct Traced {
     CallbackKind kind;
     u32 operation, count = 0;
@@ -204,7 +205,7 @@ struct Traced {
     }
 };
 
-// Who wants the record of some work that is being submitted, and by what external id.
+// The context that wants the record of some work that is being submitted, and its external correlation id.
 struct Claim {
     Buffer *buffer = nullptr;
     u64 external = 0, thread = 0;

@@ -21,7 +21,7 @@ static u64 agent_of(u64 hsa_agent) {
 
 static std::atomic<int> in_flight;
 
-// A signal of the stand-in's own, and a function of ROCr's thread for when it has come down.
+// A signal of the stand-in's own, and a handler that ROCr's thread runs when the signal completes.
 template <class Work> static u64 await(Work *work) {
     in_flight++;
     call(core[SIGNAL_CREATE], int64_t{1}, 0, nullptr, &work->signal);

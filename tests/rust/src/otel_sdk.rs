@@ -151,7 +151,7 @@ pub fn tracing_tasks(arrangement: &str) {
     pause();
 }
 
-/// The layer hears only of `tracing`'s spans.
+/// The layer sees only `tracing`'s spans.
 fn inner_ends(attached: opentelemetry::ContextGuard) {
     rocm_otel_api::Context::from(Context::current().span().span_context()).end();
     drop(attached);

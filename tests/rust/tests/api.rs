@@ -70,7 +70,7 @@ fn tracings_spans_are_followed_as_tasks_move(hip: &Hip) {
 fn check_tasks(run: Run) {
     let mut running = run.traced().spawn();
     running.expect_line("flushed");
-    // A flush brings a summary only if the bridge has heard that its span has ended.
+    // A flush exports a summary only if the bridge has been notified that its span has ended.
     let so_far = running.telemetry();
     for ended in (10..42).chain([2]) {
         requests::child(&so_far, ended, "gpu summary");

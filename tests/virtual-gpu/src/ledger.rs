@@ -1,4 +1,4 @@
-//! The ledger: a line for each operation executed, which tests hold a tracer's output against.
+//! The ledger: a line for each operation executed, with which tests compare a tracer's output.
 
 use std::fs::File;
 use std::io::{self, Write};

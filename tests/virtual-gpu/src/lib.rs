@@ -31,7 +31,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// A value of `errno`.
 type Errno = libc::c_int;
 
-/// Says on standard error, in one write, what went wrong.
+/// Prints an error on standard error, in a single write.
 fn print_error(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("virtual GPU: {message}\n").as_bytes());
 }

@@ -123,7 +123,8 @@ fn it_reads_our_files_back() {
         let (folder, receiver) = (tempfile::tempdir()?, Receiver::start());
         // The larger run fills lines to their limit.
         let runs = ["units 1 1", "mixed 3000"].map(|more| work(hip).arg(more).detail("all").traced());
-        // As with the ranks of a job, the files begin alike for longer than the Collector looks by default.
+        // As with the ranks of a job, the files share a prefix that is longer than the Collector's default
+        // fingerprint.
         let shared = format!("job.notes={}", "x".repeat(2_000));
         let runs = runs.map(|run| run.env("OTEL_RESOURCE_ATTRIBUTES", &shared));
         let runs = runs.map(|run| run.env("ROCM_OTEL_EXIT_TIMEOUT", "2m").succeed());

@@ -1,4 +1,4 @@
-//! What Jaeger makes of our traces.
+//! How Jaeger stores and shows the exported traces.
 
 use std::fs;
 
@@ -79,7 +79,7 @@ fn a_kernel_that_waits_in_its_queue_is_no_clock_skew() {
     });
 }
 
-/// So the other tests' finding of no warning means something.
+/// Shows that Jaeger can warn, so that the absence of warnings in the other tests is meaningful.
 #[test]
 fn jaeger_does_warn_of_a_missing_parent_and_of_kernels_without_a_host() {
     with_hip(&[Backend::Jaeger], |hip| {

@@ -1,4 +1,4 @@
-//! What Prometheus makes of our metrics.
+//! How Prometheus stores and queries the exported metrics.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -23,7 +23,8 @@ fn two_processes_on_two_gpus_share_no_series_and_their_exemplars_lead_to_jaeger(
         let jaeger = Jaeger::start()?;
         let prometheus = Prometheus::start(&["--enable-feature=exemplar-storage".into()])?;
         let machine = tempfile::tempdir()?;
-        // As workers of one service would, they inherit all that could tell them apart. Each uses both GPUs.
+        // Like the workers of one service, both processes inherit the same identifying settings. Each uses
+        // both GPUs.
         let run = Run::command_line(hip.runtime.command_line(&artifacts::example("inference"), &[]))
             .gpus(2)
             .env("VGPU_STATE_DIR", machine.path())

@@ -1,4 +1,4 @@
-//! What these tests share: patient runs, checks of what Jaeger holds, and readers of the shipped files.
+//! Shared helpers: runs with long timeouts, checks of what Jaeger holds, and readers of the shipped files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,12 +9,13 @@ use rocm_otel_backends::{Jaeger, Prometheus, StoredSpan};
 use rocm_otel_harness::{Hip, Release, Run, Telemetry, available};
 use rocm_otel_runtimes::{Backend, workspace};
 
-/// Whether these can be had. If not, the test is recorded as skipped.
+/// Whether these back ends are available. If not, the test is recorded as skipped.
 pub fn have(backends: &[Backend]) -> bool {
     backends.iter().all(|backend| available(backend.provide()).is_some())
 }
 
-/// Runs `body` on one release of HIP, since all export alike, if that and these back ends can be had.
+/// Runs `body` on one release of HIP, since export does not depend on the release. Skips the test if HIP or
+/// these back ends are unavailable.
 pub fn with_hip(backends: &[Backend], body: impl FnOnce(&Hip) -> Result<()>) {
     Hip::test(Release::Conda, |hip| {
         if have(backends) {
@@ -23,7 +24,7 @@ pub fn with_hip(backends: &[Backend], body: impl FnOnce(&Hip) -> Result<()>) {
     });
 }
 
-/// A traced run that waits for a server, however loaded the machine is.
+/// A traced run that exports to `endpoint`, with timeouts that are long enough for a loaded machine.
 pub fn traced(run: Run, endpoint: &str) -> Run {
     exporting_to(run, endpoint).traced()
 }

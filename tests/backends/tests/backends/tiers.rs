@@ -26,7 +26,7 @@ fn written(shard: Running) -> Telemetry {
     shard.succeed().telemetry_in("out")
 }
 
-/// The ids of the spans of each request's trace. Hangs, which take their own way, are left out.
+/// The span ids of each request's trace. Hang spans are left out, since they are routed separately.
 fn by_request<'a>(parts: impl IntoIterator<Item = &'a Telemetry>) -> BTreeMap<u64, BTreeSet<u64>> {
     let mut traces = BTreeMap::<_, BTreeSet<_>>::new();
     for span in parts.into_iter().flat_map(|part| &part.spans).filter(|span| span.span_type() != "hang") {
@@ -46,7 +46,7 @@ fn eight_processes_on_two_nodes_have_each_trace_kept_whole_or_dropped() {
         let urls = backends.each_ref().map(Receiver::endpoint);
         let tiers = Tiers::start(2, &urls, &prometheus.endpoint(), &deciding_after("1h"))?;
         let mut shards: Vec<_> = (0..8).map(|number| shard(hip, &tiers.agents[number / 4])).collect();
-        // Each of the first 40 requests fails in one process, which the others know nothing of.
+        // Each of the first 40 requests fails in one process, and succeeds in the others.
         for (number, shard) in shards.iter_mut().enumerate() {
             shard.expect_line("ready");
             shard.send_commands(&[&format!("serve 1 {REQUESTS}")]);
@@ -65,7 +65,7 @@ fn eight_processes_on_two_nodes_have_each_trace_kept_whole_or_dropped() {
         }
         let kept: BTreeSet<_> = first.keys().chain(second.keys()).copied().collect();
         assert!((1..=40).all(|failed| kept.contains(&failed)), "{kept:?}");
-        // A tenth of the other 160, give or take 4, by a hash of their fixed ids.
+        // About a tenth of the other 160 are kept, give or take 4, chosen by a hash of their fixed ids.
         assert!((4..=28).contains(&(kept.len() - 40)), "{kept:?}");
 
         let launches = prometheus.query("sum by (instance) (rocm_kernel_launches_total)")?;
@@ -81,7 +81,8 @@ fn late_spans_follow_the_decision_and_a_hang_arrives_whatever_that_was() {
         let tiers = Tiers::start(1, &[backend.endpoint()], &metrics.endpoint(), &deciding_after("1s"))?;
         let mut shard = shard(hip, &tiers.agents[0]);
         shard.expect_line("ready");
-        // Decisions come in order, so once a later trace has been kept, the first 40 have theirs.
+        // Decisions are made in order, so once a later trace has been kept, the first 40 have been decided
+        // too.
         shard.send_commands(&["serve 1 40"]);
         (41..=60).for_each(|request| shard.send_commands(&[&format!("fail {request}")]));
         let early = by_request([&backend.wait_until(|it| by_request([it]).contains_key(&60))]);
@@ -180,7 +181,7 @@ fn a_request_that_outlasts_the_decision_is_kept() -> Result<()> {
     }
     let backend = Receiver::start();
     let gateway = gateway(&backend, deciding_after("1s"))?;
-    // Nothing shows that this one goes on, so only the request's own span can be saved.
+    // No span shows that this request is still running, so only the request's own span can be kept.
     send(&gateway, &[span(1, 2, INTERNAL, 0..1, (TYPE, "kernel"))])?;
     let early = [
         span(2, 2, INTERNAL, 0..1, (TYPE, "kernel")),

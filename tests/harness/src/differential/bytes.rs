@@ -78,7 +78,8 @@ pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
     })
 }
 
-/// For a run with every span: says where `rocm.copy.io` charges another GPU than the spans, or these than the ledger.
+/// For a run that exports every span. Describes any case where `rocm.copy.io` names a different GPU than the
+/// spans do, or the spans a different one than the ledger.
 pub fn check_gpus(telemetry: &Telemetry, ledger: &Ledger) -> Option<String> {
     let (counted, spans) = (Copied::of_metrics(telemetry), Copied::of_spans(telemetry));
     // HIP makes a copy between two GPUs on both, and copies for itself too, but never as much.
@@ -119,7 +120,7 @@ pub fn check_memory(stdout: &str, telemetry: &Telemetry) -> Option<String> {
     (got != wanted).then(|| format!("{got:?} for {wanted:?}, of host, managed and each GPU's memory"))
 }
 
-/// Has some plain copies state the wrong kind, and some blocks keep their memory.
+/// Makes some plain copies state the wrong kind, and some blocks keep their memory.
 pub fn vary(ops: &mut [Op], rng: &mut Rng) {
     for op in ops {
         let key = match (op.name.as_str(), op.text("how")) {

@@ -60,7 +60,7 @@ impl Counts {
         self.0.values().sum()
     }
 
-    /// Says where these are not the wanted counts.
+    /// Describes how these differ from the wanted counts.
     pub fn difference(&self, wanted: &Self) -> Option<String> {
         let keys: BTreeSet<_> = self.0.keys().chain(wanted.0.keys()).collect();
         let differing = keys.into_iter().filter(|key| self.0.get(key) != wanted.0.get(key)).map(|key| {

@@ -30,7 +30,7 @@ fn is_excluded(op: &Op, blocks: &[Op], hip: &Hip) -> bool {
     .contains(&true)
 }
 
-/// Has an operation done in another way, where its own would go wrong.
+/// Changes an operation to another form, where the generated one would hit a bug in HIP.
 fn avoid_faults(op: &mut Op, hip: &Hip) {
     // HIP 6.4 reads past the end of a graph's own streams if two of them share the queue of the stream that it is
     // replayed on.
@@ -67,7 +67,7 @@ fn has_branches(graph: &Op) -> bool {
     })
 }
 
-/// Takes them out of the body of a thread.
+/// Removes the excluded operations from the body of a thread.
 pub fn apply(ops: &mut Vec<Op>, blocks: &mut Vec<Op>, hip: &Hip) {
     ops.retain(|op| !is_excluded(op, blocks, hip));
     for op in ops {

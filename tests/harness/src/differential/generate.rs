@@ -137,7 +137,7 @@ const COSTLY: &[Kind] = &[
 struct Generator {
     rng: Rng,
     gpus: u32,
-    /// Each kind as many times as its weight.
+    /// Each kind appears as many times as its weight.
     cheap: Vec<Kind>,
     costly: Vec<Kind>,
     /// The numbers of the graphs that this thread has made.
@@ -188,7 +188,7 @@ impl Generator {
         self.rng.u32(..self.gpus)
     }
 
-    /// From 1 to `most`, with each order of size as likely as another.
+    /// A number from 1 to `most`, with each order of magnitude equally likely.
     fn size(&mut self, most: u32) -> u32 {
         let limit = 2 << self.rng.u32(..=most.ilog2());
         self.rng.u32(limit / 2..=limit).min(most)
@@ -337,7 +337,7 @@ impl Generator {
             }
             4..6 => Op::new("array").with("from", self.pick(HOST)),
             6..8 => Op::new("round_trip"),
-            // The tracer asks HIP for records that are 150 ms late.
+            // The tracer flushes a stream whose records have been pending for 150 ms.
             _ => Op::new("sleep").with("ms", 260),
         }
     }

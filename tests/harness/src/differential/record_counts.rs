@@ -1,10 +1,10 @@
-//! Each call and each kernel has one outcome in the account of records, and none is lost.
+//! Each call and each kernel has one outcome in the record counts, and none is lost.
 
 use std::collections::BTreeMap;
 
 use crate::Telemetry;
 
-/// Says what does not balance, in a run that was to count so many `kernels`.
+/// Describes what does not balance, in a run that should have counted this many `kernels`.
 pub fn imbalance(telemetry: &Telemetry, kernels: u64) -> Option<String> {
     let record_counts = telemetry.record_counts();
     let outcomes = |span_type| record_counts.outcomes(span_type).iter().sum::<u64>();

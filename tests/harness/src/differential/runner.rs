@@ -13,7 +13,7 @@ use crate::{Finished, Hip, Run, Telemetry};
 /// Every value of `--detail`.
 pub const DETAILS: [&str; 4] = ["auto", "all", "metrics", "off"];
 
-/// For a run that can't end itself.
+/// The time limit for a run whose own watchdog fails to end it.
 const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// A kind of finding.
@@ -37,7 +37,7 @@ pub enum Fault {
     Spans,
     /// A kernel's times are not the ledger's.
     Times,
-    /// The account of records does not balance.
+    /// The record counts do not balance.
     RecordCounts,
     /// `rocm.copy.io` is not what the program copied, or is on the wrong GPU.
     Copies,
@@ -81,7 +81,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// What came of one script.
+/// The result of running one script.
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// At most one for each run.
@@ -92,7 +92,7 @@ pub struct Outcome {
     pub sampled: bool,
 }
 
-/// How scripts are run.
+/// Runs scripts and compares their runs.
 #[derive(Clone)]
 pub struct Runner<'a> {
     /// The release.
@@ -101,7 +101,7 @@ pub struct Runner<'a> {
     pub details: Vec<&'static str>,
     /// A run counts as hung when no line has ended for so long. A busy machine only makes its lines slow.
     pub timeout: Duration,
-    /// Changes the traced runs, for tests of this test.
+    /// Injects a fault into the traced runs, to test the differential test itself.
     pub tamper: &'a dyn Fn(Run) -> Run,
 }
 
@@ -210,7 +210,7 @@ impl Behaviour {
         Ok(())
     }
 
-    /// Holds what was exported against this run's own ledger.
+    /// Compares what was exported with this run's own ledger.
     fn check_export(&self, telemetry: &Telemetry, detail: &str) -> Checked<()> {
         let nothing = Counts::default();
         let (launches, spans) = match detail {

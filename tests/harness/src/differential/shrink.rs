@@ -1,4 +1,4 @@
-//! Makes a failing script smaller. The interpreter keeps any script valid that comes of these steps.
+//! Makes a failing script smaller. The interpreter accepts any script that these steps produce.
 
 use super::{Op, Script};
 
@@ -28,7 +28,7 @@ fn shrink_block(script: &mut Script, path: &mut Vec<usize>, fails: &mut impl FnM
         }
         kept
     };
-    // Takes out runs of lines, ever shorter, from the end.
+    // Removes ever shorter runs of lines, starting from the end.
     let mut run = block(script, path).len();
     while run > 1 {
         run = run.div_ceil(2);

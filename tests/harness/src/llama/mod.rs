@@ -16,8 +16,8 @@ pub fn model() -> NamedTempFile {
     model
 }
 
-/// A run of `llama-bench`, which generates so many `tokens` in each of its `repetitions`. The words of `wrapper`
-/// go before it.
+/// A run of `llama-bench`, which generates this many `tokens` in each of its `repetitions`. `wrapper` is put
+/// before it on the command line.
 pub fn bench(wrapper: &[&str], llama: &Runtime, model: &Path, tokens: u32, repetitions: u32) -> Run {
     let (tokens, repetitions) = (tokens.to_string(), repetitions.to_string());
     tool(wrapper, llama, "llama-bench", model).args(["-p", "0", "-n", &tokens, "-r", &repetitions])

@@ -115,7 +115,7 @@ type Requests = Arc<Mutex<Vec<Request>>>;
 pub struct Receiver {
     address: SocketAddr,
     mode: watch::Sender<Mode>,
-    /// Hears from the server once a mode is in force.
+    /// The server signals here once it has switched to a new mode.
     switched: Mutex<mpsc::Receiver<()>>,
     requests: Requests,
 }
@@ -131,7 +131,7 @@ impl Receiver {
         Self::start_at(Ipv4Addr::LOCALHOST, mode)
     }
 
-    /// The same at an address of loopback for which a proxy is not skipped.
+    /// The same, at a loopback address that does not bypass the proxy.
     pub fn start_at_proxied_address(mode: Mode) -> Self {
         Self::start_at(Ipv4Addr::new(127, 0, 0, 2), mode)
     }
@@ -166,7 +166,7 @@ impl Receiver {
         self.requests.lock().unwrap().clone()
     }
 
-    /// The same, which it then forgets, for a run that is too long to keep.
+    /// Returns the same requests and forgets them, for a run that is too long to keep in memory.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.requests.lock().unwrap())
     }

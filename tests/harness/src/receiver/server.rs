@@ -53,7 +53,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves until the mode's sender is dropped, and tells `switched` as each mode comes into force.
+    /// Serves until the mode's sender is dropped, and signals `switched` each time that a mode takes effect.
     pub async fn run(self, port: Port, switched: mpsc::Sender<()>) {
         let (mut mode, mut listening) = (self.mode.clone(), JoinSet::new());
         loop {

@@ -14,7 +14,7 @@ struct Event {
     auto_reset: bool,
     signalled: bool,
     age: u64,
-    /// The GPU whose memory fault it tells of, or 0.
+    /// The GPU whose memory fault it reports, or 0.
     faulted: u32,
 }
 
@@ -27,7 +27,7 @@ impl Event {
 struct Table {
     events: Vec<Event>,
     sleepers: usize,
-    /// The events that tell of memory faults.
+    /// The events that report memory faults.
     for_faults: Vec<u32>,
 }
 

@@ -34,7 +34,7 @@ impl Window {
 struct Buffer {
     address: u64,
     size: u64,
-    /// The count of bytes held that it is part of.
+    /// The counter of used memory that includes this buffer.
     usage_counter: Option<&'static AtomicU64>,
     /// Its part of the file. A user pointer has none.
     extent: Option<Range<u64>>,

@@ -1,4 +1,4 @@
-//! The libdrm calls that ROCr makes as it starts. A device handle is a descriptor in disguise.
+//! The libdrm calls that ROCr makes as it starts. A device handle is really a file descriptor.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 

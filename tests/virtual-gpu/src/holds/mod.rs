@@ -1,6 +1,6 @@
 //! What can keep a kernel running beyond its set time: a stall, a fault, or peers that it waits for.
 //!
-//! A held kernel is asked about at each poll and never waited on, so other queues go on.
+//! The processor polls a held kernel and never blocks on it, so other queues keep running.
 
 mod peers;
 mod rccl;
@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::shared::dir;
 use peers::{Peers, Rendezvous};
 
-/// How often a stalled kernel looks for its release.
+/// How often a stalled kernel checks for its release file.
 const RELEASE_POLL_NS: u64 = 1_000_000;
 
 /// The reasons to hold a kernel that the settings have switched on.

@@ -100,7 +100,8 @@ impl Rendezvous {
         if self.aborted.load(SeqCst) == 0 {
             return None;
         }
-        // The missing arrivals will never come, and the next communicator must begin level.
+        // The missing arrivals will never come, and the next communicator must start with equal counts on all
+        // ranks.
         for (arrivals, number) in &self.awaited {
             arrivals.count.fetch_max(*number, SeqCst);
         }

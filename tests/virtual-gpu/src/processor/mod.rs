@@ -18,7 +18,7 @@ use crate::settings::{Settings, Timing};
 use crate::shared::Activity;
 use crate::{clock, lock};
 
-/// How many packets a queue retires before the next has its turn.
+/// How many packets one queue may retire before the next queue is polled.
 const MAX_PACKETS_PER_POLL: usize = 256;
 // The thread sleeps between polls, since spinning would take a core from the program.
 const BUSY_SLEEP: Duration = Duration::from_micros(10);
@@ -89,7 +89,7 @@ struct Processor<'a> {
 }
 
 impl Processor<'_> {
-    /// Gives every queue a turn. False if none could retire a packet.
+    /// Polls every queue once. False if none could retire a packet.
     fn poll(&mut self, Resources { memory, queues }: &mut Resources) -> bool {
         let mut retired = false;
         for queue in queues.iter_mut().flatten() {

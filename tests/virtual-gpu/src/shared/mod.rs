@@ -87,7 +87,8 @@ impl Shared {
         &self.layout.activity[device.0 as usize]
     }
 
-    /// Holdings that count for as long as this process lives. To be called once.
+    /// Returns memory counters that are included in the totals for as long as this process lives. Call it
+    /// once.
     pub fn register_process(&self) -> Option<&'static MemoryUsage> {
         let take = |slot, lock| self.lock_request(libc::F_SETLK, slot, lock).is_some();
         let slot = (0..MAX_PROCESSES).find(|&slot| take(slot, SlotLock::Claimed))?;

@@ -20,7 +20,7 @@ use overrides::Overrides;
 use sensors::Sensors;
 use tree::Tree;
 
-/// Folders that are the device's altogether.
+/// Folders whose whole content the device serves.
 const OWNED: [&str; 6] = [
     "/dev/kfd",
     "/dev/dri",

@@ -26,7 +26,7 @@ impl Overrides {
         Ok((planted.is_file() || (planted.is_dir() && !own.exists())).then_some(planted))
     }
 
-    /// The entries of the folder `name`, if overrides have a say in them.
+    /// The entries of the folder `name`, if any override affects them.
     pub fn merge(&self, name: &Path, own: &Path) -> Option<Tree> {
         let planted = fs::read_dir(self.0.join(name)).ok()?;
         let mut merged = Tree::default();
