@@ -79,7 +79,6 @@ hipError_t hipGraphAddMemsetNode(NEW_NODE, const hipMemsetParams *fill);
 hipError_t hipGraphAddHostNode(NEW_NODE, const hipHostNodeParams *function);
 hipError_t hipGraphAddChildGraphNode(NEW_NODE, hipGraph_t child);
 hipError_t hipGraphAddEventRecordNode(NEW_NODE, hipEvent_t event);
-#undef NEW_NODE
 hipError_t hipGraphClone(hipGraph_t *clone, hipGraph_t graph);
 hipError_t hipGraphNodeGetType(hipGraphNode_t node, int *type);
 hipError_t hipGraphNodeSetEnabled(hipGraphExec_t exec, hipGraphNode_t node, unsigned enabled);
