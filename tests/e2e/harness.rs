@@ -1,4 +1,5 @@
-//! The harness itself: the other tests mean nothing if it misreads, or accepts what a back end would not.
+//! Tests of the harness itself. The other tests rely on it to decode correctly, and to reject what a back end
+//! would.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -129,7 +130,7 @@ fn a_receiver_that_is_down_delivers_nothing_until_it_recovers() {
 }
 
 #[test]
-fn the_account_sums_the_latest_point_of_each_process() {
+fn record_counts_sum_the_latest_point_of_each_process() {
     let text = |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}});
     let line = |process: &str, time: &str, count: &str| {
         let attributes = [text("rocm.span.type", "kernel"), text("rocm.otel.outcome", "lost")];

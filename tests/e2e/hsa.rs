@@ -5,7 +5,7 @@ use std::time::Duration;
 use rocm_otel_harness::{Hip, Ledger, Operation, Run, Span, Telemetry, on_each_hip};
 
 /// The virtual GPU's scratch slots: 32 waves of 64 work-items on each of 104 compute units.
-const LANES: u64 = 104 * 32 * 64;
+const SCRATCH_SLOTS: u64 = 104 * 32 * 64;
 /// What the bridge's clock and the harness's reading of it may differ by.
 const SLACK_NS: u64 = 1_000_000;
 
@@ -20,8 +20,8 @@ on_each_hip!(
     a_late_completion_thread_does_not_deadlock_replays_that_are_queued_ahead,
 );
 
-fn scene(hip: &Hip, name: &str) -> Run {
-    hip.program("hsa_scenes").run().arg(name).env("VGPU_SCRATCH", "1")
+fn scenario(hip: &Hip, name: &str) -> Run {
+    hip.program("hsa_scenarios").run().arg(name).env("VGPU_SCRATCH", "1")
 }
 
 fn is_hsa(span: &Span) -> bool {
@@ -36,16 +36,16 @@ fn scratch(telemetry: &Telemetry, name: &str) -> Vec<Span> {
 
 /// ROCr rounds each work-item's share up to 16 bytes.
 fn bytes_for(request: &Operation) -> u64 {
-    request.size.next_multiple_of(16) * LANES
+    request.size.next_multiple_of(16) * SCRATCH_SLOTS
 }
 
-/// Of the two blocks that `spills` outgrows. ROCr 6.3 frees them without a word.
-fn replaced_blocks_told(hip: &Hip) -> usize {
+/// How many frees are reported for the two blocks that `spills` outgrows. ROCr 6.3 reports neither.
+fn replaced_blocks_reported(hip: &Hip) -> usize {
     if hip.is_before(7, 0) { 0 } else { 2 }
 }
 
 fn the_virtual_gpu_asks_for_scratch_when_a_kernel_needs_more_than_its_queue_has(hip: &Hip) {
-    let ledger = scene(hip, "spills").succeed().ledger();
+    let ledger = scenario(hip, "spills").succeed().ledger();
     let next_kernel = |request: &Operation| ledger.kernels.iter().find(|kernel| kernel.begin >= request.end);
     let served: Vec<_> =
         ledger.scratch.iter().map(|request| next_kernel(request).unwrap().size / 64).collect();
@@ -54,7 +54,7 @@ fn the_virtual_gpu_asks_for_scratch_when_a_kernel_needs_more_than_its_queue_has(
 
 fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
     let run =
-        scene(hip, "spills").gpus(2).env("HSA_TOOLS_LIB", hip.plugin("other_hsa_tool")).traced().succeed();
+        scenario(hip, "spills").gpus(2).env("HSA_TOOLS_LIB", hip.plugin("other_hsa_tool")).traced().succeed();
     assert_eq!(run.stdout.matches("allocated").count(), 5, "another tool keeps its events");
     let (telemetry, requests, boot) = (run.telemetry(), run.ledger().scratch, Ledger::boot_time());
     let describe = |span: &Span| {
@@ -66,8 +66,8 @@ fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
         (kernel.int("rocm.kernel.grid_size") / 64, once)
     };
     let (allocations, frees) = (scratch(&telemetry, "scratch allocate"), scratch(&telemetry, "scratch free"));
-    let told: Vec<_> = allocations.iter().map(describe).collect();
-    assert_eq!(told, [(1001, false), (1003, false), (1005, true), (1006, true), (1007, false)]);
+    let reported: Vec<_> = allocations.iter().map(describe).collect();
+    assert_eq!(reported, [(1001, false), (1003, false), (1005, true), (1006, true), (1007, false)]);
     for (span, request) in allocations.iter().zip(&requests) {
         assert!((boot + request.begin - SLACK_NS..boot + request.end + SLACK_NS).contains(&span.start));
         if !describe(span).1 {
@@ -76,18 +76,18 @@ fn each_change_of_scratch_is_a_span_under_the_launch_that_caused_it(hip: &Hip) {
     }
     let (once, kept): (Vec<_>, Vec<_>) = frees.iter().take(4).map(describe).partition(|(_, once)| *once);
     assert_eq!(once, [(1005, true), (1006, true)]);
-    assert_eq!(kept, [(1003, false), (1005, false)][..replaced_blocks_told(hip)]);
+    assert_eq!(kept, [(1003, false), (1005, false)][..replaced_blocks_reported(hip)]);
     assert!(telemetry.spans.iter().all(|span| !is_hsa(span)) && run.messages().is_empty());
 }
 
 fn scratch_usage_is_exact_when_no_span_is_exported(hip: &Hip) {
-    let run = scene(hip, "spills").traced().detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "50");
+    let run = scenario(hip, "spills").traced().detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "50");
     let mut program = run.spawn();
     program.expect_line("holding");
     let held = bytes_for(program.ledger().scratch.last().unwrap());
     let telemetry = program.wait_until(|telemetry| {
         telemetry.total("rocm.otel.records", &[("rocm.span.type", "scratch")])
-            == (7 + replaced_blocks_told(hip)) as f64
+            == (7 + replaced_blocks_reported(hip)) as f64
             && telemetry.total("rocm.scratch.usage", &[]) == held as f64
     });
     assert!(telemetry.spans.is_empty());
@@ -95,7 +95,7 @@ fn scratch_usage_is_exact_when_no_span_is_exported(hip: &Hip) {
 }
 
 fn hsa_calls_are_traced_only_on_request_and_then_under_their_hip_calls(hip: &Hip) {
-    let launches = || scene(hip, "launches").arg("10");
+    let launches = || scenario(hip, "launches").arg("10");
     let plain = launches().launched(&["--detail", "all"]).succeed().telemetry();
     assert!(!plain.spans.iter().any(is_hsa));
 
@@ -124,7 +124,7 @@ fn hsa_calls_are_traced_only_on_request_and_then_under_their_hip_calls(hip: &Hip
 
 fn hsa_calls_are_counted_exactly_and_exported_with_their_hip_calls_under_sampling(hip: &Hip) {
     const LAUNCHES: usize = 20_000;
-    let run = scene(hip, "launches").arg(LAUNCHES.to_string()).traced().env("ROCM_OTEL_HSA_CALLS", "true");
+    let run = scenario(hip, "launches").arg(LAUNCHES.to_string()).traced().env("ROCM_OTEL_HSA_CALLS", "true");
     let telemetry = run.env("ROCM_OTEL_SPAN_BURST", "2000").succeed().telemetry();
     let doorbells = telemetry.total("rocm.api.calls", &[("rocm.api.name", "hsa_signal_store_screlease")]);
     assert!(doorbells >= LAUNCHES as f64, "{doorbells}");
@@ -135,8 +135,8 @@ fn hsa_calls_are_counted_exactly_and_exported_with_their_hip_calls_under_samplin
         assert!(telemetry.children(launch).iter().any(|span| span.name == "hsa_signal_store_screlease"));
     }
     assert!(telemetry.orphans().is_empty() && telemetry.named("hsa_signal_load_relaxed").is_empty());
-    let accounted = telemetry.total("rocm.otel.records", &[("rocm.span.type", "api")]);
-    assert_eq!(accounted, telemetry.total("rocm.api.calls", &[]));
+    let recorded = telemetry.total("rocm.otel.records", &[("rocm.span.type", "api")]);
+    assert_eq!(recorded, telemetry.total("rocm.api.calls", &[]));
 }
 
 fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
@@ -152,7 +152,7 @@ fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
         let error = span.attributes.get("error.type").map(|_| format!(" {}", span.text("error.type")));
         format!("{indent}{}{}", span.name, error.unwrap_or_default())
     };
-    // The iteration that an exception ended has no span, and nothing is taken to be inside it.
+    // The iteration that an exception ended has no span, and no later call is nested under it.
     let session = [
         "hsa_iterate_agents",
         "  hsa_agent_get_info",
@@ -172,9 +172,9 @@ fn a_program_without_hip_has_its_hsa_calls_and_scratch_traced(hip: &Hip) {
 
     let telemetry = program().succeed().telemetry();
     let allocations = scratch(&telemetry, "scratch allocate");
-    let told: Vec<_> =
+    let reported: Vec<_> =
         allocations.iter().map(|span| (span.int("rocm.scratch.bytes") as u64, span.gpu())).collect();
-    assert_eq!(told, [(128 * LANES, Some(0))].repeat(sessions));
+    assert_eq!(reported, [(128 * SCRATCH_SLOTS, Some(0))].repeat(sessions));
     assert_eq!(telemetry.latest("rocm.scratch.usage")[0].number(), 0.0);
     assert!(telemetry.of_type("api").is_empty());
 }
@@ -191,7 +191,7 @@ fn hip_that_is_opened_after_rocr_has_started_is_traced_to_its_exit(hip: &Hip) {
 }
 
 fn a_late_completion_thread_does_not_deadlock_replays_that_are_queued_ahead(hip: &Hip) {
-    let run = scene(hip, "replays_ahead").preload(hip.plugin("slow_completion")).traced().detail("all");
+    let run = scenario(hip, "replays_ahead").preload(hip.plugin("slow_completion")).traced().detail("all");
     let telemetry = run.timeout(Duration::from_secs(60)).succeed().telemetry();
     assert_eq!(
         telemetry

@@ -16,7 +16,7 @@ static void leave(rank_t rank) {
 }
 
 // Each kind of call once, in a request of its own. Rank 1's requests are numbered from 101.
-static void tour(void) {
+static void every_kind(void) {
     rank_t rank = fork_ranks(2);
     uint64_t number = 100 * rank.rank;
     int peer = 1 - rank.rank;
@@ -48,7 +48,7 @@ static void tour(void) {
     IN_REQUEST(CHECK(NCCL(ncclScatter)(BUFFERS(rank), 1200, ncclInt8, 0, ON(rank))));
     IN_REQUEST(EXPECT(NCCL(ncclBroadcast)(BUFFERS(rank), 1300, ncclInt8, 9, ON(rank)), ncclInvalidArgument));
 
-    // The part has the ranks in the other order.
+    // The split communicator has the ranks in the opposite order.
     rank_t part = rank;
     IN_REQUEST(
         CHECK(NCCL(ncclCommSplit)(rank.comm, 0, peer, &part.comm, NULL));
@@ -104,9 +104,9 @@ static void late(void) {
     for (int round = 0; round < 40; round++) {
         sleep_ms(75 * rank.rank);
         CHECK(all_reduce(rank, 1024));
-        if (round < 37 || !scene_arguments[0]) wait_for(rank);
+        if (round < 37 || !scenario_arguments[0]) wait_for(rank);
     }
-    if (rank.rank == 1) tell_and_wait("stopped");
+    if (rank.rank == 1) print_and_wait("stopped");
     CHECK(launch(GEMM, 1001, rank.stream));
     for (int round = 0; round < 3; round++) CHECK(all_reduce(rank, 1024));
     wait_for(rank);
@@ -116,7 +116,7 @@ static void late(void) {
 // Rank 1 stops before the first collective, which keeps rank 0 inside its call.
 static void absent(void) {
     rank_t rank = fork_ranks(2);
-    if (rank.rank == 1) tell_and_wait("stopped");
+    if (rank.rank == 1) print_and_wait("stopped");
     CHECK(rank.rank ? NCCL(ncclRecv)(rank.buffer, 1, ncclInt8, 0, ON(rank)) : NCCL(ncclSend)(rank.buffer, 1, ncclInt8, 1, ON(rank)));
     wait_for(rank);
     leave(rank);
@@ -149,7 +149,7 @@ static void *join_half_a_team(void *unused) {
 static void cancelled(void) {
     void *result;
     pthread_t thread = start_thread(join_half_a_team);
-    tell_and_wait("joining");
+    print_and_wait("joining");
     CHECK(pthread_cancel(thread));
     CHECK(pthread_join(thread, &result));
     _exit(result != PTHREAD_CANCELED);
@@ -217,8 +217,8 @@ static void non_blocking(void) {
     for (int i = 0; i < 2; i++) CHECK(NCCL(ncclCommAbort)(comms[i]));
     wait_for(ranks[0]);
     CHECK(rocm_otel_flush(30000));
-    tell_and_wait("aborted");
+    print_and_wait("aborted");
 }
 
-PLAY_ONE_OF(SCENE(tour), SCENE(devices), SCENE(loaded), SCENE(late), SCENE(absent), SCENE(non_blocking),
-            SCENE(non_blocking_split), SCENE(displaced), SCENE(cancelled))
+SCENARIO_MAIN(SCENARIO(every_kind), SCENARIO(devices), SCENARIO(loaded), SCENARIO(late), SCENARIO(absent),
+              SCENARIO(non_blocking), SCENARIO(non_blocking_split), SCENARIO(displaced), SCENARIO(cancelled))

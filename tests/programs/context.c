@@ -1,4 +1,4 @@
-// Contexts through the C API, well used and badly. The argument names a scenario.
+// Correct and incorrect uses of contexts through the C API. The argument names a scenario.
 #include "requests.h"
 
 REGISTER_KERNELS_AT_START
@@ -33,7 +33,7 @@ static void ranges(void) {
     CHECK(rocm_otel_mark("cache miss"));
     work(1);
     CHECK(rocm_otel_pop_range());
-    // The thread turns to another request while the range is open.
+    // The thread switches to another request while the range is open.
     push(2);
     work(2);
     pop();
@@ -76,7 +76,7 @@ static void one_ended(void) {
     end(1);
     CHECK(hipDeviceSynchronize());
     CHECK(rocm_otel_flush(60000));
-    tell_and_wait("flushed");
+    print_and_wait("flushed");
     push(2);
     work(2);
     pop();
@@ -260,17 +260,17 @@ static void huge(void) {
 }
 
 int main(int argc, char **argv) {
-    SCENARIO(nested)
-    SCENARIO(ranges)
-    SCENARIO(providers)
-    SCENARIO(one_ended)
-    SCENARIO(unsampled)
-    SCENARIO(thresholds)
-    SCENARIO(links)
-    SCENARIO(bad_input)
-    SCENARIO(too_deep)
-    SCENARIO(thread_ends_inside)
-    SCENARIO(many_in_halves)
-    SCENARIO(huge)
+    RUN_IF_NAMED(nested)
+    RUN_IF_NAMED(ranges)
+    RUN_IF_NAMED(providers)
+    RUN_IF_NAMED(one_ended)
+    RUN_IF_NAMED(unsampled)
+    RUN_IF_NAMED(thresholds)
+    RUN_IF_NAMED(links)
+    RUN_IF_NAMED(bad_input)
+    RUN_IF_NAMED(too_deep)
+    RUN_IF_NAMED(thread_ends_inside)
+    RUN_IF_NAMED(many_in_halves)
+    RUN_IF_NAMED(huge)
     return 2;
 }

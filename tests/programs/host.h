@@ -1,4 +1,4 @@
-// What the programs that play a difficult host share.
+// Shared by the host_*.c programs, each of which is a host application that behaves badly.
 #pragma once
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "requests.h"
-#include "scenes.h"
+#include "scenarios.h"
 
 static inline void run_kernel(unsigned blocks) {
     CHECK(launch(GEMM, blocks, NULL));

@@ -1,10 +1,10 @@
 // A host that is not linked to HIP itself, and uses the dynamic loader.
-#include "scenes.h"
+#include "scenarios.h"
 
 // The library of registering_library.c is linked or preloaded.
 static void first_kernel(void) { ((void (*)(void))dlsym(RTLD_DEFAULT, "run_first_kernel"))(); }
 
-// Opens HIP, uses it and closes it, while the library may still want to ask it for records.
+// Opens HIP, uses it and closes it, while the library may still need to flush its streams.
 static void close_hip(void) {
     void *hip = dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     run_gemm_through(hip);
@@ -19,7 +19,7 @@ static void open_hip(void) {
     int (*push)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangePushA");
     if (push) push("range");
     run_gemm_through(dlopen(HIP_LIBRARY, RTLD_NOW | RTLD_LOCAL));
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
-PLAY_ONE_OF(SCENE(first_kernel), SCENE(close_hip), SCENE(open_hip))
+SCENARIO_MAIN(SCENARIO(first_kernel), SCENARIO(close_hip), SCENARIO(open_hip))

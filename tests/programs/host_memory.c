@@ -44,7 +44,7 @@ static void run_kernels(int count, unsigned blocks) {
     CHECK(hipDeviceSynchronize());
 }
 
-// Leaves the process no address space, and takes all that malloc still has. Gives the list of those blocks.
+// Exhausts the process's address space, and takes all that malloc still has. Returns the list of those blocks.
 static void **exhaust(void) {
     struct rlimit limit;
     void **held = NULL, **block;
@@ -92,17 +92,17 @@ static void exhausted(void) {
     puts("carried on");
 }
 
-// It runs out while HIP still holds back the records of ten kernels. They come without a call of its own.
-static void with_records_held_back(void) {
+// It runs out while the records of ten kernels are still pending in HIP. They arrive without any call of its own.
+static void with_pending_records(void) {
     mallopt(M_ARENA_MAX, 1);
     CHECK(launch(GEMM, 1001, NULL));
-    tell_and_wait("launched one");
+    print_and_wait("launched one");
     for (int i = 0; i < 10; i++) CHECK(launch(GEMM, 1003, NULL));
     sleep_ms(50);
     void **held = exhaust();
     sleep_ms(1000);
     give_back(held);
-    tell_and_wait("carried on");
+    print_and_wait("carried on");
 }
 
 // The library gets no memory before HIP starts, and again as the program exits.
@@ -121,7 +121,7 @@ static void *run_some_kernels(void *unused) { return run_kernels(500, 1001), NUL
 // The library gets no memory from its very start, while four threads launch. With an argument, no threads either.
 static void busy(void) {
     pthread_t threads[4];
-    no_memory = 1, no_threads = !!scene_arguments[0];
+    no_memory = 1, no_threads = !!scenario_arguments[0];
     for (int i = 0; i < 4; i++) threads[i] = start_thread(run_some_kernels);
     for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], NULL));
     no_memory = no_threads = 0;
@@ -138,11 +138,11 @@ static void *set_device_and_stay(void *unused) {
 
 // Far more than the reserve holds: 300,000 calls whose spans can't be sent, and then 1,500 threads at once with a
 // call each.
-static void overwhelming(void) {
+static void beyond_reserve(void) {
     static pthread_t threads[1500];
     pthread_attr_t small;
     run_kernels(100, 1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     no_memory = 1;
     for (int i = 0; i < 300000; i++) {
         CHECK(hipMemsetAsync(NULL, 0, 0, NULL));
@@ -153,9 +153,10 @@ static void overwhelming(void) {
     for (int i = 0; i < 1500; i++) CHECK(pthread_create(&threads[i], &small, set_device_and_stay, NULL));
     for (int i = 0; i < 1500; i++) CHECK(pthread_join(threads[i], NULL));
     no_memory = 0;
-    tell_and_wait("recovered");
+    print_and_wait("recovered");
     rocm_otel_flush(60000);
     run_kernels(100, 1003);
 }
 
-PLAY_ONE_OF(SCENE(exhausted), SCENE(with_records_held_back), SCENE(at_both_ends), SCENE(busy), SCENE(overwhelming))
+SCENARIO_MAIN(SCENARIO(exhausted), SCENARIO(with_pending_records), SCENARIO(at_both_ends), SCENARIO(busy),
+              SCENARIO(beyond_reserve))

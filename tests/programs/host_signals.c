@@ -13,7 +13,7 @@ static void restore_and_raise(int signal) {
 
 // Handles a signal as Python and LLVM do, and waits for it or aborts.
 static void reraise(void) {
-    int signal = atoi(scene_arguments[0]);
+    int signal = atoi(scenario_arguments[0]);
     run_kernel(1001);
     sigaction(signal, &(struct sigaction){.sa_handler = restore_and_raise}, &previous);
     puts(previous.sa_handler == SIG_DFL ? "ready" : "another handler"), fflush(stdout);
@@ -21,12 +21,12 @@ static void reraise(void) {
     for (;;) pause();
 }
 
-static volatile sig_atomic_t told;
-static void note(int signal) { told = 1; }
+static volatile sig_atomic_t was_signalled;
+static void note(int signal) { was_signalled = 1; }
 
-// A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the
-// GPU. Both end in good order when they are told to.
-static void stubborn_child(void) {
+// A server whose worker has a child that ignores signals, and lives until its input ends. The worker uses the GPU. The
+// server and the worker shut down cleanly when they are signalled.
+static void child_ignores_signals(void) {
     signal(SIGINT, note), signal(SIGTERM, note);
     pid_t worker = fork();
     if (worker) {
@@ -40,16 +40,16 @@ static void stubborn_child(void) {
         for (char byte; read(0, &byte, 1) > 0;) {}
         _exit(0);
     }
-    while (!told) sleep_ms(5);
+    while (!was_signalled) sleep_ms(5);
 }
 
-// Blocks nothing and handles nothing, and rests until it is told to go on.
+// Neither blocks nor handles any signal, and idles until the test answers.
 static void rest(void) {
     run_kernel(1001);
-    tell_and_wait("resting");
+    print_and_wait("resting");
 }
 
-// Works under a hail of signals whose handler does not restart system calls.
+// Works under frequent signals, whose handler does not restart system calls.
 static void interrupted(void) {
     run_kernel(1001);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = note}, NULL);
@@ -69,7 +69,7 @@ static void *finish_work(void *unused) {
 static void memory_fault(void) {
     hipStream_t stream = new_stream(hipStreamNonBlocking);
     CHECK(launch(ATTENTION, 1001, stream));
-    tell_and_wait("started");
+    print_and_wait("started");
     pthread_join(start_thread(finish_work), NULL);
     for (int i = 0; i < 5000; i++) CHECK(launch(i % 2 ? GEMM : SOFTMAX, 1, stream));
     CHECK(hipStreamSynchronize(stream));
@@ -79,4 +79,5 @@ static void memory_fault(void) {
     CHECK(hipStreamSynchronize(stream));
 }
 
-PLAY_ONE_OF(SCENE(reraise), SCENE(stubborn_child), SCENE(rest), SCENE(interrupted), SCENE(memory_fault))
+SCENARIO_MAIN(SCENARIO(reraise), SCENARIO(child_ignores_signals), SCENARIO(rest), SCENARIO(interrupted),
+              SCENARIO(memory_fault))

@@ -22,14 +22,14 @@ static void reuse_descriptors(void) {
     int pair[2], taken[DESCRIPTORS], count = 0;
     char byte;
     run_kernel(1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair));
     EXPECT(write(pair[1], "x", 1), 1);
     for (int number = 3; number < DESCRIPTORS; number++)
         if (number != pair[0] && number != pair[1] && is_kept_kind(number)) taken[count++] = dup2(pair[0], number);
     fprintf(stderr, "took %d\n", count);
     pid_t child = fork();
-    if (child) run_kernel(1002), tell_and_wait("reused");
+    if (child) run_kernel(1002), print_and_wait("reused");
     for (int i = 0; i < count; i++) EXPECT(recv(taken[i], &byte, 1, MSG_PEEK), 1);
     if (!child) _exit(0);
     CHECK(status_of(child));
@@ -54,7 +54,7 @@ static void closed_streams(void) {
 }
 
 // Started without a standard error, so that its results get that number.
-static void results_on_2(void) {
+static void results_on_fd_2(void) {
     EXPECT(open("results", O_CREAT | O_WRONLY, 0600), 2);
     run_kernel(1001);
     EXPECT(write(2, "42\n", 3), 3);
@@ -64,7 +64,7 @@ static void results_on_2(void) {
 static void bad_stderr(void) {
     int ends[2];
     CHECK(pipe2(ends, O_NONBLOCK));
-    if (scene_arguments[0]) while (write(ends[1], "x", 1) > 0) {}
+    if (scenario_arguments[0]) while (write(ends[1], "x", 1) > 0) {}
     else close(ends[0]);
     int kept = dup(2);
     dup2(ends[1], 2), fcntl(2, F_SETFL, 0);
@@ -91,7 +91,7 @@ static void inherited(void) {
 }
 
 // Changes its directory and its environment as soon as HIP has started, and keeps at it.
-static void restless(void) {
+static void changes_environment(void) {
     CHECK(hipInit(0));
     CHECK(chdir("/"));
     run_kernel(1001);
@@ -162,15 +162,15 @@ static void keeps_errno(void) {
     CHECK(hipDeviceSynchronize());
 }
 
-// Goes on working after the test has broken something under the library.
-static void carry_on(void) {
+// Keeps working after the test has injected a fault into the library.
+static void after_fault(void) {
     run_kernel(1001);
-    tell_and_wait("running");
+    print_and_wait("running");
     CHECK(fclose(fopen("broken", "w")));
     for (int i = 0; i < 50; i++) rocm_otel_flush(1000), use_api(1), run_kernel(1002 + i);
-    tell_and_wait("carried on");
+    print_and_wait("carried on");
 }
 
-PLAY_ONE_OF(SCENE(reuse_descriptors), SCENE(closed_streams), SCENE(results_on_2), SCENE(bad_stderr),
-            SCENE(out_of_descriptors), SCENE(inherited), SCENE(restless), SCENE(small_threads), SCENE(cancelled),
-            SCENE(keeps_errno), SCENE(carry_on))
+SCENARIO_MAIN(SCENARIO(reuse_descriptors), SCENARIO(closed_streams), SCENARIO(results_on_fd_2), SCENARIO(bad_stderr),
+              SCENARIO(out_of_descriptors), SCENARIO(inherited), SCENARIO(changes_environment), SCENARIO(small_threads),
+              SCENARIO(cancelled), SCENARIO(keeps_errno), SCENARIO(after_fault))

@@ -1,4 +1,4 @@
-// Numbered requests, whose ids and kernels tell their number. tests/harness/src/requests.rs reads them back.
+// Numbered requests, whose ids and kernel grids encode their number. tests/harness/src/requests.rs reads them back.
 #pragma once
 #include <pthread.h>
 #include <string.h>
@@ -65,7 +65,7 @@ static inline void finish(void) {
 }
 
 // In main: runs the function and returns, if the first argument names it.
-#define SCENARIO(function)                              \
+#define RUN_IF_NAMED(function)                          \
     if (argc > 1 && strcmp(argv[1], #function) == 0) {  \
         function();                                     \
         finish();                                       \

@@ -1,4 +1,4 @@
-// Another profiler takes HIP's slot and gives it up, over and over, while kernels are in flight.
+// Another profiler takes HIP's tracer slot and releases it, repeatedly, while kernels are in flight.
 #include "hip_slot.h"
 #include "host.h"
 
@@ -29,7 +29,7 @@ static void come_and_go(void) {
         hipRegisterTracerCallback(NULL);
         sleep_ms(5);
     }
-    tell_and_wait("profiled");
+    print_and_wait("profiled");
     stop = 1;
     pthread_join(thread, NULL);
 }
@@ -49,12 +49,12 @@ static void step(uint64_t number) {
 static void steps_around(void) {
     run_kernel(1001);
     step(1);
-    tell_and_wait("before");
+    print_and_wait("before");
     hipRegisterTracerCallback(count_calls);
     step(2);
-    tell_and_wait("profiling");
+    print_and_wait("profiling");
     hipRegisterTracerCallback(NULL);
-    tell_and_wait("after");
+    print_and_wait("after");
     step(3);
 }
 
@@ -73,4 +73,4 @@ static void capture_begun_unseen(void) {
     CHECK(hipStreamEndCapture(captured, &graph));
 }
 
-PLAY_ONE_OF(SCENE(come_and_go), SCENE(steps_around), SCENE(capture_begun_unseen))
+SCENARIO_MAIN(SCENARIO(come_and_go), SCENARIO(steps_around), SCENARIO(capture_begun_unseen))

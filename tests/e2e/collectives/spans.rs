@@ -1,8 +1,8 @@
-//! What a call's span and metrics say, by each way of reaching RCCL.
+//! The spans and metrics of RCCL calls, for each way in which a program can call RCCL.
 
 use rocm_otel_harness::{Finished, Rccl, Run, Span, Telemetry, requests};
 
-use super::{accounted, ids, kernels, rank};
+use super::{checked_telemetry, ids, kernels, rank};
 
 const SHOWN: [&str; 13] = [
     "rocm.collective.operation",
@@ -31,10 +31,10 @@ fn outline(telemetry: &Telemetry) -> String {
         .replace(" (parent not exported)", "")
 }
 
-/// Runs the tour, and checks what holds by every way.
-fn tour(run: Run) -> Telemetry {
-    let finished = run.arg("tour").traced().succeed();
-    let telemetry = accounted(&finished);
+/// Runs the `every_kind` scenario, and checks what must hold however the program calls RCCL.
+fn run_every_kind(run: Run) -> Telemetry {
+    let finished = run.arg("every_kind").traced().succeed();
+    let telemetry = checked_telemetry(&finished);
     assert_times_are_the_kernels(&telemetry, &finished);
     assert_eq!(ids(&telemetry, 0), ids(&telemetry, 1));
     let sum =
@@ -50,7 +50,8 @@ fn tour(run: Run) -> Telemetry {
     telemetry
 }
 
-/// Each kernel that a call launched is its descendant or links to it, and gives it its time.
+/// Each kernel that a call launched is the call's descendant or links to it, and supplies the call's GPU
+/// time.
 #[track_caller]
 fn assert_times_are_the_kernels(telemetry: &Telemetry, finished: &Finished) {
     let calls = telemetry.of_type("collective");
@@ -84,7 +85,7 @@ fn assert_times_are_the_kernels(telemetry: &Telemetry, finished: &Finished) {
 #[test]
 fn a_linked_program_has_every_call_once_with_its_arguments() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.linked("collectives"));
+        let telemetry = run_every_kind(rccl.linked("collectives"));
         insta::assert_snapshot!("linked", outline(&telemetry));
         let first = requests::child(&telemetry, 1, "ncclAllReduce");
         assert!(["RING", "TREE"].contains(&first.text("rocm.collective.algorithm")));
@@ -107,15 +108,15 @@ fn a_linked_program_has_every_call_once_with_its_arguments() {
 }
 
 #[test]
-fn a_program_that_uses_dlsym_has_what_the_plugin_is_told() {
+fn a_program_that_uses_dlsym_has_what_rccl_reports_to_the_plugin() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.opened("collectives"));
+        let telemetry = run_every_kind(rccl.opened("collectives"));
         insta::assert_snapshot!("opened", outline(&telemetry));
         assert_eq!(["ncclCommInit", "ncclCommDestroy"].map(|name| telemetry.named(name).len()), [4, 4]);
     });
 }
 
-/// Debian builds RCCL without rocprofiler-register, so its real table is handed over for it.
+/// Debian builds RCCL without rocprofiler-register, so a preloaded stand-in registers RCCL's real table.
 #[test]
 fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
     Rccl::test(|rccl| {
@@ -123,7 +124,7 @@ fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
         let register = rccl.hip.program_with("rccl_register", &flags).path;
         for run in [rccl.opened("collectives"), rccl.linked("collectives")] {
             insta::allow_duplicates! {
-                insta::assert_snapshot!("linked", outline(&tour(run.preload(&register))));
+                insta::assert_snapshot!("linked", outline(&run_every_kind(run.preload(&register))));
             }
         }
     });
@@ -132,7 +133,7 @@ fn with_rccls_table_a_program_that_uses_dlsym_has_all_that_a_linked_one_has() {
 #[test]
 fn without_the_plugin_a_linked_program_lacks_only_algorithm_and_protocol() {
     Rccl::test(|rccl| {
-        let telemetry = tour(rccl.linked("collectives").env("ROCM_OTEL_RCCL_PLUGIN", "false"));
+        let telemetry = run_every_kind(rccl.linked("collectives").env("ROCM_OTEL_RCCL_PLUGIN", "false"));
         assert!(telemetry.spans.iter().all(|span| span.get("rocm.collective.algorithm").is_none()));
         insta::assert_snapshot!("linked", outline(&telemetry));
     });
@@ -141,7 +142,7 @@ fn without_the_plugin_a_linked_program_lacks_only_algorithm_and_protocol() {
 /// Two ranks have run `rounds` all-reduces of 1,024 floats.
 #[track_caller]
 pub fn assert_rounds(finished: &Finished, rounds: usize) -> Telemetry {
-    let telemetry = accounted(finished);
+    let telemetry = checked_telemetry(finished);
     assert_times_are_the_kernels(&telemetry, finished);
     let calls = telemetry.named("ncclAllReduce");
     assert_eq!((calls.len(), ids(&telemetry, 0).len()), (2 * rounds, rounds));
@@ -197,7 +198,7 @@ fn a_non_blocking_call_gets_the_kernel_that_another_thread_launches_and_an_abort
         });
         program.send_line("");
         let finished = program.succeed();
-        let telemetry = accounted(&finished);
+        let telemetry = checked_telemetry(&finished);
         assert_times_are_the_kernels(&telemetry, &finished);
         assert_eq!(
             (telemetry.named("ncclAllReduce").len(), telemetry.named("ncclCommInitRankConfig").len()),

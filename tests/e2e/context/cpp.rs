@@ -9,7 +9,7 @@ use super::{paths, run_and_check, steps};
 on_each_hip!(
     guards_undo_only_what_they_did,
     a_guard_that_outlives_its_step_leaves_the_next_alone,
-    the_adapter_follows_opentelemetry_cpp_and_tells_when_spans_end,
+    the_adapter_follows_opentelemetry_cpp_and_reports_when_spans_end,
 );
 
 fn program(hip: &Hip, name: &str, more: &[String]) -> Option<Program> {
@@ -41,14 +41,14 @@ fn a_guard_that_outlives_its_step_leaves_the_next_alone(hip: &Hip) {
     assert_eq!(requests::child(&telemetry, 1, "gpu decode").int("rocm.summary.steps"), 2);
 }
 
-fn the_adapter_follows_opentelemetry_cpp_and_tells_when_spans_end(hip: &Hip) {
+fn the_adapter_follows_opentelemetry_cpp_and_reports_when_spans_end(hip: &Hip) {
     let Some(library) = available(NativeLibrary::opentelemetry_cpp()) else { return };
     let arguments = [library.build_arguments(), vec!["-std=c++17".into()]].concat();
     let Some(program) = program(hip, "opentelemetry.cpp", &arguments) else { return };
     let untraced = program.run().spawn();
     let mut running = program.run().traced().spawn();
     running.expect_line("flushed");
-    // A flush brings a summary only if the bridge has heard that its span has ended.
+    // A flush exports a summary only if the bridge has been notified that its span has ended.
     let so_far = running.telemetry();
     for ended in [1, 2, 10, 11, 12, 13] {
         requests::child(&so_far, ended, "gpu summary");

@@ -1,4 +1,5 @@
-//! A signal ends the process with no handler of the library's, so only what has gone out by then survives.
+//! The library has no signal handler, so when a signal ends the process, only what has already been exported
+//! survives.
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, SystemTime};
@@ -6,7 +7,7 @@ use std::{fs, thread};
 
 use rocm_otel_harness::{Hip, Ledger, Receiver, Run, Running, Telemetry, Transport, on_each_hip};
 
-use crate::workload::{Obedient, all_executed};
+use crate::workload::{WorkloadCommands, all_executed};
 
 on_each_hip!(
     sigterm_loses_at_most_two_seconds_of_spans_and_metrics,
@@ -20,18 +21,18 @@ fn with_defaults(hip: &Hip) -> Run {
 fn caught_signals(program: &Running) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", program.pid())).unwrap();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
-    // From 32 on they are glibc's, for its threads.
+    // Signals from 32 on are glibc's, for its threads.
     u64::from_str_radix(mask.trim(), 16).unwrap() & 0x7fff_ffff
 }
 
-/// Whether all the work that was two seconds old at the signal is in the spans and in the metrics. The program
-/// never waits for its kernels, so HIP holds their records back as well.
+/// Whether all the work that was two seconds old at the signal is in the spans and in the metrics. The
+/// program never waits for its kernels, so their records stay pending in HIP until a stream flush.
 fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: u64) -> bool {
     let (receiver, folder) = (Receiver::start(), tempfile::tempdir().unwrap());
     let run = with_defaults(hip).traced().env("ROCM_OTEL_OUTPUT", folder.path());
     let mut program = transport.into_iter().fold(run, |run, it| run.export_to(&receiver, it)).spawn();
     for _ in 0..45 {
-        program.obey(&["launch 0 2"]);
+        program.execute(&["launch 0 2"]);
         thread::sleep(Duration::from_millis(100));
     }
     assert_eq!(caught_signals(&program), handlers);
@@ -54,7 +55,7 @@ fn keeps_all_but_two_seconds(hip: &Hip, transport: Option<Transport>, handlers: 
 
 fn sigterm_loses_at_most_two_seconds_of_spans_and_metrics(hip: &Hip) {
     let mut control = with_defaults(hip).spawn();
-    control.obey(&["launch 0 2"]);
+    control.execute(&["launch 0 2"]);
     let handlers = caught_signals(&control);
     control.signal(libc::SIGTERM);
     assert_eq!(control.finish().status.signal(), Some(libc::SIGTERM));
@@ -71,10 +72,11 @@ fn after_sigkill_the_report_reads_all_but_a_torn_line(hip: &Hip) {
     program.wait_until(|seen| {
         seen.of_type("kernel").len() == 37 && seen.total("rocm.kernel.launches", &[]) == 37.0
     });
-    program.obey(&["launch 0 1"]);
+    program.execute(&["launch 0 1"]);
     program.signal(libc::SIGKILL);
     let finished = program.finish();
-    // A kill rarely meets a write, so each file gets the torn line that it would leave.
+    // A kill rarely interrupts a write, so the test appends to each file the partial line that this would
+    // leave.
     for file in fs::read_dir(finished.output_dir()).unwrap().map(|file| file.unwrap().path()) {
         let lines = fs::read(&file).unwrap();
         if file.extension().is_some_and(|end| end == "jsonl") && lines.ends_with(b"\n") {

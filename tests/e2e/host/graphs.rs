@@ -1,9 +1,10 @@
-//! Graphs and copies, which set off HIP's faults in timing them, run as they do untraced. Each kernel is counted.
+//! Graphs and copies that trigger HIP's bugs when they are timed still run as they do untraced, and each
+//! kernel is counted.
 
 use rocm_otel_harness::{Hip, Run, on_each_hip};
 
-use super::{beside_control, scene, traced};
-use crate::trace::oracle::own_kernels;
+use super::{compare_with_control, scenario, traced};
+use crate::trace::checks::program_kernels;
 
 on_each_hip!(
     each_of_eight_replays_has_its_64_kernels,
@@ -14,44 +15,42 @@ on_each_hip!(
     small_copies_go_on_once_they_are_sampled,
 );
 
-/// Under each detail, the run ends as its control does, says nothing, and counts the ledger's kernels. Under `all` each
-/// has a span.
+/// Under each detail, checks that the run ends as its control does, logs nothing, and counts the ledger's
+/// kernels. Under `all`, each kernel must have a span.
 fn assert_harmless_and_exact(run: Run) {
     run.clone().succeed();
     for detail in ["auto", "all", "metrics", "off"] {
         let run = traced(run.clone()).detail(detail).succeed();
         assert_eq!(run.messages(), [""; 0], "{detail}");
         if detail != "off" {
-            let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len() as u64);
+            let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len() as u64);
             assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
             let record_counts = telemetry.record_counts();
-            let accounted = if detail == "all" {
+            let recorded = if detail == "all" {
                 record_counts.get("kernel", "exported")
             } else {
                 record_counts.outcomes("kernel").iter().sum()
             };
-            assert_eq!(
-                (accounted, record_counts.total("lost")),
-                (executed, 0),
-                "{detail}: {record_counts:?}"
-            );
+            assert_eq!((recorded, record_counts.total("lost")), (executed, 0), "{detail}: {record_counts:?}");
         }
     }
 }
 
 fn replays_that_are_queued_far_ahead_are_all_counted(hip: &Hip) {
-    assert_harmless_and_exact(scene(hip, "graph_scenes", "chain").args(["30", "3000"]));
+    assert_harmless_and_exact(scenario(hip, "graph_scenarios", "chain").args(["30", "3000"]));
 }
 
-/// The scene never ends if a destruction waits for its replay.
+/// The scenario never ends if a destruction waits for its replay.
 fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
     assert_harmless_and_exact(
-        scene(hip, "graph_scenes", "destroyed_in_flight").env("MALLOC_PERTURB_", "165"),
+        scenario(hip, "graph_scenarios", "destroyed_in_flight").env("MALLOC_PERTURB_", "165"),
     );
 }
 
 fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
-    assert_harmless_and_exact(scene(hip, "graph_scenes", "branches_destroyed").env("MALLOC_PERTURB_", "165"));
+    assert_harmless_and_exact(
+        scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165"),
+    );
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
@@ -59,7 +58,8 @@ fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
 }
 
 fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
-    let telemetry = beside_control(scene(hip, "graph_scenes", "chain").args(["64", "8"])).telemetry();
+    let telemetry =
+        compare_with_control(scenario(hip, "graph_scenarios", "chain").args(["64", "8"])).telemetry();
     let replays = telemetry.named("hipGraphLaunch");
     assert_eq!(replays.iter().map(|it| telemetry.children(it).len()).collect::<Vec<_>>(), [64; 8]);
     assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 512.0);
@@ -67,10 +67,11 @@ fn each_of_eight_replays_has_its_64_kernels(hip: &Hip) {
 
 fn graphs_larger_than_the_queue_neither_crash_nor_stall(hip: &Hip) {
     for nodes in [256, 20_000] {
-        let run =
-            beside_control(scene(hip, "graph_scenes", "chain").args([nodes, 4].map(|it| it.to_string())));
+        let run = compare_with_control(
+            scenario(hip, "graph_scenarios", "chain").args([nodes, 4].map(|it| it.to_string())),
+        );
         assert!(run.status.success(), "{}", run.stderr);
-        let (telemetry, executed) = (run.telemetry(), own_kernels(&run.ledger()).len());
+        let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len());
         let outcomes = telemetry.record_counts().outcomes("kernel");
         assert_eq!((executed, outcomes.iter().sum::<u64>()), (4 * nodes, 4 * nodes as u64), "{outcomes:?}");
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64);

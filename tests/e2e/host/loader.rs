@@ -1,10 +1,10 @@
-//! The dynamic loader, and others that share the process.
+//! The dynamic loader, and other tools in the same process.
 
 use std::fs;
 
 use rocm_otel_harness::{Hip, Receiver, Run, Span, Telemetry, Transport, artifacts, on_each_hip};
 
-use super::{assert_complete, beside_control, beside_control_with};
+use super::{assert_complete, compare_with_control, compare_with_control_driven};
 use crate::command::ctl;
 use crate::python::python;
 use crate::workload::eventually;
@@ -21,11 +21,12 @@ on_each_hip!(
 fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hip: &Hip) {
     let [library, bridge] =
         [hip.plugin("registering_library"), artifacts::bridge()].map(|it| it.display().to_string());
-    let run = beside_control(
+    let run = compare_with_control(
         hip.program_with("host_loader", std::slice::from_ref(&library)).run().arg("first_kernel"),
     );
     assert_complete(&run, &run.telemetry());
-    // These are linked to HIP first, so the library's `hsa_init` comes before ROCr's only by its depth.
+    // These link to HIP first, so the library's `hsa_init` is found before ROCr's only because ROCr is deeper
+    // in the dependency tree.
     for order in [[library.clone(), bridge.clone()], [bridge, library]] {
         let receiver = Receiver::start();
         let run = hip.program_with("host_loader", &order).run().arg("first_kernel");
@@ -35,7 +36,7 @@ fn kernels_that_a_constructor_registers_are_traced_in_either_order_of_linking(hi
 }
 
 fn closing_hip_changes_nothing_for_the_host_and_loses_no_kernel(hip: &Hip) {
-    let run = beside_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
+    let run = compare_with_control(hip.unlinked_program("host_loader").run().arg("close_hip"));
     assert_complete(&run, &run.telemetry());
 }
 
@@ -43,9 +44,10 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("librocm_otel.so");
     fs::copy(artifacts::bridge(), &copy).unwrap();
-    for run in
-        [super::scene(hip, "host_signals", "rest"), hip.unlinked_program("host_loader").run().arg("open_hip")]
-    {
+    for run in [
+        super::scenario(hip, "host_signals", "rest"),
+        hip.unlinked_program("host_loader").run().arg("open_hip"),
+    ] {
         let mut running = super::traced(run.preload(&copy)).spawn();
         running.expect_line("resting");
         running.wait_until(|telemetry| !telemetry.of_type("kernel").is_empty());
@@ -58,14 +60,14 @@ fn of_two_copies_of_the_library_one_traces(hip: &Hip) {
 }
 
 fn a_capture_that_began_under_another_profiler_is_left_alone(hip: &Hip) {
-    let run = super::scene(hip, "second_profiler", "capture_begun_unseen");
+    let run = super::scenario(hip, "second_profiler", "capture_begun_unseen");
     let record_counts = super::traced(run).succeed().telemetry().record_counts();
     assert_eq!(record_counts.get("kernel", "exported") + record_counts.get("kernel", "lost"), 11);
 }
 
 fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &Hip) {
-    let run = super::scene(hip, "second_profiler", "come_and_go");
-    let run = beside_control_with(run, |running, is_traced| {
+    let run = super::scenario(hip, "second_profiler", "come_and_go");
+    let run = compare_with_control_driven(run, |running, is_traced| {
         running.expect_line("profiled");
         if is_traced {
             eventually("it has noticed", || running.telemetry().total("rocm.otel.paused_time", &[]) > 0.0);
@@ -88,7 +90,7 @@ fn a_second_profiler_that_comes_and_goes_gets_its_calls_and_is_named_once(hip: &
 fn tracing_pauses_without_a_false_zero_while_another_profiler_has_the_slot(hip: &Hip) {
     let exports =
         |telemetry: &Telemetry, metric| telemetry.points.iter().filter(|it| it.name == metric).count();
-    let run = super::traced(super::scene(hip, "second_profiler", "steps_around"))
+    let run = super::traced(super::scenario(hip, "second_profiler", "steps_around"))
         .env("ROCM_OTEL_STEP_RATIO", "1")
         .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
         .env("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta");
@@ -131,7 +133,7 @@ fn a_shell_and_python_without_a_gpu_do_not_notice_it() {
         "import os, sys; print(os.listdir('/proc/self/fd'), len(os.listdir('/proc/self/task'))); sys.exit(7)";
     let shell = Run::new("sh").args(["-c", "ls /proc/self/fd; exit 7"]);
     for run in [shell, Run::new(python.tool("python")).args(["-c", script])] {
-        let run = beside_control(run.without_gpu());
+        let run = compare_with_control(run.without_gpu());
         assert_eq!((run.status.code(), &*run.stderr), (Some(7), ""));
         assert!(!run.output_dir().exists());
     }

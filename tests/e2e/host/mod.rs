@@ -1,4 +1,4 @@
-//! The application comes first: whatever it does, it behaves as in a control without the library.
+//! Whatever the host application does, it behaves as in a control run without the library.
 //! `docs/reliability.md` lists the promises.
 
 mod deaths;
@@ -18,26 +18,27 @@ mod times;
 
 use rocm_otel_harness::{Finished, Hip, Run, Running, Telemetry};
 
-use crate::trace::oracle::own_kernels;
+use crate::trace::checks::program_kernels;
 
-fn scene(hip: &Hip, program: &str, name: &str) -> Run {
+fn scenario(hip: &Hip, program: &str, name: &str) -> Run {
     hip.program(program).run().arg(name)
 }
 
-/// Under load, the default deadline would make these tests measure the machine.
+/// Raises the exit timeout, because a loaded machine could miss the default one.
 fn traced(run: Run) -> Run {
     run.traced().env_or_keep("ROCM_OTEL_EXIT_TIMEOUT", "60s")
 }
 
-/// Runs a program untraced and traced. Both must end alike and print the same. Gives the traced run.
+/// Runs a program untraced and traced, and checks that both have the same status and output. Returns the
+/// traced run.
 #[track_caller]
-fn beside_control(run: Run) -> Finished {
-    beside_control_with(run, |_, _| {})
+fn compare_with_control(run: Run) -> Finished {
+    compare_with_control_driven(run, |_, _| {})
 }
 
-/// The same for a program that the test talks to. `drive` is told whether the run is traced.
+/// The same for an interactive program. The second argument of `drive` says whether the run is traced.
 #[track_caller]
-fn beside_control_with(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
+fn compare_with_control_driven(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished {
     let [control, traced] = [(run.clone(), false), (traced(run), true)].map(|(run, is_traced)| {
         let mut running = run.spawn();
         drive(&mut running, is_traced);
@@ -47,14 +48,14 @@ fn beside_control_with(run: Run, drive: impl Fn(&mut Running, bool)) -> Finished
     traced
 }
 
-/// The run has succeeded without a message, and each of its kernels is in `telemetry` once.
+/// Checks that the run succeeded without a message, and that each of its kernels is in `telemetry` once.
 #[track_caller]
 fn assert_complete(run: &Finished, telemetry: &Telemetry) {
     assert!(run.status.success(), "{}: {}", run.status, run.stderr);
     assert_eq!(run.messages(), [""; 0]);
     let ledger = run.ledger();
     let mut executed: Vec<_> =
-        own_kernels(&ledger).iter().map(|it| (i64::from(it.pid), it.size as i64)).collect();
+        program_kernels(&ledger).iter().map(|it| (i64::from(it.pid), it.size as i64)).collect();
     let kernels = telemetry.of_type("kernel").into_iter();
     let mut exported: Vec<_> =
         kernels.map(|it| (it.resource.int("process.pid"), it.int("rocm.kernel.grid_size"))).collect();

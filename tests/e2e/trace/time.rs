@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use rocm_otel_harness::{Hip, Ledger, on_each_hip};
 
-use super::oracle::{assert_same_length, assert_whole, own_kernels, parent};
-use super::scene;
+use super::checks::{assert_consistent, assert_same_length, parent, program_kernels};
+use super::scenario;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -15,7 +15,7 @@ on_each_hip!(a_step_of_the_wall_clock_moves_later_spans_and_distorts_none);
 fn a_step_of_the_wall_clock_moves_later_spans_and_distorts_none(hip: &Hip) {
     let folder = tempfile::tempdir().unwrap();
     let (link, next) = (folder.path().join("step"), folder.path().join("next"));
-    let run = scene(hip, "call_scenes", "on_request").preload(hip.plugin("stepped_clock"));
+    let run = scenario(hip, "call_scenarios", "on_request").preload(hip.plugin("stepped_clock"));
     // Points carry the wall time too, so one from before a step back would pass for the latest.
     let run = run.env("OTEL_METRIC_EXPORT_INTERVAL", "3600000");
     let mut running = run.env("CLOCK_STEP_LINK", &link).kernel_time(300_000_000, 0).spawn();
@@ -32,11 +32,11 @@ fn a_step_of_the_wall_clock_moves_later_spans_and_distorts_none(hip: &Hip) {
     let run = running.succeed();
 
     let (telemetry, ledger, boot) = (run.telemetry(), run.ledger(), Ledger::boot_time());
-    assert_whole(&telemetry);
+    assert_consistent(&telemetry);
     let mut kernels = telemetry.of_type("kernel");
     kernels.sort_by_key(|kernel| kernel.int("rocm.kernel.grid_size"));
     assert_eq!(kernels.len(), offsets.len());
-    for ((kernel, executed), offset) in kernels.into_iter().zip(own_kernels(&ledger)).zip(offsets) {
+    for ((kernel, executed), offset) in kernels.into_iter().zip(program_kernels(&ledger)).zip(offsets) {
         assert_same_length(kernel, executed);
         let shift = kernel.start as i64 - (boot + executed.begin) as i64;
         assert!((shift - offset * SECOND).abs() < SECOND / 100, "shifted by {shift} ns, not {offset} s");

@@ -1,4 +1,4 @@
-//! The ledger: a line for each operation executed, which tests hold a tracer's output against.
+//! The ledger: a line for each operation executed, with which tests compare a tracer's output.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -39,7 +39,7 @@ impl Ledger {
     pub fn flush(&mut self) {
         let Some(file) = &mut self.file else { return };
         if let Err(error) = file.write_all(&self.pending) {
-            crate::complain(format_args!("VGPU_LEDGER can't be written, and ends here: {error}"));
+            crate::print_error(format_args!("VGPU_LEDGER can't be written, and ends here: {error}"));
             self.file = None;
         }
         self.pending.clear();

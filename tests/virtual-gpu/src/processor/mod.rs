@@ -18,8 +18,8 @@ use crate::settings::{Settings, Timing};
 use crate::shared::Activity;
 use crate::{clock, lock};
 
-/// How many packets a queue retires before the next has its turn.
-const TURN: usize = 256;
+/// How many packets one queue may retire before the next queue is polled.
+const MAX_PACKETS_PER_POLL: usize = 256;
 // The thread sleeps between polls, since spinning would take a core from the program.
 const BUSY_SLEEP: Duration = Duration::from_micros(10);
 const IDLE_SLEEP: Duration = Duration::from_micros(500);
@@ -89,12 +89,12 @@ struct Processor<'a> {
 }
 
 impl Processor<'_> {
-    /// Gives every queue a turn. False if none could retire a packet.
+    /// Polls every queue once. False if none could retire a packet.
     fn poll(&mut self, Resources { memory, queues }: &mut Resources) -> bool {
         let mut retired = false;
         for queue in queues.iter_mut().flatten() {
             let step = if queue.is_aql { aql::step } else { sdma::step };
-            for _ in 0..TURN {
+            for _ in 0..MAX_PACKETS_PER_POLL {
                 if !step(self, queue, memory) {
                     break;
                 }
