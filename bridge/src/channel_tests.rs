@@ -1,4 +1,4 @@
-//! The bus on real threads. It stands apart, since `tests/loom` compiles the bus with loom's atomics.
+//! Tests the channel on real threads. They are not in `channel/`, which `tests/loom` compiles with loom's atomics.
 
 use std::sync::Arc;
 
@@ -43,5 +43,5 @@ fn every_record_arrives_in_order_or_is_counted_while_rings_grow_and_run_out() {
     threads.into_iter().for_each(|thread| thread.join().unwrap());
     consumer.drain(&mut take);
     assert_eq!((arrived + dropped, counted), (THREADS * EACH, THREADS * EACH));
-    assert_eq!(channel.allowance(), SMALL, "ended threads give their rings back");
+    assert_eq!(channel.spare_capacity(), SMALL, "ended threads give their rings back");
 }

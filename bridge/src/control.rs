@@ -13,10 +13,10 @@ use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
-/// How often the socket is looked at, which the application may have closed.
+/// How often to check that the application has not closed the socket.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// Bounds what a flood of connections can cost.
-const REST: Duration = Duration::from_millis(5);
+/// The pause after each connection, which bounds what a flood of them can cost.
+const CONNECTION_PAUSE: Duration = Duration::from_millis(5);
 
 pub fn start(bridge: &'static Bridge) {
     os::spawn_or_postpone("rocm-otel-ctl", move || listen(bridge));
@@ -49,10 +49,10 @@ fn listen(bridge: &Bridge) {
     loop {
         if listener.wait(CHECK_INTERVAL) {
             listener.serve(|request| {
-                obey(bridge, request)?;
+                handle(bridge, request)?;
                 Ok(if matches!(request, Request::Ending(_)) { Status::default() } else { status(bridge) })
             });
-            sleep(REST);
+            sleep(CONNECTION_PAUSE);
         }
         if listener.is_lost() {
             // An application that is closing descriptors may count on the numbers that it gets next.
@@ -64,7 +64,7 @@ fn listen(bridge: &Bridge) {
 
 fn watch(bridge: &Bridge, path: PathBuf) {
     let mut file = ControlFile::new(path);
-    // Until the file has named a detail, it leaves alone what `ctl` or the application chose.
+    // Until the file names a detail, the choice of `ctl` or the application stays in force.
     let mut named = None;
     while bridge.is_running() {
         match file.poll() {
@@ -89,10 +89,10 @@ fn watch(bridge: &Bridge, path: PathBuf) {
     }
 }
 
-fn obey(bridge: &Bridge, request: Request) -> Result<(), String> {
+fn handle(bridge: &Bridge, request: Request) -> Result<(), String> {
     match (request, bridge.fault()) {
         (Request::Ending(signal), _) if os::signals::is_fatal(signal) => {
-            bridge.exit.conclude(&bridge.channel, Cause::Signal)
+            bridge.exit.export_before_end(&bridge.channel, Cause::Signal)
         }
         (Request::Status | Request::Ending(_), _) => {}
         (_, Some(fault)) => return Err(format!("it can't be traced: {fault}")),
@@ -115,11 +115,11 @@ fn status(bridge: &Bridge) -> Status {
         detail,
         capture_left: capture_end.map(|end| Duration::from_nanos(end.saturating_sub(os::now()))),
         runtime: Hip::found().map(|hip| Runtime {
-            // HIP is asked only from a traced call, which a process that began at `off` has not made.
+            // The version is read in the first traced call, which a process that began at `off` has not made.
             version: hip.version().map_or("(version not read yet)".to_owned(), |version| version.to_string()),
             path: hip.path().display().to_string(),
         }),
-        ..bridge.ask(os::now() + SECOND, Job::Status).unwrap_or_default()
+        ..bridge.run_job(os::now() + SECOND, Job::Status).unwrap_or_default()
     };
     sources::describe(&mut status);
     status

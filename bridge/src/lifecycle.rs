@@ -14,7 +14,7 @@ use crate::recorder::steps;
 use crate::state::{Bridge, Hooks, Job};
 use crate::{control, os, sources, worker};
 
-/// How long disabling waits for a stream flush that is under way. That is seldom more than microseconds.
+/// How long disabling waits for a stream flush in progress, which seldom takes more than microseconds.
 const FLUSH_TIMEOUT: u64 = SECOND / 2;
 
 /// Starts the bridge, unless it is disabled. This may run inside another library's constructor, with the loader's
@@ -32,13 +32,13 @@ pub fn start() -> Option<&'static Bridge> {
         Some(bridge)
     })?;
     if let Some((consumer, jobs)) = for_worker {
-        precede_teardown();
+        register_exit_handler();
         plugin_variable::offer();
         let environment = worker::Environment::read();
         os::spawn_or_postpone("rocm-otel", move || {
             bridge.channel.set_worker(std::thread::current());
             contain((), || worker::run(bridge, environment, consumer, &jobs));
-            bridge.exit.answer_all();
+            bridge.exit.complete_all();
         });
         control::start(bridge);
     }
@@ -78,9 +78,9 @@ fn before_disable() {
     plugin_variable::withdraw();
 }
 
-/// Has the exit begin before the destructors that are registered by now. HIP may be loaded long after ROCr has
-/// started the bridge, so each runtime asks for this.
-pub fn precede_teardown() {
+/// Registers the exit's first step, which then runs before all destructors registered so far. HIP may be loaded
+/// long after ROCr has started the bridge, so this is called again for each runtime.
+pub fn register_exit_handler() {
     // SAFETY: the handler lives in a library that is never unloaded, and only its first run counts.
     unsafe { libc::atexit(before_teardown) };
 }
@@ -115,16 +115,16 @@ extern "C" fn in_child() {
     contain((), || os::uncancellable(rocm_otel_host::close_leases_after_fork));
 }
 
-/// The first step of the exit. It was registered after HIP's destructors, so it runs while HIP can still
-/// be prompted. It exports everything, in case a later handler ends the process.
+/// The first step of the exit. It was registered after HIP's destructors, so it runs while streams can still be
+/// flushed. It exports everything, in case a later handler ends the process.
 extern "C" fn before_teardown() {
     contain((), || {
         let Some(bridge) = Bridge::get().filter(|bridge| bridge.exit.begin()) else {
             return;
         };
         steps::record_open(true);
-        bridge.exit.lend(8, |deadline| {
-            bridge.ask(deadline, |done| Job::Flush { deadline, exiting: true, done });
+        bridge.exit.run_step(8, |deadline| {
+            bridge.run_job(deadline, |done| Job::Flush { deadline, exiting: true, done });
             if let Some(hip) = Hip::found() {
                 hip.stop_flushing(deadline);
                 hip.stop_timing_replays(deadline);
@@ -139,8 +139,8 @@ extern "C" fn at_unload() {
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
         steps::record_open(true);
-        bridge.exit.lend(10, |deadline| {
-            let answer = bridge.ask(deadline, |done| Job::Finish { deadline, done });
+        bridge.exit.run_step(10, |deadline| {
+            let answer = bridge.run_job(deadline, |done| Job::Finish { deadline, done });
             if answer.is_none() && bridge.is_running() {
                 tracing::warn!("the exit's deadline has passed, so whatever was not yet exported is lost");
             }

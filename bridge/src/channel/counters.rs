@@ -1,5 +1,5 @@
-//! Exact counts at the price of one uncontended add. Each thread has a sheet of counters that only it
-//! writes, and the worker reads what has grown.
+//! Exact counts for the cost of one uncontended add. Each thread has an array of counters that only it writes, and
+//! the worker reads how much they have grown.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -16,18 +16,18 @@ use crate::os::sync::AtomicU64;
 
 const PAGE: usize = 256;
 const PAGES: usize = 1_024;
-/// Past this, new kernels share their device's counter for those without a name. The rest is for other counts.
+/// Past this many counters, new kernels share their device's overflow counter. The rest are kept for other counts.
 const MAX_FOR_KERNELS: usize = PAGE * PAGES * 7 / 8;
 const TYPES: u32 = SpanType::ALL.len() as u32;
 
-/// A place on every sheet.
+/// An index into every thread's counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter(u32);
 
 impl Counter {
     pub const DROPPED: Self = Self(2 * TYPES);
 
-    /// The sign of the function or kernel that it counts, on the stream that has the sign `stream`.
+    /// Adds the function or kernel that this counter counts to a packed `stream`.
     #[inline(always)]
     pub fn pack(self, stream: PackedCall) -> PackedCall {
         stream.named(self.0)
@@ -45,14 +45,14 @@ impl Counter {
 /// What each counter counts.
 pub struct CounterRegistry {
     table: Mutex<(Vec<CounterKey>, FxHashMap<CounterKey, Counter>)>,
-    /// It has the name of every counter that has one.
+    /// Once set, this file gets the name of every counter of a function or a kernel.
     last_launches: OnceLock<LastLaunches>,
 }
 
-fn name_in(file: &LastLaunches, place: usize, key: CounterKey) {
+fn name_in(file: &LastLaunches, index: usize, key: CounterKey) {
     match key {
-        CounterKey::Calls(name) => file.name(place as u32, Kind::Function, name.as_str()),
-        CounterKey::Launches(name, _) => file.name(place as u32, Kind::Kernel, name.as_str()),
+        CounterKey::Calls(name) => file.name(index as u32, Kind::Function, name.as_str()),
+        CounterKey::Launches(name, _) => file.name(index as u32, Kind::Kernel, name.as_str()),
         _ => {}
     }
 }
@@ -66,7 +66,7 @@ impl CounterRegistry {
 
     pub fn keep_last_launches(&self, file: LastLaunches) -> &LastLaunches {
         let (keys, _) = &*lock(&self.table);
-        keys.iter().enumerate().for_each(|(place, key)| name_in(&file, place, *key));
+        keys.iter().enumerate().for_each(|(index, key)| name_in(&file, index, *key));
         self.last_launches.get_or_init(|| file)
     }
 
@@ -75,7 +75,7 @@ impl CounterRegistry {
         self.last_launches.get()
     }
 
-    /// This takes a lock, so callers keep what they get.
+    /// This takes a lock, so callers cache the result.
     pub fn counter(&self, key: CounterKey) -> Counter {
         let (keys, counters) = &mut *lock(&self.table);
         let key = match key {
@@ -96,7 +96,7 @@ impl CounterRegistry {
         })
     }
 
-    /// Appends the meanings that `known` lacks.
+    /// Appends the keys that `known` lacks.
     pub fn update(&self, known: &mut Vec<CounterKey>) {
         // The worker may have to wait for memory, which it must not do under the lock.
         let count = lock(&self.table).0.len();
@@ -107,7 +107,6 @@ impl CounterRegistry {
     }
 }
 
-/// One thread's counters.
 pub struct ThreadCounters {
     pub thread: u32,
     pub usage: UsageCounters,
@@ -125,7 +124,7 @@ fn add(count: &AtomicU64, amount: u64) {
     count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
-fn blank_page() -> [AtomicU64; PAGE] {
+fn zeroed_page() -> [AtomicU64; PAGE] {
     std::array::from_fn(|_| AtomicU64::new(0))
 }
 
@@ -135,25 +134,25 @@ impl ThreadCounters {
             thread: os::thread_id(),
             usage: UsageCounters::default(),
             heartbeat: Heartbeat::default(),
-            first: blank_page(),
+            first: zeroed_page(),
             pages: [const { OnceLock::new() }; PAGES - 1],
             offered: AtomicU64::new(0),
         }
     }
 
     #[inline(always)]
-    pub fn add(&self, Counter(place): Counter, amount: u64) {
-        if let Some(count) = self.first.get(place as usize).or_else(|| self.further(place as usize)) {
+    pub fn add(&self, Counter(index): Counter, amount: u64) {
+        if let Some(count) = self.first.get(index as usize).or_else(|| self.in_later_page(index as usize)) {
             add(count, amount);
         }
     }
 
     #[inline(never)]
-    fn further(&self, place: usize) -> Option<&AtomicU64> {
+    fn in_later_page(&self, index: usize) -> Option<&AtomicU64> {
         self.pages
-            .get(place / PAGE - 1)?
-            .get_or_init(|| keep_errno(|| Box::new(blank_page())))
-            .get(place % PAGE)
+            .get(index / PAGE - 1)?
+            .get_or_init(|| keep_errno(|| Box::new(zeroed_page())))
+            .get(index % PAGE)
     }
 
     #[inline]
@@ -162,7 +161,7 @@ impl ThreadCounters {
     }
 }
 
-/// The worker's view of a sheet.
+/// The worker's view of one thread's counters.
 pub struct CounterReader {
     counters: Arc<ThreadCounters>,
     seen: FxHashMap<usize, Box<[u64; PAGE]>>,
@@ -182,17 +181,17 @@ impl CounterReader {
         }
     }
 
-    /// Whether the thread has ended, in which case the next reading has all that it counted.
+    /// Whether the thread has ended, in which case the next read gets its final counts.
     pub fn is_abandoned(&mut self) -> bool {
         Arc::get_mut(&mut self.counters).is_some()
     }
 
-    pub fn has_left(&self) -> bool {
-        self.counters.usage.has_left()
+    pub fn has_left_scope(&self) -> bool {
+        self.counters.usage.has_left_scope()
     }
 
-    /// The thread's totals, if they are news.
-    pub fn progress(&mut self) -> Option<Record> {
+    /// The thread's usage totals, if they have changed or it is in a call.
+    pub fn changed_usage(&mut self) -> Option<Record> {
         let (usage, in_call) = (self.counters.usage.read(), self.counters.usage.is_in_call());
         let changed = std::mem::replace(&mut self.usage, usage) != usage;
         (changed || in_call).then_some(Record::Usage { thread: self.counters.thread, usage, in_call })
@@ -211,13 +210,13 @@ impl CounterReader {
         self.heartbeat.read((&self.counters.heartbeat, self.counters.thread), keys, take);
     }
 
-    /// The spans offered since the last time.
+    /// The spans offered since the previous call.
     pub fn offered(&mut self) -> u64 {
         let offered = self.counters.offered.load(Relaxed);
         offered.wrapping_sub(std::mem::replace(&mut self.offered, offered))
     }
 
-    /// Gives what each counter has gained since the last time.
+    /// Passes `take` each counter's increase since the previous call.
     pub fn read(&mut self, keys: &[CounterKey], take: &mut impl FnMut(CounterKey, u64)) {
         let pages = [Some(&self.counters.first)]
             .into_iter()
@@ -253,6 +252,6 @@ mod tests {
         let counters = [last, registry.counter(calls)];
         registry.update(&mut keys);
         let overflow = CounterKey::Launches(Symbol::overflow(), Device::Ordinal(299));
-        assert_eq!(counters.map(|Counter(place)| keys[place as usize]), [overflow, calls]);
+        assert_eq!(counters.map(|Counter(index)| keys[index as usize]), [overflow, calls]);
     }
 }

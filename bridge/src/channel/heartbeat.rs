@@ -1,5 +1,5 @@
-//! Signs of a thread's life that the worker reads as they stand, whatever is sampled: the call that it is
-//! in, the work that it queued last, and whether it polls. They are what a hang is told by.
+//! The state of a thread from which hangs are detected: its current call, the work that it queued last, and whether
+//! it polls. It is written regardless of sampling, and the worker reads it without a lock.
 
 use std::num::NonZeroU64;
 use std::sync::Mutex;
@@ -13,7 +13,7 @@ use crate::os::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 const LAST_WORK: usize = 32;
 
-/// A counter, which has the name of a function or a kernel, and a stream, in one word.
+/// Packs a stream and the counter of a function or a kernel, which stands for its name, into one word.
 #[inline(always)]
 pub fn pack(counter: Counter, stream: Option<Stream>) -> PackedCall {
     counter.pack(pack_stream(stream))
@@ -25,12 +25,12 @@ pub fn pack_stream(stream: Option<Stream>) -> PackedCall {
     PackedCall::on(stream.map(|stream| (stream.device, stream.id)))
 }
 
-fn stream_of(pack: PackedCall) -> Option<Stream> {
-    pack.stream().map(|(device, id)| Stream { device, id })
+fn stream_of(packed: PackedCall) -> Option<Stream> {
+    packed.stream().map(|(device, id)| Stream { device, id })
 }
 
-fn name_of(pack: PackedCall, keys: &[CounterKey]) -> Option<Symbol> {
-    match keys.get(pack.name() as usize)? {
+fn name_of(packed: PackedCall, keys: &[CounterKey]) -> Option<Symbol> {
+    match keys.get(packed.name() as usize)? {
         CounterKey::Calls(name) | CounterKey::Launches(name, _) => Some(*name),
         _ => None,
     }
@@ -39,13 +39,13 @@ fn name_of(pack: PackedCall, keys: &[CounterKey]) -> Option<Symbol> {
 #[derive(Default)]
 #[repr(C)]
 pub struct Heartbeat {
-    /// When the call that it is in began, or 0, and that call's sign.
+    /// When the current call began, or 0 outside a call, and which call it is.
     since: AtomicU64,
     call: AtomicU64,
     queued: AtomicUsize,
     polled: AtomicBool,
     work: [AtomicU64; LAST_WORK],
-    /// The same for a collective's call, which may enclose the other. Nobody waits for the lock.
+    /// The same for an RCCL call, which may enclose a HIP call. The mutex is only used with `try_lock`.
     collective_since: AtomicU64,
     collective: Mutex<Option<(Symbol, CollectiveKey)>>,
 }
@@ -76,8 +76,8 @@ impl Heartbeat {
     #[inline(always)]
     pub fn queue(&self, work: PackedCall) {
         let queued = self.queued.load(Relaxed);
-        if let Some(place) = self.work.get(queued % LAST_WORK) {
-            place.store(work.0, Relaxed);
+        if let Some(slot) = self.work.get(queued % LAST_WORK) {
+            slot.store(work.0, Relaxed);
         }
         self.queued.store(queued.wrapping_add(1), Release);
     }
@@ -88,7 +88,7 @@ impl Heartbeat {
     }
 }
 
-/// What the worker saw the last time.
+/// What the worker saw in its previous read.
 #[derive(Default)]
 pub struct HeartbeatReader {
     since: Option<NonZeroU64>,
@@ -96,7 +96,7 @@ pub struct HeartbeatReader {
 }
 
 impl HeartbeatReader {
-    /// `keys` has to be brought up to date between the reading of a sign and that of its name.
+    /// `keys` is called after the packed calls have been read, so that the keys it returns include their names.
     pub fn read<'a>(
         &mut self,
         (heartbeat, thread): (&Heartbeat, u32),
@@ -117,10 +117,10 @@ impl HeartbeatReader {
             return;
         }
         let (call, keys) = (PackedCall(heartbeat.call.load(Relaxed)), keys());
-        for place in
+        for slot in
             (1..=fresh).rev().filter_map(|back| heartbeat.work.get(queued.wrapping_sub(back) % LAST_WORK))
         {
-            let work = PackedCall(place.load(Relaxed));
+            let work = PackedCall(slot.load(Relaxed));
             let queued = stream_of(work).map(|stream| ProgressEvent::Queued {
                 thread,
                 stream,

@@ -1,6 +1,6 @@
-//! Carries records and counts from any thread to the worker. A thread writes to a ring and a sheet of its
-//! own, with no lock. A ring that fills is replaced by a larger one while the process's allowance and
-//! its memory last; after that records are refused, and never waited for.
+//! Carries records and counts from any thread to the worker. Each thread writes to its own ring buffer and
+//! counters, without a lock. A full ring is replaced by a larger one while the total capacity and the process's
+//! memory allow. After that, records are dropped: a thread never waits.
 
 mod counters;
 mod heartbeat;
@@ -31,34 +31,34 @@ const MAX_RING_SIZE: usize = 1 << 17;
 /// Waking the worker is a system call, so it is only done for a backlog that sampling never builds up.
 const WAKE_AT: usize = 4_096;
 
-enum Arrival {
+enum Registration {
     Ring(rtrb::Consumer<Record>),
     ThreadCounters(Arc<ThreadCounters>),
 }
 
-/// The side that threads share.
+/// The part of the channel that all threads share.
 pub struct Channel {
-    arrivals: Sender<Arrival>,
-    allowance: AtomicUsize,
+    registrations: Sender<Registration>,
+    spare_capacity: AtomicUsize,
     registry: CounterRegistry,
     worker: OnceLock<Thread>,
     resource_check: OnceLock<fn(usize) -> Pressure>,
 }
 
-/// Makes a bus whose rings hold `allowance` records in all.
-pub fn new(allowance: usize) -> (Arc<Channel>, Consumer) {
-    // It holds a message or two for each thread, and each ring is paid for out of the allowance.
-    let (arrivals, arrived) = crossbeam_channel::unbounded();
+/// Makes a channel whose rings hold at most `capacity` records in all.
+pub fn new(capacity: usize) -> (Arc<Channel>, Consumer) {
+    // This is bounded in effect: it holds a message or two for each thread, and the capacity limits the rings.
+    let (registrations, registered) = crossbeam_channel::unbounded();
     let channel = Arc::new(Channel {
-        arrivals,
-        allowance: AtomicUsize::new(allowance),
+        registrations,
+        spare_capacity: AtomicUsize::new(capacity),
         registry: CounterRegistry::new(),
         worker: OnceLock::new(),
         resource_check: OnceLock::new(),
     });
     let consumer = Consumer {
         channel: Arc::clone(&channel),
-        arrived,
+        registered,
         rings: Vec::new(),
         readers: Vec::new(),
         keys: Vec::new(),
@@ -68,12 +68,12 @@ pub fn new(allowance: usize) -> (Arc<Channel>, Consumer) {
 }
 
 impl Channel {
-    /// The counter for `key`. This takes a lock, so callers keep what they get.
+    /// The counter for `key`. This takes a lock, so callers cache the result.
     pub fn counter(&self, key: CounterKey) -> Counter {
         self.registry.counter(key)
     }
 
-    /// From now on, threads note their launches in `file`.
+    /// From now on, threads write their launches to `file`.
     pub fn keep_last_launches(&self, file: LastLaunches) -> &LastLaunches {
         self.registry.keep_last_launches(file)
     }
@@ -83,16 +83,16 @@ impl Channel {
     }
 
     #[cfg(test)]
-    pub fn allowance(&self) -> usize {
-        self.allowance.load(Relaxed)
+    pub fn spare_capacity(&self) -> usize {
+        self.spare_capacity.load(Relaxed)
     }
 
     pub fn set_worker(&self, worker: Thread) {
         self.worker.get_or_init(|| worker);
     }
 
-    /// Has each thread ask `check`, every few thousand records at most, how things would stand if it took so
-    /// many bytes more.
+    /// Sets the function that tells what the memory pressure would be after allocating a number of bytes. Each
+    /// thread calls it at least once every few thousand records.
     pub fn set_resource_check(&self, check: fn(usize) -> Pressure) {
         self.resource_check.get_or_init(|| check);
     }
@@ -108,29 +108,29 @@ impl Channel {
     }
 }
 
-/// One thread's way onto the bus.
+/// One thread's sending end of the channel.
 pub struct Producer {
     channel: Arc<Channel>,
     ring: Option<rtrb::Producer<Record>>,
     counters: Arc<ThreadCounters>,
-    /// Records that can be written before the ring's room has to be looked at again.
-    unchecked: usize,
-    /// Its part of the file of last launches, once it has asked for one.
-    lane: Option<ThreadSlot>,
+    /// Records that can be written before the ring's free space has to be checked again.
+    writes_until_check: usize,
+    /// This thread's slot in the last-launches file, once claimed.
+    thread_slot: Option<ThreadSlot>,
     has_asked_for_slot: bool,
 }
 
 impl Producer {
     pub fn new(channel: &Arc<Channel>) -> Self {
         let counters = Arc::new(ThreadCounters::new());
-        // Without a worker there is nobody to tell.
-        let _ = channel.arrivals.send(Arrival::ThreadCounters(Arc::clone(&counters)));
+        // This fails only if the worker has ended.
+        let _ = channel.registrations.send(Registration::ThreadCounters(Arc::clone(&counters)));
         Self {
             channel: Arc::clone(channel),
             ring: None,
             counters,
-            unchecked: 0,
-            lane: None,
+            writes_until_check: 0,
+            thread_slot: None,
             has_asked_for_slot: false,
         }
     }
@@ -156,17 +156,17 @@ impl Producer {
         &self.counters.heartbeat
     }
 
-    /// The thread's part of the file of last launches, if it has one.
+    /// This thread's slot in the last-launches file, if it has claimed one.
     #[inline(always)]
     pub fn last_launches(&self) -> Option<&ThreadSlot> {
-        self.lane.as_ref()
+        self.thread_slot.as_ref()
     }
 
-    /// The same, which it takes if the file has been made since.
+    /// The same, but first claims a slot if the file exists by now.
     #[inline]
     pub fn claim_last_launches(&mut self) -> Option<&ThreadSlot> {
         if !self.has_asked_for_slot {
-            self.lane = self.channel.last_launches()?.claim(self.counters.thread);
+            self.thread_slot = self.channel.last_launches()?.claim(self.counters.thread);
             self.has_asked_for_slot = true;
         }
         self.last_launches()
@@ -176,7 +176,7 @@ impl Producer {
         self.ring.is_some()
     }
 
-    /// Notes spans that would be exported if there were no budget.
+    /// Counts spans that would be exported if there were no budget.
     #[inline]
     pub fn offer(&self, spans: u32) {
         self.counters.offer(spans);
@@ -188,7 +188,7 @@ impl Producer {
         self.put(matches!(record, Record::Call(_) | Record::Operation(_)), || record)
     }
 
-    /// The same for a call, which is then written straight into the ring.
+    /// Like [`Producer::send`], but builds the record directly in the ring.
     #[inline(always)]
     pub fn send_call(&mut self, call: Call) -> bool {
         self.put(true, || Record::Call(call))
@@ -196,10 +196,11 @@ impl Producer {
 
     #[inline(always)]
     fn put(&mut self, is_bulk: bool, record: impl FnOnce() -> Record) -> bool {
-        let is_critical = self.unchecked == 0 && keep_errno(|| self.make_room()) == Pressure::Critical;
-        // Exact metrics depend on the other kinds, so the last of a ring is kept for them.
-        let allowed = self.unchecked > 0 || !(is_bulk || is_critical);
-        self.unchecked = self.unchecked.saturating_sub(1);
+        let is_critical =
+            self.writes_until_check == 0 && keep_errno(|| self.make_room()) == Pressure::Critical;
+        // Exact metrics depend on the other kinds of record, so the end of a ring is reserved for them.
+        let allowed = self.writes_until_check > 0 || !(is_bulk || is_critical);
+        self.writes_until_check = self.writes_until_check.saturating_sub(1);
         match self.ring.as_mut().filter(|_| allowed).and_then(|ring| ring.write_chunk_uninit(1).ok()) {
             Some(mut chunk) => {
                 let Some(slot) = chunk.as_mut_slices().0.first_mut() else { return false };
@@ -224,7 +225,7 @@ impl Producer {
         }
         let room = free.saturating_sub(capacity / 8).min(WAKE_AT / 2);
         let larger = (capacity * 4).clamp(MIN_RING_SIZE, MAX_RING_SIZE);
-        let grows = room == 0 && self.channel.allowance.load(Relaxed) >= larger;
+        let grows = room == 0 && self.channel.spare_capacity.load(Relaxed) >= larger;
         let pressure = self.channel.pressure(if grows { larger * size_of::<Record>() } else { 0 });
         if pressure != Pressure::None && grows {
             self.channel.wake();
@@ -232,23 +233,27 @@ impl Producer {
         if pressure == Pressure::Critical || (pressure == Pressure::High && capacity > 0) {
             return pressure;
         }
-        self.unchecked = room;
+        self.writes_until_check = room;
         if grows
-            && self.channel.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(larger)).is_ok()
+            && self
+                .channel
+                .spare_capacity
+                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(larger))
+                .is_ok()
         {
             let (producer, consumer) = RingBuffer::new(larger);
             self.ring = Some(producer);
-            self.unchecked = MIN_RING_SIZE / 2;
-            let _ = self.channel.arrivals.send(Arrival::Ring(consumer));
+            self.writes_until_check = MIN_RING_SIZE / 2;
+            let _ = self.channel.registrations.send(Registration::Ring(consumer));
         }
         pressure
     }
 }
 
-/// The worker's side.
+/// The worker's receiving end of the channel.
 pub struct Consumer {
     channel: Arc<Channel>,
-    arrived: Receiver<Arrival>,
+    registered: Receiver<Registration>,
     /// Oldest first, which keeps each thread's records in order.
     rings: Vec<rtrb::Consumer<Record>>,
     readers: Vec<CounterReader>,
@@ -257,15 +262,15 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Gives the records that are there now, and the counts of threads that have ended. Returns how many
-    /// records there were.
+    /// Passes `take` the queued records, and the final counts of ended threads. Returns the number of queued records.
     pub fn drain(&mut self, take: &mut impl FnMut(Record)) -> usize {
-        // Totals that are read first can't include work for a scope whose switch is not drained below.
-        let progress: Vec<_> = self.readers.iter_mut().filter_map(CounterReader::progress).collect();
-        for arrival in self.arrived.try_iter() {
+        // Read the totals first, so that they can't include work for a scope whose `Switch` is not drained below.
+        let changed_usage: Vec<_> =
+            self.readers.iter_mut().filter_map(CounterReader::changed_usage).collect();
+        for arrival in self.registered.try_iter() {
             match arrival {
-                Arrival::Ring(ring) => self.rings.push(ring),
-                Arrival::ThreadCounters(counters) => self.readers.push(CounterReader::new(counters)),
+                Registration::Ring(ring) => self.rings.push(ring),
+                Registration::ThreadCounters(counters) => self.readers.push(CounterReader::new(counters)),
             }
         }
         let mut records = 0;
@@ -276,11 +281,11 @@ impl Consumer {
                 records += ring.pop().map(&mut *take).map_or(0, |()| 1);
             }
             if abandoned {
-                self.channel.allowance.fetch_add(ring.buffer().capacity(), Relaxed);
+                self.channel.spare_capacity.fetch_add(ring.buffer().capacity(), Relaxed);
             }
             !abandoned
         });
-        progress.into_iter().for_each(&mut *take);
+        changed_usage.into_iter().for_each(&mut *take);
         self.readers.retain_mut(|counters| {
             let abandoned = counters.is_abandoned();
             self.offered += counters.offered();
@@ -294,7 +299,7 @@ impl Consumer {
         records
     }
 
-    /// Gives what has been counted since the last time, by the threads that a drain has met.
+    /// Passes `take` the counts since the previous call, for the threads that `drain` has registered.
     pub fn read_counts(&mut self, take: &mut impl FnMut(Record)) {
         self.channel.registry.update(&mut self.keys);
         for counters in &mut self.readers {
@@ -303,11 +308,11 @@ impl Consumer {
     }
 
     /// Whether every thread has left the span or the step that it last worked for.
-    pub fn have_all_left(&self) -> bool {
-        self.readers.iter().all(CounterReader::has_left)
+    pub fn have_all_left_scopes(&self) -> bool {
+        self.readers.iter().all(CounterReader::has_left_scope)
     }
 
-    /// The spans offered from the last time to the last drain.
+    /// The spans offered between the previous call and the last `drain`.
     pub fn take_offered(&mut self) -> u64 {
         std::mem::take(&mut self.offered)
     }

@@ -1,5 +1,5 @@
-//! A thread's running totals for summaries. The thread writes them, and the worker reads them as they
-//! stand, so the work of a request that is not exported costs no record.
+//! A thread's running totals for summary spans. The thread writes them and the worker reads them without a lock, so
+//! the work of a request that is not exported needs no record.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -16,18 +16,18 @@ pub struct UsageCounters {
     waiting: AtomicU64,
     last_end: AtomicU64,
     in_call: AtomicBool,
-    /// How many calls there had been when the thread last left all its spans, or ended a step.
+    /// The value of `calls` when the thread last left all its spans, or ended a step.
     left_after: AtomicU64,
 }
 
 impl UsageCounters {
-    /// Tells the worker that the thread's owner is not over, however long the call takes.
+    /// Tells the worker that the thread's span or step is still active, however long the call takes.
     #[inline]
     pub fn enter(&self) {
         self.in_call.store(true, Relaxed);
     }
 
-    /// Adds one call's. Whoever sees these stores also sees the switch of scope that came before them.
+    /// Adds one call's usage. A reader that sees these stores also sees the change of scope that preceded them.
     #[inline]
     pub fn add(&self, call: Usage) {
         let Self { calls, kernels, copies, copy_bytes, waiting, .. } = self;
@@ -44,13 +44,13 @@ impl UsageCounters {
         self.in_call.store(false, Relaxed);
     }
 
-    /// The thread works for nobody until its next call.
+    /// Marks the thread as outside any span or step until its next call.
     #[inline]
     pub fn leave(&self) {
         self.left_after.store(self.calls.load(Relaxed), Relaxed);
     }
 
-    pub fn has_left(&self) -> bool {
+    pub fn has_left_scope(&self) -> bool {
         !self.is_in_call() && self.left_after.load(Relaxed) == self.calls.load(Relaxed)
     }
 

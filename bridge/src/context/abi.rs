@@ -85,7 +85,7 @@ impl RawContext {
 }
 
 impl RawRequest {
-    /// No threshold describes a request's summaries, which have a budget of their own.
+    /// It has no sampling threshold, because a request's summary spans have their own budget.
     pub fn context(&self) -> Option<Context> {
         let sampling =
             Sampling { threshold: None, randomness: (self.has_randomness != 0).then_some(self.randomness) };
@@ -93,13 +93,13 @@ impl RawRequest {
     }
 }
 
-/// Reads a structure of which the caller has `size` bytes, which may be more or fewer. The rest is zero.
+/// Reads a structure whose size in the caller's release is `size`. Missing fields are zero, and extra ones are ignored.
 ///
 /// # Safety
-/// `raw` must point at `size` bytes, and any bytes must make a `T`.
+/// `raw` must point at `size` bytes, and any bit pattern must be a valid `T`.
 #[inline]
 pub unsafe fn read_prefix<T: Copy>(raw: *const T, size: usize) -> T {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe {
         if size >= size_of::<T>() {
             return raw.read_unaligned();
@@ -113,7 +113,7 @@ pub unsafe fn read_prefix<T: Copy>(raw: *const T, size: usize) -> T {
 /// A structure that begins with its size.
 ///
 /// # Safety
-/// Any bytes must make one.
+/// Any bit pattern must be a valid value.
 pub unsafe trait Versioned: Copy {
     /// Its size in the first release that had it.
     const FIRST_SIZE: usize;
@@ -124,7 +124,7 @@ pub unsafe trait Versioned: Copy {
     /// `raw` must be null, or point at as many bytes as its first field says.
     #[inline]
     unsafe fn read(raw: *const Self) -> Result<Self, c_int> {
-        // SAFETY: the caller's promise, and the implementer's.
+        // SAFETY: guaranteed by the caller and the implementer.
         unsafe {
             let size = raw.cast::<usize>().as_ref().filter(|size| **size >= Self::FIRST_SIZE);
             size.map(|size| read_prefix(raw, *size)).ok_or(libc::EINVAL)

@@ -1,4 +1,4 @@
-//! Counts what the application gave and could not be used, also before the bridge has started.
+//! Counts the application's API input that could not be used. It works before the bridge has started.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +22,7 @@ pub fn count(repair: Repair, amount: usize) {
     }
 }
 
-/// What has been counted since the last time.
+/// The counts since the previous call.
 pub fn take() -> impl Iterator<Item = Record> {
     let counts = KINDS.into_iter().zip(&COUNTS).map(|(kind, count)| (kind, count.swap(0, Relaxed)));
     counts

@@ -1,5 +1,5 @@
-//! Whose work a thread is doing. None of this needs the bridge to have started, since an application's
-//! span is usually open before its first HIP call.
+//! The span or step that a thread's work belongs to. None of this needs the bridge to have started, since an
+//! application's span is usually open before its first HIP call.
 
 pub mod abi;
 pub mod misuse;
@@ -17,7 +17,7 @@ use self::steps::{STEPS, StepToken};
 /// Contexts that a thread keeps. Deeper ones are counted, and their work goes under the deepest kept.
 const MAX_DEPTH: usize = 32;
 
-/// A context as applications give it, which may be invalid.
+/// Validates a span context from the application.
 #[inline]
 pub fn context(trace_id: [u8; 16], span_id: [u8; 8], flags: u8, sampling: Sampling) -> Option<Context> {
     Some(Context {
@@ -45,12 +45,12 @@ const _: () =
 /// One thread's contexts.
 pub struct Contexts {
     depth: Cell<usize>,
-    /// The thread writes it from outside, between its calls.
+    /// The application writes this directly, on this thread, between its calls.
     pub record: Cell<ThreadRecord>,
     stack: [Cell<Option<Context>>; MAX_DEPTH],
 }
 
-/// A scope, with what sampling needs to know of a step.
+/// What a thread's work belongs to: a [`Scope`], plus what sampling needs to know of a step.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Parent {
     Process,
@@ -85,12 +85,12 @@ impl Contexts {
         let depth = self.depth.get();
         self.depth.set(depth.saturating_add(1));
         match self.stack.get(depth) {
-            Some(place) => place.set(Some(context)),
+            Some(slot) => slot.set(Some(context)),
             None => misuse::count(Repair::ContextOverflow, 1),
         }
     }
 
-    /// Returns whether there was one.
+    /// Returns whether there was a context to pop.
     #[inline]
     pub fn pop(&self) -> bool {
         let depth = self.depth.get();
@@ -98,7 +98,6 @@ impl Contexts {
         depth > 0
     }
 
-    /// Whether none is pushed.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.depth.get() == 0
@@ -115,10 +114,10 @@ impl Contexts {
             threshold: (record.has_threshold != 0).then_some(record.threshold),
             randomness: (record.has_randomness != 0).then_some(record.randomness),
         });
-        own.or_else(providers::ask).or_else(published::read)
+        own.or_else(providers::current_span).or_else(published::read)
     }
 
-    /// Whether [`Contexts::parent`] gives `parent`.
+    /// Whether [`Contexts::parent`] would return `parent`.
     #[inline(always)]
     pub fn is_for(&self, parent: &Parent) -> bool {
         match parent {
@@ -127,7 +126,7 @@ impl Contexts {
         }
     }
 
-    /// The thread's own span comes before the process's step, unless the step began inside that span.
+    /// The thread's own span takes precedence over the process's step, unless the step began inside that span.
     #[inline(always)]
     pub fn parent(&self) -> Parent {
         match (self.span(), STEPS.current()) {

@@ -1,4 +1,4 @@
-//! Functions of the application's that tell the current span when asked.
+//! Callbacks that the application registers to return its current span.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -11,7 +11,7 @@ pub type Provider = unsafe extern "C" fn(out: *mut RawContext) -> c_int;
 
 static PROVIDERS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
-/// Whether one has ever been added.
+/// Whether a provider has ever been added.
 static ANY: AtomicBool = AtomicBool::new(false);
 
 /// Returns whether there was room.
@@ -39,12 +39,12 @@ pub fn remove(provider: Provider) -> bool {
 }
 
 #[inline(always)]
-pub fn ask() -> Option<Context> {
-    if ANY.load(Ordering::Relaxed) { ask_each() } else { None }
+pub fn current_span() -> Option<Context> {
+    if ANY.load(Ordering::Relaxed) { call_each() } else { None }
 }
 
 #[inline(never)]
-fn ask_each() -> Option<Context> {
+fn call_each() -> Option<Context> {
     PROVIDERS.iter().map(|slot| slot.load(Ordering::Acquire)).filter(|address| *address != 0).find_map(
         |address| {
             let mut out = RawContext::EMPTY;

@@ -35,7 +35,7 @@ impl Head {
 pub fn find() {
     static KNOWN: Mutex<Vec<std::path::PathBuf>> = Mutex::new(Vec::new());
     for object in Object::perhaps_defining(SYMBOL) {
-        // The lock is never held while the loader's is awaited, nor waited for in a forked child.
+        // `try_lock`, because a forked child may inherit the lock held. It is never held while calling the loader.
         if KNOWN.try_lock().is_ok_and(|known| known.iter().any(|path| path == object.path())) {
             continue;
         }

@@ -10,7 +10,7 @@ use rocm_otel_model::{SpanRef, Step, mix};
 use crate::os::fork::is_forked;
 use crate::os::guard::lock;
 
-/// This many of a process's steps are kept, whatever their numbers: a job may resume at any.
+/// A process's first steps are always sampled, whatever their numbers, since a job may resume at any step.
 const FIRST_STEPS: u32 = 16;
 const SERIALS: u32 = (1 << 31) - 1;
 
@@ -26,7 +26,7 @@ pub struct Steps {
     begun: AtomicU32,
     /// By serial number.
     open: Mutex<BTreeMap<u32, OpenStep>>,
-    /// Set in a forked child that has no bridge, or has inherited the lock. It keeps no step.
+    /// Set in a forked child that has no bridge, or that inherited the lock held. No step is stored then.
     is_disabled: AtomicBool,
 }
 
@@ -35,8 +35,8 @@ pub struct OpenStep {
     pub token: StepToken,
     pub step: Box<Step>,
     /// Whether tracing was off as it began.
-    pub began_off: bool,
-    /// Its requests that have ended meanwhile, whose ends must follow it.
+    pub began_while_off: bool,
+    /// Its requests that ended while it was open. Their ends must be recorded after the step.
     pub ended_requests: Vec<SpanRef>,
 }
 
@@ -60,7 +60,7 @@ impl StepToken {
         self.0 >> 32 & 1 == 1
     }
 
-    /// Evenly spread from 0 to 1 over step numbers.
+    /// A value from 0 to 1 that depends only on the step's number, and is uniformly distributed.
     pub fn draw(self) -> f64 {
         f64::from(self.0 as u32) / (1u64 << 32) as f64
     }
@@ -89,20 +89,23 @@ impl Steps {
         self.enclosing.load(Relaxed) == span.span_id.0.get()
     }
 
-    /// Numbers `step` and makes it the current one. Returns the one that was, which stays open.
-    pub fn begin(&self, mut step: Box<Step>, began_off: bool) -> Option<StepToken> {
+    /// Gives `step` its serial number and makes it current. Returns the previous current step, which stays open.
+    pub fn begin(&self, mut step: Box<Step>, began_while_off: bool) -> Option<StepToken> {
         let token = StepToken::new(self.begun.fetch_add(1, Relaxed), step.number);
         step.serial = token.serial();
         let mut open = (!self.is_disabled.load(Relaxed)).then(|| lock(&self.open));
         self.enclosing.store(step.enclosing.map_or(0, |span| span.span_id.0.get()), Relaxed);
         self.has_requests.fetch_or(!step.requests.is_empty(), Relaxed);
         if let Some(open) = &mut open {
-            open.insert(token.serial(), OpenStep { token, step, began_off, ended_requests: Vec::new() });
+            open.insert(
+                token.serial(),
+                OpenStep { token, step, began_while_off, ended_requests: Vec::new() },
+            );
         }
         Some(self.current.swap(token.0, Release)).filter(|token| *token != 0).map(StepToken)
     }
 
-    /// Ends a step, and returns it unless it has been taken.
+    /// Ends a step and returns it, unless [`Steps::take_all`] has taken it.
     pub fn end(&self, token: StepToken) -> Option<OpenStep> {
         let open = (!self.is_disabled.load(Relaxed)).then(|| lock(&self.open));
         let _ = self.current.compare_exchange(token.0, 0, Release, Relaxed);
@@ -112,13 +115,13 @@ impl Steps {
         ended
     }
 
-    /// Takes the open steps of a process that is ending, unless a signal handler has interrupted a change of them.
-    /// To the application, which may live on, the current step stays current.
+    /// Takes the open steps of a process that is ending. It takes none if the lock is held, as when a signal
+    /// handler has interrupted a change. The current step stays current, since the application may live on.
     pub fn take_all(&self) -> impl Iterator<Item = OpenStep> + use<> {
         self.open.try_lock().map(|mut open| std::mem::take(&mut *open)).unwrap_or_default().into_values()
     }
 
-    /// Holds back the end of a request that an open step serves. Returns whether it does.
+    /// Defers the end of a request that an open step serves. Returns whether it was deferred.
     pub fn defer_end(&self, span: SpanRef) -> bool {
         if !self.has_requests.load(Relaxed) || self.is_disabled.load(Relaxed) {
             return false;

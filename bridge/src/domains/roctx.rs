@@ -15,14 +15,14 @@ pub const POP: u32 = 2;
 pub const START: u32 = 3;
 pub const STOP: u32 = 4;
 
-/// Whether the library has hooks in the table of `librocprofiler-sdk-roctx`, which then tell of all its calls.
+/// Whether the table of `librocprofiler-sdk-roctx` is hooked, in which case the hooks report all its calls.
 pub static HAS_TABLE_HOOKS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static IS_FORWARDING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Passes a call that has been recorded on to ROCTx, where another source may see it again.
+/// Passes a recorded call on to ROCTx, and keeps other sources from recording it again.
 pub fn forward<T>(call: impl FnOnce() -> T) -> T {
     let before = IS_FORWARDING.replace(true);
     let result = call();
@@ -30,14 +30,14 @@ pub fn forward<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Records a call, unless it is being forwarded. For a push or a pop, it gives the depth of the range.
+/// Records a call, unless it is being forwarded. For a push or a pop, it returns the depth of the range.
 ///
 /// # Safety
 /// `message` must be null or a C string.
 pub unsafe fn record(operation: u32, message: *const c_char, id: u64) -> Option<u32> {
     contain(None, || {
         (!IS_FORWARDING.get()).then_some(())?;
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         let text = || unsafe { bytes(message) }.unwrap_or_default();
         match operation {
             MARK => ranges::mark(text()),

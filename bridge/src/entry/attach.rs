@@ -43,7 +43,7 @@ pub fn attach(runtime: Result<Runtime, Error>) {
         let probe = (!rocprofiler::is_source()).then(|| Probe::new(&runtime));
         let hip = Hip::new(bridge, runtime, sources());
         FIRST.get_or_init(|| {
-            lifecycle::precede_teardown();
+            lifecycle::register_exit_handler();
             let hip = hip.publish();
             match probe {
                 Some(probe) => hip_tracer::attach(hip, probe, fall_back),
@@ -59,7 +59,7 @@ pub fn attach(runtime: Result<Runtime, Error>) {
 
 fn sources() -> Sources {
     let (work, on_version) =
-        (rocprofiler::reports_work().then_some(&Rocprofiler as _), rocprofiler::meet_hip);
+        (rocprofiler::reports_work().then_some(&Rocprofiler as _), rocprofiler::on_hip_version);
     match rocprofiler::is_source() {
         true => Sources { kind: Source::Sdk, calls: &Rocprofiler, work, on_version },
         false => Sources { kind: Source::Hip, calls: &HipTracer, work, on_version },
@@ -69,10 +69,11 @@ fn sources() -> Sources {
 /// Hands a HIP whose tracer callback is refused over to rocprofiler-sdk, or else stops tracing.
 fn fall_back(refused: &Hip, reason: String) {
     // The SDK registers an exit handler as it starts, which waits for the GPU without a limit.
-    let hip = rocprofiler::fall_back(refused, &reason, rocm_otel_sdk_configure, lifecycle::precede_teardown)
-        .map(|()| Hip::new(refused.bridge, refused.runtime.clone(), sources()))
-        .map_err(|why| refused.bridge.disable(format!("{reason} ({:?}); and {why}", refused.path())));
-    // Until now the callback has kept other threads waiting. It would take the SDK's ids for HIP's.
+    let hip =
+        rocprofiler::fall_back(refused, &reason, rocm_otel_sdk_configure, lifecycle::register_exit_handler)
+            .map(|()| Hip::new(refused.bridge, refused.runtime.clone(), sources()))
+            .map_err(|why| refused.bridge.disable(format!("{reason} ({:?}); and {why}", refused.path())));
+    // Until now the callback has kept other threads waiting. Left in place, it would mistake the SDK's ids for HIP's.
     hip_tracer::clear_slot(refused);
     if let Ok(hip) = hip {
         tracing::debug!("the source is rocprofiler-sdk, because {reason}");

@@ -1,5 +1,5 @@
-//! The functions of the C library that end a process without its exit handlers: `_exit`, `quick_exit`, the `exec`
-//! family, `kill` and `raise`. Each first has the process that is about to end export what it holds.
+//! Interposes the libc functions that end a process without running its exit handlers: `_exit`, `quick_exit`, the
+//! `exec` family, `kill` and `raise`. Each first makes the process that is about to end export its data.
 //!
 //! They may be called in a signal handler, in the child of a `vfork`, or with any lock held. So the calling thread
 //! allocates nothing and takes no lock: it leaves the work to the worker, and waits until a deadline.
@@ -19,12 +19,13 @@ use crate::os;
 use crate::os::guard::{contain, keep_errno};
 use crate::state::{Bridge, Cause};
 
-/// How long a process waits for all that it sends signals to, until it has sent none for as long again.
+/// The longest that a process waits, in total, for the processes that it signals. The total resets once it has
+/// signalled none for this long.
 const SIGNAL_TIMEOUT: u64 = 2 * SECOND;
 
 type List = *const *const c_char;
 
-/// The definition of a function that the library's own stands in front of.
+/// The next definition of an interposed function.
 struct Next(&'static CStr, AtomicPtr<c_void>);
 
 impl Next {
@@ -32,7 +33,7 @@ impl Next {
         Self(name, AtomicPtr::new(ptr::null_mut()))
     }
 
-    /// Only a constructor that runs before the library's has to look it up here.
+    /// It is normally cached at load. Only a constructor that runs before this library's has to look it up here.
     fn address(&self) -> Option<*mut c_void> {
         let known = Some(self.1.load(Relaxed)).filter(|address| !address.is_null());
         known.or_else(|| {
@@ -41,8 +42,8 @@ impl Next {
     }
 }
 
-/// Defines each function as its body, which passes the call on by `$next`. The handler of a signal that is sent
-/// there may throw an exception or end its thread.
+/// Defines each function with its body, which forwards the call through `$next`. They are `C-unwind`, because the
+/// handler of a signal that they send may throw an exception or end its thread.
 macro_rules! interpose {
     ($($name:ident($($argument:ident: $type:ty),*) = |$next:ident| $body:expr;)*) => {
         #[allow(non_upper_case_globals)]
@@ -81,33 +82,31 @@ fn unsupported() -> c_int {
 interpose! {
     _exit(status: c_int) = |next| exit(status, next);
     _Exit(status: c_int) = |next| exit(status, next);
-    execve(path: *const c_char, words: List, variables: List) = |next| exec(Some(path), next);
-    execv(path: *const c_char, words: List) = |next| exec(Some(path), next);
-    execvp(file: *const c_char, words: List) = |next| exec(None, next);
-    execvpe(file: *const c_char, words: List, variables: List) = |next| exec(None, next);
-    fexecve(file: c_int, words: List, variables: List) = |next| exec(None, next);
+    execve(path: *const c_char, argv: List, envp: List) = |next| exec(Some(path), next);
+    execv(path: *const c_char, argv: List) = |next| exec(Some(path), next);
+    execvp(file: *const c_char, argv: List) = |next| exec(None, next);
+    execvpe(file: *const c_char, argv: List, envp: List) = |next| exec(None, next);
+    fexecve(file: c_int, argv: List, envp: List) = |next| exec(None, next);
     kill(pid: pid_t, signal: c_int) = |next| send(pid, signal, next);
     killpg(group: pid_t, signal: c_int) = |next| send(group.saturating_neg(), signal, next);
     raise(signal: c_int) = |next| send_to_self(signal, next);
 }
 
-/// The C library has had this one only since glibc 2.34, and it is no more than the system call.
+/// glibc has had this function only since 2.34, so this makes the system call directly.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execveat(
     folder: c_int,
     path: *const c_char,
-    words: List,
-    variables: List,
+    argv: List,
+    envp: List,
     flags: c_int,
 ) -> c_int {
     // SAFETY: the arguments are the caller's.
-    exec(None, || unsafe {
-        libc::syscall(libc::SYS_execveat, folder, path, words, variables, flags) as c_int
-    })
+    exec(None, || unsafe { libc::syscall(libc::SYS_execveat, folder, path, argv, envp, flags) as c_int })
 }
 
-/// Defines a variadic function, which Rust can't, by one that takes the arguments after the first as a list. The
-/// five that came in registers take the place of the return address, and so adjoin those on the stack.
+/// Rust can't define variadic functions, so this forwards each to one that takes the arguments after the first as
+/// an array. The five that came in registers are pushed over the return address, next to those on the stack.
 macro_rules! with_list {
     ($($name:ident = $listed:ident;)*) => {$(
         #[unsafe(naked)]
@@ -129,21 +128,21 @@ with_list! {
     execle = listed_execle;
 }
 
-unsafe extern "C" fn listed_execl(path: *const c_char, words: List) -> c_int {
+unsafe extern "C" fn listed_execl(path: *const c_char, argv: List) -> c_int {
     // SAFETY: the caller of `execl` has ended the list with null.
-    unsafe { execv(path, words) }
+    unsafe { execv(path, argv) }
 }
 
-unsafe extern "C" fn listed_execlp(file: *const c_char, words: List) -> c_int {
+unsafe extern "C" fn listed_execlp(file: *const c_char, argv: List) -> c_int {
     // SAFETY: the caller of `execlp` has ended the list with null.
-    unsafe { execvp(file, words) }
+    unsafe { execvp(file, argv) }
 }
 
-unsafe extern "C" fn listed_execle(path: *const c_char, words: List) -> c_int {
+unsafe extern "C" fn listed_execle(path: *const c_char, argv: List) -> c_int {
     // SAFETY: the caller of `execle` has ended the list with null, and passed the variables after that.
     unsafe {
-        let count = (0..).take_while(|place| !words.add(*place).read().is_null()).count();
-        execve(path, words, words.add(count + 1).cast::<List>().read())
+        let count = (0..).take_while(|index| !argv.add(*index).read().is_null()).count();
+        execve(path, argv, argv.add(count + 1).cast::<List>().read())
     }
 }
 
@@ -158,27 +157,29 @@ static AT_LOAD: extern "C" fn() = prepare;
 /// Does at load what would not be async-signal-safe later.
 extern "C" fn prepare() {
     extern "C" fn at_quick_exit() {
-        conclude(Cause::Exit);
+        export_before_end(Cause::Exit);
     }
     contain((), || next::ALL.iter().for_each(|next| _ = next.address()));
     // SAFETY: the handler lives in a library that is never unloaded. As the first, it runs last.
     unsafe { __cxa_at_quick_exit(at_quick_exit, ptr::null_mut()) };
 }
 
-fn conclude(cause: Cause) {
-    contain((), || Bridge::get().into_iter().for_each(|bridge| bridge.exit.conclude(&bridge.channel, cause)));
+fn export_before_end(cause: Cause) {
+    contain((), || {
+        Bridge::get().into_iter().for_each(|bridge| bridge.exit.export_before_end(&bridge.channel, cause))
+    });
 }
 
 fn exit(status: c_int, next: impl FnOnce() -> c_int) -> ! {
     if Bridge::get().is_some() {
-        // The thread is as good as gone, so none of the application's handlers may run on it.
+        // The thread is about to end, so block signals to keep the application's handlers from running on it.
         // SAFETY: the set is filled in before it is read.
         unsafe {
             let mut all = mem::zeroed();
             libc::sigfillset(&mut all);
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
         }
-        conclude(if status == 0 { Cause::Exit } else { Cause::Failure });
+        export_before_end(if status == 0 { Cause::Exit } else { Cause::Failure });
     }
     next();
     loop {
@@ -187,31 +188,31 @@ fn exit(status: c_int, next: impl FnOnce() -> c_int) -> ! {
     }
 }
 
-/// Programs search `PATH` by trying each folder, so a `path` that can't be run is no ending.
+/// Programs search `PATH` by trying each folder, so nothing is exported for a `path` that does not exist.
 fn exec(path: Option<*const c_char>, next: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the kernel checks the pointer.
     let is_absent = |path| keep_errno(|| unsafe { libc::access(path, libc::F_OK) != 0 });
     let Some(bridge) = Bridge::get().filter(|_| !path.is_some_and(is_absent)) else { return next() };
-    conclude(Cause::Exec);
+    export_before_end(Cause::Exec);
     let status = next();
     bridge.channel.last_launches().inspect(|file| file.set_ending(Ending::Abrupt));
     status
 }
 
 fn send_to_self(signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
-    // The mask is no guide here: a handler that raises its signal again has it blocked until it returns.
+    // The signal mask is ignored here: a handler that raises its signal again has it blocked until it returns.
     // SAFETY: all zeros is a valid action, and the call only fills it in.
     let has_default_action = || unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
     };
     if ends_processes(signal) && keep_errno(has_default_action) {
-        conclude(Cause::Signal);
+        export_before_end(Cause::Signal);
     }
     next()
 }
 
-/// `target` is as for `kill`. Of a group, only the leader and this process are told.
+/// `target` is as for `kill`. In a process group, only the leader and this process are warned.
 fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
     static WAITED: AtomicU64 = AtomicU64::new(0);
     static LAST: AtomicU64 = AtomicU64::new(0);
@@ -224,8 +225,8 @@ fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
     if pid != own {
         contain((), || {
             let start = os::now();
-            let is_run = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_TIMEOUT;
-            let waited = if is_run { WAITED.load(Relaxed) } else { 0 };
+            let is_in_series = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_TIMEOUT;
+            let waited = if is_in_series { WAITED.load(Relaxed) } else { 0 };
             let timeout = Duration::from_nanos(SIGNAL_TIMEOUT.saturating_sub(waited));
             if os::uncancellable(|| announce_signal(pid.cast_unsigned(), signal, timeout)) {
                 LAST.store(os::now(), Relaxed);

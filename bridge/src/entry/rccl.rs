@@ -1,4 +1,4 @@
-//! The `nccl*` functions that stand in front of RCCL's, and the symbols of its profiler plugin.
+//! The interposed `nccl*` functions, and the symbols of the RCCL profiler plugin.
 
 use rccl_sys::Function;
 use rccl_sys::profiler::{ProfilerV3, ProfilerV4};

@@ -1,4 +1,4 @@
-//! The functions that stand in front of ROCTx's.
+//! The interposed ROCTx functions.
 
 use std::ffi::{c_char, c_int};
 

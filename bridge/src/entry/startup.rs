@@ -1,9 +1,9 @@
 //! How the bridge notices that HIP is starting, however HIP was loaded.
 //!
-//! HIP's first call runs `hsa_init` before it looks for a tracer, so a bridge that interposes that
-//! function is in time for the first call, and learns from the return address which copy of HIP it is.
-//! Where interposition does not reach, as under `RTLD_DEEPBIND`, ROCr finds the bridge as one of its tools.
-//! Under rocprofiler-sdk it skips those, and the bridge has its tables on their way to the SDK.
+//! HIP's first call runs `hsa_init` before it looks for a tracer. So interposing that function is in time for the
+//! first call, and the return address tells which copy of HIP it is. Where interposition does not work, as under
+//! `RTLD_DEEPBIND`, ROCr loads the bridge as one of its tools. Under rocprofiler-sdk ROCr skips its tools, so the
+//! bridge intercepts ROCr's tables on their way to the SDK.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
@@ -21,7 +21,7 @@ use crate::sources::{hsa_tool, rccl, rocprofiler, roctx};
 
 thread_local! {
     static INTERPOSING: Cell<bool> = const { Cell::new(false) };
-    /// Set when the ROCr that this thread is starting has shown its tables before its call of [`OnLoad`].
+    /// Set when the ROCr that this thread is starting has registered its tables before calling [`OnLoad`].
     static HAS_TABLES: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -113,7 +113,7 @@ const _: rocprofiler_sys::RegisterTable = rocprofiler_register_library_api_table
 /// `tables` must be those of a ROCr that this thread is starting.
 unsafe fn take_rocr_tables(tables: *mut ApiTable) {
     HAS_TABLES.set(true);
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     contain((), || unsafe { hsa_tool::attach(tables, lifecycle::start) });
     if !INTERPOSING.get() {
         contain((), attach_to_loaded);
@@ -122,7 +122,7 @@ unsafe fn take_rocr_tables(tables: *mut ApiTable) {
 
 const _: hsa_sys::OnLoad = OnLoad;
 
-/// Of several runtimes, one that is still to start will show itself by its own call.
+/// Attaches to the only loaded HIP. If there are several, the one that starts is identified by its `hsa_init` call.
 fn attach_to_loaded() {
     if let (None, Ok([runtime])) = (Hip::found(), <[Runtime; 1]>::try_from(Runtime::loaded())) {
         attach(Ok(runtime));

@@ -1,4 +1,4 @@
-//! Changes the process's variables while other threads may be reading them.
+//! Changes the environment while other threads may be reading it.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -11,11 +11,11 @@ unsafe extern "C" {
     static mut environ: *mut *mut c_char;
 }
 
-/// The address of each list and entry that was made here. LeakSanitizer would report those that have been replaced.
+/// The address of each list and entry allocated here. Otherwise LeakSanitizer would report the replaced ones.
 static MADE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
-/// Sets each variable, or without a value removes it. `setenv` would free the list that a `getenv` may be
-/// walking, so this publishes a new list and leaves the old one, which limits it to a few uses.
+/// Sets each variable, or removes it if it has no value. `setenv` would free the list that a `getenv` may be
+/// reading, so this publishes a new list and leaks the old one. It should therefore be called only a few times.
 pub fn set(changes: &[(&str, Option<&OsStr>)]) {
     // SAFETY: it is libc's variable, and is aligned.
     let list = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
@@ -28,7 +28,7 @@ pub fn set(changes: &[(&str, Option<&OsStr>)]) {
     // SAFETY: the list is null, or has C strings up to a null entry.
     let kept = unsafe {
         let entries =
-            (0..).map_while(|place| Some(*old.as_ref().map(|_| old.add(place))?).filter(|it| !it.is_null()));
+            (0..).map_while(|index| Some(*old.as_ref().map(|_| old.add(index))?).filter(|it| !it.is_null()));
         entries.filter(|entry| !is_changed(CStr::from_ptr(*entry).to_bytes())).collect::<Vec<_>>()
     };
     let added = changes.iter().filter_map(|(name, value)| {

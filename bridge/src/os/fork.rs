@@ -1,4 +1,4 @@
-//! Tells the child of a `fork` that has the bridge's memory and none of its threads.
+//! Detects the child of a `fork`, which has the bridge's memory and none of its threads.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -1,15 +1,15 @@
-//! The wall between the bridge and its host: no panic gets out, and `errno` stays as it was.
+//! Protects the host program from the bridge: no panic escapes, and `errno` is preserved.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Runs `body` for the host. If it panics, the bridge is switched off and the host gets `otherwise`.
+/// Runs `body` and preserves `errno`. If it panics, the bridge is disabled and this returns `otherwise`.
 #[inline(always)]
 pub fn contain<T>(otherwise: T, body: impl FnOnce() -> T) -> T {
     keep_errno(|| catch(otherwise, body))
 }
 
-/// For the rare step, on a path without that guard, that may allocate or make a system call.
+/// Preserves `errno`. Use it on a path without [`contain`], for a rare step that may allocate or make a system call.
 #[inline(always)]
 pub fn keep_errno<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: glibc gives the address of this thread's `errno`, valid for as long as the thread.
@@ -26,7 +26,7 @@ pub fn catch<T>(otherwise: T, body: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(otherwise)
 }
 
-/// Locks `mutex`. After a panic the bridge is off, and what it guards only has to be sound.
+/// Locks `mutex`, ignoring poison. After a panic the bridge is disabled, so the data only has to be memory-safe.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

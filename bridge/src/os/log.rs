@@ -20,7 +20,7 @@ const MAX_TEXT_LEN: usize = 4_000;
 
 /// Routes the `tracing` events of this library's own copy of that crate; a Rust host's are not affected.
 pub fn install(level: LogLevel) {
-    let most = match level {
+    let max_level = match level {
         LogLevel::Off => LevelFilter::OFF,
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
@@ -28,7 +28,7 @@ pub fn install(level: LogLevel) {
         LogLevel::Debug => LevelFilter::DEBUG,
     };
     // It fails only if it has been done before.
-    let _ = tracing::subscriber::set_global_default(Stderr(most));
+    let _ = tracing::subscriber::set_global_default(Stderr(max_level));
 }
 
 struct Stderr(LevelFilter);
@@ -68,7 +68,7 @@ impl Subscriber for Stderr {
     fn exit(&self, _: &Id) {}
 }
 
-/// Whether the process began without a standard error, so that its number goes to the first file opened.
+/// Whether the process began with stderr closed, in which case descriptor 2 goes to the first file that it opens.
 static BEGAN_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// The flags of descriptor 2, or -1.
@@ -82,10 +82,10 @@ pub fn note_stderr() {
     BEGAN_CLOSED.store(stderr_flags() < 0, Relaxed);
 }
 
-/// Writes unless that would block or go into a file of the host's, and without the signal that a closed pipe,
-/// a file's size limit or a terminal would send the host.
+/// Writes `line`, unless that would block or go into one of the host's files. It suppresses the signal that a
+/// closed pipe, a file size limit or a terminal would send the host.
 fn write_to_stderr(line: &[u8]) {
-    // A standard stream is never closed on `exec`.
+    // A standard stream never has `FD_CLOEXEC`, so a descriptor with that flag is some other file.
     if BEGAN_CLOSED.load(Relaxed) || stderr_flags() != 0 {
         return;
     }

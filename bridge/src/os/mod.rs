@@ -49,7 +49,7 @@ pub fn align_clocks() {
     SUSPENDED.fetch_max(boot.saturating_sub(clock(libc::CLOCK_MONOTONIC)), Relaxed);
 }
 
-/// Both clocks at one instant: the best of a few tries, since a thread can be preempted in between.
+/// Reads both clocks at one instant. It takes the best of three tries, since the thread can be preempted in between.
 pub fn reading() -> ClockReading {
     let attempt = |_| {
         let (before, unix, after) = (now(), clock(libc::CLOCK_REALTIME), now());
@@ -59,7 +59,7 @@ pub fn reading() -> ClockReading {
     [second, third].into_iter().fold(first, |best, next| if next.0 < best.0 { next } else { best }).1
 }
 
-/// A duration on the clock of [`now`].
+/// Converts a duration to the unit of [`now`], saturating.
 pub fn nanoseconds(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
@@ -69,7 +69,7 @@ pub fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// Random numbers from the kernel, so that they owe nothing to the application's generators.
+/// Random numbers from the kernel, which are independent of the application's generators.
 pub fn random<const N: usize>() -> [u64; N] {
     let mut words = [0u64; N];
     // SAFETY: the buffer is as large as stated. In glibc's own wrapper, a thread could be cancelled.
@@ -82,24 +82,24 @@ pub fn random<const N: usize>() -> [u64; N] {
     words.map(|word| word ^ fallback.u64(..))
 }
 
-/// Starts a thread that takes none of the application's signals, and whose panic switches the bridge off.
+/// Starts a thread that receives none of the application's signals, and whose panic disables the bridge.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
     rocm_otel_preload::spawn(name, || crate::os::guard::contain((), body))
 }
 
-/// The same for a thread that is worth having late. If the process is out of threads or memory, a later
-/// [`spawn_postponed`] starts it.
+/// The same for a thread that is still useful if it starts late. If the process is out of threads or memory, a
+/// later [`spawn_postponed`] starts it.
 pub fn spawn_or_postpone(name: &'static str, body: impl FnOnce() + Send + 'static) {
     if let Err(error) = rocm_otel_preload::spawn_or_postpone(name, || crate::os::guard::contain((), body)) {
         tracing::warn!("can't start the thread {name} for now: {error}");
     }
 }
 
-/// The bytes of a text that the application has passed.
+/// The bytes of a C string.
 ///
 /// # Safety
 /// `text` must be null, or a C string that outlives the result.
 pub unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
 }

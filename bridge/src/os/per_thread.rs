@@ -16,14 +16,14 @@ use super::memory;
 use super::memory::Pressure;
 use crate::os::fork::is_forked;
 
-static REFUSALS: AtomicU64 = AtomicU64::new(0);
+static FAILURES: AtomicU64 = AtomicU64::new(0);
 
-/// How often a thread has gone without its state for want of memory, since the last time. Each has cost a record.
-pub fn take_refusals() -> u64 {
-    REFUSALS.swap(0, Relaxed)
+/// How often threads could not create their state for lack of memory since the previous call. Each lost a record.
+pub fn take_failures() -> u64 {
+    FAILURES.swap(0, Relaxed)
 }
 
-/// What frees every thread's `T`. Each [`Slot`] variable needs one of its own.
+/// The POSIX key whose destructor frees every thread's `T`. Each [`Slot`] variable needs its own.
 pub struct Key<T>(OnceLock<Option<libc::pthread_key_t>>, PhantomData<fn(T)>);
 
 impl<T> Key<T> {
@@ -40,7 +40,7 @@ impl<T> Slot<T> {
         Self(Cell::new(ptr::null()))
     }
 
-    /// Gives nothing if the state is in use, as when a signal handler calls HIP, or if there is no memory for it.
+    /// Returns `None` if the state is borrowed, as when a signal handler calls HIP, or if there is no memory for it.
     #[inline(always)]
     pub fn get(&self, key: &Key<T>, create: impl FnOnce() -> T) -> Option<RefMut<'_, T>> {
         if self.0.get().is_null() {
@@ -59,7 +59,7 @@ impl<T> Slot<T> {
     #[inline(never)]
     fn fill(&self, key: &Key<T>, create: impl FnOnce() -> T) {
         if memory::pressure(0) == Pressure::Critical {
-            REFUSALS.fetch_add(1, Relaxed);
+            FAILURES.fetch_add(1, Relaxed);
             return;
         }
         self.0.set(Box::into_raw(Box::new(RefCell::new(create()))));
@@ -77,7 +77,7 @@ impl<T> Slot<T> {
     unsafe extern "C" fn destroy(slot: *mut c_void) {
         // SAFETY: it is the slot that `fill` stored.
         let state = unsafe { &*slot.cast::<Self>() }.0.replace(ptr::null());
-        // In a forked child, other threads may have been in the middle of what dropping touches.
+        // In a forked child, other threads may have left what the destructor uses inconsistent or locked.
         if !state.is_null() && !is_forked() {
             // SAFETY: it is the box that `fill` made, and nothing refers to it any more.
             contain((), || drop(unsafe { Box::from_raw(state.cast_mut()) }));

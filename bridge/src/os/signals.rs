@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rocm_otel_preload::{StdioPlaceholders, read_file};
 
-/// Whether `signal`, from another process, would end this one with none of its code run.
+/// Whether `signal`, sent by another process, would end this one without running any of its code.
 pub fn is_fatal(signal: c_int) -> bool {
     let read =
         |path: PathBuf| String::from_utf8_lossy(&read_file(path, u64::MAX).unwrap_or_default()).into_owned();
@@ -24,6 +24,6 @@ pub fn is_fatal(signal: c_int) -> bool {
     };
     let _placeholders = StdioPlaceholders::hold();
     let mut threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    // A namespace's first process is not ended by those within it.
+    // The first process of a PID namespace can't be killed from inside that namespace.
     std::process::id() != 1 && (signal == libc::SIGKILL || threads.any(|thread| dies_of_it(thread.path())))
 }

@@ -1,4 +1,4 @@
-//! Notices libraries that are loaded late and have something for the bridge.
+//! Notices newly loaded libraries that publish a span context or that a source has to hook.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::context::published;
 use crate::state::Bridge;
 
-/// Looks at the loaded objects, and says whether there were new ones. Only a find makes it wait for a `dlopen`.
+/// Scans the loaded objects if they have changed, and returns whether they had. It waits for another thread's
+/// `dlopen` only if it finds something.
 pub fn refresh() -> bool {
     static SEEN: AtomicU64 = AtomicU64::new(0);
     // What was seen before the bridge started is looked at again once it has.

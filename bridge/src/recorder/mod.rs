@@ -1,5 +1,4 @@
-//! What every source needs on the calling thread: a way onto the bus, the thread's scope and unit of work,
-//! and ids.
+//! What every source needs on the calling thread: a producer, the thread's scope and sampling unit, and ids.
 
 pub mod loader;
 pub mod ranges;
@@ -18,30 +17,30 @@ use crate::channel::Producer;
 use crate::context::{Contexts, Parent, misuse};
 use crate::os;
 use crate::os::per_thread::{Key, Slot};
-use crate::sampling::{Decision, Occasion, ThreadSampler};
+use crate::sampling::{CallStart, Decision, ThreadSampler};
 use crate::state::Bridge;
 
-/// Threads take correlation ids in blocks, so that they seldom touch what they share.
+/// Threads take correlation ids in blocks, so that they seldom touch the shared counter.
 const ID_BLOCK: u64 = 4_096;
 /// A thread can't have loaded a library in less time than this since its last call began. A small one takes 60 µs.
 const LOAD_TIME: u64 = SECOND / 100_000;
-const WARY_CALLS: u32 = 1_000;
+const LOADER_CHECKS: u32 = 1_000;
 const MAX_EARLY_LINKS: usize = 32;
 
-/// What a thread has, whether or not the bridge has started.
+/// The per-thread state that exists whether or not the bridge has started.
 pub struct Thread {
     pub contexts: Contexts,
     /// How many ranges are open, and whether any of them is not exported yet.
     range_depth: Cell<u32>,
-    has_unannounced: Cell<bool>,
+    has_unexported_ranges: Cell<bool>,
     /// Whether it has marks or started ranges from before the bridge started.
-    has_early: Cell<bool>,
-    notes: Slot<Notes>,
+    has_early_annotations: Cell<bool>,
+    deferred: Slot<Deferred>,
     recorder: Slot<Recorder>,
 }
 
 #[derive(Default)]
-struct Notes {
+struct Deferred {
     ranges: Ranges,
     /// Links that were given before the bridge started.
     links: Vec<Record>,
@@ -49,7 +48,7 @@ struct Notes {
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { contexts: Contexts::new(), range_depth: Cell::new(0), has_unannounced: Cell::new(false), has_early: Cell::new(false), notes: Slot::new(), recorder: Slot::new() }
+        Thread { contexts: Contexts::new(), range_depth: Cell::new(0), has_unexported_ranges: Cell::new(false), has_early_annotations: Cell::new(false), deferred: Slot::new(), recorder: Slot::new() }
     };
 }
 
@@ -58,7 +57,7 @@ pub fn with_thread<T>(body: impl FnOnce(&Thread) -> T) -> T {
     THREAD.with(body)
 }
 
-/// Gives nothing unless the bridge is running, or if this thread's recorder is in use.
+/// Returns `None` if the bridge is not running, or if this thread's recorder is already borrowed.
 #[inline]
 pub fn with<T>(body: impl FnOnce(&mut Recorder, &Thread) -> T) -> Option<T> {
     let bridge = Bridge::running()?;
@@ -72,7 +71,7 @@ pub fn link(span: SpanRef, links: Vec<SpanRef>) {
         with(|recorder, _| recorder.producer.send(record));
     } else {
         with_thread(|thread| {
-            thread.with_notes(|Notes { links, .. }| {
+            thread.with_deferred(|Deferred { links, .. }| {
                 links.push(record);
                 if links.len() > MAX_EARLY_LINKS
                     && let Record::Links(_, oldest) = links.remove(0)
@@ -85,7 +84,7 @@ pub fn link(span: SpanRef, links: Vec<SpanRef>) {
 }
 
 impl Thread {
-    /// Returns whether there was one.
+    /// Returns whether there was a context to pop.
     #[inline]
     pub fn pop_context(&self) -> bool {
         let popped = self.contexts.pop();
@@ -115,9 +114,9 @@ impl Thread {
         self.recorder.existing()
     }
 
-    fn with_notes<T>(&self, body: impl FnOnce(&mut Notes) -> T) -> Option<T> {
-        static KEY: Key<Notes> = Key::new();
-        self.notes.get(&KEY, Notes::default).map(|mut notes| body(&mut notes))
+    fn with_deferred<T>(&self, body: impl FnOnce(&mut Deferred) -> T) -> Option<T> {
+        static KEY: Key<Deferred> = Key::new();
+        self.deferred.get(&KEY, Deferred::default).map(|mut deferred| body(&mut deferred))
     }
 }
 
@@ -125,22 +124,25 @@ pub struct Recorder {
     bridge: &'static Bridge,
     pub producer: Producer,
     pub thread_sampler: ThreadSampler,
-    /// The scope that the pipeline has been told of.
+    /// The scope that was last sent to the pipeline.
     last_scope: Scope,
-    /// The last decision, if it owes nothing to the budget and left nothing undone.
-    settled: Option<Decision>,
+    /// The last decision, if the fast path may reuse it: it spends no budget, and left no work for the next call.
+    reusable_decision: Option<Decision>,
     next_id: u64,
     last_start: u64,
-    /// For how many more calls it looks for new libraries.
-    wary: u32,
+    /// In how many more calls the thread checks for new libraries.
+    loader_checks_left: u32,
 }
 
 impl Recorder {
     #[cold]
     fn new(bridge: &'static Bridge, thread: &Thread) -> Self {
         let (mut producer, [seed]) = (Producer::new(&bridge.channel), os::random());
-        for links in
-            thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.links)).unwrap_or_default()
+        for links in thread
+            .deferred
+            .existing()
+            .map(|mut deferred| std::mem::take(&mut deferred.links))
+            .unwrap_or_default()
         {
             producer.send(links);
         }
@@ -149,10 +151,10 @@ impl Recorder {
             producer,
             thread_sampler: ThreadSampler::new(seed),
             last_scope: Scope::Process,
-            settled: None,
+            reusable_decision: None,
             next_id: 0,
             last_start: 0,
-            wary: WARY_CALLS,
+            loader_checks_left: LOADER_CHECKS,
         }
     }
 
@@ -166,20 +168,19 @@ impl Recorder {
         NonZeroU64::new(self.next_id).unwrap_or(NonZeroU64::MIN)
     }
 
-    /// Decides on an outermost call, or a range, that begins `now`, and tells the pipeline what it needs to
-    /// place it.
+    /// Samples an outermost call or a range that begins `now`, and sends the scope and ranges that it goes under.
     #[inline]
     pub fn begin(&mut self, thread: &Thread, now: u64, launches_graph: bool) -> Decision {
-        if self.wary > 0 {
-            self.watch_loader(now);
+        if self.loader_checks_left > 0 {
+            self.check_loader(now);
         }
         let (sampler, parent) = (&self.bridge.sampler, thread.contexts.parent());
         let mut decision = self.thread_sampler.begin(
             sampler,
             parent,
-            Occasion { now, in_range: thread.range_depth.get() > 0, launches_graph },
+            CallStart { now, in_range: thread.range_depth.get() > 0, launches_graph },
         );
-        // The pipeline need not hear of a span that it will neither export under nor sum up.
+        // The pipeline need not know of a span that gets neither children nor a summary.
         let scope = match parent {
             _ if decision.detail == Detail::Off => Scope::Process,
             Parent::Span(context) if decision.export == Export::No && !sampler.summarises(&context) => {
@@ -188,57 +189,58 @@ impl Recorder {
             Parent::Span(context) => Scope::Span(sampler.with_threshold(context)),
             parent => parent.scope(),
         };
-        if scope != self.last_scope && !self.switch(scope, now) {
+        if scope != self.last_scope && !self.send_scope(scope, now) {
             // Its records would go under the wrong parent.
             (decision.export, decision.wanted) = (Export::No, false);
         }
-        if decision.export != Export::No && thread.has_unannounced.get() {
-            self.announce(thread, parent, &mut decision);
+        if decision.export != Export::No && thread.has_unexported_ranges.get() {
+            self.export_open_ranges(thread, parent, &mut decision);
         }
-        if thread.has_early.take() {
-            self.catch_up(thread, parent, &mut decision);
+        if thread.has_early_annotations.take() {
+            self.export_early_annotations(thread, parent, &mut decision);
         }
         let sampled_out =
             decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
-        self.settled = ((sampled_out || decision.export == Export::Forced)
+        self.reusable_decision = ((sampled_out || decision.export == Export::Forced)
             && scope == self.last_scope
-            && self.wary == 0)
+            && self.loader_checks_left == 0)
             .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 
-    /// Whether [`Recorder::begin`] would have nothing to do for a launch but [`Recorder::go_on`], and would
-    /// decide as before, which was to export it if `EXPORTED`.
+    /// Whether [`Recorder::begin`] would only call [`Recorder::go_on`] for a launch and repeat its last decision,
+    /// and that decision was to export exactly if `EXPORTED`.
     #[inline(always)]
     pub fn is_settled<const EXPORTED: bool>(&self, thread: &Thread, now: u64) -> bool {
         let detail = self.bridge.sampler.level.current();
-        self.settled.as_ref().is_some_and(|decision| decision.detail == detail)
+        self.reusable_decision.as_ref().is_some_and(|decision| decision.detail == detail)
             && (detail == Detail::All) == EXPORTED
-            && !(EXPORTED && thread.has_unannounced.get())
-            && self.thread_sampler.lasts(now, thread.range_depth.get() > 0)
+            && !(EXPORTED && thread.has_unexported_ranges.get())
+            && self.thread_sampler.unit_has_room(now, thread.range_depth.get() > 0)
             && thread.contexts.is_for(self.thread_sampler.parent())
     }
 
     #[inline]
     pub fn settled_decision(&self) -> Option<Decision> {
-        self.settled
+        self.reusable_decision
     }
 
     #[inline(always)]
     pub fn go_on(&mut self) {
-        self.thread_sampler.go_on();
+        self.thread_sampler.count_call();
     }
 
-    /// Looking takes a lock of the loader's, so a thread does so only in its first calls, and in those after
-    /// a find. Otherwise the worker notices new libraries.
+    /// Checking takes a lock of the dynamic loader, so a thread does so only in its first calls, and in those after
+    /// it has found a new library. Otherwise the worker notices new libraries.
     #[cold]
-    fn watch_loader(&mut self, now: u64) {
+    fn check_loader(&mut self, now: u64) {
         let paused = now.wrapping_sub(std::mem::replace(&mut self.last_start, now)) > LOAD_TIME;
-        self.wary = if paused && loader::refresh() { WARY_CALLS } else { self.wary - 1 };
+        self.loader_checks_left =
+            if paused && loader::refresh() { LOADER_CHECKS } else { self.loader_checks_left - 1 };
     }
 
     #[inline(never)]
-    fn switch(&mut self, scope: Scope, time: u64) -> bool {
+    fn send_scope(&mut self, scope: Scope, time: u64) -> bool {
         let sent = self.producer.send(Record::Switch {
             thread: self.producer.thread(),
             scope,
@@ -251,21 +253,21 @@ impl Recorder {
         sent
     }
 
-    /// Notes spans of the current unit, exported or not, for the budget to go by.
+    /// Counts spans of the current unit, exported or not, as demand on the span budget.
     #[inline]
     pub fn offer(&self, spans: u32) {
-        if self.thread_sampler.demands() {
+        if self.thread_sampler.counts_as_demand() {
             self.producer.offer(spans);
         }
     }
 
-    /// Whether the thread's work has an owner, whose summary needs [`Producer::usage`] kept up.
+    /// Whether the thread works for a span or a step, whose summary needs [`Producer::usage`] to be updated.
     #[inline]
     pub fn has_owner(&self) -> bool {
         self.last_scope != Scope::Process
     }
 
-    /// The thread has waited for the GPU.
+    /// The thread has waited for the GPU, which outside a range ends its sampling unit.
     #[inline]
     pub fn waited(&mut self, thread: &Thread) {
         if thread.range_depth.get() == 0 {
@@ -278,7 +280,7 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         let now = os::now();
         if self.has_owner() {
-            self.switch(Scope::Process, now);
+            self.send_scope(Scope::Process, now);
         }
         if self.producer.has_sent() {
             self.producer.send(Record::ThreadEnded(self.producer.thread(), now));

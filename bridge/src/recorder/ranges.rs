@@ -1,7 +1,7 @@
 //! The application's named ranges and marks.
 //!
-//! A pushed range is only noted. The pipeline hears of it once something in it is exported, which may be
-//! at once, or never, or after HIP has started in the middle of it.
+//! A pushed range is only stored on its thread. It is sent to the pipeline once something inside it is exported,
+//! which may be at once, or never, or after HIP has started in the middle of it.
 
 use std::collections::VecDeque;
 
@@ -21,7 +21,7 @@ const MAX_EARLY: usize = 64;
 /// Bytes of an application's text that are kept.
 const MAX_TEXT_LEN: usize = 256;
 
-struct Open {
+struct OpenRange {
     name: Vec<u8>,
     start: u64,
     parent: Parent,
@@ -30,7 +30,7 @@ struct Open {
 }
 
 /// A mark or a started range from before the bridge started.
-struct Early {
+struct EarlyAnnotation {
     kind: AnnotationKind,
     text: Vec<u8>,
     time: u64,
@@ -40,12 +40,12 @@ struct Early {
 
 #[derive(Default)]
 pub struct Ranges {
-    /// The entries past the thread's depth are kept for their buffers.
-    open: Vec<Open>,
-    early: VecDeque<Early>,
+    /// Entries past the thread's depth are kept so that their buffers can be reused.
+    open: Vec<OpenRange>,
+    early: VecDeque<EarlyAnnotation>,
 }
 
-/// The bytes of an application's text that can matter, with room for a character that the limit splits.
+/// Truncates an application's text, leaving room for a character that straddles the limit.
 fn cut(bytes: &[u8]) -> &[u8] {
     bytes.get(..MAX_TEXT_LEN + 3).unwrap_or(bytes)
 }
@@ -70,9 +70,9 @@ pub fn push(name: &[u8]) -> u32 {
             loader::refresh();
         }
         let parent = thread.contexts.parent();
-        thread.with_notes(|notes| {
-            let ranges = &mut notes.ranges.open;
-            ranges.resize_with(ranges.len().max(depth as usize + 1), || Open {
+        thread.with_deferred(|deferred| {
+            let ranges = &mut deferred.ranges.open;
+            ranges.resize_with(ranges.len().max(depth as usize + 1), || OpenRange {
                 name: Vec::new(),
                 start,
                 parent,
@@ -83,7 +83,7 @@ pub fn push(name: &[u8]) -> u32 {
                 (open.start, open.parent, open.id) = (start, parent, None);
             }
         });
-        thread.has_unannounced.set(true);
+        thread.has_unexported_ranges.set(true);
         if let Some(bridge) = bridge {
             thread.with_recorder(bridge, |recorder| {
                 if depth == 0 {
@@ -106,9 +106,9 @@ pub fn pop() -> Option<u32> {
         };
         thread.range_depth.set(depth);
         let id = thread
-            .notes
+            .deferred
             .existing()
-            .and_then(|mut notes| notes.ranges.open.get_mut(depth as usize)?.id.take());
+            .and_then(|mut deferred| deferred.ranges.open.get_mut(depth as usize)?.id.take());
         if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
             thread.with_recorder(bridge, |Recorder { producer, thread_sampler, .. }| {
                 match id {
@@ -126,7 +126,7 @@ pub fn pop() -> Option<u32> {
     })
 }
 
-/// Starts a range that any thread may stop by `key`. It is the parent of nothing.
+/// Starts a range that any thread may stop by `key`. It has no children.
 pub fn start(key: u64, name: &[u8]) {
     annotate(AnnotationKind::Start(key), name);
 }
@@ -134,8 +134,8 @@ pub fn start(key: u64, name: &[u8]) {
 pub fn stop(key: u64) {
     let time = os::now();
     let is_early = with_thread(|thread| {
-        let mut notes = thread.notes.existing()?;
-        notes.ranges.early.iter_mut().find(|early| early.kind == AnnotationKind::Start(key))?.stopped =
+        let mut deferred = thread.deferred.existing()?;
+        deferred.ranges.early.iter_mut().find(|early| early.kind == AnnotationKind::Start(key))?.stopped =
             Some(time);
         Some(())
     });
@@ -151,18 +151,18 @@ pub fn mark(text: &[u8]) {
 fn annotate(kind: AnnotationKind, name: &[u8]) {
     if Bridge::running().is_none() {
         return with_thread(|thread| {
-            let early = Early {
+            let early = EarlyAnnotation {
                 kind,
                 text: cut(name).into(),
                 time: os::now(),
                 stopped: None,
                 parent: thread.contexts.parent(),
             };
-            thread.has_early.set(true);
-            thread.with_notes(|notes| {
-                notes.ranges.early.push_back(early);
-                if notes.ranges.early.len() > MAX_EARLY {
-                    notes.ranges.early.pop_front();
+            thread.has_early_annotations.set(true);
+            thread.with_deferred(|deferred| {
+                deferred.ranges.early.push_back(early);
+                if deferred.ranges.early.len() > MAX_EARLY {
+                    deferred.ranges.early.pop_front();
                     misuse::count(Repair::RangeOverflow, 1);
                 }
             });
@@ -174,7 +174,7 @@ fn annotate(kind: AnnotationKind, name: &[u8]) {
             let now = os::now();
             let mut decision = recorder.begin(thread, now, false);
             recorder.offer(1);
-            // A mark inside a range is an event of that, and no record of its own.
+            // A mark inside a range is an event on that range's span, so it is not counted as a record.
             let is_span = kind != AnnotationKind::Mark || thread.range_depth.get() == 0;
             if decision.export == Export::No {
                 recorder.producer.count(Counter::skipped(SpanType::Range), is_span.into());
@@ -202,12 +202,17 @@ impl Recorder {
             .then_some(id)
     }
 
-    /// Exports what the thread noted before the bridge started, if it goes with its first decision.
+    /// Exports the marks and ranges from before the bridge started, if they have this `parent` and `decision` exports.
     #[cold]
-    pub(super) fn catch_up(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
-        let early = thread.notes.existing().map(|mut notes| std::mem::take(&mut notes.ranges.early));
-        for Early { kind, text, time, stopped, parent: its } in early.unwrap_or_default() {
-            if decision.export == Export::No || its != parent {
+    pub(super) fn export_early_annotations(
+        &mut self,
+        thread: &Thread,
+        parent: Parent,
+        decision: &mut Decision,
+    ) {
+        let early = thread.deferred.existing().map(|mut deferred| std::mem::take(&mut deferred.ranges.early));
+        for EarlyAnnotation { kind, text, time, stopped, parent: own_parent } in early.unwrap_or_default() {
+            if decision.export == Export::No || own_parent != parent {
                 self.producer.count(Counter::skipped(SpanType::Range), 1);
             } else if let (Some(_), AnnotationKind::Start(key), Some(time)) =
                 (self.annotation(kind, &text, time, decision), kind, stopped)
@@ -218,10 +223,10 @@ impl Recorder {
     }
 
     /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
-    pub(super) fn announce(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
-        if let Some(mut notes) = thread.notes.existing() {
+    pub(super) fn export_open_ranges(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
+        if let Some(mut deferred) = thread.deferred.existing() {
             let mut remaining = false;
-            for open in notes
+            for open in deferred
                 .ranges
                 .open
                 .iter_mut()
@@ -233,7 +238,7 @@ impl Recorder {
                 }
                 remaining |= open.id.is_none();
             }
-            thread.has_unannounced.set(remaining);
+            thread.has_unexported_ranges.set(remaining);
         }
     }
 }

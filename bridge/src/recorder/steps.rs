@@ -12,9 +12,9 @@ use crate::state::Bridge;
 
 /// Begins `step`, whose serial number and times are set here, and ends the one before.
 pub fn begin(mut step: Box<Step>) {
-    let (start, began_off) = (os::now(), Bridge::running().is_some() && Bridge::recording().is_none());
+    let (start, began_while_off) = (os::now(), Bridge::running().is_some() && Bridge::recording().is_none());
     step.start = start;
-    if let Some(previous) = STEPS.begin(step, began_off).and_then(|token| STEPS.end(token)) {
+    if let Some(previous) = STEPS.begin(step, began_while_off).and_then(|token| STEPS.end(token)) {
         record(previous, start);
     }
 }
@@ -27,7 +27,7 @@ pub fn end() -> bool {
     true
 }
 
-/// Records the open steps as if they ended now. If the process is `exiting`, later work is no step's.
+/// Records the open steps as if they ended now. If the process is `exiting`, later work belongs to no step.
 pub fn record_open(exiting: bool) {
     for step in STEPS.take_all() {
         if exiting {
@@ -37,10 +37,11 @@ pub fn record_open(exiting: bool) {
     }
 }
 
-fn record(OpenStep { token, mut step, began_off, ended_requests }: OpenStep, end: u64) {
+fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenStep, end: u64) {
     static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
-    // A step that tracing was switched off in may have children already.
-    let Some(Bridge { sampler, .. }) = (if began_off { Bridge::recording() } else { Bridge::running() })
+    // A step during which tracing was switched off may already have children, so it is still recorded.
+    let Some(Bridge { sampler, .. }) =
+        (if began_while_off { Bridge::recording() } else { Bridge::running() })
     else {
         return;
     };

@@ -1,8 +1,8 @@
-//! The span budget. Threads spend it; the worker refills it, and sets the share of units that fits.
+//! The span budget. Threads spend it. The worker refills it, and sets the share of sampling units that it can afford.
 //!
-//! Until the balance first runs out, every unit is taken. From then on units are chosen at random, at a
-//! share that spends the budget evenly. Taking the first unit after each refill would favour whichever
-//! follows a loop's longest pause.
+//! Until the balance first runs out, every unit is sampled. From then on units are chosen at random, with a
+//! probability that spends the budget evenly. Taking the first unit after each refill would be biased towards
+//! whichever follows a loop's longest pause.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
@@ -12,13 +12,13 @@ use rocm_otel_model::SECOND;
 /// Demand is averaged, and savings are spent, over about this many seconds.
 const HORIZON: f64 = 5.0;
 /// Aiming a little low keeps the balance above zero, where it would cut units off in step with refills.
-const AIM: f64 = 0.8;
+const TARGET_UTILISATION: f64 = 0.8;
 
 /// A folded record is timed and not sent, so this many of them cost one span.
 const FOLDED_PER_SPAN: u64 = 20;
-/// How much units that are under way may borrow: this many seconds of the budget, or this many spans.
-const MAX_OVERDRAFT: f64 = 600.0;
-const MIN_CREDIT: f64 = 100_000.0;
+/// Units in progress may overdraw the budget by the larger of this many seconds' worth and this many spans.
+const OVERDRAFT_SECONDS: f64 = 600.0;
+const OVERDRAFT_SPANS: f64 = 100_000.0;
 
 pub struct Budget {
     overdrawn: AtomicBool,
@@ -36,12 +36,12 @@ impl Budget {
         }
     }
 
-    /// The probability with which to take the next unit. In debt, nothing is taken.
+    /// The probability of sampling the next unit. It is 0 while the balance is not positive.
     pub fn share(&self) -> f32 {
         if self.balance.load(Relaxed) > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
     }
 
-    /// Whether so much has been borrowed that even units under way must stop.
+    /// Whether the overdraft is so large that even units in progress must stop.
     #[inline]
     pub fn is_overdrawn(&self) -> bool {
         self.overdrawn.load(Relaxed)
@@ -57,10 +57,10 @@ impl Budget {
     }
 }
 
-/// The worker's part.
+/// The worker's state for refilling a [`Budget`].
 pub struct Refill {
     rate: f64,
-    most: i64,
+    max_balance: i64,
     /// Spans a second that would be exported without a budget.
     demand: f64,
     scarce: bool,
@@ -72,14 +72,14 @@ impl Refill {
         let rate = f64::from(rate);
         Self {
             rate,
-            most: i64::from(burst).max((rate * HORIZON) as i64),
+            max_balance: i64::from(burst).max((rate * HORIZON) as i64),
             demand: 0.0,
             scarce: false,
             fraction: 0.0,
         }
     }
 
-    /// Accounts for `elapsed` nanoseconds in which `offered` spans came up.
+    /// Refills for `elapsed` nanoseconds, during which `offered` spans would have been exported without a budget.
     pub fn advance(&mut self, budget: &Budget, elapsed: u64, offered: u64) {
         let seconds = elapsed.max(1) as f64 / SECOND as f64;
         let ran_out = budget.balance.load(Relaxed) <= 0;
@@ -91,16 +91,16 @@ impl Refill {
         }
         let earned = self.rate * seconds + self.fraction;
         self.fraction = earned.fract();
-        let refill = |balance: i64| balance.saturating_add(earned as i64).min(self.most);
+        let refill = |balance: i64| balance.saturating_add(earned as i64).min(self.max_balance);
         let balance = refill(
             budget.balance.fetch_update(Relaxed, Relaxed, |balance| Some(refill(balance))).unwrap_or(0),
         );
-        let credit = (self.rate * MAX_OVERDRAFT).max(MIN_CREDIT);
+        let max_overdraft = (self.rate * OVERDRAFT_SECONDS).max(OVERDRAFT_SPANS);
         // Once cut off, units stay so until new ones could be chosen.
         budget
             .overdrawn
-            .store((balance as f64) < -credit || (budget.is_overdrawn() && balance <= 0), Relaxed);
-        let affordable = AIM * self.rate + balance.max(0) as f64 / HORIZON;
+            .store((balance as f64) < -max_overdraft || (budget.is_overdrawn() && balance <= 0), Relaxed);
+        let affordable = TARGET_UTILISATION * self.rate + balance.max(0) as f64 / HORIZON;
         self.scarce = ran_out || (self.scarce && affordable < self.demand);
         let share =
             if self.scarce { (affordable / self.demand.max(f64::MIN_POSITIVE)).min(1.0) } else { 1.0 };

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rocm_otel_model::{CollectiveKey, Export, Pattern};
 
-/// So many of each communicator's collectives of one kind are kept before the ratio applies.
+/// This many of each communicator's collectives of one kind are kept before the ratio applies.
 const FIRST: u64 = 256;
 
 pub struct Collectives {
@@ -23,7 +23,7 @@ impl Collectives {
     pub fn choose(&self, position: &CollectiveKey, wanted: f32) -> Export {
         let (number, draw) = match (position.pattern, position.sequence.zip(position.draw())) {
             (Pattern::Group, _) => return Export::No,
-            // Communicators are made and destroyed seldom.
+            // Communicators are seldom created or destroyed, so these calls always count among the first.
             (pattern, _) if !pattern.is_transfer() => (0, 0),
             (_, Some((sequence, draw))) => (sequence.get(), draw),
             (_, None) => {
@@ -31,7 +31,7 @@ impl Collectives {
                 (number, fastrand::Rng::with_seed(number).u64(..))
             }
         };
-        // Sends and receives are numbered for each peer, so the peers share the first ones.
+        // Sends and receives are numbered for each peer, so `FIRST` is divided among the peers.
         let peers = position.communicator.and_then(|it| it.size).filter(|_| position.pattern.is_pairwise());
         let first = FIRST.div_ceil(peers.map_or(1, |size| size.saturating_sub(1).max(1).into()));
         let probability = f64::from(wanted) * if number <= first { 1.0 } else { self.ratio };

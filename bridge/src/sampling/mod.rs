@@ -6,10 +6,10 @@ mod collectives;
 mod level;
 mod outliers;
 mod requests;
-mod stride;
 #[cfg(test)]
 mod tests;
 mod thread_sampler;
+mod timing;
 
 use fastrand::Rng;
 use rocm_otel_config::{Detail, Settings, Signal, tracestate};
@@ -20,33 +20,33 @@ pub use self::budget::Refill;
 use self::collectives::Collectives;
 use self::level::Level;
 pub use self::outliers::LatencyBaseline;
-use self::outliers::{Limit, Rate};
+use self::outliers::{Rate, RateLimiter};
 use self::requests::Requests;
-use self::stride::Favour;
-pub use self::stride::Stride;
-pub use self::thread_sampler::{Decision, Occasion, ThreadSampler};
+pub use self::thread_sampler::{CallStart, Decision, ThreadSampler};
+pub use self::timing::Stride;
+use self::timing::TimingBudget;
 use crate::context::steps::StepToken;
 use crate::os::nanoseconds;
 
-/// Captures that slow calls set off are at least this far apart, and take at most this part of the time.
+/// Captures that slow calls trigger are at least this far apart, and at least this many times their length.
 const CAPTURE_GAP: u64 = 60 * SECOND;
-const CAPTURE_PART: u64 = 20;
+const CAPTURE_GAP_FACTOR: u64 = 20;
 
 /// What the threads of a process share.
 pub struct Sampler {
     pub level: Level,
     budget: Budget,
-    favour: Favour,
+    timing_budget: TimingBudget,
     requests: Requests,
     /// For the application's spans.
     rule: rocm_otel_config::Sampler,
     step_ratio: f64,
     collectives: Collectives,
-    outliers: Limit,
-    captures: Limit,
+    outliers: RateLimiter,
+    captures: RateLimiter,
     /// Whether spans go anywhere.
     exports: bool,
-    /// The share of units that the parent and `OTEL_TRACES_SAMPLER` want.
+    /// The share of units that the process's parent span and `OTEL_TRACES_SAMPLER` allow.
     wanted: f32,
     slow_threshold: u64,
     capture_on_slow: Option<u64>,
@@ -64,13 +64,13 @@ impl Sampler {
         Self {
             level: Level::new(settings.detail),
             budget: Budget::new(settings.span_budget, settings.span_burst),
-            favour: Favour::new(),
+            timing_budget: TimingBudget::new(),
             requests: Requests::new(),
             rule: settings.span_sampler,
             step_ratio: settings.step_ratio,
             collectives: Collectives::new(settings.collective_ratio),
-            outliers: Limit::default(),
-            captures: Limit::default(),
+            outliers: RateLimiter::default(),
+            captures: RateLimiter::default(),
             exports: settings.export.enabled[Signal::Traces],
             wanted: if settings.export.enabled[Signal::Traces] { wanted } else { 0.0 },
             slow_threshold: nanoseconds(settings.slow_threshold),
@@ -78,14 +78,14 @@ impl Sampler {
         }
     }
 
-    /// The worker's regular turn: `offered` spans came up in the `elapsed` nanoseconds before `now`.
+    /// Called on each worker tick: `offered` spans were offered in the `elapsed` nanoseconds before `now`.
     pub fn advance(&self, refill: &mut Refill, now: u64, elapsed: u64, offered: u64) {
         self.level.expire(now);
-        self.favour.advance(elapsed);
+        self.timing_budget.advance(elapsed);
         refill.advance(&self.budget, elapsed, offered);
     }
 
-    /// Notes records that were charged as spans, and then folded into summaries.
+    /// Refunds records that were charged as spans, and then folded into summaries.
     pub fn folded(&self, records: u64) {
         self.budget.refund(records);
     }
@@ -128,7 +128,7 @@ impl Sampler {
         self.requests.decide(context.span.trace_id, now, || self.choose_unit(1.0, random))
     }
 
-    /// It depends on nothing that differs between ranks.
+    /// All ranks get the same result.
     fn choose_step(&self, token: StepToken) -> Export {
         let share = if token.is_among_first() { 1.0 } else { self.step_ratio };
         let probability = share * f64::from(self.wanted);
@@ -139,14 +139,14 @@ impl Sampler {
         }
     }
 
-    /// It depends on nothing that differs between ranks either.
+    /// All ranks get the same result.
     pub fn choose_collective(&self, position: &CollectiveKey) -> Export {
         self.collectives.choose(position, self.wanted)
     }
 
-    /// What the detail makes of a unit's decision.
+    /// The export of a unit once the detail and any overdraft are taken into account.
     #[inline]
-    fn under(&self, detail: Detail, export: Export) -> Export {
+    fn apply_detail(&self, detail: Detail, export: Export) -> Export {
         match detail {
             Detail::Auto if export != Export::No && !self.budget.is_overdrawn() => export,
             Detail::All if self.exports => Export::Forced,
@@ -157,7 +157,7 @@ impl Sampler {
     /// Decides on the span of a step that has ended.
     pub fn end_step(&self, token: StepToken, baseline: &mut LatencyBaseline, start: u64, end: u64) -> Export {
         let detail = self.level.current();
-        let export = self.under(detail, self.choose_step(token));
+        let export = self.apply_detail(detail, self.choose_step(token));
         let decision = Decision { detail, export, opens_unit: true, wanted: self.wanted > 0.0 };
         self.end(decision, baseline, Ending { start, end, failed: false, spans: 1 }).export
     }
@@ -177,7 +177,7 @@ fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option
         || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
 }
 
-/// How a call went.
+/// The timing and outcome of a call that has ended.
 pub struct Ending {
     pub start: u64,
     pub end: u64,
@@ -187,15 +187,15 @@ pub struct Ending {
 }
 
 /// What is decided as a call ends.
-pub struct Verdict {
+pub struct EndDecision {
     pub export: Export,
     pub slow: bool,
 }
 
 impl Sampler {
-    /// Charges the budget for a call, or makes an exception of one that was not to be exported.
+    /// Charges the budget for a call. A slow or failed call that was not sampled may be exported as an outlier.
     #[inline]
-    pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: Ending) -> Verdict {
+    pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: Ending) -> EndDecision {
         let slow = baseline.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
         let mut export = decision.export;
         self.spend(export, ending.spans);
@@ -203,11 +203,11 @@ impl Sampler {
             if slow && (export == Export::No || self.budget.share() < 1.0) {
                 self.capture_after(ending.end);
             }
-            if export == Export::No && baseline.pass(&self.outliers, ending.end) {
+            if export == Export::No && baseline.allow(&self.outliers, ending.end) {
                 export = if ending.failed { Export::Failed } else { Export::Slow };
             }
         }
-        Verdict { export, slow }
+        EndDecision { export, slow }
     }
 
     /// Whether a call of this duration can't count as slow.
@@ -219,10 +219,10 @@ impl Sampler {
     #[cold]
     fn capture_after(&self, now: u64) {
         let Some(length) = self.capture_on_slow else { return };
-        if self
-            .captures
-            .pass(Rate { interval: CAPTURE_GAP.max(length.saturating_mul(CAPTURE_PART)), burst: 1 }, now)
-        {
+        if self.captures.allow(
+            Rate { interval: CAPTURE_GAP.max(length.saturating_mul(CAPTURE_GAP_FACTOR)), burst: 1 },
+            now,
+        ) {
             self.level.capture(now + length);
         }
     }

@@ -1,5 +1,5 @@
-//! The decisions on recent requests, so that every thread treats a request alike however its work
-//! interleaves. It is a fixed table without locks; when a set is full, its oldest decision goes.
+//! The decisions on recent requests, so that every thread treats a request alike however its work interleaves. It
+//! is a lock-free, set-associative cache. When a set is full, its oldest decision is evicted.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,25 +10,25 @@ const WAYS: usize = 8;
 const SETS: usize = 8_192;
 /// Time is kept in units of 2^30 ns, about a second.
 const TICK_BITS: u32 = 30;
-/// A trace that goes on for longer than this many is no request, and is decided on anew.
+/// A trace that lasts longer than this many ticks is not treated as one request, and gets a new decision.
 const LIFETIME: u16 = 56;
 
-/// 30 bits of the trace id, 16 of the time, 16 of the weight, whether limited, and whether exported.
+/// 30 bits of the trace id's hash, 16 of the time, 16 of the weight, whether limited, and whether exported.
 #[derive(Clone, Copy)]
 struct Entry(u64);
 
 impl Entry {
-    fn new(mark: u64, tick: u16, export: Export) -> Self {
+    fn new(fingerprint: u64, tick: u16, export: Export) -> Self {
         let decision = match export {
             Export::Sampled { weight, limited } => {
                 u64::from(weight.to_bits() >> 15) << 2 | u64::from(limited) << 1 | 1
             }
             _ => 0,
         };
-        Self(mark << 34 | u64::from(tick) << 18 | decision)
+        Self(fingerprint << 34 | u64::from(tick) << 18 | decision)
     }
 
-    fn mark(self) -> u64 {
+    fn fingerprint(self) -> u64 {
         self.0 >> 34
     }
 
@@ -59,16 +59,17 @@ impl Requests {
         let id = u128::from_be_bytes(trace.0);
         let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = mix(mix(mix((id >> 64) as u64).rotate_left(29) ^ id as u64));
-        let (mark, tick) = ((hash >> 34).max(1), (now >> TICK_BITS) as u16);
+        let (fingerprint, tick) = ((hash >> 34).max(1), (now >> TICK_BITS) as u16);
         let Some(set) = self.0.get((hash >> 20) as usize % SETS) else { return (Export::No, now) };
         loop {
             let entries = set.iter().map(|slot| (slot, Entry(slot.load(Relaxed))));
-            let Some((slot, old)) = entries.max_by_key(|(_, entry)| (entry.mark() == mark, entry.age(tick)))
+            let Some((slot, old)) =
+                entries.max_by_key(|(_, entry)| (entry.fingerprint() == fingerprint, entry.age(tick)))
             else {
                 return (Export::No, now);
             };
-            let holds = old.mark() == mark && old.age(tick) < LIFETIME;
-            let entry = if holds { old } else { Entry::new(mark, tick, choose()) };
+            let holds = old.fingerprint() == fingerprint && old.age(tick) < LIFETIME;
+            let entry = if holds { old } else { Entry::new(fingerprint, tick, choose()) };
             if holds || slot.compare_exchange(old.0, entry.0, Relaxed, Relaxed).is_ok() {
                 return (
                     entry.export(),

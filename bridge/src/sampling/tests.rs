@@ -1,4 +1,4 @@
-//! The sampler's parts, on simulated time and seeded chance.
+//! Tests the sampler's parts, with simulated time and seeded random numbers.
 
 use fastrand::Rng;
 use rocm_otel_config::Detail;
@@ -6,8 +6,8 @@ use rocm_otel_model::SECOND;
 
 use super::budget::{Budget, Refill};
 use super::level::Level;
-use super::outliers::{LatencyBaseline, Limit, Rate};
-use super::stride::{Favour, Stride};
+use super::outliers::{LatencyBaseline, Rate, RateLimiter};
+use super::timing::{Stride, TimingBudget};
 
 const MILLISECOND: u64 = SECOND / 1_000;
 const TICK: u64 = SECOND / 10;
@@ -17,7 +17,7 @@ fn assert_close(measured: f64, truth: f64, tolerance: f64) {
     assert!((measured / truth - 1.0).abs() <= tolerance, "{measured} is not near {truth}");
 }
 
-/// A process that spends a budget, with the worker's turn after each tick.
+/// A process that spends a budget, which is refilled after each tick.
 struct Spender {
     budget: Budget,
     refill: Refill,
@@ -26,7 +26,7 @@ struct Spender {
 
 /// A unit that was chosen.
 struct Kept {
-    place_in_tick: u64,
+    position_in_tick: u64,
     weight: f64,
 }
 
@@ -43,11 +43,11 @@ impl Spender {
     fn offer(&mut self, ticks: u64, units: u64, size: u32) -> Vec<Kept> {
         let mut kept = Vec::new();
         for _ in 0..ticks {
-            for place_in_tick in 0..units {
+            for position_in_tick in 0..units {
                 let share = f64::from(self.budget.share());
                 if self.random.f64() < share {
                     self.budget.spend(size);
-                    kept.push(Kept { place_in_tick, weight: share.recip() });
+                    kept.push(Kept { position_in_tick, weight: share.recip() });
                 }
             }
             self.refill.advance(&self.budget, TICK, units * u64::from(size));
@@ -97,8 +97,8 @@ fn units_that_follow_a_refill_are_kept_no_more_often_than_others() {
     let mut spender = Spender::new(200, 0, 1);
     let kept = spender.offer(5_000, 40, 10);
     for quarter in 0..4 {
-        let current_call = kept.iter().filter(|unit| unit.place_in_tick / 10 == quarter).count();
-        assert_close(current_call as f64, kept.len() as f64 / 4.0, 0.1);
+        let in_quarter = kept.iter().filter(|unit| unit.position_in_tick / 10 == quarter).count();
+        assert_close(in_quarter as f64, kept.len() as f64 / 4.0, 0.1);
     }
 }
 
@@ -115,13 +115,13 @@ fn every_unit_is_kept_again_once_the_load_has_fallen() {
 fn a_unit_larger_than_the_budget_is_kept_and_then_paid_for() {
     let mut spender = Spender::new(100, 100, 3);
     assert_eq!(spender.offer(1, 1, 1_100).len(), 1);
-    assert!(spender.offer(100, 1, 1).is_empty(), "the debt takes ten seconds");
+    assert!(spender.offer(100, 1, 1).is_empty(), "the overdraft lasts ten seconds");
     assert!(!spender.budget.is_overdrawn());
     assert!(!spender.offer(50, 1, 1).is_empty());
 }
 
 #[test]
-fn a_rest_saves_no_more_than_the_burst() {
+fn idle_time_saves_no_more_than_the_burst() {
     let mut spender = Spender::new(100, 2_000, 4);
     spender.offer(36_000, 0, 0);
     assert_eq!(spender.offer(1, 10_000, 1).len(), 2_000);
@@ -133,7 +133,7 @@ fn a_rate_of_less_than_a_span_each_tick_is_not_rounded_away() {
 }
 
 #[test]
-fn too_deep_a_debt_cuts_units_off_until_it_is_paid() {
+fn too_large_an_overdraft_cuts_units_off_until_it_is_paid() {
     let mut spender = Spender::new(200, 0, 6);
     spender.offer(1, 1, 130_000);
     for _ in 0..6_498 {
@@ -156,8 +156,9 @@ fn twenty_folded_records_cost_one_span() {
 
 /// The weights of `count` launches of `size` operations, `gap` nanoseconds apart.
 fn weights(count: u64, gap: u64, size: u32, seed: u64) -> Vec<u32> {
-    let (mut stride, favour, mut random) = (Stride::default(), Favour::new(), Rng::with_seed(seed));
-    (0..count).map(|launch| stride.next(launch * gap, size, &favour, &mut random)).collect()
+    let (mut stride, timing_budget, mut random) =
+        (Stride::default(), TimingBudget::new(), Rng::with_seed(seed));
+    (0..count).map(|launch| stride.next(launch * gap, size, &timing_budget, &mut random)).collect()
 }
 
 fn timed(weights: &[u32]) -> usize {
@@ -187,21 +188,21 @@ fn weights_add_up_to_the_launches_within_a_block_for_each_epoch() {
 fn every_place_in_a_loop_gets_its_weight_whatever_the_period() {
     let weights = weights(1_000_000, 5_000, 1, 7);
     for period in [2, 3, 4, 8] {
-        for place in 0..period {
-            let total: u32 = weights.iter().skip(place).step_by(period).sum();
+        for position in 0..period {
+            let total: u32 = weights.iter().skip(position).step_by(period).sum();
             assert_close(total.into(), 1e6 / period as f64, 0.12);
         }
     }
 }
 
 #[test]
-fn the_first_launch_after_a_long_rest_is_timed() {
-    let (mut stride, favour, mut random) = (Stride::default(), Favour::new(), Rng::with_seed(8));
+fn the_first_launch_after_a_long_pause_is_timed() {
+    let (mut stride, timing_budget, mut random) = (Stride::default(), TimingBudget::new(), Rng::with_seed(8));
     for round in 0..20 {
         // The pipeline forgets what a graph holds after this long, and relies on being shown again.
         let now = round * 120 * SECOND;
-        assert_eq!(stride.next(now, 100, &favour, &mut random), 1);
-        (0..50_000).for_each(|_| _ = stride.next(now, 100, &favour, &mut random));
+        assert_eq!(stride.next(now, 100, &timing_budget, &mut random), 1);
+        (0..50_000).for_each(|_| _ = stride.next(now, 100, &timing_budget, &mut random));
     }
 }
 
@@ -213,26 +214,26 @@ fn a_large_graph_is_timed_less_often_than_a_kernel() {
 
 #[test]
 fn thousands_of_rare_kernels_share_one_rate_which_they_give_back() {
-    let (mut strides, favour, mut random) =
-        (vec![Stride::default(); 2_000], Favour::new(), Rng::with_seed(10));
+    let (mut strides, timing_budget, mut random) =
+        (vec![Stride::default(); 2_000], TimingBudget::new(), Rng::with_seed(10));
     let (mut timed, mut total) = (0, 0);
     for tick in 0..800 {
         for stride in &mut strides {
-            let weight = stride.next(tick * TICK, 1, &favour, &mut random);
+            let weight = stride.next(tick * TICK, 1, &timing_budget, &mut random);
             timed += u32::from(weight > 0 && tick >= 200);
             total += weight;
         }
-        favour.advance(TICK);
+        timing_budget.advance(TICK);
     }
     assert_close(f64::from(timed) / 60.0, 3_000.0, 0.1);
     assert_close(total.into(), 800.0 * 2_000.0, 0.01);
-    (0..100).for_each(|_| favour.advance(TICK));
+    (0..100).for_each(|_| timing_budget.advance(TICK));
     let mut rare = Stride::default();
-    assert!((0..256).all(|_| rare.next(0, 1, &favour, &mut random) == 1));
+    assert!((0..256).all(|_| rare.next(0, 1, &timing_budget, &mut random) == 1));
 }
 
 #[test]
-fn a_call_is_slow_only_past_the_threshold_and_against_its_habit() {
+fn a_call_is_slow_only_past_the_threshold_and_against_its_baseline() {
     let (mut baseline, threshold) = (LatencyBaseline::default(), 10 * MILLISECOND);
     assert!(!baseline.is_slow(9 * MILLISECOND, threshold));
     let slow: Vec<bool> = (0..200).map(|_| baseline.is_slow(50 * MILLISECOND, threshold)).collect();
@@ -245,24 +246,24 @@ fn a_call_is_slow_only_past_the_threshold_and_against_its_habit() {
 
 #[test]
 fn a_function_that_fails_in_a_loop_leaves_room_for_others() {
-    let (shared, mut noisy) = (Limit::default(), LatencyBaseline::default());
-    let passed = (0..60_000).filter(|time| noisy.pass(&shared, time * MILLISECOND)).count();
+    let (shared, mut noisy) = (RateLimiter::default(), LatencyBaseline::default());
+    let passed = (0..60_000).filter(|time| noisy.allow(&shared, time * MILLISECOND)).count();
     assert_eq!(passed, 10 + 59);
-    assert!(LatencyBaseline::default().pass(&shared, 60 * SECOND));
+    assert!(LatencyBaseline::default().allow(&shared, 60 * SECOND));
 }
 
 #[test]
-fn all_exceptions_together_keep_to_one_limit() {
-    let shared = Limit::default();
+fn all_outliers_together_keep_to_one_limit() {
+    let shared = RateLimiter::default();
     let passed =
-        (0..60_000).filter(|time| LatencyBaseline::default().pass(&shared, time * MILLISECOND)).count();
+        (0..60_000).filter(|time| LatencyBaseline::default().allow(&shared, time * MILLISECOND)).count();
     assert_eq!(passed, 100 + 599);
 }
 
 #[test]
 fn a_rate_without_a_burst_passes_once_in_each_interval() {
-    let (limit, rate) = (Limit::default(), Rate { interval: 60 * SECOND, burst: 1 });
-    let passed: Vec<u64> = (5..200).filter(|second| limit.pass(rate, second * SECOND)).collect();
+    let (limit, rate) = (RateLimiter::default(), Rate { interval: 60 * SECOND, burst: 1 });
+    let passed: Vec<u64> = (5..200).filter(|second| limit.allow(rate, second * SECOND)).collect();
     assert_eq!(passed, [5, 65, 125, 185]);
 }
 

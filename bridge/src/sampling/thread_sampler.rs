@@ -1,4 +1,4 @@
-//! One thread's part in sampling: which unit of work its calls belong to, and what was decided on that.
+//! One thread's sampling state: which unit its calls belong to, and the decision on that unit.
 
 use fastrand::Rng;
 use rocm_otel_config::Detail;
@@ -7,7 +7,7 @@ use rocm_otel_model::{Export, SECOND};
 use super::{Sampler, Stride};
 use crate::context::Parent;
 
-/// A thread that never synchronises still has units. With their GPU work, this many calls fit one trace.
+/// These limits end the units of a thread that never synchronises. This many calls and their GPU work fit one trace.
 const MAX_CALLS_IN_UNIT: u32 = 2_000;
 const MAX_UNIT: u64 = 10 * SECOND;
 
@@ -21,9 +21,9 @@ pub struct Decision {
     pub wanted: bool,
 }
 
-/// The circumstances of a call or a range.
+/// What sampling needs to know of a call or a range that begins.
 #[derive(Clone, Copy)]
-pub struct Occasion {
+pub struct CallStart {
     pub now: u64,
     pub in_range: bool,
     pub launches_graph: bool,
@@ -41,12 +41,12 @@ pub struct ThreadSampler {
     random: Rng,
     parent: Parent,
     unit: Option<Unit>,
-    demands: bool,
+    counts_as_demand: bool,
 }
 
 impl ThreadSampler {
     pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), parent: Parent::Process, unit: None, demands: false }
+        Self { random: Rng::with_seed(seed), parent: Parent::Process, unit: None, counts_as_demand: false }
     }
 
     /// Decides on an outermost call or a range. A unit is a request, a step, an outermost range, or else
@@ -56,7 +56,7 @@ impl ThreadSampler {
         &mut self,
         sampler: &Sampler,
         parent: Parent,
-        Occasion { now, in_range, launches_graph }: Occasion,
+        CallStart { now, in_range, launches_graph }: CallStart,
     ) -> Decision {
         let detail = sampler.level.current();
 
@@ -64,7 +64,7 @@ impl ThreadSampler {
             && !in_range
             && parent == Parent::Process
             && self.unit.as_ref().is_some_and(|unit| unit.has_graph);
-        let opens_unit = second_graph || !self.goes_on(parent, now, in_range);
+        let opens_unit = second_graph || !self.continues_unit(parent, now, in_range);
         let unit = match &mut self.unit {
             Some(unit) if !opens_unit => unit,
             unit => {
@@ -81,7 +81,7 @@ impl ThreadSampler {
                     _ => sampler.wanted > 0.0,
                 };
                 // Units that the sampler's ratio leaves out are no demand on the budget.
-                self.demands = match parent {
+                self.counts_as_demand = match parent {
                     Parent::Process => self.random.f32() < sampler.wanted,
                     Parent::Span(_) => wanted,
                     Parent::Step(_) => export != Export::No,
@@ -91,24 +91,29 @@ impl ThreadSampler {
         };
         unit.calls = unit.calls.saturating_add(1);
         unit.has_graph |= launches_graph;
-        Decision { detail, export: sampler.under(detail, unit.export), opens_unit, wanted: unit.wanted }
+        Decision {
+            detail,
+            export: sampler.apply_detail(detail, unit.export),
+            opens_unit,
+            wanted: unit.wanted,
+        }
     }
 
-    /// Whether a launch for `parent` would go on with the current unit.
+    /// Whether a launch for `parent` would continue the current unit.
     #[inline(always)]
-    fn goes_on(&self, parent: Parent, now: u64, in_range: bool) -> bool {
-        parent == self.parent && self.lasts(now, in_range)
+    fn continues_unit(&self, parent: Parent, now: u64, in_range: bool) -> bool {
+        parent == self.parent && self.unit_has_room(now, in_range)
     }
 
-    /// Whose the current unit is.
+    /// The parent of the current unit.
     #[inline(always)]
     pub fn parent(&self) -> &Parent {
         &self.parent
     }
 
-    /// Whether that unit takes another call of theirs.
+    /// Whether the current unit can take another call for the same parent.
     #[inline(always)]
-    pub fn lasts(&self, now: u64, in_range: bool) -> bool {
+    pub fn unit_has_room(&self, now: u64, in_range: bool) -> bool {
         self.unit.as_ref().is_some_and(|unit| {
             now < unit.until && (unit.calls < MAX_CALLS_IN_UNIT || in_range || self.parent != Parent::Process)
         })
@@ -116,7 +121,7 @@ impl ThreadSampler {
 
     /// Counts a call in the current unit.
     #[inline(always)]
-    pub fn go_on(&mut self) {
+    pub fn count_call(&mut self) {
         if let Some(unit) = &mut self.unit {
             unit.calls = unit.calls.saturating_add(1);
         }
@@ -124,11 +129,11 @@ impl ThreadSampler {
 
     /// Whether the current unit would be exported if there were no budget.
     #[inline]
-    pub fn demands(&self) -> bool {
-        self.demands
+    pub fn counts_as_demand(&self) -> bool {
+        self.counts_as_demand
     }
 
-    /// The thread has waited for the GPU outside any range, or is at the edge of an outermost range.
+    /// Called when the thread has waited for the GPU outside any range, and at both ends of an outermost range.
     #[inline]
     pub fn end_unit(&mut self) {
         if self.parent == Parent::Process {
@@ -136,14 +141,14 @@ impl ThreadSampler {
         }
     }
 
-    /// Passes over a kernel that is not exported, unless it is the one to be timed.
+    /// Counts a kernel that is not exported, or returns `None` if it is the one to be timed.
     #[inline(always)]
     pub fn pass_over(&mut self, sampler: &Sampler, stride: &mut Stride, now: u64) -> Option<()> {
-        stride.pass_over(now, &sampler.favour, &mut self.random)
+        stride.pass_over(now, &sampler.timing_budget, &mut self.random)
     }
 
-    /// The weight of a launch of `size` operations, or 0 if it is not to be timed. All that is exported
-    /// is timed, and stands only for itself: the rest is estimated from the rest.
+    /// The weight of a launch of `size` operations, or 0 if it is not to be timed. Exported launches are all timed
+    /// and have weight 1, so estimates for the others use only samples of the others.
     #[inline]
     pub fn weight(
         &mut self,
@@ -156,7 +161,7 @@ impl ThreadSampler {
         match decision {
             Decision { detail: Detail::Off, .. } => 0,
             Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
-                stride.next(now, size, &sampler.favour, &mut self.random)
+                stride.next(now, size, &sampler.timing_budget, &mut self.random)
             }
             _ => 1,
         }

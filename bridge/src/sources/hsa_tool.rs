@@ -1,4 +1,4 @@
-//! The bridge as one of ROCr's tools: what it puts into ROCr's tables.
+//! The bridge as a ROCr tool, which installs hooks in ROCr's API tables.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -22,7 +22,7 @@ pub type Start = fn() -> Option<&'static Bridge>;
 
 static START: OnceLock<Start> = OnceLock::new();
 
-/// Takes up the tables of a ROCr that is starting, for the first time or after a shutdown.
+/// Hooks the tables of a ROCr that is starting, for the first time or after a shutdown.
 ///
 /// # Safety
 /// `root` must be what ROCr passes to its tools.
@@ -33,7 +33,7 @@ pub unsafe fn attach(root: *mut ApiTable, start: Start) {
     }
     START.get_or_init(|| start);
     let wants_calls = settings.hsa_calls && start().is_some();
-    // SAFETY: the caller's promise, and the tables are not kept.
+    // SAFETY: guaranteed by the caller, and the tables are not kept.
     let tables = unsafe { Tables::of(root) }.filter(|_| *FIRST.get_or_init(|| root.addr()) == root.addr());
     let Some(tables) = tables else {
         if wants_calls {
@@ -67,7 +67,7 @@ impl HandlerFilter for Tool {
 
 impl ScratchObserver for Tool {
     fn queue_created(queue: u64, node: u32) {
-        // Not sooner: a program may start ROCr only to count the GPUs, and then fork the workers that use them.
+        // Start the bridge only now: a program may start ROCr just to count the GPUs, and then fork its workers.
         contain(None, || START.get()?());
         Queues::queue_created(queue, node);
     }

@@ -1,5 +1,5 @@
-//! The interfaces through which ROCm tells of calls and GPU work. A source passes those on to the domains, and imports
-//! no other source.
+//! The interfaces through which ROCm reports calls and GPU work. A source passes those on to the domains, and
+//! imports no other source.
 
 pub mod hip_tracer;
 pub mod hsa_tool;

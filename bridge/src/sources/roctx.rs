@@ -40,7 +40,7 @@ unsafe fn forward<F: Copy, T>(is_hook: bool, function: u32, call: impl FnOnce(F)
     let address = Some(next.load(Relaxed))
         .filter(|address| *address != 0)
         .or_else(|| contain(None, || find(name)).inspect(|address| next.store(*address, Relaxed)))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     Some(roctx::forward(|| call(unsafe { std::mem::transmute_copy(&address) })))
 }
 
@@ -98,7 +98,7 @@ pub extern "C" fn stop<const IS_HOOK: bool>(id: u64) {
 /// # Safety
 /// `table` must be the one that `librocprofiler-sdk-roctx` is registering, before it uses it.
 pub unsafe fn take_table(table: *mut c_void) -> Option<()> {
-    // SAFETY: the caller's promise, and the size is checked before the functions are touched.
+    // SAFETY: guaranteed by the caller, and the size is checked before the functions are touched.
     let functions = unsafe {
         (table.cast::<usize>().read() >= size_of::<[usize; 1 + NAMES.len()]>()).then_some(())?;
         &mut *table.cast::<usize>().add(1).cast::<[usize; NAMES.len()]>()
@@ -139,7 +139,8 @@ unsafe extern "C" fn callback(domain: u32, operation: u32, data: *const Data) ->
 pub struct Roctx;
 
 impl Source for Roctx {
-    /// Takes the callback of each `libroctx64` that is loaded, once: a profiler that takes it later keeps it.
+    /// Registers the callback with each loaded `libroctx64`, only once, so that a profiler which replaces it later
+    /// keeps it.
     fn libraries_loaded(&self) {
         static KNOWN: Mutex<Vec<std::path::PathBuf>> = Mutex::new(Vec::new());
         for object in Object::perhaps_defining(REGISTER) {

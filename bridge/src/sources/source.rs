@@ -17,7 +17,7 @@ pub trait Source: Sync {
     /// An export is about to be made, and it is the last if the process is `exiting`.
     fn before_export(&self, _deadline: u64, _exiting: bool) {}
 
-    /// Why calls now go unseen although tracing is on, if they do.
+    /// Why this source currently misses calls although tracing is on, if it does.
     fn pause_reason(&self) -> Option<&'static str> {
         None
     }

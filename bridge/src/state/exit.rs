@@ -1,10 +1,10 @@
-//! The deadline of the process's end, and the async-signal-safe request that the worker export everything.
+//! The exit timeout, and the async-signal-safe way to make the worker export everything before the process ends.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::SLACK;
+use super::REPLY_GRACE;
 use crate::channel::Channel;
 use crate::os;
 
@@ -20,11 +20,11 @@ pub enum Cause {
     Failure,
 }
 
-/// A wish that the worker export everything: its deadline and its cause, in one word. Later ones are greater.
+/// A request that the worker export everything. It packs a deadline and a cause, so later requests are greater.
 #[derive(Clone, Copy)]
-pub struct Conclusion(u64);
+pub struct EndRequest(u64);
 
-impl Conclusion {
+impl EndRequest {
     pub fn deadline(self) -> u64 {
         self.0 >> 2
     }
@@ -39,13 +39,13 @@ impl Conclusion {
     }
 }
 
-/// The one deadline that all steps of the exit share.
+/// The time that is left of the exit timeout, which all steps of the exit share.
 pub struct Exit {
     left: AtomicU64,
     has_begun: AtomicBool,
-    /// The latest [`Conclusion`] that was asked for, and the latest that was carried out.
-    asked: AtomicU64,
-    answered: AtomicU64,
+    /// The latest [`EndRequest`] that was made, and the latest that the worker has completed.
+    requested: AtomicU64,
+    completed: AtomicU64,
 }
 
 impl Exit {
@@ -53,38 +53,39 @@ impl Exit {
         Self {
             left: AtomicU64::new(os::nanoseconds(timeout)),
             has_begun: AtomicBool::new(false),
-            asked: AtomicU64::new(0),
-            answered: AtomicU64::new(0),
+            requested: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
         }
     }
 
-    /// Has the worker export everything, and waits for what is left of the deadline. Unlike [`Bridge::ask`](super::Bridge::ask), this
-    /// is async-signal-safe.
-    pub fn conclude(&self, channel: &Channel, cause: Cause) {
+    /// Has the worker export everything, and waits for at most the time that is left. Unlike
+    /// [`Bridge::run_job`](super::Bridge::run_job), this is async-signal-safe.
+    pub fn export_before_end(&self, channel: &Channel, cause: Cause) {
         let limit = os::now() + self.left.load(Relaxed);
-        let Conclusion(asked) = Conclusion(limit.saturating_sub(SLACK) << 2 | cause as u64);
-        self.asked.fetch_max(asked, Release);
+        let EndRequest(requested) = EndRequest(limit.saturating_sub(REPLY_GRACE) << 2 | cause as u64);
+        self.requested.fetch_max(requested, Release);
         channel.wake();
-        while self.answered.load(Acquire) < asked && os::now() < limit {
+        while self.completed.load(Acquire) < requested && os::now() < limit {
             os::sleep(Duration::from_micros(250));
         }
     }
 
-    /// What the worker has yet to carry out.
-    pub fn conclusion(&self) -> Option<Conclusion> {
-        Some(Conclusion(self.asked.load(Acquire))).filter(|asked| asked.0 > self.answered.load(Relaxed))
+    /// The request that the worker has yet to complete.
+    pub fn pending_request(&self) -> Option<EndRequest> {
+        Some(EndRequest(self.requested.load(Acquire)))
+            .filter(|requested| requested.0 > self.completed.load(Relaxed))
     }
 
-    pub fn answer(&self, conclusion: Conclusion) {
-        self.answered.fetch_max(conclusion.0, Release);
+    pub fn complete(&self, request: EndRequest) {
+        self.completed.fetch_max(request.0, Release);
     }
 
     /// The worker has ended, so nobody is to wait for it.
-    pub fn answer_all(&self) {
-        self.answer(Conclusion(u64::MAX));
+    pub fn complete_all(&self) {
+        self.complete(EndRequest(u64::MAX));
     }
 
-    /// Notes that the exit handlers run, and says whether that is news.
+    /// Notes that the exit handlers are running. Returns true only the first time.
     pub fn begin(&self) -> bool {
         !self.has_begun.swap(true, Relaxed)
     }
@@ -99,10 +100,10 @@ impl Exit {
         if self.has_begun.load(Relaxed) { wanted.min(self.left.load(Relaxed) / 2) } else { wanted }
     }
 
-    /// Lends `step` a part of what is left.
-    pub fn lend(&self, tenths: u64, step: impl FnOnce(u64)) {
+    /// Runs `step` with a deadline that allows it `tenths` of the time left, and deducts the time that it takes.
+    pub fn run_step(&self, tenths: u64, step: impl FnOnce(u64)) {
         let (start, left) = (os::now(), self.left.load(Relaxed));
-        step(start + (left / 10 * tenths).saturating_sub(SLACK));
+        step(start + (left / 10 * tenths).saturating_sub(REPLY_GRACE));
         self.left.store(left.saturating_sub(os::now() - start), Relaxed);
     }
 }

@@ -19,8 +19,8 @@ use crate::os::memory::{self, Pressure};
 use crate::sampling::Sampler;
 
 const MAX_JOBS: usize = 64;
-/// How long past its deadline the worker's answer is awaited.
-pub const SLACK: u64 = 20_000_000;
+/// How long past a deadline the worker's reply is awaited.
+pub const REPLY_GRACE: u64 = 20_000_000;
 
 static BRIDGE: OnceLock<Option<Bridge>> = OnceLock::new();
 /// What the application asked for before HIP started.
@@ -39,9 +39,9 @@ pub struct Bridge {
     pub exit: Exit,
 }
 
-/// What the layers above have done when something happens in those below.
+/// Callbacks into later layers, which this one may not import.
 pub struct Hooks {
-    /// Runs before tracing is disabled, while calls are still followed.
+    /// Runs before tracing is disabled, while calls are still tracked.
     pub before_disable: fn(),
     pub libraries_loaded: fn(),
 }
@@ -62,7 +62,7 @@ pub enum Job {
     },
 }
 
-/// Makes up for what the process could not spare earlier, and says whether a ring of `bytes` can be had.
+/// Retries what failed earlier for lack of memory or threads, and returns the pressure for a new ring of `bytes`.
 fn check_resources(bytes: usize) -> Pressure {
     memory::enlarge();
     os::spawn_postponed();
@@ -80,7 +80,7 @@ impl Bridge {
         BRIDGE.get().is_some()
     }
 
-    /// Also gives the worker's ends of the channel and of the job queue.
+    /// Also returns the worker's ends of the channel and of the job queue.
     pub fn new(settings: Settings, hooks: Hooks) -> (Self, Consumer, Receiver<Job>) {
         let (channel, consumer) = channel::new(channel::CAPACITY);
         channel.set_resource_check(check_resources);
@@ -110,7 +110,7 @@ impl Bridge {
         BRIDGE.get()?.as_ref().filter(|bridge| !is_forked() && bridge.pid == std::process::id())
     }
 
-    /// The bridge, if sources are to go on. Unlike [`Bridge::get`], this makes no system call.
+    /// The bridge, unless it has ended. Unlike [`Bridge::get`], this makes no system call.
     #[inline]
     pub fn running() -> Option<&'static Self> {
         BRIDGE.get()?.as_ref().filter(|bridge| bridge.is_running())
@@ -127,18 +127,17 @@ impl Bridge {
         BRIDGE.get().into_iter().flatten().for_each(Self::end);
     }
 
-    /// Whether sources are to go on recording.
     #[inline]
     pub fn is_running(&self) -> bool {
         self.running.load(Relaxed)
     }
 
-    /// Stops recording for good, in good order.
+    /// Stops recording permanently, as part of a normal exit.
     pub fn end(&self) {
         self.running.store(false, Relaxed);
     }
 
-    /// Stops recording for good, and says why once.
+    /// Stops recording permanently because of a fault, and logs the first `reason`.
     pub fn disable(&self, reason: String) {
         if self.fault.set(reason.clone()).is_ok() {
             (self.hooks.before_disable)();
@@ -159,7 +158,7 @@ impl Bridge {
     }
 
     /// Gives the worker a job, and waits until `deadline` for its answer.
-    pub fn ask<T>(&self, deadline: u64, job: impl FnOnce(Sender<T>) -> Job) -> Option<T> {
+    pub fn run_job<T>(&self, deadline: u64, job: impl FnOnce(Sender<T>) -> Job) -> Option<T> {
         let (reply, answer) = crossbeam_channel::bounded(1);
         self.jobs.try_send(job(reply)).ok()?;
         os::spawn_postponed();
@@ -167,7 +166,7 @@ impl Bridge {
         // A blocking receive would need thread-locals, which an exiting thread has already destroyed.
         loop {
             match answer.try_recv() {
-                Err(TryRecvError::Empty) if os::now() < deadline + SLACK => {
+                Err(TryRecvError::Empty) if os::now() < deadline + REPLY_GRACE => {
                     os::sleep(Duration::from_micros(250))
                 }
                 outcome => return outcome.ok(),
@@ -180,9 +179,9 @@ impl Bridge {
 mod tests {
     use super::*;
 
-    /// A stream flush that began after calls had stopped being followed could meet a destroyed stream.
+    /// A stream flush that began after calls had stopped being tracked could use a destroyed stream.
     #[test]
-    fn the_hook_that_stops_flushes_runs_once_and_while_calls_are_still_followed() {
+    fn the_hook_that_stops_flushes_runs_once_and_while_calls_are_still_tracked() {
         static OWN: OnceLock<Bridge> = OnceLock::new();
         static WAS_RUNNING: Mutex<Vec<bool>> = Mutex::new(Vec::new());
         let before_disable = || lock(&WAS_RUNNING).push(OWN.get().unwrap().is_running());

@@ -1,4 +1,4 @@
-//! The worker while somebody waits for it: for a flush, or for the process's end.
+//! What the worker does while another thread waits for it: a flush, or the last export of a process.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,16 +10,16 @@ use rocm_otel_model::SECOND;
 use super::Worker;
 use super::schedule::Due;
 use crate::recorder::steps;
-use crate::state::{Cause, SLACK};
+use crate::state::{Cause, REPLY_GRACE};
 use crate::{os, sources};
 
-const HURRIED_TICK: u64 = SECOND / 500;
-const HURRIED_OVERDUE: u64 = SECOND / 200;
-/// How long the exit's last step waits for the records in flight, now that HIP can't be prompted.
+const FLUSH_TICK: u64 = SECOND / 500;
+const FLUSH_OVERDUE: u64 = SECOND / 200;
+/// How long the exit's last step waits for the records in flight, now that streams can't be flushed.
 const LAST_TIMEOUT: u64 = SECOND / 10;
 /// How long a signal waits for GPU work. Its sender waits too, and may have others to end.
 const SIGNAL_TIMEOUT: u64 = SECOND / 10;
-/// A signal that was announced and has not ended the process after this long never will.
+/// If an expected signal has not ended the process after this long, it never will.
 const SIGNAL_DELAY: u64 = 5 * SECOND;
 /// How long an `exec` or a signal waits for a destination that is failing.
 const DELIVERY_TICK: Duration = Duration::from_millis(100);
@@ -29,19 +29,20 @@ fn instant(deadline: u64) -> Instant {
 }
 
 impl Worker {
-    /// Takes quick turns until the calls made so far have all their GPU work, or until `deadline`. Says which.
+    /// Ticks quickly until the calls made so far have all their GPU work, or until `deadline`. Returns whether they
+    /// have.
     fn await_work(&mut self, deadline: u64) -> bool {
         let start = os::now();
         loop {
-            let records = self.tick(HURRIED_OVERDUE);
-            // A replay may have more records than could be foreseen, so it takes a lull to be sure.
-            let lull = records == 0 || os::now() - start >= 2 * HURRIED_TICK;
+            let records = self.tick(FLUSH_OVERDUE);
+            // A replay may have more records than expected, so also wait for a tick without any.
+            let is_quiet = records == 0 || os::now() - start >= 2 * FLUSH_TICK;
             let done =
-                lull && (!self.pipeline.is_awaiting_before(start) || sources::pause_reason().is_some());
+                is_quiet && (!self.pipeline.is_awaiting_before(start) || sources::pause_reason().is_some());
             if done || os::now() >= deadline {
                 return done;
             }
-            thread::sleep(Duration::from_nanos(HURRIED_TICK));
+            thread::sleep(Duration::from_nanos(FLUSH_TICK));
         }
     }
 
@@ -49,7 +50,7 @@ impl Worker {
         sources::before_export(deadline - deadline.saturating_sub(os::now()) * 3 / 4, exiting);
         // Delivery needs its part of the time, whatever the GPU is still doing.
         let complete = self.await_work(deadline - deadline.saturating_sub(os::now()) * 2 / 5);
-        self.gave_up_waiting = exiting && !complete;
+        self.has_waited_in_vain = exiting && !complete;
         self.pipeline.flush(exiting);
         self.export_spans();
         self.export_metrics(Due::Everywhere);
@@ -58,27 +59,27 @@ impl Worker {
         let _ = os::spawn("rocm-otel-flush", move || _ = done.try_send(exporter.flush(deadline) && complete));
     }
 
-    /// Does for any other ending what the first step of the exit does. The runtimes stay as they are.
-    pub(super) fn gather(&mut self, cause: Cause, deadline: u64) {
+    /// Does for any other ending what the first step of the exit does, but does not stop using the runtimes.
+    pub(super) fn prepare_for_end(&mut self, cause: Cause, deadline: u64) {
         steps::record_open(false);
         if !self.bridge.exit.has_begun() {
             let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
             let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };
             sources::before_export(now + timeout / 2, false);
             self.await_work(now + timeout);
-            self.gave_up_waiting = matches!(cause, Cause::Exit | Cause::Failure);
+            self.has_waited_in_vain = matches!(cause, Cause::Exit | Cause::Failure);
         }
     }
 
-    /// Exports as [`Worker::finish`] does, but can go on if the process does.
+    /// Exports as [`Worker::finish`] does, but lets the worker continue if the process survives.
     pub(super) fn export_all(&mut self, ending: Ending, deadline: u64) {
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         self.read_counts();
         if self.has_records {
             let mut snapshot = self.pipeline.finish();
-            self.complete(&mut snapshot);
+            self.finish_snapshot(&mut snapshot);
             self.export_spans();
-            (self.record_counts, self.has_news) = (snapshot.record_counts, false);
+            (self.record_counts, self.has_new_data) = (snapshot.record_counts, false);
             self.exporter.metrics(snapshot);
         }
         self.note_kernels();
@@ -89,7 +90,7 @@ impl Worker {
             if destinations.iter().all(|it| it.is_up_to_date || it.is_failing) || Instant::now() >= deadline {
                 break destinations;
             }
-            thread::sleep(Duration::from_nanos(HURRIED_TICK));
+            thread::sleep(Duration::from_nanos(FLUSH_TICK));
         };
         for it in destinations.iter().filter(|it| !it.is_up_to_date) {
             tracing::warn!(
@@ -101,33 +102,36 @@ impl Worker {
         if let Some(file) = self.bridge.channel.last_launches().filter(|file| !file.is_mapped()) {
             let _ = file.copy_out(&mut Vec::new());
         }
-        self.outlived_at = Some(os::now() + SIGNAL_DELAY);
+        self.survived_at = Some(os::now() + SIGNAL_DELAY);
     }
 
     pub(super) fn finish(mut self, mut ending: Ending, deadline: u64) {
-        self.outlived_at = None;
-        let timeout =
-            if self.gave_up_waiting { 0 } else { LAST_TIMEOUT.min(deadline.saturating_sub(os::now()) / 4) };
+        self.survived_at = None;
+        let timeout = if self.has_waited_in_vain {
+            0
+        } else {
+            LAST_TIMEOUT.min(deadline.saturating_sub(os::now()) / 4)
+        };
         self.await_work(os::now() + timeout);
         self.read_counts();
         // The file stays if the deadline passes before it is closed.
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         if self.has_records {
             let mut snapshot = self.pipeline.finish();
-            self.complete(&mut snapshot);
+            self.finish_snapshot(&mut snapshot);
             self.export_spans();
             self.note_kernels();
-            let spared = if self.last_launches.is_some() { SLACK } else { 0 };
-            let status = self.exporter.shutdown(snapshot, instant(deadline.saturating_sub(spared)));
-            // If there is a file, the last destination is its folder.
+            let reserved = if self.last_launches.is_some() { REPLY_GRACE } else { 0 };
+            let status = self.exporter.shutdown(snapshot, instant(deadline.saturating_sub(reserved)));
+            // With an output folder, that is the last destination.
             if ending == Ending::Orderly && status.destinations.last().is_some_and(|it| !it.is_up_to_date) {
                 ending = Ending::Unwritten;
             }
         }
-        // All has been said, so the exit need not warn if the rest is late.
+        // Any loss has been logged, so the exit need not warn if closing the file is late.
         self.bridge.end();
-        if let Some(keeper) = self.last_launches {
-            keeper.close(ending, self.pipeline.launched(), instant(deadline));
+        if let Some(file_thread) = self.last_launches {
+            file_thread.close(ending, self.pipeline.launched(), instant(deadline));
         }
     }
 }

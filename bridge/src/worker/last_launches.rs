@@ -1,4 +1,4 @@
-//! The life of the file of last launches, on a thread of its own, since any step can wait for a disk.
+//! Creates, updates and closes the last-launches file on a thread of its own, since any step can wait for a disk.
 
 use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::sync::Arc;
@@ -12,31 +12,32 @@ use rocm_otel_model::{Resource, Value};
 use crate::os;
 use crate::state::Bridge;
 
-/// How far a file that can't be mapped trails its process.
+/// How often a file that can't be mapped is brought up to date.
 const COPY_INTERVAL: Duration = Duration::from_millis(100);
 const OWNER: [&str; 5] =
     [attr::SERVICE_NAME, attr::SERVICE_INSTANCE_ID, attr::HOST_NAME, attr::PROCESS_PID, attr::RANK];
 
-/// The file lasts until this is dropped, or told of an orderly ending. After a GPU fault it stays.
-pub struct Keeper {
-    /// Takes the ending, and how many kernels there were.
+/// The thread that owns the file. It deletes the file when this is dropped or closed with an orderly ending. After
+/// a GPU fault the file stays.
+pub struct FileThread {
+    /// Takes the ending and the total number of kernels.
     ending: Sender<(Ending, u64)>,
     closed: Receiver<()>,
 }
 
-impl Keeper {
-    /// Has the file made, if there is an output folder.
+impl FileThread {
+    /// Starts the thread, if there is an output folder.
     pub fn start(bridge: &'static Bridge, id: &str, process: &Resource) -> Option<Self> {
         let (folder, id, process) =
             (bridge.settings.export.output.as_ref()?, id.to_owned(), Arc::clone(process));
-        let ((ending, ended), (there, closed)) =
+        let ((ending, ended), (closed_sender, closed)) =
             (crossbeam_channel::bounded(1), crossbeam_channel::bounded(0));
-        let keep = move || {
-            let _there: Sender<()> = there;
+        let maintain = move || {
+            let _closed_sender: Sender<()> = closed_sender;
             let is_new = !folder.exists();
             match LastLaunches::create(folder, &id, &owner(&process), WriteMode::MappedIfSafe) {
-                Ok(file) => keep(bridge.channel.keep_last_launches(file), &ended),
-                // What is wrong with the folder gets its warning with the first spans.
+                Ok(file) => maintain(bridge.channel.keep_last_launches(file), &ended),
+                // A problem with the folder is logged when the first spans are written.
                 Err(why)
                     if !folder.is_dir() || matches!(why.kind(), PermissionDenied | ReadOnlyFilesystem) => {}
                 Err(why) => tracing::warn!("the last launches can't be kept in {folder:?}: {why}"),
@@ -46,13 +47,13 @@ impl Keeper {
                 let _ = std::fs::remove_dir(folder);
             }
         };
-        os::spawn("rocm-otel-last", keep)
+        os::spawn("rocm-otel-last", maintain)
             .inspect_err(|why| tracing::warn!("the last launches can't be kept, for want of a thread: {why}"))
             .ok()
             .map(|_| Self { ending, closed })
     }
 
-    /// Has the file deleted, or brought up to date if it has something to tell.
+    /// Has the file deleted, or brought up to date if the ending is one to report.
     pub fn close(self, ending: Ending, kernels: u64, deadline: Instant) {
         let _ = self.ending.try_send((ending, kernels));
         let _ = self.closed.recv_deadline(deadline);
@@ -68,9 +69,9 @@ fn owner(process: &Resource) -> Vec<(&'static str, String)> {
     OWNER.into_iter().filter_map(text).collect()
 }
 
-fn keep(file: &LastLaunches, ended: &Receiver<(Ending, u64)>) {
+fn maintain(file: &LastLaunches, ended: &Receiver<(Ending, u64)>) {
     let mut written = Vec::new();
-    let last_words = loop {
+    let last_message = loop {
         if file.is_mapped() {
             break ended.recv().ok();
         }
@@ -81,6 +82,6 @@ fn keep(file: &LastLaunches, ended: &Receiver<(Ending, u64)>) {
             received => break received.ok(),
         }
     };
-    last_words.inspect(|(_, kernels)| file.set_kernels(*kernels));
-    let _ = file.close(last_words.map_or(Ending::Orderly, |(ending, _)| ending));
+    last_message.inspect(|(_, kernels)| file.set_kernels(*kernels));
+    let _ = file.close(last_message.map_or(Ending::Orderly, |(ending, _)| ending));
 }

@@ -1,4 +1,4 @@
-//! The process and its GPUs, as the machine describes them.
+//! The resources of the process and its GPUs, and the GPUs' device metrics.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,7 +11,8 @@ use rocm_otel_pipeline::Identify;
 use crate::domains::hip::Hip;
 use crate::os::guard::lock;
 
-/// The environment as HIP started. The worker can't read it safely, since the application may change it.
+/// A copy of the environment as HIP started. The worker can't safely read the real one, which the application may
+/// change.
 pub struct Environment(BTreeMap<String, String>);
 
 impl Environment {
@@ -74,7 +75,7 @@ impl Machine {
         (0..pci_addresses().len() as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 
-    /// Describes each GPU that records name, and from then on watches it.
+    /// Returns the function that makes the resource of each GPU that records name, and starts to monitor it.
     pub fn identify(self: &Arc<Self>) -> Identify {
         let machine = Arc::clone(self);
         Box::new(move |device| {

@@ -1,4 +1,4 @@
-//! The thread that takes records off the bus, feeds the pipeline, and hands its output to the exporter.
+//! The thread that takes records from the channel, feeds the pipeline, and hands its output to the exporter.
 
 mod flush;
 mod last_launches;
@@ -20,7 +20,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{CounterKey, Record, RecordCounts, SECOND, Snapshot, Value};
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 
-use self::last_launches::Keeper;
+use self::last_launches::FileThread;
 pub use self::machine::Environment;
 use self::machine::Machine;
 use self::schedule::{Due, Schedule};
@@ -37,14 +37,14 @@ use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
 const TICK: u64 = SECOND / 10;
-/// Waking up is all that an idle process costs, so it does that less often after a while without a sign of life.
+/// Waking up is all that an idle process costs, so the worker ticks less often after a while without records.
 const IDLE_TICK: u64 = 2 * TICK;
 const IDLE_AFTER: u64 = SECOND;
-/// After this long without one, it takes its spans to be over, unless it reports their ends.
-const REST_AFTER: u64 = SECOND * 3 / 2;
+/// After this long without records, the application's spans are assumed to have ended, unless it reports their ends.
+const SPANS_END_AFTER: u64 = SECOND * 3 / 2;
 /// A batch of this many spans goes at once, however short the wait has been.
 const FULL_BATCH: usize = 8_192;
-/// A stream is prompted when it has owed records for this long.
+/// A stream is flushed when it has had pending records for this long.
 const OVERDUE: u64 = SECOND * 3 / 20;
 
 struct Worker {
@@ -53,32 +53,32 @@ struct Worker {
     consumer: Consumer,
     pipeline: Pipeline,
     exporter: Exporter<Span>,
-    last_launches: Option<Keeper>,
+    last_launches: Option<FileThread>,
     refill: Refill,
     traffic: Traffic,
-    /// The pipeline's account at the last snapshot.
+    /// The pipeline's record counts at the last snapshot.
     record_counts: RecordCounts,
     /// That snapshot's wall time.
     last_snapshot: u64,
     last_tick: u64,
-    /// The last turn in which the bus had anything.
-    last_sign: u64,
-    flushing: StreamFlushes,
-    /// The last turn in which records went to another profiler.
+    /// The last tick in which the channel had anything.
+    last_activity: u64,
+    stream_flushes: StreamFlushes,
+    /// The last tick in which records went to another profiler.
     last_displaced: Option<u64>,
     next_spans: u64,
     schedule: Schedule,
     /// Whether anything has been recorded at all, and since the last snapshot.
     has_records: bool,
-    has_news: bool,
-    /// Whether the files have had news that the endpoint has not.
-    owes_endpoint: bool,
+    has_new_data: bool,
+    /// Whether the files have been given data that the endpoint has not.
+    endpoint_is_behind: bool,
     /// Whether tracing was off when metrics were last due.
-    was_resting: bool,
+    was_off: bool,
     /// Whether the exit has already waited for GPU work in vain.
-    gave_up_waiting: bool,
-    /// When the process will have outlived an end that was announced.
-    outlived_at: Option<u64>,
+    has_waited_in_vain: bool,
+    /// When to conclude that the process has survived an expected `exec` or signal.
+    survived_at: Option<u64>,
 }
 
 pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer, jobs: &Receiver<Job>) {
@@ -89,7 +89,7 @@ pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer
     let max_tick = bridge.settings.schedule_delay.min(bridge.settings.metric_interval);
     loop {
         for job in jobs.try_iter() {
-            // Nobody may be waiting any more.
+            // A reply fails if its receiver has timed out.
             match job {
                 Job::Status(reply) => _ = reply.try_send(worker.status()),
                 Job::Flush { deadline, exiting, done } => worker.flush(deadline, exiting, done),
@@ -100,18 +100,18 @@ pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer
                 }
             }
         }
-        if let Some(conclusion) = bridge.exit.conclusion() {
-            let (cause, deadline) = (conclusion.cause(), conclusion.deadline());
-            worker.gather(cause, deadline);
+        if let Some(request) = bridge.exit.pending_request() {
+            let (cause, deadline) = (request.cause(), request.deadline());
+            worker.prepare_for_end(cause, deadline);
             match cause {
                 Cause::Exit => return worker.finish(Ending::Orderly, deadline),
                 Cause::Failure => return worker.finish(Ending::Abrupt, deadline),
                 Cause::Exec => worker.export_all(Ending::Orderly, deadline),
                 Cause::Signal => worker.export_all(Ending::Terminated, deadline),
             }
-            bridge.exit.answer(conclusion);
+            bridge.exit.complete(request);
         }
-        let is_idle = worker.last_tick - worker.last_sign >= IDLE_AFTER && !worker.pipeline.is_awaiting();
+        let is_idle = worker.last_tick - worker.last_activity >= IDLE_AFTER && !worker.pipeline.is_awaiting();
         thread::park_timeout(Duration::from_nanos(if is_idle { IDLE_TICK } else { TICK }).min(max_tick));
         worker.tick(OVERDUE);
     }
@@ -138,7 +138,7 @@ impl Worker {
         Ok(Self {
             bridge,
             consumer,
-            last_launches: Keeper::start(bridge, &file_stem, &machine.process),
+            last_launches: FileThread::start(bridge, &file_stem, &machine.process),
             pipeline: Pipeline::new(settings, config),
             exporter: Exporter::start(
                 &settings.export,
@@ -150,17 +150,17 @@ impl Worker {
             record_counts: RecordCounts::default(),
             last_snapshot: 0,
             last_tick: now.steady,
-            last_sign: now.steady,
-            flushing: StreamFlushes::new(now.steady),
+            last_activity: now.steady,
+            stream_flushes: StreamFlushes::new(now.steady),
             last_displaced: None,
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
             schedule: Schedule::new(settings, now.steady),
             has_records: false,
-            has_news: false,
-            owes_endpoint: false,
-            was_resting: settings.detail == Detail::Off,
-            gave_up_waiting: false,
-            outlived_at: None,
+            has_new_data: false,
+            endpoint_is_behind: false,
+            was_off: settings.detail == Detail::Off,
+            has_waited_in_vain: false,
+            survived_at: None,
         })
     }
 
@@ -180,62 +180,65 @@ impl Worker {
         let full_batch = settings.export.full_batch(FULL_BATCH);
         let records = self.consumer.drain(&mut |record| {
             self.pipeline.accept(record);
-            (self.has_news, self.last_sign) = (true, now);
+            (self.has_new_data, self.last_activity) = (true, now);
             if self.pipeline.ready() >= full_batch {
                 self.exporter.spans(self.pipeline.take_spans());
             }
         });
-        // In every turn, so that a new series is known to have begun after the previous one.
+        // Read in every tick, so that a new series is known to have begun after the previous tick.
         self.read_counts();
         self.bridge.sampler.folded(self.pipeline.folded() - folded);
-        if now - self.last_sign >= REST_AFTER && STEPS.current().is_none() && self.consumer.have_all_left() {
+        if now - self.last_activity >= SPANS_END_AFTER
+            && STEPS.current().is_none()
+            && self.consumer.have_all_left_scopes()
+        {
             self.pipeline.note_idle();
         }
         self.pipeline.expire();
         if records > 0 {
-            self.flushing.heard(now);
+            self.stream_flushes.note_records(now);
         }
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.consumer.take_offered());
-        self.watch();
-        self.flushing.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
+        self.check_hangs();
+        self.stream_flushes.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();
-        if self.last_sign == now {
+        if self.last_activity == now {
             self.note_kernels();
         }
-        if self.outlived_at.take_if(|time| now >= *time).is_some() {
+        if self.survived_at.take_if(|time| now >= *time).is_some() {
             self.bridge.channel.last_launches().inspect(|file| file.set_ending(Ending::Abrupt));
         }
         if now >= self.next_spans {
             self.next_spans = now + nanoseconds(settings.schedule_delay).saturating_sub(TICK / 2);
             self.export_spans();
         }
-        if let Some(due) = self.schedule.due(now, self.has_news) {
+        if let Some(due) = self.schedule.due(now, self.has_new_data) {
             self.export_metrics(due);
         }
         self.traffic.sample(now, || self.exporter.status().destinations);
         records
     }
 
-    /// Looks for hangs, and has what it finds exported in this very turn.
-    fn watch(&mut self) {
+    /// Looks for hangs, and exports any change in this same tick.
+    fn check_hangs(&mut self) {
         let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
         let (now, is_displaced) = (self.last_tick, sources::pause_reason().is_some());
         self.bridge.channel.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
         self.last_displaced = is_displaced.then_some(now).or(self.last_displaced);
-        // Work whose record another profiler has had would seem never to end.
-        let has_heard_all =
+        // Work whose record went to another profiler would seem never to end.
+        let has_all_records =
             |timeout: &u64| is_on && self.last_displaced.is_none_or(|last| now - last > *timeout);
-        let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_heard_all);
+        let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_all_records);
         let HangCheck { suspects, news } = self.pipeline.check_hangs(timeout);
-        self.flushing.suspect(suspects);
+        self.stream_flushes.suspect(suspects);
         if news {
-            self.has_news = true;
+            self.has_new_data = true;
             self.export_metrics(Due::Everywhere);
         }
     }
 
-    /// Tells the file of last launches of the kernels that threads don't count there, such as those of graphs.
+    /// Writes the total of kernels to the last-launches file. Threads don't count some there, such as those of graphs.
     fn note_kernels(&mut self) {
         if let Some(file) = self.bridge.channel.last_launches() {
             file.set_kernels(self.pipeline.launched());
@@ -251,49 +254,50 @@ impl Worker {
     fn read_counts(&mut self) {
         let mut take = |record| {
             self.pipeline.accept(record);
-            self.has_news = true;
+            self.has_new_data = true;
         };
         self.consumer.read_counts(&mut take);
-        let refusals =
-            Some(per_thread::take_refusals()).filter(|it| *it > 0 && Bridge::recording().is_some());
-        misuse::take().chain(refusals.map(|count| Record::Count(CounterKey::Dropped, count))).for_each(take);
-        self.has_records |= self.has_news;
+        let failures =
+            Some(per_thread::take_failures()).filter(|it| *it > 0 && Bridge::recording().is_some());
+        misuse::take().chain(failures.map(|count| Record::Count(CounterKey::Dropped, count))).for_each(take);
+        self.has_records |= self.has_new_data;
     }
 
     fn export_metrics(&mut self, due: Due) {
         self.schedule.exported(os::now());
         self.read_counts();
-        let resting = !self.bridge.is_running() || self.bridge.sampler.level.current() == Detail::Off;
-        // Nothing goes out during a rest, so the totals and the devices' counters go as it begins.
-        let begins_rest = !std::mem::replace(&mut self.was_resting, resting) && resting && self.has_records;
-        let due = if begins_rest { Due::Everywhere } else { due };
-        let has_news = self.has_news || begins_rest || (self.owes_endpoint && due == Due::Everywhere);
+        let is_off = !self.bridge.is_running() || self.bridge.sampler.level.current() == Detail::Off;
+        // Nothing is exported while tracing is off, so the totals and the device metrics go out as it is switched off.
+        let just_switched_off = !std::mem::replace(&mut self.was_off, is_off) && is_off && self.has_records;
+        let due = if just_switched_off { Due::Everywhere } else { due };
+        let has_new_data =
+            self.has_new_data || just_switched_off || (self.endpoint_is_behind && due == Due::Everywhere);
         if due == Due::Nowhere {
-            if !resting {
+            if !is_off {
                 self.machine.acquire_leases();
             }
-        } else if has_news || (self.has_records && !resting) {
-            (self.has_news, self.owes_endpoint) = (false, due == Due::Files);
+        } else if has_new_data || (self.has_records && !is_off) {
+            (self.has_new_data, self.endpoint_is_behind) = (false, due == Due::Files);
             self.export_spans();
             let mut snapshot = match due {
                 Due::Files => self.pipeline.snapshot_for_files(),
                 _ => self.pipeline.snapshot(),
             };
-            self.complete(&mut snapshot);
+            self.finish_snapshot(&mut snapshot);
             self.record_counts = snapshot.record_counts;
             self.exporter.metrics(snapshot);
         }
-        if resting {
+        if is_off {
             self.machine.release_leases();
         }
     }
 
-    /// Adds the devices' readings, and gives it a millisecond of its own: Prometheus knows no finer times,
-    /// and refuses a whole request that has a second value for one.
-    fn complete(&mut self, snapshot: &mut Snapshot) {
+    /// Adds the device metrics, and gives the snapshot a millisecond of its own. Prometheus has no finer
+    /// timestamps, and refuses a whole request that has a second value for one.
+    fn finish_snapshot(&mut self, snapshot: &mut Snapshot) {
         snapshot.extend(self.machine.device_metrics());
         let earliest = self.last_snapshot + SECOND / 1000;
-        // A wall clock that was set far back is followed.
+        // If the wall clock was set back by more than a second, its time is used as it is.
         if (earliest.saturating_sub(SECOND)..earliest).contains(&snapshot.time_unix_ns) {
             snapshot.time_unix_ns = earliest;
         }

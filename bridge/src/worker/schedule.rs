@@ -10,7 +10,7 @@ use crate::os::nanoseconds;
 pub enum Due {
     Everywhere,
     Files,
-    /// It would be the files' turn, but there are none.
+    /// Only the files are due, and there is no output folder.
     Nowhere,
 }
 
@@ -33,8 +33,8 @@ impl Timer {
 pub struct Schedule {
     endpoint: Timer,
     files: Timer,
-    /// Takes new work to the files ahead of their interval.
-    news: Option<Timer>,
+    /// Writes to the files ahead of their interval while there is new data.
+    while_busy: Option<Timer>,
     has_files: bool,
 }
 
@@ -45,15 +45,16 @@ impl Schedule {
         Self {
             endpoint: timer(settings.endpoint_metric_interval),
             files: timer(settings.metric_interval),
-            news: (has_files && settings.busy_metric_interval < settings.metric_interval)
+            while_busy: (has_files && settings.busy_metric_interval < settings.metric_interval)
                 .then(|| timer(settings.busy_metric_interval)),
             has_files,
         }
     }
 
-    pub fn due(&mut self, now: u64, has_news: bool) -> Option<Due> {
-        let for_news = self.news.as_mut().is_some_and(|news| news.fires(now)) && has_news;
-        let for_files = self.files.fires(now) || for_news;
+    pub fn due(&mut self, now: u64, has_new_data: bool) -> Option<Due> {
+        let for_new_data =
+            self.while_busy.as_mut().is_some_and(|while_busy| while_busy.fires(now)) && has_new_data;
+        let for_files = self.files.fires(now) || for_new_data;
         if self.endpoint.fires(now) {
             return Some(Due::Everywhere);
         }
@@ -62,7 +63,7 @@ impl Schedule {
 
     /// Notes an export, for whatever reason.
     pub fn exported(&mut self, now: u64) {
-        self.news.iter_mut().for_each(|news| news.next = now + news.period);
+        self.while_busy.iter_mut().for_each(|while_busy| while_busy.next = now + while_busy.period);
     }
 }
 
@@ -72,15 +73,15 @@ mod tests {
 
     use super::*;
 
-    /// The seconds at which something is due in five minutes of turns.
+    /// The seconds at which `wanted` is due in five minutes of ticks.
     fn times(variables: &[(&str, &str)], is_busy: bool, wanted: Due) -> Vec<u64> {
         let (settings, _) =
             Settings::read(|name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()));
         let mut schedule = Schedule::new(&settings, 0);
         let mut is_due =
             |now: u64| schedule.due(now, is_busy).inspect(|_| schedule.exported(now)) == Some(wanted);
-        let turns = (1..=3_000).map(|tick| tick * SECOND / 10);
-        turns.filter(|now| is_due(*now)).map(|now| now / SECOND).collect()
+        let ticks = (1..=3_000).map(|tick| tick * SECOND / 10);
+        ticks.filter(|now| is_due(*now)).map(|now| now / SECOND).collect()
     }
 
     #[test]

@@ -13,7 +13,7 @@ const SAMPLE_INTERVAL: u64 = 10 * SECOND;
 const SAMPLES: usize = 30;
 const DAY: u128 = 86_400 * SECOND as u128;
 
-/// What each destination had been sent, at times over the last five minutes.
+/// Samples of the bytes sent to each destination, over the last five minutes.
 pub struct Traffic(VecDeque<(u64, Vec<u64>)>);
 
 impl Traffic {
@@ -36,11 +36,11 @@ impl Traffic {
     }
 }
 
-/// The exporter knows the pipeline's `record_counts` only as it was at the last snapshot, `exported_as`.
+/// The exporter knows the pipeline's `record_counts` only as of the last snapshot, which is `at_last_snapshot`.
 pub fn describe(
     machine: &Machine,
     destinations: Vec<DestinationStatus>,
-    (record_counts, exported_as): (RecordCounts, RecordCounts),
+    (record_counts, at_last_snapshot): (RecordCounts, RecordCounts),
     traffic: &Traffic,
     now: u64,
 ) -> Status {
@@ -48,7 +48,7 @@ pub fn describe(
         for line in
             SpanType::ALL.into_iter().flat_map(|span_type| Outcome::ALL.map(|outcome| (span_type, outcome)))
         {
-            status.record_counts[line] += record_counts[line].saturating_sub(exported_as[line]);
+            status.record_counts[line] += record_counts[line].saturating_sub(at_last_snapshot[line]);
         }
         Destination {
             address: status.address,

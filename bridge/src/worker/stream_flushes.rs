@@ -1,4 +1,4 @@
-//! When to ask the sources for the records that their runtime holds back, and when to let them leave it.
+//! When to flush the streams whose records HIP holds back, and when to detach from HIP after tracing is switched off.
 
 use rocm_otel_config::Detail;
 use rocm_otel_model::{SECOND, Stream};
@@ -23,8 +23,7 @@ impl StreamFlushes {
         Self { last_record: now, last_round: 0, suspects: Vec::new(), off_since: None }
     }
 
-    /// Records have come.
-    pub fn heard(&mut self, now: u64) {
+    pub fn note_records(&mut self, now: u64) {
         self.last_record = now;
     }
 
@@ -34,13 +33,13 @@ impl StreamFlushes {
         self.suspects.extend(streams);
     }
 
-    /// Begins a round if one is due, for the streams that have owed records for `overdue`.
+    /// Begins a round if one is due, for the streams that have had pending records for `overdue`.
     pub fn tick(&mut self, pipeline: &mut Pipeline, detail: Detail, now: u64, overdue: u64) {
         self.off_since = (detail == Detail::Off).then(|| self.off_since.unwrap_or(now));
         let Some(hip) = Hip::get().filter(|hip| hip.is_tracing()) else { return };
         let mut pending_records = pipeline.pending_records();
         pending_records.retain(|pending| now.saturating_sub(pending.since) >= overdue);
-        // Calls that began before the switch need a moment to end.
+        // Calls that began before tracing was switched off need a moment to end.
         let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
         let leave = self.off_since.is_some_and(|since| now - since >= timeout);
         let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();

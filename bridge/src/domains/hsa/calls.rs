@@ -1,4 +1,4 @@
-//! One thread's HSA calls. Inside a HIP call they share its fate, and elsewhere they are sampled as it would be.
+//! One thread's HSA calls. A call inside a HIP call is exported if that is. Others are sampled like HIP calls.
 
 use hsa_sys::{HSA_STATUS_SUCCESS, Status};
 use rocm_otel_config::Detail;
@@ -17,13 +17,13 @@ use crate::state::Bridge;
 use crate::{os, recorder};
 
 const MAX_DEPTH: usize = 8;
-/// One call's inner spans wait in the pipeline until it returns, and a call that polls has no end of them.
+/// A call's inner spans wait in the pipeline until it returns, and a call that polls can have any number of them.
 const MAX_INNER: u32 = 1_000;
 /// Parts of the names of functions that only read, or that move a queue's indices.
 const TRIVIAL: [&str; 8] =
     ["_get_", "_load_", "_index_", "_supported", "_info", "_status", "_convert_", "_value_pointer"];
 
-/// What is known of one function.
+/// An HSA function's name, counter and kind.
 pub struct Function {
     name: Symbol,
     calls: Counter,
@@ -33,7 +33,7 @@ pub struct Function {
 }
 
 impl Function {
-    /// This takes locks, so callers keep what they get.
+    /// This takes locks, so callers cache the result.
     pub fn named(channel: &Channel, text: &str) -> Self {
         let name = Symbol::essential(text);
         Self {
@@ -51,7 +51,7 @@ struct Frame {
     start: u64,
     stack: usize,
     decision: Decision,
-    /// Whether it is inside another call, and that call if it is exported.
+    /// Whether it is inside another call, and that call's id if it is exported.
     nested: bool,
     enclosing: Option<CorrelationId>,
 }
@@ -75,11 +75,11 @@ fn with_calls<T>(body: impl FnOnce(&mut Calls, &mut Recorder, &Thread) -> Option
     })?
 }
 
-/// Counts a call that is beginning. If it says so, [`exit`] is to follow with the same `stack`: an address
-/// that is lower for a call inside this one, or 0 from a source that never leaves an exit out.
+/// Counts a call that is beginning. If this returns true, call [`exit`] with the same `stack`. That is a stack
+/// address, which is lower for a nested call, or 0 from a source that reports every exit.
 pub fn enter(function: &Function, stack: usize) -> bool {
     let (Some(bridge), current_call) = (Bridge::recording(), hip::current_call()) else { return false };
-    let follow = |calls: &mut Calls, recorder: &mut Recorder, thread: &Thread| {
+    let track = |calls: &mut Calls, recorder: &mut Recorder, thread: &Thread| {
         recorder.producer.count(function.calls, 1);
         let frame = calls.begin(bridge, (recorder, thread), function, current_call, stack);
         if frame.is_none() {
@@ -88,7 +88,7 @@ pub fn enter(function: &Function, stack: usize) -> bool {
         calls.frames.push(frame?);
         Some(())
     };
-    !matches!(current_call, CurrentCall::Bridge) && with_calls(follow).is_some()
+    !matches!(current_call, CurrentCall::Bridge) && with_calls(track).is_some()
 }
 
 /// Records the call that is returning. Only some functions have a `status`.
@@ -98,11 +98,11 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
         calls.frames.retain(|frame| frame.stack >= stack);
         let Frame { id, start, decision, nested, enclosing, .. } = calls.frames.pop()?;
         let error = status.and_then(|status| calls.count_error(bridge, recorder, function, status));
-        let (mut export, minor) = (decision.export, nested || function.trivial);
+        let (mut export, trivial) = (decision.export, nested || function.trivial);
         if export != Export::Forced && !function.trivial {
             recorder.offer(1);
         }
-        if minor {
+        if trivial {
             bridge.sampler.spend(export, 1);
         } else {
             let baseline = calls.baselines.entry(function.name).or_default();
@@ -134,7 +134,7 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
             weight: 0,
             export,
             opens_unit: decision.opens_unit,
-            trivial: minor,
+            trivial,
         };
         if export == Export::No {
             recorder.producer.count(Counter::skipped(SpanType::Api), 1);
@@ -145,7 +145,7 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
     });
 }
 
-/// The innermost call of this thread's, HIP's or HSA's, if it is in one.
+/// This thread's innermost HIP or HSA call.
 pub(super) fn current() -> CurrentCall {
     let own = with_calls(|calls, _, _| {
         calls.frames.last().map(|frame| CurrentCall::Call(frame.id, frame.decision))
@@ -162,7 +162,7 @@ impl Calls {
         current_call: CurrentCall,
         stack: usize,
     ) -> Option<Frame> {
-        // An exception has passed through these.
+        // Drop the frames that a C++ exception has unwound.
         self.frames.retain(|frame| stack == 0 || frame.stack > stack);
         let detail = bridge.sampler.level.current();
         if (function.trivial && detail != Detail::All) || self.frames.len() == MAX_DEPTH {
@@ -199,7 +199,7 @@ impl Calls {
         count < MAX_INNER
     }
 
-    /// Gives the name of `status` if it is a failure.
+    /// If `status` is an error, counts it and returns its name.
     fn count_error(
         &mut self,
         bridge: &Bridge,
@@ -210,7 +210,7 @@ impl Calls {
         if status == HSA_STATUS_SUCCESS {
             return None;
         }
-        // An iteration returns whatever the application's callback did, so unknown statuses are one.
+        // An iteration returns whatever the application's callback did, so unknown statuses share one counter.
         let name = hsa_sys::status_name(status);
         let (name, counter) = (*self
             .errors

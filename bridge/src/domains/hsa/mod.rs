@@ -8,14 +8,14 @@ use std::sync::OnceLock;
 
 pub use self::queues::Queues;
 
-/// The two sources that can tell of them.
+/// The two sources that can report them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reporter {
     Tool,
     Rocprofiler,
 }
 
-/// Says whether `source` is to tell of them. The first to ask is.
+/// Returns whether `source` is to report them. The first source to call this wins.
 pub fn claim(source: Reporter) -> bool {
     static REPORTER: OnceLock<Reporter> = OnceLock::new();
     *REPORTER.get_or_init(|| source) == source

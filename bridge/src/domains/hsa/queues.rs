@@ -1,4 +1,4 @@
-//! Follows each queue's scratch memory, and makes one event of each action's start and end.
+//! Tracks each queue's scratch memory, and joins the start and end of each action into one event.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use crate::os;
 use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
 
-/// A queue leaves it as it is destroyed, so the driver's limit on queues bounds it.
+/// A queue is removed when it is destroyed, so the driver's limit on queues bounds this map.
 static QUEUES: Mutex<BTreeMap<u64, Queue>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
@@ -24,12 +24,12 @@ thread_local! {
 #[derive(Clone, Copy)]
 struct Queue {
     device: Device,
-    /// The launch that last needed scratch memory, if HIP has told.
+    /// The launch that last needed scratch memory, if HIP has tagged it.
     launch: Option<CorrelationId>,
     has_had_scratch: bool,
 }
 
-/// Runs `body` unless the bridge has ended, as in a forked child, where the lock may be held for good.
+/// Runs `body` unless the bridge has ended, as in a forked child, which may have inherited the lock held.
 fn with_queues<T>(body: impl FnOnce(&mut BTreeMap<u64, Queue>) -> Option<T>) -> Option<T> {
     contain(None, || Bridge::running().and_then(|_| body(&mut lock(&QUEUES))))
 }
@@ -69,14 +69,14 @@ impl ScratchObserver for Queues {
         let is_in = |action| start_of(action, Cell::get).is_some();
         let kind = match action {
             Action::Allocate => ScratchEvent::Allocate,
-            // Some releases tell of a reclaimed block twice.
+            // Some releases report a reclaimed block twice.
             Action::Free if is_in(Action::Reclaim) => return,
             Action::Free => ScratchEvent::Free,
             Action::Reclaim => ScratchEvent::Reclaim,
         };
         let unknown = Queue { device: Device::Node(u16::MAX), launch: None, has_had_scratch: true };
         let known = with_queues(|queues| queues.get(&queue).copied()).unwrap_or(unknown);
-        // A block is freed to make way for the launch's own, or as soon as the launch has used it.
+        // A block is freed either to make room for a launch's block, or as soon as the launch has used it.
         let for_launch = action == Action::Allocate || use_once || is_in(Action::Allocate);
         let call = known.launch.filter(|_| for_launch);
         let now = known.event(queue, kind);
@@ -91,7 +91,7 @@ impl ScratchObserver for Queues {
 }
 
 impl Queue {
-    /// An event of this moment, with no details.
+    /// An event at the current time, with no details.
     fn event(self, queue: u64, event: ScratchEvent) -> Scratch {
         let now = os::now();
         Scratch {

@@ -1,4 +1,4 @@
-//! Decides on a change to scratch memory, and records it.
+//! Samples and records a change to scratch memory.
 
 use std::cell::Cell;
 
@@ -15,10 +15,10 @@ thread_local! {
     static BASELINE: Cell<Option<LatencyBaseline>> = const { Cell::new(None) };
 }
 
-/// Records an event that has just ended on this thread, and fills in its `thread` and `export`. Without a
-/// `call`, it goes under the one that the thread is in.
+/// Records an event that has just ended on this thread, and fills in its `thread` and `export`. An event without a
+/// `call` goes under the thread's current call.
 ///
-/// Every event is sent, since the usage needs them all.
+/// Every event is sent, exported or not, since the metric of scratch usage needs them all.
 pub fn record(event: Scratch) {
     let (Some(bridge), current_call) = (Bridge::recording(), calls::current()) else { return };
     recorder::with(|recorder, thread| {
@@ -37,7 +37,7 @@ pub fn record(event: Scratch) {
                 let export = bridge.sampler.end(decision, &mut baseline, ending).export;
                 BASELINE.set(Some(baseline));
                 recorder.offer(1);
-                // ROCr's thread never synchronises, and one event has nothing to do with the next.
+                // ROCr's thread never synchronises, and its events are unrelated, so each ends its sampling unit.
                 recorder.waited(thread);
                 (None, export)
             }

@@ -9,17 +9,17 @@ use rocm_otel_model::{
     Annotation, AnnotationKind, CollectiveKey, Communicator, CorrelationId, Export, Record, SpanType,
 };
 
-use super::communicators::{COMING, Comm, EXPECTED};
-use super::request::{Count, Origin, Request, Transfer, fold};
-use super::thread::{MAX_MEMBERS, Member, Opening, State};
+use super::communicators::{BEING_CREATED, Comm, PENDING_NONBLOCKING};
+use super::request::{Count, Origin, Request, Transfer, fnv1a};
+use super::thread::{MAX_MEMBERS, Member, Outermost, State};
 use super::{communicators, plugin_variable, report, thread};
 use crate::channel::Counter;
 use crate::sampling::Decision;
 use crate::state::Bridge;
 use crate::{os, recorder};
 
-/// `NCCL_SPLIT_NOCOLOR`: the rank is in none of the parts.
-const NO_PART: c_int = -1;
+/// `NCCL_SPLIT_NOCOLOR`: the rank joins none of the new communicators.
+const SPLIT_NOCOLOR: c_int = -1;
 
 /// A call that has begun.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub struct Entered {
     pub start: u64,
 }
 
-/// A call begins. One that is made inside another is part of that.
+/// Begins a call. A nested call counts as part of the outer one.
 pub fn enter(function: Function, request: Request) {
     thread::with(|state| {
         if state.current.is_some() {
@@ -40,16 +40,16 @@ pub fn enter(function: Function, request: Request) {
         match request {
             Request::GroupStart | Request::GroupDiscard => {}
             Request::GroupEnd if state.groups.0 != 1 || state.members.is_empty() => {}
-            Request::GroupEnd => _ = state.show_wait(entered),
+            Request::GroupEnd => _ = state.update_heartbeat(entered),
             _ => state.begin_member(entered),
         }
     });
 }
 
-/// The call that [`enter`] was last told of returns.
+/// Ends the call that [`enter`] began last.
 ///
 /// # Safety
-/// The pointers in its request must be as valid as RCCL needs them to be: a split's until the end of its group.
+/// The pointers in its request must be as valid as RCCL needs them to be. A split's must last until its group ends.
 pub unsafe fn exit(status: Status) {
     thread::with(|state| {
         if let Some(nested) = state.nested.checked_sub(1) {
@@ -64,13 +64,13 @@ pub unsafe fn exit(status: Status) {
                 return *depth = depth.saturating_add(1);
             }
             Request::GroupEnd | Request::GroupDiscard => *depth = depth.saturating_sub(1),
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by the caller.
             _ => unsafe { state.end_member(entered, end, status) },
         }
         if state.groups.0 == 0 {
-            // SAFETY: the caller's promise.
-            unsafe { state.settle_communicators(status) };
-            report::exchange(state, entered, end, status);
+            // SAFETY: guaranteed by the caller.
+            unsafe { state.register_communicators(status) };
+            report::record_call(state, entered, end, status);
         }
     });
 }
@@ -82,40 +82,40 @@ impl State {
                 communicators::by_handle(comm.addr())
             }
             Request::Create { origin, .. } => {
-                EXPECTED.fetch_add(origin.count(), Relaxed);
+                BEING_CREATED.fetch_add(origin.count(), Relaxed);
                 plugin_variable::before_loading(self.route);
                 None
             }
             _ => None,
         };
-        if self.opening.is_none() {
+        if self.outermost.is_none() {
             self.launches.clear();
             self.tasks.clear();
             let (function, start) = match self.groups {
                 (0, _) => (entered.function.name(), entered.start),
                 (_, start) => (report::GROUP, start),
             };
-            self.opening = Some(Opening { start, decided: decide(function, start) });
+            self.outermost = Some(Outermost { start, decided: decide(function, start) });
         }
-        if let Some(mut ledger) = comm.as_deref().map(Comm::ledger) {
+        if let Some(mut comm_state) = comm.as_deref().map(Comm::comm_state) {
             match entered.request {
-                Request::End(..) => ledger.ending = true,
-                _ => ledger.claimant = recorder::with(|recorder, _| recorder.producer.thread()),
+                Request::End(..) => comm_state.is_destroying = true,
+                _ => comm_state.launching_thread = recorder::with(|recorder, _| recorder.producer.thread()),
             }
         }
-        self.members.push(Member { entered, end: entered.start, status: SUCCESS, comm, made: Vec::new() });
+        self.members.push(Member { entered, end: entered.start, status: SUCCESS, comm, created: Vec::new() });
         if self.groups.0 == 0 {
-            self.show_wait(entered);
+            self.update_heartbeat(entered);
         }
     }
 
-    /// Lets the worker see the call, which can wait for other ranks before it launches anything.
-    fn show_wait(&mut self, Entered { function, start, .. }: Entered) -> Option<()> {
+    /// Shows the call to hang detection, since it can wait for other ranks before it launches anything.
+    fn update_heartbeat(&mut self, Entered { function, start, .. }: Entered) -> Option<()> {
         let first = self.members.first()?;
         let mut position = report::position(first);
         if let (Some(comm), true) = (&first.comm, position.pattern.is_transfer()) {
             position = CollectiveKey {
-                sequence: comm.ledger().peek(position.pattern, position.counterpart),
+                sequence: comm.comm_state().peek(position.pattern, position.counterpart),
                 ..position
             };
         }
@@ -137,20 +137,21 @@ impl State {
             && accepted
             && !handles.is_null()
         {
-            // SAFETY: RCCL has just written as many. By the end of a group, their place may be gone.
-            member.made = unsafe { std::slice::from_raw_parts(handles, origin.count() as usize) }.to_vec();
+            // SAFETY: RCCL has just written that many handles. They are copied now, since the array may be gone
+            // when the group ends.
+            member.created = unsafe { std::slice::from_raw_parts(handles, origin.count() as usize) }.to_vec();
         }
         if let Request::Transfer(transfer) = &mut member.entered.request {
             if is_ready {
-                // Of one that was made through `dlsym`, and that no plugin saw, the other ranks can't be found.
+                // If it was created through `dlsym` and no plugin saw that, its id can't match the other ranks'.
                 let comm = member.comm.get_or_insert_with(|| communicators::bind(transfer.comm.addr()));
-                let id = || communicators::take_part().unwrap_or_else(|| os::random::<1>()[0]);
+                let id = || communicators::take_pending_split().unwrap_or_else(|| os::random::<1>()[0]);
                 // SAFETY: RCCL has just accepted the handle.
-                comm.identify(|| unsafe { ask(route, transfer.comm, id()) });
+                comm.identify(|| unsafe { query_identity(route, transfer.comm, id()) });
             }
             let size = member.comm.as_ref().and_then(|comm| comm.identity()?.size);
             if let (Count::ForEachRank(counts), Some(size), true) = (transfer.count, size, accepted) {
-                // SAFETY: RCCL has just read as many.
+                // SAFETY: RCCL has just read that many counts.
                 let counts = unsafe { std::slice::from_raw_parts(counts, size as usize) };
                 transfer.count =
                     Count::Elements(counts.iter().fold(0, |sum, count| sum.saturating_add(*count as u64)));
@@ -162,49 +163,51 @@ impl State {
         }
     }
 
-    /// Registers the communicators that the outermost call has made, which has returned `status`.
+    /// Registers the communicators created by the outermost call, which has returned `status`.
     ///
     /// # Safety
     /// As for [`exit`].
-    unsafe fn settle_communicators(&mut self, status: Status) {
+    unsafe fn register_communicators(&mut self, status: Status) {
         let route = self.route;
         for member in &mut self.members {
             let Request::Create { handles, origin } = member.entered.request else { continue };
             let is_ready = status == SUCCESS && member.status == SUCCESS;
-            let is_coming =
+            let is_pending =
                 !is_ready && [status, member.status].iter().all(|it| rccl_sys::failure(*it).is_none());
-            COMING.fetch_add(if is_coming { origin.count() } else { 0 }, Relaxed);
-            EXPECTED.fetch_sub(origin.count(), Relaxed);
-            if !(is_ready || is_coming) || handles.is_null() {
+            PENDING_NONBLOCKING.fetch_add(if is_pending { origin.count() } else { 0 }, Relaxed);
+            BEING_CREATED.fetch_sub(origin.count(), Relaxed);
+            if !(is_ready || is_pending) || handles.is_null() {
                 continue;
             }
             let id = match origin {
                 Origin::Shared { id, .. } => id,
                 Origin::Local(_) => os::random::<1>()[0],
-                Origin::Part(parent, part) => part_id(parent, part).unwrap_or_else(|| os::random::<1>()[0]),
+                Origin::Split(parent, color) => {
+                    split_id(parent, color).unwrap_or_else(|| os::random::<1>()[0])
+                }
             };
             match origin {
-                Origin::Part(_, NO_PART) => {}
-                Origin::Part(..) if is_coming => communicators::promise_part(id),
+                Origin::Split(_, SPLIT_NOCOLOR) => {}
+                Origin::Split(..) if is_pending => communicators::register_pending_split(id),
                 // SAFETY: RCCL has just written it.
-                Origin::Part(..) => member.made.push(unsafe { handles.read() }),
+                Origin::Split(..) => member.created.push(unsafe { handles.read() }),
                 Origin::Shared { .. } | Origin::Local(_) => {}
             }
-            for (place, handle) in (0..).zip(std::mem::take(&mut member.made)) {
+            for (index, handle) in (0..).zip(std::mem::take(&mut member.created)) {
                 let known = match origin {
                     Origin::Shared { size, rank, .. } => Some((rank as u32, size as u32)),
-                    Origin::Local(size) => Some((place, size as u32)),
-                    Origin::Part(..) => None,
+                    Origin::Local(size) => Some((index, size as u32)),
+                    Origin::Split(..) => None,
                 };
                 let known = known.map(|(rank, size)| Communicator { id, rank, size: Some(size) });
                 match known {
                     _ if handle.is_null() => {}
-                    Some(identity) if is_coming => communicators::promise(handle.addr(), identity),
+                    Some(identity) if is_pending => communicators::register_pending(handle.addr(), identity),
                     _ => {
                         let comm = communicators::bind(handle.addr());
                         // SAFETY: the communicator is ready.
-                        comm.identify(|| known.or_else(|| unsafe { ask(route, handle, id) }));
-                        comm.announce(true);
+                        comm.identify(|| known.or_else(|| unsafe { query_identity(route, handle, id) }));
+                        comm.record_open_state(true);
                         member.comm.get_or_insert(Arc::clone(&comm));
                     }
                 }
@@ -213,7 +216,7 @@ impl State {
     }
 }
 
-/// Decides on the unit of a call or a group. If that is exported, a range stands in for it until it ends.
+/// Makes the sampling decision for a call or a group. If it is exported, a range represents it until it ends.
 fn decide(function: &str, time: u64) -> Option<(CorrelationId, Decision)> {
     Bridge::recording()?;
     recorder::with(|recorder, thread| {
@@ -233,18 +236,18 @@ fn decide(function: &str, time: u64) -> Option<(CorrelationId, Decision)> {
     })
 }
 
-/// Every rank of a communicator makes its parts in the same order.
-fn part_id(parent: Handle, part: c_int) -> Option<u64> {
+/// The id of a communicator that is split from `parent`. All ranks get the same, since they split in the same order.
+fn split_id(parent: Handle, color: c_int) -> Option<u64> {
     let parent = communicators::by_handle(parent.addr())?;
-    let mut ledger = parent.ledger();
-    ledger.children += 1;
-    Some(fold(parent.identity()?.id, ledger.children.to_le_bytes().into_iter().chain(part.to_le_bytes())))
+    let mut comm_state = parent.comm_state();
+    comm_state.splits += 1;
+    Some(fnv1a(parent.identity()?.id, comm_state.splits.to_le_bytes().into_iter().chain(color.to_le_bytes())))
 }
 
 /// # Safety
 /// `comm` must be a communicator that is ready.
-unsafe fn ask(route: &rccl_sys::Route, comm: Handle, id: u64) -> Option<Communicator> {
-    // SAFETY: the caller's promise.
+unsafe fn query_identity(route: &rccl_sys::Route, comm: Handle, id: u64) -> Option<Communicator> {
+    // SAFETY: guaranteed by the caller.
     let (rank, size) =
         unsafe { (route.ask(Function::ncclCommUserRank, comm)?, route.ask(Function::ncclCommCount, comm)) };
     Some(Communicator { id, rank, size })

@@ -1,5 +1,5 @@
-//! The process's communicators: who they are, how many collectives they have had, and which of the
-//! application's handles goes with which of the plugin's contexts.
+//! The process's communicators: their identities, their sequence numbers, and which of the application's handles
+//! matches which of the plugin's contexts.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,34 +13,34 @@ use crate::os::guard::lock;
 use crate::recorder;
 use crate::state::Bridge;
 
-/// Handles of communicators that were destroyed unseen are never removed, so their number is bounded. Past it, the
-/// handle that has gone unused longest makes way.
+/// Handles of communicators whose destruction was not traced are never removed. Past this limit, the least recently
+/// used handles are evicted.
 const MAX_HANDLES: usize = 4_096;
 /// RCCL's structure for a communicator is smaller than this.
 const MAX_STRUCTURE_SIZE: usize = 64 << 20;
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 static ATTACHED: AtomicBool = AtomicBool::new(false);
-/// The communicators that interposed calls are making, of which the plugin need not report.
-pub static EXPECTED: AtomicU32 = AtomicU32::new(0);
+/// How many communicators interposed calls are creating. The plugin need not report those.
+pub static BEING_CREATED: AtomicU32 = AtomicU32::new(0);
 /// The same for non-blocking calls that have returned.
-pub static COMING: AtomicU32 = AtomicU32::new(0);
+pub static PENDING_NONBLOCKING: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
 struct Registry {
     by_handle: Handles<Arc<Comm>>,
     by_context: FxHashMap<usize, Arc<Comm>>,
-    /// Who non-blocking communicators will be, if no plugin tells.
-    promised: Handles<Communicator>,
-    /// How many non-blocking splits have yet to show their handle, and the id if it can only be one's.
-    parts: (u32, Option<u64>),
+    /// The identities that non-blocking communicators will have, unless the plugin reports them.
+    pending: Handles<Communicator>,
+    /// How many non-blocking splits have handles that are not known yet, and the id if there is only one such split.
+    pending_splits: (u32, Option<u64>),
 }
 
-/// What is known of each handle, with the number of its last use.
+/// A map from handles that evicts the least recently used. Each entry has the value of `uses` at its last use.
 struct Handles<T> {
     entries: FxHashMap<usize, (T, u64)>,
     uses: u64,
-    /// How many have made way, and are not counted yet.
+    /// Evictions that have not been reported yet.
     evicted: u64,
 }
 
@@ -79,30 +79,30 @@ impl<T> Handles<T> {
 #[derive(Default)]
 pub struct Comm {
     identity: OnceLock<Communicator>,
-    /// Whether RCCL tells the plugin of its plans.
+    /// Whether RCCL reports its plans to the plugin.
     pub has_plugin: bool,
     /// The context of the user's own plugin.
     pub chained: Option<usize>,
     /// Whether the application's handle for it is known.
     is_bound: AtomicBool,
-    ledger: Mutex<Ledger>,
+    comm_state: Mutex<CommState>,
 }
 
-/// A communicator is used by one thread at a time, so nobody waits for this.
+/// A communicator's mutable state. One thread at a time uses a communicator, so the lock is uncontended.
 #[derive(Default)]
-pub struct Ledger {
+pub struct CommState {
     /// By pattern, and for sends and receives by peer.
     sequences: FxHashMap<(Pattern, Option<u32>), Sequence>,
-    /// How many communicators have been made from it.
-    pub children: u64,
-    /// The thread of an interposed call that has not had its launch yet.
-    pub claimant: Option<u32>,
-    /// The plans of interposed calls of which the plugin has yet to hear.
-    pub owed: i32,
+    /// How many communicators have been split from it.
+    pub splits: u64,
+    /// The thread of an interposed call whose kernel has not been launched yet.
+    pub launching_thread: Option<u32>,
+    /// How many plans of interposed calls RCCL has yet to report to the plugin.
+    pub pending_plans: i32,
     /// Whether an interposed call is destroying it.
-    pub ending: bool,
-    /// Whether the pipeline has heard of it.
-    pub announced: bool,
+    pub is_destroying: bool,
+    /// Whether the pipeline knows of it.
+    pub is_recorded: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -112,21 +112,21 @@ struct Sequence {
     bypassed: u64,
     /// The number that RCCL would give next if it had numbered none of the `unconfirmed`.
     expected: u64,
-    /// How many have come since it last told a number, which it may or may not have numbered.
+    /// The calls since RCCL last reported a number. It may or may not have numbered them.
     unconfirmed: u64,
 }
 
-/// What RCCL says of a collective's number.
+/// What RCCL has reported of a collective's sequence number.
 #[derive(Clone, Copy)]
 pub enum ReportedSequence {
     /// It counts from 0.
     Number(u64),
-    /// It may have one, and has not said so in time. While tracing is off, no launch tells.
+    /// It may have a number that was not reported in time. While tracing is off, there is no launch to tell by.
     Later,
     Never,
 }
 
-impl Ledger {
+impl CommState {
     fn sequence(&mut self, pattern: Pattern, counterpart: Option<u32>) -> &mut Sequence {
         self.sequences.entry((pattern, counterpart.filter(|_| pattern.is_pairwise()))).or_default()
     }
@@ -136,15 +136,15 @@ impl Ledger {
         NonZeroU64::new(self.sequence(pattern, counterpart).last + 1)
     }
 
-    /// Numbers a call. RCCL's own count comes first, since only that is right whatever the bridge has missed.
+    /// Numbers a call. RCCL's own number takes precedence, since only that stays right when the bridge misses calls.
     pub fn number(
         &mut self,
         pattern: Pattern,
         counterpart: Option<u32>,
-        told: ReportedSequence,
+        reported: ReportedSequence,
     ) -> Option<NonZeroU64> {
         let sequence = self.sequence(pattern, counterpart);
-        let number = match told {
+        let number = match reported {
             ReportedSequence::Number(number) => {
                 let numbered = number.saturating_sub(sequence.expected);
                 sequence.bypassed += std::mem::take(&mut sequence.unconfirmed).saturating_sub(numbered);
@@ -153,23 +153,23 @@ impl Ledger {
             }
             ReportedSequence::Later | ReportedSequence::Never => sequence.last + 1,
         };
-        sequence.unconfirmed += u64::from(matches!(told, ReportedSequence::Later));
-        sequence.bypassed += u64::from(matches!(told, ReportedSequence::Never));
+        sequence.unconfirmed += u64::from(matches!(reported, ReportedSequence::Later));
+        sequence.bypassed += u64::from(matches!(reported, ReportedSequence::Never));
         sequence.last = sequence.last.max(number);
         NonZeroU64::new(number)
     }
 }
 
 impl Comm {
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    pub fn comm_state(&self) -> MutexGuard<'_, CommState> {
+        lock(&self.comm_state)
     }
 
     pub fn identity(&self) -> Option<Communicator> {
         self.identity.get().copied()
     }
 
-    /// Says who it is, unless that is known.
+    /// Sets its identity, unless that is known.
     pub fn identify(&self, identity: impl FnOnce() -> Option<Communicator>) {
         if let Some(identity) = self.identity.get().is_none().then(identity).flatten() {
             self.identity.get_or_init(|| identity);
@@ -177,9 +177,9 @@ impl Comm {
     }
 
     /// Tells the pipeline that it is ready, or that it is gone.
-    pub fn announce(&self, open: bool) -> Option<()> {
+    pub fn record_open_state(&self, open: bool) -> Option<()> {
         let (identity, recording) = (self.identity()?, Bridge::recording().is_some());
-        let known = std::mem::replace(&mut self.ledger().announced, open && recording);
+        let known = std::mem::replace(&mut self.comm_state().is_recorded, open && recording);
         (recording || (known && !open)).then_some(())?;
         let record =
             if open { CollectiveRecord::Opened(identity) } else { CollectiveRecord::Closed(identity) };
@@ -187,13 +187,13 @@ impl Comm {
     }
 }
 
-/// Whether RCCL has ever given the plugin a communicator.
+/// Whether RCCL has ever initialised the plugin for a communicator.
 pub fn plugin_is_attached() -> bool {
     ATTACHED.load(Relaxed)
 }
 
-/// Registers a communicator of the plugin's. Its `context` is the address at which RCCL keeps that, which
-/// is inside the structure that the application's handle points to.
+/// Registers a communicator that the plugin was initialised for. `context` is the address at which RCCL stores the
+/// plugin's context, which lies inside the structure that the application's handle points to.
 pub fn attach(context: usize, has_plugin: bool, chained: Option<usize>) -> Arc<Comm> {
     ATTACHED.fetch_or(has_plugin, Relaxed);
     let comm = Arc::new(Comm { has_plugin, chained, ..Comm::default() });
@@ -213,12 +213,12 @@ pub fn detach(context: usize) -> Option<Arc<Comm>> {
     Some(comm)
 }
 
-/// The communicator with this handle, which may be invalid. One that was made unseen, or by a non-blocking
-/// split, is found by its plugin's context.
+/// The communicator with this handle, which may be invalid. One whose creation was not traced, or that came from a
+/// non-blocking split, is found through its plugin context.
 pub fn by_handle(handle: usize) -> Option<Arc<Comm>> {
     let mut registry = lock(&REGISTRY);
     registry.by_handle.get(handle).cloned().or_else(|| {
-        let identity = registry.promised.remove(handle);
+        let identity = registry.pending.remove(handle);
         let attached = registry.attached(handle).is_some_and(|comm| !comm.is_bound.load(Relaxed));
         let comm = (identity.is_some() || attached).then(|| registry.bind(handle))?;
         comm.identify(|| identity);
@@ -226,30 +226,30 @@ pub fn by_handle(handle: usize) -> Option<Arc<Comm>> {
     })
 }
 
-/// Registers the handle of a communicator that is ready, in place of any that had the same.
+/// Registers the handle of a communicator that is ready, replacing any with the same handle.
 pub fn bind(handle: usize) -> Arc<Comm> {
     lock(&REGISTRY).bind(handle)
 }
 
-/// Notes the handle of one that is not ready yet.
-pub fn promise(handle: usize, identity: Communicator) {
+/// Registers the handle of a non-blocking communicator that is not ready yet.
+pub fn register_pending(handle: usize, identity: Communicator) {
     let mut registry = lock(&REGISTRY);
     registry.by_handle.remove(handle);
-    registry.promised.insert(handle, identity);
+    registry.pending.insert(handle, identity);
     registry.count_evicted();
 }
 
-/// Notes a non-blocking split, whose handle RCCL writes when it is ready.
-pub fn promise_part(id: u64) {
-    let parts = &mut lock(&REGISTRY).parts;
-    *parts = (parts.0.saturating_add(1), (parts.0 == 0).then_some(id));
+/// Registers a non-blocking split, whose handle RCCL writes when it is ready.
+pub fn register_pending_split(id: u64) {
+    let pending_splits = &mut lock(&REGISTRY).pending_splits;
+    *pending_splits = (pending_splits.0.saturating_add(1), (pending_splits.0 == 0).then_some(id));
 }
 
 /// The id of the split that an unknown handle has most likely come from.
-pub fn take_part() -> Option<u64> {
-    let parts = &mut lock(&REGISTRY).parts;
-    parts.0 = parts.0.saturating_sub(1);
-    parts.1.take()
+pub fn take_pending_split() -> Option<u64> {
+    let pending_splits = &mut lock(&REGISTRY).pending_splits;
+    pending_splits.0 = pending_splits.0.saturating_sub(1);
+    pending_splits.1.take()
 }
 
 pub fn forget(handle: usize) {
@@ -259,9 +259,9 @@ pub fn forget(handle: usize) {
 impl Registry {
     /// The plugin's communicator whose context follows `handle` most closely.
     fn attached(&self, handle: usize) -> Option<&Arc<Comm>> {
-        let current_call =
+        let candidates =
             self.by_context.iter().filter(|(context, _)| context.wrapping_sub(handle) < MAX_STRUCTURE_SIZE);
-        current_call.min_by_key(|(context, _)| **context).map(|(_, comm)| comm)
+        candidates.min_by_key(|(context, _)| **context).map(|(_, comm)| comm)
     }
 
     fn bind(&mut self, handle: usize) -> Arc<Comm> {
@@ -272,10 +272,9 @@ impl Registry {
         comm
     }
 
-    /// One that is used again is taken for a new communicator.
+    /// Reports evictions. An evicted handle that is used again is treated as a new communicator.
     fn count_evicted(&mut self) {
-        let evicted =
-            std::mem::take(&mut self.by_handle.evicted) + std::mem::take(&mut self.promised.evicted);
+        let evicted = std::mem::take(&mut self.by_handle.evicted) + std::mem::take(&mut self.pending.evicted);
         if evicted > 0 {
             let count = Record::Count(CounterKey::Repaired(Repair::CommunicatorOverflow), evicted);
             recorder::with(|recorder, _| recorder.producer.send(count));

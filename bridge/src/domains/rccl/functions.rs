@@ -1,4 +1,4 @@
-//! The functions of RCCL that are traced, and what a call of each asks for.
+//! The RCCL functions that are traced, and how their arguments map to a [`Request`].
 
 use std::ffi::{c_int, c_uint, c_void};
 
@@ -51,18 +51,18 @@ macro_rules! with_traced_functions {
             ncclGroupEnd() => Request::GroupEnd;
             ncclGroupSimulateEnd(estimate: Address) => Request::GroupDiscard;
 
-            ncclCommInitRank(made: *const Comm, size: c_int, id: UniqueId, rank: c_int) => shared(made, &id, size, rank);
-            ncclCommInitRankConfig(made: *const Comm, size: c_int, id: UniqueId, rank: c_int, config: Address)
-                => shared(made, &id, size, rank);
-            ncclCommInitRankScalable(made: *const Comm, size: c_int, rank: c_int, count: c_int, ids: *const UniqueId, config: Address)
+            ncclCommInitRank(created: *const Comm, size: c_int, id: UniqueId, rank: c_int) => shared(created, &id, size, rank);
+            ncclCommInitRankConfig(created: *const Comm, size: c_int, id: UniqueId, rank: c_int, config: Address)
+                => shared(created, &id, size, rank);
+            ncclCommInitRankScalable(created: *const Comm, size: c_int, rank: c_int, count: c_int, ids: *const UniqueId, config: Address)
                 // SAFETY: the application passes `count` ids.
-                => shared(made, unsafe { ids.as_ref() }.filter(|_| count > 0).unwrap_or(&UniqueId { internal: [0; 128] }), size, rank);
+                => shared(created, unsafe { ids.as_ref() }.filter(|_| count > 0).unwrap_or(&UniqueId { internal: [0; 128] }), size, rank);
             ncclCommInitAll(handles: *const Comm, count: c_int, devices: Address)
                 => Request::Create { handles, origin: Origin::Local(count) };
             ncclCommSplit(parent: Comm, color: c_int, key: c_int, handles: *const Comm, config: Address)
-                => Request::Create { handles, origin: Origin::Part(parent, color) };
+                => Request::Create { handles, origin: Origin::Split(parent, color) };
             ncclCommShrink(parent: Comm, excluded: Address, count: c_int, handles: *const Comm, config: Address, flags: c_int)
-                => Request::Create { handles, origin: Origin::Part(parent, 0) };
+                => Request::Create { handles, origin: Origin::Split(parent, 0) };
             ncclCommDestroy(comm: Comm) => Request::End(Pattern::Destroy, comm);
             ncclCommAbort(comm: Comm) => Request::End(Pattern::Abort, comm);
         }
@@ -75,7 +75,7 @@ macro_rules! define_requests {
         /// The functions whose calls are traced.
         pub const TRACED: &[Function] = &[$(Function::$name),*];
 
-        /// What a call asks for, from a structure of its parameters, as rocprofiler-sdk has them.
+        /// Reads a call's request from a structure of its parameters, as rocprofiler-sdk passes them.
         ///
         /// # Safety
         /// `parameters` must be those of a call of `function` that is beginning.
@@ -85,7 +85,7 @@ macro_rules! define_requests {
                 $(Function::$name => {
                     #[repr(C)]
                     struct Parameters { $($argument: $type),* }
-                    // SAFETY: the caller's promise.
+                    // SAFETY: guaranteed by the caller.
                     let Parameters { $($argument),* } = unsafe { parameters.cast::<Parameters>().read() };
                     Some($request)
                 })*

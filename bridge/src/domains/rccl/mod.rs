@@ -22,8 +22,8 @@ pub fn serves_collectives(kernel: Symbol) -> bool {
     Kernel::named(kernel.as_str()).is_some() || thread::with(|state| state.is_transferring()) == Some(true)
 }
 
-/// Notes a successful launch of such a kernel on the stream with this `handle`, or its capture into a
-/// graph. Says whether a collective is likely to claim it.
+/// Notes that such a kernel was launched, or captured into a graph, on the stream with this `handle`. Returns
+/// whether a collective is likely to claim it.
 pub fn launched(call: &Call, handle: usize, decision: Decision) -> bool {
     let note = |state: &mut thread::State| {
         let claimed = state.is_transferring() || communicators::plugin_is_attached();

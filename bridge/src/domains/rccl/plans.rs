@@ -1,5 +1,5 @@
-//! What the profiler plugin hears. Right after it has launched a kernel, RCCL tells of that kernel's plan:
-//! the tasks that it carries out.
+//! Handles the profiler plugin's events. Right after launching a kernel, RCCL reports that kernel's plan, which is
+//! the list of tasks that the kernel carries out.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rccl_sys::Function;
 use rocm_otel_model::{Collective, CollectiveRecord, ExecutedBy, Method, Pattern, Payload, Record, Symbol};
 
-use super::communicators::{COMING, Comm, EXPECTED, ReportedSequence};
+use super::communicators::{BEING_CREATED, Comm, PENDING_NONBLOCKING, ReportedSequence};
 use super::report::NO_ID;
 use super::thread::{Launch, MAX_MEMBERS, State};
 use super::{report, thread};
@@ -15,10 +15,10 @@ use crate::sampling::LatencyBaseline;
 use crate::state::Bridge;
 use crate::{os, recorder};
 
-/// The plan that RCCL is telling of.
+/// The plan that RCCL is reporting.
 pub struct Plan {
     comm: Arc<Comm>,
-    /// The handle that RCCL will end it by.
+    /// The event handle that RCCL will pass when the plan ends.
     event: usize,
     /// There is none on the thread on which HIP runs a graph's host functions.
     launch: Option<Launch>,
@@ -32,13 +32,13 @@ pub struct Task {
     pub pattern: Pattern,
     pub payload: Option<Payload>,
     counterpart: Option<u32>,
-    /// RCCL's own, which sends and receives don't have.
+    /// RCCL's own sequence number. Sends and receives have none.
     pub sequence: Option<u64>,
     pub method: Option<Method>,
 }
 
-/// A task in RCCL's words.
-pub struct Heard<'a> {
+/// A task as RCCL describes it to the plugin.
+pub struct TaskInfo<'a> {
     pub function: &'a [u8],
     pub payload: Option<Payload>,
     pub counterpart: i32,
@@ -60,8 +60,8 @@ const PATTERNS: [(&str, Pattern, Function); 9] = [
 
 pub fn begin(comm: Arc<Comm>, event: usize) {
     thread::with(|state| {
-        let launch = state.launches.last_mut().filter(|launch| !launch.told).map(|launch| {
-            launch.told = true;
+        let launch = state.launches.last_mut().filter(|launch| !launch.has_plan).map(|launch| {
+            launch.has_plan = true;
             *launch
         });
         if !state.is_transferring() {
@@ -71,36 +71,35 @@ pub fn begin(comm: Arc<Comm>, event: usize) {
     });
 }
 
-/// `identify` is given the communicator, in case only this event tells who that is.
-pub fn add(heard: &Heard, identify: impl FnOnce(&Comm)) -> Option<()> {
+/// Adds a task to the current plan. `identity` is the communicator's, if the event carries it.
+pub fn add(info: &TaskInfo, identify: impl FnOnce(&Comm)) -> Option<()> {
     thread::with(|state| {
         let Plan { comm, launch, .. } = state.plan.as_ref()?;
         identify(comm);
         let (comm, launch) = (Arc::as_ptr(comm).addr(), *launch);
-        let (_, pattern, _) = PATTERNS.into_iter().find(|(name, ..)| name.as_bytes() == heard.function)?;
+        let (_, pattern, _) = PATTERNS.into_iter().find(|(name, ..)| name.as_bytes() == info.function)?;
         // An interposed call knows its own sends and receives, and only needs their launch.
         let same_plan = |last: &Task| {
             last.sequence.is_none()
                 && last.comm == comm
                 && last.launch.map(|it| it.start) == launch.map(|it| it.start)
         };
-        let repeats = heard.collective.is_none()
-            && state.is_transferring()
-            && state.tasks.last().is_some_and(same_plan);
+        let repeats =
+            info.collective.is_none() && state.is_transferring() && state.tasks.last().is_some_and(same_plan);
         (!repeats && state.tasks.len() < MAX_MEMBERS).then_some(())?;
         let has_counterpart =
             pattern.is_pairwise() || matches!(pattern, Pattern::Broadcast | Pattern::Reduce);
-        let method = heard.collective.map(|(_, algorithm, protocol)| Method {
+        let method = info.collective.map(|(_, algorithm, protocol)| Method {
             algorithm: state.symbol(algorithm),
             protocol: state.symbol(protocol),
         });
         let (counterpart, sequence) =
-            (heard.counterpart.try_into().ok().filter(|_| has_counterpart), heard.collective.map(|it| it.0));
+            (info.counterpart.try_into().ok().filter(|_| has_counterpart), info.collective.map(|it| it.0));
         state.tasks.push(Task {
             comm,
             launch,
             pattern,
-            payload: heard.payload,
+            payload: info.payload,
             counterpart,
             sequence,
             method,
@@ -109,21 +108,21 @@ pub fn add(heard: &Heard, identify: impl FnOnce(&Comm)) -> Option<()> {
     })?
 }
 
-/// An event has ended. If it is a plan's, and no interposed call reports that, it is reported here.
+/// Ends an event. If it is a plan that no interposed call will record, it is recorded here.
 pub fn end(event: usize) -> Option<()> {
     thread::with(|state| {
         let Plan { comm, launch, .. } = state.plan.take_if(|plan| plan.event == event)?;
         if state.is_transferring() {
             return None;
         }
-        let (mut ledger, communicator) = (comm.ledger(), comm.identity()?);
-        match (launch.map(|launch| launch.executed_by), ledger.claimant) {
-            (None, _) if ledger.owed > 0 => ledger.owed -= 1,
-            (Some(ExecutedBy::Launch(launch)), Some(claimant)) => {
+        let (mut comm_state, communicator) = (comm.comm_state(), comm.identity()?);
+        match (launch.map(|launch| launch.executed_by), comm_state.launching_thread) {
+            (None, _) if comm_state.pending_plans > 0 => comm_state.pending_plans -= 1,
+            (Some(ExecutedBy::Launch(launch)), Some(launching_thread)) => {
                 let method = state.tasks.first().and_then(|task| task.method);
                 let served = CollectiveRecord::LaunchedFor { communicator, launch, method };
                 recorder::with(|recorder, _| {
-                    ledger.claimant.take_if(|_| claimant == recorder.producer.thread());
+                    comm_state.launching_thread.take_if(|_| launching_thread == recorder.producer.thread());
                     recorder.producer.send(Record::Collective(served));
                 });
             }
@@ -134,8 +133,8 @@ pub fn end(event: usize) -> Option<()> {
             }
             (_, Some(_)) => {}
             _ => {
-                ledger.announced |= Bridge::recording().is_some();
-                drop(ledger);
+                comm_state.is_recorded |= Bridge::recording().is_some();
+                drop(comm_state);
                 report_plan(state, &comm, launch);
             }
         }
@@ -152,13 +151,13 @@ fn report_plan(state: &mut State, comm: &Comm, launch: Option<Launch>) -> Option
         let mut call = Collective::new(NO_ID, state.symbol(function.name().as_bytes()), pattern, times);
         (call.payload, call.method, call.executed_by) = (payload, method, executed_by);
         (call.position.communicator, call.position.counterpart) = (comm.identity(), counterpart);
-        // RCCL numbers neither a capture nor a replay. While tracing is off no launch is seen, but sends
-        // and receives have to be counted still, or their ids would never again be those of their peers.
+        // RCCL numbers neither a capture nor a replay. While tracing is off no launch is seen, but sends and
+        // receives must still be counted, or their ids would never again match those of their peers.
         if matches!(executed_by, ExecutedBy::Launch(_))
             || (pattern.is_pairwise() && Bridge::recording().is_none())
         {
-            let told = sequence.map_or(ReportedSequence::Never, ReportedSequence::Number);
-            call.position.sequence = comm.ledger().number(pattern, counterpart, told);
+            let reported = sequence.map_or(ReportedSequence::Never, ReportedSequence::Number);
+            call.position.sequence = comm.comm_state().number(pattern, counterpart, reported);
         }
         Some(call)
     };
@@ -179,13 +178,14 @@ fn report_plan(state: &mut State, comm: &Comm, launch: Option<Launch>) -> Option
     })?
 }
 
-/// The plugin has been given a communicator, or has had it taken away. Unless an interposed call did that,
-/// the moment gets a span.
-pub fn changed(comm: &Comm, open: bool) {
-    let was_coming = || COMING.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
+/// The plugin was initialised (`open`) or finalised for a communicator. Unless an interposed call caused that, it
+/// gets a span of zero length.
+pub fn communicator_changed(comm: &Comm, open: bool) {
+    let was_pending =
+        || PENDING_NONBLOCKING.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
     let (name, pattern, interposed) = match open {
-        true => ("ncclCommInit", Pattern::Create, EXPECTED.load(Relaxed) > 0 || was_coming()),
-        false => (Function::ncclCommDestroy.name(), Pattern::Destroy, comm.ledger().ending),
+        true => ("ncclCommInit", Pattern::Create, BEING_CREATED.load(Relaxed) > 0 || was_pending()),
+        false => (Function::ncclCommDestroy.name(), Pattern::Destroy, comm.comm_state().is_destroying),
     };
     if !interposed && Bridge::recording().is_some() {
         let now = os::now();
@@ -196,6 +196,6 @@ pub fn changed(comm: &Comm, open: bool) {
         });
     }
     if open || !interposed {
-        comm.announce(open);
+        comm.record_open_state(open);
     }
 }

@@ -1,4 +1,4 @@
-//! Makes the record of a call or a group that has ended, from all that was heard of it meanwhile.
+//! Builds the record of a call or a group that has ended, from its arguments, launches and plugin events.
 
 use std::num::NonZeroU64;
 
@@ -26,14 +26,14 @@ use crate::state::Bridge;
 pub const GROUP: &str = "ncclGroup";
 /// Until a record is sent, its calls have this id.
 pub const NO_ID: CorrelationId = NonZeroU64::MAX;
-/// One failure fails its whole group. So many of the members say so, if nothing else exports them.
+/// One failure fails its whole group. At most this many members are exported only because they failed.
 const FAILED_MEMBERS: usize = 16;
 
-/// Which collective a call is, but for its number.
+/// Identifies a call's collective, except for the sequence number.
 pub fn position(member: &Member) -> CollectiveKey {
     let (pattern, counterpart) = match member.entered.request {
         Request::Transfer(transfer) => (transfer.pattern, transfer.counterpart()),
-        Request::Create { origin: Origin::Part(..), .. } => (Pattern::Split, None),
+        Request::Create { origin: Origin::Split(..), .. } => (Pattern::Split, None),
         Request::Create { .. } => (Pattern::Create, None),
         Request::End(pattern, _) => (pattern, None),
         Request::GroupStart | Request::GroupEnd | Request::GroupDiscard => (Pattern::Group, None),
@@ -46,9 +46,9 @@ pub fn position(member: &Member) -> CollectiveKey {
     }
 }
 
-/// Reports the outermost call, `last`, which has returned `status`, with the group that it ends if any.
-pub fn exchange(state: &mut State, last: Entered, end: u64, status: Status) {
-    let (opening, mut members) = (state.opening.take(), std::mem::take(&mut state.members));
+/// Records the outermost call, `last`, which has returned `status`, and the group that it ends, if any.
+pub fn record_call(state: &mut State, last: Entered, end: u64, status: Status) {
+    let (outermost, mut members) = (state.outermost.take(), std::mem::take(&mut state.members));
     let failure = rccl_sys::failure(status).map(|name| state.symbol(name.as_bytes()));
     let is_group = matches!(last.request, Request::GroupEnd | Request::GroupDiscard);
     let status = (!matches!(last.request, Request::GroupDiscard)).then_some(status);
@@ -58,14 +58,14 @@ pub fn exchange(state: &mut State, last: Entered, end: u64, status: Status) {
         [] if failure.is_none() => None,
         _ => {
             calls.extend(members.iter().map(|member| state.describe(member, status)));
-            let times = (opening.map_or(last.start, |opening| opening.start), end);
+            let times = (outermost.map_or(last.start, |outermost| outermost.start), end);
             Some(Collective { error: failure, ..group(state, &calls, times) })
         }
     };
     state.release_communicators(&members, status);
     recorder::with(|recorder, thread| {
         recorder.producer.heartbeat().leave_collective();
-        let decided = opening.and_then(|opening| opening.decided);
+        let decided = outermost.and_then(|outermost| outermost.decided);
         let baseline = state.baselines.get_mut(last.function as usize)?;
         send(recorder, thread, (head?, calls), decided, (baseline, last.start));
         Some(())
@@ -74,9 +74,9 @@ pub fn exchange(state: &mut State, last: Entered, end: u64, status: Status) {
         match (entered.request, comm) {
             (Request::End(_, handle), Some(comm)) if rccl_sys::failure(status).is_none() => {
                 communicators::forget(handle.addr());
-                comm.announce(false);
+                comm.record_open_state(false);
             }
-            (Request::End(..), Some(comm)) => comm.ledger().ending = false,
+            (Request::End(..), Some(comm)) => comm.comm_state().is_destroying = false,
             _ => {}
         }
     }
@@ -95,7 +95,7 @@ pub fn group(state: &mut State, members: &[Collective], times: (u64, u64)) -> Co
 }
 
 impl State {
-    /// `outcome` is the status of the call that was to carry the member out, if there was one.
+    /// `outcome` is the status of the call that executed the member, or `None` if its group was discarded.
     fn describe(&mut self, member: &Member, outcome: Option<Status>) -> Collective {
         let Member { entered: Entered { function, request, start }, end, status, .. } = *member;
         let position = position(member);
@@ -108,53 +108,57 @@ impl State {
         let Request::Transfer(transfer) = request else { return call };
         (call.payload, call.reduction) = (transfer.payload(), transfer.reduction.map(rccl_sys::reduction));
         let Some((comm, outcome)) = member.comm.as_deref().zip(outcome).filter(|_| error.is_none()) else {
-            // What a discarded group holds moves nothing.
+            // The calls of a discarded group move no data.
             call.payload = call.payload.filter(|_| error.is_some() || outcome.is_some());
             return call;
         };
         let task = self.take_task(comm, &call);
         let launch = task.and_then(|task| task.launch).or_else(|| self.launch_for(comm, &transfer, outcome));
-        let moves = call.bytes() != Some(0) && position.communicator.is_some_and(|it| it.size != Some(1));
+        let moves_data =
+            call.bytes() != Some(0) && position.communicator.is_some_and(|it| it.size != Some(1));
         call.method = task.map_or_else(|| self.method_of(launch?), |task| task.method);
         call.executed_by = match launch {
             Some(launch) => launch.executed_by,
-            None if !comm.has_plugin || !moves || task.is_some() => ExecutedBy::None,
+            None if !comm.has_plugin || !moves_data || task.is_some() => ExecutedBy::None,
             None if outcome == IN_PROGRESS => ExecutedBy::Promised,
             None => ExecutedBy::Possible,
         };
-        let told = match (task.and_then(|task| task.sequence), call.executed_by) {
+        let reported = match (task.and_then(|task| task.sequence), call.executed_by) {
             (Some(number), _) => ReportedSequence::Number(number),
             (None, ExecutedBy::Promised | ExecutedBy::Possible) => ReportedSequence::Later,
-            _ if task.is_none() && launch.is_some_and(|launch| launch.is_owed()) => ReportedSequence::Later,
+            _ if task.is_none() && launch.is_some_and(|launch| launch.awaits_plan()) => {
+                ReportedSequence::Later
+            }
             _ => ReportedSequence::Never,
         };
         if call.executed_by != ExecutedBy::Graph {
-            call.position.sequence = comm.ledger().number(position.pattern, position.counterpart, told);
+            call.position.sequence =
+                comm.comm_state().number(position.pattern, position.counterpart, reported);
         }
         call
     }
 
-    /// What a kernel's name tells of a call that no plan holds.
+    /// Infers the algorithm and protocol from the kernel's name, for a call that is in no plan.
     fn method_of(&mut self, launch: Launch) -> Option<Method> {
         let Kernel::Dda { protocol } = launch.kind()? else { return None };
         Some(Method { algorithm: self.symbol(b"DDA"), protocol: self.symbol(protocol.as_bytes()) })
     }
 
-    /// What the plugin was told of a call. RCCL reorders a group, and turns some collectives into bytes
-    /// and others into sends and receives.
+    /// Finds the plugin's task for a call. RCCL reorders a group, changes the data type of some collectives to
+    /// bytes, and turns others into sends and receives.
     fn take_task(&mut self, comm: &Comm, call: &Collective) -> Option<Task> {
         let (pattern, bytes) = (call.position.pattern, call.payload.map(|payload| payload.bytes()));
         let own = |task: &Task| task.comm == std::ptr::from_ref(comm).addr();
         let same =
             |task: &Task| own(task) && task.pattern == pattern && task.payload.map(|it| it.bytes()) == bytes;
         match self.tasks.iter().position(same).filter(|_| !pattern.is_pairwise()) {
-            Some(place) => Some(self.tasks.remove(place)),
+            Some(index) => Some(self.tasks.remove(index)),
             None => self.tasks.iter().rfind(|task| own(task) && task.sequence.is_none()).copied(),
         }
     }
 
-    /// The launch that most likely serves a call of which the plugin has not heard: the last one on its
-    /// GPU, and if there are several, on its stream and known by its name.
+    /// The launch that most likely serves a call for which the plugin got no task: the last one on its GPU. Among
+    /// several, it prefers one on the call's stream, and then one with a known kernel name.
     fn launch_for(&self, comm: &Comm, transfer: &Transfer, outcome: Status) -> Option<Launch> {
         let several = self.launches.len() > 1 && outcome == SUCCESS && comm.identity().is_some();
         // SAFETY: RCCL has just launched the communicator's work.
@@ -164,26 +168,28 @@ impl State {
             let is_main = several && launch.kind().is_some();
             (launch.device.map(u32::from) == device, launch.stream == transfer.stream, is_main)
         };
-        self.launches.iter().filter(|launch| !launch.told).max_by_key(fit).copied()
+        self.launches.iter().filter(|launch| !launch.has_plan).max_by_key(fit).copied()
     }
 
-    /// Says which communicators still wait for a launch, and which for word of a plan.
+    /// Updates which communicators still wait for a launch, and which for RCCL to report a plan.
     fn release_communicators(&self, members: &[Member], outcome: Option<Status>) {
         let launched = !self.launches.is_empty() || !self.tasks.is_empty();
         let is_over = outcome
             .is_none_or(|status| rccl_sys::failure(status).is_some() || (launched && status == SUCCESS));
-        let mut owed = self.launches.iter().filter(|launch| launch.is_owed()).count();
-        for mut ledger in members.iter().filter_map(|member| member.comm.as_deref()).map(Comm::ledger) {
-            ledger.announced |= Bridge::recording().is_some();
-            if is_over && ledger.claimant.take().is_some() && owed > 0 {
-                (ledger.owed, owed) = (ledger.owed.saturating_add(1), owed - 1);
+        let mut pending_plans = self.launches.iter().filter(|launch| launch.awaits_plan()).count();
+        for mut comm_state in members.iter().filter_map(|member| member.comm.as_deref()).map(Comm::comm_state)
+        {
+            comm_state.is_recorded |= Bridge::recording().is_some();
+            if is_over && comm_state.launching_thread.take().is_some() && pending_plans > 0 {
+                (comm_state.pending_plans, pending_plans) =
+                    (comm_state.pending_plans.saturating_add(1), pending_plans - 1);
             }
         }
     }
 }
 
-/// Decides on the spans of a call or a group, and hands it over. `decided` has its id and its unit's
-/// decision if those were settled as it began. `timing` has what tells whether it was slow.
+/// Samples the spans of a call or a group, and sends its record. `decided` has its id and sampling decision, if
+/// those were made when it began. `baseline` and `start` determine whether it was slow.
 pub fn send(
     recorder: &mut Recorder,
     thread: &Thread,
@@ -197,37 +203,37 @@ pub fn send(
     let (sampler, spans) = (&Bridge::running()?.sampler, 1 + members.len() as u32);
     recorder.offer(spans);
     let ending = Ending { start, end: head.end, failed: head.error.is_some(), spans };
-    let verdict = sampler.end(decision, baseline, ending).export;
+    let final_export = sampler.end(decision, baseline, ending).export;
     // All ranks choose the same steps.
-    let alike = match decision.export {
+    let same_on_all_ranks = match decision.export {
         Export::Sampled { .. } => matches!(thread.contexts.parent(), Parent::Step(_)),
         export => export == Export::Forced,
     };
     let choose = |call: &mut Collective, otherwise: Export| {
         let wanted = decision.detail == Detail::Auto && decision.wanted && call.error.is_none();
         let chosen = wanted.then(|| sampler.choose_collective(&call.position)).filter(|it| *it != Export::No);
-        (call.common, call.export) = (alike || chosen.is_some(), chosen.unwrap_or(otherwise));
+        (call.common, call.export) = (same_on_all_ranks || chosen.is_some(), chosen.unwrap_or(otherwise));
     };
-    for (place, member) in members.iter_mut().enumerate() {
+    for (index, member) in members.iter_mut().enumerate() {
         member.id = recorder.new_id();
         choose(
             member,
-            if member.error.is_some() && place < FAILED_MEMBERS { verdict } else { decision.export },
+            if member.error.is_some() && index < FAILED_MEMBERS { final_export } else { decision.export },
         );
     }
     head.id = id;
-    choose(&mut head, verdict);
+    choose(&mut head, final_export);
     if let Some(member) = members.iter().find(|member| member.common) {
         (head.common, head.export) = (true, member.export);
     }
     let exported = members.iter().chain([&head]).filter(|call| call.export != Export::No).count() as u64;
-    let exchange = CollectiveGroup {
+    let record = CollectiveGroup {
         thread: recorder.producer.thread(),
         head,
         members,
         opens_unit: decision.opens_unit,
     };
-    if !recorder.producer.send(Record::Collective(CollectiveRecord::Returned(Box::new(exchange)))) {
+    if !recorder.producer.send(Record::Collective(CollectiveRecord::Returned(Box::new(record)))) {
         recorder.producer.count(Counter::lost(SpanType::Collective), exported);
         recorder.producer.count(Counter::skipped(SpanType::Collective), u64::from(spans) - exported);
     }

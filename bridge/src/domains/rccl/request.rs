@@ -1,4 +1,4 @@
-//! What one of RCCL's calls asks for, as its arguments tell.
+//! What an RCCL call asks for, according to its arguments.
 
 use std::ffi::{c_int, c_uint};
 use std::hash::Hasher;
@@ -10,7 +10,7 @@ use rocm_otel_model::{Pattern, Payload};
 #[derive(Clone, Copy)]
 pub enum Request {
     Transfer(Transfer),
-    /// Communicators are made, and their handles written to `handles`.
+    /// Communicators are created, and their handles written to `handles`.
     Create {
         handles: *const Handle,
         origin: Origin,
@@ -42,26 +42,26 @@ pub enum Count {
     ForEachRank(*const usize),
 }
 
-/// What a new communicator is made from.
+/// What a new communicator is created from.
 #[derive(Clone, Copy)]
 pub enum Origin {
     /// An id that all ranks have been given, by its [`hash`].
     Shared { id: u64, size: c_int, rank: c_int },
     /// This many GPUs of the process, each with a rank.
     Local(c_int),
-    /// A communicator, and which part of it.
-    Part(Handle, c_int),
+    /// The parent communicator and the split's color.
+    Split(Handle, c_int),
 }
 
 /// FNV-1a. Ranks of different releases have to agree on it.
-pub fn fold(seed: u64, bytes: impl IntoIterator<Item = u8>) -> u64 {
+pub fn fnv1a(seed: u64, bytes: impl IntoIterator<Item = u8>) -> u64 {
     let mut hasher = FnvHasher::with_key(seed);
     bytes.into_iter().for_each(|byte| hasher.write_u8(byte));
     hasher.finish()
 }
 
 pub fn hash(id: &UniqueId) -> u64 {
-    fold(FnvHasher::default().finish(), id.internal.map(|byte| byte as u8))
+    fnv1a(FnvHasher::default().finish(), id.internal.map(|byte| byte as u8))
 }
 
 impl Transfer {

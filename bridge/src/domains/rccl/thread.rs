@@ -1,4 +1,4 @@
-//! What the RCCL source keeps for each thread.
+//! The RCCL domain's state for each thread.
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ pub struct Launch {
     pub stream: usize,
     pub decision: Decision,
     kernel: Option<Symbol>,
-    /// Whether the plugin has heard of its plan.
-    pub told: bool,
+    /// Whether RCCL has reported its plan to the plugin.
+    pub has_plan: bool,
 }
 
 impl Launch {
@@ -39,7 +39,7 @@ impl Launch {
             stream,
             decision,
             kernel: if let Arguments::Launch { kernel, .. } = call.arguments { kernel } else { None },
-            told: false,
+            has_plan: false,
         }
     }
 
@@ -48,9 +48,9 @@ impl Launch {
         Kernel::named(self.kernel?.as_str())
     }
 
-    /// Whether the plugin will hear of it later, on a thread of HIP's.
-    pub fn is_owed(&self) -> bool {
-        !self.told && self.executed_by != ExecutedBy::Graph && self.kind() == Some(Kernel::Planned)
+    /// Whether RCCL will report its plan later, on one of HIP's threads.
+    pub fn awaits_plan(&self) -> bool {
+        !self.has_plan && self.executed_by != ExecutedBy::Graph && self.kind() == Some(Kernel::Planned)
     }
 }
 
@@ -60,15 +60,15 @@ pub struct Member {
     pub end: u64,
     pub status: rccl_sys::Status,
     pub comm: Option<Arc<Comm>>,
-    /// The handles of the communicators that it has made.
-    pub made: Vec<rccl_sys::Comm>,
+    /// The handles of the communicators that it has created.
+    pub created: Vec<rccl_sys::Comm>,
 }
 
 /// The outermost call or group that is under way.
 #[derive(Clone, Copy)]
-pub struct Opening {
+pub struct Outermost {
     pub start: u64,
-    /// Its id and its unit's decision, unless the bridge had not started.
+    /// Its id and sampling decision, unless the bridge was not recording.
     pub decided: Option<(CorrelationId, Decision)>,
 }
 
@@ -79,7 +79,7 @@ pub struct State {
     pub route: &'static Route,
     /// How many groups are open, and when the outermost began.
     pub groups: (u32, u64),
-    pub opening: Option<Opening>,
+    pub outermost: Option<Outermost>,
     pub members: Vec<Member>,
     pub launches: Vec<Launch>,
     pub plan: Option<Plan>,
@@ -94,7 +94,7 @@ impl State {
         self.current.is_some_and(|call| matches!(call.request, Request::Transfer(_) | Request::GroupEnd))
     }
 
-    /// One of the few names that RCCL has, without the lock of the process's table.
+    /// Interns one of RCCL's few names, through a cache that avoids the lock of the global symbol table.
     pub fn symbol(&mut self, text: &[u8]) -> Symbol {
         self.names.iter().copied().find(|name| name.as_str().as_bytes() == text).unwrap_or_else(|| {
             let symbol = Symbol::essential(&String::from_utf8_lossy(text));
@@ -109,7 +109,7 @@ thread_local! {
     static STATE: Slot<State> = const { Slot::new() };
 }
 
-/// Gives nothing if the state is in use.
+/// Returns `None` if the state is already borrowed.
 #[inline]
 pub fn with<T>(body: impl FnOnce(&mut State) -> T) -> Option<T> {
     static KEY: Key<State> = Key::new();
@@ -118,7 +118,7 @@ pub fn with<T>(body: impl FnOnce(&mut State) -> T) -> Option<T> {
         nested: 0,
         route: Route::any(),
         groups: (0, 0),
-        opening: None,
+        outermost: None,
         members: Vec::new(),
         launches: Vec::new(),
         plan: None,

@@ -1,4 +1,4 @@
-//! Finds the profiler plugin that RCCL would load if the library did not take its place.
+//! Finds the profiler plugin that RCCL would load if this library did not replace it.
 
 use std::ffi::{CString, OsStr, OsString, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -21,7 +21,7 @@ pub struct UsersPlugin {
 }
 
 impl UsersPlugin {
-    /// Loads it, so call it only when RCCL is about to, or would be.
+    /// Loads the plugin, so call this only at the point where RCCL would load it.
     pub fn get() -> Option<&'static Self> {
         static PLUGIN: OnceLock<Option<UsersPlugin>> = OnceLock::new();
         let find = || {
@@ -56,7 +56,7 @@ impl UsersPlugin {
     }
 }
 
-/// The library that RCCL opens for `name`. Its run path, unlike this library's, has its own folder.
+/// Opens the library that RCCL would open for `name`. RCCL's run path has its own folder, so that is searched too.
 fn open(name: &OsStr) -> Option<Library> {
     let names = match name.as_bytes() {
         [] => vec![b"librccl-profiler.so".to_vec()],

@@ -1,4 +1,4 @@
-//! The functions that say whose work a thread is doing.
+//! The C API's functions for span contexts, ranges and marks.
 //!
 //! # Safety
 //! Each pointer must be null, or valid for what the header declares.
@@ -29,7 +29,7 @@ fn push(context: Option<Context>) -> Outcome {
     Ok(())
 }
 
-// These two can't panic or set `errno`, and are spared the guard's cost.
+// These two can't panic or set `errno`, so they skip the cost of `contain`.
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_push_context(
     trace_id: Option<&[u8; 16]>,
@@ -57,11 +57,11 @@ extern "C" fn rocm_otel_pop_context() -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push(raw: *const RawContext) -> c_int {
     status(|| {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety rule.
         let raw = unsafe { RawContext::read(raw) }?;
         let context = raw.context().filter(|_| raw.link_count == 0 || !raw.links.is_null()).ok_or(EINVAL)?;
         if raw.link_count > 0 {
-            // SAFETY: the module's rule, and the pointer is not null.
+            // SAFETY: the module's safety rule, and the pointer is not null.
             let links = unsafe { std::slice::from_raw_parts(raw.links, raw.link_count.min(MAX_LINKS)) };
             let links: Option<Vec<_>> =
                 links.iter().map(|link| SpanRef::new(link.trace_id, link.span_id)).collect();
@@ -78,7 +78,7 @@ unsafe extern "C" fn rocm_otel_push(raw: *const RawContext) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push_traceparent(traceparent: *const c_char, state: *const c_char) -> c_int {
     status(|| {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety rule.
         let [header, state] = [traceparent, state].map(|text| str::from_utf8(unsafe { bytes(text) }?).ok());
         let parent = header.and_then(|header| TraceParent::parse(header).ok()).ok_or(EINVAL)?;
         let sampling = state.map(tracestate::sampling).unwrap_or_default();
@@ -123,7 +123,7 @@ extern "C" fn rocm_otel_thread_record_size() -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push_range(name: *const c_char) -> c_int {
-    // SAFETY: the module's rule.
+    // SAFETY: the module's safety rule.
     status(|| unsafe { bytes(name) }.map(|name| _ = ranges::push(name)).ok_or(EINVAL))
 }
 
@@ -134,6 +134,6 @@ extern "C" fn rocm_otel_pop_range() -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_mark(text: *const c_char) -> c_int {
-    // SAFETY: the module's rule.
+    // SAFETY: the module's safety rule.
     status(|| unsafe { bytes(text) }.map(ranges::mark).ok_or(EINVAL))
 }

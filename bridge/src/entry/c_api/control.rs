@@ -6,14 +6,14 @@ use crate::os;
 use crate::os::guard::contain;
 use crate::state::{Bridge, Job};
 
-/// Sets the detail, for the caller's next HIP call and on.
+/// Sets the detail, from the caller's next HIP call on.
 ///
 /// # Safety
 /// `detail` must be null or a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
     contain(libc::EIO, || {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         let text = unsafe { crate::os::bytes(detail) };
         let Some(detail) = text.and_then(|text| str::from_utf8(text).ok()?.parse().ok()) else {
             return libc::EINVAL;
@@ -29,7 +29,7 @@ extern "C" fn rocm_otel_flush(timeout_ms: u32) -> c_int {
     contain(libc::EIO, || {
         let Some(bridge) = Bridge::get() else { return 0 };
         let deadline = os::now() + u64::from(timeout_ms) * 1_000_000;
-        match bridge.ask(deadline, |done| Job::Flush { deadline, exiting: false, done }) {
+        match bridge.run_job(deadline, |done| Job::Flush { deadline, exiting: false, done }) {
             Some(true) => 0,
             _ => libc::ETIMEDOUT,
         }

@@ -17,13 +17,13 @@ const MAX_REQUESTS: usize = 1_024;
 /// Requests in further phases count as having none.
 const MAX_PHASES: usize = 16;
 /// Keeps the sum of the weights finite.
-const HEAVIEST: f64 = 1e18;
+const MAX_WEIGHT: f64 = 1e18;
 
 /// # Safety
 /// `raw` must be null, or valid for what the header declares, as must the pointers in it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     status(|| unsafe {
         let raw = RawStep::read(raw)?;
         if raw.request_count > 0
@@ -38,13 +38,13 @@ unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
                 if !phases.contains(&phase) && phases.len() < MAX_PHASES {
                     phases.push(phase);
                 }
-                let place = phases.iter().position(|known| *known == phase);
-                if place.is_none() {
+                let index = phases.iter().position(|known| *known == phase);
+                if index.is_none() {
                     misuse::count(Repair::RequestOverflow, 1);
                 }
-                place.map(|place| place as u8)
+                index.map(|index| index as u8)
             });
-            let weight = Some(if request.weight == 0.0 { 1.0 } else { request.weight.min(HEAVIEST) })
+            let weight = Some(if request.weight == 0.0 { 1.0 } else { request.weight.min(MAX_WEIGHT) })
                 .filter(|_| request.weight >= 0.0)?;
             Some(Request { context: request.context()?, phase, weight })
         });

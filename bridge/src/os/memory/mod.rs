@@ -1,8 +1,8 @@
-//! Keeps the library going while the process has no memory to give, where Rust would abort it.
+//! Keeps the library working when the process is out of memory, where Rust would abort.
 //!
-//! An allocation that fails is served from a reserve. As that fills, the bus first refuses the records that only
-//! spans need, then the library's own threads wait for memory to return, and last nothing is recorded. So the
-//! application's threads, which must not wait, always find room.
+//! An allocation that fails is served from a reserve. As that fills, the channel first drops the records that only
+//! spans need, then the library's own threads wait for memory, and finally nothing is recorded. So there is always
+//! room for the application's threads, which must not wait.
 
 mod reserve;
 mod wrappers;
@@ -15,14 +15,14 @@ use crate::os;
 
 // How many eighths of the reserve may be in use before each of those steps.
 const RECORDS_LIMIT: usize = 2;
-/// The worker stops at one of its large blocks, which it does not allocate under a lock that the application's
-/// threads take.
+/// The lower limit for large blocks makes the worker wait at one of those, which it never allocates under a lock
+/// that the application's threads take.
 const OWN_THREADS_LIMIT: usize = 4;
 const OWN_THREADS_SMALL_LIMIT: usize = 6;
 const LAST_LIMIT: usize = 7;
 
 const SMALL_BYTES: usize = 4_096;
-/// Memory has returned when so much can be had at once.
+/// The shortage is over when this much can be allocated at once.
 const AMPLE_BYTES: usize = 1 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -32,13 +32,13 @@ pub enum Pressure {
     None,
     /// Only what exact metrics depend on is recorded.
     High,
-    /// Nothing is recorded that takes any.
+    /// Nothing that needs memory is recorded.
     Critical,
 }
 
-/// How things would stand if the caller took `bytes` more. It costs two loads unless the reserve has been drawn on.
+/// The pressure if the caller allocated `bytes` more. It costs two loads unless the reserve is in use.
 pub fn pressure(bytes: usize) -> Pressure {
-    // Blocks of the reserve can outlive a shortage, so its use alone does not tell.
+    // Blocks from the reserve can outlive a shortage, so the system allocator is tried too.
     if reserve::fits(bytes, RECORDS_LIMIT) || wrappers::system_has(bytes.max(AMPLE_BYTES)) {
         Pressure::None
     } else if reserve::fits(0, LAST_LIMIT) {
@@ -48,13 +48,13 @@ pub fn pressure(bytes: usize) -> Pressure {
     }
 }
 
-/// Whether the calling thread can get a little memory now. HIP throws when it can't, which would end the process,
-/// so the library's own threads ask before they call it.
+/// Whether the calling thread can allocate a little memory now. HIP throws when it can't, which would end the
+/// process, so the library's own threads check before they call it.
 pub fn is_available() -> bool {
     wrappers::system_has(64 << 10)
 }
 
-/// The block that `system` has just failed to give: from the reserve, or else from `system` when it can.
+/// Serves an allocation that `system` has just failed: from the reserve, or else by retrying `system`.
 #[cold]
 #[inline(never)]
 fn fall_back(size: usize, align: usize, system: &dyn Fn() -> *mut c_void) -> *mut c_void {

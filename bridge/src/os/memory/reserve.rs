@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rlsf::Tlsf;
 
-/// What every process has, in the library's own data. The API can be used before HIP starts.
+/// The part that every process has, in the library's static data, since the API can be used before HIP starts.
 const BUILT_IN_BYTES: usize = 1 << 20;
-/// What a traced process has besides.
+/// The part that is mapped in addition once a process is traced.
 const MAPPED_BYTES: usize = 32 << 20;
 const PAGE: usize = 4_096;
 
-/// It precedes each block, since `free` is told neither.
+/// It precedes each block, since `free` is given neither the size nor the alignment.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
 struct Header {
@@ -49,13 +49,13 @@ static RESERVE: Reserve = Reserve {
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 static USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Keeps other threads out of the reserve, so that a child gets it whole.
+/// Locks the reserve, so that a forked child inherits it in a consistent state.
 pub fn before_fork() {
     // SAFETY: it is a mutex that never moves.
     unsafe { libc::pthread_mutex_lock(RESERVE.mutex.get()) };
 }
 
-/// Lets them in again, in the parent and in the child.
+/// Unlocks it, in the parent and in the child.
 pub fn after_fork() {
     // SAFETY: this thread has locked it.
     unsafe { libc::pthread_mutex_unlock(RESERVE.mutex.get()) };
@@ -71,7 +71,7 @@ fn with_pools<T>(body: impl FnOnce(&mut Pools) -> T) -> T {
     }
 }
 
-/// Brings the reserve to its full size, unless it has that or the process can't spare it now.
+/// Maps the rest of the reserve, unless that is done or the process has no memory for it now.
 pub fn enlarge() {
     if MAPPED.load(Relaxed) != 0 {
         return;
@@ -95,13 +95,13 @@ pub fn enlarge() {
     }
 }
 
-/// Whether `bytes` more would leave it within so many `eighths` of its size.
+/// Whether its use would stay within this many `eighths` of its size after allocating `bytes`.
 pub fn fits(bytes: usize, eighths: usize) -> bool {
     let size = BUILT_IN_BYTES + if MAPPED.load(Relaxed) == 0 { 0 } else { MAPPED_BYTES };
     USED.load(Relaxed).saturating_add(bytes) <= size / 8 * eighths
 }
 
-/// Whether `block` is one of its own.
+/// Whether `block` came from the reserve.
 #[inline]
 pub fn holds(block: *mut c_void) -> bool {
     let mapped = MAPPED.load(Relaxed);
@@ -138,7 +138,7 @@ pub fn allocate(size: usize, align: usize) -> Option<*mut c_void> {
 /// # Safety
 /// `block` must be one that [`allocate`] gave, and not be freed yet.
 pub unsafe fn size_of_block(block: *mut c_void) -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe { block.cast::<Header>().sub(1).read() }.size
 }
 
@@ -148,7 +148,7 @@ pub unsafe fn size_of_block(block: *mut c_void) -> usize {
 /// As for [`size_of_block`].
 #[cold]
 pub unsafe fn free(block: *mut c_void) {
-    // SAFETY: the caller's promise. The pages lie wholly within the block.
+    // SAFETY: guaranteed by the caller. The pages lie wholly within the block.
     unsafe {
         let header = block.cast::<Header>().sub(1).read();
         let first = block.map_addr(|address| address.next_multiple_of(PAGE));

@@ -1,5 +1,5 @@
-//! What the library's own calls of the C allocator reach, by the linker's `--wrap` (see `build.rs`). A global
-//! allocator would not do, since Rust's runtime goes around that for its threads. The host's calls never come here.
+//! Wrappers that the library's own calls of the C allocator reach through the linker's `--wrap` (see `build.rs`). A
+//! global allocator is not enough, since Rust's runtime bypasses it for threads. The host's calls never come here.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -98,7 +98,7 @@ unsafe extern "C" fn free(block: Block) {
     unsafe { if reserve::holds(block) { reserve::free(block) } else { __real_free(block) } }
 }
 
-/// glibc ends the process if it has no memory to note a thread-local's destructor. The value then stays undropped.
+/// glibc aborts if it has no memory to register a thread-local's destructor. This leaks the value instead.
 unsafe extern "C" fn __cxa_thread_atexit_impl(destructor: Block, value: Block, library: Block) -> c_int {
     // A smaller block would go to the thread's cache, in which glibc's `calloc` does not look.
     if !system_has(4_096) {

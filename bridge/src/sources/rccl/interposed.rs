@@ -17,7 +17,7 @@ use crate::os::guard::contain;
 type Address = *const c_void;
 
 thread_local! {
-    /// The function that the call which is beginning is to reach.
+    /// The RCCL function that the wrapper about to run has to call.
     static REAL: Cell<Address> = const { Cell::new(std::ptr::null()) };
 }
 
@@ -48,7 +48,7 @@ impl unwinding::Observer for TracedCall {
     }
 }
 
-/// The route of the call that the thread is in. If it is in none, `own` becomes that.
+/// Returns the route of the thread's current call. Outside a call, it stores `own` for the call that is beginning.
 fn outer_route(state: &mut thread::State, own: &'static Route) -> Option<&'static Route> {
     if state.current.is_none() {
         state.route = own;
@@ -56,7 +56,7 @@ fn outer_route(state: &mut thread::State, own: &'static Route) -> Option<&'stati
     state.current.map(|_| state.route)
 }
 
-/// Chooses where a call goes on: to `traced`, or straight to RCCL.
+/// Chooses where an interposed call jumps to: `traced`, or straight to RCCL.
 pub extern "C" fn dispatch(caller: Address, function: usize, traced: Address) -> Address {
     let choose = || {
         let (function, own) = (*Function::ALL.get(function)?, Route::of(caller));
@@ -70,7 +70,7 @@ pub extern "C" fn dispatch(caller: Address, function: usize, traced: Address) ->
     contain(None, choose).unwrap_or(absent as Address)
 }
 
-/// The same for a call that has come through the table of one `copy` of RCCL, as an interposed one does too.
+/// The same for a call through the table of one `copy` of RCCL. Interposed calls pass through the table too.
 fn dispatch_hooked(copy: usize, function: Function, traced: Address) -> Address {
     let Some(own) = tables::ROUTES.get(copy).and_then(OnceLock::get) else { return absent as Address };
     let Some(real) = own.address(function) else { return absent as Address };

@@ -1,6 +1,6 @@
 //! The RCCL source. Interposed functions see the calls of linked programs with all their arguments, and hooks in
-//! RCCL's table those of any program. The profiler plugin hears of most after their launch.
-//! `docs/collectives.md` compares them.
+//! RCCL's table see those of any program. The profiler plugin is told of most collectives after their launch.
+//! `docs/collectives.md` compares the three.
 
 pub mod interposed;
 pub mod plugin;

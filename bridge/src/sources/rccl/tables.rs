@@ -1,5 +1,5 @@
-//! Hooks RCCL's table of functions, which calls through `dlsym` pass too. For these nothing else will do, since
-//! RCCL tells its plugin nothing of the collectives that take its DDA path.
+//! Hooks RCCL's table of functions, which also catches calls through `dlsym`. Nothing else sees all of those, since
+//! RCCL does not tell its plugin of the collectives that take its DDA path.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -23,12 +23,12 @@ pub static ROUTES: [OnceLock<Route>; MAX_COPIES] = [const { OnceLock::new() }; M
 /// # Safety
 /// `table` must be the one that RCCL is registering.
 pub unsafe fn take_table(table: *mut c_void) -> Option<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     attach(unsafe { Table::at(table) }?)
 }
 
-/// The RCCL that holds `address` has loaded the plugin. Distributions build theirs without rocprofiler-register,
-/// so its table is searched for, in the releases that can leave the plugin out.
+/// Called when the RCCL that contains `address` has loaded the plugin. Distributions build RCCL without
+/// rocprofiler-register, so this searches for its table, in the releases whose collectives can bypass the plugin.
 pub fn search(address: *const c_void) -> Option<()> {
     let is_hooked = ROUTES.iter().filter_map(OnceLock::get).any(|route| route.serves(address));
     (!is_hooked && RcclQuirks::of(Route::of(address).version()?).bypasses_plugin).then_some(())?;

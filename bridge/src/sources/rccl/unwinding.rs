@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_void};
 const CLEANUP_PHASE: c_int = 2;
 const CONTINUE_UNWIND: c_int = 8;
 
-/// Is told when unwinding leaves a [`call`], after the destructors inside it have run.
+/// Notified when unwinding leaves a [`call`], after the destructors inside it have run.
 pub trait Observer {
     /// It must not unwind.
     fn unwound();

@@ -17,10 +17,10 @@ use crate::domains::hip::timing::{Submitted, TimingDecision, TimingQueries};
 use crate::os::fork::is_forked;
 use crate::os::guard::contain;
 
-/// In a call's word, beside its id.
-const WATCHED: u64 = 1 << 63;
+/// Set beside the id in a call's user data, if the call keeps the work context running.
+const HOLDS_WORK_CONTEXT: u64 = 1 << 63;
 
-/// The functions by the SDK's number.
+/// The names of HIP's functions, indexed by the SDK's operation number.
 static NAMES: OnceLock<Vec<String>> = OnceLock::new();
 
 /// Whether HIP's tracer reports the function too. Some of the others return no status, and the bridge
@@ -42,19 +42,19 @@ fn is_traced(name: &str) -> bool {
     !name.is_empty() && !sets_mode && !UNTRACED.iter().any(|part| name.contains(part))
 }
 
-/// Gives `context` either the trivial calls or the others.
+/// Subscribes `context` to either the trivial calls or the others.
 pub fn trace(sdk: &Sdk, context: Context, trivial: bool) -> Result<(), Error> {
     let kind = sdk.kind("HIP_RUNTIME_API")?;
     let names = NAMES.get_or_init(|| {
         let mut names = vec![String::new(); hip::functions::IDS - 1];
         for (operation, name) in sdk.operations(kind) {
-            if let Some(place) = names.get_mut(operation as usize) {
-                name.clone_into(place);
+            if let Some(slot) = names.get_mut(operation as usize) {
+                name.clone_into(slot);
             }
         }
         names
     });
-    // A change of device is trivial too, but the launches that are only counted go by it.
+    // A change of device is trivial too, but it is needed to count untimed launches on the right device.
     let is_query = |name: &str| {
         matches!(Function::named(name.trim_end_matches("_spt")).class(), Class::Query | Class::Poll)
     };
@@ -73,12 +73,12 @@ impl OnCallback for HipCalls {
             let (session, parameters) = (SESSION.get()?, callback.parameters());
             let work = session.contexts.work.as_ref()?;
             if callback.phase == Phase::Exit {
-                let id = CorrelationId::new(*word & !WATCHED)?;
+                let id = CorrelationId::new(*word & !HOLDS_WORK_CONTEXT)?;
                 // SAFETY: the SDK is calling as that call returns.
                 Hip::get().and_then(|hip| unsafe {
                     exit(hip, callback.operation, parameters, id, callback.hip_status())
                 });
-                return (*word & WATCHED != 0).then(|| work.release());
+                return (*word & HOLDS_WORK_CONTEXT != 0).then(|| work.release());
             }
             session.hazards.note_serial(callback.serial);
             let hip = Hip::get().or_else(start_hip).filter(|hip| hip.sources.kind == Source::Sdk)?;
@@ -86,10 +86,10 @@ impl OnCallback for HipCalls {
             let (id, watched) = unsafe { enter(hip, callback.operation, parameters) }?;
             *word = id.get();
             if watched {
-                *word |= WATCHED;
+                *word |= HOLDS_WORK_CONTEXT;
                 work.hold(session.sdk);
             } else {
-                work.relax(session.sdk);
+                work.stop_if_unneeded(session.sdk);
             }
             Some(())
         });
@@ -107,8 +107,8 @@ fn function(hip: &Hip, operation: u32) -> Option<&FunctionInfo> {
     })
 }
 
-/// Gives the id of a call that is followed, and whether what it queues has to be seen: to be timed, or to tell it from
-/// what is captured into a graph.
+/// Returns the id of a call that is traced, and whether the SDK has to watch what it queues: either to time that,
+/// or to distinguish it from what is captured into a graph.
 ///
 /// # Safety
 /// `parameters` must be those of such a call that is beginning on this thread.
@@ -119,7 +119,7 @@ unsafe fn enter(hip: &Hip, operation: u32, parameters: *const c_void) -> Option<
         let (function, is_capturing) = (function(hip, operation)?, hip.is_capturing());
         let may_be_fast = thread.queries.get().call == 0 && function.has_fast_path && !is_capturing;
         let id = hip.offer(thread, function)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         unsafe {
             let fast = may_be_fast.then(|| hip.enter_fast::<false>(thread, function, parameters, id.get()));
             fast.flatten().or_else(|| hip.enter(thread, function, parameters, id))?;
@@ -129,7 +129,7 @@ unsafe fn enter(hip: &Hip, operation: u32, parameters: *const c_void) -> Option<
 }
 
 /// # Safety
-/// `parameters` must be those of a call that [`enter`] has followed, and that is returning on this thread.
+/// `parameters` must be those of a call for which [`enter`] returned an id, and that is returning on this thread.
 #[inline]
 unsafe fn exit(
     hip: &Hip,
@@ -140,7 +140,7 @@ unsafe fn exit(
 ) -> Option<()> {
     let function = function(hip, operation)?;
     let status = if function.abi.has_status() { status } else { SUCCESS };
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     with_thread(|thread| unsafe {
         let queries = thread.queries.get();
         let submitted = if status == SUCCESS { Submitted::Packets } else { queries.submitted };
@@ -153,8 +153,8 @@ unsafe fn exit(
     Some(())
 }
 
-/// The SDK reports the program's first call before HIP has started, which that call is about to bring on.
-/// Doing so here gives the call a source, and a span that leaves the start out, as from HIP's tracer.
+/// The SDK reports the program's first call before that call has started HIP. Starting HIP here lets the call be
+/// traced, with a span that excludes the start-up, as it does under HIP's tracer.
 #[cold]
 fn start_hip() -> Option<&'static Hip> {
     thread_local! {
@@ -163,11 +163,11 @@ fn start_hip() -> Option<&'static Hip> {
     if Hip::found().is_some() || is_forked() || STARTING.replace(true) {
         return None;
     }
-    // Of several runtimes, the one that is called shows itself as it starts. A thread tries only once.
+    // If there are several runtimes, the one that is called is identified as it starts. A thread tries only once.
     let [runtime] = <[Runtime; 1]>::try_from(Runtime::loaded()).ok()?;
     // SAFETY: the application is calling HIP on this thread, and has not got inside it yet.
     if hip::suppressed(|| unsafe { (runtime.get_device_count)(&mut 0) }) == SUCCESS {
-        // That has done this already, unless HIP is bound too deeply for interposition.
+        // That call has already attached HIP, unless `RTLD_DEEPBIND` kept it from reaching the interposed `hsa_init`.
         super::tool::ATTACH_HIP.get()?(runtime);
     }
     Hip::get()

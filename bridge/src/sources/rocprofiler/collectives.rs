@@ -1,5 +1,5 @@
-//! RCCL's calls, as its own table reports them. This adds the callers that interposition misses; the RCCL source
-//! takes a call inside an interposed one for part of that.
+//! RCCL's calls, as the SDK's callbacks report them. This adds the callers that interposition misses. The RCCL
+//! domain treats a call inside an interposed one as part of that.
 
 use rccl_sys::Function;
 use rocprofiler_sys::{Callback, Context, Error, OnCallback, Phase, Sdk};

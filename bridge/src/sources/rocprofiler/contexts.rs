@@ -1,5 +1,5 @@
-//! The SDK's contexts. All are made while it initialises, since it locks afterwards, and only those that the
-//! settings could need: one that exists has its cost even while it is stopped.
+//! The SDK's contexts. All are created while it initialises, since it allows none later. Only those that the
+//! settings could need are created, since even a stopped context has a cost.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,7 +8,7 @@ use rocm_otel_config::{Detail, Settings};
 use rocprofiler_sys::{Buffer, Sdk};
 
 use super::counters::DeviceContext;
-use super::switch::Switch;
+use super::managed_context::ManagedContext;
 use super::work_context::WorkContext;
 use super::{HAS_HIP_TABLE, calls, collectives, counters, kernels, markers, rocr, work};
 use crate::domains::hsa;
@@ -16,18 +16,18 @@ use crate::domains::hsa;
 #[derive(Default)]
 pub struct Contexts {
     /// It never stops: kernels are named only as they are loaded.
-    code: Option<Switch>,
-    calls: Option<Switch>,
-    /// The trivial calls, which are most calls. Each that is traced leaks.
-    queries: Option<Switch>,
+    code: Option<ManagedContext>,
+    calls: Option<ManagedContext>,
+    /// The trivial calls, which are most calls. The SDK leaks memory for each one that is traced.
+    queries: Option<ManagedContext>,
     pub work: Option<WorkContext>,
-    markers: Option<Switch>,
-    collectives: Option<Switch>,
-    hsa_calls: Option<Switch>,
-    pub scratch: Option<Switch>,
-    /// For programs without HIP, whose calls otherwise tell what is held.
-    allocations: Option<Switch>,
-    pub kernel_counters: Option<Switch>,
+    markers: Option<ManagedContext>,
+    collectives: Option<ManagedContext>,
+    hsa_calls: Option<ManagedContext>,
+    pub scratch: Option<ManagedContext>,
+    /// Only for programs without HIP. Otherwise HIP's calls report the allocations.
+    allocations: Option<ManagedContext>,
+    pub kernel_counters: Option<ManagedContext>,
     /// Set once it is known that some GPU can count what was asked for.
     pub may_count_kernels: AtomicBool,
     pub devices: Vec<DeviceContext>,
@@ -39,38 +39,41 @@ impl Contexts {
         let mut all = Self::default();
         let counts_kernels = !settings.kernel_counters.is_empty();
         if is_source || settings.wants_counters() {
-            all.code = Some(Switch::new(sdk, "kernel names", |context| kernels::trace(sdk, context)));
+            all.code = Some(ManagedContext::new(sdk, "kernel names", |context| kernels::trace(sdk, context)));
         }
         if is_source || counts_kernels {
-            let switch = Switch::new(sdk, "kernels and copies", |context| {
+            let context = ManagedContext::new(sdk, "kernels and copies", |context| {
                 work::trace_work(sdk, context).map(|buffer| all.buffers.push(buffer))
             });
-            all.work = Some(WorkContext::new(switch));
+            all.work = Some(WorkContext::new(context));
         }
         if is_source {
-            all.calls = Some(Switch::new(sdk, "HIP calls", |context| calls::trace(sdk, context, false)));
-            all.queries = Some(Switch::new(sdk, "HIP queries", |context| calls::trace(sdk, context, true)));
-            all.markers = Some(Switch::new(sdk, "markers", |context| markers::trace(sdk, context)));
+            all.calls =
+                Some(ManagedContext::new(sdk, "HIP calls", |context| calls::trace(sdk, context, false)));
+            all.queries =
+                Some(ManagedContext::new(sdk, "HIP queries", |context| calls::trace(sdk, context, true)));
+            all.markers = Some(ManagedContext::new(sdk, "markers", |context| markers::trace(sdk, context)));
             all.collectives = sdk
                 .kind(collectives::KIND)
                 .ok()
-                .map(|_| Switch::new(sdk, "RCCL calls", |context| collectives::trace(sdk, context)));
+                .map(|_| ManagedContext::new(sdk, "RCCL calls", |context| collectives::trace(sdk, context)));
             all.allocations = sdk.has_records(work::ALLOCATIONS).then(|| {
-                Switch::new(sdk, "HSA allocations", |context| {
+                ManagedContext::new(sdk, "HSA allocations", |context| {
                     work::trace_allocations(sdk, context).map(|buffer| all.buffers.push(buffer))
                 })
             });
         }
         if is_source && rocr::ignores_its_tools() && hsa::claim(hsa::Reporter::Rocprofiler) {
             all.scratch =
-                Some(Switch::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
+                Some(ManagedContext::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
             all.hsa_calls = settings
                 .hsa_calls
-                .then(|| Switch::new(sdk, "HSA calls", |context| rocr::trace_calls(sdk, context)));
+                .then(|| ManagedContext::new(sdk, "HSA calls", |context| rocr::trace_calls(sdk, context)));
         }
         if counts_kernels {
-            all.kernel_counters =
-                Some(Switch::new(sdk, "kernel counters", |context| counters::trace_kernels(sdk, context)));
+            all.kernel_counters = Some(ManagedContext::new(sdk, "kernel counters", |context| {
+                counters::trace_kernels(sdk, context)
+            }));
         } else if !settings.counters.is_empty() {
             // From 0.6 this takes the driver's lock on the GPU's counters, so hidden GPUs are left alone.
             let agents = sdk.agents().unwrap_or_default();
@@ -80,8 +83,8 @@ impl Contexts {
         all
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Switch> {
-        let work = self.work.as_ref().map(|work| &work.switch);
+    pub fn all(&self) -> impl Iterator<Item = &ManagedContext> {
+        let work = self.work.as_ref().map(|work| &work.context);
         let others = [
             &self.markers,
             &self.collectives,
@@ -94,34 +97,34 @@ impl Contexts {
             .into_iter()
             .chain(others.map(Option::as_ref))
             .flatten()
-            .chain(self.devices.iter().map(|device| &device.switch))
+            .chain(self.devices.iter().map(|device| &device.context))
     }
 
-    /// Whether kernels can be counted, which takes their times from the SDK too.
+    /// Whether kernel counters can be collected. Kernel times then come from the SDK too.
     pub fn serves_kernel_counters(&self) -> bool {
         self.kernel_counters.is_some()
-            && self.work.as_ref().is_some_and(|work| work.switch.usable().is_some())
+            && self.work.as_ref().is_some_and(|work| work.context.usable().is_some())
     }
 
     /// Why these contexts can't be the source, if they can't.
-    pub fn lack(&self) -> Option<String> {
+    pub fn unusable_reason(&self) -> Option<String> {
         let (Some(code), Some(calls), Some(work)) = (&self.code, &self.calls, &self.work) else {
             return Some("the SDK started before it was known to be needed".to_owned());
         };
-        let broken = [code, calls, &work.switch].into_iter().find(|switch| switch.usable().is_none())?;
+        let broken = [code, calls, &work.context].into_iter().find(|context| context.usable().is_none())?;
         Some(format!("it gives no {}", broken.name))
     }
 
-    /// Starts what has to see HIP's first call, and whatever comes before that.
+    /// Starts the contexts that have to see HIP's first call, and whatever comes before it.
     pub fn start_early(&self, sdk: &Sdk, detail: Detail) {
         self.code.iter().for_each(|code| code.start(sdk));
-        self.follow_calls(sdk, detail);
+        self.apply_detail_to_calls(sdk, detail);
     }
 
-    fn follow_calls(&self, sdk: &Sdk, detail: Detail) {
+    fn apply_detail_to_calls(&self, sdk: &Sdk, detail: Detail) {
         let on = detail != Detail::Off;
-        // Ranges, communicators and sequence numbers have to be kept up with while tracing is off.
-        for (switch, on) in [
+        // Ranges, communicators and sequence numbers must be tracked even while tracing is off.
+        for (context, on) in [
             (&self.calls, on),
             (&self.queries, detail == Detail::All),
             (&self.markers, true),
@@ -129,23 +132,24 @@ impl Contexts {
             (&self.hsa_calls, on),
             (&self.scratch, on),
         ] {
-            switch.iter().for_each(|switch| switch.set(sdk, on));
+            context.iter().for_each(|context| context.set(sdk, on));
         }
     }
 
-    /// Devices are left to their own thread, since they wait for the GPU as they start and stop.
-    pub fn follow(&self, sdk: &Sdk, detail: Detail, is_source: bool) {
+    /// Starts and stops contexts to suit `detail`. Those of devices are left to their own thread, since starting
+    /// and stopping them waits for the GPU.
+    pub fn apply_detail(&self, sdk: &Sdk, detail: Detail, is_source: bool) {
         let (on, has_hip) = (detail != Detail::Off, HAS_HIP_TABLE.load(SeqCst));
-        self.follow_calls(sdk, if is_source { detail } else { Detail::Off });
+        self.apply_detail_to_calls(sdk, if is_source { detail } else { Detail::Off });
         if let Some(work) = &self.work {
-            // Only the SDK's own view of a call can start it in time for a launch that is to be timed.
+            // Only the SDK's callback for a call can start the context in time for a launch that is to be timed.
             let always = detail == Detail::All || !has_hip || self.serves_kernel_counters();
-            work.follow(sdk, on && (is_source || self.serves_kernel_counters()), always);
+            work.apply_detail(sdk, on && (is_source || self.serves_kernel_counters()), always);
         }
-        self.allocations.iter().for_each(|switch| switch.set(sdk, is_source && !has_hip));
+        self.allocations.iter().for_each(|context| context.set(sdk, is_source && !has_hip));
         self.kernel_counters
             .iter()
-            .for_each(|switch| switch.set(sdk, on && self.may_count_kernels.load(SeqCst)));
+            .for_each(|context| context.set(sdk, on && self.may_count_kernels.load(SeqCst)));
     }
 
     pub fn flush(&self, sdk: &Sdk) {

@@ -1,4 +1,4 @@
-//! The SDK's faults: the bridge keeps clear of those that it can, and tells the user when others come near.
+//! Known bugs of the SDK. The bridge avoids those that it can, and warns the user of the others.
 
 use std::env;
 use std::ffi::c_void;
@@ -17,7 +17,7 @@ use crate::domains::hip::Hip;
 use crate::os::environ;
 use crate::os::guard::lock;
 
-/// Threads write the count of correlation ids only this often, so that they seldom touch what they share.
+/// Threads update the count of correlation ids only in steps of this size, so that they seldom write to shared memory.
 const SERIAL_STEP: u64 = 64;
 const FIRST_LEAK_WARNING: u64 = 256 << 20;
 
@@ -25,7 +25,7 @@ pub struct Hazards {
     serial: AtomicU64,
     pinned: AtomicBool,
     next_leak_warning: AtomicU64,
-    /// The loader's count when it was last looked at, and the libraries then that may be tools of the SDK.
+    /// The loader's count of loads at the last check, and the libraries at that time that may be tools of the SDK.
     tools: Mutex<(u64, Vec<PathBuf>)>,
 }
 
@@ -59,8 +59,8 @@ pub fn warn_of_graph_batches(sdk: &Sdk, hip: Option<hip_sys::Version>) {
     }
 }
 
-/// Keeps ROCr from shutting down as HIP ends. ROCm 7.2's then frees a cooperative queue twice, if the SDK has
-/// intercepted it, and HIP makes one for a copy between GPUs. Not from inside ROCr's start.
+/// Keeps ROCr from shutting down when HIP ends. In ROCm 7.2 it would free a cooperative queue twice if the SDK has
+/// intercepted it, and HIP creates one for a copy between GPUs. Don't call this while ROCr is starting.
 fn keep_rocr_running(hip: &Hip) {
     // SAFETY: the function of that name in ROCr has that type, and only counts one more user.
     unsafe { hsa_sys::real_hsa_init(hip.runtime.api_name as *const c_void).map(|init| init()) };
@@ -83,7 +83,7 @@ impl Hazards {
         }
     }
 
-    /// The SDK numbers its correlation ids, and frees none.
+    /// Estimates the bytes that the SDK has leaked. It numbers its correlation ids consecutively, and frees none.
     pub fn leaked(&self, sdk: &Sdk) -> u64 {
         self.serial.load(Relaxed).saturating_mul(RocprofilerQuirks::of(sdk.version()).leaked_bytes_per_call)
     }

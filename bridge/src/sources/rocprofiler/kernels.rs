@@ -15,10 +15,10 @@ use crate::os;
 use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
 
-/// A kernel's records can still be on their way when its code is unloaded.
-const AFTERLIFE: u64 = 10 * SECOND;
+/// How long an unloaded kernel's name is kept, since its records can still be on their way.
+const UNLOADED_TTL: u64 = 10 * SECOND;
 
-/// The SDK's number for the callback of a code object, as against that of one of its kernels.
+/// The SDK's operation number for loading a code object, as opposed to registering one of its kernels.
 static LOAD: AtomicU32 = AtomicU32::new(0);
 
 /// What a kernel is for.
@@ -31,12 +31,12 @@ pub enum Role {
     },
     Copy,
     Fill,
-    /// Another of HIP's own.
-    Chore(Symbol),
+    /// Any other kernel of HIP's own.
+    Internal(Symbol),
 }
 
 enum Entry {
-    /// Libraries load far more kernels than they run, and the table of symbols is bounded.
+    /// Not interned until it runs: libraries load far more kernels than they run, and the symbol table is bounded.
     Loaded(Box<[u8]>),
     Run(Role),
 }
@@ -107,7 +107,7 @@ impl Kernels {
         let role = match name.strip_prefix("__amd_rocclr_") {
             Some(rest) if rest.starts_with("copy") => Role::Copy,
             Some(rest) if rest.starts_with("fill") => Role::Fill,
-            Some(_) => Role::Chore(Symbol::new(&name)),
+            Some(_) => Role::Internal(Symbol::new(&name)),
             None => {
                 let chosen = self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part));
                 Role::Kernel { name: Symbol::new(&name), chosen }
@@ -119,7 +119,7 @@ impl Kernels {
 
     pub fn forget_unloaded(&self) {
         let (Table { entries, unloaded }, now) = (&mut *lock(&self.table), os::now());
-        let old = unloaded.partition_point(|(_, time)| now.saturating_sub(*time) >= AFTERLIFE);
+        let old = unloaded.partition_point(|(_, time)| now.saturating_sub(*time) >= UNLOADED_TTL);
         for (id, _) in unloaded.drain(..old) {
             entries.remove(&id);
         }

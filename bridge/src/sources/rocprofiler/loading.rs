@@ -1,8 +1,8 @@
-//! Brings rocprofiler-sdk into a process that needs it, and the bridge in among its tools.
+//! Loads rocprofiler-sdk into a process that needs it, and registers the bridge as one of its tools.
 //!
-//! A variable that starts the SDK does so as the first GPU library loads, which shuts out every tool that comes
-//! later, as PyTorch's profiler does. So the bridge starts it, at the last moment: as HIP or ROCr registers its
-//! table of functions, in the program's first call.
+//! If an environment variable starts the SDK, it does so as the first GPU library loads. That shuts out every tool
+//! that is loaded later, such as PyTorch's profiler. So the bridge starts it at the last moment: when HIP or ROCr
+//! registers its table of functions, in the program's first call.
 
 use std::env;
 use std::ffi::{OsStr, OsString, c_void};
@@ -24,19 +24,20 @@ use crate::os::guard::lock;
 
 pub const NO_REGISTER: &str =
     "this ROCm is built without rocprofiler-register, and hides its calls from the SDK";
-pub const ASK_FOR_IT: &str = "`--source sdk` brings it in from the start";
+pub const USE_SOURCE_SDK: &str = "`--source sdk` brings it in from the start";
 
 /// The SDK that the bridge has started, until rocprofiler-register has found it, which it does only once.
 static STARTED: Mutex<Option<PathBuf>> = Mutex::new(None);
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 
-/// A `runtime` is about to give its table to `register`. Keep the result until it has.
+/// Call it before `runtime` gives its table to `register`, and drop the result afterwards.
 pub fn before_registration(
     register: &Register,
     runtime: &[u8],
     configure: Configure,
 ) -> Option<impl Drop + use<>> {
-    // The compiler's table comes as libraries load. Others can wait too, if they are kept.
+    // The compiler's table is registered as libraries load, which is too early. Other tables need no SDK yet
+    // either, if rocprofiler-register keeps them for later.
     if matches!(runtime, b"hip" | b"hsa") || (runtime != b"hip_compiler" && !register.keeps_tables()) {
         os::uncancellable(|| join_if_needed(register, configure));
     }
@@ -55,8 +56,8 @@ fn join_if_needed(register: &Register, configure: Configure) {
     }
 }
 
-/// For a ROCr that has started out of interposition's reach, as under `RTLD_DEEPBIND`.
-pub fn catch_up(configure: Configure) {
+/// Joins the SDK after a ROCr has started without being interposed, as under `RTLD_DEEPBIND`.
+pub fn join_late(configure: Configure) {
     if let Some(register) = Register::of(std::ptr::null()).filter(|register| register.has_table(c"hsa")) {
         join_if_needed(&register, configure);
     }
@@ -69,11 +70,12 @@ pub fn find_for_running(hip: &Runtime) -> Result<(Register, Sdk), String> {
     match register.keeps_tables() {
         true if register.has_table(c"hip") => Ok((register, sdk)),
         true => Err(NO_REGISTER.to_owned()),
-        false => Err(format!("this ROCm can't start rocprofiler-sdk once HIP has started; {ASK_FOR_IT}")),
+        false => Err(format!("this ROCm can't start rocprofiler-sdk once HIP has started; {USE_SOURCE_SDK}")),
     }
 }
 
-/// The SDK that goes with the process's ROCm. A second copy, even a link to the same file, can abort it.
+/// Finds the SDK that belongs to the process's ROCm. A second copy, even a link to the same file, can abort the
+/// process.
 fn find(register: &Register) -> Result<Sdk, String> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if variable("ROCPROFILER_REGISTER_ENABLED").is_some_and(|value| value == Path::new("0")) {

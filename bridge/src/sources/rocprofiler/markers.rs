@@ -22,7 +22,7 @@ static OPERATIONS: Operations<u32> = Operations::new();
 pub fn trace(sdk: &Sdk, context: Context) -> Result<(), Error> {
     let kind = sdk.kind("MARKER_CORE_API")?;
     let operations =
-        OPERATIONS.learn(sdk, kind, |name| Some(FUNCTIONS.iter().find(|(its, _)| *its == name)?.1));
+        OPERATIONS.learn(sdk, kind, |name| Some(FUNCTIONS.iter().find(|(known, _)| *known == name)?.1));
     // SAFETY: it is the handler for that kind and those operations.
     unsafe { sdk.trace::<Markers>(context, kind, &operations, 0) }
 }

@@ -1,8 +1,8 @@
-//! rocprofiler-sdk, as the source of everything or only of hardware counters. `docs/contributing/rocm-internals.md` tells how it
-//! works, and how each of the SDK's hazards is met.
+//! rocprofiler-sdk, as the source of everything or only of hardware counters. `docs/contributing/rocm-internals.md`
+//! explains how it works, and how each of its bugs is handled.
 //!
-//! The SDK may start long before HIP does, and the bridge only with HIP. So what is set up here needs no bridge, and a
-//! process that forks in between has children that are traced.
+//! The SDK may start long before HIP does, while the bridge starts only with HIP. So the set-up here needs no
+//! bridge, and children that are forked in between can be traced.
 
 mod calls;
 mod collectives;
@@ -11,11 +11,11 @@ mod counters;
 mod hazards;
 mod kernels;
 mod loading;
+mod managed_context;
 mod markers;
 mod operations;
 mod rocr;
 mod scratch;
-mod switch;
 mod tag;
 mod tool;
 mod transfers;
@@ -29,7 +29,7 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use hip_sys::{Runtime, Version};
 use rocm_otel_compat::{Choice, choose};
-use rocm_otel_config::{Detail, Settings, Source as Asked};
+use rocm_otel_config::{Detail, Settings, Source as SourceKind};
 use rocm_otel_control::Status;
 use rocm_otel_model::{CorrelationId, Device, Scratch};
 use rocprofiler_sys::{Agent, Configure, Sdk};
@@ -52,12 +52,12 @@ use crate::state::Bridge;
 
 static SESSION: OnceLock<Session> = OnceLock::new();
 static CHOICE: OnceLock<Choice> = OnceLock::new();
-/// It replaces that choice if HIP's tracer callback is refused.
+/// Overrides `CHOICE` if HIP's tracer callback is refused.
 static FALLBACK: OnceLock<Choice> = OnceLock::new();
 static IS_FALLING_BACK: AtomicBool = AtomicBool::new(false);
 static HAS_HIP_TABLE: AtomicBool = AtomicBool::new(false);
 
-/// The copy of the SDK that has called, and what was set up in it.
+/// The copy of the SDK that has initialised this tool, and what was set up in it.
 struct Session {
     sdk: &'static Sdk,
     agents: OnceLock<Vec<Agent>>,
@@ -67,13 +67,13 @@ struct Session {
     delivery: Delivery,
     hazards: Hazards,
     is_finalised: AtomicBool,
-    /// Whoever calls the SDK from outside its callbacks holds this meanwhile.
+    /// Read-locked during any call into the SDK from outside its callbacks, so that finalising can wait for those.
     in_use: RwLock<()>,
-    /// The detail that the contexts are set for, and whether HIP had come by then.
-    followed: Mutex<Option<(Detail, bool)>>,
+    /// The detail that the contexts are set for, and whether HIP had registered its table by then.
+    applied_detail: Mutex<Option<(Detail, bool)>>,
 }
 
-/// The source, unless the bridge has ended or this is a forked child.
+/// The session and the bridge, unless the bridge has ended or this is a forked child.
 #[inline]
 fn running() -> Option<(&'static Session, &'static Bridge)> {
     SESSION.get().zip(Bridge::running())
@@ -81,7 +81,7 @@ fn running() -> Option<(&'static Session, &'static Bridge)> {
 
 /// Whether calls, scratch and GPU work come from the SDK.
 pub fn is_source() -> bool {
-    choice().is_some_and(|choice| choice.source == Asked::Sdk)
+    choice().is_some_and(|choice| choice.source == SourceKind::Sdk)
 }
 
 /// Whether the records of GPU work come from the SDK. While it counts a kernel, HIP's own record has the times of the
@@ -90,21 +90,21 @@ pub fn reports_work() -> bool {
     is_source() || SESSION.get().is_some_and(|session| session.contexts.serves_kernel_counters())
 }
 
-/// The source of this process, from when its runtime has started.
+/// The source of this process, once its runtime has started.
 pub fn choice() -> Option<&'static Choice> {
     FALLBACK.get().or(CHOICE.get())
 }
 
-/// The choice for a process that has an SDK, unless `lack` says why not.
-fn choice_for(settings: &Settings, lack: Option<&str>) -> Choice {
-    let sdk = || lack.map_or(Ok(()), |why| Err(why.to_owned()));
+/// Chooses the source. `sdk_problem` is why the SDK can't be used, if it can't.
+fn choice_for(settings: &Settings, sdk_problem: Option<&str>) -> Choice {
+    let sdk = || sdk_problem.map_or(Ok(()), |why| Err(why.to_owned()));
     choose(settings.source, |name| std::env::var_os(name), sdk)
 }
 
-/// ROCr has started, for `hip` if for any. This settles the source, and comes before any is attached.
+/// Called when ROCr has started, for `hip` or without one. It chooses the source, before any is attached.
 pub fn runtime_started(hip: Option<&Runtime>, configure: Configure, start: fn() -> Option<&'static Bridge>) {
     if CHOICE.get().is_none() {
-        loading::catch_up(configure);
+        loading::join_late(configure);
     }
     let has_own_work = || SESSION.get().is_some_and(Session::intercepts_queues);
     if CHOICE.get().is_some() || (hip.is_none() && !has_own_work()) {
@@ -112,14 +112,14 @@ pub fn runtime_started(hip: Option<&Runtime>, configure: Configure, start: fn() 
     }
     let Some(bridge) = start() else { return };
     let (settings, session) = (&bridge.settings, SESSION.get());
-    let absent = session.is_none().then(tool::absence);
-    let lack = absent.clone().or_else(|| session?.unfit(hip.is_some()));
-    let choice = choice_for(settings, lack.as_deref());
+    let absent = session.is_none().then(tool::absence_reason);
+    let sdk_problem = absent.clone().or_else(|| session?.unusable_reason(hip.is_some()));
+    let choice = choice_for(settings, sdk_problem.as_deref());
     if CHOICE.set(choice).is_err() {
         return;
     }
-    if let (true, Some(why)) = (is_source(), lack) {
-        // HIP's slot is not taken in its place: whoever asks for the SDK may need that for another profiler.
+    if let (true, Some(why)) = (is_source(), sdk_problem) {
+        // Don't fall back to HIP's tracer slot: a user who asks for the SDK may need it for another profiler.
         bridge.disable(format!("the source is to be rocprofiler-sdk, but {why}"));
     } else if let (true, Some(why)) = (settings.wants_counters(), absent) {
         tracing::warn!("there will be no hardware counters, since {why}");
@@ -133,26 +133,29 @@ pub fn runtime_started(hip: Option<&Runtime>, configure: Configure, start: fn() 
 /// not. `joined` runs once the SDK has started.
 pub fn fall_back(hip: &Hip, reason: &str, configure: Configure, joined: fn()) -> Result<(), String> {
     let Hip { bridge, runtime, traces_first_call, .. } = hip;
-    if bridge.settings.source != Asked::Auto {
+    if bridge.settings.source != SourceKind::Auto {
         return Err("`--source hip` rules out rocprofiler-sdk, which `--source auto` would try".to_owned());
     }
     let (register, sdk) = loading::find_for_running(runtime)?;
     // The SDK sees only the queues that are made after it.
     if !traces_first_call || tool::is_configured() || hazards::has_graph_batches(&sdk, hip.version()) {
-        return Err(format!("it is too late for rocprofiler-sdk to take its place; {}", loading::ASK_FOR_IT));
+        return Err(format!(
+            "it is too late for rocprofiler-sdk to take its place; {}",
+            loading::USE_SOURCE_SDK
+        ));
     }
     IS_FALLING_BACK.store(true, Ordering::SeqCst);
     loading::join(&register, &sdk, configure)?;
     joined();
-    let session = SESSION.get().ok_or_else(tool::absence)?;
-    session.unfit(true).map_or(Ok(()), Err)?;
-    FALLBACK.get_or_init(|| Choice { source: Asked::Sdk, reason: reason.to_owned() });
+    let session = SESSION.get().ok_or_else(tool::absence_reason)?;
+    session.unusable_reason(true).map_or(Ok(()), Err)?;
+    FALLBACK.get_or_init(|| Choice { source: SourceKind::Sdk, reason: reason.to_owned() });
     session.begin(bridge, Some(runtime));
     Ok(())
 }
 
-/// HIP has told its version.
-pub fn meet_hip(version: Option<Version>) {
+/// Called with HIP's version, once that is known.
+pub fn on_hip_version(version: Option<Version>) {
     if let Some(session) = SESSION.get().filter(|session| session.intercepts_queues()) {
         hazards::warn_of_graph_batches(session.sdk, version);
     }
@@ -168,10 +171,9 @@ pub fn attach(hip: &Hip) {
 pub struct Rocprofiler;
 
 impl Source for Rocprofiler {
-    /// Starts and stops contexts to suit it.
     fn detail_changed(&self) {
         if let (Some(session), Some(bridge), Some(_)) = (SESSION.get(), Bridge::get(), CHOICE.get()) {
-            session.follow(bridge);
+            session.apply_detail(bridge);
         }
     }
 
@@ -189,7 +191,7 @@ impl Source for Rocprofiler {
         if let Some((session, _)) = running() {
             session.counters.sample_now(deadline, exiting);
             if let Some(scratch) = session.contexts.scratch.as_ref().filter(|_| exiting) {
-                // As HIP destroys its queues, ROCr tells of their memory by a handle that it has freed.
+                // As HIP destroys its queues, ROCr reports their scratch memory with a handle that it has freed.
                 session.while_alive(|| scratch.set(session.sdk, false));
             }
         }
@@ -252,13 +254,13 @@ impl Session {
     }
 
     /// Why it can't be the source, if it can't.
-    fn unfit(&self, for_hip: bool) -> Option<String> {
+    fn unusable_reason(&self, for_hip: bool) -> Option<String> {
         if for_hip && !HAS_HIP_TABLE.load(Relaxed) {
             return Some(
                 "this HIP is built without rocprofiler-register, and hides its calls from the SDK".into(),
             );
         }
-        self.contexts.lack()
+        self.contexts.unusable_reason()
     }
 
     fn begin(&'static self, bridge: &'static Bridge, hip: Option<&Runtime>) {
@@ -268,27 +270,27 @@ impl Session {
             self.hazards.warn_at_start(self, hip);
             self.counters.begin(self, bridge);
         }
-        // The worker may have followed the detail meanwhile, before the counters were ready.
-        *lock(&self.followed) = None;
-        self.follow(bridge);
+        // The worker may have applied the detail meanwhile, before the counters were ready.
+        *lock(&self.applied_detail) = None;
+        self.apply_detail(bridge);
     }
 
-    fn follow(&self, bridge: &Bridge) {
-        let mut followed = lock(&self.followed);
+    fn apply_detail(&self, bridge: &Bridge) {
+        let mut applied_detail = lock(&self.applied_detail);
         let detail = if bridge.is_running() { bridge.sampler.level.current() } else { Detail::Off };
         let now = (detail, HAS_HIP_TABLE.load(Relaxed));
-        let before = followed.replace(now);
+        let before = applied_detail.replace(now);
         if before == Some(now) {
             return;
         }
         if let (Some((Detail::Off, _)), true, Some(hip)) = (before, is_source(), Hip::get()) {
             hip.resume();
         }
-        self.while_alive(|| self.contexts.follow(self.sdk, detail, is_source()));
+        self.while_alive(|| self.contexts.apply_detail(self.sdk, detail, is_source()));
         self.counters.wake();
     }
 
-    /// Whether the SDK puts itself between the program and its queues, as it does for any of the contexts.
+    /// Whether the SDK intercepts the program's queues, as it does once any context exists.
     fn intercepts_queues(&self) -> bool {
         self.contexts.all().next().is_some()
     }
@@ -297,7 +299,7 @@ impl Session {
         self.while_alive(|| self.contexts.flush(self.sdk));
     }
 
-    /// Not asked for before ROCr has started: the SDK opens the GPUs, which spoils them for forked children.
+    /// Don't call this before ROCr has started: the SDK opens the GPUs, which makes them unusable in forked children.
     #[inline]
     fn agents(&self) -> &[Agent] {
         self.agents.get_or_init(|| {

@@ -1,5 +1,5 @@
-//! What the SDK's numbers for the operations of a kind stand for. They differ between releases, so they are
-//! learned from their names.
+//! Maps the SDK's operation numbers of one kind to values. The numbers differ between releases, so they are looked
+//! up by name.
 
 use std::sync::OnceLock;
 
@@ -12,7 +12,7 @@ impl<T: Copy> Operations<T> {
         Self(OnceLock::new())
     }
 
-    /// Keeps the operations whose names have a `meaning`, and gives their numbers.
+    /// Stores the operations whose names have a `meaning`, and returns their numbers.
     pub fn learn(&self, sdk: &Sdk, kind: Kind, meaning: impl Fn(&str) -> Option<T>) -> Vec<u32> {
         let pair = |(number, name): (u32, String)| Some((number, meaning(&name)?));
         let pairs = self.0.get_or_init(|| sdk.operations(kind).into_iter().filter_map(pair).collect());

@@ -1,5 +1,5 @@
-//! ROCr's calls and scratch memory, for when the SDK has made ROCr ignore its own tools. Otherwise the HSA
-//! source has them from ROCr's tables, which leaks nothing.
+//! ROCr's calls and scratch memory, for when the SDK has made ROCr ignore its own tools. Otherwise `hsa_tool` gets
+//! them from ROCr's tables, which leaks no memory.
 
 use std::sync::OnceLock;
 
@@ -38,13 +38,13 @@ pub fn trace_calls(sdk: &Sdk, context: Context) -> Result<(), Error> {
         let kind = sdk.kind(name)?;
         let (mut operations, mut known) = (Vec::new(), Vec::new());
         for (operation, name) in sdk.operations(kind) {
-            // Only what the HSA source traces, so that both give the same.
+            // Trace only what `hsa_tool` does, so that both report the same calls.
             let Some(function) = (0..FUNCTIONS).find(|it| hsa_sys::function_name(*it) == Some(&name)) else {
                 continue;
             };
             known.resize_with(known.len().max(operation as usize + 1), || None);
-            if let Some(place) = known.get_mut(operation as usize) {
-                *place = Some(Known {
+            if let Some(slot) = known.get_mut(operation as usize) {
+                *slot = Some(Known {
                     name,
                     has_status: hsa_sys::returns_status(function),
                     function: OnceLock::new(),
@@ -62,16 +62,16 @@ pub fn trace_calls(sdk: &Sdk, context: Context) -> Result<(), Error> {
 struct Calls;
 
 impl OnCallback for Calls {
-    unsafe fn on(callback: Callback, followed: &mut u64, kind: usize) {
+    unsafe fn on(callback: Callback, entered: &mut u64, kind: usize) {
         contain(None, || {
             let known = CALLS.get(kind)?.get()?.get(callback.operation as usize)?.as_ref()?;
             if callback.phase == Phase::Enter {
                 SESSION.get()?.hazards.note_serial(callback.serial);
                 let channel = &Bridge::recording()?.channel;
-                *followed =
+                *entered =
                     calls::enter(known.function.get_or_init(|| Function::named(channel, &known.name)), 0)
                         .into();
-            } else if *followed != 0 {
+            } else if *entered != 0 {
                 // SAFETY: the SDK is calling as that call returns.
                 calls::exit(
                     known.function.get()?,
@@ -87,7 +87,7 @@ impl OnCallback for Calls {
 pub fn trace_scratch(sdk: &Sdk, context: Context) -> Result<(), Error> {
     let kind = sdk.kind("SCRATCH_MEMORY")?;
     SCRATCH.learn(sdk, kind, |name| Some(ACTIONS.iter().find(|(end, _)| name.ends_with(end))?.1));
-    // Given a list, the SDK takes its numbers for those of ROCr's events, misses their ends, and aborts.
+    // Given a list of operations, the SDK mistakes its own numbers for ROCr's, misses the events' ends, and aborts.
     // SAFETY: it is the handler for that kind.
     unsafe { sdk.trace_all::<Scratch>(context, kind) }
 }

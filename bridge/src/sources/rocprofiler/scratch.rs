@@ -1,5 +1,5 @@
-//! Finds the launch that a change to scratch memory was for. HIP's tracer marks a launch's packet, and the SDK
-//! does not; but the kernel that needed the memory is the next to begin on that queue.
+//! Finds the launch that caused a change to scratch memory. HIP's tracer tags a launch's packet and the SDK does
+//! not, but the kernel that needed the memory is the next to begin on that queue.
 
 use std::sync::Mutex;
 
@@ -14,23 +14,23 @@ use crate::os::guard::lock;
 const TIMEOUT: u64 = SECOND;
 /// A kernel that begins later than this after an allocation was not waiting for it.
 const MAX_GAP: u64 = SECOND / 10;
-const MAX: usize = 4_096;
+const MAX_ENTRIES: usize = 4_096;
 
 #[derive(Default)]
 struct State {
     events: Vec<Scratch>,
-    /// By queue, the launch that it last had memory for.
+    /// For each queue, the launch that its last allocation was for.
     launches: FxHashMap<u64, Option<CorrelationId>>,
 }
 
 #[derive(Default)]
 pub struct Scratches(Mutex<State>);
 
-/// Keeps an event that is some launch's until that is known. Says whether it has.
+/// Holds an event until the launch that caused it is known. Returns false if there is no room.
 pub fn hold_scratch(event: Scratch) -> bool {
     let Some(session) = SESSION.get().filter(|_| super::is_source()) else { return false };
     let events = &mut lock(&session.delivery.scratches.0).events;
-    (events.len() < MAX).then(|| events.push(event)).is_some()
+    (events.len() < MAX_ENTRIES).then(|| events.push(event)).is_some()
 }
 
 impl Scratches {
@@ -61,7 +61,7 @@ impl Scratches {
                 };
                 due.push(Scratch { call, ..event });
             }
-            if launches.len() > MAX {
+            if launches.len() > MAX_ENTRIES {
                 launches.clear();
             }
         }

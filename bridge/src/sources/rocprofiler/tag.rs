@@ -7,7 +7,7 @@ use crate::domains::hip;
 use crate::domains::hip::packets::{KernelFingerprint, Tag};
 use crate::os::guard::catch;
 
-/// A launch's id leaves room for its kernel's likeness for years of launching flat out.
+/// An id of this many bits leaves room for the kernel's fingerprint, and lasts for years at the highest launch rate.
 const SHORT_ID_BITS: u32 = 45;
 
 #[inline]

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock, RwLock};
 use std::time::Duration;
 
 use hip_sys::Runtime;
-use rocm_otel_config::{Settings, Source as Asked};
+use rocm_otel_config::{Settings, Source as SourceKind};
 use rocm_otel_model::SECOND;
 use rocprofiler_sys::{Sdk, Tool};
 
@@ -23,14 +23,14 @@ use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
 
 static TOOL: Tool = Tool::new(initialize, finalize);
-/// Starts the bridge for a HIP that has started out of the reach of interposition.
+/// Starts the bridge for a HIP whose `hsa_init` call was not interposed.
 pub static ATTACH_HIP: OnceLock<fn(Runtime)> = OnceLock::new();
 static SDK: OnceLock<Sdk> = OnceLock::new();
-/// Why the bridge has declined a copy of the SDK. It can't be said until the bridge has started.
+/// Why the bridge has declined a copy of the SDK. It can't be logged until the bridge has started.
 static DECLINED: Mutex<Option<String>> = Mutex::new(None);
 
 /// Why there is no SDK to use.
-pub fn absence() -> String {
+pub fn absence_reason() -> String {
     take_declined().unwrap_or_else(|| loading::NO_REGISTER.to_owned())
 }
 
@@ -75,12 +75,12 @@ pub unsafe fn configure(
 extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
     contain(None, || {
         let (sdk, (settings, _)) = (SDK.get()?, Settings::read(|name| std::env::var_os(name)));
-        // Once HIP runs, its queues and its code are out of the SDK's sight.
+        // Once HIP runs, it is too late for the SDK to see its queues and code objects.
         let is_fallback = IS_FALLING_BACK.load(SeqCst);
         if settings.disabled || is_forked() || (super::choice().is_some() && !is_fallback) {
             return None;
         }
-        let is_source = is_fallback || choice_for(&settings, None).source == Asked::Sdk;
+        let is_source = is_fallback || choice_for(&settings, None).source == SourceKind::Sdk;
         sdk.watch_for_hip(&HAS_HIP_TABLE)
             .map_err(|why| decline(format!("rocprofiler-sdk can't be set up: {why}")))
             .ok()?;
@@ -95,7 +95,7 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
             hazards: Hazards::new(),
             is_finalised: AtomicBool::new(false),
             in_use: RwLock::new(()),
-            followed: Mutex::new(None),
+            applied_detail: Mutex::new(None),
             sdk,
             agents: OnceLock::new(),
         });
@@ -105,8 +105,8 @@ extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
     0
 }
 
-/// Runs among the exit handlers, after the bridge's own. The SDK flushes nothing by itself, and refuses to
-/// once this has returned.
+/// Runs among the exit handlers, after the bridge's own. The SDK does not flush its buffers by itself, and refuses
+/// to flush once this has returned.
 extern "C" fn finalize(_: usize) {
     contain((), || {
         // A forked child has its parent's records, and locks that nobody will release.

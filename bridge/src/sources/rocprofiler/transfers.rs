@@ -1,5 +1,6 @@
-//! Makes one operation of each copy or fill, as HIP's tracer does. The SDK sees the kernels and transfers that
-//! HIP makes it of, which may come before the call returns and tells how many they are.
+//! Makes one operation of each copy or fill, as HIP's tracer does. The SDK reports the pieces that HIP splits it
+//! into, which are kernels and transfers. They may arrive before the call returns, and only then is their number
+//! known.
 
 use std::sync::Mutex;
 
@@ -13,12 +14,12 @@ use crate::os::guard::lock;
 
 /// Far more than a GPU's queues hold. Only pieces that never come could add up to it.
 const MAX_OPEN: usize = 65_536;
-/// A call's pieces follow each other closely. One that ROCr has refused, and HIP made in another way, never comes.
+/// A call's pieces follow each other closely. One that ROCr refused, and that HIP did in another way, never arrives.
 const MAX_PAUSE: u64 = SECOND / 4;
 
 #[derive(Default)]
 struct Open {
-    /// From when the call has returned: how many pieces there are, and what they make if it succeeded.
+    /// Set when the call returns: the number of pieces, and the whole transfer if the call succeeded.
     whole: Option<(u32, Option<Transfer>)>,
     pieces: u32,
     times: Option<(u64, u64)>,
@@ -42,7 +43,7 @@ pub fn transfer_returned(
 }
 
 impl Transfers {
-    /// Without a `piece`, the call was seen to submit what turns out to be another's.
+    /// Adds a piece. `None` counts a packet that was attributed to the call, but turned out to be another call's.
     pub fn piece(&self, producer: &mut Producer, call: CorrelationId, piece: Option<&Operation>) {
         if let Some(operation) = self.add(call, piece) {
             producer.send(Record::Operation(operation));
@@ -63,7 +64,7 @@ impl Transfers {
         })
     }
 
-    /// Gives the operation, if that makes it complete.
+    /// Applies `change`, and returns the operation if that completes it.
     fn change(&self, call: CorrelationId, change: impl FnOnce(&mut Open)) -> Option<Operation> {
         let mut all = lock(&self.0);
         if all.len() >= MAX_OPEN {

@@ -1,8 +1,8 @@
-//! Finds the launches of kernels that the SDK has credited to the wrong call, or to none.
+//! Finds the launches of kernels that the SDK has attributed to the wrong call, or to none.
 //!
-//! ROCr shows the SDK a packet on whichever thread next rings its queue's doorbell. That is another thread's
-//! when streams share a queue, and a later launch's or ROCr's own when the queue is full. So a timed launch
-//! says what its kernel is like, and one that has not been given such a kernel takes the next that is left over.
+//! ROCr shows the SDK a packet on whichever thread next rings its queue's doorbell. That can be another thread when
+//! streams share a queue, and a later launch or ROCr's own thread when the queue is full. So each timed launch has
+//! a fingerprint of its kernel, and a launch that got no such kernel takes the next unmatched one that fits.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -20,7 +20,7 @@ const LAUNCH_TIMEOUT: u64 = 30 * SECOND;
 const MAX_KERNELS: usize = 2_048;
 const MAX_LAUNCHES: usize = 65_536;
 
-/// When recent timed launches began, by their ids. The lowest byte tells whose a slot is.
+/// The start times of recent timed launches, indexed by id. The lowest byte has further bits of the owner's id.
 static STARTS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
 
 #[inline]
@@ -28,27 +28,27 @@ fn start_slot(call: CorrelationId) -> Option<(&'static AtomicU64, u64)> {
     Some((STARTS.get(usize::from(call.get() as u16))?, call.get() >> 16 & 0xff))
 }
 
-/// A timed launch begins. Its record will tell the pipeline, but may come after its kernel's.
+/// Stores the start of a timed launch. The launch's record has it too, but may come after the kernel's.
 #[inline]
 pub fn note_launch(call: CorrelationId, start: u64) {
     start_slot(call).inspect(|(slot, owner)| slot.store(start & !0xff | owner, Relaxed));
 }
 
 /// When a launch began, unless a later one has taken its slot. It is rounded up by less than a submission takes, so
-/// that no earlier kernel passes for the launch's.
+/// that no earlier kernel can be mistaken for this launch's.
 pub fn start_of(call: CorrelationId) -> Option<u64> {
     let (slot, owner) = start_slot(call)?;
     Some(slot.load(Relaxed)).filter(|word| word & 0xff == owner).map(|word| word | 0xff)
 }
 
-/// A kernel that no timed launch has been given.
+/// A kernel that has not been matched to a timed launch.
 #[derive(Clone, Copy)]
 pub struct UnmatchedKernel {
     pub fingerprint: KernelFingerprint,
     pub operation: Operation,
     /// Whether it was submitted outside any call, and so is reported by itself if no launch takes it.
     pub unclaimed: bool,
-    pub came: u64,
+    pub arrived: u64,
 }
 
 /// A timed launch.
@@ -77,8 +77,8 @@ impl Unmatched {
         !self.has_launches() && self.kernels.is_empty()
     }
 
-    /// Gives a launch its kernel if that has come, and otherwise has it wait.
-    pub fn seek(
+    /// Returns a launch's kernel if that has arrived, and otherwise keeps the launch waiting.
+    pub fn match_launch(
         &mut self,
         launch: Launch,
         fingerprint: KernelFingerprint,
@@ -95,7 +95,7 @@ impl Unmatched {
             return Some(Operation { call: Some(call), ..kernel.operation });
         }
         if self.launch_count < MAX_LAUNCHES {
-            // One that was given another's kernel learns of that only after later ones have returned.
+            // Keep them sorted: a launch that got another's kernel is added only after later launches have returned.
             let launches = self.launches.entry(fingerprint).or_default();
             launches.insert(launches.partition_point(|it| it.since <= since), launch);
             self.launch_count += 1;
@@ -103,8 +103,8 @@ impl Unmatched {
         None
     }
 
-    /// The oldest launch that waits for such a kernel, provided that it is of `thread` if one is given.
-    pub fn adopter(
+    /// Takes the oldest launch that waits for such a kernel, provided that it is of `thread` if one is given.
+    pub fn take_launch(
         &mut self,
         KernelFingerprint([grid, name]): KernelFingerprint,
         start: u64,
@@ -122,21 +122,22 @@ impl Unmatched {
         self.launches.get_mut(&key)?.pop_front().map(|launch| launch.call)
     }
 
-    /// Keeps a kernel, and gives up the oldest if there are too many.
+    /// Keeps a kernel, and returns the oldest if there are too many.
     pub fn keep(&mut self, kernel: UnmatchedKernel) -> Option<UnmatchedKernel> {
         let oldest = (self.kernels.len() >= MAX_KERNELS).then(|| self.kernels.pop_front()).flatten();
         self.kernels.push_back(kernel);
         oldest
     }
 
-    /// Gives up the kernels whose time is up. Launches whose time is up are left to be counted as lost.
+    /// Removes and returns the kernels that have timed out. Launches that have timed out are dropped, and later
+    /// counted as lost.
     pub fn expire(&mut self, now: u64) -> impl Iterator<Item = UnmatchedKernel> {
         self.launches.retain(|_, launches| {
             launches.retain(|launch| now.saturating_sub(launch.since) < LAUNCH_TIMEOUT);
             !launches.is_empty()
         });
         self.launch_count = self.launches.values().map(VecDeque::len).sum();
-        let old = self.kernels.partition_point(|kernel| now.saturating_sub(kernel.came) >= KERNEL_TIMEOUT);
+        let old = self.kernels.partition_point(|kernel| now.saturating_sub(kernel.arrived) >= KERNEL_TIMEOUT);
         self.kernels.drain(..old)
     }
 }
@@ -155,7 +156,7 @@ mod tests {
             fingerprint: KernelFingerprint(fingerprint),
             operation,
             unclaimed: false,
-            came: start,
+            arrived: start,
         }
     }
 
@@ -178,36 +179,38 @@ mod tests {
         for (fingerprint, start) in [([1, 2], 5), ([1, 3], 11), ([1, 2], 12), ([1, 2], 13)] {
             assert!(unmatched.keep(kernel(fingerprint, start)).is_none());
         }
-        let found = unmatched.seek(launch(7, 10), KernelFingerprint([1, 2]), Some(0)).unwrap();
+        let found = unmatched.match_launch(launch(7, 10), KernelFingerprint([1, 2]), Some(0)).unwrap();
         assert_eq!((found.call, found.start, unmatched.has_launches()), (CorrelationId::new(7), 12, false));
         assert_eq!(unmatched.expire(SECOND).map(|it| it.operation.start).collect::<Vec<_>>(), [5, 11, 13]);
     }
 
     #[test]
-    fn kernels_past_the_limit_are_given_up_oldest_first_and_none_is_lost() {
+    fn kernels_past_the_limit_are_evicted_oldest_first_and_none_is_lost() {
         let (mut unmatched, all) = (Unmatched::default(), 0..10 * MAX_KERNELS as u64);
-        let mut given_up: Vec<_> =
+        let mut evicted: Vec<_> =
             all.clone().filter_map(|start| unmatched.keep(kernel([1, 2], start))).collect();
-        assert_eq!(given_up.len(), 9 * MAX_KERNELS);
-        given_up.extend(unmatched.expire(SECOND));
-        assert!(given_up.iter().map(|it| it.operation.start).eq(all));
+        assert_eq!(evicted.len(), 9 * MAX_KERNELS);
+        evicted.extend(unmatched.expire(SECOND));
+        assert!(evicted.iter().map(|it| it.operation.start).eq(all));
     }
 
     #[test]
     fn kernels_that_come_later_go_to_their_launches_in_order_until_those_give_up() {
         let mut unmatched = Unmatched::default();
         for (id, fingerprint) in [(90, [1, 2]), (1, [1, 0]), (2, [4, 4]), (3, [1, 2]), (4, [9, 9])] {
-            assert!(unmatched.seek(launch(id, 10 + id), KernelFingerprint(fingerprint), None).is_none());
+            assert!(
+                unmatched.match_launch(launch(id, 10 + id), KernelFingerprint(fingerprint), None).is_none()
+            );
         }
         assert!(
-            unmatched.adopter(KernelFingerprint([4, 4]), 20, Some(2)).is_none(),
+            unmatched.take_launch(KernelFingerprint([4, 4]), 20, Some(2)).is_none(),
             "it took another thread's own kernel"
         );
         let kernels = [([1, 2], 5), ([1, 2], 20), ([1, 2], 21), ([1, 2], 22), ([4, 4], 23)];
-        let adopters = kernels.map(|(fingerprint, start)| {
-            unmatched.adopter(KernelFingerprint(fingerprint), start, None).map(u64::from)
+        let launches = kernels.map(|(fingerprint, start)| {
+            unmatched.take_launch(KernelFingerprint(fingerprint), start, None).map(u64::from)
         });
-        assert_eq!(adopters, [None, Some(1), Some(3), None, Some(2)]);
+        assert_eq!(launches, [None, Some(1), Some(3), None, Some(2)]);
         assert!(
             unmatched.has_launches()
                 && unmatched.expire(2 * LAUNCH_TIMEOUT).count() == 0

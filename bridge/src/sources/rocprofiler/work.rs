@@ -1,4 +1,4 @@
-//! Kernels, copies and allocations, from the SDK's buffers onto the bus.
+//! Turns the kernels, copies and allocations in the SDK's buffers into records.
 
 use std::num::NonZeroU64;
 use std::sync::Mutex;
@@ -40,7 +40,7 @@ pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, 
     sdk.trace_into(context, ALLOCATIONS, buffer).map(|()| buffer)
 }
 
-/// What the SDK's delivery threads work with.
+/// The state that the SDK's buffer threads share.
 #[derive(Default)]
 pub struct Delivery {
     producer: Mutex<Option<Producer>>,
@@ -73,19 +73,19 @@ impl Session {
 
     fn in_batch(&self, bridge: &Bridge, body: impl FnOnce(&mut Batch)) {
         let (wants_unclaimed, now) = (bridge.sampler.level.current() == Detail::All, os::now());
-        let is_orderly = lock(&self.delivery.unmatched).is_empty();
+        let all_matched = lock(&self.delivery.unmatched).is_empty();
         self.delivery.with_producer(bridge, |producer| {
             let mut batch =
-                Batch { session: self, producer, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
+                Batch { session: self, producer, wants_unclaimed, now, all_matched, ambiguous: Vec::new() };
             body(&mut batch);
             // ROCr reports kernels that end together in any order.
-            let mut doubtful = std::mem::take(&mut batch.doubtful);
-            doubtful.sort_by_key(|(_, kernel)| kernel.operation.start);
-            doubtful.into_iter().for_each(|(tag, kernel)| batch.sort_out(tag, kernel));
+            let mut ambiguous = std::mem::take(&mut batch.ambiguous);
+            ambiguous.sort_by_key(|(_, kernel)| kernel.operation.start);
+            ambiguous.into_iter().for_each(|(tag, kernel)| batch.resolve_launch(tag, kernel));
         });
     }
 
-    /// Settles what has waited long enough by `now` for its launch or its other pieces.
+    /// Releases what has waited long enough by `now` for its launch or its other pieces.
     pub(super) fn expire(&self, bridge: &Bridge, now: u64) {
         self.delivery.scratches.expire(now);
         for operation in self.delivery.transfers.overdue(now) {
@@ -103,9 +103,10 @@ impl Session {
 #[cold]
 pub fn seek_kernel(producer: &mut Producer, call: CorrelationId, fingerprint: KernelFingerprint, since: u64) {
     let launch = Launch { call, thread: producer.thread(), since };
-    let seek =
-        |session: &Session| session.with_unmatched(|unmatched| unmatched.seek(launch, fingerprint, None));
-    if let Some(operation) = SESSION.get().and_then(seek) {
+    let match_launch = |session: &Session| {
+        session.with_unmatched(|unmatched| unmatched.match_launch(launch, fingerprint, None))
+    };
+    if let Some(operation) = SESSION.get().and_then(match_launch) {
         producer.send(Record::Operation(operation));
     }
 }
@@ -125,12 +126,12 @@ impl OnRecords for Deliveries {
 struct Batch<'a> {
     session: &'a Session,
     producer: &'a mut Producer,
-    /// Work that no call claims belongs to no unit, so no budget could hold it.
+    /// Whether to export work that no call claims. It belongs to no sampling unit, so the budget could not limit it.
     wants_unclaimed: bool,
     now: u64,
-    /// Whether no launch or kernel was left over as the batch began.
-    is_orderly: bool,
-    doubtful: Vec<(Tag, UnmatchedKernel)>,
+    /// Whether no launch or kernel was unmatched when the batch began.
+    all_matched: bool,
+    ambiguous: Vec<(Tag, UnmatchedKernel)>,
 }
 
 impl Batch<'_> {
@@ -158,7 +159,7 @@ impl Batch<'_> {
                     end,
                     details: OperationDetails { thread, ..OperationDetails::default() },
                 };
-                self.pass_on(unpack(tag), operation);
+                self.route_by_tag(unpack(tag), operation);
             }
             Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
                 let on_gpu = session.agent(agent).is_some_and(|agent| agent.is_gpu);
@@ -187,7 +188,7 @@ impl Batch<'_> {
     fn kernel(&mut self, tag: Tag, thread: u32, (start, end): (u64, u64), dispatch: &Dispatch) {
         let (session, role) = (self.session, self.session.kernels.role(dispatch.kernel));
         let work = match role {
-            Role::Kernel { name, .. } | Role::Chore(name) => Work::Kernel(name),
+            Role::Kernel { name, .. } | Role::Internal(name) => Work::Kernel(name),
             Role::Copy => Work::Copy { bytes: None, direction: None },
             Role::Fill => Work::Fill { bytes: None },
         };
@@ -208,7 +209,7 @@ impl Batch<'_> {
             end,
             details: OperationDetails { geometry, counted, thread, stream: None },
         };
-        let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
+        let Role::Kernel { name, .. } = role else { return self.route_by_tag(tag, operation) };
 
         if let (Tag::Launch(call, _) | Tag::Graph(call), 1..) = (tag, dispatch.private_bytes) {
             session.delivery.scratches.kernel_ran(dispatch.queue, start, call);
@@ -217,31 +218,36 @@ impl Batch<'_> {
         let has_unmatched_launches =
             session.contexts.work.as_ref().is_some_and(|work| work.has_unmatched_launches.load(SeqCst));
         match tag {
-            // While launches or kernels are left over, this one may be another's that is like it.
+            // While launches or kernels are unmatched, this may be another launch's kernel with the same fingerprint.
             Tag::Launch(call, wanted)
-                if wanted.suits(fingerprint) && self.is_orderly && self.doubtful.is_empty() =>
+                if wanted.suits(fingerprint) && self.all_matched && self.ambiguous.is_empty() =>
             {
                 self.send(call, operation)
             }
             Tag::Graph(call) if !has_unmatched_launches => self.send(call, operation),
             Tag::Unclaimed if Hip::found().is_none() => self.unclaimed(operation),
-            _ => self.doubtful.push((
+            _ => self.ambiguous.push((
                 tag,
-                UnmatchedKernel { fingerprint, operation, unclaimed: tag == Tag::Unclaimed, came: self.now },
+                UnmatchedKernel {
+                    fingerprint,
+                    operation,
+                    unclaimed: tag == Tag::Unclaimed,
+                    arrived: self.now,
+                },
             )),
         }
     }
 
-    /// For one of the application's kernels, which may not be of the call that was seen to submit it.
+    /// Finds the launch of one of the application's kernels, which may not be the call that it is tagged with.
     #[inline(never)]
-    fn sort_out(&mut self, tag: Tag, kernel: UnmatchedKernel) {
+    fn resolve_launch(&mut self, tag: Tag, kernel: UnmatchedKernel) {
         let (session, UnmatchedKernel { fingerprint, operation, .. }) = (self.session, kernel);
-        // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
+        // If it fits its tag, it can only belong to an earlier launch of that thread, which a full queue held up.
         let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(fingerprint));
         let thread = suits.then_some(operation.details.thread);
-        let adopter =
-            session.with_unmatched(|unmatched| unmatched.adopter(fingerprint, operation.start, thread));
-        match (tag, adopter) {
+        let launch =
+            session.with_unmatched(|unmatched| unmatched.take_launch(fingerprint, operation.start, thread));
+        match (tag, launch) {
             (Tag::Graph(call), None) => return self.send(call, operation),
             (_, Some(call)) => self.send(call, operation),
             (_, None) => {
@@ -253,15 +259,15 @@ impl Batch<'_> {
             }
         }
         match tag {
-            Tag::Launch(..) => self.pass_on(tag, operation),
+            Tag::Launch(..) => self.route_by_tag(tag, operation),
             Tag::Transfer(call) => session.delivery.transfers.piece(self.producer, call, None),
             _ => {}
         }
     }
 
-    /// For what no launch asks for: a copy, or one of HIP's own kernels.
+    /// Handles work that is not the tagged launch's own kernel: a copy, one of HIP's kernels, or another launch's.
     #[inline]
-    fn pass_on(&mut self, tag: Tag, operation: Operation) {
+    fn route_by_tag(&mut self, tag: Tag, operation: Operation) {
         match tag {
             Tag::Unwanted => {}
             Tag::Unclaimed => self.unclaimed(operation),
@@ -271,9 +277,9 @@ impl Batch<'_> {
             }
             Tag::Launch(call, wanted) => {
                 let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
-                // Its own kernel is on the queue of the one that it was given.
+                // The launch's own kernel is on the same queue as the work that got its tag.
                 let own = self.session.with_unmatched(|unmatched| {
-                    unmatched.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
+                    unmatched.match_launch(Launch { call, thread, since }, wanted, Some(operation.queue))
                 });
                 own.into_iter().for_each(|own| self.send(call, own));
             }

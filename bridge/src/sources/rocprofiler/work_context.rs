@@ -1,26 +1,26 @@
-//! The context of kernels and copies. Watching one is what costs, so it runs only while calls that the
-//! sampler wants timed are being made. Work that was submitted meanwhile is reported after it has stopped.
+//! The context that reports kernels and copies. Watching each of them is the main cost, so it runs only during the
+//! calls that the sampler wants timed. Work that was submitted while it ran is still reported after it has stopped.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rocprofiler_sys::Sdk;
 
-use super::switch::Switch;
+use super::managed_context::ManagedContext;
 
 pub struct WorkContext {
-    pub switch: Switch,
+    pub context: ManagedContext,
     /// The calls in progress that need it.
     holders: AtomicU32,
     always: AtomicBool,
-    /// Whether a launch is still to be given its kernel, which may not have been submitted yet.
+    /// Whether a launch still waits for its kernel, which may not have been submitted yet.
     pub has_unmatched_launches: AtomicBool,
 }
 
 impl WorkContext {
-    pub fn new(switch: Switch) -> Self {
+    pub fn new(context: ManagedContext) -> Self {
         Self {
-            switch,
+            context,
             holders: AtomicU32::new(0),
             always: AtomicBool::new(false),
             has_unmatched_launches: AtomicBool::new(false),
@@ -31,8 +31,8 @@ impl WorkContext {
     #[inline]
     pub fn hold(&self, sdk: &Sdk) {
         self.holders.fetch_add(1, SeqCst);
-        if !self.switch.is_on() {
-            self.switch.start(sdk);
+        if !self.context.is_on() {
+            self.context.start(sdk);
         }
     }
 
@@ -43,19 +43,19 @@ impl WorkContext {
 
     /// Stops it, if nothing needs it.
     #[inline]
-    pub fn relax(&self, sdk: &Sdk) {
+    pub fn stop_if_unneeded(&self, sdk: &Sdk) {
         let needed = || {
             self.always.load(SeqCst)
                 || self.holders.load(SeqCst) > 0
                 || self.has_unmatched_launches.load(SeqCst)
         };
-        if self.switch.is_on() && !needed() {
-            self.switch.stop_unless(sdk, needed);
+        if self.context.is_on() && !needed() {
+            self.context.stop_unless(sdk, needed);
         }
     }
 
-    pub fn follow(&self, sdk: &Sdk, on: bool, always: bool) {
+    pub fn apply_detail(&self, sdk: &Sdk, on: bool, always: bool) {
         self.always.store(on && always, SeqCst);
-        if on && always { self.switch.start(sdk) } else { self.relax(sdk) }
+        if on && always { self.context.start(sdk) } else { self.stop_if_unneeded(sdk) }
     }
 }

@@ -1,4 +1,5 @@
-//! What the gates keep apart never overlaps. Loom fails a model in which two threads use a cell without order.
+//! Checks that what the flush lock and the fork lock keep apart never overlaps. Loom fails a model in which two
+//! threads use a cell without synchronisation.
 
 use std::sync::Arc;
 
@@ -9,14 +10,14 @@ use crate::fork_lock::ForkLock;
 use crate::sync::AtomicU64;
 use crate::{model, spawn};
 
-struct HandlerFilter<G>(G, UnsafeCell<()>);
+struct Guarded<G>(G, UnsafeCell<()>);
 
 // SAFETY: the cell holds nothing, and is there for loom to watch.
-unsafe impl<G: Sync> Sync for HandlerFilter<G> {}
+unsafe impl<G: Sync> Sync for Guarded<G> {}
 
-impl<G> HandlerFilter<G> {
-    fn new(flush_lock: G) -> (Arc<Self>, Arc<Self>) {
-        let guarded = Arc::new(Self(flush_lock, UnsafeCell::new(())));
+impl<G> Guarded<G> {
+    fn new(lock: G) -> (Arc<Self>, Arc<Self>) {
+        let guarded = Arc::new(Self(lock, UnsafeCell::new(())));
         (Arc::clone(&guarded), guarded)
     }
 
@@ -25,37 +26,37 @@ impl<G> HandlerFilter<G> {
     }
 }
 
-fn call_beside_prompt(conflict: Conflict, flush: FlushKind) {
-    let (ours, theirs) = HandlerFilter::new(FlushLock::new());
+fn call_beside_flush(conflict: Conflict, flush: FlushKind) {
+    let (ours, theirs) = Guarded::new(FlushLock::new());
     let flusher = spawn(move || theirs.0.flush(5, flush, || theirs.touch()));
     ours.0.enter(conflict);
     ours.touch();
     ours.0.leave(conflict);
-    assert!(flusher.join().unwrap().is_some(), "the prompt has its turn");
+    assert!(flusher.join().unwrap().is_some(), "the flush gets to run");
 }
 
 #[test]
-fn a_stream_is_not_destroyed_during_a_prompt() {
-    model(3, || call_beside_prompt(Conflict::Destroy(Some(5)), FlushKind::Query));
+fn a_stream_is_not_destroyed_during_a_flush() {
+    model(3, || call_beside_flush(Conflict::Destroy(Some(5)), FlushKind::Query));
 }
 
 #[test]
-fn a_capture_does_not_begin_during_a_prompt() {
-    model(3, || call_beside_prompt(Conflict::Capture, FlushKind::Query));
+fn a_capture_does_not_begin_during_a_flush() {
+    model(3, || call_beside_flush(Conflict::Capture, FlushKind::Query));
 }
 
 #[test]
-fn a_poll_does_not_see_a_prompts_marker() {
-    model(3, || call_beside_prompt(Conflict::Poll, FlushKind::Mark));
+fn a_poll_does_not_see_the_marker_of_a_flush() {
+    model(3, || call_beside_flush(Conflict::Poll, FlushKind::Mark));
 }
 
 #[test]
 fn a_graph_is_not_replayed_during_a_synchronisation() {
-    model(3, || call_beside_prompt(Conflict::MemoryPool, FlushKind::Synchronize));
+    model(3, || call_beside_flush(Conflict::MemoryPool, FlushKind::Synchronize));
 }
 
 #[test]
-fn a_replay_keeps_no_other_prompt_out() {
+fn a_replay_keeps_no_other_flush_out() {
     model(0, || {
         let flush_lock = FlushLock::new();
         flush_lock.enter(Conflict::MemoryPool);
@@ -67,9 +68,9 @@ fn a_replay_keeps_no_other_prompt_out() {
 }
 
 #[test]
-fn no_prompt_runs_once_the_gate_is_shut() {
+fn no_flush_runs_once_the_lock_is_shut() {
     model(3, || {
-        let (ours, theirs) = HandlerFilter::new(FlushLock::new());
+        let (ours, theirs) = Guarded::new(FlushLock::new());
         let flusher = spawn(move || theirs.0.flush(5, FlushKind::Mark, || theirs.touch()));
         ours.0.shut(u64::MAX);
         ours.touch();
@@ -84,7 +85,7 @@ fn no_fork_comes_during_a_walk_of_the_loaders_list() {
         true
     }
     model(3, || {
-        let (ours, theirs) = HandlerFilter::new(ForkLock(AtomicU64::new(0)));
+        let (ours, theirs) = Guarded::new(ForkLock(AtomicU64::new(0)));
         let walker = spawn(move || theirs.0.walk(pause, || theirs.touch()));
         ours.0.before_fork(pause);
         ours.touch();

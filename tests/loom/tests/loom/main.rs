@@ -29,7 +29,7 @@ mod os {
             body()
         }
 
-        /// Nothing in the library waits for this lock while it holds an atomic's turn.
+        /// The library never blocks on this lock across an atomic operation, where loom switches threads.
         pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
             mutex.try_lock().unwrap()
         }
@@ -58,7 +58,7 @@ mod os {
     }
 }
 
-/// Runs `body` on a thread of the model, whose default stack is too small for a sheet of counters.
+/// Runs `body` on a thread of the model, whose default stack is too small for a thread's counters.
 fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> loom::thread::JoinHandle<T> {
     loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()
 }

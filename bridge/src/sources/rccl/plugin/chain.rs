@@ -33,7 +33,7 @@ impl Chain {
         CHAIN.get()?.as_ref()
     }
 
-    /// Loads it for an RCCL that speaks `version`.
+    /// Loads the plugin for an RCCL that uses interface `version`.
     pub fn load(version: u8) -> Option<&'static Self> {
         CHAIN.get_or_init(|| Self::find(version)).as_ref()
     }
@@ -59,7 +59,7 @@ impl Chain {
         self.mask.load(Relaxed)
     }
 
-    /// RCCL also tells of the events that those which were asked for hang under.
+    /// Whether it gets events of this `kind`. RCCL also reports the ancestors of the events that a plugin asks for.
     pub fn wants(&self, kind: u8) -> bool {
         let others = match kind {
             GROUP => PROXY_CONTROL,
@@ -70,7 +70,7 @@ impl Chain {
         self.mask() & !c_int::from(others) != 0
     }
 
-    /// Gives it a communicator, and returns its context for that unless it has refused.
+    /// Initialises it for a communicator, and returns its context unless it fails.
     ///
     /// # Safety
     /// `call_v4` must call the function that it is given with RCCL's other arguments.
@@ -88,21 +88,21 @@ impl Chain {
     }
 
     /// # Safety
-    /// The arguments must be RCCL's, but for the context, which is the plugin's own.
+    /// The arguments must be RCCL's, except for the context, which must be the plugin's own.
     pub unsafe fn start_v4(
         &self,
         context: Context,
         event: *mut Event,
-        told: Descriptor<DetailsV4>,
+        descriptor: Descriptor<DetailsV4>,
     ) -> Status {
-        let Descriptor { kind, parent, rank, details } = told;
-        // SAFETY: the caller's promise. The kind says which of the details there are.
+        let Descriptor { kind, parent, rank, details } = descriptor;
+        // SAFETY: guaranteed by the caller. The kind says which of the details there are.
         unsafe {
             if let Table::V4(table) = self.table {
                 return (table.start_event)(
                     context,
                     event,
-                    &mut Descriptor { parent: theirs(parent), ..told },
+                    &mut Descriptor { parent: without_own_event(parent), ..descriptor },
                 );
             }
             // As RCCL does for such a plugin, this leaves out the communicator's name and hash.
@@ -124,19 +124,23 @@ impl Chain {
         &self,
         context: Context,
         event: *mut Event,
-        told: Descriptor<DetailsV3>,
+        descriptor: Descriptor<DetailsV3>,
     ) -> Status {
         let Table::V3(table) = self.table else { return SUCCESS };
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         unsafe {
-            (table.start_event)(context, event, &mut Descriptor { parent: theirs(told.parent), ..told })
+            (table.start_event)(
+                context,
+                event,
+                &mut Descriptor { parent: without_own_event(descriptor.parent), ..descriptor },
+            )
         }
     }
 
     /// # Safety
     /// `event` must be the plugin's own.
     pub unsafe fn stop(&self, event: Event) -> Status {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         unsafe {
             match self.table {
                 Table::V3(table) => (table.stop_event)(event),
@@ -146,9 +150,9 @@ impl Chain {
     }
 
     /// # Safety
-    /// `event` must be the plugin's own, and the rest be what an RCCL that speaks `version` passed.
+    /// `event` must be the plugin's own, and the rest be what an RCCL of interface `version` passed.
     pub unsafe fn state(&self, version: u8, event: Event, state: c_int, details: *mut c_void) -> Status {
-        // SAFETY: the caller's promise. The details of the proxy's control begin with an `int`.
+        // SAFETY: guaranteed by the caller. The details of the proxy's control begin with an `int`.
         unsafe {
             match self.table {
                 Table::V4(table) => (table.record_event_state)(event, state, details),
@@ -166,7 +170,7 @@ impl Chain {
     /// # Safety
     /// `context` must be the plugin's own.
     pub unsafe fn finalize(&self, context: Context) -> Status {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         unsafe {
             match self.table {
                 Table::V3(table) => (table.finalize)(context),
@@ -176,6 +180,6 @@ impl Chain {
     }
 }
 
-fn theirs(event: Event) -> Event {
+fn without_own_event(event: Event) -> Event {
     if event == own_event() { std::ptr::null_mut() } else { event }
 }

@@ -1,5 +1,5 @@
-//! RCCL's profiler plugin, in versions 3 and 4. RCCL loads only one, so this one also serves the user's, or
-//! leaves the place to it.
+//! RCCL's profiler plugin, in versions 3 and 4. RCCL loads only one plugin, so this one forwards events to the
+//! user's. Where it can't, `plugin_variable` lets RCCL load the user's instead.
 
 mod chain;
 
@@ -19,16 +19,15 @@ use self::chain::Chain;
 use super::tables;
 use crate::domains::hip::Hip;
 use crate::domains::rccl::communicators::Comm;
-use crate::domains::rccl::plans::Heard;
+use crate::domains::rccl::plans::TaskInfo;
 use crate::domains::rccl::{communicators, plans};
 use crate::os::bytes;
 use crate::os::guard::contain;
 use crate::state::Bridge;
 
-/// RCCL tells of a plan's tasks only if its event has a handle. This stands in where the user's plugin
-/// has given none.
+/// RCCL reports a plan's tasks only if its event has a handle. This is the handle if the user's plugin gives none.
 static OWN_EVENT: u8 = 0;
-/// RCCL's mask of the events to tell of, and the bridge's part of it.
+/// RCCL's mask of the events to report, and the bits of it that the bridge needs.
 static MASK: AtomicPtr<c_int> = AtomicPtr::new(std::ptr::null_mut());
 static OWN_MASK: AtomicI32 = AtomicI32::new(0);
 
@@ -94,7 +93,7 @@ unsafe fn init(
     chained: Option<usize>,
     identity: Option<Communicator>,
 ) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe { *context = context.cast() };
     contain((), || {
         let listens = Bridge::running().is_some()
@@ -109,12 +108,12 @@ unsafe fn init(
         }
         let comm = communicators::attach(context.addr(), listens, chained);
         comm.identify(|| identity);
-        plans::changed(&comm, true);
+        plans::communicator_changed(&comm, true);
     });
     SUCCESS
 }
 
-/// Passes on what the user's plugin asks for, which it may change at any time.
+/// Adds to RCCL's mask what the user's plugin asks for, which it may change at any time.
 fn update_mask() {
     let wanted = OWN_MASK.load(Relaxed) | Chain::get().map_or(0, Chain::mask);
     // SAFETY: it is a variable of RCCL's, which reads it atomically, and which is calling the plugin.
@@ -127,12 +126,13 @@ fn update_mask() {
 unsafe extern "C" fn start_v4(
     context: Context,
     event: *mut Event,
-    told: *mut Descriptor<DetailsV4>,
+    descriptor: *mut Descriptor<DetailsV4>,
 ) -> Status {
     // SAFETY: RCCL passes a valid descriptor, whose kind says which of its details there are.
     unsafe {
-        let Descriptor { kind, details, .. } = &*told;
-        let status = start(context, event, *kind, |chain, context| chain.start_v4(context, event, *told));
+        let Descriptor { kind, details, .. } = &*descriptor;
+        let status =
+            start(context, event, *kind, |chain, context| chain.start_v4(context, event, *descriptor));
         match *kind {
             COLLECTIVE => collective(&details.collective, None),
             POINT_TO_POINT => point_to_point(&details.point_to_point, None),
@@ -145,12 +145,13 @@ unsafe extern "C" fn start_v4(
 unsafe extern "C" fn start_v3(
     context: Context,
     event: *mut Event,
-    told: *mut Descriptor<DetailsV3>,
+    descriptor: *mut Descriptor<DetailsV3>,
 ) -> Status {
     // SAFETY: RCCL passes a valid descriptor, whose kind says which of its details there are.
     unsafe {
-        let Descriptor { kind, rank, details, .. } = &*told;
-        let status = start(context, event, *kind, |chain, context| chain.start_v3(context, event, *told));
+        let Descriptor { kind, rank, details, .. } = &*descriptor;
+        let status =
+            start(context, event, *kind, |chain, context| chain.start_v3(context, event, *descriptor));
         let identity = |id| Some(Communicator { id, rank: *rank as u32, size: None });
         match *kind {
             COLLECTIVE => collective(&details.collective.task, identity(details.collective.hash)),
@@ -177,13 +178,14 @@ unsafe fn start(
     let comm = (kind == GROUP || chain.is_some())
         .then(|| contain(None, || communicators::by_context(context.addr())))
         .flatten();
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe { *event = std::ptr::null_mut() };
-    // The context of another process, for which this one's proxy works, is passed on as it is.
-    let theirs = comm.as_deref().map_or(Some(context.addr()), |comm: &Comm| comm.chained);
-    let status = chain.zip(theirs).map_or(SUCCESS, |(chain, context)| pass_on(chain, context as Context));
+    // An unknown context is that of another process, served by this one's proxy. It is passed on unchanged.
+    let chained_context = comm.as_deref().map_or(Some(context.addr()), |comm: &Comm| comm.chained);
+    let status =
+        chain.zip(chained_context).map_or(SUCCESS, |(chain, context)| pass_on(chain, context as Context));
     if let Some(comm) = comm.filter(|comm| kind == GROUP && comm.has_plugin) {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         let event = unsafe { &mut *event };
         *event = if event.is_null() { own_event() } else { *event };
         contain((), || plans::begin(comm, event.addr()));
@@ -197,7 +199,7 @@ unsafe fn start(
 /// # Safety
 /// `data_type` must be null or a C string.
 unsafe fn payload(data_type: *const c_char, count: usize) -> Option<Payload> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     let DataType { name, bytes } = DataType::named(unsafe { bytes(data_type) }?)?;
     Some(Payload { data_type: name, element_bytes: bytes, elements: count as u64 })
 }
@@ -206,13 +208,18 @@ unsafe fn payload(data_type: *const c_char, count: usize) -> Option<Payload> {
 /// `task` must be RCCL's.
 unsafe fn collective(task: &Collective, identity: Option<Communicator>) {
     // SAFETY: its texts are null or C strings.
-    let heard = unsafe {
+    let info = unsafe {
         let [function, algorithm, protocol] =
             [task.function, task.algorithm, task.protocol].map(|text| bytes(text).unwrap_or_default());
         let collective = Some((task.sequence, algorithm, protocol));
-        Heard { function, payload: payload(task.data_type, task.count), counterpart: task.root, collective }
+        TaskInfo {
+            function,
+            payload: payload(task.data_type, task.count),
+            counterpart: task.root,
+            collective,
+        }
     };
-    contain(None, || plans::add(&heard, |comm| comm.identify(|| identity)));
+    contain(None, || plans::add(&info, |comm| comm.identify(|| identity)));
 }
 
 /// # Safety
@@ -221,8 +228,8 @@ unsafe fn point_to_point(task: &PointToPoint, identity: Option<Communicator>) {
     // SAFETY: its texts are null or C strings.
     let (function, payload) =
         unsafe { (bytes(task.function).unwrap_or_default(), payload(task.data_type, task.count)) };
-    let heard = Heard { function, payload, counterpart: task.peer, collective: None };
-    contain(None, || plans::add(&heard, |comm| comm.identify(|| identity)));
+    let info = TaskInfo { function, payload, counterpart: task.peer, collective: None };
+    contain(None, || plans::add(&info, |comm| comm.identify(|| identity)));
 }
 
 unsafe extern "C" fn stop(event: Event) -> Status {
@@ -241,7 +248,7 @@ unsafe extern "C" fn state<const VERSION: u8>(event: Event, state: c_int, detail
 unsafe extern "C" fn finalize(context: Context) -> Status {
     let chained = contain(None, || {
         let comm = communicators::detach(context.addr())?;
-        plans::changed(&comm, false);
+        plans::communicator_changed(&comm, false);
         comm.chained
     });
     // SAFETY: it is the context that the user's plugin gave for this communicator.

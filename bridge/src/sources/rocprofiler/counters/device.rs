@@ -17,16 +17,16 @@ use super::explain;
 use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
 use crate::sources::rocprofiler::Session;
-use crate::sources::rocprofiler::switch::Switch;
+use crate::sources::rocprofiler::managed_context::ManagedContext;
 use crate::state::Bridge;
 
 const MAX_WINDOW: Duration = Duration::from_secs(1);
 const MIN_WINDOW: Duration = Duration::from_millis(10);
 const BUFFER_BYTES: usize = 16 << 10;
 
-/// What other threads ask for.
-pub enum Wish {
-    Look,
+/// What other threads ask of the device counters' thread.
+pub enum Command {
+    Refresh,
     Sample { last: bool, done: Sender<()> },
 }
 
@@ -53,7 +53,7 @@ impl OnRecords for Shared {
 /// Each GPU has a context of its own, since one that fails would stop the others.
 pub struct DeviceContext {
     pub agent: u64,
-    pub switch: Switch,
+    pub context: ManagedContext,
     pub used: AtomicBool,
     buffer: Option<Buffer>,
     shared: &'static Shared,
@@ -62,27 +62,27 @@ pub struct DeviceContext {
 impl DeviceContext {
     pub fn new(sdk: &'static Sdk, gpu: &Agent) -> Self {
         let (shared, mut buffer): (&'static Shared, _) = (Box::leak(Box::default()), None);
-        let switch = Switch::new(sdk, &format!("counters of node {}", gpu.node), |context| {
+        let context = ManagedContext::new(sdk, &format!("counters of node {}", gpu.node), |context| {
             let made = *buffer.insert(sdk.create_buffer(context, BUFFER_BYTES, shared)?);
             sdk.count_device(context, made, gpu.id, &shared.set)
         });
-        Self { agent: gpu.id, switch, used: AtomicBool::new(false), buffer, shared }
+        Self { agent: gpu.id, context, used: AtomicBool::new(false), buffer, shared }
     }
 
     fn start(&self, session: &Session) {
         if let Some(selection) = session.counters.selection(self.agent).filter(|_| self.used.load(SeqCst)) {
             self.shared.set.get_or_init(|| selection.set);
-            self.switch.start(session.sdk);
+            self.context.start(session.sdk);
         }
     }
 
     /// Ends the window, if one is open, and reports it.
     fn finish(&self, session: &Session, bridge: &Bridge) -> Option<()> {
-        let (sdk, context) = (session.sdk, self.switch.usable().filter(|_| self.switch.is_on())?);
+        let (sdk, context) = (session.sdk, self.context.usable().filter(|_| self.context.is_on())?);
         let sampled = sdk.sample(context);
-        self.switch.set(sdk, false);
+        self.context.set(sdk, false);
         match sampled.and(sdk.flush(self.buffer?)) {
-            Err(why) if why.name != "FINALIZED" => self.switch.fail(explain(&why)),
+            Err(why) if why.name != "FINALIZED" => self.context.fail(explain(&why)),
             _ => {}
         }
         let values = session.counters.selection(self.agent)?.values(lock(&self.shared.readings).drain(..));
@@ -91,20 +91,20 @@ impl DeviceContext {
     }
 }
 
-pub fn run(session: &Session, bridge: &Bridge, wishes: &Receiver<Wish>) {
+pub fn run(session: &Session, bridge: &Bridge, commands: &Receiver<Command>) {
     let window = bridge.settings.metric_interval.clamp(MIN_WINDOW, MAX_WINDOW);
     let mut due = Instant::now() + window;
     loop {
-        let wish = wishes.recv_deadline(due).ok();
-        let last = matches!(wish, Some(Wish::Sample { last: true, .. })) || !bridge.is_running();
-        let goes_on = !last && bridge.sampler.level.current() != Detail::Off;
-        let ends_window = !goes_on || !matches!(wish, Some(Wish::Look));
+        let command = commands.recv_deadline(due).ok();
+        let last = matches!(command, Some(Command::Sample { last: true, .. })) || !bridge.is_running();
+        let continues = !last && bridge.sampler.level.current() != Detail::Off;
+        let ends_window = !continues || !matches!(command, Some(Command::Refresh));
         for device in &session.contexts.devices {
             session.while_alive(|| {
                 if ends_window {
                     device.finish(session, bridge);
                 }
-                if goes_on {
+                if continues {
                     device.start(session);
                 }
             });
@@ -112,7 +112,7 @@ pub fn run(session: &Session, bridge: &Bridge, wishes: &Receiver<Wish>) {
         if ends_window {
             due = Instant::now() + window;
         }
-        if let Some(Wish::Sample { done, .. }) = wish {
+        if let Some(Command::Sample { done, .. }) = command {
             let _ = done.try_send(());
         }
         if last {

@@ -11,7 +11,7 @@ use crate::os::guard::{contain, lock};
 use crate::sources::rocprofiler::kernels::Role;
 use crate::sources::rocprofiler::running;
 
-/// Only dispatches whose own records never come could add up to this.
+/// This is reached only if the records of dispatches never arrive.
 const MAX_AWAITED: usize = 65_536;
 
 pub fn trace_kernels(sdk: &'static Sdk, context: Context) -> Result<(), Error> {

@@ -16,8 +16,8 @@ use rocm_otel_config::Settings;
 use rocprofiler_sys::Error;
 use rustc_hash::FxHashSet;
 
+use self::device::Command;
 pub use self::device::DeviceContext;
-use self::device::Wish;
 pub use self::kernel::trace_kernels;
 use self::selection::Selection;
 use super::Session;
@@ -25,7 +25,7 @@ use crate::os;
 use crate::os::guard::lock;
 use crate::state::Bridge;
 
-const MAX_WISHES: usize = 64;
+const MAX_COMMANDS: usize = 64;
 
 pub struct Counters {
     /// The names that were asked for.
@@ -34,10 +34,10 @@ pub struct Counters {
     selections: OnceLock<Vec<(u64, Selection)>>,
     /// The dispatches whose values are to go on their spans, until their own records come.
     awaited: Option<Mutex<FxHashSet<NonZeroU64>>>,
-    sampler: OnceLock<Sender<Wish>>,
+    sampler: OnceLock<Sender<Command>>,
 }
 
-/// What a failure means to whoever asked for counters.
+/// Describes an error, with advice for a user who asked for counters.
 pub fn explain(error: &Error) -> String {
     let advice = match &*error.name {
         "EXCEEDS_HW_LIMIT" => "the set is too large for one pass of the hardware, so ask for fewer at a time",
@@ -70,7 +70,7 @@ impl Counters {
         }
     }
 
-    /// Finds the counters on each GPU, which takes a ROCr that has started.
+    /// Finds the counters on each GPU. ROCr must have started.
     pub fn begin(&self, session: &'static Session, bridge: &'static Bridge) {
         if self.names.is_empty() {
             return;
@@ -79,14 +79,14 @@ impl Counters {
         if selections.is_empty() {
             return;
         }
-        if session.contexts.kernel_counters.as_ref().is_some_and(|switch| switch.usable().is_some()) {
+        if session.contexts.kernel_counters.as_ref().is_some_and(|context| context.usable().is_some()) {
             session.contexts.may_count_kernels.store(true, SeqCst);
             tracing::warn!(
                 "kernel counters serialise all kernels, also those that the filter leaves out: the program runs \
                  slower, and hangs if its kernels have to run together"
             );
         } else if !session.contexts.devices.is_empty() {
-            // The SDK goes on without the lock, and tells no tool.
+            // The SDK continues without the lock, and does not tell its tools.
             if RocprofilerQuirks::of(session.sdk.version()).device_counters_need_perfmon
                 && may_monitor() == Some(false)
             {
@@ -95,8 +95,8 @@ impl Counters {
                      their values may be too low"
                 );
             }
-            let (sender, wishes) = crossbeam_channel::bounded(MAX_WISHES);
-            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(session, bridge, &wishes));
+            let (sender, commands) = crossbeam_channel::bounded(MAX_COMMANDS);
+            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(session, bridge, &commands));
             _ = self.sampler.set(sender);
         }
     }
@@ -105,7 +105,8 @@ impl Counters {
         self.selections.get()?.iter().find_map(|(id, selection)| (*id == agent).then_some(selection))
     }
 
-    /// The process has loaded code onto a GPU. Ranks that see all of a host's GPUs then count only their own.
+    /// Called when the process has loaded code onto a GPU, so that a rank which sees all of a host's GPUs counts
+    /// only those that it uses.
     pub fn gpu_used(&self, session: &Session, agent: u64) {
         if session
             .contexts
@@ -117,19 +118,20 @@ impl Counters {
         }
     }
 
-    /// Has the devices' thread look again at what should be running.
+    /// Makes the devices' thread check again which contexts should run.
     pub fn wake(&self) {
-        self.sampler.get().map(|sampler| sampler.try_send(Wish::Look));
+        self.sampler.get().map(|sampler| sampler.try_send(Command::Refresh));
     }
 
     pub fn sample_now(&self, deadline: u64, last: bool) {
         let (done, answer) = crossbeam_channel::bounded(1);
-        if self.sampler.get().is_some_and(|sampler| sampler.try_send(Wish::Sample { last, done }).is_ok()) {
+        if self.sampler.get().is_some_and(|sampler| sampler.try_send(Command::Sample { last, done }).is_ok())
+        {
             let _ = answer.recv_timeout(Duration::from_nanos(deadline.saturating_sub(os::now())));
         }
     }
 
-    /// Whether values come for a dispatch, whose span then has to wait for them.
+    /// Whether counter values will arrive for a dispatch, whose span then has to wait for them.
     #[inline]
     pub fn take_awaited(&self, dispatch: NonZeroU64) -> bool {
         self.awaited.as_ref().is_some_and(|awaited| lock(awaited).remove(&dispatch))

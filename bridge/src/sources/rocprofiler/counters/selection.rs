@@ -1,4 +1,4 @@
-//! From the names that a user gave to what each GPU can count.
+//! Resolves the user's counter names to what each GPU can count.
 
 use std::collections::BTreeSet;
 
@@ -30,15 +30,15 @@ impl Selection {
     }
 }
 
-/// The selection of each visible GPU that can have one. What stands in the way is said once for each model.
+/// The selection of each visible GPU that can count something. Each problem is logged once for each GPU model.
 pub fn select(session: &Session, bridge: &Bridge, names: &[String]) -> Vec<(u64, Selection)> {
-    let (mut selections, mut complaints) = (Vec::new(), BTreeSet::new());
+    let (mut selections, mut warnings) = (Vec::new(), BTreeSet::new());
     for gpu in session.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
-        match select_on(session, bridge, gpu, names, &mut complaints) {
+        match select_on(session, bridge, gpu, names, &mut warnings) {
             Ok(Some(selection)) => selections.push((gpu.id, selection)),
             Ok(None) => {}
             Err(why) => {
-                _ = complaints.insert(format!(
+                _ = warnings.insert(format!(
                     "{} can't count {}: {}",
                     gpu.arch,
                     names.join(","),
@@ -47,7 +47,7 @@ pub fn select(session: &Session, bridge: &Bridge, names: &[String]) -> Vec<(u64,
             }
         }
     }
-    complaints.iter().for_each(|complaint| tracing::warn!("{complaint}"));
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     selections
 }
 
@@ -56,13 +56,13 @@ fn select_on(
     bridge: &Bridge,
     gpu: &Agent,
     names: &[String],
-    complaints: &mut BTreeSet<String>,
+    warnings: &mut BTreeSet<String>,
 ) -> Result<Option<Selection>, rocprofiler_sys::Error> {
     let offered = session.sdk.counters(gpu.id)?;
     let find = |name: &String| {
         offered.iter().find(|counter| counter.name == *name).or_else(|| {
             let (arch, nearest) = (&gpu.arch, nearest(name, &offered).join(", "));
-            complaints.insert(format!(
+            warnings.insert(format!(
                 "{arch} has no counter {name:?}; the nearest are {nearest}, and `rocm-otel counters` lists all"
             ));
             None
@@ -84,9 +84,9 @@ fn select_on(
 
 fn nearest<'a>(name: &str, offered: &'a [Counter]) -> Vec<&'a str> {
     let name = name.to_ascii_uppercase();
-    let fingerprint =
+    let similarity =
         |counter: &Counter| strsim::normalized_damerau_levenshtein(&name, &counter.name.to_ascii_uppercase());
-    let mut ranked: Vec<_> = offered.iter().map(|counter| (fingerprint(counter), &*counter.name)).collect();
+    let mut ranked: Vec<_> = offered.iter().map(|counter| (similarity(counter), &*counter.name)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
     ranked.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
 }

@@ -1,4 +1,4 @@
-//! One of the SDK's contexts, which any thread may start or stop.
+//! One of the SDK's contexts and its state. Any thread may start or stop it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,28 +9,31 @@ use rocprofiler_sys::{Context, Error, Sdk};
 use super::counters;
 use crate::os::guard::lock;
 
-pub struct Switch {
+pub struct ManagedContext {
     pub name: String,
     context: Option<Context>,
     on: AtomicBool,
-    /// Held while the SDK is told, so that `on` is true to it.
-    turning: Mutex<()>,
+    /// Held while the SDK starts or stops the context, so that `on` matches the SDK's state.
+    transition: Mutex<()>,
     /// Why it can't be used. It is then never started again.
     problem: OnceLock<String>,
     reported: AtomicBool,
 }
 
-impl Switch {
-    /// Makes a context, has `fill` give it its services, and asks the SDK whether it accepts them.
-    pub fn new(sdk: &Sdk, name: &str, fill: impl FnOnce(Context) -> Result<(), Error>) -> Self {
-        let (made, problem) = (sdk.create_context(), OnceLock::new());
-        match made.clone().and_then(|context| fill(context).map(|()| sdk.is_valid_and_active(context))) {
+impl ManagedContext {
+    /// Creates a context, has `configure` add its services, and asks the SDK whether it accepts them.
+    pub fn new(sdk: &Sdk, name: &str, configure: impl FnOnce(Context) -> Result<(), Error>) -> Self {
+        let (created, problem) = (sdk.create_context(), OnceLock::new());
+        match created
+            .clone()
+            .and_then(|context| configure(context).map(|()| sdk.is_valid_and_active(context)))
+        {
             Ok([true, _]) => {}
             Ok(_) => _ = problem.set("the SDK does not accept its services".to_owned()),
             Err(why) => _ = problem.set(counters::explain(&why)),
         }
-        let (on, turning, reported) = Default::default();
-        Self { name: name.to_owned(), context: made.ok(), on, turning, problem, reported }
+        let (on, transition, reported) = Default::default();
+        Self { name: name.to_owned(), context: created.ok(), on, transition, problem, reported }
     }
 
     /// The context, unless it has a problem.
@@ -48,7 +51,7 @@ impl Switch {
     }
 
     pub fn start(&self, sdk: &Sdk) {
-        let _turning = lock(&self.turning);
+        let _transition = lock(&self.transition);
         let Some(context) = self.usable().filter(|_| !self.is_on()) else { return };
         match sdk.switch(context, true) {
             Ok(()) => self.on.store(true, SeqCst),
@@ -60,9 +63,10 @@ impl Switch {
         }
     }
 
-    /// Stops it, unless it is `needed` by then. Whoever comes to need it later sees that it is off.
+    /// Stops it, unless `needed` returns true. `on` is cleared first, so a thread that needs it later sees that it
+    /// is off.
     pub fn stop_unless(&self, sdk: &Sdk, needed: impl FnOnce() -> bool) {
-        let _turning = lock(&self.turning);
+        let _transition = lock(&self.transition);
         let Some(context) = self.context.filter(|_| self.on.swap(false, SeqCst)) else { return };
         if needed() {
             self.on.store(true, SeqCst);
@@ -79,7 +83,7 @@ impl Switch {
         }
     }
 
-    /// Says once what is wrong with it, if anything.
+    /// Logs its problem once, if it has one.
     pub fn report(&self) {
         if let Some(problem) = self.problem.get().filter(|_| !self.reported.swap(true, SeqCst)) {
             tracing::warn!("there will be no {}: {problem}", self.name);
