@@ -34,7 +34,7 @@ pub fn start() -> Option<&'static Bridge> {
     if let Some((consumer, jobs)) = for_worker {
         register_exit_handler();
         plugin_variable::offer();
-        let environment = worker::Environment::read();
+        let environment = worker::read_environment();
         os::spawn_or_postpone("rocm-otel", move || {
             bridge.channel.set_worker(std::thread::current());
             contain((), || worker::run(bridge, environment, consumer, &jobs));

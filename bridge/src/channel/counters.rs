@@ -217,7 +217,7 @@ impl CounterReader {
     }
 
     /// Passes `take` each counter's increase since the previous call.
-    pub fn read(&mut self, keys: &[CounterKey], take: &mut impl FnMut(CounterKey, u64)) {
+    pub fn read(&mut self, keys: &[CounterKey], take: &mut impl FnMut(Record)) {
         let pages = [Some(&self.counters.first)]
             .into_iter()
             .chain(self.counters.pages.iter().map(|page| page.get().map(Box::as_ref)));
@@ -227,7 +227,7 @@ impl CounterReader {
             for ((count, seen), key) in page.iter().zip(seen.iter_mut()).zip(keys) {
                 let count = count.load(Relaxed);
                 if count != *seen {
-                    take(*key, count.wrapping_sub(std::mem::replace(seen, count)));
+                    take(Record::Count(*key, count.wrapping_sub(std::mem::replace(seen, count))));
                 }
             }
         }

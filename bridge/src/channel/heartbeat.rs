@@ -121,28 +121,22 @@ impl HeartbeatReader {
             (1..=fresh).rev().filter_map(|back| heartbeat.work.get(queued.wrapping_sub(back) % LAST_WORK))
         {
             let work = PackedCall(slot.load(Relaxed));
-            let queued = stream_of(work).map(|stream| ProgressEvent::Queued {
-                thread,
-                stream,
-                kernel: name_of(work, keys),
-            });
-            queued.into_iter().map(Record::Progress).for_each(&mut *take);
+            if let Some(stream) = stream_of(work) {
+                take(Record::Progress(ProgressEvent::Queued { thread, stream, kernel: name_of(work, keys) }));
+            }
         }
         let blocked = blocked.and_then(|since| match outer {
             Some(_) => {
                 let (function, position) = (*heartbeat.collective.try_lock().ok()?)?;
                 Some(Blocked { thread, function, since, stream: None, collective: Some(position) })
             }
-            None => Some(Blocked {
-                thread,
-                function: name_of(call, keys)?,
-                since,
-                stream: stream_of(call),
-                collective: None,
-            }),
+            None => {
+                let function = name_of(call, keys)?;
+                Some(Blocked { thread, function, since, stream: stream_of(call), collective: None })
+            }
         });
-        blocked
-            .into_iter()
-            .for_each(|blocked| take(Record::Progress(ProgressEvent::Blocked(Box::new(blocked)))));
+        if let Some(blocked) = blocked {
+            take(Record::Progress(ProgressEvent::Blocked(Box::new(blocked))));
+        }
     }
 }

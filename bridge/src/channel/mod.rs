@@ -12,7 +12,7 @@ use std::thread::Thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_last_launches::{LastLaunches, ThreadSlot};
-use rocm_otel_model::{Call, CounterKey, Record};
+use rocm_otel_model::{Call, CounterKey, Record, SpanType};
 use rtrb::RingBuffer;
 
 pub use self::counters::Counter;
@@ -188,6 +188,13 @@ impl Producer {
         self.put(matches!(record, Record::Call(_) | Record::Operation(_)), || record)
     }
 
+    /// Sends the record of one span, which is counted as lost if there is no room.
+    pub fn send_span(&mut self, span_type: SpanType, record: Record) {
+        if !self.send(record) {
+            self.count(Counter::lost(span_type), 1);
+        }
+    }
+
     /// Like [`Producer::send`], but builds the record directly in the ring.
     #[inline(always)]
     pub fn send_call(&mut self, call: Call) -> bool {
@@ -292,7 +299,7 @@ impl Consumer {
             counters.read_heartbeat(&self.channel.registry, &mut self.keys, take);
             if abandoned {
                 self.channel.registry.update(&mut self.keys);
-                counters.read(&self.keys, &mut |key, amount| take(Record::Count(key, amount)));
+                counters.read(&self.keys, take);
             }
             !abandoned
         });
@@ -303,7 +310,7 @@ impl Consumer {
     pub fn read_counts(&mut self, take: &mut impl FnMut(Record)) {
         self.channel.registry.update(&mut self.keys);
         for counters in &mut self.readers {
-            counters.read(&self.keys, &mut |key, amount| take(Record::Count(key, amount)));
+            counters.read(&self.keys, take);
         }
     }
 

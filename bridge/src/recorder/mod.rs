@@ -5,6 +5,7 @@ pub mod ranges;
 pub mod steps;
 
 use std::cell::{Cell, RefMut};
+use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rocm_otel_config::Detail;
 use rocm_otel_model::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
 
-use self::ranges::Ranges;
+use self::ranges::{EarlyAnnotation, OpenRange};
 use crate::channel::Producer;
 use crate::context::{Contexts, Parent, misuse};
 use crate::os;
@@ -39,9 +40,12 @@ pub struct Thread {
     recorder: Slot<Recorder>,
 }
 
+/// What a thread has stored and may send later.
 #[derive(Default)]
 struct Deferred {
-    ranges: Ranges,
+    /// Entries past the thread's depth are kept so that their buffers can be reused.
+    ranges: Vec<OpenRange>,
+    early: VecDeque<EarlyAnnotation>,
     /// Links that were given before the bridge started.
     links: Vec<Record>,
 }
@@ -64,23 +68,26 @@ pub fn with<T>(body: impl FnOnce(&mut Recorder, &Thread) -> T) -> Option<T> {
     with_thread(|thread| thread.with_recorder(bridge, |recorder| body(recorder, thread)))
 }
 
+/// Sends a record through this thread's recorder, if [`with`] can get that.
+pub fn send(record: Record) {
+    with(|recorder, _| recorder.producer.send(record));
+}
+
 /// Links one of the application's spans to others.
 pub fn link(span: SpanRef, links: Vec<SpanRef>) {
     let record = Record::Links(span, links);
     if Bridge::running().is_some() {
-        with(|recorder, _| recorder.producer.send(record));
-    } else {
-        with_thread(|thread| {
-            thread.with_deferred(|Deferred { links, .. }| {
-                links.push(record);
-                if links.len() > MAX_EARLY_LINKS
-                    && let Record::Links(_, oldest) = links.remove(0)
-                {
-                    misuse::count(Repair::LinkOverflow, oldest.len());
-                }
-            })
-        });
+        return send(record);
     }
+    let defer = |Deferred { links, .. }: &mut Deferred| {
+        links.push(record);
+        if links.len() > MAX_EARLY_LINKS
+            && let Record::Links(_, oldest) = links.remove(0)
+        {
+            misuse::count(Repair::LinkOverflow, oldest.len());
+        }
+    };
+    with_thread(|thread| thread.with_deferred(defer));
 }
 
 impl Thread {

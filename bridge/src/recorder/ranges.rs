@@ -3,8 +3,6 @@
 //! A pushed range is only stored on its thread. It is sent to the pipeline once something inside it is exported,
 //! which may be at once, or never, or after HIP has started in the middle of it.
 
-use std::collections::VecDeque;
-
 use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair, SpanType};
 
 use super::{Recorder, Thread, loader, with_thread};
@@ -21,7 +19,7 @@ const MAX_EARLY: usize = 64;
 /// Bytes of an application's text that are kept.
 const MAX_TEXT_LEN: usize = 256;
 
-struct OpenRange {
+pub(super) struct OpenRange {
     name: Vec<u8>,
     start: u64,
     parent: Parent,
@@ -30,19 +28,12 @@ struct OpenRange {
 }
 
 /// A mark or a started range from before the bridge started.
-struct EarlyAnnotation {
+pub(super) struct EarlyAnnotation {
     kind: AnnotationKind,
     text: Vec<u8>,
     time: u64,
     stopped: Option<u64>,
     parent: Parent,
-}
-
-#[derive(Default)]
-pub struct Ranges {
-    /// Entries past the thread's depth are kept so that their buffers can be reused.
-    open: Vec<OpenRange>,
-    early: VecDeque<EarlyAnnotation>,
 }
 
 /// Truncates an application's text, leaving room for a character that straddles the limit.
@@ -71,7 +62,7 @@ pub fn push(name: &[u8]) -> u32 {
         }
         let parent = thread.contexts.parent();
         thread.with_deferred(|deferred| {
-            let ranges = &mut deferred.ranges.open;
+            let ranges = &mut deferred.ranges;
             ranges.resize_with(ranges.len().max(depth as usize + 1), || OpenRange {
                 name: Vec::new(),
                 start,
@@ -108,7 +99,7 @@ pub fn pop() -> Option<u32> {
         let id = thread
             .deferred
             .existing()
-            .and_then(|mut deferred| deferred.ranges.open.get_mut(depth as usize)?.id.take());
+            .and_then(|mut deferred| deferred.ranges.get_mut(depth as usize)?.id.take());
         if let Some(bridge) = Bridge::running().filter(|_| id.is_some() || Bridge::recording().is_some()) {
             thread.with_recorder(bridge, |Recorder { producer, thread_sampler, .. }| {
                 match id {
@@ -135,12 +126,12 @@ pub fn stop(key: u64) {
     let time = os::now();
     let is_early = with_thread(|thread| {
         let mut deferred = thread.deferred.existing()?;
-        deferred.ranges.early.iter_mut().find(|early| early.kind == AnnotationKind::Start(key))?.stopped =
+        deferred.early.iter_mut().find(|early| early.kind == AnnotationKind::Start(key))?.stopped =
             Some(time);
         Some(())
     });
     if is_early.is_none() {
-        super::with(|recorder, _| recorder.producer.send(Record::Stopped { key, time }));
+        super::send(Record::Stopped { key, time });
     }
 }
 
@@ -148,25 +139,22 @@ pub fn mark(text: &[u8]) {
     annotate(AnnotationKind::Mark, text);
 }
 
+/// Stores a mark or a started range until the bridge has started.
+fn defer(thread: &Thread, kind: AnnotationKind, name: &[u8]) {
+    let (text, time, parent) = (cut(name).into(), os::now(), thread.contexts.parent());
+    thread.has_early_annotations.set(true);
+    thread.with_deferred(|deferred| {
+        deferred.early.push_back(EarlyAnnotation { kind, text, time, stopped: None, parent });
+        if deferred.early.len() > MAX_EARLY {
+            deferred.early.pop_front();
+            misuse::count(Repair::RangeOverflow, 1);
+        }
+    });
+}
+
 fn annotate(kind: AnnotationKind, name: &[u8]) {
     if Bridge::running().is_none() {
-        return with_thread(|thread| {
-            let early = EarlyAnnotation {
-                kind,
-                text: cut(name).into(),
-                time: os::now(),
-                stopped: None,
-                parent: thread.contexts.parent(),
-            };
-            thread.has_early_annotations.set(true);
-            thread.with_deferred(|deferred| {
-                deferred.ranges.early.push_back(early);
-                if deferred.ranges.early.len() > MAX_EARLY {
-                    deferred.ranges.early.pop_front();
-                    misuse::count(Repair::RangeOverflow, 1);
-                }
-            });
-        });
+        return with_thread(|thread| defer(thread, kind, name));
     }
     let Some(bridge) = Bridge::recording() else { return };
     with_thread(|thread| {
@@ -210,7 +198,7 @@ impl Recorder {
         parent: Parent,
         decision: &mut Decision,
     ) {
-        let early = thread.deferred.existing().map(|mut deferred| std::mem::take(&mut deferred.ranges.early));
+        let early = thread.deferred.existing().map(|mut deferred| std::mem::take(&mut deferred.early));
         for EarlyAnnotation { kind, text, time, stopped, parent: own_parent } in early.unwrap_or_default() {
             if decision.export == Export::No || own_parent != parent {
                 self.producer.count(Counter::skipped(SpanType::Range), 1);
@@ -224,22 +212,15 @@ impl Recorder {
 
     /// Exports the open ranges of the current scope, outermost first. Those of others stay as they are.
     pub(super) fn export_open_ranges(&mut self, thread: &Thread, parent: Parent, decision: &mut Decision) {
-        if let Some(mut deferred) = thread.deferred.existing() {
-            let mut remaining = false;
-            for open in deferred
-                .ranges
-                .open
-                .iter_mut()
-                .take(thread.range_depth.get() as usize)
-                .filter(|open| open.id.is_none())
-            {
-                if open.parent == parent {
-                    open.id = self.annotation(AnnotationKind::Push, &open.name, open.start, decision);
-                }
-                remaining |= open.id.is_none();
+        let Some(mut deferred) = thread.deferred.existing() else { return };
+        let (depth, mut remaining) = (thread.range_depth.get() as usize, false);
+        for open in deferred.ranges.iter_mut().take(depth).filter(|open| open.id.is_none()) {
+            if open.parent == parent {
+                open.id = self.annotation(AnnotationKind::Push, &open.name, open.start, decision);
             }
-            thread.has_unexported_ranges.set(remaining);
+            remaining |= open.id.is_none();
         }
+        thread.has_unexported_ranges.set(remaining);
     }
 }
 

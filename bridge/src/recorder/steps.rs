@@ -4,7 +4,6 @@ use std::sync::Mutex;
 
 use rocm_otel_model::{Export, Record, SpanType, Step};
 
-use crate::channel::Counter;
 use crate::context::steps::{OpenStep, STEPS};
 use crate::os;
 use crate::sampling::LatencyBaseline;
@@ -58,9 +57,7 @@ fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenSte
         if thread.contexts.is_empty() {
             recorder.producer.usage().leave();
         }
-        if !recorder.producer.send(Record::Step(step)) {
-            recorder.producer.count(Counter::lost(SpanType::Step), 1);
-        }
+        recorder.producer.send_span(SpanType::Step, Record::Step(step));
         for span in ended_requests {
             recorder.producer.send(Record::SpanEnded(span));
         }

@@ -58,6 +58,7 @@ impl Budget {
 }
 
 /// The worker's state for refilling a [`Budget`].
+#[derive(Default)]
 pub struct Refill {
     rate: f64,
     max_balance: i64,
@@ -70,13 +71,7 @@ pub struct Refill {
 impl Refill {
     pub fn new(rate: u32, burst: u32) -> Self {
         let rate = f64::from(rate);
-        Self {
-            rate,
-            max_balance: i64::from(burst).max((rate * HORIZON) as i64),
-            demand: 0.0,
-            scarce: false,
-            fraction: 0.0,
-        }
+        Self { rate, max_balance: i64::from(burst).max((rate * HORIZON) as i64), ..Self::default() }
     }
 
     /// Refills for `elapsed` nanoseconds, during which `offered` spans would have been exported without a budget.

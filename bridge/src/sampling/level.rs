@@ -17,9 +17,7 @@ pub struct Level {
 
 impl Level {
     pub fn new(detail: Detail) -> Self {
-        let level = Self { current: AtomicU8::new(0), choice: Mutex::new((detail, None)) };
-        level.choose(detail);
-        level
+        Self { current: AtomicU8::new(detail as u8), choice: Mutex::new((detail, None)) }
     }
 
     #[inline]

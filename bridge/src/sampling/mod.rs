@@ -168,31 +168,7 @@ impl Sampler {
             self.budget.spend(spans);
         }
     }
-}
 
-/// Whether `OTEL_TRACES_SAMPLER` keeps the children of a sampled parent.
-#[inline]
-fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
-    rule.parent_based
-        || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
-}
-
-/// The timing and outcome of a call that has ended.
-pub struct Ending {
-    pub start: u64,
-    pub end: u64,
-    pub failed: bool,
-    /// The spans of the call and of its GPU work.
-    pub spans: u32,
-}
-
-/// What is decided as a call ends.
-pub struct EndDecision {
-    pub export: Export,
-    pub slow: bool,
-}
-
-impl Sampler {
     /// Charges the budget for a call. A slow or failed call that was not sampled may be exported as an outlier.
     #[inline]
     pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: Ending) -> EndDecision {
@@ -219,11 +195,31 @@ impl Sampler {
     #[cold]
     fn capture_after(&self, now: u64) {
         let Some(length) = self.capture_on_slow else { return };
-        if self.captures.allow(
-            Rate { interval: CAPTURE_GAP.max(length.saturating_mul(CAPTURE_GAP_FACTOR)), burst: 1 },
-            now,
-        ) {
+        let interval = CAPTURE_GAP.max(length.saturating_mul(CAPTURE_GAP_FACTOR));
+        if self.captures.allow(Rate { interval, burst: 1 }, now) {
             self.level.capture(now + length);
         }
     }
+}
+
+/// Whether `OTEL_TRACES_SAMPLER` keeps the children of a sampled parent.
+#[inline]
+fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
+    rule.parent_based
+        || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
+}
+
+/// The timing and outcome of a call that has ended.
+pub struct Ending {
+    pub start: u64,
+    pub end: u64,
+    pub failed: bool,
+    /// The spans of the call and of its GPU work.
+    pub spans: u32,
+}
+
+/// What is decided as a call ends.
+pub struct EndDecision {
+    pub export: Export,
+    pub slow: bool,
 }

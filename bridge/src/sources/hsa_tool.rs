@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use hsa_sys::{ApiTable, CallObserver, Event, FUNCTIONS, HandlerFilter, ScratchObserver, Status, Tables};
+use hsa_sys::{ApiTable, CallObserver, FUNCTIONS, HandlerFilter, Status, Tables};
 use rocm_otel_config::Settings;
 
 use crate::domains::hip::Hip;
@@ -17,21 +17,15 @@ static KNOWN: [OnceLock<Function>; FUNCTIONS] = [const { OnceLock::new() }; FUNC
 /// The tables of the first ROCr.
 static FIRST: OnceLock<usize> = OnceLock::new();
 
-/// Starts the bridge, unless it has started or is disabled.
-pub type Start = fn() -> Option<&'static Bridge>;
-
-static START: OnceLock<Start> = OnceLock::new();
-
 /// Hooks the tables of a ROCr that is starting, for the first time or after a shutdown.
 ///
 /// # Safety
 /// `root` must be what ROCr passes to its tools.
-pub unsafe fn attach(root: *mut ApiTable, start: Start) {
+pub unsafe fn attach(root: *mut ApiTable, start: fn() -> Option<&'static Bridge>) {
     let (settings, _) = Settings::read(|name| std::env::var_os(name));
     if settings.disabled || rocm_otel_preload::is_second_copy() {
         return;
     }
-    START.get_or_init(|| start);
     let wants_calls = settings.hsa_calls && start().is_some();
     // SAFETY: guaranteed by the caller, and the tables are not kept.
     let tables = unsafe { Tables::of(root) }.filter(|_| *FIRST.get_or_init(|| root.addr()) == root.addr());
@@ -47,7 +41,8 @@ pub unsafe fn attach(root: *mut ApiTable, start: Start) {
     if !hsa::claim(Reporter::Tool) {
         return;
     }
-    if tables.observe_scratch::<Tool>().is_none() {
+    hsa::START_BRIDGE.get_or_init(|| start);
+    if tables.observe_scratch::<Queues>().is_none() {
         tracing::debug!("this ROCr tells nothing of scratch memory");
     }
     if wants_calls {
@@ -62,26 +57,6 @@ impl HandlerFilter for Tool {
         Hip::get().is_some_and(|hip| {
             (hip.version().is_none() || hip.quirks().handlers_can_deadlock) && hip.holds(handler)
         })
-    }
-}
-
-impl ScratchObserver for Tool {
-    fn queue_created(queue: u64, node: u32) {
-        // Start the bridge only now: a program may start ROCr just to count the GPUs, and then fork its workers.
-        contain(None, || START.get()?());
-        Queues::queue_created(queue, node);
-    }
-
-    fn queue_destroyed(queue: u64) {
-        Queues::queue_destroyed(queue);
-    }
-
-    fn began(event: Event, tag: u64) {
-        Queues::began(event, tag);
-    }
-
-    fn ended(event: Event, bytes: Option<u64>) {
-        Queues::ended(event, bytes);
     }
 }
 

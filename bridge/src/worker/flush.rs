@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use rocm_otel_last_launches::Ending;
-use rocm_otel_model::SECOND;
+use rocm_otel_model::{SECOND, Snapshot};
 
 use super::Worker;
 use super::schedule::Due;
@@ -71,14 +71,19 @@ impl Worker {
         }
     }
 
+    /// Ends and exports all open spans, and returns the metrics, unless nothing was ever recorded.
+    fn final_snapshot(&mut self) -> Option<Snapshot> {
+        let mut snapshot = self.has_records.then(|| self.pipeline.finish())?;
+        self.finish_snapshot(&mut snapshot);
+        self.export_spans();
+        Some(snapshot)
+    }
+
     /// Exports as [`Worker::finish`] does, but lets the worker continue if the process survives.
     pub(super) fn export_all(&mut self, ending: Ending, deadline: u64) {
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         self.read_counts();
-        if self.has_records {
-            let mut snapshot = self.pipeline.finish();
-            self.finish_snapshot(&mut snapshot);
-            self.export_spans();
+        if let Some(snapshot) = self.final_snapshot() {
             (self.record_counts, self.has_new_data) = (snapshot.record_counts, false);
             self.exporter.metrics(snapshot);
         }
@@ -116,10 +121,7 @@ impl Worker {
         self.read_counts();
         // The file stays if the deadline passes before it is closed.
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
-        if self.has_records {
-            let mut snapshot = self.pipeline.finish();
-            self.finish_snapshot(&mut snapshot);
-            self.export_spans();
+        if let Some(snapshot) = self.final_snapshot() {
             self.note_kernels();
             let reserved = if self.last_launches.is_some() { REPLY_GRACE } else { 0 };
             let status = self.exporter.shutdown(snapshot, instant(deadline.saturating_sub(reserved)));

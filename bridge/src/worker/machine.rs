@@ -1,11 +1,11 @@
 //! The resources of the process and its GPUs, and the GPUs' device metrics.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rocm_otel_config::{DeviceMetrics, GpuService, Settings, Signal};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
-use rocm_otel_model::{Device, Metric, Resource};
+use rocm_otel_model::{Device, Resource};
 use rocm_otel_pipeline::Identify;
 
 use crate::domains::hip::Hip;
@@ -13,16 +13,12 @@ use crate::os::guard::lock;
 
 /// A copy of the environment as HIP started. The worker can't safely read the real one, which the application may
 /// change.
-pub struct Environment(BTreeMap<String, String>);
+pub type Environment = BTreeMap<String, String>;
 
-impl Environment {
-    pub fn read() -> Self {
-        Self(
-            std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-                .collect(),
-        )
-    }
+pub fn read_environment() -> Environment {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 /// The PCI address of each device that the application sees, by its ordinal.
@@ -42,7 +38,7 @@ impl Machine {
     pub fn new(settings: &Settings, environment: Environment) -> Arc<Self> {
         let process =
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
-                environment.0.get(name).cloned()
+                environment.get(name).cloned()
             });
         let mode = if settings.export.enabled[Signal::Metrics] {
             settings.device_metrics
@@ -80,23 +76,12 @@ impl Machine {
         let machine = Arc::clone(self);
         Box::new(move |device| {
             let gpu = machine.gpu(device);
-            lock(&machine.monitor).watch(&gpu);
+            machine.monitor().watch(&gpu);
             gpu_resource(&machine.process, &gpu, &machine.gpu_service.suffix(gpu.index))
         })
     }
 
-    /// The metrics of the devices on which this process reports.
-    pub fn device_metrics(&self) -> Vec<Metric> {
-        lock(&self.monitor).collect()
-    }
-
-    /// Begins to count on the devices whose reporter has gone.
-    pub fn acquire_leases(&self) {
-        lock(&self.monitor).acquire_leases();
-    }
-
-    /// Lets another process report on the devices, until [`Machine::device_metrics`] is next called.
-    pub fn release_leases(&self) {
-        lock(&self.monitor).release_leases();
+    pub fn monitor(&self) -> MutexGuard<'_, DeviceMonitor> {
+        lock(&self.monitor)
     }
 }

@@ -21,8 +21,8 @@ use rocm_otel_model::{CounterKey, Record, RecordCounts, SECOND, Snapshot, Value}
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 
 use self::last_launches::FileThread;
-pub use self::machine::Environment;
-use self::machine::Machine;
+pub use self::machine::read_environment;
+use self::machine::{Environment, Machine};
 use self::schedule::{Due, Schedule};
 use self::status::Traffic;
 use self::stream_flushes::StreamFlushes;
@@ -222,7 +222,7 @@ impl Worker {
 
     /// Looks for hangs, and exports any change in this same tick.
     fn check_hangs(&mut self) {
-        let is_on = self.bridge.is_running() && self.bridge.sampler.level.current() != Detail::Off;
+        let is_on = Bridge::recording().is_some();
         let (now, is_displaced) = (self.last_tick, sources::pause_reason().is_some());
         self.bridge.channel.last_launches().inspect(|file| file.set_paused(!is_on || is_displaced));
         self.last_displaced = is_displaced.then_some(now).or(self.last_displaced);
@@ -266,7 +266,7 @@ impl Worker {
     fn export_metrics(&mut self, due: Due) {
         self.schedule.exported(os::now());
         self.read_counts();
-        let is_off = !self.bridge.is_running() || self.bridge.sampler.level.current() == Detail::Off;
+        let is_off = Bridge::recording().is_none();
         // Nothing is exported while tracing is off, so the totals and the device metrics go out as it is switched off.
         let just_switched_off = !std::mem::replace(&mut self.was_off, is_off) && is_off && self.has_records;
         let due = if just_switched_off { Due::Everywhere } else { due };
@@ -274,7 +274,7 @@ impl Worker {
             self.has_new_data || just_switched_off || (self.endpoint_is_behind && due == Due::Everywhere);
         if due == Due::Nowhere {
             if !is_off {
-                self.machine.acquire_leases();
+                self.machine.monitor().acquire_leases();
             }
         } else if has_new_data || (self.has_records && !is_off) {
             (self.has_new_data, self.endpoint_is_behind) = (false, due == Due::Files);
@@ -288,14 +288,14 @@ impl Worker {
             self.exporter.metrics(snapshot);
         }
         if is_off {
-            self.machine.release_leases();
+            self.machine.monitor().release_leases();
         }
     }
 
     /// Adds the device metrics, and gives the snapshot a millisecond of its own. Prometheus has no finer
     /// timestamps, and refuses a whole request that has a second value for one.
     fn finish_snapshot(&mut self, snapshot: &mut Snapshot) {
-        snapshot.extend(self.machine.device_metrics());
+        snapshot.extend(self.machine.monitor().collect());
         let earliest = self.last_snapshot + SECOND / 1000;
         // If the wall clock was set back by more than a second, its time is used as it is.
         if (earliest.saturating_sub(SECOND)..earliest).contains(&snapshot.time_unix_ns) {

@@ -46,12 +46,8 @@ impl StreamFlushes {
         if is_urgent && now - self.last_round >= overdue / 2 {
             self.last_round = now;
             let suspects = std::mem::take(&mut self.suspects);
-            hip.flush(FlushRound {
-                pending_records,
-                suspects,
-                quiet: now - self.last_record >= overdue,
-                leave,
-            });
+            let quiet = now - self.last_record >= overdue;
+            hip.flush(FlushRound { pending_records, suspects, quiet, leave });
         }
     }
 }

@@ -106,10 +106,8 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
             bridge.sampler.spend(export, 1);
         } else {
             let baseline = calls.baselines.entry(function.name).or_default();
-            export = bridge
-                .sampler
-                .end(decision, baseline, Ending { start, end, failed: error.is_some(), spans: 1 })
-                .export;
+            let ending = Ending { start, end, failed: error.is_some(), spans: 1 };
+            export = bridge.sampler.end(decision, baseline, ending).export;
             if recorder.has_owner() {
                 let waiting = if function.waits { end.saturating_sub(start) } else { 0 };
                 recorder.producer.usage().add(Usage { calls: 1, waiting, last_end: end, ..Usage::default() });
@@ -138,8 +136,8 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
         };
         if export == Export::No {
             recorder.producer.count(Counter::skipped(SpanType::Api), 1);
-        } else if !recorder.producer.send(Record::Call(call)) {
-            recorder.producer.count(Counter::lost(SpanType::Api), 1);
+        } else {
+            recorder.producer.send_span(SpanType::Api, Record::Call(call));
         }
         Some(())
     });
@@ -212,15 +210,12 @@ impl Calls {
         }
         // An iteration returns whatever the application's callback did, so unknown statuses share one counter.
         let name = hsa_sys::status_name(status);
-        let (name, counter) = (*self
-            .errors
-            .entry((function.name, name.map_or(Status::MAX, |_| status)))
-            .or_insert_with(|| {
-                let name = name
-                    .map_or(Some("unknown"), |name| name.contains("_ERROR").then_some(name))
-                    .map(Symbol::essential)?;
-                Some((name, bridge.channel.counter(CounterKey::Errors(function.name, name))))
-            }))?;
+        let key = (function.name, name.map_or(Status::MAX, |_| status));
+        let (name, counter) = (*self.errors.entry(key).or_insert_with(|| {
+            let name = name.map_or(Some("unknown"), |name| name.contains("_ERROR").then_some(name))?;
+            let name = Symbol::essential(name);
+            Some((name, bridge.channel.counter(CounterKey::Errors(function.name, name))))
+        }))?;
         recorder.producer.count(counter, 1);
         Some(name)
     }

@@ -6,7 +6,7 @@ pub mod scratch;
 
 use std::sync::OnceLock;
 
-pub use self::queues::Queues;
+pub use self::queues::{Queues, START_BRIDGE};
 
 /// The two sources that can report them.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use hsa_sys::{Action, Event, ScratchObserver};
 use rocm_otel_model::{CorrelationId, Device, Export, Scratch, ScratchEvent};
@@ -15,6 +15,10 @@ use crate::state::Bridge;
 
 /// A queue is removed when it is destroyed, so the driver's limit on queues bounds this map.
 static QUEUES: Mutex<BTreeMap<u64, Queue>> = Mutex::new(BTreeMap::new());
+
+/// Set by the HSA tool, to start the bridge when the first queue is created. It must not start sooner: a program may
+/// start ROCr only to count the GPUs, and then fork the workers that use them.
+pub static START_BRIDGE: OnceLock<fn() -> Option<&'static Bridge>> = OnceLock::new();
 
 thread_local! {
     /// When this thread's action of each kind began, if it is in one.
@@ -42,6 +46,7 @@ pub struct Queues;
 
 impl ScratchObserver for Queues {
     fn queue_created(queue: u64, node: u32) {
+        contain(None, || START_BRIDGE.get()?());
         let device = Device::Node(u16::try_from(node).unwrap_or(u16::MAX));
         with_queues(|queues| queues.insert(queue, Queue { device, launch: None, has_had_scratch: false }));
     }

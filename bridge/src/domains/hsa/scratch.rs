@@ -43,13 +43,8 @@ pub fn record(event: Scratch) {
             }
         };
         let thread = recorder.producer.thread();
-        let sent = recorder.producer.send(Record::Scratch(Scratch {
-            call: event.call.or(call),
-            thread,
-            export,
-            ..event
-        }));
-        if !sent && has_span {
+        let record = Record::Scratch(Scratch { call: event.call.or(call), thread, export, ..event });
+        if !recorder.producer.send(record) && has_span {
             recorder.producer.count(Counter::lost(SpanType::Scratch), 1);
         }
     });

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::{Comm as Handle, Function, IN_PROGRESS, SUCCESS, Status};
-use rocm_otel_model::{
-    Annotation, AnnotationKind, CollectiveKey, Communicator, CorrelationId, Export, Record, SpanType,
-};
+use rocm_otel_model::{Annotation, AnnotationKind, Communicator, CorrelationId, Export, Record, SpanType};
 
 use super::communicators::{BEING_CREATED, Comm, PENDING_NONBLOCKING};
 use super::request::{Count, Origin, Request, Transfer, fnv1a};
@@ -83,7 +81,7 @@ impl State {
             }
             Request::Create { origin, .. } => {
                 BEING_CREATED.fetch_add(origin.count(), Relaxed);
-                plugin_variable::before_loading(self.route);
+                plugin_variable::before_loading(self.route());
                 None
             }
             _ => None,
@@ -114,10 +112,7 @@ impl State {
         let first = self.members.first()?;
         let mut position = report::position(first);
         if let (Some(comm), true) = (&first.comm, position.pattern.is_transfer()) {
-            position = CollectiveKey {
-                sequence: comm.comm_state().peek(position.pattern, position.counterpart),
-                ..position
-            };
+            position.sequence = comm.comm_state().peek(position.pattern, position.counterpart);
         }
         let function = self.symbol(function.name().as_bytes());
         recorder::with(|recorder, _| {
@@ -128,7 +123,7 @@ impl State {
     /// # Safety
     /// As for [`exit`].
     unsafe fn end_member(&mut self, entered: Entered, end: u64, status: Status) {
-        let (route, is_ready) = (self.route, status == SUCCESS);
+        let (route, is_ready) = (self.route(), status == SUCCESS);
         let Some(member) = self.members.last_mut() else { return };
         (member.end, member.status) = (end, status);
         let accepted = is_ready || status == IN_PROGRESS;
@@ -168,7 +163,7 @@ impl State {
     /// # Safety
     /// As for [`exit`].
     unsafe fn register_communicators(&mut self, status: Status) {
-        let route = self.route;
+        let route = self.route();
         for member in &mut self.members {
             let Request::Create { handles, origin } = member.entered.request else { continue };
             let is_ready = status == SUCCESS && member.status == SUCCESS;

@@ -177,13 +177,14 @@ impl Comm {
     }
 
     /// Tells the pipeline that it is ready, or that it is gone.
-    pub fn record_open_state(&self, open: bool) -> Option<()> {
-        let (identity, recording) = (self.identity()?, Bridge::recording().is_some());
+    pub fn record_open_state(&self, open: bool) {
+        let Some(identity) = self.identity() else { return };
+        let recording = Bridge::recording().is_some();
         let known = std::mem::replace(&mut self.comm_state().is_recorded, open && recording);
-        (recording || (known && !open)).then_some(())?;
-        let record =
-            if open { CollectiveRecord::Opened(identity) } else { CollectiveRecord::Closed(identity) };
-        recorder::with(|recorder, _| _ = recorder.producer.send(Record::Collective(record)))
+        if recording || (known && !open) {
+            let record = if open { CollectiveRecord::Opened } else { CollectiveRecord::Closed };
+            recorder::send(Record::Collective(record(identity)));
+        }
     }
 }
 
@@ -276,8 +277,7 @@ impl Registry {
     fn count_evicted(&mut self) {
         let evicted = std::mem::take(&mut self.by_handle.evicted) + std::mem::take(&mut self.pending.evicted);
         if evicted > 0 {
-            let count = Record::Count(CounterKey::Repaired(Repair::CommunicatorOverflow), evicted);
-            recorder::with(|recorder, _| recorder.producer.send(count));
+            recorder::send(Record::Count(CounterKey::Repaired(Repair::CommunicatorOverflow), evicted));
         }
     }
 }

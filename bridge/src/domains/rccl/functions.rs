@@ -104,15 +104,8 @@ pub fn transfer(
     (reduction, counterpart): (Option<c_uint>, Option<c_int>),
     (comm, stream): (Comm, usize),
 ) -> Request {
-    Request::Transfer(Transfer {
-        pattern,
-        comm,
-        stream,
-        data_type,
-        count: Count::Elements(count as u64),
-        reduction,
-        counterpart,
-    })
+    let count = Count::Elements(count as u64);
+    Request::Transfer(Transfer { pattern, comm, stream, data_type, count, reduction, counterpart })
 }
 
 /// An all-to-all that sends each rank a count of its own.

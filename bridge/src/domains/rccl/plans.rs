@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_sys::Function;
-use rocm_otel_model::{Collective, CollectiveRecord, ExecutedBy, Method, Pattern, Payload, Record, Symbol};
+use rocm_otel_model::{
+    Collective, CollectiveRecord, Communicator, ExecutedBy, Method, Pattern, Payload, Record, Symbol,
+};
 
 use super::communicators::{BEING_CREATED, Comm, PENDING_NONBLOCKING, ReportedSequence};
 use super::report::NO_ID;
@@ -72,10 +74,10 @@ pub fn begin(comm: Arc<Comm>, event: usize) {
 }
 
 /// Adds a task to the current plan. `identity` is the communicator's, if the event carries it.
-pub fn add(info: &TaskInfo, identify: impl FnOnce(&Comm)) -> Option<()> {
+pub fn add(info: &TaskInfo, identity: Option<Communicator>) -> Option<()> {
     thread::with(|state| {
         let Plan { comm, launch, .. } = state.plan.as_ref()?;
-        identify(comm);
+        comm.identify(|| identity);
         let (comm, launch) = (Arc::as_ptr(comm).addr(), *launch);
         let (_, pattern, _) = PATTERNS.into_iter().find(|(name, ..)| name.as_bytes() == info.function)?;
         // An interposed call knows its own sends and receives, and only needs their launch.
@@ -93,17 +95,9 @@ pub fn add(info: &TaskInfo, identify: impl FnOnce(&Comm)) -> Option<()> {
             algorithm: state.symbol(algorithm),
             protocol: state.symbol(protocol),
         });
-        let (counterpart, sequence) =
-            (info.counterpart.try_into().ok().filter(|_| has_counterpart), info.collective.map(|it| it.0));
-        state.tasks.push(Task {
-            comm,
-            launch,
-            pattern,
-            payload: info.payload,
-            counterpart,
-            sequence,
-            method,
-        });
+        let counterpart = info.counterpart.try_into().ok().filter(|_| has_counterpart);
+        let (payload, sequence) = (info.payload, info.collective.map(|(sequence, ..)| sequence));
+        state.tasks.push(Task { comm, launch, pattern, payload, counterpart, sequence, method });
         Some(())
     })?
 }
@@ -128,8 +122,7 @@ pub fn end(event: usize) -> Option<()> {
             }
             (executed_by, Some(_)) if Bridge::recording().is_some() => {
                 let (time, captured) = (os::now(), executed_by == Some(ExecutedBy::Graph));
-                let unseen = CollectiveRecord::Unseen { communicator, time, captured };
-                recorder::with(|recorder, _| recorder.producer.send(Record::Collective(unseen)));
+                recorder::send(Record::Collective(CollectiveRecord::Unseen { communicator, time, captured }));
             }
             (_, Some(_)) => {}
             _ => {

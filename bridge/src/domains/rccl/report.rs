@@ -38,12 +38,8 @@ pub fn position(member: &Member) -> CollectiveKey {
         Request::End(pattern, _) => (pattern, None),
         Request::GroupStart | Request::GroupEnd | Request::GroupDiscard => (Pattern::Group, None),
     };
-    CollectiveKey {
-        pattern,
-        counterpart,
-        communicator: member.comm.as_deref().and_then(Comm::identity),
-        sequence: None,
-    }
+    let communicator = member.comm.as_deref().and_then(Comm::identity);
+    CollectiveKey { pattern, counterpart, communicator, sequence: None }
 }
 
 /// Records the outermost call, `last`, which has returned `status`, and the group that it ends, if any.
@@ -163,7 +159,7 @@ impl State {
         let several = self.launches.len() > 1 && outcome == SUCCESS && comm.identity().is_some();
         // SAFETY: RCCL has just launched the communicator's work.
         let device =
-            several.then(|| unsafe { self.route.ask(Function::ncclCommCuDevice, transfer.comm) }).flatten();
+            several.then(|| unsafe { self.route().ask(Function::ncclCommCuDevice, transfer.comm) }).flatten();
         let fit = |launch: &&Launch| {
             let is_main = several && launch.kind().is_some();
             (launch.device.map(u32::from) == device, launch.stream == transfer.stream, is_main)
@@ -216,10 +212,8 @@ pub fn send(
     };
     for (index, member) in members.iter_mut().enumerate() {
         member.id = recorder.new_id();
-        choose(
-            member,
-            if member.error.is_some() && index < FAILED_MEMBERS { final_export } else { decision.export },
-        );
+        let is_failure = member.error.is_some() && index < FAILED_MEMBERS;
+        choose(member, if is_failure { final_export } else { decision.export });
     }
     head.id = id;
     choose(&mut head, final_export);
@@ -227,12 +221,8 @@ pub fn send(
         (head.common, head.export) = (true, member.export);
     }
     let exported = members.iter().chain([&head]).filter(|call| call.export != Export::No).count() as u64;
-    let record = CollectiveGroup {
-        thread: recorder.producer.thread(),
-        head,
-        members,
-        opens_unit: decision.opens_unit,
-    };
+    let (thread, opens_unit) = (recorder.producer.thread(), decision.opens_unit);
+    let record = CollectiveGroup { thread, head, members, opens_unit };
     if !recorder.producer.send(Record::Collective(CollectiveRecord::Returned(Box::new(record)))) {
         recorder.producer.count(Counter::lost(SpanType::Collective), exported);
         recorder.producer.count(Counter::skipped(SpanType::Collective), u64::from(spans) - exported);

@@ -72,11 +72,13 @@ pub struct Outermost {
     pub decided: Option<(CorrelationId, Decision)>,
 }
 
+#[derive(Default)]
 pub struct State {
     /// The call in progress, and how many others it has made that are in progress too.
     pub current: Option<Entered>,
     pub nested: u32,
-    pub route: &'static Route,
+    /// The route to the RCCL that the thread last called.
+    pub route: Option<&'static Route>,
     /// How many groups are open, and when the outermost began.
     pub groups: (u32, u64),
     pub outermost: Option<Outermost>,
@@ -89,6 +91,10 @@ pub struct State {
 }
 
 impl State {
+    pub fn route(&self) -> &'static Route {
+        self.route.unwrap_or(Route::any())
+    }
+
     /// Whether the thread is in a call that may launch the kernels of collectives.
     pub fn is_transferring(&self) -> bool {
         self.current.is_some_and(|call| matches!(call.request, Request::Transfer(_) | Request::GroupEnd))
@@ -113,18 +119,5 @@ thread_local! {
 #[inline]
 pub fn with<T>(body: impl FnOnce(&mut State) -> T) -> Option<T> {
     static KEY: Key<State> = Key::new();
-    let new = || State {
-        current: None,
-        nested: 0,
-        route: Route::any(),
-        groups: (0, 0),
-        outermost: None,
-        members: Vec::new(),
-        launches: Vec::new(),
-        plan: None,
-        tasks: Vec::new(),
-        baselines: Default::default(),
-        names: Vec::new(),
-    };
-    STATE.with(|slot| slot.get(&KEY, new).map(|mut state| body(&mut state)))
+    STATE.with(|slot| slot.get(&KEY, State::default).map(|mut state| body(&mut state)))
 }

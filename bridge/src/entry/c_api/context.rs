@@ -36,13 +36,8 @@ extern "C" fn rocm_otel_push_context(
     span_id: Option<&[u8; 8]>,
     flags: u8,
 ) -> c_int {
-    push(
-        trace_id
-            .zip(span_id)
-            .and_then(|(trace_id, span_id)| context(*trace_id, *span_id, flags, Sampling::default())),
-    )
-    .err()
-    .unwrap_or(0)
+    let (Some(trace_id), Some(span_id)) = (trace_id, span_id) else { return EINVAL };
+    push(context(*trace_id, *span_id, flags, Sampling::default())).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -89,12 +84,9 @@ unsafe extern "C" fn rocm_otel_push_traceparent(traceparent: *const c_char, stat
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_end_context(trace_id: Option<&[u8; 16]>, span_id: Option<&[u8; 8]>) -> c_int {
     status(|| {
-        let span = trace_id
-            .zip(span_id)
-            .and_then(|(trace_id, span_id)| SpanRef::new(*trace_id, *span_id))
-            .ok_or(EINVAL)?;
+        let span = SpanRef::new(*trace_id.ok_or(EINVAL)?, *span_id.ok_or(EINVAL)?).ok_or(EINVAL)?;
         if Bridge::recording().is_some() && !STEPS.defer_end(span) {
-            recorder::with(|recorder, _| recorder.producer.send(Record::SpanEnded(span)));
+            recorder::send(Record::SpanEnded(span));
         }
         Ok(())
     })

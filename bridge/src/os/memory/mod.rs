@@ -10,7 +10,7 @@ mod wrappers;
 use std::ffi::c_void;
 use std::time::Duration;
 
-pub use self::reserve::{after_fork, before_fork, enlarge};
+pub use self::reserve::{enlarge, lock as before_fork, unlock as after_fork};
 use crate::os;
 
 // How many eighths of the reserve may be in use before each of those steps.

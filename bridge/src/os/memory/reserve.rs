@@ -49,26 +49,24 @@ static RESERVE: Reserve = Reserve {
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 static USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Locks the reserve, so that a forked child inherits it in a consistent state.
-pub fn before_fork() {
+/// Also called before a `fork`, so that the child inherits the reserve in a consistent state.
+pub fn lock() {
     // SAFETY: it is a mutex that never moves.
     unsafe { libc::pthread_mutex_lock(RESERVE.mutex.get()) };
 }
 
-/// Unlocks it, in the parent and in the child.
-pub fn after_fork() {
+/// Also called after a `fork`, in the parent and in the child.
+pub fn unlock() {
     // SAFETY: this thread has locked it.
     unsafe { libc::pthread_mutex_unlock(RESERVE.mutex.get()) };
 }
 
 fn with_pools<T>(body: impl FnOnce(&mut Pools) -> T) -> T {
-    // SAFETY: the mutex never moves, and guards the pools. No `body` allocates or unwinds.
-    unsafe {
-        libc::pthread_mutex_lock(RESERVE.mutex.get());
-        let result = body(&mut *RESERVE.pools.get());
-        libc::pthread_mutex_unlock(RESERVE.mutex.get());
-        result
-    }
+    lock();
+    // SAFETY: the mutex guards the pools. No `body` allocates or unwinds.
+    let result = body(unsafe { &mut *RESERVE.pools.get() });
+    unlock();
+    result
 }
 
 /// Maps the rest of the reserve, unless that is done or the process has no memory for it now.

@@ -51,9 +51,9 @@ impl unwinding::Observer for TracedCall {
 /// Returns the route of the thread's current call. Outside a call, it stores `own` for the call that is beginning.
 fn outer_route(state: &mut thread::State, own: &'static Route) -> Option<&'static Route> {
     if state.current.is_none() {
-        state.route = own;
+        state.route = Some(own);
     }
-    state.current.map(|_| state.route)
+    state.current.map(|_| state.route())
 }
 
 /// Chooses where an interposed call jumps to: `traced`, or straight to RCCL.

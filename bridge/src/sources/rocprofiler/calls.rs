@@ -43,7 +43,7 @@ fn is_traced(name: &str) -> bool {
 }
 
 /// Subscribes `context` to either the trivial calls or the others.
-pub fn trace(sdk: &Sdk, context: Context, trivial: bool) -> Result<(), Error> {
+pub fn trace<const TRIVIAL: bool>(sdk: &Sdk, context: Context) -> Result<(), Error> {
     let kind = sdk.kind("HIP_RUNTIME_API")?;
     let names = NAMES.get_or_init(|| {
         let mut names = vec![String::new(); hip::functions::IDS - 1];
@@ -58,7 +58,7 @@ pub fn trace(sdk: &Sdk, context: Context, trivial: bool) -> Result<(), Error> {
     let is_query = |name: &str| {
         matches!(Function::named(name.trim_end_matches("_spt")).class(), Class::Query | Class::Poll)
     };
-    let wanted = names.iter().zip(0..).filter(|(name, _)| is_traced(name) && is_query(name) == trivial);
+    let wanted = names.iter().zip(0..).filter(|(name, _)| is_traced(name) && is_query(name) == TRIVIAL);
     let operations: Vec<u32> = wanted.map(|(_, operation)| operation).collect();
     // SAFETY: it is the handler for that kind, and all of those functions return a status.
     unsafe { sdk.trace::<HipCalls>(context, kind, &operations, 0) }

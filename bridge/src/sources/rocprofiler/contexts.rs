@@ -39,41 +39,34 @@ impl Contexts {
         let mut all = Self::default();
         let counts_kernels = !settings.kernel_counters.is_empty();
         if is_source || settings.wants_counters() {
-            all.code = Some(ManagedContext::new(sdk, "kernel names", |context| kernels::trace(sdk, context)));
+            all.code = Some(ManagedContext::new(sdk, "kernel names", kernels::trace));
         }
         if is_source || counts_kernels {
-            let context = ManagedContext::new(sdk, "kernels and copies", |context| {
+            let context = ManagedContext::new(sdk, "kernels and copies", |sdk, context| {
                 work::trace_work(sdk, context).map(|buffer| all.buffers.push(buffer))
             });
             all.work = Some(WorkContext::new(context));
         }
         if is_source {
-            all.calls =
-                Some(ManagedContext::new(sdk, "HIP calls", |context| calls::trace(sdk, context, false)));
-            all.queries =
-                Some(ManagedContext::new(sdk, "HIP queries", |context| calls::trace(sdk, context, true)));
-            all.markers = Some(ManagedContext::new(sdk, "markers", |context| markers::trace(sdk, context)));
-            all.collectives = sdk
-                .kind(collectives::KIND)
-                .ok()
-                .map(|_| ManagedContext::new(sdk, "RCCL calls", |context| collectives::trace(sdk, context)));
+            all.calls = Some(ManagedContext::new(sdk, "HIP calls", calls::trace::<false>));
+            all.queries = Some(ManagedContext::new(sdk, "HIP queries", calls::trace::<true>));
+            all.markers = Some(ManagedContext::new(sdk, "markers", markers::trace));
+            if sdk.kind(collectives::KIND).is_ok() {
+                all.collectives = Some(ManagedContext::new(sdk, "RCCL calls", collectives::trace));
+            }
             all.allocations = sdk.has_records(work::ALLOCATIONS).then(|| {
-                ManagedContext::new(sdk, "HSA allocations", |context| {
+                ManagedContext::new(sdk, "HSA allocations", |sdk, context| {
                     work::trace_allocations(sdk, context).map(|buffer| all.buffers.push(buffer))
                 })
             });
         }
         if is_source && rocr::ignores_its_tools() && hsa::claim(hsa::Reporter::Rocprofiler) {
-            all.scratch =
-                Some(ManagedContext::new(sdk, "scratch events", |context| rocr::trace_scratch(sdk, context)));
-            all.hsa_calls = settings
-                .hsa_calls
-                .then(|| ManagedContext::new(sdk, "HSA calls", |context| rocr::trace_calls(sdk, context)));
+            all.scratch = Some(ManagedContext::new(sdk, "scratch events", rocr::trace_scratch));
+            all.hsa_calls =
+                settings.hsa_calls.then(|| ManagedContext::new(sdk, "HSA calls", rocr::trace_calls));
         }
         if counts_kernels {
-            all.kernel_counters = Some(ManagedContext::new(sdk, "kernel counters", |context| {
-                counters::trace_kernels(sdk, context)
-            }));
+            all.kernel_counters = Some(ManagedContext::new(sdk, "kernel counters", counters::trace_kernels));
         } else if !settings.counters.is_empty() {
             // From 0.6 this takes the driver's lock on the GPU's counters, so hidden GPUs are left alone.
             let agents = sdk.agents().unwrap_or_default();
@@ -147,9 +140,9 @@ impl Contexts {
             work.apply_detail(sdk, on && (is_source || self.serves_kernel_counters()), always);
         }
         self.allocations.iter().for_each(|context| context.set(sdk, is_source && !has_hip));
-        self.kernel_counters
-            .iter()
-            .for_each(|context| context.set(sdk, on && self.may_count_kernels.load(SeqCst)));
+        if let Some(context) = &self.kernel_counters {
+            context.set(sdk, on && self.may_count_kernels.load(SeqCst));
+        }
     }
 
     pub fn flush(&self, sdk: &Sdk) {

@@ -91,30 +91,29 @@ impl Kernels {
 
     #[inline]
     pub fn role(&self, id: u64) -> Role {
-        match lock(&self.table).entries.get_mut(&id) {
-            Some(Entry::Run(role)) => *role,
-            Some(entry) => self.first_run(entry),
-            None => Role::Kernel { name: Symbol::unknown(), chosen: self.filter.is_empty() },
-        }
-    }
-
-    #[cold]
-    fn first_run(&self, entry: &mut Entry) -> Role {
-        let name = match entry {
-            Entry::Loaded(name) => String::from_utf8_lossy(name),
-            Entry::Run(role) => return *role,
+        let mut table = lock(&self.table);
+        let Some(entry) = table.entries.get_mut(&id) else {
+            return Role::Kernel { name: Symbol::unknown(), chosen: self.filter.is_empty() };
         };
-        let role = match name.strip_prefix("__amd_rocclr_") {
-            Some(rest) if rest.starts_with("copy") => Role::Copy,
-            Some(rest) if rest.starts_with("fill") => Role::Fill,
-            Some(_) => Role::Internal(Symbol::new(&name)),
-            None => {
-                let chosen = self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part));
-                Role::Kernel { name: Symbol::new(&name), chosen }
-            }
+        let role = match entry {
+            Entry::Run(role) => return *role,
+            Entry::Loaded(name) => self.classify(&String::from_utf8_lossy(name)),
         };
         *entry = Entry::Run(role);
         role
+    }
+
+    #[cold]
+    fn classify(&self, name: &str) -> Role {
+        match name.strip_prefix("__amd_rocclr_") {
+            Some(rest) if rest.starts_with("copy") => Role::Copy,
+            Some(rest) if rest.starts_with("fill") => Role::Fill,
+            Some(_) => Role::Internal(Symbol::new(name)),
+            None => {
+                let chosen = self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part));
+                Role::Kernel { name: Symbol::new(name), chosen }
+            }
+        }
     }
 
     pub fn forget_unloaded(&self) {

@@ -9,6 +9,7 @@ use rocprofiler_sys::{Context, Error, Sdk};
 use super::counters;
 use crate::os::guard::lock;
 
+#[derive(Default)]
 pub struct ManagedContext {
     pub name: String,
     context: Option<Context>,
@@ -22,18 +23,21 @@ pub struct ManagedContext {
 
 impl ManagedContext {
     /// Creates a context, has `configure` add its services, and asks the SDK whether it accepts them.
-    pub fn new(sdk: &Sdk, name: &str, configure: impl FnOnce(Context) -> Result<(), Error>) -> Self {
+    pub fn new(
+        sdk: &'static Sdk,
+        name: &str,
+        configure: impl FnOnce(&'static Sdk, Context) -> Result<(), Error>,
+    ) -> Self {
         let (created, problem) = (sdk.create_context(), OnceLock::new());
         match created
             .clone()
-            .and_then(|context| configure(context).map(|()| sdk.is_valid_and_active(context)))
+            .and_then(|context| configure(sdk, context).map(|()| sdk.is_valid_and_active(context)))
         {
             Ok([true, _]) => {}
             Ok(_) => _ = problem.set("the SDK does not accept its services".to_owned()),
             Err(why) => _ = problem.set(counters::explain(&why)),
         }
-        let (on, transition, reported) = Default::default();
-        Self { name: name.to_owned(), context: created.ok(), on, transition, problem, reported }
+        Self { name: name.to_owned(), context: created.ok(), problem, ..Self::default() }
     }
 
     /// The context, unless it has a problem.

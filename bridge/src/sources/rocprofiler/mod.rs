@@ -31,7 +31,7 @@ use hip_sys::{Runtime, Version};
 use rocm_otel_compat::{Choice, choose};
 use rocm_otel_config::{Detail, Settings, Source as SourceKind};
 use rocm_otel_control::Status;
-use rocm_otel_model::{CorrelationId, Device, Scratch};
+use rocm_otel_model::Device;
 use rocprofiler_sys::{Agent, Configure, Sdk};
 
 use self::contexts::Contexts;
@@ -41,10 +41,10 @@ use self::kernels::Kernels;
 pub use self::loading::before_registration;
 pub use self::tool::configure;
 use self::work::Delivery;
-use crate::channel::Producer;
+
 use crate::domains::hip::Hip;
-use crate::domains::hip::packets::{KernelFingerprint, Transfer};
-use crate::domains::hip::source::{CallSource, WorkSource};
+
+use crate::domains::hip::source::CallSource;
 use crate::os;
 use crate::os::guard::lock;
 use crate::sources::source::Source;
@@ -214,36 +214,6 @@ impl Source for Rocprofiler {
 impl CallSource for Rocprofiler {
     fn is_tracing(&self) -> bool {
         Bridge::recording().is_some()
-    }
-}
-
-impl WorkSource for Rocprofiler {
-    fn launch_began(&self, call: CorrelationId, start: u64) {
-        unmatched::note_launch(call, start);
-    }
-
-    fn launch_lacks_kernel(
-        &self,
-        producer: &mut Producer,
-        call: CorrelationId,
-        kernel: KernelFingerprint,
-        start: u64,
-    ) {
-        work::seek_kernel(producer, call, kernel, start);
-    }
-
-    fn transfer_returned(
-        &self,
-        producer: &mut Producer,
-        call: CorrelationId,
-        packets: u32,
-        transfer: Option<Transfer>,
-    ) {
-        transfers::transfer_returned(producer, call, packets, transfer);
-    }
-
-    fn hold_scratch(&self, event: Scratch) -> bool {
-        scratch::hold_scratch(event)
     }
 }
 

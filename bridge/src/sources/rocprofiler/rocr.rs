@@ -44,11 +44,8 @@ pub fn trace_calls(sdk: &Sdk, context: Context) -> Result<(), Error> {
             };
             known.resize_with(known.len().max(operation as usize + 1), || None);
             if let Some(slot) = known.get_mut(operation as usize) {
-                *slot = Some(Known {
-                    name,
-                    has_status: hsa_sys::returns_status(function),
-                    function: OnceLock::new(),
-                });
+                let has_status = hsa_sys::returns_status(function);
+                *slot = Some(Known { name, has_status, function: OnceLock::new() });
                 operations.push(operation);
             }
         }
@@ -72,12 +69,9 @@ impl OnCallback for Calls {
                     calls::enter(known.function.get_or_init(|| Function::named(channel, &known.name)), 0)
                         .into();
             } else if *entered != 0 {
+                let function = known.function.get()?;
                 // SAFETY: the SDK is calling as that call returns.
-                calls::exit(
-                    known.function.get()?,
-                    0,
-                    known.has_status.then(|| unsafe { callback.plain_status() }),
-                );
+                calls::exit(function, 0, known.has_status.then(|| unsafe { callback.plain_status() }));
             }
             Some(())
         });

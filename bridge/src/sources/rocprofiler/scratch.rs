@@ -6,7 +6,6 @@ use std::sync::Mutex;
 use rocm_otel_model::{CorrelationId, SECOND, Scratch, ScratchEvent};
 use rustc_hash::FxHashMap;
 
-use super::SESSION;
 use crate::domains::hsa;
 use crate::os::guard::lock;
 
@@ -26,14 +25,13 @@ struct State {
 #[derive(Default)]
 pub struct Scratches(Mutex<State>);
 
-/// Holds an event until the launch that caused it is known. Returns false if there is no room.
-pub fn hold_scratch(event: Scratch) -> bool {
-    let Some(session) = SESSION.get().filter(|_| super::is_source()) else { return false };
-    let events = &mut lock(&session.delivery.scratches.0).events;
-    (events.len() < MAX_ENTRIES).then(|| events.push(event)).is_some()
-}
-
 impl Scratches {
+    /// Holds an event until the launch that caused it is known. Returns false if there is no room.
+    pub fn hold(&self, event: Scratch) -> bool {
+        let events = &mut lock(&self.0).events;
+        (events.len() < MAX_ENTRIES).then(|| events.push(event)).is_some()
+    }
+
     /// A kernel that uses scratch memory has run, from `start`.
     pub fn kernel_ran(&self, queue: u64, start: u64, call: CorrelationId) {
         self.release(|event| event.queue == queue && event.start <= start, Some((start, call)));

@@ -4,11 +4,9 @@
 
 use std::sync::Mutex;
 
-use rocm_otel_model::{CorrelationId, Operation, OperationDetails, Record, SECOND};
+use rocm_otel_model::{CorrelationId, Operation, SECOND};
 use rustc_hash::FxHashMap;
 
-use super::SESSION;
-use crate::channel::Producer;
 use crate::domains::hip::packets::Transfer;
 use crate::os::guard::lock;
 
@@ -29,32 +27,19 @@ struct Open {
 #[derive(Default)]
 pub struct Transfers(Mutex<FxHashMap<CorrelationId, Open>>);
 
-/// A timed call has returned, after submitting that many `pieces`.
-pub fn transfer_returned(
-    producer: &mut Producer,
-    call: CorrelationId,
-    pieces: u32,
-    transfer: Option<Transfer>,
-) {
-    let complete = |session: &super::Session| session.delivery.transfers.returned(call, pieces, transfer);
-    if let Some(operation) = SESSION.get().and_then(complete) {
-        producer.send(Record::Operation(operation));
-    }
-}
-
 impl Transfers {
-    /// Adds a piece. `None` counts a packet that was attributed to the call, but turned out to be another call's.
-    pub fn piece(&self, producer: &mut Producer, call: CorrelationId, piece: Option<&Operation>) {
-        if let Some(operation) = self.add(call, piece) {
-            producer.send(Record::Operation(operation));
-        }
-    }
-
-    fn returned(&self, call: CorrelationId, pieces: u32, transfer: Option<Transfer>) -> Option<Operation> {
+    /// A timed call has returned, after submitting this many `pieces`.
+    pub fn returned(
+        &self,
+        call: CorrelationId,
+        pieces: u32,
+        transfer: Option<Transfer>,
+    ) -> Option<Operation> {
         self.change(call, |open| open.whole = Some((pieces, transfer)))
     }
 
-    fn add(&self, call: CorrelationId, piece: Option<&Operation>) -> Option<Operation> {
+    /// Adds a piece. `None` counts a packet that was attributed to the call, but turned out to be another call's.
+    pub fn add(&self, call: CorrelationId, piece: Option<&Operation>) -> Option<Operation> {
         self.change(call, |open| {
             open.pieces += 1;
             let Some(piece) = piece else { return };
@@ -89,16 +74,8 @@ impl Transfers {
 impl Open {
     fn operation(self, call: CorrelationId) -> Option<Operation> {
         let Transfer { work, device, times } = self.whole?.1?;
-        let ((start, end), queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
-        Some(Operation {
-            call: Some(call),
-            work,
-            device,
-            queue,
-            start,
-            end,
-            details: OperationDetails::default(),
-        })
+        let (times, queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
+        Some(Operation { call: Some(call), ..Operation::new(work, device, queue, times) })
     }
 }
 
@@ -113,8 +90,7 @@ mod tests {
         Transfer { work: Work::Fill { bytes: Some(9) }, device: Device::Ordinal(0), times: (1, 2) };
 
     fn piece(start: u64, end: u64) -> Operation {
-        let (work, device) = (Work::Fill { bytes: None }, Device::Node(1));
-        Operation { call: None, work, device, queue: 3, start, end, details: OperationDetails::default() }
+        Operation::new(Work::Fill { bytes: None }, Device::Node(1), 3, (start, end))
     }
 
     #[test]

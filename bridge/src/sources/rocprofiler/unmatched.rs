@@ -144,14 +144,12 @@ impl Unmatched {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_model::{Device, OperationDetails, Symbol, Work};
+    use rocm_otel_model::{Device, Symbol, Work};
 
     use super::*;
 
     fn kernel(fingerprint: [u8; 2], start: u64) -> UnmatchedKernel {
-        let (work, device, details) =
-            (Work::Kernel(Symbol::unknown()), Device::Node(1), OperationDetails::default());
-        let operation = Operation { call: None, work, device, queue: 0, start, end: start, details };
+        let operation = Operation::new(Work::Kernel(Symbol::unknown()), Device::Node(1), 0, (start, start));
         UnmatchedKernel {
             fingerprint: KernelFingerprint(fingerprint),
             operation,

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rocm_otel_config::Detail;
 use rocm_otel_model::{
-    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, OperationDetails, Record, Work,
+    Allocation, CorrelationId, Direction, Geometry, Memory, Operation, OperationDetails, Record, Scratch,
+    Work,
 };
 use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
 
@@ -14,11 +15,12 @@ use super::kernels::Role;
 use super::scratch::Scratches;
 use super::tag::{Tags, unpack};
 use super::transfers::Transfers;
-use super::unmatched::{Launch, Unmatched, UnmatchedKernel, start_of};
-use super::{SESSION, Session, running};
+use super::unmatched::{Launch, Unmatched, UnmatchedKernel, note_launch, start_of};
+use super::{Rocprofiler, SESSION, Session, running};
 use crate::channel::{Counter, Producer};
 use crate::domains::hip::Hip;
-use crate::domains::hip::packets::{KernelFingerprint, Tag};
+use crate::domains::hip::packets::{KernelFingerprint, Tag, Transfer};
+use crate::domains::hip::source::WorkSource;
 use crate::os;
 use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
@@ -45,14 +47,18 @@ pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, 
 pub struct Delivery {
     producer: Mutex<Option<Producer>>,
     unmatched: Mutex<Unmatched>,
-    pub transfers: Transfers,
-    pub scratches: Scratches,
+    transfers: Transfers,
+    scratches: Scratches,
 }
 
 impl Delivery {
     /// For a thread of ROCm's, which has no recorder.
-    pub fn with_producer<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Producer) -> T) -> T {
+    fn with_producer<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Producer) -> T) -> T {
         body(lock(&self.producer).get_or_insert_with(|| Producer::new(&bridge.channel)))
+    }
+
+    pub fn send(&self, bridge: &Bridge, record: Record) {
+        self.with_producer(bridge, |producer| producer.send(record));
     }
 }
 
@@ -60,11 +66,8 @@ impl Session {
     fn with_unmatched<T>(&self, body: impl FnOnce(&mut Unmatched) -> T) -> T {
         let mut unmatched = lock(&self.delivery.unmatched);
         let result = body(&mut unmatched);
-        if let Some(work) = self
-            .contexts
-            .work
-            .as_ref()
-            .filter(|it| it.has_unmatched_launches.load(SeqCst) != unmatched.has_launches())
+        if let Some(work) = &self.contexts.work
+            && work.has_unmatched_launches.load(SeqCst) != unmatched.has_launches()
         {
             work.has_unmatched_launches.store(unmatched.has_launches(), SeqCst);
         }
@@ -89,7 +92,7 @@ impl Session {
     pub(super) fn expire(&self, bridge: &Bridge, now: u64) {
         self.delivery.scratches.expire(now);
         for operation in self.delivery.transfers.overdue(now) {
-            self.delivery.with_producer(bridge, |producer| producer.send(Record::Operation(operation)));
+            self.delivery.send(bridge, Record::Operation(operation));
         }
         let expired: Vec<_> =
             self.with_unmatched(|unmatched| unmatched.expire(now).filter(|it| it.unclaimed).collect());
@@ -99,15 +102,41 @@ impl Session {
     }
 }
 
-/// A timed launch that began at `since` has returned without submitting its kernel.
-#[cold]
-pub fn seek_kernel(producer: &mut Producer, call: CorrelationId, fingerprint: KernelFingerprint, since: u64) {
-    let launch = Launch { call, thread: producer.thread(), since };
-    let match_launch = |session: &Session| {
-        session.with_unmatched(|unmatched| unmatched.match_launch(launch, fingerprint, None))
-    };
-    if let Some(operation) = SESSION.get().and_then(match_launch) {
-        producer.send(Record::Operation(operation));
+impl WorkSource for Rocprofiler {
+    fn launch_began(&self, call: CorrelationId, start: u64) {
+        note_launch(call, start);
+    }
+
+    #[cold]
+    fn launch_lacks_kernel(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        kernel: KernelFingerprint,
+        since: u64,
+    ) {
+        let Some(session) = SESSION.get() else { return };
+        let launch = Launch { call, thread: producer.thread(), since };
+        if let Some(operation) = session.with_unmatched(|it| it.match_launch(launch, kernel, None)) {
+            producer.send(Record::Operation(operation));
+        }
+    }
+
+    fn transfer_returned(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        packets: u32,
+        transfer: Option<Transfer>,
+    ) {
+        let Some(session) = SESSION.get() else { return };
+        if let Some(operation) = session.delivery.transfers.returned(call, packets, transfer) {
+            producer.send(Record::Operation(operation));
+        }
+    }
+
+    fn hold_scratch(&self, event: Scratch) -> bool {
+        SESSION.get().is_some_and(|session| super::is_source() && session.delivery.scratches.hold(event))
     }
 }
 
@@ -138,41 +167,30 @@ impl Batch<'_> {
     #[inline]
     fn take(&mut self, record: Buffered) {
         let session = self.session;
+        let is_gpu = |agent| session.agent(agent).is_some_and(|agent| agent.is_gpu);
         match record {
             Buffered::Kernel { tag, thread, start, end, dispatch } => {
                 self.kernel(unpack(tag), thread, (start, end), dispatch)
             }
             Buffered::Copy { tag, thread, start, end, to, from, bytes } => {
-                let is_gpu = |agent| session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (direction, gpu) = match (is_gpu(from), is_gpu(to)) {
                     (true, true) => (Direction::DeviceToDevice, from),
                     (true, false) => (Direction::DeviceToHost, from),
                     (false, true) => (Direction::HostToDevice, to),
                     (false, false) => (Direction::HostToHost, self.some_gpu()),
                 };
-                let operation = Operation {
-                    call: None,
-                    work: Work::Copy { bytes: Some(bytes), direction: Some(direction) },
-                    device: session.device(gpu),
-                    queue: Operation::NO_QUEUE,
-                    start,
-                    end,
-                    details: OperationDetails { thread, ..OperationDetails::default() },
-                };
+                let work = Work::Copy { bytes: Some(bytes), direction: Some(direction) };
+                let mut operation =
+                    Operation::new(work, session.device(gpu), Operation::NO_QUEUE, (start, end));
+                operation.details.thread = thread;
                 self.route_by_tag(unpack(tag), operation);
             }
             Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
-                let on_gpu = session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (memory, gpu) =
-                    if on_gpu { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
-                let device: Device = session.device(gpu);
-                self.producer.send(Record::Allocated(Allocation {
-                    address,
-                    bytes,
-                    memory,
-                    device,
-                    time: end,
-                }));
+                    if is_gpu(agent) { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
+                let allocation =
+                    Allocation { address, bytes, memory, device: session.device(gpu), time: end };
+                self.producer.send(Record::Allocated(allocation));
             }
             Buffered::Freed { address, start } => _ = self.producer.send(Record::Freed(address, start)),
             Buffered::Allocated { .. } | Buffered::Reading { .. } => {}
@@ -201,13 +219,8 @@ impl Batch<'_> {
         });
         let counted = NonZeroU64::new(dispatch.id).filter(|id| session.counters.take_awaited(*id));
         let operation = Operation {
-            call: None,
-            work,
-            device: session.device(dispatch.agent),
-            queue: dispatch.queue as u32,
-            start,
-            end,
             details: OperationDetails { geometry, counted, thread, stream: None },
+            ..Operation::new(work, session.device(dispatch.agent), dispatch.queue as u32, (start, end))
         };
         let Role::Kernel { name, .. } = role else { return self.route_by_tag(tag, operation) };
 
@@ -260,7 +273,7 @@ impl Batch<'_> {
         }
         match tag {
             Tag::Launch(..) => self.route_by_tag(tag, operation),
-            Tag::Transfer(call) => session.delivery.transfers.piece(self.producer, call, None),
+            Tag::Transfer(call) => self.add_piece(call, None),
             _ => {}
         }
     }
@@ -272,9 +285,7 @@ impl Batch<'_> {
             Tag::Unwanted => {}
             Tag::Unclaimed => self.unclaimed(operation),
             Tag::Graph(call) => self.send(call, operation),
-            Tag::Transfer(call) => {
-                self.session.delivery.transfers.piece(self.producer, call, Some(&operation))
-            }
+            Tag::Transfer(call) => self.add_piece(call, Some(&operation)),
             Tag::Launch(call, wanted) => {
                 let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
                 // The launch's own kernel is on the same queue as the work that got its tag.
@@ -283,6 +294,12 @@ impl Batch<'_> {
                 });
                 own.into_iter().for_each(|own| self.send(call, own));
             }
+        }
+    }
+
+    fn add_piece(&mut self, call: CorrelationId, piece: Option<&Operation>) {
+        if let Some(operation) = self.session.delivery.transfers.add(call, piece) {
+            self.producer.send(Record::Operation(operation));
         }
     }
 
@@ -298,8 +315,8 @@ impl Batch<'_> {
         let span_type = operation.work.span_type();
         if !self.wants_unclaimed {
             self.producer.count(Counter::skipped(span_type), 1);
-        } else if !self.producer.send(Record::Operation(operation)) {
-            self.producer.count(Counter::lost(span_type), 1);
+        } else {
+            self.producer.send_span(span_type, Record::Operation(operation));
         }
     }
 }

@@ -8,6 +8,7 @@ use rocprofiler_sys::Sdk;
 
 use super::managed_context::ManagedContext;
 
+#[derive(Default)]
 pub struct WorkContext {
     pub context: ManagedContext,
     /// The calls in progress that need it.
@@ -19,12 +20,7 @@ pub struct WorkContext {
 
 impl WorkContext {
     pub fn new(context: ManagedContext) -> Self {
-        Self {
-            context,
-            holders: AtomicU32::new(0),
-            always: AtomicBool::new(false),
-            has_unmatched_launches: AtomicBool::new(false),
-        }
+        Self { context, ..Self::default() }
     }
 
     /// Keeps it running until [`WorkContext::release`].

@@ -273,6 +273,12 @@ pub struct Operation {
 impl Operation {
     /// The queue is not known.
     pub const NO_QUEUE: u32 = u32::MAX;
+
+    /// An operation without a call or details.
+    #[inline]
+    pub fn new(work: Work, device: Device, queue: u32, (start, end): (u64, u64)) -> Self {
+        Self { call: None, work, device, queue, start, end, details: OperationDetails::default() }
+    }
 }
 
 /// What an operation's own record may tell.

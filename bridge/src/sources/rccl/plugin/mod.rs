@@ -219,7 +219,7 @@ unsafe fn collective(task: &Collective, identity: Option<Communicator>) {
             collective,
         }
     };
-    contain(None, || plans::add(&info, |comm| comm.identify(|| identity)));
+    contain(None, || plans::add(&info, identity));
 }
 
 /// # Safety
@@ -229,7 +229,7 @@ unsafe fn point_to_point(task: &PointToPoint, identity: Option<Communicator>) {
     let (function, payload) =
         unsafe { (bytes(task.function).unwrap_or_default(), payload(task.data_type, task.count)) };
     let info = TaskInfo { function, payload, counterpart: task.peer, collective: None };
-    contain(None, || plans::add(&info, |comm| comm.identify(|| identity)));
+    contain(None, || plans::add(&info, identity));
 }
 
 unsafe extern "C" fn stop(event: Event) -> Status {

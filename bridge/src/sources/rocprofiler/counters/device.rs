@@ -62,7 +62,7 @@ pub struct DeviceContext {
 impl DeviceContext {
     pub fn new(sdk: &'static Sdk, gpu: &Agent) -> Self {
         let (shared, mut buffer): (&'static Shared, _) = (Box::leak(Box::default()), None);
-        let context = ManagedContext::new(sdk, &format!("counters of node {}", gpu.node), |context| {
+        let context = ManagedContext::new(sdk, &format!("counters of node {}", gpu.node), |sdk, context| {
             let made = *buffer.insert(sdk.create_buffer(context, BUFFER_BYTES, shared)?);
             sdk.count_device(context, made, gpu.id, &shared.set)
         });
@@ -87,7 +87,8 @@ impl DeviceContext {
         }
         let values = session.counters.selection(self.agent)?.values(lock(&self.shared.readings).drain(..));
         let record = Record::Counter(CounterRecord::Device { device: session.device(self.agent), values });
-        session.delivery.with_producer(bridge, |producer| producer.send(record)).then_some(())
+        session.delivery.send(bridge, record);
+        Some(())
     }
 }
 

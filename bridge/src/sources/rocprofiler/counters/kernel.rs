@@ -51,7 +51,8 @@ impl OnDispatch for Kernels {
                 device: session.device(dispatch.agent),
                 values: session.counters.selection(dispatch.agent)?.values(readings),
             };
-            Some(session.delivery.with_producer(bridge, |producer| producer.send(Record::Counter(record))))
+            session.delivery.send(bridge, Record::Counter(record));
+            Some(())
         });
     }
 }

@@ -27,6 +27,7 @@ use crate::state::Bridge;
 
 const MAX_COMMANDS: usize = 64;
 
+#[derive(Default)]
 pub struct Counters {
     /// The names that were asked for.
     names: Vec<String>,
@@ -62,12 +63,8 @@ fn may_monitor() -> Option<bool> {
 impl Counters {
     pub fn new(settings: &Settings) -> Self {
         let per_kernel = !settings.kernel_counters.is_empty();
-        Self {
-            names: if per_kernel { &settings.kernel_counters } else { &settings.counters }.clone(),
-            selections: OnceLock::new(),
-            awaited: per_kernel.then(Mutex::default),
-            sampler: OnceLock::new(),
-        }
+        let names = if per_kernel { &settings.kernel_counters } else { &settings.counters };
+        Self { names: names.clone(), awaited: per_kernel.then(Mutex::default), ..Self::default() }
     }
 
     /// Finds the counters on each GPU. ROCr must have started.
@@ -108,12 +105,8 @@ impl Counters {
     /// Called when the process has loaded code onto a GPU, so that a rank which sees all of a host's GPUs counts
     /// only those that it uses.
     pub fn gpu_used(&self, session: &Session, agent: u64) {
-        if session
-            .contexts
-            .devices
-            .iter()
-            .any(|device| device.agent == agent && !device.used.swap(true, SeqCst))
-        {
+        let devices = &session.contexts.devices;
+        if devices.iter().any(|device| device.agent == agent && !device.used.swap(true, SeqCst)) {
             self.wake();
         }
     }

@@ -35,15 +35,9 @@ pub fn select(session: &Session, bridge: &Bridge, names: &[String]) -> Vec<(u64,
     let (mut selections, mut warnings) = (Vec::new(), BTreeSet::new());
     for gpu in session.agents().iter().filter(|agent| agent.is_gpu && agent.visible) {
         match select_on(session, bridge, gpu, names, &mut warnings) {
-            Ok(Some(selection)) => selections.push((gpu.id, selection)),
-            Ok(None) => {}
+            Ok(selection) => selections.extend(selection.map(|selection| (gpu.id, selection))),
             Err(why) => {
-                _ = warnings.insert(format!(
-                    "{} can't count {}: {}",
-                    gpu.arch,
-                    names.join(","),
-                    explain(&why)
-                ))
+                warnings.insert(format!("{} can't count {}: {}", gpu.arch, names.join(","), explain(&why)));
             }
         }
     }
@@ -75,8 +69,7 @@ fn select_on(
     let set = session.sdk.create_set(gpu.id, &found.iter().map(|counter| counter.id).collect::<Vec<_>>())?;
     let define = |counter: &Counter| {
         let (name, description) = (Symbol::essential(&counter.name), counter.description.clone());
-        let record = Record::Counter(CounterRecord::Defined { name, description });
-        session.delivery.with_producer(bridge, |producer| producer.send(record));
+        session.delivery.send(bridge, Record::Counter(CounterRecord::Defined { name, description }));
         (counter.id, name)
     };
     Ok(Some(Selection { set, names: found.into_iter().map(define).collect() }))
