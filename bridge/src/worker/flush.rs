@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use rocm_otel_last_launches::Ending;
-use rocm_otel_model::{SECOND, Snapshot};
+use rocm_otel_model::{Metric, SECOND, Snapshot};
 
 use super::Worker;
 use super::schedule::Due;
@@ -23,6 +23,8 @@ const SIGNAL_TIMEOUT: u64 = SECOND / 10;
 const SIGNAL_DELAY: u64 = 5 * SECOND;
 /// How long an `exec` or a signal waits for a destination that is failing.
 const DELIVERY_TICK: Duration = Duration::from_millis(100);
+/// The exit's last step reuses device readings that are younger than this.
+const MAX_READINGS_AGE: u64 = SECOND;
 
 fn instant(deadline: u64) -> Instant {
     Instant::now() + Duration::from_nanos(deadline.saturating_sub(os::now()))
@@ -72,9 +74,9 @@ impl Worker {
     }
 
     /// Ends and exports all open spans, and returns the metrics, unless nothing was ever recorded.
-    fn final_snapshot(&mut self) -> Option<Snapshot> {
+    fn final_snapshot(&mut self, device_readings: Option<Vec<Metric>>) -> Option<Snapshot> {
         let mut snapshot = self.has_records.then(|| self.pipeline.finish())?;
-        self.finish_snapshot(&mut snapshot);
+        self.finish_snapshot(&mut snapshot, device_readings);
         self.export_spans();
         Some(snapshot)
     }
@@ -83,7 +85,7 @@ impl Worker {
     pub(super) fn export_all(&mut self, ending: Ending, deadline: u64) {
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         self.read_counts();
-        if let Some(snapshot) = self.final_snapshot() {
+        if let Some(snapshot) = self.final_snapshot(None) {
             (self.record_counts, self.has_new_data) = (snapshot.record_counts, false);
             self.exporter.metrics(snapshot);
         }
@@ -121,7 +123,9 @@ impl Worker {
         self.read_counts();
         // The file stays if the deadline passes before it is closed.
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
-        if let Some(snapshot) = self.final_snapshot() {
+        // The exporter skips a snapshot that equals the one of the exit's flush, which new readings would prevent.
+        let recent = self.exit_readings.take().filter(|(time, _)| os::now() - time < MAX_READINGS_AGE);
+        if let Some(snapshot) = self.final_snapshot(recent.map(|(_, readings)| readings)) {
             self.note_kernels();
             let reserved = if self.last_launches.is_some() { REPLY_GRACE } else { 0 };
             let status = self.exporter.shutdown(snapshot, instant(deadline.saturating_sub(reserved)));

@@ -17,7 +17,7 @@ use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{CounterKey, Record, RecordCounts, SECOND, Snapshot, Value};
+use rocm_otel_model::{CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, Value};
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 
 use self::last_launches::FileThread;
@@ -77,6 +77,8 @@ struct Worker {
     was_off: bool,
     /// Whether the exit has already waited for GPU work in vain.
     has_waited_in_vain: bool,
+    /// When the devices were last read during the exit, and the readings.
+    exit_readings: Option<(u64, Vec<Metric>)>,
     /// When to conclude that the process has survived an expected `exec` or signal.
     survived_at: Option<u64>,
 }
@@ -160,6 +162,7 @@ impl Worker {
             endpoint_is_behind: false,
             was_off: settings.detail == Detail::Off,
             has_waited_in_vain: false,
+            exit_readings: None,
             survived_at: None,
         })
     }
@@ -283,7 +286,7 @@ impl Worker {
                 Due::Files => self.pipeline.snapshot_for_files(),
                 _ => self.pipeline.snapshot(),
             };
-            self.finish_snapshot(&mut snapshot);
+            self.finish_snapshot(&mut snapshot, None);
             self.record_counts = snapshot.record_counts;
             self.exporter.metrics(snapshot);
         }
@@ -292,10 +295,12 @@ impl Worker {
         }
     }
 
-    /// Adds the device metrics, and gives the snapshot a millisecond of its own. Prometheus has no finer
-    /// timestamps, and refuses a whole request that has a second value for one.
-    fn finish_snapshot(&mut self, snapshot: &mut Snapshot) {
-        snapshot.extend(self.machine.monitor().collect());
+    /// Adds the device `readings`, or else new ones, and gives the snapshot a millisecond of its own. Prometheus has
+    /// no finer timestamps, and refuses a whole request that has a second value for one.
+    fn finish_snapshot(&mut self, snapshot: &mut Snapshot, readings: Option<Vec<Metric>>) {
+        let readings = readings.unwrap_or_else(|| self.machine.monitor().collect());
+        self.exit_readings = self.bridge.exit.has_begun().then(|| (os::now(), readings.clone()));
+        snapshot.extend(readings);
         let earliest = self.last_snapshot + SECOND / 1000;
         // If the wall clock was set back by more than a second, its time is used as it is.
         if (earliest.saturating_sub(SECOND)..earliest).contains(&snapshot.time_unix_ns) {
