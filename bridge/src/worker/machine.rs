@@ -1,27 +1,24 @@
-//! The process and its GPUs, as the machine describes them.
+//! The resources of the process and its GPUs, and the GPUs' device metrics.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rocm_otel_config::{DeviceMetrics, GpuService, Settings, Signal};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
-use rocm_otel_model::{Device, Metric, Resource};
+use rocm_otel_model::{Device, Resource};
 use rocm_otel_pipeline::Identify;
 
 use crate::domains::hip::Hip;
 use crate::os::guard::lock;
 
-/// The environment as HIP started. The worker can't read it safely, since the application may change it.
-pub struct Environment(BTreeMap<String, String>);
+/// A copy of the environment as HIP started. The worker can't safely read the real one, which the application may
+/// change.
+pub type Environment = BTreeMap<String, String>;
 
-impl Environment {
-    pub fn read() -> Self {
-        Self(
-            std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-                .collect(),
-        )
-    }
+pub fn read_environment() -> Environment {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 /// The PCI address of each device that the application sees, by its ordinal.
@@ -41,7 +38,7 @@ impl Machine {
     pub fn new(settings: &Settings, environment: Environment) -> Arc<Self> {
         let process =
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
-                environment.0.get(name).cloned()
+                environment.get(name).cloned()
             });
         let mode = if settings.export.enabled[Signal::Metrics] {
             settings.device_metrics
@@ -74,28 +71,17 @@ impl Machine {
         (0..pci_addresses().len() as u16).map(|ordinal| self.gpu(Device::Ordinal(ordinal)))
     }
 
-    /// Describes each GPU that records name, and from then on watches it.
+    /// Returns the function that makes the resource of each GPU that records name, and starts to monitor it.
     pub fn identify(self: &Arc<Self>) -> Identify {
         let machine = Arc::clone(self);
         Box::new(move |device| {
             let gpu = machine.gpu(device);
-            lock(&machine.monitor).watch(&gpu);
+            machine.monitor().watch(&gpu);
             gpu_resource(&machine.process, &gpu, &machine.gpu_service.suffix(gpu.index))
         })
     }
 
-    /// The metrics of the devices on which this process reports.
-    pub fn device_metrics(&self) -> Vec<Metric> {
-        lock(&self.monitor).collect()
-    }
-
-    /// Begins to count on the devices whose reporter has gone.
-    pub fn acquire_leases(&self) {
-        lock(&self.monitor).acquire_leases();
-    }
-
-    /// Lets another process report on the devices, until [`Machine::device_metrics`] is next called.
-    pub fn release_leases(&self) {
-        lock(&self.monitor).release_leases();
+    pub fn monitor(&self) -> MutexGuard<'_, DeviceMonitor> {
+        lock(&self.monitor)
     }
 }

@@ -1,4 +1,4 @@
-//! The functions that say whose work a thread is doing.
+//! The C API's functions for span contexts, ranges and marks.
 //!
 //! # Safety
 //! Each pointer must be null, or valid for what the header declares.
@@ -29,20 +29,15 @@ fn push(context: Option<Context>) -> Outcome {
     Ok(())
 }
 
-// These two can't panic or set `errno`, and are spared the guard's cost.
+// These two can't panic or set `errno`, so they skip the cost of `contain`.
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_push_context(
     trace_id: Option<&[u8; 16]>,
     span_id: Option<&[u8; 8]>,
     flags: u8,
 ) -> c_int {
-    push(
-        trace_id
-            .zip(span_id)
-            .and_then(|(trace_id, span_id)| context(*trace_id, *span_id, flags, Sampling::default())),
-    )
-    .err()
-    .unwrap_or(0)
+    let (Some(trace_id), Some(span_id)) = (trace_id, span_id) else { return EINVAL };
+    push(context(*trace_id, *span_id, flags, Sampling::default())).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -57,11 +52,11 @@ extern "C" fn rocm_otel_pop_context() -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push(raw: *const RawContext) -> c_int {
     status(|| {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety rule.
         let raw = unsafe { RawContext::read(raw) }?;
         let context = raw.context().filter(|_| raw.link_count == 0 || !raw.links.is_null()).ok_or(EINVAL)?;
         if raw.link_count > 0 {
-            // SAFETY: the module's rule, and the pointer is not null.
+            // SAFETY: the module's safety rule, and the pointer is not null.
             let links = unsafe { std::slice::from_raw_parts(raw.links, raw.link_count.min(MAX_LINKS)) };
             let links: Option<Vec<_>> =
                 links.iter().map(|link| SpanRef::new(link.trace_id, link.span_id)).collect();
@@ -78,7 +73,7 @@ unsafe extern "C" fn rocm_otel_push(raw: *const RawContext) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push_traceparent(traceparent: *const c_char, state: *const c_char) -> c_int {
     status(|| {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety rule.
         let [header, state] = [traceparent, state].map(|text| str::from_utf8(unsafe { bytes(text) }?).ok());
         let parent = header.and_then(|header| TraceParent::parse(header).ok()).ok_or(EINVAL)?;
         let sampling = state.map(tracestate::sampling).unwrap_or_default();
@@ -89,12 +84,9 @@ unsafe extern "C" fn rocm_otel_push_traceparent(traceparent: *const c_char, stat
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_end_context(trace_id: Option<&[u8; 16]>, span_id: Option<&[u8; 8]>) -> c_int {
     status(|| {
-        let span = trace_id
-            .zip(span_id)
-            .and_then(|(trace_id, span_id)| SpanRef::new(*trace_id, *span_id))
-            .ok_or(EINVAL)?;
+        let span = SpanRef::new(*trace_id.ok_or(EINVAL)?, *span_id.ok_or(EINVAL)?).ok_or(EINVAL)?;
         if Bridge::recording().is_some() && !STEPS.defer_end(span) {
-            recorder::with(|recorder, _| recorder.producer.send(Record::SpanEnded(span)));
+            recorder::send(Record::SpanEnded(span));
         }
         Ok(())
     })
@@ -123,7 +115,7 @@ extern "C" fn rocm_otel_thread_record_size() -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_push_range(name: *const c_char) -> c_int {
-    // SAFETY: the module's rule.
+    // SAFETY: the module's safety rule.
     status(|| unsafe { bytes(name) }.map(|name| _ = ranges::push(name)).ok_or(EINVAL))
 }
 
@@ -134,6 +126,6 @@ extern "C" fn rocm_otel_pop_range() -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_mark(text: *const c_char) -> c_int {
-    // SAFETY: the module's rule.
+    // SAFETY: the module's safety rule.
     status(|| unsafe { bytes(text) }.map(ranges::mark).ok_or(EINVAL))
 }

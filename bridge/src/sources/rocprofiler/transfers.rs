@@ -1,24 +1,23 @@
-//! Makes one operation of each copy or fill, as HIP's tracer does. The SDK sees the kernels and transfers that
-//! HIP makes it of, which may come before the call returns and tells how many they are.
+//! Makes one operation of each copy or fill, as HIP's tracer does. The SDK reports the pieces that HIP splits it
+//! into, which are kernels and transfers. They may arrive before the call returns, and only then is their number
+//! known.
 
 use std::sync::Mutex;
 
-use rocm_otel_model::{CorrelationId, Operation, OperationDetails, Record, SECOND};
+use rocm_otel_model::{CorrelationId, Operation, SECOND};
 use rustc_hash::FxHashMap;
 
-use super::SESSION;
-use crate::channel::Producer;
 use crate::domains::hip::packets::Transfer;
 use crate::os::guard::lock;
 
 /// Far more than a GPU's queues hold. Only pieces that never come could add up to it.
 const MAX_OPEN: usize = 65_536;
-/// A call's pieces follow each other closely. One that ROCr has refused, and HIP made in another way, never comes.
+/// A call's pieces follow each other closely. One that ROCr refused, and that HIP did in another way, never arrives.
 const MAX_PAUSE: u64 = SECOND / 4;
 
 #[derive(Default)]
 struct Open {
-    /// From when the call has returned: how many pieces there are, and what they make if it succeeded.
+    /// Set when the call returns: the number of pieces, and the whole transfer if the call succeeded.
     whole: Option<(u32, Option<Transfer>)>,
     pieces: u32,
     times: Option<(u64, u64)>,
@@ -28,32 +27,19 @@ struct Open {
 #[derive(Default)]
 pub struct Transfers(Mutex<FxHashMap<CorrelationId, Open>>);
 
-/// A timed call has returned, after submitting that many `pieces`.
-pub fn transfer_returned(
-    producer: &mut Producer,
-    call: CorrelationId,
-    pieces: u32,
-    transfer: Option<Transfer>,
-) {
-    let complete = |session: &super::Session| session.delivery.transfers.returned(call, pieces, transfer);
-    if let Some(operation) = SESSION.get().and_then(complete) {
-        producer.send(Record::Operation(operation));
-    }
-}
-
 impl Transfers {
-    /// Without a `piece`, the call was seen to submit what turns out to be another's.
-    pub fn piece(&self, producer: &mut Producer, call: CorrelationId, piece: Option<&Operation>) {
-        if let Some(operation) = self.add(call, piece) {
-            producer.send(Record::Operation(operation));
-        }
-    }
-
-    fn returned(&self, call: CorrelationId, pieces: u32, transfer: Option<Transfer>) -> Option<Operation> {
+    /// A timed call has returned, after submitting this many `pieces`.
+    pub fn returned(
+        &self,
+        call: CorrelationId,
+        pieces: u32,
+        transfer: Option<Transfer>,
+    ) -> Option<Operation> {
         self.change(call, |open| open.whole = Some((pieces, transfer)))
     }
 
-    fn add(&self, call: CorrelationId, piece: Option<&Operation>) -> Option<Operation> {
+    /// Adds a piece. `None` counts a packet that was attributed to the call, but turned out to be another call's.
+    pub fn add(&self, call: CorrelationId, piece: Option<&Operation>) -> Option<Operation> {
         self.change(call, |open| {
             open.pieces += 1;
             let Some(piece) = piece else { return };
@@ -63,7 +49,7 @@ impl Transfers {
         })
     }
 
-    /// Gives the operation, if that makes it complete.
+    /// Applies `change`, and returns the operation if that completes it.
     fn change(&self, call: CorrelationId, change: impl FnOnce(&mut Open)) -> Option<Operation> {
         let mut all = lock(&self.0);
         if all.len() >= MAX_OPEN {
@@ -88,16 +74,8 @@ impl Transfers {
 impl Open {
     fn operation(self, call: CorrelationId) -> Option<Operation> {
         let Transfer { work, device, times } = self.whole?.1?;
-        let ((start, end), queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
-        Some(Operation {
-            call: Some(call),
-            work,
-            device,
-            queue,
-            start,
-            end,
-            details: OperationDetails::default(),
-        })
+        let (times, queue) = (self.times.unwrap_or(times), self.queue.unwrap_or(Operation::NO_QUEUE));
+        Some(Operation { call: Some(call), ..Operation::new(work, device, queue, times) })
     }
 }
 
@@ -112,8 +90,7 @@ mod tests {
         Transfer { work: Work::Fill { bytes: Some(9) }, device: Device::Ordinal(0), times: (1, 2) };
 
     fn piece(start: u64, end: u64) -> Operation {
-        let (work, device) = (Work::Fill { bytes: None }, Device::Node(1));
-        Operation { call: None, work, device, queue: 3, start, end, details: OperationDetails::default() }
+        Operation::new(Work::Fill { bytes: None }, Device::Node(1), 3, (start, end))
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Kernels, copies and allocations, from the SDK's buffers onto the bus.
+//! Turns the kernels, copies and allocations in the SDK's buffers into records.
 
 use std::num::NonZeroU64;
 use std::sync::Mutex;
@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rocm_otel_config::Detail;
 use rocm_otel_model::{
-    Allocation, CorrelationId, Device, Direction, Geometry, Memory, Operation, OperationDetails, Record, Work,
+    Allocation, CorrelationId, Direction, Geometry, Memory, Operation, OperationDetails, Record, Scratch,
+    Work,
 };
 use rocprofiler_sys::{Buffer, Buffered, Context, Dispatch, Error, OnRecords, Records, Sdk};
 
@@ -14,11 +15,12 @@ use super::kernels::Role;
 use super::scratch::Scratches;
 use super::tag::{Tags, unpack};
 use super::transfers::Transfers;
-use super::unmatched::{Launch, Unmatched, UnmatchedKernel, start_of};
-use super::{SESSION, Session, running};
+use super::unmatched::{Launch, Unmatched, UnmatchedKernel, note_launch, start_of};
+use super::{Rocprofiler, SESSION, Session, running};
 use crate::channel::{Counter, Producer};
 use crate::domains::hip::Hip;
-use crate::domains::hip::packets::{KernelFingerprint, Tag};
+use crate::domains::hip::packets::{KernelFingerprint, Tag, Transfer};
+use crate::domains::hip::source::WorkSource;
 use crate::os;
 use crate::os::guard::{contain, lock};
 use crate::state::Bridge;
@@ -40,19 +42,23 @@ pub fn trace_allocations(sdk: &'static Sdk, context: Context) -> Result<Buffer, 
     sdk.trace_into(context, ALLOCATIONS, buffer).map(|()| buffer)
 }
 
-/// What the SDK's delivery threads work with.
+/// The state that the SDK's buffer threads share.
 #[derive(Default)]
 pub struct Delivery {
     producer: Mutex<Option<Producer>>,
     unmatched: Mutex<Unmatched>,
-    pub transfers: Transfers,
-    pub scratches: Scratches,
+    transfers: Transfers,
+    scratches: Scratches,
 }
 
 impl Delivery {
     /// For a thread of ROCm's, which has no recorder.
-    pub fn with_producer<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Producer) -> T) -> T {
+    fn with_producer<T>(&self, bridge: &Bridge, body: impl FnOnce(&mut Producer) -> T) -> T {
         body(lock(&self.producer).get_or_insert_with(|| Producer::new(&bridge.channel)))
+    }
+
+    pub fn send(&self, bridge: &Bridge, record: Record) {
+        self.with_producer(bridge, |producer| producer.send(record));
     }
 }
 
@@ -60,11 +66,8 @@ impl Session {
     fn with_unmatched<T>(&self, body: impl FnOnce(&mut Unmatched) -> T) -> T {
         let mut unmatched = lock(&self.delivery.unmatched);
         let result = body(&mut unmatched);
-        if let Some(work) = self
-            .contexts
-            .work
-            .as_ref()
-            .filter(|it| it.has_unmatched_launches.load(SeqCst) != unmatched.has_launches())
+        if let Some(work) = &self.contexts.work
+            && work.has_unmatched_launches.load(SeqCst) != unmatched.has_launches()
         {
             work.has_unmatched_launches.store(unmatched.has_launches(), SeqCst);
         }
@@ -73,23 +76,23 @@ impl Session {
 
     fn in_batch(&self, bridge: &Bridge, body: impl FnOnce(&mut Batch)) {
         let (wants_unclaimed, now) = (bridge.sampler.level.current() == Detail::All, os::now());
-        let is_orderly = lock(&self.delivery.unmatched).is_empty();
+        let all_matched = lock(&self.delivery.unmatched).is_empty();
         self.delivery.with_producer(bridge, |producer| {
             let mut batch =
-                Batch { session: self, producer, wants_unclaimed, now, is_orderly, doubtful: Vec::new() };
+                Batch { session: self, producer, wants_unclaimed, now, all_matched, ambiguous: Vec::new() };
             body(&mut batch);
             // ROCr reports kernels that end together in any order.
-            let mut doubtful = std::mem::take(&mut batch.doubtful);
-            doubtful.sort_by_key(|(_, kernel)| kernel.operation.start);
-            doubtful.into_iter().for_each(|(tag, kernel)| batch.sort_out(tag, kernel));
+            let mut ambiguous = std::mem::take(&mut batch.ambiguous);
+            ambiguous.sort_by_key(|(_, kernel)| kernel.operation.start);
+            ambiguous.into_iter().for_each(|(tag, kernel)| batch.resolve_launch(tag, kernel));
         });
     }
 
-    /// Settles what has waited long enough by `now` for its launch or its other pieces.
+    /// Releases what has waited long enough by `now` for its launch or its other pieces.
     pub(super) fn expire(&self, bridge: &Bridge, now: u64) {
         self.delivery.scratches.expire(now);
         for operation in self.delivery.transfers.overdue(now) {
-            self.delivery.with_producer(bridge, |producer| producer.send(Record::Operation(operation)));
+            self.delivery.send(bridge, Record::Operation(operation));
         }
         let expired: Vec<_> =
             self.with_unmatched(|unmatched| unmatched.expire(now).filter(|it| it.unclaimed).collect());
@@ -99,14 +102,41 @@ impl Session {
     }
 }
 
-/// A timed launch that began at `since` has returned without submitting its kernel.
-#[cold]
-pub fn seek_kernel(producer: &mut Producer, call: CorrelationId, fingerprint: KernelFingerprint, since: u64) {
-    let launch = Launch { call, thread: producer.thread(), since };
-    let seek =
-        |session: &Session| session.with_unmatched(|unmatched| unmatched.seek(launch, fingerprint, None));
-    if let Some(operation) = SESSION.get().and_then(seek) {
-        producer.send(Record::Operation(operation));
+impl WorkSource for Rocprofiler {
+    fn launch_began(&self, call: CorrelationId, start: u64) {
+        note_launch(call, start);
+    }
+
+    #[cold]
+    fn launch_lacks_kernel(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        kernel: KernelFingerprint,
+        since: u64,
+    ) {
+        let Some(session) = SESSION.get() else { return };
+        let launch = Launch { call, thread: producer.thread(), since };
+        if let Some(operation) = session.with_unmatched(|it| it.match_launch(launch, kernel, None)) {
+            producer.send(Record::Operation(operation));
+        }
+    }
+
+    fn transfer_returned(
+        &self,
+        producer: &mut Producer,
+        call: CorrelationId,
+        packets: u32,
+        transfer: Option<Transfer>,
+    ) {
+        let Some(session) = SESSION.get() else { return };
+        if let Some(operation) = session.delivery.transfers.returned(call, packets, transfer) {
+            producer.send(Record::Operation(operation));
+        }
+    }
+
+    fn hold_scratch(&self, event: Scratch) -> bool {
+        SESSION.get().is_some_and(|session| super::is_source() && session.delivery.scratches.hold(event))
     }
 }
 
@@ -125,53 +155,42 @@ impl OnRecords for Deliveries {
 struct Batch<'a> {
     session: &'a Session,
     producer: &'a mut Producer,
-    /// Work that no call claims belongs to no unit, so no budget could hold it.
+    /// Whether to export work that no call claims. It belongs to no sampling unit, so the budget could not limit it.
     wants_unclaimed: bool,
     now: u64,
-    /// Whether no launch or kernel was left over as the batch began.
-    is_orderly: bool,
-    doubtful: Vec<(Tag, UnmatchedKernel)>,
+    /// Whether no launch or kernel was unmatched when the batch began.
+    all_matched: bool,
+    ambiguous: Vec<(Tag, UnmatchedKernel)>,
 }
 
 impl Batch<'_> {
     #[inline]
     fn take(&mut self, record: Buffered) {
         let session = self.session;
+        let is_gpu = |agent| session.agent(agent).is_some_and(|agent| agent.is_gpu);
         match record {
             Buffered::Kernel { tag, thread, start, end, dispatch } => {
                 self.kernel(unpack(tag), thread, (start, end), dispatch)
             }
             Buffered::Copy { tag, thread, start, end, to, from, bytes } => {
-                let is_gpu = |agent| session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (direction, gpu) = match (is_gpu(from), is_gpu(to)) {
                     (true, true) => (Direction::DeviceToDevice, from),
                     (true, false) => (Direction::DeviceToHost, from),
                     (false, true) => (Direction::HostToDevice, to),
                     (false, false) => (Direction::HostToHost, self.some_gpu()),
                 };
-                let operation = Operation {
-                    call: None,
-                    work: Work::Copy { bytes: Some(bytes), direction: Some(direction) },
-                    device: session.device(gpu),
-                    queue: Operation::NO_QUEUE,
-                    start,
-                    end,
-                    details: OperationDetails { thread, ..OperationDetails::default() },
-                };
-                self.pass_on(unpack(tag), operation);
+                let work = Work::Copy { bytes: Some(bytes), direction: Some(direction) };
+                let mut operation =
+                    Operation::new(work, session.device(gpu), Operation::NO_QUEUE, (start, end));
+                operation.details.thread = thread;
+                self.route_by_tag(unpack(tag), operation);
             }
             Buffered::Allocated { agent, address, bytes, end } if address != 0 => {
-                let on_gpu = session.agent(agent).is_some_and(|agent| agent.is_gpu);
                 let (memory, gpu) =
-                    if on_gpu { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
-                let device: Device = session.device(gpu);
-                self.producer.send(Record::Allocated(Allocation {
-                    address,
-                    bytes,
-                    memory,
-                    device,
-                    time: end,
-                }));
+                    if is_gpu(agent) { (Memory::Device, agent) } else { (Memory::Host, self.some_gpu()) };
+                let allocation =
+                    Allocation { address, bytes, memory, device: session.device(gpu), time: end };
+                self.producer.send(Record::Allocated(allocation));
             }
             Buffered::Freed { address, start } => _ = self.producer.send(Record::Freed(address, start)),
             Buffered::Allocated { .. } | Buffered::Reading { .. } => {}
@@ -187,7 +206,7 @@ impl Batch<'_> {
     fn kernel(&mut self, tag: Tag, thread: u32, (start, end): (u64, u64), dispatch: &Dispatch) {
         let (session, role) = (self.session, self.session.kernels.role(dispatch.kernel));
         let work = match role {
-            Role::Kernel { name, .. } | Role::Chore(name) => Work::Kernel(name),
+            Role::Kernel { name, .. } | Role::Internal(name) => Work::Kernel(name),
             Role::Copy => Work::Copy { bytes: None, direction: None },
             Role::Fill => Work::Fill { bytes: None },
         };
@@ -200,15 +219,10 @@ impl Batch<'_> {
         });
         let counted = NonZeroU64::new(dispatch.id).filter(|id| session.counters.take_awaited(*id));
         let operation = Operation {
-            call: None,
-            work,
-            device: session.device(dispatch.agent),
-            queue: dispatch.queue as u32,
-            start,
-            end,
             details: OperationDetails { geometry, counted, thread, stream: None },
+            ..Operation::new(work, session.device(dispatch.agent), dispatch.queue as u32, (start, end))
         };
-        let Role::Kernel { name, .. } = role else { return self.pass_on(tag, operation) };
+        let Role::Kernel { name, .. } = role else { return self.route_by_tag(tag, operation) };
 
         if let (Tag::Launch(call, _) | Tag::Graph(call), 1..) = (tag, dispatch.private_bytes) {
             session.delivery.scratches.kernel_ran(dispatch.queue, start, call);
@@ -217,31 +231,36 @@ impl Batch<'_> {
         let has_unmatched_launches =
             session.contexts.work.as_ref().is_some_and(|work| work.has_unmatched_launches.load(SeqCst));
         match tag {
-            // While launches or kernels are left over, this one may be another's that is like it.
+            // While launches or kernels are unmatched, this may be another launch's kernel with the same fingerprint.
             Tag::Launch(call, wanted)
-                if wanted.suits(fingerprint) && self.is_orderly && self.doubtful.is_empty() =>
+                if wanted.suits(fingerprint) && self.all_matched && self.ambiguous.is_empty() =>
             {
                 self.send(call, operation)
             }
             Tag::Graph(call) if !has_unmatched_launches => self.send(call, operation),
             Tag::Unclaimed if Hip::found().is_none() => self.unclaimed(operation),
-            _ => self.doubtful.push((
+            _ => self.ambiguous.push((
                 tag,
-                UnmatchedKernel { fingerprint, operation, unclaimed: tag == Tag::Unclaimed, came: self.now },
+                UnmatchedKernel {
+                    fingerprint,
+                    operation,
+                    unclaimed: tag == Tag::Unclaimed,
+                    arrived: self.now,
+                },
             )),
         }
     }
 
-    /// For one of the application's kernels, which may not be of the call that was seen to submit it.
+    /// Finds the launch of one of the application's kernels, which may not be the call that it is tagged with.
     #[inline(never)]
-    fn sort_out(&mut self, tag: Tag, kernel: UnmatchedKernel) {
+    fn resolve_launch(&mut self, tag: Tag, kernel: UnmatchedKernel) {
         let (session, UnmatchedKernel { fingerprint, operation, .. }) = (self.session, kernel);
-        // One that suits its launch can only be an earlier one's of that thread, from behind a full queue.
+        // If it fits its tag, it can only belong to an earlier launch of that thread, which a full queue held up.
         let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(fingerprint));
         let thread = suits.then_some(operation.details.thread);
-        let adopter =
-            session.with_unmatched(|unmatched| unmatched.adopter(fingerprint, operation.start, thread));
-        match (tag, adopter) {
+        let launch =
+            session.with_unmatched(|unmatched| unmatched.take_launch(fingerprint, operation.start, thread));
+        match (tag, launch) {
             (Tag::Graph(call), None) => return self.send(call, operation),
             (_, Some(call)) => self.send(call, operation),
             (_, None) => {
@@ -253,30 +272,34 @@ impl Batch<'_> {
             }
         }
         match tag {
-            Tag::Launch(..) => self.pass_on(tag, operation),
-            Tag::Transfer(call) => session.delivery.transfers.piece(self.producer, call, None),
+            Tag::Launch(..) => self.route_by_tag(tag, operation),
+            Tag::Transfer(call) => self.add_piece(call, None),
             _ => {}
         }
     }
 
-    /// For what no launch asks for: a copy, or one of HIP's own kernels.
+    /// Handles work that is not the tagged launch's own kernel: a copy, one of HIP's kernels, or another launch's.
     #[inline]
-    fn pass_on(&mut self, tag: Tag, operation: Operation) {
+    fn route_by_tag(&mut self, tag: Tag, operation: Operation) {
         match tag {
             Tag::Unwanted => {}
             Tag::Unclaimed => self.unclaimed(operation),
             Tag::Graph(call) => self.send(call, operation),
-            Tag::Transfer(call) => {
-                self.session.delivery.transfers.piece(self.producer, call, Some(&operation))
-            }
+            Tag::Transfer(call) => self.add_piece(call, Some(&operation)),
             Tag::Launch(call, wanted) => {
                 let (since, thread) = (start_of(call).unwrap_or(operation.start), operation.details.thread);
-                // Its own kernel is on the queue of the one that it was given.
+                // The launch's own kernel is on the same queue as the work that got its tag.
                 let own = self.session.with_unmatched(|unmatched| {
-                    unmatched.seek(Launch { call, thread, since }, wanted, Some(operation.queue))
+                    unmatched.match_launch(Launch { call, thread, since }, wanted, Some(operation.queue))
                 });
                 own.into_iter().for_each(|own| self.send(call, own));
             }
+        }
+    }
+
+    fn add_piece(&mut self, call: CorrelationId, piece: Option<&Operation>) {
+        if let Some(operation) = self.session.delivery.transfers.add(call, piece) {
+            self.producer.send(Record::Operation(operation));
         }
     }
 
@@ -292,8 +315,8 @@ impl Batch<'_> {
         let span_type = operation.work.span_type();
         if !self.wants_unclaimed {
             self.producer.count(Counter::skipped(span_type), 1);
-        } else if !self.producer.send(Record::Operation(operation)) {
-            self.producer.count(Counter::lost(span_type), 1);
+        } else {
+            self.producer.send_span(span_type, Record::Operation(operation));
         }
     }
 }

@@ -16,8 +16,8 @@ use rocm_otel_config::Settings;
 use rocprofiler_sys::Error;
 use rustc_hash::FxHashSet;
 
+use self::device::Command;
 pub use self::device::DeviceContext;
-use self::device::Wish;
 pub use self::kernel::trace_kernels;
 use self::selection::Selection;
 use super::Session;
@@ -25,8 +25,9 @@ use crate::os;
 use crate::os::guard::lock;
 use crate::state::Bridge;
 
-const MAX_WISHES: usize = 64;
+const MAX_COMMANDS: usize = 64;
 
+#[derive(Default)]
 pub struct Counters {
     /// The names that were asked for.
     names: Vec<String>,
@@ -34,10 +35,10 @@ pub struct Counters {
     selections: OnceLock<Vec<(u64, Selection)>>,
     /// The dispatches whose values are to go on their spans, until their own records come.
     awaited: Option<Mutex<FxHashSet<NonZeroU64>>>,
-    sampler: OnceLock<Sender<Wish>>,
+    sampler: OnceLock<Sender<Command>>,
 }
 
-/// What a failure means to whoever asked for counters.
+/// Describes an error, with advice for a user who asked for counters.
 pub fn explain(error: &Error) -> String {
     let advice = match &*error.name {
         "EXCEEDS_HW_LIMIT" => "the set is too large for one pass of the hardware, so ask for fewer at a time",
@@ -62,15 +63,11 @@ fn may_monitor() -> Option<bool> {
 impl Counters {
     pub fn new(settings: &Settings) -> Self {
         let per_kernel = !settings.kernel_counters.is_empty();
-        Self {
-            names: if per_kernel { &settings.kernel_counters } else { &settings.counters }.clone(),
-            selections: OnceLock::new(),
-            awaited: per_kernel.then(Mutex::default),
-            sampler: OnceLock::new(),
-        }
+        let names = if per_kernel { &settings.kernel_counters } else { &settings.counters };
+        Self { names: names.clone(), awaited: per_kernel.then(Mutex::default), ..Self::default() }
     }
 
-    /// Finds the counters on each GPU, which takes a ROCr that has started.
+    /// Finds the counters on each GPU. ROCr must have started.
     pub fn begin(&self, session: &'static Session, bridge: &'static Bridge) {
         if self.names.is_empty() {
             return;
@@ -79,14 +76,14 @@ impl Counters {
         if selections.is_empty() {
             return;
         }
-        if session.contexts.kernel_counters.as_ref().is_some_and(|switch| switch.usable().is_some()) {
+        if session.contexts.kernel_counters.as_ref().is_some_and(|context| context.usable().is_some()) {
             session.contexts.may_count_kernels.store(true, SeqCst);
             tracing::warn!(
                 "kernel counters serialise all kernels, also those that the filter leaves out: the program runs \
                  slower, and hangs if its kernels have to run together"
             );
         } else if !session.contexts.devices.is_empty() {
-            // The SDK goes on without the lock, and tells no tool.
+            // The SDK continues without the lock, and does not tell its tools.
             if RocprofilerQuirks::of(session.sdk.version()).device_counters_need_perfmon
                 && may_monitor() == Some(false)
             {
@@ -95,8 +92,8 @@ impl Counters {
                      their values may be too low"
                 );
             }
-            let (sender, wishes) = crossbeam_channel::bounded(MAX_WISHES);
-            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(session, bridge, &wishes));
+            let (sender, commands) = crossbeam_channel::bounded(MAX_COMMANDS);
+            os::spawn_or_postpone("rocm-otel-pmc", move || device::run(session, bridge, &commands));
             _ = self.sampler.set(sender);
         }
     }
@@ -105,31 +102,29 @@ impl Counters {
         self.selections.get()?.iter().find_map(|(id, selection)| (*id == agent).then_some(selection))
     }
 
-    /// The process has loaded code onto a GPU. Ranks that see all of a host's GPUs then count only their own.
+    /// Called when the process has loaded code onto a GPU, so that a rank which sees all of a host's GPUs counts
+    /// only those that it uses.
     pub fn gpu_used(&self, session: &Session, agent: u64) {
-        if session
-            .contexts
-            .devices
-            .iter()
-            .any(|device| device.agent == agent && !device.used.swap(true, SeqCst))
-        {
+        let devices = &session.contexts.devices;
+        if devices.iter().any(|device| device.agent == agent && !device.used.swap(true, SeqCst)) {
             self.wake();
         }
     }
 
-    /// Has the devices' thread look again at what should be running.
+    /// Makes the devices' thread check again which contexts should run.
     pub fn wake(&self) {
-        self.sampler.get().map(|sampler| sampler.try_send(Wish::Look));
+        self.sampler.get().map(|sampler| sampler.try_send(Command::Refresh));
     }
 
     pub fn sample_now(&self, deadline: u64, last: bool) {
         let (done, answer) = crossbeam_channel::bounded(1);
-        if self.sampler.get().is_some_and(|sampler| sampler.try_send(Wish::Sample { last, done }).is_ok()) {
+        if self.sampler.get().is_some_and(|sampler| sampler.try_send(Command::Sample { last, done }).is_ok())
+        {
             let _ = answer.recv_timeout(Duration::from_nanos(deadline.saturating_sub(os::now())));
         }
     }
 
-    /// Whether values come for a dispatch, whose span then has to wait for them.
+    /// Whether counter values will arrive for a dispatch, whose span then has to wait for them.
     #[inline]
     pub fn take_awaited(&self, dispatch: NonZeroU64) -> bool {
         self.awaited.as_ref().is_some_and(|awaited| lock(awaited).remove(&dispatch))
