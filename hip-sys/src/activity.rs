@@ -59,7 +59,7 @@ const COPY_BUFFER_RECT: u32 = 0x1203;
 const FILL_BUFFER: u32 = 0x1207;
 const FILL_IMAGE: u32 = 0x1208;
 
-/// What a record is of.
+/// The kind of operation that a record describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     /// A kernel that is a command of its own.
@@ -105,8 +105,8 @@ impl Command {
 const LOWEST_ADDRESS: usize = 1 << 16;
 
 impl ActivityRecord {
-    /// Whether it can be a record of `operation` in this layout. With a member added or removed, a time would stand for
-    /// the device or the queue, or one of those for the name.
+    /// Whether it can be a record of `operation` in this layout. If a release added or removed a member, a time would be
+    /// read as the device or the queue, or one of those as the name.
     #[inline]
     pub fn is_plausible(&self, operation: u32) -> bool {
         let has_bad_name =
@@ -117,15 +117,15 @@ impl ActivityRecord {
             && !has_bad_name
     }
 
-    /// What it is of.
+    /// The kind of operation that it describes.
     #[inline]
     pub fn command(&self, runtime: &Runtime) -> Command {
         Command::of(self.kind, self.operation, || runtime.command_name(self.kind))
     }
 
-    /// The name of a kernel, which is mangled, or in a graph of a later release may not be. For a graph's kernel the
-    /// text lives only as long as the callback, and its address is reused for other names: the address is no key for a
-    /// cache.
+    /// The name of a kernel. It is mangled, except perhaps in a later release's graphs. For a graph's kernel the text
+    /// lives only as long as the callback, and its address is reused for other names, so the address must not be a
+    /// cache's key.
     ///
     /// # Safety
     /// The callback that was given this record must still be running.

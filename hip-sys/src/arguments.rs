@@ -1,4 +1,4 @@
-//! What a call's arguments say, in the same terms for every variant of it.
+//! A call's arguments, in one form for all the variants of a function.
 
 use std::ffi::c_void;
 
@@ -14,7 +14,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// What tells it from other kernels, or 0 if it is unknown.
+    /// The address that identifies the kernel, or 0 if it is unknown.
     #[inline(always)]
     pub fn address(self) -> usize {
         match self {
@@ -25,7 +25,7 @@ impl Kernel {
     }
 }
 
-/// The little of a launch that tells whether it is like an earlier one. It fits two registers.
+/// Just enough of a launch to compare it with an earlier one. It fits in two registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launched {
     /// The address in its [`Kernel`], or 0.
@@ -55,7 +55,7 @@ pub enum Direction {
 }
 
 impl Direction {
-    /// That of a copy whose source and destination are or are not on the host.
+    /// The direction of a copy, given which of its ends are on the host.
     #[inline]
     pub fn between(from_host: bool, to_host: bool) -> Self {
         match (from_host, to_host) {
@@ -121,11 +121,11 @@ pub enum Arguments {
     Free {
         address: *mut c_void,
     },
-    /// One handle of virtual memory is given up.
+    /// Releases one handle of virtual memory.
     Release {
         handle: *mut c_void,
     },
-    /// Another handle of virtual memory is taken, which has the same value.
+    /// Takes another handle of virtual memory, which has the same value.
     Retain {
         handle: *mut c_void,
     },

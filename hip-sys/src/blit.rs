@@ -22,8 +22,8 @@ impl CopyKernel {
         }
     }
 
-    /// The copy that a dispatch makes. There is none if the arguments don't agree with each other, as they would not
-    /// in a release that has changed them.
+    /// The copy that a dispatch makes. Returns `None` if the arguments are inconsistent, as they would be in a release
+    /// that has changed them.
     ///
     /// # Safety
     /// `arguments` must be those of a dispatch of this kernel that HIP has written, and still be mapped.
@@ -39,7 +39,7 @@ impl CopyKernel {
                 (to.checked_add(bytes)? == end.checked_add(remainder)?).then_some(bytes)?
             }
             Self::Rectangle => {
-                // The width counts units of the last.
+                // The fourth word is the size in bytes of the unit that the width counts.
                 let size @ [.., unit] = [12, 13, 14, 15].map(|index| word(index) as usize);
                 matches!(unit, 1 | 4 | 16).then(|| product(size) as u64)?
             }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// A pointer that is never followed.
+/// A pointer that is never dereferenced.
 pub type Handle = *mut c_void;
 
 /// A pointer that the application passed.
@@ -45,7 +45,7 @@ pub const fn passed(word: u8, offset: u16, bytes: u8) -> Passed {
 }
 
 impl Passed {
-    /// Among the six registers for arguments, and after those the words of the stack.
+    /// Its words, numbered through the six argument registers and then the stack.
     pub fn words(self) -> Range<usize> {
         self.word.into()..usize::from(self.word) + self.bytes().len().div_ceil(8)
     }

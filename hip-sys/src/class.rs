@@ -1,5 +1,4 @@
-//! Sorts HIP's functions by what they mean to a tracer. It goes by name, so that a later release's new
-//! variants fall into place.
+//! Classifies HIP's functions for a tracer. It goes by name, so that a later release's new variants are classified too.
 
 /// What a function does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

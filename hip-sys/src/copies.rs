@@ -38,7 +38,7 @@ pub struct Memcpy {
     pub is_linear: bool,
 }
 
-/// The copies of one call, in order. There are none if they lie behind a pointer that may not be followed.
+/// The copies of one call, in order. It is empty if they are behind a pointer that is not safe to dereference.
 #[derive(Clone)]
 pub struct Copies(List);
 
@@ -128,7 +128,7 @@ pub fn copy<const N: usize>(to: End, from: End, size: [usize; N], kind: Option<D
     Memcpy { to, from, size: Size::Bytes(product(size) as u64), kind, is_linear: N == 1 }
 }
 
-/// That of a graph's node.
+/// The copy of a graph's 1D copy node.
 pub fn linear(to: End, from: End, bytes: usize, kind: hipMemcpyKind) -> Option<Memcpy> {
     Some(copy(to, from, [bytes], declared(kind)))
 }

@@ -131,7 +131,7 @@ impl Function {
         }
     }
 
-    /// Each part of a launch on several devices, with its stream, if HIP has `accepted` the list.
+    /// Each part of a launch on several devices, with its stream. It is empty unless HIP has `accepted` the list.
     ///
     /// # Safety
     /// See [`Function`].
@@ -141,7 +141,7 @@ impl Function {
             .map_or(Vec::new(), |read| read(unsafe { Call::new(data, self.packing, accepted) }))
     }
 
-    /// What a launch that is beginning launches, for less than its [`arguments`](Self::arguments) cost.
+    /// The kernel and shared memory of a launch that is beginning. It is cheaper than [`arguments`](Self::arguments).
     ///
     /// # Safety
     /// See [`Function`].

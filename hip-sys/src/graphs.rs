@@ -1,7 +1,7 @@
 //! The calls that edit graphs, and what HIP can be asked about one.
 //!
-//! HIP does not tell the parameters of a node that copies a linear range, so they are known only from the call that set
-//! them. Each question here is a traced call, which sets the thread's last error as any does.
+//! HIP does not return the parameters of a node that copies a linear range, so they are known only from the call that set
+//! them. Each query here is a traced HIP call, and so sets the thread's last error.
 
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
@@ -93,7 +93,7 @@ pub struct GraphNodes {
     pub has_branches: bool,
 }
 
-/// The functions that these questions need.
+/// HIP's functions for inspecting graphs.
 #[derive(Clone, Debug)]
 pub(crate) struct GraphQueries {
     pub get_nodes: unsafe extern "C" fn(Handle, *mut Handle, *mut usize) -> Status,

@@ -44,7 +44,7 @@ pub use generated::calls::API_DATA_BYTES;
 pub use graphs::{GraphEdit, GraphNodes, MemoryNode, TransferNode};
 pub use layout::{Layout, StatusQuery};
 pub use lookup::Location;
-pub use measure::{Flaw, Measured, Probe, Refusal};
+pub use measure::{Incompatibility, Measured, Probe, Refusal};
 pub use protocol::*;
 pub use runtime::{Error, Runtime};
 pub use version::Version;

@@ -1,4 +1,4 @@
-//! What HIP can be asked about memory. Each question is a traced call, which sets the thread's last error as any does.
+//! Queries about memory. Each is a traced HIP call, and so sets the thread's last error.
 
 use std::ffi::{c_int, c_void};
 
@@ -8,7 +8,7 @@ use crate::{Runtime, SUCCESS, Status};
 
 type Handle = *mut c_void;
 
-/// The functions that only these questions need. A HIP that lacks one gives no answer.
+/// The functions that only these queries need. If HIP lacks one, its query returns nothing.
 #[derive(Clone, Debug)]
 pub(crate) struct Lookups {
     pub get_last_error: Option<unsafe extern "C" fn() -> Status>,
@@ -16,8 +16,8 @@ pub(crate) struct Lookups {
     pub mem_ptr_get_info: Option<unsafe extern "C" fn(Handle, *mut usize) -> Status>,
 }
 
-/// What lies at an address. The numbers are ordinals: of the device that has the memory, or else that was current when
-/// it was allocated.
+/// The kind of memory at an address. The number is the ordinal of the device that has the memory, or else of the device
+/// that was current when it was allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Location {
@@ -26,7 +26,7 @@ pub enum Location {
     Pinned(u16),
     Managed(u16),
     Device(u16),
-    /// A device's virtual memory on HIP 6, which files that under all devices, as it does pinned and managed memory.
+    /// A device's virtual memory on HIP 6, which registers it with all devices, as it does pinned and managed memory.
     SharedDevice(u16),
 }
 
@@ -92,7 +92,7 @@ impl Runtime {
         }
     }
 
-    /// The size of an array's elements. Unlike the other questions about arrays, this one spoils no capture.
+    /// The size of an array's elements. Unlike the other queries about arrays, this one does not invalidate a capture.
     ///
     /// # Safety
     /// HIP must have just accepted the array.

@@ -15,11 +15,11 @@ pub struct HipQuirks {
     pub submits_graphs_in_batches: bool,
     /// A replay's completion handlers read the names of the graph's kernels.
     pub handlers_read_kernel_names: bool,
-    /// They read the streams that it has made for the graph's branches.
+    /// A replay's completion handlers read the streams that HIP has made for the graph's branches.
     pub handlers_read_branch_streams: bool,
     /// A completion handler can wait for a signal that has been given to later work, which is queued behind it.
     pub handlers_can_deadlock: bool,
-    /// Synchronising a stream can deadlock with another thread's replay of a graph that allocates.
+    /// Synchronising a stream can deadlock with another thread's use of a memory pool, as by a graph that allocates.
     pub synchronize_can_deadlock: bool,
     /// It moves 2D and 3D copies to the GPU that has the memory, as it does linear ones.
     pub moves_pitched_copies: bool,
@@ -36,10 +36,10 @@ pub struct HipQuirks {
 }
 
 impl HipQuirks {
-    /// What is assumed of a HIP that has not told its version.
+    /// What is assumed of a HIP whose version is unknown.
     pub const UNKNOWN: Self = Self::of(Version { major: 7, minor: 0, patch: 0 });
 
-    /// Those of `version`.
+    /// The quirks of `version`.
     pub const fn of(version: Version) -> Self {
         const LAST_BUILD_OF_7_1_0: u32 = 25_424;
         let release = (version.major, version.minor);
@@ -94,7 +94,7 @@ pub struct RcclQuirks {
 }
 
 impl RcclQuirks {
-    /// Those of the release that `ncclGetVersion` gives this number.
+    /// The quirks of the release for which `ncclGetVersion` returns this number.
     pub fn of(release: u32) -> Self {
         let is_2_28 = release >= 22_800;
         Self {
@@ -120,7 +120,7 @@ pub struct RocprofilerQuirks {
 }
 
 impl RocprofilerQuirks {
-    /// Those of `version`.
+    /// The quirks of `version`.
     pub fn of(rocprofiler_sys::Version { major, minor, patch }: rocprofiler_sys::Version) -> Self {
         Self {
             overflows_on_graph_batches: major >= 1,

@@ -1,5 +1,5 @@
-//! Chooses where a process's records come from. The command asks before it starts a process, and the library
-//! asks again with what it finds there.
+//! Chooses the source of a process's records. The launcher chooses before it starts a process, and the library chooses
+//! again from what it finds inside.
 
 use std::ffi::OsString;
 
@@ -13,7 +13,7 @@ pub const GRAPH_BATCHES: &str = "DEBUG_HIP_GRAPH_SEGMENT_SCHEDULING";
 pub const REGISTER_LIBRARY: &str = "ROCPROFILER_REGISTER_LIBRARY";
 /// Whether ROCm starts the SDK although it sees no tool's symbol.
 pub const FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
-/// The SDK that the command has found, for a process that has none of its own.
+/// The path of the SDK that the launcher has found, for a process that has none of its own.
 pub const MACHINES_SDK: &str = "_ROCM_OTEL_SDK_LIBRARY";
 
 /// A source, and why.
@@ -25,14 +25,14 @@ pub struct Choice {
     pub reason: String,
 }
 
-/// The source for a process that has the variables that `lookup` gives, until its HIP has been measured.
-/// `sdk` says why there is no rocprofiler-sdk, and is asked only if `auto` would prefer one.
+/// The source for a process whose environment `lookup` reads. The layout measurement may still change it. `sdk` fails
+/// with the reason why there is no rocprofiler-sdk, and is called only if `auto` would prefer one.
 pub fn choose(
     asked: Source,
     lookup: impl Fn(&str) -> Option<OsString>,
     sdk: impl FnOnce() -> Result<(), String>,
 ) -> Choice {
-    let (source, reason) = match (asked, rival(lookup)) {
+    let (source, reason) = match (asked, competing_profiler(lookup)) {
         (Source::Auto, None) => (Source::Hip, "it costs least, and nothing stands in its way".to_owned()),
         (Source::Auto, Some(obstacle)) => match sdk() {
             Ok(()) => (Source::Sdk, obstacle),
@@ -50,17 +50,17 @@ pub fn needs_sdk(settings: &Settings, lookup: impl Fn(&str) -> Option<OsString>)
 }
 
 /// Another profiler that the environment sets up, and that needs HIP's one slot.
-fn rival(lookup: impl Fn(&str) -> Option<OsString>) -> Option<String> {
+fn competing_profiler(lookup: impl Fn(&str) -> Option<OsString>) -> Option<String> {
     let has = |name: &str, part: &str| {
         lookup(name).is_some_and(|value| !value.is_empty() && value.to_string_lossy().contains(part))
     };
-    let rivals = [
+    let profilers = [
         ("LD_PRELOAD", "libroctracer", "roctracer"),
         ("HSA_TOOLS_LIB", "libroctracer", "roctracer"),
         ("GPU_CLR_PROFILE_OUTPUT", "", "HIP's own profiler"),
     ];
-    let (variable, _, rival) = rivals.into_iter().find(|(variable, part, _)| has(variable, part))?;
-    Some(format!("{rival}, which {variable} asks for, needs HIP's one tracer slot"))
+    let (variable, _, profiler) = profilers.into_iter().find(|(variable, part, _)| has(variable, part))?;
+    Some(format!("{profiler}, which {variable} asks for, needs HIP's one tracer slot"))
 }
 
 #[cfg(test)]
@@ -79,9 +79,9 @@ mod tests {
     }
 
     #[test]
-    fn auto_takes_the_sdk_for_a_rival_and_names_which() {
-        let rival = choice(Source::Auto, ROCTRACER, Ok(()));
-        assert!(rival.source == Source::Sdk && rival.reason.contains("LD_PRELOAD"), "{rival:?}");
+    fn auto_takes_the_sdk_beside_another_profiler_and_names_it() {
+        let choice = choice(Source::Auto, ROCTRACER, Ok(()));
+        assert!(choice.source == Source::Sdk && choice.reason.contains("LD_PRELOAD"), "{choice:?}");
         assert_eq!(choice(Source::Auto, ("GPU_CLR_PROFILE_OUTPUT", ""), Ok(())).source, Source::Hip);
     }
 

@@ -14,7 +14,7 @@ const SIGNAL_STACK_BYTES: usize = 64 << 10;
 const ZEROED_BYTES: usize = 64 << 10;
 /// A byte for each word of the stack.
 const GUARD_BYTES: usize = STACK_BYTES / 8;
-const PAUSE: Duration = Duration::from_micros(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 /// The child's own memory.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Drop for Mapping {
     }
 }
 
-/// What children need. They share nothing with the parent but one `T`.
+/// The memory for a series of child processes. They share nothing with the parent but one `T`.
 pub struct Child<T> {
     private: Mapping,
     shared: Mapping,
@@ -113,7 +113,7 @@ impl<T: Copy> Child<T> {
 }
 
 impl<T: Copy> Running<'_, T> {
-    /// Gives what the child has left, and whether it has ended by itself before `deadline`.
+    /// Returns the shared value as the child left it, and whether the child ended by itself before `deadline`.
     pub fn wait(self, deadline: Instant) -> (T, bool) {
         let mut is_in_time = true;
         while !self.has_ended(libc::WNOHANG) {
@@ -123,13 +123,13 @@ impl<T: Copy> Running<'_, T> {
                 while !is_in_time && !self.has_ended(0) {}
                 break;
             }
-            thread::sleep(PAUSE);
+            thread::sleep(POLL_INTERVAL);
         }
         // SAFETY: the mapping holds a `T`, whatever the child has written.
         (unsafe { (self.child.shared.0.start as *const T).read_volatile() }, is_in_time)
     }
 
-    /// An application that waits with `__WALL` may have been first, which counts too.
+    /// A child that the application has already reaped, by waiting with `__WALL`, has ended too.
     fn has_ended(&self, flags: c_int) -> bool {
         // SAFETY: the pointer may be null.
         match unsafe { libc::waitpid(self.pid, ptr::null_mut(), libc::__WCLONE | flags) } {

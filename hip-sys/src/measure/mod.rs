@@ -1,11 +1,11 @@
 //! Measures the [`Layout`] of a HIP that has started. `docs/contributing/rocm-internals.md` describes the method.
 //!
-//! `experiments` make the calls, in the child process that `child` makes and `sandbox` confines. They write
-//! their `findings` to shared memory, and this file draws the conclusion.
+//! `experiments` makes the calls, in a process that `child` creates and `sandbox` confines with seccomp. It writes its
+//! `results` to shared memory, and this file draws the conclusion.
 
 mod child;
 mod experiments;
-mod findings;
+mod results;
 mod sandbox;
 mod seccomp;
 
@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 use rocm_otel_preload::Object;
 
 use self::child::Child;
-use self::experiments::Subject;
-pub use self::findings::Flaw;
-use self::findings::{Findings, Verdict};
+use self::experiments::Target;
+pub use self::results::Incompatibility;
+use self::results::{Comparison, Results};
 use self::seccomp::Filter;
 use crate::calls::{API_DATA_BYTES, READ};
 use crate::{Class, Layout, Runtime};
@@ -32,7 +32,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// A child gets a copy of the page tables, which stalls the whole process in proportion to its memory.
 const LARGE_PROCESS_BYTES: u64 = 2 << 30;
 
-/// What has to be looked up for a measurement. That takes the loader's lock, which measuring does not.
+/// The symbols that a measurement needs. Looking them up takes the loader's lock, so it is done beforehand.
 #[derive(Debug)]
 pub struct Probe {
     object: Option<Object>,
@@ -58,8 +58,8 @@ pub struct Measured {
 /// Why a HIP can't be traced through its callback. It displays as a clause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The measurement has shown this.
-    Flaw(Flaw),
+    /// The measurement has found this incompatibility.
+    Incompatibility(Incompatibility),
     /// Tracing is unsafe or useless without the arguments of this function.
     Arguments(&'static str),
     /// The measurement could not be made, for this reason.
@@ -91,60 +91,60 @@ impl Probe {
     ) -> Result<Measured, Refusal> {
         let thread_locals = self.object.as_ref().and_then(Object::thread_locals).unwrap_or_default();
         let Self { functions, per_thread_functions, .. } = self;
-        let subject = Subject { runtime, functions, per_thread_functions, thread_locals };
-        let mut findings = Findings::NONE;
-        let obstacle = match reason_not_to_clone(from_headers.is_some()) {
+        let target = Target { runtime, functions, per_thread_functions, thread_locals };
+        let mut results = Results::NONE;
+        let failure = match reason_not_to_clone(from_headers.is_some()) {
             Some(reason) => Some(reason.to_owned()),
             // SAFETY: the caller's promise.
-            None => unsafe { experiment(&subject, &mut findings) }.err(),
+            None => unsafe { experiment(&target, &mut results) }.err(),
         };
-        self.conclude(&findings, obstacle, from_headers)
+        self.conclude(&results, failure, from_headers)
     }
 
-    /// What the measurement has left open is taken `from_headers`, unless it has contradicted them.
+    /// Takes what the measurement has not determined `from_headers`, unless it has contradicted them.
     fn conclude(
         &self,
-        findings: &Findings,
-        obstacle: Option<String>,
+        results: &Results,
+        failure: Option<String>,
         from_headers: Option<Layout>,
     ) -> Result<Measured, Refusal> {
-        if let Some(flaw) = findings.flaw() {
-            return Err(Refusal::Flaw(flaw));
+        if let Some(incompatibility) = results.incompatibility() {
+            return Err(Refusal::Incompatibility(incompatibility));
         }
-        let from_headers = from_headers.filter(|_| [0, API_DATA_BYTES].contains(&findings.api_data_bytes));
-        let (layout, unmeasured) = match findings.layout() {
+        let from_headers = from_headers.filter(|_| [0, API_DATA_BYTES].contains(&results.api_data_bytes));
+        let (layout, unmeasured) = match results.layout() {
             Some(layout) => (layout, None),
             None => {
-                let why = obstacle.unwrap_or_else(|| findings.gap().to_owned());
+                let why = failure.unwrap_or_else(|| results.inconclusive_reason().to_owned());
                 (from_headers.ok_or_else(|| Refusal::Unmeasured(why.clone()))?, Some(why))
             }
         };
         let (mut read, mut unread) = (BTreeSet::new(), Vec::new());
         for (index, (&(name, _), address)) in READ.iter().zip(&self.functions).enumerate() {
-            match findings.verdict(index) {
-                Verdict::Agrees => _ = read.insert(name),
-                Verdict::Untried | Verdict::Silent | Verdict::Alias if from_headers.is_some() => {
+            match results.comparison(index) {
+                Comparison::Agrees => _ = read.insert(name),
+                Comparison::Untried | Comparison::NotTraced | Comparison::Alias if from_headers.is_some() => {
                     _ = read.insert(name)
                 }
                 _ if *address == 0 => {}
                 _ if is_essential(name) => return Err(Refusal::Arguments(name)),
-                Verdict::Alias => {}
+                Comparison::Alias => {}
                 _ => unread.push(name),
             }
         }
-        let callers = READ.iter().map(|(name, _)| *name).zip(findings.per_thread_callers);
+        let callers = READ.iter().map(|(name, _)| *name).zip(results.per_thread_callers);
         let per_thread_callers = callers.filter(|(_, caller)| *caller != 0).collect();
         Ok(Measured { layout, unmeasured, unread, read, per_thread_callers })
     }
 }
 
-/// A release whose headers were checked can do without a measurement, so it is spared any risk or stall.
+/// A release whose headers were checked needs no measurement, so for it no risk or stall is accepted.
 fn reason_not_to_clone(has_headers: bool) -> Option<&'static str> {
     match Filter::of_this_thread() {
         Filter::Own => {
             Some("the process has a seccomp filter of its own, which may kill it for making a child")
         }
-        Filter::Containers if has_headers => {
+        Filter::FromContainer if has_headers => {
             Some("the container's seccomp filter may forbid a child process")
         }
         _ if has_headers && child::anonymous_bytes() > LARGE_PROCESS_BYTES => {
@@ -154,27 +154,27 @@ fn reason_not_to_clone(has_headers: bool) -> Option<&'static str> {
     }
 }
 
-/// Runs the experiments to their end, or says why they have not got there.
-unsafe fn experiment(subject: &Subject, findings: &mut Findings) -> Result<(), String> {
+/// Runs all the experiments, or returns why they could not finish.
+unsafe fn experiment(target: &Target, results: &mut Results) -> Result<(), String> {
     let failed = |why| format!("no child process can be made: {why}");
-    let (mut child, mut deadline) = (Child::<Findings>::new().map_err(failed)?, None);
+    let (mut child, mut deadline) = (Child::<Results>::new().map_err(failed)?, None);
     for _ in 0..MAX_CHILDREN {
-        findings.has_run = 0;
-        // SAFETY: the experiments need nothing of another thread's, and the caller vouches for the subject.
+        results.has_run = 0;
+        // SAFETY: the experiments need nothing from another thread, and the caller guarantees that the target is valid.
         let running =
-            unsafe { child.start(*findings, &|shared, memory| experiments::run(subject, shared, memory)) };
+            unsafe { child.start(*results, &|shared, memory| experiments::run(target, shared, memory)) };
         let running = running.map_err(failed)?;
         let is_in_time;
-        (*findings, is_in_time) = running.wait(*deadline.get_or_insert_with(|| Instant::now() + TIMEOUT));
-        match (is_in_time, std::mem::take(&mut findings.met_lock)) {
+        (*results, is_in_time) = running.wait(*deadline.get_or_insert_with(|| Instant::now() + TIMEOUT));
+        match (is_in_time, std::mem::take(&mut results.was_blocked)) {
             (false, _) => return Err("the child process that measures it took too long".to_owned()),
             (true, 0) => return Ok(()),
             (true, _) => std::thread::yield_now(),
         }
     }
     // Another thread's lock would have stopped the untraced calls too.
-    if findings.has_run != 0 && findings.layout().is_none() {
-        findings.set_flaw(Flaw::Hangs);
+    if results.has_run != 0 && results.layout().is_none() {
+        results.set_incompatibility(Incompatibility::Hangs);
     }
     Err("HIP kept waiting for a lock in the child process that measures it".to_owned())
 }
@@ -215,7 +215,7 @@ impl fmt::Display for Measured {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Flaw(flaw) => write!(f, "{flaw}"),
+            Self::Incompatibility(incompatibility) => write!(f, "{incompatibility}"),
             Self::Arguments(name) => write!(f, "the arguments of {name} are not where they are expected"),
             Self::Unmeasured(why) => write!(f, "its layout can't be measured, since {why}"),
         }

@@ -40,8 +40,8 @@ const ALLOWED: [c_long; 11] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Returned,
-    /// By [`leave`].
-    Left,
+    /// By [`abandon`].
+    Abandoned,
     /// By a fault, `abort` or `exit`, with these first two arguments if it was in jumping to `address`.
     Crashed {
         address: usize,
@@ -56,8 +56,8 @@ pub enum Ending {
 static ATTEMPT: AtomicUsize = AtomicUsize::new(0);
 static mut ENDING: Ending = Ending::Returned;
 
-/// Takes from the child its descriptors, its core dump, the application's signal handlers, and the system calls
-/// that reach beyond it. What an old kernel refuses of this is done without.
+/// Takes from the child its descriptors, its core dump, the application's signal handlers, and the system calls that have
+/// effects outside it. Steps that an old kernel refuses are skipped.
 ///
 /// # Safety
 /// Only in the child that has `memory`.
@@ -164,12 +164,12 @@ pub unsafe fn attempt(mut body: &mut dyn FnMut()) -> Ending {
 ///
 /// # Safety
 /// Only in the child.
-pub unsafe fn leave() -> ! {
+pub unsafe fn abandon() -> ! {
     // SAFETY: the caller's promise.
-    unsafe { end(Ending::Left) }
+    unsafe { end(Ending::Abandoned) }
 }
 
-/// The end of the stack that the attempt in progress may spoil.
+/// The end of the part of the stack that the attempt in progress may overwrite.
 pub fn stack_top() -> usize {
     ATTEMPT.load(Relaxed)
 }
@@ -185,7 +185,7 @@ unsafe fn end(ending: Ending) -> ! {
     }
 }
 
-/// Calls `function`, which never returns. This does, when [`restore`] is given what it has put in `saved`.
+/// Calls `function`, which never returns. This returns when [`restore`] is called with the value stored in `saved`.
 #[unsafe(naked)]
 unsafe extern "C" fn save_and_call(argument: *mut c_void, function: *const (), saved: *mut usize) {
     naked_asm!(

@@ -1,5 +1,5 @@
-//! Whether a seccomp filter may kill the process for making a child. A filter can't be read, so this goes by
-//! who else has it.
+//! Guesses whether a seccomp filter may kill the process for making a child. A filter can't be read, so this checks
+//! whether the parent process has it too.
 
 use std::fs;
 use std::os::unix::process::parent_id;
@@ -11,7 +11,7 @@ pub enum Filter {
     /// There is none, or the parent has made this process under the same.
     AllowsChildren,
     /// The one filter of a process that a container runtime has started. The usual ones allow children.
-    Containers,
+    FromContainer,
     /// It was made for this process, or by it.
     Own,
 }
@@ -28,7 +28,7 @@ impl Filter {
         // A parent outside the container has the id 0.
         match filters(&parent_id().to_string()) {
             Some(parents) if parents >= own => Self::AllowsChildren,
-            None if own == 1 => Self::Containers,
+            None if own == 1 => Self::FromContainer,
             _ => Self::Own,
         }
     }

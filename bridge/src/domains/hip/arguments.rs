@@ -1,4 +1,4 @@
-//! HIP's terms in those of the records.
+//! Converts the types of `hip_sys` to those of the records.
 
 use hip_sys::Class;
 use rocm_otel_model::{Arguments, Awaited, Direction, Geometry, Memory};
@@ -22,7 +22,7 @@ pub fn memory(memory: hip_sys::Memory) -> Memory {
     }
 }
 
-/// The size of a launch that tells it.
+/// The grid and workgroup of a launch, if its arguments have them.
 #[inline(always)]
 pub fn geometry(arguments: hip_sys::Arguments) -> Option<Geometry> {
     let hip_sys::Arguments::Launch { grid, workgroup, shared_bytes, .. } = arguments else { return None };
@@ -30,7 +30,7 @@ pub fn geometry(arguments: hip_sys::Arguments) -> Option<Geometry> {
     (grid != [0; 3]).then_some(Geometry { grid, workgroup, shared_bytes })
 }
 
-/// All but the name of a kernel, the version of a graph, the GPU of a copy and the current device, which the arguments don't tell.
+/// Leaves out what the arguments don't contain: a kernel's name, a graph's version, a copy's GPU and the current device.
 #[inline]
 pub fn translate(function: &FunctionInfo, arguments: hip_sys::Arguments) -> Arguments {
     use hip_sys::Arguments as Hip;

@@ -10,10 +10,10 @@ use rocm_otel_preload::Object;
 
 use crate::os;
 
-const PAUSE: Duration = Duration::from_micros(20);
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
-/// The sequences that the thread has been given, the highest that it has reached, and the highest that somebody has
-/// given up on.
+/// Sequence numbers: the last that was queued on the thread, the highest that it has reached, and the highest whose wait
+/// has timed out.
 static ISSUED: AtomicU64 = AtomicU64::new(0);
 static REACHED: AtomicU64 = AtomicU64::new(0);
 static OVERDUE: AtomicU64 = AtomicU64::new(0);
@@ -25,7 +25,7 @@ unsafe extern "C" fn reach(sequence: *mut c_void) {
 type Function = unsafe extern "C" fn(*mut c_void);
 
 unsafe extern "C" fn queue_again(call: *mut c_void) {
-    // SAFETY: it is the box that `after_pass` made, whose caller vouches for the function.
+    // SAFETY: it is the box that `after_pass` made, whose caller guarantees that the function is safe to call.
     unsafe {
         let (run_later, function, argument) =
             *Box::from_raw(call.cast::<(RunLater, Function, *mut c_void)>());
@@ -38,12 +38,12 @@ unsafe extern "C" fn queue_again(call: *mut c_void) {
 pub struct Completions(Option<RunLater>);
 
 impl Completions {
-    /// Those of the ROCr that `hip` uses. This takes the loader's lock, which a traced call must not.
+    /// Uses the ROCr that `hip` is linked to. This takes the loader's lock, which a traced call must not do.
     pub fn of(hip: Option<&Object>) -> Self {
         Self(hip.and_then(hsa_sys::run_later))
     }
 
-    /// Has the thread call `function` once it has dealt with all that has finished by now.
+    /// Has the completion thread call `function` once it has handled all the work that has finished by now.
     ///
     /// # Safety
     /// The function must be safe to call then with that argument, and live in a library that is never unloaded.
@@ -60,13 +60,13 @@ impl Completions {
         }
     }
 
-    /// Returns once the thread has dealt with all that has finished by now, or after `timeout`. If it is still
-    /// stuck where an earlier wait gave up, this one does not begin.
+    /// Returns once the completion thread has handled all the work that has finished by now, or after `timeout`. Returns
+    /// at once if the thread is still stuck where an earlier wait timed out.
     pub fn await_pass(&self, timeout: u64) -> Option<()> {
         let (run_later, deadline) = (self.0?, os::now() + timeout);
         (REACHED.load(SeqCst) >= OVERDUE.load(SeqCst)).then_some(())?;
-        // It runs a function between two passes over its signals. The first pass may have begun too early, and a handler
-        // may be put off for two more.
+        // The thread runs a function between two passes over its signals. The first pass may have begun too early, and a
+        // handler may be deferred for two more.
         for _ in 0..4 {
             let sequence = ISSUED.fetch_add(1, SeqCst) + 1;
             // SAFETY: the function lives in a library that is never unloaded, and its argument is only a number.
@@ -77,7 +77,7 @@ impl Completions {
                     OVERDUE.fetch_max(sequence, SeqCst);
                     return None;
                 }
-                os::sleep(PAUSE);
+                os::sleep(POLL_INTERVAL);
             }
         }
         Some(())

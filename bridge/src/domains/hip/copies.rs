@@ -1,15 +1,15 @@
-//! What a copy has moved, which way and on which GPU. HIP goes by the addresses, whatever kind the caller has declared
-//! and whichever device is current, and its record often tells neither the size nor the direction.
+//! The size, direction and GPU of a copy. HIP decides these from the addresses, whatever kind the caller has declared and
+//! whichever device is current. Its record often has neither the size nor the direction.
 
 use hip_sys::{Direction, End, Location, Memcpy, Size};
 
 use super::Hip;
 
-/// One copy, or all of a call's.
+/// One copy, or the total of a call's copies.
 #[derive(Clone, Copy)]
 pub struct Copied {
     pub bytes: Option<u64>,
-    /// None if it can't be told, or the copies differ.
+    /// None if it is unknown, or differs between the copies.
     pub direction: Option<Direction>,
     /// The ordinal of the GPU that makes it.
     pub gpu: u16,
@@ -35,7 +35,7 @@ impl LocatedCopy {
     /// Looks up the ends of a copy, which are likely to be on `device`.
     ///
     /// # Safety
-    /// The thread's calls must be muted, and it must be in a call that has accepted the copy.
+    /// The thread's calls must be suppressed, and it must be in a call that has accepted the copy.
     #[inline]
     pub unsafe fn of(hip: &Hip, Memcpy { to, from, size, kind, is_linear }: Memcpy, device: u16) -> Self {
         let bytes = match size {
@@ -58,7 +58,7 @@ impl LocatedCopy {
         matches!(self.addresses, [from, to] if from == to && from != 0) && self.kind.is_none()
     }
 
-    /// What it does on a stream of `device`.
+    /// What the copy does when it is queued on a stream of `device`.
     #[inline]
     pub fn on(self, hip: &Hip, device: u16) -> Copied {
         use Direction::*;
@@ -78,7 +78,7 @@ impl LocatedCopy {
 }
 
 impl Copied {
-    /// Both as one, which is on a GPU other than `device` if either is.
+    /// The total of two copies. Its GPU is one other than `device` if either copy's is.
     #[inline]
     pub fn and(self, other: Self, device: u16) -> Self {
         Self {
@@ -91,7 +91,7 @@ impl Copied {
     }
 }
 
-/// Managed memory is wherever the caller says.
+/// Managed memory counts as being on the side that the caller has declared.
 #[inline]
 fn is_on_host(location: Option<Location>, declared: Option<bool>) -> Option<bool> {
     match location {

@@ -1,4 +1,4 @@
-//! Puts right the times of a copy that HIP 7.2 reports with its end before its start.
+//! Corrects the times of a copy that HIP 7.2 reports with its end before its start.
 //!
 //! HIP takes a command's start from the first signal that it reads, and its end from the last. A thread that waits for a
 //! copy reads the signal of its last piece first, and those of its earlier pieces and barriers when the copy is reported.
@@ -13,19 +13,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use hsa_sys::HSA_STATUS_SUCCESS;
 use rocm_otel_preload::Object;
 
-use super::submission::Redirected;
+use super::submission::Hook;
 
-/// A piece is looked for within moments of being read. One that has been replaced leaves its record as it is, and that is
-/// counted as an impossible time.
+/// A piece is looked up moments after it is read. If its slot has been reused by then, the record stays as it is, and is
+/// counted as having impossible times.
 const SLOTS: usize = 4_096;
-/// The rest of a slot tells its piece from others. This leaves 18 minutes for a piece.
+/// The other bits of a slot hold a hash that identifies the piece. These are enough for 18 minutes.
 const DURATION_BITS: u32 = 40;
 const DURATION: u64 = (1 << DURATION_BITS) - 1;
 
 /// `hsa_amd_profiling_async_copy_time_t` is the start and the end.
 type GetCopyTime = unsafe extern "C" fn(signal: u64, times: *mut [u64; 2]) -> u32;
 
-static GET_COPY_TIME: Redirected = Redirected::new();
+static GET_COPY_TIME: Hook = Hook::new();
 /// Durations, by a hash of the start.
 static PIECES: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
@@ -34,7 +34,7 @@ thread_local! {
     static RUN: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
-/// Begins to see the times that `hip` reads.
+/// Hooks the function with which `hip` reads a copy's times.
 ///
 /// # Safety
 /// HIP must still be starting.
@@ -76,7 +76,7 @@ fn note(start: u64, end: u64) -> Option<()> {
     Some(())
 }
 
-/// The times of the copy whose record this thread has been given with `start` and `end`.
+/// The true start and end of the copy whose record this thread has just received.
 pub fn correct(start: u64, end: u64) -> (u64, u64) {
     let run = RUN.take();
     let corrected = || {

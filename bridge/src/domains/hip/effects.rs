@@ -1,4 +1,4 @@
-//! What calls make, change and destroy, which the bridge has to keep up with.
+//! Keeps the bridge's tables of streams, graphs and memory up to date with the calls that change them.
 
 use std::ffi::c_void;
 
@@ -27,7 +27,7 @@ impl Effect {
     /// # Safety
     /// `data` must be what HIP passed to the exit function of this call of `function`.
     #[inline]
-    pub unsafe fn follow(
+    pub unsafe fn track(
         self,
         hip: &Hip,
         producer: &mut Producer,
@@ -40,7 +40,7 @@ impl Effect {
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(edit) = function.abi.graph_edit(data, succeeded) {
-                hip.follow_edit(producer, edit, succeeded, (start, end));
+                hip.track_edit(producer, edit, succeeded, (start, end));
             }
         }
         match (class, args) {
@@ -55,7 +55,7 @@ impl Effect {
             }
             // SAFETY: the caller's promise.
             (Class::GraphLaunch, Arguments::Graph { exec }) if succeeded => unsafe {
-                hip.follow_replay(producer, exec as u64, call());
+                hip.track_replay(producer, exec as u64, call());
             },
             (Class::GraphExecChange, _) => hip.versions.graph_changed(None),
             (Class::ModuleUnload, _) => hip.versions.code_unloaded(),
@@ -63,7 +63,7 @@ impl Effect {
                 let device = device();
                 hip.streams.forget(|_, stream| stream.device == device);
                 if succeeded {
-                    hip.follow_reset(producer, device, end);
+                    hip.track_reset(producer, device, end);
                 }
             }
             (
@@ -77,14 +77,14 @@ impl Effect {
                 | Arguments::Variable { .. },
             ) if succeeded => {
                 // SAFETY: the caller's promise.
-                unsafe { hip.follow_memory(producer, args, call()) }
+                unsafe { hip.track_memory(producer, args, call()) }
             }
             _ => {}
         }
     }
 }
 
-/// Why a call of `function` must not overlap a prompt, if it must not.
+/// Why a call of `function` must not overlap a stream flush, or `None` if it may.
 ///
 /// # Safety
 /// `data` must be what HIP passed to the enter or exit function of a call of `function`.

@@ -1,8 +1,8 @@
-//! Keeps prompts apart from the few calls that a prompt would disturb: destroying a stream, beginning a
-//! capture, resetting a device, polling a stream, and replaying a graph.
+//! Keeps stream flushes apart from the few calls that a flush would disturb: destroying a stream, beginning a capture,
+//! resetting a device, polling a stream, replaying a graph and using a memory pool.
 //!
-//! Each side raises its flag and then looks at the other's, so at least one sees the other. The prompter
-//! gives way. A call waits only for a prompt that is already under way, which takes microseconds.
+//! Each side sets its flag and then reads the other's, so at least one sees the other. The flusher backs off. A call
+//! waits only for a flush that is already under way, which takes microseconds.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -13,24 +13,24 @@ use super::streams::Handle;
 use crate::os::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::os::{now, sleep};
 
-/// A prompt that takes longer is stuck behind the GPU, and past the checks that a call could upset.
+/// A flush that takes longer is waiting for the GPU, and has passed the checks that a call could invalidate.
 const TIMEOUT: u64 = SECOND / 50;
 /// A marker takes microseconds, but on a crowded host the threads that complete it wait for a core. A poll
 /// that gave up before then would find a finished stream busy.
 pub const POLL_TIMEOUT: u64 = SECOND / 2;
-/// How long the prompter waits for calls to leave.
-const COURTESY: u64 = SECOND / 1_000;
-const PAUSE: Duration = Duration::from_micros(20);
-const NOTHING: Handle = Handle::MAX;
-/// HIP orders a command on it after every blocking stream, and crashes if one of those is being destroyed.
+/// How long the flusher waits for calls to leave.
+const WAIT_FOR_CALLS: u64 = SECOND / 1_000;
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
+const NO_TARGET: Handle = Handle::MAX;
+/// HIP orders a command on this stream after every blocking stream, and crashes if one of those is being destroyed.
 const NULL_STREAM: Handle = 0;
 
-/// Why a call must not overlap a prompt.
+/// Why a call must not overlap a flush.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Conflict {
-    /// It could see the prompt's marker as unfinished work, or have a graph freed behind it.
+    /// It could see the flush's marker as unfinished work, or cause a graph to be freed behind the marker.
     Poll,
-    /// The prompt would be captured, or spoil the capture.
+    /// The flush would be captured, or spoil the capture.
     Capture,
     /// It frees this stream, or with `None` any.
     Destroy(Option<Handle>),
@@ -39,28 +39,28 @@ pub enum Conflict {
     MemoryPool,
 }
 
-/// What a prompt asks of HIP.
+/// How a flush makes HIP deliver its records.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FlushKind {
-    /// No more than the application's own poll would.
+    /// By `hipStreamQuery`, which does no more than the application's own poll would.
     Query,
-    /// To queue a marker.
+    /// By queuing a marker.
     Mark,
-    /// To wait for a device.
+    /// By waiting for the device.
     Synchronize,
 }
 
-/// It is aligned to have cache lines of its own. Each replay writes to it, and the completion thread reads its neighbours.
+/// Aligned to have its own cache lines: each replay writes to it, and the completion thread reads its neighbours.
 #[repr(align(128))]
 pub struct FlushLock {
     calls: AtomicUsize,
-    /// Those that may use a pool are counted apart, since they keep only synchronisations out.
+    /// Calls that may use a memory pool are counted apart, since they conflict only with synchronisations.
     pool_calls: AtomicUsize,
-    /// When the prompt that is under way began, or 0.
+    /// When the flush that is under way began, or 0.
     flushing: AtomicU64,
-    /// The stream that it is using.
+    /// The stream that the flush is using.
     target: AtomicUsize,
-    /// Which [`FlushKind`] it is.
+    /// The flush's [`FlushKind`].
     kind: AtomicUsize,
     /// Until when HIP may be destroying the streams of a thread that has ended.
     thread_ends_until: AtomicU64,
@@ -73,7 +73,7 @@ impl FlushLock {
             calls: AtomicUsize::new(0),
             pool_calls: AtomicUsize::new(0),
             flushing: AtomicU64::new(0),
-            target: AtomicUsize::new(NOTHING),
+            target: AtomicUsize::new(NO_TARGET),
             kind: AtomicUsize::new(FlushKind::Query as usize),
             thread_ends_until: AtomicU64::new(0),
             shut: AtomicBool::new(false),
@@ -85,7 +85,7 @@ impl FlushLock {
         if conflict == Conflict::MemoryPool { &self.pool_calls } else { &self.calls }
     }
 
-    /// Keeps prompts out until [`FlushLock::leave`].
+    /// Keeps flushes out until [`FlushLock::leave`].
     #[inline]
     pub fn enter(&self, conflict: Conflict) {
         loop {
@@ -96,7 +96,7 @@ impl FlushLock {
             }
             self.leave(conflict);
             while self.flushing.load(SeqCst) == since && self.must_wait(conflict, since) {
-                sleep(PAUSE);
+                sleep(POLL_INTERVAL);
             }
         }
     }
@@ -110,7 +110,7 @@ impl FlushLock {
             Conflict::Poll => recent && !is(FlushKind::Query),
             Conflict::MemoryPool => recent && is(FlushKind::Synchronize),
             Conflict::Capture => fresh,
-            // Freeing what the prompter uses would be fatal, and the call waits for the same GPU work anyway.
+            // Freeing what the flusher uses would be fatal, and the call waits for the same GPU work anyway.
             Conflict::Destroy(handle) => {
                 let target = self.target.load(SeqCst);
                 let uses_blocking_streams = target == NULL_STREAM && !is(FlushKind::Synchronize);
@@ -132,8 +132,8 @@ impl FlushLock {
         self.leave(conflict);
     }
 
-    /// Runs `flush` with those calls kept out, unless one is in progress. It must check, inside, that
-    /// `target` still exists.
+    /// Runs `flush` with conflicting calls kept out, or returns `None` if one is in progress. `flush` must itself check
+    /// that `target` still exists.
     pub fn flush<T>(&self, target: Handle, kind: FlushKind, flush: impl FnOnce() -> Option<T>) -> Option<T> {
         self.target.store(target, SeqCst);
         self.kind.store(kind as usize, SeqCst);
@@ -145,22 +145,22 @@ impl FlushLock {
                 && (target != NULL_STREAM || self.thread_ends_until.load(SeqCst) <= since)
         };
         let mut clear = is_clear();
-        while !clear && now() - since < COURTESY {
-            sleep(PAUSE);
+        while !clear && now() - since < WAIT_FOR_CALLS {
+            sleep(POLL_INTERVAL);
             clear = is_clear();
         }
         // Once calls have timed out they no longer wait, and it is too late to begin.
         let result = (clear && now() - since < TIMEOUT / 4 && !self.shut.load(SeqCst)).then(flush).flatten();
         self.flushing.store(0, SeqCst);
-        self.target.store(NOTHING, SeqCst);
+        self.target.store(NO_TARGET, SeqCst);
         result
     }
 
-    /// Allows no more prompts, and waits until `deadline` for one that is under way.
+    /// Allows no more flushes, and waits until `deadline` for one that is under way.
     pub fn shut(&self, deadline: u64) {
         self.shut.store(true, SeqCst);
         while self.flushing.load(SeqCst) != 0 && now() < deadline {
-            sleep(PAUSE);
+            sleep(POLL_INTERVAL);
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Gets HIP to give up the records that it holds back.
+//! Makes HIP deliver the records that it holds back.
 //!
-//! HIP reports finished work only when a stream's batch of commands is retired, which a program that
-//! waits on events, or goes idle, never brings about. So a thread of the bridge prompts a stream that
-//! owes records, by the mildest means that works:
+//! HIP reports finished work only when a stream's batch of commands is retired. That never happens in a program that
+//! waits on events, or goes idle. So a thread of the bridge flushes each stream that has pending records, by the least
+//! intrusive means that works:
 //!
 //! 1. `hipStreamQuery`. It is enough when a kernel or a copy is the stream's last command.
 //! 2. On a busy stream, the same from the application's thread, just before its next event.
@@ -29,11 +29,11 @@ use crate::os::now;
 const NON_BLOCKING: u32 = 1;
 /// `hipEventDisableTiming`.
 const DISABLE_TIMING: u32 = 2;
-/// How long records may trail a marker, and a device's synchronisation.
-const TRAIL: u64 = SECOND / 20;
-const LAST_TRAIL: u64 = SECOND / 5;
+/// How long records may take to arrive after a marker, and after a device's synchronisation.
+const MARKER_DELAY: u64 = SECOND / 20;
+const SYNCHRONIZE_DELAY: u64 = SECOND / 5;
 
-/// What the worker asks for.
+/// One request from the worker to the flusher.
 pub struct FlushRound {
     /// The streams whose records are overdue.
     pub pending_records: Vec<PendingRecords>,
@@ -41,7 +41,7 @@ pub struct FlushRound {
     pub suspects: Vec<Stream>,
     /// Whether the application has made no recorded call lately.
     pub quiet: bool,
-    /// Whether tracing is off and nothing more is awaited.
+    /// Whether tracing is off and no records are pending, so that the source can detach.
     pub leave: bool,
 }
 
@@ -49,7 +49,7 @@ pub struct FlushRound {
 enum Stage {
     Fresh,
     Queried,
-    Marked(u64),
+    MarkerQueued(u64),
     Synchronized(u64),
 }
 
@@ -67,15 +67,15 @@ pub fn run(hip: &'static Hip, rounds: &Receiver<FlushRound>) {
             if round.leave {
                 hip.sources.calls.detach();
             } else if crate::os::memory::is_available() && hip.is_tracing() {
-                // With another profiler in the slot, streams would be destroyed unseen.
-                flusher.serve(&round);
+                // If another profiler had the tracer slot, a stream could be destroyed without our knowing.
+                flusher.run_round(&round);
             }
         }
     });
 }
 
 impl Flusher {
-    fn serve(&mut self, round: &FlushRound) {
+    fn run_round(&mut self, round: &FlushRound) {
         for &stream in &round.suspects {
             let time = now();
             if let Some(idle) = self.is_idle(stream) {
@@ -88,7 +88,7 @@ impl Flusher {
             round.pending_records.contains(&PendingRecords { stream: *stream, since: *since })
         });
         for &PendingRecords { stream, since } in &round.pending_records {
-            // Those records went to another profiler or to nobody, and a capture may have begun unseen since.
+            // Those records went to another profiler or to nobody, and a capture may have begun during the pause.
             if let Some(resumed) = Some(self.hip.resumed_at()).filter(|resumed| since < *resumed) {
                 self.producer.send(Record::Drained(stream, resumed));
                 continue;
@@ -109,17 +109,17 @@ impl Flusher {
             }
             Stage::Fresh | Stage::Queried if !reachable => {
                 streams.request_flush(stream);
-                Some(Stage::Marked(started))
+                Some(Stage::MarkerQueued(started))
             }
             Stage::Fresh => self.is_idle(stream).map(|_| Stage::Queried),
             Stage::Queried => {
                 if self.is_idle(stream) == Some(true) {
-                    return self.mark(stream).map(|()| Stage::Marked(started));
+                    return self.queue_marker(stream).map(|()| Stage::MarkerQueued(started));
                 }
                 streams.request_flush(stream);
                 None
             }
-            Stage::Marked(at) if started - at >= TRAIL => {
+            Stage::MarkerQueued(at) if started - at >= MARKER_DELAY => {
                 // Synchronising spins for as long as the device is busy.
                 let others = streams.on_device(stream.device).into_iter().chain(reachable.then_some(stream));
                 let idle = (reachable || quiet)
@@ -130,16 +130,16 @@ impl Flusher {
                 }
                 self.synchronize(stream.device).map(|()| Stage::Synchronized(started))
             }
-            Stage::Synchronized(at) if started - at >= LAST_TRAIL => {
+            Stage::Synchronized(at) if started - at >= SYNCHRONIZE_DELAY => {
                 self.producer.send(Record::Drained(stream, at));
                 Some(Stage::Fresh)
             }
-            Stage::Marked(_) | Stage::Synchronized(_) => None,
+            Stage::MarkerQueued(_) | Stage::Synchronized(_) => None,
         }
     }
 
     /// Runs `flush` on the stream, provided that it exists and that nothing is being captured.
-    fn on<T>(
+    fn with_stream<T>(
         &self,
         stream: Stream,
         kind: FlushKind,
@@ -152,7 +152,7 @@ impl Flusher {
                 return None;
             }
             let (raw, mut mode) = (handle as hip_sys::Stream, CAPTURE_MODE_RELAXED);
-            // SAFETY: the gate keeps the stream alive, and the pointer is valid. HIP is asked too,
+            // SAFETY: the flush lock keeps the stream alive, and the pointer is valid. HIP is asked too,
             // since a capture may have begun while tracing was off.
             let safe = unsafe {
                 (runtime.thread_exchange_stream_capture_mode)(&mut mode) == SUCCESS
@@ -163,7 +163,7 @@ impl Flusher {
         })
     }
 
-    /// Queries the stream, which prompts it too.
+    /// Queries the stream, which also flushes it.
     fn is_idle(&self, stream: Stream) -> Option<bool> {
         let runtime = &self.hip.runtime;
         // A query of the default stream makes it wait for the blocking streams, and their later work for
@@ -171,8 +171,8 @@ impl Flusher {
         if stream.id == 0 {
             for other in self.hip.streams.on_device(stream.device) {
                 let mut flags = 0;
-                self.on(other, FlushKind::Query, |raw| {
-                    // SAFETY: `on` keeps the stream alive, and the pointer is valid.
+                self.with_stream(other, FlushKind::Query, |raw| {
+                    // SAFETY: `with_stream` keeps the stream alive, and the pointer is valid.
                     Some(unsafe { (runtime.stream_get_flags)(raw, &mut flags) })
                 })?;
                 if flags & NON_BLOCKING == 0 && !self.is_idle(other)? {
@@ -180,8 +180,9 @@ impl Flusher {
                 }
             }
         }
-        // SAFETY: `on` keeps the stream alive.
-        let status = self.on(stream, FlushKind::Query, |raw| Some(unsafe { (runtime.stream_query)(raw) }))?;
+        // SAFETY: `with_stream` keeps the stream alive.
+        let status =
+            self.with_stream(stream, FlushKind::Query, |raw| Some(unsafe { (runtime.stream_query)(raw) }))?;
         // The statuses of the application's own polls are not read.
         if hip_sys::is_gpu_fault(status) {
             self.hip.bridge.channel.last_launches().map(|file| file.note_fault());
@@ -191,12 +192,12 @@ impl Flusher {
 
     /// Queues a host function, and keeps polls out until it is done. An event tells when that is: the
     /// stream itself may by then be busy with new work of the application's.
-    fn mark(&self, stream: Stream) -> Option<()> {
+    fn queue_marker(&self, stream: Stream) -> Option<()> {
         extern "C" fn nothing(_: *mut c_void) {}
         let runtime = &self.hip.runtime;
-        // SAFETY: `on` keeps the stream alive, the event lives from its creation to its destruction, and
+        // SAFETY: `with_stream` keeps the stream alive, the event lives from its creation to its destruction, and
         // the library that holds `nothing` is never unloaded.
-        self.on(stream, FlushKind::Mark, |raw| unsafe {
+        self.with_stream(stream, FlushKind::Mark, |raw| unsafe {
             let (mut event, began) = (std::ptr::null_mut(), now());
             if self.hip.replays.may_free_graph(began) {
                 return Some(());
@@ -216,7 +217,7 @@ impl Flusher {
     }
 
     fn synchronize(&self, device: u16) -> Option<()> {
-        self.on(Stream { device, id: 0 }, FlushKind::Synchronize, |_| {
+        self.with_stream(Stream { device, id: 0 }, FlushKind::Synchronize, |_| {
             // SAFETY: it takes no arguments, and HIP holds on to the streams that it waits for.
             unsafe { (self.hip.runtime.device_synchronize)() };
             Some(())

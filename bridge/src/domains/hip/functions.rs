@@ -1,4 +1,4 @@
-//! What is known of each of HIP's functions, by the id that the loaded release gives it.
+//! The properties of each HIP function, indexed by the id that the loaded release gives it.
 
 use std::sync::OnceLock;
 
@@ -7,7 +7,7 @@ use rocm_otel_model::{CounterKey, Symbol};
 
 use crate::channel::{Channel, Counter};
 
-/// Twice what HIP 7.2 has. The last entry stands for any id beyond.
+/// Twice as many as HIP 7.2 has. The last entry is shared by all higher ids.
 pub const IDS: usize = 1_024;
 
 /// Sends every launch down the general path, for the test that compares the two.
@@ -18,24 +18,24 @@ pub struct FunctionInfo {
     pub name: Symbol,
     pub abi: Function,
     pub calls: Counter,
-    /// Counted, but given a span only if it fails or everything is exported.
+    /// A trivial call is counted, but has a span only if everything is exported.
     pub trivial: bool,
-    /// Whether its status is read under every detail. Queries and polls are too frequent for that.
+    /// Whether its status is read at every detail level. Queries and polls are too frequent for that.
     pub is_checked: bool,
     /// It waits for the GPU, or may have to when a queue is full.
     pub may_hang: bool,
     /// HIP has it wait for the GPU, whether or not that is its purpose.
     pub waits: bool,
-    /// It asks whether work has finished.
+    /// It checks whether work has finished.
     pub polls: bool,
-    /// `hipStreamQuery`, which could see a prompt's marker.
+    /// `hipStreamQuery`, which could see a flush's marker.
     pub polls_stream: bool,
     /// It is certain to leave the thread's device as it is.
     pub keeps_device: bool,
     pub waits_for_device: bool,
     pub records_event: bool,
     pub destroys_graph: bool,
-    /// It launches one kernel, and its arguments tell where. Other launches are counted from their records.
+    /// It launches one kernel, and its arguments name the stream. Other launches are counted from their records.
     pub launches_one: bool,
     /// Such a launch may take the fast path, unless a test has switched that off.
     pub has_fast_path: bool,
@@ -53,13 +53,13 @@ impl Functions {
         Self((0..IDS).map(|_| OnceLock::new()).collect())
     }
 
-    /// The function with this id, which `describe` is asked about the first time. A process uses one source's ids.
+    /// The function with this id. `describe` is called the first time. A process uses the ids of only one source.
     #[inline]
     pub fn get(&self, id: usize, describe: impl FnOnce() -> FunctionInfo) -> Option<&FunctionInfo> {
         Some(self.0.get(id)?.get_or_init(describe))
     }
 
-    /// The same for a function that has been called before.
+    /// As [`Functions::get`], for a function that has been called before.
     #[inline(always)]
     pub fn known(&self, id: u32) -> Option<&FunctionInfo> {
         self.0.get(id as usize)?.get()
@@ -71,8 +71,9 @@ fn may_hang(class: Class) -> bool {
     matches!(class, Launch | GraphLaunch | Copy | Fill | Free | StreamDestroy | DeviceReset)
 }
 
-/// A fill waits unless it begins at the start of an allocation on a device.
-fn waits_in_passing(class: Class, name: &str) -> bool {
+/// Whether the function waits for the GPU as a side effect. A fill does, unless it begins at the start of a device
+/// allocation.
+fn waits_implicitly(class: Class, name: &str) -> bool {
     match class {
         Class::Fill | Class::Free => !name.contains("Async") && name != "hipMemRelease",
         Class::StreamDestroy | Class::DeviceReset => true,
@@ -81,7 +82,7 @@ fn waits_in_passing(class: Class, name: &str) -> bool {
 }
 
 impl FunctionInfo {
-    /// The variant of it that calls the tracer from `caller`.
+    /// The function itself, or its `_spt` variant if that is what calls the tracer from `caller`.
     #[inline(always)]
     pub fn called_from(&self, caller: usize) -> &Self {
         match &self.per_thread {
@@ -92,7 +93,7 @@ impl FunctionInfo {
 
     #[cold]
     pub fn new(id: usize, text: &str, abi: Function, channel: &Channel) -> Self {
-        // HIP's headers rename a few functions to a revision, which the application's source doesn't show.
+        // HIP's headers add a revision suffix to a few names, which the application's source doesn't show.
         let name =
             Symbol::essential(text.strip_suffix("R0600").or(text.strip_suffix("R0000")).unwrap_or(text));
         let launches_one =
@@ -105,7 +106,7 @@ impl FunctionInfo {
             trivial: matches!(abi.class(), Class::Query | Class::SetDevice | Class::Poll),
             is_checked: !matches!(abi.class(), Class::Query | Class::Poll),
             may_hang: abi.blocks() || may_hang(abi.class()),
-            waits: abi.blocks() || waits_in_passing(abi.class(), text),
+            waits: abi.blocks() || waits_implicitly(abi.class(), text),
             polls: abi.class() == Class::Poll,
             polls_stream: text.starts_with("hipStreamQuery"),
             waits_for_device: matches!(text, "hipDeviceSynchronize" | "hipCtxSynchronize"),

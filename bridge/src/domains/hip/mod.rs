@@ -1,4 +1,4 @@
-//! HIP's calls and GPU work, and all that it takes to get their records from the runtime.
+//! Turns HIP's calls and GPU work into records, whichever source reports them.
 
 mod allocations;
 mod arguments;
@@ -15,13 +15,13 @@ pub mod packets;
 mod phases;
 mod release;
 mod replays;
-mod sites;
 pub mod source;
 mod streams;
 mod submission;
 mod teardown;
 pub mod thread;
 pub mod timing;
+mod work_cache;
 
 use std::ffi::c_void;
 use std::ptr;
@@ -41,11 +41,11 @@ use self::functions::Functions;
 use self::graphs::Graphs;
 use self::release::Release;
 use self::replays::Replays;
-use self::sites::Versions;
 use self::source::{Sources, WorkSource};
 use self::streams::Streams;
 pub use self::thread::{CurrentCall, current_call, suppressed};
 use self::timing::IgnoredCalls;
+use self::work_cache::Versions;
 use crate::os;
 use crate::state::Bridge;
 
@@ -104,7 +104,7 @@ impl Hip {
         }
     }
 
-    /// Makes it the traced runtime, in place of one whose source was refused.
+    /// Makes this the traced runtime, replacing any whose source was refused.
     pub fn publish(self) -> &'static Self {
         let hip: &Self = Box::leak(Box::new(self));
         HIP.store(ptr::from_ref(hip).cast_mut(), Ordering::Release);
@@ -117,7 +117,7 @@ impl Hip {
         Self::found().filter(|hip| hip.bridge.is_running())
     }
 
-    /// The same, even if it has.
+    /// The traced runtime, even if the bridge has ended.
     #[inline]
     pub fn found() -> Option<&'static Self> {
         // SAFETY: it is null, or was leaked.
@@ -133,7 +133,7 @@ impl Hip {
         self.object.as_ref().is_some_and(|object| object.holds(address))
     }
 
-    /// Passes `round` to the prompter, unless that is still busy with the last one.
+    /// Passes `round` to the flusher, unless that is still busy with the last one.
     pub fn flush(&'static self, round: FlushRound) {
         let flusher = self.flusher.get_or_init(|| {
             let (sender, rounds) = crossbeam_channel::bounded(1);
@@ -149,7 +149,7 @@ impl Hip {
         self.flush_lock.shut(deadline);
     }
 
-    /// Tracing begins or resumes. Whatever was destroyed or changed while calls were not traced went unseen.
+    /// Call when tracing begins or resumes. Anything may have been destroyed or changed in the meantime.
     pub fn resume(&self) {
         if self.resumed_at.swap(os::now(), Ordering::Relaxed) != 0 || !self.traces_first_call {
             self.allocations.note_pause();
@@ -180,7 +180,7 @@ impl Hip {
         self.sources.work
     }
 
-    /// Whether the records of GPU work come from HIP, with all that it takes to get them.
+    /// Whether the records of GPU work come from HIP itself, which takes stream flushes and other workarounds.
     #[inline]
     pub fn reports_work(&self) -> bool {
         self.sources.work.is_none()

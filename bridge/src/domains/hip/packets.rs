@@ -13,7 +13,7 @@ use super::thread::with_thread;
 use super::timing::{TimingDecision, TimingQueries};
 use crate::channel::Producer;
 
-/// A byte each for a kernel's grid and its name. Zero is for what is not known, and is like anything.
+/// A one-byte hash each of a kernel's grid and name. Zero means unknown, and matches anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KernelFingerprint(pub [u8; 2]);
 
@@ -34,7 +34,7 @@ impl KernelFingerprint {
     }
 }
 
-/// Whose some GPU work is. The call's id leads to the call's span, and to its context.
+/// Which call some GPU work belongs to. The call's id leads to its span and its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
     /// It was submitted in a call that is not being timed, or that has its kernel already.
@@ -42,7 +42,7 @@ pub enum Tag {
     /// It was submitted outside any traced call.
     Unclaimed,
     Launch(CorrelationId, KernelFingerprint),
-    /// Of a graph, or of a launch on several GPUs.
+    /// A kernel of a graph, or of a launch on several GPUs.
     Graph(CorrelationId),
     /// A piece of a copy or a fill.
     Transfer(CorrelationId),
@@ -53,7 +53,7 @@ pub enum Tag {
 pub struct Transfer {
     pub work: Work,
     pub device: Device,
-    /// The call's own, which bound what the CPU has done in the GPU's place.
+    /// The call's start and end. They are used if the CPU did the work instead of the GPU.
     pub times: (u64, u64),
 }
 
@@ -69,8 +69,8 @@ pub struct Outcome {
 }
 
 impl Hip {
-    /// Turns the packets that a call was `seen` to submit into the questions that HIP would have asked. HIP
-    /// makes a copy of any number of kernels and transfers, or of none.
+    /// Converts the number of packets that a call submitted into the timing queries that HIP's tracer would have made.
+    /// One copy can take any number of packets, or none.
     #[inline(never)]
     pub(super) fn count_packets(
         &self,
@@ -85,12 +85,12 @@ impl Hip {
         let (work, is_empty) = match (outcome.class, outcome.args) {
             (Class::Launch, _) => {
                 if let (true, 0, Some(call)) = (queued, packets, timed) {
-                    let kernel = with_thread(|thread| thread.expected.get()).unwrap_or_default();
+                    let kernel = with_thread(|thread| thread.expected_kernel.get()).unwrap_or_default();
                     source.launch_lacks_kernel(producer, call, kernel, outcome.times.0);
                 }
                 return TimingQueries { kernels: queued.into(), ..none };
             }
-            // One command, with one more question than it has kernels.
+            // One command, with one more query than it has kernels.
             (Class::GraphLaunch, _) if packets > 0 => {
                 return TimingQueries { kernels: packets + 1, announced: 1, ..none };
             }
@@ -114,19 +114,19 @@ impl Hip {
     }
 }
 
-/// Notes what the kernel is like that this thread's timed launch is about to submit.
+/// Notes the fingerprint of the kernel that this thread's timed launch is about to submit.
 #[inline]
 pub fn expect(kernel: Option<KernelFingerprint>) {
-    with_thread(|thread| thread.expected.set(kernel));
+    with_thread(|thread| thread.expected_kernel.set(kernel));
 }
 
-/// Whether this thread is in a call whose work is timed, if it is in any.
+/// Whether the work of this thread's current call is timed, or `None` outside a call.
 pub fn is_timing() -> Option<bool> {
     let TimingQueries { call, timing, .. } = with_thread(|thread| thread.queries.get());
     (call != 0).then_some(timing == TimingDecision::Time)
 }
 
-/// Notes a kernel or a copy that this thread is submitting, and says whose it is.
+/// Counts a kernel or a copy that this thread is submitting, and returns which call it belongs to.
 #[inline]
 pub fn claim_packet(is_kernel: bool) -> Tag {
     with_thread(|thread| {
@@ -142,7 +142,7 @@ pub fn claim_packet(is_kernel: bool) -> Tag {
             Some(call) => call,
         };
         thread.queries.set(TimingQueries { kernels: before.saturating_add(1), ..queries });
-        match (class, thread.expected.get()) {
+        match (class, thread.expected_kernel.get()) {
             _ if timing != TimingDecision::Time => Tag::Unwanted,
             (Class::Launch, Some(kernel)) if before == 0 => Tag::Launch(call, kernel),
             (Class::Launch, Some(_)) => Tag::Unwanted,

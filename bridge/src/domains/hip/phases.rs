@@ -1,6 +1,6 @@
-//! The way in for a HIP call, from either source: it is offered, enters, and exits.
+//! The entry points through which both sources report a HIP call: `offer`, then `enter`, then `exit`.
 //!
-//! A launch may try the fast path first. Where that declines it, nothing has changed, and the general path takes it.
+//! A launch may try the fast path first. If that declines it, nothing has changed, and it takes the general path.
 //!
 //! # Safety
 //! `data` must hold the arguments of the call of `function` that is in progress on `thread`.
@@ -14,22 +14,22 @@ use super::calls::Return;
 use super::effects::conflict;
 use super::functions::FunctionInfo;
 use super::streams::Handle;
-use super::teardown::Doomed;
+use super::teardown::Teardown;
 use super::thread::Thread;
 use super::timing::TimingQueries;
 use super::{Hip, submission};
 use crate::os;
 
 impl Hip {
-    /// Counts a call, and gives it an id if it is to be followed.
+    /// Counts a call that is about to begin, and returns an id if its entry and exit are to be traced.
     #[inline(always)]
     pub fn offer(&self, thread: &Thread, function: &FunctionInfo) -> Option<CorrelationId> {
         let outer = thread.queries.get().timing;
         thread.with_state(self, |state| state.calls.offer(self, state.recorder, function, outer))?
     }
 
-    /// Begins an outermost launch on the fast path, if it belongs there. That leaves `errno` alone, and can go on
-    /// after the bridge has ended.
+    /// Begins an outermost launch on the fast path, if it qualifies. That path leaves `errno` alone, and is safe after
+    /// the bridge has ended.
     #[inline(always)]
     pub unsafe fn enter_fast<const EXPORTED: bool>(
         &self,
@@ -38,7 +38,7 @@ impl Hip {
         data: *const c_void,
         call: u64,
     ) -> Option<()> {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety requirement.
         let timing = thread.with_existing(|state| unsafe {
             state.calls.enter_fast::<EXPORTED>(self, (state.recorder, state.thread), function, data, call)
         })?;
@@ -46,7 +46,7 @@ impl Hip {
         Some(())
     }
 
-    /// Ends a launch on the fast path, if it is there and nothing has been out of the ordinary.
+    /// Ends a launch that is on the fast path, unless something unusual has happened.
     #[inline(always)]
     pub unsafe fn exit_fast<const EXPORTED: bool>(
         &self,
@@ -55,7 +55,7 @@ impl Hip {
         data: *const c_void,
         queries: TimingQueries,
     ) -> Option<()> {
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety requirement.
         thread.with_existing(|state| unsafe {
             state.calls.exit_fast::<EXPORTED>(self, state.recorder, function, data, queries)
         })?;
@@ -73,7 +73,7 @@ impl Hip {
         id: CorrelationId,
     ) -> Option<()> {
         thread.class.set(function.abi.class());
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety requirement.
         unsafe {
             if let Some(conflict) = conflict(function, data) {
                 self.flush_lock.enter(conflict);
@@ -81,17 +81,17 @@ impl Hip {
             if function.records_event {
                 self.flush_before_event(thread, function.abi.stream(data, false));
             }
-            let (doomed, outer) = (Doomed::by(self, thread, function, data), thread.queries.get());
+            let (teardown, outer) = (Teardown::of(self, thread, function, data), thread.queries.get());
             let timing = thread.with_state(self, |state| {
                 state.calls.enter(self, (state.recorder, state.thread), function, data, id, outer)
             })?;
             thread.queries.set(TimingQueries { call: id.get(), timing, ..TimingQueries::OUTSIDE });
-            doomed.inspect(|doomed| doomed.await_work(self));
+            teardown.inspect(|teardown| teardown.await_work(self));
         }
         Some(())
     }
 
-    /// Ends the call with this `id`. `status` is told when that was, and may call HIP.
+    /// Ends the call with this `id`. `status` is passed the end time, and may call HIP.
     #[inline(always)]
     pub unsafe fn exit(
         &self,
@@ -105,7 +105,7 @@ impl Hip {
         if queries.timing.is_observed() {
             submission::finish(thread);
         }
-        // SAFETY: the module's rule.
+        // SAFETY: the module's safety requirement.
         unsafe {
             if queries.call == id {
                 let end = os::now();
@@ -119,7 +119,7 @@ impl Hip {
         }
     }
 
-    /// Whether the call that returns at `end` is known to have succeeded, which spares asking HIP.
+    /// Whether the call that returns at `end` is known to have succeeded, so that its status need not be read from HIP.
     #[inline(always)]
     pub fn has_succeeded(&self, thread: &Thread, end: u64) -> bool {
         thread.with_state(self, |state| state.calls.has_succeeded(thread.queries.get(), end)) == Some(true)

@@ -17,16 +17,16 @@ pub struct Release {
 }
 
 impl Hip {
-    /// Asks HIP what it is, unless that is known. Call it only from a traced call, when HIP has finished starting.
+    /// Reads HIP's version and devices, the first time. Call it only from a traced call, when HIP has finished starting.
     #[inline]
     pub fn identify(&self) {
         if self.release.get().is_none() {
-            thread::suppressed(|| os::uncancellable(|| self.ask()));
+            thread::suppressed(|| os::uncancellable(|| self.read_release()));
         }
     }
 
     #[cold]
-    fn ask(&self) {
+    fn read_release(&self) {
         // SAFETY: HIP has started.
         let (version, pci_addresses) = unsafe { (self.runtime.version(), self.ask_pci_addresses()) };
         let quirks = version.map_or(HipQuirks::UNKNOWN, HipQuirks::of);
@@ -49,7 +49,7 @@ impl Hip {
         self.release.get()?.version
     }
 
-    /// The same, or else asks HIP, which must have started. That overwrites the thread's last error.
+    /// As [`Hip::version`], but asks HIP if need be. HIP must have started. Asking overwrites the thread's last error.
     pub fn ask_version(&self) -> Option<Version> {
         // SAFETY: HIP has started.
         self.version().or_else(|| thread::suppressed(|| unsafe { self.runtime.version() }))

@@ -10,21 +10,21 @@ use crate::channel::Producer;
 /// The sources of one HIP runtime.
 #[derive(Clone, Copy)]
 pub struct Sources {
-    /// Which source has the calls. Each numbers HIP's functions in its own way.
+    /// Which source reports the calls. Each numbers HIP's functions in its own way.
     pub kind: Source,
     pub calls: &'static dyn CallSource,
     /// None if the records of GPU work come from HIP itself.
     pub work: Option<&'static dyn WorkSource>,
-    /// Is told HIP's version, in the first traced call.
+    /// Called with HIP's version, in the first traced call.
     pub on_version: fn(Option<Version>),
 }
 
 /// A source of HIP's calls.
 pub trait CallSource: Sync {
-    /// Whether it sees every call at this moment. If not, a stream may be destroyed unseen.
+    /// Whether it sees every call at this moment. If not, a stream may be destroyed without our knowing.
     fn is_tracing(&self) -> bool;
 
-    /// Tracing is off and no record is awaited, so it need not see calls any more.
+    /// Called when tracing is off and no records are pending, so that it can stop receiving calls.
     fn detach(&self) {}
 }
 
@@ -42,7 +42,7 @@ pub trait WorkSource: Sync {
         start: u64,
     );
 
-    /// A timed copy or fill has returned, after submitting so many `packets`. Without a `transfer`, it queued nothing.
+    /// A timed copy or fill has returned, after submitting this many `packets`. Without a `transfer`, it queued nothing.
     fn transfer_returned(
         &self,
         producer: &mut Producer,
@@ -51,6 +51,6 @@ pub trait WorkSource: Sync {
         transfer: Option<Transfer>,
     );
 
-    /// Keeps a change to scratch memory until the launch that needed it is known. Says whether it has.
+    /// Keeps a change to scratch memory until the launch that needed it is known. Returns whether it was kept.
     fn hold_scratch(&self, event: Scratch) -> bool;
 }

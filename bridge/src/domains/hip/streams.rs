@@ -12,18 +12,18 @@ use crate::os::guard::lock;
 /// A `hipStream_t` as a number. Zero is a device's default stream.
 pub type Handle = usize;
 
-const NUDGE_SLOTS: usize = 256;
+const FLUSH_REQUEST_SLOTS: usize = 256;
 
 pub struct Streams {
-    made: Mutex<FxHashMap<Handle, Stream>>,
+    by_handle: Mutex<FxHashMap<Handle, Stream>>,
     last_id: AtomicU32,
     /// Changes when a handle stops being valid, and so may come to mean another stream.
     epoch: AtomicU32,
-    /// Where each capture began. A thread's own stream is told apart by the thread's id.
+    /// Where each capture began. A per-thread stream is identified by the thread's id.
     captures: Mutex<FxHashSet<(Handle, u32)>>,
     capture_count: AtomicUsize,
-    /// Streams that the application's own thread should prompt, by a hash; a collision costs one query.
-    nudges: [AtomicBool; NUDGE_SLOTS],
+    /// Streams that the application's own thread should flush, indexed by a hash. A collision costs one query.
+    flush_requests: [AtomicBool; FLUSH_REQUEST_SLOTS],
 }
 
 fn is_special(handle: Handle) -> bool {
@@ -33,12 +33,12 @@ fn is_special(handle: Handle) -> bool {
 impl Streams {
     pub fn new() -> Self {
         Self {
-            made: Mutex::default(),
+            by_handle: Mutex::default(),
             last_id: AtomicU32::new(0),
             epoch: AtomicU32::new(0),
             captures: Mutex::default(),
             capture_count: AtomicUsize::new(0),
-            nudges: [const { AtomicBool::new(false) }; NUDGE_SLOTS],
+            flush_requests: [const { AtomicBool::new(false) }; FLUSH_REQUEST_SLOTS],
         }
     }
 
@@ -51,23 +51,23 @@ impl Streams {
         self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
     }
 
-    /// Forgets the streams that `gone` picks.
+    /// Forgets the streams for which `gone` is true.
     pub fn forget(&self, gone: impl Fn(Handle, Stream) -> bool) {
-        lock(&self.made).retain(|handle, stream| !gone(*handle, *stream));
+        lock(&self.by_handle).retain(|handle, stream| !gone(*handle, *stream));
         self.epoch.fetch_add(1, Ordering::Release);
     }
 
-    /// The handle by which another thread can reach `stream`. A thread's own stream has none.
+    /// The handle by which another thread can use `stream`. A per-thread stream has none.
     pub fn handle(&self, stream: Stream) -> Option<Handle> {
         if stream.id == 0 {
             return Some(0);
         }
-        lock(&self.made).iter().find_map(|(handle, known)| (*known == stream).then_some(*handle))
+        lock(&self.by_handle).iter().find_map(|(handle, known)| (*known == stream).then_some(*handle))
     }
 
     /// The streams that the application has made on `device`.
     pub fn on_device(&self, device: u16) -> Vec<Stream> {
-        lock(&self.made).values().filter(|stream| stream.device == device).copied().collect()
+        lock(&self.by_handle).values().filter(|stream| stream.device == device).copied().collect()
     }
 
     /// Notes that `thread` has begun or ended a capture on the stream.
@@ -94,32 +94,32 @@ impl Streams {
         self.capture_count.load(Ordering::SeqCst) > 0
     }
 
-    fn nudge_slot(&self, stream: Stream) -> Option<&AtomicBool> {
-        self.nudges.get((stream.id as usize + usize::from(stream.device) * 31) % NUDGE_SLOTS)
+    fn flush_request_slot(&self, stream: Stream) -> Option<&AtomicBool> {
+        self.flush_requests.get((stream.id as usize + usize::from(stream.device) * 31) % FLUSH_REQUEST_SLOTS)
     }
 
-    /// Asks the next thread that records an event on `stream` to prompt it first.
+    /// Asks the next thread that records an event on `stream` to flush it first.
     pub fn request_flush(&self, stream: Stream) {
-        if let Some(slot) = self.nudge_slot(stream) {
+        if let Some(slot) = self.flush_request_slot(stream) {
             slot.store(true, Ordering::Relaxed);
         }
     }
 
     #[inline]
     pub fn take_flush_request(&self, stream: Stream) -> bool {
-        self.nudge_slot(stream)
+        self.flush_request_slot(stream)
             .is_some_and(|slot| slot.load(Ordering::Relaxed) && slot.swap(false, Ordering::Relaxed))
     }
 }
 
-/// One thread's copy of what it needs from [`Streams`], which spares it the lock.
+/// One thread's cache of [`Streams`], which avoids the lock.
 #[derive(Default)]
 pub struct StreamCache {
     epoch: u32,
     known: FxHashMap<Handle, Stream>,
-    /// The entry that was last asked for. One call asks several times.
+    /// The last entry that was looked up. One call looks its stream up several times.
     last: Option<(Handle, Stream)>,
-    own_id: Option<u32>,
+    per_thread_id: Option<u32>,
 }
 
 impl StreamCache {
@@ -135,7 +135,7 @@ impl StreamCache {
         if is_special(handle) {
             let device = current_device(runtime)?;
             let own = handle > STREAM_LEGACY as Handle;
-            let id = if own { *self.own_id.get_or_insert_with(|| streams.new_id()) } else { 0 };
+            let id = if own { *self.per_thread_id.get_or_insert_with(|| streams.new_id()) } else { 0 };
             return Some(Stream { device, id });
         }
         let epoch = streams.epoch();
@@ -154,14 +154,16 @@ impl StreamCache {
 
     #[cold]
     fn learn(&mut self, streams: &Streams, runtime: &Runtime, handle: Handle, valid: bool) -> Option<Stream> {
-        let known = lock(&streams.made).get(&handle).copied();
+        let known = lock(&streams.by_handle).get(&handle).copied();
         let stream = known.or_else(|| {
             // SAFETY: HIP has just accepted the handle. The function is not traced, and sets no error.
             let device =
                 valid.then(|| unsafe { (runtime.get_stream_device_id)(handle as hip_sys::Stream) })?;
             let device = u16::try_from(device).ok()?;
             Some(
-                *lock(&streams.made).entry(handle).or_insert_with(|| Stream { device, id: streams.new_id() }),
+                *lock(&streams.by_handle)
+                    .entry(handle)
+                    .or_insert_with(|| Stream { device, id: streams.new_id() }),
             )
         })?;
         self.known.insert(handle, stream);

@@ -1,11 +1,11 @@
-//! Stands between HIP and the two functions of ROCr with which it submits a packet: the one that reserves slots in a
-//! queue, and the one that rings the queue's doorbell.
+//! Hooks the two functions of ROCr with which HIP submits a packet: the one that reserves slots in a queue, and the one
+//! that rings the queue's doorbell.
 //!
-//! For most packets this only notes that the thread is between the two, which tells one of HIP's timing queries from
-//! the rest, and shows that HIP has accepted a launch. The packets of a timed graph replay or cooperative launch are shown
-//! to [`replays`](super::replays) before the GPU has them. For that, one more slot is reserved ahead of HIP's, and is left
-//! unpublished until the doorbell. A packet processor takes packets in order, so it stops there, just as it does at a
-//! packet that HIP is still writing.
+//! For most packets this only notes that the thread is between the two. That distinguishes one kind of timing query from
+//! the rest, and shows that HIP has accepted a launch. The packets of a timed graph replay or cooperative launch are
+//! passed to [`replays`](super::replays) before the GPU gets them. For that, one more slot is reserved ahead of HIP's,
+//! and is left unpublished until the doorbell. A packet processor takes packets in order, so it stops there, just as it
+//! does at a packet that HIP is still writing.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -24,14 +24,14 @@ use crate::os::guard::contain;
 type AddWriteIndex = unsafe extern "C" fn(queue: *const Queue, count: u64) -> u64;
 type SignalStore = unsafe extern "C" fn(signal: u64, value: i64);
 
-static ADD_WRITE_INDEX: Redirected = Redirected::new();
-static SIGNAL_STORE: Redirected = Redirected::new();
+static ADD_WRITE_INDEX: Hook = Hook::new();
+static SIGNAL_STORE: Hook = Hook::new();
 static HAS_SEEN_DOORBELL: AtomicBool = AtomicBool::new(false);
 
-/// The function that HIP called before one of its imports was redirected.
-pub struct Redirected(AtomicPtr<c_void>);
+/// One of HIP's imports that is redirected. It holds the original function.
+pub struct Hook(AtomicPtr<c_void>);
 
-impl Redirected {
+impl Hook {
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
@@ -56,7 +56,7 @@ impl Redirected {
     }
 }
 
-/// Begins to see the packets of `hip`.
+/// Hooks the functions with which `hip` submits packets.
 ///
 /// # Safety
 /// HIP must still be starting. Call it once.
@@ -82,13 +82,13 @@ struct Reservation {
     count: u64,
     /// Whether the slot before the first is ours, and holds the GPU back.
     is_held: bool,
-    /// The call's timing queries about kernels by then.
+    /// How many timing queries about kernels the call had made when it reserved them.
     queries: u32,
 }
 
 /// One thread's submission of packets.
 pub struct Submission {
-    /// That of the queue in which HIP has reserved slots, until it rings.
+    /// The doorbell of the queue in which HIP has reserved slots, until HIP rings it.
     doorbell: Cell<Option<u64>>,
     observed: Cell<Option<Reservation>>,
 }
@@ -97,8 +97,8 @@ pub struct Submission {
 pub struct Packets<'a> {
     pub queue: &'a Queue,
     pub indices: Range<u64>,
-    /// Whether HIP asked if kernels are timed as it wrote them.
-    pub has_asked: bool,
+    /// Whether HIP made a timing query about kernels as it wrote them.
+    pub has_timing_query: bool,
 }
 
 impl Submission {
@@ -176,7 +176,7 @@ fn is_ready(thread: &Thread, signal: u64, value: i64) -> bool {
     if signal != unsafe { &*queue }.doorbell() || written > count {
         return true;
     }
-    // A doorbell says that all before it is published, which is not so until the last of them.
+    // Ringing a doorbell declares all earlier packets published, which a held reservation is not until its last packet.
     if written < count && is_held {
         return false;
     }
@@ -204,13 +204,13 @@ pub fn finish(thread: &Thread) {
 fn release(thread: &Thread, Reservation { queue, first, count, is_held, queries }: Reservation) {
     // SAFETY: the queue is that of the call in progress.
     let queue = unsafe { &*queue };
-    let has_asked = thread.queries.get().kernels != queries;
-    let packets = Packets { queue, indices: first..first + count, has_asked };
+    let has_timing_query = thread.queries.get().kernels != queries;
+    let packets = Packets { queue, indices: first..first + count, has_timing_query };
     contain(None, || {
         let hip = Hip::get()?;
-        // SAFETY: HIP has reserved and written them on this thread.
         thread.suppressed(|| {
-            thread.with_existing(|local| unsafe { local.calls.observer.inspect(hip, packets) })
+            // SAFETY: HIP has reserved and written them on this thread.
+            thread.with_existing(|state| unsafe { state.calls.observer.inspect(hip, packets) })
         })
     });
     if is_held {

@@ -2,8 +2,8 @@
 //!
 //! Before it frees a stream, HIP waits for the last batch of its commands. ROCr's completion thread takes finished
 //! batches in any order, so HIP may report an earlier one after that, read the freed stream, and crash. Whatever frees
-//! a stream therefore waits first for the work, and then for that thread to have got through it: `hipStreamDestroy`,
-//! `hipDeviceReset`, and the end of a thread that has a stream of its own. A graph with branches has streams too. Its
+//! a stream therefore waits first for the work, and then for that thread to have reported it: `hipStreamDestroy`,
+//! `hipDeviceReset`, and the exit of a thread that has a per-thread stream. A graph with branches has streams too. Its
 //! replays keep it alive, so `hipGraphExecDestroy` waits only for the completion thread.
 
 use std::cell::RefCell;
@@ -26,9 +26,9 @@ use crate::os::{sleep, uncancellable};
 const TIMEOUT: u64 = SECOND;
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
-/// What is about to be destroyed.
+/// The streams that are about to be destroyed.
 #[derive(Clone, Copy)]
-pub enum Doomed {
+pub enum Teardown {
     Stream(hip_sys::Stream),
     /// Every stream of the thread's device.
     Device,
@@ -36,13 +36,13 @@ pub enum Doomed {
     Graph,
 }
 
-impl Doomed {
-    /// What a call destroys, if that needs care.
+impl Teardown {
+    /// What a call destroys, if it has to wait first.
     ///
     /// # Safety
     /// `data` must hold the arguments of a call of `function` that is beginning on this thread.
     #[inline]
-    pub unsafe fn by(
+    pub unsafe fn of(
         hip: &Hip,
         thread: &Thread,
         function: &FunctionInfo,
@@ -54,8 +54,8 @@ impl Doomed {
                 // SAFETY: the caller's promise.
                 let handle =
                     unsafe { function.abi.stream(data, false) }.filter(|it| *it > STREAM_PER_THREAD)?;
-                // One that the bridge has not met may be invalid.
-                thread.with_state(hip, |local| local.calls.stream(hip, handle as Handle, false))??;
+                // A stream that the bridge has not seen may be invalid.
+                thread.with_state(hip, |state| state.calls.stream(hip, handle as Handle, false))??;
                 Some(Self::Stream(handle))
             }
             Class::GraphExecChange if function.destroys_graph && hip.reports_work() => {
@@ -69,7 +69,7 @@ impl Doomed {
         }
     }
 
-    /// Call it once the call has been entered, so that a wait without end is seen as its hang.
+    /// Call it after the call has been entered, so that an endless wait is reported as that call's hang.
     #[cold]
     pub fn await_work(self, hip: &Hip) {
         uncancellable(|| {
@@ -80,10 +80,10 @@ impl Doomed {
         });
     }
 
-    /// A wait would spoil the capture of its own stream, and in all but the relaxed mode that of any other.
+    /// A wait would invalidate a capture of the same stream and, except in relaxed mode, of any other stream.
     fn synchronize(self, hip @ Hip { runtime, streams, .. }: &Hip) {
-        // On HIP 7.2, synchronising can deadlock with another thread's use of a memory pool. A poll can't,
-        // but it is less sure to retire the last batch, so it serves only there.
+        // On HIP 7.2, synchronising can deadlock with another thread's use of a memory pool. Polling can't, but it is
+        // less certain to retire the last batch, so it is used only in that case.
         let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_used_pools.load(Relaxed);
         let mut mode = CAPTURE_MODE_RELAXED;
         // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
@@ -105,19 +105,19 @@ impl Doomed {
     }
 }
 
-/// The devices on which a thread has a stream of its own.
-struct OwnStreams(RefCell<Vec<u16>>);
+/// The devices on which a thread has used its per-thread stream.
+struct PerThreadStreams(RefCell<Vec<u16>>);
 
 thread_local! {
     /// It is first used after HIP's thread-local, which holds those streams, and so is dropped before that.
-    static OWN_STREAMS: OwnStreams = const { OwnStreams(RefCell::new(Vec::new())) };
+    static PER_THREAD_STREAMS: PerThreadStreams = const { PerThreadStreams(RefCell::new(Vec::new())) };
 }
 
-/// The thread is using its own stream on `device`.
+/// Notes that the thread is using its per-thread stream on `device`.
 #[inline(never)]
-pub fn note_own_stream(hip: &Hip, device: u16) {
+pub fn note_per_thread_stream(hip: &Hip, device: u16) {
     if hip.reports_work() {
-        let _ = OWN_STREAMS.try_with(|OwnStreams(devices)| {
+        let _ = PER_THREAD_STREAMS.try_with(|PerThreadStreams(devices)| {
             if let Some(mut devices) = devices.try_borrow_mut().ok().filter(|it| !it.contains(&device)) {
                 devices.push(device);
             }
@@ -125,7 +125,7 @@ pub fn note_own_stream(hip: &Hip, device: u16) {
     }
 }
 
-impl Drop for OwnStreams {
+impl Drop for PerThreadStreams {
     fn drop(&mut self) {
         contain(None, || {
             let hip = Hip::get().filter(|_| !is_forked())?;
@@ -134,7 +134,7 @@ impl Drop for OwnStreams {
             let current = current_device(&hip.runtime)?;
             for device in self.0.take() {
                 choose(device);
-                Doomed::Stream(STREAM_PER_THREAD).await_work(hip);
+                Teardown::Stream(STREAM_PER_THREAD).await_work(hip);
             }
             hip.flush_lock.end_thread(STREAM_PER_THREAD as Handle);
             Some(choose(current))

@@ -1,4 +1,4 @@
-//! What the HIP source keeps for each thread.
+//! The HIP domain's state for each thread.
 
 use std::cell::{Cell, RefMut};
 
@@ -7,9 +7,9 @@ use rocm_otel_model::CorrelationId;
 use super::Hip;
 use super::calls::Calls;
 use super::packets::KernelFingerprint;
-use super::replays::Handling;
+use super::replays::HandlerTags;
 use super::submission::Submission;
-use super::timing::{Names, TimingQueries};
+use super::timing::{KernelNames, TimingQueries};
 use crate::os::per_thread::{Key, Slot};
 use crate::recorder;
 use crate::recorder::Recorder;
@@ -18,24 +18,24 @@ use crate::sampling::Decision;
 /// All that a callback works with.
 pub struct ThreadState<'a> {
     pub calls: &'a mut Calls,
-    pub names: &'a mut Names,
+    pub names: &'a mut KernelNames,
     pub recorder: &'a mut Recorder,
     pub thread: &'a recorder::Thread,
 }
 
 pub struct Thread {
-    state: Slot<(Calls, Names)>,
+    state: Slot<(Calls, KernelNames)>,
     /// The same thread's other thread-local, kept because each look-up is a call into the loader.
     shared: Cell<*const recorder::Thread>,
     /// Set while the bridge itself calls HIP.
     suppressed: Cell<bool>,
     pub queries: Cell<TimingQueries>,
-    /// That of the last call to begin outside the lane.
+    /// The class of the last call that began on the general path.
     pub class: Cell<hip_sys::Class>,
-    /// What the kernel of a timed launch is like, where GPU work is relayed. None for a launch of several.
-    pub expected: Cell<Option<KernelFingerprint>>,
+    /// The kernel that a timed launch is about to submit, for a `WorkSource`. None for a launch of several kernels.
+    pub expected_kernel: Cell<Option<KernelFingerprint>>,
     pub submission: Submission,
-    pub handling: Handling,
+    pub handler_tags: HandlerTags,
 }
 
 thread_local! {
@@ -46,9 +46,9 @@ thread_local! {
             suppressed: Cell::new(false),
             queries: Cell::new(TimingQueries::OUTSIDE),
             class: Cell::new(hip_sys::Class::Other),
-            expected: Cell::new(None),
+            expected_kernel: Cell::new(None),
             submission: Submission::new(),
-            handling: Handling::new(),
+            handler_tags: HandlerTags::new(),
         }
     };
 }
@@ -64,7 +64,7 @@ pub fn suppressed<T>(body: impl FnOnce() -> T) -> T {
     with_thread(|thread| thread.suppressed(body))
 }
 
-/// What a thread is in the middle of, for the runtime beneath HIP to know.
+/// The HIP call that a thread is in. The HSA calls that HIP makes are attributed to it.
 #[derive(Clone, Copy)]
 pub enum CurrentCall {
     Nothing,
@@ -115,10 +115,10 @@ impl Thread {
         body(ThreadState { calls, names, recorder: &mut recorder, thread })
     }
 
-    /// Gives nothing if the state is in use, as when a signal handler calls HIP.
+    /// Returns `None` if the state is in use, as when a signal handler calls HIP.
     #[inline(always)]
     pub fn with_state<T>(&self, hip: &Hip, body: impl FnOnce(ThreadState) -> T) -> Option<T> {
-        static KEY: Key<(Calls, Names)> = Key::new();
+        static KEY: Key<(Calls, KernelNames)> = Key::new();
         if self.shared.get().is_null() {
             self.shared.set(recorder::with_thread(std::ptr::from_ref));
         }

@@ -1,4 +1,5 @@
-//! HIP's GPU operations: the question whether to time one, and the record of one that has finished.
+//! Decides HIP's timing queries, in which it asks the tracer whether to time an operation, and receives the records of
+//! operations that have finished.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicU64;
@@ -16,29 +17,29 @@ use crate::channel::Counter;
 
 const IGNORED_SLOTS: usize = 16_384;
 
-/// How to answer while a call is in progress.
+/// How to respond to HIP's timing queries while a call is in progress.
 ///
-/// HIP asks about copies only when it queues one. It asks about kernels when it queues one, but also when
-/// it submits or completes any timed work, and a "no" then would lose an earlier launch's record.
+/// HIP queries about copies only when it queues one. It queries about kernels when it queues one, but also when it
+/// submits or completes any timed work, and a "no" then would lose an earlier launch's record.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimingDecision {
     /// The call queues nothing of its own.
     NoOwnWork,
     Time,
-    /// Its first question about kernels is its own.
+    /// Declines the first query about kernels, which is for the launch itself.
     DeclineLaunch,
-    /// A graph asks for each of its branches, and completes nothing on the calling thread.
+    /// Declines all queries. A graph makes one for each branch, and completes nothing on the calling thread.
     DeclineGraph,
-    /// The same, while the bridge times the graph's kernels. HIP times the copies that it runs as commands.
+    /// Declines kernels, which the bridge times from their packets. HIP times the copies that it runs as commands.
     ObserveGraph,
     /// As [`TimingDecision::DeclineLaunch`], while the bridge times the kernel.
     ObserveLaunch,
 }
 
-/// What HIP has put into queues on the calling thread, since it asked about a kernel.
+/// What HIP has put into queues on the calling thread, since its timing query about a kernel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Submitted {
-    /// It asks as it makes a launch's command, after which it may still refuse the arguments.
+    /// HIP makes the query as it creates a launch's command, and may still reject the arguments after that.
     Nothing,
     Packets,
     /// Some went to the device's queue for cooperative kernels.
@@ -59,7 +60,7 @@ impl TimingDecision {
     }
 }
 
-/// The questions of the call in progress.
+/// The timing queries that HIP has made during the call in progress.
 #[derive(Clone, Copy)]
 pub struct TimingQueries {
     pub call: u64,
@@ -81,8 +82,8 @@ impl TimingQueries {
         announced: 0,
     };
 
-    /// At least how many operations a timed replay has. HIP asks once for each command, and once more for
-    /// each kernel in it.
+    /// The fewest operations that a timed replay can have. HIP makes one query for each command, and one more for each
+    /// kernel in it.
     pub fn min_in_graph(self) -> u32 {
         match self {
             Self { announced: 1.., copies: 0, .. } => self.kernels.saturating_sub(self.announced),
@@ -116,7 +117,7 @@ impl IgnoredCalls {
     }
 }
 
-/// Whether HIP should time the `operation` that it asks about.
+/// Responds to a timing query: whether HIP should time the `operation`.
 #[inline(always)]
 pub fn decide(hip: &Hip, thread: &Thread, operation: u32) -> bool {
     let queries = thread.queries.get();
@@ -132,23 +133,23 @@ pub fn decide(hip: &Hip, thread: &Thread, operation: u32) -> bool {
         TimingDecision::Time => true,
         TimingDecision::DeclineLaunch | TimingDecision::ObserveLaunch if queries.kernels == 0 => false,
         TimingDecision::ObserveGraph => false,
-        timing => answer_about_other_work(hip, thread, queries.call, timing),
+        timing => decide_other_work(hip, thread, queries.call, timing),
     }
 }
 
-/// A question that is not the first of a launch, in a call that is not timed. HIP is either about to report earlier work,
-/// or is writing a packet to which it has given a signal for reasons of its own.
+/// Decides a query in an untimed call, other than a launch's first. HIP is either about to report earlier work, or is
+/// writing a packet to which it has given a signal for reasons of its own.
 #[inline(never)]
-fn answer_about_other_work(hip: &Hip, thread: &Thread, call: u64, timing: TimingDecision) -> bool {
+fn decide_other_work(hip: &Hip, thread: &Thread, call: u64, timing: TimingDecision) -> bool {
     let is_submitting = thread.submission.in_progress(hip);
     if timing == TimingDecision::DeclineLaunch || (timing == TimingDecision::DeclineGraph && is_submitting) {
         hip.ignored_calls.add(call);
     }
-    // Told "yes" about a packet, HIP 6.4 follows the pointer to its timestamp, which is null in a copy that is not timed.
+    // After a "yes" for a packet, HIP 6.4 dereferences its timestamp pointer, which is null in an untimed copy.
     !is_submitting && timing != TimingDecision::DeclineGraph
 }
 
-/// Notes HIP's word that a record of `operation` will follow.
+/// Counts HIP's announcement that a record of `operation` will follow.
 #[inline]
 pub fn announce(thread: &Thread, operation: u32) {
     let queries = thread.queries.get();
@@ -158,11 +159,11 @@ pub fn announce(thread: &Thread, operation: u32) {
     });
 }
 
-/// One thread's cache of kernel names. HIP reuses their addresses, so it goes by their text.
+/// One thread's cache of kernel names. It is keyed by their text, because HIP reuses their addresses.
 #[derive(Default)]
-pub struct Names(FxHashMap<&'static [u8], Symbol>);
+pub struct KernelNames(FxHashMap<&'static [u8], Symbol>);
 
-impl Names {
+impl KernelNames {
     pub fn get(&mut self, text: &[u8]) -> Symbol {
         self.0.get(text).copied().unwrap_or_else(|| {
             let symbol = Symbol::new(&String::from_utf8_lossy(text));
@@ -196,7 +197,7 @@ pub unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 
 /// # Safety
 /// As for [`take_record`].
-unsafe fn report(hip: &Hip, local: ThreadState, record: &ActivityRecord) {
+unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
     let call = NonZeroU64::new(record.correlation_id);
     let command = record.command(&hip.runtime);
     let bytes = record.bytes(command);
@@ -205,16 +206,16 @@ unsafe fn report(hip: &Hip, local: ThreadState, record: &ActivityRecord) {
         Command::Kernel | Command::GraphKernel => {
             // SAFETY: the caller's promise.
             let name = unsafe { record.kernel_name() }.map_or(&[][..], |name| name.to_bytes());
-            let Some(work) = work_of(name, || local.names.get(name)) else { return };
+            let Some(work) = work_of(name, || state.names.get(name)) else { return };
             work
         }
         Command::Copy(args) => Work::Copy { bytes, direction: args.map(direction) },
         Command::Fill => Work::Fill { bytes },
         Command::Other => return,
     };
-    // Work that no call claims belongs to no unit, so no budget could hold it.
+    // Work without a call belongs to no sampling unit, so the span budget could not limit it.
     if call.is_none() && hip.bridge.sampler.level.current() != Detail::All {
-        return local.recorder.producer.count(Counter::skipped(work.span_type()), 1);
+        return state.recorder.producer.count(Counter::skipped(work.span_type()), 1);
     }
     let device = Device::Node(u16::try_from(record.device).unwrap_or(u16::MAX));
     let (start, end) = match command {
@@ -231,7 +232,7 @@ unsafe fn report(hip: &Hip, local: ThreadState, record: &ActivityRecord) {
         details: OperationDetails::default(),
     };
     // The work of a call is counted as lost when the call stops waiting for it.
-    if !local.recorder.producer.send(Record::Operation(operation)) && call.is_none() {
-        local.recorder.producer.count(Counter::lost(work.span_type()), 1);
+    if !state.recorder.producer.send(Record::Operation(operation)) && call.is_none() {
+        state.recorder.producer.count(Counter::lost(work.span_type()), 1);
     }
 }

@@ -20,26 +20,26 @@ use crate::os::guard::{catch, contain};
 
 hip_sys::callback_with_caller!(pub tracer => trace);
 
-/// It only hands on, so that each of HIP's commonest requests runs through as little code as it can. Only the `caller`
-/// tells a function from its `_spt` variant.
+/// Only dispatches, so that each of HIP's commonest requests runs as little code as possible. The `caller` is all that
+/// distinguishes a function from its `_spt` variant.
 unsafe extern "C" fn trace(domain: u32, operation: u32, data: *mut c_void, caller: usize) -> c_int {
     // SAFETY: they are what HIP passed.
     unsafe {
         match domain {
             DOMAIN_API => call_begins(operation, data, caller),
             DOMAIN_OPS if data <= RECORD_FOLLOWS => work_is_queued(operation, data),
-            _ => take(domain, operation, data, caller),
+            _ => handle_general(domain, operation, data, caller),
         }
     }
 }
 
 #[inline(always)]
-fn reply(enabled: bool) -> c_int {
+fn return_code(enabled: bool) -> c_int {
     if enabled { ENABLED } else { DISABLED }
 }
 
-/// The two commonest calls are settled as [`offer`] would, by functions of their own. Those leave a call that
-/// is out of the ordinary to [`take`], with nothing changed.
+/// Launches and queries, the two commonest kinds of call, have their own functions, which decide as [`offer`] would.
+/// Those leave an unusual call to [`handle_general`], with nothing changed.
 #[inline(always)]
 unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int {
     // SAFETY: the caller's promise that HIP has passed them, as a call begins.
@@ -51,7 +51,7 @@ unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int
             Some((hip, function)) if function.abi.class() == Class::Query => {
                 query_begins(hip, operation, data, caller, function)
             }
-            _ => take(DOMAIN_API, operation, data, caller),
+            _ => handle_general(DOMAIN_API, operation, data, caller),
         }
     }
 }
@@ -75,10 +75,10 @@ unsafe extern "C" fn query_begins(
         })
     });
     // SAFETY: they are what HIP passed.
-    if counted.is_some() { DISABLED } else { unsafe { take(DOMAIN_API, operation, data, caller) } }
+    if counted.is_some() { DISABLED } else { unsafe { handle_general(DOMAIN_API, operation, data, caller) } }
 }
 
-/// Counts an outermost launch, and sends it towards the lane.
+/// Counts an outermost launch, and gives it the fast path's enter and exit functions.
 #[inline(never)]
 unsafe extern "C" fn launch_begins(
     hip: &Hip,
@@ -93,7 +93,7 @@ unsafe extern "C" fn launch_begins(
         with_thread(|thread| {
             let (detail, mut recorder) = (hip.bridge.sampler.level.current(), thread.idle_recorder()?);
             let exported = detail == Detail::All;
-            // Of branches on the detail, the compiler would make a jump table, which is mispredicted.
+            // `|` and `&` keep the compiler from making a jump table of these conditions, which is mispredicted.
             if (detail == Detail::Off) | (thread.queries.get().call != 0) | (exported & !hip.reports_work()) {
                 return None;
             }
@@ -107,13 +107,13 @@ unsafe extern "C" fn launch_begins(
         })
     });
     // SAFETY: they are what HIP passed.
-    accepted.map_or_else(|| unsafe { take(DOMAIN_API, operation, data, caller) }, reply)
+    accepted.map_or_else(|| unsafe { handle_general(DOMAIN_API, operation, data, caller) }, return_code)
 }
 
-/// HIP asks whether to time an operation, or says that its record will follow.
+/// HIP makes a timing query, or announces that an operation's record will follow.
 #[inline(never)]
 unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int {
-    reply(catch(false, || match Hip::get() {
+    return_code(catch(false, || match Hip::get() {
         Some(hip) if !hip.reports_work() => false,
         Some(hip) if data.is_null() => with_thread(|thread| timing::decide(hip, thread, operation)),
         Some(_) => {
@@ -124,10 +124,10 @@ unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int 
     }))
 }
 
-/// A record, or a call that takes more than a brief look.
+/// Handles a record, or a call that has no shortcut.
 #[inline(never)]
-unsafe extern "C" fn take(domain: u32, operation: u32, data: *mut c_void, caller: usize) -> c_int {
-    reply(contain(false, || {
+unsafe extern "C" fn handle_general(domain: u32, operation: u32, data: *mut c_void, caller: usize) -> c_int {
+    return_code(contain(false, || {
         with_thread(|thread| match (domain, Hip::get()) {
             (DOMAIN_API, _) if thread.is_reentrant() => false,
             // SAFETY: HIP passes the data of the call that is beginning.
@@ -146,7 +146,7 @@ unsafe extern "C" fn take(domain: u32, operation: u32, data: *mut c_void, caller
 /// The callback that was given `record` must still be running.
 #[inline(always)]
 unsafe fn take_record(hip: &Hip, thread: &Thread, operation: u32, record: &ActivityRecord) {
-    // The measurement has no GPU, and so sees no record.
+    // The layout measurement runs no GPU work, so it can't check the layout of records.
     if !record.is_plausible(operation) && hip.quirks().is_untested {
         hip.bridge
             .disable("this HIP's records of GPU work have an unknown layout; try `--source sdk`".to_owned());
@@ -212,7 +212,7 @@ unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Fun
     });
 }
 
-/// The same for a call that [`launch_begins`] accepted, and says whether the fast path has dealt with it.
+/// As [`phase`], for a call that [`launch_begins`] accepted. Returns whether the fast path has handled it.
 ///
 /// # Safety
 /// As for [`phase`].
@@ -284,7 +284,7 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
     }
 }
 
-/// From HIP 7, asking for a status erases a "not ready" that the application may still ask for, and nothing puts it back.
+/// From HIP 7, reading a status erases a "not ready" that the application may still read, and it can't be restored.
 fn can_ask_status(layout: Layout, function: &FunctionInfo) -> bool {
     layout.status_query() == StatusQuery::PeekAtLastError || !function.may_be_unready
 }

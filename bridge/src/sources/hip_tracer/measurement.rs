@@ -12,8 +12,8 @@ use crate::domains::hip::functions::{FunctionInfo, IDS};
 use crate::domains::hip::{Hip, suppressed};
 use crate::os;
 
-/// How long other threads keep out of HIP while another source is brought in, which sees only the queues that are
-/// made after it. One of them may hold the loader's lock, which that needs.
+/// How long other threads are kept out of HIP while another source starts, since that source sees only the queues that
+/// are made after it. The wait is limited because one of them may hold the loader's lock, which the start needs.
 const FALLBACK_TIMEOUT: u64 = 2 * SECOND;
 
 /// The measurement's layout, kept apart since every call reads it.

@@ -18,7 +18,7 @@ use crate::domains::hip::source::CallSource;
 
 static TRACER: OnceLock<Tracer> = OnceLock::new();
 
-/// Is told why the callback of a HIP can't be used, while other threads are kept waiting. It has to [`clear_slot`].
+/// Called with the reason why HIP's tracer callback can't be used, while other threads wait. It must call [`clear_slot`].
 pub type OnRefusal = fn(&Hip, String);
 
 struct Tracer {
@@ -70,7 +70,7 @@ impl CallSource for HipTracer {
     }
 
     fn detach(&self) {
-        TRACER.get().inspect(|tracer| tracer.leave_slot());
+        TRACER.get().inspect(|tracer| tracer.release_slot());
     }
 }
 

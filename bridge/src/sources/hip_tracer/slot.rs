@@ -1,7 +1,7 @@
-//! HIP's one slot for a tracer, which goes to the last writer.
+//! HIP's one slot for a tracer callback, which belongs to whoever registered last.
 //!
-//! It has no getter. It is a variable of HIP's, though, and the only one that holds the bridge's callback once that is
-//! registered. From then on the bridge reads it, to see another profiler come and go.
+//! HIP has no function that reads the slot. But once the bridge has registered, the slot is the only variable of HIP's
+//! that holds the bridge's callback. The bridge finds it that way, and reads it to see another profiler come and go.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,7 +21,7 @@ const EMPTY_FOR_MS: u32 = 50;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Slot {
     #[default]
-    Left,
+    Released,
     Held,
     /// Another profiler has replaced the bridge's callback.
     Taken,
@@ -34,7 +34,7 @@ fn own_callback() -> usize {
     callback::tracer as Callback as usize
 }
 
-/// The address of the callback in the slot, if that can be told.
+/// The address of the callback in the slot, if the slot's variable has been found.
 fn holder() -> Option<usize> {
     VARIABLE.get().map(|variable| variable.load(Relaxed))
 }
@@ -81,16 +81,17 @@ impl Tracer {
     /// Notices that another profiler has taken the slot, or has given it up. Only the worker calls it.
     pub fn watch_slot(&self) {
         static HAS_WARNED: OnceLock<()> = OnceLock::new();
-        if self.slot() == Slot::Left {
+        if self.slot() == Slot::Released {
             return;
         }
         let is_free = stays_empty();
         let mut slot = lock(&self.slot);
-        let Some(variable) = VARIABLE.get().filter(|_| *slot != Slot::Left) else { return };
+        let Some(variable) = VARIABLE.get().filter(|_| *slot != Slot::Released) else { return };
         let is_own = variable.load(Relaxed) == own_callback();
         *slot = match *slot {
             Slot::Held if is_own => return,
-            // The next turn takes a slot that is free already, so that this one counts as having missed calls.
+            // Even a slot that is free again is retaken only on the next tick, so that this tick counts as having missed
+            // calls.
             Slot::Held => {
                 HAS_WARNED.get_or_init(|| {
                     tracing::warn!(
@@ -100,7 +101,7 @@ impl Tracer {
                 });
                 Slot::Taken
             }
-            _ if is_free && self.detail() == Detail::Off => Slot::Left,
+            _ if is_free && self.detail() == Detail::Off => Slot::Released,
             _ if is_free || is_own => {
                 self.hip.resume();
                 match variable.compare_exchange(0, own_callback(), Relaxed, Relaxed) {
@@ -113,12 +114,12 @@ impl Tracer {
     }
 
     /// Clears the slot, if tracing is still off and the slot is still the bridge's.
-    pub fn leave_slot(&self) {
+    pub fn release_slot(&self) {
         if self.holds_slot() {
             let mut slot = lock(&self.slot);
             if self.detail() == Detail::Off {
                 clear_slot(self.hip);
-                *slot = Slot::Left;
+                *slot = Slot::Released;
             }
         }
     }

@@ -1,5 +1,5 @@
-//! Follows the memory that the process holds by its life. A plain allocation lives from one call to another, and only the
-//! pipeline remembers it. Virtual memory lives while it has a handle or a mapping, and a graph's from its replays on.
+//! Tracks allocations from creation to release. A plain allocation lasts from one call to another, and only the pipeline
+//! remembers it. Virtual memory lasts while it has a handle or a mapping. A graph allocates when it is replayed.
 
 mod tables;
 
@@ -21,27 +21,27 @@ use crate::os::guard::lock;
 #[derive(Default)]
 pub struct Allocations {
     tables: Mutex<Tables>,
-    /// Most programs have none of what the tables hold, and are spared the lock.
+    /// Most programs never put anything in the tables, and so skip the lock.
     is_used: AtomicBool,
-    /// Whether the application may have the address of a variable that the tables lack.
+    /// Whether the application may have the address of a device variable that is missing from the tables.
     lacks_variables: AtomicBool,
     /// Whether a memory pool has ever been used, by a call or by the nodes of a graph.
     pub has_used_pools: AtomicBool,
 }
 
 impl Allocations {
-    fn to_add(&self) -> MutexGuard<'_, Tables> {
+    fn lock_to_add(&self) -> MutexGuard<'_, Tables> {
         self.is_used.store(true, Relaxed);
         lock(&self.tables)
     }
 
-    /// Notes that calls have gone unseen.
+    /// Notes that tracing was paused, so calls may have been missed.
     pub fn note_pause(&self) {
         self.lacks_variables.store(true, Relaxed);
     }
 
     #[inline]
-    fn if_used(&self) -> Option<MutexGuard<'_, Tables>> {
+    fn lock_if_used(&self) -> Option<MutexGuard<'_, Tables>> {
         self.is_used.load(Relaxed).then(|| lock(&self.tables))
     }
 }
@@ -61,30 +61,30 @@ impl Hip {
     /// Whether the stream is being captured. The default stream never is.
     ///
     /// # Safety
-    /// The thread's calls must be muted, and its last call must have succeeded on this stream.
+    /// The thread's calls must be suppressed, and its last call must have succeeded on this stream.
     pub(super) unsafe fn is_captured(&self, handle: Handle) -> bool {
         // SAFETY: the caller's promise.
         let is_outside = || unsafe { self.runtime.is_outside_capture(handle as hip_sys::Stream) };
         handle > STREAM_LEGACY as Handle && self.streams.any_capturing() && !is_outside()
     }
 
-    /// Where the `end` of a copy on a stream of `device` lies.
+    /// Where one `end` (source or destination) of a copy is. The copy's stream is on `device`.
     ///
     /// # Safety
-    /// The thread's calls must be muted, and it must be in a call that has succeeded in using that memory.
+    /// The thread's calls must be suppressed, and it must be in a call that has succeeded in using that memory.
     #[inline]
     pub(super) unsafe fn locate(&self, end: End, device: u16) -> Option<Location> {
         let address = match end {
             End::Address(address) => address,
             End::Array(array) => {
-                let known = self.allocations.if_used().and_then(|tables| tables.array(array as u64));
+                let known = self.allocations.lock_if_used().and_then(|tables| tables.array(array as u64));
                 return Some(Location::Device(known.map_or(device, |array| array.gpu)));
             }
             End::Symbol => return super::streams::current_device(&self.runtime).map(Location::Device),
         };
-        // HIP takes every variable to be on device 0, and on 7.2 virtual memory to be where its properties say.
-        let known = self.allocations.if_used().and_then(|tables| tables.region(address as u64));
-        // A question about a variable can fail, and an earlier failure that it replaces can't be put back.
+        // HIP reports every variable as on device 0, and 7.2 reports virtual memory where its properties say.
+        let known = self.allocations.lock_if_used().and_then(|tables| tables.region(address as u64));
+        // Looking up a variable can fail, which would overwrite an unread earlier error that can't be restored.
         let may_fail = || {
             (known.is_some() || self.allocations.lacks_variables.load(Relaxed))
                 && self.pci_addresses().len() > 1
@@ -103,12 +103,12 @@ impl Hip {
         }
     }
 
-    /// Follows a call that may have changed what the process holds.
+    /// Records what a successful call has allocated, mapped or freed.
     ///
     /// # Safety
     /// `args` must be the arguments of the call that this thread is in.
     #[inline(never)]
-    pub(super) unsafe fn follow_memory(&self, producer: &mut Producer, args: Arguments, call: Succeeded) {
+    pub(super) unsafe fn track_memory(&self, producer: &mut Producer, args: Arguments, call: Succeeded) {
         let Succeeded { device, start, end, .. } = call;
         let (allocations, version, mut freed) = (&self.allocations, self.versions.code(), Vec::new());
         // SAFETY: the caller's promise.
@@ -122,7 +122,7 @@ impl Hip {
                 match allocator {
                     Allocator::Pool if is_captured() => return,
                     Allocator::Plain | Allocator::Pool => {
-                        if let Some(mut tables) = allocations.if_used() {
+                        if let Some(mut tables) = allocations.lock_if_used() {
                             tables.remove_overlapping(key, bytes, end, &mut freed);
                         }
                         // SAFETY: the caller's promise.
@@ -135,7 +135,7 @@ impl Hip {
                         }
                     }
                     Allocator::Array => {
-                        has_room = allocations.to_add().add_array(key, Array { gpu, bytes, since: end })
+                        has_room = allocations.lock_to_add().add_array(key, Array { gpu, bytes, since: end })
                     }
                     Allocator::Virtual(named) => {
                         // HIP 7.2 allocates on the current device, whichever the properties name.
@@ -148,7 +148,7 @@ impl Hip {
                         } else {
                             Location::Device(gpu)
                         };
-                        has_room = allocations.to_add().create(key, location, end);
+                        has_room = allocations.lock_to_add().create(key, location, end);
                     }
                 }
                 if has_room {
@@ -163,30 +163,32 @@ impl Hip {
                 }
             }
             Arguments::Free { address } if !address.is_null() && !is_captured() => {
-                if let Some(mut tables) = allocations.if_used() {
+                if let Some(mut tables) = allocations.lock_if_used() {
                     tables.remove_array(address as u64, start);
                 }
                 producer.send(Record::Freed(address as u64, start));
             }
-            Arguments::Release { handle } => allocations.to_add().release(handle as u64, start, &mut freed),
-            // Up to 7.2 the handle that it gives holds nothing.
+            Arguments::Release { handle } => {
+                allocations.lock_to_add().release(handle as u64, start, &mut freed)
+            }
+            // Up to 7.2, the retained handle does not keep the memory alive.
             Arguments::Retain { handle } if self.quirks().retain_holds_memory => {
-                allocations.to_add().retain(handle as u64)
+                allocations.lock_to_add().retain(handle as u64)
             }
             Arguments::Map { address, bytes, handle } => {
                 let region = (address as u64, bytes);
-                has_room = allocations.to_add().map(region, handle as u64, (end, version), &mut freed);
+                has_room = allocations.lock_to_add().map(region, handle as u64, (end, version), &mut freed);
             }
             Arguments::Unmap { address, bytes } => {
-                // HIP 6 claims to unmap several mappings at once, and leaves them all.
+                // HIP 6 reports success for unmapping several mappings at once, but unmaps none.
                 let takes_several = !self.quirks().unmaps_one_mapping_only;
-                allocations.to_add().unmap((address as u64, bytes), takes_several, start, &mut freed);
+                allocations.lock_to_add().unmap((address as u64, bytes), takes_several, start, &mut freed);
             }
             Arguments::Variable { address } if device > 0 && !address.is_null() => {
                 // SAFETY: HIP has started. It knows the address, unless the variable is empty.
                 if let Some(bytes @ 1..) = suppressed(|| unsafe { self.runtime.size_at(address as u64) }) {
                     let region = (address as u64, bytes);
-                    if !allocations.to_add().add_variable(region, device, (end, version), &mut freed) {
+                    if !allocations.lock_to_add().add_variable(region, device, (end, version), &mut freed) {
                         allocations.lacks_variables.store(true, Relaxed);
                         has_room = false;
                     }
@@ -208,19 +210,19 @@ impl Hip {
         producer.count(self.bridge.channel.counter(CounterKey::Repaired(Repair::UntrackedAllocation)), 1);
     }
 
-    /// Follows `hipDeviceReset`, which frees the memory that only this device has, and no array.
-    pub(super) fn follow_reset(&self, producer: &mut Producer, gpu: u16, time: u64) {
+    /// Records a `hipDeviceReset`. It frees the memory that belongs to this device alone, but no array.
+    pub(super) fn track_reset(&self, producer: &mut Producer, gpu: u16, time: u64) {
         let device = Device::Ordinal(gpu);
         producer.send(Record::DeviceReset { device, time, frees_shared: self.pci_addresses().len() == 1 });
-        let arrays = self.allocations.if_used().map(|mut tables| tables.reset(gpu));
+        let arrays = self.allocations.lock_if_used().map(|mut tables| tables.reset(gpu));
         for (address, bytes) in arrays.unwrap_or_default() {
             let array = Allocation { address, bytes, memory: Memory::Device, device, time: time + 1 };
             producer.send(Record::Allocated(array));
         }
     }
 
-    /// Learns the `nodes` with which the replays of `exec` allocate and free.
-    pub(super) fn follow_instantiation(
+    /// Remembers the `nodes` with which replays of `exec` allocate and free memory.
+    pub(super) fn track_instantiation(
         &self,
         producer: &Producer,
         exec: u64,
@@ -230,30 +232,30 @@ impl Hip {
         self.allocations.has_used_pools.fetch_or(!nodes.is_empty(), Relaxed);
         if nodes.is_empty() {
             self.forget_graph(exec, time);
-        } else if !self.allocations.to_add().add_graph(exec, nodes, time) {
+        } else if !self.allocations.lock_to_add().add_graph(exec, nodes, time) {
             self.count_untracked(producer);
         }
     }
 
-    /// Forgets what `exec` was before `time`.
+    /// Forgets the memory nodes of `exec`, unless they were added after `time`.
     pub(super) fn forget_graph(&self, exec: u64, time: u64) {
-        if let Some(mut tables) = self.allocations.if_used() {
+        if let Some(mut tables) = self.allocations.lock_if_used() {
             tables.remove_graph(exec, time);
         }
     }
 
-    /// Follows what a replay of `exec` leaves allocated, and what it frees of earlier allocations.
+    /// Records what a replay of `exec` leaves allocated, and which earlier allocations it frees.
     ///
     /// # Safety
     /// The call that this thread is in must have launched it.
     #[inline]
-    pub(super) unsafe fn follow_replay(
+    pub(super) unsafe fn track_replay(
         &self,
         producer: &mut Producer,
         exec: u64,
         call: Succeeded,
     ) -> Option<()> {
-        let nodes = self.allocations.if_used()?.graph(exec)?;
+        let nodes = self.allocations.lock_if_used()?.graph(exec)?;
         // SAFETY: the caller's promise.
         (!suppressed(|| unsafe { self.is_captured(call.handle.unwrap_or(0)) })).then_some(())?;
         for node in nodes.iter() {

@@ -1,8 +1,8 @@
-//! What HIP can't be asked about memory: who still holds virtual memory, which GPU has a variable or an array, and what
-//! a graph allocates.
+//! Facts about memory that HIP has no query for: the references to virtual memory, which GPU has a variable or an array,
+//! and what a graph allocates.
 //!
-//! HIP gives out a handle or an address again as soon as it is free, perhaps before the thread that freed it has got
-//! here. So each entry has the time at which its call returned, and only a call that began later can be about it.
+//! HIP reuses a handle or an address as soon as it is free, perhaps before the thread that freed it has updated these
+//! tables. So each entry has the time at which its call returned, and only a call that began later can remove it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use std::sync::Arc;
 use hip_sys::{Location, MemoryNode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// For each table. 288 GiB in mappings of 2 MiB are about 150,000.
+/// The limit of each table. 288 GiB in mappings of 2 MiB take about 150,000 entries.
 const MAX_ENTRIES: usize = 400_000;
 
-/// The handle of some virtual memory, and since when it has had that.
+/// A virtual memory allocation: its handle, and the time at which it was created.
 pub type Chunk = (u64, u64);
 /// An address and a size.
 type Extent = (u64, u64);
-/// When a region was noted, and the version of the process's code by then.
+/// The time at which a region was added, and `Versions::code` at that time.
 type Stamp = (u64, u32);
 
 struct Virtual {
-    /// Handles and mappings.
+    /// The number of handles and mappings.
     references: u32,
     location: Location,
     since: u64,
@@ -42,7 +42,7 @@ pub struct Array {
     pub since: u64,
 }
 
-/// The functions that add say whether there was room. Those with `freed` append the chunks that have ended.
+/// Functions that add an entry return whether there was room. Those with `freed` append the chunks that they free.
 #[derive(Default)]
 pub struct Tables {
     chunks: FxHashMap<u64, Virtual>,
@@ -83,7 +83,7 @@ impl Tables {
         }
     }
 
-    /// Memory that was imported, or made while calls were not traced, is not followed.
+    /// Memory that was imported, or created while tracing was paused, is not tracked.
     pub fn map(
         &mut self,
         (address, bytes): Extent,
@@ -114,7 +114,7 @@ impl Tables {
         }
     }
 
-    /// Removes the regions from before `time` that overlap this one.
+    /// Removes the regions that overlap this one and were added no later than `time`.
     pub fn remove_overlapping(&mut self, address: u64, bytes: u64, time: u64, freed: &mut Vec<Chunk>) {
         let before_end = self.regions.range(..address.saturating_add(bytes)).rev();
         let overlapping =
@@ -147,7 +147,7 @@ impl Tables {
         has_room
     }
 
-    /// Where the region with `address` in it lies, and the version of the code when that was noted.
+    /// The location of the region that contains `address`, and the code version when it was added.
     #[inline]
     pub fn region(&self, address: u64) -> Option<(Location, u32)> {
         let (start, region) = self.regions.range(..=address).next_back()?;
@@ -168,11 +168,11 @@ impl Tables {
         }
     }
 
-    /// Forgets the virtual memory of `gpu`, and gives the handles and sizes of its arrays.
+    /// Forgets the virtual memory of `gpu`, and returns the handles and sizes of its arrays.
     pub fn reset(&mut self, gpu: u16) -> Vec<(u64, u64)> {
-        let is_its = |location| [Location::Device(gpu), Location::SharedDevice(gpu)].contains(&location);
-        self.chunks.retain(|_, it| !is_its(it.location));
-        self.regions.retain(|_, it| it.chunk.is_none() || !is_its(it.location));
+        let is_on_gpu = |location| [Location::Device(gpu), Location::SharedDevice(gpu)].contains(&location);
+        self.chunks.retain(|_, it| !is_on_gpu(it.location));
+        self.regions.retain(|_, it| it.chunk.is_none() || !is_on_gpu(it.location));
         self.arrays.iter().filter(|(_, it)| it.gpu == gpu).map(|(handle, it)| (*handle, it.bytes)).collect()
     }
 

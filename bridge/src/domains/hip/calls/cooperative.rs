@@ -10,7 +10,7 @@ use crate::domains::hip::thread::suppressed;
 use crate::domains::hip::timing::{Submitted, TimingDecision, TimingQueries};
 
 impl Calls {
-    /// Has a cooperative kernel timed by its packet, or else counts that its times are too long.
+    /// Finishes timing a cooperative kernel by its packet. If HIP timed it instead, counts its times as imprecise.
     #[inline]
     pub(super) fn exit_cooperative(
         &mut self,
@@ -18,14 +18,14 @@ impl Calls {
         producer: &mut Producer,
         function: &FunctionInfo,
         frame: &Frame,
-        (asked, succeeded): (TimingQueries, bool),
+        (queries, succeeded): (TimingQueries, bool),
     ) {
-        let is_cooperative = function.is_cooperative || asked.submitted == Submitted::Cooperative;
-        let is_queued = succeeded && asked.kernels > 0;
-        let is_timed_by_hip = match asked.timing {
+        let is_cooperative = function.is_cooperative || queries.submitted == Submitted::Cooperative;
+        let is_queued = succeeded && queries.kernels > 0;
+        let is_timed_by_hip = match queries.timing {
             TimingDecision::ObserveLaunch => {
                 let observed = suppressed(|| self.observer.finish(hip, producer, frame.id, (None, false)));
-                if is_queued && asked.submitted == Submitted::Nothing {
+                if is_queued && queries.submitted == Submitted::Nothing {
                     hip.replays.note_missed_launch();
                 }
                 observed.is_some_and(|observed| observed.imprecise > 0)
@@ -35,12 +35,12 @@ impl Calls {
         if !(is_cooperative && is_queued) {
             return;
         }
-        // Some functions are cooperative by an attribute, which can't be read before they have succeeded.
-        if let Some(site) = frame.site.and_then(|site| self.sites.get(site)) {
-            site.is_cooperative |= !function.is_cooperative;
+        // An attribute can make a launch cooperative, and can't be read until the launch has succeeded.
+        if let Some(entry) = frame.entry.and_then(|entry| self.cache.get(entry)) {
+            entry.is_cooperative |= !function.is_cooperative;
         }
         if is_timed_by_hip {
-            let counter = self.sites.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime));
+            let counter = self.cache.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime));
             producer.count(counter, frame.operations.unwrap_or(1).into());
         }
     }

@@ -15,8 +15,8 @@ use crate::domains::hip::thread::suppressed;
 use crate::domains::hip::timing::TimingQueries;
 
 impl Calls {
-    /// Counts the copies of a call on the stream with `handle` and on `device`, and gives their total. There is none if
-    /// the call was captured, or its arguments can't be read.
+    /// Counts the copies of a call, and returns their total. Returns `None` if the call was captured into a graph, or its
+    /// arguments can't be read.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function` that has succeeded.
@@ -26,7 +26,7 @@ impl Calls {
         hip: &Hip,
         producer: &mut Producer,
         (function, data): (&FunctionInfo, *const c_void),
-        (frame, asked): (&Frame, TimingQueries),
+        (frame, queries): (&Frame, TimingQueries),
         (handle, device): (Handle, u16),
     ) -> Option<Copied> {
         // SAFETY: the caller's promise.
@@ -35,7 +35,7 @@ impl Calls {
         let (mut total, mut items) = (None::<Copied>, Vec::new());
         // SAFETY: the caller's promise.
         suppressed(|| unsafe {
-            let has_queued = asked.kernels + asked.copies > 0;
+            let has_queued = queries.kernels + queries.copies > 0;
             // The null stream may stand for the thread's own, which can be captured.
             if !has_queued && handle == 0 && hip.streams.any_capturing() && !function.abi.blocks() {
                 return;
@@ -43,7 +43,7 @@ impl Calls {
             let is_captured = !has_queued && hip.is_captured(handle);
             for copy in copies {
                 let mut copy = LocatedCopy::of(hip, copy, device);
-                if is_captured && (copy.bytes == Some(0) || hip.follow_captured_copy(handle, copy)) {
+                if is_captured && (copy.bytes == Some(0) || hip.track_captured_copy(handle, copy)) {
                     continue;
                 }
                 if !has_queued && copy.may_be_skipped() {
@@ -52,7 +52,7 @@ impl Calls {
                 let copied = copy.on(hip, device);
                 let (direction, gpu) = (copied.direction.map(direction), Device::Ordinal(copied.gpu));
                 if let Some(bytes @ 1..) = copied.bytes {
-                    producer.count(self.sites.counter(hip, CounterKey::CopiedBytes(direction, gpu)), bytes);
+                    producer.count(self.cache.counter(hip, CounterKey::CopiedBytes(direction, gpu)), bytes);
                 }
                 if is_batch && copied.is_queued && frame.weight > 0 {
                     items.push(BatchItem {
@@ -64,7 +64,7 @@ impl Calls {
             }
         });
         // Up to 7.2 each copy of a batch is a command with a record of its own.
-        if !items.is_empty() && items.len() == asked.copies as usize {
+        if !items.is_empty() && items.len() == queries.copies as usize {
             producer.send(Record::Batch(frame.id, items));
         }
         total

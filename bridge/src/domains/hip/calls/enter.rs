@@ -1,4 +1,4 @@
-//! The start of a call: whether it is followed, exported and timed.
+//! The start of a call: decides whether it is traced, exported and timed.
 
 use std::ffi::c_void;
 
@@ -11,9 +11,9 @@ use crate::channel::{Counter, pack};
 use crate::domains::hip::functions::FunctionInfo;
 use crate::domains::hip::packets::KernelFingerprint;
 use crate::domains::hip::replays::GraphLock;
-use crate::domains::hip::sites::SiteId;
 use crate::domains::hip::streams::Handle;
 use crate::domains::hip::timing::{TimingDecision, TimingQueries};
+use crate::domains::hip::work_cache::EntryId;
 use crate::domains::hip::{Hip, packets};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -43,7 +43,7 @@ impl Entering<'_> {
 }
 
 impl Calls {
-    /// Counts a call that HIP offers, and gives it an id if it is to be followed.
+    /// Counts a call that is about to begin, and returns an id if its entry and exit are to be traced.
     #[inline(always)]
     pub fn offer(
         &mut self,
@@ -62,8 +62,8 @@ impl Calls {
         if !function.keeps_device {
             self.last_stream = None;
         }
-        // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
-        // timed, that would cut it off from the rest of its work.
+        // As a traced call returns, HIP clears the thread's correlation id. If that happened inside a timed call, the
+        // rest of that call's work would have no id.
         if !wanted || outer.is_timed() || self.fast_launch.is_some() || self.frames.len() == MAX_DEPTH {
             producer.count(Counter::skipped(SpanType::Api), counted);
             return None;
@@ -71,7 +71,7 @@ impl Calls {
         Some(recorder.new_id())
     }
 
-    /// Decides on a call, and returns how to answer its questions.
+    /// Begins a call, and returns the decision for its timing queries.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the enter function of a call of `function`.
@@ -95,7 +95,7 @@ impl Calls {
             Some(outer) => Decision { opens_unit: false, ..outer.decision },
             None => {
                 self.last_stream = None;
-                self.sites.trim();
+                self.cache.trim();
                 recorder.begin(thread, start, class == Class::GraphLaunch)
             }
         };
@@ -103,41 +103,41 @@ impl Calls {
         if !function.trivial && recorder.has_owner() {
             recorder.producer.usage().enter();
         }
-        let mut shown = None;
+        let mut watched_stream = None;
         if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
             let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
             recorder.producer.heartbeat().enter(pack(function.calls, stream), start);
-            shown = Some(stream);
+            watched_stream = Some(stream);
         }
         let timing = match class {
             Class::Launch => self.enter_launch(call, &mut recorder.thread_sampler, &mut frame),
             _ => self.enter_other(call, &mut recorder.thread_sampler, &mut frame),
         };
-        if let Some((stream, last)) = shown.zip(recorder.producer.claim_last_launches()) {
+        if let Some((stream, last)) = watched_stream.zip(recorder.producer.claim_last_launches()) {
             let kernel =
-                frame.site.zip(stream).and_then(|(site, it)| self.sites.launches(hip, site, it.device));
+                frame.entry.zip(stream).and_then(|(entry, it)| self.cache.launches(hip, entry, it.device));
             last.enter(pack(function.calls, stream), kernel.map(|kernel| pack(kernel, stream)));
         }
         self.frames.push(frame);
         timing
     }
 
-    /// Sets the call's weight. Without a `site`, only its record can tell what it was, so it is always timed.
+    /// Sets the call's sampling weight. Without an `entry`, only its GPU record can identify it, so it is always timed.
     #[inline(always)]
-    pub(super) fn weigh(
+    pub(super) fn set_weight(
         &mut self,
         hip: &Hip,
         thread_sampler: &mut ThreadSampler,
-        site: Option<SiteId>,
+        entry: Option<EntryId>,
         frame: &mut Frame,
     ) {
-        frame.weight = match site.and_then(|site| self.sites.get(site)) {
-            Some(site) => thread_sampler.weight(
+        frame.weight = match entry.and_then(|entry| self.cache.get(entry)) {
+            Some(entry) => thread_sampler.weight(
                 &hip.bridge.sampler,
                 frame.decision,
-                &mut site.stride,
+                &mut entry.stride,
                 frame.start,
-                site.size.max(1),
+                entry.size.max(1),
             ),
             None => (frame.decision.detail != Detail::Off).into(),
         };
@@ -154,20 +154,20 @@ impl Calls {
         if let (Arguments::Launch { kernel, shared_bytes, grid, .. }, true) =
             (call.arguments(), call.function.launches_one)
         {
-            (frame.site, shared, size) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes, grid);
+            (frame.entry, shared, size) = (self.cache.kernel(&call.hip.versions, kernel), shared_bytes, grid);
         }
-        let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
-        let sampled = named.filter(|site| self.sites.get(*site).is_some_and(|site| !site.is_collective));
-        self.weigh(call.hip, thread_sampler, sampled, frame);
-        frame.proven =
-            named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
+        let named = frame.entry.filter(|entry| self.cache.get(*entry).is_some_and(|entry| entry.is_named()));
+        let sampled = named.filter(|entry| self.cache.get(*entry).is_some_and(|entry| !entry.is_collective));
+        self.set_weight(call.hip, thread_sampler, sampled, frame);
+        frame.has_succeeded_before =
+            named.and_then(|entry| self.cache.get(entry)).is_some_and(|entry| shared <= entry.shared_bytes);
         if let Some(source) = call.hip.work_source().filter(|_| frame.weight > 0) {
-            let name = named.and_then(|site| self.sites.get(site)?.known_name());
+            let name = named.and_then(|entry| self.cache.get(entry)?.known_name());
             source.launch_began(frame.id, frame.start);
             packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(size, name)));
         }
-        let site = frame.site.and_then(|site| self.sites.get(site));
-        let is_cooperative = site.is_some_and(|site| site.is_cooperative || call.function.is_cooperative);
+        let entry = frame.entry.and_then(|entry| self.cache.get(entry));
+        let is_cooperative = entry.is_some_and(|entry| entry.is_cooperative || call.function.is_cooperative);
         match frame.weight {
             0 => TimingDecision::DeclineLaunch,
             _ if is_cooperative => call.hip.cooperative_timing(),
@@ -194,7 +194,7 @@ impl Calls {
                     frame,
                 );
             }
-            // Later releases ask about these as they do about a kernel.
+            // Later releases make a timing query for these, as for a kernel.
             Class::StreamOperation if hip.quirks().times_stream_operations => {
                 return TimingDecision::DeclineLaunch;
             }
@@ -206,13 +206,13 @@ impl Calls {
             },
             Class::StreamDestroy => {
                 let handle = call.handle().unwrap_or_default();
-                frame.doomed = self.stream(hip, handle, false);
+                frame.destroyed_stream = self.stream(hip, handle, false);
                 // Once HIP has freed the stream, another thread may be given the same handle.
                 hip.streams.forget(|known, _| known == handle);
                 hip.streams.set_capturing(handle, 0, false);
                 return TimingDecision::NoOwnWork;
             }
-            // A destruction only lets go of the graph, which lasts until its replays' handlers have run.
+            // Destroying a graph only drops a reference. The graph lasts until its replays' handlers have run.
             Class::GraphExecChange if !function.destroys_graph => {
                 if let Arguments::Graph { exec } = call.arguments() {
                     frame.graph_lock = GraphLock::acquire(exec as u64);
@@ -221,8 +221,8 @@ impl Calls {
             }
             _ => return TimingDecision::NoOwnWork,
         };
-        frame.site = bytes.map(|bytes| self.sites.function(function.id, bytes));
-        self.weigh(hip, thread_sampler, frame.site, frame);
+        frame.entry = bytes.map(|bytes| self.cache.function(function.id, bytes));
+        self.set_weight(hip, thread_sampler, frame.entry, frame);
         if frame.weight > 0 && class != Class::Synchronize {
             TimingDecision::Time
         } else {

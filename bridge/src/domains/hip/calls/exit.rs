@@ -23,9 +23,9 @@ use crate::recorder::{Recorder, Thread};
 use crate::sampling::Ending;
 
 /// A launch that takes this long may have waited for its kernel, and so have seen it fail.
-pub(super) const WAITED: u64 = SECOND / 10_000;
+pub(super) const MIN_BLOCKING_TIME: u64 = SECOND / 10_000;
 
-/// What HIP tells of a call as it returns.
+/// How a call has ended.
 pub struct Return {
     pub end: u64,
     pub status: Status,
@@ -40,7 +40,7 @@ pub(super) struct Queued {
 }
 
 impl Calls {
-    /// Whether the call that is returning is known to have succeeded, which spares asking HIP.
+    /// Whether the returning call is known to have succeeded, so that its status need not be read from HIP.
     #[inline]
     pub fn has_succeeded(&self, queries: TimingQueries, end: u64) -> bool {
         self.frames.last().is_some_and(|frame| {
@@ -48,11 +48,11 @@ impl Calls {
                 Some(_) => queries.kernels > 0,
                 None => queries.submitted != Submitted::Nothing,
             };
-            is_accepted && frame.proven && end.saturating_sub(frame.start) < WAITED
+            is_accepted && frame.has_succeeded_before && end.saturating_sub(frame.start) < MIN_BLOCKING_TIME
         })
     }
 
-    /// Records a call that is returning, and gives back the questions of the one that encloses it.
+    /// Records a call that is returning, and returns the timing queries of the call that encloses it.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function`, and `status` be its own.
@@ -82,7 +82,7 @@ impl Calls {
         )
         .then_some(0));
         let stream = if class == Class::StreamDestroy {
-            frame.doomed
+            frame.destroyed_stream
         } else {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
@@ -116,7 +116,7 @@ impl Calls {
         } else {
             let effect = Effect { class, args, handle, stream, succeeded, start: frame.start, end };
             // SAFETY: the caller's promise.
-            unsafe { effect.follow(hip, producer, (function, data)) };
+            unsafe { effect.track(hip, producer, (function, data)) };
         }
         if function.destroys_graph {
             hip.replays.note_destruction(end);
@@ -143,9 +143,9 @@ impl Calls {
             queued.filter(|queued| queued.count > 0 || frame.graph.is_some())
         {
             let kernel = frame
-                .site
+                .entry
                 .zip(stream)
-                .and_then(|(site, stream)| self.sites.launches(hip, site, stream.device));
+                .and_then(|(entry, stream)| self.cache.launches(hip, entry, stream.device));
             let name = if span_type == SpanType::Kernel {
                 kernel.unwrap_or(function.calls)
             } else {
@@ -182,10 +182,10 @@ impl Calls {
         (call.enclosing, call.error) = (enclosing.map(|outer| outer.id), error);
         if !function.trivial {
             if call.export != Export::Forced {
-                self.judge(hip, recorder, function, &frame, queued, &mut call);
+                self.report_to_sampler(hip, recorder, function, &frame, queued, &mut call);
             }
             if recorder.has_owner() {
-                // Programs free null to have HIP start.
+                // Programs call `hipFree(nullptr)` to initialise HIP.
                 let is_start = matches!(args, hip_sys::Arguments::Free { address } if address.is_null());
                 let waits = (function.waits && !is_start) || copied.is_some_and(|it| it.is_pageable);
                 recorder.producer.usage().add(usage(&call, queued, waits));
@@ -203,7 +203,7 @@ impl Calls {
             );
         }
         let is_collective = succeeded
-            && frame.site.and_then(|site| self.sites.get(site)).is_some_and(|site| site.is_collective);
+            && frame.entry.and_then(|entry| self.cache.get(entry)).is_some_and(|entry| entry.is_collective);
         if is_collective && rccl::launched(&call, handle.unwrap_or(0), frame.decision) {
             send_for_collective(&mut recorder.producer, call);
         } else {
@@ -214,10 +214,10 @@ impl Calls {
 
     #[inline]
     fn kernel_name(&mut self, hip: &Hip, frame: &Frame, kernel: Kernel, succeeded: bool) -> Option<Symbol> {
-        self.sites.get(frame.site?)?.name(&hip.runtime, kernel, succeeded)
+        self.cache.get(frame.entry?)?.name(&hip.runtime, kernel, succeeded)
     }
 
-    /// Counts what a successful call has queued. A call that is captured into a graph asks no question.
+    /// Counts the work that a successful call has queued. A call that is captured into a graph makes no timing query.
     #[inline]
     fn count_work(
         &mut self,
@@ -226,33 +226,33 @@ impl Calls {
         frame: &Frame,
         arguments: Arguments,
         stream: Option<Stream>,
-        asked: TimingQueries,
+        queries: TimingQueries,
     ) -> Option<Queued> {
         let (span_type, count) = match arguments {
-            Arguments::Launch { geometry, .. } if asked.kernels > 0 => {
-                if let (Some(site), Some(geometry)) =
-                    (frame.site.and_then(|site| self.sites.get(site)), geometry)
+            Arguments::Launch { geometry, .. } if queries.kernels > 0 => {
+                if let (Some(entry), Some(geometry)) =
+                    (frame.entry.and_then(|entry| self.cache.get(entry)), geometry)
                 {
-                    site.shared_bytes = site.shared_bytes.max(geometry.shared_bytes);
+                    entry.shared_bytes = entry.shared_bytes.max(geometry.shared_bytes);
                 }
                 if let Some(counter) = frame
-                    .site
+                    .entry
                     .zip(stream)
-                    .and_then(|(site, stream)| self.sites.launches(hip, site, stream.device))
+                    .and_then(|(entry, stream)| self.cache.launches(hip, entry, stream.device))
                 {
                     producer.count(counter, 1);
                 }
                 (SpanType::Kernel, frame.operations.unwrap_or(1))
             }
-            Arguments::GraphLaunch(_) => (SpanType::Kernel, self.count_replay(hip, frame, asked)?),
-            Arguments::Copy { .. } => (SpanType::Copy, asked.copies),
-            Arguments::Fill { .. } => (SpanType::Fill, asked.copies),
+            Arguments::GraphLaunch(_) => (SpanType::Kernel, self.count_replay(hip, frame, queries)?),
+            Arguments::Copy { .. } => (SpanType::Copy, queries.copies),
+            Arguments::Fill { .. } => (SpanType::Fill, queries.copies),
             _ => return None,
         };
         Some(Queued { span_type, count })
     }
 
-    /// If the call that first tells of the fault has launched a kernel on `stream`, that may be the culprit.
+    /// If the first call to report a GPU fault has itself launched a kernel on `stream`, that kernel may be the cause.
     #[cold]
     fn note_fault(
         &mut self,
@@ -262,7 +262,7 @@ impl Calls {
         stream: Option<Stream>,
     ) -> Option<()> {
         hip.bridge.channel.last_launches()?.note_fault().then_some(())?;
-        let kernel = self.sites.launches(hip, frame.site?, stream?.device)?;
+        let kernel = self.cache.launches(hip, frame.entry?, stream?.device)?;
         producer.last_launches().map(|last| last.queue(pack(kernel, stream)))
     }
 
@@ -276,13 +276,13 @@ impl Calls {
     ) -> Symbol {
         let name =
             *self.statuses.entry(status).or_insert_with(|| Symbol::essential(hip.runtime.error_name(status)));
-        producer.count(self.sites.counter(hip, CounterKey::Errors(function.name, name)), 1);
+        producer.count(self.cache.counter(hip, CounterKey::Errors(function.name, name)), 1);
         name
     }
 
-    /// Settles with the sampler, which may yet want a call that failed or was slow.
+    /// Reports the finished call to the sampler, which may still export it as an outlier.
     #[inline]
-    fn judge(
+    fn report_to_sampler(
         &mut self,
         hip: &Hip,
         recorder: &Recorder,
@@ -297,7 +297,7 @@ impl Calls {
         let ending = Ending { start: call.start, end: call.end, failed: call.error.is_some(), spans };
         let verdict = hip.bridge.sampler.end(frame.decision, baseline, ending);
         call.export = verdict.export;
-        // Every slow wait is measured, so none stands for another.
+        // Every slow wait is recorded, so it represents only itself.
         if verdict.slow && function.abi.class() == Class::Synchronize {
             call.weight = 1;
         }
@@ -305,7 +305,7 @@ impl Calls {
 }
 
 impl Frame {
-    /// The record of the call, as an outermost one that has succeeded.
+    /// The call's record, with no enclosing call and no error.
     #[inline(always)]
     pub(super) fn call(
         &self,
@@ -336,7 +336,7 @@ impl Frame {
     }
 }
 
-/// What a call adds to the summary of its owner.
+/// What a call adds to the summary of its step or parent span.
 #[inline]
 fn usage(call: &Call, queued: Option<Queued>, waits: bool) -> Usage {
     let waiting = if waits { call.end.saturating_sub(call.start) } else { 0 };
@@ -350,7 +350,7 @@ fn usage(call: &Call, queued: Option<Queued>, waits: bool) -> Usage {
     }
 }
 
-/// Hands over a launch whose export depends on the collective that it serves.
+/// Sends a launch whose export depends on the collective that it serves.
 fn send_for_collective(producer: &mut Producer, call: Call) {
     if !producer.send(Record::Collective(CollectiveRecord::Launch(Box::new(call)))) {
         let outcome = if call.export == Export::No { Counter::skipped } else { Counter::lost };
@@ -359,12 +359,12 @@ fn send_for_collective(producer: &mut Producer, call: Call) {
     }
 }
 
-/// Hands over what is wanted of a call, and accounts for the rest.
+/// Sends the call if it is exported or timed, and counts whatever is skipped or lost.
 #[inline(always)]
 pub(super) fn send(producer: &mut Producer, call: Call, queued: Option<Queued>) {
     let exported = call.export != Export::No;
     let work_exported = exported && call.queued > 0;
-    // The pipeline counts what is skipped of a graph.
+    // The pipeline counts a graph's skipped work.
     if let Some(queued) =
         queued.filter(|_| !work_exported && !matches!(call.arguments, Arguments::GraphLaunch(_)))
     {

@@ -1,8 +1,8 @@
-//! The path of nearly every launch in a busy program: nothing has changed since the thread's last call,
-//! HIP has launched this kernel before, and either nobody wants more than the count, or all is `EXPORTED`.
+//! The path of nearly every launch in a busy program. It applies when nothing has changed since the thread's last call,
+//! HIP has launched this kernel before, and the launch is either only counted or, with `EXPORTED`, exported.
 //!
-//! HIP's own work between two launches empties the caches, so what this costs is the code and the data that
-//! it touches. Whatever is out of the ordinary is left to the general path, which decides the same.
+//! HIP's own work between two launches empties the CPU's caches, so the cost here is the code and data that are touched.
+//! Anything unusual is left to the general path, which makes the same decisions.
 
 use std::ffi::c_void;
 
@@ -10,49 +10,49 @@ use hip_sys::Launched;
 use rocm_otel_last_launches::PackedCall;
 use rocm_otel_model::{Arguments, CorrelationId, SpanType, Stream, Symbol, Usage};
 
-use super::exit::{Queued, WAITED, send};
+use super::exit::{MIN_BLOCKING_TIME, Queued, send};
 use super::{Calls, Frame};
 use crate::channel::{Counter, pack_stream};
 use crate::domains::hip::Hip;
 use crate::domains::hip::arguments::geometry;
 use crate::domains::hip::functions::FunctionInfo;
-use crate::domains::hip::sites::SiteId;
 use crate::domains::hip::streams::Handle;
 use crate::domains::hip::thread::CurrentCall;
 use crate::domains::hip::timing::{Submitted, TimingDecision, TimingQueries};
+use crate::domains::hip::work_cache::EntryId;
 use crate::os;
 use crate::os::guard::keep_errno;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::Decision;
 
-/// A launch that is in the lane.
+/// A launch in progress on the fast path.
 #[derive(Clone, Copy)]
 pub(super) struct FastLaunch {
     start: u64,
-    site: SiteId,
+    entry: EntryId,
     counter: Counter,
     work: PackedCall,
 }
 
-/// Where the last launch went.
+/// The stream of the thread's last launch.
 pub(super) struct LastStream {
     handle: Handle,
-    /// That of the process's streams, in which the handle meant this one.
+    /// The `Streams::epoch` in which `handle` meant this stream.
     epoch: u32,
     stream: Stream,
     pack: PackedCall,
 }
 
-/// What more is kept of one that is exported.
+/// The extra state of a fast launch that is exported.
 #[derive(Clone, Copy)]
-pub(super) struct Exported {
+pub(super) struct ExportedLaunch {
     id: CorrelationId,
     decision: Decision,
     stream: Stream,
     kernel: Option<Symbol>,
 }
 
-impl Exported {
+impl ExportedLaunch {
     pub fn current_call(self) -> CurrentCall {
         CurrentCall::Call(self.id, self.decision)
     }
@@ -65,8 +65,8 @@ fn time<const EXPORTED: bool>(recorder: &Recorder) -> u64 {
 }
 
 impl Calls {
-    /// Takes the outermost launch `id` into the lane if it belongs there, and returns how to answer its
-    /// questions. If not, nothing has changed.
+    /// Begins the outermost launch `id` on the fast path, and returns the decision for its timing queries. Returns
+    /// `None`, with nothing changed, if the launch needs the general path.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the enter function of a call of `function`.
@@ -93,18 +93,18 @@ impl Calls {
                 .change_stream(hip, handle, epoch)
                 .map(|last_stream| (last_stream.stream, last_stream.pack))?,
         };
-        let (place, site) = self.sites.known_kernel(&hip.versions, kernel)?;
-        let counter = site.proven(stream.device, shared_bytes)?;
+        let (entry_id, entry) = self.cache.known_kernel(&hip.versions, kernel)?;
+        let counter = entry.fast_path_counter(stream.device, shared_bytes)?;
         if EXPORTED {
-            (!site.is_cooperative && !function.is_cooperative).then_some(())?;
-            self.exported = Some(Exported {
+            (!entry.is_cooperative && !function.is_cooperative).then_some(())?;
+            self.exported = Some(ExportedLaunch {
                 id: CorrelationId::new(id)?,
                 decision: recorder.settled_decision()?,
                 stream,
-                kernel: site.known_name(),
+                kernel: entry.known_name(),
             });
         } else {
-            recorder.thread_sampler.pass_over(&hip.bridge.sampler, &mut site.stride, start)?;
+            recorder.thread_sampler.pass_over(&hip.bridge.sampler, &mut entry.stride, start)?;
         }
         recorder.go_on();
         if recorder.has_owner() {
@@ -115,19 +115,19 @@ impl Calls {
         if let Some(last) = recorder.producer.last_launches() {
             last.enter(call, Some(work));
         }
-        self.fast_launch = Some(FastLaunch { start, site: place, counter, work });
+        self.fast_launch = Some(FastLaunch { start, entry: entry_id, counter, work });
         Some(if EXPORTED { TimingDecision::Time } else { TimingDecision::DeclineLaunch })
     }
 
     #[inline(never)]
     fn change_stream(&mut self, hip: &Hip, handle: Handle, epoch: u32) -> Option<&LastStream> {
-        // A stream that is new to the thread takes a lock, and the lane has no guard for `errno`.
+        // A stream that is new to the thread takes a lock, and the fast path does not otherwise preserve `errno`.
         let stream = keep_errno(|| self.stream(hip, handle, false))?;
         Some(self.last_stream.insert(LastStream { handle, epoch, stream, pack: pack_stream(Some(stream)) }))
     }
 
-    /// Records the launch that is in the lane, if HIP has queued it in good time. If not, it is moved to the
-    /// general path, and this gives nothing.
+    /// Records the launch that is on the fast path, if HIP has queued it quickly. Otherwise this moves it to the general
+    /// path and returns `None`.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function`.
@@ -146,7 +146,8 @@ impl Calls {
         let args = EXPORTED.then(|| unsafe { function.abi.arguments(data, false) });
         let end = time::<EXPORTED>(recorder);
         let duration = end.saturating_sub(start);
-        let is_brief = if EXPORTED { duration < WAITED } else { hip.bridge.sampler.is_brief(duration) };
+        let is_brief =
+            if EXPORTED { duration < MIN_BLOCKING_TIME } else { hip.bridge.sampler.is_brief(duration) };
         let is_plain = match queries.submitted {
             Submitted::Nothing => false,
             Submitted::Packets => true,
@@ -171,7 +172,7 @@ impl Calls {
             recorder.offer(2);
             return Some(());
         }
-        let Exported { id, decision, stream, kernel } = self.exported.take()?;
+        let ExportedLaunch { id, decision, stream, kernel } = self.exported.take()?;
         let arguments = Arguments::Launch { kernel, geometry: args.and_then(geometry) };
         let frame = Frame { weight: 1, ..Frame::new(id, start, decision, TimingQueries::OUTSIDE) };
         let (thread, queued) =
@@ -187,7 +188,7 @@ impl Calls {
         &mut self,
         recorder: &Recorder,
         call: u64,
-        FastLaunch { start, site, .. }: FastLaunch,
+        FastLaunch { start, entry, .. }: FastLaunch,
     ) -> Option<()> {
         let (start, decision, weight) = match self.exported.take() {
             Some(exported) => (start, exported.decision, 1),
@@ -197,7 +198,7 @@ impl Calls {
             }
         };
         let frame = Frame::new(CorrelationId::new(call)?, start, decision, TimingQueries::OUTSIDE);
-        self.frames.push(Frame { site: Some(site), weight, ..frame });
+        self.frames.push(Frame { entry: Some(entry), weight, ..frame });
         Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! A graph's launch: how its replay is timed, and what that shows of the graph.
+//! A graph's launch: how the replay is timed, and what is learnt about the graph from it.
 
 use std::sync::Arc;
 
@@ -15,28 +15,28 @@ use crate::sampling::ThreadSampler;
 
 /// What a thread knows of a graph.
 pub struct KnownGraph {
-    /// What its packets have shown. The pipeline keeps what records have shown for as long as this is held.
+    /// The work seen in its packets. The pipeline keeps what it learns from records for as long as this is held.
     contents: Arc<GraphContents>,
-    /// Whether a timed replay has shown what it holds. Until then, each is timed.
-    is_learned: bool,
+    /// Whether a timed replay has shown its contents. Until then, every replay is timed.
+    has_known_contents: bool,
     /// Whether its packets can't be relied on to show its kernels, so that HIP has to time it.
-    is_left_to_hip: bool,
+    needs_hip_timing: bool,
     has_branches: bool,
-    /// None if it was instantiated unseen.
+    /// None if it was instantiated while tracing was paused.
     copies: Option<GraphCopies>,
 }
 
 impl KnownGraph {
     #[cold]
-    fn new(hip: &Hip, exec: u64, device: u16, is_left_to_hip: bool) -> Box<Self> {
+    fn new(hip: &Hip, exec: u64, device: u16, needs_hip_timing: bool) -> Box<Self> {
         let nodes = hip.graphs.executable(exec);
         Box::new(Self {
             contents: Arc::new(GraphContents {
                 are_copies_counted: nodes.is_some(),
                 ..GraphContents::default()
             }),
-            is_learned: false,
-            is_left_to_hip,
+            has_known_contents: false,
+            needs_hip_timing,
             has_branches: nodes.as_ref().is_none_or(|nodes| nodes.has_branches),
             copies: nodes.map(|nodes| GraphCopies::of(hip, &nodes, device)),
         })
@@ -46,11 +46,12 @@ impl KnownGraph {
         self.contents = Arc::new(GraphContents { parts, is_complete, ..*self.contents });
     }
 
-    /// At least how many records will come of the copies and fills that HIP has `asked` about. It asks about disabled
-    /// nodes too.
-    fn commands(&self, asked: u32) -> u32 {
-        let least = |it: &GraphCopies| asked.saturating_sub(it.disabled).max(asked.min(it.enabled).min(1));
-        self.copies.as_ref().map_or(asked, least)
+    /// The fewest records to expect, if HIP has made this many timing `queries` about copies and fills. It makes them for
+    /// disabled nodes too.
+    fn commands(&self, queries: u32) -> u32 {
+        let least =
+            |it: &GraphCopies| queries.saturating_sub(it.disabled).max(queries.min(it.enabled).min(1));
+        self.copies.as_ref().map_or(queries, least)
     }
 }
 
@@ -62,59 +63,59 @@ impl Calls {
         thread_sampler: &mut ThreadSampler,
         frame: &mut Frame,
     ) -> TimingDecision {
-        // HIP checks a handle before it tells its device.
+        // HIP validates a handle before it returns its device, so an unchecked one is safe here.
         let device = self.stream(hip, handle, true).map_or(0, |stream| stream.device);
-        let is_left_to_hip = hip.replays.is_left_to_hip();
-        let site = self.sites.graph(*frame.graph.insert(hip.versions.graph(exec, device, is_left_to_hip)));
-        frame.site = Some(site);
-        let Some(site) = self.sites.get(site) else { return TimingDecision::DeclineGraph };
-        let KnownGraph { is_learned, is_left_to_hip, has_branches, .. } =
-            **site.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, is_left_to_hip));
+        let needs_hip_timing = hip.replays.needs_hip_timing();
+        let entry = self.cache.graph(*frame.graph.insert(hip.versions.graph(exec, device, needs_hip_timing)));
+        frame.entry = Some(entry);
+        let Some(entry) = self.cache.get(entry) else { return TimingDecision::DeclineGraph };
+        let KnownGraph { has_known_contents, needs_hip_timing, has_branches, .. } =
+            **entry.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, needs_hip_timing));
         if hip.reports_work()
             && (hip.quirks().handlers_read_kernel_names
                 || (has_branches && hip.quirks().handlers_read_branch_streams))
         {
-            with_thread(|thread| thread.handling.begin_launch(frame.id.get(), exec, has_branches));
+            with_thread(|thread| thread.handler_tags.begin_launch(frame.id.get(), exec, has_branches));
         }
-        frame.proven = is_learned;
-        self.weigh(hip, thread_sampler, frame.site.filter(|_| is_learned), frame);
-        let timing = (frame.weight > 0).then(|| hip.replay_timing(is_left_to_hip)).flatten();
+        frame.has_succeeded_before = has_known_contents;
+        self.set_weight(hip, thread_sampler, frame.entry.filter(|_| has_known_contents), frame);
+        let timing = (frame.weight > 0).then(|| hip.replay_timing(needs_hip_timing)).flatten();
         timing.unwrap_or_else(|| {
             frame.weight = 0;
             TimingDecision::DeclineGraph
         })
     }
 
-    /// Ends a replay's launch. If its packets were read, gives how many of its operations will have records.
+    /// Ends a graph's launch. If its packets were read, returns how many of its operations will have records.
     pub(super) fn exit_replay(
         &mut self,
         hip: &Hip,
         producer: &mut Producer,
         frame: &Frame,
-        asked: TimingQueries,
+        queries: TimingQueries,
     ) -> Option<u32> {
-        with_thread(|thread| thread.handling.end_launch());
-        (asked.timing == TimingDecision::ObserveGraph).then_some(())?;
-        let graph = self.sites.get(frame.site?)?.graph.as_mut()?;
-        let known = (graph.copies.as_ref(), !graph.is_learned);
-        let Observed { has_packets, operations, imprecise, parts, is_unfamiliar } =
+        with_thread(|thread| thread.handler_tags.end_launch());
+        (queries.timing == TimingDecision::ObserveGraph).then_some(())?;
+        let graph = self.cache.get(frame.entry?)?.graph.as_mut()?;
+        let known = (graph.copies.as_ref(), !graph.has_known_contents);
+        let Observed { has_packets, operations, imprecise, parts, has_unknown_format } =
             suppressed(|| self.observer.finish(hip, producer, frame.id, known))?;
-        // A launch that is captured into another graph asks nothing, and shows nothing.
-        (has_packets || asked.kernels + asked.copies > 0).then_some(())?;
+        // A launch that is captured into another graph has neither packets nor timing queries.
+        (has_packets || queries.kernels + queries.copies > 0).then_some(())?;
         // Up to 7.2, a graph whose packets were seen must never be timed by HIP.
-        if is_unfamiliar && hip.quirks().is_untested {
-            hip.replays.leave_to_hip();
+        if has_unknown_format && hip.quirks().is_untested {
+            hip.replays.require_hip_timing();
         }
         // Without direct dispatch, HIP submits a branching graph's kernels from threads of its own.
-        graph.is_left_to_hip = !has_packets && asked.kernels > 0;
-        graph.is_learned = !graph.is_left_to_hip;
-        let commands = graph.commands(asked.copies);
+        graph.needs_hip_timing = !has_packets && queries.kernels > 0;
+        graph.has_known_contents = !graph.needs_hip_timing;
+        let commands = graph.commands(queries.copies);
         if let Some(parts) = parts {
-            graph.learn(parts, has_packets && commands == 0 && !is_unfamiliar);
+            graph.learn(parts, has_packets && commands == 0 && !has_unknown_format);
         }
         if imprecise > 0 {
             producer.count(
-                self.sites.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime)),
+                self.cache.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime)),
                 imprecise.into(),
             );
         }
@@ -122,28 +123,28 @@ impl Calls {
     }
 
     /// How many operations a replay has, as far as is known, unless it has been captured into another graph.
-    pub(super) fn count_replay(&mut self, hip: &Hip, frame: &Frame, asked: TimingQueries) -> Option<u32> {
-        let queries = asked.kernels + asked.copies;
-        (frame.operations.is_some() || queries > 0 || !hip.streams.any_capturing()).then_some(())?;
-        let site = self.sites.get(frame.site?)?;
-        let graph = site.graph.as_mut()?;
-        site.size = match frame.operations {
+    pub(super) fn count_replay(&mut self, hip: &Hip, frame: &Frame, queries: TimingQueries) -> Option<u32> {
+        let total = queries.kernels + queries.copies;
+        (frame.operations.is_some() || total > 0 || !hip.streams.any_capturing()).then_some(())?;
+        let entry = self.cache.get(frame.entry?)?;
+        let graph = entry.graph.as_mut()?;
+        entry.size = match frame.operations {
             Some(operations) => operations,
-            None if frame.weight == 0 => site.size,
+            None if frame.weight == 0 => entry.size,
             None => {
-                graph.is_learned = queries > 0;
-                if queries == 0 && !graph.contents.is_complete {
+                graph.has_known_contents = total > 0;
+                if total == 0 && !graph.contents.is_complete {
                     graph.learn(Vec::new(), true);
                 }
-                // HIP asks once more than there are operations. A release that asks only once for a whole replay
-                // still has records to come.
-                queries.saturating_sub(1).max((asked.kernels > 0 && hip.reports_work()).into())
+                // HIP makes one more query than there are operations. A release that makes only one for a whole replay
+                // still delivers records.
+                total.saturating_sub(1).max((queries.kernels > 0 && hip.reports_work()).into())
             }
         };
-        Some(site.size)
+        Some(entry.size)
     }
 
-    /// Tells the pipeline of a replay. That knows what the graph holds, and so counts its kernels and what is skipped of it.
+    /// Reports a replay to the pipeline, which knows the graph's contents and counts its kernels and skipped work.
     pub(super) fn send_replay(
         &mut self,
         producer: &mut Producer,
@@ -151,7 +152,7 @@ impl Calls {
         (graph, stream): (GraphId, Stream),
         exported: bool,
     ) {
-        let known = frame.site.and_then(|site| self.sites.get(site)?.graph.as_deref());
+        let known = frame.entry.and_then(|entry| self.cache.get(entry)?.graph.as_deref());
         for (counter, count) in known.iter().flat_map(|known| &known.copies).flat_map(|it| &it.counts) {
             producer.count(*counter, *count);
         }

@@ -13,14 +13,14 @@ use rocm_otel_model::{CorrelationId, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::Return;
-use self::fast_path::{Exported, FastLaunch, LastStream};
+use self::fast_path::{ExportedLaunch, FastLaunch, LastStream};
 pub use self::graph::KnownGraph;
 use super::functions::IDS;
 use super::replays::{GraphLock, Observer};
-use super::sites::{SiteId, Sites};
 use super::streams::{Handle, StreamCache};
 use super::thread::CurrentCall;
 use super::timing::TimingQueries;
+use super::work_cache::{EntryId, WorkCache};
 use super::{Hip, teardown};
 use crate::sampling::{Decision, LatencyBaseline};
 
@@ -32,17 +32,17 @@ struct Frame {
     start: u64,
     decision: Decision,
     weight: u32,
-    site: Option<SiteId>,
+    entry: Option<EntryId>,
     graph: Option<GraphId>,
     /// How many operations it has queued, if its packets or its list of devices have shown that.
     operations: Option<u32>,
-    /// Whether it is a launch like one that has succeeded, and so succeeds if HIP queues it.
-    proven: bool,
+    /// Whether an equivalent launch has succeeded before, so that this one succeeds if HIP queues it.
+    has_succeeded_before: bool,
     /// The stream that it destroys, which can't be looked up afterwards.
-    doomed: Option<Stream>,
-    /// That of the graph that it changes.
+    destroyed_stream: Option<Stream>,
+    /// Held while the call changes a graph.
     graph_lock: Option<GraphLock>,
-    /// Those of the call that encloses it.
+    /// The timing queries of the enclosing call, which are restored when this one returns.
     outer_queries: TimingQueries,
 }
 
@@ -54,11 +54,11 @@ impl Frame {
             start,
             decision,
             weight: 0,
-            site: None,
+            entry: None,
             graph: None,
             operations: None,
-            proven: false,
-            doomed: None,
+            has_succeeded_before: false,
+            destroyed_stream: None,
             graph_lock: None,
             outer_queries,
         }
@@ -67,12 +67,12 @@ impl Frame {
 
 pub struct Calls {
     fast_launch: Option<FastLaunch>,
-    exported: Option<Exported>,
-    /// It holds until a call that might change the thread's device.
+    exported: Option<ExportedLaunch>,
+    /// Valid until a call that might change the thread's device.
     last_stream: Option<LastStream>,
     frames: Vec<Frame>,
     baselines: Vec<LatencyBaseline>,
-    sites: Sites,
+    cache: WorkCache,
     streams: StreamCache,
     statuses: FxHashMap<Status, Symbol>,
     pub observer: Observer,
@@ -86,7 +86,7 @@ impl Default for Calls {
             last_stream: None,
             frames: Vec::with_capacity(MAX_DEPTH),
             baselines: vec![LatencyBaseline::default(); IDS],
-            sites: Sites::default(),
+            cache: WorkCache::default(),
             streams: StreamCache::default(),
             statuses: FxHashMap::default(),
             observer: Observer::default(),
@@ -98,7 +98,7 @@ impl Calls {
     pub fn current_call(&self) -> CurrentCall {
         match (self.frames.last(), self.fast_launch) {
             (Some(frame), _) => CurrentCall::Call(frame.id, frame.decision),
-            (None, Some(_)) => self.exported.map_or(CurrentCall::Unexported, Exported::current_call),
+            (None, Some(_)) => self.exported.map_or(CurrentCall::Unexported, ExportedLaunch::current_call),
             (None, None) => CurrentCall::Nothing,
         }
     }
@@ -107,7 +107,7 @@ impl Calls {
     pub fn stream(&mut self, hip: &Hip, handle: Handle, valid: bool) -> Option<Stream> {
         let stream = self.streams.resolve(&hip.streams, &hip.runtime, handle, valid)?;
         if handle == STREAM_PER_THREAD as Handle {
-            teardown::note_own_stream(hip, stream.device);
+            teardown::note_per_thread_stream(hip, stream.device);
         }
         Some(stream)
     }

@@ -12,7 +12,7 @@ use crate::domains::hip::functions::FunctionInfo;
 use crate::domains::hip::streams::Handle;
 
 impl Calls {
-    /// Tells the pipeline each part of a launch on several devices, and gives how many they are if that is known.
+    /// Sends each part of a launch on several devices to the pipeline, and returns their number if it is known.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function`. If the list `is_valid`, HIP must have

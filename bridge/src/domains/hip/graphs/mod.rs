@@ -1,7 +1,7 @@
-//! Follows what graphs copy, from the calls that make and change their nodes.
+//! Tracks the copies in graphs, from the calls that create and change their nodes.
 //!
-//! What a replay submits does not tell. HIP makes a copy with the CPU, with a kernel or with a DMA engine, whole or in
-//! pieces, and its record may lack the size or misstate the direction.
+//! A replay's packets are not enough for that. HIP copies with the CPU, with a kernel or with a DMA engine, whole or in
+//! pieces, and its record may lack the size or have the wrong direction.
 
 mod tables;
 
@@ -24,7 +24,7 @@ use crate::os::guard::lock;
 pub struct Graphs(Mutex<Tables>);
 
 impl Graphs {
-    /// What is known of `exec`, unless it was instantiated unseen.
+    /// What is known of `exec`, or `None` if it was instantiated while tracing was paused.
     pub fn executable(&self, exec: u64) -> Option<Executable> {
         lock(&self.0).executable(exec).cloned()
     }
@@ -34,19 +34,19 @@ impl Graphs {
         lock(&self.0).executable(exec).is_none_or(|it| it.has_branches)
     }
 
-    /// Notes that graphs may have changed unseen.
+    /// Forgets all graphs, because any may have changed without our knowing.
     pub fn forget(&self) {
         *lock(&self.0) = Tables::default();
     }
 }
 
 impl Hip {
-    /// Notes a copy that a call has asked of a stream in capture, and says whether that has made a node. HIP runs some
-    /// kinds of copy at once.
+    /// Records a copy on a stream that is being captured, and returns whether it became a node. HIP runs some kinds of
+    /// copy at once instead.
     ///
     /// # Safety
-    /// This thread must be in that call, which has succeeded, and its calls must be muted.
-    pub(super) unsafe fn follow_captured_copy(&self, stream: Handle, copy: LocatedCopy) -> bool {
+    /// This thread must be in that call, which has succeeded, and its calls must be suppressed.
+    pub(super) unsafe fn track_captured_copy(&self, stream: Handle, copy: LocatedCopy) -> bool {
         // SAFETY: the caller's promise.
         let last = unsafe { self.runtime.last_captured_copy(stream as hip_sys::Stream) };
         let mut tables = lock(&self.graphs.0);
@@ -55,19 +55,19 @@ impl Hip {
             .is_some()
     }
 
-    /// Follows the `edit` of a call that has returned, and that ran from `start` to `end`.
+    /// Applies the `edit` of a returning call to the tables.
     ///
     /// # Safety
     /// This thread must still be in that call.
     #[inline(never)]
-    pub(super) unsafe fn follow_edit(
+    pub(super) unsafe fn track_edit(
         &self,
         producer: &Producer,
         edit: GraphEdit,
         succeeded: bool,
         (start, end): (u64, u64),
     ) -> Option<()> {
-        // No question is asked under the lock, since HIP takes locks of its own.
+        // HIP is never called under this lock, since it takes locks of its own.
         let tables = || lock(&self.graphs.0);
         // SAFETY: it is called only for graphs that the call has accepted.
         let nodes = |graph: *mut c_void| suppressed(|| unsafe { self.runtime.graph_nodes(graph) });
@@ -106,7 +106,7 @@ impl Hip {
             GraphEdit::Instantiate { exec, graph } => {
                 let nodes = nodes(graph)?;
                 tables().instantiate(exec as u64, &nodes, end);
-                self.follow_instantiation(producer, exec as u64, nodes.memory, end);
+                self.track_instantiation(producer, exec as u64, nodes.memory, end);
             }
             GraphEdit::SetExecCopy { exec, node, copy } => {
                 let copy = locate(copy);

@@ -1,15 +1,15 @@
 //! The copies of graphs' nodes, and the nodes of executable graphs.
 //!
-//! HIP gives out a handle again as soon as it is free, perhaps before the thread that freed it has got here. So each entry
-//! has the time at which its call returned, and only a call that began later can destroy it.
+//! HIP reuses a handle as soon as it is free, perhaps before the thread that freed it has updated these tables. So each
+//! entry has the time at which its call returned, and only a call that began later can remove it.
 
 use hip_sys::{GraphNodes, TransferNode};
 use rustc_hash::FxHashMap;
 
 use crate::domains::hip::copies::LocatedCopy;
 
-/// For the nodes of graphs, and for executable graphs together with their nodes. A full table starts afresh, and each copy
-/// that it has forgotten is counted as one without a size.
+/// The limit for graphs' nodes, and for executable graphs together with their nodes. A full table is cleared, and each
+/// copy that is forgotten is then counted as having no size.
 const MAX_ENTRIES: usize = 1 << 16;
 
 struct CopyNode {
@@ -24,7 +24,7 @@ struct CopyNode {
 pub struct Transfer {
     /// The node that it was instantiated from, by which calls name it.
     pub source: TransferNode,
-    /// None for a fill, and for a copy that was not seen to be made.
+    /// None for a fill, and for a copy whose parameters were not seen.
     pub copy: Option<LocatedCopy>,
     pub is_enabled: bool,
 }
@@ -40,7 +40,7 @@ pub struct Executable {
 pub struct Tables {
     nodes: FxHashMap<u64, CopyNode>,
     executables: FxHashMap<u64, Executable>,
-    /// The executable graphs and their transfers.
+    /// The number of executable graphs plus the number of their transfers.
     executable_entries: usize,
 }
 
@@ -67,7 +67,7 @@ impl Tables {
         self.nodes.extend(copy.map(|copy| (node, CopyNode { graph, copy, since })));
     }
 
-    /// The nodes of `clone`, which lie in `graph`, have the copies of the `original`'s.
+    /// Gives each node of `clone`, which is part of `graph`, the copy of the matching node of `original`.
     pub fn add_clone(&mut self, graph: u64, clone: &GraphNodes, original: &GraphNodes, since: u64) {
         for (new, old) in clone.transfers.iter().zip(&original.transfers) {
             self.set_copy(Some(graph), new.node, self.copy_of(old), since);
@@ -98,13 +98,13 @@ impl Tables {
         self.executables.get(&exec)
     }
 
-    /// The transfers of `exec` that are `node` or lie within it, or all.
+    /// The transfers of `exec` that are `node` or are inside it. Without a `node`, all of them.
     pub fn transfers(&mut self, exec: u64, node: Option<u64>) -> impl Iterator<Item = &mut Transfer> {
         let all = self.executables.get_mut(&exec).into_iter().flat_map(|it| &mut it.transfers);
         all.filter(move |it| node.is_none_or(|node| [it.source.node, it.source.outermost].contains(&node)))
     }
 
-    /// Gives those transfers the copies of `nodes`. An update that has failed may have changed any of them.
+    /// Gives the transfers in `child` the copies of `nodes`. A failed update has no `nodes`, and may have changed any.
     pub fn update(&mut self, exec: u64, child: Option<u64>, nodes: Option<&GraphNodes>) {
         let new = nodes.iter().flat_map(|nodes| &nodes.transfers);
         let mut copies = new.map(|node| self.copy_of(node)).collect::<Vec<_>>().into_iter();

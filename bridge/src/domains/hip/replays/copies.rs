@@ -1,4 +1,4 @@
-//! The copies of a graph's nodes: what a replay adds to the totals, and which of its operations is which.
+//! The copy nodes of a graph: what a replay adds to the totals, and which operation belongs to which node.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,7 @@ use crate::domains::hip::graphs::Executable;
 
 /// The enabled nodes of an executable graph that copy or fill, for its replays on one device.
 pub struct GraphCopies {
-    /// Those that a GPU makes, in the graph's order.
+    /// The copies that a GPU makes, in the graph's order.
     queued: Vec<(LocatedCopy, Work)>,
     /// Whether the parameters of every copy are known.
     is_complete: bool,
@@ -56,7 +56,7 @@ impl GraphCopies {
     }
 }
 
-/// The copies that no packet of a replay has been seen to make.
+/// The graph's copies that have not yet been matched to a packet of the replay.
 pub struct UnmatchedCopies {
     left: VecDeque<(LocatedCopy, Work)>,
     is_complete: bool,
@@ -70,11 +70,11 @@ impl UnmatchedCopies {
         }
     }
 
-    /// The work of one of HIP's kernels, which makes `copy`. There is none if that is only a piece of a node's copy, as
-    /// between two GPUs by way of the host.
+    /// Matches the `copy` that one of HIP's kernels makes to a node, and returns that node's work. Returns `None` if it
+    /// is only a piece of a node's copy, as between two GPUs by way of the host.
     pub fn take(&mut self, copy: Memcpy) -> Option<Work> {
         let Size::Bytes(bytes) = copy.size else { return None };
-        let is_it = |(node, _): &(LocatedCopy, Work)| {
+        let is_match = |(node, _): &(LocatedCopy, Work)| {
             // Registered memory can have another address on the GPU, so one end is enough.
             let mut ends = [copy.from, copy.to].into_iter().zip(node.addresses);
             let is_there = !node.is_linear || ends.any(|(end, address)| end == End::Address(address as _));
@@ -82,16 +82,16 @@ impl UnmatchedCopies {
                 matches!(node.ends, [Some(Location::Device(from)), Some(Location::Device(to))] if from != to);
             node.bytes == Some(bytes) && is_there && !is_between_gpus
         };
-        match self.left.iter().position(is_it) {
+        match self.left.iter().position(is_match) {
             Some(place) => self.left.remove(place).map(|(_, work)| work),
             None => (!self.is_complete).then_some(Work::Copy { bytes: Some(bytes), direction: None }),
         }
     }
 
-    /// The rest, which HIP runs as commands with records of their own.
+    /// The remaining copies, which HIP runs as commands with records of their own.
     pub fn into_items(self) -> Vec<BatchItem> {
         let item = |(copy, work): (LocatedCopy, Work)| {
-            // To HIP's records, all that is not a GPU's own memory is the host's.
+            // HIP's records treat everything but a GPU's own memory as host memory.
             let recorded = match copy.ends.map(|end| matches!(end, Some(Location::Device(_)))) {
                 _ if copy.ends[0] == Some(Location::Pageable) => Direction::HostToDevice,
                 [true, true] => Direction::DeviceToDevice,

@@ -1,10 +1,10 @@
 //! Keeps HIP from reading a graph that has been freed, or is being changed.
 //!
-//! HIP gives ROCr a signal handler for each batch of a replay, and a last one for a closing marker, which lets go of the
-//! graph. Under any tracer, a batch's handler reads the graph: on HIP 7 the names of its kernels, and on any release the
-//! streams that it has for its branches. ROCr runs handlers that are due in any order, so a graph that is destroyed in flight
-//! can be freed first. Here a launch's last handler is put off until the others have run, and they take turns with changes
-//! of their graph. The application waits for neither the GPU nor a host function.
+//! HIP gives ROCr a signal handler for each batch of a replay, and a last one for a closing marker, which releases the
+//! graph. Under any tracer, a batch's handler reads the graph: on HIP 7 its kernels' names, and on any release the
+//! streams of its branches. ROCr runs ready handlers in any order, so a graph that is destroyed in flight can be freed
+//! first. This module defers a launch's last handler until the others have run, and keeps handlers from running while
+//! their graph is being changed. The application waits for neither the GPU nor a host function.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -18,11 +18,12 @@ use rocm_otel_model::SECOND;
 use rocm_otel_preload::Object;
 
 use crate::domains::hip::Hip;
-use crate::domains::hip::submission::Redirected;
+use crate::domains::hip::submission::Hook;
 use crate::domains::hip::thread::with_thread;
 use crate::os;
 
-/// A handler's argument is a pointer, whose top 16 bits are free for its launch's place in `LAUNCH_STATES`. So a replay allocates nothing here.
+/// A handler's argument is a pointer. Its top 16 bits are free, and are tagged with the launch's index in
+/// `LAUNCH_STATES`, so a replay allocates nothing here.
 const TAG_SHIFT: u32 = 48;
 /// Several times the replays that HIP's queues can hold.
 const LAUNCHES: usize = 1 << 15;
@@ -30,26 +31,26 @@ const LOCKS: usize = 1 << 10;
 /// A handler takes microseconds and a change milliseconds, unless one needs something of the other.
 const LOCK_TIMEOUT: u64 = SECOND / 4;
 
-static REGISTER: Redirected = Redirected::new();
+static REGISTER: Hook = Hook::new();
 /// HIP has one function for all its batches and markers.
 static HANDLER: AtomicUsize = AtomicUsize::new(0);
-static LAUNCH_STATES: [Launch; LAUNCHES] = [const { Launch::new() }; LAUNCHES];
+static LAUNCH_STATES: [LaunchState; LAUNCHES] = [const { LaunchState::new() }; LAUNCHES];
 static GRAPH_LOCKS: [AtomicBool; LOCKS] = [const { AtomicBool::new(false) }; LOCKS];
 
-/// A launch's handlers are known by their tagged arguments.
-struct Launch {
+/// The handlers of one graph launch, each identified by its tagged argument.
+struct LaunchState {
     /// How many are still to run.
     pending: AtomicU16,
     /// The one that was registered last.
     last: AtomicUsize,
-    /// One that is due and has been put off, or 0. Only the completion thread uses it.
+    /// The handler that is ready but has been deferred, or 0. Only the completion thread uses it.
     deferred: AtomicUsize,
-    /// Its graph's place in `GRAPH_LOCKS`.
+    /// The graph's index in `GRAPH_LOCKS`.
     lock: AtomicU16,
     has_branches: AtomicBool,
 }
 
-impl Launch {
+impl LaunchState {
     const fn new() -> Self {
         Self {
             pending: AtomicU16::new(0),
@@ -70,17 +71,17 @@ impl Launch {
 pub struct GraphLock(&'static AtomicBool);
 
 impl GraphLock {
-    fn place(graph: u64) -> u16 {
+    fn index(graph: u64) -> u16 {
         (graph.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16 % LOCKS as u16
     }
 
-    /// Gives nothing once it has waited too long.
+    /// Returns `None` after `LOCK_TIMEOUT`.
     pub fn acquire(graph: u64) -> Option<Self> {
-        Self::acquire_at(Self::place(graph))
+        Self::acquire_at(Self::index(graph))
     }
 
-    fn acquire_at(place: u16) -> Option<Self> {
-        let (flag, mut deadline) = (GRAPH_LOCKS.get(usize::from(place))?, None);
+    fn acquire_at(index: u16) -> Option<Self> {
+        let (flag, mut deadline) = (GRAPH_LOCKS.get(usize::from(index))?, None);
         while flag.swap(true, Acquire) {
             (os::now() < *deadline.get_or_insert_with(|| os::now() + LOCK_TIMEOUT)).then_some(())?;
             os::sleep(Duration::from_micros(10));
@@ -96,14 +97,14 @@ impl Drop for GraphLock {
 }
 
 /// What one thread has to know to tag the handlers that it registers.
-pub struct Handling {
+pub struct HandlerTags {
     /// The tag of the launch that it is in.
     tag: Cell<Option<usize>>,
     /// The tagged argument of the handler that it is running, which may register itself again.
     running: Cell<usize>,
 }
 
-impl Handling {
+impl HandlerTags {
     pub const fn new() -> Self {
         Self { tag: Cell::new(None), running: Cell::new(0) }
     }
@@ -112,8 +113,8 @@ impl Handling {
     #[inline]
     pub fn begin_launch(&self, call: u64, graph: u64, has_branches: bool) {
         let tag = (call as usize % LAUNCHES) << TAG_SHIFT;
-        Launch::of(tag).lock.store(GraphLock::place(graph), Relaxed);
-        Launch::of(tag).has_branches.store(has_branches, Relaxed);
+        LaunchState::of(tag).lock.store(GraphLock::index(graph), Relaxed);
+        LaunchState::of(tag).has_branches.store(has_branches, Relaxed);
         self.tag.set(Some(tag));
     }
 
@@ -131,7 +132,7 @@ impl Handling {
     }
 }
 
-/// Begins to see the handlers that `hip` registers.
+/// Hooks the function with which `hip` registers its handlers.
 ///
 /// # Safety
 /// HIP must still be starting. Call it once.
@@ -162,12 +163,12 @@ unsafe extern "C" fn register(
     // With a greater value, the GPU waits for the handler, which runs a host function of the application's.
     let can_tag =
         |_: &_| value <= 1 && untagged(argument.addr()) == argument.addr() && is_hips_handler(handler);
-    let tagged = with_thread(|thread| thread.handling.tag(argument.expose_provenance())).filter(can_tag);
+    let tagged = with_thread(|thread| thread.handler_tags.tag(argument.expose_provenance())).filter(can_tag);
     let Some((tagged, is_new)) = tagged else {
         // SAFETY: they are HIP's arguments.
         return unsafe { original(signal, condition, value, handler, argument) };
     };
-    let launch = Launch::of(tagged);
+    let launch = LaunchState::of(tagged);
     if is_new {
         launch.last.store(tagged, SeqCst);
     }
@@ -183,15 +184,16 @@ unsafe extern "C" fn register(
 /// HIP's handler never asks to be called again for the same signal, and only logs the signal's value.
 unsafe extern "C" fn handle(_: i64, tagged: *mut c_void) -> bool {
     // SAFETY: it is due.
-    unsafe { run_in_order(Launch::of(tagged.addr()), tagged.addr()) };
+    unsafe { run_in_order(LaunchState::of(tagged.addr()), tagged.addr()) };
     false
 }
 
-/// Runs the handler that is `due`, unless that is 0, and the one that has been put off, as far as it is their turn.
+/// Runs the handler that is `due`, unless that is 0, and any deferred one. The launch's last handler is deferred while
+/// others are pending.
 ///
 /// # Safety
 /// Only on the completion thread.
-unsafe fn run_in_order(launch: &Launch, due: usize) {
+unsafe fn run_in_order(launch: &LaunchState, due: usize) {
     // Of the two, at most one is the last.
     let mut due = [launch.deferred.swap(0, Relaxed), due];
     due.sort_by_key(|tagged| *tagged == launch.last.load(SeqCst));
@@ -215,26 +217,26 @@ unsafe fn run_in_order(launch: &Launch, due: usize) {
 }
 
 unsafe extern "C" fn run_late(tagged: *mut c_void) {
-    // SAFETY: it was due when it was put off, and this is the completion thread.
+    // SAFETY: it was due when it was deferred, and this is the completion thread.
     unsafe {
         run(tagged.addr());
-        run_in_order(Launch::of(tagged.addr()), 0);
+        run_in_order(LaunchState::of(tagged.addr()), 0);
     }
 }
 
 /// # Safety
 /// HIP's handler must be due to be called with that argument.
 unsafe fn run(tagged: usize) {
-    let launch = Launch::of(tagged);
+    let launch = LaunchState::of(tagged);
     let _graph = GraphLock::acquire_at(launch.lock.load(Relaxed));
     with_thread(|thread| {
-        thread.handling.running.set(tagged);
+        thread.handler_tags.running.set(tagged);
         // SAFETY: the address was stored before any handler was tagged, and the caller's promise.
         unsafe {
             let handler = std::mem::transmute::<usize, Option<Handler>>(HANDLER.load(SeqCst));
             handler.map(|handler| handler(0, ptr::with_exposed_provenance_mut(untagged(tagged))));
         }
-        thread.handling.running.set(0);
+        thread.handler_tags.running.set(0);
     });
     launch.pending.fetch_sub(1, SeqCst);
 }

@@ -2,8 +2,8 @@
 //!
 //! No release of HIP up to 7.2 can time a replay safely: `docs/contributing/rocm-internals.md` lists the faults. So HIP is not
 //! asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a completion
-//! signal from the `timer`, on which the GPU stamps its start and end. `copies` tells which node a copy is of.
-//! `handlers` keeps HIP from reading a graph that is gone, which it does under any tracer, even for a replay that is not timed.
+//! signal from the `timer`, on which the GPU stamps its start and end. `copies` matches each copy to its node. `handlers`
+//! keeps HIP from reading a freed graph, which it does under any tracer, even if the replay is not timed.
 
 mod copies;
 mod handlers;
@@ -18,13 +18,13 @@ use rocm_otel_model::SECOND;
 use rocm_otel_preload::Object;
 
 pub use self::copies::GraphCopies;
-pub use self::handlers::{GraphLock, Handling};
+pub use self::handlers::{GraphLock, HandlerTags};
 pub use self::observer::{Observed, Observer};
 use self::timer::Timer;
 use super::timing::TimingDecision;
 use super::{Hip, submission};
 
-/// How long a replay is taken to stay in flight at most.
+/// The longest that a replay is assumed to stay in flight.
 const IN_FLIGHT_FOR: u64 = 60 * SECOND;
 
 pub struct Replays {
@@ -32,8 +32,8 @@ pub struct Replays {
     timer: Option<Timer>,
     /// Whether HIP has been asked to time any replay.
     any_timed_by_hip: AtomicBool,
-    /// Whether it is to time them all from now on.
-    is_left_to_hip: AtomicBool,
+    /// Whether HIP is to time all replays from now on.
+    needs_hip_timing: AtomicBool,
     /// Whether HIP has submitted a launch from a thread of its own, as it does without direct dispatch.
     misses_launches: AtomicBool,
     /// Until when a graph that has been destroyed may still have a replay in flight.
@@ -56,20 +56,20 @@ impl Replays {
         Self {
             timer,
             any_timed_by_hip: AtomicBool::new(false),
-            is_left_to_hip: AtomicBool::new(false),
+            needs_hip_timing: AtomicBool::new(false),
             misses_launches: AtomicBool::new(false),
             may_free_until: AtomicU64::new(0),
         }
     }
 
     /// Stops reading the packets of a HIP that writes them in a way that has not been tested.
-    pub fn leave_to_hip(&self) {
-        self.is_left_to_hip.store(true, Relaxed);
+    pub fn require_hip_timing(&self) {
+        self.needs_hip_timing.store(true, Relaxed);
     }
 
     #[inline]
-    pub fn is_left_to_hip(&self) -> bool {
-        self.is_left_to_hip.load(Relaxed)
+    pub fn needs_hip_timing(&self) -> bool {
+        self.needs_hip_timing.load(Relaxed)
     }
 
     pub fn note_missed_launch(&self) {
@@ -86,8 +86,8 @@ impl Replays {
         now < self.may_free_until.load(Relaxed)
     }
 
-    /// Whether HIP's records of a graph's stored packets are wanted. If not, HIP 6.3 still makes one now and then, from
-    /// the stamps of a barrier.
+    /// Whether HIP's records of a graph's stored packets are wanted. HIP 6.3 sometimes makes one unasked, from the
+    /// timestamps of a barrier.
     #[inline]
     pub fn wants_records(&self) -> bool {
         self.any_timed_by_hip.load(Relaxed)
@@ -102,13 +102,12 @@ impl Hip {
         if can_observe && self.reports_work() { TimingDecision::ObserveLaunch } else { TimingDecision::Time }
     }
 
-    /// How to have a replay timed, if there is a safe way. The packets of a graph that `is_left_to_hip` are not to
-    /// be relied on.
-    pub(super) fn replay_timing(&self, is_left_to_hip: bool) -> Option<TimingDecision> {
+    /// How to have a replay timed, if there is a safe way. `needs_hip_timing` means that its packets are unreliable.
+    pub(super) fn replay_timing(&self, needs_hip_timing: bool) -> Option<TimingDecision> {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         match &self.replays.timer {
             _ if !self.reports_work() => Some(TimingDecision::Time),
-            Some(_) if !is_left_to_hip => Some(TimingDecision::ObserveGraph),
+            Some(_) if !needs_hip_timing => Some(TimingDecision::ObserveGraph),
             None if self.quirks().crashes_timing_graphs => {
                 if !HAS_WARNED.swap(true, Relaxed) {
                     tracing::warn!(
@@ -125,7 +124,7 @@ impl Hip {
         }
     }
 
-    /// Hands on the kernels of replays that have finished. Only the worker calls it.
+    /// Sends the records of replayed kernels that have finished. Only the worker calls it.
     pub fn collect_replays(&self) {
         if let Some(timer) = &self.replays.timer {
             super::suppressed(|| timer.collect(&self.bridge.channel));

@@ -8,13 +8,13 @@ use rocm_otel_model::{
 use rustc_hash::FxHashMap;
 
 use super::copies::{GraphCopies, UnmatchedCopies};
-use super::timer::{Timed, Timer};
+use super::timer::{TimedDispatch, Timer};
 use crate::channel::Producer;
 use crate::domains::hip::Hip;
 use crate::domains::hip::submission::{Packets, sees_doorbells};
 use crate::domains::hip::timing::work_of;
 
-/// A thread that has met more kernels in graphs starts afresh.
+/// A thread clears its cache of kernels when that has more than this.
 const MAX_KERNELS: usize = 1 << 16;
 
 /// Where a dispatch's times come from.
@@ -53,23 +53,23 @@ struct Kernel {
 pub struct Observed {
     /// Whether HIP has submitted any packet on this thread, if only a barrier.
     pub has_packets: bool,
-    /// How many of them will have a record.
+    /// How many of the packets will have a record.
     pub operations: u32,
     /// How many of those are cooperative kernels that HIP times itself, and so wrongly.
     pub imprecise: u32,
-    /// Those packets by what they do, if that was asked for.
+    /// The packets grouped by their work, if that was asked for.
     pub parts: Option<Vec<GraphPart>>,
     /// Whether HIP submitted it in a way that no release up to 7.2 has.
-    pub is_unfamiliar: bool,
+    pub has_unknown_format: bool,
 }
 
 #[derive(Default)]
 pub struct Observer {
     dispatches: Vec<Dispatch>,
     has_packets: bool,
-    is_unfamiliar: bool,
-    timed: Vec<Timed>,
-    /// By the address of their descriptors, which holds until code is unloaded.
+    has_unknown_format: bool,
+    timed: Vec<TimedDispatch>,
+    /// Keyed by the address of the kernel's descriptor, which is valid until code is unloaded.
     kernels: FxHashMap<u64, Option<Kernel>>,
     code_version: u32,
 }
@@ -82,26 +82,26 @@ impl Observer {
     pub unsafe fn inspect(
         &mut self,
         hip: &Hip,
-        Packets { queue, indices, has_asked }: Packets,
+        Packets { queue, indices, has_timing_query }: Packets,
     ) -> Option<()> {
         let timer = hip.replays.timer.as_ref()?;
         // SAFETY: the caller's promise.
         let packets = unsafe { queue.packets(indices) };
-        // Up to 7.2, HIP asks only about packets that it times itself, such as a kernel that another stream waits for.
-        // Later releases ask about every batch.
-        let is_bare = |(_, packet): (u64, &Packet)| {
+        // Up to 7.2, HIP makes a timing query only for packets that it times itself, such as a kernel that another stream
+        // waits for. Later releases make one for every batch.
+        let lacks_signal = |(_, packet): (u64, &Packet)| {
             packet.packet_type() == PacketType::KernelDispatch && !packet.has_completion_signal()
         };
-        let timed_by_hip = has_asked && !packets.clone().any(is_bare);
+        let timed_by_hip = has_timing_query && !packets.clone().any(lacks_signal);
         self.has_packets = true;
         let is_cooperative = queue.is_cooperative();
-        self.is_unfamiliar |= has_asked && !timed_by_hip;
+        self.has_unknown_format |= has_timing_query && !timed_by_hip;
         for (index, packet) in packets {
             let packet_type = packet.packet_type();
             let times = match packet_type {
                 PacketType::Barrier => continue,
                 PacketType::Unknown => {
-                    self.is_unfamiliar = true;
+                    self.has_unknown_format = true;
                     continue;
                 }
                 _ if timed_by_hip => Times::Hip,
@@ -121,7 +121,7 @@ impl Observer {
         Some(())
     }
 
-    /// Hands the dispatches of the replay `call` to the timer, as the call returns. The thread's calls must be muted.
+    /// Hands the dispatches of the replay `call` to the timer, as the call returns. The thread's calls must be suppressed.
     pub fn finish(
         &mut self,
         hip: &Hip,
@@ -134,7 +134,7 @@ impl Observer {
         if std::mem::replace(&mut self.code_version, version) != version || self.kernels.len() > MAX_KERNELS {
             self.kernels.clear();
         }
-        let (mut operations, mut is_unfamiliar) = (0, std::mem::take(&mut self.is_unfamiliar));
+        let (mut operations, mut has_unknown_format) = (0, std::mem::take(&mut self.has_unknown_format));
         let (mut unmatched, mut counts) = (UnmatchedCopies::of(copies), FxHashMap::<_, u32>::default());
         let mut imprecise = 0;
         for Dispatch { packet, queue, index, times, is_certain, is_cooperative } in self.dispatches.drain(..)
@@ -148,7 +148,7 @@ impl Observer {
             {
                 *work = unmatched.take(copy);
             }
-            is_unfamiliar |= kernel.is_none() && is_certain;
+            has_unknown_format |= kernel.is_none() && is_certain;
             let operation = kernel.and_then(|kernel| kernel.operation(call, packet, queue, times));
             if let Some(Operation { work, device, .. }) = operation {
                 operations += 1;
@@ -160,7 +160,7 @@ impl Observer {
             match (times, operation) {
                 (Times::Signal(signal), _) => {
                     let record = operation.zip(kernel.map(|kernel| kernel.agent));
-                    self.timed.push(Timed {
+                    self.timed.push(TimedDispatch {
                         signal,
                         queue,
                         index,
@@ -185,7 +185,7 @@ impl Observer {
             operations,
             imprecise,
             parts: wants_parts.then(|| counts.into_iter().map(part).collect()),
-            is_unfamiliar: is_unfamiliar || !sees_doorbells(hip),
+            has_unknown_format: has_unknown_format || !sees_doorbells(hip),
         })
     }
 }

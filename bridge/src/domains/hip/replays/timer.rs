@@ -20,42 +20,42 @@ const WAKE_AT: usize = 1 << 12;
 
 /// A kernel dispatch that has one of the timer's signals.
 #[derive(Clone, Copy)]
-pub struct Timed {
+pub struct TimedDispatch {
     pub signal: Signal,
     /// Its packet's queue, and its index there.
     pub queue: u32,
     pub index: u64,
     pub has_barrier_bit: bool,
-    /// All of its record but the times, and the GPU whose clock they are on. HIP's housekeeping has none.
+    /// Its record without the times, and the GPU whose clock stamps them. None for HIP's housekeeping kernels.
     pub record: Option<(Operation, Agent)>,
 }
 
-/// What the application's threads share with the worker, which never holds it for long, nor allocates under it.
+/// Shared by the application's threads and the worker, which neither holds the lock for long nor allocates under it.
 #[derive(Default)]
 struct Pool {
     free: Vec<Signal>,
     /// How many signals exist.
     created: usize,
-    submitted: Vec<Timed>,
+    submitted: Vec<TimedDispatch>,
     is_closed: bool,
 }
 
 #[derive(Default)]
-struct Consumer {
-    running: Vec<Timed>,
+struct WorkerState {
+    running: Vec<TimedDispatch>,
     producer: Option<Producer>,
 }
 
 pub struct Timer {
     pub rocr: Rocr,
     pool: Mutex<Pool>,
-    consumer: Mutex<Consumer>,
+    worker: Mutex<WorkerState>,
 }
 
 impl Timer {
     pub fn new(rocr: Rocr) -> Self {
         let pool = Pool { free: Vec::with_capacity(MAX_FREE_SIGNALS), ..Pool::default() };
-        Self { rocr, pool: Mutex::new(pool), consumer: Mutex::default() }
+        Self { rocr, pool: Mutex::new(pool), worker: Mutex::default() }
     }
 
     /// A signal for a packet, unless there are too many.
@@ -78,7 +78,7 @@ impl Timer {
     }
 
     /// Takes the dispatches of a replay whose launch is returning.
-    pub fn submit(&self, channel: &Channel, dispatches: &mut Vec<Timed>) {
+    pub fn submit(&self, channel: &Channel, dispatches: &mut Vec<TimedDispatch>) {
         let mut pool = lock(&self.pool);
         let before = pool.submitted.len();
         pool.submitted.append(dispatches);
@@ -91,7 +91,7 @@ impl Timer {
 
     /// Sends a record for each dispatch that is over, and takes its signal back.
     pub fn collect(&self, channel: &Arc<Channel>) -> Option<()> {
-        let Consumer { running, producer } = &mut *lock(&self.consumer);
+        let WorkerState { running, producer } = &mut *lock(&self.worker);
         let submitted = Some(lock(&self.pool))
             .filter(|pool| !pool.is_closed)
             .map(|mut pool| std::mem::take(&mut pool.submitted))?;
@@ -102,7 +102,7 @@ impl Timer {
         let (producer, passed) =
             (producer.get_or_insert_with(|| Producer::new(channel)), completed_indices(running));
         let mut freed = Vec::new();
-        running.retain(|&Timed { signal, queue, index, record, .. }| {
+        running.retain(|&TimedDispatch { signal, queue, index, record, .. }| {
             // SAFETY: as above, and the signal is the timer's until it is freed below.
             unsafe {
                 let is_complete = signal.is_complete();
@@ -132,7 +132,7 @@ impl Timer {
         pool.free.extend(signals.drain(signals.len().saturating_sub(room)..));
         pool.created -= signals.len();
         drop(pool);
-        // SAFETY: they are in no packet, and callers hold the collector's lock of a timer that is open or just closing.
+        // SAFETY: no packet has them, and callers hold the worker's lock of a timer that is open or just closing.
         signals.into_iter().for_each(|signal| unsafe { self.rocr.destroy_signal(signal) });
     }
 
@@ -140,7 +140,7 @@ impl Timer {
     pub fn close(&self, deadline: u64) {
         lock(&self.pool).is_closed = true;
         while os::now() < deadline {
-            match self.consumer.try_lock() {
+            match self.worker.try_lock() {
                 Err(TryLockError::WouldBlock) => os::sleep(Duration::from_micros(100)),
                 _ => {
                     let unused = std::mem::take(&mut lock(&self.pool).free);
@@ -152,7 +152,7 @@ impl Timer {
 }
 
 /// For each queue, an index up to which all packets are complete.
-fn completed_indices(running: &[Timed]) -> FxHashMap<u32, u64> {
+fn completed_indices(running: &[TimedDispatch]) -> FxHashMap<u32, u64> {
     let mut indices = FxHashMap::default();
     // SAFETY: a running dispatch's signal exists.
     for timed in running.iter().filter(|timed| timed.has_barrier_bit && unsafe { timed.signal.is_complete() })

@@ -1,4 +1,4 @@
-//! What one thread knows of each kernel, graph and kind of call that it repeats.
+//! A thread's cache of what it knows about each kernel, graph and kind of copy, fill or wait that it repeats.
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicU32;
@@ -14,11 +14,11 @@ use crate::channel::Counter;
 use crate::domains::rccl;
 use crate::sampling::Stride;
 
-/// A thread that has more starts afresh, which costs it a few timed launches.
-const MAX_SITES: usize = 1 << 16;
+/// A thread clears its cache when that has more, which costs it a few timed launches.
+const MAX_ENTRIES: usize = 1 << 16;
 const GRAPH_SLOTS: usize = 4_096;
 
-/// Tells threads that a handle may have come to mean something else.
+/// Counters that change when a kernel's or a graph's handle may have been reused, which invalidates cache entries.
 pub struct Versions {
     code: AtomicU32,
     all_graphs: AtomicU32,
@@ -53,28 +53,29 @@ impl Versions {
         self.code.load(Relaxed)
     }
 
-    /// On another device's stream, the same graph's kernels run elsewhere. And HIP's records may spell their names
-    /// otherwise than the packets do, so what the two show of a graph must not be added up.
-    pub fn graph(&self, handle: u64, device: u16, is_left_to_hip: bool) -> GraphId {
+    /// The id depends on the device, since the same graph's kernels run elsewhere on another device's stream. It also
+    /// depends on who times the graph: HIP's records may spell kernels' names differently from the packets, so the two
+    /// must not be added up.
+    pub fn graph(&self, handle: u64, device: u16, needs_hip_timing: bool) -> GraphId {
         let changes = self.slot(handle).load(Relaxed).wrapping_add(self.all_graphs.load(Relaxed));
         GraphId {
             handle,
-            version: changes.wrapping_add(u32::from(device) << 24 | u32::from(is_left_to_hip) << 23),
+            version: changes.wrapping_add(u32::from(device) << 24 | u32::from(needs_hip_timing) << 23),
         }
     }
 }
 
-/// The address of a kernel or a graph, or else a function and the order of magnitude of the bytes that it
-/// moves. The top bits, which no address has, tell which.
+/// The address of a kernel or a graph, or else a function and the order of magnitude of the bytes that it moves. The top
+/// bits, which no address uses, say which.
 type Key = u64;
 const GRAPH: Key = 1 << 63;
 const FUNCTION: Key = 1 << 62;
 
 #[derive(Default)]
-pub struct Site {
+pub struct CacheEntry {
     version: u32,
     pub stride: Stride,
-    /// A graph's operations, as its last timed replay suggested.
+    /// The number of a graph's operations, as estimated from its last timed replay.
     pub size: u32,
     pub graph: Option<Box<KnownGraph>>,
     name: Option<Symbol>,
@@ -88,80 +89,84 @@ pub struct Site {
     pub is_cooperative: bool,
 }
 
-/// A place in [`Sites`], which holds until the thread next looks one up outside a call.
+/// An index into [`WorkCache`], valid until the next [`WorkCache::trim`].
 #[derive(Clone, Copy)]
-pub struct SiteId(u32);
+pub struct EntryId(u32);
 
 #[derive(Default)]
-pub struct Sites {
-    places: FxHashMap<Key, SiteId>,
-    sites: Vec<Site>,
+pub struct WorkCache {
+    ids: FxHashMap<Key, EntryId>,
+    entries: Vec<CacheEntry>,
     counters: FxHashMap<CounterKey, Counter>,
 }
 
-impl Sites {
-    /// Call it only while no [`SiteId`] is held.
+impl WorkCache {
+    /// Call it only while no [`EntryId`] is held.
     #[inline]
     pub fn trim(&mut self) {
-        if self.sites.len() + self.counters.len() > MAX_SITES {
+        if self.entries.len() + self.counters.len() > MAX_ENTRIES {
             *self = Self::default();
         }
     }
 
     #[inline]
-    fn find(&mut self, key: Key, version: u32) -> SiteId {
-        let id = self.places.get(&key).copied().unwrap_or_else(|| self.add(key, version));
-        if let Some(site) = self.get(id).filter(|site| site.version != version) {
-            *site = Site { version, ..Site::default() };
+    fn find(&mut self, key: Key, version: u32) -> EntryId {
+        let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, version));
+        if let Some(entry) = self.get(id).filter(|entry| entry.version != version) {
+            *entry = CacheEntry { version, ..CacheEntry::default() };
         }
         id
     }
 
     #[cold]
-    fn add(&mut self, key: Key, version: u32) -> SiteId {
-        self.sites.push(Site { version, ..Site::default() });
-        *self.places.entry(key).or_insert(SiteId(self.sites.len() as u32 - 1))
+    fn add(&mut self, key: Key, version: u32) -> EntryId {
+        self.entries.push(CacheEntry { version, ..CacheEntry::default() });
+        *self.ids.entry(key).or_insert(EntryId(self.entries.len() as u32 - 1))
     }
 
     #[inline]
-    pub fn kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<SiteId> {
+    pub fn kernel(&mut self, versions: &Versions, kernel: Kernel) -> Option<EntryId> {
         (kernel != Kernel::Unknown).then(|| self.find(kernel.address() as Key, versions.code.load(Relaxed)))
     }
 
-    /// The same by its address, for a kernel that is known already.
+    /// As [`WorkCache::kernel`], for a kernel that is in the cache already.
     #[inline(always)]
-    pub fn known_kernel(&mut self, versions: &Versions, address: usize) -> Option<(SiteId, &mut Site)> {
-        let id = *self.places.get(&(address as Key))?;
-        Some((id, self.get(id).filter(|site| site.version == versions.code.load(Relaxed))?))
+    pub fn known_kernel(
+        &mut self,
+        versions: &Versions,
+        address: usize,
+    ) -> Option<(EntryId, &mut CacheEntry)> {
+        let id = *self.ids.get(&(address as Key))?;
+        Some((id, self.get(id).filter(|entry| entry.version == versions.code.load(Relaxed))?))
     }
 
     #[inline]
-    pub fn graph(&mut self, graph: GraphId) -> SiteId {
+    pub fn graph(&mut self, graph: GraphId) -> EntryId {
         self.find(GRAPH | graph.handle, graph.version)
     }
 
     #[inline]
-    pub fn function(&mut self, id: usize, bytes: u64) -> SiteId {
+    pub fn function(&mut self, id: usize, bytes: u64) -> EntryId {
         self.find(FUNCTION | (id as Key) << 8 | Key::from(bytes.leading_zeros() / 2), 0)
     }
 
     #[inline]
-    pub fn get(&mut self, id: SiteId) -> Option<&mut Site> {
-        self.sites.get_mut(id.0 as usize)
+    pub fn get(&mut self, id: EntryId) -> Option<&mut CacheEntry> {
+        self.entries.get_mut(id.0 as usize)
     }
 
-    /// The counter for `counted`, without a lock after the first time.
+    /// The counter for `key`, without a lock after the first time.
     #[inline]
-    pub fn counter(&mut self, hip: &Hip, counted: CounterKey) -> Counter {
-        *self.counters.entry(counted).or_insert_with(|| hip.bridge.channel.counter(counted))
+    pub fn counter(&mut self, hip: &Hip, key: CounterKey) -> Counter {
+        *self.counters.entry(key).or_insert_with(|| hip.bridge.channel.counter(key))
     }
 
     /// The counter of a named kernel's launches on `device`.
     #[inline]
-    pub fn launches(&mut self, hip: &Hip, id: SiteId, device: u16) -> Option<Counter> {
+    pub fn launches(&mut self, hip: &Hip, id: EntryId, device: u16) -> Option<Counter> {
         let name = match self.get(id)? {
-            Site { launches: Some((last, counter)), .. } if *last == device => return Some(*counter),
-            site => site.name?,
+            CacheEntry { launches: Some((last, counter)), .. } if *last == device => return Some(*counter),
+            entry => entry.name?,
         };
         let counter = self.counter(hip, CounterKey::Launches(name, Device::Ordinal(device)));
         self.get(id)?.launches = Some((device, counter));
@@ -169,8 +174,8 @@ impl Sites {
     }
 }
 
-impl Site {
-    /// The kernel's name. HIP follows a handle unchecked, so it is asked only after a launch `succeeded`.
+impl CacheEntry {
+    /// The kernel's name. HIP dereferences the handle unchecked, so it is asked only after a launch has `succeeded`.
     #[inline]
     pub fn name(&mut self, runtime: &Runtime, kernel: Kernel, succeeded: bool) -> Option<Symbol> {
         if self.name.is_none() && succeeded {
@@ -180,9 +185,9 @@ impl Site {
         self.name
     }
 
-    /// The counter for a launch that is no more demanding than one that has succeeded on `device`.
+    /// The kernel's launch counter, if this launch needs no more than one that has already succeeded on `device`.
     #[inline]
-    pub fn proven(&self, device: u16, shared_bytes: u32) -> Option<Counter> {
+    pub fn fast_path_counter(&self, device: u16, shared_bytes: u32) -> Option<Counter> {
         self.launches
             .filter(|(last, _)| *last == device && shared_bytes <= self.shared_bytes && !self.is_collective)
             .map(|(_, counter)| counter)

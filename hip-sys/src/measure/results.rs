@@ -1,4 +1,4 @@
-//! What the experiments have found. It is all plain numbers, since a child that crashes may write anything.
+//! The results of the experiments. They are plain numbers, since a child that crashes may write anything.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use crate::{Layout, StatusQuery};
 /// What rules out tracing a HIP through its callback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Flaw {
+pub enum Incompatibility {
     Crashes = 1,
     Hangs,
     Phases,
@@ -17,7 +17,7 @@ pub enum Flaw {
     Status,
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for Incompatibility {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Crashes => "it crashes when a call is traced",
@@ -32,57 +32,57 @@ impl fmt::Display for Flaw {
 
 /// How a function's arguments compare with the bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Comparison {
     Untried,
     Agrees,
     Differs,
     /// The call did not reach the tracer.
-    Silent,
+    NotTraced,
     /// HIP reports it as another function, whose arguments it is read by.
     Alias,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Findings {
+pub struct Results {
     /// Where the tracer's words begin, or 0.
     pub api_data_bytes: usize,
     /// Not 0 if the child has had to wait for a lock, which no thread of its own could release.
-    pub met_lock: u8,
-    /// Not 0 once HIP has come through a call that the tracer declined.
+    pub was_blocked: u8,
+    /// Not 0 once HIP has completed a call that the tracer declined.
     pub has_run: u8,
-    flaw: u8,
+    incompatibility: u8,
     status_query: u8,
-    verdicts: [u8; READ.len()],
+    comparisons: [u8; READ.len()],
     /// Where each function's `_spt` variant calls the tracer from, or 0.
     pub per_thread_callers: [usize; READ.len()],
 }
 
 const QUERIES: [StatusQuery; 2] = [StatusQuery::PeekAtLastError, StatusQuery::ExtGetLastError];
 
-impl Findings {
+impl Results {
     pub const NONE: Self = Self {
         api_data_bytes: 0,
-        met_lock: 0,
+        was_blocked: 0,
         has_run: 0,
-        flaw: 0,
+        incompatibility: 0,
         status_query: 0,
-        verdicts: [0; READ.len()],
+        comparisons: [0; READ.len()],
         per_thread_callers: [0; READ.len()],
     };
 
-    pub fn set_flaw(&mut self, flaw: Flaw) {
-        self.flaw = flaw as u8;
+    pub fn set_incompatibility(&mut self, incompatibility: Incompatibility) {
+        self.incompatibility = incompatibility as u8;
     }
 
-    pub fn flaw(&self) -> Option<Flaw> {
-        use Flaw::*;
+    pub fn incompatibility(&self) -> Option<Incompatibility> {
+        use Incompatibility::*;
         [Crashes, Hangs, Phases, UserWords, CorrelationId, Status]
             .into_iter()
-            .find(|it| *it as u8 == self.flaw)
+            .find(|it| *it as u8 == self.incompatibility)
     }
 
-    /// The last finding about the layout, which confirms it.
+    /// This is set last, and so confirms the layout.
     pub fn set_status_query(&mut self, query: StatusQuery) {
         self.status_query = query as u8 + 1;
     }
@@ -92,8 +92,8 @@ impl Findings {
         Layout::new(self.api_data_bytes, query)
     }
 
-    /// Why there is neither a layout nor a flaw.
-    pub fn gap(&self) -> &'static str {
+    /// Why there is neither a layout nor an incompatibility.
+    pub fn inconclusive_reason(&self) -> &'static str {
         match (self.has_run, self.api_data_bytes) {
             (0, _) => "HIP does not work in a child process",
             (_, 0) => "HIP keeps no call's data on the stack",
@@ -101,9 +101,9 @@ impl Findings {
         }
     }
 
-    pub fn set_verdict(&mut self, function: usize, verdict: Verdict) {
-        if let Some(place) = self.verdicts.get_mut(function) {
-            *place = verdict as u8;
+    pub fn set_comparison(&mut self, function: usize, comparison: Comparison) {
+        if let Some(place) = self.comparisons.get_mut(function) {
+            *place = comparison as u8;
         }
     }
 
@@ -113,11 +113,11 @@ impl Findings {
         }
     }
 
-    pub fn verdict(&self, function: usize) -> Verdict {
-        let is_it = |verdict: &Verdict| self.verdicts.get(function) == Some(&(*verdict as u8));
-        [Verdict::Untried, Verdict::Agrees, Verdict::Silent, Verdict::Alias]
+    pub fn comparison(&self, function: usize) -> Comparison {
+        let is_it = |comparison: &Comparison| self.comparisons.get(function) == Some(&(*comparison as u8));
+        [Comparison::Untried, Comparison::Agrees, Comparison::NotTraced, Comparison::Alias]
             .into_iter()
             .find(is_it)
-            .unwrap_or(Verdict::Differs)
+            .unwrap_or(Comparison::Differs)
     }
 }
