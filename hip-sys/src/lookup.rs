@@ -2,19 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::call::Handle;
 use crate::generated::types::*;
 use crate::shapes::element_bytes;
 use crate::{Runtime, SUCCESS, Status};
-
-type Handle = *mut c_void;
-
-/// The functions that only these queries need. If HIP lacks one, its query returns nothing.
-#[derive(Clone, Debug)]
-pub(crate) struct Lookups {
-    pub get_last_error: Option<unsafe extern "C" fn() -> Status>,
-    pub get_channel_desc: Option<unsafe extern "C" fn(*mut hipChannelFormatDesc, Handle) -> Status>,
-    pub mem_ptr_get_info: Option<unsafe extern "C" fn(Handle, *mut usize) -> Status>,
-}
 
 /// The kind of memory at an address. The number is the ordinal of the device that has the memory, or else of the device
 /// that was current when it was allocated.
@@ -85,7 +76,7 @@ impl Runtime {
     unsafe fn restore_last_error(&self, earlier: Status) {
         // SAFETY: HIP has started, and the pointer is valid.
         unsafe {
-            if let (SUCCESS, Some(clear)) = (earlier, self.lookups.get_last_error) {
+            if let (SUCCESS, Some(clear)) = (earlier, self.get_last_error) {
                 clear();
             }
             (self.get_device)(&mut 0);
@@ -99,7 +90,7 @@ impl Runtime {
     pub unsafe fn element_bytes(&self, array: Handle) -> Option<u64> {
         let mut format = hipChannelFormatDesc { x: 0, y: 0, z: 0, w: 0, f: 0 };
         // SAFETY: the caller's promise, and the pointer is valid.
-        let status = unsafe { self.lookups.get_channel_desc?(&mut format, array) };
+        let status = unsafe { self.get_channel_desc?(&mut format, array) };
         (status == SUCCESS).then(|| element_bytes(format) as u64)
     }
 
@@ -111,7 +102,7 @@ impl Runtime {
     pub unsafe fn size_at(&self, address: u64) -> Option<u64> {
         let mut bytes = 0;
         // SAFETY: HIP only looks the address up, and the pointer is valid.
-        let status = unsafe { self.lookups.mem_ptr_get_info?(address as Handle, &mut bytes) };
+        let status = unsafe { self.mem_ptr_get_info?(address as Handle, &mut bytes) };
         Some(if status == SUCCESS { bytes as u64 } else { 0 })
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use rocm_otel_preload::{Object, Open};
 
+use crate::call::Handle;
+use crate::generated::types::hipChannelFormatDesc;
 use crate::graphs::GraphQueries;
-use crate::lookup::Lookups;
 use crate::{
     CAPTURE_STATUS_NONE, Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream,
     StreamCallback, Version,
@@ -41,13 +42,16 @@ impl std::error::Error for Error {}
 /// A loaded HIP runtime, pinned for the life of the process. Each field is the function of that name,
 /// taken from the library itself and not from anything that interposes it. Making one calls none of them.
 ///
-/// All but the first five, `get_error_name` and `get_stream_device_id` start HIP (so they deadlock inside
+/// All but the first five public ones, `get_error_name` and `get_stream_device_id` start HIP (so they deadlock inside
 /// its own start-up), are traced, and overwrite the calling thread's last error.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Runtime {
     path: PathBuf,
-    pub(crate) lookups: Lookups,
+    // These four serve only the queries about memory and graphs, which return nothing if HIP lacks a function.
+    pub(crate) get_last_error: Option<unsafe extern "C" fn() -> Status>,
+    pub(crate) get_channel_desc: Option<unsafe extern "C" fn(*mut hipChannelFormatDesc, Handle) -> Status>,
+    pub(crate) mem_ptr_get_info: Option<unsafe extern "C" fn(Handle, *mut usize) -> Status>,
     pub(crate) graph_queries: Option<GraphQueries>,
     pub register_tracer_callback: unsafe extern "C" fn(callback: Option<Callback>),
     /// Gives "unknown" for an id that this release lacks.
@@ -116,11 +120,10 @@ impl Runtime {
         unsafe {
             Ok(Self {
                 path,
-                lookups: Lookups {
-                    get_last_error: hip.get(c"hipGetLastError").ok(),
-                    get_channel_desc: hip.get(c"hipGetChannelDesc").ok(),
-                    mem_ptr_get_info: hip.get(c"hipMemPtrGetInfo").ok(),
-                },
+
+                get_last_error: hip.get(c"hipGetLastError").ok(),
+                get_channel_desc: hip.get(c"hipGetChannelDesc").ok(),
+                mem_ptr_get_info: hip.get(c"hipMemPtrGetInfo").ok(),
                 graph_queries: hip.graph_queries().ok(),
                 register_tracer_callback: hip.get(REGISTER)?,
                 api_name: hip.get(c"hipApiName")?,

@@ -7,12 +7,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{ptr, slice};
 
+use super::Probe;
 use super::child::Memory;
-use super::results::{Comparison, Incompatibility, Results};
+use super::results::{Comparison, Incompatibility, QUERIES, Results};
 use super::sandbox::{self, Ending};
 use crate::call::Passed;
 use crate::calls::{API_DATA_BYTES, READ};
-use crate::{DISABLED, DOMAIN_API, ENABLED, Layout, Runtime, SUCCESS, Status, StatusQuery};
+use crate::{DISABLED, DOMAIN_API, ENABLED, Layout, Runtime, SUCCESS, Status};
 
 const REGISTERS: usize = 6;
 /// The words that a function is given, first in registers and then on the stack.
@@ -25,10 +26,7 @@ const USER_WORDS: [u64; 2] = [0x5EED_0001_5EED_0001, 0x5EED_0002_5EED_0002];
 /// The HIP to measure.
 pub struct Target<'a> {
     pub runtime: &'a Runtime,
-    /// The address of each function in [`READ`], or 0.
-    pub functions: &'a [usize],
-    /// The same for their `_spt` variants.
-    pub per_thread_functions: &'a [usize],
+    pub probe: &'a Probe,
     /// HIP's thread-local variables.
     pub thread_locals: Range<usize>,
 }
@@ -120,17 +118,16 @@ impl Experiments<'_> {
             None => self.find_layout(results, untraced)?,
         };
         let mut outcome = Ok(());
-        for (index, (&(name, arguments), &address)) in READ.iter().zip(self.target.functions).enumerate() {
+        for (index, (&(name, arguments), &address)) in
+            READ.iter().zip(&self.target.probe.functions).enumerate()
+        {
             if address != 0 && results.comparison(index) == Comparison::Untried {
                 let mode = TracerMode::Compare(layout, name, arguments);
                 let compared = self.compare(address, mode).and_then(|comparison| {
-                    results.set_per_thread_caller(index, self.find_per_thread_caller(index, mode)?);
-                    Ok(comparison)
+                    results.set_comparison(index, comparison, self.find_per_thread_caller(index, mode)?);
+                    Ok(())
                 });
-                match compared {
-                    Ok(comparison) => results.set_comparison(index, comparison),
-                    Err(stop) => outcome = Err(stop),
-                }
+                outcome = compared.and(outcome);
             }
         }
         outcome
@@ -140,7 +137,7 @@ impl Experiments<'_> {
     /// another address. Returns that address, or 0.
     fn find_per_thread_caller(&self, index: usize, mode: TracerMode) -> Result<usize, Stop> {
         let plain = self.seen.get().caller;
-        let Some(&variant @ 1..) = self.target.per_thread_functions.get(index) else { return Ok(0) };
+        let Some(&variant @ 1..) = self.target.probe.per_thread_functions.get(index) else { return Ok(0) };
         let agrees = self.compare(variant, mode)? == Comparison::Agrees;
         let caller = self.seen.get().caller;
         Ok(if agrees && plain != 0 && caller != plain { caller } else { 0 })
@@ -151,7 +148,7 @@ impl Experiments<'_> {
         // decide.
         let bytes = self.find_enter()?.map_or(API_DATA_BYTES, |enter| enter.saturating_sub(Layout::ENTER));
         results.api_data_bytes = bytes;
-        for query in [StatusQuery::PeekAtLastError, StatusQuery::ExtGetLastError] {
+        for query in QUERIES {
             let layout = Layout::new(bytes, query).ok_or(Incompatibility::UserWords)?;
             let traced = self.fail_and_succeed(TracerMode::Trace(layout))?;
             for Outcome { seen, .. } in traced {

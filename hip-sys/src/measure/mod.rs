@@ -90,8 +90,7 @@ impl Probe {
         from_headers: Option<Layout>,
     ) -> Result<Measured, Refusal> {
         let thread_locals = self.object.as_ref().and_then(Object::thread_locals).unwrap_or_default();
-        let Self { functions, per_thread_functions, .. } = self;
-        let target = Target { runtime, functions, per_thread_functions, thread_locals };
+        let target = Target { runtime, probe: self, thread_locals };
         let mut results = Results::NONE;
         let failure = match reason_not_to_clone(from_headers.is_some()) {
             Some(reason) => Some(reason.to_owned()),

@@ -58,7 +58,7 @@ pub struct Results {
     pub per_thread_callers: [usize; READ.len()],
 }
 
-const QUERIES: [StatusQuery; 2] = [StatusQuery::PeekAtLastError, StatusQuery::ExtGetLastError];
+pub const QUERIES: [StatusQuery; 2] = [StatusQuery::PeekAtLastError, StatusQuery::ExtGetLastError];
 
 impl Results {
     pub const NONE: Self = Self {
@@ -101,15 +101,11 @@ impl Results {
         }
     }
 
-    pub fn set_comparison(&mut self, function: usize, comparison: Comparison) {
-        if let Some(place) = self.comparisons.get_mut(function) {
-            *place = comparison as u8;
-        }
-    }
-
-    pub fn set_per_thread_caller(&mut self, function: usize, caller: usize) {
-        if let Some(place) = self.per_thread_callers.get_mut(function) {
-            *place = caller;
+    pub fn set_comparison(&mut self, function: usize, comparison: Comparison, per_thread_caller: usize) {
+        if let Some(places) =
+            self.per_thread_callers.get_mut(function).zip(self.comparisons.get_mut(function))
+        {
+            (*places.0, *places.1) = (per_thread_caller, comparison as u8);
         }
     }
 

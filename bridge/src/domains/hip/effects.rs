@@ -3,84 +3,42 @@
 use std::ffi::c_void;
 
 use hip_sys::{Arguments, Class};
-use rocm_otel_model::Stream;
 
-use super::Hip;
-use super::allocations::Succeeded;
+use super::calls::Returning;
 use super::flush_lock::Conflict;
 use super::functions::FunctionInfo;
-use super::streams::{Handle, current_device};
+use super::streams::Handle;
 use crate::channel::Producer;
 
-/// A call that has returned.
-pub struct Effect {
-    pub class: Class,
-    pub args: Arguments,
-    pub handle: Option<Handle>,
-    pub stream: Option<Stream>,
-    pub succeeded: bool,
-    pub start: u64,
-    pub end: u64,
-}
-
-impl Effect {
-    /// # Safety
-    /// `data` must be what HIP passed to the exit function of this call of `function`.
-    #[inline]
-    pub unsafe fn track(
-        self,
-        hip: &Hip,
-        producer: &mut Producer,
-        (function, data): (&FunctionInfo, *const c_void),
-    ) {
-        let Self { class, args, handle, stream, succeeded, start, end } = self;
-        let device =
-            || stream.map(|stream| stream.device).or_else(|| current_device(&hip.runtime)).unwrap_or(0);
-        let call = || Succeeded { handle, device: device(), start, end };
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(edit) = function.abi.graph_edit(data, succeeded) {
-                hip.track_edit(producer, edit, succeeded, (start, end));
+#[inline]
+pub fn track_effects(producer: &mut Producer, call: &Returning) {
+    let Returning { hip, function, handle, succeeded, .. } = *call;
+    // SAFETY: `data` is that of the returning call.
+    if let Some(edit) = unsafe { function.abi.graph_edit(call.data, succeeded) } {
+        // SAFETY: the edit is that call's.
+        unsafe { hip.track_edit(producer, call, edit) };
+    }
+    match (function.abi.class(), call.args) {
+        (Class::BeginCapture, _) if succeeded => {
+            hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), true)
+        }
+        (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), false),
+        (Class::GraphInstantiate | Class::GraphExecChange, Arguments::Graph { exec }) => {
+            hip.versions.graph_changed(Some(exec as u64));
+        }
+        (Class::GraphLaunch, Arguments::Graph { exec }) if succeeded => {
+            hip.track_replay(producer, call, exec as u64);
+        }
+        (Class::GraphExecChange, _) => hip.versions.graph_changed(None),
+        (Class::ModuleUnload, _) => hip.versions.code_unloaded(),
+        (Class::DeviceReset, _) => {
+            let device = call.device();
+            hip.streams.forget(|_, stream| stream.device == device);
+            if succeeded {
+                hip.track_reset(producer, device, call.end);
             }
         }
-        match (class, args) {
-            (Class::BeginCapture, _) if succeeded => {
-                hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), true)
-            }
-            (Class::EndCapture, _) => {
-                hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), false)
-            }
-            (Class::GraphInstantiate | Class::GraphExecChange, Arguments::Graph { exec }) => {
-                hip.versions.graph_changed(Some(exec as u64));
-            }
-            // SAFETY: the caller's promise.
-            (Class::GraphLaunch, Arguments::Graph { exec }) if succeeded => unsafe {
-                hip.track_replay(producer, exec as u64, call());
-            },
-            (Class::GraphExecChange, _) => hip.versions.graph_changed(None),
-            (Class::ModuleUnload, _) => hip.versions.code_unloaded(),
-            (Class::DeviceReset, _) => {
-                let device = device();
-                hip.streams.forget(|_, stream| stream.device == device);
-                if succeeded {
-                    hip.track_reset(producer, device, end);
-                }
-            }
-            (
-                _,
-                Arguments::Allocate { .. }
-                | Arguments::Free { .. }
-                | Arguments::Release { .. }
-                | Arguments::Retain { .. }
-                | Arguments::Map { .. }
-                | Arguments::Unmap { .. }
-                | Arguments::Variable { .. },
-            ) if succeeded => {
-                // SAFETY: the caller's promise.
-                unsafe { hip.track_memory(producer, args, call()) }
-            }
-            _ => {}
-        }
+        _ => hip.track_memory(producer, call),
     }
 }
 

@@ -11,6 +11,7 @@
 //!    streams on which HIP runs the branches of a graph.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
@@ -89,7 +90,8 @@ impl Flusher {
         });
         for &PendingRecords { stream, since } in &round.pending_records {
             // Those records went to another profiler or to nobody, and a capture may have begun during the pause.
-            if let Some(resumed) = Some(self.hip.resumed_at()).filter(|resumed| since < *resumed) {
+            let resumed = self.hip.resumed_at.load(Relaxed);
+            if since < resumed {
                 self.producer.send(Record::Drained(stream, resumed));
                 continue;
             }

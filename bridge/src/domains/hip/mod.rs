@@ -161,10 +161,6 @@ impl Hip {
         self.versions.graph_changed(None);
     }
 
-    fn resumed_at(&self) -> u64 {
-        self.resumed_at.load(Ordering::Relaxed)
-    }
-
     /// Whether every call is seen at this moment.
     pub fn is_tracing(&self) -> bool {
         self.sources.calls.is_tracing()

@@ -2,12 +2,12 @@
 
 use std::hash::BuildHasher;
 
-use hip_sys::{Arguments, Class};
-use rocm_otel_model::{CorrelationId, Device, Stream, Symbol, Work};
+use hip_sys::Class;
+use rocm_otel_model::{Arguments, CorrelationId, Device, Direction, Symbol, Work};
 use rustc_hash::FxBuildHasher;
 
-use super::Hip;
-use super::arguments::direction;
+use super::arguments::translate;
+use super::calls::Returning;
 use super::source::WorkSource;
 use super::thread::with_thread;
 use super::timing::{TimingDecision, TimingQueries};
@@ -57,61 +57,43 @@ pub struct Transfer {
     pub times: (u64, u64),
 }
 
-/// What is known of a call as it returns.
-pub struct Outcome {
-    pub class: Class,
-    pub args: Arguments,
-    /// The ordinal of the GPU that makes a copy.
-    pub gpu: Option<u16>,
-    pub stream: Option<Stream>,
-    pub succeeded: bool,
-    pub times: (u64, u64),
-}
-
-impl Hip {
-    /// Converts the number of packets that a call submitted into the timing queries that HIP's tracer would have made.
-    /// One copy can take any number of packets, or none.
-    #[inline(never)]
-    pub(super) fn count_packets(
-        &self,
-        source: &dyn WorkSource,
-        producer: &mut Producer,
-        seen: TimingQueries,
-        outcome: Outcome,
-    ) -> TimingQueries {
-        let (packets, none) = (seen.kernels, TimingQueries { kernels: 0, copies: 0, announced: 0, ..seen });
-        let queued = outcome.succeeded && (packets > 0 || !self.streams.any_capturing());
-        let timed = CorrelationId::new(seen.call).filter(|_| seen.timing == TimingDecision::Time);
-        let (work, is_empty) = match (outcome.class, outcome.args) {
-            (Class::Launch, _) => {
-                if let (true, 0, Some(call)) = (queued, packets, timed) {
-                    let kernel = with_thread(|thread| thread.expected_kernel.get()).unwrap_or_default();
-                    source.launch_lacks_kernel(producer, call, kernel, outcome.times.0);
-                }
-                return TimingQueries { kernels: queued.into(), ..none };
+/// Converts the number of packets that a call submitted into the timing queries that HIP's tracer would have made.
+/// One copy can take any number of packets, or none.
+#[inline(never)]
+pub(super) fn count_packets(
+    source: &dyn WorkSource,
+    producer: &mut Producer,
+    returning: &Returning,
+) -> TimingQueries {
+    let Returning { hip, function, queries: seen, start, end, .. } = *returning;
+    let (packets, none) = (seen.kernels, TimingQueries { kernels: 0, copies: 0, announced: 0, ..seen });
+    let queued = returning.succeeded && (packets > 0 || !hip.streams.any_capturing());
+    let timed = CorrelationId::new(seen.call).filter(|_| seen.timing == TimingDecision::Time);
+    let (work, is_empty) = match (function.abi.class(), translate(function, returning.args)) {
+        (Class::Launch, _) => {
+            if let (true, 0, Some(call)) = (queued, packets, timed) {
+                let kernel = with_thread(|thread| thread.expected_kernel.get()).unwrap_or_default();
+                source.launch_lacks_kernel(producer, call, kernel, start);
             }
-            // One command, with one more query than it has kernels.
-            (Class::GraphLaunch, _) if packets > 0 => {
-                return TimingQueries { kernels: packets + 1, announced: 1, ..none };
-            }
-            (_, Arguments::Fill { bytes }) => (Work::Fill { bytes: Some(bytes) }, bytes == 0),
-            (Class::Fill, _) => (Work::Fill { bytes: None }, false),
-            (_, Arguments::Copy { bytes, kind }) => {
-                let is_empty = bytes == Some(0) || kind == Some(hip_sys::Direction::HostToHost);
-                (Work::Copy { bytes, direction: kind.map(direction) }, is_empty)
-            }
-            (Class::Copy, _) => (Work::Copy { bytes: None, direction: None }, false),
-            _ => return none,
-        };
-        let queued = queued && (packets > 0 || !is_empty);
-        if let Some(call) = timed {
-            let device =
-                Device::Ordinal(outcome.gpu.or(outcome.stream.map(|stream| stream.device)).unwrap_or(0));
-            let transfer = queued.then_some(Transfer { work, device, times: outcome.times });
-            source.transfer_returned(producer, call, packets, transfer);
+            return TimingQueries { kernels: queued.into(), ..none };
         }
-        TimingQueries { copies: queued.into(), ..none }
+        // One command, with one more query than it has kernels.
+        (Class::GraphLaunch, _) if packets > 0 => {
+            return TimingQueries { kernels: packets + 1, announced: 1, ..none };
+        }
+        (_, Arguments::Fill { bytes }) => (Work::Fill { bytes }, bytes == Some(0)),
+        (_, Arguments::Copy { bytes, direction, .. }) => {
+            (Work::Copy { bytes, direction }, bytes == Some(0) || direction == Some(Direction::HostToHost))
+        }
+        _ => return none,
+    };
+    let queued = queued && (packets > 0 || !is_empty);
+    if let Some(call) = timed {
+        let gpu = returning.copied.map(|it| it.gpu).or(returning.stream.map(|it| it.device)).unwrap_or(0);
+        let transfer = queued.then_some(Transfer { work, device: Device::Ordinal(gpu), times: (start, end) });
+        source.transfer_returned(producer, call, packets, transfer);
     }
+    TimingQueries { copies: queued.into(), ..none }
 }
 
 /// Notes the fingerprint of the kernel that this thread's timed launch is about to submit.

@@ -222,15 +222,8 @@ unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
         Command::Copy(_) => copy_times::correct(record.begin_ns, record.end_ns),
         _ => (record.begin_ns, record.end_ns),
     };
-    let operation = Operation {
-        call,
-        work,
-        device,
-        queue: record.queue as u32,
-        start,
-        end,
-        details: OperationDetails::default(),
-    };
+    let (queue, details) = (record.queue as u32, OperationDetails::default());
+    let operation = Operation { call, work, device, queue, start, end, details };
     // The work of a call is counted as lost when the call stops waiting for it.
     if !state.recorder.producer.send(Record::Operation(operation)) && call.is_none() {
         state.recorder.producer.count(Counter::lost(work.span_type()), 1);

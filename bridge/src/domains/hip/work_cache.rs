@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hip_sys::{Kernel, Runtime};
-use rocm_otel_model::{CounterKey, Device, GraphId, Symbol};
+use rocm_otel_model::{CounterKey, Device, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 use super::Hip;
@@ -151,8 +151,8 @@ impl WorkCache {
     }
 
     #[inline]
-    pub fn get(&mut self, id: EntryId) -> Option<&mut CacheEntry> {
-        self.entries.get_mut(id.0 as usize)
+    pub fn get(&mut self, id: impl Into<Option<EntryId>>) -> Option<&mut CacheEntry> {
+        self.entries.get_mut(id.into()?.0 as usize)
     }
 
     /// The counter for `key`, without a lock after the first time.
@@ -161,9 +161,10 @@ impl WorkCache {
         *self.counters.entry(key).or_insert_with(|| hip.bridge.channel.counter(key))
     }
 
-    /// The counter of a named kernel's launches on `device`.
+    /// The counter of a named kernel's launches on the device of `stream`.
     #[inline]
-    pub fn launches(&mut self, hip: &Hip, id: EntryId, device: u16) -> Option<Counter> {
+    pub fn launches(&mut self, hip: &Hip, id: Option<EntryId>, stream: Option<Stream>) -> Option<Counter> {
+        let device = stream?.device;
         let name = match self.get(id)? {
             CacheEntry { launches: Some((last, counter)), .. } if *last == device => return Some(*counter),
             entry => entry.name?,
@@ -193,15 +194,10 @@ impl CacheEntry {
             .map(|(_, counter)| counter)
     }
 
+    /// With a name, the kernel's launches can be counted without their records.
     #[inline]
     pub fn known_name(&self) -> Option<Symbol> {
         self.name
-    }
-
-    /// Whether launches can be counted by name without their records.
-    #[inline]
-    pub fn is_named(&self) -> bool {
-        self.name.is_some()
     }
 }
 

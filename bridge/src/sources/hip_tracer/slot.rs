@@ -39,6 +39,11 @@ fn holder() -> Option<usize> {
     VARIABLE.get().map(|variable| variable.load(Relaxed))
 }
 
+/// If the slot can't be read, it is assumed to hold the bridge's callback.
+fn is_ours() -> bool {
+    holder().is_none_or(|holder| holder == own_callback())
+}
+
 fn stays_empty() -> bool {
     (0..EMPTY_FOR_MS).all(|_| {
         holder() == Some(0) && {
@@ -59,13 +64,13 @@ impl Tracer {
     }
 
     pub fn holds_slot(&self) -> bool {
-        self.slot() == Slot::Held && holder().is_none_or(|holder| holder == own_callback())
+        self.slot() == Slot::Held && is_ours()
     }
 
     /// Takes the slot, also from another profiler.
     pub fn take_slot(&self) {
         let mut slot = lock(&self.slot);
-        if *slot == Slot::Held && holder().is_none_or(|holder| holder == own_callback()) {
+        if *slot == Slot::Held && is_ours() {
             return;
         }
         self.hip.resume();

@@ -13,6 +13,7 @@ use rocm_otel_model::{Allocation, CounterKey, Device, Memory, Record, Repair};
 use self::tables::{Array, Tables};
 use super::Hip;
 use super::arguments::memory;
+use super::calls::Returning;
 use super::streams::Handle;
 use super::thread::suppressed;
 use crate::channel::Producer;
@@ -46,15 +47,13 @@ impl Allocations {
     }
 }
 
-/// A call that has succeeded and has not returned yet.
-#[derive(Clone, Copy)]
-pub struct Succeeded {
-    /// That of its stream, if it has one.
-    pub handle: Option<Handle>,
-    /// That of its stream, or else the current one.
-    pub device: u16,
-    pub start: u64,
-    pub end: u64,
+impl Returning<'_> {
+    /// Whether it has succeeded on a stream that is being captured.
+    fn is_captured(&self) -> bool {
+        // SAFETY: the call has succeeded on that stream.
+        self.succeeded
+            && self.handle.is_some_and(|handle| suppressed(|| unsafe { self.hip.is_captured(handle) }))
+    }
 }
 
 impl Hip {
@@ -103,29 +102,24 @@ impl Hip {
         }
     }
 
-    /// Records what a successful call has allocated, mapped or freed.
-    ///
-    /// # Safety
-    /// `args` must be the arguments of the call that this thread is in.
+    /// Records what a call has allocated, mapped or freed, if it has succeeded.
     #[inline(never)]
-    pub(super) unsafe fn track_memory(&self, producer: &mut Producer, args: Arguments, call: Succeeded) {
-        let Succeeded { device, start, end, .. } = call;
+    pub(super) fn track_memory(&self, producer: &mut Producer, call: &Returning) {
+        let Returning { start, end, succeeded: true, .. } = *call else { return };
         let (allocations, version, mut freed) = (&self.allocations, self.versions.code(), Vec::new());
-        // SAFETY: the caller's promise.
-        let is_captured =
-            || call.handle.is_some_and(|handle| suppressed(|| unsafe { self.is_captured(handle) }));
         let mut has_room = true;
-        match args {
+        match call.args {
             Arguments::Allocate { address, bytes, memory: kind, allocator } if !address.is_null() => {
+                let device = call.device();
                 let (key, mut memory, mut gpu) = (address as u64, memory(kind), device);
                 allocations.has_used_pools.fetch_or(allocator == Allocator::Pool, Relaxed);
                 match allocator {
-                    Allocator::Pool if is_captured() => return,
+                    Allocator::Pool if call.is_captured() => return,
                     Allocator::Plain | Allocator::Pool => {
                         if let Some(mut tables) = allocations.lock_if_used() {
-                            tables.remove_overlapping(key, bytes, end, &mut freed);
+                            tables.remove_overlapping((key, bytes), end, &mut freed);
                         }
-                        // SAFETY: the caller's promise.
+                        // SAFETY: this thread is in the call that has just allocated the memory.
                         let find = || suppressed(|| unsafe { self.runtime.locate(address, device) });
                         match (allocator == Allocator::Pool).then(find).flatten() {
                             Some(Location::Device(owner) | Location::SharedDevice(owner)) => gpu = owner,
@@ -152,17 +146,12 @@ impl Hip {
                     }
                 }
                 if has_room {
-                    let device = Device::Ordinal(gpu);
-                    producer.send(Record::Allocated(Allocation {
-                        address: key,
-                        bytes,
-                        memory,
-                        device,
-                        time: end,
-                    }));
+                    let allocation =
+                        Allocation { address: key, bytes, memory, device: Device::Ordinal(gpu), time: end };
+                    producer.send(Record::Allocated(allocation));
                 }
             }
-            Arguments::Free { address } if !address.is_null() && !is_captured() => {
+            Arguments::Free { address } if !address.is_null() && !call.is_captured() => {
                 if let Some(mut tables) = allocations.lock_if_used() {
                     tables.remove_array(address as u64, start);
                 }
@@ -184,7 +173,8 @@ impl Hip {
                 let takes_several = !self.quirks().unmaps_one_mapping_only;
                 allocations.lock_to_add().unmap((address as u64, bytes), takes_several, start, &mut freed);
             }
-            Arguments::Variable { address } if device > 0 && !address.is_null() => {
+            Arguments::Variable { address } if !address.is_null() => {
+                let device @ 1.. = call.device() else { return };
                 // SAFETY: HIP has started. It knows the address, unless the variable is empty.
                 if let Some(bytes @ 1..) = suppressed(|| unsafe { self.runtime.size_at(address as u64) }) {
                     let region = (address as u64, bytes);
@@ -245,19 +235,10 @@ impl Hip {
     }
 
     /// Records what a replay of `exec` leaves allocated, and which earlier allocations it frees.
-    ///
-    /// # Safety
-    /// The call that this thread is in must have launched it.
     #[inline]
-    pub(super) unsafe fn track_replay(
-        &self,
-        producer: &mut Producer,
-        exec: u64,
-        call: Succeeded,
-    ) -> Option<()> {
+    pub(super) fn track_replay(&self, producer: &mut Producer, call: &Returning, exec: u64) -> Option<()> {
         let nodes = self.allocations.lock_if_used()?.graph(exec)?;
-        // SAFETY: the caller's promise.
-        (!suppressed(|| unsafe { self.is_captured(call.handle.unwrap_or(0)) })).then_some(())?;
+        (!call.is_captured()).then_some(())?;
         for node in nodes.iter() {
             producer.send(match *node {
                 MemoryNode::Allocate { address, bytes, device } => {

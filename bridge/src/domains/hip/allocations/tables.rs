@@ -84,16 +84,11 @@ impl Tables {
     }
 
     /// Memory that was imported, or created while tracing was paused, is not tracked.
-    pub fn map(
-        &mut self,
-        (address, bytes): Extent,
-        handle: u64,
-        stamp: Stamp,
-        freed: &mut Vec<Chunk>,
-    ) -> bool {
+    pub fn map(&mut self, extent: Extent, handle: u64, stamp: Stamp, freed: &mut Vec<Chunk>) -> bool {
         self.retain(handle);
-        self.remove_overlapping(address, bytes, stamp.0, freed);
+        self.remove_overlapping(extent, stamp.0, freed);
         let Some(&Virtual { location, since, .. }) = self.chunks.get(&handle) else { return true };
+        let (address, bytes) = extent;
         let has_room =
             self.add_region(address, Region { bytes, location, stamp, chunk: Some((handle, since)) });
         if !has_room {
@@ -102,20 +97,15 @@ impl Tables {
         has_room
     }
 
-    pub fn unmap(
-        &mut self,
-        (address, bytes): Extent,
-        takes_several: bool,
-        start: u64,
-        freed: &mut Vec<Chunk>,
-    ) {
+    pub fn unmap(&mut self, extent: Extent, takes_several: bool, start: u64, freed: &mut Vec<Chunk>) {
+        let (address, bytes) = extent;
         if takes_several || self.regions.get(&address).is_some_and(|region| region.bytes == bytes) {
-            self.remove_overlapping(address, bytes, start, freed);
+            self.remove_overlapping(extent, start, freed);
         }
     }
 
     /// Removes the regions that overlap this one and were added no later than `time`.
-    pub fn remove_overlapping(&mut self, address: u64, bytes: u64, time: u64, freed: &mut Vec<Chunk>) {
+    pub fn remove_overlapping(&mut self, (address, bytes): Extent, time: u64, freed: &mut Vec<Chunk>) {
         let before_end = self.regions.range(..address.saturating_add(bytes)).rev();
         let overlapping =
             before_end.take_while(|(start, region)| start.saturating_add(region.bytes) > address);
@@ -128,14 +118,9 @@ impl Tables {
         }
     }
 
-    pub fn add_variable(
-        &mut self,
-        (address, bytes): Extent,
-        gpu: u16,
-        stamp: Stamp,
-        freed: &mut Vec<Chunk>,
-    ) -> bool {
-        self.remove_overlapping(address, bytes, stamp.0, freed);
+    pub fn add_variable(&mut self, extent: Extent, gpu: u16, stamp: Stamp, freed: &mut Vec<Chunk>) -> bool {
+        self.remove_overlapping(extent, stamp.0, freed);
+        let (address, bytes) = extent;
         self.add_region(address, Region { bytes, location: Location::Device(gpu), stamp, chunk: None })
     }
 

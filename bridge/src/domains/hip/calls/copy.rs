@@ -1,39 +1,25 @@
 //! The end of a call that copies: its bytes, counted by direction and GPU.
 
-use std::ffi::c_void;
-
 use rocm_otel_model::{BatchItem, BatchKey, CounterKey, Device, Record, Work};
 
-use super::{Calls, Frame};
+use super::{Calls, Returning};
 use crate::channel::Producer;
-use crate::domains::hip::Hip;
 use crate::domains::hip::arguments::direction;
 use crate::domains::hip::copies::{Copied, LocatedCopy};
-use crate::domains::hip::functions::FunctionInfo;
-use crate::domains::hip::streams::Handle;
 use crate::domains::hip::thread::suppressed;
-use crate::domains::hip::timing::TimingQueries;
 
 impl Calls {
-    /// Counts the copies of a call, and returns their total. Returns `None` if the call was captured into a graph, or its
-    /// arguments can't be read.
-    ///
-    /// # Safety
-    /// `data` must be what HIP passed to the exit function of a call of `function` that has succeeded.
+    /// Counts the copies of a call, and returns their total. Returns `None` if the call failed or was captured into a
+    /// graph, or its arguments can't be read.
     #[inline(never)]
-    pub(super) unsafe fn exit_copy(
-        &mut self,
-        hip: &Hip,
-        producer: &mut Producer,
-        (function, data): (&FunctionInfo, *const c_void),
-        (frame, queries): (&Frame, TimingQueries),
-        (handle, device): (Handle, u16),
-    ) -> Option<Copied> {
-        // SAFETY: the caller's promise.
+    pub(super) fn exit_copy(&mut self, producer: &mut Producer, call: &Returning) -> Option<Copied> {
+        let Returning { hip, function, data, queries, ref frame, .. } = *call;
+        let (handle, device) = (call.handle.filter(|_| call.succeeded)?, call.stream?.device);
+        // SAFETY: `data` is that of the returning call, which has succeeded.
         let copies = unsafe { function.abi.copies(data) }?;
         let is_batch = copies.clone().nth(1).is_some();
         let (mut total, mut items) = (None::<Copied>, Vec::new());
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread is still in that call.
         suppressed(|| unsafe {
             let has_queued = queries.kernels + queries.copies > 0;
             // The null stream may stand for the thread's own, which can be captured.
@@ -52,13 +38,11 @@ impl Calls {
                 let copied = copy.on(hip, device);
                 let (direction, gpu) = (copied.direction.map(direction), Device::Ordinal(copied.gpu));
                 if let Some(bytes @ 1..) = copied.bytes {
-                    producer.count(self.cache.counter(hip, CounterKey::CopiedBytes(direction, gpu)), bytes);
+                    self.count(hip, producer, CounterKey::CopiedBytes(direction, gpu), bytes);
                 }
                 if is_batch && copied.is_queued && frame.weight > 0 {
-                    items.push(BatchItem {
-                        work: Work::Copy { bytes: copied.bytes, direction },
-                        key: BatchKey::Device(gpu),
-                    });
+                    let work = Work::Copy { bytes: copied.bytes, direction };
+                    items.push(BatchItem { work, key: BatchKey::Device(gpu) });
                 }
                 total = Some(total.map_or(copied, |total| total.and(copied, device)));
             }

@@ -13,32 +13,45 @@ use crate::domains::hip::packets::KernelFingerprint;
 use crate::domains::hip::replays::GraphLock;
 use crate::domains::hip::streams::Handle;
 use crate::domains::hip::timing::{TimingDecision, TimingQueries};
-use crate::domains::hip::work_cache::EntryId;
+use crate::domains::hip::work_cache::CacheEntry;
 use crate::domains::hip::{Hip, packets};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Decision, ThreadSampler};
 
 /// A call that is beginning.
-#[derive(Clone, Copy)]
-struct Entering<'a> {
-    hip: &'a Hip,
+pub(super) struct Entering<'a> {
+    pub hip: &'a Hip,
+    pub frame: Frame,
     function: &'a FunctionInfo,
     /// What HIP passed to the enter function of this call of `function`.
     data: *const c_void,
+    thread_sampler: &'a mut ThreadSampler,
 }
 
 impl Entering<'_> {
     #[inline(always)]
-    fn arguments(self) -> Arguments {
+    fn arguments(&self) -> Arguments {
         // SAFETY: `data` is as the field says.
         unsafe { self.function.abi.arguments(self.data, false) }
     }
 
     #[inline(always)]
-    fn handle(self) -> Option<Handle> {
+    pub fn handle(&self) -> Option<Handle> {
         // SAFETY: `data` is as the field says.
         unsafe { self.function.abi.stream(self.data, false) }.map(|handle| handle as Handle)
+    }
+
+    /// Sets the call's sampling weight. Without an `entry`, only its GPU record can identify it, so it is always timed.
+    #[inline(always)]
+    pub fn set_weight(&mut self, entry: Option<&mut CacheEntry>) {
+        let (sampler, Frame { decision, start, .. }) = (&self.hip.bridge.sampler, &self.frame);
+        self.frame.weight = match entry {
+            Some(it) => {
+                self.thread_sampler.weight(sampler, *decision, &mut it.stride, *start, it.size.max(1))
+            }
+            None => (decision.detail != Detail::Off).into(),
+        };
     }
 }
 
@@ -85,7 +98,7 @@ impl Calls {
         id: CorrelationId,
         outer_queries: TimingQueries,
     ) -> TimingDecision {
-        let (call, class) = (Entering { hip, function, data }, function.abi.class());
+        let class = function.abi.class();
         let start = os::now();
         let detail = hip.bridge.sampler.level.current();
         let decision = match self.frames.last() {
@@ -99,10 +112,11 @@ impl Calls {
                 recorder.begin(thread, start, class == Class::GraphLaunch)
             }
         };
-        let mut frame = Frame::new(id, start, decision, outer_queries);
+        let frame = Frame::new(id, start, decision, outer_queries);
         if !function.trivial && recorder.has_owner() {
             recorder.producer.usage().enter();
         }
+        let mut call = Entering { hip, frame, function, data, thread_sampler: &mut recorder.thread_sampler };
         let mut watched_stream = None;
         if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
             let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
@@ -110,65 +124,38 @@ impl Calls {
             watched_stream = Some(stream);
         }
         let timing = match class {
-            Class::Launch => self.enter_launch(call, &mut recorder.thread_sampler, &mut frame),
-            _ => self.enter_other(call, &mut recorder.thread_sampler, &mut frame),
+            Class::Launch => self.enter_launch(&mut call),
+            _ => self.enter_other(&mut call),
         };
         if let Some((stream, last)) = watched_stream.zip(recorder.producer.claim_last_launches()) {
-            let kernel =
-                frame.entry.zip(stream).and_then(|(entry, it)| self.cache.launches(hip, entry, it.device));
+            let kernel = self.cache.launches(hip, call.frame.entry, stream);
             last.enter(pack(function.calls, stream), kernel.map(|kernel| pack(kernel, stream)));
         }
-        self.frames.push(frame);
+        self.frames.push(call.frame);
         timing
     }
 
-    /// Sets the call's sampling weight. Without an `entry`, only its GPU record can identify it, so it is always timed.
     #[inline(always)]
-    pub(super) fn set_weight(
-        &mut self,
-        hip: &Hip,
-        thread_sampler: &mut ThreadSampler,
-        entry: Option<EntryId>,
-        frame: &mut Frame,
-    ) {
-        frame.weight = match entry.and_then(|entry| self.cache.get(entry)) {
-            Some(entry) => thread_sampler.weight(
-                &hip.bridge.sampler,
-                frame.decision,
-                &mut entry.stride,
-                frame.start,
-                entry.size.max(1),
-            ),
-            None => (frame.decision.detail != Detail::Off).into(),
+    fn enter_launch(&mut self, call: &mut Entering) -> TimingDecision {
+        let (id, shared_bytes, grid) = match call.arguments() {
+            Arguments::Launch { kernel, shared_bytes, grid, .. } if call.function.launches_one => {
+                (self.cache.kernel(&call.hip.versions, kernel), shared_bytes, grid)
+            }
+            _ => (None, 0, [0; 3]),
         };
-    }
-
-    #[inline(always)]
-    fn enter_launch(
-        &mut self,
-        call: Entering,
-        thread_sampler: &mut ThreadSampler,
-        frame: &mut Frame,
-    ) -> TimingDecision {
-        let (mut shared, mut size) = (0, [0; 3]);
-        if let (Arguments::Launch { kernel, shared_bytes, grid, .. }, true) =
-            (call.arguments(), call.function.launches_one)
-        {
-            (frame.entry, shared, size) = (self.cache.kernel(&call.hip.versions, kernel), shared_bytes, grid);
+        let entry = self.cache.get(id);
+        let name = entry.as_ref().and_then(|it| it.known_name());
+        let is_cooperative =
+            entry.as_ref().is_some_and(|it| it.is_cooperative || call.function.is_cooperative);
+        let named = entry.filter(|_| name.is_some());
+        call.frame.entry = id;
+        call.frame.has_succeeded_before = named.as_ref().is_some_and(|it| shared_bytes <= it.shared_bytes);
+        call.set_weight(named.filter(|it| !it.is_collective));
+        if let Some(source) = call.hip.work_source().filter(|_| call.frame.weight > 0) {
+            source.launch_began(call.frame.id, call.frame.start);
+            packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(grid, name)));
         }
-        let named = frame.entry.filter(|entry| self.cache.get(*entry).is_some_and(|entry| entry.is_named()));
-        let sampled = named.filter(|entry| self.cache.get(*entry).is_some_and(|entry| !entry.is_collective));
-        self.set_weight(call.hip, thread_sampler, sampled, frame);
-        frame.has_succeeded_before =
-            named.and_then(|entry| self.cache.get(entry)).is_some_and(|entry| shared <= entry.shared_bytes);
-        if let Some(source) = call.hip.work_source().filter(|_| frame.weight > 0) {
-            let name = named.and_then(|entry| self.cache.get(entry)?.known_name());
-            source.launch_began(frame.id, frame.start);
-            packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(size, name)));
-        }
-        let entry = frame.entry.and_then(|entry| self.cache.get(entry));
-        let is_cooperative = entry.is_some_and(|entry| entry.is_cooperative || call.function.is_cooperative);
-        match frame.weight {
+        match call.frame.weight {
             0 => TimingDecision::DeclineLaunch,
             _ if is_cooperative => call.hip.cooperative_timing(),
             _ => TimingDecision::Time,
@@ -176,23 +163,13 @@ impl Calls {
     }
 
     #[inline(never)]
-    fn enter_other(
-        &mut self,
-        call: Entering,
-        thread_sampler: &mut ThreadSampler,
-        frame: &mut Frame,
-    ) -> TimingDecision {
-        let Entering { hip, function, .. } = call;
+    fn enter_other(&mut self, call: &mut Entering) -> TimingDecision {
+        let Entering { hip, function, .. } = *call;
         let class = function.abi.class();
         let bytes = match class {
             Class::GraphLaunch => {
                 let Arguments::Graph { exec } = call.arguments() else { return TimingDecision::DeclineGraph };
-                return self.enter_replay(
-                    hip,
-                    (exec as u64, call.handle().unwrap_or_default()),
-                    thread_sampler,
-                    frame,
-                );
+                return self.enter_replay(call, exec as u64);
             }
             // Later releases make a timing query for these, as for a kernel.
             Class::StreamOperation if hip.quirks().times_stream_operations => {
@@ -206,7 +183,7 @@ impl Calls {
             },
             Class::StreamDestroy => {
                 let handle = call.handle().unwrap_or_default();
-                frame.destroyed_stream = self.stream(hip, handle, false);
+                call.frame.destroyed_stream = self.stream(hip, handle, false);
                 // Once HIP has freed the stream, another thread may be given the same handle.
                 hip.streams.forget(|known, _| known == handle);
                 hip.streams.set_capturing(handle, 0, false);
@@ -215,15 +192,15 @@ impl Calls {
             // Destroying a graph only drops a reference. The graph lasts until its replays' handlers have run.
             Class::GraphExecChange if !function.destroys_graph => {
                 if let Arguments::Graph { exec } = call.arguments() {
-                    frame.graph_lock = GraphLock::acquire(exec as u64);
+                    call.frame.graph_lock = GraphLock::acquire(exec as u64);
                 }
                 return TimingDecision::NoOwnWork;
             }
             _ => return TimingDecision::NoOwnWork,
         };
-        frame.entry = bytes.map(|bytes| self.cache.function(function.id, bytes));
-        self.set_weight(hip, thread_sampler, frame.entry, frame);
-        if frame.weight > 0 && class != Class::Synchronize {
+        call.frame.entry = bytes.map(|bytes| self.cache.function(function.id, bytes));
+        call.set_weight(self.cache.get(call.frame.entry));
+        if call.frame.weight > 0 && class != Class::Synchronize {
             TimingDecision::Time
         } else {
             TimingDecision::NoOwnWork

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use hip_sys::{Class, ERROR_NOT_READY, Kernel, SUCCESS, Status};
+use hip_sys::{Class, ERROR_NOT_READY, SUCCESS, Status};
 use rocm_otel_config::Detail;
 use rocm_otel_model::{
     Arguments, Awaited, Call, CollectiveRecord, CounterKey, Direction, Domain, Export, Record, SECOND,
@@ -13,9 +13,10 @@ use super::{Calls, Frame};
 use crate::channel::{Counter, Producer, pack};
 use crate::domains::hip::Hip;
 use crate::domains::hip::arguments::translate;
-use crate::domains::hip::effects::Effect;
+use crate::domains::hip::copies::Copied;
+use crate::domains::hip::effects::track_effects;
 use crate::domains::hip::functions::FunctionInfo;
-use crate::domains::hip::packets::Outcome;
+use crate::domains::hip::packets::count_packets;
 use crate::domains::hip::streams::{Handle, current_device};
 use crate::domains::hip::timing::{Submitted, TimingQueries};
 use crate::domains::rccl;
@@ -30,6 +31,30 @@ pub struct Return {
     pub end: u64,
     pub status: Status,
     pub queries: TimingQueries,
+}
+
+/// A call that is returning. It exists only while this thread is in that call's exit function.
+pub struct Returning<'a> {
+    pub hip: &'a Hip,
+    pub function: &'a FunctionInfo,
+    /// What HIP passed to the exit function.
+    pub data: *const c_void,
+    pub args: hip_sys::Arguments,
+    pub handle: Option<Handle>,
+    pub stream: Option<Stream>,
+    pub copied: Option<Copied>,
+    pub queries: TimingQueries,
+    pub succeeded: bool,
+    pub start: u64,
+    pub end: u64,
+    pub(super) frame: Frame,
+}
+
+impl Returning<'_> {
+    /// The device of its stream, or else the current one.
+    pub fn device(&self) -> u16 {
+        self.stream.map(|stream| stream.device).or_else(|| current_device(&self.hip.runtime)).unwrap_or(0)
+    }
 }
 
 /// The GPU work that a call has queued.
@@ -65,7 +90,7 @@ impl Calls {
         data: *const c_void,
         Return { end, status, queries }: Return,
     ) -> Option<TimingQueries> {
-        let mut frame = self.frames.pop_if(|frame| frame.id.get() == queries.call)?;
+        let frame = self.frames.pop_if(|frame| frame.id.get() == queries.call)?;
 
         let producer = &mut recorder.producer;
         if self.frames.is_empty() {
@@ -76,60 +101,67 @@ impl Calls {
         // SAFETY: the caller's promise.
         let (args, handle) =
             unsafe { (function.abi.arguments(data, succeeded), function.abi.stream(data, succeeded)) };
-        let handle = handle.map(|handle| handle as Handle).or(matches!(
-            class,
-            Class::Launch | Class::Copy | Class::Fill
-        )
-        .then_some(0));
+        let queues_work = matches!(class, Class::Launch | Class::Copy | Class::Fill);
+        let handle = handle.map(|handle| handle as Handle).or(queues_work.then_some(0));
         let stream = if class == Class::StreamDestroy {
             frame.destroyed_stream
         } else {
             handle.and_then(|handle| self.stream(hip, handle, succeeded))
         };
-        let copied = match (class, handle.zip(stream)) {
-            // SAFETY: the caller's promise.
-            (Class::Copy, Some((handle, stream))) if succeeded && frame.decision.detail != Detail::Off => unsafe {
-                self.exit_copy(hip, producer, (function, data), (&frame, queries), (handle, stream.device))
-            },
-            _ => None,
+        let (start, is_off, outer_queries) =
+            (frame.start, frame.decision.detail == Detail::Off, frame.outer_queries);
+        let mut call = Returning {
+            hip,
+            function,
+            data,
+            args,
+            handle,
+            stream,
+            copied: None,
+            queries,
+            succeeded,
+            start,
+            end,
+            frame,
         };
-        let args = copied.map_or(args, |it| hip_sys::Arguments::Copy { bytes: it.bytes, kind: it.direction });
-
-        let queries = if let Some(source) = hip.work_source() {
-            let (gpu, times) = (copied.map(|it| it.gpu), (frame.start, end));
-            hip.count_packets(
-                source,
-                producer,
-                queries,
-                Outcome { class, args, gpu, stream, succeeded, times },
-            )
-        } else {
-            frame.operations = frame.graph.and_then(|_| self.exit_replay(hip, producer, &frame, queries));
-            queries
-        };
+        if class == Class::Copy
+            && !is_off
+            && let Some(copied) = self.exit_copy(producer, &call)
+        {
+            call.copied = Some(copied);
+            call.args = hip_sys::Arguments::Copy { bytes: copied.bytes, kind: copied.direction };
+        }
+        if let Some(source) = hip.work_source() {
+            call.queries = count_packets(source, producer, &call);
+        } else if call.frame.graph.is_some() {
+            call.frame.operations = self.exit_replay(producer, &call);
+        }
         if class == Class::Launch {
-            let is_valid = succeeded || queries.kernels > 0;
-            // SAFETY: the caller's promise, and HIP checks the whole list before it makes the first command.
-            frame.operations =
-                unsafe { self.send_devices(hip, producer, (function, data), &frame, is_valid) };
-            self.exit_cooperative(hip, producer, function, &frame, (queries, succeeded));
+            call.frame.operations = self.send_devices(producer, &call);
+            self.exit_cooperative(producer, &call);
         } else {
-            let effect = Effect { class, args, handle, stream, succeeded, start: frame.start, end };
-            // SAFETY: the caller's promise.
-            unsafe { effect.track(hip, producer, (function, data)) };
+            track_effects(producer, &call);
         }
         if function.destroys_graph {
             hip.replays.note_destruction(end);
         }
-        if frame.decision.detail == Detail::Off {
-            return Some(frame.outer_queries);
+        if !is_off {
+            self.record(recorder, thread, &call, status);
         }
+        Some(outer_queries)
+    }
 
+    /// Counts the call and its work, and sends whichever of their records are wanted.
+    #[inline]
+    fn record(&mut self, recorder: &mut Recorder, thread: &Thread, returning: &Returning, status: Status) {
+        let Returning { hip, function, args, stream, copied, queries, succeeded, end, ref frame, .. } =
+            *returning;
+        let producer = &mut recorder.producer;
         let mut arguments = translate(function, args);
         if let (Arguments::Launch { kernel: name, .. }, hip_sys::Arguments::Launch { kernel, .. }) =
             (&mut arguments, args)
         {
-            *name = self.kernel_name(hip, &frame, kernel, succeeded);
+            *name = self.cache.get(frame.entry).and_then(|entry| entry.name(&hip.runtime, kernel, succeeded));
         } else if let Some(graph) = frame.graph {
             arguments = Arguments::GraphLaunch(graph);
         } else if let Arguments::Copy { gpu, .. } = &mut arguments {
@@ -137,26 +169,17 @@ impl Calls {
         } else if arguments == Arguments::Synchronize(Awaited::Stream) && function.waits_for_device {
             arguments = Arguments::Synchronize(Awaited::Device(current_device(&hip.runtime).unwrap_or(0)));
         }
-        let queued =
-            if succeeded { self.count_work(hip, producer, &frame, arguments, stream, queries) } else { None };
-        if let Some(Queued { span_type, .. }) =
-            queued.filter(|queued| queued.count > 0 || frame.graph.is_some())
-        {
-            let kernel = frame
-                .entry
-                .zip(stream)
-                .and_then(|(entry, stream)| self.cache.launches(hip, entry, stream.device));
-            let name = if span_type == SpanType::Kernel {
-                kernel.unwrap_or(function.calls)
-            } else {
-                Counter::DROPPED
-            };
+        let queued = if succeeded { self.count_work(producer, returning, arguments) } else { None };
+        if let Some(queued) = queued.filter(|queued| queued.count > 0 || frame.graph.is_some()) {
+            let work = self.cache.launches(hip, frame.entry, stream).unwrap_or(function.calls);
+            let name = if queued.span_type == SpanType::Kernel { work } else { Counter::DROPPED };
             producer.heartbeat().queue(pack(name, stream));
-            producer
-                .claim_last_launches()
-                .inspect(|last| last.queue(pack(kernel.unwrap_or(function.calls), stream)))
-                .filter(|_| class == Class::Launch)
-                .inspect(|last| last.count_kernel());
+            if let Some(last) = producer.claim_last_launches() {
+                last.queue(pack(work, stream));
+                if function.abi.class() == Class::Launch {
+                    last.count_kernel();
+                }
+            }
         }
         match (arguments, stream, producer.last_launches().filter(|_| succeeded)) {
             (Arguments::Synchronize(Awaited::Device(device)), _, Some(last)) => last.waited(device, None),
@@ -172,17 +195,17 @@ impl Calls {
             _ => {}
         }
         if hip_sys::is_gpu_fault(status) {
-            self.note_fault(hip, producer, &frame, stream.filter(|_| queries.kernels > 0));
+            self.note_fault(producer, returning);
         }
-        let error = (!succeeded && status != ERROR_NOT_READY)
-            .then(|| self.count_error(hip, producer, function, status));
+        let error =
+            (!succeeded && status != ERROR_NOT_READY).then(|| self.count_error(producer, returning, status));
 
         let enclosing = self.frames.iter().rev().find(|outer| outer.decision.export != Export::No);
         let mut call = frame.call(function, producer.thread(), end, (stream, arguments), (queued, queries));
         (call.enclosing, call.error) = (enclosing.map(|outer| outer.id), error);
         if !function.trivial {
             if call.export != Export::Forced {
-                self.report_to_sampler(hip, recorder, function, &frame, queued, &mut call);
+                self.report_to_sampler(recorder, returning, queued, &mut call);
             }
             if recorder.has_owner() {
                 // Programs call `hipFree(nullptr)` to initialise HIP.
@@ -194,57 +217,32 @@ impl Calls {
                 recorder.waited(thread);
             }
         }
-        if let Some(replay) = frame.graph.zip(stream).filter(|_| queued.is_some()) {
-            self.send_replay(
-                &mut recorder.producer,
-                &frame,
-                replay,
-                call.export != Export::No && call.queued > 0,
-            );
+        if queued.is_some() {
+            self.send_replay(&mut recorder.producer, returning, call.export != Export::No && call.queued > 0);
         }
-        let is_collective = succeeded
-            && frame.entry.and_then(|entry| self.cache.get(entry)).is_some_and(|entry| entry.is_collective);
-        if is_collective && rccl::launched(&call, handle.unwrap_or(0), frame.decision) {
+        let is_collective = succeeded && self.cache.get(frame.entry).is_some_and(|entry| entry.is_collective);
+        if is_collective && rccl::launched(&call, returning.handle.unwrap_or(0), frame.decision) {
             send_for_collective(&mut recorder.producer, call);
         } else {
             send(&mut recorder.producer, call, queued);
         }
-        Some(frame.outer_queries)
-    }
-
-    #[inline]
-    fn kernel_name(&mut self, hip: &Hip, frame: &Frame, kernel: Kernel, succeeded: bool) -> Option<Symbol> {
-        self.cache.get(frame.entry?)?.name(&hip.runtime, kernel, succeeded)
     }
 
     /// Counts the work that a successful call has queued. A call that is captured into a graph makes no timing query.
     #[inline]
-    fn count_work(
-        &mut self,
-        hip: &Hip,
-        producer: &Producer,
-        frame: &Frame,
-        arguments: Arguments,
-        stream: Option<Stream>,
-        queries: TimingQueries,
-    ) -> Option<Queued> {
+    fn count_work(&mut self, producer: &Producer, call: &Returning, arguments: Arguments) -> Option<Queued> {
+        let Returning { hip, stream, queries, ref frame, .. } = *call;
         let (span_type, count) = match arguments {
             Arguments::Launch { geometry, .. } if queries.kernels > 0 => {
-                if let (Some(entry), Some(geometry)) =
-                    (frame.entry.and_then(|entry| self.cache.get(entry)), geometry)
-                {
+                if let (Some(entry), Some(geometry)) = (self.cache.get(frame.entry), geometry) {
                     entry.shared_bytes = entry.shared_bytes.max(geometry.shared_bytes);
                 }
-                if let Some(counter) = frame
-                    .entry
-                    .zip(stream)
-                    .and_then(|(entry, stream)| self.cache.launches(hip, entry, stream.device))
-                {
+                if let Some(counter) = self.cache.launches(hip, frame.entry, stream) {
                     producer.count(counter, 1);
                 }
                 (SpanType::Kernel, frame.operations.unwrap_or(1))
             }
-            Arguments::GraphLaunch(_) => (SpanType::Kernel, self.count_replay(hip, frame, queries)?),
+            Arguments::GraphLaunch(_) => (SpanType::Kernel, self.count_replay(call)?),
             Arguments::Copy { .. } => (SpanType::Copy, queries.copies),
             Arguments::Fill { .. } => (SpanType::Fill, queries.copies),
             _ => return None,
@@ -252,31 +250,21 @@ impl Calls {
         Some(Queued { span_type, count })
     }
 
-    /// If the first call to report a GPU fault has itself launched a kernel on `stream`, that kernel may be the cause.
+    /// If the first call to report a GPU fault has itself launched a kernel, that kernel may be the cause.
     #[cold]
-    fn note_fault(
-        &mut self,
-        hip: &Hip,
-        producer: &Producer,
-        frame: &Frame,
-        stream: Option<Stream>,
-    ) -> Option<()> {
-        hip.bridge.channel.last_launches()?.note_fault().then_some(())?;
-        let kernel = self.cache.launches(hip, frame.entry?, stream?.device)?;
+    fn note_fault(&mut self, producer: &Producer, call: &Returning) -> Option<()> {
+        call.hip.bridge.channel.last_launches()?.note_fault().then_some(())?;
+        let stream = call.stream.filter(|_| call.queries.kernels > 0);
+        let kernel = self.cache.launches(call.hip, call.frame.entry, stream)?;
         producer.last_launches().map(|last| last.queue(pack(kernel, stream)))
     }
 
     #[cold]
-    fn count_error(
-        &mut self,
-        hip: &Hip,
-        producer: &Producer,
-        function: &FunctionInfo,
-        status: Status,
-    ) -> Symbol {
+    fn count_error(&mut self, producer: &Producer, call: &Returning, status: Status) -> Symbol {
+        let Returning { hip, function, .. } = *call;
         let name =
             *self.statuses.entry(status).or_insert_with(|| Symbol::essential(hip.runtime.error_name(status)));
-        producer.count(self.cache.counter(hip, CounterKey::Errors(function.name, name)), 1);
+        self.count(hip, producer, CounterKey::Errors(function.name, name), 1);
         name
     }
 
@@ -284,10 +272,8 @@ impl Calls {
     #[inline]
     fn report_to_sampler(
         &mut self,
-        hip: &Hip,
         recorder: &Recorder,
-        function: &FunctionInfo,
-        frame: &Frame,
+        Returning { hip, function, frame, .. }: &Returning,
         queued: Option<Queued>,
         call: &mut Call,
     ) {

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use rocm_otel_model::{CounterKey, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
+use rocm_otel_model::{CounterKey, Device, GraphContents, GraphPart, Record, Repair};
 
-use super::{Calls, Frame};
+use super::enter::Entering;
+use super::{Calls, Returning};
 use crate::channel::Producer;
 use crate::domains::hip::Hip;
 use crate::domains::hip::replays::{GraphCopies, Observed};
-use crate::domains::hip::streams::Handle;
 use crate::domains::hip::thread::{suppressed, with_thread};
-use crate::domains::hip::timing::{TimingDecision, TimingQueries};
-use crate::sampling::ThreadSampler;
+use crate::domains::hip::timing::TimingDecision;
 
 /// What a thread knows of a graph.
 pub struct KnownGraph {
@@ -56,47 +55,37 @@ impl KnownGraph {
 }
 
 impl Calls {
-    pub(super) fn enter_replay(
-        &mut self,
-        hip: &Hip,
-        (exec, handle): (u64, Handle),
-        thread_sampler: &mut ThreadSampler,
-        frame: &mut Frame,
-    ) -> TimingDecision {
+    pub(super) fn enter_replay(&mut self, call: &mut Entering, exec: u64) -> TimingDecision {
+        let (hip, handle) = (call.hip, call.handle().unwrap_or_default());
         // HIP validates a handle before it returns its device, so an unchecked one is safe here.
         let device = self.stream(hip, handle, true).map_or(0, |stream| stream.device);
         let needs_hip_timing = hip.replays.needs_hip_timing();
-        let entry = self.cache.graph(*frame.graph.insert(hip.versions.graph(exec, device, needs_hip_timing)));
-        frame.entry = Some(entry);
-        let Some(entry) = self.cache.get(entry) else { return TimingDecision::DeclineGraph };
+        let graph = hip.versions.graph(exec, device, needs_hip_timing);
+        (call.frame.graph, call.frame.entry) = (Some(graph), Some(self.cache.graph(graph)));
+        let Some(entry) = self.cache.get(call.frame.entry) else { return TimingDecision::DeclineGraph };
         let KnownGraph { has_known_contents, needs_hip_timing, has_branches, .. } =
             **entry.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, needs_hip_timing));
         if hip.reports_work()
             && (hip.quirks().handlers_read_kernel_names
                 || (has_branches && hip.quirks().handlers_read_branch_streams))
         {
-            with_thread(|thread| thread.handler_tags.begin_launch(frame.id.get(), exec, has_branches));
+            with_thread(|thread| thread.handler_tags.begin_launch(call.frame.id.get(), exec, has_branches));
         }
-        frame.has_succeeded_before = has_known_contents;
-        self.set_weight(hip, thread_sampler, frame.entry.filter(|_| has_known_contents), frame);
-        let timing = (frame.weight > 0).then(|| hip.replay_timing(needs_hip_timing)).flatten();
+        call.frame.has_succeeded_before = has_known_contents;
+        call.set_weight(has_known_contents.then_some(entry));
+        let timing = (call.frame.weight > 0).then(|| hip.replay_timing(needs_hip_timing)).flatten();
         timing.unwrap_or_else(|| {
-            frame.weight = 0;
+            call.frame.weight = 0;
             TimingDecision::DeclineGraph
         })
     }
 
     /// Ends a graph's launch. If its packets were read, returns how many of its operations will have records.
-    pub(super) fn exit_replay(
-        &mut self,
-        hip: &Hip,
-        producer: &mut Producer,
-        frame: &Frame,
-        queries: TimingQueries,
-    ) -> Option<u32> {
+    pub(super) fn exit_replay(&mut self, producer: &mut Producer, call: &Returning) -> Option<u32> {
+        let Returning { hip, queries, ref frame, .. } = *call;
         with_thread(|thread| thread.handler_tags.end_launch());
         (queries.timing == TimingDecision::ObserveGraph).then_some(())?;
-        let graph = self.cache.get(frame.entry?)?.graph.as_mut()?;
+        let graph = self.cache.get(frame.entry)?.graph.as_mut()?;
         let known = (graph.copies.as_ref(), !graph.has_known_contents);
         let Observed { has_packets, operations, imprecise, parts, has_unknown_format } =
             suppressed(|| self.observer.finish(hip, producer, frame.id, known))?;
@@ -114,19 +103,17 @@ impl Calls {
             graph.learn(parts, has_packets && commands == 0 && !has_unknown_format);
         }
         if imprecise > 0 {
-            producer.count(
-                self.cache.counter(hip, CounterKey::Repaired(Repair::ImpreciseTime)),
-                imprecise.into(),
-            );
+            self.count(hip, producer, CounterKey::Repaired(Repair::ImpreciseTime), imprecise.into());
         }
         Some(operations + commands)
     }
 
     /// How many operations a replay has, as far as is known, unless it has been captured into another graph.
-    pub(super) fn count_replay(&mut self, hip: &Hip, frame: &Frame, queries: TimingQueries) -> Option<u32> {
+    pub(super) fn count_replay(&mut self, call: &Returning) -> Option<u32> {
+        let Returning { hip, queries, ref frame, .. } = *call;
         let total = queries.kernels + queries.copies;
         (frame.operations.is_some() || total > 0 || !hip.streams.any_capturing()).then_some(())?;
-        let entry = self.cache.get(frame.entry?)?;
+        let entry = self.cache.get(frame.entry)?;
         let graph = entry.graph.as_mut()?;
         entry.size = match frame.operations {
             Some(operations) => operations,
@@ -145,14 +132,9 @@ impl Calls {
     }
 
     /// Reports a replay to the pipeline, which knows the graph's contents and counts its kernels and skipped work.
-    pub(super) fn send_replay(
-        &mut self,
-        producer: &mut Producer,
-        frame: &Frame,
-        (graph, stream): (GraphId, Stream),
-        exported: bool,
-    ) {
-        let known = frame.entry.and_then(|entry| self.cache.get(entry)?.graph.as_deref());
+    pub(super) fn send_replay(&mut self, producer: &mut Producer, call: &Returning, exported: bool) {
+        let Some((graph, stream)) = call.frame.graph.zip(call.stream) else { return };
+        let known = self.cache.get(call.frame.entry).and_then(|entry| entry.graph.as_deref());
         for (counter, count) in known.iter().flat_map(|known| &known.copies).flat_map(|it| &it.counts) {
             producer.count(*counter, *count);
         }

@@ -1,18 +1,17 @@
 //! One thread's HIP calls, from the decisions at their start to the records and counts at their end.
 
-mod cooperative;
 mod copy;
 mod enter;
 mod exit;
 mod fast_path;
 mod graph;
-mod multi_device;
+mod launch;
 
 use hip_sys::{STREAM_PER_THREAD, Status};
-use rocm_otel_model::{CorrelationId, GraphId, Stream, Symbol};
+use rocm_otel_model::{CorrelationId, CounterKey, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
-pub use self::exit::Return;
+pub use self::exit::{Return, Returning};
 use self::fast_path::{ExportedLaunch, FastLaunch, LastStream};
 pub use self::graph::KnownGraph;
 use super::functions::IDS;
@@ -22,6 +21,7 @@ use super::thread::CurrentCall;
 use super::timing::TimingQueries;
 use super::work_cache::{EntryId, WorkCache};
 use super::{Hip, teardown};
+use crate::channel::Producer;
 use crate::sampling::{Decision, LatencyBaseline};
 
 const MAX_DEPTH: usize = 8;
@@ -101,6 +101,11 @@ impl Calls {
             (None, Some(_)) => self.exported.map_or(CurrentCall::Unexported, ExportedLaunch::current_call),
             (None, None) => CurrentCall::Nothing,
         }
+    }
+
+    #[inline]
+    fn count(&mut self, hip: &Hip, producer: &Producer, key: CounterKey, amount: u64) {
+        producer.count(self.cache.counter(hip, key), amount);
     }
 
     #[inline]

@@ -13,6 +13,7 @@ use hip_sys::{GraphEdit, Memcpy};
 pub use self::tables::Executable;
 use self::tables::Tables;
 use super::Hip;
+use super::calls::Returning;
 use super::copies::LocatedCopy;
 use super::streams::{Handle, current_device};
 use super::thread::suppressed;
@@ -58,15 +59,15 @@ impl Hip {
     /// Applies the `edit` of a returning call to the tables.
     ///
     /// # Safety
-    /// This thread must still be in that call.
+    /// The `edit` must be that call's.
     #[inline(never)]
     pub(super) unsafe fn track_edit(
         &self,
         producer: &Producer,
+        call: &Returning,
         edit: GraphEdit,
-        succeeded: bool,
-        (start, end): (u64, u64),
     ) -> Option<()> {
+        let Returning { succeeded, start, end, .. } = *call;
         // HIP is never called under this lock, since it takes locks of its own.
         let tables = || lock(&self.graphs.0);
         // SAFETY: it is called only for graphs that the call has accepted.

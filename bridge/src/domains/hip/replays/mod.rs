@@ -27,6 +27,7 @@ use super::{Hip, submission};
 /// The longest that a replay is assumed to stay in flight.
 const IN_FLIGHT_FOR: u64 = 60 * SECOND;
 
+#[derive(Default)]
 pub struct Replays {
     /// None if HIP's packets can't be seen.
     timer: Option<Timer>,
@@ -53,13 +54,7 @@ impl Replays {
             }
             Rocr::of(hip).map(Timer::new)
         });
-        Self {
-            timer,
-            any_timed_by_hip: AtomicBool::new(false),
-            needs_hip_timing: AtomicBool::new(false),
-            misses_launches: AtomicBool::new(false),
-            may_free_until: AtomicU64::new(0),
-        }
+        Self { timer, ..Self::default() }
     }
 
     /// Stops reading the packets of a HIP that writes them in a way that has not been tested.

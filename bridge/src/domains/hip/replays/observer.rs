@@ -137,8 +137,8 @@ impl Observer {
         let (mut operations, mut has_unknown_format) = (0, std::mem::take(&mut self.has_unknown_format));
         let (mut unmatched, mut counts) = (UnmatchedCopies::of(copies), FxHashMap::<_, u32>::default());
         let mut imprecise = 0;
-        for Dispatch { packet, queue, index, times, is_certain, is_cooperative } in self.dispatches.drain(..)
-        {
+        for dispatch in self.dispatches.drain(..) {
+            let Dispatch { packet, queue, index, times, is_certain, is_cooperative } = dispatch;
             let known = self.kernels.entry(packet.kernel_object);
             let mut kernel = *known.or_insert_with(|| Kernel::at(timer, packet.kernel_object));
             if let Some(Kernel { work, copies: Some(blit), .. }) = &mut kernel
@@ -149,7 +149,7 @@ impl Observer {
                 *work = unmatched.take(copy);
             }
             has_unknown_format |= kernel.is_none() && is_certain;
-            let operation = kernel.and_then(|kernel| kernel.operation(call, packet, queue, times));
+            let operation = kernel.and_then(|kernel| kernel.operation(call, &dispatch));
             if let Some(Operation { work, device, .. }) = operation {
                 operations += 1;
                 imprecise += u32::from(is_cooperative && matches!(times, Times::Hip));
@@ -160,13 +160,8 @@ impl Observer {
             match (times, operation) {
                 (Times::Signal(signal), _) => {
                     let record = operation.zip(kernel.map(|kernel| kernel.agent));
-                    self.timed.push(TimedDispatch {
-                        signal,
-                        queue,
-                        index,
-                        has_barrier_bit: packet.has_barrier_bit,
-                        record,
-                    });
+                    let has_barrier_bit = packet.has_barrier_bit;
+                    self.timed.push(TimedDispatch { signal, queue, index, has_barrier_bit, record });
                 }
                 (Times::Unreachable | Times::Missing, Some(operation)) => {
                     producer.send(Record::Operation(operation));
@@ -205,15 +200,11 @@ impl Kernel {
     }
 
     /// The record of a dispatch of it, without times.
-    fn operation(
-        self,
-        call: CorrelationId,
-        packet: KernelDispatch,
-        queue: u32,
-        times: Times,
-    ) -> Option<Operation> {
-        let KernelDispatch { grid, workgroup, group_bytes, .. } = packet;
-        let geometry = match (self.work?, times) {
+    fn operation(self, call: CorrelationId, dispatch: &Dispatch) -> Option<Operation> {
+        let Dispatch { packet: KernelDispatch { grid, workgroup, group_bytes, .. }, queue, times, .. } =
+            *dispatch;
+        let (work, device) = (self.work?, self.device);
+        let geometry = match (work, times) {
             (Work::Kernel(_), _) => {
                 Some(Geometry { grid, workgroup, shared_bytes: group_bytes.saturating_sub(self.group_bytes) })
             }
@@ -222,14 +213,6 @@ impl Kernel {
             _ => None,
         };
         let details = OperationDetails { geometry, ..OperationDetails::default() };
-        Some(Operation {
-            call: Some(call),
-            work: self.work?,
-            device: self.device,
-            queue,
-            start: 0,
-            end: 0,
-            details,
-        })
+        Some(Operation { call: Some(call), work, device, queue, start: 0, end: 0, details })
     }
 }
