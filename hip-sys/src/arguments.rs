@@ -93,7 +93,7 @@ pub enum Allocator {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Arguments {
-    /// `grid` and `workgroup` are in work-items, and zero if the call does not tell. A launch on several
+    /// `grid` and `workgroup` are in work-items, and zero if the call does not give them. A launch on several
     /// devices is described by its first.
     Launch {
         kernel: Kernel,

@@ -72,7 +72,7 @@ impl Function {
         Self { packing: Packing::Parameters, ..self }
     }
 
-    /// Its `_spt` variant, whose default stream is the calling thread's own.
+    /// The function's `_spt` variant, whose default stream is the calling thread's own.
     pub fn per_thread(self) -> Self {
         Self { is_per_thread: true, ..self }
     }
@@ -90,7 +90,7 @@ impl Function {
         }
     }
 
-    /// What it does.
+    /// What the function does.
     #[inline]
     pub fn class(self) -> Class {
         self.class

@@ -60,7 +60,7 @@ impl Layout {
         self.api_data_bytes + size_of::<Tail>()
     }
 
-    /// How this release tells a call's status.
+    /// How to read a call's status in this release.
     #[inline]
     pub fn status_query(self) -> StatusQuery {
         self.status_query

@@ -54,12 +54,12 @@ pub struct Runtime {
     pub(crate) mem_ptr_get_info: Option<unsafe extern "C" fn(Handle, *mut usize) -> Status>,
     pub(crate) graph_queries: Option<GraphQueries>,
     pub register_tracer_callback: unsafe extern "C" fn(callback: Option<Callback>),
-    /// Gives "unknown" for an id that this release lacks.
+    /// Returns "unknown" for an id that this release lacks.
     pub api_name: unsafe extern "C" fn(operation: u32) -> *const c_char,
     pub get_cmd_name: unsafe extern "C" fn(kind: c_uint) -> *const c_char,
     /// Follows the `hipFunction_t` unchecked.
     pub kernel_name_ref: unsafe extern "C" fn(function: *mut c_void) -> *const c_char,
-    /// Takes a lock. Gives null for an address that is no kernel's stub.
+    /// Takes a lock. Returns null for an address that is no kernel's stub.
     pub kernel_name_ref_by_ptr: unsafe extern "C" fn(stub: *const c_void, stream: Stream) -> *const c_char,
     pub runtime_get_version: unsafe extern "C" fn(version: *mut c_int) -> Status,
     pub peek_at_last_error: unsafe extern "C" fn() -> Status,
@@ -70,7 +70,7 @@ pub struct Runtime {
     pub get_device_count: unsafe extern "C" fn(count: *mut c_int) -> Status,
     pub device_get_pci_bus_id:
         unsafe extern "C" fn(text: *mut c_char, capacity: c_int, ordinal: c_int) -> Status,
-    /// Gives the ordinal, or -1 for an unknown stream. Takes a lock. Not for `STREAM_LEGACY`.
+    /// Returns the ordinal, or -1 for an unknown stream. Takes a lock. Not for `STREAM_LEGACY`.
     pub get_stream_device_id: unsafe extern "C" fn(stream: Stream) -> c_int,
     pub stream_query: unsafe extern "C" fn(stream: Stream) -> Status,
     pub stream_synchronize: unsafe extern "C" fn(stream: Stream) -> Status,
@@ -173,13 +173,13 @@ impl Runtime {
 
     /// The name of an operation in [`DOMAIN_API`](crate::DOMAIN_API), if this release has that id.
     pub fn function_name(&self, operation: u32) -> Option<&'static str> {
-        // SAFETY: it takes any number, and gives a literal in the pinned library.
+        // SAFETY: it takes any number, and returns a literal in the pinned library.
         unsafe { literal((self.api_name)(operation)) }.filter(|name| *name != "unknown")
     }
 
     /// The name of an activity record's kind.
     pub fn command_name(&self, kind: u32) -> Option<&'static str> {
-        // SAFETY: it takes any number, and gives a literal in the pinned library.
+        // SAFETY: it takes any number, and returns a literal in the pinned library.
         unsafe { literal((self.get_cmd_name)(kind)) }
     }
 
@@ -197,7 +197,7 @@ impl Runtime {
     /// The name of a status. It is safe inside a callback: HIP neither traces it nor touches the last error.
     #[inline]
     pub fn error_name(&self, status: Status) -> &'static str {
-        // SAFETY: it takes any number, and gives a literal in the pinned library.
+        // SAFETY: it takes any number, and returns a literal in the pinned library.
         unsafe { literal((self.get_error_name)(status)) }.unwrap_or("hipErrorUnknown")
     }
 

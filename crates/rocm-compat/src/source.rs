@@ -80,8 +80,8 @@ mod tests {
 
     #[test]
     fn auto_takes_the_sdk_beside_another_profiler_and_names_it() {
-        let choice = choice(Source::Auto, ROCTRACER, Ok(()));
-        assert!(choice.source == Source::Sdk && choice.reason.contains("LD_PRELOAD"), "{choice:?}");
+        let chosen = choice(Source::Auto, ROCTRACER, Ok(()));
+        assert!(chosen.source == Source::Sdk && chosen.reason.contains("LD_PRELOAD"), "{chosen:?}");
         assert_eq!(choice(Source::Auto, ("GPU_CLR_PROFILE_OUTPUT", ""), Ok(())).source, Source::Hip);
     }
 

@@ -140,7 +140,7 @@ impl<T: Copy> Running<'_, T> {
     }
 }
 
-/// Gives the mask that the thread had. Unlike glibc's function, it also blocks glibc's own signals.
+/// Returns the mask that the thread had. Unlike glibc's function, it also blocks glibc's own signals.
 pub fn set_signal_mask(mask: u64) -> u64 {
     let mut before = 0_u64;
     // SAFETY: both sets are as large as stated.

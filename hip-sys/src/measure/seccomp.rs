@@ -34,7 +34,7 @@ impl Filter {
     }
 }
 
-/// Before 5.9, Linux tells only whether there are any.
+/// Before 5.9, Linux reports only whether there are any.
 fn filters(process: &str) -> Option<u64> {
     let status = fs::read(format!("/proc/{process}/status")).ok()?;
     status_field(&status, "Seccomp_filters").or_else(|| Some(status_field(&status, "Seccomp")?.min(1)))

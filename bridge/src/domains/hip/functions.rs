@@ -42,7 +42,7 @@ pub struct FunctionInfo {
     pub is_cooperative: bool,
     /// It may return "not ready", which is no failure.
     pub may_be_unready: bool,
-    /// Its `_spt` variant, with the address from which that calls the tracer.
+    /// The function's `_spt` variant, with the address from which that calls the tracer.
     pub per_thread: Option<(usize, Box<FunctionInfo>)>,
 }
 

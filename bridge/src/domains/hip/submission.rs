@@ -163,7 +163,7 @@ unsafe extern "C" fn signal_store(signal: u64, value: i64) {
     });
 }
 
-/// Inspects the packets up to the doorbell's `value`, and says whether to ring it.
+/// Inspects the packets up to the doorbell's `value`, and returns whether to ring it.
 #[inline(never)]
 fn is_ready(thread: &Thread, signal: u64, value: i64) -> bool {
     let Some(reservation @ Reservation { queue, first, count, is_held, .. }) =

@@ -203,7 +203,7 @@ impl CacheEntry {
 
 #[cold]
 fn ask_name(runtime: &Runtime, kernel: Kernel) -> Option<Symbol> {
-    // SAFETY: HIP has just launched this kernel, and gives null or a C string that lives as long as it.
+    // SAFETY: HIP has just launched this kernel, and returns null or a C string that lives as long as it.
     unsafe {
         let name = match kernel {
             Kernel::Stub(stub) => (runtime.kernel_name_ref_by_ptr)(stub, std::ptr::null_mut()),
