@@ -1,5 +1,5 @@
-//! Whether a seccomp filter may kill the process for making a child. A filter can't be read, so this goes by
-//! who else has it.
+//! Guesses whether a seccomp filter may kill the process for making a child. A filter can't be read, so this checks
+//! whether the parent process has it too.
 
 use std::fs;
 use std::os::unix::process::parent_id;
@@ -11,7 +11,7 @@ pub enum Filter {
     /// There is none, or the parent has made this process under the same.
     AllowsChildren,
     /// The one filter of a process that a container runtime has started. The usual ones allow children.
-    Containers,
+    FromContainer,
     /// It was made for this process, or by it.
     Own,
 }
@@ -28,13 +28,13 @@ impl Filter {
         // A parent outside the container has the id 0.
         match filters(&parent_id().to_string()) {
             Some(parents) if parents >= own => Self::AllowsChildren,
-            None if own == 1 => Self::Containers,
+            None if own == 1 => Self::FromContainer,
             _ => Self::Own,
         }
     }
 }
 
-/// Before 5.9, Linux tells only whether there are any.
+/// Before 5.9, Linux reports only whether there are any.
 fn filters(process: &str) -> Option<u64> {
     let status = fs::read(format!("/proc/{process}/status")).ok()?;
     status_field(&status, "Seccomp_filters").or_else(|| Some(status_field(&status, "Seccomp")?.min(1)))

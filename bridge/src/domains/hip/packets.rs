@@ -2,18 +2,18 @@
 
 use std::hash::BuildHasher;
 
-use hip_sys::{Arguments, Class};
-use rocm_otel_model::{CorrelationId, Device, Stream, Symbol, Work};
+use hip_sys::Class;
+use rocm_otel_model::{Arguments, CorrelationId, Device, Direction, Symbol, Work};
 use rustc_hash::FxBuildHasher;
 
-use super::Hip;
-use super::arguments::direction;
+use super::arguments::translate;
+use super::calls::Returning;
 use super::source::WorkSource;
 use super::thread::with_thread;
 use super::timing::{TimingDecision, TimingQueries};
 use crate::channel::Producer;
 
-/// A byte each for a kernel's grid and its name. Zero is for what is not known, and is like anything.
+/// A one-byte hash each of a kernel's grid and name. Zero means unknown, and matches anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KernelFingerprint(pub [u8; 2]);
 
@@ -34,7 +34,7 @@ impl KernelFingerprint {
     }
 }
 
-/// Whose some GPU work is. The call's id leads to the call's span, and to its context.
+/// Which call some GPU work belongs to. The call's id leads to its span and its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
     /// It was submitted in a call that is not being timed, or that has its kernel already.
@@ -42,7 +42,7 @@ pub enum Tag {
     /// It was submitted outside any traced call.
     Unclaimed,
     Launch(CorrelationId, KernelFingerprint),
-    /// Of a graph, or of a launch on several GPUs.
+    /// A kernel of a graph, or of a launch on several GPUs.
     Graph(CorrelationId),
     /// A piece of a copy or a fill.
     Transfer(CorrelationId),
@@ -53,80 +53,62 @@ pub enum Tag {
 pub struct Transfer {
     pub work: Work,
     pub device: Device,
-    /// The call's own, which bound what the CPU has done in the GPU's place.
+    /// The call's start and end. They are used if the CPU did the work instead of the GPU.
     pub times: (u64, u64),
 }
 
-/// What is known of a call as it returns.
-pub struct Outcome {
-    pub class: Class,
-    pub args: Arguments,
-    /// The ordinal of the GPU that makes a copy.
-    pub gpu: Option<u16>,
-    pub stream: Option<Stream>,
-    pub succeeded: bool,
-    pub times: (u64, u64),
-}
-
-impl Hip {
-    /// Turns the packets that a call was `seen` to submit into the questions that HIP would have asked. HIP
-    /// makes a copy of any number of kernels and transfers, or of none.
-    #[inline(never)]
-    pub(super) fn count_packets(
-        &self,
-        source: &dyn WorkSource,
-        producer: &mut Producer,
-        seen: TimingQueries,
-        outcome: Outcome,
-    ) -> TimingQueries {
-        let (packets, none) = (seen.kernels, TimingQueries { kernels: 0, copies: 0, announced: 0, ..seen });
-        let queued = outcome.succeeded && (packets > 0 || !self.streams.any_capturing());
-        let timed = CorrelationId::new(seen.call).filter(|_| seen.timing == TimingDecision::Time);
-        let (work, is_empty) = match (outcome.class, outcome.args) {
-            (Class::Launch, _) => {
-                if let (true, 0, Some(call)) = (queued, packets, timed) {
-                    let kernel = with_thread(|thread| thread.expected.get()).unwrap_or_default();
-                    source.launch_lacks_kernel(producer, call, kernel, outcome.times.0);
-                }
-                return TimingQueries { kernels: queued.into(), ..none };
+/// Converts the number of packets that a call submitted into the timing queries that HIP's tracer would have made.
+/// One copy can take any number of packets, or none.
+#[inline(never)]
+pub(super) fn count_packets(
+    source: &dyn WorkSource,
+    producer: &mut Producer,
+    returning: &Returning,
+) -> TimingQueries {
+    let Returning { hip, function, queries: seen, start, end, .. } = *returning;
+    let (packets, none) = (seen.kernels, TimingQueries { kernels: 0, copies: 0, announced: 0, ..seen });
+    let queued = returning.succeeded && (packets > 0 || !hip.streams.any_capturing());
+    let timed = CorrelationId::new(seen.call).filter(|_| seen.timing == TimingDecision::Time);
+    let (work, is_empty) = match (function.abi.class(), translate(function, returning.args)) {
+        (Class::Launch, _) => {
+            if let (true, 0, Some(call)) = (queued, packets, timed) {
+                let kernel = with_thread(|thread| thread.expected_kernel.get()).unwrap_or_default();
+                source.launch_lacks_kernel(producer, call, kernel, start);
             }
-            // One command, with one more question than it has kernels.
-            (Class::GraphLaunch, _) if packets > 0 => {
-                return TimingQueries { kernels: packets + 1, announced: 1, ..none };
-            }
-            (_, Arguments::Fill { bytes }) => (Work::Fill { bytes: Some(bytes) }, bytes == 0),
-            (Class::Fill, _) => (Work::Fill { bytes: None }, false),
-            (_, Arguments::Copy { bytes, kind }) => {
-                let is_empty = bytes == Some(0) || kind == Some(hip_sys::Direction::HostToHost);
-                (Work::Copy { bytes, direction: kind.map(direction) }, is_empty)
-            }
-            (Class::Copy, _) => (Work::Copy { bytes: None, direction: None }, false),
-            _ => return none,
-        };
-        let queued = queued && (packets > 0 || !is_empty);
-        if let Some(call) = timed {
-            let device =
-                Device::Ordinal(outcome.gpu.or(outcome.stream.map(|stream| stream.device)).unwrap_or(0));
-            let transfer = queued.then_some(Transfer { work, device, times: outcome.times });
-            source.transfer_returned(producer, call, packets, transfer);
+            return TimingQueries { kernels: queued.into(), ..none };
         }
-        TimingQueries { copies: queued.into(), ..none }
+        // One command, with one more query than it has kernels.
+        (Class::GraphLaunch, _) if packets > 0 => {
+            return TimingQueries { kernels: packets + 1, announced: 1, ..none };
+        }
+        (_, Arguments::Fill { bytes }) => (Work::Fill { bytes }, bytes == Some(0)),
+        (_, Arguments::Copy { bytes, direction, .. }) => {
+            (Work::Copy { bytes, direction }, bytes == Some(0) || direction == Some(Direction::HostToHost))
+        }
+        _ => return none,
+    };
+    let queued = queued && (packets > 0 || !is_empty);
+    if let Some(call) = timed {
+        let gpu = returning.copied.map(|it| it.gpu).or(returning.stream.map(|it| it.device)).unwrap_or(0);
+        let transfer = queued.then_some(Transfer { work, device: Device::Ordinal(gpu), times: (start, end) });
+        source.transfer_returned(producer, call, packets, transfer);
     }
+    TimingQueries { copies: queued.into(), ..none }
 }
 
-/// Notes what the kernel is like that this thread's timed launch is about to submit.
+/// Notes the fingerprint of the kernel that this thread's timed launch is about to submit.
 #[inline]
 pub fn expect(kernel: Option<KernelFingerprint>) {
-    with_thread(|thread| thread.expected.set(kernel));
+    with_thread(|thread| thread.expected_kernel.set(kernel));
 }
 
-/// Whether this thread is in a call whose work is timed, if it is in any.
+/// Whether the work of this thread's current call is timed, or `None` outside a call.
 pub fn is_timing() -> Option<bool> {
     let TimingQueries { call, timing, .. } = with_thread(|thread| thread.queries.get());
     (call != 0).then_some(timing == TimingDecision::Time)
 }
 
-/// Notes a kernel or a copy that this thread is submitting, and says whose it is.
+/// Counts a kernel or a copy that this thread is submitting, and returns which call it belongs to.
 #[inline]
 pub fn claim_packet(is_kernel: bool) -> Tag {
     with_thread(|thread| {
@@ -142,7 +124,7 @@ pub fn claim_packet(is_kernel: bool) -> Tag {
             Some(call) => call,
         };
         thread.queries.set(TimingQueries { kernels: before.saturating_add(1), ..queries });
-        match (class, thread.expected.get()) {
+        match (class, thread.expected_kernel.get()) {
             _ if timing != TimingDecision::Time => Tag::Unwanted,
             (Class::Launch, Some(kernel)) if before == 0 => Tag::Launch(call, kernel),
             (Class::Launch, Some(_)) => Tag::Unwanted,

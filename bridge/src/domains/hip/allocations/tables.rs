@@ -1,8 +1,8 @@
-//! What HIP can't be asked about memory: who still holds virtual memory, which GPU has a variable or an array, and what
-//! a graph allocates.
+//! Facts about memory that HIP has no query for: the references to virtual memory, which GPU has a variable or an array,
+//! and what a graph allocates.
 //!
-//! HIP gives out a handle or an address again as soon as it is free, perhaps before the thread that freed it has got
-//! here. So each entry has the time at which its call returned, and only a call that began later can be about it.
+//! HIP reuses a handle or an address as soon as it is free, perhaps before the thread that freed it has updated these
+//! tables. So each entry has the time at which its call returned, and only a call that began later can remove it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use std::sync::Arc;
 use hip_sys::{Location, MemoryNode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// For each table. 288 GiB in mappings of 2 MiB are about 150,000.
+/// The limit of each table. 288 GiB in mappings of 2 MiB take about 150,000 entries.
 const MAX_ENTRIES: usize = 400_000;
 
-/// The handle of some virtual memory, and since when it has had that.
+/// A virtual memory allocation: its handle, and the time at which it was created.
 pub type Chunk = (u64, u64);
 /// An address and a size.
 type Extent = (u64, u64);
-/// When a region was noted, and the version of the process's code by then.
+/// The time at which a region was added, and `Versions::code` at that time.
 type Stamp = (u64, u32);
 
 struct Virtual {
-    /// Handles and mappings.
+    /// The number of handles and mappings.
     references: u32,
     location: Location,
     since: u64,
@@ -42,7 +42,7 @@ pub struct Array {
     pub since: u64,
 }
 
-/// The functions that add say whether there was room. Those with `freed` append the chunks that have ended.
+/// Functions that add an entry return whether there was room. Those with `freed` append the chunks that they free.
 #[derive(Default)]
 pub struct Tables {
     chunks: FxHashMap<u64, Virtual>,
@@ -83,17 +83,12 @@ impl Tables {
         }
     }
 
-    /// Memory that was imported, or made while calls were not traced, is not followed.
-    pub fn map(
-        &mut self,
-        (address, bytes): Extent,
-        handle: u64,
-        stamp: Stamp,
-        freed: &mut Vec<Chunk>,
-    ) -> bool {
+    /// Memory that was imported, or created while tracing was paused, is not tracked.
+    pub fn map(&mut self, extent: Extent, handle: u64, stamp: Stamp, freed: &mut Vec<Chunk>) -> bool {
         self.retain(handle);
-        self.remove_overlapping(address, bytes, stamp.0, freed);
+        self.remove_overlapping(extent, stamp.0, freed);
         let Some(&Virtual { location, since, .. }) = self.chunks.get(&handle) else { return true };
+        let (address, bytes) = extent;
         let has_room =
             self.add_region(address, Region { bytes, location, stamp, chunk: Some((handle, since)) });
         if !has_room {
@@ -102,20 +97,15 @@ impl Tables {
         has_room
     }
 
-    pub fn unmap(
-        &mut self,
-        (address, bytes): Extent,
-        takes_several: bool,
-        start: u64,
-        freed: &mut Vec<Chunk>,
-    ) {
+    pub fn unmap(&mut self, extent: Extent, takes_several: bool, start: u64, freed: &mut Vec<Chunk>) {
+        let (address, bytes) = extent;
         if takes_several || self.regions.get(&address).is_some_and(|region| region.bytes == bytes) {
-            self.remove_overlapping(address, bytes, start, freed);
+            self.remove_overlapping(extent, start, freed);
         }
     }
 
-    /// Removes the regions from before `time` that overlap this one.
-    pub fn remove_overlapping(&mut self, address: u64, bytes: u64, time: u64, freed: &mut Vec<Chunk>) {
+    /// Removes the regions that overlap this one and were added no later than `time`.
+    pub fn remove_overlapping(&mut self, (address, bytes): Extent, time: u64, freed: &mut Vec<Chunk>) {
         let before_end = self.regions.range(..address.saturating_add(bytes)).rev();
         let overlapping =
             before_end.take_while(|(start, region)| start.saturating_add(region.bytes) > address);
@@ -128,14 +118,9 @@ impl Tables {
         }
     }
 
-    pub fn add_variable(
-        &mut self,
-        (address, bytes): Extent,
-        gpu: u16,
-        stamp: Stamp,
-        freed: &mut Vec<Chunk>,
-    ) -> bool {
-        self.remove_overlapping(address, bytes, stamp.0, freed);
+    pub fn add_variable(&mut self, extent: Extent, gpu: u16, stamp: Stamp, freed: &mut Vec<Chunk>) -> bool {
+        self.remove_overlapping(extent, stamp.0, freed);
+        let (address, bytes) = extent;
         self.add_region(address, Region { bytes, location: Location::Device(gpu), stamp, chunk: None })
     }
 
@@ -147,7 +132,7 @@ impl Tables {
         has_room
     }
 
-    /// Where the region with `address` in it lies, and the version of the code when that was noted.
+    /// The location of the region that contains `address`, and the code version when it was added.
     #[inline]
     pub fn region(&self, address: u64) -> Option<(Location, u32)> {
         let (start, region) = self.regions.range(..=address).next_back()?;
@@ -168,11 +153,11 @@ impl Tables {
         }
     }
 
-    /// Forgets the virtual memory of `gpu`, and gives the handles and sizes of its arrays.
+    /// Forgets the virtual memory of `gpu`, and returns the handles and sizes of its arrays.
     pub fn reset(&mut self, gpu: u16) -> Vec<(u64, u64)> {
-        let is_its = |location| [Location::Device(gpu), Location::SharedDevice(gpu)].contains(&location);
-        self.chunks.retain(|_, it| !is_its(it.location));
-        self.regions.retain(|_, it| it.chunk.is_none() || !is_its(it.location));
+        let is_on_gpu = |location| [Location::Device(gpu), Location::SharedDevice(gpu)].contains(&location);
+        self.chunks.retain(|_, it| !is_on_gpu(it.location));
+        self.regions.retain(|_, it| it.chunk.is_none() || !is_on_gpu(it.location));
         self.arrays.iter().filter(|(_, it)| it.gpu == gpu).map(|(handle, it)| (*handle, it.bytes)).collect()
     }
 

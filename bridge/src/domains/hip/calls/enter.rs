@@ -1,4 +1,4 @@
-//! The start of a call: whether it is followed, exported and timed.
+//! The start of a call: decides whether it is traced, exported and timed.
 
 use std::ffi::c_void;
 
@@ -11,39 +11,52 @@ use crate::channel::{Counter, pack};
 use crate::domains::hip::functions::FunctionInfo;
 use crate::domains::hip::packets::KernelFingerprint;
 use crate::domains::hip::replays::GraphLock;
-use crate::domains::hip::sites::SiteId;
 use crate::domains::hip::streams::Handle;
 use crate::domains::hip::timing::{TimingDecision, TimingQueries};
+use crate::domains::hip::work_cache::CacheEntry;
 use crate::domains::hip::{Hip, packets};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sampling::{Decision, ThreadSampler};
 
 /// A call that is beginning.
-#[derive(Clone, Copy)]
-struct Entering<'a> {
-    hip: &'a Hip,
+pub(super) struct Entering<'a> {
+    pub hip: &'a Hip,
+    pub frame: Frame,
     function: &'a FunctionInfo,
     /// What HIP passed to the enter function of this call of `function`.
     data: *const c_void,
+    thread_sampler: &'a mut ThreadSampler,
 }
 
 impl Entering<'_> {
     #[inline(always)]
-    fn arguments(self) -> Arguments {
+    fn arguments(&self) -> Arguments {
         // SAFETY: `data` is as the field says.
         unsafe { self.function.abi.arguments(self.data, false) }
     }
 
     #[inline(always)]
-    fn handle(self) -> Option<Handle> {
+    pub fn handle(&self) -> Option<Handle> {
         // SAFETY: `data` is as the field says.
         unsafe { self.function.abi.stream(self.data, false) }.map(|handle| handle as Handle)
+    }
+
+    /// Sets the call's sampling weight. Without an `entry`, only its GPU record can identify it, so it is always timed.
+    #[inline(always)]
+    pub fn set_weight(&mut self, entry: Option<&mut CacheEntry>) {
+        let (sampler, Frame { decision, start, .. }) = (&self.hip.bridge.sampler, &self.frame);
+        self.frame.weight = match entry {
+            Some(it) => {
+                self.thread_sampler.weight(sampler, *decision, &mut it.stride, *start, it.size.max(1))
+            }
+            None => (decision.detail != Detail::Off).into(),
+        };
     }
 }
 
 impl Calls {
-    /// Counts a call that HIP offers, and gives it an id if it is to be followed.
+    /// Counts a call that is about to begin, and returns an id if its entry and exit are to be traced.
     #[inline(always)]
     pub fn offer(
         &mut self,
@@ -62,8 +75,8 @@ impl Calls {
         if !function.keeps_device {
             self.last_stream = None;
         }
-        // As a followed call returns, HIP clears the thread's correlation id. Inside a call that is being
-        // timed, that would cut it off from the rest of its work.
+        // As a traced call returns, HIP clears the thread's correlation id. If that happened inside a timed call, the
+        // rest of that call's work would have no id.
         if !wanted || outer.is_timed() || self.fast_launch.is_some() || self.frames.len() == MAX_DEPTH {
             producer.count(Counter::skipped(SpanType::Api), counted);
             return None;
@@ -71,7 +84,7 @@ impl Calls {
         Some(recorder.new_id())
     }
 
-    /// Decides on a call, and returns how to answer its questions.
+    /// Begins a call, and returns the decision for its timing queries.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the enter function of a call of `function`.
@@ -85,7 +98,7 @@ impl Calls {
         id: CorrelationId,
         outer_queries: TimingQueries,
     ) -> TimingDecision {
-        let (call, class) = (Entering { hip, function, data }, function.abi.class());
+        let class = function.abi.class();
         let start = os::now();
         let detail = hip.bridge.sampler.level.current();
         let decision = match self.frames.last() {
@@ -95,80 +108,54 @@ impl Calls {
             Some(outer) => Decision { opens_unit: false, ..outer.decision },
             None => {
                 self.last_stream = None;
-                self.sites.trim();
+                self.cache.trim();
                 recorder.begin(thread, start, class == Class::GraphLaunch)
             }
         };
-        let mut frame = Frame::new(id, start, decision, outer_queries);
+        let frame = Frame::new(id, start, decision, outer_queries);
         if !function.trivial && recorder.has_owner() {
             recorder.producer.usage().enter();
         }
-        let mut shown = None;
+        let mut call = Entering { hip, frame, function, data, thread_sampler: &mut recorder.thread_sampler };
+        let mut watched_stream = None;
         if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
             let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
             recorder.producer.heartbeat().enter(pack(function.calls, stream), start);
-            shown = Some(stream);
+            watched_stream = Some(stream);
         }
         let timing = match class {
-            Class::Launch => self.enter_launch(call, &mut recorder.thread_sampler, &mut frame),
-            _ => self.enter_other(call, &mut recorder.thread_sampler, &mut frame),
+            Class::Launch => self.enter_launch(&mut call),
+            _ => self.enter_other(&mut call),
         };
-        if let Some((stream, last)) = shown.zip(recorder.producer.claim_last_launches()) {
-            let kernel =
-                frame.site.zip(stream).and_then(|(site, it)| self.sites.launches(hip, site, it.device));
+        if let Some((stream, last)) = watched_stream.zip(recorder.producer.claim_last_launches()) {
+            let kernel = self.cache.launches(hip, call.frame.entry, stream);
             last.enter(pack(function.calls, stream), kernel.map(|kernel| pack(kernel, stream)));
         }
-        self.frames.push(frame);
+        self.frames.push(call.frame);
         timing
     }
 
-    /// Sets the call's weight. Without a `site`, only its record can tell what it was, so it is always timed.
     #[inline(always)]
-    pub(super) fn weigh(
-        &mut self,
-        hip: &Hip,
-        thread_sampler: &mut ThreadSampler,
-        site: Option<SiteId>,
-        frame: &mut Frame,
-    ) {
-        frame.weight = match site.and_then(|site| self.sites.get(site)) {
-            Some(site) => thread_sampler.weight(
-                &hip.bridge.sampler,
-                frame.decision,
-                &mut site.stride,
-                frame.start,
-                site.size.max(1),
-            ),
-            None => (frame.decision.detail != Detail::Off).into(),
+    fn enter_launch(&mut self, call: &mut Entering) -> TimingDecision {
+        let (id, shared_bytes, grid) = match call.arguments() {
+            Arguments::Launch { kernel, shared_bytes, grid, .. } if call.function.launches_one => {
+                (self.cache.kernel(&call.hip.versions, kernel), shared_bytes, grid)
+            }
+            _ => (None, 0, [0; 3]),
         };
-    }
-
-    #[inline(always)]
-    fn enter_launch(
-        &mut self,
-        call: Entering,
-        thread_sampler: &mut ThreadSampler,
-        frame: &mut Frame,
-    ) -> TimingDecision {
-        let (mut shared, mut size) = (0, [0; 3]);
-        if let (Arguments::Launch { kernel, shared_bytes, grid, .. }, true) =
-            (call.arguments(), call.function.launches_one)
-        {
-            (frame.site, shared, size) = (self.sites.kernel(&call.hip.versions, kernel), shared_bytes, grid);
+        let entry = self.cache.get(id);
+        let name = entry.as_ref().and_then(|it| it.known_name());
+        let is_cooperative =
+            entry.as_ref().is_some_and(|it| it.is_cooperative || call.function.is_cooperative);
+        let named = entry.filter(|_| name.is_some());
+        call.frame.entry = id;
+        call.frame.has_succeeded_before = named.as_ref().is_some_and(|it| shared_bytes <= it.shared_bytes);
+        call.set_weight(named.filter(|it| !it.is_collective));
+        if let Some(source) = call.hip.work_source().filter(|_| call.frame.weight > 0) {
+            source.launch_began(call.frame.id, call.frame.start);
+            packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(grid, name)));
         }
-        let named = frame.site.filter(|site| self.sites.get(*site).is_some_and(|site| site.is_named()));
-        let sampled = named.filter(|site| self.sites.get(*site).is_some_and(|site| !site.is_collective));
-        self.weigh(call.hip, thread_sampler, sampled, frame);
-        frame.proven =
-            named.and_then(|site| self.sites.get(site)).is_some_and(|site| shared <= site.shared_bytes);
-        if let Some(source) = call.hip.work_source().filter(|_| frame.weight > 0) {
-            let name = named.and_then(|site| self.sites.get(site)?.known_name());
-            source.launch_began(frame.id, frame.start);
-            packets::expect(call.function.launches_one.then(|| KernelFingerprint::of(size, name)));
-        }
-        let site = frame.site.and_then(|site| self.sites.get(site));
-        let is_cooperative = site.is_some_and(|site| site.is_cooperative || call.function.is_cooperative);
-        match frame.weight {
+        match call.frame.weight {
             0 => TimingDecision::DeclineLaunch,
             _ if is_cooperative => call.hip.cooperative_timing(),
             _ => TimingDecision::Time,
@@ -176,25 +163,15 @@ impl Calls {
     }
 
     #[inline(never)]
-    fn enter_other(
-        &mut self,
-        call: Entering,
-        thread_sampler: &mut ThreadSampler,
-        frame: &mut Frame,
-    ) -> TimingDecision {
-        let Entering { hip, function, .. } = call;
+    fn enter_other(&mut self, call: &mut Entering) -> TimingDecision {
+        let Entering { hip, function, .. } = *call;
         let class = function.abi.class();
         let bytes = match class {
             Class::GraphLaunch => {
                 let Arguments::Graph { exec } = call.arguments() else { return TimingDecision::DeclineGraph };
-                return self.enter_replay(
-                    hip,
-                    (exec as u64, call.handle().unwrap_or_default()),
-                    thread_sampler,
-                    frame,
-                );
+                return self.enter_replay(call, exec as u64);
             }
-            // Later releases ask about these as they do about a kernel.
+            // Later releases make a timing query for these, as for a kernel.
             Class::StreamOperation if hip.quirks().times_stream_operations => {
                 return TimingDecision::DeclineLaunch;
             }
@@ -206,24 +183,24 @@ impl Calls {
             },
             Class::StreamDestroy => {
                 let handle = call.handle().unwrap_or_default();
-                frame.doomed = self.stream(hip, handle, false);
+                call.frame.destroyed_stream = self.stream(hip, handle, false);
                 // Once HIP has freed the stream, another thread may be given the same handle.
                 hip.streams.forget(|known, _| known == handle);
                 hip.streams.set_capturing(handle, 0, false);
                 return TimingDecision::NoOwnWork;
             }
-            // A destruction only lets go of the graph, which lasts until its replays' handlers have run.
+            // Destroying a graph only drops a reference. The graph lasts until its replays' handlers have run.
             Class::GraphExecChange if !function.destroys_graph => {
                 if let Arguments::Graph { exec } = call.arguments() {
-                    frame.graph_lock = GraphLock::acquire(exec as u64);
+                    call.frame.graph_lock = GraphLock::acquire(exec as u64);
                 }
                 return TimingDecision::NoOwnWork;
             }
             _ => return TimingDecision::NoOwnWork,
         };
-        frame.site = bytes.map(|bytes| self.sites.function(function.id, bytes));
-        self.weigh(hip, thread_sampler, frame.site, frame);
-        if frame.weight > 0 && class != Class::Synchronize {
+        call.frame.entry = bytes.map(|bytes| self.cache.function(function.id, bytes));
+        call.set_weight(self.cache.get(call.frame.entry));
+        if call.frame.weight > 0 && class != Class::Synchronize {
             TimingDecision::Time
         } else {
             TimingDecision::NoOwnWork
