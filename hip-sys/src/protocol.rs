@@ -31,9 +31,6 @@ pub const CAPTURE_MODE_RELAXED: u32 = types::hipStreamCaptureModeRelaxed;
 
 /// `hipHostFn_t`.
 pub type HostFunction = unsafe extern "C" fn(user: *mut c_void);
-/// `hipStreamCallback_t`.
-pub type StreamCallback = unsafe extern "C" fn(stream: Stream, status: Status, user: *mut c_void);
-
 /// The tracer. It returns [`ENABLED`] or [`DISABLED`].
 pub type Callback = unsafe extern "C" fn(domain: u32, operation: u32, data: *mut c_void) -> c_int;
 

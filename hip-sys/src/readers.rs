@@ -264,8 +264,11 @@ pub fn stream(name: &str) -> Option<Reader<Option<Stream>>> {
 /// The calls that edit a graph or an executable graph in a way that matters.
 pub fn graph_edits(name: &str) -> Option<Reader<GraphEdit>> {
     use GraphEdit::*;
-    // No release fills in the arguments of the first, and 6.4 traces it as the second.
-    if matches!(name, "hipGraphExecNodeSetParams" | "hipGraphNodeSetParams") {
+    // No release fills in the arguments of the first, and 6.4 traces it as the second. 6.3 omits those of the third.
+    if matches!(
+        name,
+        "hipGraphExecNodeSetParams" | "hipGraphNodeSetParams" | "hipDrvGraphMemcpyNodeSetParams"
+    ) {
         return Some(|_| Unknown);
     }
     readers! { name, call:
@@ -281,8 +284,6 @@ pub fn graph_edits(name: &str) -> Option<Reader<GraphEdit>> {
             AddCopy { graph, node: call.result(pGraphNode), copy: linear(Symbol, Address(src), count, kind) },
         hipGraphAddNode(pGraphNode, graph) => AddCopy { graph, node: call.result(pGraphNode), copy: None },
         hipGraphMemcpyNodeSetParams(node, pNodeParams) => SetCopy { node, copy: call.follow(pNodeParams).map(copy_3d) },
-        hipDrvGraphMemcpyNodeSetParams(hNode, nodeParams) =>
-            SetCopy { node: hNode, copy: call.follow(nodeParams).map(copy_driver_3d) },
         hipGraphMemcpyNodeSetParams1D(node, dst, src, count, kind) =>
             SetCopy { node, copy: linear(Address(dst), Address(src), count, kind) },
         hipGraphMemcpyNodeSetParamsFromSymbol(node, dst, count, kind) =>

@@ -11,7 +11,7 @@ use crate::generated::types::hipChannelFormatDesc;
 use crate::graphs::GraphQueries;
 use crate::{
     CAPTURE_STATUS_NONE, Callback, ERROR_NOT_READY, HostFunction, SUCCESS, Status, StatusQuery, Stream,
-    StreamCallback, Version,
+    Version,
 };
 
 const REGISTER: &CStr = c"hipRegisterTracerCallback";
@@ -85,12 +85,6 @@ pub struct Runtime {
     pub stream_is_capturing: unsafe extern "C" fn(stream: Stream, capture_status: *mut u32) -> Status,
     pub launch_host_func:
         unsafe extern "C" fn(stream: Stream, function: HostFunction, user: *mut c_void) -> Status,
-    pub stream_add_callback: unsafe extern "C" fn(
-        stream: Stream,
-        callback: StreamCallback,
-        user: *mut c_void,
-        flags: c_uint,
-    ) -> Status,
     pub thread_exchange_stream_capture_mode: unsafe extern "C" fn(mode: *mut u32) -> Status,
 }
 
@@ -150,7 +144,6 @@ impl Runtime {
                 pointer_get_attributes: hip.get(c"hipPointerGetAttributes")?,
                 stream_is_capturing: hip.get(c"hipStreamIsCapturing")?,
                 launch_host_func: hip.get(c"hipLaunchHostFunc")?,
-                stream_add_callback: hip.get(c"hipStreamAddCallback")?,
                 thread_exchange_stream_capture_mode: hip.get(c"hipThreadExchangeStreamCaptureMode")?,
             })
         }

@@ -79,5 +79,18 @@ static void memory_fault(void) {
     CHECK(hipStreamSynchronize(stream));
 }
 
+// Learns of the fault from a poll, in a launch that is too common to be timed.
+static void polled_fault(void) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    CHECK(launch(ATTENTION, 1, stream));
+    print_and_wait("started");
+    for (int i = 0; i < 5000; i++) CHECK(launch(ATTENTION, 1, stream));
+    CHECK(hipStreamSynchronize(stream));
+    CHECK(launch(ATTENTION, 3001, stream));
+    int status;
+    while ((status = hipStreamQuery(stream)) == hipErrorNotReady) continue;
+    CHECK(status);
+}
+
 SCENARIO_MAIN(SCENARIO(reraise), SCENARIO(child_ignores_signals), SCENARIO(rest), SCENARIO(interrupted),
-              SCENARIO(memory_fault))
+              SCENARIO(memory_fault), SCENARIO(polled_fault))

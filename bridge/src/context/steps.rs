@@ -116,8 +116,11 @@ impl Steps {
     }
 
     /// Takes the open steps of a process that is ending. It takes none if the lock is held, as when a signal
-    /// handler has interrupted a change. The current step stays current, since the application may live on.
-    pub fn take_all(&self) -> impl Iterator<Item = OpenStep> + use<> {
+    /// handler has interrupted a change. Unless it is `exiting`, it may live on, so its step stays current.
+    pub fn take_all(&self, exiting: bool) -> impl Iterator<Item = OpenStep> + use<> {
+        if exiting {
+            self.current.store(0, Release);
+        }
         self.open.try_lock().map(|mut open| std::mem::take(&mut *open)).unwrap_or_default().into_values()
     }
 

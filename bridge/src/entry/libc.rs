@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use libc::pid_t;
-use rocm_otel_control::{announce_signal, ends_processes};
+use rocm_otel_control::{ends_processes, notify_of_signal};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::SECOND;
 
@@ -228,7 +228,7 @@ fn send(target: pid_t, signal: c_int, next: impl FnOnce() -> c_int) -> c_int {
             let is_in_series = start.saturating_sub(LAST.load(Relaxed)) < SIGNAL_TIMEOUT;
             let waited = if is_in_series { WAITED.load(Relaxed) } else { 0 };
             let timeout = Duration::from_nanos(SIGNAL_TIMEOUT.saturating_sub(waited));
-            if os::uncancellable(|| announce_signal(pid.cast_unsigned(), signal, timeout)) {
+            if os::uncancellable(|| notify_of_signal(pid.cast_unsigned(), signal, timeout)) {
                 LAST.store(os::now(), Relaxed);
                 WAITED.store(waited + (os::now() - start), Relaxed);
             }

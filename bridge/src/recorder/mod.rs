@@ -215,10 +215,10 @@ impl Recorder {
         decision
     }
 
-    /// Whether [`Recorder::begin`] would only call [`Recorder::go_on`] for a launch and repeat its last decision,
+    /// Whether [`Recorder::begin`] would only call [`Recorder::count_call`] for a launch and repeat its last decision,
     /// and that decision was to export exactly if `EXPORTED`.
     #[inline(always)]
-    pub fn is_settled<const EXPORTED: bool>(&self, thread: &Thread, now: u64) -> bool {
+    pub fn can_reuse_decision<const EXPORTED: bool>(&self, thread: &Thread, now: u64) -> bool {
         let detail = self.bridge.sampler.level.current();
         self.reusable_decision.as_ref().is_some_and(|decision| decision.detail == detail)
             && (detail == Detail::All) == EXPORTED
@@ -228,12 +228,12 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn settled_decision(&self) -> Option<Decision> {
+    pub fn reusable_decision(&self) -> Option<Decision> {
         self.reusable_decision
     }
 
     #[inline(always)]
-    pub fn go_on(&mut self) {
+    pub fn count_call(&mut self) {
         self.thread_sampler.count_call();
     }
 

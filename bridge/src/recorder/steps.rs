@@ -6,8 +6,11 @@ use rocm_otel_model::{Export, Record, SpanType, Step};
 
 use crate::context::steps::{OpenStep, STEPS};
 use crate::os;
+use crate::os::guard::lock;
 use crate::sampling::LatencyBaseline;
 use crate::state::Bridge;
+
+static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
 
 /// Begins `step`, whose serial number and times are set here, and ends the one before.
 pub fn begin(mut step: Box<Step>) {
@@ -28,28 +31,21 @@ pub fn end() -> bool {
 
 /// Records the open steps as if they ended now. If the process is `exiting`, later work belongs to no step.
 pub fn record_open(exiting: bool) {
-    for step in STEPS.take_all() {
-        if exiting {
-            STEPS.end(step.token);
-        }
-        record(step, os::now());
+    // An exit may have interrupted the holder of the lock.
+    if BASELINE.try_lock().is_ok() {
+        STEPS.take_all(exiting).for_each(|step| record(step, os::now()));
     }
 }
 
 fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenStep, end: u64) {
-    static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
     // A step during which tracing was switched off may already have children, so it is still recorded.
     let Some(Bridge { sampler, .. }) =
         (if began_while_off { Bridge::recording() } else { Bridge::running() })
     else {
         return;
     };
-    // An exit may have interrupted the lock's holder. Without a baseline, the threshold alone says what is slow.
-    let mut none = None;
-    let mut shared = BASELINE.try_lock().ok();
-    let baseline = shared.as_deref_mut().unwrap_or(&mut none).get_or_insert_default();
-    (step.end, step.export) = (end, sampler.end_step(token, baseline, step.start, end));
-    drop(shared);
+    step.end = end;
+    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, end);
     for request in &mut step.requests {
         request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
     }

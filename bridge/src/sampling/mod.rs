@@ -23,7 +23,7 @@ pub use self::outliers::LatencyBaseline;
 use self::outliers::{Rate, RateLimiter};
 use self::requests::Requests;
 pub use self::thread_sampler::{CallStart, Decision, ThreadSampler};
-pub use self::timing::Stride;
+pub use self::timing::LaunchSampler;
 use self::timing::TimingBudget;
 use crate::context::steps::StepToken;
 use crate::os::nanoseconds;
@@ -159,7 +159,7 @@ impl Sampler {
         let detail = self.level.current();
         let export = self.apply_detail(detail, self.choose_step(token));
         let decision = Decision { detail, export, opens_unit: true, wanted: self.wanted > 0.0 };
-        self.end(decision, baseline, Ending { start, end, failed: false, spans: 1 }).export
+        self.end(decision, baseline, CallEnd { start, end, failed: false, spans: 1 }).export
     }
 
     #[inline]
@@ -171,7 +171,7 @@ impl Sampler {
 
     /// Charges the budget for a call. A slow or failed call that was not sampled may be exported as an outlier.
     #[inline]
-    pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: Ending) -> EndDecision {
+    pub fn end(&self, decision: Decision, baseline: &mut LatencyBaseline, ending: CallEnd) -> EndDecision {
         let slow = baseline.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
         let mut export = decision.export;
         self.spend(export, ending.spans);
@@ -210,7 +210,7 @@ fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option
 }
 
 /// The timing and outcome of a call that has ended.
-pub struct Ending {
+pub struct CallEnd {
     pub start: u64,
     pub end: u64,
     pub failed: bool,

@@ -7,7 +7,7 @@ use rocm_otel_model::SECOND;
 use super::budget::{Budget, Refill};
 use super::level::Level;
 use super::outliers::{LatencyBaseline, Rate, RateLimiter};
-use super::timing::{Stride, TimingBudget};
+use super::timing::{LaunchSampler, TimingBudget};
 
 const MILLISECOND: u64 = SECOND / 1_000;
 const TICK: u64 = SECOND / 10;
@@ -156,9 +156,9 @@ fn twenty_folded_records_cost_one_span() {
 
 /// The weights of `count` launches of `size` operations, `gap` nanoseconds apart.
 fn weights(count: u64, gap: u64, size: u32, seed: u64) -> Vec<u32> {
-    let (mut stride, timing_budget, mut random) =
-        (Stride::default(), TimingBudget::new(), Rng::with_seed(seed));
-    (0..count).map(|launch| stride.next(launch * gap, size, &timing_budget, &mut random)).collect()
+    let (mut launch_sampler, timing_budget, mut random) =
+        (LaunchSampler::default(), TimingBudget::new(), Rng::with_seed(seed));
+    (0..count).map(|launch| launch_sampler.next(launch * gap, size, &timing_budget, &mut random)).collect()
 }
 
 fn timed(weights: &[u32]) -> usize {
@@ -197,12 +197,13 @@ fn every_place_in_a_loop_gets_its_weight_whatever_the_period() {
 
 #[test]
 fn the_first_launch_after_a_long_pause_is_timed() {
-    let (mut stride, timing_budget, mut random) = (Stride::default(), TimingBudget::new(), Rng::with_seed(8));
+    let (mut launch_sampler, timing_budget, mut random) =
+        (LaunchSampler::default(), TimingBudget::new(), Rng::with_seed(8));
     for round in 0..20 {
         // The pipeline forgets what a graph holds after this long, and relies on being shown again.
         let now = round * 120 * SECOND;
-        assert_eq!(stride.next(now, 100, &timing_budget, &mut random), 1);
-        (0..50_000).for_each(|_| _ = stride.next(now, 100, &timing_budget, &mut random));
+        assert_eq!(launch_sampler.next(now, 100, &timing_budget, &mut random), 1);
+        (0..50_000).for_each(|_| _ = launch_sampler.next(now, 100, &timing_budget, &mut random));
     }
 }
 
@@ -215,11 +216,11 @@ fn a_large_graph_is_timed_less_often_than_a_kernel() {
 #[test]
 fn thousands_of_rare_kernels_share_one_rate_which_they_give_back() {
     let (mut strides, timing_budget, mut random) =
-        (vec![Stride::default(); 2_000], TimingBudget::new(), Rng::with_seed(10));
+        (vec![LaunchSampler::default(); 2_000], TimingBudget::new(), Rng::with_seed(10));
     let (mut timed, mut total) = (0, 0);
     for tick in 0..800 {
-        for stride in &mut strides {
-            let weight = stride.next(tick * TICK, 1, &timing_budget, &mut random);
+        for launch_sampler in &mut strides {
+            let weight = launch_sampler.next(tick * TICK, 1, &timing_budget, &mut random);
             timed += u32::from(weight > 0 && tick >= 200);
             total += weight;
         }
@@ -228,7 +229,7 @@ fn thousands_of_rare_kernels_share_one_rate_which_they_give_back() {
     assert_close(f64::from(timed) / 60.0, 3_000.0, 0.1);
     assert_close(total.into(), 800.0 * 2_000.0, 0.01);
     (0..100).for_each(|_| timing_budget.advance(TICK));
-    let mut rare = Stride::default();
+    let mut rare = LaunchSampler::default();
     assert!((0..256).all(|_| rare.next(0, 1, &timing_budget, &mut random) == 1));
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rocm_otel_config::Detail;
 use rocm_otel_model::{Export, SECOND};
 
-use super::{Sampler, Stride};
+use super::{LaunchSampler, Sampler};
 use crate::context::Parent;
 
 /// These limits end the units of a thread that never synchronises. This many calls and their GPU work fit one trace.
@@ -143,8 +143,13 @@ impl ThreadSampler {
 
     /// Counts a kernel that is not exported, or returns `None` if it is the one to be timed.
     #[inline(always)]
-    pub fn pass_over(&mut self, sampler: &Sampler, stride: &mut Stride, now: u64) -> Option<()> {
-        stride.pass_over(now, &sampler.timing_budget, &mut self.random)
+    pub fn skip_untimed(
+        &mut self,
+        sampler: &Sampler,
+        launch_sampler: &mut LaunchSampler,
+        now: u64,
+    ) -> Option<()> {
+        launch_sampler.skip_untimed(now, &sampler.timing_budget, &mut self.random)
     }
 
     /// The weight of a launch of `size` operations, or 0 if it is not to be timed. Exported launches are all timed
@@ -154,14 +159,14 @@ impl ThreadSampler {
         &mut self,
         sampler: &Sampler,
         decision: Decision,
-        stride: &mut Stride,
+        launch_sampler: &mut LaunchSampler,
         now: u64,
         size: u32,
     ) -> u32 {
         match decision {
             Decision { detail: Detail::Off, .. } => 0,
             Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
-                stride.next(now, size, &sampler.timing_budget, &mut self.random)
+                launch_sampler.next(now, size, &sampler.timing_budget, &mut self.random)
             }
             _ => 1,
         }

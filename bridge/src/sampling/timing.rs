@@ -61,7 +61,7 @@ impl TimingBudget {
 
 /// One thread's current block for one kernel, graph or kind of call.
 #[derive(Clone, Copy, Default)]
-pub struct Stride {
+pub struct LaunchSampler {
     recent: u32,
     epoch: u32,
     block: u8,
@@ -69,7 +69,7 @@ pub struct Stride {
     chosen: u8,
 }
 
-impl Stride {
+impl LaunchSampler {
     /// The weight of the next launch, which has `size` operations, or 0 if it is not to be timed.
     #[inline]
     pub fn next(&mut self, now: u64, size: u32, budget: &TimingBudget, random: &mut Rng) -> u32 {
@@ -86,10 +86,10 @@ impl Stride {
         if self.left == self.chosen { self.block.into() } else { 0 }
     }
 
-    /// Does what [`Stride::next`] would for one kernel, if that kernel is not to be timed. Otherwise it returns
+    /// Does what [`LaunchSampler::next`] would for one kernel, if that kernel is not to be timed. Otherwise it returns
     /// `None`, and `next` must be called, which then gives the same result as it would have alone.
     #[inline(always)]
-    pub fn pass_over(&mut self, now: u64, budget: &TimingBudget, random: &mut Rng) -> Option<()> {
+    pub fn skip_untimed(&mut self, now: u64, budget: &TimingBudget, random: &mut Rng) -> Option<()> {
         ((now >> EPOCH_BITS) as u32 == self.epoch).then_some(())?;
         if self.left == 0 {
             self.begin_block(1, budget, random);
@@ -118,13 +118,13 @@ mod tests {
     #[test]
     fn passing_over_changes_no_weight() {
         let budget = TimingBudget::new();
-        let [mut plain, mut skipping] = [1, 1].map(|seed| (Stride::default(), Rng::with_seed(seed)));
+        let [mut plain, mut skipping] = [1, 1].map(|seed| (LaunchSampler::default(), Rng::with_seed(seed)));
         let mut passed = 0;
         for now in (0..100_000).map(|launch| launch * SECOND / 10_000) {
-            let (stride, random) = &mut skipping;
-            let weight = match stride.pass_over(now, &budget, random) {
+            let (launch_sampler, random) = &mut skipping;
+            let weight = match launch_sampler.skip_untimed(now, &budget, random) {
                 Some(()) => None,
-                None => Some(stride.next(now, 1, &budget, random)),
+                None => Some(launch_sampler.next(now, 1, &budget, random)),
             };
             passed += u32::from(weight.is_none());
             assert_eq!(weight.unwrap_or(0), plain.0.next(now, 1, &budget, &mut plain.1), "at {now}");

@@ -233,9 +233,9 @@ impl Worker {
         let has_all_records =
             |timeout: &u64| is_on && self.last_displaced.is_none_or(|last| now - last > *timeout);
         let timeout = self.bridge.settings.hang_timeout.map(nanoseconds).filter(has_all_records);
-        let HangCheck { suspects, news } = self.pipeline.check_hangs(timeout);
-        self.stream_flushes.suspect(suspects);
-        if news {
+        let HangCheck { possibly_hung, has_changed } = self.pipeline.check_hangs(timeout);
+        self.stream_flushes.suspect(possibly_hung);
+        if has_changed {
             self.has_new_data = true;
             self.export_metrics(Due::Everywhere);
         }

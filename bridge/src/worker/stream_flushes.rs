@@ -14,13 +14,13 @@ pub struct StreamFlushes {
     last_record: u64,
     last_round: u64,
     /// The streams to ask about in the next round.
-    suspects: Vec<Stream>,
+    possibly_hung: Vec<Stream>,
     off_since: Option<u64>,
 }
 
 impl StreamFlushes {
     pub fn new(now: u64) -> Self {
-        Self { last_record: now, last_round: 0, suspects: Vec::new(), off_since: None }
+        Self { last_record: now, last_round: 0, possibly_hung: Vec::new(), off_since: None }
     }
 
     pub fn note_records(&mut self, now: u64) {
@@ -29,8 +29,8 @@ impl StreamFlushes {
 
     /// Notes streams that may be stuck.
     pub fn suspect(&mut self, streams: Vec<Stream>) {
-        self.suspects.retain(|stream| !streams.contains(stream));
-        self.suspects.extend(streams);
+        self.possibly_hung.retain(|stream| !streams.contains(stream));
+        self.possibly_hung.extend(streams);
     }
 
     /// Begins a round if one is due, for the streams that have had pending records for `overdue`.
@@ -42,12 +42,12 @@ impl StreamFlushes {
         // Calls that began before tracing was switched off need a moment to end.
         let timeout = if pipeline.is_awaiting() { OFF_TIMEOUT } else { TICK };
         let leave = self.off_since.is_some_and(|since| now - since >= timeout);
-        let is_urgent = leave || !pending_records.is_empty() || !self.suspects.is_empty();
+        let is_urgent = leave || !pending_records.is_empty() || !self.possibly_hung.is_empty();
         if is_urgent && now - self.last_round >= overdue / 2 {
             self.last_round = now;
-            let suspects = std::mem::take(&mut self.suspects);
+            let possibly_hung = std::mem::take(&mut self.possibly_hung);
             let quiet = now - self.last_record >= overdue;
-            hip.flush(FlushRound { pending_records, suspects, quiet, leave });
+            hip.flush(FlushRound { pending_records, possibly_hung, quiet, leave });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 
 use anyhow::{anyhow, ensure};
-use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, needs_sdk};
+use rocm_otel_compat::{FORCE_LOAD, INSTALLED_SDK, needs_sdk};
 use rocm_otel_config::{Settings, Source, var};
 
 use super::library;
@@ -47,7 +47,7 @@ pub fn variables(overrides: &Overrides, settings: &Settings) -> anyhow::Result<V
     // The SDK drops what follows the last colon.
     tools.push(":");
     let mut variables = vec![(TOOLS.to_owned(), tools)];
-    variables.extend(installed.ok().flatten().map(|sdk| (MACHINES_SDK.to_owned(), sdk.path.into())));
+    variables.extend(installed.ok().flatten().map(|sdk| (INSTALLED_SDK.to_owned(), sdk.path.into())));
     for (name, value) in [(OLDER_TOOLS, "1")].into_iter().chain(stays_unstarted) {
         if env::var_os(name).is_none() {
             variables.push((name.to_owned(), value.into()));

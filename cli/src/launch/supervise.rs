@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, getpid, getppid, getsid};
-use rocm_otel_control::announce_signal;
+use rocm_otel_control::notify_of_signal;
 
 use super::signals::raise_with_default_action;
 
@@ -53,7 +53,7 @@ impl Supervisor {
                 _ => {}
             }
             if self.should_forward(&signal) {
-                announce_signal(self.child.as_raw().cast_unsigned(), signal.si_signo, EXPORT_TIMEOUT);
+                notify_of_signal(self.child.as_raw().cast_unsigned(), signal.si_signo, EXPORT_TIMEOUT);
                 // SAFETY: no memory is involved, and the pid is the child's until it has been reaped.
                 unsafe { libc::kill(self.child.as_raw(), signal.si_signo) };
             }

@@ -1,6 +1,6 @@
 //! What is wrong with a setting, in words that are safe to print.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use rocm_otel_model::Printable;
 

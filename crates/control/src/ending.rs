@@ -25,7 +25,7 @@ pub fn ends_processes(signal: i32) -> bool {
 
 /// If `signal` [ends processes](ends_processes) and the process `pid` is traced, tells it of the signal, and
 /// waits up to `timeout` for its answer. Returns whether the notice was sent.
-pub fn announce_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
+pub fn notify_of_signal(pid: u32, signal: i32, timeout: Duration) -> bool {
     ends_processes(signal)
         && !timeout.is_zero()
         && send_notice(pid, signal, Instant::now() + timeout).is_some()

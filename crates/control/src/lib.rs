@@ -13,7 +13,7 @@ mod status;
 mod wire;
 
 pub use client::{ClientError, send, send_to_all};
-pub use ending::{announce_signal, ends_processes};
+pub use ending::{ends_processes, notify_of_signal};
 pub use file::ControlFile;
 pub use listener::Listener;
 pub use request::Request;

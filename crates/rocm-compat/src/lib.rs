@@ -8,4 +8,4 @@ mod quirks;
 mod source;
 
 pub use quirks::{HipQuirks, RcclQuirks, RocprofilerQuirks, layout_from_headers};
-pub use source::{Choice, FORCE_LOAD, GRAPH_BATCHES, MACHINES_SDK, REGISTER_LIBRARY, choose, needs_sdk};
+pub use source::{Choice, FORCE_LOAD, GRAPH_BATCHES, INSTALLED_SDK, REGISTER_LIBRARY, choose, needs_sdk};

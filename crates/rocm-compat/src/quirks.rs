@@ -9,6 +9,8 @@ pub struct HipQuirks {
     pub is_untested: bool,
     /// It asks whether to time a stream's memory operations, as it does for a kernel.
     pub times_stream_operations: bool,
+    /// After a kernel's fault, every call returns an error. Earlier releases abort.
+    pub survives_gpu_faults: bool,
     /// It crashes if it times a graph's replay itself.
     pub crashes_timing_graphs: bool,
     /// It submits a graph's kernels in batches, which ROCr mishandles under rocprofiler-sdk.
@@ -49,6 +51,7 @@ impl HipQuirks {
         Self {
             is_untested: is_after_7_2,
             times_stream_operations: is_after_7_2,
+            survives_gpu_faults: !is_hip_6,
             crashes_timing_graphs: is_hip_6,
             submits_graphs_in_batches: is_7_2,
             handlers_read_kernel_names: !is_hip_6,

@@ -14,7 +14,7 @@ pub const REGISTER_LIBRARY: &str = "ROCPROFILER_REGISTER_LIBRARY";
 /// Whether ROCm starts the SDK although it sees no tool's symbol.
 pub const FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
 /// The path of the SDK that the launcher has found, for a process that has none of its own.
-pub const MACHINES_SDK: &str = "_ROCM_OTEL_SDK_LIBRARY";
+pub const INSTALLED_SDK: &str = "_ROCM_OTEL_SDK_LIBRARY";
 
 /// A source, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,7 +11,6 @@ pub mod hipArrayCreate { use super::*; pub const pAllocateArray: Field<Pointer<H
 pub mod hipArrayDestroy { use super::*; pub const array: Field<Handle> = at(16, 0); }
 pub mod hipDrvGraphAddMemcpyNode { use super::*; pub const copyParams: Field<Pointer<HIP_MEMCPY3D>> = at(64, 32); pub const hGraph: Field<Handle> = at(32, 8); pub const phGraphNode: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipDrvGraphExecMemcpyNodeSetParams { use super::*; pub const copyParams: Field<Pointer<HIP_MEMCPY3D>> = at(32, 16); pub const hGraphExec: Field<Handle> = at(16, 0); pub const hNode: Field<Handle> = at(24, 8); }
-pub mod hipDrvGraphMemcpyNodeSetParams { use super::*; pub const hNode: Field<Handle> = at(16, 0); pub const nodeParams: Field<Pointer<HIP_MEMCPY3D>> = at(24, 8); }
 pub mod hipDrvLaunchKernelEx { use super::*; pub const config: Field<Pointer<HIP_LAUNCH_CONFIG_st>> = at(16, 0); pub const f: Field<Handle> = at(80, 8); }
 pub mod hipDrvMemcpy2DUnaligned { use super::*; pub const pCopy: Field<Pointer<hip_Memcpy2D>> = at(16, 0); }
 pub mod hipDrvMemcpy3D { use super::*; pub const pCopy: Field<Pointer<HIP_MEMCPY3D>> = at(16, 0); }
@@ -264,7 +263,6 @@ pub const READ: &[(&str, &[Passed])] = &[
     ("hipDrvGraphAddMemcpyNode", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8)]),
     ("hipDrvGraphExecMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8), passed(2, 32, 8)]),
     ("hipDrvGraphExecMemsetNodeSetParams", &[passed(0, 16, 8)]),
-    ("hipDrvGraphMemcpyNodeSetParams", &[passed(0, 16, 8), passed(1, 24, 8)]),
     ("hipDrvLaunchKernelEx", &[passed(0, 16, 8), passed(1, 80, 8)]),
     ("hipDrvMemcpy2DUnaligned", &[passed(0, 16, 8)]),
     ("hipDrvMemcpy3D", &[passed(0, 16, 8)]),

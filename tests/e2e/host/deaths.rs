@@ -15,6 +15,7 @@ use crate::workload::eventually;
 on_each_hip!(
     the_report_names_the_kernel_that_faulted_though_nothing_was_sampled,
     a_launch_that_faults_before_it_returns_is_named_too,
+    a_fault_that_the_program_learns_of_by_polling_is_reported,
     a_process_that_runs_or_has_exited_is_not_reported_as_dead,
 );
 
@@ -36,7 +37,11 @@ fn await_file(running: &Running) {
 
 /// The kernel that faults is queued behind one that stalls.
 fn faulting(hip: &Hip) -> Run {
-    let run = scenario(hip, "host_signals", "memory_fault").env("VGPU_FAULT_GRID", (3001 * 64).to_string());
+    faulting_in(hip, "memory_fault")
+}
+
+fn faulting_in(hip: &Hip, name: &str) -> Run {
+    let run = scenario(hip, "host_signals", name).env("VGPU_FAULT_GRID", (3001 * 64).to_string());
     // Timed work that is queued behind the fault never finishes.
     run.env("ROCM_OTEL_EXIT_TIMEOUT", "4s").detail("metrics").env("OTEL_METRIC_EXPORT_INTERVAL", "200")
 }
@@ -105,6 +110,15 @@ fn a_launch_that_faults_before_it_returns_is_named_too(hip: &Hip) {
             json!([["flash_attention_fwd", false]])
         )
     );
+}
+
+fn a_fault_that_the_program_learns_of_by_polling_is_reported(hip: &Hip) {
+    let mut running = traced(faulting_in(hip, "polled_fault")).spawn();
+    start(&mut running, true);
+    let run = running.finish();
+    let death = &deaths(&run.output_dir())[0];
+    assert_eq!(death["gpu_fault"], !has_aborted(hip, &run));
+    assert_eq!(last(&death["threads"][0], 1), json!([["flash_attention_fwd", false]]));
 }
 
 fn a_process_that_runs_or_has_exited_is_not_reported_as_dead(hip: &Hip) {

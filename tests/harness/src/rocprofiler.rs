@@ -109,7 +109,7 @@ pub fn register(generation: &str) -> PathBuf {
 
 /// A stand-in for HIP, from `tests/programs/layout/` with these `flags`. `compiler` is for C.
 pub fn hip_stand_in(compiler: &str, flags: &[String]) -> PathBuf {
-    let sources = ["hip-sys/src", "bridge/src/sources/hip"].map(|folder| workspace::root().join(folder));
+    let sources = ["hip-sys/src", "bridge/src/domains/hip"].map(|folder| workspace::root().join(folder));
     let sources = sources.iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let texts: Vec<_> = sources.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok()).collect();
     let literals = texts.iter().flat_map(|text| text.split("(c\"hip").skip(1));

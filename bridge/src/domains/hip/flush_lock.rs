@@ -45,7 +45,7 @@ pub enum FlushKind {
     /// By `hipStreamQuery`, which does no more than the application's own poll would.
     Query,
     /// By queuing a marker.
-    Mark,
+    Marker,
     /// By waiting for the device.
     Synchronize,
 }
@@ -157,7 +157,7 @@ impl FlushLock {
     }
 
     /// Allows no more flushes, and waits until `deadline` for one that is under way.
-    pub fn shut(&self, deadline: u64) {
+    pub fn close(&self, deadline: u64) {
         self.shut.store(true, SeqCst);
         while self.flushing.load(SeqCst) != 0 && now() < deadline {
             sleep(POLL_INTERVAL);

@@ -39,7 +39,7 @@ pub struct FlushRound {
     /// The streams whose records are overdue.
     pub pending_records: Vec<PendingRecords>,
     /// The streams that may be stuck.
-    pub suspects: Vec<Stream>,
+    pub possibly_hung: Vec<Stream>,
     /// Whether the application has made no recorded call lately.
     pub quiet: bool,
     /// Whether tracing is off and no records are pending, so that the source can detach.
@@ -77,7 +77,7 @@ pub fn run(hip: &'static Hip, rounds: &Receiver<FlushRound>) {
 
 impl Flusher {
     fn run_round(&mut self, round: &FlushRound) {
-        for &stream in &round.suspects {
+        for &stream in &round.possibly_hung {
             let time = now();
             if let Some(idle) = self.is_idle(stream) {
                 self.producer.send(Record::Progress(ProgressEvent::Probed { stream, busy: !idle, time }));
@@ -199,7 +199,7 @@ impl Flusher {
         let runtime = &self.hip.runtime;
         // SAFETY: `with_stream` keeps the stream alive, the event lives from its creation to its destruction, and
         // the library that holds `nothing` is never unloaded.
-        self.with_stream(stream, FlushKind::Mark, |raw| unsafe {
+        self.with_stream(stream, FlushKind::Marker, |raw| unsafe {
             let (mut event, began) = (std::ptr::null_mut(), now());
             if self.hip.replays.may_free_graph(began) {
                 return Some(());

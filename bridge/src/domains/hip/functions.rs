@@ -1,6 +1,6 @@
 //! The properties of each HIP function, indexed by the id that the loaded release gives it.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use hip_sys::{Class, Function};
 use rocm_otel_model::{CounterKey, Symbol};
@@ -11,7 +11,7 @@ use crate::channel::{Channel, Counter};
 pub const IDS: usize = 1_024;
 
 /// Sends every launch down the general path, for the test that compares the two.
-const NO_FAST_PATH: &str = "_ROCM_OTEL_NO_FAST_PATH";
+static NO_FAST_PATH: LazyLock<bool> = LazyLock::new(|| std::env::var_os("_ROCM_OTEL_NO_FAST_PATH").is_some());
 
 pub struct FunctionInfo {
     pub id: usize,
@@ -50,6 +50,8 @@ pub struct Functions(Box<[OnceLock<FunctionInfo>]>);
 
 impl Functions {
     pub fn new() -> Self {
+        // Later, the program might be changing its environment.
+        LazyLock::force(&NO_FAST_PATH);
         Self((0..IDS).map(|_| OnceLock::new()).collect())
     }
 
@@ -113,7 +115,7 @@ impl FunctionInfo {
             records_event: text.starts_with("hipEventRecord"),
             destroys_graph: text == "hipGraphExecDestroy",
             launches_one,
-            has_fast_path: launches_one && std::env::var_os(NO_FAST_PATH).is_none(),
+            has_fast_path: launches_one && !*NO_FAST_PATH,
             is_cooperative: text.contains("LaunchCooperative"),
             may_be_unready: abi.class() == Class::Poll || text == "hipEventElapsedTime",
             per_thread: None,

@@ -47,6 +47,7 @@ pub use self::thread::{CurrentCall, current_call, suppressed};
 use self::timing::IgnoredCalls;
 use self::work_cache::Versions;
 use crate::os;
+use crate::os::memory;
 use crate::state::Bridge;
 
 /// Null, or a value that is never dropped.
@@ -146,7 +147,7 @@ impl Hip {
 
     /// Makes no more calls into HIP, which is about to be torn down.
     pub fn stop_flushing(&self, deadline: u64) {
-        self.flush_lock.shut(deadline);
+        self.flush_lock.close(deadline);
     }
 
     /// Call when tracing begins or resumes. Anything may have been destroyed or changed in the meantime.
@@ -159,6 +160,15 @@ impl Hip {
         self.graphs.forget();
         self.versions.code_unloaded();
         self.versions.graph_changed(None);
+    }
+
+    /// Notes whether a kernel has faulted. The program may have learned that from a poll, whose status is not read.
+    pub fn check_for_fault(&self) -> Option<bool> {
+        let file = self.bridge.channel.last_launches().filter(|_| self.version().is_some())?;
+        (self.quirks().survives_gpu_faults && memory::is_available()).then_some(())?;
+        // SAFETY: HIP has started, and the pointer is valid.
+        let status = suppressed(|| unsafe { (self.runtime.get_device_count)(&mut 0) });
+        hip_sys::is_gpu_fault(status).then(|| file.note_fault())
     }
 
     /// Whether every call is seen at this moment.

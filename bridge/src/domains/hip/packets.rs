@@ -29,7 +29,7 @@ impl KernelFingerprint {
     }
 
     #[inline]
-    pub fn suits(self, other: Self) -> bool {
+    pub fn matches(self, other: Self) -> bool {
         self.0.into_iter().zip(other.0).all(|(ours, theirs)| ours == theirs || ours == 0 || theirs == 0)
     }
 }

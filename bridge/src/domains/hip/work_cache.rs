@@ -12,7 +12,7 @@ use super::Hip;
 use super::calls::KnownGraph;
 use crate::channel::Counter;
 use crate::domains::rccl;
-use crate::sampling::Stride;
+use crate::sampling::LaunchSampler;
 
 /// A thread clears its cache when that has more, which costs it a few timed launches.
 const MAX_ENTRIES: usize = 1 << 16;
@@ -74,7 +74,7 @@ const FUNCTION: Key = 1 << 62;
 #[derive(Default)]
 pub struct CacheEntry {
     version: u32,
-    pub stride: Stride,
+    pub launch_sampler: LaunchSampler,
     /// The number of a graph's operations, as estimated from its last timed replay.
     pub size: u32,
     pub graph: Option<Box<KnownGraph>>,

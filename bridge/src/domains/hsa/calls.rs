@@ -12,7 +12,7 @@ use crate::domains::hip;
 use crate::domains::hip::CurrentCall;
 use crate::os::per_thread::{Key, Slot};
 use crate::recorder::{Recorder, Thread};
-use crate::sampling::{Decision, Ending, LatencyBaseline};
+use crate::sampling::{CallEnd, Decision, LatencyBaseline};
 use crate::state::Bridge;
 use crate::{os, recorder};
 
@@ -106,7 +106,7 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
             bridge.sampler.spend(export, 1);
         } else {
             let baseline = calls.baselines.entry(function.name).or_default();
-            let ending = Ending { start, end, failed: error.is_some(), spans: 1 };
+            let ending = CallEnd { start, end, failed: error.is_some(), spans: 1 };
             export = bridge.sampler.end(decision, baseline, ending).export;
             if recorder.has_owner() {
                 let waiting = if function.waits { end.saturating_sub(start) } else { 0 };

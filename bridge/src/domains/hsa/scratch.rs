@@ -8,7 +8,7 @@ use super::calls;
 use crate::channel::Counter;
 use crate::domains::hip::CurrentCall;
 use crate::recorder;
-use crate::sampling::{Ending, LatencyBaseline};
+use crate::sampling::{CallEnd, LatencyBaseline};
 use crate::state::Bridge;
 
 thread_local! {
@@ -32,7 +32,7 @@ pub fn record(event: Scratch) {
             CurrentCall::Call(..) | CurrentCall::Unexported | CurrentCall::Bridge => (None, Export::No),
             CurrentCall::Nothing => {
                 let decision = recorder.begin(thread, event.start, false);
-                let ending = Ending { start: event.start, end: event.end, failed: false, spans: 1 };
+                let ending = CallEnd { start: event.start, end: event.end, failed: false, spans: 1 };
                 let mut baseline = BASELINE.get().unwrap_or_default();
                 let export = bridge.sampler.end(decision, &mut baseline, ending).export;
                 BASELINE.set(Some(baseline));

@@ -19,7 +19,7 @@ use crate::channel::Counter;
 use crate::context::Parent;
 use crate::recorder;
 use crate::recorder::{Recorder, Thread};
-use crate::sampling::{Decision, Ending, LatencyBaseline};
+use crate::sampling::{CallEnd, Decision, LatencyBaseline};
 use crate::state::Bridge;
 
 /// The name of the span from `ncclGroupStart` to the end of `ncclGroupEnd`.
@@ -198,7 +198,7 @@ pub fn send(
     })?;
     let (sampler, spans) = (&Bridge::running()?.sampler, 1 + members.len() as u32);
     recorder.offer(spans);
-    let ending = Ending { start, end: head.end, failed: head.error.is_some(), spans };
+    let ending = CallEnd { start, end: head.end, failed: head.error.is_some(), spans };
     let final_export = sampler.end(decision, baseline, ending).export;
     // All ranks choose the same steps.
     let same_on_all_ranks = match decision.export {

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use hip_sys::Runtime;
-use rocm_otel_compat::{FORCE_LOAD, MACHINES_SDK, REGISTER_LIBRARY, needs_sdk};
+use rocm_otel_compat::{FORCE_LOAD, INSTALLED_SDK, REGISTER_LIBRARY, needs_sdk};
 use rocm_otel_config::Settings;
 use rocprofiler_sys::{Configure, FILE_NAMES, LoadError, Register, Sdk};
 
@@ -91,7 +91,7 @@ fn find(register: &Register) -> Result<Sdk, String> {
     };
     let is_there = |found: &Result<Sdk, LoadError>| !matches!(found, Err(LoadError::Loader(_)));
     let found = Sdk::loaded()
-        .or_else(|| variable(REGISTER_LIBRARY).or_else(beside).or_else(|| variable(MACHINES_SDK)).map(load))
+        .or_else(|| variable(REGISTER_LIBRARY).or_else(beside).or_else(|| variable(INSTALLED_SDK)).map(load))
         .or_else(|| FILE_NAMES.into_iter().map(|name| load(name.into())).find(is_there));
     let absent = "there is no rocprofiler-sdk in the process, beside its HIP or on the loader's path";
     found.ok_or(absent)?.map_err(|why| why.to_string())

@@ -163,7 +163,7 @@ pub fn on_hip_version(version: Option<Version>) {
 
 /// Begins to trace the calls of `hip`.
 pub fn attach(hip: &Hip) {
-    if Rocprofiler.is_tracing() {
+    if Bridge::recording().is_some() {
         hip.resume();
     }
 }
@@ -213,7 +213,8 @@ impl Source for Rocprofiler {
 
 impl CallSource for Rocprofiler {
     fn is_tracing(&self) -> bool {
-        Bridge::recording().is_some()
+        let applied = SESSION.get().and_then(|session| *lock(&session.applied_detail));
+        Bridge::recording().is_some() && applied.is_some_and(|(detail, _)| detail != Detail::Off)
     }
 }
 

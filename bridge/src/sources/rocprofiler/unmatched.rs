@@ -86,7 +86,7 @@ impl Unmatched {
     ) -> Option<Operation> {
         let Launch { call, since, .. } = launch;
         let fits = |kernel: &UnmatchedKernel| {
-            kernel.fingerprint.suits(fingerprint)
+            kernel.fingerprint.matches(fingerprint)
                 && kernel.operation.start >= since
                 && queue.is_none_or(|queue| queue == kernel.operation.queue)
         };

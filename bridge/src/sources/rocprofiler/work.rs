@@ -233,7 +233,7 @@ impl Batch<'_> {
         match tag {
             // While launches or kernels are unmatched, this may be another launch's kernel with the same fingerprint.
             Tag::Launch(call, wanted)
-                if wanted.suits(fingerprint) && self.all_matched && self.ambiguous.is_empty() =>
+                if wanted.matches(fingerprint) && self.all_matched && self.ambiguous.is_empty() =>
             {
                 self.send(call, operation)
             }
@@ -256,8 +256,8 @@ impl Batch<'_> {
     fn resolve_launch(&mut self, tag: Tag, kernel: UnmatchedKernel) {
         let (session, UnmatchedKernel { fingerprint, operation, .. }) = (self.session, kernel);
         // If it fits its tag, it can only belong to an earlier launch of that thread, which a full queue held up.
-        let suits = matches!(tag, Tag::Launch(_, wanted) if wanted.suits(fingerprint));
-        let thread = suits.then_some(operation.details.thread);
+        let matches = matches!(tag, Tag::Launch(_, wanted) if wanted.matches(fingerprint));
+        let thread = matches.then_some(operation.details.thread);
         let launch =
             session.with_unmatched(|unmatched| unmatched.take_launch(fingerprint, operation.start, thread));
         match (tag, launch) {

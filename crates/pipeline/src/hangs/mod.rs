@@ -57,9 +57,9 @@ pub(crate) struct Hangs {
 #[derive(Default)]
 pub struct HangCheck {
     /// The streams to query for whether they are busy.
-    pub suspects: Vec<Stream>,
+    pub possibly_hung: Vec<Stream>,
     /// Whether a hang has begun, aged or ended, which should be exported at once.
-    pub news: bool,
+    pub has_changed: bool,
 }
 
 impl Hangs {
@@ -88,17 +88,18 @@ impl Hangs {
         scopes: &mut Scopes,
         out: &mut Output,
     ) -> HangCheck {
-        let (now, mut waits, mut suspects) = (out.clock.now(), BTreeMap::new(), Vec::new());
+        let (now, mut waits, mut possibly_hung) = (out.clock.now(), BTreeMap::new(), Vec::new());
         collectives.communicators.set_entered(self.blocked.iter().filter_map(|it| it.collective));
         if let Some(timeout) = timeout {
             let polling = self.polled.is_some_and(|polled| now.saturating_sub(polled) < timeout);
             waits = self.overdue_collectives(collectives, now, now.saturating_sub(timeout));
             self.add_overdue_calls(&mut waits, polling, now.saturating_sub(timeout), scopes);
             let busy: FxHashSet<_> = collectives.unfinished().filter_map(|batch| batch.stream).collect();
-            suspects = self.streams.suspects(now, timeout, |stream| polling || busy.contains(&stream));
+            possibly_hung =
+                self.streams.possibly_hung(now, timeout, |stream| polling || busy.contains(&stream));
         }
         self.blocked.clear();
-        HangCheck { suspects, news: self.report(waits, collectives, scopes, out) }
+        HangCheck { possibly_hung, has_changed: self.report(waits, collectives, scopes, out) }
     }
 
     /// The oldest unfinished collective of each stream, if the stream has made no progress since `limit`.
@@ -253,7 +254,7 @@ mod tests {
             if is_blocked {
                 hangs.accept(ProgressEvent::Blocked(Box::new(blocked)), &mut out);
             }
-            let changed = hangs.watch(Some(10 * SECOND), &mut collectives, &mut scopes, &mut out).news;
+            let changed = hangs.watch(Some(10 * SECOND), &mut collectives, &mut scopes, &mut out).has_changed;
             (
                 changed,
                 hangs.current(&collectives, &out).first().map(|it| it.communicators.len()),

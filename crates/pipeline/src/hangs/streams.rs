@@ -78,7 +78,7 @@ impl Streams {
     }
 
     /// The streams to query now: they may have work, have shown no progress lately, and are `awaited`.
-    pub(super) fn suspects(
+    pub(super) fn possibly_hung(
         &mut self,
         now: u64,
         timeout: u64,

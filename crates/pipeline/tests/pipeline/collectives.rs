@@ -120,7 +120,7 @@ fn a_collective_hangs_in_the_first_tick_after_its_stream_has_stood_still_for_the
     let mut after = |seconds: u64, record: Option<Record>| {
         rig.tick(seconds * SECOND, record);
         (
-            rig.pipeline.check_hangs(Some(TIMEOUT)).news,
+            rig.pipeline.check_hangs(Some(TIMEOUT)).has_changed,
             rig.pipeline.hangs().first().and_then(|hang| hang.sequence),
         )
     };
@@ -196,7 +196,7 @@ fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
         rig.tick(0, told.then_some(Record::Collective(unseen)));
         rig.tick(0, [group(Collective { executed_by: ExecutedBy::Promised, ..call })]);
         rig.tick(TIMEOUT, []);
-        assert_eq!(rig.pipeline.check_hangs(Some(TIMEOUT)).news, !told);
+        assert_eq!(rig.pipeline.check_hangs(Some(TIMEOUT)).has_changed, !told);
         assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
     }
 }

@@ -47,7 +47,7 @@ fn a_capture_does_not_begin_during_a_flush() {
 
 #[test]
 fn a_poll_does_not_see_the_marker_of_a_flush() {
-    model(3, || call_beside_flush(Conflict::Poll, FlushKind::Mark));
+    model(3, || call_beside_flush(Conflict::Poll, FlushKind::Marker));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_replay_keeps_no_other_flush_out() {
         let flush_lock = FlushLock::new();
         flush_lock.enter(Conflict::MemoryPool);
         assert_eq!(
-            [FlushKind::Query, FlushKind::Mark].map(|kind| flush_lock.flush(5, kind, || Some(()))),
+            [FlushKind::Query, FlushKind::Marker].map(|kind| flush_lock.flush(5, kind, || Some(()))),
             [Some(()); 2]
         );
     });
@@ -71,8 +71,8 @@ fn a_replay_keeps_no_other_flush_out() {
 fn no_flush_runs_once_the_lock_is_shut() {
     model(3, || {
         let (ours, theirs) = Guarded::new(FlushLock::new());
-        let flusher = spawn(move || theirs.0.flush(5, FlushKind::Mark, || theirs.touch()));
-        ours.0.shut(u64::MAX);
+        let flusher = spawn(move || theirs.0.flush(5, FlushKind::Marker, || theirs.touch()));
+        ours.0.close(u64::MAX);
         ours.touch();
         flusher.join().unwrap();
     });

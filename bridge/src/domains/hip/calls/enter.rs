@@ -48,7 +48,7 @@ impl Entering<'_> {
         let (sampler, Frame { decision, start, .. }) = (&self.hip.bridge.sampler, &self.frame);
         self.frame.weight = match entry {
             Some(it) => {
-                self.thread_sampler.weight(sampler, *decision, &mut it.stride, *start, it.size.max(1))
+                self.thread_sampler.weight(sampler, *decision, &mut it.launch_sampler, *start, it.size.max(1))
             }
             None => (decision.detail != Detail::Off).into(),
         };

@@ -21,7 +21,7 @@ use crate::domains::hip::streams::{Handle, current_device};
 use crate::domains::hip::timing::{Submitted, TimingQueries};
 use crate::domains::rccl;
 use crate::recorder::{Recorder, Thread};
-use crate::sampling::Ending;
+use crate::sampling::CallEnd;
 
 /// A launch that takes this long may have waited for its kernel, and so have seen it fail.
 pub(super) const MIN_BLOCKING_TIME: u64 = SECOND / 10_000;
@@ -280,7 +280,7 @@ impl Calls {
         let spans = 1 + queued.map_or(0, |queued| queued.count);
         recorder.offer(spans);
         let Some(baseline) = self.baselines.get_mut(function.id) else { return };
-        let ending = Ending { start: call.start, end: call.end, failed: call.error.is_some(), spans };
+        let ending = CallEnd { start: call.start, end: call.end, failed: call.error.is_some(), spans };
         let verdict = hip.bridge.sampler.end(frame.decision, baseline, ending);
         call.export = verdict.export;
         // Every slow wait is recorded, so it represents only itself.

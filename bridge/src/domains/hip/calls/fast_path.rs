@@ -80,7 +80,7 @@ impl Calls {
         id: u64,
     ) -> Option<TimingDecision> {
         let start = time::<EXPORTED>(recorder);
-        recorder.is_settled::<EXPORTED>(thread, start).then_some(())?;
+        recorder.can_reuse_decision::<EXPORTED>(thread, start).then_some(())?;
         // SAFETY: the caller's promise.
         let (Launched { kernel, shared_bytes }, handle) =
             unsafe { (function.abi.launched(data)?, function.abi.stream(data, false)?) };
@@ -99,14 +99,14 @@ impl Calls {
             (!entry.is_cooperative && !function.is_cooperative).then_some(())?;
             self.exported = Some(ExportedLaunch {
                 id: CorrelationId::new(id)?,
-                decision: recorder.settled_decision()?,
+                decision: recorder.reusable_decision()?,
                 stream,
                 kernel: entry.known_name(),
             });
         } else {
-            recorder.thread_sampler.pass_over(&hip.bridge.sampler, &mut entry.stride, start)?;
+            recorder.thread_sampler.skip_untimed(&hip.bridge.sampler, &mut entry.launch_sampler, start)?;
         }
-        recorder.go_on();
+        recorder.count_call();
         if recorder.has_owner() {
             recorder.producer.usage().enter();
         }
@@ -194,7 +194,7 @@ impl Calls {
             Some(exported) => (start, exported.decision, 1),
             // The coarse clock can't tell how much of its tick has passed.
             None => {
-                (if os::coarse_now() == start { os::now() } else { start }, recorder.settled_decision()?, 0)
+                (if os::coarse_now() == start { os::now() } else { start }, recorder.reusable_decision()?, 0)
             }
         };
         let frame = Frame::new(CorrelationId::new(call)?, start, decision, TimingQueries::OUTSIDE);
