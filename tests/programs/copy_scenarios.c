@@ -369,6 +369,8 @@ static void virtual_memory(void) {
         CHECK(hipMemcpyAsync(device.address, mapped, 2000 << 2 * gpu, hipMemcpyDefault, stream));
         finish_both();
     }
+    CHECK(hipMemUnmap(mapped, 2 * MIB));
+    CHECK(hipMemRelease(handle));
 }
 
 SCENARIO_MAIN(SCENARIO(every_function), SCENARIO(hot_loop), SCENARIO(moved_and_idle), SCENARIO(long_copies),

@@ -7,7 +7,7 @@ REGISTER_KERNELS_AT_START
 enum { GPUS = 2, CALLS = 3000 };
 
 static void mixed(void) {
-    srand(atoi(scenario_arguments[0]));
+    unsigned seed = atoi(scenario_arguments[0]);
     hipStream_t streams[GPUS][3] = {{NULL}, {NULL}};
     for (int gpu = GPUS - 1; gpu >= 0; gpu--) {
         CHECK(hipSetDevice(gpu));
@@ -15,9 +15,9 @@ static void mixed(void) {
     }
     int gpu = 0, stream = 0, request = NONE, ranges = 0;
     for (int call = 1; call <= CALLS; call++) {
-        switch (rand() % 100) {
-        case 0: CHECK(hipSetDevice(gpu = rand() % GPUS)); break;
-        case 1: case 2: stream = rand() % 3; break;
+        switch (rand_r(&seed) % 100) {
+        case 0: CHECK(hipSetDevice(gpu = rand_r(&seed) % GPUS)); break;
+        case 1: case 2: stream = rand_r(&seed) % 3; break;
         case 3: CHECK(hipStreamSynchronize(streams[gpu][stream])); break;
         case 4:
             if (ranges) break;
@@ -30,7 +30,7 @@ static void mixed(void) {
             hipLaunchKernel(kernel_stub(GEMM), (dim3){1, 1, 1}, (dim3){4096, 1, 1}, kernel_arguments(), 0, streams[gpu][stream]);
             hipGetLastError();
             break;
-        default: CHECK(launch(rand() % KERNEL_COUNT, 1001 + 2 * call, streams[gpu][stream]));
+        default: CHECK(launch(rand_r(&seed) % KERNEL_COUNT, 1001 + 2 * call, streams[gpu][stream]));
         }
     }
     for (gpu = 0; gpu < GPUS; gpu++) {

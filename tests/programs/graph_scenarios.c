@@ -160,7 +160,7 @@ static void branches_destroyed(void) {
     for (int round = 0; round < 60; round++) {
         hipGraphExec_t exec = instantiate(graph);
         for (int i = 0; i <= round % 4; i++) CHECK(hipGraphLaunch(exec, stream));
-        CHECK(round % 2 ? hipDeviceSynchronize() : hipStreamSynchronize(stream));
+        CHECK(strcmp(scenario_arguments[0], "stream") ? hipDeviceSynchronize() : hipStreamSynchronize(stream));
         CHECK(hipGraphExecDestroy(exec));
     }
 }

@@ -18,6 +18,11 @@ on_each_hip!(
 /// Under each detail, checks that the run ends as its control does, logs nothing, and counts the ledger's
 /// kernels. Under `all`, each kernel must have a span.
 fn assert_harmless_and_exact(run: Run) {
+    assert_harmless_and_counted(run, 0);
+}
+
+/// The same, except that up to `max_lost` kernels may be counted as lost.
+fn assert_harmless_and_counted(run: Run, max_lost: u64) {
     run.clone().succeed();
     for detail in ["auto", "all", "metrics", "off"] {
         let run = traced(run.clone()).detail(detail).succeed();
@@ -26,12 +31,13 @@ fn assert_harmless_and_exact(run: Run) {
             let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len() as u64);
             assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
             let record_counts = telemetry.record_counts();
+            let lost = record_counts.total("lost");
             let recorded = if detail == "all" {
-                record_counts.get("kernel", "exported")
+                record_counts.get("kernel", "exported") + lost
             } else {
                 record_counts.outcomes("kernel").iter().sum()
             };
-            assert_eq!((recorded, record_counts.total("lost")), (executed, 0), "{detail}: {record_counts:?}");
+            assert!(recorded == executed && lost <= max_lost, "{detail}: {executed} ran, {record_counts:?}");
         }
     }
 }
@@ -48,9 +54,11 @@ fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
 }
 
 fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
-    assert_harmless_and_exact(
-        scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165"),
-    );
+    let run = scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165");
+    assert_harmless_and_exact(run.clone().arg("device"));
+    // HIP 6.4 times two kernels of each of the 150 replays itself, and drops their records with the graph's streams.
+    let is_6_4 = hip.is_before(7, 0) && !hip.is_before(6, 4);
+    assert_harmless_and_counted(run.arg("stream"), if is_6_4 { 300 } else { 0 });
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
