@@ -18,27 +18,26 @@ on_each_hip!(
 /// Under each detail, checks that the run ends as its control does, logs nothing, and counts the ledger's
 /// kernels. Under `all`, each kernel must have a span.
 fn assert_harmless_and_exact(run: Run) {
-    assert_harmless_and_counted(run, 0);
+    run.clone().succeed();
+    assert_eq!(traced(run.clone()).detail("off").succeed().messages(), [""; 0]);
+    assert_counted(run, 0);
 }
 
-/// The same, except that up to `max_lost` kernels may be counted as lost.
-fn assert_harmless_and_counted(run: Run, max_lost: u64) {
-    run.clone().succeed();
-    for detail in ["auto", "all", "metrics", "off"] {
+/// The same for the details that trace, except that up to `max_lost` kernels may be counted as lost.
+fn assert_counted(run: Run, max_lost: u64) {
+    for detail in ["auto", "all", "metrics"] {
         let run = traced(run.clone()).detail(detail).succeed();
         assert_eq!(run.messages(), [""; 0], "{detail}");
-        if detail != "off" {
-            let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len() as u64);
-            assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
-            let record_counts = telemetry.record_counts();
-            let lost = record_counts.total("lost");
-            let recorded = if detail == "all" {
-                record_counts.get("kernel", "exported") + lost
-            } else {
-                record_counts.outcomes("kernel").iter().sum()
-            };
-            assert!(recorded == executed && lost <= max_lost, "{detail}: {executed} ran, {record_counts:?}");
-        }
+        let (telemetry, executed) = (run.telemetry(), program_kernels(&run.ledger()).len() as u64);
+        assert_eq!(telemetry.total("rocm.kernel.launches", &[]), executed as f64, "{detail}");
+        let record_counts = telemetry.record_counts();
+        let lost = record_counts.total("lost");
+        let recorded = if detail == "all" {
+            record_counts.get("kernel", "exported") + lost
+        } else {
+            record_counts.outcomes("kernel").iter().sum()
+        };
+        assert!(recorded == executed && lost <= max_lost, "{detail}: {executed} ran, {record_counts:?}");
     }
 }
 
@@ -53,12 +52,13 @@ fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
     );
 }
 
+/// It has no control, since HIP 6.4 often crashes in it when no tracer waits for the completion thread.
 fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
     let run = scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165");
-    assert_harmless_and_exact(run.clone().arg("device"));
+    assert_counted(run.clone().arg("device"), 0);
     // HIP 6.4 times two kernels of each of the 150 replays itself, and drops their records with the graph's streams.
     let is_6_4 = hip.is_before(7, 0) && !hip.is_before(6, 4);
-    assert_harmless_and_counted(run.arg("stream"), if is_6_4 { 300 } else { 0 });
+    assert_counted(run.arg("stream"), if is_6_4 { 300 } else { 0 });
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {
