@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use indicatif::ProgressBar;
 use rocm_otel_config::Settings;
-use rocm_otel_export::{Exporter, Options};
-use rocm_otel_import::{EmitOptions, Process, Schedule, Sink};
+use rocm_otel_export::{DestinationStatus, Exporter, Options};
+use rocm_otel_import::{Process, Schedule, Sink};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Outcome, Snapshot, SpanBatch, Value};
+use rocm_otel_model::{Snapshot, SpanBatch, Value};
 use rocm_otel_pipeline::Span;
 
 /// Enough for every connection to have a request in flight and another waiting.
@@ -17,20 +17,11 @@ const QUEUE_SPANS: usize = 16_384;
 /// What was delivered of all the processes.
 #[derive(Default)]
 pub struct Delivery {
-    pub totals: Vec<Total>,
+    /// For each destination, with its record counts summed over the processes.
+    pub totals: Vec<DestinationStatus>,
     /// A destination took nothing for the whole timeout, so the rest was not sent.
     pub has_stalled: bool,
     pub has_lost_metrics: bool,
-}
-
-/// The counts of one destination.
-#[derive(Default)]
-pub struct Total {
-    pub address: String,
-    pub exported: u64,
-    pub lost: u64,
-    pub refuses_metrics: bool,
-    pub last_error: Option<String>,
 }
 
 /// Sends each process through an exporter of its own.
@@ -45,26 +36,23 @@ pub fn send(
     for (process, &start) in processes.into_iter().zip(&schedule.starts) {
         let resource = process.resource(settings);
         let Some(Value::Str(id)) = resource.get(attr::SERVICE_INSTANCE_ID) else { bail!("no instance id") };
-        let file_stem = format!("import-{}-{id:.8}", process.pid().unwrap_or(0));
+        let file_stem = format!("import-{}-{id:.8}", process.pid.unwrap_or(0));
         let exporter = Exporter::start(&settings.export, Options { file_stem, queue_capacity: QUEUE_SPANS })?;
         let handle = exporter.handle();
         let mut sink =
             BlockingSink { exporter, timeout, bar, has_lost_metrics: &mut delivery.has_lost_metrics };
-        let options = EmitOptions { resource, start, processes: count };
-        let last = rocm_otel_import::emit(process, settings, options, &mut sink);
+        let last = rocm_otel_import::emit(process, settings, resource, start, count, &mut sink);
         delivery.has_stalled = last.and_then(|last| sink.metrics(last)).is_err();
         // This counts what is still queued as lost.
         drop(sink);
-        let destinations = handle.status().destinations;
-        delivery.totals.resize_with(destinations.len(), Total::default);
-        for (total, status) in delivery.totals.iter_mut().zip(destinations) {
-            total.exported += status.record_counts.total(Outcome::Exported);
-            total.lost += status.record_counts.total(Outcome::Lost);
-            total.refuses_metrics |= !status.takes_metrics;
+        for (index, status) in handle.status().destinations.into_iter().enumerate() {
+            let Some(total) = delivery.totals.get_mut(index) else {
+                delivery.totals.push(status);
+                continue;
+            };
+            total.record_counts += &status.record_counts;
+            total.takes_metrics &= status.takes_metrics;
             total.last_error = status.last_error.or(total.last_error.take());
-            if total.address.is_empty() {
-                total.address = status.address;
-            }
         }
         if delivery.has_stalled {
             break;

@@ -47,11 +47,8 @@ fn import(flags: &Flags, settings: &Settings, bar: &ProgressBar) -> anyhow::Resu
     let delivery = delivery::send(capture.processes, &schedule, settings, flags.timeout, bar)?;
     let failures = summary::delivery_failures(&delivery, (bar.position(), records), flags.timeout);
     bar.finish_and_clear();
-    summary::describe_delivery(
-        &mut page,
-        &delivery,
-        settings.export.enabled[Signal::Metrics] && failures.is_empty(),
-    );
+    let has_metrics = settings.export.enabled[Signal::Metrics] && failures.is_empty();
+    summary::describe_delivery(&mut page, &delivery, has_metrics);
     if let Some(folder) = settings.export.output.as_ref().filter(|_| failures.is_empty()) {
         let earlier = if had_output { ", added to what the folder held before" } else { "" };
         page.note(&format!("`rocm-otel report {}` shows them{earlier}.", folder.display()));

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use itertools::Itertools;
+use rocm_otel_export::DestinationStatus;
 use rocm_otel_import::{Anchor, Capture, Schedule};
+use rocm_otel_model::Outcome;
 use rocm_otel_report::text::{Page, Table, units};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::delivery::{Delivery, Total};
+use super::delivery::Delivery;
 
 /// How many notes and skipped files are listed.
 const MAX_LISTED: usize = 8;
@@ -38,9 +41,9 @@ pub fn describe_capture(page: &mut Page, capture: &Capture) {
 pub fn describe_skipped(capture: &Capture) -> Option<String> {
     let names: BTreeSet<_> = capture.skipped.iter().filter_map(|path| path.file_name()).collect();
     let more = if names.len() > MAX_LISTED { " and others" } else { "" };
-    let names: Vec<_> = names.iter().take(MAX_LISTED).map(|name| name.to_string_lossy()).collect();
+    let names = names.iter().take(MAX_LISTED).map(|name| name.display()).join(", ");
     let files = pluralise(capture.skipped.len() as u64, "other file", "other files");
-    (!capture.skipped.is_empty()).then(|| format!("Passed over {files}: {}{more}", names.join(", ")))
+    (!capture.skipped.is_empty()).then(|| format!("Passed over {files}: {names}{more}"))
 }
 
 pub fn describe_schedule(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
@@ -67,23 +70,26 @@ pub fn describe_schedule(page: &mut Page, schedule: &Schedule, anchor: Anchor) {
 }
 
 pub fn describe_delivery(page: &mut Page, delivery: &Delivery, has_metrics: bool) {
-    for Total { address, exported, refuses_metrics, .. } in &delivery.totals {
-        let metrics = match (has_metrics, !refuses_metrics) {
+    for DestinationStatus { address, record_counts, takes_metrics, .. } in &delivery.totals {
+        let metrics = match (has_metrics, takes_metrics) {
             (true, true) => " and the metrics",
             (true, false) => ", but no metrics,",
             (false, _) => "",
         };
-        page.plain(&format!("Delivered {}{metrics} to {address}", pluralise(*exported, "span", "spans")));
+        let spans = pluralise(record_counts.total(Outcome::Exported), "span", "spans");
+        page.plain(&format!("Delivered {spans}{metrics} to {address}"));
     }
 }
 
 /// A message for each part that was not delivered, after `sent` of `all` records were given to the exporter.
 pub fn delivery_failures(delivery: &Delivery, (sent, all): (u64, u64), timeout: Duration) -> Vec<String> {
     let Delivery { ref totals, has_stalled, has_lost_metrics } = *delivery;
-    let cause = |total: &Total| total.last_error.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+    let cause =
+        |it: &DestinationStatus| it.last_error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    let lost = |it: &DestinationStatus| it.record_counts.total(Outcome::Lost);
     let mut failures = Vec::new();
-    for total in totals.iter().filter(|total| total.lost > 0) {
-        let spans = pluralise(total.lost, "span was", "spans were");
+    for total in totals.iter().filter(|total| lost(total) > 0) {
+        let spans = pluralise(lost(total), "span was", "spans were");
         failures.push(format!("{spans} not delivered to {}{}", total.address, cause(total)));
     }
     if has_lost_metrics || has_stalled && failures.is_empty() {

@@ -1,7 +1,7 @@
 //! The records of one process, in a form that all formats share. It has no field for the environment, the command line
 //! or a path, so none can be exported.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use rocm_otel_host::Properties;
 use rocm_otel_model::{Domain, Geometry, ScratchEvent, Symbol, Work};
@@ -15,7 +15,8 @@ use crate::{limits, parse};
 /// The records of one process.
 #[derive(Debug, Default)]
 pub struct Process {
-    pub(crate) pid: Option<u32>,
+    /// Its id, if the capture has one.
+    pub pid: Option<u32>,
     pub(crate) rank: Option<u32>,
     pub(crate) host: Host,
     pub(crate) agents: Vec<Agent>,
@@ -32,7 +33,7 @@ pub struct Process {
     pub(crate) ignored: BTreeMap<&'static str, u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Host {
     pub name: String,
     pub machine_id: String,
@@ -173,11 +174,6 @@ pub struct Sample {
 }
 
 impl Process {
-    /// Its id, if the capture has one.
-    pub fn pid(&self) -> Option<u32> {
-        self.pid
-    }
-
     /// Adds a call or a marker, as its category says. `text` is a marker's, if it has any.
     pub(crate) fn add_region(
         &mut self,
@@ -234,6 +230,47 @@ impl Process {
         let samples =
             self.samples.iter().filter(|sample| sample.time != 0).map(|sample| (sample.time, sample.time));
         timed.chain(samples).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
+    }
+
+    /// Gives each kernel its counters, and puts the records in order of time, outer ones first.
+    pub(crate) fn finish(&mut self) {
+        self.join_counters();
+        let order = |head: &RecordHead| (head.start, !head.end, head.correlation);
+        self.calls.sort_unstable_by_key(|call| order(&call.head));
+        self.markers.sort_unstable_by_key(|marker| order(&marker.head));
+        self.operations.sort_unstable_by_key(|operation| (order(&operation.head), operation.dispatch));
+        self.allocations.sort_by_key(|allocation| allocation.time());
+        self.scratch.sort_by_key(|scratch| scratch.head.start);
+        self.samples.sort_by_key(|sample| sample.time);
+        for operation in self.operations.iter_mut().filter(|operation| operation.counters.len() > 1) {
+            operation.counters.sort_by_key(|(name, _)| name.as_str());
+            operation.counters.dedup_by(|(name, value), (kept, sum)| {
+                *sum += if name == kept { *value } else { 0.0 };
+                name == kept
+            });
+        }
+    }
+
+    fn join_counters(&mut self) {
+        if self.counted.is_empty() {
+            return;
+        }
+        // ROCm 6.2's kernel trace has no dispatch id.
+        let by_dispatch = self.operations.iter().any(|operation| operation.dispatch != 0);
+        let key =
+            |it: &Operation| (if by_dispatch { it.dispatch } else { it.head.correlation }, it.is_kernel());
+        self.operations.sort_by_key(|operation| operation.head.start);
+        self.counted.sort_by_key(|counted| counted.dispatch);
+        let mut traced = FxHashMap::<_, VecDeque<usize>>::default();
+        for (index, operation) in self.operations.iter().enumerate() {
+            traced.entry(key(operation)).or_default().push_back(index);
+        }
+        for counted in std::mem::take(&mut self.counted) {
+            match traced.get_mut(&key(&counted)).and_then(VecDeque::pop_front) {
+                Some(index) => self.operations[index].counters = counted.counters,
+                None => self.operations.push(counted),
+            }
+        }
     }
 }
 

@@ -1,17 +1,17 @@
 //! Reads files into processes. The files of one process are joined, and a run in several formats is kept once.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use rocm_otel_model::{Symbol, Work};
 
 use crate::capture::{Operation, Process};
 use crate::content::{self, ByteCounter};
-use crate::counts::Counts;
 use crate::error::FileKind;
 use crate::formats::{self, Parsed, csv};
-use crate::input_file::InputFile;
+use crate::open::InputFile;
 
 /// The contents of a set of files.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ pub fn read(files: &[&InputFile], progress: &dyn Fn(u64)) -> Capture {
     files.iter().for_each(|file| folders.entry(file.folder()).or_default().push(file));
     let mut foreign = Vec::new();
     // CSV names no host, so the folder does if there are several. Identical nodes have the same GPU addresses.
-    let has_hosts = files.iter().filter_map(|it| it.host()).collect::<BTreeSet<_>>().len() > 1;
+    let has_hosts = !files.iter().filter_map(|it| it.host()).all_equal();
     for files in folders.into_values() {
         let (mut found, mut tables, mut table_format) = (Vec::new(), Vec::new(), 0);
         for &file in &files {
@@ -161,4 +161,54 @@ fn is_same_run(one: &Process, other: &Process) -> bool {
     let is_other_pid = one.pid.zip(other.pid).is_some_and(|(one, other)| one != other);
     !is_other_pid
         && firsts(one).into_iter().zip(firsts(other)).any(|(one, other)| one.is_some() && one == other)
+}
+
+/// The number of records of each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Counts {
+    pub calls: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub markers: u64,
+    pub allocations: u64,
+    pub scratch: u64,
+    /// One for each dispatch and counter.
+    pub counter_values: u64,
+    pub samples: u64,
+}
+
+impl Counts {
+    /// The counts, each with its name.
+    pub fn named(&self) -> [(&'static str, u64); 8] {
+        [
+            ("calls", self.calls),
+            ("kernels", self.kernels),
+            ("copies", self.copies),
+            ("markers", self.markers),
+            ("allocations and frees", self.allocations),
+            ("scratch events", self.scratch),
+            ("counter values", self.counter_values),
+            ("device samples", self.samples),
+        ]
+    }
+
+    /// The number of records that [`Sink::advance`](crate::Sink::advance) is told of.
+    pub fn records(&self) -> u64 {
+        self.named().iter().map(|(_, count)| count).sum::<u64>() - self.counter_values
+    }
+
+    fn of(processes: &[Process]) -> Self {
+        let sum = |count: fn(&Process) -> usize| processes.iter().map(count).sum::<usize>() as u64;
+        Self {
+            calls: sum(|it| it.calls.len()),
+            kernels: sum(|it| it.operations.iter().filter(|operation| operation.is_kernel()).count()),
+            copies: sum(|it| it.operations.iter().filter(|operation| !operation.is_kernel()).count()),
+            markers: sum(|it| it.markers.len()),
+            allocations: sum(|it| it.allocations.len()),
+            scratch: sum(|it| it.scratch.len()),
+            counter_values: sum(|it| it.operations.iter().map(|operation| operation.counters.len()).sum()),
+            samples: sum(|it| it.samples.len()),
+        }
+    }
 }

@@ -36,6 +36,8 @@ pub struct State {
 /// The GPU work and the allocation of a call, including those of the HSA calls nested in it.
 #[derive(Clone, Copy, Default)]
 struct Effects<'a> {
+    /// How many operations it queued itself.
+    queued: u32,
     first: Option<&'a Operation>,
     kernel: Option<&'a Operation>,
     allocation: Option<(u64, bool)>,
@@ -56,6 +58,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             let kernels = work.clone().filter(|it| it.is_kernel());
             let times = kernels.filter_map(|it| it.head.end.checked_sub(it.head.start));
             let done = Effects {
+                queued: work.len() as u32,
                 longest: times.max().max(inner.longest),
                 first: work.clone().next().or(inner.first),
                 kernel: work.find(|operation| operation.is_kernel()).or(inner.kernel),
@@ -133,7 +136,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
     fn call(&mut self, index: usize, effects: Effects) -> Call {
         let capture::Call { head, function, domain, args } = &self.process.calls[index];
         let nothing = CallArgs::default();
-        let (args, queued) = (args.as_deref().unwrap_or(&nothing), self.plan.work.of(head).len() as u32);
+        let (args, queued) = (args.as_deref().unwrap_or(&nothing), effects.queued);
         let name = function.as_str();
         let class = match domain {
             Domain::Hip => {
@@ -147,7 +150,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             self.pipeline.accept(Record::Count(CounterKey::Errors(*function, status), 1));
         }
         let arguments = match (domain, effects.allocation) {
-            (Domain::Hip, _) => self.arguments(name, class, args, effects, queued),
+            (Domain::Hip, _) => self.arguments(name, class, args, effects),
             (Domain::Rccl, _) => {
                 let pattern = *self.state.patterns.entry(*function).or_insert_with(|| parse::pattern(name));
                 let ran = |pattern: Pattern| {
@@ -200,14 +203,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
         known
     }
 
-    fn arguments(
-        &mut self,
-        function: &str,
-        class: Class,
-        args: &CallArgs,
-        effects: Effects,
-        queued: u32,
-    ) -> Arguments {
+    fn arguments(&mut self, function: &str, class: Class, args: &CallArgs, effects: Effects) -> Arguments {
         match class {
             Class::Launch => {
                 let kernel = effects
@@ -221,7 +217,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
                     (asked, ran) => asked.or(ran),
                 };
                 // One geometry can't describe several kernels.
-                Arguments::Launch { kernel, geometry: geometry.filter(|_| queued <= 1) }
+                Arguments::Launch { kernel, geometry: geometry.filter(|_| effects.queued <= 1) }
             }
             Class::GraphLaunch => {
                 // Each replay is treated as a new graph, so that the pipeline infers no work that the capture lacks.
@@ -230,7 +226,9 @@ impl<'a, S: Sink> Emitter<'a, S> {
             }
             Class::Copy => {
                 let (moved, went) = match effects.first.map(|operation| operation.work) {
-                    Some(Work::Copy { bytes, direction }) => (bytes.filter(|_| queued == 1), direction),
+                    Some(Work::Copy { bytes, direction }) => {
+                        (bytes.filter(|_| effects.queued == 1), direction)
+                    }
                     _ => (None, None),
                 };
                 Arguments::Copy { bytes: moved.or(args.bytes), direction: args.direction.or(went), gpu: None }

@@ -27,6 +27,7 @@ const BATCH_SPANS: usize = 2_048;
 const MAX_SNAPSHOTS: u64 = 1_000;
 /// Some back ends keep one value for each millisecond, so the last snapshot is this much later than any other.
 const LAST_SNAPSHOT_DELAY: u64 = SECOND / 1_000;
+
 /// Receives the spans and metrics of a process. Its methods may block.
 pub trait Sink {
     /// Why it can't take more.
@@ -40,16 +41,6 @@ pub trait Sink {
 
     /// Reports progress: this many more records have been emitted.
     fn advance(&mut self, records: u64);
-}
-
-/// What [`emit`] needs besides the records.
-pub struct EmitOptions {
-    /// From [`Process::resource`].
-    pub resource: Resource,
-    /// From [`Schedule::starts`](crate::Schedule).
-    pub start: ClockReading,
-    /// How many processes the capture has. They share the trace of any parent.
-    pub processes: usize,
 }
 
 struct Emitter<'a, S> {
@@ -67,13 +58,17 @@ struct Emitter<'a, S> {
 }
 
 /// Gives all the spans of `process` and its metrics over time to `sink`, and returns the last metrics.
+///
+/// `resource` is from [`Process::resource`], and `start` from [`Schedule`](crate::Schedule). All `processes` of the
+/// capture share the trace of any parent.
 pub fn emit<S: Sink>(
     mut process: Process,
     settings: &Settings,
-    options: EmitOptions,
+    resource: Resource,
+    start: ClockReading,
+    processes: usize,
     sink: &mut S,
 ) -> Result<Snapshot, S::Error> {
-    let EmitOptions { resource, start, processes } = options;
     let plan = &Plan::new(&mut process);
     let (process, devices) = (&process, Devices::new(&process));
     let end = process.extent().map_or(start.steady, |(_, end)| end);

@@ -1,5 +1,6 @@
 //! Reads output files a line at a time, and continues past lines that are damaged.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ pub struct ReadErrors {
     /// Files whose last line is incomplete, as when their process was killed or still runs.
     pub truncated: Vec<PathBuf>,
     /// Files with any other error.
-    pub corrupt: Vec<PathBuf>,
+    pub corrupt: BTreeSet<PathBuf>,
     messages: Vec<String>,
     omitted: usize,
 }
@@ -29,9 +30,7 @@ impl ReadErrors {
     }
 
     fn add(&mut self, path: &Path, message: String) {
-        if self.corrupt.last().is_none_or(|last| last != path) {
-            self.corrupt.push(path.to_owned());
-        }
+        self.corrupt.insert(path.to_owned());
         self.add_message(message);
     }
 

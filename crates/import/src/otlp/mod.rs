@@ -9,6 +9,7 @@ mod files;
 use std::borrow::Cow;
 use std::fmt;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 
@@ -191,9 +192,7 @@ impl AnyValue<'_> {
             Self { int_value: Some(integer), .. } => integer.0.to_string().into(),
             Self { bool_value: Some(boolean), .. } => boolean.to_string().into(),
             Self { double_value: Some(double), .. } => double.0.to_string().into(),
-            Self { array_value: Some(array), .. } => {
-                array.values.iter().map(Self::text).collect::<Vec<_>>().join(", ").into()
-            }
+            Self { array_value: Some(array), .. } => array.values.iter().map(Self::text).join(", ").into(),
             _ => Cow::default(),
         }
     }

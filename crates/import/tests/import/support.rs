@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rocm_otel_config::Settings;
-use rocm_otel_import::{Anchor, Capture, Counts, EmitOptions, Schedule, Search, Sink};
+use rocm_otel_import::{Anchor, Capture, Counts, Schedule, Search, Sink};
 use rocm_otel_model::{
     Attributes, Data, Number, Resource, SECOND, Snapshot, SpanBatch, SpanData, SpanId, TraceId, Value,
 };
@@ -86,8 +86,8 @@ pub fn emit(capture: Capture, variables: &[(&str, &str)]) -> Output {
     let mut output = Output { counts, files, notes: capture.notes, ..Output::default() };
     let processes = capture.processes.len();
     for (process, &start) in capture.processes.into_iter().zip(&schedule.starts) {
-        let options = EmitOptions { resource: process.resource(&settings), start, processes };
-        let Ok(last) = rocm_otel_import::emit(process, &settings, options, &mut output);
+        let resource = process.resource(&settings);
+        let Ok(last) = rocm_otel_import::emit(process, &settings, resource, start, processes, &mut output);
         output.last.push(last);
     }
     assert_eq!(output.emitted, output.counts.records());

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Table;
 use super::records::Owner;
 use crate::capture::{Agent, AgentRef, Process};
-use crate::input_file::InputFile;
+use crate::open::InputFile;
 
 /// What the profiler puts after a process's prefix.
 const KINDS: [&str; 15] = [

@@ -1,6 +1,5 @@
 //! Finds a CSV file's layout and columns from its header.
 
-use super::rocprof;
 use super::rows::{self, Shape};
 use crate::error::{FileKind, ParseError, Result, parse_error};
 use crate::parse;
@@ -184,8 +183,7 @@ impl Header {
 
     /// The columns and names of the counters in rocprof's layout.
     pub fn counters(&self) -> impl Iterator<Item = (usize, String)> {
-        let name =
-            if rocprof::has_original_titles(&self.titles) { str::to_owned } else { rocprof::counter_name };
+        let name = if has_original_titles(&self.titles) { str::to_owned } else { counter_name };
         let indices = (0..self.titles.len()).filter(|index| {
             self.layout == Layout::Rocprof
                 && !self.indices.contains(&Some(*index))
@@ -209,4 +207,36 @@ fn describe_unsupported(has: impl Fn(&[Column]) -> bool) -> Option<String> {
         () => return None,
     };
     Some(format!("{what}, which rocm-otel does not import"))
+}
+
+/// The derived counters that rocprof offers in mixed case. Its others are in capitals.
+#[rustfmt::skip]
+const MIXED_CASE: [&str; 23] = [
+    "ALUStalledByLDS", "FlatLDSInsts", "FlatVMemInsts", "GDSInsts", "GPUBusy", "L2CacheHit",
+    "LDSBankConflict", "LDSInsts", "MeanOccupancyPerActiveCU", "MeanOccupancyPerCU", "MemUnitBusy",
+    "MemUnitStalled", "MemWrites32B", "SALUBusy", "SALUInsts", "SFetchInsts", "VALUBusy", "VALUInsts",
+    "VALUUtilization", "VFetchInsts", "VWriteInsts", "Wavefronts", "WriteUnitStalled",
+];
+/// Each of these is also a counter in capitals, with an underscore between its words.
+const AMBIGUOUS: [&str; 2] = ["FetchSize", "WriteSize"];
+const REDUCTIONS: [&str; 4] = ["_sum", "_avr", "_min", "_max"];
+
+/// Whether `titles` are spelled as rocprof or rocprofv2 writes them.
+fn has_original_titles(titles: &[String]) -> bool {
+    let has = |title: &str| titles.iter().any(|own| own == title);
+    has("KernelName") || has("Kernel_Name") && has("GPU_ID")
+}
+
+/// A counter's real name, from a title that was edited to another case or to other separators between its words.
+fn counter_name(title: &str) -> String {
+    let capitals = title.trim().replace([' ', '-'], "_").to_ascii_uppercase();
+    let joined = capitals.replace('_', "");
+    let is_it =
+        |name: &&&str| name.eq_ignore_ascii_case(if AMBIGUOUS.contains(name) { &capitals } else { &joined });
+    if let Some(name) = MIXED_CASE.iter().chain(&AMBIGUOUS).find(is_it) {
+        return (*name).to_owned();
+    }
+    let reduced =
+        |suffix: &&str| Some(format!("{}{suffix}", capitals.strip_suffix(&suffix.to_ascii_uppercase())?));
+    REDUCTIONS.iter().find_map(reduced).unwrap_or(capitals)
 }

@@ -5,17 +5,15 @@ mod assemble;
 mod header;
 mod numbers;
 mod records;
-mod rocprof;
 mod rows;
 
 use std::io::{BufRead, BufReader, Read};
 
 pub use self::assemble::assemble;
 use self::header::{Column, Header, Layout};
-use self::records::{Owner, Reader, Row};
+use self::records::{Parts, Reader, Row};
 use self::rows::{Cell, Lines, Shape};
 use super::{Format, Parsed};
-use crate::capture::Process;
 use crate::error::{ParseError, Result, parse_error};
 use crate::limits;
 
@@ -32,8 +30,7 @@ const HEADER_BYTES: usize = 1 << 20;
 
 /// The records of one file.
 pub struct Table {
-    /// The records, grouped by what the file says about their process.
-    parts: Vec<(Owner, Process)>,
+    parts: Parts,
     /// Whether the file holds its whole run, as in rocprof's layout.
     is_whole_run: bool,
     pub note: Option<String>,

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use indexmap::IndexMap;
 use rocm_otel_host::Properties;
 use rocm_otel_model::{ScratchEvent, Symbol, Work};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::header::{Column, Header, Layout};
 use super::numbers::{self, Rounding};
@@ -24,6 +25,9 @@ pub struct Owner {
     /// 0 if there is a pid.
     pub thread: u32,
 }
+
+/// Records, grouped by what their file says about their process.
+pub type Parts = IndexMap<Owner, Process, FxBuildHasher>;
 
 pub struct Row<'a> {
     pub header: &'a Header,
@@ -152,9 +156,8 @@ fn empty(column: Column) -> ParseError {
 
 #[derive(Default)]
 pub struct Reader {
-    pub parts: Vec<(Owner, Process)>,
+    pub parts: Parts,
     pub rounding: Rounding,
-    indices: FxHashMap<Owner, usize>,
     /// The columns and names of the counters in rocprof's layout.
     counters: Vec<(usize, Symbol)>,
     /// The index in `Process::counted`, by the part, dispatch id, correlation id and start.
@@ -188,8 +191,11 @@ impl Reader {
         if !is_terminated && head.end < head.start {
             return Err(super::truncated());
         }
-        let index = self.part(row, head.thread)?;
-        let (process, mut may_be_instant) = (&mut self.parts[index].1, false);
+        let pid = row.optional_u32(Column::Process)?;
+        let thread = if pid.is_some() { 0 } else { head.thread };
+        let part = self.parts.entry(Owner { guid: row.text(Column::Guid).into(), pid, thread });
+        let (index, process) = (part.index(), part.or_insert_with(|| Process { pid, ..Process::default() }));
+        let mut may_be_instant = false;
         match layout {
             Layout::Agents => row.described_agent()?.add_to(&mut process.agents)?,
             Layout::Calls => {
@@ -260,16 +266,5 @@ impl Reader {
         }
         self.rounding.observe(head.start, head.end, may_be_instant);
         Ok(())
-    }
-
-    fn part(&mut self, row: &Row, thread: u32) -> Result<usize> {
-        let pid = row.optional_u32(Column::Process)?;
-        let thread = if pid.is_some() { 0 } else { thread };
-        let owner = Owner { guid: row.text(Column::Guid).into(), pid, thread };
-        Ok(self.indices.get(&owner).copied().unwrap_or_else(|| {
-            self.indices.insert(owner.clone(), self.parts.len());
-            self.parts.push((owner, Process { pid, ..Process::default() }));
-            self.parts.len() - 1
-        }))
     }
 }

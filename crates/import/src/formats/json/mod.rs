@@ -15,7 +15,6 @@ macro_rules! read_object {
 }
 
 mod records;
-mod resolve;
 mod scanner;
 mod tables;
 
@@ -82,7 +81,7 @@ fn process(json: &mut Scanner) -> Result<Process> {
         }
         .map_err(|error| error.at(format_args!("in {section}")))?;
     }
-    resolve::resolve(records, &tables, &mut process)?;
+    records::resolve(records, &tables, &mut process)?;
     Ok(process)
 }
 

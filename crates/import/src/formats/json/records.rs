@@ -1,42 +1,44 @@
-//! Reads the records of a process, leaving their names as numbers.
+//! Reads the records of a process, leaving their names as numbers until its tables have been read.
 
 use rocm_otel_model::{Symbol, Work};
+use rustc_hash::FxHashMap;
 
+use super::tables::Tables;
 use super::{Scanner, handle};
 use crate::arguments::CallArgs;
-use crate::capture::{AgentRef, Operation, Process, RecordHead};
-use crate::error::{ParseError, Result};
-use crate::parse;
+use crate::capture::{AgentRef, Allocation, Operation, Process, RecordHead, Scratch};
+use crate::error::{ParseError, Result, parse_error};
+use crate::parse::{self, Category};
 
 /// An index into `strings.buffer_records`, and one into that entry's operations.
-pub type Name = (usize, usize);
+type Name = (usize, usize);
 
 /// The records whose names are still numbers. Kernels go straight into their process, unnamed.
 #[derive(Default)]
 pub struct Records {
     /// One for each kernel in `Process::operations`.
-    pub kernel_ids: Vec<u64>,
+    kernel_ids: Vec<u64>,
     /// For each kernel in `Process::counted`: its kernel id, and its values by counter id.
-    pub counted: Vec<(u64, Vec<(u64, f64)>)>,
-    pub regions: Vec<(Name, RecordHead, Option<Box<CallArgs>>)>,
-    pub copies: Vec<Fields>,
-    pub allocations: Vec<Fields>,
-    pub scratch: Vec<Fields>,
+    counted: Vec<(u64, Vec<(u64, f64)>)>,
+    regions: Vec<(Name, RecordHead, Option<Box<CallArgs>>)>,
+    copies: Vec<Fields>,
+    allocations: Vec<Fields>,
+    scratch: Vec<Fields>,
 }
 
 /// The members that any kind of record may have.
 #[derive(Default)]
-pub struct Fields {
-    pub name: Name,
-    pub head: RecordHead,
+struct Fields {
+    name: Name,
+    head: RecordHead,
     has_times: [bool; 2],
-    pub agent: AgentRef,
-    pub destination: AgentRef,
-    pub queue: Option<u64>,
-    pub stream: Option<u32>,
-    pub bytes: Option<u64>,
-    pub address: u64,
-    pub flags: u64,
+    agent: AgentRef,
+    destination: AgentRef,
+    queue: Option<u64>,
+    stream: Option<u32>,
+    bytes: Option<u64>,
+    address: u64,
+    flags: u64,
 }
 
 /// The members that only kernels and HIP calls have.
@@ -188,4 +190,68 @@ fn argument(json: &mut Scanner, args: &mut CallArgs) -> Result<()> {
     }
     args.set(&name, &value);
     Ok(())
+}
+
+/// Gives the records the names that their numbers stand for, and adds them to `process`. The numbers differ between
+/// releases.
+pub fn resolve(records: Records, tables: &Tables, process: &mut Process) -> Result<()> {
+    let mut kernels = FxHashMap::default();
+    let counted_ids = records.counted.iter().map(|(id, _)| id);
+    let traced = process.operations.iter_mut().zip(&records.kernel_ids);
+    for (kernel, &id) in traced.chain(process.counted.iter_mut().zip(counted_ids)) {
+        let name = kernels.entry(id).or_insert_with(|| tables.kernel_name(id).map(Symbol::new));
+        let missing = || dangling(&kernel.head, format!("kernel_id {id}"), "kernel_symbols");
+        kernel.work = Work::Kernel(name.ok_or_else(missing)?);
+    }
+    let mut counters = FxHashMap::default();
+    for (kernel, (_, values)) in process.counted.iter_mut().zip(records.counted) {
+        for (id, value) in values {
+            let name = counters.entry(id).or_insert_with(|| {
+                let (name, description) = tables.counters.get(&id)?;
+                process.descriptions.insert(Symbol::new(name), description.clone());
+                Some(Symbol::new(name))
+            });
+            let name = name.ok_or_else(|| dangling(&kernel.head, format!("counter_id {id}"), "counters"))?;
+            kernel.count(name, value)?;
+        }
+    }
+
+    let categories: Vec<_> = tables.kinds.iter().map(|(kind, _)| parse::category(kind)).collect();
+    for (name, head, args) in records.regions {
+        let (operation, category) = (operation(tables, name, &head)?, categories[name.0]);
+        let text = tables.marker_texts.get(&head.correlation).filter(|_| category == Category::Marker);
+        process.add_region(category, operation, text.map(String::as_str), head, *args.unwrap_or_default());
+    }
+    for Fields { name, head, agent, destination, bytes, stream, .. } in records.copies {
+        let direction = parse::direction(operation(tables, name, &head)?);
+        let work = Work::Copy { bytes, direction };
+        process.operations.push(Operation::new(head, work, [agent, destination], stream));
+    }
+    let event = |name, head: &RecordHead| {
+        parse::memory_event(operation(tables, name, head)?).map_err(|error| at(error, head))
+    };
+    for Fields { name, head, agent, address, bytes, .. } in records.allocations {
+        let event = event(name, &head)?;
+        process.allocations.push(Allocation::new(head, event, agent, address, bytes.unwrap_or(0)));
+    }
+    for Fields { name, head, agent, queue, flags, bytes, .. } in records.scratch {
+        let (event, queue, bytes) = (event(name, &head)?, queue.unwrap_or(0), bytes.unwrap_or(0));
+        process.scratch.push(Scratch { head, event, agent, queue, flags, bytes });
+    }
+    Ok(())
+}
+
+fn operation<'a>(tables: &'a Tables, (kind, operation): Name, head: &RecordHead) -> Result<&'a str> {
+    let name = tables.kinds.get(kind).and_then(|(_, operations)| operations.get(operation));
+    let missing =
+        || dangling(head, format!("kind {kind} with operation {operation}"), "strings.buffer_records");
+    name.map(String::as_str).ok_or_else(missing)
+}
+
+fn dangling(head: &RecordHead, what: String, table: &str) -> ParseError {
+    at(parse_error!("its {what} is not in {table}"), head)
+}
+
+fn at(error: ParseError, head: &RecordHead) -> ParseError {
+    error.at(format_args!("the record with correlation id {} and start {}", head.correlation, head.start))
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rustc_hash::FxHashMap;
 use tempfile::TempDir;
 
 use crate::content::Content;
@@ -64,22 +65,57 @@ impl Database {
         let tables = check(&connection)?;
         Ok(Self { connection, tables, _copy: copy })
     }
+}
+
+/// The tables of one suffix.
+#[derive(Clone, Copy)]
+pub struct Tables<'a> {
+    pub database: &'a Database,
+    pub suffix: &'a str,
+}
+
+pub type ById<T> = FxHashMap<u64, T>;
+
+impl Tables<'_> {
+    pub fn name(self, table: &str) -> String {
+        format!("rocpd_{table}{}", self.suffix)
+    }
+
+    pub fn has(self, table: &str) -> bool {
+        self.database.tables.contains(&self.name(table))
+    }
+
+    /// What `value` makes of each row of `table`, by its `id`.
+    pub fn by_id<T>(
+        self,
+        table: &str,
+        columns: &[&str],
+        mut value: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<ById<T>> {
+        let mut all = ById::default();
+        self.scan(table, &[&["id"], columns].concat(), |row| {
+            all.insert(row.number("id")?, value(row)?);
+            Ok(())
+        })?;
+        Ok(all)
+    }
 
     /// Calls `visit` for each row of `table`, if it exists. Columns whose names begin with `?` may be missing. Only
     /// these columns are read, so the stored environment never is.
     pub fn scan(
-        &self,
+        self,
         table: &str,
         columns: &[&str],
         mut visit: impl FnMut(&Row) -> Result<()>,
     ) -> Result<()> {
-        if !self.tables.iter().any(|name| name == table) {
+        if !self.has(table) {
             return Ok(());
         }
+        let (connection, table) = (&self.database.connection, self.name(table));
         let mut scan = || {
-            let mut listing = self.connection.prepare("SELECT name FROM pragma_table_info(?1)")?;
+            let mut listing = connection.prepare("SELECT name FROM pragma_table_info(?1)")?;
             let present: Vec<String> =
-                listing.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
+                listing.query_map([&table], |row| row.get(0))?.collect::<Result<_, _>>()?;
             let select = |column: &&str| match column.trim_start_matches('?') {
                 name if present.iter().any(|known| known == name) => Ok(format!("`{name}`")),
                 name if name == *column => Err(parse_error!("the column {name} is missing")),
@@ -87,7 +123,7 @@ impl Database {
             };
             let selected = columns.iter().map(select).collect::<Result<Vec<_>>>()?.join(", ");
             let query = format!("SELECT {selected} FROM `{}`", table.replace('`', "``"));
-            let mut statement = self.connection.prepare(&query)?;
+            let mut statement = connection.prepare(&query)?;
             let mut rows = statement.query([])?;
             for number in 1_u64.. {
                 let locate = |error: ParseError| error.at(format_args!("row {number}"));
@@ -165,6 +201,10 @@ impl Row<'_> {
     /// An integer, or 0 for null.
     pub fn number(&self, name: &str) -> Result<u64> {
         Ok(self.optional(name)?.unwrap_or(0))
+    }
+
+    pub fn optional_u32(&self, name: &str) -> Result<Option<u32>> {
+        Ok(self.optional(name)?.map(parse::to_u32))
     }
 
     pub fn time(&self, name: &str) -> Result<u64> {

@@ -3,18 +3,13 @@
 use std::cell::OnceCell;
 
 use rocm_otel_model::Symbol;
-use rustc_hash::FxHashMap;
 
-use super::Tables;
-use super::database::Row;
+use super::database::{ById, Row, Tables};
 use crate::arguments::CallArgs;
 use crate::capture::{Agent, AgentRef, Host, Process, RecordHead};
 use crate::error::{Result, parse_error};
-use crate::formats::json;
-use crate::formats::json::Scanner;
+use crate::formats::json::{self, Scanner};
 use crate::parse::{self, Category};
-
-type ById<T> = FxHashMap<u64, T>;
 
 #[derive(Default)]
 pub struct Event {
@@ -69,34 +64,32 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn read(tables: Tables) -> Result<Self> {
-        let strings = by_id(tables, "string", &["id", "string"], |row| Ok(Text::new(row.text("string"))))?;
+        let strings = tables.by_id("string", &["string"], |row| Ok(Text::new(row.text("string"))))?;
         let mut all = Self { strings, ..Self::default() };
-        all.threads =
-            by_id(tables, "info_thread", &["id", "tid"], |row| row.number("tid").map(parse::to_u32))?;
-        let hosts = by_id(tables, "info_node", &["id", "?hostname", "?machine_id"], |row| {
+        all.threads = tables.by_id("info_thread", &["tid"], |row| row.number("tid").map(parse::to_u32))?;
+        let hosts = tables.by_id("info_node", &["?hostname", "?machine_id"], |row| {
             Ok(Host { name: row.text("hostname").into(), machine_id: row.text("machine_id").into() })
         })?;
-        all.processes = by_id(tables, "info_process", &["id", "pid", "?nid"], |row| {
+        all.processes = tables.by_id("info_process", &["pid", "?nid"], |row| {
             let pid = parse::to_u32(row.number("pid")?);
             Ok((pid, hosts.get(&row.number("nid")?).cloned().unwrap_or_default()))
         })?;
-        all.kernels = by_id(tables, "info_kernel_symbol", &["id", "?display_name", "?kernel_name"], |row| {
+        all.kernels = tables.by_id("info_kernel_symbol", &["?display_name", "?kernel_name"], |row| {
             let shown = row.text("display_name");
             Ok(Text::new(if shown.is_empty() { row.text("kernel_name") } else { shown }))
         })?;
         all.read_agents(tables)?;
-        all.counters =
-            by_id(tables, "info_pmc", &["id", "name", "?description", "?agent_id", "?pid"], |row| {
-                let key = row.optional("agent_id")?;
-                let agent = all.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
-                Ok(Counter {
-                    name: Text::new(row.text("name")),
-                    description: row.text("description").into(),
-                    gpu: agent.map(|agent| AgentRef::Key(agent.key)),
-                    process: row.number("pid")?,
-                })
-            })?;
-        all.events = by_id(tables, "event", &["id", "category_id", "stack_id", "?extdata"], |row| {
+        all.counters = tables.by_id("info_pmc", &["name", "?description", "?agent_id", "?pid"], |row| {
+            let key = row.optional("agent_id")?;
+            let agent = all.agents.iter().find(|agent| Some(agent.key) == key && agent.is_gpu);
+            Ok(Counter {
+                name: Text::new(row.text("name")),
+                description: row.text("description").into(),
+                gpu: agent.map(|agent| AgentRef::Key(agent.key)),
+                process: row.number("pid")?,
+            })
+        })?;
+        all.events = tables.by_id("event", &["category_id", "stack_id", "?extdata"], |row| {
             let (category, correlation) = (row.number("category_id")?, row.number("stack_id")?);
             Ok(Event { category, correlation, message: member(&row.text("extdata"), "message"), args: None })
         })?;
@@ -123,7 +116,7 @@ impl Lookups {
                 key: row.number("id")?,
                 is_gpu: row.text("type") == "GPU",
                 node: parse::to_u32(row.optional("absolute_index")?.unwrap_or(row.number("id")?)),
-                index: row.optional("type_index")?.map(parse::to_u32),
+                index: row.optional_u32("type_index")?,
                 arch: row.text("name").into(),
                 product: row.text("product_name").into(),
                 properties,
@@ -176,20 +169,6 @@ impl Lookups {
     pub fn counter(&self, row: &Row) -> Result<&Counter> {
         follow(&self.counters, row, "pmc_id")
     }
-}
-
-pub fn by_id<T>(
-    tables: Tables,
-    table: &str,
-    columns: &[&str],
-    mut value: impl FnMut(&Row) -> Result<T>,
-) -> Result<ById<T>> {
-    let mut all = ById::default();
-    tables.scan(table, columns, |row| {
-        all.insert(row.number("id")?, value(row)?);
-        Ok(())
-    })?;
-    Ok(all)
 }
 
 fn follow<'a, T>(table: &'a ById<T>, row: &Row, column: &str) -> Result<&'a T> {

@@ -7,7 +7,7 @@ mod database;
 mod lookups;
 mod records;
 
-use self::database::Database;
+use self::database::{Database, Tables};
 use self::lookups::Lookups;
 use super::{Format, Parsed};
 use crate::capture::Process;
@@ -23,55 +23,29 @@ pub const FORMAT: Format = Format {
 const SIGNATURE: &[u8] = b"SQLite format 3\0";
 const SCHEMA: u32 = 3;
 
-/// The tables of one suffix.
-#[derive(Clone, Copy)]
-struct Tables<'a> {
-    database: &'a Database,
-    suffix: &'a str,
-}
-
-impl Tables<'_> {
-    fn name(self, table: &str) -> String {
-        format!("rocpd_{table}{}", self.suffix)
-    }
-
-    fn has(self, table: &str) -> bool {
-        self.database.tables.contains(&self.name(table))
-    }
-
-    fn scan(
-        self,
-        table: &str,
-        columns: &[&str],
-        visit: impl FnMut(&database::Row) -> Result<()>,
-    ) -> Result<()> {
-        self.database.scan(&self.name(table), columns, visit)
-    }
-
-    fn check_schema(self) -> Result<()> {
-        let mut version = String::new();
-        self.scan("metadata", &["tag", "value"], |row| {
-            if row.text("tag") == "schema_version" {
-                version = row.text("value").into_owned();
-            }
-            Ok(())
-        })?;
-        let cause = match version.trim().split('.').next().and_then(|major| major.parse::<u32>().ok()) {
-            Some(SCHEMA) => match ["string", "event"].into_iter().find(|table| !self.has(table)) {
-                Some(table) => format!("the table {} is missing", self.name(table)),
-                None => return Ok(()),
-            },
-            Some(major) if major > SCHEMA => format!(
-                "the rocpd schema version {} is newer than this rocm-otel reads, which is {SCHEMA}; upgrade it, or \
-                 have `rocpd convert` write CSV",
-                quoted(&version)
-            ),
-            _ => {
-                format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version))
-            }
-        };
-        Err(ParseError::new(cause).at(format_args!("table {}", self.name("metadata"))))
-    }
+fn check_schema(tables: Tables) -> Result<()> {
+    let mut version = String::new();
+    tables.scan("metadata", &["tag", "value"], |row| {
+        if row.text("tag") == "schema_version" {
+            version = row.text("value").into_owned();
+        }
+        Ok(())
+    })?;
+    let cause = match version.trim().split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+        Some(SCHEMA) => match ["string", "event"].into_iter().find(|table| !tables.has(table)) {
+            Some(table) => format!("the table {} is missing", tables.name(table)),
+            None => return Ok(()),
+        },
+        Some(major) if major > SCHEMA => format!(
+            "the rocpd schema version {} is newer than this rocm-otel reads, which is {SCHEMA}; upgrade it, or \
+             have `rocpd convert` write CSV",
+            quoted(&version)
+        ),
+        _ => {
+            format!("the rocpd schema version {} is unknown; rocm-otel reads {SCHEMA}", quoted(&version))
+        }
+    };
+    Err(ParseError::new(cause).at(format_args!("table {}", tables.name("metadata"))))
 }
 
 fn read(content: Content) -> Result<Vec<Process>> {
@@ -90,7 +64,7 @@ fn read(content: Content) -> Result<Vec<Process>> {
     }
     let mut processes = Vec::new();
     for tables in all {
-        tables.check_schema()?;
+        check_schema(tables)?;
         processes.extend(records::read(tables, &Lookups::read(tables)?)?);
     }
     Ok(processes)

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use rocm_otel_model::Work;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::database::Row;
-use super::lookups::{Lookups, Text};
-use super::{Tables, lookups};
+use super::database::{Row, Tables};
+use super::lookups::{self, Lookups, Text};
 use crate::capture::{AgentRef, Allocation, Operation, Process, RecordHead, Sample, Scratch};
 use crate::error::Result;
 use crate::parse::{self, Category};
@@ -19,17 +18,18 @@ struct Reader<'a> {
     lookups: &'a Lookups,
     /// By the value of `pid` columns.
     processes: BTreeMap<u64, Process>,
-    /// For each kernel's event id: its process, and its index in that process's operations.
-    dispatches: FxHashMap<u64, (u64, usize)>,
 }
 
+/// For each kernel's event id: its process, and its index in that process's operations.
+type Dispatches = FxHashMap<u64, (u64, usize)>;
+
 pub fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
-    let mut reader = Reader { tables, lookups, processes: BTreeMap::new(), dispatches: FxHashMap::default() };
+    let mut reader = Reader { tables, lookups, processes: BTreeMap::new() };
     reader.regions()?;
-    reader.kernels()?;
+    let dispatches = reader.kernels()?;
     reader.copies()?;
     reader.memory()?;
-    let measured = reader.counters()?;
+    let measured = reader.counters(&dispatches)?;
     reader.instants(&measured)?;
     reader.others()?;
     Ok(reader.processes.into_values().collect())
@@ -37,10 +37,6 @@ pub fn read(tables: Tables, lookups: &Lookups) -> Result<Vec<Process>> {
 
 fn agent(row: &Row, column: &str) -> Result<AgentRef> {
     Ok(row.optional(column)?.map_or(AgentRef::None, AgentRef::Key))
-}
-
-fn stream(row: &Row) -> Result<Option<u32>> {
-    Ok(row.optional("stream_id")?.map(parse::to_u32))
 }
 
 impl Reader<'_> {
@@ -73,7 +69,7 @@ impl Reader<'_> {
         })
     }
 
-    fn kernels(&mut self) -> Result<()> {
+    fn kernels(&mut self) -> Result<Dispatches> {
         const GRID: [&str; 3] = ["grid_size_x", "grid_size_y", "grid_size_z"];
         const WORKGROUP: [&str; 3] = ["workgroup_size_x", "workgroup_size_y", "workgroup_size_z"];
         let others =
@@ -88,15 +84,14 @@ impl Reader<'_> {
             }
             let work = Work::Kernel(lookups.kernel(row)?);
             process.operations.push(Operation {
-                queue: row.optional("queue_id")?.map(parse::to_u32),
+                queue: row.optional_u32("queue_id")?,
                 dispatch: row.number("dispatch_id")?,
                 geometry: parse::geometry(sizes(GRID)?, sizes(WORKGROUP)?, row.number("group_segment_size")?),
-                ..Operation::new(head, work, [agent(row, "agent_id")?; 2], stream(row)?)
+                ..Operation::new(head, work, [agent(row, "agent_id")?; 2], row.optional_u32("stream_id")?)
             });
             Ok(())
         })?;
-        self.dispatches = dispatches;
-        Ok(())
+        Ok(dispatches)
     }
 
     fn copies(&mut self) -> Result<()> {
@@ -106,7 +101,7 @@ impl Reader<'_> {
             let direction = parse::direction(&lookups.name(row)?.text);
             let ends = [agent(row, "src_agent_id")?, agent(row, "dst_agent_id")?];
             let work = Work::Copy { bytes: row.optional("size")?, direction };
-            process.operations.push(Operation::new(head, work, ends, stream(row)?));
+            process.operations.push(Operation::new(head, work, ends, row.optional_u32("stream_id")?));
             Ok(())
         })
     }
@@ -139,11 +134,11 @@ impl Reader<'_> {
     }
 
     /// Reads the counters of dispatches and the periodic samples. Returns the event ids of the samples.
-    fn counters(&mut self) -> Result<FxHashSet<u64>> {
+    fn counters(&mut self, dispatches: &Dispatches) -> Result<FxHashSet<u64>> {
         let (tables, lookups) = (self.tables, self.lookups);
         // Several samples share an event and a time, so a join would multiply the readings.
         let mut times_of_events = FxHashMap::default();
-        let times = lookups::by_id(tables, "sample", &["id", "timestamp", "?event_id"], |row| {
+        let times = tables.by_id("sample", &["timestamp", "?event_id"], |row| {
             times_of_events.insert(row.optional("event_id")?, row.time("timestamp")?);
             row.time("timestamp")
         })?;
@@ -152,7 +147,7 @@ impl Reader<'_> {
             let (counter, event, value) =
                 (lookups.counter(row)?, row.optional("event_id")?, row.float("value"));
             let (name, dispatch) =
-                (counter.name.symbol(), event.and_then(|event| self.dispatches.get(&event)).copied());
+                (counter.name.symbol(), event.and_then(|event| dispatches.get(&event)).copied());
             let process = self.process(dispatch.map_or(counter.process, |(process, _)| process));
             process.descriptions.entry(name).or_insert_with(|| counter.description.clone());
             if let Some(kernel) = dispatch.and_then(|(_, index)| process.operations.get_mut(index)) {
@@ -175,9 +170,8 @@ impl Reader<'_> {
     /// Calls and markers of no length. Only their category is stored, not their function.
     fn instants(&mut self, measured: &FxHashSet<u64>) -> Result<()> {
         let (tables, lookups) = (self.tables, self.lookups);
-        let tracks = lookups::by_id(tables, "track", &["id", "?pid", "?tid"], |row| {
-            Ok((row.number("pid")?, lookups.thread(row)?))
-        })?;
+        let tracks =
+            tables.by_id("track", &["?pid", "?tid"], |row| Ok((row.number("pid")?, lookups.thread(row)?)))?;
         tables.scan("sample", &["timestamp", "?track_id", "?event_id"], |row| {
             if measured.contains(&row.number("event_id")?) {
                 return Ok(());
