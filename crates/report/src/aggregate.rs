@@ -16,10 +16,12 @@ use crate::series::Metrics;
 use crate::totals::SpanTotals;
 use crate::usage::Gpus;
 
+pub type Processes = BTreeMap<ProcessId, Process>;
+
 /// All that has been read.
 #[derive(Default)]
 pub struct Aggregator {
-    pub processes: BTreeMap<ProcessId, Process>,
+    pub processes: Processes,
     pub gpus: Gpus,
     /// The full name of each kernel, by `rocm.kernel.id`.
     pub kernel_names: HashMap<String, String>,
@@ -28,7 +30,7 @@ pub struct Aggregator {
 }
 
 /// What a process's own resource and those of its GPUs have in common.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct ProcessId {
     pub rank: Option<u64>,
     pub host: String,

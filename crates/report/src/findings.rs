@@ -1,7 +1,6 @@
 //! What the figures mean, in sentences that the terminal and the page share.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use rocm_otel_model::Repair;
 use serde::Serialize;
 
@@ -99,10 +98,8 @@ fn death(death: &Death) -> Option<String> {
     if let Some(call) = &thread.call {
         text += &format!(" Thread {id} was in {call}.");
     }
-    let mut names: Vec<_> = thread.unfinished().rev().map(|launch| launch.name.as_str()).collect();
-    let more = if names.len() > MAX { "…, " } else { "" };
-    names.truncate(MAX);
-    names.reverse();
+    let more = if thread.unfinished().count() > MAX { "…, " } else { "" };
+    let names = thread.unfinished().map(|launch| launch.name.as_str()).tail(MAX).collect_vec();
     if !names.is_empty() {
         text += &format!(" Thread {id} had not yet waited for: {more}{}.", names.join(", "));
     }
@@ -197,14 +194,14 @@ fn gaps(gaps: &Gaps, whole: &str) -> Vec<String> {
 fn who(summary: &Summary, communicator: &Communicator, list: &[u32]) -> String {
     let known = list.iter().filter_map(|&rank| communicator.rank(rank));
     let known: Vec<_> = known.map(|it| &summary.processes[it.process]).collect();
-    let hosts: BTreeSet<_> = known.iter().map(|process| &process.id.host).collect();
-    let place = match (&known[..], hosts.first()) {
+    let common_host = known.iter().map(|process| &process.id.host).all_equal_value();
+    let place = match (&known[..], common_host) {
         _ if known.len() < list.len() => String::new(),
         ([one], _) => match one.id.rank.filter(|&rank| rank != u64::from(list[0])) {
             Some(rank) => format!(" (rank {rank} of the job, {})", process(one)),
             None => format!(" ({})", process(one)),
         },
-        (_, Some(host)) if hosts.len() == 1 && !host.is_empty() => format!(" (on {host})"),
+        (_, Ok(host)) if !host.is_empty() => format!(" (on {host})"),
         _ => String::new(),
     };
     format!("R{}{place}", &ranks(list)[1..])
@@ -254,11 +251,11 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
             units::seconds(longest)
         ));
     }
-    let losses = LOSSY_REPAIRS.iter().filter_map(|(repair, what)| {
+    let mut losses = LOSSY_REPAIRS.iter().filter_map(|(repair, what)| {
         let count = summary.repairs.get(repair.as_str()).filter(|count| **count > 0)?;
         Some(format!("{what} ({})", units::count(*count as f64)))
     });
-    let list = losses.collect::<Vec<_>>().join(", ");
+    let list = losses.join(", ");
     if !list.is_empty() {
         notes.push(format!("The figures are incomplete, because of {list}."));
     }

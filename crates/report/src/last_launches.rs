@@ -43,7 +43,7 @@ pub struct Launch {
 }
 
 impl Thread {
-    pub fn unfinished(&self) -> impl DoubleEndedIterator<Item = &Launch> {
+    pub fn unfinished(&self) -> impl Iterator<Item = &Launch> {
         self.launches.iter().filter(|launch| !launch.finished)
     }
 
@@ -57,10 +57,8 @@ impl Death {
         self.threads.iter().any(Thread::was_busy)
     }
 
-    fn of(
-        Contents { owner, is_running, has_faulted, ending, threads, threads_left_out, .. }: Contents,
-        namer: &Namer,
-    ) -> Self {
+    fn of(contents: Contents, namer: &Namer) -> Self {
+        let Contents { owner, is_running, has_faulted, ending, threads, threads_left_out, .. } = contents;
         let launch = |Entry { name, stream, finished }| {
             let (name, full_name) = match name {
                 Some((Kind::Kernel, symbol)) => {

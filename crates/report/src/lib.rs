@@ -13,7 +13,6 @@ mod intervals;
 mod last_launches;
 mod ranks;
 mod series;
-mod statistics;
 mod summary;
 mod terminal;
 pub mod text;
@@ -28,6 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rocm_otel_import::{Search, otlp};
+use rocm_otel_model::is_control;
 
 use self::aggregate::Aggregator;
 use self::html::Excerpt;
@@ -84,9 +84,17 @@ impl Report {
         terminal::show(&self.summary, page);
     }
 
-    /// The summary as JSON.
+    /// The summary as indented JSON, with all characters that a terminal would act on escaped. JSON requires only some.
     pub fn to_json(&self) -> serde_json::Result<String> {
-        text::json(&self.summary)
+        let mut json = String::new();
+        for c in serde_json::to_string_pretty(&self.summary)?.chars() {
+            if c >= '\x7f' && is_control(c) {
+                json += &format!("\\u{:04x}", u32::from(c));
+            } else {
+                json.push(c);
+            }
+        }
+        Ok(json + "\n")
     }
 
     /// Writes the HTML page. This uses up the timeline's spans.

@@ -1,7 +1,7 @@
 //! One process's metrics: for each series that the report reads, its total or its latest reading.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use rocm_otel_import::otlp::{Metric, Point};
 use rocm_otel_model::names::{attr, metric};
@@ -166,10 +166,6 @@ impl Series {
 
 /// A hash of the point's attributes that does not depend on their order.
 fn identity(point: &Point) -> u64 {
-    let hash = |pair| {
-        let mut hasher = DefaultHasher::new();
-        Hash::hash(&pair, &mut hasher);
-        hasher.finish()
-    };
+    let hash = |pair| BuildHasherDefault::<DefaultHasher>::new().hash_one(pair);
     point.attributes.iter().map(|(key, value)| hash((key, value.text()))).fold(0, u64::wrapping_add)
 }

@@ -12,14 +12,14 @@ use crate::aggregate::{Aggregator, Process, ProcessId};
 use crate::intervals::Extent;
 use crate::last_launches::Death;
 use crate::ranks::Ranks;
-use crate::statistics::DomainStatistics;
-use crate::totals::Totals;
+use crate::totals::{DomainStatistics, Totals};
 use crate::usage::Gpu;
 
 #[derive(Serialize)]
 pub struct Summary {
     /// Is increased when a field is removed or changes its meaning.
     version: u32,
+    /// In the order of their ids.
     pub processes: Vec<ProcessSummary>,
     pub gpus: Vec<Gpu>,
     pub domains: Vec<DomainStatistics>,
@@ -65,17 +65,14 @@ pub struct Failure {
 impl Summary {
     pub fn of(mut aggregator: Aggregator, deaths: Vec<Death>, errors: &ReadErrors) -> Self {
         errors.truncated.iter().chain(&errors.corrupt).for_each(|path| aggregator.mark_damaged(path));
-        let ranks = Ranks::of(&aggregator.processes.iter().collect::<Vec<_>>());
+        let ranks = Ranks::of(&aggregator.processes);
         let (mut totals, mut records) = (Totals::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
         let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
         for (id, mut process) in aggregator.processes {
             let (start, end) = traced(&process);
             totals.add(&process);
-            // One that was killed early may have no record at all.
-            if end > 0 {
-                extent.include(start, end);
-            }
+            extent.include(start, end);
             aggregator.gpus.add(processes.len(), &id.host, &mut process, (start, end));
             for series in process.metrics.series(metric::RECORDS) {
                 let counts = records.0.entry(series.label(attr::SPAN_TYPE).into()).or_default();

@@ -3,14 +3,39 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
 use rocm_otel_import::otlp::Span;
 use rocm_otel_model::names::{attr, metric};
+use serde::Serialize;
 
 use crate::aggregate::Process;
 use crate::domains::{Domain, SPAN_TYPES, WorkKey};
 use crate::series::Series;
-use crate::statistics::{DomainStatistics, Entry, Statistics};
-use crate::work::{WeightedMean, Work};
+use crate::work::{Statistics, WeightedMean, Work};
+
+#[derive(Serialize)]
+pub struct DomainStatistics {
+    pub domain: Domain,
+    #[serde(flatten)]
+    pub statistics: Statistics,
+    /// Only exported spans are counted, and some work has none.
+    pub partial: bool,
+    /// The longest in total first.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub full_name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub category: String,
+    #[serde(flatten)]
+    pub statistics: Statistics,
+}
 
 /// The totals of the spans with one [`WorkKey`].
 #[derive(Default)]
@@ -97,16 +122,13 @@ impl Totals {
 
     /// The domains that have any work. `kernel_names` has the full names by id.
     pub fn into_statistics(self, kernel_names: &HashMap<String, String>) -> Vec<DomainStatistics> {
-        let mut domains: BTreeMap<Domain, Vec<(WorkKey, Work)>> = BTreeMap::new();
-        for (key, work) in self.work {
-            domains.entry(key.domain).or_default().push((key, work));
-        }
-        let all = sum(domains.values().flatten());
-        let statistics = |(domain, mut members): (Domain, Vec<(WorkKey, Work)>)| {
+        let all = self.work.values().copied().sum();
+        let statistics = |(domain, members)| {
+            let mut members: Vec<(WorkKey, Work)> = Vec::from_iter(members);
             members.sort_by(|(_, a), (_, b)| {
                 b.nanoseconds.total_cmp(&a.nanoseconds).then(b.calls.total_cmp(&a.calls))
             });
-            let whole = sum(&members);
+            let whole = members.iter().map(|(_, work)| *work).sum();
             let entry = |(WorkKey { name, kernel: (id, category), .. }, work)| Entry {
                 name,
                 full_name: kernel_names.get(&id).cloned().unwrap_or_default(),
@@ -121,14 +143,8 @@ impl Totals {
                 entries: members.into_iter().map(entry).collect(),
             }
         };
-        domains.into_iter().map(statistics).collect()
+        self.work.into_iter().chunk_by(|(key, _)| key.domain).into_iter().map(statistics).collect()
     }
-}
-
-fn sum<'a>(members: impl IntoIterator<Item = &'a (WorkKey, Work)>) -> Work {
-    let mut sum = Work::default();
-    members.into_iter().for_each(|(_, work)| sum += *work);
-    sum
 }
 
 fn histogram(series: &Series) -> Work {

@@ -1,6 +1,9 @@
-//! Running statistics of one kind of work.
+//! Running statistics of one kind of work, and the figures that are shown for it.
 
+use std::iter::Sum;
 use std::ops::AddAssign;
+
+use serde::Serialize;
 
 /// The count, time and bytes of a set of operations.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +43,50 @@ impl AddAssign for Work {
             (own, other) => own.or(other),
         };
         self.estimated |= other.estimated;
+    }
+}
+
+impl Sum for Work {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum += part);
+        sum
+    }
+}
+
+/// A time is absent where nothing was timed.
+#[derive(Serialize)]
+pub struct Statistics {
+    pub calls: u64,
+    pub total_seconds: Option<f64>,
+    pub mean_seconds: Option<f64>,
+    pub min_seconds: Option<f64>,
+    pub max_seconds: Option<f64>,
+    pub stddev_seconds: Option<f64>,
+    pub share: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    pub estimated: bool,
+    #[serde(skip)]
+    pub work: Work,
+}
+
+impl Statistics {
+    pub fn of(work: Work, whole: Work) -> Self {
+        let timed = !work.estimated || work.nanoseconds > 0.0;
+        Self {
+            calls: work.calls.round() as u64,
+            total_seconds: timed.then_some(work.nanoseconds / 1e9),
+            mean_seconds: timed.then_some(work.mean() / 1e9),
+            min_seconds: work.range.map(|(min, _)| min / 1e9),
+            max_seconds: work.range.map(|(_, max)| max / 1e9),
+            stddev_seconds: (!work.estimated)
+                .then(|| ratio(work.squared_deviations, work.calls - 1.0).sqrt() / 1e9),
+            share: ratio(work.nanoseconds, whole.nanoseconds),
+            bytes: (work.bytes > 0.0).then_some(work.bytes as u64),
+            estimated: work.estimated,
+            work,
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! The spans that go into the page: the earliest from a given time on, up to a limit, and every hang.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use rocm_otel_import::otlp::{self, Line};
 use rocm_otel_model::names::attr;
 
@@ -12,6 +13,7 @@ use crate::aggregate::ProcessId;
 const MAX_EXACT: u64 = 1 << 53;
 const ERROR_STATUS: u8 = 2;
 
+#[derive(Default)]
 pub struct Excerpt {
     limit: usize,
     /// Spans that end before this time are left out.
@@ -21,8 +23,8 @@ pub struct Excerpt {
     spans: Vec<Span>,
     /// The latest report of each, by process and `rocm.hang.id`.
     hangs: BTreeMap<(u32, u64), Span>,
-    /// Each process's number in [`Lane::process`].
-    pub processes: BTreeMap<ProcessId, u32>,
+    /// [`Lane::process`] is an index into these.
+    pub processes: IndexSet<ProcessId>,
     pub strings: Strings,
 }
 
@@ -67,36 +69,23 @@ pub enum Role {
 
 /// Gives each distinct text a number.
 #[derive(Default)]
-pub struct Strings(HashMap<Box<str>, u32>);
+pub struct Strings(pub IndexSet<Box<str>>);
 
 impl Strings {
     fn number(&mut self, text: &str) -> u32 {
-        self.0.get(text).copied().unwrap_or_else(|| {
-            let number = self.0.len() as u32;
-            self.0.insert(text.into(), number);
-            number
-        })
-    }
-
-    /// The texts by number.
-    pub fn list(&self) -> Vec<&str> {
-        let mut list = vec![""; self.0.len()];
-        self.0.iter().for_each(|(text, &number)| list[number as usize] = text);
-        list
+        self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0) as u32
     }
 }
 
 impl Excerpt {
     pub fn new(limit: usize) -> Self {
-        let (spans, hangs, processes, strings) = Default::default();
-        Self { limit, from: 0, until: None, spans, hangs, processes, strings }
+        Self { limit, ..Self::default() }
     }
 
     pub fn add(&mut self, line: &Line) {
         for group in &line.resource_spans {
             let resource = &group.resource.attributes;
-            let next = self.processes.len() as u32;
-            let process = *self.processes.entry(ProcessId::of(resource)).or_insert(next);
+            let process = self.processes.insert_full(ProcessId::of(resource)).0 as u32;
             let gpu = self.strings.number(&resource.text(attr::HW_ID));
             for span in group.spans().filter(|span| span.times().0 > 0) {
                 let (start, end) = span.times();

@@ -4,37 +4,24 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use serde_json::json;
 
 use super::excerpt::{Excerpt, Lane, Role, Span, Value};
 use super::utilisation;
-use crate::findings;
-use crate::findings::{Finding, Kind};
+use crate::findings::{self, Finding, Kind};
 use crate::summary::Summary;
 use crate::text::units;
-
-/// Renumbers the strings, so that the page has only those of the spans that were kept.
-struct Renumbering<'a> {
-    all: Vec<&'a str>,
-    numbers: Vec<Option<i32>>,
-    list: Vec<&'a str>,
-}
-
-impl Renumbering<'_> {
-    fn number(&mut self, old: u32) -> i32 {
-        *self.numbers[old as usize].get_or_insert_with(|| {
-            self.list.push(self.all[old as usize]);
-            self.list.len() as i32 - 1
-        })
-    }
-}
 
 pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> io::Result<()> {
     let spans = excerpt.take_spans();
     let (origin, last) = summary.extent;
     let since = |time: u64| time.clamp(origin, last) - origin;
-    let all = excerpt.strings.list();
-    let mut strings = Renumbering { numbers: vec![None; all.len()], all, list: Vec::new() };
+    let text = |number: u32| &*excerpt.strings.0[number as usize];
+    // The strings are renumbered, so that the page has only those of the spans that were kept.
+    let mut kept = IndexSet::with_hasher(FxBuildHasher);
+    let mut renumber = |old: u32| kept.insert_full(old).0 as i32;
 
     let mut lanes: BTreeMap<Lane, i32> = spans.iter().map(|span| (span.lane, 0)).collect();
     lanes.values_mut().zip(0..).for_each(|(number, next)| *number = next);
@@ -44,10 +31,10 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     for (span, index) in spans.iter().zip(0..) {
         for &(key, value) in &span.attributes {
             let (is_text, value) = match value {
-                Value::Text(text) => (1, f64::from(strings.number(text))),
+                Value::Text(text) => (1, f64::from(renumber(text))),
                 Value::Number(number) => (0, number),
             };
-            keys.push(2 * strings.number(key) + is_text);
+            keys.push(2 * renumber(key) + is_text);
             values.push(value);
         }
         offsets.push(keys.len() as i32);
@@ -61,8 +48,8 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     ];
     let integers = [
         ("lane", column(&mut |span| lanes[&span.lane])),
-        ("name", column(&mut |span| strings.number(span.name))),
-        ("type", column(&mut |span| strings.number(span.span_type))),
+        ("name", column(&mut |span| renumber(span.name))),
+        ("type", column(&mut |span| renumber(span.span_type))),
         ("failed", column(&mut |span| span.failed.into())),
         ("parent", column(&mut |span| indices.get(&span.parent).copied().unwrap_or(-1))),
         ("attributes", offsets),
@@ -70,12 +57,10 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         ("links", links),
     ];
 
-    let processes: HashMap<u32, usize> = (summary.processes.iter().zip(0..))
-        .filter_map(|(process, index)| Some((*excerpt.processes.get(&process.id)?, index)))
-        .collect();
     let lane = |&Lane { process, gpu, role }: &Lane| {
-        let (gpu, title) = (strings.all[gpu as usize], title(role, &strings.all));
-        json!({"process": processes.get(&process), "gpu": gpu, "title": title})
+        let process =
+            summary.processes.binary_search_by(|it| it.id.cmp(&excerpt.processes[process as usize]));
+        json!({"process": process.ok(), "gpu": text(gpu), "title": title(role, text)})
     };
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
@@ -93,7 +78,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         "utilisation": utilisation::overall(summary),
         "estimates": utilisation::estimates(summary),
         "lanes": lanes.keys().map(lane).collect::<Vec<_>>(),
-        "strings": strings.list,
+        "strings": kept.into_iter().map(text).collect::<Vec<_>>(),
         "floats": floats.each_ref().map(|(name, column)| (name, column.len())),
         "integers": integers.each_ref().map(|(name, column)| (name, column.len())),
     }))?;
@@ -105,13 +90,13 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     integers.iter().flat_map(|(_, column)| column).try_for_each(|value| out.write_all(&value.to_le_bytes()))
 }
 
-fn title(role: Role, strings: &[&str]) -> String {
+fn title<'a>(role: Role, text: impl Fn(u32) -> &'a str) -> String {
     match role {
         Role::Hangs => "hangs".to_owned(),
         Role::Summaries => "summaries".to_owned(),
         Role::Thread(id) => format!("thread {id}"),
         Role::Queue(id) => format!("queue {id}"),
-        Role::Unplaced(span_type) => match strings[span_type as usize] {
+        Role::Unplaced(span_type) => match text(span_type) {
             "copy" => "copies".to_owned(),
             "kernel" => "kernels".to_owned(),
             "step" => "steps".to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::participation::Progress;
-use crate::aggregate::{Process, ProcessId};
+use crate::aggregate::{Process, Processes};
 
 /// The operations in which every rank waits for every other, so that their kernels end together.
 pub const SYNCHRONISING: [&str; 4] = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"];
@@ -27,9 +27,9 @@ pub struct Member<'a> {
 }
 
 /// By communicator.
-pub fn gather<'a>(processes: &[(&'a ProcessId, &'a Process)]) -> BTreeMap<&'a str, Comm<'a>> {
+pub fn gather(processes: &Processes) -> BTreeMap<&str, Comm<'_>> {
     let mut comms = BTreeMap::<_, Comm>::new();
-    for (index, &(id, process)) in processes.iter().enumerate() {
+    for (index, (id, process)) in processes.iter().enumerate() {
         for (communicator, ranks) in &process.participation.ranks {
             let comm = comms.entry(communicator.as_str()).or_default();
             for (&rank, state) in ranks {
@@ -62,10 +62,6 @@ impl Member<'_> {
 }
 
 impl Comm<'_> {
-    pub fn missing(&self) -> Vec<u32> {
-        (0..self.size).filter(|rank| !self.members.contains_key(rank)).collect()
-    }
-
     /// Whether some rank completed this collective, which proves that all had arrived.
     pub fn has_passed(&self, operation: &str, sequence: u64) -> bool {
         SYNCHRONISING.iter().zip(self.passed).any(|(own, passed)| *own == operation && passed >= sequence)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::comm::{Comm, Member};
 use super::participation::bounded;
-use crate::aggregate::{Process, ProcessId};
+use crate::aggregate::{Process, Processes};
 
 #[derive(Clone, Default, Serialize)]
 pub struct Hang {
@@ -37,9 +37,9 @@ pub struct Hang {
 }
 
 /// Those that have not ended first, and then the longest.
-pub fn hangs(processes: &[(&ProcessId, &Process)], comms: &BTreeMap<&str, Comm>) -> Vec<Hang> {
+pub fn hangs(processes: &Processes, comms: &BTreeMap<&str, Comm>) -> Vec<Hang> {
     let mut hangs = Vec::new();
-    for (index, (_, process)) in processes.iter().enumerate() {
+    for (index, process) in processes.values().enumerate() {
         hangs.extend(process.participation.hangs.values().map(|it| it.resolve(index, process, comms)));
     }
     hangs.sort_by(|a, b| a.ended.cmp(&b.ended).then(b.seconds.total_cmp(&a.seconds)));

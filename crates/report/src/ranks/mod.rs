@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
-use crate::aggregate::{Process, ProcessId};
+use crate::aggregate::Processes;
 use comm::Comm;
 pub use hangs::Hang;
 pub use participation::Participation;
@@ -65,19 +65,16 @@ pub struct Operation {
 
 impl Ranks {
     /// The results refer to processes by their index in `processes`.
-    pub fn of(processes: &[(&ProcessId, &Process)]) -> Self {
+    pub fn of(processes: &Processes) -> Self {
         let comms = comm::gather(processes);
         let mut operations = operations(processes);
         let communicator = |(id, comm): (&&str, &Comm)| {
-            let cut_off = comm.members.iter().filter(|(_, member)| comm.is_cut_off(member));
+            let cut_off = comm.members.iter().map(|(&rank, member)| (rank, comm.is_cut_off(member)));
             Communicator {
                 id: (*id).to_owned(),
                 size: comm.size,
                 arrivals: stragglers::analyse(comm),
-                gaps: Gaps {
-                    missing_ranks: comm.missing(),
-                    cut_off_ranks: cut_off.map(|(&rank, _)| rank).collect(),
-                },
+                gaps: Gaps::of(comm.size, &cut_off.collect()),
                 operations: operations.remove(*id).unwrap_or_default().into_values().collect(),
             }
         };
@@ -88,6 +85,16 @@ impl Ranks {
         });
         let hangs = hangs::hangs(processes, &comms);
         Self { jobs: jobs(processes), communicators, stalls: stalls::stalls(&comms, &hangs), hangs }
+    }
+}
+
+impl Gaps {
+    /// `ranks` has each rank that left files, and whether they are cut off.
+    fn of(size: u32, ranks: &BTreeMap<u32, bool>) -> Self {
+        Self {
+            missing_ranks: (0..size).filter(|rank| !ranks.contains_key(rank)).collect(),
+            cut_off_ranks: ranks.keys().copied().filter(|rank| ranks[rank]).collect(),
+        }
     }
 }
 
@@ -103,8 +110,8 @@ impl Communicator {
     }
 }
 
-fn jobs(processes: &[(&ProcessId, &Process)]) -> Vec<Job> {
-    // By id and size: for each rank that left files, whether they are cut off.
+fn jobs(processes: &Processes) -> Vec<Job> {
+    // By id and size.
     let mut jobs = BTreeMap::<_, BTreeMap<u32, bool>>::new();
     for (id, process) in processes {
         let numbers = id.rank.zip(process.world_size);
@@ -115,21 +122,16 @@ fn jobs(processes: &[(&ProcessId, &Process)]) -> Vec<Job> {
                 process.is_cut_off();
         }
     }
-    let job = |((id, size), ranks): ((&String, u32), BTreeMap<u32, bool>)| {
-        let missing_ranks = (0..size).filter(|rank| !ranks.contains_key(rank)).collect();
-        let cut_off_ranks = ranks.into_iter().filter(|(_, cut_off)| *cut_off).map(|(rank, _)| rank).collect();
-        Job { id: id.clone(), size, gaps: Gaps { missing_ranks, cut_off_ranks } }
-    };
-    jobs.into_iter().map(job).collect()
+    jobs.iter()
+        .map(|(&(id, size), ranks)| Job { id: id.clone(), size, gaps: Gaps::of(size, ranks) })
+        .collect()
 }
 
 /// By communicator and name.
-fn operations<'a>(
-    processes: &[(&ProcessId, &'a Process)],
-) -> BTreeMap<&'a str, BTreeMap<&'a str, Operation>> {
+fn operations(processes: &Processes) -> BTreeMap<&str, BTreeMap<&str, Operation>> {
     let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
     for name in [metric::COLLECTIVE_CALLS, metric::COLLECTIVE_IO, metric::COLLECTIVE_DURATION] {
-        for series in processes.iter().flat_map(|(_, process)| process.metrics.series(name)) {
+        for series in processes.values().flat_map(|process| process.metrics.series(name)) {
             let operation = series.label(attr::COLLECTIVE_OPERATION);
             let sums = all.entry(series.label(attr::COMMUNICATOR_ID)).or_default().entry(operation);
             let sums =

@@ -2,9 +2,9 @@
 
 use super::{mark, named};
 use crate::domains::Domain;
-use crate::statistics::{DomainStatistics, Statistics};
 use crate::text::{Page, Table, units};
-use crate::work::{Work, ratio};
+use crate::totals::DomainStatistics;
+use crate::work::{Statistics, ratio};
 
 const MAX_KERNELS: usize = 15;
 const MAX_OTHERS: usize = 8;
@@ -13,9 +13,9 @@ pub fn show(domains: &[DomainStatistics], page: &mut Page) {
     if domains.len() > 1 {
         let estimated = domains.iter().any(|it| it.statistics.estimated);
         let mut table = empty_table("domain");
-        domains
-            .iter()
-            .for_each(|it| table.row(row(it.domain.titles().0.to_owned(), &it.statistics, None, estimated)));
+        for it in domains {
+            table.row(row(it.domain.titles().0.to_owned(), &it.statistics, None, estimated));
+        }
         page.section("Domains", &table);
     }
     // Fills all have one name.
@@ -39,8 +39,7 @@ fn entries(domain: &DomainStatistics) -> Table {
         table.row(row(name, &entry.statistics, Some(*domain), whole.estimated));
     }
     if !rest.is_empty() {
-        let mut sum = Work::default();
-        rest.iter().for_each(|entry| sum += entry.statistics.work);
+        let sum = rest.iter().map(|entry| entry.statistics.work).sum();
         let name = format!("({} more)", units::count(rest.len() as f64));
         table.row(row(name, &Statistics::of(sum, whole.work), Some(*domain), whole.estimated));
     }

@@ -1,9 +1,9 @@
 //! Lays a summary out for the terminal.
 
-mod deaths;
 mod domains;
 mod ranks;
 
+use crate::last_launches::Death;
 use crate::summary::Summary;
 use crate::text::{Page, Table, units};
 use crate::work::ratio;
@@ -12,6 +12,9 @@ use crate::{findings, text};
 const MAX_PROCESSES: usize = 16;
 const MAX_GPUS: usize = 16;
 const MAX_FAILURES: usize = 10;
+const MAX_DEATHS: usize = 4;
+const MAX_THREADS: usize = 4;
+const MAX_LAUNCHES: usize = 8;
 /// The name that is shown for the overflow series.
 const OVERFLOW: &str = "(past the series limit)";
 
@@ -21,7 +24,7 @@ pub fn show(summary: &Summary, page: &mut Page) {
     domains::show(&summary.domains, page);
     failures(summary, page);
     ranks::show(summary, page);
-    deaths::show(&summary.deaths, page);
+    deaths(&summary.deaths, page);
     page.section("Records", &text::record_counts(&summary.records));
     // The findings come last, so that they stay on the screen.
     let findings = findings::findings(summary);
@@ -97,4 +100,28 @@ fn named(name: &str) -> String {
 
 fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// The last launches of processes that died with work under way.
+fn deaths(deaths: &[Death], page: &mut Page) {
+    for death in deaths.iter().filter(|death| death.was_busy()).take(MAX_DEATHS) {
+        let mut table = Table::new(&[">thread", ">device", ">stream", "work", ""]);
+        let busy: Vec<_> = death.threads.iter().filter(|thread| thread.was_busy()).collect();
+        for thread in busy.iter().take(MAX_THREADS) {
+            let id = thread.thread.to_string();
+            let mut row = |device, stream, work: &str, state: &str| {
+                table.row([id.clone(), optional(device), optional(stream), work.into(), state.into()]);
+            };
+            if thread.launches.iter().rev().skip(MAX_LAUNCHES).any(|launch| !launch.finished) {
+                row(None, None, "(earlier work)", "not waited for");
+            }
+            for launch in thread.launches.iter().rev().take(MAX_LAUNCHES).rev() {
+                let state = if launch.finished { "finished" } else { "not waited for" };
+                row(launch.device, launch.stream, &launch.name, state);
+            }
+            thread.call.iter().for_each(|call| row(None, None, call, "did not return"));
+        }
+        page.section(&format!("Last launches of {}", findings::named(&death.service, &death.id)), &table);
+        mention_rest(page, busy.len(), MAX_THREADS);
+    }
 }

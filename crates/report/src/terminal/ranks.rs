@@ -60,8 +60,8 @@ fn communicator(summary: &Summary, communicator: &Communicator, page: &mut Page)
     }
     page.table(&table);
     mention_rest(page, late.len(), MAX_RANKS);
-    if let Some(no_straggler_reason) = findings::no_straggler_reason(communicator) {
-        page.line(no_straggler_reason);
+    if let Some(reason) = findings::no_straggler_reason(communicator) {
+        page.line(reason);
     }
 }
 

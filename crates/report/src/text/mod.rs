@@ -1,33 +1,18 @@
 //! What the command writes to a terminal. Names from files and processes are escaped on the way.
 
-mod table;
 pub mod units;
 
 use std::env;
 use std::io::IsTerminal;
 
-use rocm_otel_model::{NamedRecordCounts, Outcome, Printable, is_control};
-use serde::Serialize;
+use comfy_table::{CellAlignment, ColumnConstraint, presets};
+use rocm_otel_model::{NamedRecordCounts, Outcome, Printable};
 
-pub use table::Table;
-
+const MAX_CELL_LEN: usize = 80;
 const PARAGRAPH_WIDTH: usize = 108;
 /// The parameters of ANSI escape sequences.
 const BOLD: &str = "1";
 const FAINT: &str = "2";
-
-/// `value` as indented JSON, with all characters that a terminal would act on escaped. JSON requires only some.
-pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
-    let mut json = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        if c >= '\x7f' && is_control(c) {
-            json += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            json.push(c);
-        }
-    }
-    Ok(json + "\n")
-}
 
 /// Text under construction: headings, tables and lines.
 pub struct Page {
@@ -85,7 +70,7 @@ impl Page {
 
     /// Adds a table under its own heading, unless it has no rows.
     pub fn section(&mut self, heading: &str, table: &Table) {
-        if !table.is_empty() {
+        if !table.0.is_empty() {
             self.heading(heading);
             self.table(table);
         }
@@ -93,8 +78,8 @@ impl Page {
 
     /// Adds a table, unless it has no rows.
     pub fn table(&mut self, table: &Table) {
-        for (row, line) in table.lines().enumerate().filter(|_| !table.is_empty()) {
-            self.push("  ", if row == 0 { FAINT } else { "" }, &line);
+        for (row, line) in table.0.lines().enumerate().filter(|_| !table.0.is_empty()) {
+            self.push("  ", if row == 0 { FAINT } else { "" }, line.trim_end());
         }
     }
 
@@ -110,6 +95,42 @@ impl Page {
         } else {
             format!("{indent}{line}\n")
         };
+    }
+}
+
+/// Rows under a line of titles, without borders.
+pub struct Table(comfy_table::Table);
+
+impl Table {
+    /// A title that starts with `>` makes its column right-aligned, as in a format string.
+    pub fn new(titles: &[&str]) -> Self {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(titles.iter().map(|it| it.trim_start_matches('>')));
+        for (column, title) in table.column_iter_mut().zip(titles) {
+            column.set_padding((0, 2)).set_constraint(ColumnConstraint::Hidden);
+            if title.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        Self(table)
+    }
+
+    /// Adds a row, which has a cell for each column. A column is hidden until one of its cells has text.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        let cells: Vec<_> = cells.into_iter().map(|cell| fit(&cell)).collect();
+        for (column, _) in self.0.column_iter_mut().zip(&cells).filter(|(_, cell)| !cell.is_empty()) {
+            column.remove_constraint();
+        }
+        self.0.add_row(cells);
+    }
+}
+
+/// Escapes before measuring, since escapes take room.
+fn fit(cell: &str) -> String {
+    let cell = Printable(cell).to_string();
+    match cell.char_indices().nth(MAX_CELL_LEN) {
+        Some((end, _)) => format!("{}…", &cell[..end]),
+        None => cell,
     }
 }
 

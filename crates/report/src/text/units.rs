@@ -1,29 +1,23 @@
 //! Numbers as people read them.
 
+use itertools::Itertools;
+
 /// `1,234,567`.
 pub fn count(count: f64) -> String {
     let digits = format!("{:.0}", count.abs());
-    let mut grouped = String::new();
-    for (position, digit) in digits.chars().enumerate() {
-        if position > 0 && (digits.len() - position).is_multiple_of(3) {
-            grouped.push(',');
-        }
-        grouped.push(digit);
-    }
-    grouped
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
 
 /// `0-3, 7, 9 and 120 more`: a few runs of numbers that come in any order.
 pub fn numbers(numbers: &[u32]) -> String {
     const MAX_RUNS: usize = 6;
-    let mut numbers = numbers.to_vec();
-    numbers.sort_unstable();
+    let numbers = numbers.iter().copied().sorted().collect_vec();
     let runs: Vec<_> = numbers.chunk_by(|a, b| b - a == 1).take(MAX_RUNS).collect();
     let spell = |run: &&[u32]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    let list = runs.iter().map(spell).collect::<Vec<_>>().join(", ");
+    let list = runs.iter().map(spell).join(", ");
     match numbers.len() - runs.iter().map(|run| run.len()).sum::<usize>() {
         0 => list,
         rest => format!("{list} and {} more", count(rest as f64)),
