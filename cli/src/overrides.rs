@@ -57,25 +57,20 @@ impl Overrides {
         !problem.is_notice() && (var::is_own(problem.subject()) || self.flag(problem.subject()).is_some())
     }
 
-    /// Returns the settings and any minor problems. Fails on a problem that is refused.
+    /// Returns the settings and the problems to warn of, which are none if rocm-otel is disabled or its log level is
+    /// below `warn`. Fails on a problem that is refused.
     pub fn settings(&self) -> anyhow::Result<(Settings, Vec<Problem>)> {
         if let Some((variable, _)) = self.0.iter().find(|(_, value)| is_blank(value)) {
             bail!("{}: the value is empty", self.spelling(variable));
         }
         let (settings, problems) = Settings::read(|name| self.lookup(name));
-        let (errors, others): (Vec<_>, _) =
+        let (errors, mut warnings): (Vec<_>, _) =
             problems.into_iter().partition(|problem| self.is_refused(problem));
         let describe = |error: &Problem| format!("{}: {}", self.spelling(error.subject()), error.cause());
         ensure!(errors.is_empty(), "{}", errors.iter().map(describe).collect::<Vec<_>>().join("; "));
-        Ok((settings, others))
+        warnings.retain(|it| !it.is_notice() && !settings.disabled && settings.log_level >= LogLevel::Warn);
+        Ok((settings, warnings))
     }
-}
-
-/// The problems to warn of. There are none if rocm-otel is disabled or its log level is below `warn`.
-pub fn warnings(settings: &Settings, mut problems: Vec<Problem>) -> Vec<Problem> {
-    problems
-        .retain(|problem| !problem.is_notice() && !settings.disabled && settings.log_level >= LogLevel::Warn);
-    problems
 }
 
 fn is_blank(value: &OsString) -> bool {

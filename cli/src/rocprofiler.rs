@@ -6,21 +6,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rocm_otel_compat::REGISTER_LIBRARY;
-use rocprofiler_sys::{FILE_NAMES, Sdk, Version};
+use rocprofiler_sys::{FILE_NAMES, Sdk};
+use serde::{Deserialize, Serialize};
 
 use crate::child;
 
 /// The hidden subcommand that tries a library.
 pub const PROBE: &str = "probe-sdk";
 
-/// The library's version, and where the loader found it.
-type Answer = ([u32; 3], PathBuf);
-
 /// An SDK that loads, and whose version is known.
-#[derive(Clone, Debug)]
+#[derive(Serialize, Deserialize)]
 pub struct Installed {
+    /// Where the loader found it.
     pub path: PathBuf,
-    pub version: Version,
+    pub version: String,
 }
 
 /// Where ROCm may be: the installation that the user names, the loader's path, and the usual place.
@@ -50,11 +49,10 @@ pub fn try_out(file: &Path) -> Result<Installed, String> {
         .map_err(|why| why.to_string())
         .and_then(|this| child::run(Command::new(this).args([PROBE, "--"]).arg(file)))
         .map_err(|why| format!("can't try {}: {why}", file.display()))?;
-    match output.answer::<Answer>() {
+    match output.answer::<Installed>() {
         Some(Err(why)) => Err(why),
-        Some(Ok(([major, minor, patch], path))) if output.status.success() => {
-            let path = std::path::absolute(&path).unwrap_or(path);
-            Ok(Installed { path, version: Version { major, minor, patch } })
+        Some(Ok(Installed { path, version })) if output.status.success() => {
+            Ok(Installed { path: std::path::absolute(&path).unwrap_or(path), version })
         }
         _ => Err(format!("{} crashes as it is loaded ({})", file.display(), output.status)),
     }
@@ -63,11 +61,9 @@ pub fn try_out(file: &Path) -> Result<Installed, String> {
 /// The child's side of [`try_out`].
 pub fn answer_probe(library: &Path) -> anyhow::Result<c_int> {
     // SAFETY: this process is there to run the library's constructors, and to crash if they do.
-    let answer: Result<Answer, _> =
-        unsafe { Sdk::load(library) }.map_err(|why| why.to_string()).and_then(|rocprofiler| {
-            let Version { major, minor, patch } = rocprofiler.version();
-            let path = rocprofiler.path().to_str().ok_or("its path is not UTF-8")?;
-            Ok(([major, minor, patch], path.into()))
-        });
-    child::answer(answer)
+    let loaded = unsafe { Sdk::load(library) }.map_err(|why| why.to_string());
+    child::answer(loaded.and_then(|sdk| {
+        let path = sdk.path().to_str().ok_or("its path is not UTF-8")?;
+        Ok(Installed { path: path.into(), version: sdk.version().to_string() })
+    }))
 }

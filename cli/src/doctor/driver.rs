@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{env, fs};
 
+use itertools::Itertools;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, Gid, Group, access};
 use rocm_otel_host::{Gpu, Topology};
@@ -50,9 +51,8 @@ fn check_gpus(gpus: &[Gpu], inspect: impl Fn(&str) -> Device) -> Vec<Finding> {
         gpus.iter().map(|gpu| format!("/dev/dri/renderD{}", gpu.render_minor.unwrap_or(0))).collect();
     let any_usable = paths.iter().any(|path| inspect(path) == Device::Usable);
     let describe = |(gpu, path): (&Gpu, &String)| {
-        let details =
-            [gpu.arch.as_deref(), gpu.pci_address.as_deref()].into_iter().flatten().collect::<Vec<_>>();
-        let name = format!("GPU {}: {} ({})", gpu.index.unwrap_or(0), gpu.model, details.join(", "));
+        let details = gpu.arch.iter().chain(&gpu.pci_address).join(", ");
+        let name = format!("GPU {}: {} ({details})", gpu.index.unwrap_or(0), gpu.model);
         match inspect(path) {
             Device::Usable => Finding::fine(name),
             // A job is often given only some of a host's GPUs.

@@ -30,8 +30,7 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    pub fn of(program: Option<Program>) -> Self {
-        let Some(program) = program else { return Self::default() };
+    pub fn of(program: Program) -> Self {
         let mut libraries = Self::default();
         if let Some(loader) = &program.loader {
             // This is what `ldd` does. Links are resolved because `$ORIGIN` is the folder of the real file.

@@ -58,7 +58,7 @@ pub fn run(Arguments { self_test, flags, command }: &Arguments) -> anyhow::Resul
 
     let program = command.first().map(|name| Program::find(name)).transpose();
     findings.show("Command", program::check(&program))?;
-    let libraries = Libraries::of(program.ok().flatten());
+    let libraries = program.ok().flatten().map(Libraries::of).unwrap_or_default();
     let hip = runtimes::ask_hip(&libraries);
     findings.show("Runtimes", runtimes::check(&libraries, hip.as_ref(), &settings))?;
     findings.show("Other profilers", profilers::check(&libraries, |name| env::var(name).ok()))?;

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::path::Path;
 use std::{env, fs};
 
+use itertools::Itertools;
 use rocm_otel_config::var;
 use rocm_otel_import::otlp::{Attributes, Line, Span};
 use rocm_otel_model::names::attr;
@@ -79,10 +80,8 @@ fn check_spans(gpus: usize, files: &[String]) -> Vec<Finding> {
     let spans: &Vec<SpanWithResource> =
         &groups.flat_map(|group| group.spans().map(|span| (span, &group.resource.attributes))).collect();
     let calls = |name: &str| {
-        let mut calls: Vec<_> =
-            spans.iter().map(|(span, _)| *span).filter(|span| span.name == name).collect();
-        calls.sort_by_key(|call| call.times());
-        calls
+        let named = spans.iter().map(|(span, _)| *span).filter(|span| span.name == name);
+        named.sorted_by_key(|call| call.times()).collect_vec()
     };
     let [copies, launches, waits] = ["hipMemcpy", "hipModuleLaunchKernel", "hipDeviceSynchronize"].map(calls);
     let (seen, made) = (copies.len() + launches.len() + waits.len(), gpus * (LAUNCHES.len() + 2));

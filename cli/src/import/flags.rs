@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::overrides::Overrides;
-use crate::{console, launch, overrides};
+use crate::{console, launch};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -57,8 +57,8 @@ impl Flags {
             ("ROCM_OTEL_SERVICE_NAME", &self.service_name),
             (var::SERIES_LIMIT, &self.series_limit),
         ]);
-        let (mut settings, problems) = overrides.settings()?;
-        overrides::warnings(&settings, problems).iter().for_each(console::eprint);
+        let (mut settings, warnings) = overrides.settings()?;
+        warnings.iter().for_each(console::eprint);
         if !settings.export.destination_named {
             let default = |name: &str| (name == var::OUTPUT).then(|| launch::DEFAULT_OUTPUT.into());
             settings = Settings::read(|name| default(name).or_else(|| overrides.lookup(name))).0;

@@ -10,7 +10,7 @@ use nix::unistd::{AccessFlags, access};
 use rocm_otel_config::{Endpoint, Problem, var};
 
 use super::{DEFAULT_OUTPUT, Flags, library, output, rocprofiler};
-use crate::overrides::{self, Overrides};
+use crate::overrides::Overrides;
 
 const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
 
@@ -39,10 +39,9 @@ impl Plan {
     /// Fails on a bad flag, a bad `ROCM_OTEL_*` variable, or an unusable file that one of them names.
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
         let overrides = flags.overrides();
-        let (settings, problems) = overrides.settings()?;
+        let (settings, warnings) = overrides.settings()?;
         let variables = overrides.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
-        let mut plan =
-            Self { variables, default_output: None, warnings: overrides::warnings(&settings, problems) };
+        let mut plan = Self { variables, default_output: None, warnings };
 
         let export = &settings.export;
         if let Some(folder) = &export.output {
