@@ -49,6 +49,13 @@ macro_rules! value_from {
 }
 value_from!(&str => Str, String => Str, Arc<str> => Str, i64 => Int, u32 => Int, f64 => Float, bool => Bool);
 
+impl From<u64> for OwnedValue {
+    /// OTLP's integers are signed, so this saturates.
+    fn from(number: u64) -> Self {
+        Self::Int(number.try_into().unwrap_or(i64::MAX))
+    }
+}
+
 /// Keys with their values. No key appears twice.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attributes(Vec<(Cow<'static, str>, OwnedValue)>);

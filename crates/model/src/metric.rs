@@ -53,6 +53,13 @@ pub struct Metric {
     pub data: Data,
 }
 
+impl Metric {
+    /// A metric whose texts are constants.
+    pub fn new(name: &'static str, unit: &'static str, description: &'static str, data: Data) -> Self {
+        Self { name: name.into(), description: description.into(), unit: unit.into(), data }
+    }
+}
+
 /// A metric's series, by the kind of instrument.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
@@ -101,6 +108,13 @@ impl<T> Point<T> {
 pub enum Number {
     Int(i64),
     Float(f64),
+}
+
+impl From<u64> for Number {
+    /// OTLP's integers are signed, so this saturates.
+    fn from(count: u64) -> Self {
+        Self::Int(count.try_into().unwrap_or(i64::MAX))
+    }
 }
 
 /// A distribution of values that are not negative.

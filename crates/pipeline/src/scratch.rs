@@ -10,7 +10,6 @@ use rocm_otel_model::{
 use rustc_hash::FxHashMap;
 
 use crate::gpus::{Gpu, Gpus};
-use crate::metrics::named;
 use crate::output::Output;
 use crate::scopes::Scopes;
 use crate::size::{SPAN_BYTES, Size};
@@ -72,10 +71,9 @@ impl ScratchTracker {
     }
 
     pub(crate) fn usage(&self, gpus: &Gpus) -> Metric {
-        let points =
-            self.held.iter().map(|(gpu, bytes)| Point::new(gpus.point(*gpu), Number::Int(int(*bytes))));
+        let points = self.held.iter().map(|(gpu, bytes)| Point::new(gpus.point(*gpu), Number::from(*bytes)));
         let description = "Scratch memory that this process's queues hold";
-        named((metric::SCRATCH_USAGE, "By", description, Data::UpDownCounter(points.collect())))
+        Metric::new(metric::SCRATCH_USAGE, "By", description, Data::UpDownCounter(points.collect()))
     }
 
     /// Takes an event. If its launch is `pending`, that has the launch's placement, unless it is not exported.
@@ -149,14 +147,10 @@ fn export(scratch: &Scratch, launch: Option<&Placement>, scopes: &mut Scopes, ou
     out.spans.push(gpu, place.span(out.traces.ids.span(), info.times(), body(scratch)));
 }
 
-fn int(number: u64) -> i64 {
-    i64::try_from(number).unwrap_or(i64::MAX)
-}
-
 fn body(scratch: &Scratch) -> Body {
-    let mut attributes = Attributes::default().with(attr::QUEUE_ID, int(scratch.queue));
-    attributes.set_some(attr::SCRATCH_BYTES, scratch.bytes.map(int));
-    attributes.set_some(attr::CORRELATION_ID, scratch.call.map(|call| int(call.get())));
+    let mut attributes = Attributes::default().with(attr::QUEUE_ID, scratch.queue);
+    attributes.set_some(attr::SCRATCH_BYTES, scratch.bytes);
+    attributes.set_some(attr::CORRELATION_ID, scratch.call.map(u64::from));
     attributes.set_some(attr::THREAD_ID, (scratch.thread != 0).then_some(scratch.thread));
     attributes.set_some(attr::SCRATCH_USE_ONCE, scratch.use_once.then_some(true));
     attributes.set_some(attr::SCRATCH_ALTERNATE, scratch.alternate.then_some(true));

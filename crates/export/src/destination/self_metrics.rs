@@ -29,7 +29,7 @@ impl CountsByCause {
     }
 
     fn points(&self, component: &Attributes) -> Vec<Point<Number>> {
-        self.0.iter().map(|(cause, &count)| point(with_cause(component, cause), count)).collect()
+        self.0.iter().map(|(cause, &count)| Point::new(with_cause(component, cause), count.into())).collect()
     }
 }
 
@@ -74,17 +74,9 @@ pub(super) fn component(kind: &str) -> Attributes {
 }
 
 fn with_cause(component: &Attributes, cause: &Option<String>) -> Attributes {
-    cause
-        .iter()
-        .fold(component.clone(), |attributes, cause| attributes.with(attr::ERROR_TYPE, cause.as_str()))
-}
-
-fn point(attributes: Attributes, count: u64) -> Point<Number> {
-    Point::new(attributes, Number::Int(count.try_into().unwrap_or(i64::MAX)))
-}
-
-fn named(name: &'static str, unit: &'static str, description: &'static str, data: Data) -> Metric {
-    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
+    let mut attributes = component.clone();
+    attributes.set_some(attr::ERROR_TYPE, cause.as_deref());
+    attributes
 }
 
 pub(super) fn collect<S>(
@@ -98,20 +90,25 @@ pub(super) fn collect<S>(
         let exported = Data::Counter(stats.items.points(&route.component));
         match route.signal {
             Signal::Traces => metrics.extend(of_spans(route, destination.capacity, state, exported)),
-            Signal::Metrics => metrics.push(of_data_points(exported)),
+            Signal::Metrics => metrics.push(Metric::new(
+                "otel.sdk.exporter.metric_data_point.exported",
+                "{data_point}",
+                "Data points whose export has ended",
+                exported,
+            )),
         }
         for (cause, histogram) in &stats.durations {
             durations.push(Point::new(with_cause(&route.component, cause), histogram.clone()));
         }
     }
     let description = "Time to export a request, with retries";
-    metrics.push(named("otel.sdk.exporter.operation.duration", "s", description, Data::Histogram(durations)));
+    metrics.push(Metric::new(
+        "otel.sdk.exporter.operation.duration",
+        "s",
+        description,
+        Data::Histogram(durations),
+    ));
     metrics
-}
-
-fn of_data_points(exported: Data) -> Metric {
-    let description = "Data points whose export has ended";
-    named("otel.sdk.exporter.metric_data_point.exported", "{data_point}", description, exported)
 }
 
 /// A type that has any record gets all four outcomes, so that a loss shows as a rise from zero.
@@ -123,20 +120,20 @@ fn of_records(records: &RecordCounts) -> Metric {
             let attributes = Attributes::default()
                 .with(attr::SPAN_TYPE, span_type.as_str())
                 .with(attr::OUTCOME, outcome.as_str());
-            point(attributes, records[(span_type, outcome)])
+            Point::new(attributes, records[(span_type, outcome)].into())
         })
     });
-    named(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
+    Metric::new(metric::RECORDS, "{record}", "What became of each record", Data::Counter(points.collect()))
 }
 
 fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>, exported: Data) -> [Metric; 5] {
     let processor = component("batching_span_processor");
-    let level = |component: &Attributes, count| Data::UpDownCounter(vec![point(component.clone(), count)]);
+    let level = |of: &Attributes, count: u64| Data::UpDownCounter(vec![Point::new(of.clone(), count.into())]);
     let ended: u64 = state.signals[Signal::Traces].stats.items.0.values().sum();
     let (queued, in_flight) = (state.queue.unsettled.total(), state.queue.in_flight());
     let capacity = level(&processor, capacity as u64);
     let mut processed = state.dropped.points(&processor);
-    processed.push(point(processor.clone(), ended + in_flight));
+    processed.push(Point::new(processor.clone(), Number::from(ended + in_flight)));
     [
         ("otel.sdk.processor.span.queue.size", "Spans in the queue", level(&processor, queued)),
         ("otel.sdk.processor.span.queue.capacity", "Spans that the queue holds", capacity),
@@ -144,5 +141,5 @@ fn of_spans<S>(route: &Route, capacity: usize, state: &State<S>, exported: Data)
         ("otel.sdk.exporter.span.inflight", "Spans being exported", level(&route.component, in_flight)),
         ("otel.sdk.exporter.span.exported", "Spans whose export has ended", exported),
     ]
-    .map(|(name, description, data)| named(name, "{span}", description, data))
+    .map(|(name, description, data)| Metric::new(name, "{span}", description, data))
 }

@@ -53,12 +53,7 @@ impl Collection {
 
     /// The metrics that have points.
     pub fn into_metrics(self) -> Vec<Metric> {
-        let metrics = self.0.into_iter().map(|(instrument, points)| Metric {
-            name: instrument.name.into(),
-            description: instrument.description.into(),
-            unit: instrument.unit.into(),
-            data: (instrument.kind)(points),
-        });
-        metrics.collect()
+        let metrics = self.0.into_iter();
+        metrics.map(|(it, points)| Metric::new(it.name, it.unit, it.description, (it.kind)(points))).collect()
     }
 }

@@ -3,10 +3,6 @@
 use crate::names::attr;
 use crate::{Attributes, Collective, CollectiveKey, Communicator, Domain, ExecutedBy, Method, SpanType};
 
-fn int(number: u64) -> i64 {
-    i64::try_from(number).unwrap_or(i64::MAX)
-}
-
 impl Communicator {
     /// Adds its id, rank and size.
     pub fn describe(self, attributes: &mut Attributes) {
@@ -24,7 +20,7 @@ impl CollectiveKey {
             attr::COLLECTIVE_ID,
             self.identity().filter(|_| other_ranks).map(|identity| format!("{identity:016x}")),
         );
-        attributes.set_some(attr::COLLECTIVE_SEQUENCE, self.sequence.map(|sequence| int(sequence.get())));
+        attributes.set_some(attr::COLLECTIVE_SEQUENCE, self.sequence.map(u64::from));
         if let Some(communicator) = self.communicator {
             communicator.describe(attributes);
         }
@@ -53,9 +49,9 @@ impl Collective {
     pub fn attributes(&self, thread: u32) -> Attributes {
         let mut attributes = Attributes::default();
         self.position.describe(&mut attributes, self.common);
-        attributes.set_some(attr::COLLECTIVE_BYTES, self.bytes().map(int));
+        attributes.set_some(attr::COLLECTIVE_BYTES, self.bytes());
         if let Some(payload) = self.payload {
-            attributes.set(attr::COLLECTIVE_ELEMENTS, int(payload.elements));
+            attributes.set(attr::COLLECTIVE_ELEMENTS, payload.elements);
             attributes.set(attr::COLLECTIVE_DATA_TYPE, payload.data_type);
         }
         attributes.set_some(attr::COLLECTIVE_REDUCTION, self.reduction);
@@ -68,7 +64,7 @@ impl Collective {
         if let (SpanType::Api, Some(domain)) = (self.span_type(), Domain::Rccl.name()) {
             attributes.set(attr::API_DOMAIN, domain);
         }
-        attributes.set(attr::CORRELATION_ID, int(self.id.get()));
+        attributes.set(attr::CORRELATION_ID, self.id.get());
         attributes.set(attr::THREAD_ID, thread);
         attributes
     }

@@ -7,8 +7,6 @@ use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{Attributes, CollectiveKey, Communicator, Data, Metric, Number, Pattern, Point};
 use rustc_hash::FxHashMap;
 
-use crate::metrics::named;
-
 /// Far more than the GPUs' memory has room for.
 const MAX_COMMUNICATORS: usize = 4_096;
 
@@ -150,13 +148,15 @@ impl Communicators {
                 completed.push(point(sequences.completed));
             }
         }
-        let gauge = |name, state, points| Metric {
-            description: format!("The sequence number of the last collective {state}").into(),
-            ..named((name, "{collective}", "", Data::Gauge(points)))
-        };
+        let gauge =
+            |name, description, points| Metric::new(name, "{collective}", description, Data::Gauge(points));
         [
-            gauge(metric::COLLECTIVE_ENQUEUED, "called", enqueued),
-            gauge(metric::COLLECTIVE_COMPLETED, "finished", completed),
+            gauge(metric::COLLECTIVE_ENQUEUED, "The sequence number of the last collective called", enqueued),
+            gauge(
+                metric::COLLECTIVE_COMPLETED,
+                "The sequence number of the last collective finished",
+                completed,
+            ),
         ]
     }
 

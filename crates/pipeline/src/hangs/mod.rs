@@ -14,7 +14,7 @@ use self::wait::Wait;
 pub use self::wait::{Cause, Hang};
 use crate::clock::seconds;
 use crate::collectives::{CollectiveBatch, Collectives};
-use crate::metrics::{Metrics, named};
+use crate::metrics::Metrics;
 use crate::output::Output;
 use crate::scopes::Scopes;
 
@@ -220,7 +220,7 @@ impl Hangs {
         }
         self.ended.retain(|(_, ended)| now.saturating_sub(*ended) < metrics.linger);
         let description = "How long a wait that has outlasted the hang timeout has lasted";
-        named((metric::HANG_DURATION, "s", description, Data::Gauge(points)))
+        Metric::new(metric::HANG_DURATION, "s", description, Data::Gauge(points))
     }
 }
 

@@ -4,9 +4,8 @@ use rocm_otel_config::HistogramAggregation;
 use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{Attributes, Communicator, Data, Exemplar, Metric, Number, Pattern};
 
-use super::histogram::Durations;
-use super::histogram::Sample;
-use super::series::{Series, named};
+use super::histogram::{Durations, Sample};
+use super::series::Series;
 use crate::gpus::{Gpu, Gpus};
 use crate::reader::Reader;
 
@@ -28,9 +27,7 @@ fn key((communicator, pattern, bytes): Kind) -> Key {
 fn describe(point: &mut Attributes, (communicator, pattern, size): Key) {
     communicator.describe(point);
     point.set(attr::COLLECTIVE_OPERATION, pattern.as_str());
-    if let Some(size) = size {
-        point.set(attr::COLLECTIVE_SIZE, size);
-    }
+    point.set_some(attr::COLLECTIVE_SIZE, size);
 }
 
 pub(crate) struct CollectiveMetrics {
@@ -65,20 +62,18 @@ impl CollectiveMetrics {
         self.runs.retain(|(communicator, ..)| !gone.contains(communicator));
     }
 
+    #[rustfmt::skip]
     pub(crate) fn collect(&mut self, gpus: &Gpus, reader: Reader) -> [Metric; 4] {
-        let total = |count: u64| Some(Number::Int(i64::try_from(count).unwrap_or(i64::MAX)));
-        #[rustfmt::skip]
-        let metrics = [
-            (metric::COLLECTIVE_CALLS, "{collective}", "Collectives, sends and receives; exact",
-             Data::Counter(self.totals.points(gpus, |(calls, _)| total(*calls)))),
-            (metric::COLLECTIVE_IO, "By", "The size of collectives, sends and receives; exact",
-             Data::Counter(self.totals.points(gpus, |(_, bytes)| total(*bytes)))),
-            (metric::COLLECTIVE_DURATION, "s", "How long a collective's kernel ran, waits for peers included; exact",
-             Data::Histogram(self.runs.points(gpus, |(durations, _)| durations.snapshot(reader)))),
-            (metric::COLLECTIVE_BUS_BANDWIDTH, "By/s", "A collective's bus bandwidth over its kernel's time; exact",
-             Data::Histogram(self.runs.points(gpus, |(_, bandwidths)| bandwidths.snapshot(reader)))),
-        ];
-        metrics.map(named)
+        [
+            Metric::new(metric::COLLECTIVE_CALLS, "{collective}", "Collectives, sends and receives; exact",
+                Data::Counter(self.totals.points(gpus, |(calls, _)| Some(Number::from(*calls))))),
+            Metric::new(metric::COLLECTIVE_IO, "By", "The size of collectives, sends and receives; exact",
+                Data::Counter(self.totals.points(gpus, |(_, bytes)| Some(Number::from(*bytes))))),
+            Metric::new(metric::COLLECTIVE_DURATION, "s", "How long a collective's kernel ran, waits for peers included; exact",
+                Data::Histogram(self.runs.points(gpus, |(durations, _)| durations.snapshot(reader)))),
+            Metric::new(metric::COLLECTIVE_BUS_BANDWIDTH, "By/s", "A collective's bus bandwidth over its kernel's time; exact",
+                Data::Histogram(self.runs.points(gpus, |(_, bandwidths)| bandwidths.snapshot(reader)))),
+        ]
     }
 }
 

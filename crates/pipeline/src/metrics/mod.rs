@@ -25,7 +25,6 @@ use self::histogram::{Durations, Sample};
 use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
 use self::series::Series;
-pub(crate) use self::series::named;
 use crate::clock::seconds;
 use crate::gpus::{Gpu, Gpus};
 use crate::reader::Reader;
@@ -254,7 +253,7 @@ impl Metrics {
     pub(crate) fn collect(&mut self, reader: Reader, last: bool) -> Vec<Metric> {
         self.apply_allocations();
         let gpus = &self.gpus;
-        let total = |count: &mut u64| Some(Number::Int(i64::try_from(*count).unwrap_or(i64::MAX)));
+        let total = |count: &mut u64| Some(Number::from(*count));
         let spread = |durations: &mut Durations| durations.snapshot(reader);
         let kernels = self.kernels.points((gpus, self.since), reader, last);
         let of_pool = |((gpu, memory), bytes): (Pool, u64)| {
@@ -264,48 +263,47 @@ impl Metrics {
         use Data::{Counter, Histogram, UpDownCounter};
         #[rustfmt::skip]
         let of_calls = [
-            (metric::API_CALLS, "{call}", "Calls into the runtime; exact",
-             Counter(self.calls.points(gpus, total))),
-            (metric::API_ERRORS, "{call}", "Calls that failed; exact",
-             Counter(self.errors.points(gpus, total))),
-            (metric::KERNEL_LAUNCHES, "{launch}", "Kernels launched, in graphs too; exact",
-             Counter(kernels.launches)),
-            (metric::KERNEL_TIME, "s", "Time that kernels ran; estimated from weighted samples",
-             Counter(kernels.time)),
-            (metric::KERNEL_DURATION, "s", "How long a kernel ran; weighted samples",
-             Histogram(kernels.duration)),
-            (metric::GRAPH_LAUNCHES, "{launch}", "Graphs replayed; exact",
-             Counter(self.graph_launches.points(gpus, total))),
-            (metric::QUEUE_DELAY, "s", "Time from a kernel's launch to its start; weighted samples",
-             Histogram(self.queue_delay.points(gpus, spread))),
-            (metric::COPY_IO, "By", "Bytes copied; exact",
-             Counter(self.copied.points(gpus, total))),
-            (metric::COPY_DURATION, "s", "How long a copy ran; weighted samples",
-             Histogram(self.copy_duration.points(gpus, spread))),
-            (metric::SYNC_DURATION, "s", "How long a call waited for the GPU; weighted samples",
-             Histogram(self.sync_duration.points(gpus, spread))),
-            (metric::MEMORY_USAGE, "By", "Memory that this process has allocated and not freed",
-             UpDownCounter(self.allocations.held().map(of_pool).collect())),
-            (metric::UNVERIFIED_MEMORY, "By", "The part of rocm.memory.usage that may have been freed while tracing was paused",
-             UpDownCounter(self.allocations.unverified().map(of_pool).collect())),
+            Metric::new(metric::API_CALLS, "{call}", "Calls into the runtime; exact",
+                Counter(self.calls.points(gpus, total))),
+            Metric::new(metric::API_ERRORS, "{call}", "Calls that failed; exact",
+                Counter(self.errors.points(gpus, total))),
+            Metric::new(metric::KERNEL_LAUNCHES, "{launch}", "Kernels launched, in graphs too; exact",
+                Counter(kernels.launches)),
+            Metric::new(metric::KERNEL_TIME, "s", "Time that kernels ran; estimated from weighted samples",
+                Counter(kernels.time)),
+            Metric::new(metric::KERNEL_DURATION, "s", "How long a kernel ran; weighted samples",
+                Histogram(kernels.duration)),
+            Metric::new(metric::GRAPH_LAUNCHES, "{launch}", "Graphs replayed; exact",
+                Counter(self.graph_launches.points(gpus, total))),
+            Metric::new(metric::QUEUE_DELAY, "s", "Time from a kernel's launch to its start; weighted samples",
+                Histogram(self.queue_delay.points(gpus, spread))),
+            Metric::new(metric::COPY_IO, "By", "Bytes copied; exact",
+                Counter(self.copied.points(gpus, total))),
+            Metric::new(metric::COPY_DURATION, "s", "How long a copy ran; weighted samples",
+                Histogram(self.copy_duration.points(gpus, spread))),
+            Metric::new(metric::SYNC_DURATION, "s", "How long a call waited for the GPU; weighted samples",
+                Histogram(self.sync_duration.points(gpus, spread))),
+            Metric::new(metric::MEMORY_USAGE, "By", "Memory that this process has allocated and not freed",
+                UpDownCounter(self.allocations.held().map(of_pool).collect())),
+            Metric::new(metric::UNVERIFIED_MEMORY, "By", "The part of rocm.memory.usage that may have been freed while tracing was paused",
+                UpDownCounter(self.allocations.unverified().map(of_pool).collect())),
         ];
         let paused = (self.gaps.total() > 0)
             .then(|| Point::new(Attributes::default(), Number::Float(seconds(self.gaps.total()))));
         #[rustfmt::skip]
         let others = [
-            (metric::STEP_DURATION, "s", "How long a step took; exact",
-             Histogram(self.step_duration.points(gpus, spread))),
-            (metric::PAUSED_TIME, "s", "Time for which another profiler had the calls, and nothing was counted",
-             Counter(paused.into_iter().collect())),
-            (metric::REPAIRS, "{record}", "Records that could not be used as they came",
-             Counter(self.repairs.points(gpus, total))),
+            Metric::new(metric::STEP_DURATION, "s", "How long a step took; exact",
+                Histogram(self.step_duration.points(gpus, spread))),
+            Metric::new(metric::PAUSED_TIME, "s", "Time for which another profiler had the calls, and nothing was counted",
+                Counter(paused.into_iter().collect())),
+            Metric::new(metric::REPAIRS, "{record}", "Records that could not be used as they came",
+                Counter(self.repairs.points(gpus, total))),
         ];
         let is_withheld = self.gaps.withhold_totals(reader) && !last;
         of_calls
             .into_iter()
             .filter(|_| !is_withheld)
             .chain(others)
-            .map(named)
             .chain(self.counters.collect(gpus))
             .collect()
     }

@@ -5,17 +5,10 @@ use std::sync::Arc;
 
 use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Data, Metric, Point};
+use rocm_otel_model::{Attributes, Point};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::{Gpu, Gpus};
-
-/// A metric, from its name, unit, description and series.
-pub(crate) fn named(
-    (name, unit, description, data): (&'static str, &'static str, &'static str, Data),
-) -> Metric {
-    Metric { name: name.into(), description: description.into(), unit: unit.into(), data }
-}
 
 /// The attributes of the series that takes what has no series of its own.
 pub(super) fn overflow(gpus: &Gpus, gpu: Option<Gpu>) -> Attributes {

@@ -107,8 +107,7 @@ impl Steps {
         let ((start, end), operations) = (work.extent.unwrap_or_default(), work.operations(graphs));
         let (times, is_incomplete) = (offset.times((start, end)), out.metrics.gaps.overlap((start, end)));
         let (gpu_time, estimated) = self.gpu_time(step, &mut work, operations);
-        let mut attributes =
-            Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
+        let mut attributes = Attributes::default().with(attr::STEP_NUMBER, step.number);
         attributes.set(attr::STEP_REQUESTS, step.requests.len() as i64);
         work.describe(&mut attributes, end - start, graphs, is_incomplete);
         let body = Body::described(SpanType::Step, step.name.as_str(), attributes).with_sampling(step.export);

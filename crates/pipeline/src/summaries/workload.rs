@@ -122,14 +122,10 @@ impl Workload {
             return attributes.set(attr::SUMMARY_INCOMPLETE, true);
         }
         attributes.set_some(attr::SUMMARY_PARTIAL, self.is_partial().then_some(true));
-        for (key, count) in [
-            (attr::SUMMARY_CALLS, self.usage.calls),
-            (attr::SUMMARY_KERNELS, self.kernels(graphs)),
-            (attr::SUMMARY_COPIES, self.usage.copies),
-            (attr::SUMMARY_COPY_BYTES, self.usage.copy_bytes),
-        ] {
-            attributes.set(key, i64::try_from(count).unwrap_or(i64::MAX));
-        }
+        attributes.set(attr::SUMMARY_CALLS, self.usage.calls);
+        attributes.set(attr::SUMMARY_KERNELS, self.kernels(graphs));
+        attributes.set(attr::SUMMARY_COPIES, self.usage.copies);
+        attributes.set(attr::SUMMARY_COPY_BYTES, self.usage.copy_bytes);
         attributes.set(attr::SUMMARY_WAIT_TIME, seconds(self.usage.waiting));
         if self.is_whole() {
             self.breakdown.describe(attributes, duration);
