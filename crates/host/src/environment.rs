@@ -64,12 +64,8 @@ pub fn add(attributes: &mut Attributes, env: &impl Fn(&str) -> Option<String>) {
 
     let Some(rank_info) = rank_info(env) else { return };
     attributes.set(attr::RANK, rank_info.rank);
-    for (key, number) in [(attr::WORLD_SIZE, rank_info.world_size), (attr::LOCAL_RANK, rank_info.local_rank)]
-    {
-        if let Some(number) = number {
-            attributes.set(key, number);
-        }
-    }
+    attributes.set_some(attr::WORLD_SIZE, rank_info.world_size);
+    attributes.set_some(attr::LOCAL_RANK, rank_info.local_rank);
 }
 
 fn rank_info(env: &impl Fn(&str) -> Option<String>) -> Option<RankInfo> {

@@ -44,9 +44,7 @@ pub fn process_resource_under(
         (attr::CONTAINER_ID, process::container_id(root, in_pod)),
     ];
     for (key, value) in detected {
-        if let Some(value) = value {
-            attributes.set(key, value);
-        }
+        attributes.set_some(key, value);
     }
     environment::add(&mut attributes, &env);
     finish_resource(attributes, service_name, user_attributes).with(attr::PROCESS_PID, std::process::id())
@@ -81,9 +79,7 @@ pub fn finish_resource(
             _ => attributes.set(key.clone(), value.as_str()),
         }
     }
-    if let Some(name) = service_name.filter(|name| !name.is_empty()) {
-        attributes.set(attr::SERVICE_NAME, name);
-    }
+    attributes.set_some(attr::SERVICE_NAME, service_name.filter(|name| !name.is_empty()));
     attributes.with(attr::SERVICE_INSTANCE_ID, process::instance_id())
 }
 
@@ -98,18 +94,9 @@ pub fn gpu_resource(process: &Attributes, gpu: &Gpu, suffix: &str) -> Attributes
     if let Some(Value::Str(service)) = process.get(attr::SERVICE_NAME) {
         attributes.set(attr::SERVICE_NAME, format!("{service}{suffix}"));
     }
-    let optional = [
-        (attr::HW_PARENT, &gpu.hw_parent),
-        (attr::GPU_ARCH, &gpu.arch),
-        (attr::GPU_PCI_ADDRESS, &gpu.pci_address),
-    ];
-    for (key, value) in optional {
-        if let Some(value) = value {
-            attributes.set(key, value.as_str());
-        }
-    }
-    if let Some(index) = gpu.index {
-        attributes.set(attr::GPU_INDEX, index);
-    }
+    attributes.set_some(attr::HW_PARENT, gpu.hw_parent.as_deref());
+    attributes.set_some(attr::GPU_ARCH, gpu.arch.as_deref());
+    attributes.set_some(attr::GPU_PCI_ADDRESS, gpu.pci_address.as_deref());
+    attributes.set_some(attr::GPU_INDEX, gpu.index);
     attributes
 }

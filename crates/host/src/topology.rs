@@ -145,9 +145,7 @@ struct Node {
     address: PciAddress,
     /// Some drivers put it in the top four bits of `location_id`.
     high_partition: u64,
-    unique_id: u64,
-    device_id: u64,
-    version: u64,
+    properties: Properties,
     render_minor: Option<u32>,
 }
 
@@ -167,11 +165,10 @@ impl Node {
     }
 
     fn new(number: u32, index: u32, properties: Properties, render_minor: Option<u32>) -> Self {
-        let Properties { domain, location_id, unique_id, device_id, gfx_target_version: version } =
-            properties;
+        let Properties { domain, location_id, .. } = properties;
         let address = PciAddress { domain, location: location_id & 0xffff };
         let high_partition = location_id >> 28 & 15;
-        Self { number, index, address, high_partition, unique_id, device_id, version, render_minor }
+        Self { number, index, address, high_partition, properties, render_minor }
     }
 
     /// The thunk passes over a GPU whose render node is absent or forbidden. Opening the node would wake
@@ -196,7 +193,9 @@ impl Node {
                 // A virtual function is a device of its own, with a folder of its own.
                 _ if self.address != device && is_gpu(self.address) => false,
                 // Where PCI devices are hidden, go by the chip: partitions came with gfx94x.
-                _ if self.address != device => is_gpu(device) || matches!(self.version / 100, 904..=909),
+                _ if self.address != device => {
+                    is_gpu(device) || matches!(self.properties.gfx_target_version / 100, 904..=909)
+                }
                 _ => nodes.iter().any(|other| {
                     other.address.first_function() == device
                         && (other.address != device || other.high_partition != 0)
@@ -216,25 +215,24 @@ impl Node {
             Some(serial) => format!("GPU-{serial:016x}-f{}", device.function()),
             None => format!("PCI-{device}"),
         };
-        let arch = product::arch(self.version);
+        let arch = product::arch(self.properties.gfx_target_version);
         let model = match files::text_retried(&folder.join("product_name")) {
             Some(name) => files::label(&name),
-            None => product::name(self.device_id, arch.as_deref()),
+            None => product::name(self.properties.device_id, arch.as_deref()),
         };
         let (hw_id, hw_parent) = match partition {
             Some((_, number)) => (format!("{device_id}-p{number}"), Some(device_id)),
             None => (device_id, None),
         };
-        let (node, index, render_minor) = (self.number, Some(self.index), self.render_minor);
         Gpu {
-            node,
-            index,
+            node: self.number,
+            index: Some(self.index),
             hw_id,
             hw_parent,
             pci_address: Some(device.to_string()),
             arch,
             model,
-            render_minor,
+            render_minor: self.render_minor,
         }
     }
 
@@ -245,9 +243,10 @@ impl Node {
         let of_first_partition = || {
             let first =
                 nodes.iter().find(|node| node.address.first_function() == self.address.first_function());
-            first.map(|node| node.unique_id)
+            first.map(|node| node.properties.unique_id)
         };
-        let serial = if is_partition { of_device().or_else(of_first_partition)? } else { self.unique_id };
+        let serial =
+            if is_partition { of_device().or_else(of_first_partition)? } else { self.properties.unique_id };
         (serial != 0 && serial != u64::MAX).then_some(serial)
     }
 }

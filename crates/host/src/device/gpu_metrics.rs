@@ -1,8 +1,6 @@
 //! Decodes `gpu_metrics`, the driver's binary table. Its revisions reorder fields, so only a table whose
 //! version and size are both known is read. Layouts follow Linux's `kgd_pp_interface.h`.
 
-use std::fmt;
-
 pub const XGMI_LINKS: usize = 8;
 
 /// A table's readings. The driver fills a field that the chip lacks with ones, and that is `None` here.
@@ -26,27 +24,6 @@ pub struct Table {
     pub xgmi_kibibytes: [[Option<u64>; XGMI_LINKS]; 2],
 }
 
-/// Why a table was skipped.
-#[derive(Debug)]
-pub struct Unreadable {
-    length: usize,
-    header: Option<(usize, u8, u8)>,
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.header {
-            None => write!(f, "it has only {} bytes", self.length),
-            Some((size, _, _)) if self.length < size => {
-                write!(f, "it has only {} of its {size} bytes", self.length)
-            }
-            Some((size, format, content)) => {
-                write!(f, "version {format}.{content} in {size} bytes is not known")
-            }
-        }
-    }
-}
-
 /// Where the fields are that move between the MI300's revisions.
 struct Layout {
     energy: usize,
@@ -56,26 +33,24 @@ struct Layout {
     shader_clock: usize,
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Table, Unreadable> {
-    let header = bytes.first_chunk().map(|&[low, high, format, content]: &[u8; 4]| {
-        (usize::from(u16::from_le_bytes([low, high])), format, content)
-    });
-    let table = header.and_then(|header| {
-        let bytes = bytes.get(..header.0)?;
-        let layout = match header {
-            (120, 1, 3) => return Some(version_1_3(bytes)),
-            (288, 1, 4) => Layout { energy: 24, ticks: None, xgmi: 104, shader_clock: 240 },
-            (360, 1, 5) => Layout { energy: 88, ticks: None, xgmi: 176, shader_clock: 312 },
-            (1664, 1, 6) => Layout { energy: 16, ticks: Some(32), xgmi: 128, shader_clock: 264 },
-            (2208, 1, 7) | (3872, 1, 8) => {
-                Layout { energy: 24, ticks: Some(40), xgmi: 136, shader_clock: 296 }
-            }
-            (_, 1, 9) => return version_1_9(bytes),
-            _ => return None,
-        };
-        Some(versions_1_4_to_1_8(bytes, &layout))
-    });
-    table.ok_or(Unreadable { length: bytes.len(), header })
+/// An error says why the table is skipped.
+pub fn decode(bytes: &[u8]) -> Result<Table, String> {
+    let length = bytes.len();
+    let &[low, high, format, content] =
+        bytes.first_chunk().ok_or_else(|| format!("it has only {length} bytes"))?;
+    let size = usize::from(u16::from_le_bytes([low, high]));
+    let bytes = bytes.get(..size).ok_or_else(|| format!("it has only {length} of its {size} bytes"))?;
+    let unknown = || format!("version {format}.{content} in {size} bytes is not known");
+    let layout = match (size, format, content) {
+        (120, 1, 3) => return Ok(version_1_3(bytes)),
+        (288, 1, 4) => Layout { energy: 24, ticks: None, xgmi: 104, shader_clock: 240 },
+        (360, 1, 5) => Layout { energy: 88, ticks: None, xgmi: 176, shader_clock: 312 },
+        (1664, 1, 6) => Layout { energy: 16, ticks: Some(32), xgmi: 128, shader_clock: 264 },
+        (2208, 1, 7) | (3872, 1, 8) => Layout { energy: 24, ticks: Some(40), xgmi: 136, shader_clock: 296 },
+        (_, 1, 9) => return version_1_9(bytes).ok_or_else(unknown),
+        _ => return Err(unknown()),
+    };
+    Ok(versions_1_4_to_1_8(bytes, &layout))
 }
 
 /// The little-endian number at `offset`, unless it is all ones.
