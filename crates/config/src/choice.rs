@@ -9,18 +9,10 @@ macro_rules! choice {
     ($(#[$doc:meta])* $name:ident {
         $($(#[$variant_doc:meta])* $variant:ident = $text:literal $(| $alias:literal)*,)*
     } $(unsupported $($unsupported:literal)|+)?) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($(#[$variant_doc])* $variant,)* }
-
-        impl $name {
-            /// Every value, in the order of the discriminants.
-            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
-
-            /// The word that selects this value.
-            pub const fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
+        rocm_otel_model::named_enum! {
+            $(#[$doc])*
+            #[derive(Default)]
+            $name { $($(#[$variant_doc])* $variant = $text,)* }
         }
 
         impl FromStr for $name {

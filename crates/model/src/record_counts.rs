@@ -14,7 +14,7 @@ macro_rules! named_enum {
         pub enum $name { $($(#[$variant_doc])* $variant,)* }
 
         impl $name {
-            /// Every value.
+            /// Every value, in the order of the discriminants.
             pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
 
             /// The public name.

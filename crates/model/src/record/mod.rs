@@ -431,23 +431,13 @@ pub struct Allocation {
     pub time: u64,
 }
 
-/// The kinds of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Memory {
-    Device,
-    Host,
-    Managed,
-}
-
-impl Memory {
-    /// The value of `rocm.memory.type`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Device => "device",
-            Self::Host => "host",
-            Self::Managed => "managed",
-        }
+crate::named_enum! {
+    /// The values of `rocm.memory.type`.
+    #[allow(missing_docs)]
+    Memory {
+        Device = "device",
+        Host = "host",
+        Managed = "managed",
     }
 }
 

@@ -257,7 +257,7 @@ impl Metrics {
         let spread = |durations: &mut Durations| durations.snapshot(reader);
         let kernels = self.kernels.points((gpus, self.since), reader, last);
         let of_pool = |((gpu, memory), bytes): (Pool, u64)| {
-            let point = gpus.point(gpu).with(attr::MEMORY_TYPE, memory.name());
+            let point = gpus.point(gpu).with(attr::MEMORY_TYPE, memory.as_str());
             Point::new(point, Number::Int(bytes as i64))
         };
         use Data::{Counter, Histogram, UpDownCounter};

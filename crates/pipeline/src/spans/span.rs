@@ -216,7 +216,7 @@ impl CallBody {
             Arguments::Fill { bytes } => transfer_attributes(Work::Fill { bytes }, visit),
             Arguments::Allocate { bytes, memory } => {
                 visit(attr::MEMORY_BYTES, int(bytes));
-                visit(attr::MEMORY_TYPE, Value::Str(memory.name()));
+                visit(attr::MEMORY_TYPE, Value::Str(memory.as_str()));
             }
             Arguments::Synchronize(Awaited::Event(event))
             | Arguments::RecordEvent(event)
