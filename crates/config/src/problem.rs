@@ -1,11 +1,12 @@
 //! What is wrong with a setting, in words that are safe to print.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use rocm_otel_model::Printable;
 
 /// Why a value can't be used.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Printable(.cause))]
 pub struct Invalid {
     cause: String,
     severity: Severity,
@@ -48,16 +49,9 @@ impl Invalid {
     }
 }
 
-impl Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printable(&self.cause).fmt(f)
-    }
-}
-
-impl std::error::Error for Invalid {}
-
 /// A variable or file whose content was ignored. It displays as one line, `subject: cause`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {cause}", Printable(.subject))]
 pub struct Problem {
     subject: String,
     cause: Invalid,
@@ -89,11 +83,3 @@ impl Problem {
         self.cause.severity == Severity::Remark
     }
 }
-
-impl Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", Printable(&self.subject), self.cause)
-    }
-}
-
-impl std::error::Error for Problem {}

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
@@ -19,38 +19,27 @@ use crate::{Request, Status, procfs, wire};
 const TIMEOUT_SECONDS: i64 = 10;
 
 /// Why a process gave no status. It displays as what follows "process 123".
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     /// There is no such process.
+    #[error("does not exist")]
     Gone,
     /// It has no control socket.
+    #[error("is not traced by rocm-otel, or has not started HIP yet")]
     NotTraced,
     /// Its socket is in a network namespace that this user may not enter.
+    #[error("is in another network namespace: run this in its container, or as root ({0})")]
     OtherNetwork(io::Error),
     /// It did not answer in time.
+    #[error("does not answer; it may be stopped")]
     Silent,
     /// It said no, for this reason.
+    #[error("refused: {}", Printable(.0))]
     Refused(String),
     /// Anything else.
+    #[error("could not be asked: {}", Printable(&.0.to_string()))]
     Io(io::Error),
 }
-
-impl fmt::Display for ClientError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Gone => f.write_str("does not exist"),
-            Self::NotTraced => f.write_str("is not traced by rocm-otel, or has not started HIP yet"),
-            Self::OtherNetwork(why) => {
-                write!(f, "is in another network namespace: run this in its container, or as root ({why})")
-            }
-            Self::Silent => f.write_str("does not answer; it may be stopped"),
-            Self::Refused(why) => write!(f, "refused: {}", Printable(why)),
-            Self::Io(why) => write!(f, "could not be asked: {}", Printable(&why.to_string())),
-        }
-    }
-}
-
-impl std::error::Error for ClientError {}
 
 impl From<Errno> for ClientError {
     fn from(errno: Errno) -> Self {

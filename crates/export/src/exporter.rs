@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use derive_where::derive_where;
 use rocm_otel_config::ExportSettings;
 use rocm_otel_model::{ForEndpoint, Snapshot, SpanBatch, SpanData};
 
@@ -30,14 +31,9 @@ pub struct Exporter<S: SpanData> {
 }
 
 /// Lets another thread look at an [`Exporter`] and flush it.
+#[derive_where(Clone)]
 pub struct Handle<S> {
     destinations: Vec<Arc<Destination<S>>>,
-}
-
-impl<S> Clone for Handle<S> {
-    fn clone(&self) -> Self {
-        Self { destinations: self.destinations.clone() }
-    }
 }
 
 impl<S: SpanData> Handle<S> {

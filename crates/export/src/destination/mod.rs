@@ -58,7 +58,7 @@ impl<S: SpanData> Destination<S> {
     }
 
     fn start(routes: Routes, is_folder: bool, settings: &ExportSettings, options: &Options) -> Arc<Self> {
-        let mut state = State::new();
+        let mut state = State::default();
         let routes = routes.map(|signal, route| {
             let (route, transports) = route?;
             state.signals[signal].spare_transports = transports;

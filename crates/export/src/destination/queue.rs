@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use derive_where::derive_where;
 use rocm_otel_model::{Resource, SpanBatch};
 
 use crate::SpanCounts;
@@ -35,6 +36,7 @@ impl<S> Job<S> {
     }
 }
 
+#[derive_where(Default)]
 pub(super) struct Queue<S> {
     waiting: VecDeque<Part<S>>,
     /// How many spans were ever queued.
@@ -50,17 +52,6 @@ pub(super) struct Queue<S> {
 }
 
 impl<S> Queue<S> {
-    pub fn new() -> Self {
-        Self {
-            waiting: VecDeque::new(),
-            pushed: 0,
-            taken: 0,
-            jobs: Vec::new(),
-            no_loss_from: 0,
-            unsettled: SpanCounts::default(),
-        }
-    }
-
     pub fn push(&mut self, batch: &Arc<SpanBatch<S>>, counts: SpanCounts) {
         self.waiting.push_back(Part { batch: Arc::clone(batch), range: 0..batch.len() });
         self.pushed += counts.total();

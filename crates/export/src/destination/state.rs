@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use derive_where::derive_where;
 use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
@@ -78,6 +79,7 @@ impl SignalState {
     }
 }
 
+#[derive_where(Default)]
 pub(super) struct State<S> {
     pub queue: Queue<S>,
     /// What became of the spans given to this destination.
@@ -104,26 +106,6 @@ pub(super) struct State<S> {
 }
 
 impl<S> State<S> {
-    pub fn new() -> Self {
-        Self {
-            queue: Queue::new(),
-            records: RecordCounts::default(),
-            pipeline_records: RecordCounts::default(),
-            dropped: CountsByCause::default(),
-            lost_at_last_flush: 0,
-            idle_senders: 0,
-            has_abandoned_spans: false,
-            snapshots: Snapshots::default(),
-            signals: PerSignal::default(),
-            bytes_sent: 0,
-            last_error: None,
-            warned: Vec::new(),
-            flush_requests: 0,
-            closing: None,
-            is_closed: false,
-        }
-    }
-
     /// How many spans or snapshots have been handed over for sending.
     pub fn submitted(&self, signal: Signal) -> u64 {
         match signal {

@@ -57,7 +57,8 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Failure {
     pub verdict: Verdict,
     /// One of a few short names: the value of `error.type`, and what warnings are told apart by.
@@ -87,11 +88,3 @@ impl Failure {
         Self::new(Verdict::Retry(None), "timeout", "no answer within the timeout")
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}

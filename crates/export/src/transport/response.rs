@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prost::Message;
+use prost_types::{Any, Duration as Delay};
 use rocm_otel_config::Signal;
 use serde_json::Value;
 
@@ -34,25 +35,9 @@ struct RpcStatus {
 }
 
 #[derive(Message)]
-struct Any {
-    #[prost(string, tag = "1")]
-    type_url: String,
-    #[prost(bytes = "vec", tag = "2")]
-    value: Vec<u8>,
-}
-
-#[derive(Message)]
 struct RetryInfo {
     #[prost(message, optional, tag = "1")]
     retry_delay: Option<Delay>,
-}
-
-#[derive(Message)]
-struct Delay {
-    #[prost(int64, tag = "1")]
-    seconds: i64,
-    #[prost(int32, tag = "2")]
-    nanos: i32,
 }
 
 /// Reads the body of a success. Proxies, login pages and other services answer 200 too, so all but an export
