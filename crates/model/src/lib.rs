@@ -6,6 +6,7 @@
 mod attribute;
 mod eviction;
 mod hash;
+mod histogram;
 mod metric;
 pub mod names;
 mod printable;
@@ -18,7 +19,8 @@ mod symbol;
 pub use attribute::{Attributes, OwnedValue, Resource, Value};
 pub use eviction::oldest;
 pub use hash::mix;
-pub use metric::{Buckets, Data, Exemplar, ForEndpoint, Histogram, Metric, Number, Point, Snapshot};
+pub use histogram::{Buckets, Histogram};
+pub use metric::{Data, Exemplar, ForEndpoint, Metric, Number, Point, Snapshot};
 pub use printable::{Printable, is_control};
 pub use record::*;
 pub use record_counts::{NamedRecordCounts, Outcome, RecordCounts, SpanType};

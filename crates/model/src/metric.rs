@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::{Attributes, RecordCounts, Resource, SpanId, TraceId};
+use crate::{Attributes, Histogram, RecordCounts, Resource, SpanId, TraceId};
 
 /// Every metric of a process at one instant.
 #[derive(Clone, Debug)]
@@ -115,30 +115,6 @@ impl From<u64> for Number {
     fn from(count: u64) -> Self {
         Self::Int(count.try_into().unwrap_or(i64::MAX))
     }
-}
-
-/// A distribution of values that are not negative.
-#[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub struct Histogram {
-    /// The sum of the buckets' counts.
-    pub count: u64,
-    pub sum: f64,
-    pub min: f64,
-    pub max: f64,
-    pub buckets: Buckets,
-    /// Measurements since the last snapshot whose spans were given to the exporter before this one.
-    pub exemplars: Vec<Exemplar>,
-}
-
-/// A histogram's counts.
-#[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub enum Buckets {
-    /// `counts` has one more entry than `bounds`, which are inclusive upper bounds.
-    Explicit { bounds: &'static [f64], counts: Vec<u64> },
-    /// OTLP's base-2 buckets. The scale of a series never rises.
-    Exponential { scale: i32, zero_count: u64, offset: i32, counts: Vec<u64> },
 }
 
 /// A measurement that leads to its span.

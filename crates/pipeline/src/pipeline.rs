@@ -16,7 +16,7 @@ use crate::graphs::Graphs;
 use crate::hangs::{Hang, HangCheck, Hangs};
 use crate::metrics::Metrics;
 use crate::output::Output;
-use crate::reader::{PerReader, Reader};
+use crate::reader::Reader;
 use crate::scopes::Scopes;
 use crate::scratch::ScratchTracker;
 use crate::size::Size;
@@ -441,13 +441,14 @@ impl Pipeline {
     }
 
     fn collect_for_all(&mut self, last: bool) -> Snapshot {
-        match self.metrics().kernels.readers() {
-            PerReader { files: true, endpoint: true } => {
+        let kernels = &self.metrics().kernels;
+        match (kernels.has_reader(Reader::Files), kernels.has_reader(Reader::Endpoint)) {
+            (true, true) => {
                 let for_endpoint = ForEndpoint::Instead(self.read(Reader::Endpoint, last));
                 Snapshot { for_endpoint, ..self.collect(Reader::Files, last) }
             }
-            PerReader { endpoint: true, .. } => self.collect(Reader::Endpoint, last),
-            PerReader { endpoint: false, .. } => self.collect(Reader::Files, last),
+            (false, true) => self.collect(Reader::Endpoint, last),
+            (_, false) => self.collect(Reader::Files, last),
         }
     }
 

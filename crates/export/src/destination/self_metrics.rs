@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use rocm_otel_config::Signal;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{
-    Attributes, Buckets, Data, Histogram, Metric, Number, Outcome, Point, RecordCounts, SpanType,
-};
+use rocm_otel_model::{Attributes, Data, Histogram, Metric, Number, Outcome, Point, RecordCounts, SpanType};
 
 use super::Destination;
 use super::route::Route;
@@ -44,27 +42,11 @@ pub(super) struct ExportStats {
 impl ExportStats {
     /// Notes how long a request took, with its retries.
     pub fn observe(&mut self, cause: Option<&str>, duration: Duration) {
-        let seconds = duration.as_secs_f64();
-        let histogram = self.durations.entry(cause.map(str::to_owned)).or_insert_with(|| Histogram {
-            count: 0,
-            sum: 0.0,
-            min: seconds,
-            max: seconds,
-            buckets: Buckets::Explicit {
-                bounds: &DURATION_BOUNDS,
-                counts: vec![0; DURATION_BOUNDS.len() + 1],
-            },
-            exemplars: Vec::new(),
-        });
-        histogram.count += 1;
-        histogram.sum += seconds;
-        histogram.min = histogram.min.min(seconds);
-        histogram.max = histogram.max.max(seconds);
-        if let Buckets::Explicit { bounds, counts } = &mut histogram.buckets
-            && let Some(count) = counts.get_mut(bounds.partition_point(|&bound| bound < seconds))
-        {
-            *count += 1;
-        }
+        let empty = || Histogram::explicit(&DURATION_BOUNDS);
+        self.durations
+            .entry(cause.map(str::to_owned))
+            .or_insert_with(empty)
+            .record(duration.as_secs_f64(), 1);
     }
 }
 

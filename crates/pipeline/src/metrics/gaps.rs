@@ -54,7 +54,7 @@ impl Gaps {
 
     /// Whether the snapshot that is being made would only repeat totals that have stopped growing.
     pub(crate) fn withhold_totals(&mut self, reader: Reader) -> bool {
-        self.is_open && std::mem::replace(self.has_final_totals.of(reader), true)
+        self.is_open && std::mem::replace(&mut self.has_final_totals[reader], true)
     }
 }
 

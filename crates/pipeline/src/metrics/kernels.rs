@@ -13,6 +13,7 @@ const ENDPOINT_COUNTERS: Limit = Limit::NamesPerGpu(700);
 /// A histogram is about twenty series where each bucket is one.
 const ENDPOINT_HISTOGRAMS: Limit = Limit::NamesPerGpu(20);
 
+#[derive(Default)]
 pub(super) struct Points {
     pub(super) launches: Vec<Point<Number>>,
     pub(super) time: Vec<Point<Number>>,
@@ -37,36 +38,35 @@ impl Kernels {
             (has_endpoint && !settings.has_series_limit).then(|| new(ENDPOINT_HISTOGRAMS));
         files.iter_mut().for_each(|series| series.has_full_names = true);
         endpoint_histograms.iter_mut().for_each(|series| series.ends_idle_series = true);
-        Self { series: PerReader { files, endpoint }, endpoint_histograms }
+        Self { series: PerReader::from_array([files, endpoint]), endpoint_histograms }
     }
 
-    pub(crate) fn readers(&self) -> PerReader<bool> {
-        PerReader { files: self.series.files.is_some(), endpoint: self.series.endpoint.is_some() }
+    pub(crate) fn has_reader(&self, reader: Reader) -> bool {
+        self.series[reader].is_some()
     }
 
     pub(super) fn launched(&mut self, key: Key, since: u64, launches: u64) {
-        for series in [&mut self.series.files, &mut self.series.endpoint].into_iter().flatten() {
+        for series in self.series.values_mut().flatten() {
             series.launched(key, since, launches);
         }
     }
 
     pub(super) fn ran(&mut self, key: Key, since: u64, sample: Sample) {
-        let all = [&mut self.series.files, &mut self.series.endpoint, &mut self.endpoint_histograms];
-        all.into_iter().flatten().for_each(|series| series.ran(key, since, sample));
+        let all = self.series.values_mut().chain([&mut self.endpoint_histograms]);
+        all.flatten().for_each(|series| series.ran(key, since, sample));
     }
 
     pub(super) fn points(&mut self, (gpus, now): (&Gpus, u64), reader: Reader, last: bool) -> Points {
-        let mut points = Points { launches: Vec::new(), time: Vec::new(), duration: Vec::new() };
-        let Some(series) = self.series.of(reader) else { return points };
+        let Some(series) = &mut self.series[reader] else { return Points::default() };
         series.admit(gpus, now, last);
-        (points.launches, points.time) = series.counters();
-        points.duration = match self.endpoint_histograms.as_mut().filter(|_| reader == Reader::Endpoint) {
+        let (launches, time) = series.counters();
+        let duration = match self.endpoint_histograms.as_mut().filter(|_| reader == Reader::Endpoint) {
             Some(fewer) => {
                 fewer.admit(gpus, now, last);
                 fewer.histograms(reader)
             }
             None => series.histograms(reader),
         };
-        points
+        Points { launches, time, duration }
     }
 }
