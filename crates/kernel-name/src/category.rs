@@ -73,11 +73,9 @@ const RULES: &[(&str, &[&str])] = &[
 ];
 
 /// The user's rules, then the built-in ones.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Categories {
     user: Vec<(Arc<str>, String)>,
-    built_in: Vec<(Arc<str>, &'static [&'static str])>,
-    other: Arc<str>,
 }
 
 impl Categories {
@@ -86,11 +84,7 @@ impl Categories {
             .iter()
             .filter(|(category, _)| !category.is_empty())
             .map(|(category, substring)| (text::sanitize(category.as_bytes()).into(), substring.clone()));
-        Self {
-            user: user.collect(),
-            built_in: RULES.iter().map(|&(category, patterns)| (category.into(), patterns)).collect(),
-            other: OTHER.into(),
-        }
+        Self { user: user.collect() }
     }
 
     /// Built-in rules ignore a kernel's parameters, whose types often come from other kinds of work.
@@ -107,13 +101,12 @@ impl Categories {
         }
         let words = words(outline.scope.iter().copied().chain([outline.function]).chain(functor));
         let matches = |(_, patterns): &&(_, &[&str])| patterns.iter().any(|pattern| words.contains(pattern));
-        let rules_of =
-            |wanted: &'static str| self.built_in.iter().filter(move |(category, _)| **category == *wanted);
+        let rules_of = |wanted: &'static str| RULES.iter().filter(move |(category, _)| *category == wanted);
         let rule = match among.last() {
             Some(last) => among.iter().copied().flat_map(rules_of).find(matches).or(rules_of(last).next()),
-            None => self.built_in.iter().find(matches),
+            None => RULES.iter().find(matches),
         };
-        rule.map_or(&self.other, |(category, _)| category).clone()
+        rule.map_or(OTHER, |(category, _)| category).into()
     }
 }
 

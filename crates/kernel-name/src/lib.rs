@@ -41,7 +41,7 @@ pub struct KernelName {
 }
 
 /// Describes kernels. It remembers none, so callers keep what they will need again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Namer {
     categories: Categories,
 }
@@ -72,11 +72,5 @@ impl Namer {
             id: format!("{:016x}", id::hash(name)).into(),
             category: self.categories.of(name, &outline, functor, generated.categories),
         }
-    }
-}
-
-impl Default for Namer {
-    fn default() -> Self {
-        Self::new(&[])
     }
 }
