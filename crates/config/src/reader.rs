@@ -17,11 +17,7 @@ pub(crate) fn standard(names: &[&str]) -> Vec<String> {
     twins.chain(names.iter().map(|name| (*name).to_owned())).collect()
 }
 
-impl<'a> Reader<'a> {
-    pub(crate) fn new(lookup: &'a dyn Fn(&str) -> Option<OsString>) -> Self {
-        Self { lookup, problems: Vec::new() }
-    }
-
+impl Reader<'_> {
     /// Keeps only the first problem of a variable, which may be read once for each signal.
     pub(crate) fn report(&mut self, name: &str, cause: Invalid) {
         if self.problems.iter().all(|problem| problem.subject() != name) {

@@ -125,7 +125,7 @@ impl Default for Settings {
 impl Settings {
     /// Reads the variables that `lookup` gives. A bad one yields one problem, and counts as unset.
     pub fn read(lookup: impl Fn(&str) -> Option<OsString>) -> (Self, Vec<Problem>) {
-        let mut reader = Reader::new(&lookup);
+        let mut reader = Reader { lookup: &lookup, problems: Vec::new() };
         let settings = Self::from_reader(&mut reader);
         let warned = reader.one(var::WARNED, lists::words).unwrap_or_default();
         reader.problems.retain(|problem| {

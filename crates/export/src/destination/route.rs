@@ -39,7 +39,12 @@ pub(super) fn to_folder(settings: &ExportSettings, file_stem: &str) -> Routes {
     PerSignal::from_fn(|signal| {
         let folder = settings.output.as_ref().filter(|_| settings.enabled[signal])?;
         let cap = settings.output_limit / weights.values().sum::<u64>() * weights[signal];
-        Some(to_files(FileSet::new(folder, file_stem, signal, cap), signal, limits(settings)))
+        let (files, mut limits) = (FileSet::new(folder, file_stem, signal, cap), limits(settings));
+        limits.request_bytes = limits.request_bytes.min(files.request_bytes());
+        let address = Printable(&files.folder.to_string_lossy()).to_string();
+        let route =
+            Route { signal, address, format: Format::Json, limits, component: exporter("file", signal) };
+        Some((route, vec![Box::new(files) as Box<dyn Transport>]))
     })
 }
 
@@ -66,17 +71,6 @@ fn to_endpoint(endpoint: &Endpoint, signal: Signal, limits: Limits) -> Result<Ro
         None => target.transport(),
     };
     Ok((route, (0..spec(signal).connections).map(transport).collect()))
-}
-
-fn to_files(files: FileSet, signal: Signal, limits: Limits) -> RouteWithTransports {
-    let route = Route {
-        signal,
-        address: Printable(&files.folder.to_string_lossy()).to_string(),
-        format: Format::Json,
-        limits: Limits { request_bytes: limits.request_bytes.min(files.request_bytes()), ..limits },
-        component: exporter("file", signal),
-    };
-    (route, vec![Box::new(files)])
 }
 
 fn exporter(kind: &str, signal: Signal) -> Attributes {
