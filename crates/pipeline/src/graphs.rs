@@ -19,8 +19,8 @@ use crate::size::Size;
 /// The table's load is its parts, and this much more for each graph.
 const GRAPH_LOAD: usize = 4;
 /// Up to this load, graphs that nothing uses are kept too.
-const LIGHT_LOAD: usize = 1 << 14;
-const MAX_LOAD: usize = 1 << 18;
+const LIGHT_LOAD: usize = if cfg!(test) { 1 << 8 } else { 1 << 14 };
+const MAX_LOAD: usize = if cfg!(test) { 1 << 12 } else { 1 << 18 };
 /// A source times the first replay after an idle period, so a graph that is used again is learned again.
 const FORGET_AFTER: u64 = 120 * SECOND;
 
@@ -276,7 +276,7 @@ impl Graphs {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_model::Symbol;
+    use rocm_otel_model::{Device, Symbol};
 
     use super::*;
     use crate::testing::*;
@@ -294,5 +294,41 @@ mod tests {
             graphs.update_totals(metrics, NOW);
             assert_eq!((metrics.launched, metrics.counts.total(Outcome::Skipped)), (launched, launched));
         }
+    }
+
+    /// So many graphs of one part are ten times the limit.
+    const MANY: u64 = (10 * MAX_LOAD / (GRAPH_LOAD + 1)) as u64 + 1;
+
+    /// Replays each graph twice. Only the first replay is timed, and shows one kernel.
+    fn launched_and_uncounted(contents: GraphContents) -> (u64, u64) {
+        let (mut graphs, mut out, contents) = (Graphs::default(), output(), Arc::new(contents));
+        let kernel = (Work::Kernel(Symbol::unknown()), out.metrics.gpus.find(Device::Node(1)));
+        for is_timed in [true, false] {
+            for graph in (0..MANY).map(|handle| GraphId { handle, version: 0 }) {
+                graphs.replayed(graph, Some(&contents), false, NOW, &mut out.metrics);
+                if is_timed {
+                    let mut progress = graphs.await_records(graph);
+                    graphs.observe(graph, &mut progress, kernel, &out.metrics);
+                }
+                assert!(graphs.load <= MAX_LOAD + GRAPH_LOAD + 1);
+            }
+        }
+        graphs.finish(&mut out.metrics, NOW);
+        (out.metrics.launched, out.repairs(Repair::UncountedReplay) as u64)
+    }
+
+    #[test]
+    fn graphs_past_the_limit_are_counted_exactly_if_their_source_knows_them() {
+        let parts =
+            vec![GraphPart { work: Work::Kernel(Symbol::unknown()), device: Device::Node(1), count: 1 }];
+        let contents = GraphContents { parts, is_complete: true, are_copies_counted: true };
+        assert_eq!(launched_and_uncounted(contents), (2 * MANY, 0));
+    }
+
+    #[test]
+    fn each_replay_of_other_graphs_past_the_limit_is_counted_or_said_to_be_uncounted() {
+        let (launched, uncounted) = launched_and_uncounted(GraphContents::default());
+        assert!(uncounted > 0);
+        assert_eq!(launched + uncounted, 2 * MANY);
     }
 }

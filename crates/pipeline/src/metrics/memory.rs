@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::gpus::Gpu;
 
 /// Frameworks allocate in large blocks; this many cost about 20 MiB.
-const MAX_ALLOCATIONS: usize = 400_000;
+const MAX_ALLOCATIONS: usize = if cfg!(test) { 4_000 } else { 400_000 };
 
 /// Host memory belongs to no GPU.
 pub(super) type Pool = (Option<Gpu>, Memory);
@@ -121,5 +121,25 @@ impl Allocations {
             }
         }
         Some(allocated <= time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn allocations_past_the_limit_are_counted_and_their_frees_take_nothing_from_the_others() {
+        let (mut allocations, pool, limit) =
+            (Allocations::default(), (None, Memory::Host), MAX_ALLOCATIONS as u64);
+        (0..10 * limit).for_each(|address| allocations.allocated(address, 8, pool, 1));
+        assert_eq!((allocations.apply(), allocations.held[&pool]), (9 * limit, 8 * limit));
+
+        (limit..10 * limit).for_each(|address| allocations.freed(address, 2));
+        assert_eq!((allocations.apply(), allocations.held[&pool]), (0, 8 * limit));
+
+        (0..limit).for_each(|address| allocations.freed(address, 3));
+        allocations.allocated(0, 5, pool, 4);
+        assert_eq!((allocations.apply(), allocations.held[&pool], allocations.live.len()), (0, 5, 1));
     }
 }

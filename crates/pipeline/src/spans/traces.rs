@@ -326,4 +326,19 @@ mod tests {
             .filter(|_| traces.place(&call, None, Size::one(1)).place.trace_id.0[..2] == [0x0a, 0xf7]);
         assert_eq!(inherited.count(), 48);
     }
+
+    #[test]
+    fn a_full_trace_is_remembered_among_ten_times_as_many_small_ones_as_fit() {
+        let (mut traces, full) = (output().traces, context(1).span.trace_id);
+        while traces.spend_on_summary(full, 1, NOW) {}
+        for number in 2..=10 * MAX_TRACES + 1 {
+            let now = NOW + (number / 2_000) as u64 * SECOND;
+            assert!(traces.spend_on_summary(context(number).span.trace_id, 1, now));
+            if number % 2_000 == 0 {
+                traces.sweep(now);
+                assert!(traces.sizes.len() <= MAX_TRACES);
+            }
+        }
+        assert!(!traces.spend_on_summary(full, 1, NOW));
+    }
 }

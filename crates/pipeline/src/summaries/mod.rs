@@ -25,7 +25,7 @@ const FOLD_PERIOD: u64 = 60 * SECOND;
 const MAX_OPEN: usize = 65_536;
 const MAX_LINKED: usize = 16_384;
 /// The intervals that all breakdowns together may hold, in about 12 MiB.
-const MAX_INTERVALS: usize = 500_000;
+const MAX_INTERVALS: usize = if cfg!(test) { 120_000 } else { 500_000 };
 
 /// The application span or step that work is done for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -306,6 +306,7 @@ mod tests {
     #[test]
     fn too_many_intervals_in_all_are_added_up_and_each_summary_stays_exact() {
         let (mut summaries, mut out, requests, each) = (Summaries::new(100, NOW), output(), 300, 4_000);
+        assert!(requests * each as usize >= 10 * MAX_INTERVALS);
         let (graphs, mut execution) = (Graphs::default(), execution(1, &mut out));
         execution.kernel = None;
         for request in 1..=requests {
@@ -324,5 +325,52 @@ mod tests {
             (times, out.repairs(Repair::SummaryOverflow)),
             (vec!["Float(0.002)".to_owned(); requests], 0)
         );
+    }
+
+    #[test]
+    fn open_summaries_past_the_limit_are_evicted_and_counted() {
+        let (mut summaries, mut out, all) = (Summaries::new(100, NOW), output(), 10 * MAX_OPEN);
+        for request in 1..=all {
+            add_call(&mut summaries, request, Export::No, &out);
+            summaries.export_evicted(&Graphs::default(), &mut out);
+            assert!(summaries.open.len() <= MAX_OPEN);
+        }
+        summaries.close(true, true, &Graphs::default(), &mut out);
+        let spans = out.take_spans();
+        assert!(spans.iter().all(|it| attribute(it, "rocm.summary.partial").is_some()));
+        assert_eq!(spans.len() + out.metrics.counts.total(Outcome::Skipped) as usize, all);
+        // A span that begins after an eviction may be an evicted one, so it counts too.
+        assert_eq!(out.repairs(Repair::SummaryOverflow), all);
+    }
+
+    #[test]
+    fn steps_past_the_limit_stop_waiting_for_their_work_and_are_counted() {
+        let (mut summaries, mut out, graphs) = (Summaries::new(100, NOW), output(), Graphs::default());
+        let all = 10 * steps::MAX_PENDING;
+        for serial in 1..=all as u32 {
+            summaries.open(Scope::Step(serial), &out).unwrap().work.awaited = 1;
+            let step = Step {
+                serial,
+                name: "batch".to_owned(),
+                number: 0,
+                start: NOW,
+                end: NOW,
+                export: Export::Forced,
+                enclosing: None,
+                requests: Vec::new(),
+                phases: Vec::new(),
+            };
+            summaries.step_ended(step, &graphs, &mut out);
+        }
+        let is_partial = |span: &_| attribute(span, "rocm.summary.partial").is_some();
+        let evicted = out.take_spans();
+        assert!(evicted.iter().all(is_partial));
+
+        summaries.open.values_mut().for_each(|open| open.work.awaited = 0);
+        summaries.close(true, true, &graphs, &mut out);
+        let whole = out.take_spans();
+        assert!(!whole.iter().any(is_partial));
+        assert_eq!((whole.len(), evicted.len()), (steps::MAX_PENDING, all - steps::MAX_PENDING));
+        assert_eq!(out.repairs(Repair::SummaryOverflow), evicted.len());
     }
 }

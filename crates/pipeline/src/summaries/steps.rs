@@ -17,7 +17,7 @@ const MAX_NAMES: usize = 64;
 const MAX_KINDS: usize = 256;
 /// An estimate is based on about this many of the latest timed operations.
 const AVERAGE_WINDOW: f64 = 2_000.0;
-const MAX_PENDING: usize = 16_384;
+pub(super) const MAX_PENDING: usize = if cfg!(test) { 1_024 } else { 16_384 };
 
 /// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
 /// so each of its operations is taken to last as long as those did on average.
