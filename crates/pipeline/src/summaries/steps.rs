@@ -17,7 +17,7 @@ const MAX_NAMES: usize = 64;
 const MAX_KINDS: usize = 256;
 /// An estimate is based on about this many of the latest timed operations.
 const AVERAGE_WINDOW: f64 = 2_000.0;
-const MAX_PENDING: usize = 16_384;
+pub(super) const MAX_PENDING: usize = if cfg!(test) { 1_024 } else { 16_384 };
 
 /// The recent timed operations of one kind of step. A step that was not sampled may have none of its own,
 /// so each of its operations is taken to last as long as those did on average.
@@ -107,8 +107,7 @@ impl Steps {
         let ((start, end), operations) = (work.extent.unwrap_or_default(), work.operations(graphs));
         let (times, is_incomplete) = (offset.times((start, end)), out.metrics.gaps.overlap((start, end)));
         let (gpu_time, estimated) = self.gpu_time(step, &mut work, operations);
-        let mut attributes =
-            Attributes::default().with(attr::STEP_NUMBER, i64::try_from(step.number).unwrap_or(i64::MAX));
+        let mut attributes = Attributes::default().with(attr::STEP_NUMBER, step.number);
         attributes.set(attr::STEP_REQUESTS, step.requests.len() as i64);
         work.describe(&mut attributes, end - start, graphs, is_incomplete);
         let body = Body::described(SpanType::Step, step.name.as_str(), attributes).with_sampling(step.export);
