@@ -146,6 +146,14 @@ impl Calls {
             hip.replays.note_destruction(end);
         }
         if !is_off {
+            // A trivial call has had no sampling decision so far, and needs one if it has failed.
+            if function.trivial
+                && !succeeded
+                && call.frame.decision.detail != Detail::All
+                && self.frames.is_empty()
+            {
+                call.frame.decision = recorder.begin(thread, start, false);
+            }
             self.record(recorder, thread, &call, status);
         }
         Some(outer_queries)
@@ -203,10 +211,10 @@ impl Calls {
         let enclosing = self.frames.iter().rev().find(|outer| outer.decision.export != Export::No);
         let mut call = frame.call(function, producer.thread(), end, (stream, arguments), (queued, queries));
         (call.enclosing, call.error) = (enclosing.map(|outer| outer.id), error);
+        if call.export != Export::Forced && (!function.trivial || error.is_some()) {
+            self.report_to_sampler(recorder, returning, queued, &mut call);
+        }
         if !function.trivial {
-            if call.export != Export::Forced {
-                self.report_to_sampler(recorder, returning, queued, &mut call);
-            }
             if recorder.has_owner() {
                 // Programs call `hipFree(nullptr)` to initialise HIP.
                 let is_start = matches!(args, hip_sys::Arguments::Free { address } if address.is_null());
