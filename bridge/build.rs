@@ -12,7 +12,7 @@ pub fn main() -> io::Result<()> {
     println!("cargo::rustc-link-search=native={}", out.display());
     // Its threads and exit handler outlive any dlclose.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
-    // `src/memory/wrappers.rs` defines what these then lead to.
+    // `src/os/memory/wrappers.rs` defines what these then lead to.
     if env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == "rocm-otel-bridge") {
         for function in ["malloc", "calloc", "realloc", "posix_memalign", "free", "__cxa_thread_atexit_impl"]
         {
