@@ -113,7 +113,10 @@ impl WorkCache {
     fn find(&mut self, key: Key, version: u32) -> EntryId {
         let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, version));
         if let Some(entry) = self.get(id).filter(|entry| entry.version != version) {
-            *entry = CacheEntry { version, ..CacheEntry::default() };
+            // A graph is launched as often after a change as before it, and programs change some graphs all the time.
+            let launch_sampler =
+                if key & GRAPH != 0 { entry.launch_sampler } else { LaunchSampler::default() };
+            *entry = CacheEntry { version, launch_sampler, ..CacheEntry::default() };
         }
         id
     }

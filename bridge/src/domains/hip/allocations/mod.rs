@@ -26,7 +26,7 @@ pub struct Allocations {
     is_used: AtomicBool,
     /// Whether the application may have the address of a device variable that is missing from the tables.
     lacks_variables: AtomicBool,
-    /// Whether a memory pool has ever been used, by a call or by the nodes of a graph.
+    /// Whether a memory pool may ever have been used, by a call or by the nodes of a graph.
     pub has_used_pools: AtomicBool,
 }
 
@@ -39,6 +39,7 @@ impl Allocations {
     /// Notes that tracing was paused, so calls may have been missed.
     pub fn note_pause(&self) {
         self.lacks_variables.store(true, Relaxed);
+        self.has_used_pools.store(true, Relaxed);
     }
 
     #[inline]

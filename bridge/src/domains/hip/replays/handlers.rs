@@ -112,7 +112,8 @@ impl HandlerTags {
     /// The thread begins to launch `graph`, in the call with this id.
     #[inline]
     pub fn begin_launch(&self, call: u64, graph: u64, has_branches: bool) {
-        let tag = (call as usize % LAUNCHES) << TAG_SHIFT;
+        // The factor keeps this launch off the cache line of the last, which the completion thread is writing to.
+        let tag = ((call as usize).wrapping_mul(5) % LAUNCHES) << TAG_SHIFT;
         LaunchState::of(tag).lock.store(GraphLock::index(graph), Relaxed);
         LaunchState::of(tag).has_branches.store(has_branches, Relaxed);
         self.tag.set(Some(tag));
@@ -170,7 +171,7 @@ unsafe extern "C" fn register(
     };
     let launch = LaunchState::of(tagged);
     if is_new {
-        launch.last.store(tagged, SeqCst);
+        launch.last.store(tagged, Release);
     }
     launch.pending.fetch_add(1, SeqCst);
     // SAFETY: they are HIP's arguments, with a handler that calls HIP's.
