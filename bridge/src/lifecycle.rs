@@ -1,4 +1,5 @@
-//! The library's part in the life of its process: loading, the start of the bridge, forks, and the two steps of an exit.
+//! The library's part in the life of its process: loading, the start of the bridge, forks, and the two steps of an
+//! exit.
 
 use std::panic;
 

@@ -105,8 +105,8 @@ impl Command {
 const LOWEST_ADDRESS: usize = 1 << 16;
 
 impl ActivityRecord {
-    /// Whether it can be a record of `operation` in this layout. If a release added or removed a member, a time would be
-    /// read as the device or the queue, or one of those as the name.
+    /// Whether it can be a record of `operation` in this layout. If a release added or removed a member, a time would
+    /// be read as the device or the queue, or one of those as the name.
     #[inline]
     pub fn is_plausible(&self, operation: u32) -> bool {
         let has_bad_name =

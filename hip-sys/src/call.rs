@@ -91,7 +91,8 @@ impl Call {
         if count.into() > 0 { self.follow(pointer) } else { None }
     }
 
-    /// The array at `pointer`, whose length must be the one that the call was given. It is empty unless the call succeeded.
+    /// The array at `pointer`, whose length must be the one that the call was given. It is empty unless the call
+    /// succeeded.
     #[inline]
     pub fn items<T: Copy>(self, pointer: Pointer<T>, count: usize) -> Items<T> {
         Items { next: pointer.0, left: if self.succeeded && !pointer.0.is_null() { count } else { 0 } }

@@ -1,7 +1,7 @@
 //! The calls that edit graphs, and what HIP can be asked about one.
 //!
-//! HIP does not return the parameters of a node that copies a linear range, so they are known only from the call that set
-//! them. Each query here is a traced HIP call, and so sets the thread's last error.
+//! HIP does not return the parameters of a node that copies a linear range, so they are known only from the call that
+//! set them. Each query here is a traced HIP call, and so sets the thread's last error.
 
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;

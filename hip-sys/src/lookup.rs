@@ -31,8 +31,8 @@ struct PointerAttributes {
 }
 
 impl Runtime {
-    /// What lies at `address`. HIP fails for a variable that is not on device 0, unless the two are peers; then this puts
-    /// the last error back and takes the variable to be on `likely_device`.
+    /// What lies at `address`. HIP fails for a variable that is not on device 0, unless the two are peers; then this
+    /// puts the last error back and takes the variable to be on `likely_device`.
     ///
     /// # Safety
     /// The thread's last call must have succeeded, and the memory must not be freed meanwhile.
@@ -94,8 +94,8 @@ impl Runtime {
         (status == SUCCESS).then(|| element_bytes(format) as u64)
     }
 
-    /// The size of the allocation, mapping or variable that `address` lies in, or 0 if HIP knows of none, which is a failure
-    /// of the call.
+    /// The size of the allocation, mapping or variable that `address` lies in, or 0 if HIP knows of none, which is a
+    /// failure of the call.
     ///
     /// # Safety
     /// HIP must have started.

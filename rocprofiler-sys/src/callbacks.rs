@@ -122,7 +122,7 @@ impl Callback {
     }
 }
 
-unsafe extern "C" fn relay<const IDS: usize, H: OnCallback>(
+unsafe extern "C" fn trampoline<const IDS: usize, H: OnCallback>(
     record: CallbackRecord<IDS>,
     word: *mut u64,
     data: usize,
@@ -202,11 +202,14 @@ impl Sdk {
         data: usize,
     ) -> Result<(), Error> {
         let first = operations.first().map_or(std::ptr::null(), std::ptr::from_ref);
-        let relay =
-            if self.generation() == Generation::V1 { relay::<3, H> as Any } else { relay::<2, H> as Any };
+        let trampoline = if self.generation() == Generation::V1 {
+            trampoline::<3, H> as Any
+        } else {
+            trampoline::<2, H> as Any
+        };
         // SAFETY: the callback takes this generation's record, and the SDK copies the list.
         self.check(unsafe {
-            (self.call.trace_callbacks)(context.0, kind.0, first, operations.len(), relay, data)
+            (self.call.trace_callbacks)(context.0, kind.0, first, operations.len(), trampoline, data)
         })
     }
 

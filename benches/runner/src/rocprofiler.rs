@@ -29,13 +29,13 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for detail in ["auto", "all"] {
         let output = output(detail, "time", bench.size(41, 11), "otlp")?;
-        for (column, whose) in
+        for (column, owner) in
             ["in the SDK's callbacks", "on all threads, with export"].into_iter().enumerate()
         {
             let samples: Result<Vec<f64>, _> =
                 output.lines().map(|line| line.split(' ').nth(column).unwrap_or_default().parse()).collect();
             let row = Row::median(
-                format!("An SDK record under `{detail}`, {whose}"),
+                format!("An SDK record under `{detail}`, {owner}"),
                 Median::of(samples?),
                 NANOSECONDS,
             );

@@ -251,8 +251,8 @@ impl Experiments<'_> {
         self.seen.set(seen);
     }
 
-    /// Records an incompatibility unless an enter or exit function got the call's operation and data, as the tracer left
-    /// them.
+    /// Records an incompatibility unless an enter or exit function got the call's operation and data, as the tracer
+    /// left them.
     unsafe fn check_phase(&self, layout: Layout, operation: u32, data: *mut c_void) {
         // SAFETY: the data is the call's, in which the tracer has set all that is read.
         let incompatibility = unsafe {

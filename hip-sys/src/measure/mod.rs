@@ -79,7 +79,8 @@ impl Probe {
         Self { object, functions, per_thread_functions }
     }
 
-    /// Measures `runtime`, whose release has the layout `from_headers` if that is known. No HIP call is made in this process.
+    /// Measures `runtime`, whose release has the layout `from_headers` if that is known. No HIP call is made in this
+    /// process.
     ///
     /// # Safety
     /// It must be the runtime that this was made for, and this thread must have got as far as the tracer

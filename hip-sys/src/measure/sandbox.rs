@@ -56,8 +56,8 @@ pub enum Ending {
 static ATTEMPT: AtomicUsize = AtomicUsize::new(0);
 static mut ENDING: Ending = Ending::Returned;
 
-/// Takes from the child its descriptors, its core dump, the application's signal handlers, and the system calls that have
-/// effects outside it. Steps that an old kernel refuses are skipped.
+/// Takes from the child its descriptors, its core dump, the application's signal handlers, and the system calls that
+/// have effects outside it. Steps that an old kernel refuses are skipped.
 ///
 /// # Safety
 /// Only in the child that has `memory`.

@@ -70,9 +70,9 @@ struct Context {
 };
 
 // Ids are offset, as the SDK's are, so that none can be taken for an index.
-constexpr u64 FIRST_ID = 700, MOST = 32;
-static Context contexts[MOST];
-static Buffer buffers[MOST];
+constexpr u64 FIRST_ID = 700, MAX_OBJECTS = 32;
+static Context contexts[MAX_OBJECTS];
+static Buffer buffers[MAX_OBJECTS];
 static u64 context_count, buffer_count;
 static thread_local bool delivering;
 
@@ -108,7 +108,7 @@ template <size_t SIZE> static void emplace(Buffer *buffer, Category category, u3
 
 API Status rocprofiler_create_context(u64 *id) {
     WHILE_UNLOCKED;
-    require(*id == 0 && context_count < MOST, "a context's id must begin as zero");
+    require(*id == 0 && context_count < MAX_OBJECTS, "a context's id must begin as zero");
     *id = FIRST_ID + context_count++;
     return SUCCESS;
 }
@@ -125,7 +125,7 @@ API Status rocprofiler_create_buffer(u64 id, size_t bytes, size_t watermark, u32
                                      void *data, u64 *made) {
     WHILE_UNLOCKED;
     require(policy == 2, "a buffer that discards throws, or loses records uncounted");
-    require(*made == 0 && buffer_count < MOST, "a buffer's id must begin as zero");
+    require(*made == 0 && buffer_count < MAX_OBJECTS, "a buffer's id must begin as zero");
     buffers[buffer_count] = {id, bytes, watermark, 0, 0, deliver, data, new unsigned char[bytes], new Header[bytes / 32],
                              new Header *[bytes / 32], PTHREAD_MUTEX_INITIALIZER};
     *made = FIRST_ID + buffer_count++;

@@ -20,9 +20,9 @@ API u64 stand_in_pretend() {
 
 // Exchanges the tool's callbacks with ones that do nothing, or back.
 API void stand_in_exchange() {
-    static decltype(Context::request) requests[MOST];
-    static decltype(Buffer::deliver) delivers[MOST];
-    static void (*calls[MOST])(CallbackRecord, u64 *, void *);
+    static decltype(Context::request) requests[MAX_OBJECTS];
+    static decltype(Buffer::deliver) delivers[MAX_OBJECTS];
+    static void (*calls[MAX_OBJECTS])(CallbackRecord, u64 *, void *);
     auto exchange = [](auto &own, auto &kept, auto nothing) {
         auto next = kept ? kept : nothing;
         kept = own, own = next;

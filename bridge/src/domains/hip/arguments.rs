@@ -30,7 +30,8 @@ pub fn geometry(arguments: hip_sys::Arguments) -> Option<Geometry> {
     (grid != [0; 3]).then_some(Geometry { grid, workgroup, shared_bytes })
 }
 
-/// Leaves out what the arguments don't contain: a kernel's name, a graph's version, a copy's GPU and the current device.
+/// Leaves out what the arguments don't contain: a kernel's name, a graph's version, a copy's GPU and the current
+/// device.
 #[inline]
 pub fn translate(function: &FunctionInfo, arguments: hip_sys::Arguments) -> Arguments {
     use hip_sys::Arguments as Hip;

@@ -12,8 +12,8 @@ use crate::os;
 
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
-/// Sequence numbers: the last that was queued on the thread, the highest that it has reached, and the highest whose wait
-/// has timed out.
+/// Sequence numbers: the last that was queued on the thread, the highest that it has reached, and the highest whose
+/// wait has timed out.
 static ISSUED: AtomicU64 = AtomicU64::new(0);
 static REACHED: AtomicU64 = AtomicU64::new(0);
 static OVERDUE: AtomicU64 = AtomicU64::new(0);
@@ -60,13 +60,13 @@ impl Completions {
         }
     }
 
-    /// Returns once the completion thread has handled all the work that has finished by now, or after `timeout`. Returns
-    /// at once if the thread is still stuck where an earlier wait timed out.
+    /// Returns once the completion thread has handled all the work that has finished by now, or after `timeout`.
+    /// Returns at once if the thread is still stuck where an earlier wait timed out.
     pub fn await_pass(&self, timeout: u64) -> Option<()> {
         let (run_later, deadline) = (self.0?, os::now() + timeout);
         (REACHED.load(SeqCst) >= OVERDUE.load(SeqCst)).then_some(())?;
-        // The thread runs a function between two passes over its signals. The first pass may have begun too early, and a
-        // handler may be deferred for two more.
+        // The thread runs a function between two passes over its signals. The first pass may have begun too early, and
+        // a handler may be deferred for two more.
         for _ in 0..4 {
             let sequence = ISSUED.fetch_add(1, SeqCst) + 1;
             // SAFETY: the function lives in a library that is never unloaded, and its argument is only a number.

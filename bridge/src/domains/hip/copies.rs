@@ -1,5 +1,5 @@
-//! The size, direction and GPU of a copy. HIP decides these from the addresses, whatever kind the caller has declared and
-//! whichever device is current. Its record often has neither the size nor the direction.
+//! The size, direction and GPU of a copy. HIP decides these from the addresses, whatever kind the caller has declared
+//! and whichever device is current. Its record often has neither the size nor the direction.
 
 use hip_sys::{Direction, End, Location, Memcpy, Size};
 

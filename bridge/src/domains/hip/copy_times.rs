@@ -1,9 +1,9 @@
 //! Corrects the times of a copy that HIP 7.2 reports with its end before its start.
 //!
-//! HIP takes a command's start from the first signal that it reads, and its end from the last. A thread that waits for a
-//! copy reads the signal of its last piece first, and those of its earlier pieces and barriers when the copy is reported.
-//! The record then starts with the last piece and ends just before it. Each piece's own times are right, and are seen
-//! as HIP reads them from ROCr.
+//! HIP takes a command's start from the first signal that it reads, and its end from the last. A thread that waits for
+//! a copy reads the signal of its last piece first, and those of its earlier pieces and barriers when the copy is
+//! reported. The record then starts with the last piece and ends just before it. Each piece's own times are right, and
+//! are seen as HIP reads them from ROCr.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -15,8 +15,8 @@ use rocm_otel_preload::Object;
 
 use super::submission::Hook;
 
-/// A piece is looked up moments after it is read. If its slot has been reused by then, the record stays as it is, and is
-/// counted as having impossible times.
+/// A piece is looked up moments after it is read. If its slot has been reused by then, the record stays as it is, and
+/// is counted as having impossible times.
 const SLOTS: usize = 4_096;
 /// The other bits of a slot hold a hash that identifies the piece. These are enough for 18 minutes.
 const DURATION_BITS: u32 = 40;

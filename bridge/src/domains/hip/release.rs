@@ -17,7 +17,8 @@ pub struct Release {
 }
 
 impl Hip {
-    /// Reads HIP's version and devices, the first time. Call it only from a traced call, when HIP has finished starting.
+    /// Reads HIP's version and devices, the first time. Call it only from a traced call, when HIP has finished
+    /// starting.
     #[inline]
     pub fn identify(&self) {
         if self.release.get().is_none() {

@@ -42,7 +42,8 @@ pub trait WorkSource: Sync {
         start: u64,
     );
 
-    /// A timed copy or fill has returned, after submitting this many `packets`. Without a `transfer`, it queued nothing.
+    /// A timed copy or fill has returned, after submitting this many `packets`. Without a `transfer`, it queued
+    /// nothing.
     fn transfer_returned(
         &self,
         producer: &mut Producer,

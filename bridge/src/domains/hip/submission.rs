@@ -1,11 +1,11 @@
 //! Hooks the two functions of ROCr with which HIP submits a packet: the one that reserves slots in a queue, and the one
 //! that rings the queue's doorbell.
 //!
-//! For most packets this only notes that the thread is between the two. That distinguishes one kind of timing query from
-//! the rest, and shows that HIP has accepted a launch. The packets of a timed graph replay or cooperative launch are
-//! passed to [`replays`](super::replays) before the GPU gets them. For that, one more slot is reserved ahead of HIP's,
-//! and is left unpublished until the doorbell. A packet processor takes packets in order, so it stops there, just as it
-//! does at a packet that HIP is still writing.
+//! For most packets this only notes that the thread is between the two. That distinguishes one kind of timing query
+//! from the rest, and shows that HIP has accepted a launch. The packets of a timed graph replay or cooperative launch
+//! are passed to [`replays`](super::replays) before the GPU gets them. For that, one more slot is reserved ahead of
+//! HIP's, and is left unpublished until the doorbell. A packet processor takes packets in order, so it stops there,
+//! just as it does at a packet that HIP is still writing.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};

@@ -65,8 +65,8 @@ impl Versions {
     }
 }
 
-/// The address of a kernel or a graph, or else a function and the order of magnitude of the bytes that it moves. The top
-/// bits, which no address uses, say which.
+/// The address of a kernel or a graph, or else a function and the order of magnitude of the bytes that it moves. The
+/// top bits, which no address uses, say which.
 type Key = u64;
 const GRAPH: Key = 1 << 63;
 const FUNCTION: Key = 1 << 62;

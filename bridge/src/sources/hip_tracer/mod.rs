@@ -18,7 +18,8 @@ use crate::domains::hip::source::CallSource;
 
 static TRACER: OnceLock<Tracer> = OnceLock::new();
 
-/// Called with the reason why HIP's tracer callback can't be used, while other threads wait. It must call [`clear_slot`].
+/// Called with the reason why HIP's tracer callback can't be used, while other threads wait. It must call
+/// [`clear_slot`].
 pub type OnRefusal = fn(&Hip, String);
 
 struct Tracer {

@@ -95,8 +95,8 @@ impl Tracer {
         let is_own = variable.load(Relaxed) == own_callback();
         *slot = match *slot {
             Slot::Held if is_own => return,
-            // Even a slot that is free again is retaken only on the next tick, so that this tick counts as having missed
-            // calls.
+            // Even a slot that is free again is retaken only on the next tick, so that this tick counts as having
+            // missed calls.
             Slot::Held => {
                 HAS_WARNED.get_or_init(|| {
                     tracing::warn!(

@@ -1,7 +1,8 @@
 //! Notices a C++ exception or a thread's cancellation that passes through a call.
 //!
-//! A destructor can't do that. The library has an unwinder of its own, whose functions abort when they are used to enter
-//! a landing pad for the application's unwinder. So the call gets a frame with a personality routine that needs none.
+//! A destructor can't do that. The library has an unwinder of its own, whose functions abort when they are used to
+//! enter a landing pad for the application's unwinder. So the call gets a frame with a personality routine that needs
+//! none.
 
 use std::ffi::{c_int, c_void};
 

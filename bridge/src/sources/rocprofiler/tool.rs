@@ -47,7 +47,8 @@ pub fn take_declined() -> Option<String> {
     lock(&DECLINED).take()
 }
 
-/// Answers the SDK's call of `rocprofiler_configure`. It may run in a static constructor, and calls neither HIP nor ROCr.
+/// Answers the SDK's call of `rocprofiler_configure`. It may run in a static constructor, and calls neither HIP nor
+/// ROCr.
 ///
 /// # Safety
 /// `version_text` and `client` must be those that the SDK has passed.

@@ -33,7 +33,8 @@ fn identified(mut span: Value, id: u64, parent: u64) -> Value {
     span
 }
 
-/// One second. Every 50 ms one of two threads launches a kernel of 20 ms on its own queue: a `gemm`, or at last a `softmax`.
+/// One second. Every 50 ms one of two threads launches a kernel of 20 ms on its own queue: a `gemm`, or at last a
+/// `softmax`.
 fn launches() -> Vec<String> {
     let mut calls = vec![identified(span("range", "forward", 0, 1_000, json!({"thread.id": 11})), 1, 0)];
     let mut kernels = Vec::new();

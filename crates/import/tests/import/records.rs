@@ -78,10 +78,10 @@ fn rccls_calls_are_collectives_unless_they_are_queries() {
     for output in imports(&run) {
         let keys =
             ["rocm.span.type", "rocm.collective.operation", "rocm.collective.gpu_time", "rocm.api.domain"];
-        let told = |name| keys.map(|key| output.only(name).get(key));
-        assert_eq!(told("ncclAllReduce"), ["collective", "all_reduce", "0.000000507", ""]);
-        assert_eq!(told("ncclCommInitAll"), ["collective", "create", "", ""]);
-        assert_eq!(told("ncclCommGetAsyncError"), ["api", "", "", "rccl"]);
+        let attributes = |name| keys.map(|key| output.only(name).get(key));
+        assert_eq!(attributes("ncclAllReduce"), ["collective", "all_reduce", "0.000000507", ""]);
+        assert_eq!(attributes("ncclCommInitAll"), ["collective", "create", "", ""]);
+        assert_eq!(attributes("ncclCommGetAsyncError"), ["api", "", "", "rccl"]);
         assert_eq!(output.path(output.only("ncclGroupEnd")), "gpu activity > ncclCommInitAll > ncclGroupEnd");
         assert_eq!(
             output.path(output.only("ncclDevKernel")),
@@ -121,15 +121,18 @@ fn arguments_become_the_attributes_and_links_of_live_tracing() {
     run.call("hipExtModuleLaunchKernel").arguments =
         vec![("globalWorkSizeX", "512"), ("localWorkSizeX", "128")];
     for output in imports(&run) {
-        let told = |name, keys: [&str; 2]| keys.map(|key| output.only(name).get(key));
-        assert_eq!(told("hipLaunchKernel", ["rocm.kernel.shared_memory", "rocm.stream.id"]), ["16", "2"]);
+        let attributes = |name, keys: [&str; 2]| keys.map(|key| output.only(name).get(key));
         assert_eq!(
-            told("hipMemcpyAsync", ["rocm.copy.bytes", "rocm.copy.direction"]),
+            attributes("hipLaunchKernel", ["rocm.kernel.shared_memory", "rocm.stream.id"]),
+            ["16", "2"]
+        );
+        assert_eq!(
+            attributes("hipMemcpyAsync", ["rocm.copy.bytes", "rocm.copy.direction"]),
             ["640", "device_to_host"]
         );
-        assert_eq!(told("hipHostMalloc", ["rocm.memory.bytes", "rocm.memory.type"]), ["96", "host"]);
+        assert_eq!(attributes("hipHostMalloc", ["rocm.memory.bytes", "rocm.memory.type"]), ["96", "host"]);
         assert_eq!(
-            told("hipExtModuleLaunchKernel", ["rocm.kernel.grid_size", "rocm.kernel.workgroup_size"]),
+            attributes("hipExtModuleLaunchKernel", ["rocm.kernel.grid_size", "rocm.kernel.workgroup_size"]),
             ["512", "128"]
         );
         assert_eq!(output.only("hipStreamSynchronize").links, [output.only("k").id]);

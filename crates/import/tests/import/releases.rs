@@ -1,4 +1,5 @@
-//! The layouts of rocprofv2, of ROCm 6.2's rocprofv3 and of the latest rocpd, with the columns and keys that their writers have.
+//! The layouts of rocprofv2, of ROCm 6.2's rocprofv3 and of the latest rocpd, with the columns and keys that their
+//! writers have.
 
 use serde_json::{Value, json};
 

@@ -12,7 +12,8 @@ pub enum CounterRecord {
     Defined { name: Symbol, description: String },
     /// What one kernel's execution measured. It may come before the kernel's own record, or after.
     Kernel {
-        /// The number in its [`OperationDetails::counted`](crate::OperationDetails). Without it, the values only feed the metrics.
+        /// The number in its [`OperationDetails::counted`](crate::OperationDetails). Without it, the values only feed
+        /// the metrics.
         dispatch: Option<NonZeroU64>,
         /// The kernel, spelled in any way.
         kernel: Symbol,

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use crate::reader::{PerReader, Reader};
 
-/// Summaries stay open for minutes at most, and a gap lasts 0.1 s at least. Older ones merge, which errs on the safe side.
+/// Summaries stay open for minutes at most, and a gap lasts 0.1 s at least. Older ones merge, which errs on the safe
+/// side.
 const MAX_GAPS: usize = 256;
 
 #[derive(Default)]

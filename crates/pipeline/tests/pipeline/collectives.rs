@@ -189,15 +189,18 @@ fn a_call_that_blocked_and_then_got_no_number_does_not_count_as_enqueued() {
 
 #[test]
 fn a_promised_call_that_was_carried_out_unseen_is_no_hang() {
-    for (told, captured) in [(false, false), (true, false), (true, true)] {
+    for (reported, captured) in [(false, false), (true, false), (true, true)] {
         let mut rig = Rig::new(&[]);
         let (call, _) = all_reduce(&mut rig, 1, CHOSEN, 1);
         let unseen = CollectiveRecord::Unseen { communicator: COMMUNICATOR, time: rig.now, captured };
-        rig.tick(0, told.then_some(Record::Collective(unseen)));
+        rig.tick(0, reported.then_some(Record::Collective(unseen)));
         rig.tick(0, [group(Collective { executed_by: ExecutedBy::Promised, ..call })]);
         rig.tick(TIMEOUT, []);
-        assert_eq!(rig.pipeline.check_hangs(Some(TIMEOUT)).has_changed, !told);
-        assert_eq!(total(&rig.pipeline.snapshot(), "rocm.collective.calls"), f64::from(told && !captured));
+        assert_eq!(rig.pipeline.check_hangs(Some(TIMEOUT)).has_changed, !reported);
+        assert_eq!(
+            total(&rig.pipeline.snapshot(), "rocm.collective.calls"),
+            f64::from(reported && !captured)
+        );
     }
 }
 

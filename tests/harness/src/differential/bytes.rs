@@ -1,4 +1,5 @@
-//! The bytes that a run has copied and still holds: by the interpreter's own totals, the ledger, the metrics and the spans.
+//! The bytes that a run has copied and still holds: by the interpreter's own totals, the ledger, the metrics and the
+//! spans.
 
 use std::collections::BTreeMap;
 

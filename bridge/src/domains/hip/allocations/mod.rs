@@ -1,5 +1,6 @@
-//! Tracks allocations from creation to release. A plain allocation lasts from one call to another, and only the pipeline
-//! remembers it. Virtual memory lasts while it has a handle or a mapping. A graph allocates when it is replayed.
+//! Tracks allocations from creation to release. A plain allocation lasts from one call to another, and only the
+//! pipeline remembers it. Virtual memory lasts while it has a handle or a mapping. A graph allocates when it is
+//! replayed.
 
 mod tables;
 

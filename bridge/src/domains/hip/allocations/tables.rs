@@ -1,5 +1,5 @@
-//! Facts about memory that HIP has no query for: the references to virtual memory, which GPU has a variable or an array,
-//! and what a graph allocates.
+//! Facts about memory that HIP has no query for: the references to virtual memory, which GPU has a variable or an
+//! array, and what a graph allocates.
 //!
 //! HIP reuses a handle or an address as soon as it is free, perhaps before the thread that freed it has updated these
 //! tables. So each entry has the time at which its call returned, and only a call that began later can remove it.

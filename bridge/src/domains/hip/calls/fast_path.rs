@@ -1,8 +1,8 @@
 //! The path of nearly every launch in a busy program. It applies when nothing has changed since the thread's last call,
 //! HIP has launched this kernel before, and the launch is either only counted or, with `EXPORTED`, exported.
 //!
-//! HIP's own work between two launches empties the CPU's caches, so the cost here is the code and data that are touched.
-//! Anything unusual is left to the general path, which makes the same decisions.
+//! HIP's own work between two launches empties the CPU's caches, so the cost here is the code and data that are
+//! touched. Anything unusual is left to the general path, which makes the same decisions.
 
 use std::ffi::c_void;
 
@@ -126,8 +126,8 @@ impl Calls {
         Some(self.last_stream.insert(LastStream { handle, epoch, stream, pack: pack_stream(Some(stream)) }))
     }
 
-    /// Records the launch that is on the fast path, if HIP has queued it quickly. Otherwise this moves it to the general
-    /// path and returns `None`.
+    /// Records the launch that is on the fast path, if HIP has queued it quickly. Otherwise this moves it to the
+    /// general path and returns `None`.
     ///
     /// # Safety
     /// `data` must be what HIP passed to the exit function of a call of `function`.

@@ -45,8 +45,8 @@ impl KnownGraph {
         self.contents = Arc::new(GraphContents { parts, is_complete, ..*self.contents });
     }
 
-    /// The fewest records to expect, if HIP has made this many timing `queries` about copies and fills. It makes them for
-    /// disabled nodes too.
+    /// The fewest records to expect, if HIP has made this many timing `queries` about copies and fills. It makes them
+    /// for disabled nodes too.
     fn commands(&self, queries: u32) -> u32 {
         let least =
             |it: &GraphCopies| queries.saturating_sub(it.disabled).max(queries.min(it.enabled).min(1));

@@ -1,9 +1,10 @@
 //! Counts and times the kernels of graph replays, and times cooperative kernels in the same way.
 //!
-//! No release of HIP up to 7.2 can time a replay safely: `docs/contributing/rocm-internals.md` lists the faults. So HIP is not
-//! asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a completion
-//! signal from the `timer`, on which the GPU stamps its start and end. `copies` matches each copy to its node. `handlers`
-//! keeps HIP from reading a freed graph, which it does under any tracer, even if the replay is not timed.
+//! No release of HIP up to 7.2 can time a replay safely: `docs/contributing/rocm-internals.md` lists the faults. So HIP
+//! is not asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a
+//! completion signal from the `timer`, on which the GPU stamps its start and end. `copies` matches each copy to its
+//! node. `handlers` keeps HIP from reading a freed graph, which it does under any tracer, even if the replay is not
+//! timed.
 
 mod copies;
 mod handlers;
@@ -75,8 +76,9 @@ impl Replays {
         self.may_free_until.fetch_max(time + IN_FLIGHT_FOR, Relaxed);
     }
 
-    /// Whether HIP's completion thread may be about to free a graph. That waits for the graph's own streams, which share
-    /// hardware queues with others. Behind a host function, which only that thread can run, it would wait for ever.
+    /// Whether HIP's completion thread may be about to free a graph. That waits for the graph's own streams, which
+    /// share hardware queues with others. Behind a host function, which only that thread can run, it would wait for
+    /// ever.
     pub fn may_free_graph(&self, now: u64) -> bool {
         now < self.may_free_until.load(Relaxed)
     }
@@ -90,7 +92,8 @@ impl Replays {
 }
 
 impl Hip {
-    /// How to have a cooperative launch timed. HIP's own times for it begin while the kernel still waits for its stream.
+    /// How to have a cooperative launch timed. HIP's own times for it begin while the kernel still waits for its
+    /// stream.
     pub(super) fn cooperative_timing(&self) -> TimingDecision {
         let Replays { timer, misses_launches, .. } = &self.replays;
         let can_observe = timer.is_some() && !misses_launches.load(Relaxed) && !self.quirks().is_untested;

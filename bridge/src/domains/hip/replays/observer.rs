@@ -87,8 +87,8 @@ impl Observer {
         let timer = hip.replays.timer.as_ref()?;
         // SAFETY: the caller's promise.
         let packets = unsafe { queue.packets(indices) };
-        // Up to 7.2, HIP makes a timing query only for packets that it times itself, such as a kernel that another stream
-        // waits for. Later releases make one for every batch.
+        // Up to 7.2, HIP makes a timing query only for packets that it times itself, such as a kernel that another
+        // stream waits for. Later releases make one for every batch.
         let lacks_signal = |(_, packet): (u64, &Packet)| {
             packet.packet_type() == PacketType::KernelDispatch && !packet.has_completion_signal()
         };
@@ -121,7 +121,8 @@ impl Observer {
         Some(())
     }
 
-    /// Hands the dispatches of the replay `call` to the timer, as the call returns. The thread's calls must be suppressed.
+    /// Hands the dispatches of the replay `call` to the timer, as the call returns. The thread's calls must be
+    /// suppressed.
     pub fn finish(
         &mut self,
         hip: &Hip,
