@@ -1,5 +1,6 @@
 //! Checks that imports point one way: between the product's crates, and between the layers of `bridge/src`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -113,8 +114,8 @@ fn file_faults(text: &str, module: &[String]) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     find_paths(text.parse().map_err(|error| anyhow!("{error}"))?, module, &mut paths);
     let layers = paths.iter().filter_map(|path| layer(path));
-    let upward = layers.filter(|(its_rank, its)| *its_rank >= rank && *its != own);
-    Ok(upward.map(|(_, its)| format!("{own} may not import {its}")).collect())
+    let upward = BTreeSet::from_iter(layers.filter(|(its_rank, its)| *its_rank >= rank && *its != own));
+    Ok(upward.into_iter().map(|(_, its)| format!("{own} may not import {its}")).collect())
 }
 
 /// The line of [`LAYERS`] that a path leads into, and the module there.
