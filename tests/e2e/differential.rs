@@ -21,6 +21,28 @@ fn random_programs_behave_as_untraced_and_are_counted_exactly(hip: &Hip) {
     assert!(summary.sampled > 0, "{summary}");
 }
 
+/// HIP 6.3 rejects the second capture's copy, and leaves the last error as it was.
+#[test]
+fn a_captured_copy_that_fails_is_not_counted() {
+    const SCRIPT: &str = "thread {
+        capture stream=1 mode=2 graph=1 source=cloned how=hipGraphInstantiate {
+            fork {
+                launch how=hipExtLaunchKernel kernel=2 size=7 events=1
+            }
+        }
+        capture stream=2 graph=2 how=hipGraphInstantiateWithFlags {
+            fork {
+                copy how=hipMemcpyDtoDAsync from=device to=device bytes=4
+            }
+        }
+    }";
+    Hip::test(Release::Conda, |hip| {
+        let findings =
+            Runner { details: vec!["auto"], ..Runner::new(hip) }.run(&SCRIPT.parse().unwrap()).findings;
+        assert!(findings.is_empty(), "{findings:?}");
+    });
+}
+
 /// Each run has one fault injected, of a kind that a faulty tracer might cause. The launcher also loads the
 /// injecting library, which must therefore be linked to a HIP that runs on the machine's glibc.
 #[test]

@@ -59,6 +59,11 @@ impl Copied {
     }
 }
 
+/// Whether the program has replayed a graph whose update had failed.
+pub fn has_unknown_replays(stdout: &str) -> bool {
+    totals(stdout, "unknown replays:") != [0]
+}
+
 /// The numbers on the interpreter's line that begins with `label`.
 fn totals(stdout: &str, label: &str) -> Vec<u64> {
     let line = stdout.lines().find_map(|line| line.strip_prefix(label)).expect("the totals are missing");
@@ -73,7 +78,7 @@ pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
     let unsized_copies = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "unsized_copy")]);
     let is_right = (0..got.len()).all(|it| (least[it]..=least[it] + uncertain[it]).contains(&got[it]))
         && counted.total(|_, _| true) == got.iter().sum::<u64>()
-        && (unsized_copies == 0.0 || totals(stdout, "unknown replays:") != [0]);
+        && (unsized_copies == 0.0 || has_unknown_replays(stdout));
     (!is_right).then(|| {
         format!("{got:?} and {unsized_copies} without a size for {least:?} and perhaps {uncertain:?}, in {counted:?}")
     })

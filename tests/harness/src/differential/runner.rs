@@ -204,7 +204,8 @@ impl Behaviour {
             expect(Fault::Copies, bytes::check_copies(&self.run.stdout, telemetry))?;
             expect(Fault::Memory, bytes::check_memory(&self.run.stdout, telemetry))?;
         }
-        if detail == "all" {
+        // After a failed update, copies have spans but are left out of `rocm.copy.io`.
+        if detail == "all" && !bytes::has_unknown_replays(&self.run.stdout) {
             expect(Fault::Copies, bytes::check_gpus(telemetry, &self.run.ledger()))?;
         }
         Ok(())

@@ -29,7 +29,11 @@ impl Calls {
             let is_captured = !has_queued && hip.is_captured(handle);
             for copy in copies {
                 let mut copy = LocatedCopy::of(hip, copy, device);
-                if is_captured && (copy.bytes == Some(0) || hip.track_captured_copy(handle, copy)) {
+                // A captured copy can fail without setting the last error. It has then made no node and queued nothing.
+                let is_by_cpu = || !copy.on(hip, device).is_queued;
+                if is_captured
+                    && (copy.bytes == Some(0) || hip.track_captured_copy(handle, copy) || !is_by_cpu())
+                {
                     continue;
                 }
                 if !has_queued && copy.may_be_skipped() {
