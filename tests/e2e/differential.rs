@@ -10,7 +10,10 @@ fn seeds(hip: &Hip) -> [u64; 3] {
     if hip.is_before(7, 0) && !hip.is_before(6, 4) { [1, 3, 4] } else { [1, 2, 3] }
 }
 
-on_each_hip!(random_programs_behave_as_untraced_and_are_counted_exactly);
+on_each_hip!(
+    random_programs_behave_as_untraced_and_are_counted_exactly,
+    rows_between_pageable_and_managed_memory_stay_on_the_streams_gpu
+);
 
 fn random_programs_behave_as_untraced_and_are_counted_exactly(hip: &Hip) {
     let mut summary = Summary::default();
@@ -19,6 +22,21 @@ fn random_programs_behave_as_untraced_and_are_counted_exactly(hip: &Hip) {
     }
     assert!(summary.findings.is_empty(), "{summary}");
     assert!(summary.sampled > 0, "{summary}");
+}
+
+fn assert_no_finding(hip: &Hip, script: &str) {
+    let findings = Runner { details: vec!["all"], ..Runner::new(hip) }.run(&script.parse().unwrap()).findings;
+    assert!(findings.is_empty(), "{findings:?}");
+}
+
+fn rows_between_pageable_and_managed_memory_stay_on_the_streams_gpu(hip: &Hip) {
+    const SCRIPT: &str = "machine gpus=2 kernel_ns=1000
+    thread {
+        device gpu=1
+        copy how=hipMemcpy3D from=pageable to=managed bytes=8 inferred=1
+        copy how=hipMemcpy2DAsync from=managed to=pageable bytes=52 inferred=1
+    }";
+    assert_no_finding(hip, SCRIPT);
 }
 
 /// HIP 6.3 rejects the second capture's copy, and leaves the last error as it was.
@@ -36,11 +54,7 @@ fn a_captured_copy_that_fails_is_not_counted() {
             }
         }
     }";
-    Hip::test(Release::Conda, |hip| {
-        let findings =
-            Runner { details: vec!["auto"], ..Runner::new(hip) }.run(&SCRIPT.parse().unwrap()).findings;
-        assert!(findings.is_empty(), "{findings:?}");
-    });
+    Hip::test(Release::Conda, |hip| assert_no_finding(hip, SCRIPT));
 }
 
 /// Each run has one fault injected, of a kind that a faulty tracer might cause. The launcher also loads the

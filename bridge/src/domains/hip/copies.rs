@@ -66,7 +66,13 @@ impl LocatedCopy {
         let from_host = is_on_host(from, kind.map(|it| matches!(it, HostToHost | HostToDevice)));
         let to_host = is_on_host(to, kind.map(|it| matches!(it, HostToHost | DeviceToHost)));
         // Up to 6.3 HIP moves only linear copies to another GPU.
-        let can_move = is_linear || hip.quirks().moves_pitched_copies;
+        // No release moves a 2D or 3D copy between pageable and managed memory.
+        let stays = matches!(
+            ends,
+            [Some(Location::Pageable), Some(Location::Managed(_))]
+                | [Some(Location::Managed(_)), Some(Location::Pageable)]
+        );
+        let can_move = is_linear || (hip.quirks().moves_pitched_copies && !stays);
         Copied {
             bytes,
             direction: from_host.zip(to_host).map(|(from, to)| Direction::between(from, to)),
