@@ -58,7 +58,7 @@ impl State {
         let exporter =
             network.block_on(async { opentelemetry_otlp::SpanExporter::builder().with_tonic().build() });
         let provider =
-            SdkTracerProvider::builder().with_batch_exporter(CounterKey(exporter.unwrap())).build();
+            SdkTracerProvider::builder().with_batch_exporter(CountingExporter(exporter.unwrap())).build();
         Self {
             layout,
             functions: names.map(|name| (name, Function::named(name))).collect(),
@@ -73,9 +73,9 @@ impl State {
 
 /// The SDK does not tell what its queue drops, so this counts what gets through.
 #[derive(Debug)]
-struct CounterKey(opentelemetry_otlp::SpanExporter);
+struct CountingExporter(opentelemetry_otlp::SpanExporter);
 
-impl SpanExporter for CounterKey {
+impl SpanExporter for CountingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len() as u64;
         self.0.export(batch).await.inspect(|()| _ = DELIVERED.fetch_add(count, Relaxed))
