@@ -124,7 +124,9 @@ extern "C" fn before_teardown() {
             return;
         };
         steps::record_open(true);
-        Hip::get().and_then(Hip::check_for_fault);
+        if let Some(hip) = Hip::get() {
+            hip.check_for_fault();
+        }
         bridge.exit.run_step(8, |deadline| {
             bridge.run_job(deadline, |done| Job::Flush { deadline, exiting: true, done });
             if let Some(hip) = Hip::found() {

@@ -65,14 +65,14 @@ impl LocatedCopy {
         let Self { ends: ends @ [from, to], bytes, kind, is_linear, .. } = self;
         let from_host = is_on_host(from, kind.map(|it| matches!(it, HostToHost | HostToDevice)));
         let to_host = is_on_host(to, kind.map(|it| matches!(it, HostToHost | DeviceToHost)));
-        // Up to 6.3 HIP moves only linear copies to another GPU.
-        // No release moves a 2D or 3D copy between pageable and managed memory.
-        let stays = matches!(
+        let is_between_pageable_and_managed = matches!(
             ends,
             [Some(Location::Pageable), Some(Location::Managed(_))]
                 | [Some(Location::Managed(_)), Some(Location::Pageable)]
         );
-        let can_move = is_linear || (hip.quirks().moves_pitched_copies && !stays);
+        // Up to 6.3 HIP moves only linear copies to another GPU. 6.4 and 7.2 also move 2D and 3D copies, except those
+        // between pageable and managed memory.
+        let can_move = is_linear || (hip.quirks().moves_pitched_copies && !is_between_pageable_and_managed);
         Copied {
             bytes,
             direction: from_host.zip(to_host).map(|(from, to)| Direction::between(from, to)),

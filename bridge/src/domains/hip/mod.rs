@@ -163,12 +163,16 @@ impl Hip {
     }
 
     /// Notes whether a kernel has faulted. The program may have learned that from a poll, whose status is not read.
-    pub fn check_for_fault(&self) -> Option<bool> {
-        let file = self.bridge.channel.last_launches().filter(|_| self.version().is_some())?;
-        (self.quirks().survives_gpu_faults && memory::is_available()).then_some(())?;
+    pub fn check_for_fault(&self) {
+        let Some(file) = self.bridge.channel.last_launches() else { return };
+        if self.version().is_none() || !self.quirks().survives_gpu_faults || !memory::is_available() {
+            return;
+        }
         // SAFETY: HIP has started, and the pointer is valid.
         let status = suppressed(|| unsafe { (self.runtime.get_device_count)(&mut 0) });
-        hip_sys::is_gpu_fault(status).then(|| file.note_fault())
+        if hip_sys::is_gpu_fault(status) {
+            file.note_fault();
+        }
     }
 
     /// Whether every call is seen at this moment.

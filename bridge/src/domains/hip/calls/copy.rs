@@ -29,10 +29,12 @@ impl Calls {
             let is_captured = !has_queued && hip.is_captured(handle);
             for copy in copies {
                 let mut copy = LocatedCopy::of(hip, copy, device);
-                // A captured copy can fail without setting the last error. It has then made no node and queued nothing.
-                let is_by_cpu = || !copy.on(hip, device).is_queued;
+                // A captured copy counts when its graph is replayed. One that has made no node is empty, has failed
+                // without setting the last error, or was made at once by the CPU. Only the last of these counts here.
                 if is_captured
-                    && (copy.bytes == Some(0) || hip.track_captured_copy(handle, copy) || !is_by_cpu())
+                    && (copy.bytes == Some(0)
+                        || hip.track_captured_copy(handle, copy)
+                        || copy.on(hip, device).is_queued)
                 {
                     continue;
                 }

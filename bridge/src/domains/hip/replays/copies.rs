@@ -48,10 +48,7 @@ impl GraphCopies {
             is_complete: !counts.contains_key(&unsized_copy),
             enabled,
             disabled: transfers.len() as u32 - enabled,
-            counts: counts
-                .into_iter()
-                .map(|(counted, sum)| (hip.bridge.channel.counter(counted), sum))
-                .collect(),
+            counts: counts.into_iter().map(|(key, sum)| (hip.bridge.channel.counter(key), sum)).collect(),
         }
     }
 }
