@@ -1,7 +1,7 @@
-"""Puts the command and its libraries into the wheel. All else is in pyproject.toml.
+"""Puts the command, its libraries and the start-up hook into the wheel. All else is in pyproject.toml.
 
-They are built by cargo, or taken from the folder that ROCM_OTEL_BINARIES names. If that is empty,
-the wheel has only the Python package.
+The binaries are built by cargo, or taken from the folder that ROCM_OTEL_BINARIES names. If that is
+empty, the wheel has only the Python package.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ def binaries() -> Path | None:
 class Install(install):
     def run(self) -> None:
         super().run()
+        shutil.copy(ROOT / "python" / "src" / "rocm_otel.pth", str(self.install_lib))
         if (source := binaries()) is None:
             return
         # A script in front of the command would change the signals that it hands on.

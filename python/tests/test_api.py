@@ -53,7 +53,7 @@ def test_a_traceparent_is_the_propagators_and_can_cross_processes() -> None:
 def test_malformed_traceparents_do_not_flood_the_log(
     caplog: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(rocm_otel._steps, "_malformed", itertools.count(1))
+    monkeypatch.setattr(rocm_otel._requests, "_malformed", itertools.count(1))
     with rocm_otel.step(requests=[rocm_otel.Request("bad\n\x1b[2J")] * 1000):
         pass
     assert 1 <= len(caplog.messages) <= 10
@@ -129,15 +129,13 @@ class Hooked:
     ("with_model", "expected"), [(True, [5, "end", 6, "end"]), (False, [5, 6, 7, "end"])]
 )
 def test_an_iteration_of_two_forward_passes_is_one_step(
-    monkeypatch: pytest.MonkeyPatch, with_model: bool, expected: list[object]
+    calls: list[tuple[str, Any]], with_model: bool, expected: list[object]
 ) -> None:
-    calls: list[object] = []
-    monkeypatch.setattr(rocm_otel._bridge.bridge, "begin_step", lambda step: calls.append(step._obj.number))
-    monkeypatch.setattr(rocm_otel._bridge.bridge, "end_step", lambda: calls.append("end"))
     optimizer, model = Hooked(), Hooked()
     with rocm_otel.trace_optimizer(optimizer, model=model if with_model else None, first=5):
         for part in (model, model, optimizer) * 2:
             part()
         model.training = False
         model()
-    assert (calls, optimizer.hooks, model.hooks) == (expected, [], [])
+    numbers = [step["number"] if step else "end" for _, step in calls]
+    assert (numbers, optimizer.hooks, model.hooks) == (expected, [], [])

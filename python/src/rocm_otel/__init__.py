@@ -4,10 +4,11 @@ The tracing itself is done by the bridge, ``librocm_otel.so``, which ``rocm-otel
 Without it, everything here does nothing.
 """
 
-from ._bridge import available, flush, set_detail
+from ._bridge import available, flush, set_detail, set_rank
 from ._instrument import Instrumentor, instrument, run_in_context, uninstrument
 from ._ranges import mark, range
-from ._steps import Request, end_request, step, traceparent
+from ._requests import Request, end_request, traceparent
+from ._steps import step
 from .integrations._torch import OptimizerSteps, trace_optimizer
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "range",
     "run_in_context",
     "set_detail",
+    "set_rank",
     "step",
     "trace_optimizer",
     "traceparent",

@@ -4,35 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import importlib
+import struct
 from typing import Any
 
 _TEXT_LIMIT = 256
 
+# `rocm_otel_request`, with the trace and span ids as one field, and `rocm_otel_step`.
+REQUEST = struct.Struct("24sBPdQBQIB0Q")
+PHASE_AT, PHASE_AND_WEIGHT = 32, struct.Struct("Pd")
+STEP = struct.Struct("NPQPNNQQ")
 
-class CRequest(ctypes.Structure):
-    """``rocm_otel_request``, with the trace and span ids as one field."""
-
-    _fields_ = (
-        ("ids", ctypes.c_uint8 * 24),
-        ("flags", ctypes.c_uint8),
-        ("phase", ctypes.c_char_p),
-        ("weight", ctypes.c_double),
-        ("randomness", ctypes.c_uint64),
-        ("has_randomness", ctypes.c_uint8),
-    )
-
-
-class CStep(ctypes.Structure):
-    """``rocm_otel_step``."""
-
-    _fields_ = (
-        ("size", ctypes.c_size_t),
-        ("name", ctypes.c_char_p),
-        ("number", ctypes.c_uint64),
-        ("requests", ctypes.POINTER(CRequest)),
-        ("request_count", ctypes.c_size_t),
-        ("request_size", ctypes.c_size_t),
-    )
+try:
+    native: Any = importlib.import_module("._native", __package__)
+except ImportError:
+    native = None
 
 
 class Bridge:
@@ -49,6 +35,9 @@ class Bridge:
         self.thread_record_size: int = getattr(quick, "rocm_otel_thread_record_size", lambda: 40)()
         self.end_context = quick.rocm_otel_end_context
         self.begin_step = quick.rocm_otel_begin_step
+        self.begin_step_address = ctypes.cast(self.begin_step, ctypes.c_void_p).value
+        self._end_request = getattr(quick, "rocm_otel_end_request", None)
+        self.set_rank = getattr(quick, "rocm_otel_set_rank", lambda *_: 0)
         self.end_step = quick.rocm_otel_end_step
         self.push_range = quick.rocm_otel_push_range
         self.pop_range = quick.rocm_otel_pop_range
@@ -57,6 +46,12 @@ class Bridge:
         self.set_detail = waiting.rocm_otel_set_detail
         self.flush = waiting.rocm_otel_flush
         self.flush.argtypes = (ctypes.c_uint32,)
+
+    def end_request(self, packed: bytes) -> None:
+        if self._end_request is None:
+            self.end_context(packed, packed[16:])
+        else:
+            self._end_request(packed, ctypes.c_size_t(len(packed)))
 
 
 def _find() -> Bridge | None:
@@ -86,6 +81,14 @@ def set_detail(detail: str) -> None:
     """
     if bridge is not None and bridge.set_detail(c_text(detail)) == errno.EINVAL:
         raise ValueError(f"{detail!r} is not a detail of rocm-otel, such as auto, all, metrics or off")
+
+
+def set_rank(rank: int, local_rank: int, world_size: int) -> None:
+    """Gives the process the rank that no job launcher's variables do. It applies to all later exports."""
+    if not (0 <= rank < world_size < 1 << 31 and 0 <= local_rank < world_size):
+        raise ValueError(f"the rank ({rank}) and the local rank ({local_rank}) must be below {world_size}")
+    if bridge is not None:
+        bridge.set_rank(int(rank), int(local_rank), int(world_size))
 
 
 def flush(timeout: float = 5.0) -> bool:

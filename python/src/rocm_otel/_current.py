@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib
 import struct
 import threading
 from typing import Any, Callable
@@ -18,14 +17,9 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 
-from ._bridge import bridge
+from ._bridge import bridge, native
 from ._patches import Patches
 from ._tracestate import sampling
-
-try:
-    _native: Any = importlib.import_module("._native", __package__)
-except ImportError:
-    _native = None
 
 # What follows the ids: valid, flags, has_threshold, has_randomness, threshold, randomness.
 _TAIL = struct.Struct("=BBBB4xQQ")
@@ -110,21 +104,21 @@ def _report_end(span: Any) -> None:
 def _configure(key: str) -> None:
     global _key
     _key = key
-    if _native is not None and bridge is not None:
+    if native is not None and bridge is not None:
         functions = (
             ctypes.cast(each, ctypes.c_void_p).value for each in (bridge.thread_record, bridge.end_context)
         )
-        _native.configure(
+        native.configure(
             _enter, _leave, _get_current, key, _record_of, _plain_classes, _NO_STATE, *functions, _SIZE
         )
 
 
 def refresh() -> None:
     """Publishes the span that is current now."""
-    if _native is None:
+    if native is None:
         _refresh()
     else:
-        _native.refresh()
+        native.refresh()
 
 
 def clear() -> None:
@@ -154,13 +148,13 @@ def start(patches: Patches) -> None:
             _enter, _leave, _get_current = runtime.attach, runtime.detach, runtime.get_current
     read_directly(trace.NonRecordingSpan)
     _configure(_SPAN_KEY)
-    patches.set(runtime, "attach", _attach if _native is None else _native.attach)
-    patches.set(runtime, "detach", _detach if _native is None else _native.detach)
+    patches.set(runtime, "attach", _attach if native is None else native.attach)
+    patches.set(runtime, "detach", _detach if native is None else native.detach)
 
 
 def report_ends(patches: Patches, span_class: Any) -> None:
     """Tells the bridge when a span of the SDK ends. A span processor would cost three calls, not one."""
-    original, report = span_class.end, _report_end if _native is None else _native.report_end
+    original, report = span_class.end, _report_end if native is None else native.report_end
 
     @functools.wraps(original)
     def end(self: Any, end_time: int | None = None) -> None:

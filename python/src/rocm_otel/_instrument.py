@@ -40,8 +40,11 @@ def instrument() -> bool:
 
 
 def _install() -> None:
+    from _rocm_otel_imports import watch_frameworks
+
     from . import _current, integrations
 
+    watch_frameworks()  # Python reads no `.pth` file in a folder that only PYTHONPATH names.
     _patches.undo()
     _current.start(_patches)
     integrations.install_all(_patches)

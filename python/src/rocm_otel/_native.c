@@ -1,9 +1,6 @@
 /* The part of _current.py that runs for every span, in C, which costs a fraction as much. It is optional.
  * Spans of the usual shape are read here, and all others are handed to _current.py's `record_of`. */
-#define Py_LIMITED_API 0x03090000
-#include <Python.h>
-#include <stdint.h>
-#include <string.h>
+#include "_native.h"
 
 enum { RECORD_SIZE = 48, SPAN_ID_AT = 16, VALID_AT = 24, FLAGS_AT = 25 };
 enum { TRACE_ID, SPAN_ID, IS_REMOTE, FLAGS, STATE, IS_VALID, CONTEXT_FIELDS };
@@ -20,22 +17,21 @@ static void put_big_endian(uint8_t *to, PyObject *number) {
     for (int i = 0; i < 8; i++) to[i] = (uint8_t)(bits >> (56 - 8 * i));
 }
 
-/* Fills a zeroed record from a valid SpanContext that has no trace state. May leave an exception set. */
-static int read_plain(PyObject *context, uint8_t *record) {
+int read_plain_context(PyObject *context, uint8_t *ids, uint8_t *flags) {
     if (!PyTuple_Check(context) || PyTuple_Size(context) != CONTEXT_FIELDS) return 0;
     PyObject *trace_id = PyTuple_GetItem(context, TRACE_ID), *span_id = PyTuple_GetItem(context, SPAN_ID);
-    if (PyTuple_GetItem(context, STATE) != settings[NO_STATE] || PyTuple_GetItem(context, IS_VALID) != Py_True ||
-        !PyLong_CheckExact(trace_id) || !PyLong_CheckExact(span_id))
+    PyObject *state = PyTuple_GetItem(context, STATE);
+    if (PyTuple_GetItem(context, IS_VALID) != Py_True || !PyLong_CheckExact(trace_id) || !PyLong_CheckExact(span_id) ||
+        (state != settings[NO_STATE] && PyObject_Size(state) != 0))
         return 0;
-    long flags = PyLong_AsLong(PyTuple_GetItem(context, FLAGS));
-    PyObject *high = flags >= 0 && flags <= UINT8_MAX ? PyNumber_Rshift(trace_id, sixty_four) : NULL;
+    long bits = PyLong_AsLong(PyTuple_GetItem(context, FLAGS));
+    PyObject *high = bits >= 0 && bits <= UINT8_MAX ? PyNumber_Rshift(trace_id, sixty_four) : NULL;
     if (!high) return 0;
-    put_big_endian(record, high);
+    put_big_endian(ids, high);
     Py_DECREF(high);
-    put_big_endian(record + 8, trace_id);
-    put_big_endian(record + SPAN_ID_AT, span_id);
-    record[VALID_AT] = 1;
-    record[FLAGS_AT] = (uint8_t)flags;
+    put_big_endian(ids + 8, trace_id);
+    put_big_endian(ids + SPAN_ID_AT, span_id);
+    *flags = (uint8_t)bits;
     return 1;
 }
 
@@ -43,9 +39,9 @@ static int read_plain(PyObject *context, uint8_t *record) {
 static int read_span(PyObject *span, uint8_t *record) {
     if (PySet_Contains(settings[PLAIN_CLASSES], (PyObject *)Py_TYPE(span)) == 1) {
         PyObject *context = PyObject_GetAttr(span, context_name);
-        int done = context && read_plain(context, record);
+        record[VALID_AT] = context && read_plain_context(context, record, record + FLAGS_AT);
         Py_XDECREF(context);
-        if (done) return 0;
+        if (record[VALID_AT]) return 0;
     }
     PyErr_Clear();
     PyObject *bytes = PyObject_CallFunctionObjArgs(settings[RECORD_OF], span, NULL);
@@ -121,6 +117,7 @@ static PyObject *configure(PyObject *module, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"attach", attach, METH_O, NULL},
+    {"begin_step", begin_step, METH_VARARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"detach", detach, METH_O, NULL},
     {"refresh", refresh, METH_NOARGS, NULL},

@@ -10,8 +10,10 @@ use anyhow::{Context, Result, ensure};
 use crate::{cache, conda, tool, workspace};
 
 const REQUIREMENTS: &str = "python/requirements-dev.txt";
-/// The folders of the `packages` in `pyproject.toml`.
-const PACKAGES: [&str; 2] = ["python/src/rocm_otel", "python/src/rocm_otel/integrations"];
+/// The folders of the modules and `packages` in `pyproject.toml`.
+const PACKAGES: [&str; 3] = ["python/src", "python/src/rocm_otel", "python/src/rocm_otel/integrations"];
+/// Has Python read the `.pth` files beside it, as it does those of an environment's own packages.
+const SITE_CUSTOMIZE: &str = "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n";
 /// Tells `setup.py` where the command and its libraries are.
 const BINARIES_VARIABLE: &str = "ROCM_OTEL_BINARIES";
 
@@ -94,7 +96,8 @@ fn install_package(prefix: &Path) -> Result<PathBuf> {
         let (copy, mut pip) = (folder.join("source"), pip_install(prefix));
         copy_sources(&copy)?;
         pip.args(["--no-index", "--no-build-isolation", "--target"]).arg(folder.join("site")).arg(copy);
-        tool::capture(pip.env(BINARIES_VARIABLE, "")).map(drop)
+        tool::capture(pip.env(BINARIES_VARIABLE, ""))?;
+        Ok(fs::write(folder.join("site/sitecustomize.py"), SITE_CUSTOMIZE)?)
     })?;
     Ok(entry.join("site"))
 }
