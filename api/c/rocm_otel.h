@@ -43,7 +43,7 @@ typedef struct rocm_otel_context {
     uint8_t has_randomness;
 } rocm_otel_context;
 
-/* A request that a step serves. */
+/* A request that a step serves. Zero it, then set what you know. */
 typedef struct rocm_otel_request {
     uint8_t trace_id[16];
     uint8_t span_id[8];
@@ -52,6 +52,9 @@ typedef struct rocm_otel_request {
     double weight;       /* Its part of the step, such as its tokens; 0 counts as 1. */
     uint64_t randomness; /* `ot=rv` of the tracestate */
     uint8_t has_randomness;
+    uint64_t arrival;     /* Nanoseconds since 1970. If it is set, its wait for a first step gets a span. */
+    uint32_t preemptions; /* How often the server has put it back in the queue so far. */
+    uint8_t is_root;      /* Whether you made up the ids. A process that is given the arrival exports the span. */
 } rocm_otel_request;
 
 /* A training step, or a batch of a server. */
@@ -62,6 +65,9 @@ typedef struct rocm_otel_step {
     const rocm_otel_request *requests;
     size_t request_count;
     size_t request_size; /* sizeof(rocm_otel_request) */
+    /* The tokens scheduled. If both are 0, they are the weights of the phases "prefill" and "decode". */
+    uint64_t prefill_tokens;
+    uint64_t decode_tokens;
 } rocm_otel_step;
 
 /* Fills in the ids, flags, threshold and randomness of the calling thread's span and returns 0, or returns
@@ -131,10 +137,16 @@ ROCM_OTEL_FORWARD_(rocm_otel_add_context_provider, (rocm_otel_context_provider p
 /* Does not wait for calls of `provider` that are in progress. */
 ROCM_OTEL_FORWARD_(rocm_otel_remove_context_provider, (rocm_otel_context_provider provider), (provider))
 
-/* Begins a step, which covers every thread that has no context of its own, and ends the step before. */
+/* Begins a step, which covers every thread that has no context of its own, and leaves the step before. */
 ROCM_OTEL_FORWARD_(rocm_otel_begin_step, (const rocm_otel_step *step), (step))
-/* Ends the step, from any thread. */
+/* Leaves the step, from any thread. It does not wait: the step's span lasts until its GPU work has ended. */
 ROCM_OTEL_FORWARD_(rocm_otel_end_step, (void), ())
+/* Says that no more steps will serve a request, whether or not any has. `size` is sizeof(rocm_otel_request). */
+ROCM_OTEL_FORWARD_(rocm_otel_end_request, (const rocm_otel_request *request, size_t size), (request, size))
+
+/* Gives the process the rank that no job launcher's variables do. Both ranks must be below `world_size`. */
+ROCM_OTEL_FORWARD_(rocm_otel_set_rank, (uint32_t rank, uint32_t local_rank, uint32_t world_size),
+                   (rank, local_rank, world_size))
 
 /* Begins a span that is the parent of this thread's HIP calls, until it is popped. */
 ROCM_OTEL_FORWARD_(rocm_otel_push_range, (const char *name), (name))

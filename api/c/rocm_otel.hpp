@@ -76,7 +76,8 @@ class Range : public detail::Guard {
     }
 };
 
-// A numbered step of the whole process. It ends with the guard, or when the next step begins.
+// A numbered step of the whole process. The host leaves it with the guard, or when the next step begins.
+// Its span lasts until its GPU work has ended.
 class Step : public detail::Guard {
   public:
     Step(const char *name, uint64_t number, const std::vector<rocm_otel_request> &requests = {}) noexcept
@@ -88,8 +89,8 @@ class Step : public detail::Guard {
 
   private:
     static int begin(const char *name, uint64_t number, const std::vector<rocm_otel_request> &requests) noexcept {
-        const rocm_otel_step step = {sizeof step,     name, number, requests.data(), requests.size(),
-                                     sizeof(rocm_otel_request)};
+        const rocm_otel_step step = {
+            sizeof step, name, number, requests.data(), requests.size(), sizeof(rocm_otel_request), 0, 0};
         return rocm_otel_begin_step(&step);
     }
 

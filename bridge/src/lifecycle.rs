@@ -123,7 +123,7 @@ extern "C" fn before_teardown() {
         let Some(bridge) = Bridge::get().filter(|bridge| bridge.exit.begin()) else {
             return;
         };
-        steps::record_open(true);
+        steps::record_open(true, false);
         if let Some(hip) = Hip::get() {
             hip.check_for_fault();
         }
@@ -142,7 +142,7 @@ extern "C" fn at_unload() {
     before_teardown();
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
-        steps::record_open(true);
+        steps::record_open(true, false);
         bridge.exit.run_step(10, |deadline| {
             let answer = bridge.run_job(deadline, |done| Job::Finish { deadline, done });
             if answer.is_none() && bridge.is_running() {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use crate::Signal;
 use crate::generated::types::{HSA_QUEUE_TYPE_COOPERATIVE, hsa_queue_s};
 
+const HSA_QUEUE_TYPE_SINGLE: u32 = 1;
 const VENDOR_SPECIFIC: u8 = 0;
 const INVALID: u8 = 1;
 const KERNEL_DISPATCH: u8 = 2;
@@ -118,6 +119,11 @@ impl Queue {
         self.0.type_ == HSA_QUEUE_TYPE_COOPERATIVE
     }
 
+    /// Whether packets may be submitted to it from several threads at once.
+    pub fn has_several_producers(&self) -> bool {
+        self.0.type_ != HSA_QUEUE_TYPE_SINGLE
+    }
+
     /// The handle of the signal that tells the packet processor of new packets.
     pub fn doorbell(&self) -> u64 {
         self.0.doorbell_signal.handle
@@ -140,18 +146,29 @@ impl Queue {
         }
     }
 
-    /// Publishes a barrier that waits for nothing, has no fences and signals nothing.
+    /// Whether the packet with this index is a kernel dispatch, even if it has been consumed. Where a dispatch has
+    /// the size of its workgroups, every kind of barrier has zeros.
+    pub fn has_kernel_at(&self, index: u64) -> bool {
+        // SAFETY: the slot is in the ring, which lasts as long as the queue.
+        unsafe { AtomicU32::from_ptr(self.slot(index).cast::<u32>().add(1)) }.load(Ordering::Relaxed) != 0
+    }
+
+    /// Publishes a barrier without dependencies or fences. If it has a `signal`, it waits for the packets before it,
+    /// and then completes that. Otherwise it does nothing.
     ///
     /// # Safety
     /// This thread must have reserved the index for it, and the slot's earlier packet must have been consumed.
-    pub unsafe fn publish_no_op(&self, index: u64) {
+    pub unsafe fn publish_barrier(&self, index: u64, signal: Option<Signal>) {
         let slot = self.slot(index);
         // SAFETY: the slot is this thread's until its header is stored. The ring may be write-combined memory, for
         // which only a store fence keeps the header behind all that was written before.
         unsafe {
             slot.cast::<AtomicU32>().add(1).write_bytes(0, size_of::<Packet>() / size_of::<u32>() - 1);
+            signal.inspect(|signal| (*slot).set_completion_signal(*signal));
             std::arch::x86_64::_mm_sfence();
-            (*slot).header.store(BARRIER_AND.into(), Ordering::Release);
+            (*slot)
+                .header
+                .store(u32::from(BARRIER_AND) | signal.map_or(0, |_| BARRIER_BIT), Ordering::Release);
         }
     }
 }

@@ -1,13 +1,14 @@
-//! The functions of ROCr that it takes to time a kernel dispatch and to name its kernel.
+//! The functions of ROCr that it takes to time a kernel dispatch or a point in a queue, and to name a kernel.
 
 use std::ffi::{CStr, c_void};
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use rocm_otel_preload::Object;
 
-use crate::{HSA_STATUS_SUCCESS, Status};
+use crate::{HSA_STATUS_SUCCESS, Queue, Status};
 
 const HSA_STATUS_INFO_BREAK: Status = 1;
 const HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY: u32 = 3;
@@ -71,6 +72,7 @@ impl Signal {
 
 /// `hsa_agent_t`.
 #[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
 pub struct Agent(u64);
 
 /// A kernel that is loaded on a GPU.
@@ -99,6 +101,10 @@ pub struct Rocr {
     iterate_symbols: unsafe extern "C" fn(u64, VisitSymbol, *mut c_void) -> Status,
     symbol_get_info: GetInfo,
     agent_get_info: GetInfo,
+    load_read_index: unsafe extern "C" fn(*const Queue) -> u64,
+    load_write_index: unsafe extern "C" fn(*const Queue) -> u64,
+    cas_write_index: unsafe extern "C" fn(*const Queue, u64, u64) -> u64,
+    signal_store: unsafe extern "C" fn(u64, i64),
 }
 
 /// # Safety
@@ -124,6 +130,10 @@ impl Rocr {
                 iterate_symbols: user.function(c"hsa_executable_iterate_symbols")?,
                 symbol_get_info: user.function(c"hsa_executable_symbol_get_info")?,
                 agent_get_info: user.function(c"hsa_agent_get_info")?,
+                load_read_index: user.function(c"hsa_queue_load_read_index_scacquire")?,
+                load_write_index: user.function(c"hsa_queue_load_write_index_relaxed")?,
+                cas_write_index: user.function(c"hsa_queue_cas_write_index_relaxed")?,
+                signal_store: user.function(c"hsa_signal_store_screlease")?,
             })
         }
     }
@@ -169,6 +179,35 @@ impl Rocr {
         // SAFETY: the caller's promise, and the pointer is valid.
         let status = unsafe { (self.get_dispatch_time)(agent.0, signal.handle(), &mut ticks) };
         (status == HSA_STATUS_SUCCESS).then_some(ticks)
+    }
+
+    /// The indices that are reserved in a queue, and that its packet processor has not consumed.
+    ///
+    /// # Safety
+    /// See [`Rocr`].
+    pub unsafe fn backlog(&self, queue: &Queue) -> Range<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { (self.load_read_index)(queue)..(self.load_write_index)(queue) }
+    }
+
+    /// Submits a barrier that completes `signal` after all earlier packets. It never waits: like HIP, it leaves the
+    /// queue's last slot unused, and returns `None` if no other is free.
+    ///
+    /// # Safety
+    /// See [`Rocr`]. The queue must allow several producers, and the signal must be ready for a packet.
+    pub unsafe fn submit_barrier(&self, queue: &Queue, signal: Signal) -> Option<()> {
+        // SAFETY: the caller's promise. The slot is written only once it is reserved, and it is known to be free.
+        unsafe {
+            loop {
+                let Range { start, end: index } = self.backlog(queue);
+                (index.saturating_sub(start) + 1 < queue.size()).then_some(())?;
+                if (self.cas_write_index)(queue, index, index + 1) == index {
+                    queue.publish_barrier(index, Some(signal));
+                    (self.signal_store)(queue.doorbell(), index as i64);
+                    return Some(());
+                }
+            }
+        }
     }
 
     /// The kernel whose descriptor is at `kernel_object`, which may be any number. It searches a code object's

@@ -10,6 +10,7 @@ static int provider(rocm_otel_context *out) { return out->flags + 1; }
 int main(void) {
     static const uint8_t trace_id[16] = {1}, span_id[8] = {2};
     static rocm_otel_context context;
+    static rocm_otel_request request;
     static rocm_otel_step step;
     SHOW(is_present, ());
     SHOW(push_context, (trace_id, span_id, ROCM_OTEL_SAMPLED));
@@ -21,6 +22,8 @@ int main(void) {
     SHOW(remove_context_provider, (provider));
     SHOW(begin_step, (&step));
     SHOW(end_step, ());
+    SHOW(end_request, (&request, sizeof request));
+    SHOW(set_rank, (0, 0, 1));
     SHOW(push_range, ("range"));
     SHOW(mark, ("mark"));
     SHOW(pop_range, ());

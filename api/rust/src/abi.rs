@@ -33,6 +33,9 @@ pub struct Request {
     pub weight: f64,
     pub randomness: u64,
     pub has_randomness: u8,
+    pub arrival: u64,
+    pub preemptions: u32,
+    pub is_root: u8,
 }
 
 #[repr(C)]
@@ -43,6 +46,7 @@ pub struct Step {
     pub requests: *const Request,
     pub request_count: usize,
     pub request_size: usize,
+    pub tokens: [u64; 2],
 }
 
 macro_rules! functions {
@@ -74,6 +78,8 @@ functions! {
     add_context_provider(unsafe extern "C" fn(*mut Context) -> c_int);
     begin_step(*const Step);
     end_step();
+    end_request(*const Request, usize);
+    set_rank(u32, u32, u32);
     push_range(*const c_char);
     pop_range();
     mark(*const c_char);

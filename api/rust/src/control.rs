@@ -38,6 +38,15 @@ pub fn set_detail(detail: Detail) {
     }
 }
 
+/// Gives the process the rank that no job launcher's variables do. It applies to all later exports.
+///
+/// # Errors
+/// `InvalidInput`, unless both ranks are below `world_size`.
+pub fn set_rank(rank: u32, local_rank: u32, world_size: u32) -> io::Result<()> {
+    // SAFETY: it takes no pointer.
+    abi::result(BRIDGE.set_rank.map(|set| unsafe { set(rank, local_rank, world_size) }))
+}
+
 /// Exports what is pending, and blocks until that is done. The bridge also does this at exit.
 ///
 /// # Errors

@@ -36,7 +36,7 @@ mod range;
 mod step;
 
 pub use context::{Context, ContextGuard, enter_traceparent};
-pub use control::{Detail, flush, is_present, set_detail};
+pub use control::{Detail, flush, is_present, set_detail, set_rank};
 #[cfg(feature = "opentelemetry")]
 pub use follow::follow_opentelemetry;
 #[cfg(feature = "tracing")]

@@ -5,7 +5,7 @@ use rocm_otel_harness::Run;
 use rocm_otel_runtimes::{Python, workspace};
 
 use crate::bench::{Bench, Sink, build, skip_reason};
-use crate::row::{NANOSECONDS, Row, Unit};
+use crate::row::{MICROSECONDS, NANOSECONDS, Row, Unit};
 use crate::statistics::Median;
 
 /// The cost of telling the bridge the application's context, in each language.
@@ -17,6 +17,8 @@ pub fn context(bench: &Bench) -> Result<Vec<Row>> {
         sampled("Push and pop of a context: Rust", rust(bench, &sink)?, NANOSECONDS)?.at_most(30.0),
         python(bench, &sink, "Added to a Python span", "span")?.at_most(2000.0),
         python(bench, &sink, "Added to a switch of asyncio tasks", "switch")?,
+        step(bench, &sink, "A step of 256 requests: Python's API", "api")?.at_most(100.0),
+        step(bench, &sink, "A step of 256 requests: a server's integration", "integration")?.at_most(100.0),
     ])
 }
 
@@ -28,6 +30,20 @@ fn python(bench: &Bench, sink: &Sink, measure: &str, what: &str) -> Result<Row> 
     let run = sink.run(&python.tool("python")).arg(workspace::root().join("python/benches/span_cost.py"));
     let run = run.args([what, "--rounds", bench.size("15", "5")]).env("PYTHONPATH", &python.path);
     sampled(measure, run, NANOSECONDS)
+}
+
+fn step(bench: &Bench, sink: &Sink, measure: &str, way: &str) -> Result<Row> {
+    let python = match Python::provide() {
+        Ok(python) => python,
+        Err(error) => return Ok(Row::skipped(measure, &error.to_string(), MICROSECONDS)),
+    };
+    let words = bench.hip.runtime.command_line(&python.tool("python"), &[]);
+    let run = sink
+        .run(words[0].as_ref())
+        .args(&words[1..])
+        .arg(workspace::root().join("python/benches/step_cost.py"));
+    let path = std::env::join_paths([python.path, workspace::root().join("examples/python")])?;
+    sampled(measure, run.args([way, "--rounds", bench.size("15", "5")]).env("PYTHONPATH", path), MICROSECONDS)
 }
 
 fn rust(bench: &Bench, sink: &Sink) -> Result<Run> {

@@ -5,9 +5,12 @@ use std::mem::offset_of;
 use std::ptr;
 
 use rocm_otel_config::tracestate::Sampling;
-use rocm_otel_model::Context;
+use rocm_otel_model::{Context, Request};
 
 use crate::context;
+
+/// Keeps the sum of the weights finite.
+const MAX_WEIGHT: f64 = 1e18;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -34,13 +37,16 @@ pub struct RawContext {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct RawRequest {
-    pub trace_id: [u8; 16],
-    pub span_id: [u8; 8],
-    pub flags: u8,
+    trace_id: [u8; 16],
+    span_id: [u8; 8],
+    flags: u8,
     pub phase: *const c_char,
-    pub weight: f64,
-    pub randomness: u64,
+    weight: f64,
+    randomness: u64,
     has_randomness: u8,
+    arrival: u64,
+    preemptions: u32,
+    is_root: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +58,13 @@ pub struct RawStep {
     pub requests: *const RawRequest,
     pub request_count: usize,
     pub request_size: usize,
+    pub tokens: [u64; 2],
 }
 
 const _: () = {
-    assert!(size_of::<RawLink>() == 24 && size_of::<RawStep>() == 48);
+    assert!(size_of::<RawLink>() == 24 && size_of::<RawStep>() == 64);
     assert!(size_of::<RawContext>() == 80 && offset_of!(RawContext, threshold) == 40);
-    assert!(size_of::<RawRequest>() == 64 && offset_of!(RawRequest, phase) == 32);
+    assert!(size_of::<RawRequest>() == 80 && offset_of!(RawRequest, phase) == 32);
 };
 
 impl RawContext {
@@ -85,11 +92,22 @@ impl RawContext {
 }
 
 impl RawRequest {
-    /// It has no sampling threshold, because a request's summary spans have their own budget.
-    pub fn context(&self) -> Option<Context> {
+    /// Its size in the first release.
+    pub const FIRST_SIZE: usize = offset_of!(Self, randomness);
+
+    /// The request without its phase, unless its ids or its weight are invalid. It has no sampling threshold, because
+    /// a request's summary spans have their own budget.
+    pub fn request(&self) -> Option<Request> {
         let sampling =
             Sampling { threshold: None, randomness: (self.has_randomness != 0).then_some(self.randomness) };
-        context::context(self.trace_id, self.span_id, self.flags, sampling)
+        (self.weight >= 0.0).then_some(Request {
+            context: context::context(self.trace_id, self.span_id, self.flags, sampling)?,
+            phase: None,
+            weight: if self.weight == 0.0 { 1.0 } else { self.weight.min(MAX_WEIGHT) },
+            arrival: self.arrival.try_into().ok(),
+            preemptions: self.preemptions,
+            is_root: self.is_root != 0,
+        })
     }
 }
 
@@ -159,9 +177,9 @@ mod tests {
     #[test]
     fn a_structure_of_its_first_size_is_extended_with_zeros_and_a_shorter_one_is_refused() {
         // SAFETY: the words are at least as many bytes as the first says.
-        let read = |size: u64| unsafe { LongerStep::read([size, 0, 7, 0, 0, 0, 9, 1].as_ptr().cast()) };
+        let read = |size: u64| unsafe { LongerStep::read([size, 0, 7, 0, 0, 0, 0, 0, 9, 1].as_ptr().cast()) };
         let fields =
-            [40, 48, 56, 64].map(|size| read(size).map(|LongerStep(step, added)| (step.number, added)));
+            [40, 48, 72, 80].map(|size| read(size).map(|LongerStep(step, added)| (step.number, added)));
         assert_eq!(fields, [Err(libc::EINVAL), Ok((7, 0)), Ok((7, 9)), Ok((7, 9))]);
     }
 }

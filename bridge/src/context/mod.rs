@@ -5,6 +5,7 @@ pub mod abi;
 pub mod misuse;
 pub mod providers;
 pub mod published;
+pub mod rank;
 pub mod steps;
 
 use std::cell::Cell;

@@ -10,8 +10,9 @@ use rocm_otel_model::{SpanRef, Step, mix};
 use crate::os::fork::is_forked;
 use crate::os::guard::lock;
 
-/// A process's first steps are always sampled, whatever their numbers, since a job may resume at any step.
+/// A process's first steps are all sampled, whatever their numbers, since a job may resume at any step.
 const FIRST_STEPS: u32 = 16;
+const RANDOM_BITS: u32 = 27;
 const SERIALS: u32 = (1 << 31) - 1;
 
 pub static STEPS: Steps = Steps::new();
@@ -40,16 +41,37 @@ pub struct OpenStep {
     pub ended_requests: Vec<SpanRef>,
 }
 
-/// A step's serial number in this process, and all that its sampling depends on.
+/// A step's serial number in this process, and all that its sampling depends on. From the top, it has 31 bits of the
+/// serial number, 1 for whether it is among the first, 5 for its halvings, and 27 of its random value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StepToken(u64);
 
+/// How far the span budget restricts the sampling of steps, as one begins.
+#[derive(Clone, Copy, Default)]
+pub struct Restriction {
+    /// Whether a process's first steps are no longer all sampled.
+    pub ends_first_steps: bool,
+    /// How often the share of sampled steps is halved, up to [`Restriction::MAX_HALVINGS`].
+    pub halvings: u8,
+}
+
+impl Restriction {
+    pub const MAX_HALVINGS: u8 = 31;
+}
+
 impl StepToken {
-    pub fn new(begun_before: u32, number: u64) -> Self {
-        // The top half of SplitMix64 before its last shift. Every rank, of whatever release, has to get the same.
-        let mixed = mix(number.wrapping_add(0x9e37_79b9_7f4a_7c15));
-        let (serial, random) = (begun_before % SERIALS + 1, (mixed >> 32) ^ (mixed >> 63));
-        Self(u64::from(serial) << 33 | u64::from(begun_before < FIRST_STEPS) << 32 | random)
+    pub fn new(begun_before: u32, number: u64, restriction: Restriction) -> Self {
+        // The top of SplitMix64. Every rank, of whatever release, has to get the same.
+        let random = mix(number.wrapping_add(0x9e37_79b9_7f4a_7c15)) >> (64 - RANDOM_BITS);
+        let is_among_first = begun_before < FIRST_STEPS && !restriction.ends_first_steps;
+        let (serial, halvings) =
+            (begun_before % SERIALS + 1, restriction.halvings.min(Restriction::MAX_HALVINGS));
+        Self(
+            u64::from(serial) << 33
+                | u64::from(is_among_first) << 32
+                | u64::from(halvings) << RANDOM_BITS
+                | random,
+        )
     }
 
     pub fn serial(self) -> u32 {
@@ -60,9 +82,13 @@ impl StepToken {
         self.0 >> 32 & 1 == 1
     }
 
+    pub fn halvings(self) -> u32 {
+        self.0 as u32 >> RANDOM_BITS
+    }
+
     /// A value from 0 to 1 that depends only on the step's number, and is uniformly distributed.
     pub fn draw(self) -> f64 {
-        f64::from(self.0 as u32) / (1u64 << 32) as f64
+        f64::from(self.0 as u32 % (1 << RANDOM_BITS)) / f64::from(1 << RANDOM_BITS)
     }
 }
 
@@ -83,6 +109,11 @@ impl Steps {
         Some(self.current.load(Acquire)).filter(|token| *token != 0).map(StepToken)
     }
 
+    #[inline]
+    pub fn current_serial(&self) -> Option<u32> {
+        self.current().map(StepToken::serial)
+    }
+
     /// Whether the current step began inside `span`.
     #[inline]
     pub fn began_in(&self, span: SpanRef) -> bool {
@@ -90,8 +121,13 @@ impl Steps {
     }
 
     /// Gives `step` its serial number and makes it current. Returns the previous current step, which stays open.
-    pub fn begin(&self, mut step: Box<Step>, began_while_off: bool) -> Option<StepToken> {
-        let token = StepToken::new(self.begun.fetch_add(1, Relaxed), step.number);
+    pub fn begin(
+        &self,
+        mut step: Box<Step>,
+        began_while_off: bool,
+        restriction: Restriction,
+    ) -> Option<StepToken> {
+        let token = StepToken::new(self.begun.fetch_add(1, Relaxed), step.number, restriction);
         step.serial = token.serial();
         let mut open = (!self.is_disabled.load(Relaxed)).then(|| lock(&self.open));
         self.enclosing.store(step.enclosing.map_or(0, |span| span.span_id.0.get()), Relaxed);
@@ -143,31 +179,21 @@ impl Steps {
 
 #[cfg(test)]
 mod tests {
-    use rocm_otel_model::{Context, Export, Request};
+    use rocm_otel_model::{Context, Request};
 
     use super::*;
 
     fn step(number: u64, served: &[SpanRef]) -> Box<Step> {
         let context = |span| Context { span, sampled: true, threshold: None, randomness: None };
-        let requests = served.iter().map(|it| Request { context: context(*it), phase: None, weight: 1.0 });
-        Box::new(Step {
-            serial: 0,
-            name: String::new(),
-            number,
-            start: 0,
-            end: 0,
-            export: Export::No,
-            enclosing: None,
-            requests: requests.collect(),
-            phases: Vec::new(),
-        })
+        let requests = served.iter().map(|it| Request::new(context(*it))).collect();
+        Box::new(Step { number, requests, ..Step::default() })
     }
 
     #[test]
     fn an_earlier_step_stays_open_beside_the_current_one_and_holds_back_its_requests() {
         let (steps, request) = (Steps::new(), SpanRef::new([1; 16], [2; 8]).unwrap());
-        assert_eq!(steps.begin(step(7, &[request]), false), None);
-        let first = steps.begin(step(8, &[]), false).unwrap();
+        assert_eq!(steps.begin(step(7, &[request]), false, Restriction::default()), None);
+        let first = steps.begin(step(8, &[]), false, Restriction::default()).unwrap();
         assert!(steps.defer_end(request));
         let ended = steps.end(first).unwrap();
         assert_eq!((ended.step.number, ended.ended_requests), (7, vec![request]));
@@ -178,9 +204,10 @@ mod tests {
 
     #[test]
     fn a_step_number_draws_what_it_did_in_the_first_release() {
-        assert_eq!(
-            [0, 1, 2, 1_000].map(|number| StepToken::new(0, number).0 as u32),
-            [3793791032, 2433363437, 2539140575, 1008646795]
-        );
+        for (number, released) in [(0, 3793791032_u32), (1, 2433363437), (2, 2539140575), (1_000, 1008646795)]
+        {
+            let draw = StepToken::new(0, number, Restriction { ends_first_steps: true, halvings: 31 }).draw();
+            assert!((draw - f64::from(released) / 2_f64.powi(32)).abs() < 1e-8, "{number}");
+        }
     }
 }

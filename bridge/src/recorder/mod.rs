@@ -274,6 +274,12 @@ impl Recorder {
         self.last_scope != Scope::Process
     }
 
+    /// The serial number of the step that the thread's latest call belongs to.
+    #[inline]
+    pub fn step(&self) -> Option<u32> {
+        if let Scope::Step(serial) = self.last_scope { Some(serial) } else { None }
+    }
+
     /// The thread has waited for the GPU, which outside a range ends its sampling unit.
     #[inline]
     pub fn waited(&mut self, thread: &Thread) {

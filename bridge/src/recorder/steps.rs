@@ -1,8 +1,8 @@
-//! Begins and ends the application's steps, and records each as it ends.
+//! Begins and ends the application's steps, and records each as the host leaves it.
 
 use std::sync::Mutex;
 
-use rocm_otel_model::{Export, Record, SpanType, Step};
+use rocm_otel_model::{Record, Request, SpanRef, SpanType, Step};
 
 use crate::context::steps::{OpenStep, STEPS};
 use crate::os;
@@ -16,7 +16,9 @@ static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
 pub fn begin(mut step: Box<Step>) {
     let (start, began_while_off) = (os::now(), Bridge::running().is_some() && Bridge::recording().is_none());
     step.start = start;
-    if let Some(previous) = STEPS.begin(step, began_while_off).and_then(|token| STEPS.end(token)) {
+    let restriction = Bridge::running().map(|bridge| bridge.sampler.steps.restriction()).unwrap_or_default();
+    if let Some(previous) = STEPS.begin(step, began_while_off, restriction).and_then(|token| STEPS.end(token))
+    {
         record(previous, start);
     }
 }
@@ -29,11 +31,31 @@ pub fn end() -> bool {
     true
 }
 
-/// Records the open steps as if they ended now. If the process is `exiting`, later work belongs to no step.
-pub fn record_open(exiting: bool) {
+/// Records that one of the application's spans has ended, though not before the open steps that serve it.
+pub fn end_span(span: SpanRef) {
+    if Bridge::recording().is_some() && !STEPS.defer_end(span) {
+        super::send(Record::SpanEnded(span));
+    }
+}
+
+/// The same for a request, with the last that is known of it.
+pub fn end_request(mut request: Request) {
+    if let Some(Bridge { sampler, .. }) = Bridge::recording() {
+        request.context.sampled &= sampler.summarises_served(&request);
+        super::send(Record::RequestLeft(Box::new(request), os::now()));
+        end_span(request.context.span);
+    }
+}
+
+/// Records the open steps as if they ended now. If the process is `exiting`, later work belongs to no step. They
+/// are `interrupted` if it is not the program that has finished with them.
+pub fn record_open(exiting: bool, interrupted: bool) {
     // An exit may have interrupted the holder of the lock.
     if BASELINE.try_lock().is_ok() {
-        STEPS.take_all(exiting).for_each(|step| record(step, os::now()));
+        for mut open in STEPS.take_all(exiting) {
+            open.step.is_interrupted = interrupted;
+            record(open, os::now());
+        }
     }
 }
 
@@ -47,8 +69,9 @@ fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenSte
     step.end = end;
     step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, end);
     for request in &mut step.requests {
-        request.context.sampled &= step.export == Export::Forced || sampler.summarises(&request.context);
+        request.context.sampled &= sampler.summarises_served(request);
     }
+    step.may_be_outlier = sampler.exports_outliers();
     super::with(|recorder, thread| {
         if thread.contexts.is_empty() {
             recorder.producer.usage().leave();

@@ -7,7 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
-use rocm_otel_model::SECOND;
+use fastrand::Rng;
+use rocm_otel_model::{Export, SECOND};
 
 /// Demand is averaged, and savings are spent, over about this many seconds.
 const HORIZON: f64 = 5.0;
@@ -25,6 +26,8 @@ pub struct Budget {
     balance: AtomicI64,
     /// The bits of an `f32`.
     share: AtomicU32,
+    /// The units that had no chance, because the balance was not positive. The next one that is chosen represents them.
+    refused: AtomicU32,
 }
 
 impl Budget {
@@ -33,12 +36,29 @@ impl Budget {
             overdrawn: AtomicBool::new(false),
             balance: AtomicI64::new(burst.max(rate.min(1)).into()),
             share: AtomicU32::new(1f32.to_bits()),
+            refused: AtomicU32::new(0),
         }
     }
 
     /// The probability of sampling the next unit. It is 0 while the balance is not positive.
     pub fn share(&self) -> f32 {
         if self.balance.load(Relaxed) > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
+    }
+
+    /// Decides on a unit, of which the share `wanted` would be exported without a budget.
+    pub fn choose(&self, wanted: f32, random: &mut Rng) -> Export {
+        let share = self.share();
+        if random.f64() < f64::from(wanted * share) {
+            let refused = self.refused.swap(0, Relaxed);
+            return Export::Sampled {
+                weight: (wanted * share).recip() + refused as f32,
+                limited: share < 1.0 || refused > 0,
+            };
+        }
+        if share == 0.0 && wanted > 0.0 {
+            self.refused.fetch_add(1, Relaxed);
+        }
+        Export::No
     }
 
     /// Whether the overdraft is so large that even units in progress must stop.

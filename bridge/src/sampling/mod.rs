@@ -6,6 +6,7 @@ mod collectives;
 mod level;
 mod outliers;
 mod requests;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod thread_sampler;
@@ -13,7 +14,7 @@ mod timing;
 
 use fastrand::Rng;
 use rocm_otel_config::{Detail, Settings, Signal, tracestate};
-use rocm_otel_model::{CollectiveKey, Context, Export, SECOND, U56};
+use rocm_otel_model::{CollectiveKey, Context, Export, Request, SECOND, U56};
 
 use self::budget::Budget;
 pub use self::budget::Refill;
@@ -22,6 +23,8 @@ use self::level::Level;
 pub use self::outliers::LatencyBaseline;
 use self::outliers::{Rate, RateLimiter};
 use self::requests::Requests;
+use self::steps::StepBudget;
+pub use self::steps::StepRefill;
 pub use self::thread_sampler::{CallStart, Decision, ThreadSampler};
 pub use self::timing::LaunchSampler;
 use self::timing::TimingBudget;
@@ -40,7 +43,9 @@ pub struct Sampler {
     requests: Requests,
     /// For the application's spans.
     rule: rocm_otel_config::Sampler,
-    step_ratio: f64,
+    /// For requests that have no parent.
+    root_rule: rocm_otel_config::Sampler,
+    pub steps: StepBudget,
     collectives: Collectives,
     outliers: RateLimiter,
     captures: RateLimiter,
@@ -67,7 +72,8 @@ impl Sampler {
             timing_budget: TimingBudget::new(),
             requests: Requests::new(),
             rule: settings.span_sampler,
-            step_ratio: settings.step_ratio,
+            root_rule: rocm_otel_config::Sampler { parent_based: false, ..settings.sampler },
+            steps: StepBudget::new(settings.step_ratio),
             collectives: Collectives::new(settings.collective_ratio),
             outliers: RateLimiter::default(),
             captures: RateLimiter::default(),
@@ -90,16 +96,9 @@ impl Sampler {
         self.budget.refund(records);
     }
 
-    /// Decides on a unit, of which the share `wanted` would be exported without a budget.
     #[cold]
     fn choose_unit(&self, wanted: f32, random: &mut Rng) -> Export {
-        let share = self.budget.share();
-        let probability = wanted * share;
-        if random.f64() < f64::from(probability) {
-            Export::Sampled { weight: probability.recip(), limited: share < 1.0 }
-        } else {
-            Export::No
-        }
+        self.budget.choose(wanted, random)
     }
 
     fn wants(&self, context: &Context) -> bool {
@@ -111,6 +110,21 @@ impl Sampler {
     #[inline]
     pub fn summarises(&self, context: &Context) -> bool {
         self.level.current() == Detail::Auto && self.wants(context)
+    }
+
+    /// Whether a request that steps serve gets its summaries. All ranks get the same result.
+    pub fn summarises_served(&self, Request { context, is_root, .. }: &Request) -> bool {
+        match self.level.current() {
+            Detail::All => self.exports,
+            _ => {
+                self.summarises(context) && (!is_root || keeps(self.root_rule, context.span.trace_id.0, None))
+            }
+        }
+    }
+
+    /// Whether slow work that has no parent is exported although it was not sampled.
+    pub fn exports_outliers(&self) -> bool {
+        self.level.current() == Detail::Auto && self.wanted > 0.0
     }
 
     /// `context`, with the threshold of the spans that are kept under it.
@@ -128,10 +142,9 @@ impl Sampler {
         self.requests.decide(context.span.trace_id, now, || self.choose_unit(1.0, random))
     }
 
-    /// All ranks get the same result.
+    /// A step that one rank chooses is also chosen by each rank whose budget is no tighter.
     fn choose_step(&self, token: StepToken) -> Export {
-        let share = if token.is_among_first() { 1.0 } else { self.step_ratio };
-        let probability = share * f64::from(self.wanted);
+        let probability = self.steps.share(token) * f64::from(self.wanted);
         if token.draw() < probability {
             Export::Sampled { weight: probability.recip() as f32, limited: true }
         } else {

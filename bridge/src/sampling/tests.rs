@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use rocm_otel_config::Detail;
-use rocm_otel_model::SECOND;
+use rocm_otel_model::{Export, SECOND};
 
 use super::budget::{Budget, Refill};
 use super::level::Level;
@@ -44,10 +44,9 @@ impl Spender {
         let mut kept = Vec::new();
         for _ in 0..ticks {
             for position_in_tick in 0..units {
-                let share = f64::from(self.budget.share());
-                if self.random.f64() < share {
+                if let Export::Sampled { weight, .. } = self.budget.choose(1.0, &mut self.random) {
                     self.budget.spend(size);
-                    kept.push(Kept { position_in_tick, weight: share.recip() });
+                    kept.push(Kept { position_in_tick, weight: weight.into() });
                 }
             }
             self.refill.advance(&self.budget, TICK, units * u64::from(size));
@@ -118,6 +117,12 @@ fn a_unit_larger_than_the_budget_is_kept_and_then_paid_for() {
     assert!(spender.offer(100, 1, 1).is_empty(), "the overdraft lasts ten seconds");
     assert!(!spender.budget.is_overdrawn());
     assert!(!spender.offer(50, 1, 1).is_empty());
+}
+
+#[test]
+fn the_weights_cover_the_units_that_arrive_during_an_overdraft() {
+    let kept = Spender::new(200, 1_000, 7).offer(100_000, 5, 4_000);
+    assert_close(kept.iter().map(|unit| unit.weight).sum(), 500_000.0, 0.03);
 }
 
 #[test]

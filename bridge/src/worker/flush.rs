@@ -63,7 +63,8 @@ impl Worker {
 
     /// Does for any other ending what the first step of the exit does, but does not stop using the runtimes.
     pub(super) fn prepare_for_end(&mut self, cause: Cause, deadline: u64) {
-        steps::record_open(false);
+        steps::record_open(false, matches!(cause, Cause::Exec | Cause::Signal));
+        self.collect_steps(true);
         if !self.bridge.exit.has_begun() {
             let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
             let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };

@@ -8,6 +8,7 @@ use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resourc
 use rocm_otel_model::{Device, Resource};
 use rocm_otel_pipeline::Identify;
 
+use crate::context::rank::Rank;
 use crate::domains::hip::Hip;
 use crate::os::guard::lock;
 
@@ -36,10 +37,11 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(settings: &Settings, environment: Environment) -> Arc<Self> {
-        let process =
+        let mut process =
             process_resource(settings.service_name.as_deref(), &settings.resource_attributes, |name| {
                 environment.get(name).cloned()
             });
+        Rank::given().inspect(|rank| rank.describe(&mut process));
         let mode = if settings.export.enabled[Signal::Metrics] {
             settings.device_metrics
         } else {

@@ -17,7 +17,7 @@ use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, Value};
+use rocm_otel_model::{Attributes, CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, Value};
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 
 use self::last_launches::FileThread;
@@ -28,11 +28,12 @@ use self::status::Traffic;
 use self::stream_flushes::StreamFlushes;
 use crate::channel::Consumer;
 use crate::context::misuse;
+use crate::context::rank::Rank;
 use crate::context::steps::STEPS;
-use crate::domains::hip::Hip;
+use crate::domains::hip::{Collected, Hip};
 use crate::os::{nanoseconds, per_thread};
 use crate::recorder::loader;
-use crate::sampling::Refill;
+use crate::sampling::{Refill, StepRefill};
 use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
@@ -55,6 +56,8 @@ struct Worker {
     exporter: Exporter<Span>,
     last_launches: Option<FileThread>,
     refill: Refill,
+    step_refill: StepRefill,
+    rank: Option<Rank>,
     traffic: Traffic,
     /// The pipeline's record counts at the last snapshot.
     record_counts: RecordCounts,
@@ -148,6 +151,8 @@ impl Worker {
             )?,
             machine,
             refill: Refill::new(settings.span_budget, settings.span_burst),
+            step_refill: StepRefill::new(settings.span_budget, settings.span_burst),
+            rank: None,
             traffic: Traffic::new(now.steady),
             record_counts: RecordCounts::default(),
             last_snapshot: 0,
@@ -179,6 +184,8 @@ impl Worker {
         if sources::pause_reason().is_some() || self.bridge.sampler.level.current() == Detail::Off {
             self.pipeline.note_pause();
         }
+        self.follow_rank();
+        self.collect_steps(false);
         let folded = self.pipeline.folded();
         let full_batch = settings.export.full_batch(FULL_BATCH);
         let records = self.consumer.drain(&mut |record| {
@@ -203,6 +210,7 @@ impl Worker {
         }
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.consumer.take_offered());
+        self.step_refill.advance(&self.bridge.sampler.steps, elapsed, self.pipeline.take_step_spans());
         self.check_hangs();
         self.stream_flushes.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();
@@ -221,6 +229,23 @@ impl Worker {
         }
         self.traffic.sample(now, || self.exporter.status().destinations);
         records
+    }
+
+    /// Gives the pipeline the GPU's times for steps.
+    fn collect_steps(&mut self, ending: bool) {
+        let Collected { intervals, running } =
+            Hip::get().map(|hip| hip.collect_steps(ending)).unwrap_or_default();
+        intervals.into_iter().for_each(|interval| self.pipeline.accept(Record::StepInterval(interval)));
+        self.pipeline.set_running_steps(running);
+    }
+
+    /// Puts the rank that the application has given on the resources, if it is new.
+    fn follow_rank(&mut self) {
+        if let Some(rank) = Rank::given().filter(|rank| self.rank != Some(*rank)) {
+            let mut attributes = Attributes::default();
+            self.rank.insert(rank).describe(&mut attributes);
+            self.pipeline.amend_resources(attributes);
+        }
     }
 
     /// Looks for hangs, and exports any change in this same tick.

@@ -57,8 +57,9 @@ pub struct Settings {
     pub span_budget: u32,
     /// Spans allowed before the budget applies; may be 0.
     pub span_burst: u32,
-    /// The share of steps, past the first few, whose calls and kernels are exported.
-    pub step_ratio: f64,
+    /// The share of steps, past the first few, whose calls and kernels are exported. By default it follows the
+    /// span budget.
+    pub step_ratio: Option<f64>,
     /// The share of collectives, past the first of each kind, that all their ranks export.
     pub collective_ratio: f64,
     /// Whether RCCL is made to load the library as its profiler plugin.
@@ -198,7 +199,7 @@ impl Settings {
             hsa_calls: reader.one(var::HSA_CALLS, quantity::boolean).unwrap_or(false),
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),
-            step_ratio: reader.one(var::STEP_RATIO, quantity::ratio).unwrap_or(0.01),
+            step_ratio: reader.one(var::STEP_RATIO, quantity::ratio),
             collective_ratio: reader.one(var::COLLECTIVE_RATIO, quantity::ratio).unwrap_or(0.01),
             rccl_plugin: reader.one(var::RCCL_PLUGIN, quantity::boolean).unwrap_or(true),
             hang_timeout: reader

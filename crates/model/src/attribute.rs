@@ -82,6 +82,12 @@ impl Attributes {
         self
     }
 
+    /// These, with each of `others` set.
+    #[must_use]
+    pub fn amended(self, others: &Self) -> Self {
+        others.0.iter().cloned().fold(self, |all, (key, value)| all.with(key, value))
+    }
+
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<Value<'_>> {
         self.iter().find_map(|(known, value)| (known == key).then_some(value))

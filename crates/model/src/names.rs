@@ -60,6 +60,10 @@ pub mod attr {
     pub const STEP_NUMBER: &str = "rocm.step.number";
     pub const STEP_REQUESTS: &str = "rocm.step.requests";
     pub const STEP_PHASE: &str = "rocm.step.phase";
+    pub const STEP_PREFILL_TOKENS: &str = "rocm.step.prefill_tokens";
+    pub const STEP_DECODE_TOKENS: &str = "rocm.step.decode_tokens";
+    pub const STEP_HOST_TIME: &str = "rocm.step.host_time";
+    pub const STEP_GPU_TIME: &str = "rocm.step.gpu_time";
     pub const RANGE_UNFINISHED: &str = "rocm.range.unfinished";
     pub const SUMMARY_CALLS: &str = "rocm.summary.calls";
     pub const SUMMARY_KERNELS: &str = "rocm.summary.kernels";
@@ -74,6 +78,8 @@ pub mod attr {
     pub const SUMMARY_STEPS: &str = "rocm.summary.steps";
     pub const SUMMARY_STEP_TIME: &str = "rocm.summary.step_time";
     pub const SUMMARY_GPU_TIME: &str = "rocm.summary.gpu_time";
+    pub const SUMMARY_CONTENTION_TIME: &str = "rocm.summary.contention_time";
+    pub const SUMMARY_PREEMPTIONS: &str = "rocm.summary.preemptions";
     pub const SUMMARY_INCOMPLETE: &str = "rocm.summary.incomplete";
     pub const SUMMARY_PARTIAL: &str = "rocm.summary.partial";
     pub const SUMMARY_ESTIMATED: &str = "rocm.summary.estimated";
@@ -145,6 +151,12 @@ pub mod metric {
     pub const COPY_IO: &str = "rocm.copy.io";
     pub const COPY_DURATION: &str = "rocm.copy.duration";
     pub const STEP_DURATION: &str = "rocm.step.duration";
+    pub const STEP_GPU_TIME: &str = "rocm.step.gpu.time";
+    pub const STEP_TOKENS: &str = "rocm.step.tokens";
+    pub const REQUEST_DURATION: &str = "rocm.request.duration";
+    pub const REQUEST_GPU_TIME: &str = "rocm.request.gpu.time";
+    pub const REQUEST_CONTENTION_TIME: &str = "rocm.request.contention.time";
+    pub const REQUEST_PREEMPTIONS: &str = "rocm.request.preemptions";
     pub const SYNC_DURATION: &str = "rocm.sync.duration";
     pub const COLLECTIVE_CALLS: &str = "rocm.collective.calls";
     pub const COLLECTIVE_IO: &str = "rocm.collective.io";

@@ -16,18 +16,20 @@ pub(crate) struct Gpus {
     identify: Identify,
     known: Vec<(Device, Gpu)>,
     resources: Vec<Resource>,
+    /// What replaces or adds to the attributes that `identify` gives.
+    amendment: Attributes,
 }
 
 impl Gpus {
     pub(crate) fn new(identify: Identify) -> Self {
-        Self { identify, known: Vec::new(), resources: Vec::new() }
+        Self { identify, known: Vec::new(), resources: Vec::new(), amendment: Attributes::default() }
     }
 
     pub(crate) fn find(&mut self, device: Device) -> Gpu {
         if let Some((_, gpu)) = self.known.iter().find(|(known, _)| *known == device) {
             return *gpu;
         }
-        let resource = (self.identify)(device);
+        let resource = (self.identify)(device).amended(&self.amendment);
         let same =
             self.resources.iter().position(|known| known.get(attr::HW_ID) == resource.get(attr::HW_ID));
         let gpu = Gpu(same.unwrap_or(self.resources.len()));
@@ -36,6 +38,12 @@ impl Gpus {
         }
         self.known.push((device, gpu));
         gpu
+    }
+
+    /// Sets these attributes on each GPU's resource, in place of an earlier amendment.
+    pub(crate) fn amend(&mut self, amendment: Attributes) {
+        self.resources.iter_mut().for_each(|it| *it = Arc::new(Attributes::clone(it).amended(&amendment)));
+        self.amendment = amendment;
     }
 
     /// The resources, in the order of [`Gpu`].

@@ -46,3 +46,4 @@ pub use crate::gpus::Identify;
 pub use crate::hangs::{Cause, Hang, HangCheck};
 pub use crate::pipeline::{Config, Pipeline};
 pub use crate::spans::Span;
+pub use crate::summaries::StepSpans;

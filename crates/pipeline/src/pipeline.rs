@@ -3,8 +3,8 @@
 use rocm_otel_config::Settings;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{
-    Arguments, Call, CorrelationId, Export, ForEndpoint, Metric, Operation, Outcome, Record, RecordCounts,
-    Resource, SECOND, Snapshot, SpanBatch, Value,
+    Arguments, Attributes, Call, CorrelationId, Export, ForEndpoint, Metric, Operation, Outcome, Record,
+    RecordCounts, Resource, SECOND, Snapshot, SpanBatch, Value,
 };
 
 use crate::clock::{CallInfo, Clock, ClockReading, Offset};
@@ -22,7 +22,7 @@ use crate::scratch::ScratchTracker;
 use crate::size::Size;
 use crate::span_builder::{self, Destination, NestedCalls, WaitLinks};
 use crate::spans::{Placement, Span, Traces};
-use crate::summaries::Owner;
+use crate::summaries::{Owner, StepSpans, Summaries};
 
 /// What a pipeline needs to know of its process, beyond the settings.
 pub struct Config {
@@ -67,7 +67,7 @@ impl Pipeline {
             correlator: Correlator::default(),
             nested: NestedCalls::default(),
             wait_links: WaitLinks::default(),
-            scopes: Scopes::new(settings.span_budget, now.steady),
+            scopes: Scopes::new(Summaries::new(settings, now.steady)),
             counters: CounterJoin::default(),
             scratch: ScratchTracker::default(),
             collectives: Collectives::default(),
@@ -108,6 +108,22 @@ impl Pipeline {
     /// Says that calls are not being traced now, for whatever reason. Call it after [`Pipeline::set_time`].
     pub fn note_pause(&mut self) {
         self.out.metrics.allocations.pause(self.out.clock.now());
+    }
+
+    /// Says which steps have intervals to come, or with `None` that any may. Call it after giving those that have come.
+    pub fn set_running_steps(&mut self, serials: Option<Vec<u32>>) {
+        self.scopes.summaries.steps.set_running(serials);
+    }
+
+    /// The spans of the steps that have finished since the last call.
+    pub fn take_step_spans(&mut self) -> StepSpans {
+        std::mem::take(&mut self.scopes.summaries.steps.spans)
+    }
+
+    /// Sets these attributes on the resources of the process and its GPUs, for all that is taken from now on.
+    pub fn amend_resources(&mut self, attributes: Attributes) {
+        self.process = Attributes::clone(&self.process).amended(&attributes).into();
+        self.out.metrics.gpus.amend(attributes);
     }
 
     /// Takes one record.
@@ -158,6 +174,8 @@ impl Pipeline {
             Record::Links(span, links) => scopes.summaries.link(span, links, out),
             Record::SpanEnded(span) => scopes.summaries.span_ended(span),
             Record::Step(step) => scopes.summaries.step_ended(*step, graphs, out),
+            Record::StepInterval(interval) => scopes.summaries.add_interval(interval, out),
+            Record::RequestLeft(request, time) => scopes.summaries.request_left(&request, time, out),
             Record::Annotation(annotation) => scopes.annotate(annotation, out),
             Record::Popped { thread, id, time } => scopes.pop_range(thread, id, time, out),
             Record::Stopped { key, time } => scopes.started.stop(key, time, out),
@@ -388,9 +406,10 @@ impl Pipeline {
         self.correlator.streams.calls > 0
     }
 
-    /// Whether a call that returned before `time` does.
+    /// Whether a call that returned before `time` does, or a step that the host left before then.
     pub fn is_awaiting_before(&self, time: u64) -> bool {
         self.collectives.holds_launch_before(time)
+            || self.scopes.summaries.steps.is_running_before(time)
             || (self.is_awaiting() && self.correlator.calls.is_awaiting_before(time))
     }
 

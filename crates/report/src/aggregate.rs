@@ -27,6 +27,8 @@ pub struct Aggregator {
     pub kernel_names: HashMap<String, String>,
     /// The process that wrote each set of files, by [`otlp::common_stem`].
     process_by_stem: HashMap<PathBuf, ProcessId>,
+    /// Each process's id, by that id without its rank.
+    by_instance: HashMap<ProcessId, ProcessId>,
 }
 
 /// What a process's own resource and those of its GPUs have in common.
@@ -79,14 +81,14 @@ impl Aggregator {
                 self.gpus.describe(resource);
                 group.spans().for_each(|span| self.record_kernel(&span.attributes));
             }
-            let process = self.process(path, resource);
+            let process = self.process(path, resource, false);
             group.spans().for_each(|span| process.add_span(span, &gpu));
         }
         for group in &line.resource_metrics {
             for metric in group.metrics().filter(|metric| metric.name == metric::KERNEL_LAUNCHES) {
                 metric.points().for_each(|(point, _)| self.record_kernel(&point.attributes));
             }
-            let process = self.process(path, &group.resource.attributes);
+            let process = self.process(path, &group.resource.attributes, true);
             for metric in group.metrics() {
                 process.metrics.add(metric);
                 process.participation.add_metric(metric);
@@ -106,7 +108,8 @@ impl Aggregator {
     /// Records that a process ended after launching this many `kernels`. It may have written no telemetry.
     pub fn record_end(&mut self, id: &ProcessId, service: &str, kernels: u64, is_unwritten: bool) {
         let new = || Process { service: service.to_owned(), ..Process::default() };
-        let process = self.processes.entry(id.clone()).or_insert_with(new);
+        let id = self.identify(id.clone(), false);
+        let process = self.processes.entry(id).or_insert_with(new);
         process.launched = process.launched.max(Some(kernels));
         process.damaged |= is_unwritten;
     }
@@ -118,8 +121,26 @@ impl Aggregator {
         }
     }
 
-    fn process(&mut self, path: &Path, resource: &Attributes) -> &mut Process {
-        let id = ProcessId::of(resource);
+    /// A process may be given its rank while it runs, and remains one process. It is known by the rank in its latest
+    /// metrics, which `is_latest` says that `id` comes from.
+    fn identify(&mut self, id: ProcessId, is_latest: bool) -> ProcessId {
+        if id.instance_id.is_empty() {
+            return id;
+        }
+        let known =
+            self.by_instance.entry(ProcessId { rank: None, ..id.clone() }).or_insert_with(|| id.clone());
+        if *known != id && (is_latest || known.rank.is_none()) {
+            let old = std::mem::replace(known, id.clone());
+            self.process_by_stem.values_mut().filter(|it| **it == old).for_each(|it| *it = id.clone());
+            if let Some(process) = self.processes.remove(&old) {
+                self.processes.insert(id, process);
+            }
+        }
+        known.clone()
+    }
+
+    fn process(&mut self, path: &Path, resource: &Attributes, is_latest: bool) -> &mut Process {
+        let id = self.identify(ProcessId::of(resource), is_latest);
         self.process_by_stem.insert(otlp::common_stem(path), id.clone());
         let process = self.processes.entry(id).or_default();
         // A GPU's service name has a suffix, so it is used only until the process's own is seen.

@@ -36,8 +36,8 @@ class Bridge:
         self.end_context = quick.rocm_otel_end_context
         self.begin_step = quick.rocm_otel_begin_step
         self.begin_step_address = ctypes.cast(self.begin_step, ctypes.c_void_p).value
-        self._end_request = getattr(quick, "rocm_otel_end_request", None)
-        self.set_rank = getattr(quick, "rocm_otel_set_rank", lambda *_: 0)
+        self._end_request = quick.rocm_otel_end_request
+        self.set_rank = quick.rocm_otel_set_rank
         self.end_step = quick.rocm_otel_end_step
         self.push_range = quick.rocm_otel_push_range
         self.pop_range = quick.rocm_otel_pop_range
@@ -48,10 +48,7 @@ class Bridge:
         self.flush.argtypes = (ctypes.c_uint32,)
 
     def end_request(self, packed: bytes) -> None:
-        if self._end_request is None:
-            self.end_context(packed, packed[16:])
-        else:
-            self._end_request(packed, ctypes.c_size_t(len(packed)))
+        self._end_request(packed, ctypes.c_size_t(len(packed)))
 
 
 def _find() -> Bridge | None:
@@ -85,8 +82,8 @@ def set_detail(detail: str) -> None:
 
 def set_rank(rank: int, local_rank: int, world_size: int) -> None:
     """Gives the process the rank that no job launcher's variables do. It applies to all later exports."""
-    if not (0 <= rank < world_size < 1 << 31 and 0 <= local_rank < world_size):
-        raise ValueError(f"the rank ({rank}) and the local rank ({local_rank}) must be below {world_size}")
+    if not (0 <= rank < world_size < 1 << 21 and 0 <= local_rank < world_size):
+        raise ValueError(f"expected 0 <= rank ({rank}, locally {local_rank}) < size ({world_size}) < 2**21")
     if bridge is not None:
         bridge.set_rank(int(rank), int(local_rank), int(world_size))
 

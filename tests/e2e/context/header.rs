@@ -22,7 +22,7 @@ fn results(run: Run) -> Vec<(String, i32)> {
     let result =
         |line: &str| line.split_once(' ').map(|(name, status)| (name.into(), status.parse().unwrap()));
     let results: Vec<_> = stdout.lines().filter_map(result).collect();
-    assert_eq!(results.len(), 15);
+    assert_eq!(results.len(), 17);
     results
 }
 

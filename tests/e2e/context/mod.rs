@@ -5,6 +5,7 @@ mod c_api;
 mod cpp;
 mod header;
 mod roctx;
+mod step_times;
 mod steps;
 mod thread_context;
 mod why_slow;

@@ -17,7 +17,7 @@ use super::streams::Handle;
 use super::teardown::Teardown;
 use super::thread::Thread;
 use super::timing::TimingQueries;
-use super::{Hip, submission};
+use super::{Hip, step_timing, submission};
 use crate::os;
 
 impl Hip {
@@ -60,6 +60,7 @@ impl Hip {
             state.calls.exit_fast::<EXPORTED>(self, state.recorder, function, data, queries)
         })?;
         thread.queries.set(TimingQueries::OUTSIDE);
+        step_timing::call_returns(thread);
         Some(())
     }
 
@@ -77,6 +78,9 @@ impl Hip {
         unsafe {
             if let Some(conflict) = conflict(function, data) {
                 self.flush_lock.enter(conflict);
+            }
+            if function.waits {
+                step_timing::before_wait(thread);
             }
             if function.records_event {
                 self.flush_before_event(thread, function.abi.stream(data, false));
@@ -114,6 +118,7 @@ impl Hip {
                     state.calls.exit(self, (state.recorder, state.thread), function, data, returned)
                 });
                 thread.queries.set(outer.flatten().unwrap_or(TimingQueries::OUTSIDE));
+                step_timing::call_returns(thread);
             }
             conflict(function, data).inspect(|conflict| self.flush_lock.leave(*conflict));
         }

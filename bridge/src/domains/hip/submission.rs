@@ -5,7 +5,8 @@
 //! from the rest, and shows that HIP has accepted a launch. The packets of a timed graph replay or cooperative launch
 //! are passed to [`replays`](super::replays) before the GPU gets them. For that, one more slot is reserved ahead of
 //! HIP's, and is left unpublished until the doorbell. A packet processor takes packets in order, so it stops there,
-//! just as it does at a packet that HIP is still writing.
+//! just as it does at a packet that HIP is still writing. While a step is current, [`step_timing`] sees each
+//! reservation first.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -16,9 +17,10 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use hsa_sys::Queue;
 use rocm_otel_preload::Object;
 
-use super::Hip;
 use super::thread::{Thread, with_thread};
 use super::timing::{Submitted, TimingDecision, TimingQueries};
+use super::{Hip, step_timing};
+use crate::context::steps::STEPS;
 use crate::os::guard::contain;
 
 type AddWriteIndex = unsafe extern "C" fn(queue: *const Queue, count: u64) -> u64;
@@ -125,10 +127,13 @@ unsafe extern "C" fn add_write_index(queue: *const Queue, count: u64) -> u64 {
                 let now = if (*queue).is_cooperative() { Submitted::Cooperative } else { Submitted::Packets };
                 thread.queries.set(TimingQueries { submitted: now.max(queries.submitted), ..queries });
             }
-            if queries.timing.is_observed() && count > 0 {
-                reserve_observed(thread, queue, count)
-            } else {
-                ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count)
+            let reserve = || match queries.timing.is_observed() && count > 0 {
+                true => reserve_observed(thread, queue, count),
+                false => ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count),
+            };
+            match STEPS.current() {
+                Some(_) if count > 0 => step_timing::mark_and_reserve(thread, queue, reserve),
+                _ => reserve(),
             }
         }
     })
@@ -215,6 +220,6 @@ fn release(thread: &Thread, Reservation { queue, first, count, is_held, queries 
     });
     if is_held {
         // SAFETY: the slot is ours, and free, since HIP has waited for the one after it.
-        unsafe { queue.publish_no_op(first - 1) };
+        unsafe { queue.publish_barrier(first - 1, None) };
     }
 }

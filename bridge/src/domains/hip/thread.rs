@@ -8,6 +8,7 @@ use super::Hip;
 use super::calls::Calls;
 use super::packets::KernelFingerprint;
 use super::replays::HandlerTags;
+use super::step_timing::CallMarkers;
 use super::submission::Submission;
 use super::timing::{KernelNames, TimingQueries};
 use crate::os::per_thread::{Key, Slot};
@@ -35,6 +36,7 @@ pub struct Thread {
     /// The kernel that a timed launch is about to submit, for a `WorkSource`. None for a launch of several kernels.
     pub expected_kernel: Cell<Option<KernelFingerprint>>,
     pub submission: Submission,
+    pub markers: CallMarkers,
     pub handler_tags: HandlerTags,
 }
 
@@ -48,6 +50,7 @@ thread_local! {
             class: Cell::new(hip_sys::Class::Other),
             expected_kernel: Cell::new(None),
             submission: Submission::new(),
+            markers: CallMarkers::new(),
             handler_tags: HandlerTags::new(),
         }
     };
@@ -62,6 +65,11 @@ pub fn with_thread<T>(body: impl FnOnce(&Thread) -> T) -> T {
 /// Runs `body`, whose HIP calls are the bridge's own and are not traced.
 pub fn suppressed<T>(body: impl FnOnce() -> T) -> T {
     with_thread(|thread| thread.suppressed(body))
+}
+
+/// Whether this thread is inside [`suppressed`].
+pub fn is_reentrant() -> bool {
+    with_thread(Thread::is_reentrant)
 }
 
 /// The HIP call that a thread is in. The HSA calls that HIP makes are attributed to it.

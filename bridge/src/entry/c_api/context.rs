@@ -8,17 +8,15 @@ use std::ffi::{c_char, c_int, c_void};
 use libc::{EINVAL, ENOENT, ENOSPC};
 use rocm_otel_config::TraceParent;
 use rocm_otel_config::tracestate::{self, Sampling};
-use rocm_otel_model::{Context, Record, Repair, SpanRef};
+use rocm_otel_model::{Context, Repair, SpanRef};
 
 use super::{Outcome, status};
 use crate::context::abi::{RawContext, Versioned};
 use crate::context::providers::Provider;
-use crate::context::steps::STEPS;
 use crate::context::{ThreadRecord, context, misuse, providers};
 use crate::os::bytes;
 use crate::recorder;
-use crate::recorder::{ranges, with_thread};
-use crate::state::Bridge;
+use crate::recorder::{ranges, steps, with_thread};
 
 const MAX_LINKS: usize = 128;
 
@@ -85,9 +83,7 @@ unsafe extern "C" fn rocm_otel_push_traceparent(traceparent: *const c_char, stat
 extern "C" fn rocm_otel_end_context(trace_id: Option<&[u8; 16]>, span_id: Option<&[u8; 8]>) -> c_int {
     status(|| {
         let span = SpanRef::new(*trace_id.ok_or(EINVAL)?, *span_id.ok_or(EINVAL)?).ok_or(EINVAL)?;
-        if Bridge::recording().is_some() && !STEPS.defer_end(span) {
-            recorder::send(Record::SpanEnded(span));
-        }
+        steps::end_span(span);
         Ok(())
     })
 }

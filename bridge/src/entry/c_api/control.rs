@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
+use crate::context::rank::Rank;
 use crate::os;
 use crate::os::guard::contain;
 use crate::state::{Bridge, Job};
@@ -21,6 +22,12 @@ unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
         crate::control::set_detail(detail);
         0
     })
+}
+
+/// Gives the process a rank, for all that is exported from the worker's next tick on.
+#[unsafe(no_mangle)]
+extern "C" fn rocm_otel_set_rank(rank: u32, local_rank: u32, world_size: u32) -> c_int {
+    Rank::new(rank, local_rank, world_size).map(Rank::set).map_or(libc::EINVAL, |()| 0)
 }
 
 /// Exports all that has been recorded, with the GPU work that ends in time.

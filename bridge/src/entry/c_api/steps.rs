@@ -1,70 +1,103 @@
-//! The functions that begin and end a step.
+//! The functions that begin and end a step, and that end a request that steps have served.
 
-use std::ffi::c_int;
-use std::mem::offset_of;
+use std::ffi::{c_char, c_int};
 
 use libc::{EINVAL, ENOENT};
-use rocm_otel_model::{Export, Repair, Request, Step};
+use rocm_otel_model::{Repair, Request, Step};
 
 use super::status;
 use crate::context::abi::{RawRequest, RawStep, Versioned, read_prefix};
 use crate::context::misuse;
+use crate::domains::hip::Hip;
 use crate::os::bytes;
 use crate::os::fork::is_forked;
 use crate::recorder::{ranges, steps, with_thread};
 
 const MAX_REQUESTS: usize = 1_024;
+/// Up to this many, further requests still keep their share of the step from the others.
+const MAX_WEIGHED: usize = 65_536;
 /// Requests in further phases count as having none.
 const MAX_PHASES: usize = 16;
-/// Keeps the sum of the weights finite.
-const MAX_WEIGHT: f64 = 1e18;
+
+/// The phases of a step's requests. Most requests have the same pointer as the one before.
+#[derive(Default)]
+struct Phases<'a> {
+    names: Vec<&'a [u8]>,
+    last: Option<(*const c_char, u8)>,
+}
+
+impl Phases<'_> {
+    /// # Safety
+    /// `phase` must be null, or a C string that outlasts `self`.
+    unsafe fn index(&mut self, phase: *const c_char) -> Option<u8> {
+        if let Some((_, index)) = self.last.filter(|(last, _)| *last == phase) {
+            return Some(index);
+        }
+        // SAFETY: guaranteed by the caller.
+        let name = unsafe { bytes(phase) }.filter(|name| !name.is_empty())?;
+        let index = self.names.iter().position(|known| *known == name).unwrap_or(self.names.len());
+        if index == MAX_PHASES {
+            misuse::count(Repair::RequestOverflow, 1);
+            return None;
+        } else if index == self.names.len() {
+            self.names.push(name);
+        }
+        Some(self.last.insert((phase, index as u8)).1)
+    }
+}
+
+/// The step with its requests. Without explicit counts of tokens, the weights of its requests are taken for them.
+///
+/// # Safety
+/// The pointers in `raw` must be valid for what the header declares.
+unsafe fn read_step(raw: &RawStep) -> Option<Step> {
+    let is_readable = !raw.requests.is_null() && raw.request_size >= RawRequest::FIRST_SIZE;
+    (is_readable || raw.request_count == 0).then_some(())?;
+    let (mut phases, mut weights, mut omitted_weight) = (Phases::default(), [0.0; MAX_PHASES], 0.0);
+    let mut requests = Vec::with_capacity(raw.request_count.min(MAX_REQUESTS));
+    for index in 0..raw.request_count.min(MAX_WEIGHED) {
+        // SAFETY: guaranteed by the caller.
+        let request = unsafe {
+            let given = read_prefix(raw.requests.byte_add(index * raw.request_size), raw.request_size);
+            Request { phase: phases.index(given.phase), ..given.request()? }
+        };
+        if let Some(weight) = request.phase.and_then(|phase| weights.get_mut(usize::from(phase))) {
+            *weight += request.weight;
+        }
+        match index < MAX_REQUESTS {
+            true => requests.push(request),
+            false => omitted_weight += request.weight,
+        }
+    }
+    misuse::count(Repair::RequestOverflow, raw.request_count - requests.len());
+    let weight_of = |phase: &str| {
+        let found = phases.names.iter().zip(weights).find(|(name, _)| **name == phase.as_bytes());
+        found.map_or(0, |(_, weight)| weight.round() as u64)
+    };
+    Some(Step {
+        // SAFETY: guaranteed by the caller.
+        name: ranges::text(unsafe { bytes(raw.name) }.unwrap_or_default(), "step"),
+        number: raw.number,
+        enclosing: with_thread(|thread| thread.contexts.span()).map(|context| context.span),
+        requests,
+        omitted_weight,
+        tokens: if raw.tokens == [0; 2] { Step::TOKEN_PHASES.map(weight_of) } else { raw.tokens },
+        phases: phases.names.iter().map(|phase| ranges::text(phase, "")).collect(),
+        ..Step::default()
+    })
+}
 
 /// # Safety
 /// `raw` must be null, or valid for what the header declares, as must the pointers in it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
-    // SAFETY: guaranteed by the caller.
-    status(|| unsafe {
-        let raw = RawStep::read(raw)?;
-        if raw.request_count > 0
-            && (raw.requests.is_null() || raw.request_size < offset_of!(RawRequest, randomness))
-        {
-            return Err(EINVAL);
-        }
-        let mut phases: Vec<&[u8]> = Vec::new();
-        let requests = (0..raw.request_count.min(MAX_REQUESTS)).map(|index| {
-            let request = read_prefix(raw.requests.byte_add(index * raw.request_size), raw.request_size);
-            let phase = bytes(request.phase).filter(|phase| !phase.is_empty()).and_then(|phase| {
-                if !phases.contains(&phase) && phases.len() < MAX_PHASES {
-                    phases.push(phase);
-                }
-                let index = phases.iter().position(|known| *known == phase);
-                if index.is_none() {
-                    misuse::count(Repair::RequestOverflow, 1);
-                }
-                index.map(|index| index as u8)
-            });
-            let weight = Some(if request.weight == 0.0 { 1.0 } else { request.weight.min(MAX_WEIGHT) })
-                .filter(|_| request.weight >= 0.0)?;
-            Some(Request { context: request.context()?, phase, weight })
-        });
-        let requests = requests.collect::<Option<Vec<_>>>().ok_or(EINVAL)?;
-        if raw.request_count > requests.len() {
-            misuse::count(Repair::RequestOverflow, raw.request_count - requests.len());
-        }
+    status(|| {
+        // SAFETY: guaranteed by the caller.
+        let step = unsafe { read_step(&RawStep::read(raw)?) }.ok_or(EINVAL)?;
         // A forked child can't use HIP, and another thread may have held the steps' lock at the fork.
         if !is_forked() {
-            steps::begin(Box::new(Step {
-                serial: 0,
-                name: ranges::text(bytes(raw.name).unwrap_or_default(), "step"),
-                number: raw.number,
-                start: 0,
-                end: 0,
-                export: Export::No,
-                enclosing: with_thread(|thread| thread.contexts.span()).map(|context| context.span),
-                requests,
-                phases: phases.into_iter().map(|phase| ranges::text(phase, "")).collect(),
-            }));
+            steps::begin(Box::new(step));
+            Hip::get().inspect(|hip| hip.close_left_steps());
         }
         Ok(())
     })
@@ -74,9 +107,22 @@ unsafe extern "C" fn rocm_otel_begin_step(raw: *const RawStep) -> c_int {
 extern "C" fn rocm_otel_end_step() -> c_int {
     status(|| {
         if is_forked() || steps::end() {
+            Hip::get().inspect(|hip| hip.close_left_steps());
             return Ok(());
         }
         misuse::count(Repair::Unbalanced, 1);
         Err(ENOENT)
+    })
+}
+
+/// # Safety
+/// `raw` must be null, or point at `size` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocm_otel_end_request(raw: *const RawRequest, size: usize) -> c_int {
+    status(|| {
+        (!raw.is_null() && size >= RawRequest::FIRST_SIZE).then_some(()).ok_or(EINVAL)?;
+        // SAFETY: guaranteed by the caller.
+        steps::end_request(unsafe { read_prefix(raw, size) }.request().ok_or(EINVAL)?);
+        Ok(())
     })
 }

@@ -83,8 +83,12 @@ pub enum Record {
     Links(SpanRef, Vec<SpanRef>),
     /// One of the application's spans has ended.
     SpanEnded(SpanRef),
-    /// A step has ended.
+    /// The host has left a step.
     Step(Box<Step>),
+    /// The GPU has finished a stretch of a step's work.
+    StepInterval(StepInterval),
+    /// A request has left the server, at a time. The end of its span follows its last step.
+    RequestLeft(Box<Request>, u64),
     /// A range has begun, or a mark has been made.
     Annotation(Annotation),
     /// A pushed range has ended.
@@ -163,9 +167,10 @@ impl Domain {
 }
 
 /// The decision to export.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Export {
     /// It only feeds metrics.
+    #[default]
     No,
     /// Everything is exported.
     Forced,

@@ -97,8 +97,8 @@ pub struct Usage {
     pub last_end: u64,
 }
 
-/// A step that has ended.
-#[derive(Clone, Debug)]
+/// A step that the host has left. Its GPU work may still be running.
+#[derive(Clone, Debug, Default)]
 pub struct Step {
     /// As in [`Scope::Step`].
     pub serial: u32,
@@ -108,16 +108,44 @@ pub struct Step {
     pub number: u64,
     /// When it began.
     pub start: u64,
-    /// When it ended.
+    /// When the host left it.
     pub end: u64,
     /// Whether it becomes a span whatever else happens.
     pub export: Export,
+    /// Whether it becomes a span if its GPU work turns out to be slow.
+    pub may_be_outlier: bool,
+    /// Whether it was still open when a signal or an `exec` was about to end the process.
+    pub is_interrupted: bool,
     /// The application's span in which it began.
     pub enclosing: Option<SpanRef>,
     /// The requests that it served.
     pub requests: Vec<Request>,
+    /// The sum of the weights of those that there was no room for.
+    pub omitted_weight: f64,
     /// The names of their phases.
     pub phases: Vec<String>,
+    /// The tokens that were scheduled in each of [`Step::TOKEN_PHASES`].
+    pub tokens: [u64; 2],
+}
+
+impl Step {
+    /// The phase that lengthens other requests' steps.
+    pub const PREFILL: &str = "prefill";
+    /// The phases whose weights are tokens.
+    pub const TOKEN_PHASES: [&str; 2] = [Self::PREFILL, "decode"];
+}
+
+/// A stretch of a step's work in one hardware queue, between two timestamps that the GPU has taken.
+#[derive(Clone, Copy, Debug)]
+pub struct StepInterval {
+    /// As in [`Scope::Step`].
+    pub serial: u32,
+    /// A number for the queue.
+    pub queue: u32,
+    /// Its start and end, unless they could not be taken.
+    pub times: Option<(u64, u64)>,
+    /// For at most this much of it, the queue may have been empty or have run other work.
+    pub uncertain: u64,
 }
 
 /// A request's part in a step.
@@ -129,6 +157,19 @@ pub struct Request {
     pub phase: Option<u8>,
     /// Its part of the step, against the others' weights. It is positive and finite.
     pub weight: f64,
+    /// When the server received it, in wall time, if this process is to export its wait in the queue.
+    pub arrival: Option<NonZeroU64>,
+    /// How often the server has put it back in the queue so far.
+    pub preemptions: u32,
+    /// Whether nobody exports its span, so that the process that knows its arrival has to.
+    pub is_root: bool,
+}
+
+impl Request {
+    /// One of which nothing more is known.
+    pub fn new(context: Context) -> Self {
+        Self { context, phase: None, weight: 1.0, arrival: None, preemptions: 0, is_root: false }
+    }
 }
 
 /// The start of a range that is exported, or a mark.

@@ -8,6 +8,7 @@ mod kernel_series;
 mod kernels;
 mod memory;
 mod series;
+mod steps;
 
 use rocm_otel_config::{ExemplarFilter, Settings, Signal};
 use rocm_otel_kernel_name::{KernelName, Namer};
@@ -25,6 +26,8 @@ use self::histogram::{Durations, Sample};
 use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
 use self::series::Series;
+use self::steps::StepMetrics;
+pub(crate) use self::steps::{PhaseTotals, QUEUE};
 use crate::clock::seconds;
 use crate::gpus::{Gpu, Gpus};
 use crate::reader::Reader;
@@ -56,7 +59,7 @@ pub(crate) struct Metrics {
     queue_delay: Series<(), Durations>,
     copy_duration: Series<Option<Direction>, Durations>,
     sync_duration: Series<Symbol, Durations>,
-    step_duration: Series<Symbol, Durations>,
+    steps: StepMetrics,
     pub(crate) kernels: Kernels,
     pub(crate) allocations: Allocations,
     /// The sum of `rocm.kernel.launches`.
@@ -98,9 +101,7 @@ impl Metrics {
             queue_delay: Series::new(usize::MAX, durations(), |_, ()| {}),
             copy_duration: Series::new(limit, durations(), direction),
             sync_duration: Series::new(limit, durations(), function),
-            step_duration: Series::new(limit, durations(), |point, name| {
-                point.set(attr::STEP_NAME, name.as_str())
-            }),
+            steps: StepMetrics::new(limit, aggregation),
             kernels: Kernels::new(settings),
             allocations: Allocations::default(),
             launched: 0,
@@ -230,10 +231,6 @@ impl Metrics {
         self.sync_duration.entry((&self.gpus, self.since), None, function).record(sample);
     }
 
-    pub(crate) fn stepped(&mut self, name: Symbol, sample: Sample) {
-        self.step_duration.entry((&self.gpus, self.since), None, name).record(sample);
-    }
-
     pub(crate) fn allocated(&mut self, Allocation { address, bytes, memory, device, time }: Allocation) {
         let gpu = (memory != Memory::Host).then(|| self.gpus.find(device));
         self.allocations.allocated(address, bytes, (gpu, memory), time);
@@ -292,8 +289,6 @@ impl Metrics {
             .then(|| Point::new(Attributes::default(), Number::Float(seconds(self.gaps.total()))));
         #[rustfmt::skip]
         let others = [
-            Metric::new(metric::STEP_DURATION, "s", "How long a step took; exact",
-                Histogram(self.step_duration.points(gpus, spread))),
             Metric::new(metric::PAUSED_TIME, "s", "Time for which another profiler had the calls, and nothing was counted",
                 Counter(paused.into_iter().collect())),
             Metric::new(metric::REPAIRS, "{record}", "Records that could not be used as they came",
@@ -303,6 +298,7 @@ impl Metrics {
         of_calls
             .into_iter()
             .filter(|_| !is_withheld)
+            .chain(self.steps.collect(gpus, reader))
             .chain(others)
             .chain(self.counters.collect(gpus))
             .collect()

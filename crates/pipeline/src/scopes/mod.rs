@@ -44,8 +44,8 @@ pub(crate) struct Scopes {
 }
 
 impl Scopes {
-    pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        Self { summaries: Summaries::new(span_budget, now), ..Self::default() }
+    pub(crate) fn new(summaries: Summaries) -> Self {
+        Self { summaries, ..Self::default() }
     }
 
     pub(crate) fn scope_of(&self, thread: u32) -> Scope {
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn the_parent_is_the_innermost_range_of_the_current_scope_or_else_its_span() {
-        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        let (mut scopes, mut out) = (Scopes::default(), output());
         let mut parent_in = |request, push: Option<usize>| {
             scopes.switch(1, Scope::Span(context(request)), NOW, Usage::default(), &out);
             push.into_iter().for_each(|it| scopes.annotate(annotation(it, AnnotationKind::Push), &mut out));
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_stop_may_come_a_tick_before_its_start_and_a_range_without_one_is_unfinished() {
-        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        let (mut scopes, mut out) = (Scopes::default(), output());
         scopes.started.stop(1, NOW, &mut out);
         scopes.started.end_tick(&mut out);
         (1..=2).for_each(|it| scopes.annotate(annotation(it, AnnotationKind::Start(it as u64)), &mut out));

@@ -13,4 +13,4 @@ pub(crate) use place::{Parent, Place, Placement};
 pub(crate) use ranking::Ranking;
 pub use span::Span;
 pub(crate) use span::{Body, CallBody, OperationBody};
-pub(crate) use traces::Traces;
+pub(crate) use traces::{LIMIT as TRACE_LIMIT, Traces};

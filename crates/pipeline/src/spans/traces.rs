@@ -19,7 +19,7 @@ use crate::ids::Ids;
 use crate::size::Size;
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
-const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
+pub(crate) const LIMIT: Size = Size { spans: 5_000, bytes: 3_000_000 };
 /// Calls leave one part in this many of the limit free, for roots, summaries and wrong estimates.
 const HEADROOM_PART: u32 = 25;
 /// However many ranks share a parent, each may put this part of the limit under it.

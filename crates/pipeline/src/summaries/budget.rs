@@ -4,14 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rocm_otel_model::{Outcome, SECOND, SpanType};
+use rocm_otel_model::{Outcome, SECOND, SpanData, SpanType};
 
 use crate::clock::seconds;
 use crate::output::Output;
 use crate::spans::{Span, SpanBuffer};
 
-/// Summaries a second, however small the span budget is.
-const MIN_RATE: u32 = 50;
 /// Unused budget accumulates for this many seconds.
 const BURST_SECONDS: f64 = 20.0;
 const MAX_CANDIDATES: usize = 4_096;
@@ -28,16 +26,28 @@ impl Drop for HeldStep {
     }
 }
 
+/// Spans that are exported together or not at all, and the steps that they link to.
+#[derive(Default)]
 pub(crate) struct Candidate {
-    pub(crate) summary: Span,
+    pub(crate) spans: Vec<Span>,
     pub(crate) steps: Vec<Rc<HeldStep>>,
 }
 
 impl Candidate {
-    /// Returns how many spans that made.
-    fn export(self, spans: &mut SpanBuffer) -> usize {
+    fn export(self, spans: &mut SpanBuffer) {
         let steps = self.steps.iter().filter_map(|step| step.span.take());
-        steps.chain([self.summary]).map(|span| spans.push(None, span)).count()
+        steps.chain(self.spans).for_each(|span| spans.push(None, span));
+    }
+
+    /// One that is only a slow step ranks first.
+    fn duration(&self) -> u64 {
+        let (starts, ends) =
+            (self.spans.iter().map(|span| span.start), self.spans.iter().map(|span| span.end));
+        ends.max().zip(starts.min()).map_or(u64::MAX, |(end, start)| end - start)
+    }
+
+    fn summaries(&self) -> u64 {
+        self.spans.iter().filter(|span| span.span_type() == SpanType::Summary).count() as u64
     }
 }
 
@@ -53,8 +63,9 @@ pub(crate) struct SummaryBudget {
 }
 
 impl SummaryBudget {
-    pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        let rate = f64::from((span_budget / 2).max(MIN_RATE));
+    /// One that takes `rate` candidates a second.
+    pub(crate) fn new(rate: u32, now: u64) -> Self {
+        let rate = f64::from(rate);
         Self { rate, balance: rate * BURST_SECONDS, refilled: now, next_choice: now, ..Self::default() }
     }
 
@@ -66,23 +77,23 @@ impl SummaryBudget {
     /// A summary that `is_exempt` from the budget is exported at once.
     pub(crate) fn offer(&mut self, candidate: Candidate, is_exempt: bool, spans: &mut SpanBuffer) {
         if is_exempt {
-            candidate.export(spans);
-            return;
+            return candidate.export(spans);
         }
         self.candidates.push(candidate);
         if self.candidates.len() == MAX_CANDIDATES {
             self.rank();
-            self.skipped_summaries += self.candidates.drain(MAX_CANDIDATES / 2..).count() as u64;
+            self.skipped_summaries +=
+                self.candidates.drain(MAX_CANDIDATES / 2..).map(|it| it.summaries()).sum::<u64>();
         }
     }
 
-    /// Counts a summary that there is no room to keep or to export.
-    pub(crate) fn skip(&mut self) {
-        self.skipped_summaries += 1;
+    /// Counts summaries that there is no room to export.
+    pub(crate) fn skip(&mut self, candidate: &Candidate) {
+        self.skipped_summaries += candidate.summaries();
     }
 
     fn rank(&mut self) {
-        self.candidates.sort_by_key(|Candidate { summary, .. }| Reverse(summary.end - summary.start));
+        self.candidates.sort_by_cached_key(|candidate| Reverse(candidate.duration()));
     }
 
     /// Exports what fits. Once the budget runs low, candidates are gathered for a second first, unless `flushing`.
@@ -96,9 +107,10 @@ impl SummaryBudget {
             self.rank();
             for candidate in self.candidates.drain(..) {
                 if self.balance >= 1.0 {
-                    self.balance -= candidate.export(spans) as f64;
+                    self.balance -= 1.0;
+                    candidate.export(spans);
                 } else {
-                    self.skipped_summaries += 1;
+                    self.skipped_summaries += candidate.summaries();
                 }
             }
         }

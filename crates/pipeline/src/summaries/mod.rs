@@ -2,15 +2,22 @@
 
 mod breakdown;
 mod budget;
+mod contention;
+mod occupancy;
+mod phase;
 mod requests;
 mod steps;
 mod workload;
 
-use rocm_otel_model::{Attributes, Export, Repair, SECOND, Scope, SpanRef, SpanType, Step, Work, oldest};
+use rocm_otel_config::Settings;
+use rocm_otel_model::{
+    Attributes, Export, Repair, Request, SECOND, Scope, SpanRef, SpanType, Step, StepInterval, Work, oldest,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::budget::{Candidate, SummaryBudget};
 use self::requests::Requests;
+pub use self::steps::StepSpans;
 use self::steps::Steps;
 use self::workload::{IDLE, MAX_WAIT, Workload};
 use crate::correlate::Execution;
@@ -21,6 +28,8 @@ use crate::spans::{Body, Parent};
 
 /// For this long after an owner's first work, what its trace has no room for is folded. Later work goes to a new trace.
 const FOLD_PERIOD: u64 = 60 * SECOND;
+/// Summaries a second, however small the span budget is.
+const MIN_RATE: u32 = 50;
 /// This many take about 40 MiB.
 const MAX_OPEN: usize = 65_536;
 const MAX_LINKED: usize = 16_384;
@@ -83,12 +92,35 @@ pub(crate) struct Summaries {
     interrupted: FxHashSet<SpanRef>,
     pub(crate) steps: Steps,
     requests: Requests,
+    /// For the summaries of application spans, and for steps that are slow on the GPU.
     budget: SummaryBudget,
+    /// For the requests that steps serve. Their summaries are all that they have, so it is larger.
+    served_budget: SummaryBudget,
 }
 
 impl Summaries {
-    pub(crate) fn new(span_budget: u32, now: u64) -> Self {
-        Self { budget: SummaryBudget::new(span_budget, now), ..Self::default() }
+    pub(crate) fn new(settings: &Settings, now: u64) -> Self {
+        let rate = (settings.span_budget / 2).max(MIN_RATE);
+        Self {
+            steps: Steps::new(u64::try_from(settings.slow_threshold.as_nanos()).unwrap_or(u64::MAX)),
+            budget: SummaryBudget::new(rate, now),
+            served_budget: SummaryBudget::new(rate.saturating_mul(4), now),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn request_left(&mut self, request: &Request, time: u64, out: &Output) {
+        self.requests.left(request, out.clock.offset_at(time).unix(time), out.clock.now(), &self.interrupted);
+    }
+
+    pub(crate) fn add_interval(&mut self, mut interval: StepInterval, out: &mut Output) {
+        if interval.times.take_if(|(start, end)| !out.clock.is_plausible(*start, *end)).is_some() {
+            out.metrics.repaired(Repair::ImpossibleTime, 1);
+        }
+        if !self.steps.has_finished(interval.serial) {
+            let open = self.open_for(Owner::Step(interval.serial), Scope::Step(interval.serial), out);
+            open.work.occupancy.get_or_insert_default().add_interval(interval);
+        }
     }
 
     pub(crate) fn span_ended(&mut self, span: SpanRef) {
@@ -171,7 +203,10 @@ impl Summaries {
             work.cover((start, end));
         }
         // A step's GPU time is divided among its requests whether or not the step is exported.
-        if is_exported || (weight == 1 && matches!(owner, Owner::Step(_))) {
+        if matches!(owner, Owner::Step(_)) {
+            work.occupancy.get_or_insert_default().add_operation(execution.kernel.is_some(), (start, end));
+        }
+        if is_exported || matches!(owner, Owner::Step(_)) {
             work.breakdown.add(execution.kernel, execution.queued_since, (start, end));
         }
     }
@@ -193,7 +228,11 @@ impl Summaries {
         let (span, finished) = self.steps.finish(step, (work, exported), graphs, out);
         let mut span = Some(span);
         span.take_if(|_| exported).into_iter().for_each(|span| out.spans.push(None, span));
-        let unknown = self.requests.add_step(step, &finished, &self.budget.hold(span));
+        let held = self.budget.hold(span);
+        let unknown = self.requests.add_step(step, &finished, &held);
+        if finished.is_outlier {
+            self.budget.offer(Candidate { spans: Vec::new(), steps: vec![held] }, false, &mut out.spans);
+        }
         out.metrics.repaired(Repair::RequestOverflow, unknown);
     }
 
@@ -209,12 +248,13 @@ impl Summaries {
     pub(crate) fn close(&mut self, flushing: bool, all: bool, graphs: &Graphs, out: &mut Output) {
         let now = out.clock.now();
         self.export_evicted(graphs, out);
-        let is_ready = |step: &Step, tick: u64| {
+        let is_ready = |step: &Step, tick: u64, is_running: bool| {
             let awaited = self.open.get(&Owner::Step(step.serial)).is_some_and(|open| open.work.awaited > 0);
+            let is_done = !(awaited || is_running) || now.saturating_sub(step.end) >= MAX_WAIT;
             // Other threads' records of it may come a tick later.
-            flushing || (tick < out.clock.tick && (!awaited || now.saturating_sub(step.end) >= MAX_WAIT))
+            flushing || (tick < out.clock.tick && is_done)
         };
-        for step in self.steps.take(is_ready) {
+        for step in self.steps.take(now, is_ready) {
             self.finish_step(&step, graphs, out);
         }
         for _ in 0..=usize::from(flushing) {
@@ -250,7 +290,8 @@ impl Summaries {
         for (_, open) in over.filter(|(owner, _)| matches!(owner, Owner::Span(_))).collect::<Vec<_>>() {
             self.export(*open, graphs, out);
         }
-        self.requests.close(all, &mut self.budget, out);
+        self.requests.close(all, &mut self.served_budget, out);
+        self.served_budget.choose(flushing, out);
         self.budget.choose(flushing, out);
         self.links.retain(|span, (_, given)| {
             now.saturating_sub(*given) < IDLE || self.open.contains_key(&Owner::Span(*span))
@@ -265,9 +306,7 @@ impl Summaries {
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
         out.metrics.repaired(Repair::SummaryOverflow, work.has_overflowed().into());
         let bytes = 2 * SPAN_BYTES + links.len() as u32 * LINK_BYTES;
-        if !out.traces.spend_on_summary(parent.span.trace_id, bytes, now) {
-            return self.budget.skip();
-        }
+        let has_room = out.traces.spend_on_summary(parent.span.trace_id, bytes, now);
         let (mut attributes, whole) = (Attributes::default(), work.is_whole());
         // The application's span may have gone on after the last call that was seen.
         work.describe(&mut attributes, end - start, graphs, out.metrics.gaps.overlap((start, now)));
@@ -275,7 +314,11 @@ impl Summaries {
         let times = out.clock.offset_at(start).times((start, end));
         let mut summary = parent.place(export).span(out.traces.ids.span(), times, body);
         summary.links = links.into_iter().map(SpanRef::link).collect();
-        self.budget.offer(Candidate { summary, steps: Vec::new() }, whole, &mut out.spans);
+        let candidate = Candidate { spans: vec![summary], steps: Vec::new() };
+        match has_room {
+            true => self.budget.offer(candidate, whole, &mut out.spans),
+            false => self.budget.skip(&candidate),
+        }
     }
 }
 
@@ -286,6 +329,10 @@ mod tests {
     use super::*;
     use crate::testing::*;
 
+    fn summaries() -> Summaries {
+        Summaries::new(&Settings { span_budget: 100, ..Settings::read(|_| None).0 }, NOW)
+    }
+
     fn add_call(summaries: &mut Summaries, request: usize, export: Export, out: &Output) {
         let work = &mut summaries.open(Scope::Span(context(request)), out).unwrap().work;
         work.add_usage(&mut Usage::default(), Usage { calls: 1, ..Usage::default() });
@@ -294,7 +341,7 @@ mod tests {
 
     #[test]
     fn of_more_summaries_than_the_budget_takes_the_longest_are_exported_and_the_rest_counted() {
-        let (mut summaries, mut out, all) = (Summaries::new(100, NOW), output(), 40_960);
+        let (mut summaries, mut out, all) = (summaries(), output(), 40_960);
         (1..=all).for_each(|request| add_call(&mut summaries, request, Export::No, &out));
         summaries.close(true, true, &Graphs::default(), &mut out);
         assert!(
@@ -305,7 +352,7 @@ mod tests {
 
     #[test]
     fn too_many_intervals_in_all_are_added_up_and_each_summary_stays_exact() {
-        let (mut summaries, mut out, requests, each) = (Summaries::new(100, NOW), output(), 300, 4_000);
+        let (mut summaries, mut out, requests, each) = (summaries(), output(), 300, 4_000);
         assert!(requests * each as usize >= 10 * MAX_INTERVALS);
         let (graphs, mut execution) = (Graphs::default(), execution(1, &mut out));
         execution.kernel = None;
@@ -329,7 +376,7 @@ mod tests {
 
     #[test]
     fn open_summaries_past_the_limit_are_evicted_and_counted() {
-        let (mut summaries, mut out, all) = (Summaries::new(100, NOW), output(), 10 * MAX_OPEN);
+        let (mut summaries, mut out, all) = (summaries(), output(), 10 * MAX_OPEN);
         for request in 1..=all {
             add_call(&mut summaries, request, Export::No, &out);
             summaries.export_evicted(&Graphs::default(), &mut out);
@@ -345,21 +392,11 @@ mod tests {
 
     #[test]
     fn steps_past_the_limit_stop_waiting_for_their_work_and_are_counted() {
-        let (mut summaries, mut out, graphs) = (Summaries::new(100, NOW), output(), Graphs::default());
+        let (mut summaries, mut out, graphs) = (summaries(), output(), Graphs::default());
         let all = 10 * steps::MAX_PENDING;
         for serial in 1..=all as u32 {
             summaries.open(Scope::Step(serial), &out).unwrap().work.awaited = 1;
-            let step = Step {
-                serial,
-                name: "batch".to_owned(),
-                number: 0,
-                start: NOW,
-                end: NOW,
-                export: Export::Forced,
-                enclosing: None,
-                requests: Vec::new(),
-                phases: Vec::new(),
-            };
+            let step = Step { serial, start: NOW, end: NOW, export: Export::Forced, ..Step::default() };
             summaries.step_ended(step, &graphs, &mut out);
         }
         let is_partial = |span: &_| attribute(span, "rocm.summary.partial").is_some();

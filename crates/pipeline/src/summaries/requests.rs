@@ -1,101 +1,150 @@
 //! Requests that steps serve. Each gets one summary for each phase, however many steps that took.
 
-use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::num::NonZeroU64;
 use std::rc::Rc;
 
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Context, Export, SpanRef, SpanType, Step};
+use rocm_otel_model::{Attributes, Context, Export, SECOND, SpanRef, SpanType, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Candidate, HeldStep, SummaryBudget};
+use super::contention::Contention;
+use super::phase::Phase;
 use super::steps::FinishedStep;
 use super::workload::{IDLE, MAX_WAIT};
-use crate::clock::seconds;
+use crate::metrics::QUEUE;
 use crate::output::Output;
 use crate::size::SPAN_BYTES;
-use crate::spans::{Body, Parent};
+use crate::spans::{Body, Parent, Span};
 
+/// Requests that are not sampled only feed the metrics, and may take half of the room.
 const MAX_REQUESTS: usize = 32_768;
 const MAX_PHASES: usize = 8;
 /// The phase that takes those past the limit.
 const OTHER_PHASES: &str = "other";
-const SLOWEST: usize = 3;
+/// How long a request may be without steps, as after a preemption, in a server that reports when requests leave.
+const MAX_PAUSE: u64 = 600 * SECOND;
 
-#[derive(Default)]
-struct Phase {
-    name: Option<String>,
-    extent: (u64, u64),
-    steps: i64,
-    step_time: u64,
-    gpu_time: f64,
-    estimated: bool,
-    is_incomplete: bool,
-    slowest: Vec<(u64, SpanRef, Rc<HeldStep>)>,
-}
+/// A request's part in one step.
+type Part = rocm_otel_model::Request;
 
 struct Request {
     context: Context,
+    is_root: bool,
+    /// When it reached the server and when it left, in wall time.
+    arrival: Option<NonZeroU64>,
+    departure: Option<u64>,
     phases: Vec<Phase>,
-    /// How many of its steps have ended and still wait for their GPU work.
+    /// The index of its latest step's phase, and [`Contention::total`] after that step.
+    latest: Option<(usize, f64)>,
+    /// The preemptions that its phases have counted, and those that it had as it left.
+    preemptions: u32,
+    last_preemptions: u32,
+    /// How many of its steps the host has left, and still wait for their GPU work.
     pending: u32,
     /// Whether everything is being exported.
     forced: bool,
     ended: bool,
     touched: u64,
-    /// Whether earlier steps of it may be missing.
+    /// Whether earlier steps of it may be missing, and whether it has had summaries already.
     is_partial: bool,
+    is_resumed: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Requests {
     requests: FxHashMap<SpanRef, Request>,
+    contention: Contention,
     /// Until then, a request that seems new may be one that did not fit earlier.
     overflowed_until: u64,
+    has_seen_a_departure: bool,
 }
 
 impl Requests {
-    /// Notes a step that has just ended.
+    /// Finds or adds a request, if there is room.
+    fn entry(&mut self, part: &Part, now: u64, interrupted: &FxHashSet<SpanRef>) -> Option<&mut Request> {
+        let Part { context, is_root, arrival, .. } = *part;
+        let has_room = self.requests.len() < if context.sampled { MAX_REQUESTS } else { MAX_REQUESTS / 2 };
+        let request = match self.requests.entry(context.span) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) if has_room => new.insert(Request {
+                context,
+                is_root,
+                arrival: None,
+                departure: None,
+                phases: Vec::new(),
+                latest: None,
+                preemptions: 0,
+                last_preemptions: 0,
+                pending: 0,
+                forced: false,
+                ended: false,
+                touched: now,
+                is_partial: now < self.overflowed_until,
+                is_resumed: interrupted.contains(&context.span),
+            }),
+            Entry::Vacant(_) => {
+                self.overflowed_until = if context.sampled { now + IDLE } else { self.overflowed_until };
+                return None;
+            }
+        };
+        request.context.sampled |= context.sampled;
+        (request.arrival, request.touched) = (request.arrival.or(arrival), now);
+        Some(request)
+    }
+
+    /// Notes a step that the host has just left.
     pub(crate) fn expect(&mut self, step: &Step, now: u64, interrupted: &FxHashSet<SpanRef>) {
-        for context in step.requests.iter().map(|request| request.context).filter(|context| context.sampled) {
-            if self.requests.len() < MAX_REQUESTS || self.requests.contains_key(&context.span) {
-                let new = || Request {
-                    context,
-                    phases: Vec::new(),
-                    pending: 0,
-                    forced: false,
-                    ended: false,
-                    touched: now,
-                    is_partial: now < self.overflowed_until || interrupted.contains(&context.span),
-                };
-                let request = self.requests.entry(context.span).or_insert_with(new);
-                (request.pending, request.touched) = (request.pending + 1, now);
-                request.forced = step.export == Export::Forced;
-            } else {
-                self.overflowed_until = now + IDLE;
+        for part in &step.requests {
+            if let Some(request) = self.entry(part, now, interrupted) {
+                (request.pending, request.forced) = (request.pending + 1, step.export == Export::Forced);
             }
         }
     }
 
-    /// Divides a step's time among its requests. Returns how many sampled ones there was no room for.
+    /// Notes that a request left the server at `departure`, in wall time. It may have had no step.
+    pub(crate) fn left(&mut self, part: &Part, departure: u64, now: u64, interrupted: &FxHashSet<SpanRef>) {
+        self.has_seen_a_departure = true;
+        if let Some(request) = self.entry(part, now, interrupted) {
+            (request.departure, request.last_preemptions) = (Some(departure), part.preemptions);
+        }
+    }
+
+    /// Divides a step's time among its requests. Returns how many there was no room for.
     pub(crate) fn add_step(&mut self, step: &Step, finished: &FinishedStep, held: &Rc<HeldStep>) -> u64 {
-        let whole: f64 = step.requests.iter().map(|request| request.weight).sum();
-        let mut unknown = 0;
-        for part in step.requests.iter().filter(|part| part.context.sampled) {
+        let whole = step.requests.iter().fold(step.omitted_weight, |sum, part| sum + part.weight);
+        let before = self.contention.total;
+        let prefills = self.contention.add_step(step, finished.gpu_time.unwrap_or(0.0));
+        let (after, mut unknown) = (self.contention.total, 0);
+        for part in &step.requests {
             let Some(request) = self.requests.get_mut(&part.context.span) else {
                 unknown += 1;
                 continue;
             };
             request.pending = request.pending.saturating_sub(1);
+            let contention = match (request.count_preemptions(part.preemptions), request.latest) {
+                // It shares its span with an earlier request of this step.
+                (_, Some((_, counted))) if counted > before => 0.0,
+                // Between its steps it has waited for prefills, unless it was back in the queue.
+                (false, Some((_, counted))) => before - counted + prefills.of_others(part.context.span),
+                _ => prefills.of_others(part.context.span),
+            };
             let name = part.phase.and_then(|phase| step.phases.get(usize::from(phase)));
-            if let Some(phase) = request.phase(name, finished.times) {
+            let index = request.phase(name, finished.times);
+            request.latest = Some((index, after));
+            if let Some(phase) = request.phases.get_mut(index) {
                 phase.add(finished, held, part.weight / whole);
+                phase.totals.contention_time += contention;
             }
         }
         unknown
     }
 
     pub(crate) fn end(&mut self, span: SpanRef) {
-        self.requests.entry(span).and_modify(|request| request.ended = true);
+        if let Some(request) = self.requests.get_mut(&span) {
+            request.ended = true;
+        }
     }
 
     pub(crate) fn unended(&self) -> impl Iterator<Item = SpanRef> {
@@ -109,74 +158,79 @@ impl Requests {
     /// Makes the summaries of the requests that are over, or of `all`.
     pub(crate) fn close(&mut self, all: bool, budget: &mut SummaryBudget, out: &mut Output) {
         let now = out.clock.now();
-        let over = |request: &mut Request| {
+        let is_over = |request: &mut Request| {
             // Nothing is heard of a request while a step is serving it.
-            let slowest = request.phases.iter().filter_map(|phase| Some(phase.slowest.first()?.0)).max();
+            let slowest = request.phases.iter().map(Phase::longest_step).max();
             let idle = now.saturating_sub(request.touched + 2 * slowest.unwrap_or(0));
-            all || idle >= MAX_WAIT || (request.pending == 0 && (request.ended || idle >= IDLE))
-        };
-        for (span, request) in self.requests.extract_if(|_, request| over(request)) {
-            let place = Parent::of(&request.context, 0).place(if request.forced {
-                Export::Forced
-            } else {
-                Export::No
-            });
-            for phase in request.phases {
-                let body = phase.body(request.is_partial || request.pending > 0);
-                let mut summary = place.span(out.traces.ids.span(), phase.extent, body);
-                summary.links = phase.slowest.iter().map(|(_, step, _)| step.link()).collect();
-                let steps = phase.slowest.into_iter().map(|(.., held)| held).collect();
-                match out.traces.spend_on_summary(span.trace_id, 2 * SPAN_BYTES, now) {
-                    true => budget.offer(Candidate { summary, steps }, request.forced, &mut out.spans),
-                    false => budget.skip(),
-                }
+            let will_depart = self.has_seen_a_departure || request.arrival.is_some();
+            match request.pending {
+                0 => request.ended || idle >= if will_depart { MAX_PAUSE } else { IDLE },
+                _ => idle >= 2 * MAX_WAIT,
             }
+        };
+        for (_, request) in self.requests.extract_if(|_, request| all || is_over(request)) {
+            request.finish(budget, out);
         }
     }
 }
 
 impl Request {
-    fn phase(&mut self, name: Option<&String>, extent: (u64, u64)) -> Option<&mut Phase> {
+    /// The index of the phase with this name, which begins with `extent` if it is new.
+    fn phase(&mut self, name: Option<&String>, extent: (u64, u64)) -> usize {
         let known = self.phases.iter().position(|phase| phase.name.as_ref() == name);
         if known.is_none() && self.phases.len() <= MAX_PHASES {
             let name =
                 if self.phases.len() < MAX_PHASES { name.cloned() } else { Some(OTHER_PHASES.to_owned()) };
-            self.phases.push(Phase { name, extent, ..Phase::default() });
+            self.phases.push(Phase::new(name, extent));
         }
-        let last = self.phases.len() - 1;
-        self.phases.get_mut(known.unwrap_or(last))
-    }
-}
-
-impl Phase {
-    fn add(&mut self, step: &FinishedStep, held: &Rc<HeldStep>, share: f64) {
-        let (start, end) = step.times;
-        self.extent = (self.extent.0.min(start), self.extent.1.max(end));
-        self.steps += 1;
-        self.step_time += end - start;
-        self.gpu_time += step.gpu_time.unwrap_or(0.0) * share;
-        self.is_incomplete |= step.gpu_time.is_none();
-        self.estimated |= step.estimated;
-        if self.slowest.get(SLOWEST - 1).is_none_or(|(least, ..)| *least < end - start) {
-            self.slowest.push((end - start, step.span, Rc::clone(held)));
-            self.slowest.sort_by_key(|(duration, ..)| Reverse(*duration));
-            self.slowest.truncate(SLOWEST);
-        }
+        known.unwrap_or(self.phases.len() - 1)
     }
 
-    fn body(&self, is_partial: bool) -> Body {
-        let mut attributes = Attributes::default()
-            .with(attr::SUMMARY_STEPS, self.steps)
-            .with(attr::SUMMARY_STEP_TIME, seconds(self.step_time));
-        if self.is_incomplete {
-            attributes.set(attr::SUMMARY_INCOMPLETE, true);
-        } else {
-            attributes.set(attr::SUMMARY_GPU_TIME, self.gpu_time);
-            attributes.set(attr::SUMMARY_ESTIMATED, self.estimated);
+    /// Adds any new preemptions to the phase that they interrupted. Returns whether there were some.
+    fn count_preemptions(&mut self, total: u32) -> bool {
+        let new = total.saturating_sub(self.preemptions);
+        let Some(phase) = self.latest.and_then(|(index, _)| self.phases.get_mut(index)) else { return false };
+        phase.totals.preemptions += new;
+        self.preemptions += new;
+        new > 0
+    }
+
+    /// Counts it in the metrics, and offers its spans if it is sampled.
+    fn finish(mut self, budget: &mut SummaryBudget, out: &mut Output) {
+        self.count_preemptions(self.last_preemptions);
+        let (trace_id, now) = (self.context.span.trace_id, out.clock.now());
+        let place = Parent::of(&self.context, 0).place(if self.forced { Export::Forced } else { Export::No });
+        let is_partial = self.is_partial || self.is_resumed || self.pending > 0;
+        let mut candidate = Candidate::default();
+        let departure = self.departure.unwrap_or(out.clock.now_unix());
+        let start = self.phases.iter().map(|phase| phase.extent.0).min().unwrap_or(departure);
+        let end = self.phases.iter().map(|phase| phase.extent.1).max().unwrap_or(departure);
+        if let Some(arrival) = self.arrival.filter(|_| !self.is_resumed).map(|it| it.get().min(start)) {
+            out.metrics.served(Some(QUEUE), out.metrics.sample((arrival, start), 1, None), None);
+            let body = Body::described(
+                SpanType::Summary,
+                "gpu queue",
+                Attributes::default().with(attr::STEP_PHASE, QUEUE),
+            );
+            candidate.spans.push(place.span(out.traces.ids.span(), (arrival, start), body));
+            if self.is_root {
+                let body = Body::described(SpanType::Activity, "gpu request", Attributes::default());
+                candidate.spans.push(Span::root(self.context.span, (arrival, end), Vec::new(), body));
+            }
         }
-        attributes.set_some(attr::SUMMARY_PARTIAL, is_partial.then_some(true));
-        attributes.set_some(attr::STEP_PHASE, self.name.as_deref());
-        let name = format!("gpu {}", self.name.as_deref().unwrap_or("steps"));
-        Body::described(SpanType::Summary, name, attributes)
+        for phase in &self.phases {
+            let duration = out.metrics.sample(phase.extent, 1, None);
+            out.metrics.served(phase.name.as_deref(), duration, Some(&phase.totals));
+            let (links, steps): (_, Vec<_>) = phase.slowest().unzip();
+            let summary = place.span(out.traces.ids.span(), phase.extent, phase.body(is_partial));
+            candidate.spans.push(Span { links, ..summary });
+            candidate.steps.extend(steps);
+        }
+        if self.context.sampled && !candidate.spans.is_empty() {
+            match candidate.spans.iter().all(|_| out.traces.spend_on_summary(trace_id, 2 * SPAN_BYTES, now)) {
+                true => budget.offer(candidate, self.forced, &mut out.spans),
+                false => budget.skip(&candidate),
+            }
+        }
     }
 }

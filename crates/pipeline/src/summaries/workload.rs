@@ -4,6 +4,7 @@ use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, Call, GraphId, SECOND, Usage};
 
 use super::breakdown::Breakdown;
+use super::occupancy::Occupancy;
 use crate::clock::seconds;
 use crate::graphs::{Graphs, Pin};
 
@@ -30,10 +31,14 @@ pub(crate) struct Workload {
     pub(crate) unweighted: u64,
     pub(crate) weights: u64,
     pub(crate) breakdown: Breakdown,
+    /// For a step.
+    pub(super) occupancy: Option<Box<Occupancy>>,
+    /// Whether it is a step that the GPU has not finished.
+    pub(super) is_running: bool,
     pub(crate) touched: u64,
     /// Whether it, an earlier part of it, or one of its graphs was evicted before all its work was known.
     pub(crate) was_evicted: bool,
-    /// Whether it continues one that was exported when the process seemed to end.
+    /// Whether it is, or continues, one that was exported when the process seemed to end.
     pub(crate) is_resumed: bool,
 }
 
@@ -80,6 +85,10 @@ impl Workload {
         }
     }
 
+    pub(super) fn calls(&self) -> u64 {
+        self.usage.calls
+    }
+
     pub(crate) fn has_calls(&self) -> bool {
         self.usage.calls > 0
     }
@@ -96,7 +105,7 @@ impl Workload {
 
     /// Whether its figures may be too low.
     pub(crate) fn is_partial(&self) -> bool {
-        self.has_overflowed() || self.is_resumed || (self.awaited > 0 && self.is_whole())
+        self.has_overflowed() || self.is_resumed || self.is_running || (self.awaited > 0 && self.is_whole())
     }
 
     /// Notes a kernel or a copy that was timed.
@@ -111,7 +120,7 @@ impl Workload {
         self.kernels(graphs) + self.usage.copies
     }
 
-    fn kernels(&self, graphs: &Graphs) -> u64 {
+    pub(super) fn kernels(&self, graphs: &Graphs) -> u64 {
         self.usage.kernels
             + self.replays.iter().map(|(graph, replays, _)| graphs.kernels(*graph) * replays).sum::<u64>()
     }

@@ -60,9 +60,9 @@ impl Thread {
             start: rig.now - 1_000,
             end: rig.now,
             export: Export::Forced,
-            enclosing: None,
             requests,
             phases: vec![name.to_owned()],
+            ..Step::default()
         })));
     }
 
@@ -144,9 +144,8 @@ fn links_past_the_limit_are_counted() {
 #[test]
 fn a_request_that_steps_had_no_room_for_is_counted_and_then_partial() {
     let (mut rig, mut thread) = (Rig::new(&[]), Thread::default());
-    let batch = |first: u64| {
-        (first..first + 1_000).map(|it| Request { context: request(it), phase: Some(0), weight: 1.0 })
-    };
+    let batch =
+        |first: u64| (first..first + 1_000).map(|it| Request { phase: Some(0), ..Request::new(request(it)) });
     for (serial, first) in (1..).zip((0..330_000).step_by(1_000)) {
         thread.end_step(&rig, serial, "decode", batch(first).collect());
     }
@@ -163,7 +162,7 @@ fn a_request_that_steps_had_no_room_for_is_counted_and_then_partial() {
 fn names_and_phases_past_their_limits_share_one_and_no_step_is_lost() {
     let (mut rig, mut thread) = (Rig::new(&[]), Thread::default());
     for serial in 1..=3_000 {
-        let served = Request { context: request(0), phase: Some(0), weight: 1.0 };
+        let served = Request { phase: Some(0), ..Request::new(request(0)) };
         thread.end_step(&rig, serial, &format!("phase {serial}"), vec![served]);
     }
     thread.tick(&mut rig, TICK);
@@ -274,12 +273,7 @@ fn requests_that_go_on_after_the_process_seemed_to_end_get_partial_summaries() {
     let mut work = |serial, direct, served| {
         thread.switch(&rig, Scope::Span(request(direct)));
         thread.launch(&mut rig, Export::No);
-        thread.end_step(
-            &rig,
-            serial,
-            "decode",
-            vec![Request { context: request(served), phase: None, weight: 1.0 }],
-        );
+        thread.end_step(&rig, serial, "decode", vec![Request::new(request(served))]);
         thread.tick(&mut rig, TICK);
         rig.spans.clear();
         assert_eq!(repairs(&rig.finish()), 0);

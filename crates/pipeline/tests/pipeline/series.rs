@@ -129,8 +129,7 @@ fn steps_of_a_thousand_names_are_all_measured() {
     let mut rig = Rig::new(&[]);
     for serial in 1..=1_000 {
         let (name, start, end) = (format!("step{serial}"), rig.now, rig.now + 1_000);
-        let (number, export, requests, phases) = (serial.into(), Export::No, Vec::new(), Vec::new());
-        let step = Step { serial, name, number, start, end, export, enclosing: None, requests, phases };
+        let step = Step { serial, name, number: serial.into(), start, end, ..Step::default() };
         rig.tick(SECOND / 10, [Record::Step(Box::new(step))]);
     }
     let metrics = rig.finish().metrics;

@@ -2,7 +2,7 @@
 
 use rocm_otel_model::{
     Arguments, Call, Context, Export, GraphId, Record, Request, SECOND, Scope, SpanData, SpanRef, SpanType,
-    Step, Symbol, Usage,
+    Step, StepInterval, Symbol, Usage,
 };
 
 use crate::rig::{Rig, kernel, number};
@@ -13,19 +13,8 @@ fn request() -> Context {
 
 /// An unsampled step that ends now, and has served [`request`].
 fn step(rig: &Rig, serial: u32, start: u64) -> Record {
-    let requests = vec![Request { context: request(), phase: None, weight: 1.0 }];
-    let (name, number) = ("batch".to_owned(), serial.into());
-    Record::Step(Box::new(Step {
-        serial,
-        name,
-        number,
-        start,
-        end: rig.now,
-        export: Export::No,
-        enclosing: None,
-        requests,
-        phases: Vec::new(),
-    }))
+    let (name, requests) = ("batch".to_owned(), vec![Request::new(request())]);
+    Record::Step(Box::new(Step { serial, name, start, end: rig.now, requests, ..Step::default() }))
 }
 
 fn switch(rig: &Rig, scope: Scope, usage: Usage) -> Record {
@@ -112,4 +101,74 @@ fn the_gaps_between_a_replays_kernels_are_time_in_the_queue() {
         ["kernel", "queue", "idle"].map(|part| (time(part) * 1e9).round() as u64),
         [40_000, 59_700, 300]
     );
+}
+
+fn numbered(number: u64) -> Request {
+    let span = SpanRef::new(u128::from(number).to_be_bytes(), [7; 8]).unwrap();
+    Request::new(Context { span, ..request() })
+}
+
+/// A step of 5 ms on the GPU that ends now, with the requests that it prefills and those that it decodes.
+fn batch(rig: &Rig, serial: u32, prefills: &[Request], decodes: &[Request]) -> [Record; 2] {
+    let (start, end) = (rig.now - SECOND / 200, rig.now);
+    let in_phase = |phase| move |request: &Request| Request { phase: Some(phase), ..*request };
+    let requests = prefills.iter().map(in_phase(0)).chain(decodes.iter().map(in_phase(1))).collect();
+    let phases = Step::TOKEN_PHASES.map(str::to_owned).to_vec();
+    [
+        Record::Step(Box::new(Step { serial, start, end, requests, phases, ..Step::default() })),
+        Record::StepInterval(StepInterval { serial, queue: 0, times: Some((start, end)), uncertain: 0 }),
+    ]
+}
+
+#[test]
+fn at_200_requests_a_second_each_keeps_both_summaries_and_the_steps_that_they_link_to() {
+    let (mut rig, count) = (Rig::new(&[]), 200 * 120);
+    for number in 1..=count {
+        let (prefill, decode) = ([numbered(number + 1)], [numbered(number)]);
+        let ended = Record::SpanEnded(decode[0].context.span);
+        rig.tick(SECOND / 200, batch(&rig, number as u32, &prefill, &decode).into_iter().chain([ended]));
+    }
+    rig.finish();
+    let (summaries, spans) = (rig.of_type(SpanType::Summary), rig.by_id());
+    assert_eq!(summaries.len() as u64, 2 * count);
+    for summary in summaries {
+        assert!(matches!(summary.head().links, [link] if spans.contains_key(&(link.trace_id, link.span_id))));
+    }
+}
+
+#[test]
+fn requests_that_share_a_span_count_a_step_once_and_add_their_shares() {
+    let mut rig = Rig::new(&[]);
+    rig.tick(SECOND, batch(&rig, 1, &[numbered(1), numbered(1), numbered(1), numbered(2)], &[]));
+    rig.finish();
+    let first = rig.of_type(SpanType::Summary).into_iter().find(|it| it.head().trace_id.0[15] == 1).unwrap();
+    let microseconds = |key| (number(first, &format!("rocm.summary.{key}")).unwrap() * 1e6).round();
+    assert_eq!(["step_time", "gpu_time", "contention_time"].map(microseconds), [5_000.0, 3_750.0, 1_250.0]);
+}
+
+#[test]
+fn a_request_that_is_preempted_for_minutes_has_one_root_and_one_summary() {
+    let mut rig = Rig::new(&[]);
+    let request = Request { arrival: rig.offset.try_into().ok(), is_root: true, ..numbered(1) };
+    rig.tick(SECOND, batch(&rig, 1, &[], &[request]));
+    (0..300).for_each(|_| rig.tick(SECOND, []));
+    rig.tick(SECOND, batch(&rig, 2, &[numbered(2)], &[]));
+    rig.tick(SECOND, batch(&rig, 3, &[], &[Request { preemptions: 1, ..request }]));
+    rig.finish();
+    let decodes = rig.spans.iter().filter(|span| number(span, "rocm.summary.steps") == Some(2.0));
+    let figures = decodes
+        .map(|it| ["preemptions", "contention_time"].map(|key| number(it, &format!("rocm.summary.{key}"))));
+    assert_eq!(Vec::from_iter(figures), [[Some(1.0), Some(0.0)]]);
+    assert_eq!(rig.of_type(SpanType::Activity).len(), 1);
+}
+
+#[test]
+fn a_step_that_a_failed_exec_has_ended_is_partial() {
+    let mut rig = Rig::new(&[]);
+    let step = Step { serial: 1, export: Export::Forced, is_interrupted: true, ..Step::default() };
+    rig.tick(0, [Record::Step(Box::new(step))]);
+    rig.finish();
+    let mut is_partial = false;
+    rig.of_type(SpanType::Step)[0].attributes(&mut |key, _| is_partial |= key == "rocm.summary.partial");
+    assert!(is_partial);
 }

@@ -62,11 +62,17 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     if spills && queue.running.is_none() && !scratch::is_ready(processor, queue, memory, packet[3] as u32) {
         return false;
     }
+    // A real GPU goes on to a packet that is waiting at once, however late this thread is woken.
+    let due_ns = (index < queue.published && !spills).then_some(queue.free_since_ns + NS_PER_TICK);
+    let is_free_barrier = kind == BARRIER_AND && packet[1..6] == [0; 5];
     let times = match kind {
-        DISPATCH => run_kernel(processor, queue, &packet, memory),
-        _ => may_pass(kind, &packet, value).then(clock::now_ns).map(|now| (now, now)),
+        DISPATCH => run_kernel(processor, queue, &packet, memory, due_ns),
+        _ => may_pass(kind, &packet, value)
+            .then(|| due_ns.filter(|_| is_free_barrier).unwrap_or_else(clock::now_ns))
+            .map(|now| (now, now)),
     };
     let Some((begin_ns, end_ns)) = times else { return false };
+    queue.free_since_ns = end_ns;
     if spills {
         scratch::after_dispatch(processor, queue, memory);
     }
@@ -80,14 +86,29 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     true
 }
 
+/// The index of the first packet that is not published.
+fn published(queue: &Queue) -> u64 {
+    let (read, write) = (queue.read.load(Relaxed), queue.write.load(Acquire));
+    let end = write.min(read + queue.ring_bytes / PACKET_BYTES);
+    // SAFETY: the slot is in the ring, and the runtime publishes a packet by storing its header.
+    let header =
+        |index: u64| unsafe { AtomicU16::from_ptr(queue.packet_at(index * PACKET_BYTES)) }.load(Acquire);
+    (queue.published.max(read)..end).find(|index| header(*index) as u8 == INVALID).unwrap_or(end)
+}
+
 /// Starts or continues the kernel at the head of the queue. Once it is over, its begin and end.
 fn run_kernel(
     processor: &mut Processor,
     queue: &mut Queue,
     packet: &[u64; 8],
     memory: &Memory,
+    due_ns: Option<u64>,
 ) -> Option<(u64, u64)> {
-    let (mut now, grid_x) = (clock::now_ns(), (packet[1] >> 32) as u32);
+    let grid_x = (packet[1] >> 32) as u32;
+    let duration_ns = processor.timing.duration_ns(grid_x);
+    // It is read before the clock, so these packets were published by then.
+    let published = (duration_ns > SHORT_KERNEL_NS).then(|| published(queue));
+    let mut now = clock::now_ns();
     let gpu_id = queue.node.gpu_id();
     let kernel = queue.running.get_or_insert_with(|| {
         // SAFETY: the packet is valid until it retires, as `Queue::new` demands, and the hold ends before.
@@ -96,7 +117,8 @@ fn run_kernel(
             processor.events.fault(gpu_id);
         }
         let kind = if matches!(hold, Some(Hold::Peers(_))) { "collective" } else { "kernel" };
-        Kernel { kind, begin_ns: now, working_since_ns: now, hold }
+        let begin_ns = due_ns.filter(|_| hold.is_none()).map_or(now, |due_ns| due_ns.min(now));
+        Kernel { kind, begin_ns, working_since_ns: begin_ns, hold }
     });
     let Kernel { kind, begin_ns, .. } = *kernel;
     if let Some(hold) = &mut kernel.hold {
@@ -106,11 +128,11 @@ fn run_kernel(
         };
         (kernel.hold, kernel.working_since_ns) = (None, released_ns);
     }
-    let duration_ns = processor.timing.duration_ns(grid_x);
     let end_ns = kernel.working_since_ns + duration_ns;
     queue.activity.kernels.book(begin_ns, end_ns, now);
     while now < end_ns {
-        if duration_ns > SHORT_KERNEL_NS {
+        if let Some(published) = published {
+            queue.published = published;
             return None;
         }
         now = clock::now_ns();

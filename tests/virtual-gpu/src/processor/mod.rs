@@ -37,6 +37,10 @@ pub struct Queue {
     read: &'static AtomicU64,
     write: &'static AtomicU64,
     running: Option<aql::Kernel>,
+    /// The packets before this index were published while an earlier kernel was running.
+    published: u64,
+    /// When the last packet ended.
+    free_since_ns: u64,
     stop: Option<scratch::Stop>,
 }
 
@@ -65,6 +69,8 @@ impl Queue {
             read: counter(args.read_pointer_address),
             write: counter(args.write_pointer_address),
             running: None,
+            published: 0,
+            free_since_ns: 0,
             stop: None,
         }
     }

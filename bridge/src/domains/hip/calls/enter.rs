@@ -11,6 +11,7 @@ use crate::channel::{Counter, pack};
 use crate::domains::hip::functions::FunctionInfo;
 use crate::domains::hip::packets::KernelFingerprint;
 use crate::domains::hip::replays::GraphLock;
+use crate::domains::hip::step_timing::LARGE_COPY;
 use crate::domains::hip::streams::Handle;
 use crate::domains::hip::timing::{TimingDecision, TimingQueries};
 use crate::domains::hip::work_cache::CacheEntry;
@@ -26,6 +27,7 @@ pub(super) struct Entering<'a> {
     function: &'a FunctionInfo,
     /// What HIP passed to the enter function of this call of `function`.
     data: *const c_void,
+    is_in_step: bool,
     thread_sampler: &'a mut ThreadSampler,
 }
 
@@ -116,7 +118,9 @@ impl Calls {
         if !function.trivial && recorder.has_owner() {
             recorder.producer.usage().enter();
         }
-        let mut call = Entering { hip, frame, function, data, thread_sampler: &mut recorder.thread_sampler };
+        let is_in_step = recorder.step().is_some();
+        let mut call =
+            Entering { hip, frame, function, data, is_in_step, thread_sampler: &mut recorder.thread_sampler };
         let mut watched_stream = None;
         if function.may_hang && self.frames.is_empty() && detail != Detail::Off {
             let stream = call.handle().and_then(|handle| self.stream(hip, handle, false));
@@ -199,7 +203,8 @@ impl Calls {
             _ => return TimingDecision::NoOwnWork,
         };
         call.frame.entry = bytes.map(|bytes| self.cache.function(function.id, bytes));
-        call.set_weight(self.cache.get(call.frame.entry));
+        let is_step_copy = bytes >= Some(LARGE_COPY) && class == Class::Copy && call.is_in_step;
+        call.set_weight(self.cache.get(call.frame.entry).filter(|_| !is_step_copy));
         if call.frame.weight > 0 && class != Class::Synchronize {
             TimingDecision::Time
         } else {

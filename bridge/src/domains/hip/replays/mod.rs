@@ -21,9 +21,9 @@ use rocm_otel_preload::Object;
 pub use self::copies::GraphCopies;
 pub use self::handlers::{GraphLock, HandlerTags};
 pub use self::observer::{Observed, Observer};
-use self::timer::Timer;
+pub use self::timer::Timer;
 use super::timing::TimingDecision;
-use super::{Hip, submission};
+use super::{Hip, step_timing, submission};
 
 /// The longest that a replay is assumed to stay in flight.
 const IN_FLIGHT_FOR: u64 = 60 * SECOND;
@@ -52,10 +52,16 @@ impl Replays {
             unsafe {
                 handlers::intercept(hip);
                 submission::intercept(hip)?;
+                step_timing::intercept(hip);
             }
             Rocr::of(hip).map(Timer::new)
         });
         Self { timer, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn timer(&self) -> Option<&Timer> {
+        self.timer.as_ref()
     }
 
     /// Stops reading the packets of a HIP that writes them in a way that has not been tested.

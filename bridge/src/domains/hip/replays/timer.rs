@@ -1,7 +1,7 @@
-//! The completion signals that time a replay's kernels, from the pool to the record.
+//! The completion signals that time a replay's kernels, from the pool to the record. Steps' markers use the pool too.
 
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 use std::time::Duration;
 
 use hsa_sys::{Agent, Rocr, Signal};
@@ -48,6 +48,7 @@ struct WorkerState {
 
 pub struct Timer {
     pub rocr: Rocr,
+    frequency: OnceLock<Option<NonZeroU64>>,
     pool: Mutex<Pool>,
     worker: Mutex<WorkerState>,
 }
@@ -55,13 +56,13 @@ pub struct Timer {
 impl Timer {
     pub fn new(rocr: Rocr) -> Self {
         let pool = Pool { free: Vec::with_capacity(MAX_FREE_SIGNALS), ..Pool::default() };
-        Self { rocr, pool: Mutex::new(pool), worker: Mutex::default() }
+        Self { rocr, frequency: OnceLock::new(), pool: Mutex::new(pool), worker: Mutex::default() }
     }
 
     /// A signal for a packet, unless there are too many.
     ///
     /// # Safety
-    /// Only from inside a HIP call.
+    /// ROCr must be running, as it is inside a HIP call.
     pub unsafe fn take_signal(&self) -> Option<Signal> {
         let mut pool = lock(&self.pool);
         if let Some(signal) = pool.free.pop() {
@@ -75,6 +76,38 @@ impl Timer {
             lock(&self.pool).created -= 1;
         }
         signal
+    }
+
+    /// Takes back a signal that went into no packet.
+    pub fn return_signal(&self, signal: Signal) {
+        let mut pool = lock(&self.pool);
+        if !pool.is_closed {
+            pool.free.push(signal);
+        }
+    }
+
+    /// When the packet that completed `signal` began and ended.
+    ///
+    /// # Safety
+    /// The signal must exist, and the timer must stay open.
+    pub unsafe fn times(&self, agent: Agent, signal: Signal) -> Option<[u64; 2]> {
+        // SAFETY: the timer is closed before ROCr ends.
+        unsafe {
+            let frequency = (*self.frequency.get_or_init(|| self.rocr.tick_frequency()))?;
+            Some(self.rocr.dispatch_ticks(agent, signal)?.map(|ticks| nanoseconds(ticks, frequency)))
+        }
+    }
+
+    /// Runs `body` on the worker unless the timer is closed, and keeps it open meanwhile. The signals that `body` adds
+    /// to the list go back to the pool, and must be in no packet.
+    pub fn while_open(&self, body: impl FnOnce(&mut Vec<Signal>)) {
+        let (_worker, mut freed) = (lock(&self.worker), Vec::new());
+        if !lock(&self.pool).is_closed {
+            body(&mut freed);
+            // SAFETY: they are the timer's signals, and in no packet.
+            freed.iter().for_each(|signal| unsafe { signal.reset() });
+            self.free(freed);
+        }
     }
 
     /// Takes the dispatches of a replay whose launch is returning.
@@ -97,13 +130,11 @@ impl Timer {
             .map(|mut pool| std::mem::take(&mut pool.submitted))?;
         running.extend(submitted);
         running.first()?;
-        // SAFETY: the timer is closed, under the lock that is held here, before ROCr ends.
-        let frequency = unsafe { self.rocr.tick_frequency() }?;
         let (producer, passed) =
             (producer.get_or_insert_with(|| Producer::new(channel)), completed_indices(running));
         let mut freed = Vec::new();
         running.retain(|&TimedDispatch { signal, queue, index, record, .. }| {
-            // SAFETY: as above, and the signal is the timer's until it is freed below.
+            // SAFETY: the timer is closed under the lock that is held here, and the signal is its own until it is freed.
             unsafe {
                 let is_complete = signal.is_complete();
                 // A packet that the GPU read before it had its signal never completes that, and has no times.
@@ -111,8 +142,8 @@ impl Timer {
                     return true;
                 }
                 if let Some((operation, agent)) = record {
-                    let ticks = is_complete.then(|| self.rocr.dispatch_ticks(agent, signal)).flatten();
-                    let [start, end] = ticks.unwrap_or_default().map(|ticks| nanoseconds(ticks, frequency));
+                    let [start, end] =
+                        is_complete.then(|| self.times(agent, signal)).flatten().unwrap_or_default();
                     producer.send(Record::Operation(Operation { start, end, ..operation }));
                 }
                 signal.reset();

@@ -1,0 +1,162 @@
+//! Measures when each step's work starts and ends on the GPU, at a cost that does not depend on its kernels.
+//!
+//! A *marker* is a barrier packet with a completion signal, on which the GPU stamps the time. One goes into a hardware
+//! queue before a step's first kernel there, and another after its last. The time between them is an *interval*. An
+//! interval is also closed before the host waits for the GPU, and before anything else enters its queue, such as an
+//! event's barrier.
+//!
+//! Markers are submitted below HIP, so they can't disturb a capture, the last error or the null stream's ordering.
+
+mod intervals;
+mod queues;
+
+use std::cell::Cell;
+
+use hip_sys::Class;
+use hsa_sys::Queue;
+use rocm_otel_model::StepInterval;
+
+use self::intervals::{Progress, Work};
+pub use self::queues::intercept;
+use self::queues::{KnownQueue, known_queues};
+use super::thread::{Thread, suppressed};
+use super::timing::TimingDecision;
+use super::{Hip, submission};
+use crate::context::steps::STEPS;
+use crate::os::guard::{contain, lock};
+
+/// A copy engine is not behind any queue's markers, so a step's copies of this many bytes or more are always timed.
+pub const LARGE_COPY: u64 = 256 << 10;
+
+/// What a thread remembers of its current call.
+pub struct CallMarkers {
+    /// The call and the queue whose further packets change nothing.
+    settled: Cell<(u64, *const Queue)>,
+    /// The queue whose interval is to be closed as the call returns.
+    closes: Cell<Option<&'static KnownQueue>>,
+}
+
+impl CallMarkers {
+    pub const fn new() -> Self {
+        Self { settled: Cell::new((0, std::ptr::null())), closes: Cell::new(None) }
+    }
+}
+
+/// What the worker learns in a tick.
+pub struct Collected {
+    pub intervals: Vec<StepInterval>,
+    /// The steps that have more intervals to come. None if that is not known at this moment.
+    pub running: Option<Vec<u32>>,
+}
+
+impl Default for Collected {
+    fn default() -> Self {
+        Self { intervals: Vec::new(), running: Some(Vec::new()) }
+    }
+}
+
+/// Submits the markers that belong before HIP's next packets, and then calls `reserve`, which returns their first
+/// index.
+///
+/// # Safety
+/// HIP must be about to reserve slots in `queue` on this thread.
+#[inline(never)]
+pub unsafe fn mark_and_reserve(thread: &Thread, queue: *const Queue, reserve: impl FnOnce() -> u64) -> u64 {
+    let queries = thread.queries.get();
+    let queues_work = queries.timing != TimingDecision::NoOwnWork
+        || matches!(thread.class.get(), Class::Copy | Class::Fill);
+    if queries.call == 0 || !queues_work {
+        contain(None, || pause(thread, known_queues().find(|known| known.is(queue))?));
+        return reserve();
+    } else if thread.markers.settled.get() == (queries.call, queue) {
+        return reserve();
+    }
+    let opened = contain(None, || mark(thread, queue, queries.call));
+    let index = reserve();
+    if let Some(known) = opened {
+        thread.suppressed(|| lock(&known.intervals).note_first_packet(index));
+    }
+    index
+}
+
+/// Returns the queue if an interval has been opened in it.
+fn mark(thread: &Thread, queue: *const Queue, call: u64) -> Option<&'static KnownQueue> {
+    let (timer, step) = (Hip::get()?.replays.timer()?, thread.idle_recorder()?.step());
+    let known = known_queues().find(|known| known.is(queue))?;
+    // The GPU must not be held back while this waits for it.
+    submission::finish(thread);
+    thread.suppressed(|| {
+        loop {
+            let mut intervals = lock(&known.intervals);
+            // It is read under the lock, so that the end of a step can't miss an interval that is being opened.
+            let step = step.filter(|serial| STEPS.current_serial() == Some(*serial));
+            let progress = intervals.add_work(timer, Work { step, call });
+            if step.is_some() && intervals.expects_no_more() {
+                thread.markers.closes.set(Some(known));
+            }
+            drop(intervals);
+            match progress {
+                Progress::Opened => return Some(known),
+                Progress::Settled => break thread.markers.settled.set((call, queue)),
+                // HIP would wait in the same way, for room for its own packet.
+                Progress::QueueFull => std::thread::yield_now(),
+            }
+        }
+        None
+    })
+}
+
+/// Call it as each traced call returns.
+#[inline(always)]
+pub fn call_returns(thread: &Thread) {
+    if thread.markers.closes.get().is_some() {
+        contain(None, || pause(thread, thread.markers.closes.take()?));
+    }
+}
+
+/// Closes the open interval of a step that may go on.
+#[inline(never)]
+fn pause(thread: &Thread, known: &KnownQueue) -> Option<()> {
+    let timer = Hip::get()?.replays.timer()?;
+    thread.suppressed(|| lock(&known.intervals).pause(timer))
+}
+
+/// Closes the open intervals before the host waits, since a later marker would add the host's next work to them.
+pub fn before_wait(thread: &Thread) {
+    if STEPS.current().is_some() {
+        known_queues().for_each(|known| _ = pause(thread, known));
+    }
+}
+
+impl Hip {
+    /// Closes the intervals of the steps that the host has left. Where a queue is full, its next packet or the worker
+    /// does that later.
+    pub fn close_left_steps(&self) {
+        if let Some(timer) = self.replays.timer().filter(|_| !super::thread::is_reentrant()) {
+            let close =
+                |known: &KnownQueue| lock(&known.intervals).close_unless(timer, STEPS.current_serial());
+            suppressed(|| known_queues().for_each(close));
+        }
+    }
+
+    /// Takes the intervals that are over. If the process is `ending`, the current step's are closed too. Only the
+    /// worker calls it.
+    pub fn collect_steps(&self, ending: bool) -> Collected {
+        let mut collected = Collected::default();
+        let Some(timer) = self.replays.timer() else { return collected };
+        let collect = |freed: &mut Vec<_>| {
+            for known in known_queues() {
+                // An exit may have interrupted the holder of the lock.
+                let Ok(mut intervals) = known.intervals.try_lock() else {
+                    collected.running = None;
+                    continue;
+                };
+                intervals.close_unless(timer, STEPS.current_serial().filter(|_| !ending));
+                intervals.collect(timer, &mut collected.intervals, freed);
+                collected.running.iter_mut().for_each(|running| running.extend(intervals.steps()));
+            }
+        };
+        suppressed(|| timer.while_open(collect));
+        collected
+    }
+}
