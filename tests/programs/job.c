@@ -15,7 +15,9 @@ enum { LATE_MS = 1000, COPY_BYTES = 1 << 16 };
 static void step(rank_t rank, long late_ms) {
     static uint64_t number;
     static char batch[COPY_BYTES];
-    rocm_otel_step step = {.size = sizeof step, .name = "train", .number = number++};
+    // An unsampled request gives the dashboard's panels of requests their data.
+    rocm_otel_request served = {.trace_id = {1}, .span_id = {1, number, number >> 8}, .phase = "prefill"};
+    rocm_otel_step step = {sizeof step, "train", number++, &served, 1, sizeof served};
     CHECK(rocm_otel_begin_step(&step));
     CHECK(hipMemcpyAsync(rank.buffer, batch, sizeof batch, hipMemcpyHostToDevice, rank.stream));
     CHECK(launch(rank.rank ? ATTENTION : GEMM, blocks_of(NONE), rank.stream));
@@ -23,6 +25,7 @@ static void step(rank_t rank, long late_ms) {
     CHECK(all_reduce(rank, 1024));
     CHECK(hipStreamSynchronize(rank.stream));
     CHECK(rocm_otel_end_step());
+    CHECK(rocm_otel_end_request(&served, sizeof served));
 }
 
 static void execute(rank_t rank, const char *line) {

@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn blocks_past_the_limit_are_counted_and_freed_ones_make_room() {
-        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::default(), output());
         for queue in 0..10 * MAX_BLOCKS {
             tracker.accept(allocation(queue, None, Export::No), None, &mut scopes, &mut out);
         }
@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn events_that_have_no_room_to_wait_for_their_launch_are_exported_without_it() {
-        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::default(), output());
         for call in 1..=10 * MAX_EARLY {
             tracker.accept(allocation(0, Some(id(call)), Export::Forced), None, &mut scopes, &mut out);
         }
@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn an_event_goes_under_a_recently_finished_launch_and_is_still_exported_if_that_is_forgotten() {
-        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::new(100, NOW), output());
+        let (mut tracker, mut scopes, mut out) = (ScratchTracker::default(), Scopes::default(), output());
         let other_thread = out.clock.call_info(2, (NOW, NOW), Export::Forced);
         let (launch, last) = (scopes.place(&other_thread, Size::one(1), &mut out), 10 * MAX_FINISHED);
         (1..=last).for_each(|call| tracker.launch_finished(id(call), launch.clone()));

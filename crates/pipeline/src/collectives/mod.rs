@@ -321,8 +321,7 @@ mod tests {
 
     #[test]
     fn a_launch_is_released_under_its_call_whose_span_waits_for_the_kernel() {
-        let (mut collectives, mut scopes, mut out) =
-            (Collectives::default(), Scopes::new(100, NOW), output());
+        let (mut collectives, mut scopes, mut out) = (Collectives::default(), Scopes::default(), output());
         let held = CollectiveRecord::Launch(Box::new(Call { export: Export::No, ..launch(1) }));
         assert!(collectives.accept(held, &mut scopes, &mut out).is_empty());
         let mut launches =
@@ -337,8 +336,7 @@ mod tests {
 
     #[test]
     fn calls_that_are_too_many_to_wait_for_a_launch_are_exported_and_counted() {
-        let (mut collectives, mut scopes, mut out) =
-            (Collectives::default(), Scopes::new(100, NOW), output());
+        let (mut collectives, mut scopes, mut out) = (Collectives::default(), Scopes::default(), output());
         for (calls, unmatched) in
             [(1..=MAX_UNLAUNCHED, 0), (MAX_UNLAUNCHED + 1..=10 * MAX_UNLAUNCHED, 10 * MAX_UNLAUNCHED)]
         {

@@ -234,7 +234,7 @@ mod tests {
     #[test]
     fn a_blocked_call_is_a_hang_from_the_timeout_until_it_returns_and_lists_few_communicators() {
         let (mut hangs, mut collectives) = (Hangs::default(), Collectives::default());
-        let (mut scopes, mut out) = (Scopes::new(100, NOW), output());
+        let (mut scopes, mut out) = (Scopes::default(), output());
         for id in 0..10 * MAX_COMMUNICATORS as u64 {
             collectives.accept(
                 CollectiveRecord::Opened(Communicator { id, rank: 0, size: None }),
