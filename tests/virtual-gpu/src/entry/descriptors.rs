@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::fail;
 use crate::driver::{Driver, abi};
@@ -12,6 +12,13 @@ const MAX_DESCRIPTORS: usize = 1 << 16;
 
 static IS_DEVICE: [AtomicBool; MAX_DESCRIPTORS] = [const { AtomicBool::new(false) }; MAX_DESCRIPTORS];
 
+/// The process whose descriptors those are. The child of a `vfork` shares the memory, but not the descriptors.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn note_owner() {
+    OWNER.store(std::process::id(), Relaxed);
+}
+
 fn device_flag(fd: c_int) -> Option<&'static AtomicBool> {
     IS_DEVICE.get(fd as usize).filter(|flag| flag.load(Relaxed))
 }
@@ -20,6 +27,10 @@ fn device_flag(fd: c_int) -> Option<&'static AtomicBool> {
 pub fn open_device() -> c_int {
     let open = || {
         let file = Driver::get()?.open()?;
+        if OWNER.swap(std::process::id(), Relaxed) == 0 {
+            // SAFETY: the handler lives in a library that is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(note_owner)) };
+        }
         IS_DEVICE.get(file.as_raw_fd() as usize).ok_or(libc::EMFILE)?.store(true, Relaxed);
         Ok(file.into_raw_fd())
     };
@@ -50,7 +61,7 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, arg: *mut c_void) -> c_i
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn close(fd: c_int) -> c_int {
-    if let Some(flag) = device_flag(fd) {
+    if let Some(flag) = device_flag(fd).filter(|_| OWNER.load(Relaxed) == std::process::id()) {
         flag.store(false, Relaxed);
     }
     // SAFETY: the caller's own argument goes to the function that it meant.
