@@ -1,7 +1,8 @@
 """What a step with 256 requests costs the Python thread, from the list of requests to the step's end.
 
-Run it with the bridge loaded and ``examples/python`` on the path. Each round prints the median of its steps, in
-microseconds of the thread's CPU time. A step launches one kernel, whose own cost is measured apart and taken off.
+Run it with the bridge loaded and ``examples/python`` on the path. Each round prints the median of its steps,
+in microseconds of the thread's CPU time. A step launches one kernel, whose own cost is measured apart and
+taken off.
 """
 
 from __future__ import annotations
