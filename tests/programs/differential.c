@@ -8,6 +8,7 @@
 #include "differential_graphs.h"
 #include "differential_memory.h"
 #include "differential_streams.h"
+#include "rocm_otel.h"
 
 REGISTER_KERNELS_AT_START
 
@@ -40,7 +41,20 @@ static void tell_where(int signal) {
     if (write(STDERR_FILENO, message, length)) raise(signal);
 }
 
+// After this many lines of any thread, the next step begins. One in four is no step at all.
+static long step_lines;
+
+static void advance_step(void) {
+    static atomic_long lines;
+    long line = lines++;
+    rocm_otel_step step = {.size = sizeof step, .number = line / step_lines};
+    if (line % step_lines == 0) CHECK(rocm_otel_begin_step(&step));
+    // Another thread may have ended it already.
+    if (line % step_lines == 0 && step.number % 4 == 3) rocm_otel_end_step();
+}
+
 static void run_op(op_t *op) {
+    if (step_lines) advance_step();
     op_t *outer = running[thread_number];
     (running[thread_number] = op)->run(op);
     running[thread_number] = outer;
@@ -128,8 +142,11 @@ int main(int argc, char **argv) {
     pthread_t ids[MAX_THREADS];
     int count = 0;
     for (op_t *op = script; op; op = op->next) {
-        // The `machine` line is for whoever starts this program.
-        if (!strcmp(op->name, "machine")) continue;
+        // The rest of the `machine` line is for whoever starts this program.
+        if (!strcmp(op->name, "machine")) {
+            step_lines = number(op, "step_lines");
+            continue;
+        }
         if (strcmp(op->name, "thread") || count == MAX_THREADS) errx(2, "line %d: expected one of up to 16 threads", op->line);
         resolve((threads[count++] = op)->body);
     }

@@ -56,13 +56,18 @@ fn assert_near(measured: f64, truth: f64, tolerance: f64) {
 /// GPU from running in the middle of a step, which makes that step an estimate or its marker late, so a few may miss.
 #[track_caller]
 fn assert_steps_match(finished: &Finished, truths: &[f64]) {
+    assert_steps_lie_between(finished, truths, truths);
+}
+
+#[track_caller]
+fn assert_steps_lie_between(finished: &Finished, truths: &[f64], longest: &[f64]) {
     let telemetry = finished.telemetry();
     let mut missed = Vec::new();
-    for (truth, request) in truths.iter().zip(1..) {
+    for ((truth, longest), request) in truths.iter().zip(longest).zip(1..) {
         let summary = requests::child(&telemetry, request, "gpu decode");
         let time = summary.float("rocm.summary.gpu_time");
         let is_measured = summary.get("rocm.summary.estimated") == Some(&Value::Bool(false));
-        missed.extend(((time / truth - 1.0).abs() > 0.02 || !is_measured).then_some((
+        missed.extend((!(0.98 * truth..=1.02 * longest).contains(&time) || !is_measured).then_some((
             request,
             time,
             truth,
@@ -97,9 +102,17 @@ fn each_overlapped_step_has_the_ledgers_time(hip: &Hip) {
 
 fn each_step_of_graph_replays_has_the_ledgers_time(hip: &Hip) {
     let finished = scenario(hip, "replays").traced().succeed();
-    let mut kernels = of_length(&finished, 501).into_iter().skip(4 * 400);
-    let mut step = |step| Vec::from_iter(kernels.by_ref().take(4 * (length(step) / 250) as usize));
-    assert_steps_match(&finished, &Vec::from_iter((0..40).map(|it| extent(&step(it)))));
+    let kernels = of_length(&finished, 501);
+    let (mut rest, mut truths, mut longest) = (&kernels[4 * 400..], Vec::new(), Vec::new());
+    for step in 0..40 {
+        let (own, later) = rest.split_at(4 * (length(step) / 250) as usize);
+        truths.push(extent(own));
+        // After a replay, HIP 6 holds its queue until a callback has run on the host, which is part of the replay.
+        let held = later.first().filter(|_| hip.is_before(7, 0)).map(|next| next.begin - own[0].begin);
+        longest.push(held.map_or(extent(own), |nanoseconds| nanoseconds as f64 / 1e9));
+        rest = later;
+    }
+    assert_steps_lie_between(&finished, &truths, &longest);
 }
 
 fn a_wait_on_another_stream_is_not_a_steps_time(hip: &Hip) {

@@ -163,6 +163,9 @@ pub fn generate(seed: u64, hip: &Hip) -> Script {
     for body in ops.iter_mut().filter_map(|op| op.body.as_mut()) {
         exclusions::apply(body, &mut Vec::new(), hip);
     }
+    if it.one_in(2) {
+        ops[0] = ops[0].clone().with("step_lines", it.pick(&[3, 30, 300]));
+    }
     Script(ops)
 }
 
