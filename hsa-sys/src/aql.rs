@@ -146,6 +146,12 @@ impl Queue {
         }
     }
 
+    /// Whether the slot of this index has a packet that the packet processor has yet to consume.
+    pub fn is_published(&self, index: u64) -> bool {
+        // SAFETY: the slot is in the ring, which lasts as long as the queue.
+        unsafe { AtomicU32::from_ptr(self.slot(index).cast()) }.load(Ordering::Acquire) as u8 != INVALID
+    }
+
     /// Whether the packet with this index is a kernel dispatch, even if it has been consumed. Where a dispatch has
     /// the size of its workgroups, every kind of barrier has zeros.
     pub fn has_kernel_at(&self, index: u64) -> bool {

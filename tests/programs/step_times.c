@@ -8,6 +8,7 @@ enum { STEPS = 40, KERNELS = 4, PREFILL = 30, COPY_BYTES = 64 << 20 };
 
 static hipStream_t stream, side;
 static hipEvent_t done[2];
+static _Atomic int is_over;
 
 // Each step's kernels have their own length, so that no average could give its time.
 static unsigned length(int step) { return step == PREFILL ? 50001 : 1001 + 50 * (step * 7 % STEPS); }
@@ -108,6 +109,24 @@ static void waiting(void) { warm_up(), serve(with_wait); }
 static void with_pause(int step) { kernels(step), sleep_ms(15); }
 static void pausing(void) { warm_up(), serve(with_pause); }
 
+// As vLLM waits for a step's output on another thread, at any moment of the next step.
+static void *wait_often(void *unused) {
+    while (!is_over) {
+        CHECK(hipStreamSynchronize(side));
+        nanosleep(&(struct timespec){0, 200000}, NULL);
+    }
+    return NULL;
+}
+
+static void waiting_thread(void) {
+    pthread_t thread;
+    warm_up();
+    CHECK(pthread_create(&thread, NULL, wait_often, NULL));
+    serve(kernels);
+    is_over = 1;
+    CHECK(pthread_join(thread, NULL));
+}
+
 static void with_own_stream(int step) {
     hipStream_t own = new_stream(hipStreamNonBlocking);
     CHECK(hipStreamSynchronize(stream));
@@ -184,4 +203,4 @@ static void late_rank(void) {
 
 SCENARIO_MAIN(SCENARIO(launches), SCENARIO(replays), SCENARIO(side_stream), SCENARIO(waiting), SCENARIO(pausing),
               SCENARIO(short_lived_streams), SCENARIO(full_queue), SCENARIO(final_copy), SCENARIO(contention),
-              SCENARIO(slow_on_gpu), SCENARIO(late_rank))
+              SCENARIO(slow_on_gpu), SCENARIO(late_rank), SCENARIO(waiting_thread))

@@ -9,7 +9,7 @@ use crate::command::report;
 on_each_hip!(
     each_overlapped_step_has_the_ledgers_time,
     each_step_of_graph_replays_has_the_ledgers_time,
-    a_wait_on_another_stream_is_not_a_steps_time,
+    a_wait_on_another_stream_or_thread_is_not_a_steps_time,
     the_hosts_time_before_and_after_a_steps_work_is_not_its_gpu_time,
     steps_are_measured_on_streams_that_are_destroyed_in_them,
     steps_are_measured_when_the_queue_is_full,
@@ -115,9 +115,11 @@ fn each_step_of_graph_replays_has_the_ledgers_time(hip: &Hip) {
     assert_steps_lie_between(&finished, &truths, &longest);
 }
 
-fn a_wait_on_another_stream_is_not_a_steps_time(hip: &Hip) {
-    let finished = scenario(hip, "side_stream").traced().succeed();
-    assert_steps_match(&finished, &by_length(&finished));
+fn a_wait_on_another_stream_or_thread_is_not_a_steps_time(hip: &Hip) {
+    for name in ["side_stream", "waiting_thread"] {
+        let finished = scenario(hip, name).traced().succeed();
+        assert_steps_match(&finished, &by_length(&finished));
+    }
 }
 
 fn the_hosts_time_before_and_after_a_steps_work_is_not_its_gpu_time(hip: &Hip) {

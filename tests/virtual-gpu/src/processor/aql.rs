@@ -64,7 +64,7 @@ pub(super) fn step(processor: &mut Processor, queue: &mut Queue, memory: &Memory
     }
     // A real GPU goes on to a packet that is waiting at once, however late this thread is woken.
     let due_ns = (index < queue.published && !spills).then_some(queue.free_since_ns + NS_PER_TICK);
-    let is_free_barrier = kind == BARRIER_AND && packet[1..6] == [0; 5];
+    let is_free_barrier = packet[1] == 0 && (kind == VENDOR || packet[2..6] == [0; 4]);
     let times = match kind {
         DISPATCH => run_kernel(processor, queue, &packet, memory, due_ns),
         _ => may_pass(kind, &packet, value)

@@ -1,6 +1,8 @@
 //! One hardware queue's intervals, from their first marker to their record.
 
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_sys::{Agent, Queue, Signal};
 use rocm_otel_model::{SECOND, StepInterval};
@@ -12,6 +14,14 @@ use crate::os;
 const MAX_INTERVALS: u32 = 64;
 /// An end marker is late if its queue is empty, and the last work was submitted this long ago.
 const LATE: u64 = SECOND / 20_000;
+
+static CLOSES: AtomicU64 = AtomicU64::new(0);
+
+/// A number that changes whenever an interval is closed in any queue.
+#[inline]
+pub fn closes() -> u64 {
+    CLOSES.load(Relaxed)
+}
 
 /// Work that is about to enter the queue.
 #[derive(Clone, Copy)]
@@ -26,8 +36,6 @@ pub enum Progress {
     Opened,
     /// Nothing more is needed for the work.
     Settled,
-    /// A marker is needed, and there is no room for it yet.
-    QueueFull,
 }
 
 #[derive(Clone, Copy)]
@@ -99,13 +107,9 @@ impl Intervals {
         self.attached.map(|attached| unsafe { attached.queue.as_ref() })
     }
 
-    /// Closes and opens intervals as `work` requires.
-    pub fn add_work(&mut self, timer: &Timer, work: Work) -> Progress {
-        self.try_add_work(timer, work).unwrap_or(Progress::QueueFull)
-    }
-
-    fn try_add_work(&mut self, timer: &Timer, Work { step, call }: Work) -> Option<Progress> {
-        self.confirm();
+    /// Closes and opens intervals as the work requires. Returns `None` if there is no room yet for a marker.
+    pub fn add_work(&mut self, timer: &Timer, Work { step, call }: Work) -> Option<Progress> {
+        self.confirm(timer);
         match (self.open.as_mut(), step) {
             (Some(open), Some(serial)) if open.serial == serial => {}
             (Some(open), None) if self.counts.intervals > MAX_INTERVALS => open.uncertain = u64::MAX,
@@ -157,21 +161,24 @@ impl Intervals {
 
     /// Returns `None` if the queue is full.
     fn close(&mut self, timer: &Timer) -> Option<()> {
-        self.confirm();
+        self.confirm(timer);
         if self.open.is_some() {
             if self.add_idle_time(timer) > Some(LATE) {
                 self.expected_calls = Some(self.counts.calls);
             }
+            CLOSES.fetch_add(1, Relaxed);
             let end = self.submit_marker(timer)?;
             self.push_closed(end, true);
         }
         Some(())
     }
 
-    /// Gives up the open interval if its first packet was not a kernel.
-    fn confirm(&mut self) {
-        if let Some(index) = self.open.as_mut().and_then(|open| open.first_packet.take())
-            && self.queue().is_some_and(|queue| !queue.has_kernel_at(index))
+    /// Gives up the open interval if its first packet was not a kernel. Another thread may not have written that yet.
+    fn confirm(&mut self, timer: &Timer) {
+        if let Some((index, queue)) = self.open.as_mut().and_then(|open| open.first_packet.take()).zip(self.queue())
+            // SAFETY: ROCr is running while one of its queues exists.
+            && (queue.is_published(index) || index < unsafe { timer.rocr.backlog(queue) }.start)
+            && !queue.has_kernel_at(index)
         {
             self.counts.intervals = self.counts.intervals.saturating_sub(1);
             self.push_closed(None, false);

@@ -11,15 +11,16 @@ mod intervals;
 mod queues;
 
 use std::cell::Cell;
+use std::sync::MutexGuard;
 
 use hip_sys::Class;
 use hsa_sys::Queue;
 use rocm_otel_model::StepInterval;
 
-use self::intervals::{Progress, Work};
+use self::intervals::{Intervals, Progress, Work, closes};
 pub use self::queues::intercept;
 use self::queues::{KnownQueue, known_queues};
-use super::thread::{Thread, suppressed};
+use super::thread::{Thread, is_reentrant, suppressed};
 use super::timing::TimingDecision;
 use super::{Hip, submission};
 use crate::context::steps::STEPS;
@@ -30,15 +31,15 @@ pub const LARGE_COPY: u64 = 256 << 10;
 
 /// What a thread remembers of its current call.
 pub struct CallMarkers {
-    /// The call and the queue whose further packets change nothing.
-    settled: Cell<(u64, *const Queue)>,
+    /// The call and the queue whose further packets change nothing, for as long as [`closes`] has this value.
+    settled: Cell<(u64, *const Queue, u64)>,
     /// The queue whose interval is to be closed as the call returns.
-    closes: Cell<Option<&'static KnownQueue>>,
+    to_close: Cell<Option<&'static KnownQueue>>,
 }
 
 impl CallMarkers {
     pub const fn new() -> Self {
-        Self { settled: Cell::new((0, std::ptr::null())), closes: Cell::new(None) }
+        Self { settled: Cell::new((0, std::ptr::null(), 0)), to_close: Cell::new(None) }
     }
 }
 
@@ -68,49 +69,54 @@ pub unsafe fn mark_and_reserve(thread: &Thread, queue: *const Queue, reserve: im
     if queries.call == 0 || !queues_work {
         contain(None, || pause(thread, known_queues().find(|known| known.is(queue))?));
         return reserve();
-    } else if thread.markers.settled.get() == (queries.call, queue) {
+    } else if thread.markers.settled.get() == (queries.call, queue, closes()) {
         return reserve();
     }
-    let opened = contain(None, || mark(thread, queue, queries.call));
-    let index = reserve();
-    if let Some(known) = opened {
-        thread.suppressed(|| lock(&known.intervals).note_first_packet(index));
-    }
-    index
-}
-
-/// Returns the queue if an interval has been opened in it.
-fn mark(thread: &Thread, queue: *const Queue, call: u64) -> Option<&'static KnownQueue> {
-    let (timer, step) = (Hip::get()?.replays.timer()?, thread.idle_recorder()?.step());
-    let known = known_queues().find(|known| known.is(queue))?;
+    let step = thread.idle_recorder().and_then(|recorder| recorder.step());
     // The GPU must not be held back while this waits for it.
     submission::finish(thread);
     thread.suppressed(|| {
-        loop {
-            let mut intervals = lock(&known.intervals);
-            // It is read under the lock, so that the end of a step can't miss an interval that is being opened.
-            let step = step.filter(|serial| STEPS.current_serial() == Some(*serial));
-            let progress = intervals.add_work(timer, Work { step, call });
-            if step.is_some() && intervals.expects_no_more() {
-                thread.markers.closes.set(Some(known));
-            }
-            drop(intervals);
-            match progress {
-                Progress::Opened => return Some(known),
-                Progress::Settled => break thread.markers.settled.set((call, queue)),
-                // HIP would wait in the same way, for room for its own packet.
-                Progress::QueueFull => std::thread::yield_now(),
-            }
+        // The lock is kept, so that no other thread's end marker can come before the packets.
+        let marked = contain(None, || mark(thread, queue, Work { step, call: queries.call }));
+        let index = reserve();
+        if let Some((mut intervals, Progress::Opened)) = marked {
+            intervals.note_first_packet(index);
         }
-        None
+        index
     })
+}
+
+fn mark(
+    thread: &Thread,
+    queue: *const Queue,
+    work: Work,
+) -> Option<(MutexGuard<'static, Intervals>, Progress)> {
+    let (timer, known) = (Hip::get()?.replays.timer()?, known_queues().find(|known| known.is(queue))?);
+    loop {
+        let mut intervals = lock(&known.intervals);
+        // It is read under the lock, so that the end of a step can't miss an interval that is being opened.
+        let step = work.step.filter(|serial| STEPS.current_serial() == Some(*serial));
+        let Some(progress) = intervals.add_work(timer, Work { step, ..work }) else {
+            drop(intervals);
+            // HIP would wait in the same way, for room for its own packet.
+            std::thread::yield_now();
+            continue;
+        };
+        if step.is_some() && intervals.expects_no_more() {
+            thread.markers.to_close.set(Some(known));
+        }
+        if let Progress::Settled = progress {
+            thread.markers.settled.set((work.call, queue, closes()));
+        }
+        return Some((intervals, progress));
+    }
 }
 
 /// Call it as each traced call returns.
 #[inline(always)]
 pub fn call_returns(thread: &Thread) {
-    if thread.markers.closes.get().is_some() {
-        contain(None, || pause(thread, thread.markers.closes.take()?));
+    if thread.markers.to_close.get().is_some() {
+        contain(None, || pause(thread, thread.markers.to_close.take()?));
     }
 }
 
@@ -132,7 +138,9 @@ impl Hip {
     /// Closes the intervals of the steps that the host has left. Where a queue is full, its next packet or the worker
     /// does that later.
     pub fn close_left_steps(&self) {
-        if let Some(timer) = self.replays.timer().filter(|_| !super::thread::is_reentrant()) {
+        // Once the exit has begun, only the worker knows whether ROCr is still there.
+        if let Some(timer) = self.replays.timer().filter(|_| !is_reentrant() && !self.bridge.exit.has_begun())
+        {
             let close =
                 |known: &KnownQueue| lock(&known.intervals).close_unless(timer, STEPS.current_serial());
             suppressed(|| known_queues().for_each(close));

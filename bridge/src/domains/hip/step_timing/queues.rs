@@ -12,6 +12,7 @@ use rocm_otel_preload::Object;
 use super::intervals::Intervals;
 use crate::domains::hip::submission::Hook;
 use crate::domains::hip::thread::{is_reentrant, suppressed};
+use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
 
 type Create =
@@ -94,8 +95,8 @@ unsafe fn add(queue: *mut Queue, agent: Agent) {
 unsafe extern "C" fn queue_destroy(queue: *mut Queue) -> Status {
     let known = known_queues().find(|known| known.is(queue) && !queue.is_null());
     // The lock keeps the worker from reusing the signals of markers until the GPU has let go of the queue. This thread
-    // may hold it already, if a signal handler is ending the process.
-    let mut intervals = known.filter(|_| !is_reentrant()).map(|known| lock(&known.intervals));
+    // may hold it already, if a signal handler is ending the process, and in a forked child nobody would release it.
+    let mut intervals = known.filter(|_| !is_reentrant() && !is_forked()).map(|known| lock(&known.intervals));
     if let Some((known, intervals)) = known.zip(intervals.as_mut()) {
         contain((), || intervals.detach());
         known.address.store(ptr::null_mut(), Relaxed);
