@@ -1,4 +1,6 @@
 // Steps that are not waited for, as a server's are. Run it with kernels that take 1 µs for each workgroup.
+#include <signal.h>
+
 #include "requests.h"
 #include "scenarios.h"
 
@@ -201,6 +203,17 @@ static void late_rank(void) {
     CHECK(hipDeviceSynchronize());
 }
 
+// It has waited for its work only through an event. With an argument, a further kernel is still running.
+static void killed(void) {
+    warm_up();
+    sleep_ms(500);
+    begin(0, NULL, 0), kernels(0);
+    CHECK(hipEventRecord(done[0], stream));
+    CHECK(hipEventSynchronize(done[0]));
+    if (scenario_arguments[0]) CHECK(launch(GEMM, 20000000, stream));
+    raise(SIGKILL);
+}
+
 SCENARIO_MAIN(SCENARIO(launches), SCENARIO(replays), SCENARIO(side_stream), SCENARIO(waiting), SCENARIO(pausing),
               SCENARIO(short_lived_streams), SCENARIO(full_queue), SCENARIO(final_copy), SCENARIO(contention),
-              SCENARIO(slow_on_gpu), SCENARIO(late_rank), SCENARIO(waiting_thread))
+              SCENARIO(slow_on_gpu), SCENARIO(late_rank), SCENARIO(killed), SCENARIO(waiting_thread))

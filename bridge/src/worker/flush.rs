@@ -9,6 +9,7 @@ use rocm_otel_model::{Metric, SECOND, Snapshot};
 
 use super::Worker;
 use super::schedule::Due;
+use crate::domains::hip::Hip;
 use crate::recorder::steps;
 use crate::state::{Cause, REPLY_GRACE};
 use crate::{os, sources};
@@ -61,17 +62,25 @@ impl Worker {
         let _ = os::spawn("rocm-otel-flush", move || _ = done.try_send(exporter.flush(deadline) && complete));
     }
 
-    /// Does for any other ending what the first step of the exit does, but does not stop using the runtimes.
-    pub(super) fn prepare_for_end(&mut self, cause: Cause, deadline: u64) {
+    /// Does for any other ending what the first step of the exit does, but does not stop using the runtimes. For a
+    /// signal, it returns whether the GPUs are known to have finished all the process's work.
+    pub(super) fn prepare_for_end(&mut self, cause: Cause, deadline: u64) -> bool {
         steps::record_open(false, matches!(cause, Cause::Exec | Cause::Signal));
-        self.collect_steps(true);
-        if !self.bridge.exit.has_begun() {
-            let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
-            let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };
-            sources::before_export(now + timeout / 2, false);
-            self.await_work(now + timeout);
-            self.has_waited_in_vain = matches!(cause, Cause::Exit | Cause::Failure);
+        if self.bridge.exit.has_begun() {
+            return false;
         }
+        let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
+        let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };
+        let probed = Hip::get().filter(|hip| hip.probe_queues() && cause == Cause::Signal);
+        sources::before_export(now + timeout / 2, false);
+        self.await_work(now + timeout);
+        self.has_waited_in_vain = matches!(cause, Cause::Exit | Cause::Failure);
+        let Some(hip) = probed else { return false };
+        while !hip.have_markers_passed() && os::now() < now + timeout {
+            thread::sleep(Duration::from_nanos(FLUSH_TICK));
+            self.collect_steps();
+        }
+        hip.have_markers_passed()
     }
 
     /// Ends and exports all open spans, and returns the metrics, unless nothing was ever recorded.

@@ -107,11 +107,12 @@ pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer
         }
         if let Some(request) = bridge.exit.pending_request() {
             let (cause, deadline) = (request.cause(), request.deadline());
-            worker.prepare_for_end(cause, deadline);
+            let is_gpu_idle = worker.prepare_for_end(cause, deadline);
             match cause {
                 Cause::Exit => return worker.finish(Ending::Orderly, deadline),
                 Cause::Failure => return worker.finish(Ending::Abrupt, deadline),
                 Cause::Exec => worker.export_all(Ending::Orderly, deadline),
+                Cause::Signal if is_gpu_idle => worker.export_all(Ending::TerminatedIdle, deadline),
                 Cause::Signal => worker.export_all(Ending::Terminated, deadline),
             }
             bridge.exit.complete(request);
@@ -185,7 +186,7 @@ impl Worker {
             self.pipeline.note_pause();
         }
         self.follow_rank();
-        self.collect_steps(false);
+        self.collect_steps();
         let folded = self.pipeline.folded();
         let full_batch = settings.export.full_batch(FULL_BATCH);
         let records = self.consumer.drain(&mut |record| {
@@ -232,9 +233,8 @@ impl Worker {
     }
 
     /// Gives the pipeline the GPU's times for steps.
-    fn collect_steps(&mut self, ending: bool) {
-        let Collected { intervals, running } =
-            Hip::get().map(|hip| hip.collect_steps(ending)).unwrap_or_default();
+    fn collect_steps(&mut self) {
+        let Collected { intervals, running } = Hip::get().map(Hip::collect_steps).unwrap_or_default();
         intervals.into_iter().for_each(|interval| self.pipeline.accept(Record::StepInterval(interval)));
         self.pipeline.set_running_steps(running);
     }

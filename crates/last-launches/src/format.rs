@@ -67,6 +67,8 @@ pub enum Ending {
     Terminated = 2,
     /// By an exit at which its last spans or metrics could not be written.
     Unwritten = 3,
+    /// As [`Ending::Terminated`], when its GPUs had finished all its launches, whether or not it had waited for them.
+    TerminatedIdle = 4,
 }
 
 /// What a name is that of.

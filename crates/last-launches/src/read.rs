@@ -113,7 +113,7 @@ pub fn read(path: &Path) -> io::Result<Contents> {
     let kernels =
         slots.iter().fold(0u64, |sum, slot| sum.saturating_add(slot[KERNELS])).max(field(ALL_KERNELS));
     let slots = slots.iter().filter(|_| field(IS_PAUSED) == 0);
-    let endings = [Ending::Orderly, Ending::Terminated, Ending::Unwritten];
+    let endings = [Ending::Orderly, Ending::Terminated, Ending::Unwritten, Ending::TerminatedIdle];
     let owner = text(owner, usize::MAX);
     Ok(Contents {
         owner: owner

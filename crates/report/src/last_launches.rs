@@ -117,6 +117,9 @@ pub fn read(paths: &[PathBuf], aggregator: &mut Aggregator, errors: &mut ReadErr
                 let is_death = match ending {
                     Ending::Abrupt => true,
                     Ending::Terminated => death.gpu_fault || death.was_busy(),
+                    Ending::TerminatedIdle => {
+                        death.gpu_fault || death.threads.iter().any(|it| it.call.is_some())
+                    }
                     Ending::Orderly | Ending::Unwritten => death.gpu_fault,
                 };
                 if is_death && !death.threads.is_empty() {

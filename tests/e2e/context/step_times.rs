@@ -15,6 +15,7 @@ on_each_hip!(
     steps_are_measured_when_the_queue_is_full,
     a_step_lasts_until_its_last_copy_ends,
     prefills_show_as_the_contention_of_the_requests_that_they_delay,
+    a_server_that_is_killed_is_reported_only_if_its_gpu_was_busy,
 );
 on_each_sdk!(oldest and newest: a_step_lasts_until_its_last_kernel_ends);
 
@@ -175,6 +176,11 @@ fn prefills_show_as_the_contention_of_the_requests_that_they_delay(hip: &Hip) {
     assert_eq!(total("rocm.request.preemptions", "decode"), 1.0);
     let ranks = ["rocm.rank", "rocm.local_rank", "rocm.world_size"].map(|key| old.resource.int(key));
     assert_eq!(ranks, [3, 1, 4]);
+}
+
+fn a_server_that_is_killed_is_reported_only_if_its_gpu_was_busy(hip: &Hip) {
+    let deaths = |run: Run| report(&run.traced().finish().output_dir())["deaths"].as_array().unwrap().len();
+    assert_eq!([deaths(scenario(hip, "killed")), deaths(scenario(hip, "killed").arg("busy"))], [0, 1]);
 }
 
 fn a_step_lasts_until_its_last_kernel_ends(sdk: &Sdk) {

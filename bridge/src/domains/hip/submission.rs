@@ -158,8 +158,11 @@ unsafe fn reserve_observed(thread: &Thread, queue: *const Queue, count: u64) -> 
 
 unsafe extern "C" fn signal_store(signal: u64, value: i64) {
     with_thread(|thread| {
-        if thread.submission.doorbell.take() == Some(signal) && !HAS_SEEN_DOORBELL.load(Relaxed) {
-            HAS_SEEN_DOORBELL.store(true, Relaxed);
+        if thread.submission.doorbell.take() == Some(signal) {
+            step_timing::before_doorbell(thread);
+            if !HAS_SEEN_DOORBELL.load(Relaxed) {
+                HAS_SEEN_DOORBELL.store(true, Relaxed);
+            }
         }
         if thread.submission.observed.get().is_none() || is_ready(thread, signal, value) {
             // SAFETY: they are HIP's arguments for that function.

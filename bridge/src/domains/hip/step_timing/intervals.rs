@@ -54,6 +54,8 @@ struct Open {
     /// The index of the packet after the marker, until that is known to be a kernel. HIP may first submit a barrier
     /// that waits for another queue, and that wait is not the step's time.
     first_packet: Option<u64>,
+    /// When HIP had written its first packet, if that is known. An idle GPU passes the marker without waiting for it.
+    published: u64,
     last_submission: u64,
     uncertain: u64,
 }
@@ -62,6 +64,7 @@ struct Closed {
     /// None for a marker that turned out to begin nothing.
     serial: Option<u32>,
     markers: [Option<Signal>; 2],
+    published: u64,
     uncertain: u64,
     agent: Agent,
     /// Whether its queue is destroyed, after which its markers never complete.
@@ -129,14 +132,27 @@ impl Intervals {
         }
         let start = self.submit_marker(timer)?;
         self.counts.intervals = self.counts.intervals.saturating_add(1);
-        self.open =
-            Some(Open { serial, start, first_packet: None, last_submission: os::now(), uncertain: 0 });
+        self.open = Some(Open {
+            serial,
+            start,
+            first_packet: None,
+            published: 0,
+            last_submission: os::now(),
+            uncertain: 0,
+        });
         Some(Progress::Opened)
     }
 
     /// Call it after [`Progress::Opened`], with the index that HIP has reserved.
     pub fn note_first_packet(&mut self, index: u64) {
         self.open.iter_mut().for_each(|open| open.first_packet = Some(index));
+    }
+
+    /// Call it as HIP rings the doorbell for the packet with this index.
+    pub fn note_doorbell(&mut self, index: u64, now: u64) {
+        if let Some(open) = self.open.as_mut().filter(|open| open.first_packet == Some(index)) {
+            (open.published, open.last_submission) = (now, now);
+        }
     }
 
     /// Whether the step is expected to submit nothing here after the current call.
@@ -157,6 +173,28 @@ impl Intervals {
         if self.open.as_ref().is_some_and(|open| Some(open.serial) != current) {
             self.close(timer);
         }
+    }
+
+    /// Closes any open interval, and submits a marker that shows when all the queue's work so far has finished.
+    pub fn probe(&mut self, timer: &Timer) -> Option<()> {
+        self.close(timer)?;
+        if let Some(Attached { agent, .. }) = self.attached {
+            let markers = [Some(self.submit_marker(timer)??), None];
+            self.closed.push(Closed {
+                serial: None,
+                markers,
+                published: 0,
+                uncertain: 0,
+                agent,
+                is_abandoned: false,
+            });
+        }
+        Some(())
+    }
+
+    /// Whether all its markers have been collected.
+    pub fn is_empty(&self) -> bool {
+        self.open.is_none() && self.closed.is_empty()
     }
 
     /// Returns `None` if the queue is full.
@@ -186,11 +224,18 @@ impl Intervals {
     }
 
     fn push_closed(&mut self, end: Option<Signal>, is_wanted: bool) {
-        if let Some((Open { serial, start, uncertain, .. }, Attached { agent, .. })) =
+        if let Some((Open { serial, start, published, uncertain, .. }, Attached { agent, .. })) =
             self.open.take().zip(self.attached)
         {
             let serial = is_wanted.then_some(serial);
-            self.closed.push(Closed { serial, markers: [start, end], uncertain, agent, is_abandoned: false });
+            self.closed.push(Closed {
+                serial,
+                markers: [start, end],
+                published,
+                uncertain,
+                agent,
+                is_abandoned: false,
+            });
         }
     }
 
@@ -223,7 +268,7 @@ impl Intervals {
 
     /// Moves the intervals that are over to `finished`, and their signals to `freed`. The timer must stay open.
     pub fn collect(&mut self, timer: &Timer, finished: &mut Vec<StepInterval>, freed: &mut Vec<Signal>) {
-        self.closed.retain(|&Closed { serial, markers, uncertain, agent, is_abandoned }| {
+        self.closed.retain(|&Closed { serial, markers, published, uncertain, agent, is_abandoned }| {
             // SAFETY: the signals are the timer's until they are freed, and ROCr runs while that is open.
             unsafe {
                 let is_complete = markers.iter().flatten().all(|signal| signal.is_complete());
@@ -232,8 +277,8 @@ impl Intervals {
                 }
                 let [start, end] =
                     markers.map(|signal| Some(timer.times(agent, signal.filter(|_| is_complete)?)?[1]));
-                let interval =
-                    |serial| StepInterval { serial, queue: self.id, times: start.zip(end), uncertain };
+                let times = start.zip(end).map(|(start, end)| (start.max(published.min(end)), end));
+                let interval = |serial| StepInterval { serial, queue: self.id, times, uncertain };
                 finished.extend(serial.map(interval));
             }
             freed.extend(markers.into_iter().flatten());

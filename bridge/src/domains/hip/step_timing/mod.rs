@@ -24,6 +24,7 @@ use super::thread::{Thread, is_reentrant, suppressed};
 use super::timing::TimingDecision;
 use super::{Hip, submission};
 use crate::context::steps::STEPS;
+use crate::os;
 use crate::os::guard::{contain, lock};
 
 /// A copy engine is not behind any queue's markers, so a step's copies of this many bytes or more are always timed.
@@ -33,13 +34,19 @@ pub const LARGE_COPY: u64 = 256 << 10;
 pub struct CallMarkers {
     /// The call and the queue whose further packets change nothing, for as long as [`closes`] has this value.
     settled: Cell<(u64, *const Queue, u64)>,
+    /// The queue whose interval has been opened for the packet that HIP is writing, and that packet's index.
+    opened: Cell<Option<(&'static KnownQueue, u64)>>,
     /// The queue whose interval is to be closed as the call returns.
     to_close: Cell<Option<&'static KnownQueue>>,
 }
 
 impl CallMarkers {
     pub const fn new() -> Self {
-        Self { settled: Cell::new((0, std::ptr::null(), 0)), to_close: Cell::new(None) }
+        Self {
+            settled: Cell::new((0, std::ptr::null(), 0)),
+            opened: Cell::new(None),
+            to_close: Cell::new(None),
+        }
     }
 }
 
@@ -79,8 +86,9 @@ pub unsafe fn mark_and_reserve(thread: &Thread, queue: *const Queue, reserve: im
         // The lock is kept, so that no other thread's end marker can come before the packets.
         let marked = contain(None, || mark(thread, queue, Work { step, call: queries.call }));
         let index = reserve();
-        if let Some((mut intervals, Progress::Opened)) = marked {
+        if let Some((known, mut intervals, Progress::Opened)) = marked {
             intervals.note_first_packet(index);
+            thread.markers.opened.set(Some((known, index)));
         }
         index
     })
@@ -90,7 +98,7 @@ fn mark(
     thread: &Thread,
     queue: *const Queue,
     work: Work,
-) -> Option<(MutexGuard<'static, Intervals>, Progress)> {
+) -> Option<(&'static KnownQueue, MutexGuard<'static, Intervals>, Progress)> {
     let (timer, known) = (Hip::get()?.replays.timer()?, known_queues().find(|known| known.is(queue))?);
     loop {
         let mut intervals = lock(&known.intervals);
@@ -108,7 +116,21 @@ fn mark(
         if let Progress::Settled = progress {
             thread.markers.settled.set((work.call, queue, closes()));
         }
-        return Some((intervals, progress));
+        return Some((known, intervals, progress));
+    }
+}
+
+/// Call it just before HIP rings a doorbell.
+#[inline(always)]
+pub fn before_doorbell(thread: &Thread) {
+    #[inline(never)]
+    fn note(thread: &Thread) -> Option<()> {
+        let ((known, index), now) = (thread.markers.opened.take()?, os::now());
+        contain((), || thread.suppressed(|| lock(&known.intervals).note_doorbell(index, now)));
+        Some(())
+    }
+    if thread.markers.opened.get().is_some() {
+        note(thread);
     }
 }
 
@@ -147,9 +169,25 @@ impl Hip {
         }
     }
 
-    /// Takes the intervals that are over. If the process is `ending`, the current step's are closed too. Only the
-    /// worker calls it.
-    pub fn collect_steps(&self, ending: bool) -> Collected {
+    /// Closes every interval of a process that is ending, and submits a marker to each queue. Returns whether it could,
+    /// so that the GPUs are idle once the markers have passed. Only the worker calls it.
+    pub fn probe_queues(&self) -> bool {
+        let mut is_probed = false;
+        if let Some(timer) = self.replays.timer() {
+            let probe = |known: &KnownQueue| known.intervals.try_lock().ok()?.probe(timer);
+            let probe_all = |_: &mut _| is_probed = known_queues().map(probe).min().flatten().is_some();
+            suppressed(|| timer.while_open(probe_all));
+        }
+        is_probed
+    }
+
+    /// Whether the worker has collected every marker.
+    pub fn have_markers_passed(&self) -> bool {
+        known_queues().all(|known| known.intervals.try_lock().is_ok_and(|intervals| intervals.is_empty()))
+    }
+
+    /// Takes the intervals that are over. Only the worker calls it.
+    pub fn collect_steps(&self) -> Collected {
         let mut collected = Collected::default();
         let Some(timer) = self.replays.timer() else { return collected };
         let collect = |freed: &mut Vec<_>| {
@@ -159,7 +197,7 @@ impl Hip {
                     collected.running = None;
                     continue;
                 };
-                intervals.close_unless(timer, STEPS.current_serial().filter(|_| !ending));
+                intervals.close_unless(timer, STEPS.current_serial());
                 intervals.collect(timer, &mut collected.intervals, freed);
                 collected.running.iter_mut().for_each(|running| running.extend(intervals.steps()));
             }
