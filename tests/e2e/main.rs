@@ -28,6 +28,7 @@ mod sampling;
 mod steady_state;
 mod trace;
 mod traceparent;
+mod training;
 mod virtual_gpu;
 mod virtual_gpu_waits;
 mod wheels;

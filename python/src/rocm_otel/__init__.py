@@ -9,7 +9,7 @@ from ._instrument import Instrumentor, instrument, run_in_context, uninstrument
 from ._ranges import mark, range
 from ._requests import Request, end_request, traceparent
 from ._steps import step
-from .integrations._torch import OptimizerSteps, trace_optimizer
+from .integrations._torch_optimizer_steps import OptimizerSteps, trace_optimizer
 
 __all__ = [
     "Instrumentor",

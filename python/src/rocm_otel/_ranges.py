@@ -28,22 +28,31 @@ def close_ranges(depth: int) -> None:
         bridge.pop_range()
 
 
+def begin_range(name: bytes) -> object:
+    """Opens a range on this thread. Returns a token for ``end_range``."""
+    if bridge is None or bridge.push_range(name) != 0:
+        return None
+    thread.ranges.append(token := object())
+    return token
+
+
+def end_range(token: object) -> None:
+    """Ends a range and those inside it, unless it has ended or belongs to another thread."""
+    if token in thread.ranges:
+        close_ranges(thread.ranges.index(token))
+
+
 @contextlib.contextmanager
 def range(name: str) -> Iterator[None]:
     """Makes a span that is the parent of the thread's HIP calls. It also decorates a plain function.
 
     A range belongs to its thread, so one inside a task ends when the task is first suspended.
     """
-    if bridge is None or bridge.push_range(c_text(name)) != 0:
-        yield
-        return
-    token, depth = object(), len(thread.ranges)
-    thread.ranges.append(token)
+    token = None if bridge is None else begin_range(c_text(name))
     try:
         yield
     finally:
-        if token in thread.ranges:
-            close_ranges(depth)
+        end_range(token)
 
 
 def mark(text: str) -> None:

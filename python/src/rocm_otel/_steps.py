@@ -62,6 +62,11 @@ def begin_step(name: str, number: int | None, requests: Iterable[Iterable[Any]] 
     return token
 
 
+def open_step() -> object:
+    """The token of the step that this package has open, or None."""
+    return _open_step
+
+
 def end_step(token: object) -> None:
     """Ends a step, unless a later one has already."""
     global _open_step

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 
 use rocm_otel_harness::{
-    Hip, Mode, Receiver, Release, Run, Span, Telemetry, Transport, available, on_each_hip,
+    Hip, Mode, Receiver, Release, Run, Span, Telemetry, Transport, on_each_hip,
 };
 use rocm_otel_runtimes::{Python, workspace};
 
@@ -110,31 +110,6 @@ fn under_opentelemetry_instrument_each_sampled_request_has_its_kernel_at_an_http
             let telemetry = receiver.telemetry();
             assert_eq!(kernels(&telemetry, 3).iter().map(|it| it.trace_id).collect::<BTreeSet<_>>(), sampled);
             assert!(receiver.requests().iter().all(|request| request.transport == Transport::HttpProtobuf));
-        }
-    });
-}
-
-#[test]
-#[ignore = "fetches PyTorch, which takes 1 GB"]
-fn pytorchs_forward_backward_and_update_fall_inside_their_step() {
-    let Some(python) = available(Python::with_pytorch()) else { return };
-    Hip::test(Release::Conda, |hip| {
-        for (mode, evaluation) in [("optimizer", "train"), ("model", "gpu activity")] {
-            let telemetry = program(&python, hip, "training").arg(mode).succeed().telemetry();
-            for number in 0..3 {
-                let iteration = kernels(&telemetry, 10 + number);
-                assert_eq!(iteration.len(), 3, "{mode}");
-                for kernel in iteration {
-                    let step = telemetry.parent(telemetry.parent(kernel).unwrap()).unwrap();
-                    assert_eq!(
-                        (&*step.name, step.int("rocm.step.number") as u64),
-                        ("train", number),
-                        "{mode}"
-                    );
-                }
-            }
-            assert_eq!(ancestry(&telemetry, kernels(&telemetry, 20)[0])[2], evaluation);
-            assert_eq!(ancestry(&telemetry, kernels(&telemetry, 21)[0])[2], "gpu activity");
         }
     });
 }

@@ -32,10 +32,11 @@ impl Python {
         Ok(Self { path: install_package(&prefix)?, prefix })
     }
 
-    /// conda-forge's CPU build of PyTorch, which takes about 1 GB. It has no OpenTelemetry.
+    /// conda-forge's CPU build of PyTorch, which takes about 1 GB, and the package as [`Python::provide`] has it.
     pub fn with_pytorch() -> Result<Self> {
-        let prefix = conda::install("pytorch", &["pytorch=2.13.0=cpu_generic*", "python=3.12"], |_| Ok(()))?;
-        Ok(Self { prefix, path: workspace::root().join("python/src") })
+        let packages =
+            ["pytorch=2.13.0=cpu_generic*", "python=3.12", "numpy", "opentelemetry-sdk", "cloudpickle"];
+        Ok(Self { prefix: conda::install("pytorch", &packages, |_| Ok(()))?, path: Self::provide()?.path })
     }
 
     /// The file of `python`, or of a program that a package brought.

@@ -1,75 +1,68 @@
-"""Steps from a PyTorch optimizer's hooks. PyTorch itself is not imported."""
+"""Makes a step of each iteration of a PyTorch training loop, with a range for each of its phases.
+
+Until the process makes an optimizer, only the optimizers' constructor is wrapped. PyTorch's own hooks are not
+used: ``torch.compile`` traces them and warns of global ones, and those on a module are pickled with it.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Protocol
+import functools
+import sys
+from typing import TYPE_CHECKING, Any, Callable
 
-from .._bridge import bridge
-from .._steps import begin_step, end_step
+from ._torch_compile import adopt_module_call, never_compile
 
-
-class _Removable(Protocol):
-    def remove(self) -> None: ...
-
-
-class _Optimizer(Protocol):
-    def register_step_post_hook(self, hook: Callable[..., None], /) -> _Removable: ...
+if TYPE_CHECKING:
+    from ._integration import Function, Integration
 
 
-class _Module(Protocol):
-    def register_forward_pre_hook(self, hook: Callable[..., None], /) -> _Removable: ...
+def hook(integration: Integration) -> None:
+    torch: Any = sys.modules["torch"]
+    hook_optimizer = integration.guard(_hooks_of_optimizers(integration, torch))
+    is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+    def then_hook(original: Function, is_new: bool) -> Function:
+        def method(self: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            if not is_dynamo_compiling():
+                hook_optimizer(self, is_new)
+
+        never_compile(torch, method)
+        return method
+
+    never_compile(torch, hook_optimizer, with_callees=True)
+    integration.patch("torch.optim", "Optimizer.__init__", lambda original: then_hook(original, True))
+    integration.patch("torch.optim", "Optimizer.__setstate__", lambda original: then_hook(original, False))
 
 
-class OptimizerSteps:
-    """The hooks of ``trace_optimizer``. As a context manager, it removes them at its end."""
+def _hooks_of_optimizers(integration: Integration, torch: Any) -> Callable[[Any, bool], None]:
+    from_first_optimizer = functools.cache(lambda: _hook_phases(integration, torch))
 
-    def __init__(self, name: str, number: int) -> None:
-        self._name = name
-        self._number = number
-        self._open: object = None
-        self._hooks: list[_Removable] = []
+    def hook_optimizer(optimizer: Any, is_new: bool) -> None:
+        from ._torch_phases import OPTIMIZER
 
-    def _begin(self) -> None:
-        self._open = begin_step(self._name, self._number)
-        self._number += 1
+        phases, kind = from_first_optimizer(), type(optimizer)
+        # PyTorch wraps `step` in the same way. A subclass inherits the mark, and `functools.wraps` copies it.
+        if getattr(kind.step, "_rocm_otel_phases", None) is not phases:
+            kind.step = phases.wrap(OPTIMIZER, kind.step)
+            kind.step._rocm_otel_phases = phases
+        if is_new:
+            phases.add_optimizer(optimizer)
 
-    def _end(self) -> None:
-        end_step(self._open)
-        self._open = None
-
-    def remove(self) -> None:
-        """Ends the open step, and makes no more."""
-        while self._hooks:
-            self._hooks.pop().remove()
-        self._end()
-
-    def __enter__(self) -> OptimizerSteps:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
+    return hook_optimizer
 
 
-def trace_optimizer(
-    optimizer: _Optimizer, *, model: _Module | None = None, name: str = "train", first: int = 0
-) -> OptimizerSteps:
-    """Makes a step of each training iteration, numbered from ``first``, with forward and backward inside.
+def _hook_phases(integration: Integration, torch: Any) -> Any:
+    from ._torch_phases import BACKWARD, DATA, FORWARD, OPTIMIZER, Phases
 
-    A step ends when ``optimizer.step()`` returns. The next begins at once, or, if ``model`` is given, at that
-    module's next forward pass in training mode, which leaves evaluation and loading out.
-    """
-    steps = OptimizerSteps(name, first)
-    if bridge is None:
-        return steps
-    if model is None:
-        steps._hooks.append(optimizer.register_step_post_hook(lambda *_: steps._begin()))
-        steps._begin()
-        return steps
-
-    def before_forward(module: Any, _: object) -> None:
-        if steps._open is None and module.training:
-            steps._begin()
-
-    steps._hooks.append(optimizer.register_step_post_hook(lambda *_: steps._end()))
-    steps._hooks.append(model.register_forward_pre_hook(before_forward))
-    return steps
+    phases, module_call = Phases(integration, torch), torch.nn.Module.__call__
+    for module, path, phase in (
+        ("torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__", DATA),
+        ("torch.nn", "Module.__call__", FORWARD),
+        ("torch.autograd", "_engine_run_backward", BACKWARD),
+        # It skips the optimizer's own `step` if a gradient has overflowed.
+        ("torch.amp", "GradScaler.step", OPTIMIZER),
+    ):
+        integration.patch(module, path, functools.partial(phases.wrap, phase))
+    adopt_module_call(module_call, torch.nn.Module.__call__)
+    return phases
