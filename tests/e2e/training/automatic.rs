@@ -32,6 +32,14 @@ fn torch_compile_makes_the_same_graphs_as_untraced() {
 
 #[test]
 #[ignore = "fetches PyTorch: cargo xtask frameworks"]
+fn a_model_that_ran_before_the_first_optimizer_is_not_compiled_again() {
+    with_pytorch(&["python", "compiled_early.py"], |run| {
+        insta::assert_snapshot!("compiled_early", outline(&trace(run, stdout), |_| true));
+    });
+}
+
+#[test]
+#[ignore = "fetches PyTorch: cargo xtask frameworks"]
 fn under_torchrun_both_ranks_number_their_steps_alike() {
     // The ranks meet through files, so that nothing listens beyond loopback.
     let words = "torchrun --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint meeting \

@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any, Callable
 
-from ._torch_compile import adopt_module_call, never_compile
+from ._torch_compile import adopt_module_call, is_guarded, never_compile
 
 if TYPE_CHECKING:
     from ._integration import Function, Integration
@@ -56,9 +56,12 @@ def _hook_phases(integration: Integration, torch: Any) -> Any:
     from ._torch_phases import BACKWARD, DATA, FORWARD, OPTIMIZER, Phases
 
     phases, module_call = Phases(integration, torch), torch.nn.Module.__call__
+    # Code that has already been compiled may depend on every module's call. Only compiled ones are seen then.
+    is_taken = is_guarded(module_call)
+    modules, kind = ("torch._dynamo.eval_frame", "OptimizedModule") if is_taken else ("torch.nn", "Module")
     for module, path, phase in (
         ("torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__", DATA),
-        ("torch.nn", "Module.__call__", FORWARD),
+        (modules, f"{kind}.__call__", FORWARD),
         ("torch.autograd", "_engine_run_backward", BACKWARD),
         # It skips the optimizer's own `step` if a gradient has overflowed.
         ("torch.amp", "GradScaler.step", OPTIMIZER),

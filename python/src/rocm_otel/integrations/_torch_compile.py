@@ -7,6 +7,7 @@ its frame, unless it is marked here. ``torch.compiler.disable`` would not do, si
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,16 @@ def never_compile(torch: Any, *functions: Function, with_callees: bool = False) 
     strategy = frames._FrameExecStrategy(actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT)
     for function in functions:
         frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_guarded(function: Function) -> bool:
+    """Whether some compiled code would be compiled again if ``function`` were replaced."""
+    with contextlib.suppress(Exception):  # Dynamo may not even be imported.
+        entries_of = sys.modules["torch._dynamo.eval_frame"]._debug_get_cache_entry_list
+        codes = (code() for code in sys.modules["torch._dynamo.convert_frame"].input_codes.seen)
+        guards = (str(entry.guard_manager) for code in codes if code for entry in entries_of(code))
+        return any(str(id(function.__code__)) in text for text in guards)
+    return False
 
 
 def adopt_module_call(original: Function, wrapper: Function) -> None:

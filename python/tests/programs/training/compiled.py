@@ -9,13 +9,6 @@ import torch
 compiled = functools.partial(torch.compile, backend=sys.argv[1])
 
 
-class Layer(parts.Model):
-    """As in Hugging Face's models, Dynamo has to trace this one's way through `Module.__call__`."""
-
-    def __call__(self, x):
-        return super().__call__(x)
-
-
 class Descent(torch.optim.Optimizer):
     """Unlike most of PyTorch's, its update has no graph break."""
 
@@ -25,17 +18,8 @@ class Descent(torch.optim.Optimizer):
             parameter.sub_(parameter.grad, alpha=0.1)
 
 
-def before_the_first_optimizer():
-    layers = torch.nn.Sequential(Layer(), torch.nn.Linear(4, 4))
-    layers[1].register_forward_hook(lambda module, inputs, output: output * 2)
-    model = compiled(layers, fullgraph=True)
-    with parts.evaluation():
-        model(parts.batch())
-    parts.train(model, parts.sgd(model.parameters()), parts.loader(2))
-
-
 def wrapped_model():
-    layers = torch.nn.Sequential(Layer(), torch.nn.Linear(4, 4))
+    layers = torch.nn.Sequential(parts.Layer(), torch.nn.Linear(4, 4))
     layers[1].register_forward_hook(lambda module, inputs, output: output * 2)
     model = compiled(layers, fullgraph=True)
     parts.train(model, parts.sgd(model.parameters()), parts.loader(2))
@@ -68,6 +52,13 @@ def update_in_one_graph():
         parts.end_iteration(loss)
 
 
+def backward_pass():
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        whole_iteration(parts.loader(2))
+    # Dynamo is then also shown hundreds of SymPy's frames, whose number varies between runs.
+    torch._dynamo.utils.counters["frames"].clear()
+
+
 def whole_iteration(batches):
     model = parts.Model()
     optimizer = parts.sgd(model.parameters())
@@ -86,12 +77,12 @@ def whole_iteration(batches):
 
 with parts.printed_warnings():
     for way in (
-        before_the_first_optimizer,
         wrapped_model,
         model_in_place,
         update_alone,
         update_in_one_graph,
         lambda: whole_iteration(parts.loader(2)),
+        backward_pass,
         lambda: whole_iteration([parts.batch()] * 3),
     ):
         way()

@@ -36,9 +36,13 @@ class Layer(torch.autograd.Function):
         return torch.empty(1, device=context.device), None
 
 
-class Model(torch.nn.ParameterList):
+class Model(torch.nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(1, device=device))
+
     def forward(self, during_backward):
-        return Layer.apply(self[0], during_backward)
+        return Layer.apply(self.weight, during_backward)
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -47,8 +51,7 @@ class Optimizer(torch.optim.Optimizer):
 
 
 def iterate(device="gpu", during_backward=lambda: None, around_backward=contextlib.nullcontext):
-    model = Model([torch.nn.Parameter(torch.empty(1, device=device))])
-    loss = model(during_backward)
+    loss = Model(device)(during_backward)
     with around_backward():
         loss.backward(torch.empty(1, device="gpu"))
     if during_backward != optimizer.step:

@@ -5,6 +5,7 @@ A kernel's size says what launched it, and in which iteration. Programs print wh
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import enum
 import re
@@ -50,8 +51,8 @@ def printed_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
-    for warning in caught:
-        print(re.sub(r"\d+", "N", str(warning.message)).splitlines()[0], flush=True)
+    texts = (re.sub(r"\d+", "N", str(warning.message))[:100] for warning in caught)
+    print(collections.Counter(texts), flush=True)
 
 
 def _copy(x: torch.Tensor, work: int) -> torch.Tensor:
@@ -77,6 +78,13 @@ class Model(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.second(copy(self.first(x), _FORWARD).tanh())
+
+
+class Layer(Model):
+    """As in Hugging Face's models, Dynamo has to trace this one's way through `Module.__call__`."""
+
+    def __call__(self, x: torch.Tensor) -> Any:
+        return super().__call__(x)
 
 
 def launching(optimizer: Any) -> Any:
