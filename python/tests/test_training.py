@@ -61,6 +61,7 @@ def run(torch: Any, script: str) -> None:
         "d": lambda: next(torch.Loader(1)),
         "f": model,
         "l": loss,
+        "g": torch.GraphModule(),
         "b": torch.backward,
         "E": lambda: setattr(model, "training", False),
         "T": lambda: setattr(model, "training", True),
@@ -69,7 +70,7 @@ def run(torch: Any, script: str) -> None:
         "+": lambda: optimizers.update({"0": torch.Optimizer()}),
     }
     for action in script.replace(" ", ""):
-        actions.get(action, lambda key=action: optimizers[key].step())()  # type: ignore[misc]
+        actions.get(action, lambda key=action: optimizers[key].step())()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def run(torch: Any, script: str) -> None:
         pytest.param("fb0 dNfGfb0", "0[f b o] 1[d f f b o]", id="a teacher"),
         pytest.param("E dfb0 dfb0", "0[b o] 1[d f b o]", id="training in evaluation mode"),
         pytest.param("b0 b0", "0[b o] 1[b o] 2[", id="a compiled forward pass"),
-        pytest.param("db0 db0", "0[b o] 1[d b o]", id="the same with a loader"),
+        pytest.param("dgb0 dgb0", "0[b o] 1[d b o]", id="the same with a loader"),
     ],
 )
 def test_a_loop_gets_a_step_for_each_iteration(torch: Any, calls: Calls, script: str, expected: str) -> None:
@@ -106,7 +107,12 @@ def test_a_loop_gets_a_step_for_each_iteration(torch: Any, calls: Calls, script:
 
 def test_only_the_constructor_is_wrapped_until_there_is_an_optimizer(torch: Any) -> None:
     def functions() -> list[object]:
-        return [torch.Module.__call__, torch.Loader.__next__, torch._engine_run_backward, torch.Optimizer.step]
+        return [
+            torch.Module.__call__,
+            torch.Loader.__next__,
+            torch._engine_run_backward,
+            torch.Optimizer.step,
+        ]
 
     assert not any(hasattr(each, "__wrapped__") for each in functions())
     optimizer = torch.Optimizer()
@@ -219,9 +225,11 @@ def test_a_step_without_an_update_ends_by_itself(
     torch: Any, calls: Calls, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     timers: list[Any] = []
-    clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=(slept := [0.0]).append)
+    slept: list[float] = []
+    clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append)
+    threads = SimpleNamespace(start_new_thread=lambda function, _: timers.append(function))
     monkeypatch.setattr(_torch_iterations, "time", clock)
-    monkeypatch.setattr(_torch_iterations._thread, "start_new_thread", lambda run, _: timers.append(run))
+    monkeypatch.setattr(_torch_iterations, "_thread", threads)
     run(torch, "fb0 f")
     timers.pop()()
     assert (outline(calls), sum(slept), timers) == ("0[f b o] 1[f]", 600, [])

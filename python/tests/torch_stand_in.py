@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, Callable
 
 Inside = Callable[[], object]
+_SUBMODULES = "_C _dynamo _guards autograd compiler data eval_frame fx nn optim utils"
 
 
 def _nothing() -> None:
@@ -13,7 +14,7 @@ def _nothing() -> None:
 
 
 def make() -> Any:
-    """New classes each time, since the integration patches them. A call runs the function that it is given."""
+    """New classes each time, since they get patched. A call runs the function that it is given."""
 
     class Module:
         def __init__(self, *children: Module) -> None:
@@ -52,10 +53,11 @@ def make() -> Any:
                 raise StopIteration
             self._num_yielded += 1
 
-    torch = SimpleNamespace(
+    torch: Any = SimpleNamespace(
         Module=Module,
         Optimizer=Optimizer,
         GradScaler=GradScaler,
+        GraphModule=type("GraphModule", (Module,), {"parameters": lambda self: iter(self._parameters)}),
         Loader=Loader,
         _BaseDataLoaderIter=Loader,
         backward=lambda inside=_nothing: torch._engine_run_backward((), inside, accumulate_grad=True),
@@ -74,6 +76,6 @@ def make() -> Any:
         _FrameExecStrategy=lambda *_: None,
         set_code_exec_strategy=lambda *_: None,
     )
-    for name in "_C _dynamo _guards autograd compiler data eval_frame nn optim utils".split():
+    for name in _SUBMODULES.split():
         setattr(torch, name, torch)
     return torch

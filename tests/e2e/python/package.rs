@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 
-use rocm_otel_harness::{
-    Hip, Mode, Receiver, Release, Run, Span, Telemetry, Transport, on_each_hip,
-};
+use rocm_otel_harness::{Hip, Mode, Receiver, Release, Run, Span, Telemetry, Transport, on_each_hip};
 use rocm_otel_runtimes::{Python, workspace};
 
 use super::{ancestry, blocks, on_hip, python, run};

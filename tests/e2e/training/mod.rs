@@ -29,7 +29,9 @@ fn with_pytorch(words: &[&str], body: impl FnOnce(Run)) {
         });
         let run = Run::command_line(hip.runtime.command_line(&python.tool(words[0]), &[])).args(arguments);
         let run = run.env("PYTHONPATH", path).env("PYTHONDONTWRITEBYTECODE", "1");
-        body(run.env("OMP_NUM_THREADS", "1").env("GLOO_SOCKET_IFNAME", "lo").timeout(Duration::from_secs(300)));
+        body(
+            run.env("OMP_NUM_THREADS", "1").env("GLOO_SOCKET_IFNAME", "lo").timeout(Duration::from_secs(300)),
+        );
     });
 }
 
@@ -47,7 +49,9 @@ fn trace(run: Run, printed: impl Fn(&Finished) -> String) -> Telemetry {
     };
     // HIP's own kernels are larger than any of the programs'.
     let executed = |finished: &Finished| {
-        sorted(finished.ledger().kernels.iter().map(|it| it.size / 64).filter(|blocks| *blocks < 200).collect())
+        sorted(
+            finished.ledger().kernels.iter().map(|it| it.size / 64).filter(|blocks| *blocks < 200).collect(),
+        )
     };
     assert_eq!(executed(&traced), executed(&control));
     assert_eq!(sorted(telemetry.of_type("kernel").into_iter().map(blocks).collect()), executed(&traced));

@@ -98,4 +98,6 @@ class BackwardPass:
         """Reaches the device's thread by a pass over an empty tensor, which launches nothing."""
         leaf = self._torch.empty(0, device=device, requires_grad=True)
         leaf.register_hook(self._close)
-        self._engine.run_backward((leaf,), (leaf,), False, False, (leaf,), allow_unreachable=True, accumulate_grad=False)
+        self._engine.run_backward(
+            (leaf,), (leaf,), False, False, (leaf,), allow_unreachable=True, accumulate_grad=False
+        )

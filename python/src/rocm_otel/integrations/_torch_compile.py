@@ -2,7 +2,7 @@
 
 Dynamo meets a wrapper in two ways. Where it traces a caller, ``is_dynamo_compiling()`` is true and the
 wrapper only calls the original. Where the wrapper really runs, as after a graph break, Dynamo would compile
-its frame, unless it is marked here. ``torch.compiler.disable`` would not do, since it is a graph break itself.
+its frame, unless it is marked here. ``torch.compiler.disable`` would be a graph break itself.
 """
 
 from __future__ import annotations
@@ -21,6 +21,11 @@ def never_compile(torch: Any, *functions: Function, with_callees: bool = False) 
     strategy = frames._FrameExecStrategy(actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT)
     for function in functions:
         frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_compilers_graph(torch: Any, module: Any) -> bool:
+    """Some back ends run any phase as a module. Unlike a traced model, it takes parameters as arguments."""
+    return isinstance(module, torch.fx.GraphModule) and next(module.parameters(), None) is None
 
 
 def is_guarded(function: Function) -> bool:

@@ -79,6 +79,7 @@ class Loop:
         if has_failed:
             self.iterations.end_step()
         elif updates:
+            self.iterations.yield_to_program()
             self._has_trained = True
             if self.iterations.after_updates(updates):
                 if self._has_missed_start:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._ranges import begin_range, end_range
 from ._torch_autograd import BackwardPass
-from ._torch_compile import never_compile
+from ._torch_compile import is_compilers_graph, never_compile
 from ._torch_loader import Lengths
 from ._torch_loop import Loop
 
@@ -86,6 +86,8 @@ class Phases:
         torch, loop = self._torch, self._loop
         # The compiler runs modules and autograd on tensors that have no data.
         if torch._guards.TracingContext.try_get() or torch.utils.data.get_worker_info():
+            return None
+        if phase is FORWARD and is_compilers_graph(torch, args[0]):
             return None
         optimizer = self._optimizer_in(args, kwargs) if phase is OPTIMIZER else None
         is_training = phase is OPTIMIZER or (phase is BACKWARD and kwargs.get("accumulate_grad", True))

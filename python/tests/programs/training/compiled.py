@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any, allow-untyped-decorators
 """Two iterations each of several ways to use `torch.compile`, on the back end that the argument names."""
 
 import functools

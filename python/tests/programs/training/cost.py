@@ -1,4 +1,5 @@
-"""Prints the microseconds of CPU time that automatic steps add to an iteration. Run it under `rocm-otel run`."""
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
+"""Prints the CPU time that automatic steps add to an iteration. Run it under `rocm-otel run`."""
 
 import statistics
 import time

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 """Trains on a device that is defined in Python, for which autograd starts its thread as it does for a GPU."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 """Two iterations each under DDP, ZeRO, compiled DDP, FSDP and FSDP2, for `torchrun`."""
 
 import contextlib

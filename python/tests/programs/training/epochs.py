@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 """A usual loop: epochs of accumulated gradients, a schedule, evaluation and checkpoints."""
 
 import copy
@@ -7,7 +8,7 @@ import pickle
 import subprocess
 import sys
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-not-found]
 import parts
 import torch
 from parts import Work
@@ -72,5 +73,4 @@ with parts.printed_warnings():
     # Ray sends a script's classes to processes that may have no rocm-otel.
     sent = cloudpickle.dumps(OwnOptimizer(model.parameters()))
     program = "import pickle, sys; pickle.load(sys.stdin.buffer).step()"
-    # The virtual GPU does not survive a child of `vfork` that closes its descriptor.
-    subprocess.run([sys.executable, "-c", program], input=sent, env={}, close_fds=False, check=True)
+    subprocess.run([sys.executable, "-c", program], input=sent, env={}, check=True)

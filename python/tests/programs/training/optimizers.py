@@ -1,4 +1,5 @@
-"""Three iterations each of five ways to use optimizers, none with a loader to tell where an iteration begins."""
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
+"""Three iterations each of five ways to use optimizers, none with a loader to show their bounds."""
 
 import math
 

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 """Trains under spans of its own, and then in steps of its own."""
 
 import parts
@@ -8,7 +9,9 @@ import rocm_otel
 
 def span(number):
     """Its trace and span ids are both `number`."""
-    return trace.use_span(trace.NonRecordingSpan(trace.SpanContext(number, number, False, trace.TraceFlags(1))))
+    return trace.use_span(
+        trace.NonRecordingSpan(trace.SpanContext(number, number, False, trace.TraceFlags(1)))
+    )
 
 
 with parts.printed_warnings():

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 """Parts of a training program for PyTorch's CPU build, each of which launches a real HIP kernel.
 
 A kernel's size says what launched it, and in which iteration. Programs print what tracing must not change.
@@ -13,8 +14,9 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import hip
 import torch
+
+import hip
 
 Work = enum.IntEnum("Work", "LOAD FORWARD BACKWARD UPDATE EVALUATE OTHER")
 
@@ -121,4 +123,6 @@ def train(model: Any, optimizer: Any, batches: Iterable[torch.Tensor]) -> None:
 
 def print_compilations() -> None:
     counters = torch._dynamo.utils.counters
-    print(dict(counters["frames"]), dict(counters["stats"]), sum(counters["graph_break"].values()), flush=True)
+    print(
+        dict(counters["frames"]), dict(counters["stats"]), sum(counters["graph_break"].values()), flush=True
+    )
