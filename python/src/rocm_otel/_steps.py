@@ -23,7 +23,7 @@ def _pack(fields: Iterable[Any]) -> bytes | None:
     request = Request(*fields)
     context: object = request.context
     # An integration packs a request once, and gives that as its context.
-    return context if isinstance(context, bytes) else pack(request)
+    return context if isinstance(context, bytes) and len(context) == REQUEST.size else pack(request)
 
 
 def _begin(name: bytes, number: int, requests: Iterable[Iterable[Any]]) -> None:
