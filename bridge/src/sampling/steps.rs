@@ -59,11 +59,11 @@ impl StepRefill {
     }
 
     /// Takes account of the steps that have finished in the last `elapsed` nanoseconds.
-    pub fn advance(&mut self, budget: &StepBudget, elapsed: u64, StepSpans { all, sampled }: StepSpans) {
+    pub fn advance(&mut self, budget: &StepBudget, elapsed: u64, StepSpans { all, exported }: StepSpans) {
         let seconds = elapsed.max(1) as f64 / SECOND as f64;
         let fade = (-seconds / HORIZON).exp();
         self.demand = (self.demand.0 * fade + all as f64, self.demand.1 * fade + seconds);
-        self.balance = self.burst.max(self.rate).min(self.balance + self.rate * seconds) - sampled as f64;
+        self.balance = self.burst.max(self.rate).min(self.balance + self.rate * seconds) - exported as f64;
         let is_spent = self.balance < 0.0;
         if budget.fixed.is_none() && (is_spent || budget.halvings.load(Relaxed) > 0) {
             // An overdraft is paid back at half the rate.
@@ -90,8 +90,8 @@ mod tests {
             };
             let before = chosen.len();
             chosen.extend((10 * tick..10 * tick + 10).filter(is_chosen));
-            let sampled = (chosen.len() - before) as u64 * spans;
-            refill.advance(&budget, SECOND / 10, StepSpans { all: 10 * spans, sampled });
+            let exported = (chosen.len() - before) as u64 * spans;
+            refill.advance(&budget, SECOND / 10, StepSpans { all: 10 * spans, exported });
         }
         chosen
     }

@@ -34,9 +34,12 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    fn export(self, spans: &mut SpanBuffer) {
-        let steps = self.steps.iter().filter_map(|step| step.span.take());
-        steps.chain(self.spans).for_each(|span| spans.push(None, span));
+    /// Returns how many of the spans were those of steps.
+    fn export(self, spans: &mut SpanBuffer) -> u64 {
+        let steps =
+            self.steps.iter().filter_map(|step| step.span.take()).map(|span| spans.push(None, span)).count();
+        self.spans.into_iter().for_each(|span| spans.push(None, span));
+        steps as u64
     }
 
     /// One that is only a slow step ranks first.
@@ -77,7 +80,8 @@ impl SummaryBudget {
     /// A summary that `is_exempt` from the budget is exported at once.
     pub(crate) fn offer(&mut self, candidate: Candidate, is_exempt: bool, spans: &mut SpanBuffer) {
         if is_exempt {
-            return candidate.export(spans);
+            candidate.export(spans);
+            return;
         }
         self.candidates.push(candidate);
         if self.candidates.len() == MAX_CANDIDATES {
@@ -97,7 +101,9 @@ impl SummaryBudget {
     }
 
     /// Exports what fits. Once the budget runs low, candidates are gathered for a second first, unless `flushing`.
-    pub(crate) fn choose(&mut self, flushing: bool, out: &mut Output) {
+    /// Returns how many steps' spans went with them.
+    pub(crate) fn choose(&mut self, flushing: bool, out: &mut Output) -> u64 {
+        let mut steps = 0;
         let (now, spans, counts) = (out.clock.now(), &mut out.spans, &mut out.metrics.counts);
         let most = self.rate * BURST_SECONDS;
         self.balance = most.min(self.balance + self.rate * seconds(now.saturating_sub(self.refilled)));
@@ -108,7 +114,7 @@ impl SummaryBudget {
             for candidate in self.candidates.drain(..) {
                 if self.balance >= 1.0 {
                     self.balance -= 1.0;
-                    candidate.export(spans);
+                    steps += candidate.export(spans);
                 } else {
                     self.skipped_summaries += candidate.summaries();
                 }
@@ -116,5 +122,6 @@ impl SummaryBudget {
         }
         counts[(SpanType::Summary, Outcome::Skipped)] += std::mem::take(&mut self.skipped_summaries);
         counts[(SpanType::Step, Outcome::Skipped)] += self.skipped_steps.take();
+        steps
     }
 }

@@ -291,8 +291,8 @@ impl Summaries {
             self.export(*open, graphs, out);
         }
         self.requests.close(all, &mut self.served_budget, out);
-        self.served_budget.choose(flushing, out);
-        self.budget.choose(flushing, out);
+        self.steps.spans.exported += self.served_budget.choose(flushing, out);
+        self.steps.spans.exported += self.budget.choose(flushing, out);
         self.links.retain(|span, (_, given)| {
             now.saturating_sub(*given) < IDLE || self.open.contains_key(&Owner::Span(*span))
         });

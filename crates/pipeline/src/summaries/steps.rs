@@ -71,8 +71,8 @@ pub(super) struct FinishedStep {
 pub struct StepSpans {
     /// Had every step been sampled.
     pub all: u64,
-    /// In those that were.
-    pub sampled: u64,
+    /// In those that were, with one for each other step that is exported by itself.
+    pub exported: u64,
 }
 
 #[derive(Default)]
@@ -218,7 +218,7 @@ impl Steps {
     fn count_spans(&mut self, step: &Step, work: &Workload, graphs: &Graphs) {
         let spans = (1 + work.calls() + work.operations(graphs)).min(TRACE_LIMIT.spans.into());
         self.spans.all += spans;
-        self.spans.sampled += if matches!(step.export, Export::Sampled { .. }) { spans } else { 0 };
+        self.spans.exported += if matches!(step.export, Export::Sampled { .. }) { spans } else { 0 };
     }
 }
 

@@ -129,6 +129,7 @@ fn at_200_requests_a_second_each_keeps_both_summaries_and_the_steps_that_they_li
         rig.tick(SECOND / 200, batch(&rig, number as u32, &prefill, &decode).into_iter().chain([ended]));
     }
     rig.finish();
+    assert_eq!(rig.pipeline.take_step_spans().exported, count, "the steps count against their budget");
     let (summaries, spans) = (rig.of_type(SpanType::Summary), rig.by_id());
     assert_eq!(summaries.len() as u64, 2 * count);
     for summary in summaries {
