@@ -11,7 +11,7 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, ValueEnum};
+use clap::{Parser, ValueEnum};
 use rocm_otel_harness::{Hip, Release, Transport};
 
 /// Runs long tests on the real HIP over the virtual GPU
@@ -44,13 +44,6 @@ impl Selector {
     }
 }
 
-/// Lets `seed=17` stand for `--seed=17`, and `shrink` for `--shrink`.
-fn with_dashes(word: String) -> String {
-    let name = word.split('=').next();
-    let is_option = Arguments::command().get_arguments().any(|option| option.get_long() == name);
-    if is_option { format!("--{word}") } else { word }
-}
-
 /// Returns whether every check held.
 fn outages(hip: &Hip, release: Release) -> Result<bool> {
     let transport = if release == Release::Conda { Transport::HttpProtobuf } else { Transport::Grpc };
@@ -63,7 +56,7 @@ fn outages(hip: &Hip, release: Release) -> Result<bool> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { selectors, options } = Arguments::parse_from(std::env::args().map(with_dashes));
+    let Arguments { selectors, options } = Arguments::parse();
     let (mut parts, mut releases) = (Vec::new(), Vec::new());
     for selector in selectors {
         match selector {

@@ -53,10 +53,10 @@ impl Summary {
         self.sampled += u64::from(sampled);
         self.kernels += kernels;
         for finding in findings {
-            let detail = finding.detail.map(|detail| format!(" detail={detail}")).unwrap_or_default();
+            let detail = finding.detail.map(|detail| format!(" --detail={detail}")).unwrap_or_default();
             println!("HIP {}, seed {seed}, {finding}", hip.version);
             println!("  The script is in {}", keep(&script, hip, &seed.to_string()).display());
-            println!("  To repeat it: cargo xtask soak differential {} seed={seed}{detail}", hip.version);
+            println!("  To repeat it: cargo xtask soak differential {} --seed={seed}{detail}", hip.version);
             self.findings.push((seed, finding));
         }
     }
