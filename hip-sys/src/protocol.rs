@@ -10,6 +10,10 @@ pub type Status = u32;
 pub const SUCCESS: Status = types::hipSuccess;
 /// `hipErrorNotReady`: a poll's "not yet", which is no failure.
 pub const ERROR_NOT_READY: Status = types::hipErrorNotReady;
+/// `hipErrorStreamCaptureInvalidated`.
+pub const ERROR_CAPTURE_INVALIDATED: Status = types::hipErrorStreamCaptureInvalidated;
+/// `hipErrorUnknown`.
+pub const ERROR_UNKNOWN: Status = types::hipErrorUnknown;
 
 /// Whether `status` says that a kernel has faulted, after which the process can't use the GPU.
 #[inline]
@@ -28,6 +32,8 @@ pub const STREAM_PER_THREAD: Stream = std::ptr::without_provenance_mut(2);
 pub const CAPTURE_STATUS_NONE: u32 = types::hipStreamCaptureStatusNone;
 /// `hipStreamCaptureModeRelaxed`.
 pub const CAPTURE_MODE_RELAXED: u32 = types::hipStreamCaptureModeRelaxed;
+/// `hipEventDisableTiming`.
+pub const EVENT_DISABLE_TIMING: u32 = 2;
 
 /// `hipHostFn_t`.
 pub type HostFunction = unsafe extern "C" fn(user: *mut c_void);

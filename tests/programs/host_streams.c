@@ -69,6 +69,85 @@ static void during_capture(void) {
     CHECK(hipStreamEndCapture(captured, &graph));
 }
 
+static void *release_behind_hold(void *holder) {
+    sleep_ms(100);
+    CHECK(hipLaunchHostFunc(holder, hold, (void *)200));
+    while (!is_held) sleep_ms(1);
+    release_stall();
+    return NULL;
+}
+
+// A stream of this priority shares no queue with those of another.
+static hipStream_t stream_apart(int priority) {
+    hipStream_t stream;
+    CHECK(hipStreamCreateWithPriority(&stream, hipStreamNonBlocking, priority));
+    return stream;
+}
+
+static void dawdle(void *unused) { sleep_ms(50); }
+
+// Queues as many batches as the first argument says, behind a kernel that stalls. The completion thread takes them in
+// reverse, and a host function on any `other` stream delays it after the last, which is all that HIP waits for.
+static hipStream_t stall_batches(hipStream_t other) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    CHECK(launch(GEMM, 2001, stream));
+    if (other) CHECK(launch(GEMM, 2001, other));
+    for (int left = atoi(scenario_arguments[0]); left > 0; left--) {
+        if (other && left == 1) CHECK(hipLaunchHostFunc(other, dawdle, NULL));
+        for (int i = 0; i < 4; i++) CHECK(launch(GEMM, 1001, stream));
+        EXPECT(hipStreamQuery(stream), hipErrorNotReady);
+    }
+    return stream;
+}
+
+// Destroys a stream that HIP refuses to wait for, since its capture is "open", has "failed", or is one that it has
+// "joined". Its batches finish during the destruction, while the completion thread is blocked.
+static void in_capture(void) {
+    const char *state = scenario_arguments[1];
+    hipStream_t holder = stream_apart(-1), other = stream_apart(1), origin = new_stream(hipStreamNonBlocking);
+    hipEvent_t fork;
+    hipGraph_t graph;
+    pthread_t thread;
+    CHECK(hipEventCreate(&fork));
+    for (int round = 0; round < 2; round++) {
+        hipStream_t stream = stall_batches(other);
+        int has_joined = !strcmp(state, "joined");
+        CHECK(hipStreamBeginCapture(has_joined ? origin : stream, hipStreamCaptureModeRelaxed));
+        if (has_joined) {
+            CHECK(launch(GEMM, 1001, origin));
+            CHECK(hipEventRecord(fork, origin));
+            CHECK(hipStreamWaitEvent(stream, fork, 0));
+        } else if (!strcmp(state, "failed")) {
+            printf("%d ", hipStreamSynchronize(stream));
+            printf("%d ", hipStreamEndCapture(stream, &graph));
+        }
+        if (round) printf("%d ", hipSetDevice(99));
+        CHECK(pthread_create(&thread, NULL, release_behind_hold, holder));
+        CHECK(hipStreamDestroy(stream));
+        printf("%d\n", hipGetLastError());
+        if (has_joined) CHECK(hipStreamEndCapture(origin, &graph));
+        CHECK(pthread_join(thread, NULL));
+        CHECK(hipStreamSynchronize(holder));
+        CHECK(hipStreamSynchronize(other));
+        renew_stall();
+    }
+}
+
+// Resets a device in the same way, while a stream of another device is being captured.
+static void reset_beside_capture(void) {
+    hipStream_t captured = new_stream(hipStreamNonBlocking), holder = new_stream(hipStreamNonBlocking);
+    hipGraph_t graph;
+    pthread_t thread;
+    CHECK(hipSetDevice(1));
+    stall_batches(NULL);
+    CHECK(hipStreamBeginCapture(captured, hipStreamCaptureModeRelaxed));
+    CHECK(pthread_create(&thread, NULL, release_behind_hold, holder));
+    CHECK(hipDeviceReset());
+    CHECK(hipStreamEndCapture(captured, &graph));
+    CHECK(pthread_join(thread, NULL));
+    CHECK(hipStreamSynchronize(holder));
+}
+
 // Destroys unused streams while a host function waits for that. It gives up after a second for each.
 static void while_held(void) {
     enum { STREAMS = 30 };
@@ -116,4 +195,4 @@ static void beside_replays(void) {
 }
 
 SCENARIO_MAIN(SCENARIO(destroy), SCENARIO(reset), SCENARIO(end_thread), SCENARIO(during_capture), SCENARIO(while_held),
-              SCENARIO(beside_replays))
+              SCENARIO(beside_replays), SCENARIO(in_capture), SCENARIO(reset_beside_capture))

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use hip_sys::{CAPTURE_MODE_RELAXED, ERROR_NOT_READY, SUCCESS};
+use hip_sys::{CAPTURE_MODE_RELAXED, ERROR_NOT_READY, EVENT_DISABLE_TIMING, SUCCESS};
 use rocm_otel_model::{ProgressEvent, Record, SECOND, Stream};
 use rocm_otel_pipeline::PendingRecords;
 use rustc_hash::FxHashMap;
@@ -28,8 +28,6 @@ use crate::os::now;
 
 /// `hipStreamNonBlocking`.
 const NON_BLOCKING: u32 = 1;
-/// `hipEventDisableTiming`.
-const DISABLE_TIMING: u32 = 2;
 /// How long records may take to arrive after a marker, and after a device's synchronisation.
 const MARKER_DELAY: u64 = SECOND / 20;
 const SYNCHRONIZE_DELAY: u64 = SECOND / 5;
@@ -204,7 +202,7 @@ impl Flusher {
             if self.hip.replays.may_free_graph(began) {
                 return Some(());
             }
-            ((runtime.event_create_with_flags)(&mut event, DISABLE_TIMING) == SUCCESS).then_some(())?;
+            ((runtime.event_create_with_flags)(&mut event, EVENT_DISABLE_TIMING) == SUCCESS).then_some(())?;
             // Behind new work, the marker would keep polls waiting for as long as that work takes.
             let marked = (runtime.stream_query)(raw) == SUCCESS
                 && (runtime.launch_host_func)(raw, nothing, std::ptr::null_mut()) == SUCCESS;

@@ -8,10 +8,14 @@
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hip_sys::{Arguments, CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, STREAM_PER_THREAD};
+use hip_sys::{
+    Arguments, CAPTURE_MODE_RELAXED, Class, ERROR_NOT_READY, EVENT_DISABLE_TIMING, Runtime,
+    STREAM_PER_THREAD, SUCCESS, Status,
+};
 use rocm_otel_model::SECOND;
 
 use super::Hip;
@@ -20,7 +24,7 @@ use super::streams::{Handle, current_device};
 use super::thread::{Thread, suppressed};
 use crate::os::fork::is_forked;
 use crate::os::guard::contain;
-use crate::os::{sleep, uncancellable};
+use crate::os::{self, sleep, uncancellable};
 
 /// The completion thread also runs the application's host functions, which may take any time.
 const TIMEOUT: u64 = SECOND;
@@ -82,26 +86,83 @@ impl Teardown {
 
     /// A wait would invalidate a capture of the same stream and, except in relaxed mode, of any other stream.
     fn synchronize(self, hip @ Hip { runtime, streams, .. }: &Hip) {
-        // On HIP 7.2, synchronising can deadlock with another thread's use of a memory pool. Polling can't, but it is
-        // less certain to retire the last batch, so it is used only in that case.
-        let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_used_pools.load(Relaxed);
         let mut mode = CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream still exists, and the pointer is valid. HIP 7 keeps its last error through calls that
+        // SAFETY: the streams still exist, and the pointer is valid. HIP 7 keeps its last error through calls that
         // succeed, and on HIP 6 the destruction overwrites it anyway.
         unsafe {
             (runtime.thread_exchange_stream_capture_mode)(&mut mode);
             match self {
-                Self::Stream(handle) if runtime.is_outside_capture(handle) => {
-                    let wait = if polls { runtime.stream_query } else { runtime.stream_synchronize };
-                    while wait(handle) == ERROR_NOT_READY {
-                        sleep(POLL_INTERVAL);
-                    }
-                }
+                Self::Stream(handle) => await_stream(hip, handle),
                 Self::Device if !streams.any_capturing() => _ = (runtime.device_synchronize)(),
-                _ => {}
+                // HIP does not wait for a device during a capture, even one on another device.
+                Self::Device => {
+                    let own = current_device(runtime).into_iter().flat_map(|it| streams.on_device(it));
+                    own.filter_map(|it| streams.handle(it)).for_each(|it| await_stream(hip, it as _));
+                }
+                Self::Graph => {}
             }
             (runtime.thread_exchange_stream_capture_mode)(&mut mode);
         }
+    }
+}
+
+/// Waits for the work of a stream that is about to be destroyed.
+///
+/// # Safety
+/// The stream must exist. The thread's calls must be suppressed, and its capture mode relaxed.
+unsafe fn await_stream(hip @ Hip { runtime, .. }: &Hip, stream: hip_sys::Stream) {
+    // On HIP 7.2, synchronising can deadlock with another thread's use of a memory pool. Polling can't, but it is
+    // less certain to retire the last batch, so it is used only in that case.
+    let polls = hip.quirks().synchronize_can_deadlock && hip.allocations.has_used_pools.load(Relaxed);
+    // SAFETY: the caller's promise, which holds on the other thread too, since this one waits for it.
+    unsafe {
+        if runtime.is_outside_capture(stream) {
+            let wait = if polls { runtime.stream_query } else { runtime.stream_synchronize };
+            poll(|| wait(stream));
+        } else if stream == STREAM_PER_THREAD {
+            // Its thread is ending, and has no more use for its last error.
+            await_captured(runtime, stream);
+        } else {
+            let (runtime, handle) = (runtime.clone(), stream as Handle);
+            let ours = Arc::new(());
+            let its = Arc::clone(&ours);
+            let _ = os::spawn("rocm-otel-wait", move || {
+                suppressed(|| await_captured(&runtime, handle as hip_sys::Stream));
+                drop(its);
+            });
+            // Blocking would need thread-locals, which an exiting thread has already destroyed.
+            while Arc::strong_count(&ours) > 1 {
+                sleep(POLL_INTERVAL);
+            }
+        }
+    }
+}
+
+/// Waits for what a stream had queued before a capture that is still open, or has failed. HIP refuses to synchronise or
+/// query such a stream, but records events on it as usual once its capture is invalid. Invalidating that changes
+/// nothing for a stream that is about to be destroyed, but overwrites the thread's last error and device.
+///
+/// # Safety
+/// The stream must exist, and the thread's calls must be suppressed.
+unsafe fn await_captured(runtime: &Runtime, stream: hip_sys::Stream) {
+    let (mut event, mut mode) = (std::ptr::null_mut(), CAPTURE_MODE_RELAXED);
+    // SAFETY: the caller's promise, the pointers are valid, and the event lives from its creation to its destruction.
+    unsafe {
+        (runtime.thread_exchange_stream_capture_mode)(&mut mode);
+        (runtime.set_device)((runtime.get_stream_device_id)(stream));
+        (runtime.stream_query)(stream);
+        if (runtime.event_create_with_flags)(&mut event, EVENT_DISABLE_TIMING) == SUCCESS {
+            if (runtime.event_record)(event, stream) == SUCCESS {
+                poll(|| (runtime.event_query)(event));
+            }
+            (runtime.event_destroy)(event);
+        }
+    }
+}
+
+fn poll(status: impl Fn() -> Status) {
+    while status() == ERROR_NOT_READY {
+        sleep(POLL_INTERVAL);
     }
 }
 
