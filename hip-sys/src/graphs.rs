@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
 
 use crate::call::Handle;
+use crate::copies::copy_3d;
 use crate::generated::types::*;
 use crate::{Memcpy, Runtime, SUCCESS, Status, Stream};
 
@@ -62,6 +63,25 @@ pub enum GraphEdit {
     },
     /// Any node may have changed.
     Unknown,
+}
+
+impl GraphEdit {
+    /// Adds a `node` of any type. One that neither copies nor holds a graph is an unknown copy, which nothing looks up.
+    #[allow(non_upper_case_globals)]
+    pub(crate) fn adding(graph: Handle, node: Handle, parameters: Option<hipGraphNodeParams>) -> Self {
+        // SAFETY: the type says which member of the union HIP has read.
+        unsafe {
+            match parameters.map(|it| (it.type_, it.__bindgen_anon_1)) {
+                Some((hipGraphNodeTypeGraph, it)) => {
+                    Self::AddChild { graph, node, child: it.graph.graph.cast() }
+                }
+                Some((hipGraphNodeTypeMemcpy, it)) => {
+                    Self::AddCopy { graph, node, copy: Some(copy_3d(it.memcpy.copyParams)) }
+                }
+                _ => Self::AddCopy { graph, node, copy: None },
+            }
+        }
+    }
 }
 
 /// A node that allocates or frees.
@@ -207,7 +227,7 @@ impl GraphQueries {
         Some(count == nodes - 1 && are_distinct(from) && are_distinct(to))
     }
 
-    unsafe fn node_type(&self, node: Handle) -> Option<hipGraphNodeType> {
+    pub unsafe fn node_type(&self, node: Handle) -> Option<hipGraphNodeType> {
         let mut node_type = 0;
         // SAFETY: the pointer is valid.
         succeeded(unsafe { (self.get_type)(node, &mut node_type) }).map(|()| node_type)

@@ -282,7 +282,8 @@ pub fn graph_edits(name: &str) -> Option<Reader<GraphEdit>> {
             AddCopy { graph, node: call.result(pGraphNode), copy: linear(Address(dst), Symbol, count, kind) },
         hipGraphAddMemcpyNodeToSymbol(pGraphNode, graph, src, count, kind) =>
             AddCopy { graph, node: call.result(pGraphNode), copy: linear(Symbol, Address(src), count, kind) },
-        hipGraphAddNode(pGraphNode, graph) => AddCopy { graph, node: call.result(pGraphNode), copy: None },
+        hipGraphAddNode(pGraphNode, graph, nodeParams) =>
+            GraphEdit::adding(graph, call.result(pGraphNode), call.follow(nodeParams)),
         hipGraphMemcpyNodeSetParams(node, pNodeParams) => SetCopy { node, copy: call.follow(pNodeParams).map(copy_3d) },
         hipGraphMemcpyNodeSetParams1D(node, dst, src, count, kind) =>
             SetCopy { node, copy: linear(Address(dst), Address(src), count, kind) },

@@ -68,6 +68,16 @@ hipError_t hipMemsetD2D8Async(void *to, size_t pitch, unsigned char value, size_
 hipError_t hipMemsetD2D16Async(void *to, size_t pitch, unsigned short value, size_t width, size_t height, hipStream_t stream);
 hipError_t hipMemsetD2D32Async(void *to, size_t pitch, unsigned value, size_t width, size_t height, hipStream_t stream);
 
+enum { hipGraphNodeTypeGraph = 4 };
+typedef struct {
+    int type, reserved[3];
+    union {
+        long long room[30];
+        struct { int flags[4]; hipMemcpy3DParms copy; };
+        hipGraph_t child;
+    };
+} hipGraphNodeParams;
+hipError_t hipGraphAddNode(NEW_NODE, hipGraphNodeParams *parameters);
 hipError_t hipGraphAddMemcpyNode(NEW_NODE, const hipMemcpy3DParms *copy);
 hipError_t hipGraphAddMemcpyNodeFromSymbol(NEW_NODE, void *to, const void *symbol, size_t bytes, size_t offset, hipMemcpyKind kind);
 hipError_t hipGraphMemcpyNodeSetParams1D(hipGraphNode_t node, void *to, const void *from, size_t bytes, hipMemcpyKind kind);

@@ -38,7 +38,7 @@ pub mod hipGraphAddMemcpyNode { use super::*; pub const graph: Field<Handle> = a
 pub mod hipGraphAddMemcpyNode1D { use super::*; pub const count: Field<usize> = at(80, 48); pub const dst: Field<Handle> = at(64, 32); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(88, 56); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); pub const src: Field<Handle> = at(72, 40); }
 pub mod hipGraphAddMemcpyNodeFromSymbol { use super::*; pub const count: Field<usize> = at(80, 48); pub const dst: Field<Handle> = at(64, 32); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(96, 64); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipGraphAddMemcpyNodeToSymbol { use super::*; pub const count: Field<usize> = at(80, 48); pub const graph: Field<Handle> = at(32, 8); pub const kind: Field<u32> = at(96, 64); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); pub const src: Field<Handle> = at(72, 40); }
-pub mod hipGraphAddNode { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
+pub mod hipGraphAddNode { use super::*; pub const graph: Field<Handle> = at(32, 8); pub const nodeParams: Field<Pointer<hipGraphNodeParams>> = at(64, 32); pub const pGraphNode: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipGraphClone { use super::*; pub const originalGraph: Field<Handle> = at(32, 8); pub const pGraphClone: Field<Pointer<Handle>> = at(16, 0); }
 pub mod hipGraphDestroy { use super::*; pub const graph: Field<Handle> = at(16, 0); }
 pub mod hipGraphDestroyNode { use super::*; pub const node: Field<Handle> = at(16, 0); }
@@ -291,7 +291,7 @@ pub const READ: &[(&str, &[Passed])] = &[
     ("hipGraphAddMemcpyNode1D", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8), passed(5, 72, 8), passed(6, 80, 8), passed(7, 88, 4)]),
     ("hipGraphAddMemcpyNodeFromSymbol", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8), passed(6, 80, 8), passed(8, 96, 4)]),
     ("hipGraphAddMemcpyNodeToSymbol", &[passed(0, 16, 8), passed(1, 32, 8), passed(5, 72, 8), passed(6, 80, 8), passed(8, 96, 4)]),
-    ("hipGraphAddNode", &[passed(0, 16, 8), passed(1, 32, 8)]),
+    ("hipGraphAddNode", &[passed(0, 16, 8), passed(1, 32, 8), passed(4, 64, 8)]),
     ("hipGraphClone", &[passed(0, 16, 8), passed(1, 32, 8)]),
     ("hipGraphDestroy", &[passed(0, 16, 8)]),
     ("hipGraphDestroyNode", &[passed(0, 16, 8)]),

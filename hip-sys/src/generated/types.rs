@@ -563,6 +563,12 @@ pub struct ihipModuleSymbol_t {
     _unused: [u8; 0],
 }
 pub type hipFunction_t = *mut ihipModuleSymbol_t;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ihipEvent_t {
+    _unused: [u8; 0],
+}
+pub type hipEvent_t = *mut ihipEvent_t;
 pub const hipMemAccessFlagsProtNone: hipMemAccessFlags = 0;
 pub const hipMemAccessFlagsProtRead: hipMemAccessFlags = 1;
 pub const hipMemAccessFlagsProtReadWrite: hipMemAccessFlags = 3;
@@ -697,6 +703,213 @@ const _: () = {
     ["Offset of field: hipFunctionLaunchParams_t::kernelParams"]
         [::core::mem::offset_of!(hipFunctionLaunchParams_t, kernelParams) - 48usize];
 };
+pub type hipExternalSemaphore_t = *mut ::core::ffi::c_void;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreSignalParams_st {
+    pub params: hipExternalSemaphoreSignalParams_st__bindgen_ty_1,
+    pub flags: ::core::ffi::c_uint,
+    pub reserved: [::core::ffi::c_uint; 16usize],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreSignalParams_st__bindgen_ty_1 {
+    pub fence: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1,
+    pub nvSciSync: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2,
+    pub keyedMutex: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3,
+    pub reserved: [::core::ffi::c_uint; 12usize],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1 {
+    pub value: ::core::ffi::c_ulonglong,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1>() - 8usize];
+    ["Alignment of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1::value"][::core::mem::offset_of!(
+        hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_1,
+        value
+    ) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2 {
+    pub fence: *mut ::core::ffi::c_void,
+    pub reserved: ::core::ffi::c_ulonglong,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2>() - 8usize];
+    ["Alignment of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2::fence"][::core::mem::offset_of!(
+        hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2,
+        fence
+    ) - 0usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2::reserved"][::core::mem::offset_of!(
+        hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_2,
+        reserved
+    )
+        - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3 {
+    pub key: ::core::ffi::c_ulonglong,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3>() - 8usize];
+    ["Alignment of hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3::key"][::core::mem::offset_of!(
+        hipExternalSemaphoreSignalParams_st__bindgen_ty_1__bindgen_ty_3,
+        key
+    ) - 0usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalParams_st__bindgen_ty_1"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1>() - 72usize];
+    ["Alignment of hipExternalSemaphoreSignalParams_st__bindgen_ty_1"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalParams_st__bindgen_ty_1>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1::fence"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st__bindgen_ty_1, fence) - 0usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1::nvSciSync"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st__bindgen_ty_1, nvSciSync) - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1::keyedMutex"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st__bindgen_ty_1, keyedMutex) - 16usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st__bindgen_ty_1::reserved"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st__bindgen_ty_1, reserved) - 24usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalParams_st"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalParams_st>() - 144usize];
+    ["Alignment of hipExternalSemaphoreSignalParams_st"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalParams_st>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st::params"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st, params) - 0usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st::flags"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st, flags) - 72usize];
+    ["Offset of field: hipExternalSemaphoreSignalParams_st::reserved"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalParams_st, reserved) - 76usize];
+};
+pub type hipExternalSemaphoreSignalParams = hipExternalSemaphoreSignalParams_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreWaitParams_st {
+    pub params: hipExternalSemaphoreWaitParams_st__bindgen_ty_1,
+    pub flags: ::core::ffi::c_uint,
+    pub reserved: [::core::ffi::c_uint; 16usize],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreWaitParams_st__bindgen_ty_1 {
+    pub fence: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1,
+    pub nvSciSync: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2,
+    pub keyedMutex: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3,
+    pub reserved: [::core::ffi::c_uint; 10usize],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1 {
+    pub value: ::core::ffi::c_ulonglong,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1>() - 8usize];
+    ["Alignment of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1::value"][::core::mem::offset_of!(
+        hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_1,
+        value
+    ) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2 {
+    pub fence: *mut ::core::ffi::c_void,
+    pub reserved: ::core::ffi::c_ulonglong,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2>() - 8usize];
+    ["Alignment of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2::fence"][::core::mem::offset_of!(
+        hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2,
+        fence
+    ) - 0usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2::reserved"][::core::mem::offset_of!(
+        hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_2,
+        reserved
+    ) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3 {
+    pub key: ::core::ffi::c_ulonglong,
+    pub timeoutMs: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3>() - 16usize];
+    ["Alignment of hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3::key"][::core::mem::offset_of!(
+        hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3,
+        key
+    ) - 0usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3::timeoutMs"][::core::mem::offset_of!(
+        hipExternalSemaphoreWaitParams_st__bindgen_ty_1__bindgen_ty_3,
+        timeoutMs
+    ) - 8usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitParams_st__bindgen_ty_1"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1>() - 72usize];
+    ["Alignment of hipExternalSemaphoreWaitParams_st__bindgen_ty_1"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitParams_st__bindgen_ty_1>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1::fence"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st__bindgen_ty_1, fence) - 0usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1::nvSciSync"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st__bindgen_ty_1, nvSciSync) - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1::keyedMutex"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st__bindgen_ty_1, keyedMutex) - 16usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st__bindgen_ty_1::reserved"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st__bindgen_ty_1, reserved) - 32usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitParams_st"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitParams_st>() - 144usize];
+    ["Alignment of hipExternalSemaphoreWaitParams_st"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitParams_st>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st::params"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st, params) - 0usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st::flags"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st, flags) - 72usize];
+    ["Offset of field: hipExternalSemaphoreWaitParams_st::reserved"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitParams_st, reserved) - 76usize];
+};
+pub type hipExternalSemaphoreWaitParams = hipExternalSemaphoreWaitParams_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ihipGraph {
+    _unused: [u8; 0],
+}
+pub type hipGraph_t = *mut ihipGraph;
 pub const hipGraphNodeTypeKernel: hipGraphNodeType = 0;
 pub const hipGraphNodeTypeMemcpy: hipGraphNodeType = 1;
 pub const hipGraphNodeTypeMemset: hipGraphNodeType = 2;
@@ -714,6 +927,70 @@ pub const hipGraphNodeTypeMemcpyToSymbol: hipGraphNodeType = 13;
 pub const hipGraphNodeTypeBatchMemOp: hipGraphNodeType = 14;
 pub const hipGraphNodeTypeCount: hipGraphNodeType = 15;
 pub type hipGraphNodeType = ::core::ffi::c_uint;
+pub type hipHostFn_t = ::core::option::Option<unsafe extern "C" fn(userData: *mut ::core::ffi::c_void)>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipHostNodeParams {
+    pub fn_: hipHostFn_t,
+    pub userData: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipHostNodeParams"][::core::mem::size_of::<hipHostNodeParams>() - 16usize];
+    ["Alignment of hipHostNodeParams"][::core::mem::align_of::<hipHostNodeParams>() - 8usize];
+    ["Offset of field: hipHostNodeParams::fn_"][::core::mem::offset_of!(hipHostNodeParams, fn_) - 0usize];
+    ["Offset of field: hipHostNodeParams::userData"]
+        [::core::mem::offset_of!(hipHostNodeParams, userData) - 8usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipKernelNodeParams {
+    pub blockDim: dim3,
+    pub extra: *mut *mut ::core::ffi::c_void,
+    pub func: *mut ::core::ffi::c_void,
+    pub gridDim: dim3,
+    pub kernelParams: *mut *mut ::core::ffi::c_void,
+    pub sharedMemBytes: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipKernelNodeParams"][::core::mem::size_of::<hipKernelNodeParams>() - 64usize];
+    ["Alignment of hipKernelNodeParams"][::core::mem::align_of::<hipKernelNodeParams>() - 8usize];
+    ["Offset of field: hipKernelNodeParams::blockDim"]
+        [::core::mem::offset_of!(hipKernelNodeParams, blockDim) - 0usize];
+    ["Offset of field: hipKernelNodeParams::extra"]
+        [::core::mem::offset_of!(hipKernelNodeParams, extra) - 16usize];
+    ["Offset of field: hipKernelNodeParams::func"]
+        [::core::mem::offset_of!(hipKernelNodeParams, func) - 24usize];
+    ["Offset of field: hipKernelNodeParams::gridDim"]
+        [::core::mem::offset_of!(hipKernelNodeParams, gridDim) - 32usize];
+    ["Offset of field: hipKernelNodeParams::kernelParams"]
+        [::core::mem::offset_of!(hipKernelNodeParams, kernelParams) - 48usize];
+    ["Offset of field: hipKernelNodeParams::sharedMemBytes"]
+        [::core::mem::offset_of!(hipKernelNodeParams, sharedMemBytes) - 56usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipMemsetParams {
+    pub dst: *mut ::core::ffi::c_void,
+    pub elementSize: ::core::ffi::c_uint,
+    pub height: usize,
+    pub pitch: usize,
+    pub value: ::core::ffi::c_uint,
+    pub width: usize,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipMemsetParams"][::core::mem::size_of::<hipMemsetParams>() - 48usize];
+    ["Alignment of hipMemsetParams"][::core::mem::align_of::<hipMemsetParams>() - 8usize];
+    ["Offset of field: hipMemsetParams::dst"][::core::mem::offset_of!(hipMemsetParams, dst) - 0usize];
+    ["Offset of field: hipMemsetParams::elementSize"]
+        [::core::mem::offset_of!(hipMemsetParams, elementSize) - 8usize];
+    ["Offset of field: hipMemsetParams::height"][::core::mem::offset_of!(hipMemsetParams, height) - 16usize];
+    ["Offset of field: hipMemsetParams::pitch"][::core::mem::offset_of!(hipMemsetParams, pitch) - 24usize];
+    ["Offset of field: hipMemsetParams::value"][::core::mem::offset_of!(hipMemsetParams, value) - 32usize];
+    ["Offset of field: hipMemsetParams::width"][::core::mem::offset_of!(hipMemsetParams, width) - 40usize];
+};
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct hipMemAllocNodeParams {
@@ -804,6 +1081,178 @@ const _: () = {
         [::core::mem::offset_of!(hipMemAllocationProp, win32HandleMetaData) - 16usize];
     ["Offset of field: hipMemAllocationProp::allocFlags"]
         [::core::mem::offset_of!(hipMemAllocationProp, allocFlags) - 24usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreSignalNodeParams {
+    pub extSemArray: *mut hipExternalSemaphore_t,
+    pub paramsArray: *const hipExternalSemaphoreSignalParams,
+    pub numExtSems: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreSignalNodeParams"]
+        [::core::mem::size_of::<hipExternalSemaphoreSignalNodeParams>() - 24usize];
+    ["Alignment of hipExternalSemaphoreSignalNodeParams"]
+        [::core::mem::align_of::<hipExternalSemaphoreSignalNodeParams>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalNodeParams::extSemArray"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalNodeParams, extSemArray) - 0usize];
+    ["Offset of field: hipExternalSemaphoreSignalNodeParams::paramsArray"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalNodeParams, paramsArray) - 8usize];
+    ["Offset of field: hipExternalSemaphoreSignalNodeParams::numExtSems"]
+        [::core::mem::offset_of!(hipExternalSemaphoreSignalNodeParams, numExtSems) - 16usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipExternalSemaphoreWaitNodeParams {
+    pub extSemArray: *mut hipExternalSemaphore_t,
+    pub paramsArray: *const hipExternalSemaphoreWaitParams,
+    pub numExtSems: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipExternalSemaphoreWaitNodeParams"]
+        [::core::mem::size_of::<hipExternalSemaphoreWaitNodeParams>() - 24usize];
+    ["Alignment of hipExternalSemaphoreWaitNodeParams"]
+        [::core::mem::align_of::<hipExternalSemaphoreWaitNodeParams>() - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitNodeParams::extSemArray"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitNodeParams, extSemArray) - 0usize];
+    ["Offset of field: hipExternalSemaphoreWaitNodeParams::paramsArray"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitNodeParams, paramsArray) - 8usize];
+    ["Offset of field: hipExternalSemaphoreWaitNodeParams::numExtSems"]
+        [::core::mem::offset_of!(hipExternalSemaphoreWaitNodeParams, numExtSems) - 16usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipMemcpyNodeParams {
+    pub flags: ::core::ffi::c_int,
+    pub reserved: [::core::ffi::c_int; 3usize],
+    pub copyParams: hipMemcpy3DParms,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipMemcpyNodeParams"][::core::mem::size_of::<hipMemcpyNodeParams>() - 176usize];
+    ["Alignment of hipMemcpyNodeParams"][::core::mem::align_of::<hipMemcpyNodeParams>() - 8usize];
+    ["Offset of field: hipMemcpyNodeParams::flags"]
+        [::core::mem::offset_of!(hipMemcpyNodeParams, flags) - 0usize];
+    ["Offset of field: hipMemcpyNodeParams::reserved"]
+        [::core::mem::offset_of!(hipMemcpyNodeParams, reserved) - 4usize];
+    ["Offset of field: hipMemcpyNodeParams::copyParams"]
+        [::core::mem::offset_of!(hipMemcpyNodeParams, copyParams) - 16usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipChildGraphNodeParams {
+    pub graph: hipGraph_t,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipChildGraphNodeParams"][::core::mem::size_of::<hipChildGraphNodeParams>() - 8usize];
+    ["Alignment of hipChildGraphNodeParams"][::core::mem::align_of::<hipChildGraphNodeParams>() - 8usize];
+    ["Offset of field: hipChildGraphNodeParams::graph"]
+        [::core::mem::offset_of!(hipChildGraphNodeParams, graph) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipEventWaitNodeParams {
+    pub event: hipEvent_t,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipEventWaitNodeParams"][::core::mem::size_of::<hipEventWaitNodeParams>() - 8usize];
+    ["Alignment of hipEventWaitNodeParams"][::core::mem::align_of::<hipEventWaitNodeParams>() - 8usize];
+    ["Offset of field: hipEventWaitNodeParams::event"]
+        [::core::mem::offset_of!(hipEventWaitNodeParams, event) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipEventRecordNodeParams {
+    pub event: hipEvent_t,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipEventRecordNodeParams"][::core::mem::size_of::<hipEventRecordNodeParams>() - 8usize];
+    ["Alignment of hipEventRecordNodeParams"][::core::mem::align_of::<hipEventRecordNodeParams>() - 8usize];
+    ["Offset of field: hipEventRecordNodeParams::event"]
+        [::core::mem::offset_of!(hipEventRecordNodeParams, event) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipMemFreeNodeParams {
+    pub dptr: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipMemFreeNodeParams"][::core::mem::size_of::<hipMemFreeNodeParams>() - 8usize];
+    ["Alignment of hipMemFreeNodeParams"][::core::mem::align_of::<hipMemFreeNodeParams>() - 8usize];
+    ["Offset of field: hipMemFreeNodeParams::dptr"]
+        [::core::mem::offset_of!(hipMemFreeNodeParams, dptr) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct hipGraphNodeParams {
+    pub type_: hipGraphNodeType,
+    pub reserved0: [::core::ffi::c_int; 3usize],
+    pub __bindgen_anon_1: hipGraphNodeParams__bindgen_ty_1,
+    pub reserved2: ::core::ffi::c_longlong,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union hipGraphNodeParams__bindgen_ty_1 {
+    pub reserved1: [::core::ffi::c_longlong; 29usize],
+    pub kernel: hipKernelNodeParams,
+    pub memcpy: hipMemcpyNodeParams,
+    pub memset: hipMemsetParams,
+    pub host: hipHostNodeParams,
+    pub graph: hipChildGraphNodeParams,
+    pub eventWait: hipEventWaitNodeParams,
+    pub eventRecord: hipEventRecordNodeParams,
+    pub extSemSignal: hipExternalSemaphoreSignalNodeParams,
+    pub extSemWait: hipExternalSemaphoreWaitNodeParams,
+    pub alloc: hipMemAllocNodeParams,
+    pub free: hipMemFreeNodeParams,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipGraphNodeParams__bindgen_ty_1"]
+        [::core::mem::size_of::<hipGraphNodeParams__bindgen_ty_1>() - 232usize];
+    ["Alignment of hipGraphNodeParams__bindgen_ty_1"]
+        [::core::mem::align_of::<hipGraphNodeParams__bindgen_ty_1>() - 8usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::reserved1"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, reserved1) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::kernel"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, kernel) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::memcpy"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, memcpy) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::memset"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, memset) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::host"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, host) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::graph"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, graph) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::eventWait"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, eventWait) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::eventRecord"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, eventRecord) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::extSemSignal"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, extSemSignal) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::extSemWait"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, extSemWait) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::alloc"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, alloc) - 0usize];
+    ["Offset of field: hipGraphNodeParams__bindgen_ty_1::free"]
+        [::core::mem::offset_of!(hipGraphNodeParams__bindgen_ty_1, free) - 0usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of hipGraphNodeParams"][::core::mem::size_of::<hipGraphNodeParams>() - 256usize];
+    ["Alignment of hipGraphNodeParams"][::core::mem::align_of::<hipGraphNodeParams>() - 8usize];
+    ["Offset of field: hipGraphNodeParams::type_"]
+        [::core::mem::offset_of!(hipGraphNodeParams, type_) - 0usize];
+    ["Offset of field: hipGraphNodeParams::reserved0"]
+        [::core::mem::offset_of!(hipGraphNodeParams, reserved0) - 4usize];
+    ["Offset of field: hipGraphNodeParams::reserved2"]
+        [::core::mem::offset_of!(hipGraphNodeParams, reserved2) - 248usize];
 };
 pub type hipLaunchAttribute = __BindgenOpaqueArray<u64, 9usize>;
 #[repr(C)]

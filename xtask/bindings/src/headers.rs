@@ -29,6 +29,7 @@ pub const HIP_STRUCTS: &[&str] = &[
     "HIP_ARRAY3D_DESCRIPTOR",
     "hipMemAllocationProp",
     "hipMemAllocNodeParams",
+    "hipGraphNodeParams",
 ];
 const HIP_ENUMS: &str = "hipError_t|hipStreamCaptureStatus|hipStreamCaptureMode|hipGraphNodeType";
 /// Reached only through pointers that are never followed.
