@@ -14,6 +14,7 @@ mod arguments;
 mod blit;
 mod call;
 mod calls;
+mod captures;
 mod class;
 mod copies;
 mod function;
@@ -37,6 +38,7 @@ mod generated {
 pub use activity::{ActivityRecord, Command};
 pub use arguments::{Allocator, Arguments, Direction, Kernel, Launched, Memory};
 pub use blit::CopyKernel;
+pub use captures::{Capture, DuringCapture};
 pub use class::Class;
 pub use copies::{Copies, End, Memcpy, Size};
 pub use function::Function;

@@ -12,6 +12,7 @@ on_each_hip!(
     a_copy_of_pinned_memory_has_its_direction_when_the_call_names_none,
     a_call_that_hip_makes_is_under_the_one_that_made_it,
     a_failed_call_has_its_error_and_the_program_sees_the_same,
+    a_call_that_a_capture_rejects_is_an_error_though_hip_sets_no_last_error,
 );
 
 fn each_transport_carries_the_same_tree(hip: &Hip) {
@@ -119,5 +120,34 @@ fn a_failed_call_has_its_error_and_the_program_sees_the_same(hip: &Hip) {
         assert_eq!(failed, expected, "under {detail}");
         assert_eq!(telemetry.total("rocm.api.errors", &[]), failed.len() as f64);
         assert_eq!(telemetry.total("rocm.kernel.launches", &[]), 1.0);
+    }
+}
+
+fn a_call_that_a_capture_rejects_is_an_error_though_hip_sets_no_last_error(hip: &Hip) {
+    for state in ["empty", "with_nodes", "invalid", "failed"] {
+        let control = hip.program("capture_rejections").run().arg(state).succeed();
+        let run = scenario(hip, "capture_rejections", state).succeed();
+        assert_eq!(run.stdout, control.stdout, "{state}");
+        let telemetry = run.telemetry();
+        let mut failed: Vec<_> = telemetry.spans.iter().filter(|span| span.error.is_some()).collect();
+        failed.sort_by_key(|call| call.start);
+        let found: Vec<_> = failed.iter().map(|call| (&*call.name, call.text("error.type"))).collect();
+        let lines = run.stdout.lines().filter(|line| !line.starts_with('#'));
+        let wanted: Vec<_> = lines.map(|line| line.split_once(' ').unwrap()).collect();
+        // HIP does not say why a valid capture has rejected a call's arguments.
+        let agree = |(found, wanted): (&(&str, &str), &(&str, &str))| {
+            found == wanted || (*found == (wanted.0, "hipErrorUnknown") && !wanted.1.contains("Capture"))
+        };
+        assert!(
+            found.len() == wanted.len() && found.iter().zip(&wanted).all(agree),
+            "{state}: {found:?} for {wanted:?}"
+        );
+        assert_eq!(telemetry.total("rocm.api.errors", &[]), wanted.len() as f64, "{state}");
+        // Only once the capture is over do the two blocking copies succeed.
+        assert_eq!(
+            telemetry.total("rocm.copy.io", &[]),
+            if state == "failed" { 2_000.0 } else { 0.0 },
+            "{state}"
+        );
     }
 }

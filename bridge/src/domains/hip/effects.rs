@@ -22,7 +22,10 @@ pub fn track_effects(producer: &mut Producer, call: &Returning) {
         (Class::BeginCapture, _) if succeeded => {
             hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), true)
         }
-        (Class::EndCapture, _) => hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), false),
+        (Class::EndCapture, _) => {
+            hip.streams.set_capturing(handle.unwrap_or(0), producer.thread(), false);
+            hip.graphs.captures.end(succeeded, !hip.streams.any_capturing());
+        }
         (Class::GraphInstantiate | Class::GraphExecChange, Arguments::Graph { exec }) => {
             hip.versions.graph_changed(Some(exec as u64));
         }

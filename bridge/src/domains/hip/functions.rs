@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use hip_sys::{Class, Function};
+use hip_sys::{Class, DuringCapture, Function};
 use rocm_otel_model::{CounterKey, Symbol};
 
 use crate::channel::{Channel, Counter};
@@ -40,6 +40,7 @@ pub struct FunctionInfo {
     /// Such a launch may take the fast path, unless a test has switched that off.
     pub has_fast_path: bool,
     pub is_cooperative: bool,
+    pub during_capture: Option<DuringCapture>,
     /// It may return "not ready", which is no failure.
     pub may_be_unready: bool,
     /// The function's `_spt` variant, with the address from which that calls the tracer.
@@ -117,6 +118,7 @@ impl FunctionInfo {
             launches_one,
             has_fast_path: launches_one && !*NO_FAST_PATH,
             is_cooperative: text.contains("LaunchCooperative"),
+            during_capture: DuringCapture::of(text),
             may_be_unready: abi.class() == Class::Poll || text == "hipEventElapsedTime",
             per_thread: None,
             keeps_device: matches!(abi.class(), Class::Launch | Class::Query),

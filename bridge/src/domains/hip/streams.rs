@@ -94,6 +94,15 @@ impl Streams {
         self.capture_count.load(Ordering::SeqCst) > 0
     }
 
+    /// Whether `holds` is true of any stream on which a capture began, among those that `thread` can name. No such
+    /// stream is destroyed meanwhile.
+    pub fn is_any_capture(&self, thread: u32, holds: impl Fn(Handle) -> bool) -> bool {
+        lock(&self.captures).iter().any(|&(handle, owner)| match handle {
+            0 => owner == thread && holds(STREAM_PER_THREAD as Handle),
+            _ => holds(handle),
+        })
+    }
+
     fn flush_request_slot(&self, stream: Stream) -> Option<&AtomicBool> {
         self.flush_requests.get((stream.id as usize + usize::from(stream.device) * 31) % FLUSH_REQUEST_SLOTS)
     }

@@ -274,7 +274,10 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
                     || (hip.bridge.sampler.level.current() == Detail::All
                         && can_ask_status(layout, function));
                 if is_wanted && function.abi.has_status() && !hip.has_succeeded(thread, end) {
-                    thread.suppressed(|| hip.runtime.status(layout.status_query()))
+                    thread.suppressed(|| match hip.runtime.status(layout.status_query()) {
+                        SUCCESS => hip.rejection(thread, function, data).unwrap_or(SUCCESS),
+                        failure => failure,
+                    })
                 } else {
                     SUCCESS
                 }

@@ -29,8 +29,8 @@ impl Calls {
             let is_captured = !has_queued && hip.is_captured(handle);
             for copy in copies {
                 let mut copy = LocatedCopy::of(hip, copy, device);
-                // A captured copy counts when its graph is replayed. One that has made no node is empty, has failed
-                // without setting the last error, or was made at once by the CPU. Only the last of these counts here.
+                // A captured copy counts when its graph is replayed. One that has made no node counts here only if the
+                // CPU has made it at once.
                 if is_captured
                     && (copy.bytes == Some(0)
                         || hip.track_captured_copy(handle, copy)

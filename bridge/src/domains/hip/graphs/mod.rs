@@ -3,6 +3,7 @@
 //! A replay's packets are not enough for that. HIP copies with the CPU, with a kernel or with a DMA engine, whole or in
 //! pieces, and its record may lack the size or have the wrong direction.
 
+mod rejections;
 mod tables;
 
 use std::ffi::c_void;
@@ -10,6 +11,7 @@ use std::sync::Mutex;
 
 use hip_sys::{GraphEdit, Memcpy};
 
+use self::rejections::Captures;
 pub use self::tables::Executable;
 use self::tables::Tables;
 use super::Hip;
@@ -22,22 +24,25 @@ use crate::os;
 use crate::os::guard::lock;
 
 #[derive(Default)]
-pub struct Graphs(Mutex<Tables>);
+pub struct Graphs {
+    tables: Mutex<Tables>,
+    pub captures: Captures,
+}
 
 impl Graphs {
     /// What is known of `exec`, or `None` if it was instantiated while tracing was paused.
     pub fn executable(&self, exec: u64) -> Option<Executable> {
-        lock(&self.0).executable(exec).cloned()
+        lock(&self.tables).executable(exec).cloned()
     }
 
     /// Whether HIP may have streams of its own for `exec`.
     pub fn may_have_branches(&self, exec: u64) -> bool {
-        lock(&self.0).executable(exec).is_none_or(|it| it.has_branches)
+        lock(&self.tables).executable(exec).is_none_or(|it| it.has_branches)
     }
 
     /// Forgets all graphs, because any may have changed without our knowing.
     pub fn forget(&self) {
-        *lock(&self.0) = Tables::default();
+        *lock(&self.tables) = Tables::default();
     }
 }
 
@@ -50,7 +55,7 @@ impl Hip {
     pub(super) unsafe fn track_captured_copy(&self, stream: Handle, copy: LocatedCopy) -> bool {
         // SAFETY: the caller's promise.
         let last = unsafe { self.runtime.last_captured_copy(stream as hip_sys::Stream) };
-        let mut tables = lock(&self.graphs.0);
+        let mut tables = lock(&self.graphs.tables);
         let new = last.filter(|(_, node)| !tables.has_node(*node as u64));
         new.map(|(graph, node)| tables.set_copy(Some(graph as u64), node as u64, Some(copy), os::now()))
             .is_some()
@@ -69,7 +74,7 @@ impl Hip {
     ) -> Option<()> {
         let Returning { succeeded, start, end, .. } = *call;
         // HIP is never called under this lock, since it takes locks of its own.
-        let tables = || lock(&self.graphs.0);
+        let tables = || lock(&self.graphs.tables);
         // SAFETY: it is called only for graphs that the call has accepted.
         let nodes = |graph: *mut c_void| suppressed(|| unsafe { self.runtime.graph_nodes(graph) });
         let locate = |copy: Option<Memcpy>| {
