@@ -7,7 +7,7 @@
 
 #include "hip.h"
 
-enum { MAX_REDIRECTED = 8 };
+enum { MAX_REDIRECTED = 16 };
 
 // HIP's global offset table lies in its RELRO segment.
 static struct { void **words, **at_start; size_t count; } relro;

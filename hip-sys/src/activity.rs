@@ -137,6 +137,13 @@ impl ActivityRecord {
         named.then(|| unsafe { CStr::from_ptr(self.name_or_bytes as *const c_char) })
     }
 
+    /// Whether it says that it is of one range, to or from the host. Such a record without a size is of pinned memory,
+    /// which HIP copies in one piece.
+    #[inline]
+    pub fn is_linear_copy(&self) -> bool {
+        matches!(self.kind, READ_BUFFER | WRITE_BUFFER)
+    }
+
     /// The size of a copy or fill whose record is of this `command`, or a batch's total. HIP gives none for arrays, nor
     /// for most copies to or from pinned host memory: it changes their kind to say the direction, and then reports 0.
     /// The call's arguments have it.

@@ -332,6 +332,51 @@ static void graph_nodes(void) {
     CHECK(hipGraphAddChildGraphNode(&child, parent, NULL, 0, clone));
     replay_twice(instantiate(parent));
     replay_twice(instantiate(graph));
+
+    // The function that adds any type of node.
+    hipGraphNodeParams copy = {hipGraphNodeTypeMemcpy, .copy = {.srcPtr = pitched(host), .dstPtr = pitched(device), .extent = {1000, 10, 1}, .kind = hipMemcpyHostToDevice}};
+    CHECK(hipGraphCreate(&parent, 0));
+    CHECK(hipGraphAddNode(&up, parent, NULL, 0, &copy));
+    CHECK(hipGraphAddNode(&child, parent, &up, 1, &(hipGraphNodeParams){hipGraphNodeTypeGraph, .child = clone}));
+    replay_twice(instantiate(parent));
+}
+
+// Copies whose records HIP labels wrongly, or gives no size: after one of pageable memory, and on branches.
+// Each replay makes each copy once, and no two have the same size.
+static void graph_labels(void) {
+    enum { BRANCHES = 3 };
+    stream = new_stream(hipStreamNonBlocking);
+    buffer_t host = pinned(), device = on_gpu(0), plain = pageable(4 * MIB);
+    hipGraph_t graph;
+    hipEvent_t link;
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(hipMemcpyAsync(device.address, plain.address, 4000001, hipMemcpyHostToDevice, stream));
+    CHECK(hipMemcpyAsync(device.address + 2 * MIB, device.address, 1000002, hipMemcpyDeviceToDevice, stream));
+    CHECK(hipMemcpyAsync(device.address, host.address, 300003, hipMemcpyHostToDevice, stream));
+    CHECK(hipStreamEndCapture(stream, &graph));
+    replay_twice(instantiate(graph));
+
+    CHECK(hipEventCreate(&link));
+    hipStream_t branches[BRANCHES];
+    for (int i = 0; i < BRANCHES; i++) branches[i] = new_stream(hipStreamNonBlocking);
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(launch(GEMM, 1001, stream));
+    CHECK(hipEventRecord(link, stream));
+    for (int i = 0; i < BRANCHES; i++) {
+        CHECK(hipStreamWaitEvent(branches[i], link, 0));
+        CHECK(hipMemcpyAsync(host.address + i * MIB, device.address, 200000 * (i + 1), hipMemcpyDeviceToHost, branches[i]));
+    }
+    CHECK(hipMemcpy2DAsync(host.address + 3 * MIB, PITCH, device.address, PITCH, WIDTH, 100, hipMemcpyDeviceToHost, stream));
+    for (int i = 0; i < BRANCHES; i++) {
+        CHECK(hipEventRecord(link, branches[i]));
+        CHECK(hipStreamWaitEvent(stream, link, 0));
+    }
+    CHECK(hipStreamEndCapture(stream, &graph));
+    hipGraphExec_t exec = instantiate(graph);
+    // HIP 6.4 can crash if this stream shares a queue with two of the graph's own.
+    CHECK(hipStreamCreateWithPriority(&stream, hipStreamNonBlocking, -1));
+    replay_twice(exec);
+    finish_both();
 }
 
 // Replays a graph whose only nodes, a kernel and a copy, are disabled.
@@ -375,4 +420,4 @@ static void virtual_memory(void) {
 
 SCENARIO_MAIN(SCENARIO(every_function), SCENARIO(hot_loop), SCENARIO(moved_and_idle), SCENARIO(long_copies),
               SCENARIO(variable_after_failure), SCENARIO(graph), SCENARIO(graph_nodes), SCENARIO(graph_disabled),
-              SCENARIO(virtual_memory))
+              SCENARIO(graph_labels), SCENARIO(virtual_memory))

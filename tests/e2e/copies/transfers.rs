@@ -20,6 +20,7 @@ on_each_hip!(
     asking_about_an_address_leaves_the_last_error_alone,
     the_copies_of_a_graph_are_counted_as_it_is_now,
     each_form_of_copy_node_is_counted_through_changes_clones_and_children,
+    each_copy_of_a_graph_has_its_own_size_and_direction_whatever_its_record_says,
     a_graph_whose_nodes_are_all_disabled_counts_nothing,
     a_copy_of_virtual_memory_is_charged_to_the_gpu_that_makes_it,
 );
@@ -167,9 +168,9 @@ fn the_copies_of_a_graph_are_counted_as_it_is_now(hip: &Hip) {
 
 fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &Hip) {
     let wanted = copied(&[
-        (0, "host_to_device", 2 * (10 + 1_000 + 10 + 100_000)),
-        (0, "device_to_device", 2 * 4 * 100),
-        (0, "device_to_host", 2 * (4 * 1_000 + 3 * 10_000)),
+        (0, "host_to_device", 2 * (10 + 1_000 + 10 + 100_000 + 10_000 + 10)),
+        (0, "device_to_device", 2 * 5 * 100),
+        (0, "device_to_host", 2 * (5 * 1_000 + 4 * 10_000)),
     ]);
     for detail in ["all", "metrics"] {
         let telemetry = scenario(hip, "graph_nodes").traced().detail(detail).succeed().telemetry();
@@ -177,6 +178,38 @@ fn each_form_of_copy_node_is_counted_through_changes_clones_and_children(hip: &H
         assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0, "under {detail}");
         assert_eq!(telemetry.record_counts().total("lost"), 0, "under {detail}");
     }
+}
+
+fn each_copy_of_a_graph_has_its_own_size_and_direction_whatever_its_record_says(hip: &Hip) {
+    let run = scenario(hip, "graph_labels");
+    run.clone().succeed();
+    let run = run.traced().succeed();
+    let (telemetry, ledger) = (run.telemetry(), run.ledger());
+    let spans = telemetry.of_type("copy");
+    let (up, within, down) = ("host_to_device", "device_to_device", "device_to_host");
+    let each = [
+        (102_400, down),
+        (200_000, down),
+        (300_003, up),
+        (400_000, down),
+        (600_000, down),
+        (1_000_002, within),
+        (4_000_001, up),
+    ];
+    let mut found: Vec<_> = spans.iter().map(|span| described(span)).collect();
+    found.sort_unstable();
+    assert_eq!(found, each.map(|copy| [copy; 2]).concat());
+    // The spans of the branches end in the same order as the engines' copies, unless they have each other's sizes.
+    // Later releases make these copies with kernels, which the ledger does not tell apart.
+    let is_of_branch = |bytes: u64| bytes.is_multiple_of(200_000) && hip.is_before(6, 4);
+    let ended = |mut copies: Vec<(u64, u64)>| {
+        copies.sort_unstable();
+        copies.into_iter().map(|(_, bytes)| bytes).filter(|bytes| is_of_branch(*bytes)).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        ended(spans.iter().map(|span| (span.end, described(span).0 as u64)).collect()),
+        ended(ledger.copies.iter().map(|copy| (copy.end, copy.size)).collect())
+    );
 }
 
 fn a_graph_whose_nodes_are_all_disabled_counts_nothing(hip: &Hip) {

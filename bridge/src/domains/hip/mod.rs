@@ -5,7 +5,7 @@ mod arguments;
 mod calls;
 mod completions;
 mod copies;
-mod copy_times;
+mod copy_records;
 mod effects;
 mod flush_lock;
 mod flusher;
@@ -85,7 +85,7 @@ impl Hip {
         let completions = Completions::of(object.as_ref());
         let replays = Replays::new(object.as_ref());
         // SAFETY: HIP is starting, unless this is for its second source, for which it does nothing.
-        object.as_ref().inspect(|hip| unsafe { copy_times::intercept(hip) });
+        object.as_ref().inspect(|hip| unsafe { copy_records::intercept(hip) });
         Self {
             bridge,
             object,

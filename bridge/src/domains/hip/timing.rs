@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::arguments::direction;
 use super::thread::{Thread, ThreadState};
-use super::{Hip, copy_times};
+use super::{Hip, copy_records};
 use crate::channel::Counter;
 
 const IGNORED_SLOTS: usize = 16_384;
@@ -200,7 +200,11 @@ pub unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
     let call = NonZeroU64::new(record.correlation_id);
     let command = record.command(&hip.runtime);
-    let bytes = record.bytes(command);
+    let (start, end) = match command {
+        Command::Copy(_) => copy_records::correct(record.begin_ns, record.end_ns),
+        _ => (record.begin_ns, record.end_ns),
+    };
+    let bytes = record.bytes(command).or_else(|| record.is_linear_copy().then(|| copy_records::size(end))?);
     let work = match command {
         Command::GraphKernel if !hip.replays.wants_records() => return,
         Command::Kernel | Command::GraphKernel => {
@@ -218,10 +222,6 @@ unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
         return state.recorder.producer.count(Counter::skipped(work.span_type()), 1);
     }
     let device = Device::Node(u16::try_from(record.device).unwrap_or(u16::MAX));
-    let (start, end) = match command {
-        Command::Copy(_) => copy_times::correct(record.begin_ns, record.end_ns),
-        _ => (record.begin_ns, record.end_ns),
-    };
     let (queue, details) = (record.queue as u32, OperationDetails::default());
     let operation = Operation { call, work, device, queue, start, end, details };
     // The work of a call is counted as lost when the call stops waiting for it.

@@ -420,8 +420,8 @@ pub struct BatchItem {
 pub enum BatchKey {
     /// It comes from this device.
     Device(Device),
-    /// It has the item's size, this direction, or both.
-    Size(Direction),
+    /// It has the item's size, this direction, or both. Without a direction here, it may have any.
+    Size(Option<Direction>),
 }
 
 /// Memory that a process holds.

@@ -42,12 +42,15 @@ impl Batches {
         };
         let (_, items) = self.by_call.get_mut(&call)?;
         let has_size = |item: &BatchItem| matches!(item.work, Work::Copy { bytes: its, .. } if its == bytes);
+        let has_direction = |its: Option<_>| direction.zip(its).is_none_or(|(recorded, its)| recorded == its);
         let place = items.iter().position(|item| match item.key {
             BatchKey::Device(device) => gpus.find(device) == gpu,
-            BatchKey::Size(its) => {
-                (bytes.is_none() || has_size(item)) && direction.is_none_or(|it| it == its)
-            }
+            BatchKey::Size(its) => (bytes.is_none() || has_size(item)) && has_direction(its),
         });
+        // A record can have the direction of a copy that came before the replay.
+        let is_possible =
+            |item: &BatchItem| matches!(item.key, BatchKey::Size(_)) && (bytes.is_none() || has_size(item));
+        let place = place.or_else(|| items.iter().position(is_possible));
         let work = items.remove(place?)?.work;
         self.items -= 1;
         if items.is_empty() {

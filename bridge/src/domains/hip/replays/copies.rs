@@ -87,6 +87,9 @@ impl UnmatchedCopies {
 
     /// The remaining copies, which HIP runs as commands with records of their own.
     pub fn into_items(self) -> Vec<BatchItem> {
+        let is_pageable = |copy: &LocatedCopy| copy.ends.contains(&Some(Location::Pageable));
+        // The first copy follows the last one of the previous replay.
+        let mut follows_pageable = self.left.back().is_some_and(|(copy, _)| is_pageable(copy));
         let item = |(copy, work): (LocatedCopy, Work)| {
             // HIP's records treat everything but a GPU's own memory as host memory.
             let recorded = match copy.ends.map(|end| matches!(end, Some(Location::Device(_)))) {
@@ -95,7 +98,10 @@ impl UnmatchedCopies {
                 [false, true] => Direction::HostToDevice,
                 [_, false] => Direction::DeviceToHost,
             };
-            BatchItem { work, key: BatchKey::Size(recorded) }
+            // A large copy of pageable memory leaves its direction behind, for the record of the stream's next copy.
+            let may_inherit =
+                std::mem::replace(&mut follows_pageable, is_pageable(&copy)) && !is_pageable(&copy);
+            BatchItem { work, key: BatchKey::Size((!may_inherit).then_some(recorded)) }
         };
         self.left.into_iter().map(item).collect()
     }
