@@ -9,10 +9,10 @@ typedef struct {
     int gpu;
     // The line that made it.
     op_t *definition;
-    // What a replay copies, by hipMemcpyKind, and whether any of that may have been switched off.
-    long bytes[4];
+    // What a replay copies, by hipMemcpyKind, with how many nodes, and whether any of those may have been switched off.
+    long bytes[4], copies;
     bool is_uncertain;
-    // Whether an update has failed, after which HIP does not say what its nodes copy.
+    // Whether its last update has failed, after which HIP does not say what its nodes copy.
     bool is_unknown;
 } graph_t;
 
@@ -106,8 +106,10 @@ static void op_define(op_t *op) {
     graph_t *graph = graph_of(op);
     op_destroy_graph(op);
     memset(bytes_in_graph, 0, sizeof bytes_in_graph);
+    copies_in_graph = 0;
     *graph = (graph_t){strcmp(op->name, "build") ? capture(op, stream) : build(op), NULL, gpu, op};
     memcpy(graph->bytes, bytes_in_graph, sizeof bytes_in_graph);
+    graph->copies = copies_in_graph;
     if (!graph->source) return;
     hipGraph_t clone;
     if (is(op, "source", "cloned") && !note(op, hipGraphClone(&clone, graph->source))) {
@@ -139,8 +141,9 @@ static void launch_graph(op_t *op, graph_t *graph, hipStream_t stream) {
     long failures = op->nonzero;
     call_graph(op, graph, stream);
     if (op->nonzero > failures || is(op, "how", "hipGraphUpload")) return;
-    for (int i = 0; i < 4; i++) (graph->is_uncertain ? uncertain_bytes : copied_bytes)[i] += graph->bytes[i];
-    unknown_replays += graph->is_unknown;
+    atomic_long *totals = graph->is_unknown ? unknown_bytes : graph->is_uncertain ? uncertain_bytes : copied_bytes;
+    for (int i = 0; i < 4; i++) totals[i] += graph->bytes[i];
+    if (graph->is_unknown) unknown_copies += graph->copies;
 }
 
 // A graph with `apart` is replayed on a stream of high priority, which shares no queue with the graph's own streams.
@@ -169,7 +172,7 @@ static void op_update(op_t *op) {
     if (!other) return;
     hipGraphNode_t failed;
     int result = 0;
-    if (note(op, hipGraphExecUpdate(graph->exec, other, &failed, &result))) graph->is_uncertain = graph->is_unknown = true;
+    graph->is_unknown = note(op, hipGraphExecUpdate(graph->exec, other, &failed, &result));
     note(op, result);
     note(op, hipGraphDestroy(other));
 }

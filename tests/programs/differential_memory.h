@@ -80,7 +80,7 @@ static void op_copy(op_t *op) {
     // HIP makes these two at once, although the stream is being captured.
     bool is_never_captured = strstr(how, "Peer") || strstr(how, "Batch");
     bool from_device = place_of(op, "from").on_device, to_device = place_of(op, "to").on_device;
-    if (scope.builder || (scope.forks && !is_never_captured)) bytes_in_graph[2 * from_device + to_device] += bytes;
+    if (scope.builder || (scope.forks && !is_never_captured)) bytes_in_graph[2 * from_device + to_device] += bytes, copies_in_graph++;
     else count_copy(from_device, to_device, bytes);
 }
 

@@ -59,11 +59,6 @@ impl Copied {
     }
 }
 
-/// Whether the program has replayed a graph whose update had failed.
-pub fn has_unknown_replays(stdout: &str) -> bool {
-    totals(stdout, "unknown replays:") != [0]
-}
-
 /// The numbers on the interpreter's line that begins with `label`.
 fn totals(stdout: &str, label: &str) -> Vec<u64> {
     let line = stdout.lines().find_map(|line| line.strip_prefix(label)).expect("the totals are missing");
@@ -78,7 +73,7 @@ pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
     let unsized_copies = telemetry.total("rocm.otel.repairs", &[("rocm.otel.repair", "unsized_copy")]);
     let is_right = (0..got.len()).all(|it| (least[it]..=least[it] + uncertain[it]).contains(&got[it]))
         && counted.total(|_, _| true) == got.iter().sum::<u64>()
-        && (unsized_copies == 0.0 || has_unknown_replays(stdout));
+        && unsized_copies <= totals(stdout, "copies after a failed update:")[0] as f64;
     (!is_right).then(|| {
         format!("{got:?} and {unsized_copies} without a size for {least:?} and perhaps {uncertain:?}, in {counted:?}")
     })
@@ -86,7 +81,7 @@ pub fn check_copies(stdout: &str, telemetry: &Telemetry) -> Option<String> {
 
 /// For a run that exports every span. Describes any case where `rocm.copy.io` names a different GPU than the
 /// spans do, or the spans a different one than the ledger.
-pub fn check_gpus(telemetry: &Telemetry, ledger: &Ledger) -> Option<String> {
+pub fn check_gpus(stdout: &str, telemetry: &Telemetry, ledger: &Ledger) -> Option<String> {
     let (counted, spans) = (Copied::of_metrics(telemetry), Copied::of_spans(telemetry));
     // HIP makes a copy between two GPUs on both, and copies for itself too, but never as much.
     let between_gpus = spans.total(|_, direction| direction == "device_to_device");
@@ -102,7 +97,12 @@ pub fn check_gpus(telemetry: &Telemetry, ledger: &Ledger) -> Option<String> {
         return Some(format!("GPU {gpu} has copied {bytes} bytes, and the spans have {spans:?}"));
     }
     let (counted, spans) = (counted.without_host(), spans.without_host());
-    (counted != spans).then(|| format!("{counted:?} for the spans' {spans:?}"))
+    // The copies of a graph whose update has failed have spans, but are left out of `rocm.copy.io`. A span of those
+    // has only the direction that HIP's record gives, so it may be under any.
+    let left_out: u64 = totals(stdout, "copied after a failed update:").iter().sum();
+    let is_right = counted.0.iter().all(|(key, bytes)| spans.0.get(key).is_some_and(|its| its >= bytes))
+        && spans.total(|_, _| true) <= counted.total(|_, _| true) + left_out;
+    (!is_right).then(|| format!("{counted:?} and {left_out} bytes left out for the spans' {spans:?}"))
 }
 
 /// `rocm.memory.usage` as the host's bytes, the managed ones, and then those of each of so many `gpus`.

@@ -204,9 +204,8 @@ impl Behaviour {
             expect(Fault::Copies, bytes::check_copies(&self.run.stdout, telemetry))?;
             expect(Fault::Memory, bytes::check_memory(&self.run.stdout, telemetry))?;
         }
-        // After a failed update, copies have spans but are left out of `rocm.copy.io`.
-        if detail == "all" && !bytes::has_unknown_replays(&self.run.stdout) {
-            expect(Fault::Copies, bytes::check_gpus(telemetry, &self.run.ledger()))?;
+        if detail == "all" {
+            expect(Fault::Copies, bytes::check_gpus(&self.run.stdout, telemetry, &self.run.ledger()))?;
         }
         Ok(())
     }
