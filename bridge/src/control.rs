@@ -27,9 +27,9 @@ pub fn start(bridge: &'static Bridge) {
 
 /// Sets the detail for this process, whether or not HIP has started.
 pub fn set_detail(detail: Detail) {
-    let Some(bridge) = Bridge::get() else { return Bridge::choose_first_detail(detail) };
-    bridge.sampler.level.choose(detail);
-    sources::detail_changed();
+    if Bridge::choose_detail(Some(detail)) {
+        sources::detail_changed();
+    }
 }
 
 /// Exports everything for `length`.

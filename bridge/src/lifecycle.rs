@@ -33,6 +33,9 @@ pub fn start() -> Option<&'static Bridge> {
         Some(bridge)
     })?;
     if let Some((consumer, jobs)) = for_worker {
+        if Bridge::choose_detail(None) {
+            sources::detail_changed();
+        }
         register_exit_handler();
         plugin_variable::offer();
         let environment = worker::read_environment();

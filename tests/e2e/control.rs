@@ -25,6 +25,7 @@ on_each_hip!(
     a_process_applies_the_control_file_that_it_starts_with,
     set_detail_is_in_force_for_the_next_call,
     set_detail_works_before_hip_starts,
+    set_detail_works_while_the_library_starts,
     flush_delivers_what_is_pending,
     switching_off_waits_for_pending_records_and_then_leaves_the_slot,
     switching_off_never_clears_another_profilers_slot,
@@ -257,6 +258,18 @@ fn set_detail_is_in_force_for_the_next_call(hip: &Hip) {
         telemetry.of_type("kernel").iter().map(|span| span.int("rocm.kernel.grid_size") / 64).collect();
     assert_eq!(units, [2, 2, 4, 4, 6, 6]);
     assert_no_orphans(&telemetry);
+}
+
+fn set_detail_works_while_the_library_starts(hip: &Hip) {
+    for (first, wanted, spans) in [("auto", "metrics", 0), ("off", "all", 1)] {
+        let run = hip.program("detail_during_start").run().arg(wanted).traced().detail(first).succeed();
+        let telemetry = run.telemetry();
+        assert_eq!(
+            (telemetry.total("rocm.kernel.launches", &[]), telemetry.of_type("kernel").len()),
+            (1.0, spans),
+            "{wanted}"
+        );
+    }
 }
 
 fn set_detail_works_before_hip_starts(hip: &Hip) {

@@ -23,8 +23,8 @@ const MAX_JOBS: usize = 64;
 pub const REPLY_GRACE: u64 = 20_000_000;
 
 static BRIDGE: OnceLock<Option<Bridge>> = OnceLock::new();
-/// What the application asked for before HIP started.
-static EARLY_DETAIL: Mutex<Option<Detail>> = Mutex::new(None);
+/// What the application last asked for, perhaps before HIP started.
+static CHOSEN_DETAIL: Mutex<Option<Detail>> = Mutex::new(None);
 
 pub struct Bridge {
     pub settings: Settings,
@@ -101,7 +101,7 @@ impl Bridge {
 
     /// The detail that the bridge would start with now.
     pub fn first_detail(settings: &Settings) -> Detail {
-        lock(&EARLY_DETAIL).unwrap_or(settings.detail)
+        lock(&CHOSEN_DETAIL).unwrap_or(settings.detail)
     }
 
     /// The bridge, if it has started in this very process.
@@ -150,10 +150,13 @@ impl Bridge {
         self.fault.get().map(String::as_str)
     }
 
-    /// Sets the detail that a bridge will start with.
-    pub fn choose_first_detail(detail: Detail) {
-        if !is_forked() {
-            *lock(&EARLY_DETAIL) = Some(detail);
+    /// Sets the detail of the bridge, or the one that it will start with. Without a `detail`, applies the last one again,
+    /// since a bridge that is starting has read it but can't be reached yet. Returns whether a bridge has been told.
+    pub fn choose_detail(detail: Option<Detail>) -> bool {
+        !is_forked() && {
+            let mut chosen = lock(&CHOSEN_DETAIL);
+            *chosen = detail.or(*chosen);
+            Self::get().zip(*chosen).map(|(bridge, detail)| bridge.sampler.level.choose(detail)).is_some()
         }
     }
 
