@@ -89,7 +89,12 @@ impl Packet {
 
     /// Whether something is to be signalled when it is complete.
     pub fn has_completion_signal(&self) -> bool {
-        self.completion_signal.load(Ordering::Relaxed) != 0
+        self.completion_signal() != 0
+    }
+
+    /// The handle of that signal, or 0.
+    pub fn completion_signal(&self) -> u64 {
+        self.completion_signal.load(Ordering::Relaxed)
     }
 
     /// Has its completion signalled, provided that the packet processor has not read it yet.

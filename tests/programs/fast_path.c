@@ -6,12 +6,27 @@ REGISTER_KERNELS_AT_START
 
 enum { GPUS = 2, CALLS = 3000 };
 
+static hipGraphExec_t chain(hipStream_t stream, int kernels) {
+    hipGraph_t graph;
+    hipGraphExec_t exec;
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    for (kernel_t kernel = 0; kernel < kernels; kernel++) CHECK(launch(kernel, 1001, stream));
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphInstantiate(&exec, graph, NULL, NULL, 0));
+    return exec;
+}
+
 static void mixed(void) {
     unsigned seed = atoi(scenario_arguments[0]);
     hipStream_t streams[GPUS][3] = {{NULL}, {NULL}};
     for (int gpu = GPUS - 1; gpu >= 0; gpu--) {
         CHECK(hipSetDevice(gpu));
         for (int i = 1; i < 3; i++) streams[gpu][i] = new_stream(hipStreamNonBlocking);
+    }
+    hipGraphExec_t graphs[GPUS][2];
+    for (int gpu = GPUS - 1; gpu >= 0; gpu--) {
+        CHECK(hipSetDevice(gpu));
+        for (int i = 0; i < 2; i++) graphs[gpu][i] = chain(streams[gpu][1], 2 + i);
     }
     int gpu = 0, stream = 0, request = NONE, ranges = 0;
     for (int call = 1; call <= CALLS; call++) {
@@ -30,6 +45,10 @@ static void mixed(void) {
             hipLaunchKernel(kernel_stub(GEMM), (dim3){1, 1, 1}, (dim3){4096, 1, 1}, kernel_arguments(), 0, streams[gpu][stream]);
             hipGetLastError();
             break;
+        case 7: case 8:
+            for (int left = rand_r(&seed) % 20; left > 0; left--) CHECK(hipGraphLaunch(graphs[gpu][left % 5 == 0], streams[gpu][stream]));
+            break;
+        case 9: hipGraphLaunch(NULL, streams[gpu][stream]), hipGetLastError(); break;
         default: CHECK(launch(rand_r(&seed) % KERNEL_COUNT, 1001 + 2 * call, streams[gpu][stream]));
         }
     }

@@ -165,6 +165,37 @@ static void branches_destroyed(void) {
     }
 }
 
+// Two branches each fill, copy and run a kernel. The graph is destroyed after its one replay, five times.
+static void transfers_on_branches_destroyed(void) {
+    enum { BYTES = 1 << 18 };
+    hipStream_t streams[2] = {NULL, new_stream(hipStreamNonBlocking)};
+    hipEvent_t link;
+    void *pinned, *device;
+    // HIP 6.4 can crash if this stream shares a queue with two of the graph's own.
+    CHECK(hipStreamCreateWithPriority(&streams[0], hipStreamNonBlocking, -1));
+    CHECK(hipEventCreate(&link));
+    CHECK(hipHostMalloc(&pinned, BYTES, 0));
+    CHECK(hipMalloc(&device, BYTES));
+    CHECK(hipStreamBeginCapture(streams[0], hipStreamCaptureModeGlobal));
+    CHECK(launch(GEMM, 1001, streams[0]));
+    CHECK(hipEventRecord(link, streams[0]));
+    CHECK(hipStreamWaitEvent(streams[1], link, 0));
+    for (int i = 0; i < 2; i++) {
+        CHECK(hipMemsetAsync(device, 0, BYTES, streams[i]));
+        CHECK(hipMemcpyAsync(device, pinned, BYTES, hipMemcpyHostToDevice, streams[i]));
+        CHECK(launch(SCALE, 1001, streams[i]));
+    }
+    CHECK(hipEventRecord(link, streams[1]));
+    CHECK(hipStreamWaitEvent(streams[0], link, 0));
+    CHECK(launch(GEMM, 1001, streams[0]));
+    hipGraph_t graph = end_capture(streams[0]);
+    for (int round = 0; round < 5; round++) {
+        hipGraphExec_t exec = instantiate(graph);
+        replay(exec, streams[0], 1);
+        CHECK(hipGraphExecDestroy(exec));
+    }
+}
+
 // Changes a graph's kernels while its replay is held back in the same way.
 static void updated_in_flight(void) {
     hipStream_t stream = new_stream(hipStreamDefault), other = new_stream(hipStreamNonBlocking);
@@ -270,4 +301,5 @@ static void with_child(void) {
 SCENARIO_MAIN(SCENARIO(alternating), SCENARIO(never_launched), SCENARIO(branching), SCENARIO(with_transfers),
               SCENARIO(updated), SCENARIO(larger_than_a_trace), SCENARIO(chain), SCENARIO(destroyed_in_flight),
               SCENARIO(updated_in_flight), SCENARIO(nested), SCENARIO(around_host_node), SCENARIO(thousands),
-              SCENARIO(updated_in_threads), SCENARIO(with_child), SCENARIO(branches_destroyed))
+              SCENARIO(updated_in_threads), SCENARIO(with_child), SCENARIO(branches_destroyed),
+              SCENARIO(transfers_on_branches_destroyed))

@@ -66,6 +66,16 @@ static void *finish_work(void *unused) {
     return NULL;
 }
 
+// The kernel that faults has never been launched before. It is named by its "stub", or is a module's "function".
+static void first_launch_faults(void) {
+    kernels_t module = load_kernels();
+    run_kernel(1001);
+    print_and_wait("started");
+    if (strcmp(scenario_arguments[0], "stub")) CHECK(launch_from_module(&module, ATTENTION, 3001, NULL));
+    else CHECK(launch(ATTENTION, 3001, NULL));
+    CHECK(hipDeviceSynchronize());
+}
+
 static void memory_fault(void) {
     hipStream_t stream = new_stream(hipStreamNonBlocking);
     CHECK(launch(ATTENTION, 1001, stream));
@@ -93,4 +103,4 @@ static void polled_fault(void) {
 }
 
 SCENARIO_MAIN(SCENARIO(reraise), SCENARIO(child_ignores_signals), SCENARIO(rest), SCENARIO(interrupted),
-              SCENARIO(memory_fault), SCENARIO(polled_fault))
+              SCENARIO(first_launch_faults), SCENARIO(memory_fault), SCENARIO(polled_fault))

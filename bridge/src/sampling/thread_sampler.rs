@@ -141,15 +141,16 @@ impl ThreadSampler {
         }
     }
 
-    /// Counts a kernel that is not exported, or returns `None` if it is the one to be timed.
+    /// Counts a launch of `size` operations that is not exported, or returns `None` if it is the one to be timed.
     #[inline(always)]
     pub fn skip_untimed(
         &mut self,
         sampler: &Sampler,
         launch_sampler: &mut LaunchSampler,
         now: u64,
+        size: u32,
     ) -> Option<()> {
-        launch_sampler.skip_untimed(now, &sampler.timing_budget, &mut self.random)
+        launch_sampler.skip_untimed(now, size, &sampler.timing_budget, &mut self.random)
     }
 
     /// The weight of a launch of `size` operations, or 0 if it is not to be timed. Exported launches are all timed

@@ -86,13 +86,19 @@ impl LaunchSampler {
         if self.left == self.chosen { self.block.into() } else { 0 }
     }
 
-    /// Does what [`LaunchSampler::next`] would for one kernel, if that kernel is not to be timed. Otherwise it returns
+    /// Does what [`LaunchSampler::next`] would, if the launch is not to be timed. Otherwise it returns
     /// `None`, and `next` must be called, which then gives the same result as it would have alone.
     #[inline(always)]
-    pub fn skip_untimed(&mut self, now: u64, budget: &TimingBudget, random: &mut Rng) -> Option<()> {
+    pub fn skip_untimed(
+        &mut self,
+        now: u64,
+        size: u32,
+        budget: &TimingBudget,
+        random: &mut Rng,
+    ) -> Option<()> {
         ((now >> EPOCH_BITS) as u32 == self.epoch).then_some(())?;
         if self.left == 0 {
-            self.begin_block(1, budget, random);
+            self.begin_block(size, budget, random);
         }
         self.left = self.left.checked_sub(1).filter(|left| *left != self.chosen)?;
         self.recent = self.recent.saturating_add(1);
@@ -122,7 +128,7 @@ mod tests {
         let mut passed = 0;
         for now in (0..100_000).map(|launch| launch * SECOND / 10_000) {
             let (launch_sampler, random) = &mut skipping;
-            let weight = match launch_sampler.skip_untimed(now, &budget, random) {
+            let weight = match launch_sampler.skip_untimed(now, 1, &budget, random) {
                 Some(()) => None,
                 None => Some(launch_sampler.next(now, 1, &budget, random)),
             };

@@ -135,6 +135,11 @@ impl ThreadSlot {
         self.0[CALL].store(call.0, Release);
     }
 
+    /// That call is launching a kernel whose name has only now become known.
+    pub fn launch(&self, kernel: PackedCall) {
+        self.0[LAUNCHING].store(kernel.0, Release);
+    }
+
     /// That call has returned.
     #[inline(always)]
     pub fn leave(&self) {

@@ -9,7 +9,9 @@
 
 use std::sync::{Arc, Weak};
 
-use rocm_otel_model::{GraphContents, GraphId, GraphPart, Outcome, RecordCounts, Repair, SECOND, Work};
+use rocm_otel_model::{
+    GraphContents, GraphId, GraphPart, Outcome, RecordCounts, Repair, SECOND, SpanType, Work,
+};
 use rustc_hash::FxHashMap;
 
 use crate::gpus::Gpu;
@@ -64,6 +66,8 @@ struct Graph {
     needs_records: bool,
     is_timed: bool,
     has_records: bool,
+    /// The fewest operations that a source knows it to have.
+    least: u32,
     copy_bytes: CopyBytes,
     pin: Pin,
 }
@@ -135,6 +139,8 @@ impl Graphs {
         graph.contents.retain(|known| known.strong_count() > 0);
         graph.contents.push(Arc::downgrade(contents));
         graph.is_complete |= contents.is_complete;
+        let seen: u32 = contents.parts.iter().map(|part| part.count).sum();
+        graph.least = graph.least.max(seen + contents.other_transfers);
         graph.needs_records |= !contents.is_complete;
         graph.copy_bytes = if contents.are_copies_counted { CopyBytes::Source } else { CopyBytes::Unknown };
         for &GraphPart { work, device, count } in &contents.parts {
@@ -205,11 +211,14 @@ impl Graphs {
 
     /// Counts what a replay has not shown, of all that its graph is known to hold, as lost.
     pub(crate) fn count_lost(&self, id: GraphId, progress: &ReplayProgress, counts: &mut RecordCounts) {
-        let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
-        for (part, seen) in parts.zip(progress.seen.iter().chain(std::iter::repeat(&0))) {
+        let Some(Graph { parts, least, .. }) = self.by_id.get(&id) else { return };
+        for (part, seen) in parts.iter().zip(progress.seen.iter().chain(std::iter::repeat(&0))) {
             counts[(part.work.span_type(), Outcome::Lost)] +=
                 u64::from(part.per_replay.saturating_sub(*seen));
         }
+        // Without any record of them, fills can't be told from copies.
+        let never_shown = least.saturating_sub(parts.iter().map(|part| part.per_replay).sum());
+        counts[(SpanType::Copy, Outcome::Lost)] += u64::from(never_shown);
     }
 
     fn is_full(&self) -> bool {
@@ -321,7 +330,8 @@ mod tests {
     fn graphs_past_the_limit_are_counted_exactly_if_their_source_knows_them() {
         let parts =
             vec![GraphPart { work: Work::Kernel(Symbol::unknown()), device: Device::Node(1), count: 1 }];
-        let contents = GraphContents { parts, is_complete: true, are_copies_counted: true };
+        let contents =
+            GraphContents { parts, is_complete: true, other_transfers: 0, are_copies_counted: true };
         assert_eq!(launched_and_uncounted(contents), (2 * MANY, 0));
     }
 

@@ -19,6 +19,10 @@ pub struct HipQuirks {
     pub handlers_read_kernel_names: bool,
     /// A replay's completion handlers read the streams that HIP has made for the graph's branches.
     pub handlers_read_branch_streams: bool,
+    /// It destroys the streams of a graph's branches without reporting their work.
+    pub drops_records_of_branches: bool,
+    /// Only a graph without branches has stored packets, which it submits without a timing query for each.
+    pub stores_only_chains: bool,
     /// A completion handler can wait for a signal that has been given to later work, which is queued behind it.
     pub handlers_can_deadlock: bool,
     /// Synchronising a stream can deadlock with another thread's use of a memory pool, as by a graph that allocates.
@@ -56,6 +60,8 @@ impl HipQuirks {
             submits_graphs_in_batches: is_7_2,
             handlers_read_kernel_names: !is_hip_6,
             handlers_read_branch_streams: is_after_6_3,
+            drops_records_of_branches: is_hip_6 && is_after_6_3,
+            stores_only_chains: is_hip_6,
             handlers_can_deadlock: is_hip_6,
             synchronize_can_deadlock: !is_hip_6,
             moves_pitched_copies: is_after_6_3,

@@ -98,18 +98,22 @@ fn the_report_names_the_kernel_that_faulted_though_nothing_was_sampled(hip: &Hip
 }
 
 fn a_launch_that_faults_before_it_returns_is_named_too(hip: &Hip) {
-    let mut running = traced(faulting(hip)).env("AMD_SERIALIZE_KERNEL", "3").spawn();
-    start(&mut running, true);
-    let run = running.finish();
-    assert_eq!(run.stdout, "");
-    let thread = &deaths(&run.output_dir())[0]["threads"][0];
-    assert_eq!(
-        (&thread["call"], last(thread, 1)),
-        (
-            &json!(has_aborted(hip, &run).then_some("hipLaunchKernel")),
-            json!([["flash_attention_fwd", false]])
-        )
-    );
+    let first = |kind| faulting_in(hip, "first_launch_faults").arg(kind);
+    for (run, call) in [
+        (faulting(hip), "hipLaunchKernel"),
+        (first("stub"), "hipLaunchKernel"),
+        (first("function"), "hipModuleLaunchKernel"),
+    ] {
+        let mut running = traced(run).env("AMD_SERIALIZE_KERNEL", "3").spawn();
+        start(&mut running, true);
+        let run = running.finish();
+        assert_eq!(run.stdout, "");
+        let thread = &deaths(&run.output_dir())[0]["threads"][0];
+        assert_eq!(
+            (&thread["call"], last(thread, 1)),
+            (&json!(has_aborted(hip, &run).then_some(call)), json!([["flash_attention_fwd", false]]))
+        );
+    }
 }
 
 fn a_fault_that_the_program_learns_of_by_polling_is_reported(hip: &Hip) {

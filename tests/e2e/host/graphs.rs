@@ -12,6 +12,7 @@ on_each_hip!(
     replays_that_are_queued_far_ahead_are_all_counted,
     a_graph_can_be_destroyed_while_its_replay_is_queued,
     a_graph_with_branches_can_be_destroyed_as_its_replays_end,
+    each_copy_and_fill_of_a_destroyed_graphs_branches_is_exported_or_counted_as_lost,
     small_copies_go_on_once_they_are_sampled,
 );
 
@@ -20,11 +21,11 @@ on_each_hip!(
 fn assert_harmless_and_exact(run: Run) {
     run.clone().succeed();
     assert_eq!(traced(run.clone()).detail("off").succeed().messages(), [""; 0]);
-    assert_counted(run, 0);
+    assert_counted(run);
 }
 
-/// The same for the details that trace, except that up to `max_lost` kernels may be counted as lost.
-fn assert_counted(run: Run, max_lost: u64) {
+/// The same for the details that trace, without a control.
+fn assert_counted(run: Run) {
     for detail in ["auto", "all", "metrics"] {
         let run = traced(run.clone()).detail(detail).succeed();
         assert_eq!(run.messages(), [""; 0], "{detail}");
@@ -33,12 +34,17 @@ fn assert_counted(run: Run, max_lost: u64) {
         let record_counts = telemetry.record_counts();
         let lost = record_counts.total("lost");
         let recorded = if detail == "all" {
-            record_counts.get("kernel", "exported") + lost
+            record_counts.get("kernel", "exported")
         } else {
             record_counts.outcomes("kernel").iter().sum()
         };
-        assert!(recorded == executed && lost <= max_lost, "{detail}: {executed} ran, {record_counts:?}");
+        assert!(recorded == executed && lost == 0, "{detail}: {executed} ran, {record_counts:?}");
+        assert_eq!(telemetry.total("rocm.otel.repairs", &[]), 0.0, "{detail}");
     }
+}
+
+fn is_6_4(hip: &Hip) -> bool {
+    hip.is_before(7, 0) && !hip.is_before(6, 4)
 }
 
 fn replays_that_are_queued_far_ahead_are_all_counted(hip: &Hip) {
@@ -52,13 +58,25 @@ fn a_graph_can_be_destroyed_while_its_replay_is_queued(hip: &Hip) {
     );
 }
 
-/// It has no control, since HIP 6.4 often crashes in it when no tracer waits for the completion thread.
 fn a_graph_with_branches_can_be_destroyed_as_its_replays_end(hip: &Hip) {
-    let run = scenario(hip, "graph_scenarios", "branches_destroyed").env("MALLOC_PERTURB_", "165");
-    assert_counted(run.clone().arg("device"), 0);
-    // HIP 6.4 times two kernels of each of the 150 replays itself, and drops their records with the graph's streams.
-    let is_6_4 = hip.is_before(7, 0) && !hip.is_before(6, 4);
-    assert_counted(run.arg("stream"), if is_6_4 { 300 } else { 0 });
+    for wait in ["device", "stream"] {
+        let run =
+            scenario(hip, "graph_scenarios", "branches_destroyed").arg(wait).env("MALLOC_PERTURB_", "165");
+        // HIP 6.4 can have no control, since it often crashes when no tracer waits for its completion thread.
+        if is_6_4(hip) { assert_counted(run) } else { assert_harmless_and_exact(run) }
+    }
+}
+
+fn each_copy_and_fill_of_a_destroyed_graphs_branches_is_exported_or_counted_as_lost(hip: &Hip) {
+    let run = traced(scenario(hip, "graph_scenarios", "transfers_on_branches_destroyed")).succeed();
+    let telemetry = run.telemetry();
+    let counts = telemetry.record_counts();
+    let (transfers, lost) =
+        (counts.get("copy", "exported") + counts.get("fill", "exported"), counts.total("lost"));
+    assert_eq!((counts.get("kernel", "exported"), transfers + lost), (20, 20), "{counts:?}");
+    // HIP 6.4 drops the records of the branch that has a stream of its own.
+    assert_eq!(lost, if is_6_4(hip) { 10 } else { 0 });
+    assert_eq!(telemetry.total("rocm.copy.io", &[]), f64::from(10 << 18));
 }
 
 fn small_copies_go_on_once_they_are_sampled(hip: &Hip) {

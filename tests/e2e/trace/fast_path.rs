@@ -1,4 +1,4 @@
-//! A launch has the same records and counts on the fast path as on the general one.
+//! A launch or a replay has the same records and counts on its fast path as on the general one.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,13 @@ fn spans(telemetry: &Telemetry) -> BTreeMap<String, usize> {
 }
 
 fn counts(telemetry: &Telemetry) -> Vec<String> {
-    let metrics = ["rocm.api.calls", "rocm.api.errors", "rocm.kernel.launches", "rocm.otel.repairs"];
+    let metrics = [
+        "rocm.api.calls",
+        "rocm.api.errors",
+        "rocm.graph.launches",
+        "rocm.kernel.launches",
+        "rocm.otel.repairs",
+    ];
     let points = metrics.into_iter().flat_map(|metric| telemetry.latest(metric));
     let mut counts: Vec<_> =
         points.map(|it| format!("{:?} {:?} {}", it.attributes, it.gpu(), it.number())).collect();

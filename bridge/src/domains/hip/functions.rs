@@ -10,7 +10,7 @@ use crate::channel::{Channel, Counter};
 /// Twice as many as HIP 7.2 has. The last entry is shared by all higher ids.
 pub const IDS: usize = 1_024;
 
-/// Sends every launch down the general path, for the test that compares the two.
+/// Sends every launch and replay down the general path, for the test that compares the two.
 static NO_FAST_PATH: LazyLock<bool> = LazyLock::new(|| std::env::var_os("_ROCM_OTEL_NO_FAST_PATH").is_some());
 
 pub struct FunctionInfo {
@@ -39,6 +39,8 @@ pub struct FunctionInfo {
     pub launches_one: bool,
     /// Such a launch may take the fast path, unless a test has switched that off.
     pub has_fast_path: bool,
+    /// The same for a graph's launch.
+    pub has_fast_replay: bool,
     pub is_cooperative: bool,
     pub during_capture: Option<DuringCapture>,
     /// It may return "not ready", which is no failure.
@@ -117,6 +119,7 @@ impl FunctionInfo {
             destroys_graph: text == "hipGraphExecDestroy",
             launches_one,
             has_fast_path: launches_one && !*NO_FAST_PATH,
+            has_fast_replay: abi.class() == Class::GraphLaunch && !*NO_FAST_PATH,
             is_cooperative: text.contains("LaunchCooperative"),
             during_capture: DuringCapture::of(text),
             may_be_unready: abi.class() == Class::Poll || text == "hipEventElapsedTime",

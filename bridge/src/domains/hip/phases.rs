@@ -1,6 +1,6 @@
 //! The entry points through which both sources report a HIP call: `offer`, then `enter`, then `exit`.
 //!
-//! A launch may try the fast path first. If that declines it, nothing has changed, and it takes the general path.
+//! A launch or a replay may try its fast path first. If that declines it, nothing has changed, and it takes the general path.
 //!
 //! # Safety
 //! `data` must hold the arguments of the call of `function` that is in progress on `thread`.
@@ -12,13 +12,15 @@ use rocm_otel_model::CorrelationId;
 
 use super::calls::Return;
 use super::effects::conflict;
+use super::flush_lock::Conflict;
 use super::functions::FunctionInfo;
 use super::streams::Handle;
 use super::teardown::Teardown;
 use super::thread::Thread;
-use super::timing::TimingQueries;
+use super::timing::{TimingDecision, TimingQueries};
 use super::{Hip, step_timing, submission};
 use crate::os;
+use crate::os::guard::keep_errno;
 
 impl Hip {
     /// Counts a call that is about to begin, and returns an id if its entry and exit are to be traced.
@@ -64,6 +66,49 @@ impl Hip {
         Some(())
     }
 
+    /// Begins an outermost replay on its fast path, if it qualifies.
+    #[inline(always)]
+    pub unsafe fn enter_fast_replay(
+        &self,
+        thread: &Thread,
+        function: &FunctionInfo,
+        data: *const c_void,
+        call: u64,
+    ) -> Option<()> {
+        keep_errno(|| {
+            // SAFETY: the module's safety requirement.
+            thread.with_existing(|state| unsafe {
+                state.calls.enter_fast_replay(
+                    self,
+                    (state.recorder, state.thread, &thread.handler_tags),
+                    function,
+                    data,
+                    call,
+                )
+            })?;
+            self.flush_lock.enter(Conflict::MemoryPool);
+            thread.queries.set(TimingQueries {
+                call,
+                timing: TimingDecision::DeclineGraph,
+                ..TimingQueries::OUTSIDE
+            });
+            Some(())
+        })
+    }
+
+    /// Ends a replay that is on its fast path, unless something unusual has happened.
+    #[inline(always)]
+    pub fn exit_fast_replay(&self, thread: &Thread) -> Option<()> {
+        thread.with_existing(|state| {
+            state.calls.exit_fast_replay(self, state.recorder, thread.queries.get())
+        })?;
+        thread.handler_tags.end_launch();
+        thread.queries.set(TimingQueries::OUTSIDE);
+        step_timing::call_returns(thread);
+        self.flush_lock.leave(Conflict::MemoryPool);
+        Some(())
+    }
+
     /// Begins a call that [`Hip::offer`] has given the `id`.
     #[inline(always)]
     pub unsafe fn enter(
@@ -106,6 +151,7 @@ impl Hip {
         status: impl FnOnce(u64) -> Status,
     ) {
         let queries = thread.queries.get();
+        thread.awaits_kernel_name.set(false);
         if queries.timing.is_observed() {
             submission::finish(thread);
         }

@@ -101,6 +101,8 @@ pub struct Packets<'a> {
     pub indices: Range<u64>,
     /// Whether HIP made a timing query about kernels as it wrote them.
     pub has_timing_query: bool,
+    /// False for a cooperative launch.
+    pub is_replay: bool,
 }
 
 impl Submission {
@@ -127,16 +129,29 @@ unsafe extern "C" fn add_write_index(queue: *const Queue, count: u64) -> u64 {
                 let now = if (*queue).is_cooperative() { Submitted::Cooperative } else { Submitted::Packets };
                 thread.queries.set(TimingQueries { submitted: now.max(queries.submitted), ..queries });
             }
-            let reserve = || match queries.timing.is_observed() && count > 0 {
-                true => reserve_observed(thread, queue, count),
-                false => ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count),
-            };
-            match STEPS.current() {
-                Some(_) if count > 0 => step_timing::mark_and_reserve(thread, queue, reserve),
-                _ => reserve(),
+            if (queries.timing.is_observed() || STEPS.current().is_some()) && count > 0 {
+                reserve_timed(thread, queue, count)
+            } else {
+                ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count)
             }
         }
     })
+}
+
+/// It is apart so that the other reservations, of which a replay may make one for each kernel, need no stack frame.
+#[inline(never)]
+unsafe fn reserve_timed(thread: &Thread, queue: *const Queue, count: u64) -> u64 {
+    // SAFETY: they are HIP's arguments for that function.
+    unsafe {
+        let reserve = || match thread.queries.get().timing.is_observed() {
+            true => reserve_observed(thread, queue, count),
+            false => ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count),
+        };
+        match STEPS.current() {
+            Some(_) => step_timing::mark_and_reserve(thread, queue, reserve),
+            None => reserve(),
+        }
+    }
 }
 
 #[inline(never)]
@@ -213,7 +228,8 @@ fn release(thread: &Thread, Reservation { queue, first, count, is_held, queries 
     // SAFETY: the queue is that of the call in progress.
     let queue = unsafe { &*queue };
     let has_timing_query = thread.queries.get().kernels != queries;
-    let packets = Packets { queue, indices: first..first + count, has_timing_query };
+    let is_replay = thread.queries.get().timing == TimingDecision::ObserveGraph;
+    let packets = Packets { queue, indices: first..first + count, has_timing_query, is_replay };
     contain(None, || {
         let hip = Hip::get()?;
         thread.suppressed(|| {

@@ -35,6 +35,8 @@ pub struct Thread {
     pub class: Cell<hip_sys::Class>,
     /// The kernel that a timed launch is about to submit, for a `WorkSource`. None for a launch of several kernels.
     pub expected_kernel: Cell<Option<KernelFingerprint>>,
+    /// Whether the call in progress launches a function whose name can be asked for once HIP has accepted it.
+    pub awaits_kernel_name: Cell<bool>,
     pub submission: Submission,
     pub markers: CallMarkers,
     pub handler_tags: HandlerTags,
@@ -49,6 +51,7 @@ thread_local! {
             queries: Cell::new(TimingQueries::OUTSIDE),
             class: Cell::new(hip_sys::Class::Other),
             expected_kernel: Cell::new(None),
+            awaits_kernel_name: Cell::new(false),
             submission: Submission::new(),
             markers: CallMarkers::new(),
             handler_tags: HandlerTags::new(),
@@ -78,7 +81,7 @@ pub enum CurrentCall {
     Nothing,
     /// A call of the bridge's own.
     Bridge,
-    /// A launch that is only counted.
+    /// A launch or a replay that is only counted.
     Unexported,
     Call(CorrelationId, Decision),
 }

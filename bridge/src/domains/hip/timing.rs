@@ -12,10 +12,13 @@ use rustc_hash::FxHashMap;
 
 use super::arguments::direction;
 use super::thread::{Thread, ThreadState};
-use super::{Hip, copy_records};
+use super::{Hip, copy_records, replays};
 use crate::channel::Counter;
+use crate::os::guard::keep_errno;
 
 const IGNORED_SLOTS: usize = 16_384;
+/// Set in the correlation id that HIP is given for a graph's launch, so that a record shows whether it is of a replay.
+pub const REPLAY_BIT: u64 = 1 << 63;
 
 /// How to respond to HIP's timing queries while a call is in progress.
 ///
@@ -130,11 +133,24 @@ pub fn decide(hip: &Hip, thread: &Thread, operation: u32) -> bool {
     }
     thread.queries.set(TimingQueries { kernels: queries.kernels.wrapping_add(1), ..queries });
     match queries.timing {
-        TimingDecision::Time => true,
+        TimingDecision::Time => {
+            if thread.awaits_kernel_name.get() {
+                name_kernel(hip, thread);
+            }
+            true
+        }
         TimingDecision::DeclineLaunch | TimingDecision::ObserveLaunch if queries.kernels == 0 => false,
         TimingDecision::ObserveGraph => false,
         timing => decide_other_work(hip, thread, queries.call, timing),
     }
+}
+
+/// HIP has accepted the function of a first launch, and has not yet submitted it.
+#[cold]
+#[inline(never)]
+fn name_kernel(hip: &Hip, thread: &Thread) -> Option<()> {
+    thread.awaits_kernel_name.set(false);
+    keep_errno(|| thread.with_existing(|state| state.calls.note_first_launch(hip, &state.recorder.producer)))
 }
 
 /// Decides a query in an untimed call, other than a launch's first. HIP is either about to report earlier work, or is
@@ -189,7 +205,7 @@ pub fn work_of(name: &[u8], symbol: impl FnOnce() -> Symbol) -> Option<Work> {
 /// The callback that was given `record` must still be running.
 #[inline(always)]
 pub unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
-    if !hip.ignored_calls.has(record.correlation_id) {
+    if !hip.ignored_calls.has(record.correlation_id & !REPLAY_BIT) {
         // SAFETY: the caller's promise.
         thread.with_state(hip, |state| unsafe { report(hip, state, record) });
     }
@@ -198,7 +214,7 @@ pub unsafe fn take_record(hip: &Hip, thread: &Thread, record: &ActivityRecord) {
 /// # Safety
 /// As for [`take_record`].
 unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
-    let call = NonZeroU64::new(record.correlation_id);
+    let call = NonZeroU64::new(record.correlation_id & !REPLAY_BIT);
     let command = record.command(&hip.runtime);
     let (start, end) = match command {
         Command::Copy(_) => copy_records::correct(record.begin_ns, record.end_ns),
@@ -207,6 +223,7 @@ unsafe fn report(hip: &Hip, state: ThreadState, record: &ActivityRecord) {
     let bytes = record.bytes(command).or_else(|| record.is_linear_copy().then(|| copy_records::size(end))?);
     let work = match command {
         Command::GraphKernel if !hip.replays.wants_records() => return,
+        Command::Kernel if record.correlation_id & REPLAY_BIT != 0 && replays::replaces_records() => return,
         Command::Kernel | Command::GraphKernel => {
             // SAFETY: the caller's promise.
             let name = unsafe { record.kernel_name() }.map_or(&[][..], |name| name.to_bytes());

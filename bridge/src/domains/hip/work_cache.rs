@@ -148,6 +148,13 @@ impl WorkCache {
         self.find(GRAPH | graph.handle, graph.version)
     }
 
+    /// As [`WorkCache::graph`], for a graph that is in the cache already.
+    #[inline(always)]
+    pub fn known_graph(&mut self, graph: GraphId) -> Option<(EntryId, &mut CacheEntry)> {
+        let id = *self.ids.get(&(GRAPH | graph.handle))?;
+        Some((id, self.get(id).filter(|entry| entry.version == graph.version)?))
+    }
+
     #[inline]
     pub fn function(&mut self, id: usize, bytes: u64) -> EntryId {
         self.find(FUNCTION | (id as Key) << 8 | Key::from(bytes.leading_zeros() / 2), 0)
@@ -179,10 +186,10 @@ impl WorkCache {
 }
 
 impl CacheEntry {
-    /// The kernel's name. HIP dereferences the handle unchecked, so it is asked only after a launch has `succeeded`.
+    /// The kernel's name. HIP dereferences the handle unchecked, so it is asked only after it has `accepted` a launch.
     #[inline]
-    pub fn name(&mut self, runtime: &Runtime, kernel: Kernel, succeeded: bool) -> Option<Symbol> {
-        if self.name.is_none() && succeeded {
+    pub fn name(&mut self, runtime: &Runtime, kernel: Kernel, accepted: bool) -> Option<Symbol> {
+        if self.name.is_none() && accepted {
             self.name = ask_name(runtime, kernel);
             self.is_collective = self.name.is_some_and(rccl::serves_collectives);
         }
@@ -204,9 +211,10 @@ impl CacheEntry {
     }
 }
 
+/// HIP must have accepted the kernel, unless it is a stub, which HIP only looks up.
 #[cold]
-fn ask_name(runtime: &Runtime, kernel: Kernel) -> Option<Symbol> {
-    // SAFETY: HIP has just launched this kernel, and returns null or a C string that lives as long as it.
+pub fn ask_name(runtime: &Runtime, kernel: Kernel) -> Option<Symbol> {
+    // SAFETY: HIP has accepted any handle that it follows, and returns null or a C string that lives as long as it.
     unsafe {
         let name = match kernel {
             Kernel::Stub(stub) => (runtime.kernel_name_ref_by_ptr)(stub, std::ptr::null_mut()),

@@ -15,6 +15,7 @@ use super::measurement::{self, known_layout};
 use crate::channel::Counter;
 use crate::domains::hip::functions::FunctionInfo;
 use crate::domains::hip::thread::{Thread, with_thread};
+use crate::domains::hip::timing::REPLAY_BIT;
 use crate::domains::hip::{Hip, timing};
 use crate::os::guard::{catch, contain};
 
@@ -38,8 +39,8 @@ fn return_code(enabled: bool) -> c_int {
     if enabled { ENABLED } else { DISABLED }
 }
 
-/// Launches and queries, the two commonest kinds of call, have their own functions, which decide as [`offer`] would.
-/// Those leave an unusual call to [`handle_general`], with nothing changed.
+/// Launches, replays and queries, the commonest kinds of call, have their own functions, which decide as [`offer`]
+/// would. Those leave an unusual call to [`handle_general`], with nothing changed.
 #[inline(always)]
 unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int {
     // SAFETY: the caller's promise that HIP has passed them, as a call begins.
@@ -47,6 +48,9 @@ unsafe fn call_begins(operation: u32, data: *mut c_void, caller: usize) -> c_int
         match Hip::get().and_then(|hip| Some((hip, hip.functions.known(operation)?))) {
             Some((hip, function)) if function.has_fast_path => {
                 launch_begins(hip, operation, data, caller, function)
+            }
+            Some((hip, function)) if function.has_fast_replay => {
+                replay_begins(hip, operation, data, caller, function)
             }
             Some((hip, function)) if function.abi.class() == Class::Query => {
                 query_begins(hip, operation, data, caller, function)
@@ -110,6 +114,31 @@ unsafe extern "C" fn launch_begins(
     accepted.map_or_else(|| unsafe { handle_general(DOMAIN_API, operation, data, caller) }, return_code)
 }
 
+/// The same for a graph's replay that may be only counted.
+#[inline(never)]
+unsafe extern "C" fn replay_begins(
+    hip: &Hip,
+    operation: u32,
+    data: *mut c_void,
+    caller: usize,
+    function: &FunctionInfo,
+) -> c_int {
+    let accepted = catch(Some(false), || {
+        with_thread(|thread| {
+            let is_sampled = matches!(hip.bridge.sampler.level.current(), Detail::Auto | Detail::Metrics);
+            (is_sampled && thread.queries.get().call == 0 && hip.reports_work()).then_some(())?;
+            let (layout, mut recorder) = (known_layout()?, thread.idle_recorder()?);
+            recorder.producer.count(function.calls, 1);
+            let (id, function) = (recorder.new_id() | REPLAY_BIT, function.called_from(caller));
+            // SAFETY: HIP passes the data of the call that is beginning.
+            unsafe { accept(layout, data, id, (thread, function), (enter_replay, exit_replay)) };
+            Some(true)
+        })
+    });
+    // SAFETY: they are what HIP passed.
+    accepted.map_or_else(|| unsafe { handle_general(DOMAIN_API, operation, data, caller) }, return_code)
+}
+
 /// HIP makes a timing query, or announces that an operation's record will follow.
 #[inline(never)]
 unsafe extern "C" fn work_is_queued(operation: u32, data: *mut c_void) -> c_int {
@@ -163,6 +192,7 @@ unsafe fn offer(hip: &Hip, thread: &Thread, operation: u32, data: *mut c_void, c
     let (layout, function) =
         (measurement::layout()?, measurement::function(hip, operation)?.called_from(caller));
     let id = hip.offer(thread, function)?;
+    let id = if function.abi.class() == Class::GraphLaunch { id | REPLAY_BIT } else { id };
     // SAFETY: the caller's promise.
     unsafe { accept(layout, data, id, (thread, function), (enter, exit)) };
     Some(())
@@ -212,7 +242,7 @@ unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Fun
     });
 }
 
-/// As [`phase`], for a call that [`launch_begins`] accepted. Returns whether the fast path has handled it.
+/// As [`phase`], for a call that [`launch_begins`] or [`replay_begins`] accepted. Returns whether the fast path has handled it.
 ///
 /// # Safety
 /// As for [`phase`].
@@ -254,12 +284,33 @@ unsafe extern "C" fn exit_launch<const EXPORTED: bool>(operation: u32, data: *mu
     }
 }
 
+unsafe extern "C" fn enter_replay(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `replay_begins` prepared, with the arguments filled in.
+    unsafe {
+        let is_done = fast_phase(data, |hip, thread, layout, function| {
+            hip.enter_fast_replay(thread, function, data, layout.correlation_id(data) & !REPLAY_BIT)
+        });
+        if !is_done {
+            enter(operation, data);
+        }
+    }
+}
+
+unsafe extern "C" fn exit_replay(operation: u32, data: *mut c_void) {
+    // SAFETY: HIP passes the data that `replay_begins` prepared, as the call returns.
+    unsafe {
+        if !fast_phase(data, |hip, thread, _, _| hip.exit_fast_replay(thread)) {
+            exit(operation, data);
+        }
+    }
+}
+
 #[inline(never)]
 unsafe extern "C" fn enter(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, with the arguments filled in.
     unsafe {
         phase(data, |hip, thread, layout, function| {
-            hip.enter(thread, function, data, NonZeroU64::new(layout.correlation_id(data))?)
+            hip.enter(thread, function, data, NonZeroU64::new(layout.correlation_id(data) & !REPLAY_BIT)?)
         });
     }
 }
@@ -269,7 +320,7 @@ unsafe extern "C" fn exit(_: u32, data: *mut c_void) {
     // SAFETY: HIP passes the data that `offer` prepared, as the call returns.
     unsafe {
         phase(data, |hip, thread, layout, function| {
-            hip.exit(thread, function, data, layout.correlation_id(data), |end| {
+            hip.exit(thread, function, data, layout.correlation_id(data) & !REPLAY_BIT, |end| {
                 let is_wanted = function.is_checked
                     || (hip.bridge.sampler.level.current() == Detail::All
                         && can_ask_status(layout, function));

@@ -394,6 +394,8 @@ pub struct GraphContents {
     pub parts: Vec<GraphPart>,
     /// Whether that is all. If not, the records of a timed replay show the rest.
     pub is_complete: bool,
+    /// The fewest copies and fills that it has besides, which only records show.
+    pub other_transfers: u32,
     /// Whether the source counts the bytes of its copies. If not, they are counted as copies without a size.
     pub are_copies_counted: bool,
 }

@@ -31,7 +31,12 @@ fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
     let part = GraphPart { work: Work::Kernel(Symbol::new("gemm")), device: Device::Node(1), count: 8 };
     let (mut rig, contents) = (
         Rig::new(&[]),
-        Arc::new(GraphContents { parts: vec![part], is_complete: true, are_copies_counted: true }),
+        Arc::new(GraphContents {
+            parts: vec![part],
+            is_complete: true,
+            other_transfers: 0,
+            are_copies_counted: true,
+        }),
     );
     for _ in 0..2 {
         rig.tick(SECOND, (0..GRAPHS).map(|handle| replay(handle, &contents)));

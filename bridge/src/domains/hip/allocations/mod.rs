@@ -236,6 +236,11 @@ impl Hip {
         }
     }
 
+    /// Whether a replay of `exec` allocates or frees.
+    pub(super) fn has_memory_nodes(&self, exec: u64) -> bool {
+        self.allocations.lock_if_used().is_some_and(|tables| tables.graph(exec).is_some())
+    }
+
     /// Records what a replay of `exec` leaves allocated, and which earlier allocations it frees.
     #[inline]
     pub(super) fn track_replay(&self, producer: &mut Producer, call: &Returning, exec: u64) -> Option<()> {

@@ -79,7 +79,8 @@ impl Calls {
         }
         // As a traced call returns, HIP clears the thread's correlation id. If that happened inside a timed call, the
         // rest of that call's work would have no id.
-        if !wanted || outer.is_timed() || self.fast_launch.is_some() || self.frames.len() == MAX_DEPTH {
+        let is_in_fast_call = self.fast_launch.is_some() || self.fast_replay.is_some();
+        if !wanted || outer.is_timed() || is_in_fast_call || self.frames.len() == MAX_DEPTH {
             producer.count(Counter::skipped(SpanType::Api), counted);
             return None;
         }
@@ -111,7 +112,8 @@ impl Calls {
             None => {
                 self.last_stream = None;
                 self.cache.trim();
-                recorder.begin(thread, start, class == Class::GraphLaunch)
+                let begin = || recorder.begin(thread, start, class == Class::GraphLaunch);
+                self.early_decision.take().unwrap_or_else(begin)
             }
         };
         let frame = Frame::new(id, start, decision, outer_queries);
@@ -134,6 +136,9 @@ impl Calls {
         if let Some((stream, last)) = watched_stream.zip(recorder.producer.claim_last_launches()) {
             let kernel = self.cache.launches(hip, call.frame.entry, stream);
             last.enter(pack(function.calls, stream), kernel.map(|kernel| pack(kernel, stream)));
+            if let (None, Arguments::Launch { kernel, .. }) = (kernel, call.arguments()) {
+                self.enter_first_launch(hip, &recorder.producer, kernel, stream);
+            }
         }
         self.frames.push(call.frame);
         timing

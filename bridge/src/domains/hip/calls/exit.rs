@@ -169,7 +169,8 @@ impl Calls {
         if let (Arguments::Launch { kernel: name, .. }, hip_sys::Arguments::Launch { kernel, .. }) =
             (&mut arguments, args)
         {
-            *name = self.cache.get(frame.entry).and_then(|entry| entry.name(&hip.runtime, kernel, succeeded));
+            let accepted = succeeded || (hip_sys::is_gpu_fault(status) && queries.kernels > 0);
+            *name = self.cache.get(frame.entry).and_then(|entry| entry.name(&hip.runtime, kernel, accepted));
         } else if let Some(graph) = frame.graph {
             arguments = Arguments::GraphLaunch(graph);
         } else if let Arguments::Copy { gpu, .. } = &mut arguments {
@@ -225,8 +226,9 @@ impl Calls {
                 recorder.waited(thread);
             }
         }
-        if queued.is_some() {
-            self.send_replay(&mut recorder.producer, returning, call.export != Export::No && call.queued > 0);
+        if let (Some(_), Some(graph), Some(stream)) = (queued, frame.graph, stream) {
+            let exported = call.export != Export::No && call.queued > 0;
+            self.send_replay(&mut recorder.producer, (graph, frame.entry), stream, exported);
         }
         let is_collective = succeeded && self.cache.get(frame.entry).is_some_and(|entry| entry.is_collective);
         if is_collective && rccl::launched(&call, returning.handle.unwrap_or(0), frame.decision) {

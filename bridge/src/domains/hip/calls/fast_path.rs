@@ -60,8 +60,14 @@ impl ExportedLaunch {
 
 /// A span needs the exact time, and so does a summary, for the end of its last call.
 #[inline(always)]
-fn time<const EXPORTED: bool>(recorder: &Recorder) -> u64 {
+pub(super) fn time<const EXPORTED: bool>(recorder: &Recorder) -> u64 {
     if EXPORTED || recorder.has_owner() { os::now() } else { os::coarse_now() }
+}
+
+/// The start of a call that leaves a fast path as it returns. The coarse clock can't tell how much of its tick has
+/// passed.
+pub(super) fn start_of_slow_call(start: u64) -> u64 {
+    if os::coarse_now() == start { os::now() } else { start }
 }
 
 impl Calls {
@@ -84,15 +90,7 @@ impl Calls {
         // SAFETY: the caller's promise.
         let (Launched { kernel, shared_bytes }, handle) =
             unsafe { (function.abi.launched(data)?, function.abi.stream(data, false)?) };
-        let (handle, epoch) = (handle as Handle, hip.streams.epoch());
-        let (stream, on_stream) = match &self.last_stream {
-            Some(last_stream) if (last_stream.handle, last_stream.epoch) == (handle, epoch) => {
-                (last_stream.stream, last_stream.pack)
-            }
-            _ => self
-                .change_stream(hip, handle, epoch)
-                .map(|last_stream| (last_stream.stream, last_stream.pack))?,
-        };
+        let (stream, on_stream) = self.known_stream(hip, handle as Handle)?;
         let (entry_id, entry) = self.cache.known_kernel(&hip.versions, kernel)?;
         let counter = entry.fast_path_counter(stream.device, shared_bytes)?;
         if EXPORTED {
@@ -104,7 +102,7 @@ impl Calls {
                 kernel: entry.known_name(),
             });
         } else {
-            recorder.thread_sampler.skip_untimed(&hip.bridge.sampler, &mut entry.launch_sampler, start)?;
+            recorder.thread_sampler.skip_untimed(&hip.bridge.sampler, &mut entry.launch_sampler, start, 1)?;
         }
         recorder.count_call();
         if recorder.has_owner() {
@@ -117,6 +115,16 @@ impl Calls {
         }
         self.fast_launch = Some(FastLaunch { start, entry: entry_id, counter, work });
         Some(if EXPORTED { TimingDecision::Time } else { TimingDecision::DeclineLaunch })
+    }
+
+    /// The stream that `handle` names, also packed, unless the bridge has never seen it.
+    #[inline(always)]
+    pub(super) fn known_stream(&mut self, hip: &Hip, handle: Handle) -> Option<(Stream, PackedCall)> {
+        let epoch = hip.streams.epoch();
+        match &self.last_stream {
+            Some(last) if (last.handle, last.epoch) == (handle, epoch) => Some((last.stream, last.pack)),
+            _ => self.change_stream(hip, handle, epoch).map(|last| (last.stream, last.pack)),
+        }
     }
 
     #[inline(never)]
@@ -192,10 +200,7 @@ impl Calls {
     ) -> Option<()> {
         let (start, decision, weight) = match self.exported.take() {
             Some(exported) => (start, exported.decision, 1),
-            // The coarse clock can't tell how much of its tick has passed.
-            None => {
-                (if os::coarse_now() == start { os::now() } else { start }, recorder.reusable_decision()?, 0)
-            }
+            None => (start_of_slow_call(start), recorder.reusable_decision()?, 0),
         };
         let frame = Frame::new(CorrelationId::new(call)?, start, decision, TimingQueries::OUTSIDE);
         self.frames.push(Frame { entry: Some(entry), weight, ..frame });

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use rocm_otel_model::{CounterKey, Device, GraphContents, GraphPart, Record, Repair};
+use rocm_otel_model::{CounterKey, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
 
 use super::enter::Entering;
 use super::{Calls, Returning};
 use crate::channel::Producer;
 use crate::domains::hip::Hip;
-use crate::domains::hip::replays::{GraphCopies, Observed};
+use crate::domains::hip::replays::{GraphCopies, HandlerTags, Observed};
 use crate::domains::hip::thread::{suppressed, with_thread};
 use crate::domains::hip::timing::TimingDecision;
+use crate::domains::hip::work_cache::EntryId;
 
 /// What a thread knows of a graph.
 pub struct KnownGraph {
@@ -21,6 +22,8 @@ pub struct KnownGraph {
     /// Whether its packets can't be relied on to show its kernels, so that HIP has to time it.
     needs_hip_timing: bool,
     has_branches: bool,
+    /// Whether it has nodes that allocate or free.
+    changes_memory: bool,
     /// None if it was instantiated while tracing was paused.
     copies: Option<GraphCopies>,
 }
@@ -37,12 +40,28 @@ impl KnownGraph {
             has_known_contents: false,
             needs_hip_timing,
             has_branches: nodes.as_ref().is_none_or(|nodes| nodes.has_branches),
+            changes_memory: hip.has_memory_nodes(exec),
             copies: nodes.map(|nodes| GraphCopies::of(hip, &nodes, device)),
         })
     }
 
-    fn learn(&mut self, parts: Vec<GraphPart>, is_complete: bool) {
-        self.contents = Arc::new(GraphContents { parts, is_complete, ..*self.contents });
+    /// Whether a replay that is not timed needs no more than to be counted.
+    #[inline(always)]
+    pub(super) fn can_be_only_counted(&self) -> bool {
+        self.has_known_contents && !self.changes_memory
+    }
+
+    /// Keeps the handlers of the launch `call` from reading a freed graph, on a release whose handlers read this one.
+    #[inline(always)]
+    pub(super) fn guard_handlers(&self, hip: &Hip, tags: &HandlerTags, call: u64, exec: u64) {
+        let quirks = hip.quirks();
+        if quirks.handlers_read_kernel_names || (self.has_branches && quirks.handlers_read_branch_streams) {
+            tags.begin_launch(call, exec, self.has_branches);
+        }
+    }
+
+    fn learn(&mut self, parts: Vec<GraphPart>, is_complete: bool, other_transfers: u32) {
+        self.contents = Arc::new(GraphContents { parts, is_complete, other_transfers, ..*self.contents });
     }
 
     /// The fewest records to expect, if HIP has made this many timing `queries` about copies and fills. It makes them
@@ -63,13 +82,10 @@ impl Calls {
         let graph = hip.versions.graph(exec, device, needs_hip_timing);
         (call.frame.graph, call.frame.entry) = (Some(graph), Some(self.cache.graph(graph)));
         let Some(entry) = self.cache.get(call.frame.entry) else { return TimingDecision::DeclineGraph };
-        let KnownGraph { has_known_contents, needs_hip_timing, has_branches, .. } =
-            **entry.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, needs_hip_timing));
-        if hip.reports_work()
-            && (hip.quirks().handlers_read_kernel_names
-                || (has_branches && hip.quirks().handlers_read_branch_streams))
-        {
-            with_thread(|thread| thread.handler_tags.begin_launch(call.frame.id.get(), exec, has_branches));
+        let known = entry.graph.get_or_insert_with(|| KnownGraph::new(hip, exec, device, needs_hip_timing));
+        let KnownGraph { has_known_contents, needs_hip_timing, .. } = **known;
+        if hip.reports_work() {
+            with_thread(|thread| known.guard_handlers(hip, &thread.handler_tags, call.frame.id.get(), exec));
         }
         call.frame.has_succeeded_before = has_known_contents;
         call.set_weight(has_known_contents.then_some(entry));
@@ -87,7 +103,7 @@ impl Calls {
         (queries.timing == TimingDecision::ObserveGraph).then_some(())?;
         let graph = self.cache.get(frame.entry)?.graph.as_mut()?;
         let known = (graph.copies.as_ref(), !graph.has_known_contents);
-        let Observed { has_packets, operations, imprecise, parts, has_unknown_format } =
+        let Observed { has_packets, operations, kernels, imprecise, parts, has_unknown_format } =
             suppressed(|| self.observer.finish(hip, producer, frame.id, known))?;
         // A launch that is captured into another graph has neither packets nor timing queries.
         (has_packets || queries.kernels + queries.copies > 0).then_some(())?;
@@ -98,9 +114,12 @@ impl Calls {
         // Without direct dispatch, HIP submits a branching graph's kernels from threads of its own.
         graph.needs_hip_timing = !has_packets && queries.kernels > 0;
         graph.has_known_contents = !graph.needs_hip_timing;
+        // This is all that shows it, if the graph was instantiated while tracing was paused.
+        graph.has_branches &= !(hip.quirks().stores_only_chains && kernels > queries.kernels);
         let commands = graph.commands(queries.copies);
         if let Some(parts) = parts {
-            graph.learn(parts, has_packets && commands == 0 && !has_unknown_format);
+            let is_reliable = has_packets && !has_unknown_format;
+            graph.learn(parts, is_reliable && commands == 0, if is_reliable { commands } else { 0 });
         }
         if imprecise > 0 {
             self.count(hip, producer, CounterKey::Repaired(Repair::ImpreciseTime), imprecise.into());
@@ -121,7 +140,7 @@ impl Calls {
             None => {
                 graph.has_known_contents = total > 0;
                 if total == 0 && !graph.contents.is_complete {
-                    graph.learn(Vec::new(), true);
+                    graph.learn(Vec::new(), true, 0);
                 }
                 // HIP makes one more query than there are operations. A release that makes only one for a whole replay
                 // still delivers records.
@@ -132,9 +151,15 @@ impl Calls {
     }
 
     /// Reports a replay to the pipeline, which knows the graph's contents and counts its kernels and skipped work.
-    pub(super) fn send_replay(&mut self, producer: &mut Producer, call: &Returning, exported: bool) {
-        let Some((graph, stream)) = call.frame.graph.zip(call.stream) else { return };
-        let known = self.cache.get(call.frame.entry).and_then(|entry| entry.graph.as_deref());
+    #[inline(always)]
+    pub(super) fn send_replay(
+        &mut self,
+        producer: &mut Producer,
+        (graph, entry): (GraphId, Option<EntryId>),
+        stream: Stream,
+        exported: bool,
+    ) {
+        let known = self.cache.get(entry).and_then(|entry| entry.graph.as_deref());
         for (counter, count) in known.iter().flat_map(|known| &known.copies).flat_map(|it| &it.counts) {
             producer.count(*counter, *count);
         }

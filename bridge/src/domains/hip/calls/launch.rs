@@ -1,15 +1,43 @@
-//! The end of the two unusual kinds of launch: on several devices, and cooperative.
+//! The unusual kinds of launch: a kernel's first, one on several devices, and a cooperative one.
 
-use rocm_otel_model::{CounterKey, DeviceLaunch, Record, Repair};
+use hip_sys::Kernel;
+use rocm_otel_model::{CounterKey, Device, DeviceLaunch, Record, Repair, Stream};
 
 use super::{Calls, Returning};
-use crate::channel::Producer;
+use crate::channel::{Producer, pack};
+use crate::domains::hip::Hip;
 use crate::domains::hip::arguments::geometry;
 use crate::domains::hip::streams::Handle;
-use crate::domains::hip::thread::suppressed;
+use crate::domains::hip::thread::{suppressed, with_thread};
 use crate::domains::hip::timing::{Submitted, TimingDecision};
+use crate::domains::hip::work_cache::ask_name;
 
 impl Calls {
+    /// Has the name of a kernel that is new to the thread put in the last launches before the kernel can fault. A stub
+    /// can be looked up at once, and a function only once HIP has accepted it.
+    #[cold]
+    pub(super) fn enter_first_launch(
+        &mut self,
+        hip: &Hip,
+        producer: &Producer,
+        kernel: Kernel,
+        stream: Option<Stream>,
+    ) {
+        self.first_launch = Some((kernel, stream));
+        match kernel {
+            Kernel::Function(_) => with_thread(|thread| thread.awaits_kernel_name.set(true)),
+            _ => _ = self.note_first_launch(hip, producer),
+        }
+    }
+
+    pub fn note_first_launch(&mut self, hip: &Hip, producer: &Producer) -> Option<()> {
+        let (kernel, stream) = self.first_launch.take()?;
+        // The counter only stands for the name here. HIP may be holding locks, and is not asked for the current device.
+        let device = stream.map_or(0, |stream| stream.device);
+        let key = CounterKey::Launches(ask_name(&hip.runtime, kernel)?, Device::Ordinal(device));
+        producer.last_launches().map(|last| last.launch(pack(self.cache.counter(hip, key), stream)))
+    }
+
     /// Sends each part of a launch on several devices to the pipeline, and returns their number if it is known.
     #[inline]
     pub(super) fn send_devices(&mut self, producer: &mut Producer, call: &Returning) -> Option<u32> {

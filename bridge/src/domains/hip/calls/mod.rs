@@ -4,15 +4,17 @@ mod copy;
 mod enter;
 mod exit;
 mod fast_path;
+mod fast_replay;
 mod graph;
 mod launch;
 
-use hip_sys::{STREAM_PER_THREAD, Status};
+use hip_sys::{Kernel, STREAM_PER_THREAD, Status};
 use rocm_otel_model::{CorrelationId, CounterKey, GraphId, Stream, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use self::exit::{Return, Returning};
 use self::fast_path::{ExportedLaunch, FastLaunch, LastStream};
+use self::fast_replay::FastReplay;
 pub use self::graph::KnownGraph;
 use super::functions::IDS;
 use super::replays::{GraphLock, Observer};
@@ -68,6 +70,11 @@ impl Frame {
 pub struct Calls {
     fast_launch: Option<FastLaunch>,
     exported: Option<ExportedLaunch>,
+    fast_replay: Option<FastReplay>,
+    /// What the fast path has decided for a replay that it then left to the general path.
+    early_decision: Option<Decision>,
+    /// The thread's last launch of a kernel whose name it did not know.
+    first_launch: Option<(Kernel, Option<Stream>)>,
     /// Valid until a call that might change the thread's device.
     last_stream: Option<LastStream>,
     frames: Vec<Frame>,
@@ -83,6 +90,9 @@ impl Default for Calls {
         Self {
             fast_launch: None,
             exported: None,
+            fast_replay: None,
+            early_decision: None,
+            first_launch: None,
             last_stream: None,
             frames: Vec::with_capacity(MAX_DEPTH),
             baselines: vec![LatencyBaseline::default(); IDS],
@@ -99,7 +109,7 @@ impl Calls {
         match (self.frames.last(), self.fast_launch) {
             (Some(frame), _) => CurrentCall::Call(frame.id, frame.decision),
             (None, Some(_)) => self.exported.map_or(CurrentCall::Unexported, ExportedLaunch::current_call),
-            (None, None) => CurrentCall::Nothing,
+            (None, None) => self.fast_replay.map_or(CurrentCall::Nothing, |_| CurrentCall::Unexported),
         }
     }
 

@@ -2,10 +2,11 @@
 //!
 //! No release of HIP up to 7.2 can time a replay safely: `docs/contributing/rocm-internals.md` lists the faults. So HIP
 //! is not asked to. The `observer` reads the packets that a timed replay submits, and gives each kernel dispatch a
-//! completion signal from the `timer`, on which the GPU stamps its start and end. `copies` matches each copy to its
-//! node. `handlers` keeps HIP from reading a freed graph, which it does under any tracer, even if the replay is not
-//! timed.
+//! completion signal from the `timer`, on which the GPU stamps its start and end. `branch_times` times the kernels
+//! that have a signal of HIP's instead, and `copies` matches each copy to its node. `handlers` keeps HIP from reading a
+//! freed graph, which it does under any tracer, even if the replay is not timed.
 
+mod branch_times;
 mod copies;
 mod handlers;
 mod observer;
@@ -18,6 +19,7 @@ use hsa_sys::Rocr;
 use rocm_otel_model::SECOND;
 use rocm_otel_preload::Object;
 
+pub use self::branch_times::replaces_records;
 pub use self::copies::GraphCopies;
 pub use self::handlers::{GraphLock, HandlerTags};
 pub use self::observer::{Observed, Observer};
@@ -52,6 +54,7 @@ impl Replays {
             unsafe {
                 handlers::intercept(hip);
                 submission::intercept(hip)?;
+                branch_times::intercept(hip);
                 step_timing::intercept(hip);
             }
             Rocr::of(hip).map(Timer::new)

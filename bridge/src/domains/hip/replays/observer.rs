@@ -7,6 +7,7 @@ use rocm_otel_model::{
 };
 use rustc_hash::FxHashMap;
 
+use super::branch_times::BranchKernel;
 use super::copies::{GraphCopies, UnmatchedCopies};
 use super::timer::{TimedDispatch, Timer};
 use crate::channel::Producer;
@@ -34,6 +35,8 @@ struct Dispatch {
     queue: u32,
     index: u64,
     times: Times,
+    /// Takes the place of HIP's own record.
+    branch_kernel: Option<BranchKernel>,
     /// False if the GPU had consumed the packet, so that it may have been a barrier.
     is_certain: bool,
     is_cooperative: bool,
@@ -55,6 +58,8 @@ pub struct Observed {
     pub has_packets: bool,
     /// How many of the packets will have a record.
     pub operations: u32,
+    /// How many of those are the application's kernels.
+    pub kernels: u32,
     /// How many of those are cooperative kernels that HIP times itself, and so wrongly.
     pub imprecise: u32,
     /// The packets grouped by their work, if that was asked for.
@@ -82,7 +87,7 @@ impl Observer {
     pub unsafe fn inspect(
         &mut self,
         hip: &Hip,
-        Packets { queue, indices, has_timing_query }: Packets,
+        Packets { queue, indices, has_timing_query, is_replay }: Packets,
     ) -> Option<()> {
         let timer = hip.replays.timer.as_ref()?;
         // SAFETY: the caller's promise.
@@ -115,8 +120,19 @@ impl Observer {
                 _ => Times::Unreachable,
             };
             let (queue, is_certain) = (queue.id() as u32, packet_type == PacketType::KernelDispatch);
+            let may_be_dropped = timed_by_hip && is_replay && hip.quirks().drops_records_of_branches;
+            let branch_kernel =
+                may_be_dropped.then(|| BranchKernel::watch(packet.completion_signal())).flatten();
             let packet = packet.dispatch();
-            self.dispatches.push(Dispatch { packet, queue, index, times, is_certain, is_cooperative });
+            self.dispatches.push(Dispatch {
+                packet,
+                queue,
+                index,
+                times,
+                branch_kernel,
+                is_certain,
+                is_cooperative,
+            });
         }
         Some(())
     }
@@ -137,9 +153,10 @@ impl Observer {
         }
         let (mut operations, mut has_unknown_format) = (0, std::mem::take(&mut self.has_unknown_format));
         let (mut unmatched, mut counts) = (UnmatchedCopies::of(copies), FxHashMap::<_, u32>::default());
-        let mut imprecise = 0;
+        let (mut kernels, mut imprecise) = (0, 0);
         for dispatch in self.dispatches.drain(..) {
-            let Dispatch { packet, queue, index, times, is_certain, is_cooperative } = dispatch;
+            let Dispatch { packet, queue, index, times, ref branch_kernel, is_certain, is_cooperative } =
+                dispatch;
             let known = self.kernels.entry(packet.kernel_object);
             let mut kernel = *known.or_insert_with(|| Kernel::at(timer, packet.kernel_object));
             if let Some(Kernel { work, copies: Some(blit), .. }) = &mut kernel
@@ -153,7 +170,9 @@ impl Observer {
             let operation = kernel.and_then(|kernel| kernel.operation(call, &dispatch));
             if let Some(Operation { work, device, .. }) = operation {
                 operations += 1;
-                imprecise += u32::from(is_cooperative && matches!(times, Times::Hip));
+                imprecise +=
+                    u32::from(is_cooperative && matches!(times, Times::Hip) && branch_kernel.is_none());
+                kernels += u32::from(matches!(work, Work::Kernel(_)));
                 if wants_parts {
                     *counts.entry((work, device)).or_default() += 1;
                 }
@@ -167,6 +186,11 @@ impl Observer {
                 (Times::Unreachable | Times::Missing, Some(operation)) => {
                     producer.send(Record::Operation(operation));
                 }
+                (Times::Hip, Some(operation)) => {
+                    if let Some(record) = branch_kernel.as_ref().and_then(|it| it.identify(operation)) {
+                        producer.send(record);
+                    }
+                }
                 _ => {}
             }
         }
@@ -179,6 +203,7 @@ impl Observer {
         Some(Observed {
             has_packets: std::mem::take(&mut self.has_packets),
             operations,
+            kernels,
             imprecise,
             parts: wants_parts.then(|| counts.into_iter().map(part).collect()),
             has_unknown_format: has_unknown_format || !sees_doorbells(hip),

@@ -92,10 +92,17 @@ impl Timer {
     /// The signal must exist, and the timer must stay open.
     pub unsafe fn times(&self, agent: Agent, signal: Signal) -> Option<[u64; 2]> {
         // SAFETY: the timer is closed before ROCr ends.
-        unsafe {
-            let frequency = (*self.frequency.get_or_init(|| self.rocr.tick_frequency()))?;
-            Some(self.rocr.dispatch_ticks(agent, signal)?.map(|ticks| nanoseconds(ticks, frequency)))
-        }
+        unsafe { self.nanoseconds(self.rocr.dispatch_ticks(agent, signal)?) }
+    }
+
+    /// Converts a start and an end that ROCr has given.
+    ///
+    /// # Safety
+    /// ROCr must be running.
+    pub unsafe fn nanoseconds(&self, ticks: [u64; 2]) -> Option<[u64; 2]> {
+        // SAFETY: the caller's promise.
+        let frequency = (*self.frequency.get_or_init(|| unsafe { self.rocr.tick_frequency() }))?;
+        Some(ticks.map(|ticks| nanoseconds(ticks, frequency)))
     }
 
     /// Runs `body` on the worker unless the timer is closed, and keeps it open meanwhile. The signals that `body` adds
