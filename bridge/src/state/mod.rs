@@ -150,8 +150,9 @@ impl Bridge {
         self.fault.get().map(String::as_str)
     }
 
-    /// Sets the detail of the bridge, or the one that it will start with. Without a `detail`, applies the last one again,
-    /// since a bridge that is starting has read it but can't be reached yet. Returns whether a bridge has been told.
+    /// Sets the detail of the bridge, or the one that it will start with. Without a `detail`, applies the last one
+    /// again, since a bridge that is starting has read it but can't be reached yet. Returns whether a bridge has been
+    /// told.
     pub fn choose_detail(detail: Option<Detail>) -> bool {
         !is_forked() && {
             let mut chosen = lock(&CHOSEN_DETAIL);

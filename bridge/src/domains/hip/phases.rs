@@ -1,6 +1,7 @@
 //! The entry points through which both sources report a HIP call: `offer`, then `enter`, then `exit`.
 //!
-//! A launch or a replay may try its fast path first. If that declines it, nothing has changed, and it takes the general path.
+//! A launch or a replay may try its fast path first. If that declines it, nothing has changed, and it takes the
+//! general path.
 //!
 //! # Safety
 //! `data` must hold the arguments of the call of `function` that is in progress on `thread`.

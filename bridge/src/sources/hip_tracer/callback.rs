@@ -242,7 +242,8 @@ unsafe fn phase(data: *mut c_void, body: impl FnOnce(&Hip, &Thread, Layout, &Fun
     });
 }
 
-/// As [`phase`], for a call that [`launch_begins`] or [`replay_begins`] accepted. Returns whether the fast path has handled it.
+/// As [`phase`], for a call that [`launch_begins`] or [`replay_begins`] accepted. Returns whether the fast path
+/// has handled it.
 ///
 /// # Safety
 /// As for [`phase`].
