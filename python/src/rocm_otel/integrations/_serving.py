@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +11,7 @@ from .. import _requests, _steps
 from .._bridge import bridge
 
 if TYPE_CHECKING:
-    from collections.abc import Container, Hashable, Mapping
+    from collections.abc import Collection, Hashable, Iterable, Mapping
 
 # A server that never reports some requests' ends can't make the table grow past this.
 _MAX_REQUESTS = 32_768
@@ -78,12 +79,14 @@ class ServedRequests:
             self.finish(key)
 
     def begin_step(
-        self, name: str, number: int, tokens: Mapping[Hashable, int], prefilling: Container[Hashable]
+        self, name: str, number: int, tokens: Mapping[Hashable, int], prefilling: Collection[Hashable]
     ) -> object:
         """Begins a step that serves each request's ``tokens``. Returns a token for ``end_step``."""
-        find = self._packed.get
-        served = [(find(key), "prefill" if key in prefilling else "decode", n) for key, n in tokens.items()]
-        return _steps.begin_step(name, number, served)
+        phases: Iterable[str] = itertools.repeat("decode")
+        if prefilling:
+            phases = map(dict.fromkeys(prefilling, "prefill").get, tokens, phases)
+        # No line of Python runs for each request.
+        return _steps.begin_step(name, number, zip(map(self._packed.get, tokens), phases, tokens.values()))
 
     def _store(self, key: Hashable, origin: Origin, preemptions: int) -> None:
         self._origins[key] = origin, preemptions

@@ -1,0 +1,79 @@
+"""Adds to the output of vLLM's scheduler what its workers lack: requests' origins, and which are in prefill."""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import TYPE_CHECKING, Any
+
+from ._integration import say
+from ._serving import Origin
+from ._vllm_front_end import ORIGIN_HEADER
+
+if TYPE_CHECKING:
+    from ._integration import Integration
+
+MODULE = "vllm.v1.core.sched.scheduler"
+# The output's attribute. It holds only built-in types, so that a worker without this package can unpickle it.
+ADDITIONS = "rocm_otel_additions"
+
+
+class _State:
+    def __init__(self) -> None:
+        self.arrivals: dict[str, tuple[Any, ...]] = {}
+        self.unfinished_prefills: set[str] = set()
+
+
+def _state(scheduler: Any) -> _State:
+    state: _State | None = getattr(scheduler, "_rocm_otel_state", None)
+    if state is None:
+        state = scheduler._rocm_otel_state = _State()
+    return state
+
+
+@functools.cache
+def _say_headers_are_missing() -> None:
+    say(
+        "vLLM's front end passes on no trace headers, as is so with the Rust one. Steps and metrics work, but "
+        "each request is a trace of its own, and not a part of its caller's"
+    )
+
+
+def _note_arrival(scheduler: Any, request: Any, *_: object, **__: object) -> None:
+    if request.request_id in scheduler.requests:  # It is a further part of a streamed input.
+        return
+    headers = dict(request.trace_headers or ())
+    if text := headers.pop(ORIGIN_HEADER, None):
+        origin = Origin(*json.loads(text))
+        request.trace_headers = headers or None  # They return to the front end with every token.
+    elif getattr(request, "abort_immediately", False):  # It only frees another instance's KV cache.
+        return
+    else:
+        arrival = int(request.arrival_time * 1e9)
+        origin = Origin.of(headers.get("traceparent"), headers.get("tracestate"), arrival)
+        if not headers:
+            _say_headers_are_missing()
+    _state(scheduler).arrivals[request.request_id] = tuple(origin)
+
+
+def _add_to_output(output: Any, scheduler: Any, *_: object, **__: object) -> None:
+    state = _state(scheduler)
+    # Before 0.36, a preempted request may return among the cached ones.
+    resumed = getattr(output.scheduled_cached_reqs, "resumed_req_ids", ())
+    if not (state.arrivals or state.unfinished_prefills or output.scheduled_new_reqs or resumed):
+        return
+    prefilling = {key for key in state.unfinished_prefills if key in output.num_scheduled_tokens}
+    prefilling.update(resumed, (request.req_id for request in output.scheduled_new_reqs))
+    requests = scheduler.requests
+    state.unfinished_prefills = {
+        key
+        for key in state.unfinished_prefills | prefilling
+        if key in requests and requests[key].is_prefill_chunk
+    }
+    setattr(output, ADDITIONS, (state.arrivals, prefilling))
+    state.arrivals = {}
+
+
+def hook(integration: Integration) -> None:
+    integration.patch(MODULE, "Scheduler.add_request", integration.before(_note_arrival))
+    integration.patch(MODULE, "Scheduler.schedule", integration.after(_add_to_output))
