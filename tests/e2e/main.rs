@@ -25,6 +25,7 @@ mod python;
 mod record_counts;
 mod rocprofiler;
 mod sampling;
+mod serving;
 mod steady_state;
 mod trace;
 mod traceparent;

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
-use rocm_otel_runtimes::{Backend, Framework, Packages, Python, Release, Runtime, chromium, tool};
+use rocm_otel_runtimes::{Backend, Framework, InferenceServer, Packages, Python, Release, Runtime, chromium, tool};
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {
@@ -26,7 +26,8 @@ pub fn test(filters: &[&str]) -> Result<()> {
     if let Err(error) = Python::provide() {
         eprintln!("warning: Python can't be had: {error:#}");
     }
-    for provided in Framework::SMALL.map(Framework::provide).into_iter().chain([chromium::provide()]) {
+    let others = [InferenceServer::Vllm.provide(), chromium::provide()];
+    for provided in Framework::SMALL.map(Framework::provide).into_iter().chain(others) {
         if let Err(error) = provided {
             eprintln!("warning: {error:#}");
         }
@@ -67,8 +68,11 @@ pub fn frameworks() -> Result<()> {
     for framework in Framework::SMALL.into_iter().chain(Framework::LARGE) {
         framework.provide()?;
     }
+    for server in InferenceServer::ALL {
+        server.provide()?;
+    }
     eprintln!("CuPy and JAX run on {}", Runtime::math_libraries()?.description);
-    run_with_llama(&["frameworks::", "llama::"])
+    run_with_llama(&["frameworks::", "llama::", "serving::", "training::"])
 }
 
 /// Runs only those on llama.cpp.

@@ -51,14 +51,19 @@ pub(crate) fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
     let describe = "import sys; print(sys.version_info >= (3, 11), sys.base_prefix, sys.version)";
     let interpreter = tool::capture(python()?.args(["-c", describe]))?;
     ensure!(interpreter.starts_with("True"), "the packages in {requirements} need Python 3.11 or later");
+    environment_of(python()?.args(["-m", "venv"]), interpreter, name, requirements)
+}
+
+/// The same, made by the command `venv`. `base` describes its interpreter.
+pub(crate) fn environment_of(venv: &mut Command, base: String, name: &str, requirements: &str) -> Result<PathBuf> {
     let requirements = workspace::root().join(requirements);
-    let recipe = interpreter + &fs::read_to_string(&requirements)?;
+    let recipe = base + &fs::read_to_string(&requirements)?;
     // Named after its recipe, so that a checkout with other pins doesn't clear it while it is in use.
     let mut hasher = DefaultHasher::new();
     recipe.hash(&mut hasher);
     cache::entry(&format!("{name}-{:016x}", hasher.finish()), &recipe, |folder| {
         eprintln!("Fetching Python packages into {}", folder.display());
-        tool::capture(python()?.args(["-m", "venv"]).arg(folder))?;
+        tool::capture(venv.arg(folder))?;
         tool::capture(pip_install(folder).arg("--requirement").arg(&requirements)).map(drop)
     })
 }

@@ -1,0 +1,157 @@
+//! The real vLLM and SGLang, with the model of `tests/programs/serving`. Start them only in a namespace from
+//! [`crate::network`].
+
+mod client;
+mod journal;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+pub use client::{Client, Response};
+pub use journal::{Batch, Part};
+use rocm_otel_runtimes::{InferenceServer, Python, workspace};
+use serde_json::{Map, json};
+use tempfile::TempDir;
+
+use crate::{Finished, Hip, Run, Running};
+
+/// What every completion repeats.
+pub const OUTPUT: &str = "confidential-output ";
+/// A step takes 0.1 ms for each token, and 5 ms more.
+const ITEM_PS: u64 = 97_656;
+const TIMEOUT: Duration = Duration::from_secs(900);
+
+/// A release of a server, with all that it needs.
+#[derive(Debug)]
+pub struct Installation {
+    /// Which it is.
+    pub server: InferenceServer,
+    programs: PathBuf,
+    package: PathBuf,
+    hip: PathBuf,
+    kernels: PathBuf,
+}
+
+impl Installation {
+    /// Downloads what is not in the cache.
+    pub fn provide(server: InferenceServer, hip: &Hip) -> Result<Self, String> {
+        let provided = server.provide().and_then(|programs| Ok((programs, Python::provide()?.path)));
+        let (programs, package) = provided.map_err(|error| format!("{error:#}"))?;
+        Ok(Self { server, programs, package, hip: hip.library(), kernels: hip.kernels() })
+    }
+
+    /// Starts it on `port` and waits until it serves. It runs at most `batch_size` requests at a time, and 1,024
+    /// tokens of prefill in a step. `configure` adds arguments, and chooses how it is traced.
+    pub fn start(&self, port: u16, batch_size: u32, configure: impl FnOnce(Run) -> Run) -> Server {
+        let folder = TempDir::with_prefix("rocm-otel-model-").unwrap();
+        write_model(folder.path());
+        let plugins = workspace::root().join("tests/programs/serving");
+        let mut path = vec![self.package.clone(), plugins.clone()];
+        let run = if self.server.is_vllm() {
+            self.vllm(folder.path(), batch_size)
+        } else {
+            path.push(plugins.join("sglang_stubs"));
+            self.sglang(folder.path(), batch_size)
+        };
+        let run = run
+            .args(["--host", "127.0.0.1", "--port", &port.to_string(), "--served-model-name", "model"])
+            .env("PYTHONPATH", env::join_paths(path).unwrap())
+            .env("SERVING_HIP", &self.hip)
+            .env("SERVING_KERNELS", &self.kernels)
+            .env("SERVING_JOURNAL", folder.path().join("journal"))
+            .env("HF_HUB_OFFLINE", "1")
+            .env("GLOO_SOCKET_IFNAME", "lo")
+            .env("OMP_NUM_THREADS", "1")
+            .gpus(4)
+            .kernel_time(1000, ITEM_PS)
+            .timeout(TIMEOUT);
+        let server = Server { running: configure(run).spawn(), client: Client { port }, folder };
+        server.wait_until_healthy();
+        server
+    }
+
+    fn vllm(&self, model: &Path, batch_size: u32) -> Run {
+        Run::new(self.programs.join("vllm"))
+            .arg("serve")
+            .arg(model)
+            .args(["--enforce-eager", "--max-num-batched-tokens", "1024"])
+            .args(["--max-num-seqs", &batch_size.to_string()])
+            .env("VLLM_NO_USAGE_STATS", "1")
+            .env("VLLM_HOST_IP", "127.0.0.1")
+            // It has the endpoint that preempts requests.
+            .env("VLLM_SERVER_DEV_MODE", "1")
+            // This is its default on ROCm.
+            .env("VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS", "15")
+    }
+
+    fn sglang(&self, model: &Path, batch_size: u32) -> Run {
+        const ON_THE_CPU: &str = "--device cpu --load-format dummy --dtype float32 --attention-backend torch_native \
+            --grammar-backend none --disable-decode-cuda-graph --disable-prefill-cuda-graph";
+        Run::new(self.programs.join("python"))
+            .args(["-m", "sglang.launch_server", "--model-path"])
+            .arg(model)
+            .args(ON_THE_CPU.split_whitespace())
+            .args(["--chunked-prefill-size", "1024", "--max-running-requests", &batch_size.to_string()])
+            .args(["--max-total-tokens", &(16_384 * batch_size.min(64)).to_string()])
+            .env("SGLANG_HOST_IP", "127.0.0.1")
+            .env("SGLANG_USE_CPU_ENGINE", "1")
+    }
+}
+
+/// A tiny Llama without weights, whose tokens are the characters of Latin-1.
+fn write_model(folder: &Path) {
+    let vocabulary: Map<_, _> = (0..=255).map(|byte| (char::from(byte).into(), byte.into())).collect();
+    let config = json!({
+        "architectures": ["LlamaForCausalLM"], "model_type": "llama", "torch_dtype": "float32",
+        "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2,
+        "num_key_value_heads": 2, "vocab_size": 256, "max_position_embeddings": 16_384, "eos_token_id": 2,
+    });
+    let tokenizer = json!({
+        "version": "1.0", "added_tokens": [], "decoder": { "type": "Fuse" },
+        "model": { "type": "BPE", "vocab": vocabulary, "merges": [] },
+    });
+    let chat = json!({
+        "tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "\u{2}",
+        "chat_template": "{% for message in messages %}{{ message.content }}{% endfor %}",
+    });
+    for (name, content) in [("config", config), ("tokenizer", tokenizer), ("tokenizer_config", chat)] {
+        fs::write(folder.join(format!("{name}.json")), content.to_string()).unwrap();
+    }
+}
+
+/// A server that is ready for requests.
+#[derive(Debug)]
+pub struct Server {
+    /// Its first process.
+    pub running: Running,
+    /// Sends it requests.
+    pub client: Client,
+    folder: TempDir,
+}
+
+impl Server {
+    fn wait_until_healthy(&self) {
+        let started = Instant::now();
+        while !self.client.is_healthy() {
+            let status = fs::read_to_string(format!("/proc/{}/stat", self.running.pid())).unwrap();
+            assert!(!status.contains(") Z "), "the server ended as it started");
+            assert!(started.elapsed() < TIMEOUT, "the server does not start");
+            thread::sleep(Duration::from_millis(250));
+        }
+    }
+
+    /// The file in which the model notes each step on one line, which begins with the process's id.
+    pub fn journal(&self) -> PathBuf {
+        self.folder.path().join("journal")
+    }
+
+    /// Sends it SIGTERM, and returns the steps that its model ran.
+    pub fn stop(self) -> (Finished, Vec<Batch>) {
+        self.running.signal(libc::SIGTERM);
+        let journal = self.journal();
+        let finished = self.running.finish();
+        let batches = journal::read(&journal, &finished.ledger());
+        (finished, batches)
+    }
+}
