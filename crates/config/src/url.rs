@@ -57,7 +57,8 @@ impl Url {
             Some("https") => self.address.strip_suffix(":443"),
             _ => None,
         };
-        let scheme = scheme.map(|scheme| format!("{scheme}://")).unwrap_or_default();
+        // Only gRPC does without a scheme, and `grpc://` says no more than that.
+        let scheme = scheme.filter(|&it| it != "grpc").map(|it| format!("{it}://")).unwrap_or_default();
         format!("{scheme}{}", address.unwrap_or(&self.address)).to_ascii_lowercase()
     }
 }

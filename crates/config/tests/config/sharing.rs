@@ -17,7 +17,7 @@ fn traces(words: &str) -> Endpoint {
 }
 
 /// Each has the variables, in which `@` is an option, and the option's values for traces and for metrics.
-const OWNERS: [(&str, [&str; 2]); 21] = [
+const OWNERS: [(&str, [&str; 2]); 22] = [
     ("app.@=a", ["a", "a"]),
     ("app.@=a own=https://b", ["a", "a"]),
     ("app.@=a app.ENDPOINT=https://a", ["a", "a"]),
@@ -26,6 +26,7 @@ const OWNERS: [(&str, [&str; 2]); 21] = [
     ("app.@=a app.ENDPOINT=https://a twin.TRACES_ENDPOINT=https://b", ["", "a"]),
     ("app.@=a app.ENDPOINT=https://a own=https://A:443/path", ["a", "a"]),
     ("app.@=a app.ENDPOINT=https://a own=http://a", ["", ""]),
+    ("app.@=a app.TRACES_ENDPOINT=a:4317 twin.ENDPOINT=grpc://a:4317", ["a", "a"]),
     ("app.@=a app.ENDPOINT=https://a own=https://a:8443", ["", ""]),
     ("app.@=a app.ENDPOINT=unix:///run/a own=https://b", ["", ""]),
     ("app.@=a app.LOGS_ENDPOINT=https://a own=https://b", ["", ""]),
