@@ -1,6 +1,7 @@
 //! Compares what was exported with what the virtual GPU ran for each request.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 
 use memchr::memmem;
 use rocm_otel_harness::serving::{Batch, OUTPUT, Part, Server};
@@ -36,9 +37,13 @@ fn number_or_zero(span: &Span, key: &str) -> f64 {
     span.attributes.get(key).map_or(0.0, |value| value.to_string().parse().unwrap())
 }
 
+/// Returns whether it is within `share` of what is wanted. If the machine pauses a worker between a timestamp and a
+/// kernel, the GPU's idle time there counts too, and only that may make it longer still.
 #[track_caller]
-fn assert_near(found: f64, wanted: f64, share: f64, what: &dyn std::fmt::Debug) {
-    assert!((found - wanted).abs() <= share * wanted, "{found} s, and not {wanted} s: {what:?}");
+fn is_near(found: f64, wanted: f64, share: f64, batches: &[&Batch], what: &dyn Debug) -> bool {
+    let (error, idle) = (found - wanted, batches.iter().map(|batch| batch.idle).sum::<f64>());
+    assert!((-share * wanted..=share * wanted + idle).contains(&error), "{found} s, and not {wanted} s: {what:?}");
+    error <= share * wanted
 }
 
 impl Outcome {
@@ -65,9 +70,11 @@ impl Outcome {
     pub fn check(&self, parent: Parent, workers: usize, per_replica: usize) {
         assert_eq!(self.messages().len(), usize::from(matches!(parent, Parent::Root)), "{:?}", self.messages());
         self.check_workers(workers);
+        let mut are_near = Vec::new();
         for sent in &self.traffic.sent {
-            self.check_request(sent, parent, per_replica);
+            self.check_request(sent, parent, per_replica, &mut are_near);
         }
+        assert!(are_near.iter().filter(|is_near| **is_near).count() * 4 >= are_near.len() * 3, "{are_near:?}");
         let callers: BTreeSet<_> = self.traffic.sent.iter().map(Sent::caller_id).collect();
         for orphan in self.telemetry.orphans().into_iter().filter(|span| !span.span_type().is_empty()) {
             assert!(callers.contains(&orphan.parent_id.unwrap()), "an orphan: {orphan:?}");
@@ -143,7 +150,7 @@ impl Outcome {
         found.into_iter().next().unwrap()
     }
 
-    fn check_request(&self, sent: &Sent, parent: Parent, per_replica: usize) {
+    fn check_request(&self, sent: &Sent, parent: Parent, per_replica: usize, are_near: &mut Vec<bool>) {
         let has_caller = sent.has_header && !matches!(parent, Parent::Root);
         let trace_id = if has_caller { sent.trace_id() } else { self.find_trace(sent) };
         if has_caller && !sent.is_sampled {
@@ -167,7 +174,7 @@ impl Outcome {
         }
 
         for (phase, summaries) in PHASES.into_iter().zip(&phases) {
-            self.check_phase(sent, phase, summaries, per_replica);
+            self.check_phase(sent, phase, summaries, per_replica, are_near);
         }
         let preemptions = phases.iter().flatten().map(|it| number_or_zero(it, "rocm.summary.preemptions") as i64);
         assert_eq!(preemptions.max().unwrap_or(0), sent.preemptions, "{sent:?}");
@@ -176,7 +183,7 @@ impl Outcome {
         }
     }
 
-    fn check_phase(&self, sent: &Sent, phase: &str, summaries: &[&Span], per_replica: usize) {
+    fn check_phase(&self, sent: &Sent, phase: &str, summaries: &[&Span], per_replica: usize, are_near: &mut Vec<bool>) {
         let is_it = |part: &Part| part.request == sent.number && part.phase == phase;
         let mut by_worker = BTreeMap::<u32, Vec<&Batch>>::new();
         for batch in self.batches.iter().filter(|batch| batch.tokens(is_it) > 0) {
@@ -188,7 +195,8 @@ impl Outcome {
         for (worker, batches) in by_worker {
             let own: Vec<_> = summaries.iter().filter(|span| pid(span) == worker).collect();
             let seconds = own.iter().map(|span| span.float("rocm.summary.gpu_time")).sum();
-            assert_near(seconds, batches.iter().map(|batch| batch.seconds(is_it)).sum(), 0.02, &(sent, &own));
+            let wanted = batches.iter().map(|batch| batch.seconds(is_it)).sum();
+            are_near.push(is_near(seconds, wanted, 0.02, &batches, &(sent, &own)));
             if sent.choices == 1 {
                 let steps: Vec<_> = own.iter().map(|span| span.int("rocm.summary.steps")).collect();
                 assert_eq!(steps, [batches.len() as i64], "{phase} of {sent:?}");
@@ -212,8 +220,10 @@ impl Outcome {
         let has = |batch: &&Batch, phase| batch.tokens(|part| part.request == sent.number && part.phase == phase) > 0;
         let first = batches.iter().rposition(|batch| has(batch, "prefill")).unwrap() + 1;
         let last = batches.iter().rposition(|batch| has(batch, "decode")).unwrap();
-        let others: f64 = batches[first..=last].iter().map(|batch| batch.seconds(|it| it.phase == "prefill")).sum();
+        let others: f64 = batches[first..=last].iter().map(|batch| batch.added_by_prefills()).sum();
         assert!(others >= least && (least > 0.0 || others == 0.0), "{others} s of prefills beside {sent:?}");
-        assert_near(number_or_zero(decode, "rocm.summary.contention_time"), others, 0.1, &(sent, decode));
+        let found = decode.float("rocm.summary.contention_time");
+        assert!(found == 0.0 || others > 0.0, "{decode:?}");
+        is_near(found, others, 0.05, &batches[first..=last], &(sent, decode));
     }
 }

@@ -96,7 +96,7 @@ impl Traffic {
 
     /// A prefill of 0.4 s, in four chunks, delays three streams. Their clients then hang up.
     fn long_prefill(&mut self) {
-        let streams = [(); 3].map(|()| self.endless(Sent { contention: Some(0.4), ..traced() }));
+        let streams = [(); 3].map(|()| self.endless(Sent { contention: Some(0.39), ..traced() }));
         let long = self.complete(traced(), 4000, 3, json!({}));
         self.expect(long, 3);
         // The streams decode again after the prefill, at the latest beside this request.

@@ -26,6 +26,8 @@ pub struct Part {
 pub struct Batch {
     /// Its only kernel.
     pub kernel: Operation,
+    /// The seconds for which the worker's GPU was idle just before that kernel and just after it.
+    pub idle: f64,
     /// The sequences that it served.
     pub parts: Vec<Part>,
 }
@@ -40,6 +42,13 @@ impl Batch {
     pub fn seconds(&self, wanted: impl Fn(&Part) -> bool) -> f64 {
         self.kernel.duration() as f64 / 1e9 * self.tokens(wanted) as f64 / self.tokens(|_| true) as f64
     }
+
+    /// The seconds by which its kernel would be shorter without its prefills.
+    pub fn added_by_prefills(&self) -> f64 {
+        let decodes = self.tokens(|part| part.phase == "decode");
+        let items_without = if decodes == 0 { 0 } else { STEP_ITEMS + TOKEN_ITEMS * decodes };
+        self.kernel.duration() as f64 / 1e9 * (1.0 - items_without as f64 / self.kernel.size as f64)
+    }
 }
 
 /// The steps whose kernels ran, in order for each process.
@@ -52,10 +61,15 @@ pub(super) fn read(journal: &Path, ledger: &Ledger) -> Vec<Batch> {
         let [request, phase, tokens] = word.split(':').collect::<Vec<_>>()[..] else { panic!("{word}") };
         Part { request: request.parse().unwrap(), phase: phase.into(), tokens: tokens.parse().unwrap() }
     };
+    let mut ends = BTreeMap::new();
     let batch = |line: &str| {
         let mut words = line.split(' ');
-        let kernel = kernels.get_mut(&words.next()?.parse().unwrap())?.pop()?;
-        let batch = Batch { kernel: Operation::clone(kernel), parts: words.map(part).collect() };
+        let pid = words.next()?.parse().unwrap();
+        let later = kernels.get_mut(&pid)?;
+        let kernel = *later.pop()?;
+        let before = ends.insert(pid, kernel.end).map_or(0, |end| kernel.begin - end);
+        let after = later.last().map_or(0, |next| next.begin - kernel.end);
+        let batch = Batch { kernel, idle: (before + after) as f64 / 1e9, parts: words.map(part).collect() };
         assert_eq!(kernel.size, STEP_ITEMS + TOKEN_ITEMS * batch.tokens(|_| true), "{batch:?}");
         Some(batch)
     };
