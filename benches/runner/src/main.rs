@@ -14,6 +14,7 @@ mod report;
 mod rocprofiler;
 mod row;
 mod scale;
+mod servers;
 mod start;
 mod statistics;
 mod steady;
@@ -53,15 +54,18 @@ const PARTS: [(&str, Part); 16] = [
 type SinglePart = fn(&Options) -> Result<Vec<Row>>;
 
 /// The parts that don't depend on the release of HIP, and so run once.
-const SINGLE_PARTS: [(&str, SinglePart); 4] = [
+const SINGLE_PARTS: [(&str, SinglePart); 6] = [
     ("encode", encode::measure),
     ("start", start::measure),
     ("import", import::measure),
     (LLAMA, llama::measure),
+    (servers::VLLM, servers::vllm),
+    (servers::SGLANG, servers::sglang),
 ];
 
-/// It takes 6 GB of disk.
 const LLAMA: &str = "llama";
+/// Each takes gigabytes of disk, and so runs only if it is named.
+const LARGE_PARTS: [&str; 3] = [LLAMA, servers::VLLM, servers::SGLANG];
 
 /// Measures the release library against its targets
 #[derive(Parser)]
@@ -100,7 +104,7 @@ fn part_names() -> impl Iterator<Item = &'static str> {
 
 fn describe_selectors() -> String {
     format!(
-        "PART     {}, which runs only if it is named\n\
+        "PART     {}; the last three run only if they are named\n\
          RELEASE  conda, sid, experimental, or the version that one of them has\n\
          TRACER   {}; narrows the first five parts",
         part_names().collect::<Vec<_>>().join(", "),
@@ -111,7 +115,7 @@ fn describe_selectors() -> String {
 impl Options {
     fn selects(&self, item: Selector) -> bool {
         let is_kind_named = self.selectors.iter().any(|it| discriminant(it) == discriminant(&item));
-        self.selectors.contains(&item) || !is_kind_named && item != Selector::Part(LLAMA)
+        self.selectors.contains(&item) || !is_kind_named && !LARGE_PARTS.map(Selector::Part).contains(&item)
     }
 
     /// The first value, or under `--quick` the second.
@@ -141,6 +145,9 @@ fn run(options: &Options) -> Result<()> {
     }
     for (name, part) in SINGLE_PARTS.iter().filter(|(name, _)| options.selects(Selector::Part(name))) {
         let rows = part(options).context(*name)?;
+        if rows.is_empty() {
+            continue;
+        }
         let table =
             if options.markdown { row::markdown(&[("Figure".into(), rows)]) } else { row::plain(&rows) };
         print!("\n{table}");

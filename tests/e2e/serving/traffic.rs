@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rocm_otel_harness::InferenceServer;
-use rocm_otel_harness::serving::{Client, OUTPUT, Response};
+use rocm_otel_harness::serving::{ADMIN_KEY, Client, OUTPUT, Response};
 use serde_json::{Value, json};
 
 pub const BATCH_SIZE: u32 = 4;
@@ -127,7 +127,8 @@ impl Traffic {
     fn preempted(&mut self) {
         let stream = self.endless(Sent { preemptions: 2, ..traced() });
         for _ in 0..2 {
-            let post = |path, body| self.client.post(path, &[], &body).body();
+            let key = [("authorization", format!("Bearer {ADMIN_KEY}"))];
+            let post = |path, body| self.client.post(path, &key, &body).body();
             if self.server.is_vllm() {
                 post("/reset_prefix_cache?reset_running_requests=true", json!({}));
             } else {

@@ -16,6 +16,9 @@ STEP_BLOCKS, TOKEN_BLOCKS, BLOCK = 800, 16, 64
 # The kernels of the benchmark's step: before its graph, in it, and after it.
 PREPARING, LAYERS, SAMPLING = 8, 320, 8
 
+# No timing, and a wait that sleeps.
+EVENT_FLAGS = 3
+
 IS_BENCHMARK = "SERVING_BENCHMARK" in os.environ
 
 
@@ -59,7 +62,7 @@ class Gpu:
         self._journal = os.open(os.environ["SERVING_JOURNAL"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._call("hipSetDevice", index)
         self._stream = self._create("hipStreamCreate")
-        self._events = itertools.cycle([self._create("hipEventCreateWithFlags", 2) for _ in range(16)])
+        self._events = itertools.cycle([self._create("hipEventCreateWithFlags", EVENT_FLAGS) for _ in range(16)])
 
     def _call(self, function, *arguments):
         if status := getattr(self._hip, function)(*arguments):

@@ -18,9 +18,11 @@ use crate::{Finished, Hip, Run, Running};
 
 /// What every completion repeats.
 pub const OUTPUT: &str = "confidential-output ";
+/// What SGLang is told to ask of those who pause it.
+pub const ADMIN_KEY: &str = "test";
 /// A step takes 0.1 ms for each token, and 5 ms more.
 const ITEM_PS: u64 = 97_656;
-const TIMEOUT: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(1200);
 
 /// A release of a server, with all that it needs.
 #[derive(Debug)]
@@ -94,6 +96,7 @@ impl Installation {
             .args(ON_THE_CPU.split_whitespace())
             .args(["--chunked-prefill-size", "1024", "--max-running-requests", &batch_size.to_string()])
             .args(["--max-total-tokens", &(16_384 * batch_size.min(64)).to_string()])
+            .args(["--admin-api-key", ADMIN_KEY])
             .env("SGLANG_HOST_IP", "127.0.0.1")
             .env("SGLANG_USE_CPU_ENGINE", "1")
     }
