@@ -12,7 +12,6 @@ from typing import Any
 from unittest import mock
 
 import pytest
-from support import tracer
 
 import rocm_otel
 from rocm_otel.integrations import _serving_callers, _vllm_worker
@@ -20,6 +19,7 @@ from rocm_otel.integrations._integration import Integration
 from rocm_otel.integrations._serving import Origin
 from rocm_otel.integrations._serving_endpoint import share_endpoint
 from rocm_otel.integrations._vllm_scheduler import ADDITIONS
+from support import tracer
 
 Calls = list[tuple[str, Any]]
 
@@ -73,8 +73,12 @@ def test_an_unknown_version_costs_one_line_for_all_processes(server: str, tmp_pa
     (tmp_path / server).mkdir()
     (tmp_path / server / "__init__.py").write_text("__version__ = '99.0'")
     child = f"import {server}; print('served')"
-    script = f"import subprocess, sys, {server}; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
-    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    script = (
+        f"import subprocess, sys, {server}; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
     (line,) = run.stderr.splitlines()
     assert (run.stdout, f"{server} 99.0 is off" in line) == ("served\n", True)
 
@@ -106,7 +110,9 @@ def test_only_a_signal_without_an_endpoint_gets_the_servers(
     assert found == [traces, metrics]
 
 
-def test_a_request_is_under_the_current_span_its_own_header_or_a_root(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_request_is_under_the_current_span_its_own_header_or_a_root(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
     origins: dict[str, Origin] = {}
 
     class FastAPI:

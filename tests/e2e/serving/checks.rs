@@ -42,7 +42,10 @@ fn number_or_zero(span: &Span, key: &str) -> f64 {
 #[track_caller]
 fn is_near(found: f64, wanted: f64, share: f64, batches: &[&Batch], what: &dyn Debug) -> bool {
     let (error, idle) = (found - wanted, batches.iter().map(|batch| batch.idle).sum::<f64>());
-    assert!((-share * wanted..=share * wanted + idle).contains(&error), "{found} s, and not {wanted} s: {what:?}");
+    assert!(
+        (-share * wanted..=share * wanted + idle).contains(&error),
+        "{found} s, and not {wanted} s: {what:?}"
+    );
     error <= share * wanted
 }
 
@@ -54,7 +57,10 @@ impl Outcome {
             let ids: Vec<_> = text.bytes().map(|byte| byte.to_string()).collect();
             for secret in [text.to_owned(), ids.join(", "), ids.join(","), ids.join(" ")] {
                 let has_it = |body: &[u8]| memmem::find(body, secret.as_bytes()).is_some();
-                assert!(!receiver.requests().iter().any(|request| has_it(&request.body)), "exported {secret}");
+                assert!(
+                    !receiver.requests().iter().any(|request| has_it(&request.body)),
+                    "exported {secret}"
+                );
             }
         }
         Self { finished, traffic, telemetry: receiver.telemetry(), batches }
@@ -68,13 +74,21 @@ impl Outcome {
 
     /// Checks a server with this many workers, of which each replica has `per_replica`.
     pub fn check(&self, parent: Parent, workers: usize, per_replica: usize) {
-        assert_eq!(self.messages().len(), usize::from(matches!(parent, Parent::Root)), "{:?}", self.messages());
+        assert_eq!(
+            self.messages().len(),
+            usize::from(matches!(parent, Parent::Root)),
+            "{:?}",
+            self.messages()
+        );
         self.check_workers(workers);
         let mut are_near = Vec::new();
         for sent in &self.traffic.sent {
             self.check_request(sent, parent, per_replica, &mut are_near);
         }
-        assert!(are_near.iter().filter(|is_near| **is_near).count() * 4 >= are_near.len() * 3, "{are_near:?}");
+        assert!(
+            are_near.iter().filter(|is_near| **is_near).count() * 4 >= are_near.len() * 3,
+            "{are_near:?}"
+        );
         let callers: BTreeSet<_> = self.traffic.sent.iter().map(Sent::caller_id).collect();
         for orphan in self.telemetry.orphans().into_iter().filter(|span| !span.span_type().is_empty()) {
             assert!(callers.contains(&orphan.parent_id.unwrap()), "an orphan: {orphan:?}");
@@ -85,15 +99,22 @@ impl Outcome {
     pub fn check_report(&self, folder: &str) {
         let report = Run::rocm_otel().arg("report").arg(self.finished.work_dir().join(folder)).succeed();
         let text = report.stdout + &report.stderr;
-        assert!(text.contains("Steps") && !text.contains("Last launches") && !text.contains("end early"), "{text}");
+        assert!(
+            text.contains("Steps") && !text.contains("Last launches") && !text.contains("end early"),
+            "{text}"
+        );
     }
 
     /// The kernel of each worker's loading is under its start-up, and not under a span of the server's.
     pub fn check_start_up(&self, ranges: &[&str]) {
         for start_up in self.telemetry.named("start-up") {
-            let inside: Vec<_> = self.telemetry.spans.iter().filter(|it| it.trace_id == start_up.trace_id).collect();
+            let inside: Vec<_> =
+                self.telemetry.spans.iter().filter(|it| it.trace_id == start_up.trace_id).collect();
             for range in ranges {
-                assert!(inside.iter().any(|span| span.span_type() == "range" && span.name == *range), "no {range}");
+                assert!(
+                    inside.iter().any(|span| span.span_type() == "range" && span.name == *range),
+                    "no {range}"
+                );
             }
             let is_loading = |span: &&Span| self.telemetry.ancestors(span).any(|it| it.name == "load model");
             assert!(inside.iter().copied().filter(is_loading).any(|span| span.name == "scale"));
@@ -114,7 +135,8 @@ impl Outcome {
             // The model chooses its GPU by its rank.
             assert!(!batches.is_empty() && batches.iter().all(|batch| i64::from(batch.kernel.gpu) == rank));
 
-            let steps: Vec<_> = self.telemetry.named("batch").into_iter().filter(|it| pid(it) == pid(start_up)).collect();
+            let steps: Vec<_> =
+                self.telemetry.named("batch").into_iter().filter(|it| pid(it) == pid(start_up)).collect();
             assert!(steps.len() >= 15, "{} steps", steps.len());
             for step in steps {
                 let batch = batches[step.int("rocm.step.number") as usize - 1];
@@ -123,7 +145,10 @@ impl Outcome {
                     assert_eq!(tokens as u64, batch.tokens(|part| part.phase == phase), "{step:?} {batch:?}");
                 }
                 assert_eq!(step.parent_id, None);
-                assert!(step.links.len() <= batch.parts.len(), "it links to more than its requests: {step:?}");
+                assert!(
+                    step.links.len() <= batch.parts.len(),
+                    "it links to more than its requests: {step:?}"
+                );
             }
 
             let points = self.telemetry.latest("rocm.step.duration");
@@ -140,12 +165,14 @@ impl Outcome {
 
     /// The trace without a caller that has as many steps of decoding as this request.
     fn find_trace(&self, sent: &Sent) -> u128 {
-        let has_it = |batch: &&Batch| batch.tokens(|part| part.request == sent.number && part.phase == "decode") > 0;
+        let has_it =
+            |batch: &&Batch| batch.tokens(|part| part.request == sent.number && part.phase == "decode") > 0;
         let is_it = |span: &&Span| {
             let steps = self.batches_of(pid(span)).into_iter().filter(has_it).count();
             span.trace_id >> 112 != 0xca11 && span.int("rocm.summary.steps") as usize == steps
         };
-        let found: BTreeSet<_> = self.telemetry.named("gpu decode").into_iter().filter(is_it).map(|it| it.trace_id).collect();
+        let found: BTreeSet<_> =
+            self.telemetry.named("gpu decode").into_iter().filter(is_it).map(|it| it.trace_id).collect();
         assert_eq!(found.len(), 1, "{sent:?}");
         found.into_iter().next().unwrap()
     }
@@ -166,7 +193,10 @@ impl Outcome {
             let caller = has_caller.then(|| sent.caller_id());
             match parent {
                 Parent::Server(name) => {
-                    assert!(above.is_some_and(|it| it.name.contains(name) && it.parent_id == caller), "{sent:?} {above:?}");
+                    assert!(
+                        above.is_some_and(|it| it.name.contains(name) && it.parent_id == caller),
+                        "{sent:?} {above:?}"
+                    );
                 }
                 _ if has_caller => assert_eq!(summary.parent_id, caller),
                 _ => assert_eq!(above.map(|it| (&*it.name, it.parent_id)), Some(("gpu request", None))),
@@ -176,14 +206,22 @@ impl Outcome {
         for (phase, summaries) in PHASES.into_iter().zip(&phases) {
             self.check_phase(sent, phase, summaries, per_replica, are_near);
         }
-        let preemptions = phases.iter().flatten().map(|it| number_or_zero(it, "rocm.summary.preemptions") as i64);
+        let preemptions =
+            phases.iter().flatten().map(|it| number_or_zero(it, "rocm.summary.preemptions") as i64);
         assert_eq!(preemptions.max().unwrap_or(0), sent.preemptions, "{sent:?}");
         if let Some(least) = sent.contention {
             phases[1].iter().for_each(|summary| self.check_contention(sent, summary, least));
         }
     }
 
-    fn check_phase(&self, sent: &Sent, phase: &str, summaries: &[&Span], per_replica: usize, are_near: &mut Vec<bool>) {
+    fn check_phase(
+        &self,
+        sent: &Sent,
+        phase: &str,
+        summaries: &[&Span],
+        per_replica: usize,
+        are_near: &mut Vec<bool>,
+    ) {
         let is_it = |part: &Part| part.request == sent.number && part.phase == phase;
         let mut by_worker = BTreeMap::<u32, Vec<&Batch>>::new();
         for batch in self.batches.iter().filter(|batch| batch.tokens(is_it) > 0) {
@@ -217,7 +255,9 @@ impl Outcome {
 
     fn check_contention(&self, sent: &Sent, decode: &Span, least: f64) {
         let batches = self.batches_of(pid(decode));
-        let has = |batch: &&Batch, phase| batch.tokens(|part| part.request == sent.number && part.phase == phase) > 0;
+        let has = |batch: &&Batch, phase| {
+            batch.tokens(|part| part.request == sent.number && part.phase == phase) > 0
+        };
         let first = batches.iter().rposition(|batch| has(batch, "prefill")).unwrap() + 1;
         let last = batches.iter().rposition(|batch| has(batch, "decode")).unwrap();
         let others: f64 = batches[first..=last].iter().map(|batch| batch.added_by_prefills()).sum();

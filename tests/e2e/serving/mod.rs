@@ -25,12 +25,12 @@ fn with(server: InferenceServer, body: impl FnOnce(&Installation)) {
 fn serve(
     installation: &Installation,
     configure: impl FnOnce(Run, &str) -> Run,
-    send: impl FnOnce(&mut Traffic, &Server),
+    send: impl FnOnce(&mut Traffic, (&Server, &Receiver)),
 ) -> Outcome {
     let receiver = Receiver::start();
     let server = installation.start(8000, BATCH_SIZE, |run| configure(run, &receiver.endpoint()));
     let mut traffic = Traffic::new(installation.server, server.client);
-    send(&mut traffic, &server);
+    send(&mut traffic, (&server, &receiver));
     Outcome::new(server, traffic, &receiver)
 }
 
@@ -49,7 +49,7 @@ fn responses_are_those_of_a_control(installation: &Installation) {
     let control = serve(
         installation,
         |run, _| run,
-        |traffic, server| {
+        |traffic, (server, _)| {
             traffic.ordinary();
             let maps = std::fs::read_to_string(format!("/proc/{}/maps", server.running.pid())).unwrap();
             assert!(!maps.contains("rocm_otel"), "an untraced server has loaded the package");

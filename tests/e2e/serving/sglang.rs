@@ -35,7 +35,9 @@ fn summaries_are_under_its_own_spans_on(sglang: &Installation) {
     });
     outcome.check(OWN_SPAN, 1, 1);
     outcome.check_report("rocm-otel-out");
-    assert!(outcome.batches.iter().any(|batch| batch.parts.iter().any(|it| it.phase != batch.parts[0].phase)));
+    assert!(
+        outcome.batches.iter().any(|batch| batch.parts.iter().any(|it| it.phase != batch.parts[0].phase))
+    );
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl Traffic {
 
         let mut stream = self.complete(traced(), 80, 35, json!({ "stream": true }));
         let events = std::iter::from_fn(|| stream.event());
-        let text: String = events.map(|event| event["choices"][0]["text"].as_str().unwrap().to_owned()).collect();
+        let text: String =
+            events.map(|event| event["choices"][0]["text"].as_str().unwrap().to_owned()).collect();
         assert_eq!(text, output(35));
 
         let unsampled = self.complete(Sent { is_sampled: false, ..traced() }, 30, 37, json!({}));
@@ -90,7 +91,8 @@ impl Traffic {
     }
 
     pub fn several_choices(&mut self) {
-        let response = self.complete(Sent { choices: 3, ..traced() }, 100, 43, json!({ "n": 3, "temperature": 1 }));
+        let response =
+            self.complete(Sent { choices: 3, ..traced() }, 100, 43, json!({ "n": 3, "temperature": 1 }));
         self.expect(response, 43);
     }
 
@@ -180,7 +182,8 @@ impl Traffic {
         let fields = body.as_object_mut().unwrap();
         fields.entry("temperature").or_insert(0.into());
         fields.extend([("model".into(), "model".into()), ("max_tokens".into(), tokens.into())]);
-        let header = format!("00-{:032x}-{:016x}-0{}", sent.trace_id(), sent.caller_id(), u8::from(sent.is_sampled));
+        let header =
+            format!("00-{:032x}-{:016x}-0{}", sent.trace_id(), sent.caller_id(), u8::from(sent.is_sampled));
         let headers = Vec::from_iter(sent.has_header.then_some(("Traceparent", header)));
         self.client.post(path, &headers, &body)
     }
@@ -200,7 +203,11 @@ impl Traffic {
     fn wait_for_load(&self, running: u32, waiting: u32) {
         let started = Instant::now();
         while self.load() != [running, waiting].map(f64::from) {
-            assert!(started.elapsed().as_secs() < 60, "the load is {:?}, and not {running} and {waiting}", self.load());
+            assert!(
+                started.elapsed().as_secs() < 60,
+                "the load is {:?}, and not {running} and {waiting}",
+                self.load()
+            );
             thread::sleep(Duration::from_millis(50));
         }
     }
@@ -215,7 +222,8 @@ impl Traffic {
             })
         } else {
             let loads: Value = serde_json::from_str(&self.client.get("/v1/loads")).unwrap();
-            ["running", "waiting"].map(|state| loads["loads"][0][format!("num_{state}_reqs")].as_f64().unwrap())
+            ["running", "waiting"]
+                .map(|state| loads["loads"][0][format!("num_{state}_reqs")].as_f64().unwrap())
         }
     }
 }

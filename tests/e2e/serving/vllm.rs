@@ -18,7 +18,9 @@ fn with_own_tracing(run: Run, endpoint: &str) -> Run {
 
 /// The engine is killed right after SIGTERM.
 fn every_request_gets_its_gpu_time_on(vllm: &Installation) {
-    let configure = |run, endpoint: &str| traced_and_reported(run, endpoint).env("VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS", "0");
+    let configure = |run, endpoint: &str| {
+        traced_and_reported(run, endpoint).env("VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS", "0")
+    };
     let outcome = serve(vllm, configure, |traffic, _| {
         traffic.several_choices();
         traffic.everything();
@@ -40,7 +42,10 @@ fn summaries_are_under_its_own_spans_on(vllm: &Installation) {
     assert_eq!(spans.len(), sequences.sum::<usize>());
     let having = |key| spans.iter().filter(|span| span.attributes.get(key).is_some()).count();
     // Eight streams and one queued request were aborted, and vLLM describes all others.
-    assert_eq!([having("gen_ai.response.finish_reasons"), having("gen_ai.latency.e2e")], [9, spans.len() - 9]);
+    assert_eq!(
+        [having("gen_ai.response.finish_reasons"), having("gen_ai.latency.e2e")],
+        [9, spans.len() - 9]
+    );
 }
 
 #[test]
@@ -71,7 +76,13 @@ fn draft_tokens_count_as_decoding() {
         let configure = |run, endpoint: &str| traced(run, endpoint).args(["--speculative-config", DRAFTS]);
         let outcome = serve(vllm, configure, |traffic, _| traffic.ordinary());
         outcome.check(Parent::Caller, 1, 1);
-        assert!(outcome.batches.iter().flat_map(|batch| &batch.parts).any(|it| it.phase == "decode" && it.tokens == 2));
+        assert!(
+            outcome
+                .batches
+                .iter()
+                .flat_map(|batch| &batch.parts)
+                .any(|it| it.phase == "decode" && it.tokens == 2)
+        );
     });
 }
 
@@ -100,8 +111,14 @@ fn forked_tensor_and_pipeline_ranks_each_have_their_summaries() {
 #[ignore = "run by `cargo xtask frameworks`"]
 fn data_parallel_replicas_have_distinct_ranks() {
     with(Vllm, |vllm| {
-        let configure = |run, endpoint: &str| with_own_tracing(run, endpoint).args(["--data-parallel-size", "2"]);
-        let outcome = serve(vllm, configure, |traffic, _| traffic.ordinary());
+        let configure =
+            |run, endpoint: &str| with_own_tracing(run, endpoint).args(["--data-parallel-size", "2"]);
+        let outcome = serve(vllm, configure, |traffic, (_, receiver)| {
+            traffic.ordinary();
+            // vLLM kills such API servers at once, with the spans that its own SDK has not yet sent.
+            let sampled = traffic.sent.iter().filter(|sent| sent.is_sampled).count();
+            receiver.wait_until(|telemetry| telemetry.named("llm_request").len() == sampled);
+        });
         outcome.check(OWN_SPAN, 2, 1);
         outcome.check_start_up(&RANGES);
         outcome.check_report("rocm-otel-out");

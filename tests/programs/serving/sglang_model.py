@@ -19,7 +19,9 @@ class Model:
         from sglang.srt.runtime_context import get_parallel
 
         ranks = get_parallel()
-        self._gpu = Gpu(((ranks.dp_rank or 0) * ranks.pp_size + ranks.pp_rank) * ranks.tp_size + ranks.tp_rank)
+        self._gpu = Gpu(
+            ((ranks.dp_rank or 0) * ranks.pp_size + ranks.pp_rank) * ranks.tp_size + ranks.tp_rank
+        )
         self._gpu.load()
         return original(runner)
 

@@ -1,4 +1,4 @@
-"""What takes the place of a model's computation in vLLM and SGLang. The folder beside it registers the plugins.
+"""Takes the place of a model's computation in vLLM and SGLang. The folder beside it registers the plugins.
 
 A step is one kernel, whose length on the virtual GPU grows with its tokens. The journal says which requests
 each kernel served, so that a test can divide the ledger's times among them without asking rocm-otel.
@@ -62,7 +62,9 @@ class Gpu:
         self._journal = os.open(os.environ["SERVING_JOURNAL"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._call("hipSetDevice", index)
         self._stream = self._create("hipStreamCreate")
-        self._events = itertools.cycle([self._create("hipEventCreateWithFlags", EVENT_FLAGS) for _ in range(16)])
+        self._events = itertools.cycle(
+            [self._create("hipEventCreateWithFlags", EVENT_FLAGS) for _ in range(16)]
+        )
 
     def _call(self, function, *arguments):
         if status := getattr(self._hip, function)(*arguments):

@@ -8,7 +8,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
-use rocm_otel_runtimes::{Backend, Framework, InferenceServer, Packages, Python, Release, Runtime, chromium, tool};
+use rocm_otel_runtimes::{
+    Backend, Framework, InferenceServer, Packages, Python, Release, Runtime, chromium, tool,
+};
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {

@@ -34,7 +34,7 @@ enum Task {
     Quick,
     /// Check formatting and the direction of imports, and run clippy, ruff, mypy and tsc with warnings as errors
     Lint,
-    /// Trace tinygrad, Triton, CuPy, JAX and llama.cpp beside the ledger (takes 14 GB of disk)
+    /// Trace vLLM, SGLang, PyTorch, JAX, CuPy, Triton, tinygrad and llama.cpp beside the ledger (takes 22 GB of disk)
     Frameworks,
     /// The same for llama.cpp alone
     Llama,

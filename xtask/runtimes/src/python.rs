@@ -55,7 +55,12 @@ pub(crate) fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
 }
 
 /// The same, made by the command `venv`. `base` describes its interpreter.
-pub(crate) fn environment_of(venv: &mut Command, base: String, name: &str, requirements: &str) -> Result<PathBuf> {
+pub(crate) fn environment_of(
+    venv: &mut Command,
+    base: String,
+    name: &str,
+    requirements: &str,
+) -> Result<PathBuf> {
     let requirements = workspace::root().join(requirements);
     let recipe = base + &fs::read_to_string(&requirements)?;
     // Named after its recipe, so that a checkout with other pins doesn't clear it while it is in use.

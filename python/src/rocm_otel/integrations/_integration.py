@@ -19,6 +19,7 @@ Function = Callable[..., Any]
 
 # The frameworks whose integration failed in an ancestor of this process, which has said so.
 _TURNED_OFF = "_ROCM_OTEL_TURNED_OFF"
+_OFF_AT_START = os.environ.get(_TURNED_OFF, "").split()
 
 
 def say(message: str) -> None:
@@ -29,12 +30,15 @@ def say(message: str) -> None:
 
 
 class Integration:
-    """One framework's hooks. The first error in any of them is reported, and turns them all off."""
+    """One framework's hooks. The first error in any of them is reported, and turns them all off.
+
+    They are then off in the processes that this one starts, too, so that the error costs only one line.
+    """
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
         self._clean_ups: list[Callable[[], object]] = []
-        self.is_on = framework not in os.environ.get(_TURNED_OFF, "").split()
+        self.is_on = framework not in _OFF_AT_START
 
     def guard(self, function: Callable[..., T]) -> Callable[..., T | None]:
         """Wraps code of ours so that it raises nothing, and returns None once the integration is off."""
@@ -54,7 +58,7 @@ class Integration:
         when_imported(module, self.guard(callback))
 
     def require(self, *modules: str) -> None:
-        """Raises unless the framework has these modules, since hooks on a missing one would silently not run."""
+        """Raises unless the framework has these modules, since hooks on a missing one would never run."""
         folders = sys.modules[self._framework].__path__
         for module in modules:
             paths = [os.path.join(folder, *module.split(".")[1:]) for folder in folders]

@@ -1,4 +1,4 @@
-"""Hooks SGLang. A request's origin is made in the front end, and reaches each rank with its time statistics."""
+"""Hooks SGLang. A request's origin is made in the front end, and reaches each rank with its statistics."""
 
 from __future__ import annotations
 

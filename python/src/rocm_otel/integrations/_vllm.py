@@ -1,4 +1,4 @@
-"""Hooks vLLM. A request's origin is made in the front end, and passes through the scheduler to the workers."""
+"""Hooks vLLM. A request's origin is made in the front end, and reaches the workers through the scheduler."""
 
 from __future__ import annotations
 

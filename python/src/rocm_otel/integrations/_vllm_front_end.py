@@ -1,9 +1,10 @@
-"""Gives each request an origin in vLLM's front end, and adds that to the trace headers that reach the engine."""
+"""Gives each request an origin in vLLM's front end, and adds it to the headers that reach the engine."""
 
 from __future__ import annotations
 
 import json
 import sys
+import threading
 import weakref
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -16,6 +17,11 @@ ORIGIN_HEADER = "rocm-otel-origin"
 MODULES = _ENGINE, _PROCESSOR = "vllm.v1.engine.async_llm", "vllm.v1.engine.output_processor"
 
 
+class _Finishing(threading.local):
+    span: Any = None
+    """That of the request whose end vLLM is describing."""
+
+
 class _RequestSpans:
     """With its tracing on, vLLM makes a request's span after the last token, and none for an aborted request.
 
@@ -24,7 +30,7 @@ class _RequestSpans:
 
     def __init__(self) -> None:
         self._open: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
-        self._finishing: Any = None
+        self._finishing = _Finishing()
 
     def begin(self, processor: Any, request: Any, arrival: int) -> Any:
         from opentelemetry import trace
@@ -44,12 +50,14 @@ class _RequestSpans:
         return span
 
     def hand_over(self, processor: Any, _output: object, state: Any, *_: object) -> Callable[[], None]:
-        self._finishing = self._open.get(processor, {}).pop(state.request_id, None)
+        self._finishing.span = self._open.get(processor, {}).pop(state.request_id, None)
         return self._end_finishing
 
-    def finish(self, span_name: str, attributes: Any = None, end_time: int | None = None, **_: object) -> bool:
+    def finish(
+        self, span_name: str, *, attributes: Any = None, end_time: int | None = None, **_: object
+    ) -> bool:
         """Takes the arguments with which vLLM would make the span, and returns whether it has been made."""
-        span, self._finishing = self._finishing, None
+        span, self._finishing.span = self._finishing.span, None
         if span is None:
             return False
         span.update_name(span_name)
@@ -58,7 +66,7 @@ class _RequestSpans:
         return True
 
     def _end_finishing(self) -> None:
-        span, self._finishing = self._finishing, None
+        span, self._finishing.span = self._finishing.span, None
         if span is not None:
             span.end()
 

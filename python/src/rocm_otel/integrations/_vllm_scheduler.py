@@ -1,4 +1,4 @@
-"""Adds to the output of vLLM's scheduler what its workers lack: requests' origins, and which are in prefill."""
+"""Adds what workers lack to the output of vLLM's scheduler: requests' origins, and which are in prefill."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def _state(scheduler: Any) -> _State:
 @functools.cache
 def _say_headers_are_missing() -> None:
     say(
-        "vLLM's front end passes on no trace headers, as is so with the Rust one. Steps and metrics work, but "
-        "each request is a trace of its own, and not a part of its caller's"
+        "vLLM's front end passes on no trace headers, as is so with the Rust one. Steps and metrics work, "
+        "but each request is a trace of its own, and not a part of its caller's"
     )
 
 

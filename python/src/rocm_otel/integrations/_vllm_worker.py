@@ -64,7 +64,7 @@ class _Hooks:
         self._steps.begin_start_up(is_first_rank=wrapper.global_rank == 0)
 
     def watch_graph_capture(self, wrapper: Any, *_: object, **__: object) -> Callable[[], None]:
-        """The class of the model runner depends on the platform and the model. Start-up ends after this call."""
+        """The model runner's class depends on the platform and the model. Start-up ends with this call."""
         runner: Any = type(getattr(wrapper.worker, "model_runner", None))
         if hasattr(runner, "capture_model") and runner not in self._runner_classes:
             self._runner_classes.add(runner)

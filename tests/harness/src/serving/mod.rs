@@ -99,6 +99,8 @@ impl Installation {
             .args(["--admin-api-key", ADMIN_KEY])
             .env("SGLANG_HOST_IP", "127.0.0.1")
             .env("SGLANG_USE_CPU_ENGINE", "1")
+            // Otherwise it wants a NUMA node for each rank. Without its kernels, it binds no thread.
+            .env("SGLANG_CPU_OMP_THREADS_BIND", "0|0")
     }
 }
 

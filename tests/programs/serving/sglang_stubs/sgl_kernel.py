@@ -1,4 +1,4 @@
-"""Stands in for SGLang's compiled kernels, which need CUDA. Any name can be imported, and fails if it is called."""
+"""Stands in for SGLang's kernels, which need CUDA. Any name can be imported, and fails if it is called."""
 
 import importlib.machinery
 import sys
