@@ -33,7 +33,10 @@ fn measure(options: &Options, server: InferenceServer, part: &str, title: &str) 
     let installation = Installation::provide(server, &hip).map_err(Error::msg)?;
     if let Some(mut command) = network::restart_in_own()? {
         // That process prints the rows.
-        command.arg(part).args(options.quick.then_some("--quick")).args(options.markdown.then_some("--markdown"));
+        command
+            .arg(part)
+            .args(options.quick.then_some("--quick"))
+            .args(options.markdown.then_some("--markdown"));
         return tool::run(&mut command).map(|()| Vec::new());
     }
 
@@ -69,7 +72,11 @@ fn measure(options: &Options, server: InferenceServer, part: &str, title: &str) 
         let median = |of: &dyn Fn(&[[f64; 2]; 2]) -> f64| Median::of(rounds.iter().map(of));
         let ratio = |threads: usize| median(&|round| round[1][threads] / round[0][threads]);
         rows.extend([
-            Row::median(format!("{title}: the worker's thread, untraced"), median(&|it| it[0][0]), MICROSECONDS),
+            Row::median(
+                format!("{title}: the worker's thread, untraced"),
+                median(&|it| it[0][0]),
+                MICROSECONDS,
+            ),
             Row::median(format!("{title}: traced over untraced"), ratio(0), RATIO).at_most(TARGET),
             Row::median(format!("{title}: the same with the process's other threads"), ratio(1), RATIO),
         ]);
@@ -100,7 +107,8 @@ fn for_a_step(server: &Server, requests: u32) -> Result<[f64; 2]> {
     let read = || -> Result<(usize, [f64; 2])> {
         let journal = fs::read_to_string(server.journal())?;
         let pid = journal.lines().next().context("there has been no step")?.parse()?;
-        let seconds = [cpu_seconds(pid, |id, _| id == pid)?, cpu_seconds(pid, |_, name| !name.starts_with("vgpu"))?];
+        let seconds =
+            [cpu_seconds(pid, |id, _| id == pid)?, cpu_seconds(pid, |_, name| !name.starts_with("vgpu"))?];
         Ok((journal.lines().count(), seconds))
     };
     let first = read()?;
