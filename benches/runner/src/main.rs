@@ -143,16 +143,19 @@ fn run(options: &Options) -> Result<()> {
     if options.markdown {
         print!("{}", row::markdown(&columns));
     }
+    let mut has_rows = !columns.is_empty();
     for (name, part) in SINGLE_PARTS.iter().filter(|(name, _)| options.selects(Selector::Part(name))) {
         let rows = part(options).context(*name)?;
+        // Another process has printed them.
         if rows.is_empty() {
             continue;
         }
+        has_rows = true;
         let table =
             if options.markdown { row::markdown(&[("Figure".into(), rows)]) } else { row::plain(&rows) };
         print!("\n{table}");
     }
-    if options.quick {
+    if options.quick && has_rows {
         println!("\nThese runs were shortened by --quick.");
     }
     Ok(())

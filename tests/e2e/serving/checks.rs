@@ -208,7 +208,7 @@ impl Outcome {
         }
         let preemptions =
             phases.iter().flatten().map(|it| number_or_zero(it, "rocm.summary.preemptions") as i64);
-        assert_eq!(preemptions.max().unwrap_or(0), sent.preemptions, "{sent:?}");
+        assert_eq!(preemptions.sum::<i64>(), sent.preemptions, "{sent:?}");
         if let Some(least) = sent.contention {
             phases[1].iter().for_each(|summary| self.check_contention(sent, summary, least));
         }
