@@ -17,7 +17,11 @@ pub fn restart_in_own() -> io::Result<Option<Command>> {
     }
     let unshare = || {
         let mut command = Command::new("unshare");
-        command.args(["--user", "--map-root-user", "--net"]).env(INSIDE, "1");
+        // SAFETY: it has no preconditions.
+        if unsafe { libc::geteuid() } != 0 {
+            command.args(["--user", "--map-root-user"]);
+        }
+        command.arg("--net").env(INSIDE, "1");
         command
     };
     if !unshare().arg("true").output()?.status.success() {
