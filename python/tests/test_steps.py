@@ -108,3 +108,13 @@ def test_requests_that_never_end_are_ended_oldest_first(
     for key in range(1_000):
         requests.admit(key, Origin.of(None, None, key))
     assert [it["arrival"] for _, it in calls] == list(range(900))
+
+
+def test_a_number_may_be_any_integer_such_as_numpys(calls: Calls) -> None:
+    class Counter:
+        def __index__(self) -> int:
+            return 7
+
+    number: Any = Counter()
+    with rocm_otel.step("train", number):
+        assert calls[0][1]["number"] == 7

@@ -137,7 +137,7 @@ static void with_own_stream(int step) {
 }
 static void short_lived_streams(void) { warm_up(), serve(with_own_stream); }
 
-// The host gets so far ahead that the hardware queue is full at each step's end.
+// The host gets so far ahead that the hardware queue is full at each step's end. Other work follows each step.
 static void full_queue(void) {
     warm_up();
     CHECK(launch(GEMM, 300000, stream));
@@ -145,8 +145,9 @@ static void full_queue(void) {
         rocm_otel_request part = served(1 + step, "decode", 1);
         begin(step, &part, 1);
         for (int i = 0; i < 2500; i++) CHECK(launch(GEMM, 21 + 2 * step, stream));
+        CHECK(rocm_otel_end_step());
+        for (int i = 0; i < 100; i++) CHECK(launch(GEMM, 101, stream));
     }
-    CHECK(rocm_otel_end_step());
     CHECK(hipDeviceSynchronize());
 }
 

@@ -66,8 +66,9 @@ fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenSte
     else {
         return;
     };
-    step.end = end;
-    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, end);
+    // Threads that race to begin a step may have read the clock in the other order.
+    step.end = end.max(step.start);
+    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, step.end);
     for request in &mut step.requests {
         request.context.sampled &= sampler.summarises_served(request);
     }

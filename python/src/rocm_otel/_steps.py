@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 from ._bridge import PHASE_AND_WEIGHT, PHASE_AT, REQUEST, STEP, bridge, c_text, native
@@ -48,8 +49,7 @@ def _begin(name: bytes, number: int, requests: Iterable[Iterable[Any]]) -> None:
 def begin_step(name: str, number: int | None, requests: Iterable[Iterable[Any]] = ()) -> object:
     """Ends the open step and begins another. Returns a token for ``end_step``."""
     global _open_step
-    if number is None:
-        number = next(_numbers)
+    number = next(_numbers) if number is None else operator.index(number)
     if not 0 <= number < 1 << 64:
         raise ValueError(f"a step's number must be from 0 to 2**64 - 1, not {number}")
     if bridge is None:

@@ -20,7 +20,6 @@ use rocm_otel_preload::Object;
 use super::thread::{Thread, with_thread};
 use super::timing::{Submitted, TimingDecision, TimingQueries};
 use super::{Hip, step_timing};
-use crate::context::steps::STEPS;
 use crate::os::guard::contain;
 
 type AddWriteIndex = unsafe extern "C" fn(queue: *const Queue, count: u64) -> u64;
@@ -129,7 +128,7 @@ unsafe extern "C" fn add_write_index(queue: *const Queue, count: u64) -> u64 {
                 let now = if (*queue).is_cooperative() { Submitted::Cooperative } else { Submitted::Packets };
                 thread.queries.set(TimingQueries { submitted: now.max(queries.submitted), ..queries });
             }
-            if (queries.timing.is_observed() || STEPS.current().is_some()) && count > 0 {
+            if (queries.timing.is_observed() || step_timing::is_active()) && count > 0 {
                 reserve_timed(thread, queue, count)
             } else {
                 ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count)
@@ -147,9 +146,9 @@ unsafe fn reserve_timed(thread: &Thread, queue: *const Queue, count: u64) -> u64
             true => reserve_observed(thread, queue, count),
             false => ADD_WRITE_INDEX.original::<AddWriteIndex>()(queue, count),
         };
-        match STEPS.current() {
-            Some(_) => step_timing::mark_and_reserve(thread, queue, reserve),
-            None => reserve(),
+        match step_timing::is_active() {
+            true => step_timing::mark_and_reserve(thread, queue, reserve),
+            false => reserve(),
         }
     }
 }

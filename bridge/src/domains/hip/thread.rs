@@ -70,11 +70,6 @@ pub fn suppressed<T>(body: impl FnOnce() -> T) -> T {
     with_thread(|thread| thread.suppressed(body))
 }
 
-/// Whether this thread is inside [`suppressed`].
-pub fn is_reentrant() -> bool {
-    with_thread(Thread::is_reentrant)
-}
-
 /// The HIP call that a thread is in. The HSA calls that HIP makes are attributed to it.
 #[derive(Clone, Copy)]
 pub enum CurrentCall {

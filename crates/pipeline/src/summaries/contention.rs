@@ -6,13 +6,22 @@
 use rocm_otel_model::{SpanRef, Step};
 use rustc_hash::FxHashMap;
 
+use super::steps::FinishedStep;
+
 /// The usual time of a step without prefills is averaged over about this many, since it changes with the batch.
 const WINDOW: f64 = 4.0;
 
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delay {
+    pub(super) seconds: f64,
+    /// How many of the steps behind it had no measured GPU time.
+    pub(super) estimates: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Contention {
-    /// The seconds that the prefills of all finished steps have added.
-    pub(super) total: f64,
+    /// What the prefills of all finished steps have added.
+    pub(super) total: Delay,
     without_prefills: Option<f64>,
 }
 
@@ -33,7 +42,8 @@ impl Prefills {
 }
 
 impl Contention {
-    pub(super) fn add_step(&mut self, step: &Step, gpu_time: f64) -> Prefills {
+    pub(super) fn add_step(&mut self, step: &Step, finished: &FinishedStep) -> Prefills {
+        let gpu_time = finished.gpu_time.unwrap_or(0.0);
         let (mut prefills, mut other_weight) = (Prefills::default(), 0.0);
         let phase = step.phases.iter().position(|phase| phase == Step::PREFILL);
         for part in &step.requests {
@@ -57,7 +67,9 @@ impl Contention {
             Some(usual) if other_weight > 0.0 => (gpu_time - usual).max(0.0),
             _ => gpu_time * prefills.weight / (prefills.weight + other_weight),
         };
-        self.total += prefills.added;
+        self.total.seconds += prefills.added;
+        self.total.estimates +=
+            u64::from(prefills.weight > 0.0 && (finished.estimated || finished.gpu_time.is_none()));
         prefills
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Phase {
     last_step: Option<SpanRef>,
     steps: i64,
     step_time: u64,
-    estimated: bool,
+    pub(super) estimated: bool,
     is_incomplete: bool,
     slowest: Vec<(u64, SpanRef, Rc<HeldStep>)>,
 }

@@ -9,7 +9,7 @@ use rocm_otel_model::{Attributes, Context, Export, SECOND, SpanRef, SpanType, St
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Candidate, HeldStep, SummaryBudget};
-use super::contention::Contention;
+use super::contention::{Contention, Delay};
 use super::phase::Phase;
 use super::steps::FinishedStep;
 use super::workload::{IDLE, MAX_WAIT};
@@ -37,7 +37,7 @@ struct Request {
     departure: Option<u64>,
     phases: Vec<Phase>,
     /// The index of its latest step's phase, and [`Contention::total`] after that step.
-    latest: Option<(usize, f64)>,
+    latest: Option<(usize, Delay)>,
     /// The preemptions that its phases have counted, and those that it had as it left.
     preemptions: u32,
     last_preemptions: u32,
@@ -115,7 +115,7 @@ impl Requests {
     pub(crate) fn add_step(&mut self, step: &Step, finished: &FinishedStep, held: &Rc<HeldStep>) -> u64 {
         let whole = step.requests.iter().fold(step.omitted_weight, |sum, part| sum + part.weight);
         let before = self.contention.total;
-        let prefills = self.contention.add_step(step, finished.gpu_time.unwrap_or(0.0));
+        let prefills = self.contention.add_step(step, finished);
         let (after, mut unknown) = (self.contention.total, 0);
         for part in &step.requests {
             let Some(request) = self.requests.get_mut(&part.context.span) else {
@@ -123,19 +123,24 @@ impl Requests {
                 continue;
             };
             request.pending = request.pending.saturating_sub(1);
-            let contention = match (request.count_preemptions(part.preemptions), request.latest) {
-                // It shares its span with an earlier request of this step.
-                (_, Some((_, counted))) if counted > before => 0.0,
-                // Between its steps it has waited for prefills, unless it was back in the queue.
-                (false, Some((_, counted))) => before - counted + prefills.of_others(part.context.span),
-                _ => prefills.of_others(part.context.span),
-            };
+            let (contention, is_estimate) =
+                match (request.count_preemptions(part.preemptions), request.latest) {
+                    // It shares its span with an earlier request of this step.
+                    (_, Some((_, counted))) if counted.seconds > before.seconds => (0.0, false),
+                    // Between its steps it has waited for prefills, unless it was back in the queue.
+                    (false, Some((_, counted))) => (
+                        before.seconds - counted.seconds + prefills.of_others(part.context.span),
+                        before.estimates > counted.estimates,
+                    ),
+                    _ => (prefills.of_others(part.context.span), false),
+                };
             let name = part.phase.and_then(|phase| step.phases.get(usize::from(phase)));
             let index = request.phase(name, finished.times);
             request.latest = Some((index, after));
             if let Some(phase) = request.phases.get_mut(index) {
                 phase.add(finished, held, part.weight / whole);
                 phase.totals.contention_time += contention;
+                phase.estimated |= is_estimate;
             }
         }
         unknown
@@ -151,8 +156,9 @@ impl Requests {
         self.requests.iter().filter(|(_, request)| !request.ended).map(|(span, _)| *span)
     }
 
+    /// Takes the requests to have ended, except those whose work is running or whose server will say so.
     pub(crate) fn end_all(&mut self) {
-        self.requests.values_mut().for_each(|request| request.ended = true);
+        self.requests.values_mut().for_each(|it| it.ended |= it.pending == 0 && it.arrival.is_none());
     }
 
     /// Makes the summaries of the requests that are over, or of `all`.

@@ -173,3 +173,17 @@ fn a_step_that_a_failed_exec_has_ended_is_partial() {
     rig.of_type(SpanType::Step)[0].attributes(&mut |key, _| is_partial |= key == "rocm.summary.partial");
     assert!(is_partial);
 }
+
+#[test]
+fn a_pause_in_a_workers_first_request_does_not_end_it() {
+    let mut rig = Rig::new(&[]);
+    let request = Request { arrival: rig.offset.try_into().ok(), is_root: true, ..numbered(1) };
+    for serial in 1..=2 {
+        rig.tick(SECOND, batch(&rig, serial, &[], &[request]));
+        rig.tick(SECOND, []);
+        rig.pipeline.note_idle();
+        rig.tick(SECOND, []);
+    }
+    rig.finish();
+    assert_eq!([SpanType::Activity, SpanType::Summary].map(|it| rig.of_type(it).len()), [1, 2]);
+}

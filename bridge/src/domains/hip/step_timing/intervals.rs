@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hsa_sys::{Agent, Queue, Signal};
 use rocm_otel_model::{SECOND, StepInterval};
 
+use crate::context::steps::STEPS;
 use crate::domains::hip::replays::Timer;
 use crate::os;
 
@@ -16,6 +17,13 @@ const MAX_INTERVALS: u32 = 64;
 const LATE: u64 = SECOND / 20_000;
 
 static CLOSES: AtomicU64 = AtomicU64::new(0);
+static OPEN: AtomicU64 = AtomicU64::new(0);
+
+/// Whether any queue has an open interval.
+#[inline(always)]
+pub fn any_open() -> bool {
+    OPEN.load(Relaxed) > 0
+}
 
 /// A number that changes whenever an interval is closed in any queue.
 #[inline]
@@ -113,6 +121,7 @@ impl Intervals {
     /// Closes and opens intervals as the work requires. Returns `None` if there is no room yet for a marker.
     pub fn add_work(&mut self, timer: &Timer, Work { step, call }: Work) -> Option<Progress> {
         self.confirm(timer);
+        self.close_unless(timer, STEPS.current_serial())?;
         match (self.open.as_mut(), step) {
             (Some(open), Some(serial)) if open.serial == serial => {}
             (Some(open), None) if self.counts.intervals > MAX_INTERVALS => open.uncertain = u64::MAX,
@@ -132,6 +141,7 @@ impl Intervals {
         }
         let start = self.submit_marker(timer)?;
         self.counts.intervals = self.counts.intervals.saturating_add(1);
+        OPEN.fetch_add(1, Relaxed);
         self.open = Some(Open {
             serial,
             start,
@@ -160,18 +170,21 @@ impl Intervals {
         self.expected_calls == Some(self.counts.calls)
     }
 
-    /// Closes the open interval of a step that may go on, unless that has had too many.
+    /// Closes the open interval of a step that may go on, unless that has had too many. Returns `None` if the queue is
+    /// full.
     pub fn pause(&mut self, timer: &Timer) -> Option<()> {
-        match self.counts.intervals <= MAX_INTERVALS {
-            true => self.close(timer),
-            false => self.add_idle_time(timer).map(drop),
+        if self.counts.intervals <= MAX_INTERVALS {
+            return self.close(timer);
         }
+        self.add_idle_time(timer);
+        Some(())
     }
 
-    /// Closes the open interval, unless it belongs to the step `current`.
-    pub fn close_unless(&mut self, timer: &Timer, current: Option<u32>) {
-        if self.open.as_ref().is_some_and(|open| Some(open.serial) != current) {
-            self.close(timer);
+    /// Closes the open interval, unless it belongs to the step `current`. Returns `None` if the queue is full.
+    pub fn close_unless(&mut self, timer: &Timer, current: Option<u32>) -> Option<()> {
+        match self.open.as_ref().is_some_and(|open| Some(open.serial) != current) {
+            true => self.close(timer),
+            false => Some(()),
         }
     }
 
@@ -227,6 +240,7 @@ impl Intervals {
         if let Some((Open { serial, start, published, uncertain, .. }, Attached { agent, .. })) =
             self.open.take().zip(self.attached)
         {
+            OPEN.fetch_sub(1, Relaxed);
             let serial = is_wanted.then_some(serial);
             self.closed.push(Closed {
                 serial,

@@ -11,21 +11,20 @@ mod intervals;
 mod queues;
 
 use std::cell::Cell;
-use std::sync::MutexGuard;
 
 use hip_sys::Class;
 use hsa_sys::Queue;
 use rocm_otel_model::StepInterval;
 
-use self::intervals::{Intervals, Progress, Work, closes};
+use self::intervals::{Progress, Work, any_open, closes};
 pub use self::queues::intercept;
-use self::queues::{KnownQueue, known_queues};
-use super::thread::{Thread, is_reentrant, suppressed};
+use self::queues::{KnownQueue, Locked, known_queues};
+use super::thread::{Thread, suppressed};
 use super::timing::TimingDecision;
 use super::{Hip, submission};
 use crate::context::steps::STEPS;
 use crate::os;
-use crate::os::guard::{contain, lock};
+use crate::os::guard::contain;
 
 /// A copy engine is not behind any queue's markers, so a step's copies of this many bytes or more are always timed.
 pub const LARGE_COPY: u64 = 256 << 10;
@@ -63,6 +62,12 @@ impl Default for Collected {
     }
 }
 
+/// Whether HIP's reservations have to go through [`mark_and_reserve`]. A full queue keeps an interval open past its step.
+#[inline(always)]
+pub fn is_active() -> bool {
+    STEPS.current().is_some() || any_open()
+}
+
 /// Submits the markers that belong before HIP's next packets, and then calls `reserve`, which returns their first
 /// index.
 ///
@@ -73,50 +78,60 @@ pub unsafe fn mark_and_reserve(thread: &Thread, queue: *const Queue, reserve: im
     let queries = thread.queries.get();
     let queues_work = queries.timing != TimingDecision::NoOwnWork
         || matches!(thread.class.get(), Class::Copy | Class::Fill);
-    if queries.call == 0 || !queues_work {
-        contain(None, || pause(thread, known_queues().find(|known| known.is(queue))?));
-        return reserve();
-    } else if thread.markers.settled.get() == (queries.call, queue, closes()) {
+    if thread.markers.settled.get() == (queries.call, queue, closes()) {
         return reserve();
     }
-    let step = thread.idle_recorder().and_then(|recorder| recorder.step());
+    let work = (queries.call != 0 && queues_work).then(|| Work {
+        step: thread.idle_recorder().and_then(|recorder| recorder.step()),
+        call: queries.call,
+    });
     // The GPU must not be held back while this waits for it.
     submission::finish(thread);
-    thread.suppressed(|| {
-        // The lock is kept, so that no other thread's end marker can come before the packets.
-        let marked = contain(None, || mark(thread, queue, Work { step, call: queries.call }));
-        let index = reserve();
-        if let Some((known, mut intervals, Progress::Opened)) = marked {
-            intervals.note_first_packet(index);
-            thread.markers.opened.set(Some((known, index)));
-        }
-        index
-    })
+    // The lock is kept, so that no other thread's end marker can come before the packets.
+    let marked = contain(None, || thread.suppressed(|| mark(thread, queue, work)));
+    let index = reserve();
+    if let Some((known, mut locked, Progress::Opened)) = marked {
+        locked.guard.note_first_packet(index);
+        thread.markers.opened.set(Some((known, index)));
+    }
+    index
 }
 
+/// Without `work`, the packets are something else, such as an event's barrier.
 fn mark(
     thread: &Thread,
     queue: *const Queue,
-    work: Work,
-) -> Option<(&'static KnownQueue, MutexGuard<'static, Intervals>, Progress)> {
+    work: Option<Work>,
+) -> Option<(&'static KnownQueue, Locked, Progress)> {
     let (timer, known) = (Hip::get()?.replays.timer()?, known_queues().find(|known| known.is(queue))?);
     loop {
-        let mut intervals = lock(&known.intervals);
+        let mut locked = known.lock()?;
         // It is read under the lock, so that the end of a step can't miss an interval that is being opened.
-        let step = work.step.filter(|serial| STEPS.current_serial() == Some(*serial));
-        let Some(progress) = intervals.add_work(timer, Work { step, ..work }) else {
-            drop(intervals);
+        let (intervals, current) = (&mut *locked.guard, STEPS.current_serial());
+        let work =
+            work.map(|work| Work { step: work.step.filter(|serial| current == Some(*serial)), ..work });
+        let progress = match work {
+            Some(work) => intervals.add_work(timer, work),
+            None => intervals
+                .close_unless(timer, current)
+                .and_then(|()| intervals.pause(timer))
+                .and(Some(Progress::Settled)),
+        };
+        let Some(progress) = progress else {
+            drop(locked);
             // HIP would wait in the same way, for room for its own packet.
             std::thread::yield_now();
             continue;
         };
-        if step.is_some() && intervals.expects_no_more() {
-            thread.markers.to_close.set(Some(known));
+        if let Some(Work { step, call }) = work {
+            if step.is_some() && intervals.expects_no_more() {
+                thread.markers.to_close.set(Some(known));
+            }
+            if let Progress::Settled = progress {
+                thread.markers.settled.set((call, queue, closes()));
+            }
         }
-        if let Progress::Settled = progress {
-            thread.markers.settled.set((work.call, queue, closes()));
-        }
-        return Some((known, intervals, progress));
+        return Some((known, locked, progress));
     }
 }
 
@@ -126,8 +141,7 @@ pub fn before_doorbell(thread: &Thread) {
     #[inline(never)]
     fn note(thread: &Thread) -> Option<()> {
         let ((known, index), now) = (thread.markers.opened.take()?, os::now());
-        contain((), || thread.suppressed(|| lock(&known.intervals).note_doorbell(index, now)));
-        Some(())
+        contain(None, || known.lock().map(|mut locked| locked.guard.note_doorbell(index, now)))
     }
     if thread.markers.opened.get().is_some() {
         note(thread);
@@ -144,9 +158,9 @@ pub fn call_returns(thread: &Thread) {
 
 /// Closes the open interval of a step that may go on.
 #[inline(never)]
-fn pause(thread: &Thread, known: &KnownQueue) -> Option<()> {
+fn pause(thread: &Thread, known: &'static KnownQueue) -> Option<()> {
     let timer = Hip::get()?.replays.timer()?;
-    thread.suppressed(|| lock(&known.intervals).pause(timer))
+    thread.suppressed(|| known.lock()?.guard.pause(timer))
 }
 
 /// Closes the open intervals before the host waits, since a later marker would add the host's next work to them.
@@ -161,11 +175,9 @@ impl Hip {
     /// does that later.
     pub fn close_left_steps(&self) {
         // Once the exit has begun, only the worker knows whether ROCr is still there.
-        if let Some(timer) = self.replays.timer().filter(|_| !is_reentrant() && !self.bridge.exit.has_begun())
-        {
-            let close =
-                |known: &KnownQueue| lock(&known.intervals).close_unless(timer, STEPS.current_serial());
-            suppressed(|| known_queues().for_each(close));
+        if let Some(timer) = self.replays.timer().filter(|_| !self.bridge.exit.has_begun()) {
+            let close = |mut locked: Locked| _ = locked.guard.close_unless(timer, STEPS.current_serial());
+            suppressed(|| known_queues().filter_map(KnownQueue::lock).for_each(close));
         }
     }
 
@@ -174,7 +186,7 @@ impl Hip {
     pub fn probe_queues(&self) -> bool {
         let mut is_probed = false;
         if let Some(timer) = self.replays.timer() {
-            let probe = |known: &KnownQueue| known.intervals.try_lock().ok()?.probe(timer);
+            let probe = |known: &KnownQueue| known.try_lock()?.probe(timer);
             let probe_all = |_: &mut _| is_probed = known_queues().map(probe).min().flatten().is_some();
             suppressed(|| timer.while_open(probe_all));
         }
@@ -183,7 +195,7 @@ impl Hip {
 
     /// Whether the worker has collected every marker.
     pub fn have_markers_passed(&self) -> bool {
-        known_queues().all(|known| known.intervals.try_lock().is_ok_and(|intervals| intervals.is_empty()))
+        known_queues().all(|known| known.try_lock().is_some_and(|intervals| intervals.is_empty()))
     }
 
     /// Takes the intervals that are over. Only the worker calls it.
@@ -192,8 +204,7 @@ impl Hip {
         let Some(timer) = self.replays.timer() else { return collected };
         let collect = |freed: &mut Vec<_>| {
             for known in known_queues() {
-                // An exit may have interrupted the holder of the lock.
-                let Ok(mut intervals) = known.intervals.try_lock() else {
+                let Some(mut intervals) = known.try_lock() else {
                     collected.running = None;
                     continue;
                 };

@@ -1,17 +1,18 @@
 //! Follows the hardware queues that HIP creates and destroys, since a marker may be submitted outside any HIP call.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Mutex, MutexGuard};
 
 use hsa_sys::{Agent, HSA_STATUS_SUCCESS, Queue, Status};
 use rocm_otel_preload::Object;
 
 use super::intervals::Intervals;
 use crate::domains::hip::submission::Hook;
-use crate::domains::hip::thread::{is_reentrant, suppressed};
+use crate::domains::hip::thread::suppressed;
 use crate::os::fork::is_forked;
 use crate::os::guard::{contain, lock};
 
@@ -29,10 +30,38 @@ pub struct KnownQueue {
     /// Null while the entry is unused.
     address: AtomicPtr<Queue>,
     next: Option<&'static KnownQueue>,
-    pub(super) intervals: Mutex<Intervals>,
+    intervals: Mutex<Intervals>,
+}
+
+thread_local! {
+    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+struct ClearOnDrop;
+
+impl Drop for ClearOnDrop {
+    fn drop(&mut self) {
+        HOLDS_LOCK.set(false);
+    }
+}
+
+pub struct Locked {
+    pub guard: MutexGuard<'static, Intervals>,
+    /// It is dropped after the guard.
+    _flag: ClearOnDrop,
 }
 
 impl KnownQueue {
+    /// Returns `None` if this thread holds the lock of any queue. A signal handler has then interrupted it.
+    pub fn lock(&'static self) -> Option<Locked> {
+        (!HOLDS_LOCK.replace(true)).then(|| Locked { guard: lock(&self.intervals), _flag: ClearOnDrop })
+    }
+
+    /// For the worker, since an exit may have interrupted the holder of the lock.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Intervals>> {
+        self.intervals.try_lock().ok()
+    }
+
     pub fn is(&self, queue: *const Queue) -> bool {
         ptr::eq(self.address.load(Relaxed), queue)
     }
@@ -87,18 +116,20 @@ unsafe fn add(queue: *mut Queue, agent: Agent) {
         FIRST.store(known, Release);
         known
     });
-    // SAFETY: the queue is detached before it is destroyed.
-    lock(&known.intervals).attach(unsafe { &*queue }, agent);
-    known.address.store(queue, Relaxed);
+    if let Some(mut locked) = known.lock() {
+        // SAFETY: the queue is detached before it is destroyed.
+        locked.guard.attach(unsafe { &*queue }, agent);
+        known.address.store(queue, Relaxed);
+    }
 }
 
 unsafe extern "C" fn queue_destroy(queue: *mut Queue) -> Status {
     let known = known_queues().find(|known| known.is(queue) && !queue.is_null());
-    // The lock keeps the worker from reusing the signals of markers until the GPU has let go of the queue. This thread
-    // may hold it already, if a signal handler is ending the process, and in a forked child nobody would release it.
-    let mut intervals = known.filter(|_| !is_reentrant() && !is_forked()).map(|known| lock(&known.intervals));
-    if let Some((known, intervals)) = known.zip(intervals.as_mut()) {
-        contain((), || intervals.detach());
+    // The lock keeps the worker from reusing the signals of markers until the GPU has let go of the queue. In a forked
+    // child, nobody might release it.
+    let mut locked = known.filter(|_| !is_forked()).and_then(KnownQueue::lock);
+    if let Some((known, locked)) = known.zip(locked.as_mut()) {
+        contain((), || locked.guard.detach());
         known.address.store(ptr::null_mut(), Relaxed);
     }
     // SAFETY: it is HIP's argument for that function.
