@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::{self, Command};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
@@ -14,6 +14,15 @@ use rocm_otel_runtimes::{
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
 pub fn test(filters: &[&str]) -> Result<()> {
+    thread::scope(|scope| {
+        // Downloads leave the cores idle. The run below reports any error in this build.
+        scope.spawn(|| tool::capture(cargo().args(["test", "--workspace", "--no-run"])).ok());
+        provide_for_tests();
+    });
+    run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
+}
+
+fn provide_for_tests() {
     for release in Release::ALL {
         // The tests that need it say so themselves, and the others can still run.
         match release.provide() {
@@ -39,7 +48,6 @@ pub fn test(filters: &[&str]) -> Result<()> {
             eprintln!("warning: {} can't be had: {error:#}", backend.name());
         }
     }
-    run_tests(cargo().args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }
 
 /// Runs the tests of the crates that need no runtime, and a few end-to-end ones on one release of HIP.

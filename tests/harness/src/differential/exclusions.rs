@@ -46,8 +46,8 @@ fn avoid_faults(op: &mut Op, hip: &Hip) {
         make_a_chain(op);
     }
     // A stream with a mask has a queue of its own. HIP 7.2 deadlocks if that is destroyed while its completion
-    // thread frees a graph.
-    if !hip.is_before(7, 0) && op.text("how") == "hipExtStreamCreateWithCUMask" {
+    // thread frees a graph, and ROCr 6.4 sometimes waits for ever for that thread as it destroys the queue.
+    if !hip.is_before(6, 4) && op.text("how") == "hipExtStreamCreateWithCUMask" {
         *op = op.clone().with("how", "hipStreamCreate");
     }
 }
