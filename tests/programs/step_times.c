@@ -151,6 +151,19 @@ static void full_queue(void) {
     CHECK(hipDeviceSynchronize());
 }
 
+// One step has ten times as many waits as it gets pairs of timestamps, and the host is idle after each.
+static void many_waits(void) {
+    warm_up();
+    rocm_otel_request part = served(1, "decode", 1);
+    begin(0, &part, 1);
+    for (int i = 0; i < 640; i++) {
+        CHECK(launch(ATTENTION, 501, stream));
+        CHECK(hipStreamSynchronize(stream));
+        sleep_ms(1);
+    }
+    CHECK(rocm_otel_end_step());
+}
+
 // An unsampled step ends with a large copy, and the process exits at once.
 static void final_copy(void) {
     void *on_device, *on_host;
@@ -217,4 +230,5 @@ static void killed(void) {
 
 SCENARIO_MAIN(SCENARIO(launches), SCENARIO(replays), SCENARIO(side_stream), SCENARIO(waiting), SCENARIO(pausing),
               SCENARIO(short_lived_streams), SCENARIO(full_queue), SCENARIO(final_copy), SCENARIO(contention),
-              SCENARIO(slow_on_gpu), SCENARIO(late_rank), SCENARIO(killed), SCENARIO(waiting_thread))
+              SCENARIO(slow_on_gpu), SCENARIO(late_rank), SCENARIO(many_waits), SCENARIO(killed),
+              SCENARIO(waiting_thread))

@@ -192,6 +192,19 @@ fn a_step_lasts_until_its_last_kernel_ends(sdk: &Sdk) {
 }
 
 #[test]
+fn a_step_past_its_limit_of_timestamps_is_an_estimate_that_leaves_out_the_idle_time() {
+    Hip::test(Release::Conda, |hip| {
+        let finished = scenario(hip, "many_waits").traced().succeed();
+        let (telemetry, kernels) = (finished.telemetry(), of_length(&finished, 501));
+        let summary = requests::child(&telemetry, 1, "gpu decode");
+        assert_eq!(summary.get("rocm.summary.estimated"), Some(&Value::Bool(true)));
+        let busy = kernels.iter().map(Operation::duration).sum::<u64>() as f64 / 1e9;
+        assert_near(summary.float("rocm.summary.gpu_time"), busy, 0.3);
+        assert!(extent(&kernels) > 2.0 * busy);
+    });
+}
+
+#[test]
 fn a_step_that_is_slow_only_on_the_gpu_is_exported() {
     Hip::test(Release::Conda, |hip| {
         let telemetry = scenario(hip, "slow_on_gpu").traced().succeed().telemetry();
