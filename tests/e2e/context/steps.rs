@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rocm_otel_harness::requests::{self, NONE};
-use rocm_otel_harness::{Hip, Release, Run, Telemetry, Value, on_each_hip};
+use rocm_otel_harness::{Hip, Release, Run, Telemetry, on_each_hip};
 
 use super::repairs;
 
@@ -77,7 +77,7 @@ fn a_request_that_2000_steps_served_has_a_span_for_each_phase(hip: &Hip) {
     let [prefill_time, decode_time, heavy_time] =
         [prefill, decode, unphased].map(|span| span.float("rocm.summary.gpu_time"));
     assert!((heavy_time / (prefill_time + decode_time) - 3.0).abs() < 0.01, "the requests weigh 1 and 3");
-    assert_eq!(decode.get("rocm.summary.estimated"), Some(&Value::Bool(true)));
+    assert!(decode_time < 0.5 / 8.0, "the host's sleep is not GPU time, but there is {decode_time} s");
 
     let slowest: Vec<_> =
         decode.links.iter().map(|link| telemetry.span(link.1).expect("a dead link")).collect();
@@ -92,7 +92,8 @@ fn a_request_that_2000_steps_served_has_a_span_for_each_phase(hip: &Hip) {
 }
 
 fn a_served_requests_gpu_time_is_its_share_of_the_ledgers(hip: &Hip) {
-    let finished = scenario(hip, "serving").kernel_time(50_000, 0).succeed();
+    // A busy machine stops the virtual GPU for milliseconds, and its timestamps show that. These kernels outweigh it.
+    let finished = scenario(hip, "serving").kernel_time(500_000, 0).succeed();
     let (telemetry, kernels) = (finished.telemetry(), finished.ledger().kernels);
     let served = kernels.iter().filter(|kernel| requests::of_grid(kernel.size).is_some());
     // This request has 3 of the total weight of 8.
