@@ -83,8 +83,10 @@ pub(crate) struct Steps {
     /// The steps that have intervals to come, and whether any other may have too.
     running: FxHashSet<u32>,
     is_running_unknown: bool,
-    /// The greatest serial number that has finished, and when that step's last operation ended.
-    last_finished: (u32, u64),
+    /// The greatest serial number that has finished.
+    last_finished_serial: u32,
+    /// When the last operation of the finished steps ended.
+    last_gpu_end: u64,
     names: FxHashMap<&'static str, Symbol>,
     /// By a hash of the name and the phases.
     kinds: FxHashMap<u64, Kind>,
@@ -97,7 +99,7 @@ impl Steps {
     }
 
     pub(crate) fn has_finished(&self, serial: u32) -> bool {
-        serial <= self.last_finished.0 && self.pending.iter().all(|(step, _)| step.serial != serial)
+        serial <= self.last_finished_serial && self.pending.iter().all(|(step, _)| step.serial != serial)
     }
 
     pub(crate) fn set_running(&mut self, serials: Option<Vec<u32>>) {
@@ -109,8 +111,11 @@ impl Steps {
 
     /// Whether a step that the host left before `time` may have intervals to come.
     pub(crate) fn is_running_before(&self, time: u64) -> bool {
-        let is_running = |step: &Step| self.is_running_unknown || self.running.contains(&step.serial);
-        self.pending.iter().any(|(step, _)| step.end < time && is_running(step))
+        self.pending.iter().any(|(step, _)| step.end < time && self.may_be_running(step))
+    }
+
+    fn may_be_running(&self, step: &Step) -> bool {
+        self.is_running_unknown || self.running.contains(&step.serial)
     }
 
     fn name(&mut self, name: &str) -> Symbol {
@@ -163,7 +168,7 @@ impl Steps {
         self.pending.sort_by_key(|(step, _)| step.serial);
         let (mut ready, mut is_held_up) = (Vec::new(), false);
         for (step, tick) in std::mem::take(&mut self.pending) {
-            let is_running = self.is_running_unknown || self.running.contains(&step.serial);
+            let is_running = self.may_be_running(&step);
             if is_ready(&step, tick, is_running) && !(is_held_up && now.saturating_sub(step.end) < MAX_DELAY)
             {
                 ready.push(step);
@@ -190,9 +195,10 @@ impl Steps {
         let (gpu_time, estimated, on_gpu) = self.gpu_time(step, &mut work, graphs);
         on_gpu.into_iter().chain([(step.start, step.end)]).for_each(|times| work.cover(times));
         let (start, end) = work.extent.unwrap_or_default();
-        let own_start = on_gpu.map_or(start, |(first, _)| first.min(self.last_finished.1).clamp(start, end));
-        if step.serial > self.last_finished.0 {
-            self.last_finished = (step.serial, on_gpu.map_or(self.last_finished.1, |(_, last)| last));
+        let own_start = on_gpu.map_or(start, |(first, _)| first.min(self.last_gpu_end).clamp(start, end));
+        if step.serial > self.last_finished_serial {
+            self.last_finished_serial = step.serial;
+            self.last_gpu_end = on_gpu.map_or(self.last_gpu_end, |(_, last)| last);
         }
         let is_slow =
             self.kind(step).is_slow(seconds(end - own_start)) && end - own_start >= self.slow_threshold;

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _requests, _steps
 from .._bridge import bridge
+from ._integration import say
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -35,6 +37,14 @@ class Origin(NamedTuple):
                 _requests.header(identity), f"ot={identity.ot}" if identity.ot else None, arrival, False
             )
         return cls(f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01", None, arrival, True)
+
+
+@functools.cache
+def say_headers_are_missing(server: str) -> None:
+    say(
+        f"{server}'s front end passes on no trace headers, as is so with the Rust one. "
+        "Steps and metrics work, but each request is a trace of its own, and not a part of its caller's"
+    )
 
 
 class ServedRequests:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import operator
 import time
 from typing import TYPE_CHECKING, Any, Callable
 
-from ._integration import say
-from ._serving import Origin
+from ._serving import Origin, say_headers_are_missing
 from ._serving_steps import WorkerSteps, in_range
 from ._sglang_front_end import ORIGIN
 
@@ -34,14 +32,6 @@ _HEALTH_CHECK = "HEALTH_CHECK"
 
 _id_of = operator.attrgetter("rid")
 _is_finished = operator.attrgetter("finished_reason")
-
-
-@functools.cache
-def _say_headers_are_missing() -> None:
-    say(
-        "SGLang's front end passes on no trace headers, as is so with the Rust one. Steps and metrics work, "
-        "but each request is a trace of its own, and not a part of its caller's"
-    )
 
 
 class _Hooks:
@@ -73,7 +63,7 @@ class _Hooks:
         elif origin := getattr(req.time_stats, ORIGIN):
             requests.admit(req.rid, Origin(*origin))
         elif self._steps.is_first_rank:  # The ranks could not agree on a root.
-            _say_headers_are_missing()
+            say_headers_are_missing("SGLang")
             requests.admit(req.rid, Origin.of(None, None, time.time_ns()))
 
     def begin_batch(self, _scheduler: object, batch: Any, *_: object, **__: object) -> Callable[[], None]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from typing import TYPE_CHECKING, Any
 
-from ._integration import say
-from ._serving import Origin
+from ._serving import Origin, say_headers_are_missing
 from ._vllm_front_end import ORIGIN_HEADER
 
 if TYPE_CHECKING:
@@ -31,14 +29,6 @@ def _state(scheduler: Any) -> _State:
     return state
 
 
-@functools.cache
-def _say_headers_are_missing() -> None:
-    say(
-        "vLLM's front end passes on no trace headers, as is so with the Rust one. Steps and metrics work, "
-        "but each request is a trace of its own, and not a part of its caller's"
-    )
-
-
 def _note_arrival(scheduler: Any, request: Any, *_: object, **__: object) -> None:
     if request.request_id in scheduler.requests:  # It is a further part of a streamed input.
         return
@@ -52,7 +42,7 @@ def _note_arrival(scheduler: Any, request: Any, *_: object, **__: object) -> Non
         arrival = int(request.arrival_time * 1e9)
         origin = Origin.of(headers.get("traceparent"), headers.get("tracestate"), arrival)
         if not headers:
-            _say_headers_are_missing()
+            say_headers_are_missing("vLLM")
     _state(scheduler).arrivals[request.request_id] = tuple(origin)
 
 

@@ -187,7 +187,14 @@ impl Hip {
         let mut is_probed = false;
         if let Some(timer) = self.replays.timer() {
             let probe = |known: &KnownQueue| known.try_lock()?.probe(timer);
-            let probe_all = |_: &mut _| is_probed = known_queues().map(probe).min().flatten().is_some();
+            let probe_all = |_: &mut _| {
+                let (mut queues, mut probed) = (0, 0);
+                for known in known_queues() {
+                    queues += 1;
+                    probed += usize::from(probe(known).is_some());
+                }
+                is_probed = queues > 0 && probed == queues;
+            };
             suppressed(|| timer.while_open(probe_all));
         }
         is_probed
