@@ -20,6 +20,11 @@ pub mod attr {
     pub const KERNEL_CATEGORY: &str = "rocm.kernel.category";
     pub const KERNEL_GRID_SIZE: &str = "rocm.kernel.grid_size";
     pub const KERNEL_WORKGROUP_SIZE: &str = "rocm.kernel.workgroup_size";
+    pub const CODE_FUNCTION_NAME: &str = "code.function.name";
+    pub const CODE_FILE_PATH: &str = "code.file.path";
+    pub const CODE_LINE_NUMBER: &str = "code.line.number";
+    pub const OPERATOR: &str = "rocm.operator";
+    pub const PROFILE_FRAME_TYPE: &str = "profile.frame.type";
     pub const COPY_BYTES: &str = "rocm.copy.bytes";
     pub const COPY_DIRECTION: &str = "rocm.copy.direction";
     pub const FILL_BYTES: &str = "rocm.fill.bytes";
