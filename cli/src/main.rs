@@ -7,6 +7,7 @@
 
 mod child;
 mod console;
+mod convert;
 #[allow(unsafe_code)]
 mod counters;
 mod ctl;
@@ -51,6 +52,8 @@ enum Arguments {
     Import(import::Flags),
     /// Summarise the files in output folders, and write their timeline as one HTML file
     Report(report::Arguments),
+    /// Write output folders or captures in another tool's format
+    Convert(convert::Arguments),
     /// Show or change what a running process records
     Ctl(ctl::Arguments),
     /// Check the driver, the GPUs, ROCm's libraries and the endpoint
@@ -92,6 +95,7 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
+        Arguments::Convert(arguments) => (convert::run(&arguments), FAILED),
         Arguments::Doctor(arguments) => (doctor::run(&arguments), FAILED),
         Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),
         Arguments::Counters { text } => (counters::list(text.as_deref()), FAILED),

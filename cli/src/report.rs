@@ -77,7 +77,7 @@ pub fn print_after_run(files: &[PathBuf], folder: &str) {
     let mut page = Page::for_stream(&io::stderr());
     report.show(&mut page);
     page.gap();
-    page.note(&format!("The spans and metrics are in {folder}/."));
+    page.note(&format!("The spans, metrics and profiles are in {folder}/."));
     // Concurrent runs share the folder.
     let path = Path::new(folder).join(format!("report-{}.html", process::id()));
     page.plain(&match replace_page(&mut report, &path) {

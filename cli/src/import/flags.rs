@@ -63,7 +63,7 @@ impl Flags {
             let default = |name: &str| (name == var::OUTPUT).then(|| launch::DEFAULT_OUTPUT.into());
             settings = Settings::read(|name| default(name).or_else(|| overrides.lookup(name))).0;
         }
-        let export = &mut settings.export;
+        let export = &settings.export;
         if !export.exports_anything() {
             bail!(
                 "there is nowhere to send to: OTEL_TRACES_EXPORTER and OTEL_METRICS_EXPORTER switch off what has a destination"
@@ -74,14 +74,20 @@ impl Flags {
                 format!("{}: can't write to {}", overrides.spelling(var::OUTPUT), folder.display())
             })?;
         }
-        export.output_limit = u64::MAX;
-        // A kernel has an attribute for each counter.
-        if export.limits.attribute_count == Limits::default().attribute_count {
-            export.limits.attribute_count = usize::MAX;
-        }
-        settings.sampler = Sampler::default();
-        Ok(settings)
+        Ok(keeping_everything(settings))
     }
+}
+
+/// Turns off sampling and the limits on size.
+pub fn keeping_everything(mut settings: Settings) -> Settings {
+    let export = &mut settings.export;
+    export.output_limit = u64::MAX;
+    // A kernel has an attribute for each counter.
+    if export.limits.attribute_count == Limits::default().attribute_count {
+        export.limits.attribute_count = usize::MAX;
+    }
+    settings.sampler = Sampler::default();
+    settings
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

@@ -94,6 +94,9 @@ impl Aggregator {
                 process.participation.add_metric(metric);
             }
         }
+        for group in &line.resource_profiles {
+            self.process(path, &group.resource.attributes, false);
+        }
     }
 
     /// Notes that the process that wrote `path` has lost some of its lines.

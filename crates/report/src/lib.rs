@@ -6,13 +6,16 @@
 #![forbid(unsafe_code)]
 
 mod aggregate;
+pub mod convert;
 mod domains;
 mod findings;
 mod html;
 mod intervals;
 mod last_launches;
+mod profile;
 mod ranks;
 mod series;
+mod strings;
 mod summary;
 mod terminal;
 pub mod text;
@@ -41,7 +44,11 @@ pub fn find_files(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     for folder in folders {
         fs::read_dir(folder).with_context(|| format!("can't read {}", folder.display()))?;
         let own = input.paths(|path| path.starts_with(folder) && is_ours(path));
-        ensure!(!own.is_empty(), "{} holds no traces-*.jsonl or metrics-*.jsonl", folder.display());
+        ensure!(
+            !own.is_empty(),
+            "{} holds no traces-*.jsonl, metrics-*.jsonl or profiles-*.jsonl",
+            folder.display()
+        );
     }
     let mut files = input.paths(is_ours);
     files.sort();

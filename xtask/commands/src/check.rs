@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use rocm_otel_runtimes::workspace::{self, ARTIFACTS_VARIABLE, Binaries, SKIPS_VARIABLE, cargo};
 use rocm_otel_runtimes::{
-    Backend, Framework, InferenceServer, Packages, Python, Release, Runtime, chromium, tool,
+    Backend, Framework, InferenceServer, Packages, Pprof, Python, Release, Runtime, chromium, tool,
 };
 
 /// Runs the workspace's tests. `filters` go to each test binary, so they may include its options.
@@ -42,6 +42,9 @@ fn provide_for_tests() {
         if let Err(error) = provided {
             eprintln!("warning: {error:#}");
         }
+    }
+    if let Err(error) = Pprof::provide() {
+        eprintln!("warning: pprof can't be had: {error:#}");
     }
     for backend in Backend::ALL {
         if let Err(error) = backend.provide() {

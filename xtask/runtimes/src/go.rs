@@ -1,4 +1,4 @@
-//! Builds servers from the Go modules that `xtask/runtimes/go` pins, into the cache.
+//! Builds programs from the Go modules that `xtask/runtimes/go` pins, into the cache.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -38,35 +38,13 @@ impl Backend {
 
     /// The folder of its `go.mod`.
     pub fn module(self) -> PathBuf {
-        workspace::root().join("xtask/runtimes/go").join(self.name())
+        module(self.name())
     }
 
     /// Returns its executable, building that unless it is in the cache.
     pub fn provide(self) -> Result<PathBuf> {
-        let (name, arguments) = (self.name(), self.build_arguments());
-        let files = fs::read_dir(self.module())?.map(|file| Ok(file?.path()));
-        let mut files = files.collect::<Result<Vec<_>>>()?;
-        files.sort();
-        let mut hasher = DefaultHasher::new();
-        arguments.hash(&mut hasher);
-        for file in files {
-            fs::read(&file).with_context(|| format!("can't read {}", file.display()))?.hash(&mut hasher);
-        }
-        // Named after its recipe, so that a checkout with other pins doesn't clear it while it is in use.
-        let recipe = format!("{name}-{:016x}", hasher.finish());
-        let folder = cache::entry(&recipe, &recipe, |folder| {
-            let mut go = go(&compiler()?);
-            eprintln!("Building {name} into {}, which takes a few minutes", folder.display());
-            go.current_dir(self.module()).args(["build", "-o"]).arg(folder.join(name)).args(&arguments);
-            // The compiler trades memory for time.
-            tool::capture(go.env("GOGC", "400")).map(drop)
-        })?;
-        Ok(folder.join(name))
-    }
-
-    /// Most of the code is clients of clouds and databases, which never run here, and compile faster
-    /// unoptimised. The Collector's own code is optimised, since its CPU time is measured.
-    fn build_arguments(self) -> Vec<String> {
+        // Most of the code is clients of clouds and databases, which never run here, and compile faster
+        // unoptimised. The Collector's own code is optimised, since its CPU time is measured.
         let (package, tags, unoptimised): (_, _, &[_]) = match self {
             Self::Jaeger => ("github.com/jaegertracing/jaeger/cmd/jaeger", "", &["github.com"]),
             Self::Collector => (".", "", &["k8s.io", "github.com/aws"]),
@@ -76,16 +54,39 @@ impl Backend {
                 &["k8s.io", "github.com"],
             ),
         };
-        let flags =
-            ["-mod=readonly", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-gcflags=all=-dwarf=false"];
-        let unoptimised = unoptimised.iter().map(|path| format!("-gcflags={path}/...=-dwarf=false -N -l"));
-        flags
-            .map(String::from)
-            .into_iter()
-            .chain(unoptimised)
-            .chain([format!("-tags={tags}"), package.into()])
-            .collect()
+        build(self.name(), package, tags, unoptimised)
     }
+}
+
+fn module(name: &str) -> PathBuf {
+    workspace::root().join("xtask/runtimes/go").join(name)
+}
+
+/// Returns the executable of a `package` of the module `name`, building that unless it is in the cache.
+pub(crate) fn build(name: &str, package: &str, tags: &str, unoptimised: &[&str]) -> Result<PathBuf> {
+    let flags =
+        ["-mod=readonly", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-gcflags=all=-dwarf=false"];
+    let mut arguments = flags.map(String::from).to_vec();
+    arguments.extend(unoptimised.iter().map(|path| format!("-gcflags={path}/...=-dwarf=false -N -l")));
+    arguments.extend([format!("-tags={tags}"), package.into()]);
+    let files = fs::read_dir(module(name))?.map(|file| Ok(file?.path()));
+    let mut files = files.collect::<Result<Vec<_>>>()?;
+    files.sort();
+    let mut hasher = DefaultHasher::new();
+    arguments.hash(&mut hasher);
+    for file in files {
+        fs::read(&file).with_context(|| format!("can't read {}", file.display()))?.hash(&mut hasher);
+    }
+    // Named after its recipe, so that a checkout with other pins doesn't clear it while it is in use.
+    let recipe = format!("{name}-{:016x}", hasher.finish());
+    let folder = cache::entry(&recipe, &recipe, |folder| {
+        let mut go = go(&compiler()?);
+        eprintln!("Building {name} into {}, which may take a few minutes", folder.display());
+        go.current_dir(module(name)).args(["build", "-o"]).arg(folder.join(name)).args(&arguments);
+        // The compiler trades memory for time.
+        tool::capture(go.env("GOGC", "400")).map(drop)
+    })?;
+    Ok(folder.join(name))
 }
 
 /// The machine's Go if that is new enough, or else conda-forge's.

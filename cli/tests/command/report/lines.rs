@@ -23,7 +23,7 @@ pub fn attributes(pairs: &Value) -> Value {
     pairs.as_object().unwrap().iter().map(|(key, value)| json!({"key": key, "value": typed(value)})).collect()
 }
 
-fn resource(pid: u32, gpu: Option<u32>) -> Value {
+pub fn resource(pid: u32, gpu: Option<u32>) -> Value {
     let mut pairs = json!({"service.name": "chat", "host.name": "node1", "process.pid": pid});
     if let Some(index) = gpu {
         pairs["service.name"] = "chat-gpu".into();
@@ -42,6 +42,11 @@ pub fn span(span_type: &str, name: &str, start_ms: u64, end_ms: u64, mut pairs: 
 
 pub fn kernel(name: &str, start_ms: u64, end_ms: u64) -> Value {
     span("kernel", name, start_ms, end_ms, json!({"rocm.kernel.id": name}))
+}
+
+pub fn identified(mut span: Value, id: u64, parent: u64) -> Value {
+    (span["spanId"], span["parentSpanId"]) = (format!("{id:016x}").into(), format!("{parent:016x}").into());
+    span
 }
 
 pub fn spans(pid: u32, gpu: Option<u32>, spans: Vec<Value>) -> String {

@@ -1,9 +1,11 @@
 //! `report`, on small files whose totals can be worked out by hand.
 
+mod convert;
 mod hangs;
 mod job;
 mod lines;
 mod page;
+mod profiles;
 mod released;
 mod statistics;
 mod stragglers;

@@ -5,12 +5,12 @@ use std::{env, fs};
 
 use rocm_otel_browser::{Browser, Point};
 use rocm_otel_runtimes::available;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::folder;
 use super::hangs::hung;
 use super::job::Job;
-use super::lines::{CUMULATIVE, gemm_metrics, records, span, spans};
+use super::lines::{CUMULATIVE, gemm_metrics, identified, records, span, spans};
 use crate::Sandbox;
 
 const LAUNCHES: u64 = 20;
@@ -26,11 +26,6 @@ fn on_page(sandbox: &Sandbox, flags: &str, test: impl FnOnce(&mut Browser)) {
         browser.screenshot(&Path::new(&folder).join(name + ".png"));
     }
     assert_eq!(browser.incidents(), [""; 0]);
-}
-
-fn identified(mut span: Value, id: u64, parent: u64) -> Value {
-    (span["spanId"], span["parentSpanId"]) = (format!("{id:016x}").into(), format!("{parent:016x}").into());
-    span
 }
 
 /// One second. Every 50 ms one of two threads launches a kernel of 20 ms on its own queue: a `gemm`, or at last a

@@ -5,8 +5,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::Line;
 
+/// How the names of each signal's files begin, in the order in which the signals are read.
+const PREFIXES: [&str; 3] = ["metrics-", "profiles-", "traces-"];
 const MAX_LINE_LEN: usize = 256 << 20;
 const MAX_MESSAGES: usize = 10;
 
@@ -52,18 +56,23 @@ pub fn common_stem(path: &Path) -> PathBuf {
     path.with_file_name(unrotated.map_or(name, |(name, _)| name))
 }
 
-/// Whether it is a file of spans or metrics.
+/// Whether it is a file of spans, metrics or profiles.
 pub fn is_output(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    (name.starts_with("traces-") || name.starts_with("metrics-"))
-        && name.ends_with(".jsonl")
-        && path.is_file()
+    signal(path).is_some() && path.is_file()
+}
+
+/// The index in [`PREFIXES`] of what a file with this name holds.
+fn signal(path: &Path) -> Option<usize> {
+    let name = path.file_name()?.to_string_lossy();
+    PREFIXES.iter().position(|prefix| name.starts_with(prefix) && name.ends_with(".jsonl"))
 }
 
 /// Calls `visit` for each good line of each output file among `paths`.
+///
+/// All profiles come before any span, and a process's files of one signal follow each other.
 pub fn read(paths: &[PathBuf], mut visit: impl FnMut(&Path, &Line)) -> ReadErrors {
     let mut errors = ReadErrors::default();
-    for path in paths.iter().filter(|path| is_output(path)) {
+    for path in paths.iter().filter(|path| is_output(path)).sorted_by_key(|path| (signal(path), *path)) {
         if let Err(why) = read_file(path, &mut visit, &mut errors) {
             errors.add(path, format!("{}: {why}", path.display()));
         }
@@ -82,8 +91,11 @@ fn read_file(path: &Path, visit: &mut impl FnMut(&Path, &Line), errors: &mut Rea
             return Err(io::Error::other(format!("line {number} is longer than {} MiB", MAX_LINE_LEN >> 20)));
         }
         let json = bytes.trim_ascii_end();
-        match serde_json::from_slice(json) {
-            Ok(line) => visit(path, &line),
+        match serde_json::from_slice::<Line>(json) {
+            Ok(line) => match line.check_indices() {
+                Ok(()) => visit(path, &line),
+                Err(why) => errors.add(path, format!("{}:{number}: {why}", path.display())),
+            },
             Err(_) if json.is_empty() => {}
             Err(_) if !ended && json.starts_with(b"{") => errors.truncated.push(path.to_owned()),
             Err(why) => {

@@ -4,8 +4,6 @@
 
 #![allow(missing_docs, reason = "the types mirror the messages of OTLP")]
 
-mod files;
-
 use std::borrow::Cow;
 use std::fmt;
 
@@ -14,6 +12,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 
 pub use self::files::{ReadErrors, common_stem, is_output, read};
+use self::profiles::{Dictionary, ResourceProfiles};
 
 /// Declares messages whose fields may all be absent, as in protobuf.
 macro_rules! messages {
@@ -25,11 +24,16 @@ macro_rules! messages {
     )*};
 }
 
+mod files;
+pub mod profiles;
+
 messages! {
-    /// A `TracesData` or a `MetricsData`.
+    /// A `TracesData`, a `MetricsData` or a `ProfilesData`.
     Line {
         resource_spans: Vec<ResourceSpans<'a>>,
         resource_metrics: Vec<ResourceMetrics<'a>>,
+        resource_profiles: Vec<ResourceProfiles<'a>>,
+        dictionary: Dictionary<'a>,
     }
     Resource {
         attributes: Attributes<'a>,
@@ -54,6 +58,7 @@ messages! {
         status: Status<'a>,
     }
     Link {
+        trace_id: Text<'a>,
         span_id: Text<'a>,
     }
     Status {
@@ -98,6 +103,8 @@ messages! {
     }
     AnyValue {
         string_value: Option<Text<'a>>,
+        /// Only in the dictionary of profiles.
+        string_value_strindex: Option<usize>,
         int_value: Option<Integer>,
         double_value: Option<Double>,
         bool_value: Option<bool>,
@@ -148,6 +155,13 @@ impl Point<'_> {
 
 #[derive(Default, Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Text<'_> {
+    /// The span id that it spells, or 0 if it spells none.
+    pub fn span_id(&self) -> u64 {
+        u64::from_str_radix(&self.0, 16).unwrap_or(0)
+    }
+}
 
 #[derive(Default, Deserialize)]
 pub struct Attributes<'a>(#[serde(borrow)] Vec<KeyValue<'a>>);

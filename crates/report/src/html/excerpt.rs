@@ -8,6 +8,7 @@ use rocm_otel_import::otlp::{self, Line};
 use rocm_otel_model::names::attr;
 
 use crate::aggregate::ProcessId;
+use crate::strings::Strings;
 
 /// Above this, a JavaScript number would round an integer.
 const MAX_EXACT: u64 = 1 << 53;
@@ -65,16 +66,6 @@ pub enum Role {
     Queue(u64),
     /// For work whose queue is not known, by its type of span.
     Unplaced(u32),
-}
-
-/// Gives each distinct text a number.
-#[derive(Default)]
-pub struct Strings(pub IndexSet<Box<str>>);
-
-impl Strings {
-    fn number(&mut self, text: &str) -> u32 {
-        self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0) as u32
-    }
 }
 
 impl Excerpt {
@@ -147,14 +138,13 @@ impl Excerpt {
                 attributes.push((strings.number(key), Value::Text(strings.number(text))));
             }
         }
-        let id = |text: &otlp::Text| u64::from_str_radix(&text.0, 16).unwrap_or(0);
         let (start, end) = span.times();
         Span {
             start,
             end,
-            id: id(&span.span_id),
-            parent: id(&span.parent_span_id),
-            links: span.links.iter().map(|link| id(&link.span_id)).collect(),
+            id: span.span_id.span_id(),
+            parent: span.parent_span_id.span_id(),
+            links: span.links.iter().map(|link| link.span_id.span_id()).collect(),
             lane: Lane { process, gpu, role },
             name: strings.number(&span.name),
             span_type,

@@ -18,7 +18,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
     let spans = excerpt.take_spans();
     let (origin, last) = summary.extent;
     let since = |time: u64| time.clamp(origin, last) - origin;
-    let text = |number: u32| &*excerpt.strings.0[number as usize];
+    let text = |number: u32| excerpt.strings.text(number);
     // The strings are renumbered, so that the page has only those of the spans that were kept.
     let mut kept = IndexSet::with_hasher(FxBuildHasher);
     let mut renumber = |old: u32| kept.insert_full(old).0 as i32;
