@@ -16,6 +16,9 @@ use crate::series::Metrics;
 use crate::totals::SpanTotals;
 use crate::usage::Gpus;
 
+/// The types of span that a GPU executes.
+pub const GPU_WORK: [SpanType; 3] = [SpanType::Kernel, SpanType::Copy, SpanType::Fill];
+
 pub type Processes = BTreeMap<ProcessId, Process>;
 
 /// All that has been read.
@@ -206,8 +209,7 @@ impl Process {
             }
             self.span_totals.entry(key).or_default().add(span);
         }
-        let on_gpu = [SpanType::Kernel, SpanType::Copy, SpanType::Fill];
-        if let Some(span_type) = on_gpu.into_iter().find(|known| known.as_str() == span_type) {
+        if let Some(span_type) = GPU_WORK.into_iter().find(|known| known.as_str() == span_type) {
             entry_mut(&mut self.busy, gpu).entry(span_type).or_default().add(start, end);
         }
     }

@@ -225,8 +225,11 @@ fn ranks(list: &[u32]) -> String {
 pub fn caveats(summary: &Summary) -> Vec<String> {
     let mut notes = Vec::new();
     if summary.processes.is_empty() {
-        notes.push("The files hold no spans or metrics.".to_owned());
-    } else if summary.gpus.is_empty() && !summary.domains.iter().any(|it| it.domain.is_on_gpu()) {
+        notes.push("The files hold no spans, metrics or profiles.".to_owned());
+    } else if summary.gpus.is_empty()
+        && summary.breakdown.lines.is_empty()
+        && !summary.domains.iter().any(|it| it.domain.is_on_gpu())
+    {
         notes.push("No GPU work was recorded.".to_owned());
     }
     if summary.domains.iter().any(|it| it.statistics.estimated)
@@ -236,6 +239,9 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
             "~ marks an estimate: some of that work has no spans, so its totals come from the metrics."
                 .to_owned(),
         );
+    }
+    if summary.breakdown.has_any() {
+        notes.extend(stack_caveats(summary));
     }
     let lacking = summary.processes.iter().filter(|process| process.lacks_metrics).count();
     if lacking > 0 {
@@ -265,6 +271,34 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
     }
     if truncated.len() > MAX {
         notes.push(format!("So were those of {} more.", units::count((truncated.len() - MAX) as f64)));
+    }
+    notes
+}
+
+/// What limits the figures that come from stacks.
+pub fn stack_caveats(Summary { breakdown, domains, .. }: &Summary) -> Vec<String> {
+    /// The share by which the stacks may differ from the other tables before that is mentioned.
+    const TOLERANCE: f64 = 0.05;
+    let mut notes = Vec::new();
+    if breakdown.estimated {
+        notes.push("GPU time by range, operator, line and stack is an estimate (~), scaled up from a sample of the work.".to_owned());
+    }
+    let time = |nanoseconds| units::seconds(nanoseconds / 1e9);
+    let on_gpu = domains.iter().filter(|it| it.domain.is_on_gpu());
+    let (in_stacks, all) =
+        (breakdown.total.nanoseconds, on_gpu.map(|it| it.statistics.work.nanoseconds).sum::<f64>());
+    if all > 0.0 && (in_stacks - all).abs() > TOLERANCE * all {
+        notes.push(format!(
+            "The stacks add up to {} of GPU time, but kernels, copies and fills to {}.",
+            time(in_stacks),
+            time(all)
+        ));
+    }
+    if breakdown.overflow.nanoseconds > 0.0 {
+        notes.push(format!(
+            "There are too many stacks, so {} of GPU time is in no range and has no stack.",
+            time(breakdown.overflow.nanoseconds)
+        ));
     }
     notes
 }

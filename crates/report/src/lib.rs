@@ -1,11 +1,12 @@
 //! Summarises rocm-otel's output folders. `docs/report.md` is the reference.
 //!
 //! The files are read a line at a time into an `Aggregator`, which is reduced to a `Summary`. The summary is shown as
-//! text, as JSON, or in an HTML page. An `Excerpt` keeps the spans that the page draws.
+//! text, as JSON, or in an HTML page. An `Excerpt` keeps the spans that the page draws, and a `Profile` the stacks.
 
 #![forbid(unsafe_code)]
 
 mod aggregate;
+mod breakdown;
 pub mod convert;
 mod domains;
 mod findings;
@@ -34,6 +35,7 @@ use rocm_otel_model::is_control;
 
 use self::aggregate::Aggregator;
 use self::html::Excerpt;
+use self::profile::Profile;
 use self::summary::Summary;
 use self::text::Page;
 
@@ -55,30 +57,34 @@ pub fn find_files(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The figures of some output files, and the spans for their timeline.
+/// The figures of some output files, the spans for their timeline, and the stacks for their flame graph.
 pub struct Report {
     summary: Summary,
     excerpt: Excerpt,
+    profile: Profile,
 }
 
 impl Report {
     /// Reads `files`. The timeline begins `from` after the first record, and has no spans if `max_spans` is 0.
     pub fn read(files: &[PathBuf], from: Option<Duration>, max_spans: usize) -> Self {
         let (mut aggregator, mut excerpt) = (Aggregator::default(), Excerpt::new(max_spans));
+        let mut stacks = profile::Reader::default();
         let mut errors = otlp::read(files, |path, line| {
             aggregator.add(path, line);
+            stacks.add(path, line);
             if max_spans > 0 && from.is_none() {
                 excerpt.add(line);
             }
         });
         let deaths = last_launches::read(files, &mut aggregator, &mut errors);
-        let summary = Summary::of(aggregator, deaths, &errors);
+        let profile = stacks.finish();
+        let summary = Summary::of(aggregator, &profile, deaths, &errors);
         // The time of the first record is known only now, so this takes a second pass.
         if let Some(from) = from.filter(|_| max_spans > 0) {
             excerpt.from = summary.extent.0.saturating_add(from.as_nanos() as u64);
             otlp::read(files, |_, line| excerpt.add(line));
         }
-        Self { summary, excerpt }
+        Self { summary, excerpt, profile }
     }
 
     /// A message for each file or line that could not be read.
@@ -106,6 +112,6 @@ impl Report {
 
     /// Writes the HTML page. This uses up the timeline's spans.
     pub fn write_html(&mut self, file: impl Write) -> io::Result<()> {
-        html::write(&self.summary, &mut self.excerpt, file)
+        html::write(&self.summary, &mut self.excerpt, &self.profile, file)
     }
 }

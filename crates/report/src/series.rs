@@ -10,7 +10,7 @@ use crate::aggregate::entry_mut;
 use crate::intervals::Extent;
 use crate::work::ratio;
 
-const METRICS_READ: [&str; 16] = [
+const METRICS_READ: [&str; 17] = [
     metric::PAUSED_TIME,
     metric::KERNEL_LAUNCHES,
     metric::KERNEL_TIME,
@@ -21,6 +21,7 @@ const METRICS_READ: [&str; 16] = [
     metric::API_ERRORS,
     metric::SYNC_DURATION,
     metric::STEP_DURATION,
+    metric::STEP_GPU_TIME,
     metric::COLLECTIVE_CALLS,
     metric::COLLECTIVE_IO,
     metric::COLLECTIVE_DURATION,

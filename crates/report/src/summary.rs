@@ -8,9 +8,11 @@ use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{NamedRecordCounts, SpanType};
 use serde::Serialize;
 
-use crate::aggregate::{Aggregator, Process, ProcessId};
+use crate::aggregate::{Aggregator, GPU_WORK, Process, ProcessId};
+use crate::breakdown::Breakdown;
 use crate::intervals::Extent;
 use crate::last_launches::Death;
+use crate::profile::Profile;
 use crate::ranks::Ranks;
 use crate::totals::{DomainStatistics, Totals};
 use crate::usage::Gpu;
@@ -23,6 +25,8 @@ pub struct Summary {
     pub processes: Vec<ProcessSummary>,
     pub gpus: Vec<Gpu>,
     pub domains: Vec<DomainStatistics>,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
     /// The commonest first.
     pub failed_calls: Vec<Failure>,
     #[serde(flatten)]
@@ -63,9 +67,16 @@ pub struct Failure {
 }
 
 impl Summary {
-    pub fn of(mut aggregator: Aggregator, deaths: Vec<Death>, errors: &ReadErrors) -> Self {
+    pub fn of(
+        mut aggregator: Aggregator,
+        profile: &Profile,
+        deaths: Vec<Death>,
+        errors: &ReadErrors,
+    ) -> Self {
         errors.truncated.iter().chain(&errors.corrupt).for_each(|path| aggregator.mark_damaged(path));
         let ranks = Ranks::of(&aggregator.processes);
+        let is_sampled = |process: &Process| GPU_WORK.iter().any(|it| process.is_sampled(it.as_str()));
+        let breakdown = Breakdown::of(profile, aggregator.processes.values().any(is_sampled));
         let (mut totals, mut records) = (Totals::default(), NamedRecordCounts::default());
         let (mut processes, mut failures) = (Vec::new(), BTreeMap::<_, f64>::new());
         let (mut extent, mut repairs) = (Extent::default(), BTreeMap::<_, u64>::new());
@@ -104,7 +115,8 @@ impl Summary {
             version: 1,
             processes,
             gpus: aggregator.gpus.into_used(),
-            domains: totals.into_statistics(&aggregator.kernel_names),
+            domains: totals.into_statistics(&aggregator.kernel_names, &breakdown),
+            breakdown,
             failed_calls,
             ranks,
             deaths,

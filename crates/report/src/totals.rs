@@ -9,9 +9,10 @@ use rocm_otel_model::names::{attr, metric};
 use serde::Serialize;
 
 use crate::aggregate::Process;
+use crate::breakdown::Breakdown;
 use crate::domains::{Domain, SPAN_TYPES, WorkKey};
 use crate::series::Series;
-use crate::work::{Statistics, WeightedMean, Work};
+use crate::work::{GpuTime, Statistics, WeightedMean, Work};
 
 #[derive(Serialize)]
 pub struct DomainStatistics {
@@ -51,7 +52,9 @@ impl SpanTotals {
     pub fn add(&mut self, span: &Span) {
         let (start, end) = span.times();
         let bytes = [attr::COPY_BYTES, attr::FILL_BYTES].iter().find_map(|key| span.attributes.number(key));
-        let work = Work { bytes: bytes.unwrap_or(0.0), ..Work::one(end - start) };
+        let gpu_nanoseconds =
+            span.attributes.number(attr::STEP_GPU_TIME).map(|seconds| seconds.max(0.0) * 1e9);
+        let work = Work { bytes: bytes.unwrap_or(0.0), gpu_nanoseconds, ..Work::one(end - start) };
         self.work += work;
         if span.attributes.text(attr::SAMPLING_REASON).is_empty() {
             let weight = span.attributes.number(attr::SAMPLING_WEIGHT).unwrap_or(1.0);
@@ -99,6 +102,10 @@ impl Totals {
         if process.is_sampled("step") && metrics.has(metric::STEP_DURATION) {
             let step = &|series: &Series| WorkKey::named(Domain::Step, series.label(attr::STEP_NAME));
             take(metric::STEP_DURATION, step, &histogram);
+            take(metric::STEP_GPU_TIME, step, &|it| Work {
+                gpu_nanoseconds: Some(it.value * 1e9),
+                ..estimate
+            });
             replaced.push(Domain::Step);
         }
         if process.is_sampled("api") {
@@ -121,29 +128,60 @@ impl Totals {
     }
 
     /// The domains that have any work. `kernel_names` has the full names by id.
-    pub fn into_statistics(self, kernel_names: &HashMap<String, String>) -> Vec<DomainStatistics> {
+    pub fn into_statistics(
+        mut self,
+        kernel_names: &HashMap<String, String>,
+        breakdown: &Breakdown,
+    ) -> Vec<DomainStatistics> {
+        // A range is in the stacks even if none of its spans was exported.
+        for (name, &nanoseconds) in &breakdown.ranges.by_name {
+            self.work.entry(WorkKey::named(Domain::Range, name)).or_default().gpu_nanoseconds =
+                Some(nanoseconds);
+        }
         let all = self.work.values().copied().sum();
         let statistics = |(domain, members)| {
             let mut members: Vec<(WorkKey, Work)> = Vec::from_iter(members);
             members.sort_by(|(_, a), (_, b)| {
                 b.nanoseconds.total_cmp(&a.nanoseconds).then(b.calls.total_cmp(&a.calls))
             });
-            let whole = members.iter().map(|(_, work)| *work).sum();
+            let mut whole: Work = members.iter().map(|(_, work)| *work).sum();
+            if domain == Domain::Range {
+                whole.gpu_nanoseconds = Some(breakdown.ranges.in_any);
+            }
+            let statistics = |work, of| Statistics {
+                gpu: gpu_time(domain, work, whole, breakdown),
+                ..Statistics::of(work, of)
+            };
             let entry = |(WorkKey { name, kernel: (id, category), .. }, work)| Entry {
                 name,
                 full_name: kernel_names.get(&id).cloned().unwrap_or_default(),
                 id,
                 category,
-                statistics: Statistics::of(work, whole),
+                statistics: statistics(work, whole),
             };
             DomainStatistics {
                 domain,
-                statistics: Statistics::of(whole, all),
+                statistics: statistics(whole, all),
                 partial: self.partial.contains(&domain),
                 entries: members.into_iter().map(entry).collect(),
             }
         };
         self.work.into_iter().chunk_by(|(key, _)| key.domain).into_iter().map(statistics).collect()
+    }
+}
+
+/// A step's share is of all steps, which are the `whole`, and a range's is of all the stacks.
+fn gpu_time(domain: Domain, work: Work, whole: Work, breakdown: &Breakdown) -> Option<GpuTime> {
+    match domain {
+        Domain::Step => {
+            Some(GpuTime::of(work.gpu_nanoseconds, whole.gpu_nanoseconds.unwrap_or(0.0), work.estimated))
+        }
+        Domain::Range => {
+            let all = breakdown.total.nanoseconds;
+            let nanoseconds = (all > 0.0).then(|| work.gpu_nanoseconds.unwrap_or(0.0));
+            Some(GpuTime::of(nanoseconds, all, breakdown.estimated))
+        }
+        _ => None,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Running statistics of one kind of work, and the figures that are shown for it.
 
 use std::iter::Sum;
-use std::ops::AddAssign;
+use std::ops::{Add, AddAssign};
 
 use serde::Serialize;
 
@@ -12,6 +12,8 @@ pub struct Work {
     /// A float holds whole nanoseconds exactly, for up to a hundred days.
     pub nanoseconds: f64,
     pub bytes: f64,
+    /// The GPU time of steps or ranges, if it is known.
+    pub gpu_nanoseconds: Option<f64>,
     /// The shortest and the longest that were seen, in nanoseconds.
     pub range: Option<(f64, f64)>,
     /// The sum of the squared distances from the mean. Meaningless for an estimate.
@@ -38,6 +40,7 @@ impl AddAssign for Work {
         self.calls += other.calls;
         self.nanoseconds += other.nanoseconds;
         self.bytes += other.bytes;
+        self.gpu_nanoseconds = self.gpu_nanoseconds.into_iter().chain(other.gpu_nanoseconds).reduce(f64::add);
         self.range = match (self.range, other.range) {
             (Some(own), Some(other)) => Some((own.0.min(other.0), own.1.max(other.1))),
             (own, other) => own.or(other),
@@ -67,24 +70,46 @@ pub struct Statistics {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
     pub estimated: bool,
+    /// Only steps and ranges have this.
+    #[serde(flatten)]
+    pub gpu: Option<GpuTime>,
     #[serde(skip)]
     pub work: Work,
 }
 
+/// The GPU time of the work that was launched in steps or in ranges.
+#[derive(Clone, Copy, Serialize)]
+pub struct GpuTime {
+    pub gpu_seconds: Option<f64>,
+    pub gpu_share: Option<f64>,
+    pub gpu_estimated: bool,
+}
+
+impl GpuTime {
+    pub fn of(nanoseconds: Option<f64>, whole: f64, estimated: bool) -> Self {
+        Self {
+            gpu_seconds: nanoseconds.map(|nanoseconds| nanoseconds / 1e9),
+            gpu_share: nanoseconds.map(|nanoseconds| ratio(nanoseconds, whole)),
+            gpu_estimated: estimated && nanoseconds.is_some(),
+        }
+    }
+}
+
 impl Statistics {
     pub fn of(work: Work, whole: Work) -> Self {
-        let timed = !work.estimated || work.nanoseconds > 0.0;
+        let timed = !work.estimated && work.calls > 0.0 || work.nanoseconds > 0.0;
         Self {
             calls: work.calls.round() as u64,
             total_seconds: timed.then_some(work.nanoseconds / 1e9),
             mean_seconds: timed.then_some(work.mean() / 1e9),
             min_seconds: work.range.map(|(min, _)| min / 1e9),
             max_seconds: work.range.map(|(_, max)| max / 1e9),
-            stddev_seconds: (!work.estimated)
+            stddev_seconds: (timed && !work.estimated)
                 .then(|| ratio(work.squared_deviations, work.calls - 1.0).sqrt() / 1e9),
             share: ratio(work.nanoseconds, whole.nanoseconds),
             bytes: (work.bytes > 0.0).then_some(work.bytes as u64),
             estimated: work.estimated,
+            gpu: None,
             work,
         }
     }

@@ -15,7 +15,7 @@ use devtools::DevTools;
 /// A place in the window, in CSS pixels.
 pub type Point = (f64, f64);
 
-/// One tab, of 1,400 by 860 pixels.
+/// One tab, at first of 1,400 by 860 pixels.
 pub struct Browser(DevTools);
 
 impl Browser {
@@ -25,10 +25,16 @@ impl Browser {
         for domain in ["Page", "Runtime", "Log", "Network"] {
             tools.call(&format!("{domain}.enable"), json!({}));
         }
-        let window = json!({"width": 1_400, "height": 860, "deviceScaleFactor": 1, "mobile": false});
-        tools.call("Emulation.setDeviceMetricsOverride", window);
         tools.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
-        Ok(Self(tools))
+        let mut browser = Self(tools);
+        browser.resize(1_400, 860);
+        Ok(browser)
+    }
+
+    /// Gives the window this size, in CSS pixels.
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let window = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.0.call("Emulation.setDeviceMetricsOverride", window);
     }
 
     /// Opens a page, and waits until it has drawn itself.
@@ -44,10 +50,10 @@ impl Browser {
         self.evaluate("0");
     }
 
-    /// The value of an expression, in which `view` and `timeline` are the page's, after the next frame.
+    /// The value of an expression, in which `view`, `timeline`, `flame` and `flameGraph` are the page's, after the next frame.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let expression = format!(
-            "app.then(async ({{ view, timeline }}) => {{ await new Promise(requestAnimationFrame); return ({expression}); }})"
+            "app.then(async ({{ view, timeline, flame, flameGraph }}) => {{ await new Promise(requestAnimationFrame); return ({expression}); }})"
         );
         let request = json!({"expression": expression, "awaitPromise": true, "returnByValue": true});
         let mut answer = self.0.call("Runtime.evaluate", request);
@@ -124,12 +130,14 @@ impl Browser {
         text.chars().for_each(|key| self.press(&key.to_string()));
     }
 
-    /// Sets the system's preference: `light` or `dark`.
+    /// Sets the system's preference, `light` or `dark`, and waits until the page has followed it.
     pub fn prefer(&mut self, scheme: &str) {
         self.0.call(
             "Emulation.setEmulatedMedia",
             json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
         );
+        let has_followed = format!("document.documentElement.dataset.theme === {scheme:?}");
+        assert!((0..100).any(|_| self.evaluate(&has_followed) == true), "the page did not turn {scheme}");
     }
 
     /// Writes what the window shows to a PNG file.

@@ -1,6 +1,8 @@
 //! `report`, on small files whose totals can be worked out by hand.
 
+mod breakdown;
 mod convert;
+mod flame;
 mod hangs;
 mod job;
 mod lines;

@@ -16,13 +16,13 @@ use crate::Sandbox;
 const LAUNCHES: u64 = 20;
 
 /// Runs `test` on the page of a folder. Nothing may go wrong in it, and it may fetch nothing.
-fn on_page(sandbox: &Sandbox, flags: &str, test: impl FnOnce(&mut Browser)) {
+pub fn on_page(sandbox: &Sandbox, flags: &str, test: impl FnOnce(&mut Browser)) {
     let Some(mut browser) = available(Browser::start()) else { return };
     sandbox.shell(&format!("rocm-otel report {flags} .")).success();
     browser.open(&sandbox.path("report.html"));
     test(&mut browser);
     if let Some(folder) = env::var_os("ROCM_OTEL_TEST_SCREENSHOTS") {
-        let name = std::thread::current().name().unwrap().replace("report::page::", "");
+        let name = std::thread::current().name().unwrap().replace("report::", "").replace("::", "-");
         browser.screenshot(&Path::new(&folder).join(name + ".png"));
     }
     assert_eq!(browser.incidents(), [""; 0]);
@@ -71,7 +71,7 @@ fn window(browser: &mut Browser) -> (f64, f64) {
 }
 
 #[track_caller]
-fn assert_shows(browser: &mut Browser, selector: &str, words: &[&str]) {
+pub fn assert_shows(browser: &mut Browser, selector: &str, words: &[&str]) {
     let text = browser.text(selector);
     words.iter().for_each(|words| assert!(text.contains(words), "no \"{words}\" in {selector}: {text}"));
 }
@@ -182,14 +182,13 @@ fn text_has_enough_contrast_in_light_and_dark() {
         const light = (name) => [1, 3, 5].map((at) => parseInt(timeline.painter.theme.colour(name).slice(at, at + 2), 16) / 255)
             .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
             .reduce((sum, c, index) => sum + c * [0.2126, 0.7152, 0.0722][index], 0.05);
-        const pairs = [...SPAN_COLOURS.map((name) => ['ink', `span-${name}`]), ['bad', 'bad-wash'], ['warn', 'warn-wash'],
+        const pairs = [...SPAN_COLOURS.map((name) => ['ink', `span-${name}`]), ['faint', 'hover'], ['bad', 'bad-wash'], ['warn', 'warn-wash'],
             ...['ink', 'faint', 'accent', 'bad', 'warn'].flatMap((ink) => [[ink, 'paper'], [ink, 'shade']])];
         return Math.min(...pairs.map((pair) => pair.map(light)).map(([a, b]) => Math.max(a / b, b / a)));
     })()";
     on_page(&folder(&launches(), &[]), "", |browser| {
         for (scheme, is_light) in [("light", true), ("dark", false)] {
             browser.prefer(scheme);
-            browser.evaluate("0");
             assert_eq!(colour_at(browser, "queue 0", 70.0) == WHITE, is_light);
             let contrast = browser.evaluate(MIN_CONTRAST).as_f64().unwrap();
             assert!(contrast >= 4.5, "{contrast} in {scheme}");

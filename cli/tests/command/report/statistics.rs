@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::lines::{CUMULATIVE, kernel, point, records, span, spans};
 use super::{assert_row, folder, summary};
 
-fn domain<'a>(summary: &'a Value, name: &str) -> &'a Value {
+pub fn domain<'a>(summary: &'a Value, name: &str) -> &'a Value {
     summary["domains"].as_array().unwrap().iter().find(|domain| domain["domain"] == name).unwrap()
 }
 

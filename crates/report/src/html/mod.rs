@@ -2,6 +2,7 @@
 
 mod excerpt;
 mod payload;
+mod stacks;
 mod utilisation;
 
 use std::io::{self, BufWriter, Write};
@@ -11,6 +12,7 @@ use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use crate::profile::Profile;
 use crate::summary::Summary;
 pub use excerpt::Excerpt;
 
@@ -19,7 +21,7 @@ macro_rules! page {
 }
 
 const TEMPLATE: &str = page!("page.html");
-const STYLE: &str = page!("colours.css", "frame.css", "panels.css");
+const STYLE: &str = page!("colours.css", "frame.css", "flame.css", "panels.css");
 const SCRIPT: &str = page!(
     "format.js",
     "dom.js",
@@ -27,22 +29,34 @@ const SCRIPT: &str = page!(
     "spans.js",
     "curve.js",
     "layout.js",
+    "viewport.js",
     "view.js",
     "raster.js",
     "painter.js",
     "timeline.js",
     "overview.js",
     "pointer.js",
+    "stacks.js",
+    "flame.js",
+    "flame-graph.js",
+    "stage.js",
     "controls.js",
     "search.js",
+    "finders.js",
     "details.js",
+    "frame-details.js",
     "table.js",
     "panels.js",
     "heading.js",
     "main.js"
 );
 
-pub fn write(summary: &Summary, excerpt: &mut Excerpt, file: impl Write) -> io::Result<()> {
+pub fn write(
+    summary: &Summary,
+    excerpt: &mut Excerpt,
+    profile: &Profile,
+    file: impl Write,
+) -> io::Result<()> {
     let page =
         TEMPLATE.replace("/* style */", STYLE).replace("/* script */", &format!("'use strict';\n{SCRIPT}"));
     let (before, after) = page.split_once("/* data */").expect("the template has a place for the data");
@@ -50,7 +64,7 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, file: impl Write) -> io::
     file.write_all(before.as_bytes())?;
     let encoder = GzEncoder::new(EncoderWriter::new(file, &STANDARD), Compression::new(2));
     let mut data = BufWriter::with_capacity(1 << 16, encoder);
-    payload::write(summary, excerpt, &mut data)?;
+    payload::write(summary, excerpt, profile, &mut data)?;
     let mut file = data.into_inner()?.finish()?.finish()?;
     file.write_all(after.as_bytes())?;
     file.flush()

@@ -9,12 +9,18 @@ use rustc_hash::FxBuildHasher;
 use serde_json::json;
 
 use super::excerpt::{Excerpt, Lane, Role, Span, Value};
-use super::utilisation;
+use super::{stacks, utilisation};
 use crate::findings::{self, Finding, Kind};
+use crate::profile::Profile;
 use crate::summary::Summary;
 use crate::text::units;
 
-pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> io::Result<()> {
+pub fn write(
+    summary: &Summary,
+    excerpt: &mut Excerpt,
+    profile: &Profile,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let spans = excerpt.take_spans();
     let (origin, last) = summary.extent;
     let since = |time: u64| time.clamp(origin, last) - origin;
@@ -56,6 +62,11 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         ("keys", keys),
         ("links", links),
     ];
+    let find =
+        |id| indices.get(&id).map(|&index| (spans[index as usize].end - spans[index as usize].start, index));
+    let (node_floats, node_integers) = stacks::columns(profile, find);
+    let floats: Vec<_> = floats.into_iter().chain(node_floats).collect();
+    let integers: Vec<_> = integers.into_iter().chain(node_integers).collect();
 
     let lane = |&Lane { process, gpu, role }: &Lane| {
         let process =
@@ -79,8 +90,9 @@ pub fn write(summary: &Summary, excerpt: &mut Excerpt, out: &mut impl Write) -> 
         "estimates": utilisation::estimates(summary),
         "lanes": lanes.keys().map(lane).collect::<Vec<_>>(),
         "strings": kept.into_iter().map(text).collect::<Vec<_>>(),
-        "floats": floats.each_ref().map(|(name, column)| (name, column.len())),
-        "integers": integers.each_ref().map(|(name, column)| (name, column.len())),
+        "profile": stacks::header(profile, summary),
+        "floats": floats.iter().map(|(name, column)| (name, column.len())).collect::<Vec<_>>(),
+        "integers": integers.iter().map(|(name, column)| (name, column.len())).collect::<Vec<_>>(),
     }))?;
     // A typed array must be aligned.
     header.resize(header.len().next_multiple_of(8), b' ');
@@ -111,7 +123,7 @@ fn limit_notice(summary: &Summary, shown: usize, (from, until): (u64, u64)) -> O
     let all: u64 = summary.processes.iter().map(|process| process.spans).sum();
     let time = |nanoseconds: u64| units::seconds(nanoseconds as f64 / 1e9);
     let mut text = format!(
-        "The timeline has {} of {} spans, those from {} to {}. The tables and the top chart cover the whole run.",
+        "The timeline has {} of {} spans, those from {} to {}. The tables, the top chart and the flame graph cover the whole run.",
         units::count(shown as f64),
         units::count(all as f64),
         time(from),

@@ -1,5 +1,6 @@
 //! Lays a summary out for the terminal.
 
+mod breakdown;
 mod domains;
 mod ranks;
 
@@ -21,7 +22,8 @@ const OVERFLOW: &str = "(past the series limit)";
 pub fn show(summary: &Summary, page: &mut Page) {
     processes(summary, page);
     gpus(summary, page);
-    domains::show(&summary.domains, page);
+    domains::show(summary, page);
+    breakdown::show(&summary.breakdown, page);
     failures(summary, page);
     ranks::show(summary, page);
     deaths(&summary.deaths, page);
@@ -82,6 +84,11 @@ fn failures(summary: &Summary, page: &mut Page) {
     }
     page.section("Failed calls", &table);
     mention_rest(page, summary.failed_calls.len(), MAX_FAILURES);
+}
+
+/// The rows to show, and the rest. One more row takes no more room than the line that would stand for it.
+fn split_top<T>(rows: &[T], max: usize) -> (&[T], &[T]) {
+    rows.split_at(if rows.len() > max + 1 { max } else { rows.len() })
 }
 
 fn mention_rest(page: &mut Page, all: usize, shown: usize) {

@@ -18,9 +18,20 @@ interface Header {
   estimates: { process: number; gpu: string; times: number[]; totals: number[] }[];
   lanes: LaneInfo[];
   strings: string[];
+  profile: ProfileInfo;
   /** The name and length of each column, in the order in which they follow the header. */
   floats: [string, number][];
   integers: [string, number][];
+}
+
+type FrameType = "cpython" | "native" | "operator" | "range" | "gpu";
+
+interface ProfileInfo {
+  strings: string[];
+  /** The type, the indices in `strings` of the name and the file, and the line or 0. */
+  frames: [FrameType, number, number, number][];
+  estimated: boolean;
+  caveats: string[];
 }
 
 interface LaneInfo {
@@ -31,7 +42,7 @@ interface LaneInfo {
 }
 
 /** Spans are numbered by their start, the longer first. */
-interface Columns {
+interface Columns extends NodeColumns {
   start: Float64Array;
   end: Float64Array;
   lane: Int32Array;
@@ -50,11 +61,25 @@ interface Columns {
   links: Int32Array;
 }
 
+/** The nodes of the call tree are numbered in preorder from the root, the costliest of siblings first. */
+interface NodeColumns {
+  /** The nanoseconds and the executions of all the stacks that pass through it. */
+  nodeTime: Float64Array;
+  nodeCount: Float64Array;
+  /** An index into `profile.frames`, or -1 for the root. */
+  nodeFrame: Int32Array;
+  nodeDepth: Int32Array;
+  /** The longest span in the page that is linked to the stack that ends here, or -1. */
+  nodeSpan: Int32Array;
+}
+
 /** The parts of `--json` that the page shows. */
 interface Summary {
   processes: ProcessInfo[];
   gpus: GpuInfo[];
   domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
+  operators: (Part & { name: string | null })[];
+  lines: (Part & { function: string | null; file: string | null; line: number | null })[];
   failed_calls: { function: string; error: string; calls: number }[];
   communicators: Communicator[];
   hangs: Hang[];
@@ -90,6 +115,17 @@ interface Statistics {
   max_seconds: number | null;
   share: number;
   bytes?: number;
+  estimated: boolean;
+  gpu_seconds?: number | null;
+  gpu_share?: number | null;
+  gpu_estimated?: boolean;
+}
+
+/** The GPU work of one operator or one line. */
+interface Part {
+  calls: number;
+  gpu_seconds: number;
+  share: number;
   estimated: boolean;
 }
 

@@ -2,8 +2,8 @@
 
 const MAX_RELATIVES = 8;
 
-/** @param {View} view */
-function showDetails(view) {
+/** @param {View} view @param {Search} search */
+function showSpanDetails(view, search) {
   const { spans, layout, selected: span } = view;
   if (span === undefined) {
     byId("details").replaceChildren(
@@ -18,14 +18,23 @@ function showDetails(view) {
   const relatives = element("dl", "");
   /** @param {string} title @param {number[]} others @param {(other: number) => [string, string]} [describe] */
   const relate = (title, others, describe = (other) => [spans.name(other), formatDuration(spans.duration(other))]) => {
-    const lines = others.slice(0, MAX_RELATIVES).map((other) => {
+    const lines = capped(others, MAX_RELATIVES, (other) => {
       const [name, note] = describe(other);
       const go = () => (view.reveal(other), view.scroller.focus());
       return element("div", "", button("link", name.slice(0, 300), go), element("span", "faint", ` ${note}`));
     });
-    if (others.length > MAX_RELATIVES) lines.push(element("div", "faint", `and ${formatCount(others.length - MAX_RELATIVES)} more`));
     if (lines.length) relatives.append(element("dt", "", title), element("dd", "", ...lines));
   };
+  /** @param {string} title @param {string} name @param {string} [note] */
+  const leadToFrames = (title, name, note = "") => {
+    const link = button("link", name, () => search.findFrames(`"${name}"`));
+    link.title = "Find in the flame graph";
+    if (name) relatives.append(element("dt", "", title), element("dd", "", link, element("span", "faint", ` ${note}`)));
+  };
+  const caller = String(attributes.get("code.function.name") ?? "");
+  const location = formatLocation(attributes.get("code.file.path"), attributes.get("code.line.number"));
+  leadToFrames("Code", location || caller, location && caller);
+  leadToFrames("Operator", String(attributes.get("rocm.operator") ?? ""));
   relate(spans.isGpuWork(span) ? "Launched by" : "Launched", view.counterparts);
   relate("Within", parent < 0 || view.counterparts.includes(parent) ? [] : [parent]);
   relate("Linked with", spans.linked(span).filter((other) => !view.counterparts.includes(other)));
@@ -41,6 +50,16 @@ function showDetails(view) {
     element("dl", "", ...pairs),
   );
   byId("details").scrollTop = 0;
+}
+
+/**
+ * A line for each of the first items, and one for the rest.
+ * @template T
+ * @param {T[]} items @param {number} max @param {(item: T) => HTMLElement} line
+ */
+function capped(items, max, line) {
+  const rest = items.length > max ? [element("div", "faint", `and ${formatCount(items.length - max)} more`)] : [];
+  return [...items.slice(0, max).map((item) => line(item)), ...rest];
 }
 
 /**

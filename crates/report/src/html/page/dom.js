@@ -34,6 +34,19 @@ function swatch(colour) {
   return node;
 }
 
+/** Shows a name and a note beside the pointer. @param {MouseEvent} event @param {string} name @param {string} note */
+function showTooltip(event, name, note) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = false;
+  tooltip.replaceChildren(element("b", "", name.slice(0, 300)), element("div", "faint", note));
+  tooltip.style.left = "0";
+  tooltip.style.left = `${Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8)}px`;
+  tooltip.style.top = `${event.clientY + 16}px`;
+}
+
+/** The pixels by which a wheel has turned, sideways and down. @param {WheelEvent} event */
+const wheelPixels = (event) => [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode === event.DOM_DELTA_PIXEL ? 1 : 30));
+
 /** @param {number} value @param {number} low @param {number} high */
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 

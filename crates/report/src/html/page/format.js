@@ -8,6 +8,12 @@ const formatCount = (count) => GROUPED.format(count);
 /** @param {number} share */
 const formatPercent = (share) => `${(share * 100).toFixed(1)}%`;
 
+/** @param {boolean | undefined} estimated @param {string} figure */
+const mark = (estimated, figure) => (estimated ? `~${figure}` : figure);
+
+/** `file:line`, or as much of that as is known. @param {string | number | null} [file] @param {string | number | null} [line] */
+const formatLocation = (file, line) => (file && line ? `${file}:${line}` : String(file ?? ""));
+
 /** @param {number} count @param {string} one @param {string} [many] */
 const noun = (count, one, many = `${one}s`) => (count === 1 ? one : many);
 

@@ -9,26 +9,35 @@ async function start() {
   byId("data").remove();
   showHeading(spans.header);
   const view = new View(new Layout(spans), byId("scroller"));
-  const [timeline, overview, search] = [new Timeline(view, theme), new Overview(view, theme), new Search(view)];
+  const flame = new Flame(new Stacks(spans), byId("flame-scroller"));
+  const [timeline, overview, flameGraph] = [new Timeline(view, theme), new Overview(view, theme), new FlameGraph(flame, theme)];
+  const stage = new Stage(view, flame);
+  const search = new Search(stage);
 
   let pending = 0;
   const draw = () => {
     pending = 0;
-    timeline.draw();
-    overview.draw();
+    for (const part of stage.front === view ? [timeline, overview] : [flameGraph]) part.draw();
   };
-  view.onchange = theme.onchange = view.scroller.onscroll = () => void (pending ||= requestAnimationFrame(draw));
-  view.onselect = () => {
-    showDetails(view);
+  const redraw = () => void (pending ||= requestAnimationFrame(draw));
+  const showSelection = () => {
+    if (stage.front === view) showSpanDetails(view, search);
+    else showFrameDetails(flame, search);
     search.count();
   };
-  new ResizeObserver(() => (view.fitScroller(), draw())).observe(view.scroller);
+  for (const pane of [view, flame]) {
+    pane.onchange = pane.scroller.onscroll = redraw;
+    pane.onselect = showSelection;
+    new ResizeObserver(() => (pane.fitScroller(), draw())).observe(pane.scroller);
+  }
+  theme.onchange = redraw;
+  stage.onchange = () => (search.find(), showSelection());
 
   attachPointer(view);
-  attachControls(view, search, theme);
-  showPanels(view, search);
-  showDetails(view);
-  view.scroller.focus();
+  attachFlamePointer(flame);
+  attachControls(stage, search, theme);
+  showPanels(stage, search);
+  stage.show(spans.count ? view : flame);
   draw();
-  return { view, timeline, overview };
+  return { view, timeline, overview, flame, flameGraph };
 }

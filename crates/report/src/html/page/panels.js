@@ -4,19 +4,23 @@ const OVERFLOW = "(past the series limit)";
 /** The domains that have the name of their type of span. */
 const NAMED_LIKE_SPANS = [...GPU_WORK, "range", "step", "scratch"];
 
-/** @param {View} view @param {Search} search */
-function showPanels(view, search) {
+/** @param {Stage} stage @param {Search} search */
+function showPanels(stage, search) {
+  const { view } = stage;
   const { summary, titles } = view.spans.header;
   /** @type {[string, unknown, () => Content[]][]} */
   const panels = [
     ["GPUs", summary.gpus.length, () => [gpuTable(summary.gpus)]],
-    ["Ranks", summary.communicators.length, () => communicatorPanel(view)],
-    ["Hangs", summary.hangs.length, () => [hangTable(view)]],
+    ["Ranks", summary.communicators.length, () => communicatorPanel(stage)],
+    ["Hangs", summary.hangs.length, () => [hangTable(stage)]],
     ["Failed calls", summary.failed_calls.length, () => [failureTable(summary, search)]],
     ["Records", true, () => recordPanel(view.spans)],
   ];
   panels.unshift(...summary.domains.map((domain, index) =>
     /** @type {[string, unknown, () => Content[]]} */ ([titles[index][0], true, () => domainPanel(domain, titles[index][1], view.spans, search)])));
+  panels.splice(summary.domains.filter(({ domain }) => GPU_WORK.includes(domain)).length, 0,
+    ["Operators", summary.operators.some(({ name }) => name), () => [operatorTable(summary, search)]],
+    ["Lines", summary.lines.some((it) => it.function || it.file), () => [lineTable(summary, search)]]);
   const tabs = panels.filter(([, wanted]) => wanted).map(([title, , content]) => {
     const tab = button("", title, () => {
       tabs.forEach((other) => (other.ariaSelected = String(other === tab)));
@@ -31,30 +35,73 @@ function showPanels(view, search) {
 }
 
 /** @param {Summary["domains"][0]} statistics @param {string} title @param {Spans} spans @param {Search} search */
-function domainPanel({ domain, entries, partial, estimated }, title, spans, search) {
+function domainPanel({ domain, entries, partial, estimated, gpu_share, gpu_estimated }, title, spans, search) {
+  // The host only queues a range's work, so its own time there says little of the cost.
+  const byGpu = domain === "range" && Boolean(gpu_share);
   const type = NAMED_LIKE_SPANS.includes(domain) ? domain : domain === "rccl" ? "collective" : "api";
-  const time = (/** @type {number} */ seconds, /** @type {Entry} */ entry) => (entry.estimated ? "~" : "") + formatSeconds(seconds);
-  const name = (/** @type {string} */ text, /** @type {Entry} */ entry) => {
-    const label = element("span", "", text);
-    label.title = printable(entry.full_name ?? text);
-    return [swatch(spans.colourOf(type, entry.name)), label];
-  };
+  const time = (/** @type {number} */ seconds, /** @type {Entry} */ entry) => mark(entry.estimated, formatSeconds(seconds));
+  const name = (/** @type {string} */ text, /** @type {Entry} */ entry) => [swatch(spans.colourOf(type, entry.name)), titled(text, entry.full_name)];
   const find = (/** @type {Entry} */ entry) => {
     const isAmbiguous = entries.some((other) => other !== entry && other.name === entry.name);
-    search.find(`"${isAmbiguous ? entry.id : domain === "copy" ? `copy ${entry.name}` : entry.name}"`);
+    const query = `"${isAmbiguous ? entry.id : domain === "copy" ? `copy ${entry.name}` : entry.name}"`;
+    const isFrame = !isAmbiguous && (GPU_WORK.includes(domain) || domain === "range");
+    if (isFrame) search.find(query);
+    else search.findSpans(query);
   };
-  const node = table(entries, [
+  const node = table(byGpu ? [...entries].sort((a, b) => (b.gpu_share ?? 0) - (a.gpu_share ?? 0)) : entries, [
     { title, value: (entry) => entry.name || OVERFLOW, show: name },
     { title: "category", value: (entry) => entry.category, show: (text) => element("span", "faint", text) },
     { title: "calls", value: (entry) => entry.calls, show: formatCount },
-    { title: "total", value: (entry) => entry.total_seconds, show: time },
+    { title: byGpu ? "host time" : "total", value: (entry) => entry.total_seconds, show: time },
     { title: "mean", value: (entry) => entry.mean_seconds, show: time },
     { title: "min", value: (entry) => entry.min_seconds, show: time },
     { title: "max", value: (entry) => entry.max_seconds, show: time },
     { title: "bytes", value: (entry) => entry.bytes, show: formatBytes },
-    { title: "share", value: (entry) => (entry.total_seconds === null ? null : entry.share), show: (share) => shareBar(share, estimated) },
+    { title: "GPU time", value: (entry) => entry.gpu_seconds, show: (seconds, entry) => mark(entry.gpu_estimated, formatSeconds(seconds)) },
+    byGpu
+      ? { title: "share", value: (entry) => entry.gpu_share, show: (share) => shareBar(share, gpu_estimated) }
+      : { title: "share", value: (entry) => (entry.total_seconds === null ? null : entry.share), show: (share) => shareBar(share, estimated) },
   ], find);
-  return partial ? [element("p", "faint", "Only the exported spans are counted here, and there were more."), node] : [node];
+  const notes = [
+    byGpu && `A range's GPU time includes that of the ranges inside it, and ${mark(gpu_estimated, formatPercent(Math.max(0, 1 - (gpu_share ?? 0))))} of all GPU time is in no range.`,
+    partial && `Only the exported spans are counted ${byGpu ? "in calls and host times" : "here"}, and there were more.`,
+  ];
+  return [element("p", "faint", notes.filter(Boolean).join(" ")), node];
+}
+
+/** The figures of an operator or a line. @type {Column<Part>[]} */
+const PART_COLUMNS = [
+  { title: "calls", value: (part) => part.calls, show: (calls, part) => mark(part.estimated, formatCount(calls)) },
+  { title: "GPU time", value: (part) => part.gpu_seconds, show: (seconds, part) => mark(part.estimated, formatSeconds(seconds)) },
+  { title: "share", value: (part) => part.share, show: (share, part) => shareBar(share, part.estimated) },
+];
+
+/** Text that its cell may cut off, and that then shows whole under the pointer. @param {string} text */
+function titled(text, whole = text) {
+  const label = element("span", "", text);
+  label.title = printable(whole);
+  return label;
+}
+
+/** @param {Summary} summary @param {Search} search */
+function operatorTable({ operators }, search) {
+  return table(operators, [
+    { title: "operator", value: ({ name }) => name ?? "(no operator)", show: (text) => titled(text) },
+    ...PART_COLUMNS,
+  ], ({ name }) => search.findFrames(name ? `"${name}"` : ""));
+}
+
+/** @param {Summary} summary @param {Search} search */
+function lineTable({ lines }, search) {
+  const find = (/** @type {Summary["lines"][0]} */ it) => {
+    const name = formatLocation(it.file, it.line) || it.function;
+    search.findFrames(name ? `"${name}"` : "");
+  };
+  return table(lines, [
+    { title: "line", value: (it) => formatLocation(it.file, it.line) || (it.function ? null : "(no line)"), show: (text) => titled(text) },
+    { title: "function", value: (it) => it.function, show: (text) => titled(text) },
+    ...PART_COLUMNS,
+  ], find);
 }
 
 /** @param {GpuInfo[]} gpus */
@@ -65,13 +112,14 @@ function gpuTable(gpus) {
     { title: "model", value: (gpu) => gpu.model },
     { title: "arch", value: (gpu) => gpu.arch },
     { title: "id", value: (gpu) => gpu.id },
-    { title: "busy", value: (gpu) => gpu.busy_seconds, show: (seconds, gpu) => (gpu.estimated ? "~" : "") + formatSeconds(seconds) },
+    { title: "busy", value: (gpu) => gpu.busy_seconds, show: (seconds, gpu) => mark(gpu.estimated, formatSeconds(seconds)) },
     { title: "share", value: (gpu) => gpu.busy_seconds / gpu.traced_seconds || 0, show: (share, gpu) => shareBar(share, gpu.estimated) },
   ]);
 }
 
-/** One communicator at a time, since a large job has hundreds. @param {View} view */
-function communicatorPanel(view) {
+/** One communicator at a time, since a large job has hundreds. @param {Stage} stage */
+function communicatorPanel(stage) {
+  const { view } = stage;
   const { summary, no_straggler_reasons } = view.spans.header;
   const [choice, content] = [element("select", ""), element("div", "")];
   choice.ariaLabel = "Communicator";
@@ -89,7 +137,7 @@ function communicatorPanel(view) {
       { title: "cost to each other rank", value: (it) => it.delay_seconds, show: formatSeconds },
       { title: "to all", value: (it) => it.cost_seconds, show: formatSeconds },
       { title: `came last, of ${formatCount(compared)}`, value: (it) => it.last, show: (last) => [formatCount(last), shareBar(last / compared || 0)[1]] },
-    ], (it) => view.visit(it.process));
+    ], (it) => (stage.show(view), view.visit(it.process)));
     const totals = operations.map((it) => `${formatCount(it.calls)} ${it.operation} (${formatBytes(it.bytes)}, ${formatSeconds(it.gpu_seconds)})`);
     const sentences = [reason, totals.length && `Over all ranks: ${totals.join(", ")}.`].filter(Boolean);
     content.replaceChildren(element("p", "faint", sentences.join(" ")), late);
@@ -99,14 +147,14 @@ function communicatorPanel(view) {
   return [element("p", "", "Communicator ", choice), content];
 }
 
-/** @param {View} view */
-function hangTable(view) {
-  const { spans, layout } = view;
+/** @param {Stage} stage */
+function hangTable(stage) {
+  const { spans, layout } = stage.view;
   const { hangs, processes } = spans.header.summary;
   const reveal = (/** @type {Hang} */ hang) => {
     const own = spans.filter((span) => spans.type(span) === "hang" && layout.laneOf(span).process === hang.process && spans.name(span) === hang.name);
     const distance = (/** @type {number} */ span) => Math.abs(spans.duration(span) - hang.seconds * 1e9);
-    own.sort((a, b) => distance(a) - distance(b)).slice(0, 1).forEach((span) => view.reveal(span));
+    own.sort((a, b) => distance(a) - distance(b)).slice(0, 1).forEach((span) => stage.showSpan(span));
   };
   return table(hangs, [
     { title: "process", value: (hang) => describePlace(processes[hang.process]) },
@@ -125,7 +173,7 @@ function failureTable({ failed_calls }, search) {
     { title: "function", value: (failure) => failure.function || OVERFLOW },
     { title: "error", value: (failure) => failure.error },
     { title: "calls", value: (failure) => failure.calls, show: formatCount },
-  ], (failure) => search.find(failure.error));
+  ], (failure) => search.findSpans(failure.error));
 }
 
 /** @param {Spans} spans */

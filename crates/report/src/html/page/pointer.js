@@ -1,4 +1,4 @@
-// The mouse in the timeline: hovering, selecting, dragging and zooming.
+// The mouse in the timeline and the flame graph: hovering, selecting, dragging and zooming.
 
 /** How many pixels beside a thin span still count as on it. */
 const HIT_SLACK = 3;
@@ -16,13 +16,8 @@ function attachPointer(view) {
   canvas.onpointermove = (event) => {
     const span = event.buttons ? undefined : spanAt(event);
     canvas.style.cursor = event.buttons ? "grabbing" : span !== undefined || trackAt(event)?.kind === "group" ? "pointer" : "";
-    tooltip.hidden = span === undefined;
-    if (span === undefined) return;
-    const about = `${spans.type(span)} · ${formatDuration(spans.duration(span))}`;
-    tooltip.replaceChildren(element("b", "", spans.name(span).slice(0, 300)), element("div", "faint", about));
-    tooltip.style.left = "0";
-    tooltip.style.left = `${Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8)}px`;
-    tooltip.style.top = `${event.clientY + 16}px`;
+    if (span === undefined) tooltip.hidden = true;
+    else showTooltip(event, spans.name(span), `${spans.type(span)} · ${formatDuration(spans.duration(span))}`);
   };
   canvas.onpointerleave = () => (tooltip.hidden = true);
 
@@ -50,7 +45,7 @@ function attachPointer(view) {
     tooltip.hidden = true;
     if (event.offsetX < GUTTER) return;
     event.preventDefault();
-    const [x, y] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode === event.DOM_DELTA_PIXEL ? 1 : 30));
+    const [x, y] = wheelPixels(event);
     if (event.shiftKey || Math.abs(x) > Math.abs(y)) view.pan(((x || y) / view.width) * view.interval);
     // A pinch on a touchpad comes as a wheel with Ctrl, in small steps.
     else view.zoom(Math.exp(clamp(-y / (event.ctrlKey ? 100 : 300), -1, 1)), view.timeAt(event.offsetX));
@@ -60,4 +55,43 @@ function attachPointer(view) {
     const [panels, height] = [byId("panels"), byId("panels").offsetHeight];
     drag(down, (event) => (panels.style.height = `${clamp(height + down.clientY - event.clientY, 0, innerHeight - 300)}px`));
   };
+}
+
+/** @param {Flame} flame */
+function attachFlamePointer(flame) {
+  const [canvas, tooltip, { stacks, scroller }] = [byId("flame"), byId("tooltip"), flame];
+  const nodeAt = (/** @type {MouseEvent} */ event) =>
+    stacks.nodeAt(Math.floor((event.offsetY + scroller.scrollTop) / FRAME_HEIGHT), flame.timeAt(event.offsetX));
+
+  canvas.onpointermove = (event) => {
+    const node = event.buttons ? undefined : nodeAt(event);
+    canvas.style.cursor = event.buttons ? "grabbing" : node === undefined ? "" : "pointer";
+    if (node === undefined) tooltip.hidden = true;
+    else showTooltip(event, stacks.frame(node).label, `${stacks.frame(node).kind} · ${stacks.describeCost(node)}`);
+  };
+  canvas.onpointerleave = () => (tooltip.hidden = true);
+
+  canvas.onpointerdown = (down) => {
+    if (down.button !== 0) return;
+    const [{ from, to }, top, node] = [flame, scroller.scrollTop, nodeAt(down)];
+    drag(down, (event) => {
+      const time = ((down.clientX - event.clientX) / flame.width) * (to - from);
+      scroller.scrollTop = top + down.clientY - event.clientY;
+      flame.show(from + time, to + time);
+    }, (moved) => {
+      if (moved) return;
+      tooltip.hidden = true;
+      flame.select(node);
+      if (node !== undefined) flame.frame(...flame.extentOf(node), 0);
+    });
+  };
+
+  canvas.addEventListener("wheel", (event) => {
+    tooltip.hidden = true;
+    const [x, y] = wheelPixels(event);
+    if (event.ctrlKey) flame.zoom(Math.exp(clamp(-y / 100, -1, 1)), flame.timeAt(event.offsetX));
+    else if (event.shiftKey || Math.abs(x) > Math.abs(y)) flame.pan(((x || y) / flame.width) * flame.interval);
+    else return;
+    event.preventDefault();
+  }, { passive: false });
 }

@@ -1,58 +1,75 @@
-// Finds spans by name or by a text attribute, and steps through them in order of time.
+// The search box, which applies to the pane that is in front.
+
+/** What the reader has typed. In quotes it is a whole text, and otherwise any part of one, in either case. */
+class Query {
+  /** @param {string} text */
+  constructor(text) {
+    this.whole = /^"(.+)"$/s.exec(text)?.[1];
+    this.part = text.toLowerCase();
+  }
+
+  matches = (/** @type {string} */ text) => (this.whole === undefined ? text.toLowerCase().includes(this.part) : text === this.whole);
+}
 
 class Search {
   input = /** @type {HTMLInputElement} */ (byId("search"));
-  /** @type {number[]} */
-  #found = [];
+  /** The text as it was given, since the box drops line breaks. */
+  #text = "";
 
-  /** @param {View} view */
-  constructor(view) {
-    this.view = view;
+  /** @param {Stage} stage */
+  constructor(stage) {
+    this.stage = stage;
+    this.spans = new SpanFinder(stage.view);
+    this.frames = new FrameFinder(stage.flame);
     this.input.oninput = () => this.find(this.input.value);
     this.input.onkeydown = (event) => {
       if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
       if (event.key === "Escape") {
         event.preventDefault();
-        view.scroller.focus();
+        stage.front.scroller.focus();
       }
     };
   }
 
-  /** In quotes, `query` is a whole name or a kernel's id. @param {string} query */
-  find(query) {
-    const { view } = this;
-    if (this.input.value !== query) this.input.value = query;
-    this.#found = query ? view.spans.filter(this.#testFor(query)) : [];
-    const matched = new Uint8Array(view.spans.count);
-    for (const span of this.#found) matched[span] = 1;
-    view.matched = query ? matched : undefined;
-    this.count();
-    view.onchange();
+  get #finder() {
+    return this.stage.front === this.stage.view ? this.spans : this.frames;
   }
 
-  /** Goes to the next or previous match: from the selection, or else from the left edge. @param {number} direction */
+  /** Searches the pane in front, by default for the same as before. */
+  find(text = this.#text) {
+    this.#text = text;
+    if (this.input.value !== text) this.input.value = text;
+    this.input.placeholder = this.#finder.hint;
+    this.#finder.find(text ? new Query(text) : undefined);
+    this.count();
+    this.stage.front.onchange();
+  }
+
+  /** Searches the timeline. @param {string} text */
+  findSpans(text) {
+    this.#text = text;
+    this.stage.show(this.stage.view);
+  }
+
+  /** Searches the whole flame graph, and selects the costliest match. @param {string} text */
+  findFrames(text) {
+    const { flame } = this.stage;
+    this.#text = text;
+    flame.show(0, flame.duration);
+    flame.select(undefined);
+    this.stage.show(flame);
+    this.frames.step(1);
+  }
+
+  /** Goes to the next or previous match. @param {number} direction */
   step(direction) {
-    const [{ view }, found] = [this, this.#found];
-    if (found.length === 0) return;
-    const here = view.selected ?? firstAbove(view.spans.columns.start, view.from - 1) - 0.5;
-    const next = direction > 0 ? firstAbove(found, here) : firstAbove(found, here - 0.25) - 1;
-    view.reveal(found[(next + found.length) % found.length]);
+    this.#finder.step(direction);
   }
 
   /** Says how many matches there are, and which is selected. */
   count() {
-    const { selected, matched } = this.view;
-    const all = formatCount(this.#found.length);
-    const place = selected !== undefined && matched?.[selected] ? formatCount(firstAbove(this.#found, selected)) : "";
-    byId("matches").textContent = !matched ? "" : place ? `${place} of ${all}` : `${all} ${noun(this.#found.length, "match", "matches")}`;
-  }
-
-  /** @param {string} query */
-  #testFor(query) {
-    const { spans } = this.view;
-    const [whole, part] = [/^"(.+)"$/s.exec(query)?.[1], query.toLowerCase()];
-    const wanted = (/** @type {string} */ text) => (whole === undefined ? text.toLowerCase().includes(part) : text === whole);
-    const [names, inAttributes] = [spans.header.strings.map(wanted), spans.hasText(wanted, whole && "rocm.kernel.id")];
-    return (/** @type {number} */ span) => names[spans.columns.name[span]] || inAttributes(span);
+    const { count, place, note } = this.#finder.tally();
+    const figures = place ? `${formatCount(place)} of ${formatCount(count)}` : `${formatCount(count)} ${noun(count, "match", "matches")}`;
+    byId("matches").textContent = this.#text ? figures + note : "";
   }
 }

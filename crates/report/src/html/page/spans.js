@@ -94,16 +94,16 @@ class Spans {
   }
 
   /**
-   * A test for spans that have a text attribute, under `key` if one is given, whose value is `wanted`.
-   * @param {(text: string) => boolean} wanted @param {string} [key]
+   * A test for spans that have a text attribute, under one of `names` if any are given, whose value is `wanted`.
+   * @param {(text: string) => boolean} wanted @param {string[]} names
    */
-  hasText(wanted, key) {
+  hasText(wanted, ...names) {
     const { attributes, keys, values } = this.columns;
     const hits = this.header.strings.map(wanted);
-    const only = key === undefined ? undefined : 2 * this.header.strings.indexOf(key) + 1;
+    const only = names.map((name) => 2 * this.header.strings.indexOf(name) + 1);
     return (/** @type {number} */ span) => {
       for (let i = attributes[span]; i < attributes[span + 1]; i++) {
-        if (keys[i] & 1 && hits[values[i]] && (only ?? keys[i]) === keys[i]) return true;
+        if (keys[i] & 1 && hits[values[i]] && (only.length === 0 || only.includes(keys[i]))) return true;
       }
       return false;
     };

@@ -57,5 +57,5 @@ function table(rows, allColumns, choose) {
 function shareBar(share, estimated) {
   const filled = element("i", "");
   filled.style.width = `${100 * share}%`;
-  return [(estimated ? "~" : "") + formatPercent(share), element("span", "bar", filled)];
+  return [mark(estimated, formatPercent(share)), element("span", "bar", filled)];
 }

@@ -1,75 +1,26 @@
-// What the reader is looking at: the interval of time, the selection and the matches of a search.
+// What the reader is looking at in the timeline: the interval of time, the selection and the matches of a search.
 
 /** The width of the column of names and the height of the time axis. */
 const [GUTTER, AXIS_HEIGHT] = [176, 22];
-const MIN_INTERVAL = 50;
 
-class View {
-  from = 0;
-  to = 1;
-  /** @type {number | undefined} */
-  selected;
+class View extends Viewport {
   /** The launch of the selected work, or the work of the selected launch. @type {number[]} */
   counterparts = [];
   /** One for each span that the search finds, while there is a search. @type {Uint8Array | undefined} */
   matched;
-  onchange = () => {};
-  onselect = () => {};
 
   /** @param {Layout} layout @param {HTMLElement} scroller */
   constructor(layout, scroller) {
+    super(scroller, layout.spans.header.duration, GUTTER);
     this.layout = layout;
     this.spans = layout.spans;
-    this.scroller = scroller;
-    this.duration = Math.max(this.spans.header.duration, MIN_INTERVAL);
     this.#showFirst();
-  }
-
-  get interval() {
-    return this.to - this.from;
-  }
-
-  /** The width of the part that shows time. */
-  get width() {
-    return Math.max(1, this.scroller.clientWidth - GUTTER);
-  }
-
-  /** @param {number} x */
-  timeAt(x) {
-    return this.from + ((x - GUTTER) / this.width) * this.interval;
-  }
-
-  /** Shows as much of an interval as lies within the run, at the same scale if it can. @param {number} from @param {number} to */
-  show(from, to) {
-    const interval = clamp(to - from, MIN_INTERVAL, this.duration);
-    this.from = clamp((from + to - interval) / 2, 0, this.duration - interval);
-    this.to = this.from + interval;
-    this.onchange();
-  }
-
-  /** Shows an interval with some room around it. @param {number} from @param {number} to @param {number} room */
-  frame(from, to, room = 0.25) {
-    this.show(from - (to - from) * room, to + (to - from) * room);
-  }
-
-  /** @param {number} factor Above 1 to zoom in. @param {number} [time] What stays in place. */
-  zoom(factor, time = this.#focus()) {
-    const interval = clamp(this.interval / factor, MIN_INTERVAL, this.duration);
-    const from = time - ((time - this.from) / this.interval) * interval;
-    this.show(from, from + interval);
-  }
-
-  /** @param {number} time */
-  pan(time) {
-    this.show(this.from + time, this.to + time);
   }
 
   /** @param {number | undefined} span */
   select(span) {
-    this.selected = span;
     this.counterparts = span === undefined ? [] : this.spans.counterparts(span);
-    this.onselect();
-    this.onchange();
+    super.select(span);
   }
 
   /** Selects a span, and moves and zooms no more than it takes to make it out. @param {number} span */
@@ -111,11 +62,9 @@ class View {
     byId("spacer").style.height = `${Math.max(0, this.layout.height + AXIS_HEIGHT - this.scroller.clientHeight)}px`;
   }
 
-  /** The selected span if it shows, or else the middle. */
-  #focus() {
-    const { start, end } = this.spans.columns;
-    const middle = this.selected === undefined ? NaN : (start[this.selected] + end[this.selected]) / 2;
-    return middle > this.from && middle < this.to ? middle : (this.from + this.to) / 2;
+  /** @param {number} span @returns {[number, number]} */
+  extentOf(span) {
+    return [this.spans.columns.start[span], this.spans.columns.end[span]];
   }
 
   /** A folder may hold runs that are days apart. Then the last is shown, and not mostly the gaps. */

@@ -1,0 +1,36 @@
+// Which of the timeline and the flame graph is in front.
+
+class Stage {
+  /** @type {View | Flame} */
+  front;
+  onchange = () => {};
+
+  /** @param {View} view @param {Flame} flame */
+  constructor(view, flame) {
+    this.view = view;
+    this.flame = flame;
+    this.front = view;
+    this.hasFlame = flame.stacks.count > 1;
+    byId("panes").hidden = !this.hasFlame;
+  }
+
+  /** Brings a pane to the front. @param {View | Flame} pane */
+  show(pane) {
+    const { view, flame } = this;
+    this.front = this.hasFlame ? pane : view;
+    for (const [name, own] of /** @type {const} */ ([["timeline", view], ["flame", flame]])) {
+      byId(`${name}-pane`).inert = own !== this.front;
+      byId(`show-${name}`).ariaPressed = String(own === this.front);
+    }
+    this.front.scroller.focus({ preventScroll: true });
+    // In a narrow window, the tables that lead here lie further down the page.
+    scrollTo(0, 0);
+    this.onchange();
+  }
+
+  /** Selects a span in the timeline. @param {number} span */
+  showSpan(span) {
+    this.show(this.view);
+    this.view.reveal(span);
+  }
+}
