@@ -284,10 +284,12 @@ pub fn stack_caveats(Summary { breakdown, domains, .. }: &Summary) -> Vec<String
         notes.push("GPU time by range, operator, line and stack is an estimate (~), scaled up from a sample of the work.".to_owned());
     }
     let time = |nanoseconds| units::seconds(nanoseconds / 1e9);
-    let on_gpu = domains.iter().filter(|it| it.domain.is_on_gpu());
+    let mut on_gpu = domains.iter().filter(|it| it.domain.is_on_gpu());
     let (in_stacks, all) =
-        (breakdown.total.nanoseconds, on_gpu.map(|it| it.statistics.work.nanoseconds).sum::<f64>());
-    if all > 0.0 && (in_stacks - all).abs() > TOLERANCE * all {
+        (breakdown.total.nanoseconds, on_gpu.clone().map(|it| it.statistics.work.nanoseconds).sum::<f64>());
+    // The stacks rightly have more than a table that counts only exported spans.
+    let is_whole = all > 0.0 && !on_gpu.any(|it| it.partial);
+    if in_stacks < (1.0 - TOLERANCE) * all || is_whole && in_stacks > (1.0 + TOLERANCE) * all {
         notes.push(format!(
             "The stacks add up to {} of GPU time, but kernels, copies and fills to {}.",
             time(in_stacks),

@@ -107,6 +107,14 @@ fn figures_from_a_sample_say_so_and_say_how_much_they_cover() {
 }
 
 #[test]
+fn stacks_may_have_more_than_a_table_that_counts_only_exported_spans() {
+    let fill =
+        span("fill", "fill", 0, 10, json!({"rocm.sampling.weight": 5.0, "rocm.operator": "aten::zero_"}));
+    let report = prose(&folder(&[spans(7, Some(0), vec![fill])], &[records(7, "fill", "skipped", 4)]));
+    assert!(report.contains("aten::zero_ ~5 ~50.0 ms") && !report.contains("add up to"), "{report}");
+}
+
+#[test]
 fn a_steps_gpu_time_is_the_measured_one_from_its_spans_or_its_metrics() {
     let step = |name, pairs| span("step", name, 0, 100, pairs);
     let measured = || step("decode", json!({"rocm.step.gpu_time": 0.03}));

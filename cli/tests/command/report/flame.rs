@@ -59,6 +59,9 @@ fn a_click_zooms_to_a_frame_and_leads_to_its_longest_span() {
             "#details",
             &["softmax GPU work", "Under aten::softmax Block.forward (model.py:20)"],
         );
+        let (left, right) = (place(browser, 3, 0.2), place(browser, 3, 0.7));
+        browser.drag(left, right);
+        assert_eq!(window(browser), (650.0, 750.0));
         click(browser, 0, 0.5);
         assert_eq!(window(browser), (0.0, 1_000.0));
         assert_shows(
@@ -214,8 +217,10 @@ fn tens_of_thousands_of_deep_stacks_are_drawn_quickly_and_a_search_finds_one() {
         assert!((2_000..5_000).contains(&browser.evaluate(boxes).as_u64().unwrap()));
         assert_eq!(colour(browser, 36, 0.2), colour(browser, 36, 0.8), "thin frames leave no gaps");
 
-        browser.evaluate("flame.scroller.scrollTop = 0");
         browser.type_text("/needle");
+        let kernels = "new Set(new Uint32Array(flameGraph.painter.context.getImageData(0, 36 * FRAME_HEIGHT + 2 - flame.scroller.scrollTop, flame.width, 1).data.buffer)).size";
+        assert_eq!(browser.evaluate(kernels), 2, "a match that is thinner than a pixel shows");
+        browser.evaluate("flame.scroller.scrollTop = 0");
         browser.press("Enter");
         let (from, to) = window(browser);
         assert_eq!(to - from, 50.0);

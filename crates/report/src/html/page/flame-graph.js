@@ -2,6 +2,8 @@
 
 /** A frame with less room than this has no name on it. */
 const MIN_LABEL_WIDTH = 28;
+/** Thinner frames have no gaps between them, and are pale so that a run of them is not taken for one frame. */
+const MIN_SEPARATE_WIDTH = 4;
 
 class FlameGraph {
   /** @param {Flame} flame @param {Theme} theme */
@@ -32,8 +34,9 @@ class FlameGraph {
       }
     }
     // A match shows however thin it is.
-    for (const { left, right, top } of unseen.map((node) => this.boxOf(node))) {
-      if (left === right) painter.box("accent", Math.min(left, painter.width - 1), top, 1, FRAME_HEIGHT - 1);
+    for (const node of unseen) {
+      const { left, right, top } = this.boxOf(node);
+      if (left === right) this.#frame(node, Math.min(left, painter.width - 1), 1, top, true);
     }
     this.#selection();
   }
@@ -50,7 +53,10 @@ class FlameGraph {
   #frame(node, left, width, top, isBright) {
     const { painter } = this;
     const { colour, label } = this.flame.stacks.frame(node);
-    painter.box(isBright ? `span-${colour}` : "hover", left, top, width > 3 ? width - 1 : width, FRAME_HEIGHT - 1);
+    const isThin = width < MIN_SEPARATE_WIDTH;
+    painter.context.globalAlpha = isThin && !this.flame.matched ? 0.55 : 1;
+    painter.box(isBright ? `span-${colour}` : "hover", left, top, isThin ? width : width - 1, FRAME_HEIGHT - 1);
+    painter.context.globalAlpha = 1;
     if (width >= MIN_LABEL_WIDTH) painter.text(isBright ? "ink" : "faint", label, left + 5, top + FRAME_HEIGHT / 2, width - 9);
   }
 

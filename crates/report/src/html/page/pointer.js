@@ -3,6 +3,17 @@
 /** How many pixels beside a thin span still count as on it. */
 const HIT_SLACK = 3;
 
+/** Moves a viewport with the drag that `down` begins, unless that is a click. @param {PointerEvent} down @param {Viewport} viewport @param {() => void} click */
+function dragOrClick(down, viewport, click) {
+  if (down.button !== 0) return;
+  const [{ from, to, scroller }, top] = [viewport, viewport.scroller.scrollTop];
+  drag(down, (event) => {
+    const time = ((down.clientX - event.clientX) / viewport.width) * (to - from);
+    scroller.scrollTop = top + down.clientY - event.clientY;
+    viewport.show(from + time, to + time);
+  }, (moved) => moved || click());
+}
+
 /** @param {View} view */
 function attachPointer(view) {
   const [canvas, tooltip] = [byId("timeline"), byId("tooltip")];
@@ -22,14 +33,8 @@ function attachPointer(view) {
   canvas.onpointerleave = () => (tooltip.hidden = true);
 
   canvas.onpointerdown = (down) => {
-    if (down.button !== 0) return;
-    const [{ from, to }, top, track, span] = [view, scroller.scrollTop, trackAt(down), spanAt(down)];
-    drag(down, (event) => {
-      const time = ((down.clientX - event.clientX) / view.width) * (to - from);
-      scroller.scrollTop = top + down.clientY - event.clientY;
-      view.show(from + time, to + time);
-    }, (moved) => {
-      if (moved) return;
+    const [track, span] = [trackAt(down), spanAt(down)];
+    dragOrClick(down, view, () => {
       if (track?.kind === "group") view.fold(track, !track.folded);
       else view.select(span);
     });
@@ -72,14 +77,8 @@ function attachFlamePointer(flame) {
   canvas.onpointerleave = () => (tooltip.hidden = true);
 
   canvas.onpointerdown = (down) => {
-    if (down.button !== 0) return;
-    const [{ from, to }, top, node] = [flame, scroller.scrollTop, nodeAt(down)];
-    drag(down, (event) => {
-      const time = ((down.clientX - event.clientX) / flame.width) * (to - from);
-      scroller.scrollTop = top + down.clientY - event.clientY;
-      flame.show(from + time, to + time);
-    }, (moved) => {
-      if (moved) return;
+    const node = nodeAt(down);
+    dragOrClick(down, flame, () => {
       tooltip.hidden = true;
       flame.select(node);
       if (node !== undefined) flame.frame(...flame.extentOf(node), 0);
