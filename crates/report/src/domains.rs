@@ -92,7 +92,7 @@ pub struct WorkKey {
     /// Empty for the overflow series.
     pub name: String,
     /// A kernel's id, and its category.
-    pub kernel: (String, String),
+    pub kernel: Option<(String, String)>,
 }
 
 impl WorkKey {
@@ -101,7 +101,7 @@ impl WorkKey {
         let text = |key| span.attributes.text(key);
         Some(match SPAN_TYPES.into_iter().find(|(name, _)| *name == span_type)?.1 {
             Domain::Kernel => {
-                let kernel = (text(attr::KERNEL_ID).into(), text(attr::KERNEL_CATEGORY).into());
+                let kernel = Some((text(attr::KERNEL_ID).into(), text(attr::KERNEL_CATEGORY).into()));
                 Self { kernel, ..Self::named(Domain::Kernel, &span.name) }
             }
             // A span leaves out a direction that is not known, and metrics have a name for that.
@@ -115,11 +115,11 @@ impl WorkKey {
     }
 
     pub fn named(domain: Domain, name: &str) -> Self {
-        Self { domain, name: name.to_owned(), kernel: Default::default() }
+        Self { domain, name: name.to_owned(), kernel: None }
     }
 
     pub fn of_kernel(series: &Series) -> Self {
-        let kernel = (series.label(attr::KERNEL_ID).into(), series.label(attr::KERNEL_CATEGORY).into());
+        let kernel = Some((series.label(attr::KERNEL_ID).into(), series.label(attr::KERNEL_CATEGORY).into()));
         Self { kernel, ..Self::named(Domain::Kernel, series.label(attr::KERNEL_SHORT_NAME)) }
     }
 }

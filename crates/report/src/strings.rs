@@ -13,6 +13,10 @@ impl Default for Strings {
 
 impl Strings {
     pub fn number(&mut self, text: &str) -> u32 {
+        // Most attributes are absent from most spans, so this saves most look-ups.
+        if text.is_empty() {
+            return 0;
+        }
         self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0) as u32
     }
 

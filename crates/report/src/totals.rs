@@ -152,12 +152,10 @@ impl Totals {
                 gpu: gpu_time(domain, work, whole, breakdown),
                 ..Statistics::of(work, of)
             };
-            let entry = |(WorkKey { name, kernel: (id, category), .. }, work)| Entry {
-                name,
-                full_name: kernel_names.get(&id).cloned().unwrap_or_default(),
-                id,
-                category,
-                statistics: statistics(work, whole),
+            let entry = |(WorkKey { name, kernel, .. }, work)| {
+                let (id, category) = kernel.unwrap_or_default();
+                let full_name = kernel_names.get(&id).cloned().unwrap_or_default();
+                Entry { name, id, full_name, category, statistics: statistics(work, whole) }
             };
             DomainStatistics {
                 domain,
