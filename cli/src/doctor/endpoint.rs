@@ -29,9 +29,19 @@ pub fn check(export: &ExportSettings) -> Vec<Finding> {
 fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
     let endpoint = Endpoint { timeout: endpoint.timeout.min(TIMEOUT), ..endpoint.clone() };
     // Back ends for traces alone are common, so their refusal of another signal is only a warning.
-    let (what, is_optional) = match signal {
-        Signal::Traces => ("spans", false),
-        Signal::Metrics => ("metrics", true),
+    let (what, if_unsupported) = match signal {
+        Signal::Traces => ("spans", None),
+        Signal::Metrics => (
+            "metrics",
+            Some("Jaeger and Tempo take none. Set ROCM_OTEL_METRICS_EXPORTER=none, or send to a Collector."),
+        ),
+        Signal::Profiles => (
+            "profiles",
+            Some(
+                "Start the Collector with --feature-gates=service.profilesSupport and a profiles pipeline, or unset \
+                 ROCM_OTEL_PROFILES_EXPORTER.",
+            ),
+        ),
     };
     let (address, protocol) = (endpoint.address(), endpoint.protocol);
     let Err((refusal, why)) = probe(&endpoint, signal) else {
@@ -48,12 +58,10 @@ fn check_one(signal: Signal, endpoint: &Endpoint) -> Finding {
             probe(&other_protocol(&endpoint, signal), signal),
             Ok(()) | Err((ProbeError::Unauthorized, _))
         );
+    if let Some(advice) = if_unsupported.filter(|_| refusal == ProbeError::Unsupported && !speaks_other) {
+        return Finding::warning(failed, advice);
+    }
     let advice = match refusal {
-        ProbeError::Unsupported if is_optional && !speaks_other => {
-            let advice =
-                "Jaeger and Tempo take none. Set ROCM_OTEL_METRICS_EXPORTER=none, or send to a Collector.";
-            return Finding::warning(failed, advice);
-        }
         _ if speaks_other && protocol == Protocol::Grpc => {
             "That port speaks OTLP over HTTP. Give --protocol http/protobuf, or the gRPC port, which is usually 4317."
         }

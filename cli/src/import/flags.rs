@@ -49,7 +49,7 @@ pub struct Flags {
 impl Flags {
     /// Refuses bad values and an unwritable folder. Sampling and size limits, which would drop records, are turned off.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let overrides = Overrides::new([
+        let mut overrides = Overrides::new([
             (var::ENDPOINT, &self.endpoint),
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),
@@ -57,6 +57,8 @@ impl Flags {
             ("ROCM_OTEL_SERVICE_NAME", &self.service_name),
             (var::SERIES_LIMIT, &self.series_limit),
         ]);
+        // An import makes no profiles, so they count as no destination and get no share of one.
+        overrides.0.push((var::PROFILES_EXPORTER, "none".into()));
         let (mut settings, warnings) = overrides.settings()?;
         warnings.iter().for_each(console::eprint);
         if !settings.export.destination_named {

@@ -78,7 +78,9 @@ impl Limits {
 impl ExportSettings {
     pub(crate) fn read(reader: &mut Reader) -> Self {
         const TEMPORALITY: &str = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
-        let receivers = PerSignal::from_fn(|signal| receiver(reader, signal));
+        let routings = PerSignal::from_fn(|signal| routing(reader, signal));
+        let is_on = PerSignal::from_fn(|signal| !matches!(routings[signal], Routing::Off));
+        let receivers = routings.map(|_, routing| routing.into_receiver());
         let mut temporality = standard(&[TEMPORALITY]);
         // The application's receiver may want deltas, which another refuses.
         if receivers[Signal::Metrics]
@@ -89,7 +91,7 @@ impl ExportSettings {
         }
         let output = reader.path(var::OUTPUT);
         let destination_named = output.is_some() || receivers.values().flatten().any(Receiver::is_named);
-        let to_files = PerSignal::from_fn(|signal| output.is_some() && receivers[signal].is_some());
+        let to_files = is_on.map(|_, is_on| is_on && output.is_some());
         let endpoints = receivers
             .map(|_, it| Some(it.filter(|it| it.is_named() || !destination_named)?.endpoint(reader)));
         let max_queue_size = reader.limit(&["OTEL_BSP_MAX_QUEUE_SIZE"], 1, DEFAULT_QUEUE_SIZE);
@@ -118,6 +120,32 @@ impl ExportSettings {
         let limits = [self.max_export_batch_size, self.max_queue_size.map(|size| size.div_ceil(4))];
         limits.into_iter().flatten().fold(max, usize::min)
     }
+}
+
+/// Where a signal may go.
+enum Routing {
+    Off,
+    FilesOnly,
+    FilesAnd(Box<Receiver>),
+}
+
+impl Routing {
+    fn into_receiver(self) -> Option<Receiver> {
+        if let Self::FilesAnd(receiver) = self { Some(*receiver) } else { None }
+    }
+}
+
+fn routing(reader: &mut Reader, signal: Signal) -> Routing {
+    let receiver = match signal {
+        Signal::Traces | Signal::Metrics => receiver(reader, signal),
+        // Most receivers refuse profiles, so only rocm-otel's own variable sends them to one.
+        Signal::Profiles => match reader.one(var::PROFILES_EXPORTER, exporter) {
+            None => return Routing::FilesOnly,
+            Some(Exporter::None) => None,
+            Some(Exporter::Otlp(protocol)) => Some(Receiver::read(reader, signal, protocol)),
+        },
+    };
+    receiver.map_or(Routing::Off, |receiver| Routing::FilesAnd(Box::new(receiver)))
 }
 
 /// The receiver of `signal`, unless its list of exporters turns it off.

@@ -8,6 +8,7 @@ use enum_map::{Enum, EnumMap};
 pub enum Signal {
     Traces,
     Metrics,
+    Profiles,
 }
 
 /// One value for each signal, indexed by it.
@@ -24,6 +25,7 @@ impl Signal {
         match self {
             Self::Traces => "traces",
             Self::Metrics => "metrics",
+            Self::Profiles => "profiles",
         }
     }
 
@@ -37,6 +39,7 @@ impl Signal {
         match self {
             Self::Traces => "/v1/traces",
             Self::Metrics => "/v1/metrics",
+            Self::Profiles => "/v1development/profiles",
         }
     }
 }

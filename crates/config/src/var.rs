@@ -6,6 +6,7 @@ pub const ENDPOINT: &str = "ROCM_OTEL_ENDPOINT";
 pub const PROTOCOL: &str = "ROCM_OTEL_PROTOCOL";
 pub const OUTPUT: &str = "ROCM_OTEL_OUTPUT";
 pub const OUTPUT_LIMIT: &str = "ROCM_OTEL_OUTPUT_LIMIT";
+pub const PROFILES_EXPORTER: &str = "ROCM_OTEL_PROFILES_EXPORTER";
 pub const DETAIL: &str = "ROCM_OTEL_DETAIL";
 pub const SOURCE: &str = "ROCM_OTEL_SOURCE";
 pub const HSA_CALLS: &str = "ROCM_OTEL_HSA_CALLS";

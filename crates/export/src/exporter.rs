@@ -1,13 +1,13 @@
-//! The exporter's interface: it hands batches and snapshots to each destination.
+//! The exporter's interface: it hands batches, snapshots and profiles to each destination.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use derive_where::derive_where;
 use rocm_otel_config::ExportSettings;
-use rocm_otel_model::{ForEndpoint, Snapshot, SpanBatch, SpanData};
+use rocm_otel_model::{ForEndpoint, Profile, Snapshot, SpanBatch, SpanData};
 
-use crate::destination::Destination;
+use crate::destination::{Destination, SizedProfile};
 use crate::{SpanCounts, Status};
 
 /// What the exporter's caller chooses, and the user's settings do not.
@@ -22,7 +22,7 @@ pub struct Options {
 /// Why an exporter could not start: an endpoint's URL or header is malformed.
 pub type Error = rocm_otel_config::Invalid;
 
-/// Sends spans and metrics from threads of its own.
+/// Sends spans, metrics and profiles from threads of its own.
 ///
 /// The child of a `fork` has none of those threads. It may drop its copy, and must not use it.
 pub struct Exporter<S: SpanData> {
@@ -42,8 +42,8 @@ impl<S: SpanData> Handle<S> {
         Status { destinations: self.destinations.iter().map(|destination| destination.status()).collect() }
     }
 
-    /// Waits until the spans and the snapshot given so far have gone, or until `deadline`. Says
-    /// whether they all went, with no span lost since the previous flush.
+    /// Waits until the spans, the snapshot and the profiles given so far have gone, or until `deadline`.
+    /// Says whether they all went, with no span or sample lost since the previous flush.
     pub fn flush(&self, deadline: Instant) -> bool {
         let marks: Vec<_> = self.destinations.iter().map(|destination| destination.begin_flush()).collect();
         let mut is_complete = true;
@@ -118,7 +118,21 @@ impl<S: SpanData> Exporter<S> {
         self.post(snapshot, None);
     }
 
-    /// Sends the queued spans, counts those left as lost, and sends `last` with the final counts.
+    /// Whether profiles go anywhere. If not, there is no need to make them.
+    pub fn takes_profiles(&self) -> bool {
+        self.destinations().any(|destination| destination.takes_profiles())
+    }
+
+    /// Queues a profile without blocking, after any that still wait. A destination that has no room for it counts
+    /// its samples as lost. A profile without samples is passed over.
+    pub fn profile(&self, profile: Profile) {
+        if self.takes_profiles() && !profile.samples.is_empty() {
+            let profile = SizedProfile::new(profile);
+            self.destinations().for_each(|destination| destination.offer_profile(&profile));
+        }
+    }
+
+    /// Sends the queued spans and profiles, counts those left as lost, and sends `last` with the final counts.
     /// Returns by `deadline` whatever the network or the disk does, and warns once of any loss.
     pub fn shutdown(self, last: Snapshot, deadline: Instant) -> Status {
         // Waking up takes time too.

@@ -1,7 +1,7 @@
-//! Delivers spans and metrics as OTLP, to an endpoint, to files, or to both.
+//! Delivers spans, metrics and profiles as OTLP, to an endpoint, to files, or to both.
 //!
-//! An [`Exporter`] feeds up to two destinations that share nothing but the batches. Each has a
-//! bounded queue, and threads that encode what waits there and hand it to a transport.
+//! An [`Exporter`] feeds up to two destinations that share nothing but the data. Each has
+//! bounded queues, and threads that encode what waits there and hand it to a transport.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

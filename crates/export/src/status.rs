@@ -22,10 +22,10 @@ pub struct DestinationStatus {
     pub bytes_sent: u64,
     /// The latest failure, even if deliveries have succeeded since.
     pub last_error: Option<String>,
-    /// Whether the latest attempt to deliver spans or metrics failed.
+    /// Whether the latest attempt to deliver any signal failed.
     pub is_failing: bool,
     /// Whether metrics are meant for it, and it has a service for them as far as is known.
     pub takes_metrics: bool,
-    /// Whether the latest spans and the latest snapshot have been delivered.
+    /// Whether the latest spans, snapshot and profiles have been delivered.
     pub is_up_to_date: bool,
 }

@@ -193,4 +193,5 @@ pub mod metric {
     pub const GPU_CLOCK_FREQUENCY: &str = "rocm.gpu.clock.frequency";
     pub const GPU_THROTTLED: &str = "rocm.gpu.throttled";
     pub const RECORDS: &str = "rocm.otel.records";
+    pub const PROFILE_SAMPLES: &str = "rocm.otel.profile.samples";
 }

@@ -10,21 +10,23 @@ use opentelemetry_proto::tonic::metrics::v1::MetricsData;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::TracesData;
 
-use crate::{Attributes, Point, RecordCounts, Signal, Span, Tree};
+use crate::{Attributes, Point, Profile, RecordCounts, Signal, Span, Tree};
 
-/// Decoded spans and metrics. Decoding fails the test on malformed data, or a span id that comes twice.
+/// Decoded spans, metrics and profiles. Decoding fails the test on malformed data, or a span id that comes twice.
 #[derive(Clone, Default)]
 pub struct Telemetry {
     /// Every span, by start time.
     pub spans: Vec<Span>,
     /// Every data point of every export, by time.
     pub points: Vec<Point>,
+    /// Every profile, in the order of its request or its line.
+    pub profiles: Vec<Profile>,
     by_id: HashMap<u64, usize>,
     by_parent: HashMap<u64, Vec<usize>>,
 }
 
 impl Telemetry {
-    /// Reads the `traces-*.jsonl` and `metrics-*.jsonl` of an output folder.
+    /// Reads the `traces-*.jsonl`, `metrics-*.jsonl` and `profiles-*.jsonl` of an output folder.
     pub fn read_folder(folder: &Path) -> Self {
         assert!(folder.is_dir(), "there is no output folder {}", folder.display());
         Self::read_files(folder, false)
@@ -42,6 +44,7 @@ impl Telemetry {
             let signal = match name.strip_suffix(".jsonl").and_then(|name| name.split_once('-')) {
                 Some(("traces", _)) => Signal::Traces,
                 Some(("metrics", _)) => Signal::Metrics,
+                Some(("profiles", _)) => Signal::Profiles,
                 _ => continue,
             };
             for line in fs::read(file.path()).unwrap().split_inclusive(|&byte| byte == b'\n') {
@@ -55,7 +58,7 @@ impl Telemetry {
         telemetry.indexed()
     }
 
-    /// Adds a request or a line. Requests are laid out as `TracesData` and `MetricsData` are.
+    /// Adds a request or a line. Requests are laid out as `TracesData`, `MetricsData` and `ProfilesData` are.
     pub(crate) fn add(&mut self, signal: Signal, body: &[u8], json: bool) {
         let attributes = |resource: Option<Resource>| {
             Arc::new(Attributes::decode(resource.unwrap_or_default().attributes))
@@ -75,6 +78,7 @@ impl Telemetry {
                     self.points.extend(metrics.flat_map(|metric| Point::decode(metric, &resource)));
                 }
             }
+            Signal::Profiles => self.profiles.extend(Profile::decode(body, json)),
         }
     }
 

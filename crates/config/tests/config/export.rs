@@ -1,6 +1,6 @@
 //! Destinations, and what goes with each.
 
-use rocm_otel_config::Signal::{Metrics, Traces};
+use rocm_otel_config::Signal::{Metrics, Profiles, Traces};
 use rocm_otel_config::{Compression, MAX_DURATION, Protocol};
 
 use crate::{good, ignored};
@@ -13,7 +13,7 @@ const PROTOCOL: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
 #[track_caller]
 fn urls(variables: &[(&str, &str)]) -> [String; 2] {
     let export = good(variables).export;
-    export.endpoints.into_array().map(|endpoint| endpoint.map(|endpoint| endpoint.url).unwrap_or_default())
+    [Traces, Metrics].map(|signal| export.endpoints[signal].clone().map(|it| it.url).unwrap_or_default())
 }
 
 #[test]
@@ -35,6 +35,44 @@ fn a_signal_is_enabled_when_it_has_somewhere_to_go() {
     assert_eq!(enabled(&[(TRACES, "http://a"), ("ROCM_OTEL_OUTPUT", "out")]), (true, true));
     assert_eq!(enabled(&[("OTEL_TRACES_EXPORTER", "none"), ("ROCM_OTEL_OUTPUT", "out")]), (false, true));
     assert_eq!(urls(&[("OTEL_METRICS_EXPORTER", "none"), (GENERAL, "http://a")]), ["http://a/v1/traces", ""]);
+}
+
+#[test]
+fn profiles_go_to_files_unless_switched_off_and_to_an_endpoint_only_on_request() {
+    const EXPORTER: &str = "ROCM_OTEL_PROFILES_EXPORTER";
+    let profiles = |variables: &[_]| {
+        let export = good(variables).export;
+        (export.enabled[Profiles], export.endpoints[Profiles].clone().map(|endpoint| endpoint.url))
+    };
+    let (output, general) = (("ROCM_OTEL_OUTPUT", "out"), (GENERAL, "http://a"));
+    let own = ("OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT", "http://b/in");
+    assert_eq!(profiles(&[]), (false, None));
+    assert_eq!(profiles(&[general, own, ("OTEL_PROFILES_EXPORTER", "otlp")]), (false, None));
+    assert_eq!(profiles(&[general, output]), (true, None));
+    assert_eq!(profiles(&[general, output, (EXPORTER, "none")]), (false, None));
+    assert_eq!(profiles(&[output, (EXPORTER, "otlp")]), (true, None));
+    assert_eq!(
+        profiles(&[general, (EXPORTER, "otlp")]),
+        (true, Some("http://a/v1development/profiles".into()))
+    );
+    assert_eq!(profiles(&[general, own, (EXPORTER, "OTLP")]), (true, Some("http://b/in".into())));
+    assert!(ignored(EXPORTER, "pprof").to_string().contains("otlp, none"));
+}
+
+#[test]
+fn the_options_of_profiles_are_read_only_if_those_are_sent() {
+    assert_eq!(good(&[("OTEL_EXPORTER_OTLP_PROFILES_TIMEOUT", "soon")]), good(&[]));
+    assert!(!good(&[("OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT", "http://b")]).export.destination_named);
+    let export = good(&[
+        ("ROCM_OTEL_PROFILES_EXPORTER", "otlp"),
+        (GENERAL, "http://a"),
+        ("OTEL_EXPORTER_OTLP_PROFILES_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "tenant=8"),
+    ])
+    .export;
+    let options = [Traces, Profiles].map(|signal| export.endpoints[signal].as_ref().unwrap());
+    let options = options.map(|it| (it.protocol, it.headers.iter().collect::<Vec<_>>()));
+    assert_eq!(options, [(Protocol::HttpProtobuf, vec![]), (Protocol::Grpc, vec![("tenant", "8")])]);
 }
 
 #[test]

@@ -46,7 +46,11 @@ fn every_variable_that_is_read_has_a_twin_and_is_documented() {
     let names = RefCell::new(BTreeSet::new());
     Settings::read(|name| {
         names.borrow_mut().insert(name.to_owned());
-        (name == "OTEL_TRACES_SAMPLER").then(|| "traceidratio".into())
+        match name {
+            "OTEL_TRACES_SAMPLER" => Some("traceidratio".into()),
+            "ROCM_OTEL_PROFILES_EXPORTER" => Some("otlp".into()),
+            _ => None,
+        }
     });
     let names = names.into_inner();
     let manual = include_str!("../../../../docs/configuration.md");
@@ -60,7 +64,7 @@ fn every_variable_that_is_read_has_a_twin_and_is_documented() {
         }
         let suffix = name.trim_start_matches("OTEL_EXPORTER_OTLP_");
         let general =
-            suffix.trim_start_matches("TRACES_").trim_start_matches("METRICS_").trim_start_matches("LOGS_");
+            ["TRACES_", "METRICS_", "PROFILES_", "LOGS_"].into_iter().fold(suffix, str::trim_start_matches);
         assert!([name, suffix, general].iter().any(|form| manual.contains(&format!("`{form}`"))), "{name}");
     }
 }

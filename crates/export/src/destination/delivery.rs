@@ -23,6 +23,7 @@ impl<S: SpanData> Destination<S> {
         let is_abandoned = |state: &State<S>| match route.signal {
             Signal::Traces => state.has_abandoned_spans,
             Signal::Metrics => state.is_closed,
+            Signal::Profiles => state.profiles.is_abandoned,
         };
         let began = Instant::now();
         let mut attempts = Attempts::default();
@@ -47,7 +48,7 @@ impl<S: SpanData> Destination<S> {
                     state.flush_requests != flush_requests || is_abandoned(state)
                 });
             let is_replaced = match route.signal {
-                Signal::Traces => false,
+                Signal::Traces | Signal::Profiles => false,
                 Signal::Metrics => state.snapshots.pending.is_some() && !attempts.is_suspect(),
             };
             if delay.is_none() || is_abandoned(&state) || is_replaced {
@@ -102,33 +103,32 @@ impl<S: SpanData> Destination<S> {
         let (address, items, cause) = (&route.address, spec(route.signal).items, &failure.cause);
         let mut state = self.lock();
         state.signals[route.signal].record_failure(failure.verdict);
-        let takes_no_metrics = match route.signal {
-            Signal::Traces => false,
-            Signal::Metrics => state.lacks_metrics(),
+        let advice = spec(route.signal).if_unsupported.filter(|_| state.lacks(route.signal));
+        let is_loss = match route.signal {
+            Signal::Traces => true,
+            Signal::Metrics => !state.takes_only_spans(),
+            Signal::Profiles => !state.lacks(Signal::Profiles),
         };
-        let is_loss = !takes_no_metrics || !state.takes_only_spans();
         state.signals[route.signal].is_failing = is_loss;
         let failures = state.signals[route.signal].failures;
         if is_loss {
             state.last_error = Some(failure.message.clone());
         }
-        let warning = match failure.verdict {
+        let warning = match (failure.verdict, advice) {
             _ if state.is_closed => None,
             _ if self.is_folder => {
                 state.should_warn(cause).then(|| format!("cannot write to {address}: {failure}"))
             }
-            _ if takes_no_metrics => state.should_warn("no metrics").then(|| {
-                format!(
-                    "{address} takes no metrics ({failure}); ROCM_OTEL_METRICS_EXPORTER=none stops sending them"
-                )
-            }),
+            (_, Some(advice)) => state
+                .should_warn(advice)
+                .then(|| format!("{address} takes no {} ({failure}); {advice}", route.signal.name())),
             // The warning that ends the shutdown will give the cause.
             _ if state.closing.is_some() => None,
-            Verdict::Rejected | Verdict::Unsupported => state
+            (Verdict::Rejected | Verdict::Unsupported, None) => state
                 .should_warn(&format!("final {cause}"))
                 .then(|| format!("{address} rejected {items}, which are not sent again: {failure}")),
             // One failure that a retry mends is not worth the user's attention.
-            Verdict::Retry(_) | Verdict::Unreachable => (failures > 1 && state.should_warn(cause))
+            (Verdict::Retry(_) | Verdict::Unreachable, None) => (failures > 1 && state.should_warn(cause))
                 .then(|| format!("cannot send to {address}, still trying: {failure}")),
         };
         drop(state);

@@ -27,6 +27,7 @@ pub(super) const SPEC: Spec = Spec {
     thread_name: "rocm-otel-stats",
     connections: 1,
     output_weight: 1,
+    if_unsupported: Some("ROCM_OTEL_METRICS_EXPORTER=none stops sending them"),
 };
 
 pub(super) fn run<S: SpanData>(destination: &Destination<S>, route: &Route, transport: &mut dyn Transport) {
@@ -86,9 +87,11 @@ fn next<S: SpanData>(destination: &Destination<S>) -> Option<ReadySnapshot> {
             || state.closing.is_some()
     });
     if let Some(closing) = state.closing {
-        state = destination
-            .wait_until(state, closing[Signal::Traces], |state| state.has_settled_all(Signal::Traces));
-        state.abandon_spans("timeout");
+        // The last snapshot has the final counts of both.
+        for signal in [Signal::Traces, Signal::Profiles] {
+            state = destination.wait_until(state, closing[signal], |state| state.has_settled_all(signal));
+        }
+        state.abandon_queues();
     }
     let pending = state.snapshots.pending.take().filter(|_| !state.is_closed)?;
     let records = state.records_with(pending.snapshot.record_counts);
@@ -171,7 +174,8 @@ impl<S: SpanData> Sender<'_, S> {
     fn pause(&mut self) -> bool {
         let state = self.destination.lock();
         let pause = unsupported_pause(state.signals[Signal::Metrics].unsupported);
-        self.unsupported_until = pause.filter(|_| state.lacks_metrics()).map(|pause| Instant::now() + pause);
+        self.unsupported_until =
+            pause.filter(|_| state.lacks(Signal::Metrics)).map(|pause| Instant::now() + pause);
         self.unsupported_until.is_some()
     }
 

@@ -1,8 +1,10 @@
-//! One place that telemetry goes to, as the exporter sees it: a bounded queue of spans, a slot for
-//! the latest snapshot, and the threads that empty them. No thread holds the lock during I/O.
+//! One place that telemetry goes to, as the exporter sees it: bounded queues of spans and of profiles,
+//! a slot for the latest snapshot, and the threads that empty them. No thread holds the lock during I/O.
 
 mod delivery;
 mod metrics;
+mod profile_queue;
+mod profiles;
 mod queue;
 mod retry;
 mod route;
@@ -18,6 +20,7 @@ use rocm_otel_config::{ExportSettings, PerSignal, Signal, Temporality};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot, SpanBatch, SpanData};
 use rocm_otel_preload::{spawn_or_postpone, spawn_postponed};
 
+pub(crate) use self::profile_queue::SizedProfile;
 use self::route::{Route, Routes};
 use self::signal::{sender, spec};
 use self::state::{PendingSnapshot, State};
@@ -38,6 +41,8 @@ pub(crate) struct Destination<S> {
     spans_queued: Condvar,
     /// Wakes the thread that has no snapshot to send.
     snapshot_posted: Condvar,
+    /// Wakes the thread that has no profile to send.
+    profile_queued: Condvar,
     /// Wakes whoever waits for a delivery, a flush or the end.
     progress: Condvar,
 }
@@ -45,7 +50,7 @@ pub(crate) struct Destination<S> {
 /// What a flush waits for.
 pub(crate) struct FlushMark {
     submitted: PerSignal<u64>,
-    lost: u64,
+    lost: PerSignal<u64>,
 }
 
 impl<S: SpanData> Destination<S> {
@@ -74,6 +79,7 @@ impl<S: SpanData> Destination<S> {
             state: Mutex::new(state),
             spans_queued: Condvar::new(),
             snapshot_posted: Condvar::new(),
+            profile_queued: Condvar::new(),
             progress: Condvar::new(),
         });
         let errors = first_transports.map(|signal, transport| {
@@ -120,6 +126,26 @@ impl<S: SpanData> Destination<S> {
         }
     }
 
+    pub fn takes_profiles(&self) -> bool {
+        self.routes[Signal::Profiles].is_some()
+    }
+
+    /// Queues the whole profile, or counts it as lost, if it takes profiles.
+    pub fn offer_profile(&self, profile: &SizedProfile) {
+        let Some(Route { address, .. }) = &self.routes[Signal::Profiles] else { return };
+        spawn_postponed();
+        let mut state = self.lock();
+        if state.profiles.push(profile) {
+            return self.profile_queued.notify_one();
+        }
+        state.count_samples(profile.samples(), Some("queue_full"));
+        let should_warn = state.should_warn("profile_queue_full");
+        drop(state);
+        if should_warn {
+            tracing::warn!("the queue of profiles for {address} is full; new ones are lost until it drains");
+        }
+    }
+
     /// Keeps the record counts of a snapshot that is not for this destination.
     pub fn set_pipeline_records(&self, records: RecordCounts) {
         self.lock().pipeline_records = records;
@@ -147,8 +173,8 @@ impl<S: SpanData> Destination<S> {
         if let Some(deadline) = deadline {
             let kept = (deadline.saturating_duration_since(now) / 4).min(MAX_LAST_SNAPSHOT_TIME);
             state.closing = Some(PerSignal::from_fn(|signal| match signal {
-                Signal::Traces if takes_metrics => deadline - kept,
-                Signal::Traces | Signal::Metrics => deadline,
+                Signal::Traces | Signal::Profiles if takes_metrics => deadline - kept,
+                Signal::Traces | Signal::Metrics | Signal::Profiles => deadline,
             }));
             state.flush_requests += 1;
         }
@@ -168,9 +194,11 @@ impl<S: SpanData> Destination<S> {
         let mut state = self.wait_until(self.lock(), deadline, |state| {
             state.is_closed || mark.submitted.iter().all(|(signal, &count)| state.has_settled(signal, count))
         });
-        state.lost_at_last_flush = state.lost();
+        state.lost_at_last_flush = PerSignal::from_fn(|signal| state.lost(signal));
         mark.submitted.into_iter().all(|(signal, count)| match signal {
-            Signal::Traces => state.queue.has_settled(count) && state.lost() == mark.lost,
+            Signal::Traces | Signal::Profiles => {
+                state.has_settled(signal, count) && state.lost(signal) == mark.lost[signal]
+            }
             Signal::Metrics => state.snapshots.delivered >= count,
         })
     }
@@ -181,12 +209,15 @@ impl<S: SpanData> Destination<S> {
         drop(self.wait_until(self.lock(), deadline, is_done));
         self.close();
         let state = self.lock();
-        let (lost, snapshots) = (state.lost(), &state.snapshots);
+        let snapshots = &state.snapshots;
+        let counted =
+            |lost, noun| (lost > 0).then(|| format!("{lost} {noun}{}", if lost == 1 { "" } else { "s" }));
         let loss = |signal| match signal {
-            Signal::Traces => (lost > 0).then(|| format!("{lost} span{}", if lost == 1 { "" } else { "s" })),
+            Signal::Traces => counted(state.lost(signal), "span"),
             Signal::Metrics => {
                 (snapshots.delivered < snapshots.posted).then(|| "the last metrics".to_owned())
             }
+            Signal::Profiles => counted(state.lost(signal), "profile sample"),
         };
         let address = &self.routes.values().flatten().find(|route| loss(route.signal).is_some())?.address;
         let what = Signal::all().filter_map(loss).collect::<Vec<_>>().join(" and ");
@@ -201,9 +232,9 @@ impl<S: SpanData> Destination<S> {
     /// Counts what is left as lost, and lets the threads end. None is waited for.
     pub fn close(&self) {
         let mut state = self.lock();
-        state.abandon_spans("timeout");
+        state.abandon_queues();
         state.is_closed = true;
-        for waiters in [&self.spans_queued, &self.snapshot_posted, &self.progress] {
+        for waiters in [&self.spans_queued, &self.snapshot_posted, &self.profile_queued, &self.progress] {
             waiters.notify_all();
         }
     }
@@ -217,10 +248,11 @@ impl<S: SpanData> Destination<S> {
             bytes_sent: state.bytes_sent,
             last_error: state.last_error.clone(),
             is_failing: state.signals.values().any(|it| it.is_failing),
-            takes_metrics: self.routes[Signal::Metrics].is_some() && !state.lacks_metrics(),
+            takes_metrics: self.routes[Signal::Metrics].is_some() && !state.lacks(Signal::Metrics),
             is_up_to_date: Signal::all().all(|signal| match signal {
                 Signal::Traces => state.queue.unsettled.total() == 0 && !state.signals[signal].is_failing,
                 Signal::Metrics => state.snapshots.delivered >= state.snapshots.posted,
+                Signal::Profiles => state.has_settled_all(signal) && !state.signals[signal].is_failing,
             }),
         }
     }

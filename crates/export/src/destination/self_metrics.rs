@@ -34,7 +34,7 @@ impl CountsByCause {
 /// What one signal's exporter has done.
 #[derive(Default)]
 pub(super) struct ExportStats {
-    /// Spans or data points.
+    /// Spans, data points or samples.
     pub items: CountsByCause,
     durations: BTreeMap<Option<String>, Histogram>,
 }
@@ -76,6 +76,12 @@ pub(super) fn collect<S>(
                 "otel.sdk.exporter.metric_data_point.exported",
                 "{data_point}",
                 "Data points whose export has ended",
+                exported,
+            )),
+            Signal::Profiles => metrics.push(Metric::new(
+                metric::PROFILE_SAMPLES,
+                "{sample}",
+                "Samples of profiles that were exported or lost",
                 exported,
             )),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rocm_otel_config::Signal;
 use rocm_otel_model::SpanData;
 
-use super::{Destination, metrics, traces};
+use super::{Destination, metrics, profiles, traces};
 use crate::transport::Transport;
 
 /// The constants in which signals differ.
@@ -19,12 +19,15 @@ pub(super) struct Spec {
     pub connections: usize,
     /// Its weight when the output folder's size limit is divided among the enabled signals.
     pub output_weight: u64,
+    /// Advice about a receiver that has no service for it, if such receivers are common.
+    pub if_unsupported: Option<&'static str>,
 }
 
 pub(super) fn spec(signal: Signal) -> Spec {
     match signal {
         Signal::Traces => traces::SPEC,
         Signal::Metrics => metrics::SPEC,
+        Signal::Profiles => profiles::SPEC,
     }
 }
 
@@ -40,6 +43,7 @@ pub(super) fn sender<S: SpanData>(
         match signal {
             Signal::Traces => traces::run(&destination, route, &mut *transport),
             Signal::Metrics => metrics::run(&destination, route, &mut *transport),
+            Signal::Profiles => profiles::run(&destination, route, &mut *transport),
         }
     }
 }

@@ -8,6 +8,7 @@ use derive_where::derive_where;
 use rocm_otel_config::{PerSignal, Signal};
 use rocm_otel_model::{Outcome, RecordCounts, Snapshot};
 
+use super::profile_queue::ProfileQueue;
 use super::queue::Queue;
 use super::retry::requested_pause;
 use super::self_metrics::{CountsByCause, ExportStats};
@@ -88,11 +89,12 @@ pub(super) struct State<S> {
     pub pipeline_records: RecordCounts,
     /// Spans that never reached a thread, by the reason.
     pub dropped: CountsByCause,
-    pub lost_at_last_flush: u64,
+    pub lost_at_last_flush: PerSignal<u64>,
     pub idle_senders: usize,
     /// Whether no more spans will be sent or counted as delivered.
     pub has_abandoned_spans: bool,
     pub snapshots: Snapshots,
+    pub profiles: ProfileQueue,
     pub signals: PerSignal<SignalState>,
     pub bytes_sent: u64,
     pub last_error: Option<String>,
@@ -106,11 +108,12 @@ pub(super) struct State<S> {
 }
 
 impl<S> State<S> {
-    /// How many spans or snapshots have been handed over for sending.
+    /// How many spans, snapshots or samples have been handed over for sending.
     pub fn submitted(&self, signal: Signal) -> u64 {
         match signal {
             Signal::Traces => self.queue.pushed,
             Signal::Metrics => self.snapshots.posted,
+            Signal::Profiles => self.profiles.pushed,
         }
     }
 
@@ -119,6 +122,7 @@ impl<S> State<S> {
         match signal {
             Signal::Traces => self.queue.has_settled(count),
             Signal::Metrics => self.snapshots.settled >= count,
+            Signal::Profiles => self.profiles.settled >= count,
         }
     }
 
@@ -132,18 +136,23 @@ impl<S> State<S> {
         records
     }
 
-    /// Whether the receiver has never taken metrics, and says that it has no service for them.
-    pub fn lacks_metrics(&self) -> bool {
-        !self.signals[Signal::Metrics].has_delivered && self.signals[Signal::Metrics].unsupported > 0
+    /// Whether the receiver has never taken `signal`, and says that it has no service for it.
+    pub fn lacks(&self, signal: Signal) -> bool {
+        !self.signals[signal].has_delivered && self.signals[signal].unsupported > 0
     }
 
     /// Whether it is a back end for traces, such as Jaeger. Metrics are no loss to that.
     pub fn takes_only_spans(&self) -> bool {
-        self.lacks_metrics() && self.signals[Signal::Traces].has_delivered
+        self.lacks(Signal::Metrics) && self.signals[Signal::Traces].has_delivered
     }
 
-    pub fn lost(&self) -> u64 {
-        self.records.total(Outcome::Lost)
+    /// How many spans or samples are lost for good. Totals never are, since the next snapshot has them.
+    pub fn lost(&self, signal: Signal) -> u64 {
+        match signal {
+            Signal::Traces => self.records.total(Outcome::Lost),
+            Signal::Metrics => 0,
+            Signal::Profiles => self.profiles.lost,
+        }
     }
 
     /// Counts spans that were in flight: as exported, or as lost for `cause`.
@@ -161,6 +170,40 @@ impl<S> State<S> {
         self.signals[Signal::Traces].stats.items.add(Some(cause), self.queue.in_flight());
         self.queue.abandon().add_to(&mut self.records, Outcome::Lost);
         self.has_abandoned_spans = true;
+    }
+
+    /// Counts samples that were in flight: as exported, or as lost for `cause`.
+    pub fn settle_samples(&mut self, samples: u64, cause: Option<&str>) {
+        if !self.profiles.is_abandoned {
+            self.profiles.settled += samples;
+            self.count_samples(samples, cause);
+        }
+    }
+
+    /// Counts samples as exported, or as lost for `cause`.
+    pub fn count_samples(&mut self, samples: u64, cause: Option<&str>) {
+        self.profiles.lost += cause.map_or(0, |_| samples);
+        self.signals[Signal::Profiles].stats.items.add(cause, samples);
+    }
+
+    /// Gives up the rest of the profile in flight, for which the receiver has no service. The user has been
+    /// told, so this shows only in the metrics, and fails no flush.
+    pub fn settle_unwanted_profile(&mut self, cause: &str) {
+        self.signals[Signal::Profiles].stats.items.add(Some(cause), self.profiles.in_flight());
+        self.profiles.settled = self.profiles.taken;
+    }
+
+    /// Counts every unsettled sample as lost, those in flight for `cause`.
+    pub fn abandon_profiles(&mut self, cause: &str) {
+        self.count_samples(self.profiles.waiting(), Some("already_shutdown"));
+        self.count_samples(self.profiles.in_flight(), Some(cause));
+        self.profiles.abandon();
+    }
+
+    /// Gives up all that is queued or in flight, when a shutdown has no more time for it.
+    pub fn abandon_queues(&mut self) {
+        self.abandon_spans("timeout");
+        self.abandon_profiles("timeout");
     }
 
     /// True only the first time that it is asked about `cause`.

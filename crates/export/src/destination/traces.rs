@@ -22,6 +22,7 @@ pub(super) const SPEC: Spec = Spec {
     // Several, so that a distant endpoint keeps up.
     connections: 4,
     output_weight: 3,
+    if_unsupported: None,
 };
 
 pub(super) fn run<S: SpanData>(

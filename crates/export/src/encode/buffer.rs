@@ -8,6 +8,7 @@ use std::io;
 /// How much room is added at a time: little enough to be still in the cache when it is written.
 const STEP: usize = 16 << 10;
 
+#[derive(Default)]
 pub(super) struct Buffer {
     bytes: Vec<u8>,
     len: usize,
@@ -29,6 +30,11 @@ impl Buffer {
     }
 
     /// What has been written.
+    pub fn as_slice(&self) -> &[u8] {
+        self.bytes.get(..self.len).unwrap_or_default()
+    }
+
+    /// The same, to be changed.
     #[inline(always)]
     pub fn written(&mut self) -> &mut [u8] {
         self.bytes.get_mut(..self.len).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! The messages that spans and metrics share: attributes, the resource and the scope.
+//! The messages that the signals share: attributes, the resource and the scope.
 
 use std::sync::Arc;
 
@@ -37,16 +37,25 @@ pub(super) fn attribute<W: Writer>(
 
 #[cold]
 fn array_attribute<W: Writer>(out: &mut Buffer, field: Field, key: &str, texts: &[Arc<str>], length: usize) {
+    pair::<W>(out, field, key, |out| any_value::<W>(out, Value::Strs(texts), length));
+}
+
+/// Writes the fields of an `AnyValue`, with its texts cut to `length` characters.
+pub(super) fn any_value<W: Writer>(out: &mut Buffer, value: Value<'_>, length: usize) {
     const VALUES: Field = Field(1, "values");
-    pair::<W>(out, field, key, |out| {
-        W::message(out, Field(5, "arrayValue"), |out| {
+    match value {
+        Value::Str(text) => Scalar::Str(cut(text, length)).write::<W>(out),
+        Value::Bool(flag) => Scalar::Bool(flag).write::<W>(out),
+        Value::Int(number) => Scalar::Int(number).write::<W>(out),
+        Value::Float(number) => Scalar::Float(number).write::<W>(out),
+        Value::Strs(texts) => W::message(out, Field(5, "arrayValue"), |out| {
             W::list(out, VALUES, |out| {
                 for text in texts {
                     W::item::<1>(out, VALUES, |out| Scalar::Str(cut(text, length)).write::<W>(out));
                 }
             });
-        });
-    });
+        }),
+    }
 }
 
 /// Writes the attributes of a resource or a data point, which the specification exempts from limits.
@@ -65,7 +74,7 @@ pub(super) struct Envelope {
 }
 
 impl Envelope {
-    /// Adds one resource, whose spans or metrics `items` writes, to the list of resources.
+    /// Adds one resource, whose spans, metrics or profiles `items` writes, to the list of resources.
     pub fn resource<W: Writer>(
         &self,
         out: &mut Buffer,

@@ -28,6 +28,17 @@ fn quoted(out: &mut Buffer, text: &str) {
     out.push(b'"');
 }
 
+#[inline(always)]
+fn string(out: &mut Buffer, text: &str) {
+    // Without an early exit the search is vectorised, and nearly no text needs an escape.
+    if text.bytes().fold(false, |needs, byte| needs | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        // Writing to a vector cannot fail.
+        drop(serde_json::to_writer(out, text));
+    } else {
+        quoted(out, text);
+    }
+}
+
 fn integer32(out: &mut Buffer, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
@@ -81,15 +92,22 @@ impl Writer for Json {
         Self::root(out, body);
     }
 
+    fn string_item(out: &mut Buffer, _: Field, text: &str) {
+        separate(out);
+        string(out, text);
+    }
+
+    fn items(out: &mut Buffer, items: &[u8]) {
+        // In an empty buffer, the first item got a comma too.
+        if let Some(items) = items.strip_prefix(b",") {
+            separate(out);
+            out.extend_from_slice(items);
+        }
+    }
+
     #[inline(always)]
     fn string(out: &mut Buffer, field: Field, text: &str) {
-        // Without an early exit the search is vectorised, and nearly no text needs an escape.
-        if text.bytes().fold(false, |needs, byte| needs | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-            // Writing to a vector cannot fail.
-            drop(serde_json::to_writer(key(out, field), text));
-        } else {
-            quoted(key(out, field), text);
-        }
+        string(key(out, field), text);
     }
 
     fn id<const N: usize>(out: &mut Buffer, field: Field, id: [u8; N]) {
@@ -129,6 +147,10 @@ impl Writer for Json {
 
     fn double(out: &mut Buffer, field: Field, number: f64) {
         float(key(out, field), number);
+    }
+
+    fn uint32s(out: &mut Buffer, field: Field, numbers: &[u32]) {
+        array(out, field, numbers, integer32);
     }
 
     fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]) {

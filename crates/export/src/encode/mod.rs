@@ -2,8 +2,10 @@
 
 mod buffer;
 mod common;
+mod dictionary;
 mod json;
 mod metrics;
+mod profiles;
 mod protobuf;
 mod spans;
 mod writer;
@@ -11,6 +13,7 @@ mod writer;
 use rocm_otel_config::Protocol;
 
 pub use metrics::{MetricRequests, TimedMetric};
+pub use profiles::ProfileRequests;
 pub use spans::SpanRequests;
 
 /// The wire form of a request.
@@ -37,7 +40,7 @@ impl Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The size of a request before compression, give or take the bytes that close its messages.
-    /// A span or data point that is larger still goes in a request of its own.
+    /// A span, data point or sample that is larger still goes in a request of its own.
     pub request_bytes: usize,
     /// The spans in a request.
     pub request_spans: usize,

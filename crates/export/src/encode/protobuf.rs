@@ -88,6 +88,12 @@ fn fixed<const N: usize>(out: &mut Buffer, field: Field, wire_type: u8, bytes: [
     });
 }
 
+fn varints(out: &mut Buffer, field: Field, numbers: &[impl Copy + Into<u64>]) {
+    delimited::<1>(out, field, |out| {
+        numbers.iter().for_each(|&number| out.window::<16>(|window| window.varint(number.into())))
+    });
+}
+
 /// An attribute whose lengths may take several bytes each.
 #[inline(never)]
 fn long_attribute(out: &mut Buffer, number: u8, key: &str, value: Scalar<'_>) {
@@ -121,6 +127,14 @@ impl Writer for Protobuf {
     #[inline(always)]
     fn item<const WIDTH: usize>(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer)) {
         delimited::<WIDTH>(out, field, body);
+    }
+
+    fn string_item(out: &mut Buffer, field: Field, text: &str) {
+        Self::string(out, field, text);
+    }
+
+    fn items(out: &mut Buffer, items: &[u8]) {
+        out.extend_from_slice(items);
     }
 
     /// For a constant key, this comes down to a few stores.
@@ -217,10 +231,12 @@ impl Writer for Protobuf {
         Self::fixed64(out, field, number.to_bits());
     }
 
+    fn uint32s(out: &mut Buffer, field: Field, numbers: &[u32]) {
+        varints(out, field, numbers);
+    }
+
     fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]) {
-        delimited::<1>(out, field, |out| {
-            numbers.iter().for_each(|&number| out.window::<16>(|window| window.varint(number)))
-        });
+        varints(out, field, numbers);
     }
 
     fn fixed64s(out: &mut Buffer, field: Field, numbers: &[u64]) {

@@ -59,6 +59,10 @@ pub(super) trait Writer {
     fn list(out: &mut Buffer, field: Field, items: impl FnOnce(&mut Buffer));
     /// Writes one message of a list. `WIDTH` is how many bytes its length most likely takes.
     fn item<const WIDTH: usize>(out: &mut Buffer, field: Field, body: impl FnOnce(&mut Buffer));
+    /// Writes one text of a list.
+    fn string_item(out: &mut Buffer, field: Field, text: &str);
+    /// Adds to a list the items that were written to a buffer of their own.
+    fn items(out: &mut Buffer, items: &[u8]);
     /// Adds an attribute to the list `field`. Most of a span's bytes are these.
     #[inline(never)]
     fn attribute(out: &mut Buffer, field: Field, key: &str, value: Scalar<'_>) {
@@ -77,6 +81,7 @@ pub(super) trait Writer {
     fn fixed64(out: &mut Buffer, field: Field, number: u64);
     fn sfixed64(out: &mut Buffer, field: Field, number: i64);
     fn double(out: &mut Buffer, field: Field, number: f64);
+    fn uint32s(out: &mut Buffer, field: Field, numbers: &[u32]);
     fn uint64s(out: &mut Buffer, field: Field, numbers: &[u64]);
     fn fixed64s(out: &mut Buffer, field: Field, numbers: &[u64]);
     fn doubles(out: &mut Buffer, field: Field, numbers: &[f64]);

@@ -60,6 +60,17 @@ fn proxy(network: &Network, uri: &Uri) -> Option<Intercept> {
     Matcher::builder().all(all_proxy).http(http_proxy).https(https_proxy).no(no_proxy).build().intercept(uri)
 }
 
+/// The header by which a signal that is still in development names its schema.
+fn schema_version(signal: Signal) -> Option<(HeaderName, HeaderValue)> {
+    match signal {
+        Signal::Traces | Signal::Metrics => None,
+        Signal::Profiles => Some((
+            HeaderName::from_static("otlp-profiles-development-version"),
+            HeaderValue::from_static("1"),
+        )),
+    }
+}
+
 impl Target {
     pub fn new(endpoint: &Endpoint, signal: Signal) -> Result<Arc<Self>, crate::Error> {
         let uri = endpoint.url.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some());
@@ -67,6 +78,7 @@ impl Target {
         let mut headers = HeaderMap::new();
         headers
             .insert(USER_AGENT, HeaderValue::from_static(concat!("rocm-otel/", env!("CARGO_PKG_VERSION"))));
+        headers.extend(schema_version(signal));
         for (name, value) in endpoint.headers.iter() {
             let invalid = || crate::Error::new(format!("the header {name:?} is not valid in HTTP"));
             let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;

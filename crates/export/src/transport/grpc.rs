@@ -24,6 +24,9 @@ impl Transport for Grpc {
         let path = PathAndQuery::from_static(match target.signal {
             Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
             Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+            Signal::Profiles => {
+                "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"
+            }
         });
         let timeout = self.0.timeout;
         let mut call = Call { client: &mut self.0, bytes: 0, failure: None };

@@ -32,7 +32,7 @@ pub(crate) trait Transport: Send {
 pub(crate) struct Receipt {
     /// The size of the body as it was sent.
     pub bytes: usize,
-    /// The spans or data points that the receiver turned down.
+    /// The spans, data points or profiles that the receiver turned down.
     pub rejected: u64,
     /// A warning that came with the success.
     pub notice: Option<String>,

@@ -90,6 +90,7 @@ fn from_json(json: &Value) -> Option<PartialSuccess> {
     let names = |signal| match signal {
         Signal::Traces => ["rejectedSpans", "rejected_spans"],
         Signal::Metrics => ["rejectedDataPoints", "rejected_data_points"],
+        Signal::Profiles => ["rejectedProfiles", "rejected_profiles"],
     };
     let count = Signal::all().find_map(|signal| field(partial, &names(signal)));
     let rejected = match count.filter(|count| !count.is_null()) {

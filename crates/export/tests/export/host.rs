@@ -4,7 +4,7 @@ use std::fs;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use rocm_otel_config::{ExportSettings, Protocol};
+use rocm_otel_config::{ExportSettings, Protocol, Signal};
 
 use crate::files::{to_folder, written_ids};
 use crate::receiver::Receiver;
@@ -82,9 +82,16 @@ fn idle_threads_sleep_and_take_no_signals() {
     let Some(origin) = child_argument() else {
         return run_child(&Receiver::up().origin, &[]);
     };
-    let exporter = start(&to_endpoint(&origin, Protocol::Grpc));
+    let mut settings = to_endpoint(&origin, Protocol::Grpc);
+    let mut profiles_only = no_destination();
+    profiles_only.endpoints[Signal::Profiles] = settings.endpoints[Signal::Profiles].take();
+    let exporter = start(&settings);
     exporter.spans(batch(1..11));
     exporter.metrics(snapshot(5, vec![]));
+    assert!(exporter.flush(distant_deadline()));
+    assert_eq!(exporter_threads().len(), 2);
+    let exporter = start(&profiles_only);
+    exporter.profile(crate::profiles::profile(0..3, 1));
     assert!(exporter.flush(distant_deadline()));
     let switches = || {
         exporter_threads().iter().map(|status| field(status, "voluntary_ctxt_switches:")).collect::<Vec<_>>()
@@ -94,7 +101,7 @@ fn idle_threads_sleep_and_take_no_signals() {
         std::thread::sleep(Duration::from_millis(1200));
         before == switches()
     });
-    assert_eq!(exporter_threads().len(), 2);
+    assert_eq!(exporter_threads().len(), 3);
     for status in exporter_threads() {
         assert!(field(&status, "State:").starts_with('S'));
         let blocked = u64::from_str_radix(&field(&status, "SigBlk:"), 16).unwrap();

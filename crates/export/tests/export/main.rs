@@ -8,6 +8,7 @@ mod files;
 mod host;
 mod metrics;
 mod network;
+mod profiles;
 mod receiver;
 mod responses;
 mod support;

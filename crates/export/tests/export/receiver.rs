@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use opentelemetry_proto::tonic::collector::metrics::v1::*;
+use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::*;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use prost::Message;
@@ -63,6 +64,8 @@ pub struct SignalLog<T> {
 pub struct Log {
     pub traces: SignalLog<ExportTraceServiceRequest>,
     pub metrics: SignalLog<ExportMetricsServiceRequest>,
+    /// Not over JSON, which opentelemetry-proto does not read for this signal.
+    pub profiles: SignalLog<ExportProfilesServiceRequest>,
     pub headers: Vec<HeaderMap>,
     pub connections: usize,
     /// It hangs up on any larger body, as some firewalls do.
@@ -165,6 +168,10 @@ async fn answer(log: Arc<Mutex<Log>>, request: Request<Incoming>) -> Result<Resp
         }
         "/v1/metrics" | "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => {
             export(log, |log| &mut log.metrics, request).await
+        }
+        "/v1development/profiles"
+        | "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export" => {
+            export(log, |log| &mut log.profiles, request).await
         }
         other => panic!("no such path: {other}"),
     }

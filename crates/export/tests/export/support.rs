@@ -120,7 +120,7 @@ pub fn to_endpoint_with(origin: &str, protocol: Protocol, adjust: impl Fn(&mut E
             url: if protocol == Protocol::Grpc {
                 origin.to_owned()
             } else {
-                format!("{origin}/v1/{}", signal.name())
+                format!("{origin}{}", signal.http_path())
             },
             protocol,
             fallback: None,

@@ -43,6 +43,7 @@ impl Transport {
 pub enum Signal {
     Traces,
     Metrics,
+    Profiles,
 }
 
 /// How a receiver behaves.
@@ -50,7 +51,7 @@ pub enum Signal {
 pub enum Mode {
     /// Takes every valid request.
     Accept,
-    /// Takes every valid request, and keeps only the metrics.
+    /// Takes every valid request, and keeps all but the spans.
     DiscardSpans,
     /// Drops its connections and refuses new ones, as a stopped process does. It keeps its port.
     Refuse,

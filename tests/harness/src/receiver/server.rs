@@ -121,6 +121,9 @@ impl Server {
         let signal = match path.as_str() {
             "/opentelemetry.proto.collector.trace.v1.TraceService/Export" => Signal::Traces,
             "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => Signal::Metrics,
+            "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export" => {
+                Signal::Profiles
+            }
             _ => return Status::unimplemented(path).into_http(),
         };
         let export = tower::service_fn(|message: tonic::Request<Bytes>| {
@@ -150,6 +153,7 @@ impl Server {
         let signal = match path.rsplit_once("/v1/") {
             Some((_, "traces")) => Signal::Traces,
             Some((_, "metrics")) => Signal::Metrics,
+            _ if path.ends_with("/v1development/profiles") => Signal::Profiles,
             _ => return Err(StatusCode::NOT_FOUND),
         };
         let body = Limited::new(body, HTTP_BODY_LIMIT).collect().await;
@@ -172,7 +176,7 @@ impl Server {
             (Mode::DiscardSpans, Signal::Traces) => return Ok(()),
             (Mode::RejectSpans, Signal::Traces) => Err(StatusCode::BAD_REQUEST),
             (Mode::Silent | Mode::Unavailable | Mode::Refuse, _) => Err(StatusCode::SERVICE_UNAVAILABLE),
-            (Mode::NoMetrics, Signal::Metrics) => Err(StatusCode::NOT_FOUND),
+            (Mode::NoMetrics, Signal::Metrics | Signal::Profiles) => Err(StatusCode::NOT_FOUND),
             _ => Ok(()),
         };
         self.requests.lock().unwrap().push(Request { accepted: answer.is_ok(), ..request });
