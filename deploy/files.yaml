@@ -5,6 +5,8 @@
 receivers:
   file_log:
     include: ["${env:FOLDER}/*.jsonl"]
+    # Only spans and metrics have a pipeline here.
+    exclude: ["${env:FOLDER}/profiles-*.jsonl"]
     start_at: beginning
     # Files that begin alike for this long are taken for one. Each begins with its resource, of over 1 kB.
     fingerprint_size: 32KiB

@@ -31,13 +31,24 @@ pub struct Collector {
 
 impl Collector {
     /// Starts one on a file of the checkout, with the variables that the file reads, and `changes` merged in.
-    pub fn start(file: &str, variables: &[(&str, &str)], mut changes: Value) -> Result<Self> {
+    pub fn start(file: &str, variables: &[(&str, &str)], changes: Value) -> Result<Self> {
+        Self::start_with_flags(file, &[], variables, changes)
+    }
+
+    /// The same, with more arguments, such as feature gates.
+    pub fn start_with_flags(
+        file: &str,
+        flags: &[&str],
+        variables: &[(&str, &str)],
+        mut changes: Value,
+    ) -> Result<Self> {
         let (grpc, http) = (Port::reserve()?, Port::reserve()?);
         for (protocol, port) in [("grpc", &grpc), ("http", &http)] {
             changes["receivers"]["otlp"]["protocols"][protocol]["endpoint"] = port.to_string().into();
         }
         let mut command = Command::new(Backend::Collector.provide()?);
-        let server = start(command.envs(variables.iter().copied()), file, &changes, &[&grpc, &http])?;
+        let server =
+            start(command.args(flags).envs(variables.iter().copied()), file, &changes, &[&grpc, &http])?;
         Ok(Self { server, grpc, http })
     }
 

@@ -5,6 +5,7 @@ mod compose;
 mod jaeger;
 mod kubernetes;
 mod packages;
+mod profiles;
 mod prometheus;
 mod queries;
 mod slurm;
