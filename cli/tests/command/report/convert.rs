@@ -1,13 +1,18 @@
 //! `convert`, and the stacks that it makes of profiles, spans and captures.
 
 use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use rocm_otel_config::{Settings, var};
+use rocm_otel_export::{Exporter, Options};
+use rocm_otel_model::{Attributes, Frame, FrameType, Profile, Sample, SpanRef};
 use rocm_otel_runtimes::{Pprof, available};
 use serde_json::{Value, json};
 
 use super::lines::{identified, kernel, records, span, spans};
 use super::profiles::{TRACE, gpu, model, profile, range, sample, with_profiles};
-use super::{assert_row, folder};
+use super::{assert_row, folder, summary};
 use crate::Sandbox;
 
 const MS: u64 = 1_000_000;
@@ -33,6 +38,38 @@ fn the_lines_of_a_profile_add_up_and_take_the_place_of_its_spans() {
         .unwrap();
     fs::write(sandbox.path("traces-0.jsonl"), spans(8, Some(0), vec![kernel("relu", 0, 3)])).unwrap();
     assert_eq!(folded(&sandbox)[3..], ["fill 55000000", "relu 3000000"]);
+}
+
+#[test]
+fn what_the_exporter_writes_is_read_back() {
+    let sandbox = Sandbox::new();
+    let (settings, _) = Settings::read(|name| (name == var::OUTPUT).then(|| sandbox.path("out").into()));
+    let options = Options { file_stem: "7".to_owned(), queue_capacity: 1 };
+    let exporter = Exporter::<rocm_otel_pipeline::Span>::start(&settings.export, options).unwrap();
+    let code = Frame { file: "a.py".into(), line: 3, ..Frame::named(FrameType::Python, "step") };
+    let frames = [Frame::named(FrameType::Gpu, "gemm"), code, Frame::named(FrameType::Range, "forward")];
+    let sample = |nanoseconds, count, link| Sample {
+        frames: frames.clone().map(Arc::new).into(),
+        attributes: Attributes::default().with("code.file.path", "a.py").with("code.line.number", 3u32),
+        nanoseconds,
+        count,
+        link,
+    };
+    let samples = vec![sample(MS, 1, SpanRef::new([1; 16], [0xab; 8])), sample(3 * MS, 6, None)];
+    exporter.profile(Profile { resource: Arc::default(), start_unix_ns: 1, end_unix_ns: 2, samples });
+    assert!(exporter.flush(Instant::now() + Duration::from_secs(30)));
+
+    assert_eq!(folded(&sandbox), ["forward;step (a.py:3);gemm 4000000"]);
+    let summary = summary(&sandbox);
+    let (line, range) = (&summary["lines"][0], &summary["domains"][0]["entries"][0]);
+    assert_eq!(
+        json!([line["line"], line["calls"], range["name"], range["gpu_seconds"]]),
+        json!([3, 7, "forward", 0.004])
+    );
+    let Some(pprof) = available(Pprof::provide()) else { return };
+    sandbox.shell("rocm-otel convert out --to pprof -o gpu.pb.gz").success();
+    let linked = pprof.top(&sandbox.path("gpu.pb.gz"), &["-tagfocus=span_id=abababababababab"]).unwrap();
+    assert_eq!(linked["gemm"], (MS, MS));
 }
 
 #[test]
