@@ -113,7 +113,8 @@ pub struct ThreadCounters {
     pub heartbeat: Heartbeat,
     /// Most programs need no more counters than these.
     first: [AtomicU64; PAGE],
-    pages: [OnceLock<Box<[AtomicU64; PAGE]>>; PAGES - 1],
+    /// This is built on the stack of the application's thread, which may be small, so these are apart.
+    pages: Box<[OnceLock<Box<[AtomicU64; PAGE]>>]>,
     /// The spans that the thread would have exported without a budget.
     offered: AtomicU64,
 }
@@ -135,7 +136,7 @@ impl ThreadCounters {
             usage: UsageCounters::default(),
             heartbeat: Heartbeat::default(),
             first: zeroed_page(),
-            pages: [const { OnceLock::new() }; PAGES - 1],
+            pages: (1..PAGES).map(|_| OnceLock::new()).collect(),
             offered: AtomicU64::new(0),
         }
     }
