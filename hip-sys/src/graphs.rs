@@ -103,11 +103,21 @@ pub struct TransferNode {
     pub is_copy: bool,
 }
 
+/// A node that runs a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelNode {
+    /// Its handle.
+    pub node: u64,
+    /// The node of the outermost graph that it lies within, or is.
+    pub outermost: u64,
+}
+
 /// The nodes of a graph and of its child graphs, in an order that a clone shares.
 #[derive(Debug, Default)]
 #[allow(missing_docs)]
 pub struct GraphNodes {
     pub transfers: Vec<TransferNode>,
+    pub kernels: Vec<KernelNode>,
     pub memory: Vec<MemoryNode>,
     /// Whether any of the graphs is other than a chain, so that HIP runs it on streams of its own.
     pub has_branches: bool,
@@ -161,13 +171,27 @@ impl Runtime {
     /// # Safety
     /// The stream must be being captured, and this thread must be in a call on it.
     pub unsafe fn last_captured_copy(&self, stream: Stream) -> Option<(Handle, Handle)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.last_captured(stream, hipGraphNodeTypeMemcpy) }
+    }
+
+    /// The same for a node that runs a kernel.
+    ///
+    /// # Safety
+    /// As for [`Runtime::last_captured_copy`].
+    pub unsafe fn last_captured_kernel(&self, stream: Stream) -> Option<(Handle, Handle)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.last_captured(stream, hipGraphNodeTypeKernel) }
+    }
+
+    unsafe fn last_captured(&self, stream: Stream, node_type: hipGraphNodeType) -> Option<(Handle, Handle)> {
         let queries = self.graph_queries.as_ref()?;
         let (mut graph, mut nodes, mut count) = (null_mut(), null(), 0);
         // SAFETY: the caller's promise, and HIP's list has as many nodes as it says.
         unsafe {
             succeeded((queries.get_capture)(stream, &mut 0, &mut 0, &mut graph, &mut nodes, &mut count))?;
             let node = (count == 1).then(|| nodes.read())?;
-            (queries.node_type(node)? == hipGraphNodeTypeMemcpy).then_some((graph, node))
+            (queries.node_type(node)? == node_type).then_some((graph, node))
         }
     }
 }
@@ -183,6 +207,7 @@ impl GraphQueries {
                 let outermost = within.unwrap_or(node as u64);
                 match self.node_type(node)? {
                     hipGraphNodeTypeGraph => self.walk(self.child(node)?, Some(outermost), found)?,
+                    hipGraphNodeTypeKernel => found.kernels.push(KernelNode { node: node as u64, outermost }),
                     hipGraphNodeTypeMemAlloc => found.memory.push(self.allocation(node)?),
                     hipGraphNodeTypeMemFree => {
                         let mut address = null_mut();

@@ -43,7 +43,7 @@ pub use class::Class;
 pub use copies::{Copies, End, Memcpy, Size};
 pub use function::Function;
 pub use generated::calls::API_DATA_BYTES;
-pub use graphs::{GraphEdit, GraphNodes, MemoryNode, TransferNode};
+pub use graphs::{GraphEdit, GraphNodes, KernelNode, MemoryNode, TransferNode};
 pub use layout::{Layout, StatusQuery};
 pub use lookup::Location;
 pub use measure::{Incompatibility, Measured, Probe, Refusal};

@@ -26,6 +26,7 @@ mod record_counts;
 mod rocprofiler;
 mod sampling;
 mod serving;
+mod stacks;
 mod steady_state;
 mod trace;
 mod traceparent;

@@ -67,6 +67,7 @@ impl Launches {
             export: Export::Forced,
             opens_unit: false,
             trivial: false,
+            stack: Default::default(),
         };
         let operation = Operation {
             call: Some(id),

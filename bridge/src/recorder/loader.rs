@@ -1,4 +1,4 @@
-//! Notices newly loaded libraries that publish a span context or that a source has to hook.
+//! Notices newly loaded libraries that publish a span context, that a source has to hook, or that stacks are read from.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,10 @@ pub fn refresh() -> bool {
     let changed = SEEN.load(Relaxed) != loads;
     if changed {
         published::find();
-        running.inspect(|bridge| (bridge.hooks.libraries_loaded)());
+        if let Some(bridge) = running {
+            (bridge.hooks.libraries_loaded)();
+            rocm_otel_stacks::find_runtimes(bridge.settings.stacks);
+        }
         SEEN.store(loads, Relaxed);
     }
     changed

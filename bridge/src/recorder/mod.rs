@@ -2,6 +2,7 @@
 
 pub mod loader;
 pub mod ranges;
+mod stacks;
 pub mod steps;
 
 use std::cell::{Cell, RefMut};
@@ -14,6 +15,7 @@ use rocm_otel_config::Detail;
 use rocm_otel_model::{CorrelationId, Export, Record, Repair, SECOND, Scope, SpanRef};
 
 use self::ranges::{EarlyAnnotation, OpenRange};
+use self::stacks::ThreadStacks;
 use crate::channel::Producer;
 use crate::context::{Contexts, Parent, misuse};
 use crate::os;
@@ -139,12 +141,13 @@ pub struct Recorder {
     last_start: u64,
     /// In how many more calls the thread checks for new libraries.
     loader_checks_left: u32,
+    stacks: ThreadStacks,
 }
 
 impl Recorder {
     #[cold]
     fn new(bridge: &'static Bridge, thread: &Thread) -> Self {
-        let (mut producer, [seed]) = (Producer::new(&bridge.channel), os::random());
+        let (mut producer, [seed, stack_seed]) = (Producer::new(&bridge.channel), os::random());
         for links in thread
             .deferred
             .existing()
@@ -162,6 +165,7 @@ impl Recorder {
             next_id: 0,
             last_start: 0,
             loader_checks_left: LOADER_CHECKS,
+            stacks: ThreadStacks::new(bridge, stack_seed),
         }
     }
 

@@ -3,7 +3,8 @@
 //! A pushed range is only stored on its thread. It is sent to the pipeline once something inside it is exported,
 //! which may be at once, or never, or after HIP has started in the middle of it.
 
-use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair, SpanType};
+use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Record, Repair, SpanType, StackId};
+use rocm_otel_stacks::StackWalker;
 
 use super::{Recorder, Thread, loader, with_thread};
 use crate::channel::Counter;
@@ -171,6 +172,17 @@ fn annotate(kind: AnnotationKind, name: &[u8]) {
             }
         })
     });
+}
+
+impl Thread {
+    /// The stack of the open ranges that began at `start` or later.
+    #[inline]
+    pub(super) fn range_stack(&self, walker: &mut StackWalker, start: u64) -> Option<StackId> {
+        let depth = Some(self.range_depth.get() as usize).filter(|depth| *depth > 0)?;
+        let deferred = self.deferred.existing()?;
+        let open = deferred.ranges.iter().take(depth).filter(|open| open.start >= start);
+        walker.ranges(open.map(|open| &open.name[..]))
+    }
 }
 
 impl Recorder {

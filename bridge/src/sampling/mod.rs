@@ -6,6 +6,7 @@ mod collectives;
 mod level;
 mod outliers;
 mod requests;
+mod stacks;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use self::level::Level;
 pub use self::outliers::LatencyBaseline;
 use self::outliers::{Rate, RateLimiter};
 use self::requests::Requests;
+pub use self::stacks::StackBudget;
 use self::steps::StepBudget;
 pub use self::steps::StepRefill;
 pub use self::thread_sampler::{CallStart, Decision, ThreadSampler};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rocm_otel_config::{Detail, Settings};
 use rocm_otel_control::Status;
+use rocm_otel_stacks::StackTable;
 
 pub use self::exit::{Cause, Exit};
 use crate::channel::{self, Channel, Consumer};
@@ -30,6 +31,7 @@ pub struct Bridge {
     pub settings: Settings,
     pub sampler: Sampler,
     pub channel: Arc<Channel>,
+    pub stacks: StackTable,
     pub hooks: Hooks,
     pid: u32,
     running: AtomicBool,
@@ -90,6 +92,7 @@ impl Bridge {
             exit: Exit::new(settings.exit_timeout),
             settings,
             channel,
+            stacks: StackTable::default(),
             hooks,
             pid: std::process::id(),
             running: AtomicBool::new(true),

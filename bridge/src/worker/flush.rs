@@ -55,7 +55,8 @@ impl Worker {
         let complete = self.await_work(deadline - deadline.saturating_sub(os::now()) * 2 / 5);
         self.has_waited_in_vain = exiting && !complete;
         self.pipeline.flush(exiting);
-        self.export_spans();
+        self.wait_for_symbols(deadline.saturating_sub(os::now()) / 2);
+        self.export_profile(false);
         self.export_metrics(Due::Everywhere);
         // The worker must not wait for the network, or the rings would fill meanwhile.
         let (exporter, deadline) = (self.exporter.handle(), instant(deadline));
@@ -84,10 +85,11 @@ impl Worker {
     }
 
     /// Ends and exports all open spans, and returns the metrics, unless nothing was ever recorded.
-    fn final_snapshot(&mut self, device_readings: Option<Vec<Metric>>) -> Option<Snapshot> {
+    fn final_snapshot(&mut self, device_readings: Option<Vec<Metric>>, deadline: u64) -> Option<Snapshot> {
         let mut snapshot = self.has_records.then(|| self.pipeline.finish())?;
         self.finish_snapshot(&mut snapshot, device_readings);
-        self.export_spans();
+        self.wait_for_symbols(deadline.saturating_sub(os::now()) / 2);
+        self.export_profile(true);
         Some(snapshot)
     }
 
@@ -95,7 +97,7 @@ impl Worker {
     pub(super) fn export_all(&mut self, ending: Ending, deadline: u64) {
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         self.read_counts();
-        if let Some(snapshot) = self.final_snapshot(None) {
+        if let Some(snapshot) = self.final_snapshot(None, deadline) {
             (self.record_counts, self.has_new_data) = (snapshot.record_counts, false);
             self.exporter.metrics(snapshot);
         }
@@ -135,7 +137,7 @@ impl Worker {
         self.bridge.channel.last_launches().inspect(|file| file.set_ending(ending));
         // The exporter skips a snapshot that equals the one of the exit's flush, which new readings would prevent.
         let recent = self.exit_readings.take().filter(|(time, _)| os::now() - time < MAX_READINGS_AGE);
-        if let Some(snapshot) = self.final_snapshot(recent.map(|(_, readings)| readings)) {
+        if let Some(snapshot) = self.final_snapshot(recent.map(|(_, readings)| readings), deadline) {
             self.note_kernels();
             let reserved = if self.last_launches.is_some() { REPLY_GRACE } else { 0 };
             let status = self.exporter.shutdown(snapshot, instant(deadline.saturating_sub(reserved)));

@@ -4,6 +4,7 @@ mod flush;
 mod last_launches;
 mod machine;
 mod schedule;
+mod stacks;
 mod status;
 mod stream_flushes;
 
@@ -19,11 +20,13 @@ use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{Attributes, CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, Value};
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
+use rocm_otel_stacks::OperatorSchedule;
 
 use self::last_launches::FileThread;
 pub use self::machine::read_environment;
 use self::machine::{Environment, Machine};
 use self::schedule::{Due, Schedule};
+use self::stacks::SYMBOLS_TIMEOUT;
 use self::status::Traffic;
 use self::stream_flushes::StreamFlushes;
 use crate::channel::Consumer;
@@ -70,6 +73,8 @@ struct Worker {
     /// The last tick in which records went to another profiler.
     last_displaced: Option<u64>,
     next_spans: u64,
+    next_profile: u64,
+    operators: OperatorSchedule,
     schedule: Schedule,
     /// Whether anything has been recorded at all, and since the last snapshot.
     has_records: bool,
@@ -91,6 +96,7 @@ pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer
         Ok(worker) => worker,
         Err(error) => return bridge.disable(error.to_string()),
     };
+    worker.start_stacks();
     let max_tick = bridge.settings.schedule_delay.min(bridge.settings.metric_interval);
     loop {
         for job in jobs.try_iter() {
@@ -162,6 +168,8 @@ impl Worker {
             stream_flushes: StreamFlushes::new(now.steady),
             last_displaced: None,
             next_spans: now.steady + nanoseconds(settings.schedule_delay),
+            next_profile: now.steady + nanoseconds(settings.metric_interval),
+            operators: OperatorSchedule::new(settings.overhead / 2.0),
             schedule: Schedule::new(settings, now.steady),
             has_records: false,
             has_new_data: false,
@@ -193,6 +201,7 @@ impl Worker {
             self.pipeline.accept(record);
             (self.has_new_data, self.last_activity) = (true, now);
             if self.pipeline.ready() >= full_batch {
+                self.bridge.stacks.wait_for_symbols(Duration::from_nanos(SYMBOLS_TIMEOUT));
                 self.exporter.spans(self.pipeline.take_spans());
             }
         });
@@ -212,6 +221,7 @@ impl Worker {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.consumer.take_offered());
         self.step_refill.advance(&self.bridge.sampler.steps, elapsed, self.pipeline.take_step_spans());
+        self.operators.advance(self.bridge.sampler.level.current(), elapsed);
         self.check_hangs();
         self.stream_flushes.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();
@@ -224,6 +234,9 @@ impl Worker {
         if now >= self.next_spans {
             self.next_spans = now + nanoseconds(settings.schedule_delay).saturating_sub(TICK / 2);
             self.export_spans();
+        }
+        if now >= self.next_profile {
+            self.export_profile(false);
         }
         if let Some(due) = self.schedule.due(now, self.has_new_data) {
             self.export_metrics(due);
@@ -275,6 +288,7 @@ impl Worker {
 
     fn export_spans(&mut self) {
         if self.pipeline.ready() > 0 {
+            self.wait_for_symbols(SYMBOLS_TIMEOUT);
             self.exporter.spans(self.pipeline.take_spans());
         }
     }

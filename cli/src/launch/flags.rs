@@ -20,6 +20,12 @@ pub struct Flags {
     /// auto (the default), all, metrics or off [ROCM_OTEL_DETAIL]
     #[arg(long, value_name = "LEVEL")]
     detail: Option<OsString>,
+    /// Which frames tell where a launch was made: auto (the default), python, native or off [ROCM_OTEL_STACKS]
+    #[arg(long, value_name = "KIND")]
+    stacks: Option<OsString>,
+    /// The share of wall time that stacks may take under auto; 1% by default [ROCM_OTEL_OVERHEAD]
+    #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
+    overhead: Option<OsString>,
     /// auto (the default), hip, or sdk for rocprofiler-sdk [ROCM_OTEL_SOURCE]
     #[arg(long)]
     source: Option<OsString>,
@@ -59,6 +65,8 @@ impl Flags {
             (var::PROTOCOL, &self.protocol),
             (var::OUTPUT, &self.output),
             (var::DETAIL, &self.detail),
+            (var::STACKS, &self.stacks),
+            (var::OVERHEAD, &self.overhead),
             (var::SOURCE, &self.source),
             (var::HSA_CALLS, &self.hsa_calls),
             (var::COUNTERS, &self.counters),

@@ -64,6 +64,21 @@ choice! {
 }
 
 choice! {
+    /// Which frames the stacks of calls have.
+    Stacks {
+        /// Python's and native ones.
+        #[default]
+        Auto = "auto",
+        /// Only Python's.
+        Python = "python",
+        /// Only native ones.
+        Native = "native",
+        /// No stacks are taken.
+        Off = "off",
+    }
+}
+
+choice! {
     /// How a GPU's `service.name` extends its process's.
     GpuService {
         /// By `-gpu`.

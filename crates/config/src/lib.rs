@@ -26,7 +26,7 @@ pub mod var;
 
 pub use choice::{
     Compression, Detail, DeviceMetrics, ExemplarFilter, GpuService, HistogramAggregation, LogLevel, Protocol,
-    Source, Temporality,
+    Source, Stacks, Temporality,
 };
 pub use endpoint::{Endpoint, Headers};
 pub use export::{DEFAULT_QUEUE_SIZE, ExportSettings, Limits};

@@ -65,6 +65,13 @@ pub(crate) fn ratio(text: &str) -> Result<f64, Invalid> {
     ratio.ok_or_else(|| Invalid::value(text, "is not a number from 0 to 1"))
 }
 
+/// A share with its sign, since a bare 1 could mean 1% or everything.
+pub(crate) fn percentage(text: &str) -> Result<f64, Invalid> {
+    let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse::<f64>().ok());
+    let share = percent.map(|percent| percent / 100.0).filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or_else(|| Invalid::value(text, "is not a percentage from 0% to 100%, such as 1%"))
+}
+
 pub(crate) fn boolean(text: &str) -> Result<bool, Invalid> {
     text.to_ascii_lowercase().parse().map_err(|_| Invalid::value(text, "is neither true nor false"))
 }

@@ -8,7 +8,7 @@ use crate::reader::{Reader, standard};
 use crate::tracestate::Sampling;
 use crate::{
     Detail, DeviceMetrics, ExemplarFilter, ExportSettings, GpuService, HistogramAggregation, Invalid,
-    LogLevel, Problem, Source, TraceParent, lists, parse_duration, quantity, tracestate, var,
+    LogLevel, Problem, Source, Stacks, TraceParent, lists, parse_duration, quantity, tracestate, var,
 };
 
 /// Everything that the environment says. No duration exceeds [`MAX_DURATION`](crate::MAX_DURATION).
@@ -45,6 +45,10 @@ pub struct Settings {
     pub detail: Detail,
     /// Where records come from.
     pub source: Source,
+    /// Which frames the stacks of calls have.
+    pub stacks: Stacks,
+    /// The share of a thread's wall time that its stacks may take under [`Detail::Auto`], from 0 to 1.
+    pub overhead: f64,
     /// Whether calls of the HSA runtime are traced.
     pub hsa_calls: bool,
     /// The hardware counters that are read for whole devices; none if there are `kernel_counters`.
@@ -196,6 +200,8 @@ impl Settings {
             span_sampler,
             detail: reader.one(var::DETAIL, str::parse).unwrap_or_default(),
             source: reader.one(var::SOURCE, str::parse).unwrap_or_default(),
+            stacks: reader.one(var::STACKS, str::parse).unwrap_or_default(),
+            overhead: reader.one(var::OVERHEAD, quantity::percentage).unwrap_or(0.01),
             hsa_calls: reader.one(var::HSA_CALLS, quantity::boolean).unwrap_or(false),
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),

@@ -16,7 +16,7 @@ mod text;
 
 use std::sync::Arc;
 
-pub use self::text::is_control;
+pub use self::text::{cut_end, is_control, sanitize};
 use category::Categories;
 use outline::Outline;
 
@@ -38,6 +38,18 @@ pub struct KernelName {
     pub id: Arc<str>,
     /// The kind of work, such as `gemm`.
     pub category: Arc<str>,
+}
+
+/// The name of a C or C++ function with its namespaces and classes, but without template arguments and parameters.
+pub fn qualified_name(symbol: &str) -> String {
+    // What follows a dot marks a part or a specialisation that the compiler has made.
+    let symbol = symbol.split('.').find(|part| !part.is_empty()).unwrap_or(symbol);
+    let demangled = demangle::demangle(symbol);
+    let name = demangled.as_deref().unwrap_or(symbol);
+    let Outline { mut scope, function, .. } =
+        mangled::outline(name).unwrap_or_else(|| Outline::of_text(name));
+    scope.push(function);
+    scope.join("::")
 }
 
 /// Describes kernels. It remembers none, so callers keep what they will need again.

@@ -15,6 +15,7 @@ mod record;
 mod record_counts;
 mod repair;
 mod span;
+mod stack;
 mod symbol;
 
 pub use attribute::{Attributes, OwnedValue, Resource, Value};
@@ -28,4 +29,5 @@ pub use record::*;
 pub use record_counts::{NamedRecordCounts, Outcome, RecordCounts, SpanType};
 pub use repair::Repair;
 pub use span::{Event, Link, SpanBatch, SpanData, SpanHead, SpanId, TraceId};
+pub use stack::{CallStack, CapturedLaunch, ResolvedStack, Stack, StackId};
 pub use symbol::Symbol;

@@ -43,6 +43,8 @@ crate::named_enum! {
         UnusableCounter = "unusable_counter",
         /// There was no room for the name of a launch's kernel, or of a call's function.
         NameOverflow = "name_overflow",
+        /// A call went without its stack, or a profile's sample without some frames, since a table was full.
+        StackTableOverflow = "stack_table_overflow",
         /// A communicator was one too many to follow.
         CommunicatorOverflow = "communicator_overflow",
     }

@@ -112,6 +112,7 @@ mod tests {
         execution.counted = Some(id(1));
         let Execution { work, kernel, call: CallInfo { export, .. }, .. } = execution;
         let body = OperationBody {
+            stack: None,
             work,
             kernel,
             call: None,

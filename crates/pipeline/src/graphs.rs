@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::gpus::Gpu;
 use crate::metrics::Metrics;
 use crate::size::Size;
+use crate::stacks::CapturedKernels;
 
 /// The table's load is its parts, and this much more for each graph.
 const GRAPH_LOAD: usize = 4;
@@ -69,6 +70,7 @@ struct Graph {
     /// The fewest operations that a source knows it to have.
     least: u32,
     copy_bytes: CopyBytes,
+    captured: Option<Arc<CapturedKernels>>,
     pin: Pin,
 }
 
@@ -139,6 +141,7 @@ impl Graphs {
         graph.contents.retain(|known| known.strong_count() > 0);
         graph.contents.push(Arc::downgrade(contents));
         graph.is_complete |= contents.is_complete;
+        graph.captured = CapturedKernels::of(contents, metrics).map(Arc::new);
         let seen: u32 = contents.parts.iter().map(|part| part.count).sum();
         graph.least = graph.least.max(seen + contents.other_transfers);
         graph.needs_records |= !contents.is_complete;
@@ -202,6 +205,10 @@ impl Graphs {
 
     pub(crate) fn size(&self, id: GraphId) -> Option<Size> {
         self.by_id.get(&id).map(|graph| graph.size).filter(|size| size.spans > 0)
+    }
+
+    pub(crate) fn captured(&self, id: GraphId) -> Option<&Arc<CapturedKernels>> {
+        self.by_id.get(&id)?.captured.as_ref()
     }
 
     pub(crate) fn kernels(&self, id: GraphId) -> u64 {
@@ -331,7 +338,7 @@ mod tests {
         let parts =
             vec![GraphPart { work: Work::Kernel(Symbol::unknown()), device: Device::Node(1), count: 1 }];
         let contents =
-            GraphContents { parts, is_complete: true, other_transfers: 0, are_copies_counted: true };
+            GraphContents { parts, is_complete: true, are_copies_counted: true, ..GraphContents::default() };
         assert_eq!(launched_and_uncounted(contents), (2 * MANY, 0));
     }
 

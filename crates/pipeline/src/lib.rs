@@ -1,4 +1,4 @@
-//! Turns records into spans and metrics. It knows no runtime's ABI and no wire format, starts no thread
+//! Turns records into spans, metrics and profiles. It knows no runtime's ABI and no wire format, starts no thread
 //! and reads no clock, so live tracing and import can share all of it.
 //!
 //! [`Pipeline`] routes each record to stages that own their state. A module imports only from the groups that are
@@ -16,6 +16,8 @@ mod size;
 
 mod metrics;
 
+mod stacks;
+
 mod graphs;
 
 // Correlation, which knows nothing of spans, and spans, which know nothing of correlation.
@@ -24,8 +26,9 @@ mod spans;
 
 mod output;
 
-// The stages that make spans.
+// The stages that make spans and profiles.
 mod counters;
+mod profile;
 mod summaries;
 
 mod scopes;
@@ -46,4 +49,5 @@ pub use crate::gpus::Identify;
 pub use crate::hangs::{Cause, Hang, HangCheck};
 pub use crate::pipeline::{Config, Pipeline};
 pub use crate::spans::Span;
+pub use crate::stacks::FindStack;
 pub use crate::summaries::StepSpans;

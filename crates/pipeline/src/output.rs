@@ -5,6 +5,7 @@ use rocm_otel_model::{Outcome, SpanType};
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::spans::{Folds, GpuWork, Place, SpanBuffer, Traces};
+use crate::stacks::StackCache;
 
 /// It holds no stage's state, so one stage can't reach another through it.
 pub(crate) struct Output {
@@ -13,6 +14,7 @@ pub(crate) struct Output {
     pub(crate) folds: Folds,
     pub(crate) spans: SpanBuffer,
     pub(crate) metrics: Metrics,
+    pub(crate) stacks: StackCache,
     pub(crate) max_links: usize,
 }
 

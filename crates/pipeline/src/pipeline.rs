@@ -3,8 +3,8 @@
 use rocm_otel_config::Settings;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{
-    Arguments, Attributes, Call, CorrelationId, Export, ForEndpoint, Metric, Operation, Outcome, Record,
-    RecordCounts, Resource, SECOND, Snapshot, SpanBatch, Value,
+    Arguments, Attributes, Call, CorrelationId, Export, ForEndpoint, Metric, Operation, Outcome, Profile,
+    Record, RecordCounts, Resource, SECOND, Snapshot, SpanBatch, Value,
 };
 
 use crate::clock::{CallInfo, Clock, ClockReading, Offset};
@@ -16,12 +16,14 @@ use crate::graphs::Graphs;
 use crate::hangs::{Hang, HangCheck, Hangs};
 use crate::metrics::Metrics;
 use crate::output::Output;
+use crate::profile::ProfileBuilder;
 use crate::reader::Reader;
 use crate::scopes::Scopes;
 use crate::scratch::ScratchTracker;
 use crate::size::Size;
 use crate::span_builder::{self, Destination, NestedCalls, WaitLinks};
 use crate::spans::{Placement, Span, Traces};
+use crate::stacks::{CallStacks, FindStack, StackCache};
 use crate::summaries::{Owner, StepSpans, Summaries};
 
 /// What a pipeline needs to know of its process, beyond the settings.
@@ -49,6 +51,7 @@ pub struct Pipeline {
     scratch: ScratchTracker,
     collectives: Collectives,
     hangs: Hangs,
+    profile: ProfileBuilder,
     out: Output,
 }
 
@@ -72,12 +75,14 @@ impl Pipeline {
             scratch: ScratchTracker::default(),
             collectives: Collectives::default(),
             hangs: Hangs::default(),
+            profile: ProfileBuilder::default(),
             out: Output {
                 clock: Clock::new(now),
                 traces: Traces::new(settings, ranks, seed),
                 folds: Default::default(),
                 spans: Default::default(),
                 metrics: Metrics::new(settings, Gpus::new(identify), now.unix),
+                stacks: StackCache::default(),
                 max_links: settings.export.limits.link_count,
             },
         }
@@ -90,6 +95,12 @@ impl Pipeline {
         self.out.traces.share_inherited(processes);
         self.out.clock.recording_end = Some(end);
         self.out.metrics.counts_unsized = false;
+    }
+
+    /// Says where the stacks of calls are found, and whether to make profiles of them.
+    pub fn use_stacks(&mut self, find: FindStack, makes_profiles: bool) {
+        self.out.stacks = StackCache::new(find);
+        self.profile.start = makes_profiles.then(|| self.out.clock.now_unix());
     }
 
     /// Sets the time. Call it at the start of each tick.
@@ -193,7 +204,10 @@ impl Pipeline {
             return self.placed_call(call, info.offset, None);
         }
         let placement = match self.nested.is_empty() {
-            true => self.scopes.place(&info, self.size(call), &mut self.out),
+            true => {
+                let size = self.size(call);
+                self.scopes.place(&info, size, &mut self.out)
+            }
             false => self.place_with_nested(call, &info),
         };
         self.placed_call(call, info.offset, Some(placement));
@@ -219,16 +233,17 @@ impl Pipeline {
                 (call, None) => self.call(&call),
                 (call, Some(parent)) => {
                     let info = self.out.clock.call_info(call.thread, (call.start, call.end), call.export);
-                    let placement = self.out.traces.place(&info, Some(&parent), self.size(&call));
+                    let size = self.size(&call);
+                    let placement = self.out.traces.place(&info, Some(&parent), size);
                     self.placed_call(&call, info.offset, Some(placement));
                 }
             }
         }
     }
 
-    fn size(&self, call: &Call) -> Size {
+    fn size(&mut self, call: &Call) -> Size {
         let recorded = self.out.clock.recording_end.map(|_| self.correlator.early.of(call.id));
-        span_builder::size(call, recorded, &self.graphs, &self.out.metrics)
+        span_builder::size(call, recorded, &self.graphs, &mut self.out)
     }
 
     /// Makes a call's span if it has a `placement`, and begins to wait for the work that it queued.
@@ -248,7 +263,10 @@ impl Pipeline {
         if !correlator.expects_work(call) {
             return;
         }
-        let destination = Destination { placement, owner: Owner::of(scope) };
+        let captured =
+            if let Arguments::GraphLaunch(graph) = call.arguments { graphs.captured(graph) } else { None };
+        let stacks = out.stacks.of_call(call.stack, captured);
+        let destination = Destination { placement, owner: Owner::of(scope), stacks };
         let mut pending = correlator.begin(call, info, destination, graphs, out.clock.now());
         if correlator.start(&mut pending, out.clock.now()) {
             pending.tag.add_awaited(1, &mut out.traces, &mut scopes.summaries);
@@ -280,7 +298,9 @@ impl Pipeline {
             let Self { scopes, out, .. } = self;
             let execution = Execution::without_call(operation, &out.clock, &mut out.metrics);
             let placement = scopes.place(&execution.call, out.metrics.span_size(execution.kernel), out);
-            return self.executed(&execution, &mut Destination { placement: Some(placement), owner: None });
+            let mut destination =
+                Destination { placement: Some(placement), owner: None, stacks: CallStacks::unknown() };
+            return self.executed(&execution, &mut destination);
         };
         match self.correlator.calls.remove(id) {
             Some(mut pending) => {
@@ -310,14 +330,18 @@ impl Pipeline {
     /// Gives finished GPU work to every stage that has a use for it.
     fn executed(&mut self, execution: &Execution, destination: &mut Destination) {
         let (summaries, out) = (&mut self.scopes.summaries, &mut self.out);
-        let mut span =
-            destination.placement.as_mut().and_then(|it| span_builder::operation(execution, it, out));
+        let stack = destination.stacks.next(execution.kernel, execution.geometry);
+        let mut span = destination
+            .placement
+            .as_mut()
+            .and_then(|it| span_builder::operation(execution, stack.code, it, out));
         self.collectives.kernel_ended(execution, span.as_mut(), out);
         if let Some(stream) = execution.stream {
             self.hangs.streams.progressed(stream, execution.steady.1);
         }
         let exemplar = self.counters.export_or_hold(execution, span, out);
         execution.measure(exemplar, &mut out.metrics);
+        self.profile.add(execution, stack, exemplar, &mut out.metrics);
         if let Some(owner) = destination.owner {
             summaries.add_execution(owner, execution, out.clock.now());
         }
@@ -431,6 +455,19 @@ impl Pipeline {
     /// Takes the spans that are ready.
     pub fn take_spans(&mut self) -> SpanBatch<Span> {
         self.out.spans.take(&self.process, &self.out.metrics.gpus)
+    }
+
+    /// Takes the GPU time by stack since the last call, if there is any. Its links lead to spans that are ready or taken.
+    pub fn take_profile(&mut self, is_last: bool) -> Option<Profile> {
+        let samples = Some(self.profile.take(is_last)).filter(|samples| !samples.is_empty())?;
+        let now = self.out.clock.now_unix();
+        let start = self.profile.start.replace(now)?;
+        Some(Profile {
+            resource: Resource::clone(&self.process),
+            start_unix_ns: start,
+            end_unix_ns: now.max(start),
+            samples,
+        })
     }
 
     /// The metrics. Their exemplars lead to spans that are ready or taken, so export those first.

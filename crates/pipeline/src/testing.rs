@@ -24,6 +24,7 @@ pub(crate) fn output() -> Output {
         folds: Default::default(),
         spans: Default::default(),
         metrics: Metrics::new(&settings, gpus, NOW),
+        stacks: Default::default(),
         max_links: 128,
     }
 }
@@ -56,6 +57,7 @@ pub(crate) fn launch(number: usize) -> Call {
         export: Export::Forced,
         opens_unit: false,
         trivial: false,
+        stack: Default::default(),
     }
 }
 

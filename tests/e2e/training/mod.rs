@@ -17,7 +17,7 @@ use rocm_otel_runtimes::{Python, workspace};
 const WORK: [&str; 7] = ["", "load", "forward", "backward", "update", "evaluate", "other"];
 
 /// Gives `body` a run of `words`, in which `python` or `torchrun` comes first and `NAME.py` is a test's program.
-fn with_pytorch(words: &[&str], body: impl FnOnce(Run)) {
+pub fn with_pytorch(words: &[&str], body: impl FnOnce(Run)) {
     let Some(python) = available(Python::with_pytorch()) else { return };
     Hip::test(Release::Conda, |hip| {
         let root = workspace::root();

@@ -30,6 +30,21 @@ fn without_the_bridge_a_program_runs_as_it_would_without_the_crate() {
     });
 }
 
+#[test]
+fn a_rust_programs_kernels_have_its_functions_and_lines() {
+    Hip::test(rocm_otel_harness::Release::Conda, |hip| {
+        let telemetry = scenario(hip, "guards").traced().succeed().telemetry();
+        let frames =
+            &telemetry.profiles[0].samples.iter().find(|it| it.frames[0].function == "work").unwrap().frames;
+        let work = frames.iter().find(|frame| frame.function == "rust_scenarios::gpu::work").unwrap();
+        let line = include_str!("../src/gpu.rs").lines().nth(work.line as usize - 1).unwrap();
+        assert!(work.file == "tests/rust/src/gpu.rs" && line.contains("stream.launch("), "{work:?}");
+        for kernel in telemetry.of_type("kernel") {
+            assert!(kernel.text("code.file.path").starts_with("examples/inference/src/hip/"), "{kernel:?}");
+        }
+    });
+}
+
 fn guards_undo_only_what_they_did(hip: &Hip) {
     let finished = scenario(hip, "guards").traced().succeed();
     let telemetry = finished.telemetry();

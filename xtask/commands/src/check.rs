@@ -85,7 +85,7 @@ pub fn frameworks() -> Result<()> {
         server.provide()?;
     }
     eprintln!("CuPy and JAX run on {}", Runtime::math_libraries()?.description);
-    run_with_llama(&["frameworks::", "llama::", "serving::", "training::"])
+    run_with_llama(&["frameworks::", "llama::", "serving::", "stacks::operators::", "training::"])
 }
 
 /// Runs only those on llama.cpp.

@@ -25,13 +25,15 @@ const CRATES: &[(&str, &str)] = &[
     ("rocm-compat", "* config hip-sys hsa-sys rccl-sys rocprofiler-sys"),
     ("host", "* config"),
     ("control", "* config"),
+    ("stacks", "* config"),
     ("pipeline", "model kernel-name config"),
     ("export", "* config"),
     ("import", "* pipeline host config hip-sys"),
     ("report", "* import last-launches"),
     (
         "bridge",
-        "* config control export host last-launches pipeline rocm-compat hip-sys hsa-sys rccl-sys rocprofiler-sys",
+        "* config control export host last-launches pipeline rocm-compat stacks hip-sys hsa-sys rccl-sys \
+         rocprofiler-sys",
     ),
     (
         "cli",

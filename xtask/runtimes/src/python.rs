@@ -39,6 +39,14 @@ impl Python {
         Ok(Self { prefix: conda::install("pytorch", &packages, |_| Ok(()))?, path: Self::provide()?.path })
     }
 
+    /// The file of conda-forge's interpreter of a `version` such as `3.13`, or `3.13t` for a free-threaded one.
+    pub fn interpreter(version: &str) -> Result<PathBuf> {
+        let python = format!("python={}", version.trim_end_matches('t'));
+        let packages =
+            [python.as_str(), if version.ends_with('t') { "python-freethreading" } else { "python" }];
+        Ok(conda::install(&format!("cpython-{version}"), &packages, |_| Ok(()))?.join("bin/python"))
+    }
+
     /// The file of `python`, or of a program that a package brought.
     pub fn tool(&self, name: &str) -> PathBuf {
         self.prefix.join("bin").join(name)

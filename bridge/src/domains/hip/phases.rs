@@ -60,7 +60,7 @@ impl Hip {
     ) -> Option<()> {
         // SAFETY: the module's safety requirement.
         thread.with_existing(|state| unsafe {
-            state.calls.exit_fast::<EXPORTED>(self, state.recorder, function, data, queries)
+            state.calls.exit_fast::<EXPORTED>(self, (state.recorder, state.thread), function, data, queries)
         })?;
         thread.queries.set(TimingQueries::OUTSIDE);
         step_timing::call_returns(thread);

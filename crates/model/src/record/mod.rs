@@ -14,8 +14,10 @@ mod scratch;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use rocm_otel_kernel_name::KernelName;
+
 pub use self::{collective::*, counter::*, progress::*, scope::*, scratch::*};
-use crate::{Repair, SpanType, Symbol};
+use crate::{CallStack, CapturedLaunch, Repair, SpanType, Symbol};
 
 /// A second on the records' clock.
 pub const SECOND: u64 = 1_000_000_000;
@@ -137,6 +139,8 @@ pub struct Call {
     pub opens_unit: bool,
     /// Whether it is one of the queries that [`Usage`] leaves out.
     pub trivial: bool,
+    /// Where it was made.
+    pub stack: CallStack,
 }
 
 /// The libraries whose calls are traced.
@@ -309,6 +313,16 @@ pub enum Work {
 }
 
 impl Work {
+    /// The name of its span. A kernel's is in its description.
+    #[inline]
+    pub fn span_name(self, kernel: Option<&KernelName>) -> &str {
+        match (kernel, self) {
+            (Some(kernel), _) => &kernel.short,
+            (None, Self::Copy { direction, .. }) => Direction::span_name(direction),
+            (None, work) => work.span_type().as_str(),
+        }
+    }
+
     /// The type of its span.
     pub fn span_type(self) -> SpanType {
         match self {
@@ -398,6 +412,20 @@ pub struct GraphContents {
     pub other_transfers: u32,
     /// Whether the source counts the bytes of its copies. If not, they are counted as copies without a size.
     pub are_copies_counted: bool,
+    /// The launch of each of its kernels, in the graph's order, if all were captured.
+    pub launches: Option<Arc<[CapturedLaunch]>>,
+    /// Its kernels whose records have no size, and come apart from the others.
+    pub unsized_kernels: Vec<UnsizedKernel>,
+}
+
+/// One of a graph's kernels, as its packet shows it.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct UnsizedKernel {
+    pub work: Work,
+    pub grid: [u32; 3],
+    /// How many with the same name and size come before it.
+    pub occurrence: u32,
 }
 
 /// Work that each replay of a graph does so many times.

@@ -6,7 +6,7 @@ use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{
     Arguments, Attributes, Awaited, CorrelationId, Direction, Domain, Event, Export, Geometry, GraphId, Link,
-    Operation, SpanData, SpanHead, SpanId, SpanRef, SpanType, Stream, Symbol, TraceId, Value, Work,
+    Operation, SpanData, SpanHead, SpanId, SpanRef, SpanType, Stack, Stream, Symbol, TraceId, Value, Work,
 };
 
 use crate::clock::seconds;
@@ -110,6 +110,7 @@ pub(crate) struct CallBody {
     pub(crate) arguments: Arguments,
     pub(crate) kernel: Option<&'static KernelName>,
     pub(crate) export: Export,
+    pub(crate) stack: Option<Arc<Stack>>,
 }
 
 #[derive(Debug)]
@@ -122,6 +123,7 @@ pub(crate) struct OperationBody {
     pub(crate) delay: Option<f64>,
     pub(crate) geometry: Option<Geometry>,
     pub(crate) export: Export,
+    pub(crate) stack: Option<Arc<Stack>>,
 }
 
 impl SpanData for Span {
@@ -235,16 +237,13 @@ impl CallBody {
         if let Some((key, value)) = sampling_attribute(self.export) {
             visit(key, value);
         }
+        stack_attributes(self.stack.as_deref(), visit);
     }
 }
 
 impl OperationBody {
     fn name(&self) -> &str {
-        match (self.kernel, self.work) {
-            (Some(kernel), _) => &kernel.short,
-            (None, Work::Copy { direction, .. }) => Direction::span_name(direction),
-            (None, work) => work.span_type().as_str(),
-        }
+        self.work.span_name(self.kernel)
     }
 
     #[inline(always)]
@@ -271,6 +270,7 @@ impl OperationBody {
         if let Some((key, value)) = sampling_attribute(self.export) {
             visit(key, value);
         }
+        stack_attributes(self.stack.as_deref(), visit);
     }
 }
 
@@ -317,6 +317,13 @@ fn transfer_attributes(work: Work, visit: &mut impl FnMut(&str, Value<'_>)) {
         }
         Work::Fill { bytes: Some(bytes) } => visit(attr::FILL_BYTES, int(bytes)),
         Work::Fill { bytes: None } | Work::Kernel(_) => {}
+    }
+}
+
+#[inline(always)]
+fn stack_attributes(stack: Option<&Stack>, visit: &mut impl FnMut(&str, Value<'_>)) {
+    if let Some(stack) = stack.and_then(Stack::get) {
+        stack.attributes(&mut |key, value| visit(key, value));
     }
 }
 

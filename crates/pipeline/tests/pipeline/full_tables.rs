@@ -34,8 +34,8 @@ fn graphs_whose_packets_were_seen_are_counted_exactly_however_many_they_are() {
         Arc::new(GraphContents {
             parts: vec![part],
             is_complete: true,
-            other_transfers: 0,
             are_copies_counted: true,
+            ..GraphContents::default()
         }),
     );
     for _ in 0..2 {

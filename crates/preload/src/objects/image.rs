@@ -3,13 +3,16 @@
 use std::ffi::CStr;
 use std::ops::Range;
 
-/// An object as `dl_iterate_phdr` shows it, which keeps it mapped meanwhile.
+/// An object that stays mapped while this lives, as it does while `dl_iterate_phdr` shows it.
 pub struct Image<'a> {
+    /// What the loader has added to its addresses.
     pub base: usize,
+    /// Its program headers.
     pub headers: &'a [libc::Elf64_Phdr],
 }
 
 impl Image<'_> {
+    /// The addresses that its program headers of a kind describe.
     pub fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
         self.ranges_with(kind, 0)
     }
@@ -22,11 +25,12 @@ impl Image<'_> {
         })
     }
 
+    /// The addresses at which it is mapped.
     pub fn segments(&self) -> impl Iterator<Item = Range<usize>> {
         self.ranges(libc::PT_LOAD)
     }
 
-    pub fn dynamic_entry(&self, tag: usize) -> Option<usize> {
+    pub(crate) fn dynamic_entry(&self, tag: usize) -> Option<usize> {
         let section = self.ranges(libc::PT_DYNAMIC).next()?;
         let count = section.len() / size_of::<[usize; 2]>();
         // SAFETY: the loader has mapped the dynamic section, an array of tags and values.
@@ -35,7 +39,7 @@ impl Image<'_> {
     }
 
     /// The same for an entry that is an address.
-    pub fn dynamic_address(&self, tag: usize) -> Option<usize> {
+    pub(crate) fn dynamic_address(&self, tag: usize) -> Option<usize> {
         // The loader relocates the entry, except in a read-only section such as the vDSO's.
         self.dynamic_entry(tag)
             .map(|value| if value < self.base { value.wrapping_add(self.base) } else { value })
@@ -43,7 +47,7 @@ impl Image<'_> {
 
     /// False if the object's hash table rules `symbol` out, which takes a few loads. Objects that have
     /// only the old kind of table are all let through.
-    pub fn may_define(&self, symbol: &CStr) -> bool {
+    pub(crate) fn may_define(&self, symbol: &CStr) -> bool {
         const DT_GNU_HASH: usize = 0x6fff_fef5;
         let Some(table) = self.dynamic_address(DT_GNU_HASH) else {
             return self.ranges(libc::PT_DYNAMIC).next().is_some();

@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicU64;
 
 use libloading::os::unix::Library;
 
+pub use self::image::Image;
 pub use self::imports::Import;
 use self::walk::select;
 pub use self::walk::{after_fork, before_fork, loads};
@@ -144,8 +145,17 @@ impl Open<'_> {
 
 /// The definition of `symbol` that follows, in the global scope, the library that this crate is part of.
 pub fn next_definition(symbol: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name is a C string.
-    let address = unsafe { libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr()) };
+    definition_in(libc::RTLD_NEXT, symbol)
+}
+
+/// The first definition of `symbol` in the global scope.
+pub fn global_definition(symbol: &CStr) -> Option<*mut c_void> {
+    definition_in(libc::RTLD_DEFAULT, symbol)
+}
+
+fn definition_in(scope: *mut c_void, symbol: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the scope is one of the loader's constants, and the name is a C string.
+    let address = unsafe { libc::dlsym(scope, symbol.as_ptr()) };
     if address.is_null() {
         // SAFETY: it has no preconditions. It discards our error, which the application must not find.
         unsafe { libc::dlerror() };

@@ -51,7 +51,7 @@ impl Allocations {
 
 impl Returning<'_> {
     /// Whether it has succeeded on a stream that is being captured.
-    fn is_captured(&self) -> bool {
+    pub(super) fn is_captured(&self) -> bool {
         // SAFETY: the call has succeeded on that stream.
         self.succeeded
             && self.handle.is_some_and(|handle| suppressed(|| unsafe { self.hip.is_captured(handle) }))

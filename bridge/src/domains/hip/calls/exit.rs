@@ -231,6 +231,12 @@ impl Calls {
             self.send_replay(&mut recorder.producer, (graph, frame.entry), stream, exported);
         }
         let is_collective = succeeded && self.cache.get(frame.entry).is_some_and(|entry| entry.is_collective);
+        if !function.trivial || call.error.is_some() {
+            call.stack = recorder.stack(thread, &call, is_collective);
+        }
+        if succeeded && queued.is_none() && hip.streams.any_capturing() {
+            self.track_capture(recorder, thread, returning, arguments);
+        }
         if is_collective && rccl::launched(&call, returning.handle.unwrap_or(0), frame.decision) {
             send_for_collective(&mut recorder.producer, call);
         } else {
@@ -328,6 +334,7 @@ impl Frame {
             export: self.decision.export,
             opens_unit: self.decision.opens_unit,
             trivial: function.trivial,
+            stack: Default::default(),
         }
     }
 }

@@ -143,7 +143,7 @@ impl Calls {
     pub unsafe fn exit_fast<const EXPORTED: bool>(
         &mut self,
         hip: &Hip,
-        recorder: &mut Recorder,
+        (recorder, thread): (&mut Recorder, &Thread),
         function: &FunctionInfo,
         data: *const c_void,
         queries: TimingQueries,
@@ -183,9 +183,15 @@ impl Calls {
         let ExportedLaunch { id, decision, stream, kernel } = self.exported.take()?;
         let arguments = Arguments::Launch { kernel, geometry: args.and_then(geometry) };
         let frame = Frame { weight: 1, ..Frame::new(id, start, decision, TimingQueries::OUTSIDE) };
-        let (thread, queued) =
-            (recorder.producer.thread(), Some(Queued { span_type: SpanType::Kernel, count: 1 }));
-        let call = frame.call(function, thread, end, (Some(stream), arguments), (queued, queries));
+        let queued = Some(Queued { span_type: SpanType::Kernel, count: 1 });
+        let mut call = frame.call(
+            function,
+            recorder.producer.thread(),
+            end,
+            (Some(stream), arguments),
+            (queued, queries),
+        );
+        call.stack = recorder.stack(thread, &call, false);
         send(&mut recorder.producer, call, queued);
         Some(())
     }

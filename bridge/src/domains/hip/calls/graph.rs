@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rocm_otel_model::{CounterKey, Device, GraphContents, GraphId, GraphPart, Record, Repair, Stream};
+use rocm_otel_model::{CounterKey, Device, GraphContents, GraphId, Record, Repair, Stream};
 
 use super::enter::Entering;
 use super::{Calls, Returning};
@@ -32,9 +32,11 @@ impl KnownGraph {
     #[cold]
     fn new(hip: &Hip, exec: u64, device: u16, needs_hip_timing: bool) -> Box<Self> {
         let nodes = hip.graphs.executable(exec);
+        let launches = hip.graphs.launches().of_executable(exec);
         Box::new(Self {
             contents: Arc::new(GraphContents {
                 are_copies_counted: nodes.is_some(),
+                launches,
                 ..GraphContents::default()
             }),
             has_known_contents: false,
@@ -60,8 +62,10 @@ impl KnownGraph {
         }
     }
 
-    fn learn(&mut self, parts: Vec<GraphPart>, is_complete: bool, other_transfers: u32) {
-        self.contents = Arc::new(GraphContents { parts, is_complete, other_transfers, ..*self.contents });
+    /// Adds what a replay has `seen` to what its nodes have told.
+    fn learn(&mut self, seen: GraphContents) {
+        let GraphContents { are_copies_counted, ref launches, .. } = *self.contents;
+        self.contents = Arc::new(GraphContents { are_copies_counted, launches: launches.clone(), ..seen });
     }
 
     /// The fewest records to expect, if HIP has made this many timing `queries` about copies and fills. It makes them
@@ -103,8 +107,15 @@ impl Calls {
         (queries.timing == TimingDecision::ObserveGraph).then_some(())?;
         let graph = self.cache.get(frame.entry)?.graph.as_mut()?;
         let known = (graph.copies.as_ref(), !graph.has_known_contents);
-        let Observed { has_packets, operations, kernels, imprecise, parts, has_unknown_format } =
-            suppressed(|| self.observer.finish(hip, producer, frame.id, known))?;
+        let Observed {
+            has_packets,
+            operations,
+            kernels,
+            imprecise,
+            parts,
+            unsized_kernels,
+            has_unknown_format,
+        } = suppressed(|| self.observer.finish(hip, producer, frame.id, known))?;
         // A launch that is captured into another graph has neither packets nor timing queries.
         (has_packets || queries.kernels + queries.copies > 0).then_some(())?;
         // Up to 7.2, a graph whose packets were seen must never be timed by HIP.
@@ -119,7 +130,15 @@ impl Calls {
         let commands = graph.commands(queries.copies);
         if let Some(parts) = parts {
             let is_reliable = has_packets && !has_unknown_format;
-            graph.learn(parts, is_reliable && commands == 0, if is_reliable { commands } else { 0 });
+            let (is_complete, other_transfers) =
+                (is_reliable && commands == 0, if is_reliable { commands } else { 0 });
+            graph.learn(GraphContents {
+                parts,
+                is_complete,
+                other_transfers,
+                unsized_kernels,
+                ..GraphContents::default()
+            });
         }
         if imprecise > 0 {
             self.count(hip, producer, CounterKey::Repaired(Repair::ImpreciseTime), imprecise.into());
@@ -140,7 +159,7 @@ impl Calls {
             None => {
                 graph.has_known_contents = total > 0;
                 if total == 0 && !graph.contents.is_complete {
-                    graph.learn(Vec::new(), true, 0);
+                    graph.learn(GraphContents { is_complete: true, ..GraphContents::default() });
                 }
                 // HIP makes one more query than there are operations. A release that makes only one for a whole replay
                 // still delivers records.

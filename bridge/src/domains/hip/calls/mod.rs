@@ -1,5 +1,6 @@
 //! One thread's HIP calls, from the decisions at their start to the records and counts at their end.
 
+mod capture;
 mod copy;
 mod enter;
 mod exit;
@@ -77,6 +78,8 @@ pub struct Calls {
     first_launch: Option<(Kernel, Option<Stream>)>,
     /// Valid until a call that might change the thread's device.
     last_stream: Option<LastStream>,
+    /// When the thread last began a stream capture.
+    capture_start: u64,
     frames: Vec<Frame>,
     baselines: Vec<LatencyBaseline>,
     cache: WorkCache,
@@ -94,6 +97,7 @@ impl Default for Calls {
             early_decision: None,
             first_launch: None,
             last_stream: None,
+            capture_start: 0,
             frames: Vec::with_capacity(MAX_DEPTH),
             baselines: vec![LatencyBaseline::default(); IDS],
             cache: WorkCache::default(),

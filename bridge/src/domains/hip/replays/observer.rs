@@ -3,7 +3,8 @@
 use hip_sys::CopyKernel;
 use hsa_sys::{Agent, KernelDispatch, Packet, PacketType, Signal};
 use rocm_otel_model::{
-    CorrelationId, Device, Geometry, GraphPart, Operation, OperationDetails, Record, Symbol, Work,
+    CorrelationId, Device, Geometry, GraphPart, Operation, OperationDetails, Record, Symbol, UnsizedKernel,
+    Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -64,6 +65,8 @@ pub struct Observed {
     pub imprecise: u32,
     /// The packets grouped by their work, if that was asked for.
     pub parts: Option<Vec<GraphPart>>,
+    /// The kernels that HIP reports itself, if the parts were asked for.
+    pub unsized_kernels: Vec<UnsizedKernel>,
     /// Whether HIP submitted it in a way that no release up to 7.2 has.
     pub has_unknown_format: bool,
 }
@@ -154,6 +157,7 @@ impl Observer {
         let (mut operations, mut has_unknown_format) = (0, std::mem::take(&mut self.has_unknown_format));
         let (mut unmatched, mut counts) = (UnmatchedCopies::of(copies), FxHashMap::<_, u32>::default());
         let (mut kernels, mut imprecise) = (0, 0);
+        let (mut occurrences, mut unsized_kernels) = (FxHashMap::<_, u32>::default(), Vec::new());
         for dispatch in self.dispatches.drain(..) {
             let Dispatch { packet, queue, index, times, ref branch_kernel, is_certain, is_cooperative } =
                 dispatch;
@@ -170,11 +174,15 @@ impl Observer {
             let operation = kernel.and_then(|kernel| kernel.operation(call, &dispatch));
             if let Some(Operation { work, device, .. }) = operation {
                 operations += 1;
-                imprecise +=
-                    u32::from(is_cooperative && matches!(times, Times::Hip) && branch_kernel.is_none());
+                let is_reported_by_hip = matches!(times, Times::Hip) && branch_kernel.is_none();
+                imprecise += u32::from(is_cooperative && is_reported_by_hip);
                 kernels += u32::from(matches!(work, Work::Kernel(_)));
                 if wants_parts {
                     *counts.entry((work, device)).or_default() += 1;
+                    let occurrence = occurrences.entry((work, packet.grid)).or_default();
+                    let kernel = UnsizedKernel { work, grid: packet.grid, occurrence: *occurrence };
+                    unsized_kernels.extend(is_reported_by_hip.then_some(kernel));
+                    *occurrence += 1;
                 }
             }
             match (times, operation) {
@@ -206,6 +214,7 @@ impl Observer {
             kernels,
             imprecise,
             parts: wants_parts.then(|| counts.into_iter().map(part).collect()),
+            unsized_kernels,
             has_unknown_format: has_unknown_format || !sees_doorbells(hip),
         })
     }
