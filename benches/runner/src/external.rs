@@ -53,7 +53,11 @@ fn rust(bench: &Bench, sink: &Sink) -> Result<Run> {
 
 /// The median of what `run` prints with the bridge preloaded.
 fn sampled(measure: &str, run: Run, unit: Unit) -> Result<Row> {
-    let output = run.traced().succeed().stdout;
+    median_of_output(measure, run.traced(), unit)
+}
+
+pub fn median_of_output(measure: &str, run: Run, unit: Unit) -> Result<Row> {
+    let output = run.succeed().stdout;
     if let Some(reason) = skip_reason(&output) {
         return Ok(Row::skipped(measure, reason, unit));
     }

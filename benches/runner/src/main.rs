@@ -15,6 +15,7 @@ mod rocprofiler;
 mod row;
 mod scale;
 mod servers;
+mod stacks;
 mod start;
 mod statistics;
 mod steady;
@@ -32,7 +33,7 @@ use self::row::Row;
 
 type Part = fn(&Bench) -> Result<Vec<Row>>;
 
-const PARTS: [(&str, Part); 16] = [
+const PARTS: [(&str, Part); 17] = [
     ("launch", |bench| blocks::compare(bench, &blocks::LAUNCH)),
     ("module", |bench| blocks::compare(bench, &blocks::MODULE)),
     ("graph", |bench| blocks::compare(bench, &blocks::GRAPH)),
@@ -45,6 +46,7 @@ const PARTS: [(&str, Part); 16] = [
     ("accuracy", accuracy::measure),
     ("steady", steady::measure),
     ("context", external::context),
+    ("stacks", stacks::measure),
     ("collective", collective::measure),
     ("sdk", rocprofiler::measure),
     ("report", report::measure),
@@ -54,10 +56,11 @@ const PARTS: [(&str, Part); 16] = [
 type SinglePart = fn(&Options) -> Result<Vec<Row>>;
 
 /// The parts that don't depend on the release of HIP, and so run once.
-const SINGLE_PARTS: [(&str, SinglePart); 6] = [
+const SINGLE_PARTS: [(&str, SinglePart); 7] = [
     ("encode", encode::measure),
     ("start", start::measure),
     ("import", import::measure),
+    (stacks::OPERATORS, stacks::operators),
     (LLAMA, llama::measure),
     (servers::VLLM, servers::vllm),
     (servers::SGLANG, servers::sglang),
@@ -65,7 +68,7 @@ const SINGLE_PARTS: [(&str, SinglePart); 6] = [
 
 const LLAMA: &str = "llama";
 /// Each takes gigabytes of disk, and so runs only if it is named.
-const LARGE_PARTS: [&str; 3] = [LLAMA, servers::VLLM, servers::SGLANG];
+const LARGE_PARTS: [&str; 4] = [stacks::OPERATORS, LLAMA, servers::VLLM, servers::SGLANG];
 
 /// Measures the release library against its targets
 #[derive(Parser)]
@@ -104,7 +107,7 @@ fn part_names() -> impl Iterator<Item = &'static str> {
 
 fn describe_selectors() -> String {
     format!(
-        "PART     {}; the last three run only if they are named\n\
+        "PART     {}; the last four run only if they are named\n\
          RELEASE  conda, sid, experimental, or the version that one of them has\n\
          TRACER   {}; narrows the first five parts",
         part_names().collect::<Vec<_>>().join(", "),
