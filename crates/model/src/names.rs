@@ -94,6 +94,9 @@ pub mod attr {
     pub const SUMMARY_COUNT: &str = "rocm.summary.count";
     pub const SUMMARY_TIME: &str = "rocm.summary.time";
     pub const SUMMARY_TOP_KERNELS: &str = "rocm.summary.top_kernels";
+    pub const SLOW_EXCESS: &str = "rocm.slow.excess";
+    pub const SLOW_CAUSE: &str = "rocm.slow.cause";
+    pub const SLOW_DETAIL: &str = "rocm.slow.detail";
     pub const SAMPLING_REASON: &str = "rocm.sampling.reason";
     pub const REPAIR: &str = "rocm.otel.repair";
     pub const SAMPLING_WEIGHT: &str = "rocm.sampling.weight";

@@ -26,10 +26,11 @@ const CRATES: &[(&str, &str)] = &[
     ("host", "* config"),
     ("control", "* config"),
     ("stacks", "* config"),
-    ("pipeline", "model kernel-name config"),
+    ("analysis", "model"),
+    ("pipeline", "model kernel-name config analysis"),
     ("export", "* config"),
     ("import", "* pipeline host config hip-sys"),
-    ("report", "* import last-launches"),
+    ("report", "* analysis import last-launches"),
     (
         "bridge",
         "* config control export host last-launches pipeline rocm-compat stacks hip-sys hsa-sys rccl-sys \
