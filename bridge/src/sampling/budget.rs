@@ -5,10 +5,12 @@
 //! whichever follows a loop's longest pause.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use fastrand::Rng;
 use rocm_otel_model::{Export, SECOND};
+
+use super::token_bucket::{FillRate, TokenBucket};
 
 /// Demand is averaged, and savings are spent, over about this many seconds.
 const HORIZON: f64 = 5.0;
@@ -23,7 +25,7 @@ const OVERDRAFT_SPANS: f64 = 100_000.0;
 
 pub struct Budget {
     overdrawn: AtomicBool,
-    balance: AtomicI64,
+    bucket: TokenBucket,
     /// The bits of an `f32`.
     share: AtomicU32,
     /// The units that had no chance, because the balance was not positive. The next one that is chosen represents them.
@@ -34,7 +36,7 @@ impl Budget {
     pub fn new(rate: u32, burst: u32) -> Self {
         Self {
             overdrawn: AtomicBool::new(false),
-            balance: AtomicI64::new(burst.max(rate.min(1)).into()),
+            bucket: TokenBucket::new(burst.max(rate.min(1))),
             share: AtomicU32::new(1f32.to_bits()),
             refused: AtomicU32::new(0),
         }
@@ -42,7 +44,7 @@ impl Budget {
 
     /// The probability of sampling the next unit. It is 0 while the balance is not positive.
     pub fn share(&self) -> f32 {
-        if self.balance.load(Relaxed) > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
+        if self.bucket.balance() > 0 { f32::from_bits(self.share.load(Relaxed)) } else { 0.0 }
     }
 
     /// Decides on a unit, of which the share `wanted` would be exported without a budget.
@@ -69,53 +71,46 @@ impl Budget {
 
     /// Gives back most of what was spent on records that were then folded.
     pub fn refund(&self, folded: u64) {
-        self.balance.fetch_add((folded - folded / FOLDED_PER_SPAN) as i64, Relaxed);
+        self.bucket.refund(folded - folded / FOLDED_PER_SPAN);
     }
 
     pub fn spend(&self, spans: u32) {
-        self.balance.fetch_sub(spans.into(), Relaxed);
+        self.bucket.spend(spans.into());
     }
 }
 
 /// The worker's state for refilling a [`Budget`].
 #[derive(Default)]
 pub struct Refill {
-    rate: f64,
-    max_balance: i64,
+    rate: FillRate,
     /// Spans a second that would be exported without a budget.
     demand: f64,
     scarce: bool,
-    fraction: f64,
 }
 
 impl Refill {
     pub fn new(rate: u32, burst: u32) -> Self {
-        let rate = f64::from(rate);
-        Self { rate, max_balance: i64::from(burst).max((rate * HORIZON) as i64), ..Self::default() }
+        let capacity = i64::from(burst).max((f64::from(rate) * HORIZON) as i64);
+        Self { rate: FillRate::new(rate, capacity), ..Self::default() }
     }
 
     /// Refills for `elapsed` nanoseconds, during which `offered` spans would have been exported without a budget.
     pub fn advance(&mut self, budget: &Budget, elapsed: u64, offered: u64) {
         let seconds = elapsed.max(1) as f64 / SECOND as f64;
-        let ran_out = budget.balance.load(Relaxed) <= 0;
+        let ran_out = budget.bucket.balance() <= 0;
         let latest = offered as f64 / seconds;
         self.demand += (latest - self.demand) * (1.0 - (-seconds / HORIZON).exp());
         if ran_out && !self.scarce {
             // The average lags behind the burst that has just used up the balance.
             self.demand = self.demand.max(latest);
         }
-        let earned = self.rate * seconds + self.fraction;
-        self.fraction = earned.fract();
-        let refill = |balance: i64| balance.saturating_add(earned as i64).min(self.max_balance);
-        let balance = refill(
-            budget.balance.fetch_update(Relaxed, Relaxed, |balance| Some(refill(balance))).unwrap_or(0),
-        );
-        let max_overdraft = (self.rate * OVERDRAFT_SECONDS).max(OVERDRAFT_SPANS);
+        let (balance, rate) = (self.rate.refill(&budget.bucket, seconds), self.rate.per_second);
+        let max_overdraft = (rate * OVERDRAFT_SECONDS).max(OVERDRAFT_SPANS);
         // Once cut off, units stay so until new ones could be chosen.
         budget
             .overdrawn
             .store((balance as f64) < -max_overdraft || (budget.is_overdrawn() && balance <= 0), Relaxed);
-        let affordable = TARGET_UTILISATION * self.rate + balance.max(0) as f64 / HORIZON;
+        let affordable = TARGET_UTILISATION * rate + balance.max(0) as f64 / HORIZON;
         self.scarce = ran_out || (self.scarce && affordable < self.demand);
         let share =
             if self.scarce { (affordable / self.demand.max(f64::MIN_POSITIVE)).min(1.0) } else { 1.0 };

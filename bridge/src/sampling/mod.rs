@@ -11,6 +11,7 @@ mod steps;
 mod tests;
 mod thread_sampler;
 mod timing;
+mod token_bucket;
 
 use fastrand::Rng;
 use rocm_otel_config::{Detail, Settings, Signal, tracestate};
@@ -43,8 +44,8 @@ pub struct Sampler {
     requests: Requests,
     /// For the application's spans.
     rule: rocm_otel_config::Sampler,
-    /// For requests that have no parent.
-    root_rule: rocm_otel_config::Sampler,
+    /// The least randomness that is kept of requests that have no parent.
+    root_threshold: u64,
     pub steps: StepBudget,
     collectives: Collectives,
     outliers: RateLimiter,
@@ -72,7 +73,7 @@ impl Sampler {
             timing_budget: TimingBudget::new(),
             requests: Requests::new(),
             rule: settings.span_sampler,
-            root_rule: rocm_otel_config::Sampler { parent_based: false, ..settings.sampler },
+            root_threshold: settings.sampler.threshold(),
             steps: StepBudget::new(settings.step_ratio),
             collectives: Collectives::new(settings.collective_ratio),
             outliers: RateLimiter::default(),
@@ -117,7 +118,8 @@ impl Sampler {
         match self.level.current() {
             Detail::All => self.exports,
             _ => {
-                self.summarises(context) && (!is_root || keeps(self.root_rule, context.span.trace_id.0, None))
+                self.summarises(context)
+                    && (!is_root || randomness_of(context.span.trace_id.0) >= self.root_threshold)
             }
         }
     }
@@ -218,8 +220,11 @@ impl Sampler {
 /// Whether `OTEL_TRACES_SAMPLER` keeps the children of a sampled parent.
 #[inline]
 fn keeps(rule: rocm_otel_config::Sampler, trace_id: [u8; 16], randomness: Option<u64>) -> bool {
-    rule.parent_based
-        || randomness.unwrap_or(u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)) >= rule.threshold()
+    rule.parent_based || randomness.unwrap_or(randomness_of(trace_id)) >= rule.threshold()
+}
+
+fn randomness_of(trace_id: [u8; 16]) -> u64 {
+    u128::from_be_bytes(trace_id) as u64 & ((1 << 56) - 1)
 }
 
 /// The timing and outcome of a call that has ended.

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use rocm_otel_model::SECOND;
 use rocm_otel_pipeline::StepSpans;
 
+use super::token_bucket::{FillRate, TokenBucket};
 use crate::context::steps::{Restriction, StepToken};
 
 const DEFAULT_SHARE: f64 = 0.01;
@@ -46,16 +47,17 @@ impl StepBudget {
 
 /// The worker's state for a [`StepBudget`].
 pub struct StepRefill {
-    rate: f64,
-    burst: f64,
-    balance: f64,
+    rate: FillRate,
+    /// Steps spend it only as they finish, when their spans are known.
+    bucket: TokenBucket,
     /// The spans that all steps would have had, and the seconds in which. Both fade.
     demand: (f64, f64),
 }
 
 impl StepRefill {
     pub fn new(rate: u32, burst: u32) -> Self {
-        Self { rate: rate.into(), burst: burst.into(), balance: burst.into(), demand: (0.0, 0.0) }
+        let rate = FillRate::new(rate, burst.max(rate).into());
+        Self { rate, bucket: TokenBucket::new(burst), demand: (0.0, 0.0) }
     }
 
     /// Takes account of the steps that have finished in the last `elapsed` nanoseconds.
@@ -63,11 +65,12 @@ impl StepRefill {
         let seconds = elapsed.max(1) as f64 / SECOND as f64;
         let fade = (-seconds / HORIZON).exp();
         self.demand = (self.demand.0 * fade + all as f64, self.demand.1 * fade + seconds);
-        self.balance = self.burst.max(self.rate).min(self.balance + self.rate * seconds) - exported as f64;
-        let is_spent = self.balance < 0.0;
+        self.rate.refill(&self.bucket, seconds);
+        self.bucket.spend(exported);
+        let is_spent = self.bucket.balance() < 0;
         if budget.fixed.is_none() && (is_spent || budget.halvings.load(Relaxed) > 0) {
             // An overdraft is paid back at half the rate.
-            let affordable = if is_spent { self.rate / 2.0 } else { self.rate };
+            let affordable = self.rate.per_second / if is_spent { 2.0 } else { 1.0 };
             let excess = DEFAULT_SHARE * self.demand.0 / self.demand.1 / affordable;
             budget.halvings.store((excess.log2().ceil() as u8).min(Restriction::MAX_HALVINGS), Relaxed);
             budget.has_run_out.store(true, Relaxed);
