@@ -27,7 +27,7 @@ pub fn start(bridge: &'static Bridge) {
 
 /// Sets the detail for this process, whether or not HIP has started.
 pub fn set_detail(detail: Detail) {
-    if Bridge::choose_detail(Some(detail)) {
+    if Bridge::choose_detail(detail) {
         sources::detail_changed();
     }
 }

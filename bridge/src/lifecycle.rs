@@ -33,7 +33,7 @@ pub fn start() -> Option<&'static Bridge> {
         Some(bridge)
     })?;
     if let Some((consumer, jobs)) = for_worker {
-        if Bridge::choose_detail(None) {
+        if Bridge::apply_chosen_detail() {
             sources::detail_changed();
         }
         register_exit_handler();
@@ -126,7 +126,7 @@ extern "C" fn before_teardown() {
         let Some(bridge) = Bridge::get().filter(|bridge| bridge.exit.begin()) else {
             return;
         };
-        steps::record_open(true, false);
+        steps::end_at_exit();
         if let Some(hip) = Hip::get() {
             hip.check_for_fault();
         }
@@ -145,7 +145,7 @@ extern "C" fn at_unload() {
     before_teardown();
     contain((), || {
         let Some(bridge) = Bridge::get() else { return };
-        steps::record_open(true, false);
+        steps::end_at_exit();
         bridge.exit.run_step(10, |deadline| {
             let answer = bridge.run_job(deadline, |done| Job::Finish { deadline, done });
             if answer.is_none() && bridge.is_running() {

@@ -151,12 +151,14 @@ impl Steps {
         ended
     }
 
+    /// Leaves no step current, without ending any.
+    pub fn clear_current(&self) {
+        self.current.store(0, Release);
+    }
+
     /// Takes the open steps of a process that is ending. It takes none if the lock is held, as when a signal
-    /// handler has interrupted a change. Unless it is `exiting`, it may live on, so its step stays current.
-    pub fn take_all(&self, exiting: bool) -> impl Iterator<Item = OpenStep> + use<> {
-        if exiting {
-            self.current.store(0, Release);
-        }
+    /// handler has interrupted a change.
+    pub fn take_all(&self) -> impl Iterator<Item = OpenStep> + use<> {
         self.open.try_lock().map(|mut open| std::mem::take(&mut *open)).unwrap_or_default().into_values()
     }
 

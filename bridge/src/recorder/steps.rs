@@ -8,7 +8,7 @@ use crate::context::steps::{OpenStep, STEPS};
 use crate::os;
 use crate::os::guard::lock;
 use crate::sampling::LatencyBaseline;
-use crate::state::Bridge;
+use crate::state::{Bridge, Cause};
 
 static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
 
@@ -47,13 +47,18 @@ pub fn end_request(mut request: Request) {
     }
 }
 
-/// Records the open steps as if they ended now. If the process is `exiting`, later work belongs to no step. They
-/// are `interrupted` if it is not the program that has finished with them.
-pub fn record_open(exiting: bool, interrupted: bool) {
+/// Ends the open steps of a process that is exiting. Its later work belongs to no step.
+pub fn end_at_exit() {
+    STEPS.clear_current();
+    record_open(Cause::Exit);
+}
+
+/// Records the open steps as if they ended now. The process may live on, so its step stays current.
+pub fn record_open(cause: Cause) {
     // An exit may have interrupted the holder of the lock.
     if BASELINE.try_lock().is_ok() {
-        for mut open in STEPS.take_all(exiting) {
-            open.step.is_interrupted = interrupted;
+        for mut open in STEPS.take_all() {
+            open.step.is_interrupted = matches!(cause, Cause::Exec | Cause::Signal);
             record(open, os::now());
         }
     }

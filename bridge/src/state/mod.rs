@@ -150,15 +150,19 @@ impl Bridge {
         self.fault.get().map(String::as_str)
     }
 
-    /// Sets the detail of the bridge, or the one that it will start with. Without a `detail`, applies the last one
-    /// again, since a bridge that is starting has read it but can't be reached yet. Returns whether a bridge has been
-    /// told.
-    pub fn choose_detail(detail: Option<Detail>) -> bool {
+    /// Sets the detail of the bridge, or the one that it will start with. Returns whether a bridge has been told.
+    pub fn choose_detail(detail: Detail) -> bool {
         !is_forked() && {
-            let mut chosen = lock(&CHOSEN_DETAIL);
-            *chosen = detail.or(*chosen);
-            Self::get().zip(*chosen).map(|(bridge, detail)| bridge.sampler.level.choose(detail)).is_some()
+            *lock(&CHOSEN_DETAIL) = Some(detail);
+            Self::apply_chosen_detail()
         }
+    }
+
+    /// Tells the bridge the last detail that was chosen, and returns whether there are both. A bridge that is starting
+    /// has read that already, but can't be reached by a later choice.
+    pub fn apply_chosen_detail() -> bool {
+        let chosen = lock(&CHOSEN_DETAIL);
+        Self::get().zip(*chosen).map(|(bridge, detail)| bridge.sampler.level.choose(detail)).is_some()
     }
 
     /// Gives the worker a job, and waits until `deadline` for its answer.

@@ -65,17 +65,18 @@ impl Worker {
     /// Does for any other ending what the first step of the exit does, but does not stop using the runtimes. For a
     /// signal, it returns whether the GPUs are known to have finished all the process's work.
     pub(super) fn prepare_for_end(&mut self, cause: Cause, deadline: u64) -> bool {
-        steps::record_open(false, matches!(cause, Cause::Exec | Cause::Signal));
+        steps::record_open(cause);
         if self.bridge.exit.has_begun() {
             return false;
         }
         let (now, left) = (os::now(), deadline.saturating_sub(os::now()));
         let timeout = if cause == Cause::Signal { SIGNAL_TIMEOUT.min(left / 2) } else { left / 2 };
-        let probed = Hip::get().filter(|hip| hip.probe_queues() && cause == Cause::Signal);
+        // This also closes the steps' intervals, which every ending needs.
+        let is_probed = Hip::get().is_some_and(Hip::probe_queues);
         sources::before_export(now + timeout / 2, false);
         self.await_work(now + timeout);
         self.has_waited_in_vain = matches!(cause, Cause::Exit | Cause::Failure);
-        let Some(hip) = probed else { return false };
+        let Some(hip) = Hip::get().filter(|_| is_probed && cause == Cause::Signal) else { return false };
         while !hip.have_markers_passed() && os::now() < now + timeout {
             thread::sleep(Duration::from_nanos(FLUSH_TICK));
             self.collect_steps();

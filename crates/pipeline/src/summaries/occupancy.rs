@@ -26,7 +26,8 @@ pub(super) struct Bounds {
     pub(super) most: Option<u64>,
 }
 
-fn span(first: (u64, u64), second: (u64, u64)) -> (u64, u64) {
+/// The shortest interval that contains both.
+fn hull(first: (u64, u64), second: (u64, u64)) -> (u64, u64) {
     (first.0.min(second.0), first.1.max(second.1))
 }
 
@@ -37,7 +38,7 @@ impl Occupancy {
     }
 
     pub(super) fn add_operation(&mut self, is_kernel: bool, times: (u64, u64)) {
-        self.timed = Some(self.timed.map_or(times, |known| span(known, times)));
+        self.timed = Some(self.timed.map_or(times, |known| hull(known, times)));
         if !is_kernel {
             self.copies.add(None, times.0, times);
         }
@@ -50,7 +51,7 @@ impl Occupancy {
         let (mut extent, mut all_uncertain, mut certain) = (self.timed, 0, FxHashMap::<u32, u64>::default());
         for ((start, end), queue, uncertain) in self.intervals {
             let times @ (start, end) = (start.clamp(first, last), end.clamp(first, last));
-            extent = Some(extent.map_or(times, |known| span(known, times)));
+            extent = Some(extent.map_or(times, |known| hull(known, times)));
             all_uncertain += uncertain.min(end - start);
             *certain.entry(queue).or_default() += (end - start).saturating_sub(uncertain);
             self.copies.add(None, start, times);
