@@ -20,6 +20,8 @@ use crate::spans::{Body, Parent, Span};
 
 /// Requests that are not sampled only feed the metrics, and may take half of the room.
 const MAX_REQUESTS: usize = 32_768;
+/// At least this many of the requests that were summarised before they left are remembered.
+const MAX_REMEMBERED: usize = 8_192;
 const MAX_PHASES: usize = 8;
 /// The phase that takes those past the limit.
 const OTHER_PHASES: &str = "other";
@@ -50,11 +52,16 @@ struct Request {
     /// Whether earlier steps of it may be missing, and whether it has had summaries already.
     is_partial: bool,
     is_resumed: bool,
+    /// Whether its time in the queue was over before this entry began.
+    has_left_queue: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Requests {
     requests: FxHashMap<SpanRef, Request>,
+    /// The latest requests that were summarised before they left, such as those whose span ended first, and the ones
+    /// before those. More may yet be heard of them.
+    summarised: [FxHashSet<SpanRef>; 2],
     contention: Contention,
     /// Until then, a request that seems new may be one that did not fit earlier.
     overflowed_until: u64,
@@ -83,6 +90,7 @@ impl Requests {
                 touched: now,
                 is_partial: now < self.overflowed_until,
                 is_resumed: interrupted.contains(&context.span),
+                has_left_queue: self.summarised.iter().any(|spans| spans.contains(&context.span)),
             }),
             Entry::Vacant(_) => {
                 self.overflowed_until = if context.sampled { now + IDLE } else { self.overflowed_until };
@@ -174,7 +182,13 @@ impl Requests {
                 _ => idle >= 2 * MAX_WAIT,
             }
         };
-        for (_, request) in self.requests.extract_if(|_, request| all || is_over(request)) {
+        for (span, request) in self.requests.extract_if(|_, request| all || is_over(request)) {
+            if request.departure.is_none() {
+                if self.summarised[0].len() == MAX_REMEMBERED {
+                    self.summarised = [FxHashSet::default(), std::mem::take(&mut self.summarised[0])];
+                }
+                self.summarised[0].insert(span);
+            }
             request.finish(budget, out);
         }
     }
@@ -211,7 +225,8 @@ impl Request {
         let departure = self.departure.unwrap_or(out.clock.now_unix());
         let start = self.phases.iter().map(|phase| phase.extent.0).min().unwrap_or(departure);
         let end = self.phases.iter().map(|phase| phase.extent.1).max().unwrap_or(departure);
-        if let Some(arrival) = self.arrival.filter(|_| !self.is_resumed).map(|it| it.get().min(start)) {
+        let arrival = self.arrival.filter(|_| !self.is_resumed && !self.has_left_queue);
+        if let Some(arrival) = arrival.map(|it| it.get().min(start)) {
             out.metrics.served(Some(QUEUE), out.metrics.sample((arrival, start), 1, None), None);
             let body = Body::described(
                 SpanType::Summary,

@@ -187,3 +187,17 @@ fn a_pause_in_a_workers_first_request_does_not_end_it() {
     rig.finish();
     assert_eq!([SpanType::Activity, SpanType::Summary].map(|it| rig.of_type(it).len()), [1, 2]);
 }
+
+#[test]
+fn a_request_that_leaves_long_after_its_span_has_ended_was_in_the_queue_once() {
+    let mut rig = Rig::new(&[]);
+    let request = Request { arrival: rig.offset.try_into().ok(), is_root: true, ..numbered(1) };
+    let ended = Record::SpanEnded(request.context.span);
+    rig.tick(SECOND, batch(&rig, 1, &[], &[request]).into_iter().chain([ended.clone()]));
+    (0..5).for_each(|_| rig.tick(SECOND, []));
+    let counts = |rig: &Rig| [SpanType::Activity, SpanType::Summary].map(|it| rig.of_type(it).len());
+    assert_eq!(counts(&rig), [1, 2]);
+    rig.tick(SECOND, [Record::RequestLeft(Box::new(request), rig.now), ended]);
+    rig.finish();
+    assert_eq!(counts(&rig), [1, 2]);
+}
