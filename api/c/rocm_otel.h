@@ -43,7 +43,8 @@ typedef struct rocm_otel_context {
     uint8_t has_randomness;
 } rocm_otel_context;
 
-/* A request that a step serves. Zero it, then set what you know. */
+/* A request that a step serves. Zero it, then set what you know. One that is not traced has no ids, and counts only
+ * towards the step's tokens. */
 typedef struct rocm_otel_request {
     uint8_t trace_id[16];
     uint8_t span_id[8];

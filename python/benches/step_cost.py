@@ -18,7 +18,7 @@ from typing import Callable
 
 import hip
 import rocm_otel
-from rocm_otel._steps import end_step
+from rocm_otel._steps import begin_batch, end_step
 from rocm_otel.integrations._serving import Origin, ServedRequests
 
 REQUESTS = 256
@@ -35,7 +35,7 @@ def through_api(launch: Callable[[], None]) -> None:
 
 
 def through_integration(launch: Callable[[], None]) -> None:
-    token = served.begin_step("batch", time.monotonic_ns(), tokens, ())
+    token = begin_batch(time.monotonic_ns(), tokens, served.packed, ())
     launch()
     end_step(token)
 

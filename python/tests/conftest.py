@@ -10,6 +10,8 @@ import rocm_otel
 from rocm_otel import _current, _steps
 from rocm_otel._bridge import REQUEST, STEP, bridge, native
 
+NO_IDS = f"00-{0:032x}-{0:016x}-00"
+
 
 @pytest.fixture(autouse=True, params=["native", "pure"])
 def instrumented(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
@@ -44,13 +46,18 @@ def calls(monkeypatch: pytest.MonkeyPatch) -> list[tuple[str, Any]]:
 
     @ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[misc,untyped-decorator,unused-ignore]
     def begin_step(address: int) -> None:
-        _, name, number, first, count, size, *tokens = STEP.unpack(ctypes.string_at(address, STEP.size))
-        requests = [_request(ctypes.string_at(first + index * size, size)) for index in range(count)]
+        _, name, number, first, count, size, *_ = STEP.unpack(ctypes.string_at(address, STEP.size))
+        every = [_request(ctypes.string_at(first + index * size, size)) for index in range(count)]
+        requests = [request for request in every if request["traceparent"] != NO_IDS]
+        untraced = [(it["phase"], it["weight"]) for it in every if it["traceparent"] == NO_IDS]
         step = {"name": ctypes.string_at(name).decode(), "number": number, "requests": requests}
-        made.append(("begin_step", {**step, "tokens": tokens}))
+        made.append(("begin_step", {**step, "untraced": untraced}))
+
+    end_step = ctypes.CFUNCTYPE(None)(lambda: made.append(("end_step", None)))
 
     monkeypatch.setattr(bridge, "begin_step", begin_step)
     monkeypatch.setattr(bridge, "begin_step_address", ctypes.cast(begin_step, ctypes.c_void_p).value)
-    monkeypatch.setattr(bridge, "end_step", lambda: made.append(("end_step", None)))
+    monkeypatch.setattr(bridge, "end_step", end_step)
+    monkeypatch.setattr(bridge, "end_step_address", ctypes.cast(end_step, ctypes.c_void_p).value)
     monkeypatch.setattr(bridge, "end_request", lambda packed: made.append(("end_request", _request(packed))))
     return made

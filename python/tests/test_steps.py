@@ -10,6 +10,7 @@ import pytest
 
 import rocm_otel
 from rocm_otel import Request
+from rocm_otel._steps import begin_batch, end_step
 from rocm_otel.integrations import _serving
 from rocm_otel.integrations._serving import Origin, ServedRequests
 from support import tracer
@@ -45,11 +46,11 @@ def test_every_field_of_a_request_arrives(calls: Calls) -> None:
     assert (calls[-1][0], calls[-1][1]["preemptions"]) == ("end_request", 2)
 
 
-def test_tokens_count_those_of_requests_that_are_not_traced(calls: Calls) -> None:
+def test_requests_that_are_not_traced_keep_their_tokens(calls: Calls) -> None:
     weights = [0, -1, math.nan, math.inf, 5]
     requests = [Request(None, "prefill", 300), *(Request(HEADER, "decode", it) for it in weights)]
     assert served(calls, requests, "weight") == [(1,), (1,), (1,), (1,), (5,)]
-    assert calls[0][1]["tokens"] == [300, 9]
+    assert calls[0][1]["untraced"] == [("prefill", 300)]
 
 
 def test_a_damaged_header_is_read_as_the_grammar_says(calls: Calls) -> None:
@@ -87,17 +88,35 @@ def test_requests_that_share_a_span_end_it_once(calls: Calls, is_first_rank: boo
     requests.admit("c", Origin.of("malformed", None, 9))
     requests.preempt("b")
     requests.admit("b", Origin.of(None, None, 1))
-    rocm_otel._steps.end_step(requests.begin_step("batch", 0, {"a": 8, "b": 1, "c": 2, "unknown": 4}, {"a"}))
+    end_step(begin_batch(0, {"a": 8, "b": 1, "c": 2, "unknown": 4}, requests.packed, {"a"}))
     step = calls[0][1]
-    assert [(it["phase"], it["preemptions"], it["is_root"]) for it in step["requests"]] == [
-        ("prefill", 0, False),
-        ("decode", 1, False),
-        ("decode", 0, True),
+    assert [(it["phase"], it["weight"], it["preemptions"], it["is_root"]) for it in step["requests"]] == [
+        ("prefill", 8, 0, False),
+        ("decode", 1, 1, False),
+        ("decode", 2, 0, True),
     ]
-    assert (step["tokens"], {it["arrival"] for it in step["requests"]}) == ([8, 7], {9 * is_first_rank})
+    assert (step["name"], step["untraced"]) == ("batch", [("decode", 4)])
+    assert {it["arrival"] for it in step["requests"]} == {9 * is_first_rank}
     for key in "aab":
         requests.finish(key)
     assert [(name, it["traceparent"]) for name, it in calls[2:]] == [("end_request", HEADER)]
+
+
+@pytest.mark.parametrize("size", [0, 256, 257, 3_000])
+def test_a_batch_of_any_size_has_all_its_requests(calls: Calls, size: int) -> None:
+    requests = ServedRequests(True)
+    for key in range(size):
+        requests.admit(key, Origin.of(None, None, key))
+    end_step(begin_batch(7, {key: key + 1 for key in range(size)}, requests.packed, [1]))
+    found = [(it["arrival"], it["weight"], it["phase"]) for it in calls[0][1]["requests"]]
+    assert found == [(key, key + 1, "prefill" if key == 1 else "decode") for key in range(size)]
+
+
+def test_a_batch_with_bad_tokens_raises_and_begins_no_step(calls: Calls) -> None:
+    tokens: Any = {"a": "many"}
+    with pytest.raises(TypeError):
+        begin_batch(7, tokens, {}, ())
+    assert calls == []
 
 
 def test_requests_that_never_end_are_ended_oldest_first(

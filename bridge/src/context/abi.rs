@@ -95,15 +95,25 @@ impl RawRequest {
     /// Its size in the first release.
     pub const FIRST_SIZE: usize = offset_of!(Self, randomness);
 
+    /// Its weight, unless that is invalid.
+    pub fn weight(&self) -> Option<f64> {
+        (self.weight >= 0.0).then_some(if self.weight == 0.0 { 1.0 } else { self.weight.min(MAX_WEIGHT) })
+    }
+
+    /// Whether it has any id. One that has none counts only towards its step's tokens.
+    pub fn is_traced(&self) -> bool {
+        self.trace_id != [0; 16] || self.span_id != [0; 8]
+    }
+
     /// The request without its phase, unless its ids or its weight are invalid. It has no sampling threshold, because
     /// a request's summary spans have their own budget.
     pub fn request(&self) -> Option<Request> {
         let sampling =
             Sampling { threshold: None, randomness: (self.has_randomness != 0).then_some(self.randomness) };
-        (self.weight >= 0.0).then_some(Request {
+        Some(Request {
             context: context::context(self.trace_id, self.span_id, self.flags, sampling)?,
             phase: None,
-            weight: if self.weight == 0.0 { 1.0 } else { self.weight.min(MAX_WEIGHT) },
+            weight: self.weight()?,
             arrival: self.arrival.try_into().ok(),
             preemptions: self.preemptions,
             is_root: self.is_root != 0,

@@ -39,6 +39,7 @@ class Bridge:
         self._end_request = quick.rocm_otel_end_request
         self.set_rank = quick.rocm_otel_set_rank
         self.end_step = quick.rocm_otel_end_step
+        self.end_step_address = ctypes.cast(self.end_step, ctypes.c_void_p).value
         self.push_range = quick.rocm_otel_push_range
         self.pop_range = quick.rocm_otel_pop_range
         self.mark = quick.rocm_otel_mark

@@ -117,9 +117,11 @@ static PyObject *configure(PyObject *module, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"attach", attach, METH_O, NULL},
+    {"begin_batch", begin_batch, METH_VARARGS, NULL},
     {"begin_step", begin_step, METH_VARARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"detach", detach, METH_O, NULL},
+    {"end_step", end_step, METH_O, NULL},
     {"refresh", refresh, METH_NOARGS, NULL},
     {"report_end", report_end, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -11,5 +11,7 @@
 int read_plain_context(PyObject *context, uint8_t *ids, uint8_t *flags);
 
 PyObject *begin_step(PyObject *module, PyObject *arguments);
+PyObject *begin_batch(PyObject *module, PyObject *arguments);
+PyObject *end_step(PyObject *module, PyObject *function);
 
 #pragma GCC visibility pop

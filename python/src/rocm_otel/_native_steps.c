@@ -24,13 +24,13 @@ typedef struct {
 } Step;
 
 enum { CONTEXT, PHASE, WEIGHT, TRACESTATE, ARRIVAL, PREEMPTIONS, FIELDS };
-enum { PREFILL, DECODE, OTHER, KINDS };
+/* A step of up to this many requests needs no allocation. */
+enum { ON_STACK = 256 };
 
 /* The phases of one step. `texts` keeps each alive in UTF-8, and the rest describes the latest request's. */
 typedef struct {
     PyObject *encode, *texts, *object;
     const char *text;
-    int kind;
 } Phases;
 
 static int read_hex(const char *digits, uint8_t *bytes, int count) {
@@ -76,29 +76,38 @@ static int read_count(PyObject *number, uint64_t most, uint64_t *count) {
     return *count <= most && *count != UINT64_MAX;
 }
 
-static int read_packed(PyObject *packed, Request *request) {
-    if (!PyBytes_CheckExact(packed) || PyBytes_Size(packed) != sizeof *request) return 0;
-    memcpy(request, PyBytes_AsString(packed), sizeof *request);
-    return 1;
+/* Anything else than a packed request, null included, stands for one that is not traced. */
+static void read_packed(PyObject *packed, Request *request) {
+    if (packed && PyBytes_CheckExact(packed) && Py_SIZE(packed) == sizeof *request)
+        memcpy(request, PyBytes_AsString(packed), sizeof *request);
+    else
+        memset(request, 0, sizeof *request);
 }
 
-/* Fills in all but the phase and the weight. Returns whether the request has a context, or -1 for an exception. */
+/* Returns -1 for an exception. */
+static int read_weight(PyObject *given, Request *request) {
+    double weight = given == Py_None ? 1 : PyLong_CheckExact(given) ? PyLong_AsDouble(given) : PyFloat_AsDouble(given);
+    request->weight = weight > 0 && isfinite(weight) ? weight : 1;
+    return weight == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+/* Fills in all but the phase and the weight. One without a context is left zeroed. Returns -1 for an exception. */
 static int read_request(PyObject *item, PyObject *const *fields, PyObject *pack, Request *request) {
     uint64_t preemptions;
     if (fields[CONTEXT] == Py_None) return 0;
-    if (read_packed(fields[CONTEXT], request)) return 1;
     if (fields[TRACESTATE] == Py_None && read_context(fields[CONTEXT], request) &&
         read_count(fields[ARRIVAL], UINT64_MAX, &request->arrival) &&
         read_count(fields[PREEMPTIONS], UINT32_MAX, &preemptions)) {
         request->preemptions = (uint32_t)preemptions;
-        return 1;
+        return 0;
     }
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
     PyErr_Clear();
     PyObject *packed = PyObject_CallFunctionObjArgs(pack, item, NULL);
-    int status = packed ? read_packed(packed, request) : -1;
-    Py_XDECREF(packed);
-    return status;
+    if (!packed) return -1;
+    read_packed(packed, request);
+    Py_DECREF(packed);
+    return 0;
 }
 
 /* Makes `phase` the latest. Returns -1 for an exception. */
@@ -111,16 +120,15 @@ static int read_phase(PyObject *phase, Phases *phases) {
         Py_XDECREF(text);
         if (status < 0) return -1;
     }
-    const char *name = phases->text = text ? PyBytes_AsString(text) : NULL;
-    phases->kind = !name ? OTHER : !strcmp(name, "prefill") ? PREFILL : !strcmp(name, "decode") ? DECODE : OTHER;
+    phases->text = text ? PyBytes_AsString(text) : NULL;
     Py_INCREF(phase);
     Py_XDECREF(phases->object);
     phases->object = phase;
     return 0;
 }
 
-/* Reads one tuple, and adds its weight to `tokens`. Returns as `read_request` does. */
-static int read_item(PyObject *item, PyObject *pack, Phases *phases, double *tokens, Request *request) {
+/* Reads one tuple. Returns -1 for an exception. */
+static int read_item(PyObject *item, PyObject *pack, Phases *phases, Request *request) {
     PyObject *fields[FIELDS];
     Py_ssize_t size = PyTuple_Size(item);
     if (size < 1 || size > FIELDS) {
@@ -128,18 +136,17 @@ static int read_item(PyObject *item, PyObject *pack, Phases *phases, double *tok
         return -1;
     }
     for (int i = 0; i < FIELDS; i++) fields[i] = i < size ? PyTuple_GetItem(item, i) : Py_None;
-    PyObject *given = fields[WEIGHT];
-    double weight = given == Py_None ? 1 : PyLong_CheckExact(given) ? PyLong_AsDouble(given) : PyFloat_AsDouble(given);
-    if ((weight == -1 && PyErr_Occurred()) || read_phase(fields[PHASE], phases) < 0) return -1;
     memset(request, 0, sizeof *request);
-    int status = read_request(item, fields, pack, request);
+    if (read_phase(fields[PHASE], phases) < 0 || read_request(item, fields, pack, request) < 0) return -1;
     request->phase = phases->text;
-    request->weight = weight > 0 && isfinite(weight) ? weight : 1;
-    tokens[phases->kind] += request->weight;
-    return status;
+    return read_weight(fields[WEIGHT], request);
 }
 
-static uint64_t whole(double tokens) { return tokens < 1e18 ? (uint64_t)(tokens + 0.5) : (uint64_t)1e18; }
+/* The bridge counts the step's tokens from the weights. */
+static void begin(uintptr_t function, const char *name, uint64_t number, const Request *requests, Py_ssize_t count) {
+    Step step = {sizeof step, name, number, requests, (size_t)count, sizeof *requests};
+    ((int (*)(const Step *))function)(&step);
+}
 
 PyObject *begin_step(PyObject *module, PyObject *arguments) {
     unsigned long long function, number;
@@ -151,25 +158,57 @@ PyObject *begin_step(PyObject *module, PyObject *arguments) {
     Py_ssize_t size = PyTuple_Size(items);
     Request *requests = PyMem_Malloc((size_t)size * sizeof *requests);
     phases.texts = requests ? PyDict_New() : PyErr_NoMemory();
-    double tokens[KINDS] = {0};
-    size_t count = 0;
     int status = phases.texts ? 0 : -1;
-    for (Py_ssize_t i = 0; i < size && status >= 0; i++) {
+    for (Py_ssize_t i = 0; i < size && status == 0; i++) {
         PyObject *item = PyTuple_GetItem(items, i), *made = PyTuple_Check(item) ? NULL : (item = PySequence_Tuple(item));
-        status = item ? read_item(item, pack, &phases, tokens, requests + count) : -1;
-        count += status > 0;
+        status = item ? read_item(item, pack, &phases, requests + i) : -1;
         Py_XDECREF(made);
     }
-    if (status >= 0) {
-        Step step = {sizeof step, PyBytes_AsString(name), number, requests, count, sizeof *requests};
-        step.prefill_tokens = whole(tokens[PREFILL]);
-        step.decode_tokens = whole(tokens[DECODE]);
-        ((int (*)(const Step *))(uintptr_t)function)(&step);
-    }
+    if (status == 0) begin(function, PyBytes_AsString(name), number, requests, size);
     PyMem_Free(requests);
     Py_XDECREF(phases.object);
     Py_XDECREF(phases.texts);
     Py_DECREF(items);
     if (status < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Reads a server's request from its id and its tokens. `prefilling` may be null. Returns -1 for an exception. */
+static int read_scheduled(PyObject *key, PyObject *tokens, PyObject *packed, PyObject *prefilling, Request *request) {
+    /* A key's own `__hash__` could drop the dictionary's references. */
+    Py_INCREF(key);
+    Py_INCREF(tokens);
+    PyObject *known = PyDict_GetItemWithError(packed, key);
+    read_packed(known, request);
+    int is_prefill = !known && PyErr_Occurred() ? -1 : prefilling ? PySequence_Contains(prefilling, key) : 0;
+    request->phase = is_prefill ? "prefill" : "decode";
+    int status = is_prefill < 0 ? -1 : read_weight(tokens, request);
+    Py_DECREF(key);
+    Py_DECREF(tokens);
+    return status;
+}
+
+PyObject *begin_batch(PyObject *module, PyObject *arguments) {
+    unsigned long long function, number;
+    PyObject *tokens, *packed, *prefilling, *key, *value;
+    if (!PyArg_ParseTuple(arguments, "KKO!O!O", &function, &number, &PyDict_Type, &tokens, &PyDict_Type, &packed,
+                          &prefilling))
+        return NULL;
+    Py_ssize_t size = PyDict_Size(tokens), count = 0, position = 0;
+    Request on_stack[ON_STACK], *requests = size <= ON_STACK ? on_stack : PyMem_Malloc((size_t)size * sizeof *requests);
+    if (!requests) return PyErr_NoMemory();
+    int has_prefills = PyObject_IsTrue(prefilling), status = has_prefills < 0 ? -1 : 0;
+    while (status == 0 && count < size && PyDict_Next(tokens, &position, &key, &value))
+        status = read_scheduled(key, value, packed, has_prefills ? prefilling : NULL, requests + count++);
+    if (status == 0) begin(function, "batch", number, requests, count);
+    if (requests != on_stack) PyMem_Free(requests);
+    if (status < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+PyObject *end_step(PyObject *module, PyObject *function) {
+    int (*end)(void) = (int (*)(void))(uintptr_t)PyLong_AsVoidPtr(function);
+    if (!end) return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "the function's address is null");
+    end();
     Py_RETURN_NONE;
 }

@@ -14,36 +14,28 @@ from ._bridge import PHASE_AND_WEIGHT, PHASE_AT, REQUEST, STEP, bridge, c_text, 
 from ._requests import Request, pack
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Collection, Hashable, Iterable, Iterator
 
 _numbers = itertools.count()
 _open_step: object = None
 
 
 def _pack(fields: Iterable[Any]) -> bytes | None:
-    request = Request(*fields)
-    context: object = request.context
-    # An integration packs a request once, and gives that as its context.
-    return context if isinstance(context, bytes) and len(context) == REQUEST.size else pack(request)
+    return pack(Request(*fields))
 
 
-def _begin(name: bytes, number: int, requests: Iterable[Iterable[Any]]) -> None:
-    """What ``_native_steps.c`` does, for an installation without it."""
-    served, tokens = bytearray(), {"prefill": 0.0, "decode": 0.0}
-    text = functools.cache(ctypes.create_string_buffer)
-    for request in itertools.starmap(Request, requests):
-        phase, weight = request.phase, request.weight if 0 < request.weight < math.inf else 1
-        if phase is not None and phase in tokens:
-            tokens[phase] += weight
-        if packed := _pack(request):
-            served += packed
-            address = 0 if phase is None else ctypes.addressof(text(c_text(phase)))
-            PHASE_AND_WEIGHT.pack_into(served, len(served) - REQUEST.size + PHASE_AT, address, weight)
+def _begin(name: bytes, number: int, requests: Iterable[tuple[bytes | None, str | None, float]]) -> None:
+    """What ``_native_steps.c`` does, for an installation without it. It takes packed requests."""
+    served, text = bytearray(), functools.cache(ctypes.create_string_buffer)
+    for packed, phase, weight in requests:
+        served += packed or bytes(REQUEST.size)
+        address = 0 if phase is None else ctypes.addressof(text(c_text(phase)))
+        at = len(served) - REQUEST.size + PHASE_AT
+        PHASE_AND_WEIGHT.pack_into(served, at, address, weight if 0 < weight < math.inf else 1)
     pointers = map(ctypes.addressof, (text(name), text(bytes(served))))
-    counts = (round(min(count, 1e18)) for count in tokens.values())
     shape = len(served) // REQUEST.size, REQUEST.size
     if bridge is not None:
-        bridge.begin_step(STEP.pack(STEP.size, next(pointers), number, next(pointers), *shape, *counts))
+        bridge.begin_step(STEP.pack(STEP.size, next(pointers), number, next(pointers), *shape, 0, 0))
 
 
 def begin_step(name: str, number: int | None, requests: Iterable[Iterable[Any]] = ()) -> object:
@@ -55,9 +47,29 @@ def begin_step(name: str, number: int | None, requests: Iterable[Iterable[Any]] 
     if bridge is None:
         return None
     if native is None:
-        _begin(c_text(name), number, requests)
+        given = itertools.starmap(Request, requests)
+        _begin(c_text(name), number, ((pack(request), request.phase, request.weight) for request in given))
     else:
         native.begin_step(bridge.begin_step_address, c_text(name), number, requests, _pack, c_text)
+    _open_step = token = object()
+    return token
+
+
+def begin_batch(
+    number: int,
+    tokens: dict[Hashable, int],
+    packed: dict[Hashable, bytes | None],
+    prefilling: Collection[Hashable],
+) -> object:
+    """The same for a server's step, from its requests' ids. Those that are not prefilling are decoding."""
+    global _open_step
+    if bridge is None:
+        return None
+    if native is None:
+        phases = ("prefill" if key in prefilling else "decode" for key in tokens)
+        _begin(b"batch", number, zip(map(packed.get, tokens), phases, tokens.values()))
+    else:
+        native.begin_batch(bridge.begin_step_address, number, tokens, packed, prefilling)
     _open_step = token = object()
     return token
 
@@ -72,7 +84,10 @@ def end_step(token: object) -> None:
     global _open_step
     if bridge is not None and token is not None and token is _open_step:
         _open_step = None
-        bridge.end_step()
+        if native is None:
+            bridge.end_step()
+        else:
+            native.end_step(bridge.end_step_address)
 
 
 @contextlib.contextmanager

@@ -55,21 +55,26 @@ unsafe fn read_step(raw: &RawStep) -> Option<Step> {
     (is_readable || raw.request_count == 0).then_some(())?;
     let (mut phases, mut weights, mut omitted_weight) = (Phases::default(), [0.0; MAX_PHASES], 0.0);
     let mut requests = Vec::with_capacity(raw.request_count.min(MAX_REQUESTS));
+    let mut untraced = 0;
     for index in 0..raw.request_count.min(MAX_WEIGHED) {
         // SAFETY: guaranteed by the caller.
-        let request = unsafe {
-            let given = read_prefix(raw.requests.byte_add(index * raw.request_size), raw.request_size);
-            Request { phase: phases.index(given.phase), ..given.request()? }
-        };
-        if let Some(weight) = request.phase.and_then(|phase| weights.get_mut(usize::from(phase))) {
-            *weight += request.weight;
+        let given = unsafe { read_prefix(raw.requests.byte_add(index * raw.request_size), raw.request_size) };
+        // SAFETY: guaranteed by the caller.
+        let (phase, weight) = (unsafe { phases.index(given.phase) }, given.weight()?);
+        if let Some(sum) = phase.and_then(|phase| weights.get_mut(usize::from(phase))) {
+            *sum += weight;
         }
-        match index < MAX_REQUESTS {
+        if !given.is_traced() {
+            untraced += 1;
+            continue;
+        }
+        let request = Request { phase, ..given.request()? };
+        match requests.len() < MAX_REQUESTS {
             true => requests.push(request),
-            false => omitted_weight += request.weight,
+            false => omitted_weight += weight,
         }
     }
-    misuse::count(Repair::RequestOverflow, raw.request_count - requests.len());
+    misuse::count(Repair::RequestOverflow, raw.request_count - untraced - requests.len());
     let weight_of = |phase: &str| {
         let found = phases.names.iter().zip(weights).find(|(name, _)| **name == phase.as_bytes());
         found.map_or(0, |(_, weight)| weight.round() as u64)
@@ -125,4 +130,30 @@ unsafe extern "C" fn rocm_otel_end_request(raw: *const RawRequest, size: usize) 
         steps::end_request(unsafe { read_prefix(raw, size) }.request().ok_or(EINVAL)?);
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+
+    /// The words of a request of the first release, whose ids repeat these.
+    fn request(trace_id: u64, span_id: u64, phase: &CStr, weight: f64) -> [u64; 6] {
+        [trace_id, trace_id, span_id, 1, phase.as_ptr() as u64, weight.to_bits()]
+    }
+
+    fn read(requests: &[[u64; 6]]) -> Option<Step> {
+        let words = [48, 0, 7, requests.as_ptr() as u64, requests.len() as u64, 48, 0, 0];
+        // SAFETY: they are a step of the first release, whose pointers outlast the call.
+        unsafe { read_step(&RawStep::read(words.as_ptr().cast()).ok()?) }
+    }
+
+    #[test]
+    fn a_request_without_ids_counts_only_towards_the_tokens() {
+        let (traced, untraced) = (request(1, 1, c"decode", 5.0), request(0, 0, c"decode", 0.0));
+        let step = read(&[request(0, 0, c"prefill", 300.0), traced, untraced]).unwrap();
+        assert_eq!((step.tokens, step.requests.len(), step.omitted_weight), ([300, 6], 1, 0.0));
+        assert!(read(&[request(1, 0, c"decode", 1.0)]).is_none());
+    }
 }

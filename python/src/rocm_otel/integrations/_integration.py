@@ -49,7 +49,7 @@ class Integration:
                 try:
                     return function(*args, **kwargs)
                 except Exception as error:
-                    self._turn_off(error)
+                    self.turn_off(error)
             return None
 
         return guarded
@@ -130,7 +130,7 @@ class Integration:
                         if leave is not None:
                             leave()
                     except Exception as error:
-                        self._turn_off(error)
+                        self.turn_off(error)
 
             return wrapper
 
@@ -140,7 +140,8 @@ class Integration:
         """Registers what an error must not leave behind, such as an open step."""
         self._clean_ups.append(clean_up)
 
-    def _turn_off(self, error: Exception) -> None:
+    def turn_off(self, error: Exception) -> None:
+        """A hook that runs in every step calls this itself, which costs less than a guard's call."""
         if not self.is_on:
             return
         self.is_on = False

@@ -1,19 +1,18 @@
-"""What servers' integrations share: where a request comes from, and the steps that serve it."""
+"""What servers' integrations share: where a request comes from, and which requests are open."""
 
 from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import _requests, _steps
+from .. import _requests
 from .._bridge import bridge
 from ._integration import say
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Hashable, Iterable, Mapping
+    from collections.abc import Hashable
 
 # A server that never reports some requests' ends can't make the table grow past this.
 _MAX_REQUESTS = 32_768
@@ -33,10 +32,12 @@ class Origin(NamedTuple):
     def of(cls, traceparent: str | None, tracestate: str | None, arrival: int) -> Origin:
         """Under the span that the headers name, or else under a new root."""
         if traceparent and (identity := _requests.identify(traceparent, tracestate)):
-            return cls(
-                _requests.header(identity), f"ot={identity.ot}" if identity.ot else None, arrival, False
-            )
+            return cls.under(identity, arrival)
         return cls(f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01", None, arrival, True)
+
+    @classmethod
+    def under(cls, identity: _requests.Identity, arrival: int) -> Origin:
+        return cls(_requests.header(identity), f"ot={identity.ot}" if identity.ot else None, arrival, False)
 
 
 @functools.cache
@@ -54,7 +55,8 @@ class ServedRequests:
         """Of the ranks that serve a request, only the first exports its root and its time in the queue."""
         self._is_first_rank = is_first_rank
         self._origins: dict[Hashable, tuple[Origin, int]] = {}
-        self._packed: dict[Hashable, bytes | None] = {}
+        self.packed: dict[Hashable, bytes | None] = {}
+        """Each in the bridge's form, so that no line of Python runs for it in a step."""
         self._sharing: collections.Counter[str] = collections.Counter()
 
     def __contains__(self, key: Hashable) -> bool:
@@ -77,7 +79,7 @@ class ServedRequests:
         """Call it for an aborted request too."""
         if not (known := self._origins.pop(key, None)):
             return
-        span, packed = known[0].traceparent, self._packed.pop(key)
+        span, packed = known[0].traceparent, self.packed.pop(key)
         self._sharing[span] -= 1
         if not self._sharing[span]:
             del self._sharing[span]
@@ -88,18 +90,8 @@ class ServedRequests:
         for key in list(self._origins):
             self.finish(key)
 
-    def begin_step(
-        self, name: str, number: int, tokens: Mapping[Hashable, int], prefilling: Collection[Hashable]
-    ) -> object:
-        """Begins a step that serves each request's ``tokens``. Returns a token for ``end_step``."""
-        phases: Iterable[str] = itertools.repeat("decode")
-        if prefilling:
-            phases = map(dict.fromkeys(prefilling, "prefill").get, tokens, phases)
-        # No line of Python runs for each request.
-        return _steps.begin_step(name, number, zip(map(self._packed.get, tokens), phases, tokens.values()))
-
     def _store(self, key: Hashable, origin: Origin, preemptions: int) -> None:
         self._origins[key] = origin, preemptions
         arrival = origin.arrival if self._is_first_rank else None
         request = _requests.Request(origin.traceparent, None, 1, origin.tracestate, arrival, preemptions)
-        self._packed[key] = _requests.pack(request, is_root=origin.is_root)
+        self.packed[key] = _requests.pack(request, is_root=origin.is_root)

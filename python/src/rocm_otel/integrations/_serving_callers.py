@@ -11,6 +11,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any, Callable
 
+from .._requests import identify
 from ._serving import Origin
 
 if TYPE_CHECKING:
@@ -76,11 +77,8 @@ def watch_http(integration: Integration) -> None:
 
 def origin_under(span: Any, arrival: int) -> Origin | None:
     """Under a span of OpenTelemetry's, unless that is not valid."""
-    context = span.get_span_context()
-    if not context.is_valid:
-        return None
-    traceparent = f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
-    return Origin.of(traceparent, context.trace_state and context.trace_state.to_header(), arrival)
+    identity = identify(span.get_span_context())
+    return identity and Origin.under(identity, arrival)
 
 
 def origin_of_caller(arrival: int, headers: Mapping[str, str] | None = None) -> Origin:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from .. import _ranges, _steps
 from .._bridge import set_rank
 from ._serving import ServedRequests
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Hashable, Mapping
+    from collections.abc import Collection, Hashable
 
     from ._integration import Function, Integration
 
@@ -20,6 +20,7 @@ class WorkerSteps:
     """All ranks of a replica run the same steps, so they count alike and sample the same ones."""
 
     def __init__(self, integration: Integration) -> None:
+        self._integration = integration
         self.requests = ServedRequests(is_first_rank=True)
         self.is_first_rank = True
         self._numbers = itertools.count()
@@ -38,8 +39,8 @@ class WorkerSteps:
             self.requests, self.is_first_rank = ServedRequests(is_first_rank), is_first_rank
         self._open = _steps.begin_step("start-up", next(self._numbers))
 
-    def begin_batch(self, tokens: Mapping[Hashable, int], prefilling: Collection[Hashable]) -> None:
-        self._open = self.requests.begin_step("batch", next(self._numbers), tokens, prefilling)
+    def begin_batch(self, tokens: dict[Hashable, int], prefilling: Collection[Hashable]) -> None:
+        self._open = _steps.begin_batch(next(self._numbers), tokens, self.requests.packed, prefilling)
 
     def begin_idle_batch(self) -> None:
         """Begins the step of a rank that has no requests, and runs the model since other ranks need it."""
@@ -47,6 +48,20 @@ class WorkerSteps:
 
     def end(self) -> None:
         _steps.end_step(self._open)
+
+    def end_after(self, original: Function) -> Function:
+        """For ``Integration.patch``: ends the step however a call ends."""
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(*args, **kwargs)
+            finally:
+                try:
+                    _steps.end_step(self._open)
+                except Exception as error:
+                    self._integration.turn_off(error)
+
+        return wrapper
 
 
 def in_range(integration: Integration, name: str) -> Callable[[Function], Function]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,9 @@ from ._serving import Origin, say_headers_are_missing
 from ._vllm_front_end import ORIGIN_HEADER
 
 if TYPE_CHECKING:
-    from ._integration import Integration
+    from collections.abc import Iterable
+
+    from ._integration import Function, Integration
 
 MODULE = "vllm.v1.core.sched.scheduler"
 # The output's attribute. It holds only built-in types, so that a worker without this package can unpickle it.
@@ -46,12 +49,8 @@ def _note_arrival(scheduler: Any, request: Any, *_: object, **__: object) -> Non
     _state(scheduler).arrivals[request.request_id] = tuple(origin)
 
 
-def _add_to_output(output: Any, scheduler: Any, *_: object, **__: object) -> None:
+def _add_to_output(output: Any, scheduler: Any, resumed: Iterable[str]) -> None:
     state = _state(scheduler)
-    # Before 0.36, a preempted request may return among the cached ones.
-    resumed = getattr(output.scheduled_cached_reqs, "resumed_req_ids", ())
-    if not (state.arrivals or state.unfinished_prefills or output.scheduled_new_reqs or resumed):
-        return
     prefilling = {key for key in state.unfinished_prefills if key in output.num_scheduled_tokens}
     prefilling.update(resumed, (request.req_id for request in output.scheduled_new_reqs))
     requests = scheduler.requests
@@ -64,6 +63,23 @@ def _add_to_output(output: Any, scheduler: Any, *_: object, **__: object) -> Non
     state.arrivals = {}
 
 
+def _adding_to_output(integration: Integration, original: Function) -> Function:
+    def schedule(scheduler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        output = original(scheduler, *args, **kwargs)
+        if integration.is_on:
+            try:
+                state = _state(scheduler)
+                # Before 0.36, a preempted request may return among the cached ones.
+                resumed = getattr(output.scheduled_cached_reqs, "resumed_req_ids", ())
+                if state.arrivals or state.unfinished_prefills or output.scheduled_new_reqs or resumed:
+                    _add_to_output(output, scheduler, resumed)
+            except Exception as error:
+                integration.turn_off(error)
+        return output
+
+    return schedule
+
+
 def hook(integration: Integration) -> None:
     integration.patch(MODULE, "Scheduler.add_request", integration.before(_note_arrival))
-    integration.patch(MODULE, "Scheduler.schedule", integration.after(_add_to_output))
+    integration.patch(MODULE, "Scheduler.schedule", functools.partial(_adding_to_output, integration))

@@ -13,7 +13,7 @@ from ._serving_steps import WorkerSteps, in_range
 from ._vllm_scheduler import ADDITIONS
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Collection, Iterator
     from types import ModuleType
 
     from ._integration import Function, Integration
@@ -73,7 +73,8 @@ class _Hooks:
             runner.capture_model = functools.wraps(original)(wrapped)
         return self._steps.end
 
-    def _begin_batch(self, _wrapper: object, scheduler_output: Any, *_: object, **__: object) -> None:
+    def _update_requests(self, scheduler_output: Any) -> Collection[str]:
+        """Returns the requests that are in prefill."""
         requests, prefilling = self._steps.requests, ()
         finished = scheduler_output.finished_req_ids
         if additions := getattr(scheduler_output, ADDITIONS, None):
@@ -89,14 +90,21 @@ class _Hooks:
             requests.preempt(key)
         for key in finished:
             requests.finish(key)
-        if tokens := scheduler_output.num_scheduled_tokens:
-            self._steps.begin_batch(tokens, prefilling)
+        return prefilling
 
     def execute_model(self, original: Function) -> Function:
-        begin, end = self._integration.guard(self._begin_batch), self._integration.guard(self._steps.end)
+        integration, steps = self._integration, self._steps
+        end = integration.guard(steps.end)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            begin(*args, **kwargs)
+            if integration.is_on:
+                try:
+                    scheduled = args[1] if len(args) > 1 else kwargs["scheduler_output"]
+                    prefilling = self._update_requests(scheduled)
+                    if tokens := scheduled.num_scheduled_tokens:
+                        steps.begin_batch(tokens, prefilling)
+                except Exception as error:
+                    integration.turn_off(error)
             try:
                 output = original(*args, **kwargs)
             except BaseException:
@@ -108,8 +116,8 @@ class _Hooks:
 
         return wrapper
 
-    def sample_tokens(self, *_: object, **__: object) -> Callable[[], None]:
-        return self._steps.end
+    def sample_tokens(self, original: Function) -> Function:
+        return self._steps.end_after(original)
 
     def begin_idle_batch(self, *_: object, **__: object) -> Callable[[], None]:
         self._steps.begin_idle_batch()
@@ -134,7 +142,7 @@ def hook(integration: Integration) -> None:
         ("init_device", integration.before(hooks.begin_start_up)),
         ("compile_or_warm_up_model", integration.around(hooks.watch_graph_capture)),
         ("execute_model", hooks.execute_model),
-        ("sample_tokens", integration.around(hooks.sample_tokens)),
+        ("sample_tokens", hooks.sample_tokens),
         ("execute_dummy_batch", integration.around(hooks.begin_idle_batch)),
     ):
         integration.patch(MODULE, f"WorkerWrapperBase.{method}", wrap)
