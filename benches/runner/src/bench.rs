@@ -33,11 +33,19 @@ impl<'a> Bench<'a> {
 
     /// Builds `benches/programs/NAME.c`, linked to HIP.
     pub fn program(&self, name: &str) -> Result<PathBuf> {
-        let defines = [
-            format!("-DKERNELS_FILE={:?}", self.hip.kernels()),
-            format!("-DHIP_MAJOR={}", self.hip.version.major),
-        ];
-        self.compile(&format!("benches/programs/{name}.c"), &defines, &self.hip.library())
+        self.link_to_hip(name, &[])
+    }
+
+    /// The same as a shared library.
+    pub fn library(&self, name: &str) -> Result<PathBuf> {
+        self.link_to_hip(name, &["-shared", "-fPIC"])
+    }
+
+    fn link_to_hip(&self, name: &str, flags: &[&str]) -> Result<PathBuf> {
+        let mut flags: Vec<_> = flags.iter().map(|flag| flag.to_string()).collect();
+        flags.push(format!("-DKERNELS_FILE={:?}", self.hip.kernels()));
+        flags.push(format!("-DHIP_MAJOR={}", self.hip.version.major));
+        self.compile(&format!("benches/programs/{name}.c"), &flags, &self.hip.library())
     }
 
     /// Builds the code object of `benches/programs/NAME.hip`, unless it is up to date.
@@ -56,10 +64,10 @@ impl<'a> Bench<'a> {
         Ok(output)
     }
 
-    fn compile(&self, source: &str, defines: &[String], library: &Path) -> Result<PathBuf> {
+    fn compile(&self, source: &str, flags: &[String], library: &Path) -> Result<PathBuf> {
         let output = self.folder.join(Path::new(source).file_stem().context("a source has no name")?);
         let mut cc = tool::require("cc", "gcc")?;
-        cc.current_dir(workspace::root()).args(defines);
+        cc.current_dir(workspace::root()).args(flags);
         cc.args(["-O2", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE", "-Itests/programs", source]).arg(library);
         tool::capture(
             cc.args(self.hip.runtime.link_arguments()).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&output),

@@ -54,18 +54,19 @@ const PARTS: [(&str, Part); 16] = [
 type SinglePart = fn(&Options) -> Result<Vec<Row>>;
 
 /// The parts that don't depend on the release of HIP, and so run once.
-const SINGLE_PARTS: [(&str, SinglePart); 6] = [
+const SINGLE_PARTS: [(&str, SinglePart); 7] = [
     ("encode", encode::measure),
     ("start", start::measure),
     ("import", import::measure),
     (LLAMA, llama::measure),
     (servers::VLLM, servers::vllm),
+    (servers::VLLM_STAND_IN, servers::vllm_stand_in),
     (servers::SGLANG, servers::sglang),
 ];
 
 const LLAMA: &str = "llama";
 /// Each takes gigabytes of disk, and so runs only if it is named.
-const LARGE_PARTS: [&str; 3] = [LLAMA, servers::VLLM, servers::SGLANG];
+const LARGE_PARTS: [&str; 4] = [LLAMA, servers::VLLM, servers::VLLM_STAND_IN, servers::SGLANG];
 
 /// Measures the release library against its targets
 #[derive(Parser)]
@@ -104,7 +105,7 @@ fn part_names() -> impl Iterator<Item = &'static str> {
 
 fn describe_selectors() -> String {
     format!(
-        "PART     {}; the last three run only if they are named\n\
+        "PART     {}; the last four run only if they are named\n\
          RELEASE  conda, sid, experimental, or the version that one of them has\n\
          TRACER   {}; narrows the first five parts",
         part_names().collect::<Vec<_>>().join(", "),

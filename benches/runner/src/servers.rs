@@ -1,36 +1,59 @@
-//! The CPU time that a worker of vLLM or SGLang takes for a step, in a traced and an untraced server that take turns.
+//! The CPU time that a worker of vLLM or SGLang takes for a step. One worker runs traced and untraced in turns, as
+//! `tests/programs/serving/alternation.py` has it do.
 
-use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
-use rocm_otel_harness::serving::{Installation, Server};
-use rocm_otel_harness::{Hip, InferenceServer, Release, Run, network};
+use anyhow::{Error, Result, anyhow, ensure};
+use rocm_otel_harness::serving::{Installation, Server, with_real_runner};
+use rocm_otel_harness::{InferenceServer, Release, Run, network};
 use rocm_otel_runtimes::tool;
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::Options;
-use crate::bench::{Sink, cpu_seconds};
+use crate::bench::{Bench, Sink, cpu_seconds, is_bridges};
 use crate::row::{MICROSECONDS, RATIO, Row};
 use crate::statistics::Median;
 
 pub const VLLM: &str = "vllm";
+pub const VLLM_STAND_IN: &str = "vllm-stand-in";
 pub const SGLANG: &str = "sglang";
 
 const BATCH_SIZES: [u32; 2] = [16, 256];
-const TOKENS: u32 = 256;
+/// The steps of a round. They include several of those that are sampled.
+const STEPS: u32 = 1_024;
+/// A request's arrival and end are spread over this many steps.
+const TOKENS: f64 = 256.0;
+/// So many requests of one token show what an arrival and an end cost.
+const SHORT_REQUESTS: u32 = 64;
+/// A worker learns of its last requests' ends after their responses have gone out.
+const SETTLING: Duration = Duration::from_millis(20);
 const TARGET: f64 = 1.02;
 
 pub fn vllm(options: &Options) -> Result<Vec<Row>> {
-    measure(options, InferenceServer::Vllm, VLLM, "vLLM")
+    measure(options, InferenceServer::Vllm, VLLM, "vLLM", with_real_runner)
+}
+
+pub fn vllm_stand_in(options: &Options) -> Result<Vec<Row>> {
+    measure(options, InferenceServer::Vllm, VLLM_STAND_IN, "vLLM without its model runner", |run| run)
 }
 
 pub fn sglang(options: &Options) -> Result<Vec<Row>> {
-    measure(options, InferenceServer::Sglang, SGLANG, "SGLang")
+    measure(options, InferenceServer::Sglang, SGLANG, "SGLang", |run| run.arg("--sleep-on-idle"))
 }
 
-fn measure(options: &Options, server: InferenceServer, part: &str, title: &str) -> Result<Vec<Row>> {
-    let hip = Hip::new(Release::Conda.provide()?);
-    let installation = Installation::provide(server, &hip).map_err(Error::msg)?;
+fn measure(
+    options: &Options,
+    server: InferenceServer,
+    part: &str,
+    title: &str,
+    configure: fn(Run) -> Run,
+) -> Result<Vec<Row>> {
+    let bench = Bench::new(Release::Conda, options)?;
+    let installation = Installation::provide(server, &bench.hip).map_err(Error::msg)?;
     if let Some(mut command) = network::restart_in_own()? {
         // That process prints the rows.
         command
@@ -40,79 +63,132 @@ fn measure(options: &Options, server: InferenceServer, part: &str, title: &str) 
         return tool::run(&mut command).map(|()| Vec::new());
     }
 
-    // For each size of batch, rounds of the untraced and the traced microseconds.
-    let mut rounds = BATCH_SIZES.map(|_| Vec::new());
-    // Two processes can differ by chance for as long as they live, so the servers are started several times.
-    for start in 0..options.size(4, 1) {
-        let sink = Sink::start();
-        let servers = [false, true].map(|is_traced| {
-            let port = 8000 + 1000 * (2 * start + u16::from(is_traced));
-            installation.start(port, BATCH_SIZES[1], |run| configure(run, server, is_traced.then_some(&sink)))
-        });
-        // This also spends the first spans of `auto`.
-        servers.iter().for_each(|server| complete(server, BATCH_SIZES[1]));
-        for (size, rounds) in BATCH_SIZES.into_iter().zip(&mut rounds) {
-            for turn in 0..options.size(8, 5) {
-                let mut round = [[0.0; 2]; 2];
-                for which in [turn % 2, 1 - turn % 2] {
-                    round[which] = for_a_step(&servers[which], size)?;
-                }
-                rounds.push(round);
-            }
-        }
-        drop(servers.map(|server| server.stop()));
-        let telemetry = sink.0.telemetry();
-        let steps: u64 = telemetry.latest("rocm.step.duration").iter().map(|it| it.histogram().count).sum();
-        ensure!(steps > u64::from(10 * TOKENS), "the bridge saw only {steps} steps");
-    }
+    let (sink, folder, switch) = (Sink::start(), TempDir::new()?, bench.library("switch")?);
+    let socket = folder.path().join("worker");
+    let server = installation.start(8000, BATCH_SIZES[1], |run| {
+        let run = configure(run).env("SERVING_BENCHMARK", &socket).env("SERVING_SWITCH", switch);
+        let run = run.env("VGPU_LEDGER", "").kernel_time(10, 0);
+        run.launched(&[]).env("OTEL_EXPORTER_OTLP_ENDPOINT", sink.0.endpoint())
+    });
+    let mut worker = Worker { server, commands: BufReader::new(UnixStream::connect(socket)?) };
+    // This also spends the first spans of `auto`.
+    worker.complete(BATCH_SIZES[1], STEPS);
 
-    let mut rows = Vec::new();
-    for (size, rounds) in BATCH_SIZES.into_iter().zip(rounds) {
-        let title = format!("{title}'s step of {size} requests");
-        let median = |of: &dyn Fn(&[[f64; 2]; 2]) -> f64| Median::of(rounds.iter().map(of));
-        let ratio = |threads: usize| median(&|round| round[1][threads] / round[0][threads]);
+    let requests = (0..options.size(200, 40)).map(|turn| worker.requests(turn % 2 == 0));
+    let requests = requests.collect::<Result<Vec<_>>>()?;
+    let untraced = Median::of(requests.iter().map(|[untraced, _]| *untraced));
+    let added = Median::of(requests.iter().map(|[untraced, traced]| traced - untraced));
+    let mut rows = vec![
+        Row::median(format!("{title}: a request's arrival and end, untraced"), untraced, MICROSECONDS),
+        Row::median(format!("{title}: added to that"), added, MICROSECONDS),
+    ];
+    for size in BATCH_SIZES {
+        let rounds = (0..options.size(if size > 16 { 25 } else { 100 }, 7)).map(|_| worker.steps(size));
+        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        let share = |of_a_request: f64| of_a_request * f64::from(size) / TOKENS;
+        let time = Median::of(rounds.iter().map(|round| round.untraced + share(untraced.value)));
+        let extra = |added: f64, round: &Round| round.traced - round.untraced + share(added);
+        let ratio = |added: f64, others: f64| {
+            let of =
+                |it: &Round| (extra(added, it) + others * it.library) / (it.untraced + share(untraced.value));
+            Median::of(rounds.iter().map(|round| 1.0 + of(round)))
+        };
+        // The interval allows for that of the requests too.
+        let whole = |others: f64| Median {
+            value: ratio(added.value, others).value,
+            interval: (
+                ratio(added.interval.0, others).interval.0,
+                ratio(added.interval.1, others).interval.1,
+            ),
+        };
+        let title = format!("{title}, a step of {size} requests");
         rows.extend([
+            Row::median(format!("{title}: the worker's thread, untraced"), time, MICROSECONDS),
             Row::median(
-                format!("{title}: the worker's thread, untraced"),
-                median(&|it| it[0][0]),
+                format!("{title}: added, without arrivals and ends"),
+                Median::of(rounds.iter().map(|round| extra(0.0, round))),
                 MICROSECONDS,
             ),
-            Row::median(format!("{title}: traced over untraced"), ratio(0), RATIO).at_most(TARGET),
-            Row::median(format!("{title}: the same with the process's other threads"), ratio(1), RATIO),
+            Row::median(format!("{title}: traced over untraced"), whole(0.0), RATIO).at_most(TARGET),
+            Row::median(format!("{title}: the same with the library's threads"), whole(1.0), RATIO),
         ]);
     }
+    worker.check_turns(&sink)?;
     Ok(rows)
 }
 
-/// The GPU is so fast that the worker does not wait for it.
-fn configure(run: Run, server: InferenceServer, sink: Option<&Sink>) -> Run {
-    let run = run.env("SERVING_BENCHMARK", "1").env("VGPU_LEDGER", "").kernel_time(10, 0);
-    let run = run.args((!server.is_vllm()).then_some("--sleep-on-idle"));
-    match sink {
-        Some(sink) => run.launched(&[]).env("OTEL_EXPORTER_OTLP_ENDPOINT", sink.0.endpoint()),
-        None => run,
+/// Microseconds for a step.
+struct Round {
+    untraced: f64,
+    traced: f64,
+    /// Of the library's own threads.
+    library: f64,
+}
+
+struct Worker {
+    server: Server,
+    commands: BufReader<UnixStream>,
+}
+
+impl Worker {
+    fn ask<const N: usize>(&mut self, command: &str) -> Result<[f64; N]> {
+        writeln!(self.commands.get_mut(), "{command}")?;
+        let mut answer = String::new();
+        self.commands.read_line(&mut answer)?;
+        let numbers = answer.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+        numbers.try_into().map_err(|_| anyhow!("the worker answered {command:?} with {answer:?}"))
     }
-}
 
-/// Each prompt is a request of its own to the scheduler, and a trace of its own.
-fn complete(server: &Server, requests: u32) {
-    let prompts: Vec<_> = (0..requests).map(|number| format!("{number:04}")).collect();
-    let body = json!({ "model": "model", "prompt": prompts, "max_tokens": TOKENS, "temperature": 0 });
-    server.client.post("/v1/completions", &[], &body).body();
-}
+    /// Each prompt is a request of its own to the scheduler, and a trace of its own.
+    fn complete(&self, requests: u32, tokens: u32) {
+        let prompts: Vec<_> = (0..requests).map(|number| format!("{number:04}")).collect();
+        let body = json!({ "model": "model", "prompt": prompts, "max_tokens": tokens, "temperature": 0 });
+        self.server.client.post("/v1/completions", &[], &body).body();
+        thread::sleep(SETTLING);
+    }
 
-/// The microseconds of the worker's main thread, and of all its threads but the virtual GPU's. They include the
-/// scheduler's, and a share of each request's arrival and end.
-fn for_a_step(server: &Server, requests: u32) -> Result<[f64; 2]> {
-    let read = || -> Result<(usize, [f64; 2])> {
-        let journal = fs::read_to_string(server.journal())?;
-        let pid = journal.lines().next().context("there has been no step")?.parse()?;
-        let seconds =
-            [cpu_seconds(pid, |id, _| id == pid)?, cpu_seconds(pid, |_, name| !name.starts_with("vgpu"))?];
-        Ok((journal.lines().count(), seconds))
-    };
-    let first = read()?;
-    complete(server, requests);
-    let last = read()?;
-    Ok([0, 1].map(|threads| (last.1[threads] - first.1[threads]) * 1e6 / (last.0 - first.0) as f64))
+    /// The untraced and the traced microseconds for a request, with its share of the steps of its prefill.
+    fn requests(&mut self, is_traced_first: bool) -> Result<[f64; 2]> {
+        let mut spent = [0.0; 2];
+        for is_traced in [is_traced_first, !is_traced_first] {
+            let [] = self.ask(&format!("switch {is_traced}"))?;
+            let [_, _, start] = self.ask("status")?;
+            self.complete(SHORT_REQUESTS, 1);
+            let [_, _, end] = self.ask("status")?;
+            spent[usize::from(is_traced)] = (end - start) / 1e3 / f64::from(SHORT_REQUESTS);
+        }
+        let [] = self.ask("switch true")?;
+        Ok(spent)
+    }
+
+    fn steps(&mut self, size: u32) -> Result<Round> {
+        let library = |pid: f64| cpu_seconds(pid as u32, |_, name| is_bridges(name));
+        let [pid, first_step, _] = self.ask("status")?;
+        let start = library(pid)?;
+        let [] = self.ask(&format!("alternate {size}"))?;
+        self.complete(size, STEPS);
+        let [untraced, untraced_steps, traced, traced_steps] = self.ask("totals")?;
+        ensure!(traced_steps > f64::from(STEPS / 8), "the batch was full for too few steps");
+        let [_, last_step, _] = self.ask("status")?;
+        Ok(Round {
+            untraced: untraced / 1e3 / untraced_steps,
+            traced: traced / 1e3 / traced_steps,
+            library: (library(pid)? - start) * 1e6 / (last_step - first_step),
+        })
+    }
+
+    /// Stops the server. The library must have seen all the traced steps and their calls, and none of the others.
+    fn check_turns(mut self, sink: &Sink) -> Result<()> {
+        let [_, traced, _] = self.ask("status")?;
+        drop(self.server.stop());
+        let telemetry = sink.0.telemetry();
+        let steps: u64 = telemetry.latest("rocm.step.duration").iter().map(|it| it.histogram().count).sum();
+        let replays = telemetry.total("rocm.api.calls", &[("rocm.api.name", "hipGraphLaunch")]);
+        // The start-up is a step too.
+        ensure!(
+            steps as f64 == traced + 1.0 && replays == traced,
+            "the library saw {steps} steps and {replays} replays, but {traced} were traced"
+        );
+        Ok(())
+    }
 }

@@ -1,13 +1,15 @@
 //! tinygrad, Triton, CuPy and JAX, as PyPI has them.
 
-use std::fs;
+use std::collections::BTreeSet;
+use std::{env, fs};
 
 use rocm_otel_harness::{Hip, Release, Running, Runtime, available, on_each_hip};
-use rocm_otel_runtimes::Framework;
+use rocm_otel_runtimes::{Framework, workspace};
 
 use super::installation::Installation;
 use super::{Grids, assert_has_kernels, assert_traced_to_its_end, replays};
 use crate::layout::with_fake_version;
+use crate::python::python;
 
 on_each_hip!(tinygrad_trains, triton_launches_and_replays);
 
@@ -71,4 +73,31 @@ fn jax_trains() {
         assert_traced_to_its_end(run.env("JAX_PLATFORMS", "rocm"), Grids::Autotuned, Running::succeed);
     assert_has_kernels(&telemetry, &["loop_", "input_reduce_fusion"]);
     assert!(replays(&telemetry) >= 1_500, "{} replays", replays(&telemetry));
+}
+
+/// JAX computes on the CPU here, and its own threads launch the kernels.
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn the_examples_for_jax_keep_its_threads_work_in_their_steps() {
+    Hip::test(Release::Conda, |hip| {
+        let rocm = Installation::of(&hip.runtime);
+        let Some((run, python)) = rocm.script(Framework::JaxOnCpu, "jax_examples.py").zip(python()) else {
+            return;
+        };
+        let path = env::join_paths([python.path.clone(), workspace::root().join("examples/python")]).unwrap();
+        let run = run.arg(workspace::root().join("docs/jax.md")).env("PYTHONPATH", path);
+        let finished = run.env("JAX_PLATFORMS", "cpu").traced().succeed();
+        let telemetry = finished.telemetry();
+        let steps_of = |kernel: &str, step: &str| -> Vec<_> {
+            let step_of = |kernel| telemetry.ancestors(kernel).find(|it| it.name == step);
+            let steps = telemetry.named(kernel).into_iter().map(step_of);
+            steps.map(|step| step.map(|it| it.int("rocm.step.number"))).collect()
+        };
+        assert_eq!(steps_of("learn", "train"), Vec::from_iter((0..8).map(Some)));
+        assert_eq!(steps_of("infer", "predict"), [0, 1, 2].map(Some));
+        let summaries = telemetry.named("gpu predict");
+        assert!(summaries.iter().all(|it| it.float("rocm.summary.gpu_time") > 0.0 && it.links.len() == 1));
+        let traces: BTreeSet<_> = summaries.iter().map(|it| format!("{:032x}", it.trace_id)).collect();
+        assert_eq!(traces, finished.stdout.lines().map(str::to_owned).collect());
+    });
 }

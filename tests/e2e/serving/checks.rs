@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use memchr::memmem;
 use rocm_otel_harness::serving::{Batch, OUTPUT, Part, Server};
-use rocm_otel_harness::{Finished, Receiver, Run, Span, Telemetry};
+use rocm_otel_harness::{Finished, Receiver, Run, Span, Telemetry, Value};
 
 use super::traffic::{PROMPT, Sent, Traffic};
 
@@ -27,6 +27,8 @@ pub struct Outcome {
     pub traffic: Traffic,
     pub telemetry: Telemetry,
     pub batches: Vec<Batch>,
+    /// Whether steps have other kernels than that of the forward pass, as those of a real model runner do.
+    has_small_kernels: bool,
 }
 
 fn pid(span: &Span) -> u32 {
@@ -63,7 +65,8 @@ impl Outcome {
                 );
             }
         }
-        Self { finished, traffic, telemetry: receiver.telemetry(), batches }
+        let has_small_kernels = finished.ledger().kernels.iter().any(|kernel| kernel.size == 1);
+        Self { finished, traffic, telemetry: receiver.telemetry(), batches, has_small_kernels }
     }
 
     /// Our lines, to which the servers may add a prefix.
@@ -119,6 +122,18 @@ impl Outcome {
             let is_loading = |span: &&Span| self.telemetry.ancestors(span).any(|it| it.name == "load model");
             assert!(inside.iter().copied().filter(is_loading).any(|span| span.name == "scale"));
         }
+    }
+
+    /// Whether some step has verified draft tokens.
+    pub fn has_drafts(&self) -> bool {
+        self.batches.iter().flat_map(|batch| &batch.parts).any(|it| it.phase == "decode" && it.tokens > 1)
+    }
+
+    /// How often the model has had to prefill a request that it had been decoding.
+    pub fn restarts(&self, sent: &Sent) -> i64 {
+        let parts = self.batches.iter().flat_map(|batch| &batch.parts).filter(|it| it.request == sent.number);
+        let phases: Vec<_> = parts.map(|part| &*part.phase).collect();
+        phases.windows(2).filter(|pair| *pair == ["decode", "prefill"]).count() as i64
     }
 
     fn batches_of(&self, worker: u32) -> Vec<&Batch> {
@@ -208,7 +223,8 @@ impl Outcome {
         }
         let preemptions =
             phases.iter().flatten().map(|it| number_or_zero(it, "rocm.summary.preemptions") as i64);
-        assert_eq!(preemptions.sum::<i64>(), sent.preemptions, "{sent:?}");
+        let wanted = sent.preemptions.unwrap_or_else(|| self.restarts(sent));
+        assert_eq!(preemptions.sum::<i64>(), wanted, "{sent:?}");
         if let Some(least) = sent.contention {
             phases[1].iter().for_each(|summary| self.check_contention(sent, summary, least));
         }
@@ -234,7 +250,11 @@ impl Outcome {
             let own: Vec<_> = summaries.iter().filter(|span| pid(span) == worker).collect();
             let seconds = own.iter().map(|span| span.float("rocm.summary.gpu_time")).sum();
             let wanted = batches.iter().map(|batch| batch.seconds(is_it)).sum();
-            are_near.push(is_near(seconds, wanted, 0.02, &batches, &(sent, &own)));
+            // While the host is behind the GPU, the time between a step's kernels can only be bounded.
+            let is_estimate = |span: &&&Span| span.get("rocm.summary.estimated") == Some(&Value::Bool(true));
+            let is_low_estimate =
+                self.has_small_kernels && seconds < 0.98 * wanted && own.iter().any(is_estimate);
+            are_near.push(!is_low_estimate && is_near(seconds, wanted, 0.02, &batches, &(sent, &own)));
             if sent.choices == 1 {
                 let steps: Vec<_> = own.iter().map(|span| span.int("rocm.summary.steps")).collect();
                 assert_eq!(steps, [batches.len() as i64], "{phase} of {sent:?}");

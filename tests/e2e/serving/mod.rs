@@ -7,8 +7,9 @@ mod vllm;
 
 use rocm_otel_harness::serving::{Installation, Server};
 use rocm_otel_harness::{Hip, InferenceServer, Receiver, Release, Run, available, network};
+use tempfile::TempDir;
 
-use self::checks::Outcome;
+use self::checks::{Outcome, Parent};
 use self::traffic::{BATCH_SIZE, Traffic};
 
 /// Runs `body` in a network of its own, where every port is free.
@@ -42,6 +43,17 @@ fn traced(run: Run, endpoint: &str) -> Run {
 /// The same with a folder too, from which the command makes a report.
 fn traced_and_reported(run: Run, endpoint: &str) -> Run {
     traced(run, endpoint).launched(&["--output", "out"])
+}
+
+/// The command, the library and the package all come from `pip install .` in the server's environment.
+fn pip_installs_all_that_it_needs(installation: &Installation) {
+    let folder = TempDir::new().unwrap();
+    let outcome = serve(
+        &installation.with_checkout_installed(folder.path()),
+        |run, endpoint| run.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
+        |traffic, _| traffic.ordinary(),
+    );
+    outcome.check(Parent::Caller, 1, 1);
 }
 
 /// The server answers alike without rocm-otel, with it, and with a fault in its hooks.

@@ -5,7 +5,11 @@ use rocm_otel_harness::Run;
 use rocm_otel_harness::serving::Installation;
 
 use super::checks::Parent;
-use super::{responses_are_those_of_a_control, serve, traced, traced_and_reported, with};
+use super::traffic::SMALL_CACHE;
+use super::{
+    pip_installs_all_that_it_needs, responses_are_those_of_a_control, serve, traced, traced_and_reported,
+    with,
+};
 
 const OWN_SPAN: Parent = Parent::Server("Req ");
 const RANGES: [&str; 3] = ["load model", "allocate KV cache", "capture graphs"];
@@ -59,6 +63,38 @@ fn an_older_release_works_alike() {
         every_request_gets_its_gpu_time_on(sglang);
         summaries_are_under_its_own_spans_on(sglang);
     });
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn draft_tokens_count_as_decoding() {
+    const DRAFTS: &str = "--speculative-algorithm NGRAM --speculative-num-draft-tokens 4 \
+        --speculative-ngram-max-bfs-breadth 1";
+    with(Sglang, |sglang| {
+        let configure = |run, endpoint: &str| traced(run, endpoint).args(DRAFTS.split_whitespace());
+        let outcome = serve(sglang, configure, |traffic, _| traffic.ordinary());
+        outcome.check(Parent::Caller, 1, 1);
+        assert!(outcome.has_drafts());
+    });
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn a_full_cache_preempts_requests() {
+    with(Sglang, |sglang| {
+        // Otherwise it admits only the requests that are likely to fit.
+        let flags = ["--max-total-tokens", &SMALL_CACHE.to_string(), "--schedule-conservativeness", "0.1"];
+        let configure = |run, endpoint: &str| traced(run, endpoint).args(flags);
+        let outcome = serve(sglang, configure, |traffic, _| traffic.outgrow_the_cache());
+        outcome.check(Parent::Caller, 1, 1);
+        assert!(outcome.traffic.sent.iter().any(|sent| outcome.restarts(sent) > 0));
+    });
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn pip_install_is_the_whole_set_up() {
+    with(Sglang, pip_installs_all_that_it_needs);
 }
 
 fn has_two_ranks(flag: &str, per_replica: usize) {

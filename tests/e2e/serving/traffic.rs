@@ -8,6 +8,7 @@ use rocm_otel_harness::serving::{ADMIN_KEY, Client, OUTPUT, Response};
 use serde_json::{Value, json};
 
 pub const BATCH_SIZE: u32 = 4;
+pub const SMALL_CACHE: u32 = 1_024;
 /// Every prompt repeats this.
 pub const PROMPT: &str = "confidential-prompt ";
 /// More tokens than any test waits for.
@@ -20,7 +21,8 @@ pub struct Sent {
     pub has_header: bool,
     pub is_sampled: bool,
     pub choices: usize,
-    pub preemptions: i64,
+    /// None if the server decides, so that only its model knows.
+    pub preemptions: Option<i64>,
     /// It was in the queue for at least this long.
     pub waited: Duration,
     /// The least time that others' prefills took while it was decoding, or None if that may be any.
@@ -127,7 +129,7 @@ impl Traffic {
 
     /// The server is told to put its running requests back in the queue, as it does when memory runs out.
     fn preempted(&mut self) {
-        let stream = self.endless(Sent { preemptions: 2, ..traced() });
+        let stream = self.endless(Sent { preemptions: Some(2), ..traced() });
         for _ in 0..2 {
             let key = [("authorization", format!("Bearer {ADMIN_KEY}"))];
             let post = |path, body| self.client.post(path, &key, &body).body();
@@ -143,6 +145,16 @@ impl Traffic {
         }
         drop(stream);
         self.wait_for_load(0, 0);
+    }
+
+    /// Requests that together outgrow a KV cache of [`SMALL_CACHE`] tokens.
+    pub fn outgrow_the_cache(&mut self) {
+        let lengths = [401, 403, 405, 407];
+        let requests = lengths
+            .map(|tokens| self.complete(Sent { preemptions: None, ..traced() }, 30, tokens, json!({})));
+        for (response, tokens) in requests.into_iter().zip(lengths) {
+            self.expect(response, tokens);
+        }
     }
 
     fn cached_prefix(&mut self) {
@@ -212,14 +224,15 @@ impl Traffic {
         }
     }
 
+    pub fn vllm_metric(&self, name: &str) -> f64 {
+        let (metrics, start) = (self.client.get("/metrics"), format!("vllm:{name}{{"));
+        let line = metrics.lines().find(|line| line.starts_with(&start)).unwrap();
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     fn load(&self) -> [f64; 2] {
         if self.server.is_vllm() {
-            let metrics = self.client.get("/metrics");
-            ["running", "waiting"].map(|state| {
-                let name = format!("vllm:num_requests_{state}{{");
-                let line = metrics.lines().find(|line| line.starts_with(&name)).unwrap();
-                line.rsplit(' ').next().unwrap().parse().unwrap()
-            })
+            ["running", "waiting"].map(|state| self.vllm_metric(&format!("num_requests_{state}")))
         } else {
             let loads: Value = serde_json::from_str(&self.client.get("/v1/loads")).unwrap();
             ["running", "waiting"]
@@ -229,7 +242,7 @@ impl Traffic {
 }
 
 fn traced() -> Sent {
-    Sent { has_header: true, is_sampled: true, choices: 1, ..Sent::default() }
+    Sent { has_header: true, is_sampled: true, choices: 1, preemptions: Some(0), ..Sent::default() }
 }
 
 fn output(tokens: usize) -> String {

@@ -2,10 +2,14 @@
 
 use rocm_otel_harness::InferenceServer::{OlderVllm, Vllm};
 use rocm_otel_harness::Run;
-use rocm_otel_harness::serving::Installation;
+use rocm_otel_harness::serving::{Installation, with_real_runner};
 
 use super::checks::Parent;
-use super::{responses_are_those_of_a_control, serve, traced, traced_and_reported, with};
+use super::traffic::SMALL_CACHE;
+use super::{
+    pip_installs_all_that_it_needs, responses_are_those_of_a_control, serve, traced, traced_and_reported,
+    with,
+};
 
 const OWN_SPAN: Parent = Parent::Server("llm_request");
 const RANGES: [&str; 5] = ["load model", "allocate KV cache", "warm up", "compile", "capture graphs"];
@@ -76,14 +80,57 @@ fn draft_tokens_count_as_decoding() {
         let configure = |run, endpoint: &str| traced(run, endpoint).args(["--speculative-config", DRAFTS]);
         let outcome = serve(vllm, configure, |traffic, _| traffic.ordinary());
         outcome.check(Parent::Caller, 1, 1);
-        assert!(
-            outcome
-                .batches
-                .iter()
-                .flat_map(|batch| &batch.parts)
-                .any(|it| it.phase == "decode" && it.tokens == 2)
-        );
+        assert!(outcome.has_drafts());
     });
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn its_own_model_runner_works_alike() {
+    with(Vllm, |vllm| {
+        let configure = |run, endpoint: &str| with_real_runner(traced(run, endpoint));
+        let outcome = serve(vllm, configure, |traffic, _| {
+            traffic.several_choices();
+            traffic.everything();
+        });
+        outcome.check(Parent::Caller, 1, 1);
+        outcome.check_start_up(&["load model", "allocate KV cache", "warm up", "capture graphs"]);
+    });
+}
+
+fn a_full_cache_preempts_requests_on(vllm: &Installation, runner: fn(Run) -> Run) {
+    let (blocks, length) = ((SMALL_CACHE / 64).to_string(), (SMALL_CACHE / 2).to_string());
+    let flags = ["--block-size", "64", "--num-gpu-blocks-override", &blocks, "--max-model-len", &length];
+    let mut counted = 0.0;
+    let outcome = serve(
+        vllm,
+        |run, endpoint| runner(traced(run, endpoint)).args(flags),
+        |traffic, _| {
+            traffic.outgrow_the_cache();
+            counted = traffic.vllm_metric("num_preemptions_total");
+        },
+    );
+    outcome.check(Parent::Caller, 1, 1);
+    assert!(counted > 0.0);
+    assert_eq!(outcome.telemetry.total("rocm.request.preemptions", &[]), counted);
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn a_full_cache_preempts_requests() {
+    with(Vllm, |vllm| a_full_cache_preempts_requests_on(vllm, with_real_runner));
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn a_full_cache_preempts_requests_in_an_older_release() {
+    with(OlderVllm, |vllm| a_full_cache_preempts_requests_on(vllm, |run| run));
+}
+
+#[test]
+#[ignore = "run by `cargo xtask frameworks`"]
+fn pip_install_is_the_whole_set_up() {
+    with(Vllm, pip_installs_all_that_it_needs);
 }
 
 /// With `instrument()`, forked workers begin inside vLLM's start-up spans.

@@ -4,22 +4,35 @@ import collections
 
 import torch
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-from simulated_model import Gpu, number_of, token_at
+from simulated_model import OUTPUT, number_of, open_gpu
 
 VOCABULARY = 256
+TOKENS = torch.tensor(list(OUTPUT))
+
+
+def drafts_of(batch):
+    """The tokens that a step verifies for each request, or 0 if it is not speculative."""
+    return batch.spec_info.draft_token_num if batch.forward_mode.is_target_verify() else 0
+
+
+def served_by(batch):
+    decoded = drafts_of(batch) or int(batch.forward_mode.is_decode())
+    for at, req in enumerate(batch.reqs):
+        phase = "decode" if decoded or req in (batch.decoding_reqs or ()) else "prefill"
+        yield number_of(req.origin_input_ids), phase, decoded or batch.extend_lens[at]
 
 
 class Model:
     def __init__(self):
         self._gpu = None
         self._events = collections.deque()
-        self._next_tokens = []
+        self._next_tokens = None
 
     def load(self, original, runner):
         from sglang.srt.runtime_context import get_parallel
 
         ranks = get_parallel()
-        self._gpu = Gpu(
+        self._gpu = open_gpu(
             ((ranks.dp_rank or 0) * ranks.pp_size + ranks.pp_rank) * ranks.tp_size + ranks.tp_rank
         )
         self._gpu.load()
@@ -30,14 +43,12 @@ class Model:
         return original(*args, **kwargs)
 
     def launch(self, original, worker, batch, *args, **kwargs):
-        is_decode, decoding = batch.forward_mode.is_decode(), batch.decoding_reqs or ()
-        served, self._next_tokens = [], []
-        lengths = batch.seq_lens.tolist()
-        for at, req in enumerate(batch.reqs):
-            phase = "decode" if is_decode or req in decoding else "prefill"
-            served.append((number_of(req.origin_input_ids), phase, 1 if is_decode else batch.extend_lens[at]))
-            self._next_tokens.append(token_at(lengths[at] - len(req.origin_input_ids)))
-        self._events.append(self._gpu.run(served))
+        prompts = torch.tensor([len(req.origin_input_ids) for req in batch.reqs])
+        generated = batch.seq_lens - prompts
+        if drafts := drafts_of(batch):
+            generated = (generated[:, None] + torch.arange(1, drafts + 1)).flatten()
+        self._next_tokens = TOKENS[generated % len(TOKENS)]
+        self._events.append(self._gpu.run(len(batch.reqs), served_by(batch)))
         return original(worker, batch, *args, **kwargs)
 
     def forward(self, _original, model, input_ids, *_, **__):
@@ -47,7 +58,7 @@ class Model:
         if not model.pp_group.is_last_rank:
             hidden = torch.zeros(len(input_ids), model.config.hidden_size)
             return PPProxyTensors({"hidden_states": hidden, "residual": hidden.clone()})
-        logits = torch.nn.functional.one_hot(torch.tensor(self._next_tokens), VOCABULARY) * 100.0
+        logits = torch.nn.functional.one_hot(self._next_tokens, VOCABULARY) * 100.0
         return LogitsProcessorOutput(next_token_logits=logits)
 
     def wait(self, original, *args, **kwargs):

@@ -13,13 +13,11 @@ from ctypes import byref, c_size_t, c_void_p
 OUTPUT = b"confidential-output "
 # HIP's own kernels have smaller grids than any step's.
 STEP_BLOCKS, TOKEN_BLOCKS, BLOCK = 800, 16, 64
-# The kernels of the benchmark's step: before its graph, in it, and after it.
-PREPARING, LAYERS, SAMPLING = 8, 320, 8
+# The kernels of the captured graph.
+LAYERS = 320
 
 # No timing, and a wait that sleeps.
 EVENT_FLAGS = 3
-
-IS_BENCHMARK = "SERVING_BENCHMARK" in os.environ
 
 
 def vllm_platform():
@@ -42,8 +40,8 @@ def _set_up_process():
     if "SERVING_FAULT" in os.environ:
         from rocm_otel import _steps
 
-        original, calls = _steps.begin_step, itertools.count()
-        _steps.begin_step = lambda *args: original(*args) if next(calls) < 5 else 1 / 0
+        original, calls = _steps.begin_batch, itertools.count()
+        _steps.begin_batch = lambda *args: original(*args) if next(calls) < 5 else 1 / 0
 
 
 def number_of(prompt):
@@ -54,6 +52,14 @@ def number_of(prompt):
 
 def token_at(index):
     return OUTPUT[index % len(OUTPUT)]
+
+
+def open_gpu(index):
+    if "SERVING_BENCHMARK" in os.environ:
+        from alternation import AlternatingGpu
+
+        return AlternatingGpu(index)
+    return Gpu(index)
 
 
 class Gpu:
@@ -75,8 +81,8 @@ class Gpu:
         self._call(function, byref(handle), *arguments)
         return handle
 
-    def _launch(self, blocks):
-        shape = blocks, 1, 1, BLOCK, 1, 1
+    def launch(self, blocks=1, block=1):
+        shape = blocks, 1, 1, block, 1, 1
         self._call("hipModuleLaunchKernel", self._kernel, *shape, 0, self._stream, self._arguments, None)
 
     def load(self):
@@ -85,38 +91,33 @@ class Gpu:
         self._weights = self._create("hipMalloc", c_size_t(1 << 20))
         self._pinned = self._create("hipHostMalloc", c_size_t(1 << 12), 0)
         self._arguments = (c_void_p * 1)(ctypes.addressof(self._weights))
-        self._launch(1)
+        self.launch(1, BLOCK)
         self._call("hipStreamSynchronize", self._stream)
 
     def capture(self):
         graph = c_void_p()
         self._call("hipStreamBeginCapture", self._stream, 0)
         for _ in range(LAYERS):
-            self._launch(1)
+            self.launch()
         self._call("hipStreamEndCapture", self._stream, byref(graph))
         self._graph = self._create("hipGraphInstantiate", graph, None, None, c_size_t(0))
 
-    def run(self, served):
-        """Queues a step for a list of each request's number, phase and tokens, and returns its event."""
-        if IS_BENCHMARK:
-            self._run_like_a_decode()
-        else:
-            parts = (f"{number}:{phase}:{tokens}" for number, phase, tokens in served)
-            os.write(self._journal, f"{os.getpid()} {' '.join(parts)}\n".encode())
-            self._launch(STEP_BLOCKS + TOKEN_BLOCKS * sum(tokens for _, _, tokens in served))
+    def run(self, size, served):
+        """Queues a whole step, and returns its event."""
+        self.forward(size, served)
+        return self.record()
+
+    def forward(self, _size, served):
+        """``served`` yields each request's number, phase and tokens."""
+        served = list(served)
+        parts = (f"{number}:{phase}:{tokens}" for number, phase, tokens in served)
+        os.write(self._journal, f"{os.getpid()} {' '.join(parts)}\n".encode())
+        self.launch(STEP_BLOCKS + TOKEN_BLOCKS * sum(tokens for _, _, tokens in served), BLOCK)
+
+    def record(self):
         event = next(self._events)
         self._call("hipEventRecord", event, self._stream)
         return event
-
-    def _run_like_a_decode(self):
-        self._call("hipMemcpyHtoDAsync", self._weights, self._pinned, c_size_t(1 << 12), self._stream)
-        for _ in range(PREPARING):
-            self._launch(1)
-        self._call("hipGraphLaunch", self._graph, self._stream)
-        for _ in range(SAMPLING):
-            self._launch(1)
-        self._call("hipMemcpyDtoHAsync", self._pinned, self._weights, c_size_t(1 << 12), self._stream)
-        os.write(self._journal, b"%d\n" % os.getpid())
 
     def wait(self, event):
         self._call("hipEventSynchronize", event)

@@ -4,7 +4,7 @@ import dataclasses
 import types
 
 import torch
-from simulated_model import Gpu, number_of, token_at
+from simulated_model import number_of, open_gpu, token_at
 from vllm.compilation import monitor
 from vllm.v1 import kv_cache_interface, outputs
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
@@ -71,7 +71,7 @@ class Runner:
             count = int(end >= sequence.prefill_length) if is_prefill else tokens
             last = end - sequence.prompt_length
             self._sampled[key] = [token_at(index) for index in range(last + 1 - count, last + 1)]
-        self._event = self.gpu.run(served)
+        self._event = self.gpu.run(len(served), served)
         return None
 
     def sample_tokens(self, _grammar):
@@ -104,7 +104,7 @@ class SimulatedWorker(gpu_worker.Worker):
         )
         parallel = self.parallel_config
         self.model_runner = Runner(
-            self.vllm_config, Gpu(parallel.data_parallel_index * parallel.world_size + self.rank)
+            self.vllm_config, open_gpu(parallel.data_parallel_index * parallel.world_size + self.rank)
         )
         # Stages of a pipeline pass no tensors on.
         self._pp_transport = types.SimpleNamespace(wait_sends=lambda: None, recv=lambda _: None)

@@ -14,21 +14,24 @@ pub enum Framework {
     Triton,
     CuPy,
     Jax,
+    /// JAX without its plugin for ROCm.
+    JaxOnCpu,
 }
 
 impl Framework {
     /// Those that need no more of ROCm than HIP, and run with the other tests.
     pub const SMALL: [Self; 2] = [Self::Tinygrad, Self::Triton];
-    /// Those that need [`Runtime::math_libraries`](crate::Runtime::math_libraries).
-    pub const LARGE: [Self; 2] = [Self::CuPy, Self::Jax];
+    /// Those that only `cargo xtask frameworks` runs.
+    pub const LARGE: [Self; 3] = [Self::CuPy, Self::Jax, Self::JaxOnCpu];
 
-    /// The name that Python imports.
+    /// The name of its requirements.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Tinygrad => "tinygrad",
             Self::Triton => "triton",
             Self::CuPy => "cupy",
             Self::Jax => "jax",
+            Self::JaxOnCpu => "jax-cpu",
         }
     }
 

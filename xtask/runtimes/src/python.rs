@@ -113,6 +113,16 @@ fn install_package(prefix: &Path) -> Result<PathBuf> {
     Ok(entry.join("site"))
 }
 
+/// Does what `pip install .` does in the environment `prefix`, with `binaries` that are built already. It fails if the
+/// environment lacks a dependency.
+pub(crate) fn install_checkout(prefix: &Path, binaries: &Path) -> Result<()> {
+    let (copy, mut pip) = (prefix.join("source"), Command::new(prefix.join("bin/python")));
+    copy_sources(&copy)?;
+    pip.args(["-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", "."]);
+    tool::capture(pip.current_dir(copy).env(BINARIES_VARIABLE, binaries).env("LDSHARED", "cc -shared"))
+        .map(drop)
+}
+
 /// Makes a wheel with `binaries` in `output`, by way of the folder `scratch`.
 pub(crate) fn build_wheel(binaries: &Path, platform: &str, scratch: &Path, output: &Path) -> Result<()> {
     copy_sources(scratch)?;

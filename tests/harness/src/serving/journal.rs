@@ -24,9 +24,9 @@ pub struct Part {
 /// A step of one worker.
 #[derive(Clone, Debug)]
 pub struct Batch {
-    /// Its only kernel.
+    /// The kernel of its forward pass. Any others take a microsecond each.
     pub kernel: Operation,
-    /// The seconds for which the worker's GPU was idle just before that kernel and just after it.
+    /// The seconds between that kernel and those of the steps before and after it.
     pub idle: f64,
     /// The sequences that it served.
     pub parts: Vec<Part>,
@@ -61,7 +61,9 @@ pub(super) fn read(journal: &Path, ledger: &Ledger) -> Vec<Batch> {
         let [request, phase, tokens] = word.split(':').collect::<Vec<_>>()[..] else { panic!("{word}") };
         Part { request: request.parse().unwrap(), phase: phase.into(), tokens: tokens.parse().unwrap() }
     };
-    let mut ends = BTreeMap::new();
+    // A real model runner's first step begins with kernels of one work-item.
+    let preparing = ledger.kernels.iter().rev().filter(|kernel| kernel.size == 1);
+    let mut ends: BTreeMap<_, _> = preparing.map(|kernel| (kernel.pid, kernel.begin)).collect();
     let batch = |line: &str| {
         let mut words = line.split(' ');
         let pid = words.next()?.parse().unwrap();

@@ -4,6 +4,7 @@
 mod client;
 mod journal;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -14,7 +15,7 @@ use rocm_otel_runtimes::{InferenceServer, Python, workspace};
 use serde_json::{Map, json};
 use tempfile::TempDir;
 
-use crate::{Finished, Hip, Run, Running};
+use crate::{Finished, Hip, Run, Running, artifacts};
 
 /// What every completion repeats.
 pub const OUTPUT: &str = "confidential-output ";
@@ -25,12 +26,15 @@ const ITEM_PS: u64 = 97_656;
 const TIMEOUT: Duration = Duration::from_secs(1200);
 
 /// A release of a server, with all that it needs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Installation {
     /// Which it is.
     pub server: InferenceServer,
     programs: PathBuf,
-    package: PathBuf,
+    /// The words before Python's arguments.
+    python: Vec<OsString>,
+    /// Where our package is, unless it is in the server's environment.
+    package: Option<PathBuf>,
     hip: PathBuf,
     kernels: PathBuf,
 }
@@ -40,7 +44,16 @@ impl Installation {
     pub fn provide(server: InferenceServer, hip: &Hip) -> Result<Self, String> {
         let provided = server.provide().and_then(|programs| Ok((programs, Python::provide()?.path)));
         let (programs, package) = provided.map_err(|error| format!("{error:#}"))?;
-        Ok(Self { server, programs, package, hip: hip.library(), kernels: hip.kernels() })
+        let (python, package) = (vec![programs.join("python").into()], Some(package));
+        Ok(Self { server, programs, python, package, hip: hip.library(), kernels: hip.kernels() })
+    }
+
+    /// The same in a new environment in `folder`, into which pip installs this checkout. The `rocm-otel` that pip has
+    /// put there starts the server.
+    pub fn with_checkout_installed(&self, folder: &Path) -> Self {
+        let programs = self.server.install_checkout(folder, artifacts::command().parent().unwrap()).unwrap();
+        let python = [programs.join("rocm-otel"), "run".into(), "--".into(), programs.join("python")];
+        Self { python: python.map(OsString::from).into(), package: None, ..self.clone() }
     }
 
     /// Starts it on `port` and waits until it serves. It runs at most `batch_size` requests at a time, and 1,024
@@ -49,7 +62,7 @@ impl Installation {
         let folder = TempDir::with_prefix("rocm-otel-model-").unwrap();
         write_model(folder.path());
         let plugins = workspace::root().join("tests/programs/serving");
-        let mut path = vec![self.package.clone(), plugins.clone()];
+        let mut path = Vec::from_iter(self.package.iter().chain([&plugins]).cloned());
         let run = if self.server.is_vllm() {
             self.vllm(folder.path(), batch_size)
         } else {
@@ -74,11 +87,15 @@ impl Installation {
     }
 
     fn vllm(&self, model: &Path, batch_size: u32) -> Run {
-        Run::new(self.programs.join("vllm"))
+        Run::command_line(&self.python)
+            .arg(self.programs.join("vllm"))
             .arg("serve")
             .arg(model)
             .args(["--enforce-eager", "--max-num-batched-tokens", "1024"])
             .args(["--max-num-seqs", &batch_size.to_string()])
+            .env("SERVING_WORKER", "vllm_model.SimulatedWorker")
+            // A failed test shows that stream.
+            .env("VLLM_LOGGING_STREAM", "ext://sys.stderr")
             .env("VLLM_NO_USAGE_STATS", "1")
             .env("VLLM_HOST_IP", "127.0.0.1")
             // It has the endpoint that preempts requests.
@@ -90,7 +107,7 @@ impl Installation {
     fn sglang(&self, model: &Path, batch_size: u32) -> Run {
         const ON_THE_CPU: &str = "--device cpu --load-format dummy --dtype float32 --attention-backend torch_native \
             --grammar-backend none --disable-decode-cuda-graph --disable-prefill-cuda-graph";
-        Run::new(self.programs.join("python"))
+        Run::command_line(&self.python)
             .args(["-m", "sglang.launch_server", "--model-path"])
             .arg(model)
             .args(ON_THE_CPU.split_whitespace())
@@ -102,6 +119,11 @@ impl Installation {
             // Otherwise it wants a NUMA node for each rank. Without its kernels, it binds no thread.
             .env("SGLANG_CPU_OMP_THREADS_BIND", "0|0")
     }
+}
+
+/// Has the newest vLLM use its own model runner, and not the tests' stand-in for it.
+pub fn with_real_runner(vllm: Run) -> Run {
+    vllm.env("SERVING_WORKER", "vllm_real_runner.Worker").args(["--load-format", "dummy"])
 }
 
 /// A tiny Llama without weights, whose tokens are the characters of Latin-1.
@@ -146,15 +168,10 @@ impl Server {
         }
     }
 
-    /// The file in which the model notes each step on one line, which begins with the process's id.
-    pub fn journal(&self) -> PathBuf {
-        self.folder.path().join("journal")
-    }
-
     /// Sends it SIGTERM, and returns the steps that its model ran.
     pub fn stop(self) -> (Finished, Vec<Batch>) {
         self.running.signal(libc::SIGTERM);
-        let journal = self.journal();
+        let journal = self.folder.path().join("journal");
         let finished = self.running.finish();
         let batches = journal::read(&journal, &finished.ledger());
         (finished, batches)

@@ -1,7 +1,9 @@
-"""Stands in for SGLang's kernels, which need CUDA. Any name can be imported, and fails if it is called."""
+"""Stands in for SGLang's kernels, which need CUDA. Any name can be imported, and most fail if called."""
 
 import importlib.machinery
 import sys
+
+import draft_kernels
 
 __path__ = []
 
@@ -10,6 +12,9 @@ def __getattr__(name):
     # SGLang does without `scalar_type` if it is missing, and otherwise uses it as it is imported.
     if name.startswith("__") or name == "scalar_type":
         raise AttributeError(name)
+
+    if hasattr(draft_kernels, name):
+        return getattr(draft_kernels, name)
 
     def missing(*_, **__):
         raise NotImplementedError(f"sgl_kernel.{name} is a stub")
