@@ -155,7 +155,7 @@ ROCM_OTEL_FORWARD_(rocm_otel_pop_range, (void), ())
 /* Adds an event to this thread's innermost range, or else to a range of no length. */
 ROCM_OTEL_FORWARD_(rocm_otel_mark, (const char *text), (text))
 
-/* Takes "auto", "all", "metrics" or "off", which is in force for the caller's next HIP call. */
+/* Takes "auto", "tail", "all", "metrics" or "off", which is in force for the caller's next HIP call. */
 ROCM_OTEL_FORWARD_(rocm_otel_set_detail, (const char *detail), (detail))
 /* Exports what is pending. Returns ETIMEDOUT if not all of it was delivered in time. */
 ROCM_OTEL_FORWARD_(rocm_otel_flush, (uint32_t timeout_ms), (timeout_ms))

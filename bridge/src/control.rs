@@ -48,10 +48,7 @@ fn listen(bridge: &Bridge) {
     };
     loop {
         if listener.wait(CHECK_INTERVAL) {
-            listener.serve(|request| {
-                handle(bridge, request)?;
-                Ok(if matches!(request, Request::Ending(_)) { Status::default() } else { status(bridge) })
-            });
+            listener.serve(|request| handle(bridge, request));
             sleep(CONNECTION_PAUSE);
         }
         if listener.is_lost() {
@@ -89,17 +86,31 @@ fn watch(bridge: &Bridge, path: PathBuf) {
     }
 }
 
-fn handle(bridge: &Bridge, request: Request) -> Result<(), String> {
+/// Other processes have no use for the status.
+fn handle(bridge: &Bridge, request: Request) -> Result<Status, String> {
     match (request, bridge.fault()) {
-        (Request::Ending(signal), _) if os::signals::is_fatal(signal) => {
-            bridge.exit.export_before_end(&bridge.channel, Cause::Signal)
+        (Request::Ending(signal), _) => {
+            if os::signals::is_fatal(signal) {
+                bridge.exit.export_before_end(&bridge.channel, Cause::Signal);
+            }
+            return Ok(Status::default());
         }
-        (Request::Status | Request::Ending(_), _) => {}
+        (Request::Status, _) => {}
         (_, Some(fault)) => return Err(format!("it can't be traced: {fault}")),
         (Request::Detail(detail), None) => set_detail(detail),
         (Request::Capture(length), None) => capture(bridge, length),
+        (Request::SlowStep(step), None) => {
+            bridge.run_job(os::now(), |done| Job::PeerWasSlow(step, done));
+            return Ok(Status::default());
+        }
+        (Request::Dump(length), None) => {
+            let dump = |reply| Job::Dump(length.map_or(u64::MAX, os::nanoseconds), reply);
+            let dumped_spans =
+                bridge.run_job(os::now() + 5 * SECOND, dump).ok_or("it is too busy to answer")?;
+            return Ok(Status { dumped_spans, ..status(bridge) });
+        }
     }
-    Ok(())
+    Ok(status(bridge))
 }
 
 fn status(bridge: &Bridge) -> Status {

@@ -11,8 +11,9 @@ use crate::{FAILED, console};
 
 #[derive(clap::Args)]
 #[command(override_usage = "rocm-otel ctl <PID|--all> status
-       rocm-otel ctl <PID|--all> detail <auto|all|metrics|off>
-       rocm-otel ctl <PID|--all> capture <DURATION>")]
+       rocm-otel ctl <PID|--all> detail <auto|tail|all|metrics|off>
+       rocm-otel ctl <PID|--all> capture <DURATION>
+       rocm-otel ctl <PID|--all> dump [DURATION]")]
 pub struct Arguments {
     /// Ask each of your traced processes (as root, everyone's)
     #[arg(long)]
@@ -34,7 +35,7 @@ impl Arguments {
             words => (None, words),
         };
         if words.is_empty() {
-            bail!("say what to ask for: status, detail LEVEL or capture DURATION");
+            bail!("say what to ask for: status, detail LEVEL, capture DURATION or dump [DURATION]");
         }
         Ok((pid, words.join(" ").parse()?))
     }
@@ -54,6 +55,11 @@ pub fn send(pid: Option<u32>, request: Request) -> anyhow::Result<c_int> {
     for (pid, answer) in answers {
         match answer {
             Ok(status) if request == Request::Status => describe(&mut page, &status),
+            Ok(status) if matches!(request, Request::Dump(_)) => page.plain(&format!(
+                "{}; exporting {} held spans",
+                headline(&status),
+                units::count(status.dumped_spans as f64)
+            )),
             Ok(status) => page.plain(&headline(&status)),
             Err(why) => {
                 console::eprint(format_args!("process {pid} {why}"));

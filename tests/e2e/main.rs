@@ -1,5 +1,6 @@
 //! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
 
+mod causes;
 mod collectives;
 mod command;
 mod context;

@@ -11,6 +11,8 @@ use crate::abi::{self, BRIDGE};
 pub enum Detail {
     /// Everything within the span budget, then a sample.
     Auto,
+    /// The same, and every slow or failed step and request whole.
+    Tail,
     /// Every call and GPU operation, whatever it costs.
     All,
     /// No spans.
@@ -28,6 +30,7 @@ pub fn is_present() -> bool {
 pub fn set_detail(detail: Detail) {
     let name = match detail {
         Detail::Auto => c"auto",
+        Detail::Tail => c"tail",
         Detail::All => c"all",
         Detail::Metrics => c"metrics",
         Detail::Off => c"off",

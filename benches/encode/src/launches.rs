@@ -67,6 +67,7 @@ impl Launches {
             export: Export::Forced,
             opens_unit: false,
             trivial: false,
+            kind: None,
             stack: Default::default(),
         };
         let operation = Operation {

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rocm_otel_model::Usage;
+use rocm_otel_model::{CallKind, Usage};
 
 use crate::os::sync::{AtomicBool, AtomicU64};
 
@@ -18,6 +18,7 @@ pub struct UsageCounters {
     in_call: AtomicBool,
     /// The value of `calls` when the thread last left all its spans, or ended a step.
     left_after: AtomicU64,
+    in_calls: [AtomicU64; CallKind::ALL.len()],
 }
 
 impl UsageCounters {
@@ -44,6 +45,13 @@ impl UsageCounters {
         self.in_call.store(false, Relaxed);
     }
 
+    #[inline]
+    pub fn add_time(&self, kind: CallKind, nanoseconds: u64) {
+        if let Some(total) = self.in_calls.get(kind as usize) {
+            total.store(total.load(Relaxed).saturating_add(nanoseconds), Release);
+        }
+    }
+
     /// Marks the thread as outside any span or step until its next call.
     #[inline]
     pub fn leave(&self) {
@@ -62,6 +70,7 @@ impl UsageCounters {
         let [last_end, calls, kernels, copies, copy_bytes, waiting] =
             [&self.last_end, &self.calls, &self.kernels, &self.copies, &self.copy_bytes, &self.waiting]
                 .map(|total| total.load(Acquire));
-        Usage { calls, kernels, copies, copy_bytes, waiting, last_end }
+        let in_calls = self.in_calls.each_ref().map(|total| total.load(Acquire));
+        Usage { calls, kernels, copies, copy_bytes, waiting, in_calls, last_end }
     }
 }

@@ -210,22 +210,23 @@ impl Recorder {
         if thread.has_early_annotations.take() {
             self.export_early_annotations(thread, parent, &mut decision);
         }
-        let sampled_out =
-            decision.export == Export::No && matches!(decision.detail, Detail::Auto | Detail::Metrics);
-        self.reusable_decision = ((sampled_out || decision.export == Export::Forced)
-            && scope == self.last_scope
-            && self.loader_checks_left == 0)
+        let is_reusable = match decision.export {
+            Export::No => !matches!(decision.detail, Detail::All | Detail::Off),
+            export => export == Export::Forced || (export, decision.detail) == (Export::Held, Detail::Tail),
+        };
+        self.reusable_decision = (is_reusable && scope == self.last_scope && self.loader_checks_left == 0)
             .then_some(Decision { opens_unit: false, ..decision });
         decision
     }
 
     /// Whether [`Recorder::begin`] would only call [`Recorder::count_call`] for a launch and repeat its last decision,
-    /// and that decision was to export exactly if `EXPORTED`.
+    /// and that decision was to export or to hold exactly if `EXPORTED`.
     #[inline(always)]
     pub fn can_reuse_decision<const EXPORTED: bool>(&self, thread: &Thread, now: u64) -> bool {
         let detail = self.bridge.sampler.level.current();
-        self.reusable_decision.as_ref().is_some_and(|decision| decision.detail == detail)
-            && (detail == Detail::All) == EXPORTED
+        self.reusable_decision
+            .as_ref()
+            .is_some_and(|it| it.detail == detail && (it.export != Export::No) == EXPORTED)
             && !(EXPORTED && thread.has_unexported_ranges.get())
             && self.thread_sampler.unit_has_room(now, thread.range_depth.get() > 0)
             && thread.contexts.is_for(self.thread_sampler.parent())

@@ -59,9 +59,9 @@ impl Recorder {
     #[inline(never)]
     fn sample_stack(&mut self, thread: &Thread, call: &Call, is_profiled: bool) -> CallStack {
         // A replay stands for many kernels, and a slow or failed call is the one that people will look at.
-        let is_rationed = matches!(call.export, Export::No | Export::Sampled { .. })
+        let is_rationed = matches!(call.export, Export::No | Export::Held | Export::Sampled { .. })
             && !matches!(call.arguments, Arguments::GraphLaunch(_));
-        let index = usize::from(call.export != Export::No);
+        let index = usize::from(call.export.is_chosen());
         let ThreadStacks { budgets, random, .. } = &mut self.stacks;
         let budget = budgets.get_mut(index).filter(|_| is_rationed);
         let weight = budget.map_or(1, |budget| budget.weight(call.end, random));

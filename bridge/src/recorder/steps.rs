@@ -1,16 +1,10 @@
 //! Begins and ends the application's steps, and records each as the host leaves it.
 
-use std::sync::Mutex;
-
 use rocm_otel_model::{Record, Request, SpanRef, SpanType, Step};
 
 use crate::context::steps::{OpenStep, STEPS};
 use crate::os;
-use crate::os::guard::lock;
-use crate::sampling::LatencyBaseline;
 use crate::state::{Bridge, Cause};
-
-static BASELINE: Mutex<Option<LatencyBaseline>> = Mutex::new(None);
 
 /// Begins `step`, whose serial number and times are set here, and ends the one before.
 pub fn begin(mut step: Box<Step>) {
@@ -55,12 +49,9 @@ pub fn end_at_exit() {
 
 /// Records the open steps as if they ended now. The process may live on, so its step stays current.
 pub fn record_open(cause: Cause) {
-    // An exit may have interrupted the holder of the lock.
-    if BASELINE.try_lock().is_ok() {
-        for mut open in STEPS.take_all() {
-            open.step.is_interrupted = matches!(cause, Cause::Exec | Cause::Signal);
-            record(open, os::now());
-        }
+    for mut open in STEPS.take_all() {
+        open.step.is_interrupted = matches!(cause, Cause::Exec | Cause::Signal);
+        record(open, os::now());
     }
 }
 
@@ -73,7 +64,7 @@ fn record(OpenStep { token, mut step, began_while_off, ended_requests }: OpenSte
     };
     // Threads that race to begin a step may have read the clock in the other order.
     step.end = end.max(step.start);
-    step.export = sampler.end_step(token, lock(&BASELINE).get_or_insert_default(), step.start, step.end);
+    step.export = sampler.end_step(token);
     for request in &mut step.requests {
         request.context.sampled &= sampler.summarises_served(request);
     }

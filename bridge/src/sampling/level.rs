@@ -23,11 +23,12 @@ impl Level {
     #[inline]
     pub fn current(&self) -> Detail {
         const AUTO: u8 = Detail::Auto as u8;
+        const TAIL: u8 = Detail::Tail as u8;
         const ALL: u8 = Detail::All as u8;
         const METRICS: u8 = Detail::Metrics as u8;
-        // With the mask, the compiler sees that the number is the value.
-        match self.current.load(Relaxed) & 3 {
+        match self.current.load(Relaxed) {
             AUTO => Detail::Auto,
+            TAIL => Detail::Tail,
             ALL => Detail::All,
             METRICS => Detail::Metrics,
             _ => Detail::Off,

@@ -3,6 +3,7 @@
 
 mod budget;
 mod collectives;
+mod holding;
 mod level;
 mod outliers;
 mod requests;
@@ -21,6 +22,8 @@ use rocm_otel_model::{CollectiveKey, Context, Export, Request, SECOND, U56};
 use self::budget::Budget;
 pub use self::budget::Refill;
 use self::collectives::Collectives;
+use self::holding::HoldAllowance;
+pub use self::holding::HoldBudget;
 use self::level::Level;
 pub use self::outliers::LatencyBaseline;
 use self::outliers::{Rate, RateLimiter};
@@ -43,6 +46,7 @@ pub struct Sampler {
     pub level: Level,
     budget: Budget,
     timing_budget: TimingBudget,
+    pub holding: HoldAllowance,
     requests: Requests,
     /// For the application's spans.
     rule: rocm_otel_config::Sampler,
@@ -73,6 +77,7 @@ impl Sampler {
             level: Level::new(settings.detail),
             budget: Budget::new(settings.span_budget, settings.span_burst),
             timing_budget: TimingBudget::new(),
+            holding: HoldAllowance::new(settings.overhead),
             requests: Requests::new(),
             rule: settings.span_sampler,
             root_threshold: settings.sampler.threshold(),
@@ -112,7 +117,7 @@ impl Sampler {
     /// Whether an application's span gets a summary even if its work is not exported.
     #[inline]
     pub fn summarises(&self, context: &Context) -> bool {
-        self.level.current() == Detail::Auto && self.wants(context)
+        self.level.current().has_budget() && self.wants(context)
     }
 
     /// Whether a request that steps serve gets its summaries. All ranks get the same result.
@@ -128,7 +133,7 @@ impl Sampler {
 
     /// Whether slow work that has no parent is exported although it was not sampled.
     pub fn exports_outliers(&self) -> bool {
-        self.level.current() == Detail::Auto && self.wanted > 0.0
+        self.level.current().has_budget() && self.wanted > 0.0
     }
 
     /// `context`, with the threshold of the spans that are kept under it.
@@ -161,22 +166,23 @@ impl Sampler {
         self.collectives.choose(position, self.wanted)
     }
 
-    /// The export of a unit once the detail and any overdraft are taken into account.
+    /// The export of a unit once the detail and any overdraft are taken into account. Unless it `may_be_held`, it is not.
     #[inline]
-    fn apply_detail(&self, detail: Detail, export: Export) -> Export {
+    fn apply_detail(&self, detail: Detail, export: Export, may_be_held: bool) -> Export {
         match detail {
-            Detail::Auto if export != Export::No && !self.budget.is_overdrawn() => export,
+            Detail::Auto | Detail::Tail if export != Export::No && !self.budget.is_overdrawn() => export,
+            Detail::Auto if may_be_held && self.holding.is_left() => Export::Held,
+            Detail::Tail if may_be_held => Export::Held,
             Detail::All if self.exports => Export::Forced,
             _ => Export::No,
         }
     }
 
-    /// Decides on the span of a step that has ended.
-    pub fn end_step(&self, token: StepToken, baseline: &mut LatencyBaseline, start: u64, end: u64) -> Export {
-        let detail = self.level.current();
-        let export = self.apply_detail(detail, self.choose_step(token));
-        let decision = Decision { detail, export, opens_unit: true, wanted: self.wanted > 0.0 };
-        self.end(decision, baseline, CallEnd { start, end, failed: false, spans: 1 }).export
+    /// Decides on the span of a step that has ended, and charges the budget for it.
+    pub fn end_step(&self, token: StepToken) -> Export {
+        let export = self.apply_detail(self.level.current(), self.choose_step(token), false);
+        self.spend(export, 1);
+        export
     }
 
     #[inline]
@@ -192,11 +198,15 @@ impl Sampler {
         let slow = baseline.is_slow(ending.end.saturating_sub(ending.start), self.slow_threshold);
         let mut export = decision.export;
         self.spend(export, ending.spans);
-        if (slow || ending.failed) && decision.detail == Detail::Auto && decision.wanted {
-            if slow && (export == Export::No || self.budget.share() < 1.0) {
+        let is_left_out = matches!(export, Export::No | Export::Held);
+        if export == Export::Held {
+            self.holding.spend(ending.spans.saturating_sub(1));
+        }
+        if (slow || ending.failed) && decision.detail.has_budget() && decision.wanted {
+            if slow && (is_left_out || self.budget.share() < 1.0) {
                 self.capture_after(ending.end);
             }
-            if export == Export::No && baseline.allow(&self.outliers, ending.end) {
+            if is_left_out && baseline.allow(&self.outliers, ending.end) {
                 export = if ending.failed { Export::Failed } else { Export::Slow };
             }
         }
@@ -209,8 +219,9 @@ impl Sampler {
         duration < self.slow_threshold
     }
 
+    /// Starts a capture after something slow, if the user has asked for that.
     #[cold]
-    fn capture_after(&self, now: u64) {
+    pub fn capture_after(&self, now: u64) {
         let Some(length) = self.capture_on_slow else { return };
         let interval = CAPTURE_GAP.max(length.saturating_mul(CAPTURE_GAP_FACTOR));
         if self.captures.allow(Rate { interval, burst: 1 }, now) {

@@ -93,7 +93,7 @@ impl ThreadSampler {
         unit.has_graph |= launches_graph;
         Decision {
             detail,
-            export: sampler.apply_detail(detail, unit.export),
+            export: sampler.apply_detail(detail, unit.export, unit.wanted),
             opens_unit,
             wanted: unit.wanted,
         }
@@ -166,9 +166,9 @@ impl ThreadSampler {
     ) -> u32 {
         match decision {
             Decision { detail: Detail::Off, .. } => 0,
-            Decision { detail: Detail::Auto | Detail::Metrics, export: Export::No, .. } => {
-                launch_sampler.next(now, size, &sampler.timing_budget, &mut self.random)
-            }
+            Decision {
+                detail: Detail::Auto | Detail::Tail | Detail::Metrics, export: Export::No, ..
+            } => launch_sampler.next(now, size, &sampler.timing_budget, &mut self.random),
             _ => 1,
         }
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rocm_otel_config::{Detail, Settings};
 use rocm_otel_control::Status;
+use rocm_otel_model::StepOccurrence;
 use rocm_otel_stacks::StackTable;
 
 pub use self::exit::{Cause, Exit};
@@ -51,6 +52,10 @@ pub struct Hooks {
 /// What other threads ask of the worker.
 pub enum Job {
     Status(Sender<Status>),
+    /// Export what is held of so many nanoseconds, and say how many spans that is.
+    Dump(u64, Sender<u64>),
+    /// Export what is held of a step that was slow on another rank.
+    PeerWasSlow(StepOccurrence, Sender<()>),
     /// Export all that has been recorded, and say whether it was all delivered.
     Flush {
         deadline: u64,

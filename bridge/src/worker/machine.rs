@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use rocm_otel_config::{DeviceMetrics, GpuService, Settings, Signal};
 use rocm_otel_host::{DeviceMonitor, Gpu, Topology, gpu_resource, process_resource};
 use rocm_otel_model::{Device, Resource};
-use rocm_otel_pipeline::Identify;
+use rocm_otel_pipeline::{FindThrottled, Identify};
 
 use crate::context::rank::Rank;
 use crate::domains::hip::Hip;
@@ -81,6 +81,11 @@ impl Machine {
             machine.monitor().watch(&gpu);
             gpu_resource(&machine.process, &gpu, &machine.gpu_service.suffix(gpu.index))
         })
+    }
+
+    pub fn find_throttled(self: &Arc<Self>) -> FindThrottled {
+        let machine = Arc::clone(self);
+        Box::new(move || machine.monitor().throttled())
     }
 
     pub fn monitor(&self) -> MutexGuard<'_, DeviceMonitor> {

@@ -4,6 +4,7 @@ mod flush;
 mod last_launches;
 mod machine;
 mod schedule;
+mod slow_steps;
 mod stacks;
 mod status;
 mod stream_flushes;
@@ -12,13 +13,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use rocm_otel_config::{DEFAULT_QUEUE_SIZE, Detail};
 use rocm_otel_control::Status;
 use rocm_otel_export::{Exporter, Options};
 use rocm_otel_last_launches::Ending;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, Value};
+use rocm_otel_model::{
+    Attributes, CounterKey, Metric, Record, RecordCounts, SECOND, Snapshot, StepOccurrence, Value,
+};
 use rocm_otel_pipeline::{Config, HangCheck, Pipeline, Span};
 use rocm_otel_stacks::OperatorSchedule;
 
@@ -36,7 +39,7 @@ use crate::context::steps::STEPS;
 use crate::domains::hip::{Collected, Hip};
 use crate::os::{nanoseconds, per_thread};
 use crate::recorder::loader;
-use crate::sampling::{Refill, StepRefill};
+use crate::sampling::{HoldBudget, Refill, StepRefill};
 use crate::state::{Bridge, Cause, Job};
 use crate::{os, sources};
 
@@ -60,6 +63,9 @@ struct Worker {
     last_launches: Option<FileThread>,
     refill: Refill,
     step_refill: StepRefill,
+    holding: HoldBudget,
+    /// Leads to the thread that tells other ranks of slow steps, once there has been one.
+    peers: Option<Sender<StepOccurrence>>,
     rank: Option<Rank>,
     traffic: Traffic,
     /// The pipeline's record counts at the last snapshot.
@@ -103,6 +109,14 @@ pub fn run(bridge: &'static Bridge, environment: Environment, consumer: Consumer
             // A reply fails if its receiver has timed out.
             match job {
                 Job::Status(reply) => _ = reply.try_send(worker.status()),
+                Job::Dump(length, reply) => {
+                    worker.tick(OVERDUE);
+                    _ = reply.try_send(worker.pipeline.dump(length));
+                }
+                Job::PeerWasSlow(step, done) => {
+                    worker.pipeline.peer_was_slow(step);
+                    _ = done.try_send(());
+                }
                 Job::Flush { deadline, exiting, done } => worker.flush(deadline, exiting, done),
                 Job::Finish { deadline, done } => {
                     worker.finish(Ending::Orderly, deadline);
@@ -147,11 +161,14 @@ impl Worker {
             seed: os::random(),
             now,
         };
+        let mut pipeline = Pipeline::new(settings, config);
+        pipeline.use_devices(machine.find_throttled());
+        pipeline.keep_all_slow(settings.detail == Detail::Tail);
         Ok(Self {
             bridge,
             consumer,
             last_launches: FileThread::start(bridge, &file_stem, &machine.process),
-            pipeline: Pipeline::new(settings, config),
+            pipeline,
             exporter: Exporter::start(
                 &settings.export,
                 Options { file_stem, queue_capacity: DEFAULT_QUEUE_SIZE },
@@ -159,6 +176,8 @@ impl Worker {
             machine,
             refill: Refill::new(settings.span_budget, settings.span_burst),
             step_refill: StepRefill::new(settings.span_budget, settings.span_burst),
+            holding: HoldBudget::new(settings.overhead),
+            peers: None,
             rank: None,
             traffic: Traffic::new(now.steady),
             record_counts: RecordCounts::default(),
@@ -222,6 +241,7 @@ impl Worker {
         self.bridge.sampler.advance(&mut self.refill, now, elapsed, self.consumer.take_offered());
         self.step_refill.advance(&self.bridge.sampler.steps, elapsed, self.pipeline.take_step_spans());
         self.operators.advance(self.bridge.sampler.level.current(), elapsed);
+        self.follow_slow_steps(elapsed);
         self.check_hangs();
         self.stream_flushes.tick(&mut self.pipeline, self.bridge.sampler.level.current(), now, overdue);
         loader::refresh();

@@ -17,13 +17,13 @@ pub struct Flags {
     /// Write OTLP JSON lines into this folder [ROCM_OTEL_OUTPUT]
     #[arg(long, value_name = "DIR")]
     output: Option<OsString>,
-    /// auto (the default), all, metrics or off [ROCM_OTEL_DETAIL]
+    /// auto (the default), tail, all, metrics or off [ROCM_OTEL_DETAIL]
     #[arg(long, value_name = "LEVEL")]
     detail: Option<OsString>,
     /// Which frames tell where a launch was made: auto (the default), python, native or off [ROCM_OTEL_STACKS]
     #[arg(long, value_name = "KIND")]
     stacks: Option<OsString>,
-    /// The share of wall time that stacks may take under auto; 1% by default [ROCM_OTEL_OVERHEAD]
+    /// The share of wall time that timing everything may take under auto, and stacks too; 1% by default [ROCM_OTEL_OVERHEAD]
     #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
     overhead: Option<OsString>,
     /// auto (the default), hip, or sdk for rocprofiler-sdk [ROCM_OTEL_SOURCE]

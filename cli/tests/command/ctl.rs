@@ -33,7 +33,8 @@ fn serve(mut listener: Listener, service_name: String) {
     while listener.wait(Duration::from_secs(60)) {
         listener.serve(|request| {
             match request {
-                Request::Status | Request::Ending(_) => {}
+                Request::Status | Request::Ending(_) | Request::SlowStep(_) => {}
+                Request::Dump(_) => status.dumped_spans = 42,
                 Request::Detail(detail) => status.detail = detail,
                 Request::Capture(length) => status.capture_left = Some(length),
             }
@@ -50,7 +51,9 @@ fn requests_change_the_process_and_bad_ones_change_nothing() {
     let ctl = |words| sandbox.shell(&format!("rocm-otel ctl {pid} {words}"));
     assert_eq!(ctl("detail metrics").success(), format!("chat (pid {pid}): active, detail metrics\n"));
     assert!(ctl("capture 5s").success().ends_with(", capturing for 5.00 s\n"));
-    ctl("detail most").failure(2, "\"most\" is not one of auto, all, metrics, off");
+    assert!(ctl("dump 10s").success().ends_with("; exporting 42 held spans\n"));
+    ctl("dump all").failure(2, "\"all\" is not a duration");
+    ctl("detail most").failure(2, "\"most\" is not one of auto, tail, all, metrics, off");
     ctl("capture 9").failure(2, "\"9\" is not a duration with a unit");
     ctl("").failure(2, "say what to ask for");
     let expected = format!(

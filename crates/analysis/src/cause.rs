@@ -48,6 +48,19 @@ impl KernelMeans {
         }
     }
 
+    /// Whether a tenth of their usual time is that of kernels which were hardly slower. Throttling slows them all, and
+    /// a long kernel can bring it about.
+    fn are_many_as_usual(&self, kernels: &[KernelTotal]) -> bool {
+        let (mut all, mut as_usual) = (0.0, 0.0);
+        for kernel in kernels {
+            let Some((count, time)) = self.means.get(&FxBuildHasher.hash_one(kernel.name)) else { continue };
+            let usual = time / count * kernel.count as f32;
+            all += usual;
+            as_usual += if kernel.time as f32 <= 1.2 * usual { usual } else { 0.0 };
+        }
+        10.0 * as_usual > all
+    }
+
     /// How much of a kernel's time is owed to executions that took longer, and how much to more of them. Unless a unit
     /// `has_all` its kernels, only those that are usually absent are known to be more.
     fn excess(&self, kernel: &KernelTotal, has_all: bool) -> (f64, f64) {
@@ -102,7 +115,11 @@ pub(crate) fn explain<'a>(
         times.is_throttled && peers.iter().filter(|it| it.is_throttled).count() * 2 <= peers.len();
     let largest = SlowCause::ALL.into_iter().max_by(|one, other| shares[*one].total_cmp(&shares[*other]));
     let (cause, kernel) = match largest.filter(|cause| 2.0 * shares[*cause] >= excess as f64) {
-        Some(Kernel) if is_newly_throttled => (Throttling, None),
+        Some(Kernel)
+            if is_newly_throttled && !usual.is_some_and(|it| it.are_many_as_usual(&unit.kernels)) =>
+        {
+            (Throttling, None)
+        }
         Some(Kernel) => (Kernel, longer),
         Some(MoreWork) => (MoreWork, more),
         cause => (cause.unwrap_or(Unknown), None),

@@ -63,6 +63,8 @@ fn longer_kernels_are_told_from_more_of_them() {
     assert_eq!([judge(&longer), judge(&sampled(&longer))], [(Kernel, Some("norm")), (Kernel, None)]);
     assert_eq!(judge(&Unit { has_untimed_collectives: true, ..sampled(&longer) }).0, Unknown);
     longer.times.is_throttled = true;
+    assert_eq!([judge(&longer).0, judge(&sampled(&longer)).0], [Kernel, Throttling]);
+    (longer.kernels[0].time, longer.kernels[1].time) = (28 * MS, 10 * MS);
     assert_eq!(judge(&longer).0, Throttling);
 
     let mut more = slowed(Some(Kernel), Queue);

@@ -41,12 +41,22 @@ choice! {
         /// Everything while it fits the span budget; beyond it, a sample.
         #[default]
         Auto = "auto",
+        /// The same, and every slow or failed step and request whole, whatever it costs to time everything.
+        Tail = "tail",
         /// Every call and GPU operation, whatever it costs.
         All = "all",
         /// No spans.
         Metrics = "metrics",
         /// Nothing, until switched on again.
         Off = "off",
+    }
+}
+
+impl Detail {
+    /// Whether the span budget chooses what is exported.
+    #[inline]
+    pub fn has_budget(self) -> bool {
+        matches!(self, Self::Auto | Self::Tail)
     }
 }
 

@@ -47,8 +47,10 @@ pub struct Settings {
     pub source: Source,
     /// Which frames the stacks of calls have.
     pub stacks: Stacks,
-    /// The share of a thread's wall time that its stacks may take under [`Detail::Auto`], from 0 to 1.
+    /// The share of wall time, from 0 to 1, that timing everything may take under [`Detail::Auto`]. Stacks may too.
     pub overhead: f64,
+    /// The most bytes of spans that are held in case their step or request turns out to be slow.
+    pub tail_memory: u64,
     /// Whether calls of the HSA runtime are traced.
     pub hsa_calls: bool,
     /// The hardware counters that are read for whole devices; none if there are `kernel_counters`.
@@ -76,7 +78,7 @@ pub struct Settings {
     pub has_series_limit: bool,
     /// How long the process's exit may be delayed.
     pub exit_timeout: Duration,
-    /// The least that counts as a slow call.
+    /// The least that counts as a slow call, step or request.
     pub slow_threshold: Duration,
     /// How long everything is captured after a slow call; never zero.
     pub capture_on_slow: Option<Duration>,
@@ -202,6 +204,7 @@ impl Settings {
             source: reader.one(var::SOURCE, str::parse).unwrap_or_default(),
             stacks: reader.one(var::STACKS, str::parse).unwrap_or_default(),
             overhead: reader.one(var::OVERHEAD, quantity::percentage).unwrap_or(0.01),
+            tail_memory: reader.one(var::TAIL_MEMORY, quantity::size).unwrap_or(64 << 20),
             hsa_calls: reader.one(var::HSA_CALLS, quantity::boolean).unwrap_or(false),
             span_budget: reader.one(var::SPAN_BUDGET, spans).unwrap_or(200),
             span_burst: reader.one(var::SPAN_BURST, spans).unwrap_or(20_000),

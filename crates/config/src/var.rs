@@ -11,6 +11,7 @@ pub const DETAIL: &str = "ROCM_OTEL_DETAIL";
 pub const SOURCE: &str = "ROCM_OTEL_SOURCE";
 pub const STACKS: &str = "ROCM_OTEL_STACKS";
 pub const OVERHEAD: &str = "ROCM_OTEL_OVERHEAD";
+pub const TAIL_MEMORY: &str = "ROCM_OTEL_TAIL_MEMORY";
 pub const HSA_CALLS: &str = "ROCM_OTEL_HSA_CALLS";
 pub const SPAN_BUDGET: &str = "ROCM_OTEL_SPAN_BUDGET";
 pub const SPAN_BURST: &str = "ROCM_OTEL_SPAN_BURST";

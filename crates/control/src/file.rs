@@ -71,8 +71,8 @@ fn parse(text: &str, applied: &str) -> Result<Vec<Request>, Invalid> {
             continue;
         }
         match words.parse().map_err(|why| Invalid::new(format!("line {number}: {why}")))? {
-            Request::Status | Request::Ending(_) => {
-                return Err(Invalid::new(format!("line {number}: a file can't ask for status")));
+            Request::Status | Request::Dump(_) | Request::SlowStep(_) | Request::Ending(_) => {
+                return Err(Invalid::new(format!("line {number}: a file can't ask for status or a dump")));
             }
             request @ Request::Detail(_) => detail = Some(request),
             Request::Capture(_) if applied.lines().any(|old| old.trim() == line) => {}

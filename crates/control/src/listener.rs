@@ -12,7 +12,7 @@ use nix::sys::socket::{self, Backlog, MsgFlags, SockFlag, sockopt};
 use nix::unistd::geteuid;
 use rocm_otel_preload::Descriptor;
 
-use crate::wire::{self, ENDING, MAX_REPLY_LEN, MAX_REQUEST_LEN, Reply};
+use crate::wire::{self, MAX_REPLY_LEN, MAX_REQUEST_LEN, Reply};
 use crate::{Request, Status, procfs};
 
 /// The most connections that are held open, and that one call accepts.
@@ -116,10 +116,7 @@ fn receive(client: &OwnedFd) -> Result<Request, String> {
     let length = socket::recv(client.as_raw_fd(), &mut packet, MsgFlags::MSG_TRUNC).map_err(Errno::desc)?;
     let packet = packet.get(..length).ok_or("the request is too long")?;
     let text = String::from_utf8_lossy(packet);
-    match text.strip_prefix(ENDING).and_then(|signal| signal.parse().ok()) {
-        Some(signal) => Ok(Request::Ending(signal)),
-        None => text.parse::<Request>().map_err(|why| why.to_string()),
-    }
+    Request::internal(&text).map_or_else(|| text.parse::<Request>().map_err(|why| why.to_string()), Ok)
 }
 
 fn reply(client: &Socket, reply: &Reply) {

@@ -36,6 +36,8 @@ pub struct Status {
     pub destinations: Vec<Destination>,
     /// The waits that have outlasted the hang timeout, and go on.
     pub hangs: Vec<Hang>,
+    /// In answer to a dump, how many held spans it is exporting.
+    pub dumped_spans: u64,
 }
 
 /// A hang, by the attributes of its span.

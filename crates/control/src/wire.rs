@@ -16,6 +16,8 @@ use crate::Status;
 pub(crate) const NAME_PREFIX: &str = "rocm-otel/";
 /// What comes before the signal's number in [`crate::Request::Ending`].
 pub(crate) const ENDING: &str = "ending ";
+/// What comes before the numbers of [`crate::Request::SlowStep`].
+pub(crate) const SLOW_STEP: &str = "slow-step ";
 
 pub(crate) fn name(pid: u32, number: u64) -> nix::Result<UnixAddr> {
     UnixAddr::new_abstract(

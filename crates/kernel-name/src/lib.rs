@@ -40,6 +40,13 @@ pub struct KernelName {
     pub category: Arc<str>,
 }
 
+impl KernelName {
+    /// Whether it communicates with other ranks, and so waits for them.
+    pub fn is_collective(&self) -> bool {
+        &*self.category == "collective"
+    }
+}
+
 /// The name of a C or C++ function with its namespaces and classes, but without template arguments and parameters.
 pub fn qualified_name(symbol: &str) -> String {
     // What follows a dot marks a part or a specialisation that the compiler has made.

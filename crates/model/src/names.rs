@@ -160,6 +160,8 @@ pub mod metric {
     pub const COPY_DURATION: &str = "rocm.copy.duration";
     pub const STEP_DURATION: &str = "rocm.step.duration";
     pub const STEP_GPU_TIME: &str = "rocm.step.gpu.time";
+    pub const SLOW_COUNT: &str = "rocm.slow.count";
+    pub const SLOW_EXCESS_TIME: &str = "rocm.slow.excess_time";
     pub const STEP_TOKENS: &str = "rocm.step.tokens";
     pub const REQUEST_DURATION: &str = "rocm.request.duration";
     pub const REQUEST_GPU_TIME: &str = "rocm.request.gpu.time";

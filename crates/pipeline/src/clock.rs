@@ -104,6 +104,11 @@ impl Clock {
         self.now
     }
 
+    /// The steady times of two recent wall times.
+    pub(crate) fn steady(&self, (start, end): (u64, u64)) -> (u64, u64) {
+        Offset(-self.current.0).times((start, end))
+    }
+
     pub(crate) fn now_unix(&self) -> u64 {
         self.current.unix(self.now)
     }

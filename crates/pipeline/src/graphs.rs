@@ -9,6 +9,7 @@
 
 use std::sync::{Arc, Weak};
 
+use rocm_otel_kernel_name::KernelName;
 use rocm_otel_model::{
     GraphContents, GraphId, GraphPart, Outcome, RecordCounts, Repair, SECOND, SpanType, Work,
 };
@@ -67,6 +68,7 @@ struct Graph {
     needs_records: bool,
     is_timed: bool,
     has_records: bool,
+    has_collectives: bool,
     /// The fewest operations that a source knows it to have.
     least: u32,
     copy_bytes: CopyBytes,
@@ -97,6 +99,7 @@ impl Graph {
             self.size =
                 self.size + metrics.span_size(metrics.name_of(part.work)).times(count - part.per_replay);
             part.per_replay = count;
+            self.has_collectives |= metrics.name_of(part.work).is_some_and(KernelName::is_collective);
         }
     }
 }
@@ -211,21 +214,30 @@ impl Graphs {
         self.by_id.get(&id)?.captured.as_ref()
     }
 
+    pub(crate) fn has_collectives(&self, id: GraphId) -> bool {
+        self.by_id.get(&id).is_some_and(|graph| graph.has_collectives)
+    }
+
     pub(crate) fn kernels(&self, id: GraphId) -> u64 {
         let parts = self.by_id.get(&id).into_iter().flat_map(|graph| &graph.parts);
         parts.filter(|part| matches!(part.work, Work::Kernel(_))).map(|part| u64::from(part.per_replay)).sum()
     }
 
-    /// Counts what a replay has not shown, of all that its graph is known to hold, as lost.
-    pub(crate) fn count_lost(&self, id: GraphId, progress: &ReplayProgress, counts: &mut RecordCounts) {
+    /// Counts what a replay has not shown, of all that its graph is known to hold, with this `outcome`.
+    pub(crate) fn count_missing(
+        &self,
+        id: GraphId,
+        progress: &ReplayProgress,
+        outcome: Outcome,
+        counts: &mut RecordCounts,
+    ) {
         let Some(Graph { parts, least, .. }) = self.by_id.get(&id) else { return };
         for (part, seen) in parts.iter().zip(progress.seen.iter().chain(std::iter::repeat(&0))) {
-            counts[(part.work.span_type(), Outcome::Lost)] +=
-                u64::from(part.per_replay.saturating_sub(*seen));
+            counts[(part.work.span_type(), outcome)] += u64::from(part.per_replay.saturating_sub(*seen));
         }
         // Without any record of them, fills can't be told from copies.
         let never_shown = least.saturating_sub(parts.iter().map(|part| part.per_replay).sum());
-        counts[(SpanType::Copy, Outcome::Lost)] += u64::from(never_shown);
+        counts[(SpanType::Copy, outcome)] += u64::from(never_shown);
     }
 
     fn is_full(&self) -> bool {

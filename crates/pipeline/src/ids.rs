@@ -5,6 +5,30 @@ use std::num::NonZeroU64;
 use rocm_otel_model::{CorrelationId, SpanId, SpanRef, TraceId, mix};
 
 const RANDOMNESS: u64 = 1 << 56;
+/// The upper half of the trace ids of held spans. It is an arbitrary number.
+const MARK: u64 = 0x8f3a_5c71_e2d9_46b0;
+
+/// Names a unit of held spans. Later units have greater ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct HeldId(pub(crate) u64);
+
+impl HeldId {
+    #[inline(always)]
+    pub(crate) fn of(trace_id: TraceId) -> Option<Self> {
+        let number = u128::from_be_bytes(trace_id.0);
+        ((number >> 64) as u64 == MARK).then_some(Self(number as u64))
+    }
+
+    pub(crate) fn trace_id(self) -> TraceId {
+        TraceId((u128::from(MARK) << 64 | u128::from(self.0)).to_be_bytes())
+    }
+}
+
+/// Whether an exemplar or a profile may lead to `span`.
+#[inline(always)]
+pub(crate) fn is_exported(span: &SpanRef) -> bool {
+    HeldId::of(span.trace_id).is_none()
+}
 
 pub(crate) struct Ids {
     seed: [u64; 3],

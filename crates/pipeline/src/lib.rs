@@ -26,6 +26,8 @@ mod spans;
 
 mod output;
 
+mod release;
+
 // The stages that make spans and profiles.
 mod counters;
 mod profile;
@@ -50,4 +52,4 @@ pub use crate::hangs::{Cause, Hang, HangCheck};
 pub use crate::pipeline::{Config, Pipeline};
 pub use crate::spans::Span;
 pub use crate::stacks::FindStack;
-pub use crate::summaries::StepSpans;
+pub use crate::summaries::{FindThrottled, SlowSteps, StepSpans};

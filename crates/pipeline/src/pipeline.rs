@@ -4,7 +4,7 @@ use rocm_otel_config::Settings;
 use rocm_otel_model::names::attr;
 use rocm_otel_model::{
     Arguments, Attributes, Call, CorrelationId, Export, ForEndpoint, Metric, Operation, Outcome, Profile,
-    Record, RecordCounts, Resource, SECOND, Snapshot, SpanBatch, Value,
+    Record, RecordCounts, Resource, SECOND, Snapshot, SpanBatch, StepOccurrence, Value,
 };
 
 use crate::clock::{CallInfo, Clock, ClockReading, Offset};
@@ -22,9 +22,9 @@ use crate::scopes::Scopes;
 use crate::scratch::ScratchTracker;
 use crate::size::Size;
 use crate::span_builder::{self, Destination, NestedCalls, WaitLinks};
-use crate::spans::{Placement, Span, Traces};
+use crate::spans::{HeldSpans, Placement, Span, SpanBuffer, Traces};
 use crate::stacks::{CallStacks, FindStack, StackCache};
-use crate::summaries::{Owner, StepSpans, Summaries};
+use crate::summaries::{FindThrottled, Owner, SlowSteps, StepSpans, Summaries};
 
 /// What a pipeline needs to know of its process, beyond the settings.
 pub struct Config {
@@ -42,6 +42,8 @@ pub struct Config {
 pub struct Pipeline {
     process: Resource,
     next_sweep: u64,
+    /// The copies and fills that the timed ones stand for.
+    transfers: u64,
     graphs: Graphs,
     correlator: Correlator<Destination>,
     nested: NestedCalls,
@@ -65,7 +67,7 @@ impl Pipeline {
         Self {
             process,
             next_sweep: 0,
-
+            transfers: 0,
             graphs: Graphs::default(),
             correlator: Correlator::default(),
             nested: NestedCalls::default(),
@@ -80,7 +82,7 @@ impl Pipeline {
                 clock: Clock::new(now),
                 traces: Traces::new(settings, ranks, seed),
                 folds: Default::default(),
-                spans: Default::default(),
+                spans: SpanBuffer::new(HeldSpans::new(settings.tail_memory)),
                 metrics: Metrics::new(settings, Gpus::new(identify), now.unix),
                 stacks: StackCache::default(),
                 max_links: settings.export.limits.link_count,
@@ -129,6 +131,31 @@ impl Pipeline {
     /// The spans of the steps that have finished since the last call.
     pub fn take_step_spans(&mut self) -> StepSpans {
         std::mem::take(&mut self.scopes.summaries.steps.spans)
+    }
+
+    /// Says how to learn that a device is throttled.
+    pub fn use_devices(&mut self, find: FindThrottled) {
+        self.scopes.summaries.judge.find_throttled = Some(find);
+    }
+
+    /// Says whether slow and failed steps and requests are exported whatever their number.
+    pub fn keep_all_slow(&mut self, keeps_all: bool) {
+        self.scopes.summaries.tail.keeps_all = keeps_all;
+    }
+
+    /// The steps that have been found slow since the last call.
+    pub fn take_slow_steps(&mut self) -> SlowSteps {
+        std::mem::take(&mut self.scopes.summaries.tail.slow)
+    }
+
+    /// Exports what is held of a step that was slow on another rank, once that has finished here.
+    pub fn peer_was_slow(&mut self, step: StepOccurrence) {
+        self.scopes.summaries.tail.peer_was_slow(step, &mut self.out);
+    }
+
+    /// Exports, over the next ticks, what is held of the last `nanoseconds`. Returns how many spans that is.
+    pub fn dump(&mut self, nanoseconds: u64) -> u64 {
+        self.scopes.summaries.dump(self.out.clock.now_unix().saturating_sub(nanoseconds), &mut self.out)
     }
 
     /// Sets these attributes on the resources of the process and its GPUs, for all that is taken from now on.
@@ -186,6 +213,7 @@ impl Pipeline {
             Record::SpanEnded(span) => scopes.summaries.span_ended(span),
             Record::Step(step) => scopes.summaries.step_ended(*step, graphs, out),
             Record::StepInterval(interval) => scopes.summaries.add_interval(interval, out),
+            Record::Collection(start, end) => scopes.summaries.judge.add_collection((start, end)),
             Record::RequestLeft(request, time) => scopes.summaries.request_left(&request, time, out),
             Record::Annotation(annotation) => scopes.annotate(annotation, out),
             Record::Popped { thread, id, time } => scopes.pop_range(thread, id, time, out),
@@ -258,7 +286,7 @@ impl Pipeline {
         }
         let scope = scopes.scope_of(call.thread);
         if let Some(open) = scopes.summaries.open(scope, out) {
-            open.work.add_call(call);
+            open.work.add_call(call, out.stacks.get(call.stack.code));
         }
         if !correlator.expects_work(call) {
             return;
@@ -330,6 +358,7 @@ impl Pipeline {
     /// Gives finished GPU work to every stage that has a use for it.
     fn executed(&mut self, execution: &Execution, destination: &mut Destination) {
         let (summaries, out) = (&mut self.scopes.summaries, &mut self.out);
+        self.transfers += if execution.kernel.is_none() { execution.weight.into() } else { 0 };
         let stack = destination.stacks.next(execution.kernel, execution.geometry);
         let mut span = destination
             .placement
@@ -343,7 +372,7 @@ impl Pipeline {
         execution.measure(exemplar, &mut out.metrics);
         self.profile.add(execution, stack, exemplar, &mut out.metrics);
         if let Some(owner) = destination.owner {
-            summaries.add_execution(owner, execution, out.clock.now());
+            summaries.add_execution(owner, (execution, stack.code), out.clock.now());
         }
         if execution.ends_wait {
             destination.add_awaited(-1, &mut out.traces, summaries);
@@ -488,6 +517,11 @@ impl Pipeline {
     /// How many kernels have been counted as launched, in graphs too.
     pub fn launched(&mut self) -> u64 {
         self.metrics().launched
+    }
+
+    /// About how many kernels, copies and fills there have been.
+    pub fn operations(&mut self) -> u64 {
+        self.launched() + self.transfers
     }
 
     /// The metrics, with the work of all graph replays counted.

@@ -6,6 +6,7 @@ use rocm_otel_model::{Attributes, Frame, FrameType, Repair, Sample, SpanRef, Sta
 use rustc_hash::FxHashMap;
 
 use crate::correlate::Execution;
+use crate::ids::is_exported;
 use crate::metrics::Metrics;
 use crate::stacks::WorkStack;
 
@@ -106,7 +107,10 @@ impl ProfileBuilder {
         let new =
             || Totals { parts: parts.map(|it| it.cloned()), unlinked: Amount::default(), linked: Vec::new() };
         let nanoseconds = (execution.steady.1 - execution.steady.0).saturating_mul(count);
-        self.stacks.entry(key(parts)).or_insert_with(new).add(Amount { nanoseconds, count }, span);
+        self.stacks
+            .entry(key(parts))
+            .or_insert_with(new)
+            .add(Amount { nanoseconds, count }, span.filter(is_exported));
     }
 
     /// Takes the samples. Those whose names are still being resolved stay for the next time, unless this `is_last`.

@@ -2,9 +2,18 @@
 
 use std::ops::Add;
 
+use rocm_otel_model::Value;
+
 /// No span takes more than this on the wire, apart from its names, its counters and its trace state.
 pub(crate) const SPAN_BYTES: u32 = 520;
 pub(crate) const LINK_BYTES: u32 = 40;
+/// What a span's ids, times, flags and status take.
+pub(crate) const HEAD_BYTES: u32 = 96;
+
+/// The most that an attribute takes, unless it is a list.
+pub(crate) fn attribute_bytes(key: &str, value: Value) -> usize {
+    key.len() + if let Value::Str(text) = value { 12 + text.len() } else { 17 }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Size {

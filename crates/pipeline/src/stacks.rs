@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::{CallStack, CapturedLaunch, Geometry, GraphContents, Stack, StackId, Value, Work};
+use rocm_otel_model::{CallStack, CapturedLaunch, Geometry, GraphContents, Stack, StackId, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::metrics::Metrics;
+use crate::size::attribute_bytes;
 
 /// Gives the stack that a source has stored under an id.
 pub type FindStack = Box<dyn Fn(StackId) -> Option<Arc<Stack>> + Send>;
 
 const CACHE_SLOTS: usize = 1_024;
-/// What an attribute takes on the wire besides its key and text, and what a stack is assumed to add to a span while its
-/// names are being resolved.
-const ATTRIBUTE_BYTES: usize = 12;
+/// What a stack is assumed to add to a span while its names are being resolved.
 const UNRESOLVED_BYTES: u32 = 200;
 /// The kernels of a graph's branches come in any order. One is matched by its size among this many with its name.
 const LOOKAHEAD: usize = 64;
@@ -24,9 +23,7 @@ pub(crate) fn span_bytes(stack: Option<&Arc<Stack>>) -> u32 {
     let Some(stack) = stack else { return 0 };
     stack.get().map_or(UNRESOLVED_BYTES, |resolved| {
         let mut bytes = 0;
-        resolved.attributes(&mut |key, value| {
-            bytes += ATTRIBUTE_BYTES + key.len() + if let Value::Str(text) = value { text.len() } else { 0 };
-        });
+        resolved.attributes(&mut |key, value| bytes += attribute_bytes(key, value));
         bytes as u32
     })
 }

@@ -57,6 +57,7 @@ pub(crate) fn launch(number: usize) -> Call {
         export: Export::Forced,
         opens_unit: false,
         trivial: false,
+        kind: None,
         stack: Default::default(),
     }
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import gc
 import importlib
 import struct
 from typing import Any
@@ -43,6 +44,7 @@ class Bridge:
         self.push_range = quick.rocm_otel_push_range
         self.pop_range = quick.rocm_otel_pop_range
         self.mark = quick.rocm_otel_mark
+        self.note_collection = getattr(quick, "rocm_otel_note_collection", None)
         waiting = ctypes.CDLL(None)
         self.set_detail = waiting.rocm_otel_set_detail
         self.flush = waiting.rocm_otel_flush
@@ -60,6 +62,8 @@ def _find() -> Bridge | None:
 
 
 bridge = _find()
+if bridge is not None and bridge.note_collection is not None and native is not None:
+    gc.callbacks.append(native.gc_callback(ctypes.cast(bridge.note_collection, ctypes.c_void_p).value))
 
 
 def c_text(text: str) -> bytes:
@@ -78,7 +82,7 @@ def set_detail(detail: str) -> None:
     Raises ValueError if the bridge does not know ``detail``.
     """
     if bridge is not None and bridge.set_detail(c_text(detail)) == errno.EINVAL:
-        raise ValueError(f"{detail!r} is not a detail of rocm-otel, such as auto, all, metrics or off")
+        raise ValueError(f"{detail!r} is not a detail of rocm-otel, such as auto, tail, all, metrics or off")
 
 
 def set_rank(rank: int, local_rank: int, world_size: int) -> None:

@@ -122,6 +122,7 @@ static PyMethodDef methods[] = {
     {"configure", configure, METH_VARARGS, NULL},
     {"detach", detach, METH_O, NULL},
     {"end_step", end_step, METH_O, NULL},
+    {"gc_callback", gc_callback, METH_O, NULL},
     {"refresh", refresh, METH_NOARGS, NULL},
     {"report_end", report_end, METH_O, NULL},
     {NULL, NULL, 0, NULL},

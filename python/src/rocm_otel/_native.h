@@ -1,4 +1,4 @@
-/* What the two parts of the C extension share. */
+/* What the parts of the C extension share. */
 #define Py_LIMITED_API 0x03090000
 #include <Python.h>
 #include <stdint.h>
@@ -12,6 +12,7 @@ int read_plain_context(PyObject *context, uint8_t *ids, uint8_t *flags);
 
 PyObject *begin_step(PyObject *module, PyObject *arguments);
 PyObject *begin_batch(PyObject *module, PyObject *arguments);
+PyObject *gc_callback(PyObject *module, PyObject *address);
 PyObject *end_step(PyObject *module, PyObject *function);
 
 #pragma GCC visibility pop

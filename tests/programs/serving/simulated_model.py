@@ -59,6 +59,10 @@ def open_gpu(index):
         from alternation import AlternatingGpu
 
         return AlternatingGpu(index)
+    if "PLANTED_LIBRARY" in os.environ:
+        from planted_gpu import PlantedGpu
+
+        return PlantedGpu(index)
     return Gpu(index)
 
 

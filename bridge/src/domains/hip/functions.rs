@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 
 use hip_sys::{Class, DuringCapture, Function};
-use rocm_otel_model::{CounterKey, Symbol};
+use rocm_otel_model::{CallKind, CounterKey, Symbol};
 
 use crate::channel::{Channel, Counter};
 
@@ -42,6 +42,7 @@ pub struct FunctionInfo {
     /// The same for a graph's launch.
     pub has_fast_replay: bool,
     pub is_cooperative: bool,
+    pub kind: CallKind,
     pub during_capture: Option<DuringCapture>,
     /// It may return "not ready", which is no failure.
     pub may_be_unready: bool,
@@ -121,6 +122,7 @@ impl FunctionInfo {
             has_fast_path: launches_one && !*NO_FAST_PATH,
             has_fast_replay: abi.class() == Class::GraphLaunch && !*NO_FAST_PATH,
             is_cooperative: text.contains("LaunchCooperative"),
+            kind: CallKind::of(text),
             during_capture: DuringCapture::of(text),
             may_be_unready: abi.class() == Class::Poll || text == "hipEventElapsedTime",
             per_thread: None,

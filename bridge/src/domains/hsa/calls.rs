@@ -133,6 +133,7 @@ pub fn exit(function: &Function, stack: usize, status: Option<Status>) {
             export,
             opens_unit: decision.opens_unit,
             trivial,
+            kind: None,
             stack: Default::default(),
         };
         if export == Export::No {

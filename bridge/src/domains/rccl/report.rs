@@ -3,7 +3,6 @@
 use std::num::NonZeroU64;
 
 use rccl_sys::{Function, IN_PROGRESS, Kernel, SUCCESS, Status};
-use rocm_otel_config::Detail;
 use rocm_otel_model::{
     Collective, CollectiveGroup, CollectiveKey, CollectiveRecord, CorrelationId, ExecutedBy, Export, Method,
     Pattern, Record, SpanType,
@@ -206,7 +205,7 @@ pub fn send(
         export => export == Export::Forced,
     };
     let choose = |call: &mut Collective, otherwise: Export| {
-        let wanted = decision.detail == Detail::Auto && decision.wanted && call.error.is_none();
+        let wanted = decision.detail.has_budget() && decision.wanted && call.error.is_none();
         let chosen = wanted.then(|| sampler.choose_collective(&call.position)).filter(|it| *it != Export::No);
         (call.common, call.export) = (same_on_all_ranks || chosen.is_some(), chosen.unwrap_or(otherwise));
     };
@@ -219,6 +218,9 @@ pub fn send(
     choose(&mut head, final_export);
     if let Some(member) = members.iter().find(|member| member.common) {
         (head.common, head.export) = (true, member.export);
+    }
+    if head.export != Export::Held {
+        members.iter_mut().filter(|it| it.export == Export::Held).for_each(|it| it.export = Export::No);
     }
     let exported = members.iter().chain([&head]).filter(|call| call.export != Export::No).count() as u64;
     let (thread, opens_unit) = (recorder.producer.thread(), decision.opens_unit);

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_char, c_int};
 
+use rocm_otel_model::Record;
+
 use crate::context::rank::Rank;
-use crate::os;
 use crate::os::guard::contain;
 use crate::state::{Bridge, Job};
+use crate::{os, recorder};
 
 /// Sets the detail, from the caller's next HIP call on.
 ///
@@ -28,6 +30,16 @@ unsafe extern "C" fn rocm_otel_set_detail(detail: *const c_char) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn rocm_otel_set_rank(rank: u32, local_rank: u32, world_size: u32) -> c_int {
     Rank::new(rank, local_rank, world_size).map(Rank::set).map_or(libc::EINVAL, |()| 0)
+}
+
+/// Says that a garbage collector has stopped the program for the last `nanoseconds`. The Python package calls this.
+#[unsafe(no_mangle)]
+extern "C" fn rocm_otel_note_collection(nanoseconds: u64) {
+    contain((), || {
+        let now = os::now();
+        Bridge::recording()
+            .inspect(|_| recorder::send(Record::Collection(now.saturating_sub(nanoseconds), now)));
+    });
 }
 
 /// Exports all that has been recorded, with the GPU work that ends in time.

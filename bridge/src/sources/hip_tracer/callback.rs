@@ -70,7 +70,7 @@ unsafe extern "C" fn query_begins(
     function: &FunctionInfo,
 ) -> c_int {
     let counted = catch(Some(()), || {
-        matches!(hip.bridge.sampler.level.current(), Detail::Auto | Detail::Metrics).then_some(())?;
+        (!matches!(hip.bridge.sampler.level.current(), Detail::All | Detail::Off)).then_some(())?;
         with_thread(|thread| {
             let producer = &thread.idle_recorder()?.producer;
             producer.count(Counter::skipped(SpanType::Api), 1);
@@ -96,7 +96,7 @@ unsafe extern "C" fn launch_begins(
     let accepted = catch(Some(false), || {
         with_thread(|thread| {
             let (detail, mut recorder) = (hip.bridge.sampler.level.current(), thread.idle_recorder()?);
-            let exported = detail == Detail::All;
+            let exported = matches!(detail, Detail::Tail | Detail::All);
             // `|` and `&` keep the compiler from making a jump table of these conditions, which is mispredicted.
             if (detail == Detail::Off) | (thread.queries.get().call != 0) | (exported & !hip.reports_work()) {
                 return None;

@@ -41,11 +41,14 @@ fn empty_means_unset() {
 #[test]
 fn a_bad_value_gives_one_problem_and_the_default() {
     for (name, value, cause) in [
-        ("ROCM_OTEL_DETAIL", "most", "\"most\" is not one of auto, all, metrics, off"),
+        ("ROCM_OTEL_DETAIL", "most", "\"most\" is not one of auto, tail, all, metrics, off"),
         ("ROCM_OTEL_SPAN_BUDGET", "-1", "from 0 to 1000000000"),
         ("ROCM_OTEL_SERIES_LIMIT", "0", "from 1 to"),
         ("ROCM_OTEL_EXIT_TIMEOUT", "2", "with a unit"),
         ("ROCM_OTEL_SLOW_THRESHOLD", "25h", "longer than 24h"),
+        ("ROCM_OTEL_STACKS", "all", "auto, python, native, off"),
+        ("ROCM_OTEL_OVERHEAD", "101%", "100%"),
+        ("ROCM_OTEL_TAIL_MEMORY", "lots", "not a size"),
         ("ROCM_OTEL_OUTPUT_LIMIT", "lots", "not a size"),
         ("ROCM_OTEL_KERNEL_CATEGORIES", "moe=expert,gemm=", "entry 2 has an empty substring"),
         ("OTEL_SDK_DISABLED", "1", "neither true nor false"),

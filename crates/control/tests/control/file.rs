@@ -59,7 +59,7 @@ fn one_bad_line_voids_the_file_until_it_is_mended() {
         Some("capture 5s\ndetail all"),
         Some(&"#".repeat(20_000)),
     ]);
-    assert_eq!(said[1], Some(Err("line 2: \"most\" is not one of auto, all, metrics, off".into())));
+    assert_eq!(said[1], Some(Err("line 2: \"most\" is not one of auto, tail, all, metrics, off".into())));
     assert_eq!(said[2], Some(Ok(vec![ALL, CAPTURE])));
     assert_eq!(said[3], Some(Err("it is larger than 16 KiB".into())));
 }

@@ -80,6 +80,13 @@ impl DeviceMonitor {
         }
     }
 
+    /// Names a device that is throttled, and the reason, whichever process reports on it.
+    pub fn throttled(&mut self) -> Option<String> {
+        let describe = |it: &mut Device| Some(format!("{} ({})", it.id, it.reader.throttle_reason()?));
+        // Each is read, so that its next reading covers only the time since.
+        self.devices.iter_mut().filter_map(describe).min()
+    }
+
     /// Reads the devices on which this process reports, after taking over those on which none does.
     pub fn collect(&mut self) -> Vec<Metric> {
         let mut collection = Collection::default();

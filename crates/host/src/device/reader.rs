@@ -29,6 +29,19 @@ const THROTTLE_REASONS: [(&str, u64); 6] = [
     ("current", 0xff << 16),
 ];
 
+/// A device that counts its throttled time is throttled with this share of it.
+const MIN_THROTTLED_SHARE: f64 = 0.05;
+
+/// The share of the time between two tables for which each reason held, or else whether it holds in the second.
+fn throttled_shares(previous: &Table, table: &Table) -> impl Iterator<Item = (&'static str, Option<f64>)> {
+    THROTTLE_REASONS.into_iter().enumerate().map(|(index, (reason, bits))| {
+        let ticks = |table: &Table| table.ticks.zip(*table.throttled_ticks.get(index)?);
+        let counted =
+            || ticks(previous).zip(ticks(table)).and_then(|(before, now)| counter::share(before, now));
+        (reason, table.throttlers.map(|active| f64::from(active & bits != 0)).or_else(counted))
+    })
+}
+
 #[derive(Debug)]
 pub struct Reader {
     folder: PathBuf,
@@ -39,6 +52,8 @@ pub struct Reader {
     xgmi: [[Counter; XGMI_LINKS]; 2],
     errors: BTreeMap<String, [Counter; 3]>,
     previous: Table,
+    /// The table of the last check for throttling.
+    last_checked: Table,
     warned: bool,
     warned_of_blocks: bool,
 }
@@ -89,6 +104,7 @@ impl Reader {
             xgmi: Default::default(),
             errors: BTreeMap::new(),
             previous: Table::default(),
+            last_checked: Table::default(),
             warned: false,
             warned_of_blocks: false,
         }
@@ -104,9 +120,7 @@ impl Reader {
         let device = self.attributes.clone();
         let points = &mut Points { device: &device, collection };
         self.memory(points);
-        // All but the memory's files ask the chip, which would wake it.
-        let status = files::text(&self.folder.join("power/runtime_status"));
-        let is_awake = !matches!(status.as_deref(), Some("suspended" | "suspending"));
+        let is_awake = self.is_awake();
         let table = if is_awake { self.table() } else { Table::default() };
         if is_awake {
             self.activity(&table, points);
@@ -182,20 +196,33 @@ impl Reader {
     }
 
     fn throttling(&self, table: &Table, points: &mut Points) {
-        for (index, (reason, bits)) in THROTTLE_REASONS.into_iter().enumerate() {
-            let ticks = |table: &Table| table.ticks.zip(*table.throttled_ticks.get(index)?);
-            let share = match table.throttlers {
-                Some(active) => Some(f64::from(active & bits != 0)),
-                None => ticks(&self.previous)
-                    .zip(ticks(table))
-                    .and_then(|(before, now)| counter::share(before, now)),
-            };
+        for (reason, share) in throttled_shares(&self.previous, table) {
             points.add(
                 metric::GPU_THROTTLED,
                 &[(attr::GPU_THROTTLE_REASON, reason)],
                 share.map(Number::Float),
             );
         }
+    }
+
+    /// The main reason for which the device is throttled now, or has been since this was last asked.
+    pub fn throttle_reason(&mut self) -> Option<&'static str> {
+        let table = if self.is_awake() { self.table() } else { Table::default() };
+        let shares =
+            throttled_shares(&self.last_checked, &table).filter_map(|(reason, share)| Some((reason, share?)));
+        let main = shares
+            .filter(|(_, share)| *share >= MIN_THROTTLED_SHARE)
+            .max_by(|one, other| one.1.total_cmp(&other.1));
+        self.last_checked = table;
+        main.map(|(reason, _)| reason)
+    }
+
+    /// All but the memory's files ask the chip, which would wake it.
+    fn is_awake(&self) -> bool {
+        !matches!(
+            files::text(&self.folder.join("power/runtime_status")).as_deref(),
+            Some("suspended" | "suspending")
+        )
     }
 
     fn count_errors(&mut self) {

@@ -181,6 +181,7 @@ impl<'a, S: Sink> Emitter<'a, S> {
             export: Export::Forced,
             opens_unit: false,
             trivial: class == Class::Query,
+            kind: None,
             stack: Default::default(),
         }
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use rocm_otel_kernel_name::KernelName;
 
 pub use self::{collective::*, counter::*, progress::*, scope::*, scratch::*};
-use crate::{CallStack, CapturedLaunch, Repair, SpanType, Symbol};
+use crate::{CallKind, CallStack, CapturedLaunch, Repair, SpanType, Symbol};
 
 /// A second on the records' clock.
 pub const SECOND: u64 = 1_000_000_000;
@@ -89,6 +89,8 @@ pub enum Record {
     Step(Box<Step>),
     /// The GPU has finished a stretch of a step's work.
     StepInterval(StepInterval),
+    /// A garbage collector has stopped the program's threads from one time to another.
+    Collection(u64, u64),
     /// A request has left the server, at a time. The end of its span follows its last step.
     RequestLeft(Box<Request>, u64),
     /// A range has begun, or a mark has been made.
@@ -139,6 +141,8 @@ pub struct Call {
     pub opens_unit: bool,
     /// Whether it is one of the queries that [`Usage`] leaves out.
     pub trivial: bool,
+    /// What its thread did in it, if the source says.
+    pub kind: Option<CallKind>,
     /// Where it was made.
     pub stack: CallStack,
 }
@@ -185,10 +189,16 @@ pub enum Export {
         /// Whether the span budget had a say.
         limited: bool,
     },
-    /// Its unit was not chosen, but it took unusually long.
+    /// Its unit was not chosen. It is timed and recorded all the same, and exported if there turns out to be a reason.
+    Held,
+    /// Its unit was not chosen, but it or its unit took unusually long.
     Slow,
-    /// Its unit was not chosen, but it failed.
+    /// Its unit was not chosen, but it or a call of its unit failed.
     Failed,
+    /// It was held, and its step was slow on another rank.
+    Peer,
+    /// It was held, and the user asked for all that is.
+    Dump,
 }
 
 impl Export {

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use crate::{Attributes, Link, SpanId, TraceId};
 
-use crate::{CorrelationId, Export};
+use crate::{CallKind, CorrelationId, Export};
 
 /// Names a span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +93,8 @@ pub struct Usage {
     pub copy_bytes: u64,
     /// Nanoseconds in calls that wait for the GPU.
     pub waiting: u64,
+    /// Nanoseconds in calls of each [`CallKind`], but for launches that were brief and only counted.
+    pub in_calls: [u64; CallKind::ALL.len()],
     /// When the latest call returned.
     pub last_end: u64,
 }
@@ -112,7 +114,7 @@ pub struct Step {
     pub end: u64,
     /// Whether it becomes a span whatever else happens.
     pub export: Export,
-    /// Whether it becomes a span if its GPU work turns out to be slow.
+    /// Whether it becomes a span if it turns out to be slow.
     pub may_be_outlier: bool,
     /// Whether it was still open when a signal or an `exec` was about to end the process.
     pub is_interrupted: bool,
@@ -133,6 +135,15 @@ impl Step {
     pub const PREFILL: &str = "prefill";
     /// The phases whose weights are tokens.
     pub const TOKEN_PHASES: [&str; 2] = [Self::PREFILL, "decode"];
+}
+
+/// Names a step among the ranks of a job. Its times tell it from the steps of another job or replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StepOccurrence {
+    /// The application's number for it.
+    pub number: u64,
+    /// Its start and end, in wall time.
+    pub times: (u64, u64),
 }
 
 /// A stretch of a step's work in one hardware queue, between two timestamps that the GPU has taken.

@@ -18,7 +18,10 @@ pub(super) fn head(
     out: &mut Output,
 ) -> Option<(Placement, Parent)> {
     let CollectiveGroup { thread, ref head, opens_unit, .. } = *group;
-    let range = scopes.take_range(thread, head.id).or_else(|| {
+    let range = scopes
+        .take_range(thread, head.id)
+        .filter(|it| !it.placement.is_held() || head.export == Export::Held);
+    let range = range.or_else(|| {
         let Collective { id, start: time, export, .. } =
             Some(*head).filter(|head| head.export != Export::No)?;
         let (kind, text) = (AnnotationKind::Push, String::new());

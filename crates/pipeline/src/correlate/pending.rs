@@ -71,18 +71,20 @@ impl<T> PendingCall<T> {
 
     /// Counts the work that has not come: as lost if it was to be exported, and otherwise as missing from the metrics.
     pub(crate) fn count_missing(&self, graphs: &Graphs, metrics: &mut Metrics) {
+        let outcome = if self.info.export == Export::Held { Outcome::Skipped } else { Outcome::Lost };
+        if matches!(self.info.export, Export::No | Export::Held) {
+            metrics.repaired(Repair::MissingRecord, self.due.into());
+        }
         let span_type = match (self.arguments, &self.open) {
-            _ if self.info.export == Export::No => {
-                return metrics.repaired(Repair::MissingRecord, self.due.into());
-            }
+            _ if self.info.export == Export::No => return,
             (Arguments::GraphLaunch(graph), Some(open)) if graphs.size(graph).is_some() => {
-                return graphs.count_lost(graph, &open.progress, &mut metrics.counts);
+                return graphs.count_missing(graph, &open.progress, outcome, &mut metrics.counts);
             }
             (Arguments::Launch { .. } | Arguments::GraphLaunch(_), _) => SpanType::Kernel,
             (Arguments::Fill { .. }, _) => SpanType::Fill,
             _ => SpanType::Copy,
         };
-        metrics.counts[(span_type, Outcome::Lost)] += u64::from(self.due);
+        metrics.counts[(span_type, outcome)] += u64::from(self.due);
     }
 }
 

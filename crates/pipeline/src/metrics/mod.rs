@@ -27,9 +27,10 @@ use self::kernels::Kernels;
 use self::memory::{Allocations, Pool};
 use self::series::Series;
 use self::steps::StepMetrics;
-pub(crate) use self::steps::{PhaseTotals, QUEUE};
+pub(crate) use self::steps::{PhaseTotals, QUEUE, phase_label};
 use crate::clock::seconds;
 use crate::gpus::{Gpu, Gpus};
+use crate::ids::is_exported;
 use crate::reader::Reader;
 use crate::size::{SPAN_BYTES, Size};
 
@@ -129,12 +130,16 @@ impl Metrics {
         Size::one(SPAN_BYTES + kernel.map_or(0, added))
     }
 
-    /// A measurement of a duration, with `span` as its exemplar.
+    /// A measurement of a duration, with `span` as its exemplar unless that is held.
     pub(crate) fn sample(&self, (start, end): (u64, u64), weight: u32, span: Option<SpanRef>) -> Sample {
         let value = seconds(end - start);
         let exemplar =
             |SpanRef { trace_id, span_id }| Exemplar { value, time_unix_ns: end, trace_id, span_id };
-        Sample { seconds: value, weight, exemplar: span.filter(|_| self.exemplars).map(exemplar) }
+        Sample {
+            seconds: value,
+            weight,
+            exemplar: span.filter(|it| self.exemplars && is_exported(it)).map(exemplar),
+        }
     }
 
     /// Adds to a total that a source keeps.

@@ -2,16 +2,22 @@
 
 use rocm_otel_config::HistogramAggregation;
 use rocm_otel_model::names::{attr, metric};
-use rocm_otel_model::{Attributes, Data, Metric, Number, Step, Symbol};
+use rocm_otel_model::{Attributes, Data, Metric, Number, SlowCause, Step, Symbol};
 
 use super::Metrics;
 use super::histogram::{Durations, Sample};
 use super::series::Series;
+use crate::clock::seconds;
 use crate::gpus::Gpus;
 use crate::reader::Reader;
 
 /// The phase of a request that has not had its first step.
 pub(crate) const QUEUE: &str = "queue";
+
+/// The name of a phase in metrics. The application's own phases share one.
+pub(crate) fn phase_label(phase: Option<&str>) -> &'static str {
+    Step::TOKEN_PHASES.into_iter().chain([QUEUE]).find(|known| Some(*known) == phase).unwrap_or("other")
+}
 
 /// What one phase of a request adds to the totals.
 #[derive(Default)]
@@ -21,6 +27,9 @@ pub(crate) struct PhaseTotals {
     pub(crate) preemptions: u32,
 }
 
+/// The attribute that names a step or a phase, with its value. The application's own requests have none.
+type UnitName = Option<(&'static str, &'static str)>;
+
 pub(super) struct StepMetrics {
     duration: Series<Symbol, Durations>,
     gpu_time: Series<Symbol, f64>,
@@ -29,6 +38,8 @@ pub(super) struct StepMetrics {
     request_gpu_time: Series<&'static str, f64>,
     contention_time: Series<&'static str, f64>,
     preemptions: Series<&'static str, u64>,
+    /// The count and the seconds of excess.
+    slow: Series<(UnitName, SlowCause), (u64, f64)>,
 }
 
 impl StepMetrics {
@@ -43,10 +54,14 @@ impl StepMetrics {
             request_gpu_time: Series::new(limit, 0.0, phase),
             contention_time: Series::new(limit, 0.0, phase),
             preemptions: Series::new(limit, 0, phase),
+            slow: Series::new(limit, (0, 0.0), |point, (name, cause)| {
+                name.into_iter().for_each(|(key, name)| point.set(key, name));
+                point.set(attr::SLOW_CAUSE, cause.as_str());
+            }),
         }
     }
 
-    pub(super) fn collect(&mut self, gpus: &Gpus, reader: Reader) -> [Metric; 7] {
+    pub(super) fn collect(&mut self, gpus: &Gpus, reader: Reader) -> [Metric; 9] {
         let count = |count: &mut u64| Some(Number::from(*count));
         let seconds = |seconds: &mut f64| Some(Number::Float(*seconds));
         let spread = |durations: &mut Durations| durations.snapshot(reader);
@@ -67,6 +82,10 @@ impl StepMetrics {
                 Counter(self.contention_time.points(gpus, seconds))),
             Metric::new(metric::REQUEST_PREEMPTIONS, "{preemption}", "How often finished requests were put back in the queue",
                 Counter(self.preemptions.points(gpus, count))),
+            Metric::new(metric::SLOW_COUNT, "{unit}", "Steps, requests and phases of requests that were slow among their like",
+                Counter(self.slow.points(gpus, |(total, _)| count(total)))),
+            Metric::new(metric::SLOW_EXCESS_TIME, "s", "Time by which those exceeded their baselines",
+                Counter(self.slow.points(gpus, |(_, excess)| seconds(excess)))),
         ];
         all
     }
@@ -90,11 +109,14 @@ impl Metrics {
         }
     }
 
-    /// Counts a phase of a request that has finished. The application's own phases share one series.
-    pub(crate) fn served(&mut self, phase: Option<&str>, duration: Sample, totals: Option<&PhaseTotals>) {
+    pub(crate) fn was_slow(&mut self, name: UnitName, cause: SlowCause, excess: u64) {
+        let (count, total) = self.steps.slow.entry((&self.gpus, self.since), None, (name, cause));
+        (*count, *total) = (*count + 1, *total + seconds(excess));
+    }
+
+    /// Counts a phase of a request that has finished.
+    pub(crate) fn served(&mut self, phase: &'static str, duration: Sample, totals: Option<&PhaseTotals>) {
         let (steps, scope) = (&mut self.steps, (&self.gpus, self.since));
-        let known = Step::TOKEN_PHASES.into_iter().chain([QUEUE]).find(|known| Some(*known) == phase);
-        let phase = known.unwrap_or("other");
         steps.request_duration.entry(scope, None, phase).record(duration);
         if let Some(totals) = totals {
             *steps.request_gpu_time.entry(scope, None, phase) += totals.gpu_time;

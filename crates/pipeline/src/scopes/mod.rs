@@ -3,7 +3,11 @@
 mod range;
 mod started;
 
-use rocm_otel_model::{Annotation, AnnotationKind, CorrelationId, Export, Repair, SECOND, Scope, Usage};
+use std::num::NonZeroU64;
+
+use rocm_otel_model::{
+    Annotation, AnnotationKind, CorrelationId, Export, Repair, SECOND, Scope, SpanId, Usage,
+};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::range::Range;
@@ -11,7 +15,7 @@ use self::started::StartedRanges;
 use crate::clock::CallInfo;
 use crate::output::Output;
 use crate::size::{SPAN_BYTES, Size};
-use crate::spans::Placement;
+use crate::spans::{Parent, Placement, Traces};
 use crate::summaries::{Owner, Summaries};
 
 /// For this long after a range begins, work that its trace has no room for is folded. Later work goes to a new trace.
@@ -30,9 +34,11 @@ struct Thread {
 }
 
 impl Thread {
-    /// Its innermost range in `scope` at `time`. What it noted before HIP started arrives after later ranges.
-    fn innermost(&mut self, scope: Scope, time: u64) -> Option<&mut Range> {
-        Some(&mut self.ranges.iter_mut().rfind(|(its, range)| *its == scope && range.info.start <= time)?.1)
+    /// Its ranges in `scope` at `time`, the outermost first. What it noted before HIP started arrives after later ranges.
+    fn open(&mut self, scope: Scope, time: u64) -> impl DoubleEndedIterator<Item = &mut Range> {
+        let open =
+            self.ranges.iter_mut().filter(move |(its, range)| *its == scope && range.info.start <= time);
+        open.map(|(_, range)| range)
     }
 }
 
@@ -93,20 +99,39 @@ impl Scopes {
     ) -> Placement {
         let scope = match (scope, call.export) {
             // A call can outlast its step, whose span has by then been skipped.
-            (Scope::Step(serial), Export::Slow | Export::Failed)
+            (Scope::Step(serial), Export::Slow | Export::Failed | Export::Held)
                 if self.summaries.steps.has_finished(serial) =>
             {
                 Scope::Process
             }
             (scope, _) => scope,
         };
-        let of_scope = self.summaries.open(scope, out).map(|open| open.add_child(call.export));
-        let range = self.threads.get_mut(&call.thread).and_then(|it| it.innermost(scope, call.start));
-        match (range.map(|range| &range.as_parent).or(of_scope), scope) {
-            // An unsampled parent is never exported, so a span beneath it needs a root of its own.
-            (None, Scope::Span(context)) => out.traces.place_under_root(call, Some(context.span), wanted),
-            (parent, _) => out.traces.place(call, parent, wanted),
+        let (open, thread) = (self.summaries.open(scope, out), self.threads.get_mut(&call.thread));
+        let ranges = thread.into_iter().flat_map(|thread| thread.open(scope, call.start));
+        if call.export == Export::Held {
+            if let Some(range) = ranges.rev().find(|range| range.placement.is_held()) {
+                return out.traces.place(call, Some(&range.as_parent), wanted);
+            }
+            let id = open.map(|open| open.hold(&mut out.spans.held));
+            return Placement::held(id.unwrap_or_else(|| out.spans.held.loose()), SpanId(NonZeroU64::MAX));
         }
+        let place =
+            |call: &CallInfo, parent: Option<&Parent>, wanted, traces: &mut Traces| match (parent, scope) {
+                // An unsampled parent is never exported, so a span beneath it needs a root of its own.
+                (None, Scope::Span(context)) => traces.place_under_root(call, Some(context.span), wanted),
+                (parent, _) => traces.place(call, parent, wanted),
+            };
+        let mut parent = open.map(|open| open.add_child(call.export));
+        for range in ranges {
+            // A range that has been held is exported with the first work that is chosen within it.
+            if range.placement.is_held() && call.export.is_chosen() {
+                range.info.export = call.export;
+                let placement = place(&range.info, parent, range.size(), &mut out.traces);
+                range.move_to(placement, call.start + FOLD_PERIOD, &mut out.traces);
+            }
+            parent = Some(&range.as_parent).filter(|_| !range.placement.is_held()).or(parent);
+        }
+        place(call, parent, wanted, &mut out.traces)
     }
 
     /// Begins a range, or adds a mark to the innermost one. A mark outside any range becomes a span.
@@ -115,7 +140,7 @@ impl Scopes {
         let (scope, is_recording) = (self.scope_of(thread), out.clock.recording_end.is_some());
         let info = CallInfo { opens_unit, ..out.clock.call_info(thread, (time, time), export) };
         if kind == AnnotationKind::Mark
-            && let Some(range) = self.threads.get_mut(&thread).and_then(|it| it.innermost(scope, time))
+            && let Some(range) = self.threads.get_mut(&thread).and_then(|it| it.open(scope, time).next_back())
         {
             if range.add_mark(text, &info, &mut out.traces) {
                 return;

@@ -5,6 +5,7 @@ use rocm_otel_model::{Annotation, AnnotationKind, Attributes, CorrelationId, Eve
 
 use crate::clock::CallInfo;
 use crate::output::Output;
+use crate::size::{SPAN_BYTES, Size};
 use crate::spans::{Body, Parent, Placement, Traces};
 
 const MAX_EVENTS: usize = 128;
@@ -32,11 +33,34 @@ impl Range {
         folds_until: u64,
         traces: &mut Traces,
     ) -> Self {
-        let (Annotation { id, kind, text: name, .. }, place) = (start, &placement.place);
-        traces.add_pending(place.trace_id, 1);
-        let span_id = if placement.folded { place.parent } else { traces.ids.of_call(id) };
+        let Annotation { id, kind, text: name, .. } = start;
         let events = (kind == AnnotationKind::Mark).then(|| event(&name, &info)).into_iter().collect();
-        Self { id, name, info, as_parent: Parent::within(place, span_id, folds_until), placement, events }
+        Self {
+            id,
+            name,
+            info,
+            as_parent: Self::parent_at(id, &placement, folds_until, traces),
+            placement,
+            events,
+        }
+    }
+
+    pub(super) fn size(&self) -> Size {
+        let events = self.events.iter().map(|event| EVENT_BYTES + event.name.len() as u32).sum::<u32>();
+        Size::one(SPAN_BYTES + self.name.len() as u32 + events)
+    }
+
+    /// Gives a range that was held a place in a trace.
+    pub(super) fn move_to(&mut self, placement: Placement, folds_until: u64, traces: &mut Traces) {
+        self.as_parent = Self::parent_at(self.id, &placement, folds_until, traces);
+        self.placement = placement;
+    }
+
+    /// Keeps the trace's root open for the range.
+    fn parent_at(id: CorrelationId, placement: &Placement, folds_until: u64, traces: &mut Traces) -> Parent {
+        let Placement { place, folded, .. } = placement;
+        traces.add_pending(place.trace_id, 1);
+        Parent::within(place, if *folded { place.parent } else { traces.ids.of_call(id) }, folds_until)
     }
 
     /// Says whether there was room.

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod fold;
+mod held;
 mod place;
 mod ranking;
 mod span;
@@ -9,6 +10,7 @@ mod traces;
 
 pub(crate) use buffer::SpanBuffer;
 pub(crate) use fold::{Folds, GpuWork};
+pub(crate) use held::{HeldSpan, HeldSpans, HeldUnit};
 pub(crate) use place::{Parent, Place, Placement};
 pub(crate) use ranking::Ranking;
 pub use span::Span;

@@ -6,6 +6,7 @@ use rocm_otel_config::tracestate;
 use rocm_otel_model::{Context, Export, SpanId, SpanRef, TraceId, U56};
 
 use super::span::{Body, Span};
+use crate::ids::HeldId;
 use crate::size::Size;
 
 /// A W3C `tracestate`, if there is one.
@@ -66,6 +67,11 @@ impl Parent {
         Self { span: SpanRef { trace_id: place.trace_id, span_id }, state, plain_state, folds_until }
     }
 
+    /// A span beneath it, as the parent of others.
+    pub(crate) fn beneath(&self, span: SpanRef) -> Self {
+        Self { span, ..self.clone() }
+    }
+
     pub(crate) fn place(&self, export: Export) -> Place {
         let by_threshold = matches!(export, Export::Forced | Export::Sampled { limited: false, .. });
         let state = if by_threshold { &self.state } else { &self.plain_state };
@@ -81,4 +87,16 @@ pub(crate) struct Placement {
     pub(crate) granted: Size,
     /// Whether it joins a summary there in place of being a span.
     pub(crate) folded: bool,
+}
+
+impl Placement {
+    /// A place among the spans that are held under `id`. Those have no limit but that of their memory.
+    pub(crate) fn held(id: HeldId, parent: SpanId) -> Self {
+        let place = Place { trace_id: id.trace_id(), parent, state: None };
+        Self { place, granted: Size { spans: u32::MAX, bytes: u32::MAX }, folded: false }
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        HeldId::of(self.place.trace_id).is_some()
+    }
 }

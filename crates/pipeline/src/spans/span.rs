@@ -11,6 +11,7 @@ use rocm_otel_model::{
 
 use crate::clock::seconds;
 use crate::metrics::CounterValues;
+use crate::size::{HEAD_BYTES, LINK_BYTES, Size, attribute_bytes};
 
 /// A span that waits to be exported.
 #[derive(Debug)]
@@ -72,12 +73,24 @@ impl Body {
     }
 
     pub(crate) fn with_sampling(mut self, export: Export) -> Self {
+        self.set_reason(export);
+        self
+    }
+
+    /// Says why it is exported.
+    pub(crate) fn set_reason(&mut self, export: Export) {
+        match self {
+            Self::Call(CallBody { export: own, .. }) | Self::Operation(OperationBody { export: own, .. }) => {
+                *own = export
+            }
+            Self::WithCounters(counted) => counted.0.export = export,
+            Self::Described(_) => {}
+        }
         match (self.attributes_mut(), sampling_attribute(export)) {
             (Some(attributes), Some((key, Value::Float(weight)))) => attributes.set(key, weight),
             (Some(attributes), Some((key, Value::Str(reason)))) => attributes.set(key, reason),
             _ => {}
         }
-        self
     }
 }
 
@@ -89,6 +102,30 @@ impl Span {
 
     pub(crate) fn ids(&self) -> SpanRef {
         SpanRef { trace_id: self.trace_id, span_id: self.span_id }
+    }
+
+    /// About how much memory it has apart from itself.
+    #[inline]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let body = match &self.body {
+            Body::Call(_) | Body::Operation(_) => 0,
+            Body::WithCounters(counted) => size_of_val(&**counted) + size_of_val(&counted.1[..]),
+            Body::Described(it) => {
+                let events =
+                    it.events.iter().map(|event| size_of::<Event>() + event.name.len()).sum::<usize>();
+                size_of::<Described>() + it.name.len() + events + 64 * it.attributes.iter().count().max(4)
+            }
+        };
+        body + self.links.capacity() * size_of::<Link>()
+    }
+
+    /// At most what it takes of a trace.
+    pub(crate) fn size(&self) -> Size {
+        let SpanHead { name, links, events, .. } = self.head();
+        let mut bytes = name.len() + events.iter().map(|event| 16 + event.name.len()).sum::<usize>();
+        self.attributes(&mut |key, value| bytes += attribute_bytes(key, value));
+        // It may get one more link.
+        Size::one(HEAD_BYTES + bytes as u32 + LINK_BYTES * (links.len() as u32 + 1))
     }
 
     pub(crate) fn with_counters(self, values: CounterValues) -> Self {
@@ -332,6 +369,8 @@ fn sampling_attribute(export: Export) -> Option<(&'static str, Value<'static>)> 
         Export::Sampled { weight, .. } => Some((attr::SAMPLING_WEIGHT, Value::Float(weight.into()))),
         Export::Slow => Some((attr::SAMPLING_REASON, Value::Str("slow"))),
         Export::Failed => Some((attr::SAMPLING_REASON, Value::Str("failed"))),
-        Export::No | Export::Forced => None,
+        Export::Peer => Some((attr::SAMPLING_REASON, Value::Str("peer"))),
+        Export::Dump => Some((attr::SAMPLING_REASON, Value::Str("dump"))),
+        Export::No | Export::Held | Export::Forced => None,
     }
 }

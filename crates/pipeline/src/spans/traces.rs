@@ -15,7 +15,7 @@ use super::buffer::SpanBuffer;
 use super::place::{Parent, Place, Placement};
 use super::span::{Body, Span};
 use crate::clock::{CallInfo, Offset};
-use crate::ids::Ids;
+use crate::ids::{HeldId, Ids};
 use crate::size::Size;
 
 /// Tempo discards what exceeds 5 MB, and Jaeger's page slows down long before that.
@@ -141,6 +141,9 @@ impl Traces {
     /// Reserves `wanted` for `call` and the spans beneath it, under its `parent` if it has one.
     pub(crate) fn place(&mut self, call: &CallInfo, parent: Option<&Parent>, wanted: Size) -> Placement {
         if let Some(parent) = parent {
+            if let Some(id) = HeldId::of(parent.span.trace_id) {
+                return Placement::held(id, parent.span.span_id);
+            }
             let place = parent.place(call.export);
             let folds = matches!(call.export, Export::Sampled { .. }) && call.start < parent.folds_until;
             // A graph that is too large for any trace stays under its parent too, and its later kernels are folded.
@@ -255,7 +258,7 @@ impl Traces {
 
     /// Notes bytes that a span has gained since it was placed. Returns whether there was room.
     pub(crate) fn grow(&mut self, trace_id: TraceId, bytes: u32) -> bool {
-        self.take(trace_id, Size { spans: 0, bytes }, HEADROOM_PART)
+        HeldId::of(trace_id).is_some() || self.take(trace_id, Size { spans: 0, bytes }, HEADROOM_PART)
     }
 
     fn take(&mut self, trace_id: TraceId, size: Size, headroom_part: u32) -> bool {

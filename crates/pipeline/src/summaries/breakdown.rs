@@ -2,8 +2,8 @@
 //! first that applies: a kernel, a collective, a copy or fill, work waiting in a queue, or nothing.
 
 use rocm_otel_kernel_name::KernelName;
-use rocm_otel_model::Attributes;
 use rocm_otel_model::names::attr;
+use rocm_otel_model::{Attributes, PerCause, SlowCause};
 
 use crate::clock::seconds;
 use crate::spans::Ranking;
@@ -42,7 +42,7 @@ impl Breakdown {
     /// Adds a `kernel`, or else a copy or fill, which had been waiting since it was `queued`.
     pub(crate) fn add(&mut self, kernel: Option<&'static KernelName>, queued: u64, (start, end): (u64, u64)) {
         let state = match kernel {
-            Some(kernel) if &*kernel.category == "collective" => GpuState::Collective,
+            Some(kernel) if kernel.is_collective() => GpuState::Collective,
             Some(_) => GpuState::Kernel,
             None => GpuState::Copy,
         };
@@ -103,6 +103,15 @@ impl Breakdown {
     pub(crate) fn busy(&mut self) -> u64 {
         self.sum_until(u64::MAX);
         self.totals.iter().take(GpuState::Queued as usize).sum()
+    }
+
+    /// The time of each state, by the cause that more of it would be. Nothing can be added after this.
+    pub(crate) fn parts(&mut self) -> PerCause<u64> {
+        self.sum_until(u64::MAX);
+        let mut parts = PerCause::default();
+        let causes = [SlowCause::Kernel, SlowCause::Collective, SlowCause::Copy, SlowCause::Queue];
+        causes.into_iter().zip(self.totals).for_each(|(cause, total)| parts[cause] = total);
+        parts
     }
 
     /// Sets the attributes of a span that lasts `duration` and covers all the work.

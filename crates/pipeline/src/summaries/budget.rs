@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rocm_otel_model::{Outcome, SECOND, SpanData, SpanType};
+use rocm_otel_model::{Export, Outcome, SECOND, SpanData, SpanType};
 
 use crate::clock::seconds;
+use crate::ids::HeldId;
 use crate::output::Output;
 use crate::spans::{Span, SpanBuffer};
 
@@ -17,7 +18,19 @@ const MAX_CANDIDATES: usize = 4_096;
 /// The span of a step that was not sampled, which is exported if a summary comes to link to it.
 pub(crate) struct HeldStep {
     span: RefCell<Option<Span>>,
+    /// The spans of its calls and its work, if those are held.
+    pub(super) held: Option<HeldId>,
     skipped: Rc<Cell<u64>>,
+}
+
+impl HeldStep {
+    /// Exports its span for this `reason`, unless that has been done.
+    pub(super) fn export(&self, reason: Export, spans: &mut SpanBuffer) {
+        if let Some(mut span) = self.span.take() {
+            span.body.set_reason(reason);
+            spans.push(None, span);
+        }
+    }
 }
 
 impl Drop for HeldStep {
@@ -31,6 +44,8 @@ impl Drop for HeldStep {
 pub(crate) struct Candidate {
     pub(crate) spans: Vec<Span>,
     pub(crate) steps: Vec<Rc<HeldStep>>,
+    /// One that is slow among its like ranks first.
+    pub(crate) is_slow: bool,
 }
 
 impl Candidate {
@@ -42,7 +57,6 @@ impl Candidate {
         steps as u64
     }
 
-    /// One that is only a slow step ranks first.
     fn duration(&self) -> u64 {
         let (starts, ends) =
             (self.spans.iter().map(|span| span.start), self.spans.iter().map(|span| span.end));
@@ -73,8 +87,8 @@ impl SummaryBudget {
     }
 
     /// Without a span, it stands for a step that has been exported already.
-    pub(crate) fn hold(&self, span: Option<Span>) -> Rc<HeldStep> {
-        Rc::new(HeldStep { span: RefCell::new(span), skipped: Rc::clone(&self.skipped_steps) })
+    pub(crate) fn hold(&self, span: Option<Span>, held: Option<HeldId>) -> Rc<HeldStep> {
+        Rc::new(HeldStep { span: RefCell::new(span), held, skipped: Rc::clone(&self.skipped_steps) })
     }
 
     /// A summary that `is_exempt` from the budget is exported at once.
@@ -97,7 +111,7 @@ impl SummaryBudget {
     }
 
     fn rank(&mut self) {
-        self.candidates.sort_by_cached_key(|candidate| Reverse(candidate.duration()));
+        self.candidates.sort_by_cached_key(|candidate| Reverse((candidate.is_slow, candidate.duration())));
     }
 
     /// Exports what fits. Once the budget runs low, candidates are gathered for a second first, unless `flushing`.

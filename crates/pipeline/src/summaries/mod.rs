@@ -3,28 +3,41 @@
 mod breakdown;
 mod budget;
 mod contention;
+mod evidence;
+mod judge;
 mod occupancy;
 mod phase;
 mod requests;
 mod steps;
+mod tail;
 mod workload;
 
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rocm_otel_analysis::Unit;
 use rocm_otel_config::Settings;
 use rocm_otel_model::{
-    Attributes, Export, Repair, Request, SECOND, Scope, SpanRef, SpanType, Step, StepInterval, Work, oldest,
+    Attributes, Export, Repair, Request, SECOND, Scope, SpanRef, SpanType, Stack, Step, StepInterval,
+    StepOccurrence, Work, oldest,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::budget::{Candidate, SummaryBudget};
+pub use self::judge::FindThrottled;
+use self::judge::{Judge, UnitKind, Verdict};
 use self::requests::Requests;
 pub use self::steps::StepSpans;
 use self::steps::Steps;
+pub use self::tail::SlowSteps;
+use self::tail::Tail;
 use self::workload::{IDLE, MAX_WAIT, Workload};
 use crate::correlate::Execution;
 use crate::graphs::Graphs;
+use crate::ids::HeldId;
 use crate::output::Output;
 use crate::size::{LINK_BYTES, SPAN_BYTES};
-use crate::spans::{Body, Parent};
+use crate::spans::{Body, HeldSpans, Parent};
 
 /// For this long after an owner's first work, what its trace has no room for is folded. Later work goes to a new trace.
 const FOLD_PERIOD: u64 = 60 * SECOND;
@@ -59,6 +72,8 @@ pub(crate) struct OpenSummary {
     has_children: bool,
     /// The latest sampling decision on its calls.
     export: Export,
+    /// Names its spans that are held.
+    held: Option<HeldId>,
     ended: bool,
 }
 
@@ -70,6 +85,11 @@ impl OpenSummary {
             self.export = export;
         }
         &self.as_parent
+    }
+
+    /// Names the unit in which a span is about to be held.
+    pub(crate) fn hold(&mut self, spans: &mut HeldSpans) -> HeldId {
+        *self.held.get_or_insert_with(|| spans.open(&self.as_parent))
     }
 }
 
@@ -92,7 +112,9 @@ pub(crate) struct Summaries {
     interrupted: FxHashSet<SpanRef>,
     pub(crate) steps: Steps,
     requests: Requests,
-    /// For the summaries of application spans, and for steps that are slow on the GPU.
+    pub(crate) judge: Judge,
+    pub(crate) tail: Tail,
+    /// For the summaries of application spans, and for slow or failed steps whose work is not held.
     budget: SummaryBudget,
     /// For the requests that steps serve. Their summaries are all that they have, so it is larger.
     served_budget: SummaryBudget,
@@ -102,7 +124,8 @@ impl Summaries {
     pub(crate) fn new(settings: &Settings, now: u64) -> Self {
         let rate = (settings.span_budget / 2).max(MIN_RATE);
         Self {
-            steps: Steps::new(u64::try_from(settings.slow_threshold.as_nanos()).unwrap_or(u64::MAX)),
+            tail: Tail::new(settings, now),
+            judge: Judge::new(u64::try_from(settings.slow_threshold.as_nanos()).unwrap_or(u64::MAX)),
             budget: SummaryBudget::new(rate, now),
             served_budget: SummaryBudget::new(rate.saturating_mul(4), now),
             ..Self::default()
@@ -156,7 +179,14 @@ impl Summaries {
             let mut work = Workload::default();
             work.was_evicted = matches!(owner, Owner::Span(_)) && now < self.overflowed_until;
             work.is_resumed = self.interrupted.contains(&as_parent.span);
-            Box::new(OpenSummary { work, as_parent, has_children: false, export: Export::No, ended: false })
+            Box::new(OpenSummary {
+                work,
+                as_parent,
+                has_children: false,
+                export: Export::No,
+                held: None,
+                ended: false,
+            })
         });
         open.work.touched = now;
         open
@@ -186,16 +216,25 @@ impl Summaries {
             match owner {
                 Owner::Span(_) => self.export(*open, graphs, out),
                 // There are this many steps only if the records of their ends were dropped.
-                Owner::Step(_) => out.metrics.repaired(Repair::SummaryOverflow, 1),
+                Owner::Step(_) => {
+                    open.held.into_iter().for_each(|id| out.spans.held.close(id, 0));
+                    out.metrics.repaired(Repair::SummaryOverflow, 1);
+                }
             }
         }
     }
 
-    pub(crate) fn add_execution(&mut self, owner: Owner, execution: &Execution, now: u64) {
+    pub(crate) fn add_execution(
+        &mut self,
+        owner: Owner,
+        (execution, stack): (&Execution, Option<&Arc<Stack>>),
+        now: u64,
+    ) {
         let Execution { steady: (start, end), weight, .. } = *execution;
         let Some(open) = self.open.get_mut(&owner).filter(|_| execution.is_timed) else { return };
         let (work, is_exported) = (&mut open.work, execution.call.export != Export::No);
         work.touched = now;
+        work.evidence.get_or_insert_default().add_execution(execution, stack);
         if !matches!(execution.work, Work::Fill { .. }) {
             work.timed(end - start, weight);
         }
@@ -223,17 +262,40 @@ impl Summaries {
 
     fn finish_step(&mut self, step: &Step, graphs: &Graphs, out: &mut Output) {
         let open = self.open.remove(&Owner::Step(step.serial));
-        let (has_children, work) = open.map(|open| (open.has_children, open.work)).unwrap_or_default();
+        let (has_children, held, mut work) =
+            open.map(|it| (it.has_children, it.held, it.work)).unwrap_or_default();
+        work.was_evicted |= held.and_then(|id| out.spans.held.get(id)).is_some_and(|unit| unit.is_cut);
         let exported = has_children || step.export != Export::No;
-        let (span, finished) = self.steps.finish(step, (work, exported), graphs, out);
+        let (span, finished) = self.steps.finish(step, (work, exported), (graphs, &mut self.judge), out);
+        let (occurrence, bytes) =
+            (StepOccurrence { number: step.number, times: (span.start, span.end) }, span.heap_bytes());
         let mut span = Some(span);
         span.take_if(|_| exported).into_iter().for_each(|span| out.spans.push(None, span));
-        let held = self.budget.hold(span);
-        let unknown = self.requests.add_step(step, &finished, &held);
-        if finished.is_outlier {
-            self.budget.offer(Candidate { spans: Vec::new(), steps: vec![held] }, false, &mut out.spans);
+        let root = self.budget.hold(span, held);
+        let unknown = self.requests.add_step(step, &finished, &root);
+        if finished.verdict.is_some() {
+            self.tail.note_slow(occurrence, !finished.is_whole);
         }
+        match finished.reason {
+            Some(reason) if self.tail.release_step(&root, reason, out) => {}
+            Some(_) => {
+                let candidate = Candidate { spans: Vec::new(), steps: vec![Rc::clone(&root)], is_slow: true };
+                self.budget.offer(candidate, self.tail.keeps_all, &mut out.spans);
+            }
+            None => {}
+        }
+        self.tail.keep(occurrence, &root, out);
+        held.into_iter().for_each(|id| out.spans.held.close(id, bytes));
         out.metrics.repaired(Repair::RequestOverflow, unknown);
+    }
+
+    /// Begins to export the units that have held spans since `time`, in wall time. Returns their number of spans.
+    pub(crate) fn dump(&mut self, time: u64, out: &mut Output) -> u64 {
+        let ids = out.spans.held.since(time);
+        for open in self.open.values_mut() {
+            open.has_children |= open.held.is_some_and(|id| ids.binary_search(&id).is_ok());
+        }
+        self.tail.dump(ids, out)
     }
 
     /// Takes all spans to have ended, unless the application reports their ends.
@@ -287,10 +349,14 @@ impl Summaries {
                 }
             }
         });
-        for (_, open) in over.filter(|(owner, _)| matches!(owner, Owner::Span(_))).collect::<Vec<_>>() {
-            self.export(*open, graphs, out);
+        for (owner, open) in over.collect::<Vec<_>>() {
+            match owner {
+                Owner::Span(_) => self.export(*open, graphs, out),
+                Owner::Step(_) => open.held.into_iter().for_each(|id| out.spans.held.close(id, 0)),
+            }
         }
-        self.requests.close(all, &mut self.served_budget, out);
+        self.requests.close(all, (&mut self.served_budget, &mut self.judge, &mut self.tail), out);
+        self.tail.end_tick(flushing, all, out);
         self.steps.spans.exported += self.served_budget.choose(flushing, out);
         self.steps.spans.exported += self.budget.choose(flushing, out);
         self.links.retain(|span, (_, given)| {
@@ -298,27 +364,55 @@ impl Summaries {
         });
     }
 
-    /// Makes the summary of an application's span. It is subject to the budget unless all its calls were exported.
+    /// Makes the summary of an application's span. It is subject to the budget unless its calls are exported.
     #[inline(never)]
     fn export(&mut self, open: OpenSummary, graphs: &Graphs, out: &mut Output) {
-        let (OpenSummary { work, as_parent: parent, export, .. }, now) = (open, out.clock.now());
+        let (OpenSummary { mut work, as_parent: parent, export, held, .. }, now) = (open, out.clock.now());
+        work.was_evicted |= held.and_then(|id| out.spans.held.get(id)).is_some_and(|unit| unit.is_cut);
+        held.into_iter().for_each(|id| out.spans.held.close(id, 0));
         let links = self.links.remove(&parent.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
         out.metrics.repaired(Repair::SummaryOverflow, work.has_overflowed().into());
         let bytes = 2 * SPAN_BYTES + links.len() as u32 * LINK_BYTES;
         let has_room = out.traces.spend_on_summary(parent.span.trace_id, bytes, now);
-        let (mut attributes, whole) = (Attributes::default(), work.is_whole());
         // The application's span may have gone on after the last call that was seen.
-        work.describe(&mut attributes, end - start, graphs, out.metrics.gaps.overlap((start, now)));
+        let (mut attributes, has_gap) = (Attributes::default(), out.metrics.gaps.overlap((start, now)));
+        let verdict = (!has_gap && !work.is_partial())
+            .then(|| self.judge_span(&mut work, (start, end), graphs, now))
+            .flatten();
+        let reason = verdict.as_ref().map(|_| Export::Slow).or(work.has_failed.then_some(Export::Failed));
+        let is_released = held.zip(reason).is_some_and(|(id, reason)| self.tail.release(id, reason, out));
+        let is_exempt = work.is_exported() || is_released;
+        work.describe(&mut attributes, end - start, graphs, has_gap);
+        if let Some(verdict) = &verdict {
+            verdict.describe(&mut attributes);
+            out.metrics.was_slow(None, verdict.cause, verdict.excess);
+        }
         let body = Body::described(SpanType::Summary, "gpu summary", attributes);
         let times = out.clock.offset_at(start).times((start, end));
         let mut summary = parent.place(export).span(out.traces.ids.span(), times, body);
         summary.links = links.into_iter().map(SpanRef::link).collect();
-        let candidate = Candidate { spans: vec![summary], steps: Vec::new() };
+        let candidate = Candidate { spans: vec![summary], steps: Vec::new(), is_slow: verdict.is_some() };
         match has_room {
-            true => self.budget.offer(candidate, whole, &mut out.spans),
+            true => self.budget.offer(candidate, is_exempt, &mut out.spans),
             false => self.budget.skip(&candidate),
         }
+    }
+
+    /// Only a span whose work was all timed tells what the GPU did.
+    fn judge_span(
+        &mut self,
+        work: &mut Workload,
+        times: (u64, u64),
+        graphs: &Graphs,
+        now: u64,
+    ) -> Option<Verdict> {
+        let on_host = (times.0, work.last_call_end().clamp(times.0, times.1));
+        let mut unit =
+            work.unit(times.1 - times.0, (on_host.1 - on_host.0, self.judge.collecting(on_host)), graphs);
+        unit.times.parts = unit.has_all_kernels.then(|| work.breakdown.parts());
+        let unit = Unit { size: [unit.times.launches, 0], ..unit };
+        self.judge.judge((UnitKind::Span, unit), now, |slow| work.detail(slow, on_host))
     }
 }
 
@@ -336,7 +430,7 @@ mod tests {
     fn add_call(summaries: &mut Summaries, request: usize, export: Export, out: &Output) {
         let work = &mut summaries.open(Scope::Span(context(request)), out).unwrap().work;
         work.add_usage(&mut Usage::default(), Usage { calls: 1, ..Usage::default() });
-        work.add_call(&Call { export, end: NOW + request as u64, ..launch(1) });
+        work.add_call(&Call { export, end: NOW + request as u64, ..launch(1) }, None);
     }
 
     #[test]
@@ -360,7 +454,7 @@ mod tests {
             add_call(&mut summaries, request, Export::Forced, &out);
             for start in (0..each).map(|it| NOW + 1_000 * it) {
                 (execution.queued_since, execution.steady) = (start, (start, start + 500));
-                summaries.add_execution(Owner::Span(context(request).span), &execution, NOW);
+                summaries.add_execution(Owner::Span(context(request).span), (&execution, None), NOW);
             }
         }
         summaries.close(false, false, &graphs, &mut out);

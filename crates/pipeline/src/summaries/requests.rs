@@ -4,16 +4,19 @@ use std::collections::hash_map::Entry;
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
+use rocm_otel_analysis::{Times, Unit};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Context, Export, SECOND, SpanRef, SpanType, Step};
+use rocm_otel_model::{Attributes, Context, Export, PerCause, SECOND, SlowCause, SpanRef, SpanType, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Candidate, HeldStep, SummaryBudget};
 use super::contention::{Contention, Delay};
+use super::judge::{Judge, UnitKind, Verdict};
 use super::phase::Phase;
 use super::steps::FinishedStep;
+use super::tail::Tail;
 use super::workload::{IDLE, MAX_WAIT};
-use crate::metrics::QUEUE;
+use crate::metrics::{QUEUE, phase_label};
 use crate::output::Output;
 use crate::size::SPAN_BYTES;
 use crate::spans::{Body, Parent, Span};
@@ -63,6 +66,8 @@ pub(crate) struct Requests {
     /// before those. More may yet be heard of them.
     summarised: [FxHashSet<SpanRef>; 2],
     contention: Contention,
+    /// The sum of the own durations of all finished steps.
+    step_time: u64,
     /// Until then, a request that seems new may be one that did not fit earlier.
     overflowed_until: u64,
     has_seen_a_departure: bool,
@@ -146,11 +151,13 @@ impl Requests {
             let index = request.phase(name, finished.times);
             request.latest = Some((index, after));
             if let Some(phase) = request.phases.get_mut(index) {
-                phase.add(finished, held, part.weight / whole);
+                phase.add(finished, held, part.weight / whole, self.step_time);
+                phase.weight += part.weight;
                 phase.totals.contention_time += contention;
                 phase.estimated |= is_estimate;
             }
         }
+        self.step_time += finished.times.1 - finished.times.0;
         unknown
     }
 
@@ -170,7 +177,12 @@ impl Requests {
     }
 
     /// Makes the summaries of the requests that are over, or of `all`.
-    pub(crate) fn close(&mut self, all: bool, budget: &mut SummaryBudget, out: &mut Output) {
+    pub(crate) fn close(
+        &mut self,
+        all: bool,
+        (budget, judge, tail): (&mut SummaryBudget, &mut Judge, &mut Tail),
+        out: &mut Output,
+    ) {
         let now = out.clock.now();
         let is_over = |request: &mut Request| {
             // Nothing is heard of a request while a step is serving it.
@@ -189,9 +201,25 @@ impl Requests {
                 }
                 self.summarised[0].insert(span);
             }
-            request.finish(budget, out);
+            request.finish((budget, judge, tail), out);
         }
     }
+}
+
+/// Judges a request's wait for its first step.
+fn judge_wait(duration: u64, judge: &mut Judge, now: u64) -> Option<Verdict> {
+    let mut parts = PerCause::default();
+    parts[SlowCause::Queue] = duration;
+    let times = Times { duration, parts: Some(parts), ..Times::default() };
+    judge.judge((UnitKind::Request, Unit { name: QUEUE, times, ..Unit::default() }), now, |_| None)
+}
+
+/// Puts any verdict on a phase in its summary and in the metrics. Returns whether there was one.
+fn note(verdict: Option<Verdict>, phase: &'static str, summary: &mut Body, out: &mut Output) -> bool {
+    let Some((verdict, attributes)) = verdict.zip(summary.attributes_mut()) else { return false };
+    verdict.describe(attributes);
+    out.metrics.was_slow(Some((attr::STEP_PHASE, phase)), verdict.cause, verdict.excess);
+    true
 }
 
 impl Request {
@@ -216,7 +244,11 @@ impl Request {
     }
 
     /// Counts it in the metrics, and offers its spans if it is sampled.
-    fn finish(mut self, budget: &mut SummaryBudget, out: &mut Output) {
+    fn finish(
+        mut self,
+        (budget, judge, tail): (&mut SummaryBudget, &mut Judge, &mut Tail),
+        out: &mut Output,
+    ) {
         self.count_preemptions(self.last_preemptions);
         let (trace_id, now) = (self.context.span.trace_id, out.clock.now());
         let place = Parent::of(&self.context, 0).place(if self.forced { Export::Forced } else { Export::No });
@@ -227,12 +259,13 @@ impl Request {
         let end = self.phases.iter().map(|phase| phase.extent.1).max().unwrap_or(departure);
         let arrival = self.arrival.filter(|_| !self.is_resumed && !self.has_left_queue);
         if let Some(arrival) = arrival.map(|it| it.get().min(start)) {
-            out.metrics.served(Some(QUEUE), out.metrics.sample((arrival, start), 1, None), None);
-            let body = Body::described(
+            out.metrics.served(QUEUE, out.metrics.sample((arrival, start), 1, None), None);
+            let mut body = Body::described(
                 SpanType::Summary,
                 "gpu queue",
                 Attributes::default().with(attr::STEP_PHASE, QUEUE),
             );
+            candidate.is_slow |= note(judge_wait(start - arrival, judge, now), QUEUE, &mut body, out);
             candidate.spans.push(place.span(out.traces.ids.span(), (arrival, start), body));
             if self.is_root {
                 let body = Body::described(SpanType::Activity, "gpu request", Attributes::default());
@@ -241,15 +274,24 @@ impl Request {
         }
         for phase in &self.phases {
             let duration = out.metrics.sample(phase.extent, 1, None);
-            out.metrics.served(phase.name.as_deref(), duration, Some(&phase.totals));
+            let (label, mut body) = (phase_label(phase.name.as_deref()), phase.body(is_partial));
+            out.metrics.served(label, duration, Some(&phase.totals));
             let (links, steps): (_, Vec<_>) = phase.slowest().unzip();
-            let summary = place.span(out.traces.ids.span(), phase.extent, phase.body(is_partial));
+            let verdict = (!is_partial).then(|| phase.judge(label, judge, &out.clock)).flatten();
+            if note(verdict, label, &mut body, out) && self.context.sampled {
+                candidate.is_slow = true;
+                steps.iter().for_each(|step| _ = tail.release_step(step, Export::Slow, out));
+            }
+            let summary = place.span(out.traces.ids.span(), phase.extent, body);
             candidate.spans.push(Span { links, ..summary });
             candidate.steps.extend(steps);
         }
         if self.context.sampled && !candidate.spans.is_empty() {
             match candidate.spans.iter().all(|_| out.traces.spend_on_summary(trace_id, 2 * SPAN_BYTES, now)) {
-                true => budget.offer(candidate, self.forced, &mut out.spans),
+                true => {
+                    let is_exempt = self.forced || (candidate.is_slow && tail.keeps_all);
+                    budget.offer(candidate, is_exempt, &mut out.spans);
+                }
                 false => budget.skip(&candidate),
             }
         }

@@ -2,10 +2,12 @@
 
 use std::hash::BuildHasher;
 
+use rocm_otel_analysis::Unit;
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Export, Repair, SECOND, SpanRef, SpanType, Step, Symbol};
+use rocm_otel_model::{Attributes, Export, Repair, SECOND, SlowCause, SpanRef, SpanType, Step, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::judge::{Judge, UnitKind, Verdict};
 use super::occupancy::Bounds;
 use super::workload::Workload;
 use crate::clock::seconds;
@@ -20,9 +22,6 @@ const MAX_KINDS: usize = 256;
 const AVERAGE_WINDOW: f64 = 2_000.0;
 /// A GPU time is an estimate if its measured bounds are further apart than this part of it.
 const PRECISION: f64 = 0.02;
-/// A step is slow at this many times the average of about the last [`DURATION_WINDOW`] of its kind.
-const SLOW_FACTOR: f64 = 4.0;
-const DURATION_WINDOW: f64 = 16.0;
 /// Steps finish in order, since each one's time depends on the one before. One that is this old may pass others.
 const MAX_DELAY: u64 = 2 * SECOND;
 pub(super) const MAX_PENDING: usize = if cfg!(test) { 1_024 } else { 16_384 };
@@ -33,7 +32,6 @@ struct Kind {
     /// Of their timed operations. A step that was not sampled may have none of its own.
     time: f64,
     operations: f64,
-    duration: Option<f64>,
 }
 
 impl Kind {
@@ -45,13 +43,6 @@ impl Kind {
         self.operations = self.operations * fade + work.weights as f64;
         operations as f64 * self.time / self.operations.max(f64::MIN_POSITIVE)
     }
-
-    /// Learns a step's duration, and returns whether it is unusually long.
-    fn is_slow(&mut self, duration: f64) -> bool {
-        let average = self.duration.unwrap_or(duration);
-        self.duration = Some(average + (duration - average) / DURATION_WINDOW);
-        duration > SLOW_FACTOR * average
-    }
 }
 
 /// What the requests of a step need to know once its GPU work has come.
@@ -62,8 +53,10 @@ pub(super) struct FinishedStep {
     /// None if some of its calls were missed.
     pub(super) gpu_time: Option<f64>,
     pub(super) estimated: bool,
-    /// Whether it should be exported for being slow, although it was not sampled.
-    pub(super) is_outlier: bool,
+    pub(super) verdict: Option<Verdict>,
+    /// Why it should be exported, although it was not sampled.
+    pub(super) reason: Option<Export>,
+    pub(super) is_whole: bool,
 }
 
 /// How many spans some steps' calls and GPU work come to.
@@ -77,7 +70,6 @@ pub struct StepSpans {
 
 #[derive(Default)]
 pub(crate) struct Steps {
-    slow_threshold: u64,
     /// The steps that the host has left and that wait for their GPU work, each with the tick in which its end came.
     pending: Vec<(Step, u64)>,
     /// The steps that have intervals to come, and whether any other may have too.
@@ -94,10 +86,6 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    pub(super) fn new(slow_threshold: u64) -> Self {
-        Self { slow_threshold, ..Self::default() }
-    }
-
     pub(crate) fn has_finished(&self, serial: u32) -> bool {
         serial <= self.last_finished_serial && self.pending.iter().all(|(step, _)| step.serial != serial)
     }
@@ -185,7 +173,7 @@ impl Steps {
         &mut self,
         step: &Step,
         (mut work, exported): (Workload, bool),
-        graphs: &Graphs,
+        (graphs, judge): (&Graphs, &mut Judge),
         out: &mut Output,
     ) -> (Span, FinishedStep) {
         work.is_resumed |= step.is_interrupted;
@@ -200,24 +188,33 @@ impl Steps {
             self.last_finished_serial = step.serial;
             self.last_gpu_end = on_gpu.map_or(self.last_gpu_end, |(_, last)| last);
         }
-        let is_slow =
-            self.kind(step).is_slow(seconds(end - own_start)) && end - own_start >= self.slow_threshold;
-        let is_outlier = is_slow && step.may_be_outlier && step.export == Export::No;
-
         let (offset, root) = (out.clock.offset_at(step.start), out.traces.ids.of_step(step.serial));
         let (times, is_incomplete) = (offset.times((own_start, end)), out.metrics.gaps.overlap((start, end)));
         let gpu_time = Some(gpu_time).filter(|_| !is_incomplete);
+        let (name, is_whole) = (self.name(&step.name).as_str(), work.is_whole());
+        let verdict = gpu_time.filter(|_| !step.is_interrupted).and_then(|gpu_time| {
+            let unit = Unit { name, ..unit(step, &mut work, (own_start, end), gpu_time, (graphs, judge)) };
+            judge.judge((UnitKind::Step, unit), out.clock.now(), |slow| {
+                work.detail(slow, (step.start, step.end))
+            })
+        });
+        let reason = verdict.as_ref().map(|_| Export::Slow).or(work.has_failed.then_some(Export::Failed));
+        let reason = reason.filter(|_| step.may_be_outlier && step.export == Export::No);
         let duration = out.metrics.sample(times, 1, exported.then_some(root));
         out.metrics.stepped(self.name(&step.name), duration, gpu_time, step.tokens);
         let mut attributes = describe(step, gpu_time.map(|time| (time, estimated)));
         work.describe(&mut attributes, end - start, graphs, is_incomplete);
-        let export = if is_outlier { Export::Slow } else { step.export };
+        if let Some(verdict) = &verdict {
+            verdict.describe(&mut attributes);
+            out.metrics.was_slow(Some((attr::STEP_NAME, name)), verdict.cause, verdict.excess);
+        }
+        let export = reason.unwrap_or(step.export);
         let body = Body::described(SpanType::Step, step.name.as_str(), attributes).with_sampling(export);
         let requests = |sampled| step.requests.iter().filter(move |part| part.context.sampled == sampled);
         let requests = requests(true).chain(requests(false)).map(|part| part.context.span);
         let links = step.enclosing.into_iter().chain(requests).take(out.max_links).map(SpanRef::link);
         let span = Span::root(root, offset.times((start, end)), links.collect(), body);
-        (span, FinishedStep { span: root, times, gpu_time, estimated, is_outlier })
+        (span, FinishedStep { span: root, times, gpu_time, estimated, verdict, reason, is_whole })
     }
 
     /// What does not fit in a trace is folded.
@@ -226,6 +223,31 @@ impl Steps {
         self.spans.all += spans;
         self.spans.exported += if matches!(step.export, Export::Sampled { .. }) { spans } else { 0 };
     }
+}
+
+/// A step for the analysis, but for its name. Its `own` times leave out its wait behind the step before.
+fn unit(
+    step: &Step,
+    work: &mut Workload,
+    own: (u64, u64),
+    gpu_time: f64,
+    (graphs, judge): (&Graphs, &Judge),
+) -> Unit<'static> {
+    let on_host = (step.end.saturating_sub(step.start), judge.collecting((step.start, step.end)));
+    let (mut unit, mut parts) = (work.unit(own.1 - own.0, on_host, graphs), work.breakdown.parts());
+    if unit.has_all_kernels {
+        parts[SlowCause::Queue] = parts[SlowCause::Queue].saturating_sub(own.0.saturating_sub(step.start));
+    } else {
+        // Collectives and large copies are always timed.
+        let others = parts[SlowCause::Collective] + parts[SlowCause::Copy];
+        (parts[SlowCause::Kernel], parts[SlowCause::Queue]) =
+            (((gpu_time * SECOND as f64) as u64).saturating_sub(others), 0);
+    }
+    unit.times.host[SlowCause::Queue] += own.1.saturating_sub(step.end.max(own.0));
+    unit.times.parts = Some(parts);
+    let weight = step.requests.iter().fold(step.omitted_weight, |sum, request| sum + request.weight);
+    unit.size = if step.tokens == [0; 2] { [0, weight.ceil() as u64] } else { step.tokens };
+    unit
 }
 
 fn describe(step: &Step, gpu_time: Option<(f64, bool)>) -> Attributes {

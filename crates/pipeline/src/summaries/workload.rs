@@ -1,9 +1,15 @@
 //! All that was done for one application span or one step.
 
+use std::sync::Arc;
+
+use rocm_otel_analysis::{Slow, Times, Unit};
 use rocm_otel_model::names::attr;
-use rocm_otel_model::{Attributes, Call, GraphId, SECOND, Usage};
+use rocm_otel_model::{
+    Arguments, Attributes, Call, CallKind, Export, GraphId, PerCause, SECOND, SlowCause, Stack, Usage,
+};
 
 use super::breakdown::Breakdown;
+use super::evidence::Evidence;
 use super::occupancy::Occupancy;
 use crate::clock::seconds;
 use crate::graphs::{Graphs, Pin};
@@ -23,6 +29,12 @@ pub(crate) struct Workload {
     pub(crate) extent: Option<(u64, u64)>,
     /// Its calls that became spans or were folded.
     exported_calls: u64,
+    /// Those and its calls that are held.
+    recorded_calls: u64,
+    pub(super) has_failed: bool,
+    /// Whether one of its graphs has a collective.
+    has_collective_graph: bool,
+    pub(crate) evidence: Option<Box<Evidence>>,
     /// Its calls whose GPU work is still to come.
     pub(crate) awaited: u32,
     /// The time of its timed operations, weighted.
@@ -47,9 +59,19 @@ impl Workload {
         self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
     }
 
-    pub(crate) fn add_call(&mut self, call: &Call) {
+    pub(crate) fn add_call(&mut self, call: &Call, stack: Option<&Arc<Stack>>) {
         self.cover((call.start, call.end.max(call.start)));
         self.exported_calls += u64::from(!call.trivial && call.export.is_chosen());
+        let is_launch = matches!(
+            call.arguments,
+            Arguments::Launch { .. } | Arguments::GraphLaunch(_) | Arguments::Copy { .. }
+        );
+        // An outlier's work may not have been timed.
+        let is_recorded =
+            call.export != Export::No && (call.weight > 0 || !is_launch || call.error.is_some());
+        self.recorded_calls += u64::from(!call.trivial && is_recorded);
+        self.has_failed |= call.error.is_some();
+        self.evidence.get_or_insert_default().add_call(call, stack);
     }
 
     /// Adds what a thread's totals have gained, from `counted` to `latest`, and moves `counted` on.
@@ -61,17 +83,27 @@ impl Workload {
             (&mut own.copies, &mut counted.copies, latest.copies),
             (&mut own.copy_bytes, &mut counted.copy_bytes, latest.copy_bytes),
             (&mut own.waiting, &mut counted.waiting, latest.waiting),
-        ] {
+        ]
+        .into_iter()
+        .chain(
+            own.in_calls
+                .iter_mut()
+                .zip(&mut counted.in_calls)
+                .zip(latest.in_calls)
+                .map(|((a, b), c)| (a, b, c)),
+        ) {
             *own = own.saturating_add(latest.saturating_sub(*counted));
             *counted = latest.max(*counted);
         }
         if latest.last_end > counted.last_end {
             counted.last_end = latest.last_end;
+            self.usage.last_end = self.usage.last_end.max(latest.last_end);
             self.cover((latest.last_end, latest.last_end));
         }
     }
 
     pub(crate) fn replayed(&mut self, graph: GraphId, graphs: &Graphs) {
+        self.has_collective_graph |= graphs.has_collectives(graph);
         let Some(pin) = graphs.pin(graph) else { return self.usage.kernels += graphs.kernels(graph) };
         match self.replays.iter_mut().rev().find(|(known, ..)| *known == graph) {
             Some((_, replays, _)) => *replays += 1,
@@ -89,12 +121,20 @@ impl Workload {
         self.usage.calls
     }
 
+    pub(super) fn last_call_end(&self) -> u64 {
+        self.usage.last_end
+    }
+
     pub(crate) fn has_calls(&self) -> bool {
         self.usage.calls > 0
     }
 
-    /// Whether all of it was exported, and so timed.
+    /// Whether all of it was exported or held, and so timed.
     pub(crate) fn is_whole(&self) -> bool {
+        self.recorded_calls >= self.usage.calls
+    }
+
+    pub(super) fn is_exported(&self) -> bool {
         self.exported_calls >= self.usage.calls
     }
 
@@ -123,6 +163,34 @@ impl Workload {
     pub(super) fn kernels(&self, graphs: &Graphs) -> u64 {
         self.usage.kernels
             + self.replays.iter().map(|(graph, replays, _)| graphs.kernels(*graph) * replays).sum::<u64>()
+    }
+
+    /// What the analysis needs of it, but for its name, its size and the GPU's parts. Its threads worked on it for
+    /// `host_time`, in which a garbage collector ran for `collecting`.
+    pub(super) fn unit(
+        &self,
+        duration: u64,
+        (host_time, collecting): (u64, u64),
+        graphs: &Graphs,
+    ) -> Unit<'static> {
+        let mut host = PerCause::default();
+        CallKind::ALL.into_iter().zip(self.usage.in_calls).for_each(|(kind, time)| host[kind.cause()] = time);
+        let outside = host_time.saturating_sub(self.usage.in_calls.iter().sum());
+        (host[SlowCause::Gc], host[SlowCause::Host]) =
+            (collecting.min(outside), outside.saturating_sub(collecting));
+        let has_all_kernels = self.is_whole() && !self.is_partial();
+        Unit {
+            times: Times { duration, host, launches: self.kernels(graphs), ..Times::default() },
+            kernels: self.evidence.as_deref().map(Evidence::kernels).unwrap_or_default(),
+            has_all_kernels,
+            has_untimed_collectives: self.has_collective_graph && !has_all_kernels,
+            ..Unit::default()
+        }
+    }
+
+    /// What is to blame for its being slow. The host worked on it from one time of `on_host` to the other.
+    pub(super) fn detail(&self, slow: &Slow, on_host: (u64, u64)) -> Option<String> {
+        self.evidence.as_ref()?.detail(slow, self.is_whole().then_some(on_host))
     }
 
     /// Sets the attributes of its span, which lasts `duration`. It has no figures if calls of it were missed.

@@ -63,6 +63,7 @@ impl Rig {
             export,
             opens_unit: false,
             trivial: false,
+            kind: None,
             stack: Default::default(),
         }
     }

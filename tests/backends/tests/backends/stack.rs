@@ -49,6 +49,8 @@ fn run_job(rccl: &Rccl) -> Result<()> {
 
     // A loaded machine can hold a rank up, so the job goes on until that has evened out.
     job.expect_line("ready");
+    // These make the baseline beside which the late steps are slow.
+    job.send_commands(&["even 12"]);
     eventually(|| {
         job.send_commands(&["even 2"]);
         alerts.only(&[])

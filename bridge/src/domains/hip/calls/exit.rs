@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use hip_sys::{Class, ERROR_NOT_READY, SUCCESS, Status};
 use rocm_otel_config::Detail;
 use rocm_otel_model::{
-    Arguments, Awaited, Call, CollectiveRecord, CounterKey, Direction, Domain, Export, Record, SECOND,
-    SpanType, Stream, Symbol, Usage,
+    Arguments, Awaited, Call, CallKind, CollectiveRecord, CounterKey, Direction, Domain, Export, Record,
+    SECOND, SpanType, Stream, Symbol, Usage,
 };
 
 use super::{Calls, Frame};
@@ -25,6 +25,9 @@ use crate::sampling::CallEnd;
 
 /// A launch that takes this long may have waited for its kernel, and so have seen it fail.
 pub(super) const MIN_BLOCKING_TIME: u64 = SECOND / 10_000;
+
+/// A kernel's first launch that takes this long has loaded its code.
+const MIN_LOADING_TIME: u64 = SECOND / 1_000;
 
 /// How a call has ended.
 pub struct Return {
@@ -212,6 +215,10 @@ impl Calls {
         let enclosing = self.frames.iter().rev().find(|outer| outer.decision.export != Export::No);
         let mut call = frame.call(function, producer.thread(), end, (stream, arguments), (queued, queries));
         (call.enclosing, call.error) = (enclosing.map(|outer| outer.id), error);
+        let is_first_launch = function.launches_one && !frame.has_succeeded_before;
+        if is_first_launch && end.saturating_sub(frame.start) >= MIN_LOADING_TIME {
+            call.kind = Some(CallKind::Compilation);
+        }
         if call.export != Export::Forced && (!function.trivial || error.is_some()) {
             self.report_to_sampler(recorder, returning, queued, &mut call);
         }
@@ -220,6 +227,9 @@ impl Calls {
                 // Programs call `hipFree(nullptr)` to initialise HIP.
                 let is_start = matches!(args, hip_sys::Arguments::Free { address } if address.is_null());
                 let waits = (function.waits && !is_start) || copied.is_some_and(|it| it.is_pageable);
+                if let Some(kind) = call.kind.filter(|_| self.frames.is_empty()) {
+                    recorder.producer.usage().add_time(kind, end.saturating_sub(frame.start));
+                }
                 recorder.producer.usage().add(usage(&call, queued, waits));
             }
             if function.abi.blocks() && self.frames.is_empty() {
@@ -334,6 +344,7 @@ impl Frame {
             export: self.decision.export,
             opens_unit: self.decision.opens_unit,
             trivial: function.trivial,
+            kind: Some(function.kind),
             stack: Default::default(),
         }
     }

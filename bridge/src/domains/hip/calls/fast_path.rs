@@ -1,5 +1,5 @@
 //! The path of nearly every launch in a busy program. It applies when nothing has changed since the thread's last call,
-//! HIP has launched this kernel before, and the launch is either only counted or, with `EXPORTED`, exported.
+//! HIP has launched this kernel before, and the launch is either only counted or, with `EXPORTED`, exported or held.
 //!
 //! HIP's own work between two launches empties the CPU's caches, so the cost here is the code and data that are
 //! touched. Anything unusual is left to the general path, which makes the same decisions.
@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use hip_sys::Launched;
 use rocm_otel_last_launches::PackedCall;
-use rocm_otel_model::{Arguments, CorrelationId, SpanType, Stream, Symbol, Usage};
+use rocm_otel_model::{Arguments, CorrelationId, Export, SpanType, Stream, Symbol, Usage};
 
 use super::exit::{MIN_BLOCKING_TIME, Queued, send};
 use super::{Calls, Frame};
@@ -181,6 +181,9 @@ impl Calls {
             return Some(());
         }
         let ExportedLaunch { id, decision, stream, kernel } = self.exported.take()?;
+        if decision.export == Export::Held {
+            recorder.offer(2);
+        }
         let arguments = Arguments::Launch { kernel, geometry: args.and_then(geometry) };
         let frame = Frame { weight: 1, ..Frame::new(id, start, decision, TimingQueries::OUTSIDE) };
         let queued = Some(Queued { span_type: SpanType::Kernel, count: 1 });
