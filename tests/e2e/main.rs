@@ -1,6 +1,5 @@
 //! End-to-end tests, a module for each topic. They make one binary, since each binary costs a link.
 
-mod causes;
 mod collectives;
 mod command;
 mod context;
@@ -27,6 +26,7 @@ mod record_counts;
 mod rocprofiler;
 mod sampling;
 mod serving;
+mod slow_units;
 mod stacks;
 mod steady_state;
 mod trace;

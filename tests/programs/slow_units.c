@@ -38,7 +38,8 @@ static void batched(void) {
         memcpy(part.trace_id, context.trace_id, 16), memcpy(part.span_id, context.span_id, 8);
         for (int i = 0; i < 5; i++) {
             CHECK(rocm_otel_begin_step(&(rocm_otel_step){sizeof(rocm_otel_step), "batch", step++, &part, 1, sizeof part}));
-            CHECK(launch(GEMM, number == SLOW && i == 3 ? 300001 : 4001, NULL));
+            CHECK(launch(SOFTMAX, number == SLOW && i == 3 ? 300001 : 501, NULL));
+            CHECK(launch(GEMM, 3501, NULL));
             CHECK(hipStreamSynchronize(NULL));
             CHECK(rocm_otel_end_step());
         }

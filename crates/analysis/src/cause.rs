@@ -137,12 +137,15 @@ fn share_among_host(
 ) {
     // A compiler runs outside HIP, and all that shows of it is that code is loaded where usually none is.
     let has_compiled = times.host[Compilation] > 0 && median(peers, |it| it.host[Compilation]) == 0.0;
+    // Each copy that is waited for leaves the GPU idle before and after it.
+    let has_copied = 10.0 * shares[Copy] >= idle && shares[Copy] > shares[Kernel];
     for activity in HOST_ORDER {
         let share = (times.host[activity] as f64 - median(peers, |it| it.host[activity])).clamp(0.0, idle);
         idle -= share;
         shares[match activity {
             Host if has_compiled => Compilation,
             Queue | Copy if !knows_gpu => Unknown,
+            Queue if has_copied => Copy,
             cause => cause,
         }] += share;
     }

@@ -11,6 +11,7 @@ pub type StackId = NonZeroU32;
 
 /// Where a call was made.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(2))] // Its padding would keep a record from fitting in two cache lines.
 pub struct CallStack {
     /// Its functions and operators.
     pub code: Option<StackId>,

@@ -115,7 +115,7 @@ impl Replay {
             .filter(|(bit, _)| *bits & 1 << bit == 0)
             .filter_map(|(bit, index)| Some((bit, launches.get(*index as usize)?)));
         let of_its_size =
-            geometry.and_then(|it| unmatched.clone().find(|(_, launch)| launch.grid == it.grid));
+            geometry.and_then(|it| unmatched.clone().find(|(_, launch)| launch.grid == { it.grid }));
         let (bit, launch) = of_its_size.or_else(|| unmatched.next())?;
         *bits |= 1 << bit;
         let done = bits.trailing_ones();

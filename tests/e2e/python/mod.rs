@@ -17,7 +17,7 @@ pub fn python() -> Option<&'static Python> {
     )
 }
 
-pub fn run(python: &Python, words: impl IntoIterator<Item = OsString>) -> Run {
+fn run(python: &Python, words: impl IntoIterator<Item = OsString>) -> Run {
     Run::command_line(words)
         .env("PYTHONPATH", &python.path)
         .env("PYTHONPYCACHEPREFIX", workspace::target_dir().join("pycache"))
@@ -27,7 +27,7 @@ pub fn run(python: &Python, words: impl IntoIterator<Item = OsString>) -> Run {
 }
 
 /// The command line that runs a script of this checkout on a release of HIP.
-pub fn on_hip(python: &Python, hip: &Hip, script: &str) -> Vec<OsString> {
+fn on_hip(python: &Python, hip: &Hip, script: &str) -> Vec<OsString> {
     let mut words = hip.runtime.command_line(&python.tool("python"), &[]);
     words.push(workspace::root().join(script).into());
     words

@@ -13,7 +13,7 @@ use self::checks::{Outcome, Parent};
 use self::traffic::{BATCH_SIZE, Traffic};
 
 /// Runs `body` in a network of its own, where every port is free.
-pub fn with(server: InferenceServer, body: impl FnOnce(&Installation)) {
+fn with(server: InferenceServer, body: impl FnOnce(&Installation)) {
     Hip::test(Release::Conda, |hip| {
         if let Some(installation) = available(Installation::provide(server, hip)) {
             network::test_in_own(|| body(&installation));

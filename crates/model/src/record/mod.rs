@@ -261,6 +261,7 @@ pub enum Awaited {
 
 /// The size of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed(2))] // Its padding would keep a record from fitting in two cache lines.
 pub struct Geometry {
     /// Work-items in all.
     pub grid: [u32; 3],
@@ -382,6 +383,7 @@ pub enum Device {
 
 /// A stream of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(2))] // As for `Geometry`.
 pub struct Stream {
     /// The ordinal of its device, or [`Stream::NO_DEVICE`].
     pub device: u16,

@@ -94,10 +94,8 @@ impl Judge {
         };
         unit.times.is_throttled = self.throttled(now, READING_AGE).is_some();
         let mut slow = judge(self, &unit);
-        if slow.as_ref().is_some_and(|it| it.cause == SlowCause::Kernel)
-            && self.throttled(now, FRESH_READING_AGE).is_some()
-        {
-            unit.times.is_throttled = true;
+        if slow.as_ref().is_some_and(|it| matches!(it.cause, SlowCause::Kernel | SlowCause::Throttling)) {
+            unit.times.is_throttled = self.throttled(now, FRESH_READING_AGE).is_some();
             slow = judge(self, &unit);
         }
         let baselines = if kind == UnitKind::Step { &mut self.steps } else { &mut self.requests };

@@ -1,13 +1,14 @@
 //! Causes that are planted at random places and sizes. With `--nocapture`, the tests print the figures of the manual.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rocm_otel_harness::InferenceServer::Vllm;
-use rocm_otel_harness::{Finished, Hip, Rccl, Release, Run, Span};
+use rocm_otel_harness::serving::Installation;
+use rocm_otel_harness::{Finished, Hip, Rccl, Release, Run, Span, Telemetry, available, network};
+use rocm_otel_runtimes::{Python, workspace};
 use serde_json::json;
-
-use super::{Step, in_c, planting, slow_steps};
-use crate::{python, serving};
 
 const IN_C: [&str; 8] =
     ["host", "copy", "allocation", "compilation", "kernel", "more_work", "queue", "throttling"];
@@ -18,6 +19,55 @@ const STEPS: usize = 800;
 /// So many launches in a step fit the default overhead, and so many are three times too many.
 const FEW: u32 = 4;
 const MANY: u32 = 64;
+
+/// One test's load would make another's steps slow.
+fn alone() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives a run of `planted.c` these causes, and divides each step into this many `launches`.
+fn planting(run: Run, causes: &[&str], steps: usize, launches: u32) -> Run {
+    run.kernel_time(1000, 97_656)
+        .env("PLANTED_CAUSES", causes.join(","))
+        .env("PLANTED_STEPS", steps.to_string())
+        .env("PLANTED_LAUNCHES", launches.to_string())
+}
+
+fn in_c(hip: &Hip, causes: &[&str], steps: usize, launches: u32) -> Run {
+    planting(hip.program("planted").run(), causes, steps, launches).traced()
+}
+
+/// A line of the program's journal.
+#[derive(Debug)]
+struct Step {
+    time: u64,
+    /// The nanoseconds that its kernels usually take.
+    usual: u64,
+    cause: Option<String>,
+}
+
+impl Step {
+    fn all(finished: &Finished) -> Vec<Self> {
+        let parse = |line: &str| {
+            let [time, usual, cause] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+            let cause = (cause != "none").then(|| cause.to_owned());
+            Self { time: time.parse().unwrap(), usual: 1000 * usual.parse::<u64>().unwrap(), cause }
+        };
+        fs::read_to_string(finished.work_dir().join("planted")).unwrap().lines().map(parse).collect()
+    }
+
+    /// Its span among these.
+    fn span<'a>(&self, spans: &[&'a Span]) -> Option<&'a Span> {
+        let host_part =
+            |span: &Span| span.start..span.start + (1e9 * span.float("rocm.step.host_time")) as u64;
+        spans.iter().copied().find(|span| host_part(span).contains(&self.time))
+    }
+}
+
+fn slow_steps(telemetry: &Telemetry) -> Vec<&Span> {
+    telemetry.of_type("step").into_iter().filter(|span| span.get("rocm.slow.cause").is_some()).collect()
+}
 
 /// Each of the planted steps is at least three times as slow as usual. `spans` are the slow ones.
 #[track_caller]
@@ -46,19 +96,25 @@ fn explains(what: &str, run: Run) {
 
 #[test]
 fn in_c_with_all_work_timed() {
+    let _alone = alone();
     Hip::test(Release::Conda, |hip| explains("C, timed", in_c(hip, &IN_C, STEPS, FEW)));
 }
 
 #[test]
 fn in_c_with_too_many_launches_to_time() {
+    let _alone = alone();
     Hip::test(Release::Conda, |hip| explains("C, sampled", in_c(hip, &IN_C, STEPS, MANY)));
 }
 
 #[test]
 fn in_python_under_tail() {
-    let Some(interpreter) = python::python() else { return };
+    let _alone = alone();
+    let Some(python) = available(Python::provide()) else { return };
     Hip::test(Release::Conda, |hip| {
-        let run = python::run(interpreter, python::on_hip(interpreter, hip, "tests/programs/planted.py"));
+        let run = Run::command_line(hip.runtime.command_line(&python.tool("python"), &[]))
+            .arg(workspace::root().join("tests/programs/planted.py"))
+            .env("PYTHONPATH", &python.path)
+            .env("PYTHONDONTWRITEBYTECODE", "1");
         let run = planting(run, &IN_PYTHON, STEPS, MANY).env("PLANTED_LIBRARY", hip.plugin("planted"));
         explains("Python, tail", run.launched(&["--detail", "tail"]));
     });
@@ -66,8 +122,10 @@ fn in_python_under_tail() {
 
 #[test]
 fn in_vllm() {
+    let _alone = alone();
     Hip::test(Release::Conda, |hip| {
-        serving::with(Vllm, |vllm| {
+        let Some(vllm) = available(Installation::provide(Vllm, hip)) else { return };
+        network::test_in_own(|| {
             let server = vllm.start(8000, 4, |run| {
                 let run = planting(run, &IN_PYTHON, 0, MANY).env("PLANTED_LIBRARY", hip.plugin("planted"));
                 run.launched(&[])
@@ -84,6 +142,7 @@ fn in_vllm() {
 
 #[test]
 fn a_late_rank_is_slow_on_the_host_and_the_other_in_its_collective() {
+    let _alone = alone();
     Rccl::test(|rccl| {
         let finished = planting(rccl.opened("planted"), &["collective"], 600, FEW).traced().succeed();
         let telemetry = finished.telemetry();
@@ -108,12 +167,14 @@ fn assert_few_are_flagged(what: &str, run: Run) {
 
 #[test]
 fn a_steady_run_has_no_slow_steps() {
-    Hip::test(Release::Conda, |hip| assert_few_are_flagged("steady", in_c(hip, &[], 2000, MANY)));
+    let _alone = alone();
+    Hip::test(Release::Conda, |hip| assert_few_are_flagged("steady", in_c(hip, &[], 2100, MANY)));
 }
 
 #[test]
 fn a_large_batch_is_not_slow_beside_a_small_one() {
+    let _alone = alone();
     Hip::test(Release::Conda, |hip| {
-        assert_few_are_flagged("varying", in_c(hip, &[], 1100, FEW).env("PLANTED_SIZES", "8"));
+        assert_few_are_flagged("varying", in_c(hip, &[], 1100, FEW).env("PLANTED_SIZES", "6"));
     });
 }

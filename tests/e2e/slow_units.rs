@@ -2,7 +2,6 @@
 
 use rocm_otel_harness::{Hip, Release, Run, Span, Telemetry, on_each_hip, requests};
 
-use super::slow_steps;
 use crate::command::ctl;
 use crate::workload::{Budgeted, assert_no_orphans, eventually};
 
@@ -73,10 +72,7 @@ fn a_request_in_a_slow_step_has_its_cause_and_links_to_it() {
         let slow = step(&telemetry, 5 * (SLOW - 1) + 3).unwrap();
         let trace = requests::trace(&telemetry, SLOW as u64);
         let summary = trace.iter().find(|span| span.get("rocm.slow.cause").is_some()).unwrap();
-        assert_eq!(
-            ["cause", "detail"].map(|it| summary.text(&format!("rocm.slow.{it}"))),
-            ["kernel", "gemm"]
-        );
+        assert_blames_softmax(summary);
         assert!(summary.links.contains(&(slow.trace_id, slow.id)), "{summary:?}");
     });
 }
@@ -129,7 +125,7 @@ fn a_step_that_is_slow_on_one_rank_is_exported_on_the_other() {
         ranks.iter_mut().for_each(|rank| rank.send_commands(&[""]));
         ranks[0].wait_until(|telemetry| step(telemetry, 5000).is_some());
         let [other, slow] = ranks.map(|rank| rank.succeed().telemetry());
-        assert!(slow_steps(&slow).iter().any(|span| span.int("rocm.step.number") == 5000));
+        assert_blames_softmax(step(&slow, 5000).unwrap());
         // On a busy machine it may have been slow there too.
         let same = step(&other, 5000).unwrap();
         assert_whole(&other, same, if same.get("rocm.slow.cause").is_some() { "slow" } else { "peer" });
