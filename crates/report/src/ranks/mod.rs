@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use crate::aggregate::Processes;
 use comm::Comm;
+pub use comm::SYNCHRONISING;
 pub use hangs::Hang;
 pub use participation::Participation;
 pub use stalls::Stall;
