@@ -42,18 +42,36 @@ impl Browser {
         let bytes = page.canonicalize().unwrap().into_os_string().into_encoded_bytes();
         let escape = |&byte: &u8| if byte == b'/' { "/".to_owned() } else { format!("%{byte:02x}") };
         self.0.events.clear();
-        self.0.call(
-            "Page.navigate",
-            json!({"url": format!("file://{}", bytes.iter().map(escape).collect::<String>())}),
-        );
-        self.0.wait_for("Page.loadEventFired");
-        self.evaluate("0");
+        let url = format!("file://{}", bytes.iter().map(escape).collect::<String>());
+        self.load("Page.navigate", json!({"url": url}));
     }
 
-    /// The value of an expression, in which `view`, `timeline`, `flame` and `flameGraph` are the page's, after the next frame.
+    /// Loads the page again from its URL.
+    pub fn reload(&mut self) {
+        self.fragment();
+        self.load("Page.reload", json!({}));
+    }
+
+    /// The URL's fragment, once the page has brought it up to date.
+    pub fn fragment(&mut self) -> String {
+        assert!((0..600).any(|_| self.evaluate("address.isSaved") == true), "the URL is not kept up to date");
+        self.evaluate("location.hash.slice(1)").as_str().unwrap().to_owned()
+    }
+
+    /// Enters another fragment, as in the address bar.
+    pub fn enter_fragment(&mut self, fragment: &str) {
+        self.traverse(&format!("location.hash = {}", json!(fragment)));
+    }
+
+    /// Goes forward in the history by so many entries, or back if that is negative.
+    pub fn go(&mut self, entries: i32) {
+        self.traverse(&format!("history.go({entries})"));
+    }
+
+    /// The value of an expression, in which `view`, `timeline`, `flame`, `flameGraph` and `address` are the page's, after the next frame.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let expression = format!(
-            "app.then(async ({{ view, timeline, flame, flameGraph }}) => {{ await new Promise(requestAnimationFrame); return ({expression}); }})"
+            "app.then(async ({{ view, timeline, flame, flameGraph, address }}) => {{ await new Promise(requestAnimationFrame); return ({expression}); }})"
         );
         let request = json!({"expression": expression, "awaitPromise": true, "returnByValue": true});
         let mut answer = self.0.call("Runtime.evaluate", request);
@@ -120,9 +138,21 @@ impl Browser {
 
     /// Presses a key, which is a character or a name such as `Enter`.
     pub fn press(&mut self, key: &str) {
-        let text = if key.chars().count() == 1 { key } else { "" };
-        self.0.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text}));
-        self.0.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
+        // The browser's own actions, such as moving the focus, go by the code and the text.
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "Escape" => (27, ""),
+            "ArrowLeft" => (37, ""),
+            "ArrowUp" => (38, ""),
+            "ArrowRight" => (39, ""),
+            "ArrowDown" => (40, ""),
+            _ => (0, if key.chars().count() == 1 { key } else { "" }),
+        };
+        for (event, text) in [("keyDown", text), ("keyUp", "")] {
+            let event = json!({"type": event, "key": key, "text": text, "windowsVirtualKeyCode": code});
+            self.0.call("Input.dispatchKeyEvent", event);
+        }
     }
 
     /// Presses the key of each character.
@@ -159,6 +189,21 @@ impl Browser {
             _ => false,
         };
         self.0.events.iter().filter(is_incident).map(Value::to_string).collect()
+    }
+
+    fn load(&mut self, method: &str, parameters: Value) {
+        self.0.events.retain(|event| event["method"] != "Page.loadEventFired");
+        self.0.call(method, parameters);
+        self.0.wait_for("Page.loadEventFired");
+        self.evaluate("0");
+    }
+
+    /// Runs a statement that leads to another entry of the history, and waits until the page is there.
+    fn traverse(&mut self, statement: &str) {
+        self.fragment();
+        self.evaluate(&format!(
+            "new Promise((done) => {{ addEventListener('popstate', () => done(0)); {statement}; }})"
+        ));
     }
 
     fn mouse(&mut self, event: &str, (x, y): Point, mut fields: Value) {

@@ -1,10 +1,13 @@
 //! `report`, on small files whose totals can be worked out by hand.
 
+mod address;
 mod breakdown;
 mod convert;
+mod details;
 mod flame;
 mod hangs;
 mod job;
+mod keyboard;
 mod lines;
 mod page;
 mod profiles;

@@ -30,7 +30,7 @@ pub fn on_page(sandbox: &Sandbox, flags: &str, test: impl FnOnce(&mut Browser)) 
 
 /// One second. Every 50 ms one of two threads launches a kernel of 20 ms on its own queue: a `gemm`, or at last a
 /// `softmax`.
-fn launches() -> Vec<String> {
+pub fn launches() -> Vec<String> {
     let mut calls = vec![identified(span("range", "forward", 0, 1_000, json!({"thread.id": 11})), 1, 0)];
     let mut kernels = Vec::new();
     for n in 0..LAUNCHES {
@@ -44,7 +44,7 @@ fn launches() -> Vec<String> {
 }
 
 /// The place of a time in the last row of a lane. It is worked out from the window, not asked of the spans.
-fn place(browser: &mut Browser, lane: &str, ms: f64) -> Point {
+pub fn place(browser: &mut Browser, lane: &str, ms: f64) -> Point {
     let lane = format!("view.layout.lanes.find((lane) => lane.title === {lane:?})");
     let x = format!("GUTTER + ({ms} * 1e6 - view.from) / view.interval * view.width");
     let y = format!("view.scroller.offsetTop + timeline.offset + {lane}.top + {lane}.height - 8");
@@ -59,13 +59,13 @@ fn colour(browser: &mut Browser, (x, y): Point) -> [i64; 3] {
     serde_json::from_value(browser.evaluate(&pixel)).unwrap()
 }
 
-fn colour_at(browser: &mut Browser, lane: &str, ms: f64) -> [i64; 3] {
+pub fn colour_at(browser: &mut Browser, lane: &str, ms: f64) -> [i64; 3] {
     let place = place(browser, lane, ms);
     colour(browser, place)
 }
 
 /// The interval that is in view, in milliseconds.
-fn window(browser: &mut Browser) -> (f64, f64) {
+pub fn window(browser: &mut Browser) -> (f64, f64) {
     serde_json::from_value(browser.evaluate("[view.from, view.to].map((time) => Math.round(time / 1e6))"))
         .unwrap()
 }
@@ -235,7 +235,10 @@ fn names_stay_text_everywhere_in_the_page() {
             assert_shows(browser, "#panel", &[SHOWN]);
         }
         browser.click_on("#panel td", "</script>");
-        assert_eq!(browser.text("#matches"), "3 of 3");
+        assert_eq!(browser.text("#matches"), "1 of 1", "the range and the hang of that name are no kernels");
+        browser.reload();
+        assert_eq!(browser.text("#matches"), "1 of 1");
+        assert_shows(browser, "#details h2", &[SHOWN]);
         assert_eq!(browser.evaluate("[document.images.length, document.scripts.length]"), json!([0, 1]));
     });
 }

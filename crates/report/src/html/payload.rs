@@ -12,6 +12,7 @@ use super::excerpt::{Excerpt, Lane, Role, Span, Value};
 use super::{stacks, utilisation};
 use crate::findings::{self, Finding, Kind};
 use crate::profile::Profile;
+use crate::ranks::SYNCHRONISING;
 use crate::summary::Summary;
 use crate::text::units;
 
@@ -73,6 +74,11 @@ pub fn write(
             summary.processes.binary_search_by(|it| it.id.cmp(&excerpt.processes[process as usize]));
         json!({"process": process.ok(), "gpu": text(gpu), "title": title(role, text)})
     };
+    // Ids do not compress, so the page has only those that a table may name.
+    let span_ids: BTreeMap<_, _> = (spans.iter().zip(0..))
+        .filter(|(span, _)| span.id != 0 && matches!(text(span.span_type), "step" | "summary" | "activity"))
+        .map(|(span, index): (_, i32)| (format!("{:016x}", span.id), index))
+        .collect();
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);
@@ -83,6 +89,8 @@ pub fn write(
         "caveats": caveats,
         "no_straggler_reasons": summary.ranks.communicators.iter().map(findings::no_straggler_reason).collect::<Vec<_>>(),
         "titles": summary.domains.iter().map(|it| it.domain.titles()).collect::<Vec<_>>(),
+        "synchronising": SYNCHRONISING,
+        "span_ids": span_ids,
         "origin_unix_ms": origin / 1_000_000,
         "duration": last - origin,
         "covered": covered,

@@ -1,4 +1,4 @@
-// The keys, and the buttons of the header.
+// The keys, the buttons of the header, and the divider above the panels.
 
 const ZOOM_STEP = 1.6;
 
@@ -10,8 +10,6 @@ function attachControls(stage, search, theme) {
   const { stacks } = flame;
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
   const pan = (/** @type {number} */ direction) => stage.front.pan((direction * stage.front.interval) / 8);
-  const step = (/** @type {number} */ direction) =>
-    view.selected === undefined ? pan(direction) : view.reveal(view.layout.neighbour(view.selected, direction));
   const move = (/** @type {(node: number) => number} */ next) => flame.reveal(flame.selected === undefined ? 0 : next(flame.selected));
 
   /** @type {Action[]} */
@@ -24,6 +22,8 @@ function attachControls(stage, search, theme) {
     [["/"], "", () => search.input.select()],
     [["n"], "next", () => search.step(1)],
     [["N"], "previous", () => search.step(-1)],
+    [["l"], "longest", () => search.showLongest()],
+    [["i"], "", () => byId("details").focus()],
     [["Escape"], "", () => (search.find(""), stage.front.select(undefined))],
     [["t"], "show-timeline", () => stage.show(view)],
     [["g"], "show-flame", () => stage.show(flame)],
@@ -32,10 +32,14 @@ function attachControls(stage, search, theme) {
   ];
   /** @type {Action[]} */
   const inTimeline = [
-    [["ArrowLeft"], "", () => step(-1)],
-    [["ArrowRight"], "", () => step(1)],
-    [["f"], "", () => view.selected !== undefined && view.frame(...view.extentOf(view.selected))],
-    [["Enter"], "", () => view.counterparts.length && view.reveal(view.counterparts[0])],
+    [["ArrowLeft"], "", () => view.stepSideways(-1)],
+    [["ArrowRight"], "", () => view.stepSideways(1)],
+    [["ArrowUp"], "", () => view.stepDown(-1)],
+    [["ArrowDown"], "", () => view.stepDown(1)],
+    [["m"], "", () => view.selectStretch(view.selectedExtent ?? [view.from, view.to])],
+    [["c"], "", () => view.toggleFolding()],
+    [["f"], "", () => view.selectedExtent && view.frame(...view.selectedExtent)],
+    [["Enter"], "", () => view.cross()],
   ];
   /** @type {Action[]} */
   const inFlame = [
@@ -49,12 +53,27 @@ function attachControls(stage, search, theme) {
   for (const [, id, action] of everywhere) if (id) byId(id).addEventListener("click", action);
 
   document.onkeydown = (event) => {
-    const isForTarget = event.target === search.input || event.target instanceof HTMLSelectElement || (event.key === "Enter" && event.target instanceof Element && event.target.closest("button, tr"));
-    if (event.ctrlKey || event.metaKey || event.altKey || help.open || isForTarget) return;
+    const isIn = (/** @type {string} */ selector) => event.target instanceof Element && event.target.closest(selector);
+    const isForTarget = isIn("input, select") || (event.key === "Enter" && isIn("button, tr")) || (event.key.startsWith("Arrow") && isIn("#panels"));
+    if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented || help.open || isForTarget) return;
     const action = [...everywhere, ...(stage.front === view ? inTimeline : inFlame)].find(([keys]) => keys.includes(event.key));
     if (!action) return;
     event.preventDefault();
     byId("tooltip").hidden = true;
     action[2]();
+  };
+}
+
+function attachDivider() {
+  const [divider, panels] = [byId("divider"), byId("panels")];
+  const resize = (/** @type {number} */ height) => panels.style.setProperty("--height", `${clamp(height, 0, innerHeight - 300)}px`);
+  divider.onpointerdown = (down) => {
+    const height = panels.offsetHeight;
+    drag(down, (event) => resize(height + down.clientY - event.clientY));
+  };
+  divider.onkeydown = (event) => {
+    if (event.key !== "ArrowUp" && event.key !== "ArrowDown") return;
+    event.preventDefault();
+    resize(panels.offsetHeight + (event.key === "ArrowUp" ? 40 : -40));
   };
 }

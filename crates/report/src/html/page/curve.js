@@ -2,7 +2,8 @@
 
 /**
  * The first index from `low` on whose value is above `limit`.
- * @param {ArrayLike<number>} sorted @param {number} limit
+ * @template {number | string} T
+ * @param {ArrayLike<T>} sorted @param {T} limit
  * @returns {number}
  */
 function firstAbove(sorted, limit, low = 0) {

@@ -8,6 +8,10 @@ interface Header {
   no_straggler_reasons: (string | null)[];
   /** For each domain, the headings of its table and of its first column. */
   titles: [string, string][];
+  /** The collective operations in which every rank waits for every other. */
+  synchronising: string[];
+  /** The steps, summaries and activities in the page, by their span ids in hex. */
+  span_ids: Record<string, number | undefined>;
   origin_unix_ms: number;
   duration: number;
   /** The interval whose spans are in the page. */
@@ -22,6 +26,13 @@ interface Header {
   /** The name and length of each column, in the order in which they follow the header. */
   floats: [string, number][];
   integers: [string, number][];
+}
+
+/** By how many seconds a step or a request was slower than its like, and why. */
+interface Slowness {
+  excess: number;
+  cause: string;
+  detail: string;
 }
 
 type FrameType = "cpython" | "native" | "operator" | "range" | "gpu";

@@ -27,6 +27,36 @@ function button(className, text, action) {
   return node;
 }
 
+/** How many characters of a name show until it is opened. */
+const MAX_NAME = 140;
+
+/** A name that is not too long, and a button that shows the whole of it if there is more. @param {string} name @param {string} [whole] */
+function expandable(name, whole = name) {
+  const shown = name.length > MAX_NAME ? `${name.slice(0, MAX_NAME / 2)}…${name.slice(-MAX_NAME / 2)}` : name;
+  const label = element("span", "name", shown);
+  if (shown === whole) return [label];
+  const toggle = button("expander", "", () => {
+    const opens = toggle.ariaExpanded === "false";
+    toggle.ariaExpanded = String(opens);
+    label.textContent = printable(opens ? whole : shown);
+  });
+  [toggle.ariaExpanded, toggle.ariaLabel, toggle.title, label.title] = ["false", "Whole name", "Show the whole name", printable(whole)];
+  return [label, toggle];
+}
+
+/**
+ * Moves the focus among some elements if the key is one of two arrows, Home or End, and returns where it went.
+ * @param {KeyboardEvent} event @param {HTMLElement[]} items @param {string} back @param {string} forward
+ */
+function moveFocus(event, items, back, forward) {
+  const here = items.findIndex((item) => item.contains(document.activeElement));
+  const next = new Map([[back, here - 1], [forward, here + 1], ["Home", 0], ["End", items.length - 1]]).get(event.key);
+  if (next === undefined || event.altKey || event.metaKey) return undefined;
+  event.preventDefault();
+  items[next]?.focus();
+  return items[next];
+}
+
 /** @param {number} colour An index into `SPAN_COLOURS`. */
 function swatch(colour) {
   const node = element("i", "swatch");
@@ -38,7 +68,7 @@ function swatch(colour) {
 function showTooltip(event, name, note) {
   const tooltip = byId("tooltip");
   tooltip.hidden = false;
-  tooltip.replaceChildren(element("b", "", name.slice(0, 300)), element("div", "faint", note));
+  tooltip.replaceChildren(element("b", "", expandable(name)[0]), element("div", "faint", note));
   tooltip.style.left = "0";
   tooltip.style.left = `${Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8)}px`;
   tooltip.style.top = `${event.clientY + 16}px`;

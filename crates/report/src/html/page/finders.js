@@ -5,7 +5,7 @@
 /** The attributes whose values a query in quotes may be, besides a span's name and its location. */
 const IDENTIFYING_ATTRIBUTES = ["rocm.kernel.id", "rocm.operator"];
 
-/** Finds spans by name, by a text attribute or by `file:line`, and steps through them in order of time. */
+/** Finds spans by filters, by name, by a text attribute or by `file:line`, and steps through them in order of time. */
 class SpanFinder {
   hint = "Search names and attributes";
   /** @type {number[]} */
@@ -19,11 +19,16 @@ class SpanFinder {
   /** @param {Query} query */
   matching(query) {
     const { spans } = this.view;
+    if (query.filters.size) {
+      const tests = [...query.filters].map(([key, value]) =>
+        (key === "name" || key === "type" ? (/** @type {number} */ span) => value === undefined || spans[key](span) === value : spans.hasAttribute(key, value)));
+      return spans.filter((span) => tests.every((test) => test(span)));
+    }
     const names = spans.header.strings.map(query.matches);
     const inAttributes = spans.hasText(query.matches, ...(query.whole ? IDENTIFYING_ATTRIBUTES : []));
     const line = /:(\d+)$/.exec(query.whole ?? query.part)?.[1];
     const inFile = spans.hasText((file) => query.matches(formatLocation(file, line)), "code.file.path");
-    const isAtLocation = (/** @type {number} */ span) => inFile(span) && (!line || spans.attributes(span).get("code.line.number") === Number(line));
+    const isAtLocation = (/** @type {number} */ span) => inFile(span) && (!line || spans.attribute(span, "code.line.number") === Number(line));
     return spans.filter((span) => names[spans.columns.name[span]] || inAttributes(span) || isAtLocation(span));
   }
 
@@ -33,6 +38,10 @@ class SpanFinder {
     const matched = new Uint8Array(this.view.spans.count);
     for (const span of this.#found) matched[span] = 1;
     this.view.matched = query && matched;
+  }
+
+  longest() {
+    return this.view.spans.longest(this.#found);
   }
 
   /** It starts from the selection, or else from the left edge. @param {number} direction */

@@ -57,7 +57,7 @@ class FlameGraph {
     painter.context.globalAlpha = isThin && !this.flame.matched ? 0.55 : 1;
     painter.box(isBright ? `span-${colour}` : "hover", left, top, isThin ? width : width - 1, FRAME_HEIGHT - 1);
     painter.context.globalAlpha = 1;
-    if (width >= MIN_LABEL_WIDTH) painter.text(isBright ? "ink" : "faint", label, left + 5, top + FRAME_HEIGHT / 2, width - 9);
+    if (width >= MIN_LABEL_WIDTH) painter.text(isBright ? "ink" : "faint", label, left + 5, top + FRAME_HEIGHT / 2, width - 9, undefined, this.flame.stacks.names);
   }
 
   #selection() {

@@ -8,7 +8,7 @@ class Flame extends Viewport {
 
   /** @param {Stacks} stacks @param {HTMLElement} scroller */
   constructor(stacks, scroller) {
-    super(scroller, stacks.time[0], 0);
+    super(scroller, stacks.time[0]);
     this.stacks = stacks;
     this.height = (stacks.depth.reduce((deepest, depth) => Math.max(deepest, depth), 0) + 1) * FRAME_HEIGHT;
   }

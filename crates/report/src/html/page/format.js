@@ -53,7 +53,7 @@ function formatMoment(time, step, last) {
 function formatAttribute(key, value) {
   if (typeof value === "string") return value;
   if (key.startsWith("rocm.counter.")) return String(value);
-  if (/[._](time|delay)$/.test(key)) return formatSeconds(value);
+  if (/[._](time|delay|excess)$/.test(key)) return formatSeconds(value);
   if (/(bytes|shared_memory)$/.test(key)) return formatBytes(value);
   return key.endsWith("bandwidth") ? `${formatBytes(value)}/s` : String(value);
 }
@@ -64,6 +64,9 @@ function formatAttribute(key, value) {
  */
 const printable = (text) =>
   text.replace(/[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
+
+/** @param {Slowness} slowness */
+const describeSlowness = ({ excess, cause }) => `slow by ${formatSeconds(excess)}${cause && `: ${cause}`}`;
 
 /** @param {ProcessInfo} process */
 const describePlace = ({ pid, host }) => [pid === null ? "" : `pid ${pid}`, host].filter(Boolean).join(" on ");

@@ -5,40 +5,28 @@ const MAX_CALLERS = 100;
 /** @param {Flame} flame @param {Search} search */
 function showFrameDetails({ stacks, selected: node }, search) {
   if (node === undefined) {
-    byId("details").replaceChildren(
-      element("h2", "", "No frame is selected"),
-      element("p", "faint", "A frame is as wide as the GPU time of the work that was launched under it. Kernels are at the bottom."),
+    showDetails(
+      ["No frame is selected"],
+      "A frame is as wide as the GPU time of the work that was launched under it. Kernels are at the bottom.",
       element("p", "faint", "Click one to zoom to it, and to go to its spans. Press ? for the keys."),
     );
     return;
   }
   const [{ spans }, { stage }] = [stacks, search];
   const [{ type, kind, colour, name, location }, longest, matching] = [stacks.frame(node), stacks.longestSpan(node), matchingSpans(stacks, node, search)];
-  const facts = element("dl", "");
-  const add = (/** @type {string} */ title, /** @type {Content[]} */ ...content) =>
-    void (content.length && facts.append(element("dt", "", title), element("dd", "", ...content)));
-  const note = (/** @type {string} */ text) => element("span", "faint", ` ${text}`);
-  const line = (/** @type {Content[]} */ ...content) => element("div", "", ...content);
+  const facts = new Facts();
   const linkTo = (/** @type {number} */ other) => button("link", stacks.frame(other).label, () => (stage.flame.reveal(other), stage.flame.scroller.focus()));
 
-  add("GPU time", stacks.describeCost(node));
-  add("Executions", mark(stacks.estimated, formatCount(spans.columns.nodeCount[node])));
-  if (longest !== undefined) add("Longest span", button("link", spans.name(longest), () => stage.showSpan(longest)), note(formatDuration(spans.duration(longest))));
-  if (matching) add("Matching spans", button("link", matching.name, matching.show), note(`(${formatCount(matching.count)})`));
-  else if (longest === undefined) add("Spans", element("span", "faint", "None is in the timeline."));
-  const kernels = spans.header.summary.domains.find(({ domain }) => domain === "kernel")?.entries ?? [];
-  const fullNames = kernels.flatMap((it) => (type === "gpu" && it.name === name && it.full_name ? [it.full_name] : []));
-  add(fullNames.length > 1 ? "Full name, one of" : "Full name", ...capped(fullNames, MAX_RELATIVES, line));
-  const work = type === "gpu" ? [] : stacks.work(node);
-  add("Launches", ...capped(work, MAX_RELATIVES, (it) => line(linkTo(it.node), note(mark(stacks.estimated, formatDuration(it.time))))));
-  add("Under", ...capped(stacks.callers(node), MAX_CALLERS, (caller) => line(linkTo(caller))));
-
-  byId("details").replaceChildren(
-    element("h2", "", swatch(SPAN_COLOURS.indexOf(colour)), name),
-    element("p", "faint", [kind, location].filter(Boolean).join(" · ")),
-    facts,
-  );
-  byId("details").scrollTop = 0;
+  facts.add("GPU time", stacks.describeCost(node));
+  facts.add("Executions", mark(stacks.estimated, formatCount(spans.columns.nodeCount[node])));
+  if (longest !== undefined) facts.add("Longest span", button("link", spans.label(longest), () => stage.showSpan(longest)), note(formatDuration(spans.duration(longest))));
+  if (matching) facts.add("Matching spans", button("link", matching.name, matching.show), note(`(${formatCount(matching.count)})`));
+  else if (longest === undefined) facts.add("Spans", element("span", "faint", "None is in the timeline."));
+  const fullNames = spans.kernels.flatMap((it) => (type === "gpu" && it.name === name && it.full_name ? [it.full_name] : []));
+  facts.list(fullNames.length > 1 ? "Full name, one of" : "Full name", fullNames, (text) => [text]);
+  facts.list("Launches", type === "gpu" ? [] : stacks.work(node), (it) => [linkTo(it.node), note(mark(stacks.estimated, formatDuration(it.time)))]);
+  facts.list("Under", stacks.callers(node), (caller) => [linkTo(caller)], MAX_CALLERS);
+  showDetails([swatch(SPAN_COLOURS.indexOf(colour)), name], [kind, location].filter(Boolean).join(" · "), facts.node);
 }
 
 /**

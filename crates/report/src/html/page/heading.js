@@ -8,6 +8,7 @@ function showHeading({ summary, findings, duration, origin_unix_ms }) {
   const services = [...new Set(processes.map(({ service }) => service))];
   const title = services.slice(0, 2).join(", ") + (services.length > 2 ? ` and ${services.length - 2} more` : "");
   byId("title").textContent = printable(title);
+  byId("title").title = services.map(printable).join(", ");
   document.title = printable(`${title} · rocm-otel`);
 
   const fact = (/** @type {string} */ figure, /** @type {string} */ words, className = "") =>
@@ -28,4 +29,13 @@ function showHeading({ summary, findings, duration, origin_unix_ms }) {
     ...(lost ? [fact(formatCount(lost), "lost", "bad")] : []),
   );
   byId("findings").replaceChildren(...findings.map(({ kind, text }) => element("li", kind, element("b", "", FINDING_TITLES[kind]), ` ${text}`)));
+}
+
+/** Says how many spans were slow, with a link that marks them and goes to the worst. @param {Spans} spans @param {Search} search */
+function showSlowCount({ slow }, search) {
+  if (slow.size === 0) return;
+  const [worst] = [...slow].reduce((a, b) => (b[1].excess > a[1].excess ? b : a));
+  const link = button("link", `▼ ${formatCount(slow.size)} slow`, () => (search.findSpans("rocm.slow.excess=*"), search.stage.view.reveal(worst)));
+  link.title = "Mark the slow steps and requests, and go to the worst";
+  byId("facts").append(link);
 }

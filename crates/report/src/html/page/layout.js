@@ -29,7 +29,7 @@ class Row {
  * @typedef {{ top: number, height: number, title: string, process: number }} Band
  * @typedef {Band & { kind: "group", note: string, marks: [string, string][], folded: boolean, from: number, to: number }} GroupTrack
  * @typedef {Band & { kind: "gpu", note: string, curve: Curve, estimated: boolean }} GpuTrack
- * @typedef {Band & { kind: "lane", rows: Row[], onGpu: boolean }} LaneTrack
+ * @typedef {Band & { kind: "lane", rows: Row[], gpu: Gpu | undefined }} LaneTrack
  * @typedef {GroupTrack | GpuTrack | LaneTrack} Track
  */
 
@@ -41,6 +41,8 @@ class Layout {
   /** @type {number[]} */
   #tops = [];
   height = 0;
+  /** @type {Gpu[]} */
+  gpus = [];
 
   /** @param {Spans} spans */
   constructor(spans) {
@@ -48,7 +50,7 @@ class Layout {
     this.spans = spans;
     this.rowOf = new Uint8Array(spans.count);
     /** @type {LaneTrack[]} */
-    this.lanes = header.lanes.map(({ process, gpu, title }) => ({ kind: "lane", top: 0, height: 0, title, process, rows: [], onGpu: gpu !== "" }));
+    this.lanes = header.lanes.map(({ process, title }) => ({ kind: "lane", top: 0, height: 0, title, process, rows: [], gpu: undefined }));
     const marks = markProcesses(header.summary);
     /** @type {GroupTrack[]} */
     this.groups = header.summary.processes.map((info, process) => ({
@@ -70,20 +72,30 @@ class Layout {
       if (spans.isGpuWork(span)) laneWork[columns.lane[span]].push(span);
     }
 
-    const gpus = new Map(header.summary.gpus.map((gpu) => [`${gpu.host}\n${gpu.id}`, gpu]));
+    const infos = new Map(header.summary.gpus.map((gpu) => [`${gpu.host}\n${gpu.id}`, gpu]));
+    /** @type {Map<string, Gpu>} */
+    const gpus = new Map();
     this.groups.forEach((group, process) => {
       this.#all.push(group);
-      const infoOf = (/** @type {string} */ id) => gpus.get(`${header.summary.processes[process].host}\n${id}`);
-      const order = (/** @type {string} */ id) => (id ? infoOf(id)?.index ?? gpus.size : -1);
-      for (const [id, place] of [...places[process]].sort(([a], [b]) => order(a) - order(b))) {
-        const [info, estimate] = [infoOf(id), estimates.get(place)];
-        if (id) {
+      const { host } = header.summary.processes[process];
+      const gpuOf = (/** @type {string} */ id) => {
+        const key = `${host}\n${id}`;
+        if (id && !gpus.has(key)) gpus.set(key, new Gpu(id, host, infos.get(key), columns));
+        return gpus.get(key);
+      };
+      const own = [...places[process]].map(([id, place]) => ({ place, gpu: gpuOf(id) }));
+      for (const { place, gpu } of own.sort((a, b) => (a.gpu?.index ?? -1) - (b.gpu?.index ?? -1) || 0)) {
+        const estimate = estimates.get(place);
+        if (gpu) {
+          if (gpu.processes.size === 0) this.gpus.push(gpu);
+          gpu.add(process, place.work, estimate);
           this.#all.push({
-            kind: "gpu", top: 0, height: GPU_HEIGHT, title: `GPU ${info?.index ?? id}`, note: info?.model || info?.arch || "",
+            kind: "gpu", top: 0, height: GPU_HEIGHT, title: gpu.title, note: gpu.model,
             process, curve: estimate ?? Curve.ofSpans(place.work, columns), estimated: estimate !== undefined,
           });
         }
         for (const lane of place.lanes) {
+          lane.gpu = gpu;
           lane.height = lane.rows.length * ROW_HEIGHT + 2 * LANE_PADDING;
           this.#all.push(lane);
         }
@@ -122,18 +134,41 @@ class Layout {
   spanAt(y, time, slack) {
     const [track] = this.between(y, y);
     const row = track?.kind === "lane" && track.rows[Math.floor((y - track.top - LANE_PADDING) / ROW_HEIGHT)];
-    if (!row) return undefined;
+    const span = row ? this.#nearest(row, time) : undefined;
+    return span !== undefined && this.#distance(span, time) <= slack ? span : undefined;
+  }
+
+  /**
+   * The span that is nearest to a time, in the first row above or below a height that has any between two times.
+   * @param {number} y @param {number} direction @param {number} time @param {number} from @param {number} to
+   */
+  spanBeyond(y, direction, time, from, to) {
     const { start, end } = this.spans.columns;
-    const next = firstAbove(row.maxEnd, time);
-    const distance = (/** @type {number} */ span) => Math.max(start[span] - time, time - end[span]);
-    const near = row.spans.slice(Math.max(0, next - 1), next + 1).filter((span) => distance(span) <= slack);
-    return near.sort((a, b) => distance(a) - distance(b)).at(0);
+    const rows = this.tracks.flatMap((track) => (track.kind === "lane" ? track.rows : []));
+    for (const row of direction > 0 ? rows : rows.reverse()) {
+      if ((this.topOf(row.spans[0]) - y) * direction <= 0) continue;
+      const span = this.#nearest(row, time);
+      const inSight = [span, this.neighbour(span, 1), this.neighbour(span, -1)].find((it) => end[it] >= from && start[it] <= to);
+      if (inSight !== undefined) return inSight;
+    }
+    return undefined;
   }
 
   /** The span `step` positions further in the same row. @param {number} span @param {number} step */
   neighbour(span, step) {
     const { spans } = this.laneOf(span).rows[this.rowOf[span]];
     return spans[firstAbove(spans, span) - 1 + step] ?? span;
+  }
+
+  /** @param {Row} row @param {number} time */
+  #nearest(row, time) {
+    const next = firstAbove(row.maxEnd, time);
+    return row.spans.slice(Math.max(0, next - 1), next + 1).sort((a, b) => this.#distance(a, time) - this.#distance(b, time))[0];
+  }
+
+  /** Negative within the span. @param {number} span @param {number} time */
+  #distance(span, time) {
+    return Math.max(this.spans.columns.start[span] - time, time - this.spans.columns.end[span]);
   }
 
   /** Puts a span into the first free row of its lane that is below its parent. @param {number} span */

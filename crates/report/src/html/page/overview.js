@@ -27,8 +27,10 @@ class Overview {
       for (const x of [left - 2, right]) painter.box("ink", Math.round(x), AXIS_HEIGHT - 2, 2, painter.height);
     }
 
+    painter.flags([...view.spans.slow.keys()].map((span) => GUTTER + (view.spans.columns.start[span] / duration) * width), AXIS_HEIGHT);
+
     const mark = gpus.some((gpu) => gpu.estimated) ? "~" : "";
-    painter.text("faint", gpus.length > 1 ? `Utilisation of ${formatCount(gpus.length)} GPUs` : "GPU utilisation", 14, 24, GUTTER - 20);
+    painter.text("faint", gpus.length > 1 ? `${formatCount(gpus.length)} GPUs busy` : "GPU busy", 14, 24, GUTTER - 20);
     painter.text("ink", gpus.length ? mark + formatPercent(this.curve.share(0, duration)) : "–", 14, 48, GUTTER - 20, "600 20px");
     painter.box("line", GUTTER - 1, 0, 1, painter.height);
     painter.box("line", 0, painter.height - 1, painter.width, 1);

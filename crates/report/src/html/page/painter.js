@@ -1,5 +1,7 @@
 // Drawing on a canvas in CSS pixels and the theme's colours: what the timeline and the overview share.
 
+const NO_NAMES = new Names([]);
+
 class Painter {
   width = 0;
   height = 0;
@@ -34,18 +36,20 @@ class Painter {
   /**
    * Writes as much of `text` as fits into `room`, and returns the width that it took.
    * @param {string} colour @param {string} text @param {number} x @param {number} y @param {number} room @param {string} [font]
+   * @param {Names} names Those that it should not be mistaken for.
    */
-  text(colour, text, x, y, room, font = "12px") {
+  text(colour, text, x, y, room, font = "12px", names = NO_NAMES) {
     const { context } = this;
     if (!(room > 0)) return 0;
     if (font !== this.#font) context.font = `${(this.#font = font)} ${this.theme.family}`;
     // No letter is narrower than this, so a huge name need not be measured.
-    const whole = printable(text.slice(0, room / 2));
-    let [shown, width] = [whole, context.measureText(whole).width];
-    for (let length = whole.length; width > room; width = context.measureText(shown).width) {
-      length = Math.min(length - 1, Math.floor((length * room) / width) - 1);
-      if (length < 2) return 0;
-      shown = `${whole.slice(0, length)}…`;
+    let length = Math.min(text.length, Math.ceil(room / 2));
+    let shown = printable(names.cut(text, length));
+    let width = context.measureText(shown).width;
+    for (; width > room; width = context.measureText(shown).width) {
+      length = Math.min(length - 1, Math.floor((length * room) / width));
+      if (length < 3) return 0;
+      shown = printable(names.cut(text, length));
     }
     context.fillStyle = this.theme.colour(colour);
     context.fillText(shown, x, y);
@@ -74,6 +78,12 @@ class Painter {
       this.box("line", x, 5, 1, AXIS_HEIGHT - 5);
       if (x + 6.5 * label.length < this.width) this.text("faint", label, x + 5, AXIS_HEIGHT / 2 + 1, 130, "11px");
     }
+  }
+
+  /** A triangle above each place at which something slow began, however thin that is. @param {number[]} places @param {number} top */
+  flags(places, top) {
+    this.context.fillStyle = this.theme.colour("warn");
+    for (const x of new Set(places.map(Math.round))) this.context.fill(new Path2D(`M${x - 5} ${top} h10 l-5 8 z`));
   }
 
   /**

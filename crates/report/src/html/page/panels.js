@@ -5,12 +5,12 @@ const OVERFLOW = "(past the series limit)";
 const NAMED_LIKE_SPANS = [...GPU_WORK, "range", "step", "scratch"];
 
 /** @param {Stage} stage @param {Search} search */
-function showPanels(stage, search) {
+function makeTabs(stage, search) {
   const { view } = stage;
   const { summary, titles } = view.spans.header;
   /** @type {[string, unknown, () => Content[]][]} */
   const panels = [
-    ["GPUs", summary.gpus.length, () => [gpuTable(summary.gpus)]],
+    ["GPUs", summary.gpus.length, () => [gpuTable(stage)]],
     ["Ranks", summary.communicators.length, () => communicatorPanel(stage)],
     ["Hangs", summary.hangs.length, () => [hangTable(stage)]],
     ["Failed calls", summary.failed_calls.length, () => [failureTable(summary, search)]],
@@ -21,17 +21,7 @@ function showPanels(stage, search) {
   panels.splice(summary.domains.filter(({ domain }) => GPU_WORK.includes(domain)).length, 0,
     ["Operators", summary.operators.some(({ name }) => name), () => [operatorTable(summary, search)]],
     ["Lines", summary.lines.some((it) => it.function || it.file), () => [lineTable(summary, search)]]);
-  const tabs = panels.filter(([, wanted]) => wanted).map(([title, , content]) => {
-    const tab = button("", title, () => {
-      tabs.forEach((other) => (other.ariaSelected = String(other === tab)));
-      byId("panel").replaceChildren(...content());
-      byId("panel").scrollTop = 0;
-    });
-    tab.role = "tab";
-    return tab;
-  });
-  byId("tabs").replaceChildren(...tabs);
-  tabs[0].click();
+  return new Tabs(new Map(panels.filter(([, wanted]) => wanted).map(([title, , content]) => [title, content])));
 }
 
 /** @param {Summary["domains"][0]} statistics @param {string} title @param {Spans} spans @param {Search} search */
@@ -40,13 +30,20 @@ function domainPanel({ domain, entries, partial, estimated, gpu_share, gpu_estim
   const byGpu = domain === "range" && Boolean(gpu_share);
   const type = NAMED_LIKE_SPANS.includes(domain) ? domain : domain === "rccl" ? "collective" : "api";
   const time = (/** @type {number} */ seconds, /** @type {Entry} */ entry) => mark(entry.estimated, formatSeconds(seconds));
-  const name = (/** @type {string} */ text, /** @type {Entry} */ entry) => [swatch(spans.colourOf(type, entry.name)), titled(text, entry.full_name)];
-  const find = (/** @type {Entry} */ entry) => {
-    const isAmbiguous = entries.some((other) => other !== entry && other.name === entry.name);
-    const query = `"${isAmbiguous ? entry.id : domain === "copy" ? `copy ${entry.name}` : entry.name}"`;
-    const isFrame = !isAmbiguous && (GPU_WORK.includes(domain) || domain === "range");
-    if (isFrame) search.find(query);
-    else search.findSpans(query);
+  const name = (/** @type {string} */ text, /** @type {Entry} */ entry) =>
+    [swatch(spans.colourOf(type, entry.name)), ...expandable(spans.kernelLabel(text, entry.id), entry.full_name || undefined)];
+  const query = (/** @type {Entry} */ { name, id }) => Query.of({
+    name: domain === "copy" ? (name === "unknown" ? "copy" : `copy ${name}`) : name || OVERFLOW,
+    type: domain === "rccl" ? undefined : type,
+    "rocm.kernel.id": spans.variants.has(id ?? "") ? id : undefined,
+  });
+  const isFrame = (/** @type {Entry} */ entry) => !spans.variants.has(entry.id ?? "") && (GPU_WORK.includes(domain) || domain === "range");
+  const find = (/** @type {Entry} */ entry) => (isFrame(entry) ? search.find(query(entry)) : search.findSpans(query(entry)));
+  const showLongest = (/** @type {Entry} */ entry) => search.showLongest(query(entry));
+  const longest = (/** @type {number} */ seconds, /** @type {Entry} */ entry) => {
+    const link = button("link", time(seconds, entry), () => showLongest(entry));
+    link.title = "Go to the longest that is in the timeline";
+    return link;
   };
   const node = table(byGpu ? [...entries].sort((a, b) => (b.gpu_share ?? 0) - (a.gpu_share ?? 0)) : entries, [
     { title, value: (entry) => entry.name || OVERFLOW, show: name },
@@ -55,13 +52,13 @@ function domainPanel({ domain, entries, partial, estimated, gpu_share, gpu_estim
     { title: byGpu ? "host time" : "total", value: (entry) => entry.total_seconds, show: time },
     { title: "mean", value: (entry) => entry.mean_seconds, show: time },
     { title: "min", value: (entry) => entry.min_seconds, show: time },
-    { title: "max", value: (entry) => entry.max_seconds, show: time },
+    { title: "max", value: (entry) => entry.max_seconds, show: longest },
     { title: "bytes", value: (entry) => entry.bytes, show: formatBytes },
     { title: "GPU time", value: (entry) => entry.gpu_seconds, show: (seconds, entry) => mark(entry.gpu_estimated, formatSeconds(seconds)) },
     byGpu
       ? { title: "share", value: (entry) => entry.gpu_share, show: (share) => shareBar(share, gpu_estimated) }
       : { title: "share", value: (entry) => (entry.total_seconds === null ? null : entry.share), show: (share) => shareBar(share, estimated) },
-  ], find);
+  ], find, showLongest);
   const notes = [
     byGpu && `A range's GPU time includes that of the ranges inside it, and ${mark(gpu_estimated, formatPercent(Math.max(0, 1 - (gpu_share ?? 0))))} of all GPU time is in no range.`,
     partial && `Only the exported spans are counted ${byGpu ? "in calls and host times" : "here"}, and there were more.`,
@@ -76,37 +73,39 @@ const PART_COLUMNS = [
   { title: "share", value: (part) => part.share, show: (share, part) => shareBar(share, part.estimated) },
 ];
 
-/** Text that its cell may cut off, and that then shows whole under the pointer. @param {string} text */
-function titled(text, whole = text) {
-  const label = element("span", "", text);
-  label.title = printable(whole);
-  return label;
+/**
+ * A table whose rows lead to their frames in the flame graph, and when opened to their longest span.
+ * @template {Part} T
+ * @param {T[]} parts @param {Column<T>[]} columns @param {(part: T) => string | null} nameOf @param {Search} search
+ */
+function partTable(parts, columns, nameOf, search) {
+  const query = (/** @type {T} */ part) => (nameOf(part) ? `"${nameOf(part)}"` : "");
+  const find = (/** @type {T} */ part) => search.findFrames(query(part));
+  return table(parts, [...columns, ...PART_COLUMNS], find, (part) => search.showLongest(query(part)) || find(part));
 }
 
 /** @param {Summary} summary @param {Search} search */
 function operatorTable({ operators }, search) {
-  return table(operators, [
-    { title: "operator", value: ({ name }) => name ?? "(no operator)", show: (text) => titled(text) },
-    ...PART_COLUMNS,
-  ], ({ name }) => search.findFrames(name ? `"${name}"` : ""));
+  return partTable(operators, [{ title: "operator", value: ({ name }) => name ?? "(no operator)" }], ({ name }) => name, search);
 }
 
 /** @param {Summary} summary @param {Search} search */
 function lineTable({ lines }, search) {
-  const find = (/** @type {Summary["lines"][0]} */ it) => {
-    const name = formatLocation(it.file, it.line) || it.function;
-    search.findFrames(name ? `"${name}"` : "");
-  };
-  return table(lines, [
-    { title: "line", value: (it) => formatLocation(it.file, it.line) || (it.function ? null : "(no line)"), show: (text) => titled(text) },
-    { title: "function", value: (it) => it.function, show: (text) => titled(text) },
-    ...PART_COLUMNS,
-  ], find);
+  return partTable(lines, [
+    { title: "line", value: (it) => formatLocation(it.file, it.line) || (it.function ? null : "(no line)") },
+    { title: "function", value: (it) => it.function },
+  ], (it) => formatLocation(it.file, it.line) || it.function, search);
 }
 
-/** @param {GpuInfo[]} gpus */
-function gpuTable(gpus) {
-  return table(gpus, [
+/** @param {Stage} stage */
+function gpuTable(stage) {
+  const { spans, layout } = stage.view;
+  const reveal = (/** @type {GpuInfo} */ { host, id }) => {
+    const gpu = layout.gpus.find((it) => it.host === host && it.id === id);
+    const longest = spans.longest(spans.filter((span) => gpu && layout.laneOf(span).gpu === gpu && spans.isGpuWork(span)));
+    if (longest !== undefined) stage.showSpan(longest);
+  };
+  return table(spans.header.summary.gpus, [
     { title: "host", value: (gpu) => gpu.host },
     { title: "gpu", value: (gpu) => gpu.index },
     { title: "model", value: (gpu) => gpu.model },
@@ -114,7 +113,7 @@ function gpuTable(gpus) {
     { title: "id", value: (gpu) => gpu.id },
     { title: "busy", value: (gpu) => gpu.busy_seconds, show: (seconds, gpu) => mark(gpu.estimated, formatSeconds(seconds)) },
     { title: "share", value: (gpu) => gpu.busy_seconds / gpu.traced_seconds || 0, show: (share, gpu) => shareBar(share, gpu.estimated) },
-  ]);
+  ], reveal);
 }
 
 /** One communicator at a time, since a large job has hundreds. @param {Stage} stage */
@@ -169,11 +168,12 @@ function hangTable(stage) {
 
 /** @param {Summary} summary @param {Search} search */
 function failureTable({ failed_calls }, search) {
+  const query = (/** @type {Summary["failed_calls"][0]} */ failure) => Query.of({ name: failure.function, "error.type": failure.error });
   return table(failed_calls, [
     { title: "function", value: (failure) => failure.function || OVERFLOW },
     { title: "error", value: (failure) => failure.error },
     { title: "calls", value: (failure) => failure.calls, show: formatCount },
-  ], (failure) => search.findSpans(failure.error));
+  ], (failure) => search.findSpans(query(failure)), (failure) => search.showLongest(query(failure)));
 }
 
 /** @param {Spans} spans */

@@ -23,21 +23,26 @@ function attachPointer(view) {
   const trackAt = (/** @type {MouseEvent} */ event) => layout.between(heightOf(event), heightOf(event)).at(0);
   const spanAt = (/** @type {MouseEvent} */ event) =>
     event.offsetX < GUTTER ? undefined : layout.spanAt(heightOf(event), view.timeAt(event.offsetX), (HIT_SLACK * view.interval) / view.width);
+  const selectsStretch = (/** @type {MouseEvent} */ event) => event.offsetX >= GUTTER && (event.shiftKey || event.offsetY < AXIS_HEIGHT);
 
   canvas.onpointermove = (event) => {
     const span = event.buttons ? undefined : spanAt(event);
-    canvas.style.cursor = event.buttons ? "grabbing" : span !== undefined || trackAt(event)?.kind === "group" ? "pointer" : "";
-    if (span === undefined) tooltip.hidden = true;
-    else showTooltip(event, spans.name(span), `${spans.type(span)} · ${formatDuration(spans.duration(span))}`);
+    canvas.style.cursor = event.buttons ? "grabbing" : span !== undefined || trackAt(event)?.kind === "group" ? "pointer" : selectsStretch(event) ? "col-resize" : "";
+    tooltip.hidden = true;
+    if (span === undefined) return;
+    const slowness = spans.slow.get(span);
+    showTooltip(event, spans.label(span), [spans.type(span), formatDuration(spans.duration(span)), ...(slowness ? [describeSlowness(slowness)] : [])].join(" · "));
   };
   canvas.onpointerleave = () => (tooltip.hidden = true);
 
   canvas.onpointerdown = (down) => {
     const [track, span] = [trackAt(down), spanAt(down)];
-    dragOrClick(down, view, () => {
-      if (track?.kind === "group") view.fold(track, !track.folded);
-      else view.select(span);
-    });
+    if (down.button === 0 && selectsStretch(down)) {
+      const times = (/** @type {MouseEvent} */ event) => [down, event].map(({ offsetX }) => view.timeAt(Math.max(offsetX, GUTTER)));
+      drag(down, (event) => view.selectStretch([Math.min(...times(event)), Math.max(...times(event))]), (moved) => moved || view.select(span));
+    } else {
+      dragOrClick(down, view, () => (track?.kind === "group" ? view.fold([track], () => !track.folded) : view.select(span)));
+    }
   };
 
   canvas.ondblclick = (event) => {
@@ -55,11 +60,6 @@ function attachPointer(view) {
     // A pinch on a touchpad comes as a wheel with Ctrl, in small steps.
     else view.zoom(Math.exp(clamp(-y / (event.ctrlKey ? 100 : 300), -1, 1)), view.timeAt(event.offsetX));
   }, { passive: false });
-
-  byId("divider").onpointerdown = (down) => {
-    const [panels, height] = [byId("panels"), byId("panels").offsetHeight];
-    drag(down, (event) => (panels.style.height = `${clamp(height + down.clientY - event.clientY, 0, innerHeight - 300)}px`));
-  };
 }
 
 /** @param {Flame} flame */

@@ -1,16 +1,5 @@
 // The search box, which applies to the pane that is in front.
 
-/** What the reader has typed. In quotes it is a whole text, and otherwise any part of one, in either case. */
-class Query {
-  /** @param {string} text */
-  constructor(text) {
-    this.whole = /^"(.+)"$/s.exec(text)?.[1];
-    this.part = text.toLowerCase();
-  }
-
-  matches = (/** @type {string} */ text) => (this.whole === undefined ? text.toLowerCase().includes(this.part) : text === this.whole);
-}
-
 class Search {
   input = /** @type {HTMLInputElement} */ (byId("search"));
   /** The text as it was given, since the box drops line breaks. */
@@ -29,6 +18,10 @@ class Search {
         stage.front.scroller.focus();
       }
     };
+  }
+
+  get text() {
+    return this.#text;
   }
 
   get #finder() {
@@ -51,6 +44,14 @@ class Search {
     this.stage.show(this.stage.view);
   }
 
+  /** Searches the timeline, and selects the longest match. @returns {boolean} Whether there is one. */
+  showLongest(text = this.#text) {
+    this.findSpans(text);
+    const longest = this.spans.longest();
+    if (longest !== undefined) this.stage.view.reveal(longest);
+    return longest !== undefined;
+  }
+
   /** Searches the whole flame graph, and selects the costliest match. @param {string} text */
   findFrames(text) {
     const { flame } = this.stage;
@@ -71,5 +72,6 @@ class Search {
     const { count, place, note } = this.#finder.tally();
     const figures = place ? `${formatCount(place)} of ${formatCount(count)}` : `${formatCount(count)} ${noun(count, "match", "matches")}`;
     byId("matches").textContent = this.#text ? figures + note : "";
+    byId("longest").hidden = count === 0 || this.#finder !== this.spans;
   }
 }

@@ -29,18 +29,32 @@ const GPU_WORK = ["kernel", "copy", "fill"];
 class Spans {
   /** @type {Map<string, number>} */
   #kernelColours = new Map();
+  /** The short names that several kernels have. @type {Set<string>} */
+  #ambiguous;
 
   /** @param {Header} header @param {Columns} columns */
   constructor(header, columns) {
     this.header = header;
     this.columns = columns;
     this.count = columns.start.length;
+    const kernels = header.summary.domains.find(({ domain }) => domain === "kernel")?.entries ?? [];
+    this.kernels = kernels;
+    this.variants = kernelVariants(kernels);
+    this.#ambiguous = new Set(kernels.filter(({ id }) => this.variants.has(id ?? "")).map(({ name }) => name));
+    const names = [...new Set(columns.name)].map((name) => header.strings[name]).filter((name) => !this.#ambiguous.has(name));
+    this.names = new Names([...names, ...kernels.map(({ name, id }) => this.kernelLabel(name, id))]);
+    /** @type {Map<number, Slowness>} */
+    this.slow = new Map(this.filter(this.hasAttribute("rocm.slow.excess")).map((span) => {
+      const [excess, cause, detail] = ["excess", "cause", "detail"].map((key) => this.attribute(span, `rocm.slow.${key}`) ?? "");
+      return [span, { excess: Number(excess) || 0, cause: String(cause), detail: String(detail) }];
+    }));
     // By rank, so that the costliest kernels differ.
-    for (const { name } of header.summary.domains.find(({ domain }) => domain === "kernel")?.entries ?? []) {
+    for (const { name } of kernels) {
       if (!this.#kernelColours.has(name)) this.#kernelColours.set(name, this.#kernelColours.size % KERNEL_COLOURS);
     }
     this.colours = new Uint8Array(this.count).map((_, span) =>
       columns.failed[span] ? SPAN_COLOURS.indexOf("failed") : this.colourOf(this.type(span), this.name(span)));
+    for (const span of this.slow.keys()) if (!columns.failed[span]) this.colours[span] = SPAN_COLOURS.indexOf("slow");
   }
 
   /** An index into `SPAN_COLOURS`. @param {string} type @param {string} name */
@@ -57,6 +71,18 @@ class Spans {
   /** @param {number} span */
   name(span) {
     return this.header.strings[this.columns.name[span]];
+  }
+
+  /** Its name, and what tells it from other kernels of that name. @param {number} span */
+  label(span) {
+    const name = this.name(span);
+    return this.#ambiguous.has(name) ? this.kernelLabel(name, this.attribute(span, "rocm.kernel.id")) : name;
+  }
+
+  /** @param {string} name @param {string | number} [id] */
+  kernelLabel(name, id) {
+    const variant = this.variants.get(String(id));
+    return variant ? `${name} [${variant}]` : name;
   }
 
   /** @param {number} span */
@@ -86,6 +112,16 @@ class Spans {
     return found;
   }
 
+  /** @param {number} span @param {string} key */
+  attribute(span, key) {
+    return this.attributes(span).get(key);
+  }
+
+  /** The first of the longest. @param {ArrayLike<number>} some */
+  longest(some) {
+    return some.length ? Array.from(some).reduce((longest, span) => (this.duration(span) > this.duration(longest) ? span : longest)) : undefined;
+  }
+
   /** @param {(span: number) => unknown} test */
   filter(test) {
     const found = [];
@@ -109,6 +145,24 @@ class Spans {
     };
   }
 
+  /** A test for spans that have an attribute, with a value that reads as `wanted` if that is given. @param {string} key @param {string} [wanted] */
+  hasAttribute(key, wanted) {
+    const { attributes, keys, values } = this.columns;
+    const { strings } = this.header;
+    const index = strings.indexOf(key);
+    return (/** @type {number} */ span) => {
+      for (let i = attributes[span]; index >= 0 && i < attributes[span + 1]; i++) {
+        if (keys[i] >> 1 === index) return wanted === undefined || wanted === (keys[i] & 1 ? strings[values[i]] : String(values[i]));
+      }
+      return false;
+    };
+  }
+
+  /** @param {number} span */
+  children(span) {
+    return this.filter((other) => this.columns.parent[other] === span);
+  }
+
   /** The spans that a span links to, and those that link to it. @param {number} span */
   linked(span) {
     const { links } = this.columns;
@@ -120,7 +174,7 @@ class Spans {
   /** The GPU work that a call launched. A collective launches through a call, or its group does. @param {number} span */
   launched(span) {
     const { parent } = this.columns;
-    if (this.type(span) !== "collective") return this.filter((other) => parent[other] === span && this.isGpuWork(other));
+    if (this.type(span) !== "collective") return this.children(span).filter((other) => this.isGpuWork(other));
     const below = this.filter((other) => (parent[other] === span || parent[parent[other]] === span) && this.isGpuWork(other));
     return [...new Set([...below, ...this.linked(span).filter((other) => this.isGpuWork(other))])];
   }

@@ -37,6 +37,7 @@ class Stacks {
       const [name, location] = [strings[nameIndex] || "[unknown]", formatLocation(strings[file], line)];
       return { type, ...FRAME_TYPES[type], name, location, label: location ? `${name} (${location})` : name };
     });
+    this.names = new Names(this.frames.map(({ label }) => label));
     /** -1 for the root. */
     this.parent = new Int32Array(this.count).fill(-1);
     /** The first node after its descendants. */
@@ -113,8 +114,7 @@ class Stacks {
   /** The longest span in the page that is linked to a stack through it. @param {number} node */
   longestSpan(node) {
     const { spans } = this;
-    const linked = spans.columns.nodeSpan.subarray(node, this.after[node]).filter((span) => span >= 0);
-    return linked.length ? linked.reduce((longest, span) => (spans.duration(span) > spans.duration(longest) ? span : longest)) : undefined;
+    return spans.longest(spans.columns.nodeSpan.subarray(node, this.after[node]).filter((span) => span >= 0));
   }
 
   /** The nodes whose frames pass a test, in order. @param {(frame: Frame) => boolean} test */

@@ -33,4 +33,12 @@ class Stage {
     this.show(this.view);
     this.view.reveal(span);
   }
+
+  /** Selects a stretch of time in a process, and zooms to it. @param {number} process @param {number} from @param {number} to */
+  showStretch(process, from, to) {
+    this.show(this.view);
+    this.view.visit(process);
+    this.view.frame(from, to);
+    this.view.selectStretch([from, to]);
+  }
 }

@@ -3,7 +3,7 @@
 const KERNEL_COLOURS = 10;
 const SPAN_COLOURS = [
   ...Array.from({ length: KERNEL_COLOURS }, (_, index) => String(index)),
-  ...["call", "wait", "root", "range", "step", "collective", "copy", "failed"],
+  ...["call", "wait", "root", "range", "step", "collective", "copy", "failed", "slow"],
 ];
 
 class Theme {

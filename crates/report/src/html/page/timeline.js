@@ -32,11 +32,19 @@ class Timeline {
       const top = track.top + this.offset;
       if (track.kind === "group") this.#group(track, top);
       else if (track.kind === "gpu") this.#gpu(track, top);
-      else painter.text("faint", track.title, track.onGpu ? 40 : 28, top + LANE_PADDING + ROW_HEIGHT / 2, GUTTER - 48);
+      else painter.text("faint", track.title, track.gpu ? 40 : 28, top + LANE_PADDING + ROW_HEIGHT / 2, GUTTER - (track.gpu ? 44 : 32));
       painter.box(track.kind === "group" ? "line" : "grid", 0, top + track.height - 1, painter.width, 1);
     }
-    this.#selection();
+    const slow = [...view.spans.slow.keys()].map((span) => this.boxOf(span)).filter(({ left, right }) => right >= GUTTER && left <= painter.width);
+    this.#clipped(() => {
+      for (const box of slow) this.#outline(box, "warn", 2);
+      this.#selection();
+    });
     painter.ruler(ticks);
+    this.#clipped(() => {
+      this.#stretch();
+      painter.flags(slow.map(({ left }) => Math.max(left, GUTTER + 5)), AXIS_HEIGHT - 7);
+    });
     painter.text("faint", `${formatDuration(view.interval)} in view`, 14, AXIS_HEIGHT / 2 + 1, GUTTER - 20, "11px");
     painter.box("line", 0, AXIS_HEIGHT - 1, painter.width, 1);
   }
@@ -72,7 +80,9 @@ class Timeline {
       const { left, right, top } = this.boxOf(span);
       const x = Math.max(left, GUTTER) + 4;
       const colour = view.matched && !view.matched[span] ? "faint" : "ink";
-      painter.text(colour, view.spans.name(span), x, top + ROW_HEIGHT / 2, Math.min(right, painter.width) - x - 3, "11px");
+      const [y, room, slowness] = [top + ROW_HEIGHT / 2, Math.min(right, painter.width) - x - 3, view.spans.slow.get(span)];
+      const taken = painter.text(colour, view.spans.label(span), x, y, room, "11px", view.spans.names) + 8;
+      if (slowness) painter.text(colour, describeSlowness(slowness), x + taken, y, room - taken, "600 11px");
     }
   }
 
@@ -105,34 +115,49 @@ class Timeline {
     const [from, to] = [Math.max(view.from, first), Math.min(view.to, last)];
     const x = 36 + painter.text("ink", gpu.title, 28, top + 12, 66, "600 12px");
     if (from < to) {
-      const share = `${gpu.estimated ? "~" : ""}${Math.round(100 * gpu.curve.share(from, to))}% busy`;
-      painter.text("accent", share, x, top + 12, GUTTER - x - 4);
+      const share = `${gpu.estimated ? "~" : ""}${Math.round(100 * gpu.curve.share(from, to))}%`;
+      painter.text("accent", GUTTER - x > 70 ? `${share} busy` : share, x, top + 12, GUTTER - x - 4);
     }
     painter.text("faint", gpu.note, 28, top + 27, GUTTER - 34, "11px");
     painter.chart(gpu.curve, view.from, view.to, this.width, top + 5, GPU_HEIGHT - 7);
   }
 
-  #selection() {
-    const { view, painter } = this;
-    const { context } = painter;
-    if (view.selected === undefined) return;
+  /** Keeps a drawing out of the column of names. @param {() => void} draw */
+  #clipped(draw) {
+    const { context, width, height } = this.painter;
     context.save();
     context.beginPath();
-    context.rect(GUTTER, 0, painter.width, painter.height);
+    context.rect(GUTTER, 0, width, height);
     context.clip();
-    context.strokeStyle = context.fillStyle = painter.theme.colour("ink");
-    const outline = (/** @type {number} */ span, /** @type {number} */ weight) => {
-      const { left, right, top, height } = this.boxOf(span);
-      context.lineWidth = weight;
-      context.strokeRect(Math.floor(left) - weight / 2, top - weight / 2, Math.max(1, Math.round(right - left)) + weight, height + weight);
-    };
-    for (const other of view.counterparts.slice(0, MAX_ARROWS)) {
-      outline(other, 1);
-      if (view.spans.isGpuWork(other)) this.#arrow(view.selected, other);
-      else this.#arrow(other, view.selected);
-    }
-    outline(view.selected, 2);
+    draw();
     context.restore();
+  }
+
+  /** @param {ReturnType<Timeline["boxOf"]>} box @param {string} colour @param {number} weight */
+  #outline({ left, right, top, height }, colour, weight) {
+    const { context, theme } = this.painter;
+    context.strokeStyle = context.fillStyle = theme.colour(colour);
+    context.lineWidth = weight;
+    context.strokeRect(Math.floor(left) - weight / 2, top - weight / 2, Math.max(1, Math.round(right - left)) + weight, height + weight);
+  }
+
+  #stretch() {
+    const { painter, view } = this;
+    if (!view.stretch) return;
+    const [left, right] = view.stretch.map((time) => Math.round(this.#x(time)));
+    painter.box("wash", left, 0, right - left, painter.height);
+    for (const x of [left, right]) painter.box("accent", x, 0, 1, painter.height);
+  }
+
+  #selection() {
+    const { selected, counterparts, cameFrom, spans } = this.view;
+    if (selected === undefined) return;
+    for (const other of new Set([...counterparts.slice(0, MAX_ARROWS), ...(cameFrom === undefined ? [] : [cameFrom])])) {
+      this.#outline(this.boxOf(other), other === cameFrom && counterparts.length > 1 ? "accent" : "ink", 1);
+      if (spans.isGpuWork(other)) this.#arrow(selected, other);
+      else this.#arrow(other, selected);
+    }
+    this.#outline(this.boxOf(selected), "ink", 2);
   }
 
   /** @param {number} launch @param {number} work */

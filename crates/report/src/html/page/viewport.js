@@ -9,12 +9,16 @@ class Viewport {
   onchange = () => {};
   onselect = () => {};
 
-  /** @param {HTMLElement} scroller @param {number} duration @param {number} gutter The width on the left that shows no time. */
-  constructor(scroller, duration, gutter) {
+  /** @param {HTMLElement} scroller @param {number} duration */
+  constructor(scroller, duration) {
     this.scroller = scroller;
     this.duration = Math.max(duration, MIN_INTERVAL);
     this.to = this.duration;
-    this.gutter = gutter;
+  }
+
+  /** The width on the left that shows no time. */
+  get gutter() {
+    return 0;
   }
 
   get interval() {
