@@ -244,6 +244,13 @@ fn a_collective_has_its_rank_and_the_one_that_came_last() {
         show(&of("all_reduce-1", 2), &["Came last rank 2 (this one)"]);
         show("ncclDevKernel", &["kernel on queue 0", waited]);
         show(&of("all_reduce-1", 1), &["collective on thread 1", waited]);
+
+        browser.click_on("#tabs button", "Ranks");
+        browser.click_on("#panel td", "pid 103");
+        assert_shows(browser, "#details", &["Rank 1 of 4"]);
+        let row = browser.find("#panel td", "pid 103");
+        browser.click(row, 2);
+        assert_shows(browser, "#details", &["Rank 3 of 4"]);
     });
 }
 

@@ -48,6 +48,7 @@ class Address {
   #restore() {
     const given = new URLSearchParams(location.hash.slice(1));
     this.parameters.forEach(({ key, get, set }, index) => {
+      if (given.get(key) === get()) return;
       // The default comes first, and stays if the value is refused.
       for (const text of [this.defaults[index], given.get(key)]) if (text !== null && text !== get()) set(text);
     });

@@ -27,21 +27,25 @@ function button(className, text, action) {
   return node;
 }
 
-/** How many characters of a name show until it is opened. */
-const MAX_NAME = 140;
+/** Lets a line break between the words of an identifier or a path. @param {string} name */
+function breakable(name) {
+  const words = document.createDocumentFragment();
+  for (const word of printable(name).split(/(?<=[_,/])|(?=<)/)) words.append(word, element("wbr", ""));
+  return words;
+}
 
 /** A name that is not too long, and a button that shows the whole of it if there is more. @param {string} name @param {string} [whole] */
 function expandable(name, whole = name) {
-  const shown = name.length > MAX_NAME ? `${name.slice(0, MAX_NAME / 2)}…${name.slice(-MAX_NAME / 2)}` : name;
-  const label = element("span", "name", shown);
+  const shown = abridge(name);
+  const label = element("span", "name", breakable(shown));
   if (shown === whole) return [label];
   const toggle = button("expander", "", () => {
     const opens = toggle.ariaExpanded === "false";
     toggle.ariaExpanded = String(opens);
-    label.textContent = printable(opens ? whole : shown);
+    label.replaceChildren(breakable(opens ? whole : shown));
   });
   [toggle.ariaExpanded, toggle.ariaLabel, toggle.title, label.title] = ["false", "Whole name", "Show the whole name", printable(whole)];
-  return [label, toggle];
+  return [toggle, label];
 }
 
 /**
@@ -68,7 +72,7 @@ function swatch(colour) {
 function showTooltip(event, name, note) {
   const tooltip = byId("tooltip");
   tooltip.hidden = false;
-  tooltip.replaceChildren(element("b", "", expandable(name)[0]), element("div", "faint", note));
+  tooltip.replaceChildren(element("b", "", abridge(name)), element("div", "faint", note));
   tooltip.style.left = "0";
   tooltip.style.left = `${Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8)}px`;
   tooltip.style.top = `${event.clientY + 16}px`;

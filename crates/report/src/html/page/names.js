@@ -2,6 +2,11 @@
 
 /** How many characters of a kernel's full name, and of its id, tell it from others of the same short name. */
 const [MAX_VARIANT, SHORT_ID] = [48, 8];
+/** How many characters of a name show in a table or a tooltip. */
+const MAX_NAME = 140;
+
+/** @param {string} name */
+const abridge = (name) => (name.length > MAX_NAME ? `${name.slice(0, MAX_NAME / 2)}…${name.slice(-MAX_NAME / 2)}` : name);
 
 /** The names that may be seen side by side. */
 class Names {

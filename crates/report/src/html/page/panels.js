@@ -11,7 +11,7 @@ function makeTabs(stage, search) {
   /** @type {[string, unknown, () => Content[]][]} */
   const panels = [
     ["GPUs", summary.gpus.length, () => [gpuTable(stage)]],
-    ["Ranks", summary.communicators.length, () => communicatorPanel(stage)],
+    ["Ranks", summary.communicators.length, () => communicatorPanel(stage, search)],
     ["Hangs", summary.hangs.length, () => [hangTable(stage)]],
     ["Failed calls", summary.failed_calls.length, () => [failureTable(summary, search)]],
     ["Records", true, () => recordPanel(view.spans)],
@@ -116,8 +116,8 @@ function gpuTable(stage) {
   ], reveal);
 }
 
-/** One communicator at a time, since a large job has hundreds. @param {Stage} stage */
-function communicatorPanel(stage) {
+/** One communicator at a time, since a large job has hundreds. @param {Stage} stage @param {Search} search */
+function communicatorPanel(stage, search) {
   const { view } = stage;
   const { summary, no_straggler_reasons } = view.spans.header;
   const [choice, content] = [element("select", ""), element("div", "")];
@@ -126,8 +126,10 @@ function communicatorPanel(stage) {
     choice.append(element("option", "", `${id}, of size ${formatCount(size)}${stragglers.length ? ", with a straggler" : ""}`));
   }
   const show = () => {
-    const { ranks, stragglers, compared, operations } = summary.communicators[choice.selectedIndex];
+    const { id, ranks, stragglers, compared, operations } = summary.communicators[choice.selectedIndex];
     const reason = no_straggler_reasons[choice.selectedIndex];
+    const visit = (/** @type {Communicator["ranks"][0]} */ { process }) => (stage.show(view), view.visit(process));
+    const query = (/** @type {number} */ rank) => Query.of({ "rocm.communicator.id": id, "rocm.communicator.rank": String(rank) });
     const late = table([...ranks].sort((a, b) => b.cost_seconds - a.cost_seconds), [
       { title: "rank", value: (it) => it.rank },
       { title: "process", value: (it) => describePlace(summary.processes[it.process]) },
@@ -136,7 +138,7 @@ function communicatorPanel(stage) {
       { title: "cost to each other rank", value: (it) => it.delay_seconds, show: formatSeconds },
       { title: "to all", value: (it) => it.cost_seconds, show: formatSeconds },
       { title: `came last, of ${formatCount(compared)}`, value: (it) => it.last, show: (last) => [formatCount(last), shareBar(last / compared || 0)[1]] },
-    ], (it) => (stage.show(view), view.visit(it.process)));
+    ], visit, (it) => search.showLongest(query(it.rank)) || visit(it));
     const totals = operations.map((it) => `${formatCount(it.calls)} ${it.operation} (${formatBytes(it.bytes)}, ${formatSeconds(it.gpu_seconds)})`);
     const sentences = [reason, totals.length && `Over all ranks: ${totals.join(", ")}.`].filter(Boolean);
     content.replaceChildren(element("p", "faint", sentences.join(" ")), late);
