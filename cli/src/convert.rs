@@ -1,18 +1,18 @@
 //! `rocm-otel convert`.
 
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
-use rocm_otel_import::Search;
-use rocm_otel_import::otlp::{self, ReadErrors};
+use rocm_otel_import::otlp::ReadErrors;
 use rocm_otel_report::convert::{FORMATS, Format};
 
-use crate::{FAILED, console, import};
+use crate::input::Input;
+use crate::{FAILED, console};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,23 +34,10 @@ fn format_parser() -> impl TypedValueParser<Value = &'static Format> {
 
 /// Writes the converted file. Damaged lines are left out and named, and make the command fail.
 pub fn run(Arguments { paths, to, output }: &Arguments) -> anyhow::Result<c_int> {
-    for path in paths {
-        fs::metadata(path).with_context(|| format!("can't read {}", path.display()))?;
-    }
-    let (mut folders, captures): (Vec<_>, Vec<_>) =
-        paths.iter().cloned().partition(|path| !output_files(std::slice::from_ref(path)).is_empty());
-    let inputs = [output_files(&folders), captures.clone()].concat();
-    let target = output.canonicalize().ok();
-    ensure!(
-        target.is_none() || inputs.iter().all(|input| input.canonicalize().ok() != target),
-        "{} is one of the files to convert",
-        output.display()
-    );
-    let imported = (!captures.is_empty()).then(|| import::into_temporary_folder(&captures)).transpose()?;
-    folders.extend(imported.as_ref().map(|folder| folder.path().to_owned()));
-
+    let input = Input::open(paths)?;
+    ensure!(!input.has(output), "{} is one of the files to convert", output.display());
     let mut errors = ReadErrors::default();
-    let conversion = (to.read)(&output_files(&folders), &mut errors);
+    let conversion = (to.read)(&input.files, &mut errors);
     errors.messages().for_each(console::eprint);
     for path in &errors.truncated {
         console::eprint(format_args!("the last line of {} is incomplete, and was left out", path.display()));
@@ -66,8 +53,4 @@ pub fn run(Arguments { paths, to, output }: &Arguments) -> anyhow::Result<c_int>
         written => written.with_context(|| format!("can't write {}", output.display()))?,
     }
     Ok(if errors.corrupt.is_empty() { 0 } else { FAILED })
-}
-
-fn output_files(paths: &[PathBuf]) -> Vec<PathBuf> {
-    rocm_otel_import::open(paths, Search::Contained).paths(otlp::is_output)
 }

@@ -11,8 +11,10 @@ mod convert;
 #[allow(unsafe_code)]
 mod counters;
 mod ctl;
+mod diff;
 mod doctor;
 mod import;
+mod input;
 mod launch;
 mod overrides;
 mod report;
@@ -50,8 +52,10 @@ enum Arguments {
     ///
     /// With no endpoint and no output, writes to ./rocm-otel-out/.
     Import(import::Flags),
-    /// Summarise the files in output folders, and write their timeline as one HTML file
+    /// Summarise output folders or captures, and write their timeline as one HTML file
     Report(report::Arguments),
+    /// Say which kernels, ranges and lines changed between two runs, and whether that is more than noise
+    Diff(diff::Arguments),
     /// Write output folders or captures in another tool's format
     Convert(convert::Arguments),
     /// Show or change what a running process records
@@ -95,6 +99,7 @@ extern "C" fn main() -> c_int {
             Err(why) => (Err(why), REFUSED),
         },
         Arguments::Report(arguments) => (report::print(&arguments), FAILED),
+        Arguments::Diff(arguments) => (diff::run(&arguments), REFUSED),
         Arguments::Convert(arguments) => (convert::run(&arguments), FAILED),
         Arguments::Doctor(arguments) => (doctor::run(&arguments), FAILED),
         Arguments::ProbeLibrary(probe) => (probe.answer(), FAILED),

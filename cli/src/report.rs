@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rocm_otel_config::parse_duration;
 use rocm_otel_report::Report;
 use rocm_otel_report::text::Page;
 
+use crate::input::Input;
 use crate::{FAILED, console, launch};
 
 const DEFAULT_SPANS: u32 = 500_000;
@@ -20,13 +21,13 @@ const MAX_SPANS: i64 = 5_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Folders that --output named, or that hold such folders
-    #[arg(value_name = "DIR", default_value = launch::DEFAULT_OUTPUT)]
-    folders: Vec<PathBuf>,
+    /// Folders that --output named or that hold such folders, or captures that `import` can read
+    #[arg(value_name = "PATH", default_value = launch::DEFAULT_OUTPUT)]
+    paths: Vec<PathBuf>,
     /// Print the summary as JSON, and write no timeline unless --html names one
     #[arg(long)]
     json: bool,
-    /// Where to write the timeline [default: report.html in the first DIR]
+    /// Where to write the timeline [default: report.html in the first PATH, or here if that is a capture or a file]
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Begin the timeline this long after the first record, such as 90s
@@ -39,11 +40,16 @@ pub struct Arguments {
 
 /// Prints the report of some folders. Damaged files are listed after it, and make the command fail.
 pub fn print(arguments: &Arguments) -> anyhow::Result<c_int> {
-    let files = rocm_otel_report::find_files(&arguments.folders)?;
+    let input = Input::open(&arguments.paths)?;
+    if let Some(page) = &arguments.html {
+        ensure!(!input.has(page), "{} is one of the files to summarise", page.display());
+    }
     let wants_page = arguments.html.is_some() || !arguments.json;
     let max_spans = if wants_page { arguments.max_spans as usize } else { 0 };
-    let mut report = Report::read(&files, arguments.from, max_spans);
-    let path = arguments.html.clone().unwrap_or_else(|| arguments.folders[0].join("report.html"));
+    let mut report = Report::read(&input.files, arguments.from, max_spans);
+    let first = &arguments.paths[0];
+    let folder = if first.is_dir() && !input.captures.contains(first) { first } else { Path::new(".") };
+    let path = arguments.html.clone().unwrap_or_else(|| folder.join("report.html"));
     let written = match &arguments.html {
         Some(path) => File::create(path).and_then(|file| report.write_html(file)),
         None if wants_page => replace_page(&mut report, &path),

@@ -1,5 +1,5 @@
 //! Aggregates the lines of the files by process. Of a single span, only its interval on a GPU or its time as a
-//! collective is kept.
+//! collective is kept once its process's recording has been analysed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -9,12 +9,15 @@ use rocm_otel_model::names::{attr, metric};
 use rocm_otel_model::{Outcome, SpanType};
 use serde::Serialize;
 
+use crate::diff::{Samples, Subject};
 use crate::domains::WorkKey;
 use crate::intervals::{Extent, Intervals};
 use crate::ranks::Participation;
+use crate::recording::{Linked, Recording};
 use crate::series::Metrics;
 use crate::totals::SpanTotals;
 use crate::usage::Gpus;
+use crate::{idle, slowest};
 
 /// The types of span that a GPU executes.
 pub const GPU_WORK: [SpanType; 3] = [SpanType::Kernel, SpanType::Copy, SpanType::Fill];
@@ -32,6 +35,10 @@ pub struct Aggregator {
     process_by_stem: HashMap<PathBuf, ProcessId>,
     /// Each process's id, by that id without its rank.
     by_instance: HashMap<ProcessId, ProcessId>,
+    /// The stem of the files whose spans are being recorded.
+    recorded_stem: PathBuf,
+    /// Only a comparison needs these.
+    pub samples: Option<Samples>,
 }
 
 /// What a process's own resource and those of its GPUs have in common.
@@ -69,6 +76,10 @@ pub struct Process {
     pub busy: BTreeMap<String, BTreeMap<SpanType, Intervals>>,
     pub metrics: Metrics,
     pub participation: Participation,
+    recording: Recording,
+    pub slow: slowest::Found,
+    /// By `hw.id`.
+    pub idle: BTreeMap<String, idle::Tally>,
     /// One of its files is truncated or corrupt, or its last lines could not be written.
     damaged: bool,
     /// At least how many kernels it launched, if it has left a file of last launches.
@@ -76,7 +87,16 @@ pub struct Process {
 }
 
 impl Aggregator {
+    pub fn with_samples() -> Self {
+        Self { samples: Some(Samples::default()), ..Self::default() }
+    }
+
     pub fn add(&mut self, path: &Path, line: &Line) {
+        let (stem, mut is_full) = (otlp::common_stem(path), false);
+        if !line.resource_spans.is_empty() && stem != self.recorded_stem {
+            self.analyse_recordings();
+            self.recorded_stem = stem;
+        }
         for group in &line.resource_spans {
             let resource = &group.resource.attributes;
             let gpu = resource.text(attr::HW_ID);
@@ -86,6 +106,10 @@ impl Aggregator {
             }
             let process = self.process(path, resource, false);
             group.spans().for_each(|span| process.add_span(span, &gpu));
+            is_full |= process.recording.is_full();
+        }
+        if is_full {
+            self.analyse_recordings();
         }
         for group in &line.resource_metrics {
             for metric in group.metrics().filter(|metric| metric.name == metric::KERNEL_LAUNCHES) {
@@ -99,6 +123,18 @@ impl Aggregator {
         }
         for group in &line.resource_profiles {
             self.process(path, &group.resource.attributes, false);
+        }
+    }
+
+    /// Draws what can be learned from the spans that have been recorded, and drops them.
+    pub fn analyse_recordings(&mut self) {
+        for process in self.processes.values_mut().filter(|it| !it.recording.is_empty()) {
+            let recording = Linked::new(std::mem::take(&mut process.recording), process.skips_gpu_work());
+            process.slow.add(&recording, |name, duration| {
+                self.samples.iter_mut().for_each(|samples| samples.add(Subject::Step, name, duration));
+            });
+            idle::add(&mut process.idle, &recording);
+            self.samples.iter_mut().for_each(|samples| samples.add_operations(&recording));
         }
     }
 
@@ -172,6 +208,15 @@ impl Process {
         }) || (is_in_flight && launches > self.in_files(span_type))
     }
 
+    /// Whether some of its GPU work never became spans. The metrics tell that before any span has been read.
+    pub fn skips_gpu_work(&self) -> bool {
+        self.metrics.series(metric::RECORDS).any(|line| {
+            line.value > 0.0
+                && line.label(attr::OUTCOME) != Outcome::Exported.as_str()
+                && GPU_WORK.iter().any(|it| it.as_str() == line.label(attr::SPAN_TYPE))
+        })
+    }
+
     /// At least how many of the kernels that it launched are in none of the report's figures.
     pub fn missing_kernels(&self) -> u64 {
         let kernel = SpanType::Kernel.as_str();
@@ -202,6 +247,7 @@ impl Process {
         *entry_mut(&mut self.spans, &span_type) += 1;
         self.span_extent.include(start, end);
         self.participation.add_span(span, &span_type);
+        self.recording.add(span, &span_type, gpu);
         if let Some(key) = WorkKey::of(span, &span_type) {
             let error = span.attributes.text(attr::ERROR_TYPE);
             if !error.is_empty() {

@@ -57,10 +57,11 @@ impl<T: Default + PartialEq> Part<T> {
     }
 }
 
-/// The nanoseconds of the work that was launched in ranges, at any depth.
+/// The work that was launched in ranges, at any depth.
 #[derive(Default)]
 pub struct RangeTimes {
-    pub by_name: BTreeMap<String, f64>,
+    pub by_name: BTreeMap<String, Cost>,
+    /// In nanoseconds.
     pub in_any: f64,
 }
 
@@ -104,7 +105,7 @@ fn parts<T>(costs: impl Iterator<Item = (T, Cost)>, total: Cost, estimated: bool
 
 impl RangeTimes {
     fn of(profile: &Profile) -> Self {
-        let (mut by_name, mut in_any) = (BTreeMap::<u32, f64>::new(), 0.0);
+        let (mut by_name, mut in_any) = (BTreeMap::<u32, Cost>::new(), 0.0);
         // The ranges around the node, with their depths. One that is inside itself counts only the outer time.
         let (mut open, mut names) = (Vec::<(usize, u32)>::new(), FxHashSet::default());
         for visit in profile.walk() {
@@ -114,12 +115,12 @@ impl RangeTimes {
             let frame = visit.frame.map(|frame| profile.tree.frames[frame]);
             let range = frame.filter(|it| it.frame_type == FrameType::Range).map(|it| it.location.function);
             if let Some(name) = range.filter(|name| names.insert(*name)) {
-                *by_name.entry(name).or_default() += visit.cost.nanoseconds;
+                *by_name.entry(name).or_default() += visit.cost;
                 in_any += if open.is_empty() { visit.cost.nanoseconds } else { 0.0 };
                 open.push((visit.depth, name));
             }
         }
-        let by_name = by_name.into_iter().map(|(name, time)| (profile.strings.text(name).to_owned(), time));
+        let by_name = by_name.into_iter().map(|(name, cost)| (profile.strings.text(name).to_owned(), cost));
         Self { by_name: by_name.collect(), in_any }
     }
 }

@@ -1,17 +1,20 @@
 //! What the figures mean, in sentences that the terminal and the page share.
 
 use itertools::Itertools;
-use rocm_otel_model::Repair;
+use rocm_otel_model::{Repair, SlowCause};
 use serde::Serialize;
 
 use crate::aggregate::ProcessId;
 use crate::last_launches::{Death, Thread};
 use crate::ranks::{Communicator, Gaps, Hang, Stall};
+use crate::slowest::SlowUnit;
 use crate::summary::{ProcessSummary, Summary};
 use crate::text::units;
 
 /// How many findings of one kind are listed.
 const MAX: usize = 4;
+/// The table has the other slow steps and requests.
+const MAX_SLOW: usize = 2;
 /// The repairs that make some figure of the report too low, and what each counts.
 const LOSSY_REPAIRS: [(Repair, &str); 6] = [
     (Repair::DroppedRecord, "records that were dropped"),
@@ -29,6 +32,7 @@ pub enum Kind {
     Hang,
     Straggler,
     Gap,
+    Slow,
     /// The page has no room for all spans.
     Cap,
 }
@@ -82,7 +86,41 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
         }
         findings.extend(texts.into_iter().map(|text| Finding { kind, text }));
     }
+    let slow = summary.slow.slowest.iter().take(MAX_SLOW);
+    findings.extend(slow.map(|unit| Finding { kind: Kind::Slow, text: slow_unit(summary, unit) }));
     findings
+}
+
+fn slow_unit(summary: &Summary, unit: &SlowUnit) -> String {
+    let kind = if unit.inferred { "The inferred step" } else { "The step" };
+    let mut subject = match unit.number {
+        Some(number) => format!("{kind} {number} ({})", unit.name),
+        None => {
+            format!("The {} of the trace {}", unit.name, unit.trace_id.as_deref().unwrap_or("without an id"))
+        }
+    };
+    if summary.processes.len() > 1 {
+        subject += &format!(" in {}", process(&summary.processes[unit.process]));
+    }
+    let spent = match SlowCause::ALL.into_iter().find(|it| it.as_str() == unit.cause) {
+        Some(SlowCause::Host) => "with the GPU idle and the thread outside HIP",
+        Some(SlowCause::Gc) => "in the garbage collector",
+        Some(SlowCause::Copy) => "in copies",
+        Some(SlowCause::Allocation) => "in allocating or freeing memory",
+        Some(SlowCause::Compilation) => "in compiling or loading code",
+        Some(SlowCause::Kernel) => "in the usual kernels, which ran longer",
+        Some(SlowCause::MoreWork) => "in more kernels than usual",
+        Some(SlowCause::Queue) => "behind other work on the GPU",
+        Some(SlowCause::Collective) => "in waiting for other ranks",
+        Some(SlowCause::Throttling) => "in kernels while the GPU was throttled",
+        Some(SlowCause::Unknown) => "in a way that nothing recorded explains",
+        None => &format!("in {}", unit.cause),
+    };
+    let [time, excess] = [unit.seconds, unit.excess_seconds].map(units::seconds);
+    let detail = unit.detail.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+    format!(
+        "{subject} took {time}, which is {excess} more than usual. Most of that was spent {spent}{detail}."
+    )
 }
 
 fn death(death: &Death) -> Option<String> {
@@ -243,6 +281,24 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
     if summary.breakdown.has_any() {
         notes.extend(stack_caveats(summary));
     }
+    let unknown = summary.idle.iter().map(|it| it.unknown_seconds).filter(|it| *it > 0.0);
+    if let Some(longest) = unknown.reduce(f64::max) {
+        notes.push(format!(
+            "Sampling hides why a GPU was idle in {} of the run. --detail all shows all of it.",
+            units::seconds(longest)
+        ));
+    }
+    if summary.idle.iter().tuple_windows().any(|(a, b)| a.gpu == b.gpu && a.is_explained()) {
+        notes
+            .push("Processes share a GPU. The idle time of each includes the work of the others.".to_owned());
+    }
+    notes.extend(gaps_in_files(summary));
+    notes
+}
+
+/// What the files are known to lack.
+pub fn gaps_in_files(summary: &Summary) -> Vec<String> {
+    let mut notes = Vec::new();
     let lacking = summary.processes.iter().filter(|process| process.lacks_metrics).count();
     if lacking > 0 {
         let all = summary.processes.len();

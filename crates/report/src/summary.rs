@@ -10,10 +10,12 @@ use serde::Serialize;
 
 use crate::aggregate::{Aggregator, GPU_WORK, Process, ProcessId};
 use crate::breakdown::Breakdown;
+use crate::idle::Idle;
 use crate::intervals::Extent;
 use crate::last_launches::Death;
 use crate::profile::Profile;
 use crate::ranks::Ranks;
+use crate::slowest::Slowest;
 use crate::totals::{DomainStatistics, Totals};
 use crate::usage::Gpu;
 
@@ -21,9 +23,13 @@ use crate::usage::Gpu;
 pub struct Summary {
     /// Is increased when a field is removed or changes its meaning.
     version: u32,
+    #[serde(flatten)]
+    pub slow: Slowest,
     /// In the order of their ids.
     pub processes: Vec<ProcessSummary>,
     pub gpus: Vec<Gpu>,
+    /// In the order of the GPUs.
+    pub idle: Vec<Idle>,
     pub domains: Vec<DomainStatistics>,
     #[serde(flatten)]
     pub breakdown: Breakdown,
@@ -75,6 +81,7 @@ impl Summary {
     ) -> Self {
         errors.truncated.iter().chain(&errors.corrupt).for_each(|path| aggregator.mark_damaged(path));
         let ranks = Ranks::of(&aggregator.processes);
+        let (slow, mut tallies) = (Slowest::of(&mut aggregator.processes), BTreeMap::<_, Vec<_>>::new());
         let is_sampled = |process: &Process| GPU_WORK.iter().any(|it| process.is_sampled(it.as_str()));
         let breakdown = Breakdown::of(profile, aggregator.processes.values().any(is_sampled));
         let (mut totals, mut records) = (Totals::default(), NamedRecordCounts::default());
@@ -97,9 +104,18 @@ impl Summary {
             for (failure, calls) in failed_calls(&process) {
                 *failures.entry(failure).or_default() += calls;
             }
+            let traced_seconds = (end - start) as f64 / 1e9;
+            let sampled_seconds = process.skips_gpu_work().then_some(traced_seconds);
+            for (gpu, tally) in std::mem::take(&mut process.idle) {
+                tallies.entry((id.host.clone(), gpu)).or_default().push((
+                    processes.len(),
+                    tally,
+                    sampled_seconds,
+                ));
+            }
             processes.push(ProcessSummary {
                 id,
-                traced_seconds: (end - start) as f64 / 1e9,
+                traced_seconds,
                 paused_seconds: process.metrics.total(metric::PAUSED_TIME),
                 spans: process.spans.values().sum(),
                 lacks_metrics: lacks_metrics(&process),
@@ -111,10 +127,18 @@ impl Summary {
         let failure = |((function, error), calls)| Failure { function, error, calls: calls as u64 };
         let mut failed_calls: Vec<_> = failures.into_iter().map(failure).filter(|it| it.calls > 0).collect();
         failed_calls.sort_by_key(|failure| std::cmp::Reverse(failure.calls));
+        let (gpus, extent, mut idle) =
+            (aggregator.gpus.into_used(), extent.0.unwrap_or_default(), Vec::new());
+        for (index, gpu) in gpus.iter().enumerate() {
+            let own = tallies.remove(&(gpu.host.clone(), gpu.id.clone())).into_iter().flatten();
+            idle.extend(own.map(|(process, tally, sampled)| tally.finish(index, process, extent.0, sampled)));
+        }
         Self {
             version: 1,
+            slow,
             processes,
-            gpus: aggregator.gpus.into_used(),
+            gpus,
+            idle,
             domains: totals.into_statistics(&aggregator.kernel_names, &breakdown),
             breakdown,
             failed_calls,
@@ -124,7 +148,7 @@ impl Summary {
             repairs,
             torn_files: errors.truncated.iter().map(|path| path.display().to_string()).collect(),
             errors: errors.messages().collect(),
-            extent: extent.0.unwrap_or_default(),
+            extent,
         }
     }
 }

@@ -134,9 +134,9 @@ impl Totals {
         breakdown: &Breakdown,
     ) -> Vec<DomainStatistics> {
         // A range is in the stacks even if none of its spans was exported.
-        for (name, &nanoseconds) in &breakdown.ranges.by_name {
+        for (name, cost) in &breakdown.ranges.by_name {
             self.work.entry(WorkKey::named(Domain::Range, name)).or_default().gpu_nanoseconds =
-                Some(nanoseconds);
+                Some(cost.nanoseconds);
         }
         let all = self.work.values().copied().sum();
         let statistics = |(domain, members)| {

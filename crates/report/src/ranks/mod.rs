@@ -2,6 +2,7 @@
 
 mod comm;
 mod hangs;
+mod last;
 mod participation;
 mod stalls;
 mod stragglers;
@@ -14,6 +15,7 @@ use serde::Serialize;
 use crate::aggregate::Processes;
 use comm::Comm;
 pub use hangs::Hang;
+pub use last::LastRanks;
 pub use participation::Participation;
 pub use stalls::Stall;
 use stragglers::{Arrivals, Rank};

@@ -93,7 +93,7 @@ fn ranges(domain: &DomainStatistics, breakdown: &Breakdown) -> Table {
     table
 }
 
-fn empty_table(subject: &str) -> Table {
+pub fn empty_table(subject: &str) -> Table {
     Table::new(&[
         subject,
         ">calls",
@@ -110,7 +110,7 @@ fn empty_table(subject: &str) -> Table {
 }
 
 /// A share is an estimate if any part of its whole is.
-fn row(
+pub fn row(
     name: String,
     statistics: &Statistics,
     domain: Option<Domain>,

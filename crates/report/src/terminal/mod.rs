@@ -1,6 +1,7 @@
 //! Lays a summary out for the terminal.
 
 mod breakdown;
+mod causes;
 mod domains;
 mod ranks;
 
@@ -17,11 +18,14 @@ const MAX_DEATHS: usize = 4;
 const MAX_THREADS: usize = 4;
 const MAX_LAUNCHES: usize = 8;
 /// The name that is shown for the overflow series.
-const OVERFLOW: &str = "(past the series limit)";
+pub const OVERFLOW: &str = "(past the series limit)";
 
 pub fn show(summary: &Summary, page: &mut Page) {
+    causes::slowest(summary, page);
     processes(summary, page);
     gpus(summary, page);
+    causes::idle(summary, page);
+    causes::inferred_steps(summary, page);
     domains::show(summary, page);
     breakdown::show(&summary.breakdown, page);
     failures(summary, page);
@@ -91,7 +95,7 @@ fn split_top<T>(rows: &[T], max: usize) -> (&[T], &[T]) {
     rows.split_at(if rows.len() > max + 1 { max } else { rows.len() })
 }
 
-fn mention_rest(page: &mut Page, all: usize, shown: usize) {
+pub fn mention_rest(page: &mut Page, all: usize, shown: usize) {
     if all > shown {
         page.line(&format!("({} more)", units::count((all - shown) as f64)));
     }

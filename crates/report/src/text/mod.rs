@@ -6,7 +6,8 @@ use std::env;
 use std::io::IsTerminal;
 
 use comfy_table::{CellAlignment, ColumnConstraint, presets};
-use rocm_otel_model::{NamedRecordCounts, Outcome, Printable};
+use rocm_otel_model::{NamedRecordCounts, Outcome, Printable, is_control};
+use serde::Serialize;
 
 const MAX_CELL_LEN: usize = 80;
 const PARAGRAPH_WIDTH: usize = 108;
@@ -132,6 +133,19 @@ fn fit(cell: &str) -> String {
         Some((end, _)) => format!("{}…", &cell[..end]),
         None => cell,
     }
+}
+
+/// Indented JSON, with all characters that a terminal would act on escaped. JSON requires only some.
+pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c >= '\x7f' && is_control(c) {
+            json += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            json.push(c);
+        }
+    }
+    Ok(json + "\n")
 }
 
 /// The table of records by outcome, with a row for each type that has any.

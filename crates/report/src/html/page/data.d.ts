@@ -2,7 +2,7 @@
 
 interface Header {
   summary: Summary;
-  findings: { kind: "death" | "hang" | "straggler" | "gap" | "cap"; text: string }[];
+  findings: { kind: "death" | "hang" | "straggler" | "gap" | "slow" | "cap"; text: string }[];
   caveats: string[];
   /** For each communicator, why it has no straggler. */
   no_straggler_reasons: (string | null)[];

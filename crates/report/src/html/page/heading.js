@@ -1,6 +1,6 @@
 // The top of the page: what ran, and what the report found.
 
-const FINDING_TITLES = { death: "Died", hang: "Hang", straggler: "Straggler", gap: "Incomplete", cap: "Partial" };
+const FINDING_TITLES = { death: "Died", hang: "Hang", straggler: "Straggler", gap: "Incomplete", slow: "Slow", cap: "Partial" };
 
 /** @param {Header} header */
 function showHeading({ summary, findings, duration, origin_unix_ms }) {
