@@ -40,6 +40,9 @@ pub struct SlowUnit {
     pub detail: Option<String>,
     pub inferred: bool,
     pub process: usize,
+    /// When its own time began and ended.
+    #[serde(skip)]
+    pub extent: (u64, u64),
     /// The communicator, the operation and the sequence number of the collective that it waited for.
     #[serde(skip)]
     collective: Option<(String, String, u64)>,
@@ -159,6 +162,7 @@ fn judge(recording: &Linked, baselines: &Baselines, candidate: &Candidate) -> Op
         detail: detail.or_else(|| blame::detail(recording, members, known?)),
         inferred: declared.is_none(),
         process: 0,
+        extent: (members.start, members.end),
         collective: blame::collective(recording, members).filter(|_| known == Some(SlowCause::Collective)),
     })
 }
