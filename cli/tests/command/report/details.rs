@@ -140,13 +140,60 @@ fn a_slow_step_stands_out_and_its_cause_comes_first() {
         let [first, slow, third] = [190.0, 690.0, 990.0].map(|ms| colour_at(browser, "steps", ms));
         assert!(first == third && slow != first);
         browser.click_on("#facts .link", "▼ 1 slow");
-        assert_eq!(marked(browser), json!([200]));
+        assert_eq!(window(browser), (75.0, 825.0));
+        assert_shows(browser, "#panel", &["decode", "300 ms gc <b>train.py:12"]);
         assert_shows(
             browser,
             "#details dl",
             &["Slow by 300 ms", "Cause gc the GPU was idle", "Due to <b>train.py:12"],
         );
     });
+}
+
+/// Thirty passes of a loop that launches a kernel of 10 ms and waits for it. Before pass 20, the host takes 200 ms more.
+fn stalled_loop(declares_steps: bool) -> Vec<String> {
+    let (mut calls, mut kernels) = (Vec::new(), Vec::new());
+    for n in 0..30 {
+        let [start, end] = [n, n + 1].map(|n| 15 * n + if n > 20 { 200 } else { 0 });
+        let step = if declares_steps { 300 + n } else { 0 };
+        let call =
+            |name, from, to, id| identified(span("api", name, from, to, json!({"thread.id": 1})), id, step);
+        calls.extend([
+            call("hipLaunchKernel", end - 12, end - 11, 100 + n),
+            call("hipStreamSynchronize", end - 11, end, 400 + n),
+        ]);
+        kernels.push(identified(work("gemm", end - 10, end, 0), 200 + n, 100 + n));
+        if declares_steps {
+            calls.push(identified(
+                span("step", "train", start, end, json!({"rocm.step.number": n})),
+                step,
+                0,
+            ));
+        }
+    }
+    vec![spans(7, None, calls), spans(7, Some(0), kernels)]
+}
+
+#[test]
+fn rows_of_slow_steps_and_of_idle_gaps_lead_to_a_span_or_a_stretch() {
+    for (declares_steps, name, heading) in
+        [(true, "train", "train step"), (false, "loop of gemm", "215 ms selected loop of gemm (inferred)")]
+    {
+        on_page(&folder(&stalled_loop(declares_steps), &[]), "", |browser| {
+            browser.click_on("#tabs button", "Slowest");
+            browser.click_on("#panel td", name);
+            browser.reload();
+            assert_shows(
+                browser,
+                "#details",
+                &[heading, "Slow by 200 ms", "Cause host", "10.0 ms busy, 205 ms idle"],
+            );
+            browser.click_on("#tabs button", "Idle time");
+            assert_shows(browser, "#panel", &["thread outside HIP"]);
+            browser.click_on("#panel .choosable td", "205 ms");
+            assert_shows(browser, "#details", &["205 ms selected", "0 ns busy, 205 ms idle"]);
+        });
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ use super::{stacks, utilisation};
 use crate::findings::{self, Finding, Kind};
 use crate::profile::Profile;
 use crate::ranks::SYNCHRONISING;
+use crate::slowest::SlowUnit;
 use crate::summary::Summary;
 use crate::text::units;
 
@@ -74,11 +75,11 @@ pub fn write(
             summary.processes.binary_search_by(|it| it.id.cmp(&excerpt.processes[process as usize]));
         json!({"process": process.ok(), "gpu": text(gpu), "title": title(role, text)})
     };
-    // Ids do not compress, so the page has only those that a table may name.
-    let span_ids: BTreeMap<_, _> = (spans.iter().zip(0..))
-        .filter(|(span, _)| span.id != 0 && matches!(text(span.span_type), "step" | "summary" | "activity"))
-        .map(|(span, index): (_, i32)| (format!("{:016x}", span.id), index))
-        .collect();
+    let slow_place = |unit: &SlowUnit| {
+        let id = unit.span_id.as_deref().filter(|_| !unit.inferred);
+        let span = id.and_then(|id| indices.get(&u64::from_str_radix(id, 16).ok()?));
+        json!({"span": span, "extent": [since(unit.extent.0), since(unit.extent.1)]})
+    };
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);
@@ -90,7 +91,7 @@ pub fn write(
         "no_straggler_reasons": summary.ranks.communicators.iter().map(findings::no_straggler_reason).collect::<Vec<_>>(),
         "titles": summary.domains.iter().map(|it| it.domain.titles()).collect::<Vec<_>>(),
         "synchronising": SYNCHRONISING,
-        "span_ids": span_ids,
+        "slow_places": summary.slow.slowest.iter().map(slow_place).collect::<Vec<_>>(),
         "origin_unix_ms": origin / 1_000_000,
         "duration": last - origin,
         "covered": covered,

@@ -40,7 +40,13 @@ function showStretchDetails({ layout, stretch, from, to }) {
   const describe = (/** @type {number} */ start, /** @type {number} */ end) =>
     `from ${[start, end].map((time) => formatMoment(time, (end - start) / 100, end)).join(" to ")}`;
   if (stretch) {
-    showDetails([`${formatDuration(stretch[1] - stretch[0])} selected`], `A stretch of time ${describe(...stretch)}`, ...busyFacts(layout, stretch));
+    const slowness = layout.spans.slow.find(({ extent }) => extent.every((time, end) => time === stretch[end]));
+    showDetails(
+      [`${formatDuration(stretch[1] - stretch[0])} selected`],
+      `${slowness?.name ?? "A stretch of time"} ${describe(...stretch)}`,
+      slowFacts(slowness),
+      ...busyFacts(layout, stretch),
+    );
     return;
   }
   showDetails(

@@ -10,8 +10,8 @@ interface Header {
   titles: [string, string][];
   /** The collective operations in which every rank waits for every other. */
   synchronising: string[];
-  /** The steps, summaries and activities in the page, by their span ids in hex. */
-  span_ids: Record<string, number | undefined>;
+  /** For each of `summary.slowest`: its span if that is in the page, and its times. */
+  slow_places: { span: number | null; extent: [number, number] }[];
   origin_unix_ms: number;
   duration: number;
   /** The interval whose spans are in the page. */
@@ -26,13 +26,6 @@ interface Header {
   /** The name and length of each column, in the order in which they follow the header. */
   floats: [string, number][];
   integers: [string, number][];
-}
-
-/** By how many seconds a step or a request was slower than its like, and why. */
-interface Slowness {
-  excess: number;
-  cause: string;
-  detail: string;
 }
 
 type FrameType = "cpython" | "native" | "operator" | "range" | "gpu";
@@ -86,6 +79,9 @@ interface NodeColumns {
 
 /** The parts of `--json` that the page shows. */
 interface Summary {
+  slowest: SlowUnit[];
+  inferred_steps: Entry[];
+  idle: Idle[];
   processes: ProcessInfo[];
   gpus: GpuInfo[];
   domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
@@ -96,6 +92,26 @@ interface Summary {
   hangs: Hang[];
   stalls: { communicator: string; absent_ranks: number[] }[];
   records: Record<string, Record<string, number>>;
+}
+
+interface SlowUnit {
+  name: string;
+  number: number | null;
+  process: number;
+  seconds: number;
+  excess_seconds: number;
+  cause: string;
+  detail: string | null;
+  inferred: boolean;
+}
+
+/** The time for which one process had no work on one GPU. */
+interface Idle {
+  gpu: number;
+  process: number;
+  seconds: number;
+  activities: { activity: string; title: string; seconds: number }[];
+  gaps: { start_seconds: number; seconds: number; activity: string; call: string | null; after: string | null; before: string | null }[];
 }
 
 interface ProcessInfo {

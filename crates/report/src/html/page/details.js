@@ -57,7 +57,7 @@ function showSpanDetails(view, span, search) {
   showDetails(
     [swatch(spans.colours[span]), spans.label(span)],
     `${spans.type(span)} on ${lane.title} · ${formatDuration(spans.duration(span))} · starts at ${formatMoment(start, 1e3, start)}`,
-    slowFacts(spans.slow.get(span)),
+    slowFacts(spans.slownessOf.get(span)),
     rankFacts(spans, span, linkTo),
     ...(ENCLOSING.includes(spans.type(span)) ? busyFacts(layout, view.extentOf(span), span) : []),
     facts.node,

@@ -31,11 +31,11 @@ function showHeading({ summary, findings, duration, origin_unix_ms }) {
   byId("findings").replaceChildren(...findings.map(({ kind, text }) => element("li", kind, element("b", "", FINDING_TITLES[kind]), ` ${text}`)));
 }
 
-/** Says how many spans were slow, with a link that marks them and goes to the worst. @param {Spans} spans @param {Search} search */
-function showSlowCount({ slow }, search) {
-  if (slow.size === 0) return;
-  const [worst] = [...slow].reduce((a, b) => (b[1].excess > a[1].excess ? b : a));
-  const link = button("link", `▼ ${formatCount(slow.size)} slow`, () => (search.findSpans("rocm.slow.excess=*"), search.stage.view.reveal(worst)));
-  link.title = "Mark the slow steps and requests, and go to the worst";
+/** Says how many steps and requests were slow, with a link to their table and to the worst. @param {Stage} stage @param {Tabs} tabs */
+function showSlowCount(stage, tabs) {
+  const { slow } = stage.view.spans;
+  if (slow.length === 0) return;
+  const link = button("link", `▼ ${formatCount(slow.length)} slow`, () => (tabs.select(SLOWEST_TAB), stage.showSlow(slow[0])));
+  link.title = "List the slow steps and requests, and go to the worst";
   byId("facts").append(link);
 }

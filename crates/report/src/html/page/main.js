@@ -44,7 +44,7 @@ async function start() {
   attachFlamePointer(flame);
   attachControls(stage, search, theme);
   attachDivider();
-  showSlowCount(spans, search);
+  showSlowCount(stage, tabs);
   stage.show(spans.count ? view : flame);
   for (const pane of [view, flame]) pane.fitScroller();
   const address = new Address(pageParameters(stage, search, tabs));

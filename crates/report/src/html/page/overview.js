@@ -27,7 +27,7 @@ class Overview {
       for (const x of [left - 2, right]) painter.box("ink", Math.round(x), AXIS_HEIGHT - 2, 2, painter.height);
     }
 
-    painter.flags([...view.spans.slow.keys()].map((span) => GUTTER + (view.spans.columns.start[span] / duration) * width), AXIS_HEIGHT);
+    painter.flags(view.spans.slow.map(({ extent }) => GUTTER + (extent[0] / duration) * width), AXIS_HEIGHT);
 
     const mark = gpus.some((gpu) => gpu.estimated) ? "~" : "";
     painter.text("faint", gpus.length > 1 ? `${formatCount(gpus.length)} GPUs busy` : "GPU busy", 14, 24, GUTTER - 20);

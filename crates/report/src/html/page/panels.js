@@ -10,6 +10,9 @@ function makeTabs(stage, search) {
   const { summary, titles } = view.spans.header;
   /** @type {[string, unknown, () => Content[]][]} */
   const panels = [
+    ["Inferred steps", summary.inferred_steps.length, () => [inferredStepTable(summary)]],
+    [SLOWEST_TAB, view.spans.slow.length, () => [slowTable(stage)]],
+    ["Idle time", summary.idle.some(({ activities }) => activities.some(({ activity }) => activity !== "unknown")), () => idlePanel(stage)],
     ["GPUs", summary.gpus.length, () => [gpuTable(stage)]],
     ["Ranks", summary.communicators.length, () => communicatorPanel(stage, search)],
     ["Hangs", summary.hangs.length, () => [hangTable(stage)]],

@@ -30,7 +30,7 @@ function attachPointer(view) {
     canvas.style.cursor = event.buttons ? "grabbing" : span !== undefined || trackAt(event)?.kind === "group" ? "pointer" : selectsStretch(event) ? "col-resize" : "";
     tooltip.hidden = true;
     if (span === undefined) return;
-    const slowness = spans.slow.get(span);
+    const slowness = spans.slownessOf.get(span);
     showTooltip(event, spans.label(span), [spans.type(span), formatDuration(spans.duration(span)), ...(slowness ? [describeSlowness(slowness)] : [])].join(" · "));
   };
   canvas.onpointerleave = () => (tooltip.hidden = true);

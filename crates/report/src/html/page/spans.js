@@ -43,18 +43,15 @@ class Spans {
     this.#ambiguous = new Set(kernels.filter(({ id }) => this.variants.has(id ?? "")).map(({ name }) => name));
     const names = [...new Set(columns.name)].map((name) => header.strings[name]).filter((name) => !this.#ambiguous.has(name));
     this.names = new Names([...names, ...kernels.map(({ name, id }) => this.kernelLabel(name, id))]);
-    /** @type {Map<number, Slowness>} */
-    this.slow = new Map(this.filter(this.hasAttribute("rocm.slow.excess")).map((span) => {
-      const [excess, cause, detail] = ["excess", "cause", "detail"].map((key) => this.attribute(span, `rocm.slow.${key}`) ?? "");
-      return [span, { excess: Number(excess) || 0, cause: String(cause), detail: String(detail) }];
-    }));
+    this.slow = findSlow(this);
+    this.slownessOf = new Map(this.slow.flatMap((it) => (it.span === undefined ? [] : [[it.span, it]])));
     // By rank, so that the costliest kernels differ.
     for (const { name } of kernels) {
       if (!this.#kernelColours.has(name)) this.#kernelColours.set(name, this.#kernelColours.size % KERNEL_COLOURS);
     }
     this.colours = new Uint8Array(this.count).map((_, span) =>
       columns.failed[span] ? SPAN_COLOURS.indexOf("failed") : this.colourOf(this.type(span), this.name(span)));
-    for (const span of this.slow.keys()) if (!columns.failed[span]) this.colours[span] = SPAN_COLOURS.indexOf("slow");
+    for (const span of this.slownessOf.keys()) if (!columns.failed[span]) this.colours[span] = SPAN_COLOURS.indexOf("slow");
   }
 
   /** An index into `SPAN_COLOURS`. @param {string} type @param {string} name */

@@ -41,4 +41,10 @@ class Stage {
     this.view.frame(from, to);
     this.view.selectStretch([from, to]);
   }
+
+  /** Zooms to a slow step or request, and selects its span or else its time. @param {Slowness} slowness */
+  showSlow({ process, extent, span }) {
+    this.showStretch(process, ...extent);
+    if (span !== undefined) this.view.reveal(span);
+  }
 }

@@ -35,15 +35,17 @@ class Timeline {
       else painter.text("faint", track.title, track.gpu ? 40 : 28, top + LANE_PADDING + ROW_HEIGHT / 2, GUTTER - (track.gpu ? 44 : 32));
       painter.box(track.kind === "group" ? "line" : "grid", 0, top + track.height - 1, painter.width, 1);
     }
-    const slow = [...view.spans.slow.keys()].map((span) => this.boxOf(span)).filter(({ left, right }) => right >= GUTTER && left <= painter.width);
+    const slow = view.spans.slow.filter(({ extent }) => extent[1] >= view.from && extent[0] <= view.to);
     this.#clipped(() => {
-      for (const box of slow) this.#outline(box, "warn", 2);
+      for (const { span } of slow) if (span !== undefined) this.#outline(this.boxOf(span), "warn", 2);
       this.#selection();
     });
     painter.ruler(ticks);
     this.#clipped(() => {
       this.#stretch();
-      painter.flags(slow.map(({ left }) => Math.max(left, GUTTER + 5)), AXIS_HEIGHT - 7);
+      const places = slow.map(({ extent }) => extent.map((time) => this.#x(time)));
+      for (const [left, right] of places) painter.box("warn", left, AXIS_HEIGHT - 4, right - left, 3);
+      painter.flags(places.map(([left]) => Math.max(left, GUTTER + 5)), AXIS_HEIGHT - 9);
     });
     painter.text("faint", `${formatDuration(view.interval)} in view`, 14, AXIS_HEIGHT / 2 + 1, GUTTER - 20, "11px");
     painter.box("line", 0, AXIS_HEIGHT - 1, painter.width, 1);
@@ -80,7 +82,7 @@ class Timeline {
       const { left, right, top } = this.boxOf(span);
       const x = Math.max(left, GUTTER) + 4;
       const colour = view.matched && !view.matched[span] ? "faint" : "ink";
-      const [y, room, slowness] = [top + ROW_HEIGHT / 2, Math.min(right, painter.width) - x - 3, view.spans.slow.get(span)];
+      const [y, room, slowness] = [top + ROW_HEIGHT / 2, Math.min(right, painter.width) - x - 3, view.spans.slownessOf.get(span)];
       const taken = painter.text(colour, view.spans.label(span), x, y, room, "11px", view.spans.names) + 8;
       if (slowness) painter.text(colour, describeSlowness(slowness), x + taken, y, room - taken, "600 11px");
     }
