@@ -38,7 +38,9 @@ function idlePanel(stage) {
   const shares = idle.flatMap(({ gpu, process, seconds, activities }) => activities.map((it) => ({ ...it, gpu, process, share: it.seconds / seconds || 0 })));
   const titles = new Map(shares.map(({ activity, title }) => [activity, title]));
   const gaps = idle.flatMap(({ gpu, process, gaps }) => gaps.map((it) => ({ ...it, gpu, process }))).sort((a, b) => b.seconds - a.seconds);
+  const isPartial = idle.some((it) => it.unknown_seconds > 0);
   return [
+    element("p", "faint", isPartial ? "This covers only the part of the run in which all GPU work has spans." : ""),
     table(shares, [
       ...place,
       { title: "while the GPU was idle", value: (it) => it.title },

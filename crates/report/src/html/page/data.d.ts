@@ -110,6 +110,8 @@ interface Idle {
   gpu: number;
   process: number;
   seconds: number;
+  /** The part of the run in which sampling hides when the GPU was idle. */
+  unknown_seconds: number;
   activities: { activity: string; title: string; seconds: number }[];
   gaps: { start_seconds: number; seconds: number; activity: string; call: string | null; after: string | null; before: string | null }[];
 }
