@@ -12,6 +12,8 @@ use super::excerpt::{Excerpt, Lane, Role, Span, Value};
 use super::{stacks, utilisation};
 use crate::findings::{self, Finding, Kind};
 use crate::profile::Profile;
+use crate::ranks::SYNCHRONISING;
+use crate::slowest::SlowUnit;
 use crate::summary::Summary;
 use crate::text::units;
 
@@ -73,6 +75,11 @@ pub fn write(
             summary.processes.binary_search_by(|it| it.id.cmp(&excerpt.processes[process as usize]));
         json!({"process": process.ok(), "gpu": text(gpu), "title": title(role, text)})
     };
+    let slow_place = |unit: &SlowUnit| {
+        let id = unit.span_id.as_deref().filter(|_| !unit.inferred);
+        let span = id.and_then(|id| indices.get(&u64::from_str_radix(id, 16).ok()?));
+        json!({"span": span, "extent": [since(unit.extent.0), since(unit.extent.1)]})
+    };
     let covered = (since(excerpt.from), since(excerpt.until.unwrap_or(last)).max(since(excerpt.from)));
     let caveats = [findings::caveats(summary), summary.errors.clone()].concat();
     let mut findings = findings::findings(summary);
@@ -83,6 +90,8 @@ pub fn write(
         "caveats": caveats,
         "no_straggler_reasons": summary.ranks.communicators.iter().map(findings::no_straggler_reason).collect::<Vec<_>>(),
         "titles": summary.domains.iter().map(|it| it.domain.titles()).collect::<Vec<_>>(),
+        "synchronising": SYNCHRONISING,
+        "slow_places": summary.slow.slowest.iter().map(slow_place).collect::<Vec<_>>(),
         "origin_unix_ms": origin / 1_000_000,
         "duration": last - origin,
         "covered": covered,

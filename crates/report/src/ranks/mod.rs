@@ -2,6 +2,7 @@
 
 mod comm;
 mod hangs;
+mod last;
 mod participation;
 mod stalls;
 mod stragglers;
@@ -13,7 +14,9 @@ use serde::Serialize;
 
 use crate::aggregate::Processes;
 use comm::Comm;
+pub use comm::SYNCHRONISING;
 pub use hangs::Hang;
+pub use last::LastRanks;
 pub use participation::Participation;
 pub use stalls::Stall;
 use stragglers::{Arrivals, Rank};

@@ -2,12 +2,16 @@
 
 interface Header {
   summary: Summary;
-  findings: { kind: "death" | "hang" | "straggler" | "gap" | "cap"; text: string }[];
+  findings: { kind: "death" | "hang" | "straggler" | "gap" | "slow" | "cap"; text: string }[];
   caveats: string[];
   /** For each communicator, why it has no straggler. */
   no_straggler_reasons: (string | null)[];
   /** For each domain, the headings of its table and of its first column. */
   titles: [string, string][];
+  /** The collective operations in which every rank waits for every other. */
+  synchronising: string[];
+  /** For each of `summary.slowest`: its span if that is in the page, and its times. */
+  slow_places: { span: number | null; extent: [number, number] }[];
   origin_unix_ms: number;
   duration: number;
   /** The interval whose spans are in the page. */
@@ -75,6 +79,9 @@ interface NodeColumns {
 
 /** The parts of `--json` that the page shows. */
 interface Summary {
+  slowest: SlowUnit[];
+  inferred_steps: Entry[];
+  idle: Idle[];
   processes: ProcessInfo[];
   gpus: GpuInfo[];
   domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
@@ -85,6 +92,28 @@ interface Summary {
   hangs: Hang[];
   stalls: { communicator: string; absent_ranks: number[] }[];
   records: Record<string, Record<string, number>>;
+}
+
+interface SlowUnit {
+  name: string;
+  number: number | null;
+  process: number;
+  seconds: number;
+  excess_seconds: number;
+  cause: string;
+  detail: string | null;
+  inferred: boolean;
+}
+
+/** The time for which one process had no work on one GPU. */
+interface Idle {
+  gpu: number;
+  process: number;
+  seconds: number;
+  /** The part of the run in which sampling hides when the GPU was idle. */
+  unknown_seconds: number;
+  activities: { activity: string; title: string; seconds: number }[];
+  gaps: { start_seconds: number; seconds: number; activity: string; call: string | null; after: string | null; before: string | null }[];
 }
 
 interface ProcessInfo {

@@ -1,6 +1,6 @@
 // The top of the page: what ran, and what the report found.
 
-const FINDING_TITLES = { death: "Died", hang: "Hang", straggler: "Straggler", gap: "Incomplete", cap: "Partial" };
+const FINDING_TITLES = { death: "Died", hang: "Hang", straggler: "Straggler", gap: "Incomplete", slow: "Slow", cap: "Partial" };
 
 /** @param {Header} header */
 function showHeading({ summary, findings, duration, origin_unix_ms }) {
@@ -8,6 +8,7 @@ function showHeading({ summary, findings, duration, origin_unix_ms }) {
   const services = [...new Set(processes.map(({ service }) => service))];
   const title = services.slice(0, 2).join(", ") + (services.length > 2 ? ` and ${services.length - 2} more` : "");
   byId("title").textContent = printable(title);
+  byId("title").title = services.map(printable).join(", ");
   document.title = printable(`${title} · rocm-otel`);
 
   const fact = (/** @type {string} */ figure, /** @type {string} */ words, className = "") =>
@@ -28,4 +29,13 @@ function showHeading({ summary, findings, duration, origin_unix_ms }) {
     ...(lost ? [fact(formatCount(lost), "lost", "bad")] : []),
   );
   byId("findings").replaceChildren(...findings.map(({ kind, text }) => element("li", kind, element("b", "", FINDING_TITLES[kind]), ` ${text}`)));
+}
+
+/** Says how many steps and requests were slow, with a link to their table and to the worst. @param {Stage} stage @param {Tabs} tabs */
+function showSlowCount(stage, tabs) {
+  const { slow } = stage.view.spans;
+  if (slow.length === 0) return;
+  const link = button("link", `▼ ${formatCount(slow.length)} slow`, () => (tabs.select(SLOWEST_TAB), stage.showSlow(slow[0])));
+  link.title = "List the slow steps and requests, and go to the worst";
+  byId("facts").append(link);
 }
