@@ -24,6 +24,8 @@ const CLEAR_EXCESS: u64 = 5;
 /// on a logarithmic scale, since slow units would widen the upper half. A wide one is poorly known, so it takes more.
 const SPREADS: f64 = 4.0;
 const SPREADS_IF_WIDE: f64 = 3.0;
+/// However wide the spread, so many times the longest of at least half a window is enough.
+const TIMES_THE_LONGEST: u64 = 6;
 
 /// A hash of the name, and the class of each size.
 type Key = (u64, [i16; 2]);
@@ -43,10 +45,10 @@ pub struct Baselines {
     learned: u64,
 }
 
-/// Having none of a size is far from having any.
+/// Having none of a size is far from having any, and a unit that launches nothing is not like one that does.
 fn key(unit: &Unit) -> Key {
     let class = |size: u64| if size == 0 { -2 * MAX_DISTANCE } else { (2.0 * (size as f64).log2()) as i16 };
-    (FxBuildHasher.hash_one(unit.name), unit.size.map(class))
+    (FxBuildHasher.hash_one((unit.name, unit.times.launches == 0)), unit.size.map(class))
 }
 
 /// The quantile of `values` at this many `quarters`, or 0.
@@ -90,7 +92,9 @@ impl Baselines {
         let least = median.max((median + median / 2).min(CLEAR_EXCESS.saturating_mul(self.threshold)));
         let spread = (median.max(1) as f64 / first_quartile.max(1) as f64).ln();
         let fence = median as f64 * (spread * (SPREADS + SPREADS_IF_WIDE * spread)).exp();
-        let is_slow = excess >= least.max(1) && duration as f64 >= fence;
+        let is_far_beyond_all =
+            2 * peers.len() >= WINDOW && peers.iter().all(|it| it.duration <= duration / TIMES_THE_LONGEST);
+        let is_slow = excess >= least.max(1) && (duration as f64 >= fence || is_far_beyond_all);
         is_slow.then(|| cause::explain(unit, excess, &peers, kernels))
     }
 

@@ -44,6 +44,29 @@ fn sampled(unit: &Unit<'static>) -> Unit<'static> {
 }
 
 #[test]
+fn steps_that_do_nothing_do_not_widen_the_baseline() {
+    let mut baselines = Baselines::new(10 * MS);
+    let empty = Unit { name: "step", times: Times { duration: 1_000, ..Times::default() }, ..Unit::default() };
+    (0..20).for_each(|_| [&empty, &step()].into_iter().for_each(|unit| baselines.learn(unit, false)));
+    assert_eq!(baselines.judge(&slowed(None, Host)).map(|slow| slow.cause), Some(Host));
+}
+
+#[test]
+fn a_step_far_beyond_all_others_is_slow_however_widely_those_vary() {
+    let taking = |duration| Unit { times: Times { duration, ..step().times }, ..step() };
+    let mut baselines = Baselines::new(10 * MS);
+    (0..40).for_each(|number| baselines.learn(&taking([MS / 2, 4 * MS, 60 * MS][number % 3]), false));
+    assert!(baselines.judge(&taking(200 * MS)).is_none() && baselines.judge(&taking(420 * MS)).is_some());
+}
+
+#[test]
+fn the_latency_of_copies_that_are_waited_for_is_theirs() {
+    let mut unit = slowed(None, Queue);
+    unit.times.parts.as_mut().unwrap()[Copy] = 8 * MS;
+    assert_eq!(judge(&unit), (Copy, None));
+}
+
+#[test]
 fn idle_time_goes_to_what_the_host_did_and_busy_time_to_what_the_gpu_did() {
     for cause in [Host, Gc, Copy, Allocation, Compilation, Queue, Unknown] {
         assert_eq!(judge(&slowed(None, cause)), (cause, None));

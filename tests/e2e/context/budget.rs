@@ -7,8 +7,14 @@ use crate::workload::Budgeted;
 on_each_hip!(a_request_is_whole_or_only_summarised_under_a_tight_budget, a_huge_request_is_folded);
 
 fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
+    assert_whole_or_summarised(hip, true);
+    assert_whole_or_summarised(hip, false);
+}
+
+/// A request that is not exported has its times only if its launches fit the overhead.
+fn assert_whole_or_summarised(hip: &Hip, fits_overhead: bool) {
     let run = hip.program("context").run().arg("many_in_halves").kernel_time(200_000, 0);
-    let run = run.budget(1, 100);
+    let run = if fits_overhead { run } else { run.env("ROCM_OTEL_OVERHEAD", "0%") }.budget(1, 100);
     // A slow call would be exported as an outlier.
     let telemetry = run.env("ROCM_OTEL_SLOW_THRESHOLD", "1h").traced().succeed().telemetry();
 
@@ -23,7 +29,7 @@ fn a_request_is_whole_or_only_summarised_under_a_tight_budget(hip: &Hip) {
         let count = |span_type| trace.iter().filter(|span| span.span_type() == span_type).count();
         let exported = trace.len() > 1;
         assert!(!exported || (count("api"), count("kernel")) == (11, 10), "request {request}: {trace:?}");
-        assert_eq!(summary.get("rocm.summary.kernel_time").is_some(), exported, "{summary:?}");
+        assert_eq!(summary.get("rocm.summary.kernel_time").is_some(), exported || fits_overhead, "{summary:?}");
         whole += u64::from(exported);
     }
     assert!((1..40).contains(&whole), "{whole} requests were exported");

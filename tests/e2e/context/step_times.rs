@@ -27,6 +27,11 @@ fn scenario(hip: &Hip, name: &str) -> Run {
     hip.program("step_times").run().arg(name).kernel_time(0, 1_000_000 / BLOCK)
 }
 
+/// As in a program that launches too much for all its kernels to be timed.
+fn untimed(hip: &Hip, name: &str) -> Run {
+    scenario(hip, name).env("ROCM_OTEL_OVERHEAD", "0%")
+}
+
 fn length(step: usize) -> u64 {
     if step == PREFILL { 50_001 } else { 1_001 + 50 * (step as u64 * 7 % 40) }
 }
@@ -102,7 +107,7 @@ fn each_overlapped_step_has_the_ledgers_time(hip: &Hip) {
 }
 
 fn each_step_of_graph_replays_has_the_ledgers_time(hip: &Hip) {
-    let finished = scenario(hip, "replays").traced().succeed();
+    let finished = untimed(hip, "replays").traced().succeed();
     let kernels = of_length(&finished, 501);
     let (mut rest, mut truths, mut longest) = (&kernels[4 * 400..], Vec::new(), Vec::new());
     for step in 0..40 {
@@ -118,14 +123,14 @@ fn each_step_of_graph_replays_has_the_ledgers_time(hip: &Hip) {
 
 fn a_wait_on_another_stream_or_thread_is_not_a_steps_time(hip: &Hip) {
     for name in ["side_stream", "waiting_thread"] {
-        let finished = scenario(hip, name).traced().succeed();
+        let finished = untimed(hip, name).traced().succeed();
         assert_steps_match(&finished, &by_length(&finished));
     }
 }
 
 fn the_hosts_time_before_and_after_a_steps_work_is_not_its_gpu_time(hip: &Hip) {
     for name in ["waiting", "pausing"] {
-        let finished = scenario(hip, name).traced().succeed();
+        let finished = untimed(hip, name).traced().succeed();
         assert_steps_match(&finished, &by_length(&finished));
     }
 }
@@ -194,7 +199,7 @@ fn a_step_lasts_until_its_last_kernel_ends(sdk: &Sdk) {
 #[test]
 fn a_step_past_its_limit_of_timestamps_is_an_estimate_that_leaves_out_the_idle_time() {
     Hip::test(Release::Conda, |hip| {
-        let finished = scenario(hip, "many_waits").traced().succeed();
+        let finished = untimed(hip, "many_waits").traced().succeed();
         let (telemetry, kernels) = (finished.telemetry(), of_length(&finished, 501));
         let summary = requests::child(&telemetry, 1, "gpu decode");
         assert_eq!(summary.get("rocm.summary.estimated"), Some(&Value::Bool(true)));

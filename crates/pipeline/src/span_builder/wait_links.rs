@@ -1,6 +1,6 @@
 //! Links the span of a synchronisation to what it waited for: the last exported work on each stream that it covers.
 
-use rocm_otel_model::{Arguments, Awaited, Call, Link, Repair, SECOND, SpanRef, Stream, oldest};
+use rocm_otel_model::{Arguments, Awaited, Call, Export, Link, Repair, SECOND, SpanRef, Stream, oldest};
 use rustc_hash::FxHashMap;
 
 use crate::ids::Ids;
@@ -34,18 +34,23 @@ impl WaitLinks {
         threads.push((thread, (work, time)));
     }
 
-    /// Forgets the events of the oldest work if there are too many, and counts the links that they would give.
-    fn make_room_for_event(&mut self, metrics: &mut Metrics) {
-        if self.events.len() >= MAX_EVENTS {
-            let ranked = self.events.iter().map(|(event, (_, time))| ((*time, *event), *event));
-            oldest(ranked, MAX_EVENTS / 4).iter().for_each(|event| _ = self.events.remove(event));
-            metrics.repaired(Repair::LinkOverflow, MAX_EVENTS as u64 / 4);
+    /// Forgets the events of the oldest work if there are too many, and returns how many it forgot.
+    fn make_room_for_event(&mut self) -> usize {
+        if self.events.len() < MAX_EVENTS {
+            return 0;
         }
+        let ranked = self.events.iter().map(|(event, (_, time))| ((*time, *event), *event));
+        oldest(ranked, MAX_EVENTS / 4).iter().for_each(|event| _ = self.events.remove(event));
+        MAX_EVENTS / 4
     }
 
     /// Follows an exported call, and gives the links of its span.
     pub(crate) fn links(&mut self, call: &Call, metrics: &mut Metrics) -> Vec<Link> {
         let earlier = |(_, launched): &Launched| *launched <= call.start;
+        // A held span is seldom exported, and then nothing is missing.
+        let mut overflow = |links: usize| {
+            metrics.repaired(Repair::LinkOverflow, if call.export == Export::Held { 0 } else { links as u64 });
+        };
         match call.arguments {
             Arguments::RecordEvent(event) => {
                 self.events.remove(&event);
@@ -53,7 +58,7 @@ impl WaitLinks {
                 let last =
                     threads.map(|(_, last)| *last).filter(earlier).max_by_key(|(_, launched)| *launched);
                 if let Some(last) = last {
-                    self.make_room_for_event(metrics);
+                    overflow(self.make_room_for_event());
                     self.events.insert(event, last);
                 }
                 Vec::new()
@@ -76,7 +81,7 @@ impl WaitLinks {
                     })
                     .collect();
                 done.sort_unstable_by_key(|(_, launched)| std::cmp::Reverse(*launched));
-                metrics.repaired(Repair::LinkOverflow, done.len().saturating_sub(MAX_LINKS) as u64);
+                overflow(done.len().saturating_sub(MAX_LINKS));
                 done.into_iter().take(MAX_LINKS).map(|(work, _)| work.link()).collect()
             }
             _ => Vec::new(),
