@@ -1,7 +1,7 @@
 //! A small transformer with random weights, served as real ones are: a prompt is processed by plain
 //! launches, and each further token by replaying a graph.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::hip::{Argument, Buffer, Code, Gpu, Graph, Module, Stream};
 
@@ -43,11 +43,14 @@ impl Kernels {
     }
 }
 
-/// The model on one GPU. It serves one request at a time, on the thread that loaded it.
+/// The model on one GPU. It serves one request at a time.
 pub struct Model<'kernels> {
     // Dropped first: its stream waits for the work that uses the graph.
     network: Network<'kernels>,
     decode: Graph,
+    gpu: Gpu,
+    /// Where the queued work leaves the newest token.
+    position: Option<usize>,
 }
 
 impl<'kernels> Model<'kernels> {
@@ -56,25 +59,42 @@ impl<'kernels> Model<'kernels> {
         let network = Network::load(gpu, kernels)?;
         // SAFETY: a capture runs nothing.
         let decode = network.stream.capture(|| unsafe { network.forward(1) })?;
-        Ok(Self { network, decode })
+        Ok(Self { network, decode, gpu, position: None })
     }
 
-    /// Continues a prompt by `count` tokens.
-    pub fn generate(&mut self, prompt: &[u32], count: usize) -> Result<Vec<u32>> {
+    /// Queues the processing of a new prompt, which gives the first token of its answer.
+    pub fn prefill(&mut self, prompt: &[u32]) -> Result<()> {
         ensure!(!prompt.is_empty(), "the prompt is empty");
-        ensure!(prompt.len().saturating_add(count) <= CONTEXT, "a request may have {CONTEXT} tokens in all");
-        let Self { network, decode } = self;
-        let stream = &network.stream;
-        stream.upload(prompt, &network.tokens)?;
-        stream.clear(&network.position)?;
-        let mut answer = vec![0; count];
-        for (step, token) in answer.chunks_mut(1).enumerate() {
-            // SAFETY: this step leaves the position at `prompt.len() + step`, which is below CONTEXT.
-            unsafe { if step == 0 { network.forward(prompt.len()) } else { stream.replay(decode) } }?;
-            stream.synchronize()?;
-            stream.download(&network.tokens, prompt.len() + step, token)?;
-        }
-        Ok(answer)
+        ensure!(prompt.len() < CONTEXT, "a request may have {CONTEXT} tokens in all");
+        let Self { gpu, network, .. } = self;
+        gpu.make_current()?;
+        self.position = None;
+        network.stream.upload(prompt, &network.tokens)?;
+        network.stream.clear(&network.position)?;
+        // SAFETY: this leaves the position at `prompt.len()`, which is below CONTEXT.
+        unsafe { network.forward(prompt.len()) }?;
+        self.position = Some(prompt.len());
+        Ok(())
+    }
+
+    /// Queues the work for the answer's next token.
+    pub fn decode(&mut self) -> Result<()> {
+        let next = self.position.take().context("there is no prompt")? + 1;
+        ensure!(next < CONTEXT, "a request may have {CONTEXT} tokens in all");
+        self.gpu.make_current()?;
+        // SAFETY: this leaves the position at `next`, which is below CONTEXT.
+        unsafe { self.network.stream.replay(&self.decode) }?;
+        self.position = Some(next);
+        Ok(())
+    }
+
+    /// Waits for the queued work, and returns the token that it gave.
+    pub fn token(&self) -> Result<u32> {
+        let (Network { stream, tokens, .. }, mut token) = (&self.network, [0]);
+        self.gpu.make_current()?;
+        stream.synchronize()?;
+        stream.download(tokens, self.position.context("there is no prompt")?, &mut token)?;
+        Ok(token[0])
     }
 }
 

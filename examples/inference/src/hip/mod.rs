@@ -55,7 +55,12 @@ impl Gpu {
         Ok(CStr::from_bytes_until_nul(&properties.gcn_arch_name)?.to_str()?.to_owned())
     }
 
-    /// Makes it this thread's current device, on which HIP creates things.
+    /// Makes it this thread's current device, which it must be when work is queued on its streams.
+    pub fn make_current(self) -> Result<()> {
+        self.select().map(drop)
+    }
+
+    /// The same, before something is created on it.
     fn select(self) -> Result<&'static Api> {
         let Self { api, ordinal } = self;
         // SAFETY: takes no pointer.

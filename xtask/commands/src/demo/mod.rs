@@ -1,4 +1,5 @@
-//! `cargo xtask demo`: traces the `inference` example on whatever this machine has, and prints the report.
+//! `cargo xtask demo`: traces the `inference` example on whatever this machine has, and prints the report, which ends by
+//! explaining the slow step.
 
 pub mod jaeger;
 
@@ -20,7 +21,9 @@ pub fn run() -> Result<()> {
     let output = folder.join("telemetry");
 
     let mut traced = Command::new(&rocm_otel);
-    traced.arg("run").arg("--output").arg(&output).arg("--").args(hip.command_line(&inference, &[]));
+    // The run is short enough for the timeline to have every step.
+    traced.args(["run", "--detail", "all", "--output"]).arg(&output);
+    traced.arg("--").args(hip.command_line(&inference, &[]));
     // The executable, which would name the service, may be the runtime's loader.
     traced.env("OTEL_SERVICE_NAME", "inference");
     choose_gpus(&mut traced, &hip, &folder)?;
