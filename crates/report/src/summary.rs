@@ -135,7 +135,7 @@ impl Summary {
         }
         Self {
             version: 1,
-            slow,
+            slow: slow.since(extent.0),
             processes,
             gpus,
             idle,

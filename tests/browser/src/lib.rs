@@ -67,6 +67,11 @@ impl Browser {
         text.as_str().unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
+    /// Lets the pages that are opened from now on be ones without the report's script.
+    pub fn expect_static_pages(&mut self) {
+        self.0.call("Page.addScriptToEvaluateOnNewDocument", json!({"source": "app = Promise.resolve({})"}));
+    }
+
     /// The middle of the first element that matches `selector` and whose text begins with `text`.
     pub fn find(&mut self, selector: &str, text: &str) -> Point {
         let all = format!("[...document.querySelectorAll({selector:?})]");

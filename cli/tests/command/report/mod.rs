@@ -2,13 +2,17 @@
 
 mod breakdown;
 mod convert;
+mod diff;
 mod flame;
 mod hangs;
+mod idle;
 mod job;
 mod lines;
+mod looping;
 mod page;
 mod profiles;
 mod released;
+mod slowest;
 mod statistics;
 mod stragglers;
 

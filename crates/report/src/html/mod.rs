@@ -47,6 +47,7 @@ const SCRIPT: &str = page!(
     "frame-details.js",
     "table.js",
     "panels.js",
+    "causes.js",
     "heading.js",
     "main.js"
 );

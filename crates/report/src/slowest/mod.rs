@@ -34,12 +34,16 @@ pub struct SlowUnit {
     /// An inferred step has that of its first call.
     pub span_id: Option<String>,
     pub number: Option<u64>,
+    /// Since the first record of the report.
+    pub start_seconds: f64,
     pub seconds: f64,
     pub excess_seconds: f64,
     pub cause: String,
     pub detail: Option<String>,
     pub inferred: bool,
     pub process: usize,
+    #[serde(skip)]
+    start: u64,
     /// The communicator, the operation and the sequence number of the collective that it waited for.
     #[serde(skip)]
     collective: Option<(String, String, u64)>,
@@ -153,6 +157,8 @@ fn judge(recording: &Linked, baselines: &Baselines, candidate: &Candidate) -> Op
         trace_id: recording.text(trace),
         span_id: (span_id != 0).then(|| format!("{span_id:016x}")),
         number: *number,
+        start_seconds: 0.0,
+        start: members.end - duration,
         seconds: duration as f64 / 1e9,
         excess_seconds: excess as f64 / 1e9,
         cause: cause.to_owned(),
@@ -169,6 +175,14 @@ fn keep_worst(units: &mut Vec<SlowUnit>, count: usize) {
 }
 
 impl Slowest {
+    /// `origin` is the time of the report's first record.
+    pub fn since(mut self, origin: u64) -> Self {
+        self.slowest
+            .iter_mut()
+            .for_each(|it| it.start_seconds = it.start.saturating_sub(origin) as f64 / 1e9);
+        self
+    }
+
     /// Takes what was found in `processes`, and refers to them by their index.
     pub fn of(processes: &mut Processes) -> Self {
         let (mut slowest, mut slow_count, mut inferred) = (Vec::new(), 0, BTreeMap::<_, Work>::new());

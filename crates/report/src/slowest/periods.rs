@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rocm_otel_model::{CallKind, SlowCause};
 
 use super::Members;
-use crate::recording::Linked;
+use crate::recording::{Call, Linked};
 
 /// A loop shows in this many passes.
 pub const MIN_REPEATS: usize = 3;
@@ -31,7 +31,7 @@ fn between_waits(recording: &Linked) -> Vec<Period> {
             (Vec::new(), false, false, None);
         let mut close = |calls: Vec<u32>, has_graph| {
             let period = period(recording, calls, has_graph, previous_end);
-            // What comes before a thread's first wait holds its start-up, unless that is not in the files.
+            // What comes before a thread's first wait holds its start-up, which only a graph's launch can be told from.
             let is_start_up = previous_end.replace(period.members.end).is_none() && !has_graph;
             periods.extend((!is_start_up).then_some(period));
         };
@@ -56,17 +56,10 @@ fn between_waits(recording: &Linked) -> Vec<Period> {
                 (has_launched, has_graph) = (false, false);
             }
         }
-        // Any other remainder holds the program's end.
-        if has_graph {
-            pending.truncate(
-                pending
-                    .iter()
-                    .rposition(|it| recording.launched_by(*it as usize).next().is_some())
-                    .map_or(0, |it| it + 1),
-            );
-            if !pending.is_empty() {
-                close(pending, true);
-            }
+        // A last graph may not be waited for. The calls after the last launch belong to the program's end.
+        let last = pending.iter().rposition(|it| recording.launched_by(*it as usize).next().is_some());
+        if let Some(last) = last.filter(|_| has_graph) {
+            close(pending[..=last].to_vec(), true);
         }
     }
     periods
@@ -76,8 +69,7 @@ fn period(recording: &Linked, calls: Vec<u32>, has_graph: bool, previous_end: Op
     let mut members = Members { calls, ..Members::default() };
     // The first graph's launch may follow the program's start-up.
     if previous_end.is_none() {
-        let is_graph =
-            |call: &crate::recording::Call| recording.strings.text(call.name).contains("GraphLaunch");
+        let is_graph = |call: &Call| recording.strings.text(call.name).contains("GraphLaunch");
         let first = members.calls(recording).position(is_graph);
         members.calls.drain(..first.unwrap_or(0));
     }

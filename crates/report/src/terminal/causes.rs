@@ -41,7 +41,7 @@ pub fn inferred_steps(summary: &Summary, page: &mut Page) {
 
 pub fn idle(summary: &Summary, page: &mut Page) {
     let mut shares = Table::new(&[">gpu", "process", "activity", ">idle", ">share", ""]);
-    let mut gaps = Table::new(&[">gpu", "process", ">at", ">idle", "mostly", "in", "after", "until"]);
+    let mut gaps = Table::new(&[">gpu", "process", ">at", ">idle", "mostly", "after", "until"]);
     let explained: Vec<_> = summary.idle.iter().filter(|it| it.is_explained()).collect();
     for idle in explained.iter().take(MAX_GPUS) {
         let gpu = &summary.gpus[idle.gpu];
@@ -53,10 +53,14 @@ pub fn idle(summary: &Summary, page: &mut Page) {
             shares.row(place.clone().into_iter().chain(cells));
         }
         for gap in idle.gaps.iter().take(MAX_GAPS) {
-            let cells =
-                [units::seconds(gap.start_seconds), units::seconds(gap.seconds), gap.activity.title().into()];
-            let calls = [&gap.call, &gap.after, &gap.before].map(|call| optional(call.as_ref()));
-            gaps.row(place.clone().into_iter().chain(cells).chain(calls));
+            let cells = [
+                units::seconds(gap.start_seconds),
+                units::seconds(gap.seconds),
+                gap.call.clone().unwrap_or_else(|| gap.activity.title().into()),
+                optional(gap.after.as_ref()),
+                optional(gap.before.as_ref()),
+            ];
+            gaps.row(place.clone().into_iter().chain(cells));
         }
     }
     page.section("Idle time", &shares);

@@ -75,6 +75,10 @@ interface NodeColumns {
 
 /** The parts of `--json` that the page shows. */
 interface Summary {
+  slowest: SlowUnit[];
+  slow_count: number;
+  inferred_steps: (Statistics & { name: string })[];
+  idle: Idle[];
   processes: ProcessInfo[];
   gpus: GpuInfo[];
   domains: (Statistics & { domain: string; partial: boolean; entries: Entry[] })[];
@@ -85,6 +89,28 @@ interface Summary {
   hangs: Hang[];
   stalls: { communicator: string; absent_ranks: number[] }[];
   records: Record<string, Record<string, number>>;
+}
+
+interface SlowUnit {
+  name: string;
+  trace_id: string | null;
+  number: number | null;
+  start_seconds: number;
+  seconds: number;
+  excess_seconds: number;
+  cause: string;
+  detail: string | null;
+  inferred: boolean;
+  process: number;
+}
+
+interface Idle {
+  gpu: number;
+  process: number;
+  seconds: number;
+  unknown_seconds: number;
+  activities: { activity: string; title: string; seconds: number }[];
+  gaps: { start_seconds: number; seconds: number; activity: string; call: string | null; after: string | null; before: string | null }[];
 }
 
 interface ProcessInfo {

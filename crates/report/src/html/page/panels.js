@@ -18,7 +18,8 @@ function showPanels(stage, search) {
   ];
   panels.unshift(...summary.domains.map((domain, index) =>
     /** @type {[string, unknown, () => Content[]]} */ ([titles[index][0], true, () => domainPanel(domain, titles[index][1], view.spans, search)])));
-  panels.splice(summary.domains.filter(({ domain }) => GPU_WORK.includes(domain)).length, 0,
+  addCausePanels(panels, stage);
+  panels.splice(1 + summary.domains.filter(({ domain }) => GPU_WORK.includes(domain)).length, 0,
     ["Operators", summary.operators.some(({ name }) => name), () => [operatorTable(summary, search)]],
     ["Lines", summary.lines.some((it) => it.function || it.file), () => [lineTable(summary, search)]]);
   const tabs = panels.filter(([, wanted]) => wanted).map(([title, , content]) => {
