@@ -43,7 +43,8 @@ typedef struct rocm_otel_context {
     uint8_t has_randomness;
 } rocm_otel_context;
 
-/* A request that a step serves. Zero it, then set what you know. */
+/* A request that a step serves. Zero it, then set what you know. One that is not traced has no ids, and counts only
+ * towards the step's tokens. */
 typedef struct rocm_otel_request {
     uint8_t trace_id[16];
     uint8_t span_id[8];
@@ -154,7 +155,7 @@ ROCM_OTEL_FORWARD_(rocm_otel_pop_range, (void), ())
 /* Adds an event to this thread's innermost range, or else to a range of no length. */
 ROCM_OTEL_FORWARD_(rocm_otel_mark, (const char *text), (text))
 
-/* Takes "auto", "all", "metrics" or "off", which is in force for the caller's next HIP call. */
+/* Takes "auto", "tail", "all", "metrics" or "off", which is in force for the caller's next HIP call. */
 ROCM_OTEL_FORWARD_(rocm_otel_set_detail, (const char *detail), (detail))
 /* Exports what is pending. Returns ETIMEDOUT if not all of it was delivered in time. */
 ROCM_OTEL_FORWARD_(rocm_otel_flush, (uint32_t timeout_ms), (timeout_ms))

@@ -28,6 +28,7 @@ mod record_counts;
 mod rocprofiler;
 mod sampling;
 mod serving;
+mod slow_units;
 mod stacks;
 mod steady_state;
 mod trace;

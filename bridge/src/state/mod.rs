@@ -9,6 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use rocm_otel_config::{Detail, Settings};
 use rocm_otel_control::Status;
+use rocm_otel_model::StepOccurrence;
 use rocm_otel_stacks::StackTable;
 
 pub use self::exit::{Cause, Exit};
@@ -51,6 +52,10 @@ pub struct Hooks {
 /// What other threads ask of the worker.
 pub enum Job {
     Status(Sender<Status>),
+    /// Export what is held of so many nanoseconds, and say how many spans that is.
+    Dump(u64, Sender<u64>),
+    /// Export what is held of a step that was slow on another rank.
+    PeerWasSlow(StepOccurrence, Sender<()>),
     /// Export all that has been recorded, and say whether it was all delivered.
     Flush {
         deadline: u64,
@@ -153,15 +158,19 @@ impl Bridge {
         self.fault.get().map(String::as_str)
     }
 
-    /// Sets the detail of the bridge, or the one that it will start with. Without a `detail`, applies the last one
-    /// again, since a bridge that is starting has read it but can't be reached yet. Returns whether a bridge has been
-    /// told.
-    pub fn choose_detail(detail: Option<Detail>) -> bool {
+    /// Sets the detail of the bridge, or the one that it will start with. Returns whether a bridge has been told.
+    pub fn choose_detail(detail: Detail) -> bool {
         !is_forked() && {
-            let mut chosen = lock(&CHOSEN_DETAIL);
-            *chosen = detail.or(*chosen);
-            Self::get().zip(*chosen).map(|(bridge, detail)| bridge.sampler.level.choose(detail)).is_some()
+            *lock(&CHOSEN_DETAIL) = Some(detail);
+            Self::apply_chosen_detail()
         }
+    }
+
+    /// Tells the bridge the last detail that was chosen, and returns whether there are both. A bridge that is starting
+    /// has read that already, but can't be reached by a later choice.
+    pub fn apply_chosen_detail() -> bool {
+        let chosen = lock(&CHOSEN_DETAIL);
+        Self::get().zip(*chosen).map(|(bridge, detail)| bridge.sampler.level.choose(detail)).is_some()
     }
 
     /// Gives the worker a job, and waits until `deadline` for its answer.

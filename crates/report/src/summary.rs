@@ -135,7 +135,7 @@ impl Summary {
         }
         Self {
             version: 1,
-            slow: slow.since(extent.0),
+            slow,
             processes,
             gpus,
             idle,

@@ -156,3 +156,15 @@ fn a_capture_does_not_differ_from_its_import() {
     assert!(kernels.iter().all(|it| it["before_seconds"] == it["after_seconds"]), "{diff}");
     assert_eq!(significant(&diff), [""; 0]);
 }
+
+#[test]
+fn start_up_does_not_make_the_steps_of_a_shorter_run_look_slower() {
+    let program = |steps| {
+        let mut program = Program::default();
+        (0..50).for_each(|_| program.launch("initialise", 10));
+        (0..steps).for_each(|number| program.step(number, Program::pass));
+        program
+    };
+    let text = pair(&program(100), &program(10)).shell("rocm-otel diff --fail-over 5 a b").success();
+    assert_row(&text, "The GPU time of a step went from 12.0 ms to 12.0 ms (+0.0%)");
+}

@@ -1,12 +1,15 @@
 //! `report`, on small files whose totals can be worked out by hand.
 
+mod address;
 mod breakdown;
 mod convert;
+mod details;
 mod diff;
 mod flame;
 mod hangs;
 mod idle;
 mod job;
+mod keyboard;
 mod lines;
 mod looping;
 mod page;

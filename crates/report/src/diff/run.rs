@@ -60,10 +60,10 @@ impl Measure {
     }
 }
 
+pub type Key = (Subject, String);
+
 pub struct Run {
-    pub measures: BTreeMap<(Subject, String), Measure>,
-    /// Of all kernels, copies and fills.
-    pub total: Measure,
+    pub measures: BTreeMap<Key, Measure>,
     /// How many steps the program declared, in all its processes.
     pub steps: u64,
 }
@@ -101,14 +101,17 @@ impl Run {
         for (name, it) in samples.0.get(&Subject::Step).into_iter().flatten() {
             add(Subject::Step, name.clone(), work(it.count(), it.count() * it.mean()));
         }
-        let measure = |((subject, name), work): ((Subject, String), Work)| {
+        let measure = |((subject, name), work): (Key, Work)| {
             let sample = samples.0.get(&subject).and_then(|by_name| by_name.get(&name));
             let measure = Measure::of(work, sample, work.estimated && subject != Subject::Kernel);
             ((subject, name), measure)
         };
-        let measures: BTreeMap<_, _> = works.into_iter().map(measure).collect();
-        let on_gpu =
-            measures.iter().filter(|((subject, _), _)| matches!(subject, Subject::Kernel | Subject::Copy));
-        Self { total: Measure::total(on_gpu.map(|(_, it)| it)), measures, steps }
+        Self { measures: works.into_iter().map(measure).collect(), steps }
+    }
+
+    /// The sum of the kernels, copies and fills whose key is wanted.
+    pub fn total(&self, is_wanted: impl Fn(&Key) -> bool) -> Measure {
+        let on_gpu = self.measures.iter().filter(|(key, _)| matches!(key.0, Subject::Kernel | Subject::Copy));
+        Measure::total(on_gpu.filter(|(key, _)| is_wanted(key)).map(|(_, it)| it))
     }
 }

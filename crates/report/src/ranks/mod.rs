@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use crate::aggregate::Processes;
 use comm::Comm;
+pub use comm::SYNCHRONISING;
 pub use hangs::Hang;
 pub use last::LastRanks;
 pub use participation::Participation;

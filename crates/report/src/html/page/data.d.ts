@@ -8,6 +8,10 @@ interface Header {
   no_straggler_reasons: (string | null)[];
   /** For each domain, the headings of its table and of its first column. */
   titles: [string, string][];
+  /** The collective operations in which every rank waits for every other. */
+  synchronising: string[];
+  /** For each of `summary.slowest`: its span if that is in the page, and its times. */
+  slow_places: { span: number | null; extent: [number, number] }[];
   origin_unix_ms: number;
   duration: number;
   /** The interval whose spans are in the page. */
@@ -76,8 +80,7 @@ interface NodeColumns {
 /** The parts of `--json` that the page shows. */
 interface Summary {
   slowest: SlowUnit[];
-  slow_count: number;
-  inferred_steps: (Statistics & { name: string })[];
+  inferred_steps: Entry[];
   idle: Idle[];
   processes: ProcessInfo[];
   gpus: GpuInfo[];
@@ -93,21 +96,21 @@ interface Summary {
 
 interface SlowUnit {
   name: string;
-  trace_id: string | null;
   number: number | null;
-  start_seconds: number;
+  process: number;
   seconds: number;
   excess_seconds: number;
   cause: string;
   detail: string | null;
   inferred: boolean;
-  process: number;
 }
 
+/** The time for which one process had no work on one GPU. */
 interface Idle {
   gpu: number;
   process: number;
   seconds: number;
+  /** The part of the run in which sampling hides when the GPU was idle. */
   unknown_seconds: number;
   activities: { activity: string; title: string; seconds: number }[];
   gaps: { start_seconds: number; seconds: number; activity: string; call: string | null; after: string | null; before: string | null }[];

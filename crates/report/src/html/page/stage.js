@@ -33,4 +33,18 @@ class Stage {
     this.show(this.view);
     this.view.reveal(span);
   }
+
+  /** Selects a stretch of time in a process, and zooms to it. @param {number} process @param {number} from @param {number} to */
+  showStretch(process, from, to) {
+    this.show(this.view);
+    this.view.visit(process);
+    this.view.frame(from, to);
+    this.view.selectStretch([from, to]);
+  }
+
+  /** Zooms to a slow step or request, and selects its span or else its time. @param {Slowness} slowness */
+  showSlow({ process, extent, span }) {
+    this.showStretch(process, ...extent);
+    if (span !== undefined) this.view.reveal(span);
+  }
 }
