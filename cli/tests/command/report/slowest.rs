@@ -24,6 +24,7 @@ const PLANTED: [(Plant, &str, &str); 7] = [
 
 fn pause(program: &mut Program) {
     program.now += 100;
+    program.call("hipSetDevice", 0);
     program.at_line(21, |it| it.launch("gemm", 0));
 }
 
@@ -84,7 +85,7 @@ fn the_report_opens_with_the_slow_step_and_ends_by_explaining_it() {
     assert_says(&sandbox, &[finding]);
     on_page(&sandbox, "", |browser| {
         assert!(browser.text("#findings").contains(finding));
-        browser.click_on("#tabs button", "Slow");
+        browser.click_on("#tabs button", "Slowest");
         browser.click_on("#panel td", "allocation");
         let shown = browser.evaluate("app.then(({ view }) => [view.from, view.to].map((it) => it / 1e6))");
         let [from, to] = [0, 1].map(|index| shown[index].as_f64().unwrap());

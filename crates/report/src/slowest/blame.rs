@@ -38,7 +38,9 @@ fn longest_pause(recording: &Linked, members: &Members) -> Option<String> {
     }
     pauses.push((members.host_end.saturating_sub(since), "after", last?));
     let (_, side, call) = pauses.into_iter().max_by_key(|(length, ..)| *length)?;
-    Some(format!("{side} {}", recording.describe(call)))
+    // Trivial calls have no code location, so the next call that has one says more.
+    let located = members.calls(recording).find(|it| it.start >= call.start && it.location != 0);
+    Some(format!("{side} {}", recording.describe(located.unwrap_or(call))))
 }
 
 /// The communicator, the operation and the sequence number of its longest collective.
