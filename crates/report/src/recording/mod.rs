@@ -14,7 +14,7 @@ pub use self::declared::{Declared, Role};
 pub use self::linked::Linked;
 use crate::strings::Strings;
 
-/// These take about 150 MiB while they are analysed.
+/// These take up to about 250 MiB while they are analysed.
 const MAX_SPANS: usize = 1_000_000;
 
 #[derive(Default)]
