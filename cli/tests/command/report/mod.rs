@@ -4,14 +4,18 @@ mod address;
 mod breakdown;
 mod convert;
 mod details;
+mod diff;
 mod flame;
 mod hangs;
+mod idle;
 mod job;
 mod keyboard;
 mod lines;
+mod looping;
 mod page;
 mod profiles;
 mod released;
+mod slowest;
 mod statistics;
 mod stragglers;
 

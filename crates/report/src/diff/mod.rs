@@ -12,7 +12,7 @@ use anyhow::ensure;
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
 
-use self::run::{Measure, Run};
+use self::run::{Key, Measure, Run};
 pub(crate) use self::samples::{Samples, Subject};
 use crate::aggregate::Aggregator;
 use crate::findings;
@@ -77,7 +77,7 @@ impl Side {
         let (summary, _, samples) = crate::summarise(files, Aggregator::with_samples(), |_| {});
         let run = Run::of(&summary, &samples.unwrap_or_default());
         let damage = summary.errors.iter().take(1).map(|why| format!(": {why}")).join("");
-        ensure!(run.total.time > 0.0, "{path} has no timed GPU work to compare{damage}");
+        ensure!(run.total(|_| true).time > 0.0, "{path} has no timed GPU work to compare{damage}");
         Ok(Self {
             path,
             steps: run.steps,
@@ -117,7 +117,16 @@ impl Diff {
         let (runs, none) = ([&before.run, &after.run], Measure::default());
         let per_step = runs.iter().all(|run| run.steps > 0);
         let divisors = runs.map(|run| if per_step { run.steps as f64 } else { 1.0 });
-        let [old, new] = [0, 1].map(|side| (&runs[side].total, divisors[side]));
+        // Work that runs as often however many steps there are, as start-up does, is no part of the steps.
+        let has_same_calls = |key: &Key| {
+            let [old, new] = runs.map(|run| run.measures.get(key).map(|it| it.calls));
+            old == new
+        };
+        let work_differs = |run: &&Run| run.total(|key| !has_same_calls(key)).time > 0.0;
+        let grows_with_steps = divisors[0] != divisors[1] && runs.iter().all(work_differs);
+        let is_start_up = |key: &Key| grows_with_steps && key.0 != Subject::Step && has_same_calls(key);
+        let totals = runs.map(|run| run.total(|key| !is_start_up(key)));
+        let [old, new] = [0, 1].map(|side| (&totals[side], divisors[side]));
         let mut total = Change::of("GPU time", old, new, significance::p_value(old, new));
 
         // A run without code locations, or without ranges, has not lost their time.
@@ -127,16 +136,16 @@ impl Diff {
         let subjects: BTreeSet<_> = subjects.chain([Subject::Kernel, Subject::Copy]).collect();
         let keys: BTreeSet<_> = runs.iter().flat_map(|run| run.measures.keys()).collect();
         let mut changes = Vec::new();
-        for key @ (subject, name) in keys.into_iter().filter(|(subject, _)| subjects.contains(subject)) {
+        for key @ (subject, name) in
+            keys.into_iter().filter(|key| subjects.contains(&key.0) && !is_start_up(key))
+        {
             let measures = runs.map(|run| run.measures.get(key).unwrap_or(&none));
-            let divisors =
-                if *subject == Subject::Step { measures.map(|it| it.calls.max(1.0)) } else { divisors };
-            let [old, new] = [0, 1].map(|side| (measures[side], divisors[side]));
-            // Work that runs as often however many steps there are, as start-up does, is no part of the steps.
-            let p_value = match old.0.calls == new.0.calls {
-                true if old.1 != new.1 => significance::p_value((old.0, 1.0), (new.0, 1.0)),
-                _ => significance::p_value(old, new),
+            let divisors = match subject {
+                Subject::Step => measures.map(|it| it.calls.max(1.0)),
+                _ => divisors,
             };
+            let [old, new] = [0, 1].map(|side| (measures[side], divisors[side]));
+            let p_value = significance::p_value(old, new);
             // A step may be missing from a sample, and an inferred one may only have another name.
             if *subject != Subject::Step || measures.iter().all(|it| it.calls > 0.0) {
                 changes.push((*subject, Change::of(name, old, new, p_value)));
