@@ -34,7 +34,7 @@ fn assert_whole(telemetry: &Telemetry, top: &Span, reason: &str) {
 #[track_caller]
 fn assert_blames_softmax(span: &Span) {
     assert_eq!(["cause", "detail"].map(|it| span.text(&format!("rocm.slow.{it}"))), ["kernel", "softmax"]);
-    assert!((0.28..0.6).contains(&span.float("rocm.slow.excess")), "{span:?}");
+    assert!((0.55..1.2).contains(&span.float("rocm.slow.excess")), "{span:?}");
 }
 
 fn a_slow_and_a_failed_step_are_exported_whole(hip: &Hip) {
@@ -52,7 +52,7 @@ fn a_slow_and_a_failed_step_are_exported_whole(hip: &Hip) {
         assert_eq!(exported + counts.get("kernel", "skipped") as usize, 100 * KERNELS, "{counts:?}");
         let by_kernels = [("rocm.slow.cause", "kernel"), ("rocm.step.name", "batch")];
         assert!(telemetry.total("rocm.slow.count", &by_kernels) >= 1.0);
-        assert!(telemetry.total("rocm.slow.excess_time", &by_kernels) > 0.28);
+        assert!(telemetry.total("rocm.slow.excess_time", &by_kernels) > 0.55);
     }
 }
 

@@ -7,7 +7,7 @@ REGISTER_KERNELS_AT_START
 enum { UNITS = 100, KERNELS = 8, SLOW = 70, FAILED = 80 };
 
 static void work_of(int number) {
-    for (int i = 0; i < KERNELS; i++) CHECK(launch(i ? GEMM : SOFTMAX, number == SLOW && !i ? 300001 : 501, NULL));
+    for (int i = 0; i < KERNELS; i++) CHECK(launch(i ? GEMM : SOFTMAX, number == SLOW && !i ? 600001 : 501, NULL));
     if (number == FAILED) EXPECT(hipSetDevice(99) != hipSuccess, 1);
     CHECK(hipStreamSynchronize(NULL));
 }
@@ -38,7 +38,7 @@ static void batched(void) {
         memcpy(part.trace_id, context.trace_id, 16), memcpy(part.span_id, context.span_id, 8);
         for (int i = 0; i < 5; i++) {
             CHECK(rocm_otel_begin_step(&(rocm_otel_step){sizeof(rocm_otel_step), "batch", step++, &part, 1, sizeof part}));
-            CHECK(launch(SOFTMAX, number == SLOW && i == 3 ? 300001 : 501, NULL));
+            CHECK(launch(SOFTMAX, number == SLOW && i == 3 ? 600001 : 501, NULL));
             CHECK(launch(GEMM, 3501, NULL));
             CHECK(hipStreamSynchronize(NULL));
             CHECK(rocm_otel_end_step());

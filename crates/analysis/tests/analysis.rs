@@ -46,7 +46,8 @@ fn sampled(unit: &Unit<'static>) -> Unit<'static> {
 #[test]
 fn steps_that_do_nothing_do_not_widen_the_baseline() {
     let mut baselines = Baselines::new(10 * MS);
-    let empty = Unit { name: "step", times: Times { duration: 1_000, ..Times::default() }, ..Unit::default() };
+    let empty =
+        Unit { name: "step", times: Times { duration: 1_000, ..Times::default() }, ..Unit::default() };
     (0..20).for_each(|_| [&empty, &step()].into_iter().for_each(|unit| baselines.learn(unit, false)));
     assert_eq!(baselines.judge(&slowed(None, Host)).map(|slow| slow.cause), Some(Host));
 }

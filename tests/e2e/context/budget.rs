@@ -29,7 +29,11 @@ fn assert_whole_or_summarised(hip: &Hip, fits_overhead: bool) {
         let count = |span_type| trace.iter().filter(|span| span.span_type() == span_type).count();
         let exported = trace.len() > 1;
         assert!(!exported || (count("api"), count("kernel")) == (11, 10), "request {request}: {trace:?}");
-        assert_eq!(summary.get("rocm.summary.kernel_time").is_some(), exported || fits_overhead, "{summary:?}");
+        assert_eq!(
+            summary.get("rocm.summary.kernel_time").is_some(),
+            exported || fits_overhead,
+            "{summary:?}"
+        );
         whole += u64::from(exported);
     }
     assert!((1..40).contains(&whole), "{whole} requests were exported");

@@ -49,7 +49,8 @@ impl WaitLinks {
         let earlier = |(_, launched): &Launched| *launched <= call.start;
         // A held span is seldom exported, and then nothing is missing.
         let mut overflow = |links: usize| {
-            metrics.repaired(Repair::LinkOverflow, if call.export == Export::Held { 0 } else { links as u64 });
+            metrics
+                .repaired(Repair::LinkOverflow, if call.export == Export::Held { 0 } else { links as u64 });
         };
         match call.arguments {
             Arguments::RecordEvent(event) => {

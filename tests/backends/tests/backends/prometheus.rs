@@ -52,10 +52,11 @@ fn two_processes_on_two_gpus_share_no_series_and_their_exemplars_lead_to_jaeger(
             assert_eq!(stored, sent);
             assert_eq!(sent.iter().map(|series| &series.0).collect::<BTreeSet<_>>().len(), 2);
 
-            // Each point has one series of its own.
+            // Each point has one series of its own. An exporter's own metrics go only to its destination.
             let names: BTreeSet<_> = written.points.iter().map(|point| point.name.as_str()).collect();
+            let is_exporters = |name: &str| name.starts_with("otel.") || name == "rocm.otel.profile.samples";
             let points: usize =
-                names.iter().filter(|it| !it.starts_with("otel.")).map(|it| written.latest(it).len()).sum();
+                names.iter().filter(|it| !is_exporters(it)).map(|it| written.latest(it).len()).sum();
             let series = format!(r#"{{instance={instance:?}, __name__=~"(rocm|hw)_.*"}}"#);
             assert_eq!(prometheus.query(&series)?.len(), points);
         }
