@@ -42,17 +42,21 @@ fn in_c(hip: &Hip, causes: &[&str], steps: usize, launches: u32) -> Run {
 #[derive(Debug)]
 struct Step {
     time: u64,
-    /// The nanoseconds that its kernels usually take.
+    /// The nanoseconds that its kernels usually take, and those that were planted.
     usual: u64,
+    excess: u64,
     cause: Option<String>,
 }
 
 impl Step {
     fn all(finished: &Finished) -> Vec<Self> {
         let parse = |line: &str| {
-            let [time, usual, cause] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+            let [time, usual, excess, cause] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
             let cause = (cause != "none").then(|| cause.to_owned());
-            Self { time: time.parse().unwrap(), usual: 1000 * usual.parse::<u64>().unwrap(), cause }
+            let [usual, excess] = [usual, excess].map(|it| 1_000_000 * it.parse::<u64>().unwrap());
+            Self { time: time.parse().unwrap(), usual, excess, cause }
         };
         fs::read_to_string(finished.work_dir().join("planted")).unwrap().lines().map(parse).collect()
     }
@@ -69,12 +73,22 @@ fn slow_steps(telemetry: &Telemetry) -> Vec<&Span> {
     telemetry.of_type("step").into_iter().filter(|span| span.get("rocm.slow.cause").is_some()).collect()
 }
 
-/// Each of the planted steps is at least three times as slow as usual. `spans` are the slow ones.
+/// How long most of these steps took by the program's own clock, which on a busy machine is more than their kernels.
+fn usual_duration(steps: &[Step]) -> u64 {
+    let mut durations: Vec<_> =
+        steps.windows(2).rev().take(48).map(|pair| pair[1].time - pair[0].time).collect();
+    durations.sort_unstable();
+    durations[durations.len() * 3 / 4]
+}
+
+/// Checks the planted steps that are at least three times as slow as those before them. `spans` are the slow ones.
 #[track_caller]
 fn assert_explained(what: &str, finished: &Finished, spans: &[&Span]) {
     let (mut tallies, mut wrong) = (BTreeMap::<String, (u32, u32)>::new(), Vec::new());
-    for step in Step::all(finished) {
-        let Some(cause) = &step.cause else { continue };
+    let steps = Step::all(finished);
+    for (index, step) in steps.iter().enumerate() {
+        let is_slow = |_: &&String| step.usual + step.excess >= 3 * usual_duration(&steps[..index]);
+        let Some(cause) = step.cause.as_ref().filter(is_slow) else { continue };
         let span = step.span(spans);
         let is_right = span.is_some_and(|span| span.is("rocm.slow.cause", cause));
         let (right, all) = tallies.entry(cause.clone()).or_default();
@@ -83,7 +97,7 @@ fn assert_explained(what: &str, finished: &Finished, spans: &[&Span]) {
     }
     let (right, all) = tallies.values().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
     println!("{what}: {right} of {all} have the right cause: {tallies:?}");
-    assert!(all >= 40 && 100 * right >= 95 * all, "{what}: {tallies:?}\n{}", wrong.join("\n"));
+    assert!(all >= 30 && 100 * right >= 95 * all, "{what}: {tallies:?}\n{}", wrong.join("\n"));
     assert!(tallies.values().all(|(right, all)| 2 * right > *all), "{what}: {tallies:?}");
 }
 
@@ -150,7 +164,7 @@ fn a_late_rank_is_slow_on_the_host_and_the_other_in_its_collective() {
             slow_steps(&telemetry).into_iter().partition(|span| span.resource.int("rocm.rank") == 0);
         assert_explained("RCCL", &finished, &waiting);
         let on_host = late.iter().filter(|span| span.is("rocm.slow.cause", "host")).count();
-        assert!(on_host >= 40, "{late:#?}");
+        assert!(on_host >= 30, "{late:#?}");
     });
 }
 

@@ -6,7 +6,8 @@
 //   PLANTED_LAUNCHES   into how many kernels a step's work is divided
 //   PLANTED_SIZES      if set, each step has from 1 to that many times the tokens and the work
 //
-// The file "planted" gets a line for each step: a wall time within it, its usual microseconds, and its cause or "none".
+// The file "planted" gets a line for each step: a wall time within it, its usual and its planted milliseconds, and its
+// cause or "none".
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -73,7 +74,7 @@ int planted_plan(void) {
     static int number, planted, last = FIRST_STEPS;
     // Throttling lasts for longer than one step.
     if (is("throttling")) sleep_ms(600), report_throttling(0), sleep_ms(100);
-    cause = "none", size = 1 + below(sizes), number++;
+    cause = "none", excess_ms = 0, size = 1 + below(sizes), number++;
     if (cause_count && number > last + 2 && below(STEPS_BETWEEN - 2) == 0) {
         cause = causes[planted++ % cause_count], last = number;
         excess_ms = MIN_EXCESS_MS + below(MAX_EXCESS_MS - MIN_EXCESS_MS);
@@ -110,7 +111,7 @@ static void delay_on_host(void) {
 
 // Queues a step's work.
 void planted_work(void) {
-    dprintf(journal, "%lu %d %s\n", now(), 1000 * USUAL_MS * size, cause);
+    dprintf(journal, "%lu %d %d %s\n", now(), USUAL_MS * size, excess_ms, cause);
     double each = (double)USUAL_MS * size / launches;
     int place = below(launches), is_before = below(2), is_other_kernel = below(2);
     if (is_before) delay_on_host();
