@@ -7,7 +7,7 @@ import os
 import rocm_otel
 
 planted = ctypes.CDLL(os.environ["PLANTED_LIBRARY"])
-heap = [[] for _ in range(200_000)]
+heap: list[list[int]] = [[] for _ in range(200_000)]
 collect = ctypes.CFUNCTYPE(None)(gc.collect)
 planted.planted_open(None, collect)
 for _ in range(int(os.environ["PLANTED_STEPS"])):
