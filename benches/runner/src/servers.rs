@@ -4,7 +4,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, ensure};
 use rocm_otel_harness::serving::{Installation, Server, with_real_runner};
@@ -23,8 +23,10 @@ pub const VLLM_STAND_IN: &str = "vllm-stand-in";
 pub const SGLANG: &str = "sglang";
 
 const BATCH_SIZES: [u32; 2] = [16, 256];
-/// The steps of a round. They include several of those that are sampled.
-const STEPS: u32 = 1_024;
+/// The steps of one batch of requests.
+const STEPS: u32 = 1_100;
+/// The pairs of turns in a round. They have over 100 traced steps, so the median round has one that is sampled.
+const PAIRS: usize = 8;
 /// A request's arrival and end are spread over this many steps.
 const TOKENS: f64 = 256.0;
 /// So many requests of one token show what an arrival and an end cost.
@@ -83,8 +85,10 @@ fn measure(
         Row::median(format!("{title}: added to that"), added, MICROSECONDS),
     ];
     for size in BATCH_SIZES {
-        let rounds = (0..options.size(if size > 16 { 25 } else { 100 }, 7)).map(|_| worker.steps(size));
-        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        let (end, mut rounds) = (Instant::now() + Duration::from_secs(options.size(150, 10)), Vec::new());
+        while Instant::now() < end {
+            rounds.extend(worker.steps(size)?);
+        }
         let share = |of_a_request: f64| of_a_request * f64::from(size) / TOKENS;
         let time = Median::of(rounds.iter().map(|round| round.untraced + share(untraced.value)));
         let extra = |added: f64, round: &Round| round.traced - round.untraced + share(added);
@@ -131,12 +135,16 @@ struct Worker {
 }
 
 impl Worker {
-    fn ask<const N: usize>(&mut self, command: &str) -> Result<[f64; N]> {
+    fn ask_for_list(&mut self, command: &str) -> Result<Vec<f64>> {
         writeln!(self.commands.get_mut(), "{command}")?;
         let mut answer = String::new();
-        self.commands.read_line(&mut answer)?;
-        let numbers = answer.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-        numbers.try_into().map_err(|_| anyhow!("the worker answered {command:?} with {answer:?}"))
+        ensure!(self.commands.read_line(&mut answer)? > 0, "the worker did not answer {command:?}");
+        Ok(answer.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    fn ask<const N: usize>(&mut self, command: &str) -> Result<[f64; N]> {
+        let numbers = self.ask_for_list(command)?;
+        numbers.try_into().map_err(|numbers| anyhow!("the worker answered {command:?} with {numbers:?}"))
     }
 
     /// Each prompt is a request of its own to the scheduler, and a trace of its own.
@@ -161,20 +169,22 @@ impl Worker {
         Ok(spent)
     }
 
-    fn steps(&mut self, size: u32) -> Result<Round> {
+    fn steps(&mut self, size: u32) -> Result<Vec<Round>> {
         let library = |pid: f64| cpu_seconds(pid as u32, |_, name| is_bridges(name));
         let [pid, first_step, _] = self.ask("status")?;
         let start = library(pid)?;
         let [] = self.ask(&format!("alternate {size}"))?;
         self.complete(size, STEPS);
-        let [untraced, untraced_steps, traced, traced_steps] = self.ask("totals")?;
-        ensure!(traced_steps > f64::from(STEPS / 8), "the batch was full for too few steps");
+        let pairs = self.ask_for_list("pairs")?;
+        ensure!(pairs.len() >= 2 * PAIRS, "the batch was full for too few steps");
         let [_, last_step, _] = self.ask("status")?;
-        Ok(Round {
-            untraced: untraced / 1e3 / untraced_steps,
-            traced: traced / 1e3 / traced_steps,
-            library: (library(pid)? - start) * 1e6 / (last_step - first_step),
-        })
+        let library = (library(pid)? - start) * 1e6 / (last_step - first_step);
+        let round = |pairs: &[f64]| {
+            let [untraced, traced] =
+                [0, 1].map(|at| pairs[at..].iter().step_by(2).sum::<f64>() / 1e3 / PAIRS as f64);
+            Round { untraced, traced, library }
+        };
+        Ok(pairs.chunks_exact(2 * PAIRS).map(round).collect())
     }
 
     /// Stops the server. The library must have seen all the traced steps and their calls, and none of the others.

@@ -75,8 +75,8 @@ class AlternatingGpu(Gpu):
         self._clock = time.pthread_getcpuclockid(threading.get_ident())
         self._waited = self._size = self._traced_steps = 0
         self._turns = iter(())
-        # Untraced and traced: the nanoseconds and the steps.
-        self._totals = [[0, 0], [0, 0]]
+        # For each pair of turns, the nanoseconds of an untraced step and then those of a traced one.
+        self._pairs = []
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(os.environ["SERVING_BENCHMARK"])
         listener.listen()
@@ -132,9 +132,8 @@ class AlternatingGpu(Gpu):
                     if self._size != size:
                         self._turn(True)
                         return
-                spent[is_traced] = self._now() - start
-            for total, nanoseconds in zip(self._totals, spent):
-                total[:] = total[0] + nanoseconds, total[1] + MEASURED
+                spent[is_traced] = (self._now() - start) / MEASURED
+            self._pairs += spent
 
     def _obey(self, listener):
         """Commands come while the server is idle."""
@@ -145,12 +144,12 @@ class AlternatingGpu(Gpu):
             if command == "switch":
                 self._switch.turn(argument == "true")
             elif command == "alternate":
-                self._size, self._totals = 0, [[0, 0], [0, 0]]
+                self._size, self._pairs = 0, []
                 self._turns = self._alternate(int(argument))
-            elif command == "totals":
+            elif command == "pairs":
                 self._turns = iter(())
                 self._switch.turn(True)
-                answer = *self._totals[False], *self._totals[True]
+                answer = self._pairs
             elif command == "status":
                 answer = os.getpid(), self._traced_steps, self._now()
             connection.sendall(f"{' '.join(map(str, answer))}\n".encode())
