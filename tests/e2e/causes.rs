@@ -158,7 +158,7 @@ fn in_vllm() {
 fn a_late_rank_is_slow_on_the_host_and_the_other_in_its_collective() {
     let _alone = alone();
     Rccl::test(|rccl| {
-        let finished = planting(rccl.opened("planted"), &["collective"], 600, FEW).traced().succeed();
+        let finished = planting(rccl.opened("planted"), &["collective"], 520, FEW).traced().succeed();
         let telemetry = finished.telemetry();
         let (waiting, late): (Vec<_>, Vec<_>) =
             slow_steps(&telemetry).into_iter().partition(|span| span.resource.int("rocm.rank") == 0);

@@ -14,7 +14,13 @@
 #include "rccl.h"
 #include "requests.h"
 
-enum { BLOCKS_A_MS = 160, USUAL_MS = 6, MIN_EXCESS_MS = 20, MAX_EXCESS_MS = 80, COPY_BYTES = 16 << 20 };
+#ifdef OPEN_RCCL
+// Two ranks keep a small machine so busy that shorter steps would vary threefold by themselves.
+enum { USUAL_MS = 30, MIN_EXCESS_MS = 100, MAX_EXCESS_MS = 300 };
+#else
+enum { USUAL_MS = 6, MIN_EXCESS_MS = 20, MAX_EXCESS_MS = 80 };
+#endif
+enum { BLOCKS_A_MS = 160, COPY_BYTES = 16 << 20 };
 // Before the first slow step, and on average between two.
 enum { FIRST_STEPS = 24, STEPS_BETWEEN = 12 };
 

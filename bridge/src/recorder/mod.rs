@@ -253,12 +253,9 @@ impl Recorder {
 
     #[inline(never)]
     fn send_scope(&mut self, scope: Scope, time: u64) -> bool {
-        let sent = self.producer.send(Record::Switch {
-            thread: self.producer.thread(),
-            scope,
-            time,
-            usage: self.producer.usage().read(),
-        });
+        let (thread, usage) = (self.producer.thread(), self.producer.usage().read());
+        let sent = self.producer.send(Record::UsageAtSwitch(thread, usage))
+            && self.producer.send(Record::Switch { thread, scope, time });
         if sent {
             self.last_scope = scope;
         }

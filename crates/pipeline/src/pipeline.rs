@@ -206,7 +206,8 @@ impl Pipeline {
                 out.metrics.allocations.reset(out.metrics.gpus.find(device), frees_shared, time);
             }
             Record::Count(key, amount) => out.metrics.count(key, amount),
-            Record::Switch { thread, scope, time, usage } => scopes.switch(thread, scope, time, usage, out),
+            Record::UsageAtSwitch(thread, usage) => scopes.prepare_switch(thread, usage),
+            Record::Switch { thread, scope, time } => scopes.switch(thread, scope, time, out),
             Record::Usage { thread, usage, in_call } => scopes.add_usage(thread, usage, in_call, out),
             Record::ThreadEnded(thread, time) => scopes.thread_ended(thread, time, out),
             Record::Links(span, links) => scopes.summaries.link(span, links, out),

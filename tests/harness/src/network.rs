@@ -40,9 +40,11 @@ pub fn test_in_own(body: impl FnOnce()) {
         Some(Some(mut command)) => {
             let thread = thread::current();
             let name = thread.name().expect("this is not a test's thread");
-            let output = command.args(["--exact", name, "--include-ignored"]).output().unwrap();
+            let output =
+                command.args(["--exact", name, "--include-ignored", "--show-output"]).output().unwrap();
             let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
             assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
+            print!("{printed}");
         }
     }
 }

@@ -73,9 +73,11 @@ pub enum Record {
     Drained(Stream, u64),
     /// A total has grown.
     Count(CounterKey, u64),
+    /// A thread's totals at its next [`Record::Switch`], which has no room for them.
+    UsageAtSwitch(u32, Usage),
     /// From a time on, a thread works for another scope.
     #[allow(missing_docs)]
-    Switch { thread: u32, scope: Scope, time: u64, usage: Usage },
+    Switch { thread: u32, scope: Scope, time: u64 },
     /// A thread's totals, as they were before this tick's records were read.
     #[allow(missing_docs)]
     Usage { thread: u32, usage: Usage, in_call: bool },

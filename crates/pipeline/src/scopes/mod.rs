@@ -29,6 +29,8 @@ struct Thread {
     scope: Scope,
     /// How much of its totals has been added to a summary.
     counted: Usage,
+    /// Its totals at its next switch of scope.
+    at_switch: Usage,
     /// Its open ranges that are exported, each with the scope that it began in.
     ranges: Vec<(Scope, Range)>,
 }
@@ -58,7 +60,12 @@ impl Scopes {
         self.threads.get(&thread).map_or(Scope::Process, |thread| thread.scope)
     }
 
-    pub(crate) fn switch(&mut self, thread: u32, scope: Scope, time: u64, usage: Usage, out: &Output) {
+    pub(crate) fn prepare_switch(&mut self, thread: u32, usage: Usage) {
+        self.threads.entry(thread).or_default().at_switch = usage;
+    }
+
+    pub(crate) fn switch(&mut self, thread: u32, scope: Scope, time: u64, out: &Output) {
+        let usage = self.threads.entry(thread).or_default().at_switch;
         self.add_usage(thread, usage, false, out);
         let state = self.threads.entry(thread).or_default();
         (state.scope, state.counted) = (scope, usage);
@@ -206,7 +213,7 @@ mod tests {
     fn the_parent_is_the_innermost_range_of_the_current_scope_or_else_its_span() {
         let (mut scopes, mut out) = (Scopes::default(), output());
         let mut parent_in = |request, push: Option<usize>| {
-            scopes.switch(1, Scope::Span(context(request)), NOW, Usage::default(), &out);
+            scopes.switch(1, Scope::Span(context(request)), NOW, &out);
             push.into_iter().for_each(|it| scopes.annotate(annotation(it, AnnotationKind::Push), &mut out));
             let call = out.clock.call_info(1, (NOW, NOW), Export::Forced);
             scopes.place(&call, Size::one(1), &mut out).place.parent

@@ -37,7 +37,10 @@ struct Thread {
 
 impl Thread {
     fn switch(&mut self, rig: &Rig, scope: Scope) {
-        self.records.push(Record::Switch { thread: 1, scope, time: rig.now, usage: self.usage });
+        self.records.extend([
+            Record::UsageAtSwitch(1, self.usage),
+            Record::Switch { thread: 1, scope, time: rig.now },
+        ]);
     }
 
     /// The kernel's own record is left to the caller.

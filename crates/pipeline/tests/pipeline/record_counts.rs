@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rocm_otel_model::{
     Arguments, Call, Context, Device, Export, GraphId, Outcome, Record, SECOND, Scope, SpanData, SpanRef,
-    SpanType, Symbol, Usage,
+    SpanType, Symbol,
 };
 use rocm_otel_pipeline::*;
 
@@ -55,7 +55,7 @@ fn the_record_counts_balance_when_records_come_early_late_or_never() {
                         Scope::Span(Context { span, sampled: true, threshold: None, randomness: None })
                     };
                     let scope = requests.get(random.usize(..5)).copied().map_or(Scope::Process, context);
-                    records.push(Record::Switch { thread, scope, time: rig.now, usage: Usage::default() });
+                    records.push(Record::Switch { thread, scope, time: rig.now });
                 }
                 let graph = Some(random.usize(..900)).filter(|graph| *graph < sizes.len());
                 let id = graph.map(|graph| GraphId { handle: graph as u64, version: 0 });

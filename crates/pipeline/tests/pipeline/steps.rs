@@ -17,14 +17,14 @@ fn step(rig: &Rig, serial: u32, start: u64) -> Record {
     Record::Step(Box::new(Step { serial, name, start, end: rig.now, requests, ..Step::default() }))
 }
 
-fn switch(rig: &Rig, scope: Scope, usage: Usage) -> Record {
-    Record::Switch { thread: 1, scope, time: rig.now, usage }
+fn switch(rig: &Rig, scope: Scope) -> Record {
+    Record::Switch { thread: 1, scope, time: rig.now }
 }
 
 #[test]
 fn a_slow_call_that_outlasts_a_skipped_step_has_its_parent() {
     let mut rig = Rig::new(&[]);
-    rig.tick(0, [switch(&rig, Scope::Step(1), Usage::default()), step(&rig, 1, rig.now)]);
+    rig.tick(0, [switch(&rig, Scope::Step(1)), step(&rig, 1, rig.now)]);
     rig.tick(SECOND / 10, []);
     let slow = rig.call(1, Arguments::None, 0, Export::Slow);
     rig.tick(SECOND, [Record::Call(slow)]);
@@ -36,13 +36,14 @@ fn a_slow_call_that_outlasts_a_skipped_step_has_its_parent() {
 #[test]
 fn overlapping_kernels_of_an_unsampled_step_count_once() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
-    let (start, mut records) = (rig.now, vec![switch(&rig, Scope::Step(1), Usage::default())]);
+    let (start, mut records) = (rig.now, vec![switch(&rig, Scope::Step(1))]);
     for _ in 0..2 {
         let call = Call { export: Export::No, ..rig.launch(name) };
         records.extend([Record::Call(call), kernel(&call, name, start + 10_000, start + 60_000)]);
     }
     records.extend([
-        switch(&rig, Scope::Process, Usage { calls: 2, kernels: 2, last_end: rig.now, ..Usage::default() }),
+        Record::UsageAtSwitch(1, Usage { calls: 2, kernels: 2, last_end: rig.now, ..Usage::default() }),
+        switch(&rig, Scope::Process),
         step(&rig, 1, start),
     ]);
     rig.tick(SECOND, records);
@@ -71,8 +72,10 @@ fn summaries_alone_do_not_overfill_a_trace() {
         let span = SpanRef::new([7; 16], number.to_be_bytes()).unwrap();
         let usage = |calls| Usage { calls, last_end: rig.now, ..Usage::default() };
         let records = [
-            switch(&rig, Scope::Span(Context { span, ..request() }), usage(number - 1)),
-            switch(&rig, Scope::Process, usage(number)),
+            Record::UsageAtSwitch(1, usage(number - 1)),
+            switch(&rig, Scope::Span(Context { span, ..request() })),
+            Record::UsageAtSwitch(1, usage(number)),
+            switch(&rig, Scope::Process),
             Record::SpanEnded(span),
         ];
         rig.tick(SECOND / 50, records);
@@ -84,7 +87,7 @@ fn summaries_alone_do_not_overfill_a_trace() {
 #[test]
 fn the_gaps_between_a_replays_kernels_are_time_in_the_queue() {
     let (mut rig, name) = (Rig::new(&[]), Symbol::new("gemm"));
-    let mut records = vec![switch(&rig, Scope::Span(request()), Usage::default())];
+    let mut records = vec![switch(&rig, Scope::Span(request()))];
     let graph = Arguments::GraphLaunch(GraphId { handle: 1, version: 0 });
     // The first of its 200 kernels begins 300 ns into the launch, and the second before that has returned too.
     let call = rig.call(1, graph, 200, Export::Forced);
@@ -92,7 +95,10 @@ fn the_gaps_between_a_replays_kernels_are_time_in_the_queue() {
     records.extend(
         (0..200).map(|it| call.start + 300 + 500 * it).map(|start| kernel(&call, name, start, start + 200)),
     );
-    records.push(switch(&rig, Scope::Process, Usage { calls: 1, last_end: call.end, ..Usage::default() }));
+    records.extend([
+        Record::UsageAtSwitch(1, Usage { calls: 1, last_end: call.end, ..Usage::default() }),
+        switch(&rig, Scope::Process),
+    ]);
     rig.tick(SECOND, records);
     rig.finish();
     let time =
