@@ -28,6 +28,15 @@ fn it_runs_on_the_virtual_gpu_untraced() {
 
 #[test]
 #[ignore = "takes 6 GB of disk: cargo xtask llama"]
+fn the_report_finds_a_step_for_each_token() {
+    let Some(run) = llama_bench(|run| run.launched(&[])) else { return };
+    let steps = &crate::command::report(&run.output_dir())["inferred_steps"];
+    let found = steps[0]["calls"].as_u64().unwrap_or(0) as usize;
+    assert!((TOKENS * 3 / 4..=TOKENS + 2).contains(&found), "{steps}");
+}
+
+#[test]
+#[ignore = "takes 6 GB of disk: cargo xtask llama"]
 fn every_kernel_of_every_replay_is_a_readable_span_under_its_own_launch() {
     let Some(run) = llama_bench(|run| run.launched(&["--detail", "all"])) else { return };
     let (telemetry, ledger) = (run.telemetry(), run.ledger());
