@@ -12,9 +12,11 @@ const KERNELS: usize = 8;
 const SLOW: i64 = 70;
 const FAILED: i64 = 80;
 
-/// Past the first few, no step is sampled.
+/// Past the first few, no step is sampled. A busy machine can't make one slow, as it could with the default threshold,
+/// which `causes.rs` tests.
 fn scenario(hip: &Hip, name: &str) -> Run {
-    hip.program("slow_units").run().arg(name).kernel_time(0, 15_625).env("ROCM_OTEL_STEP_RATIO", "0").traced()
+    let run = hip.program("slow_units").run().arg(name).kernel_time(0, 15_625);
+    run.env("ROCM_OTEL_STEP_RATIO", "0").env("ROCM_OTEL_SLOW_THRESHOLD", "300ms").traced()
 }
 
 fn step(telemetry: &Telemetry, number: i64) -> Option<&Span> {

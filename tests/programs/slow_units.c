@@ -75,7 +75,7 @@ static void endless(void) {
 static void ranks(void) {
     int rank = atoi(scenario_arguments[0]);
     CHECK(rocm_otel_set_rank(rank, rank, 2));
-    run_steps(1000, 1020);
+    run_steps(1000, 1060);
     print_and_wait("ready");
     CHECK(rocm_otel_begin_step(&(rocm_otel_step){sizeof(rocm_otel_step), "batch", 5000}));
     work_of(rank ? SLOW : 0);
