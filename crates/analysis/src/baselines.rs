@@ -75,13 +75,6 @@ impl Baselines {
         Self { threshold, ..Self::default() }
     }
 
-    /// Says whether `unit` is slow beside those before it, and then learns from it.
-    pub fn judge_and_learn<'a>(&mut self, unit: &Unit<'a>) -> Option<Slow<'a>> {
-        let slow = self.judge(unit);
-        self.learn(unit, slow.is_some());
-        slow
-    }
-
     /// Says whether `unit` is slow beside those that have been learned.
     pub fn judge<'a>(&self, unit: &Unit<'a>) -> Option<Slow<'a>> {
         let duration = Some(unit.times.duration).filter(|it| *it >= self.threshold)?;

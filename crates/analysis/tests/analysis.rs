@@ -1,7 +1,7 @@
 //! The analysis on made-up steps, each of which launches ten kernels and then waits for them.
 
 use fastrand::Rng;
-use rocm_otel_analysis::{Baselines, KernelTotal, Times, Unit};
+use rocm_otel_analysis::{Baselines, KernelTotal, Slow, Times, Unit};
 use rocm_otel_model::PerCause;
 use rocm_otel_model::SlowCause::{self, *};
 
@@ -31,9 +31,15 @@ fn slowed(part: Option<SlowCause>, activity: SlowCause) -> Unit<'static> {
     unit
 }
 
+fn judge_and_learn<'a>(baselines: &mut Baselines, unit: &Unit<'a>) -> Option<Slow<'a>> {
+    let slow = baselines.judge(unit);
+    baselines.learn(unit, slow.is_some());
+    slow
+}
+
 fn judge(unit: &Unit<'static>) -> (SlowCause, Option<&'static str>) {
     let mut baselines = Baselines::new(10 * MS);
-    assert!((0..20).all(|_| baselines.judge_and_learn(&step()).is_none()));
+    assert!((0..20).all(|_| judge_and_learn(&mut baselines, &step()).is_none()));
     let slow = baselines.judge(unit).unwrap();
     assert_eq!(slow.excess, 30 * MS);
     (slow.cause, slow.kernel)
@@ -118,7 +124,7 @@ fn flagged(period: u32, size_and_time: impl Fn(&mut Rng) -> ([u64; 2], u64)) -> 
         let duration = (time as f64 * (0.95 + 0.1 * random.f64())) as u64 * if is_planted { 3 } else { 1 };
         let unit = Unit { size, times: Times { duration, ..Times::default() }, ..Unit::default() };
         let (flagged, all) = &mut counts[usize::from(is_planted)];
-        (*flagged, *all) = (*flagged + u32::from(baselines.judge_and_learn(&unit).is_some()), *all + 1);
+        (*flagged, *all) = (*flagged + u32::from(judge_and_learn(&mut baselines, &unit).is_some()), *all + 1);
     }
     counts.map(|(flagged, all)| f64::from(flagged) / f64::from(all.max(1)))
 }
@@ -148,7 +154,7 @@ fn sizes_that_vary_without_being_declared_are_not_slow() {
 fn a_lasting_change_becomes_the_baseline_and_endless_names_are_forgotten() {
     let mut baselines = Baselines::new(10 * MS);
     (0..100).for_each(|_| baselines.learn(&step(), false));
-    let flagged = (0..100).filter(|_| baselines.judge_and_learn(&slowed(None, Host)).is_some()).count();
+    let flagged = (0..100).filter(|_| judge_and_learn(&mut baselines, &slowed(None, Host)).is_some()).count();
     assert!((20..=25).contains(&flagged), "{flagged}");
 
     (0..100).for_each(|_| baselines.learn(&step(), false));

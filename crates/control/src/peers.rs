@@ -9,6 +9,7 @@ use nix::unistd::geteuid;
 use rocm_otel_preload::{Descriptor, read_file};
 
 use crate::Request;
+use crate::procfs::control_sockets;
 use crate::wire::{self, NAME_PREFIX};
 
 const MAX_SOCKET_TABLE_LEN: u64 = 16 << 20;
@@ -26,9 +27,8 @@ pub fn find_peers() -> Vec<u32> {
     let ancestors = |pid| parent(pid).map(|it| (it, parent(it).filter(|it| *it > 1)));
     let Some((own_parent, grandparent)) = ancestors(process::id()) else { return Vec::new() };
     let table = read_file("/proc/self/net/unix", MAX_SOCKET_TABLE_LEN).unwrap_or_default();
-    let pid =
-        |line: &str| line.split_once(" @")?.1.strip_prefix(NAME_PREFIX)?.split_once('/')?.0.parse().ok();
-    let mut pids: Vec<u32> = String::from_utf8_lossy(&table).lines().filter_map(pid).collect();
+    let pid = |name: &String| name.strip_prefix(NAME_PREFIX)?.split_once('/')?.0.parse().ok();
+    let mut pids: Vec<u32> = control_sockets(&table).iter().filter_map(pid).collect();
     pids.sort_unstable();
     pids.dedup();
     let is_related = |(its_parent, its): (u32, Option<u32>)| {

@@ -46,14 +46,7 @@ impl Process {
 
     /// The names of all control sockets in its network namespace.
     pub(crate) fn sockets_in_network(&self) -> io::Result<Vec<String>> {
-        let table = fs::read(format!("/proc/{}/net/unix", self.pid))?;
-        let table = String::from_utf8_lossy(&table);
-        let names = table.lines().filter_map(|line| line.split_whitespace().nth(7)?.strip_prefix('@'));
-        let mut names: Vec<_> =
-            names.filter(|name| name.starts_with(NAME_PREFIX)).map(String::from).collect();
-        names.sort();
-        names.dedup();
-        Ok(names)
+        Ok(control_sockets(&fs::read(format!("/proc/{}/net/unix", self.pid))?))
     }
 
     /// Those of `names` that may be its own. Only connecting tells for sure.
@@ -61,6 +54,16 @@ impl Process {
         let prefix = format!("{NAME_PREFIX}{}/", self.own_pid);
         names.iter().map(String::as_str).filter(|name| name.starts_with(&prefix)).collect()
     }
+}
+
+/// The names of the control sockets in the content of `/proc/PID/net/unix`.
+pub(crate) fn control_sockets(table: &[u8]) -> Vec<String> {
+    let table = String::from_utf8_lossy(table);
+    let names = table.lines().filter_map(|line| line.split_whitespace().nth(7)?.strip_prefix('@'));
+    let mut names: Vec<_> = names.filter(|name| name.starts_with(NAME_PREFIX)).map(String::from).collect();
+    names.sort();
+    names.dedup();
+    names
 }
 
 pub(crate) fn own_network() -> Option<u64> {

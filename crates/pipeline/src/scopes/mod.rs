@@ -37,7 +37,7 @@ struct Thread {
 
 impl Thread {
     /// Its ranges in `scope` at `time`, the outermost first. What it noted before HIP started arrives after later ranges.
-    fn open(&mut self, scope: Scope, time: u64) -> impl DoubleEndedIterator<Item = &mut Range> {
+    fn open_ranges(&mut self, scope: Scope, time: u64) -> impl DoubleEndedIterator<Item = &mut Range> {
         let open =
             self.ranges.iter_mut().filter(move |(its, range)| *its == scope && range.info.start <= time);
         open.map(|(_, range)| range)
@@ -114,7 +114,7 @@ impl Scopes {
             (scope, _) => scope,
         };
         let (open, thread) = (self.summaries.open(scope, out), self.threads.get_mut(&call.thread));
-        let ranges = thread.into_iter().flat_map(|thread| thread.open(scope, call.start));
+        let ranges = thread.into_iter().flat_map(|thread| thread.open_ranges(scope, call.start));
         if call.export == Export::Held {
             if let Some(range) = ranges.rev().find(|range| range.placement.is_held()) {
                 return out.traces.place(call, Some(&range.as_parent), wanted);
@@ -147,7 +147,8 @@ impl Scopes {
         let (scope, is_recording) = (self.scope_of(thread), out.clock.recording_end.is_some());
         let info = CallInfo { opens_unit, ..out.clock.call_info(thread, (time, time), export) };
         if kind == AnnotationKind::Mark
-            && let Some(range) = self.threads.get_mut(&thread).and_then(|it| it.open(scope, time).next_back())
+            && let Some(range) =
+                self.threads.get_mut(&thread).and_then(|it| it.open_ranges(scope, time).next_back())
         {
             if range.add_mark(text, &info, &mut out.traces) {
                 return;

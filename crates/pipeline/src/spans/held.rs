@@ -29,7 +29,7 @@ pub(crate) struct HeldUnit {
     /// Whether its step or request goes on.
     is_open: bool,
     /// Whether some of its spans were dropped for lack of room.
-    pub(crate) is_cut: bool,
+    is_cut: bool,
     bytes: usize,
     touched: u64,
 }
@@ -123,6 +123,11 @@ impl HeldSpans {
 
     pub(crate) fn get(&self, id: HeldId) -> Option<&HeldUnit> {
         self.units.get(&id)
+    }
+
+    /// Whether some of a unit's spans were dropped for lack of room.
+    pub(crate) fn is_cut(&self, id: HeldId) -> bool {
+        self.get(id).is_some_and(|unit| unit.is_cut)
     }
 
     /// Takes a unit's spans. One that is open goes on.

@@ -264,7 +264,7 @@ impl Summaries {
         let open = self.open.remove(&Owner::Step(step.serial));
         let (has_children, held, mut work) =
             open.map(|it| (it.has_children, it.held, it.work)).unwrap_or_default();
-        work.was_evicted |= held.and_then(|id| out.spans.held.get(id)).is_some_and(|unit| unit.is_cut);
+        work.was_evicted |= held.is_some_and(|id| out.spans.held.is_cut(id));
         let exported = has_children || step.export != Export::No;
         let (span, finished) = self.steps.finish(step, (work, exported), (graphs, &mut self.judge), out);
         let (occurrence, bytes) =
@@ -368,7 +368,7 @@ impl Summaries {
     #[inline(never)]
     fn export(&mut self, open: OpenSummary, graphs: &Graphs, out: &mut Output) {
         let (OpenSummary { mut work, as_parent: parent, export, held, .. }, now) = (open, out.clock.now());
-        work.was_evicted |= held.and_then(|id| out.spans.held.get(id)).is_some_and(|unit| unit.is_cut);
+        work.was_evicted |= held.is_some_and(|id| out.spans.held.is_cut(id));
         held.into_iter().for_each(|id| out.spans.held.close(id, 0));
         let links = self.links.remove(&parent.span).map(|(links, _)| links).unwrap_or_default();
         let Some((start, end)) = work.extent.filter(|_| work.has_calls()) else { return };
@@ -380,7 +380,7 @@ impl Summaries {
         let verdict = (!has_gap && !work.is_partial())
             .then(|| self.judge_span(&mut work, (start, end), graphs, now))
             .flatten();
-        let reason = verdict.as_ref().map(|_| Export::Slow).or(work.has_failed.then_some(Export::Failed));
+        let reason = work.reason_to_export(verdict.is_some());
         let is_released = held.zip(reason).is_some_and(|(id, reason)| self.tail.release(id, reason, out));
         let is_exempt = work.is_exported() || is_released;
         work.describe(&mut attributes, end - start, graphs, has_gap);

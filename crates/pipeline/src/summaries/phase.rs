@@ -83,7 +83,9 @@ impl Phase {
     /// Judges it among the phases with its `name` and about its weight. It has the excess of its slow steps, and its wait
     /// for other requests' steps and prefills. The rest of its steps' time grows with the work of their batches.
     pub(super) fn judge(&self, name: &'static str, judge: &mut Judge, clock: &Clock) -> Option<Verdict> {
-        (!self.is_incomplete).then_some(())?;
+        if self.is_incomplete {
+            return None;
+        }
         let (duration, mut parts, mut host) =
             (self.extent.1 - self.extent.0, self.excess, PerCause::default());
         let in_steps = (self.all_steps.1 - self.all_steps.0).clamp(self.step_time.min(duration), duration);

@@ -198,7 +198,7 @@ impl Steps {
                 work.detail(slow, (step.start, step.end))
             })
         });
-        let reason = verdict.as_ref().map(|_| Export::Slow).or(work.has_failed.then_some(Export::Failed));
+        let reason = work.reason_to_export(verdict.is_some());
         let reason = reason.filter(|_| step.may_be_outlier && step.export == Export::No);
         let duration = out.metrics.sample(times, 1, exported.then_some(root));
         out.metrics.stepped(self.name(&step.name), duration, gpu_time, step.tokens);

@@ -31,7 +31,7 @@ pub(crate) struct Workload {
     exported_calls: u64,
     /// Those and its calls that are held.
     recorded_calls: u64,
-    pub(super) has_failed: bool,
+    has_failed: bool,
     /// Whether one of its graphs has a collective.
     has_collective_graph: bool,
     pub(crate) evidence: Option<Box<Evidence>>,
@@ -55,6 +55,11 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
+    /// Why it should be exported even if it was not sampled.
+    pub(super) fn reason_to_export(&self, is_slow: bool) -> Option<Export> {
+        is_slow.then_some(Export::Slow).or(self.has_failed.then_some(Export::Failed))
+    }
+
     pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
         self.extent = Some(self.extent.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
     }
